@@ -11,10 +11,13 @@ HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/nul
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build run install test test-clients test-full-disk lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run install test test-clients test-full-disk jepsen jepsen-plant lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
+
+build-faults: ## build bin/ferry-faults, a test build whose clock and disk obey $FERRY_FAULTS
+	CGO_ENABLED=0 $(GO) build -tags faults -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry-faults ./cmd/node
 
 run: build ## start a broker in ./ferry-data; ARGS='--nodes 3' starts three
 	bin/ferry dev $(ARGS)
@@ -32,12 +35,20 @@ test-clients: build ## run the official RocketMQ clients against real nodes
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
 
+jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARGS='--list' shows the choices
+	bash scripts/jepsen.sh --ferry bin/ferry-faults $(ARGS)
+
+jepsen-plant: ## plant known bugs one by one, and see that a run catches each; ARGS='--help'
+	$(GO) run ./scripts/jepsen/plant $(ARGS)
+
 lint: lint-go lint-scripts ## run every linter
 
 lint-go: lint-tools
 	$(GO) mod tidy -diff
 	$(GO) vet ./...
+	$(GO) vet -tags faults ./cmd/... ./internal/cli
 	'$(TOOLS)/golangci-lint' run ./...
+	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli
 
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)
@@ -55,4 +66,4 @@ clean: ## remove what was built
 	rm -rf bin
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile

@@ -39,7 +39,7 @@ func Main(version string) int {
 	// The first signal asks for a clean stop. A second has its usual effect.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{version: version, out: output.New(os.Stdout), notes: output.New(os.Stderr)}
+	a := &app{version: version + buildNote, out: output.New(os.Stdout), notes: output.New(os.Stderr)}
 	cmd, err := a.root().ExecuteContextC(ctx)
 	if unwritten := a.out.Flush(); err == nil {
 		err = unwritten

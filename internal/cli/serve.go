@@ -91,6 +91,9 @@ func fillFlags(cmd *cobra.Command, configFile *string) error {
 }
 
 func (a *app) serve(ctx context.Context, settings node.Config) error {
+	if err := hookFaults(ctx, &settings); err != nil {
+		return err
+	}
 	running, err := node.Start(settings)
 	if err != nil {
 		return err

@@ -1,0 +1,132 @@
+// Package faulthook lets a file move a node's clock and fail its writes. Only the
+// build with the tag "faults" imports it. Hooks are safe for concurrent use.
+//
+//	{"clock_offset_ms": -5000, "fail_write": 3}
+//
+// The offset is added to the wall clock. Each time fail_write changes to a value
+// other than 0, one coming write to the commit log fails. The value found at start
+// is no change, so a node that the failure ended can start again on the same file.
+package faulthook
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ferrymq/ferry/commitlog"
+)
+
+const (
+	readEvery = 20 * time.Millisecond
+	// boundaryWait is how long a failure waits for a new segment, which is started
+	// in the middle of an apply. After that a checkpoint's sync may take it too.
+	boundaryWait = 3 * time.Second
+)
+
+// ErrInjected is the failed write.
+var ErrInjected = fmt.Errorf("injected write failure: %w", syscall.EIO)
+
+type orders struct {
+	ClockOffsetMs int64 `json:"clock_offset_ms"`
+	FailWrite     int64 `json:"fail_write"`
+}
+
+// Hooks is a clock and a commitlog.Disk that obey a file.
+type Hooks struct {
+	logger   hclog.Logger
+	offsetMs atomic.Int64
+	// armed is when a write was ordered to fail, until one has.
+	armed atomic.Pointer[time.Time]
+}
+
+// Watch reads a file now, and again until ctx ends. A missing or empty file changes nothing.
+func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error) {
+	current, err := read(path, orders{})
+	if err != nil {
+		return nil, err
+	}
+	h := &Hooks{logger: logger}
+	h.obey(orders{FailWrite: current.FailWrite}, current)
+	go func() {
+		ticker := time.NewTicker(readEvery)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+			// A file that does not parse is being written.
+			if next, err := read(path, current); err == nil {
+				h.obey(current, next)
+				current = next
+			}
+		}
+	}()
+	return h, nil
+}
+
+func read(path string, current orders) (next orders, err error) {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) || err == nil && len(content) == 0 {
+		return current, nil
+	}
+	if err == nil {
+		decoder := json.NewDecoder(bytes.NewReader(content))
+		decoder.DisallowUnknownFields()
+		err = decoder.Decode(&next)
+	}
+	if err != nil {
+		return current, fmt.Errorf("read the faults in %s: %w", path, err)
+	}
+	return next, nil
+}
+
+func (h *Hooks) obey(before, now orders) {
+	if now.FailWrite != before.FailWrite && now.FailWrite != 0 {
+		h.armed.Store(new(time.Now()))
+	}
+	if now.ClockOffsetMs != before.ClockOffsetMs {
+		h.offsetMs.Store(now.ClockOffsetMs)
+		h.logger.Warn("injected clock offset", "ms", now.ClockOffsetMs)
+	}
+}
+
+// Now is the shifted wall clock. It has no monotonic reading, which a real step would not move.
+func (h *Hooks) Now() time.Time {
+	return time.Now().Round(0).Add(time.Duration(h.offsetMs.Load()) * time.Millisecond)
+}
+
+// Allocate implements commitlog.Disk.
+func (h *Hooks) Allocate(file *os.File, size int64) error {
+	if h.strikes(0, file.Name()) {
+		return ErrInjected
+	}
+	return commitlog.SystemDisk{}.Allocate(file, size)
+}
+
+// Sync implements commitlog.Disk.
+func (h *Hooks) Sync(path string, mapping []byte) error {
+	if h.strikes(boundaryWait, path) {
+		return ErrInjected
+	}
+	return commitlog.SystemDisk{}.Sync(path, mapping)
+}
+
+// strikes takes the ordered failure, if there is one that has waited long enough.
+func (h *Hooks) strikes(waited time.Duration, path string) bool {
+	since := h.armed.Load()
+	if since == nil || time.Since(*since) < waited || !h.armed.CompareAndSwap(since, nil) {
+		return false
+	}
+	h.logger.Warn("injected write failure", "file", path)
+	return true
+}

@@ -1,0 +1,28 @@
+//go:build faults
+
+package cli
+
+import (
+	"context"
+	"os"
+
+	"github.com/ferrymq/ferry/internal/cli/faulthook"
+	"github.com/ferrymq/ferry/internal/node"
+)
+
+// buildNote follows the version, so that nobody takes this build for a release.
+const buildNote = "+faults (test build)"
+
+// hookFaults puts a node's clock and commit log under the file that FERRY_FAULTS names.
+func hookFaults(ctx context.Context, settings *node.Config) error {
+	path := os.Getenv("FERRY_FAULTS")
+	if path == "" {
+		return nil
+	}
+	hooks, err := faulthook.Watch(ctx, path, settings.Logger.Named("faults"))
+	if err != nil {
+		return err
+	}
+	settings.Tuning.Clock, settings.Tuning.Disk = hooks.Now, hooks
+	return nil
+}
