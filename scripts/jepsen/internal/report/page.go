@@ -1,0 +1,42 @@
+package report
+
+import (
+	_ "embed" // For the page's template.
+	"html/template"
+	"io"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+)
+
+//go:embed page.html
+var pageSource string
+
+var page = template.Must(template.New("page").Funcs(template.FuncMap{
+	"plain": plain, "since": since, "number": number, "details": details,
+}).Parse(pageSource))
+
+func writePage(w io.Writer, run Run, verdict Verdict) error {
+	// The canvas has escaped all its text.
+	return page.Execute(w, map[string]any{"Run": verdict, "Headline": headline(run), "Plots": template.HTML(plots(run))})
+}
+
+// details is what a call asked and was told, a line each.
+func details(op history.Op) (lines []string, err error) {
+	for _, part := range []struct {
+		label string
+		value any
+	}{{"request ", op.Request}, {"reply ", op.Reply}} {
+		if part.value == nil {
+			continue
+		}
+		text, err := asJSON(part.value)
+		if err != nil {
+			return nil, err
+		}
+		lines = append(lines, part.label+clip(text, textBytes))
+	}
+	if op.Error != "" {
+		lines = append(lines, "error "+op.Error)
+	}
+	return lines, nil
+}
