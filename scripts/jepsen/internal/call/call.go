@@ -1,0 +1,156 @@
+// Package call defines the requests and replies that a history holds, so that the
+// client that records them and the checks that read them share nothing else. A value
+// is never changed once recorded, and any goroutine may read it.
+package call
+
+import "time"
+
+// NoOffset is the offset of a message that has not entered its topic.
+const NoOffset = -1
+
+// Message is a message as it was sent, or as it came back.
+type Message struct {
+	ID string `json:"id"`
+	// Sum stands for the body, tag, keys and properties.
+	Sum uint64 `json:"sum"`
+	// Group is its message group, and Lite its lite topic.
+	Group string `json:"group,omitempty"`
+	Lite  string `json:"lite,omitempty"`
+	// Due is a whole millisecond.
+	Due time.Time `json:"due,omitzero"`
+	// Half means that it waits for a commit.
+	Half bool `json:"half,omitempty"`
+}
+
+// Send is answered by a []Receipt, one for each message.
+type Send struct {
+	Topic    string    `json:"topic"`
+	Messages []Message `json:"messages"`
+}
+
+// Receipt is what a send is told of one message.
+type Receipt struct {
+	Offset      int64  `json:"offset"`
+	Handle      string `json:"handle,omitempty"`
+	Transaction string `json:"transaction,omitempty"`
+}
+
+// Receive is answered by a []Delivery.
+type Receive struct {
+	Topic     string        `json:"topic"`
+	Group     string        `json:"group"`
+	Invisible time.Duration `json:"invisible"`
+}
+
+// Delivery is one message under one lease.
+type Delivery struct {
+	Message
+	// Offset counts within the lite topic, if there is one.
+	Offset  int64 `json:"offset"`
+	Attempt int   `json:"attempt"`
+	// Stored is in cluster time.
+	Stored time.Time `json:"stored"`
+	Handle string    `json:"-"`
+}
+
+// Lease names a delivery.
+type Lease struct {
+	ID      string `json:"id"`
+	Attempt int    `json:"attempt"`
+}
+
+// Ack is answered by a []AckResult, one for each lease.
+type Ack struct {
+	Topic  string  `json:"topic"`
+	Group  string  `json:"group"`
+	Leases []Lease `json:"leases"`
+}
+
+// AckResult is what became of one lease in an ack.
+type AckResult string
+
+// An ack's results.
+const (
+	Acked AckResult = "acked"
+	// AckStale means that this lease has not acked its message, and never will.
+	AckStale   AckResult = "stale"
+	AckUnknown AckResult = "unknown"
+)
+
+// Extend moves the end of a lease.
+type Extend struct {
+	Topic     string        `json:"topic"`
+	Group     string        `json:"group"`
+	Lease     Lease         `json:"lease"`
+	Invisible time.Duration `json:"invisible"`
+}
+
+// Cancel recalls a timer.
+type Cancel struct {
+	ID string `json:"id"`
+}
+
+// Reschedule moves a timer.
+type Reschedule struct {
+	ID  string    `json:"id"`
+	Due time.Time `json:"due"`
+}
+
+// End commits or rolls back.
+type End struct {
+	ID     string `json:"id"`
+	Commit bool   `json:"commit"`
+}
+
+// CheckBack is the broker's question about a half message.
+type CheckBack struct {
+	Message     Message `json:"message"`
+	Transaction string  `json:"transaction"`
+}
+
+// Action is a way to change lite subscriptions.
+type Action string
+
+// The actions.
+const (
+	Subscribe   Action = "subscribe"
+	Unsubscribe Action = "unsubscribe"
+	FullSync    Action = "full-sync"
+)
+
+// Sync changes the caller's lite subscriptions.
+type Sync struct {
+	Action Action   `json:"action"`
+	Names  []string `json:"names"`
+}
+
+// Count asks how much is outstanding, and is answered by an int.
+type Count struct {
+	Of    Outstanding `json:"of"`
+	Topic string      `json:"topic"`
+	Group string      `json:"group,omitempty"`
+}
+
+// Outstanding is what a Count counts.
+type Outstanding string
+
+// What can be counted. Open transactions leave out the parked.
+const (
+	Backlog          Outstanding = "backlog"
+	PendingTimers    Outstanding = "pending timers"
+	OpenTransactions Outstanding = "open transactions"
+)
+
+// Refusal is the reply of a failed call whose failure tells of the broker's state.
+type Refusal string
+
+// The refusals.
+const (
+	Stale         Refusal = "stale handle"
+	NotPending    Refusal = "not pending"
+	Decided       Refusal = "decided otherwise"
+	NoTransaction Refusal = "no such transaction"
+)
+
+// DeadLetters names a group's dead-letter topic.
+func DeadLetters(group string) string { return "%DLQ%" + group }

@@ -1,0 +1,157 @@
+package oracle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+)
+
+// acked returns the ack answered OK that completed first, or nil.
+func (r *reading) acked() (first *history.Op) {
+	for _, a := range r.acks {
+		if a.result == call.Acked && (first == nil || a.op.Completed.Before(first.Completed)) {
+			first = a.op
+		}
+	}
+	return first
+}
+
+// possibleAcks leaves out an unknown ack whose repeat was refused: had it worked,
+// the repeat would have been answered OK.
+func (r *reading) possibleAcks() (acks []ack) {
+	for _, a := range r.acks {
+		stale := slices.ContainsFunc(r.acks, func(other ack) bool { return other.attempt == a.attempt && other.result == call.AckStale })
+		if a.result == call.Acked || !stale {
+			acks = append(acks, a)
+		}
+	}
+	return acks
+}
+
+// leaseEnd returns the earliest that a delivery's lease can have run out, and the
+// change that set that, if any.
+func (r *reading) leaseEnd(d delivery) (end time.Time, change *history.Op) {
+	changes := slices.DeleteFunc(slices.Clone(r.extends), func(op *history.Op) bool {
+		return !possible(op) || op.Request.(call.Extend).Lease.Attempt != d.Attempt
+	})
+	if find(changes, succeeded) == nil {
+		end = d.op.Invoked.Add(d.from.Invisible)
+	}
+	for _, op := range changes {
+		if moved := op.Invoked.Add(op.Request.(call.Extend).Invisible); end.IsZero() || moved.Before(end) {
+			end, change = moved, op
+		}
+	}
+	return end.Add(-tolerance), change
+}
+
+func (x *index) eachReading(visit func(*message, *reading)) {
+	for _, m := range x.messages {
+		for _, r := range m.readings {
+			visit(m, r)
+		}
+	}
+}
+
+// ackedReturned finds a delivery that came after an ack, by the clock or by its attempt.
+func ackedReturned(x *index, report report) {
+	x.eachReading(func(m *message, r *reading) {
+		acked, last := r.acked(), 0
+		if acked == nil {
+			return
+		}
+		for _, a := range r.possibleAcks() {
+			last = max(last, a.attempt)
+		}
+		for _, d := range r.deliveries {
+			if d.Attempt > last || d.op.Invoked.After(acked.Completed) {
+				report(fmt.Sprintf("group %s acked message %s, and got it again as attempt %d", r.group, m.id, d.Attempt), acked, d.op)
+				return
+			}
+		}
+		// A repeat of an ack that worked is answered OK, whichever lease it names.
+		for _, a := range r.acks {
+			if a.result == call.AckStale && a.op.Invoked.After(acked.Completed) {
+				report(fmt.Sprintf("group %s acked message %s, and was later told that it had not", r.group, m.id), acked, a.op)
+				return
+			}
+		}
+	})
+}
+
+func ackedAndDead(x *index, report report) {
+	for _, m := range x.messages {
+		if acked, dead := x.work(m).acked(), x.deadLetter(m); acked != nil && dead != nil {
+			report(fmt.Sprintf("message %s was both acked and dead-lettered", m.id), acked, dead.op)
+		}
+	}
+}
+
+// unfinished finds stored messages that were neither acked nor dead-lettered. One
+// that nobody received is lost instead.
+func unfinished(x *index, report report) {
+	for _, m := range x.messages {
+		r := x.work(m)
+		if len(m.deliveries) == 0 || len(r.possibleAcks()) > 0 || x.deadLetter(m) != nil {
+			continue
+		}
+		// A send or commit with an unknown outcome may land after the group has finished.
+		proof := m.acknowledged()
+		if m.sent.Half {
+			proof = m.decided(true)
+		}
+		if n := len(r.deliveries); n > 0 {
+			proof = r.deliveries[n-1].op
+		}
+		if proof != nil {
+			report(fmt.Sprintf("message %s was neither acked nor dead-lettered; group %s got it %d times", m.id, x.Group, len(r.deliveries)), proof)
+		}
+	}
+}
+
+// attempts finds attempt numbers that repeat, go back or pass the limit. They may
+// skip, since a reply can be lost.
+func attempts(x *index, report report) {
+	x.eachReading(func(m *message, r *reading) {
+		for i, d := range r.deliveries {
+			if d.Attempt < 1 || r.group == x.Group && d.Attempt > x.MaxAttempts {
+				report(fmt.Sprintf("group %s got message %s as attempt %d, outside its limit", r.group, m.id, d.Attempt), d.op)
+				return
+			}
+			for _, before := range r.deliveries[:i] {
+				if before.Attempt == d.Attempt || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
+					report(fmt.Sprintf("group %s got message %s as attempt %d, and then as attempt %d", r.group, m.id, before.Attempt, d.Attempt), before.op, d.op)
+					return
+				}
+			}
+		}
+	})
+}
+
+// leaseOverlap finds a message that was handed out again, or dead-lettered, under a running lease.
+func leaseOverlap(x *index, report report) {
+	x.eachReading(func(m *message, r *reading) {
+		dead := x.deadLetter(m)
+		for _, held := range r.deliveries {
+			end, change := r.leaseEnd(held)
+			overlaps := func(how string, next *history.Op) bool {
+				if next.Completed.Before(end) {
+					early := (end.Sub(next.Completed) + tolerance).Round(time.Millisecond)
+					report(fmt.Sprintf("message %s was %s at least %s before the lease of attempt %d ended", m.id, how, early, held.Attempt), held.op, change, next)
+				}
+				return next.Completed.Before(end)
+			}
+			for _, next := range r.deliveries {
+				if next.Attempt > held.Attempt && overlaps("handed out again", next.op) {
+					return
+				}
+			}
+			if r.group == x.Group && dead != nil && overlaps("dead-lettered", dead.op) {
+				return
+			}
+		}
+	})
+}

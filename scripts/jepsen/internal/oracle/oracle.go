@@ -1,0 +1,95 @@
+// Package oracle judges one workload's history against Ferry's promises. Each check
+// is a pure function of the history, and reports only what no legal behaviour can
+// explain: a call takes effect at any moment between its invocation and its
+// completion, and one whose outcome is unknown at any later moment, or never. The
+// package keeps no state, so any goroutine may call it.
+package oracle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+)
+
+const (
+	// tolerance is how far cluster time may be from the true time, and 2 ms for
+	// readings that are rounded to the millisecond.
+	tolerance = 252 * time.Millisecond
+	// shown bounds the anomalies of one check, since one bug can cause thousands.
+	shown = 5
+)
+
+// Spec says how a workload used the broker.
+type Spec struct {
+	Workload string
+	Topic    string
+	// Group consumes Topic, and dead-letters a message after MaxAttempts.
+	Group       string
+	MaxAttempts int
+	// Audit reads Topic and Group's dead letters, once all else is done.
+	Audit string
+	// LiteTimeout is the cluster's lite-subscription-timeout, if Group is exclusive.
+	LiteTimeout time.Duration
+	Needs       Needs
+}
+
+// report notes an anomaly. Evidence may hold nils and repeats.
+type report func(message string, evidence ...*history.Op)
+
+var checks = []struct {
+	name string
+	run  func(*index, report)
+}{
+	{"lost", lost},
+	{"invented", invented},
+	{"damaged", damaged},
+	{"stored-after-failure", storedAfterFailure},
+	{"stored-twice", storedTwice},
+	{"offset-reused", offsetReused},
+	{"timer-early", timerEarly},
+	{"timer-due", timerDue},
+	{"timer-stalled", timerStalled},
+	{"timer-order", timerOrder},
+	{"cancel-final", cancelFinal},
+	{"acked-returned", ackedReturned},
+	{"acked-and-dead", ackedAndDead},
+	{"unfinished", unfinished},
+	{"attempts", attempts},
+	{"lease-overlap", leaseOverlap},
+	{"send-order", sendOrder},
+	{"delivery-order", deliveryOrder},
+	{"one-owner", oneOwner},
+	{"txn-outcome", txnOutcome},
+	{"undrained", undrained},
+	{"too-little", tooLittle},
+}
+
+// All runs every check on the calls of the spec's workload. Ops are in the order
+// of invocation.
+func All(spec Spec, ops []history.Op) (anomalies []history.Anomaly) {
+	x := newIndex(spec, ops)
+	for _, check := range checks {
+		count := 0
+		check.run(x, func(message string, evidence ...*history.Op) {
+			if count++; count <= shown {
+				anomalies = append(anomalies, history.Anomaly{Check: check.name, Message: spec.Workload + ": " + message, Evidence: tidy(evidence)})
+			}
+		})
+		if count > shown {
+			anomalies[len(anomalies)-1].Message += fmt.Sprintf(" (and %d more like it)", count-shown)
+		}
+	}
+	return anomalies
+}
+
+func tidy(evidence []*history.Op) (ops []history.Op) {
+	for _, op := range evidence {
+		if op != nil {
+			ops = append(ops, *op)
+		}
+	}
+	slices.SortFunc(ops, func(a, b history.Op) int { return a.ID - b.ID })
+	return slices.CompactFunc(ops, func(a, b history.Op) bool { return a.ID == b.ID })
+}

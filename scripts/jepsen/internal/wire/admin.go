@@ -1,0 +1,78 @@
+package wire
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+)
+
+// Configure repeats a step of setup until it works or ctx ends. It records nothing.
+func (c *Client) Configure(ctx context.Context, step func(context.Context, apipb.AdminClient) error) error {
+	for repeated := false; ; repeated = true {
+		_, err := c.try(ctx, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+			return nil, step(ctx, apipb.NewAdminClient(node))
+		})
+		switch code := faultCode(err); {
+		case err == nil, repeated && code == apipb.Code_ALREADY_EXISTS:
+			return nil
+		case code == apipb.Code_ALREADY_EXISTS, code == apipb.Code_BAD_REQUEST:
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// Empty reports whether the broker counts nothing outstanding.
+func (c *Client) Empty(ctx context.Context, what call.Count) (empty bool) {
+	c.do(ctx, "count", what, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		n, err := count(ctx, apipb.NewAdminClient(node), what)
+		empty = err == nil && n == 0
+		return n, err
+	})
+	return empty
+}
+
+func count(ctx context.Context, admin apipb.AdminClient, what call.Count) (n int, _ error) {
+	switch what.Of {
+	case call.PendingTimers:
+		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic})
+		return int(topic.GetTimersPending()), err
+	case call.OpenTransactions:
+		for request := (&apipb.TransactionsRequest{Topic: what.Topic}); ; {
+			page, err := admin.ListTransactions(ctx, request)
+			for _, transaction := range page.GetTransactions() {
+				if transaction.State == apipb.TransactionState_TRANSACTION_STATE_OPEN {
+					n++
+				}
+			}
+			if request.Page = page.GetNextPage(); request.Page == "" {
+				return n, err
+			}
+		}
+	default:
+		group, err := admin.DescribeGroup(ctx, &apipb.Name{Name: what.Group})
+		if err != nil {
+			return 0, err
+		}
+		for _, progress := range group.Topics {
+			if progress.Topic == what.Topic {
+				return int(progress.Backlog), nil
+			}
+		}
+		// A group lists only what it has polled, and has all of any other topic to read.
+		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic})
+		if faultCode(err) == apipb.Code_TOPIC_NOT_FOUND && strings.HasPrefix(what.Topic, call.DeadLetters("")) {
+			return 0, nil // No dead letter has made its queue yet.
+		}
+		return int(topic.GetNextOffset() - topic.GetFirstOffset()), err
+	}
+}

@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+)
+
+// encode makes a message's content from the seed and its id, so a repeat is identical.
+func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
+	random := Random(seed, "body "+message.ID)
+	size := 1 + random.IntN(300)
+	switch n := random.IntN(100); {
+	case n < 2:
+		size = 10<<10 + random.IntN(50<<10)
+	case n < 10:
+		size = 1<<10 + random.IntN(4<<10)
+	}
+	body := make([]byte, size)
+	for i := range body {
+		body[i] = byte(random.Uint32())
+	}
+	system := &rmqpb.SystemProperties{
+		MessageId: message.ID, MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
+		Tag: new(fmt.Sprint("tag-", random.IntN(8))), Keys: []string{fmt.Sprint("key-", random.Uint32())},
+	}
+	switch {
+	case message.Group != "":
+		system.MessageType, system.MessageGroup = rmqpb.MessageType_FIFO, &message.Group
+	case message.Lite != "":
+		system.MessageType, system.LiteTopic = rmqpb.MessageType_LITE, &message.Lite
+	case !message.Due.IsZero():
+		system.MessageType, system.DeliveryTimestamp = rmqpb.MessageType_DELAY, timestamppb.New(message.Due)
+	case message.Half:
+		system.MessageType = rmqpb.MessageType_TRANSACTION
+	}
+	return &rmqpb.Message{
+		Topic: named(topic), SystemProperties: system, Body: body,
+		UserProperties: map[string]string{"salt": fmt.Sprint(random.Uint32())},
+	}
+}
+
+func decode(message *rmqpb.Message) call.Message {
+	system := message.GetSystemProperties()
+	decoded := call.Message{
+		ID: system.GetMessageId(), Sum: sum(message), Group: system.GetMessageGroup(), Lite: system.GetLiteTopic(),
+		Half: system.GetMessageType() == rmqpb.MessageType_TRANSACTION,
+	}
+	if due := system.GetDeliveryTimestamp(); due != nil {
+		decoded.Due = due.AsTime()
+	}
+	return decoded
+}
+
+func sum(message *rmqpb.Message) uint64 {
+	system := message.GetSystemProperties()
+	labels := fmt.Sprintf("%q %q %q", system.GetTag(), system.GetKeys(), message.GetUserProperties())
+	return xxhash.Sum64(append([]byte(labels), message.GetBody()...))
+}
+
+func named(name string) *rmqpb.Resource { return &rmqpb.Resource{Name: name} }

@@ -1,0 +1,128 @@
+// Package wire speaks RocketMQ's protocol to whichever nodes a cluster has, and
+// records each call. It records a call as failed only when it certainly took no
+// effect. Pools and clients are safe for concurrent use.
+package wire
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+)
+
+const (
+	connectPatience = 500 * time.Millisecond
+	maxReplyBytes   = 16 << 20
+)
+
+var errNoNode = errors.New("no node takes a connection")
+
+// Config is what a Pool needs.
+type Config struct {
+	// Workload names the calls in the history.
+	Workload  string
+	Addresses func() []string
+	Recorder  *history.Recorder
+	Seed      uint64
+}
+
+// Pool holds a connection to each node, for one workload's clients.
+type Pool struct {
+	config Config
+
+	mu    sync.Mutex
+	nodes map[string]*grpc.ClientConn
+}
+
+// NewPool connects to nothing until a call needs it.
+func NewPool(config Config) *Pool {
+	return &Pool{config: config, nodes: make(map[string]*grpc.ClientConn)}
+}
+
+// Close ends the connections. A later call makes new ones.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address := range p.nodes {
+		p.closeLocked(address)
+	}
+}
+
+func (p *Pool) closeLocked(address string) {
+	_ = p.nodes[address].Close()
+	delete(p.nodes, address)
+}
+
+// discard drops a connection that has gone silent. After an outage TCP's own
+// back-off could keep it so for longer than the outage.
+func (p *Pool) discard(node *grpc.ClientConn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address, known := range p.nodes {
+		if known == node {
+			p.closeLocked(address)
+		}
+	}
+}
+
+// await returns the connections that are up, and waits briefly for a first. Calls
+// go only on those, so that a dead node makes few outcomes unknown.
+func (p *Pool) await(ctx context.Context) ([]*grpc.ClientConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	defer cancel()
+	for {
+		if ready, err := p.ready(); err != nil || len(ready) > 0 {
+			return ready, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errNoNode
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (p *Pool) ready() (ready []*grpc.ClientConn, err error) {
+	addresses := p.config.Addresses()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address := range p.nodes {
+		if !slices.Contains(addresses, address) {
+			p.closeLocked(address)
+		}
+	}
+	for _, address := range addresses {
+		node := p.nodes[address]
+		if node == nil {
+			if node, err = dial(address); err != nil {
+				return nil, err
+			}
+			p.nodes[address] = node
+		}
+		if node.GetState() == connectivity.Ready {
+			ready = append(ready, node)
+		} else {
+			node.Connect()
+		}
+	}
+	return ready, nil
+}
+
+func dial(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 300 * time.Millisecond},
+			MinConnectTimeout: 2 * time.Second,
+		}))
+}

@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+)
+
+// Send sends a batch, whose content and sums it makes itself. It returns receipts only with OK.
+func (c *Client) Send(ctx context.Context, topic string, messages []call.Message) (receipts []call.Receipt, _ Result) {
+	request, recorded := &rmqpb.SendMessageRequest{}, call.Send{Topic: topic}
+	for _, message := range messages {
+		encoded := encode(c.pool.config.Seed, topic, message)
+		message.Sum = sum(encoded)
+		request.Messages, recorded.Messages = append(request.Messages, encoded), append(recorded.Messages, message)
+	}
+	result := c.do(ctx, "send", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		response, err := rmqpb.NewMessagingServiceClient(node).SendMessage(ctx, request)
+		if err := errorOf(response, err); err != nil {
+			return nil, err
+		}
+		if len(response.Entries) != len(messages) {
+			return nil, fmt.Errorf("%d receipts for %d messages", len(response.Entries), len(messages))
+		}
+		for _, entry := range response.Entries {
+			receipts = append(receipts, call.Receipt{Offset: entry.Offset, Handle: entry.RecallHandle, Transaction: entry.TransactionId})
+		}
+		return receipts, nil
+	})
+	return receipts, result
+}
+
+// Cancel recalls the timer of message id.
+func (c *Client) Cancel(ctx context.Context, topic, id, handle string) Result {
+	return c.do(ctx, "cancel", call.Cancel{ID: id}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).RecallMessage(ctx, &rmqpb.RecallMessageRequest{Topic: named(topic), RecallHandle: handle}))
+	})
+}
+
+// Reschedule moves the timer of message id, which only the admin API can.
+func (c *Client) Reschedule(ctx context.Context, topic, id, handle string, due time.Time) Result {
+	return c.do(ctx, "reschedule", call.Reschedule{ID: id, Due: due}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		_, err := apipb.NewAdminClient(node).RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: topic, Handle: handle, DueMs: new(due.UnixMilli())})
+		return nil, err
+	})
+}
+
+// End decides the transaction of message id.
+func (c *Client) End(ctx context.Context, topic, id, transaction string, commit bool) Result {
+	name, resolution := "rollback", rmqpb.TransactionResolution_ROLLBACK
+	if commit {
+		name, resolution = "commit", rmqpb.TransactionResolution_COMMIT
+	}
+	return c.do(ctx, name, call.End{ID: id, Commit: commit}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).EndTransaction(ctx, &rmqpb.EndTransactionRequest{
+			Topic: named(topic), MessageId: id, TransactionId: transaction, Resolution: resolution,
+		}))
+	})
+}

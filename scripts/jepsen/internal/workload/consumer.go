@@ -1,0 +1,43 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+)
+
+// Leases are long enough that an overlap shows beyond the clocks' tolerance.
+const (
+	shortestLease = 600 * time.Millisecond
+	longestLease  = time.Second
+)
+
+func (b *base) work(a actor) call.Receive {
+	return call.Receive{Topic: b.Topic, Group: b.Group, Invisible: a.between(shortestLease, longestLease)}
+}
+
+func (b *base) ack(ctx context.Context, a actor, from call.Receive, deliveries ...call.Delivery) {
+	if len(deliveries) > 0 {
+		b.insist(ctx, func(ctx context.Context) bool { return a.Ack(ctx, from, deliveries) })
+	}
+}
+
+// consume polls once, and acks what it gets. It lets about lapsePercent of the leases run out.
+func (b *base) consume(ctx context.Context, a actor, from call.Receive, lapsePercent int) {
+	deliveries, _ := a.Receive(ctx, from, 32)
+	var done []call.Delivery
+	for _, delivery := range deliveries {
+		if !a.chance(lapsePercent) {
+			done = append(done, delivery)
+		}
+	}
+	b.ack(ctx, a, from, done...)
+}
+
+// consumers starts count actors that consume for the working group.
+func (b *base) consumers(ctx context.Context, count int, period time.Duration, lapsePercent int) {
+	b.start("c", count, func(a actor) {
+		a.pace(ctx, period, func() { b.consume(ctx, a, b.work(a), lapsePercent) })
+	})
+}

@@ -1,0 +1,100 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+)
+
+const (
+	drainPause = 50 * time.Millisecond
+	drainLease = 3 * time.Second
+	drainBatch = 500
+	// settlers is how many unanswered calls are repeated at once.
+	settlers = 8
+)
+
+func (b *base) Drain(ctx context.Context) error { return b.drain(ctx, b.actor("drain", 0)) }
+
+// drain runs a workload's own steps, finishes the working group as a, and audits.
+// Each stage has half of the time left, so that one which is stuck still lets the
+// audit show what is missing.
+func (b *base) drain(ctx context.Context, a actor, own ...func(context.Context) error) error {
+	defer b.pool.Close()
+	finish := func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group) }
+	var errs []error
+	for _, stage := range append(own, b.settle, finish, b.settle) {
+		stageCtx, cancel := halve(ctx)
+		errs = append(errs, stage(stageCtx))
+		cancel()
+	}
+	return errors.Join(append(errs, b.readAll(ctx, a, b.Topic, b.Audit), b.readAll(ctx, a, call.DeadLetters(b.Group), b.Audit))...)
+}
+
+func halve(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, has := ctx.Deadline(); has {
+		return context.WithTimeout(ctx, time.Until(deadline)/2)
+	}
+	return context.WithCancel(ctx)
+}
+
+// until repeats done until it holds.
+func until(ctx context.Context, what string, done func() bool) error {
+	for !done() {
+		if !sleep(ctx, drainPause) {
+			return fmt.Errorf("wait for %s: %w", what, ctx.Err())
+		}
+	}
+	return nil
+}
+
+// settle repeats each call that had no answer until it has one.
+func (b *base) settle(ctx context.Context) error {
+	b.mu.Lock()
+	doubts := b.doubts
+	b.doubts = nil
+	b.mu.Unlock()
+	var (
+		running sync.WaitGroup
+		left    atomic.Int64
+	)
+	for first := range settlers {
+		running.Go(func() {
+			for i := first; i < len(doubts); i += settlers {
+				if ctx.Err() != nil || until(ctx, "an answer", func() bool { return doubts[i](ctx) }) != nil {
+					left.Add(1)
+				}
+			}
+		})
+	}
+	running.Wait()
+	if n := left.Load(); n > 0 {
+		return fmt.Errorf("%d calls of workload %s got no answer when repeated", n, b.Workload)
+	}
+	return nil
+}
+
+// readAll acks everything that a group has left in a topic.
+func (b *base) readAll(ctx context.Context, a actor, topic, group string) error {
+	return until(ctx, fmt.Sprintf("group %s to finish %s", group, topic), func() bool {
+		b.readReady(ctx, a, topic, group)
+		return a.Empty(ctx, call.Count{Of: call.Backlog, Topic: topic, Group: group})
+	})
+}
+
+// readReady receives and acks until a poll finds nothing.
+func (b *base) readReady(ctx context.Context, a actor, topic, group string) {
+	from := call.Receive{Topic: topic, Group: group, Invisible: drainLease}
+	for ctx.Err() == nil {
+		deliveries, _ := a.Receive(ctx, from, drainBatch)
+		if len(deliveries) == 0 {
+			return
+		}
+		b.ack(ctx, a, from, deliveries...)
+	}
+}

@@ -1,0 +1,84 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+)
+
+const longestDelay = 3 * time.Second
+
+// timers tests delayed messages, with cancels and reschedules.
+type timers struct{ *base }
+
+func newTimers(env Env) timers {
+	return timers{newBase(env, "timers", apipb.TopicType_TOPIC_TYPE_DELAY, 5, oracle.Needs{
+		oracle.Sent: 20, oracle.Batches: 1, oracle.Repeats: 1, oracle.Fired: 10,
+		oracle.Cancels: 2, oracle.LateCancels: 1, oracle.Reschedules: 1,
+	})}
+}
+
+func dueIn(delay time.Duration) time.Time { return time.UnixMilli(time.Now().Add(delay).UnixMilli()) }
+
+func (t timers) Run(ctx context.Context) {
+	t.produce(ctx, 3, 140*time.Millisecond, func(p *producer) {
+		count, due := 1, dueIn(p.between(0, longestDelay))
+		switch n := p.IntN(100); {
+		case n < 20:
+			// One that is already due goes straight in, and marks the time in the topic.
+			due = dueIn(-time.Second)
+		case n < 35:
+			// All producers' bursts meet on whole seconds.
+			count, due = 3+p.IntN(14), due.Truncate(time.Second).Add(time.Second)
+		}
+		messages := p.fresh(count, call.Message{Due: due})
+		for i, receipt := range p.send(ctx, messages) {
+			if count == 1 || p.chance(30) {
+				t.meddle(ctx, p.actor, messages[i], receipt.Handle)
+			}
+		}
+	})
+	// A poll is nearly always waiting, so a timer that fires early is seen early.
+	t.consumers(ctx, 2, 110*time.Millisecond, 3)
+	t.tasks.Wait()
+}
+
+// meddle may cancel or move a timer, at once or just as it is due.
+func (t timers) meddle(ctx context.Context, a actor, timer call.Message, handle string) {
+	cancel := func() {
+		t.insist(ctx, func(ctx context.Context) bool { return a.Cancel(ctx, t.Topic, timer.ID, handle).Answered() })
+	}
+	delay := a.between(0, longestDelay)
+	move := func() { a.Reschedule(ctx, t.Topic, timer.ID, handle, dueIn(delay)) }
+	deadline := time.Until(timer.Due) + a.between(-25*time.Millisecond, 15*time.Millisecond)
+	switch n := a.IntN(100); {
+	case n < 10:
+		t.after(ctx, 0, cancel)
+	case n < 25:
+		t.after(ctx, deadline, cancel)
+	case n < 32:
+		t.after(ctx, 0, cancel)
+		t.after(ctx, a.between(0, 2*longestDelay), cancel)
+	case n < 44:
+		t.after(ctx, 0, move)
+	case n < 52:
+		t.after(ctx, deadline, move)
+	case n < 56:
+		t.after(ctx, 0, move)
+		t.after(ctx, deadline, cancel)
+	}
+}
+
+func (t timers) Drain(ctx context.Context) error {
+	a := t.actor("drain", 0)
+	return t.drain(ctx, a, func(ctx context.Context) error {
+		// It goes on polling, or the last timers could fire early unseen.
+		return until(ctx, "the timers of "+t.Topic+" to fire", func() bool {
+			t.consume(ctx, a, t.work(a), 0)
+			return a.Empty(ctx, call.Count{Of: call.PendingTimers, Topic: t.Topic})
+		})
+	})
+}
