@@ -1,7 +1,6 @@
 package lite
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
@@ -86,22 +85,6 @@ func filedKey(parent uint64, clock int64) store.Key {
 	return store.TableLiteByAge.Key().Uint(parent, uint64(clock))
 }
 
-func varints(numbers ...uint64) (encoded []byte) {
-	for _, number := range numbers {
-		encoded = binary.AppendUvarint(encoded, number)
-	}
-	return encoded
-}
-
-// cutVarints undoes varints. Pebble checks its blocks, so a value is as it was written.
-func cutVarints(encoded []byte, numbers ...*uint64) {
-	for _, number := range numbers {
-		var size int
-		*number, size = binary.Uvarint(encoded)
-		encoded = encoded[max(size, 0):]
-	}
-}
-
 // Count is how many lite topics a parent has.
 func (t *Topics) Count(parent uint64) uint64 {
 	if p := t.parents[parent]; p != nil {
@@ -115,13 +98,13 @@ func (t *Topics) Get(parent uint64, name string) (topic *Topic, exists bool) {
 	topic = &Topic{Parent: parent, Name: name}
 	value, exists := t.keyed.Get(topic.key(store.TableLiteTopics))
 	var sent, filed uint64
-	cutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
+	store.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
 	topic.sent, topic.filed = int64(sent), int64(filed)
 	return topic, exists
 }
 
 func (t *Topics) save(topic *Topic) {
-	t.keyed.Set(topic.key(store.TableLiteTopics), varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
+	t.keyed.Set(topic.key(store.TableLiteTopics), store.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
 }
 
 func (t *Topics) file(topic *Topic, clock int64) {
@@ -154,7 +137,7 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 		p.count, p.changed = p.count+1, true
 		t.file(topic, clock)
 	} else if topic.First < topic.Next {
-		t.keyed.Set(topic.messageKey(topic.Next-1), varints(topic.newest))
+		t.keyed.Set(topic.messageKey(topic.Next-1), store.Varints(topic.newest))
 	}
 	topic.Next, topic.sent, topic.newest = topic.Next+1, clock, parentOffset
 	t.save(topic)
@@ -181,7 +164,7 @@ func (t *Topics) At(topic *Topic, offset uint64) (parentOffset uint64) {
 	if !found {
 		t.keyed.Fail(fmt.Errorf("damaged state: lite topic %q of topic %d has no message %d", topic.Name, topic.Parent, offset))
 	}
-	cutVarints(value, &parentOffset)
+	store.CutVarints(value, &parentOffset)
 	return parentOffset
 }
 
@@ -318,13 +301,13 @@ func progressKey(group uint64, name string) store.Key {
 // Progress returns what SetProgress last recorded.
 func (t *Topics) Progress(group uint64, name string) (offset uint64, known bool) {
 	value, known := t.keyed.Get(progressKey(group, name))
-	cutVarints(value, &offset)
+	store.CutVarints(value, &offset)
 	return offset, known
 }
 
 // SetProgress records that a group has finished every lite offset before one.
 func (t *Topics) SetProgress(group uint64, name string, offset uint64) {
-	t.keyed.Set(progressKey(group, name), varints(offset))
+	t.keyed.Set(progressKey(group, name), store.Varints(offset))
 }
 
 // ForgetProgress undoes SetProgress.

@@ -30,7 +30,7 @@ func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 		return Timer{}, ErrUnknown
 	}
 	var due uint64
-	cutVarints(value, &due)
+	store.CutVarints(value, &due)
 	if t, pending := s.pendingAt(topic, mark{int64(due), position}); pending {
 		return t, nil
 	}
@@ -45,7 +45,7 @@ func (s *Store) Due(topic, position uint64) (due int64, pending, known bool) {
 		return 0, false, false
 	}
 	var stored uint64
-	cutVarints(value, &stored)
+	store.CutVarints(value, &stored)
 	return int64(stored), s.keyed.Has(timerKey(topic, mark{int64(stored), position})), true
 }
 
@@ -155,9 +155,9 @@ func (s *Store) remember(memo store.Key, count uint64, memory Memory) {
 	}
 	current := &s.eras[len(s.eras)-1]
 	current.last = memory.Clock
-	value := varints(uint64(memory.Clock - current.first))
+	value := store.Varints(uint64(memory.Clock - current.first))
 	if count > 1 {
-		value = append(value, varints(count)...)
+		value = append(value, store.Varints(count)...)
 	}
 	s.keyed.Set(current.key(memo), value)
 }
@@ -167,7 +167,7 @@ func (s *Store) recall(memo store.Key, memory Memory) uint64 {
 	for i := len(s.eras) - 1; i >= 0; i-- {
 		if value, found := s.keyed.Get(s.eras[i].key(memo)); found {
 			var since, count uint64
-			if cutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
+			if store.CutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
 				return 0
 			}
 			return max(count, 1)
@@ -205,7 +205,7 @@ func (s *Store) loadEras() {
 	s.eras = nil
 	for rest, _ := s.keyed.Get(store.TableCancelEras.Key()); len(rest) > 0; {
 		var first, last uint64
-		rest = cutVarints(rest, &first, &last)
+		rest = store.CutVarints(rest, &first, &last)
 		s.eras = append(s.eras, era{int64(first), int64(last)})
 	}
 }
@@ -213,7 +213,7 @@ func (s *Store) loadEras() {
 func (s *Store) flushEras() {
 	var value []byte
 	for _, e := range s.eras {
-		value = append(value, varints(uint64(e.first), uint64(e.last))...)
+		value = append(value, store.Varints(uint64(e.first), uint64(e.last))...)
 	}
 	s.keyed.Set(store.TableCancelEras.Key(), value)
 }

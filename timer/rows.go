@@ -2,7 +2,6 @@ package timer
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"math"
 
@@ -63,29 +62,11 @@ func positionKey(topic, position uint64) store.Key {
 
 func laneKey(topic uint64) store.Key { return store.TableTimerLanes.Key().Uint(topic) }
 
-func varints(numbers ...uint64) []byte {
-	encoded := make([]byte, 0, 48)
-	for _, number := range numbers {
-		encoded = binary.AppendUvarint(encoded, number)
-	}
-	return encoded
-}
-
-// cutVarints undoes varints. Pebble checks its blocks, so a value is as it was written.
-func cutVarints(encoded []byte, numbers ...*uint64) (rest []byte) {
-	for _, number := range numbers {
-		var size int
-		*number, size = binary.Uvarint(encoded)
-		encoded = encoded[max(size, 0):]
-	}
-	return encoded
-}
-
 // Decode turns a key and value of the pending timers' table back into a timer.
 func Decode(key store.Key, value []byte) (Timer, error) {
 	var t Timer
 	var length uint64
-	tokens := store.Key(cutVarints(value, &length, &t.Tag))
+	tokens := store.Key(store.CutVarints(value, &length, &t.Tag))
 	if len(key) != 25 || length == 0 || len(tokens) > 0 && tokens[len(tokens)-1] != 0 {
 		return t, fmt.Errorf("damaged state: timer %x has the value %x", key, value)
 	}
@@ -102,13 +83,13 @@ func Decode(key store.Key, value []byte) (Timer, error) {
 }
 
 func (s *Store) writeRows(t Timer) {
-	value := varints(uint64(t.Length), t.Tag)
+	value := store.Varints(uint64(t.Length), t.Tag)
 	for _, token := range t.Tokens {
 		value = append(append(value, token...), 0)
-		s.keyed.Set(tokenPrefix(t.Topic, token).Uint(t.Position), varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
+		s.keyed.Set(tokenPrefix(t.Topic, token).Uint(t.Position), store.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
 	}
 	s.keyed.Set(timerKey(t.Topic, t.mark()), value)
-	s.keyed.Set(positionKey(t.Topic, t.Position), varints(uint64(t.Due)))
+	s.keyed.Set(positionKey(t.Topic, t.Position), store.Varints(uint64(t.Due)))
 }
 
 func (s *Store) deleteKeyRows(t Timer) {
@@ -144,7 +125,7 @@ func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t 
 	prefix := tokenPrefix(topic, token)
 	s.keyed.Scan(prefix.Uint(from), prefix.End(), func(key store.Key, value []byte) bool {
 		var due, length, tokens uint64
-		cutVarints(value, &due, &length, &tokens)
+		store.CutVarints(value, &due, &length, &tokens)
 		position, _ := key[len(prefix):].CutUint()
 		return visit(Timer{Topic: topic, Due: int64(due), Position: position, Length: uint32(length), Tokens: []string{token}}, tokens > 1)
 	})

@@ -82,7 +82,7 @@ func (s *Store) Load() {
 		topic, _ := key.CutUint()
 		l := s.lane(topic)
 		var due, paused uint64
-		cutVarints(value, &l.Pending, &l.Bytes, &due, &l.first.position, &paused)
+		store.CutVarints(value, &l.Pending, &l.Bytes, &due, &l.first.position, &paused)
 		l.first.due, l.Paused = int64(due), paused == 1
 		s.pending += l.Pending
 		return true
@@ -100,7 +100,7 @@ func (s *Store) Flush() {
 		if l.Lane == (Lane{}) {
 			s.keyed.Delete(laneKey(l.topic))
 		} else {
-			s.keyed.Set(laneKey(l.topic), varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
+			s.keyed.Set(laneKey(l.topic), store.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
 		}
 	}
 	clear(s.changed)
