@@ -35,7 +35,7 @@ func parsePage(page string, first uint64) (uint64, error) {
 	}
 	position, err := strconv.ParseUint(page, 10, 64)
 	if err != nil {
-		return 0, fault.New(apipb.Code_BAD_REQUEST, "page %s is not a next_page that this list gave", fault.Quote(page))
+		return 0, fault.BadPage(page, "this list")
 	}
 	return position, nil
 }

@@ -126,7 +126,7 @@ func (f *FSM) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextPage
 	}
 	if request.Page != "" {
 		if _, err := fmt.Sscanf(request.Page, pageFormat, &selected.StartDue, &selected.StartPosition); err != nil {
-			return nil, "", fault.New(apipb.Code_BAD_REQUEST, "page %s is not a next_page that a list of timers gave", fault.Quote(request.Page))
+			return nil, "", fault.BadPage(request.Page, "a list of timers")
 		}
 	}
 	page, err = query(f, func() ([]timer.Timer, error) {

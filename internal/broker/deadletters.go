@@ -107,7 +107,7 @@ func (t *tenure) takeDeadLetters(ctx context.Context, id []byte, request *apipb.
 	left := span{end: math.MaxUint64}
 	if request.Page != "" {
 		if _, err := fmt.Sscanf(request.Page, spanFormat, &left.from, &left.end); err != nil {
-			return nil, fault.New(apipb.Code_BAD_REQUEST, "page %s is not a next_page that a redrive or a purge gave", fault.Quote(request.Page))
+			return nil, fault.BadPage(request.Page, "a redrive or a purge")
 		}
 	}
 	command, left, err := t.selectDeadLetters(request, left)

@@ -108,7 +108,7 @@ func (t *tenure) announce(group string, evictions []*apipb.Eviction) {
 // ListLiteTopics returns a page of a parent's lite topics.
 func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
 	if request.Page != "" && limits.CheckLiteTopic(request.Page) != nil {
-		return nil, fault.New(apipb.Code_BAD_REQUEST, "page %s is not a next_page that a list of lite topics gave", fault.Quote(request.Page))
+		return nil, fault.BadPage(request.Page, "a list of lite topics")
 	}
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err

@@ -24,6 +24,11 @@ func New(code apipb.Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
+// BadPage refuses a page token that did not come from giver, such as "a list of timers".
+func BadPage(page, giver string) error {
+	return New(apipb.Code_BAD_REQUEST, "page %s is not a next_page that %s gave", Quote(page), giver)
+}
+
 // CodeOf returns the code inside err: INTERNAL if it has none, and
 // CODE_UNSPECIFIED for nil.
 func CodeOf(err error) apipb.Code {
