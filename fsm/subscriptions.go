@@ -27,12 +27,13 @@ func (f *FSM) syncLite(command *apipb.SyncLiteRequest, result *statepb.Result) e
 	var evictions []lite.Eviction
 	switch command.Action {
 	case apipb.LiteAction_LITE_ACTION_ADD:
-		if err := f.lites.Admit(client, rulesOf(group), command.LiteTopics); err != nil {
+		admitted, err := f.lites.Admit(client, rulesOf(group), command.LiteTopics)
+		if err != nil {
 			return err
 		}
 		// The client subscribes only once the group is in place.
 		if result.Unfinished = !f.seekAll(cursor, command.LiteTopics, command.Start); !result.Unfinished {
-			evictions, err = f.lites.Subscribe(client, rulesOf(group), command.LiteTopics, clock)
+			evictions = f.lites.Subscribe(admitted, clock)
 		}
 	case apipb.LiteAction_LITE_ACTION_REPLACE:
 		evictions, err = f.lites.Replace(client, rulesOf(group), command.LiteTopics, clock)

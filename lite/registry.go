@@ -111,19 +111,28 @@ func (r *Registry) Knows(client Client) bool {
 	return r.keyed.Has(client.key(store.TableLiteClients)) || len(namesAfter(r.keyed, client.key(store.TableTombstones), "", 1)) > 0
 }
 
-// Admit returns the error that Subscribe would.
-func (r *Registry) Admit(client Client, rules Rules, names []string) error {
-	held, _ := r.readPair(client.key(store.TableLiteClients))
-	return r.admit(client, rules, int(held), len(r.missing(client, names)))
+// Admission is leave for a client to subscribe to some lite topics. It holds
+// until the next change of any subscription.
+type Admission struct {
+	client  Client
+	rules   Rules
+	missing []string
 }
 
-// Subscribe is an explicit claim. In an exclusive group it evicts the holders.
-func (r *Registry) Subscribe(client Client, rules Rules, names []string, clock int64) ([]Eviction, error) {
-	if err := r.Admit(client, rules, names); err != nil {
-		return nil, err
+// Admit checks an explicit claim against the quotas, and changes nothing.
+func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission, error) {
+	held, _ := r.readPair(client.key(store.TableLiteClients))
+	missing := r.missing(client, names)
+	if err := r.admit(client, rules, int(held), len(missing)); err != nil {
+		return Admission{}, err
 	}
-	var evictions []Eviction
-	for _, name := range r.missing(client, names) {
+	return Admission{client, rules, missing}, nil
+}
+
+// Subscribe carries out an explicit claim. In an exclusive group it evicts the holders.
+func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Eviction) {
+	client, rules := admitted.client, admitted.rules
+	for _, name := range admitted.missing {
 		if _, owner := r.Subscribers(client.Group, name); owner != "" {
 			loser := Client{Group: client.Group, ID: owner}
 			r.remove(loser, name, clock)
@@ -134,7 +143,7 @@ func (r *Registry) Subscribe(client Client, rules Rules, names []string, clock i
 		r.add(client, rules, name, clock)
 	}
 	r.saveCounts()
-	return evictions, nil
+	return evictions
 }
 
 // fullSync is what a client's whole set differs by.

@@ -33,8 +33,8 @@ func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 		listed := slices.DeleteFunc(slices.Clone(names), func(string) bool { return random.IntN(2) == 0 })
 		switch random.IntN(10) {
 		case 0, 1, 2, 3:
-			evictions, _ := r.Subscribe(client, rules, listed, clock)
-			for _, eviction := range evictions {
+			admitted, _ := r.Admit(client, rules, listed) // A refusal admits nothing.
+			for _, eviction := range r.Subscribe(admitted, clock) {
 				evictedAt[pair{eviction.ClientID, eviction.Name}] = clock
 			}
 		case 4:
