@@ -1,0 +1,41 @@
+//go:build linux
+
+package lab
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// hooks is the file that a node built with the faults tag keeps reading.
+type hooks struct {
+	ClockOffsetMs int64 `json:"clock_offset_ms"`
+	FailWrite     int64 `json:"fail_write"`
+}
+
+func (n *Node) hooksPath() string { return filepath.Join(scratch, n.Name+"-faults.json") }
+
+func (n *Node) changeHooks(change func(*hooks)) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change(&n.hooks)
+	text, err := json.Marshal(n.hooks)
+	if err != nil {
+		return err
+	}
+	draft := n.hooksPath() + ".new"
+	if err := os.WriteFile(draft, text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, n.hooksPath())
+}
+
+// SetClock sets the node's wall clock that far from the true time.
+func (n *Node) SetClock(offset time.Duration) error {
+	return n.changeHooks(func(h *hooks) { h.ClockOffsetMs = offset.Milliseconds() })
+}
+
+// FailWrite makes one of the running process's next commit log writes fail.
+func (n *Node) FailWrite() error { return n.changeHooks(func(h *hooks) { h.FailWrite++ }) }

@@ -1,0 +1,163 @@
+//go:build linux
+
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+)
+
+// The hub is a bridge at 10.77.0.1, where the clients are. Node N takes its address
+// from 10.77.N.0/24, so a rule about it still holds after it moves.
+const (
+	clientPort = 8081
+	peerPort   = 8082
+	httpPort   = 8083
+)
+
+func makeHub() error {
+	_, err := tool("link set lo up\nlink add hub type bridge\nlink set hub address 02:00:0a:4d:00:01\naddr add 10.77.0.1/16 dev hub\nlink set hub up\n", "ip", "-batch", "-")
+	return err
+}
+
+func (n *Node) subnet() string { return fmt.Sprintf("10.77.%d.0/24", n.index) }
+
+func (n *Node) host() string { return fmt.Sprintf("10.77.%d.%d", n.index, 1+n.moves.Load()%250) }
+
+func (n *Node) port(port int) string { return fmt.Sprintf("%s:%d", n.host(), port) }
+
+// Address is where clients reach the node now.
+func (n *Node) Address() string { return n.port(clientPort) }
+
+// PeerAddress is where the other nodes do.
+func (n *Node) PeerAddress() string { return n.port(peerPort) }
+
+// link is the hub's end of the node's cable.
+func (n *Node) link() string { return "to-" + n.Name }
+
+func (n *Node) within(command ...string) []string {
+	return append([]string{"nsenter", "--net=" + scratch + "/netns/" + n.Name}, command...)
+}
+
+func (n *Node) plugIn() error {
+	script := fmt.Sprintf("netns add %[1]s\nlink add %[2]s type veth peer name eth0 netns %[1]s\nlink set %[2]s master hub up\n", n.Name, n.link())
+	if _, err := tool(script, "ip", "-batch", "-"); err != nil {
+		return err
+	}
+	_, err := tool("link set lo up\nlink set eth0 up\naddr add "+n.host()+"/16 dev eth0\n", n.within("ip", "-batch", "-")...)
+	return err
+}
+
+// Move gives a stopped node another IP address. Nothing answers at the old one.
+func (n *Node) Move() error {
+	old := n.host()
+	n.moves.Add(1)
+	_, err := tool(fmt.Sprintf("addr del %s/16 dev eth0\naddr add %s/16 dev eth0\n", old, n.host()), n.within("ip", "-batch", "-")...)
+	return err
+}
+
+// Drop says which packets from one node never reach another.
+type Drop struct {
+	From, To *Node
+	// CallsOnly spares the connections that To opened. Dropping every packet in one
+	// direction would stop TCP in both.
+	CallsOnly bool
+	// Percent drops that share at random. Zero means all.
+	Percent int
+}
+
+// Between returns the drops that part two groups.
+func Between(some, others []*Node) []Drop {
+	var drops []Drop
+	for _, a := range some {
+		for _, b := range others {
+			drops = append(drops, Drop{From: a, To: b}, Drop{From: b, To: a})
+		}
+	}
+	return drops
+}
+
+func (d Drop) rule() string {
+	rule := "ip saddr " + d.From.subnet()
+	if d.CallsOnly {
+		rule += fmt.Sprintf(" tcp dport %d", peerPort)
+	}
+	if d.Percent > 0 {
+		rule += fmt.Sprintf(" numgen random mod 100 < %d", d.Percent)
+	}
+	return rule + " counter drop\n"
+}
+
+// Cut is a set of drops in force. Each has a table of its own, so they can overlap.
+type Cut struct {
+	table string
+	nodes []*Node
+}
+
+var (
+	cuts         atomic.Int64
+	packetsField = regexp.MustCompile(`counter packets (\d+)`)
+)
+
+// NewCut starts dropping packets.
+func NewCut(drops []Drop) (*Cut, error) {
+	cut := &Cut{table: fmt.Sprintf("cut%d", cuts.Add(1))}
+	rules := map[*Node]string{}
+	for _, drop := range drops {
+		rules[drop.To] += drop.rule()
+	}
+	for node, text := range rules {
+		script := fmt.Sprintf("table ip %s {\nchain input {\ntype filter hook input priority 0\n%s}\n}\n", cut.table, text)
+		if _, err := tool(script, node.within("nft", "-f", "-")...); err != nil {
+			_, undone := cut.Heal()
+			return nil, errors.Join(err, undone)
+		}
+		cut.nodes = append(cut.nodes, node)
+	}
+	return cut, nil
+}
+
+// Heal ends the cut, and returns how many packets it dropped. A repeat does nothing.
+func (c *Cut) Heal() (dropped int, err error) {
+	for _, node := range c.nodes {
+		listing, listed := tool("", node.within("nft", "list", "table", "ip", c.table)...)
+		_, deleted := tool("", node.within("nft", "delete", "table", "ip", c.table)...)
+		err = errors.Join(err, listed, deleted)
+		for _, match := range packetsField.FindAllStringSubmatch(listing, -1) {
+			packets, _ := strconv.Atoi(match[1])
+			dropped += packets
+		}
+	}
+	c.nodes = nil
+	return dropped, err
+}
+
+// Throttle limits what reaches the node, until the returned function is called.
+func (n *Node) Throttle(bytesPerSecond int) (lift func() error, err error) {
+	_, err = tool("", "tc", "qdisc", "add", "dev", n.link(), "root", "tbf", "rate", fmt.Sprintf("%dbit", 8*bytesPerSecond), "burst", "128kb", "latency", "50ms")
+	return func() error {
+		_, err := tool("", "tc", "qdisc", "del", "dev", n.link(), "root")
+		return err
+	}, err
+}
+
+// Received counts the bytes that the network has carried to the node.
+func (n *Node) Received() (int64, error) {
+	table, err := os.ReadFile("/proc/self/net/dev")
+	if err != nil {
+		return 0, err
+	}
+	const sentColumn = 8
+	for line := range strings.Lines(string(table)) {
+		name, figures, _ := strings.Cut(line, ":")
+		if fields := strings.Fields(figures); strings.TrimSpace(name) == n.link() && len(fields) > sentColumn {
+			return strconv.ParseInt(fields[sentColumn], 10, 64)
+		}
+	}
+	return 0, fmt.Errorf("/proc/self/net/dev does not list %s", n.link())
+}

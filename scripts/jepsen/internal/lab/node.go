@@ -1,0 +1,269 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
+)
+
+const (
+	restartDelay = 200 * time.Millisecond
+	exitLimit    = 30 * time.Second
+)
+
+// Node is one `ferry serve` under a supervisor, which restarts it if it exits unasked.
+// Stops nest: it runs again once each Kill or Terminate has had its Start.
+type Node struct {
+	Name string
+	// Data is its folder.
+	Data string
+
+	lab    *Lab
+	index  int
+	moves  atomic.Int64
+	volume *volume
+	log    *os.File
+
+	mu      sync.Mutex
+	stops   int
+	process *process
+	lives   []*process
+	excuse  string
+	exits   []check.Exit
+	hooks   hooks
+}
+
+// process is one life of a node. The node's mutex guards what changes.
+type process struct {
+	cmd   *exec.Cmd
+	ended chan struct{}
+	// signal is the one with which it was told to end.
+	signal   syscall.Signal
+	counters Metrics
+}
+
+func (l *Lab) newNode(index int) (n *Node, err error) {
+	n = &Node{Name: fmt.Sprintf("n%d", index), lab: l, index: index, stops: 1}
+	n.Data = filepath.Join(l.config.Out, n.Name+"-live")
+	if err := errors.Join(n.plugIn(), n.changeHooks(func(*hooks) {})); err != nil {
+		return nil, err
+	}
+	if n.log, err = os.OpenFile(filepath.Join(l.config.Out, n.Name+".log"), os.O_CREATE|os.O_TRUNC|os.O_RDWR|os.O_APPEND, 0o644); err != nil {
+		return nil, err
+	}
+	if size := l.config.VolumeBytes; size > 0 {
+		if n.volume, err = newVolume(filepath.Join(scratch, "volumes", n.Name), size); err != nil {
+			return nil, errors.Join(err, n.log.Close())
+		}
+		n.Data = filepath.Join(n.volume.path, "data")
+	}
+	return n, n.Wipe()
+}
+
+func (n *Node) String() string { return n.Name }
+
+// Start undoes one Kill or Terminate.
+func (n *Node) Start() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stops--
+	return n.spawnIfWanted()
+}
+
+func (n *Node) spawnIfWanted() error {
+	if n.stops > 0 || n.process != nil {
+		return nil
+	}
+	command := n.within(n.lab.config.Ferry, "serve", "--insecure", "--name", n.Name, "--data", n.Data,
+		"--listen", n.Address(), "--peer-listen", n.PeerAddress(), "--http-listen", n.port(httpPort))
+	cmd := exec.Command(command[0], append(command[1:], n.lab.config.ServeFlags...)...)
+	cmd.Env = append(cmd.Environ(), "FERRY_FAULTS="+n.hooksPath(), "FERRY_SCRUB_EVERY="+ScrubEvery.String())
+	cmd.Stdout, cmd.Stderr = n.log, n.log
+	n.Note("starting")
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("start %s: %w", n.Name, err)
+	}
+	n.process = &process{cmd: cmd, ended: make(chan struct{}), counters: Metrics{}}
+	n.lives = append(n.lives, n.process)
+	go n.supervise(n.process)
+	return nil
+}
+
+// ScrubEvery is how often the nodes look for damage.
+const ScrubEvery = 2 * time.Second
+
+func (n *Node) supervise(p *process) {
+	_ = p.cmd.Wait() // The state says how it ended.
+	state := p.cmd.ProcessState
+	status, _ := state.Sys().(syscall.WaitStatus)
+	n.mu.Lock()
+	// A SIGTERM that comes before the node has set up its handler ends it too.
+	asked := p.signal != 0 && (state.Success() || status.Signaled() && status.Signal() == p.signal)
+	if !asked {
+		n.exits = append(n.exits, check.Exit{Node: n.Name, At: time.Now(), Status: state.String(), Excuse: n.excuse, LastWords: n.lastWords()})
+	}
+	n.Note("ended: " + state.String())
+	n.process = nil
+	n.mu.Unlock()
+	close(p.ended)
+
+	time.Sleep(restartDelay)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err := n.spawnIfWanted(); err != nil {
+		n.Note(err.Error())
+	}
+}
+
+// Kill ends the node with SIGKILL, and waits for it to be gone.
+func (n *Node) Kill() error { return Kill(n) }
+
+// Kill ends several nodes at once.
+func Kill(nodes ...*Node) error { return end(nodes, syscall.SIGKILL) }
+
+// Terminate asks the node to stop, and waits until it has.
+func (n *Node) Terminate() error { return end([]*Node{n}, syscall.SIGTERM) }
+
+// Start starts several nodes.
+func Start(nodes ...*Node) (err error) {
+	for _, node := range nodes {
+		err = errors.Join(err, node.Start())
+	}
+	return err
+}
+
+func end(nodes []*Node, signal syscall.Signal) (err error) {
+	ending := map[*Node]*process{}
+	for _, n := range nodes {
+		n.mu.Lock()
+		n.stops++
+		if p := n.process; p != nil {
+			p.signal, ending[n] = signal, p
+			_ = p.cmd.Process.Signal(signal) // It may have just ended.
+		}
+		n.mu.Unlock()
+	}
+	for n, p := range ending {
+		select {
+		case <-p.ended:
+		case <-time.After(exitLimit):
+			// SIGQUIT puts the stacks in its log.
+			_ = p.cmd.Process.Signal(syscall.SIGQUIT)
+			err = errors.Join(err, fmt.Errorf("%w: %s still ran %s after signal %d", ErrCluster, n.Name, exitLimit, signal))
+		}
+	}
+	return err
+}
+
+func (n *Node) current() *process {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.process
+}
+
+// Pause returns once none of the nodes runs another instruction.
+func Pause(nodes []*Node) error {
+	signalAll(nodes, syscall.SIGSTOP)
+	for _, n := range nodes {
+		stopped := Within(context.Background(), exitLimit, func() bool {
+			// The supervisor may have just started another process.
+			signalAll([]*Node{n}, syscall.SIGSTOP)
+			// A thread that waits for the disk stops as it leaves the kernel.
+			states := n.ThreadStates()
+			return strings.Contains(states, "T") && strings.Trim(states, "TD") == ""
+		})
+		if !stopped {
+			return fmt.Errorf("%w: %s could not be paused; its threads are in states %q", ErrCluster, n.Name, n.ThreadStates())
+		}
+	}
+	return nil
+}
+
+// Resume undoes Pause.
+func Resume(nodes []*Node) { signalAll(nodes, syscall.SIGCONT) }
+
+func signalAll(nodes []*Node, signal syscall.Signal) {
+	for _, n := range nodes {
+		if p := n.current(); p != nil {
+			_ = p.cmd.Process.Signal(signal) // It may have just ended.
+		}
+	}
+}
+
+// ThreadStates has a letter for each thread, as ps shows them.
+func (n *Node) ThreadStates() string {
+	p := n.current()
+	if p == nil {
+		return ""
+	}
+	var states []byte
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.cmd.Process.Pid))
+	for _, path := range paths {
+		stat, _ := os.ReadFile(path)
+		if _, rest, found := strings.Cut(string(stat), ") "); found {
+			states = append(states, rest[0])
+		}
+	}
+	return string(states)
+}
+
+// Excuse explains the node's exits until the returned function is called.
+func (n *Node) Excuse(reason string) (withdraw func()) {
+	set := func(excuse string) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.excuse = excuse
+	}
+	set(reason)
+	return func() { set("") }
+}
+
+// Exits lists the times that the node ended without being told to, or failed as it did.
+func (n *Node) Exits() []check.Exit {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Clone(n.exits)
+}
+
+// Wipe empties a stopped node's folder.
+func (n *Node) Wipe() error {
+	if err := os.RemoveAll(n.Data); err != nil {
+		return err
+	}
+	parent, err := os.Open(filepath.Dir(n.Data))
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Identity is the id in the node's folder, or "" if there is none to read.
+func (n *Node) Identity() string {
+	text, _ := os.ReadFile(filepath.Join(n.Data, "identity"))
+	_, rest, _ := strings.Cut(string(text), "\nnode ")
+	id, _, _ := strings.Cut(rest, "\n")
+	return id
+}
+
+func (n *Node) close() error {
+	err := n.Kill()
+	if n.volume != nil {
+		err = errors.Join(err, n.volume.close())
+	} else {
+		err = errors.Join(err, os.RemoveAll(n.Data))
+	}
+	return errors.Join(err, n.log.Close())
+}

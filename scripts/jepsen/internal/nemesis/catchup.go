@@ -1,0 +1,161 @@
+//go:build linux
+
+package nemesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+)
+
+const loadBody = 16 << 10
+
+// steadyLoad sends up to 640 KiB a second through some nodes.
+func (t *turn) steadyLoad(ctx context.Context, nodes []*lab.Node) *traffic {
+	return startTraffic(ctx, 2, 50*time.Millisecond, func(ctx context.Context) error {
+		return t.Client.Send(ctx, lab.Addresses(nodes), lab.ProbeTopic, loadBody)
+	})
+}
+
+// snapshotLoop has both ways in which a follower has been known to install snapshots
+// for ever: a conflicting entry that outlives the install, and a log that is
+// compacted faster than the install runs.
+func snapshotLoop(ctx context.Context, t *turn) error {
+	const (
+		backlog  = 16 << 20
+		linkRate = 4 << 20
+	)
+	if err := t.AwaitWhole(ctx); err != nil {
+		return err
+	}
+	victim, err := t.leader(ctx)
+	if err != nil {
+		return err
+	}
+	others := lab.Without(t.Nodes, victim)
+	t.begin("%s misses %d MiB, and returns at %d MiB/s", victim, backlog>>20, linkRate>>20)
+	// Sends that the leader takes in its last moments are the divergent tail.
+	doomed := startTraffic(ctx, 8, time.Millisecond, func(ctx context.Context) error {
+		return t.Client.Send(ctx, []string{victim.Address()}, lab.ProbeTopic, 256)
+	})
+	cut, err := lab.NewCut(lab.Between([]*lab.Node{victim}, others))
+	doomed.stop()
+	defer doomed.finish()
+	if err != nil {
+		return err
+	}
+	err = t.Load(ctx, others, lab.ProbeTopic, backlog)
+	lift, throttled := victim.Throttle(linkRate)
+	_, healed := cut.Heal()
+	if err := errors.Join(err, throttled, healed); err != nil {
+		return err
+	}
+	load, returned := t.steadyLoad(ctx, others), time.Now()
+	err = lab.Await(ctx, 2*lab.Patience, victim.Name+" to catch up", t.caughtUp(victim))
+	load.finish()
+	installs := t.logged(victim, lab.Installed)
+	t.report(check.Installs(victim.Name, installs))
+	if installs > 0 && err == nil {
+		t.saw("%s caught up in %s, with %d installs", victim, time.Since(returned).Round(time.Millisecond), installs)
+	}
+	return errors.Join(err, lift())
+}
+
+// caughtUp passes once a node is a ready voter that has applied all that the others
+// had by now. Readiness alone may be left over from before it was cut off.
+func (t *turn) caughtUp(node *lab.Node) func(context.Context) error {
+	var goal float64
+	return func(ctx context.Context) error {
+		if goal == 0 {
+			for _, other := range lab.Without(t.Nodes, node) {
+				goal = max(goal, other.Scrape(ctx)["ferry_applied_index"])
+			}
+		}
+		if applied := node.Scrape(ctx)["ferry_applied_index"]; goal == 0 || applied < goal {
+			return fmt.Errorf("it has applied %.0f of %.0f entries", applied, goal)
+		}
+		return t.Whole(ctx)
+	}
+}
+
+func catchUp(bytes int64) func(context.Context, *turn) error {
+	return func(ctx context.Context, t *turn) error {
+		// Even a slow disk moves 2 MiB a second.
+		limit := 2*lab.Patience + time.Duration(bytes>>21)*time.Second
+		victim, err := t.follower(ctx)
+		if err != nil {
+			return err
+		}
+		others := lab.Without(t.Nodes, victim)
+		t.begin("%s misses %d MiB", victim, bytes>>20)
+		if err := victim.Kill(); err != nil {
+			return err
+		}
+		leader, err := lab.Leader(ctx, others)
+		if err != nil {
+			return err
+		}
+		// What a node that stayed up receives from now on is what the victim lacks.
+		peer := lab.Without(others, leader)[0]
+		peerMeter, victimMeter := newMeter(peer), newMeter(victim)
+		loading, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		if _, err := t.Via(loading, others, "bench", "send", "--topic", "lab-backlog", "--size", strconv.Itoa(loadBody),
+			"--batch", "16", "--in-flight", "8", "--count", strconv.FormatInt(bytes/loadBody, 10)); err != nil {
+			return errors.Join(fmt.Errorf("%w: %w", lab.ErrCluster, err), victim.Start())
+		}
+
+		load, returned := t.steadyLoad(ctx, []*lab.Node{leader}), time.Now()
+		defer load.finish()
+		if err := victim.Start(); err != nil {
+			return err
+		}
+		if !lab.Within(ctx, limit, func() bool { return victimMeter.read() >= bytes/2 }) {
+			return errors.Join(victimMeter.err, fmt.Errorf("%w: %s received only %d bytes in %s", lab.ErrCluster, victim, victimMeter.read(), limit))
+		}
+		if err := victim.Kill(); err != nil {
+			return err
+		}
+		killedAt := victimMeter.read()
+		if err := victim.Start(); err != nil {
+			return err
+		}
+		if err := lab.Await(ctx, limit, victim.Name+" to catch up", t.caughtUp(victim)); err != nil {
+			return err
+		}
+		took, received, lacked, installs := time.Since(returned), victimMeter.read(), peerMeter.read(), t.logged(victim, lab.Installed)
+		t.figures["catch_up_seconds"], t.figures["catch_up_bytes"], t.figures["catch_up_installs"] = took.Seconds(), float64(received), float64(installs)
+		t.report(check.Installs(victim.Name, installs))
+		t.report(check.Resumed(victim.Name, lacked, received))
+		t.span.Detail += fmt.Sprintf(", and is killed after %d", killedAt>>20)
+		if installs > 0 && killedAt < bytes {
+			t.saw("%d installs, %d MiB received, %s", installs, received>>20, took.Round(time.Millisecond))
+		}
+		return errors.Join(victimMeter.err, peerMeter.err)
+	}
+}
+
+// meter counts what a node has received since the meter was made.
+type meter struct {
+	node  *lab.Node
+	start int64
+	err   error
+}
+
+func newMeter(node *lab.Node) *meter {
+	start, err := node.Received()
+	return &meter{node, start, err}
+}
+
+func (m *meter) read() int64 {
+	now, err := m.node.Received()
+	if err != nil {
+		m.err = err
+	}
+	return now - m.start
+}

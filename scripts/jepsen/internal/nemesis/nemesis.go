@@ -1,0 +1,109 @@
+//go:build linux
+
+// Package nemesis hurts a lab's cluster. Each fault undoes itself before it returns,
+// takes its choices from a seed, and records what showed that it took hold. None
+// destroys data on more than a minority, so no acknowledged write may be lost.
+//
+// One goroutine runs a Plan. It has at most two faults in force, the second of which
+// changes no node's data.
+package nemesis
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Fault is one way to hurt a cluster.
+type Fault struct {
+	Name, About string
+
+	run   func(context.Context, *turn) error
+	trait trait
+}
+
+type trait int
+
+const (
+	// overlay faults may run on top of another.
+	overlay trait = 1 << iota
+	// alone faults bear no overlay, because they judge or rely on who leads.
+	alone
+	// small faults need checkpoints and full segments within seconds.
+	small
+	// power faults rely on the lab's power cut.
+	power
+)
+
+// Faults lists them all.
+var Faults = []Fault{
+	{"kill-leader", "kill -9 the leader", kill(theLeader), 0},
+	{"kill-minority", "kill -9 a minority", kill(aMinority), 0},
+	{"kill-all", "kill -9 every node", kill(everyNode), 0},
+	{"pause-leader", "SIGSTOP the leader", pause(theLeader), 0},
+	{"pause-minority", "SIGSTOP a minority", pause(aMinority), 0},
+	{"pause-all", "SIGSTOP every node", pause(everyNode), 0},
+	{"restart", "SIGTERM and start each node in turn", restartEach, 0},
+	{"transfer", "hand the leadership on, three times", transfer, 0},
+	{"partition-majority", "part a majority from the rest", partition(majority), overlay},
+	{"partition-leader", "cut the leader off from its peers", partition(isolatedLeader), overlay},
+	{"partition-bridge", "two sides that only one node can both reach", partition(bridge), overlay},
+	{"partition-one-way", "one node can call its peers, or be called, but not both", partition(oneWay), overlay},
+	{"packet-loss", "drop 5 to 30% of the packets between peers", partition(lossy), overlay},
+	{"clock-small", "step one clock by 0.1 to 5 s, either way", stepClock(smallStep), overlay},
+	{"clock-hour", "step one clock by an hour, either way", stepClock(hourStep), overlay},
+	{"disk-full", "fill one volume, or a majority's, to the last block", fillDisks, 0},
+	{"disk-hung", "freeze one volume, mostly the leader's, which must give way", hangDisk, alone},
+	{"disk-failed-write", "fail one write to a commit log", failWrite, 0},
+	{"member-rejoin", "remove a running node, and join it again empty", rejoin, 0},
+	{"member-add", "add a node, and remove it", addAndRemove, 0},
+	{"member-move", "restart a node at another IP address", move, 0},
+	{"member-wipe", "empty a node's folder, see that it cannot vote, and replace it", wipe, 0},
+	{"snapshot", "keep a follower down until it needs a snapshot", outrun, small},
+	{"compaction", "churn a topic, to force checkpoints and compaction", churn, small},
+	{"damage-flip", "flip a bit in a file of a minority, stopped or running", damage(flipBit), small | alone},
+	{"damage-truncate", "cut such a file short", damage(truncate), small | alone},
+	{"power-one", "one node loses all that it had not synced", cutPower(oneNode), power},
+	{"power-paused", "the same, while another node is paused", cutPowerBesidePause, power},
+	{"power-all", "every node loses all that it had not synced", cutPower(everyNode), power},
+	{"recover", "`ferry cluster recover` on the last leader; the others return", recoverCluster, alone},
+}
+
+// Select returns the faults in a comma list. A name's first word, such as "kill",
+// stands for all that share it.
+func Select(list string) ([]Fault, error) {
+	var chosen []Fault
+	for name := range strings.SplitSeq(list, ",") {
+		known := false
+		for _, fault := range Faults {
+			if fault.Name == name || strings.HasPrefix(fault.Name, name+"-") {
+				known = true
+				if !slices.Contains(names(chosen), fault.Name) {
+					chosen = append(chosen, fault)
+				}
+			}
+		}
+		if !known {
+			return nil, fmt.Errorf("there is no fault %q; --list shows them", name)
+		}
+	}
+	return chosen, nil
+}
+
+// builtin is Select for a list that is known to be right.
+func builtin(list string) []Fault {
+	faults, err := Select(list)
+	if err != nil {
+		panic(err)
+	}
+	return faults
+}
+
+func names(faults []Fault) []string {
+	list := make([]string, len(faults))
+	for i, fault := range faults {
+		list[i] = fault.Name
+	}
+	return list
+}

@@ -1,0 +1,38 @@
+//go:build linux
+
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestBadUsageIsRefused(t *testing.T) {
+	for args, want := range map[string]string{
+		"--nodes 4":                         "3 or 5",
+		"--duration 0s":                     "above zero",
+		"--faults flood":                    `no fault "flood"`,
+		"--workload queue,stack":            `no workload "stack"`,
+		"--scenario calm":                   `no scenario "calm"`,
+		"--scenario failover --faults kill": "neither",
+		"--matrix --faults none":            "needs some faults",
+		"mixed":                             "not a flag",
+	} {
+		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestPrintedCommandRepeatsTheRun(t *testing.T) {
+	for _, args := range []string{"", "--faults kill --nodes 5 --expect-corrections", "--scenario catch-up --bytes 1GiB", "--scenario failover --kills 3"} {
+		first, err := parseOptions(strings.Fields(args))
+		if err != nil {
+			t.Fatal(err)
+		}
+		second, err := parseOptions(first.args())
+		if err != nil || second.command() != first.command() || second.sizes != first.sizes {
+			t.Errorf("%q became %q, and then %q (%v)", args, first.command(), second.command(), err)
+		}
+	}
+}

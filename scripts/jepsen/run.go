@@ -1,0 +1,117 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/report"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/workload"
+)
+
+// trial is one run: set up, work under faults, heal, drain, check.
+type trial struct {
+	options
+	lab       *lab.Lab
+	recorder  history.Recorder
+	workloads []workload.Workload
+	run       report.Run
+}
+
+func runInside(ctx context.Context, o options) (code int, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	sandbox, err := lab.Enter(cancel)
+	if err != nil {
+		return exitNotRun, err
+	}
+	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, ServeFlags: o.plan.ServeFlags()}
+	if !o.plan.Measures {
+		// A volume takes memory only as it is written. A longer run stores more.
+		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)
+	}
+	t := &trial{options: o, run: report.Run{Command: o.command(), Seed: o.seed, Nodes: o.nodes, Counters: map[string]float64{}}}
+	if t.lab, err = lab.New(sandbox, config); err != nil {
+		return exitNotRun, err
+	}
+	defer func() { err = errors.Join(err, t.lab.Close()) }()
+
+	if err := t.perform(ctx); ctx.Err() != nil {
+		return exitNotRun, errors.New("interrupted")
+	} else if err != nil {
+		return exitNotRun, fmt.Errorf("%w\nThe nodes' logs are in %s", err, o.out)
+	}
+	if err := report.Write(o.out, t.run); err != nil {
+		return exitNotRun, err
+	}
+	fmt.Println(report.Summary(t.run))
+	if len(t.run.Anomalies) == 0 {
+		return exitClean, nil
+	}
+	if err := t.lab.KeepData(); err != nil {
+		fmt.Println("  could not keep the nodes' folders:", err)
+	}
+	return exitAnomalies, nil
+}
+
+func (t *trial) perform(ctx context.Context) error {
+	if err := t.setUp(ctx); err != nil {
+		return fmt.Errorf("set up: %w", err)
+	}
+	t.run.Started = time.Now()
+	working, stopWork := context.WithCancel(ctx)
+	var work sync.WaitGroup
+	for _, w := range t.workloads {
+		work.Go(func() { w.Run(working) })
+	}
+	result, err := t.plan.Run(ctx, t.lab, t.seed, t.duration, t.announce)
+	t.run.Healed, t.run.Faults, t.run.Anomalies = time.Now(), result.Spans, result.Anomalies
+	maps.Copy(t.run.Counters, result.Figures)
+	stopWork()
+	work.Wait()
+	if err != nil {
+		return err
+	}
+	t.judge(ctx)
+	t.run.Ended = time.Now()
+	return nil
+}
+
+func (t *trial) setUp(ctx context.Context) error {
+	if t.plan.CutsPower() {
+		if err := t.lab.ProvePowerCut(); err != nil {
+			return err
+		}
+	}
+	if err := t.lab.Form(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+	defer cancel()
+	for _, name := range t.workloadNames() {
+		w, err := workload.New(name, workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed})
+		if err != nil {
+			return err
+		}
+		if err := w.Setup(ctx); err != nil {
+			return fmt.Errorf("workload %s: %w", name, err)
+		}
+		t.workloads = append(t.workloads, w)
+	}
+	return nil
+}
+
+func (t *trial) announce(span history.Span) {
+	effect := span.Effect
+	if effect == "" {
+		effect = "no effect seen"
+	}
+	fmt.Printf("%7.1fs %4.1fs %-18s %s => %s\n", span.From.Sub(t.run.Started).Seconds(), span.To.Sub(span.From).Seconds(), span.Fault, span.Detail, effect)
+}
