@@ -72,6 +72,9 @@ func (t *trial) perform(ctx context.Context) error {
 		work.Go(func() { w.Run(working) })
 	}
 	result, err := t.plan.Run(ctx, t.lab, t.seed, t.duration, t.announce)
+	if err == nil {
+		err = t.lab.Heal()
+	}
 	t.run.Healed, t.run.Faults, t.run.Anomalies = time.Now(), result.Spans, result.Anomalies
 	maps.Copy(t.run.Counters, result.Figures)
 	stopWork()

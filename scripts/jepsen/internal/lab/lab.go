@@ -95,6 +95,17 @@ func Without(nodes []*Node, out ...*Node) []*Node {
 	return slices.DeleteFunc(slices.Clone(nodes), func(node *Node) bool { return slices.Contains(out, node) })
 }
 
+// Heal undoes what a fault that gave up half-way has left: stops, pauses, clock
+// steps and dropped packets. No fault may be running.
+func (l *Lab) Heal() (err error) {
+	Resume(l.Nodes)
+	for _, node := range l.Nodes {
+		_, flushed := tool("", node.within("nft", "flush", "ruleset")...)
+		err = errors.Join(err, flushed, node.SetClock(0), node.release())
+	}
+	return err
+}
+
 // KeepData stops the nodes, and copies their folders to Out for a post-mortem.
 func (l *Lab) KeepData() error {
 	var failures []error

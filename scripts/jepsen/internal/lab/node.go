@@ -83,6 +83,14 @@ func (n *Node) Start() error {
 	return n.spawnIfWanted()
 }
 
+// release undoes every stop.
+func (n *Node) release() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stops = 0
+	return n.spawnIfWanted()
+}
+
 func (n *Node) spawnIfWanted() error {
 	if n.stops > 0 || n.process != nil {
 		return nil

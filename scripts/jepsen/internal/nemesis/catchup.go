@@ -6,14 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
-const loadBody = 16 << 10
+const (
+	loadBody = 16 << 10
+	// outcomeUnknown is the answer to a send that a leader proposed and could not commit.
+	outcomeUnknown = "MASTER_PERSISTENCE_TIMEOUT"
+)
 
 // steadyLoad sends up to 640 KiB a second through some nodes.
 func (t *turn) steadyLoad(ctx context.Context, nodes []*lab.Node) *traffic {
@@ -44,12 +50,18 @@ func snapshotLoop(ctx context.Context, t *turn) error {
 		return t.Client.Send(ctx, []string{victim.Address()}, lab.ProbeTopic, 256)
 	})
 	cut, err := lab.NewCut(lab.Between([]*lab.Node{victim}, others))
+	lab.Sleep(ctx, 200*time.Millisecond)
 	doomed.stop()
 	defer doomed.finish()
 	if err != nil {
 		return err
 	}
 	err = t.Load(ctx, others, lab.ProbeTopic, backlog)
+	doomed.finish()
+	diverged := slices.ContainsFunc(doomed.failures, func(err error) bool { return strings.Contains(err.Error(), outcomeUnknown) })
+	if !diverged {
+		t.span.Detail += "; no send was left in doubt"
+	}
 	lift, throttled := victim.Throttle(linkRate)
 	_, healed := cut.Heal()
 	if err := errors.Join(err, throttled, healed); err != nil {
@@ -60,8 +72,8 @@ func snapshotLoop(ctx context.Context, t *turn) error {
 	load.finish()
 	installs := t.logged(victim, lab.Installed)
 	t.report(check.Installs(victim.Name, installs))
-	if installs > 0 && err == nil {
-		t.saw("%s caught up in %s, with %d installs", victim, time.Since(returned).Round(time.Millisecond), installs)
+	if diverged && installs > 0 && err == nil {
+		t.saw("%s left sends in doubt, and caught up in %s, with %d installs", victim, time.Since(returned).Round(time.Millisecond), installs)
 	}
 	return errors.Join(err, lift())
 }
@@ -107,7 +119,7 @@ func catchUp(bytes int64) func(context.Context, *turn) error {
 		defer cancel()
 		if _, err := t.Via(loading, others, "bench", "send", "--topic", "lab-backlog", "--size", strconv.Itoa(loadBody),
 			"--batch", "16", "--in-flight", "8", "--count", strconv.FormatInt(bytes/loadBody, 10)); err != nil {
-			return errors.Join(fmt.Errorf("%w: %w", lab.ErrCluster, err), victim.Start())
+			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
 
 		load, returned := t.steadyLoad(ctx, []*lab.Node{leader}), time.Now()

@@ -14,12 +14,32 @@ import (
 )
 
 var (
-	refusingSends  = regexp.MustCompile(`refusing sends`)
-	storageFailure = regexp.MustCompile(`stopping after a storage failure`)
+	injectedFailure = regexp.MustCompile(`injected write failure: file`)
+	storageFailure  = regexp.MustCompile(`stopping after a storage failure`)
 )
 
-func fillDisks(ctx context.Context, t *turn) (err error) {
-	victims := t.shuffled(t.Nodes)[:pick(t.random, []int{1, t.Minority() + 1})]
+func fillOne(ctx context.Context, t *turn) error {
+	victim, err := t.victim(ctx)
+	if err != nil {
+		return err
+	}
+	return t.whileFull(ctx, []*lab.Node{victim}, func() {
+		if used := victim.Scrape(ctx)["ferry_disk_used_ratio"]; used > 0.99 {
+			t.saw("%s reported its disk %.0f%% full", victim, 100*used)
+		}
+	})
+}
+
+func fillMajority(ctx context.Context, t *turn) error {
+	return t.whileFull(ctx, t.shuffled(t.Nodes)[:t.Minority()+1], func() {
+		if err := t.Client.Send(ctx, t.Addresses(), lab.ProbeTopic, 16); err != nil && strings.Contains(err.Error(), "FORBIDDEN") {
+			t.saw("a send was refused as FORBIDDEN")
+		}
+	})
+}
+
+// whileFull keeps some volumes full for a while, and calls look before it frees them.
+func (t *turn) whileFull(ctx context.Context, victims []*lab.Node, look func()) (err error) {
 	t.begin("%v", victims)
 	defer func() {
 		for _, node := range victims {
@@ -35,14 +55,7 @@ func fillDisks(ctx context.Context, t *turn) (err error) {
 		}
 		lab.Sleep(ctx, 250*time.Millisecond)
 	}
-	if used := victims[0].Scrape(ctx)["ferry_disk_used_ratio"]; used > 0.99 {
-		t.saw("%s reported its disk %.0f%% full", victims[0], 100*used)
-	}
-	for _, node := range t.Nodes {
-		if t.logged(node, refusingSends) > 0 {
-			t.saw("%s refused sends", node)
-		}
-	}
+	look()
 	return nil
 }
 
@@ -88,22 +101,31 @@ func failWrite(ctx context.Context, t *turn) error {
 	t.begin("%s", victim)
 	defer victim.Excuse(t.fault.Name)()
 	exits := len(victim.Exits())
-	if err := victim.FailWrite(); err != nil {
-		return err
+	exited := func() bool { return len(victim.Exits()) > exits }
+	// A sound node ends at the first failure. One that swallows them gets several.
+	for !exited() && time.Since(t.span.From) < evidenceWait && ctx.Err() == nil {
+		if err := victim.FailWrite(); err != nil {
+			return err
+		}
+		// Only a new segment can fail. It had best be a workload's batch that needs one.
+		if !lab.Within(ctx, 300*time.Millisecond, exited) && time.Since(t.span.From) > 2*time.Second {
+			_ = t.Client.Send(ctx, t.Addresses(), lab.ChurnTopic, 256<<10)
+		}
 	}
-	exited := lab.Within(ctx, evidenceWait, func() bool {
-		// This is only to cause a write.
-		_ = t.Client.Send(ctx, t.Addresses(), lab.ProbeTopic, 16)
-		return len(victim.Exits()) > exits
-	})
-	if !exited {
-		// The failure must not wait for another fault's turn.
-		return inOrder(victim.Kill, victim.Start)
-	}
-	if t.logged(victim, storageFailure) == 0 {
-		t.report(check.Failed("unexplained-exit", "%s ended without reporting the failed write: %+v", victim, victim.Exits()[exits]))
+	if exited() {
+		if t.logged(victim, storageFailure) > 0 {
+			t.saw("%s stopped after a storage failure", victim)
+		} else {
+			t.report(check.Failed("unexplained-exit", "%s ended without reporting the failed write: %+v", victim, victim.Exits()[exits]))
+		}
 		return nil
 	}
-	t.saw("%s stopped after a storage failure", victim)
-	return nil
+	if failed := t.logged(victim, injectedFailure); failed > 0 {
+		t.saw("%s lived through %d failed writes", victim, failed)
+		// Clients must see what it made of them before a replay puts that right.
+		_, _ = t.CLI(ctx, "cluster", "transfer", victim.Name, "--timeout", "3s")
+		lab.Sleep(ctx, 4*time.Second)
+	}
+	// A failure that is still to come must not fall in another fault's turn.
+	return inOrder(victim.Kill, victim.Start)
 }

@@ -32,6 +32,8 @@ const (
 	alone
 	// small faults need checkpoints and full segments within seconds.
 	small
+	// tiny faults strike as a segment fills, which the workloads should bring about.
+	tiny
 	// power faults rely on the lab's power cut.
 	power
 )
@@ -53,9 +55,10 @@ var Faults = []Fault{
 	{"packet-loss", "drop 5 to 30% of the packets between peers", partition(lossy), overlay},
 	{"clock-small", "step one clock by 0.1 to 5 s, either way", stepClock(smallStep), overlay},
 	{"clock-hour", "step one clock by an hour, either way", stepClock(hourStep), overlay},
-	{"disk-full", "fill one volume, or a majority's, to the last block", fillDisks, 0},
+	{"disk-full-one", "fill one volume to the last block", fillOne, 0},
+	{"disk-full-majority", "fill a majority's, so that sends are refused", fillMajority, 0},
 	{"disk-hung", "freeze one volume, mostly the leader's, which must give way", hangDisk, alone},
-	{"disk-failed-write", "fail one write to a commit log", failWrite, 0},
+	{"disk-failed-write", "fail one write to a commit log", failWrite, tiny},
 	{"member-rejoin", "remove a running node, and join it again empty", rejoin, 0},
 	{"member-add", "add a node, and remove it", addAndRemove, 0},
 	{"member-move", "restart a node at another IP address", move, 0},

@@ -59,6 +59,9 @@ func (p Plan) ServeFlags() []string {
 	if p.has(small) {
 		return []string{"--checkpoint-bytes", "512KiB", "--trailing-bytes", "1MiB", "--segment-bytes", "512KiB"}
 	}
+	if p.has(tiny) {
+		return []string{"--segment-bytes", "8KiB"}
+	}
 	return nil
 }
 

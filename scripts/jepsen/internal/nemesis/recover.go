@@ -4,7 +4,6 @@ package nemesis
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -45,11 +44,11 @@ func recoverCluster(ctx context.Context, t *turn) error {
 	defer cancel()
 	for _, flags := range [][]string{{"--dry-run"}, nil} {
 		if _, err := t.CLI(bounded, append([]string{"cluster", "recover", "--data", survivor.Data}, flags...)...); err != nil {
-			return errors.Join(fmt.Errorf("%w: %w", lab.ErrCluster, err), lab.Start(t.Nodes...))
+			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
 	}
 	if err := inOrder(survivor.Start, func() error { return t.AwaitService(ctx) }); err != nil {
-		return errors.Join(err, lab.Start(others...))
+		return err
 	}
 	// The new history gets entries of its own, where the old one may have had others.
 	lab.Sleep(ctx, between(t.random, 200*time.Millisecond, time.Second))
