@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 // serverFor returns a member as Raft's configuration lists it. The address there is
@@ -34,6 +37,39 @@ func (n *Node) recordedAddress(server raft.Server) string {
 		return member.PeerAddress
 	}
 	return string(decodePeer([]byte(server.Address)))
+}
+
+// notePeers keeps the other members beside the node's identity, where Repair finds
+// them whatever has become of the state.
+func (n *Node) notePeers() {
+	members := n.fsm.Members()
+	// A joiner's state starts from a past in which it is no member.
+	if n.record(n.self.Id) != nil && n.failed() == nil {
+		n.savePeers(peersOf(members, n.self.Id))
+	}
+}
+
+// notePeer adds a leader that the state may not know of.
+func (n *Node) notePeer(leader *peerpb.Sender) {
+	known := n.dir.Peers()
+	if !slices.ContainsFunc(known, func(peer datadir.Peer) bool { return peer.ID == leader.Id && peer.Address == leader.PeerAddress }) {
+		n.savePeers(append([]datadir.Peer{{ID: leader.Id, Name: leader.Id, Address: leader.PeerAddress}}, known[:min(len(known), maxMembers)]...))
+	}
+}
+
+func (n *Node) savePeers(peers []datadir.Peer) {
+	if err := n.dir.NotePeers(peers); err != nil {
+		n.complaints.Error("cannot note the other members", "error", err)
+	}
+}
+
+func peersOf(members []*apipb.Member, selfID string) (peers []datadir.Peer) {
+	for _, member := range members {
+		if member.Id != selfID {
+			peers = append(peers, datadir.Peer{ID: member.Id, Name: member.Name, Address: member.PeerAddress})
+		}
+	}
+	return peers
 }
 
 // addressBook holds announced addresses for a little while. Changing a record takes

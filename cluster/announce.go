@@ -29,7 +29,13 @@ func (n *Node) announceWhenNeeded() {
 			continue
 		}
 		configuration := running.configuration()
+		n.notePeers()
+		n.lookForNewerEpoch(configuration)
 		_, member := configuration.find(n.self.Id)
+		if n.dir.HasSuccessor() && (!member || n.disowned.Load()) {
+			// A request of an earlier repair, whose answer never came, has taken effect.
+			n.fail(&supersededError{reason: "the cluster has removed this node's identity"})
+		}
 		current := proto.Equal(n.record(n.self.Id), n.self)
 		if member && (!current || n.Leadership().LeaderID == "") {
 			n.announce(configuration)

@@ -70,7 +70,13 @@ func (s service) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peer
 	if err := s.bind(ctx, wanted.ClusterId, wanted.Epoch, func() error { return nil }); err != nil {
 		return nil, err
 	}
-	if id, epoch := s.dir.Cluster(); id != wanted.ClusterId || epoch != wanted.Epoch {
+	id, epoch := s.dir.Cluster()
+	if id == wanted.ClusterId && epoch < wanted.Epoch {
+		s.notePeer(request.Leader)
+		s.noticeEpoch(wanted.Epoch)
+		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q has a history from before the cluster was recovered; it is setting that aside, and then joins by itself", s.self.Name)
+	}
+	if id != wanted.ClusterId || epoch != wanted.Epoch {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q belongs to cluster %s (epoch %d), not %s (epoch %d); start it on an empty data folder to move it",
 			s.self.Name, id, epoch, wanted.ClusterId, wanted.Epoch)
 	}
@@ -81,5 +87,6 @@ func (s service) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peer
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q cannot reach the leader at %s (%v); check the leader's --peer-listen and --peer-advertise",
 			s.self.Name, leader.PeerAddress, answer.err)
 	}
+	s.notePeer(request.Leader)
 	return &peerpb.AdoptResponse{Member: s.self.CloneVT()}, nil
 }

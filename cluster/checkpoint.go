@@ -34,6 +34,7 @@ func (n *Node) checkpointWhenDue() {
 			return
 		case <-n.checkpointDue:
 		}
+		n.notePeers()
 		if n.needsCheckpoint() || n.machine.position.Load().ConfigurationIndex != n.store.Snapshots.Newest().ConfigurationIndex {
 			_ = n.Checkpoint(n.ctx) // It fails only if the node has stopped.
 		}

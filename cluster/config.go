@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -28,15 +29,21 @@ type Config struct {
 	// Fatal is called once, when storage fails. By default it ends the process,
 	// which recovers by replay. If it returns, the node stays silent until it is
 	// closed. It must not wait for Close.
-	Fatal  func(error)
+	Fatal func(error)
+	// Reopen, if set, is called in Fatal's place when the cause is one that Repair
+	// deals with. The caller should close the node, and pass the cause to Repair.
+	// It must not wait for Close. Without it, a node runs on with damage that it
+	// can live with.
+	Reopen func(cause error)
 	Tuning Tuning
 }
 
 // Tuning holds what few need to change. Zero means the default. On a small or
 // nearly full volume, the node lowers each size in bytes to what fits.
 type Tuning struct {
-	// ElectionTimeout is 250 ms. Followers elect a new leader after one to three
-	// of these in silence. Most other waits are multiples of it.
+	// ElectionTimeout is 250 ms. Followers replace a leader after one of these in
+	// silence if its process is gone, and after three if it may only be slow. Most
+	// other waits are multiples of it.
 	ElectionTimeout time.Duration
 	// CheckpointBytes is 64 MiB. A checkpoint starts once that much has been
 	// applied, or is waiting to be persisted.
@@ -44,6 +51,8 @@ type Tuning struct {
 	// TrailingBytes is 64 MiB. That much of the log outlives a checkpoint, to
 	// spare a follower that lags a snapshot.
 	TrailingBytes int64
+	// ScrubEvery is 24 hours. The node reads all its files back that often.
+	ScrubEvery time.Duration
 	// SegmentBytes and Disk go to the commit log.
 	SegmentBytes int64
 	Disk         commitlog.Disk
@@ -75,16 +84,33 @@ func (c Config) withDefaults() (Config, error) {
 	t.ElectionTimeout = cmp.Or(t.ElectionTimeout, 250*time.Millisecond)
 	t.CheckpointBytes = cmp.Or(t.CheckpointBytes, 64<<20)
 	t.TrailingBytes = cmp.Or(t.TrailingBytes, 64<<20)
+	t.ScrubEvery = cmp.Or(t.ScrubEvery, 24*time.Hour)
 	if t.Clock == nil {
 		t.Clock = time.Now
 	}
 	if t.ElectionTimeout < shortestElectionTimeout {
 		return c, fmt.Errorf("the election timeout is %s; the shortest is %s", t.ElectionTimeout, shortestElectionTimeout)
 	}
+	if t.ScrubEvery < 0 {
+		return c, fmt.Errorf("the time between scrubs is %s; it must be positive", t.ScrubEvery)
+	}
 	if t.CheckpointBytes < 0 || t.TrailingBytes < 0 {
 		return c, fmt.Errorf("checkpoint bytes (%d) and trailing bytes (%d) must not be negative", t.CheckpointBytes, t.TrailingBytes)
 	}
 	return c, nil
+}
+
+// member is the node as the cluster lists it.
+func (c Config) member() *apipb.Member {
+	self := c.Self.CloneVT()
+	self.Id, self.Name, self.FeatureLevel = c.Dir.NodeID(), c.Dir.Name(), fsm.FeatureLevel
+	return self
+}
+
+// raftTimeout is the silence after which Raft acts by itself: a leader steps down,
+// and a follower stands. See succession.go.
+func (t Tuning) raftTimeout() time.Duration {
+	return max(t.ElectionTimeout, min(4*t.ElectionTimeout, time.Second))
 }
 
 // answerTimeout bounds a call that a healthy peer answers at once.

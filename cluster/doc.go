@@ -13,9 +13,12 @@
 //   - Leadership is handed over once the log is quiet (handover.go). Raft's own
 //     transfer can leave a leader refusing writes for good.
 //   - Every call to and from Raft passes a gate (outbound.go, inbound.go).
+//   - A dead leader is told from a slow one by asking it (succession.go).
 //
 // A node guards its own disk (disk.go), and a leader those of a majority
-// (watermark.go).
+// (watermark.go). A node looks for damage in its files (damage.go, scrub.go) and is
+// mended from its peers (repair.go, fetch.go, rejoin.go). After a majority is lost,
+// a survivor starts a new epoch (recover.go, epoch.go).
 //
 // Raft calls into this package on its main goroutine: the stores, and the observer
 // in leadership.go. Nothing there may wait for Raft or for apply.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -44,3 +45,13 @@ func (n *Node) HeldBytes() int {
 }
 
 func (t *Tuning) WrapLog(wrap func(raft.LogStore) raft.LogStore) { t.wrapLog = wrap }
+
+// StopRaftsTimers keeps Raft from standing for election by itself.
+func (n *Node) StopRaftsTimers() error {
+	running := n.instance.Load().raft
+	config := running.ReloadableConfig()
+	config.HeartbeatTimeout, config.ElectionTimeout = time.Hour, time.Hour
+	return running.ReloadConfig(config)
+}
+
+func (n *Node) IsLeaderless() bool { return n.isLeaderless() }

@@ -54,6 +54,7 @@ func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest
 		return nil, s.errClosed()
 	}
 	if request.Term == term {
+		s.hear()
 		s.clock.tell(request.ClockOffsetMs)
 		s.clock.remember(request.ClusterMs)
 		s.disk.sendsRefused.Store(request.SendsRefused)
@@ -102,6 +103,9 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 	if err != nil {
 		return nil, err
 	}
+	if answer.Term == request.Term {
+		s.hear()
+	}
 	return &peerpb.AppendResponse{
 		Term: answer.Term, LastIndex: answer.LastLog, Success: answer.Success, Mismatch: answer.NoRetryBackoff, Disk: s.disk.report(),
 	}, nil
@@ -146,6 +150,9 @@ func (s service) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb
 	})
 	if err != nil {
 		return nil, err
+	}
+	if answer.Granted {
+		s.hear()
 	}
 	return s.ballot(answer.Term, answer.Granted), nil
 }

@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/internal/raftstore"
@@ -34,6 +36,8 @@ func (l link) sendSnapshot(snapshot *raftstore.Snapshot) (*peerpb.InstallRespons
 		l.logger.Info("sending a snapshot", "to", l.nameOf(l.server.ID), "index", snapshot.Index, "files", len(answer.Lacks))
 		for _, file := range answer.Lacks {
 			if err := l.sendFile(snapshot, file); err != nil {
+				// If the fault is in this node's copy, no later try would do better.
+				l.suspect(file.Name)
 				return nil, fmt.Errorf("send %s: %w", file.Name, err)
 			}
 		}
@@ -104,7 +108,8 @@ func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot) ([]*pe
 		return nil, err
 	}
 	if err := n.disk.admitFiles(files); err != nil {
-		return nil, err
+		// Lacks has taken all that a damaged shard could give.
+		return nil, errors.Join(err, os.RemoveAll(n.dir.DamagedPath()))
 	}
 	n.staging.index, n.staging.lacks = snapshot.Index, map[string]fsm.File{}
 	var lacks []*peerpb.FileRest
@@ -173,7 +178,8 @@ func (s service) Stage(ctx context.Context, header *peerpb.StageRequest, rest io
 	defer context.AfterFunc(s.ctx, func() { pipe.CloseWithError(s.errClosed()) })()
 	defer func() { _ = piped.Close() }()
 	go func() {
-		_, err := io.Copy(pipe, rest)
+		received, err := io.Copy(pipe, rest)
+		s.metrics.StagedBytes.Add(float64(received))
 		pipe.CloseWithError(err)
 	}()
 	return s.fsm.Stage(file, piped)

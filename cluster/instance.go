@@ -34,7 +34,7 @@ type instance struct {
 }
 
 func (n *Node) raftConfig() *raft.Config {
-	timeout := n.tuning.ElectionTimeout
+	timeout := n.tuning.raftTimeout()
 	return &raft.Config{
 		ProtocolVersion:    3,
 		LocalID:            raft.ServerID(n.self.Id),
@@ -44,7 +44,7 @@ func (n *Node) raftConfig() *raft.Config {
 		LeaderLeaseTimeout: timeout,
 		// How late followers apply the last entry of a burst. Each expiry costs an
 		// empty append, which is most of what an idle cluster does.
-		CommitTimeout:    timeout / 5,
+		CommitTimeout:    n.tuning.ElectionTimeout / 5,
 		MaxAppendEntries: appendEntries,
 		// Checkpoints and compaction are ours, and fsm.Open has restored the state.
 		SnapshotInterval:         24 * time.Hour,

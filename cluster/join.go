@@ -42,7 +42,7 @@ func (t *tenure) addLearner(ctx context.Context, member *apipb.Member) error {
 	if member.Id == t.self.Id {
 		return nil
 	}
-	if err := t.checkJoiner(member); err != nil {
+	if err := t.checkJoiner(member, ""); err != nil {
 		return err
 	}
 	answer, err := t.transport.Peer(member.Id, member.PeerAddress).Adopt(ctx, &peerpb.AdoptRequest{Leader: t.sender()})
@@ -54,7 +54,7 @@ func (t *tenure) addLearner(ctx context.Context, member *apipb.Member) error {
 	if err := checkMember(member); err != nil {
 		return err
 	}
-	if err := t.checkJoiner(member); err != nil {
+	if err := t.checkJoiner(member, ""); err != nil {
 		return err
 	}
 	if err := t.putMember(ctx, member); err != nil {
@@ -64,11 +64,11 @@ func (t *tenure) addLearner(ctx context.Context, member *apipb.Member) error {
 }
 
 // checkJoiner runs before the node is adopted, so that a refused one stays free.
-func (t *tenure) checkJoiner(joiner *apipb.Member) error {
+func (t *tenure) checkJoiner(joiner *apipb.Member, replaces string) error {
 	others, level := 0, uint32(math.MaxUint32)
 	for _, member := range t.fsm.Members() {
 		switch {
-		case member.Id == joiner.Id:
+		case member.Id == joiner.Id || member.Id == replaces:
 			continue
 		case member.Name == joiner.Name:
 			return fault.New(apipb.Code_ALREADY_EXISTS, "another node is already named %q; if it was wiped or replaced, run `ferry cluster remove %s` first",

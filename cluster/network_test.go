@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -53,7 +54,7 @@ func (w *network) unlisten(address string) {
 func (w *network) dial(ctx context.Context, from, to string) (net.Conn, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.isolated[from] || w.isolated[to] || w.ports[to] == "" {
+	if w.isolated[from] || w.isolated[to] || w.isolated[from+to] || w.isolated[to+from] || w.ports[to] == "" {
 		return nil, fmt.Errorf("no route to %s", to)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", w.ports[to])
@@ -69,6 +70,18 @@ func (w *network) isolate(n *node) {
 	w.isolated[n.address] = true
 	for _, conn := range w.open[n.address] {
 		_ = conn.Close() // Some are closed already.
+	}
+}
+
+// cut parts two nodes, which both still reach the others.
+func (w *network) cut(a, b *node) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.isolated[a.address+b.address] = true
+	for _, conn := range w.open[a.address] {
+		if slices.Contains(w.open[b.address], conn) {
+			_ = conn.Close() // Some are closed already.
+		}
 	}
 }
 

@@ -26,6 +26,7 @@ type Node struct {
 	logger    hclog.Logger
 	metrics   *metrics.Set
 	fatal     func(error)
+	reopen    func(error)
 	tuning    Tuning
 	// complaints is the logger for what may go wrong several times a second.
 	complaints hclog.Logger
@@ -59,6 +60,12 @@ type Node struct {
 	leaving  atomic.Bool
 	// disowned says that a leader has denied that this node is a member.
 	disowned atomic.Bool
+	// heard and gaveUp are explained in succession.go.
+	heard  atomic.Pointer[time.Time]
+	gaveUp atomic.Bool
+	// damaged says that the node runs on with files that it knows to be damaged.
+	damaged  atomic.Bool
+	suspects suspects
 
 	checkpointDue signal
 	// ctx ends when Close has handed over leadership.
@@ -68,27 +75,52 @@ type Node struct {
 	close      func() error
 }
 
-// Open recovers the node's state and, if it has a cluster, rejoins it.
+// Open recovers the node's state and, if it has a cluster, rejoins it. If it fails
+// for damaged files, NeedsRepair says so.
 func Open(config Config) (*Node, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return nil, err
 	}
+	if err := examine(config.Dir, smallestFirst); err != nil {
+		return nil, err
+	}
+	opened, err := open(config, opening{})
+	if err != nil && !NeedsRepair(err) {
+		// One wrong bit can pass for a newer format, or for anything else.
+		if found, damaged := errors.AsType[*damageError](examine(config.Dir, everyFile)); damaged {
+			err = found
+		}
+	}
+	return opened, err
+}
+
+// opening is what Repair has to tell a node.
+type opening struct {
+	// unrepaired is the damaged files that it must live with for now.
+	unrepaired []fsm.File
+	recovered  bool
+}
+
+func open(config Config, how opening) (_ *Node, err error) {
 	n := &Node{
-		dir: config.Dir, self: config.Self.CloneVT(), transport: config.Transport,
-		logger: config.Logger, metrics: config.Metrics, fatal: config.Fatal, tuning: config.Tuning,
+		dir: config.Dir, self: config.member(), transport: config.Transport,
+		logger: config.Logger, metrics: config.Metrics, fatal: config.Fatal, reopen: config.Reopen, tuning: config.Tuning,
 		staging: &staging{lock: newSemaphore()}, membership: newSemaphore(), lifecycle: newSemaphore(),
 		checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
 	}
-	n.self.Id, n.self.Name, n.self.FeatureLevel = n.dir.NodeID(), n.dir.Name(), fsm.FeatureLevel
+	n.suspects.raised = newSignal()
+	n.setDamaged(len(how.unrepaired) > 0)
+	n.hear()
 	n.clock = newClock(n.self.Id, n.tuning.Clock)
 	n.view.Store(newView(Leadership{}, nil))
 	if n.disk, err = openDisk(n); err != nil {
 		return nil, err
 	}
-	if err := n.openStorage(); err != nil {
+	if err := n.openStorage(how); err != nil {
 		return nil, errors.Join(err, n.disk.close())
 	}
+	n.noteRewrite(n.dir.Mend())
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.close = sync.OnceValue(n.shutDown)
 	if n.clusterID() != "" {
@@ -102,13 +134,17 @@ func Open(config Config) (*Node, error) {
 	n.background.Go(n.tendDisk)
 	n.background.Go(n.watchClock)
 	n.background.Go(n.announceWhenNeeded)
+	n.background.Go(n.watchLeader)
+	n.background.Go(n.scrubWhenDue)
+	n.background.Go(func() { n.tendDamage(how.unrepaired) })
+	n.background.Go(n.rejoin)
 	n.transport.Attach(service{n}, n.route)
 	return n, nil
 }
 
-func (n *Node) openStorage() (err error) {
+func (n *Node) openStorage(how opening) (err error) {
 	n.store, err = raftstore.Open(raftstore.Config{
-		Dir:      filepath.Join(n.dir.ShardPath(), "raft"),
+		Dir:      raftPath(n.dir),
 		Fresh:    n.clusterID() == "",
 		Fail:     n.fail,
 		Conflict: func(from uint64) error { return n.machine.conflict(from) },
@@ -120,8 +156,9 @@ func (n *Node) openStorage() (err error) {
 	}
 	snapshot := n.store.Snapshots.Newest()
 	n.fsm, err = fsm.Open(fsm.Config{
-		Dir: filepath.Join(n.dir.ShardPath(), "state"), Manifest: snapshot.Manifest,
+		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest,
 		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk,
+		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered,
 	})
 	if err != nil {
 		return errors.Join(err, n.store.Close())
@@ -132,6 +169,14 @@ func (n *Node) openStorage() (err error) {
 		return errors.Join(err, n.fsm.Close(), n.store.Close())
 	}
 	return nil
+}
+
+const stateName = "state"
+
+func raftPath(dir *datadir.Dir) string { return filepath.Join(dir.ShardPath(), "raft") }
+
+func stateFolder(dir *datadir.Dir) fsm.Folder {
+	return fsm.Folder(filepath.Join(dir.ShardPath(), stateName))
 }
 
 // Close hands over leadership if it can, and takes a final checkpoint so that the
@@ -149,6 +194,7 @@ func (n *Node) shutDown() error {
 	n.background.Wait()
 	var err error
 	if n.failed() == nil {
+		n.notePeers()
 		err = n.checkpoint()
 	}
 	closeErr := errors.Join(n.fsm.Close(), n.store.Close(), n.disk.close())
@@ -175,16 +221,20 @@ func (n *Node) clusterID() string {
 // fail silences the node for good: once it returns, nothing more is sent, answered
 // or applied. Any goroutine may call it, Raft's included.
 func (n *Node) fail(cause error) {
-	failure := fault.New(apipb.Code_UNAVAILABLE, "node %q has stopped after a storage failure: %v", n.self.Name, cause)
+	why, report := "after a storage failure", n.fatal
+	if n.reopen != nil && NeedsRepair(cause) {
+		why, report = "to repair itself", n.reopen
+	}
+	failure := fault.New(apipb.Code_UNAVAILABLE, "node %q has stopped %s: %v", n.self.Name, why, cause)
 	if !n.failure.CompareAndSwap(nil, &failure) {
 		return
 	}
-	n.logger.Error("stopping after a storage failure", "error", cause)
+	n.logger.Error("stopping "+why, "error", cause)
 	n.publish()
 	if running := n.instance.Load(); running != nil {
 		running.interrupt()
 	}
-	n.fatal(cause)
+	report(cause)
 }
 
 func (n *Node) failed() error {

@@ -22,6 +22,7 @@ const (
 var (
 	errDeposed = errors.New("this node no longer leads in that term")
 	errStalled = errors.New("this node's disk is not responding")
+	errDamaged = errors.New("this node has damaged files")
 )
 
 // outbound is the transport as one instance of Raft sees it. It must have no Close
@@ -204,8 +205,8 @@ func (o outbound) canvass(voter raft.Server, request *peerpb.VoteRequest) (*peer
 	if err := o.node.failed(); err != nil {
 		return nil, err
 	}
-	if o.node.stalled.Load() {
-		return nil, errStalled
+	if err := o.node.objection(); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(o.running.ctx, o.node.tuning.answerTimeout())
 	defer cancel()

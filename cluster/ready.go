@@ -11,6 +11,13 @@ import (
 // Ready returns nil while the node is a member that has caught up and knows a
 // leader. Otherwise it says which of these is lacking.
 func (n *Node) Ready() error {
+	if n.dir.Rejoining() {
+		return fault.New(apipb.Code_UNAVAILABLE, "node %q gave up its history, and is rejoining as a learner", n.self.Name)
+	}
+	return n.caughtUp()
+}
+
+func (n *Node) caughtUp() error {
 	running, err := n.running()
 	if err != nil {
 		return err

@@ -169,7 +169,7 @@ func TestDamagedNodeRefusesToStart(t *testing.T) {
 	must(t, os.WriteFile(logOf(c), shorter, 0o600))
 	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "once reached")
 	must(t, os.RemoveAll(filepath.Join(c.path, "shard-0")))
-	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "join it again")
+	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "may have lost what it acknowledged")
 	r.audit(a, b)
 }
 

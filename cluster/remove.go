@@ -22,24 +22,14 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		configuration, index := t.committed()
-		if err := t.checkRemoval(bounded, configuration, member); err != nil {
+		if err := t.checkRemoval(bounded, member); err != nil {
 			return err
 		}
 		if member.Id == t.self.Id {
 			successor, err = t.handOverToAny(ctx)
 			return err
 		}
-		if _, listed := configuration.find(member.Id); listed {
-			err := t.reconfigure(bounded, func(r *raft.Raft) raft.Future {
-				return r.RemoveServer(raft.ServerID(member.Id), index, t.tuning.patience())
-			})
-			if err != nil {
-				return err
-			}
-		}
-		_, err = t.proposer.propose(bounded, &statepb.Command{Kind: &statepb.Command_RemoveMember{RemoveMember: &statepb.RemoveMember{Id: member.Id}}})
-		return err
+		return t.drop(bounded, member.Id, nil)
 	})
 	if err == nil && successor.LeaderID != "" {
 		ctx, cancel := within(ctx, n.ctx, 4*n.tuning.patience())
@@ -49,7 +39,23 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 	return err
 }
 
-func (t *tenure) checkRemoval(ctx context.Context, configuration servers, member *apipb.Member) error {
+// drop takes a member out of Raft, and then its record, which a successor's may replace.
+func (t *tenure) drop(ctx context.Context, id string, successor *apipb.Member) error {
+	configuration, index := t.committed()
+	if _, listed := configuration.find(id); listed {
+		err := t.reconfigure(ctx, func(r *raft.Raft) raft.Future {
+			return r.RemoveServer(raft.ServerID(id), index, t.tuning.patience())
+		})
+		if err != nil {
+			return err
+		}
+	}
+	_, err := t.proposer.propose(ctx, &statepb.Command{Kind: &statepb.Command_RemoveMember{RemoveMember: &statepb.RemoveMember{Id: id, Successor: successor}}})
+	return err
+}
+
+func (t *tenure) checkRemoval(ctx context.Context, member *apipb.Member) error {
+	configuration, _ := t.committed()
 	if _, votes := configuration.voters().find(member.Id); !votes {
 		return nil
 	}

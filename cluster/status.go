@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
@@ -93,6 +94,10 @@ func (n *Node) probePeer(ctx context.Context, peer Peer) probed {
 	ctx, cancel := context.WithTimeout(ctx, n.tuning.answerTimeout())
 	defer cancel()
 	answer, err := peer.Probe(ctx, &peerpb.ProbeRequest{})
+	if _, epoch := n.dir.Cluster(); err == nil && answer.Epoch != epoch {
+		n.noticeEpoch(answer.Epoch)
+		answer, err = nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is in history epoch %d, and this node in %d", answer.Epoch, epoch)
+	}
 	// The clock is read last, so the way back is all the delay there is. The way out
 	// may have included making a connection.
 	return probed{ProbeResponse: answer, clockOffset: answer.GetClockMs() - time.Now().UnixMilli(), err: err}
@@ -119,9 +124,11 @@ func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResp
 	if err != nil {
 		s.complaints.Error("cannot measure the free disk space", "error", err)
 	}
-	leadership := s.Leadership()
+	leadership, running, end := s.Leadership(), s.instance.Load(), s.store.End()
 	return &peerpb.ProbeResponse{
+		Epoch: s.route().Epoch, LastIndex: end.Index, LastTerm: end.Term,
+		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running),
 		Member: s.self.CloneVT(), Term: leadership.Term, Leading: leadership.LeaderID == s.self.Id,
-		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.Ready() == nil, ClockMs: s.clock.local(),
+		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.caughtUp() == nil, ClockMs: s.clock.local(),
 	}, nil
 }

@@ -39,6 +39,10 @@ func (t *tenure) end() {
 	t.proposer.close()
 }
 
+func barrier() *statepb.Command {
+	return &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}}
+}
+
 // open lets the leader serve once a barrier has shown that its state is current.
 func (t *tenure) open() {
 	// Of two clocks that disagree nobody can say which is wrong, so give a third
@@ -47,10 +51,9 @@ func (t *tenure) open() {
 	poll(brief, time.Millisecond, func() bool { return t.clock.settled() && t.surveyDisks().settled() })
 	cancel()
 
-	barrier := &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}}
 	passed := poll(t.ctx, t.tuning.ElectionTimeout/10, func() bool {
 		// A correction left over from the last term can release this one too.
-		_, err := t.proposer.propose(t.ctx, barrier)
+		_, err := t.proposer.propose(t.ctx, barrier())
 		return err == nil
 	})
 	if !passed {

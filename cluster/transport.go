@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
@@ -33,14 +34,18 @@ type Peer interface {
 	Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error)
 	Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.Done, error)
 	Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, error)
+	Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error)
+	Fetch(context.Context, *peerpb.FetchRequest) (*peerpb.FetchResponse, error)
 }
 
 // service is the local node as a Peer. Each method is in the file of its subject.
 type service struct{ *Node }
 
-func (n *Node) route() *peerpb.Route {
-	clusterID, epoch := n.dir.Cluster()
-	return &peerpb.Route{ClusterId: clusterID, Epoch: epoch, NodeId: n.self.Id}
+func (n *Node) route() *peerpb.Route { return routeOf(n.dir, n.self.Id) }
+
+func routeOf(dir *datadir.Dir, nodeID string) *peerpb.Route {
+	clusterID, epoch := dir.Cluster()
+	return &peerpb.Route{ClusterId: clusterID, Epoch: epoch, NodeId: nodeID}
 }
 
 func (n *Node) sender() *peerpb.Sender {

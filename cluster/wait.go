@@ -47,3 +47,13 @@ func within(ctx, other context.Context, timeout time.Duration) (context.Context,
 		cancel()
 	}
 }
+
+// rest waits, and reports whether the node is still open.
+func (n *Node) rest(pause time.Duration) bool {
+	select {
+	case <-n.ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
+}

@@ -16,7 +16,7 @@ import (
 var (
 	ErrOutOfBounds = errors.New("position outside the commit log")
 	ErrRemoved     = errors.New("record dropped from the commit log")
-	ErrCorrupt     = errors.New("commit log damaged")
+	ErrCorrupt     = fmt.Errorf("commit log %w", store.ErrDamaged)
 	ErrNewerFormat = errors.New("commit log format too new")
 	ErrClosed      = errors.New("commit log closed")
 )

@@ -168,7 +168,7 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 	case *statepb.Command_PutMember:
 		return f.putMember(kind.PutMember)
 	case *statepb.Command_RemoveMember:
-		f.removeMember(kind.RemoveMember.GetId())
+		return f.removeMember(kind.RemoveMember)
 	default:
 		// Skipping it would leave this replica different from the others.
 		f.keyed.Fail(errors.New("a command is unknown to this program; run a newer Ferry"))

@@ -141,7 +141,7 @@ func (c *Checkpoint) saveKeyed() error {
 			c.add(name, file.Length, file.Crc32C)
 			continue
 		}
-		length, checksum, err := store.ChecksumFile(f.path(name))
+		length, checksum, err := f.keyed.ChecksumSaved(f.path(name))
 		if err != nil {
 			return err
 		}

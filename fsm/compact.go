@@ -106,6 +106,9 @@ func (f *FSM) Upkeep() (again, wantsCheckpoint bool, err error) {
 	if err = errors.Join(f.compact(job), job.view.Close()); err != nil {
 		f.garbage.failedAt[job.chosen.Start] = time.Now()
 	}
+	if store.IsDamage(err) {
+		f.config.Suspect("")
+	}
 	return err == nil, err == nil || wantsCheckpoint, err
 }
 

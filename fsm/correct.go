@@ -24,6 +24,9 @@ const (
 	causeCrash cause = "crash"
 	// A snapshot was installed. All that its manifest does not match is cut.
 	causeSnapshot cause = "snapshot"
+	// The cluster was recovered from another node's history. This node's has been
+	// set aside whole, since no checkpoint ends where the two part.
+	causeRecovery cause = "recovery"
 )
 
 // correct is the one path that every truncation takes. It cuts the files to a

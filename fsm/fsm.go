@@ -3,7 +3,6 @@ package fsm
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +37,15 @@ type Config struct {
 	Metrics      *metrics.Set
 	SegmentBytes int64
 	Disk         commitlog.Disk
+	// Suspect hears of a read that met damage, with the file's name as a manifest
+	// has it, if that is known. It must not block.
+	Suspect func(name string)
+	// Salvage is the folder of an earlier, damaged state. A snapshot takes the
+	// sound files that it needs from there, and may change them.
+	Salvage string
+	// Recovered says that this replica's history has just been set aside, because
+	// the cluster was recovered from another.
+	Recovered bool
 }
 
 // FSM is one replica's state.
@@ -110,9 +118,13 @@ func Open(config Config) (*FSM, error) {
 	if f.metrics == nil {
 		f.metrics = metrics.New()
 	}
+	if config.Suspect == nil {
+		f.config.Suspect = func(string) {}
+	}
 	f.flights.init()
 	f.touchStaging()
 	f.keyed = store.NewKeyed(f.path(keyedDir), f.logger.Named("pebble"))
+	f.keyed.OnDamage = func(error) { f.config.Suspect("") }
 	f.timers = timer.New(timer.Config{Keyed: f.keyed, Logger: f.logger})
 	f.correctTimers = f.timers.Correct
 	if err := f.start(); err != nil {
@@ -137,12 +149,13 @@ func (f *FSM) start() (err error) {
 	if err := store.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
 		return err
 	}
+	if f.config.Recovered {
+		return f.correct(causeRecovery, manifest, f.flights.newest())
+	}
 	return f.rewind(manifest)
 }
 
-func (f *FSM) path(names ...string) string {
-	return filepath.Join(f.config.Dir, filepath.Join(names...))
-}
+func (f *FSM) path(names ...string) string { return Folder(f.config.Dir).path(names...) }
 
 // Close releases every waiting request. Whatever was applied since the last
 // checkpoint is left to replay, and the next Open counts that as a crash.

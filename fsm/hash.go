@@ -60,6 +60,9 @@ func (f *FSM) startHash(index uint64) error {
 		defer close(job.done)
 		defer cancel()
 		job.err = errors.Join(h.keys(ctx, view), view.Close(), h.indexes(ctx, indexes))
+		if store.IsDamage(job.err) {
+			f.config.Suspect("")
+		}
 		job.hash = fmt.Sprintf("%016x", h.digest.Sum64())
 	}()
 	return nil

@@ -97,7 +97,7 @@ func (f *FSM) cutFiles(to *statepb.Manifest) error {
 		case err != nil:
 			return fmt.Errorf("a file of the last checkpoint is missing: %w", err)
 		case info.Size() < file.Length:
-			return fmt.Errorf("%s has %d bytes, and the last checkpoint had %d", f.path(file.Name), info.Size(), file.Length)
+			return fmt.Errorf("%s is %w: it has %d bytes, and the last checkpoint had %d", f.path(file.Name), store.ErrDamaged, info.Size(), file.Length)
 		case info.Size() > file.Length:
 			if err := os.Truncate(f.path(file.Name), file.Length); err != nil {
 				return err

@@ -99,10 +99,11 @@ func (f *FSM) unreadable(position uint64, err error) error {
 		return fault.New(apipb.Code_UNAVAILABLE, "this node is stopping or loading a snapshot; try again")
 	}
 	f.metrics.DamagedReads.Inc()
+	f.config.Suspect(f.segmentAt(position))
 	if f.damaged.firstReport(position) {
 		f.logger.Error("cannot read a message", "position", position, "error", err)
 	}
-	return fault.New(apipb.Code_DAMAGED, "this node's copy of a message is damaged (%v); `ferry cluster verify` shows which nodes are whole", err)
+	return fault.New(apipb.Code_DAMAGED, "this node's copy of a message is damaged (%v); it is repaired from another node, if there is one", err)
 }
 
 // reportedPositions lets each bad position be logged once.

@@ -69,12 +69,13 @@ func (f *FSM) setSettings(change *apipb.Settings, result *statepb.Result) {
 	result.Settings = f.root.Settings
 }
 
-func (f *FSM) putMember(member *apipb.Member) error {
+// putMember adds or updates a member, and drops any that it replaces.
+func (f *FSM) putMember(member *apipb.Member, replaces ...string) error {
 	if member.FeatureLevel < f.root.FeatureLevel {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "node %s knows feature level %d, and the cluster is at %d; upgrade the node",
 			fault.Quote(member.Name), member.FeatureLevel, f.root.FeatureLevel)
 	}
-	others := f.membersWithout(member.Id)
+	others := f.membersWithout(append(replaces, member.Id)...)
 	if slices.ContainsFunc(others, func(other *apipb.Member) bool { return other.Name == member.Name }) {
 		return fault.New(apipb.Code_ALREADY_EXISTS, "another node is named %s; remove it with `ferry cluster remove`, or choose another --name",
 			fault.Quote(member.Name))
@@ -83,10 +84,16 @@ func (f *FSM) putMember(member *apipb.Member) error {
 	return nil
 }
 
-func (f *FSM) removeMember(id string) { f.setMembers(f.membersWithout(id)) }
+func (f *FSM) removeMember(command *statepb.RemoveMember) error {
+	if command.Successor != nil {
+		return f.putMember(command.Successor, command.Id)
+	}
+	f.setMembers(f.membersWithout(command.Id))
+	return nil
+}
 
-func (f *FSM) membersWithout(id string) []*apipb.Member {
-	return slices.DeleteFunc(slices.Clone(f.root.Members), func(member *apipb.Member) bool { return member.Id == id })
+func (f *FSM) membersWithout(ids ...string) []*apipb.Member {
+	return slices.DeleteFunc(slices.Clone(f.root.Members), func(member *apipb.Member) bool { return slices.Contains(ids, member.Id) })
 }
 
 // setMembers raises the feature level to what every member knows, even one that

@@ -21,7 +21,7 @@ const (
 	abandonedAfter = time.Hour
 )
 
-// File is a file of a snapshot that this node must fetch.
+// File is a file of a snapshot, which this node may have to fetch.
 type File struct {
 	Name   string
 	Length int64
@@ -29,6 +29,10 @@ type File struct {
 	Staged int64
 
 	listed *statepb.Manifest_File
+}
+
+func fileOf(listed *statepb.Manifest_File) File {
+	return File{Name: listed.Name, Length: listed.Length, listed: listed}
 }
 
 // stagedName names a file by its content. So a transfer resumes even under a
@@ -67,7 +71,10 @@ func (f *FSM) Lacks(manifest []byte) (lacking []File, err error) {
 		if source, have := own[stagedName(file)]; have && os.Link(source, staged) == nil {
 			continue
 		}
-		missing := File{Name: file.Name, Length: file.Length, listed: file}
+		if f.salvage(file, staged) {
+			continue
+		}
+		missing := fileOf(file)
 		if info, err := os.Stat(staged + partialSuffix); err == nil {
 			missing.Staged = min(info.Size(), file.Length)
 		}
@@ -76,13 +83,28 @@ func (f *FSM) Lacks(manifest []byte) (lacking []File, err error) {
 	return lacking, store.SyncDir(f.path(stagingDir))
 }
 
+func (f *FSM) salvage(file *statepb.Manifest_File, staged string) bool {
+	source := filepath.Join(f.config.Salvage, counterpart(file.Name))
+	return f.config.Salvage != "" && store.CheckPrefix(source, file.Length, file.Crc32C) == nil &&
+		store.SyncFile(source) == nil && os.Link(source, staged) == nil
+}
+
 // Stage takes the rest of a file that Lacks listed. If the reader fails, what
 // it gave is kept for the next try.
 func (f *FSM) Stage(file File, rest io.Reader) error {
-	staged := f.path(stagingDir, stagedName(file.listed))
-	partial := staged + partialSuffix
 	f.touchStaging()
 	defer f.touchStaging()
+	return Folder(f.config.Dir).Stage(file, rest)
+}
+
+// Stage takes the rest of a file, and checks it. The next Open or Restore of a
+// manifest that lists the file moves it into place.
+func (d Folder) Stage(file File, rest io.Reader) error {
+	staged := d.path(stagingDir, stagedName(file.listed))
+	partial := staged + partialSuffix
+	if err := store.MkdirDurable(d.path(stagingDir)); err != nil {
+		return err
+	}
 	if err := fill(partial, file, rest); err != nil {
 		return fmt.Errorf("stage %s: %w", file.Name, err)
 	}
@@ -97,7 +119,7 @@ func (f *FSM) Stage(file File, rest io.Reader) error {
 	if err := os.Rename(partial, staged); err != nil {
 		return err
 	}
-	return store.SyncDir(f.path(stagingDir))
+	return store.SyncDir(d.path(stagingDir))
 }
 
 func fill(partial string, file File, rest io.Reader) (err error) {

@@ -91,6 +91,10 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	response, signer := &apipb.ReceiveResponse{}, handle.NewSigner(t.fsm.HandleKey(), request.Topic, request.Group)
 	for _, leased := range result.Leased {
 		delivery, readErr := t.fsm.Read(result.TopicId, leased)
+		if fault.CodeOf(readErr) == apipb.Code_DAMAGED && err == nil && t.givesWay(ctx) {
+			// The next leader finds the leases by the call's id, and reads its own copies.
+			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "%v", readErr)
+		}
 		if delivery == nil {
 			// If it is damaged, its lease runs out like any other. So it is not
 			// lost, and the sound messages beside it are not held up.
@@ -105,6 +109,19 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		return nil, err
 	}
 	return response, nil
+}
+
+// givesWay waits briefly for a leader that has met damage to hand over.
+func (t *tenure) givesWay(ctx context.Context) bool {
+	if len(t.fsm.Members()) < 2 {
+		return false
+	}
+	select {
+	case <-t.active.Done():
+		return true
+	case <-time.After(min(pollMargin, time.Until(lastMoment(ctx, pollMargin)))):
+		return false
+	}
 }
 
 // poll proposes a lease command whenever it would find something, until one

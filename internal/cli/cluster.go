@@ -17,7 +17,7 @@ import (
 func (a *app) clusterCommand() *cobra.Command {
 	return parent("cluster", "Form, inspect and configure a cluster",
 		a.initCommand(), a.joinCommand(), a.statusCommand(), a.verifyCommand(),
-		a.transferCommand(), a.removeCommand(), a.setCommand(), a.getCommand())
+		a.transferCommand(), a.removeCommand(), a.recoverCommand(), a.setCommand(), a.getCommand())
 }
 
 type statusView struct {

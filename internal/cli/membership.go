@@ -85,11 +85,20 @@ and the command returns once it votes. It is safe to repeat.`,
 			return err
 		}
 		defer joiner.Close()
-		return keepTrying(ctx, wait, func() error { return a.join(ctx, cluster, joiner) })
+		return keepTrying(ctx, wait, func() error {
+			err := a.join(ctx, cluster, joiner)
+			if errors.Is(err, errReborn) {
+				err = a.join(ctx, cluster, joiner)
+			}
+			return err
+		})
 	})
 }
 
 var errNoCluster = errors.New("the node at --server is in no cluster yet; run `ferry cluster init` on it first")
+
+// errReborn is how a join ends that meets a node which is rejoining by itself.
+var errReborn = errors.New("the node took a new identity while it was being joined; repeat the command")
 
 func (a *app) join(ctx context.Context, cluster, joiner *client.Client) error {
 	newcomer, err := joiner.Identify(ctx, &apipb.Empty{})
@@ -111,6 +120,9 @@ func (a *app) join(ctx context.Context, cluster, joiner *client.Client) error {
 			view.Name, newcomer.ClusterId, host.ClusterId)
 	}
 	if err := a.awaitVote(ctx, cluster, newcomer.GetMember()); err != nil {
+		if now, _ := joiner.Identify(ctx, &apipb.Empty{}); now != nil && now.GetMember().GetId() != newcomer.GetMember().GetId() {
+			return errReborn
+		}
 		return err
 	}
 	a.report(view, "%s votes in cluster %s", view.Name, view.ClusterID)

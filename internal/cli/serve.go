@@ -63,10 +63,11 @@ the config file. A flag beats a variable, which beats the file.`,
 	flags.StringVar(&settings.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate that the client port shows")
 	flags.StringVar(&settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	choiceFlag(cmd, &settings.RaftLog, "raft-log", "bolt", "the store for Raft's log: bolt", "bolt")
-	positiveDuration.flag(flags, &settings.Tuning.ElectionTimeout, "election-timeout", "", "silence from the leader after which a node stands for election (default 250ms)")
+	positiveDuration.flag(flags, &settings.Tuning.ElectionTimeout, "election-timeout", "", "silence from the leader after which the others check on it (default 250ms)")
 	size.flag(flags, &settings.Tuning.CheckpointBytes, "checkpoint-bytes", "", "Raft log written between checkpoints (default 64MiB)")
 	size.flag(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")
 	size.flag(flags, &settings.Tuning.SegmentBytes, "segment-bytes", "", "size of each commit log file (default 64MiB)")
+	positiveDuration.flag(flags, &settings.Tuning.ScrubEvery, "scrub-every", "", "time between checks of all this node's files (default 24h)")
 	return withoutFlags(cmd, "server", "timeout", "json")
 }
 
@@ -98,7 +99,10 @@ func (a *app) serve(ctx context.Context, settings node.Config) error {
 	if err != nil {
 		return err
 	}
-	if identity, err := running.Admin().Identify(ctx, &apipb.Empty{}); err == nil {
+	if admin := running.Admin(); admin == nil {
+		a.out.Linef("The node's files are damaged. It takes clients once it has been repaired from its peers.")
+		_ = a.out.Flush()
+	} else if identity, err := admin.Identify(ctx, &apipb.Empty{}); err == nil {
 		a.out.Linef("Node %s is running: clients %s, peers %s, HTTP %s", identity.GetMember().GetName(),
 			running.Address(), running.PeerAddress(), cmp.Or(running.HTTPAddress(), "off"))
 		if identity.ClusterId == "" {

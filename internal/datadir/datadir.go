@@ -2,12 +2,16 @@
 // to Ferry and has a format that this binary reads; a folder that is refused is
 // left as it was. A Dir is safe for concurrent use.
 //
-//	identity   who the node is and which cluster it belongs to
-//	reserve    disk space held for when the volume is full
-//	shard-0/   the Raft log and the replicated state
+//	identity        who the node is, its cluster, and its peers
+//	identity.copy   the same, written just after
+//	reserve         disk space held for when the volume is full
+//	shard-0/        the Raft log and the replicated state
+//	damaged/        an earlier shard-0, until the node has rejoined
+//	set-aside/      data folders with histories that a recovery overruled
 package datadir
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -17,6 +21,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -25,6 +30,7 @@ import (
 
 const (
 	identityFile = "identity"
+	copyFile     = "identity.copy"
 	reserveFile  = "reserve"
 	shardFolder  = "shard-0"
 	boltLog      = "bolt"
@@ -45,8 +51,9 @@ type Dir struct {
 	path string
 	lock *os.File
 
-	mu       sync.RWMutex
-	identity identity
+	// saving orders changes, so that a reader never waits for the disk.
+	saving   sync.Mutex
+	identity atomic.Pointer[identity]
 }
 
 // Open locks the folder at path, and makes it first if it is missing or empty.
@@ -112,25 +119,54 @@ func ensureFolder(path string, options Options) error {
 }
 
 func (d *Dir) load(options Options) error {
-	text, err := os.ReadFile(filepath.Join(d.path, identityFile))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	found, err := d.read(identityFile)
+	if err != nil && fault.CodeOf(err) != apipb.Code_UNSUPPORTED {
+		if spare, spareErr := d.read(copyFile); spareErr == nil {
+			found, err = spare, nil
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
 		err = d.create(options)
-	case err == nil:
-		d.identity, err = parseIdentity(text)
+	} else {
+		d.identity.Store(&found)
 	}
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", d.path, err)
 	}
-	if options.Name != "" && options.Name != d.identity.name {
+	if options.Name != "" && options.Name != d.Name() {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "data folder %s belongs to node %q, not %q; drop --name or use another folder",
-			d.path, d.identity.name, options.Name)
+			d.path, d.Name(), options.Name)
 	}
-	if d.identity.raftLog != boltLog {
+	if d.RaftLog() != boltLog {
 		return fault.New(apipb.Code_UNSUPPORTED, "data folder %s has a Raft log of kind %s, which this version cannot read; use a newer ferry",
-			d.path, fault.Quote(d.identity.raftLog))
+			d.path, fault.Quote(d.RaftLog()))
 	}
 	return store.MkdirDurable(d.ShardPath())
+}
+
+func (d *Dir) read(name string) (identity, error) {
+	text, err := os.ReadFile(filepath.Join(d.path, name))
+	if err != nil {
+		return identity{}, err
+	}
+	return parseIdentity(text)
+}
+
+// Mend writes the identity and its copy again unless both are current, and reports
+// whether one was damaged.
+func (d *Dir) Mend() (damaged bool, err error) {
+	d.saving.Lock()
+	defer d.saving.Unlock()
+	stale := false
+	for _, name := range []string{identityFile, copyFile} {
+		found, err := d.read(name)
+		damaged = damaged || err != nil && !errors.Is(err, fs.ErrNotExist)
+		stale = stale || !bytes.Equal(found.encode(), d.current().encode())
+	}
+	if stale {
+		err = d.save(d.current())
+	}
+	return damaged, err
 }
 
 func (d *Dir) create(options Options) error {
@@ -161,11 +197,24 @@ func isUnfinishedIdentity(name string) bool {
 }
 
 func (d *Dir) save(next identity) error {
-	if err := store.WriteFileAtomic(filepath.Join(d.path, identityFile), next.encode()); err != nil {
+	for _, name := range []string{identityFile, copyFile} {
+		if err := store.WriteFileAtomic(filepath.Join(d.path, name), next.encode()); err != nil {
+			return err
+		}
+	}
+	d.identity.Store(&next)
+	return nil
+}
+
+// update durably changes the identity.
+func (d *Dir) update(change func(next *identity) error) error {
+	d.saving.Lock()
+	defer d.saving.Unlock()
+	next := d.current()
+	if err := change(&next); err != nil || bytes.Equal(next.encode(), d.current().encode()) {
 		return err
 	}
-	d.identity = next
-	return nil
+	return d.save(next)
 }
 
 // Close releases the lock.
@@ -206,21 +255,27 @@ func (d *Dir) Bind(clusterID string, epoch uint64) error {
 	if !IsID(clusterID) {
 		return fault.New(apipb.Code_BAD_REQUEST, "%s is not a cluster id", fault.Quote(clusterID))
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.identity.clusterID != "" {
-		return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q already belongs to cluster %s", d.identity.name, d.identity.clusterID)
-	}
-	next := d.identity
-	next.clusterID, next.epoch = clusterID, epoch
-	return d.save(next)
+	return d.update(func(next *identity) error {
+		if next.clusterID != "" {
+			return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q already belongs to cluster %s", next.name, next.clusterID)
+		}
+		next.clusterID, next.epoch = clusterID, epoch
+		return nil
+	})
 }
 
-func (d *Dir) current() identity {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.identity
+// Peers returns the other members as last noted. The caller must not change them.
+func (d *Dir) Peers() []Peer { return d.current().peers }
+
+// NotePeers durably replaces them.
+func (d *Dir) NotePeers(peers []Peer) error {
+	return d.update(func(next *identity) error {
+		next.peers = peers
+		return nil
+	})
 }
+
+func (d *Dir) current() identity { return *d.identity.Load() }
 
 const idBytes = 8
 

@@ -2,16 +2,19 @@ package datadir_test
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 func must(t *testing.T, err error) {
@@ -96,8 +99,16 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 			used(t, path)
 			text, err := os.ReadFile(filepath.Join(path, "identity"))
 			must(t, err)
-			must(t, os.WriteFile(filepath.Join(path, "identity"), bytes.Replace(text, []byte(from), []byte(to), 1), 0o600))
+			for _, name := range []string{"identity", "identity.copy"} {
+				must(t, os.WriteFile(filepath.Join(path, name), bytes.Replace(text, []byte(from), []byte(to), 1), 0o600))
+			}
 		}
+	}
+	// The copy is left as it was, which is what a crash during an upgrade would do.
+	upgraded := func(t *testing.T, path string) {
+		used(t, path)
+		text := []byte("ferry-data 2\n")
+		must(t, os.WriteFile(filepath.Join(path, "identity"), fmt.Appendf(text, "crc32c %08x\n", store.Checksum(0, text)), 0o600))
 	}
 	named, missing := datadir.Options{Name: "a"}, func(*testing.T, string) {}
 	for name, test := range map[string]struct {
@@ -111,7 +122,7 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 		"foreign identity": {holding("identity"), named, apipb.Code_FAILED_PRECONDITION, "not Ferry's"},
 		"a file":           {holding("."), named, apipb.Code_FAILED_PRECONDITION, "is a file"},
 		"lost identity":    {holding("shard-0/x"), named, apipb.Code_DAMAGED, "lost its identity"},
-		"newer":            {edited("ferry-data 1", "ferry-data 2"), named, apipb.Code_UNSUPPORTED, "version 2"},
+		"newer":            {upgraded, named, apipb.Code_UNSUPPORTED, "version 2"},
 		"edited":           {edited("epoch 0", "epoch 1"), named, apipb.Code_DAMAGED, "checksum"},
 		"another name":     {used, datadir.Options{Name: "b"}, apipb.Code_FAILED_PRECONDITION, `node "a", not "b"`},
 		"bad name":         {missing, datadir.Options{Name: "a\nb"}, apipb.Code_BAD_REQUEST, "not legal"},
@@ -132,5 +143,30 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 				t.Fatal("the folder changed")
 			}
 		})
+	}
+}
+
+func TestEitherIdentityFileMendsTheOther(t *testing.T) {
+	path := t.TempDir()
+	dir := open(t, path, datadir.Options{Name: "a"})
+	id, peers := dir.NodeID(), []datadir.Peer{{ID: datadir.NewID(), Name: "b", Address: "odd \"host\"\n:1"}}
+	must(t, dir.NotePeers(peers))
+	must(t, dir.Close())
+	whole, err := os.ReadFile(filepath.Join(path, "identity"))
+	must(t, err)
+	for i := range whole {
+		name := filepath.Join(path, []string{"identity", "identity.copy"}[i%2])
+		spoiled := bytes.Clone(whole)
+		if spoiled[i] ^= 1 << (i % 8); i%7 == 0 {
+			spoiled = whole[:i]
+		}
+		must(t, os.WriteFile(name, spoiled, 0o600))
+		dir := open(t, path, datadir.Options{})
+		damaged, err := dir.Mend()
+		mended, _ := os.ReadFile(name)
+		if err != nil || !damaged || dir.NodeID() != id || !slices.Equal(dir.Peers(), peers) || !bytes.Equal(mended, whole) {
+			t.Fatalf("byte %d of %s: damaged %t, %v, now %q", i, name, damaged, err, mended)
+		}
+		must(t, dir.Close())
 	}
 }

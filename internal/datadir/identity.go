@@ -3,12 +3,13 @@ package datadir
 import (
 	"bytes"
 	"fmt"
-	"hash/crc32"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // formatVersion covers the identity file and the layout of the whole folder.
@@ -24,22 +25,45 @@ const magic = "ferry-data"
 //	cluster 0d9e4b6a71c3f285
 //	epoch 1
 //	raft-log bolt
+//	successor
+//	rejoining false
+//	peer 7be2a90c41d6f853 broker-2 "10.0.0.2:8082"
 //	crc32c 1a2b3c4d
 //
-// The first line holds the version and keeps its form in every version. The
-// cluster is empty until there is one. The checksum covers the lines above it.
+// The first line holds the version, and the last a checksum of the lines above it.
+// Both keep their form in every version. The cluster is empty until there is one.
 type identity struct {
 	nodeID    string
 	name      string
 	clusterID string
 	epoch     uint64
 	raftLog   string
+	// successor is the id that the node has asked, or may have asked, to go on under.
+	successor string
+	rejoining bool
+	peers     []Peer
 }
+
+// Peer is another member, as the node last knew it. A node that cannot read its
+// state finds help by these.
+type Peer struct{ ID, Name, Address string }
 
 func (i identity) encode() []byte {
 	text := fmt.Appendf(nil, "%s %d\nnode %s\nname %s\ncluster %s\nepoch %d\nraft-log %s\n",
 		magic, formatVersion, i.nodeID, i.name, i.clusterID, i.epoch, i.raftLog)
-	return fmt.Appendf(text, "crc32c %08x\n", crc32.Checksum(text, crc32.MakeTable(crc32.Castagnoli)))
+	text = fmt.Appendf(text, "successor %s\nrejoining %t\n", i.successor, i.rejoining)
+	for _, peer := range i.peers {
+		text = fmt.Appendf(text, "peer %s %s %q\n", peer.ID, peer.Name, peer.Address)
+	}
+	return summed(text)
+}
+
+func summed(text []byte) []byte {
+	return fmt.Appendf(slices.Clip(text), "crc32c %08x\n", store.Checksum(0, text))
+}
+
+func isSummed(text []byte) bool {
+	return bytes.Equal(summed(text[:max(bytes.LastIndex(text, []byte("crc32c ")), 0)]), text)
 }
 
 func parseIdentity(text []byte) (identity, error) {
@@ -47,15 +71,23 @@ func parseIdentity(text []byte) (identity, error) {
 		return identity{}, fault.New(apipb.Code_FAILED_PRECONDITION, "its %s file is not Ferry's; use an empty or new folder", identityFile)
 	}
 	fields := map[string]string{}
+	var peers []Peer
 	for line := range strings.SplitSeq(string(text), "\n") {
 		key, value, _ := strings.Cut(line, " ")
 		fields[key] = value
+		if parts := strings.SplitN(value, " ", 3); key == "peer" && len(parts) == 3 {
+			address, _ := strconv.Unquote(parts[2]) // The comparison below finds a bad one.
+			peers = append(peers, Peer{ID: parts[0], Name: parts[1], Address: address})
+		}
 	}
-	if version, err := strconv.ParseUint(fields[magic], 10, 64); err == nil && version > formatVersion {
+	if version, err := strconv.ParseUint(fields[magic], 10, 64); err == nil && version > formatVersion && isSummed(text) {
 		return identity{}, fault.New(apipb.Code_UNSUPPORTED, "it has format version %d, and this binary reads up to %d; use a newer ferry", version, formatVersion)
 	}
 	epoch, err := strconv.ParseUint(fields["epoch"], 10, 64)
-	parsed := identity{nodeID: fields["node"], name: fields["name"], clusterID: fields["cluster"], epoch: epoch, raftLog: fields["raft-log"]}
+	parsed := identity{
+		nodeID: fields["node"], name: fields["name"], clusterID: fields["cluster"], epoch: epoch, raftLog: fields["raft-log"],
+		successor: fields["successor"], rejoining: fields["rejoining"] == "true", peers: peers,
+	}
 	if err != nil || !bytes.Equal(parsed.encode(), text) {
 		return identity{}, fault.New(apipb.Code_DAMAGED,
 			"its %s file fails its checksum; remove the node from its cluster and join it again with an empty folder", identityFile)

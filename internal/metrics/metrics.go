@@ -22,10 +22,15 @@ type Set struct {
 	StaleRequests prometheus.Counter
 	Cleanups      prometheus.Counter
 	DamagedReads  prometheus.Counter
+	DamageFound   prometheus.Counter
+	// Repairs has the label kind.
+	Repairs     *prometheus.CounterVec
+	Scrubs      prometheus.Counter
+	StagedBytes prometheus.Counter
 
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
 
-	DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
+	Damaged, DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
 }
 
 // New returns a Set in a registry of its own.
@@ -55,6 +60,13 @@ func New() *Set {
 		StaleRequests: counter("ferry_stale_requests_total", "In-flight requests that a correction released."),
 		Cleanups:      counter("ferry_cleanups_total", "Cleanup commands applied."),
 		DamagedReads:  counter("ferry_damaged_reads_total", "Reads of a message that was out of bounds or failed its checksum."),
+		DamageFound:   counter("ferry_damage_found_total", "Times that this node found its own files damaged."),
+		Repairs: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_repairs_total", Help: "Repairs that this node finished.",
+		}, []string{"kind"}),
+		Scrubs:      counter("ferry_scrubs_total", "Times that this node has read all its files back."),
+		StagedBytes: counter("ferry_snapshot_received_bytes_total", "Bytes of snapshots' files that this node was sent."),
+		Damaged:     gauge("ferry_damaged", "1 while this node knows of damage that it has not repaired."),
 
 		TimersCancelled: counter("ferry_timers_cancelled_total", "Timers cancelled."),
 		Expired:         counter("ferry_messages_expired_total", "Messages that retention took."),
@@ -69,6 +81,9 @@ func New() *Set {
 	// An alert on a series that does not exist yet would miss its first rise.
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery"} {
 		set.Corrections.WithLabelValues(cause)
+	}
+	for _, kind := range []string{"rewrite", "replay", "fetch", "rejoin"} {
+		set.Repairs.WithLabelValues(kind)
 	}
 	return set
 }

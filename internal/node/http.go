@@ -7,15 +7,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/ferrymq/ferry/cluster"
 )
 
 func (n *Node) httpHandler() http.Handler {
 	n.metrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /livez", probe(func() error { return nil }))
-	mux.Handle("GET /readyz", probe(n.cluster.Ready))
+	mux.Handle("GET /readyz", probe(n.Ready))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	return mux
 }
@@ -51,7 +49,7 @@ var (
 
 // stateCollector measures the replicated state at each scrape, so its gauges
 // are true on every node and cannot drift.
-type stateCollector struct{ cluster *cluster.Node }
+type stateCollector struct{ node *Node }
 
 // Describe names nothing, which tells the registry not to check.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
@@ -63,11 +61,17 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 			out <- metric
 		}
 	}
-	leadership, one := c.cluster.Leadership(), map[bool]uint64{true: 1}
+	replica := c.node.Cluster()
+	if replica == nil {
+		emit(hasLeader, 0)
+		emit(isLeader, 0)
+		return
+	}
+	leadership, one := replica.Leadership(), map[bool]uint64{true: 1}
 	emit(hasLeader, one[leadership.LeaderID != ""])
 	emit(isLeader, one[leadership.Local])
-	emit(appliedIndex, c.cluster.FSM().Applied())
-	gauges, err := c.cluster.FSM().Gauges()
+	emit(appliedIndex, replica.FSM().Applied())
+	gauges, err := replica.FSM().Gauges()
 	if err != nil {
 		return // A missing series is truer than a zero.
 	}

@@ -10,24 +10,18 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/transport/admin"
-	"github.com/ferrymq/ferry/transport/clientport"
 	"github.com/ferrymq/ferry/transport/peer"
-	"github.com/ferrymq/ferry/transport/rocketmq"
 )
-
-// drainTime is how long calls under way may take to finish at a stop.
-const drainTime = time.Second
 
 // Config says where a node keeps its data and how it is reached.
 type Config struct {
@@ -49,11 +43,19 @@ type Config struct {
 
 // Node is a running node.
 type Node struct {
+	config  Config
 	logger  hclog.Logger
 	ports   ports
 	metrics *metrics.Set
-	cluster *cluster.Node
-	broker  *broker.Broker
+	peers   *peer.Transport
+	// replica is how the cluster's node is opened, each time.
+	replica cluster.Config
+
+	// life is nil while the node is being repaired, and ailment then says for what.
+	life    atomic.Pointer[life]
+	ailment atomic.Pointer[error]
+	// ailing gets the cause that ends a life.
+	ailing chan error
 
 	// stops run in reverse.
 	stops   []func() error
@@ -62,9 +64,10 @@ type Node struct {
 }
 
 // Start opens a node's folder and ports. The node then waits to be initialised
-// or joined, or rejoins the cluster that it has.
+// or joined, or rejoins the cluster that it has. If its files are damaged it is
+// first repaired from its peers, which may go on after Start has returned.
 func Start(config Config) (*Node, error) {
-	n := &Node{logger: config.Logger, metrics: metrics.New()}
+	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), ailing: make(chan error, 1)}
 	if n.logger == nil {
 		n.logger = hclog.NewNullLogger()
 	}
@@ -77,8 +80,8 @@ func Start(config Config) (*Node, error) {
 }
 
 func (n *Node) start(config Config) error {
-	server, err := clientport.NewServer(clientport.Config{CertFile: config.TLSCert, KeyFile: config.TLSKey, Logger: n.logger})
-	if err != nil {
+	// A bad certificate should be refused before anything is made.
+	if _, err := n.newServer(); err != nil {
 		return err
 	}
 	n.atStop(n.ports.close)
@@ -97,31 +100,21 @@ func (n *Node) start(config Config) error {
 		return portsErr
 	}
 
-	peers := peer.New(peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer})
-	n.atStop(peers.Close)
-	n.cluster, err = cluster.Open(cluster.Config{
-		Dir: dir, Transport: peers, Logger: n.logger, Metrics: n.metrics, Fatal: config.Fatal, Tuning: config.Tuning,
+	n.peers = peer.New(peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer})
+	n.atStop(n.peers.Close)
+	n.replica = cluster.Config{
+		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
+		Reopen: func(cause error) { n.ailing <- cause },
 		Self: &apipb.Member{
 			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
 		},
-	})
-	if err != nil {
+	}
+	n.metrics.Registry.MustRegister(stateCollector{n})
+	if err := n.begin(); err != nil {
 		return fmt.Errorf("open %s: %w", dir.Path(), err)
 	}
-	n.metrics.Registry.MustRegister(stateCollector{n.cluster})
-	n.broker = broker.New(broker.Config{Cluster: n.cluster, Forwarder: peers, Logger: n.logger.Named("broker")})
-	peers.HandleForwarded(n.broker.Serve)
-	admin.Register(server, n.broker)
-	protocol := rocketmq.Register(server, rocketmq.Config{Broker: n.broker, Logger: n.logger.Named("rocketmq")})
-	n.broker.SetStreams(protocol)
-	n.atStop(func() error {
-		protocol.Close()
-		n.drain(server)
-		return n.cluster.Close()
-	})
 
-	n.serve("peer", func() error { return peers.Serve(n.ports.peer) })
-	n.serve("client", func() error { return server.Serve(n.ports.client) })
+	n.serve("peer", func() error { return n.peers.Serve(n.ports.peer) })
 	if n.ports.http != nil {
 		web := &http.Server{Handler: n.httpHandler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 		n.atStop(web.Close)
@@ -138,24 +131,6 @@ func (n *Node) serve(port string, run func() error) {
 			n.logger.Error("stopped serving a port", "port", port, "error", err)
 		}
 	})
-}
-
-// drain lets the calls under way finish while the broker still works, and then
-// fails those that are only waiting.
-func (n *Node) drain(server *grpc.Server) {
-	drained := make(chan struct{})
-	go func() {
-		server.GracefulStop()
-		close(drained)
-	}()
-	for _, giveUp := range []func(){n.broker.Close, server.Stop} {
-		select {
-		case <-drained:
-		case <-time.After(drainTime):
-		}
-		giveUp()
-	}
-	<-drained
 }
 
 // Close stops the node cleanly. It may be called more than once.
@@ -183,11 +158,30 @@ func (n *Node) HTTPAddress() string {
 	return n.ports.http.Addr().String()
 }
 
-// Admin is the admin API, with no network in between.
-func (n *Node) Admin() apipb.AdminServer { return n.broker }
+// Admin is the admin API, with no network in between. It is nil during a repair,
+// and another one after.
+func (n *Node) Admin() apipb.AdminServer {
+	if current := n.life.Load(); current != nil {
+		return current.broker
+	}
+	return nil
+}
 
-// Cluster is the node's replica.
-func (n *Node) Cluster() *cluster.Node { return n.cluster }
+// Cluster is the node's replica. It is nil during a repair, and another one after.
+func (n *Node) Cluster() *cluster.Node {
+	if current := n.life.Load(); current != nil {
+		return current.cluster
+	}
+	return nil
+}
+
+// Ready returns nil, or why the node should not be sent clients.
+func (n *Node) Ready() error {
+	if replica := n.Cluster(); replica != nil {
+		return replica.Ready()
+	}
+	return fmt.Errorf("the node is being repaired from its peers: %w", *n.ailment.Load())
+}
 
 // Metrics is what /metrics serves.
 func (n *Node) Metrics() *metrics.Set { return n.metrics }

@@ -128,10 +128,10 @@ func (c *Cluster) Eventually(check func() error) {
 	}
 }
 
-// Reachable returns the nodes that run and are not isolated.
+// Reachable returns the nodes that run, and are neither isolated nor being repaired.
 func (c *Cluster) Reachable() (nodes []*Node) {
 	for _, n := range c.Nodes {
-		if n.Running != nil && n.Failure() == nil && !c.network.isolated(n.peerAddress) {
+		if n.Running != nil && n.Running.Cluster() != nil && n.Failure() == nil && !c.network.isolated(n.peerAddress) {
 			nodes = append(nodes, n)
 		}
 	}
@@ -145,7 +145,11 @@ func (c *Cluster) Leader() (leader *Node) {
 		leader = nil
 		followed := make(map[string]bool)
 		for _, n := range c.Reachable() {
-			leadership := n.Running.Cluster().Leadership()
+			replica := n.Running.Cluster()
+			if replica == nil {
+				continue // A repair has just begun.
+			}
+			leadership := replica.Leadership()
 			followed[leadership.LeaderID] = true
 			if leadership.Local {
 				leader = n
@@ -189,7 +193,7 @@ func (c *Cluster) Elect(n *Node) {
 func (c *Cluster) Verify() {
 	c.t.Helper()
 	for _, n := range c.Reachable() {
-		c.Eventually(n.Running.Cluster().Ready)
+		c.Eventually(n.Running.Ready)
 	}
 	verdict, err := c.Leader().Admin().VerifyCluster(c.Context(), &apipb.Empty{})
 	hashes := 0

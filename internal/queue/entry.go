@@ -56,7 +56,7 @@ func (e Entry) AppendTo(data []byte, offset uint64) []byte {
 func decodeEntry(data []byte, offset uint64) (Entry, error) {
 	const summed = entryBytes - 4
 	if binary.LittleEndian.Uint32(data[summed:]) != store.Checksum(uint32(offset), data[:summed]) {
-		return Entry{}, fmt.Errorf("the entry at offset %d fails its checksum", offset)
+		return Entry{}, fmt.Errorf("the entry at offset %d is %w: it fails its checksum", offset, store.ErrDamaged)
 	}
 	entry := Entry{
 		Position: binary.LittleEndian.Uint64(data),

@@ -24,6 +24,10 @@ import (
 type Keyed struct {
 	dir    string
 	logger hclog.Logger
+	fs     keyedFS
+	// OnDamage, if set before Load, hears of each bad block that Pebble meets,
+	// on any goroutine.
+	OnDamage func(error)
 
 	db *pebble.DB
 	// Writes wait here, visible to reads, until Commit.
@@ -46,17 +50,17 @@ var errKeyedClosed = errors.New("the keyed store is closed")
 
 // NewKeyed returns a store that works in dir. It is closed until Load.
 func NewKeyed(dir string, logger hclog.Logger) *Keyed {
-	return &Keyed{dir: dir, logger: logger, err: errKeyedClosed}
+	return &Keyed{dir: dir, logger: logger, fs: keyedFS{vfs.Default, newLedger(dir)}, err: errKeyedClosed}
 }
 
 // Load discards the store's content and starts from what Save wrote to the
 // folder saved, or from nothing if that is "".
 func (k *Keyed) Load(saved string) error {
-	if err := errors.Join(k.Close(), os.RemoveAll(k.dir), keyedFS{vfs.Default}.MkdirAll(k.dir, DirMode)); err != nil {
+	if err := errors.Join(k.Close(), os.RemoveAll(k.dir), k.fs.MkdirAll(k.dir, DirMode)); err != nil {
 		return err
 	}
 	if saved != "" {
-		if err := cloneSaved(saved, k.dir); err != nil {
+		if err := k.cloneSaved(saved); err != nil {
 			return err
 		}
 	}
@@ -80,11 +84,16 @@ func (k *Keyed) Load(saved string) error {
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  keyedFS{vfs.Default},
+		FS:                  k.fs,
 		EventListener: &pebble.EventListener{BackgroundError: func(err error) {
 			// The node reports a full disk once, and Pebble would at every try.
 			if !IsFull(err) {
 				k.logger.Error("background work failed", "error", err)
+			}
+		}, DataCorruption: func(info pebble.DataCorruptionInfo) {
+			// Pebble's own answer is to end the process.
+			if k.OnDamage != nil {
+				k.OnDamage(fmt.Errorf("%s is %w: %w", info.Path, ErrDamaged, info.Details))
 			}
 		}},
 	}
@@ -105,15 +114,15 @@ func (k *Keyed) Load(saved string) error {
 // every later save that holds its name.
 func Immutable(name string) bool { return strings.HasSuffix(name, ".sst") }
 
-func cloneSaved(from, to string) error {
+func (k *Keyed) cloneSaved(from string) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(k.dir, entry.Name())
 		if Immutable(entry.Name()) {
-			err = keyedFS{vfs.Default}.Link(source, target)
+			err = k.fs.Link(source, target)
 		} else {
 			var content []byte
 			if content, err = os.ReadFile(source); err == nil {
@@ -134,6 +143,7 @@ func (k *Keyed) Close() error {
 	}
 	err := errors.Join(k.batch.Close(), k.db.Close())
 	k.db, k.batch, k.err = nil, nil, errKeyedClosed
+	k.fs.ledger.clear()
 	return err
 }
 
@@ -287,8 +297,23 @@ func (k *Keyed) Save(dir string) error {
 	if err := k.db.Flush(); err != nil {
 		return err
 	}
-	return k.db.Checkpoint(dir)
+	// Pebble copies its manifest, and would take one cut short for a whole one.
+	return errors.Join(k.db.Checkpoint(dir), k.fs.ledger.check(func(path string) bool { return !Immutable(path) }))
 }
+
+// ChecksumSaved returns the length and CRC-32C of a file that Save wrote, or
+// ErrDamaged for a table that has changed since Pebble made it.
+func (k *Keyed) ChecksumSaved(path string) (length int64, sum uint32, err error) {
+	made, known := k.fs.ledger.get(filepath.Join(k.dir, filepath.Base(path)))
+	length, sum, err = ChecksumFile(path)
+	if err == nil && known && Immutable(path) && made != (written{length, sum}) {
+		err = fmt.Errorf("%s is %w: it has changed since it was written", path, ErrDamaged)
+	}
+	return length, sum, err
+}
+
+// Check reads back the files written since Load. It may run beside any method.
+func (k *Keyed) Check() error { return k.fs.ledger.check(func(string) bool { return true }) }
 
 // View is the store's content at one moment. One goroutine may read it while
 // the store goes on.

@@ -12,10 +12,13 @@ const compactionPause = time.Second
 
 // keyedFS lets Pebble's writes draw on the reserve. Without it a full disk hangs
 // a flush, and ends the process at a write to Pebble's manifest.
-type keyedFS struct{ vfs.FS }
+type keyedFS struct {
+	vfs.FS
+	ledger *ledger
+}
 
 func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	file := keyedFile{name: name, vital: category != "pebble-compaction"}
+	file := &keyedFile{name: name, ledger: fs.ledger, vital: category != "pebble-compaction"}
 	err := WithRoom(name, func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err
@@ -31,7 +34,17 @@ func (fs keyedFS) Link(from, to string) error {
 }
 
 func (fs keyedFS) Rename(from, to string) error {
-	return WithRoom(to, func() error { return fs.FS.Rename(from, to) })
+	content, known := fs.ledger.forget(from)
+	err := WithRoom(to, func() error { return fs.FS.Rename(from, to) })
+	if known && err == nil {
+		fs.ledger.set(to, content)
+	}
+	return err
+}
+
+func (fs keyedFS) Remove(name string) error {
+	fs.ledger.forget(name)
+	return fs.FS.Remove(name)
 }
 
 func (fs keyedFS) MkdirAll(dir string, mode os.FileMode) error {
@@ -40,14 +53,21 @@ func (fs keyedFS) MkdirAll(dir string, mode os.FileMode) error {
 
 type keyedFile struct {
 	vfs.File
-	name  string
-	vital bool
+	name    string
+	vital   bool
+	ledger  *ledger
+	content written
 }
 
-func (f keyedFile) Write(data []byte) (int, error) {
-	written, err := writeAll(f.name, f.vital, f.File.Write, data)
-	if IsFull(err) {
+func (f *keyedFile) Write(data []byte) (int, error) {
+	// Summed first, since a vfs.File may change what it is given.
+	next := written{f.content.length + int64(len(data)), Checksum(f.content.sum, data)}
+	count, err := writeAll(f.name, f.vital, f.File.Write, data)
+	if err == nil {
+		f.content = next
+		f.ledger.set(f.name, next)
+	} else if IsFull(err) {
 		time.Sleep(compactionPause)
 	}
-	return written, err
+	return count, err
 }

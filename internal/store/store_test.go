@@ -126,3 +126,23 @@ func TestAnIdleStoreGivesBackWhatARangeDeletionCovers(t *testing.T) {
 		}
 	}
 }
+
+func TestSaveDoesNotBlessEarlierDamage(t *testing.T) {
+	for _, pattern := range []string{"*.sst", "OPTIONS-*"} {
+		k, saved := openKeyed(t), filepath.Join(t.TempDir(), "saved")
+		k.Set(key("a"), []byte("1"))
+		must(t, errors.Join(k.Hold(), k.db.Flush(), k.Check()))
+		names, _ := filepath.Glob(filepath.Join(k.dir, pattern))
+		content, err := os.ReadFile(names[0])
+		must(t, err)
+		content[3] ^= 1
+		must(t, os.WriteFile(names[0], content, FileMode))
+
+		if err = k.Save(saved); err == nil {
+			_, _, err = k.ChecksumSaved(filepath.Join(saved, filepath.Base(names[0])))
+		}
+		if !IsDamage(err) || !IsDamage(k.Check()) {
+			t.Errorf("with a flip in %s, a save gave %v and a check %v", pattern, err, k.Check())
+		}
+	}
+}

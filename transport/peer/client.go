@@ -102,3 +102,13 @@ func (c client) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerp
 	request.Route = c.route()
 	return call[peerpb.Done](ctx, c, controlLane, peerpb.Peer_Leave_FullMethodName, request)
 }
+
+func (c client) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+	request.Route = c.route()
+	return call[peerpb.RejoinResponse](ctx, c, controlLane, peerpb.Peer_Rejoin_FullMethodName, request)
+}
+
+func (c client) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+	request.Route = c.route()
+	return call[peerpb.FetchResponse](ctx, c, bulkLane, peerpb.Peer_Fetch_FullMethodName, request)
+}

@@ -45,7 +45,7 @@ func (s server) Forward(ctx context.Context, request *peerpb.ForwardRequest) (*p
 }
 
 func (s server) serveForwarded(ctx context.Context, request *peerpb.ForwardRequest) ([]byte, error) {
-	if _, err := s.admit(request.Route, false); err != nil {
+	if _, err := s.admit(request); err != nil {
 		return nil, err
 	}
 	handler := s.forwarded.Load()

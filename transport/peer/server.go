@@ -16,14 +16,19 @@ type server struct{ *Transport }
 
 // admit is all that keeps Raft from taking entries or votes from another cluster,
 // or for the node that had this address before.
-func (s server) admit(route *peerpb.Route, adopting bool) (cluster.Peer, error) {
+func (s server) admit(request routed) (cluster.Peer, error) {
+	route := request.GetRoute()
+	_, adopting := request.(*peerpb.AdoptRequest)
+	_, probing := request.(*peerpb.ProbeRequest)
+	// A node that has been away may know its peers by ids that they have given up.
+	_, rejoining := request.(*peerpb.RejoinRequest)
 	node := s.node.Load()
 	if node == nil {
 		return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
 	}
 	var reason string
 	switch self := node.self(); {
-	case route.GetNodeId() != self.NodeId:
+	case route == nil || route.NodeId != self.NodeId && !rejoining:
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
 	case route.Shard != self.Shard:
 		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)
@@ -33,7 +38,8 @@ func (s server) admit(route *peerpb.Route, adopting bool) (cluster.Peer, error) 
 		reason = "this node is not part of a cluster yet"
 	case route.ClusterId != self.ClusterId:
 		reason = fmt.Sprintf("the call is from cluster %s, but this node belongs to cluster %s", fault.Quote(route.ClusterId), self.ClusterId)
-	case route.Epoch != self.Epoch:
+	// These three carry no history, and are how a node crosses to a newer epoch.
+	case route.Epoch != self.Epoch && !probing && !rejoining && !adopting:
 		reason = fmt.Sprintf("the call is from history epoch %d, but this node is in epoch %d", route.Epoch, self.Epoch)
 	default:
 		return node.local, nil
@@ -54,8 +60,7 @@ type routed interface{ GetRoute() *peerpb.Route }
 func serve[Request routed, Response any](
 	ctx context.Context, s server, request Request, handle func(cluster.Peer, context.Context, Request) (*Response, error),
 ) (*Response, error) {
-	_, adopting := any(request).(*peerpb.AdoptRequest)
-	local, err := s.admit(request.GetRoute(), adopting)
+	local, err := s.admit(request)
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -101,4 +106,12 @@ func (s server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (
 
 func (s server) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerpb.Done, error) {
 	return serve(ctx, s, request, cluster.Peer.Leave)
+}
+
+func (s server) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+	return serve(ctx, s, request, cluster.Peer.Rejoin)
+}
+
+func (s server) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+	return serve(ctx, s, request, cluster.Peer.Fetch)
 }

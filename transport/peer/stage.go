@@ -65,7 +65,7 @@ func (s server) Stage(stream peerpb.Peer_StageServer) error {
 	if err != nil {
 		return err
 	}
-	local, err := s.admit(header.Route, false)
+	local, err := s.admit(header)
 	if err != nil {
 		return toStatus(err)
 	}

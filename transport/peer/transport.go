@@ -1,7 +1,7 @@
 // Package peer carries calls between a cluster's nodes over gRPC: Raft's, the files
 // of a snapshot, and clients' calls on their way to the leader. Every call names
-// its cluster, epoch, shard and target, and any other node refuses it. A Transport
-// is safe for concurrent use.
+// its cluster, epoch, shard and target, and any other node refuses it, but for the few
+// calls by which a node returns to its cluster. A Transport is safe for concurrent use.
 //
 // The connections are neither encrypted nor authenticated, so the peer port must
 // be open to the cluster's own nodes only.

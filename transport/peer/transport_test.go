@@ -92,6 +92,14 @@ func (r *recorder) Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, e
 	return nil, r.reach()
 }
 
+func (r *recorder) Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+	return nil, r.reach()
+}
+
+func (r *recorder) Fetch(context.Context, *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+	return nil, r.reach()
+}
+
 func (r *recorder) Stage(_ context.Context, _ *peerpb.StageRequest, rest io.Reader) error {
 	if r.stage != nil {
 		return r.stage(rest)
@@ -144,7 +152,7 @@ func (p *pair) stage(rest io.Reader) error {
 	return p.caller.Peer("b", p.address).Stage(p.ctx, &peerpb.StageRequest{}, rest)
 }
 
-// callAll makes every call but Adopt.
+// callAll makes every call but the three by which a node enters or returns.
 func (p *pair) callAll(id string) []error {
 	remote := p.caller.Peer(id, p.address)
 	return []error{
@@ -154,7 +162,7 @@ func (p *pair) callAll(id string) []error {
 		failed(remote.Campaign(p.ctx, &peerpb.CampaignRequest{})),
 		failed(remote.Install(p.ctx, &peerpb.InstallRequest{})),
 		remote.Stage(p.ctx, &peerpb.StageRequest{}, strings.NewReader("data")),
-		failed(remote.Probe(p.ctx, &peerpb.ProbeRequest{})),
+		failed(remote.Fetch(p.ctx, &peerpb.FetchRequest{})),
 		failed(remote.Hash(p.ctx, &peerpb.HashRequest{})),
 		failed(remote.Announce(p.ctx, &peerpb.AnnounceRequest{})),
 		failed(remote.Leave(p.ctx, &peerpb.LeaveRequest{})),
@@ -189,12 +197,18 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 			if p.node.calls.Load() != 0 {
 				t.Fatal("a call reached the node")
 			}
-			_, err := p.caller.Peer("b", p.address).Adopt(p.ctx, &peerpb.AdoptRequest{})
-			if self.ClusterId == "" {
-				wantFault(t, err, apipb.Code_LIMIT_REACHED, "reached the node")
-			} else {
-				wantFault(t, err, apipb.Code_FAILED_PRECONDITION, says)
+			remote, otherEpoch := p.caller.Peer("b", p.address), self.Epoch == 2
+			expect := func(err error, passes bool, refusal apipb.Code) {
+				t.Helper()
+				if passes {
+					wantFault(t, err, apipb.Code_LIMIT_REACHED, "reached the node")
+				} else {
+					wantFault(t, err, refusal, says)
+				}
 			}
+			expect(failed(remote.Adopt(p.ctx, &peerpb.AdoptRequest{})), otherEpoch || self.ClusterId == "", apipb.Code_FAILED_PRECONDITION)
+			expect(failed(remote.Probe(p.ctx, &peerpb.ProbeRequest{})), otherEpoch, apipb.Code_UNAVAILABLE)
+			expect(failed(remote.Rejoin(p.ctx, &peerpb.RejoinRequest{})), otherEpoch || self.NodeId == "z", apipb.Code_UNAVAILABLE)
 		})
 	}
 }

@@ -1,14 +1,14 @@
 package raftstore
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"time"
 
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
+
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
@@ -39,12 +39,8 @@ func createBolt(path string) error {
 // inspectBolt lets read look at a file before it is opened for writing, which
 // would make a missing file anew and crash the process on a damaged one.
 func inspectBolt(path string, read func(*raftboltdb.BoltStore) error) error {
-	info, err := os.Stat(path)
-	if err != nil {
+	if err := checkBolt(path); err != nil {
 		return err
-	}
-	if info.Size() == 0 {
-		return errors.New("the file is empty")
 	}
 	return guarded(func() error {
 		bolt, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: lockWait, ReadOnly: true}})
@@ -62,7 +58,7 @@ func guarded(call func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("unreadable page: %v", cause)
+			err = fmt.Errorf("a page is %w: %v", store.ErrDamaged, cause)
 		}
 	}()
 	return call()

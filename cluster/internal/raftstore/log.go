@@ -80,14 +80,16 @@ func (l *Log) Holds(index, term uint64) bool {
 }
 
 // GetLog implements raft.LogStore.
-func (l *Log) GetLog(index uint64, entry *raft.Log) error {
+func (l *Log) GetLog(index uint64, entry *raft.Log) error { return l.read(index, entry, true) }
+
+func (l *Log) read(index uint64, entry *raft.Log, useCache bool) error {
 	l.mu.RLock()
 	exists, cached, cuts := l.extent.has(index), l.extent.cached(index), l.cuts
 	l.mu.RUnlock()
 	if !exists {
 		return raft.ErrLogNotFound
 	}
-	if cached != nil {
+	if cached != nil && useCache {
 		*entry = *cached
 		return nil
 	}

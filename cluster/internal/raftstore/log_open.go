@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
 // survey is what reading the whole log at start found.
@@ -17,21 +17,14 @@ type survey struct {
 	// between committing the one and emptying the other.
 	stale    bool
 	lastTerm uint64
+	lastAt   time.Time
 }
 
 func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*Log, error) {
 	path, markPath := filepath.Join(config.Dir, logFile), filepath.Join(config.Dir, markFile)
-	reached, err := readMark(markPath)
+	found, err := inspectLog(config.Dir, snapshot)
 	if err != nil {
-		return nil, damaged(markPath, err)
-	}
-	var found survey
-	err = inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
-		found, err = surveyLog(bolt, snapshot, reached)
-		return err
-	})
-	if err != nil {
-		return nil, damaged(path, err)
+		return nil, err
 	}
 	if seen := max(found.lastTerm, snapshot.Term); term < seen {
 		return nil, damaged(filepath.Join(config.Dir, voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
@@ -86,7 +79,7 @@ func surveyLog(backend raft.LogStore, snapshot *Snapshot, reached uint64) (surve
 			found.stale = true
 		}
 		found.extent.push(entry)
-		found.lastTerm = entry.Term
+		found.lastTerm, found.lastAt = entry.Term, entry.AppendedAt
 	}
 	return found, nil
 }

@@ -20,9 +20,11 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/raft"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -67,7 +69,7 @@ type Store struct {
 // a crash interrupted.
 func Open(config Config) (*Store, error) {
 	if config.Fresh {
-		if err := create(config.Dir); err != nil {
+		if err := Create(config.Dir); err != nil {
 			return nil, err
 		}
 	}
@@ -92,7 +94,8 @@ func (s *Store) Close() error {
 	return errors.Join(s.Log.close(), s.Votes.bolt.Close())
 }
 
-func create(dir string) error {
+// Create makes the files of a node that has no history, unless there is one.
+func Create(dir string) error {
 	reached, _ := readMark(filepath.Join(dir, markFile))
 	if _, err := os.Stat(filepath.Join(dir, snapshotFile)); reached > 1 || err == nil {
 		return damaged(dir, errors.New("it holds a cluster's history, but the node's identity file names no cluster"))
@@ -116,11 +119,11 @@ func create(dir string) error {
 // damaged explains why a file cannot be used. Errors that say nothing about its
 // content pass through, so that nobody wipes a node over a wrong permission.
 func damaged(path string, cause error) error {
-	if fault.CodeOf(cause) == apipb.Code_UNSUPPORTED || errors.Is(cause, fs.ErrPermission) {
+	if fault.CodeOf(cause) == apipb.Code_UNSUPPORTED || errors.Is(cause, fs.ErrPermission) || errors.Is(cause, bolterrors.ErrTimeout) ||
+		errors.Is(cause, syscall.ENOMEM) || errors.Is(cause, syscall.EMFILE) || errors.Is(cause, syscall.ENFILE) {
 		return fmt.Errorf("%s: %w", path, cause)
 	}
-	return fault.New(apipb.Code_DAMAGED, "%s is damaged: %v; this node may have lost what it acknowledged, "+
-		"so remove it from its cluster and join it again with an empty data folder", path, cause)
+	return fault.New(apipb.Code_DAMAGED, "%s is damaged: %v; this node may have lost what it acknowledged", path, cause)
 }
 
 // writer runs every write, and none after the first failure: a second fsync can

@@ -68,13 +68,21 @@ func createVotes(path string) error {
 	return errors.Join(bolt.Set([]byte(ballotKey), ballot{}.encode()), bolt.Close())
 }
 
-func openVotes(path string, writer *writer) (*Votes, error) {
-	var stored ballot
-	err := inspectBolt(path, func(bolt *raftboltdb.BoltStore) error {
+func readBallot(bolt *raftboltdb.BoltStore) (stored ballot, err error) {
+	err = guarded(func() error {
 		framed, err := bolt.Get([]byte(ballotKey))
 		if err == nil {
 			stored, err = decodeBallot(framed)
 		}
+		return err
+	})
+	return stored, err
+}
+
+func openVotes(path string, writer *writer) (*Votes, error) {
+	var stored ballot
+	err := inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
+		stored, err = readBallot(bolt)
 		return err
 	})
 	if err != nil {

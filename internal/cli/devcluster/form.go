@@ -19,8 +19,11 @@ func (c *Cluster) form(ctx context.Context) error {
 	defer cancel()
 	identities := make([]*apipb.Identity, len(c.Members))
 	for i, member := range c.Members {
-		var err error
-		if identities[i], err = member.Admin().Identify(ctx, &apipb.Empty{}); err != nil {
+		admin, err := member.awaitRepair(ctx)
+		if err == nil {
+			identities[i], err = admin.Identify(ctx, &apipb.Empty{})
+		}
+		if err != nil {
 			return fmt.Errorf("cannot identify %s: %w", member.Name, err)
 		}
 	}
@@ -46,12 +49,29 @@ func (c *Cluster) form(ctx context.Context) error {
 	return err
 }
 
+func (m Member) awaitRepair(ctx context.Context) (apipb.AdminServer, error) {
+	for {
+		if admin := m.Admin(); admin != nil {
+			return admin, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(ctx.Err(), m.Ready())
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+}
+
 // awaitLeader asks every node, since any one of them may have been removed.
 func (c *Cluster) awaitLeader(ctx context.Context) (apipb.AdminServer, *apipb.ClusterStatusResponse, error) {
 	for {
 		for _, member := range c.Members {
-			if status, err := member.Admin().ClusterStatus(ctx, &apipb.Empty{}); err == nil && status.Leader == member.Name {
-				return member.Admin(), status, nil
+			admin := member.Admin()
+			if admin == nil {
+				continue
+			}
+			if status, err := admin.ClusterStatus(ctx, &apipb.Empty{}); err == nil && status.Leader == member.Name {
+				return admin, status, nil
 			}
 		}
 		select {

@@ -1338,10 +1338,18 @@ type ProbeResponse struct {
 	Term    uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	Leading bool                   `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	// The state machine's own index, not Raft's.
-	AppliedIndex  uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
-	DiskFree      uint64 `protobuf:"varint,5,opt,name=disk_free,json=diskFree,proto3" json:"disk_free,omitempty"`
-	ClockMs       int64  `protobuf:"varint,6,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
-	Ready         bool   `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	AppliedIndex uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
+	DiskFree     uint64 `protobuf:"varint,5,opt,name=disk_free,json=diskFree,proto3" json:"disk_free,omitempty"`
+	ClockMs      int64  `protobuf:"varint,6,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	Ready        bool   `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	Epoch        uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// It has given up on its leader, or has none.
+	Leaderless bool `protobuf:"varint,9,opt,name=leaderless,proto3" json:"leaderless,omitempty"`
+	// It will not stand for election.
+	Unfit bool `protobuf:"varint,10,opt,name=unfit,proto3" json:"unfit,omitempty"`
+	// The end of its Raft log.
+	LastIndex     uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	LastTerm      uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1423,6 +1431,41 @@ func (x *ProbeResponse) GetReady() bool {
 		return x.Ready
 	}
 	return false
+}
+
+func (x *ProbeResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ProbeResponse) GetLeaderless() bool {
+	if x != nil {
+		return x.Leaderless
+	}
+	return false
+}
+
+func (x *ProbeResponse) GetUnfit() bool {
+	if x != nil {
+		return x.Unfit
+	}
+	return false
+}
+
+func (x *ProbeResponse) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *ProbeResponse) GetLastTerm() uint64 {
+	if x != nil {
+		return x.LastTerm
+	}
+	return 0
 }
 
 type HashRequest struct {
@@ -1722,6 +1765,261 @@ func (x *LeaveRequest) GetName() string {
 	return ""
 }
 
+type RejoinRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Route  *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Member *apipb.Member          `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
+	// With this, the member takes the place of the node with this id, and the call
+	// returns. Without it, the call returns once the member votes.
+	Replaces string `protobuf:"bytes,3,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	// The epoch of the node's history.
+	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// A follower has passed the call to its leader.
+	Relayed bool `protobuf:"varint,5,opt,name=relayed,proto3" json:"relayed,omitempty"`
+	// The newest epoch that the node has heard of. A cluster in an older one refuses.
+	NewestEpoch   uint64 `protobuf:"varint,6,opt,name=newest_epoch,json=newestEpoch,proto3" json:"newest_epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RejoinRequest) Reset() {
+	*x = RejoinRequest{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RejoinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RejoinRequest) ProtoMessage() {}
+
+func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RejoinRequest.ProtoReflect.Descriptor instead.
+func (*RejoinRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RejoinRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *RejoinRequest) GetMember() *apipb.Member {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *RejoinRequest) GetReplaces() string {
+	if x != nil {
+		return x.Replaces
+	}
+	return ""
+}
+
+func (x *RejoinRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *RejoinRequest) GetRelayed() bool {
+	if x != nil {
+		return x.Relayed
+	}
+	return false
+}
+
+func (x *RejoinRequest) GetNewestEpoch() uint64 {
+	if x != nil {
+		return x.NewestEpoch
+	}
+	return 0
+}
+
+type RejoinResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Members       []*apipb.Member        `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RejoinResponse) Reset() {
+	*x = RejoinResponse{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RejoinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RejoinResponse) ProtoMessage() {}
+
+func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RejoinResponse.ProtoReflect.Descriptor instead.
+func (*RejoinResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RejoinResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *RejoinResponse) GetMembers() []*apipb.Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type FetchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// As a manifest names it.
+	Name   string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Offset int64  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The answer holds the start of what lies between the offset and this.
+	End           int64 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchRequest) Reset() {
+	*x = FetchRequest{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchRequest) ProtoMessage() {}
+
+func (x *FetchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
+func (*FetchRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *FetchRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *FetchRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FetchRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *FetchRequest) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+type FetchResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchResponse) Reset() {
+	*x = FetchResponse{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchResponse) ProtoMessage() {}
+
+func (x *FetchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
+func (*FetchResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *FetchResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type ForwardRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1733,7 +2031,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +2043,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +2056,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForwardRequest) GetRoute() *Route {
@@ -1792,7 +2090,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +2102,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +2115,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ForwardResponse) GetPayload() []byte {
@@ -1935,7 +2233,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\v2\x17.ferry.peer.v1.FileRestR\x04file\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\":\n" +
 	"\fProbeRequest\x12*\n" +
-	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xda\x01\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xe2\x02\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -1943,7 +2241,16 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\rapplied_index\x18\x04 \x01(\x04R\fappliedIndex\x12\x1b\n" +
 	"\tdisk_free\x18\x05 \x01(\x04R\bdiskFree\x12\x19\n" +
 	"\bclock_ms\x18\x06 \x01(\x03R\aclockMs\x12\x14\n" +
-	"\x05ready\x18\a \x01(\bR\x05ready\"O\n" +
+	"\x05ready\x18\a \x01(\bR\x05ready\x12\x14\n" +
+	"\x05epoch\x18\b \x01(\x04R\x05epoch\x12\x1e\n" +
+	"\n" +
+	"leaderless\x18\t \x01(\bR\n" +
+	"leaderless\x12\x14\n" +
+	"\x05unfit\x18\n" +
+	" \x01(\bR\x05unfit\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\v \x01(\x04R\tlastIndex\x12\x1b\n" +
+	"\tlast_term\x18\f \x01(\x04R\blastTerm\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +
@@ -1959,7 +2266,24 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"N\n" +
 	"\fLeaveRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"n\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xd4\x01\n" +
+	"\rRejoinRequest\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
+	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1a\n" +
+	"\breplaces\x18\x03 \x01(\tR\breplaces\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x18\n" +
+	"\arelayed\x18\x05 \x01(\bR\arelayed\x12!\n" +
+	"\fnewest_epoch\x18\x06 \x01(\x04R\vnewestEpoch\"R\n" +
+	"\x0eRejoinResponse\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12*\n" +
+	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\"x\n" +
+	"\fFetchRequest\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x03R\x03end\"#\n" +
+	"\rFetchResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"n\n" +
 	"\x0eForwardRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x18\n" +
@@ -1970,7 +2294,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xb5\x06\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xc0\a\n" +
 	"\x04Peer\x12N\n" +
 	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12E\n" +
 	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse\x12?\n" +
@@ -1982,7 +2306,9 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Hash\x12\x1a.ferry.peer.v1.HashRequest\x1a\x1b.ferry.peer.v1.HashResponse\x12B\n" +
 	"\x05Adopt\x12\x1b.ferry.peer.v1.AdoptRequest\x1a\x1c.ferry.peer.v1.AdoptResponse\x12?\n" +
 	"\bAnnounce\x12\x1e.ferry.peer.v1.AnnounceRequest\x1a\x13.ferry.peer.v1.Done\x129\n" +
-	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12H\n" +
+	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12E\n" +
+	"\x06Rejoin\x12\x1c.ferry.peer.v1.RejoinRequest\x1a\x1d.ferry.peer.v1.RejoinResponse\x12B\n" +
+	"\x05Fetch\x12\x1b.ferry.peer.v1.FetchRequest\x1a\x1c.ferry.peer.v1.FetchResponse\x12H\n" +
 	"\aForward\x12\x1d.ferry.peer.v1.ForwardRequest\x1a\x1e.ferry.peer.v1.ForwardResponseB-Z+github.com/ferrymq/ferry/internal/pb/peerpbb\x06proto3"
 
 var (
@@ -1998,7 +2324,7 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
@@ -2026,10 +2352,14 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*AdoptResponse)(nil),     // 23: ferry.peer.v1.AdoptResponse
 	(*AnnounceRequest)(nil),   // 24: ferry.peer.v1.AnnounceRequest
 	(*LeaveRequest)(nil),      // 25: ferry.peer.v1.LeaveRequest
-	(*ForwardRequest)(nil),    // 26: ferry.peer.v1.ForwardRequest
-	(*ForwardResponse)(nil),   // 27: ferry.peer.v1.ForwardResponse
-	(*apipb.Member)(nil),      // 28: ferry.v1.Member
-	(*apipb.Fault)(nil),       // 29: ferry.v1.Fault
+	(*RejoinRequest)(nil),     // 26: ferry.peer.v1.RejoinRequest
+	(*RejoinResponse)(nil),    // 27: ferry.peer.v1.RejoinResponse
+	(*FetchRequest)(nil),      // 28: ferry.peer.v1.FetchRequest
+	(*FetchResponse)(nil),     // 29: ferry.peer.v1.FetchResponse
+	(*ForwardRequest)(nil),    // 30: ferry.peer.v1.ForwardRequest
+	(*ForwardResponse)(nil),   // 31: ferry.peer.v1.ForwardResponse
+	(*apipb.Member)(nil),      // 32: ferry.v1.Member
+	(*apipb.Fault)(nil),       // 33: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
@@ -2051,45 +2381,53 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 16: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
 	15, // 17: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
 	1,  // 18: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	28, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	32, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
 	1,  // 20: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 21: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
 	2,  // 22: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	28, // 23: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	32, // 23: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
 	1,  // 24: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	28, // 25: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	32, // 25: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
 	1,  // 26: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 27: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	29, // 28: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	4,  // 29: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	8,  // 30: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	10, // 31: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	12, // 32: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	14, // 33: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	17, // 34: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	18, // 35: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	20, // 36: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	22, // 37: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	24, // 38: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	25, // 39: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	26, // 40: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	5,  // 41: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	9,  // 42: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	11, // 43: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 44: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	16, // 45: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 46: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	19, // 47: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	21, // 48: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	23, // 49: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	3,  // 50: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.Done
-	3,  // 51: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	27, // 52: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	41, // [41:53] is the sub-list for method output_type
-	29, // [29:41] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	1,  // 27: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
+	32, // 28: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	32, // 29: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	1,  // 30: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 31: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
+	33, // 32: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	4,  // 33: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	8,  // 34: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	10, // 35: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	12, // 36: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	14, // 37: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	17, // 38: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	18, // 39: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	20, // 40: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	22, // 41: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	24, // 42: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	25, // 43: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	26, // 44: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	28, // 45: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	30, // 46: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	5,  // 47: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	9,  // 48: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	11, // 49: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 50: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	16, // 51: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 52: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	19, // 53: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	21, // 54: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	23, // 55: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	3,  // 56: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.Done
+	3,  // 57: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	27, // 58: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	29, // 59: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	31, // 60: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	47, // [47:61] is the sub-list for method output_type
+	33, // [33:47] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }
@@ -2103,7 +2441,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

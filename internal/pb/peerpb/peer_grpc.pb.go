@@ -33,6 +33,8 @@ const (
 	Peer_Adopt_FullMethodName     = "/ferry.peer.v1.Peer/Adopt"
 	Peer_Announce_FullMethodName  = "/ferry.peer.v1.Peer/Announce"
 	Peer_Leave_FullMethodName     = "/ferry.peer.v1.Peer/Leave"
+	Peer_Rejoin_FullMethodName    = "/ferry.peer.v1.Peer/Rejoin"
+	Peer_Fetch_FullMethodName     = "/ferry.peer.v1.Peer/Fetch"
 	Peer_Forward_FullMethodName   = "/ferry.peer.v1.Peer/Forward"
 )
 
@@ -50,6 +52,7 @@ type PeerClient interface {
 	Install(ctx context.Context, in *InstallRequest, opts ...grpc.CallOption) (*InstallResponse, error)
 	// Sends the rest of one file that Install listed.
 	Stage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StageRequest, Done], error)
+	// It is answered in any epoch of the cluster, so that a node learns of a newer one.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 	Hash(ctx context.Context, in *HashRequest, opts ...grpc.CallOption) (*HashResponse, error)
 	// Binds a waiting node to the caller's cluster. It is the only call that a
@@ -59,6 +62,11 @@ type PeerClient interface {
 	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*Done, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Done, error)
+	// Gives a node that has lost its history a new identity, and then its vote. Any
+	// node of the cluster takes it, from its own epoch or an earlier one.
+	Rejoin(ctx context.Context, in *RejoinRequest, opts ...grpc.CallOption) (*RejoinResponse, error)
+	// Reads part of a file, for a node whose own copy is damaged.
+	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// Carries a client's call to the leader.
 	Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error)
 }
@@ -184,6 +192,26 @@ func (c *peerClient) Leave(ctx context.Context, in *LeaveRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *peerClient) Rejoin(ctx context.Context, in *RejoinRequest, opts ...grpc.CallOption) (*RejoinResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RejoinResponse)
+	err := c.cc.Invoke(ctx, Peer_Rejoin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FetchResponse)
+	err := c.cc.Invoke(ctx, Peer_Fetch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForwardResponse)
@@ -208,6 +236,7 @@ type PeerServer interface {
 	Install(context.Context, *InstallRequest) (*InstallResponse, error)
 	// Sends the rest of one file that Install listed.
 	Stage(grpc.ClientStreamingServer[StageRequest, Done]) error
+	// It is answered in any epoch of the cluster, so that a node learns of a newer one.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	Hash(context.Context, *HashRequest) (*HashResponse, error)
 	// Binds a waiting node to the caller's cluster. It is the only call that a
@@ -217,6 +246,11 @@ type PeerServer interface {
 	Announce(context.Context, *AnnounceRequest) (*Done, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(context.Context, *LeaveRequest) (*Done, error)
+	// Gives a node that has lost its history a new identity, and then its vote. Any
+	// node of the cluster takes it, from its own epoch or an earlier one.
+	Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error)
+	// Reads part of a file, for a node whose own copy is damaged.
+	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
 	// Carries a client's call to the leader.
 	Forward(context.Context, *ForwardRequest) (*ForwardResponse, error)
 }
@@ -260,6 +294,12 @@ func (UnimplementedPeerServer) Announce(context.Context, *AnnounceRequest) (*Don
 }
 func (UnimplementedPeerServer) Leave(context.Context, *LeaveRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Leave not implemented")
+}
+func (UnimplementedPeerServer) Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rejoin not implemented")
+}
+func (UnimplementedPeerServer) Fetch(context.Context, *FetchRequest) (*FetchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Fetch not implemented")
 }
 func (UnimplementedPeerServer) Forward(context.Context, *ForwardRequest) (*ForwardResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forward not implemented")
@@ -471,6 +511,42 @@ func _Peer_Leave_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Rejoin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RejoinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Rejoin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Rejoin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Rejoin(ctx, req.(*RejoinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_Fetch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FetchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Fetch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Fetch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Fetch(ctx, req.(*FetchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Forward_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ForwardRequest)
 	if err := dec(in); err != nil {
@@ -535,6 +611,14 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Leave",
 			Handler:    _Peer_Leave_Handler,
+		},
+		{
+			MethodName: "Rejoin",
+			Handler:    _Peer_Rejoin_Handler,
+		},
+		{
+			MethodName: "Fetch",
+			Handler:    _Peer_Fetch_Handler,
 		},
 		{
 			MethodName: "Forward",

@@ -1804,8 +1804,10 @@ func (x *Cleanup) GetHandleKey() []byte {
 }
 
 type RemoveMember struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The identity under which the same node goes on, if it does.
+	Successor     *apipb.Member `protobuf:"bytes,2,opt,name=successor,proto3" json:"successor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1845,6 +1847,13 @@ func (x *RemoveMember) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *RemoveMember) GetSuccessor() *apipb.Member {
+	if x != nil {
+		return x.Successor
+	}
+	return nil
 }
 
 // Makes each replica hash its state as of this entry.
@@ -2743,9 +2752,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06Lapsed\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x18\n" +
-	"\achanged\x18\x03 \x01(\x03R\achanged\"\x1e\n" +
+	"\achanged\x18\x03 \x01(\x03R\achanged\"N\n" +
 	"\fRemoveMember\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\b\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
 	"\x06Verify\"\xed\x05\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
@@ -2909,24 +2919,25 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	16, // 41: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
 	30, // 42: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
 	31, // 43: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	43, // 44: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	26, // 45: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	27, // 46: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	43, // 47: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	44, // 48: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	45, // 49: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	46, // 50: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	36, // 51: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	25, // 52: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	47, // 53: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	48, // 54: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	24, // 55: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	43, // 56: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	37, // 44: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	43, // 45: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	26, // 46: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	27, // 47: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	43, // 48: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	44, // 49: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	45, // 50: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	46, // 51: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	36, // 52: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	25, // 53: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	47, // 54: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	48, // 55: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	24, // 56: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	43, // 57: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }

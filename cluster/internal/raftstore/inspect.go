@@ -1,0 +1,104 @@
+package raftstore
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/ferrymq/ferry/internal/store"
+)
+
+// ReadSnapshot returns the newest snapshot of a store that is not open.
+func ReadSnapshot(dir string) (*Snapshot, error) {
+	snapshots, err := openSnapshots(filepath.Join(dir, snapshotFile), nil)
+	if err != nil {
+		return nil, err
+	}
+	return snapshots.Newest(), nil
+}
+
+// End is how far a history goes, committed or not.
+type End struct {
+	Index, Term uint64
+	// At is when its leader wrote the last entry. It is zero if only a snapshot is left.
+	At time.Time
+}
+
+// Inspect checks the log of a store that is not open, and changes nothing.
+func Inspect(dir string) (end End, err error) {
+	snapshot, err := ReadSnapshot(dir)
+	if err != nil {
+		return End{}, err
+	}
+	found, err := inspectLog(dir, snapshot)
+	if end = (End{Index: snapshot.Index, Term: snapshot.Term}); err == nil && !found.stale && !found.extent.empty() {
+		end = End{Index: found.extent.next() - 1, Term: found.lastTerm, At: found.lastAt}
+	}
+	return end, err
+}
+
+func inspectLog(dir string, snapshot *Snapshot) (found survey, err error) {
+	path, markPath := filepath.Join(dir, logFile), filepath.Join(dir, markFile)
+	reached, err := readMark(markPath)
+	if err != nil {
+		return survey{}, damaged(markPath, err)
+	}
+	err = inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
+		found, err = surveyLog(bolt, snapshot, reached)
+		return err
+	})
+	if err != nil {
+		return survey{}, damaged(path, err)
+	}
+	return found, nil
+}
+
+// End returns the last entry's index and term, or else the snapshot's.
+func (s *Store) End() End {
+	var last raft.Log
+	if _, index := s.Log.Bounds(); index > 0 && s.Log.GetLog(index, &last) == nil {
+		return End{Index: last.Index, Term: last.Term, At: last.AppendedAt}
+	}
+	snapshot := s.Snapshots.Newest()
+	return End{Index: snapshot.Index, Term: snapshot.Term}
+}
+
+// Scrub reads the log and the vote back from disk. Damage goes to Config.Fail.
+func (s *Store) Scrub(ctx context.Context) {
+	var entry raft.Log
+	for index, last := s.Log.Bounds(); index != 0 && index <= last && ctx.Err() == nil; index++ {
+		_ = s.Log.read(index, &entry, false) // Compaction may have taken it.
+	}
+	s.Votes.mu.Lock()
+	defer s.Votes.mu.Unlock()
+	err := checkBolt(s.Votes.path)
+	if err == nil {
+		_, err = readBallot(s.Votes.bolt)
+	}
+	if err != nil {
+		_ = s.Votes.writer.halt(damaged(s.Votes.path, err))
+	}
+}
+
+// Mend writes the newest snapshot again if its file is damaged, and reports whether
+// it was. It must not overlap Commit.
+func (s *Snapshots) Mend() (bool, error) {
+	newest := s.Newest()
+	if newest.Index == 0 {
+		return false, nil
+	}
+	framed, err := os.ReadFile(s.path)
+	if err == nil {
+		_, err = decodeSnapshot(framed)
+	} else if !store.IsDamage(err) {
+		return false, err
+	}
+	if err == nil {
+		return false, nil
+	}
+	return true, s.Commit(newest)
+}

@@ -1,0 +1,119 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// Recovery describes the history that a recovery keeps.
+type Recovery struct {
+	// LastIndex and LastTerm are of its last entry. Of several survivors, the one
+	// with the highest term, and then index, has the most.
+	LastIndex, LastTerm uint64
+	// LastEntry is when that was written, or zero if that is not known.
+	LastEntry time.Time
+	// Epoch is the history's. Dropped names the other members.
+	Epoch   uint64
+	Dropped []string
+}
+
+// PlanRecovery checks every file of a node that is not open, and says what Recover
+// would keep. It changes nothing. Only Config.Dir is needed.
+func PlanRecovery(config Config) (Recovery, error) {
+	dir := config.Dir
+	clusterID, epoch := dir.Cluster()
+	if clusterID == "" {
+		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has never been in a cluster, so it has nothing to recover", dir.Name())
+	}
+	end, err := raftstore.Inspect(raftPath(dir))
+	if err == nil {
+		err = examine(dir, everyFile)
+	}
+	if NeedsRepair(err) {
+		return Recovery{}, fmt.Errorf("%w; recover from another node's folder", err)
+	} else if err != nil {
+		return Recovery{}, err
+	}
+	if end.Index == 0 {
+		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has not been sent any of its cluster's history; recover from another node's folder", dir.Name())
+	}
+	plan := Recovery{LastIndex: end.Index, LastTerm: end.Term, LastEntry: end.At, Epoch: epoch}
+	for _, peer := range dir.Peers() {
+		plan.Dropped = append(plan.Dropped, peer.Name)
+	}
+	return plan, nil
+}
+
+// Recover makes a node that is not open a one-node cluster, with all that is in its
+// log, committed or not. It is for when a majority is lost for good: what only they
+// had is lost, and any of them that returns gives up its history. Config.Transport
+// is never used to reach another node. If Recover is cut short, run it again.
+func Recover(ctx context.Context, config Config) (Recovery, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return Recovery{}, err
+	}
+	plan, err := PlanRecovery(config)
+	if err != nil {
+		return Recovery{}, err
+	}
+	// The time keeps apart two nodes that were each recovered. The epoch comes first,
+	// so that no old peer ever sees the entry that follows.
+	plan.Epoch = max(plan.Epoch+1, uint64(config.Tuning.Clock().UnixMilli()))
+	if err := config.Dir.BeginEpoch(plan.Epoch); err != nil {
+		return Recovery{}, err
+	}
+	if err := appendSoleVoter(config); err != nil {
+		return Recovery{}, err
+	}
+	failures := make(chan error, 1)
+	config.Fatal, config.Reopen = func(err error) { failures <- err }, nil
+	n, err := open(config, opening{})
+	if err != nil {
+		return Recovery{}, err
+	}
+	err = errors.Join(n.dropOthers(ctx), n.Close())
+	select {
+	case err = <-failures:
+	default:
+	}
+	return plan, err
+}
+
+// appendSoleVoter adds a change of members. Raft goes by the newest in its log,
+// so the node then elects itself, and commits all that came before.
+func appendSoleVoter(config Config) error {
+	var failure error
+	store, err := raftstore.Open(raftstore.Config{Dir: raftPath(config.Dir), Fail: func(err error) { failure = err }, Synced: func(time.Duration) {}})
+	if err != nil {
+		return err
+	}
+	err = store.Log.StoreLog(&raft.Log{
+		Index: store.End().Index + 1, Term: store.Votes.Term(), Type: raft.LogConfiguration, AppendedAt: config.Tuning.Clock(),
+		Data: raft.EncodeConfiguration(raft.Configuration{Servers: servers{serverFor(config.member(), raft.Voter)}}),
+	})
+	return errors.Join(cmp.Or(failure, err), store.Close())
+}
+
+func (n *Node) dropOthers(ctx context.Context) error {
+	if _, leads := n.awaitLeadership(ctx, func(l Leadership) bool { return l.Local }); !leads {
+		return cmp.Or(n.failed(), ctx.Err())
+	}
+	for _, member := range n.fsm.Members() {
+		if member.Id != n.self.Id {
+			if err := n.Remove(ctx, member.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

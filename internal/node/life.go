@@ -1,0 +1,155 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/transport/admin"
+	"github.com/ferrymq/ferry/transport/clientport"
+	"github.com/ferrymq/ferry/transport/rocketmq"
+)
+
+const (
+	// drainTime is how long calls under way may take to finish at a stop.
+	drainTime = time.Second
+	// A node that needs more than maxRepairs in repairPeriod has a fault that they do not cure.
+	maxRepairs   = 10
+	repairPeriod = time.Minute
+)
+
+// life is the layers that stand on one opening of the replica. A repair ends it,
+// and begins another.
+type life struct {
+	cluster  *cluster.Node
+	broker   *broker.Broker
+	server   *grpc.Server
+	protocol *rocketmq.Service
+}
+
+func (n *Node) newServer() (*grpc.Server, error) {
+	return clientport.NewServer(clientport.Config{CertFile: n.config.TLSCert, KeyFile: n.config.TLSKey, Logger: n.logger})
+}
+
+// begin starts the first life, or the repair that must come before it.
+func (n *Node) begin() error {
+	replica, err := cluster.Open(n.replica)
+	if cluster.NeedsRepair(err) && len(n.replica.Dir.Peers()) == 0 {
+		// With nobody to wait for, the caller can have the result.
+		replica, err = cluster.Repair(context.Background(), n.replica, err)
+	} else if cluster.NeedsRepair(err) {
+		n.logger.Error("found damage", "error", err)
+		n.ailment.Store(new(err))
+		n.ailing <- err
+		// A refused connection sends clients to another node at once.
+		err = n.ports.client.Close()
+	}
+	if replica != nil {
+		err = n.live(replica, n.ports.client)
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error)
+	go func() { ended <- n.outlive(ctx) }()
+	n.atStop(func() error {
+		cancel()
+		return <-ended
+	})
+	return nil
+}
+
+// live serves clients from a replica, which it closes if it cannot.
+func (n *Node) live(replica *cluster.Node, listener net.Listener) error {
+	server, err := n.newServer()
+	if err != nil {
+		return errors.Join(err, replica.Close(), listener.Close())
+	}
+	l := &life{cluster: replica, server: server}
+	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Logger: n.logger.Named("broker")})
+	n.peers.HandleForwarded(l.broker.Serve)
+	admin.Register(server, l.broker)
+	l.protocol = rocketmq.Register(server, rocketmq.Config{Broker: l.broker, Logger: n.logger.Named("rocketmq")})
+	l.broker.SetStreams(l.protocol)
+	n.serve("client", func() error { return server.Serve(listener) })
+	n.life.Store(l)
+	return nil
+}
+
+// outlive has the node repaired whenever it needs it, until ctx ends.
+func (n *Node) outlive(ctx context.Context) error {
+	var repairs []time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return n.life.Load().end(drainTime)
+		case cause := <-n.ailing:
+			n.ailment.Store(&cause)
+			// It is silent already, so no call under way can finish.
+			err := n.life.Swap(nil).end(0)
+			repairs = append(slices.DeleteFunc(repairs, func(at time.Time) bool { return time.Since(at) > repairPeriod }), time.Now())
+			if len(repairs) > maxRepairs {
+				err = fmt.Errorf("%w; %d repairs in %s have not cured it", cause, maxRepairs, repairPeriod)
+			}
+			if err == nil {
+				err = n.repair(ctx, cause)
+			}
+			if err != nil && ctx.Err() == nil {
+				n.logger.Error("this node cannot be repaired", "error", err)
+				n.fatal(err)
+			}
+		}
+	}
+}
+
+func (n *Node) repair(ctx context.Context, cause error) error {
+	replica, err := cluster.Repair(ctx, n.replica, cause)
+	if err != nil {
+		return err
+	}
+	listener, err := listen("--listen", n.Address())
+	if err != nil {
+		return errors.Join(err, replica.Close())
+	}
+	return n.live(replica, listener)
+}
+
+func (n *Node) fatal(cause error) {
+	if n.config.Fatal == nil {
+		os.Exit(1)
+	}
+	n.config.Fatal(cause)
+}
+
+// end gives the calls under way some time while the broker still works, and then
+// fails those that are only waiting. A nil life has ended already.
+func (l *life) end(grace time.Duration) error {
+	if l == nil {
+		return nil
+	}
+	l.protocol.Close()
+	drained := make(chan struct{})
+	go func() {
+		l.server.GracefulStop()
+		close(drained)
+	}()
+	for _, giveUp := range []func(){l.broker.Close, l.server.Stop} {
+		select {
+		case <-drained:
+		case <-time.After(grace):
+		}
+		giveUp()
+		grace = drainTime
+	}
+	<-drained
+	return l.cluster.Close()
+}

@@ -1,0 +1,43 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/transport/peer"
+)
+
+// Recovered is what a recovery did, or would do, to one node.
+type Recovered struct {
+	Name, ClusterID string
+	cluster.Recovery
+}
+
+// Recover runs cluster.Recover on a stopped node's folder, with no port open. A dry
+// run only checks the folder, and says what would be kept.
+func Recover(ctx context.Context, path, version string, dryRun bool) (result Recovered, err error) {
+	if !datadir.IsUsed(path) {
+		return Recovered{}, fmt.Errorf("%s is no node's data folder; give the --data that the node was served from", path)
+	}
+	dir, err := datadir.Open(path, datadir.Options{})
+	if err != nil {
+		return Recovered{}, err
+	}
+	peers := peer.New(peer.Config{Dial: func(context.Context, string) (net.Conn, error) { return nil, errors.New("the node is offline") }})
+	defer func() { err = errors.Join(err, peers.Close(), dir.Close()) }()
+	// The node gives its true addresses when it is next served.
+	config := cluster.Config{Dir: dir, Transport: peers, Self: &apipb.Member{PeerAddress: "offline.invalid:1", Version: version}}
+	result.Name = dir.Name()
+	result.ClusterID, _ = dir.Cluster()
+	if dryRun {
+		result.Recovery, err = cluster.PlanRecovery(config)
+	} else {
+		result.Recovery, err = cluster.Recover(ctx, config)
+	}
+	return result, err
+}
