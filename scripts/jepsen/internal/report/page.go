@@ -33,7 +33,7 @@ func details(op history.Op) (lines []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		lines = append(lines, part.label+clip(text, textBytes))
+		lines = append(lines, part.label+clip(text, 2*textBytes))
 	}
 	if op.Error != "" {
 		lines = append(lines, "error "+op.Error)

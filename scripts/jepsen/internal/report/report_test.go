@@ -139,6 +139,21 @@ func TestAnomaliesAreCappedForEachCheck(t *testing.T) {
 	}
 }
 
+func TestEvidenceKeepsThePartOfABatchThatIsNamed(t *testing.T) {
+	var batch []map[string]any
+	for i := range 500 {
+		batch = append(batch, map[string]any{"id": fmt.Sprint("m", i), "sum": uint64(math.MaxUint64)})
+	}
+	for message, want := range map[string]string{
+		"m321, which came after m40, was lost": `[{"id":"m40","sum":18446744073709551615},{"id":"m321","sum":18446744073709551615},"… (498 others)"]`,
+		"nothing is named":                     `{"id":"m3","sum":18446744073709551615},"… (496 others)"]`,
+	} {
+		if got, err := asJSON(abridge(map[string]any{"messages": batch}, message)); err != nil || !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, %v", message, got, err)
+		}
+	}
+}
+
 func TestTextStaysText(t *testing.T) {
 	const text = "</title></svg><script>x</script>\x1b[2J\r\u202e\xff&"
 	op := history.Op{Workload: text, Client: text, Call: text, Error: text, Request: text, Reply: map[string]string{text: text}}

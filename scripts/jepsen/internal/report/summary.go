@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-const summaryExamples = 3
+const summaryExamples = 5
 
 // Summary is the run in a few lines for a terminal. The last line is the verdict.
 func Summary(run Run) string {

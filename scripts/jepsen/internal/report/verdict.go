@@ -145,19 +145,7 @@ func example(anomaly history.Anomaly) Example {
 	}
 	for i := range evidence {
 		op := &evidence[i]
-		op.Error, op.Request, op.Reply = clip(op.Error, textBytes), abridge(op.Request), abridge(op.Reply)
+		op.Error, op.Request, op.Reply = clip(op.Error, textBytes), abridge(op.Request, anomaly.Message), abridge(op.Reply, anomaly.Message)
 	}
 	return Example{Message: clip(anomaly.Message, textBytes), Evidence: evidence, EvidenceTotal: len(anomaly.Evidence)}
-}
-
-// abridge replaces a large request or reply by the start of its JSON.
-func abridge(value any) any {
-	text, err := asJSON(value)
-	switch {
-	case err != nil:
-		return clip(fmt.Sprintf("%+v", value), textBytes)
-	case len(text) > 4*textBytes:
-		return clip(text, 4*textBytes)
-	}
-	return value
 }
