@@ -1,0 +1,129 @@
+package main
+
+import "time"
+
+// plant is a known bug, and the run that exposes it.
+type plant struct {
+	name, story string
+	edits       []edit
+
+	workload, faults string
+	duration         time.Duration
+	// expect names the checks that show this bug. One of them must fire: a crash, or
+	// replicas that merely differ, is not enough.
+	expect []string
+}
+
+func (p plant) args() []string {
+	return []string{"--workload", p.workload, "--faults", p.faults, "--duration", p.duration.String()}
+}
+
+// plants are run in this order, the slowest first.
+var plants = []plant{
+	{
+		name:  "tombstones-leak",
+		story: "Tombstones are cleaned up only for clients that still subscribe to something. One that lost all and vanished leaves its own for good.",
+		edits: []edit{
+			{"lite/tombstones.go", "return visit(Client{Group: group, ID: id}, name)", `client := Client{Group: group, ID: id}
+return !r.keyed.Has(client.key(store.TableLiteClients)) || visit(client, name)`},
+		},
+		workload: "lite", faults: "none", duration: 8 * time.Second,
+		expect: []string{"tombstones"},
+	},
+	{
+		name:  "stale-timer-index",
+		story: "A replica's log is replaced, and its timer index keeps the old entries. They fire again once it leads.",
+		edits: []edit{
+			{"fsm/correct.go", "f.generation++", "f.generation++\noutliving := f.timers.All()"},
+			{"fsm/correct.go", "f.timers.Load()", "f.timers.Load()\nf.timers.Keep(outliving)"},
+			{"timer/correct.go", "found.Purged += len(w.purge(l, endOfTime,", "found.Purged += len(w.purge(l, mark{},"},
+			{"timer/correct.go", "", `
+func (s *Store) All() (all []Timer) {
+	for _, l := range s.lanes {
+		s.scan(l.topic, mark{}, endOfTime, func(t Timer) bool { all = append(all, t); return true })
+	}
+	return all
+}
+
+func (s *Store) Keep(old []Timer) {
+	for _, t := range old {
+		if _, pending, _ := s.Due(t.Topic, t.Position); !pending {
+			s.Add(t)
+		}
+	}
+}`},
+		},
+		workload: "timers", faults: "snapshot,transfer", duration: 40 * time.Second,
+		expect: []string{"stored-twice", "cancel-final"},
+	},
+	{
+		name:  "batch-retried-whole",
+		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
+		edits: []edit{
+			{"fsm/produce.go", "message); err != nil {\n\t\t\tf.keyed.Fail(err)", "message); err != nil {\nappendFailed = true"},
+			{"fsm/apply.go", "results[i] = f.applyCommand(entry, command)", `results[i] = f.applyCommand(entry, command)
+for appendFailed {
+	appendFailed, retrying = false, true
+	for j, again := range decoded.commands[:i+1] {
+		if again.GetProduce() != nil {
+			results[j] = f.applyCommand(entry, again)
+		}
+	}
+	retrying = false
+}`},
+			{"fsm/apply.go", "", "var appendFailed, retrying bool"},
+			// Dedup would absorb the retry, so the retry runs below it.
+			{"fsm/produce.go", "message.Id); first != nil ||", "message.Id); first != nil && !retrying ||"},
+		},
+		workload: "timers", faults: "disk-failed-write", duration: 20 * time.Second,
+		expect: []string{"stored-twice", "cancel-final"},
+	},
+	{
+		name:  "acked-yet-dead",
+		story: "A last attempt is noted for a whole delivered batch. When one message runs out, its acked neighbours are dead-lettered too.",
+		edits: []edit{
+			{"internal/queue/poll.go", "b.bytes += uint64(entry.Length)", `b.bytes += uint64(entry.Length)
+if attempt >= poll.MaxAttempts {
+	batch := lastBatch{c, poll.Until}
+	lastBatches[batch] = append(lastBatches[batch], offset)
+}`},
+			{"internal/queue/deadletter.go", "lease := c.leases.listed(d.offset)", `lease := c.leases.listed(d.offset)
+for _, mate := range lastBatches[lastBatch{c, d.until}] {
+	if entry, ok := c.entry(mate); ok && c.finished.has(mate) && c.unacked(mate) == "" {
+		move(mate, entry, maxAttempts)
+	}
+}
+delete(lastBatches, lastBatch{c, d.until})`},
+			{"internal/queue/deadletter.go", "", `
+type lastBatch struct {
+	cursor *Cursor
+	until  int64
+}
+
+var lastBatches = map[lastBatch][]uint64{}`},
+		},
+		workload: "queue", faults: "none", duration: 8 * time.Second,
+		expect: []string{"acked-and-dead"},
+	},
+	{
+		name:  "ack-before-fsync",
+		story: "Raft's log is written and never synced, so a power cut on every node takes acknowledged sends.",
+		edits: []edit{
+			{"cluster/internal/raftstore/bolt.go", "MsgpackUseNewTimeFormat: true,", "MsgpackUseNewTimeFormat: true, NoSync: mapBytes == logMapBytes,"},
+			// The side file would tell a node that its log came back short.
+			{"cluster/internal/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
+		},
+		workload: "timers", faults: "power-all", duration: 8 * time.Second,
+		expect: []string{"lost"},
+	},
+	{
+		name:  "no-dedup",
+		story: "A send that is repeated with the same message id is stored again.",
+		edits: []edit{
+			{"fsm/produce.go", "f.rememberSend(hash, position)", ""},
+			{"fsm/dedup.go", "d.add(dedupHash(record.TopicId, record.Id), position)", ""},
+		},
+		workload: "queue", faults: "none", duration: 8 * time.Second,
+		expect: []string{"stored-twice"},
+	},
+}
