@@ -111,10 +111,13 @@ func (t *trial) setUp(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) announce(span history.Span) {
+func (t *trial) announce(span history.Span, anomalies []history.Anomaly) {
 	effect := span.Effect
 	if effect == "" {
 		effect = "no effect seen"
 	}
 	fmt.Printf("%7.1fs %4.1fs %-18s %s => %s\n", span.From.Sub(t.run.Started).Seconds(), span.To.Sub(span.From).Seconds(), span.Fault, span.Detail, effect)
+	for _, anomaly := range anomalies {
+		fmt.Printf("%15s%s: %s\n", "", anomaly.Check, anomaly.Message)
+	}
 }

@@ -22,7 +22,8 @@ func hourStep(*rand.Rand) time.Duration { return time.Hour }
 
 func stepClock(size func(*rand.Rand) time.Duration) func(context.Context, *turn) error {
 	return func(ctx context.Context, t *turn) error {
-		offset := size(t.random) * pick(t.random, []time.Duration{-1, 1})
+		offset := size(t.random)
+		offset = pick(t.random, []time.Duration{-offset, offset})
 		victim, err := t.victim(ctx)
 		if err != nil {
 			return err

@@ -106,17 +106,19 @@ type Result struct {
 	Figures map[string]float64
 }
 
+// Progress is told of each fault as it ends, and of what went wrong during it.
+type Progress func(history.Span, []history.Anomaly)
+
 type runner struct {
 	lab      *lab.Lab
 	random   *rand.Rand
-	progress func(history.Span)
+	progress Progress
 	result   Result
 }
 
-// Run applies the plan for at least a duration, and tells progress of each fault as
-// it ends. A cluster that gets stuck ends it early, with an anomaly. An error means
-// that the lab failed.
-func (p Plan) Run(ctx context.Context, l *lab.Lab, seed uint64, duration time.Duration, progress func(history.Span)) (Result, error) {
+// Run applies the plan for at least a duration. A cluster that gets stuck ends it
+// early, with an anomaly. An error means that the lab failed.
+func (p Plan) Run(ctx context.Context, l *lab.Lab, seed uint64, duration time.Duration, progress Progress) (Result, error) {
 	r := &runner{lab: l, random: rand.New(rand.NewPCG(seed, 0)), progress: progress, result: Result{Figures: map[string]float64{}}}
 	err := r.run(ctx, p, time.Now().Add(duration))
 	if ctx.Err() == nil && errors.Is(err, lab.ErrCluster) {
@@ -144,7 +146,7 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 			}
 		}
 	}
-	for try := 0; try < extraTries && !p.Measures; try++ {
+	for try := 0; try < extraTries && !p.Measures && len(r.result.Anomalies) == 0; try++ {
 		missing := check.Ineffective(p.Names(), r.result.Spans)
 		for _, fault := range p.Faults {
 			if slices.Contains(missing, fault.Name) {
@@ -177,7 +179,7 @@ func (r *runner) step(ctx context.Context, s step) error {
 	for _, t := range turns {
 		r.result.Spans = append(r.result.Spans, t.span)
 		r.result.Anomalies = append(r.result.Anomalies, t.anomalies...)
-		r.progress(t.span)
+		r.progress(t.span, t.anomalies)
 		failures = append(failures, t.err)
 	}
 	if err := errors.Join(failures...); err != nil {

@@ -99,6 +99,9 @@ func favourDamaged(kind string) func(context.Context, *turn) error {
 			return repaired()
 		})
 		t.report(check.Abstains(victim.Name, w.detail, sightings))
+		if !w.noticed() {
+			t.report(check.Failed("self-repair", "%s had not noticed damage to live data after %s: %s", victim, noticeWait, w.detail))
+		}
 		return t.awaitRepairs(ctx, []wound{w})
 	}
 }
