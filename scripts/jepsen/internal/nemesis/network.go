@@ -44,9 +44,10 @@ func isolatedLeader(t *turn, leader *lab.Node) ([]lab.Drop, string) {
 	return lab.Between([]*lab.Node{leader}, lab.Without(t.All(), leader)), leader.Name + " from the rest"
 }
 
-// bridge leaves two majorities that share one node.
-func bridge(t *turn, _ *lab.Node) ([]lab.Drop, string) {
-	nodes, side := t.shuffled(t.Nodes), t.Minority()
+// bridge leaves two majorities that share one node. That is never the leader, since
+// followers have nothing to say to each other.
+func bridge(t *turn, leader *lab.Node) ([]lab.Drop, string) {
+	nodes, side := append([]*lab.Node{leader}, t.shuffled(lab.Without(t.Nodes, leader))...), t.Minority()
 	left, right := nodes[:side], nodes[side+1:]
 	return lab.Between(left, right), fmt.Sprintf("%v from %v", left, right)
 }
