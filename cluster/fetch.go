@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 const fetchBytes = 1 << 20
@@ -24,7 +25,7 @@ func fetchFiles(ctx context.Context, dir *datadir.Dir, transport Transport, tuni
 	for _, file := range files {
 		staged, failure := folder.IsStaged(file), errors.New("the cluster has no other node")
 		for _, peer := range dir.Peers() {
-			if !staged {
+			if !staged && !store.IsFull(failure) {
 				failure = folder.Stage(file, &remoteFile{ctx: ctx, peer: transport.Peer(peer.ID, peer.Address), file: file, tuning: tuning})
 				staged = failure == nil
 			}

@@ -127,9 +127,7 @@ func (s service) Campaign(ctx context.Context, request *peerpb.CampaignRequest) 
 	case !votes || term != request.Term:
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q cannot succeed the leader of term %d: it is in term %d, or is not a voter", s.self.Name, request.Term, term)
 	}
-	s.hear()
-	_, err = ask[raft.TimeoutNowResponse](ctx, s.Node, running, &raft.TimeoutNowRequest{RPCHeader: header(s.sender())})
-	return &peerpb.Done{}, err
+	return &peerpb.Done{}, s.stand(ctx, running)
 }
 
 // resign is the leader's part of Close.

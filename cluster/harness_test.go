@@ -86,6 +86,8 @@ type node struct {
 	// onLog runs before each write to the Raft log, and may block or fail it.
 	onLog atomic.Pointer[func(deleting bool) error]
 	stop  func()
+	// repairs has a start repair the node if it must.
+	repairs bool
 }
 
 type logBuffer struct {
@@ -149,11 +151,15 @@ func (n *node) tryStart() error {
 	}})
 	fatal := make(chan error, 1)
 	n.metrics, n.fatal = metrics.New(), fatal
-	opened, err := cluster.Open(cluster.Config{
+	config := cluster.Config{
 		Dir: dir, Self: &apipb.Member{Address: n.name + ":0", PeerAddress: address, Version: n.version},
 		Transport: tapped{transport, r.network}, Logger: logger, Metrics: n.metrics, Tuning: n.tuning,
 		Fatal: func(err error) { fatal <- err },
-	})
+	}
+	opened, err := cluster.Open(config)
+	if n.repairs && cluster.NeedsRepair(err) {
+		opened, err = cluster.Repair(r.ctx, config, err)
+	}
 	if err != nil {
 		must(r.t, errors.Join(transport.Close(), dir.Close()))
 		return err

@@ -29,7 +29,9 @@ type network struct {
 
 	// Each tap may change or hold a call, and decides whether to pass it on.
 	onAppend atomic.Pointer[func(to string, request *peerpb.AppendRequest, send func() error) error]
-	onStage  atomic.Pointer[func(header *peerpb.StageRequest, rest io.Reader) io.Reader]
+	// onCall runs before a vote or a fetch is sent.
+	onCall  atomic.Pointer[func(ctx context.Context, request any)]
+	onStage atomic.Pointer[func(header *peerpb.StageRequest, rest io.Reader) io.Reader]
 }
 
 func newNetwork() *network {
@@ -146,6 +148,20 @@ func (p tappedPeer) Stage(ctx context.Context, header *peerpb.StageRequest, rest
 		rest = (*tap)(header, rest)
 	}
 	return p.Peer.Stage(ctx, header, rest)
+}
+
+func (p tappedPeer) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
+	if tap := p.network.onCall.Load(); tap != nil {
+		(*tap)(ctx, request)
+	}
+	return p.Peer.Vote(ctx, request)
+}
+
+func (p tappedPeer) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+	if tap := p.network.onCall.Load(); tap != nil {
+		(*tap)(ctx, request)
+	}
+	return p.Peer.Fetch(ctx, request)
 }
 
 // awaitAppends lets the cluster run for a number of appends, empty ones included.

@@ -60,9 +60,9 @@ type Node struct {
 	leaving  atomic.Bool
 	// disowned says that a leader has denied that this node is a member.
 	disowned atomic.Bool
-	// heard and gaveUp are explained in succession.go.
-	heard  atomic.Pointer[time.Time]
-	gaveUp atomic.Bool
+	// These three are explained in succession.go.
+	heard, stood atomic.Pointer[time.Time]
+	gaveUp       atomic.Bool
 	// damaged says that the node runs on with files that it knows to be damaged.
 	damaged  atomic.Bool
 	suspects suspects

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Repair opens a node that Open refused, or that Config.Reopen reported, for a cause.
@@ -57,6 +58,10 @@ type repair struct {
 	Config
 	complaints hclog.Logger
 	began      time.Time
+	// stuckSince is when the node first failed to get help.
+	stuckSince time.Time
+	// full says that a fetch found no room, which a new identity would not cure.
+	full bool
 	// kind labels the repair, should the node open now.
 	kind string
 	pick selection
@@ -70,13 +75,17 @@ func (r *repair) try(ctx context.Context) (*Node, error) {
 	alone := len(r.Dir.Peers()) == 0
 	var unrepaired []fsm.File
 	if r.hopeless == nil {
-		found, err := r.fetch(ctx)
+		var found *damageError
+		err := r.withReserve(func() (err error) {
+			found, err = r.fetch(ctx)
+			return err
+		})
 		switch {
 		case err != nil && !NeedsRepair(err):
 			return nil, err
 		case err != nil:
 			r.hopeless = err
-		case found == nil || alone || time.Since(r.began) > 6*r.Tuning.patience():
+		case found == nil || alone || !r.stuckSince.IsZero() && time.Since(r.stuckSince) > 6*r.Tuning.patience():
 			if found != nil {
 				unrepaired = found.files
 			}
@@ -86,12 +95,42 @@ func (r *repair) try(ctx context.Context) (*Node, error) {
 		case time.Since(r.began) < r.Tuning.ElectionTimeout:
 			// The peers may only be starting.
 			return nil, nil
+		case r.full:
+			r.stuck()
+			return nil, nil
 		}
 	}
 	if alone {
 		return nil, fmt.Errorf("%w; there is no other node to repair it from", r.hopeless)
 	}
-	return r.succeed(ctx)
+	var next *opening
+	err := r.withReserve(func() (err error) {
+		next, err = r.succeed(ctx)
+		return err
+	})
+	if next == nil || err != nil {
+		r.stuck()
+		return nil, err
+	}
+	return open(r.Config, *next)
+}
+
+func (r *repair) stuck() {
+	if r.stuckSince.IsZero() {
+		r.stuckSince = time.Now()
+	}
+}
+
+// withReserve lets writes draw on the reserve, as those of an open node do.
+func (r *repair) withReserve(write func() error) error {
+	if r.Tuning.DiskUsage != nil {
+		return write()
+	}
+	reserve, err := store.OpenReserve(r.Dir.ReservePath(), func(error) bool { return false })
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(), reserve.Close())
 }
 
 // fetch returns the damaged files of the state that no peer could replace.
@@ -102,7 +141,8 @@ func (r *repair) fetch(ctx context.Context) (*damageError, error) {
 		return nil, err
 	}
 	r.pick, r.kind = sameNames(found.files), "fetch"
-	if err := fetchFiles(ctx, r.Dir, r.Transport, r.Tuning, found.files); err != nil {
+	err = fetchFiles(ctx, r.Dir, r.Transport, r.Tuning, found.files)
+	if r.full = store.IsFull(err); err != nil {
 		r.complaints.Warn("cannot fetch a damaged file", "reason", err)
 		return found, nil
 	}
@@ -137,15 +177,17 @@ func (r *repair) reopen(unrepaired []fsm.File) (opened *Node, again bool, err er
 	return opened, false, err
 }
 
-// succeed asks the cluster to replace the node's identity, and then starts it empty.
-func (r *repair) succeed(ctx context.Context) (*Node, error) {
+// succeed asks the cluster to replace the node's identity, and then empties it. It
+// returns nil if no leader has agreed yet.
+func (r *repair) succeed(ctx context.Context) (*opening, error) {
 	member, old := r.member(), r.Dir.NodeID()
 	_, epoch := r.Dir.Cluster()
 	var err error
 	if member.Id, err = r.Dir.Successor(); err != nil {
 		return nil, err
 	}
-	answer, err := askPeers(ctx, r.Dir, r.Transport, r.Tuning.patience(), &peerpb.RejoinRequest{
+	// The leader first probes the old identity, and then the other voters.
+	answer, err := askPeers(ctx, r.Dir, r.Transport, r.Tuning.patience()+2*r.Tuning.answerTimeout(), &peerpb.RejoinRequest{
 		Member: member, Replaces: old, Epoch: epoch, NewestEpoch: r.newestEpoch,
 	})
 	if fault.CodeOf(err) == apipb.Code_NOT_FOUND {
@@ -166,5 +208,5 @@ func (r *repair) succeed(ctx context.Context) (*Node, error) {
 		r.Logger.Warn("the cluster was recovered from another node; this node's history is set aside, and may hold messages that the cluster lacks", "in", movedTo)
 	}
 	r.Logger.Warn("rejoining as a learner, under a new identity", "old", old, "new", member.Id)
-	return open(r.Config, opening{recovered: recovered})
+	return &opening{recovered: recovered}, nil
 }

@@ -63,6 +63,7 @@ func (n *Node) scrub() {
 		return
 	}
 	n.noteRewrite(n.store.Snapshots.Mend())
+	n.noteRewrite(n.store.Log.MendMark())
 	n.lifecycle.release()
 	n.noteRewrite(n.dir.Mend())
 	n.store.Scrub(n.ctx)
@@ -90,7 +91,7 @@ func (n *Node) noteRewrite(damaged bool, err error) {
 		n.complaints.Error("cannot check or rewrite a file", "error", err)
 	} else if damaged {
 		n.metrics.Repairs.WithLabelValues("rewrite").Inc()
-		n.logger.Warn("repaired damage", "by", "writing the identity or the snapshot's manifest again")
+		n.logger.Warn("repaired damage", "by", "rewrite")
 	}
 }
 

@@ -127,7 +127,7 @@ func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResp
 	leadership, running, end := s.Leadership(), s.instance.Load(), s.store.End()
 	return &peerpb.ProbeResponse{
 		Epoch: s.route().Epoch, LastIndex: end.Index, LastTerm: end.Term,
-		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running),
+		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running), Standing: s.isStanding(),
 		Member: s.self.CloneVT(), Term: leadership.Term, Leading: leadership.LeaderID == s.self.Id,
 		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.caughtUp() == nil, ClockMs: s.clock.local(),
 	}, nil

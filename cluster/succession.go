@@ -39,10 +39,23 @@ func (n *Node) watchLeader() {
 		}
 		n.gaveUp.Store(true)
 		if n.isFit(running) && n.isFavourite(running) && n.isLeaderless() && n.isFit(running) {
-			n.hear()
-			_, _ = deliver[raft.TimeoutNowResponse](n.ctx, running, &raft.TimeoutNowRequest{RPCHeader: header(n.sender())}) // It fails only if Raft has stopped.
+			_ = n.stand(n.ctx, running) // It fails only if Raft has stopped.
 		}
 	}
+}
+
+// stand begins an election, which voters take part in though they know a leader.
+func (n *Node) stand(ctx context.Context, running *instance) error {
+	n.stood.Store(new(time.Now()))
+	n.hear()
+	_, err := ask[raft.TimeoutNowResponse](ctx, n, running, &raft.TimeoutNowRequest{RPCHeader: header(n.sender())})
+	return err
+}
+
+// isStanding covers the time that its votes take to reach the voters' disks.
+func (n *Node) isStanding() bool {
+	stood := n.stood.Load()
+	return stood != nil && time.Since(*stood) < n.tuning.ElectionTimeout
 }
 
 // leaderAnswers returns at once if the leader's process is gone from its host.
@@ -72,7 +85,7 @@ func (n *Node) isFavourite(running *instance) bool {
 	defer cancel()
 	own, support := n.store.End(), 1
 	for i, answer := range n.probeAll(ctx, others) {
-		if answer.GetLeading() {
+		if answer.GetLeading() || answer.GetStanding() {
 			return false
 		}
 		if !answer.GetLeaderless() {

@@ -1,9 +1,14 @@
 package cluster_test
 
 import (
+	"context"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 func TestVotersReplaceADeadLeaderWithoutRaftsTimers(t *testing.T) {
@@ -31,4 +36,33 @@ func TestOneVoterThatHearsNothingDeposesNobody(t *testing.T) {
 	if now := leader.Leadership(); !now.Local || now.Term != term || deaf.Leadership().Term != term {
 		t.Fatalf("the leader of term %d now sees %+v", term, now)
 	}
+}
+
+func TestNoSecondVoterStandsWhileVotesAreSlow(t *testing.T) {
+	const timeout = 3 * time.Second
+	r := newRig(t, 5, cluster.Tuning{ElectionTimeout: timeout})
+	r.send(1, 10)
+	for _, follower := range r.nodes[1:] {
+		r.awaitApplied(follower)
+		must(t, follower.StopRaftsTimers())
+	}
+	var candidates sync.Map
+	r.network.onCall.Store(new(func(_ context.Context, request any) {
+		candidates.Store(request.(*peerpb.VoteRequest).Candidate.Id, true)
+		time.Sleep(timeout / 3)
+	}))
+	r.nodes[0].kill()
+	r.eventually("somebody has won or failed", func() bool {
+		return slices.ContainsFunc(r.up(), func(n *node) bool { return n.Leadership().Local }) || count(&candidates) > 1
+	})
+	if stood := count(&candidates); stood != 1 {
+		t.Fatalf("%d nodes stood", stood)
+	}
+}
+
+func count(set *sync.Map) (keys int) {
+	for range set.Range {
+		keys++
+	}
+	return keys
 }

@@ -80,12 +80,19 @@ func (l *Log) Pack(start, end uint64, keep func(position uint64, payload []byte)
 	l.mu.RLock()
 	first, after := l.indexOf(start), l.indexOf(end)
 	whole := first >= 0 && first < after && l.segments[first].base == start && l.segments[after].base == end
+	var sources []Extent
+	for i := first; whole && i < after; i++ {
+		sources = append(sources, l.segments[i].extent())
+	}
 	l.mu.RUnlock()
 	if !whole {
 		return Extent{}, fmt.Errorf("%w: %d to %d is not a run of full segments", ErrOutOfBounds, start, end)
 	}
 	temporary := filepath.Join(l.dir, packingName)
 	extent, err := l.writePack(temporary, start, end, keep)
+	if err == nil {
+		err = l.checkTables(sources)
+	}
 	if err == nil {
 		err = errors.Join(os.Rename(temporary, filepath.Join(l.dir, extent.Name)), store.SyncDir(l.dir))
 	}
@@ -107,6 +114,22 @@ func (l *Log) Pack(start, end uint64, keep func(position uint64, payload []byte)
 	}
 	l.segments = slices.Replace(l.segments, first, after, packed)
 	return packed.extent(), err
+}
+
+// checkTables covers what no record's checksum does. A wrong slot hides a record
+// from a scan, and the new pack would be whole without it.
+func (l *Log) checkTables(sources []Extent) error {
+	for _, source := range sources {
+		if !source.Packed {
+			continue
+		}
+		if err := store.CheckPrefix(filepath.Join(l.dir, source.Name), source.Length, source.Checksum); store.IsDamage(err) {
+			return fmt.Errorf("%w: %w", ErrCorrupt, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *Log) writePack(path string, start, end uint64, keep func(uint64, []byte) ([]byte, error)) (_ Extent, err error) {

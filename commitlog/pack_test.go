@@ -130,3 +130,23 @@ func TestDamagedPackServesNoWrongRecord(t *testing.T) {
 		}
 	}
 }
+
+// A wrong slot hides its record from a scan, and the new pack's checksum would be sound.
+func TestAPackWithADamagedTableIsNotRewritten(t *testing.T) {
+	l, err := Open(Config{Dir: t.TempDir(), SegmentBytes: 4096})
+	must(t, err)
+	defer func() { must(t, l.Close()) }()
+	for range 100 {
+		_, err := l.Append(make([]byte, 100))
+		must(t, err)
+	}
+	first, all := l.Extents()[0], func(_ uint64, payload []byte) ([]byte, error) { return payload, nil }
+	_, err = l.Pack(first.Start, first.End, all)
+	must(t, err)
+	packed := l.segments[0]
+	slot := packed.mapping[packed.pack.tableAt+20*packSlotBytes:]
+	slot[1] &= slot[1] - 1
+	if _, err := l.Pack(first.Start, first.End, all); !errors.Is(err, ErrCorrupt) {
+		t.Fatalf("packing it again gave %v", err)
+	}
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 const year = 365 * 24 * 3_600_000
@@ -162,5 +163,14 @@ func TestAPackThatHasStoppedDyingIsRewrittenToo(t *testing.T) {
 	}
 	if first, second := cancel(0, count*6/10), cancel(count*6/10, count*7/10); first >= 1<<20 || second > first*9/10 {
 		t.Fatalf("the first segment went to %d bytes, and then to %d", first, second)
+	}
+}
+
+// Otherwise the node would exit, replay the entry, and exit again.
+func TestARecordThatApplyCannotFindIsDamage(t *testing.T) {
+	r := newRig(t, 32<<10)
+	r.schedule("m", 1, 0)
+	if r.mustRead(r.log.Load().End() + 1); !store.IsDamage(r.keyed.Err()) {
+		t.Fatalf("the failure is %v", r.keyed.Err())
 	}
 }

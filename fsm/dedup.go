@@ -89,7 +89,7 @@ func (f *FSM) findSend(hash uint32, topic uint64, id string) (first *statepb.Sto
 		}
 		return first == nil && err == nil
 	})
-	return first, err
+	return first, asDamage(err)
 }
 
 func (f *FSM) rememberSend(hash uint32, position uint64) {

@@ -126,7 +126,7 @@ func (h *hasher) add(part []byte) {
 func (h *hasher) record(position uint64) error {
 	payload, err := h.log.Read(position, h.buffer)
 	h.add(payload)
-	return err
+	return asDamage(err)
 }
 
 func (h *hasher) keys(ctx context.Context, view *store.View) (err error) {

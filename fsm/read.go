@@ -76,8 +76,16 @@ func delivery(record *statepb.Record, message *apipb.Message, at *statepb.Leased
 // returns nil after a failure, which sticks.
 func (f *FSM) mustRead(position uint64) *statepb.Record {
 	record, err := readRecord(f.log.Load(), position, nil)
-	f.keyed.Fail(err)
+	f.keyed.Fail(asDamage(err))
 	return record
+}
+
+// asDamage is for a read of a record that must be there.
+func asDamage(err error) error {
+	if errors.Is(err, commitlog.ErrRemoved) || errors.Is(err, commitlog.ErrOutOfBounds) {
+		return fmt.Errorf("%w: %w", commitlog.ErrCorrupt, err)
+	}
+	return err
 }
 
 // mustDecode is mustRead for the message in a record, which may be nil.

@@ -123,12 +123,19 @@ func (d Folder) Stage(file File, rest io.Reader) error {
 }
 
 func fill(partial string, file File, rest io.Reader) (err error) {
-	out, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE, store.FileMode)
+	var out *os.File
+	err = store.WithSpareRoom(partial, func() (err error) {
+		out, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE, store.FileMode)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	if _, err := io.CopyN(io.NewOffsetWriter(out, file.Staged), rest, file.Length-file.Staged); err != nil {
+	if _, err := out.Seek(file.Staged, io.SeekStart); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(store.SpareWriter{File: out}, rest, file.Length-file.Staged); err != nil {
 		return err
 	}
 	return out.Sync()

@@ -25,13 +25,14 @@ const magic = "ferry-data"
 //	cluster 0d9e4b6a71c3f285
 //	epoch 1
 //	raft-log bolt
-//	successor
-//	rejoining false
+//	successor 93d0c5e1f7a2b648
+//	rejoining true
 //	peer 7be2a90c41d6f853 broker-2 "10.0.0.2:8082"
 //	crc32c 1a2b3c4d
 //
 // The first line holds the version, and the last a checksum of the lines above it.
-// Both keep their form in every version. The cluster is empty until there is one.
+// Both keep their form in every version. The cluster is empty until there is one, and
+// the lines from successor on are left out unless they apply.
 type identity struct {
 	nodeID    string
 	name      string
@@ -51,7 +52,12 @@ type Peer struct{ ID, Name, Address string }
 func (i identity) encode() []byte {
 	text := fmt.Appendf(nil, "%s %d\nnode %s\nname %s\ncluster %s\nepoch %d\nraft-log %s\n",
 		magic, formatVersion, i.nodeID, i.name, i.clusterID, i.epoch, i.raftLog)
-	text = fmt.Appendf(text, "successor %s\nrejoining %t\n", i.successor, i.rejoining)
+	if i.successor != "" {
+		text = fmt.Appendf(text, "successor %s\n", i.successor)
+	}
+	if i.rejoining {
+		text = append(text, "rejoining true\n"...)
+	}
 	for _, peer := range i.peers {
 		text = fmt.Appendf(text, "peer %s %s %q\n", peer.ID, peer.Name, peer.Address)
 	}

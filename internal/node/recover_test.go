@@ -110,6 +110,12 @@ func TestRecoveryRefusesAFolderThatItCannotTrust(t *testing.T) {
 		t.Fatal("a folder was made")
 	}
 	n.Stop()
-	spoil(t, n, indexFiles, false)
-	refuses(n.Dir, "another node's folder")
+	for _, pattern := range []string{indexFiles, "shard-0/raft/vote.db"} {
+		spoil(t, n, pattern, false)
+		before := filesOf(t, n.Dir)
+		if refuses(n.Dir, "another node's folder"); !maps.Equal(before, filesOf(t, n.Dir)) {
+			t.Fatalf("with damage in %s, the folder was changed", pattern)
+		}
+		spoil(t, n, pattern, false) // The same flip undoes it.
+	}
 }

@@ -11,10 +11,12 @@ import (
 	"path/filepath"
 	"slices"
 	"sort"
+	"syscall"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
@@ -200,7 +202,9 @@ func readAt(path string, start int64, into []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.ReadAt(into, start); err != nil {
+	if _, err = file.ReadAt(into, start); errors.Is(err, syscall.EIO) {
+		err = fmt.Errorf("%s is %w: %w", path, store.ErrDamaged, err)
+	} else if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
 	}
 	return errors.Join(err, file.Close())

@@ -185,3 +185,22 @@ func TestANodeWithNoReserveLeftWaits(t *testing.T) {
 	full.free(t, volumeBytes)
 	r.awaitSameState()
 }
+
+func TestANodeIsRepairedOnAFullVolume(t *testing.T) {
+	r := newRig(t, "tmpfs")
+	must(t, r.send("kept", r.batch(100, 1<<10)))
+	r.awaitSameState()
+	n := r.nodes[2]
+	n.stop(syscall.SIGTERM)
+	segments, _ := filepath.Glob(filepath.Join(string(n.volume), "data", "shard-0", "state", "commitlog", "*.seg"))
+	file, err := os.OpenFile(segments[0], os.O_WRONLY, 0)
+	must(t, err)
+	_, err = file.WriteAt([]byte("wrong"), 100)
+	must(t, errors.Join(err, file.Close()))
+	r.fill(n)
+	r.start(n)
+	r.awaitSameState()
+	if !strings.Contains(n.log(), "by=fetch") {
+		t.Fatal("the node did not fetch its segment")
+	}
+}

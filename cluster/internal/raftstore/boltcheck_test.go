@@ -64,3 +64,17 @@ func TestScrubFindsWhatTheCacheHides(t *testing.T) {
 		}
 	}
 }
+
+func TestADamagedMarkIsWrittenAgain(t *testing.T) {
+	f := newFixture(t)
+	f.append(1, 3, 1, 0)
+	must(t, os.Truncate(f.path(markFile), 3))
+	for _, want := range []bool{true, false} {
+		if mended, err := f.Log.MendMark(); err != nil || mended != want {
+			t.Fatalf("got %t, %v", mended, err)
+		}
+	}
+	if reached, err := readMark(f.path(markFile)); err != nil || reached != 3 {
+		t.Fatalf("the mark is %d, %v", reached, err)
+	}
+}

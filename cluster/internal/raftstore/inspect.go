@@ -2,6 +2,7 @@ package raftstore
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -28,20 +29,24 @@ type End struct {
 	At time.Time
 }
 
-// Inspect checks the log of a store that is not open, and changes nothing.
+// Inspect checks a store that is not open, and changes nothing.
 func Inspect(dir string) (end End, err error) {
 	snapshot, err := ReadSnapshot(dir)
 	if err != nil {
 		return End{}, err
 	}
-	found, err := inspectLog(dir, snapshot)
+	votes, err := inspectVotes(filepath.Join(dir, voteFile))
+	if err != nil {
+		return End{}, err
+	}
+	found, err := inspectLog(dir, snapshot, votes.term)
 	if end = (End{Index: snapshot.Index, Term: snapshot.Term}); err == nil && !found.stale && !found.extent.empty() {
 		end = End{Index: found.extent.next() - 1, Term: found.lastTerm, At: found.lastAt}
 	}
 	return end, err
 }
 
-func inspectLog(dir string, snapshot *Snapshot) (found survey, err error) {
+func inspectLog(dir string, snapshot *Snapshot, term uint64) (found survey, err error) {
 	path, markPath := filepath.Join(dir, logFile), filepath.Join(dir, markFile)
 	reached, err := readMark(markPath)
 	if err != nil {
@@ -53,6 +58,9 @@ func inspectLog(dir string, snapshot *Snapshot) (found survey, err error) {
 	})
 	if err != nil {
 		return survey{}, damaged(path, err)
+	}
+	if seen := max(found.lastTerm, snapshot.Term); term < seen {
+		return survey{}, damaged(filepath.Join(dir, voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
 	}
 	return found, nil
 }
@@ -101,4 +109,20 @@ func (s *Snapshots) Mend() (bool, error) {
 		return false, nil
 	}
 	return true, s.Commit(newest)
+}
+
+// MendMark does the same for the note of the log's last index.
+func (l *Log) MendMark() (bool, error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if _, err := readMark(l.mark.file.Name()); err == nil || l.writer.failure.Load() != nil {
+		return false, nil
+	}
+	file, err := os.OpenFile(l.mark.file.Name(), os.O_WRONLY|os.O_CREATE, store.FileMode)
+	if err != nil {
+		return false, err
+	}
+	_ = l.mark.file.Close() // What it holds is being replaced.
+	l.mark.file = file
+	return true, l.mark.lower(l.extent.next() - 1)
 }

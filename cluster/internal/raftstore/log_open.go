@@ -22,12 +22,9 @@ type survey struct {
 
 func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*Log, error) {
 	path, markPath := filepath.Join(config.Dir, logFile), filepath.Join(config.Dir, markFile)
-	found, err := inspectLog(config.Dir, snapshot)
+	found, err := inspectLog(config.Dir, snapshot, term)
 	if err != nil {
 		return nil, err
-	}
-	if seen := max(found.lastTerm, snapshot.Term); term < seen {
-		return nil, damaged(filepath.Join(config.Dir, voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
 	}
 
 	bolt, err := openBolt(path, logMapBytes)

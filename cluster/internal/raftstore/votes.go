@@ -79,14 +79,21 @@ func readBallot(bolt *raftboltdb.BoltStore) (stored ballot, err error) {
 	return stored, err
 }
 
-func openVotes(path string, writer *writer) (*Votes, error) {
-	var stored ballot
-	err := inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
+func inspectVotes(path string) (stored ballot, err error) {
+	err = inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
 		stored, err = readBallot(bolt)
 		return err
 	})
 	if err != nil {
-		return nil, damaged(path, err)
+		return ballot{}, damaged(path, err)
+	}
+	return stored, nil
+}
+
+func openVotes(path string, writer *writer) (*Votes, error) {
+	stored, err := inspectVotes(path)
+	if err != nil {
+		return nil, err
 	}
 	bolt, err := openBolt(path, 0)
 	if err != nil {

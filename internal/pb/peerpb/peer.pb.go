@@ -1348,8 +1348,10 @@ type ProbeResponse struct {
 	// It will not stand for election.
 	Unfit bool `protobuf:"varint,10,opt,name=unfit,proto3" json:"unfit,omitempty"`
 	// The end of its Raft log.
-	LastIndex     uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	LastTerm      uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
+	LastIndex uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	LastTerm  uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
+	// It has only just stood for election.
+	Standing      bool `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1466,6 +1468,13 @@ func (x *ProbeResponse) GetLastTerm() uint64 {
 		return x.LastTerm
 	}
 	return 0
+}
+
+func (x *ProbeResponse) GetStanding() bool {
+	if x != nil {
+		return x.Standing
+	}
+	return false
 }
 
 type HashRequest struct {
@@ -2233,7 +2242,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\v2\x17.ferry.peer.v1.FileRestR\x04file\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\":\n" +
 	"\fProbeRequest\x12*\n" +
-	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xe2\x02\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xfe\x02\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -2250,7 +2259,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bR\x05unfit\x12\x1d\n" +
 	"\n" +
 	"last_index\x18\v \x01(\x04R\tlastIndex\x12\x1b\n" +
-	"\tlast_term\x18\f \x01(\x04R\blastTerm\"O\n" +
+	"\tlast_term\x18\f \x01(\x04R\blastTerm\x12\x1a\n" +
+	"\bstanding\x18\r \x01(\bR\bstanding\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +
