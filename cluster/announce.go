@@ -30,6 +30,7 @@ func (n *Node) announceWhenNeeded() {
 		}
 		configuration := running.configuration()
 		n.notePeers()
+		n.clock.noteSeats(len(configuration.voters()))
 		n.lookForNewerEpoch(configuration)
 		_, member := configuration.find(n.self.Id)
 		if n.dir.HasSuccessor() && (!member || n.disowned.Load()) {

@@ -32,8 +32,11 @@ type clock struct {
 	self string
 	wall func() time.Time
 
-	mu       sync.Mutex
-	voters   []string
+	mu     sync.Mutex
+	voters []string
+	// seats is the most voters that there have been. While a node is being replaced,
+	// the others go on as if it were down.
+	seats    int
 	readings map[string]reading
 	// told is cluster time according to the last heartbeat from a leader.
 	told reading
@@ -66,6 +69,13 @@ func (c *clock) setVoters(voters servers) {
 	for _, voter := range voters {
 		c.voters = append(c.voters, string(voter.ID))
 	}
+	c.seats = max(c.seats, len(voters))
+}
+
+func (c *clock) noteSeats(count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seats = max(c.seats, count)
 }
 
 // sample notes that a peer's clock read millis at some moment since asked. A slow
@@ -107,7 +117,7 @@ func (c *clock) agreed(now time.Time) int64 {
 	if len(clocks) == 0 {
 		return local
 	}
-	agreed := middle(clocks, len(c.voters), c.recallAt(now))
+	agreed := middle(clocks, c.seats, c.recallAt(now))
 	// A clock that has drifted out must come well back in. Swapping at the edge
 	// would add a forward step, and so shorten every lease, each time.
 	skew := max(local-agreed, agreed-local)

@@ -55,3 +55,14 @@ func TestOfTwoClocksTheEarlierCounts(t *testing.T) {
 	a.clockOffset.Store(int64(-time.Hour))
 	r.wantStamp(-time.Hour)
 }
+
+// Else a repair would hand time to a wrong clock, whose correction ends every lease.
+func TestAClockThatJumpsBackIsIgnoredWhileANodeIsReplaced(t *testing.T) {
+	r := newRig(t, 3, cluster.Tuning{})
+	a := r.nodes[0]
+	r.wantStamp(0)
+	r.nodes[2].kill()
+	must(t, a.Remove(r.ctx, "c"))
+	a.clockOffset.Store(int64(-time.Hour))
+	r.wantStamp(0)
+}

@@ -22,7 +22,7 @@ func (c *clock) skew(leading bool) int64 {
 	defer c.mu.Unlock()
 	local, now := c.local(), time.Now()
 	if clocks := c.known(nil, local, now); leading && len(clocks) > 0 {
-		return local - middle(clocks, len(c.voters), c.recallAt(now))
+		return local - middle(clocks, c.seats, c.recallAt(now))
 	}
 	if told, fresh := c.told.current(now); fresh {
 		return local - told
@@ -36,7 +36,7 @@ func (c *clock) agreedOffset(offsets []int64, voters int) int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	return middle(offsets, voters, c.recallAt(now)-now.UnixMilli())
+	return middle(offsets, max(voters, c.seats), c.recallAt(now)-now.UnixMilli())
 }
 
 // remember takes cluster time from a leader. It is 0 until the leader serves.

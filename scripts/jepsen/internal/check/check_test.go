@@ -61,6 +61,8 @@ func TestChecks(t *testing.T) {
 		"send failed": {Sends(100, 50, []error{errors.New("refused")}), "1 of 101"},
 		"few sends":   {Sends(3, 50, nil), "only 3"},
 
+		"steady":        {NoElection(nil), ""},
+		"deposed":       {NoElection([]string{"n2"}), "[n2] won"},
 		"few installs":  {Installs("n1", MostInstalls), ""},
 		"snapshot loop": {Installs("n1", MostInstalls+1), "the limit is"},
 		"resumed":       {Resumed("n1", 1000, 1100), ""},

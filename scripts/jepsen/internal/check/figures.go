@@ -26,6 +26,14 @@ func Failover(outages []time.Duration) []history.Anomaly {
 	return nil
 }
 
+// NoElection fails if any node won one.
+func NoElection(winners []string) []history.Anomaly {
+	if len(winners) > 0 {
+		return Failed("needless-election", "no node had failed, and yet %v won an election", winners)
+	}
+	return nil
+}
+
 // Sends fails if any send did, or if too few were made for that to mean anything.
 func Sends(acknowledged, fewest int, failures []error) []history.Anomaly {
 	if len(failures) > 0 {

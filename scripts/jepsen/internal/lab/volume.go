@@ -165,5 +165,11 @@ func (n *Node) FillDisk() error {
 
 // FreeDisk gives back what FillDisk took.
 func (n *Node) FreeDisk() error {
-	return n.volume.withRoot(func(int) error { return os.RemoveAll(filepath.Join(n.volume.path, fillerFile)) })
+	return n.volume.withRoot(func(root int) error {
+		if err := os.RemoveAll(filepath.Join(n.volume.path, fillerFile)); err != nil {
+			return err
+		}
+		// Or a power cut would bring the filler back.
+		return os.NewSyscallError("sync the volume's root", unix.Fsync(root))
+	})
 }

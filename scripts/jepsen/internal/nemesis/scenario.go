@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -47,6 +48,8 @@ func Scenarios(sizes Sizes) []Scenario {
 			Plan{Faults: []Fault{{Name: "snapshot-loop", run: snapshotLoop, trait: alone | small}}}},
 		{"failover", "kill -9 the leader --kills times; the median time to the next send must be under 1 s",
 			measure("failover", failover(sizes.Kills), 0)},
+		{"full-load", "send and schedule as fast as the machine allows; no election may follow",
+			measure("full-load", fullLoad, 0)},
 		{"rolling-restart", "SIGTERM each node in turn; no send of a client with three attempts may fail",
 			measure("rolling-restart", rollingRestart, 0)},
 		{"catch-up", "a node misses --bytes, returns under load, and is killed half-way",
@@ -174,6 +177,26 @@ func failover(kills int) func(context.Context, *turn) error {
 		t.report(check.Failover(outages))
 		return nil
 	}
+}
+
+func fullLoad(ctx context.Context, t *turn) error {
+	t.begin("four loads")
+	for _, load := range []string{
+		"send --duration 10s --in-flight 256",
+		"send --duration 10s --in-flight 16 --batch 100",
+		"send --duration 10s --in-flight 32 --size 256KiB",
+		"timers --mode load --count 500000",
+	} {
+		bounded, cancel := context.WithTimeout(ctx, 5*lab.Patience)
+		_, err := t.Via(bounded, t.Nodes, append([]string{"bench"}, strings.Fields(load)...)...)
+		cancel()
+		if err != nil {
+			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
+		}
+		t.saw("%s", load)
+	}
+	t.report(check.NoElection(lab.Names(t.elected(t.Nodes))))
+	return nil
 }
 
 func rollingRestart(ctx context.Context, t *turn) error {
