@@ -11,7 +11,7 @@ HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/nul
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run install test test-clients test-full-disk jepsen jepsen-plant lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run install test test-clients test-full-disk test-faults jepsen jepsen-plant lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -34,6 +34,9 @@ test-clients: build ## run the official RocketMQ clients against real nodes
 
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
+
+test-faults: ## one run through every fault, on a fresh seed; needs what jepsen needs
+	$(MAKE) jepsen ARGS='--faults mixed --duration 1m --expect-corrections'
 
 jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARGS='--list' shows the choices
 	bash scripts/jepsen.sh --ferry bin/ferry-faults $(ARGS)

@@ -141,8 +141,10 @@ func (n *Node) tendDamage(known []fsm.File) {
 		found := n.investigate(known)
 		worked := time.Since(started)
 		if n.setDamaged(found != nil); found == nil {
-			known = nil
+			known, pause = nil, n.tuning.answerTimeout()
 		} else {
+			// Each try may fetch whole files from every peer.
+			pause = min(pause*3/2, 4*n.tuning.patience())
 			if len(found.files) > len(known) {
 				n.logger.Error("found damage", "error", found)
 			}

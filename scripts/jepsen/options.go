@@ -77,6 +77,7 @@ func parseOptions(args []string) (options, error) {
 	if err := o.choosePlan(); err != nil {
 		return o, err
 	}
+	o.plan.Corrections = o.expectCorrections
 	if o.plan.Measures && !given["workload"] {
 		o.workloads = "queue"
 	}

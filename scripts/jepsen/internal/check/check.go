@@ -77,13 +77,17 @@ func Tombstones(names []string, counts map[string]float64) (anomalies []history.
 
 // Corrections fails unless the correction path ran for each of its causes.
 func Corrections(counters map[string]float64) []history.Anomaly {
-	missing := slices.DeleteFunc([]string{"conflict", "crash", "snapshot", "recovery"}, func(cause string) bool {
-		return counters[fmt.Sprintf("ferry_corrections_total{cause=%q}", cause)] > 0
-	})
-	if len(missing) > 0 {
+	if missing := UncountedCauses(counters); len(missing) > 0 {
 		return Failed("corrections", "ferry_corrections_total stayed at zero for: %s", strings.Join(missing, ", "))
 	}
 	return nil
+}
+
+// UncountedCauses lists the causes of a correction that the counters lack.
+func UncountedCauses(counters map[string]float64) []string {
+	return slices.DeleteFunc([]string{"conflict", "crash", "snapshot", "recovery"}, func(cause string) bool {
+		return counters[fmt.Sprintf("ferry_corrections_total{cause=%q}", cause)] > 0
+	})
 }
 
 // Verification is the output of `ferry cluster verify`.

@@ -27,6 +27,9 @@ type Plan struct {
 	// Measures means that the plan takes figures. It then runs on the real disk, and
 	// only once.
 	Measures bool
+	// Corrections asks for more turns of the fault that leads to a cause of the
+	// correction path, while no node has counted that cause.
+	Corrections bool
 
 	shuffle bool
 	// overlays go on top of that many turns in a hundred.
@@ -148,6 +151,9 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 	}
 	for try := 0; try < extraTries && !p.Measures && len(r.result.Anomalies) == 0; try++ {
 		missing := check.Ineffective(p.Names(), r.result.Spans)
+		if p.Corrections {
+			missing = append(missing, r.uncorrected(ctx)...)
+		}
 		for _, fault := range p.Faults {
 			if slices.Contains(missing, fault.Name) {
 				if err := r.step(ctx, step{fault: fault}); err != nil {
@@ -157,6 +163,22 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 		}
 	}
 	return nil
+}
+
+// uncorrected names the faults whose cause has not been counted. A leader that is cut
+// off may, for one, be elected again and keep its entries.
+func (r *runner) uncorrected(ctx context.Context) (faults []string) {
+	counters := map[string]float64{}
+	for _, node := range r.lab.All() {
+		node.Scrape(ctx)
+		for name, value := range node.Counters() {
+			counters[name] += value
+		}
+	}
+	for _, cause := range check.UncountedCauses(counters) {
+		faults = append(faults, map[string]string{"conflict": "partition-leader", "crash": "kill-leader", "snapshot": "snapshot", "recovery": "recover"}[cause])
+	}
+	return faults
 }
 
 func (r *runner) step(ctx context.Context, s step) error {
