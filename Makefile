@@ -35,8 +35,9 @@ test-clients: build ## run the official RocketMQ clients against real nodes
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
 
-test-faults: ## one run through every fault, on a fresh seed; needs what jepsen needs
+test-faults: ## one run through every fault, on a fresh seed, and a rolling restart; needs what jepsen needs
 	$(MAKE) jepsen ARGS='--faults mixed --duration 1m --expect-corrections'
+	$(MAKE) jepsen ARGS='--scenario rolling-restart'
 
 jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARGS='--list' shows the choices
 	bash scripts/jepsen.sh --ferry bin/ferry-faults $(ARGS)

@@ -28,6 +28,7 @@ type Node struct {
 	fatal     func(error)
 	reopen    func(error)
 	tuning    Tuning
+	opened    time.Time
 	// complaints is the logger for what may go wrong several times a second.
 	complaints hclog.Logger
 
@@ -121,6 +122,7 @@ func open(config Config, how opening) (_ *Node, err error) {
 		return nil, errors.Join(err, n.disk.close())
 	}
 	n.noteRewrite(n.dir.Mend())
+	n.opened = time.Now()
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.close = sync.OnceValue(n.shutDown)
 	if n.clusterID() != "" {

@@ -52,6 +52,18 @@ func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 	return status
 }
 
+// LongestPeerUptime is how long the oldest other node that answers has been open.
+func (n *Node) LongestPeerUptime(ctx context.Context) (longest time.Duration, answered bool) {
+	ctx, cancel := context.WithTimeout(ctx, n.tuning.ElectionTimeout)
+	defer cancel()
+	for _, answer := range n.probeAll(ctx, n.roster().without(n.self.Id)) {
+		if answer.err == nil {
+			longest, answered = max(longest, time.Duration(answer.UptimeMs)*time.Millisecond), true
+		}
+	}
+	return longest, answered
+}
+
 // roster returns the newest configuration that this node knows. On the leader it
 // adds those whose join or removal was cut short, which have only a record. Anywhere
 // else such a record may merely be out of date.
@@ -126,7 +138,7 @@ func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResp
 	}
 	leadership, running, end := s.Leadership(), s.instance.Load(), s.store.End()
 	return &peerpb.ProbeResponse{
-		Epoch: s.route().Epoch, LastIndex: end.Index, LastTerm: end.Term,
+		UptimeMs: time.Since(s.opened).Milliseconds(), Epoch: s.route().Epoch, LastIndex: end.Index, LastTerm: end.Term,
 		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running), Standing: s.isStanding(),
 		Member: s.self.CloneVT(), Term: leadership.Term, Leading: leadership.LeaderID == s.self.Id,
 		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.caughtUp() == nil, ClockMs: s.clock.local(),

@@ -114,5 +114,6 @@ func (a *app) serve(ctx context.Context, settings node.Config) error {
 		_ = a.out.Flush()
 	}
 	<-ctx.Done()
+	running.Linger()
 	return running.Close()
 }

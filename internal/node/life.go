@@ -21,6 +21,8 @@ import (
 const (
 	// drainTime is how long calls under way may take to finish at a stop.
 	drainTime = time.Second
+	// redialTime is how long gRPC clients shun an address that has refused them once.
+	redialTime = 1500 * time.Millisecond
 	// A node that needs more than maxRepairs in repairPeriod has a fault that they do not cure.
 	maxRepairs   = 10
 	repairPeriod = time.Minute
@@ -121,6 +123,16 @@ func (n *Node) repair(ctx context.Context, cause error) error {
 		return errors.Join(err, replica.Close())
 	}
 	return n.live(replica, listener)
+}
+
+// Linger goes before a planned stop, and serves on until clients will try some other
+// node. In a quick rolling restart they may still be shunning all the others.
+func (n *Node) Linger() {
+	if replica := n.Cluster(); replica != nil {
+		if uptime, answered := replica.LongestPeerUptime(context.Background()); answered {
+			time.Sleep(redialTime - uptime)
+		}
+	}
 }
 
 func (n *Node) fatal(cause error) {

@@ -1351,7 +1351,8 @@ type ProbeResponse struct {
 	LastIndex uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
 	LastTerm  uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	// It has only just stood for election.
-	Standing      bool `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
+	Standing      bool  `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
+	UptimeMs      int64 `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1475,6 +1476,13 @@ func (x *ProbeResponse) GetStanding() bool {
 		return x.Standing
 	}
 	return false
+}
+
+func (x *ProbeResponse) GetUptimeMs() int64 {
+	if x != nil {
+		return x.UptimeMs
+	}
+	return 0
 }
 
 type HashRequest struct {
@@ -2242,7 +2250,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\v2\x17.ferry.peer.v1.FileRestR\x04file\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\":\n" +
 	"\fProbeRequest\x12*\n" +
-	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xfe\x02\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\x9b\x03\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -2260,7 +2268,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"last_index\x18\v \x01(\x04R\tlastIndex\x12\x1b\n" +
 	"\tlast_term\x18\f \x01(\x04R\blastTerm\x12\x1a\n" +
-	"\bstanding\x18\r \x01(\bR\bstanding\"O\n" +
+	"\bstanding\x18\r \x01(\bR\bstanding\x12\x1b\n" +
+	"\tuptime_ms\x18\x0e \x01(\x03R\buptimeMs\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +

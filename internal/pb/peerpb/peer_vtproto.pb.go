@@ -431,6 +431,7 @@ func (m *ProbeResponse) CloneVT() *ProbeResponse {
 	r.LastIndex = m.LastIndex
 	r.LastTerm = m.LastTerm
 	r.Standing = m.Standing
+	r.UptimeMs = m.UptimeMs
 	if rhs := m.Member; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.Member }); ok {
 			r.Member = vtpb.CloneVT()
@@ -1853,6 +1854,11 @@ func (m *ProbeResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.UptimeMs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UptimeMs))
+		i--
+		dAtA[i] = 0x70
+	}
 	if m.Standing {
 		i--
 		if m.Standing {
@@ -3129,6 +3135,9 @@ func (m *ProbeResponse) SizeVT() (n int) {
 	}
 	if m.Standing {
 		n += 2
+	}
+	if m.UptimeMs != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.UptimeMs))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -6451,6 +6460,25 @@ func (m *ProbeResponse) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Standing = bool(v != 0)
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UptimeMs", wireType)
+			}
+			m.UptimeMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UptimeMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -11052,6 +11080,25 @@ func (m *ProbeResponse) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Standing = bool(v != 0)
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UptimeMs", wireType)
+			}
+			m.UptimeMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UptimeMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
