@@ -11,7 +11,7 @@ HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/nul
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run install test test-clients test-full-disk test-faults jepsen jepsen-plant lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run install test test-clients test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -44,6 +44,10 @@ jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARG
 
 jepsen-plant: ## plant known bugs one by one, and see that a run catches each; ARGS='--help'
 	$(GO) run ./scripts/jepsen/plant $(ARGS)
+
+bench: build ## measure Ferry beside NATS and RocketMQ; needs Linux, and Java and Maven for RocketMQ; ARGS='--help'
+	CGO_ENABLED=0 $(GO) -C scripts/bench build -trimpath -buildvcs=false -o '$(TOOLS)/' . tool
+	'$(TOOLS)/bench' $(ARGS)
 
 lint: lint-go lint-scripts ## run every linter
 

@@ -1,0 +1,148 @@
+package report
+
+import "github.com/ferrymq/ferry/scripts/bench/internal/system"
+
+// The peers' names, which the targets refer to.
+const (
+	NATSFsync = "nats-fsync"
+	NATS      = "nats"
+	RocketMQ  = "rocketmq"
+)
+
+// line is one figure of one row, and what is asked of it.
+type line struct {
+	row, figure, title string
+	lowerIsBetter      bool
+	// times is how many times as good as each peer Ferry must be.
+	times map[string]float64
+	// bound is a limit on Ferry's own figure.
+	bound *float64
+	// everyRound applies the bound to the worst round, not the median.
+	everyRound bool
+}
+
+type times = map[string]float64
+
+var lines = []line{
+	{row: "fsync", figure: P50, title: "Write 1 KiB and fdatasync, p50 ms", lowerIsBetter: true},
+	{row: "fsync", figure: P99, title: "Write 1 KiB and fdatasync, p99 ms", lowerIsBetter: true},
+	{row: "send-1", figure: P50, title: "One sender, p50 ms", lowerIsBetter: true, times: times{NATSFsync: 1}},
+	{row: "send-1", figure: P99, title: "One sender, p99 ms", lowerIsBetter: true, times: times{NATSFsync: 1}},
+	{row: "send-64", figure: Rate, title: "64 in flight, msg/s", times: times{NATSFsync: 1, RocketMQ: 3}},
+	{row: "send-256", figure: Rate, title: "256 in flight, msg/s", times: times{NATSFsync: 1, RocketMQ: 3}},
+	{row: "send-batch", figure: Rate, title: "16 batches of 100, msg/s", times: times{NATSFsync: 1.5, NATS: 1}},
+	{row: "consume-batch", figure: Rate, title: "Consume, acks in batches, msg/s", times: times{NATSFsync: 1.5}},
+	{row: "consume-single", figure: Rate, title: "Consume, one ack a request, msg/s", times: times{RocketMQ: 3}},
+	{row: "end-to-end", figure: P99, title: "Send to receive at 5,000 msg/s, p99 ms", lowerIsBetter: true, times: times{NATSFsync: 1}},
+	{row: "timer-rate", figure: Rate, title: "Timers scheduled, msg/s", times: times{NATSFsync: 1, RocketMQ: 1}},
+	{row: "timer-lateness", figure: P99, title: "Timer lateness, p99 ms", lowerIsBetter: true, times: times{NATSFsync: 10}},
+	{row: "timer-memory", figure: Anonymous, title: "A million timers, anonymous MiB", lowerIsBetter: true, times: times{NATSFsync: 5}},
+	{row: "timer-memory", figure: Resident, title: "A million timers, resident MiB", lowerIsBetter: true},
+	{row: "failover", figure: Outage, title: "Leader kill to next ack, ms", lowerIsBetter: true, times: times{NATSFsync: 5}},
+	{row: "send-256", figure: Anonymous, title: "Memory at 256 in flight, anonymous MiB", lowerIsBetter: true, times: times{RocketMQ: 10}},
+	{row: "send-256", figure: Resident, title: "Memory at 256 in flight, resident MiB", lowerIsBetter: true},
+	{row: "more-data", figure: Kept, title: "Ten times the data, rate to baseline", bound: new(0.8)},
+	{row: "more-topics", figure: Kept, title: "Ten times the topics, rate to baseline", bound: new(0.8)},
+	{row: "more-groups", figure: Kept, title: "Ten times the groups, rate to baseline", bound: new(0.8)},
+	{row: "steady", figure: Rate, title: "Steady load, msg/s"},
+	{row: "steady", figure: SlowestSecond, title: "Steady load, slowest second to median", bound: new(0.5), everyRound: true},
+	{row: "steady", figure: MemoryGrowth, title: "Steady load, memory growth", lowerIsBetter: true, bound: new(1.2), everyRound: true},
+	{row: "overload", figure: Offered, title: "Overload, offered to capacity", bound: new(1.9), everyRound: true},
+	{row: "overload", figure: Refused, title: "Overload, TOO_MANY_REQUESTS", bound: new(1.0), everyRound: true},
+	{row: "overload", figure: Anonymous, title: "Overload, peak anonymous MiB", lowerIsBetter: true},
+	{row: "overload", figure: MemoryGrowth, title: "Overload, memory growth", lowerIsBetter: true, bound: new(1.2), everyRound: true},
+	{row: "overload", figure: Elections, title: "Overload, leader changes", lowerIsBetter: true, bound: new(0.0), everyRound: true},
+}
+
+// Verdict is how a Ferry stands against a line's targets.
+type Verdict string
+
+// A line with no target has an empty verdict.
+const (
+	Met    Verdict = "met"
+	Missed Verdict = "MISSED"
+	// Open means that nothing was missed, but a figure that a target needs is absent.
+	Open Verdict = "open"
+)
+
+// Comparison is one line, over all systems.
+type Comparison struct {
+	line
+	Title   string            `json:"title"`
+	Target  string            `json:"target,omitempty"`
+	Figures map[string]Spread `json:"figures"`
+	// Standings has one entry for each Ferry.
+	Standings []Standing `json:"standings"`
+}
+
+// Standing is one Ferry on one line.
+type Standing struct {
+	System string `json:"system"`
+	// Ratios say how many times as good as each other system its median is, so above 1 is ahead.
+	Ratios  map[string]float64 `json:"ratios,omitempty"`
+	Verdict Verdict            `json:"verdict,omitempty"`
+}
+
+// Compare judges each line whose row was run.
+func (r *Results) Compare() (comparisons []Comparison) {
+	for _, line := range lines {
+		c := Comparison{line: line, Title: line.title, Target: line.target(), Figures: make(map[string]Spread)}
+		ran := false
+		for _, s := range r.Systems {
+			cell := r.best(line.row, s.Name)
+			ran = ran || cell != nil
+			if spread := cell.spread(line.figure); spread.Count > 0 {
+				c.Figures[s.Name] = spread
+			}
+		}
+		for _, s := range r.Systems {
+			if s.Kind == system.Ferry {
+				c.Standings = append(c.Standings, c.judge(s.Name))
+			}
+		}
+		if ran {
+			comparisons = append(comparisons, c)
+		}
+	}
+	return comparisons
+}
+
+func (c Comparison) judge(ferry string) Standing {
+	standing := Standing{System: ferry, Ratios: make(map[string]float64)}
+	own, measured := c.Figures[ferry]
+	for name, other := range c.Figures {
+		if name == ferry || own.Median <= 0 || other.Median <= 0 {
+			continue
+		}
+		if standing.Ratios[name] = own.Median / other.Median; c.lowerIsBetter {
+			standing.Ratios[name] = other.Median / own.Median
+		}
+	}
+	if c.Target == "" {
+		return standing
+	}
+	missed, open := measured && c.bound != nil && !c.withinBound(own), !measured
+	for peer, wanted := range c.times {
+		ratio, compared := standing.Ratios[peer]
+		missed, open = missed || compared && ratio < wanted, open || !compared
+	}
+	switch {
+	case missed:
+		standing.Verdict = Missed
+	case open:
+		standing.Verdict = Open
+	default:
+		standing.Verdict = Met
+	}
+	return standing
+}
+
+func (l line) withinBound(own Spread) bool {
+	if !l.everyRound {
+		own.Min, own.Max = own.Median, own.Median
+	}
+	if l.lowerIsBetter {
+		return own.Max <= *l.bound
+	}
+	return own.Min >= *l.bound
+}

@@ -1,0 +1,101 @@
+package rows
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/bench/internal/report"
+	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+)
+
+// rocketMQShare shrinks RocketMQ's backlogs, which it drains several times slower.
+const rocketMQShare = 0.25
+
+// consume drains a backlog that holds perSecond messages for each second of the duration.
+func consume(reading system.Reading, perSecond float64) func(context.Context, *Trial) error {
+	return func(ctx context.Context, t *Trial) error {
+		backlog := perSecond * t.Duration.Seconds()
+		if t.Kind == system.RocketMQ {
+			backlog *= rocketMQShare
+		}
+		return t.drain(ctx, reading, 1, t.scaled(int(backlog)))
+	}
+}
+
+// drain fills a topic, and has some groups each read all of it. It measures
+// confirmed acks, from the first tenth to the last one.
+func (t *Trial) drain(ctx context.Context, reading system.Reading, groups, backlog int) error {
+	topic, err := t.create(ctx, system.Spec{})
+	if err != nil {
+		return err
+	}
+	if err := fill(ctx, topic, backlog); err != nil {
+		return err
+	}
+	readers := make([]*reader, groups)
+	for i := range readers {
+		if readers[i], err = subscribe(ctx, topic, reading); err != nil {
+			return err
+		}
+		readers[i].ledger = topic.ledger.Copy()
+	}
+	syscall.Sync()
+	for _, reader := range readers {
+		reader.start(ctx)
+	}
+	confirmed := func() (total int64) {
+		for _, reader := range readers {
+			total += reader.confirmed.Load()
+		}
+		return total
+	}
+	if err := readers[0].await(ctx, func() bool { return confirmed() >= int64(groups*backlog/10) }); err != nil {
+		return err
+	}
+	err = t.measure(confirmed, func() error {
+		for _, reader := range readers {
+			if err := reader.await(ctx, func() bool { return reader.confirmed.Load() >= int64(backlog) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for i := 0; err == nil && i < groups; i++ {
+		err = readers[i].finish(ctx)
+	}
+	return err
+}
+
+// endToEnd times each message from when it should have been sent, so a stall counts against all that it delays.
+func endToEnd(ctx context.Context, t *Trial) error {
+	const interval = time.Second / 5000
+	topic, err := t.create(ctx, system.Spec{})
+	if err != nil {
+		return err
+	}
+	reader, err := subscribe(ctx, topic, liveReading)
+	if err != nil {
+		return err
+	}
+	untimed := int(t.warmUp() / interval)
+	// The pause lets the first polls arrive.
+	sends := &load{inFlight: 1024, batch: 1, interval: interval, count: untimed + int(t.Duration/interval), began: time.Now().Add(100 * time.Millisecond)}
+	var latencies stopwatch
+	reader.onFirst = func(number int) {
+		if number >= untimed {
+			latencies.since(sends.intended(number))
+		}
+	}
+	reader.start(ctx)
+	sends.start(ctx, topic)
+	if err := sleep(ctx, time.Until(sends.intended(untimed))); err != nil {
+		return err
+	}
+	if err := errors.Join(t.measure(sends.acked.Load, sends.wait), reader.finish(ctx)); err != nil {
+		return err
+	}
+	t.set(report.Errors, float64(sends.failed.Load()))
+	return t.setLatencies(latencies.values)
+}

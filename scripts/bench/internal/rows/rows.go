@@ -1,0 +1,133 @@
+// Package rows holds the workloads, each written once for every system. A row
+// reads back what was acknowledged, outside its timed part, and fails if any of
+// it is lost or changed. Only one row may run at a time, since they share the machine.
+package rows
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/bench/internal/report"
+	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+)
+
+// NATS's two ways to send batches.
+const (
+	async     = "async"
+	fastBatch = "fast batch"
+)
+
+// Row is a workload.
+type Row struct {
+	Name, About string
+	// Kinds are those that it is meant for.
+	Kinds []system.Kind
+	// MostRounds caps a slow row. It is 0 for the others.
+	MostRounds int
+	// Harms means that the cluster is no use afterwards.
+	Harms bool
+	// Batches means that NATS is tried both ways.
+	Batches bool
+	run     func(context.Context, *Trial) error
+}
+
+var (
+	brokers   = []system.Kind{system.Ferry, system.NATS, system.RocketMQ}
+	senders   = []system.Kind{system.Ferry, system.NATS, system.RocketMQ, system.Bare}
+	onlyFerry = []system.Kind{system.Ferry}
+)
+
+// All lists the rows in the order of running, the slow ones last.
+var All = []Row{
+	{Name: "fsync", About: "append 1 KiB and fdatasync", Kinds: []system.Kind{system.Disk}, run: fsync},
+	{Name: "send-1", About: "one sender", Kinds: senders, run: send(1, 1)},
+	{Name: "send-64", About: "64 in flight", Kinds: senders, run: send(64, 1)},
+	{Name: "send-256", About: "256 in flight, and the cluster's memory", Kinds: senders, run: send(256, 1)},
+	{Name: "send-batch", About: "16 batches of 100 in flight", Kinds: senders, Batches: true, run: send(bulkInFlight, bulkBatch)},
+	{Name: "consume-batch", About: "drain a backlog, with acks in batches", Kinds: brokers, run: consume(batchReading, 50_000)},
+	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleReading, 15_000)},
+	{Name: "end-to-end", About: "send to receive at 5,000 msg/s", Kinds: brokers, run: endToEnd},
+	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
+	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MostRounds: 2, run: timerLateness},
+	{Name: "timer-memory", About: "a million pending timers", Kinds: brokers, MostRounds: 1, run: timerMemory},
+	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MostRounds: 3, Harms: true, run: failover},
+	{Name: "more-data", About: "send with 50,000 and 500,000 messages stored", Kinds: onlyFerry, MostRounds: 3, run: moreData},
+	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MostRounds: 3, run: moreTopics},
+	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MostRounds: 3, run: moreGroups},
+	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MostRounds: 1, run: overload},
+	{Name: "steady", About: "five minutes of sending and consuming, with retention", Kinds: onlyFerry, MostRounds: 1, run: steady},
+}
+
+// Variants returns the client settings to try on a kind of system.
+func (r Row) Variants(kind system.Kind) []string {
+	if r.Batches && kind == system.NATS {
+		return []string{async, fastBatch}
+	}
+	return []string{""}
+}
+
+// Trial is one round of one row on one system.
+type Trial struct {
+	Kind    system.Kind
+	Variant string
+	// Cluster is nil for the disk, which is probed in Dir.
+	Cluster system.Cluster
+	Dir     string
+	// Bystanders are the processes of systems that are up but should be idle.
+	Bystanders []int
+	// Duration is the length of a timed part.
+	Duration time.Duration
+	// Scale multiplies the fixed counts, and the long rows' times.
+	Scale  float64
+	Verify bool
+
+	sample report.Sample
+	topics []system.Topic
+}
+
+// Run does one trial. The error is a system.Unable if the system cannot do the row.
+func (r Row) Run(ctx context.Context, t Trial) (report.Sample, error) {
+	t.sample = report.Sample{Figures: make(map[string]float64), Series: make(map[string][]float64)}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := r.run(ctx, &t)
+	for _, topic := range t.topics {
+		topic.Close()
+	}
+	return t.sample, err
+}
+
+func (t *Trial) set(figure string, value float64) { t.sample.Figures[figure] = value }
+
+// scaled returns a count in whole batches.
+func (t *Trial) scaled(count int) int {
+	return max(1, int(float64(count)*t.Scale)/bulkBatch) * bulkBatch
+}
+
+// seconds scales a long row, and keeps enough seconds to compare its thirds.
+func (t *Trial) seconds(full int) int { return max(3, int(float64(full)*t.Scale)) }
+
+// warmUp is the unmeasured load before a timed part.
+func (t *Trial) warmUp() time.Duration { return t.Duration / 5 }
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(duration):
+		return nil
+	}
+}
+
+func milliseconds(duration time.Duration) float64 { return duration.Seconds() * 1000 }
+
+// setLatencies records the percentiles of some milliseconds.
+func (t *Trial) setLatencies(latencies []float64) error {
+	if len(latencies) == 0 {
+		return fmt.Errorf("nothing was timed in %v; raise --duration", t.Duration)
+	}
+	t.set(report.P50, report.Percentile(latencies, 50))
+	t.set(report.P99, report.Percentile(latencies, 99))
+	return nil
+}

@@ -1,0 +1,141 @@
+// Package system says what the benchmark needs of a broker, so that each
+// workload is written once. It holds only types. Feeds and sinks are called
+// from many goroutines at once.
+package system
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/bench/internal/ledger"
+)
+
+// Kind is a family of systems that have the same abilities.
+type Kind string
+
+// The kinds. Bare and Disk are limits: neither is a broker.
+const (
+	Ferry    Kind = "ferry"
+	NATS     Kind = "nats"
+	RocketMQ Kind = "rocketmq"
+	Bare     Kind = "grpc"
+	Disk     Kind = "disk"
+)
+
+// ErrBusy is a send that was refused with TOO_MANY_REQUESTS.
+var ErrBusy = errors.New("TOO_MANY_REQUESTS")
+
+// Unable is the reason why a system cannot do a row.
+type Unable string
+
+func (u Unable) Error() string { return string(u) }
+
+// Cluster is a running system.
+type Cluster interface {
+	// PIDs returns the servers' process ids.
+	PIDs() []int
+	// Create makes a topic, and connects to it.
+	Create(context.Context, Spec) (Topic, error)
+	Close() error
+}
+
+// Spec describes a topic.
+type Spec struct {
+	Name string
+	// Timers makes it a topic of delayed messages.
+	Timers bool
+	// FastBatch sends with NATS's fast batch publish.
+	FastBatch bool
+	// ViaFollower connects to a node that will survive KillLeader.
+	ViaFollower bool
+	// Spread is the number of real topics that take the requests in turn. Only Ferry has more than one.
+	Spread int
+	// MaxBytes is where retention starts. Only Ferry has it.
+	MaxBytes int64
+}
+
+// Topic is a connection to one topic.
+type Topic interface {
+	// Send sends a feed's requests, and returns once each has an outcome.
+	Send(context.Context, Sending, Feed) error
+	// Subscribe makes a group that reads from the start.
+	Subscribe(context.Context, Reading) (Consumer, error)
+	Close()
+}
+
+// Mortal is a cluster whose leader can be killed.
+type Mortal interface {
+	// KillLeader returns once the leader of the last topic created is dead.
+	KillLeader(context.Context) error
+}
+
+// TimerCounter is a cluster that can count pending timers.
+type TimerCounter interface {
+	PendingTimers(ctx context.Context, topic string) (int, error)
+}
+
+// ElectionCounter is a cluster that can count its changes of leader.
+type ElectionCounter interface {
+	LeaderChanges(context.Context) (int, error)
+}
+
+// Sending is the shape of a load.
+type Sending struct {
+	Ledger *ledger.Ledger
+	// InFlight requests of Batch messages each may be unanswered at once.
+	InFlight, Batch int
+	// Due gives a timer's time. It is nil for plain messages.
+	Due func(number int) time.Time
+}
+
+// SendTimeout is how long a request may go unanswered.
+const SendTimeout = 30 * time.Second
+
+// Request is a batch of consecutive messages.
+type Request struct {
+	First int
+	// Start is when it was sent, or in an open loop when it should have been.
+	Start time.Time
+}
+
+// Feed paces a load.
+type Feed interface {
+	// Next waits until a request is due. It returns false when the load is over.
+	Next() (Request, bool)
+	// Done takes each request's outcome, once.
+	Done(Request, error)
+}
+
+// Acks is how a consumer acknowledges.
+type Acks int
+
+const (
+	// BatchAcks has the server confirm once for each batch.
+	BatchAcks Acks = iota
+	// SingleAcks has the server confirm each message, in a request of its own.
+	SingleAcks
+	// AnyAcks is for reading back, in whatever way is quickest.
+	AnyAcks
+)
+
+// Reading is the shape of a group's consumers.
+type Reading struct {
+	Group string
+	// Pollers each hold up to Batch messages whose acks are not yet confirmed.
+	Pollers, Batch int
+	Acks           Acks
+}
+
+// Lease is longer than any row, so that nothing is delivered twice for being slow.
+const Lease = 10 * time.Minute
+
+// Consumer is a group's consumers. It runs until its context ends, and then returns nil.
+type Consumer func(context.Context, Sink) error
+
+// Sink takes what consumers get.
+type Sink interface {
+	Received(id string, body []byte)
+	// Confirmed counts acks that the server has confirmed.
+	Confirmed(count int)
+}

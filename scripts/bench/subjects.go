@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"os"
+	"strings"
+
+	"github.com/ferrymq/ferry/scripts/bench/internal/bare"
+	"github.com/ferrymq/ferry/scripts/bench/internal/ferry"
+	"github.com/ferrymq/ferry/scripts/bench/internal/nats"
+	"github.com/ferrymq/ferry/scripts/bench/internal/report"
+	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+)
+
+// subject is a system to measure.
+type subject struct {
+	report.System
+	// start is nil for the disk.
+	start func(ctx context.Context, dir string) (system.Cluster, error)
+	// resident keeps it up from row to row. The others start afresh for each measurement.
+	resident bool
+
+	dir     string
+	cluster system.Cluster
+	// retired is set once a resident is harmed, or has failed to start.
+	retired bool
+}
+
+// standardSubjects lists Ferry first.
+func standardSubjects(natsServer string) []*subject {
+	return []*subject{
+		ferrySubject("ferry", "bin/ferry", nil),
+		natsSubject(report.NATSFsync, natsServer, true, "sync_interval: always"),
+		natsSubject(report.NATS, natsServer, false, "its default sync, which acks before the flush"),
+		{System: report.System{Name: "grpc", Kind: system.Bare, Setup: "one process that answers sends and stores nothing"}, start: bare.Start},
+		{System: report.System{Name: "disk", Kind: system.Disk, Setup: "appends to one file"}},
+	}
+}
+
+func ferrySubject(name, binary string, flags []string) *subject {
+	var command []string
+	for _, variable := range os.Environ() {
+		if strings.HasPrefix(variable, "FERRY_") {
+			command = append(command, variable)
+		}
+	}
+	command = append(append(command, binary, "serve"), flags...)
+	return &subject{
+		System: report.System{Name: name, Kind: system.Ferry, Setup: "three nodes of `" + strings.Join(command, " ") + "`"},
+		start: func(ctx context.Context, dir string) (system.Cluster, error) {
+			return ferry.Start(ctx, dir, binary, flags)
+		},
+	}
+}
+
+func natsSubject(name, binary string, fsync bool, setting string) *subject {
+	return &subject{
+		System: report.System{Name: name, Kind: system.NATS, Setup: "three JetStream servers, R3 on files, " + setting},
+		start: func(ctx context.Context, dir string) (system.Cluster, error) {
+			return nats.Start(ctx, dir, binary, fsync)
+		},
+	}
+}
+
+// up starts it in a new folder under root, unless it is running.
+func (s *subject) up(ctx context.Context, root string) (err error) {
+	if s.dir != "" {
+		return nil
+	}
+	if s.dir, err = os.MkdirTemp(root, string(s.Kind)); err != nil || s.start == nil {
+		return err
+	}
+	s.cluster, err = s.start(ctx, s.dir)
+	return err
+}
+
+// down stops it, and removes its data.
+func (s *subject) down() {
+	if s.cluster != nil {
+		if err := s.cluster.Close(); err != nil {
+			progress("stop %s: %v", s.Name, err)
+		}
+	}
+	if err := os.RemoveAll(s.dir); err != nil {
+		progress("clean up after %s: %v", s.Name, err)
+	}
+	s.dir, s.cluster = "", nil
+}
