@@ -151,7 +151,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{transport/rocketmq,scripts/jepsen}/**"
+            - "!${base-path}/{transport/rocketmq,scripts/jepsen,scripts/bench}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/pb/rmqpb
               desc: protocol types stop at transport/rocketmq

@@ -28,6 +28,7 @@ install: build ## copy the binary to PREFIX/bin
 
 test: ## run the Go tests, with the race detector if there is a C compiler
 	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,CGO_ENABLED=0 $(GO) test) -timeout 20m ./...
+	$(if $(filter linux,$(shell $(GO) env GOOS)),CGO_ENABLED=0 $(GO) -C scripts/bench test ./...)
 
 test-clients: build ## run the official RocketMQ clients against real nodes
 	bash scripts/clients/run.sh
@@ -57,6 +58,9 @@ lint-go: lint-tools
 	$(GO) vet -tags faults ./cmd/... ./internal/cli
 	'$(TOOLS)/golangci-lint' run ./...
 	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli
+	$(GO) -C scripts/bench mod tidy -diff
+	GOOS=linux CGO_ENABLED=0 $(GO) -C scripts/bench vet ./...
+	cd scripts/bench && GOOS=linux CGO_ENABLED=0 '$(TOOLS)/golangci-lint' run ./...
 
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)

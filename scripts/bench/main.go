@@ -13,10 +13,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/ferrymq/ferry/scripts/bench/internal/bare"
 	"github.com/ferrymq/ferry/scripts/bench/internal/report"
+	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+	"github.com/ferrymq/ferry/scripts/bench/rocketmq"
 )
 
 func main() {
@@ -56,6 +59,11 @@ func measure(options options) error {
 	defer stop()
 	// A reader that has gone must not prevent the clean-up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if slices.ContainsFunc(plan(options), func(j job) bool { return j.subject.Kind == system.RocketMQ }) {
+		if err := rocketmq.Isolate(ctx); err != nil {
+			return fmt.Errorf("%w; --systems can leave rocketmq out", err)
+		}
+	}
 	results, err := runAll(ctx, options)
 	if results == nil || len(results.Cells) == 0 {
 		return err

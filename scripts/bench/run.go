@@ -28,12 +28,16 @@ type job struct {
 }
 
 // plan puts the systems side by side within each row, and starts each round
-// with the next system. All rounds of the quick rows come before the slow rows.
+// with the next system. All rounds of the quick rows come before the slow rows,
+// of which RocketMQ does one round.
 func plan(o options) (jobs []job) {
 	add := func(row rows.Row, round int) {
 		able := slices.DeleteFunc(slices.Clone(o.subjects), func(s *subject) bool { return !slices.Contains(row.Kinds, s.Kind) })
 		for i := range able {
 			subject := able[(i+round)%len(able)]
+			if subject.resident && row.MostRounds > 0 && round > 0 {
+				continue
+			}
 			for _, variant := range row.Variants(subject.Kind) {
 				jobs = append(jobs, job{row: row, subject: subject, variant: variant, round: round + 1})
 			}
@@ -126,28 +130,39 @@ func newResults(o options) *report.Results {
 
 func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	s := j.subject
-	err := s.up(ctx, r.root)
-	s.retired = s.resident && (err != nil || j.row.Harms)
-	if err != nil {
+	cold := s.resident && s.cluster == nil
+	if err := s.up(ctx, r.root); err != nil {
+		s.retired = s.resident
 		return report.Sample{}, fmt.Errorf("start: %w", err)
 	}
 	trial := rows.Trial{Kind: s.Kind, Variant: j.variant, Cluster: s.cluster, Dir: s.dir, Duration: r.duration, Scale: r.scale, Verify: r.verify}
+	if cold {
+		progress("warming %s", s.Name)
+		if _, err := rows.Warm.Run(ctx, trial); err != nil {
+			s.retired = true
+			return report.Sample{}, fmt.Errorf("warm up: %w", err)
+		}
+	}
 	for _, other := range r.subjects {
 		if other != s && other.cluster != nil {
 			trial.Bystanders = append(trial.Bystanders, other.cluster.PIDs()...)
 		}
 	}
-	settle(trial.Bystanders)
+	if s.resident {
+		settle(s.cluster.PIDs())
+	} else {
+		settle(trial.Bystanders)
+	}
 	return j.row.Run(ctx, trial)
 }
 
-// settle waits for idle systems to finish their background work, and for the disk.
-func settle(bystanders []int) {
+// settle waits for some processes to finish the background work of earlier rows, and for the disk.
+func settle(pids []int) {
 	const look, quiet, looks = 200 * time.Millisecond, 30 * time.Millisecond, 15
-	for i := 0; i < looks && len(bystanders) > 0; i++ {
-		before := proc.CPU(bystanders...)
+	for i := 0; i < looks && len(pids) > 0; i++ {
+		before := proc.CPU(pids...)
 		time.Sleep(look)
-		if proc.CPU(bystanders...)-before <= quiet {
+		if proc.CPU(pids...)-before <= quiet {
 			break
 		}
 	}

@@ -22,7 +22,7 @@ type subject struct {
 
 	dir     string
 	cluster system.Cluster
-	// retired is set once a resident is harmed, or has failed to start.
+	// retired is set once a resident has failed to start.
 	retired bool
 }
 
@@ -32,6 +32,7 @@ func standardSubjects(natsServer string) []*subject {
 		ferrySubject("ferry", "bin/ferry", nil),
 		natsSubject(report.NATSFsync, natsServer, true, "sync_interval: always"),
 		natsSubject(report.NATS, natsServer, false, "its default sync, which acks before the flush"),
+		{System: report.System{Name: report.RocketMQ, Kind: system.RocketMQ, Setup: rocketMQSetup}, start: startRocketMQ, resident: true},
 		{System: report.System{Name: "grpc", Kind: system.Bare, Setup: "one process that answers sends and stores nothing"}, start: bare.Start},
 		{System: report.System{Name: "disk", Kind: system.Disk, Setup: "appends to one file"}},
 	}

@@ -28,12 +28,14 @@ func xOf(ratio float64) float64 {
 
 type canvas struct{ strings.Builder }
 
+func (c *canvas) printf(format string, args ...any) { fmt.Fprintf(&c.Builder, format, args...) }
+
 func (c *canvas) text(x float64, y int, anchor, content string) {
-	fmt.Fprintf(c, `<text x="%.1f" y="%d" text-anchor="%s">%s</text>`+"\n", x, y, anchor, html.EscapeString(content))
+	c.printf(`<text x="%.1f" y="%d" text-anchor="%s">%s</text>`+"\n", x, y, anchor, html.EscapeString(content))
 }
 
 func (c *canvas) box(x float64, y int, width float64, height int, colour string) {
-	fmt.Fprintf(c, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", x, y, width, height, colour)
+	c.printf(`<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", x, y, width, height, colour)
 }
 
 // Chart draws the first Ferry's ratios to its peers, on each line that has a target against one.
@@ -46,7 +48,7 @@ func (r *Results) Chart() string {
 		}
 	}
 	height := y + 28 + barPitch*len(r.caveats())
-	fmt.Fprintf(&frame, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12" fill="#222">`+"\n", chartWidth, height)
+	frame.printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12" fill="#222">`+"\n", chartWidth, height)
 	frame.box(0, 0, chartWidth, height, "#fff")
 	frame.WriteString(`<text x="16" y="26" font-size="15" font-weight="bold">How many times as good Ferry is: right of 1 is ahead</text>` + "\n")
 	x := 16.0

@@ -104,7 +104,7 @@ func (t *Topic) Close() { _ = t.conn.Close() }
 // are set once, where those clients set them for each call.
 func asNewClient(ctx context.Context) context.Context {
 	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
-		"x-mq-client-id", "bench@"+rand.Text(), "x-mq-language", "GOLANG", "x-mq-client-version", "5.1.4",
+		"x-mq-client-id", "bench@"+rand.Text(), "x-mq-language", "GO", "x-mq-client-version", "5.1.4",
 		"x-mq-protocol", "v2", "x-mq-date-time", time.Now().UTC().Format("20060102T150405Z"), "x-mq-request-id", rand.Text()))
 }
 

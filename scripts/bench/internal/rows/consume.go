@@ -25,7 +25,7 @@ func consume(reading system.Reading, perSecond float64) func(context.Context, *T
 }
 
 // drain fills a topic, and has some groups each read all of it. It measures
-// confirmed acks, from the first tenth to the last one.
+// from the first poll to the last confirmed ack.
 func (t *Trial) drain(ctx context.Context, reading system.Reading, groups, backlog int) error {
 	topic, err := t.create(ctx, system.Spec{})
 	if err != nil {
@@ -42,19 +42,16 @@ func (t *Trial) drain(ctx context.Context, reading system.Reading, groups, backl
 		readers[i].ledger = topic.ledger.Copy()
 	}
 	syscall.Sync()
-	for _, reader := range readers {
-		reader.start(ctx)
-	}
 	confirmed := func() (total int64) {
 		for _, reader := range readers {
 			total += reader.confirmed.Load()
 		}
 		return total
 	}
-	if err := readers[0].await(ctx, func() bool { return confirmed() >= int64(groups*backlog/10) }); err != nil {
-		return err
-	}
 	err = t.measure(confirmed, func() error {
+		for _, reader := range readers {
+			reader.start(ctx)
+		}
 		for _, reader := range readers {
 			if err := reader.await(ctx, func() bool { return reader.confirmed.Load() >= int64(backlog) }); err != nil {
 				return err

@@ -17,7 +17,7 @@ func failover(ctx context.Context, t *Trial) error {
 	const interval, longest = 10 * time.Millisecond, 2 * time.Minute
 	mortal, can := t.Cluster.(system.Mortal)
 	if !can {
-		return system.Unable("it runs with one broker")
+		return system.Unable("it has no leader to kill")
 	}
 	topic, err := t.create(ctx, system.Spec{ViaFollower: true})
 	if err != nil {

@@ -25,8 +25,6 @@ type Row struct {
 	Kinds []system.Kind
 	// MostRounds caps a slow row. It is 0 for the others.
 	MostRounds int
-	// Harms means that the cluster is no use afterwards.
-	Harms bool
 	// Batches means that NATS is tried both ways.
 	Batches bool
 	run     func(context.Context, *Trial) error
@@ -38,7 +36,8 @@ var (
 	onlyFerry = []system.Kind{system.Ferry}
 )
 
-// All lists the rows in the order of running, the slow ones last.
+// All lists the rows in the order of running, the slow ones last. Failover is
+// the last for RocketMQ, which stays up from row to row.
 var All = []Row{
 	{Name: "fsync", About: "append 1 KiB and fdatasync", Kinds: []system.Kind{system.Disk}, run: fsync},
 	{Name: "send-1", About: "one sender", Kinds: senders, run: send(1, 1)},
@@ -51,7 +50,7 @@ var All = []Row{
 	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
 	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MostRounds: 2, run: timerLateness},
 	{Name: "timer-memory", About: "a million pending timers", Kinds: brokers, MostRounds: 1, run: timerMemory},
-	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MostRounds: 3, Harms: true, run: failover},
+	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MostRounds: 3, run: failover},
 	{Name: "more-data", About: "send with 50,000 and 500,000 messages stored", Kinds: onlyFerry, MostRounds: 3, run: moreData},
 	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MostRounds: 3, run: moreTopics},
 	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MostRounds: 3, run: moreGroups},

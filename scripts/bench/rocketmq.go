@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ferrymq/ferry/scripts/bench/internal/rmq"
+	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+	"github.com/ferrymq/ferry/scripts/bench/rocketmq"
+)
+
+const (
+	rocketMQSetup = "a name server, three brokers with SYNC_FLUSH and a proxy; an ack waits for the master's flush and one replica's copy, not for that replica's flush"
+	// rocketMQReceiveLimit is where the proxy caps a poll.
+	rocketMQReceiveLimit = 32
+)
+
+// rocketMQCluster puts the generator that drives Ferry in front of RocketMQ's proxy.
+type rocketMQCluster struct{ *rocketmq.Cluster }
+
+func startRocketMQ(ctx context.Context, dir string) (system.Cluster, error) {
+	progress("starting rocketmq")
+	cluster, err := rocketmq.Start(ctx, rocketmq.Config{Dir: dir})
+	if err != nil {
+		return nil, err
+	}
+	return rocketMQCluster{cluster}, nil
+}
+
+func (c rocketMQCluster) Create(ctx context.Context, spec system.Spec) (system.Topic, error) {
+	messageType := "NORMAL"
+	if spec.Timers {
+		messageType = "DELAY"
+	}
+	if err := c.CreateTopic(ctx, spec.Name, messageType); err != nil {
+		return nil, fmt.Errorf("create topic %s: %w", spec.Name, err)
+	}
+	return rmq.Open(ctx, rmq.Config{Address: c.Endpoint(), Names: []string{spec.Name}, ReceiveLimit: rocketMQReceiveLimit, CreateGroup: c.CreateGroup})
+}
