@@ -85,7 +85,8 @@ func (s *server) arguments() []string {
 		// The collector's settings are those that RocketMQ ships.
 		"-XX:+UseG1GC", "-XX:G1HeapRegionSize=16m", "-XX:G1ReservePercent=25",
 		"-XX:InitiatingHeapOccupancyPercent=30", "-XX:SoftRefLRUPolicyMSPerMB=0",
-		// The store unmaps its files through these.
+		// The store unmaps files, and the controller serializes, by reflection.
+		"--add-opens=java.base/java.lang=ALL-UNNAMED",
 		"--add-opens=java.base/java.nio=ALL-UNNAMED",
 		"--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
 		"--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",

@@ -80,6 +80,11 @@ func newBroker(dir, jars string, index int, overrides map[string]string) *server
 		"minInSyncReplicas":    strconv.Itoa(majority),
 		"timerWheelEnable":     "true",
 
+		// After a failover, sends wait for a replica to rejoin. It may learn where only
+		// when it next registers, and 10 s is the shortest period that RocketMQ allows.
+		"registerNameServerPeriod": "10000",
+		"haSendHeartbeatInterval":  "1000",
+
 		// Otherwise asking a replica about a group would create it there.
 		"autoCreateSubscriptionGroup": "false",
 		"autoCreateTopicEnable":       "false",
@@ -104,6 +109,7 @@ func newBroker(dir, jars string, index int, overrides map[string]string) *server
 }
 
 // The proxy finds a new master only when it refreshes a route, by default after 20 s.
+// The call that starts a refresh still gets the old route, so idle ones must expire.
 const proxyConfig = `{
   "proxyMode": "cluster",
   "rocketMQClusterName": "` + clusterName + `",
@@ -113,6 +119,7 @@ const proxyConfig = `{
   "remotingListenPort": ` + proxyRemotingPort + `,
   "grpcServerPort": ` + proxyPort + `,
   "topicRouteServiceCacheRefreshSeconds": 1,
+  "topicRouteServiceCacheExpiredSeconds": 5,
   "grpcProducerThreadQueueCapacity": 100000,
   "grpcConsumerThreadQueueCapacity": 100000,
   "producerProcessorThreadPoolQueueCapacity": 100000,
