@@ -137,8 +137,7 @@ func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	}
 	trial := rows.Trial{Kind: s.Kind, Variant: j.variant, Cluster: s.cluster, Dir: s.dir, Duration: r.duration, Scale: r.scale, Verify: r.verify}
 	if cold {
-		progress("warming %s", s.Name)
-		if _, err := rows.Warm.Run(ctx, trial); err != nil {
+		if err := warm(ctx, s, trial); err != nil {
 			s.retired = true
 			return report.Sample{}, fmt.Errorf("warm up: %w", err)
 		}
@@ -154,6 +153,17 @@ func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 		settle(trial.Bystanders)
 	}
 	return j.row.Run(ctx, trial)
+}
+
+// warm tries twice, since a cold JVM can stall for longer than its own time limits.
+func warm(ctx context.Context, s *subject, trial rows.Trial) error {
+	progress("warming %s", s.Name)
+	_, err := rows.Warm.Run(ctx, trial)
+	if err != nil && ctx.Err() == nil {
+		progress("warming %s again, after: %v", s.Name, err)
+		_, err = rows.Warm.Run(ctx, trial)
+	}
+	return err
 }
 
 // settle waits for some processes to finish the background work of earlier rows, and for the disk.

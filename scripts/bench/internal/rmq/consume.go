@@ -161,8 +161,11 @@ func (g *group) receive(ctx context.Context, request *rmqpb.ReceiveMessageReques
 func (g *group) ack(ctx context.Context, topic *rmqpb.Resource, entries []*rmqpb.AckMessageEntry) error {
 	ctx, cancel := context.WithTimeout(ctx, system.SendTimeout)
 	defer cancel()
-	response, err := g.service.AckMessage(ctx, &rmqpb.AckMessageRequest{Group: g.resource, Topic: topic, Entries: entries})
-	if err := outcome(response.GetStatus(), err); err != nil {
+	err := persist(func() (*rmqpb.Status, error) {
+		response, err := g.service.AckMessage(ctx, &rmqpb.AckMessageRequest{Group: g.resource, Topic: topic, Entries: entries})
+		return response.GetStatus(), err
+	})
+	if err != nil {
 		return err
 	}
 	g.sink.Confirmed(len(entries))

@@ -2,7 +2,6 @@ package rmq
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -66,13 +65,8 @@ func stamp(field *timestamppb.Timestamp, at time.Time) {
 func (t *Topic) send(ctx context.Context, call *rmqpb.SendMessageRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, system.SendTimeout)
 	defer cancel()
-	response, err := t.service.SendMessage(ctx, call)
-	if err := outcome(response.GetStatus(), err); err != nil {
-		return err
-	}
-	// RocketMQ answers a whole batch with one entry.
-	if len(response.Entries) == 0 {
-		return fmt.Errorf("no receipt for %d messages", len(call.Messages))
-	}
-	return nil
+	return persist(func() (*rmqpb.Status, error) {
+		response, err := t.service.SendMessage(ctx, call)
+		return response.GetStatus(), err
+	})
 }

@@ -108,6 +108,20 @@ func asNewClient(ctx context.Context) context.Context {
 		"x-mq-protocol", "v2", "x-mq-date-time", time.Now().UTC().Format("20060102T150405Z"), "x-mq-request-id", rand.Text()))
 }
 
+// attempts is how often the official clients try a send.
+const attempts = 3
+
+// persist repeats a call that RocketMQ's proxy gave up on, which it does after a
+// stall of a few seconds. A batch of acks reports that as mixed results.
+func persist(call func() (*rmqpb.Status, error)) error {
+	for attempt := 1; ; attempt++ {
+		status, err := call()
+		if code := status.GetCode(); attempt == attempts || code != rmqpb.Code_PROXY_TIMEOUT && code != rmqpb.Code_MULTIPLE_RESULTS {
+			return outcome(status, err)
+		}
+	}
+}
+
 func outcome(status *rmqpb.Status, err error) error {
 	switch {
 	case err != nil:

@@ -94,5 +94,5 @@ func endToEnd(ctx context.Context, t *Trial) error {
 		return err
 	}
 	t.set(report.Errors, float64(sends.failed.Load()))
-	return t.setLatencies(latencies.values)
+	return t.setLatencies(latencies.read())
 }

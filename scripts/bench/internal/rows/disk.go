@@ -29,5 +29,5 @@ func fsync(ctx context.Context, t *Trial) error {
 		}
 		latencies.since(start)
 	}
-	return t.setLatencies(latencies.values)
+	return t.setLatencies(latencies.read())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -152,4 +153,11 @@ func (s *stopwatch) since(start time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.values = append(s.values, elapsed)
+}
+
+// read returns a copy, in milliseconds, since a last delivery may still be adding to them.
+func (s *stopwatch) read() []float64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.values)
 }

@@ -41,5 +41,5 @@ func (t *Trial) saturate(ctx context.Context, to *topic, sends *load) error {
 		return err
 	}
 	t.set(report.Errors, float64(sends.failed.Load()))
-	return t.setLatencies(latencies.values)
+	return t.setLatencies(latencies.read())
 }

@@ -64,10 +64,10 @@ func timerLateness(ctx context.Context, t *Trial) error {
 		return err
 	}
 	// RocketMQ fires early by design.
-	if earliest := report.Summarize(lateness.values).Min; earliest < 0 && t.Kind != system.RocketMQ {
+	if earliest := report.Summarize(lateness.read()).Min; earliest < 0 && t.Kind != system.RocketMQ {
 		return fmt.Errorf("a timer came %.1f ms early", -earliest)
 	}
-	return t.setLatencies(lateness.values)
+	return t.setLatencies(lateness.read())
 }
 
 // scheduling is the quickest way to set up timers. RocketMQ takes none in a batch.
