@@ -26,8 +26,10 @@ import (
 
 const (
 	// patience bounds each wait. It allows for five JVMs starting on two busy cores.
-	patience     = 3 * time.Minute
+	patience     = 5 * time.Minute
 	pollInterval = 100 * time.Millisecond
+
+	proxyAttempts = 3
 )
 
 // Config says where and how a cluster runs.
@@ -93,12 +95,23 @@ func (c *Cluster) start(ctx context.Context) error {
 	if err := c.awaitRoute(ctx, nameServerAddress, clusterName); err != nil {
 		return err
 	}
-	if err := c.proxy.start(); err != nil {
-		return err
+	return c.startProxy(ctx)
+}
+
+// startProxy tries again if the proxy exits, as it does on a busy machine when
+// one of its first requests times out.
+func (c *Cluster) startProxy(ctx context.Context) error {
+	for attempt := 1; ; attempt++ {
+		if err := c.proxy.start(); err != nil {
+			return err
+		}
+		err := c.await(ctx, "the proxy", func(ctx context.Context) error {
+			return errors.Join(listening(ctx, proxyAddress), listening(ctx, proxyRemotingAddress))
+		})
+		if err == nil || c.proxy.crash() == nil || attempt == proxyAttempts {
+			return err
+		}
 	}
-	return c.await(ctx, "the proxy", func(ctx context.Context) error {
-		return errors.Join(listening(ctx, proxyAddress), listening(ctx, proxyRemotingAddress))
-	})
 }
 
 // Endpoint is the proxy's gRPC address. It takes plaintext, and TLS with a
