@@ -163,6 +163,11 @@ func (g *group) ack(ctx context.Context, topic *rmqpb.Resource, entries []*rmqpb
 	defer cancel()
 	err := persist(func() (*rmqpb.Status, error) {
 		response, err := g.service.AckMessage(ctx, &rmqpb.AckMessageRequest{Group: g.resource, Topic: topic, Entries: entries})
+		for _, entry := range response.GetEntries() {
+			if entry.GetStatus().GetCode() != rmqpb.Code_OK {
+				return entry.GetStatus(), err
+			}
+		}
 		return response.GetStatus(), err
 	})
 	if err != nil {

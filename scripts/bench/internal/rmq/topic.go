@@ -111,12 +111,12 @@ func asNewClient(ctx context.Context) context.Context {
 // attempts is how often the official clients try a send.
 const attempts = 3
 
-// persist repeats a call that RocketMQ's proxy gave up on, which it does after a
-// stall of a few seconds. A batch of acks reports that as mixed results.
+// persist repeats a call that failed inside the server. RocketMQ's proxy gives up
+// on its broker after a stall of a few seconds.
 func persist(call func() (*rmqpb.Status, error)) error {
 	for attempt := 1; ; attempt++ {
 		status, err := call()
-		if code := status.GetCode(); attempt == attempts || code != rmqpb.Code_PROXY_TIMEOUT && code != rmqpb.Code_MULTIPLE_RESULTS {
+		if code := status.GetCode(); attempt == attempts || code != rmqpb.Code_PROXY_TIMEOUT && code != rmqpb.Code_INTERNAL_SERVER_ERROR {
 			return outcome(status, err)
 		}
 	}
