@@ -53,7 +53,7 @@ type Tuning struct {
 	TrailingBytes int64
 	// ScrubEvery is 24 hours. The node reads all its files back that often.
 	ScrubEvery time.Duration
-	// SegmentBytes and Disk go to the commit log.
+	// SegmentBytes and Disk go to the commit log. The first also caps the Raft log's segments.
 	SegmentBytes int64
 	Disk         commitlog.Disk
 	// DiskUsage stands in for the volume's figures in bytes, and the node then

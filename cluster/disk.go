@@ -20,8 +20,9 @@ const (
 	// diskCost is the disk that a byte of an entry can take: in the Raft log, in
 	// the commit log, and in the indexes.
 	diskCost = 3
-	// usualSegmentBytes is the commit log's default.
+	// These are the default sizes of a segment, in the commit log and the Raft log.
 	usualSegmentBytes = 64 << 20
+	usualJournalBytes = 16 << 20
 )
 
 // disk keeps the node alive on a volume that fills. Writes draw on a reserve, and
@@ -115,7 +116,7 @@ func (d *disk) report() *peerpb.Disk {
 	}
 	report := &peerpb.Disk{
 		Used: space.Used, Available: space.Available, Room: space.room,
-		AppliedIndex: space.applied, Owed: space.Share(segment) + space.dirty,
+		AppliedIndex: space.applied, Owed: space.Share(segment) + space.Share(min(segment, usualJournalBytes)) + space.dirty,
 	}
 	wantedFree := d.wantedFree.Load()
 	switch {

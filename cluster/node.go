@@ -146,7 +146,7 @@ func open(config Config, how opening) (_ *Node, err error) {
 
 func (n *Node) openStorage(how opening) (err error) {
 	n.store, err = raftstore.Open(raftstore.Config{
-		Dir:      raftPath(n.dir),
+		Layout:   raftLayout(n.dir, n.tuning),
 		Fresh:    n.clusterID() == "",
 		Fail:     n.fail,
 		Conflict: func(from uint64) error { return n.machine.conflict(from) },
@@ -176,6 +176,10 @@ func (n *Node) openStorage(how opening) (err error) {
 const stateName = "state"
 
 func raftPath(dir *datadir.Dir) string { return filepath.Join(dir.ShardPath(), "raft") }
+
+func raftLayout(dir *datadir.Dir, tuning Tuning) raftstore.Layout {
+	return raftstore.Layout{Dir: raftPath(dir), Bolt: dir.RaftLog() == datadir.BoltLog, SegmentBytes: max(tuning.SegmentBytes, 0)}
+}
 
 func stateFolder(dir *datadir.Dir) fsm.Folder {
 	return fsm.Folder(filepath.Join(dir.ShardPath(), stateName))

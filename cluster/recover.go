@@ -34,7 +34,7 @@ func PlanRecovery(config Config) (Recovery, error) {
 	if clusterID == "" {
 		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has never been in a cluster, so it has nothing to recover", dir.Name())
 	}
-	end, err := raftstore.Inspect(raftPath(dir))
+	end, err := raftstore.Inspect(raftLayout(dir, config.Tuning))
 	if err == nil {
 		err = examine(dir, everyFile)
 	}
@@ -93,7 +93,9 @@ func Recover(ctx context.Context, config Config) (Recovery, error) {
 // so the node then elects itself, and commits all that came before.
 func appendSoleVoter(config Config) error {
 	var failure error
-	store, err := raftstore.Open(raftstore.Config{Dir: raftPath(config.Dir), Fail: func(err error) { failure = err }, Synced: func(time.Duration) {}})
+	store, err := raftstore.Open(raftstore.Config{
+		Layout: raftLayout(config.Dir, config.Tuning), Fail: func(err error) { failure = err }, Synced: func(time.Duration) {},
+	})
 	if err != nil {
 		return err
 	}

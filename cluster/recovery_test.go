@@ -153,7 +153,11 @@ func TestFollowerThatCannotWriteAcknowledgesNothing(t *testing.T) {
 func TestDamagedNodeRefusesToStart(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
-	logOf := func(n *node) string { return filepath.Join(n.path, "shard-0", "raft", "log.db") }
+	logOf := func(n *node) string {
+		segments, err := filepath.Glob(filepath.Join(n.path, "shard-0", "raft", "log", "*.seg"))
+		must(t, err)
+		return segments[len(segments)-1]
+	}
 	c.stop()
 	shorter, err := os.ReadFile(logOf(c))
 	must(t, err)
@@ -165,7 +169,7 @@ func TestDamagedNodeRefusesToStart(t *testing.T) {
 	must(t, err)
 
 	must(t, os.WriteFile(logOf(c), bytes.ReplaceAll(whole, []byte("needle"), []byte("noodle")), 0o600))
-	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "checksum")
+	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "raft/log is damaged")
 	must(t, os.WriteFile(logOf(c), shorter, 0o600))
 	wantFault(t, c.tryStart(), apipb.Code_DAMAGED, "once reached")
 	must(t, os.RemoveAll(filepath.Join(c.path, "shard-0")))

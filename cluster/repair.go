@@ -198,7 +198,7 @@ func (r *repair) succeed(ctx context.Context) (*opening, error) {
 	}
 	movedTo, err := r.Dir.Succeed(answer.Epoch, peersOf(answer.Members, member.Id))
 	if err == nil {
-		err = raftstore.Create(raftPath(r.Dir))
+		err = raftstore.Create(raftLayout(r.Dir, r.Tuning))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("set the node's history aside: %w", err)

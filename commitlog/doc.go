@@ -41,4 +41,16 @@
 // Mapped pages reach the disk in any order, so nothing past a sync can be
 // trusted after a crash. The log therefore never scans for its end: the caller
 // stores the Extents that it synced, and Open cuts everything else.
+//
+// A Journal has the same segments and records, but flushes each append before the
+// next begins, so it can scan for its end. Its positions start at a random one.
+// Each payload begins with the position at which its append began:
+//
+//	0       8
+//	+-------+----------------------+
+//	| start | the caller's payload |
+//	+-------+----------------------+
+//
+// So an unsound record is a torn append if no later append follows it, and damage
+// if one does. Each segment opens with a record that holds the file's size.
 package commitlog

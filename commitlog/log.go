@@ -184,12 +184,14 @@ func (l *Log) segmentWithRoom(size int64) (*segment, error) {
 }
 
 // fileBytes is the size to give a segment that must hold some bytes.
-func (l *Log) fileBytes(least int64) int64 {
-	volume, err := store.MeasureVolume(l.dir)
+func (l *Log) fileBytes(least int64) int64 { return fileBytes(l.dir, l.segmentBytes, least) }
+
+func fileBytes(dir string, wanted, least int64) int64 {
+	volume, err := store.MeasureVolume(dir)
 	if err != nil || volume.Capacity() == 0 {
-		return max(least, l.segmentBytes)
+		return max(least, wanted)
 	}
-	return max(least, volume.Share(l.segmentBytes))
+	return max(least, volume.Share(wanted))
 }
 
 // Read returns a copy of the payload at a position. It uses buffer's memory if

@@ -22,9 +22,14 @@ func recordChecksum(position uint64, record []byte) uint32 {
 
 // encodeRecord fills record, which has exactly the room for the payload.
 func encodeRecord(record []byte, position uint64, payload []byte) {
-	binary.LittleEndian.PutUint32(record[4:], uint32(len(payload)))
-	record[8] = recordVersion
 	copy(record[recordHeaderBytes:], payload)
+	sealRecord(record, position)
+}
+
+// sealRecord writes the header before a payload that is in place.
+func sealRecord(record []byte, position uint64) {
+	binary.LittleEndian.PutUint32(record[4:], uint32(len(record)-recordHeaderBytes))
+	record[8] = recordVersion
 	binary.LittleEndian.PutUint32(record, recordChecksum(position, record))
 }
 

@@ -57,6 +57,12 @@ type segment struct {
 
 func segmentName(base uint64) string { return fmt.Sprintf("%020d.seg", base) }
 
+func baseOf(name string) (base uint64, ok bool) {
+	const digits = 20
+	base, err := strconv.ParseUint(name[:min(digits, len(name))], 10, 64)
+	return base, err == nil
+}
+
 func segmentHeader(magic string, base uint64) []byte {
 	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32([]byte(magic), segmentVersion), base)
 }
@@ -113,10 +119,9 @@ func createSegment(disk Disk, dir string, base uint64, size int64) (*segment, er
 }
 
 func openSegment(disk Disk, dir string, extent Extent) (*segment, error) {
-	const digits = 20
-	base, err := strconv.ParseUint(extent.Name[:min(digits, len(extent.Name))], 10, 64)
+	base, numbered := baseOf(extent.Name)
 	packed := extent.Name == packName(base, extent.Checksum)
-	if err != nil || !packed && extent.Name != segmentName(base) || extent.Length < segmentHeaderBytes {
+	if !numbered || !packed && extent.Name != segmentName(base) || extent.Length < segmentHeaderBytes {
 		return nil, fmt.Errorf("%w: %q of %d bytes is not a segment", ErrCorrupt, extent.Name, extent.Length)
 	}
 	s := &segment{
@@ -130,7 +135,8 @@ func openSegment(disk Disk, dir string, extent Extent) (*segment, error) {
 	if err := s.checkFile(magic); err != nil {
 		return nil, err
 	}
-	if err = s.resize(disk, s.used); err == nil && packed {
+	err := s.resize(disk, s.used)
+	if err == nil && packed {
 		err = s.loadPack()
 	}
 	if err != nil {

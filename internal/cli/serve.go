@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/node"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -62,7 +63,7 @@ the config file. A flag beats a variable, which beats the file.`,
 	remoteAddress.flag(flags, &settings.PeerAdvertise, "peer-advertise", "", "where the other nodes reach it, if not at --peer-listen")
 	flags.StringVar(&settings.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate that the client port shows")
 	flags.StringVar(&settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
-	choiceFlag(cmd, &settings.RaftLog, "raft-log", "bolt", "the store for Raft's log: bolt", "bolt")
+	choiceFlag(cmd, &settings.RaftLog, "raft-log", "", "the store for Raft's log: segments or bolt (default: the folder's, else segments)", datadir.SegmentLog, datadir.BoltLog)
 	positiveDuration.flag(flags, &settings.Tuning.ElectionTimeout, "election-timeout", "", "silence from the leader after which the others check on it (default 250ms)")
 	size.flag(flags, &settings.Tuning.CheckpointBytes, "checkpoint-bytes", "", "Raft log written between checkpoints (default 64MiB)")
 	size.flag(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")

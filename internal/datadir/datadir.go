@@ -12,6 +12,7 @@ package datadir
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -33,8 +34,15 @@ const (
 	copyFile     = "identity.copy"
 	reserveFile  = "reserve"
 	shardFolder  = "shard-0"
-	boltLog      = "bolt"
 )
+
+// The kinds of store for Raft's log.
+const (
+	SegmentLog = "segments"
+	BoltLog    = "bolt"
+)
+
+func isRaftLog(kind string) bool { return kind == SegmentLog || kind == BoltLog }
 
 // Options are the user's choices. A used folder must agree with Name and
 // RaftLog where they are set.
@@ -42,7 +50,7 @@ type Options struct {
 	Name string
 	// DefaultName names the node of a new folder if Name is empty.
 	DefaultName string
-	// RaftLog is the kind of log store. Only "bolt" exists.
+	// RaftLog is the kind of log store. A new folder gets SegmentLog if it is empty.
 	RaftLog string
 }
 
@@ -83,8 +91,8 @@ func (o Options) check(path string) error {
 	if path == "" {
 		return fault.New(apipb.Code_BAD_REQUEST, "no data folder was given; pass --data")
 	}
-	if o.RaftLog != "" && o.RaftLog != boltLog {
-		return fault.New(apipb.Code_UNSUPPORTED, "this version has no Raft log of kind %s; use --raft-log %s", fault.Quote(o.RaftLog), boltLog)
+	if o.RaftLog != "" && !isRaftLog(o.RaftLog) {
+		return fault.New(apipb.Code_UNSUPPORTED, "this version has no Raft log of kind %s; use --raft-log %s or %s", fault.Quote(o.RaftLog), SegmentLog, BoltLog)
 	}
 	if o.Name != "" {
 		return CheckName(o.Name)
@@ -137,9 +145,14 @@ func (d *Dir) load(options Options) error {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "data folder %s belongs to node %q, not %q; drop --name or use another folder",
 			d.path, d.Name(), options.Name)
 	}
-	if d.RaftLog() != boltLog {
+	if !isRaftLog(d.RaftLog()) {
 		return fault.New(apipb.Code_UNSUPPORTED, "data folder %s has a Raft log of kind %s, which this version cannot read; use a newer ferry",
 			d.path, fault.Quote(d.RaftLog()))
+	}
+	if options.RaftLog != "" && options.RaftLog != d.RaftLog() {
+		return fault.New(apipb.Code_FAILED_PRECONDITION,
+			"data folder %s keeps its Raft log in %s, not %s; drop --raft-log, or remove the node from its cluster and join it again with an empty folder",
+			d.path, d.RaftLog(), options.RaftLog)
 	}
 	return store.MkdirDurable(d.ShardPath())
 }
@@ -188,12 +201,12 @@ func (d *Dir) create(options Options) error {
 	if err != nil {
 		return err
 	}
-	return d.save(identity{nodeID: NewID(), name: name, raftLog: boltLog})
+	return d.save(identity{nodeID: NewID(), name: name, raftLog: cmp.Or(options.RaftLog, SegmentLog)})
 }
 
 // isUnfinishedIdentity recognises what a crash during the first start leaves.
 func isUnfinishedIdentity(name string) bool {
-	return strings.HasPrefix(name, identityFile+".") && strings.HasSuffix(name, ".tmp")
+	return strings.HasPrefix(name, identityFile+".") && strings.HasSuffix(name, store.Unfinished)
 }
 
 func (d *Dir) save(next identity) error {

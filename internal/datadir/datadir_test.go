@@ -48,7 +48,7 @@ func contents(t *testing.T, root string) map[string]string {
 
 func TestFolderRemembersItsNode(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "nested")
-	first := open(t, path, datadir.Options{DefaultName: "host-8082"})
+	first := open(t, path, datadir.Options{DefaultName: "host-8082", RaftLog: "bolt"})
 	if id, _ := first.Cluster(); id != "" || !datadir.IsID(first.NodeID()) {
 		t.Fatalf("a new folder has cluster %q and node %q", id, first.NodeID())
 	}
@@ -59,7 +59,7 @@ func TestFolderRemembersItsNode(t *testing.T) {
 	}
 	must(t, first.Close())
 
-	again := open(t, path, datadir.Options{DefaultName: "another-host", RaftLog: "bolt"})
+	again := open(t, path, datadir.Options{DefaultName: "another-host"})
 	id, epoch := again.Cluster()
 	if again.NodeID() != first.NodeID() || again.Name() != "host-8082" || id != clusterID || epoch != 7 || again.RaftLog() != "bolt" {
 		t.Fatalf("reopened as node %s named %s, in cluster %s at epoch %d", again.NodeID(), again.Name(), id, epoch)
@@ -128,6 +128,7 @@ func TestRefusedFolderIsUntouched(t *testing.T) {
 		"bad name":         {missing, datadir.Options{Name: "a\nb"}, apipb.Code_BAD_REQUEST, "not legal"},
 		"long name":        {missing, datadir.Options{Name: strings.Repeat("a", 128)}, apipb.Code_BAD_REQUEST, "127"},
 		"no name":          {missing, datadir.Options{}, apipb.Code_BAD_REQUEST, "--name"},
+		"another log":      {used, datadir.Options{RaftLog: "bolt"}, apipb.Code_FAILED_PRECONDITION, "in segments, not bolt"},
 		"unknown log":      {missing, datadir.Options{Name: "a", RaftLog: "tape"}, apipb.Code_UNSUPPORTED, "tape"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -24,7 +24,7 @@ const magic = "ferry-data"
 //	name broker-1
 //	cluster 0d9e4b6a71c3f285
 //	epoch 1
-//	raft-log bolt
+//	raft-log segments
 //	successor 93d0c5e1f7a2b648
 //	rejoining true
 //	peer 7be2a90c41d6f853 broker-2 "10.0.0.2:8082"

@@ -18,7 +18,7 @@ const (
 	segmentFiles = "shard-0/state/commitlog/*.seg"
 	indexFiles   = "shard-0/state/index/*.idx"
 	tableFiles   = "shard-0/state/checkpoints/*/*.sst"
-	logFile      = "shard-0/raft/log.db"
+	logFile      = "shard-0/raft/log/*.seg"
 )
 
 // spoil damages the first file of a node that matches a pattern.
@@ -182,7 +182,7 @@ func TestANodeThatMayHaveForgottenDoesNotVote(t *testing.T) {
 		}
 		return nil
 	})
-	if err := forgetful.Running.Ready(); behind.Running.Cluster().Leadership().LeaderID != "" || !strings.Contains(fmt.Sprint(err), "log.db") {
+	if err := forgetful.Running.Ready(); behind.Running.Cluster().Leadership().LeaderID != "" || !strings.Contains(fmt.Sprint(err), "raft/log") {
 		t.Fatalf("a leader was elected, or the damaged node does not say why it waits: %v", err)
 	}
 	leader.Start()

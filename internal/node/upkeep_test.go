@@ -67,14 +67,15 @@ func TestTheRaftLogStaysSmallUnderSustainedWrites(t *testing.T) {
 	}
 	c.Verify()
 	for _, n := range c.Nodes {
-		// The file never shrinks, so its size is the most that it ever held. It
-		// grows in steps of 16 MiB.
-		log, err := os.Stat(filepath.Join(n.Dir, "shard-0", "raft", "log.db"))
-		if err != nil {
-			t.Fatal(err)
+		segments, _ := filepath.Glob(filepath.Join(n.Dir, logFile))
+		var size int64
+		for _, segment := range segments {
+			if info, err := os.Stat(segment); err == nil {
+				size += info.Size()
+			}
 		}
-		if log.Size() > written*2/3 {
-			t.Errorf("after %d bytes of writes, the Raft log of %s takes %d", written, n.Name, log.Size())
+		if size == 0 || size > written*2/3 {
+			t.Errorf("after %d bytes of writes, the Raft log of %s takes %d", written, n.Name, size)
 		}
 	}
 }

@@ -21,3 +21,16 @@ func allocate(file *os.File, size int64) error {
 		}
 	}
 }
+
+// SyncData makes a file's content durable, but not its times.
+func SyncData(file *os.File) error {
+	for {
+		switch err := unix.Fdatasync(int(file.Fd())); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return &os.PathError{Op: "sync", Path: file.Name(), Err: err}
+		default:
+			return nil
+		}
+	}
+}

@@ -5,3 +5,6 @@ package store
 import "os"
 
 func allocate(file *os.File, size int64) error { return fillWithZeros(file, size) }
+
+// SyncData makes a file's content durable.
+func SyncData(file *os.File) error { return file.Sync() }

@@ -18,6 +18,9 @@ const (
 	FileMode os.FileMode = 0o600
 )
 
+// Unfinished ends the name of a file until it is whole.
+const Unfinished = ".tmp"
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Checksum extends the CRC-32C of some bytes over the bytes that follow them.
@@ -73,11 +76,36 @@ func MkdirDurable(path string) error {
 // WriteFileAtomic replaces a file. After power loss it holds the old content or
 // the new, whole.
 func WriteFileAtomic(path string, data []byte) error {
-	temporary := path + ".tmp"
-	if err := writeDurable(temporary, os.O_TRUNC, 0, data); err != nil {
+	if err := writeDurable(path+Unfinished, os.O_TRUNC, 0, data); err != nil {
 		return err
 	}
-	if err := WithRoom(path, func() error { return os.Rename(temporary, path) }); err != nil {
+	return finish(path)
+}
+
+// CreateAllocated makes a file of real blocks that starts with some bytes. After
+// power loss it is whole, or lacks its name.
+func CreateAllocated(path string, start []byte, size int64) error {
+	err := WithRoom(path, func() error {
+		file, err := os.OpenFile(path+Unfinished, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, FileMode)
+		if err != nil {
+			return err
+		}
+		if _, err = file.Write(start); err == nil {
+			err = allocate(file, size)
+		}
+		if err == nil {
+			err = file.Sync()
+		}
+		return errors.Join(err, file.Close())
+	})
+	if err != nil {
+		return err
+	}
+	return finish(path)
+}
+
+func finish(path string) error {
+	if err := WithRoom(path, func() error { return os.Rename(path+Unfinished, path) }); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))

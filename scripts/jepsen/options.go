@@ -26,6 +26,7 @@ type options struct {
 	duration                        time.Duration
 	seed                            uint64
 	sizes                           nemesis.Sizes
+	raftLog                         string
 	out, ferry                      string
 	list, matrix, expectCorrections bool
 
@@ -39,6 +40,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.workloads, "workload", "all", "a comma `list` of workloads to run at once, all or none; a scenario that measures has queue")
 	flags.StringVar(&o.faults, "faults", "mixed", "a comma `list` of faults that take turns, none, or mixed for all in random order")
 	flags.StringVar(&o.scenario, "scenario", "", "the `name` of a scenario, in place of --faults")
+	flags.StringVar(&o.raftLog, "raft-log", "segments", "the nodes' `store` for Raft's log: segments or bolt")
 	flags.IntVar(&o.nodes, "nodes", 3, "3 or 5")
 	flags.DurationVar(&o.duration, "duration", 30*time.Second, "how long the faults go on, or longer if each has not had a turn")
 	flags.Uint64Var(&o.seed, "seed", 0, "decides the faults and the workloads' choices (default: a fresh one)")
@@ -64,6 +66,8 @@ func parseOptions(args []string) (options, error) {
 		return o, fmt.Errorf("%q is not a flag; --help lists them", flags.Arg(0))
 	case o.nodes != 3 && o.nodes != 5:
 		return o, fmt.Errorf("--nodes is %d, and must be 3 or 5", o.nodes)
+	case o.raftLog != "segments" && o.raftLog != "bolt":
+		return o, fmt.Errorf("--raft-log is %q, and must be segments or bolt", o.raftLog)
 	case o.duration <= 0 || o.sizes.Kills <= 0:
 		return o, errors.New("--duration and --kills must be above zero")
 	case o.scenario != "" && (given["faults"] || o.matrix):
@@ -160,7 +164,7 @@ func (o options) args() []string {
 	default:
 		args = []string{"--scenario", o.scenario}
 	}
-	args = append(args, "--workload", o.workloads, "--nodes", strconv.Itoa(o.nodes), "--duration", o.duration.String(), "--seed", strconv.FormatUint(o.seed, 10))
+	args = append(args, "--raft-log", o.raftLog, "--workload", o.workloads, "--nodes", strconv.Itoa(o.nodes), "--duration", o.duration.String(), "--seed", strconv.FormatUint(o.seed, 10))
 	if o.expectCorrections {
 		args = append(args, "--expect-corrections")
 	}

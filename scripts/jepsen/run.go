@@ -32,7 +32,7 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	if err != nil {
 		return exitNotRun, err
 	}
-	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, ServeFlags: o.plan.ServeFlags()}
+	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, ServeFlags: append(o.plan.ServeFlags(), "--raft-log", o.raftLog)}
 	if !o.plan.Measures {
 		// A volume takes memory only as it is written. A longer run stores more.
 		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)

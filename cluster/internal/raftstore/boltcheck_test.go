@@ -15,7 +15,7 @@ import (
 // A flip either is refused as damage, or lies where it changes nothing. A panic in
 // bbolt would end the test binary.
 func TestNoFlippedBitIsTakenForGood(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, true)
 	f.append(1, 30, 1, 300)
 	f.append(31, 32, 2, 9000)
 	must(t, f.Votes.SetUint64([]byte(voteTermKey), 9))
@@ -51,9 +51,11 @@ func TestNoFlippedBitIsTakenForGood(t *testing.T) {
 	}
 }
 
-func TestScrubFindsWhatTheCacheHides(t *testing.T) {
-	for name, text := range map[string][]byte{logFile: body(2), voteFile: []byte(ballotKey)} {
-		f := newFixture(t)
+func TestScrubFindsWhatTheCacheHides(t *testing.T) { eachLog(t, scrubFindsWhatTheCacheHides) }
+
+func scrubFindsWhatTheCacheHides(t *testing.T, bolt bool) {
+	for name, text := range map[string][]byte{theLog: body(2), voteFile: []byte(ballotKey)} {
+		f := newFixture(t, bolt)
 		f.append(1, 3, 1, 0)
 		if f.Scrub(t.Context()); len(f.failures) > 0 {
 			t.Fatal(f.failures)
@@ -66,7 +68,7 @@ func TestScrubFindsWhatTheCacheHides(t *testing.T) {
 }
 
 func TestADamagedMarkIsWrittenAgain(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, false)
 	f.append(1, 3, 1, 0)
 	must(t, os.Truncate(f.path(markFile), 3))
 	for _, want := range []bool{true, false} {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/ferrymq/ferry/internal/store"
 )
@@ -30,37 +29,37 @@ type End struct {
 }
 
 // Inspect checks a store that is not open, and changes nothing.
-func Inspect(dir string) (end End, err error) {
-	snapshot, err := ReadSnapshot(dir)
+func Inspect(layout Layout) (end End, err error) {
+	snapshot, err := ReadSnapshot(layout.Dir)
 	if err != nil {
 		return End{}, err
 	}
-	votes, err := inspectVotes(filepath.Join(dir, voteFile))
+	votes, err := inspectVotes(layout.path(voteFile))
 	if err != nil {
 		return End{}, err
 	}
-	found, err := inspectLog(dir, snapshot, votes.term)
+	found, err := inspectLog(layout, snapshot, votes.term)
 	if end = (End{Index: snapshot.Index, Term: snapshot.Term}); err == nil && !found.stale && !found.extent.empty() {
 		end = End{Index: found.extent.next() - 1, Term: found.lastTerm, At: found.lastAt}
 	}
 	return end, err
 }
 
-func inspectLog(dir string, snapshot *Snapshot, term uint64) (found survey, err error) {
-	path, markPath := filepath.Join(dir, logFile), filepath.Join(dir, markFile)
+func inspectLog(layout Layout, snapshot *Snapshot, term uint64) (found survey, err error) {
+	path, markPath := layout.logPath(), layout.path(markFile)
 	reached, err := readMark(markPath)
 	if err != nil {
 		return survey{}, damaged(markPath, err)
 	}
-	err = inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
-		found, err = surveyLog(bolt, snapshot, reached)
+	err = layout.inspectBackend(func(log raft.LogStore) (err error) {
+		found, err = surveyLog(log, snapshot, reached)
 		return err
 	})
 	if err != nil {
 		return survey{}, damaged(path, err)
 	}
 	if seen := max(found.lastTerm, snapshot.Term); term < seen {
-		return survey{}, damaged(filepath.Join(dir, voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
+		return survey{}, damaged(layout.path(voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
 	}
 	return found, nil
 }
@@ -77,10 +76,7 @@ func (s *Store) End() End {
 
 // Scrub reads the log and the vote back from disk. Damage goes to Config.Fail.
 func (s *Store) Scrub(ctx context.Context) {
-	var entry raft.Log
-	for index, last := s.Log.Bounds(); index != 0 && index <= last && ctx.Err() == nil; index++ {
-		_ = s.Log.read(index, &entry, false) // Compaction may have taken it.
-	}
+	s.Log.scrub(ctx)
 	s.Votes.mu.Lock()
 	defer s.Votes.mu.Unlock()
 	err := checkBolt(s.Votes.path)
@@ -89,6 +85,20 @@ func (s *Store) Scrub(ctx context.Context) {
 	}
 	if err != nil {
 		_ = s.Votes.writer.halt(damaged(s.Votes.path, err))
+	}
+}
+
+func (l *Log) scrub(ctx context.Context) {
+	// A start needs every record of a segment, and not only the entries that live.
+	if segments, ok := l.unwrapped.(*segmentLog); ok {
+		if err := segments.journal.Check(); err != nil {
+			_ = l.writer.halt(damaged(l.path, err))
+		}
+		return
+	}
+	var entry raft.Log
+	for index, last := l.Bounds(); index != 0 && index <= last && ctx.Err() == nil; index++ {
+		_ = l.read(index, &entry, false) // Compaction may have taken it.
 	}
 }
 

@@ -3,7 +3,6 @@ package raftstore
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"sync"
 	"time"
@@ -20,12 +19,12 @@ const compactionStep = 2 << 20
 // comes back shorter. Raft must be set never to compact it: then every deletion
 // that Raft asks for is a conflict.
 type Log struct {
-	path    string
-	config  Config
-	backend raft.LogStore
-	closer  io.Closer
-	mark    mark
-	writer  *writer
+	path      string
+	config    Config
+	backend   raft.LogStore
+	unwrapped backend
+	mark      mark
+	writer    *writer
 
 	// writing orders changes. Readers never take it.
 	writing sync.Mutex
@@ -240,5 +239,5 @@ func (l *Log) close() error {
 	if l.writer.failure.Load() == nil {
 		err = l.mark.file.Sync()
 	}
-	return errors.Join(err, l.mark.file.Close(), l.closer.Close())
+	return errors.Join(err, l.mark.file.Close(), l.unwrapped.Close())
 }

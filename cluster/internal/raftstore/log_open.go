@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -21,23 +20,23 @@ type survey struct {
 }
 
 func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*Log, error) {
-	path, markPath := filepath.Join(config.Dir, logFile), filepath.Join(config.Dir, markFile)
-	found, err := inspectLog(config.Dir, snapshot, term)
+	path, markPath := config.logPath(), config.path(markFile)
+	found, err := inspectLog(config.Layout, snapshot, term)
 	if err != nil {
 		return nil, err
 	}
 
-	bolt, err := openBolt(path, logMapBytes)
+	opened, err := config.openBackend()
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	file, err := os.OpenFile(markPath, os.O_WRONLY, 0)
 	if err != nil {
-		return nil, errors.Join(err, bolt.Close())
+		return nil, errors.Join(err, opened.Close())
 	}
-	log := &Log{path: path, config: config, backend: bolt, closer: bolt, mark: mark{file}, writer: writer, extent: found.extent}
+	log := &Log{path: path, config: config, backend: opened, unwrapped: opened, mark: mark{file}, writer: writer, extent: found.extent}
 	if config.WrapLog != nil {
-		log.backend = config.WrapLog(bolt)
+		log.backend = config.WrapLog(opened)
 	}
 	if found.stale {
 		if err := log.reset(snapshot.Index); err != nil {

@@ -4,7 +4,8 @@
 // something, because a node that forgets can cost the cluster acknowledged data.
 // Everything here is safe for concurrent use.
 //
-//	log.db     the entries, in raft-boltdb
+//	log/       the entries, in segments
+//	log.db     or else in raft-boltdb
 //	log.mark   how far the log is known to have reached
 //	vote.db    the term and vote, in raft-boltdb
 //	snapshot   the newest snapshot's manifest
@@ -26,12 +27,14 @@ import (
 	"github.com/hashicorp/raft"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
+	logFolder    = "log"
 	logFile      = "log.db"
 	markFile     = "log.mark"
 	voteFile     = "vote.db"
@@ -41,7 +44,7 @@ const (
 // Config says where a Store lives and whom it tells. The functions are called
 // on Raft's goroutines, so they must not wait for Raft.
 type Config struct {
-	Dir string
+	Layout
 	// Fresh says that the node has no cluster yet. Its files are made anew, which
 	// undoes a half-finished bootstrap. Otherwise they must all exist.
 	Fresh bool
@@ -69,7 +72,7 @@ type Store struct {
 // a crash interrupted.
 func Open(config Config) (*Store, error) {
 	if config.Fresh {
-		if err := Create(config.Dir); err != nil {
+		if err := Create(config.Layout); err != nil {
 			return nil, err
 		}
 	}
@@ -95,7 +98,8 @@ func (s *Store) Close() error {
 }
 
 // Create makes the files of a node that has no history, unless there is one.
-func Create(dir string) error {
+func Create(layout Layout) error {
+	dir := layout.Dir
 	reached, _ := readMark(filepath.Join(dir, markFile))
 	if _, err := os.Stat(filepath.Join(dir, snapshotFile)); reached > 1 || err == nil {
 		return damaged(dir, errors.New("it holds a cluster's history, but the node's identity file names no cluster"))
@@ -106,7 +110,7 @@ func Create(dir string) error {
 	if err := store.MkdirDurable(dir); err != nil {
 		return err
 	}
-	if err := createBolt(filepath.Join(dir, logFile)); err != nil {
+	if err := layout.createLog(); err != nil {
 		return err
 	}
 	if err := createVotes(filepath.Join(dir, voteFile)); err != nil {
@@ -119,6 +123,9 @@ func Create(dir string) error {
 // damaged explains why a file cannot be used. Errors that say nothing about its
 // content pass through, so that nobody wipes a node over a wrong permission.
 func damaged(path string, cause error) error {
+	if errors.Is(cause, commitlog.ErrNewerFormat) {
+		return fault.New(apipb.Code_UNSUPPORTED, "%s: %v", path, cause)
+	}
 	if fault.CodeOf(cause) == apipb.Code_UNSUPPORTED || errors.Is(cause, fs.ErrPermission) || errors.Is(cause, bolterrors.ErrTimeout) ||
 		errors.Is(cause, syscall.ENOMEM) || errors.Is(cause, syscall.EMFILE) || errors.Is(cause, syscall.ENFILE) {
 		return fmt.Errorf("%s: %w", path, cause)

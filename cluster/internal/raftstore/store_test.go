@@ -33,11 +33,17 @@ type fixture struct {
 	conflicts []uint64
 }
 
+// eachLog holds both kinds of log to one contract.
+func eachLog(t *testing.T, test func(t *testing.T, bolt bool)) {
+	t.Run("segments", func(t *testing.T) { test(t, false) })
+	t.Run("bolt", func(t *testing.T) { test(t, true) })
+}
+
 // newFixture returns a store at term 9 with an empty log.
-func newFixture(t *testing.T) *fixture {
+func newFixture(t *testing.T, bolt bool) *fixture {
 	f := &fixture{t: t}
 	f.config = Config{
-		Dir: filepath.Join(t.TempDir(), "raft"), Fresh: true,
+		Layout: Layout{Dir: filepath.Join(t.TempDir(), "raft"), Bolt: bolt, SegmentBytes: 256 << 10}, Fresh: true,
 		Fail:     func(err error) { f.failures = append(f.failures, err) },
 		Conflict: func(from uint64) error { f.conflicts = append(f.conflicts, from); return nil },
 		Synced:   func(time.Duration) {},
@@ -84,7 +90,20 @@ func (f *fixture) wantBounds(wantFirst, wantLast uint64) {
 	}
 }
 
-func (f *fixture) path(name string) string { return filepath.Join(f.config.Dir, name) }
+// theLog names bolt's file, or the newest segment.
+const theLog = "log"
+
+func (f *fixture) path(name string) string {
+	if name != theLog {
+		return f.config.path(name)
+	}
+	if f.config.Bolt {
+		return f.config.logPath()
+	}
+	segments, err := filepath.Glob(filepath.Join(f.config.logPath(), "*.seg"))
+	must(f.t, err)
+	return segments[len(segments)-1]
+}
 
 func (f *fixture) read(name string) []byte {
 	data, err := os.ReadFile(f.path(name))
@@ -106,8 +125,10 @@ func (f *fixture) flip(name string, text []byte) {
 	must(f.t, errors.Join(err, file.Close()))
 }
 
-func TestLogAgreesWithAModel(t *testing.T) {
-	f := newFixture(t)
+func TestLogAgreesWithAModel(t *testing.T) { eachLog(t, logAgreesWithAModel) }
+
+func logAgreesWithAModel(t *testing.T, bolt bool) {
+	f := newFixture(t, bolt)
 	random := rand.New(rand.NewPCG(1, 2))
 	var model []raft.Log
 	next := uint64(1)
@@ -161,7 +182,9 @@ func TestLogAgreesWithAModel(t *testing.T) {
 	}
 }
 
-func TestLostDataIsRefusedAtStart(t *testing.T) {
+func TestLostDataIsRefusedAtStart(t *testing.T) { eachLog(t, lostDataIsRefusedAtStart) }
+
+func lostDataIsRefusedAtStart(t *testing.T, bolt bool) {
 	remove := func(name string) func(*fixture) {
 		return func(f *fixture) { must(f.t, os.Remove(f.path(name))) }
 	}
@@ -181,25 +204,31 @@ func TestLostDataIsRefusedAtStart(t *testing.T) {
 		damage func(*fixture)
 		says   string
 	}{
-		"flipped entry":    {func(f *fixture) { f.flip(logFile, body(15)) }, "entry 15: checksum"},
+		"flipped entry": {func(f *fixture) { f.flip(theLog, body(15)) }, map[bool]string{true: "entry 15: checksum", false: "is unsound"}[bolt]},
+		"flipped last entry": {func(f *fixture) {
+			must(f.t, f.reopen())
+			f.append(21, 21, 2, 0)
+			f.close()
+			f.flip(theLog, body(21))
+		}, "21"},
 		"flipped vote":     {func(f *fixture) { f.flip(voteFile, []byte("<candidate>")) }, "checksum"},
 		"flipped snapshot": {func(f *fixture) { f.flip(snapshotFile, []byte("<manifest>")) }, "checksum"},
-		"shorter log":      {rollBack(logFile, func(f *fixture) { f.append(21, 21, 2, 0) }), "ends at entry 20, but it once reached 21"},
+		"shorter log":      {rollBack(theLog, func(f *fixture) { f.append(21, 21, 2, 0) }), "ends at entry 20, but it once reached 21"},
 		"older term": {rollBack(voteFile, func(f *fixture) {
 			must(f.t, f.Votes.SetUint64([]byte(termKey), 10))
 			f.append(21, 21, 10, 0)
 		}), "at term 9"},
-		"emptied log":    {cut(logFile, 0), logFile},
-		"truncated log":  {cut(logFile, 4*int64(os.Getpagesize())), logFile},
+		"emptied log":    {cut(theLog, 0), theLog},
+		"truncated log":  {cut(theLog, 4*int64(os.Getpagesize())), theLog},
 		"truncated mark": {cut(markFile, 7), markFile},
-		"no log":         {remove(logFile), logFile},
+		"no log":         {remove(theLog), theLog},
 		"no mark":        {remove(markFile), markFile},
 		"no vote":        {remove(voteFile), voteFile},
 		"no snapshot":    {remove(snapshotFile), "starts at entry 10"},
 		"no cluster id":  {func(f *fixture) { f.config.Fresh = true }, "names no cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
+			f := newFixture(t, bolt)
 			f.append(1, 20, 2, os.Getpagesize())
 			must(t, f.Votes.Set([]byte(candidateKey), []byte("<candidate>")))
 			f.snapshot(10, 2)
@@ -213,21 +242,25 @@ func TestLostDataIsRefusedAtStart(t *testing.T) {
 	}
 }
 
-func TestNewerFormatIsNotCalledDamage(t *testing.T) {
+func TestNewerFormatIsNotCalledDamage(t *testing.T) { eachLog(t, newerFormatIsNotCalledDamage) }
+
+func newerFormatIsNotCalledDamage(t *testing.T, bolt bool) {
 	entry := &raft.Log{Index: 1}
 	sum := entryChecksum(entry, formatVersion+1)
 	entry.Extensions = []byte{byte(sum), byte(sum >> 8), byte(sum >> 16), byte(sum >> 24), formatVersion + 1}
-	f := newFixture(t)
+	f := newFixture(t, bolt)
 	must(t, f.Log.StoreLog(entry))
 	if err := f.reopen(); fault.CodeOf(err) != apipb.Code_UNSUPPORTED {
 		t.Fatalf("got %v", err)
 	}
 }
 
-func TestDamageFoundByAReadStopsTheStore(t *testing.T) {
-	f := newFixture(t)
+func TestDamageFoundByAReadStopsTheStore(t *testing.T) { eachLog(t, damageFoundByAReadStopsTheStore) }
+
+func damageFoundByAReadStopsTheStore(t *testing.T, bolt bool) {
+	f := newFixture(t, bolt)
 	f.append(1, 12, 1, 1<<20) // Enough to push the first out of memory.
-	f.flip(logFile, body(1))
+	f.flip(theLog, body(1))
 	var entry raft.Log
 	must(t, f.Log.GetLog(1, &entry))
 	if len(f.failures) != 1 || fault.CodeOf(f.failures[0]) != apipb.Code_DAMAGED || entry.Data != nil {
@@ -239,6 +272,10 @@ func TestDamageFoundByAReadStopsTheStore(t *testing.T) {
 }
 
 func TestInterruptedInstallIsFinishedAtStart(t *testing.T) {
+	eachLog(t, interruptedInstallIsFinishedAtStart)
+}
+
+func interruptedInstallIsFinishedAtStart(t *testing.T, bolt bool) {
 	for name, test := range map[string]struct {
 		index, term uint64
 		wiped       bool
@@ -250,7 +287,7 @@ func TestInterruptedInstallIsFinishedAtStart(t *testing.T) {
 		"log ends at the snapshot's term": {20, 2, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
+			f := newFixture(t, bolt)
 			f.append(1, 20, 2, 0)
 			f.snapshot(test.index, test.term)
 			must(t, f.reopen())
@@ -266,22 +303,26 @@ func TestInterruptedInstallIsFinishedAtStart(t *testing.T) {
 	}
 }
 
-func TestCutLogIsNotMistakenForAShortOne(t *testing.T) {
-	f := newFixture(t)
+func TestCutLogIsNotMistakenForAShortOne(t *testing.T) { eachLog(t, cutLogIsNotMistakenForAShortOne) }
+
+func cutLogIsNotMistakenForAShortOne(t *testing.T, bolt bool) {
+	f := newFixture(t, bolt)
 	f.append(1, 20, 1, 0)
 	must(t, f.Log.DeleteRange(11, 20))
 	must(t, f.reopen())
 	f.wantBounds(1, 10)
 }
 
-func TestLogRefusesGapsAndCutsInTheMiddle(t *testing.T) {
+func TestLogRefusesGapsAndCutsInTheMiddle(t *testing.T) { eachLog(t, logRefusesGapsAndCutsInTheMiddle) }
+
+func logRefusesGapsAndCutsInTheMiddle(t *testing.T, bolt bool) {
 	for name, misuse := range map[string]func(*Log) error{
 		"gap":    func(l *Log) error { return l.StoreLog(&raft.Log{Index: 7, Term: 1}) },
 		"repeat": func(l *Log) error { return l.StoreLog(&raft.Log{Index: 5, Term: 1}) },
 		"prefix": func(l *Log) error { return l.DeleteRange(1, 3) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
+			f := newFixture(t, bolt)
 			f.append(1, 5, 1, 0)
 			if misuse(f.Log) == nil || len(f.failures) != 1 {
 				t.Fatalf("failures: %v", f.failures)
@@ -303,7 +344,11 @@ func (c deletionCounter) DeleteRange(from, through uint64) error {
 }
 
 func TestCompactionGoesInStepsAndIsNoConflict(t *testing.T) {
-	f := newFixture(t)
+	eachLog(t, compactionGoesInStepsAndIsNoConflict)
+}
+
+func compactionGoesInStepsAndIsNoConflict(t *testing.T, bolt bool) {
+	f := newFixture(t, bolt)
 	var sizes []uint64
 	f.config.WrapLog = func(log raft.LogStore) raft.LogStore { return deletionCounter{log, &sizes} }
 	must(t, f.reopen())
@@ -317,7 +362,7 @@ func TestCompactionGoesInStepsAndIsNoConflict(t *testing.T) {
 }
 
 func TestVoteIsStoredWhole(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, false)
 	must(t, f.Votes.SetUint64([]byte(voteTermKey), 8))
 	must(t, f.Votes.Set([]byte(candidateKey), []byte("old")))
 	// The process ends between the two halves of the next vote.
@@ -333,7 +378,7 @@ func TestVoteIsStoredWhole(t *testing.T) {
 }
 
 func TestFailedTermWriteStopsTheStoreWithoutAPanic(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, false)
 	must(t, f.Votes.bolt.Close())
 	must(t, f.Votes.SetUint64([]byte(termKey), 10))
 	if len(f.failures) != 1 || f.Votes.Term() != 9 {

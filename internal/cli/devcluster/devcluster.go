@@ -98,7 +98,7 @@ func planFor(config Config) (*plan, error) {
 func nodeConfig(config Config, index int, ports nodePorts) node.Config {
 	name := fmt.Sprintf("node%d", index+1)
 	settings := node.Config{
-		Dir: filepath.Join(config.Dir, name), Name: name, RaftLog: "bolt",
+		Dir: filepath.Join(config.Dir, name), Name: name,
 		Listen: config.Listen, HTTPListen: config.HTTPListen, PeerListen: onHost(loopback, ports.Peer),
 		Version: config.Version, Logger: config.Logger.Named(name),
 	}

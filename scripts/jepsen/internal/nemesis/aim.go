@@ -37,6 +37,9 @@ func kindOf(relative string) string {
 	if relative == "reserve" || len(parts) > 1 && parts[0] != "shard-0" {
 		return ""
 	}
+	if strings.HasPrefix(relative, raftLogs+"/") && filepath.Ext(relative) == ".seg" || relative == raftLogs+".db" {
+		return raftLogs
+	}
 	name := parts[len(parts)-1]
 	if ending := filepath.Ext(name); ending != "" && strings.ContainsAny(name, "0123456789") {
 		name = "*" + ending
@@ -61,7 +64,7 @@ func filesByKind(folder string) (map[string][]string, error) {
 }
 
 const (
-	raftLogs  = "shard-0/raft/log.db"
+	raftLogs  = "shard-0/raft/log"
 	snapshots = "shard-0/raft/snapshot"
 	votes     = "shard-0/raft/vote.db"
 	segments  = "shard-0/state/commitlog/*.seg"

@@ -56,6 +56,7 @@ func TestKindOf(t *testing.T) {
 		"reserve":             "",
 		"old/shard-0/raft/x":  "",
 		"shard-0/raft/log.db": raftLogs,
+		"shard-0/raft/log/00000000000000261910.seg":          raftLogs,
 		"shard-0/state/commitlog/00000000000000261910.seg":   segments,
 		"shard-0/state/index/1-00000000000000000000.idx":     indexes,
 		"shard-0/state/checkpoints/50-UTVKE/MANIFEST-000001": "shard-0/state/checkpoints/MANIFEST",

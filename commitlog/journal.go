@@ -1,0 +1,215 @@
+package commitlog
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/ferrymq/ferry/internal/store"
+)
+
+const (
+	defaultJournalBytes = 16 << 20
+	// startBytes is the part of each payload that says where its append began.
+	startBytes = 8
+	// openingBytes is a segment's header and its opening record.
+	openingBytes = segmentHeaderBytes + recordHeaderBytes + startBytes + 8
+	// keptBufferBytes lets the memory of an unusually large append go.
+	keptBufferBytes = 4 << 20
+)
+
+// JournalConfig says where a Journal lives.
+type JournalConfig struct {
+	Dir string
+	// SegmentBytes is the size of a new segment, 16 MiB if zero or more. It is less
+	// on a small or nearly full volume. A larger append gets a segment of its size.
+	SegmentBytes int64
+	// ReadOnly changes no file, and allows neither Append nor DeleteBefore.
+	ReadOnly bool
+}
+
+// Journal is a log of segments that flushes once for each append, and finds its
+// own end after a crash. One goroutine appends and deletes; any number may read.
+type Journal struct {
+	config JournalConfig
+	buffer []byte
+	// failure sticks: after a failed flush the kernel may have dropped the pages.
+	failure error
+
+	mu    sync.RWMutex
+	files []*journalFile
+	end   uint64
+}
+
+// A journalFile is written through its descriptor. A flush of a mapping would
+// write each large folio that was touched, whole, many times over.
+type journalFile struct {
+	*os.File
+	base uint64
+	size int64
+}
+
+func (f *journalFile) offsetOf(position uint64) int64 {
+	return int64(position-f.base) + segmentHeaderBytes
+}
+
+// CreateJournal makes an empty journal in a folder that has none.
+func CreateJournal(config JournalConfig) error {
+	if err := store.MkdirDurable(config.Dir); err != nil {
+		return err
+	}
+	// Nobody who writes a payload knows the positions, so none can pass for a record.
+	j := &Journal{config: config, end: rand.Uint64() >> 2}
+	return errors.Join(j.startSegment(0), j.Close())
+}
+
+// End is a position past every record, and at or before the next one.
+func (j *Journal) End() uint64 {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	return j.end
+}
+
+// Append adds count records, and returns their positions once they are durable.
+// Fill appends the i-th payload to the bytes that it is given. After a crash in
+// between, the journal has some first few of them.
+func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint64, error) {
+	if j.failure != nil {
+		return nil, j.failure
+	}
+	buffer, bounds := j.buffer[:0], make([]uint64, count+1)
+	for i := range count {
+		buffer = fill(i, append(buffer, make([]byte, recordHeaderBytes+startBytes)...))
+		if bounds[i+1] = uint64(len(buffer)); bounds[i+1]-bounds[i] > maxPayloadBytes {
+			return nil, fmt.Errorf("a record of %d bytes is over the limit of %d", bounds[i+1]-bounds[i], maxPayloadBytes)
+		}
+	}
+	if cap(buffer) <= keptBufferBytes {
+		j.buffer = buffer
+	}
+	if last := j.newest(); last.offsetOf(j.end)+int64(len(buffer)) > last.size {
+		if err := j.startSegment(int64(len(buffer))); err != nil {
+			return nil, fmt.Errorf("start a journal segment: %w", err)
+		}
+	}
+	for i := range count {
+		sealJournalRecord(buffer[bounds[i]:bounds[i+1]], j.end+bounds[i], j.end)
+		bounds[i] += j.end
+	}
+	if j.failure = j.newest().write(buffer, j.end); j.failure != nil {
+		return nil, j.failure
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.end += uint64(len(buffer))
+	return bounds[:count], nil
+}
+
+func sealJournalRecord(record []byte, position, start uint64) {
+	binary.LittleEndian.PutUint64(record[recordHeaderBytes:], start)
+	sealRecord(record, position)
+}
+
+func (j *Journal) newest() *journalFile { return j.files[len(j.files)-1] }
+
+func (f *journalFile) write(data []byte, position uint64) error {
+	// A copy-on-write file system needs room even for blocks that are allocated.
+	return store.WithRoom(f.Name(), func() error {
+		if _, err := f.WriteAt(data, f.offsetOf(position)); err != nil {
+			return err
+		}
+		return store.SyncData(f.File)
+	})
+}
+
+// startSegment gives a segment its name only once it is whole.
+func (j *Journal) startSegment(room int64) (err error) {
+	wanted := min(cmp.Or(j.config.SegmentBytes, defaultJournalBytes), defaultJournalBytes)
+	f := &journalFile{base: j.end, size: fileBytes(j.config.Dir, wanted, openingBytes+room)}
+	path := filepath.Join(j.config.Dir, segmentName(f.base))
+	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
+	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
+	sealJournalRecord(opening[segmentHeaderBytes:], f.base, f.base)
+	if err := store.CreateAllocated(path, opening, f.size); err != nil {
+		return err
+	}
+	if f.File, j.failure = os.OpenFile(path, os.O_RDWR, 0); j.failure != nil {
+		return j.failure
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.files, j.end = append(j.files, f), f.base+openingBytes-segmentHeaderBytes
+	return nil
+}
+
+// Read returns the payload at a position that Append or OpenJournal gave.
+func (j *Journal) Read(position uint64) ([]byte, error) {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	i := j.indexOf(position)
+	if i < 0 || position >= j.end {
+		return nil, fmt.Errorf("%w: %d", ErrOutOfBounds, position)
+	}
+	f := j.files[i]
+	offset, record := f.offsetOf(position), make([]byte, recordHeaderBytes)
+	_, err := f.ReadAt(record, offset)
+	if size := recordHeaderBytes + int64(binary.LittleEndian.Uint32(record[4:])); err == nil && size <= f.size-offset {
+		record = make([]byte, size)
+		_, err = f.ReadAt(record, offset)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("%w: %s has been cut short", ErrCorrupt, f.Name())
+	} else if err != nil {
+		return nil, err
+	}
+	return journalPayload(record, position)
+}
+
+// journalPayload checks the record at the front of data, and shares its memory.
+func journalPayload(data []byte, position uint64) ([]byte, error) {
+	payload, err := decodeRecord(data, position, data)
+	if err != nil {
+		return nil, err
+	}
+	if len(payload) < startBytes {
+		return nil, fmt.Errorf("%w: the record at position %d is too short", ErrCorrupt, position)
+	}
+	return payload[startBytes:], nil
+}
+
+func (j *Journal) indexOf(position uint64) int {
+	return sort.Search(len(j.files), func(i int) bool { return j.files[i].base > position }) - 1
+}
+
+// DeleteBefore removes the segments whose records all lie before a position. The
+// newest always stays.
+func (j *Journal) DeleteBefore(position uint64) error {
+	for j.failure == nil && j.indexOf(position) > 0 {
+		oldest := j.files[0]
+		j.mu.Lock()
+		j.files = slices.Clone(j.files[1:])
+		j.mu.Unlock()
+		// One at a time, so that a power cut leaves no gap.
+		j.failure = errors.Join(oldest.Close(), os.Remove(oldest.Name()), store.SyncDir(j.config.Dir))
+	}
+	return j.failure
+}
+
+// Close must not overlap Append or DeleteBefore.
+func (j *Journal) Close() (err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, f := range j.files {
+		err = errors.Join(err, f.Close())
+	}
+	j.files, j.failure = nil, ErrClosed
+	return err
+}
