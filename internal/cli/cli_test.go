@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -111,18 +112,23 @@ func (troubled) Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, 
 	return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the leader stepped down")
 }
 
-func runAgainstTroubled(t *testing.T, args ...string) (stdout, stderr []byte) {
+func serveFake(t *testing.T, listen string, fake apipb.AdminServer) (address string, stop func()) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", listen)
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := grpc.NewServer()
-	admin.Register(server, troubled{})
+	admin.Register(server, fake)
 	go func() { _ = server.Serve(listener) }()
-	defer server.Stop()
+	t.Cleanup(server.Stop)
+	return listener.Addr().String(), server.Stop
+}
 
-	stdout, err = exec.CommandContext(t.Context(), "ferry", append(args, "--server", listener.Addr().String())...).Output()
+func runAgainstTroubled(t *testing.T, args ...string) (stdout, stderr []byte) {
+	t.Helper()
+	address, _ := serveFake(t, "127.0.0.1:0", troubled{})
+	stdout, err := exec.CommandContext(t.Context(), "ferry", append(args, "--server", address)...).Output()
 	exit, failed := errors.AsType[*exec.ExitError](err)
 	if !failed || exit.ExitCode() != exitFailure {
 		t.Fatalf("got %v, want exit status 1", err)
@@ -144,6 +150,48 @@ func TestASendInDoubtGivesItsID(t *testing.T) {
 	_, stderr := runAgainstTroubled(t, "send", "orders", "body", "--timeout", "3s")
 	if !regexp.MustCompile(`may have been stored.* --id [0-9A-F]{34}\n`).Match(stderr) {
 		t.Fatalf("got %s", stderr)
+	}
+}
+
+// member is a node of the troubled cluster, and takes a join for any other.
+type member struct {
+	troubled
+	id   string
+	join func(*apipb.Member) error
+}
+
+func (m member) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
+	return &apipb.Identity{ClusterId: "c", Member: &apipb.Member{Id: m.id, Name: "n2"}}, nil
+}
+
+func (m member) JoinCluster(_ context.Context, joiner *apipb.Member) (*apipb.Empty, error) {
+	return &apipb.Empty{}, m.join(joiner)
+}
+
+// The node closes its port, and has its successor given its name, during the join.
+func TestAJoinWaitsOutARepair(t *testing.T) {
+	t.Parallel()
+	joiner, stop := serveFake(t, "127.0.0.1:0", member{id: "old"})
+	refused := make(chan struct{})
+	leader, _ := serveFake(t, "127.0.0.1:0", member{join: func(m *apipb.Member) error {
+		if m.Id != "old" {
+			return nil
+		}
+		stop()
+		close(refused)
+		return fault.New(apipb.Code_ALREADY_EXISTS, "another node is already named n2")
+	}})
+	var out bytes.Buffer
+	join := exec.CommandContext(t.Context(), "ferry", "cluster", "join", joiner, "--server", leader, "--wait", "1m")
+	join.Stdout, join.Stderr = &out, &out
+	if err := join.Start(); err != nil {
+		t.Fatal(err)
+	}
+	<-refused
+	time.Sleep(3 * time.Second) // Longer than one call goes on trying.
+	serveFake(t, joiner, member{id: "new"})
+	if err := join.Wait(); err != nil || !strings.Contains(out.String(), "n2 votes") {
+		t.Fatalf("got %v: %s", err, &out)
 	}
 }
 

@@ -120,7 +120,10 @@ func (a *app) join(ctx context.Context, cluster, joiner *client.Client) error {
 			view.Name, newcomer.ClusterId, host.ClusterId)
 	}
 	if err := a.awaitVote(ctx, cluster, newcomer.GetMember()); err != nil {
-		if now, _ := joiner.Identify(ctx, &apipb.Empty{}); now != nil && now.GetMember().GetId() != newcomer.GetMember().GetId() {
+		switch now, askErr := joiner.Identify(ctx, &apipb.Empty{}); {
+		case askErr != nil && view.Already: // Its port is closed while it repairs itself.
+			return joinerDownError{fmt.Sprintf("%s stopped answering while it was being joined (%v)", view.Name, err)}
+		case askErr == nil && now.GetMember().GetId() != newcomer.GetMember().GetId():
 			return errReborn
 		}
 		return err
