@@ -133,14 +133,17 @@ func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission,
 func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Eviction) {
 	client, rules := admitted.client, admitted.rules
 	for _, name := range admitted.missing {
-		if _, owner := r.Subscribers(client.Group, name); owner != "" {
+		others, owner := r.Subscribers(client.Group, name)
+		if owner != "" {
+			// The owner's row is overwritten. Reading a deleted row passes all its versions.
 			loser := Client{Group: client.Group, ID: owner}
-			r.remove(loser, name, clock)
+			r.release(loser, name, clock)
+			others--
 			r.bury(loser, name, clock)
 			evictions = append(evictions, Eviction{ClientID: loser.ID, Name: name})
 		}
 		r.unbury(client, name)
-		r.add(client, rules, name, clock)
+		r.add(client, rules, name, others, clock)
 	}
 	r.saveCounts()
 	return evictions
@@ -200,7 +203,8 @@ func (r *Registry) Replace(client Client, rules Rules, names []string, clock int
 		r.remove(client, name, clock)
 	}
 	for _, name := range sync.added {
-		r.add(client, rules, name, clock)
+		others, _ := r.Subscribers(client.Group, name)
+		r.add(client, rules, name, others, clock)
 	}
 	for _, name := range sync.unburied {
 		r.unbury(client, name)
@@ -317,9 +321,8 @@ func (r *Registry) eachName(prefix store.Key, visit func(name string, made int64
 	})
 }
 
-func (r *Registry) add(client Client, rules Rules, name string, clock int64) {
+func (r *Registry) add(client Client, rules Rules, name string, others uint64, clock int64) {
 	r.keyed.Set(client.subscriptionKey(name), store.Key(nil).Uint(uint64(clock)))
-	others, _ := r.Subscribers(client.Group, name)
 	subscribers := store.Key(nil).Uint(others + 1)
 	if rules.Exclusive {
 		subscribers = append(subscribers, client.ID...)
@@ -330,12 +333,17 @@ func (r *Registry) add(client Client, rules Rules, name string, clock int64) {
 }
 
 func (r *Registry) remove(client Client, name string, clock int64) {
-	r.keyed.Delete(client.subscriptionKey(name))
 	if count, _ := r.Subscribers(client.Group, name); count > 1 {
 		r.keyed.Set(ownerKey(client.Group, name), store.Key(nil).Uint(count-1))
 	} else {
 		r.keyed.Delete(ownerKey(client.Group, name))
 	}
+	r.release(client, name, clock)
+}
+
+// release is remove, less the count of the name's subscribers.
+func (r *Registry) release(client Client, name string, clock int64) {
+	r.keyed.Delete(client.subscriptionKey(name))
 	r.unwatch(client, name)
 	r.count(client, -1, clock)
 }
