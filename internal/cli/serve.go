@@ -69,6 +69,7 @@ the config file. A flag beats a variable, which beats the file.`,
 	size.flag(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")
 	size.flag(flags, &settings.Tuning.SegmentBytes, "segment-bytes", "", "size of each commit log file (default 64MiB)")
 	positiveDuration.flag(flags, &settings.Tuning.ScrubEvery, "scrub-every", "", "time between checks of all this node's files (default 24h)")
+	flags.BoolVar(&settings.Profiles, "pprof", false, "serve Go's profiles under /debug/pprof/ on the HTTP port")
 	return withoutFlags(cmd, "server", "timeout", "json")
 }
 

@@ -1,8 +1,9 @@
-// Package grpcx holds what Ferry's gRPC servers and clients share. It has no
-// state, and all of it is safe for concurrent use.
+// Package grpcx holds what Ferry's gRPC servers and clients share. All of
+// it is safe for concurrent use.
 package grpcx
 
 import (
+	"bytes"
 	"fmt"
 
 	"google.golang.org/grpc/encoding"
@@ -21,9 +22,15 @@ type generated interface {
 	SizeVT() int
 	MarshalToSizedBufferVT([]byte) (int, error)
 	UnmarshalVT([]byte) error
+	UnmarshalVTUnsafe([]byte) error
 }
 
-type codec struct{}
+// Sharing returns a Codec that decodes some messages with one copy and few
+// allocations. All the texts and bytes of such a message share its memory, so
+// whoever keeps one for long must clone it.
+func Sharing(shares func(message any) bool) encoding.CodecV2 { return codec{shares} }
+
+type codec struct{ shares func(any) bool }
 
 func (codec) Name() string { return "proto" }
 
@@ -46,18 +53,20 @@ func marshalGenerated(message generated) (mem.BufferSlice, error) {
 		_, err := message.MarshalToSizedBufferVT(data)
 		return mem.BufferSlice{mem.SliceBuffer(data)}, err
 	}
-	pool := mem.DefaultBufferPool()
-	data := pool.Get(size)
+	data := Buffers.Get(size)
 	if _, err := message.MarshalToSizedBufferVT((*data)[:size]); err != nil {
-		pool.Put(data)
+		Buffers.Put(data)
 		return nil, err
 	}
-	return mem.BufferSlice{mem.NewBuffer(data, pool)}, nil
+	return mem.BufferSlice{mem.NewBuffer(data, Buffers)}, nil
 }
 
-func (codec) Unmarshal(data mem.BufferSlice, value any) error {
+func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
+	if message, ok := value.(generated); ok && c.shares != nil && c.shares(value) {
+		return message.UnmarshalVTUnsafe(join(data))
+	}
 	// Both decoders copy what they keep, so the buffer can go back to its pool.
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	buffer := data.MaterializeToBuffer(Buffers)
 	defer buffer.Free()
 	switch message := value.(type) {
 	case generated:
@@ -67,4 +76,13 @@ func (codec) Unmarshal(data mem.BufferSlice, value any) error {
 	default:
 		return fmt.Errorf("cannot decode into a %T: not a protobuf message", value)
 	}
+}
+
+// join is Materialize, less the zeroing of memory that is about to be filled.
+func join(data mem.BufferSlice) []byte {
+	parts := make([][]byte, 0, 8)
+	for _, buffer := range data {
+		parts = append(parts, buffer.ReadOnlyData())
+	}
+	return bytes.Join(parts, nil)
 }

@@ -38,7 +38,7 @@ type life struct {
 }
 
 func (n *Node) newServer() (*grpc.Server, error) {
-	return clientport.NewServer(clientport.Config{CertFile: n.config.TLSCert, KeyFile: n.config.TLSKey, Logger: n.logger})
+	return clientport.NewServer(clientport.Config{CertFile: n.config.TLSCert, KeyFile: n.config.TLSKey, Shares: rocketmq.KeepsNothingOf, Logger: n.logger})
 }
 
 // begin starts the first life, or the repair that must come before it.

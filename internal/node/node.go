@@ -32,9 +32,11 @@ type Config struct {
 	Advertise, PeerAdvertise string
 	// TLSCert and TLSKey replace the client port's self-signed certificate.
 	TLSCert, TLSKey string
-	Version         string
-	Logger          hclog.Logger
-	Tuning          cluster.Tuning
+	// Profiles serves Go's profiles under /debug/pprof/ on the HTTP port.
+	Profiles bool
+	Version  string
+	Logger   hclog.Logger
+	Tuning   cluster.Tuning
 
 	// Tests replace these: see cluster.Config and peer.Config.
 	Fatal    func(error)

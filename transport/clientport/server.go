@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/ferrymq/ferry/internal/grpcx"
@@ -29,6 +30,8 @@ const (
 	// Node clients in a process share one connection.
 	connectionStreams = 16384
 	headerBytes       = 64 << 10
+	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.
+	streamWorkers = 512
 	// shortestPing is well under any official client's interval. gRPC's default
 	// would hang up on the Java client, which pings while idle.
 	shortestPing = 5 * time.Second
@@ -43,6 +46,9 @@ type Config struct {
 	// the server makes a self-signed certificate, which suits only clients that do
 	// not verify it.
 	CertFile, KeyFile string
+	// Shares, if set, picks the requests whose texts and bytes may all share one
+	// piece of memory, since their handlers keep none of them.
+	Shares func(request any) bool
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -61,12 +67,14 @@ func NewServer(config Config) (*grpc.Server, error) {
 	return grpc.NewServer(
 		grpc.Creds(newEitherCredentials(certificate)),
 		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.ForceServerCodecV2(grpcx.Codec),
+		grpc.ForceServerCodecV2(grpcx.Sharing(config.Shares)),
+		experimental.BufferPool(grpcx.Buffers),
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(limits.FrameBytes),
 		grpc.MaxHeaderListSize(headerBytes),
 		grpc.MaxConcurrentStreams(connectionStreams),
-		grpc.InitialWindowSize(streamWindow),
-		grpc.InitialConnWindowSize(connectionWindow),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: shortestPing, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: idleBeforePing, Timeout: pingTimeout}),
 		grpc.ChainUnaryInterceptor(guard.unary),

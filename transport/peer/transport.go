@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/ferrymq/ferry/cluster"
@@ -31,6 +32,8 @@ const (
 	// Fixed windows spare each call the ping that gRPC sizes them with.
 	streamWindow     = 4 << 20
 	connectionWindow = 16 << 20
+	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.
+	streamWorkers = 8
 	// A connection that is silent for pingAfter is tested, and gets pingTimeout to answer.
 	pingAfter   = 10 * time.Second
 	pingTimeout = 10 * time.Second
@@ -77,7 +80,9 @@ func New(config Config) *Transport {
 	}
 	t := &Transport{logger: config.Logger, pool: newPool(config.Dial), stall: time.Minute}
 	t.server = grpc.NewServer(
-		grpc.ForceServerCodecV2(grpcx.Codec),
+		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
+		experimental.BufferPool(grpcx.Buffers),
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(frameBytes),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
@@ -88,6 +93,14 @@ func New(config Config) *Transport {
 	)
 	peerpb.RegisterPeerServer(t.server, server{t})
 	return t
+}
+
+func carriesMessages(request any) bool {
+	switch request.(type) {
+	case *peerpb.AppendRequest, *peerpb.ForwardRequest:
+		return true
+	}
+	return false
 }
 
 // Attach implements cluster.Transport.

@@ -137,6 +137,7 @@ func (r *registry) infer(clientID string, as role, topic string) {
 	if !news {
 		return
 	}
+	topic = strings.Clone(topic) // It may be part of a large request.
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range r.byClient[clientID] {

@@ -14,6 +14,16 @@ import (
 // another message.
 const noOffset = -1
 
+// KeepsNothingOf reports whether the service lets go of all of a request once it
+// has answered. It suits clientport.Config.Shares.
+func KeepsNothingOf(request any) bool {
+	switch request.(type) {
+	case *rmqpb.SendMessageRequest, *rmqpb.AckMessageRequest:
+		return true
+	}
+	return false
+}
+
 func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageRequest) (*rmqpb.SendMessageResponse, error) {
 	receipts, err := h.send(ctx, request.Messages)
 	response := &rmqpb.SendMessageResponse{Status: h.status(err)}
