@@ -61,6 +61,7 @@ type proposer struct {
 	flyingBytes int
 	pauses      int
 	closed      bool
+	standbys    map[feed]map[*Standby]struct{}
 }
 
 type proposal struct {
@@ -68,6 +69,7 @@ type proposal struct {
 	bytes     int
 	abandoned <-chan struct{}
 	send      bool
+	feeds     []feed
 }
 
 func (p *proposer) propose(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
@@ -83,7 +85,7 @@ func (p *proposer) propose(ctx context.Context, command *statepb.Command) (*stat
 	if command.GetProduce() == nil {
 		limit += reserveBytes
 	}
-	if err := p.enqueue(proposal{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil}, limit); err != nil {
+	if err := p.enqueue(proposal{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil, feedsOf(command)}, limit); err != nil {
 		return nil, err
 	}
 	return request.Wait(ctx)
@@ -144,6 +146,7 @@ func (p *proposer) take(disks diskSurvey) (requests []*fsm.Request, bytes int) {
 		return nil, 0
 	}
 	taken := 0
+	var feeds []feed
 	for _, next := range p.queue {
 		if len(requests) > 0 && bytes+next.bytes > entryBytes {
 			break
@@ -161,11 +164,16 @@ func (p *proposer) take(disks diskSurvey) (requests []*fsm.Request, bytes int) {
 			}
 			requests = append(requests, next.request)
 			bytes += next.bytes
+			if len(p.standbys) > 0 {
+				feeds = append(feeds, next.feeds...)
+			}
 		}
 	}
 	clear(p.queue[:taken])
 	p.queue = p.queue[taken:]
 	if len(requests) > 0 {
+		leases, leaseBytes := p.takeStandbys(feeds)
+		requests, bytes = append(requests, leases...), bytes+leaseBytes
 		p.flights++
 		p.flyingBytes += bytes
 	}

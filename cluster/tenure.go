@@ -27,7 +27,7 @@ type tenure struct {
 func (n *Node) beginTenure(running *instance, term uint64) *tenure {
 	t := &tenure{Node: n, running: running, term: term}
 	t.ctx, t.cancel = context.WithCancel(running.ctx)
-	t.proposer = &proposer{tenure: t, wake: newSignal()}
+	t.proposer = &proposer{tenure: t, wake: newSignal(), standbys: map[feed]map[*Standby]struct{}{}}
 	n.clock.setVoters(running.configuration().voters())
 	n.background.Go(t.proposer.run)
 	n.background.Go(t.open)

@@ -83,6 +83,17 @@ func (l *lines) reserve(prospect fsm.Prospect, messages uint64, lastLook bool) (
 	if prospect.Ready <= line.reserved && !lastLook {
 		return nil
 	}
+	return l.setAside(line, messages)
+}
+
+// claim is reserve for a lease command that is under way already.
+func (l *lines) claim(where fsm.Change, messages uint64) (release func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.setAside(l.at(where), messages)
+}
+
+func (l *lines) setAside(line *line, messages uint64) (release func()) {
 	line.reserved += messages
 	return func() {
 		l.mu.Lock()

@@ -81,7 +81,7 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		selection = &statepb.Filter{TagHashes: tags, Sql: request.GetSqlFilter()}
 	}
 
-	result, err := t.poll(ctx, end, farewell, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
+	result, err := (&poll{tenure: t, end: end, farewell: farewell}).run(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
 		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push,
 	}}})
@@ -121,52 +121,5 @@ func (t *tenure) givesWay(ctx context.Context) bool {
 		return true
 	case <-time.After(min(pollMargin, time.Until(lastMoment(ctx, pollMargin)))):
 		return false
-	}
-}
-
-// poll proposes a lease command whenever it would find something, until one
-// does, the wait ends or its client says farewell. While there is nothing, it
-// proposes nothing.
-func (t *tenure) poll(ctx context.Context, end time.Time, farewell <-chan struct{}, command *statepb.Command) (*statepb.Result, error) {
-	var place place
-	defer t.lines.leave(&place)
-	for {
-		prospect, err := t.fsm.Prospect(command, t.cluster.Now())
-		if err != nil {
-			return nil, err
-		}
-		left := time.Until(end)
-		if release := t.lines.reserve(prospect, uint64(command.GetLease().MaxMessages), left <= 0); release != nil {
-			t.lines.leave(&place)
-			result, err := t.cluster.Propose(ctx, command)
-			release()
-			// Past its wait a poll goes on only to get through a long run of
-			// messages that it cannot have.
-			digging := result.GetUnfinished() && time.Until(lastMoment(ctx, 0)) > pollMargin/2
-			if err != nil || len(result.Leased) > 0 || left <= 0 && !digging {
-				return result, err
-			}
-			continue
-		}
-		if left <= 0 {
-			return nil, nil
-		}
-		joined, first := t.lines.stand(&place, prospect.Where)
-		if joined {
-			continue // Look again: a change before it stood here woke nobody.
-		}
-		if first && prospect.WaitMillis > 0 {
-			left = time.Duration(min(left.Milliseconds()+1, prospect.WaitMillis)) * time.Millisecond
-		}
-		select {
-		case <-place.wake:
-		case <-time.After(left):
-		case <-t.active.Done():
-			return nil, errNotLeader
-		case <-ctx.Done():
-			return nil, nil
-		case <-farewell:
-			return nil, nil
-		}
 	}
 }

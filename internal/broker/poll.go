@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// poll is one receive's wait for messages.
+type poll struct {
+	*tenure
+	end      time.Time
+	farewell <-chan struct{}
+	place    place
+}
+
+// run proposes a lease command whenever it would find something, until one does,
+// the wait ends or its client says farewell. While there is nothing, it proposes nothing.
+func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	defer p.lines.leave(&p.place)
+	wanted := uint64(command.GetLease().MaxMessages)
+	for {
+		prospect, err := p.fsm.Prospect(command, p.cluster.Now())
+		if err != nil {
+			return nil, err
+		}
+		left := time.Until(p.end)
+		outcome := func(ctx context.Context) (*statepb.Result, error) { return p.cluster.Propose(ctx, command) }
+		release := p.lines.reserve(prospect, wanted, left <= 0)
+		if release == nil {
+			if left <= 0 {
+				return nil, nil
+			}
+			taken, over, err := p.wait(ctx, command, prospect, left)
+			if over {
+				return nil, err
+			} else if taken == nil {
+				continue
+			}
+			outcome, release = taken.Wait, p.lines.claim(prospect.Where, wanted)
+		}
+		p.lines.leave(&p.place)
+		result, err := outcome(ctx)
+		release()
+		// Past its wait a poll goes on only to get through a long run of
+		// messages that it cannot have.
+		digging := result.GetUnfinished() && time.Until(lastMoment(ctx, 0)) > pollMargin/2
+		if err != nil || len(result.Leased) > 0 || left <= 0 && !digging {
+			return result, err
+		}
+	}
+}
+
+// wait stands in line until there is a reason to look again, the poll is over, or an
+// entry has taken its command along.
+func (p *poll) wait(ctx context.Context, command *statepb.Command, prospect fsm.Prospect, left time.Duration) (taken *cluster.Standby, over bool, err error) {
+	joined, first := p.lines.stand(&p.place, prospect.Where)
+	if joined {
+		return nil, false, nil // A change before it stood here woke nobody.
+	}
+	if first && prospect.WaitMillis > 0 {
+		left = time.Duration(min(left.Milliseconds()+1, prospect.WaitMillis)) * time.Millisecond
+	}
+	var standby *cluster.Standby
+	// Most sends to a lite group's topic are for other clients.
+	if first && prospect.Where.Client == "" {
+		standby = p.cluster.StandBy(prospect.Where.Topic, command)
+	}
+	select {
+	case <-standby.Taken():
+	case <-p.place.wake:
+	case <-time.After(left):
+	case <-p.active.Done():
+		over, err = true, errNotLeader
+	case <-ctx.Done():
+		over = true
+	case <-p.farewell:
+		over = true
+	}
+	if !standby.Withdraw() {
+		return standby, false, nil
+	}
+	return nil, over, err
+}
