@@ -58,11 +58,6 @@ func (c client) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest)
 	return call[peerpb.HeartbeatResponse](ctx, c, controlLane, peerpb.Peer_Heartbeat_FullMethodName, request)
 }
 
-func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
-	request.Route = c.route()
-	return call[peerpb.AppendResponse](ctx, c, appendLane, peerpb.Peer_Append_FullMethodName, request)
-}
-
 func (c client) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
 	request.Route = c.route()
 	return call[peerpb.VoteResponse](ctx, c, controlLane, peerpb.Peer_Vote_FullMethodName, request)

@@ -25,6 +25,9 @@ func toStatus(err error) error {
 
 // fromStatus returns the peer's own refusal, or else what is known of the call's fate.
 func fromStatus(err error, address string, sent bool) error {
+	if err == nil {
+		return nil
+	}
 	failure := status.Convert(err)
 	for _, detail := range failure.Details() {
 		if refusal, ok := detail.(*apipb.Fault); ok && refusal.Code != apipb.Code_CODE_UNSPECIFIED {

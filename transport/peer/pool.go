@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -51,8 +52,9 @@ type connectionKey struct {
 
 type connection struct {
 	*grpc.ClientConn
-	users    int
-	lastUsed time.Time
+	idleAppends atomic.Pointer[appendStream]
+	users       int
+	lastUsed    time.Time
 }
 
 func newPool(dial func(context.Context, string) (net.Conn, error)) *pool {

@@ -72,10 +72,6 @@ func (s server) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest)
 	return serve(ctx, s, request, cluster.Peer.Heartbeat)
 }
 
-func (s server) Append(ctx context.Context, request *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Append)
-}
-
 func (s server) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Vote)
 }

@@ -2313,10 +2313,10 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xc0\a\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xc4\a\n" +
 	"\x04Peer\x12N\n" +
-	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12E\n" +
-	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse\x12?\n" +
+	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12I\n" +
+	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse(\x010\x01\x12?\n" +
 	"\x04Vote\x12\x1a.ferry.peer.v1.VoteRequest\x1a\x1b.ferry.peer.v1.VoteResponse\x12?\n" +
 	"\bCampaign\x12\x1e.ferry.peer.v1.CampaignRequest\x1a\x13.ferry.peer.v1.Done\x12H\n" +
 	"\aInstall\x12\x1d.ferry.peer.v1.InstallRequest\x1a\x1e.ferry.peer.v1.InstallResponse\x12;\n" +

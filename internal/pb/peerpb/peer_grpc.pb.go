@@ -44,7 +44,8 @@ const (
 type PeerClient interface {
 	// Keeps a leader in office. It is answered without touching the disk.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
-	Append(ctx context.Context, in *AppendRequest, opts ...grpc.CallOption) (*AppendResponse, error)
+	// Each request is answered before the next is sent. A refusal ends the stream.
+	Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error)
 	Vote(ctx context.Context, in *VoteRequest, opts ...grpc.CallOption) (*VoteResponse, error)
 	// Tells a follower to stand for election at once.
 	Campaign(ctx context.Context, in *CampaignRequest, opts ...grpc.CallOption) (*Done, error)
@@ -89,15 +90,18 @@ func (c *peerClient) Heartbeat(ctx context.Context, in *HeartbeatRequest, opts .
 	return out, nil
 }
 
-func (c *peerClient) Append(ctx context.Context, in *AppendRequest, opts ...grpc.CallOption) (*AppendResponse, error) {
+func (c *peerClient) Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(AppendResponse)
-	err := c.cc.Invoke(ctx, Peer_Append_FullMethodName, in, out, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[0], Peer_Append_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	return out, nil
+	x := &grpc.GenericClientStream[AppendRequest, AppendResponse]{ClientStream: stream}
+	return x, nil
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_AppendClient = grpc.BidiStreamingClient[AppendRequest, AppendResponse]
 
 func (c *peerClient) Vote(ctx context.Context, in *VoteRequest, opts ...grpc.CallOption) (*VoteResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -131,7 +135,7 @@ func (c *peerClient) Install(ctx context.Context, in *InstallRequest, opts ...gr
 
 func (c *peerClient) Stage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[StageRequest, Done], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[0], Peer_Stage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Stage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -228,7 +232,8 @@ func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...gr
 type PeerServer interface {
 	// Keeps a leader in office. It is answered without touching the disk.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
-	Append(context.Context, *AppendRequest) (*AppendResponse, error)
+	// Each request is answered before the next is sent. A refusal ends the stream.
+	Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error
 	Vote(context.Context, *VoteRequest) (*VoteResponse, error)
 	// Tells a follower to stand for election at once.
 	Campaign(context.Context, *CampaignRequest) (*Done, error)
@@ -265,8 +270,8 @@ type UnimplementedPeerServer struct{}
 func (UnimplementedPeerServer) Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
 }
-func (UnimplementedPeerServer) Append(context.Context, *AppendRequest) (*AppendResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Append not implemented")
+func (UnimplementedPeerServer) Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error {
+	return status.Error(codes.Unimplemented, "method Append not implemented")
 }
 func (UnimplementedPeerServer) Vote(context.Context, *VoteRequest) (*VoteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Vote not implemented")
@@ -342,23 +347,12 @@ func _Peer_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Peer_Append_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(AppendRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(PeerServer).Append(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: Peer_Append_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(PeerServer).Append(ctx, req.(*AppendRequest))
-	}
-	return interceptor(ctx, in, info, handler)
+func _Peer_Append_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServer).Append(&grpc.GenericServerStream[AppendRequest, AppendResponse]{ServerStream: stream})
 }
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_AppendServer = grpc.BidiStreamingServer[AppendRequest, AppendResponse]
 
 func _Peer_Vote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(VoteRequest)
@@ -577,10 +571,6 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Peer_Heartbeat_Handler,
 		},
 		{
-			MethodName: "Append",
-			Handler:    _Peer_Append_Handler,
-		},
-		{
 			MethodName: "Vote",
 			Handler:    _Peer_Vote_Handler,
 		},
@@ -626,6 +616,12 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Append",
+			Handler:       _Peer_Append_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 		{
 			StreamName:    "Stage",
 			Handler:       _Peer_Stage_Handler,

@@ -1,0 +1,84 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
+)
+
+// appendStream carries one append at a time. It outlives the call, which spares the
+// next one its headers and its goroutine. Any failure ends it.
+type appendStream struct {
+	peerpb.Peer_AppendClient
+	end context.CancelFunc
+}
+
+func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, fromStatus(err, c.address, false)
+	}
+	request.Route = c.route()
+	borrowed, err := c.connect(ctx, appendLane)
+	if err != nil {
+		return nil, err
+	}
+	defer c.transport.pool.giveBack(borrowed)
+	if idle := borrowed.idleAppends.Swap(nil); idle != nil {
+		// It may have broken while it was idle.
+		if response, sent, err := borrowed.append(ctx, idle, request); sent {
+			return response, fromStatus(err, c.address, true)
+		}
+	}
+	fresh, err := borrowed.openAppends(ctx)
+	if err != nil {
+		return nil, fromStatus(err, c.address, false)
+	}
+	response, _, err := borrowed.append(ctx, fresh, request)
+	return response, fromStatus(err, c.address, true)
+}
+
+func (c *connection) openAppends(ctx context.Context) (*appendStream, error) {
+	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, end)()
+	stream, err := peerpb.NewPeerClient(c).Append(lasting)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return &appendStream{stream, end}, nil
+}
+
+func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, sent bool, err error) {
+	keep := context.AfterFunc(ctx, stream.end)
+	if err = stream.Send(request); err == nil {
+		sent = true
+		response, err = stream.Recv()
+	}
+	if !keep() || err != nil || !c.idleAppends.CompareAndSwap(nil, stream) {
+		stream.end()
+	}
+	return response, sent, err
+}
+
+func (s server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {
+	for {
+		request, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		response, err := serve(stream.Context(), s, request, cluster.Peer.Append)
+		if err == nil {
+			err = stream.Send(response)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
