@@ -18,6 +18,8 @@ import (
 
 const (
 	defaultJournalBytes = 16 << 20
+	// firstJournalBytes keeps a journal that is hardly used small, and quick to open.
+	firstJournalBytes = 1 << 20
 	// startBytes is the part of each payload that says where its append began.
 	startBytes = 8
 	// openingBytes is a segment's header and its opening record.
@@ -68,6 +70,7 @@ func CreateJournal(config JournalConfig) error {
 	}
 	// Nobody who writes a payload knows the positions, so none can pass for a record.
 	j := &Journal{config: config, end: rand.Uint64() >> 2}
+	j.config.SegmentBytes = min(cmp.Or(config.SegmentBytes, firstJournalBytes), firstJournalBytes)
 	return errors.Join(j.startSegment(0), j.Close())
 }
 

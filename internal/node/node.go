@@ -83,9 +83,11 @@ func Start(config Config) (*Node, error) {
 
 func (n *Node) start(config Config) error {
 	// A bad certificate should be refused before anything is made.
-	if _, err := n.newServer(); err != nil {
+	trial, err := n.newServer()
+	if err != nil {
 		return err
 	}
+	trial.Stop()
 	n.atStop(n.ports.close)
 	portsErr := n.ports.open(config)
 	// A second start on one folder finds its ports taken too. The folder is the
