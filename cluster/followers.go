@@ -22,6 +22,11 @@ type follower struct {
 	heard      atomic.Pointer[time.Time]
 	// polled is raised after each heartbeat, answered or not.
 	polled signal
+
+	// appending allows one append at a time. It guards headStart, the last entry that
+	// the follower took before Raft had sent it.
+	appending sync.Mutex
+	headStart uint64
 }
 
 func (f *followers) get(id string) *follower {

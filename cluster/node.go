@@ -150,6 +150,7 @@ func (n *Node) openStorage(how opening) (err error) {
 		Fresh:    n.clusterID() == "",
 		Fail:     n.fail,
 		Conflict: func(from uint64) error { return n.machine.conflict(from) },
+		Storing:  n.giveHeadStart,
 		Synced:   func(took time.Duration) { n.metrics.FsyncDuration.Observe(took.Seconds()) },
 		WrapLog:  n.tuning.wrapLog,
 	})

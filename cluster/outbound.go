@@ -85,7 +85,7 @@ func (o outbound) AppendEntries(id raft.ServerID, address raft.ServerAddress, re
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 {
 		return l.heartbeat(response)
 	}
-	if err = l.append(request, response); err != nil {
+	if err = l.appendUnlessSent(request, response); err != nil {
 		// Raft builds the request anew, and a down follower should pin no memory.
 		request.Entries = nil
 		l.awaitReturn()

@@ -146,6 +146,9 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 				Seal(sealed[i])
 			}
 		}
+		if l.config.Storing != nil {
+			l.config.Storing(sealed)
+		}
 		start := time.Now()
 		if err := store.WithRoom(l.path, func() error { return l.backend.StoreLogs(sealed) }); err != nil {
 			return err

@@ -53,6 +53,8 @@ type Config struct {
 	Fail func(error)
 	// Conflict is called before the log's suffix is cut. An error is fatal.
 	Conflict func(from uint64) error
+	// Storing, if set, sees sealed entries just before they are written. It must not change them.
+	Storing func([]*raft.Log)
 	// Synced is told how long each append took.
 	Synced func(time.Duration)
 	// WrapLog, if set, lets a test put faults under the log.
