@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 
 	"github.com/hashicorp/raft"
@@ -118,6 +119,8 @@ func (p *proposer) mayLaunch() bool {
 func (p *proposer) run() {
 	for {
 		if p.launchable() {
+			// Calls that are ready to run get into this entry. With none, this costs nothing.
+			runtime.Gosched()
 			if requests, bytes := p.take(p.tenure.surveyDisks()); len(requests) > 0 {
 				p.launch(requests, bytes)
 			}

@@ -41,12 +41,14 @@ var encoding = base64.RawURLEncoding.Strict()
 type Signer struct {
 	mac          hash.Hash
 	topic, group string
+	// scratch holds what is being signed, and then its signature.
+	scratch []byte
 }
 
 // NewSigner takes the cluster's key. The group is empty for timers, and the
 // topic too for transactions.
 func NewSigner(key []byte, topic, group string) Signer {
-	return Signer{mac: hmac.New(sha256.New, key), topic: topic, group: group}
+	return Signer{mac: hmac.New(sha256.New, key), topic: topic, group: group, scratch: make([]byte, 0, 128)}
 }
 
 // Receipt names one delivery.
@@ -108,9 +110,10 @@ func (s Signer) encode(kind, rest string, numbers ...uint64) string {
 
 func (s Signer) sign(kind string, body []byte) []byte {
 	s.mac.Reset()
-	s.mac.Write([]byte(kind + s.topic + "\x00" + s.group + "\x00"))
-	s.mac.Write(body)
-	return s.mac.Sum(nil)[:signatureBytes]
+	signed := append(append(append(s.scratch, kind...), s.topic...), 0)
+	signed = append(append(append(signed, s.group...), 0), body...)
+	s.mac.Write(signed)
+	return s.mac.Sum(signed[:0])[:signatureBytes]
 }
 
 func (s Signer) decode(text, kind string, numbers ...*uint64) (rest string, sound bool) {

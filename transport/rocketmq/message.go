@@ -2,7 +2,6 @@ package rocketmq
 
 import (
 	"crypto/md5"
-	"fmt"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -115,22 +114,22 @@ func encodeDelivery(delivery *apipb.Delivery, topic *rmqpb.Resource) *rmqpb.Mess
 		message = &apipb.Message{}
 	}
 	system := &rmqpb.SystemProperties{
-		Tag:       unlessEmpty(message.Tag),
+		Tag:       unlessEmpty(&message.Tag),
 		Keys:      message.Keys,
 		MessageId: message.Id,
 		// MD5 is the one digest that every client spells the same way.
-		BodyDigest:      &rmqpb.Digest{Type: rmqpb.DigestType_MD5, Checksum: fmt.Sprintf("%X", md5.Sum(message.Body))},
+		BodyDigest:      &rmqpb.Digest{Type: rmqpb.DigestType_MD5, Checksum: md5Text(message.Body)},
 		BodyEncoding:    rmqpb.Encoding_IDENTITY,
 		MessageType:     typeByFields(message),
 		BornTimestamp:   timestampOf(message.BornMs),
 		BornHost:        message.BornHost,
 		StoreTimestamp:  timestampOf(delivery.StoredMs),
-		ReceiptHandle:   unlessEmpty(delivery.Handle),
+		ReceiptHandle:   unlessEmpty(&delivery.Handle),
 		QueueOffset:     new(int64(delivery.Offset)),
 		DeliveryAttempt: new(int32(delivery.Attempt)),
-		MessageGroup:    unlessEmpty(message.MessageGroup),
-		TraceContext:    unlessEmpty(message.TraceContext),
-		LiteTopic:       unlessEmpty(message.LiteTopic),
+		MessageGroup:    unlessEmpty(&message.MessageGroup),
+		TraceContext:    unlessEmpty(&message.TraceContext),
+		LiteTopic:       unlessEmpty(&message.LiteTopic),
 		Priority:        message.Priority,
 	}
 	if message.BornMs == 0 {
@@ -151,9 +150,18 @@ func encodeDelivery(delivery *apipb.Delivery, topic *rmqpb.Resource) *rmqpb.Mess
 	return &rmqpb.Message{Topic: topic, UserProperties: message.Properties, SystemProperties: system, Body: message.Body}
 }
 
-func unlessEmpty(text string) *string {
-	if text == "" {
+func md5Text(body []byte) string {
+	const digits = "0123456789ABCDEF"
+	var text [2 * md5.Size]byte
+	for i, b := range md5.Sum(body) {
+		text[2*i], text[2*i+1] = digits[b>>4], digits[b&0xF]
+	}
+	return string(text[:])
+}
+
+func unlessEmpty(text *string) *string {
+	if *text == "" {
 		return nil
 	}
-	return &text
+	return text
 }

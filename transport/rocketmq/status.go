@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -112,5 +113,8 @@ func (h *handler) leaseStatus(err error) *rmqpb.Status {
 // validText makes text fit for a response: a client drops a whole frame that
 // holds a string which is not UTF-8.
 func validText(text string) string {
+	if utf8.ValidString(text) { // Many times faster than the call below.
+		return text
+	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
