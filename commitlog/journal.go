@@ -137,6 +137,10 @@ func (f *journalFile) write(data []byte, position uint64) error {
 func (j *Journal) startSegment(room int64) (err error) {
 	wanted := min(cmp.Or(j.config.SegmentBytes, defaultJournalBytes), defaultJournalBytes)
 	f := &journalFile{base: j.end, size: fileBytes(j.config.Dir, wanted, openingBytes+room)}
+	if room > f.size/8 {
+		// More appends of this size are likely, and none is split between segments.
+		f.size -= (f.size - openingBytes) % room
+	}
 	path := filepath.Join(j.config.Dir, segmentName(f.base))
 	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
 	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
@@ -201,7 +205,7 @@ func (j *Journal) DeleteBefore(position uint64) error {
 		j.files = slices.Clone(j.files[1:])
 		j.mu.Unlock()
 		// One at a time, so that a power cut leaves no gap.
-		j.failure = errors.Join(oldest.Close(), os.Remove(oldest.Name()), store.SyncDir(j.config.Dir))
+		j.failure = errors.Join(oldest.Close(), store.WithRoom(oldest.Name(), func() error { return os.Remove(oldest.Name()) }), store.SyncDir(j.config.Dir))
 	}
 	return j.failure
 }

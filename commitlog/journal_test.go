@@ -141,8 +141,8 @@ func TestJournalDropsATornAppend(t *testing.T) {
 }
 
 func TestJournalFindsEveryFlipBeforeItsLastAppend(t *testing.T) {
-	r := newJournal(t, 150)
-	for range 4 {
+	r := newJournal(t, 330)
+	for range 9 {
 		r.add("one", "two")
 	}
 	last := r.add("last")[0]
@@ -208,4 +208,27 @@ func TestJournalRefusesANewerFormatAndIgnoresAnUnfinishedFile(t *testing.T) {
 	binary.LittleEndian.PutUint32(record, recordChecksum(position, record))
 	must(t, os.WriteFile(path, content, 0o600))
 	wantError(t, r.reopen(), ErrNewerFormat)
+}
+
+// At one position in 2^32, the zeros after the last record have the right checksum.
+func TestVersionZeroIsNoRecord(t *testing.T) {
+	record := make([]byte, recordHeaderBytes)
+	binary.LittleEndian.PutUint32(record, recordChecksum(7, record))
+	_, err := decodeRecord(record, 7, nil)
+	wantError(t, err, ErrCorrupt)
+}
+
+func TestLargeAppendsLeaveLittleOfASegmentUnused(t *testing.T) {
+	const segmentBytes, appends = 4000, 10
+	r, payload := newJournal(t, segmentBytes), string(make([]byte, segmentBytes/2+1))
+	for range appends {
+		r.add(payload)
+	}
+	var size int
+	for _, path := range r.paths() {
+		size += len(r.content(path))
+	}
+	if size > appends*len(payload)*5/4 {
+		t.Fatalf("%d bytes take %d", appends*len(payload), size)
+	}
 }

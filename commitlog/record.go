@@ -45,7 +45,7 @@ func decodeRecord(data []byte, position uint64, buffer []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w: the record at position %d claims %d bytes, past the end of its segment", ErrCorrupt, position, length)
 	}
 	record := append(buffer[:0], data[:recordHeaderBytes+length]...)
-	if binary.LittleEndian.Uint32(record) != recordChecksum(position, record) {
+	if binary.LittleEndian.Uint32(record) != recordChecksum(position, record) || record[8] == 0 {
 		return nil, fmt.Errorf("%w: the record at position %d fails its checksum", ErrCorrupt, position)
 	}
 	if record[8] != recordVersion {
