@@ -5,6 +5,10 @@ PREFIX ?= /usr/local
 # Outside a git checkout the version is "dev" unless given: make VERSION=1.2.3
 VERSION ?= $(or $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null),dev)
 
+# The binary is static. With the same settings, builds, tests and linters share compiled packages.
+export CGO_ENABLED := 0
+export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
+
 # The race detector needs a C compiler that has its headers.
 HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/null >/dev/null 2>&1 && echo yes)
 
@@ -14,10 +18,10 @@ SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -
 .PHONY: build build-faults run install test test-clients test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
-	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
+	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
 
 build-faults: ## build bin/ferry-faults, a test build whose clock and disk obey $FERRY_FAULTS
-	CGO_ENABLED=0 $(GO) build -tags faults -trimpath -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry-faults ./cmd/node
+	$(GO) build -tags faults -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry-faults ./cmd/node
 
 run: build ## start a broker in ./ferry-data; ARGS='--nodes 3' starts three
 	bin/ferry dev $(ARGS)
@@ -27,8 +31,8 @@ install: build ## copy the binary to PREFIX/bin
 	install -m 755 bin/ferry '$(DESTDIR)$(PREFIX)/bin/ferry'
 
 test: ## run the Go tests, with the race detector if there is a C compiler
-	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,CGO_ENABLED=0 $(GO) test) -timeout 20m ./...
-	$(if $(filter linux,$(shell $(GO) env GOOS)),CGO_ENABLED=0 $(GO) -C scripts/bench test ./...)
+	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m ./...
+	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
 test-clients: build ## run the official RocketMQ clients against real nodes
 	bash scripts/clients/run.sh
@@ -36,8 +40,9 @@ test-clients: build ## run the official RocketMQ clients against real nodes
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
 
-test-faults: ## one run through every fault, on a fresh seed, and a rolling restart; needs what jepsen needs
+test-faults: ## one run through every fault, on a fresh seed, a short one on bolt, and a rolling restart; needs what jepsen needs
 	$(MAKE) jepsen ARGS='--faults mixed --duration 1m --expect-corrections'
+	$(MAKE) jepsen ARGS='--raft-log bolt --faults power-all,damage-flip,snapshot --duration 10s'
 	$(MAKE) jepsen ARGS='--scenario rolling-restart'
 
 jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARGS='--list' shows the choices
@@ -47,7 +52,7 @@ jepsen-plant: ## plant known bugs one by one, and see that a run catches each; A
 	$(GO) run ./scripts/jepsen/plant $(ARGS)
 
 bench: build ## measure Ferry beside NATS and RocketMQ; needs Linux, and Java and Maven for RocketMQ; ARGS='--help'
-	CGO_ENABLED=0 $(GO) -C scripts/bench build -trimpath -buildvcs=false -o '$(TOOLS)/' . tool
+	$(GO) -C scripts/bench build -buildvcs=false -o '$(TOOLS)/' . tool
 	'$(TOOLS)/bench' $(ARGS)
 
 lint: lint-go lint-scripts ## run every linter
@@ -59,8 +64,8 @@ lint-go: lint-tools
 	'$(TOOLS)/golangci-lint' run ./...
 	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli
 	$(GO) -C scripts/bench mod tidy -diff
-	GOOS=linux CGO_ENABLED=0 $(GO) -C scripts/bench vet ./...
-	cd scripts/bench && GOOS=linux CGO_ENABLED=0 '$(TOOLS)/golangci-lint' run ./...
+	GOOS=linux $(GO) -C scripts/bench vet ./...
+	cd scripts/bench && GOOS=linux '$(TOOLS)/golangci-lint' run ./...
 
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)
