@@ -218,9 +218,11 @@ func TestLeaderWithAHungDiskGivesWay(t *testing.T) {
 	r.eventually("it stops serving", func() bool { return !hung.Leadership().Local })
 	r.send(2, 10)
 	wantFault(t, hung.Ready(), apipb.Code_UNAVAILABLE, "")
+	answeredWhileHung := len(outcome) > 0
 	release()
-	if err := receive(r, outcome); !fault.Transient(err) {
-		t.Fatalf("the send to the hung leader gave %v", err)
+	// Its followers may have had the entry, and committed it. The audit checks a success.
+	if err := receive(r, outcome); !fault.Transient(err) && (err != nil || answeredWhileHung) {
+		t.Fatalf("the send to the hung leader gave %v; while its disk hung: %t", err, answeredWhileHung)
 	}
 	r.audit(r.nodes...)
 }
