@@ -74,6 +74,7 @@ func (a *app) root() *cobra.Command {
 	section("Send and receive", a.sendCommand(), a.receiveCommand(), a.messageCommand(),
 		a.timerCommand(), a.liteCommand(), a.txnCommand(), a.dlqCommand(), a.benchCommand())
 	section("Manage a cluster", a.clusterCommand(), a.topicCommand(), a.groupCommand())
+	section("Keep data safe", a.dataCommands()...)
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	root.SetHelpCommand(helpCommand())
 	return root

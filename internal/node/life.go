@@ -81,6 +81,8 @@ func (n *Node) live(replica *cluster.Node, listener net.Listener) error {
 	n.peers.HandleForwarded(l.broker.Serve)
 	admin.Register(server, l.broker)
 	l.protocol = rocketmq.Register(server, rocketmq.Config{Broker: l.broker, Logger: n.logger.Named("rocketmq")})
+	n.registerBackup(l)
+	n.registerHealth(l)
 	l.broker.SetStreams(l.protocol)
 	n.serve("client", func() error { return server.Serve(listener) })
 	n.life.Store(l)
