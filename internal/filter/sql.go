@@ -5,14 +5,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-)
-
-// Bounds on an SQL filter.
-const (
-	SQLBytes = 4096
-	// SQLDepth counts the parentheses and NOTs around a term.
-	SQLDepth = 32
 )
 
 // SQL is a parsed SQL92 condition on a message's tag and properties. It is safe
@@ -43,9 +37,9 @@ type SQL struct {
 // ParseSQL parses a condition such as "region IN ('eu', 'us') AND total > 100".
 func ParseSQL(expression string) (*SQL, error) {
 	switch {
-	case len(expression) > SQLBytes:
+	case len(expression) > limits.SQLBytes:
 		return nil, fault.New(apipb.Code_ILLEGAL_FILTER, "SQL filter %s has %d bytes, and the limit is %d; shorten it",
-			fault.Quote(expression), len(expression), SQLBytes)
+			fault.Quote(expression), len(expression), limits.SQLBytes)
 	case strings.Trim(expression, sqlSpace) == "":
 		return nil, fault.New(apipb.Code_ILLEGAL_FILTER, "SQL filter %s is blank; write a condition, or TRUE for every message", fault.Quote(expression))
 	case !utf8.ValidString(expression):

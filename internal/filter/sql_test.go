@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -138,10 +139,10 @@ func TestSQLLimits(t *testing.T) {
 		limit int
 		build func(int) string
 	}{
-		"bytes":       {SQLBytes, func(n int) string { return (strings.Repeat("(n=1)OR ", 500) + "vip" + strings.Repeat(" ", n))[:n] }},
-		"parentheses": {SQLDepth, func(n int) string { return strings.Repeat("(", n) + "vip" + strings.Repeat(")", n) }},
-		"NOT":         {SQLDepth, func(n int) string { return strings.Repeat("NOT ", n) + "vip" }},
-		"IN":          {SQLDepth, func(n int) string { return strings.Repeat("vip IN ((", n) + "TRUE" + strings.Repeat("))", n) }},
+		"bytes":       {limits.SQLBytes, func(n int) string { return (strings.Repeat("(n=1)OR ", 500) + "vip" + strings.Repeat(" ", n))[:n] }},
+		"parentheses": {limits.SQLDepth, func(n int) string { return strings.Repeat("(", n) + "vip" + strings.Repeat(")", n) }},
+		"NOT":         {limits.SQLDepth, func(n int) string { return strings.Repeat("NOT ", n) + "vip" }},
+		"IN":          {limits.SQLDepth, func(n int) string { return strings.Repeat("vip IN ((", n) + "TRUE" + strings.Repeat("))", n) }},
 		"number":      {numberBytes, func(n int) string { return "n > -" + strings.Repeat("9", n) }},
 	} {
 		if filter, err := ParseSQL(c.build(c.limit)); err != nil || !filter.Matches("", order) {
@@ -173,7 +174,7 @@ func FuzzParseSQL(f *testing.F) {
 		properties := map[string]string{"a": text, "n": text, "region": "eu"}
 		matches := filter.Matches(text, properties)
 		// Leave room for what verdict wraps it in.
-		if len(expression) < SQLBytes-20 && strings.Count(expression, "(")+strings.Count(strings.ToUpper(expression), "NOT") < SQLDepth-2 {
+		if len(expression) < limits.SQLBytes-20 && strings.Count(expression, "(")+strings.Count(strings.ToUpper(expression), "NOT") < limits.SQLDepth-2 {
 			if got := verdict(t, expression+"\nOR FALSE", text, properties); matches != (got == "TRUE") {
 				t.Fatalf("%q matches: %v, yet with OR FALSE it is %s", expression, matches, got)
 			}

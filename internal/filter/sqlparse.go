@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -73,8 +74,8 @@ func (p *parser) require(fixed string) {
 
 // nested is the only way in which a rule reaches itself.
 func (p *parser) nested(at int, rule func() term) term {
-	if p.depth == SQLDepth {
-		p.expected(at, fmt.Sprintf("at most %d levels of parentheses and NOT", SQLDepth))
+	if p.depth == limits.SQLDepth {
+		p.expected(at, fmt.Sprintf("at most %d levels of parentheses and NOT", limits.SQLDepth))
 		return term{}
 	}
 	p.depth++

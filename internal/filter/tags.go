@@ -33,9 +33,10 @@ func Tags(expression string) ([]uint64, error) {
 			return nil, nil
 		case strings.Contains(tag, "|"):
 			return nil, fault.New(apipb.Code_ILLEGAL_FILTER, "tag filter %s has a single |; join tags with ||", fault.Quote(expression))
+		case tag == "":
 		case len(hashes) == limits.FilterTags:
 			return nil, fault.New(apipb.Code_ILLEGAL_FILTER, "tag filter %s has over %d tags; list fewer, or use *", fault.Quote(expression), limits.FilterTags)
-		case tag != "":
+		default:
 			hashes = append(hashes, Hash(tag))
 		}
 	}

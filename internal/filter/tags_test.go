@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -13,12 +14,13 @@ func TestTags(t *testing.T) {
 	for expression, want := range map[string][]uint64{
 		"": nil, " * ": nil, "a || *": nil,
 		"a": {Hash("a")}, " a||b c || ": {Hash("a"), Hash("b c")},
+		strings.Repeat("a||", limits.FilterTags): slices.Repeat([]uint64{Hash("a")}, limits.FilterTags),
 	} {
 		if got, err := Tags(expression); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q gave %v, %v; want %v", expression, got, err, want)
 		}
 	}
-	for _, expression := range []string{"||", "a|b", "a|||b", strings.Repeat("a||", 128) + "a"} {
+	for _, expression := range []string{"||", "a|b", "a|||b", strings.Repeat("a||", limits.FilterTags) + "a"} {
 		if got, err := Tags(expression); fault.CodeOf(err) != apipb.Code_ILLEGAL_FILTER {
 			t.Errorf("%q gave %v, %v", expression, got, err)
 		}

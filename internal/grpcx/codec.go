@@ -28,9 +28,12 @@ type generated interface {
 // Sharing returns a Codec that decodes some messages with one copy and few
 // allocations. All the texts and bytes of such a message share its memory, so
 // whoever keeps one for long must clone it.
-func Sharing(shares func(message any) bool) encoding.CodecV2 { return codec{shares} }
+func Sharing(shares func(message any) bool) encoding.CodecV2 { return codec{shares: shares} }
 
-type codec struct{ shares func(any) bool }
+type codec struct {
+	shares  func(any) bool
+	bounded bool
+}
 
 func (codec) Name() string { return "proto" }
 
@@ -62,19 +65,33 @@ func marshalGenerated(message generated) (mem.BufferSlice, error) {
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
-	if message, ok := value.(generated); ok && c.shares != nil && c.shares(value) {
-		return message.UnmarshalVTUnsafe(join(data))
-	}
-	// Both decoders copy what they keep, so the buffer can go back to its pool.
-	buffer := data.MaterializeToBuffer(Buffers)
-	defer buffer.Free()
-	switch message := value.(type) {
-	case generated:
-		return message.UnmarshalVT(buffer.ReadOnlyData())
-	case proto.Message:
-		return proto.Unmarshal(buffer.ReadOnlyData(), message)
-	default:
+	message, ok := value.(proto.Message)
+	if !ok {
 		return fmt.Errorf("cannot decode into a %T: not a protobuf message", value)
+	}
+	fast, isGenerated := value.(generated)
+	shared := isGenerated && c.shares != nil && c.shares(value)
+	var frame []byte
+	if shared {
+		frame = join(data)
+	} else {
+		// The other decoders copy what they keep, so the buffer can go back to its pool.
+		buffer := data.MaterializeToBuffer(Buffers)
+		defer buffer.Free()
+		frame = buffer.ReadOnlyData()
+	}
+	if c.bounded {
+		if admitted, err := admit(frame, message); !admitted {
+			return err
+		}
+	}
+	switch {
+	case shared:
+		return fast.UnmarshalVTUnsafe(frame)
+	case isGenerated:
+		return fast.UnmarshalVT(frame)
+	default:
+		return proto.Unmarshal(frame, message)
 	}
 }
 

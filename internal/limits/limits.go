@@ -13,8 +13,17 @@ const (
 	// FrameBytes is the largest gRPC message that the client port reads. It is
 	// above RequestBytes so that a request just too large gets a status code.
 	FrameBytes = 2 * RequestBytes
+	// RequestParts bounds the nested messages of a request, and RequestItems its
+	// map entries and the elements of its other lists. Each takes 2 bytes to send
+	// and up to 300 to hold, so they are counted before the request is decoded.
+	RequestParts = 1 << 16
+	RequestItems = 1 << 18
+	// StreamedBytes bounds a request on a stream, which is kept while that is open.
+	StreamedBytes = 1 << 20
 	// ReplyBytes ends a receive or a page. Either holds at least one message.
 	ReplyBytes = 4 << 20
+	// FileBytes bounds a file of messages, which is held while it is checked and sent.
+	FileBytes = 512 << 20
 	// Batch is the most messages in one send, receive, ack or page.
 	Batch      = 1000
 	Properties = 128
@@ -26,9 +35,16 @@ const (
 	ClientIDBytes     = 255
 	// TimerKeys bounds the work to fire or cancel one delayed message.
 	TimerKeys       = 32
-	FilterTags      = 128
 	HighestPriority = 9
 	AttemptIDBytes  = 128
+)
+
+// Bounds on a filter.
+const (
+	FilterTags = 128
+	SQLBytes   = 4096
+	// SQLDepth counts the parentheses and NOTs around a term.
+	SQLDepth = 32
 )
 
 // Bounds on topics and groups.

@@ -64,7 +64,11 @@ func CheckMessage(message *apipb.Message) error {
 		return fault.New(apipb.Code_BODY_TOO_LARGE,
 			"the body has %d bytes, and the limit is %d; store it elsewhere and send a reference", size, BodyBytes)
 	}
-	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkLabels(message), checkKind(message))
+	// This bounds the keys, so it comes before they are looked at one by one.
+	if err := cmp.Or(CheckMessageID(message.Id), checkProperties(message)); err != nil {
+		return err
+	}
+	return cmp.Or(checkLabels(message), checkKind(message))
 }
 
 // CheckMessageID refuses an id that no message may have.

@@ -1,0 +1,134 @@
+package grpcx
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ferrymq/ferry/internal/limits"
+)
+
+// harmlessBytes is the longest frame that is decoded unseen. At worst it costs
+// about 2 MiB.
+const harmlessBytes = 4 << 10
+
+var (
+	errTooManyParts = errors.New("too many nested messages")
+	errTooManyItems = errors.New("too many items")
+)
+
+// A census counts what decoding a frame would allocate, and allocates nothing.
+//
+// It also refuses a map entry that is not well formed. The generated decoder lets
+// the key of one run on past the entry's end, so each of many entries could copy
+// the rest of the frame.
+type census struct{ parts, items int }
+
+func (c *census) take(frame []byte, of *shape) error {
+	for len(frame) > 0 {
+		number, wireType, tagBytes := protowire.ConsumeTag(frame)
+		if tagBytes < 0 {
+			return protowire.ParseError(tagBytes)
+		}
+		frame = frame[tagBytes:]
+		field := of.field(number)
+		var (
+			content    []byte
+			valueBytes int
+		)
+		switch {
+		case wireType == protowire.BytesType:
+			content, valueBytes = protowire.ConsumeBytes(frame)
+		case field.delimited:
+			return fmt.Errorf("field %d has the wire type %d, which is not its own", number, wireType)
+		default:
+			valueBytes = protowire.ConsumeFieldValue(number, wireType, frame)
+		}
+		if valueBytes < 0 {
+			return protowire.ParseError(valueBytes)
+		}
+		frame = frame[valueBytes:]
+		if err := c.add(field, content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *census) add(field field, content []byte) error {
+	switch {
+	case field.item && field.delimited:
+		c.items++
+	case field.item:
+		// Packed numbers take a byte or more each.
+		c.items += max(len(content), 1)
+	case field.nested != nil:
+		c.parts++
+	}
+	switch {
+	case c.parts > limits.RequestParts:
+		return errTooManyParts
+	case c.items > limits.RequestItems:
+		return errTooManyItems
+	case field.nested != nil:
+		return c.take(content, field.nested)
+	}
+	return nil
+}
+
+// A shape is what a census needs of a message's descriptor, by field number.
+type shape struct{ fields []field }
+
+type field struct {
+	// delimited is for a text, bytes, a message or a map.
+	delimited bool
+	// item is for a map, or a list of anything but messages.
+	item   bool
+	nested *shape
+}
+
+func (s *shape) field(number protowire.Number) field {
+	if int(number) < len(s.fields) {
+		return s.fields[number]
+	}
+	return field{}
+}
+
+// shapes holds a *shape for each descriptor of a request.
+var shapes sync.Map
+
+func shapeOf(message protoreflect.MessageDescriptor) *shape {
+	known, found := shapes.Load(message)
+	if !found {
+		known, _ = shapes.LoadOrStore(message, newShape(message, map[protoreflect.FullName]*shape{}))
+	}
+	return known.(*shape)
+}
+
+// newShape notes its result in begun first, since a message may hold its own kind.
+func newShape(message protoreflect.MessageDescriptor, begun map[protoreflect.FullName]*shape) *shape {
+	if s := begun[message.FullName()]; s != nil {
+		return s
+	}
+	s := new(shape)
+	begun[message.FullName()] = s
+	for i := range message.Fields().Len() {
+		described := message.Fields().Get(i)
+		kind := described.Kind()
+		next := field{
+			delimited: kind == protoreflect.StringKind || kind == protoreflect.BytesKind || kind == protoreflect.MessageKind,
+			item:      described.IsMap() || described.IsList() && kind != protoreflect.MessageKind,
+		}
+		if kind == protoreflect.MessageKind {
+			next.nested = newShape(described.Message(), begun)
+		}
+		for len(s.fields) <= int(described.Number()) {
+			s.fields = append(s.fields, field{})
+		}
+		s.fields[described.Number()] = next
+	}
+	return s
+}
