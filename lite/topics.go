@@ -3,7 +3,6 @@ package lite
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -36,13 +35,32 @@ type parent struct {
 	oldest     int64
 	noneSpared bool
 	changed    bool
-	// names is nil, or has the hash of every lite topic and of some deleted ones.
-	// It spares the first send to a lite topic a search of the keyed store.
-	names *roaring.Bitmap
+	// names spares the first send to a lite topic a search of the keyed store. It
+	// is nil until a send needs it.
+	names *nameFilter
 }
 
-// staleNames is how many deleted lite topics a small parent's names may keep.
-const staleNames = 1 << 20
+// A nameFilter has the hashes of a parent's lite topics, and of some deleted ones.
+// It is loaded a little with each send, so that no command waits for all of it.
+type nameFilter struct {
+	hashes roaring.Bitmap
+	// Until it is complete, it may lack the names that follow loadedTo.
+	loadedTo string
+	complete bool
+}
+
+const (
+	// staleNames is how many deleted lite topics a small parent's names may keep.
+	staleNames = 1 << 20
+	// namesPerSend is how many names one send loads.
+	namesPerSend = 32
+)
+
+// add reports whether the name's hash is new. That has 28 bits, since a bitmap
+// with more parts is slow to fill in random order.
+func (f *nameFilter) add(name string) bool {
+	return f.hashes.CheckedAdd(uint32(filter.Hash(name) >> 36))
+}
 
 // LoadTopics reads what the last Flush left in the keyed store.
 func LoadTopics(config Config) *Topics {
@@ -66,7 +84,7 @@ func (t *Topics) Flush() {
 		case p.changed:
 			t.keyed.Set(key, store.Key(nil).Uint(p.count))
 			p.changed = false
-			if p.names != nil && p.names.GetCardinality() > 2*p.count+staleNames {
+			if p.names != nil && p.names.hashes.GetCardinality() > 2*p.count+staleNames {
 				p.names = nil
 			}
 		}
@@ -127,10 +145,13 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 		t.parents[parentID] = p
 	}
 	if p.names == nil {
-		t.loadNames(parentID, p)
+		p.names = &nameFilter{complete: p.count == 0}
+	}
+	if !p.names.complete {
+		t.loadNames(parentID, p.names)
 	}
 	topic, exists := &Topic{Parent: parentID, Name: name}, false
-	if !p.names.CheckedAdd(uint32(filter.Hash(name))) {
+	if unseen := p.names.add(name); !unseen || !p.names.complete {
 		topic, exists = t.Get(parentID, name)
 	}
 	if !exists {
@@ -144,15 +165,13 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 	return topic.Next - 1
 }
 
-func (t *Topics) loadNames(id uint64, p *parent) {
-	hashes := make([]uint32, 0, p.count)
-	t.keyed.ScanPrefix(store.TableLiteTopics.Key().Uint(id), func(key store.Key, _ []byte) bool {
-		name, _ := key.CutText()
-		hashes = append(hashes, uint32(filter.Hash(name)))
-		return true
-	})
-	slices.Sort(hashes)
-	p.names = roaring.BitmapOf(hashes...)
+func (t *Topics) loadNames(parent uint64, into *nameFilter) {
+	names := t.Names(parent, into.loadedTo, namesPerSend)
+	for _, name := range names {
+		into.add(name)
+		into.loadedTo = name
+	}
+	into.complete = len(names) < namesPerSend
 }
 
 // At returns the parent's offset of a message that the lite topic holds.
