@@ -28,9 +28,13 @@ type Set struct {
 	Scrubs      prometheus.Counter
 	StagedBytes prometheus.Counter
 
+	Sent, Delivered, Redelivered, Acked, DeadLettered prometheus.Counter
+
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
 
 	Damaged, DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
+
+	calls *calls
 }
 
 // New returns a Set in a registry of its own.
@@ -68,6 +72,12 @@ func New() *Set {
 		StagedBytes: counter("ferry_snapshot_received_bytes_total", "Bytes of snapshots' files that this node was sent."),
 		Damaged:     gauge("ferry_damaged", "1 while this node knows of damage that it has not repaired."),
 
+		Sent:         counter("ferry_messages_sent_total", "Messages stored by a send. A repeat inside the dedup window is not counted."),
+		Delivered:    counter("ferry_messages_delivered_total", "Messages leased to a consumer."),
+		Redelivered:  counter("ferry_messages_redelivered_total", "Deliveries after a message's first attempt."),
+		Acked:        counter("ferry_messages_acked_total", "Messages acked, once for each group."),
+		DeadLettered: counter("ferry_messages_dead_lettered_total", "Messages moved to a dead-letter queue."),
+
 		TimersCancelled: counter("ferry_timers_cancelled_total", "Timers cancelled."),
 		Expired:         counter("ferry_messages_expired_total", "Messages that retention took."),
 		ExpiredUnread:   counter("ferry_messages_expired_unread_total", "Messages that retention took unfinished: once for each such group, or once if no group reads the topic."),
@@ -77,6 +87,8 @@ func New() *Set {
 		DiskOutOfRoom: gauge("ferry_disk_out_of_room", "1 while this node has no room for the entries or the snapshot that it needs."),
 		SendsRefused:  gauge("ferry_sends_refused", "1 while the cluster refuses sends because no majority is below disk-watermark."),
 		ClockSkew:     gauge("ferry_clock_skew_seconds", "This node's wall clock minus the time that the voters agree on."),
+
+		calls: newCalls(with),
 	}
 	// An alert on a series that does not exist yet would miss its first rise.
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery"} {

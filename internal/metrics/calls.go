@@ -1,0 +1,149 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// MeterCalls returns the options that make a server count and time its calls.
+// They go before any interceptor that refuses calls, so that they see it do so.
+// Refusal names the code in a reply that says no under gRPC's OK, and gives ""
+// for any other.
+func (s *Set) MeterCalls(refusal func(reply any) string) []grpc.ServerOption {
+	m := meter{s.calls, refusal}
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(m.unary), grpc.ChainStreamInterceptor(m.stream)}
+}
+
+// calls has bounded labels: gRPC runs an interceptor only for a method that is
+// registered, and each code comes from an enum.
+type calls struct {
+	total    *prometheus.CounterVec
+	duration *prometheus.HistogramVec
+	// methods is by full name. It is replaced, never changed, so reading takes no lock.
+	methods atomic.Pointer[map[string]*method]
+	// origin spares a call the wall clock, which time.Now would read too.
+	origin time.Time
+}
+
+// method holds the series of a call that succeeds, so that it looks up no labels.
+type method struct {
+	service, name string
+	succeeded     prometheus.Counter
+	duration      prometheus.Observer
+}
+
+func newCalls(with promauto.Factory) *calls {
+	c := &calls{
+		origin: time.Now(),
+		total: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_calls_total", Help: "Calls that ended on this node's client port.",
+		}, []string{"service", "method", "code"}),
+		duration: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "ferry_call_duration_seconds", Help: "Time to answer a call, with any wait that it asked for.",
+			Buckets: prometheus.ExponentialBuckets(0.0005, 2, 17),
+		}, []string{"service", "method"}),
+	}
+	c.methods.Store(&map[string]*method{})
+	return c
+}
+
+func (c *calls) method(fullName string) *method {
+	known := *c.methods.Load()
+	if m := known[fullName]; m != nil {
+		return m
+	}
+	service, name := path.Dir(fullName), path.Base(fullName)
+	service = service[strings.LastIndexAny(service, "/.")+1:]
+	m := &method{service, name, c.total.WithLabelValues(service, name, "OK"), c.duration.WithLabelValues(service, name)}
+	// If a race loses this entry, the next call makes it again, with the same series.
+	known = maps.Clone(known)
+	known[fullName] = m
+	c.methods.Store(new(known))
+	return m
+}
+
+func (c *calls) now() time.Duration { return time.Since(c.origin) }
+
+func (c *calls) ended(fullName string, began time.Duration, refusal string, err error) {
+	m := c.method(fullName)
+	m.duration.Observe((c.now() - began).Seconds())
+	if refusal == "" && err == nil {
+		m.succeeded.Inc()
+		return
+	}
+	c.total.WithLabelValues(m.service, m.name, cmp.Or(refusal, codeOf(err))).Inc()
+}
+
+// codeOf prefers Ferry's code to gRPC's, which says less.
+func codeOf(err error) string {
+	if refused, ok := errors.AsType[*fault.Error](err); ok {
+		return refused.Code.String()
+	}
+	failure, ok := status.FromError(err)
+	if !ok {
+		failure = status.FromContextError(err)
+	}
+	for _, detail := range failure.Details() {
+		if refused, ok := detail.(*apipb.Fault); ok {
+			return refused.Code.String()
+		}
+	}
+	return failure.Code().String()
+}
+
+// errPanicked is what a call counts as if its handler never returns.
+var errPanicked = status.Error(codes.Internal, "the handler panicked")
+
+type meter struct {
+	*calls
+	refusal func(reply any) string
+}
+
+func (m meter) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	began, err := m.now(), errPanicked
+	defer func() { m.ended(info.FullMethod, began, m.refusal(reply), err) }()
+	return handle(ctx, request)
+}
+
+func (m meter) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
+	watched := &watchedStream{ServerStream: stream, refusal: m.refusal}
+	began, err := m.now(), errPanicked
+	defer func() { m.ended(info.FullMethod, began, watched.lastRefusal(), err) }()
+	return handle(service, watched)
+}
+
+// watchedStream keeps the last refusal sent. The sender may outlive the handler.
+type watchedStream struct {
+	grpc.ServerStream
+	refusal func(reply any) string
+	refused atomic.Pointer[string]
+}
+
+func (s *watchedStream) lastRefusal() string {
+	if code := s.refused.Load(); code != nil {
+		return *code
+	}
+	return ""
+}
+
+func (s *watchedStream) SendMsg(reply any) error {
+	if code := s.refusal(reply); code != "" {
+		s.refused.Store(new(code))
+	}
+	return s.ServerStream.SendMsg(reply)
+}
