@@ -4,6 +4,7 @@ GO     ?= go
 PREFIX ?= /usr/local
 # Outside a git checkout the version is "dev" unless given: make VERSION=1.2.3
 VERSION ?= $(or $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null),dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
 # The binary is static. With the same settings, builds, tests and linters share compiled packages.
 export CGO_ENABLED := 0
@@ -12,10 +13,12 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 # The race detector needs a C compiler that has its headers.
 HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/null >/dev/null 2>&1 && echo yes)
 
+# Not every shell expands the tilde in PREFIX=~/.local.
+DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run install test test-clients test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -26,13 +29,26 @@ build-faults: ## build bin/ferry-faults, a test build whose clock and disk obey 
 run: build ## start a broker in ./ferry-data; ARGS='--nodes 3' starts three
 	bin/ferry dev $(ARGS)
 
-install: build ## copy the binary to PREFIX/bin
-	install -d '$(DESTDIR)$(PREFIX)/bin'
-	install -m 755 bin/ferry '$(DESTDIR)$(PREFIX)/bin/ferry'
+demo: build ## start three nodes, schedule messages, kill the leader and watch them arrive
+	$(GO) run ./scripts/demo bin/ferry
+
+install: build ## put the binary in PREFIX/bin, and completions and docs in PREFIX/share
+	sh packaging/stage.sh bin/ferry '$(DESTINATION)'
+
+uninstall: ## remove what install put under PREFIX
+	cd '$(DESTINATION)' && rm -rf bin/ferry share/doc/ferry share/bash-completion/completions/ferry \
+		share/zsh/site-functions/_ferry share/fish/vendor_completions.d/ferry.fish
+
+dist: build ## build tarballs and .deb files in dist/, for PLATFORMS
+	GO='$(GO)' bash packaging/dist.sh '$(VERSION)' $(PLATFORMS)
 
 test: ## run the Go tests, with the race detector if there is a C compiler
 	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m ./...
 	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
+
+test-install: ## install from a git URL and from this machine's tarball, run each, and then the demo; needs git
+	bash scripts/test-install.sh
+	$(MAKE) demo
 
 test-clients: build ## run the official RocketMQ clients against real nodes
 	bash scripts/clients/run.sh
@@ -80,7 +96,7 @@ generate: buf-tools proto-tools ## regenerate the Go code from proto/
 	$(GO) -C tools/$* build -buildvcs=false -o '$(TOOLS)/' tool
 
 clean: ## remove what was built
-	rm -rf bin
+	rm -rf bin dist
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile

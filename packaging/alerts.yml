@@ -1,0 +1,163 @@
+# Example Prometheus alert rules, explained in docs/monitoring.md. They expect one
+# job for each cluster, whose name starts with "ferry". Thresholds are starting points.
+groups:
+  - name: ferry-nodes
+    rules:
+      - alert: FerryNodeUnreachable
+        expr: up{job=~"ferry.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot scrape {{ $labels.instance }}.
+      - alert: FerryNoLeader
+        expr: max by (job) (ferry_is_leader) == 0 or max by (job) (up{job=~"ferry.*"}) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: Cluster {{ $labels.job }} has no leader, so it takes no calls.
+          action: Run `ferry cluster status`, and start a majority of the voters.
+      - alert: FerryMemberDown
+        expr: min by (job, member) (ferry_member_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The leader of {{ $labels.job }} does not hear from {{ $labels.member }}.
+          action: Start it, or replace it. Stop no other node meanwhile.
+      - alert: FerryNodeNotReady
+        expr: ferry_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} is not a caught-up member.
+          action: Its /readyz says why.
+      - alert: FerryMemberLagging
+        expr: max by (job, member) (ferry_member_lag_entries and ferry_member_up == 1) > 5000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Member {{ $labels.member }} is {{ $value }} entries behind its leader.
+      - alert: FerryLeaderChangesOften
+        expr: max by (job) (increase(ferry_leader_changes_total[15m])) > 6
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.job }} keeps changing its leader.
+          action: Look for a slow disk, a starved processor or a bad link.
+      - alert: FerryClockWrong
+        expr: abs(ferry_clock_skew_seconds) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.instance }} is {{ $value | humanizeDuration }} from the other voters'.
+      - alert: FerryVersionsDiffer
+        expr: count by (job) (count by (job, version) (ferry_build_info)) > 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: An upgrade of {{ $labels.job }} was left unfinished.
+
+  - name: ferry-disks
+    rules:
+      - alert: FerrySendsRefused
+        expr: max by (job) (ferry_sends_refused) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Cluster {{ $labels.job }} refuses sends, since no majority is below disk-watermark.
+          action: Grow the volumes, or lower a topic's --retention or --max-bytes.
+      - alert: FerryDiskFilling
+        expr: ferry_disk_used_ratio > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The volume of {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
+      - alert: FerryDiskOutOfRoom
+        expr: ferry_disk_out_of_room == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.instance }} has no room for new entries, and is falling behind.
+      - alert: FerryDiskSlow
+        expr: histogram_quantile(0.99, rate(ferry_fsync_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One fsync in a hundred on {{ $labels.instance }} takes {{ $value | humanizeDuration }}.
+      - alert: FerryNodeDamaged
+        expr: ferry_damaged == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.instance }} has damaged files that it could not repair.
+      - alert: FerryDamageFound
+        expr: increase(ferry_damage_found_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} found damage. Its disk may be failing.
+
+  # A follower that lags has old figures, so these ask the leader.
+  - name: ferry-messages
+    rules:
+      - alert: FerryGroupStuck
+        expr: max by (job, group) (ferry_group_oldest_age_seconds and on (job, instance) ferry_is_leader == 1) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A message has waited {{ $value | humanizeDuration }} for group {{ $labels.group }}.
+          action: Run `ferry group describe {{ $labels.group }}`.
+      - alert: FerryGroupBacklog
+        expr: max by (job, group) (ferry_group_backlog and on (job, instance) ferry_is_leader == 1) > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} has {{ $value | humanize }} messages to finish.
+      - alert: FerryDeadLetters
+        expr: max by (job, group) (ferry_group_dead_letters and on (job, instance) ferry_is_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} has {{ $value }} dead letters.
+          action: Run `ferry dlq list {{ $labels.group }}`, and redrive or purge them.
+      - alert: FerryMessagesExpiredUnread
+        expr: max by (job) (increase(ferry_messages_expired_unread_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Retention on {{ $labels.job }} took messages that were not finished.
+          action: Raise the topic's --retention, or give it --keep-unacked.
+      - alert: FerryTimersOverdue
+        expr: max by (job) (ferry_timers_overdue_seconds and on (job, instance) ferry_is_leader == 1) > 30
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A timer on {{ $labels.job }} fell due {{ $value | humanizeDuration }} ago, and has not fired.
+      - alert: FerryTimersPaused
+        expr: max by (job) (ferry_topics_paused and on (job, instance) ferry_is_leader == 1) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Firing is still paused on {{ $value }} topics of {{ $labels.job }}.
+          action: Find them with `ferry topic list`, and run `ferry timer resume`.
+      - alert: FerryTransactionsParked
+        expr: max by (job) (ferry_transactions_parked and on (job, instance) ferry_is_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No producer has decided {{ $value }} transactions on {{ $labels.job }}.
+          action: Run `ferry txn list`, and commit or roll back each.
+
+  - name: ferry-calls
+    rules:
+      - alert: FerrySendsFailing
+        expr: |
+          sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage", code!="OK"}[5m]))
+            / sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage"}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Cluster {{ $labels.job }} fails {{ $value | humanizePercentage }} of its sends.
+          action: The label `code` of ferry_calls_total says why.
+      - alert: FerrySendsSlow
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(ferry_call_duration_seconds_bucket{method=~"Send|SendMessage"}[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One send in a hundred to {{ $labels.job }} takes {{ $value | humanizeDuration }}.
