@@ -148,6 +148,7 @@ func (n *Node) replaceState(snapshot *raftstore.Snapshot) error {
 	if err := n.store.Log.Reset(snapshot.Index); err != nil {
 		return err
 	}
+	n.shelf.installs.Add(1)
 	if err := n.fsm.Restore(snapshot.Manifest); err != nil {
 		return err
 	}

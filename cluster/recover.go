@@ -34,6 +34,9 @@ func PlanRecovery(config Config) (Recovery, error) {
 	if clusterID == "" {
 		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has never been in a cluster, so it has nothing to recover", dir.Name())
 	}
+	if dir.Restored() {
+		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "%s was just restored, so it is a one-node cluster already; start it with `ferry serve`", dir.Path())
+	}
 	end, err := raftstore.Inspect(raftLayout(dir, config.Tuning))
 	if err == nil {
 		err = examine(dir, everyFile)

@@ -2,10 +2,12 @@ package cluster
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
@@ -13,11 +15,14 @@ import (
 )
 
 // shelf is the snapshot store as Raft sees it: it lends out the newest snapshot,
-// and keeps a snapshot's files for as long as it is on loan.
+// to a backup too, and keeps a snapshot's files for as long as it is on loan.
 type shelf struct {
 	node  *Node
 	mu    sync.Mutex
 	loans map[*loan]struct{}
+	// installs counts the snapshots installed. Each takes the files of every loan.
+	installs atomic.Int64
+	backups  atomic.Int32
 }
 
 // loan is what Raft passes to the transport as a snapshot's data.
@@ -45,16 +50,21 @@ func (s *shelf) List() ([]*raft.SnapshotMeta, error) {
 
 // Open implements raft.SnapshotStore.
 func (s *shelf) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	lent := s.lend()
+	meta := describe(lent.snapshot)
+	if meta.ID != id {
+		return nil, nil, errors.Join(fmt.Errorf("snapshot %s has just been replaced by %s", id, meta.ID), lent.Close())
+	}
+	return meta, lent, nil
+}
+
+func (s *shelf) lend() *loan {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	newest := s.node.store.Snapshots.Newest()
-	meta := describe(newest)
-	if meta.ID != id {
-		return nil, nil, fmt.Errorf("snapshot %s has just been replaced by %s", id, meta.ID)
-	}
 	lent := &loan{Reader: bytes.NewReader(newest.Manifest), shelf: s, snapshot: newest}
 	s.loans[lent] = struct{}{}
-	return meta, lent, nil
+	return lent
 }
 
 // Create implements raft.SnapshotStore.

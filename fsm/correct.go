@@ -22,7 +22,8 @@ const (
 	causeConflict cause = "conflict"
 	// The last stop was unclean. Everything is cut back to the last checkpoint.
 	causeCrash cause = "crash"
-	// A snapshot was installed. All that its manifest does not match is cut.
+	// A snapshot was installed, or a backup restored. All that its manifest does not
+	// match is cut.
 	causeSnapshot cause = "snapshot"
 	// The cluster was recovered from another node's history. This node's has been
 	// set aside whole, since no checkpoint ends where the two part.
@@ -116,6 +117,19 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 	if err := f.keyed.Load(saved); err != nil {
 		return err
 	}
+	if err := f.loadKeyed(); err != nil {
+		return err
+	}
+	f.dedup, err = loadDedup(log, to.DedupFrom)
+
+	f.manifest, f.unsavedBytes = to, 0
+	f.applied.Store(to.Index)
+	f.publishDirty()
+	return errors.Join(err, f.keyed.Err())
+}
+
+// loadKeyed builds all that is kept in memory from the keyed store.
+func (f *FSM) loadKeyed() error {
 	if err := f.loadRoot(); err != nil {
 		return err
 	}
@@ -126,10 +140,5 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 	f.queues.OnLiteChange = f.liteChanged
 	f.transactions, f.recent = txn.Load(f.keyed), store.LoadRecent(f.keyed)
 	f.timers.Load()
-	f.dedup, err = loadDedup(log, to.DedupFrom)
-
-	f.manifest, f.unsavedBytes = to, 0
-	f.applied.Store(to.Index)
-	f.publishDirty()
-	return errors.Join(err, f.keyed.Err())
+	return f.keyed.Err()
 }

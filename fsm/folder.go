@@ -31,6 +31,12 @@ func Files(manifest []byte) (files []File, err error) {
 	return files, err
 }
 
+// IndexOf returns the last log entry that a manifest holds, or 0 if it is none.
+func IndexOf(manifest []byte) uint64 {
+	decoded, _ := decodeManifest(manifest)
+	return decoded.GetIndex()
+}
+
 // SameName reports whether two checkpoints' files are one file, perhaps grown.
 func (f File) SameName(other File) bool { return counterpart(f.Name) == counterpart(other.Name) }
 
@@ -39,13 +45,17 @@ func (d Folder) Check(file File) error {
 	return store.CheckPrefix(d.path(file.Name), file.Length, file.listed.Crc32C)
 }
 
-// IsStaged reports whether a sound copy of a file waits to take its place. It
-// deletes a copy that is not sound.
+// CheckStaged is Check for a copy of a file that waits to take its place.
+func (d Folder) CheckStaged(file File) error {
+	return store.CheckPrefix(d.path(stagingDir, stagedName(file.listed)), file.Length, file.listed.Crc32C)
+}
+
+// IsStaged reports whether there is such a copy, and it is sound. It deletes one that
+// is not.
 func (d Folder) IsStaged(file File) bool {
-	staged := d.path(stagingDir, stagedName(file.listed))
-	err := store.CheckPrefix(staged, file.Length, file.listed.Crc32C)
+	err := d.CheckStaged(file)
 	if store.IsDamage(err) {
-		_ = os.Remove(staged) // Mostly there is none.
+		_ = os.Remove(d.path(stagingDir, stagedName(file.listed))) // Mostly there is none.
 	}
 	return err == nil
 }

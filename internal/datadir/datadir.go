@@ -6,6 +6,7 @@
 //	identity.copy   the same, written just after
 //	reserve         disk space held for when the volume is full
 //	shard-0/        the Raft log and the replicated state
+//	restoring       an empty file, while a restore is unfinished
 //	damaged/        an earlier shard-0, until the node has rejoined
 //	set-aside/      data folders with histories that a recovery overruled
 package datadir
@@ -34,6 +35,8 @@ const (
 	copyFile     = "identity.copy"
 	reserveFile  = "reserve"
 	shardFolder  = "shard-0"
+	// lostAndFound is the file system's own, in a folder that is a mount point.
+	lostAndFound = "lost+found"
 )
 
 // The kinds of store for Raft's log.
@@ -45,7 +48,7 @@ const (
 func isRaftLog(kind string) bool { return kind == SegmentLog || kind == BoltLog }
 
 // Options are the user's choices. A used folder must agree with Name and
-// RaftLog where they are set.
+// RaftLog where they are set. One that was just restored takes them as a new one does.
 type Options struct {
 	Name string
 	// DefaultName names the node of a new folder if Name is empty.
@@ -118,7 +121,7 @@ func ensureFolder(path string, options Options) error {
 		}
 		err = store.MkdirDurable(path)
 	} else if err == nil && !info.IsDir() {
-		return fault.New(apipb.Code_FAILED_PRECONDITION, "%s is a file; --data needs a folder", path)
+		return errIsFile(path)
 	}
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", path, err)
@@ -126,7 +129,14 @@ func ensureFolder(path string, options Options) error {
 	return nil
 }
 
+func errIsFile(path string) error {
+	return fault.New(apipb.Code_FAILED_PRECONDITION, "%s is a file; --data needs a folder", path)
+}
+
 func (d *Dir) load(options Options) error {
+	if err := refuseUnfinishedRestore(d.path); err != nil {
+		return err
+	}
 	found, err := d.read(identityFile)
 	if err != nil && fault.CodeOf(err) != apipb.Code_UNSUPPORTED {
 		if spare, spareErr := d.read(copyFile); spareErr == nil {
@@ -138,6 +148,9 @@ func (d *Dir) load(options Options) error {
 	} else {
 		d.identity.Store(&found)
 	}
+	if err == nil && found.restored {
+		err = d.choose(options)
+	}
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", d.path, err)
 	}
@@ -145,9 +158,8 @@ func (d *Dir) load(options Options) error {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "data folder %s belongs to node %q, not %q; drop --name or use another folder",
 			d.path, d.Name(), options.Name)
 	}
-	if !isRaftLog(d.RaftLog()) {
-		return fault.New(apipb.Code_UNSUPPORTED, "data folder %s has a Raft log of kind %s, which this version cannot read; use a newer ferry",
-			d.path, fault.Quote(d.RaftLog()))
+	if err := d.checkRaftLog(); err != nil {
+		return err
 	}
 	if options.RaftLog != "" && options.RaftLog != d.RaftLog() {
 		return fault.New(apipb.Code_FAILED_PRECONDITION,
@@ -155,6 +167,14 @@ func (d *Dir) load(options Options) error {
 			d.path, d.RaftLog(), options.RaftLog)
 	}
 	return store.MkdirDurable(d.ShardPath())
+}
+
+func (d *Dir) checkRaftLog() error {
+	if !isRaftLog(d.RaftLog()) {
+		return fault.New(apipb.Code_UNSUPPORTED, "data folder %s has a Raft log of kind %s, which this version cannot read; use a newer ferry",
+			d.path, fault.Quote(d.RaftLog()))
+	}
+	return nil
 }
 
 func (d *Dir) read(name string) (identity, error) {
@@ -189,7 +209,7 @@ func (d *Dir) create(options Options) error {
 	}
 	for _, entry := range entries {
 		switch name := entry.Name(); {
-		case name == "lost+found", isUnfinishedIdentity(name):
+		case name == lostAndFound, isUnfinishedIdentity(name):
 		case name == shardFolder:
 			return fault.New(apipb.Code_DAMAGED, "it holds %s but has lost its %s file; remove the node from its cluster and join it again with an empty folder",
 				shardFolder, identityFile)

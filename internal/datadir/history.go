@@ -93,7 +93,7 @@ func (d *Dir) BeginEpoch(epoch uint64) error {
 
 // IsUsed reports whether a folder is a node's, without making it one.
 func IsUsed(path string) bool {
-	for _, name := range []string{identityFile, copyFile, shardFolder} {
+	for _, name := range []string{identityFile, copyFile, shardFolder, restoringFile} {
 		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
 			return true
 		}

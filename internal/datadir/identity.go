@@ -27,6 +27,7 @@ const magic = "ferry-data"
 //	raft-log segments
 //	successor 93d0c5e1f7a2b648
 //	rejoining true
+//	restored true
 //	peer 7be2a90c41d6f853 broker-2 "10.0.0.2:8082"
 //	crc32c 1a2b3c4d
 //
@@ -42,6 +43,8 @@ type identity struct {
 	// successor is the id that the node has asked, or may have asked, to go on under.
 	successor string
 	rejoining bool
+	// restored says that a restore made the folder, and no node has run on it.
+	restored bool
 	peers     []Peer
 }
 
@@ -57,6 +60,9 @@ func (i identity) encode() []byte {
 	}
 	if i.rejoining {
 		text = append(text, "rejoining true\n"...)
+	}
+	if i.restored {
+		text = append(text, "restored true\n"...)
 	}
 	for _, peer := range i.peers {
 		text = fmt.Appendf(text, "peer %s %s %q\n", peer.ID, peer.Name, peer.Address)
@@ -92,7 +98,7 @@ func parseIdentity(text []byte) (identity, error) {
 	epoch, err := strconv.ParseUint(fields["epoch"], 10, 64)
 	parsed := identity{
 		nodeID: fields["node"], name: fields["name"], clusterID: fields["cluster"], epoch: epoch, raftLog: fields["raft-log"],
-		successor: fields["successor"], rejoining: fields["rejoining"] == "true", peers: peers,
+		successor: fields["successor"], rejoining: fields["rejoining"] == "true", restored: fields["restored"] == "true", peers: peers,
 	}
 	if err != nil || !bytes.Equal(parsed.encode(), text) {
 		return identity{}, fault.New(apipb.Code_DAMAGED,

@@ -1,3 +1,7 @@
 package node
 
-func (n *Node) registerBackup(*life) {}
+import "github.com/ferrymq/ferry/transport/admin"
+
+func (n *Node) registerBackup(l *life) {
+	admin.RegisterBackups(l.server, admin.BackupConfig{Open: l.broker.Backup})
+}

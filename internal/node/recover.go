@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/datadir"
@@ -21,8 +23,8 @@ type Recovered struct {
 // Recover runs cluster.Recover on a stopped node's folder, with no port open. A dry
 // run only checks the folder, and says what would be kept.
 func Recover(ctx context.Context, path, version string, dryRun bool) (result Recovered, err error) {
-	if !datadir.IsUsed(path) {
-		return Recovered{}, fmt.Errorf("%s is no node's data folder; give the --data that the node was served from", path)
+	if err := checkUsed(path); err != nil {
+		return Recovered{}, err
 	}
 	dir, err := datadir.Open(path, datadir.Options{})
 	if err != nil {
@@ -40,4 +42,22 @@ func Recover(ctx context.Context, path, version string, dryRun bool) (result Rec
 		result.Recovery, err = cluster.Recover(ctx, config)
 	}
 	return result, err
+}
+
+// checkUsed keeps an offline command from making a data folder of a mistyped path.
+func checkUsed(path string) error {
+	if datadir.IsUsed(path) {
+		return nil
+	}
+	entries, err := os.ReadDir(path)
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("%w; run this as the user that the node runs as", err)
+	}
+	for _, entry := range entries {
+		// The folder of `ferry dev` has one inside it for each node.
+		if inner := filepath.Join(path, entry.Name()); datadir.IsUsed(inner) {
+			return fmt.Errorf("%s is no node's data folder, but %s is", path, inner)
+		}
+	}
+	return fmt.Errorf("%s is no node's data folder; give the --data that the node was served from", path)
 }

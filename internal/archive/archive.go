@@ -1,0 +1,72 @@
+// Package archive writes and reads a backup as one stream. A Reader reaches io.EOF
+// only if every byte is as it was written, and none follows. Memory is bounded by
+// the header. Each value is for one goroutine.
+//
+//	0            8         12              16       20
+//	+------------+---------+---------------+--------+--------+--------+-------+---------+
+//	| "FERRYBAK" | version | header length | crc32c | header | crc32c | files | SHA-256 |
+//	+------------+---------+---------------+--------+--------+--------+-------+---------+
+//
+// Integers are little-endian. Each checksum covers all the bytes before it. The
+// first 20 keep their form in every version, so a wrong bit cannot pass for a newer one.
+//
+// The header is a statepb.ArchiveHeader. The files are those of its manifest, in
+// that order, with nothing between them.
+package archive
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"hash"
+	"io"
+
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/store"
+)
+
+const (
+	magic   = "FERRYBAK"
+	version = 1
+
+	sumBytes      = 4
+	preambleBytes = 20
+	// longestHeader has room for a manifest of a million files.
+	longestHeader = 64 << 20
+	// longestFiles keeps every size far from overflow.
+	longestFiles = 1 << 60
+)
+
+// Encode returns the archive of a header and its files.
+func Encode(header *statepb.ArchiveHeader, files io.Reader) (io.Reader, error) {
+	encoded, err := header.MarshalVT()
+	if err != nil {
+		return nil, err
+	}
+	if len(encoded) > longestHeader {
+		return nil, fmt.Errorf("the list of the backup's files takes %d bytes, and the limit is %d", len(encoded), longestHeader)
+	}
+	start := binary.LittleEndian.AppendUint32([]byte(magic), version)
+	start = summed(binary.LittleEndian.AppendUint32(start, uint32(len(encoded))))
+	start = summed(append(start, encoded...))
+	digest := sha256.New()
+	return io.MultiReader(io.TeeReader(io.MultiReader(bytes.NewReader(start), files), digest), &trailer{digest: digest}), nil
+}
+
+func summed(data []byte) []byte {
+	return binary.LittleEndian.AppendUint32(data, store.Checksum(0, data))
+}
+
+// trailer yields a digest as it is at the first read.
+type trailer struct {
+	digest hash.Hash
+	sum    *bytes.Reader
+}
+
+func (t *trailer) Read(into []byte) (int, error) {
+	if t.sum == nil {
+		t.sum = bytes.NewReader(t.digest.Sum(nil))
+	}
+	return t.sum.Read(into)
+}

@@ -1,0 +1,149 @@
+package archive
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"hash"
+	"io"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/store"
+)
+
+// Reader yields an archive's files as one stream. Its own errors have the code
+// BAD_REQUEST for what is no archive, UNSUPPORTED for a newer one, and else DAMAGED.
+type Reader struct {
+	Header *statepb.ArchiveHeader
+	// Size is that of the whole archive.
+	Size int64
+
+	source io.Reader
+	digest hash.Hash
+	offset int64
+	// err sticks. It is io.EOF once the archive has proved whole.
+	err error
+}
+
+// NewReader reads and checks the header.
+func NewReader(source io.Reader) (*Reader, error) {
+	r := &Reader{Header: &statepb.ArchiveHeader{}, source: source, digest: sha256.New()}
+	// The buffer grows with what arrives, and not with what a length claims.
+	var start bytes.Buffer
+	err := r.take(&start, preambleBytes)
+	if err == nil || fault.CodeOf(err) == apipb.Code_DAMAGED {
+		if foreign := checkMagic(start.Bytes()); foreign != nil {
+			err = foreign
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	found, length := binary.LittleEndian.Uint32(start.Bytes()[8:]), int64(binary.LittleEndian.Uint32(start.Bytes()[12:]))
+	switch {
+	case !isSummed(start.Bytes()) || found == 0:
+		return nil, Damaged("its first bytes fail their checksum")
+	case found > version:
+		return nil, fault.New(apipb.Code_UNSUPPORTED, "the backup has format version %d, and this program reads up to %d; use a newer ferry", found, version)
+	case length > longestHeader:
+		return nil, Damaged("it claims a header of %d bytes, and the limit is %d", length, longestHeader)
+	}
+	if err := r.take(&start, length+sumBytes); err != nil {
+		return nil, err
+	}
+	if !isSummed(start.Bytes()) {
+		return nil, Damaged("its header fails its checksum")
+	}
+	if err := r.Header.UnmarshalVT(start.Bytes()[preambleBytes:][:length]); err != nil {
+		return nil, Damaged("its header does not parse (%v)", err)
+	}
+	if r.Header.FilesBytes < 0 || r.Header.FilesBytes > longestFiles {
+		return nil, Damaged("it claims %d bytes of files", r.Header.FilesBytes)
+	}
+	r.Size = r.offset + r.Header.FilesBytes + sha256.Size
+	return r, nil
+}
+
+// packers are the first bytes of what people compress a backup with.
+var packers = map[string]string{"\x1f\x8b": "gzip", "\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2"}
+
+func checkMagic(start []byte) error {
+	if len(start) == 0 {
+		return fault.New(apipb.Code_BAD_REQUEST, "it is empty, so it is no backup; give a file that `ferry backup` wrote")
+	}
+	if bytes.HasPrefix([]byte(magic), start[:min(len(start), len(magic))]) {
+		return nil
+	}
+	for prefix, program := range packers {
+		if bytes.HasPrefix(start, []byte(prefix)) {
+			return fault.New(apipb.Code_BAD_REQUEST, "it is compressed; unpack it, as in `%s -dc FILE | ferry restore - --data DIR`", program)
+		}
+	}
+	return fault.New(apipb.Code_BAD_REQUEST, "it is not a Ferry backup, or its first bytes are damaged; give a file that `ferry backup` wrote")
+}
+
+func isSummed(data []byte) bool {
+	end := len(data) - sumBytes
+	return binary.LittleEndian.Uint32(data[end:]) == store.Checksum(0, data[:end])
+}
+
+// Damaged refuses an archive, and says why.
+func Damaged(format string, args ...any) error {
+	return fault.New(apipb.Code_DAMAGED, "the backup is damaged: "+format+"; use another copy, or another backup", args...)
+}
+
+// Read implements io.Reader.
+func (r *Reader) Read(into []byte) (count int, _ error) {
+	left := r.Size - sha256.Size - r.offset
+	switch {
+	case r.err != nil:
+	case left == 0:
+		r.err = r.checkEnd()
+	default:
+		count, r.err = r.read(into[:min(int64(len(into)), left)])
+	}
+	return count, r.err
+}
+
+func (r *Reader) checkEnd() error {
+	want := r.digest.Sum(nil)
+	var stored bytes.Buffer
+	if err := r.take(&stored, sha256.Size); err != nil {
+		return err
+	}
+	if !bytes.Equal(stored.Bytes(), want) {
+		return Damaged("it fails its checksum")
+	}
+	if _, err := io.ReadFull(r.source, make([]byte, 1)); err != nil {
+		return err
+	}
+	return Damaged("more bytes follow its end, at byte %d", r.Size)
+}
+
+// read is for bytes that must be there.
+func (r *Reader) read(into []byte) (int, error) {
+	count, err := r.source.Read(into)
+	_, _ = r.digest.Write(into[:count])
+	r.offset += int64(count)
+	switch {
+	case !errors.Is(err, io.EOF):
+		return count, err
+	case count > 0:
+		return count, nil
+	case r.Size == 0:
+		return 0, Damaged("it is cut short, after %d bytes", r.offset)
+	}
+	return 0, Damaged("it is cut short, after %d of its %d bytes", r.offset, r.Size)
+}
+
+func (r *Reader) take(into *bytes.Buffer, count int64) error {
+	_, err := io.CopyN(into, readerFunc(r.read), count)
+	return err
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(into []byte) (int, error) { return f(into) }
