@@ -61,6 +61,8 @@ type Tuning struct {
 	DiskUsage func() (used, available int64)
 	// Clock is the wall clock.
 	Clock func() time.Time
+	// FeatureLevel has the node claim no more than this, as an older version would.
+	FeatureLevel uint32
 
 	wrapLog func(raft.LogStore) raft.LogStore
 }
@@ -103,7 +105,7 @@ func (c Config) withDefaults() (Config, error) {
 // member is the node as the cluster lists it.
 func (c Config) member() *apipb.Member {
 	self := c.Self.CloneVT()
-	self.Id, self.Name, self.FeatureLevel = c.Dir.NodeID(), c.Dir.Name(), fsm.FeatureLevel
+	self.Id, self.Name, self.FeatureLevel = c.Dir.NodeID(), c.Dir.Name(), min(cmp.Or(c.Tuning.FeatureLevel, fsm.FeatureLevel), fsm.FeatureLevel)
 	return self
 }
 

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -43,7 +44,7 @@ func (n *Node) Propose(ctx context.Context, command *statepb.Command) (*statepb.
 	if err != nil {
 		return nil, err
 	}
-	if err := leading.refuseEarly(command); err != nil {
+	if err := cmp.Or(n.fsm.CheckLevel(command), leading.refuseEarly(command)); err != nil {
 		return nil, err
 	}
 	return leading.proposer.propose(ctx, command)

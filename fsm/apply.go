@@ -165,6 +165,8 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 		return f.deleteGroup(kind.DeleteGroup.GetName())
 	case *statepb.Command_SetSettings:
 		f.setSettings(kind.SetSettings, result)
+	case *statepb.Command_ChangeUser:
+		return f.changeUser(kind.ChangeUser, result)
 	case *statepb.Command_PutMember:
 		return f.putMember(kind.PutMember)
 	case *statepb.Command_RemoveMember:

@@ -40,6 +40,24 @@ func (f *FSM) Topic(name string) (*apipb.Topic, error) {
 	})
 }
 
+// Readers describes, at a cluster time, the first page of the groups that have polled a topic.
+func (f *FSM) Readers(name string, now int64) ([]*apipb.Progress, error) {
+	return query(f, func() (readers []*apipb.Progress, _ error) {
+		topic, err := f.catalog.topic(name)
+		if err != nil {
+			return nil, err
+		}
+		index, nameOf := f.queues.Index(topic.Id), func(cursor *queue.Cursor) string { return f.catalog.groupsByID[cursor.Group].Name }
+		cursors := slices.SortedFunc(index.Cursors(), func(a, b *queue.Cursor) int { return strings.Compare(nameOf(a), nameOf(b)) })
+		for _, cursor := range cursors[:min(len(cursors), limits.Batch)] {
+			progress := f.describeProgress(cursor, f.clockAt(now))
+			progress.Group, progress.Finished = nameOf(cursor), index.Next()-progress.Backlog
+			readers = append(readers, progress)
+		}
+		return readers, nil
+	})
+}
+
 // Topics describes a page of topics.
 func (f *FSM) Topics(page *apipb.Page) ([]*apipb.Topic, error) {
 	return query(f, func() ([]*apipb.Topic, error) { return describePage(&f.catalog.topics, page, f.describeTopic), nil })
@@ -52,7 +70,7 @@ func (f *FSM) Group(name string, now int64) (*apipb.Group, error) {
 		if err != nil {
 			return nil, err
 		}
-		return f.describeGroup(group, now), nil
+		return f.measureGroup(group, now), nil
 	})
 }
 
@@ -60,7 +78,7 @@ func (f *FSM) Group(name string, now int64) (*apipb.Group, error) {
 func (f *FSM) Groups(page *apipb.Page, now int64) ([]*apipb.Group, error) {
 	return query(f, func() ([]*apipb.Group, error) {
 		return describePage(&f.catalog.groups, page, func(group *statepb.Group) *apipb.Group {
-			described := f.describeGroup(group, now)
+			described := f.measureGroup(group, now)
 			described.Topics = nil
 			return described
 		}), nil
@@ -161,6 +179,15 @@ func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 	slices.SortFunc(described.Topics, func(a, b *apipb.Progress) int { return strings.Compare(a.Topic, b.Topic) })
 	if topic, exists := f.catalog.topics.Get(limits.DeadLetterPrefix + group.Name); exists {
 		described.DeadLetters = f.queues.Index(topic.Id).Count()
+	}
+	return described
+}
+
+// measureGroup adds what a command's result leaves out, since results are replicated state.
+func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
+	described := f.describeGroup(group, now)
+	for cursor := range f.queues.CursorsOf(group.Id) {
+		described.Finished += f.queues.Index(cursor.Topic).Next() - cursor.Backlog()
 	}
 	return described
 }

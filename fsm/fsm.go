@@ -19,9 +19,6 @@ import (
 	"github.com/ferrymq/ferry/timer"
 )
 
-// FeatureLevel is the newest set of commands that this program can apply.
-const FeatureLevel uint32 = 1
-
 // runningMarker exists from Open until a Close that leaves nothing to cut.
 const runningMarker = "running"
 
@@ -59,6 +56,7 @@ type FSM struct {
 	// under apply holds up no status call.
 	log     atomic.Pointer[commitlog.Log]
 	cluster atomic.Pointer[statepb.Root]
+	users   atomic.Pointer[userTable]
 	applied atomic.Uint64
 	dirty   atomic.Int64
 	watcher atomic.Pointer[func([]Change)]

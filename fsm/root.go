@@ -31,6 +31,7 @@ func (f *FSM) loadRoot() error {
 	f.memos, f.root.Memos = loadMemos(f.root.Memos), nil
 	f.heldPolls, f.root.HeldPolls = loadMemos(f.root.HeldPolls), nil
 	f.publishCluster()
+	f.loadUsers()
 	if f.root.FeatureLevel > FeatureLevel {
 		return fmt.Errorf("the data is at feature level %d, and this program knows %d; run a newer Ferry", f.root.FeatureLevel, FeatureLevel)
 	}
@@ -50,7 +51,7 @@ func (f *FSM) flush() {
 // publishCluster shares the root's rarely changed parts with readers that take
 // no lock. Those parts are replaced, never changed.
 func (f *FSM) publishCluster() {
-	f.cluster.Store(&statepb.Root{Settings: f.root.Settings, Members: f.root.Members, HandleKey: f.root.HandleKey})
+	f.cluster.Store(&statepb.Root{Settings: f.root.Settings, Members: f.root.Members, HandleKey: f.root.HandleKey, FeatureLevel: f.root.FeatureLevel})
 }
 
 // Settings returns the replicated settings, which the caller must not change.

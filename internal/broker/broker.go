@@ -43,6 +43,8 @@ type Broker struct {
 	heldBytes atomic.Int64
 	streams   atomic.Pointer[Streams]
 
+	usersChecks usersChecks
+
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup

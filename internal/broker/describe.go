@@ -35,7 +35,11 @@ var (
 		return t.fsm.Settings(), nil
 	})
 	topicMethod = defineRead("topic", func(t *tenure, name *apipb.Name) (*apipb.Topic, error) {
-		return t.fsm.Topic(name.Name)
+		topic, err := t.fsm.Topic(name.Name)
+		if err == nil {
+			topic.Readers, err = t.fsm.Readers(name.Name, t.cluster.Now())
+		}
+		return topic, err
 	})
 	topicsMethod = defineRead("topics", func(t *tenure, page *apipb.Page) (*apipb.TopicList, error) {
 		topics, err := t.fsm.Topics(page)

@@ -27,6 +27,8 @@ type app struct {
 	timeout time.Duration
 	json    bool
 
+	credentials credentials
+
 	// started is set once the arguments have parsed, so any error before it is
 	// one of usage.
 	started bool
@@ -74,6 +76,7 @@ func (a *app) root() *cobra.Command {
 	section("Send and receive", a.sendCommand(), a.receiveCommand(), a.messageCommand(),
 		a.timerCommand(), a.liteCommand(), a.txnCommand(), a.dlqCommand(), a.benchCommand())
 	section("Manage a cluster", a.clusterCommand(), a.topicCommand(), a.groupCommand())
+	section("Secure a cluster", a.certCommand(), a.userCommand())
 	section("Keep data safe", a.dataCommands()...)
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	root.SetHelpCommand(helpCommand())

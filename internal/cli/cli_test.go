@@ -119,7 +119,7 @@ func serveFake(t *testing.T, listen string, fake apipb.AdminServer) (address str
 		t.Fatal(err)
 	}
 	server := grpc.NewServer()
-	admin.Register(server, fake)
+	admin.Register(server, admin.Config{Backend: fake})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	return listener.Addr().String(), server.Stop

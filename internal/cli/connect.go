@@ -18,11 +18,15 @@ const (
 	defaultHTTPListen = "127.0.0.1:8083"
 )
 
+// connectionFlags mean nothing to a command that talks to no cluster.
+var connectionFlags = []string{"server", "timeout", "ca", "access-key", "secret-file", "tls-cert", "tls-key"}
+
 func (a *app) addClientFlags(flags *pflag.FlagSet) {
 	newKind("H:P,...", units.ParseAddresses).flag(flags, &a.servers, "server", defaultListen,
 		"nodes to talk to; the first that answers is used (FERRY_SERVER)")
 	positiveDuration.flag(flags, &a.timeout, "timeout", "15s", "how long one call to the cluster may take (FERRY_TIMEOUT)")
 	flags.BoolVar(&a.json, "json", false, "print JSON: one object, or one a line for a list")
+	a.credentials.addFlags(flags)
 }
 
 // An action is a command that talks to a cluster.
@@ -48,12 +52,20 @@ func (a *app) online(cmd *cobra.Command, act action) *cobra.Command {
 }
 
 func (a *app) connect(cmd *cobra.Command) (*client.Client, error) {
-	if err := config.ApplyEnv([]*pflag.Flag{cmd.Flag("server"), cmd.Flag("timeout")}, os.Getenv); err != nil {
+	var flags []*pflag.Flag
+	for _, name := range connectionFlags {
+		flags = append(flags, cmd.Flag(name))
+	}
+	if err := config.ApplyEnv(flags, os.Getenv); err != nil {
 		return nil, usageError{err}
 	}
 	return a.dial(a.servers...)
 }
 
 func (a *app) dial(servers ...string) (*client.Client, error) {
-	return client.New(client.Config{Servers: servers, Timeout: a.timeout})
+	settings := client.Config{Servers: servers, Timeout: a.timeout}
+	if err := a.credentials.fill(&settings); err != nil {
+		return nil, err
+	}
+	return client.New(settings)
 }

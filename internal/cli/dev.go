@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/devcluster"
+	"github.com/ferrymq/ferry/internal/cli/units"
 )
 
 func (a *app) devCommand() *cobra.Command {
@@ -43,7 +44,7 @@ comes back with its messages when started on the same folder. The first node tak
 	choiceFlag(cmd, &nodes, "nodes", "", "`N` nodes: 1, 3 or 5 (default: as many as the folder has, else 1)", "1", "3", "5")
 	cmd.Flags().StringVar(&settings.Dir, "data", "./ferry-data", "the `DIR` that holds the cluster's data")
 	options.addFlags(cmd, "error")
-	return withoutFlags(cmd, "server", "timeout", "json")
+	return withoutFlags(cmd, append(connectionFlags, "json")...)
 }
 
 func (a *app) dev(ctx context.Context, settings devcluster.Config) error {
@@ -67,6 +68,9 @@ func (a *app) dev(ctx context.Context, settings devcluster.Config) error {
 	a.out.Linef("  %s send orders hello --delay 3s%s", os.Args[0], server)
 	a.out.Linef("  %s receive orders --group billing --wait 10s%s", os.Args[0], server)
 	a.out.Linef("  %s cluster status%s", os.Args[0], server)
+	if web := cluster.Members[0].HTTPAddress(); web != "" {
+		a.out.Linef("The console is at http://%s/", units.WithHost(web, "127.0.0.1"))
+	}
 	a.out.Linef("Ctrl-C stops it.")
 	// The cluster goes on serving though its greeting could not be written.
 	_ = a.out.Flush()

@@ -24,33 +24,34 @@ var httpAddress = newKind("H:P", func(text string) (string, error) {
 
 // nodeOptions are what serve and dev have in common.
 type nodeOptions struct {
-	listen, httpListen string
-	insecure           bool
-	logLevel           string
+	listen, httpListen  string
+	insecure            bool
+	logLevel, logFormat string
 }
 
 func (o *nodeOptions) addFlags(cmd *cobra.Command, logLevel string) {
 	flags := cmd.Flags()
 	listenAddress.flag(flags, &o.listen, "listen", defaultListen, "address for RocketMQ clients and for this command")
-	httpAddress.flag(flags, &o.httpListen, "http-listen", defaultHTTPListen, "address for /livez, /readyz and /metrics, or off")
-	flags.BoolVar(&o.insecure, "insecure", false, "listen beyond loopback, although nothing is authenticated")
+	httpAddress.flag(flags, &o.httpListen, "http-listen", defaultHTTPListen, "address for the console, health checks and metrics, or off")
+	flags.BoolVar(&o.insecure, "insecure", false, "listen beyond loopback, although the node is not secured")
 	choiceFlag(cmd, &o.logLevel, "log-level", logLevel, "trace, debug, info, warn, error or off",
 		"trace", "debug", "info", "warn", "error", "off")
+	choiceFlag(cmd, &o.logFormat, "log-format", "text", "text, or json for an object a line", "text", "json")
 }
 
 func (o *nodeOptions) logger() hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Level: hclog.LevelFromString(o.logLevel), Output: os.Stderr})
+	return hclog.New(&hclog.LoggerOptions{Level: hclog.LevelFromString(o.logLevel), JSONFormat: o.logFormat == "json", Output: os.Stderr})
 }
 
-// checkExposure refuses to open a port to the network unless told to.
+// checkExposure refuses to open an unsecured port to the network unless told to.
 func (o *nodeOptions) checkExposure(ctx context.Context, peerListen string) error {
 	if o.insecure {
 		return nil
 	}
 	for _, port := range [][2]string{{"listen", o.listen}, {"peer-listen", peerListen}, {"http-listen", o.httpListen}} {
 		if flag, address := port[0], port[1]; address != "" && !isLoopback(ctx, units.Host(address)) {
-			return usagef("--%s %s is not a loopback address, and Ferry has no authentication yet: whoever reaches the node "+
-				"can read and delete everything. Listen on 127.0.0.1, or pass --insecure on a network that you trust", flag, address)
+			return usagef("--%s %s is not a loopback address, and the node is not secured: whoever reaches it can read and delete everything. "+
+				"Give `ferry serve` the --tls-cert, --tls-key and --peer-ca that `ferry cert init` makes, or pass --insecure on a network that you trust", flag, address)
 		}
 	}
 	return nil

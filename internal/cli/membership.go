@@ -21,25 +21,37 @@ type memberView struct {
 	ClusterID string `json:"cluster_id"`
 	// Already is true if the node was in the cluster before the command.
 	Already bool `json:"already"`
+	// These are set by the init that makes a secured cluster's first administrator.
+	AccessKey string `json:"access_key,omitempty"`
+	Secret    string `json:"secret,omitempty"`
 }
+
+const firstAdministrator = "admin"
 
 func (a *app) initCommand() *cobra.Command {
 	var wait time.Duration
+	var secretOut string
 	cmd := &cobra.Command{
 		Use: "init", Short: "Make the node at --server a one-node cluster",
 		Long: `Make the node at --server a one-node cluster. It is safe to repeat. Given several
-servers, it initialises the first, unless one of them is in a cluster already.`,
+servers, it initialises the first, unless one of them is in a cluster already.
+
+A secured node takes this only with --tls-cert. If its cluster has no users, this
+makes the user admin, and prints its secret once.`,
 		Example: examples("ferry cluster init --server 127.0.0.1:8081 --wait 30s"),
 	}
 	duration.flag(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node starts")
+	cmd.Flags().StringVar(&secretOut, "secret-out", "", secretOutUsage)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		return keepTrying(ctx, wait, func() error { return a.initialise(ctx, cluster) })
+		return keepTrying(ctx, wait, func() error { return a.initialise(ctx, cluster, secretOut) })
 	})
 }
 
-func (a *app) initialise(ctx context.Context, cluster *client.Client) error {
+func (a *app) initialise(ctx context.Context, cluster *client.Client, secretOut string) error {
 	identity, err := cluster.Identify(ctx, &apipb.Empty{})
-	if err != nil {
+	if fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED && a.credentials.files.Cert == "" {
+		return errNeedsCertificate
+	} else if err != nil {
 		return err
 	}
 	already := identity.ClusterId != ""
@@ -57,13 +69,30 @@ func (a *app) initialise(ctx context.Context, cluster *client.Client) error {
 	if identity, err = target.InitCluster(ctx, &apipb.Empty{}); err != nil {
 		return err
 	}
-	view := memberView{identity.GetMember().GetName(), identity.ClusterId, already}
+	view := memberView{Name: identity.GetMember().GetName(), ClusterID: identity.ClusterId, Already: already}
+	var unsaved error
+	if identity.Secured {
+		switch user, err := target.CreateUser(ctx, &apipb.CreateUserRequest{Name: firstAdministrator, First: true}); {
+		case err == nil:
+			unsaved = saveSecret(user, secretOut)
+			view.AccessKey, view.Secret = user.Name, user.Secret
+		case fault.CodeOf(err) != apipb.Code_ALREADY_EXISTS:
+			return err
+		case !already: // An earlier try made it, and its answer was lost.
+			a.note("The cluster has its first user already. If you lack the secret, run `ferry user rotate %s`.", firstAdministrator)
+		}
+	}
 	if already {
 		a.report(view, "%s is already in cluster %s", view.Name, view.ClusterID)
 	} else {
 		a.report(view, "%s now leads the new cluster %s; add nodes with `ferry cluster join H:P%s`", view.Name, view.ClusterID, serverFlag(address))
 	}
-	return nil
+	if !a.json && view.Secret != "" {
+		a.out.Linef("The administrator's access key is %s. Keep its secret, which is shown only now: %s", view.AccessKey, view.Secret)
+	} else if !a.json && view.AccessKey != "" {
+		a.out.Linef("The administrator's access key is %s, and its secret is in %s", view.AccessKey, secretOut)
+	}
+	return unsaved
 }
 
 func (a *app) joinCommand() *cobra.Command {
@@ -71,7 +100,8 @@ func (a *app) joinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "join H:P", Short: "Add the waiting node whose --listen is H:P",
 		Long: `Add a waiting node to the cluster at --server. The node catches up as a learner,
-and the command returns once it votes. It is safe to repeat.`,
+and the command returns once it votes. It is safe to repeat. A secured cluster takes
+this only with --tls-cert.`,
 		Example: examples("ferry cluster join 127.0.0.1:8091 --server 127.0.0.1:8081 --wait 30s"),
 	}
 	duration.flag(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node or the cluster starts")
@@ -95,6 +125,8 @@ and the command returns once it votes. It is safe to repeat.`,
 	})
 }
 
+var errNeedsCertificate = errors.New("the node is secured, and this takes a certificate of its cluster; pass --ca, --tls-cert and --tls-key, as `ferry cert init` made them")
+
 var errNoCluster = errors.New("the node at --server is in no cluster yet; run `ferry cluster init` on it first")
 
 // errReborn is how a join ends that meets a node which is rejoining by itself.
@@ -104,6 +136,8 @@ func (a *app) join(ctx context.Context, cluster, joiner *client.Client) error {
 	newcomer, err := joiner.Identify(ctx, &apipb.Empty{})
 	if errors.Is(err, client.ErrUnreachable) {
 		return joinerDownError{err.Error()}
+	} else if fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED && a.credentials.files.Cert == "" {
+		return errNeedsCertificate
 	} else if err != nil {
 		return err
 	}
@@ -111,7 +145,7 @@ func (a *app) join(ctx context.Context, cluster, joiner *client.Client) error {
 	if err != nil {
 		return err
 	}
-	view := memberView{newcomer.GetMember().GetName(), host.ClusterId, newcomer.ClusterId != ""}
+	view := memberView{Name: newcomer.GetMember().GetName(), ClusterID: host.ClusterId, Already: newcomer.ClusterId != ""}
 	switch {
 	case host.ClusterId == "":
 		return errNoCluster

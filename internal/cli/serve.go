@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -33,6 +34,7 @@ the config file. A flag beats a variable, which beats the file.`,
 		Example: examples(
 			"ferry serve --data /var/lib/ferry",
 			"ferry serve --data n2 --name n2 --listen 127.0.0.1:8091 --peer-listen 127.0.0.1:8092 --http-listen 127.0.0.1:8093",
+			"ferry serve --data /var/lib/ferry --listen 10.0.0.1:8081 --peer-listen 10.0.0.1:8082 --tls-cert 10.0.0.1.pem --tls-key 10.0.0.1-key.pem --peer-ca ca.pem",
 			"ferry serve --config ferry.toml"),
 		RunE: a.run(func(cmd *cobra.Command, _ []string) error {
 			if err := fillFlags(cmd, &configFile); err != nil {
@@ -44,8 +46,15 @@ the config file. A flag beats a variable, which beats the file.`,
 			if (settings.TLSCert == "") != (settings.TLSKey == "") {
 				return usagef("give --tls-cert and --tls-key together")
 			}
-			if err := options.checkExposure(cmd.Context(), settings.PeerListen); err != nil {
-				return err
+			switch {
+			case settings.PeerCA == "":
+				if err := options.checkExposure(cmd.Context(), settings.PeerListen); err != nil {
+					return err
+				}
+			case settings.TLSCert == "":
+				return usagef("--peer-ca needs --tls-cert and --tls-key; `ferry cert init` makes all three files")
+			case options.insecure:
+				return usagef("--peer-ca secures the node, and --insecure says that it is not; give one")
 			}
 			settings.Listen, settings.HTTPListen = options.listen, options.httpListen
 			settings.Version, settings.Logger = a.version, options.logger()
@@ -61,16 +70,20 @@ the config file. A flag beats a variable, which beats the file.`,
 	listenAddress.flag(flags, &settings.PeerListen, "peer-listen", defaultPeerListen, "address for the other nodes")
 	remoteAddress.flag(flags, &settings.Advertise, "advertise", "", "where clients reach this node, if not at --listen")
 	remoteAddress.flag(flags, &settings.PeerAdvertise, "peer-advertise", "", "where the other nodes reach it, if not at --peer-listen")
-	flags.StringVar(&settings.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate that the client port shows")
+	flags.StringVar(&settings.TLSCert, "tls-cert", "", "a PEM `FILE` with this node's certificate; it is read again when it changes")
 	flags.StringVar(&settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
+	flags.StringVar(&settings.PeerCA, "peer-ca", "", "secure the node: peers need a certificate from the authority in this `FILE`, and callers a credential")
+	flags.BoolVar(&settings.PublicMetrics, "public-metrics", false, "serve /metrics with no credential, although the node is secured")
+	number(1, 1_000_000).flag(flags, &settings.MaxConnections, "max-connections", strconv.Itoa(node.DefaultMaxConnections), "the most connections that the client port holds")
 	choiceFlag(cmd, &settings.RaftLog, "raft-log", "", "the store for Raft's log: segments or bolt (default: the folder's, else segments)", datadir.SegmentLog, datadir.BoltLog)
 	positiveDuration.flag(flags, &settings.Tuning.ElectionTimeout, "election-timeout", "", "silence from the leader after which the others check on it (default 250ms)")
 	size.flag(flags, &settings.Tuning.CheckpointBytes, "checkpoint-bytes", "", "Raft log written between checkpoints (default 64MiB)")
 	size.flag(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")
 	size.flag(flags, &settings.Tuning.SegmentBytes, "segment-bytes", "", "size of each commit log file (default 64MiB)")
 	positiveDuration.flag(flags, &settings.Tuning.ScrubEvery, "scrub-every", "", "time between checks of all this node's files (default 24h)")
+	flags.StringVar(&settings.ConsoleHosts, "console-hosts", "", "more host `NAMES`, with commas between, by which a browser may open an unsecured node's console")
 	flags.BoolVar(&settings.Profiles, "pprof", false, "serve Go's profiles under /debug/pprof/ on the HTTP port")
-	return withoutFlags(cmd, "server", "timeout", "json")
+	return withoutFlags(cmd, "server", "timeout", "json", "ca", "access-key", "secret-file")
 }
 
 // fillFlags applies the variables, which may name the config file, and then that.
@@ -109,8 +122,12 @@ func (a *app) serve(ctx context.Context, settings node.Config) error {
 			running.Address(), running.PeerAddress(), cmp.Or(running.HTTPAddress(), "off"))
 		if identity.ClusterId == "" {
 			a.out.Linef("It is in no cluster yet. Start one, or add the node to one:")
-			a.out.Linef("  ferry cluster init%s", serverFlag(running.Address()))
-			a.out.Linef("  ferry cluster join %s --server MEMBER:PORT", units.WithHost(identity.GetMember().GetAddress(), "127.0.0.1"))
+			proof := ""
+			if settings.PeerCA != "" {
+				proof = fmt.Sprintf(" --ca %s --tls-cert %s --tls-key %s", settings.PeerCA, settings.TLSCert, settings.TLSKey)
+			}
+			a.out.Linef("  ferry cluster init%s%s", serverFlag(running.Address()), proof)
+			a.out.Linef("  ferry cluster join %s --server MEMBER:PORT%s", units.WithHost(identity.GetMember().GetAddress(), "127.0.0.1"), proof)
 		}
 		// A node goes on serving though its greeting could not be written.
 		_ = a.out.Flush()

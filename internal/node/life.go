@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/transport/admin"
 	"github.com/ferrymq/ferry/transport/clientport"
@@ -33,12 +34,9 @@ const (
 type life struct {
 	cluster  *cluster.Node
 	broker   *broker.Broker
+	guard    *access.Guard
 	server   *grpc.Server
 	protocol *rocketmq.Service
-}
-
-func (n *Node) newServer() (*grpc.Server, error) {
-	return clientport.NewServer(clientport.Config{CertFile: n.config.TLSCert, KeyFile: n.config.TLSKey, Shares: rocketmq.KeepsNothingOf, Logger: n.logger})
 }
 
 // begin starts the first life, or the repair that must come before it.
@@ -55,7 +53,7 @@ func (n *Node) begin() error {
 		err = n.ports.client.Close()
 	}
 	if replica != nil {
-		err = n.live(replica, n.ports.client)
+		n.live(replica, n.ports.client)
 	}
 	if err != nil {
 		return err
@@ -70,23 +68,23 @@ func (n *Node) begin() error {
 	return nil
 }
 
-// live serves clients from a replica, which it closes if it cannot.
-func (n *Node) live(replica *cluster.Node, listener net.Listener) error {
-	server, err := n.newServer()
-	if err != nil {
-		return errors.Join(err, replica.Close(), listener.Close())
-	}
-	l := &life{cluster: replica, server: server}
+// live serves clients from a replica.
+func (n *Node) live(replica *cluster.Node, listener net.Listener) {
+	l := &life{cluster: replica}
 	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Logger: n.logger.Named("broker")})
 	n.peers.HandleForwarded(l.broker.Serve)
-	admin.Register(server, l.broker)
-	l.protocol = rocketmq.Register(server, rocketmq.Config{Broker: l.broker, Logger: n.logger.Named("rocketmq")})
+	l.guard = n.newGuard(l)
+	l.server = clientport.NewServer(clientport.Config{
+		TLS: n.keyring.ForClients(), Options: guardOtherServices(l.guard), Shares: rocketmq.KeepsNothingOf, Logger: n.logger,
+	})
+	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})
+	l.protocol = rocketmq.Register(l.server, rocketmq.Config{Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq")})
 	n.registerBackup(l)
 	n.registerHealth(l)
 	l.broker.SetStreams(l.protocol)
-	n.serve("client", func() error { return server.Serve(listener) })
+	n.serve("client", func() error { return l.server.Serve(n.clients.Apply(listener)) })
+	n.lastGuard.Store(l.guard)
 	n.life.Store(l)
-	return nil
 }
 
 // outlive has the node repaired whenever it needs it, until ctx ends.
@@ -124,7 +122,8 @@ func (n *Node) repair(ctx context.Context, cause error) error {
 	if err != nil {
 		return errors.Join(err, replica.Close())
 	}
-	return n.live(replica, listener)
+	n.live(replica, listener)
+	return nil
 }
 
 // Linger goes before a planned stop, and serves on until clients will try some other

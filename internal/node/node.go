@@ -11,13 +11,16 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/peer"
@@ -30,8 +33,15 @@ type Config struct {
 	Listen, PeerListen, HTTPListen string
 	// These default to the addresses listened on.
 	Advertise, PeerAdvertise string
-	// TLSCert and TLSKey replace the client port's self-signed certificate.
-	TLSCert, TLSKey string
+	// TLSCert and TLSKey replace the client port's self-signed certificate. PeerCA
+	// secures the node: peers need a certificate that it signed, and callers a credential.
+	TLSCert, TLSKey, PeerCA string
+	// PublicMetrics serves /metrics to anyone, although the node is secured.
+	PublicMetrics bool
+	// MaxConnections bounds the client port's. Zero means DefaultMaxConnections.
+	MaxConnections int
+	// ConsoleHosts is more names, with commas between, by which an unsecured node's console may be opened.
+	ConsoleHosts string
 	// Profiles serves Go's profiles under /debug/pprof/ on the HTTP port.
 	Profiles bool
 	Version  string
@@ -50,6 +60,11 @@ type Node struct {
 	ports   ports
 	metrics *metrics.Set
 	peers   *peer.Transport
+	keyring *certs.Keyring
+	clients listener.Limit
+	// lastGuard outlives its life, so that /metrics can be read during a repair.
+	lastGuard atomic.Pointer[access.Guard]
+	refusals  *prometheus.CounterVec
 	// replica is how the cluster's node is opened, each time.
 	replica cluster.Config
 
@@ -81,13 +96,13 @@ func Start(config Config) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) start(config Config) error {
+func (n *Node) start(config Config) (err error) {
 	// A bad certificate should be refused before anything is made.
-	trial, err := n.newServer()
-	if err != nil {
+	if n.keyring, err = certs.Open(certs.Files{Cert: config.TLSCert, Key: config.TLSKey, CA: config.PeerCA}, n.logger); err != nil {
 		return err
 	}
-	trial.Stop()
+	n.registerSecurityMetrics()
+	n.limitClients()
 	n.atStop(n.ports.close)
 	portsErr := n.ports.open(config)
 	// A second start on one folder finds its ports taken too. The folder is the
@@ -104,7 +119,11 @@ func (n *Node) start(config Config) error {
 		return portsErr
 	}
 
-	n.peers = peer.New(peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer})
+	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer}
+	if n.secured() {
+		peers.ServeTLS, peers.DialTLS = n.keyring.ForPeers(), n.keyring.ToPeers()
+	}
+	n.peers = peer.New(peers)
 	n.atStop(n.peers.Close)
 	n.replica = cluster.Config{
 		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
@@ -120,9 +139,7 @@ func (n *Node) start(config Config) error {
 
 	n.serve("peer", func() error { return n.peers.Serve(n.ports.peer) })
 	if n.ports.http != nil {
-		web := &http.Server{Handler: n.httpHandler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-		n.atStop(web.Close)
-		n.serve("HTTP", func() error { return web.Serve(n.ports.http) })
+		n.serveHTTP()
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ const (
 	TableRoot             Table = 'r' // fsm
 	TableTopics           Table = 't' // fsm
 	TableGroups           Table = 'g' // fsm
+	TableUsers            Table = 'U' // fsm
 	TableIndexes          Table = 'i' // internal/queue
 	TableCursors          Table = 'c' // internal/queue
 	TableCursorItems      Table = 'q' // internal/queue

@@ -1,6 +1,7 @@
-// Package admin serves Ferry's own gRPC API. Each failure of the backend
-// reaches the caller as a gRPC status that fits it, with the Fault as a detail.
-// The package has no state, so calls run as concurrently as the backend allows.
+// Package admin serves Ferry's own API, to gRPC callers and inside the process.
+// Either way a call reaches the backend only once its caller has been admitted,
+// and lists hold only what that caller has a grant on. The package has no state,
+// so calls run as concurrently as the backend allows.
 package admin
 
 import (
@@ -9,30 +10,40 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Register adds the Admin service to server. The backend refuses a call by
-// returning an error of package fault.
-func Register(server grpc.ServiceRegistrar, backend apipb.AdminServer) {
+// Config is what Register and Local need.
+type Config struct {
+	// Backend refuses a call by returning an error of package fault.
+	Backend apipb.AdminServer
+	// Guard is nil on a node that is not secured.
+	Guard *access.Guard
+}
+
+// Register adds the Admin service to server. Each failure reaches the caller as a
+// gRPC status that fits it, with the Fault as a detail.
+func Register(server grpc.ServiceRegistrar, config Config) {
 	// Wrapping the descriptor covers a method on the day it is added to the API.
 	service := apipb.Admin_ServiceDesc
 	service.Methods = slices.Clone(service.Methods)
 	for i := range service.Methods {
-		service.Methods[i].Handler = withStatuses(service.Methods[i].Handler)
+		service.Methods[i].Handler = config.wrap(service.Methods[i].Handler)
 	}
-	server.RegisterService(&service, backend)
+	server.RegisterService(&service, config.Backend)
 }
 
-// withStatuses converts errors inside the server's interceptors, so that they
-// see the code that the caller will.
-func withStatuses(method grpc.MethodHandler) grpc.MethodHandler {
+// wrap works inside the server's interceptors, so that they see the code that the
+// caller will.
+func (c Config) wrap(method grpc.MethodHandler) grpc.MethodHandler {
 	return func(backend any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) {
 		return method(backend, ctx, decode, func(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 			converted := func(ctx context.Context, request any) (any, error) {
-				reply, err := call(ctx, request)
+				reply, err := c.guarded(ctx, request, info, call)
 				if err != nil {
-					return nil, toStatus(err).Err()
+					return nil, grpcx.Status(err).Err()
 				}
 				return reply, nil
 			}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -33,7 +34,7 @@ func serve(t *testing.T, backend apipb.AdminServer, options ...grpc.ServerOption
 		t.Fatal(err)
 	}
 	server := grpc.NewServer(options...)
-	Register(server, backend)
+	Register(server, Config{Backend: backend})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	conn, err := grpc.NewClient(listener.Addr().String(),
@@ -95,7 +96,7 @@ func TestInterceptorsSeeTheStatus(t *testing.T) {
 func TestEveryRefusalHasItsOwnStatus(t *testing.T) {
 	for number, name := range apipb.Code_name {
 		code := apipb.Code(number)
-		if code != apipb.Code_CODE_UNSPECIFIED && code != apipb.Code_INTERNAL && grpcCode(code) == codes.Internal {
+		if code != apipb.Code_CODE_UNSPECIFIED && code != apipb.Code_INTERNAL && grpcx.Status(fault.New(code, "no")).Code() == codes.Internal {
 			t.Errorf("%s has no gRPC code; add it to grpcCode", name)
 		}
 	}

@@ -7,10 +7,13 @@
 package clientport
 
 import (
+	"crypto/tls"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
@@ -40,12 +43,12 @@ const (
 	pingTimeout    = 30 * time.Second
 )
 
-// Config is what NewServer needs. Its zero value is usable.
+// Config is what NewServer needs.
 type Config struct {
-	// CertFile and KeyFile name a PEM certificate chain and its key. Without them
-	// the server makes a self-signed certificate, which suits only clients that do
-	// not verify it.
-	CertFile, KeyFile string
+	// TLS is required.
+	TLS *tls.Config
+	// Options come after the server's own, so their interceptors run inside its guard against panics.
+	Options []grpc.ServerOption
 	// Shares, if set, picks the requests whose texts and bytes may all share one
 	// piece of memory, since their handlers keep none of them.
 	Shares func(request any) bool
@@ -55,19 +58,14 @@ type Config struct {
 
 // NewServer returns a server with no services. Its Stop, like its GracefulStop,
 // returns only when every handler has.
-func NewServer(config Config) (*grpc.Server, error) {
-	certificate, err := loadCertificate(config.CertFile, config.KeyFile)
-	if err != nil {
-		return nil, err
-	}
+func NewServer(config Config) *grpc.Server {
 	guard := panicGuard{logger: config.Logger}
 	if guard.logger == nil {
 		guard.logger = hclog.NewNullLogger()
 	}
-	return grpc.NewServer(
-		grpc.Creds(newEitherCredentials(certificate)),
+	return grpc.NewServer(slices.Concat(grpcx.Bounded(config.Shares), []grpc.ServerOption{
+		grpc.Creds(eitherCredentials{credentials.NewTLS(config.TLS)}),
 		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.ForceServerCodecV2(grpcx.Sharing(config.Shares)),
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(limits.FrameBytes),
@@ -80,5 +78,5 @@ func NewServer(config Config) (*grpc.Server, error) {
 		grpc.ChainUnaryInterceptor(guard.unary),
 		grpc.ChainStreamInterceptor(guard.stream),
 		grpc.WaitForHandlers(true),
-	), nil
+	}, config.Options)...)
 }

@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +21,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/limits"
 )
 
@@ -57,8 +55,10 @@ func check(t *testing.T, err error) {
 
 func start(t *testing.T, config Config) (*grpc.Server, string) {
 	t.Helper()
-	server, err := NewServer(config)
+	keyring, err := certs.Open(certs.Files{}, nil)
 	check(t, err)
+	config.TLS = keyring.ForClients()
+	server := NewServer(config)
 	grpc_health_v1.RegisterHealthServer(server, probe{})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -97,35 +97,6 @@ func TestTLSAndPlaintextShareThePort(t *testing.T) {
 	_, address := start(t, Config{})
 	expect(t, dial(t, address, insecure.NewCredentials()), "insecure", codes.OK)
 	expect(t, dial(t, address, credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})), "tls", codes.OK)
-}
-
-func TestAGivenCertificateIsServed(t *testing.T) {
-	certificate, err := selfSigned()
-	check(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
-	check(t, err)
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})
-	config := Config{CertFile: filepath.Join(t.TempDir(), "cert.pem"), KeyFile: filepath.Join(t.TempDir(), "key.pem")}
-	check(t, os.WriteFile(config.CertFile, certPEM, 0o600))
-	check(t, os.WriteFile(config.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certPEM)
-	verifying := credentials.NewTLS(&tls.Config{RootCAs: roots})
-
-	_, given := start(t, config)
-	expect(t, dial(t, given, verifying), "tls", codes.OK)
-	_, other := start(t, Config{})
-	expect(t, dial(t, other, verifying), "tls", codes.Unavailable)
-
-	for want, bad := range map[string]Config{
-		"give both files": {CertFile: config.CertFile},
-		"missing.pem":     {CertFile: config.CertFile, KeyFile: filepath.Join(t.TempDir(), "missing.pem")},
-		"key.pem":         {CertFile: config.KeyFile, KeyFile: config.CertFile},
-	} {
-		if _, err := NewServer(bad); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got error %v, want one that says %q", err, want)
-		}
-	}
 }
 
 func TestBadConnectionsAreDroppedAndHarmNoOther(t *testing.T) {

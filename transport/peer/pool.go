@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -38,7 +38,8 @@ const (
 )
 
 type pool struct {
-	dial func(ctx context.Context, address string) (net.Conn, error)
+	dial        func(ctx context.Context, address string) (net.Conn, error)
+	credentials credentials.TransportCredentials
 
 	mu sync.Mutex
 	// connections is nil once the pool is closed.
@@ -57,8 +58,8 @@ type connection struct {
 	lastUsed    time.Time
 }
 
-func newPool(dial func(context.Context, string) (net.Conn, error)) *pool {
-	return &pool{dial: dial, connections: map[connectionKey]*connection{}}
+func newPool(dial func(context.Context, string) (net.Conn, error), proof credentials.TransportCredentials) *pool {
+	return &pool{dial: dial, credentials: proof, connections: map[connectionKey]*connection{}}
 }
 
 // borrow must be followed by giveBack, unless it fails.
@@ -94,7 +95,7 @@ func (p *pool) open(address string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///peer",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return p.dial(ctx, address) }),
 		grpc.WithNoProxy(),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(p.credentials),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(frameBytes)),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(connectionWindow),

@@ -3,12 +3,13 @@
 // its cluster, epoch, shard and target, and any other node refuses it, but for the few
 // calls by which a node returns to its cluster. A Transport is safe for concurrent use.
 //
-// The connections are neither encrypted nor authenticated, so the peer port must
-// be open to the cluster's own nodes only.
+// A peer that gets a connection is trusted wholly. So either both ends have TLS
+// configs that demand the cluster's certificate, or the port is open to its nodes only.
 package peer
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
@@ -42,6 +44,8 @@ const (
 // Config is what New needs. All of it is optional.
 type Config struct {
 	Logger hclog.Logger
+	// ServeTLS and DialTLS go together. Without them, peers talk in plaintext.
+	ServeTLS, DialTLS *tls.Config
 	// Dial replaces a plain TCP connection. Proxy settings are never used.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 }
@@ -78,8 +82,13 @@ func New(config Config) *Transport {
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
 		}
 	}
-	t := &Transport{logger: config.Logger, pool: newPool(config.Dial), stall: time.Minute}
+	serving, dialling := insecure.NewCredentials(), insecure.NewCredentials()
+	if config.ServeTLS != nil {
+		serving, dialling = newLoudCredentials(config.ServeTLS, config.Logger), newLoudCredentials(config.DialTLS, config.Logger)
+	}
+	t := &Transport{logger: config.Logger, pool: newPool(config.Dial, dialling), stall: time.Minute}
 	t.server = grpc.NewServer(
+		grpc.Creds(serving),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),

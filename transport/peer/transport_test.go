@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -357,7 +358,7 @@ func TestReceiverGivesUpOnASenderThatFallsSilent(t *testing.T) {
 }
 
 func TestUnusedConnectionsAreDropped(t *testing.T) {
-	connections := newPool(nil)
+	connections := newPool(nil, insecure.NewCredentials())
 	defer connections.close()
 	for _, address := range []string{"idle:1", "busy:1"} {
 		borrowed, err := connections.borrow(address, controlLane)

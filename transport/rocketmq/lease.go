@@ -39,6 +39,9 @@ func (h *handler) AckMessage(ctx context.Context, request *rmqpb.AckMessageReque
 
 // ack returns one result for each entry, and at least one, or an error.
 func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]*apipb.Fault, error) {
+	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+		return nil, err
+	}
 	if len(request.Entries) == 0 {
 		return nil, refuse(rmqpb.Code_BAD_REQUEST, "the ack holds no entry; it needs at least one")
 	}
@@ -82,6 +85,9 @@ func (h *handler) ChangeInvisibleDuration(ctx context.Context, request *rmqpb.Ch
 }
 
 func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvisibleDurationRequest) error {
+	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+		return err
+	}
 	invisible, err := durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
 	if err != nil {
 		return err
@@ -102,6 +108,9 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 // handles once its cluster has been made anew. OK loses nothing: a message that
 // was not moved is delivered again.
 func (h *handler) ForwardMessageToDeadLetterQueue(ctx context.Context, request *rmqpb.ForwardMessageToDeadLetterQueueRequest) (*rmqpb.ForwardMessageToDeadLetterQueueResponse, error) {
+	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+		return &rmqpb.ForwardMessageToDeadLetterQueueResponse{Status: h.status(err)}, nil
+	}
 	_, err := h.broker.DeadLetter(ctx, &apipb.DeadLetterRequest{
 		Topic:  request.GetTopic().GetName(),
 		Group:  request.GetGroup().GetName(),

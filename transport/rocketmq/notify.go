@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -23,7 +24,12 @@ func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) 
 		// The notice panics a Go client that is not a lite consumer.
 		return notice.LiteTopic != "" && isLite(as.clientType) && as.group == notice.Group
 	})
-	if len(streams) == 0 {
+	// Any user can claim a client's id, and a check holds the whole message.
+	need := access.Consume().Group(notice.GetGroup())
+	if notice.GetHalf() != nil {
+		need = access.Send().Topic(notice.Half.Topic)
+	}
+	if streams = slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }); len(streams) == 0 {
 		return false
 	}
 	command := encodeNotice(notice)

@@ -215,8 +215,12 @@ func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
 		topics[i] = resource(fmt.Sprint("t", i))
 	}
 	var all []*outlet
+	open := func(clientID string) {
+		all = append(all, newOutlet(clientID))
+		r.open(all[len(all)-1])
+	}
 	for range clientStreams + 1 {
-		all = append(all, r.open("me"))
+		open("me")
 	}
 	r.infer("me", producing, "")
 	if kept := r.find("me", role.produces); len(kept) != clientStreams || kept[0] != all[clientStreams] {
@@ -227,7 +231,7 @@ func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
 		t.Errorf("two streams have %d and %d topics", len(all[1].topics), len(all[2].topics))
 	}
 	for i := range mostStreams {
-		all = append(all, r.open(fmt.Sprint(i)))
+		open(fmt.Sprint(i))
 		if i <= mostTopics/streamTopics {
 			r.declare(all[len(all)-1], producing, topics)
 		}

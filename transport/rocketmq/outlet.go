@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -20,8 +21,11 @@ const (
 // queue, so a stuck stream holds only the notice that it is writing.
 type outlet struct {
 	clientID string
-	notices  chan handover
-	closed   chan struct{}
+	// key is the access key that opened the stream, and may says what that can do now.
+	key     string
+	may     func(access.Need) bool
+	notices chan handover
+	closed  chan struct{}
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
 

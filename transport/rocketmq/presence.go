@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -25,7 +26,7 @@ func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest
 func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.NotifyClientTerminationRequest) (*rmqpb.NotifyClientTerminationResponse, error) {
 	err := h.presence(ctx, request.Group, true)
 	if err == nil {
-		h.streams.dismiss(header(ctx, clientIDHeader))
+		h.streams.dismiss(header(ctx, clientIDHeader), access.KeyOf(ctx))
 	}
 	return &rmqpb.NotifyClientTerminationResponse{Status: h.status(err)}, nil
 }
@@ -35,7 +36,10 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	// the Go client tests a stream that has failed.
 	group := cmp.Or(named.GetName(), h.streams.groupOf(header(ctx, clientIDHeader)))
 	if group == "" {
-		return nil // A producer: the broker keeps nothing about it.
+		return h.admitLocal(ctx, access.AnyUser) // A producer: the broker keeps nothing about it.
+	}
+	if err := h.admitLocal(ctx, access.Consume().Group(group)); err != nil {
+		return err
 	}
 	id, err := requireClientID(ctx)
 	if err != nil {

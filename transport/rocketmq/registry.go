@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -43,11 +44,11 @@ func newRegistry() *registry {
 	return &registry{byClient: make(map[string][]*outlet), byTopic: make(map[string]map[*outlet]struct{})}
 }
 
-// open makes the outlet of a new stream, and lists it if it can.
-func (r *registry) open(clientID string) *outlet {
-	o := newOutlet(clientID)
+// open lists the outlet of a new stream, if it can.
+func (r *registry) open(o *outlet) {
+	clientID := o.clientID
 	if clientID == "" || limits.CheckClientID(clientID) != nil {
-		return o
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -58,7 +59,6 @@ func (r *registry) open(clientID string) *outlet {
 		r.byClient[clientID], o.listed = append(r.byClient[clientID], o), true
 		r.streams++
 	}
-	return o
 }
 
 // close returns the role that the stream had, if it was listed.
@@ -73,11 +73,13 @@ func (r *registry) close(o *outlet) role {
 
 // dismiss unlists the streams of a client that has said farewell. So it is asked
 // nothing more, and their end is no news.
-func (r *registry) dismiss(clientID string) {
+func (r *registry) dismiss(clientID, key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range slices.Clone(r.byClient[clientID]) {
-		r.unlist(o)
+		if o.key == key {
+			r.unlist(o)
+		}
 	}
 }
 
@@ -197,7 +199,7 @@ func (r *registry) groupOf(clientID string) string {
 func (r *registry) publishers(topic string) (ids []string) {
 	r.mu.RLock()
 	for o := range r.byTopic[topic] {
-		if !o.stuck() {
+		if !o.stuck() && o.may(access.Send().Topic(topic)) {
 			ids = append(ids, o.clientID)
 		}
 	}

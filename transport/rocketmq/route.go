@@ -4,11 +4,15 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
 func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteRequest) (*rmqpb.QueryRouteResponse, error) {
+	if err := h.admitLocal(ctx, access.Any().Topic(request.GetTopic().GetName())); err != nil {
+		return &rmqpb.QueryRouteResponse{Status: h.status(err)}, nil
+	}
 	queues, err := h.route(ctx, request.Topic, request.Endpoints)
 	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: queues}, nil
 }
@@ -16,7 +20,12 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 // QueryAssignment gives every consumer the whole route. Leases share a topic
 // out, so nothing is rebalanced when consumers come and go.
 func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssignmentRequest) (*rmqpb.QueryAssignmentResponse, error) {
-	if _, err := h.broker.GroupConfig(ctx, request.GetGroup().GetName()); err != nil {
+	group := request.GetGroup().GetName()
+	err := h.admitLocal(ctx, access.Consume().Topic(request.GetTopic().GetName()).Group(group))
+	if err == nil {
+		_, err = h.broker.GroupConfig(ctx, group)
+	}
+	if err != nil {
 		return &rmqpb.QueryAssignmentResponse{Status: h.status(err)}, nil
 	}
 	queues, err := h.route(ctx, request.Topic, request.Endpoints)
@@ -35,7 +44,7 @@ func (h *handler) route(ctx context.Context, topic *rmqpb.Resource, requested *r
 		return nil, err
 	}
 	caller := clientOf(ctx)
-	access, err := accessPoint(requested, caller.authority)
+	entry, err := accessPoint(requested, caller.authority)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +54,7 @@ func (h *handler) route(ctx context.Context, topic *rmqpb.Resource, requested *r
 		accepted = append(accepted, rmqpb.MessageType_NORMAL)
 	}
 	var queues []*rmqpb.MessageQueue
-	for i, endpoints := range h.endpointsFor(ctx, caller, access) {
+	for i, endpoints := range h.endpointsFor(ctx, caller, entry) {
 		queues = append(queues, &rmqpb.MessageQueue{
 			Topic:              topic,
 			Permission:         rmqpb.Permission_READ_WRITE,

@@ -50,6 +50,13 @@ func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageReq
 
 // send returns one receipt for each message, or an error.
 func (h *handler) send(ctx context.Context, messages []*rmqpb.Message) ([]*apipb.Receipt, error) {
+	var topic *rmqpb.Resource
+	if len(messages) > 0 {
+		topic = messages[0].GetTopic() // The others must have the same.
+	}
+	if err := h.admitSender(ctx, topic); err != nil {
+		return nil, err
+	}
 	request, err := decodeSend(messages)
 	if err != nil {
 		return nil, err

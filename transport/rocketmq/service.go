@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -57,6 +58,8 @@ type Broker interface {
 // Config is what Register needs.
 type Config struct {
 	Broker Broker
+	// Guard is nil on a node that is not secured.
+	Guard *access.Guard
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -83,6 +86,7 @@ func (s *Service) Close() { s.close() }
 // handler holds the RPC methods, which keeps protocol types off Service.
 type handler struct {
 	broker  Broker
+	guard   *access.Guard
 	logger  hclog.Logger
 	names   *nameCache
 	streams *registry
@@ -96,6 +100,7 @@ func newHandler(closing context.Context, config Config) *handler {
 	}
 	return &handler{
 		broker:  config.Broker,
+		guard:   config.Guard,
 		logger:  logger,
 		names:   newNameCache(closing, net.DefaultResolver.LookupNetIP),
 		streams: newRegistry(),

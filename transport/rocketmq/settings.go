@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -28,6 +29,13 @@ const (
 
 // completeSettings fills in, in place, the part that the server decides.
 func (h *handler) completeSettings(ctx context.Context, settings *rmqpb.Settings, language rmqpb.Language) error {
+	need := access.AnyUser
+	if group := settings.GetSubscription().GetGroup(); group != nil {
+		need = access.Consume().Group(group.Name)
+	}
+	if err := h.admitLocal(ctx, need); err != nil {
+		return err
+	}
 	settings.Metric = &rmqpb.Metric{}
 	clientType := settings.GetClientType()
 	unspecified := clientType == rmqpb.ClientType_CLIENT_TYPE_UNSPECIFIED

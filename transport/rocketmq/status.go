@@ -47,6 +47,8 @@ var statusCodes = map[apipb.Code]rmqpb.Code{
 	apipb.Code_NOT_PENDING:               rmqpb.Code_NOT_FOUND,
 	apipb.Code_ALREADY_EXISTS:            rmqpb.Code_PRECONDITION_FAILED,
 	apipb.Code_FAILED_PRECONDITION:       rmqpb.Code_PRECONDITION_FAILED,
+	apipb.Code_UNAUTHENTICATED:           rmqpb.Code_UNAUTHORIZED,
+	apipb.Code_FORBIDDEN:                 rmqpb.Code_FORBIDDEN,
 	apipb.Code_LIMIT_REACHED:             rmqpb.Code_FORBIDDEN,
 	apipb.Code_DISK_FULL:                 rmqpb.Code_FORBIDDEN,
 	apipb.Code_LITE_QUOTA_EXCEEDED:       rmqpb.Code_LITE_SUBSCRIPTION_QUOTA_EXCEEDED,

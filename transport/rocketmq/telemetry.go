@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -31,11 +32,20 @@ var nodeRepeats = []time.Duration{
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
-	self, language := h.streams.open(header(ctx, clientIDHeader)), languageOf(ctx, nil)
+	self, language := newOutlet(header(ctx, clientIDHeader)), languageOf(ctx, nil)
+	self.key, self.may = access.KeyOf(ctx), func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
+	// A stranger's stream is not listed, and ends once it has been told why.
+	refusal := h.admitLocal(ctx, access.AnyUser)
+	if refusal == nil {
+		h.streams.open(self)
+	}
 	defer func() { h.hangUp(self, language) }()
 	// The Rust client waits for the headers before it sends anything more.
 	if err := stream.SendHeader(nil); err != nil {
 		return err
+	}
+	if refusal != nil {
+		return stream.Send(&rmqpb.TelemetryCommand{Status: h.status(refusal)})
 	}
 	requests, ended := readSettings(ctx, stream)
 	var (

@@ -15,6 +15,9 @@ func (h *handler) EndTransaction(ctx context.Context, request *rmqpb.EndTransact
 }
 
 func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransactionRequest) error {
+	if err := h.admitSender(ctx, request.Topic); err != nil {
+		return err
+	}
 	if strings.TrimSpace(request.TransactionId) == "" {
 		return refuse(rmqpb.Code_INVALID_TRANSACTION_ID, "transaction_id is blank; pass the one that the send returned")
 	}

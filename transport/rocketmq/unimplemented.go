@@ -5,31 +5,35 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
 // notImplemented answers the calls that no official client makes.
-func notImplemented(method string) *rmqpb.Status {
+func (h *handler) notImplemented(ctx context.Context, method string) *rmqpb.Status {
+	if err := h.admitLocal(ctx, access.AnyUser); err != nil {
+		return h.status(err)
+	}
 	return &rmqpb.Status{
 		Code:    rmqpb.Code_NOT_IMPLEMENTED,
 		Message: "Ferry does not implement " + method + ": consume with ReceiveMessage and AckMessage, which keep the group's position",
 	}
 }
 
-func (*handler) PullMessage(_ *rmqpb.PullMessageRequest, stream grpc.ServerStreamingServer[rmqpb.PullMessageResponse]) error {
+func (h *handler) PullMessage(_ *rmqpb.PullMessageRequest, stream grpc.ServerStreamingServer[rmqpb.PullMessageResponse]) error {
 	return stream.Send(&rmqpb.PullMessageResponse{
-		Content: &rmqpb.PullMessageResponse_Status{Status: notImplemented("PullMessage")},
+		Content: &rmqpb.PullMessageResponse_Status{Status: h.notImplemented(stream.Context(), "PullMessage")},
 	})
 }
 
-func (*handler) UpdateOffset(context.Context, *rmqpb.UpdateOffsetRequest) (*rmqpb.UpdateOffsetResponse, error) {
-	return &rmqpb.UpdateOffsetResponse{Status: notImplemented("UpdateOffset")}, nil
+func (h *handler) UpdateOffset(ctx context.Context, _ *rmqpb.UpdateOffsetRequest) (*rmqpb.UpdateOffsetResponse, error) {
+	return &rmqpb.UpdateOffsetResponse{Status: h.notImplemented(ctx, "UpdateOffset")}, nil
 }
 
-func (*handler) GetOffset(context.Context, *rmqpb.GetOffsetRequest) (*rmqpb.GetOffsetResponse, error) {
-	return &rmqpb.GetOffsetResponse{Status: notImplemented("GetOffset")}, nil
+func (h *handler) GetOffset(ctx context.Context, _ *rmqpb.GetOffsetRequest) (*rmqpb.GetOffsetResponse, error) {
+	return &rmqpb.GetOffsetResponse{Status: h.notImplemented(ctx, "GetOffset")}, nil
 }
 
-func (*handler) QueryOffset(context.Context, *rmqpb.QueryOffsetRequest) (*rmqpb.QueryOffsetResponse, error) {
-	return &rmqpb.QueryOffsetResponse{Status: notImplemented("QueryOffset")}, nil
+func (h *handler) QueryOffset(ctx context.Context, _ *rmqpb.QueryOffsetRequest) (*rmqpb.QueryOffsetResponse, error) {
+	return &rmqpb.QueryOffsetResponse{Status: h.notImplemented(ctx, "QueryOffset")}, nil
 }

@@ -6,6 +6,7 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -23,6 +24,10 @@ type Config struct {
 	Servers []string
 	// Timeout bounds each call with its retries, on top of a receive's own wait.
 	Timeout time.Duration
+	// TLS is nil for plaintext.
+	TLS *tls.Config
+	// AccessKey, if set, signs each call with Secret. It needs TLS.
+	AccessKey, Secret string
 }
 
 // Client is the admin API of a cluster.
@@ -45,7 +50,7 @@ func New(config Config) (*Client, error) {
 	c := &Client{timeout: config.Timeout, searches: make(chan struct{}, 1)}
 	c.AdminClient = apipb.NewAdminClient(router{c})
 	for _, address := range config.Servers {
-		s, err := newServer(address)
+		s, err := newServer(address, config)
 		if err != nil {
 			c.Close()
 			return nil, err
@@ -105,6 +110,7 @@ var repeatable = map[string]bool{
 	apipb.Admin_ListLiteTopics_FullMethodName:     true,
 	apipb.Admin_EndTransaction_FullMethodName:     true, // the first decision stands
 	apipb.Admin_ListTransactions_FullMethodName:   true,
+	apipb.Admin_ListUsers_FullMethodName:          true,
 }
 
 const (

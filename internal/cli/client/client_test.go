@@ -37,7 +37,7 @@ func (n *fakeNode) start(t *testing.T) *fakeNode {
 		t.Fatal(err)
 	}
 	n.address, n.server = listener.Addr().String(), grpc.NewServer()
-	admin.Register(n.server, n)
+	admin.Register(n.server, admin.Config{Backend: n})
 	go func() { _ = n.server.Serve(listener) }()
 	t.Cleanup(n.server.Stop)
 	return n

@@ -45,6 +45,23 @@ func fromStatus(address string, err error) error {
 	}
 }
 
+// asRefusal returns an error if a server is up, and the two do not trust each other.
+// Waiting would not cure that.
+func asRefusal(address string, err error) error {
+	failure := status.Convert(err)
+	_, cause, unverified := strings.Cut(strings.ReplaceAll(failure.Message(), `\"`, `"`), "x509: ")
+	switch {
+	case failure.Code() == codes.Unauthenticated:
+		return fromStatus(address, err)
+	case unverified:
+		return fault.New(apipb.Code_UNAUTHENTICATED, "cannot trust %s: %s; give --ca the ca.pem of its cluster, and --server a host that its certificate names",
+			address, strings.TrimSuffix(cause, `"`))
+	case strings.Contains(failure.Message(), "remote error: tls: "):
+		return fault.New(apipb.Code_UNAUTHENTICATED, "%s refuses the certificate (%s); give --tls-cert one that the cluster's authority signed", address, reason(err))
+	}
+	return nil
+}
+
 // reason says in a few words why a server could not be reached. gRPC keeps the
 // cause only as text.
 func reason(err error) string {

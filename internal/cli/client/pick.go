@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,7 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 
 	var waiting *server
 	var reasons []string
+	var refusal error
 	for outstanding := 0; len(unasked) > 0 || outstanding > 0; {
 		var patience <-chan time.Time
 		if len(unasked) > 0 {
@@ -64,6 +66,7 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 			outstanding--
 			switch {
 			case got.err != nil:
+				refusal = cmp.Or(refusal, asRefusal(got.server.address, got.err))
 				reasons = append(reasons, got.server.address+" ("+reason(got.err)+")")
 			case !got.server.waiting.Load():
 				return got.server, nil
@@ -78,6 +81,9 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 	}
 	if waiting != nil {
 		return waiting, nil
+	}
+	if refusal != nil {
+		return nil, refusal
 	}
 	return nil, c.unreachable(ctx, reasons)
 }

@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -36,9 +35,8 @@ type server struct {
 	waiting atomic.Bool
 }
 
-func newServer(address string) (*server, error) {
-	conn, err := grpc.NewClient("passthrough:///"+url.PathEscape(address),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+func newServer(address string, config Config) (*server, error) {
+	conn, err := grpc.NewClient("passthrough:///"+url.PathEscape(address), append(securityOptions(address, config),
 		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: longestPause},
@@ -48,7 +46,7 @@ func newServer(address string) (*server, error) {
 		grpc.WithInitialWindowSize(limits.FrameBytes),
 		grpc.WithInitialConnWindowSize(limits.FrameBytes),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(limits.FrameBytes)),
-	)
+	)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the address %s: %w", fault.Quote(address), err)
 	}

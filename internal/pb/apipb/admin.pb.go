@@ -388,7 +388,9 @@ type Identity struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Member *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
 	// Empty while the node waits to be initialised or joined.
-	ClusterId     string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// Whether this node asks for credentials.
+	Secured       bool `protobuf:"varint,3,opt,name=secured,proto3" json:"secured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +439,13 @@ func (x *Identity) GetClusterId() string {
 	return ""
 }
 
+func (x *Identity) GetSecured() bool {
+	if x != nil {
+		return x.Secured
+	}
+	return false
+}
+
 type NodeStatus struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Member       *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
@@ -444,7 +453,10 @@ type NodeStatus struct {
 	AppliedIndex uint64                 `protobuf:"varint,3,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	DiskFree     uint64                 `protobuf:"varint,4,opt,name=disk_free,json=diskFree,proto3" json:"disk_free,omitempty"`
 	// Its clock minus the median of the voters' clocks.
-	ClockSkewMs   int64 `protobuf:"varint,5,opt,name=clock_skew_ms,json=clockSkewMs,proto3" json:"clock_skew_ms,omitempty"`
+	ClockSkewMs int64 `protobuf:"varint,5,opt,name=clock_skew_ms,json=clockSkewMs,proto3" json:"clock_skew_ms,omitempty"`
+	// It has a vote, whether or not it is down.
+	Voter         bool    `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
+	Trouble       Trouble `protobuf:"varint,7,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +524,20 @@ func (x *NodeStatus) GetClockSkewMs() int64 {
 		return x.ClockSkewMs
 	}
 	return 0
+}
+
+func (x *NodeStatus) GetVoter() bool {
+	if x != nil {
+		return x.Voter
+	}
+	return false
+}
+
+func (x *NodeStatus) GetTrouble() Trouble {
+	if x != nil {
+		return x.Trouble
+	}
+	return Trouble_TROUBLE_NONE
 }
 
 type ClusterStatusResponse struct {
@@ -779,8 +805,10 @@ type Topic struct {
 	TimersPending uint64 `protobuf:"varint,7,opt,name=timers_pending,json=timersPending,proto3" json:"timers_pending,omitempty"`
 	TimersPaused  bool   `protobuf:"varint,8,opt,name=timers_paused,json=timersPaused,proto3" json:"timers_paused,omitempty"`
 	// The size of the pending timers' messages.
-	TimerBytes    uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
-	LiteTopics    uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
+	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
+	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
+	// From DescribeTopic only: the first 1,000 groups, by name, that have polled it.
+	Readers       []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -883,6 +911,13 @@ func (x *Topic) GetLiteTopics() uint64 {
 		return x.LiteTopics
 	}
 	return 0
+}
+
+func (x *Topic) GetReaders() []*Progress {
+	if x != nil {
+		return x.Readers
+	}
+	return nil
 }
 
 type TopicList struct {
@@ -988,8 +1023,11 @@ type Progress struct {
 	// Visible to the group, and neither acked nor dead-lettered.
 	Backlog uint64 `protobuf:"varint,2,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// Under a running lease.
-	InFlight      uint64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	OldestAgeMs   int64  `protobuf:"varint,4,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
+	InFlight    uint64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	OldestAgeMs int64  `protobuf:"varint,4,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
+	// Set among a topic's readers only. See Group for finished.
+	Group         string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	Finished      uint64 `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1052,6 +1090,20 @@ func (x *Progress) GetOldestAgeMs() int64 {
 	return 0
 }
 
+func (x *Progress) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Progress) GetFinished() uint64 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1064,8 +1116,11 @@ type Group struct {
 	OldestAgeMs int64  `protobuf:"varint,6,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
 	DeadLetters uint64 `protobuf:"varint,7,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	// ListGroups leaves these two out.
-	Topics        []*Progress `protobuf:"bytes,8,rep,name=topics,proto3" json:"topics,omitempty"`
-	ClientIds     []string    `protobuf:"bytes,9,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
+	Topics    []*Progress `protobuf:"bytes,8,rep,name=topics,proto3" json:"topics,omitempty"`
+	ClientIds []string    `protobuf:"bytes,9,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
+	// From DescribeGroup and ListGroups only: the offsets of its topics that are not
+	// backlog. Its rise is the group's rate. A reset, or deleting a topic, can lower it.
+	Finished      uint64 `protobuf:"varint,10,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1161,6 +1216,13 @@ func (x *Group) GetClientIds() []string {
 		return x.ClientIds
 	}
 	return nil
+}
+
+func (x *Group) GetFinished() uint64 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
 }
 
 type GroupList struct {
@@ -4039,6 +4101,324 @@ func (x *ProducerList) GetProducers() []*ProducerList_Producer {
 	return nil
 }
 
+type User struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also the user's access key.
+	Name      string   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Grants    []*Grant `protobuf:"bytes,2,rep,name=grants,proto3" json:"grants,omitempty"`
+	CreatedMs int64    `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// When the secret was set.
+	SecretMs int64 `protobuf:"varint,4,opt,name=secret_ms,json=secretMs,proto3" json:"secret_ms,omitempty"`
+	// The secret before it works until then.
+	GraceUntilMs *int64 `protobuf:"varint,5,opt,name=grace_until_ms,json=graceUntilMs,proto3,oneof" json:"grace_until_ms,omitempty"`
+	// Only in the answer to the call that made it up.
+	Secret        string `protobuf:"bytes,6,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *User) Reset() {
+	*x = User{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *User) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*User) ProtoMessage() {}
+
+func (x *User) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use User.ProtoReflect.Descriptor instead.
+func (*User) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *User) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *User) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *User) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+func (x *User) GetSecretMs() int64 {
+	if x != nil {
+		return x.SecretMs
+	}
+	return 0
+}
+
+func (x *User) GetGraceUntilMs() int64 {
+	if x != nil && x.GraceUntilMs != nil {
+		return *x.GraceUntilMs
+	}
+	return 0
+}
+
+func (x *User) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type UserList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Users         []*User                `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserList) Reset() {
+	*x = UserList{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserList) ProtoMessage() {}
+
+func (x *UserList) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserList.ProtoReflect.Descriptor instead.
+func (*UserList) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *UserList) GetUsers() []*User {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+type CreateUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty to have one made up.
+	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// Makes an administrator of everything, unless the cluster has a user already.
+	First         bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserRequest) Reset() {
+	*x = CreateUserRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserRequest) ProtoMessage() {}
+
+func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
+func (*CreateUserRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *CreateUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateUserRequest) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *CreateUserRequest) GetFirst() bool {
+	if x != nil {
+		return x.First
+	}
+	return false
+}
+
+type RotateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty to have one made up.
+	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// How long the present secret goes on working.
+	GraceMs       int64 `protobuf:"varint,3,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateRequest) Reset() {
+	*x = RotateRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateRequest) ProtoMessage() {}
+
+func (x *RotateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
+func (*RotateRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *RotateRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetGraceMs() int64 {
+	if x != nil {
+		return x.GraceMs
+	}
+	return 0
+}
+
+type GrantRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// With no groups, a grant to consume is for every group, and a grant to
+	// administer for the groups that match its topics. A revoke is then for any.
+	Grant         *Grant `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Revoke        bool   `protobuf:"varint,3,opt,name=revoke,proto3" json:"revoke,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantRequest) Reset() {
+	*x = GrantRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantRequest) ProtoMessage() {}
+
+func (x *GrantRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
+func (*GrantRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *GrantRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GrantRequest) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+func (x *GrantRequest) GetRevoke() bool {
+	if x != nil {
+		return x.Revoke
+	}
+	return false
+}
+
 type ProducerList_Producer struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
@@ -4050,7 +4430,7 @@ type ProducerList_Producer struct {
 
 func (x *ProducerList_Producer) Reset() {
 	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4062,7 +4442,7 @@ func (x *ProducerList_Producer) String() string {
 func (*ProducerList_Producer) ProtoMessage() {}
 
 func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4102,18 +4482,21 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"2\n" +
 	"\x04Page\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\rR\x05limit\"S\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\"m\n" +
 	"\bIdentity\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x02 \x01(\tR\tclusterId\"\xc0\x01\n" +
+	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x18\n" +
+	"\asecured\x18\x03 \x01(\bR\asecured\"\x83\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.ferry.v1.RoleR\x04role\x12#\n" +
 	"\rapplied_index\x18\x03 \x01(\x04R\fappliedIndex\x12\x1b\n" +
 	"\tdisk_free\x18\x04 \x01(\x04R\bdiskFree\x12\"\n" +
-	"\rclock_skew_ms\x18\x05 \x01(\x03R\vclockSkewMs\"\x8e\x01\n" +
+	"\rclock_skew_ms\x18\x05 \x01(\x03R\vclockSkewMs\x12\x14\n" +
+	"\x05voter\x18\x06 \x01(\bR\x05voter\x12+\n" +
+	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\"\x8e\x01\n" +
 	"\x15ClusterStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.ferry.v1.NodeStatusR\x05nodes\x12\x1d\n" +
@@ -4131,7 +4514,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xd1\x02\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xff\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -4147,17 +4530,20 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"timerBytes\x12\x1f\n" +
 	"\vlite_topics\x18\n" +
 	" \x01(\x04R\n" +
-	"liteTopics\"4\n" +
+	"liteTopics\x12,\n" +
+	"\areaders\x18\v \x03(\v2\x12.ferry.v1.ProgressR\areaders\"4\n" +
 	"\tTopicList\x12'\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"Q\n" +
 	"\fGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\"{\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\"\xad\x01\n" +
 	"\bProgress\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x1b\n" +
 	"\tin_flight\x18\x03 \x01(\x04R\binFlight\x12\"\n" +
-	"\roldest_age_ms\x18\x04 \x01(\x03R\voldestAgeMs\"\xb2\x02\n" +
+	"\roldest_age_ms\x18\x04 \x01(\x03R\voldestAgeMs\x12\x14\n" +
+	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
+	"\bfinished\x18\x06 \x01(\x04R\bfinished\"\xce\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -4169,7 +4555,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fdead_letters\x18\a \x01(\x04R\vdeadLetters\x12*\n" +
 	"\x06topics\x18\b \x03(\v2\x12.ferry.v1.ProgressR\x06topics\x12\x1d\n" +
 	"\n" +
-	"client_ids\x18\t \x03(\tR\tclientIds\"4\n" +
+	"client_ids\x18\t \x03(\tR\tclientIds\x12\x1a\n" +
+	"\bfinished\x18\n" +
+	" \x01(\x04R\bfinished\"4\n" +
 	"\tGroupList\x12'\n" +
 	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"o\n" +
 	"\vSendRequest\x12\x14\n" +
@@ -4403,7 +4791,30 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tproducers\x18\x01 \x03(\v2\x1f.ferry.v1.ProducerList.ProducerR\tproducers\x1a?\n" +
 	"\bProducer\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
-	"\x06topics\x18\x02 \x03(\tR\x06topics*K\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\"\xd5\x01\n" +
+	"\x04User\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x03 \x01(\x03R\tcreatedMs\x12\x1b\n" +
+	"\tsecret_ms\x18\x04 \x01(\x03R\bsecretMs\x12)\n" +
+	"\x0egrace_until_ms\x18\x05 \x01(\x03H\x00R\fgraceUntilMs\x88\x01\x01\x12\x16\n" +
+	"\x06secret\x18\x06 \x01(\tR\x06secretB\x11\n" +
+	"\x0f_grace_until_ms\"0\n" +
+	"\bUserList\x12$\n" +
+	"\x05users\x18\x01 \x03(\v2\x0e.ferry.v1.UserR\x05users\"U\n" +
+	"\x11CreateUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\x12\x14\n" +
+	"\x05first\x18\x03 \x01(\bR\x05first\"V\n" +
+	"\rRotateRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\x12\x19\n" +
+	"\bgrace_ms\x18\x03 \x01(\x03R\agraceMs\"a\n" +
+	"\fGrantRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x05grant\x18\x02 \x01(\v2\x0f.ferry.v1.GrantR\x05grant\x12\x16\n" +
+	"\x06revoke\x18\x03 \x01(\bR\x06revoke*K\n" +
 	"\x04Role\x12\r\n" +
 	"\tROLE_DOWN\x10\x00\x12\x0f\n" +
 	"\vROLE_LEADER\x10\x01\x12\x11\n" +
@@ -4428,7 +4839,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x87\x12\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x92\x14\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -4474,7 +4885,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\x12:\n" +
 	"\n" +
 	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\x126\n" +
-	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.TopicB,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
+	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x129\n" +
+	"\n" +
+	"CreateUser\x12\x1b.ferry.v1.CreateUserRequest\x1a\x0e.ferry.v1.User\x127\n" +
+	"\fRotateSecret\x12\x17.ferry.v1.RotateRequest\x1a\x0e.ferry.v1.User\x125\n" +
+	"\vChangeGrant\x12\x16.ferry.v1.GrantRequest\x1a\x0e.ferry.v1.User\x12-\n" +
+	"\n" +
+	"DeleteUser\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\x12/\n" +
+	"\tListUsers\x12\x0e.ferry.v1.Page\x1a\x12.ferry.v1.UserListB,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
 
 var (
 	file_ferry_v1_admin_proto_rawDescOnce sync.Once
@@ -4489,7 +4907,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -4552,132 +4970,154 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*NoticeOutcome)(nil),          // 58: ferry.v1.NoticeOutcome
 	(*ProducerQuery)(nil),          // 59: ferry.v1.ProducerQuery
 	(*ProducerList)(nil),           // 60: ferry.v1.ProducerList
-	(*ProducerList_Producer)(nil),  // 61: ferry.v1.ProducerList.Producer
-	(*Member)(nil),                 // 62: ferry.v1.Member
-	(*TopicConfig)(nil),            // 63: ferry.v1.TopicConfig
-	(*GroupConfig)(nil),            // 64: ferry.v1.GroupConfig
-	(*Message)(nil),                // 65: ferry.v1.Message
-	(*Delivery)(nil),               // 66: ferry.v1.Delivery
-	(*Fault)(nil),                  // 67: ferry.v1.Fault
-	(LiteAction)(0),                // 68: ferry.v1.LiteAction
-	(*Settings)(nil),               // 69: ferry.v1.Settings
+	(*User)(nil),                   // 61: ferry.v1.User
+	(*UserList)(nil),               // 62: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 63: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 64: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 65: ferry.v1.GrantRequest
+	(*ProducerList_Producer)(nil),  // 66: ferry.v1.ProducerList.Producer
+	(*Member)(nil),                 // 67: ferry.v1.Member
+	(Trouble)(0),                   // 68: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 69: ferry.v1.TopicConfig
+	(*GroupConfig)(nil),            // 70: ferry.v1.GroupConfig
+	(*Message)(nil),                // 71: ferry.v1.Message
+	(*Delivery)(nil),               // 72: ferry.v1.Delivery
+	(*Fault)(nil),                  // 73: ferry.v1.Fault
+	(LiteAction)(0),                // 74: ferry.v1.LiteAction
+	(*Grant)(nil),                  // 75: ferry.v1.Grant
+	(*Settings)(nil),               // 76: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	62, // 0: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	62, // 1: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	67, // 0: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	67, // 1: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 2: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	8,  // 3: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	10, // 4: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	63, // 5: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	63, // 6: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	13, // 7: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	64, // 8: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	64, // 9: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	16, // 10: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	17, // 11: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	65, // 12: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	20, // 13: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	66, // 14: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	67, // 15: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 16: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	66, // 17: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 18: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	32, // 19: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	33, // 20: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	66, // 21: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	67, // 22: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	39, // 23: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	42, // 24: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	68, // 25: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	48, // 26: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	50, // 27: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 28: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	54, // 29: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	66, // 30: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	61, // 31: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	4,  // 32: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 33: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	62, // 34: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 35: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 36: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 37: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 38: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 39: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	69, // 40: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 41: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 42: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 43: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 44: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 45: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 46: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 47: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 48: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 49: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 50: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	19, // 51: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	22, // 52: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	24, // 53: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	26, // 54: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36, // 55: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	27, // 56: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	28, // 57: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	28, // 58: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	30, // 59: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	31, // 60: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	35, // 61: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	47, // 62: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	49, // 63: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	52, // 64: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	53, // 65: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	55, // 66: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	38, // 67: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	41, // 68: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	43, // 69: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	45, // 70: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	7,  // 71: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 72: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 73: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 74: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 75: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 76: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 77: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	69, // 78: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	69, // 79: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 80: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 81: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 82: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 83: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 84: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	17, // 85: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	17, // 86: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 87: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	17, // 88: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	18, // 89: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	21, // 90: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	23, // 91: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	25, // 92: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 93: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	37, // 94: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 95: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	29, // 96: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	29, // 97: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	16, // 98: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	34, // 99: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 100: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 101: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	51, // 102: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 103: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	54, // 104: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	56, // 105: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	40, // 106: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	42, // 107: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	44, // 108: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 109: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	71, // [71:110] is the sub-list for method output_type
-	32, // [32:71] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	68, // 3: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	8,  // 4: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	10, // 5: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	69, // 6: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	69, // 7: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	16, // 8: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	13, // 9: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	70, // 10: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	70, // 11: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	16, // 12: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	17, // 13: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	71, // 14: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	20, // 15: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	72, // 16: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	73, // 17: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 18: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	72, // 19: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 20: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	32, // 21: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	33, // 22: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	72, // 23: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	73, // 24: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	39, // 25: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	42, // 26: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	74, // 27: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	48, // 28: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	50, // 29: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 30: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	54, // 31: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	72, // 32: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	66, // 33: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	75, // 34: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	61, // 35: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	75, // 36: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 37: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 38: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	67, // 39: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 40: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 41: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 42: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 43: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 44: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	76, // 45: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 46: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 47: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 48: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 49: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 50: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 51: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 52: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 53: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 54: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 55: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	19, // 56: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	22, // 57: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	24, // 58: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	26, // 59: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36, // 60: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	27, // 61: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	28, // 62: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	28, // 63: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	30, // 64: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	31, // 65: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	35, // 66: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	47, // 67: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	49, // 68: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	52, // 69: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	53, // 70: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	55, // 71: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	38, // 72: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	41, // 73: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	43, // 74: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	45, // 75: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	63, // 76: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	64, // 77: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	65, // 78: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 79: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 80: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 81: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 82: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 83: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 84: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 85: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 86: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 87: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	76, // 88: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	76, // 89: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 90: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 91: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 92: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 93: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 94: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	17, // 95: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	17, // 96: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 97: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	17, // 98: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	18, // 99: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	21, // 100: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	23, // 101: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	25, // 102: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 103: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	37, // 104: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 105: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	29, // 106: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	29, // 107: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	16, // 108: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	34, // 109: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 110: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 111: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	51, // 112: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 113: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	54, // 114: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	56, // 115: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	40, // 116: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	42, // 117: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	44, // 118: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 119: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	61, // 120: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	61, // 121: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	61, // 122: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 123: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	62, // 124: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	81, // [81:125] is the sub-list for method output_type
+	37, // [37:81] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -4698,13 +5138,14 @@ func file_ferry_v1_admin_proto_init() {
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
+	file_ferry_v1_admin_proto_msgTypes[57].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   58,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -61,6 +61,11 @@ const (
 	Admin_RescheduleTimer_FullMethodName    = "/ferry.v1.Admin/RescheduleTimer"
 	Admin_ListTimers_FullMethodName         = "/ferry.v1.Admin/ListTimers"
 	Admin_PauseTimers_FullMethodName        = "/ferry.v1.Admin/PauseTimers"
+	Admin_CreateUser_FullMethodName         = "/ferry.v1.Admin/CreateUser"
+	Admin_RotateSecret_FullMethodName       = "/ferry.v1.Admin/RotateSecret"
+	Admin_ChangeGrant_FullMethodName        = "/ferry.v1.Admin/ChangeGrant"
+	Admin_DeleteUser_FullMethodName         = "/ferry.v1.Admin/DeleteUser"
+	Admin_ListUsers_FullMethodName          = "/ferry.v1.Admin/ListUsers"
 )
 
 // AdminClient is the client API for Admin service.
@@ -133,6 +138,12 @@ type AdminClient interface {
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
 	// Holds or resumes a topic's firing. Everything else goes on.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
+	// Once one of these four has returned, every node goes by it.
+	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error)
+	RotateSecret(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*User, error)
+	ChangeGrant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*User, error)
+	DeleteUser(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
+	ListUsers(ctx context.Context, in *Page, opts ...grpc.CallOption) (*UserList, error)
 }
 
 type adminClient struct {
@@ -533,6 +544,56 @@ func (c *adminClient) PauseTimers(ctx context.Context, in *PauseRequest, opts ..
 	return out, nil
 }
 
+func (c *adminClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(User)
+	err := c.cc.Invoke(ctx, Admin_CreateUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) RotateSecret(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*User, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(User)
+	err := c.cc.Invoke(ctx, Admin_RotateSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ChangeGrant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*User, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(User)
+	err := c.cc.Invoke(ctx, Admin_ChangeGrant_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DeleteUser(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Admin_DeleteUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListUsers(ctx context.Context, in *Page, opts ...grpc.CallOption) (*UserList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UserList)
+	err := c.cc.Invoke(ctx, Admin_ListUsers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations should embed UnimplementedAdminServer
 // for forward compatibility.
@@ -603,6 +664,12 @@ type AdminServer interface {
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
 	// Holds or resumes a topic's firing. Everything else goes on.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
+	// Once one of these four has returned, every node goes by it.
+	CreateUser(context.Context, *CreateUserRequest) (*User, error)
+	RotateSecret(context.Context, *RotateRequest) (*User, error)
+	ChangeGrant(context.Context, *GrantRequest) (*User, error)
+	DeleteUser(context.Context, *Name) (*Empty, error)
+	ListUsers(context.Context, *Page) (*UserList, error)
 }
 
 // UnimplementedAdminServer should be embedded to have
@@ -728,6 +795,21 @@ func (UnimplementedAdminServer) ListTimers(context.Context, *TimersRequest) (*Ti
 }
 func (UnimplementedAdminServer) PauseTimers(context.Context, *PauseRequest) (*Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseTimers not implemented")
+}
+func (UnimplementedAdminServer) CreateUser(context.Context, *CreateUserRequest) (*User, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
+}
+func (UnimplementedAdminServer) RotateSecret(context.Context, *RotateRequest) (*User, error) {
+	return nil, status.Error(codes.Unimplemented, "method RotateSecret not implemented")
+}
+func (UnimplementedAdminServer) ChangeGrant(context.Context, *GrantRequest) (*User, error) {
+	return nil, status.Error(codes.Unimplemented, "method ChangeGrant not implemented")
+}
+func (UnimplementedAdminServer) DeleteUser(context.Context, *Name) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteUser not implemented")
+}
+func (UnimplementedAdminServer) ListUsers(context.Context, *Page) (*UserList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
 }
 func (UnimplementedAdminServer) testEmbeddedByValue() {}
 
@@ -1451,6 +1533,96 @@ func _Admin_PauseTimers_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CreateUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CreateUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CreateUser(ctx, req.(*CreateUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_RotateSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).RotateSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_RotateSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).RotateSecret(ctx, req.(*RotateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ChangeGrant_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GrantRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ChangeGrant(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ChangeGrant_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ChangeGrant(ctx, req.(*GrantRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DeleteUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Name)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DeleteUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DeleteUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DeleteUser(ctx, req.(*Name))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Page)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListUsers(ctx, req.(*Page))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1613,6 +1785,26 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PauseTimers",
 			Handler:    _Admin_PauseTimers_Handler,
+		},
+		{
+			MethodName: "CreateUser",
+			Handler:    _Admin_CreateUser_Handler,
+		},
+		{
+			MethodName: "RotateSecret",
+			Handler:    _Admin_RotateSecret_Handler,
+		},
+		{
+			MethodName: "ChangeGrant",
+			Handler:    _Admin_ChangeGrant_Handler,
+		},
+		{
+			MethodName: "DeleteUser",
+			Handler:    _Admin_DeleteUser_Handler,
+		},
+		{
+			MethodName: "ListUsers",
+			Handler:    _Admin_ListUsers_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

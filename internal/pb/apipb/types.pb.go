@@ -78,6 +78,10 @@ const (
 	Code_INVALID_TRANSACTION Code = 36
 	// The parent topic has as many lite topics as it may.
 	Code_LITE_TOPIC_QUOTA_EXCEEDED Code = 37
+	// The call has no credential, or a wrong one, or did not come over TLS.
+	Code_UNAUTHENTICATED Code = 38
+	// The caller has no grant for this.
+	Code_FORBIDDEN Code = 39
 )
 
 // Enum value maps for Code.
@@ -121,6 +125,8 @@ var (
 		35: "DISK_FULL",
 		36: "INVALID_TRANSACTION",
 		37: "LITE_TOPIC_QUOTA_EXCEEDED",
+		38: "UNAUTHENTICATED",
+		39: "FORBIDDEN",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":          0,
@@ -161,6 +167,8 @@ var (
 		"DISK_FULL":                 35,
 		"INVALID_TRANSACTION":       36,
 		"LITE_TOPIC_QUOTA_EXCEEDED": 37,
+		"UNAUTHENTICATED":           38,
+		"FORBIDDEN":                 39,
 	}
 )
 
@@ -252,6 +260,67 @@ func (TopicType) EnumDescriptor() ([]byte, []int) {
 	return file_ferry_v1_types_proto_rawDescGZIP(), []int{1}
 }
 
+// What keeps a node that answers from doing its part in a majority.
+type Trouble int32
+
+const (
+	Trouble_TROUBLE_NONE Trouble = 0
+	// It has not caught up, or knows no leader.
+	Trouble_TROUBLE_LAGGING Trouble = 1
+	Trouble_TROUBLE_DAMAGED Trouble = 2
+	// It is past disk-watermark, or has no room left.
+	Trouble_TROUBLE_DISK_FULL Trouble = 3
+	Trouble_TROUBLE_DISK_HUNG Trouble = 4
+	Trouble_TROUBLE_STOPPING  Trouble = 5
+)
+
+// Enum value maps for Trouble.
+var (
+	Trouble_name = map[int32]string{
+		0: "TROUBLE_NONE",
+		1: "TROUBLE_LAGGING",
+		2: "TROUBLE_DAMAGED",
+		3: "TROUBLE_DISK_FULL",
+		4: "TROUBLE_DISK_HUNG",
+		5: "TROUBLE_STOPPING",
+	}
+	Trouble_value = map[string]int32{
+		"TROUBLE_NONE":      0,
+		"TROUBLE_LAGGING":   1,
+		"TROUBLE_DAMAGED":   2,
+		"TROUBLE_DISK_FULL": 3,
+		"TROUBLE_DISK_HUNG": 4,
+		"TROUBLE_STOPPING":  5,
+	}
+)
+
+func (x Trouble) Enum() *Trouble {
+	p := new(Trouble)
+	*p = x
+	return p
+}
+
+func (x Trouble) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Trouble) Descriptor() protoreflect.EnumDescriptor {
+	return file_ferry_v1_types_proto_enumTypes[2].Descriptor()
+}
+
+func (Trouble) Type() protoreflect.EnumType {
+	return &file_ferry_v1_types_proto_enumTypes[2]
+}
+
+func (x Trouble) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Trouble.Descriptor instead.
+func (Trouble) EnumDescriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
+}
+
 type LiteAction int32
 
 const (
@@ -290,11 +359,11 @@ func (x LiteAction) String() string {
 }
 
 func (LiteAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_ferry_v1_types_proto_enumTypes[2].Descriptor()
+	return file_ferry_v1_types_proto_enumTypes[3].Descriptor()
 }
 
 func (LiteAction) Type() protoreflect.EnumType {
-	return &file_ferry_v1_types_proto_enumTypes[2]
+	return &file_ferry_v1_types_proto_enumTypes[3]
 }
 
 func (x LiteAction) Number() protoreflect.EnumNumber {
@@ -303,7 +372,60 @@ func (x LiteAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LiteAction.Descriptor instead.
 func (LiteAction) EnumDescriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{3}
+}
+
+type Right int32
+
+const (
+	Right_RIGHT_UNSPECIFIED Right = 0
+	Right_RIGHT_SEND        Right = 1
+	Right_RIGHT_CONSUME     Right = 2
+	// Includes the other two.
+	Right_RIGHT_ADMIN Right = 3
+)
+
+// Enum value maps for Right.
+var (
+	Right_name = map[int32]string{
+		0: "RIGHT_UNSPECIFIED",
+		1: "RIGHT_SEND",
+		2: "RIGHT_CONSUME",
+		3: "RIGHT_ADMIN",
+	}
+	Right_value = map[string]int32{
+		"RIGHT_UNSPECIFIED": 0,
+		"RIGHT_SEND":        1,
+		"RIGHT_CONSUME":     2,
+		"RIGHT_ADMIN":       3,
+	}
+)
+
+func (x Right) Enum() *Right {
+	p := new(Right)
+	*p = x
+	return p
+}
+
+func (x Right) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Right) Descriptor() protoreflect.EnumDescriptor {
+	return file_ferry_v1_types_proto_enumTypes[4].Descriptor()
+}
+
+func (Right) Type() protoreflect.EnumType {
+	return &file_ferry_v1_types_proto_enumTypes[4]
+}
+
+func (x Right) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Right.Descriptor instead.
+func (Right) EnumDescriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{4}
 }
 
 // A refusal. The admin API attaches it to the gRPC status as a detail.
@@ -1114,6 +1236,69 @@ func (x *Eviction) GetLiteTopic() string {
 	return ""
 }
 
+// A right over the topics and groups that match. In a pattern, * stands for any
+// run of characters.
+type Grant struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Right  Right                  `protobuf:"varint,1,opt,name=right,proto3,enum=ferry.v1.Right" json:"right,omitempty"`
+	Topics string                 `protobuf:"bytes,2,opt,name=topics,proto3" json:"topics,omitempty"`
+	// Empty for RIGHT_SEND.
+	Groups        string `protobuf:"bytes,3,opt,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Grant) GetRight() Right {
+	if x != nil {
+		return x.Right
+	}
+	return Right_RIGHT_UNSPECIFIED
+}
+
+func (x *Grant) GetTopics() string {
+	if x != nil {
+		return x.Topics
+	}
+	return ""
+}
+
+func (x *Grant) GetGroups() string {
+	if x != nil {
+		return x.Groups
+	}
+	return ""
+}
+
 var File_ferry_v1_types_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_types_proto_rawDesc = "" +
@@ -1224,7 +1409,11 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\bEviction\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x1d\n" +
 	"\n" +
-	"lite_topic\x18\x02 \x01(\tR\tliteTopic*\x93\x06\n" +
+	"lite_topic\x18\x02 \x01(\tR\tliteTopic\"^\n" +
+	"\x05Grant\x12%\n" +
+	"\x05right\x18\x01 \x01(\x0e2\x0f.ferry.v1.RightR\x05right\x12\x16\n" +
+	"\x06topics\x18\x02 \x01(\tR\x06topics\x12\x16\n" +
+	"\x06groups\x18\x03 \x01(\tR\x06groups*\xb7\x06\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vBAD_REQUEST\x10\x01\x12\x11\n" +
@@ -1267,7 +1456,9 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\vNOT_PENDING\x10\"\x12\r\n" +
 	"\tDISK_FULL\x10#\x12\x17\n" +
 	"\x13INVALID_TRANSACTION\x10$\x12\x1d\n" +
-	"\x19LITE_TOPIC_QUOTA_EXCEEDED\x10%*\xad\x01\n" +
+	"\x19LITE_TOPIC_QUOTA_EXCEEDED\x10%\x12\x13\n" +
+	"\x0fUNAUTHENTICATED\x10&\x12\r\n" +
+	"\tFORBIDDEN\x10'*\xad\x01\n" +
 	"\tTopicType\x12\x14\n" +
 	"\x10TOPIC_TYPE_MIXED\x10\x00\x12\x15\n" +
 	"\x11TOPIC_TYPE_NORMAL\x10\x01\x12\x13\n" +
@@ -1275,13 +1466,26 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x10TOPIC_TYPE_DELAY\x10\x03\x12\x1a\n" +
 	"\x16TOPIC_TYPE_TRANSACTION\x10\x04\x12\x13\n" +
 	"\x0fTOPIC_TYPE_LITE\x10\x05\x12\x17\n" +
-	"\x13TOPIC_TYPE_PRIORITY\x10\x06*n\n" +
+	"\x13TOPIC_TYPE_PRIORITY\x10\x06*\x89\x01\n" +
+	"\aTrouble\x12\x10\n" +
+	"\fTROUBLE_NONE\x10\x00\x12\x13\n" +
+	"\x0fTROUBLE_LAGGING\x10\x01\x12\x13\n" +
+	"\x0fTROUBLE_DAMAGED\x10\x02\x12\x15\n" +
+	"\x11TROUBLE_DISK_FULL\x10\x03\x12\x15\n" +
+	"\x11TROUBLE_DISK_HUNG\x10\x04\x12\x14\n" +
+	"\x10TROUBLE_STOPPING\x10\x05*n\n" +
 	"\n" +
 	"LiteAction\x12\x13\n" +
 	"\x0fLITE_ACTION_ADD\x10\x00\x12\x16\n" +
 	"\x12LITE_ACTION_REMOVE\x10\x01\x12\x17\n" +
 	"\x13LITE_ACTION_REPLACE\x10\x02\x12\x1a\n" +
-	"\x16LITE_ACTION_REMOVE_ALL\x10\x03B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
+	"\x16LITE_ACTION_REMOVE_ALL\x10\x03*R\n" +
+	"\x05Right\x12\x15\n" +
+	"\x11RIGHT_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"RIGHT_SEND\x10\x01\x12\x11\n" +
+	"\rRIGHT_CONSUME\x10\x02\x12\x0f\n" +
+	"\vRIGHT_ADMIN\x10\x03B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
 
 var (
 	file_ferry_v1_types_proto_rawDescOnce sync.Once
@@ -1295,34 +1499,38 @@ func file_ferry_v1_types_proto_rawDescGZIP() []byte {
 	return file_ferry_v1_types_proto_rawDescData
 }
 
-var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_ferry_v1_types_proto_goTypes = []any{
 	(Code)(0),           // 0: ferry.v1.Code
 	(TopicType)(0),      // 1: ferry.v1.TopicType
-	(LiteAction)(0),     // 2: ferry.v1.LiteAction
-	(*Fault)(nil),       // 3: ferry.v1.Fault
-	(*Message)(nil),     // 4: ferry.v1.Message
-	(*Origin)(nil),      // 5: ferry.v1.Origin
-	(*Delivery)(nil),    // 6: ferry.v1.Delivery
-	(*TopicConfig)(nil), // 7: ferry.v1.TopicConfig
-	(*GroupConfig)(nil), // 8: ferry.v1.GroupConfig
-	(*Settings)(nil),    // 9: ferry.v1.Settings
-	(*Member)(nil),      // 10: ferry.v1.Member
-	(*Eviction)(nil),    // 11: ferry.v1.Eviction
-	nil,                 // 12: ferry.v1.Message.PropertiesEntry
+	(Trouble)(0),        // 2: ferry.v1.Trouble
+	(LiteAction)(0),     // 3: ferry.v1.LiteAction
+	(Right)(0),          // 4: ferry.v1.Right
+	(*Fault)(nil),       // 5: ferry.v1.Fault
+	(*Message)(nil),     // 6: ferry.v1.Message
+	(*Origin)(nil),      // 7: ferry.v1.Origin
+	(*Delivery)(nil),    // 8: ferry.v1.Delivery
+	(*TopicConfig)(nil), // 9: ferry.v1.TopicConfig
+	(*GroupConfig)(nil), // 10: ferry.v1.GroupConfig
+	(*Settings)(nil),    // 11: ferry.v1.Settings
+	(*Member)(nil),      // 12: ferry.v1.Member
+	(*Eviction)(nil),    // 13: ferry.v1.Eviction
+	(*Grant)(nil),       // 14: ferry.v1.Grant
+	nil,                 // 15: ferry.v1.Message.PropertiesEntry
 }
 var file_ferry_v1_types_proto_depIdxs = []int32{
 	0,  // 0: ferry.v1.Fault.code:type_name -> ferry.v1.Code
-	12, // 1: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
-	4,  // 2: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
-	5,  // 3: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
+	15, // 1: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
+	6,  // 2: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
+	7,  // 3: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
 	1,  // 4: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	4,  // 5: ferry.v1.Grant.right:type_name -> ferry.v1.Right
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_types_proto_init() }
@@ -1339,8 +1547,8 @@ func file_ferry_v1_types_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_types_proto_rawDesc), len(file_ferry_v1_types_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   10,
+			NumEnums:      5,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1351,8 +1351,9 @@ type ProbeResponse struct {
 	LastIndex uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
 	LastTerm  uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	// It has only just stood for election.
-	Standing      bool  `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
-	UptimeMs      int64 `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
+	Standing      bool          `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
+	UptimeMs      int64         `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
+	Trouble       apipb.Trouble `protobuf:"varint,15,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1483,6 +1484,13 @@ func (x *ProbeResponse) GetUptimeMs() int64 {
 		return x.UptimeMs
 	}
 	return 0
+}
+
+func (x *ProbeResponse) GetTrouble() apipb.Trouble {
+	if x != nil {
+		return x.Trouble
+	}
+	return apipb.Trouble(0)
 }
 
 type HashRequest struct {
@@ -2250,7 +2258,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04file\x18\x03 \x01(\v2\x17.ferry.peer.v1.FileRestR\x04file\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\":\n" +
 	"\fProbeRequest\x12*\n" +
-	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\x9b\x03\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xc8\x03\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -2269,7 +2277,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"last_index\x18\v \x01(\x04R\tlastIndex\x12\x1b\n" +
 	"\tlast_term\x18\f \x01(\x04R\blastTerm\x12\x1a\n" +
 	"\bstanding\x18\r \x01(\bR\bstanding\x12\x1b\n" +
-	"\tuptime_ms\x18\x0e \x01(\x03R\buptimeMs\"O\n" +
+	"\tuptime_ms\x18\x0e \x01(\x03R\buptimeMs\x12+\n" +
+	"\atrouble\x18\x0f \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +
@@ -2378,7 +2387,8 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*ForwardRequest)(nil),    // 30: ferry.peer.v1.ForwardRequest
 	(*ForwardResponse)(nil),   // 31: ferry.peer.v1.ForwardResponse
 	(*apipb.Member)(nil),      // 32: ferry.v1.Member
-	(*apipb.Fault)(nil),       // 33: ferry.v1.Fault
+	(apipb.Trouble)(0),        // 33: ferry.v1.Trouble
+	(*apipb.Fault)(nil),       // 34: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
@@ -2401,52 +2411,53 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	15, // 17: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
 	1,  // 18: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
 	32, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	1,  // 20: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 21: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 22: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	32, // 23: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
-	1,  // 24: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	32, // 25: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
-	1,  // 26: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 27: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	32, // 28: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	32, // 29: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
-	1,  // 30: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 31: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	33, // 32: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	4,  // 33: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	8,  // 34: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	10, // 35: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	12, // 36: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	14, // 37: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	17, // 38: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	18, // 39: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	20, // 40: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	22, // 41: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	24, // 42: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	25, // 43: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	26, // 44: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	28, // 45: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	30, // 46: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	5,  // 47: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	9,  // 48: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	11, // 49: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 50: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	16, // 51: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 52: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	19, // 53: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	21, // 54: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	23, // 55: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	3,  // 56: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.Done
-	3,  // 57: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	27, // 58: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	29, // 59: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	31, // 60: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	47, // [47:61] is the sub-list for method output_type
-	33, // [33:47] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	33, // 20: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	1,  // 21: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 22: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 23: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
+	32, // 24: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	1,  // 25: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
+	32, // 26: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	1,  // 27: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 28: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
+	32, // 29: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	32, // 30: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	1,  // 31: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 32: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
+	34, // 33: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	4,  // 34: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	8,  // 35: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	10, // 36: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	12, // 37: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	14, // 38: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	17, // 39: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	18, // 40: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	20, // 41: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	22, // 42: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	24, // 43: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	25, // 44: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	26, // 45: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	28, // 46: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	30, // 47: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	5,  // 48: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	9,  // 49: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	11, // 50: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 51: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	16, // 52: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 53: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	19, // 54: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	21, // 55: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	23, // 56: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	3,  // 57: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.Done
+	3,  // 58: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	27, // 59: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	29, // 60: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	31, // 61: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	48, // [48:62] is the sub-list for method output_type
+	34, // [34:48] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }

@@ -432,6 +432,7 @@ func (m *ProbeResponse) CloneVT() *ProbeResponse {
 	r.LastTerm = m.LastTerm
 	r.Standing = m.Standing
 	r.UptimeMs = m.UptimeMs
+	r.Trouble = m.Trouble
 	if rhs := m.Member; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.Member }); ok {
 			r.Member = vtpb.CloneVT()
@@ -1854,6 +1855,11 @@ func (m *ProbeResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Trouble != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Trouble))
+		i--
+		dAtA[i] = 0x78
+	}
 	if m.UptimeMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UptimeMs))
 		i--
@@ -3138,6 +3144,9 @@ func (m *ProbeResponse) SizeVT() (n int) {
 	}
 	if m.UptimeMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.UptimeMs))
+	}
+	if m.Trouble != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Trouble))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -6475,6 +6484,25 @@ func (m *ProbeResponse) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.UptimeMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Trouble", wireType)
+			}
+			m.Trouble = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Trouble |= apipb.Trouble(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -11095,6 +11123,25 @@ func (m *ProbeResponse) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.UptimeMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Trouble", wireType)
+			}
+			m.Trouble = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Trouble |= apipb.Trouble(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -66,6 +66,7 @@ type Command struct {
 	//	*Command_DeleteLiteTopic
 	//	*Command_Skip
 	//	*Command_Reject
+	//	*Command_ChangeUser
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -410,6 +411,15 @@ func (x *Command) GetReject() *Claim {
 	return nil
 }
 
+func (x *Command) GetChangeUser() *ChangeUser {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ChangeUser); ok {
+			return x.ChangeUser
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -544,6 +554,11 @@ type Command_Reject struct {
 	Reject *Claim `protobuf:"bytes,34,opt,name=reject,proto3,oneof"`
 }
 
+type Command_ChangeUser struct {
+	// From feature level 2.
+	ChangeUser *ChangeUser `protobuf:"bytes,35,opt,name=change_user,json=changeUser,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -608,6 +623,8 @@ func (*Command_Skip) isCommand_Kind() {}
 
 func (*Command_Reject) isCommand_Kind() {}
 
+func (*Command_ChangeUser) isCommand_Kind() {}
+
 // Changes nothing. Once it is applied, so is everything acknowledged before.
 type Barrier struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -645,6 +662,120 @@ func (*Barrier) Descriptor() ([]byte, []int) {
 	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{1}
 }
 
+type ChangeUser struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Change:
+	//
+	//	*ChangeUser_Create
+	//	*ChangeUser_Rotate
+	//	*ChangeUser_Grant
+	//	*ChangeUser_Delete
+	Change        isChangeUser_Change `protobuf_oneof:"change"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeUser) Reset() {
+	*x = ChangeUser{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeUser) ProtoMessage() {}
+
+func (x *ChangeUser) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeUser.ProtoReflect.Descriptor instead.
+func (*ChangeUser) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ChangeUser) GetChange() isChangeUser_Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *ChangeUser) GetCreate() *apipb.CreateUserRequest {
+	if x != nil {
+		if x, ok := x.Change.(*ChangeUser_Create); ok {
+			return x.Create
+		}
+	}
+	return nil
+}
+
+func (x *ChangeUser) GetRotate() *apipb.RotateRequest {
+	if x != nil {
+		if x, ok := x.Change.(*ChangeUser_Rotate); ok {
+			return x.Rotate
+		}
+	}
+	return nil
+}
+
+func (x *ChangeUser) GetGrant() *apipb.GrantRequest {
+	if x != nil {
+		if x, ok := x.Change.(*ChangeUser_Grant); ok {
+			return x.Grant
+		}
+	}
+	return nil
+}
+
+func (x *ChangeUser) GetDelete() *apipb.Name {
+	if x != nil {
+		if x, ok := x.Change.(*ChangeUser_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+type isChangeUser_Change interface {
+	isChangeUser_Change()
+}
+
+type ChangeUser_Create struct {
+	Create *apipb.CreateUserRequest `protobuf:"bytes,1,opt,name=create,proto3,oneof"`
+}
+
+type ChangeUser_Rotate struct {
+	Rotate *apipb.RotateRequest `protobuf:"bytes,2,opt,name=rotate,proto3,oneof"`
+}
+
+type ChangeUser_Grant struct {
+	Grant *apipb.GrantRequest `protobuf:"bytes,3,opt,name=grant,proto3,oneof"`
+}
+
+type ChangeUser_Delete struct {
+	Delete *apipb.Name `protobuf:"bytes,4,opt,name=delete,proto3,oneof"`
+}
+
+func (*ChangeUser_Create) isChangeUser_Change() {}
+
+func (*ChangeUser_Rotate) isChangeUser_Change() {}
+
+func (*ChangeUser_Grant) isChangeUser_Change() {}
+
+func (*ChangeUser_Delete) isChangeUser_Change() {}
+
 type Produce struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -657,7 +788,7 @@ type Produce struct {
 
 func (x *Produce) Reset() {
 	*x = Produce{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +800,7 @@ func (x *Produce) String() string {
 func (*Produce) ProtoMessage() {}
 
 func (x *Produce) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +813,7 @@ func (x *Produce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Produce.ProtoReflect.Descriptor instead.
 func (*Produce) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{2}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Produce) GetTopic() string {
@@ -728,7 +859,7 @@ type Produced struct {
 
 func (x *Produced) Reset() {
 	*x = Produced{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +871,7 @@ func (x *Produced) String() string {
 func (*Produced) ProtoMessage() {}
 
 func (x *Produced) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +884,7 @@ func (x *Produced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Produced.ProtoReflect.Descriptor instead.
 func (*Produced) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Produced) GetId() string {
@@ -838,7 +969,7 @@ type Fire struct {
 
 func (x *Fire) Reset() {
 	*x = Fire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +981,7 @@ func (x *Fire) String() string {
 func (*Fire) ProtoMessage() {}
 
 func (x *Fire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +994,7 @@ func (x *Fire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire.ProtoReflect.Descriptor instead.
 func (*Fire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Fire) GetUntilMs() int64 {
@@ -894,7 +1025,7 @@ type TimerName struct {
 
 func (x *TimerName) Reset() {
 	*x = TimerName{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1037,7 @@ func (x *TimerName) String() string {
 func (*TimerName) ProtoMessage() {}
 
 func (x *TimerName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1050,7 @@ func (x *TimerName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerName.ProtoReflect.Descriptor instead.
 func (*TimerName) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TimerName) GetTopicId() uint64 {
@@ -960,7 +1091,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1103,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1116,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cancel) GetTopic() string {
@@ -1012,7 +1143,7 @@ type Reschedule struct {
 
 func (x *Reschedule) Reset() {
 	*x = Reschedule{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1155,7 @@ func (x *Reschedule) String() string {
 func (*Reschedule) ProtoMessage() {}
 
 func (x *Reschedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1168,7 @@ func (x *Reschedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reschedule.ProtoReflect.Descriptor instead.
 func (*Reschedule) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reschedule) GetName() *TimerName {
@@ -1065,7 +1196,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1208,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1221,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Expire) GetTopicIds() []uint64 {
@@ -1115,7 +1246,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1258,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1271,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Lease) GetTopic() string {
@@ -1203,7 +1334,7 @@ type Filter struct {
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1346,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1359,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Filter) GetTagHashes() []uint64 {
@@ -1256,7 +1387,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1399,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1412,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Renew) GetClaims() []*Claim {
@@ -1303,7 +1434,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1446,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1459,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1359,7 +1490,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1502,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1515,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -1425,7 +1556,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1568,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1581,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -1475,7 +1606,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1618,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1631,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -1544,7 +1675,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1687,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,7 +1700,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -1609,7 +1740,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1752,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1765,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -1655,7 +1786,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1798,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1811,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -1714,7 +1845,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1857,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1870,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -1761,7 +1892,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +1904,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +1917,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -1814,7 +1945,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +1957,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +1970,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -1865,7 +1996,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +2008,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +2021,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 type Result struct {
@@ -1920,13 +2051,14 @@ type Result struct {
 	Transaction   *apipb.Transaction `protobuf:"bytes,17,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Position      uint64             `protobuf:"varint,19,opt,name=position,proto3" json:"position,omitempty"`
 	Letters       []*Letter          `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
+	User          *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2070,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2083,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2087,6 +2219,13 @@ func (x *Result) GetLetters() []*Letter {
 	return nil
 }
 
+func (x *Result) GetUser() *apipb.User {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
 // A dead letter that was still in its queue when a command came to take it.
 type Letter struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2100,7 +2239,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2251,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2264,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2164,7 +2303,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2176,7 +2315,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2328,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2240,7 +2379,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2391,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2404,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2317,7 +2456,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2468,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2481,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -2397,7 +2536,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2409,7 +2548,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,7 +2561,7 @@ func (x *Fire_Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire_Share.ProtoReflect.Descriptor instead.
 func (*Fire_Share) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{4, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Fire_Share) GetTopicId() uint64 {
@@ -2449,7 +2588,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2600,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2613,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -2501,7 +2640,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2513,7 +2652,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2526,7 +2665,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -2556,7 +2695,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2568,7 +2707,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +2720,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -2609,7 +2748,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xce\x0e\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\x8d\x0f\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -2651,9 +2790,18 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"resetGroup\x12E\n" +
 	"\x11delete_lite_topic\x18  \x01(\v2\x17.ferry.v1.LiteTopicNameH\x00R\x0fdeleteLiteTopic\x12+\n" +
 	"\x04skip\x18! \x01(\v2\x15.ferry.v1.SkipRequestH\x00R\x04skip\x12/\n" +
-	"\x06reject\x18\" \x01(\v2\x15.ferry.state.v1.ClaimH\x00R\x06rejectB\x06\n" +
+	"\x06reject\x18\" \x01(\v2\x15.ferry.state.v1.ClaimH\x00R\x06reject\x12=\n" +
+	"\vchange_user\x18# \x01(\v2\x1a.ferry.state.v1.ChangeUserH\x00R\n" +
+	"changeUserB\x06\n" +
 	"\x04kind\"\t\n" +
-	"\aBarrier\"q\n" +
+	"\aBarrier\"\xda\x01\n" +
+	"\n" +
+	"ChangeUser\x125\n" +
+	"\x06create\x18\x01 \x01(\v2\x1b.ferry.v1.CreateUserRequestH\x00R\x06create\x121\n" +
+	"\x06rotate\x18\x02 \x01(\v2\x17.ferry.v1.RotateRequestH\x00R\x06rotate\x12.\n" +
+	"\x05grant\x18\x03 \x01(\v2\x16.ferry.v1.GrantRequestH\x00R\x05grant\x12(\n" +
+	"\x06delete\x18\x04 \x01(\v2\x0e.ferry.v1.NameH\x00R\x06deleteB\b\n" +
+	"\x06change\"q\n" +
 	"\aProduce\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x124\n" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
@@ -2756,7 +2904,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\xed\x05\n" +
+	"\x06Verify\"\x91\x06\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -2779,7 +2927,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\bprogress\x18\x10 \x01(\v2\x12.ferry.v1.ProgressR\bprogress\x127\n" +
 	"\vtransaction\x18\x11 \x01(\v2\x15.ferry.v1.TransactionR\vtransaction\x12\x1a\n" +
 	"\bposition\x18\x13 \x01(\x04R\bposition\x120\n" +
-	"\aletters\x18\x12 \x03(\v2\x16.ferry.state.v1.LetterR\aletters\"[\n" +
+	"\aletters\x18\x12 \x03(\v2\x16.ferry.state.v1.LetterR\aletters\x12\"\n" +
+	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
@@ -2822,122 +2971,133 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_command_proto_rawDescData
 }
 
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_ferry_state_v1_command_proto_goTypes = []any{
-	(*Command)(nil),               // 0: ferry.state.v1.Command
-	(*Barrier)(nil),               // 1: ferry.state.v1.Barrier
-	(*Produce)(nil),               // 2: ferry.state.v1.Produce
-	(*Produced)(nil),              // 3: ferry.state.v1.Produced
-	(*Fire)(nil),                  // 4: ferry.state.v1.Fire
-	(*TimerName)(nil),             // 5: ferry.state.v1.TimerName
-	(*Cancel)(nil),                // 6: ferry.state.v1.Cancel
-	(*Reschedule)(nil),            // 7: ferry.state.v1.Reschedule
-	(*Expire)(nil),                // 8: ferry.state.v1.Expire
-	(*Lease)(nil),                 // 9: ferry.state.v1.Lease
-	(*Filter)(nil),                // 10: ferry.state.v1.Filter
-	(*Renew)(nil),                 // 11: ferry.state.v1.Renew
-	(*Leave)(nil),                 // 12: ferry.state.v1.Leave
-	(*EndTransaction)(nil),        // 13: ferry.state.v1.EndTransaction
-	(*Checked)(nil),               // 14: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),       // 15: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                 // 16: ferry.state.v1.Claim
-	(*Ack)(nil),                   // 17: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),       // 18: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),            // 19: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),               // 20: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),          // 21: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                // 22: ferry.state.v1.Verify
-	(*Result)(nil),                // 23: ferry.state.v1.Result
-	(*Letter)(nil),                // 24: ferry.state.v1.Letter
-	(*Cancelled)(nil),             // 25: ferry.state.v1.Cancelled
-	(*Stored)(nil),                // 26: ferry.state.v1.Stored
-	(*Leased)(nil),                // 27: ferry.state.v1.Leased
-	(*Fire_Share)(nil),            // 28: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),        // 29: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),     // 30: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),        // 31: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil), // 32: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),    // 33: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),            // 34: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),    // 35: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),        // 36: ferry.v1.Settings
-	(*apipb.Member)(nil),          // 37: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),    // 38: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),    // 39: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),   // 40: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),     // 41: ferry.v1.SkipRequest
-	(apipb.TopicType)(0),          // 42: ferry.v1.TopicType
-	(*apipb.Fault)(nil),           // 43: ferry.v1.Fault
-	(*apipb.Eviction)(nil),        // 44: ferry.v1.Eviction
-	(*apipb.Topic)(nil),           // 45: ferry.v1.Topic
-	(*apipb.Group)(nil),           // 46: ferry.v1.Group
-	(*apipb.Progress)(nil),        // 47: ferry.v1.Progress
-	(*apipb.Transaction)(nil),     // 48: ferry.v1.Transaction
+	(*Command)(nil),                 // 0: ferry.state.v1.Command
+	(*Barrier)(nil),                 // 1: ferry.state.v1.Barrier
+	(*ChangeUser)(nil),              // 2: ferry.state.v1.ChangeUser
+	(*Produce)(nil),                 // 3: ferry.state.v1.Produce
+	(*Produced)(nil),                // 4: ferry.state.v1.Produced
+	(*Fire)(nil),                    // 5: ferry.state.v1.Fire
+	(*TimerName)(nil),               // 6: ferry.state.v1.TimerName
+	(*Cancel)(nil),                  // 7: ferry.state.v1.Cancel
+	(*Reschedule)(nil),              // 8: ferry.state.v1.Reschedule
+	(*Expire)(nil),                  // 9: ferry.state.v1.Expire
+	(*Lease)(nil),                   // 10: ferry.state.v1.Lease
+	(*Filter)(nil),                  // 11: ferry.state.v1.Filter
+	(*Renew)(nil),                   // 12: ferry.state.v1.Renew
+	(*Leave)(nil),                   // 13: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 14: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 15: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 16: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 17: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 18: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 19: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 20: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 21: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 22: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 23: ferry.state.v1.Verify
+	(*Result)(nil),                  // 24: ferry.state.v1.Result
+	(*Letter)(nil),                  // 25: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 26: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 27: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 28: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 29: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 30: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 31: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 32: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 33: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 34: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 35: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 36: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 37: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 38: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 39: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 40: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 41: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 42: ferry.v1.SkipRequest
+	(*apipb.CreateUserRequest)(nil), // 43: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 44: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 45: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 46: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 47: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 48: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 49: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 50: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 51: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 52: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 53: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	1,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
-	2,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
-	4,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	9,  // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	17, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	18, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	19, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	20, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	32, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	33, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	33, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	34, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	35, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	35, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	34, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	36, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	37, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	21, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	22, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
-	6,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
-	7,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	38, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	8,  // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	11, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	12, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	13, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	14, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	15, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	39, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	40, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	41, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	16, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
-	3,  // 32: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	42, // 33: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	28, // 34: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	5,  // 35: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	5,  // 36: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	10, // 37: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	16, // 38: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	29, // 39: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	16, // 40: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	16, // 41: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	30, // 42: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	31, // 43: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	37, // 44: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	43, // 45: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	26, // 46: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	27, // 47: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	43, // 48: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	44, // 49: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	45, // 50: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	46, // 51: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	36, // 52: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	25, // 53: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	47, // 54: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	48, // 55: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	24, // 56: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	43, // 57: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	3,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
+	5,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
+	10, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	18, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	19, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	20, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	21, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	33, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	34, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	34, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	35, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	36, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	36, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	35, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	37, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	38, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	22, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	23, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	7,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
+	8,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
+	39, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	9,  // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	12, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	13, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	14, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	15, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	16, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	40, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	41, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	42, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	17, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	2,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
+	43, // 33: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	44, // 34: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	45, // 35: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	35, // 36: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	4,  // 37: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	46, // 38: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	29, // 39: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	6,  // 40: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	6,  // 41: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	11, // 42: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	17, // 43: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	30, // 44: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	17, // 45: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	17, // 46: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	31, // 47: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	32, // 48: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	38, // 49: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	47, // 50: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	27, // 51: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	28, // 52: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	47, // 53: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	48, // 54: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	49, // 55: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	50, // 56: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	37, // 57: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	26, // 58: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	51, // 59: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	52, // 60: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	25, // 61: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	53, // 62: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	47, // 63: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -2978,16 +3138,23 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_DeleteLiteTopic)(nil),
 		(*Command_Skip)(nil),
 		(*Command_Reject)(nil),
+		(*Command_ChangeUser)(nil),
 	}
-	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[26].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[2].OneofWrappers = []any{
+		(*ChangeUser_Create)(nil),
+		(*ChangeUser_Rotate)(nil),
+		(*ChangeUser_Grant)(nil),
+		(*ChangeUser_Delete)(nil),
+	}
+	file_ferry_state_v1_command_proto_msgTypes[4].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

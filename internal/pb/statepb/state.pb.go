@@ -191,7 +191,9 @@ type Root struct {
 	Memos         []*Memo `protobuf:"bytes,9,rep,name=memos,proto3" json:"memos,omitempty"`
 	LastSendClock int64   `protobuf:"varint,10,opt,name=last_send_clock,json=lastSendClock,proto3" json:"last_send_clock,omitempty"`
 	// Polls that left memos for lack of room while their leases still ran.
-	HeldPolls     []*Memo `protobuf:"bytes,11,rep,name=held_polls,json=heldPolls,proto3" json:"held_polls,omitempty"`
+	HeldPolls []*Memo `protobuf:"bytes,11,rep,name=held_polls,json=heldPolls,proto3" json:"held_polls,omitempty"`
+	// The log index of the last change to a user.
+	UsersIndex    uint64 `protobuf:"varint,12,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,6 +305,13 @@ func (x *Root) GetHeldPolls() []*Memo {
 	return nil
 }
 
+func (x *Root) GetUsersIndex() uint64 {
+	if x != nil {
+		return x.UsersIndex
+	}
+	return 0
+}
+
 // The result of a recent command, kept for a repeat of its request.
 type Memo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -364,6 +373,99 @@ func (x *Memo) GetResult() *Result {
 	return nil
 }
 
+// A signature is checked with the secret itself, so a hash would not do.
+type User struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Grants         []*apipb.Grant         `protobuf:"bytes,2,rep,name=grants,proto3" json:"grants,omitempty"`
+	CreatedMs      int64                  `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	Secret         string                 `protobuf:"bytes,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	SecretMs       int64                  `protobuf:"varint,5,opt,name=secret_ms,json=secretMs,proto3" json:"secret_ms,omitempty"`
+	PreviousSecret string                 `protobuf:"bytes,6,opt,name=previous_secret,json=previousSecret,proto3" json:"previous_secret,omitempty"`
+	GraceUntilMs   int64                  `protobuf:"varint,7,opt,name=grace_until_ms,json=graceUntilMs,proto3" json:"grace_until_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *User) Reset() {
+	*x = User{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *User) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*User) ProtoMessage() {}
+
+func (x *User) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use User.ProtoReflect.Descriptor instead.
+func (*User) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *User) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *User) GetGrants() []*apipb.Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *User) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+func (x *User) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *User) GetSecretMs() int64 {
+	if x != nil {
+		return x.SecretMs
+	}
+	return 0
+}
+
+func (x *User) GetPreviousSecret() string {
+	if x != nil {
+		return x.PreviousSecret
+	}
+	return ""
+}
+
+func (x *User) GetGraceUntilMs() int64 {
+	if x != nil {
+		return x.GraceUntilMs
+	}
+	return 0
+}
+
 type Topic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -376,7 +478,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +490,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +503,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Topic) GetId() uint64 {
@@ -444,7 +546,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +558,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +571,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Group) GetId() uint64 {
@@ -520,7 +622,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +634,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +647,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -633,7 +735,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +747,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +760,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -788,7 +890,7 @@ type LeaseState struct {
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +902,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +915,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -906,7 +1008,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1020,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1033,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1021,7 +1123,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1135,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1148,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1099,7 +1201,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1213,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1226,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -1163,7 +1265,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1277,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1290,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -1243,7 +1345,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vredriven_to\x18\r \x01(\x04R\n" +
 	"redrivenToB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xa5\x03\n" +
+	"\a_due_ms\"\xc6\x03\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -1258,12 +1360,23 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x0flast_send_clock\x18\n" +
 	" \x01(\x03R\rlastSendClock\x123\n" +
 	"\n" +
-	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\"k\n" +
+	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\x12\x1f\n" +
+	"\vusers_index\x18\f \x01(\x04R\n" +
+	"usersIndex\"k\n" +
 	"\x04Memo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12.\n" +
-	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"y\n" +
+	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"\xe6\x01\n" +
+	"\x04User\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x03 \x01(\x03R\tcreatedMs\x12\x16\n" +
+	"\x06secret\x18\x04 \x01(\tR\x06secret\x12\x1b\n" +
+	"\tsecret_ms\x18\x05 \x01(\x03R\bsecretMs\x12'\n" +
+	"\x0fprevious_secret\x18\x06 \x01(\tR\x0epreviousSecret\x12$\n" +
+	"\x0egrace_until_ms\x18\a \x01(\x03R\fgraceUntilMs\"y\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -1364,45 +1477,48 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
 	(*Memo)(nil),              // 2: ferry.state.v1.Memo
-	(*Topic)(nil),             // 3: ferry.state.v1.Topic
-	(*Group)(nil),             // 4: ferry.state.v1.Group
-	(*Index)(nil),             // 5: ferry.state.v1.Index
-	(*Cursor)(nil),            // 6: ferry.state.v1.Cursor
-	(*LeaseState)(nil),        // 7: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 8: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 9: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 10: ferry.state.v1.Garbage
-	(*Manifest_File)(nil),     // 11: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 12: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 13: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 14: ferry.v1.Member
-	(*Result)(nil),            // 15: ferry.state.v1.Result
-	(*apipb.TopicConfig)(nil), // 16: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 17: ferry.v1.GroupConfig
-	(*Filter)(nil),            // 18: ferry.state.v1.Filter
+	(*User)(nil),              // 3: ferry.state.v1.User
+	(*Topic)(nil),             // 4: ferry.state.v1.Topic
+	(*Group)(nil),             // 5: ferry.state.v1.Group
+	(*Index)(nil),             // 6: ferry.state.v1.Index
+	(*Cursor)(nil),            // 7: ferry.state.v1.Cursor
+	(*LeaseState)(nil),        // 8: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 9: ferry.state.v1.Transaction
+	(*Manifest)(nil),          // 10: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 11: ferry.state.v1.Garbage
+	(*Manifest_File)(nil),     // 12: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 13: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 14: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 15: ferry.v1.Member
+	(*Result)(nil),            // 16: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 17: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 18: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 19: ferry.v1.GroupConfig
+	(*Filter)(nil),            // 20: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	12, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	13, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	14, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	13, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	14, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	15, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	2,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	2,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
-	15, // 5: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	16, // 6: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	17, // 7: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	18, // 8: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	11, // 9: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	10, // 10: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 5: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	17, // 6: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	18, // 7: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	19, // 8: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	20, // 9: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	12, // 10: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	11, // 11: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -1412,14 +1528,14 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[8].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,4 +1,4 @@
-package admin
+package grpcx
 
 import (
 	"context"
@@ -12,7 +12,9 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func toStatus(err error) *status.Status {
+// Status is err as callers of Ferry's own services get it: a gRPC status that fits,
+// with the Fault as a detail.
+func Status(err error) *status.Status {
 	_, refused := errors.AsType[*fault.Error](err)
 	if !refused && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
 		return status.FromContextError(err)
@@ -47,6 +49,10 @@ func grpcCode(code apipb.Code) codes.Code {
 		return codes.ResourceExhausted
 	case apipb.Code_NOT_LEADER, apipb.Code_OUTCOME_UNKNOWN, apipb.Code_UNAVAILABLE:
 		return codes.Unavailable
+	case apipb.Code_UNAUTHENTICATED:
+		return codes.Unauthenticated
+	case apipb.Code_FORBIDDEN:
+		return codes.PermissionDenied
 	case apipb.Code_UNSUPPORTED:
 		return codes.Unimplemented
 	case apipb.Code_DAMAGED:

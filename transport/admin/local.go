@@ -1,4 +1,4 @@
-package node
+package admin
 
 import (
 	"context"
@@ -8,32 +8,34 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// secured reports whether callers need credentials.
-func (n *Node) secured() bool { return false }
-
-// adminAs is the admin API with no network in between, and with the rights of the
-// user who has this access key and secret. Its errors are those of package fault.
-func (n *Node) adminAs(key, secret string) apipb.AdminClient {
-	return apipb.NewAdminClient(localConn{n})
+// Local is the API with no network in between, and with the rights of the user who
+// has this access key and secret. Its errors are those of package fault. Each call
+// asks for the config anew, since a repair replaces a node's backend.
+func Local(config func() (Config, error), key, secret string) apipb.AdminClient {
+	return apipb.NewAdminClient(localConn{config, key, secret})
 }
 
-type localConn struct{ node *Node }
+type localConn struct {
+	config      func() (Config, error)
+	key, secret string
+}
 
 func (c localConn) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
-	backend := c.node.Admin()
-	if backend == nil {
-		return fault.New(apipb.Code_UNAVAILABLE, "%v", c.node.Ready())
+	config, err := c.config()
+	if err != nil {
+		return err
 	}
 	methods := apipb.Admin_ServiceDesc.Methods
 	found := slices.IndexFunc(methods, func(m grpc.MethodDesc) bool { return m.MethodName == path.Base(method) })
-	response, err := methods[found].Handler(backend, ctx, func(into any) error {
+	response, err := methods[found].Handler(config.Backend, access.WithPassword(ctx, c.key, c.secret), func(into any) error {
 		proto.Merge(into.(proto.Message), request.(proto.Message))
 		return nil
-	}, nil)
+	}, config.guarded)
 	if err == nil {
 		proto.Merge(reply.(proto.Message), response.(proto.Message))
 	}

@@ -1,0 +1,40 @@
+package fsm
+
+import (
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// FeatureLevel is the newest set of commands that this program can apply.
+const FeatureLevel uint32 = 2
+
+// levelOf returns the feature level that brought a command.
+func levelOf(command *statepb.Command) uint32 {
+	if command.GetChangeUser() != nil {
+		return 2
+	}
+	return 1
+}
+
+// CheckLevel refuses a command that some member could not apply, and so would
+// stop at. The level never falls, so the answer holds when the command is applied.
+func (f *FSM) CheckLevel(command *statepb.Command) error {
+	if command.Kind == nil {
+		return fault.New(apipb.Code_UNSUPPORTED, "the leader does not know this command; upgrade it")
+	}
+	needed, cluster := levelOf(command), f.cluster.Load()
+	if needed <= cluster.FeatureLevel {
+		return nil
+	}
+	var behind []string
+	for _, member := range cluster.Members {
+		if member.FeatureLevel < needed {
+			behind = append(behind, member.Name)
+		}
+	}
+	return fault.New(apipb.Code_FAILED_PRECONDITION, "this needs feature level %d, and the cluster is at %d; upgrade or remove: %s",
+		needed, cluster.FeatureLevel, strings.Join(behind, ", "))
+}

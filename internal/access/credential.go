@@ -1,0 +1,103 @@
+package access
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+)
+
+const (
+	authorizationHeader = "authorization"
+	dateHeader          = "x-mq-date-time"
+	scheme              = "MQv2-HMAC-SHA1 "
+)
+
+// Sign returns the headers with which RocketMQ's clients prove a secret. They sign
+// the date alone, and in their own time zones, so whoever sees the headers can use
+// them for as long as the secret works.
+func Sign(key, secret string, now time.Time) map[string]string {
+	date := now.UTC().Format("20060102T150405Z")
+	return map[string]string{
+		dateHeader:          date,
+		authorizationHeader: scheme + "Credential=" + key + ", SignedHeaders=" + dateHeader + ", Signature=" + hex.EncodeToString(signature(secret, date)),
+	}
+}
+
+func signature(secret, date string) []byte {
+	mac := hmac.New(sha1.New, []byte(secret))
+	mac.Write([]byte(date))
+	return mac.Sum(nil)
+}
+
+// credential is what a caller has shown.
+type credential struct {
+	// exposed means that it came in plaintext.
+	exposed     bool
+	certificate bool
+	key         string
+	// It has either a password, or a date and its signature.
+	password, date string
+	signature      []byte
+}
+
+type passwordKey struct{}
+
+// WithPassword marks a call from inside the process as made with this access key
+// and secret. The caller answers for how they travelled.
+func WithPassword(ctx context.Context, key, secret string) context.Context {
+	return context.WithValue(ctx, passwordKey{}, credential{key: key, password: secret})
+}
+
+func credentialOf(ctx context.Context) credential {
+	if shown, ok := ctx.Value(passwordKey{}).(credential); ok {
+		return shown
+	}
+	connection, _ := peer.FromContext(ctx)
+	if connection == nil {
+		return credential{exposed: true}
+	}
+	session, encrypted := connection.AuthInfo.(credentials.TLSInfo)
+	shown := credential{exposed: !encrypted, certificate: len(session.State.VerifiedChains) > 0, date: header(ctx, dateHeader)}
+	fields, signed := strings.CutPrefix(header(ctx, authorizationHeader), scheme)
+	if !signed {
+		return shown
+	}
+	for field := range strings.SplitSeq(fields, ",") {
+		switch name, value, _ := strings.Cut(strings.TrimSpace(field), "="); name {
+		case "Credential":
+			shown.key, _, _ = strings.Cut(value, "/") // The Go client adds a scope.
+		case "Signature":
+			if decoded, err := hex.DecodeString(value); err == nil {
+				shown.signature = decoded
+			}
+		}
+	}
+	return shown
+}
+
+// KeyOf returns the access key that a call names, whether or not it proves it.
+func KeyOf(ctx context.Context) string { return credentialOf(ctx).key }
+
+func header(ctx context.Context, name string) string {
+	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// proves takes the same time wherever a wrong guess differs.
+func (c credential) proves(secret string) bool {
+	if c.password != "" {
+		shown, kept := sha256.Sum256([]byte(c.password)), sha256.Sum256([]byte(secret))
+		return hmac.Equal(shown[:], kept[:])
+	}
+	return hmac.Equal(c.signature, signature(secret, c.date)) && c.date != ""
+}

@@ -1,0 +1,163 @@
+// Package access decides who may do what. A caller is a user, proven by RocketMQ's
+// signature over TLS or by a password, or the holder of a cluster certificate, who
+// may do everything. No error or log line of this package holds a secret, or an
+// access key that is not a user's: that may be a secret in the wrong place.
+//
+// Everything here is safe for concurrent use.
+package access
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc/peer"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// logEvery keeps a client that retries from filling the log.
+const logEvery = 10 * time.Second
+
+// Reasons are all that Config.Refused is given.
+var Reasons = []string{plaintext, missing, wrong, forbidden}
+
+const (
+	plaintext = "plaintext"
+	missing   = "missing"
+	wrong     = "wrong"
+	forbidden = "forbidden"
+)
+
+// Directory is a node's copy of the users.
+type Directory interface {
+	// User returns nil for a name that is nobody's.
+	User(name string) *statepb.User
+	// AwaitUsers returns nil once the copy has every change that has been
+	// acknowledged. Unless patient, it does not wait for an election.
+	AwaitUsers(ctx context.Context, patient bool) error
+}
+
+// Config is what NewGuard needs.
+type Config struct {
+	Directory Directory
+	// Now is the cluster's time, in Unix milliseconds.
+	Now     func() int64
+	Refused func(reason string)
+	Logger  hclog.Logger
+}
+
+// Guard admits calls. A nil Guard admits them all.
+type Guard struct {
+	config   Config
+	loggedAt atomic.Int64
+}
+
+// NewGuard returns a Guard for a secured node.
+func NewGuard(config Config) *Guard { return &Guard{config: config} }
+
+// Caller is who made a call. The zero Caller may do everything.
+type Caller struct{ user *statepb.User }
+
+// Name is the user's, or empty.
+func (c Caller) Name() string { return c.user.GetName() }
+
+// May reports whether the caller meets a need.
+func (c Caller) May(need Need) bool {
+	return c.user == nil || need == AnyUser || !need.certificate && slices.ContainsFunc(c.user.Grants, need.metBy)
+}
+
+// Admit returns the maker of the call in ctx, if it meets every need. It goes by the
+// leader's users, and waits for a leader as the call itself would have to.
+func (g *Guard) Admit(ctx context.Context, needs ...Need) (Caller, error) {
+	return g.admit(ctx, true, needs)
+}
+
+// AdmitLocal is Admit for a call that this node answers by itself. With no leader
+// at hand, it goes by the node's own copy of the users.
+func (g *Guard) AdmitLocal(ctx context.Context, needs ...Need) (Caller, error) {
+	return g.admit(ctx, false, needs)
+}
+
+// StillMay reports whether the maker of a long-lived call meets a need now. It does not wait.
+func (g *Guard) StillMay(ctx context.Context, need Need) bool {
+	if g == nil {
+		return true
+	}
+	_, _, err := g.judge(credentialOf(ctx), []Need{need})
+	return err == nil
+}
+
+func (g *Guard) admit(ctx context.Context, needsLeader bool, needs []Need) (Caller, error) {
+	if g == nil {
+		return Caller{}, nil
+	}
+	shown := credentialOf(ctx)
+	var stale error
+	if shown.key != "" && !shown.exposed && !shown.certificate {
+		stale = g.config.Directory.AwaitUsers(ctx, false)
+	}
+	caller, reason, err := g.judge(shown, needs)
+	// A stranger is not kept waiting, since that would hold memory for it.
+	if stale != nil && needsLeader && reason != wrong {
+		if err := g.config.Directory.AwaitUsers(ctx, true); err != nil {
+			return nobody, err
+		}
+		caller, reason, err = g.judge(shown, needs)
+	}
+	if err != nil {
+		g.note(ctx, reason, g.config.Directory.User(shown.key).GetName())
+		return nobody, err
+	}
+	return caller, nil
+}
+
+// nobody comes with an error, and has no grant.
+var nobody = Caller{user: &statepb.User{}}
+
+func (g *Guard) judge(shown credential, needs []Need) (_ Caller, reason string, _ error) {
+	switch {
+	case shown.exposed:
+		return nobody, plaintext, fault.New(apipb.Code_UNAUTHENTICATED,
+			"this node is secured, and takes calls only over TLS; turn TLS on in the client, or give the ferry command --ca")
+	case shown.certificate:
+		return Caller{}, "", nil
+	case shown.key == "":
+		return nobody, missing, fault.New(apipb.Code_UNAUTHENTICATED,
+			"this node is secured, and the call has no credential; give the client an access key and its secret, or the ferry command --access-key and --secret-file")
+	}
+	user := g.config.Directory.User(shown.key)
+	// An unknown key costs the same work, and gets the same words.
+	proven := shown.proves(user.GetSecret()) && user != nil
+	if !proven && user.GetPreviousSecret() != "" {
+		proven = shown.proves(user.PreviousSecret) && g.config.Now() < user.GraceUntilMs
+	}
+	if !proven {
+		return nobody, wrong, fault.New(apipb.Code_UNAUTHENTICATED,
+			"the access key is unknown, or its secret is wrong; an administrator can make a new secret with `ferry user rotate`")
+	}
+	caller := Caller{user}
+	for _, need := range needs {
+		if !caller.May(need) {
+			return nobody, forbidden, need.refusal(user.Name)
+		}
+	}
+	return caller, "", nil
+}
+
+func (g *Guard) note(ctx context.Context, reason, user string) {
+	g.config.Refused(reason)
+	now, last := time.Now().UnixNano(), g.loggedAt.Load()
+	if time.Duration(now-last).Abs() < logEvery || !g.loggedAt.CompareAndSwap(last, now) {
+		return
+	}
+	from := "HTTP"
+	if connection, ok := peer.FromContext(ctx); ok {
+		from = connection.Addr.String()
+	}
+	g.config.Logger.Warn("refused a caller; ferry_auth_refusals_total counts them all", "reason", reason, "user", user, "from", from)
+}

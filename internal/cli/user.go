@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func (a *app) userCommand() *cobra.Command {
+	return parent("user", "Manage users, their secrets and their grants",
+		a.userAddCommand(), a.grantCommand(false), a.grantCommand(true), a.userRotateCommand(), a.userListCommand(), a.userRemoveCommand())
+}
+
+type userView struct {
+	Name      string      `json:"name"`
+	AccessKey string      `json:"access_key"`
+	Grants    []grantView `json:"grants"`
+	Created   string      `json:"created"`
+	SecretSet string      `json:"secret_set"`
+	// GraceUntil is when the secret before this one stops working.
+	GraceUntil string `json:"grace_until,omitempty"`
+	Secret     string `json:"secret,omitempty"`
+
+	spelled string
+}
+
+type grantView struct {
+	Right  string `json:"right"`
+	Topics string `json:"topics"`
+	Groups string `json:"groups"`
+}
+
+func viewUser(user *apipb.User) userView {
+	view := userView{
+		Name: user.Name, AccessKey: user.Name, Grants: []grantView{}, Secret: user.Secret,
+		Created: units.FormatTime(user.CreatedMs), SecretSet: units.FormatTime(user.SecretMs), spelled: "nothing",
+	}
+	if user.GraceUntilMs != nil {
+		view.GraceUntil = units.FormatTime(*user.GraceUntilMs)
+	}
+	var spelled []string
+	for _, grant := range user.Grants {
+		view.Grants = append(view.Grants, grantView{access.Word(grant.Right), grant.Topics, grant.Groups})
+		spelled = append(spelled, access.Spell(grant))
+		view.spelled = strings.Join(spelled, ", ")
+	}
+	return view
+}
+
+func (u userView) cells() []any { return []any{u.Name, u.SecretSet, u.spelled} }
+
+func userNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	after := ""
+	if prefix != "" {
+		after = prefix[:len(prefix)-1]
+	}
+	reply, _ := cluster.ListUsers(ctx, &apipb.Page{After: after})
+	for _, user := range reply.GetUsers() {
+		names = append(names, user.Name)
+	}
+	return names
+}
+
+var rights = map[string]apipb.Right{"send": apipb.Right_RIGHT_SEND, "consume": apipb.Right_RIGHT_CONSUME, "admin": apipb.Right_RIGHT_ADMIN}
+
+func (a *app) grantCommand(revoke bool) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "grant NAME send|consume|admin PATTERN", Short: "Let a user send, consume or administer",
+		Long: `Give a user a right over the topics that match PATTERN, in which * stands for any text.
+
+  send     send, cancel and reschedule timers, end transactions
+  consume  receive, ack and look messages up, in any group unless --group says which
+  admin    both, and manage those topics, and the groups that match PATTERN or --group
+
+admin on '*' also manages the cluster, its users and its backups.`,
+		Example: examples("ferry user grant shop send 'orders-*'", "ferry user grant billing consume 'orders-*' --group 'billing-*'"),
+	}
+	if revoke {
+		cmd.Use, cmd.Short = "revoke NAME send|consume|admin PATTERN", "Take a grant from a user"
+		cmd.Long = "Take a grant from a user, just as `ferry user list` shows it. Without --group, it goes\nwhatever groups it names."
+		cmd.Example = examples("ferry user revoke shop send 'orders-*'")
+	}
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		switch len(args) {
+		case 1:
+			return []string{"send", "consume", "admin"}, cobra.ShellCompDirectiveNoFileComp
+		case 2:
+			return a.completeNames(topicNames)(cmd, args, prefix)
+		}
+		return a.completeArgument(userNames)(cmd, args, prefix)
+	}
+	grant := &apipb.Grant{}
+	cmd.Flags().StringVar(&grant.Groups, "group", "", "only the groups that match this `PATTERN`")
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if grant.Right, grant.Topics = rights[strings.ToLower(args[1])], args[2]; grant.Right == apipb.Right_RIGHT_UNSPECIFIED {
+			return usagef("%s is not a right; use send, consume or admin", fault.Quote(args[1]))
+		}
+		if cmd.Flags().Changed("group") && grant.Groups == "" {
+			return usagef("--group is empty; give a pattern, or leave the flag out")
+		}
+		if err := access.CheckGrant(grant); err != nil {
+			return usageError{err}
+		}
+		user, err := cluster.ChangeGrant(ctx, &apipb.GrantRequest{Name: args[0], Grant: grant, Revoke: revoke})
+		if err == nil {
+			view := viewUser(user)
+			a.report(view, "%s may now: %s", view.Name, view.spelled)
+		}
+		return err
+	})
+}
+
+func (a *app) userListCommand() *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the users and their grants, but never a secret",
+		Example: examples("ferry user list"),
+	}
+	addLimitFlag(cmd, &limit)
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+		after := ""
+		return a.list(limit, lister{
+			header: []string{"NAME", "SECRET SET", "MAY"},
+			none:   "There are no users. Add one with `ferry user add NAME`.",
+			next: func(most uint32) ([]row, error) {
+				reply, err := cluster.ListUsers(ctx, &apipb.Page{After: after, Limit: most})
+				for _, user := range reply.GetUsers() {
+					after = user.Name
+				}
+				return rowsOf(reply.GetUsers(), viewUser), err
+			},
+		})
+	})
+}
+
+func (a *app) userRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove NAME", Aliases: []string{"delete"}, Short: "Remove a user",
+		Long:              "Remove a user. Once this has returned, no node takes a new call from it.",
+		Example:           examples("ferry user remove shop"),
+		ValidArgsFunction: a.completeArgument(userNames),
+	}
+	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the deletes take it")
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		_, err := cluster.DeleteUser(ctx, &apipb.Name{Name: args[0]})
+		if err == nil {
+			a.report(map[string]any{"name": args[0], "deleted": true}, "removed user %s", args[0])
+		}
+		return err
+	})
+}

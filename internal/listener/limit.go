@@ -1,0 +1,58 @@
+// Package listener bounds a port's connections, and lets it take both TLS and
+// plaintext. Its listeners are safe for concurrent use.
+package listener
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// Limit bounds the connections that are open at once, over any number of listeners.
+type Limit struct {
+	Most int64
+	// Refused, if set, hears of each connection that is closed for being past Most.
+	Refused func()
+
+	open atomic.Int64
+}
+
+// Open counts the connections.
+func (l *Limit) Open() int64 { return l.open.Load() }
+
+// Apply returns a listener that closes a connection past the limit at once. Left
+// waiting, its client would not try another node.
+func (l *Limit) Apply(inner net.Listener) net.Listener { return limited{inner, l} }
+
+type limited struct {
+	net.Listener
+	limit *Limit
+}
+
+func (l limited) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if l.limit.open.Add(1) <= l.limit.Most {
+			return &counted{Conn: conn, limit: l.limit}, nil
+		}
+		l.limit.open.Add(-1)
+		if l.limit.Refused != nil {
+			l.limit.Refused()
+		}
+		_ = conn.Close() // Nothing was written.
+	}
+}
+
+type counted struct {
+	net.Conn
+	limit  *Limit
+	closed sync.Once
+}
+
+func (c *counted) Close() error {
+	c.closed.Do(func() { c.limit.open.Add(-1) })
+	return c.Conn.Close()
+}

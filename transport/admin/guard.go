@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// guarded makes a call if its caller may, and trims the reply to what it may see.
+func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
+	if c.Guard == nil {
+		return call(ctx, request)
+	}
+	admit := c.Guard.Admit
+	if info.FullMethod == apipb.Admin_Identify_FullMethodName || info.FullMethod == apipb.Admin_ClusterStatus_FullMethodName {
+		admit = c.Guard.AdmitLocal // They must work with no leader.
+	}
+	caller, err := admit(ctx, needsOf(info.FullMethod, request)...)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		reply, err := call(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		// An empty page would end a list, so one that trimming has emptied is passed over.
+		emptiedAt := trim(reply, caller)
+		if emptiedAt == "" {
+			return reply, nil
+		}
+		request = &apipb.Page{After: emptiedAt, Limit: request.(*apipb.Page).Limit}
+	}
+}
+
+// trim returns the last name in a page of which it leaves nothing.
+func trim(reply any, caller access.Caller) (emptiedAt string) {
+	hidesTopic := func(name string) bool { return !caller.May(access.Any().Topic(name)) }
+	hidesGroup := func(name string) bool { return !caller.May(access.Any().Group(name)) }
+	switch reply := reply.(type) {
+	case *apipb.Identity:
+		reply.Secured = true
+	case *apipb.TopicList:
+		reply.Topics, emptiedAt = trimPage(reply.Topics, hidesTopic)
+	case *apipb.GroupList:
+		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup)
+	case *apipb.Topic:
+		if len(reply.Readers) > 0 {
+			reply.Readers = slices.DeleteFunc(reply.Readers, func(reader *apipb.Progress) bool { return hidesGroup(reader.Group) })
+		}
+	case *apipb.FoundList:
+		reply.Found = slices.DeleteFunc(reply.Found, func(found *apipb.Found) bool {
+			return !caller.May(access.Consume().Topic(found.GetDelivery().GetTopic()))
+		})
+		for _, found := range reply.Found {
+			found.Fates = slices.DeleteFunc(found.Fates, func(fate *apipb.Fate) bool { return hidesGroup(fate.Group) })
+		}
+	case *apipb.TransactionList:
+		reply.Transactions = slices.DeleteFunc(reply.Transactions, func(open *apipb.Transaction) bool {
+			return !caller.May(access.Send().Topic(open.Topic))
+		})
+	}
+	return emptiedAt
+}
+
+func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool) (_ []Item, emptiedAt string) {
+	if len(page) > 0 {
+		emptiedAt = page[len(page)-1].GetName()
+	}
+	if page = slices.DeleteFunc(page, func(item Item) bool { return hides(item.GetName()) }); len(page) > 0 {
+		return page, ""
+	}
+	return nil, emptiedAt
+}

@@ -1,0 +1,71 @@
+package admin
+
+import (
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// needsOf returns what a call asks of its caller. A method that is not listed is
+// for administrators of the whole cluster.
+func needsOf(method string, request any) []access.Need {
+	var name, topic, group string
+	if named, ok := request.(interface{ GetName() string }); ok {
+		name = named.GetName()
+	}
+	if named, ok := request.(interface{ GetTopic() string }); ok {
+		topic = named.GetTopic()
+	}
+	if named, ok := request.(interface{ GetGroup() string }); ok {
+		group = named.GetGroup()
+	}
+	need := access.ClusterAdmin
+	switch method {
+	case apipb.Admin_InitCluster_FullMethodName, apipb.Admin_JoinCluster_FullMethodName:
+		need = access.Certificate
+	case apipb.Admin_Identify_FullMethodName, apipb.Admin_ClusterStatus_FullMethodName, apipb.Admin_GetSettings_FullMethodName,
+		apipb.Admin_ListTopics_FullMethodName, apipb.Admin_ListGroups_FullMethodName:
+		need = access.AnyUser
+
+	case apipb.Admin_CreateTopic_FullMethodName, apipb.Admin_UpdateTopic_FullMethodName, apipb.Admin_DeleteTopic_FullMethodName:
+		need = access.Admin().Topic(name)
+	case apipb.Admin_PauseTimers_FullMethodName, apipb.Admin_DeleteLiteTopic_FullMethodName:
+		need = access.Admin().Topic(topic)
+	case apipb.Admin_DescribeTopic_FullMethodName:
+		need = access.Any().Topic(name)
+	case apipb.Admin_ListTimers_FullMethodName, apipb.Admin_ListLiteTopics_FullMethodName:
+		need = access.Any().Topic(topic)
+
+	case apipb.Admin_CreateGroup_FullMethodName, apipb.Admin_UpdateGroup_FullMethodName, apipb.Admin_DeleteGroup_FullMethodName:
+		need = access.Admin().Group(name)
+		if change, ok := request.(*apipb.GroupRequest); ok && change.Config.GetLiteParent() != "" {
+			return []access.Need{need, access.Consume().Topic(change.Config.GetLiteParent()).Group(name)}
+		}
+	case apipb.Admin_RedriveDeadLetters_FullMethodName, apipb.Admin_PurgeDeadLetters_FullMethodName:
+		need = access.Admin().Group(group)
+	case apipb.Admin_ListDeadLetters_FullMethodName:
+		need = access.Consume().Topic(limits.DeadLetterPrefix + group)
+	case apipb.Admin_DescribeGroup_FullMethodName:
+		need = access.Any().Group(name)
+	case apipb.Admin_ResetGroup_FullMethodName, apipb.Admin_SkipMessage_FullMethodName:
+		need = access.Admin().Topic(topic).Group(group)
+
+	case apipb.Admin_Send_FullMethodName, apipb.Admin_CancelTimers_FullMethodName, apipb.Admin_RescheduleTimer_FullMethodName,
+		apipb.Admin_EndTransaction_FullMethodName:
+		need = access.Send().Topic(topic)
+	case apipb.Admin_Receive_FullMethodName, apipb.Admin_Ack_FullMethodName, apipb.Admin_ChangeInvisible_FullMethodName,
+		apipb.Admin_DeadLetter_FullMethodName, apipb.Admin_SyncLite_FullMethodName:
+		need = access.Consume().Topic(topic).Group(group)
+
+	// With no topic, these two return what the caller may see.
+	case apipb.Admin_FindMessages_FullMethodName:
+		if need = access.Consume(); topic != "" {
+			need = need.Topic(topic)
+		}
+	case apipb.Admin_ListTransactions_FullMethodName:
+		if need = access.Send(); topic != "" {
+			need = need.Topic(topic)
+		}
+	}
+	return []access.Need{need}
+}
