@@ -118,7 +118,11 @@ func open(config Config, how opening) (_ *Node, err error) {
 	if n.disk, err = openDisk(n); err != nil {
 		return nil, err
 	}
-	if err := n.openStorage(how); err != nil {
+	openStorage := n.openStorage
+	if n.dir.Restored() {
+		openStorage = n.openRestored
+	}
+	if err := openStorage(how); err != nil {
 		return nil, errors.Join(err, n.disk.close())
 	}
 	n.noteRewrite(n.dir.Mend())

@@ -80,7 +80,7 @@ func TestALongSeekTakesSeveralCommands(t *testing.T) {
 	r.wantLeased(r.do(pollOf("g", 9, nil)), fmt.Sprint("a", seekMessages+50))
 	r.finish(subscribeAt("g", 1, "a", "b"), 2)
 	r.wantLeased(r.do(pollOf("g", 9, nil)), "a1", "b1")
-	if backlog := r.gauges().Backlogs["g"]; backlog != seekMessages+99+2 {
+	if backlog := r.backlogs()["g"]; backlog != seekMessages+99+2 {
 		t.Fatalf("the backlog is %d", backlog)
 	}
 }
@@ -114,7 +114,7 @@ func TestDeletingALongLiteTopicTakesSeveralCommands(t *testing.T) {
 	r.finish(&statepb.Command{Kind: &statepb.Command_DeleteLiteTopic{DeleteLiteTopic: &apipb.LiteTopicName{Topic: "t", Name: "a"}}}, 2, func() {
 		r.wantLeased(r.do(pollOf("g", 9, nil)), fmt.Sprint("a", deleteMessages))
 	})
-	if gauges := r.gauges(); gauges.LiteTopics != 0 || gauges.Backlogs["g"] != 0 {
+	if gauges := r.gauges(); gauges.LiteTopics != 0 || r.backlogs()["g"] != 0 {
 		t.Fatalf("the deletion left %+v", gauges)
 	}
 	// The subscription stays, and the name starts again from offset 0.

@@ -38,6 +38,12 @@ func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
 	if cursor.Lite() {
 		f.leaseLite(cursor, command.Holder, batch)
 	}
+	for _, leased := range batch.Leased {
+		f.metrics.Delivered.Inc()
+		if leased.Attempt > 1 {
+			f.metrics.Redelivered.Inc()
+		}
+	}
 	f.filtered += batch.Read
 	result.TopicId, result.GroupId, result.Leased, result.Unfinished = topic.Id, group.Id, batch.Leased, batch.Unfinished
 	f.changed(topic.Id, group.Id)
@@ -95,7 +101,10 @@ func (f *FSM) ack(command *statepb.Ack, result *statepb.Result) {
 	for i, claim := range command.Claims {
 		cursor, err := f.claimed(claim)
 		if err == nil {
-			err = cursor.Ack(claim.Offset, claim.Token, f.root.Clock)
+			repeat := cursor.Finished(claim.Offset)
+			if err = cursor.Ack(claim.Offset, claim.Token, f.root.Clock); err == nil && !repeat {
+				f.metrics.Acked.Inc()
+			}
 		}
 		result.Acks[i] = fault.Encode(err)
 	}

@@ -91,6 +91,7 @@ func (f *FSM) mover(cursor *queue.Cursor) queue.Mover {
 		}
 		_, err := f.publish(letter, queue.Entry{Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
 		f.keyed.Fail(err)
+		f.metrics.DeadLettered.Inc()
 		return err == nil
 	}
 }

@@ -115,28 +115,16 @@ type Gauges struct {
 	LiteTopics                        uint64
 	// Transactions counts the undecided ones, and Parked those checked no more.
 	Transactions, Parked int
-	// Backlogs is by group name.
-	Backlogs map[string]uint64
 }
 
 // Gauges measures the state.
 func (f *FSM) Gauges() (Gauges, error) {
 	return query(f, func() (Gauges, error) {
-		gauges := Gauges{
-			Topics: f.catalog.topics.Len(), Groups: f.catalog.groups.Len(),
-			TimersPending: f.timers.Pending(), Backlogs: make(map[string]uint64, f.catalog.groups.Len()),
-		}
+		gauges := Gauges{Topics: f.catalog.topics.Len(), Groups: f.catalog.groups.Len(), TimersPending: f.timers.Pending()}
 		gauges.LiteSubscriptions, gauges.LiteTombstones = f.lites.Counts()
 		gauges.Transactions, gauges.Parked = f.transactions.Counts()
 		for id := range f.catalog.topicsByID {
 			gauges.LiteTopics += f.liteTopics.Count(id)
-		}
-		for id, group := range f.catalog.groupsByID {
-			var backlog uint64
-			for cursor := range f.queues.CursorsOf(id) {
-				backlog += cursor.Backlog()
-			}
-			gauges.Backlogs[group.Name] = backlog
 		}
 		return gauges, nil
 	})

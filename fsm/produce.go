@@ -86,6 +86,7 @@ func (f *FSM) store(topic uint64, producer string, message *statepb.Produced) (*
 	}
 	f.timers.KeysUsed(topic, message.KeyTokens)
 	f.rememberSend(hash, position)
+	f.metrics.Sent.Inc()
 	return receipt(position, &record), nil
 }
 

@@ -37,6 +37,9 @@ type life struct {
 	guard    *access.Guard
 	server   *grpc.Server
 	protocol *rocketmq.Service
+	// lasting is done from the moment the life begins to end.
+	lasting context.Context
+	expire  context.CancelFunc
 }
 
 // begin starts the first life, or the repair that must come before it.
@@ -71,11 +74,13 @@ func (n *Node) begin() error {
 // live serves clients from a replica.
 func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 	l := &life{cluster: replica}
+	l.lasting, l.expire = context.WithCancel(context.Background())
 	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Logger: n.logger.Named("broker")})
 	n.peers.HandleForwarded(l.broker.Serve)
 	l.guard = n.newGuard(l)
 	l.server = clientport.NewServer(clientport.Config{
-		TLS: n.keyring.ForClients(), Options: guardOtherServices(l.guard), Shares: rocketmq.KeepsNothingOf, Logger: n.logger,
+		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger,
+		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(l.guard)...),
 	})
 	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})
 	l.protocol = rocketmq.Register(l.server, rocketmq.Config{Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq")})
@@ -149,6 +154,7 @@ func (l *life) end(grace time.Duration) error {
 	if l == nil {
 		return nil
 	}
+	l.expire()
 	l.protocol.Close()
 	drained := make(chan struct{})
 	go func() {

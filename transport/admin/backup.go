@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -43,7 +44,7 @@ func (b backups) Take(request *apipb.BackupRequest, stream apipb.Backups_TakeSer
 		err = b.send(archive, stream)
 	}
 	if err != nil {
-		return toStatus(err).Err()
+		return grpcx.Status(err).Err()
 	}
 	return nil
 }
