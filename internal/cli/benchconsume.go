@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/bench"
-	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/limits"
 )
@@ -46,44 +43,17 @@ var consumeModes = []benchMode{
 }
 
 func (a *app) benchConsumeCommand() *cobra.Command {
-	var (
-		config   bench.Config
-		bodySize int64
-		via      string
-	)
-	cmd := &cobra.Command{
+	return a.suiteCommand(&cobra.Command{
 		Use: "consume", Short: "Measure consumers: draining, lite topics, acks with holes, FIFO, back-off and idle polls",
 		Long: `Run one workload of consumers and check its outcome. Exit 1 if a call or a check failed.
 A ratio is the rate over that of a baseline in the same run. The topic of drain stays.
 The other modes make their own topics and groups, named after --topic, and delete them
 unless given --keep. The modes, with their defaults:`,
 		Example: examples("ferry bench consume", "ferry bench consume --mode stuck --count 10000 --behind 10000 --json"),
-	}
-	chosen := addModeFlag(cmd, consumeModes, "drain")
-	addConsumeBenchFlags(cmd, &config, &bodySize)
-	addViaFlag(cmd, &via)
-	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		mode, err := chosen()
-		if err != nil {
-			return err
-		}
-		if err := checkConsumeLoad(mode.name, config, bodySize); err != nil {
-			return err
-		}
-		config.Size = int(bodySize)
-		servers, err := a.benchServers(ctx, cluster, via)
-		if err != nil {
-			return err
-		}
-		if mode.name == "idle" {
-			// With another server to turn to, each long call checks on its own every second.
-			servers = servers[:1]
-		}
-		return a.runMode(ctx, servers, mode, config)
-	})
+	}, benchSuite{consumeModes, "drain", addConsumeBenchFlags, checkConsumeLoad})
 }
 
-func addConsumeBenchFlags(cmd *cobra.Command, config *bench.Config, bodySize *int64) {
+func addConsumeBenchFlags(cmd *cobra.Command, config *bench.Config) {
 	flags := cmd.Flags()
 	flags.StringVar(&config.Topic, "topic", "", "the topic's `NAME`")
 	number[int64](1, mostBenchMessages).flag(flags, &config.Count, "count", "", "how many messages, lite topics, message groups or polls")
@@ -97,11 +67,9 @@ func addConsumeBenchFlags(cmd *cobra.Command, config *bench.Config, bodySize *in
 	number[int64](1, mostBenchMessages).flag(flags, &config.Sends, "sends", "", "messages in each measure of the send rate")
 	positiveDuration.flag(flags, &config.Wait, "wait", "", "how long each poll waits before it is made again")
 	positiveDuration.flag(flags, &config.Duration, "duration", "", "how long the polls are watched")
-	size.flag(flags, bodySize, "size", "", "size of each body")
 	number(1, limits.Batch).flag(flags, &config.Batch, "batch", "", "messages in each send, receive and ack")
 	number(1, 10_000).flag(flags, &config.InFlight, "in-flight", "", "sends outstanding at once")
 	number(1, 1024).flag(flags, &config.Consumers, "consumers", "", "consumers at work at once")
-	positiveDuration.flag(flags, &config.Patience, "patience", "", "how long to wait for what is overdue")
 	flags.BoolVar(&config.Keep, "keep", false, "leave the run's topics and groups in place")
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/bench"
+	"github.com/ferrymq/ferry/internal/cli/client"
 )
 
 // A benchMode is a workload of `bench timers` or `bench consume`.
@@ -46,22 +47,50 @@ func (m benchMode) complete(cmd *cobra.Command) error {
 	return nil
 }
 
-// addModeFlag adds --mode, and the modes to the help. Once the flags are parsed,
-// chosen returns the mode, with its defaults in place.
-func addModeFlag(cmd *cobra.Command, modes []benchMode, initial string) (chosen func() (benchMode, error)) {
+// A benchSuite is a command's modes, and what they share.
+type benchSuite struct {
+	modes    []benchMode
+	initial  string
+	addFlags func(cmd *cobra.Command, config *bench.Config)
+	check    func(mode string, config bench.Config, bodySize int64) error
+}
+
+// suiteCommand completes a command with a suite's flags, help and action.
+func (a *app) suiteCommand(cmd *cobra.Command, suite benchSuite) *cobra.Command {
 	var (
-		name  string
-		names []string
+		config    bench.Config
+		bodySize  int64
+		name, via string
+		names     []string
 	)
-	for _, mode := range modes {
+	for _, mode := range suite.modes {
 		names = append(names, mode.name)
 		cmd.Long += fmt.Sprintf("\n\n%s: %s\n  --%s", mode.name, mode.about, strings.ReplaceAll(mode.flags, " ", " --"))
 	}
-	choiceFlag(cmd, &name, "mode", initial, "the workload: "+strings.Join(names, ", "), names...)
-	return func() (benchMode, error) {
-		mode := modes[slices.Index(names, name)]
-		return mode, mode.complete(cmd)
-	}
+	choiceFlag(cmd, &name, "mode", suite.initial, "the workload: "+strings.Join(names, ", "), names...)
+	suite.addFlags(cmd, &config)
+	size.flag(cmd.Flags(), &bodySize, "size", "", "size of each body")
+	positiveDuration.flag(cmd.Flags(), &config.Patience, "patience", "", "how long to wait for what is overdue")
+	addViaFlag(cmd, &via)
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+		mode := suite.modes[slices.Index(names, name)]
+		if err := mode.complete(cmd); err != nil {
+			return err
+		}
+		if err := suite.check(mode.name, config, bodySize); err != nil {
+			return err
+		}
+		config.Size = int(bodySize)
+		servers, err := a.benchServers(ctx, cluster, via)
+		if err != nil {
+			return err
+		}
+		if mode.name == "idle" {
+			// With another server to turn to, each long call checks on its own every second.
+			servers = servers[:1]
+		}
+		return a.runMode(ctx, servers, mode, config)
+	})
 }
 
 func (a *app) runMode(ctx context.Context, servers []string, mode benchMode, config bench.Config) error {

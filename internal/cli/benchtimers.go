@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/bench"
-	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/limits"
 )
@@ -21,65 +18,41 @@ const (
 
 var timerModes = []benchMode{
 	{
-		"load", "Schedule --count timers, with the keys PREFIX-N from --first, at random times over --spread.", bench.Load,
+		"load", "Schedule --count timers, with the keys PREFIX-N from --first, at random times over --spread.", bench.OnTopic(bench.Load),
 		"topic=bench-timers count=1000000 first=0 prefix=order delay=1d spread=30d seed=1 size=100 batch=1000 in-flight=4",
 	},
 	{
-		"cancel", "Cancel --percent of the keys of a load, evenly spread.", bench.Cancel,
+		"cancel", "Cancel --percent of the keys of a load, evenly spread.", bench.OnTopic(bench.Cancel),
 		"topic=bench-timers count=1000000 first=0 prefix=order percent=90 batch=1000 in-flight=4",
 	},
 	{
-		"churn", "Send single timers at --rate, cancel --percent of them by key, and compare the latencies.", bench.Churn,
+		"churn", "Send single timers at --rate, cancel --percent of them by key, and compare the latencies.", bench.OnTopic(bench.Churn),
 		"topic=bench-timers rate=2000 duration=1m delay=30m percent=95 cancel-after=5s size=100 in-flight=256",
 	},
 	{
-		"steady", "Have timers fall due at --rate, and measure their lateness at the consumers.", bench.Steady,
+		"steady", "Have timers fall due at --rate, and measure their lateness at the consumers.", bench.OnTopic(bench.Steady),
 		"topic=bench-steady rate=10000 duration=30s delay=0s consumers=4 size=100 batch=1000 in-flight=4 patience=1m",
 	},
 	{
-		"burst", "Have --count timers fall due at one instant, beside a trickle at --rate on TOPIC-trickle.", bench.Burst,
+		"burst", "Have --count timers fall due at one instant, beside a trickle at --rate on TOPIC-trickle.", bench.OnTopic(bench.Burst),
 		"topic=bench-burst count=1000000 prefix=order rate=200 duration=10s delay=0s consumers=2 size=100 batch=1000 in-flight=4 patience=1m",
 	},
 	{
-		"retention", "Write --times the topic's --max-bytes among far timers, hold them for --duration, then fire them.", bench.Retention,
+		"retention", "Write --times the topic's --max-bytes among far timers, hold them for --duration, then fire them.", bench.OnTopic(bench.Retention),
 		"topic=bench-retention max-bytes=256MiB times=20 timer-every=4MiB delay=365d duration=15s consumers=2 size=1KiB batch=250 in-flight=4 patience=1m",
 	},
 }
 
 func (a *app) benchTimersCommand() *cobra.Command {
-	var (
-		config   bench.Config
-		bodySize int64
-		via      string
-	)
-	cmd := &cobra.Command{
+	return a.suiteCommand(&cobra.Command{
 		Use: "timers", Short: "Measure timers: loading, cancelling, lateness, bursts and retention",
 		Long: `Run one workload of timers and check its outcome. Exit 1 if a call or a check failed.
 Lateness goes by this machine's clock. The topics stay. The modes, with their defaults:`,
 		Example: examples("ferry bench timers --mode load --count 10000000", "ferry bench timers --mode steady --rate 1000 --duration 10s --json"),
-	}
-	chosen := addModeFlag(cmd, timerModes, "steady")
-	addTimerBenchFlags(cmd, &config, &bodySize)
-	addViaFlag(cmd, &via)
-	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		mode, err := chosen()
-		if err != nil {
-			return err
-		}
-		if err := checkTimerLoad(mode.name, config, bodySize); err != nil {
-			return err
-		}
-		config.Size = int(bodySize)
-		servers, err := a.benchServers(ctx, cluster, via)
-		if err != nil {
-			return err
-		}
-		mode.run = bench.OnTopic(mode.run)
-		return a.runMode(ctx, servers, mode, config)
-	})
+	}, benchSuite{timerModes, "steady", addTimerBenchFlags, checkTimerLoad})
 }
 
-func addTimerBenchFlags(cmd *cobra.Command, config *bench.Config, bodySize *int64) {
+func addTimerBenchFlags(cmd *cobra.Command, config *bench.Config) {
 	flags := cmd.Flags()
 	flags.StringVar(&config.Topic, "topic", "", "the topic's `NAME`; it is created if need be")
 	number[int64](1, mostBenchTimers).flag(flags, &config.Count, "count", "", "how many timers")
@@ -95,11 +68,9 @@ func addTimerBenchFlags(cmd *cobra.Command, config *bench.Config, bodySize *int6
 	size.flag(flags, &config.MaxBytes, "max-bytes", "", "the limit that the topic is given")
 	number[int64](1, 1000).flag(flags, &config.Times, "times", "", "how many times that limit to write")
 	size.flag(flags, &config.TimerEvery, "timer-every", "", "how much is written for each timer")
-	size.flag(flags, bodySize, "size", "", "size of each body")
 	number(1, limits.Batch).flag(flags, &config.Batch, "batch", "", "messages or keys in each request")
 	number(1, 10_000).flag(flags, &config.InFlight, "in-flight", "", "requests outstanding at once")
 	number(1, 256).flag(flags, &config.Consumers, "consumers", "", "long polls outstanding at once")
-	positiveDuration.flag(flags, &config.Patience, "patience", "", "how long to wait for what is overdue")
 }
 
 func checkTimerLoad(mode string, config bench.Config, bodySize int64) error {
