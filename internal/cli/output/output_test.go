@@ -66,6 +66,18 @@ func TestTableKeepsItsColumnsAcrossPages(t *testing.T) {
 	}
 }
 
+func TestTableAlignsWideAndCombiningCharacters(t *testing.T) {
+	got := printed(t, func(p *Printer) {
+		table := p.Table("TAG", "N")
+		table.Row("日本語", 1)
+		table.Row("e\u0301", 2)
+		table.Print()
+	})
+	if want := "TAG     N\n日本語  1\ne\u0301       2\n"; got != want {
+		t.Fatalf("got\n%swant\n%s", got, want)
+	}
+}
+
 func TestFlushReportsAFailedWrite(t *testing.T) {
 	reader, writer := io.Pipe()
 	_ = reader.Close()

@@ -3,7 +3,9 @@ package output
 import (
 	"fmt"
 	"strings"
-	"unicode/utf8"
+	"unicode"
+
+	"golang.org/x/text/width"
 )
 
 // widestColumn keeps one long cell from pushing every other row off the screen.
@@ -42,16 +44,32 @@ func (t *Table) add(row []string) {
 		if i == len(t.widths) {
 			t.widths = append(t.widths, 0)
 		}
-		t.widths[i] = max(t.widths[i], min(utf8.RuneCountInString(cell), widestColumn))
+		t.widths[i] = max(t.widths[i], min(cellWidth(cell), widestColumn))
 	}
 	t.rows = append(t.rows, row)
+}
+
+// cellWidth counts a terminal's columns, as far as they matter to a table.
+func cellWidth(cell string) (columns int) {
+	for _, r := range cell {
+		switch kind := width.LookupRune(r).Kind(); {
+		case columns >= widestColumn:
+			return columns
+		case unicode.In(r, unicode.Mn, unicode.Me):
+		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
+			columns += 2
+		default:
+			columns++
+		}
+	}
+	return columns
 }
 
 // Print hands the rows added since the last call to the Printer.
 func (t *Table) Print() {
 	for _, row := range t.rows {
 		for i := range len(row) - 1 {
-			row[i] = fmt.Sprintf("%-*s", t.widths[i], row[i])
+			row[i] += strings.Repeat(" ", max(t.widths[i]-cellWidth(row[i]), 0))
 		}
 		_, _ = t.printer.out.WriteString(strings.Join(row, "  ") + "\n")
 	}
