@@ -4,14 +4,9 @@
 package config
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -29,45 +24,6 @@ func ApplyEnv(flags []*pflag.Flag, getenv func(string) string) error {
 			if err := fill(flag, text); err != nil {
 				return fmt.Errorf("%s: %w", Variable(flag.Name), err)
 			}
-		}
-	}
-	return nil
-}
-
-// ApplyTOML sets each unset flag from the key of the same name, in which an
-// underscore may stand for a hyphen. Any other key is an error.
-func ApplyTOML(flags []*pflag.Flag, content []byte) error {
-	var values map[string]any
-	if err := toml.Unmarshal(bytes.TrimPrefix(content, []byte("\uFEFF")), &values); err != nil {
-		cause := strings.TrimPrefix(err.Error(), "toml: ")
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			cause = fmt.Sprintf("line %d: %s", line, cause)
-		}
-		return fmt.Errorf(`%s; write TOML, as in listen = "127.0.0.1:8081"`, cause)
-	}
-	var names []string
-	for _, flag := range flags {
-		names = append(names, flag.Name)
-	}
-	spellings := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		name := strings.ReplaceAll(key, "_", "-")
-		position := slices.Index(names, name)
-		if position < 0 {
-			return fmt.Errorf("unknown key %s; the keys are %s", fault.Quote(key), strings.Join(names, ", "))
-		}
-		if other, twice := spellings[name]; twice {
-			return fmt.Errorf("%s and %s are the same key; keep one", other, key)
-		}
-		spellings[name] = key
-		switch value := values[key].(type) {
-		case string, int64, bool:
-			if err := fill(flags[position], fmt.Sprint(value)); err != nil {
-				return fmt.Errorf("key %s: %w", key, err)
-			}
-		default:
-			return fmt.Errorf("key %s: give one string in quotes, a whole number, true or false", key)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // resolve returns each flag's value once all three sources have been applied.
@@ -45,6 +46,28 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 	}
 }
 
+func TestEveryFormGivesTheSameSettings(t *testing.T) {
+	const clean = "name = 'a; b # é'\npeer-listen = \"c;\"\nsize = 7\ninsecure = true\n"
+	edited := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
+	inUTF16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(edited("\n", "\r\n"))
+	for form, file := range map[string]string{
+		"clean": clean, "BOM": "\uFEFF" + clean, "UTF-16": inUTF16, "CRLF": edited("\n", "\r\n"), "CR": edited("\n", "\r"),
+		"blank lines":         "\n" + edited("\n", "\n \t\n"),
+		"keys in any case":    edited("name", "Name", "peer-listen", "PEER_LISTEN"),
+		"semicolons at ends":  edited("\n", ";\r\n"),
+		"semicolon comments":  "; size = 1\n" + edited("\n", " ; it's so\n  ;\n"),
+		"a title":             "Ferry, node 1\n-------------\n\n" + clean,
+		"a comment and title": "# a = b\nFerry\n" + clean,
+		"no-break spaces":     edited(" = ", "\u00a0=\u00a0"),
+		"values as text":      edited("7", `"7"`, "true", `"TRUE"`),
+		"a string of lines":   edited(`"c;"`, "\"\"\"\nc;\"\"\""),
+	} {
+		if got, err := resolve(nil, nil, file); err != nil || got != "a; b # é c; 7 true" {
+			t.Errorf("%s gave %q, %v", form, got, err)
+		}
+	}
+}
+
 func TestErrorsNameTheirSource(t *testing.T) {
 	for file, want := range map[string]string{
 		"label = 'a'":                          `unknown key "label"; the keys are insecure, name, peer-listen, size`,
@@ -54,6 +77,18 @@ func TestErrorsNameTheirSource(t *testing.T) {
 		"insecure = 'perhaps'":                 `key insecure: "perhaps" is neither true nor false`,
 		"peer-listen = 'a'\npeer_listen = 'b'": "peer-listen and peer_listen are the same key",
 		"size = 1\nsize = 2":                   "size",
+		"size = 1\r\n\r\nSize = 2":             "line 3: size and Size are the same key",
+		"Title\n\nsize = 1\n'lisen' = 2":       `line 4: unknown key "lisen"`,
+		"size = 1\n\n[node]\nname = 'a'":       `line 3: unknown key "node"`,
+		"name = 'a'\nsize = 'big'":             "line 2: key size: ",
+		"size = 1; name = 'a'":                 "line 1: ",
+		"size = 1\nname = “a”":                 "line 2: ",
+		"size = 1\nname = 'caf\xe9'":           "line 2: this is not UTF-8",
+		"insecure\nsize = 1":                   "line 1: ",
+		"--name a\nsize = 1":                   "line 1: ",
+		"nmae: a\nsize = 1":                    "line 1: ",
+		"not a config file":                    "line 1: ",
+		"size = 1\nstray words":                "line 2: ",
 	} {
 		if _, err := resolve(nil, nil, file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", file, err, want)

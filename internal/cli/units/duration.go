@@ -1,5 +1,6 @@
 // Package units reads and writes the durations, times, sizes and addresses that
-// people type. An error shows the value and a form that works. It has no state.
+// people type. An error shows the value and a form that works. All of it is safe
+// for concurrent use.
 package units
 
 import (
@@ -15,38 +16,97 @@ import (
 
 const day = 24 * time.Hour
 
-var durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(ns|us|µs|μs|ms|s|m|h|d)`)
+var (
+	durationTerm = regexp.MustCompile(`^(\d+(?:[.,]\d+|\.)?|\.\d+) ?([\pL]+)(?:,? and |, ?| )?`)
+	clockSpan    = regexp.MustCompile(`(^|[ ,])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$`)
+	isoSpan      = regexp.MustCompile(`^P((?:[\d.,]+[YMWD])*)(?:T((?:[\d.,]+[HMS])+))?$`)
+	bareNumber   = regexp.MustCompile(`^\d+([.,]\d+)?$`)
+	halfClock    = regexp.MustCompile(`^\d+:\d\d$`)
+	thousands    = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
+)
 
-// ParseDuration reads Go's durations, with d for 24 hours as one more unit. The
-// result is from zero to limits.LongestDuration.
+// durationUnits has each unit's spellings. Those with no length have no fixed one.
+var durationUnits = map[time.Duration]string{
+	time.Nanosecond:  "ns nanosecond nanoseconds",
+	time.Microsecond: "us µs μs microsecond microseconds",
+	time.Millisecond: "ms msec msecs millis millisecond milliseconds",
+	time.Second:      "s sec secs second seconds",
+	time.Minute:      "m min mins minute minutes",
+	time.Hour:        "h hr hrs hour hours",
+	day:              "d day days",
+	7 * day:          "w wk wks week weeks",
+	0:                "mo month months y yr yrs year years",
+}
+
+// ParseDuration reads numbers with units, short or spelt out and in any case
+// (1h30m, 1.5 hours, 2 days and 3 min), a clock's 01:30:00, and ISO 8601's PT1H30M.
+// A day is 24 hours. The result is from zero to limits.LongestDuration.
 func ParseDuration(text string) (time.Duration, error) {
-	rest := strings.TrimPrefix(strings.TrimSpace(text), "+")
-	if rest == "0" {
+	terms := strings.TrimPrefix(strings.TrimPrefix(singleSpaced(text), "in "), "+")
+	switch {
+	case terms == "0":
 		return 0, nil
-	}
-	if strings.HasPrefix(rest, "-") {
+	case strings.HasPrefix(terms, "-"):
 		return 0, fmt.Errorf("the duration %s is negative", fault.Quote(text))
+	case bareNumber.MatchString(terms):
+		return 0, fmt.Errorf("%s is not a duration, since it has no unit; add one: ms, s, m, h or d", fault.Quote(text))
+	case halfClock.MatchString(terms):
+		return 0, fmt.Errorf("the duration %s could be hours and minutes, or minutes and seconds; give units, as in 1h30m", fault.Quote(text))
 	}
-	var total time.Duration
-	for first := true; first || rest != ""; first = false {
-		term := durationTerm.FindStringSubmatch(rest)
+	if iso := isoSpan.FindStringSubmatch(strings.ToUpper(terms)); iso != nil {
+		terms = strings.ReplaceAll(iso[1], "M", "mo") + strings.ToLower(iso[2])
+	}
+	return sumTerms(clockSpan.ReplaceAllString(terms, "$1${2}h${3}m${4}s"), fault.Quote(text))
+}
+
+func sumTerms(terms, quoted string) (total time.Duration, _ error) {
+	for first := true; first || terms != ""; first = false {
+		term := durationTerm.FindStringSubmatch(terms)
 		if term == nil {
-			return 0, fmt.Errorf("%s is not a duration; give a number and a unit, as in 250ms, 30s, 1h30m or 7d", fault.Quote(text))
+			return 0, notADuration(quoted)
 		}
-		rest = rest[len(term[0]):]
-		number, unit, scale := term[1], term[2], time.Duration(1)
-		if unit == "d" {
-			unit, scale = "h", 24
+		terms = terms[len(term[0]):]
+		number, name := term[1], term[2]
+		unit, known := durationUnit(strings.ToLower(name))
+		switch {
+		case !known:
+			return 0, notADuration(quoted)
+		case unit == 0:
+			return 0, fmt.Errorf("the duration %s has months or years, whose length varies; give days, as in 30d", quoted)
+		case name == "M" && first && !strings.HasSuffix(strings.ToLower(terms), "s"):
+			return 0, fmt.Errorf("the M in the duration %s could be minutes or months; write m for minutes, or give days", quoted)
+		case thousands.MatchString(number):
+			return 0, fmt.Errorf("the comma in the duration %s could mark thousands or a fraction; leave it out, or write a point", quoted)
 		}
-		// The term is well formed, so it can only fail by overflowing.
-		length, err := time.ParseDuration(number + unit)
-		if err != nil || length > (limits.LongestDuration-total)/scale {
-			return 0, fmt.Errorf("the duration %s is over the limit of %s", fault.Quote(text), FormatDuration(limits.LongestDuration))
+		// Go's units end at hours. The number is well formed, so it can only overflow.
+		base := min(unit, time.Hour)
+		length, err := time.ParseDuration(strings.Replace(number, ",", ".", 1) + strings.Fields(durationUnits[base])[0])
+		scale := int64(unit / base)
+		if err != nil || int64(length) > int64(limits.LongestDuration-total)/scale {
+			return 0, fmt.Errorf("the duration %s is over the limit of %s", quoted, FormatDuration(limits.LongestDuration))
 		}
-		total += time.Duration(int64(length) * int64(scale))
+		total += time.Duration(int64(length) * scale)
 	}
 	return total, nil
 }
+
+func durationUnit(name string) (length time.Duration, known bool) {
+	for length, names := range durationUnits {
+		for spelling := range strings.FieldsSeq(names) {
+			if spelling == name {
+				return length, true
+			}
+		}
+	}
+	return 0, false
+}
+
+func notADuration(quoted string) error {
+	return fmt.Errorf("%s is not a duration; give a number and a unit, as in 250ms, 30s, 1h30m or 7d", quoted)
+}
+
+// singleSpaced also does away with the no-break spaces of copied text.
+func singleSpaced(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 // ParsePositiveDuration is ParseDuration, except that it refuses zero.
 func ParsePositiveDuration(text string) (time.Duration, error) {

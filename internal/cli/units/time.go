@@ -1,31 +1,129 @@
 package units
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// ParseTime reads RFC 3339 and returns Unix milliseconds, rounded up so that
-// nothing is due early. A space may stand for the T, and the seconds may be left
-// out. It refuses a time without a zone, which would differ between machines.
-func ParseTime(text string) (int64, error) {
-	compact := strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
-	compact = strings.NewReplacer(" ", "", "UTC", "Z").Replace(compact)
-	for _, clock := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04"} {
-		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
-			if moment, err := time.Parse(clock+zone, compact); err == nil {
-				return moment.Add(time.Millisecond - 1).UnixMilli(), nil
-			}
+// ErrNoZone is inside the error for a time that would differ between machines.
+var ErrNoZone = errors.New("no zone")
+
+var errNotATime = errors.New("not a time")
+
+var (
+	unixTime  = regexp.MustCompile(`^@\d{1,10}(\.\d+)?$`)
+	basicTime = regexp.MustCompile(`^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)`)
+	// A time is a date, a clock and a zone. The date command puts the year last.
+	timeParts = regexp.MustCompile(`(?i)^(.*?\d)(?:T|,? at |,? )(\d\d?(?::\d\d){1,2}(?:[.,]\d+)?(?: ?[ap]\.?m\b\.?)?|\d\d? ?[ap]\.?m\b\.?) ?(.*?)( \d{4})?$`)
+	dateWord  = regexp.MustCompile(`(?i)(\d+)(?:st|nd|rd|th)?|([^-/., \d]+)`)
+
+	// Where two of these read a date differently, it is refused.
+	dateLayouts  = []string{"2006 1 2", "2 1 2006", "1 2 2006", "2 Jan 2006", "Jan 2 2006", "2006 Jan 2", "2 January 2006", "January 2 2006"}
+	clockLayouts = []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"}
+	clockFillers = strings.NewReplacer(" ", "", ".M.", "M", ".M", "M", "M.", "M")
+)
+
+// ParseTime is ParseTimeIn for a time that must have a zone of its own.
+func ParseTime(text string) (int64, error) { return ParseTimeIn(text, nil) }
+
+// ParseTimeIn returns Unix milliseconds, rounded up so that nothing is due early.
+// It reads RFC 3339, dates in numbers or English with a 12-hour or 24-hour clock,
+// and @ before Unix seconds. A time without a zone is in fallback, unless that is
+// nil. What could be two moments is refused.
+func ParseTimeIn(text string, fallback *time.Location) (int64, error) {
+	moment, err := parseMoment(singleSpaced(text), fallback)
+	switch {
+	case errors.Is(err, errNotATime):
+		return 0, fmt.Errorf("%s is not a time; write it as 2030-01-31T09:00:00Z or 2030-01-31 09:00 +02:00", fault.Quote(text))
+	case err != nil:
+		return 0, fmt.Errorf("the time %s %w", fault.Quote(text), err)
+	}
+	return moment.Add(time.Millisecond - 1).UnixMilli(), nil
+}
+
+// parseMoment's errors go on from "the time X".
+func parseMoment(text string, zone *time.Location) (time.Time, error) {
+	if moment, err := time.Parse(time.RFC3339, text); err == nil {
+		return moment, nil
+	}
+	switch {
+	case unixTime.MatchString(text):
+		since, err := time.ParseDuration(text[1:] + "s")
+		if err != nil {
+			return time.Time{}, errNotATime
 		}
-		if moment, err := time.Parse(clock, compact); err == nil {
-			return 0, fmt.Errorf("the time %s has no zone; add Z for UTC, as in %s, or an offset such as +02:00",
-				fault.Quote(text), moment.Format(time.RFC3339Nano))
+		return time.Unix(0, 0).Add(since), nil
+	case bareNumber.MatchString(text):
+		return time.Time{}, errors.New("is a bare number, which could count seconds, milliseconds or a spreadsheet's days; " +
+			"write it as 2030-01-31T09:00:00Z, or put @ before Unix seconds")
+	}
+	dateText, clockText, zoneText := text, "0:00", ""
+	if parts := timeParts.FindStringSubmatch(basicTime.ReplaceAllString(text, "$1-$2-${3}T$4:$5:$6")); parts != nil {
+		dateText, clockText, zoneText = parts[1]+parts[4], parts[2], parts[3]
+	}
+	date, dateErr := parseDate(dateText)
+	sinceMidnight, clockErr := parseClock(clockText)
+	if err := cmp.Or(clockErr, dateErr); err != nil {
+		return time.Time{}, err
+	}
+	wall := date.Add(sinceMidnight)
+	if zoneText != "" {
+		var err error
+		if zone, err = ParseZone(zoneText); err != nil {
+			return time.Time{}, fmt.Errorf("ends badly: %w", err)
 		}
 	}
-	return 0, fmt.Errorf("%s is not a time; write it as 2030-01-31T09:00:00Z or 2030-01-31T09:00:00.250+02:00", fault.Quote(text))
+	if zone == nil {
+		return time.Time{}, fmt.Errorf("has %w; add Z for UTC, as in %s, or an offset such as +02:00", ErrNoZone, wall.Format(time.RFC3339Nano))
+	}
+	return place(wall, zone)
+}
+
+// parseDate returns the date's midnight in UTC.
+func parseDate(text string) (time.Time, error) {
+	var words []string
+	for _, word := range dateWord.FindAllStringSubmatch(text, 5) {
+		words = append(words, word[1]+word[2])
+	}
+	weekday := ""
+	if len(words) == 4 {
+		weekday, words = words[0], words[1:]
+	}
+	var readings []time.Time
+	for _, layout := range dateLayouts {
+		if date, err := time.Parse(layout, strings.Join(words, " ")); err == nil && !slices.ContainsFunc(readings, date.Equal) {
+			readings = append(readings, date)
+		}
+	}
+	if len(readings) == 0 {
+		return time.Time{}, errNotATime
+	}
+	date := readings[0]
+	if len(readings) > 1 {
+		return date, fmt.Errorf("could be %s or %s; put the year first, as in %s or %s",
+			date.Format("2 January"), readings[1].Format("2 January"), date.Format(time.DateOnly), readings[1].Format(time.DateOnly))
+	}
+	if !strings.HasPrefix(strings.ToLower(date.Weekday().String()), strings.ToLower(weekday)) {
+		return date, fmt.Errorf("starts with %s, but that date is a %s; correct one of them", fault.Quote(weekday), date.Weekday())
+	}
+	return date, nil
+}
+
+func parseClock(text string) (sinceMidnight time.Duration, _ error) {
+	text = clockFillers.Replace(strings.ToUpper(text))
+	for _, layout := range clockLayouts {
+		if clock, err := time.Parse(layout, text); err == nil {
+			return clock.Sub(clock.Truncate(day)), nil
+		}
+	}
+	return 0, errNotATime
 }
 
 // FormatTime writes Unix milliseconds as RFC 3339, in UTC with milliseconds.

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/pflag"
+
+	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/fault"
+)
+
+var (
+	// assignment allows for the no-break spaces of copied text.
+	assignment = regexp.MustCompile(`^[\s\pZ]*([^=#;]+?)[\s\pZ]*=[\s\pZ]*(.*)$`)
+	// semicolon is one after a whole value, where it ends the line or starts a comment.
+	semicolon = regexp.MustCompile(`^("(?:[^"\\]|\\.)*"|'[^']*'|\w+)\s*;([^=]*|\s*#.*)$`)
+	firstWord = regexp.MustCompile(`^[\w-]*`)
+)
+
+// ApplyTOML sets each unset flag from the key of the same name, in any case, and in
+// which an underscore may stand for a hyphen. Any other key is an error. Beyond TOML,
+// a file may start with a title, and a semicolon may end a line or start a comment.
+func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
+	text, err := textfile.Decode(saved)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, flag := range flags {
+		names = append(names, flag.Name)
+	}
+	lines := mend(strings.Split(string(text), "\n"), names)
+	var values map[string]any
+	if err := toml.Unmarshal([]byte(strings.Join(lines, "\n")), &values); err != nil {
+		return syntaxError(err)
+	}
+	inOrder := slices.SortedFunc(maps.Keys(values), func(a, b string) int { return cmp.Or(lineOf(a, lines)-lineOf(b, lines), cmp.Compare(a, b)) })
+	spellings := map[string]string{}
+	for _, key := range inOrder {
+		name := flagName(key)
+		switch position := slices.Index(names, name); {
+		case position < 0:
+			err = fmt.Errorf("unknown key %s; the keys are %s", fault.Quote(key), strings.Join(names, ", "))
+		case spellings[name] != "":
+			err = fmt.Errorf("%s and %s are the same key; keep one", spellings[name], key)
+		default:
+			spellings[name], err = key, fillFromKey(flags[position], key, values[key])
+		}
+		if err != nil {
+			return textfile.AtLine(lineOf(key, lines), err)
+		}
+	}
+	return nil
+}
+
+func flagName(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "-")) }
+
+// mend makes TOML of the lines, and keeps their numbers.
+func mend(lines, names []string) []string {
+	firstKey := slices.IndexFunc(lines, assignment.MatchString)
+	for i, line := range lines {
+		line = strings.TrimSpace(line)
+		switch parts := assignment.FindStringSubmatch(line); {
+		case strings.HasPrefix(line, ";") || i < firstKey && isTitle(line, names):
+			line = ""
+		case parts != nil:
+			line = parts[1] + " = " + semicolon.ReplaceAllString(parts[2], "$1")
+		}
+		lines[i] = line
+	}
+	return lines
+}
+
+// isTitle is false for a table's header, and for what may be a setting that lacks
+// its equals sign.
+func isTitle(line string, names []string) bool {
+	word := firstWord.FindString(line)
+	return !strings.HasPrefix(line, "[") && !strings.HasPrefix(line[len(word):], ":") && !slices.Contains(names, flagName(strings.TrimLeft(word, "-")))
+}
+
+// lineOf finds a key, or a table of that name, among mended lines. It settles for
+// the first line if the key is written with escapes.
+func lineOf(key string, lines []string) int {
+	return 1 + max(0, slices.IndexFunc(lines, func(line string) bool {
+		rest, found := strings.CutPrefix(strings.TrimLeft(line, `["' `), key)
+		return found && strings.IndexAny(rest, `]"'. `) == 0
+	}))
+}
+
+func syntaxError(err error) error {
+	explained := fmt.Errorf(`%s; write a key and a value in straight quotes, as in listen = "127.0.0.1:8081", and start a comment with #`,
+		strings.TrimPrefix(err.Error(), "toml: "))
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return textfile.AtLine(line, explained)
+	}
+	return explained
+}
+
+func fillFromKey(flag *pflag.Flag, key string, value any) error {
+	switch value.(type) {
+	case string, int64, bool:
+		if err := fill(flag, fmt.Sprint(value)); err != nil {
+			return fmt.Errorf("key %s: %w", key, err)
+		}
+		return nil
+	}
+	return fmt.Errorf("key %s: give one string in quotes, a whole number, true or false", key)
+}
