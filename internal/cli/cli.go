@@ -80,6 +80,7 @@ func (a *app) root() *cobra.Command {
 	section("Keep data safe", a.dataCommands()...)
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	root.SetHelpCommand(helpCommand())
+	completeByPlaceholder(root)
 	return root
 }
 

@@ -9,19 +9,15 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/admin"
 )
@@ -63,31 +59,6 @@ func TestCompressedBodiesAreShownPlain(t *testing.T) {
 	}
 	if got := view(asGzip, strings.Repeat("x", largestInflated+1)); !got.Compressed || got.BodyBase64 == "" {
 		t.Error("a body over the limit was inflated")
-	}
-}
-
-func TestRequestsStayWithinTheLimits(t *testing.T) {
-	for bodyBytes, want := range map[int]int{1: limits.Batch, 1 << 20: 7, limits.BodyBytes: 2} {
-		entries := make([]msgfile.Entry, limits.Batch+1)
-		message := &apipb.Message{Body: make([]byte, bodyBytes)}
-		for i := range entries {
-			entries[i].Message = message
-		}
-		if request := nextRequest("t", entries); len(request.Messages) != want || request.SizeVT() > limits.RequestBytes {
-			t.Errorf("bodies of %d bytes gave %d messages in %d bytes", bodyBytes, len(request.Messages), request.SizeVT())
-		}
-	}
-}
-
-func TestAFileThatStopsSaysWhere(t *testing.T) {
-	entries := []msgfile.Entry{{Line: 2}, {Line: 4}, {Line: 5}, {Line: 7}}
-	for cause, want := range map[error]string{
-		fault.New(apipb.Code_LIMIT_REACHED, "full"): "Sent 1 of 4 messages: all before line 4, and none from there on",
-		context.Canceled: "Sent 1 of 4 messages. Lines 4 to 5 may have been stored too",
-	} {
-		if err := stoppedAt(entries, 1, 2, cause); !strings.Contains(err.Error(), want) {
-			t.Errorf("got %q, want %q", err, want)
-		}
 	}
 }
 
@@ -193,27 +164,4 @@ func TestAJoinWaitsOutARepair(t *testing.T) {
 	if err := join.Wait(); err != nil || !strings.Contains(out.String(), "n2 votes") {
 		t.Fatalf("got %v: %s", err, &out)
 	}
-}
-
-func TestTheDocsNameEveryCommandAndFlag(t *testing.T) {
-	page, err := os.ReadFile("../../docs/cli.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var visit func(*cobra.Command)
-	visit = func(cmd *cobra.Command) {
-		names := []string{cmd.Name()}
-		for _, flag := range ownFlags(cmd) {
-			names = append(names, "--"+flag.Name)
-		}
-		for _, name := range names {
-			if !bytes.Contains(page, []byte(name)) {
-				t.Errorf("docs/cli.md leaves out %s, of %s", name, cmd.CommandPath())
-			}
-		}
-		for _, child := range cmd.Commands() {
-			visit(child)
-		}
-	}
-	visit(new(app).root())
 }

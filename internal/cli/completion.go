@@ -2,22 +2,23 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"slices"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 func (a *app) completionCommand() *cobra.Command {
 	shells := []string{"bash", "zsh", "fish", "powershell"}
 	return withoutFlags(&cobra.Command{
 		Use: "completion SHELL", Short: "Print a completion script for bash, zsh, fish or powershell",
-		Example:   examples("source <(ferry completion bash)", "ferry completion fish > ~/.config/fish/completions/ferry.fish"),
+		Long: `Print a script that completes commands, flags and their values, and asks the cluster
+for names. Load it from your shell's start-up file. For bash it needs bash-completion.`,
+		Example:   examples("source <(ferry completion bash)", "source <(ferry completion zsh)", "ferry completion fish > ~/.config/fish/completions/ferry.fish"),
 		Args:      arguments,
 		ValidArgs: shells,
 		RunE: a.run(func(cmd *cobra.Command, args []string) error {
@@ -36,11 +37,15 @@ func (a *app) completionCommand() *cobra.Command {
 				return root.GenPowerShellCompletionWithDesc(out)
 			}
 		}),
-	}, "server", "timeout", "json")
+	}, append(connectionFlags, "json")...)
 }
 
-// A nameSource offers names that may start with prefix. A shell has no place for
-// an error, so on one it offers none.
+// plainWord keeps from a shell what a sender chose to put in an id.
+var plainWord = regexp.MustCompile(`^[\w%|.:@=-]+$`)
+
+// A nameSource offers names that may start with prefix, each with a description
+// after a tab if it needs one. A shell has no place for an error, so on one it
+// offers none.
 type nameSource func(ctx context.Context, cluster *client.Client, prefix string) []string
 
 func (a *app) completeNames(source nameSource) cobra.CompletionFunc {
@@ -54,7 +59,7 @@ func (a *app) completeNames(source nameSource) cobra.CompletionFunc {
 		defer cancel()
 		var matches []string
 		for _, name := range source(ctx, cluster, prefix) {
-			if strings.HasPrefix(name, prefix) {
+			if word, _, _ := strings.Cut(name, "\t"); strings.HasPrefix(word, prefix) && plainWord.MatchString(word) {
 				matches = append(matches, name)
 			}
 		}
@@ -72,6 +77,26 @@ func (a *app) completeArgument(source nameSource) cobra.CompletionFunc {
 	}
 }
 
+// completeWithin offers what belongs to the topic or group in the first argument.
+func (a *app) completeWithin(source func(owner string) nameSource) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.completeNames(source(args[0]))(cmd, args, prefix)
+	}
+}
+
+// completeWithinTopic completes a topic, and then something of that topic's.
+func (a *app) completeWithinTopic(source func(topic string) nameSource) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 1 {
+			return a.completeWithin(source)(cmd, args, prefix)
+		}
+		return a.completeArgument(topicNames)(cmd, args, prefix)
+	}
+}
+
 // choiceFlag adds a flag that takes one of a few words, and completes them.
 func choiceFlag(cmd *cobra.Command, target *string, name, initial, usage string, choices ...string) {
 	oneOf(choices...).flag(cmd.Flags(), target, name, initial, usage)
@@ -79,75 +104,59 @@ func choiceFlag(cmd *cobra.Command, target *string, name, initial, usage string,
 }
 
 func completeChoices(cmd *cobra.Command, flag string, choices ...string) {
-	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// addTopicFlag refuses an empty name, as from an unset variable, which would
-// otherwise pass for every topic.
-func (a *app) addTopicFlag(cmd *cobra.Command, topic *string, usage string) {
-	newKind("TOPIC", func(text string) (string, error) {
-		if text == "" {
-			return "", errors.New("the name is empty; give one from `ferry topic list`")
+// completeFlag does nothing for a flag that has its completion already.
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, complete)
+}
+
+// completeByPlaceholder gives every flag and argument that has no completion of its
+// own that of its placeholder. Cobra alone would offer files for all of them.
+func completeByPlaceholder(cmd *cobra.Command) {
+	for _, flag := range ownFlags(cmd) {
+		placeholder, _ := pflag.UnquoteUsage(flag)
+		completeFlag(cmd, flag.Name, cobra.FixedCompletions(nil, directiveFor(placeholder)))
+	}
+	if cmd.ValidArgs == nil && !cmd.HasSubCommands() {
+		own, placeholders := cmd.ValidArgsFunction, strings.Fields(cmd.Use)[1:]
+		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			directive := cobra.ShellCompDirectiveNoFileComp
+			if len(args) < len(placeholders) {
+				directive = directiveFor(strings.Trim(placeholders[len(args)], "[]."))
+			}
+			if own != nil && directive == cobra.ShellCompDirectiveNoFileComp {
+				return own(cmd, args, prefix)
+			}
+			return nil, directive
 		}
-		return text, nil
-	}).flag(cmd.Flags(), topic, "topic", "", usage)
-	_ = cmd.RegisterFlagCompletionFunc("topic", a.completeNames(topicNames))
+	}
+	for _, child := range cmd.Commands() {
+		completeByPlaceholder(child)
+	}
+}
+
+func directiveFor(placeholder string) cobra.ShellCompDirective {
+	switch placeholder {
+	case "FILE":
+		return cobra.ShellCompDirectiveDefault
+	case "DIR":
+		return cobra.ShellCompDirectiveFilterDirs
+	}
+	return cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) addTopicFlag(cmd *cobra.Command, topic *string, usage string) {
+	nonEmpty("TOPIC", "the name is empty; give one from `ferry topic list`").flag(cmd.Flags(), topic, "topic", "", usage)
+	completeFlag(cmd, "topic", a.completeNames(topicNames))
 }
 
 func (a *app) addGroupFlag(cmd *cobra.Command, group *string) {
 	cmd.Flags().StringVarP(group, "group", "g", "", "the consumer group's `NAME` (required)")
-	_ = cmd.RegisterFlagCompletionFunc("group", a.completeNames(groupNames))
+	completeFlag(cmd, "group", a.completeNames(groupNames))
 }
 
-// pageFrom starts just before prefix: no name has a byte above DEL.
-func pageFrom(prefix string) *apipb.Page {
-	last := len(prefix) - 1
-	if last < 0 || prefix[last] == 0 || prefix[last] > 0x7f {
-		return &apipb.Page{}
-	}
-	return &apipb.Page{After: prefix[:last] + string(rune(prefix[last]-1)) + "\x7f"}
-}
-
-func topicNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
-	page, _ := cluster.ListTopics(ctx, pageFrom(prefix))
-	for _, topic := range page.GetTopics() {
-		names = append(names, topic.Name)
-	}
-	return names
-}
-
-func groupNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
-	page, _ := cluster.ListGroups(ctx, pageFrom(prefix))
-	for _, group := range page.GetGroups() {
-		names = append(names, group.Name)
-	}
-	return names
-}
-
-// liteNames offers the first page only, since a list cannot start at a name.
-func liteNames(topic string) nameSource {
-	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {
-		page, _ := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: topic})
-		for _, lite := range page.GetLiteTopics() {
-			names = append(names, lite.Name)
-		}
-		return slices.Compact(names)
-	}
-}
-
-func transactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
-	page, _ := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{})
-	for _, txn := range page.GetTransactions() {
-		ids = append(ids, txn.TransactionId)
-	}
-	return ids
-}
-
-func nodeNames(ctx context.Context, cluster *client.Client, _ string) (names []string) {
-	status, _ := cluster.ClusterStatus(ctx, &apipb.Empty{})
-	for _, node := range status.GetNodes() {
-		names = append(names, node.GetMember().GetName())
-	}
-	return names
+func (a *app) completeLiteTopicFlag(cmd *cobra.Command) {
+	completeFlag(cmd, "lite-topic", a.completeWithin(liteNames))
 }

@@ -18,7 +18,7 @@ type deleteCall func(*client.Client, context.Context, *apipb.Name, ...grpc.CallO
 func (a *app) deleteCommand(noun, contents string, names nameSource, call deleteCall) *cobra.Command {
 	var confirmed bool
 	cmd := &cobra.Command{
-		Use: "delete NAME", Short: "Delete a " + noun + " with " + contents,
+		Use: "delete NAME", SuggestFor: []string{"remove", "rm"}, Short: "Delete a " + noun + " with " + contents,
 		Example:           examples("ferry " + noun + " delete scratch --yes"),
 		ValidArgsFunction: a.completeArgument(names),
 	}

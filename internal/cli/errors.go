@@ -17,6 +17,8 @@ const (
 	exitUsage   = 2
 )
 
+var errInterrupted = errors.New("interrupted")
+
 // usageError is a mistake in the command line, its variables or its config file.
 type usageError struct{ error }
 
@@ -27,10 +29,13 @@ func usagef(format string, args ...any) error {
 // explain returns the text of a failure, with its next step, and the exit code.
 func (a *app) explain(cmd *cobra.Command, err error) (string, int) {
 	if _, usage := errors.AsType[usageError](err); usage || !a.started {
+		if cmd.Name() == "help" {
+			cmd = cmd.Root()
+		}
 		return fmt.Sprintf("%v\nRun `%s --help` for usage.", err, cmd.CommandPath()), exitUsage
 	}
 	if err == context.Canceled { //nolint:errorlint // a wrapped one says more, and is printed as it is
-		return "interrupted", exitFailure
+		return errInterrupted.Error(), exitFailure
 	}
 	if step := nextStep(err); step != "" {
 		return err.Error() + "\n" + step, exitFailure

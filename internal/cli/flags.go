@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -39,6 +40,17 @@ func convert[From, To any](from kind[From], to func(From) To) kind[To] {
 	return newKind(from.placeholder, func(text string) (To, error) {
 		value, err := from.parse(text)
 		return to(value), err
+	})
+}
+
+// nonEmpty refuses an empty text, as from an unset variable, which would otherwise
+// pass for a flag that was left out.
+func nonEmpty(placeholder, complaint string) kind[string] {
+	return newKind(placeholder, func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New(complaint)
+		}
+		return text, nil
 	})
 }
 

@@ -19,7 +19,7 @@ func (a *app) groupCommand() *cobra.Command {
 		a.deleteCommand("group", "its progress and dead letters", groupNames, (*client.Client).DeleteGroup))
 }
 
-func addGroupFlags(cmd *cobra.Command, config *apipb.GroupConfig) {
+func (a *app) addGroupFlags(cmd *cobra.Command, config *apipb.GroupConfig) {
 	flags := cmd.Flags()
 	number[uint32](1, limits.Attempts).optional(flags, &config.MaxAttempts, "max-attempts", "deliveries before a message is dead-lettered (at first 17)")
 	newKind("DURATION,...", parseBackoff).flag(flags, &config.BackoffMs, "backoff", "", "a push consumer's wait after each failed attempt; the last repeats")
@@ -29,6 +29,7 @@ func addGroupFlags(cmd *cobra.Command, config *apipb.GroupConfig) {
 	boolean.optional(flags, &config.Fifo, "fifo", "tell clients to consume in order")
 	newKind("TOPIC", func(text string) (string, error) { return text, nil }).
 		optional(flags, &config.LiteParent, "lite-parent", "the topic whose lite topics it consumes")
+	completeFlag(cmd, "lite-parent", a.completeNames(topicNames))
 	boolean.optional(flags, &config.Exclusive, "exclusive", "give each lite topic one consumer at a time")
 	number[uint32](1, limits.LiteQuota).optional(flags, &config.LiteQuota, "lite-quota", "the most lite topics for one consumer (at first 2000)")
 }
@@ -51,7 +52,7 @@ func (a *app) groupCreateCommand() *cobra.Command {
 		Use: "create NAME", Short: "Create a consumer group",
 		Example: examples("ferry group create billing", "ferry group create mailer --max-attempts 5 --backoff 1s,10s,1m --start latest"),
 	}
-	addGroupFlags(cmd, &config)
+	a.addGroupFlags(cmd, &config)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		group, err := cluster.CreateGroup(ctx, &apipb.GroupRequest{Name: args[0], Config: &config})
 		if err == nil {
@@ -68,7 +69,7 @@ func (a *app) groupUpdateCommand() *cobra.Command {
 		Example:           examples("ferry group update billing --max-attempts 3"),
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
-	addGroupFlags(cmd, &config)
+	a.addGroupFlags(cmd, &config)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if err := requireChange(cmd); err != nil {
 			return err
@@ -83,7 +84,10 @@ func (a *app) groupUpdateCommand() *cobra.Command {
 
 func (a *app) groupListCommand() *cobra.Command {
 	var limit int
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the groups with their backlogs"}
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the groups with their backlogs",
+		Example: examples("ferry group list", "ferry group list --json"),
+	}
 	addLimitFlag(cmd, &limit)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
 		var after string
@@ -103,7 +107,8 @@ func (a *app) groupListCommand() *cobra.Command {
 
 func (a *app) groupDescribeCommand() *cobra.Command {
 	return a.online(&cobra.Command{
-		Use: "describe NAME", Short: "Show a group's settings, clients and progress in each topic",
+		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a group's settings, clients and progress in each topic",
+		Example:           examples("ferry group describe billing"),
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: args[0]})

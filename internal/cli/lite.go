@@ -60,14 +60,9 @@ exclusive group has owners.`,
 func (a *app) liteDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "delete TOPIC NAME", Short: "Delete a lite topic with its messages and offsets",
-		Long:    "Delete a lite topic's messages, and every group's place in it. Its subscriptions stay, and\nthe next send makes it again.",
-		Example: examples("ferry lite delete chats room-42"),
-		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-			if len(args) == 1 {
-				return a.completeNames(liteNames(args[0]))(cmd, args, prefix)
-			}
-			return a.completeArgument(topicNames)(cmd, args, prefix)
-		},
+		Long:              "Delete a lite topic's messages, and every group's place in it. Its subscriptions stay, and\nthe next send makes it again.",
+		Example:           examples("ferry lite delete chats room-42"),
+		ValidArgsFunction: a.completeWithinTopic(liteNames),
 	}
 	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the other deletes take it")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {

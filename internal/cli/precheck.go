@@ -3,56 +3,153 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
+	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// precheck finds the line that the broker would refuse. The broker sees one
-// request at a time, so by then it would have stored the earlier ones.
-func precheck(ctx context.Context, cluster *client.Client, topicName, path string, entries []msgfile.Entry) error {
-	each := func(check func(*apipb.Message) error) error {
-		for _, entry := range entries {
-			if err := check(entry.Message); err != nil {
-				return fmt.Errorf("%s: line %d: %w", inputName(path), entry.Line, err)
+// precheck counts a file's messages, or finds the line that the broker would refuse.
+// The broker sees one request at a time, so by then it would have stored the earlier ones.
+func (a *app) precheck(ctx context.Context, admin apipb.AdminClient, topic, name string, entries fileEntries) (total int, _ error) {
+	if err := limits.CheckOwnTopic(topic); err != nil {
+		return 0, err
+	}
+	bar := a.progress("checking", inItems)
+	defer bar.Close()
+	s := newSurvey()
+	for entry, err := range entries {
+		if err == nil {
+			err = s.add(entry)
+		}
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", name, err)
+		}
+		if s.total%limits.Batch == 0 {
+			if bar.Set(int64(s.total), 0); ctx.Err() != nil {
+				return 0, ctx.Err()
 			}
 		}
-		return nil
 	}
-	if err := each(limits.CheckMessage); err != nil {
-		return err
-	}
-	settings, err := cluster.GetSettings(ctx, &apipb.Empty{})
+	room, err := askRoom(ctx, admin, topic, s.transactions > 0)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	// A topic that is made on first use is mixed, which is what nil reads as.
-	topic, err := cluster.DescribeTopic(ctx, &apipb.Name{Name: topicName})
-	if err != nil && fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND {
-		return err
+	if err := s.checkFit(room); err != nil {
+		return 0, fmt.Errorf("%s: %w", name, err)
 	}
-	now := time.Now().UnixMilli()
-	return each(func(message *apipb.Message) error {
-		return checkFit(message, topic.GetConfig().GetType(), settings.GetMaxDelayMs(), now)
-	})
+	return s.total, nil
+}
+
+// A survey is what a cluster's rules need to know of a file.
+type survey struct {
+	now                 int64
+	total, transactions int
+	// firstOfKind has the line of the first message of each kind.
+	firstOfKind map[messageKind]int
+	// furthest is the longest that a message waits, in milliseconds.
+	furthest     int64
+	furthestLine int
+	// These two are keyed by hash, to keep them small.
+	idLines    map[uint64]int
+	liteTopics map[uint64]struct{}
+}
+
+type messageKind struct {
+	topicType apipb.TopicType
+	// lowest is for priority 0, which passes for none.
+	lowest bool
+}
+
+func newSurvey() *survey {
+	return &survey{now: time.Now().UnixMilli(), firstOfKind: map[messageKind]int{}, idLines: map[uint64]int{}, liteTopics: map[uint64]struct{}{}}
+}
+
+// add refuses a message that is bad in any cluster.
+func (s *survey) add(entry msgfile.Entry) error {
+	message := entry.Message
+	if id := filter.Hash(message.Id); message.Id == "" {
+		message.Id = "to come"
+	} else if first, twice := s.idLines[id]; twice {
+		return textfile.AtLine(entry.Line, fmt.Errorf("the id %s is on line %d too, so only that message would be stored; change one", fault.Quote(message.Id), first))
+	} else {
+		s.idLines[id] = entry.Line
+	}
+	if err := limits.CheckMessage(message); err != nil {
+		return textfile.AtLine(entry.Line, err)
+	}
+	s.total++
+	topicType := limits.TypeOf(message)
+	if kind := (messageKind{topicType, topicType == apipb.TopicType_TOPIC_TYPE_PRIORITY && message.GetPriority() == 0}); s.firstOfKind[kind] == 0 {
+		s.firstOfKind[kind] = entry.Line
+	}
+	if wait := max(message.GetDelayMs(), message.GetDueMs()-s.now); wait > s.furthest {
+		s.furthest, s.furthestLine = wait, entry.Line
+	}
+	if message.LiteTopic != "" && len(s.liteTopics) <= limits.LiteTopics {
+		s.liteTopics[filter.Hash(message.LiteTopic)] = struct{}{}
+	}
+	if message.Transactional {
+		s.transactions++
+	}
+	return nil
+}
+
+// room is what a cluster takes, and what it holds of those things that have a limit.
+type room struct {
+	topicType                apipb.TopicType
+	maxDelay                 int64
+	liteTopics, transactions int
+}
+
+func askRoom(ctx context.Context, admin apipb.AdminClient, topicName string, countTransactions bool) (room, error) {
+	settings, err := admin.GetSettings(ctx, &apipb.Empty{})
+	if err != nil {
+		return room{}, err
+	}
+	// A topic that is made on first use is mixed and empty, which is what nil reads as.
+	topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: topicName})
+	if err != nil && (fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND || !settings.GetAutoCreate()) {
+		return room{}, err
+	}
+	r := room{topicType: topic.GetConfig().GetType(), maxDelay: settings.GetMaxDelayMs(), liteTopics: int(topic.GetLiteTopics())}
+	for request, more := new(apipb.TransactionsRequest), countTransactions; more; more = request.Page != "" {
+		// Those that this user may not list go uncounted.
+		page, err := admin.ListTransactions(ctx, request)
+		if err != nil && fault.CodeOf(err) != apipb.Code_FORBIDDEN {
+			return room{}, err
+		}
+		r.transactions, request.Page = r.transactions+len(page.GetTransactions()), page.GetNextPage()
+	}
+	return r, nil
 }
 
 // checkFit applies the broker's rules that depend on the cluster.
-func checkFit(message *apipb.Message, accepted apipb.TopicType, maxDelay, now int64) error {
-	switch kind := limits.TypeOf(message); {
-	case accepted == apipb.TopicType_TOPIC_TYPE_NORMAL && kind == apipb.TopicType_TOPIC_TYPE_PRIORITY && message.GetPriority() == 0:
-		// The lowest priority passes for none.
-	case accepted != apipb.TopicType_TOPIC_TYPE_MIXED && accepted != kind:
-		return fmt.Errorf("this is a %s message, and the topic takes %s ones; use another topic, or one of type mixed",
-			typeName(kind), typeName(accepted))
-	case message.GetDelayMs() > maxDelay || message.GetDueMs()-now > maxDelay:
-		return fmt.Errorf("it is due later than max-delay (%s) allows; choose an earlier time, or raise that with `ferry cluster set`",
-			units.FormatMillis(maxDelay))
+func (s *survey) checkFit(r room) error {
+	byLine := func(a, b messageKind) int { return s.firstOfKind[a] - s.firstOfKind[b] }
+	for _, kind := range slices.SortedFunc(maps.Keys(s.firstOfKind), byLine) {
+		if r.topicType != apipb.TopicType_TOPIC_TYPE_MIXED && r.topicType != kind.topicType && (r.topicType != apipb.TopicType_TOPIC_TYPE_NORMAL || !kind.lowest) {
+			return textfile.AtLine(s.firstOfKind[kind], fmt.Errorf("this is a %s message, and the topic takes %s ones; use another topic, or one of type mixed",
+				typeName(kind.topicType), typeName(r.topicType)))
+		}
+	}
+	switch {
+	case s.furthest > r.maxDelay:
+		return textfile.AtLine(s.furthestLine, fmt.Errorf("it is due later than max-delay (%s) allows; choose an earlier time, or raise that with `ferry cluster set`",
+			units.FormatMillis(r.maxDelay)))
+	case r.liteTopics+len(s.liteTopics) > limits.LiteTopics:
+		return fmt.Errorf("it names %s, and the topic has %d, which together could pass the limit of %d; delete some, or use another topic",
+			counted(len(s.liteTopics), "lite topic"), r.liteTopics, limits.LiteTopics)
+	case r.transactions+s.transactions > limits.Transactions:
+		return fmt.Errorf("it would open %s beside %d undecided ones, and the limit is %d; split it, or end some from `ferry txn list`",
+			counted(s.transactions, "transaction"), r.transactions, limits.Transactions)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ type receiveOptions struct {
 func (a *app) receiveCommand() *cobra.Command {
 	var options receiveOptions
 	cmd := &cobra.Command{
-		Use: "receive TOPIC", Short: "Receive messages as a group, print them and ack them",
+		Use: "receive TOPIC", SuggestFor: []string{"consume", "subscribe"}, Short: "Receive messages as a group, print them and ack them",
 		Long: `Receive messages until there have been --count of them, or --wait passes without
 one. Either is a success. A message is acked only after it has been printed.`,
 		Example: examples(
@@ -54,6 +54,7 @@ one. Either is a success. A message is acked only after it has been printed.`,
 	newKind("EXPR", func(text string) (string, error) { return text, nil }).
 		optional(flags, &options.sql, "sql", "only messages whose properties meet this SQL92 condition; the group passes over the others")
 	flags.StringArrayVar(&options.liteTopics, "lite-topic", nil, "subscribe to the lite topic with this `NAME` until the command ends; repeat for more")
+	a.completeLiteTopicFlag(cmd)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if options.topic = args[0]; options.group == "" {
 			return usagef("--group is required: each group receives every message once")

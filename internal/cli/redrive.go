@@ -12,24 +12,39 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func addIDsFlag(cmd *cobra.Command, ids *[]string) {
+func (a *app) addIDsFlag(cmd *cobra.Command, ids *[]string) {
 	cmd.Flags().StringArrayVar(ids, "id", nil, "only the dead letter with this message `ID`; repeat for more (default all)")
+	completeFlag(cmd, "id", a.completeWithin(deadLetterIDs))
 }
 
 // newSweep refuses an empty id, as from an unset variable.
-func (a *app) newSweep(cluster *client.Client, group string, ids []string, done string) (*sweep, error) {
+func (a *app) newSweep(cluster *client.Client, group string, ids []string) (*sweep, error) {
 	if slices.Contains(ids, "") {
 		return nil, usagef("--id is empty; give one from `ferry dlq list`")
 	}
-	lastNote := time.Now()
-	return &sweep{retries: cluster.Retries, group: group, ids: ids, patience: a.timeout, progress: func(taken int64) {
-		if time.Since(lastNote) > time.Second {
-			a.note("%d %s", taken, done)
-			lastNote = time.Now()
+	return &sweep{retries: cluster.Retries, group: group, ids: ids, patience: a.timeout}, nil
+}
+
+// runSweep shows a sweep's progress, out of the count of its ids or of the queue.
+func (a *app) runSweep(ctx context.Context, cluster *client.Client, s *sweep, label string) error {
+	bar, total, asked := a.progress(label, inItems), int64(len(s.ids)), len(s.ids) > 0
+	defer bar.Close()
+	s.progress = func(taken int64) {
+		if !asked {
+			// The total is only for show, and not worth a wait.
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: s.group}); err == nil {
+				total = taken + int64(group.DeadLetters)
+			}
+			asked = true
 		}
-	}}, nil
+		bar.Set(taken, total)
+	}
+	return s.run(ctx)
 }
 
 type redriveView struct {
@@ -58,14 +73,14 @@ if a dead letter is stranded there because its topic no longer exists.`,
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
 	number[int64](0, math.MaxInt32).flag(cmd.Flags(), &rate, "rate", "", "at most this many messages a second (default no limit)")
-	addIDsFlag(cmd, &ids)
+	a.addIDsFlag(cmd, &ids)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
-		s, err := a.newSweep(cluster, args[0], ids, "redriven")
+		s, err := a.newSweep(cluster, args[0], ids)
 		if err != nil {
 			return err
 		}
 		s.call, s.rate = cluster.RedriveDeadLetters, rate
-		if err = s.run(ctx); !s.begun {
+		if err = a.runSweep(ctx, cluster, s, "redriving"); !s.begun {
 			return err
 		}
 		a.report(redriveView{
@@ -99,17 +114,17 @@ func (a *app) dlqPurgeCommand() *cobra.Command {
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
 	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
-	addIDsFlag(cmd, &ids)
+	a.addIDsFlag(cmd, &ids)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if !confirmed {
 			return usagef("this deletes dead letters of the group %s, for good; add --yes to go ahead", fault.Quote(args[0]))
 		}
-		s, err := a.newSweep(cluster, args[0], ids, "purged")
+		s, err := a.newSweep(cluster, args[0], ids)
 		if err != nil {
 			return err
 		}
 		s.call = cluster.PurgeDeadLetters
-		if err = s.run(ctx); !s.begun {
+		if err = a.runSweep(ctx, cluster, s, "purging"); !s.begun {
 			return err
 		}
 		a.report(purgeView{

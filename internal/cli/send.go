@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -19,28 +20,35 @@ import (
 
 func (a *app) sendCommand() *cobra.Command {
 	var (
-		message        apipb.Message
-		properties     []string
-		file, bodyFile string
+		message    apipb.Message
+		properties []string
+		file       fileOptions
+		bodyFile   string
 	)
 	cmd := &cobra.Command{
-		Use: "send TOPIC [BODY]", Short: "Send a message, or a file of them",
+		Use: "send TOPIC [BODY]", SuggestFor: []string{"produce", "publish"}, Short: "Send a message, or a file of them",
 		Long: `Send one message, or with --file many. Success means that a majority of the nodes
 has them on disk.
 
 A file is JSON Lines, or CSV with a header. Its fields are body, tag, key, delay, at,
 message_group, lite_topic and priority, and also id, keys, properties and body_base64.
-Flags fill in what a line leaves out. A bad file sends nothing.`,
+Flags fill in what a line leaves out. The whole file is checked first, so a bad one
+sends nothing.`,
 		Example: examples(
 			`ferry send orders '{"id":42}' --tag paid --key order-42 --property region=eu`,
 			"ferry send reminders 'call back' --at 2030-01-31T09:00:00Z",
 			"ferry send chats hello --lite-topic room-42",
-			"ferry send reminders --file reminders.csv"),
+			"ferry send reminders --file reminders.csv --zone Europe/Berlin --dry-run",
+			`echo '{"body":"call back","delay":"2 days"}' | ferry send reminders --file -`),
 		ValidArgsFunction: a.completeArgument(topicNames),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&file, "file", "", "send the messages in this `FILE`, or - for stdin")
-	flags.StringVar(&bodyFile, "body-file", "", "send this `FILE` as one body, or - for stdin")
+	inputPath.flag(flags, &file.path, "file", "", "send the messages in this file, or - for stdin")
+	flags.BoolVar(&file.dryRun, "dry-run", false, "with --file: check it and print how it was read, but send nothing")
+	newKind("ZONE", units.ParseZone).flag(flags, &file.Zone, "zone", "", "with --file: the zone of times that have none: UTC, +02:00, Europe/Berlin or local")
+	completeChoices(cmd, "zone", "UTC", "local")
+	flags.StringArrayVar(&file.Ignore, "ignore", nil, "with --file: pass over the column or key with this `NAME`; repeat for more")
+	inputPath.flag(flags, &bodyFile, "body-file", "", "send this file as one body, or - for stdin")
 	flags.StringVar(&message.Tag, "tag", "", "a `TAG` that consumers can filter by")
 	flags.StringArrayVar(&message.Keys, "key", nil, "a `KEY` of your own, such as an order's id; repeat for more")
 	flags.StringArrayVar(&properties, "property", nil, "a property, as `K=V`; repeat for more")
@@ -48,6 +56,7 @@ Flags fill in what a line leaves out. A bad file sends nothing.`,
 	moment.optional(flags, &message.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
 	flags.StringVar(&message.MessageGroup, "message-group", "", "messages that share this `NAME` are delivered in order")
 	flags.StringVar(&message.LiteTopic, "lite-topic", "", "the lite topic's `NAME`, within TOPIC")
+	a.completeLiteTopicFlag(cmd)
 	number[int32](0, limits.HighestPriority).optional(flags, &message.Priority, "priority", "from 0 to 9, the highest")
 	flags.BoolVar(&message.Transactional, "transaction", false, "send it as a half message, hidden until it is committed with \"ferry txn commit\"")
 	flags.StringVar(&message.Id, "id", "", "the message's `ID`; a repeat inside the dedup window is stored once (default: a new one)")
@@ -58,18 +67,23 @@ Flags fill in what a line leaves out. A bad file sends nothing.`,
 				return err
 			}
 		}
+		for _, name := range []string{"dry-run", "zone", "ignore"} {
+			if flags.Changed(name) && file.path == "" {
+				return usagef("--%s goes with --file; give that too, or leave it out", name)
+			}
+		}
 		if message.Properties, err = parseProperties(properties); err != nil {
 			return err
 		}
-		switch fromFile := file != "" || bodyFile != ""; {
+		switch fromFile := file.path != "" || bodyFile != ""; {
 		case fromFile && len(args) > 1:
 			return usagef("give BODY or a file, not both")
 		case !fromFile && len(args) < 2:
 			return usagef("there is nothing to send: give BODY, --body-file or --file")
-		case file != "":
+		case file.path != "":
 			return a.sendFile(ctx, cluster, args[0], file, &message)
 		case bodyFile != "":
-			if message.Body, err = readInput(ctx, bodyFile, readBody); err != nil {
+			if message.Body, err = readInput(ctx, a, bodyFile, readBody); err != nil {
 				return err
 			}
 		default:
@@ -94,9 +108,14 @@ func parseProperties(pairs []string) (map[string]string, error) {
 	return properties, nil
 }
 
+var inputPath = nonEmpty("FILE", "the name is empty; give a file, or - for stdin")
+
 // readInput reads a file, or stdin for "-". It returns when ctx ends, though a
 // read of a terminal or a pipe may never.
-func readInput[T any](ctx context.Context, path string, read func(io.Reader) (T, error)) (T, error) {
+func readInput[T any](ctx context.Context, a *app, path string, read func(io.Reader) (T, error)) (T, error) {
+	if path == "-" && output.Columns(os.Stdin) > 0 {
+		a.note("Reading from the terminal. End with Ctrl-D.")
+	}
 	type outcome struct {
 		content T
 		err     error

@@ -5,40 +5,89 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"io"
+	"iter"
+	"os"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
+	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func (a *app) sendFile(ctx context.Context, cluster *client.Client, topic, path string, defaults *apipb.Message) error {
-	entries, err := readInput(ctx, path, msgfile.Read)
-	if err != nil {
-		return fmt.Errorf("%w\nNothing was sent", err)
-	}
-	ids := client.NewIDs()
-	for _, entry := range entries {
-		fillIn(entry.Message, defaults)
-		stamp(entry.Message, ids)
-	}
-	if err := precheck(ctx, cluster, topic, path, entries); err != nil {
-		return fmt.Errorf("%w\nNothing was sent", err)
-	}
+// fileOptions are the flags of send that go with --file.
+type fileOptions struct {
+	msgfile.Options
+	path   string
+	dryRun bool
+}
 
-	sent, repeats, lastNote := 0, 0, time.Now()
-	for sent < len(entries) {
-		request := nextRequest(topic, entries[sent:])
-		// Ctrl-C takes effect between requests, where it is known what was stored.
-		var reply *apipb.SendResponse
-		if err = ctx.Err(); err != nil {
-			err = errors.New("interrupted")
-		} else {
-			reply, err = cluster.Send(context.WithoutCancel(ctx), request)
-		}
+type fileEntries = iter.Seq2[msgfile.Entry, error]
+
+// sendFile goes through the file twice: to check all of it, and then to send it.
+func (a *app) sendFile(ctx context.Context, cluster *client.Client, topic string, options fileOptions, defaults *apipb.Message) error {
+	file, err := readInput(ctx, a, options.path, func(file io.Reader) (*msgfile.File, error) { return msgfile.Read(file, options.Options) })
+	if err != nil {
+		return nothingSent(err)
+	}
+	name, entries := inputName(options.path), withDefaults(file.Entries(), defaults)
+	if line := file.HeaderBelowTitle(); line > 0 {
+		a.note("%s: the header is on line %d, and what is above it is not sent.", name, line)
+	}
+	total, err := a.precheck(ctx, cluster, topic, name, entries)
+	if err != nil {
+		return nothingSent(err)
+	}
+	if options.dryRun {
+		return a.showEntries(ctx, topic, entries, total)
+	}
+	repeats, err := a.sendEntries(ctx, cluster, topic, entries, total)
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+	case repeats > 0:
+		a.out.Linef("sent %s to %s, of which %d had been stored before", counted(total, "message"), topic, repeats)
+	default:
+		a.out.Linef("sent %s to %s", counted(total, "message"), topic)
+	}
+	if defaults.Transactional {
+		a.note("Each has a transaction of its own: see `ferry txn list --topic %s`.", topic)
+	}
+	return nil
+}
+
+func nothingSent(cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		cause = errInterrupted
+	}
+	return fmt.Errorf("%w\nNothing was sent", cause)
+}
+
+func (a *app) sendEntries(ctx context.Context, cluster *client.Client, topic string, entries fileEntries, total int) (repeats int, _ error) {
+	bar := a.progress("sending", inItems)
+	defer bar.Close()
+	if a.json && output.Columns(os.Stdout) > 0 {
+		bar.Close() // It would break into the receipts.
+	}
+	sent, ids := 0, client.NewIDs()
+	for batch, err := range batches(entries) {
 		if err != nil {
-			return stoppedAt(entries, sent, len(request.Messages), err)
+			return 0, err
+		}
+		// Ctrl-C takes effect between requests, where it is known what was stored.
+		if ctx.Err() != nil {
+			return 0, stoppedAt(batch, sent, total, errInterrupted)
+		}
+		request := &apipb.SendRequest{Topic: topic}
+		for _, entry := range batch {
+			stamp(entry.Message, ids)
+			request.Messages = append(request.Messages, entry.Message)
+		}
+		reply, err := cluster.Send(context.WithoutCancel(ctx), request)
+		if err != nil {
+			return 0, stoppedAt(batch, sent, total, err)
 		}
 		for _, receipt := range reply.Receipts {
 			if a.json {
@@ -48,22 +97,23 @@ func (a *app) sendFile(ctx context.Context, cluster *client.Client, topic, path 
 				repeats++
 			}
 		}
-		if sent += len(request.Messages); time.Since(lastNote) > time.Second {
-			a.note("%d of %d sent", sent, len(entries))
-			lastNote = time.Now()
+		sent += len(batch)
+		bar.Set(int64(sent), int64(total))
+	}
+	return repeats, nil
+}
+
+func withDefaults(entries fileEntries, defaults *apipb.Message) fileEntries {
+	return func(yield func(msgfile.Entry, error) bool) {
+		for entry, err := range entries {
+			if err == nil {
+				fillIn(entry.Message, defaults)
+			}
+			if !yield(entry, err) {
+				return
+			}
 		}
 	}
-	switch {
-	case a.json:
-	case repeats > 0:
-		a.out.Linef("sent %s to %s, of which %d had been stored before", counted(sent, "message"), topic, repeats)
-	default:
-		a.out.Linef("sent %s to %s", counted(sent, "message"), topic)
-	}
-	if defaults.Transactional {
-		a.note("Each has a transaction of its own: see `ferry txn list --topic %s`.", topic)
-	}
-	return nil
 }
 
 // fillIn gives a line what it left out, from the flags.
@@ -89,29 +139,42 @@ func fillIn(message, defaults *apipb.Message) {
 	}
 }
 
-// nextRequest takes as many messages as fit, since a request is all or nothing.
-func nextRequest(topic string, entries []msgfile.Entry) *apipb.SendRequest {
-	const framing = 16 // around each message, generously
-	request := &apipb.SendRequest{Topic: topic}
-	bytes := request.SizeVT()
-	for _, entry := range entries[:min(len(entries), limits.Batch)] {
-		if bytes += entry.Message.SizeVT() + framing; bytes > limits.RequestBytes && len(request.Messages) > 0 {
-			break
+// batches takes as many messages as fit a request, since that is all or nothing.
+func batches(entries fileEntries) iter.Seq2[[]msgfile.Entry, error] {
+	// These allow for the topic, and for each message's id, time and framing.
+	const roomBytes, stampBytes = limits.RequestBytes - 2*limits.TopicNameBytes, 64
+	return func(yield func([]msgfile.Entry, error) bool) {
+		var (
+			batch        []msgfile.Entry
+			bytes, items int
+		)
+		for entry, err := range entries {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			ownBytes, ownItems := entry.Message.SizeVT()+stampBytes, len(entry.Message.Keys)+len(entry.Message.Properties)
+			if len(batch) == limits.Batch || bytes+ownBytes > roomBytes || items+ownItems > limits.RequestItems {
+				if !yield(batch, nil) {
+					return
+				}
+				batch, bytes, items = nil, 0, 0
+			}
+			batch, bytes, items = append(batch, entry), bytes+ownBytes, items+ownItems
 		}
-		request.Messages = append(request.Messages, entry.Message)
+		yield(batch, nil)
 	}
-	return request
 }
 
 // stoppedAt says exactly which lines were stored, so that the rest can be sent.
-func stoppedAt(entries []msgfile.Entry, sent, inRequest int, cause error) error {
-	first, last := entries[sent].Line, entries[sent+inRequest-1].Line
+func stoppedAt(batch []msgfile.Entry, sent, total int, cause error) error {
+	first, last := batch[0].Line, batch[len(batch)-1].Line
 	switch {
 	case client.MayHaveHappened(cause):
 		return fmt.Errorf("%w\nSent %d of %d messages. Lines %d to %d may have been stored too, and no later one was",
-			cause, sent, len(entries), first, last)
+			cause, sent, total, first, last)
 	case sent == 0:
-		return fmt.Errorf("%w\nNothing was sent", cause)
+		return nothingSent(cause)
 	}
-	return fmt.Errorf("%w\nSent %d of %d messages: all before line %d, and none from there on", cause, sent, len(entries), first)
+	return fmt.Errorf("%w\nSent %d of %d messages: all before line %d, and none from there on", cause, sent, total, first)
 }

@@ -67,7 +67,7 @@ func settingNames() (names []string) {
 }
 
 func findSetting(settings *apipb.Settings, name string) (setting, error) {
-	position := slices.Index(settingNames(), strings.ReplaceAll(name, "_", "-"))
+	position := slices.Index(settingNames(), strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	if position < 0 {
 		return setting{}, usagef("unknown setting %s; the settings are %s", fault.Quote(name), strings.Join(settingNames(), ", "))
 	}
@@ -96,11 +96,18 @@ func parseSettings(pairs []string) (*apipb.Settings, error) {
 }
 
 func (a *app) setCommand() *cobra.Command {
+	long := "Change settings on the whole cluster, all or none, and print them. The keys:\n"
+	for _, s := range settingsOf(&apipb.Settings{}) {
+		long += fmt.Sprintf("\n  %-26s %s", s.name, s.meaning)
+	}
 	return a.online(&cobra.Command{
 		Use: "set KEY=VALUE...", Short: "Change replicated settings",
-		Long:    "Change settings on the whole cluster, all or none, and print them.\nThe keys: " + strings.Join(settingNames(), ", ") + ".",
+		Long:    long,
 		Example: examples("ferry cluster set auto-create=false max-delay=30d"),
-		ValidArgsFunction: func(*cobra.Command, []string, string) (keys []string, _ cobra.ShellCompDirective) {
+		ValidArgsFunction: func(_ *cobra.Command, _ []string, prefix string) (keys []string, _ cobra.ShellCompDirective) {
+			if strings.HasPrefix(prefix, "auto-create=") {
+				return []string{"auto-create=true", "auto-create=false"}, cobra.ShellCompDirectiveNoFileComp
+			}
 			for _, name := range settingNames() {
 				keys = append(keys, name+"=")
 			}
@@ -122,6 +129,7 @@ func (a *app) setCommand() *cobra.Command {
 func (a *app) getCommand() *cobra.Command {
 	return a.online(&cobra.Command{
 		Use: "get [KEY]", Short: "Print the replicated settings, or one's value",
+		Example:           examples("ferry cluster get", "ferry cluster get max-delay"),
 		ValidArgsFunction: cobra.FixedCompletions(settingNames(), cobra.ShellCompDirectiveNoFileComp),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if len(args) > 0 {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -109,7 +108,7 @@ func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*
 		case <-time.After(wait):
 		}
 		if ctx.Err() != nil {
-			return nil, errors.New("interrupted")
+			return nil, errInterrupted
 		}
 		// Ctrl-C takes effect between pages, where it is known what was taken.
 		before := s.retries()

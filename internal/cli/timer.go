@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -43,14 +42,7 @@ func (t timerView) cells() []any {
 	return []any{t.Due, t.MessageID, t.Tag, strings.Join(t.Keys, ","), t.Handle}
 }
 
-// keyFlag refuses an empty key, as from an unset variable, which would otherwise
-// pass for no key.
-var keyFlag = newKind("KEY", func(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("the key is empty; give one that a message was sent with")
-	}
-	return text, nil
-})
+var keyFlag = nonEmpty("KEY", "the key is empty; give one that a message was sent with")
 
 func (a *app) timerListCommand() *cobra.Command {
 	var (
@@ -99,8 +91,8 @@ func (a *app) timerCancelCommand() *cobra.Command {
 		Long: `Cancel the timer with HANDLE, or all of the topic's pending timers with --key. Success
 means that they never fire, and a repeat within cancel-memory succeeds again. Exit 1 if
 nothing was pending.`,
-		Example:           examples("ferry timer cancel reminders --key order-42"),
-		ValidArgsFunction: a.completeArgument(topicNames),
+		Example:           examples("ferry timer cancel reminders --key order-42", `ferry timer cancel reminders "$handle"`),
+		ValidArgsFunction: a.completeWithinTopic(timerHandles),
 	}
 	keyFlag.flag(cmd.Flags(), &key, "key", "", "cancel every pending timer with this key")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
@@ -160,7 +152,7 @@ func (a *app) timerRescheduleCommand() *cobra.Command {
 		Use: "reschedule TOPIC HANDLE", Short: "Give a pending timer a new due time",
 		Long:              "Move a pending timer in one step. Its handle stays valid. A time in the past means now.",
 		Example:           examples(`ferry timer reschedule reminders "$handle" --delay 2h`),
-		ValidArgsFunction: a.completeArgument(topicNames),
+		ValidArgsFunction: a.completeWithinTopic(timerHandles),
 	}
 	millis.optional(cmd.Flags(), &request.DelayMs, "delay", "deliver it this long from now")
 	moment.optional(cmd.Flags(), &request.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
@@ -180,7 +172,9 @@ func (a *app) timerRescheduleCommand() *cobra.Command {
 
 func (a *app) timerPauseCommand(verb, short string, paused bool) *cobra.Command {
 	return a.online(&cobra.Command{
-		Use: verb + " TOPIC", Short: short, ValidArgsFunction: a.completeArgument(topicNames),
+		Use: verb + " TOPIC", Short: short,
+		Example:           examples("ferry timer " + verb + " reminders"),
+		ValidArgsFunction: a.completeArgument(topicNames),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		topic, err := cluster.PauseTimers(ctx, &apipb.PauseRequest{Topic: args[0], Paused: paused})
 		if err == nil {

@@ -71,7 +71,7 @@ func (a *app) topicUpdateCommand() *cobra.Command {
 
 func (a *app) topicListCommand() *cobra.Command {
 	var limit int
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics"}
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics", Example: examples("ferry topic list", "ferry topic list --json")}
 	addLimitFlag(cmd, &limit)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
 		var after string
@@ -91,7 +91,8 @@ func (a *app) topicListCommand() *cobra.Command {
 
 func (a *app) topicDescribeCommand() *cobra.Command {
 	return a.online(&cobra.Command{
-		Use: "describe NAME", Short: "Show a topic's settings and contents",
+		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a topic's settings and contents",
+		Example:           examples("ferry topic describe orders"),
 		ValidArgsFunction: a.completeArgument(topicNames),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		topic, err := cluster.DescribeTopic(ctx, &apipb.Name{Name: args[0]})

@@ -22,29 +22,52 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 			if len(args) > 0 {
 				return unknownCommand(cmd, args[0])
 			}
-			var names []string
-			for _, child := range cmd.Commands() {
-				if child.IsAvailableCommand() {
-					names = append(names, child.Name())
-				}
-			}
-			return fmt.Errorf("give a command: %s", strings.Join(names, ", "))
+			return fmt.Errorf("give a command: %s", strings.Join(commandNames(cmd), ", "))
 		},
 	}
 	cmd.AddCommand(children...)
 	return cmd
 }
 
-func unknownCommand(cmd *cobra.Command, name string) error {
-	if near := cmd.SuggestionsFor(name); len(near) > 0 {
-		return fmt.Errorf("unknown command %s; did you mean `%s %s`?", fault.Quote(name), cmd.CommandPath(), near[0])
+func commandNames(cmd *cobra.Command) (names []string) {
+	for _, child := range cmd.Commands() {
+		if child.IsAvailableCommand() {
+			names = append(names, child.Name())
+		}
 	}
-	return fmt.Errorf("unknown command %s", fault.Quote(name))
+	return names
+}
+
+func unknownCommand(cmd *cobra.Command, name string) error {
+	var meant []string
+	if near := cmd.SuggestionsFor(name); len(near) > 0 {
+		meant = append(meant, "`"+cmd.CommandPath()+" "+near[0]+"`")
+	}
+	// It may be right, and lack the command above it.
+	var below []string
+	for _, child := range cmd.Commands() {
+		if found, _, _ := child.Find([]string{name}); found != child {
+			below = append(below, "`"+found.CommandPath()+"`")
+		}
+	}
+	if len(below) > 0 {
+		meant = below
+	}
+	if len(meant) == 0 {
+		return fmt.Errorf("unknown command %s", fault.Quote(name))
+	}
+	return fmt.Errorf("unknown command %s; did you mean %s?", fault.Quote(name), strings.Join(meant, " or "))
 }
 
 func helpCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "help [COMMAND]", Short: "Explain a command",
+		Use: "help [COMMAND]", Short: "Explain a command", Example: examples("ferry help timer cancel"),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+			if subject, rest, err := cmd.Root().Find(args); err == nil && len(rest) == 0 {
+				names = commandNames(subject)
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			subject, rest, err := cmd.Root().Find(args)
 			if err != nil {
@@ -67,13 +90,20 @@ func arguments(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s is missing: %s %s", strings.TrimSuffix(names[len(args)], "..."), cmd.Parent().CommandPath(), cmd.Use)
 	}
 	if len(args) > len(names) && !strings.HasSuffix(cmd.Use, "...") {
-		return fmt.Errorf("unexpected argument %s: %s %s", fault.Quote(args[len(names)]), cmd.Parent().CommandPath(), cmd.Use)
+		advice := ""
+		if strings.HasSuffix(cmd.Use, "[BODY]") {
+			advice = "; put quotes around a body that has spaces"
+		}
+		return fmt.Errorf("unexpected argument %s: %s %s%s", fault.Quote(args[len(names)]), cmd.Parent().CommandPath(), cmd.Use, advice)
 	}
 	return nil
 }
 
 // flagError drops pflag's preamble where the flag's own parser shows the value.
-func flagError(_ *cobra.Command, err error) error {
+func flagError(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		return unknownFlag(cmd, unknown)
+	}
 	invalid, ok := errors.AsType[*pflag.InvalidValueError](err)
 	if !ok {
 		return err
@@ -82,6 +112,25 @@ func flagError(_ *cobra.Command, err error) error {
 		return fmt.Errorf("--%s: %s is neither true nor false", flag.Name, fault.Quote(invalid.GetValue()))
 	}
 	return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+}
+
+// unknownFlag borrows cobra's way of finding a near name, which it has only for commands.
+func unknownFlag(cmd *cobra.Command, unknown *pflag.NotExistError) error {
+	name := unknown.GetSpecifiedName()
+	if short := unknown.GetSpecifiedShortnames(); short != "" {
+		name = short
+	}
+	flags := &cobra.Command{SuggestionsMinimumDistance: min(len(name)/2, 2)}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		flags.AddCommand(&cobra.Command{Use: flag.Name, Hidden: flag.Hidden, Run: func(*cobra.Command, []string) {}})
+	})
+	if near := flags.SuggestionsFor(name); len(near) > 0 {
+		return fmt.Errorf("%w; did you mean --%s?", unknown, strings.Join(near, " or --"))
+	}
+	if unknown.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("%w; put -- before an argument that starts with a dash", unknown)
+	}
+	return unknown
 }
 
 // notWith refuses two flags that contradict each other.

@@ -6,66 +6,96 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func readCSV(content []byte) ([]Entry, error) {
-	reader := csv.NewReader(bytes.NewReader(content))
-	reader.Comma = delimiter(content)
-	reader.FieldsPerRecord = -1
-	var header []string
-	var entries []Entry
+var (
+	sheetError    = regexp.MustCompile(`^#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)$`)
+	roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
+	// footer matches a row's cells, joined by spaces: a sheet's totals, or the end of
+	// a block of Markdown.
+	footer = regexp.MustCompile("(?i)^ *((grand )?(totals?|sum):? [-\\d., ]*|``` *)$")
+)
+
+func (h *header) reader(text []byte) *csv.Reader {
+	reader := csv.NewReader(bytes.NewReader(text))
+	reader.Comma, reader.TrimLeadingSpace, reader.FieldsPerRecord = h.delimiter, h.spaced, -1
+	return reader
+}
+
+func (f *File) readCSV(yield func(Entry) bool) error {
+	reader := f.header.reader(f.text[f.header.end:])
+	var (
+		last     []string
+		lastLine int
+	)
 	for {
 		cells, err := reader.Read()
 		if errors.Is(err, io.EOF) {
-			return entries, nil
+			break
 		}
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, atLine(syntax.StartLine, fmt.Errorf(`%w; put the cell in quotes, and write "" for a quote inside it`, syntax.Err))
+			return textfile.AtLine(f.header.line+syntax.StartLine, fmt.Errorf(`%w; put the cell in quotes, and write "" for a quote inside it`, syntax.Err))
 		} else if err != nil {
-			return nil, err
+			return err
+		}
+		if !slices.ContainsFunc(cells, func(cell string) bool { return !isBlank(cell) }) {
+			continue
 		}
 		line, _ := reader.FieldPos(0)
-		switch {
-		case strings.TrimSpace(strings.Join(cells, "")) == "":
-		case header == nil:
-			if header, err = parseHeader(cells); err != nil {
-				return nil, atLine(line, fmt.Errorf("CSV must start with a header: %w", err))
-			}
-		case len(cells) != len(header):
-			return nil, atLine(line, fmt.Errorf("%d cells, but the header has %d; a cell that holds %q needs quotes around it",
-				len(cells), len(header), reader.Comma))
-		default:
-			message, err := build(header, cells)
-			if err != nil {
-				return nil, atLine(line, err)
-			}
-			entries = append(entries, Entry{line, message})
-		}
-	}
-}
-
-// delimiter looks at the header, where no field's name can be mistaken for one.
-func delimiter(content []byte) rune {
-	header, _, _ := bytes.Cut(bytes.TrimSpace(content), []byte("\n"))
-	if at := bytes.IndexAny(header, ",;\t"); at >= 0 {
-		return rune(header[at])
-	}
-	return ','
-}
-
-func parseHeader(cells []string) ([]string, error) {
-	var names []string
-	for _, cell := range cells {
-		name, err := fieldName(cell, names)
+		last, lastLine = cells, f.header.line+line
+		message, err := f.parseRow(cells)
 		if err != nil {
-			return nil, err
+			return textfile.AtLine(lastLine, err)
 		}
-		names = append(names, name)
+		if !yield(Entry{lastLine, message}) {
+			return nil
+		}
 	}
-	if !slices.Contains(names, "body") && !slices.Contains(names, "body_base64") {
-		return nil, errors.New("it has no body column")
+	if footer.MatchString(strings.Join(last, " ")) {
+		return textfile.AtLine(lastLine, errors.New("this last row looks like a footer; delete it or, if it is a message, move it up"))
 	}
-	return names, nil
+	return nil
+}
+
+func (f *File) parseRow(cells []string) (*apipb.Message, error) {
+	h := f.header
+	// A row need not have the empty columns that end the header.
+	if len(cells) > len(h.cells) || !isBlank(strings.Join(h.cells[len(cells):], "")) {
+		advice := fmt.Sprintf("a cell that holds %q needs quotes around it", h.delimiter)
+		if len(cells) < len(h.cells) {
+			advice = fmt.Sprintf("an empty cell needs its %q too", h.delimiter)
+		}
+		return nil, fmt.Errorf("the row has %d cells, but the header on line %d has %d; %s", len(cells), h.line, len(h.cells), advice)
+	}
+	if h.isRepeatedBy(cells) {
+		return nil, errors.New("this is the header again, as in files that were joined; delete it")
+	}
+	for i, cell := range cells {
+		switch name := h.names[i]; {
+		case isBlank(h.cells[i]) && !isBlank(cell):
+			return nil, fmt.Errorf("%s is in column %d, which has no name on line %d; name or delete the column", fault.Quote(cell), i+1, h.line)
+		case name != "" && sheetError.MatchString(cell):
+			return nil, fmt.Errorf("%s: %s is a spreadsheet's error; mend the formula", name, fault.Quote(cell))
+		case name != "" && name != "priority" && roundedNumber.MatchString(cell):
+			return nil, fmt.Errorf("%s: %s is a long number that a spreadsheet has rounded; format the column as text, and enter it again", name, fault.Quote(cell))
+		}
+	}
+	return f.build(h.names[:len(cells)], cells)
+}
+
+// isRepeatedBy is false for a table of one column, where "body" may be a body.
+func (h *header) isRepeatedBy(cells []string) bool {
+	for i, cell := range cells {
+		if h.names[i] != "" && (len(cell) > 2*len(h.cells[i]) || fieldNamed(cell) == "") {
+			return false
+		}
+	}
+	return len(knownFields(cells)) > 1
 }

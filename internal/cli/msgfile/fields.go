@@ -5,63 +5,133 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// fields sets each part of a message from its text, which is not empty.
-var fields = map[string]func(*apipb.Message, string) error{
-	"id":            func(m *apipb.Message, text string) error { m.Id = text; return nil },
-	"tag":           func(m *apipb.Message, text string) error { m.Tag = text; return nil },
-	"key":           func(m *apipb.Message, text string) error { m.Keys = append(m.Keys, text); return nil },
-	"message_group": func(m *apipb.Message, text string) error { m.MessageGroup = text; return nil },
-	"lite_topic":    func(m *apipb.Message, text string) error { m.LiteTopic = text; return nil },
-	"body":          func(m *apipb.Message, text string) error { return setBody(m, []byte(text)) },
-	"body_base64": func(m *apipb.Message, text string) error {
+var fieldNames = []string{
+	"body", "tag", "key", "delay", "at", "message_group", "lite_topic", "priority", "id", "keys", "properties", "body_base64",
+}
+
+var fieldsByFold = func() map[string]string {
+	byFold := map[string]string{}
+	for _, name := range fieldNames {
+		byFold[fold(name)] = name
+	}
+	return byFold
+}()
+
+// fold makes one name of Message Group, messageGroup and message-group.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) || r == '_' || r == '-' || r == '\uFEFF' {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, name)
+}
+
+// fieldNamed returns the field that a header's cell or a key means, or "".
+func fieldNamed(written string) string { return fieldsByFold[fold(written)] }
+
+// fieldsFor returns the field of each name, or "" for one that is blank or ignored.
+func (f *File) fieldsFor(written []string) ([]string, error) {
+	names := make([]string, len(written))
+	for i, text := range written {
+		folded := fold(text)
+		switch name := fieldsByFold[folded]; {
+		case isBlank(text) || slices.ContainsFunc(f.options.Ignore, func(ignored string) bool { return fold(ignored) == folded }):
+		case name == "":
+			return nil, fmt.Errorf("unknown field %s; the fields are %s. To pass over it, add --ignore %[1]s",
+				fault.Quote(strings.TrimSpace(text)), strings.Join(fieldNames, ", "))
+		case slices.Contains(names[:i], name):
+			return nil, fmt.Errorf("the field %s is there twice; keep one", name)
+		default:
+			names[i] = name
+		}
+	}
+	return names, nil
+}
+
+// build makes a message from fields and their texts. Only a body keeps the spaces
+// around it, and an empty text is unset.
+func (f *File) build(names, texts []string) (*apipb.Message, error) {
+	message := new(apipb.Message)
+	for i, name := range names {
+		text := texts[i]
+		if name != "body" {
+			text = strings.TrimSpace(text)
+		}
+		if name == "" || text == "" {
+			continue
+		}
+		if err := f.set(message, name, text); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	switch {
+	case len(message.Body) == 0:
+		return nil, errors.New("the body is missing or empty; give it at least 1 byte, or delete the line")
+	case message.DelayMs != nil && message.DueMs != nil:
+		return nil, errors.New("give delay or at, not both")
+	}
+	return message, nil
+}
+
+func (f *File) set(m *apipb.Message, name, text string) error {
+	switch name {
+	case "id":
+		m.Id = text
+	case "tag":
+		m.Tag = text
+	case "key":
+		m.Keys = append(m.Keys, text)
+	case "message_group":
+		m.MessageGroup = text
+	case "lite_topic":
+		m.LiteTopic = text
+	case "body":
+		return setBody(m, []byte(text))
+	case "body_base64":
 		body, err := base64.StdEncoding.DecodeString(text)
 		if err != nil {
 			return fmt.Errorf("%s is not base64", fault.Quote(text))
 		}
 		return setBody(m, body)
-	},
-	"keys": func(m *apipb.Message, text string) error {
+	case "keys":
 		var keys []string
-		if json.Unmarshal([]byte(text), &keys) != nil {
-			return fmt.Errorf(`%s is not a list of strings such as ["a","b"]`, fault.Quote(text))
-		}
+		err := parseJSON(text, &keys, `a list of strings such as ["a","b"]`)
 		m.Keys = append(m.Keys, keys...)
-		return nil
-	},
-	"properties": func(m *apipb.Message, text string) error {
-		if json.Unmarshal([]byte(text), &m.Properties) != nil {
-			return fmt.Errorf(`%s is not an object of strings such as {"region":"eu"}`, fault.Quote(text))
-		}
-		return nil
-	},
-	"delay": func(m *apipb.Message, text string) error {
+		return err
+	case "properties":
+		return parseJSON(text, &m.Properties, `an object of strings such as {"region":"eu"}`)
+	case "delay":
 		delay, err := units.ParseDuration(text)
 		m.DelayMs = new(units.Millis(delay))
 		return err
-	},
-	"at": func(m *apipb.Message, text string) error {
-		due, err := units.ParseTime(text)
-		m.DueMs = &due
+	case "at":
+		due, err := units.ParseTimeIn(text, f.options.Zone)
+		if m.DueMs = &due; errors.Is(err, units.ErrNoZone) {
+			return fmt.Errorf("%w; or give the whole file's with --zone, as in --zone Europe/Berlin", err)
+		}
 		return err
-	},
-	"priority": func(m *apipb.Message, text string) error {
-		priority, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32)
-		if err != nil {
-			return fmt.Errorf("%s is not a whole number", fault.Quote(text))
+	case "priority":
+		// A spreadsheet or a data frame may write 3 as 3.0.
+		priority, err := strconv.ParseFloat(text, 64)
+		if err != nil || priority != math.Trunc(priority) || math.Abs(priority) > math.MaxInt32 {
+			return fmt.Errorf("%s is not a whole number; use 0 to %d, or leave it empty", fault.Quote(text), limits.HighestPriority)
 		}
 		m.Priority = new(int32(priority))
-		return nil
-	},
+	}
+	return nil
 }
 
 func setBody(message *apipb.Message, body []byte) error {
@@ -72,38 +142,14 @@ func setBody(message *apipb.Message, body []byte) error {
 	return nil
 }
 
-var separators = strings.NewReplacer(" ", "_", "-", "_")
-
-// fieldName returns the field that a header or a JSON key means, unless it is
-// among those already seen.
-func fieldName(written string, seen []string) (string, error) {
-	name := separators.Replace(strings.ToLower(strings.TrimSpace(written)))
-	if fields[name] == nil {
-		return "", fmt.Errorf("unknown field %s; the fields are %s",
-			fault.Quote(written), strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+// parseJSON reads keys or properties, unless even escapes and indents cannot
+// account for their length.
+func parseJSON(text string, into any, wanted string) error {
+	if len(text) > 16*limits.PropertyBytes {
+		return fmt.Errorf("they have %d bytes, and the limit is %d; move some into the body", len(text), limits.PropertyBytes)
 	}
-	if slices.Contains(seen, name) {
-		return "", fmt.Errorf("the field %s is there twice", name)
+	if json.Unmarshal([]byte(text), into) != nil {
+		return fmt.Errorf("%s is not %s", fault.Quote(text), wanted)
 	}
-	return name, nil
-}
-
-// build makes a message from fields and their texts. An empty text is unset.
-func build(names, texts []string) (*apipb.Message, error) {
-	message := new(apipb.Message)
-	for i, name := range names {
-		if texts[i] == "" {
-			continue
-		}
-		if err := fields[name](message, texts[i]); err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	switch {
-	case len(message.Body) == 0:
-		return nil, errors.New("the body is missing or empty")
-	case message.DelayMs != nil && message.DueMs != nil:
-		return nil, errors.New("give delay or at, not both")
-	}
-	return message, nil
+	return nil
 }

@@ -5,57 +5,87 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"unicode"
 
+	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func readJSONLines(content []byte) ([]Entry, error) {
-	var entries []Entry
-	number := 0
-	for line := range bytes.Lines(content) {
-		number++
-		if line = bytes.TrimSpace(line); len(line) == 0 {
-			continue
+// readJSON takes objects one after another, on a line each or on several, and
+// alone or in an array. Commas and lines of comment may lie between them.
+func (f *File) readJSON(yield func(Entry) bool) error {
+	line, arrayLine := 1, 0
+	for rest := f.text; ; {
+		next := bytes.TrimLeftFunc(rest, func(r rune) bool { return unicode.IsSpace(r) || r == ',' || r == '\uFEFF' })
+		line += bytes.Count(rest[:len(rest)-len(next)], []byte("\n"))
+		switch rest = next; {
+		case len(rest) == 0 && arrayLine > 0:
+			return textfile.AtLine(arrayLine, errors.New("this array has no closing ]; the file may be cut short"))
+		case len(rest) == 0:
+			return nil
+		case rest[0] == '#' || bytes.HasPrefix(rest, []byte("//")):
+			_, rest, _ = bytes.Cut(rest, []byte("\n"))
+			line++
+		case rest[0] == '[' && arrayLine == 0:
+			rest, arrayLine = rest[1:], line
+		case rest[0] == ']' && arrayLine > 0:
+			rest, arrayLine = rest[1:], 0
+		default:
+			message, length, err := f.parseObject(rest)
+			if err != nil {
+				return textfile.AtLine(line, err)
+			}
+			if !yield(Entry{line, message}) {
+				return nil
+			}
+			line, rest = line+bytes.Count(rest[:length], []byte("\n")), rest[length:]
 		}
-		message, err := parseObject(line)
-		if err != nil {
-			return nil, atLine(number, err)
-		}
-		entries = append(entries, Entry{number, message})
 	}
-	return entries, nil
 }
 
-// parseObject walks the keys itself, since a map would hide one given twice.
-func parseObject(line []byte) (*apipb.Message, error) {
-	if err := json.Unmarshal(line, new(json.RawMessage)); err != nil {
-		return nil, fmt.Errorf("%w; write one whole JSON object a line", err)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(line))
+// parseObject reads the object at the start of text. It walks the keys itself,
+// since a map would hide one given twice.
+func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	if opening, _ := decoder.Token(); opening != json.Delim('{') {
-		return nil, errors.New(`this is not an object such as {"body":"hello"}`)
+		return nil, 0, errors.New(`this is not an object such as {"body":"hello"}`)
 	}
-	var names, texts []string
-	for decoder.More() {
+	var (
+		keys   []string
+		values []json.RawMessage
+	)
+	for {
 		key, err := decoder.Token()
-		if err != nil {
-			return nil, err
+		if key == json.Delim('}') {
+			break
 		}
 		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return nil, err
+		if err == nil {
+			err = decoder.Decode(&value)
 		}
-		name, err := fieldName(fmt.Sprint(key), names)
-		if err != nil {
-			return nil, err
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, 0, errors.New("this object has no closing }; the file may be cut short")
+		} else if err != nil {
+			return nil, 0, fmt.Errorf("this object is not valid JSON: %w", err)
 		}
-		text, err := valueText(name, value)
-		if err != nil {
-			return nil, err
-		}
-		names, texts = append(names, name), append(texts, text)
+		keys, values = append(keys, fmt.Sprint(key)), append(values, value)
 	}
-	return build(names, texts)
+	names, err := f.fieldsFor(keys)
+	if err != nil {
+		return nil, 0, err
+	}
+	texts := make([]string, len(names))
+	for i, name := range names {
+		if name == "" && isBlank(keys[i]) {
+			return nil, 0, errors.New("a key is blank; name it, or leave it out")
+		}
+		if texts[i], err = valueText(name, values[i]); err != nil {
+			return nil, 0, err
+		}
+	}
+	message, err := f.build(names, texts)
+	return message, int(decoder.InputOffset()), err
 }
 
 // valueText unquotes a string, and leaves any other value as it was written. So
@@ -67,7 +97,7 @@ func valueText(name string, value json.RawMessage) (string, error) {
 		err := json.Unmarshal(value, &text)
 		return text, err
 	case '{', '[':
-		if name != "body" && name != "keys" && name != "properties" {
+		if name != "" && name != "body" && name != "keys" && name != "properties" {
 			return "", fmt.Errorf("%s: give a single value; only body, keys and properties hold several", name)
 		}
 	}

@@ -1,6 +1,7 @@
-// Package msgfile reads messages from JSON Lines or CSV. It returns all of a
-// file or none of it, and an error names the line and the cause. What could mean
-// two things is refused, never guessed at. It has no state.
+// Package msgfile reads messages from JSON or CSV, as people and their programs
+// save them. An error names the line and the cause. What could mean two things is
+// refused, never guessed at. A File holds only its text, and parses that anew for
+// each pass, so any number may run at once.
 package msgfile
 
 import (
@@ -8,13 +9,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"unicode/utf8"
+	"iter"
+	"regexp"
+	"time"
 
+	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// largestFile bounds memory, since a file is checked whole before any is sent.
-const largestFile = 512 << 20
+// Options settle what a file leaves open.
+type Options struct {
+	// Zone is that of a time without one. If it is nil, such a time is an error.
+	Zone *time.Location
+	// Ignore names columns or keys to pass over. Any other unknown one is an error,
+	// since a mistyped delay must not send its message at once.
+	Ignore []string
+}
 
 // An Entry is a message and the line on which it starts.
 type Entry struct {
@@ -22,46 +33,69 @@ type Entry struct {
 	Message *apipb.Message
 }
 
-// Read tells the format from the content.
-func Read(file io.Reader) ([]Entry, error) {
-	content, err := io.ReadAll(io.LimitReader(file, largestFile+1))
+// A File is the text of a file of messages.
+type File struct {
+	text    []byte
+	options Options
+	// header is nil for JSON.
+	header *header
+}
+
+// jsonStart allows for comments above the first object.
+var jsonStart = regexp.MustCompile(`^(?:\s|(?:#|//).*\n)*(?:\{|\[\s*[{\]])`)
+
+// Read takes in a whole file, and tells its format from the content.
+func Read(file io.Reader, options Options) (*File, error) {
+	saved, err := readUpTo(file, limits.FileBytes)
 	if err != nil {
 		return nil, err
 	}
-	if len(content) > largestFile {
-		return nil, fmt.Errorf("it is over the limit of %d MiB; split it", largestFile>>20)
-	}
-	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
-	if err := checkText(content); err != nil {
+	f := &File{options: options}
+	if f.text, err = textfile.Decode(saved); err != nil {
 		return nil, err
 	}
-	var entries []Entry
-	switch start := bytes.TrimSpace(content); {
-	case len(start) == 0:
-	case start[0] == '{':
-		entries, err = readJSONLines(content)
-	case start[0] == '[':
-		err = errors.New("it is a JSON array; write one object a line, as jq -c '.[]' does")
-	default:
-		entries, err = readCSV(content)
-	}
-	if err == nil && len(entries) == 0 {
-		err = errors.New("it holds no messages")
-	}
-	return entries, err
-}
-
-func checkText(content []byte) error {
-	number := 0
-	for line := range bytes.Lines(content) {
-		number++
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return atLine(number, errors.New("this is not UTF-8 text; save the file as UTF-8, and put binary data in body_base64"))
+	if len(bytes.TrimSpace(f.text)) > 0 && !jsonStart.Match(f.text) {
+		if f.header, err = f.findHeader(); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return f, nil
 }
 
-func atLine(line int, err error) error {
-	return fmt.Errorf("line %d: %w", line, err)
+func readUpTo(file io.Reader, most int64) ([]byte, error) {
+	saved, err := io.ReadAll(io.LimitReader(file, most+1))
+	if int64(len(saved)) > most {
+		return nil, fmt.Errorf("it is over the limit of %d MiB; split it", most>>20)
+	}
+	return saved, err
+}
+
+// HeaderBelowTitle returns the line of a CSV header that has text above it, or 0.
+func (f *File) HeaderBelowTitle() int {
+	if f.header == nil || !f.header.titled {
+		return 0
+	}
+	return f.header.line
+}
+
+// Entries yields the messages in order, and ends at the first error. A file with
+// none is an error too.
+func (f *File) Entries() iter.Seq2[Entry, error] {
+	read := f.readJSON
+	if f.header != nil {
+		read = f.readCSV
+	}
+	return func(yield func(Entry, error) bool) {
+		empty := true
+		err := read(func(entry Entry) bool {
+			empty = false
+			return yield(entry, nil)
+		})
+		if err == nil && empty {
+			err = errors.New("it holds no messages")
+		}
+		if err != nil {
+			yield(Entry{}, err)
+		}
+	}
 }

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+func everyCommand(visit func(*cobra.Command)) {
+	var walk func(*cobra.Command)
+	walk = func(cmd *cobra.Command) {
+		visit(cmd)
+		for _, child := range cmd.Commands() {
+			walk(child)
+		}
+	}
+	root := new(app).root()
+	root.InitDefaultHelpCmd()
+	walk(root)
+}
+
+var (
+	// invocation is the part of a line of shell that runs ferry.
+	invocation = regexp.MustCompile(`(?:^|[ (])ferry ((?:'[^']*'|"[^"]*"|[^'"|<>)#&;])*)`)
+	shellWord  = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
+)
+
+// parseOnly takes a line through all that comes before a command's action, and
+// returns that command.
+func parseOnly(line string) (*cobra.Command, error) {
+	var args []string
+	for _, word := range shellWord.FindAllString(line, -1) {
+		if word[0] == '\'' || word[0] == '"' {
+			word = word[1 : len(word)-1]
+		}
+		args = append(args, word)
+	}
+	root := new(app).root()
+	root.InitDefaultHelpCmd()
+	if cmd, _, err := root.Find(args); err == nil && !cmd.HasSubCommands() {
+		cmd.RunE = func(*cobra.Command, []string) error { return nil }
+	}
+	root.SetArgs(args)
+	root.SetOut(io.Discard)
+	return root.ExecuteC()
+}
+
+func TestEveryExampleParses(t *testing.T) {
+	for _, bad := range []string{"send", "send t b --delay soon", "topic lisst", "topic list --all", "serve --json", "timer list a b"} {
+		if _, err := parseOnly(bad); err == nil {
+			t.Errorf("`ferry %s` parsed", bad)
+		}
+	}
+	everyCommand(func(cmd *cobra.Command) {
+		shown := cmd.HasSubCommands() || cmd.Example == ""
+		for line := range strings.Lines(cmd.Example) {
+			for _, match := range invocation.FindAllStringSubmatch(line, -1) {
+				ran, err := parseOnly(match[1])
+				if err != nil {
+					t.Errorf("`ferry %s`, in the help of %s: %v", match[1], cmd.CommandPath(), err)
+				}
+				shown = shown || ran.CommandPath() == cmd.CommandPath()
+			}
+		}
+		if !shown {
+			t.Errorf("the help of %s has no example of it", cmd.CommandPath())
+		}
+	})
+}
+
+func TestTheDocsNameEveryCommandAndFlag(t *testing.T) {
+	paths, err := filepath.Glob("../../docs/*.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var pages []byte
+	for _, path := range paths {
+		page, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages = append(pages, page...)
+	}
+	everyCommand(func(cmd *cobra.Command) {
+		names := []string{cmd.Name()}
+		for _, flag := range ownFlags(cmd) {
+			names = append(names, "--"+flag.Name)
+		}
+		for _, name := range names {
+			if !bytes.Contains(pages, []byte(name)) {
+				t.Errorf("the docs leave out %s, of %s", name, cmd.CommandPath())
+			}
+		}
+	})
+}

@@ -1,0 +1,101 @@
+package msgfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/textfile"
+)
+
+// titleLines is the most lines of text that may lie above a header.
+const titleLines = 20
+
+// A header is the line that names a table's columns.
+type header struct {
+	// line is its number, and end the offset of the next.
+	line, end int
+	titled    bool
+	delimiter rune
+	// spaced is for a table with a space after each delimiter.
+	spaced bool
+	// cells are as written, and names the fields that they mean, or "" for none.
+	cells, names []string
+}
+
+// findHeader takes the first line that names a body, or two other fields.
+func (f *File) findHeader() (*header, error) {
+	var (
+		h          header
+		above      []byte
+		first, met int
+	)
+	for line := range bytes.Lines(f.text) {
+		h.line, h.end = h.line+1, h.end+len(line)
+		if len(bytes.Trim(bytes.TrimSpace(line), `,;"`+"\t ")) == 0 {
+			above = nil
+			continue
+		}
+		if h.recognise(line) {
+			h.titled = met > 0
+			return &h, f.completeHeader(&h, above)
+		}
+		if met++; met == 1 {
+			first = h.line
+		}
+		if above = line; met > titleLines || line[0] == '{' {
+			break
+		}
+	}
+	return nil, textfile.AtLine(max(first, 1), errors.New(`this is neither a header with a body column, such as body,key,delay, nor an object such as {"body":"hello"}`))
+}
+
+// recognise tries each delimiter, since no field's name holds one.
+func (h *header) recognise(line []byte) bool {
+	most := 0
+	for _, delimiter := range ",;\t|" {
+		trial := header{delimiter: delimiter, spaced: delimiter != '\t' && bytes.Contains(line, []byte{byte(delimiter), ' '})}
+		cells, _ := trial.reader(line).Read()
+		known := knownFields(cells)
+		if len(known) > most && (len(known) > 1 || hasBody(known)) {
+			most, h.delimiter, h.spaced, h.cells = len(known), delimiter, trial.spaced, cells
+		}
+	}
+	return most > 0
+}
+
+func knownFields(cells []string) (names []string) {
+	for _, cell := range cells {
+		if name := fieldNamed(cell); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func hasBody(names []string) bool {
+	return slices.Contains(names, "body") || slices.Contains(names, "body_base64")
+}
+
+// completeHeader names the columns, and looks at the line just above, if it has text.
+func (f *File) completeHeader(h *header, above []byte) (err error) {
+	if h.names, err = f.fieldsFor(h.cells); err != nil {
+		return textfile.AtLine(h.line, err)
+	}
+	if !hasBody(h.names) {
+		return textfile.AtLine(h.line, errors.New("the header has no body column; add one, or body_base64"))
+	}
+	// Sorting a sheet can move its header down among the rows.
+	cells, _ := h.reader(above).Read()
+	if filled := slices.DeleteFunc(slices.Clone(cells), isBlank); len(cells) == len(h.names) && len(filled) > 1 {
+		if _, err := f.build(h.names, cells); err == nil {
+			return textfile.AtLine(h.line-1, fmt.Errorf(
+				"this could be a title or a message, above the header on line %d; put a blank line after a title, or move the header up", h.line))
+		}
+	}
+	return nil
+}
+
+func isBlank(cell string) bool { return strings.TrimSpace(cell) == "" }

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// pageFrom starts just before prefix: no name has a byte above DEL.
+func pageFrom(prefix string) *apipb.Page {
+	last := len(prefix) - 1
+	if last < 0 || prefix[last] == 0 || prefix[last] > 0x7f {
+		return &apipb.Page{}
+	}
+	return &apipb.Page{After: prefix[:last] + string(rune(prefix[last]-1)) + "\x7f"}
+}
+
+func topicNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListTopics(ctx, pageFrom(prefix))
+	for _, topic := range page.GetTopics() {
+		names = append(names, topic.Name)
+	}
+	return names
+}
+
+func groupNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListGroups(ctx, pageFrom(prefix))
+	for _, group := range page.GetGroups() {
+		names = append(names, group.Name)
+	}
+	return names
+}
+
+// liteNames offers the first page only, since a list cannot start at a name.
+func liteNames(topic string) nameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+		page, _ := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: topic})
+		for _, lite := range page.GetLiteTopics() {
+			names = append(names, lite.Name)
+		}
+		return slices.Compact(names)
+	}
+}
+
+func timerHandles(topic string) nameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (handles []string) {
+		page, _ := cluster.ListTimers(ctx, &apipb.TimersRequest{Topic: topic})
+		for _, timer := range page.GetTimers() {
+			handles = append(handles, timer.Handle+"\tdue "+units.FormatTime(timer.DueMs))
+		}
+		return handles
+	}
+}
+
+func deadLetterIDs(group string) nameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+		page, _ := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group})
+		for _, letter := range page.GetDeliveries() {
+			ids = append(ids, letter.GetMessage().GetId())
+		}
+		return ids
+	}
+}
+
+func transactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+	page, _ := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{})
+	for _, txn := range page.GetTransactions() {
+		ids = append(ids, txn.TransactionId)
+	}
+	return ids
+}
+
+func nodeNames(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+	status, _ := cluster.ClusterStatus(ctx, &apipb.Empty{})
+	for _, node := range status.GetNodes() {
+		names = append(names, node.GetMember().GetName())
+	}
+	return names
+}
