@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/node"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -28,6 +29,8 @@ const Patience = 60 * time.Second
 // Cluster is some nodes that have joined one another.
 type Cluster struct {
 	Nodes []*Node
+	// Certs is zero unless the cluster is secured. The nodes share these files.
+	Certs certs.Files
 
 	t       testing.TB
 	tune    []func(name string, tuning *cluster.Tuning)
@@ -43,6 +46,8 @@ type Node struct {
 	Address, HTTPAddress string
 	// Running is nil while the node is stopped.
 	Running *node.Node
+	// Configure, if set, sees the node's config before each start.
+	Configure func(*node.Config)
 
 	cluster     *Cluster
 	peerAddress string
@@ -53,7 +58,12 @@ type Node struct {
 // function sees every node's tuning before each start.
 func Start(t testing.TB, size int, tune ...func(name string, tuning *cluster.Tuning)) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, tune: tune}
+	return (&Cluster{t: t, tune: tune}).start(size)
+}
+
+func (c *Cluster) start(size int) *Cluster {
+	t := c.t
+	t.Helper()
 	t.TempDir() // Its removal must come after the nodes stop.
 	t.Cleanup(c.close)
 	if _, err := c.newNode().Admin().InitCluster(c.Context(), &apipb.Empty{}); err != nil {
@@ -228,13 +238,18 @@ func (n *Node) Start() {
 		tune(n.Name, &tuning)
 	}
 	n.failure.Store(nil)
-	running, err := node.Start(node.Config{
+	config := node.Config{
 		Dir: n.Dir, Name: n.Name, Listen: n.Address, PeerListen: n.peerAddress, HTTPListen: n.HTTPAddress,
+		TLSCert: c.Certs.Cert, TLSKey: c.Certs.Key, PeerCA: c.Certs.CA,
 		Version: "test", Tuning: tuning,
 		Logger:   hclog.New(&hclog.LoggerOptions{Name: n.Name, Output: &c.log, Level: hclog.Info}),
 		Fatal:    func(err error) { n.failure.Store(&err) },
 		DialPeer: c.network.dialer(n.peerAddress),
-	})
+	}
+	if n.Configure != nil {
+		n.Configure(&config)
+	}
+	running, err := node.Start(config)
 	if err != nil {
 		c.t.Fatalf("start %s: %v", n.Name, err)
 	}

@@ -1,0 +1,30 @@
+package fsm
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+func TestAUserPastTheLimitIsRefused(t *testing.T) {
+	r := newRig(t, 1<<20)
+	for i := range access.Users - 1 {
+		r.users.Load().byName[fmt.Sprint(i)] = &statepb.User{Name: fmt.Sprint(i)}
+	}
+	for _, step := range []struct {
+		name string
+		want apipb.Code
+	}{{"last", apipb.Code_CODE_UNSPECIFIED}, {"extra", apipb.Code_LIMIT_REACHED}} {
+		create := &statepb.ChangeUser{Change: &statepb.ChangeUser_Create{Create: &apipb.CreateUserRequest{Name: step.name}}}
+		if err := r.changeUser(create, &statepb.Result{}); fault.CodeOf(err) != step.want {
+			t.Fatalf("user %s gave %v", step.name, err)
+		}
+	}
+	if page := r.Users(&apipb.Page{}); len(page) != access.UsersInPage {
+		t.Fatalf("a page has %d users", len(page))
+	}
+}
