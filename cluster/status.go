@@ -32,17 +32,17 @@ func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 		agreedOffset = n.clock.agreedOffset(voterOffsets, len(listed.voters()))
 	}
 	for i, answer := range answers {
-		node := &apipb.NodeStatus{Role: apipb.Role_ROLE_DOWN, Member: n.describe(listed[i])}
+		node := &apipb.NodeStatus{Role: apipb.Role_ROLE_DOWN, Member: n.describe(listed[i]), Voter: listed[i].Suffrage == raft.Voter}
 		status.Nodes = append(status.Nodes, node)
 		if answer.err != nil {
 			continue
 		}
-		node.Member = cmp.Or(answer.Member, node.Member)
+		node.Member, node.Trouble = cmp.Or(answer.Member, node.Member), answer.Trouble
 		node.AppliedIndex, node.DiskFree, node.ClockSkewMs = answer.AppliedIndex, answer.DiskFree, answer.clockOffset-agreedOffset
 		switch {
 		case answer.Leading && answer.Term == status.Term:
 			node.Role, status.Leader = apipb.Role_ROLE_LEADER, node.Member.Name
-		case listed[i].Suffrage == raft.Voter:
+		case node.Voter:
 			node.Role = apipb.Role_ROLE_FOLLOWER
 		default:
 			node.Role = apipb.Role_ROLE_LEARNER
@@ -142,5 +142,6 @@ func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResp
 		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running), Standing: s.isStanding(),
 		Member: s.self.CloneVT(), Term: leadership.Term, Leading: leadership.LeaderID == s.self.Id,
 		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.caughtUp() == nil, ClockMs: s.clock.local(),
+		Trouble: s.trouble(),
 	}, nil
 }

@@ -12,11 +12,12 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/stopcheck"
 )
 
 func (a *app) clusterCommand() *cobra.Command {
 	return parent("cluster", "Form, inspect and configure a cluster",
-		a.initCommand(), a.joinCommand(), a.statusCommand(), a.verifyCommand(),
+		a.initCommand(), a.joinCommand(), a.statusCommand(), a.canStopCommand(), a.verifyCommand(),
 		a.transferCommand(), a.removeCommand(), a.recoverCommand(), a.setCommand(), a.getCommand())
 }
 
@@ -36,6 +37,8 @@ type nodeView struct {
 	DiskFree     uint64 `json:"disk_free"`
 	ClockSkewMs  int64  `json:"clock_skew_ms"`
 	Version      string `json:"version"`
+	Voter        bool   `json:"voter"`
+	Trouble      string `json:"trouble"`
 }
 
 func viewStatus(status *apipb.ClusterStatusResponse) statusView {
@@ -44,12 +47,19 @@ func viewStatus(status *apipb.ClusterStatusResponse) statusView {
 		member := node.GetMember()
 		view.Nodes = append(view.Nodes, nodeView{
 			Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
-			Address:      units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
-			Role:         strings.ToLower(strings.TrimPrefix(node.Role.String(), "ROLE_")),
+			Address: units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
+			Role:    enumWord(node.Role, "ROLE_"), Voter: node.Voter, Trouble: troubleWord(node.Trouble),
 			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs,
 		})
 	}
 	return view
+}
+
+func troubleWord(trouble apipb.Trouble) string {
+	if trouble == apipb.Trouble_TROUBLE_NONE {
+		return ""
+	}
+	return enumWord(trouble, "TROUBLE_")
 }
 
 func (n nodeView) cells() []any {
@@ -62,7 +72,8 @@ func (n nodeView) cells() []any {
 func (a *app) statusCommand() *cobra.Command {
 	return a.online(&cobra.Command{
 		Use: "status", Short: "Show each node's role and progress",
-		Long: "Show the cluster as the answering node sees it. This works with no leader.",
+		Long:    "Show the cluster as the answering node sees it. This works with no leader.",
+		Example: examples("ferry cluster status", "ferry cluster status --json"),
 	}, func(ctx context.Context, cluster *client.Client, _ []string) error {
 		status, err := cluster.ClusterStatus(ctx, &apipb.Empty{})
 		if err != nil {
@@ -86,6 +97,11 @@ func (a *app) statusCommand() *cobra.Command {
 			table.Row(node.cells()...)
 		}
 		table.Print()
+		for _, node := range status.Nodes {
+			if node.Trouble != apipb.Trouble_TROUBLE_NONE {
+				a.out.Linef("%s %s.", node.GetMember().GetName(), stopcheck.Flaw(node))
+			}
+		}
 		return nil
 	})
 }
@@ -111,6 +127,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Use: "verify", Short: "Check that the replicas hold the same state",
 		Long: "Compare the state hash of every reachable replica at one log index. Exit 1 if they differ.\n" +
 			"Unless --timeout is given, the hashing may take up to " + units.FormatDuration(verifyTimeout) + ".",
+		Example: examples("ferry cluster verify"),
 	}
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
 		// This fails in the usual time if there is no leader.
@@ -154,6 +171,7 @@ func (a *app) verifyCommand() *cobra.Command {
 func (a *app) transferCommand() *cobra.Command {
 	return a.online(&cobra.Command{
 		Use: "transfer [NAME]", Short: "Hand leadership to the named node, or to any other",
+		Example:           examples("ferry cluster transfer", "ferry cluster transfer n2"),
 		ValidArgsFunction: a.completeArgument(nodeNames),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		leader, err := cluster.TransferLeader(ctx, &apipb.Name{Name: strings.Join(args, "")})
@@ -168,6 +186,7 @@ func (a *app) removeCommand() *cobra.Command {
 	return a.online(&cobra.Command{
 		Use: "remove NAME", Short: "Take a node out of the cluster",
 		Long:              "Take a node out of the cluster, whether it is up or down. Its name can then be used again.",
+		Example:           examples("ferry cluster remove n3"),
 		ValidArgsFunction: a.completeArgument(nodeNames),
 	}, func(ctx context.Context, cluster *client.Client, args []string) error {
 		_, err := cluster.RemoveNode(ctx, &apipb.Name{Name: args[0]})

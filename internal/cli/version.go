@@ -26,5 +26,5 @@ func (a *app) versionCommand() *cobra.Command {
 			a.report(view, "ferry %s (%s, %s, feature level %d)", view.Version, view.Go, view.Platform, view.FeatureLevel)
 			return nil
 		}),
-	}, "server", "timeout")
+	}, connectionFlags...)
 }

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/stopcheck"
+)
+
+func (a *app) canStopCommand() *cobra.Command {
+	var wait time.Duration
+	cmd := &cobra.Command{
+		Use: "can-stop [NAME]", Short: "Check that the cluster would go on without a node",
+		Long: `Exit 0 if the other voters that are up, caught up, undamaged and below disk-watermark
+make a majority, and 1 with the reason if not. With no NAME, the node at --server is meant.
+It reserves nothing, so stop one node at a time.`,
+		Example:           examples("ferry cluster can-stop n2", "ferry cluster can-stop --wait 5m && systemctl restart ferry"),
+		ValidArgsFunction: a.completeArgument(nodeNames),
+	}
+	duration.flag(cmd.Flags(), &wait, "wait", "", "wait this long for the answer to become yes")
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if len(args) == 0 && len(a.servers) > 1 {
+			return usagef("NAME is missing: --server lists %d nodes, so say which one is to stop", len(a.servers))
+		}
+		var verdict stopcheck.Verdict
+		err := keepTrying(ctx, wait, func() (err error) {
+			if verdict, err = judgeStop(ctx, cluster, args); err == nil && !verdict.Safe {
+				return errNotYet
+			}
+			return err
+		})
+		switch {
+		case err == nil:
+			a.report(verdict, "%s", verdict.String())
+		case errors.Is(err, errNotYet):
+			if a.json {
+				a.out.JSON(verdict)
+			}
+			return errors.New(verdict.String())
+		}
+		return err
+	})
+}
+
+// errNotYet is a refusal that keepTrying waits out.
+var errNotYet = fault.New(apipb.Code_UNAVAILABLE, "the node cannot be stopped yet")
+
+func judgeStop(ctx context.Context, cluster *client.Client, names []string) (stopcheck.Verdict, error) {
+	status, err := cluster.ClusterStatus(ctx, &apipb.Empty{})
+	if err != nil {
+		return stopcheck.Verdict{}, err
+	}
+	if len(names) > 0 {
+		return stopcheck.Named(status, names[0])
+	}
+	identity, err := cluster.Identify(ctx, &apipb.Empty{})
+	return stopcheck.Own(status, identity.GetMember()), err
+}

@@ -1,0 +1,99 @@
+// Package stopcheck says whether a cluster would go on taking sends without one
+// of its nodes. It has no state, and judges only the status that it is given.
+package stopcheck
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// Verdict is the answer for one node.
+type Verdict struct {
+	Name   string `json:"name"`
+	Safe   bool   `json:"safe"`
+	Reason string `json:"reason"`
+}
+
+func (v Verdict) String() string {
+	if v.Safe {
+		return fmt.Sprintf("%s can be stopped: %s", v.Name, v.Reason)
+	}
+	return fmt.Sprintf("%s cannot be stopped safely: %s", v.Name, v.Reason)
+}
+
+// Own judges the node that gave the status, which need not be a member.
+func Own(status *apipb.ClusterStatusResponse, self *apipb.Member) Verdict {
+	if status.ClusterId == "" {
+		return Verdict{self.GetName(), true, "it is in no cluster"}
+	}
+	return judge(status, self)
+}
+
+// Named judges a member. An unknown name is an error, so that a slip of the
+// keyboard is never told that it is safe.
+func Named(status *apipb.ClusterStatusResponse, name string) (Verdict, error) {
+	if status.ClusterId == "" {
+		return Verdict{}, fault.New(apipb.Code_FAILED_PRECONDITION, "the node at --server is in no cluster, so it knows nothing of %s; ask a member", fault.Quote(name))
+	}
+	var names []string
+	for _, node := range status.Nodes {
+		if node.GetMember().GetName() == name {
+			return judge(status, node.Member), nil
+		}
+		names = append(names, node.GetMember().GetName())
+	}
+	return Verdict{}, fault.New(apipb.Code_NOT_FOUND, "the cluster has no node named %s; its nodes are %s", fault.Quote(name), strings.Join(names, ", "))
+}
+
+func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
+	verdict := func(safe bool, format string, args ...any) Verdict {
+		return Verdict{member.GetName(), safe, fmt.Sprintf(format, args...)}
+	}
+	voters := slices.DeleteFunc(slices.Clone(status.Nodes), func(node *apipb.NodeStatus) bool { return !node.Voter })
+	var sound int
+	var flaws string
+	votes := false
+	for _, node := range voters {
+		if node.GetMember().GetId() == member.GetId() {
+			votes = true
+		} else if flaw := Flaw(node); flaw != "" {
+			flaws += fmt.Sprintf("; %s %s", node.GetMember().GetName(), flaw)
+		} else {
+			sound++
+		}
+	}
+	majority := len(voters)/2 + 1
+	switch {
+	// Without a leader, even who votes may be out of date.
+	case status.Leader == "":
+		return verdict(false, "the cluster has no leader%s", flaws)
+	case !votes:
+		return verdict(true, "it has no vote")
+	case len(voters) == 1:
+		return verdict(false, "it is the only voter")
+	}
+	return verdict(sound >= majority, "that leaves %d of %d voters sound, and a majority is %d%s", sound, len(voters), majority, flaws)
+}
+
+var troubles = map[apipb.Trouble]string{
+	apipb.Trouble_TROUBLE_LAGGING:   "has not caught up",
+	apipb.Trouble_TROUBLE_DAMAGED:   "has damaged files",
+	apipb.Trouble_TROUBLE_DISK_FULL: "is short of disk space",
+	apipb.Trouble_TROUBLE_DISK_HUNG: "is waiting for its disk",
+	apipb.Trouble_TROUBLE_STOPPING:  "is stopping",
+}
+
+// Flaw says, to follow a node's name, why it cannot be counted on. It is empty for a sound one.
+func Flaw(node *apipb.NodeStatus) string {
+	switch flaw, known := troubles[node.Trouble]; {
+	case node.Role == apipb.Role_ROLE_DOWN:
+		return "is down"
+	case known, node.Trouble == apipb.Trouble_TROUBLE_NONE:
+		return flaw
+	}
+	return "has a trouble that only a newer Ferry can name"
+}
