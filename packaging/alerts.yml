@@ -161,3 +161,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One send in a hundred to {{ $labels.job }} takes {{ $value | humanizeDuration }}.
+      - alert: FerryCallersRefused
+        expr: sum by (job, reason) (rate(ferry_auth_refusals_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.job }} keeps refusing callers, for the reason "{{ $labels.reason }}".
+          action: The nodes' logs name some of them.
+      - alert: FerryConnectionsRefused
+        expr: increase(ferry_connections_refused_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} has reached --max-connections.
+      - alert: FerryCertificateExpiring
+        expr: ferry_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate of {{ $labels.instance }} runs out in {{ $value | humanizeDuration }}.
+          action: Run `ferry cert renew`, and copy the files to the nodes.
