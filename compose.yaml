@@ -1,0 +1,112 @@
+# A secured three-node cluster on one machine, which forms itself: docker compose up -d --build
+# Every step is safe to repeat. docs/install.md says how to use it.
+name: ferry
+
+x-container: &container
+  image: ferry:local
+  pull_policy: never
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-node: &node
+  <<: *container
+  command: [serve]
+  restart: unless-stopped
+  stop_grace_period: 2m
+  depends_on:
+    certificates: {condition: service_completed_successfully}
+  # This asks only that the node answers. It cannot be ready before `form` has run.
+  healthcheck:
+    test: [CMD, ferry, cluster, status]
+    interval: 5s
+    timeout: 20s
+    start_period: 5m
+
+# With these, `docker compose exec ferry1 ferry ...` acts with the node's certificate.
+x-trust: &trust
+  FERRY_PEER_CA: /etc/ferry/ca.pem
+  FERRY_CA: /etc/ferry/ca.pem
+
+services:
+  # The authority's key stays in the volume `admin`, which no node sees.
+  certificates:
+    <<: *container
+    build: .
+    pull_policy: build
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        cd /var/lib/ferry
+        ferry cert init certs --host ferry1 --host ferry2 --host ferry3
+        cp -p certs/ca.pem certs/ferry1*.pem certs/ferry2*.pem certs/ferry3*.pem /etc/ferry/
+    volumes: ["admin:/var/lib/ferry", "tls:/etc/ferry"]
+
+  ferry1:
+    <<: *node
+    environment:
+      <<: *trust
+      FERRY_NAME: ferry1
+      FERRY_SERVER: ferry1:8081
+      FERRY_ADVERTISE: ferry1:8081
+      FERRY_PEER_ADVERTISE: ferry1:8082
+      FERRY_TLS_CERT: /etc/ferry/ferry1.pem
+      FERRY_TLS_KEY: /etc/ferry/ferry1-key.pem
+    volumes: ["data1:/var/lib/ferry", "tls:/etc/ferry:ro"]
+    ports: ["127.0.0.1:8081:8081", "127.0.0.1:8083:8083"]
+
+  ferry2:
+    <<: *node
+    environment:
+      <<: *trust
+      FERRY_NAME: ferry2
+      FERRY_SERVER: ferry2:8081
+      FERRY_ADVERTISE: ferry2:8081
+      FERRY_PEER_ADVERTISE: ferry2:8082
+      FERRY_TLS_CERT: /etc/ferry/ferry2.pem
+      FERRY_TLS_KEY: /etc/ferry/ferry2-key.pem
+    volumes: ["data2:/var/lib/ferry", "tls:/etc/ferry:ro"]
+    ports: ["127.0.0.1:8091:8081", "127.0.0.1:8093:8083"]
+
+  ferry3:
+    <<: *node
+    environment:
+      <<: *trust
+      FERRY_NAME: ferry3
+      FERRY_SERVER: ferry3:8081
+      FERRY_ADVERTISE: ferry3:8081
+      FERRY_PEER_ADVERTISE: ferry3:8082
+      FERRY_TLS_CERT: /etc/ferry/ferry3.pem
+      FERRY_TLS_KEY: /etc/ferry/ferry3-key.pem
+    volumes: ["data3:/var/lib/ferry", "tls:/etc/ferry:ro"]
+    ports: ["127.0.0.1:8101:8081", "127.0.0.1:8103:8083"]
+
+  # It waits for all three and asks all three, so a node that has lost its volume
+  # never starts a second cluster.
+  form:
+    <<: *container
+    depends_on:
+      ferry1: {condition: service_healthy}
+      ferry2: {condition: service_healthy}
+      ferry3: {condition: service_healthy}
+    environment:
+      <<: *trust
+      FERRY_SERVER: ferry1:8081,ferry2:8081,ferry3:8081
+      FERRY_TLS_CERT: /etc/ferry/ferry1.pem
+      FERRY_TLS_KEY: /etc/ferry/ferry1-key.pem
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        ferry cluster init --wait 2m --secret-out /var/lib/ferry/admin.secret
+        ferry cluster join ferry1:8081 --wait 2m
+        ferry cluster join ferry2:8081 --wait 2m
+        ferry cluster join ferry3:8081 --wait 2m
+        ferry cluster status
+    volumes: ["admin:/var/lib/ferry", "tls:/etc/ferry:ro"]
+
+volumes:
+  admin:
+  tls:
+  data1:
+  data2:
+  data3:
