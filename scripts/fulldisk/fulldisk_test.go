@@ -40,13 +40,21 @@ func (r *rig) expectRefusal() {
 
 func TestSendsStopAtTheWatermarkUntilATopicIsDeleted(t *testing.T) {
 	onEachFileSystem(t, func(t *testing.T, r *rig) {
-		accepted := r.flood("bulk", 16, 500)
-		r.awaitSameState()
+		// A checkpoint gives back some of the Raft log, and sends then resume. So the
+		// volumes are measured once a refusal has lasted.
+		accepted := 0
+		for more := 1; more > 0; accepted += more {
+			more = r.flood("bulk", 16, 500)
+			r.awaitSameState()
+			if more == 0 {
+				more = r.flood("bulk", 1, 500)
+			}
+		}
 		below := 0
 		for _, n := range r.nodes {
 			used := n.usedPercent(t)
 			t.Logf("%d messages left %s %.1f%% full", accepted, n.name, used)
-			if used < 75 {
+			if used < 78 {
 				t.Errorf("sends stopped with %s only %.1f%% full", n.name, used)
 			}
 			if used <= 90 {
