@@ -1,12 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -23,31 +25,33 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	if err != nil {
 		return nil, err
 	}
+	page, _ := request.(*apipb.Page)
+	most := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
 	for {
 		reply, err := call(ctx, request)
 		if err != nil {
 			return nil, err
 		}
 		// An empty page would end a list, so one that trimming has emptied is passed over.
-		emptiedAt := trim(reply, caller)
+		emptiedAt := trim(reply, caller, most)
 		if emptiedAt == "" {
 			return reply, nil
 		}
-		request = &apipb.Page{After: emptiedAt, Limit: request.(*apipb.Page).Limit}
+		request = &apipb.Page{After: emptiedAt}
 	}
 }
 
 // trim returns the last name in a page of which it leaves nothing.
-func trim(reply any, caller access.Caller) (emptiedAt string) {
+func trim(reply any, caller access.Caller, most int) (emptiedAt string) {
 	hidesTopic := func(name string) bool { return !caller.May(access.Any().Topic(name)) }
 	hidesGroup := func(name string) bool { return !caller.May(access.Any().Group(name)) }
 	switch reply := reply.(type) {
 	case *apipb.Identity:
 		reply.Secured = true
 	case *apipb.TopicList:
-		reply.Topics, emptiedAt = trimPage(reply.Topics, hidesTopic)
+		reply.Topics, emptiedAt = trimPage(reply.Topics, hidesTopic, most)
 	case *apipb.GroupList:
-		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup)
+		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup, most)
 	case *apipb.Topic:
 		if len(reply.Readers) > 0 {
 			reply.Readers = slices.DeleteFunc(reply.Readers, func(reader *apipb.Progress) bool { return hidesGroup(reader.Group) })
@@ -67,12 +71,12 @@ func trim(reply any, caller access.Caller) (emptiedAt string) {
 	return emptiedAt
 }
 
-func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool) (_ []Item, emptiedAt string) {
+func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool, most int) (_ []Item, emptiedAt string) {
 	if len(page) > 0 {
 		emptiedAt = page[len(page)-1].GetName()
 	}
 	if page = slices.DeleteFunc(page, func(item Item) bool { return hides(item.GetName()) }); len(page) > 0 {
-		return page, ""
+		return page[:min(len(page), most)], ""
 	}
 	return nil, emptiedAt
 }
