@@ -17,6 +17,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/admin"
@@ -59,6 +60,31 @@ func TestCompressedBodiesAreShownPlain(t *testing.T) {
 	}
 	if got := view(asGzip, strings.Repeat("x", largestInflated+1)); !got.Compressed || got.BodyBase64 == "" {
 		t.Error("a body over the limit was inflated")
+	}
+}
+
+// tally counts what is written to it.
+type tally struct{ bytes int }
+
+func (t *tally) Write(data []byte) (int, error) {
+	t.bytes += len(data)
+	return len(data), nil
+}
+
+func TestLargeRowsAreNotAllHeldAtOnce(t *testing.T) {
+	const rows, bodyBytes = 6, 3 << 20
+	for _, asJSON := range []bool{false, true} {
+		var written tally
+		a, made := &app{out: output.New(&written), json: asJSON}, 0
+		err := a.printRows(a.out.Table(), rowsOf(make([]int, rows), func(int) deadLetterView {
+			if made++; made*bodyBytes-written.bytes > 4*bodyBytes {
+				t.Errorf("row %d was made with only %d bytes written", made, written.bytes)
+			}
+			return deadLetterView{messageView: messageView{Body: new(strings.Repeat("x", bodyBytes))}}
+		}))
+		if err != nil || written.bytes < rows*bodyBytes {
+			t.Errorf("wrote %d bytes, and gave %v", written.bytes, err)
+		}
 	}
 }
 

@@ -58,7 +58,7 @@ func TestEveryExampleParses(t *testing.T) {
 		}
 	}
 	everyCommand(func(cmd *cobra.Command) {
-		shown := cmd.HasSubCommands() || cmd.Example == ""
+		shown := cmd.HasSubCommands()
 		for line := range strings.Lines(cmd.Example) {
 			for _, match := range invocation.FindAllStringSubmatch(line, -1) {
 				ran, err := parseOnly(match[1])

@@ -68,6 +68,9 @@ func paged(fetch func(page string, most uint32) (rows []row, nextPage string, er
 // printRows returns nil once the rows have left the process.
 func (a *app) printRows(table *output.Table, rows []row) error {
 	for _, item := range rows {
+		if deferred, ok := item.(deferredRow); ok {
+			item = deferred()
+		}
 		if a.json {
 			a.out.JSON(item)
 		} else {
@@ -78,10 +81,16 @@ func (a *app) printRows(table *output.Table, rows []row) error {
 	return a.out.Flush()
 }
 
+// A deferredRow is made as it is printed, since the bodies of one page may inflate
+// to gigabytes.
+type deferredRow func() row
+
+func (d deferredRow) cells() []any { return d().cells() }
+
 func rowsOf[T any, R row](items []T, view func(T) R) []row {
 	rows := make([]row, len(items))
 	for i, item := range items {
-		rows[i] = view(item)
+		rows[i] = deferredRow(func() row { return view(item) })
 	}
 	return rows
 }

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -131,7 +133,8 @@ func readInput[T any](ctx context.Context, a *app, path string, read func(io.Rea
 			}
 			defer func() { _ = file.Close() }()
 		}
-		if got.content, got.err = read(file); got.err != nil {
+		// An error of the system's names the file itself.
+		if got.content, got.err = read(file); got.err != nil && !errors.As(got.err, new(*fs.PathError)) {
 			got.err = fmt.Errorf("%s: %w", inputName(path), got.err)
 		}
 	}()

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// parent returns a command that only holds others. Cobra alone would answer a
-// missing or mistyped one with help and exit 0.
+// parent returns a command that only holds others, and shows the first example of
+// each. Cobra alone would answer a missing or mistyped one with help and exit 0.
 func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
@@ -26,6 +26,13 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 		},
 	}
 	cmd.AddCommand(children...)
+	var firsts []string
+	for _, child := range children {
+		if first, _, _ := strings.Cut(child.Example, "\n"); first != "" {
+			firsts = append(firsts, first)
+		}
+	}
+	cmd.Example = strings.Join(firsts, "\n")
 	return cmd
 }
 

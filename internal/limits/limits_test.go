@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -19,6 +20,14 @@ func send(change func(*apipb.Message)) error {
 func batch(count, bodyBytes int) error {
 	message := &apipb.Message{Id: "id", Body: make([]byte, bodyBytes)}
 	return CheckSend(&apipb.SendRequest{Topic: "t", Messages: slices.Repeat([]*apipb.Message{message}, count)})
+}
+
+// sendOfSize checks a request of exactly so many bytes.
+func sendOfSize(bytes int) error {
+	full, last := &apipb.Message{Id: "id", Body: make([]byte, BodyBytes)}, &apipb.Message{Id: "id", Body: make([]byte, 100<<10)}
+	request := &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{full, full, last}}
+	last.Body = make([]byte, len(last.Body)+bytes-request.SizeVT())
+	return CheckSend(request)
 }
 
 func properties(count int) error {
@@ -49,6 +58,11 @@ func TestEachLimitPassesAndOneMoreFails(t *testing.T) {
 		{TopicNameBytes, func(n int) error { return CheckTopic(text(n)) }, apipb.Code_ILLEGAL_TOPIC},
 		{GroupNameBytes, func(n int) error { return CheckGroup(text(n)) }, apipb.Code_ILLEGAL_GROUP},
 		{ClientIDBytes, func(n int) error { return CheckClientID(text(n)) }, apipb.Code_BAD_REQUEST},
+		{RequestBytes, sendOfSize, apipb.Code_REQUEST_TOO_LARGE},
+		{TimerKeys, func(n int) error {
+			return send(func(m *apipb.Message) { m.DelayMs, m.Keys = new(int64(1)), slices.Repeat([]string{"k"}, n) })
+		}, apipb.Code_ILLEGAL_KEY},
+		{LiteQuota, func(n int) error { return CheckGroupConfig(&apipb.GroupConfig{LiteQuota: new(uint32(n))}) }, apipb.Code_BAD_REQUEST},
 		{Attempts, func(n int) error { return CheckGroupConfig(&apipb.GroupConfig{MaxAttempts: new(uint32(n))}) }, apipb.Code_BAD_REQUEST},
 		{BackoffSteps, func(n int) error {
 			return CheckGroupConfig(&apipb.GroupConfig{BackoffMs: slices.Repeat([]int64{1}, n)})
@@ -60,6 +74,22 @@ func TestEachLimitPassesAndOneMoreFails(t *testing.T) {
 		err := test.check(test.limit + 1)
 		if fault.CodeOf(err) != test.code || !strings.Contains(err.Error(), fmt.Sprint(test.limit)) || !strings.Contains(err.Error(), fmt.Sprint(test.limit+1)) {
 			t.Errorf("past the limit of %d: %v; want %v, with both numbers", test.limit, err, test.code)
+		}
+	}
+}
+
+func TestEachLimitOnTimePassesAndAMillisecondMoreFails(t *testing.T) {
+	for limit, check := range map[time.Duration]func(*int64) error{
+		LongestCheckAfter: func(ms *int64) error {
+			return send(func(m *apipb.Message) { m.Transactional, m.CheckAfterMs = true, ms })
+		},
+		LongestDuration: func(ms *int64) error { return CheckTopicConfig(&apipb.TopicConfig{RetentionMs: ms}) },
+	} {
+		if err := check(new(limit.Milliseconds())); err != nil {
+			t.Errorf("at the limit of %v: %v", limit, err)
+		}
+		if err := check(new(limit.Milliseconds() + 1)); fault.CodeOf(err) != apipb.Code_BAD_REQUEST || !strings.Contains(err.Error(), Millis(limit.Milliseconds())) {
+			t.Errorf("past the limit of %v: %v", limit, err)
 		}
 	}
 }

@@ -8,8 +8,12 @@ import (
 	"golang.org/x/text/width"
 )
 
-// widestColumn keeps one long cell from pushing every other row off the screen.
-const widestColumn = 48
+const (
+	// widestColumn keeps one long cell from pushing every other row off the screen.
+	widestColumn = 48
+	// mostHeldBytes of rows are printed without waiting for more.
+	mostHeldBytes = 8 << 20
+)
 
 // A Table aligns rows that arrive a page at a time. Its columns only ever widen.
 type Table struct {
@@ -17,6 +21,7 @@ type Table struct {
 	header  []string
 	widths  []int
 	rows    [][]string
+	held    int
 }
 
 // Table starts a table. The header, if any, is printed with the first row.
@@ -36,7 +41,9 @@ func (t *Table) Row(cells ...any) {
 			row[i] = "-"
 		}
 	}
-	t.add(row)
+	if t.add(row); t.held > mostHeldBytes {
+		t.Print()
+	}
 }
 
 func (t *Table) add(row []string) {
@@ -45,6 +52,7 @@ func (t *Table) add(row []string) {
 			t.widths = append(t.widths, 0)
 		}
 		t.widths[i] = max(t.widths[i], min(cellWidth(cell), widestColumn))
+		t.held += len(cell)
 	}
 	t.rows = append(t.rows, row)
 }
@@ -73,5 +81,5 @@ func (t *Table) Print() {
 		}
 		_, _ = t.printer.out.WriteString(strings.Join(row, "  ") + "\n")
 	}
-	t.rows = nil
+	t.rows, t.held = nil, 0
 }
