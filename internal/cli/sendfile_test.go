@@ -36,7 +36,10 @@ func TestRequestsStayWithinTheLimits(t *testing.T) {
 	} {
 		var sizes []int
 		ids := client.NewIDs()
-		for batch := range batches(linesOf(want+1, func(int) *apipb.Message { return &apipb.Message{Body: like.Body, Keys: like.Keys} })) {
+		for batch, err := range batches(linesOf(want+1, func(int) *apipb.Message { return &apipb.Message{Body: like.Body, Keys: like.Keys} })) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			request := &apipb.SendRequest{Topic: strings.Repeat("t", limits.TopicNameBytes)}
 			for _, entry := range batch {
 				stamp(entry.Message, ids)

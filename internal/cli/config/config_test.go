@@ -86,7 +86,7 @@ func TestErrorsNameTheirSource(t *testing.T) {
 		"size = 1\nname = 'caf\xe9'":           "line 2: this is not UTF-8",
 		"insecure\nsize = 1":                   "line 1: ",
 		"--name a\nsize = 1":                   "line 1: ",
-		"nmae: a\nsize = 1":                    "line 1: ",
+		"naem: a\nsize = 1":                    "line 1: ",
 		"not a config file":                    "line 1: ",
 		"size = 1\nstray words":                "line 2: ",
 	} {

@@ -17,10 +17,11 @@ import (
 
 var (
 	sheetError    = regexp.MustCompile(`^#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)$`)
-	roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
-	// footer matches a row's cells, joined by spaces: a sheet's totals, or the end of
-	// a block of Markdown.
-	footer = regexp.MustCompile("(?i)^ *((grand )?(totals?|sum):? [-\\d., ]*|``` *)$")
+	roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+[1-9]\d$`)
+	// These two match a row's cells, joined by tabs. A footer is a sheet's totals, or
+	// the end of a block of Markdown.
+	footer    = regexp.MustCompile("(?i)^(\\s*(grand )?(totals?|sum):? *\t[-\\d.,\\s]*|```)$")
+	underline = regexp.MustCompile(`^-{2,}(\t *-{2,})+$`)
 )
 
 func (h *header) reader(text []byte) *csv.Reader {
@@ -58,7 +59,7 @@ func (f *File) readCSV(yield func(Entry) bool) error {
 			return nil
 		}
 	}
-	if footer.MatchString(strings.Join(last, " ")) {
+	if footer.MatchString(strings.Join(last, "\t")) {
 		return textfile.AtLine(lastLine, errors.New("this last row looks like a footer; delete it or, if it is a message, move it up"))
 	}
 	return nil
@@ -77,13 +78,16 @@ func (f *File) parseRow(cells []string) (*apipb.Message, error) {
 	if h.isRepeatedBy(cells) {
 		return nil, errors.New("this is the header again, as in files that were joined; delete it")
 	}
+	if strings.HasPrefix(cells[0], "--") && underline.MatchString(strings.Join(cells, "\t")) {
+		return nil, errors.New("this row only underlines the header; delete it")
+	}
 	for i, cell := range cells {
 		switch name := h.names[i]; {
 		case isBlank(h.cells[i]) && !isBlank(cell):
 			return nil, fmt.Errorf("%s is in column %d, which has no name on line %d; name or delete the column", fault.Quote(cell), i+1, h.line)
 		case name != "" && sheetError.MatchString(cell):
 			return nil, fmt.Errorf("%s: %s is a spreadsheet's error; mend the formula", name, fault.Quote(cell))
-		case name != "" && name != "priority" && roundedNumber.MatchString(cell):
+		case name != "" && name != "body" && roundedNumber.MatchString(cell):
 			return nil, fmt.Errorf("%s: %s is a long number that a spreadsheet has rounded; format the column as text, and enter it again", name, fault.Quote(cell))
 		}
 	}
@@ -93,7 +97,7 @@ func (f *File) parseRow(cells []string) (*apipb.Message, error) {
 // isRepeatedBy is false for a table of one column, where "body" may be a body.
 func (h *header) isRepeatedBy(cells []string) bool {
 	for i, cell := range cells {
-		if h.names[i] != "" && (len(cell) > 2*len(h.cells[i]) || fieldNamed(cell) == "") {
+		if h.names[i] != "" && fieldNamed(cell) == "" {
 			return false
 		}
 	}

@@ -40,7 +40,13 @@ func fold(name string) string {
 }
 
 // fieldNamed returns the field that a header's cell or a key means, or "".
-func fieldNamed(written string) string { return fieldsByFold[fold(written)] }
+func fieldNamed(written string) string {
+	const longest = 64 // spares the folding of a body
+	if len(written) > longest {
+		return ""
+	}
+	return fieldsByFold[fold(written)]
+}
 
 // fieldsFor returns the field of each name, or "" for one that is blank or ignored.
 func (f *File) fieldsFor(written []string) ([]string, error) {

@@ -55,7 +55,7 @@ func (f *File) findHeader() (*header, error) {
 // recognise tries each delimiter, since no field's name holds one.
 func (h *header) recognise(line []byte) bool {
 	most := 0
-	for _, delimiter := range ",;\t|" {
+	for _, delimiter := range ",;\t" {
 		trial := header{delimiter: delimiter, spaced: delimiter != '\t' && bytes.Contains(line, []byte{byte(delimiter), ' '})}
 		cells, _ := trial.reader(line).Read()
 		known := knownFields(cells)

@@ -86,7 +86,6 @@ func TestEveryFormGivesTheSameMessages(t *testing.T) {
 		"CSV":                   sheet,
 		"semicolons":            separated(";"),
 		"tabs":                  separated("\t"),
-		"bars":                  separated("|"),
 		"a space after commas":  separated(", "),
 		"spaces around values":  edited(sheet, ",t,k,", ", t ,\u00a0k ,", "3\n", " 3 \n"),
 		"a header in any case":  edited(sheet, "body", "BODY", "message_group", "Message Group", "tag", " Tag ", "lite_topic", "LiteTopic"),
@@ -120,6 +119,8 @@ func TestValuesKeepTheirText(t *testing.T) {
 	expect(t, Options{}, "body\n\" say \"\"hi\"\"\nagain \"\n007\n# 1\nbody\n total\nx",
 		&apipb.Message{Body: []byte(" say \"hi\"\nagain ")}, &apipb.Message{Body: []byte("007")}, &apipb.Message{Body: []byte("# 1")},
 		&apipb.Message{Body: []byte("body")}, &apipb.Message{Body: []byte(" total")}, &apipb.Message{Body: []byte("x")})
+	expect(t, Options{}, "body,priority\n1.5E+10,3.00E+00\ntotal 42,\n",
+		&apipb.Message{Body: []byte("1.5E+10"), Priority: new(int32(3))}, &apipb.Message{Body: []byte("total 42")})
 	expect(t, Options{}, "body;tag\n1,5 kg;a,b\n", &apipb.Message{Body: []byte("1,5 kg"), Tag: "a,b"})
 }
 
@@ -178,6 +179,8 @@ func TestABadFileNamesTheLineAndTheCause(t *testing.T) {
 		"body,tag\na,t\nTag,Body\nt,b\n":          "line 3: this is the header again",
 		"body,key\na,1\nTotal,1\n\n":              "line 3: this last row looks like a footer",
 		"```csv\nbody\na\n```\n":                  "line 4: this last row looks like a footer",
+		"body,key\n----,---\na,k\n":               "line 2: this row only underlines the header",
+		"| body | key |\n|---|---|\n| a | k |\n":  "line 1: this is neither a header",
 		"body,key\na,#N/A\n":                      `line 2: key: "#N/A" is a spreadsheet's error`,
 		"body;key\na;1,23457E+15\n":               "line 2: key: \"1,23457E+15\" is a long number",
 

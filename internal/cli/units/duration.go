@@ -22,6 +22,7 @@ var (
 	isoSpan      = regexp.MustCompile(`^P((?:[\d.,]+[YMWD])*)(?:T((?:[\d.,]+[HMS])+))?$`)
 	bareNumber   = regexp.MustCompile(`^\d+([.,]\d+)?$`)
 	halfClock    = regexp.MustCompile(`^\d+:\d\d$`)
+	justSeconds  = regexp.MustCompile(`(?i)^[\d.,]+ ?s\w*$`)
 	thousands    = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
 )
 
@@ -73,7 +74,7 @@ func sumTerms(terms, quoted string) (total time.Duration, _ error) {
 			return 0, notADuration(quoted)
 		case unit == 0:
 			return 0, fmt.Errorf("the duration %s has months or years, whose length varies; give days, as in 30d", quoted)
-		case name == "M" && first && !strings.HasSuffix(strings.ToLower(terms), "s"):
+		case name == "M" && first && !justSeconds.MatchString(terms):
 			return 0, fmt.Errorf("the M in the duration %s could be minutes or months; write m for minutes, or give days", quoted)
 		case thousands.MatchString(number):
 			return 0, fmt.Errorf("the comma in the duration %s could mark thousands or a fraction; leave it out, or write a point", quoted)

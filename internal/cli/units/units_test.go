@@ -45,7 +45,7 @@ func TestParseDuration(t *testing.T) {
 		"": "not a duration", "d": "not a duration", "P": "not a duration", "1h30": "not a duration", "1 500 ms": "not a duration",
 		"1d-1h": "not a duration", "1e3s": "not a duration", "1:60:00": "not a duration", "5 minutes ago": "not a duration",
 		"30": "has no unit", "0.0208": "has no unit", "1:30": "could be hours and minutes", "1,500ms": "could mark thousands",
-		"1M": "minutes or months", "1M 2d": "minutes or months", "1 month": "length varies", "P1M": "length varies", "1y": "length varies",
+		"1M": "minutes or months", "1M 2 days": "minutes or months", "1 month": "length varies", "P1M": "length varies", "1y": "length varies",
 		"-1s": "negative", "36500d1ms": "over the limit of 36500d", "106752d": "over the limit",
 		"99999999999999999999d": "over the limit", "2562047h2562047h": "over the limit",
 	})
