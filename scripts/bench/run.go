@@ -152,7 +152,13 @@ func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	} else {
 		settle(trial.Bystanders)
 	}
-	return j.row.Run(ctx, trial)
+	// An idle RocketMQ takes half a core, which would count against the others.
+	resume, err := proc.Park(trial.Bystanders)
+	var sample report.Sample
+	if err == nil {
+		sample, err = j.row.Run(ctx, trial)
+	}
+	return sample, errors.Join(err, resume())
 }
 
 // warm tries twice, since a cold JVM can stall for longer than its own time limits.

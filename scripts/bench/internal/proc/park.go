@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Park leaves some processes only the processor time that no other wants, until
+// resume is called. Stopping them outright would make them elect new leaders. It does
+// nothing without the right to undo it, which is root's.
+func Park(pids []int) (resume func() error, _ error) {
+	if !mayPark() {
+		pids = nil
+	}
+	return func() error { return schedule(pids, unix.SCHED_NORMAL) }, schedule(pids, unix.SCHED_IDLE)
+}
+
+var mayPark = sync.OnceValue(func() bool {
+	undone := make(chan bool)
+	go func() {
+		runtime.LockOSThread() // The thread ends with this goroutine, parked or not.
+		undone <- setPolicy(0, unix.SCHED_IDLE) == nil && setPolicy(0, unix.SCHED_NORMAL) == nil
+	}()
+	return <-undone
+})
+
+// schedule goes round twice, since a new thread inherits its maker's policy.
+func schedule(pids []int, policy uint32) error {
+	for _, pid := range append(pids[:len(pids):len(pids)], pids...) {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // A row notices a process that has died.
+		for _, thread := range threads {
+			id, err := strconv.Atoi(thread.Name())
+			if err == nil {
+				err = setPolicy(id, policy)
+			}
+			if err != nil && !errors.Is(err, unix.ESRCH) {
+				return fmt.Errorf("set the scheduling of process %d: %w", pid, err)
+			}
+		}
+	}
+	return nil
+}
+
+func setPolicy(thread int, policy uint32) error {
+	return unix.SchedSetAttr(thread, &unix.SchedAttr{Policy: policy}, 0)
+}
