@@ -83,9 +83,6 @@ func credentialOf(ctx context.Context) credential {
 	return shown
 }
 
-// KeyOf returns the access key that a call names, whether or not it proves it.
-func KeyOf(ctx context.Context) string { return credentialOf(ctx).key }
-
 func header(ctx context.Context, name string) string {
 	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
 		return values[0]

@@ -38,9 +38,13 @@ type Directory interface {
 	// User returns nil for a name that is nobody's.
 	User(name string) *statepb.User
 	// AwaitUsers returns nil once the copy has every change that has been
-	// acknowledged. Unless patient, it does not wait for an election.
-	AwaitUsers(ctx context.Context, patient bool) error
+	// acknowledged. Unless patient, it does not wait for an election. The request,
+	// which may be nil, counts against the node's bound on waiting calls.
+	AwaitUsers(ctx context.Context, patient bool, request Request) error
 }
+
+// Request is a call's message.
+type Request interface{ SizeVT() int }
 
 // Config is what NewGuard needs.
 type Config struct {
@@ -73,17 +77,31 @@ func (c Caller) May(need Need) bool {
 
 // Admit returns the maker of the call in ctx, if it meets every need. It goes by the
 // leader's users, and waits for a leader as the call itself would have to.
-func (g *Guard) Admit(ctx context.Context, needs ...Need) (Caller, error) {
-	return g.admit(ctx, true, needs)
+func (g *Guard) Admit(ctx context.Context, request Request, needs ...Need) (Caller, error) {
+	return g.admit(ctx, request, true, needs)
 }
 
-// AdmitLocal is Admit for a call that this node answers by itself. With no leader
-// at hand, it goes by the node's own copy of the users.
-func (g *Guard) AdmitLocal(ctx context.Context, needs ...Need) (Caller, error) {
-	return g.admit(ctx, false, needs)
+// AdmitLocal is Admit for a call that this node answers by itself. If the node's
+// copy of the users cannot be confirmed, it admits whom that copy does.
+func (g *Guard) AdmitLocal(ctx context.Context, request Request, needs ...Need) (Caller, error) {
+	return g.admit(ctx, request, false, needs)
 }
 
-// StillMay reports whether the maker of a long-lived call meets a need now. It does not wait.
+// Current reports whether StillMay now goes by every change to the users.
+func (g *Guard) Current(ctx context.Context) bool {
+	return g == nil || g.config.Directory.AwaitUsers(ctx, false, nil) == nil
+}
+
+// KeyOf returns the access key that a call names, whether or not it proves it.
+func (g *Guard) KeyOf(ctx context.Context) string {
+	if g == nil {
+		return ""
+	}
+	return credentialOf(ctx).key
+}
+
+// StillMay reports whether the maker of a call meets a need, by this node's copy of
+// the users. It does not wait.
 func (g *Guard) StillMay(ctx context.Context, need Need) bool {
 	if g == nil {
 		return true
@@ -92,28 +110,32 @@ func (g *Guard) StillMay(ctx context.Context, need Need) bool {
 	return err == nil
 }
 
-func (g *Guard) admit(ctx context.Context, needsLeader bool, needs []Need) (Caller, error) {
+func (g *Guard) admit(ctx context.Context, request Request, needsLeader bool, needs []Need) (Caller, error) {
 	if g == nil {
 		return Caller{}, nil
 	}
 	shown := credentialOf(ctx)
 	var stale error
 	if shown.key != "" && !shown.exposed && !shown.certificate {
-		stale = g.config.Directory.AwaitUsers(ctx, false)
+		stale = g.config.Directory.AwaitUsers(ctx, false, request)
 	}
 	caller, reason, err := g.judge(shown, needs)
 	// A stranger is not kept waiting, since that would hold memory for it.
 	if stale != nil && needsLeader && reason != wrong {
-		if err := g.config.Directory.AwaitUsers(ctx, true); err != nil {
+		if err := g.config.Directory.AwaitUsers(ctx, true, request); err != nil {
 			return nobody, err
 		}
+		stale = nil
 		caller, reason, err = g.judge(shown, needs)
 	}
-	if err != nil {
-		g.note(ctx, reason, g.config.Directory.User(shown.key).GetName())
-		return nobody, err
+	if err == nil {
+		return caller, nil
 	}
-	return caller, nil
+	g.note(ctx, reason, g.config.Directory.User(shown.key).GetName())
+	if stale != nil { // A node that has just started may not have replayed that user yet.
+		err = fault.New(apipb.Code_UNAVAILABLE, "this node cannot confirm with a leader that its users are current, and by its own copy %v", err)
+	}
+	return nobody, err
 }
 
 // nobody comes with an error, and has no grant.

@@ -19,8 +19,8 @@ const usersLease = 250 * time.Millisecond
 
 var _ access.Directory = (*Broker)(nil)
 
-// It takes no barrier: a leader has applied whatever was acknowledged, and one that
-// has been replaced unawares can carry out no call.
+// It takes no barrier, or an idle cluster would write. A leader has applied whatever was
+// acknowledged, except in the second that it can take to learn that it was replaced.
 var usersIndexMethod = define("users-index", func(t *tenure, _ context.Context, _ []byte, _ *apipb.Empty) (*statepb.Result, error) {
 	return &statepb.Result{Index: t.fsm.UsersIndex()}, nil
 })
@@ -44,7 +44,7 @@ type usersChecks struct {
 func (b *Broker) User(name string) *statepb.User { return b.fsm.User(name) }
 
 // AwaitUsers implements access.Directory.
-func (b *Broker) AwaitUsers(ctx context.Context, patient bool) error {
+func (b *Broker) AwaitUsers(ctx context.Context, patient bool, request access.Request) error {
 	arrived := time.Now()
 	if passed := b.usersChecks.passed.Load(); passed != nil && arrived.Sub(passed.began) < usersLease {
 		if arrived.Sub(passed.began) > usersLease/2 {
@@ -52,9 +52,22 @@ func (b *Broker) AwaitUsers(ctx context.Context, patient bool) error {
 		}
 		return nil
 	}
-	if !patient && !b.route.Load().known {
+	switch {
+	case b.route.Load().known:
+	case b.cluster.Identity().ClusterId == "":
+		return nil // It has no users to lack.
+	case !patient:
 		return errNotLeader
 	}
+	bytes := 0
+	if request != nil {
+		bytes = request.SizeVT()
+	}
+	release, err := b.hold("call", bytes)
+	if err != nil {
+		return err
+	}
+	defer release()
 	ctx, cancel := context.WithDeadline(ctx, lastMoment(ctx, answerMargin))
 	defer cancel()
 	for last := error(nil); ; {
@@ -68,7 +81,7 @@ func (b *Broker) AwaitUsers(ctx context.Context, patient bool) error {
 		case last == nil && arrived.Sub(check.began) < usersLease:
 			return nil
 		case last == nil:
-		case !patient || !fault.Transient(last) || b.ctx.Err() != nil || b.cluster.Identity().ClusterId == "":
+		case !patient || !fault.Transient(last) || b.ctx.Err() != nil:
 			return last
 		}
 	}

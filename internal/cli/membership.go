@@ -26,8 +26,6 @@ type memberView struct {
 	Secret    string `json:"secret,omitempty"`
 }
 
-const firstAdministrator = "admin"
-
 func (a *app) initCommand() *cobra.Command {
 	var wait time.Duration
 	var secretOut string
@@ -43,11 +41,12 @@ makes the user admin, and prints its secret once.`,
 	duration.flag(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node starts")
 	cmd.Flags().StringVar(&secretOut, "secret-out", "", secretOutUsage)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		return keepTrying(ctx, wait, func() error { return a.initialise(ctx, cluster, secretOut) })
+		first := &firstUser{secretOut: secretOut}
+		return keepTrying(ctx, wait, func() error { return a.initialise(ctx, cluster, first) })
 	})
 }
 
-func (a *app) initialise(ctx context.Context, cluster *client.Client, secretOut string) error {
+func (a *app) initialise(ctx context.Context, cluster *client.Client, first *firstUser) error {
 	identity, err := cluster.Identify(ctx, &apipb.Empty{})
 	if fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED && a.credentials.files.Cert == "" {
 		return errNeedsCertificate
@@ -72,14 +71,13 @@ func (a *app) initialise(ctx context.Context, cluster *client.Client, secretOut 
 	view := memberView{Name: identity.GetMember().GetName(), ClusterID: identity.ClusterId, Already: already}
 	var unsaved error
 	if identity.Secured {
-		switch user, err := target.CreateUser(ctx, &apipb.CreateUserRequest{Name: firstAdministrator, First: true}); {
-		case err == nil:
-			unsaved = saveSecret(user, secretOut)
-			view.AccessKey, view.Secret = user.Name, user.Secret
-		case fault.CodeOf(err) != apipb.Code_ALREADY_EXISTS:
+		user, err := first.create(ctx, target)
+		if err != nil {
 			return err
-		case !already: // An earlier try made it, and its answer was lost.
-			a.note("The cluster has its first user already. If you lack the secret, run `ferry user rotate %s`.", firstAdministrator)
+		}
+		if user != nil {
+			unsaved = saveSecret(user, first.secretOut)
+			view.AccessKey, view.Secret = user.Name, user.Secret
 		}
 	}
 	if already {
@@ -90,7 +88,7 @@ func (a *app) initialise(ctx context.Context, cluster *client.Client, secretOut 
 	if !a.json && view.Secret != "" {
 		a.out.Linef("The administrator's access key is %s. Keep its secret, which is shown only now: %s", view.AccessKey, view.Secret)
 	} else if !a.json && view.AccessKey != "" {
-		a.out.Linef("The administrator's access key is %s, and its secret is in %s", view.AccessKey, secretOut)
+		a.out.Linef("The administrator's access key is %s, and its secret is in %s", view.AccessKey, first.secretOut)
 	}
 	return unsaved
 }

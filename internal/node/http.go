@@ -22,7 +22,7 @@ func (n *Node) serveHTTP() {
 		port = listener.Either(port, n.keyring.ForBrowsers())
 	}
 	web := &http.Server{
-		Handler: n.httpHandler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: n.httpHandler(), ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		// It reports each failed handshake, which any stranger can cause.
 		ErrorLog: n.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
@@ -66,13 +66,19 @@ func (n *Node) guarded(need access.Need, handler http.Handler) http.Handler {
 		case !given:
 			challenge(w, "give an access key and its secret, as user and password")
 		default:
-			switch _, err := guard.AdmitLocal(access.WithPassword(r.Context(), key, secret), need); fault.CodeOf(err) {
+			admit := guard.Admit
+			if need == access.AnyUser { // Monitoring matters most when there is no leader.
+				admit = guard.AdmitLocal
+			}
+			switch _, err := admit(access.WithPassword(r.Context(), key, secret), nil, need); fault.CodeOf(err) {
 			case apipb.Code_CODE_UNSPECIFIED:
 				handler.ServeHTTP(w, r)
 			case apipb.Code_UNAUTHENTICATED:
 				challenge(w, err.Error())
-			default:
+			case apipb.Code_FORBIDDEN:
 				http.Error(w, err.Error(), http.StatusForbidden)
+			default:
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			}
 		}
 	})

@@ -65,11 +65,11 @@ func guardOtherServices(guard *access.Guard) []grpc.ServerOption {
 	admit := func(ctx context.Context, method string) (err error) {
 		switch service, _, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/"); service {
 		case apipb.Admin_ServiceDesc.ServiceName, "apache.rocketmq.v2.MessagingService":
-		case "grpc.health.v1.Health": // Load balancers have no credential.
+		case healthName: // Load balancers have no credential.
 		case "grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection":
-			_, err = guard.AdmitLocal(ctx, access.AnyUser)
+			_, err = guard.AdmitLocal(ctx, nil, access.AnyUser)
 		default:
-			_, err = guard.Admit(ctx, access.ClusterAdmin)
+			_, err = guard.Admit(ctx, nil, access.ClusterAdmin)
 		}
 		if err != nil {
 			return grpcx.Status(err).Err()
@@ -77,6 +77,7 @@ func guardOtherServices(guard *access.Guard) []grpc.ServerOption {
 		return nil
 	}
 	return []grpc.ServerOption{
+		grpc.InTapHandle(boundStrangers(guard)),
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 			if err := admit(ctx, info.FullMethod); err != nil {
 				return nil, err

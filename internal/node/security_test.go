@@ -3,6 +3,7 @@ package node_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -67,6 +68,7 @@ func TestEveryHTTPRouteChecksItsCaller(t *testing.T) {
 			"/livez":                          {200, 200, 200, 200, 200, 200},
 			"/readyz":                         {200, 200, 200, 200, 200, 200},
 			"/metrics":                        {403, 401, 401, 401, 200, 200},
+			"/stopz":                          {403, 401, 401, 401, 503, 503}, // Neither of two can stop.
 			"/debug/pprof/":                   {403, 401, 401, 401, 403, 200},
 			"/debug/pprof/heap":               {403, 401, 401, 401, 403, 200},
 			"/debug/pprof/trace?seconds=0.01": {403, 401, 401, 401, 403, 200},
@@ -248,7 +250,14 @@ func TestUsersOutliveCrashesSnapshotsAndTheLeader(t *testing.T) {
 
 	// With no leader, status still works, and still takes a credential.
 	c.Nodes[0].Stop()
-	for secret, want := range map[string]codes.Code{rotated.Secret: codes.OK, "wrong": codes.Unauthenticated} {
+	c.Eventually(func() error {
+		if joined.Running.Cluster().Leadership().LeaderID != "" {
+			return io.EOF
+		}
+		return nil
+	})
+	time.Sleep(time.Second) // Its last word from a leader runs out.
+	for secret, want := range map[string]codes.Code{rotated.Secret: codes.OK, "wrong": codes.Unavailable} {
 		shop := signed(conn, "shop", secret)
 		if _, err := shop.admin().ClusterStatus(shop.context(c.Context()), &apipb.Empty{}); status.Code(err) != want {
 			t.Errorf("status gave %v, want %v", err, want)
@@ -289,6 +298,19 @@ func TestListsHoldOnlyWhatTheCallerHasAGrantOn(t *testing.T) {
 	if counts != "1 1 0 1 1 0 1" || topics.Topics[0].Name != "mine" || found.Found[0].Delivery.Topic != "mine" || len(found.Found[0].Fates) != 1 {
 		t.Fatalf("the lists have %s items: %v, %v", counts, topics, found)
 	}
+	_, err = root.admin().Receive(root.context(c.Context()), &apipb.ReceiveRequest{Topic: "z", Group: "mine", MaxMessages: 1, InvisibleMs: 1000})
+	must(t, err)
+	_, err = root.send(c.Context(), "mine", &apipb.Message{Id: "lite", LiteTopic: "room"})
+	must(t, err)
+	_, err = root.admin().SyncLite(root.context(c.Context()), &apipb.SyncLiteRequest{Topic: "mine", Group: "theirs", ClientId: "them", LiteTopics: []string{"room"}})
+	must(t, err)
+	group, err := team.admin().DescribeGroup(ctx, &apipb.Name{Name: "mine"})
+	must(t, err)
+	lites, err := team.admin().ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: "mine"})
+	must(t, err)
+	if len(group.Topics) != 1 || len(lites.LiteTopics) != 1 || lites.LiteTopics[0].Group != "" {
+		t.Errorf("others' names show in %v and %v", group, lites)
+	}
 	// Leaving the topic out is no way to another's transaction, nor a lite parent to its topic.
 	_, ending := team.admin().EndTransaction(ctx, &apipb.EndTransactionRequest{MessageId: "half"})
 	_, binding := team.admin().UpdateGroup(ctx, &apipb.GroupRequest{Name: "mine", Config: &apipb.GroupConfig{LiteParent: new("a")}})
@@ -320,9 +342,16 @@ func TestATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
 			checked <- who.headers["authorization"]
 		}()
 	}
-	// Nor can it say farewell for the other.
-	_, err = rmqpb.NewMessagingServiceClient(conn).NotifyClientTermination(signed(conn, "idle", c.AddUser("idle")).context(c.Context()), &rmqpb.NotifyClientTerminationRequest{})
+	// Nor can a third say farewell for them, or crowd their streams out.
+	idle := signed(conn, "idle", c.AddUser("idle")).context(c.Context())
+	_, err = rmqpb.NewMessagingServiceClient(conn).NotifyClientTermination(idle, &rmqpb.NotifyClientTerminationRequest{})
 	must(t, err)
+	for range 20 {
+		stream, err := rmqpb.NewMessagingServiceClient(conn).Telemetry(idle)
+		must(t, err)
+		_, err = stream.Header()
+		must(t, err)
+	}
 	_, err = shop.send(c.Context(), "orders", &apipb.Message{Id: "half", Transactional: true})
 	must(t, err)
 	select {
@@ -333,6 +362,52 @@ func TestATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
 	case <-time.After(nodetest.Patience / 2):
 		t.Fatal("nobody was asked")
 	}
+}
+
+func TestAStreamEndsWithItsSecret(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartSecured(t, 1)
+	shop := signed(connect(t, c.Leader().Address, c.TLS()), "shop", c.AddUser("shop"))
+	stream, err := rmqpb.NewMessagingServiceClient(shop.conn).Telemetry(shop.context(c.Context()))
+	must(t, err)
+	_, err = stream.Header()
+	must(t, err)
+	_, err = c.Leader().Admin().RotateSecret(c.Context(), &apipb.RotateRequest{Name: "shop"})
+	must(t, err)
+	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+		t.Fatalf("the stream gave %v", err)
+	}
+}
+
+func TestStrangersHoldFewCallsAndNotForLong(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartSecured(t, 1)
+	conn := connect(t, c.Leader().Address, c.TLS())
+	// Each opens a call, and never sends its request.
+	var silent []grpc.ClientStream
+	for range node.MaxStrangers {
+		stream, err := conn.NewStream(c.Context(), &grpc.StreamDesc{ClientStreams: true}, apipb.Admin_Send_FullMethodName)
+		must(t, err)
+		silent = append(silent, stream)
+	}
+	identify := func(v visitor) codes.Code {
+		_, err := v.admin().Identify(v.context(c.Context()), &apipb.Empty{})
+		return status.Code(err)
+	}
+	if stranger, user := identify(visitor{conn: conn}), identify(signed(conn, "shop", c.AddUser("shop"))); stranger != codes.Unavailable || user != codes.OK {
+		t.Fatalf("past the limit a stranger got %v, and a user %v", stranger, user)
+	}
+	for _, stream := range silent {
+		if err := stream.RecvMsg(&apipb.SendResponse{}); status.Code(err) != codes.DeadlineExceeded || errors.Is(stream.Context().Err(), context.DeadlineExceeded) {
+			t.Fatalf("a silent call ended with %v", err)
+		}
+	}
+	c.Eventually(func() error {
+		if got := identify(visitor{conn: conn}); got != codes.Unauthenticated {
+			return fmt.Errorf("a stranger got %v", got)
+		}
+		return nil
+	})
 }
 
 func TestANewCommandWaitsUntilEveryMemberKnowsIt(t *testing.T) {

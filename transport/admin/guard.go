@@ -21,7 +21,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	if info.FullMethod == apipb.Admin_Identify_FullMethodName || info.FullMethod == apipb.Admin_ClusterStatus_FullMethodName {
 		admit = c.Guard.AdmitLocal // They must work with no leader.
 	}
-	caller, err := admit(ctx, needsOf(info.FullMethod, request)...)
+	caller, err := admit(ctx, request.(access.Request), needsOf(info.FullMethod, request)...)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 			return nil, err
 		}
 		// An empty page would end a list, so one that trimming has emptied is passed over.
-		emptiedAt := trim(reply, caller, most)
+		reply, emptiedAt := trim(reply, caller, most)
 		if emptiedAt == "" {
 			return reply, nil
 		}
@@ -41,8 +41,8 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 }
 
-// trim returns the last name in a page of which it leaves nothing.
-func trim(reply any, caller access.Caller, most int) (emptiedAt string) {
+// trim also returns the last name in a page of which it leaves nothing.
+func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt string) {
 	hidesTopic := func(name string) bool { return !caller.May(access.Any().Topic(name)) }
 	hidesGroup := func(name string) bool { return !caller.May(access.Any().Group(name)) }
 	switch reply := reply.(type) {
@@ -56,19 +56,33 @@ func trim(reply any, caller access.Caller, most int) (emptiedAt string) {
 		if len(reply.Readers) > 0 {
 			reply.Readers = slices.DeleteFunc(reply.Readers, func(reader *apipb.Progress) bool { return hidesGroup(reader.Group) })
 		}
+	case *apipb.Group:
+		reply = reply.CloneVT() // The state machine may remember it.
+		reply.Topics = slices.DeleteFunc(reply.Topics, func(read *apipb.Progress) bool { return hidesTopic(read.Topic) })
+		return reply, ""
+	case *apipb.LiteTopicList:
+		for _, lite := range reply.LiteTopics {
+			if hidesGroup(lite.Group) {
+				lite.Group, lite.Owner, lite.Subscribers, lite.Backlog = "", "", 0, 0
+			}
+		}
+		reply.LiteTopics = slices.CompactFunc(reply.LiteTopics, func(a, b *apipb.LiteTopic) bool { return a.Name == b.Name && a.Group == b.Group })
 	case *apipb.FoundList:
 		reply.Found = slices.DeleteFunc(reply.Found, func(found *apipb.Found) bool {
 			return !caller.May(access.Consume().Topic(found.GetDelivery().GetTopic()))
 		})
 		for _, found := range reply.Found {
 			found.Fates = slices.DeleteFunc(found.Fates, func(fate *apipb.Fate) bool { return hidesGroup(fate.Group) })
+			if hidesGroup(found.RedrivenTo) {
+				found.RedrivenTo = ""
+			}
 		}
 	case *apipb.TransactionList:
 		reply.Transactions = slices.DeleteFunc(reply.Transactions, func(open *apipb.Transaction) bool {
 			return !caller.May(access.Send().Topic(open.Topic))
 		})
 	}
-	return emptiedAt
+	return reply, emptiedAt
 }
 
 func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool, most int) (_ []Item, emptiedAt string) {

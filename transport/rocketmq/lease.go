@@ -39,7 +39,7 @@ func (h *handler) AckMessage(ctx context.Context, request *rmqpb.AckMessageReque
 
 // ack returns one result for each entry, and at least one, or an error.
 func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]*apipb.Fault, error) {
-	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
 		return nil, err
 	}
 	if len(request.Entries) == 0 {
@@ -85,7 +85,7 @@ func (h *handler) ChangeInvisibleDuration(ctx context.Context, request *rmqpb.Ch
 }
 
 func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvisibleDurationRequest) error {
-	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
 		return err
 	}
 	invisible, err := durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
@@ -108,7 +108,7 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 // handles once its cluster has been made anew. OK loses nothing: a message that
 // was not moved is delivered again.
 func (h *handler) ForwardMessageToDeadLetterQueue(ctx context.Context, request *rmqpb.ForwardMessageToDeadLetterQueueRequest) (*rmqpb.ForwardMessageToDeadLetterQueueResponse, error) {
-	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
 		return &rmqpb.ForwardMessageToDeadLetterQueueResponse{Status: h.status(err)}, nil
 	}
 	_, err := h.broker.DeadLetter(ctx, &apipb.DeadLetterRequest{

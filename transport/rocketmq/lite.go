@@ -24,7 +24,7 @@ func (h *handler) SyncLiteSubscription(ctx context.Context, request *rmqpb.SyncL
 }
 
 func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscriptionRequest) error {
-	if err := h.admitConsumer(ctx, request.Topic, request.Group); err != nil {
+	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
 		return err
 	}
 	id, err := requireClientID(ctx)
@@ -88,7 +88,7 @@ func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription
 	if len(entries) > 1 {
 		return refuse(rmqpb.Code_BAD_REQUEST, "the lite consumer subscribes to %d topics, limit 1; use a consumer and a group for each", len(entries))
 	}
-	if err := h.admitConsumer(ctx, entries[0].GetTopic(), subscription.Group); err != nil {
+	if err := h.admit(ctx, subscription, toConsume(entries[0].GetTopic(), subscription.Group)); err != nil {
 		return err
 	}
 	id, err := requireClientID(ctx)

@@ -29,6 +29,9 @@ func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) 
 	if notice.GetHalf() != nil {
 		need = access.Send().Topic(notice.Half.Topic)
 	}
+	if len(streams) == 0 || !s.guard.Current(ctx) {
+		return false
+	}
 	if streams = slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }); len(streams) == 0 {
 		return false
 	}

@@ -216,18 +216,18 @@ func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
 	}
 	var all []*outlet
 	open := func(clientID string) {
-		all = append(all, newOutlet(clientID))
+		all = append(all, newOutlet(sender{clientID: clientID}))
 		r.open(all[len(all)-1])
 	}
 	for range clientStreams + 1 {
 		open("me")
 	}
-	r.infer("me", producing, "")
+	r.infer(sender{clientID: "me"}, producing, "")
 	if kept := r.find("me", role.produces); len(kept) != clientStreams || kept[0] != all[clientStreams] {
 		t.Errorf("one client has %d streams listed, want its newest %d", len(kept), clientStreams)
 	}
 	r.declare(all[1], producing, topics)
-	if r.infer("me", producing, "extra"); len(all[1].topics) != streamTopics || len(all[2].topics) != 1 {
+	if r.infer(sender{clientID: "me"}, producing, "extra"); len(all[1].topics) != streamTopics || len(all[2].topics) != 1 {
 		t.Errorf("two streams have %d and %d topics", len(all[1].topics), len(all[2].topics))
 	}
 	for i := range mostStreams {

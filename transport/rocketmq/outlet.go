@@ -20,9 +20,8 @@ const (
 // outlet is the way to one Telemetry stream from other goroutines. It has no
 // queue, so a stuck stream holds only the notice that it is writing.
 type outlet struct {
-	clientID string
-	// key is the access key that opened the stream, and may says what that can do now.
-	key     string
+	sender
+	// may says what the credential that opened the stream can do now.
 	may     func(access.Need) bool
 	notices chan handover
 	closed  chan struct{}
@@ -41,8 +40,8 @@ type handover struct {
 	written chan bool
 }
 
-func newOutlet(clientID string) *outlet {
-	return &outlet{clientID: clientID, notices: make(chan handover), closed: make(chan struct{})}
+func newOutlet(from sender) *outlet {
+	return &outlet{sender: from, notices: make(chan handover), closed: make(chan struct{})}
 }
 
 // write is for the stream's own goroutine.

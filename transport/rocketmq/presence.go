@@ -18,7 +18,7 @@ const reportPatience = 2 * time.Second
 func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest) (*rmqpb.HeartbeatResponse, error) {
 	err := h.presence(ctx, request.Group, false)
 	if err == nil {
-		h.streams.infer(header(ctx, clientIDHeader), role{request.ClientType, request.Group.GetName()}, "")
+		h.streams.infer(h.senderOf(ctx), role{request.ClientType, request.Group.GetName()}, "")
 	}
 	return &rmqpb.HeartbeatResponse{Status: h.status(err)}, nil
 }
@@ -26,7 +26,7 @@ func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest
 func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.NotifyClientTerminationRequest) (*rmqpb.NotifyClientTerminationResponse, error) {
 	err := h.presence(ctx, request.Group, true)
 	if err == nil {
-		h.streams.dismiss(header(ctx, clientIDHeader), access.KeyOf(ctx))
+		h.streams.dismiss(h.senderOf(ctx))
 	}
 	return &rmqpb.NotifyClientTerminationResponse{Status: h.status(err)}, nil
 }
@@ -34,11 +34,15 @@ func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.No
 func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving bool) error {
 	// The official consumers name their group, but for the heartbeat with which
 	// the Go client tests a stream that has failed.
-	group := cmp.Or(named.GetName(), h.streams.groupOf(header(ctx, clientIDHeader)))
+	group := cmp.Or(named.GetName(), h.streams.groupOf(h.senderOf(ctx)))
 	if group == "" {
-		return h.admitLocal(ctx, access.AnyUser) // A producer: the broker keeps nothing about it.
+		return h.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
 	}
-	if err := h.admitLocal(ctx, access.Consume().Group(group)); err != nil {
+	admit := h.admitLocal
+	if leaving { // That ends leases.
+		admit = h.admit
+	}
+	if err := admit(ctx, nil, access.Consume().Group(group)); err != nil {
 		return err
 	}
 	id, err := requireClientID(ctx)

@@ -21,7 +21,7 @@ func (h *handler) RecallMessage(ctx context.Context, request *rmqpb.RecallMessag
 }
 
 func (h *handler) recall(ctx context.Context, request *rmqpb.RecallMessageRequest) (messageID string, err error) {
-	if err := h.admitSender(ctx, request.Topic); err != nil {
+	if err := h.admit(ctx, request, toSend(request.Topic)); err != nil {
 		return "", err
 	}
 	response, err := h.broker.CancelTimers(ctx, &apipb.CancelRequest{Topic: request.GetTopic().GetName(), Handles: []string{request.RecallHandle}})

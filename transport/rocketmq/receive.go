@@ -66,7 +66,7 @@ func (h *handler) confirm(request *rmqpb.ReceiveMessageRequest, deliveries []*ap
 }
 
 func (h *handler) receive(ctx context.Context, request *rmqpb.ReceiveMessageRequest) ([]*apipb.Delivery, error) {
-	if err := h.admitConsumer(ctx, request.GetMessageQueue().GetTopic(), request.Group); err != nil {
+	if err := h.admit(ctx, request, toConsume(request.GetMessageQueue().GetTopic(), request.Group)); err != nil {
 		return nil, err
 	}
 	poll, err := decodeReceive(ctx, request)

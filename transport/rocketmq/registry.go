@@ -52,13 +52,18 @@ func (r *registry) open(o *outlet) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if others := r.byClient[clientID]; len(others) == clientStreams {
+	if others := r.own(o.sender); len(others) == clientStreams {
 		r.unlist(others[0])
 	}
 	if r.streams < mostStreams {
 		r.byClient[clientID], o.listed = append(r.byClient[clientID], o), true
 		r.streams++
 	}
+}
+
+// own returns the streams that a sender opened, oldest first.
+func (r *registry) own(from sender) []*outlet {
+	return slices.DeleteFunc(slices.Clone(r.byClient[from.clientID]), func(o *outlet) bool { return o.sender != from })
 }
 
 // close returns the role that the stream had, if it was listed.
@@ -73,13 +78,11 @@ func (r *registry) close(o *outlet) role {
 
 // dismiss unlists the streams of a client that has said farewell. So it is asked
 // nothing more, and their end is no news.
-func (r *registry) dismiss(clientID, key string) {
+func (r *registry) dismiss(from sender) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, o := range slices.Clone(r.byClient[clientID]) {
-		if o.key == key {
-			r.unlist(o)
-		}
+	for _, o := range r.own(from) {
+		r.unlist(o)
 	}
 }
 
@@ -128,13 +131,13 @@ func (r *registry) declare(o *outlet, as role, topics []*rmqpb.Resource) {
 // infer notes what another call shows about a client, and the topic that it sent
 // to if any. The Python client reopens a stream minutes before it repeats its
 // Settings, and a producer need not list its topics in them.
-func (r *registry) infer(clientID string, as role, topic string) {
+func (r *registry) infer(from sender, as role, topic string) {
 	if as.produces() != (as.group == "") {
 		return // It does not say what it is.
 	}
 	// Nearly every call teaches nothing, and those share the lock.
 	r.mu.RLock()
-	news := slices.ContainsFunc(r.byClient[clientID], func(o *outlet) bool { return o.role == role{} || r.lacks(o, topic) })
+	news := slices.ContainsFunc(r.byClient[from.clientID], func(o *outlet) bool { return o.sender == from && (o.role == role{} || r.lacks(o, topic)) })
 	r.mu.RUnlock()
 	if !news {
 		return
@@ -142,7 +145,7 @@ func (r *registry) infer(clientID string, as role, topic string) {
 	topic = strings.Clone(topic) // It may be part of a large request.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, o := range r.byClient[clientID] {
+	for _, o := range r.own(from) {
 		if o.role == (role{}) {
 			r.assign(o, as)
 		}
@@ -186,10 +189,10 @@ func (r *registry) consumes(clientID, group string) bool {
 }
 
 // groupOf returns the group of a client's newest stream, if it has one.
-func (r *registry) groupOf(clientID string) string {
+func (r *registry) groupOf(from sender) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if streams := r.byClient[clientID]; len(streams) > 0 {
+	if streams := r.own(from); len(streams) > 0 {
 		return streams[len(streams)-1].role.group
 	}
 	return ""

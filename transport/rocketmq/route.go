@@ -10,7 +10,7 @@ import (
 )
 
 func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteRequest) (*rmqpb.QueryRouteResponse, error) {
-	if err := h.admitLocal(ctx, access.Any().Topic(request.GetTopic().GetName())); err != nil {
+	if err := h.admitLocal(ctx, request, access.Any().Topic(request.GetTopic().GetName())); err != nil {
 		return &rmqpb.QueryRouteResponse{Status: h.status(err)}, nil
 	}
 	queues, err := h.route(ctx, request.Topic, request.Endpoints)
@@ -20,10 +20,9 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 // QueryAssignment gives every consumer the whole route. Leases share a topic
 // out, so nothing is rebalanced when consumers come and go.
 func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssignmentRequest) (*rmqpb.QueryAssignmentResponse, error) {
-	group := request.GetGroup().GetName()
-	err := h.admitLocal(ctx, access.Consume().Topic(request.GetTopic().GetName()).Group(group))
+	err := h.admitLocal(ctx, request, toConsume(request.Topic, request.Group))
 	if err == nil {
-		_, err = h.broker.GroupConfig(ctx, group)
+		_, err = h.broker.GroupConfig(ctx, request.GetGroup().GetName())
 	}
 	if err != nil {
 		return &rmqpb.QueryAssignmentResponse{Status: h.status(err)}, nil

@@ -25,7 +25,7 @@ func KeepsNothingOf(request any) bool {
 }
 
 func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageRequest) (*rmqpb.SendMessageResponse, error) {
-	receipts, err := h.send(ctx, request.Messages)
+	receipts, err := h.send(ctx, request)
 	response := &rmqpb.SendMessageResponse{Status: h.status(err)}
 	if len(request.Messages) > limits.Batch {
 		return response, nil
@@ -49,24 +49,26 @@ func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageReq
 }
 
 // send returns one receipt for each message, or an error.
-func (h *handler) send(ctx context.Context, messages []*rmqpb.Message) ([]*apipb.Receipt, error) {
+func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*apipb.Receipt, error) {
+	messages := sent.Messages
 	var topic *rmqpb.Resource
 	if len(messages) > 0 {
 		topic = messages[0].GetTopic() // The others must have the same.
 	}
-	if err := h.admitSender(ctx, topic); err != nil {
+	if err := h.admit(ctx, sent, toSend(topic)); err != nil {
 		return nil, err
 	}
 	request, err := decodeSend(messages)
 	if err != nil {
 		return nil, err
 	}
-	request.ClientId = header(ctx, clientIDHeader)
+	from := h.senderOf(ctx)
+	request.ClientId = from.clientID
 	response, err := h.broker.Send(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	h.streams.infer(request.ClientId, role{clientType: rmqpb.ClientType_PRODUCER}, request.Topic)
+	h.streams.infer(from, role{clientType: rmqpb.ClientType_PRODUCER}, request.Topic)
 	if len(response.GetReceipts()) != len(messages) {
 		return nil, fmt.Errorf("the broker gave %d receipts for %d messages", len(response.GetReceipts()), len(messages))
 	}

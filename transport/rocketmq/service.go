@@ -68,6 +68,7 @@ type Config struct {
 type Service struct {
 	close   context.CancelFunc
 	streams *registry
+	guard   *access.Guard
 }
 
 // Register adds RocketMQ's MessagingService to server.
@@ -75,7 +76,7 @@ func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	closing, cancel := context.WithCancel(context.Background())
 	h := newHandler(closing, config)
 	rmqpb.RegisterMessagingServiceServer(server, h)
-	return &Service{close: cancel, streams: h.streams}
+	return &Service{close: cancel, streams: h.streams, guard: config.Guard}
 }
 
 // Close ends the Telemetry streams and the long polls, which would otherwise

@@ -33,7 +33,7 @@ func (h *handler) completeSettings(ctx context.Context, settings *rmqpb.Settings
 	if group := settings.GetSubscription().GetGroup(); group != nil {
 		need = access.Consume().Group(group.Name)
 	}
-	if err := h.admitLocal(ctx, need); err != nil {
+	if err := h.admitLocal(ctx, settings, need); err != nil {
 		return err
 	}
 	settings.Metric = &rmqpb.Metric{}

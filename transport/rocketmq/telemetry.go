@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -32,10 +33,10 @@ var nodeRepeats = []time.Duration{
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
-	self, language := newOutlet(header(ctx, clientIDHeader)), languageOf(ctx, nil)
-	self.key, self.may = access.KeyOf(ctx), func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
+	self, language := newOutlet(h.senderOf(ctx)), languageOf(ctx, nil)
+	self.may = func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
 	// A stranger's stream is not listed, and ends once it has been told why.
-	refusal := h.admitLocal(ctx, access.AnyUser)
+	refusal := h.admitLocal(ctx, nil, access.AnyUser)
 	if refusal == nil {
 		h.streams.open(self)
 	}
@@ -52,6 +53,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 		answer  *rmqpb.TelemetryCommand
 		repeats []time.Duration
 		repeat  <-chan time.Time
+		recheck = h.rechecks()
 	)
 	for {
 		select {
@@ -65,6 +67,11 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 				return nil
 			}
 		case <-repeat:
+		case <-recheck:
+			if !self.may(access.AnyUser) {
+				return nil
+			}
+			continue
 		case notice := <-self.notices:
 			err := self.write(stream, notice.command)
 			notice.written <- err == nil
@@ -123,6 +130,11 @@ func languageOf(ctx context.Context, settings *rmqpb.Settings) rmqpb.Language {
 
 func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, language rmqpb.Language) *rmqpb.TelemetryCommand {
 	if err := h.completeSettings(ctx, settings, language); err != nil {
+		// Java ignores a refusal here, and fails to start with no reason. A simple
+		// consumer needs no settings, so let it start and hear why from its first receive.
+		if language == rmqpb.Language_JAVA && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && fault.CodeOf(err) == apipb.Code_FORBIDDEN {
+			return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}
+		}
 		return &rmqpb.TelemetryCommand{Status: h.status(err)}
 	}
 	if publishing := settings.GetPublishing(); publishing != nil {

@@ -15,7 +15,7 @@ func (h *handler) EndTransaction(ctx context.Context, request *rmqpb.EndTransact
 }
 
 func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransactionRequest) error {
-	if err := h.admitSender(ctx, request.Topic); err != nil {
+	if err := h.admit(ctx, request, toSend(request.Topic)); err != nil {
 		return err
 	}
 	if strings.TrimSpace(request.TransactionId) == "" {
