@@ -16,6 +16,7 @@ type Summary struct {
 	Gauges
 	// Messages are in topics, and include the dead letters.
 	Messages uint64
+	Users    int
 	// TimersOverdue are the pending timers that were due at the time given, and
 	// TimersPaused those of them in topics whose firing is paused.
 	TimersOverdue, TimersPaused uint64
@@ -44,6 +45,7 @@ func (d Folder) Summarize(manifest []byte, nowMillis int64) (summary Summary, er
 	if summary.Gauges, err = f.Gauges(); err != nil {
 		return Summary{}, err
 	}
+	summary.Users = len(f.users.Load().byName)
 	for _, topic := range f.catalog.topics.Values() {
 		summary.Messages += f.queues.Index(topic.Id).Count()
 		lane, overdue := f.timers.Lane(topic.Id), f.countDue(topic.Id, nowMillis)
@@ -69,8 +71,4 @@ func (f *FSM) countDue(topic uint64, nowMillis int64) (count uint64) {
 }
 
 // ClusterLevel is the feature level that every member knows.
-func (f *FSM) ClusterLevel() uint32 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.root.FeatureLevel
-}
+func (f *FSM) ClusterLevel() uint32 { return f.cluster.Load().FeatureLevel }

@@ -99,7 +99,7 @@ func Damaged(format string, args ...any) error {
 func (r *Reader) Read(into []byte) (count int, _ error) {
 	left := r.Size - sha256.Size - r.offset
 	switch {
-	case r.err != nil:
+	case r.err != nil || len(into) == 0:
 	case left == 0:
 		r.err = r.checkEnd()
 	default:
