@@ -45,7 +45,7 @@ type identity struct {
 	rejoining bool
 	// restored says that a restore made the folder, and no node has run on it.
 	restored bool
-	peers     []Peer
+	peers    []Peer
 }
 
 // Peer is another member, as the node last knew it. A node that cannot read its
