@@ -1,0 +1,120 @@
+// Every change that the console can make. Each is a button that asks first.
+import { Refusal, call, now } from './api.js';
+import { ask } from './dialog.js';
+import { h } from './dom.js';
+import { DAY, HOUR, MINUTE, SECOND, count, moment, plural, relative } from './format.js';
+import { button, code, field, select } from './parts.js';
+
+/**
+ * @import { Consent } from './dialog.js'
+ * @typedef {{ messageId: string, handle: string, dueMs: number }} Pending
+ */
+
+/**
+ * @param {string} topic
+ * @param {Pending} timer
+ */
+export const cancelButton = (topic, { messageId, handle, dueMs }) => button('Cancel', () => ask({
+  title: 'Cancel this timer?', verb: 'Cancel the timer', final: true,
+  text: h('p', {}, 'Message ', code(messageId), `, due ${relative(dueMs)}, will never enter `, code(topic), '. This cannot be undone.'),
+}, async () => {
+  const { results: [{ fault }] } = await call('CancelTimers', { topic, handles: [handle] });
+  if (fault?.message) throw new Refusal(fault);
+  return `Cancelled the timer of ${messageId}.`;
+}));
+
+/**
+ * @param {string} topic
+ * @param {Pending} timer
+ */
+export const rescheduleButton = (topic, { messageId, handle, dueMs }) => button('Reschedule', () => ask({
+  title: 'Reschedule this timer', verb: 'Reschedule',
+  text: [
+    h('p', {}, 'Message ', code(messageId), ` is due at ${moment(dueMs)}. Give a delay from now, or a time. A delay of 0 fires it at once.`),
+    h('div.fields', {},
+      field('Delay', { name: 'delay', type: 'number', min: 0, max: 1e9, step: 'any' }),
+      select({ name: 'unit', 'aria-label': 'Unit', value: MINUTE }, [[SECOND, 'seconds'], [MINUTE, 'minutes'], [HOUR, 'hours'], [DAY, 'days']]),
+      field('Or at', { name: 'at', type: 'datetime-local', step: 1, max: '9999-12-31T23:59' })),
+  ],
+}, async ({ fields: { delay, unit, at } }) => {
+  if (Boolean(delay) === Boolean(at)) throw new Error('give either a delay or a time');
+  const due = delay ? { delayMs: Math.ceil(Number(delay) * Number(unit)) } : { dueMs: new Date(at).getTime() };
+  // A slip in the date should not deliver the message.
+  if (due.dueMs !== undefined && due.dueMs < now()) throw new Error(`${moment(due.dueMs)} has passed; to fire the timer now, give a delay of 0`);
+  const moved = await call('RescheduleTimer', { topic, handle, ...due });
+  return `${messageId} is now due at ${moment(moved.dueMs)}.`;
+}));
+
+/** @param {Ferry.Topic} topic */
+export const pauseButton = ({ name, timersPaused }) => button(timersPaused ? 'Resume firing' : 'Pause firing', () => ask(timersPaused ? {
+  title: 'Resume firing?', verb: 'Resume', final: true,
+  text: h('p', {}, 'Every overdue timer of ', code(name), ' fires at once, and can then no longer be cancelled.'),
+} : {
+  title: 'Pause firing?', verb: 'Pause',
+  text: h('p', {}, 'No timer of ', code(name), ' fires until you resume. Sends, cancels and consumers go on.'),
+}, async () => {
+  await call('PauseTimers', { topic: name, paused: !timersPaused });
+  return `${timersPaused ? 'Resumed' : 'Paused'} the timers of ${name}.`;
+}));
+
+/**
+ * Goes through a dead-letter queue page by page, until its end or until the dialog is closed.
+ * @param {'RedriveDeadLetters' | 'PurgeDeadLetters'} name
+ * @param {string} group
+ * @param {string | undefined} id
+ * @param {Consent} consent
+ */
+async function takeLetters(name, group, id, { closed, report }) {
+  const verb = name === 'PurgeDeadLetters' ? 'Deleted' : 'Redrove';
+  let page = '', taken = 0, stranded = 0;
+  do {
+    const outcome = await call(name, { group, page, messageIds: id === undefined ? [] : [id] });
+    [page, taken, stranded] = [outcome.nextPage, taken + outcome.taken.length, stranded + outcome.stranded.length];
+    report(`${verb} ${count(taken)} so far. Closing this stops it.`);
+  } while (page && !closed.aborted);
+  const done = `${verb} ${plural(taken, 'dead letter')}`;
+  if (stranded > 0) throw new Error(`${done}, and left ${count(stranded)} in the queue: the topic is gone, or the group now reads only its lite topics`);
+  return page ? `${done}, and stopped before the end.` : `${done}.`;
+}
+
+/**
+ * @param {string} group
+ * @param {string} [id] of the one to take, if not all
+ */
+export const redriveButton = (group, id) => button(id === undefined ? 'Redrive all' : 'Redrive', () => ask({
+  title: id === undefined ? 'Redrive every dead letter?' : 'Redrive this dead letter?', verb: 'Redrive',
+  text: h('p', {}, id === undefined ? 'Each one' : ['Message ', code(id)], ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone.'),
+}, (consent) => takeLetters('RedriveDeadLetters', group, id, consent)));
+
+/**
+ * @param {string} group
+ * @param {string} id
+ */
+export const purgeButton = (group, id) => button('Delete', () => ask({
+  title: 'Delete this dead letter?', verb: 'Delete', final: true,
+  text: h('p', {}, 'Message ', code(id), ' leaves the dead letters of ', code(group), ', and is not delivered again. This cannot be undone.'),
+}, (consent) => takeLetters('PurgeDeadLetters', group, id, consent)));
+
+/**
+ * @param {Ferry.Found} copy
+ * @param {string} group
+ */
+export const skipButton = ({ delivery: { topic, message }, topicOffset }, group) => button('Skip', () => ask({
+  title: 'Skip this message?', verb: 'Skip', final: true,
+  text: h('p', {}, 'Message ', code(message.id), ' goes to the dead letters of ', code(group), ', and any that wait behind it go ahead of it.'),
+}, async () => {
+  await call('SkipMessage', { topic, group, topicOffset, messageId: message.id });
+  return `Moved ${message.id} to the dead letters of ${group}.`;
+}));
+
+/** @param {{ transactionId: string, messageId: string, topic: string }} transaction */
+export const decisionButtons = ({ transactionId, messageId, topic }) => [true, false].map((commit) => {
+  const verb = commit ? 'Commit' : 'Roll back';
+  return button(verb, () => ask({
+    title: `${verb} this transaction?`, verb, final: true,
+    text: h('p', {}, 'Message ', code(messageId), commit ? ' enters ' : ' will never enter ', code(topic), ', whatever its producer decides later.'),
+  }, async () => {
+    await call('EndTransaction', { transactionId, topic, commit });
+    return `${commit ? 'Committed' : 'Rolled back'} ${messageId}.`;
+  }));
+});

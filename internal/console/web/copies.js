@@ -1,0 +1,36 @@
+// A message is stored again when it is dead-lettered or redriven. This puts its copies back together.
+
+/**
+ * @typedef {{ fate: Ferry.Fate, copy: Ferry.Found }} Standing A group's last word on a message.
+ * @typedef {{ principal: Ferry.Found, standings: Standing[] }} Story
+ */
+
+/** @param {Ferry.Found} copy */
+const isOriginal = (copy) => !copy.redrivenTo && !copy.delivery.origin;
+
+/**
+ * @param {Ferry.Found[]} found newest first, so a message's copies end with its original, unless that is gone
+ * @returns {Story[]}
+ */
+export function storiesOf(found) {
+  /** @type {Ferry.Found[][]} */
+  const messages = [];
+  /** @type {Map<string, Ferry.Found[]>} */
+  const open = new Map();
+  for (const copy of found) {
+    const { id } = copy.delivery.message, copies = open.get(id) ?? [];
+    if (copies.push(copy) === 1) messages.push(copies);
+    if (isOriginal(copy)) open.delete(id);
+    else open.set(id, copies);
+  }
+  return messages.map(storyOf);
+}
+
+/** @param {Ferry.Found[]} copies */
+function storyOf(copies) {
+  const principal = copies.find(isOriginal) ?? copies.find((copy) => copy.redrivenTo) ?? copies[0];
+  const redriven = copies.filter((copy) => copy.redrivenTo && copy.delivery.topic === principal.delivery.topic);
+  // Of two for one group the later stays, so the newest copy comes last.
+  const latest = new Map([principal, ...redriven.reverse()].flatMap((copy) => copy.fates.map((fate) => [fate.group, { fate, copy }])));
+  return { principal, standings: [...latest.values()].sort((a, b) => (a.fate.group < b.fate.group ? -1 : 1)) };
+}

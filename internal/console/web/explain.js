@@ -1,0 +1,108 @@
+// Why a message has not been consumed yet, in words, and what can be done about it.
+import { cancelButton, decisionButtons, pauseButton, redriveButton, rescheduleButton, skipButton } from './actions.js';
+import { now } from './api.js';
+import { SECOND, duration, moment, plural, relative, word } from './format.js';
+import { code, link, messageLink } from './parts.js';
+
+/**
+ * @import { Standing, Story } from './copies.js'
+ * @import { Child } from './dom.js'
+ * @import { Tone } from './parts.js'
+ * @typedef {{ tone: Tone, state: string, why: Child, remedies?: Child }} Explanation
+ */
+
+const DEAD_LETTERS = '%DLQ%';
+const UNFINISHED = ['READY', 'IN_FLIGHT', 'BACKOFF', 'BLOCKED', 'UNSUBSCRIBED'].map((state) => `GROUP_STATE_${state}`);
+
+/** @param {number} ms */
+const at = (ms) => `${moment(ms)} (${relative(ms)})`;
+
+/**
+ * Explains where a message stands in its topic.
+ * @param {Story} story
+ * @param {Ferry.Topic | undefined} topic
+ * @returns {Explanation}
+ */
+export function explainMessage({ principal, standings }, topic) {
+  const { delivery, handle } = principal, { id: messageId, dueMs = 0 } = delivery.message;
+  if (principal.state === 'MESSAGE_STATE_HALF') {
+    return {
+      tone: 'warn', state: 'Undecided.', why: 'No group sees it until its transaction is committed, and its producer has not done that.',
+      remedies: decisionButtons({ transactionId: handle, messageId, topic: delivery.topic }),
+    };
+  }
+  if (principal.state === 'MESSAGE_STATE_SCHEDULED') {
+    const timer = { messageId, handle, dueMs }, remedies = [rescheduleButton(delivery.topic, timer), cancelButton(delivery.topic, timer)];
+    if (topic?.timersPaused) {
+      const why = [`It is due at ${at(dueMs)}, but the timers of `, link('timers', topic.name), ' are paused. It waits until they are resumed.'];
+      return { tone: 'warn', state: 'Paused.', why, remedies: [pauseButton(topic), remedies] };
+    }
+    return dueMs > now() - SECOND
+      ? { tone: 'info', state: 'Scheduled.', why: `It is not late: no group sees it until its timer fires, at ${at(dueMs)}.`, remedies }
+      : { tone: 'warn', state: 'Overdue.', why: `It was due at ${at(dueMs)}, and waits behind other timers that are due.`, remedies };
+  }
+  if (delivery.origin) {
+    const group = delivery.topic.slice(DEAD_LETTERS.length);
+    const why = [link('dead-letters', group), ` gave up on it after ${plural(delivery.origin.attempts, 'attempt')}. It came from `, link('topics', delivery.origin.topic), '.'];
+    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, messageId) };
+  }
+  // A due time before the send is the sender's doing, and no lateness of the timer's.
+  const late = delivery.visibleMs - Math.max(dueMs, delivery.storedMs);
+  const waiting = standings.filter(({ fate }) => UNFINISHED.includes(fate.state)).length;
+  return {
+    tone: waiting > 0 ? 'warn' : 'plain', state: waiting > 0 ? `Unfinished in ${waiting} of ${plural(standings.length, 'group')}.` : 'In its topic.',
+    why: [`It became visible at ${at(delivery.visibleMs)}`, dueMs > 0 && late >= SECOND && `, ${duration(late)} after it was due`, '.',
+      standings.length === 0 && ' No group that you can see has polled this topic.'],
+  };
+}
+
+/**
+ * Explains where a message stands in one group.
+ * @param {Standing} standing
+ * @param {Ferry.Group | undefined} group
+ * @returns {Explanation}
+ */
+export function explainFate({ fate, copy }, group) {
+  const { message, topic } = copy.delivery, until = at(fate.nextVisibleMs ?? 0), remedies = skipButton(copy, fate.group);
+  const redriven = copy.redrivenTo && 'It was redriven. ';
+  switch (fate.state) {
+    case 'GROUP_STATE_READY':
+      return { tone: 'info', state: 'ready', remedies, why: [redriven, fate.attempt > 0 && 'Its last attempt ended with no ack. ', whyNotPolled(topic, group)] };
+    case 'GROUP_STATE_IN_FLIGHT':
+      return {
+        tone: 'warn', state: 'leased', remedies,
+        why: [redriven, fate.holder ? code(fate.holder) : 'A consumer', ` has it and has not acked. Nobody else gets it until the lease ends, at ${until}.`],
+      };
+    case 'GROUP_STATE_BACKOFF':
+      return { tone: 'warn', state: 'backing off', remedies, why: [redriven, `A consumer failed it or put it off. It is handed out again at ${until}.`] };
+    case 'GROUP_STATE_BLOCKED':
+      return {
+        tone: 'warn', state: 'blocked', remedies,
+        why: [redriven, 'It must wait for ', messageLink(fate.blockedBy, topic), ', which is ahead of it in the ',
+          message.liteTopic ? 'lite topic ' : 'message group ', code(message.liteTopic || message.messageGroup), '.'],
+      };
+    case 'GROUP_STATE_UNSUBSCRIBED':
+      return { tone: 'warn', state: 'unsubscribed', remedies, why: [redriven, 'No consumer of the group subscribes to the lite topic ', code(message.liteTopic), '.'] };
+    case 'GROUP_STATE_ACKED':
+      return { tone: 'good', state: 'acked', why: [redriven, 'A consumer has finished with it.'] };
+    case 'GROUP_STATE_DEAD_LETTERED':
+      return { tone: 'bad', state: 'dead-lettered', why: [redriven, 'It ran out of attempts or was skipped, and went to the ', link('dead-letters', fate.group, 'dead letters'), '.'] };
+    case 'GROUP_STATE_FILTERED':
+      return { tone: 'plain', state: 'filtered', why: 'It does not match the group\'s filter, so the group will not get it.' };
+    case 'GROUP_STATE_SKIPPED':
+      return { tone: 'plain', state: 'passed over', why: 'The group started after it, or was reset past it.' };
+    default:
+      return { tone: 'plain', state: word(fate.state, 'GROUP_STATE_'), why: 'This node is too old to explain that state. Upgrade it.' };
+  }
+}
+
+/**
+ * @param {string} topic
+ * @param {Ferry.Group | undefined} group
+ */
+function whyNotPolled(topic, group) {
+  const backlog = group?.topics.find((progress) => progress.topic === topic)?.backlog;
+  if (!group || backlog === undefined) return 'It waits for a consumer to poll.';
+  if (group.clientIds.length === 0) return 'It waits for a poll, and the group has no consumer connected.';
+  return `It waits for a poll. The group has ${plural(group.clientIds.length, 'consumer')} for a backlog of ${plural(backlog, 'message')} in this topic.`;
+}

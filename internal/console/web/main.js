@@ -1,0 +1,125 @@
+// The page's frame, and which view goes in it.
+import { call, refused, signOut } from './api.js';
+import { byId, h, render, submitted } from './dom.js';
+import { moment, sentence } from './format.js';
+import { Loader } from './loader.js';
+import { empty, link, notice } from './parts.js';
+import { currentRoute, go, href, reload } from './route.js';
+import { groupList, groupView } from './views/groups.js';
+import { letterList, letterView } from './views/letters.js';
+import { liteList, liteView } from './views/lite.js';
+import { nodesView } from './views/nodes.js';
+import { searchView } from './views/search.js';
+import { askToSignIn } from './views/signin.js';
+import { timerList, timerView } from './views/timers.js';
+import { topicList, topicView } from './views/topics.js';
+import { transactionsView } from './views/transactions.js';
+
+/** @import { View } from './loader.js' */
+
+/**
+ * A section's one is for an address that names a topic or a group.
+ * @type {Map<string, { label: string, all: View, one?: View }>}
+ */
+const SECTIONS = new Map([
+  ['nodes', { label: 'Nodes', all: nodesView }],
+  ['topics', { label: 'Topics', all: topicList, one: topicView }],
+  ['groups', { label: 'Groups', all: groupList, one: groupView }],
+  ['timers', { label: 'Timers', all: timerList, one: timerView }],
+  ['dead-letters', { label: 'Dead letters', all: letterList, one: letterView }],
+  ['lite', { label: 'Lite topics', all: liteList, one: liteView }],
+  ['transactions', { label: 'Transactions', all: transactionsView }],
+  ['search', { label: 'Search', all: searchView }],
+]);
+
+/** @type {View} */
+const unknownView = async () => ({ body: empty('The console has no such page', link('nodes', '', 'Go to the nodes')), still: true });
+
+const loader = new Loader(draw);
+let session = { secured: false, user: '' };
+let route = currentRoute();
+
+function show() {
+  const before = route;
+  route = currentRoute();
+  const section = SECTIONS.get(route.section), moved = route.section !== before.section || route.name !== before.name;
+  document.title = [route.name, section?.label, 'Ferry'].filter(Boolean).join(' · ');
+  /** @type {HTMLDialogElement} */ (byId('dialog')).close();
+  loader.show((route.name ? section?.one : section?.all) ?? unknownView, route, moved);
+  if (moved) {
+    byId('title').focus();
+    scrollTo(0, 0);
+  }
+}
+
+function draw() {
+  if (refused(loader.error, 'UNAUTHENTICATED')) {
+    location.reload(); // That also forgets all that the session was shown.
+    return;
+  }
+  const focused = document.activeElement;
+  render(byId('app'), [
+    h('button.skip', { onclick: () => byId('title').focus() }, 'Skip to the content'),
+    sidebar(),
+    h('main', { 'aria-busy': String(loader.busy) }, heading(), h('div.view', { key: href(route.section, route.name) }, content())),
+  ]);
+  if (focused && !focused.isConnected) byId('title').focus({ preventScroll: true });
+}
+
+function sidebar() {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  return h('aside', {},
+    h('a.brand', { href: href('nodes') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Ferry'),
+    h('form', { role: 'search', onsubmit: submitted(({ id }) => go(href('search', '', { q: id }))) },
+      h('input', { id: 'find', name: 'id', type: 'search', placeholder: 'Find a message id', 'aria-label': 'Find a message id', autocomplete: 'off' })),
+    h('nav', { 'aria-label': 'Sections' }, [...SECTIONS].map(([name, { label }]) =>
+      h('a', { href: href(name), 'aria-current': name === route.section && 'page' }, label))),
+    h('footer', {},
+      session.secured
+        ? h('p', {}, 'Signed in as ', h('b', {}, session.user), ' ', h('button', { onclick: () => signOut().then(() => location.reload()) }, 'Sign out'))
+        : h('p', {}, h('b', {}, 'Not secured'), ': whoever reaches this port can do all of this.'),
+      h('p', {}, `Times are in ${zone}.`)));
+}
+
+function heading() {
+  const label = SECTIONS.get(route.section)?.label ?? 'Not found';
+  const { page, loadedAt, live } = loader;
+  return h('header', {},
+    h('div.titles', {}, route.name && h('p.crumb', {}, link(route.section, '', label)), h('h1', { id: 'title', tabindex: -1 }, route.name || label)),
+    h('div.freshness', {},
+      page && h('span.muted', {}, `As of ${moment(loadedAt).slice(-8)}`),
+      page && !page.still && h('button.live', { 'aria-pressed': String(live), onclick: () => loader.setLive(!live) }, 'Live'),
+      h('button', { key: 'refresh', onclick: reload }, 'Refresh')));
+}
+
+function content() {
+  const { page, error, busy, progress } = loader;
+  const noLeader = refused(error, 'UNAVAILABLE', 'NOT_LEADER');
+  const problem = error !== undefined && [sentence(error), noLeader && [' ', link('nodes', '', 'See the nodes')]];
+  return [
+    busy && (!page || progress) && h('p.loading', { role: 'status' }, progress || 'Loading…'),
+    problem && notice('bad', page ? 'This page is out of date.' : 'This page could not be loaded.', problem),
+    page?.body,
+  ];
+}
+
+/** @param {KeyboardEvent} event */
+function focusSearch(event) {
+  if (event.key !== '/' || event.ctrlKey || event.metaKey || document.activeElement?.closest('input, select, dialog')) return;
+  event.preventDefault();
+  byId('find').focus();
+}
+
+try {
+  session = await call('Session');
+  if (session.secured && !session.user) {
+    await askToSignIn(byId('app'));
+    session = await call('Session');
+  }
+  addEventListener('hashchange', show);
+  addEventListener('reload', () => loader.refresh());
+  addEventListener('keydown', focusSearch);
+  show();
+} catch (error) {
+  render(byId('app'), h('main.alone', {}, notice('bad', 'The console could not start.', sentence(error))));
+}

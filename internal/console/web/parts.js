@@ -1,0 +1,156 @@
+// The pieces that views are made of.
+import { h, submitted } from './dom.js';
+import { count, moment, relative } from './format.js';
+import { amended, go, href } from './route.js';
+
+/**
+ * @import { Child, Props } from './dom.js'
+ * @import { Query, Route } from './route.js'
+ * @typedef {'good' | 'warn' | 'bad' | 'info' | 'plain'} Tone
+ */
+
+/** The rows of one page. */
+export const PAGE = 50;
+
+/**
+ * @param {string} section
+ * @param {string} name
+ * @param {Child} label
+ */
+export const link = (section, name, label = name) => h('a', { href: href(section, name) }, label);
+
+/**
+ * @param {string} id
+ * @param {string} topic
+ */
+export const messageLink = (id, topic) => h('a.code', { href: href('search', '', { q: id, topic }) }, id);
+
+/**
+ * Marks text that a user chose.
+ * @param {string} text
+ */
+export const code = (text) => h('bdi.code', {}, text);
+
+/** @param {string[]} texts */
+export const chips = (texts) => texts.filter(Boolean).map((text) => h('bdi.chip', {}, text));
+
+/**
+ * @param {Tone} tone
+ * @param {string} text
+ */
+export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
+
+/** @param {number} value */
+export const figure = (value) => (value === 0 ? h('span.muted', {}, '0') : count(value));
+
+/** @param {number} ms */
+export const when = (ms) => h('time', { datetime: new Date(ms).toISOString() }, moment(ms), ' ', h('span.muted', {}, relative(ms)));
+
+/**
+ * @param {string} label
+ * @param {() => unknown} onclick
+ */
+export const button = (label, onclick) => h('button', { type: 'button', key: label, onclick }, label);
+
+/** @param {Child[]} buttons */
+export const actions = (...buttons) => h('div.actions', {}, buttons);
+
+/**
+ * @param {Tone} tone
+ * @param {string} title
+ * @param {Child[]} text
+ */
+export const notice = (tone, title, ...text) => h(`div.notice.${tone}`, { role: tone === 'bad' && 'alert' }, h('b', {}, title), ' ', text);
+
+/**
+ * @param {string} title
+ * @param {Child[]} hint
+ */
+export const empty = (title, ...hint) => h('div.empty', {}, h('b', {}, title), h('p', {}, hint));
+
+/** @param {Child[]} text */
+export const footnote = (...text) => h('p.footnote', {}, text);
+
+/**
+ * @param {string} title
+ * @param {Child} tools
+ * @param {Child[]} content
+ */
+export const card = (title, tools, ...content) =>
+  h('section.card', { key: title, 'aria-label': title }, h('div.card-head', {}, h('h2', {}, title), tools), content);
+
+/** @param {Record<string, Child>} values */
+export const stats = (values) => definitions('dl.stats', Object.entries(values));
+
+/**
+ * Leaves out a name that has no value.
+ * @param {Record<string, Child>} values
+ */
+export const facts = (values) =>
+  definitions('dl.facts', Object.entries(values).filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value)));
+
+/**
+ * @param {string} tag
+ * @param {[string, Child][]} entries
+ */
+const definitions = (tag, entries) => h(tag, {}, entries.map(([name, value]) => h('div', { key: name }, h('dt', {}, name), h('dd', {}, value))));
+
+/**
+ * @template Row
+ * @param {Row[]} rows
+ * @param {(row: Row) => string} keyOf
+ * @param {[heading: string, cell: (row: Row) => Child, kind?: 'number' | 'wide' | 'tools'][]} columns
+ */
+export function table(rows, keyOf, columns) {
+  return h('div.table', {}, h('table', {},
+    h('thead', {}, h('tr', {}, columns.map(([heading, , kind]) => h('th', { scope: 'col', class: kind }, heading)))),
+    h('tbody', {}, rows.map((row) => h('tr', { key: keyOf(row) }, columns.map(([, cell, kind]) => h('td', { class: kind }, cell(row))))))));
+}
+
+/**
+ * The cluster's lists go only forward, so the way back is noted on the way.
+ * @type {Map<string, string>}
+ */
+const previousPages = new Map();
+
+/**
+ * @param {Route} route whose place in the list is its query's page and skip
+ * @param {Query | undefined} next
+ * @param {Child} summary
+ */
+export function pager(route, next, summary) {
+  const [here, first] = [amended(route, {}), amended(route, { page: '', skip: '' })];
+  const [following, previous] = [next && amended(route, next), previousPages.get(here)];
+  if (following) previousPages.set(following, here);
+  /**
+   * @param {string} label
+   * @param {string | false | undefined} address
+   */
+  const step = (label, address) => address && h('a.button', { key: label, href: address }, label);
+  const steps = [step('First', here !== first && previous !== first && first), step('Previous', previous), step('Next', following)];
+  return (summary || steps.some(Boolean)) && h('nav.pager', { 'aria-label': 'Pages' }, h('span.muted', {}, summary), steps);
+}
+
+/**
+ * A form that narrows a list by one field of its query.
+ * @param {Route} route
+ * @param {string} name
+ * @param {string} label
+ */
+export function filter(route, name, label) {
+  return h('form.filter', { onsubmit: submitted((fields) => go(amended(route, { ...fields, page: '' }))) },
+    h('input', { type: 'search', name, value: route.query[name] ?? '', placeholder: label, 'aria-label': label, autocomplete: 'off' }),
+    h('button', {}, 'Filter'));
+}
+
+/**
+ * @param {string} label
+ * @param {Props} props
+ */
+export const field = (label, props) => h('label.field', { key: label }, h('span', {}, label), h('input', props));
+
+/**
+ * @param {Props} props
+ * @param {[value: string | number, label: string][]} options
+ */
+export const select = (props, options) => h('select', props, options.map(([value, label]) => h('option', { value }, label)));

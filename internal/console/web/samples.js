@@ -1,0 +1,50 @@
+// What this tab has seen of each figure. The cluster keeps no history, so the charts have only this.
+import { MINUTE, SECOND } from './format.js';
+
+/** @typedef {{ at: number, value: number | undefined }} Sample An undefined value is a gap. */
+
+export const KEPT_MS = 10 * MINUTE;
+const MOST_SERIES = 500;
+/** A rate over less time than this is noise, and over more than the next it would hide what happened. */
+const CLOSEST_MS = SECOND / 2, FURTHEST_MS = MINUTE;
+
+/** @type {Map<string, Sample[]>} */
+const series = new Map();
+
+/** Unlike the wall clock, it never steps. */
+export const sampleTime = () => performance.now();
+
+/**
+ * Notes a figure's present value, and returns its history.
+ * @param {string} name
+ * @param {number | undefined} value
+ */
+export function gauge(name, value) {
+  const at = sampleTime(), samples = (series.get(name) ?? []).filter((sample) => at - sample.at < KEPT_MS);
+  if (samples.length > 1 && at - samples[samples.length - 2].at < CLOSEST_MS) samples.pop();
+  const last = samples.at(-1);
+  if (last && at - last.at > FURTHEST_MS) samples.push({ at: last.at + 1, value: undefined });
+  samples.push({ at, value });
+  // A map keeps the order of insertion, so its first is the one least lately seen.
+  series.delete(name);
+  series.set(name, samples);
+  if (series.size > MOST_SERIES) series.delete([...series.keys()][0]);
+  return samples;
+}
+
+/**
+ * Notes a counter's present value, and returns the history of its rise per second.
+ * @param {string} name
+ * @param {number | undefined} total
+ * @returns {Sample[]}
+ */
+export function rate(name, total) {
+  const totals = gauge(name, total);
+  return totals.flatMap(({ at, value }, i) => {
+    const before = totals.findLast((sample, j) => j < i && (sample.value === undefined || at - sample.at >= CLOSEST_MS));
+    if (!before) return [];
+    // A counter falls when a group is reset, or a topic is made anew.
+    const known = value !== undefined && before.value !== undefined && value >= before.value;
+    return { at, value: known ? (value - Number(before.value)) * SECOND / (at - before.at) : undefined };
+  });
+}

@@ -1,0 +1,91 @@
+// The topics that have pending timers, and one topic's timers on a timeline.
+import { cancelButton, pauseButton, rescheduleButton } from '../actions.js';
+import { call, now } from '../api.js';
+import { TOPICS, catalogPage } from '../catalog.js';
+import { h } from '../dom.js';
+import { DAY, HOUR, count, plural, relative, size } from '../format.js';
+import { PAGE, actions, badge, card, chips, code, empty, figure, filter, link, messageLink, notice, pager, stats, table, when } from '../parts.js';
+import { amended, wholeNumber } from '../route.js';
+import { countTimers, isSampled, timeline } from '../timeline.js';
+
+/** @import { View, Visit } from '../loader.js' */
+
+/** @type {[label: string, ms: number | undefined][]} */
+const RANGES = [['All', undefined], ['Next hour', HOUR], ['Next day', DAY], ['Next week', 7 * DAY], ['Next 30 days', 30 * DAY]];
+
+/** @param {Ferry.Topic} topic */
+const firing = (topic) => (topic.timersPaused ? badge('warn', 'paused') : badge('good', 'on'));
+
+/** @type {View} */
+export const timerList = (visit) => catalogPage(visit, TOPICS, {
+  title: 'Topics with timers',
+  wanted: (topic) => topic.timersPending > 0 || topic.timersPaused,
+  none: empty('No timer is pending', 'Schedule one with ', code('ferry send orders hello --delay 30m')),
+  rows: (topics) => table(topics, (topic) => topic.name, [
+    ['Topic', (topic) => link('timers', topic.name), 'wide'],
+    ['Firing', firing],
+    ['Pending', (topic) => figure(topic.timersPending), 'number'],
+    ['Size', (topic) => size(topic.timerBytes), 'number'],
+  ]),
+});
+
+/**
+ * Returns the span that the address asks for: from and to, or the next so many milliseconds.
+ * @param {Visit} visit
+ */
+function chosenSpan({ query }) {
+  const [from, to, next] = [query.from, query.to, query.next].map(wholeNumber);
+  if (from !== undefined && to !== undefined && from <= to) return { from, to };
+  return next ? { from: now(), to: now() + next } : undefined;
+}
+
+/** @type {View} */
+export async function timerView(visit) {
+  const { name, signal, query: { key, page } } = visit, chosen = chosenSpan(visit);
+  const topic = await call('DescribeTopic', { name }, { signal });
+  const [bars, { timers, nextPage }, { timers: [first] }] = await Promise.all([
+    topic.timersPending > 0 ? countTimers(visit, chosen, topic.timersPending) : [],
+    call('ListTimers', { topic: name, fromMs: chosen?.from, toMs: chosen?.to, key, page, limit: PAGE }, { signal }),
+    call('ListTimers', { topic: name, limit: 1 }, { signal }),
+  ]);
+  const ranges = h('nav.segments', { 'aria-label': 'Range' }, RANGES.map(([label, ms]) => h('a', {
+    href: amended(visit, { next: ms, from: '', to: '', page: '' }),
+    'aria-current': (ms ? visit.query.next === String(ms) : !chosen) && 'true',
+  }, label)));
+  const summary = timers.length > 0 && `${nextPage || page ? `${timers.length} on this page` : plural(timers.length, 'timer')}, ${key ? 'in the order of sending' : 'by due time'}`;
+  return {
+    still: isSampled(bars),
+    body: [
+      topic.timersPaused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
+      stats({
+        'Pending': count(topic.timersPending), 'First due': first ? relative(first.dueMs) : '–', 'Size': size(topic.timerBytes),
+        'Firing': h('span.spread', {}, firing(topic), pauseButton(topic)),
+      }),
+      bars.length > 0 && card('Timeline', ranges, timeline(visit, bars)),
+      card('Pending timers', filter(visit, 'key', 'Key'),
+        timers.length > 0 ? timerTable(name, timers) : noTimers(topic, Boolean(nextPage)),
+        pager(visit, nextPage ? { page: nextPage } : undefined, summary)),
+    ],
+  };
+}
+
+/**
+ * @param {Ferry.Topic} topic
+ * @param {boolean} more
+ */
+function noTimers(topic, more) {
+  if (topic.timersPending === 0) return empty('No timer is pending', 'Those that have fired are in ', link('topics', topic.name), '.');
+  return more ? empty('None on this page', 'The list goes on.') : empty('No timer matches', 'Choose a wider range, or another key.');
+}
+
+/**
+ * @param {string} topic
+ * @param {Ferry.Timer[]} timers
+ */
+const timerTable = (topic, timers) => table(timers, (timer) => timer.handle, [
+  ['Due', (timer) => when(timer.dueMs)],
+  ['Message', (timer) => messageLink(timer.messageId, topic)],
+  ['Keys', (timer) => chips(timer.keys)],
+  ['Tag', (timer) => chips([timer.tag])],
+  ['Actions', (timer) => actions(rescheduleButton(topic, timer), cancelButton(topic, timer)), 'tools'],
+]);

@@ -1,0 +1,65 @@
+// The topics, and one topic with the groups that read it.
+import { call } from '../api.js';
+import { TOPICS, catalogPage } from '../catalog.js';
+import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
+import { count, duration, size, word } from '../format.js';
+import { badge, card, code, empty, facts, figure, footnote, link, stats, table, when } from '../parts.js';
+import { gauge, rate } from '../samples.js';
+import { progressColumns } from './groups.js';
+
+/** @import { View } from '../loader.js' */
+
+/** The most readers that the cluster lists for a topic. */
+const MOST_READERS = 1000;
+
+/** @param {Ferry.Topic} topic */
+const arrivals = (topic) => rate(`topic ${topic.name} in`, topic.nextOffset);
+
+/** @param {Ferry.Topic} topic */
+const timersCell = ({ name, timersPending, timersPaused }) =>
+  [timersPaused && [badge('warn', 'paused'), ' '], timersPending > 0 ? link('timers', name, count(timersPending)) : figure(0)];
+
+/** @type {View} */
+export const topicList = (visit) => catalogPage(visit, TOPICS, {
+  title: 'All topics',
+  none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
+  rows: (topics) => table(topics, (topic) => topic.name, [
+    ['Name', (topic) => link('topics', topic.name), 'wide'],
+    ['Type', (topic) => word(topic.config.type, 'TOPIC_TYPE_')],
+    ['In/s', (topic) => trend(arrivals(topic)), 'number'],
+    ['Messages', (topic) => figure(topic.nextOffset - topic.firstOffset), 'number'],
+    ['Size', (topic) => size(topic.bytes), 'number'],
+    ['Timers', timersCell, 'number'],
+  ]),
+});
+
+/** @type {View} */
+export async function topicView({ name, signal }) {
+  const topic = await call('DescribeTopic', { name }, { signal }), { config, readers } = topic;
+  // They keep their order by name, so that a line keeps its colour.
+  const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
+  const charted = readers.filter((reader) => furthest.includes(reader));
+  return { body: [
+    stats({
+      'Messages': count(topic.nextOffset - topic.firstOffset), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
+      'Lite topics': topic.liteTopics > 0 ? link('lite', name, count(topic.liteTopics)) : figure(0),
+    }),
+    sideBySide(
+      chart('Backlog', charted.map(({ group, backlog }) => ({ label: group, samples: gauge(`backlog ${name} ${group}`, backlog) }))),
+      chart('Messages a second', [
+        ...charted.map(({ group, finished }) => ({ label: `Out to ${group}`, samples: rate(`finished ${name} ${group}`, finished) })),
+        { label: 'In', samples: arrivals(topic) },
+      ])),
+    card('Groups', null,
+      readers.length > 0
+        ? table(readers, ({ group }) => group, [['Group', ({ group }) => link('groups', group), 'wide'], ...progressColumns])
+        : empty('No groups to show', 'A group is listed from its first poll of this topic.'),
+      charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
+        readers.length === MOST_READERS && ` Only the first ${count(MOST_READERS)} groups by name are looked at.`)),
+    card('Settings', null, facts({
+      'Type': word(config.type, 'TOPIC_TYPE_'), 'Retention': duration(config.retentionMs),
+      'Size limit': config.maxBytes > 0 ? size(config.maxBytes) : 'None', 'Keeps unacked': config.keepUnacked ? 'Yes' : 'No',
+      'Next offset': count(topic.nextOffset), 'Created': when(topic.createdMs),
+    })),
+  ] };
+}

@@ -1,0 +1,192 @@
+// Timers, dead letters and transactions: their views, and each change that they offer.
+const assert = require('node:assert/strict');
+
+const { HOUR, times } = require('../lib/admin');
+const { scene } = require('../lib/scene');
+
+const { test } = scene();
+
+const DAY = 24 * HOUR;
+const midnight = Math.ceil(Date.now() / DAY + 2) * DAY;
+
+const timersOf = async (admin, topic) => (await admin.call('ListTimers', { topic })).timers;
+const idsOf = (deliveries) => deliveries.map(({ message }) => message.id);
+const barsOf = (tab) => tab.main.locator('.bars a').evaluateAll((bars) => bars.map((bar) => bar.title.replace(/,? due from.*/, '')));
+
+test('the timeline counts timers by due time, and a bar or a range narrows the list', async (tab, admin) => {
+  await admin.send('spread', [
+    { id: 'soon', delayMs: HOUR / 2, keys: ['k'] },
+    ...times(60, (i) => ({ id: `mid-${i}`, dueMs: midnight + i })),
+    ...times(2, (i) => ({ id: `far-${i}`, dueMs: midnight + 20 * DAY, keys: ['k'] })),
+  ]);
+  await tab.visit('timers');
+  assert.deepEqual(await tab.columns('Topic', 'Firing', 'Pending'), [['spread', 'on', '63']]);
+  await tab.follow('spread');
+  assert.deepEqual(await barsOf(tab), ['1 timer', '60 timers', '2 timers']);
+  await tab.shows('63 timers, each one counted');
+  await tab.follow('Next');
+  assert.deepEqual((await tab.column('Message')).slice(-3), ['mid-59', 'far-0', 'far-1']);
+
+  await tab.main.getByRole('link', { name: /^2 timers due/ }).click();
+  await tab.settles(() => tab.column('Message'), ['far-0', 'far-1']);
+  await tab.follow('Next hour');
+  assert.deepEqual([await barsOf(tab), await tab.column('Message')], [['1 timer'], ['soon']]);
+  await tab.follow('All');
+  await tab.enter('Key', 'k');
+  assert.deepEqual(await tab.column('Message'), ['soon', 'far-0', 'far-1']);
+});
+
+test('a crowded timeline is sampled and says so, and still finds a lone far timer', async (tab, admin) => {
+  await admin.send('crowd', [
+    ...times(5000, (i) => ({ dueMs: midnight + Math.floor(i * DAY / 5000) })),
+    ...times(200, () => ({ dueMs: midnight + 5 * DAY })),
+    ...times(100, () => ({ dueMs: midnight + 6 * DAY })),
+  ]);
+  await tab.visit(`timers/crowd?from=${midnight}&to=${midnight + 40 * DAY}`);
+  const [sampled, ...counted] = await barsOf(tab);
+  assert.match(sampled, /^At least 250 timers, and perhaps 5(\.0\d)?K$/);
+  assert.deepEqual(counted, ['200 timers', '100 timers']);
+  await tab.shows('Pale bars are estimates');
+  assert.ok(tab.calls.length < 10, `${tab.calls}`);
+
+  // Here the sample is far denser than the rest of its bar, and the total holds the estimate down.
+  await admin.send('burst', [...times(1000, () => ({ dueMs: midnight })), { dueMs: midnight + 900 * DAY }]);
+  await tab.visit('timers/burst');
+  assert.deepEqual(await barsOf(tab), ['At least 250 timers, and perhaps 1K', '1 timer']);
+});
+
+test('a cancel asks first, and reports a timer that has fired meanwhile', async (tab, admin) => {
+  const [, , raced] = await admin.send('cancels', ['kept', 'dropped', 'raced'].map((id) => ({ id, delayMs: HOUR })));
+  await tab.visit('timers/cancels');
+  await tab.press('Cancel', tab.row('kept'));
+  await tab.page.keyboard.press('Enter'); // The focus starts on the way back.
+  await tab.dialog.waitFor({ state: 'hidden' });
+  await tab.press('Cancel', tab.row('kept'));
+  await tab.page.keyboard.press('Escape');
+  await tab.press('Cancel', tab.row('dropped'));
+  await tab.agree('Cancel the timer', 'Cancelled the timer of dropped');
+  assert.deepEqual(await tab.column('Message'), ['kept', 'raced']);
+
+  await tab.press('Cancel', tab.row('raced'));
+  await admin.call('RescheduleTimer', { topic: 'cancels', handle: raced.handle, delayMs: 0 });
+  assert.deepEqual(idsOf(await admin.take('cancels', 'g', 9, { waitMs: 30_000 })), ['raced']);
+  await tab.press('Cancel the timer', tab.dialog);
+  await tab.shows('The timer is not pending', tab.dialog);
+  assert.deepEqual((await timersOf(admin, 'cancels')).map(({ messageId }) => messageId), ['kept']);
+});
+
+test('a reschedule takes a delay or a time in the browser\'s zone, and refuses the unclear', async (tab, admin) => {
+  await admin.send('moves', [{ id: 'moved', delayMs: HOUR }]);
+  const due = async () => (await timersOf(admin, 'moves'))[0].dueMs, original = await due();
+  const fill = async (delay, at) => {
+    await tab.dialog.getByLabel('Delay').fill(delay);
+    await tab.dialog.getByLabel('Or at').fill(at);
+  };
+  await tab.visit('timers/moves');
+  await tab.press('Reschedule');
+  for (const [delay, at, reason] of [
+    ['', '', 'either a delay or a time'], ['', '2001-01-01T00:00', 'has passed'], ['5', '2001-01-01T00:00', 'either a delay or a time'], ['99999999', '', 'max-delay'],
+  ]) {
+    await fill(delay, at);
+    await tab.press('Reschedule', tab.dialog);
+    await tab.shows(reason, tab.dialog);
+  }
+  assert.equal(await due(), original);
+
+  const before = Date.now();
+  await fill('1.5', '');
+  await tab.dialog.getByLabel('Unit').selectOption('days');
+  await tab.agree('Reschedule', 'moved is now due');
+  const from = await due() - 36 * HOUR;
+  assert.ok(before <= from && from <= Date.now() + 1, `${from}`);
+
+  const date = new Date(midnight).toISOString().slice(0, 10);
+  await tab.press('Reschedule');
+  await fill('', `${date}T09:00`);
+  await tab.agree('Reschedule', `${date} 09:00:00`);
+  assert.equal(await due(), midnight);
+  await tab.shows(`${date} 09:00:00`, tab.row('moved'));
+}, { timezoneId: 'Asia/Tokyo' });
+
+test('pausing holds a due timer, and resuming fires it', async (tab, admin) => {
+  const [{ handle }] = await admin.send('held', [{ id: 'waits', delayMs: HOUR }]);
+  await tab.visit('timers/held');
+  await tab.press('Pause firing');
+  await tab.agree('Pause', 'Paused the timers of held');
+  await admin.call('RescheduleTimer', { topic: 'held', handle, dueMs: Date.now() - HOUR });
+  await tab.refresh();
+  await tab.shows(/Firing is paused.*Amber bars are overdue/);
+  assert.deepEqual(await admin.take('held', 'g'), []);
+
+  await tab.press('Resume firing');
+  await tab.agree('Resume', 'Resumed the timers of held');
+  assert.deepEqual(idsOf(await admin.take('held', 'g', 1, { waitMs: 30_000 })), ['waits']);
+  await tab.refresh();
+  await tab.shows('No timer is pending');
+});
+
+test('times are counted from the node\'s clock, not the browser\'s', async (tab, admin) => {
+  await admin.send('clocks', [{ delayMs: 5.5 * DAY + HOUR / 2 }]);
+  await tab.page.clock.install({ time: Date.now() + 30 * DAY });
+  await tab.visit('timers/clocks');
+  assert.equal(await tab.value('First due'), 'in 5d 12h');
+}, {});
+
+test('dead letters are paged, and redriven or deleted one by one or all together', async (tab, admin) => {
+  const ids = times(53, (i) => `letter-${i}`);
+  await admin.deadLetter('refunds', 'billing', ids.map((id) => ({ id, body: `body of ${id}` })));
+  await tab.visit('dead-letters');
+  assert.deepEqual(await tab.columns('Group', 'Dead letters'), [['billing', '53']]);
+  await tab.follow('billing');
+  assert.deepEqual((await tab.columns('Message', 'From', 'Attempts', 'Body'))[0], ['letter-0', 'refunds', '1', 'body of letter-0']);
+  await tab.follow('Next');
+  assert.deepEqual(await tab.column('Message'), ids.slice(50));
+
+  await tab.press('Redrive', tab.row('letter-51'));
+  await tab.agree('Redrive', 'Redrove 1 dead letter.');
+  await tab.press('Delete', tab.row('letter-52'));
+  await tab.agree('Delete', 'Deleted 1 dead letter.');
+  assert.deepEqual(await tab.column('Message'), ['letter-50']);
+  assert.deepEqual(idsOf(await admin.take('refunds', 'billing', 99)), ['letter-51']);
+
+  await tab.press('Redrive all');
+  await tab.agree('Redrive', 'Redrove 51 dead letters.');
+  await tab.shows('No dead letters');
+  assert.deepEqual(idsOf(await admin.take('refunds', 'billing', 99)), ids.slice(0, 51));
+});
+
+test('a redrive goes on past a page, stops when closed, and tells what it had to leave', async (tab, admin) => {
+  // Each of these ends a page by its size.
+  for (let i = 0; i < 3; i++) await admin.deadLetter('large', 'heavy', [{ body: Buffer.alloc(3 << 20) }]);
+  await admin.deadLetter('gone', 'heavy', [{ id: 'stranded' }]);
+  await admin.call('DeleteTopic', { name: 'gone' });
+  await tab.visit('dead-letters/heavy');
+  await tab.main.getByRole('link', { name: 'Next' }).waitFor();
+
+  await tab.page.route('**/RedriveDeadLetters', async (route) => {
+    await tab.press('Close', tab.dialog);
+    await tab.loaded();
+    await route.continue();
+  }, { times: 1 });
+  await tab.press('Redrive all');
+  await tab.agree('Redrive', 'Redrove 1 dead letter, and stopped before the end.');
+  await tab.press('Redrive all');
+  await tab.press('Redrive', tab.dialog);
+  await tab.shows('Redrove 2 dead letters, and left 1 in the queue', tab.dialog);
+  await tab.settles(() => tab.column('Message'), ['stranded']);
+});
+
+test('undecided transactions are listed, committed and rolled back', async (tab, admin) => {
+  for (const [topic, id] of [['payments', 'yes'], ['payments', 'no'], ['other', 'open']]) {
+    await admin.call('Send', { topic, clientId: 'checkout-1', messages: [{ id, body: Buffer.from(id), transactional: true }] });
+  }
+  await tab.visit('transactions');
+  assert.deepEqual((await tab.columns('Message', 'Topic', 'State', 'Producer'))[2], ['open', 'other', 'open', 'checkout-1']);
+  await tab.enter('Topic', 'payments');
+  await tab.press('Roll back', tab.row('no'));
+  await tab.agree('Roll back', 'Rolled back no');
+  await tab.press('Commit', tab.row('yes'));
+  await tab.agree('Commit', 'Committed yes');
+  await tab.shows('No transaction is undecided');
+  assert.deepEqual(idsOf(await admin.take('payments', 'g', 9)), ['yes']);
+});
