@@ -79,22 +79,24 @@ func TestTheDocsNameEveryCommandAndFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var pages []byte
+	// A command is on the command's own page, and its flags may be on their subject's.
+	var commands, pages []byte
 	for _, path := range paths {
 		page, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		pages = append(pages, page...)
+		if pages = append(pages, page...); filepath.Base(path) == "cli.md" {
+			commands = page
+		}
 	}
 	everyCommand(func(cmd *cobra.Command) {
-		names := []string{cmd.Name()}
-		for _, flag := range ownFlags(cmd) {
-			names = append(names, "--"+flag.Name)
+		if !bytes.Contains(commands, []byte(cmd.Name())) {
+			t.Errorf("docs/cli.md leaves out %s", cmd.CommandPath())
 		}
-		for _, name := range names {
-			if !bytes.Contains(pages, []byte(name)) {
-				t.Errorf("the docs leave out %s, of %s", name, cmd.CommandPath())
+		for _, flag := range ownFlags(cmd) {
+			if !bytes.Contains(pages, []byte("--"+flag.Name)) {
+				t.Errorf("the docs leave out --%s, of %s", flag.Name, cmd.CommandPath())
 			}
 		}
 	})
