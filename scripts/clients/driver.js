@@ -42,8 +42,9 @@ function ask(client, view) {
 }
 
 /** @param {any} request */
-async function open({ client, kind, endpoints, topic, group: consumerGroup, tags = '*', sql, timeout }) {
-  const common = { endpoints, namespace: '', requestTimeout: timeout };
+async function open({ client, kind, endpoints, topic, group: consumerGroup, tags = '*', sql, timeout, tls, accessKey, secret }) {
+  const sessionCredentials = accessKey && { accessKey, accessSecret: secret };
+  const common = { endpoints, namespace: '', requestTimeout: timeout, sslEnabled: tls, sessionCredentials };
   const subscriptions = new Map([[topic, sql ? new FilterExpression(sql, FilterType.SQL) : new FilterExpression(tags)]]);
   const messageListener = {
     /** @param {MessageView} view */
@@ -120,6 +121,14 @@ const OPS = {
   unsubscribe: (client, { liteTopic }) => client.unsubscribeLite(liteTopic),
 };
 
+/**
+ * @param {any} error
+ * @returns {string}
+ */
+function explain({ message, code, cause }) {
+  return `${message} (${code})${cause ? `, caused by ${explain(cause)}` : ''}`;
+}
+
 readline.createInterface(process.stdin).on('close', () => process.exit()).on('line', async (line) => {
   const request = JSON.parse(line);
   const { call, op, client, question, answer } = request;
@@ -127,6 +136,6 @@ readline.createInterface(process.stdin).on('close', () => process.exit()).on('li
   try {
     write({ call, result: await OPS[op](clients.get(client), request) });
   } catch (/** @type {any} */ error) {
-    write({ call, error: `${error.message} (${error.code})` });
+    write({ call, error: explain(error) });
   }
 });

@@ -3,8 +3,8 @@
 #
 #   scripts/clients/run.sh [test/NAME.test.js ...]
 #
-# FERRY names the binary (default: bin/ferry). Needs Go, openssl and what
-# install.sh asks for. After a failure the nodes' and clients' logs are kept.
+# FERRY names the binary (default: bin/ferry), and JOBS how many files run at once.
+# Needs Go, openssl and what install.sh asks for. After a failure the logs are kept.
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -35,6 +35,6 @@ trap finish EXIT
 if (($# == 0)); then
 	set -- test/*.test.js
 fi
-# One file at a time, since each runs a cluster. The client can leave a timer
-# running after its shutdown, hence the forced exit.
-TMPDIR=$scratch node --test --test-concurrency=1 --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"
+# Each file runs its own clusters, and mostly waits: three at a time fill two cores.
+# The client can leave a timer running after its shutdown, hence the forced exit.
+TMPDIR=$scratch node --test --test-concurrency="${JOBS:-3}" --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"

@@ -20,6 +20,7 @@ import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResultSuspend;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
@@ -39,6 +40,7 @@ final class Driver {
     private record Request(
         Integer call, String op, Integer client, Integer question, Object answer,
         String kind, String endpoints, String topic, String group, String tags, String sql, Long timeout,
+        Boolean tls, String accessKey, String secret,
         String body, String tag, String[] keys, Map<String, String> properties, String messageGroup, String liteTopic,
         Long due, Integer priority, boolean transactional,
         String id, String handle, Integer count, Long invisible, Integer receipt, String from, Long value) {
@@ -80,9 +82,13 @@ final class Driver {
             reply.put("result", run(request));
         } catch (ClientException | IOException | RuntimeException error) {
             error.printStackTrace();
-            reply.put("error", error.toString());
+            reply.put("error", explain(error));
         }
         output.println(gson.toJson(reply));
+    }
+
+    private static String explain(Throwable error) {
+        return error + (error.getCause() == null ? "" : ", caused by " + explain(error.getCause()));
     }
 
     private Object run(Request request) throws ClientException, IOException {
@@ -116,6 +122,10 @@ final class Driver {
     private Closeable open(Request request) throws ClientException {
         var builder = ClientConfiguration.newBuilder().setEndpoints(request.endpoints);
         Optional.ofNullable(request.timeout).map(Duration::ofMillis).ifPresent(builder::setRequestTimeout);
+        Optional.ofNullable(request.tls).ifPresent(builder::enableSsl);
+        if (request.accessKey != null) {
+            builder.setCredentialProvider(new StaticSessionCredentialsProvider(request.accessKey, request.secret));
+        }
         ClientConfiguration config = builder.build();
         var filters = Map.of(request.topic, request.sql != null
             ? new FilterExpression(request.sql, FilterExpressionType.SQL92)

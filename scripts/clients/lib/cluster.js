@@ -18,6 +18,7 @@ process.env.HOME = os.tmpdir();
 class Cluster {
   /** @type {Node[]} */
   nodes = [];
+  secured = false;
   folder = fs.mkdtempSync(path.join(os.tmpdir(), 'cluster-'));
   /** @type {{ shutdown(): Promise<void> }[]} */
   #clients = [];
@@ -34,12 +35,26 @@ class Cluster {
    */
   async grow(size) {
     while (this.nodes.length < size) {
-      const node = await Node.create(this.folder, `n${this.nodes.length + 1}`, this.#flags);
+      const node = await this.newNode(`n${this.nodes.length + 1}`);
       this.nodes.push(node);
       await node.start();
       await (this.nodes.length === 1 ? this.ferry('cluster', 'init') : this.ferry('cluster', 'join', node.address));
       await node.ready();
     }
+  }
+
+  /** @param {string} name */
+  newNode(name) {
+    return Node.create(this.folder, name, this.#flags);
+  }
+
+  /**
+   * Adds to a client's options what this cluster asks of it.
+   * @param {import('./driver').Options} options
+   * @returns {Promise<import('./driver').Options>}
+   */
+  async admitted(options) {
+    return options;
   }
 
   /**

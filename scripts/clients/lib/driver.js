@@ -41,6 +41,10 @@ const { PATIENCE_MS, until } = require('./wait');
  * @property {string} [tags] a tag filter
  * @property {string} [sql] an SQL filter
  * @property {number} [timeout] for a request, in milliseconds, in place of the client's default
+ * @property {boolean} [tls] in place of the client's default
+ * @property {string} [accessKey]
+ * @property {string} [secret]
+ * @property {boolean} [hasty] does not wait for settings that the client itself would not wait for
  * @property {Handler} [handler]
  */
 
@@ -54,6 +58,7 @@ class Driver {
   #calls = 0;
   #child;
   #exited;
+  #home;
 
   /**
    * @param {import('./languages').Language} language
@@ -62,6 +67,7 @@ class Driver {
   constructor(language, folder) {
     this.name = language.name;
     const home = fs.mkdtempSync(path.join(folder, `${language.name}-`));
+    this.#home = home;
     const [program, ...args] = language.command('driver', home);
     const log = path.join(home, 'stderr.log');
     this.#child = spawn(program, args, { env: { ...process.env, HOME: home } });
@@ -101,6 +107,12 @@ class Driver {
       clearTimeout(stuck);
       this.#waiting.delete(call);
     });
+  }
+
+  /** All that its clients have logged. */
+  logs() {
+    const names = fs.readdirSync(this.#home, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.log'));
+    return names.map((name) => fs.readFileSync(path.join(this.#home, name), 'utf8')).join('');
   }
 
   /** kill -9, with every client in the process. */

@@ -4,6 +4,8 @@ const os = require('node:os');
 const path = require('node:path');
 
 /**
+ * @typedef {'error' | 'log' | 'nowhere'} Told
+ *
  * @typedef {object} Language
  * @property {string} name
  * @property {boolean} takesList takes several addresses as its access point
@@ -12,6 +14,9 @@ const path = require('node:path');
  * @property {boolean} suspends can put a lite message off without spending an attempt
  * @property {boolean} countsRetries raises the attempt number when it retries in memory
  * @property {boolean} heedsEviction drops a lite topic when told that it has lost it
+ * @property {boolean} listsOverTLS can use several IPs over TLS, from a route or, if it takesList, as its access point
+ * @property {Told} tellsRouteRefusal where it says why it was refused a route
+ * @property {Told} tellsGroupRefusal where it says why a push consumer was refused its group
  * @property {(program: 'driver' | 'example', home: string) => string[]} command home takes the client's logs
  */
 
@@ -22,6 +27,7 @@ const local = (file) => path.join(__dirname, '..', file);
 const LANGUAGES = [
   {
     name: 'java', takesList: true, liteSimple: true, liteOffsets: true, suspends: true, countsRetries: true, heedsEviction: true,
+    listsOverTLS: true, tellsRouteRefusal: 'error', tellsGroupRefusal: 'log',
     command(program, home) {
       // The client looks up this machine's name. With a hosts file, Java asks no name server.
       const hosts = path.join(home, 'hosts');
@@ -37,10 +43,12 @@ const LANGUAGES = [
   },
   {
     name: 'python', takesList: true, liteSimple: true, liteOffsets: false, suspends: false, countsRetries: false, heedsEviction: false,
+    listsOverTLS: false, tellsRouteRefusal: 'log', tellsGroupRefusal: 'nowhere',
     command: (program) => [local('python/.venv/bin/python'), local('python/loopback.py'), local(`python/${program}.py`)],
   },
   {
     name: 'node', takesList: false, liteSimple: false, liteOffsets: true, suspends: true, countsRetries: true, heedsEviction: false,
+    listsOverTLS: true, tellsRouteRefusal: 'error', tellsGroupRefusal: 'error',
     command: (program) => [process.execPath, local(`${program}.js`)],
   },
 ];

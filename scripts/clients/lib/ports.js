@@ -4,33 +4,46 @@ const { once } = require('node:events');
 const net = require('node:net');
 
 const HOST = '127.0.0.1';
-/** @type {Set<number>} */
-const given = new Set();
+const BLOCK_PORTS = 100;
 
 /**
- * Returns a free host:port. The port is below the range used for outgoing
- * connections, so that none takes it while its node is down.
+ * Returns a server on the port, or nothing if that is taken.
+ * @param {number} port
  */
-async function freeAddress() {
+function occupy(port) {
+  const server = net.createServer().listen(port, HOST);
+  return once(server, 'listening').then(() => server, () => undefined);
+}
+
+/**
+ * Yields free ports. They are below the range used for outgoing connections, and
+ * in a block whose first port this process holds, so that neither a connection nor
+ * a test beside this one takes one while its node is down.
+ */
+async function* freePorts() {
   for (let tries = 0; tries < 100; tries++) {
-    const port = randomInt(12_000, 32_000);
-    if (given.has(port)) continue;
-    given.add(port);
-    const server = net.createServer().listen(port, HOST);
-    try {
-      await once(server, 'listening');
-    } catch {
-      continue;
+    const first = 12_000 + BLOCK_PORTS * randomInt(200);
+    if (!(await occupy(first))?.unref()) continue;
+    for (let port = first + 1; port < first + BLOCK_PORTS; port++) {
+      const server = await occupy(port);
+      if (!server) continue;
+      await once(server.close(), 'close');
+      yield port;
     }
-    await once(server.close(), 'close');
-    return `${HOST}:${port}`;
   }
   throw new Error(`found no free port on ${HOST}`);
 }
 
+const ports = freePorts();
+
+/** Returns a free host:port, and never the same one twice. */
+async function freeAddress() {
+  return `${HOST}:${(await ports.next()).value}`;
+}
+
 /**
- * A port that passes each connection on to the next of its targets, as a port
- * mapping or a TCP load balancer does.
+ * A port that passes each connection on to the next of its targets that takes it,
+ * as a port mapping or a TCP load balancer does.
  */
 class Mapping {
   address = '';
@@ -42,11 +55,14 @@ class Mapping {
   #links = [];
 
   /** @param {string[]} targets */
-  static async open(targets) {
+  static async open(targets, host = HOST) {
     const mapping = new Mapping();
-    mapping.#server.on('connection', (outer) => mapping.#link(outer, targets[mapping.connections++ % targets.length]));
-    await once(mapping.#server.listen(0, HOST), 'listening');
-    mapping.address = `${HOST}:${/** @type {net.AddressInfo} */ (mapping.#server.address()).port}`;
+    mapping.#server.on('connection', (outer) => {
+      const first = mapping.connections++ % targets.length;
+      mapping.#link(outer, [...targets.slice(first), ...targets.slice(0, first)]);
+    });
+    await once(mapping.#server.listen(0, host), 'listening');
+    mapping.address = `${host}:${/** @type {net.AddressInfo} */ (mapping.#server.address()).port}`;
     return mapping;
   }
 
@@ -70,15 +86,19 @@ class Mapping {
 
   /**
    * @param {net.Socket} outer
-   * @param {string} target
+   * @param {string[]} targets in the order to try them
    */
-  #link(outer, target) {
+  #link(outer, [target, ...others]) {
     const [host, port] = target.split(':');
     const inner = net.connect({ host, port: Number(port), noDelay: true });
-    this.#links.push({ outer, inner });
-    outer.on('data', (chunk) => (this.bytes += chunk.length));
-    outer.on('error', () => inner.destroy()).pipe(inner);
-    inner.on('error', () => outer.destroy()).pipe(outer);
+    let connected = false;
+    outer.on('error', () => inner.destroy());
+    inner.on('error', () => (connected || others.length === 0 ? outer.destroy() : this.#link(outer, others)));
+    inner.on('connect', () => {
+      connected = true;
+      this.#links.push({ outer, inner });
+      outer.on('data', (chunk) => (this.bytes += chunk.length)).pipe(inner).pipe(outer);
+    });
   }
 }
 

@@ -8,7 +8,6 @@ const { until } = require('./wait');
 let scenes = 0;
 
 class Scene {
-  #driver;
   #common;
 
   /**
@@ -19,7 +18,7 @@ class Scene {
   constructor(cluster, driver, common) {
     this.cluster = cluster;
     this.name = `${driver.name}-${scenes++}`;
-    this.#driver = driver;
+    this.driver = driver;
     this.#common = common;
   }
 
@@ -39,8 +38,8 @@ class Scene {
    * @param {Partial<Options>} options
    * @param {Driver} driver
    */
-  open(kind, options = {}, driver = this.#driver) {
-    return driver.open({ kind, topic: this.name, group: this.name, ...this.#common, ...options });
+  async open(kind, options = {}, driver = this.driver) {
+    return driver.open(await this.cluster.admitted({ kind, topic: this.name, group: this.name, ...this.#common, ...options }));
   }
 
   /** Waits until the group has finished every message. */

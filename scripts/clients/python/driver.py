@@ -82,7 +82,9 @@ class Asker(MessageListener, TransactionChecker):
 
 def make(request: Line) -> Client:
     timeout = {"request_timeout": request["timeout"] // 1000} if "timeout" in request else {}
-    config = ClientConfiguration(request["endpoints"], Credentials(), **timeout)
+    tls = {"tls_enable": request["tls"]} if "tls" in request else {}
+    credentials = Credentials(request["accessKey"], request["secret"]) if "accessKey" in request else Credentials()
+    config = ClientConfiguration(request["endpoints"], credentials, **timeout)
     topic, group, asker = request["topic"], request.get("group"), Asker(request["client"])
     if "sql" in request:
         subscription = {topic: FilterExpression(request["sql"], FilterType.SQL)}
@@ -90,15 +92,15 @@ def make(request: Line) -> Client:
         subscription = {topic: FilterExpression(request.get("tags", "*"))}
     match request["kind"]:
         case "producer":
-            return Producer(config, [topic], asker)
+            return Producer(config, [topic], asker, **tls)
         case "simple":
-            return SimpleConsumer(config, group, subscription, await_duration=1)
+            return SimpleConsumer(config, group, subscription, await_duration=1, **tls)
         case "push":
-            return PushConsumer(config, group, asker, subscription)
+            return PushConsumer(config, group, asker, subscription, **tls)
         case "lite-simple":
-            return LiteSimpleConsumer(topic, config, group, await_duration=1)
+            return LiteSimpleConsumer(topic, config, group, await_duration=1, **tls)
         case "lite-push":
-            return LitePushConsumer(config, group, topic, asker)
+            return LitePushConsumer(config, group, topic, asker, **tls)
     raise ValueError(f"no client of kind {request['kind']}")
 
 
@@ -137,7 +139,8 @@ def run(request: Line) -> object:
         case "open":
             client.startup()
             # Only a push consumer waits for the broker's settings. Without them the lite quota is 0.
-            client._init_settings_event.wait()
+            if not request.get("hasty"):
+                client._init_settings_event.wait()
         case "close":
             client.shutdown()
         case "send":

@@ -23,6 +23,8 @@ const cluster = {
   ferry: (...command) => Promise.reject(new NeedsFerry(`ferry ${command.slice(0, 2).join(' ')}`)),
   /** @param {string} kind */
   describe: (kind) => cluster.ferry(kind, 'describe'),
+  /** @param {import('../lib/driver').Options} options */
+  admitted: async (options) => options,
 };
 
 /**

@@ -1,35 +1,4 @@
-// Every message type and consumer type, in each language, through a follower of
-// three nodes. The tests mostly wait, so all run at once.
-const { after, before, describe, test } = require('node:test');
-
+// Every feature, with each client's default TLS setting and no credentials.
 const { Cluster } = require('../lib/cluster');
-const { Driver } = require('../lib/driver');
-const { LANGUAGES } = require('../lib/languages');
-const { Scene } = require('../lib/scene');
 
-const FEATURES = ['sending', 'push', 'transactions', 'lite'];
-// Some 150 clients start together, which a small machine cannot do in the default 3 s.
-const TIMEOUT_MS = 60_000;
-
-describe('features', { concurrency: true }, () => {
-  const cluster = new Cluster();
-  const drivers = new Map();
-  let endpoints;
-
-  before(async () => {
-    for (const language of LANGUAGES) drivers.set(language, new Driver(language, cluster.folder));
-    await cluster.grow(3);
-    await cluster.ferry('cluster', 'set', 'txn-check-after=2s', 'txn-check-every=3s');
-    endpoints = (await cluster.follower()).address;
-  });
-  after(async () => {
-    await Promise.all([...drivers.values()].map((driver) => driver.kill()));
-    await cluster.verify().finally(() => cluster.stop());
-  });
-
-  for (const language of LANGUAGES) {
-    const scenario = (title, play) => test(`${language.name}: ${title}`, (t) =>
-      play(new Scene(cluster, drivers.get(language), { endpoints, timeout: TIMEOUT_MS }), t));
-    for (const feature of FEATURES) require(`./features/${feature}`)(scenario, language);
-  }
-});
+require('./suites/features')(new Cluster());
