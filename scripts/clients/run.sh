@@ -32,9 +32,23 @@ finish() {
 }
 trap finish EXIT
 
-if (($# == 0)); then
-	set -- test/*.test.js
-fi
 # Each file runs its own clusters, and mostly waits: three at a time fill two cores.
 # The client can leave a timer running after its shutdown, hence the forced exit.
-TMPDIR=$scratch node --test --test-concurrency="${JOBS:-3}" --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"
+run() {
+	TMPDIR=$scratch node --test --test-concurrency="${JOBS:-3}" --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"
+}
+
+if (($# > 0)); then
+	run "$@"
+	exit
+fi
+# These must beat deadlines that they set themselves, so the busy ones wait for them.
+hurried=(test/{messages,recall,timers}.test.js)
+others=()
+for file in test/*.test.js; do
+	[[ " ${hurried[*]} " == *" $file "* ]] || others+=("$file")
+done
+failed=0
+run "${hurried[@]}" || failed=1
+run "${others[@]}" || failed=1
+exit "$failed"
