@@ -18,7 +18,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -53,6 +53,9 @@ test-install: ## install from a git URL and from this machine's tarball, run eac
 test-clients: build ## run the official RocketMQ clients against real nodes
 	bash scripts/clients/run.sh
 
+test-console: build ## drive the web console in headless Chromium
+	bash scripts/console/run.sh
+
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
 
@@ -86,6 +89,7 @@ lint-go: lint-tools
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	bash scripts/clients/lint.sh
+	bash scripts/console/lint.sh
 
 generate: buf-tools proto-tools ## regenerate the Go code from proto/
 	'$(TOOLS)/buf' lint proto

@@ -51,4 +51,4 @@ done
 failed=0
 run "${hurried[@]}" || failed=1
 run "${others[@]}" || failed=1
-exit "$failed"
+((failed == 0))
