@@ -76,7 +76,7 @@ async function main(folder) {
   try {
     await cluster.grow(3);
     await stock(cluster.nodes[0].admin);
-    const tab = await Tab.open(browser, cluster.nodes[0].url, { viewport: { width: 1200, height: 740 } });
+    const tab = await Tab.open(browser, cluster.nodes[0].url, { viewport: { width: 1200, height: 718 } });
     await tab.visit('timers/reminders');
     await tab.page.screenshot({ path: path.join(__dirname, '../../docs/console.png') });
     await tab.close();

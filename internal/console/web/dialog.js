@@ -12,6 +12,7 @@ import { reload } from './route.js';
 
 const TOAST_MS = 10_000;
 let toastTimer = 0;
+let asking = new AbortController();
 
 /** @param {string} text */
 export function toast(text) {
@@ -30,15 +31,22 @@ export function toast(text) {
  * @param {(consent: Consent) => Promise<string>} act returns what it did
  */
 export function ask({ title, text, verb, final }, act) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId('dialog')), closing = new AbortController();
+  // A dialog's close event comes late: after an action's next step, or after the next question.
+  asking.abort();
+  const dialog = /** @type {HTMLDialogElement} */ (byId('dialog')), closing = asking = new AbortController();
   let working = false;
+
+  function close() {
+    closing.abort();
+    dialog.close();
+  }
 
   /** @param {Child} status */
   const draw = (status) => closing.signal.aborted || render(dialog, h('form', { onsubmit: submitted(run) },
     h('h2', { id: 'dialog-title' }, title), text, status,
     // The safe choice comes first, and so has the focus.
     actions(
-      h('button', { type: 'button', key: 'back', onclick: () => dialog.close() }, working ? 'Close' : 'Go back'),
+      h('button', { type: 'button', key: 'back', onclick: close }, working ? 'Close' : 'Go back'),
       h(final ? 'button.danger' : 'button.primary', { 'aria-disabled': String(working) }, verb))));
 
   /** @param {Record<string, string>} fields */
@@ -50,7 +58,7 @@ export function ask({ title, text, verb, final }, act) {
     report('Working…');
     try {
       toast(await act({ fields, closed: closing.signal, report }));
-      if (!closing.signal.aborted) dialog.close();
+      if (!closing.signal.aborted) close();
     } catch (error) {
       working = false;
       const outcome = refused(error, 'OUTCOME_UNKNOWN', 'UNREACHABLE') ? 'This may or may not have been done.' : 'That did not work.';
@@ -62,7 +70,6 @@ export function ask({ title, text, verb, final }, act) {
 
   render(dialog, []);
   draw(undefined);
-  // The event of the last dialog's closing may come after this one has opened.
   dialog.addEventListener('close', () => dialog.open || closing.abort(), { signal: closing.signal });
   dialog.showModal();
 }

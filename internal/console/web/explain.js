@@ -48,12 +48,22 @@ export function explainMessage({ principal, standings }, topic) {
   }
   // A due time before the send is the sender's doing, and no lateness of the timer's.
   const late = delivery.visibleMs - Math.max(dueMs, delivery.storedMs);
-  const waiting = standings.filter(({ fate }) => UNFINISHED.includes(fate.state)).length;
   return {
-    tone: waiting > 0 ? 'warn' : 'plain', state: waiting > 0 ? `Unfinished in ${waiting} of ${plural(standings.length, 'group')}.` : 'In its topic.',
+    ...headline(standings),
     why: [`It became visible at ${at(delivery.visibleMs)}`, dueMs > 0 && late >= SECOND && `, ${duration(late)} after it was due`, '.',
       standings.length === 0 && ' No group that you can see has polled this topic.'],
   };
+}
+
+/**
+ * @param {Standing[]} standings
+ * @returns {{ tone: Tone, state: string }}
+ */
+function headline(standings) {
+  const states = standings.map(({ fate }) => fate.state), all = plural(states.length, 'group');
+  const waiting = states.filter((state) => UNFINISHED.includes(state)).length, dead = states.filter((state) => state === 'GROUP_STATE_DEAD_LETTERED').length;
+  if (waiting > 0) return { tone: 'warn', state: `Unfinished in ${waiting} of ${all}.` };
+  return dead > 0 ? { tone: 'bad', state: `Dead-lettered in ${dead} of ${all}.` } : { tone: 'plain', state: 'In its topic.' };
 }
 
 /**

@@ -94,7 +94,7 @@ function heading() {
 
 function content() {
   const { page, error, busy, progress } = loader;
-  const noLeader = refused(error, 'UNAVAILABLE', 'NOT_LEADER');
+  const noLeader = refused(error, 'UNAVAILABLE', 'NOT_LEADER', 'OUTCOME_UNKNOWN');
   const problem = error !== undefined && [sentence(error), noLeader && [' ', link('nodes', '', 'See the nodes')]];
   return [
     busy && (!page || progress) && h('p.loading', { role: 'status' }, progress || 'Loading…'),

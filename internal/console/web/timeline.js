@@ -14,18 +14,19 @@ import { amended } from './route.js';
  */
 
 const MOST_BARS = 48;
-/** The timers that one call reads. */
-const SAMPLE = 250;
+/** What one call reads. The leader reads each timer's whole message, so large ones make a smaller sample. */
+const SAMPLE = 250, SAMPLE_BYTES = 8 << 20;
 const BAR_WIDTHS = [1, 5, 25, 100, 250, SECOND, 5 * SECOND, 15 * SECOND, 30 * SECOND, MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE,
   30 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 90 * DAY, 360 * DAY];
 
 /**
  * Returns a span from now, or from the first overdue timer, that holds every timer.
  * @param {Visit} visit
+ * @param {number} limit
  * @returns {Promise<Span>}
  */
-async function spanOfAll({ name: topic, signal }) {
-  const { timers, nextPage } = await call('ListTimers', { topic, limit: SAMPLE }, { signal });
+async function spanOfAll({ name: topic, signal }, limit) {
+  const { timers, nextPage } = await call('ListTimers', { topic, limit }, { signal });
   const from = Math.min(now(), timers[0]?.dueMs ?? Infinity);
   let to = Math.max(now() + MINUTE, timers.at(-1)?.dueMs ?? 0);
   // The last timer cannot be asked for, so leap until there is none beyond.
@@ -54,12 +55,13 @@ function emptyBars({ from, to }) {
  * Reads timers in order. Once a whole sample has fallen in one bar, it leaps to the next.
  * @param {Visit} visit
  * @param {Span | undefined} chosen
- * @param {number} pending how many the topic has in all
+ * @param {Ferry.Topic} totals
  */
-export async function countTimers(visit, chosen, pending) {
-  const { name: topic, signal } = visit, span = chosen ?? await spanOfAll(visit), bars = emptyBars(span);
+export async function countTimers(visit, chosen, { timersPending, timerBytes }) {
+  const limit = Math.min(SAMPLE, Math.ceil(SAMPLE_BYTES * timersPending / timerBytes));
+  const { name: topic, signal } = visit, span = chosen ?? await spanOfAll(visit, limit), bars = emptyBars(span);
   for (let i = 0; i < bars.length;) {
-    const { timers, nextPage } = await call('ListTimers', { topic, fromMs: bars[i].from, toMs: span.to, limit: SAMPLE }, { signal });
+    const { timers, nextPage } = await call('ListTimers', { topic, fromMs: bars[i].from, toMs: span.to, limit }, { signal });
     for (const bar of bars.slice(i)) bar.seen = timers.filter(({ dueMs }) => dueMs >= bar.from && dueMs <= bar.to).length;
     if (!nextPage) break;
     const first = timers[0]?.dueMs ?? bars[i].from, last = timers.at(-1)?.dueMs ?? first;
@@ -71,7 +73,7 @@ export async function countTimers(visit, chosen, pending) {
     }
   }
   // Timers come in bursts, which would make the estimates add up to more than there are.
-  const unseen = Math.max(pending - sum(bars.map(({ seen }) => seen)), 0);
+  const unseen = Math.max(timersPending - sum(bars.map(({ seen }) => seen)), 0);
   const guessed = sum(bars.map(({ seen, estimate = seen }) => estimate - seen));
   for (const bar of bars) {
     if (bar.estimate !== undefined && guessed > unseen) bar.estimate = bar.seen + (bar.estimate - bar.seen) * unseen / guessed;
@@ -83,8 +85,8 @@ export async function countTimers(visit, chosen, pending) {
 /** @param {number[]} values */
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-/** @param {Bar[]} bars */
-export const isSampled = (bars) => bars.some(({ estimate }) => estimate !== undefined);
+/** @param {Bar} bar */
+export const isSampled = (bar) => bar.estimate !== undefined;
 
 /**
  * @param {Visit} visit
@@ -97,11 +99,11 @@ export function timeline(visit, bars) {
   const tick = (ms) => (end - start > 20 * DAY ? moment(ms).slice(0, -9) : end - start > 12 * HOUR ? moment(ms).slice(-14, -3)
     : end - start > 10 * SECOND ? moment(ms).slice(-8) : `${moment(ms).slice(-8)}.${String(ms % SECOND).padStart(3, '0')}`);
   const ticks = [0, 1, 2, 3, 4].map((quarter) => tick(bars[Math.round(quarter * bars.length / 4)]?.from ?? end));
-  const overdue = bars.some((bar) => bar.seen > 0 && bar.to < now());
+  const overdue = bars.some((bar) => bar.seen > 0 && bar.to < now()), sampled = bars.find(isSampled);
   return [
     plot(top, ticks, h('div.bars', {}, bars.map((bar) => drawBar(visit, bar, top)))),
-    footnote(`From ${moment(start)} to ${moment(end)}. Choose a bar to zoom in. `, overdue && 'Amber bars are overdue. ', isSampled(bars)
-      ? `Pale bars are estimates, each from its first ${SAMPLE} timers.` : `${plural(sum(bars.map(({ seen }) => seen)), 'timer')}, each one counted.`),
+    footnote(`From ${moment(start)} to ${moment(end)}. Choose a bar to zoom in. `, overdue && 'Amber bars are overdue. ', sampled
+      ? `Pale bars are estimates, each from its first ${plural(sampled.seen, 'timer')}.` : `${plural(sum(bars.map(({ seen }) => seen)), 'timer')}, each one counted.`),
   ];
 }
 

@@ -53,6 +53,10 @@ test('a crowded timeline is sampled and says so, and still finds a lone far time
   await admin.send('burst', [...times(1000, () => ({ dueMs: midnight })), { dueMs: midnight + 900 * DAY }]);
   await tab.visit('timers/burst');
   assert.deepEqual(await barsOf(tab), ['At least 250 timers, and perhaps 1K', '1 timer']);
+
+  for (let i = 0; i < 4; i++) await admin.send('bulky', [{ dueMs: midnight, body: Buffer.alloc(3 << 20) }]);
+  await tab.visit('timers/bulky');
+  await tab.shows('each from its first 3 timers');
 });
 
 test('a cancel asks first, and reports a timer that has fired meanwhile', async (tab, admin) => {

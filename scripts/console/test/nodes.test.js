@@ -61,7 +61,7 @@ test('the nodes are shown with no leader, and other views keep their figures and
   await tab.visit('topics');
   await first.kill();
   await tab.refresh();
-  await tab.shows(/out of date.*No leader took the call/);
+  await tab.shows('This page is out of date');
   assert.deepEqual(await tab.column('Name'), ['orders']);
   await tab.follow('See the nodes');
   await tab.shows(/There is no leader.*reaches 1 of 3/);

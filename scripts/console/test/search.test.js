@@ -65,7 +65,7 @@ test('a blocked message leads to what blocks it, which can be skipped', async (t
   await tab.follow('head');
   await tab.press('Skip');
   await tab.agree('Skip', 'Moved head to the dead letters of books');
-  assert.deepEqual(await tab.column('State'), ['dead-lettered']);
+  await tab.shows('Dead-lettered in 1 of 1 group');
   assert.equal((await admin.take('ledger', 'books'))[0].message.id, 'behind');
 });
 

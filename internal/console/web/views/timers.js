@@ -44,7 +44,7 @@ export async function timerView(visit) {
   const { name, signal, query: { key, page } } = visit, chosen = chosenSpan(visit);
   const topic = await call('DescribeTopic', { name }, { signal });
   const [bars, { timers, nextPage }, { timers: [first] }] = await Promise.all([
-    topic.timersPending > 0 ? countTimers(visit, chosen, topic.timersPending) : [],
+    topic.timersPending > 0 ? countTimers(visit, chosen, topic) : [],
     call('ListTimers', { topic: name, fromMs: chosen?.from, toMs: chosen?.to, key, page, limit: PAGE }, { signal }),
     call('ListTimers', { topic: name, limit: 1 }, { signal }),
   ]);
@@ -54,7 +54,7 @@ export async function timerView(visit) {
   }, label)));
   const summary = timers.length > 0 && `${nextPage || page ? `${timers.length} on this page` : plural(timers.length, 'timer')}, ${key ? 'in the order of sending' : 'by due time'}`;
   return {
-    still: isSampled(bars),
+    still: bars.some(isSampled),
     body: [
       topic.timersPaused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
       stats({
