@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -89,12 +90,14 @@ func Recover(ctx context.Context, config Config) (Recovery, error) {
 	case err = <-failures:
 	default:
 	}
+	if err == nil {
+		err = (&repair{Config: config}).withReserve(func() error { return forkHistory(config, plan.LastIndex) })
+	}
 	return plan, err
 }
 
-// appendSoleVoter adds a change of members. Raft goes by the newest in its log,
-// so the node then elects itself, and commits all that came before.
-func appendSoleVoter(config Config) error {
+// withStore lends out the store of a node that is not open.
+func withStore(config Config, use func(*raftstore.Store) error) error {
 	var failure error
 	store, err := raftstore.Open(raftstore.Config{
 		Layout: raftLayout(config.Dir, config.Tuning), Fail: func(err error) { failure = err }, Synced: func(time.Duration) {},
@@ -102,11 +105,38 @@ func appendSoleVoter(config Config) error {
 	if err != nil {
 		return err
 	}
-	err = store.Log.StoreLog(&raft.Log{
-		Index: store.End().Index + 1, Term: store.Votes.Term(), Type: raft.LogConfiguration, AppendedAt: config.Tuning.Clock(),
-		Data: raft.EncodeConfiguration(raft.Configuration{Servers: servers{serverFor(config.member(), raft.Voter)}}),
-	})
+	err = use(store)
 	return errors.Join(cmp.Or(failure, err), store.Close())
+}
+
+// forkHistory keeps the handles that the lost nodes gave out from naming what comes next.
+// It follows a last checkpoint. The log goes first, or a joiner could replay its way to
+// the state before the fork.
+func forkHistory(config Config, kept uint64) error {
+	return withStore(config, func(store *raftstore.Store) (err error) {
+		snapshot := *store.Snapshots.Newest()
+		if snapshot.Index < kept {
+			return fmt.Errorf("the last checkpoint is of entry %d, and the history goes to %d; run the command again", snapshot.Index, kept)
+		}
+		if err := store.Log.Reset(snapshot.Index); err != nil {
+			return err
+		}
+		if snapshot.Manifest, err = stateFolder(config.Dir).Fork(fsm.ForkConfig{Manifest: snapshot.Manifest}); err != nil {
+			return err
+		}
+		return store.Snapshots.Commit(&snapshot)
+	})
+}
+
+// appendSoleVoter adds a change of members. Raft goes by the newest in its log,
+// so the node then elects itself, and commits all that came before.
+func appendSoleVoter(config Config) error {
+	return withStore(config, func(store *raftstore.Store) error {
+		return store.Log.StoreLog(&raft.Log{
+			Index: store.End().Index + 1, Term: store.Votes.Term(), Type: raft.LogConfiguration, AppendedAt: config.Tuning.Clock(),
+			Data: raft.EncodeConfiguration(raft.Configuration{Servers: servers{serverFor(config.member(), raft.Voter)}}),
+		})
+	})
 }
 
 func (n *Node) dropOthers(ctx context.Context) error {

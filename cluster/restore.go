@@ -21,6 +21,9 @@ const (
 	firstTerm = 1
 	// lastIndex leaves a restored history room to grow.
 	lastIndex = 1 << 62
+	// Beside the files' bytes, a restore needs a block for the end of each, and room for
+	// its own checkpoint.
+	blockBytes, forkBytes = 4 << 10, 8 << 20
 )
 
 // RestoreConfig is what Restore needs.
@@ -44,6 +47,10 @@ type Restored struct {
 // of the old one can mix. If it fails, it leaves nothing.
 func Restore(config RestoreConfig) (restored Restored, err error) {
 	header := config.Backup.Header
+	files, err := listFiles(config.Backup)
+	if err != nil {
+		return Restored{}, err
+	}
 	dir, err := datadir.BeginRestore(config.Dir, firstEpoch)
 	if err != nil {
 		return Restored{}, err
@@ -53,9 +60,10 @@ func Restore(config RestoreConfig) (restored Restored, err error) {
 			err = errors.Join(err, dir.Abandon())
 		}
 	}()
-	if free, err := dir.DiskFree(); err == nil && free < uint64(header.FilesBytes) {
+	needed := header.FilesBytes + int64(len(files))*blockBytes + forkBytes
+	if free, err := dir.DiskFree(); err == nil && free < uint64(needed) {
 		return Restored{}, fault.New(apipb.Code_DISK_FULL, "the backup needs %s of disk, and the volume of %s has %s; free space, or use another volume",
-			mebibytes(header.FilesBytes), dir.Path(), mebibytes(int64(free)))
+			mebibytes(needed), dir.Path(), mebibytes(int64(free)))
 	}
 	restored.ClusterID, _ = dir.Cluster()
 	folder := stateFolder(dir.Dir)
@@ -66,7 +74,7 @@ func Restore(config RestoreConfig) (restored Restored, err error) {
 		return Restored{}, err
 	}
 	snapshot := &raftstore.Snapshot{Index: header.Index, Term: firstTerm, ConfigurationIndex: header.Index}
-	if snapshot.Manifest, err = folder.Fork(header.Manifest, config.Now.UnixMilli(), config.HoldTimers); err != nil {
+	if snapshot.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: header.Manifest, RestoredAt: config.Now, HoldTimers: config.HoldTimers}); err != nil {
 		return Restored{}, err
 	}
 	if err := raftstore.WriteSnapshot(raftPath(dir.Dir), snapshot); err != nil {

@@ -11,29 +11,42 @@ const (
 	// It lets usual leases run out, and keeps retention from emptying an old backup.
 	countedOutage = time.Minute
 
-	// The old cluster went on after the backup, and signed handles with the same key.
-	// The new one skips far more of each number than that can have used, so that no such
+	// The old history went on after the fork, and signed handles with the same key. The
+	// new one skips far more of each number than that can have used, so that no such
 	// handle names anything here.
 	skippedPositions = 1 << 48
 	skippedIDs       = 1 << 32
 	skippedTokens    = 1 << 40
 )
 
-// Fork makes a checkpoint from a backup the first of a new cluster, and returns its
-// manifest. No FSM may have the folder open. It is the one change of state that is no
-// command: every later replica starts from a snapshot that follows it.
-func (d Folder) Fork(manifest []byte, nowMillis int64, holdTimers bool) (forked []byte, err error) {
+// ForkConfig says where a new history starts.
+type ForkConfig struct {
+	Manifest []byte
+	// RestoredAt is set if the checkpoint is from a backup. Its members are then dropped.
+	RestoredAt time.Time
+	// HoldTimers pauses firing in each topic that has a pending timer.
+	HoldTimers bool
+}
+
+// Fork makes the first checkpoint of a new history, and returns its manifest. The old
+// checkpoint stays whole until the next Open. No FSM may have the folder open.
+//
+// It is the one change of state that is no command. So the Raft log must hold no earlier
+// entry, and every other replica must start from a snapshot.
+func (d Folder) Fork(config ForkConfig) (_ []byte, err error) {
 	// No record is appended, so no segment needs room.
-	f, err := Open(Config{Dir: string(d), Manifest: manifest, SegmentBytes: 1})
+	f, err := Open(Config{Dir: string(d), Manifest: config.Manifest, SegmentBytes: 1})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
 
-	f.setMembers(nil)
-	f.root.StampMs = max(f.root.StampMs, nowMillis-countedOutage.Milliseconds())
+	if !config.RestoredAt.IsZero() {
+		f.setMembers(nil)
+		f.root.StampMs = max(f.root.StampMs, config.RestoredAt.Add(-countedOutage).UnixMilli())
+	}
 	for id := range f.catalog.topicsByID {
-		if holdTimers && f.timers.Lane(id).Pending > 0 {
+		if config.HoldTimers && f.timers.Lane(id).Pending > 0 {
 			f.timers.Pause(id, true)
 		}
 	}
@@ -50,8 +63,5 @@ func (d Folder) Fork(manifest []byte, nowMillis int64, holdTimers bool) (forked 
 		return nil, err
 	}
 	defer checkpoint.Release()
-	if forked, err = checkpoint.Persist(); err != nil {
-		return nil, err
-	}
-	return forked, f.Retain()
+	return checkpoint.Persist()
 }

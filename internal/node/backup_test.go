@@ -20,6 +20,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/node"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -228,15 +229,9 @@ func TestEveryKindOfStateComesBackYearsLater(t *testing.T) {
 	checkSpecimens(t, restored, made)
 }
 
-func TestTheOldClusterCannotReachIntoTheNew(t *testing.T) {
-	t.Parallel()
-	c := nodetest.Start(t, 1)
-	old := c.Leader()
-	old.Send("t", nodetest.Messages("before", 1)...)
-	old.Ack("g", old.Take("t", "g", 1, time.Hour)...)
-	restored, _ := restore(t, bytes.NewReader(backUp(t, old)), c.Now(), false)
-	fresh := restored.Leader()
-
+// expectLostHandlesToNameNothing takes two nodes whose histories have parted, after group
+// g read topic t.
+func expectLostHandlesToNameNothing(t *testing.T, c *nodetest.Cluster, old, fresh *nodetest.Node) {
 	// Both histories go on alike, so they would use the same numbers.
 	goOn := func(n *nodetest.Node) (timer, transaction string, receipts []*apipb.Delivery) {
 		timer = n.Send("t", &apipb.Message{Id: "timer", Body: []byte("b"), DelayMs: new(day.Milliseconds())})[0].Handle
@@ -262,6 +257,39 @@ func TestTheOldClusterCannotReachIntoTheNew(t *testing.T) {
 			t.Errorf("a lost receipt for %s gave %v, %v", receipt.Topic, acked, err)
 		}
 	}
+}
+
+func TestARecoveredClusterHonoursNoLostHandle(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	c.Leader().Send("t", nodetest.Messages("before", 1)...)
+	kept := c.Leader().Send("t", &apipb.Message{Id: "kept", Body: []byte("b"), DelayMs: new(day.Milliseconds())})[0].Handle
+	c.Leader().Ack("g", c.Leader().Take("t", "g", 1, time.Hour)...)
+	c.Verify()
+	survivor := c.Follower()
+	survivor.Crash()
+	_, err := node.Recover(c.Context(), survivor.Dir, "test", false)
+	check(t, err)
+	old := c.Leader()
+	// On other ports, the old majority never meets it.
+	survivor.Configure = func(config *node.Config) { config.PeerListen = "127.0.0.1:0" }
+	survivor.Start()
+	expectLostHandlesToNameNothing(t, c, old, survivor)
+	cancelled, err := survivor.Admin().CancelTimers(c.Context(), &apipb.CancelRequest{Topic: "t", Handles: []string{kept}})
+	if err != nil || cancelled.Results[0].Count != 1 {
+		t.Errorf("a kept timer's handle gave %v, %v", cancelled, err)
+	}
+}
+
+func TestTheOldClusterCannotReachIntoTheNew(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 1)
+	old := c.Leader()
+	old.Send("t", nodetest.Messages("before", 1)...)
+	old.Ack("g", old.Take("t", "g", 1, time.Hour)...)
+	restored, _ := restore(t, bytes.NewReader(backUp(t, old)), c.Now(), false)
+	fresh := restored.Leader()
+	expectLostHandlesToNameNothing(t, c, old, fresh)
 
 	stranger := old.Running.Cluster().Identity().Member
 	stranger.Name = "old"
