@@ -88,7 +88,7 @@ func (a *app) inspectCommand() *cobra.Command {
 Each damaged file is listed with what to do about it, and the exit code is then 1.
 
 The counts are as of the last checkpoint. After a crash the Raft log holds more.`,
-		Example: examples("ferry inspect /var/lib/ferry", "ferry inspect ferry-data/n1 --json"),
+		Example: examples("ferry inspect /var/lib/ferry", "ferry inspect ferry-data/node1 --json"),
 		RunE: a.run(func(cmd *cobra.Command, args []string) error {
 			bar := a.progress("checking", inBytes)
 			found, err := node.Inspect(cmd.Context(), args[0], bar.Set)
