@@ -24,8 +24,10 @@ func Park(pids []int) (resume func() error, _ error) {
 var mayPark = sync.OnceValue(func() bool {
 	undone := make(chan bool)
 	go func() {
-		runtime.LockOSThread() // The thread ends with this goroutine, parked or not.
+		runtime.LockOSThread()
 		undone <- setPolicy(0, unix.SCHED_IDLE) == nil && setPolicy(0, unix.SCHED_NORMAL) == nil
+		// The thread may be left parked, and its end would kill the servers that it had started.
+		select {}
 	}()
 	return <-undone
 })
