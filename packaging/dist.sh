@@ -31,6 +31,7 @@ licences() {
 		echo "Go $("$go" env GOROOT)"
 		GOOS=$os GOARCH=$arch "$go" list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' ./cmd/node
 	} | LC_ALL=C sort -u | while read -r module folder; do
+		shopt -s nocaseglob nullglob
 		for file in "$folder"/{LICEN[CS]E,COPYING,NOTICE}*; do
 			if [[ -f $file ]]; then
 				printf '===== %s: %s\n\n%s\n\n' "$module" "${file##*/}" "$(cat "$file")"

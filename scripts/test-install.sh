@@ -90,7 +90,10 @@ rm -rf "$work/clone"
 (cd "$work/dist" && if command -v sha256sum >/dev/null; then sha256sum -c SHA256SUMS; else shasum -a 256 -c SHA256SUMS; fi)
 mkdir "$work/from tarball"
 tar -xzf "$work"/dist/*.tar.gz -C "$work/from tarball" --strip-components 1
-expect github.com/hashicorp/raft@ grep ===== "$work/from tarball/share/doc/ferry/third-party-licences.txt"
+# The binary lists the modules that are in it.
+for module in $(go version -m "$work/from tarball/bin/ferry" | awk '$1 == "dep" { print $2 }'); do
+	grep -qF "===== $module@" "$work/from tarball/share/doc/ferry/third-party-licences.txt" || fail "the tarball has no licence for $module"
+done
 if command -v dpkg-deb >/dev/null && [[ $(go env GOOS) == linux ]]; then check_deb "$work"/dist/*.deb; fi
 
 source=$PWD
