@@ -74,7 +74,7 @@ func (a *app) benchServers(ctx context.Context, cluster *client.Client, via stri
 	if via != "leader" {
 		return a.servers, nil
 	}
-	leader, err := bench.LeaderAddress(ctx, cluster)
+	leader, err := bench.LeaderAddress(ctx, cluster, a.dial)
 	switch {
 	case err != nil:
 		return nil, err

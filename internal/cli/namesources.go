@@ -34,6 +34,14 @@ func groupNames(ctx context.Context, cluster *client.Client, prefix string) (nam
 	return names
 }
 
+func userNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListUsers(ctx, pageFrom(prefix))
+	for _, user := range page.GetUsers() {
+		names = append(names, user.Name)
+	}
+	return names
+}
+
 // liteNames offers the first page only, since a list cannot start at a name.
 func liteNames(topic string) nameSource {
 	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {

@@ -68,7 +68,8 @@ func (a *app) dlqRedriveCommand() *cobra.Command {
 		Use: "redrive GROUP", Short: "Return dead letters to their topics, for this group alone",
 		Long: `Take dead letters out of the queue, oldest first, and deliver them again to GROUP and to
 no other group. It is safe to repeat. Exit 1 if an --id is missing from the queue, or
-if a dead letter is stranded there because its topic no longer exists.`,
+if a dead letter is stranded there: its topic is gone, or the group now reads only its
+lite topics.`,
 		Example:           examples("ferry dlq redrive billing --rate 100", `ferry dlq redrive billing --id "$id"`),
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}

@@ -18,7 +18,7 @@ const secretOutUsage = "write the new secret to this `FILE`, readable by you alo
 func (a *app) userAddCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "add NAME", Aliases: []string{"create"}, Short: "Add a user, and print its secret once",
-		Long:    "Add a user, whose access key is NAME, and print its secret once. It may do nothing\nuntil it has a grant.",
+		Long:    "Add a user, whose access key is NAME, and print its secret once. Until it has a\ngrant, it may read only the cluster's status, settings and metrics.",
 		Example: examples("ferry user add shop --secret-out shop.secret"),
 	}
 	return a.settingSecret(cmd, func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error) {

@@ -56,18 +56,6 @@ func viewUser(user *apipb.User) userView {
 
 func (u userView) cells() []any { return []any{u.Name, u.SecretSet, u.spelled} }
 
-func userNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
-	after := ""
-	if prefix != "" {
-		after = prefix[:len(prefix)-1]
-	}
-	reply, _ := cluster.ListUsers(ctx, &apipb.Page{After: after})
-	for _, user := range reply.GetUsers() {
-		names = append(names, user.Name)
-	}
-	return names
-}
-
 var rights = map[string]apipb.Right{"send": apipb.Right_RIGHT_SEND, "consume": apipb.Right_RIGHT_CONSUME, "admin": apipb.Right_RIGHT_ADMIN}
 
 func (a *app) grantCommand(revoke bool) *cobra.Command {

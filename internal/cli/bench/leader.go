@@ -9,9 +9,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// A Dialer connects to servers with the caller's credentials.
+type Dialer func(servers ...string) (*client.Client, error)
+
 // LeaderAddress returns an address at which this machine reaches the leader, or
 // "" if there is none, as behind a port mapping.
-func LeaderAddress(ctx context.Context, cluster *client.Client) (string, error) {
+func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (string, error) {
 	// Any call that needs a leader waits out an election.
 	if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
 		return "", err
@@ -26,7 +29,7 @@ func LeaderAddress(ctx context.Context, cluster *client.Client) (string, error) 
 			continue
 		}
 		for _, address := range []string{cluster.Address(), units.WithHost(leader.GetAddress(), units.Host(leader.GetPeerAddress()))} {
-			if answersAs(ctx, address, leader.GetId()) {
+			if answersAs(ctx, dial, address, leader.GetId()) {
 				return address, nil
 			}
 		}
@@ -35,12 +38,14 @@ func LeaderAddress(ctx context.Context, cluster *client.Client) (string, error) 
 }
 
 // answersAs compares ids, since here the address may belong to another cluster.
-func answersAs(ctx context.Context, address, id string) bool {
-	node, err := client.New(client.Config{Servers: []string{address}, Timeout: 2 * time.Second})
+func answersAs(ctx context.Context, dial Dialer, address, id string) bool {
+	node, err := dial(address)
 	if err != nil {
 		return false
 	}
 	defer node.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
 	identity, err := node.Identify(ctx, &apipb.Empty{})
 	return err == nil && identity.GetMember().GetId() == id
 }
