@@ -65,13 +65,18 @@ var stated = map[string]string{
 	"Calls that wait, counting 4 KiB more for each": "internal/broker.maxHeldBytes",
 	"Writes that wait on the leader":                "cluster.unappliedBytes cluster.reserveBytes",
 	"Calls that the leader serves for other nodes":  "transport/peer.forwardedCalls",
-	"A file of messages":                            "FileBytes",
+
+	"Calls with no sound credential, if it is [secured](security.md)": "internal/node.MaxStrangers internal/node.strangerTime",
+
+	"[Backups](backup.md#back-up) that it streams": "cluster.maxBackups",
+	"Wait for a backup's reader":                   "transport/admin.defaultStall",
+	"A file of messages":                           "FileBytes",
 }
 
 var (
 	tableRow = regexp.MustCompile(`(?m)^\| ([^*|][^|]*) \| (.*) \| [^|]+ \|$`)
-	figure   = regexp.MustCompile(`(\d+(?:,\d{3})*)(?: (KiB|MiB|ms|min|h|days)\b)?`)
-	unitSize = map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "ms": 1e6, "min": 60e9, "h": 3600e9, "days": 24 * 3600e9}
+	figure   = regexp.MustCompile(`(\d+(?:,\d{3})*)(?: (KiB|MiB|ms|s|min|h|days)\b)?`)
+	unitSize = map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "ms": 1e6, "s": 1e9, "min": 60e9, "h": 3600e9, "days": 24 * 3600e9}
 )
 
 // timeUnits stands in for every import, and has only what a bound may use.
