@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+
+	"github.com/ferrymq/ferry/internal/grpcx"
 )
 
 const (
@@ -65,8 +66,8 @@ func credentialOf(ctx context.Context) credential {
 		return credential{exposed: true}
 	}
 	session, encrypted := connection.AuthInfo.(credentials.TLSInfo)
-	shown := credential{exposed: !encrypted, certificate: len(session.State.VerifiedChains) > 0, date: header(ctx, dateHeader)}
-	fields, signed := strings.CutPrefix(header(ctx, authorizationHeader), scheme)
+	shown := credential{exposed: !encrypted, certificate: len(session.State.VerifiedChains) > 0, date: grpcx.Header(ctx, dateHeader)}
+	fields, signed := strings.CutPrefix(grpcx.Header(ctx, authorizationHeader), scheme)
 	if !signed {
 		return shown
 	}
@@ -81,13 +82,6 @@ func credentialOf(ctx context.Context) credential {
 		}
 	}
 	return shown
-}
-
-func header(ctx context.Context, name string) string {
-	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }
 
 // proves takes the same time wherever a wrong guess differs.

@@ -16,10 +16,6 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/units"
 )
 
-func (a *app) dataCommands() []*cobra.Command {
-	return []*cobra.Command{a.backupCommand(), a.restoreCommand(), a.inspectCommand()}
-}
-
 // backupView describes an archive.
 type backupView struct {
 	File      string `json:"file"`

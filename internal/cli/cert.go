@@ -55,7 +55,6 @@ func (a *app) issuingCommand(issue func(certs.Order) ([]certs.Issued, error), ta
 	flags.StringSliceVar(&order.Aliases, "alias", nil, "one more `HOST` that the certificates name, such as a load balancer's")
 	positiveDuration.flag(flags, &order.Life, "valid-for", "1095d", "how long the hosts' certificates last")
 	cmd.Args = arguments
-	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	cmd.RunE = a.run(func(_ *cobra.Command, args []string) (err error) {
 		if takesHosts && len(order.Hosts) == 0 {
 			return usagef("--host is required: the name or IP address at which a node is reached")

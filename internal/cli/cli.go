@@ -77,7 +77,7 @@ func (a *app) root() *cobra.Command {
 		a.timerCommand(), a.liteCommand(), a.txnCommand(), a.dlqCommand(), a.benchCommand())
 	section("Manage a cluster", a.clusterCommand(), a.topicCommand(), a.groupCommand())
 	section("Secure a cluster", a.certCommand(), a.userCommand())
-	section("Keep data safe", a.dataCommands()...)
+	section("Keep data safe", a.backupCommand(), a.restoreCommand(), a.inspectCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	root.SetHelpCommand(helpCommand())
 	completeByPlaceholder(root)
@@ -91,6 +91,9 @@ func (a *app) run(action func(*cobra.Command, []string) error) func(*cobra.Comma
 		return action(cmd, args)
 	}
 }
+
+// repeatNote ends the line of a change that found its work done.
+const repeatNote = " (a repeat: it was done before)"
 
 // report prints a result as JSON, or else as a line.
 func (a *app) report(value any, format string, args ...any) {

@@ -37,9 +37,6 @@ type action func(ctx context.Context, cluster *client.Client, args []string) err
 func (a *app) online(cmd *cobra.Command, act action) *cobra.Command {
 	cmd.Args = arguments
 	cmd.Flags().SortFlags = false
-	if cmd.ValidArgsFunction == nil {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
-	}
 	cmd.RunE = a.run(func(cmd *cobra.Command, args []string) error {
 		cluster, err := a.connect(cmd)
 		if err != nil {

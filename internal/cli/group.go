@@ -90,17 +90,13 @@ func (a *app) groupListCommand() *cobra.Command {
 	}
 	addLimitFlag(cmd, &limit)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		var after string
 		return a.list(limit, lister{
 			header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS"},
 			none:   "There are no groups. Make one with `ferry group create NAME`.",
-			next: func(most uint32) ([]row, error) {
-				page, err := cluster.ListGroups(ctx, &apipb.Page{After: after, Limit: most})
-				for _, group := range page.GetGroups() {
-					after = group.Name
-				}
-				return rowsOf(page.GetGroups(), viewGroup), err
-			},
+			next: byName(viewGroup, func(page *apipb.Page) ([]*apipb.Group, error) {
+				reply, err := cluster.ListGroups(ctx, page)
+				return reply.GetGroups(), err
+			}),
 		})
 	})
 }

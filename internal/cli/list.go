@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 // A row is one item of a list. Its JSON is its struct's.
@@ -62,6 +63,18 @@ func paged(fetch func(page string, most uint32) (rows []row, nextPage string, er
 			ended = page == ""
 		}
 		return rows, err
+	}
+}
+
+// byName is next for a list in which each page starts after the last name of the one before.
+func byName[T interface{ GetName() string }, R row](view func(T) R, fetch func(*apipb.Page) ([]T, error)) func(most uint32) ([]row, error) {
+	after := ""
+	return func(most uint32) ([]row, error) {
+		items, err := fetch(&apipb.Page{After: after, Limit: most})
+		if len(items) > 0 {
+			after = items[len(items)-1].GetName()
+		}
+		return rowsOf(items, view), err
 	}
 }
 

@@ -1,11 +1,7 @@
 package cli
 
 import (
-	"bytes"
-	"compress/gzip"
-	"compress/zlib"
 	"encoding/base64"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/inflate"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -53,7 +50,7 @@ func viewMessage(delivery *apipb.Delivery) messageView {
 	}
 	body := message.Body
 	if message.Gzip {
-		if plain, ok := inflate(body); ok {
+		if plain, err := inflate.Start(body, largestInflated+1); err == nil && len(plain) <= largestInflated {
 			body = plain
 		} else {
 			view.Compressed = true
@@ -69,19 +66,6 @@ func viewMessage(delivery *apipb.Delivery) messageView {
 
 // largestInflated keeps a small body from filling the memory.
 const largestInflated = 16 << 20
-
-// inflate takes zlib as well, which some clients send under gzip's name.
-func inflate(body []byte) ([]byte, bool) {
-	var reader io.Reader
-	reader, err := gzip.NewReader(bytes.NewReader(body))
-	if err != nil {
-		if reader, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
-			return nil, false
-		}
-	}
-	plain, err := io.ReadAll(io.LimitReader(reader, largestInflated+1))
-	return plain, err == nil && len(plain) <= largestInflated
-}
 
 func (m messageView) priorityCell() string {
 	if m.Priority == nil {

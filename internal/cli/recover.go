@@ -54,7 +54,7 @@ sets its own history aside and rejoins by itself.`,
 func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
 	view := recoveryView{
 		Name: result.Name, ClusterID: result.ClusterID, DryRun: dryRun, Epoch: result.Epoch,
-		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: append([]string{}, result.Dropped...),
+		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: orEmpty(result.Dropped),
 	}
 	written := ""
 	if !result.LastEntry.IsZero() {

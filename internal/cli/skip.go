@@ -23,7 +23,7 @@ type skipView struct {
 func (s skipView) String() string {
 	text := fmt.Sprintf("dead-lettered %s of %s for group %s", s.MessageID, s.Topic, s.Group)
 	if s.Repeat {
-		text += " (a repeat: it was done before)"
+		text += repeatNote
 	}
 	return text
 }

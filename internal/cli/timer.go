@@ -141,7 +141,7 @@ func (c cancelView) String() string {
 	}
 	text := "cancelled " + what + " in " + c.Topic
 	if c.Repeat {
-		text += " (a repeat: it was done before)"
+		text += repeatNote
 	}
 	return text
 }

@@ -74,17 +74,13 @@ func (a *app) topicListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics", Example: examples("ferry topic list", "ferry topic list --json")}
 	addLimitFlag(cmd, &limit)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		var after string
 		return a.list(limit, lister{
 			header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION"},
 			none:   "There are no topics. Make one with `ferry topic create NAME`.",
-			next: func(most uint32) ([]row, error) {
-				page, err := cluster.ListTopics(ctx, &apipb.Page{After: after, Limit: most})
-				for _, topic := range page.GetTopics() {
-					after = topic.Name
-				}
-				return rowsOf(page.GetTopics(), viewTopic), err
-			},
+			next: byName(viewTopic, func(page *apipb.Page) ([]*apipb.Topic, error) {
+				reply, err := cluster.ListTopics(ctx, page)
+				return reply.GetTopics(), err
+			}),
 		})
 	})
 }

@@ -79,7 +79,7 @@ type decisionView struct {
 func (d decisionView) String() string {
 	text := fmt.Sprintf("%s transaction %s, of message %s in %s", strings.ReplaceAll(d.State, "_", " "), d.ID, d.MessageID, d.Topic)
 	if d.Repeat {
-		text += " (a repeat: it was done before)"
+		text += repeatNote
 	}
 	return text
 }

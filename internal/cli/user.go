@@ -113,17 +113,13 @@ func (a *app) userListCommand() *cobra.Command {
 	}
 	addLimitFlag(cmd, &limit)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		after := ""
 		return a.list(limit, lister{
 			header: []string{"NAME", "SECRET SET", "MAY"},
 			none:   "There are no users. Add one with `ferry user add NAME`.",
-			next: func(most uint32) ([]row, error) {
-				reply, err := cluster.ListUsers(ctx, &apipb.Page{After: after, Limit: most})
-				for _, user := range reply.GetUsers() {
-					after = user.Name
-				}
-				return rowsOf(reply.GetUsers(), viewUser), err
-			},
+			next: byName(viewUser, func(page *apipb.Page) ([]*apipb.User, error) {
+				reply, err := cluster.ListUsers(ctx, page)
+				return reply.GetUsers(), err
+			}),
 		})
 	})
 }

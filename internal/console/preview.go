@@ -2,12 +2,9 @@ package console
 
 import (
 	"bytes"
-	"compress/gzip"
-	"compress/zlib"
-	"errors"
-	"io"
 	"unicode/utf8"
 
+	"github.com/ferrymq/ferry/internal/inflate"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -31,7 +28,7 @@ type preview struct {
 func previewOf(message *apipb.Message) preview {
 	p, body := preview{Size: len(message.Body)}, message.Body
 	if message.Gzip {
-		if plain, err := inflateStart(body); err == nil {
+		if plain, err := inflate.Start(body, previewTextBytes+1); err == nil {
 			body, p.Inflated = plain, true
 		}
 	}
@@ -45,18 +42,4 @@ func previewOf(message *apipb.Message) preview {
 		p.Bytes, p.Cut = body[:min(len(body), previewBinaryBytes)], len(body) > previewBinaryBytes
 	}
 	return p
-}
-
-// inflateStart stops just past what a preview shows, however far the body would
-// expand. Some clients send zlib and call it gzip.
-func inflateStart(body []byte) ([]byte, error) {
-	var plain io.Reader
-	plain, err := gzip.NewReader(bytes.NewReader(body))
-	if errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF) {
-		plain, err = zlib.NewReader(bytes.NewReader(body))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(plain, previewTextBytes+1))
 }

@@ -3,14 +3,13 @@ package grpcx
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -76,12 +75,7 @@ func refusalOf(request any) error {
 
 // tooLarge has the code that gRPC gives a frame that is too long.
 func tooLarge(format string, args ...any) error {
-	plain := status.New(codes.ResourceExhausted, fmt.Sprintf(format, args...))
-	detailed, err := plain.WithDetails(&apipb.Fault{Code: apipb.Code_REQUEST_TOO_LARGE, Message: plain.Message()})
-	if err != nil {
-		return plain.Err()
-	}
-	return detailed.Err()
+	return WithFault(codes.ResourceExhausted, fault.New(apipb.Code_REQUEST_TOO_LARGE, format, args...)).Err()
 }
 
 func refuseUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {

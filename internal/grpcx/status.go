@@ -19,15 +19,30 @@ func Status(err error) *status.Status {
 	if !refused && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
 		return status.FromContextError(err)
 	}
+	return WithFault(grpcCode(fault.CodeOf(err)), err)
+}
+
+// WithFault returns a status of the given code, with err's Fault as a detail.
+func WithFault(code codes.Code, err error) *status.Status {
 	detail := fault.Encode(err)
 	// Protobuf will not encode a string that is not UTF-8.
 	detail.Message = strings.ToValidUTF8(detail.Message, "\uFFFD")
-	plain := status.New(grpcCode(detail.Code), detail.Message)
+	plain := status.New(code, detail.Message)
 	detailed, err := plain.WithDetails(detail)
 	if err != nil {
 		return plain
 	}
 	return detailed
+}
+
+// FaultIn returns the refusal that WithFault put in a status, or nil.
+func FaultIn(failure *status.Status) error {
+	for _, detail := range failure.Details() {
+		if refusal, ok := detail.(*apipb.Fault); ok {
+			return fault.Decode(refusal)
+		}
+	}
+	return nil
 }
 
 func grpcCode(code apipb.Code) codes.Code {

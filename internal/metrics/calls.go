@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/grpcx"
 )
 
 // MeterCalls returns the options that make a server count and time its calls.
@@ -98,10 +98,8 @@ func codeOf(err error) string {
 	if !ok {
 		failure = status.FromContextError(err)
 	}
-	for _, detail := range failure.Details() {
-		if refused, ok := detail.(*apipb.Fault); ok {
-			return refused.Code.String()
-		}
+	if refusal := grpcx.FaultIn(failure); refusal != nil {
+		return fault.CodeOf(refusal).String()
 	}
 	return failure.Code().String()
 }

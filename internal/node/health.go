@@ -2,18 +2,12 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
-
-	"github.com/ferrymq/ferry/internal/access"
-	"github.com/ferrymq/ferry/internal/stopcheck"
 )
 
 // healthPeriod is how soon a watcher hears of a change.
@@ -79,21 +73,3 @@ type boundedWatch struct {
 }
 
 func (w *boundedWatch) Context() context.Context { return w.ctx }
-
-func (n *Node) mountStopCheck(mux *http.ServeMux) {
-	mux.Handle("GET /stopz", n.guarded(access.AnyUser, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		probe(func() error { return n.canStop(request.Context()) })(w, request)
-	})))
-}
-
-// canStop returns nil, or why the cluster needs this node.
-func (n *Node) canStop(ctx context.Context) error {
-	replica := n.Cluster()
-	if replica == nil {
-		return fmt.Errorf("%w; ask another node, with `ferry cluster can-stop NAME`", n.Ready())
-	}
-	if verdict := stopcheck.Own(replica.Status(ctx), replica.Identity().Member); !verdict.Safe {
-		return errors.New(verdict.String())
-	}
-	return nil
-}

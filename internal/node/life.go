@@ -84,7 +84,7 @@ func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 	})
 	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})
 	l.protocol = rocketmq.Register(l.server, rocketmq.Config{Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq")})
-	n.registerBackup(l)
+	admin.RegisterBackups(l.server, admin.BackupConfig{Open: l.broker.Backup})
 	n.registerHealth(l)
 	l.broker.SetStreams(l.protocol)
 	n.serve("client", func() error { return l.server.Serve(n.clients.Apply(listener)) })

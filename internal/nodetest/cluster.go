@@ -5,6 +5,7 @@ package nodetest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -61,12 +62,27 @@ func Start(t testing.TB, size int, tune ...func(name string, tuning *cluster.Tun
 	return (&Cluster{t: t, tune: tune}).start(size)
 }
 
+// Serve is Start for one node, n1, on a folder that the caller has made. Its wall clock
+// starts at now.
+func Serve(t testing.TB, dir string, now time.Time, tune ...func(name string, tuning *cluster.Tuning)) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, tune: tune}
+	c.ahead.Store(int64(time.Until(now)))
+	c.closeAtEnd()
+	c.newNode(dir)
+	return c
+}
+
+func (c *Cluster) closeAtEnd() {
+	c.t.TempDir() // Its removal must come after the nodes stop.
+	c.t.Cleanup(c.close)
+}
+
 func (c *Cluster) start(size int) *Cluster {
 	t := c.t
 	t.Helper()
-	t.TempDir() // Its removal must come after the nodes stop.
-	t.Cleanup(c.close)
-	if _, err := c.newNode().Admin().InitCluster(c.Context(), &apipb.Empty{}); err != nil {
+	c.closeAtEnd()
+	if _, err := c.newNode("").Admin().InitCluster(c.Context(), &apipb.Empty{}); err != nil {
 		t.Fatalf("init: %v", err)
 	}
 	for len(c.Nodes) < size {
@@ -75,10 +91,11 @@ func (c *Cluster) start(size int) *Cluster {
 	return c
 }
 
-func (c *Cluster) newNode() *Node {
+// newNode starts a node on a folder, or on a new one if dir is empty.
+func (c *Cluster) newNode(dir string) *Node {
 	name := fmt.Sprintf("n%d", len(c.Nodes)+1)
 	n := &Node{
-		Name: name, Dir: filepath.Join(c.t.TempDir(), name), cluster: c,
+		Name: name, Dir: cmp.Or(dir, filepath.Join(c.t.TempDir(), name)), cluster: c,
 		Address: freeAddress(c.t), HTTPAddress: freeAddress(c.t), peerAddress: freeAddress(c.t),
 	}
 	c.Nodes = append(c.Nodes, n)
@@ -95,7 +112,7 @@ func (c *Cluster) Join() *Node {
 // JoinThrough adds a new voter by a call to the given member.
 func (c *Cluster) JoinThrough(via *Node) *Node {
 	c.t.Helper()
-	n := c.newNode()
+	n := c.newNode("")
 	if _, err := via.Admin().JoinCluster(c.Context(), n.Running.Cluster().Identity().Member); err != nil {
 		c.t.Fatalf("join %s: %v", n.Name, err)
 	}

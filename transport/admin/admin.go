@@ -1,7 +1,7 @@
 // Package admin serves Ferry's own API, to gRPC callers and inside the process.
-// Either way a call reaches the backend only once its caller has been admitted,
-// and lists hold only what that caller has a grant on. The package has no state,
-// so calls run as concurrently as the backend allows.
+// Either way a call of the Admin service reaches the backend only once its caller has
+// been admitted, and lists hold only what that caller has a grant on. The package has
+// no state, so calls run as concurrently as the backend allows.
 package admin
 
 import (

@@ -29,7 +29,8 @@ type BackupConfig struct {
 	Stall time.Duration
 }
 
-// RegisterBackups adds the Backups service to server.
+// RegisterBackups adds the Backups service to server. It admits every caller, so a
+// secured server must guard it with an interceptor.
 func RegisterBackups(server grpc.ServiceRegistrar, config BackupConfig) {
 	config.Stall = cmp.Or(config.Stall, defaultStall)
 	apipb.RegisterBackupsServer(server, backups(config))

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -31,9 +31,9 @@ type client struct {
 
 func clientOf(ctx context.Context) client {
 	caller := client{
-		language:  parseLanguage(header(ctx, languageHeader)),
-		version:   header(ctx, versionHeader),
-		authority: header(ctx, ":authority"),
+		language:  parseLanguage(grpcx.Header(ctx, languageHeader)),
+		version:   grpcx.Header(ctx, versionHeader),
+		authority: grpcx.Header(ctx, ":authority"),
 	}
 	if connection, ok := peer.FromContext(ctx); ok {
 		_, caller.tls = connection.AuthInfo.(credentials.TLSInfo)
@@ -42,13 +42,6 @@ func clientOf(ctx context.Context) client {
 		}
 	}
 	return caller
-}
-
-func header(ctx context.Context, name string) string {
-	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }
 
 func parseLanguage(name string) rmqpb.Language {
@@ -64,7 +57,7 @@ func parseLanguage(name string) rmqpb.Language {
 
 // requireClientID is for calls that mean nothing without knowing who made them.
 func requireClientID(ctx context.Context) (string, error) {
-	id := header(ctx, clientIDHeader)
+	id := grpcx.Header(ctx, clientIDHeader)
 	if id == "" {
 		return "", refuse(rmqpb.Code_CLIENT_ID_REQUIRED, "this call needs the client's id in the %s header", clientIDHeader)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -41,5 +42,5 @@ func (h *handler) rechecks() <-chan time.Time {
 type sender struct{ clientID, key string }
 
 func (h *handler) senderOf(ctx context.Context) sender {
-	return sender{header(ctx, clientIDHeader), h.guard.KeyOf(ctx)}
+	return sender{grpcx.Header(ctx, clientIDHeader), h.guard.KeyOf(ctx)}
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -122,7 +123,7 @@ func decodeReceive(ctx context.Context, request *rmqpb.ReceiveMessageRequest) (*
 	if poll.Push {
 		poll.ClientId, err = requireClientID(ctx)
 	} else {
-		poll.ClientId = header(ctx, clientIDHeader)
+		poll.ClientId = grpcx.Header(ctx, clientIDHeader)
 		poll.InvisibleMs, err = durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
 	}
 	if err != nil {

@@ -142,7 +142,6 @@ func (r *registry) infer(from sender, as role, topic string) {
 	if !news {
 		return
 	}
-	topic = strings.Clone(topic) // It may be part of a large request.
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range r.own(from) {
@@ -163,7 +162,7 @@ func (r *registry) publish(o *outlet, topic string) {
 	if !r.lacks(o, topic) {
 		return
 	}
-	topic = strings.Clone(topic)
+	topic = strings.Clone(topic) // It may be part of a large request.
 	if r.byTopic[topic] == nil {
 		r.byTopic[topic] = make(map[*outlet]struct{})
 	}

@@ -120,3 +120,14 @@ func validText(text string) string {
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
+
+// Refusal names the code in a reply that is not OK, and gives "" for any other
+// reply, of any service.
+func Refusal(reply any) string {
+	if reply, ok := reply.(interface{ GetStatus() *rmqpb.Status }); ok {
+		if status := reply.GetStatus(); status != nil && status.Code != rmqpb.Code_OK {
+			return status.Code.String()
+		}
+	}
+	return ""
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -125,7 +126,7 @@ func languageOf(ctx context.Context, settings *rmqpb.Settings) rmqpb.Language {
 	if language := settings.GetUserAgent().GetLanguage(); language != rmqpb.Language_LANGUAGE_UNSPECIFIED {
 		return language
 	}
-	return parseLanguage(header(ctx, languageHeader))
+	return parseLanguage(grpcx.Header(ctx, languageHeader))
 }
 
 func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, language rmqpb.Language) *rmqpb.TelemetryCommand {

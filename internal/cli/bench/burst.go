@@ -35,7 +35,7 @@ func Burst(ctx context.Context, r *runner) error {
 		return err
 	}
 	return r.withGroup(ctx, func(group string) error {
-		if _, err := r.scheduleAhead(ctx, b.main.count+b.trickle.count, b.scheduleBoth); err != nil {
+		if err := r.scheduleAhead(ctx, b.main.count+b.trickle.count, b.scheduleBoth); err != nil {
 			return err
 		}
 		if err := b.measure(ctx, group); err != nil {

@@ -15,8 +15,7 @@ import (
 // exactly the others return.
 func Holes(ctx context.Context, r *runner) error {
 	// A lease that ran out during the first phase would only slow it down.
-	const assumedRate = 20_000
-	r.Invisible = cmp.Or(r.Invisible, min(2*time.Second+time.Duration(r.Count/assumedRate)*time.Second, limits.LongestInvisible))
+	r.Invisible = cmp.Or(r.Invisible, min(2*time.Second+allowanceFor(r.Count), limits.LongestInvisible))
 	r.report.add("phase", r.Phase)
 	if r.Phase != "check" {
 		if err := r.makeHoles(ctx); err != nil {

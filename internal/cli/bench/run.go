@@ -148,6 +148,9 @@ func (r *runner) timeSends(ctx context.Context, topic string, s *series, count i
 	return time.Since(start), err
 }
 
+// allowanceFor is time enough to send or receive so many messages.
+func allowanceFor(count int64) time.Duration { return time.Duration(count/20_000) * time.Second }
+
 func plain(int64, *apipb.Message) {}
 
 func newBatch(topic string, size int) *apipb.SendRequest {

@@ -52,8 +52,7 @@ func (r *SendResult) Verify() error {
 	case r.Stored < r.Acked:
 		return fmt.Errorf("%d messages were acknowledged, but the topic grew by only %d", r.Acked, r.Stored)
 	case r.Stored > r.Acked+r.Failed:
-		return fmt.Errorf("%d messages were sent, but the topic grew by %d; if something else sends to it, choose another --topic",
-			r.Acked+r.Failed, r.Stored)
+		return fmt.Errorf("%d messages were sent, but the topic grew by %d; %s", r.Acked+r.Failed, r.Stored, sharedTopicAdvice)
 	}
 	return nil
 }
@@ -144,11 +143,8 @@ func (r *sendRun) await(senders *sync.WaitGroup, start time.Time) {
 }
 
 func (r *sendRun) sendUntilDone(ctx context.Context) {
-	messages := make([]*apipb.Message, r.config.Batch)
-	for i := range messages {
-		messages[i] = new(apipb.Message)
-	}
-	request := &apipb.SendRequest{Topic: r.config.Topic}
+	request := newBatch(r.config.Topic, r.config.Batch)
+	messages := request.Messages
 	for !r.stopped.Load() {
 		count := int64(len(messages))
 		first := r.claimed.Add(count) - count

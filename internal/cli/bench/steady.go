@@ -29,7 +29,7 @@ func Steady(ctx context.Context, r *runner) error {
 			}
 			return firstDue + n*1000/r.Rate
 		}
-		_, err := r.scheduleAhead(ctx, count+decoys, func(ctx context.Context, instant time.Time) error {
+		err := r.scheduleAhead(ctx, count+decoys, func(ctx context.Context, instant time.Time) error {
 			firstDue = instant.UnixMilli()
 			if err := r.schedule(ctx, r.Topic, s, count+decoys, func(n int64, message *apipb.Message) {
 				message.DueMs, message.Keys = new(due(n)), append(message.Keys[:0], key(s.name, n))

@@ -34,11 +34,10 @@ func (r *runner) schedule(ctx context.Context, topic string, s *series, count in
 
 // scheduleAhead calls schedule with an instant far enough ahead for count timers,
 // and fails if that instant comes before schedule has returned.
-func (r *runner) scheduleAhead(ctx context.Context, count int64, schedule func(ctx context.Context, instant time.Time) error) (time.Time, error) {
-	const assumedRate = 20_000
+func (r *runner) scheduleAhead(ctx context.Context, count int64, schedule func(ctx context.Context, instant time.Time) error) error {
 	delay := r.Delay
 	if delay == 0 {
-		delay = 3*time.Second + time.Duration(count/assumedRate)*time.Second
+		delay = 3*time.Second + allowanceFor(count)
 	}
 	start := time.Now()
 	instant := start.Add(delay).Truncate(time.Millisecond)
@@ -46,8 +45,8 @@ func (r *runner) scheduleAhead(ctx context.Context, count int64, schedule func(c
 	defer cancel()
 	err := schedule(ctx, instant)
 	if !time.Now().Before(instant) {
-		return instant, fmt.Errorf("scheduling %d timers took longer than the %v until the first was due, so nothing was measured; raise --delay", count, delay)
+		return fmt.Errorf("scheduling %d timers took longer than the %v until the first was due, so nothing was measured; raise --delay", count, delay)
 	}
 	r.report.add("scheduling_seconds", seconds(time.Since(start)))
-	return instant, err
+	return err
 }

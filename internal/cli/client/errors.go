@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -26,10 +27,8 @@ func (e inDoubtError) Unwrap() error { return e.error }
 // fromStatus returns the broker's refusal, or describes a failure of gRPC itself.
 func fromStatus(address string, err error) error {
 	failure := status.Convert(err)
-	for _, detail := range failure.Details() {
-		if refusal, ok := detail.(*apipb.Fault); ok && refusal.Code != apipb.Code_CODE_UNSPECIFIED {
-			return fault.Decode(refusal)
-		}
+	if refusal := grpcx.FaultIn(failure); refusal != nil {
+		return refusal
 	}
 	switch failure.Code() {
 	case codes.DeadlineExceeded:

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"github.com/ferrymq/ferry/internal/cli/draft"
 )
 
 const (
@@ -60,7 +62,7 @@ func checkEmpty(dir string) error {
 	}
 	for _, entry := range entries {
 		// A new volume has lost+found, and a crash in save may leave a draft.
-		if draft, _ := filepath.Match(planFile+".*", entry.Name()); !draft && entry.Name() != "lost+found" {
+		if unfinished, _ := filepath.Match(planFile+".*", entry.Name()); !unfinished && entry.Name() != "lost+found" {
 			return fmt.Errorf("%s is not empty (it holds %q) and was not made by `ferry dev`; choose an empty --data, or use `ferry serve` if it is a node's folder",
 				dir, entry.Name())
 		}
@@ -77,23 +79,15 @@ func (p *plan) save(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(dir, planFile+".*")
+	file, err := draft.Create(filepath.Join(dir, planFile), false)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = draft.Write(append(content, '\n'))
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	defer file.Discard()
+	if _, err := file.Write(append(content, '\n')); err != nil {
 		return err
 	}
-	if err := os.Link(draft.Name(), filepath.Join(dir, planFile)); err != nil {
-		return err
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return file.Commit()
 }
 
 // newPlan picks ports. It holds each until it has them all, so that they differ.
