@@ -15,9 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/store"
 )
 
-// ErrSuperseded is Persist's answer when the state was replaced or closed after
-// the checkpoint was captured. Nothing is wrong.
-var ErrSuperseded = errors.New("the checkpoint was superseded")
+var errSuperseded = errors.New("the checkpoint was superseded")
 
 // Checkpoint is the state as of one log index, until Persist makes it durable.
 type Checkpoint struct {
@@ -60,7 +58,8 @@ func (f *FSM) Checkpoint() (*Checkpoint, error) {
 }
 
 // Persist makes every file of the checkpoint durable, and returns its manifest.
-// After any error but ErrSuperseded the process must end.
+// It fails, with no harm, if the state was replaced or closed after the capture.
+// After any other error the process must end.
 func (c *Checkpoint) Persist() (manifest []byte, err error) {
 	f, started := c.f, time.Now()
 	f.files.Lock()
@@ -98,7 +97,7 @@ func (c *Checkpoint) whileCurrent(change func()) error {
 	c.f.mu.Lock()
 	defer c.f.mu.Unlock()
 	if c.generation != c.f.generation || errors.Is(c.f.err, errClosed) {
-		return ErrSuperseded
+		return errSuperseded
 	}
 	if c.f.err == nil {
 		change()

@@ -115,7 +115,7 @@ func TestRestoreSupersedesACapturedCheckpoint(t *testing.T) {
 	follower.must(err)
 	leader.schedule("b", 5, 100)
 	follower.install(leader, leader.checkpoint())
-	if _, err := captured.Persist(); !errors.Is(err, ErrSuperseded) {
+	if _, err := captured.Persist(); !errors.Is(err, errSuperseded) {
 		t.Fatalf("persist returned %v", err)
 	}
 	captured.Release()

@@ -7,11 +7,13 @@ import (
 	"github.com/ferrymq/ferry/internal/store"
 )
 
-// Why a timer is not pending.
+// ErrCancelled says that a timer is not pending because of a cancel that is remembered.
+var ErrCancelled = errors.New("it was cancelled")
+
+// The other reasons why a timer is not pending.
 var (
-	ErrFired     = errors.New("it has fired")
-	ErrCancelled = errors.New("it was cancelled")
-	ErrUnknown   = errors.New("it fired or was cancelled some time ago")
+	errFired   = errors.New("it has fired")
+	errUnknown = errors.New("it fired or was cancelled some time ago")
 )
 
 // Memory says when a cancel happens, and how long it is remembered, on a clock
@@ -27,14 +29,14 @@ func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 		if s.recall(handleMemo(position), memory) > 0 {
 			return Timer{}, ErrCancelled
 		}
-		return Timer{}, ErrUnknown
+		return Timer{}, errUnknown
 	}
 	var due uint64
 	store.CutVarints(value, &due)
 	if t, pending := s.pendingAt(topic, mark{int64(due), position}); pending {
 		return t, nil
 	}
-	return Timer{}, ErrFired
+	return Timer{}, errFired
 }
 
 // Due returns when the timer at a position is or was due, if it is pending or its

@@ -17,8 +17,8 @@ const rangeDeleteFrom = 512
 type Config struct {
 	Keyed  *store.Keyed
 	Logger hclog.Logger
-	// WheelTimers is about how many timers the wheel holds, 131,072 if zero.
-	WheelTimers int
+	// wheelTimers is about how many timers the wheel holds, 131,072 if zero.
+	wheelTimers int
 }
 
 // Store holds the pending timers of every topic.
@@ -65,7 +65,7 @@ func New(config Config) *Store {
 		keyed: config.Keyed, logger: config.Logger,
 		lanes: make(map[uint64]*lane), changed: make(map[*lane]struct{}), floors: make(map[topicKey]uint64),
 	}
-	s.wheel.init(cmp.Or(config.WheelTimers, 128<<10))
+	s.wheel.init(cmp.Or(config.wheelTimers, 128<<10))
 	return s
 }
 

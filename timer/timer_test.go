@@ -29,7 +29,7 @@ func newBench(t *testing.T, wheelTimers int) *bench {
 			t.Errorf("the store ended with %v, having logged:\n%s", err, warnings)
 		}
 	})
-	return &bench{t: t, topics: make(map[uint64]uint64), Store: New(Config{Keyed: keyed, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), WheelTimers: wheelTimers})}
+	return &bench{t: t, topics: make(map[uint64]uint64), Store: New(Config{Keyed: keyed, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), wheelTimers: wheelTimers})}
 }
 
 func (b *bench) add(topic uint64, due int64) Timer {
