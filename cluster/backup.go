@@ -81,7 +81,7 @@ type backup struct {
 
 func (b *backup) borrow(ctx context.Context) error {
 	n := b.node
-	if err := n.acquire(ctx, n.lifecycle, "a checkpoint"); err != nil {
+	if err := n.acquire(ctx, n.lifecycle, busyLifecycle); err != nil {
 		return err
 	}
 	defer n.lifecycle.release()

@@ -38,7 +38,7 @@ func (n *Node) Init(ctx context.Context) error {
 // the identity is the commit point: Raft never runs before it, and a node that
 // starts without it discards whatever prepare had written.
 func (n *Node) bind(ctx context.Context, clusterID string, epoch uint64, prepare func() error) error {
-	if err := n.acquire(ctx, n.lifecycle, "a checkpoint"); err != nil {
+	if err := n.acquire(ctx, n.lifecycle, busyLifecycle); err != nil {
 		return err
 	}
 	defer n.lifecycle.release()

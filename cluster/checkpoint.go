@@ -12,7 +12,7 @@ const catchUpBytes = 1 << 30
 
 // Checkpoint persists the state and compacts the log now. It works on any node.
 func (n *Node) Checkpoint(ctx context.Context) error {
-	if err := n.acquire(ctx, n.lifecycle, "a checkpoint"); err != nil {
+	if err := n.acquire(ctx, n.lifecycle, busyLifecycle); err != nil {
 		return err
 	}
 	defer n.lifecycle.release()

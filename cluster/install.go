@@ -99,7 +99,7 @@ func (n *Node) holds(snapshot *raftstore.Snapshot) bool {
 // install returns the files that must be staged first, if there are any.
 func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot) ([]*peerpb.FileRest, error) {
 	// Taken first, so that no checkpoint deletes a file that is counted as present.
-	if err := n.acquire(ctx, n.lifecycle, "a checkpoint"); err != nil {
+	if err := n.acquire(ctx, n.lifecycle, busyLifecycle); err != nil {
 		return nil, err
 	}
 	defer n.lifecycle.release()

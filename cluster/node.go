@@ -278,6 +278,8 @@ func (n *Node) errClosed() error {
 	return fault.New(apipb.Code_UNAVAILABLE, "node %q is shutting down", n.self.Name)
 }
 
+const busyLifecycle = "a checkpoint"
+
 // acquire takes one of the node's long-held locks, unless the node or ctx ends first.
 func (n *Node) acquire(ctx context.Context, lock semaphore, holder string) error {
 	select {

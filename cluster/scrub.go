@@ -59,7 +59,7 @@ func (n *Node) scrubWhenDue() {
 
 // scrub finds damage in what nobody reads, while another node still has a sound copy.
 func (n *Node) scrub() {
-	if n.acquire(n.ctx, n.lifecycle, "a checkpoint") != nil {
+	if n.acquire(n.ctx, n.lifecycle, busyLifecycle) != nil {
 		return
 	}
 	n.noteRewrite(n.store.Snapshots.Mend())
@@ -111,7 +111,7 @@ func (n *Node) stateFiles() []fsm.File {
 
 // confirm checks files again while no checkpoint or install can replace them.
 func (n *Node) confirm(list func() []fsm.File, suspects []fsm.File) (found *damageError) {
-	if len(suspects) == 0 || n.acquire(n.ctx, n.lifecycle, "a checkpoint") != nil {
+	if len(suspects) == 0 || n.acquire(n.ctx, n.lifecycle, busyLifecycle) != nil {
 		return nil
 	}
 	defer n.lifecycle.release()
@@ -179,10 +179,7 @@ func (n *Node) investigate(known []fsm.File) *damageError {
 
 func (n *Node) setDamaged(damaged bool) {
 	n.damaged.Store(damaged)
-	n.metrics.Damaged.Set(0)
-	if damaged {
-		n.metrics.Damaged.Set(1)
-	}
+	n.metrics.Damaged.Set(oneIf(damaged))
 }
 
 // stepAside has a sound node lead, if there is one.

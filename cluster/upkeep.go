@@ -13,12 +13,7 @@ const (
 // even when nothing is being written.
 func (n *Node) keepUp() {
 	var freedAt time.Time
-	for pause := upkeepPeriod; ; {
-		select {
-		case <-n.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := upkeepPeriod; n.rest(pause); {
 		n.rewriting.Lock()
 		started := time.Now()
 		again, wantsCheckpoint, err := n.fsm.Upkeep()
@@ -38,7 +33,7 @@ func (n *Node) keepUp() {
 }
 
 func (n *Node) checkpointToFree() {
-	if n.acquire(n.ctx, n.lifecycle, "a checkpoint") != nil {
+	if n.acquire(n.ctx, n.lifecycle, busyLifecycle) != nil {
 		return
 	}
 	defer n.lifecycle.release()

@@ -41,21 +41,17 @@ var (
 // puts its result in the state hash. So the hashes agree only if queries, and the
 // caches that they fill, change no result.
 func TestConsumersAgainstAModel(t *testing.T) {
-	t.Parallel() // Much of its time is spent waiting for fsync.
-	done := make(map[string]int)
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			s := newConsumers(t, seed, done)
-			for range 1500 {
-				s.step()
-			}
-			s.compare()
-			s.agreesWith(s.follower)
-			s.agreesWith(newRig(t, 1<<20))
-			s.deleteEverything()
-		})
-	}
-	for _, event := range []string{
+	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
+		s := newConsumers(t, seed, done)
+		for range 1500 {
+			s.step()
+		}
+		s.compare()
+		s.agreesWith(s.follower)
+		s.agreesWith(newRig(t, 1<<20))
+		s.deleteEverything()
+	})
+	done.require(t,
 		"crash", "install", "fail-over", "compacted", "topic deleted", "group deleted",
 		"overtaken", "redelivered", "tag filter", "SQL filter", "poll repeated", "repeat outlived its leases",
 		"acked", "ack refused", "changed", "nacked", "suspended", "renewed", "released", "farewell",
@@ -66,16 +62,9 @@ func TestConsumersAgainstAModel(t *testing.T) {
 		"taken over", "name refused", "bound after polling", "unbound", "lite client lapsed", "several heads",
 		"offset back", "offset on", "tail back", "tail on", "time back", "time on", "lite topic deleted", "lite topic idle", "expired",
 		"woken", "woken in a lite group", "slept through a change", "slept until a lease ran out", "found a half message",
-	} {
-		if done[event] == 0 {
-			t.Errorf("no run had the event %q", event)
-		}
-	}
-	for _, state := range apipb.GroupState_name {
-		if done[state] == 0 {
-			t.Errorf("no look-up found the state %s", state)
-		}
-	}
+	)
+	// Look-ups must have found a message in each state.
+	done.require(t, slices.Collect(maps.Values(apipb.GroupState_name))...)
 }
 
 // consumers borrows the replicas of a simulation, and what befalls them.
@@ -109,7 +98,7 @@ type pastPoll struct {
 
 func latest[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }
 
-func newConsumers(t *testing.T, seed uint64, done map[string]int) *consumers {
+func newConsumers(t *testing.T, seed uint64, done events) *consumers {
 	random, time := rand.New(rand.NewPCG(seed, 1)), &model{}
 	s := &consumers{
 		simulation: &simulation{

@@ -25,23 +25,37 @@ var (
 // TestAgainstAModel runs random commands on two replicas that crash, take
 // checkpoints, install each other's snapshots and swap the lead.
 func TestAgainstAModel(t *testing.T) {
-	t.Parallel() // Much of its time is spent waiting for fsync.
-	done := make(map[string]int)
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			s := newSimulation(t, seed, done)
-			for range 800 {
-				s.step()
-			}
-			s.compare()
-			s.agreesWith(s.follower)
-		})
-	}
-	for _, event := range []string{
+	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
+		s := newSimulation(t, seed, done)
+		for range 800 {
+			s.step()
+		}
+		s.compare()
+		s.agreesWith(s.follower)
+	})
+	done.require(t,
 		"duplicate", "fired", "redelivered", "acked", "ack refused", "changed", "dead-lettered", "crash", "install", "fail-over",
 		"cancelled in the wheel", "cancelled beyond the wheel", "cancelled by key", "cancel repeated", "cancel refused",
 		"moved", "move refused", "expired", "compacted", "deleted",
-	} {
+	)
+}
+
+// events counts what happened, over all the seeds.
+type events map[string]int
+
+// runSeeds runs a simulation on each seed that the flags name.
+func runSeeds(t *testing.T, simulate func(t *testing.T, seed uint64, done events)) events {
+	t.Parallel() // Much of its time is spent waiting for fsync.
+	done := make(events)
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { simulate(t, seed, done) })
+	}
+	return done
+}
+
+func (done events) require(t *testing.T, wanted ...string) {
+	t.Helper()
+	for _, event := range wanted {
 		if done[event] == 0 {
 			t.Errorf("no run had the event %q", event)
 		}
@@ -53,7 +67,7 @@ type simulation struct {
 	follower *rig
 	random   *rand.Rand
 	model    *model
-	done     map[string]int
+	done     events
 	sends    int
 	// handed is the latest deliveries, stale ones too.
 	handed      []handed
@@ -71,7 +85,7 @@ type handed struct {
 	attempt   uint32
 }
 
-func newSimulation(t *testing.T, seed uint64, done map[string]int) *simulation {
+func newSimulation(t *testing.T, seed uint64, done events) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{
 		rig: newRig(t, 256<<random.IntN(8)), follower: newRig(t, 256<<random.IntN(8)),

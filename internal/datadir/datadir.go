@@ -267,6 +267,12 @@ func (d *Dir) ShardPath() string { return filepath.Join(d.path, shardFolder) }
 // ReservePath is the file that holds disk space for the rest of the folder.
 func (d *Dir) ReservePath() string { return filepath.Join(d.path, reserveFile) }
 
+// DiskFree returns how many more bytes the folder's file system will take.
+func (d *Dir) DiskFree() (uint64, error) {
+	volume, err := store.MeasureVolume(d.path)
+	return uint64(volume.Available), err
+}
+
 // NodeID was generated with the folder, so a wiped node is a new node.
 func (d *Dir) NodeID() string { return d.current().nodeID }
 

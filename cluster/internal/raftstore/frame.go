@@ -3,10 +3,10 @@ package raftstore
 import (
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // The mark, the vote and the snapshot share one frame:
@@ -23,21 +23,18 @@ const (
 	frameHeader   = 5
 )
 
-var (
-	castagnoli  = crc32.MakeTable(crc32.Castagnoli)
-	errChecksum = errors.New("checksum mismatch")
-)
+var errChecksum = errors.New("checksum mismatch")
 
 func frame(payload []byte) []byte {
 	framed := append(make([]byte, frameHeader, frameHeader+len(payload)), payload...)
 	framed[4] = formatVersion
-	binary.LittleEndian.PutUint32(framed, crc32.Checksum(framed[4:], castagnoli))
+	binary.LittleEndian.PutUint32(framed, store.Checksum(0, framed[4:]))
 	return framed
 }
 
 // unframe returns a payload of at least shortest bytes.
 func unframe(framed []byte, shortest int) ([]byte, error) {
-	if len(framed) < frameHeader || binary.LittleEndian.Uint32(framed) != crc32.Checksum(framed[4:], castagnoli) {
+	if len(framed) < frameHeader || binary.LittleEndian.Uint32(framed) != store.Checksum(0, framed[4:]) {
 		return nil, errChecksum
 	}
 	if err := checkVersion(framed[4]); err != nil {

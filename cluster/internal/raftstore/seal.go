@@ -2,9 +2,10 @@ package raftstore
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // A leader seals each entry as it first stores it. The seal lives in the entry's
@@ -37,5 +38,5 @@ func entryChecksum(entry *raft.Log, version byte) uint32 {
 	header := [18]byte{version, byte(entry.Type)}
 	binary.LittleEndian.PutUint64(header[2:], entry.Index)
 	binary.LittleEndian.PutUint64(header[10:], entry.Term)
-	return crc32.Update(crc32.Checksum(header[:], castagnoli), castagnoli, entry.Data)
+	return store.Checksum(store.Checksum(0, header[:]), entry.Data)
 }

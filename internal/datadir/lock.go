@@ -28,12 +28,3 @@ func lockFolder(path string) (*os.File, error) {
 	}
 	return nil, fmt.Errorf("lock data folder %s: %w", path, err)
 }
-
-// DiskFree returns how many more bytes the folder's file system will take.
-func (d *Dir) DiskFree() (uint64, error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(d.path, &stat); err != nil {
-		return 0, fmt.Errorf("measure the disk of %s: %w", d.path, err)
-	}
-	return stat.Bavail * uint64(stat.Bsize), nil
-}
