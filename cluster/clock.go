@@ -179,6 +179,37 @@ func (c *clock) asFollower() int64 {
 	return local
 }
 
+// remember takes cluster time from a leader. It is 0 until the leader serves.
+func (c *clock) remember(millis int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if millis != 0 {
+		c.remembered = reading{millis, time.Now()}
+	}
+}
+
+// inherit takes a voter's memory of cluster time, if this node has none.
+func (c *clock) inherit(millis int64) {
+	if c.recall() == 0 {
+		c.remember(millis)
+	}
+}
+
+// recall carries the remembered time forward to now. It is 0 if there is none.
+func (c *clock) recall() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.recallAt(time.Now())
+}
+
+func (c *clock) recallAt(now time.Time) int64 {
+	if c.remembered.millis == 0 {
+		return 0
+	}
+	millis, _ := c.remembered.current(now)
+	return millis
+}
+
 func prefer(local, agreed int64) int64 {
 	if max(local-agreed, agreed-local) <= toleranceMillis {
 		return local

@@ -40,6 +40,14 @@ func (f *FSM) Topic(name string) (*apipb.Topic, error) {
 	})
 }
 
+// TopicID returns the id of a topic that exists.
+func (f *FSM) TopicID(name string) (uint64, error) {
+	return query(f, func() (uint64, error) {
+		topic, err := f.catalog.topic(name)
+		return topic.GetId(), err
+	})
+}
+
 // Readers describes, at a cluster time, the first page of the groups that have polled a topic.
 func (f *FSM) Readers(name string, now int64) ([]*apipb.Progress, error) {
 	return query(f, func() (readers []*apipb.Progress, _ error) {

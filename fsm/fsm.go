@@ -193,32 +193,3 @@ func (f *FSM) DirtyBytes() int64 { return f.dirty.Load() }
 func (f *FSM) publishDirty() {
 	f.dirty.Store(f.unsavedBytes + f.queues.DirtyBytes() + f.keyed.DirtyBytes())
 }
-
-// Change says where a waiting poll may now find something. A zero field stands
-// for every group, or every topic. A lite group's polls are told only of changes
-// for their own client, and for every topic.
-type Change struct {
-	Topic, Group uint64
-	Client       string
-}
-
-// Watch sets the function that is told of changes once they can be seen. It is
-// called with no lock held, and must not block.
-func (f *FSM) Watch(watcher func([]Change)) { f.watcher.Store(&watcher) }
-
-func (f *FSM) changed(topic, group uint64) {
-	f.changes[Change{Topic: topic, Group: group}] = struct{}{}
-}
-
-// unlockAndNotify ends a critical section that may have called changed.
-func (f *FSM) unlockAndNotify() {
-	var changes []Change
-	for change := range f.changes {
-		changes = append(changes, change)
-	}
-	clear(f.changes)
-	f.mu.Unlock()
-	if watcher := f.watcher.Load(); watcher != nil && len(changes) > 0 {
-		(*watcher)(changes)
-	}
-}

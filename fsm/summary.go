@@ -69,6 +69,3 @@ func (f *FSM) countDue(topic uint64, nowMillis int64) (count uint64) {
 		selected.StartDue, selected.StartPosition = next.Due, next.Position
 	}
 }
-
-// ClusterLevel is the feature level that every member knows.
-func (f *FSM) ClusterLevel() uint32 { return f.cluster.Load().FeatureLevel }

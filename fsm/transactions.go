@@ -196,11 +196,3 @@ func (f *FSM) ReadHalf(position uint64) (*apipb.Delivery, error) {
 	}
 	return delivery(record, message, &statepb.Leased{}), nil
 }
-
-// TopicID returns the id of a topic that exists.
-func (f *FSM) TopicID(name string) (uint64, error) {
-	return query(f, func() (uint64, error) {
-		topic, err := f.catalog.topic(name)
-		return topic.GetId(), err
-	})
-}
