@@ -1,9 +1,9 @@
-// Package cluster wraps hashicorp/raft once, so that nothing above it meets a
-// future, a term or a snapshot. A command that Propose acknowledges is on the
+// Package cluster wraps hashicorp/raft once, so that nothing above it meets one of
+// its types or its traps. A command that Propose acknowledges is on the
 // disks of a majority and has been applied here. A Node is safe for concurrent use.
 //
-// Raft does elections and log replication. What its own versions get wrong is done
-// here instead:
+// Raft does elections and log replication. These are done here instead, since
+// the library's own way can lose data, stall or wait:
 //
 //   - Checkpoints and compaction follow bytes (checkpoint.go). Raft never compacts,
 //     so every deletion it asks for is a conflict.
@@ -18,7 +18,8 @@
 // A node guards its own disk (disk.go), and a leader those of a majority
 // (watermark.go). A node looks for damage in its files (damage.go, scrub.go) and is
 // mended from its peers (repair.go, fetch.go, rejoin.go). After a majority is lost,
-// a survivor starts a new epoch (recover.go, epoch.go).
+// a survivor starts a new epoch (recover.go, epoch.go). A checkpoint also leaves as
+// a backup (backup.go), and comes back as a new cluster (restore.go).
 //
 // Raft calls into this package on its main goroutine: the stores, and the observer
 // in leadership.go. Nothing there may wait for Raft or for apply.

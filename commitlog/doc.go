@@ -52,5 +52,5 @@
 //	+-------+----------------------+
 //
 // So an unsound record is a torn append if no later append follows it, and damage
-// if one does. Each segment opens with a record that holds the file's size.
+// if one does. Each of its segments opens with a record that holds the file's size.
 package commitlog

@@ -71,8 +71,8 @@ func (s *segment) seekPacked(position uint64) (found uint64, data []byte) {
 
 // Pack replaces the whole segments from start to end, which must not include
 // the newest, with one that holds only what keep returns: a payload that is
-// no longer than it was, or nil to drop the record. Records keep their positions. Appends and reads go on
-// meanwhile, but no other Pack, Sweep, Truncate or DeleteBefore may.
+// no longer than it was, or nil to drop the record. Records keep their positions.
+// Appends and reads go on meanwhile, but nothing else that removes segments may.
 //
 // The pack is durable at once. The old files stay until Sweep, since stored
 // Extents may name them. A failure changes nothing.

@@ -1,9 +1,9 @@
 // Package fsm is Ferry's replicated state machine. Each change of state is one
 // command, applied atomically, and replicas that apply the same entries hold
 // the same state: apply reads no clock, random source, map order or local
-// setting.
+// setting. The one exception is Folder.Fork, which starts a new history.
 //
-// Every method is safe for concurrent use. One lock serialises apply, queries
+// An FSM is safe for concurrent use. One lock serialises apply, queries
 // and the correction path; message bodies are read, and checkpoints are made
 // durable, outside it.
 //
@@ -29,15 +29,22 @@
 //
 //	commitlog/      segments; a record's payload is a statepb.Record
 //	index/          topic indexes
-//	checkpoints/N/  the keyed store as of a checkpoint
+//	checkpoints/    the keyed store as of a checkpoint, a folder for each
 //	keyed/          its working copy, made anew at each start
 //	staging/        files of a snapshot that is being fetched
 //
-// This package's own keys in the keyed store are "r" for the statepb.Root, and
-// "t" or "g" and an id for a statepb.Topic or a statepb.Group. In a store.Recent
-// it keeps:
+// Beside them is an empty file, "running", which only a clean stop removes.
+//
+// This package's own rows in the keyed store are:
+//
+//	r         statepb.Root
+//	t id      statepb.Topic
+//	g id      statepb.Group
+//	U name    statepb.User
+//
+// And in a store.Recent it keeps:
 //
 //	X position            a decided transaction: 1 if committed, and its message id
-//	x topic message-id    the same if it was named by its message: its position
+//	x topic message-id    the same if it was named by its message: its topic and position
 //	D group message-id    a dead letter that was redriven
 package fsm

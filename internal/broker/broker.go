@@ -1,7 +1,7 @@
 // Package broker serves every call on any node. It checks the input, then runs
 // the call on the leader, holding it through an election until just before its
 // deadline. On the leader it does all that waits or ticks: long polls, the timer
-// driver, dead-lettering, push leases, transaction checks and cleanup.
+// driver, retention, dead-lettering, push leases, transaction checks and cleanup.
 //
 // A Broker is safe for concurrent use. It keeps nothing that matters across a
 // failover: what the leader remembers belongs to one tenure, and ends with it.

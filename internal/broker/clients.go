@@ -152,7 +152,7 @@ func (c *clients) of(group string) (ids []string) {
 	return ids
 }
 
-// forgetSilent drops the clients that no test below cares about any more.
+// forgetSilent drops the clients that have been silent for longer than any timeout.
 func (c *clients) forgetSilent(liteTimeout time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

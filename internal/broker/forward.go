@@ -73,8 +73,8 @@ func define[In, Out any, Request pointerTo[In], Response pointerTo[Out]](
 	return method[Request, Response]{name: name, run: run, newResponse: func() Response { return new(Out) }}
 }
 
-// Serve answers a call that another node forwarded: a request id, and then the
-// request. It never forwards it again.
+// Serve answers another node's call, and never forwards it again. For the leader, the
+// payload is a request id and then the request; for any node, the request alone.
 func (b *Broker) Serve(ctx context.Context, name string, payload []byte) ([]byte, error) {
 	if serve := servedAnywhere[name]; serve != nil {
 		return serve(ctx, b, payload)

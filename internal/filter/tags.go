@@ -1,5 +1,6 @@
-// Package filter turns what consumers select by into the hashes that a topic's
-// index stores. The hashes are stored, so they never change. It has no state.
+// Package filter is how messages are selected: by the hash of a tag, by the token
+// of a key, or by an SQL92 condition. Hashes and tokens are stored, and replicas
+// evaluate conditions, so none of the three ever changes. It has no state.
 package filter
 
 import (
@@ -12,7 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Hash stands for a tag or a message group. It is 0 only for none.
+// Hash stands for a tag, a message group or a lite topic. It is 0 only for none.
 func Hash(text string) uint64 {
 	if text == "" {
 		return 0

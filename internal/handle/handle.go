@@ -1,6 +1,6 @@
 // Package handle makes and checks the texts that name a delivery, a timer or a
-// transaction to a client. A handle works on any node, and only in the cluster, topic and group
-// that it was made for. A Signer is for one goroutine.
+// transaction to a client. A handle works on any node, and only in the cluster,
+// topic and group that it was made for. A Signer is for one goroutine.
 //
 // A handle is a letter for its kind, a digit for its version, and then this, in
 // unpadded URL-safe base64:

@@ -1,5 +1,5 @@
-// Package limits names every bound that a user can reach, and checks input
-// against them before it is proposed. It has no state.
+// Package limits names the bounds on messages, requests, topics and groups, and
+// checks input against them before it is proposed. It has no state.
 package limits
 
 import "time"

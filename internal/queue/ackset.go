@@ -78,8 +78,8 @@ func (s *ackSet) settle() {
 	if !s.above.Contains(s.floor) {
 		return
 	}
-	// The run may be millions long, so search for
-	// its end: the bitmap's nth member is floor+n only inside the run.
+	// The run may be millions long, so search for its end: the bitmap's nth member
+	// is floor+n only inside the run.
 	inside, outside := uint64(0), s.above.GetCardinality()
 	for inside+1 < outside {
 		middle := (inside + outside) / 2

@@ -16,6 +16,7 @@
 //	+----------+---------+-------+-----+-----+-------+--------+----------+-------+--------+
 //
 // Flag 1 marks a lite message, and flag 2 says that due holds a group's id.
+// Nothing reads the header, so a new layout needs a new version of the manifest.
 // Integers are little-endian. The checksum starts from the low half of the
 // entry's offset. Files are written only by checkpoints; newer entries are in
 // memory, and in the Raft log.

@@ -1,6 +1,6 @@
-// Package store makes files durable, and keeps the keyed part of the replicated
-// state. Its functions are safe for concurrent use on different paths; Keyed
-// states its own rule.
+// Package store makes files durable, holds disk in reserve for them, and keeps the
+// keyed part of the replicated state. Its functions are safe for concurrent use on
+// different paths; Keyed states its own rule.
 package store
 
 import (
