@@ -18,7 +18,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -55,6 +55,9 @@ test-clients: build ## run the official RocketMQ clients against real nodes
 
 test-console: build ## drive the web console in headless Chromium
 	bash scripts/console/run.sh
+
+test-runbook: build ## run the commands of docs/operating.md as they are written; needs Linux, root and iproute2
+	bash scripts/runbook.sh
 
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
