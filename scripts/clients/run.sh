@@ -32,23 +32,23 @@ finish() {
 }
 trap finish EXIT
 
-# Each file runs its own clusters, and mostly waits: three at a time fill two cores.
+# Each file runs its own clusters, and mostly waits, so two at a time suit two cores.
 # The client can leave a timer running after its shutdown, hence the forced exit.
 run() {
-	TMPDIR=$scratch node --test --test-concurrency="${JOBS:-3}" --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"
+	TMPDIR=$scratch node --test --test-concurrency="${JOBS:-2}" --test-force-exit --test-timeout=600000 --test-reporter=spec "$@"
 }
 
 if (($# > 0)); then
 	run "$@"
 	exit
 fi
-# These must beat deadlines that they set themselves, so the busy ones wait for them.
+# These must beat deadlines that they set themselves, and do little else. So they go first, together.
 hurried=(test/{messages,recall,timers}.test.js)
 others=()
 for file in test/*.test.js; do
 	[[ " ${hurried[*]} " == *" $file "* ]] || others+=("$file")
 done
 failed=0
-run "${hurried[@]}" || failed=1
+JOBS=${JOBS:-3} run "${hurried[@]}" || failed=1
 run "${others[@]}" || failed=1
 ((failed == 0))

@@ -14,7 +14,7 @@ const fs = require('node:fs');
 const path = require('node:path');
 const readline = require('node:readline');
 
-const { PATIENCE_MS, until } = require('./wait');
+const { PATIENCE_MS, sleep, until } = require('./wait');
 
 /**
  * @typedef {object} Message Times are Unix milliseconds.
@@ -49,6 +49,8 @@ const { PATIENCE_MS, until } = require('./wait');
  */
 
 const HOUR = 3_600_000;
+/** A node allows a handshake 5 s, which a busy process cannot keep for dozens at once. So starts take turns, of at most this. */
+const TURN_MS = 250;
 
 class Driver {
   /** @type {Client[]} */
@@ -56,6 +58,8 @@ class Driver {
   /** @type {Map<number, { resolve(result: any): void, reject(error: Error): void }>} */
   #waiting = new Map();
   #calls = 0;
+  /** @type {Promise<unknown>} */
+  #turn = Promise.resolve();
   #child;
   #exited;
   #home;
@@ -87,7 +91,10 @@ class Driver {
   async open({ handler, ...options }) {
     const client = new Client(this, this.#clients.length, options.topic, handler);
     this.#clients.push(client);
-    await client.call('open', options);
+    const turn = this.#turn;
+    const opened = turn.then(() => client.call('open', options));
+    this.#turn = turn.then(() => Promise.race([opened.catch(() => {}), sleep(TURN_MS)]));
+    await opened;
     return client;
   }
 

@@ -30,7 +30,8 @@ test('10,000 normal and 10,000 delayed messages outlive kill -9 of the leader', 
   });
   let atKill;
   const kill = async () => {
-    await until('the middle of the sending', () => normal.sent.size >= COUNT * 0.4);
+    // Each step renews the patience, so only a stall runs it out.
+    for (let sent = 500; sent <= COUNT * 0.4; sent += 500) await until(`${sent} sends`, () => normal.sent.size >= sent);
     assert.equal((await cluster.leader()).name, leader.name, 'the access point no longer leads');
     atKill = progress();
     await leader.kill();

@@ -51,8 +51,9 @@ module.exports = (scenario, language) => {
     await (await scene.create('normal')).send('allowed');
     const reader = await scene.cluster.userWho('consume', scene.name, '--group', 'another');
     const reason = new RegExp(`no consume grant on group .?"${scene.name}.?"`);
-    // Java waits out this time-out three times.
-    await expectRefusal(scene, scene.open('push', { ...reader, timeout: 5000 }), reason, language.tellsGroupRefusal);
+    // Java waits out its time-out three times.
+    const timeout = language.name === 'java' ? { timeout: 5000 } : {};
+    await expectRefusal(scene, scene.open('push', { ...reader, ...timeout }), reason, language.tellsGroupRefusal);
     await expectUntouched(scene);
   });
 
