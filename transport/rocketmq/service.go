@@ -21,7 +21,6 @@ import (
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
 // Broker does the work behind the protocol. It checks names, limits, times,
@@ -75,7 +74,7 @@ type Service struct {
 func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	closing, cancel := context.WithCancel(context.Background())
 	h := newHandler(closing, config)
-	rmqpb.RegisterMessagingServiceServer(server, h)
+	server.RegisterService(h.sheddingService(), h)
 	return &Service{close: cancel, streams: h.streams, guard: config.Guard}
 }
 
