@@ -2,7 +2,7 @@
 // segment files. A record survives power loss once Sync returns, and a damaged
 // record is never returned.
 //
-// One goroutine appends and truncates. Any number may read or sync beside it.
+// One goroutine appends. Any number may read or sync beside it.
 //
 // A record's position is the sum of the sizes of the records before it. Segment
 // headers and unused space do not count, so logs with the same records agree on

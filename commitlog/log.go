@@ -107,18 +107,11 @@ func (l *Log) load(extents []Extent) error {
 	if err := store.RemoveAllBut(l.dir, func(name string) bool { return synced[name] }); err != nil {
 		return err
 	}
-	return l.Truncate(l.End())
+	return l.truncate(l.End())
 }
 
 // End is the position that the next record gets.
 func (l *Log) End() uint64 { return l.end.Load() }
-
-// Start is the position of the oldest record.
-func (l *Log) Start() uint64 {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.start()
-}
 
 func (l *Log) start() uint64 {
 	if len(l.segments) == 0 {
@@ -163,7 +156,7 @@ func (l *Log) segmentWithRoom(size int64) (*segment, error) {
 			return last, nil
 		}
 		if last.used == segmentHeaderBytes {
-			// Only Truncate leaves an empty segment, and its successor would
+			// Only truncate leaves an empty segment, and its successor would
 			// have its name. Sync may be using its mapping, so keep lock order.
 			l.mu.Unlock()
 			l.syncing.Lock()
@@ -310,9 +303,9 @@ func (l *Log) lockAll() (unlock func()) {
 	}
 }
 
-// Truncate removes the record at a position and all later ones. Extents taken
+// truncate removes the record at a position and all later ones. Extents taken
 // before that reach past the position are no longer valid.
-func (l *Log) Truncate(position uint64) error {
+func (l *Log) truncate(position uint64) error {
 	defer l.lockAll()()
 	if err := l.checkBounds(position, l.End()+1); err != nil || len(l.segments) == 0 {
 		return err
@@ -336,19 +329,6 @@ func (l *Log) Truncate(position uint64) error {
 	l.segments = slices.Clip(l.segments[:keep])
 	l.end.Store(position)
 	return errors.Join(removeSegments(cut), last.resize(l.disk, l.fileBytes(last.used)))
-}
-
-// DeleteBefore removes the segments whose records all lie before a position.
-// The newest segment always stays, as it carries the log's end.
-func (l *Log) DeleteBefore(position uint64) error {
-	defer l.lockAll()()
-	if l.closed {
-		return ErrClosed
-	}
-	count := max(0, l.indexOf(position))
-	old := l.segments[:count]
-	l.segments = slices.Clone(l.segments[count:])
-	return removeSegments(old)
 }
 
 func removeSegments(segments []*segment) (err error) {

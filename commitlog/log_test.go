@@ -44,7 +44,7 @@ func wantError(t *testing.T, err, want error) {
 }
 
 // One workload gives the same positions and payloads whatever the segment size,
-// through restarts, cuts and deletions.
+// through restarts and cuts.
 func TestAgainstAList(t *testing.T) {
 	type record struct {
 		position uint64
@@ -67,10 +67,7 @@ func TestAgainstAList(t *testing.T) {
 			case roll < 87:
 				keep := max(0, len(records)-1-random.IntN(5))
 				records, end = records[:keep], records[keep].position
-				must(t, l.Truncate(end))
-			case roll < 90:
-				records = records[random.IntN(len(records)):]
-				must(t, l.DeleteBefore(records[0].position))
+				must(t, l.truncate(end))
 			default:
 				config.Synced = l.Extents()
 				must(t, l.Sync())
@@ -88,8 +85,8 @@ func TestAgainstAList(t *testing.T) {
 			}
 		}
 		files, _ := os.ReadDir(config.Dir)
-		if len(files) != len(l.Extents()) || l.Start() == 0 && segmentBytes <= 1000 {
-			t.Fatalf("%d files hold %d segments, from position %d", len(files), len(l.Extents()), l.Start())
+		if len(files) != len(l.Extents()) {
+			t.Fatalf("%d files hold %d segments", len(files), len(l.Extents()))
 		}
 		for _, extent := range l.Extents() {
 			content, err := os.ReadFile(filepath.Join(config.Dir, extent.Name))
@@ -102,11 +99,14 @@ func TestAgainstAList(t *testing.T) {
 }
 
 func TestReadOutOfBounds(t *testing.T) {
-	l := open(t, Config{Dir: t.TempDir(), SegmentBytes: 1})
+	config := Config{Dir: t.TempDir(), SegmentBytes: 1}
+	l := open(t, config)
 	_, err := l.Read(0, nil)
 	wantError(t, err, ErrOutOfBounds)
 	first, second := appendTo(t, l, "first"), appendTo(t, l, "second")
-	must(t, l.DeleteBefore(second))
+	config.Synced = l.Extents()[1:]
+	must(t, errors.Join(l.Sync(), l.Close()))
+	l = open(t, config)
 	for _, position := range []uint64{first, second - 1, l.End(), 1 << 63} {
 		_, err := l.Read(position, nil)
 		wantError(t, err, ErrOutOfBounds)
@@ -114,9 +114,9 @@ func TestReadOutOfBounds(t *testing.T) {
 	for position := second + 1; position < l.End(); position++ {
 		_, err := l.Read(position, nil)
 		wantError(t, err, ErrCorrupt)
-		wantError(t, l.Truncate(position), ErrCorrupt)
+		wantError(t, l.truncate(position), ErrCorrupt)
 	}
-	wantError(t, l.Truncate(l.End()+1), ErrOutOfBounds)
+	wantError(t, l.truncate(l.End()+1), ErrOutOfBounds)
 	must(t, l.Close())
 	_, err = l.Read(second, nil)
 	wantError(t, err, ErrClosed)
@@ -270,7 +270,7 @@ func TestReadersAndSyncRunBesideTheWriter(t *testing.T) {
 	for i := range 3000 {
 		appendTo(t, l, payloadAt(l.End()))
 		if i%300 == 299 {
-			must(t, errors.Join(l.Truncate(l.End()-150*size), l.DeleteBefore(l.End()/2)))
+			must(t, l.truncate(l.End()-150*size))
 		}
 	}
 	close(done)

@@ -56,7 +56,7 @@ func TestPackKeepsPositions(t *testing.T) {
 	}
 	_, err := l.Read(0, nil)
 	wantError(t, err, ErrRemoved)
-	wantError(t, l.Truncate(0), ErrOutOfBounds)
+	wantError(t, l.truncate(0), ErrOutOfBounds)
 
 	packed := Config{Dir: config.Dir, Synced: l.Extents()}
 	must(t, l.Sweep(func(name string) bool { return name == config.Synced[0].Name }))
