@@ -57,7 +57,6 @@ func describeUser(user *statepb.User) *apipb.User {
 }
 
 func (f *FSM) changeUser(command *statepb.ChangeUser, result *statepb.Result) (err error) {
-	command = command.CloneVT() // Its texts share the memory of the entry.
 	var user *statepb.User
 	switch change := command.Change.(type) {
 	case *statepb.ChangeUser_Create:

@@ -276,12 +276,7 @@ func (r *Registry) DeleteGroup(group uint64) {
 			r.keyed.DeletePrefix(table.Key().Uint(group))
 		}
 	}
-	r.keyed.ScanPrefix(store.TableTombstones.Key().Uint(group), func(key store.Key, _ []byte) bool {
-		id, rest := key.CutText()
-		name, _ := rest.CutText()
-		r.unbury(Client{Group: group, ID: id}, name)
-		return true
-	})
+	r.unburyGroup(group)
 	r.saveCounts()
 }
 

@@ -1,6 +1,11 @@
 package lite
 
-import "github.com/ferrymq/ferry/internal/store"
+import (
+	"bytes"
+	"slices"
+
+	"github.com/ferrymq/ferry/internal/store"
+)
 
 func (c Client) tombstoneKey(name string) store.Key { return c.key(store.TableTombstones).Text(name) }
 
@@ -32,6 +37,29 @@ func (r *Registry) unbury(client Client, name string) {
 	r.keyed.Delete(client.tombstoneKey(name))
 	r.keyed.Delete(client.ageKey(name, int64(made)))
 	r.tombstones--
+}
+
+// unburyGroup does not look each row up again, and deletes in key order, which
+// is many times quicker. A fleet's take-overs can leave a million rows.
+func (r *Registry) unburyGroup(group uint64) {
+	prefix := store.TableTombstones.Key().Uint(group)
+	var byAge []store.Key
+	r.keyed.ScanPrefix(prefix, func(key store.Key, value []byte) bool {
+		id, rest := key.CutText()
+		name, _ := rest.CutText()
+		made, _ := store.Key(value).CutUint()
+		byAge = append(byAge, Client{Group: group, ID: id}.ageKey(name, int64(made)))
+		return true
+	})
+	if len(byAge) == 0 {
+		return
+	}
+	r.keyed.DeletePrefix(prefix)
+	r.tombstones -= uint64(len(byAge))
+	slices.SortFunc(byAge, func(a, b store.Key) int { return bytes.Compare(a, b) })
+	for _, key := range byAge {
+		r.keyed.Delete(key)
+	}
 }
 
 // HasExpired reports whether a tombstone was made at or before a time.
