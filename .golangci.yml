@@ -159,7 +159,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cluster,transport/peer}/**"
+            - "!${base-path}/cluster/**"
           deny:
             - pkg: github.com/hashicorp/raft
-              desc: cluster wraps Raft, and transport/peer carries it
+              desc: cluster wraps Raft

@@ -58,13 +58,14 @@ var stated = map[string]string{
 	"Users; grants of one user":                  "internal/access.Users internal/access.GrantsPerUser",
 	"Nodes":                                      "cluster.maxMembers",
 
-	"Connections to the client port":                "internal/node.DefaultMaxConnections",
-	"Connections to the HTTP port":                  "internal/node.MaxHTTPConnections",
-	"Open calls on one connection":                  "transport/clientport.connectionStreams",
-	"Headers of a call":                             "transport/clientport.headerBytes",
-	"Calls that wait, counting 4 KiB more for each": "internal/broker.maxHeldBytes",
-	"Writes that wait on the leader":                "cluster.unappliedBytes cluster.reserveBytes",
-	"Calls that the leader serves for other nodes":  "transport/peer.forwardedCalls",
+	"Connections to the client port":                  "internal/node.DefaultMaxConnections",
+	"Connections to the HTTP port":                    "internal/node.MaxHTTPConnections",
+	"Sends that are still arriving on one connection": "transport/rocketmq.congestedSends transport/rocketmq.congestedAfter",
+	"Open calls on one connection":                    "transport/clientport.connectionStreams",
+	"Headers of a call":                               "transport/clientport.headerBytes",
+	"Calls that wait, counting 4 KiB more for each":   "internal/broker.maxHeldBytes",
+	"Writes that wait on the leader":                  "cluster.unappliedBytes cluster.reserveBytes",
+	"Calls that the leader serves for other nodes":    "transport/peer.forwardedCalls",
 
 	"Calls with no sound credential, if it is [secured](security.md)": "internal/node.MaxStrangers internal/node.strangerTime",
 
