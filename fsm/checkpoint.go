@@ -157,6 +157,7 @@ func (c *Checkpoint) saveLogs() error {
 		return err
 	}
 	files := filesIn(f.manifest, indexDir)
+	var writes []store.Write
 	slices.SortFunc(c.indexes, func(a, b queue.Reader) int { return cmp.Compare(a.Topic, b.Topic) })
 	for _, index := range c.indexes {
 		for _, write := range index.Unsaved() {
@@ -164,9 +165,7 @@ func (c *Checkpoint) saveLogs() error {
 			if before.GetLength() != write.Start {
 				return fmt.Errorf("index file %s has %d bytes, and new entries start at %d", write.Name, before.GetLength(), write.Start)
 			}
-			if err := store.WriteAtDurable(f.path(indexDir, write.Name), write.Start, write.Data); err != nil {
-				return err
-			}
+			writes = append(writes, store.Write{Name: write.Name, Offset: write.Start, Data: write.Data})
 			files[write.Name] = &statepb.Manifest_File{
 				Length: write.Start + int64(len(write.Data)), Crc32C: store.Checksum(before.GetCrc32C(), write.Data),
 			}
@@ -175,7 +174,7 @@ func (c *Checkpoint) saveLogs() error {
 			c.add(path.Join(indexDir, name), files[name].GetLength(), files[name].GetCrc32C())
 		}
 	}
-	return store.SyncDir(f.path(indexDir))
+	return store.WriteAllDurable(f.path(indexDir), writes)
 }
 
 // Retain deletes the files that neither these manifests nor the state need.

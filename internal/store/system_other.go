@@ -8,3 +8,5 @@ func allocate(file *os.File, size int64) error { return fillWithZeros(file, size
 
 // SyncData makes a file's content durable.
 func SyncData(file *os.File) error { return file.Sync() }
+
+func flushVolume(string) error { return nil }

@@ -34,3 +34,12 @@ func SyncData(file *os.File) error {
 		}
 	}
 }
+
+// flushVolume writes out all that is dirty on the file system that holds a folder.
+func flushVolume(dir string) error {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(folder.Fd()))), folder.Close())
+}
