@@ -43,6 +43,7 @@ type JournalConfig struct {
 type Journal struct {
 	config JournalConfig
 	buffer []byte
+	tail   tail
 	// failure sticks: after a failed flush the kernel may have dropped the pages.
 	failure error
 
@@ -107,7 +108,7 @@ func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint6
 		sealJournalRecord(buffer[bounds[i]:bounds[i+1]], j.end+bounds[i], j.end)
 		bounds[i] += j.end
 	}
-	if j.failure = j.newest().write(buffer, j.end); j.failure != nil {
+	if j.failure = j.tail.append(buffer); j.failure != nil {
 		return nil, j.failure
 	}
 	j.mu.Lock()
@@ -122,16 +123,6 @@ func sealJournalRecord(record []byte, position, start uint64) {
 }
 
 func (j *Journal) newest() *journalFile { return j.files[len(j.files)-1] }
-
-func (f *journalFile) write(data []byte, position uint64) error {
-	// A copy-on-write file system needs room even for blocks that are allocated.
-	return store.WithRoom(f.Name(), func() error {
-		if _, err := f.WriteAt(data, f.offsetOf(position)); err != nil {
-			return err
-		}
-		return store.SyncData(f.File)
-	})
-}
 
 // startSegment gives a segment its name only once it is whole.
 func (j *Journal) startSegment(room int64) (err error) {
@@ -154,7 +145,7 @@ func (j *Journal) startSegment(room int64) (err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.files, j.end = append(j.files, f), f.base+openingBytes-segmentHeaderBytes
-	return nil
+	return j.tail.follow(f, opening)
 }
 
 // Read returns the payload at a position that Append or OpenJournal gave.
@@ -214,6 +205,7 @@ func (j *Journal) DeleteBefore(position uint64) error {
 func (j *Journal) Close() (err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	err = j.tail.close()
 	for _, f := range j.files {
 		err = errors.Join(err, f.Close())
 	}

@@ -79,7 +79,11 @@ func (j *Journal) settleTail(last scanned) error {
 	// The rest of a torn append could pass for the rest of the next one. And a whole
 	// one may be only in the page cache, even marked clean if its flush failed.
 	clear(last.content[last.end:written])
-	if err := j.newest().write(last.content[last.lastAppend:written], last.position(last.lastAppend)); err != nil {
+	err := errors.Join(
+		j.tail.follow(j.newest(), last.content[:last.lastAppend]),
+		j.tail.append(last.content[last.lastAppend:written]),
+		j.tail.follow(j.newest(), last.content[:last.end]))
+	if err != nil {
 		return err
 	}
 	if err := store.RemoveAllBut(j.config.Dir, func(name string) bool { return filepath.Ext(name) != store.Unfinished }); err != nil {

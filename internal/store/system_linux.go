@@ -35,6 +35,13 @@ func SyncData(file *os.File) error {
 	}
 }
 
+// OpenDirect opens a file for writes that go around the page cache, or returns nil
+// if it cannot. They must be of whole blocks, and still need SyncData.
+func OpenDirect(path string) *os.File {
+	file, _ := os.OpenFile(path, os.O_WRONLY|unix.O_DIRECT, 0)
+	return file
+}
+
 // flushVolume writes out all that is dirty on the file system that holds a folder.
 func flushVolume(dir string) error {
 	folder, err := os.Open(dir)

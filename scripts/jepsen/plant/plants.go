@@ -109,7 +109,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "ack-before-fsync",
 		story: "Raft's log is written and never synced, so a power cut on every node takes acknowledged sends.",
 		edits: []edit{
-			{"commitlog/journal.go", "return store.SyncData(f.File)", "return nil"},
+			{"commitlog/journal_tail.go", "return store.SyncData(t.file.File)", "return nil"},
 			// The side file would tell a node that its log came back short.
 			{"cluster/internal/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
 		},

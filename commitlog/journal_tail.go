@@ -1,0 +1,97 @@
+package commitlog
+
+import (
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/ferrymq/ferry/internal/store"
+)
+
+const (
+	blockBytes = 4 << 10
+	// A write of directBytes goes around the page cache, where it would only push
+	// out messages. Below that, the cache is as quick.
+	directBytes = 32 << 10
+	// The first write to a preallocated block makes the file system flush its own
+	// records too. So a small append brings zerosAhead along, which spares the next ones.
+	zerosAhead = 256 << 10
+)
+
+// A tail writes at the end of a journal's newest segment. It writes whole blocks,
+// since the system would have to read the rest of one that is not cached.
+type tail struct {
+	file *journalFile
+	// direct is nil where the file system has no direct writes.
+	direct *os.File
+	// blocks holds the file's bytes from offset from to its last record's end.
+	blocks []byte
+	from   int64
+	// reached is the end of the blocks that are known to have been written.
+	reached int64
+}
+
+// follow turns to a segment whose used bytes these are.
+func (t *tail) follow(file *journalFile, used []byte) error {
+	err := t.close()
+	t.file, t.direct = file, store.OpenDirect(file.Name())
+	t.from, t.reached = blockStart(int64(len(used))), 0
+	t.blocks = append(t.blocks[:0], used[t.from:]...)
+	return err
+}
+
+func blockStart(offset int64) int64 { return offset - offset%blockBytes }
+
+// append returns once the records are durable. They must fit in the segment.
+func (t *tail) append(records []byte) error {
+	end := t.from + int64(len(t.blocks)+len(records))
+	padded := blockStart(end + blockBytes - 1)
+	if padded > t.reached && len(records) < directBytes {
+		padded += zerosAhead
+	}
+	padded = min(padded, t.file.size)
+	blocks := t.withRoom(int(padded - t.from))
+	clear(blocks[len(t.blocks)+copy(blocks[len(t.blocks):], records):])
+	// A copy-on-write file system needs room even for blocks that are allocated.
+	err := store.WithRoom(t.file.Name(), func() error {
+		if err := t.write(blocks); err != nil {
+			return err
+		}
+		return store.SyncData(t.file.File)
+	})
+	t.blocks = append(t.blocks[:0], blocks[blockStart(end)-t.from:end-t.from]...)
+	t.from, t.reached = blockStart(end), max(t.reached, padded)
+	return err
+}
+
+// withRoom returns the blocks, lengthened. A direct write needs memory that starts
+// on a page, as every allocation of over 32 KiB does.
+func (t *tail) withRoom(length int) []byte {
+	if length <= cap(t.blocks) {
+		return t.blocks[:length]
+	}
+	longer := make([]byte, length, length+directBytes)
+	copy(longer, t.blocks)
+	if length <= keptBufferBytes {
+		t.blocks = longer[:len(t.blocks)]
+	}
+	return longer
+}
+
+func (t *tail) write(blocks []byte) error {
+	if t.direct != nil && len(blocks) >= directBytes && len(blocks)%blockBytes == 0 {
+		// A device with larger blocks refuses it, and has written nothing.
+		if _, err := t.direct.WriteAt(blocks, t.from); !errors.Is(err, syscall.EINVAL) {
+			return err
+		}
+	}
+	_, err := t.file.WriteAt(blocks, t.from)
+	return err
+}
+
+func (t *tail) close() (err error) {
+	if t.direct != nil {
+		err, t.direct = t.direct.Close(), nil
+	}
+	return err
+}
