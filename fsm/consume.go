@@ -98,6 +98,7 @@ func (f *FSM) claimed(claim *statepb.Claim) (*queue.Cursor, error) {
 
 func (f *FSM) ack(command *statepb.Ack, result *statepb.Result) {
 	result.Acks = make([]*apipb.Fault, len(command.Claims))
+	accepted := fault.Encode(nil)
 	for i, claim := range command.Claims {
 		cursor, err := f.claimed(claim)
 		if err == nil {
@@ -106,7 +107,9 @@ func (f *FSM) ack(command *statepb.Ack, result *statepb.Result) {
 				f.metrics.Acked.Inc()
 			}
 		}
-		result.Acks[i] = fault.Encode(err)
+		if result.Acks[i] = accepted; err != nil {
+			result.Acks[i] = fault.Encode(err)
+		}
 	}
 }
 

@@ -64,10 +64,11 @@ func decodeEntry(data []byte) (entry decodedEntry, err error) {
 }
 
 // decodeCommand lets a produce share the entry's memory, which saves copying
-// its bodies. The other commands are small, and the state keeps parts of them.
+// its bodies, and an ack has only numbers. The other commands are small, and the
+// state keeps parts of them.
 func decodeCommand(data []byte) (*statepb.Command, error) {
 	command := &statepb.Command{}
-	if err := command.UnmarshalVTUnsafe(data); err != nil || command.GetProduce() != nil {
+	if err := command.UnmarshalVTUnsafe(data); err != nil || command.GetProduce() != nil || command.GetAck() != nil {
 		return command, err
 	}
 	command = &statepb.Command{}
