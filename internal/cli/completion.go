@@ -14,7 +14,7 @@ import (
 
 func (a *app) completionCommand() *cobra.Command {
 	shells := []string{"bash", "zsh", "fish", "powershell"}
-	return withoutFlags(&cobra.Command{
+	return a.offline(&cobra.Command{
 		Use: "completion SHELL", Short: "Print a completion script for bash, zsh, fish or powershell",
 		Long: `Print a script that completes commands, flags and their values, and asks the cluster
 for names. Load it from your shell's start-up file. For bash it needs bash-completion.`,
@@ -37,7 +37,7 @@ for names. Load it from your shell's start-up file. For bash it needs bash-compl
 				return root.GenPowerShellCompletionWithDesc(out)
 			}
 		}),
-	}, append(connectionFlags, "json")...)
+	})
 }
 
 // plainWord keeps from a shell what a sender chose to put in an id.

@@ -82,7 +82,7 @@ func viewInspection(found node.Inspected) inspectionView {
 }
 
 func (a *app) inspectCommand() *cobra.Command {
-	return withoutFlags(&cobra.Command{
+	return a.offline(&cobra.Command{
 		Use: "inspect DIR", Short: "Offline: check a stopped node's files, and say what they hold", Args: arguments,
 		Long: `Read back every file that a start of the node would rely on, and change nothing.
 Each damaged file is listed with what to do about it, and the exit code is then 1.
@@ -105,7 +105,7 @@ The counts are as of the last checkpoint. After a crash the Raft log holds more.
 			}
 			return nil
 		}),
-	}, connectionFlags...)
+	})
 }
 
 func (a *app) printInspection(view inspectionView) {

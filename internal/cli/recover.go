@@ -48,7 +48,7 @@ sets its own history aside and rejoins by itself.`,
 	}
 	cmd.Flags().StringVar(&dir, "data", "", "the stopped node's `DIR` (required)")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
-	return withoutFlags(cmd, connectionFlags...)
+	return a.offline(cmd)
 }
 
 func (a *app) reportRecovery(result node.Recovered, dryRun bool) {

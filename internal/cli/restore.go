@@ -62,7 +62,7 @@ pending again. Overdue timers fire as the node starts, unless you hold them.`,
 	flags.StringVar(&options.dir, "data", "", "the new or empty `DIR` to restore into")
 	flags.BoolVar(&options.holdTimers, "hold-timers", false, "pause firing in each topic that has timers, until you resume it")
 	flags.BoolVar(&options.dryRun, "dry-run", false, "check the backup and say what it holds, but restore nothing")
-	return withoutFlags(cmd, connectionFlags...)
+	return a.offline(cmd)
 }
 
 func (a *app) restore(ctx context.Context, options restoreOptions) error {

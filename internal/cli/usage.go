@@ -158,6 +158,21 @@ func withoutFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 		}
 		return nil
 	}
+	return hidingFlags(cmd, names...)
+}
+
+// offline lets a command that talks to no cluster ignore the flags for one, so that
+// a script can give every command the same.
+func (a *app) offline(cmd *cobra.Command) *cobra.Command {
+	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
+		if cmd.Flags().Changed("server") {
+			a.note("`%s` talks to no node, so --server is not used.", cmd.CommandPath())
+		}
+	}
+	return hidingFlags(cmd, connectionFlags...)
+}
+
+func hidingFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
 		for _, name := range names {
 			cmd.Root().PersistentFlags().Lookup(name).Hidden = true

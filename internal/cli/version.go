@@ -16,7 +16,7 @@ type versionView struct {
 }
 
 func (a *app) versionCommand() *cobra.Command {
-	return withoutFlags(&cobra.Command{
+	return a.offline(&cobra.Command{
 		Use: "version", Short: "Print this binary's version", Args: arguments,
 		Long: `Print this binary's version, and the highest feature level that it can apply.
 "ferry cluster status" shows the versions that the nodes run.`,
@@ -26,5 +26,5 @@ func (a *app) versionCommand() *cobra.Command {
 			a.report(view, "ferry %s (%s, %s, feature level %d)", view.Version, view.Go, view.Platform, view.FeatureLevel)
 			return nil
 		}),
-	}, connectionFlags...)
+	})
 }
