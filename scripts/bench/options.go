@@ -35,9 +35,10 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 		if label == "" || words[0] == "" {
 			return fmt.Errorf("want label=binary[,serve-flag...], such as bolt=bin/ferry,--raft-log=bolt")
 		}
-		variants = append(variants, ferrySubject(label, words[0], words[1:]))
+		variants = append(variants, ferrySubject(label, words[0], words[1:], false))
 		return nil
 	})
+	secured := flags.Bool("secured", false, "add a Ferry called secured, which has TLS on every connection and signed calls")
 	systemNames := flags.String("systems", "*", "the systems to run, with commas; * matches any text, and none is none")
 	rowNames := flags.String("rows", "*", "the rows to run, with commas; * matches any text, as in send-*")
 	natsServer := flags.String("nats-server", "bin/tools/nats-server", "NATS's binary")
@@ -70,6 +71,9 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 		if o.subjects, err = choose("--systems", *systemNames, known, func(s *subject) string { return s.Name }); err != nil {
 			return o, err
 		}
+	}
+	if *secured {
+		variants = append(variants, ferrySubject("secured", "bin/ferry", nil, true))
 	}
 	for _, variant := range variants {
 		if slices.ContainsFunc(known, func(s *subject) bool { return s.Name == variant.Name }) {

@@ -29,7 +29,7 @@ type subject struct {
 // standardSubjects lists Ferry first.
 func standardSubjects(natsServer string) []*subject {
 	return []*subject{
-		ferrySubject("ferry", "bin/ferry", nil),
+		ferrySubject("ferry", "bin/ferry", nil, false),
 		natsSubject(report.NATSFsync, natsServer, true, "sync_interval: always"),
 		natsSubject(report.NATS, natsServer, false, "its default sync, which acks before the flush"),
 		{System: report.System{Name: report.RocketMQ, Kind: system.RocketMQ, Setup: rocketMQSetup}, start: startRocketMQ, resident: true},
@@ -38,7 +38,7 @@ func standardSubjects(natsServer string) []*subject {
 	}
 }
 
-func ferrySubject(name, binary string, flags []string) *subject {
+func ferrySubject(name, binary string, flags []string, secured bool) *subject {
 	var command []string
 	for _, variable := range os.Environ() {
 		if strings.HasPrefix(variable, "FERRY_") {
@@ -46,10 +46,14 @@ func ferrySubject(name, binary string, flags []string) *subject {
 		}
 	}
 	command = append(append(command, binary, "serve"), flags...)
+	setup := "three nodes of `" + strings.Join(command, " ") + "`"
+	if secured {
+		setup += ", with TLS on every connection and signed calls"
+	}
 	return &subject{
-		System: report.System{Name: name, Kind: system.Ferry, Setup: "three nodes of `" + strings.Join(command, " ") + "`"},
+		System: report.System{Name: name, Kind: system.Ferry, Setup: setup},
 		start: func(ctx context.Context, dir string) (system.Cluster, error) {
-			return ferry.Start(ctx, dir, binary, flags)
+			return ferry.Start(ctx, dir, binary, flags, secured)
 		},
 	}
 }

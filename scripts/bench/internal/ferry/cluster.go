@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,13 +28,22 @@ const nodes = 3
 type Cluster struct {
 	proc.Group
 	clientPorts, httpPorts []string
+	operator, client       rmq.Credentials
 	// conn reaches the node that the last topic uses.
 	conn  *grpc.ClientConn
 	admin apipb.AdminClient
 }
 
 // Start runs binary with its defaults, but for flags, and waits until all nodes vote.
-func Start(ctx context.Context, dir, binary string, flags []string) (_ system.Cluster, err error) {
+func Start(ctx context.Context, dir, binary string, flags []string, secured bool) (_ system.Cluster, err error) {
+	var keys secrets
+	if secured {
+		keys = secrets(filepath.Join(dir, "certs"))
+		if err := run(ctx, binary, "cert", "init", string(keys), "--host", "127.0.0.1"); err != nil {
+			return nil, err
+		}
+		flags = slices.Concat(flags, keys.flags("--peer-ca", "--public-metrics"))
+	}
 	ports, err := proc.FreeAddresses(3 * nodes)
 	if err != nil {
 		return nil, err
@@ -56,11 +64,18 @@ func Start(ctx context.Context, dir, binary string, flags []string) (_ system.Cl
 		}
 		c.Group = append(c.Group, node)
 	}
-	for _, step := range [][]string{{"init"}, {"join", c.clientPorts[1]}, {"join", c.clientPorts[2]}} {
-		args := slices.Concat([]string{"cluster"}, step, []string{"--server", c.clientPorts[0], "--wait", "15s"})
-		if output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("ferry cluster %s: %w: %s", step[0], err, output)
+	first := []string{"init"}
+	if secured {
+		first = append(first, "--secret-out", keys.path(secretFile))
+	}
+	for _, step := range [][]string{first, {"join", c.clientPorts[1]}, {"join", c.clientPorts[2]}} {
+		args := slices.Concat([]string{"cluster"}, step, []string{"--server", c.clientPorts[0], "--wait", "15s"}, keys.flags("--ca"))
+		if err := run(ctx, binary, args...); err != nil {
+			return nil, err
 		}
+	}
+	if c.operator, c.client, err = keys.credentials(); err != nil {
+		return nil, err
 	}
 	return c, c.connect(0)
 }
@@ -68,7 +83,7 @@ func Start(ctx context.Context, dir, binary string, flags []string) (_ system.Cl
 func nodeName(i int) string { return "n" + strconv.Itoa(i+1) }
 
 func (c *Cluster) connect(node int) error {
-	conn, err := rmq.Dial(c.clientPorts[node])
+	conn, err := rmq.Dial(c.clientPorts[node], c.operator.TLS)
 	if err != nil {
 		return err
 	}
@@ -120,7 +135,7 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 			return nil, fmt.Errorf("create topic %s: %w", name, err)
 		}
 	}
-	return rmq.Open(ctx, rmq.Config{Address: c.clientPorts[node], Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup})
+	return rmq.Open(ctx, rmq.Config{Address: c.clientPorts[node], Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup})
 }
 
 func (c *Cluster) createGroup(ctx context.Context, name string) error {

@@ -27,6 +27,18 @@ func CPU(pids ...int) (total time.Duration) {
 	return total
 }
 
+// Stolen returns how long the host has kept this virtual machine's cores waiting, summed over them.
+func Stolen() time.Duration {
+	stat, _ := os.ReadFile("/proc/stat")
+	total, _, _ := strings.Cut(string(stat), "\n")
+	fields := strings.Fields(total)
+	if len(fields) < 9 {
+		return 0
+	}
+	ticks, _ := strconv.Atoi(fields[8])
+	return time.Duration(ticks) * tick
+}
+
 // Memory returns some processes' resident MiB: the anonymous part, and all of
 // it. The whole includes mapped files, which the kernel can take back.
 func Memory(pids ...int) (anonymous, resident float64) {

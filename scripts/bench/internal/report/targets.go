@@ -46,6 +46,7 @@ var lines = []line{
 	{row: "more-groups", figure: Kept, title: "Ten times the groups, rate to baseline", bound: new(0.8)},
 	{row: "steady", figure: Rate, title: "Steady load, msg/s"},
 	{row: "steady", figure: SlowestSecond, title: "Steady load, slowest second to median", bound: new(0.5), everyRound: true},
+	{row: "steady", figure: Stolen, title: "Steady load, % of a core stolen in the slowest second", lowerIsBetter: true},
 	{row: "steady", figure: MemoryGrowth, title: "Steady load, memory growth", lowerIsBetter: true, bound: new(1.2), everyRound: true},
 	{row: "overload", figure: Offered, title: "Overload, offered to capacity", bound: new(1.9), everyRound: true},
 	{row: "overload", figure: Refused, title: "Overload, TOO_MANY_REQUESTS", bound: new(1.0), everyRound: true},

@@ -50,7 +50,7 @@ func (t *Topic) Subscribe(ctx context.Context, reading system.Reading) (system.C
 }
 
 func (g *group) run(ctx context.Context) error {
-	ctx, fail := context.WithCancelCause(asNewClient(ctx))
+	ctx, fail := context.WithCancelCause(g.asNewClient(ctx))
 	defer fail(nil)
 	if err := g.announce(ctx); err != nil {
 		return fmt.Errorf("send settings: %w", err)

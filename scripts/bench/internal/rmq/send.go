@@ -13,7 +13,7 @@ import (
 
 // Send gives each request in flight a goroutine, and takes the queues in turn.
 func (t *Topic) Send(ctx context.Context, sending system.Sending, feed system.Feed) error {
-	ctx = asNewClient(ctx)
+	ctx = t.asNewClient(ctx)
 	blanks := sync.Pool{New: func() any { return blankRequest(sending) }}
 	var senders sync.WaitGroup
 	for range sending.InFlight {

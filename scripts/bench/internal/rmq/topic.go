@@ -6,14 +6,17 @@ package rmq
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 	"github.com/ferrymq/ferry/scripts/bench/internal/proc"
@@ -27,10 +30,17 @@ const (
 	BufferBytes = 256 << 10
 )
 
+// Credentials are for a secured server. With none, calls are plain and unsigned.
+type Credentials struct {
+	TLS         *tls.Config
+	Key, Secret string
+}
+
 // Config says where a topic is.
 type Config struct {
 	// Address takes every call, whichever endpoints the route lists.
 	Address string
+	Credentials
 	// Names are the real topics, which must exist.
 	Names []string
 	// ReceiveLimit is the most messages that the server gives a poll.
@@ -47,10 +57,14 @@ type Topic struct {
 	queues    []*rmqpb.MessageQueue
 }
 
-// Dial returns a plaintext connection with the benchmark's settings.
-func Dial(address string) (*grpc.ClientConn, error) {
+// Dial returns a connection with the benchmark's settings, in plaintext if secure is nil.
+func Dial(address string, secure *tls.Config) (*grpc.ClientConn, error) {
+	transport := insecure.NewCredentials()
+	if secure != nil {
+		transport = credentials.NewTLS(secure)
+	}
 	return grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithDisableRetry(),
+		grpc.WithTransportCredentials(transport), grpc.WithNoProxy(), grpc.WithDisableRetry(),
 		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(WindowBytes),
 		grpc.WithReadBufferSize(BufferBytes), grpc.WithWriteBufferSize(BufferBytes),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec)))
@@ -62,7 +76,7 @@ func Open(ctx context.Context, config Config) (system.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := Dial(config.Address)
+	conn, err := Dial(config.Address, config.TLS)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +84,7 @@ func Open(ctx context.Context, config Config) (system.Topic, error) {
 		Scheme: rmqpb.AddressScheme_IPv4, Addresses: []*rmqpb.Address{{Host: address.Addr().String(), Port: int32(address.Port())}},
 	}}
 	for _, name := range config.Names {
-		err := proc.Await(asNewClient(ctx), "the route of "+name, 5*time.Second, func(ctx context.Context) error { return t.route(ctx, name) })
+		err := proc.Await(t.asNewClient(ctx), "the route of "+name, 5*time.Second, func(ctx context.Context) error { return t.route(ctx, name) })
 		if err != nil {
 			t.Close()
 			return nil, err
@@ -102,10 +116,16 @@ func (t *Topic) Close() { _ = t.conn.Close() }
 
 // asNewClient adds the official clients' headers. The date and the request id
 // are set once, where those clients set them for each call.
-func asNewClient(ctx context.Context) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(
+func (t *Topic) asNewClient(ctx context.Context) context.Context {
+	headers := metadata.Pairs(
 		"x-mq-client-id", "bench@"+rand.Text(), "x-mq-language", "GO", "x-mq-client-version", "5.1.4",
-		"x-mq-protocol", "v2", "x-mq-date-time", time.Now().UTC().Format("20060102T150405Z"), "x-mq-request-id", rand.Text()))
+		"x-mq-protocol", "v2", "x-mq-date-time", time.Now().UTC().Format("20060102T150405Z"), "x-mq-request-id", rand.Text())
+	if t.config.Key != "" {
+		for name, value := range access.Sign(t.config.Key, t.config.Secret, time.Now()) {
+			headers.Set(name, value)
+		}
+	}
+	return metadata.NewOutgoingContext(ctx, headers)
 }
 
 // attempts is how often the official clients try a send.

@@ -3,6 +3,7 @@ package rows
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/bench/internal/report"
@@ -33,6 +34,7 @@ func steady(ctx context.Context, t *Trial) error {
 		return errors.New("most seconds had no ack at all")
 	}
 	t.set(report.SlowestSecond, rates.Min/rates.Median)
+	t.set(report.Stolen, t.sample.Series[report.Stolen][slices.Index(t.sample.Series[report.Rate], rates.Min)])
 	t.set(report.Errors, float64(sends.failed.Load()))
 	return reader.finish(ctx)
 }

@@ -67,23 +67,24 @@ func watchMemory(pids []int) func() (anonymous, resident float64) {
 	}
 }
 
-// measureSeconds is measure for some seconds, with the rate and the memory of each.
+// measureSeconds is measure for some seconds, with the rate, the memory and the stolen time of each.
 func (t *Trial) measureSeconds(ctx context.Context, seconds int, progress func() int64) error {
-	var rates, memory []float64
+	var rates, memory, stolen []float64
 	err := t.measure(progress, func() error {
 		for range seconds {
-			before, began := progress(), time.Now()
+			before, began, stolenBefore := progress(), time.Now(), proc.Stolen()
 			if err := sleep(ctx, time.Second); err != nil {
 				return err
 			}
 			rates = append(rates, float64(progress()-before)/time.Since(began).Seconds())
+			stolen = append(stolen, 100*(proc.Stolen()-stolenBefore).Seconds()/time.Since(began).Seconds())
 			anonymous, _ := proc.Memory(t.Cluster.PIDs()...)
 			memory = append(memory, anonymous)
 		}
 		return nil
 	})
 	if err == nil {
-		t.sample.Series[report.Rate], t.sample.Series[report.Anonymous] = rates, memory
+		t.sample.Series[report.Rate], t.sample.Series[report.Anonymous], t.sample.Series[report.Stolen] = rates, memory, stolen
 		t.set(report.MemoryGrowth, report.Growth(memory))
 	}
 	return err
