@@ -132,6 +132,9 @@ func (j *Journal) startSegment(room int64) (err error) {
 		// More appends of this size are likely, and none is split between segments.
 		f.size -= (f.size - openingBytes) % room
 	}
+	if room >= directBytes {
+		f.size = blockEnd(f.size)
+	}
 	path := filepath.Join(j.config.Dir, segmentName(f.base))
 	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
 	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
@@ -150,25 +153,35 @@ func (j *Journal) startSegment(room int64) (err error) {
 
 // Read returns the payload at a position that Append or OpenJournal gave.
 func (j *Journal) Read(position uint64) ([]byte, error) {
-	j.mu.RLock()
-	defer j.mu.RUnlock()
-	i := j.indexOf(position)
-	if i < 0 || position >= j.end {
+	// No lock is held while the disk works, since an append would wait for it.
+	f := j.fileWith(position)
+	if f == nil {
 		return nil, fmt.Errorf("%w: %d", ErrOutOfBounds, position)
 	}
-	f := j.files[i]
 	offset, record := f.offsetOf(position), make([]byte, recordHeaderBytes)
 	_, err := f.ReadAt(record, offset)
 	if size := recordHeaderBytes + int64(binary.LittleEndian.Uint32(record[4:])); err == nil && size <= f.size-offset {
 		record = make([]byte, size)
 		_, err = f.ReadAt(record, offset)
 	}
-	if errors.Is(err, io.EOF) {
+	switch {
+	case errors.Is(err, os.ErrClosed):
+		return nil, fmt.Errorf("%w: %d has just been deleted", ErrOutOfBounds, position)
+	case errors.Is(err, io.EOF):
 		return nil, fmt.Errorf("%w: %s has been cut short", ErrCorrupt, f.Name())
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	return journalPayload(record, position)
+}
+
+func (j *Journal) fileWith(position uint64) *journalFile {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	if i := j.indexOf(position); i >= 0 && position < j.end {
+		return j.files[i]
+	}
+	return nil
 }
 
 // journalPayload checks the record at the front of data, and shares its memory.

@@ -42,10 +42,12 @@ func (t *tail) follow(file *journalFile, used []byte) error {
 
 func blockStart(offset int64) int64 { return offset - offset%blockBytes }
 
+func blockEnd(offset int64) int64 { return blockStart(offset + blockBytes - 1) }
+
 // append returns once the records are durable. They must fit in the segment.
 func (t *tail) append(records []byte) error {
 	end := t.from + int64(len(t.blocks)+len(records))
-	padded := blockStart(end + blockBytes - 1)
+	padded := blockEnd(end)
 	if padded > t.reached && len(records) < directBytes {
 		padded += zerosAhead
 	}

@@ -232,3 +232,18 @@ func TestLargeAppendsLeaveLittleOfASegmentUnused(t *testing.T) {
 		t.Fatalf("%d bytes take %d", appends*len(payload), size)
 	}
 }
+
+func TestJournalReadThatLosesItsSegmentIsOutOfBounds(t *testing.T) {
+	r := newJournal(t, 1)
+	position := r.add("old")[0]
+	r.add("new")
+	// As DeleteBefore does, between a reader's finding the file and reading it.
+	held := r.fileWith(position)
+	must(t, held.Close())
+	if _, err := r.Read(position); !errors.Is(err, ErrOutOfBounds) {
+		t.Errorf("got %v", err)
+	}
+	var err error
+	held.File, err = os.Open(held.Name())
+	must(t, err)
+}
