@@ -11,9 +11,12 @@ const (
 	toleranceMillis = 250
 	// jumpMillis is more than a clock can drift before the tolerance catches it.
 	jumpMillis = 4 * toleranceMillis
-	// sampleLife bounds how long a silent voter's clock is extrapolated, so that
-	// drift stays well under the tolerance.
+	// sampleLife bounds how long a silent voter's clock, or the memory of cluster
+	// time, is extrapolated, so that drift stays well under the tolerance.
 	sampleLife = 10 * time.Minute
+	// dissentLife is that bound for a clock that was wrong. It may have been put right
+	// since, and would make a majority with the next one that goes wrong.
+	dissentLife = 250 * time.Millisecond
 )
 
 // Now returns cluster time in Unix milliseconds: what would be stamped on an entry
@@ -40,8 +43,8 @@ type clock struct {
 	readings map[string]reading
 	// told is cluster time according to the last heartbeat from a leader.
 	told reading
-	// remembered is the last cluster time that this node knew. Unlike told, it
-	// owes nothing to the local wall clock.
+	// remembered is the voters' last median that this node knew. Unlike told, it
+	// owes nothing to the local wall clock. It follows a drift, so only a step leaves it.
 	remembered reading
 	drifted    bool
 }
@@ -79,24 +82,29 @@ func (c *clock) noteSeats(count int) {
 }
 
 // sample notes that a peer's clock read millis at some moment since asked. A slow
-// answer says little, so the estimate moves only as far as the answer forces it.
+// answer says little, so the estimate moves only as far as the answer forces it. A first
+// one never starts from the local clock, which would then count twice.
 func (c *clock) sample(id string, millis int64, asked time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	estimate, fresh := c.readings[id].current(now)
 	if !fresh {
-		estimate = c.local()
+		estimate = c.recallAt(now)
 	}
 	c.readings[id] = reading{min(max(estimate, millis), millis+now.Sub(asked).Milliseconds()), now}
 }
 
 // known appends the voters' clocks to clocks.
 func (c *clock) known(clocks []int64, local int64, now time.Time) []int64 {
+	kept := c.recallAt(now)
 	for _, id := range c.voters {
+		heard := c.readings[id]
+		millis, fresh := heard.current(now)
+		dissents := kept != 0 && max(millis-kept, kept-millis) > toleranceMillis
 		if id == c.self {
 			clocks = append(clocks, local)
-		} else if millis, fresh := c.readings[id].current(now); fresh {
+		} else if fresh && (!dissents || now.Sub(heard.at) <= dissentLife) {
 			clocks = append(clocks, millis)
 		}
 	}
@@ -118,17 +126,17 @@ func (c *clock) agreed(now time.Time) int64 {
 		return local
 	}
 	agreed := middle(clocks, c.seats, c.recallAt(now))
+	if len(clocks) > len(c.voters)/2 {
+		c.remembered = reading{agreed, now}
+	}
 	// A clock that has drifted out must come well back in. Swapping at the edge
 	// would add a forward step, and so shorten every lease, each time.
 	skew := max(local-agreed, agreed-local)
 	c.drifted = skew <= jumpMillis && (skew > toleranceMillis || c.drifted && skew > toleranceMillis/2)
-	if !c.drifted {
-		agreed = prefer(local, agreed)
+	if c.drifted {
+		return agreed
 	}
-	if len(clocks) > len(c.voters)/2 {
-		c.remembered = reading{agreed, now}
-	}
-	return agreed
+	return prefer(local, agreed)
 }
 
 // middle is the median, unless a missing voter leaves a tie and the earlier clock
@@ -137,7 +145,7 @@ func (c *clock) agreed(now time.Time) int64 {
 func middle(clocks []int64, voters int, kept int64) int64 {
 	earlier := median(clocks)
 	later := clocks[len(clocks)/2]
-	if jump := kept - earlier; len(clocks) < voters && jump > jumpMillis && later-kept < jump {
+	if jump := kept - earlier; len(clocks) < voters && jump > toleranceMillis && later-kept < jump {
 		return later
 	}
 	return earlier
@@ -179,7 +187,7 @@ func (c *clock) asFollower() int64 {
 	return local
 }
 
-// remember takes cluster time from a leader. It is 0 until the leader serves.
+// remember takes the voters' median from a leader. It is 0 until the leader serves.
 func (c *clock) remember(millis int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -203,11 +211,10 @@ func (c *clock) recall() int64 {
 }
 
 func (c *clock) recallAt(now time.Time) int64 {
-	if c.remembered.millis == 0 {
-		return 0
+	if millis, fresh := c.remembered.current(now); fresh {
+		return millis
 	}
-	millis, _ := c.remembered.current(now)
-	return millis
+	return 0
 }
 
 func prefer(local, agreed int64) int64 {

@@ -30,3 +30,114 @@ func TestClockAtTheToleranceDoesNotRaceTheLeases(t *testing.T) {
 		}
 	})
 }
+
+// twoOfThree is leader a, which hears b and not c. It starts with both clocks right.
+type twoOfThree struct {
+	*clock
+	wrong map[string]time.Duration
+}
+
+func newTwoOfThree() twoOfThree {
+	c := twoOfThree{wrong: map[string]time.Duration{}}
+	c.clock = newClock("a", func() time.Time { return time.Now().Add(c.wrong["a"]) })
+	c.setVoters(servers{{ID: "a"}, {ID: "b"}, {ID: "c"}})
+	c.beat()
+	return c
+}
+
+// beat hears b, and returns how far cluster time is from the truth.
+func (c twoOfThree) beat() time.Duration {
+	c.sample("b", time.Now().Add(c.wrong["b"]).UnixMilli(), time.Now())
+	return time.Until(time.UnixMilli(c.asLeader()))
+}
+
+// Were cluster time to follow a step, the step's correction would end leases early.
+func TestAStepOfAnySizeIsIgnoredWhileAVoterIsMissing(t *testing.T) {
+	for _, node := range []string{"a", "b"} {
+		for _, millis := range []time.Duration{-3_600_000, -1001, -759, -251, 251, 818, 3_600_000} {
+			synctest.Test(t, func(t *testing.T) {
+				c := newTwoOfThree()
+				c.wrong[node] = millis * time.Millisecond
+				for range 3 {
+					time.Sleep(time.Second)
+					if off := c.beat(); off != 0 {
+						t.Fatalf("%s stepped by %s, and cluster time by %s", node, c.wrong[node], off)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestAClockThatRunsFastIsNotTakenForTheOneThatStayed(t *testing.T) {
+	for _, node := range []string{"a", "b"} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newTwoOfThree()
+			for range 2000 {
+				time.Sleep(time.Second)
+				c.wrong[node] += time.Millisecond
+				if off := c.beat(); off > toleranceMillis*time.Millisecond {
+					t.Fatalf("%s has gained %s, and cluster time %s", node, c.wrong[node], off)
+				}
+			}
+		})
+	}
+}
+
+// The memory runs on this node's own oscillator, so a fast one would vouch for itself.
+func TestAnOldMemoryOfClusterTimeBreaksNoTie(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newTwoOfThree()
+		time.Sleep(sampleLife)
+		if c.wrong["b"] = -2 * time.Second; c.beat() != c.wrong["b"] {
+			t.Fatal("the later clock won")
+		}
+	})
+}
+
+// A voter that wakes from a pause answers a call that is a second old.
+func TestASlowFirstAnswerDoesNotSecondTheLeadersClock(t *testing.T) {
+	for _, remembers := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newTwoOfThree()
+			c.wrong["a"] = 818 * time.Millisecond
+			asked := time.Now()
+			time.Sleep(time.Second)
+			if !remembers {
+				c.remembered = reading{}
+			}
+			c.sample("c", time.Now().UnixMilli(), asked)
+			if off := c.beat(); off != 0 {
+				t.Fatalf("with memory %v, cluster time is off by %s", remembers, off)
+			}
+		})
+	}
+}
+
+func TestAFirstAnswerThatWasHeldUpDoesNotSetClusterTimeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newTwoOfThree()
+		c.wrong["a"] = -time.Hour
+		asked := time.Now()
+		time.Sleep(time.Second)
+		c.sample("c", asked.UnixMilli(), asked)
+		if off := c.beat(); off != 0 {
+			t.Fatalf("cluster time is off by %s", off)
+		}
+	})
+}
+
+// Its clock may have been put right since, and with the next wrong one it would make a majority.
+func TestASilentVotersWrongClockIsForgotten(t *testing.T) {
+	for _, sign := range []time.Duration{-1, 1} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newTwoOfThree()
+			c.sample("c", time.Now().Add(sign*2130*time.Millisecond).UnixMilli(), time.Now())
+			time.Sleep(time.Second / 2)
+			c.wrong["a"] = sign * 900 * time.Millisecond
+			if off := c.beat(); off != 0 {
+				t.Fatalf("cluster time is off by %s", off)
+			}
+		})
+	}
+}

@@ -118,7 +118,7 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 	request := &peerpb.HeartbeatRequest{Leader: l.sender(), Term: l.term, ClockOffsetMs: l.clock.offsetFor(string(l.server.ID))}
 	request.SendsRefused = l.disk.sendsRefused.Load()
 	if l.serving.Load() {
-		request.ClusterMs = l.clock.asLeader()
+		request.ClusterMs = l.clock.recall()
 		request.AppliedIndex = l.machine.applied()
 	}
 	asked := time.Now()

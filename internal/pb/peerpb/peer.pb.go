@@ -243,7 +243,7 @@ type HeartbeatRequest struct {
 	AppliedIndex uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	// Cluster time minus the receiver's clock.
 	ClockOffsetMs int64 `protobuf:"varint,5,opt,name=clock_offset_ms,json=clockOffsetMs,proto3" json:"clock_offset_ms,omitempty"`
-	// Cluster time when the call was made.
+	// The median of the voters' clocks when the call was made, or 0.
 	ClusterMs int64 `protobuf:"varint,6,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
 	// No majority has room for new messages.
 	SendsRefused  bool `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
@@ -834,7 +834,7 @@ type VoteResponse struct {
 	Term    uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	Granted bool                   `protobuf:"varint,2,opt,name=granted,proto3" json:"granted,omitempty"`
 	ClockMs int64                  `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
-	// Cluster time as the voter remembers it, or 0.
+	// The median of the voters' clocks as this one remembers it, or 0.
 	ClusterMs     int64 `protobuf:"varint,4,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
 	Disk          *Disk `protobuf:"bytes,5,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
