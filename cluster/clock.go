@@ -82,29 +82,35 @@ func (c *clock) noteSeats(count int) {
 }
 
 // sample notes that a peer's clock read millis at some moment since asked. A slow
-// answer says little, so the estimate moves only as far as the answer forces it. A first
-// one never starts from the local clock, which would then count twice.
+// answer says little, so the estimate moves only as far as the answer forces it. It
+// never starts from the local clock, which would then count twice.
 func (c *clock) sample(id string, millis int64, asked time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	estimate, fresh := c.readings[id].current(now)
-	if !fresh {
+	estimate, counts := c.heard(id, now)
+	if !counts {
 		estimate = c.recallAt(now)
 	}
-	c.readings[id] = reading{min(max(estimate, millis), millis+now.Sub(asked).Milliseconds()), now}
+	took := now.Sub(asked).Milliseconds()
+	c.readings[id] = reading{min(max(estimate, millis), millis+took) - took, asked}
+}
+
+// heard returns a peer's clock, and whether the reading is new enough to count.
+func (c *clock) heard(id string, now time.Time) (millis int64, counts bool) {
+	last := c.readings[id]
+	millis, fresh := last.current(now)
+	kept := c.recallAt(now)
+	dissents := kept != 0 && max(millis-kept, kept-millis) > toleranceMillis
+	return millis, fresh && (!dissents || now.Sub(last.at) <= dissentLife)
 }
 
 // known appends the voters' clocks to clocks.
 func (c *clock) known(clocks []int64, local int64, now time.Time) []int64 {
-	kept := c.recallAt(now)
 	for _, id := range c.voters {
-		heard := c.readings[id]
-		millis, fresh := heard.current(now)
-		dissents := kept != 0 && max(millis-kept, kept-millis) > toleranceMillis
 		if id == c.self {
 			clocks = append(clocks, local)
-		} else if fresh && (!dissents || now.Sub(heard.at) <= dissentLife) {
+		} else if millis, counts := c.heard(id, now); counts {
 			clocks = append(clocks, millis)
 		}
 	}
@@ -125,9 +131,12 @@ func (c *clock) agreed(now time.Time) int64 {
 	if len(clocks) == 0 {
 		return local
 	}
-	agreed := middle(clocks, c.seats, c.recallAt(now))
+	kept := c.recallAt(now)
+	agreed := middle(clocks, c.seats, kept)
 	if len(clocks) > len(c.voters)/2 {
 		c.remembered = reading{agreed, now}
+	} else if kept != 0 {
+		agreed = kept
 	}
 	// A clock that has drifted out must come well back in. Swapping at the edge
 	// would add a forward step, and so shorten every lease, each time.

@@ -141,3 +141,16 @@ func TestASilentVotersWrongClockIsForgotten(t *testing.T) {
 		})
 	}
 }
+
+func TestALeaderThatHearsNoMajorityGoesByItsMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newTwoOfThree()
+		c.wrong["b"] = time.Hour
+		c.beat()
+		time.Sleep(time.Second)
+		c.wrong["a"] = time.Minute
+		if off := time.Until(time.UnixMilli(c.asLeader())); off != 0 {
+			t.Fatalf("cluster time is off by %s", off)
+		}
+	})
+}

@@ -37,6 +37,7 @@ func TestClockEstimates(t *testing.T) {
 		hear(251, 0, "b", "c")
 		want("past the tolerance", 251, true)
 		hear(0, 0, "b", "c")
+		want("put right", 0, true)
 		hear(0, 3*time.Second, "b", "c")
 		want("slow answers", 0, true)
 		hear(9000, 0, "b", "c")
