@@ -2,28 +2,20 @@ package main
 
 import (
 	"fmt"
-	"go/parser"
-	"go/token"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 )
 
-func TestEveryEditStillFits(t *testing.T) {
+func TestEveryPlantStillBuilds(t *testing.T) {
 	root, err := moduleRoot(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range plants {
-		patched, err := patch(root, p.edits)
-		if err != nil || len(patched) == 0 || len(p.expect) == 0 {
-			t.Errorf("%s changes %d files and expects %v: %v", p.name, len(patched), p.expect, err)
-		}
-		for path, source := range patched {
-			if _, err := parser.ParseFile(token.NewFileSet(), path, source, 0); err != nil {
-				t.Errorf("%s: %v", p.name, err)
-			}
+		if _, err := build(t.Context(), root, t.TempDir(), p.name, p.edits); err != nil || len(p.edits) == 0 || len(p.expect) == 0 {
+			t.Errorf("%s has %d edits and expects %v: %v", p.name, len(p.edits), p.expect, err)
 		}
 	}
 }

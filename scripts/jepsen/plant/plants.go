@@ -35,7 +35,7 @@ return !r.keyed.Has(client.key(store.TableLiteClients)) || visit(client, name)`}
 		story: "A replica's log is replaced, and its timer index keeps the old entries. They fire again once it leads.",
 		edits: []edit{
 			{"fsm/correct.go", "f.generation++", "f.generation++\noutliving := f.timers.All()"},
-			{"fsm/correct.go", "f.timers.Load()", "f.timers.Load()\nf.timers.Keep(outliving)"},
+			{"fsm/correct.go", "f.dedup, err = loadDedup(", "f.timers.Keep(outliving)\nf.dedup, err = loadDedup("},
 			{"timer/correct.go", "found.Purged += len(w.purge(l, endOfTime,", "found.Purged += len(w.purge(l, mark{},"},
 			{"timer/correct.go", "", `
 func (s *Store) All() (all []Timer) {
@@ -110,6 +110,8 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		story: "Raft's log is written and never synced, so a power cut on every node takes acknowledged sends.",
 		edits: []edit{
 			{"commitlog/journal_tail.go", "return store.SyncData(t.file.File)", "return nil"},
+			// Direct writes would land between the lost ones, and nodes refuse a log with holes.
+			{"commitlog/journal_tail.go", "store.OpenDirect(file.Name())", "nil"},
 			// The side file would tell a node that its log came back short.
 			{"cluster/internal/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
 		},
