@@ -54,10 +54,10 @@ func (c twoOfThree) beat() time.Duration {
 // Were cluster time to follow a step, the step's correction would end leases early.
 func TestAStepOfAnySizeIsIgnoredWhileAVoterIsMissing(t *testing.T) {
 	for _, node := range []string{"a", "b"} {
-		for _, millis := range []time.Duration{-3_600_000, -1001, -759, -251, 251, 818, 3_600_000} {
+		for _, millis := range []int{-3_600_000, -1001, -759, -251, 251, 818, 3_600_000} {
 			synctest.Test(t, func(t *testing.T) {
 				c := newTwoOfThree()
-				c.wrong[node] = millis * time.Millisecond
+				c.wrong[node] = time.Duration(millis) * time.Millisecond
 				for range 3 {
 					time.Sleep(time.Second)
 					if off := c.beat(); off != 0 {
@@ -129,12 +129,12 @@ func TestAFirstAnswerThatWasHeldUpDoesNotSetClusterTimeBack(t *testing.T) {
 
 // Its clock may have been put right since, and with the next wrong one it would make a majority.
 func TestASilentVotersWrongClockIsForgotten(t *testing.T) {
-	for _, sign := range []time.Duration{-1, 1} {
+	for _, sign := range []int{-1, 1} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newTwoOfThree()
-			c.sample("c", time.Now().Add(sign*2130*time.Millisecond).UnixMilli(), time.Now())
+			c.sample("c", time.Now().Add(time.Duration(sign*2130)*time.Millisecond).UnixMilli(), time.Now())
 			time.Sleep(time.Second / 2)
-			c.wrong["a"] = sign * 900 * time.Millisecond
+			c.wrong["a"] = time.Duration(sign*900) * time.Millisecond
 			if off := c.beat(); off != 0 {
 				t.Fatalf("cluster time is off by %s", off)
 			}

@@ -58,7 +58,7 @@ func TestHandoverLeavesNoOutcomeUnknown(t *testing.T) {
 }
 
 func TestFailedHandoverLeavesTheLeaderServing(t *testing.T) {
-	r := newRig(t, 3, cluster.Tuning{ElectionTimeout: time.Second})
+	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	transfer := func(name string) error {
 		_, err := a.Transfer(r.ctx, name)
