@@ -45,6 +45,7 @@ const { PATIENCE_MS, sleep, until } = require('./wait');
  * @property {string} [accessKey]
  * @property {string} [secret]
  * @property {boolean} [hasty] does not wait for settings that the client itself would not wait for
+ * @property {boolean} [preempted] Python only: its thread stalls until each route has arrived
  * @property {Handler} [handler]
  */
 
@@ -107,7 +108,7 @@ class Driver {
     /** @type {NodeJS.Timeout} */
     let stuck;
     return new Promise((resolve, reject) => {
-      stuck = setTimeout(() => reject(new Error(`${this.name} never finished ${JSON.stringify(request)}`)), PATIENCE_MS);
+      stuck = setTimeout(() => reject(new Error(`${this.name} never finished ${JSON.stringify(request)}: see ${this.#home}`)), PATIENCE_MS);
       this.#waiting.set(call, { resolve, reject });
       this.#write({ call, ...request });
     }).finally(() => {

@@ -1,11 +1,12 @@
 """Works the Python client for the tests. lib/driver.js describes the exchange."""
 
+import asyncio
 import itertools
 import json
 import os
 import sys
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeAlias
 
 from rocketmq import (
@@ -25,6 +26,7 @@ from rocketmq import (
     TransactionResolution,
 )
 from rocketmq.grpc_protocol import FilterType
+from rocketmq.v5.client.connection import RpcClient
 
 Line = dict[str, Any]
 Client: TypeAlias = Producer | SimpleConsumer | PushConsumer
@@ -104,6 +106,18 @@ def make(request: Line) -> Client:
     raise ValueError(f"no client of kind {request['kind']}")
 
 
+def preempt(client: Client) -> None:
+    """Has each route arrive before the thread that asked goes on, as on a busy machine."""
+    ask = client.rpc_client.query_topic_route_async
+
+    def ask_and_stall(*args: object, **options: object) -> Future[object]:
+        route: Future[object] = ask(*args, **options)
+        wait([route])
+        return route
+
+    client.rpc_client.query_topic_route_async = ask_and_stall
+
+
 def send(producer: Producer, request: Line) -> Line:
     message = Message()
     message.topic = request["topic"]
@@ -135,8 +149,12 @@ def run(request: Line) -> object:
     if request["op"] == "open":
         clients[request["client"]] = make(request)
     client = clients[request["client"]]
+    # If a route arrives early, the client opens its Telemetry stream on this thread, which takes a loop.
+    asyncio.set_event_loop(RpcClient.get_channel_io_loop())
     match request["op"]:
         case "open":
+            if request.get("preempted"):
+                preempt(client)
             client.startup()
             # Only a push consumer waits for the broker's settings. Without them the lite quota is 0.
             if not request.get("hasty"):
