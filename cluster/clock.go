@@ -125,18 +125,28 @@ func (c *clock) asLeader() int64 {
 	return c.agreed(time.Now())
 }
 
-func (c *clock) agreed(now time.Time) int64 {
-	local := c.local()
+// vote returns the voters' time, and how many of their clocks are known. Without a
+// majority of them it goes by memory.
+func (c *clock) vote(local int64, now time.Time) (millis int64, heard int) {
 	clocks := c.known(make([]int64, 0, maxMembers), local, now)
 	if len(clocks) == 0 {
-		return local
+		return local, 0
 	}
 	kept := c.recallAt(now)
-	agreed := middle(clocks, c.seats, kept)
-	if len(clocks) > len(c.voters)/2 {
+	if kept != 0 && len(clocks) <= len(c.voters)/2 {
+		return kept, len(clocks)
+	}
+	return middle(clocks, c.seats, kept), len(clocks)
+}
+
+func (c *clock) agreed(now time.Time) int64 {
+	local := c.local()
+	agreed, heard := c.vote(local, now)
+	if heard == 0 {
+		return local
+	}
+	if heard > len(c.voters)/2 {
 		c.remembered = reading{agreed, now}
-	} else if kept != 0 {
-		agreed = kept
 	}
 	// A clock that has drifted out must come well back in. Swapping at the edge
 	// would add a forward step, and so shorten every lease, each time.

@@ -154,3 +154,16 @@ func TestALeaderThatHearsNoMajorityGoesByItsMemory(t *testing.T) {
 		}
 	})
 }
+
+func TestALeaderThatHearsNoMajorityReportsItsSkewFromMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newTwoOfThree()
+		c.wrong["b"] = time.Hour
+		c.beat()
+		time.Sleep(time.Second)
+		c.wrong["a"] = time.Minute
+		if skew := time.Duration(c.skew(true)) * time.Millisecond; skew != c.wrong["a"] {
+			t.Fatalf("a clock that is off by %s shows a skew of %s", c.wrong["a"], skew)
+		}
+	})
+}

@@ -21,8 +21,8 @@ func (c *clock) skew(leading bool) int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	local, now := c.local(), time.Now()
-	if clocks := c.known(nil, local, now); leading && len(clocks) > 0 {
-		return local - middle(clocks, c.seats, c.recallAt(now))
+	if agreed, heard := c.vote(local, now); leading && heard > 0 {
+		return local - agreed
 	}
 	if told, fresh := c.told.current(now); fresh {
 		return local - told
