@@ -31,9 +31,7 @@ func (c client) route() *peerpb.Route {
 func (c client) connect(ctx context.Context, lane lane) (*connection, error) {
 	borrowed, err := c.transport.pool.borrow(c.address, lane)
 	if err == nil && lane != forwardLane && borrowed.GetState() == connectivity.TransientFailure {
-		brief, cancel := context.WithTimeout(ctx, redialAfter*3/2)
-		defer cancel()
-		borrowed.WaitForStateChange(brief, connectivity.TransientFailure)
+		borrowed.awaitRedial(ctx)
 	}
 	return borrowed, err
 }

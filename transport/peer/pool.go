@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
@@ -54,8 +55,24 @@ type connectionKey struct {
 type connection struct {
 	*grpc.ClientConn
 	idleAppends atomic.Pointer[appendStream]
+	attempts    atomic.Int64
 	users       int
 	lastUsed    time.Time
+}
+
+// awaitRedial waits until a failed connection works, or a new attempt has failed too.
+// gRPC does not announce the latter, so the start of the next one is the sign.
+func (c *connection) awaitRedial(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	for next := c.attempts.Load() + 1; c.attempts.Load() <= next && ctx.Err() == nil; {
+		brief, cancel := context.WithTimeout(ctx, redialAfter/10)
+		changed := c.WaitForStateChange(brief, connectivity.TransientFailure)
+		cancel()
+		if changed {
+			return
+		}
+	}
 }
 
 func newPool(dial func(context.Context, string) (net.Conn, error), proof credentials.TransportCredentials) *pool {
@@ -76,7 +93,7 @@ func (p *pool) borrow(address string, lane lane) (*connection, error) {
 		if err != nil {
 			return nil, fault.New(apipb.Code_UNAVAILABLE, "cannot reach the peer at %s: %v", address, err)
 		}
-		p.connections[key] = &connection{ClientConn: opened}
+		p.connections[key] = opened
 	}
 	p.connections[key].users++
 	return p.connections[key], nil
@@ -89,11 +106,16 @@ func (p *pool) giveBack(borrowed *connection) {
 	borrowed.lastUsed = time.Now()
 }
 
-func (p *pool) open(address string) (*grpc.ClientConn, error) {
+func (p *pool) open(address string) (*connection, error) {
+	counted := new(connection)
+	var err error
 	// The address goes to the dialer, never to gRPC, which would read it as a URL.
 	// So a host name is resolved again on each attempt.
-	return grpc.NewClient("passthrough:///peer",
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return p.dial(ctx, address) }),
+	counted.ClientConn, err = grpc.NewClient("passthrough:///peer",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			counted.attempts.Add(1)
+			return p.dial(ctx, address)
+		}),
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(p.credentials),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(frameBytes)),
@@ -106,6 +128,7 @@ func (p *pool) open(address string) (*grpc.ClientConn, error) {
 			MinConnectTimeout: connectTimeout,
 		}),
 	)
+	return counted, err
 }
 
 func (p *pool) dropIdle() {
