@@ -152,16 +152,6 @@ func TestALeaderThatHearsNoMajorityGoesByItsMemory(t *testing.T) {
 		if off := time.Until(time.UnixMilli(c.asLeader())); off != 0 {
 			t.Fatalf("cluster time is off by %s", off)
 		}
-	})
-}
-
-func TestALeaderThatHearsNoMajorityReportsItsSkewFromMemory(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := newTwoOfThree()
-		c.wrong["b"] = time.Hour
-		c.beat()
-		time.Sleep(time.Second)
-		c.wrong["a"] = time.Minute
 		if skew := time.Duration(c.skew(true)) * time.Millisecond; skew != c.wrong["a"] {
 			t.Fatalf("a clock that is off by %s shows a skew of %s", c.wrong["a"], skew)
 		}
