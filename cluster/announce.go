@@ -5,13 +5,19 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
+
+// A node dials a member only where the cluster has recorded it, or where the member
+// itself has just said that it is. Hearsay decides only whom a node tells of itself.
+// So nodes that have moved find each other through any one that they can all reach.
+
+// mostAnnouncements bounds a round. A member has at most a few addresses in circulation.
+const mostAnnouncements = 4 * maxMembers
 
 // announceWhenNeeded keeps the cluster's idea of this node true. A node that has
 // moved gets no heartbeats and so knows no leader, which is why it tells everyone.
@@ -39,34 +45,54 @@ func (n *Node) announceWhenNeeded() {
 		}
 		current := proto.Equal(n.record(n.self.Id), n.self)
 		if member && (!current || n.Leadership().LeaderID == "") {
-			n.announce(configuration)
+			n.announce(running)
 		}
 	}
 }
 
-func (n *Node) announce(configuration servers) {
-	ctx, cancel := context.WithTimeout(n.ctx, 2*n.tuning.answerTimeout())
-	defer cancel()
-	var calls sync.WaitGroup
-	for _, server := range configuration {
-		calls.Go(func() {
-			_, err := n.peer(server).Announce(ctx, &peerpb.AnnounceRequest{Member: n.self})
-			switch {
-			case err == nil:
-				n.disowned.Store(false)
-			case fault.CodeOf(err) == apipb.Code_NOT_FOUND:
-				if !n.disowned.Swap(true) {
-					n.logger.Warn("this node has been removed from its cluster")
-				}
-			case !fault.Transient(err):
-				n.complaints.Error("the cluster refuses this node's new address or version", "error", err)
+// announce calls each address that this node has, and each that the answers name.
+func (n *Node) announce(running *instance) {
+	var (
+		calls  sync.WaitGroup
+		mu     sync.Mutex
+		called = map[string]bool{n.self.PeerAddress: true}
+		tell   func(addresses []string)
+	)
+	tell = func(addresses []string) {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, address := range addresses {
+			if !called[address] && len(called) <= mostAnnouncements {
+				called[address] = true
+				calls.Go(func() { tell(n.announceTo(n.transport.Peer("", address))) })
 			}
-		})
+		}
 	}
+	tell(n.knownAddresses(running))
+	n.announceTo(service{n})
 	calls.Wait()
 }
 
-func (s service) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.Done, error) {
+// announceTo returns whom else to tell.
+func (n *Node) announceTo(peer Peer) (addresses []string) {
+	// The peer first probes the address that this node has left.
+	ctx, cancel := context.WithTimeout(n.ctx, 2*n.tuning.answerTimeout())
+	defer cancel()
+	answer, err := peer.Announce(ctx, &peerpb.AnnounceRequest{Member: n.self})
+	switch {
+	case answer.GetRecorded():
+		n.disowned.Store(false)
+	case fault.CodeOf(err) == apipb.Code_NOT_FOUND:
+		if !n.disowned.Swap(true) {
+			n.logger.Warn("this node has been removed from its cluster")
+		}
+	case err != nil && !fault.Transient(err):
+		n.complaints.Error("the cluster refuses this node's new address or version", "error", err)
+	}
+	return answer.GetPeerAddresses()
+}
+
+func (s service) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	member := request.Member
 	if err := checkMember(member); err != nil {
 		return nil, err
@@ -75,32 +101,47 @@ func (s service) Announce(ctx context.Context, request *peerpb.AnnounceRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if listed, ok := running.configuration().find(member.Id); ok && member.Id != s.self.Id {
-		if err := s.checkMove(ctx, listed, member); err != nil {
-			return nil, err
-		}
-		s.addresses.note(listed.ID, member.PeerAddress, time.Now().Add(8*s.tuning.answerTimeout()))
+	if err := s.checkMove(ctx, running, member); err != nil {
+		return nil, err
 	}
-	return &peerpb.Done{}, s.changeMembers(ctx, func(ctx context.Context, t *tenure) error {
+	if listed, ok := running.configuration().without(s.self.Id).find(member.Id); ok {
+		s.addresses.note(listed.ID, member.PeerAddress, time.Now().Add(8*s.tuning.answerTimeout()))
+		s.notePeers()
+	}
+	err = s.changeMembers(ctx, func(ctx context.Context, t *tenure) error {
 		configuration, _ := t.committed()
 		if _, listed := configuration.find(member.Id); !listed {
 			return fault.New(apipb.Code_NOT_FOUND, "node %q is not a member", member.Name)
 		}
 		return t.putMember(ctx, member)
 	})
+	switch {
+	case err == nil:
+		return &peerpb.AnnounceResponse{Recorded: true}, nil
+	case fault.Transient(err):
+		return &peerpb.AnnounceResponse{PeerAddresses: s.knownAddresses(running)}, nil
+	}
+	return nil, err
 }
 
 // checkMove refuses a copy of a data folder whose original still runs. The leader
 // would credit each with what the other had stored.
-func (n *Node) checkMove(ctx context.Context, listed raft.Server, member *apipb.Member) error {
-	recorded := n.recordedAddress(listed)
-	if recorded == member.PeerAddress {
-		return nil
+func (n *Node) checkMove(ctx context.Context, running *instance, member *apipb.Member) error {
+	original := n.self
+	if member.Id != n.self.Id {
+		listed, ok := running.configuration().find(member.Id)
+		if !ok || n.recordedAddress(listed) == member.PeerAddress {
+			return nil
+		}
+		answer := n.probePeer(ctx, n.transport.Peer(member.Id, n.recordedAddress(listed)))
+		if ctx.Err() != nil {
+			return fault.New(apipb.Code_UNAVAILABLE, "there was no time to see whether node %q has left its old address; try again", member.Name)
+		}
+		original = answer.GetMember()
 	}
-	answer := n.probePeer(ctx, n.transport.Peer(member.Id, recorded))
-	if answer.err == nil && answer.Member.GetPeerAddress() != member.PeerAddress {
+	if original != nil && original.PeerAddress != member.PeerAddress {
 		return fault.New(apipb.Code_ALREADY_EXISTS, "node %q still runs at %s, so the one at %s must be a copy of its data folder; give that one an empty folder",
-			member.Name, recorded, member.PeerAddress)
+			member.Name, original.PeerAddress, member.PeerAddress)
 	}
 	return nil
 }

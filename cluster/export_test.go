@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -53,5 +54,7 @@ func (n *Node) StopRaftsTimers() error {
 	config.HeartbeatTimeout, config.ElectionTimeout = time.Hour, time.Hour
 	return running.ReloadConfig(config)
 }
+
+func (n *Node) Stand(ctx context.Context) error { return n.stand(ctx, n.instance.Load()) }
 
 func (n *Node) IsLeaderless() bool { return n.isLeaderless() }

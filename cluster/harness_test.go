@@ -156,21 +156,23 @@ func (n *node) tryStart() error {
 		Transport: tapped{transport, r.network}, Logger: logger, Metrics: n.metrics, Tuning: n.tuning,
 		Fatal: func(err error) { fatal <- err },
 	}
+	listener, served := r.network.listen(r.t, address), make(chan error, 1)
+	go func() { served <- transport.Serve(listener) }()
+	release := func() error {
+		r.network.unlisten(address)
+		return errors.Join(transport.Close(), <-served, dir.Close())
+	}
 	opened, err := cluster.Open(config)
 	if n.repairs && cluster.NeedsRepair(err) {
 		opened, err = cluster.Repair(r.ctx, config, err)
 	}
 	if err != nil {
-		must(r.t, errors.Join(transport.Close(), dir.Close()))
+		must(r.t, release())
 		return err
 	}
-	listener, served := r.network.listen(r.t, address), make(chan error, 1)
-	go func() { served <- transport.Serve(listener) }()
 	n.Node = opened
 	n.stop = func() {
-		err := opened.Close()
-		r.network.unlisten(address)
-		must(r.t, errors.Join(err, transport.Close(), <-served, dir.Close()))
+		must(r.t, errors.Join(opened.Close(), release()))
 		n.Node = nil
 		select {
 		case err := <-fatal:

@@ -22,7 +22,7 @@ func ask[Response any](ctx context.Context, n *Node, running *instance, request 
 }
 
 func (n *Node) admit(from *peerpb.Sender) (*instance, error) {
-	if err := n.checkSender(from); err != nil {
+	if err := checkSender(from, n.self.Id); err != nil {
 		return nil, err
 	}
 	return n.running()
@@ -32,7 +32,7 @@ func (n *Node) admit(from *peerpb.Sender) (*instance, error) {
 // nothing. So a follower that is slow to write, or is installing a snapshot, does
 // not cost the leader its lease. Raft gets a copy, on its main goroutine.
 func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
-	if err := s.checkSender(request.Leader); err != nil {
+	if err := checkSender(request.Leader, s.self.Id); err != nil {
 		return nil, err
 	}
 	term := s.store.Votes.Term()
@@ -105,6 +105,7 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 	}
 	if answer.Term == request.Term {
 		s.hear()
+		s.keepLeaderNoted(request.Leader)
 	}
 	return &peerpb.AppendResponse{
 		Term: answer.Term, LastIndex: answer.LastLog, Success: answer.Success, Mismatch: answer.NoRetryBackoff, Disk: s.disk.report(),

@@ -39,8 +39,8 @@ func (n *Node) Join(ctx context.Context, member *apipb.Member) error {
 }
 
 func (t *tenure) addLearner(ctx context.Context, member *apipb.Member) error {
-	if member.Id == t.self.Id {
-		return nil
+	if err := t.checkMove(ctx, t.running, member); err != nil || member.Id == t.self.Id {
+		return err
 	}
 	if err := t.checkJoiner(member, ""); err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 func (r *rig) remove(name string) error {
@@ -193,56 +192,6 @@ func TestWipedNodeIsANewNode(t *testing.T) {
 	must(t, r.remove("c"))
 	r.join(c)
 	r.audit(r.nodes...)
-}
-
-func TestOnlyNodeRestartsOnAnotherPort(t *testing.T) {
-	r := newRig(t, 1, cluster.Tuning{})
-	a := r.nodes[0]
-	r.send(2, 10)
-	a.stop()
-	a.address, a.version = "a:2", "2"
-	a.start()
-	if record := r.leader().recordOf(a); record.PeerAddress != "a:2" || record.Version != "2" {
-		t.Fatalf("it serves with the record %v", record)
-	}
-	b := r.add("b")
-	b.stop()
-	b.address = "a:1"
-	b.start()
-	r.join(b)
-	r.transfer(b)
-	r.audit(a, b)
-}
-
-func TestNodeThatTheMajorityNeedsCanMove(t *testing.T) {
-	r := newRig(t, 2, cluster.Tuning{})
-	a, b := r.nodes[0], r.nodes[1]
-	// With the shorter log it cannot win, so the other must find it at its new address.
-	restore := r.network.dropAppendsFrom(a)
-	outcome := r.fillLog(a, 1, 10)[0]
-	b.stop()
-	restore()
-	b.address, b.version = "b:2", "2"
-	b.start()
-	must(t, receive(r, outcome))
-	r.eventually("the record is updated", func() bool { return a.recordOf(b).PeerAddress == "b:2" && a.recordOf(b).Version == "2" })
-
-	// Neither has the new address in a checkpoint.
-	a.kill()
-	b.kill()
-	a.start()
-	b.start()
-	r.audit(a, b)
-}
-
-func TestCopyOfARunningNodeIsRefused(t *testing.T) {
-	r := newRig(t, 2, cluster.Tuning{})
-	a, b := r.nodes[0], r.nodes[1]
-	copied := b.Identity().Member
-	copied.PeerAddress = "copy:1"
-	_, err := a.Service().Announce(r.ctx, &peerpb.AnnounceRequest{Member: copied})
-	wantFault(t, err, apipb.Code_ALREADY_EXISTS, "copy of its data folder")
-	r.audit(a, b)
 }
 
 func TestStatusNeedsNoLeader(t *testing.T) {

@@ -52,6 +52,8 @@ type Node struct {
 	rewriting sync.Mutex
 	// publishing covers replacing the view, and is taken on Raft's goroutine.
 	publishing sync.Mutex
+	// notingPeers covers reading and replacing the folder's list of peers.
+	notingPeers sync.Mutex
 
 	// instance is nil while Raft is not running.
 	instance atomic.Pointer[instance]

@@ -14,7 +14,8 @@ type Transport interface {
 	// that incoming calls must carry; outgoing ones get it with their target's id.
 	// Its cluster id is empty while the node waits, and only Adopt may then pass.
 	Attach(local Peer, self func() *peerpb.Route)
-	// Peer returns the node with this id at this address. It must not block.
+	// Peer returns the node with this id at this address. It must not block. Announce
+	// and Rejoin go to whichever node of the cluster is there.
 	Peer(id, address string) Peer
 }
 
@@ -32,7 +33,7 @@ type Peer interface {
 	Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error)
 	Hash(context.Context, *peerpb.HashRequest) (*peerpb.HashResponse, error)
 	Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error)
-	Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.Done, error)
+	Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error)
 	Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, error)
 	Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error)
 	Fetch(context.Context, *peerpb.FetchRequest) (*peerpb.FetchResponse, error)

@@ -31,8 +31,8 @@ func malformed(format string, args ...any) error {
 	return fault.New(apipb.Code_BAD_REQUEST, "malformed peer call: %s", fmt.Sprintf(format, args...))
 }
 
-func (n *Node) checkSender(from *peerpb.Sender) error {
-	if !datadir.IsID(from.GetId()) || from.GetId() == n.self.Id || from.GetPeerAddress() == "" {
+func checkSender(from *peerpb.Sender, selfID string) error {
+	if !datadir.IsID(from.GetId()) || from.GetId() == selfID || from.GetPeerAddress() == "" {
 		return malformed("its sender is %s at %s", fault.Quote(from.GetId()), fault.Quote(from.GetPeerAddress()))
 	}
 	return nil

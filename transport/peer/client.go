@@ -86,9 +86,9 @@ func (c client) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerp
 	return call[peerpb.AdoptResponse](ctx, c, controlLane, peerpb.Peer_Adopt_FullMethodName, request)
 }
 
-func (c client) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.Done, error) {
+func (c client) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	request.Route = c.route()
-	return call[peerpb.Done](ctx, c, controlLane, peerpb.Peer_Announce_FullMethodName, request)
+	return call[peerpb.AnnounceResponse](ctx, c, controlLane, peerpb.Peer_Announce_FullMethodName, request)
 }
 
 func (c client) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerpb.Done, error) {

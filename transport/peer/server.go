@@ -20,15 +20,16 @@ func (s server) admit(request routed) (cluster.Peer, error) {
 	route := request.GetRoute()
 	_, adopting := request.(*peerpb.AdoptRequest)
 	_, probing := request.(*peerpb.ProbeRequest)
-	// A node that has been away may know its peers by ids that they have given up.
+	// A node that has been away may not know who has an address now.
 	_, rejoining := request.(*peerpb.RejoinRequest)
+	_, announcing := request.(*peerpb.AnnounceRequest)
 	node := s.node.Load()
 	if node == nil {
 		return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
 	}
 	var reason string
 	switch self := node.self(); {
-	case route == nil || route.NodeId != self.NodeId && !rejoining:
+	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing:
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
 	case route.Shard != self.Shard:
 		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)
@@ -96,7 +97,7 @@ func (s server) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerp
 	return serve(ctx, s, request, cluster.Peer.Adopt)
 }
 
-func (s server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.Done, error) {
+func (s server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Announce)
 }
 

@@ -85,7 +85,7 @@ func (r *recorder) Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptRe
 	return nil, r.reach()
 }
 
-func (r *recorder) Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.Done, error) {
+func (r *recorder) Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	return nil, r.reach()
 }
 
@@ -153,7 +153,7 @@ func (p *pair) stage(rest io.Reader) error {
 	return p.caller.Peer("b", p.address).Stage(p.ctx, &peerpb.StageRequest{}, rest)
 }
 
-// callAll makes every call but the three by which a node enters or returns.
+// callAll makes every call but the four by which a node enters or returns.
 func (p *pair) callAll(id string) []error {
 	remote := p.caller.Peer(id, p.address)
 	return []error{
@@ -165,7 +165,6 @@ func (p *pair) callAll(id string) []error {
 		remote.Stage(p.ctx, &peerpb.StageRequest{}, strings.NewReader("data")),
 		failed(remote.Fetch(p.ctx, &peerpb.FetchRequest{})),
 		failed(remote.Hash(p.ctx, &peerpb.HashRequest{})),
-		failed(remote.Announce(p.ctx, &peerpb.AnnounceRequest{})),
 		failed(remote.Leave(p.ctx, &peerpb.LeaveRequest{})),
 		failed(p.caller.Forward(p.ctx, id, p.address, "method", nil)),
 	}
@@ -209,6 +208,7 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 			}
 			expect(failed(remote.Adopt(p.ctx, &peerpb.AdoptRequest{})), otherEpoch || self.ClusterId == "", apipb.Code_FAILED_PRECONDITION)
 			expect(failed(remote.Probe(p.ctx, &peerpb.ProbeRequest{})), otherEpoch, apipb.Code_UNAVAILABLE)
+			expect(failed(remote.Announce(p.ctx, &peerpb.AnnounceRequest{})), self.NodeId == "z", apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Rejoin(p.ctx, &peerpb.RejoinRequest{})), otherEpoch || self.NodeId == "z", apipb.Code_UNAVAILABLE)
 		})
 	}

@@ -1738,6 +1738,60 @@ func (x *AnnounceRequest) GetMember() *apipb.Member {
 	return nil
 }
 
+type AnnounceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's record of the member is as announced.
+	Recorded bool `protobuf:"varint,1,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	// Otherwise, each address that the receiver has for another node. Some may be stale.
+	PeerAddresses []string `protobuf:"bytes,2,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnnounceResponse) Reset() {
+	*x = AnnounceResponse{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnnounceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnnounceResponse) ProtoMessage() {}
+
+func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
+func (*AnnounceResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *AnnounceResponse) GetRecorded() bool {
+	if x != nil {
+		return x.Recorded
+	}
+	return false
+}
+
+func (x *AnnounceResponse) GetPeerAddresses() []string {
+	if x != nil {
+		return x.PeerAddresses
+	}
+	return nil
+}
+
 type LeaveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1748,7 +1802,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +1814,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1827,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LeaveRequest) GetRoute() *Route {
@@ -1809,7 +1863,7 @@ type RejoinRequest struct {
 
 func (x *RejoinRequest) Reset() {
 	*x = RejoinRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1875,7 @@ func (x *RejoinRequest) String() string {
 func (*RejoinRequest) ProtoMessage() {}
 
 func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1888,7 @@ func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinRequest.ProtoReflect.Descriptor instead.
 func (*RejoinRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RejoinRequest) GetRoute() *Route {
@@ -1889,7 +1943,7 @@ type RejoinResponse struct {
 
 func (x *RejoinResponse) Reset() {
 	*x = RejoinResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +1955,7 @@ func (x *RejoinResponse) String() string {
 func (*RejoinResponse) ProtoMessage() {}
 
 func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +1968,7 @@ func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinResponse.ProtoReflect.Descriptor instead.
 func (*RejoinResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RejoinResponse) GetEpoch() uint64 {
@@ -1945,7 +1999,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2011,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2024,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchRequest) GetRoute() *Route {
@@ -2010,7 +2064,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2076,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2089,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchResponse) GetData() []byte {
@@ -2056,7 +2110,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2122,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2135,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ForwardRequest) GetRoute() *Route {
@@ -2115,7 +2169,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2181,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2194,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ForwardResponse) GetPayload() []byte {
@@ -2291,7 +2345,10 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\"g\n" +
 	"\x0fAnnounceRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
-	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"N\n" +
+	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"U\n" +
+	"\x10AnnounceResponse\x12\x1a\n" +
+	"\brecorded\x18\x01 \x01(\bR\brecorded\x12%\n" +
+	"\x0epeer_addresses\x18\x02 \x03(\tR\rpeerAddresses\"N\n" +
 	"\fLeaveRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\xd4\x01\n" +
@@ -2322,7 +2379,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xc4\a\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xd0\a\n" +
 	"\x04Peer\x12N\n" +
 	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12I\n" +
 	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse(\x010\x01\x12?\n" +
@@ -2332,8 +2389,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05Stage\x12\x1b.ferry.peer.v1.StageRequest\x1a\x13.ferry.peer.v1.Done(\x01\x12B\n" +
 	"\x05Probe\x12\x1b.ferry.peer.v1.ProbeRequest\x1a\x1c.ferry.peer.v1.ProbeResponse\x12?\n" +
 	"\x04Hash\x12\x1a.ferry.peer.v1.HashRequest\x1a\x1b.ferry.peer.v1.HashResponse\x12B\n" +
-	"\x05Adopt\x12\x1b.ferry.peer.v1.AdoptRequest\x1a\x1c.ferry.peer.v1.AdoptResponse\x12?\n" +
-	"\bAnnounce\x12\x1e.ferry.peer.v1.AnnounceRequest\x1a\x13.ferry.peer.v1.Done\x129\n" +
+	"\x05Adopt\x12\x1b.ferry.peer.v1.AdoptRequest\x1a\x1c.ferry.peer.v1.AdoptResponse\x12K\n" +
+	"\bAnnounce\x12\x1e.ferry.peer.v1.AnnounceRequest\x1a\x1f.ferry.peer.v1.AnnounceResponse\x129\n" +
 	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12E\n" +
 	"\x06Rejoin\x12\x1c.ferry.peer.v1.RejoinRequest\x1a\x1d.ferry.peer.v1.RejoinResponse\x12B\n" +
 	"\x05Fetch\x12\x1b.ferry.peer.v1.FetchRequest\x1a\x1c.ferry.peer.v1.FetchResponse\x12H\n" +
@@ -2352,7 +2409,7 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
@@ -2379,16 +2436,17 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*AdoptRequest)(nil),      // 22: ferry.peer.v1.AdoptRequest
 	(*AdoptResponse)(nil),     // 23: ferry.peer.v1.AdoptResponse
 	(*AnnounceRequest)(nil),   // 24: ferry.peer.v1.AnnounceRequest
-	(*LeaveRequest)(nil),      // 25: ferry.peer.v1.LeaveRequest
-	(*RejoinRequest)(nil),     // 26: ferry.peer.v1.RejoinRequest
-	(*RejoinResponse)(nil),    // 27: ferry.peer.v1.RejoinResponse
-	(*FetchRequest)(nil),      // 28: ferry.peer.v1.FetchRequest
-	(*FetchResponse)(nil),     // 29: ferry.peer.v1.FetchResponse
-	(*ForwardRequest)(nil),    // 30: ferry.peer.v1.ForwardRequest
-	(*ForwardResponse)(nil),   // 31: ferry.peer.v1.ForwardResponse
-	(*apipb.Member)(nil),      // 32: ferry.v1.Member
-	(apipb.Trouble)(0),        // 33: ferry.v1.Trouble
-	(*apipb.Fault)(nil),       // 34: ferry.v1.Fault
+	(*AnnounceResponse)(nil),  // 25: ferry.peer.v1.AnnounceResponse
+	(*LeaveRequest)(nil),      // 26: ferry.peer.v1.LeaveRequest
+	(*RejoinRequest)(nil),     // 27: ferry.peer.v1.RejoinRequest
+	(*RejoinResponse)(nil),    // 28: ferry.peer.v1.RejoinResponse
+	(*FetchRequest)(nil),      // 29: ferry.peer.v1.FetchRequest
+	(*FetchResponse)(nil),     // 30: ferry.peer.v1.FetchResponse
+	(*ForwardRequest)(nil),    // 31: ferry.peer.v1.ForwardRequest
+	(*ForwardResponse)(nil),   // 32: ferry.peer.v1.ForwardResponse
+	(*apipb.Member)(nil),      // 33: ferry.v1.Member
+	(apipb.Trouble)(0),        // 34: ferry.v1.Trouble
+	(*apipb.Fault)(nil),       // 35: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
@@ -2410,21 +2468,21 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 16: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
 	15, // 17: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
 	1,  // 18: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	32, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	33, // 20: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	33, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	34, // 20: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
 	1,  // 21: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 22: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
 	2,  // 23: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	32, // 24: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	33, // 24: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
 	1,  // 25: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	32, // 26: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	33, // 26: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
 	1,  // 27: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 28: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	32, // 29: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	32, // 30: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	33, // 29: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	33, // 30: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
 	1,  // 31: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 32: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	34, // 33: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	35, // 33: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
 	4,  // 34: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
 	8,  // 35: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
 	10, // 36: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
@@ -2435,10 +2493,10 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	20, // 41: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
 	22, // 42: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
 	24, // 43: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	25, // 44: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	26, // 45: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	28, // 46: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	30, // 47: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	26, // 44: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	27, // 45: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	29, // 46: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	31, // 47: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
 	5,  // 48: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
 	9,  // 49: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
 	11, // 50: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
@@ -2448,11 +2506,11 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	19, // 54: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
 	21, // 55: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
 	23, // 56: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	3,  // 57: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.Done
+	25, // 57: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
 	3,  // 58: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	27, // 59: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	29, // 60: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	31, // 61: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	28, // 59: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	30, // 60: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	32, // 61: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
 	48, // [48:62] is the sub-list for method output_type
 	34, // [34:48] is the sub-list for method input_type
 	34, // [34:34] is the sub-list for extension type_name
@@ -2471,7 +2529,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -59,8 +59,9 @@ type PeerClient interface {
 	// Binds a waiting node to the caller's cluster. It is the only call that a
 	// node takes before it has a cluster.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
-	// Says where the caller can be reached now. A leader replicates the news.
-	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*Done, error)
+	// Says where the caller can be reached now. A leader replicates the news, and
+	// another node says whom else to tell. Any node of the cluster takes it.
+	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Done, error)
 	// Gives a node that has lost its history a new identity, and then its vote. Any
@@ -176,9 +177,9 @@ func (c *peerClient) Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.C
 	return out, nil
 }
 
-func (c *peerClient) Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*Done, error) {
+func (c *peerClient) Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(Done)
+	out := new(AnnounceResponse)
 	err := c.cc.Invoke(ctx, Peer_Announce_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -247,8 +248,9 @@ type PeerServer interface {
 	// Binds a waiting node to the caller's cluster. It is the only call that a
 	// node takes before it has a cluster.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
-	// Says where the caller can be reached now. A leader replicates the news.
-	Announce(context.Context, *AnnounceRequest) (*Done, error)
+	// Says where the caller can be reached now. A leader replicates the news, and
+	// another node says whom else to tell. Any node of the cluster takes it.
+	Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(context.Context, *LeaveRequest) (*Done, error)
 	// Gives a node that has lost its history a new identity, and then its vote. Any
@@ -294,7 +296,7 @@ func (UnimplementedPeerServer) Hash(context.Context, *HashRequest) (*HashRespons
 func (UnimplementedPeerServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
 }
-func (UnimplementedPeerServer) Announce(context.Context, *AnnounceRequest) (*Done, error) {
+func (UnimplementedPeerServer) Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Announce not implemented")
 }
 func (UnimplementedPeerServer) Leave(context.Context, *LeaveRequest) (*Done, error) {

@@ -62,25 +62,48 @@ func addAndRemove(ctx context.Context, t *turn) error {
 }
 
 func move(ctx context.Context, t *turn) error {
-	victim, err := t.wholeVictim(ctx)
+	chosen, err := t.wholeVictim(ctx)
 	if err != nil {
 		return err
 	}
-	t.begin("%s from %s", victim, victim.PeerAddress())
-	if err := inOrder(pick(t.random, []func() error{victim.Kill, victim.Terminate}), victim.Move, victim.Start); err != nil {
-		return err
+	victims := []*lab.Node{chosen}
+	if t.random.IntN(2) == 0 {
+		victims = lab.Without(t.Nodes, chosen)
 	}
-	err = lab.Await(ctx, lab.Patience, "the others to find "+victim.Name, func(ctx context.Context) error {
-		status, err := t.Status(ctx, lab.Without(t.Nodes, victim)...)
-		if err == nil && (!status.Votes(victim.Name) || status.Member(victim.Name).PeerAddress != victim.PeerAddress()) {
-			return fmt.Errorf("they see %+v", status.Nodes)
+	t.begin("%v", victims)
+	for _, victim := range victims {
+		if err := inOrder(pick(t.random, []func() error{victim.Kill, victim.Kill, victim.Terminate}), victim.Move); err != nil {
+			return err
 		}
-		return err
-	})
-	if err == nil {
-		t.saw("the others reach it at %s", victim.PeerAddress())
 	}
-	return err
+	for _, victim := range victims {
+		if err := victim.Start(); err != nil {
+			return err
+		}
+	}
+	for _, victim := range victims {
+		if err := t.awaitFound(ctx, victim); err != nil {
+			return err
+		}
+		t.saw("the others reach %s at %s", victim, victim.PeerAddress())
+	}
+	return nil
+}
+
+// awaitFound asks each of the others, since any of them may be the next to move.
+func (t *turn) awaitFound(ctx context.Context, moved *lab.Node) error {
+	return lab.Await(ctx, lab.Patience, "the others to find "+moved.Name, func(ctx context.Context) error {
+		for _, other := range lab.Without(t.Nodes, moved) {
+			status, err := t.Status(ctx, other)
+			if err != nil {
+				return err
+			}
+			if !status.Votes(moved.Name) || status.Member(moved.Name).PeerAddress != moved.PeerAddress() {
+				return fmt.Errorf("%s sees %+v", other, status.Nodes)
+			}
+		}
+		return nil
+	})
 }
 
 func wipe(ctx context.Context, t *turn) error {

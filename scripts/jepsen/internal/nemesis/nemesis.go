@@ -61,7 +61,7 @@ var Faults = []Fault{
 	{"disk-failed-write", "fail one write to a commit log", failWrite, tiny},
 	{"member-rejoin", "remove a running node, and join it again empty", rejoin, 0},
 	{"member-add", "add a node, and remove it", addAndRemove, 0},
-	{"member-move", "restart a node at another IP address", move, 0},
+	{"member-move", "restart a node, or all but one, at other IP addresses", move, 0},
 	{"member-wipe", "empty a node's folder, see that it cannot vote, and replace it", wipe, 0},
 	{"snapshot", "keep a follower down until it needs a snapshot", outrun, small},
 	{"compaction", "churn a topic, to force checkpoints and compaction", churn, small},
