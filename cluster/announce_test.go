@@ -184,6 +184,9 @@ func TestRepairFindsPeersThatAllMoved(t *testing.T) {
 		move(n)
 		r.awaitApplied(a, b)
 	}
+	// Once neither announces itself, the node has only the leader's calls to go by.
+	r.eventually("both moves are recorded", func() bool { return a.recordOf(b).PeerAddress == b.address && b.recordOf(a).PeerAddress == a.address })
+	r.network.awaitAppends(r, 20)
 	c.start()
 	c.awaitReady()
 	r.audit(r.nodes...)
