@@ -1,11 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
 	"github.com/ferrymq/ferry/internal/datadir"
@@ -45,86 +45,50 @@ func (n *Node) recordedAddress(server raft.Server) string {
 
 // knownAddresses returns every address that the node has for another, stale or not.
 func (n *Node) knownAddresses(running *instance) []string {
-	known := addressesOf(n.dir.Peers())
+	known := n.contacts.addresses()
 	for _, server := range running.configuration().without(n.self.Id) {
 		known = append(known, n.addressOf(server))
 	}
-	if leader := n.Leadership().LeaderAddress; leader != "" {
-		known = append(known, leader)
-	}
-	slices.Sort(known)
-	return slices.Compact(known)
+	return distinct(append(known, n.Leadership().LeaderAddress))
 }
 
-// notePeers keeps the other members beside the node's identity, where they are found
-// whatever has become of the state. A crash takes the state back to a checkpoint, so
-// its addresses replace the noted ones only once it has caught up.
+// distinct also drops the empty address.
+func distinct(addresses []string) []string {
+	slices.Sort(addresses)
+	return slices.DeleteFunc(slices.Compact(addresses), func(address string) bool { return address == "" })
+}
+
+// notePeers brings the contacts into line with the state. A crash takes the state
+// back to a checkpoint, so its addresses count only once it has caught up.
 func (n *Node) notePeers() {
-	n.notingPeers.Lock()
-	defer n.notingPeers.Unlock()
+	n.contacts.writing.hold()
+	defer n.contacts.writing.release()
 	// A joiner's state starts from a past in which it is no member.
 	if n.record(n.self.Id) == nil || n.failed() != nil {
 		return
 	}
 	behind := n.caughtUp() != nil
-	peers, noted := peersOf(n.fsm.Members(), n.self.Id), n.dir.Peers()
+	peers := peersOf(n.fsm.Members(), n.self.Id)
 	for i, peer := range peers {
 		if address, announced := n.addresses.lookUp(raft.ServerID(peer.ID)); announced {
 			peers[i].Address = address
-		} else if at := indexOfPeer(noted, peer.ID); behind && at >= 0 {
-			peers[i].Address = noted[at].Address
+		} else if behind {
+			peers[i].Address = cmp.Or(n.contacts.addressOf(peer.ID), peer.Address)
 		}
 	}
 	if leader := n.Leadership(); leader.LeaderID != "" && leader.LeaderID != n.self.Id {
 		peers = withPeer(peers, leader.LeaderID, leader.LeaderAddress)
 	}
-	savePeers(n.dir, n.complaints, peers)
+	n.contacts.save(peers)
 }
 
-// keepLeaderNoted runs before an append is acknowledged. A node that moved and then
-// won an election has had no need to announce itself.
-func (n *Node) keepLeaderNoted(leader *peerpb.Sender) {
-	noted := n.dir.Peers()
-	if at := indexOfPeer(noted, leader.Id); at < 0 || noted[at].Address != leader.PeerAddress {
-		n.noteLeader(leader, 0)
-	}
-}
-
-// noteLeader adds a leader that the state may not know of. One of a newer epoch stops
-// the node, before notePeers can drop it again.
-func (n *Node) noteLeader(leader *peerpb.Sender, epoch uint64) {
-	n.notingPeers.Lock()
-	defer n.notingPeers.Unlock()
-	savePeers(n.dir, n.complaints, withPeer(n.dir.Peers(), leader.Id, leader.PeerAddress))
+// noteAdopter adds a leader that the state may not know of. One of a newer epoch
+// stops the node, before notePeers can drop it again.
+func (n *Node) noteAdopter(leader *peerpb.Sender, epoch uint64) {
+	n.contacts.writing.hold()
+	defer n.contacts.writing.release()
+	n.contacts.save(withPeer(n.dir.Peers(), leader.Id, leader.PeerAddress))
 	n.noticeEpoch(epoch)
-}
-
-func savePeers(dir *datadir.Dir, complaints hclog.Logger, peers []datadir.Peer) {
-	if err := dir.NotePeers(peers); err != nil {
-		complaints.Error("cannot note the other members", "error", err)
-	}
-}
-
-// withPeer returns a copy of peers in which this node has this address.
-func withPeer(peers []datadir.Peer, id, address string) []datadir.Peer {
-	at := indexOfPeer(peers, id)
-	if at < 0 {
-		return append([]datadir.Peer{{ID: id, Name: id, Address: address}}, peers[:min(len(peers), maxMembers)]...)
-	}
-	peers = slices.Clone(peers)
-	peers[at].Address = address
-	return peers
-}
-
-func indexOfPeer(peers []datadir.Peer, id string) int {
-	return slices.IndexFunc(peers, func(peer datadir.Peer) bool { return peer.ID == id })
-}
-
-func addressesOf(peers []datadir.Peer) (addresses []string) {
-	for _, peer := range peers {
-		addresses = append(addresses, peer.Address)
-	}
-	return addresses
 }
 
 func peersOf(members []*apipb.Member, selfID string) (peers []datadir.Peer) {

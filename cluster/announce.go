@@ -101,13 +101,13 @@ func (s service) Announce(ctx context.Context, request *peerpb.AnnounceRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkMove(ctx, running, member); err != nil {
+	if err := s.checkMove(ctx, running, member.Id, member.PeerAddress); err != nil {
 		return nil, err
 	}
 	if listed, ok := running.configuration().without(s.self.Id).find(member.Id); ok {
-		s.addresses.note(listed.ID, member.PeerAddress, time.Now().Add(8*s.tuning.answerTimeout()))
-		s.notePeers()
+		s.addresses.note(listed.ID, member.PeerAddress, time.Now().Add(s.tuning.announcementLasts()))
 	}
+	s.contacts.noteCaller(member)
 	err = s.changeMembers(ctx, func(ctx context.Context, t *tenure) error {
 		configuration, _ := t.committed()
 		if _, listed := configuration.find(member.Id); !listed {
@@ -122,26 +122,4 @@ func (s service) Announce(ctx context.Context, request *peerpb.AnnounceRequest) 
 		return &peerpb.AnnounceResponse{PeerAddresses: s.knownAddresses(running)}, nil
 	}
 	return nil, err
-}
-
-// checkMove refuses a copy of a data folder whose original still runs. The leader
-// would credit each with what the other had stored.
-func (n *Node) checkMove(ctx context.Context, running *instance, member *apipb.Member) error {
-	original := n.self
-	if member.Id != n.self.Id {
-		listed, ok := running.configuration().find(member.Id)
-		if !ok || n.recordedAddress(listed) == member.PeerAddress {
-			return nil
-		}
-		answer := n.probePeer(ctx, n.transport.Peer(member.Id, n.recordedAddress(listed)))
-		if ctx.Err() != nil {
-			return fault.New(apipb.Code_UNAVAILABLE, "there was no time to see whether node %q has left its old address; try again", member.Name)
-		}
-		original = answer.GetMember()
-	}
-	if original != nil && original.PeerAddress != member.PeerAddress {
-		return fault.New(apipb.Code_ALREADY_EXISTS, "node %q still runs at %s, so the one at %s must be a copy of its data folder; give that one an empty folder",
-			member.Name, original.PeerAddress, member.PeerAddress)
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -147,32 +148,72 @@ func TestNodesCanTradeAddresses(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestACrashForgetsNoAddress(t *testing.T) {
-	t.Parallel()
-	for name, leads := range map[string]bool{"of a leader": true, "of a follower": false} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 2, cluster.Tuning{})
-			a, b := r.nodes[0], r.nodes[1]
-			a.kill()
-			a.address = "a:2"
-			if leads {
-				// It wins before it would announce itself.
-				a.tuning.ElectionTimeout = time.Hour
-				a.start()
-				must(t, a.Stand(r.ctx))
-			} else {
-				a.start()
-				must(t, a.StopRaftsTimers())
-			}
-			a.awaitReady()
-			b.kill()
-			a.kill()
-			a.tuning.ElectionTimeout = steady
-			a.start()
-			move(b)
-			r.audit(a, b)
-		})
+func TestNodesMeetThroughOneThatIsEmpty(t *testing.T) {
+	r := newRig(t, 3, cluster.Tuning{})
+	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
+	r.send(1, 10)
+	c.stop()
+	c.loseVote()
+	r.network.tapAppends(func(to string, _ *peerpb.AppendRequest, send func() error) error {
+		if to == c.address {
+			return errDropped
+		}
+		return send()
+	})
+	c.start()
+	a.kill()
+	b.kill()
+	r.network.onAppend.Store(nil)
+	move(a, b)
+	c.awaitReady()
+	r.audit(r.nodes...)
+}
+
+func TestNodesMeetThroughOneThatKnowsNeither(t *testing.T) {
+	r := newRig(t, 3, cluster.Tuning{})
+	c := r.nodes[2]
+	c.kill()
+	d, e := r.add("d"), r.add("e")
+	r.join(d)
+	r.join(e)
+	r.transfer(d)
+	for _, n := range r.nodes[:2] {
+		must(t, r.remove(n.name))
+		n.kill()
 	}
+	move(d, e)
+	c.start()
+	r.audit(c, d, e)
+}
+
+func TestACrashForgetsNoFollowersAddress(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	a, b := r.nodes[0], r.nodes[1]
+	// With the shorter log it cannot win.
+	restore := r.network.dropAppendsFrom(a)
+	r.fillLog(a, 1, 10)
+	b.kill()
+	restore()
+	move(b)
+	b.awaitReady()
+	move(a)
+	r.audit(a, b)
+}
+
+func TestACrashForgetsNoLeadersAddress(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	a, b := r.nodes[0], r.nodes[1]
+	// It wins before it would announce itself.
+	a.tuning.ElectionTimeout = time.Hour
+	move(a)
+	must(t, a.Stand(r.ctx))
+	a.awaitReady()
+	b.kill()
+	a.kill()
+	a.tuning.ElectionTimeout = steady
+	a.start()
+	move(b)
+	r.audit(a, b)
 }
 
 func TestRepairFindsPeersThatAllMoved(t *testing.T) {
@@ -216,4 +257,31 @@ func TestJoinRefusesACopyOfARunningNode(t *testing.T) {
 	twin.start()
 	wantFault(t, a.Join(r.ctx, twin.Identity().Member), apipb.Code_ALREADY_EXISTS, "copy of its data folder")
 	r.audit(r.nodes...)
+}
+
+func TestCopyOfARunningNodeGetsNoVote(t *testing.T) {
+	r := newRig(t, 3, cluster.Tuning{})
+	b, c := r.nodes[1], r.nodes[2]
+	term := c.Leadership().Term
+	_, err := c.Service().Vote(r.ctx, &peerpb.VoteRequest{
+		Candidate: &peerpb.Sender{Id: b.id(), PeerAddress: "copy:1"}, Term: term + 1, LastTerm: term, LastIndex: 1000, Transfer: true,
+	})
+	wantFault(t, err, apipb.Code_ALREADY_EXISTS, "copy of its data folder")
+}
+
+func TestCopyIsRefusedByANodeWhoseStateForgotTheOriginalsMove(t *testing.T) {
+	r := newRig(t, 3, cluster.Tuning{})
+	b, c := r.nodes[1], r.nodes[2]
+	copied := b.Identity().Member
+	move(b)
+	r.eventually("the move is recorded", func() bool { return c.recordOf(b).PeerAddress == b.address })
+	r.eventually("it is noted", func() bool {
+		identity, err := os.ReadFile(filepath.Join(c.path, "identity"))
+		return err == nil && strings.Contains(string(identity), b.address)
+	})
+	r.network.tapAppends(func(string, *peerpb.AppendRequest, func() error) error { return errDropped })
+	c.kill()
+	c.start()
+	_, err := c.Service().Announce(r.ctx, &peerpb.AnnounceRequest{Member: copied})
+	wantFault(t, err, apipb.Code_ALREADY_EXISTS, "copy of its data folder")
 }

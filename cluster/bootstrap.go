@@ -72,7 +72,7 @@ func (s service) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peer
 	}
 	id, epoch := s.dir.Cluster()
 	if id == wanted.ClusterId && epoch < wanted.Epoch {
-		s.noteLeader(request.Leader, wanted.Epoch)
+		s.noteAdopter(request.Leader, wanted.Epoch)
 		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q has a history from before the cluster was recovered; it is setting that aside, and then joins by itself", s.self.Name)
 	}
 	if id != wanted.ClusterId || epoch != wanted.Epoch {
@@ -86,6 +86,6 @@ func (s service) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peer
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q cannot reach the leader at %s (%v); check the leader's --peer-listen and --peer-advertise",
 			s.self.Name, leader.PeerAddress, answer.err)
 	}
-	s.noteLeader(request.Leader, wanted.Epoch)
+	s.noteAdopter(request.Leader, wanted.Epoch)
 	return &peerpb.AdoptResponse{Member: s.self.CloneVT()}, nil
 }

@@ -118,5 +118,8 @@ func (t Tuning) raftTimeout() time.Duration {
 // answerTimeout bounds a call that a healthy peer answers at once.
 func (t Tuning) answerTimeout() time.Duration { return max(4*t.ElectionTimeout, time.Second) }
 
+// announcementLasts spans several rounds of announcements, even slow ones.
+func (t Tuning) announcementLasts() time.Duration { return 8 * t.answerTimeout() }
+
 // patience is how long a disk or a peer may make no progress before the node acts.
 func (t Tuning) patience() time.Duration { return stallTicks * t.ElectionTimeout }

@@ -3,9 +3,6 @@ package cluster
 import (
 	"context"
 	"io"
-	"sync"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -17,81 +14,70 @@ import (
 // with different damage can mend each other. And it notes where its callers are: its
 // repair may need them, and they may need it to find each other.
 type convalescent struct {
-	dir         *datadir.Dir
-	complaints  hclog.Logger
-	notingPeers sync.Mutex
+	dir      *datadir.Dir
+	contacts *contacts
 }
 
-func (c *convalescent) notePeer(id, address string) {
-	c.notingPeers.Lock()
-	defer c.notingPeers.Unlock()
-	savePeers(c.dir, c.complaints, withPeer(c.dir.Peers(), id, address))
-}
-
-func (c *convalescent) Fetch(_ context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+func (c convalescent) Fetch(_ context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
 	return supply(c.dir, request)
 }
 
-func (c *convalescent) refusal() error {
+func (c convalescent) refusal() error {
 	return fault.New(apipb.Code_UNAVAILABLE, "node %q is being repaired", c.dir.Name())
 }
 
-func (c *convalescent) Stage(context.Context, *peerpb.StageRequest, io.Reader) error {
+func (c convalescent) Stage(context.Context, *peerpb.StageRequest, io.Reader) error {
 	return c.refusal()
 }
 
-func (c *convalescent) Heartbeat(_ context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
+func (c convalescent) Heartbeat(_ context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
 	if err := checkSender(request.Leader, c.dir.NodeID()); err != nil {
 		return nil, err
 	}
-	c.notePeer(request.Leader.Id, request.Leader.PeerAddress)
+	c.contacts.notePeer(request.Leader.Id, request.Leader.PeerAddress)
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
+func (c convalescent) Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Vote(context.Context, *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
+func (c convalescent) Vote(context.Context, *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Campaign(context.Context, *peerpb.CampaignRequest) (*peerpb.Done, error) {
+func (c convalescent) Campaign(context.Context, *peerpb.CampaignRequest) (*peerpb.Done, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Install(context.Context, *peerpb.InstallRequest) (*peerpb.InstallResponse, error) {
+func (c convalescent) Install(context.Context, *peerpb.InstallRequest) (*peerpb.InstallResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
+func (c convalescent) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Hash(context.Context, *peerpb.HashRequest) (*peerpb.HashResponse, error) {
+func (c convalescent) Hash(context.Context, *peerpb.HashRequest) (*peerpb.HashResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
+func (c convalescent) Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Announce(_ context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
-	member := request.Member
-	if err := checkMember(member); err != nil {
+func (c convalescent) Announce(_ context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
+	if err := checkMember(request.Member); err != nil {
 		return nil, err
 	}
-	// A removed node announces itself too.
-	if indexOfPeer(c.dir.Peers(), member.Id) >= 0 {
-		c.notePeer(member.Id, member.PeerAddress)
-	}
-	return &peerpb.AnnounceResponse{PeerAddresses: addressesOf(c.dir.Peers())}, nil
+	c.contacts.noteCaller(request.Member)
+	return &peerpb.AnnounceResponse{PeerAddresses: c.contacts.addresses()}, nil
 }
 
-func (c *convalescent) Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, error) {
+func (c convalescent) Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, error) {
 	return nil, c.refusal()
 }
 
-func (c *convalescent) Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+func (c convalescent) Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
 	return nil, c.refusal()
 }

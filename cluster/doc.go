@@ -15,7 +15,9 @@
 //   - Every call to and from Raft passes a gate (outbound.go, inbound.go).
 //   - A dead leader is told from a slow one by asking it (succession.go).
 //
-// Nodes that have moved find each other with no leader (announce.go, addresses.go).
+// Nodes that have moved find each other with no leader (announce.go, addresses.go,
+// contacts.go), and are told from copies of a folder (copies.go).
+//
 // A node guards its own disk (disk.go), and a leader those of a majority
 // (watermark.go). A node looks for damage in its files (damage.go, scrub.go) and is
 // mended from its peers (repair.go, fetch.go, rejoin.go). After a majority is lost,

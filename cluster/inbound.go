@@ -105,7 +105,8 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 	}
 	if answer.Term == request.Term {
 		s.hear()
-		s.keepLeaderNoted(request.Leader)
+		// A node that moved and then won an election has had no need to announce itself.
+		s.contacts.notePeer(request.Leader.Id, request.Leader.PeerAddress)
 	}
 	return &peerpb.AppendResponse{
 		Term: answer.Term, LastIndex: answer.LastLog, Success: answer.Success, Mismatch: answer.NoRetryBackoff, Disk: s.disk.report(),
@@ -134,6 +135,9 @@ func skipCovered(call *raft.AppendEntriesRequest, covered uint64) {
 func (s service) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
 	running, err := s.admit(request.Candidate)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.checkCandidate(ctx, running, request.Candidate); err != nil {
 		return nil, err
 	}
 	if request.PreVote {

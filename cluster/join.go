@@ -39,7 +39,7 @@ func (n *Node) Join(ctx context.Context, member *apipb.Member) error {
 }
 
 func (t *tenure) addLearner(ctx context.Context, member *apipb.Member) error {
-	if err := t.checkMove(ctx, t.running, member); err != nil || member.Id == t.self.Id {
+	if err := t.checkMove(ctx, t.running, member.Id, member.PeerAddress); err != nil || member.Id == t.self.Id {
 		return err
 	}
 	if err := t.checkJoiner(member, ""); err != nil {

@@ -39,6 +39,7 @@ type Node struct {
 	clock     *clock
 	disk      *disk
 	addresses addressBook
+	contacts  *contacts
 	progress  progress
 
 	// The locks, in the order in which they are taken. Staging and membership
@@ -52,8 +53,6 @@ type Node struct {
 	rewriting sync.Mutex
 	// publishing covers replacing the view, and is taken on Raft's goroutine.
 	publishing sync.Mutex
-	// notingPeers covers reading and replacing the folder's list of peers.
-	notingPeers sync.Mutex
 
 	// instance is nil while Raft is not running.
 	instance atomic.Pointer[instance]
@@ -112,6 +111,7 @@ func open(config Config, how opening) (_ *Node, err error) {
 		staging: &staging{lock: newSemaphore()}, membership: newSemaphore(), lifecycle: newSemaphore(),
 		checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
 	}
+	n.contacts = newContacts(n.dir, n.complaints, n.tuning)
 	n.suspects.raised = newSignal()
 	n.setDamaged(len(how.unrepaired) > 0)
 	n.hear()

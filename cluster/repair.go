@@ -41,7 +41,7 @@ func Repair(ctx context.Context, config Config, cause error) (*Node, error) {
 	if found, ok := errors.AsType[*damageError](cause); ok {
 		r.pick = sameNames(found.files)
 	}
-	r.Transport.Attach(&convalescent{dir: r.Dir, complaints: r.complaints}, func() *peerpb.Route { return routeOf(r.Dir, r.Dir.NodeID()) })
+	r.Transport.Attach(convalescent{r.Dir, newContacts(r.Dir, r.complaints, r.Tuning)}, func() *peerpb.Route { return routeOf(r.Dir, r.Dir.NodeID()) })
 	for pause := r.Tuning.ElectionTimeout / 2; ; pause = min(2*pause, r.Tuning.answerTimeout()) {
 		if opened, err := r.try(ctx); opened != nil || err != nil {
 			return opened, err
