@@ -104,6 +104,12 @@ func (b *logBuffer) Write(line []byte) (int, error) {
 // newRig returns a cluster of size voters, which its first node leads.
 func newRig(t *testing.T, size int, tuning cluster.Tuning) *rig {
 	t.Parallel()
+	return newLoneRig(t, size, tuning)
+}
+
+// newLoneRig is for a test whose messages have many megabytes. The race detector
+// cannot be preempted while it checks a copy, so other tests' leaders would starve.
+func newLoneRig(t *testing.T, size int, tuning cluster.Tuning) *rig {
 	tuning.ElectionTimeout = cmp.Or(tuning.ElectionTimeout, steady)
 	tuning.SegmentBytes = cmp.Or(tuning.SegmentBytes, 1<<20)
 	tuning.DiskUsage = func() (used, available int64) { return 0, 1 << 40 }

@@ -75,7 +75,7 @@ func TestWaitingRequestsShareAnEntry(t *testing.T) {
 }
 
 func TestLeaderRefusesMoreThanItsBudget(t *testing.T) {
-	r := newRig(t, 1, cluster.Tuning{})
+	r := newLoneRig(t, 1, cluster.Tuning{})
 	a := r.nodes[0]
 	wantFault(t, r.sendVia(r.ctx, a.Node, "huge", 10<<20), apipb.Code_REQUEST_TOO_LARGE, "limit")
 
@@ -101,7 +101,7 @@ func TestLeaderRefusesMoreThanItsBudget(t *testing.T) {
 }
 
 func TestAppendsAreBoundedInBytes(t *testing.T) {
-	r := newRig(t, 3, cluster.Tuning{})
+	r := newLoneRig(t, 3, cluster.Tuning{})
 	c := r.nodes[2]
 	var oversized atomic.Int64
 	r.network.tapAppends(func(_ string, request *peerpb.AppendRequest, send func() error) error {

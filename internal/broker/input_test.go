@@ -19,7 +19,6 @@ type (
 )
 
 func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
-	t.Parallel()
 	c, n := alone(t)
 	b, ctx, before := brokerOf(n), c.Context(), applied(n)
 	sendTo := func(topic string, messages ...*message) error {

@@ -240,7 +240,6 @@ func TestATagFilterFindsAMatchBehindALongBacklog(t *testing.T) {
 }
 
 func TestWaitingPollsLeaveRoomForTheCallsThatEndThem(t *testing.T) {
-	t.Parallel()
 	c, n := alone(t)
 	ctx, stop := context.WithCancel(context.Background())
 	var waiting sync.WaitGroup
