@@ -133,6 +133,22 @@ func TestStorageFailureSilencesTheNode(t *testing.T) {
 	}
 }
 
+func TestFailedWriteOfTheKeyedStoreStopsTheNode(t *testing.T) {
+	r := newRig(t, 1, cluster.Tuning{})
+	a := r.nodes[0]
+	r.send(3, 10)
+	must(t, a.Checkpoint(r.ctx))
+	must(t, os.RemoveAll(filepath.Join(a.path, "shard-0", "state", "keyed")))
+	r.send(1, 10)
+	if receive(r, background(func() error { return a.Checkpoint(r.ctx) })) == nil {
+		t.Fatal("the checkpoint passed for a success")
+	}
+	a.awaitFatal("no such file")
+	a.stop()
+	a.start()
+	r.audit(a)
+}
+
 func TestFollowerThatCannotWriteAcknowledgesNothing(t *testing.T) {
 	r := newRig(t, 2, cluster.Tuning{})
 	a, b := r.nodes[0], r.nodes[1]

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -29,7 +30,8 @@ type Keyed struct {
 	// on any goroutine.
 	OnDamage func(error)
 
-	db *pebble.DB
+	db         *pebble.DB
+	background *background
 	// Writes wait here, visible to reads, until Commit.
 	batch *pebble.Batch
 	held  bool
@@ -50,7 +52,7 @@ var errKeyedClosed = errors.New("the keyed store is closed")
 
 // NewKeyed returns a store that works in dir. It is closed until Load.
 func NewKeyed(dir string, logger hclog.Logger) *Keyed {
-	return &Keyed{dir: dir, logger: logger, fs: keyedFS{vfs.Default, newLedger(dir)}, err: errKeyedClosed}
+	return &Keyed{dir: dir, logger: logger, fs: keyedFS{FS: vfs.Default, ledger: newLedger(dir)}, err: errKeyedClosed}
 }
 
 // Load discards the store's content and starts from what Save wrote to the
@@ -64,6 +66,7 @@ func (k *Keyed) Load(saved string) error {
 			return err
 		}
 	}
+	k.background = newBackground(k.logger)
 	options := &pebble.Options{
 		DisableWAL:       true,
 		ErrorIfNotExists: saved != "",
@@ -84,13 +87,8 @@ func (k *Keyed) Load(saved string) error {
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  k.fs,
-		EventListener: &pebble.EventListener{BackgroundError: func(err error) {
-			// The node reports a full disk once, and Pebble would at every try.
-			if !IsFull(err) {
-				k.logger.Error("background work failed", "error", err)
-			}
-		}, DataCorruption: func(info pebble.DataCorruptionInfo) {
+		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.background},
+		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
 			// Pebble's own answer is to end the process.
 			if k.OnDamage != nil {
 				k.OnDamage(fmt.Errorf("%s is %w: %w", info.Path, ErrDamaged, info.Details))
@@ -268,6 +266,9 @@ func walk(iterator *pebble.Iterator, from, to Key, visit Visitor) {
 // Commit hands the waiting writes to Pebble, unless they are held, and returns
 // Err.
 func (k *Keyed) Commit() error {
+	if k.err == nil {
+		k.err = context.Cause(k.background.flushing)
+	}
 	if k.err == nil && !k.held && !k.batch.Empty() {
 		k.Fail(k.batch.Commit(pebble.NoSync))
 		k.Fail(k.batch.Close())
@@ -294,8 +295,14 @@ func (k *Keyed) Release() { k.held = false }
 // changed, since old tables are hard links. It may run beside any method but
 // Load and Close.
 func (k *Keyed) Save(dir string) error {
-	if err := k.db.Flush(); err != nil {
+	flushed, err := k.db.AsyncFlush()
+	if err != nil {
 		return err
+	}
+	select {
+	case <-flushed:
+	case <-k.background.flushing.Done():
+		return context.Cause(k.background.flushing)
 	}
 	// Pebble copies its manifest, and would take one cut short for a whole one.
 	return errors.Join(k.db.Checkpoint(dir), k.fs.ledger.check(func(path string) bool { return !Immutable(path) }))

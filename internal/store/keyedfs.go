@@ -15,9 +15,12 @@ const compactionPause = time.Second
 type keyedFS struct {
 	vfs.FS
 	ledger *ledger
+	// background is set in the copy that Pebble has.
+	background *background
 }
 
 func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	fs.background.pauseAfterFailure()
 	file := &keyedFile{name: name, ledger: fs.ledger, vital: category != "pebble-compaction"}
 	err := WithRoom(name, func() (err error) {
 		file.File, err = fs.FS.Create(name, category)

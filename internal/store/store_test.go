@@ -146,3 +146,39 @@ func TestSaveDoesNotBlessEarlierDamage(t *testing.T) {
 		}
 	}
 }
+
+// Pebble would try the flush again and again, and never end the wait for it.
+func TestAFailedFlushEndsTheStore(t *testing.T) {
+	var log bytes.Buffer
+	dir := filepath.Join(t.TempDir(), "keyed")
+	k := NewKeyed(dir, hclog.New(&hclog.LoggerOptions{Output: &log}))
+	must(t, k.Load(""))
+	// This flush has nothing to write, which Pebble also calls an error.
+	k.Set(key("a"), []byte("1"))
+	k.DeleteOnce(key("a"))
+	must(t, k.Commit())
+	must(t, k.Save(filepath.Join(t.TempDir(), "empty")))
+
+	k.Set(key("b"), []byte("1"))
+	must(t, k.Commit())
+	must(t, os.RemoveAll(dir))
+	outcome := make(chan error, 1)
+	go func() { outcome <- k.Save(filepath.Join(t.TempDir(), "saved")) }()
+	select {
+	case err := <-outcome:
+		if !errors.Is(err, os.ErrNotExist) || !errors.Is(k.Commit(), os.ErrNotExist) {
+			t.Fatalf("Save gave %v, and then Commit %v", err, k.Commit())
+		}
+	case <-time.After(time.Minute):
+		t.Fatal("Save does not return")
+	}
+	must(t, k.Close())
+	if lines := bytes.Count(log.Bytes(), []byte("\n")); lines != 1 {
+		t.Fatalf("logged %d lines, want 1", lines)
+	}
+
+	must(t, k.Load(""))
+	defer func() { must(t, k.Close()) }()
+	k.Set(key("c"), []byte("1"))
+	must(t, k.Commit())
+}
