@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
 )
 
 // Bounds on open connections.
@@ -20,11 +21,11 @@ func (n *Node) limitClients() {
 		func() float64 { return float64(n.clients.Open()) })
 	refused := with.NewCounter(prometheus.CounterOpts{Name: "ferry_connections_refused_total", Help: "Connections closed for being past --max-connections."})
 	n.clients.Most = int64(cmp.Or(n.config.MaxConnections, DefaultMaxConnections))
-	var saidAt time.Time // One goroutine accepts at a time.
+	warning := rate.Sometimes{Interval: time.Minute}
 	n.clients.Refused = func() {
-		if refused.Inc(); time.Since(saidAt) > time.Minute {
-			saidAt = time.Now()
+		refused.Inc()
+		warning.Do(func() {
 			n.logger.Warn("closing new connections, since the client port has as many as it may; raise --max-connections", "limit", n.clients.Most)
-		}
+		})
 	}
 }
