@@ -9,13 +9,16 @@ import (
 )
 
 // FeatureLevel is the newest set of commands that this program can apply.
-const FeatureLevel uint32 = 2
+const FeatureLevel uint32 = 3
 
 // ClusterLevel is the feature level that every member knows.
 func (f *FSM) ClusterLevel() uint32 { return f.cluster.Load().FeatureLevel }
 
 // levelOf returns the feature level that brought a command.
 func levelOf(command *statepb.Command) uint32 {
+	if command.GetChangeUser().GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
+		return 3
+	}
 	if command.GetChangeUser() != nil {
 		return 2
 	}

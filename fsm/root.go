@@ -104,7 +104,7 @@ func (f *FSM) setMembers(members []*apipb.Member) {
 	f.root.Members = members
 	if len(members) > 0 {
 		least := slices.MinFunc(members, func(a, b *apipb.Member) int { return int(a.FeatureLevel) - int(b.FeatureLevel) })
-		f.root.FeatureLevel = max(f.root.FeatureLevel, least.FeatureLevel)
+		f.raiseLevel(least.FeatureLevel)
 	}
 	f.publishCluster()
 }

@@ -121,3 +121,16 @@ func rotate(user *statepb.User, request *apipb.RotateRequest, now int64) {
 	}
 	user.Secret, user.SecretMs = request.Secret, now
 }
+
+// upgradeUsers gives the monitor right to each user that has no grant. Before feature
+// level 3, that is how a user for Prometheus was made.
+func (f *FSM) upgradeUsers() {
+	for name, user := range f.users.Load().byName {
+		if len(user.Grants) == 0 {
+			user = user.CloneVT()
+			user.Grants = []*apipb.Grant{{Right: apipb.Right_RIGHT_MONITOR}}
+			f.keyed.Write(userKey(name), user)
+		}
+	}
+	f.loadUsers()
+}

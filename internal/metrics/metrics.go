@@ -28,6 +28,12 @@ type Set struct {
 	Scrubs      prometheus.Counter
 	StagedBytes prometheus.Counter
 
+	Divergences prometheus.Counter
+	SetAside    prometheus.Gauge
+
+	MemoryBudget, MemoryInFlight prometheus.Gauge
+	MemoryRefusals               prometheus.Counter
+
 	Sent, Delivered, Redelivered, Acked, DeadLettered prometheus.Counter
 
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
@@ -72,6 +78,13 @@ func New() *Set {
 		StagedBytes: counter("ferry_snapshot_received_bytes_total", "Bytes of snapshots' files that this node was sent."),
 		Damaged:     gauge("ferry_damaged", "1 while this node knows of damage that it has not repaired."),
 
+		Divergences: counter("ferry_divergences_total", "Times that this node found its history to differ from the leader's."),
+		SetAside:    gauge("ferry_set_aside_histories", "Diverged histories that this node keeps in set-aside/."),
+
+		MemoryBudget:   gauge("ferry_memory_budget_bytes", "This node's memory budget."),
+		MemoryInFlight: gauge("ferry_memory_in_flight_bytes", "Bytes of arriving requests and unwritten replies."),
+		MemoryRefusals: counter("ferry_memory_refusals_total", "Calls refused or cut off to keep within the memory budget."),
+
 		Sent:         counter("ferry_messages_sent_total", "Messages stored by a send. A repeat inside the dedup window is not counted."),
 		Delivered:    counter("ferry_messages_delivered_total", "Messages leased to a consumer."),
 		Redelivered:  counter("ferry_messages_redelivered_total", "Deliveries after a message's first attempt."),
@@ -91,7 +104,7 @@ func New() *Set {
 		calls: newCalls(with),
 	}
 	// An alert on a series that does not exist yet would miss its first rise.
-	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery"} {
+	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery", "divergence"} {
 		set.Corrections.WithLabelValues(cause)
 	}
 	for _, kind := range []string{"rewrite", "replay", "fetch", "rejoin"} {

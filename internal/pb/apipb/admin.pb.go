@@ -808,7 +808,9 @@ type Topic struct {
 	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
 	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
 	// From DescribeTopic only: the first 1,000 groups, by name, that have polled it.
-	Readers       []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
+	Readers []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
+	// The caller's grants hide some of its readers.
+	PartlyHidden  bool `protobuf:"varint,12,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -918,6 +920,13 @@ func (x *Topic) GetReaders() []*Progress {
 		return x.Readers
 	}
 	return nil
+}
+
+func (x *Topic) GetPartlyHidden() bool {
+	if x != nil {
+		return x.PartlyHidden
+	}
+	return false
 }
 
 type TopicList struct {
@@ -1120,7 +1129,9 @@ type Group struct {
 	ClientIds []string    `protobuf:"bytes,9,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
 	// From DescribeGroup and ListGroups only: the offsets of its topics that are not
 	// backlog. Its rise is the group's rate. A reset, or deleting a topic, can lower it.
-	Finished      uint64 `protobuf:"varint,10,opt,name=finished,proto3" json:"finished,omitempty"`
+	Finished uint64 `protobuf:"varint,10,opt,name=finished,proto3" json:"finished,omitempty"`
+	// The caller's grants hide some of its topics, which the totals leave out.
+	PartlyHidden  bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1223,6 +1234,13 @@ func (x *Group) GetFinished() uint64 {
 		return x.Finished
 	}
 	return 0
+}
+
+func (x *Group) GetPartlyHidden() bool {
+	if x != nil {
+		return x.PartlyHidden
+	}
+	return false
 }
 
 type GroupList struct {
@@ -4514,7 +4532,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xff\x02\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xa4\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -4531,7 +4549,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vlite_topics\x18\n" +
 	" \x01(\x04R\n" +
 	"liteTopics\x12,\n" +
-	"\areaders\x18\v \x03(\v2\x12.ferry.v1.ProgressR\areaders\"4\n" +
+	"\areaders\x18\v \x03(\v2\x12.ferry.v1.ProgressR\areaders\x12#\n" +
+	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\"4\n" +
 	"\tTopicList\x12'\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"Q\n" +
 	"\fGroupRequest\x12\x12\n" +
@@ -4543,7 +4562,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tin_flight\x18\x03 \x01(\x04R\binFlight\x12\"\n" +
 	"\roldest_age_ms\x18\x04 \x01(\x03R\voldestAgeMs\x12\x14\n" +
 	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
-	"\bfinished\x18\x06 \x01(\x04R\bfinished\"\xce\x02\n" +
+	"\bfinished\x18\x06 \x01(\x04R\bfinished\"\xf3\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -4557,7 +4576,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"client_ids\x18\t \x03(\tR\tclientIds\x12\x1a\n" +
 	"\bfinished\x18\n" +
-	" \x01(\x04R\bfinished\"4\n" +
+	" \x01(\x04R\bfinished\x12#\n" +
+	"\rpartly_hidden\x18\v \x01(\bR\fpartlyHidden\"4\n" +
 	"\tGroupList\x12'\n" +
 	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"o\n" +
 	"\vSendRequest\x12\x14\n" +

@@ -217,6 +217,7 @@ func (m *Topic) CloneVT() *Topic {
 	r.TimersPaused = m.TimersPaused
 	r.TimerBytes = m.TimerBytes
 	r.LiteTopics = m.LiteTopics
+	r.PartlyHidden = m.PartlyHidden
 	if rhs := m.Readers; rhs != nil {
 		tmpContainer := make([]*Progress, len(rhs))
 		for k, v := range rhs {
@@ -311,6 +312,7 @@ func (m *Group) CloneVT() *Group {
 	r.OldestAgeMs = m.OldestAgeMs
 	r.DeadLetters = m.DeadLetters
 	r.Finished = m.Finished
+	r.PartlyHidden = m.PartlyHidden
 	if rhs := m.Topics; rhs != nil {
 		tmpContainer := make([]*Progress, len(rhs))
 		for k, v := range rhs {
@@ -2004,6 +2006,16 @@ func (m *Topic) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.PartlyHidden {
+		i--
+		if m.PartlyHidden {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x60
+	}
 	if len(m.Readers) > 0 {
 		for iNdEx := len(m.Readers) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Readers[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -2272,6 +2284,16 @@ func (m *Group) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.PartlyHidden {
+		i--
+		if m.PartlyHidden {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x58
 	}
 	if m.Finished != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Finished))
@@ -5455,6 +5477,9 @@ func (m *Topic) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.PartlyHidden {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -5566,6 +5591,9 @@ func (m *Group) SizeVT() (n int) {
 	}
 	if m.Finished != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Finished))
+	}
+	if m.PartlyHidden {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -8193,6 +8221,26 @@ func (m *Topic) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8887,6 +8935,26 @@ func (m *Group) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -17661,6 +17729,26 @@ func (m *Topic) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -18375,6 +18463,26 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PartlyHidden", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.PartlyHidden = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

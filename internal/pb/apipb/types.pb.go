@@ -272,6 +272,8 @@ const (
 	Trouble_TROUBLE_DISK_FULL Trouble = 3
 	Trouble_TROUBLE_DISK_HUNG Trouble = 4
 	Trouble_TROUBLE_STOPPING  Trouble = 5
+	// Its history differs from the leader's, or went back in time.
+	Trouble_TROUBLE_DIVERGED Trouble = 6
 )
 
 // Enum value maps for Trouble.
@@ -283,6 +285,7 @@ var (
 		3: "TROUBLE_DISK_FULL",
 		4: "TROUBLE_DISK_HUNG",
 		5: "TROUBLE_STOPPING",
+		6: "TROUBLE_DIVERGED",
 	}
 	Trouble_value = map[string]int32{
 		"TROUBLE_NONE":      0,
@@ -291,6 +294,7 @@ var (
 		"TROUBLE_DISK_FULL": 3,
 		"TROUBLE_DISK_HUNG": 4,
 		"TROUBLE_STOPPING":  5,
+		"TROUBLE_DIVERGED":  6,
 	}
 )
 
@@ -383,6 +387,8 @@ const (
 	Right_RIGHT_CONSUME     Right = 2
 	// Includes the other two.
 	Right_RIGHT_ADMIN Right = 3
+	// May read every metric. It has no patterns. From feature level 3.
+	Right_RIGHT_MONITOR Right = 4
 )
 
 // Enum value maps for Right.
@@ -392,12 +398,14 @@ var (
 		1: "RIGHT_SEND",
 		2: "RIGHT_CONSUME",
 		3: "RIGHT_ADMIN",
+		4: "RIGHT_MONITOR",
 	}
 	Right_value = map[string]int32{
 		"RIGHT_UNSPECIFIED": 0,
 		"RIGHT_SEND":        1,
 		"RIGHT_CONSUME":     2,
 		"RIGHT_ADMIN":       3,
+		"RIGHT_MONITOR":     4,
 	}
 )
 
@@ -1466,26 +1474,28 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x10TOPIC_TYPE_DELAY\x10\x03\x12\x1a\n" +
 	"\x16TOPIC_TYPE_TRANSACTION\x10\x04\x12\x13\n" +
 	"\x0fTOPIC_TYPE_LITE\x10\x05\x12\x17\n" +
-	"\x13TOPIC_TYPE_PRIORITY\x10\x06*\x89\x01\n" +
+	"\x13TOPIC_TYPE_PRIORITY\x10\x06*\x9f\x01\n" +
 	"\aTrouble\x12\x10\n" +
 	"\fTROUBLE_NONE\x10\x00\x12\x13\n" +
 	"\x0fTROUBLE_LAGGING\x10\x01\x12\x13\n" +
 	"\x0fTROUBLE_DAMAGED\x10\x02\x12\x15\n" +
 	"\x11TROUBLE_DISK_FULL\x10\x03\x12\x15\n" +
 	"\x11TROUBLE_DISK_HUNG\x10\x04\x12\x14\n" +
-	"\x10TROUBLE_STOPPING\x10\x05*n\n" +
+	"\x10TROUBLE_STOPPING\x10\x05\x12\x14\n" +
+	"\x10TROUBLE_DIVERGED\x10\x06*n\n" +
 	"\n" +
 	"LiteAction\x12\x13\n" +
 	"\x0fLITE_ACTION_ADD\x10\x00\x12\x16\n" +
 	"\x12LITE_ACTION_REMOVE\x10\x01\x12\x17\n" +
 	"\x13LITE_ACTION_REPLACE\x10\x02\x12\x1a\n" +
-	"\x16LITE_ACTION_REMOVE_ALL\x10\x03*R\n" +
+	"\x16LITE_ACTION_REMOVE_ALL\x10\x03*e\n" +
 	"\x05Right\x12\x15\n" +
 	"\x11RIGHT_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"RIGHT_SEND\x10\x01\x12\x11\n" +
 	"\rRIGHT_CONSUME\x10\x02\x12\x0f\n" +
-	"\vRIGHT_ADMIN\x10\x03B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
+	"\vRIGHT_ADMIN\x10\x03\x12\x11\n" +
+	"\rRIGHT_MONITOR\x10\x04B,Z*github.com/ferrymq/ferry/internal/pb/apipbb\x06proto3"
 
 var (
 	file_ferry_v1_types_proto_rawDescOnce sync.Once
