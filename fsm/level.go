@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"math"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -14,24 +15,38 @@ const FeatureLevel uint32 = 3
 // ClusterLevel is the feature level that every member knows.
 func (f *FSM) ClusterLevel() uint32 { return f.cluster.Load().FeatureLevel }
 
+// unlisted is the level of a command that levelOf does not know. No cluster reaches it.
+const unlisted = math.MaxUint32
+
 // levelOf returns the feature level that brought a command.
 func levelOf(command *statepb.Command) uint32 {
-	if command.GetChangeUser().GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
-		return 3
-	}
-	if command.GetChangeUser() != nil {
+	switch kind := command.Kind.(type) {
+	case *statepb.Command_Barrier, *statepb.Command_Verify, *statepb.Command_Cleanup, *statepb.Command_Expire,
+		*statepb.Command_Produce, *statepb.Command_EndTransaction, *statepb.Command_Checked,
+		*statepb.Command_Fire, *statepb.Command_Cancel, *statepb.Command_Reschedule, *statepb.Command_Pause,
+		*statepb.Command_Lease, *statepb.Command_Ack, *statepb.Command_ChangeInvisible, *statepb.Command_Renew, *statepb.Command_Leave,
+		*statepb.Command_DeadLetter, *statepb.Command_Reject, *statepb.Command_Skip, *statepb.Command_TakeDeadLetters,
+		*statepb.Command_SyncLite, *statepb.Command_DeleteLiteTopic,
+		*statepb.Command_CreateTopic, *statepb.Command_UpdateTopic, *statepb.Command_DeleteTopic,
+		*statepb.Command_CreateGroup, *statepb.Command_UpdateGroup, *statepb.Command_DeleteGroup, *statepb.Command_ResetGroup,
+		*statepb.Command_SetSettings, *statepb.Command_PutMember, *statepb.Command_RemoveMember:
+		return 1
+	case *statepb.Command_ChangeUser:
+		if kind.ChangeUser.GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
+			return 3
+		}
 		return 2
 	}
-	return 1
+	return unlisted
 }
 
 // CheckLevel refuses a command that some member could not apply, and so would
 // stop at. The level never falls, so the answer holds when the command is applied.
 func (f *FSM) CheckLevel(command *statepb.Command) error {
-	if command.Kind == nil {
+	needed, cluster := levelOf(command), f.cluster.Load()
+	if needed == unlisted {
 		return fault.New(apipb.Code_UNSUPPORTED, "the leader does not know this command; upgrade it")
 	}
-	needed, cluster := levelOf(command), f.cluster.Load()
 	if needed <= cluster.FeatureLevel {
 		return nil
 	}

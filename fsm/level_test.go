@@ -1,0 +1,32 @@
+package fsm
+
+import (
+	"testing"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+func TestEveryCommandHasALevel(t *testing.T) {
+	// The last field number of Command that each released level had.
+	lastOf := []protoreflect.FieldNumber{1: 34, 2: 35}
+	kinds := (&statepb.Command{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
+	for i := range kinds.Len() {
+		kind, command := kinds.Get(i), &statepb.Command{}
+		command.ProtoReflect().Mutable(kind)
+		level, least := levelOf(command), uint32(1)
+		for int(least) < len(lastOf) && kind.Number() > lastOf[least] {
+			least++
+		}
+		if released := int(least) < len(lastOf); level < least || level > FeatureLevel || released && level != least {
+			t.Errorf("levelOf gives %d for %s, which needs level %d; list it there", level, kind.Name(), least)
+		}
+	}
+}
+
+func TestAnUnlistedCommandHasNoLevel(t *testing.T) {
+	if level := levelOf(&statepb.Command{}); level <= FeatureLevel {
+		t.Fatalf("a command that levelOf does not list has level %d", level)
+	}
+}
