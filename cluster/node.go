@@ -166,7 +166,7 @@ func (n *Node) openStorage(how opening) (err error) {
 	snapshot := n.store.Snapshots.Newest()
 	n.fsm, err = fsm.Open(fsm.Config{
 		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest,
-		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk,
+		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
 		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered,
 	})
 	if err != nil {

@@ -34,6 +34,7 @@ type Config struct {
 	Metrics      *metrics.Set
 	SegmentBytes int64
 	Disk         commitlog.Disk
+	KeyedWrite   func(path string) error
 	// Suspect hears of a read that met damage, with the file's name as a manifest
 	// has it, if that is known. It must not block.
 	Suspect func(name string)
@@ -122,6 +123,7 @@ func Open(config Config) (*FSM, error) {
 	f.flights.init()
 	f.touchStaging()
 	f.keyed = store.NewKeyed(f.path(keyedDir), f.logger.Named("pebble"))
+	f.keyed.BeforeWrite(config.KeyedWrite)
 	f.keyed.OnDamage = func(error) { f.config.Suspect("") }
 	f.timers = timer.New(timer.Config{Keyed: f.keyed, Logger: f.logger})
 	f.correctTimers = f.timers.Correct

@@ -13,7 +13,7 @@ import (
 // buildNote follows the version, so that nobody takes this build for a release.
 const buildNote = "+faults (test build)"
 
-// hookFaults puts a node's clock and commit log under the file that FERRY_FAULTS names.
+// hookFaults puts a node's clock, commit log and keyed store under the file that FERRY_FAULTS names.
 func hookFaults(ctx context.Context, settings *node.Config) error {
 	path := os.Getenv("FERRY_FAULTS")
 	if path == "" {
@@ -23,6 +23,6 @@ func hookFaults(ctx context.Context, settings *node.Config) error {
 	if err != nil {
 		return err
 	}
-	settings.Tuning.Clock, settings.Tuning.Disk = hooks.Now, hooks
+	settings.Tuning.Clock, settings.Tuning.Disk, settings.Tuning.KeyedWrite = hooks.Now, hooks, hooks.KeyedWrite
 	return nil
 }

@@ -87,7 +87,7 @@ func (k *Keyed) Load(saved string) error {
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.background},
+		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.background, k.fs.beforeWrite},
 		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
 			// Pebble's own answer is to end the process.
 			if k.OnDamage != nil {

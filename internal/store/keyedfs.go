@@ -17,11 +17,17 @@ type keyedFS struct {
 	ledger *ledger
 	// background is set in the copy that Pebble has.
 	background *background
+	// beforeWrite may be nil.
+	beforeWrite func(path string) error
 }
+
+// BeforeWrite has check run before each write to one of the store's files. Its error
+// fails that write. It must be set before Load, and may be nil.
+func (k *Keyed) BeforeWrite(check func(path string) error) { k.fs.beforeWrite = check }
 
 func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.background.pauseAfterFailure()
-	file := &keyedFile{name: name, ledger: fs.ledger, vital: category != "pebble-compaction"}
+	file := &keyedFile{name: name, ledger: fs.ledger, before: fs.beforeWrite, vital: category != "pebble-compaction"}
 	err := WithRoom(name, func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err
@@ -59,10 +65,16 @@ type keyedFile struct {
 	name    string
 	vital   bool
 	ledger  *ledger
+	before  func(path string) error
 	content written
 }
 
 func (f *keyedFile) Write(data []byte) (int, error) {
+	if f.before != nil {
+		if err := f.before(f.name); err != nil {
+			return 0, err
+		}
+	}
 	// Summed first, since a vfs.File may change what it is given.
 	next := written{f.content.length + int64(len(data)), Checksum(f.content.sum, data)}
 	count, err := writeAll(f.name, f.vital, f.File.Write, data)

@@ -1,11 +1,12 @@
 // Package faulthook lets a file move a node's clock and fail its writes. Only the
 // build with the tag "faults" imports it. Hooks are safe for concurrent use.
 //
-//	{"clock_offset_ms": -5000, "fail_write": 3}
+//	{"clock_offset_ms": -5000, "fail_write": 3, "fail_keyed_write": 1, "keyed_file": ".sst"}
 //
 // The offset is added to the wall clock. Each time fail_write changes to a value
 // other than 0, one coming write to the commit log fails. The value found at start
 // is no change, so a node that the failure ended can start again on the same file.
+// fail_keyed_write does the same to a file of the keyed store with keyed_file in its name.
 package faulthook
 
 import (
@@ -15,6 +16,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -37,6 +40,9 @@ var ErrInjected = fmt.Errorf("injected write failure: %w", syscall.EIO)
 type orders struct {
 	ClockOffsetMs int64 `json:"clock_offset_ms"`
 	FailWrite     int64 `json:"fail_write"`
+
+	FailKeyedWrite int64  `json:"fail_keyed_write"`
+	KeyedFile      string `json:"keyed_file"`
 }
 
 // Hooks is a clock and a commitlog.Disk that obey a file.
@@ -45,6 +51,8 @@ type Hooks struct {
 	offsetMs atomic.Int64
 	// armed is when a write was ordered to fail, until one has.
 	armed atomic.Pointer[time.Time]
+	// keyedFile is part of the name of the file whose next write fails, until one has.
+	keyedFile atomic.Pointer[string]
 }
 
 // Watch reads a file now, and again until ctx ends. A missing or empty file changes nothing.
@@ -54,7 +62,7 @@ func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error
 		return nil, err
 	}
 	h := &Hooks{logger: logger}
-	h.obey(orders{FailWrite: current.FailWrite}, current)
+	h.obey(orders{FailWrite: current.FailWrite, FailKeyedWrite: current.FailKeyedWrite}, current)
 	go func() {
 		ticker := time.NewTicker(readEvery)
 		defer ticker.Stop()
@@ -94,6 +102,9 @@ func (h *Hooks) obey(before, now orders) {
 	if now.FailWrite != before.FailWrite && now.FailWrite != 0 {
 		h.armed.Store(new(time.Now()))
 	}
+	if now.FailKeyedWrite != before.FailKeyedWrite && now.FailKeyedWrite != 0 {
+		h.keyedFile.Store(&now.KeyedFile)
+	}
 	if now.ClockOffsetMs != before.ClockOffsetMs {
 		h.offsetMs.Store(now.ClockOffsetMs)
 		h.logger.Warn("injected clock offset", "ms", now.ClockOffsetMs)
@@ -119,6 +130,16 @@ func (h *Hooks) Sync(path string, mapping []byte) error {
 		return ErrInjected
 	}
 	return commitlog.SystemDisk{}.Sync(path, mapping)
+}
+
+// KeyedWrite is asked before each write to a file of the keyed store.
+func (h *Hooks) KeyedWrite(path string) error {
+	part := h.keyedFile.Load()
+	if part == nil || !strings.Contains(filepath.Base(path), *part) || !h.keyedFile.CompareAndSwap(part, nil) {
+		return nil
+	}
+	h.logger.Warn("injected write failure", "file", path)
+	return ErrInjected
 }
 
 // strikes takes the ordered failure, if there is one that has waited long enough.

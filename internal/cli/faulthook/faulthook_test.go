@@ -110,6 +110,23 @@ func TestEachOrderFailsOneWrite(t *testing.T) {
 	})
 }
 
+func TestEachOrderFailsOneKeyedWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hooks, order := watch(t, `{"fail_keyed_write": 1}`)
+		want := func(path string, want error) {
+			t.Helper()
+			if err := hooks.KeyedWrite(path); !errors.Is(err, want) {
+				t.Fatalf("a write to %s returned %v, want %v", path, err, want)
+			}
+		}
+		want("keyed/1.sst", nil)
+		order(`{"fail_keyed_write": 2, "keyed_file": "MANIFEST"}`)
+		want("keyed/1.sst", nil)
+		want("keyed/MANIFEST-1", ErrInjected)
+		want("keyed/MANIFEST-1", nil)
+	})
+}
+
 func TestMisspeltFileIsRefusedAtStart(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "faults.json")
 	if err := os.WriteFile(path, []byte(`{"clock_offset": 1}`), 0o600); err != nil {
