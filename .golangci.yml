@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [fulldisk]
+  build-tags: [fulldisk, upgrade]
   allow-parallel-runners: true
   relative-path-mode: cfg
 

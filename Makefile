@@ -4,6 +4,8 @@ GO     ?= go
 PREFIX ?= /usr/local
 # Outside a git checkout the version is "dev" unless given: make VERSION=1.2.3
 VERSION ?= $(or $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null),dev)
+# The last release, from which test-upgrade starts.
+RELEASE ?= 291b42a
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
 # The binary is static. With the same settings, builds, tests and linters share compiled packages.
@@ -18,7 +20,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -58,6 +60,14 @@ test-console: build ## drive the web console in headless Chromium
 
 test-runbook: build ## run the commands of docs/operating.md as they are written; needs Linux, root and iproute2
 	bash scripts/runbook.sh
+
+test-upgrade: build bin/ferry-$(RELEASE) ## upgrade a cluster of the last release under load, and restore its backup; needs Linux and git history
+	$(GO) test -tags upgrade -count 1 -timeout 10m -v ./scripts/upgrade -old '$(CURDIR)/bin/ferry-$(RELEASE)' -new '$(CURDIR)/bin/ferry'
+
+bin/ferry-$(RELEASE):
+	@git cat-file -e '$(RELEASE)^{commit}' || { echo 'this clone lacks commit $(RELEASE); run git fetch --unshallow' >&2; exit 1; }
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive '$(RELEASE)' | tar -x -C "$$source" && \
+		$(GO) -C "$$source" build -buildvcs=false -ldflags '-X main.version=$(RELEASE)' -o '$(CURDIR)/$@' ./cmd/node
 
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk

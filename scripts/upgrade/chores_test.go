@@ -1,0 +1,101 @@
+//go:build upgrade && linux
+
+package upgrade_test
+
+import (
+	"slices"
+	"strings"
+)
+
+// chores is what an operator does beside the load, with the old command line. @ stands
+// for a name that is new in each round. A line with ! must be refused.
+//
+// A line with ? does something that a later feature level changes, so its outcome may be
+// either. The replicas must agree on it all the same, and until that level the new binary
+// must do as the old one does. A line with + is the same, for the new command line and a new node.
+const chores = `
+topic create @ --retention 1h --max-bytes 1MiB
+topic update @ --keep-unacked
+group create @ --max-attempts 1 --backoff 1s
+group update @ --max-attempts 2
+! topic create @
+send @ a --id @-a --tag paid --key k
+send @ b --id @-b --tag refunded
+send @ c --id @-c --message-group g
+send @ d --id @-d --priority 3
+send @ e --id @-e --lite-topic x
+receive @ --group @ --count 2 --no-ack --invisible 1h
+message skip @-a --group @ --topic @
+dlq redrive @
+message skip @-c --group @ --topic @
+dlq purge @ --yes
+message skip @-b --group @ --topic @
+group reset @ --topic @ --to earliest
+lite delete @ x
+
+timer pause @
+send @ f --delay 1ms --key k
+timer resume @
+! timer cancel @ --key unused
+send @ g --id @-g --transaction
+txn rollback @-g
+! txn commit @-g
+
+user add @
+user grant @ admin @*
+user rotate @ --grace 1h
+? user grant @ consume @
+cluster set cancel-memory=2h
+
+topic create @-brief --retention 1s
+send @-brief a
+send @-brief b
+receive @-brief --group @-brief --no-ack
+topic create @-gone
+group create @-gone --start latest
+send @-gone a --delay 1h
+topic delete @-gone --yes
+group delete @-gone --yes
+
+? send @ other --id @-a
+? receive @ --group @-filters --tag paid --wait 1ms
+? receive @ --group @-filters --tag refunded --wait 1ms
+? receive @ --group @-keys --sql KEYS='k' --wait 1ms
+? receive @ --group @-lite --lite-topic x --wait 1ms
+? receive @ --group @-lite --wait 1ms
+? topic update %DLQ%@ --retention 1s --max-bytes 10KiB
+? group update @ --max-attempts 1
+? receive %DLQ%@ --group @ --no-ack --invisible 100ms --wait 1ms
+? topic update @ --lite-idle 1s
+
++ user grant @ monitor
++ group create @-tied --topic @ --max-hold 1h
++ group update @ --topic @-brief --max-hold 1h
++ group forget @-filters --topic @ --yes
++ topic create @-new
++ timer resume --all
+`
+
+func (r *rig) doChores(name string) {
+	r.t.Helper()
+	for line := range strings.Lines(strings.ReplaceAll(chores, "@", name)) {
+		switch mark, rest, _ := strings.Cut(line, " "); mark {
+		case "\n":
+		case "?":
+			_, _ = r.try(*oldBinary, rest)
+		case "+":
+			_, _ = r.try(*newBinary, rest+" --server "+r.newest().address)
+		case "!":
+			if output, err := r.try(*oldBinary, rest); err == nil || strings.Contains(output, "--help") {
+				r.t.Fatalf("the cluster did not refuse %s%s", rest, output)
+			}
+		default:
+			r.run(*oldBinary, line)
+		}
+	}
+}
+
+// newest returns a node that has the new binary, if any has.
+func (r *rig) newest() *node {
+	return r.nodes[max(0, slices.IndexFunc(r.nodes, func(n *node) bool { return n.binary == *newBinary }))]
+}

@@ -1,0 +1,126 @@
+//go:build upgrade && linux
+
+// Package upgrade_test takes a cluster that the last release's own binary has filled to
+// this version, node by node and under load. `make test-upgrade` builds both and runs it.
+package upgrade_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func TestRollingUpgrade(t *testing.T) {
+	old, next := *oldBinary, *newBinary
+	if old == "" || next == "" {
+		t.Fatal("-old and -new name no binaries; run `make test-upgrade`")
+	}
+	r := newRig(t, "a", "b", "c")
+	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
+	for _, n := range r.nodes {
+		r.start(n, old)
+	}
+	r.run(old, "cluster init --wait 1m --server "+a.address)
+	r.run(old, "cluster join --wait 1m "+b.address)
+	r.run(old, "cluster join --wait 1m "+c.address)
+	r.run(old, "user add prometheus")
+	r.outgrowTheLog()
+	kept := r.makeKeepsakes("kept")
+	l := r.startLoad()
+
+	steps, began := 0, time.Now()
+	step := func(name string, leader *node) {
+		t.Helper()
+		steps++
+		t.Logf("%3.0f s: %s", time.Since(began).Seconds(), name)
+		r.elect(leader)
+		l.awaitSends()
+		r.doChores(fmt.Sprint("step", steps))
+		r.misuse(kept)
+		l.awaitAcks()
+		r.verify(leader.binary)
+	}
+	step("the old binary fills the cluster", a)
+	backedUp := l.promises()
+	r.run(old, "backup old.ferry")
+
+	r.replace(b, syscall.SIGTERM, next)
+	step("an old leader has a new follower", a)
+	step("a new leader has two old followers", b)
+	r.host("old-guest", old)
+	mixed := r.makeKeepsakes("mixed")
+
+	t.Log("the new leader goes back, and is then killed and upgraded again")
+	r.replace(b, syscall.SIGTERM, old)
+	r.verify(old)
+	r.misuse(mixed)
+	l.awaitSends()
+	r.replace(b, syscall.SIGKILL, next)
+
+	r.replace(c, syscall.SIGTERM, next)
+	step("an old leader has two new followers", a)
+	r.host("new-guest", next)
+	if output, err := r.try(next, "user grant shop monitor --server "+b.address); err == nil {
+		t.Fatalf("a cluster with an old node took a command that is new: %s", output)
+	}
+
+	r.replace(a, syscall.SIGTERM, next)
+	step("every node is new", c)
+	r.expectNewLevel()
+	r.use(kept)
+	r.use(mixed)
+
+	t.Log("a node replays the rise of the level")
+	r.replace(b, syscall.SIGKILL, next)
+	l.senders.stop()
+	l.awaitAcks()
+	l.consumers.stop()
+	r.verify(next)
+	for _, n := range r.nodes {
+		if n.stop(syscall.SIGTERM); strings.Contains(n.log(), "diverged") {
+			t.Errorf("%s took itself to have diverged", n.name)
+		}
+	}
+	r.start(a, old)
+	select {
+	case <-a.exited:
+	case <-time.After(patience):
+	}
+	if !strings.Contains(a.log(), "newer Ferry") {
+		t.Error("the old binary did not refuse the upgraded folder")
+	}
+
+	t.Logf("%3.0f s: the new binary restores the old one's backup", time.Since(began).Seconds())
+	restored := newRig(t, "restored")
+	restored.run(next, "restore "+filepath.Join(r.dir, "old.ferry")+" --data restored --hold-timers=false")
+	restored.start(restored.nodes[0], next)
+	restored.awaitHealth()
+	restored.expectNewLevel()
+	restored.audit(restored.as("shop", l.secretFile()), backedUp)
+	restored.use(kept)
+	restored.verify(next)
+}
+
+// outgrowTheLog writes enough that the Raft log's start is dropped, and leaves it to compaction.
+func (r *rig) outgrowTheLog() {
+	for i := range 24 {
+		_, err := r.Send(r.ctx, &apipb.SendRequest{Topic: "bulk", Messages: []*apipb.Message{{Id: fmt.Sprint(i), Body: make([]byte, 512<<10)}}})
+		must(r.t, err)
+	}
+	r.run(*oldBinary, "topic delete bulk --yes")
+}
+
+// expectNewLevel looks for what feature level 3 brought.
+func (r *rig) expectNewLevel() {
+	r.t.Helper()
+	users, err := r.ListUsers(r.ctx, &apipb.Page{After: "p", Limit: 1})
+	must(r.t, err)
+	if grants := users.Users[0].Grants; len(grants) != 1 || grants[0].Right != apipb.Right_RIGHT_MONITOR {
+		r.t.Fatalf("a user that had no grant is now %v", users.Users[0])
+	}
+}
