@@ -54,6 +54,17 @@ func (f *FSM) DueRenewal(claims []*statepb.Claim) (*statepb.Renew, error) {
 	})
 }
 
+// Unconfirmed returns those of some deliveries that a live push consumer still
+// holds on their first, short lease.
+func (f *FSM) Unconfirmed(claims []*statepb.Claim, lives func(holder string) bool) ([]*statepb.Claim, error) {
+	return query(f, func() ([]*statepb.Claim, error) {
+		return slices.DeleteFunc(claims, func(claim *statepb.Claim) bool {
+			cursor := f.queues.Cursor(claim.GroupId, claim.TopicId)
+			return cursor == nil || !cursor.Renewable(claim.Offset, claim.Token) || !lives(cursor.Holder(claim.Offset))
+		}), nil
+	})
+}
+
 // DueLeave returns the command that ends the leases of push consumers that have
 // gone, or nil.
 func (f *FSM) DueLeave(gone func(group, clientID string) bool) (*statepb.Leave, error) {

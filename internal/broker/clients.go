@@ -16,6 +16,8 @@ const (
 	// listedFor spans the longest heartbeat period of the official clients.
 	listedFor  = 40 * time.Second
 	maxClients = 200_000
+	// callingFor spans two heartbeats of most clients, and is less than a lost reply has waited.
+	callingFor = 22 * time.Second
 )
 
 var presenceMethod = define("presence", (*tenure).presence)
@@ -59,8 +61,9 @@ type clients struct {
 
 type client struct {
 	// calls counts those under way, such as polls that wait.
-	calls     int
-	lastHeard time.Time
+	calls int
+	// lastCalled is when a call last began, and lastHeard when one ended.
+	lastCalled, lastHeard time.Time
 	// goneAt, if set, is when it has gone unless it makes a new call first.
 	goneAt   time.Time
 	farewell chan struct{}
@@ -87,7 +90,7 @@ func (c *clients) attend(group, id string) (farewell <-chan struct{}, done func(
 	if who == nil {
 		return nil, func() {}
 	}
-	who.calls, who.goneAt = who.calls+1, time.Time{}
+	who.calls, who.lastCalled, who.goneAt = who.calls+1, time.Now(), time.Time{}
 	return who.farewell, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -180,4 +183,12 @@ func (c *clients) gone(group, id string) bool {
 	defer c.mu.Unlock()
 	who := c.byGroup[group][id]
 	return who.lapsed() || time.Since(c.completeSince) >= listedFor && !who.heardWithin(listedFor)
+}
+
+// calling reports whether a consumer has lately begun a call.
+func (c *clients) calling(group, id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	who := c.byGroup[group][id]
+	return who != nil && !who.lapsed() && time.Since(who.lastCalled) < callingFor
 }

@@ -12,53 +12,73 @@ import (
 
 // A push consumer names no invisible time and never extends one. But a lease that
 // lasted from the start for as long as it lives would strand the messages of a
-// reply that was lost, as when a node dies. So a lease starts short, and the node
-// that wrote the reply has it renewed.
+// reply that was lost. So a lease starts short, and the node that wrote the reply
+// has it renewed once the reply is known to have arrived.
 const (
 	// pushLease outlasts a poll's deadline, 23 s, after which a client that got no
 	// reply repeats its attempt id.
-	pushLease = 30 * time.Second
-	// renewalDelay lets the reply leave the node, and most messages be acked,
-	// which saves their renewal.
-	renewalDelay  = 50 * time.Millisecond
+	pushLease     = 30 * time.Second
 	releasePeriod = 250 * time.Millisecond
 )
 
-var renewMethod = define("renew", (*tenure).renew)
+var (
+	renewMethod    = define("renew", (*tenure).renew)
+	takeBackMethod = define("take-back", (*tenure).takeBack)
+)
 
-// Delivered says that a push consumer's reply has been written. Its leases then
-// last until it answers or goes. It does not block.
-func (b *Broker) Delivered(request *apipb.AckRequest) {
-	time.AfterFunc(renewalDelay, func() {
-		ctx, cancel := context.WithTimeout(b.ctx, pushLease)
-		defer cancel()
-		for {
-			// After any other failure the messages come again.
-			if _, err := renewMethod.call(ctx, b, request); fault.CodeOf(err) != apipb.Code_OVERLOADED {
-				return
-			}
-			select {
-			case <-time.After(releasePeriod):
-			case <-ctx.Done():
-				return
-			}
+// Delivered says that a reply has reached its push consumer. Its leases then last
+// until the consumer answers or goes.
+func (b *Broker) Delivered(request *apipb.AckRequest) { b.report(renewMethod, request) }
+
+// Undelivered says that a reply seems not to have reached its push consumer.
+func (b *Broker) Undelivered(request *apipb.AckRequest) { b.report(takeBackMethod, request) }
+
+func (b *Broker) report(call method[*apipb.AckRequest, *apipb.Empty], request *apipb.AckRequest) {
+	ctx, cancel := context.WithTimeout(b.ctx, pushLease)
+	defer cancel()
+	for {
+		// After any other failure the leases run out, and the messages come again.
+		if _, err := call.call(ctx, b, request); fault.CodeOf(err) != apipb.Code_OVERLOADED {
+			return
 		}
-	})
+		select {
+		case <-time.After(releasePeriod):
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 func (t *tenure) renew(ctx context.Context, _ []byte, request *apipb.AckRequest) (*apipb.Empty, error) {
+	renew, err := t.fsm.DueRenewal(t.claimsOf(request))
+	if renew != nil {
+		_, err = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Renew{Renew: renew}})
+	}
+	return &apipb.Empty{}, err
+}
+
+// takeBack ends the leases of a lost reply, and spends no attempt. It leaves those of
+// a consumer that has fallen silent, which one of the messages may have crashed.
+func (t *tenure) takeBack(ctx context.Context, _ []byte, request *apipb.AckRequest) (*apipb.Empty, error) {
+	claims, err := t.fsm.Unconfirmed(t.claimsOf(request), func(holder string) bool { return t.clients.calling(request.Group, holder) })
+	for _, claim := range claims {
+		suspend := &statepb.ChangeInvisible{Claim: claim, Suspend: true}
+		_, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_ChangeInvisible{ChangeInvisible: suspend}})
+		if err != nil && fault.CodeOf(err) != apipb.Code_INVALID_HANDLE {
+			return nil, err
+		}
+	}
+	return &apipb.Empty{}, err
+}
+
+func (t *tenure) claimsOf(request *apipb.AckRequest) (claims []*statepb.Claim) {
 	signer := handle.NewSigner(t.fsm.HandleKey(), request.Topic, request.Group)
-	var claims []*statepb.Claim
 	for _, text := range request.Handles {
 		if claim, err := signer.Claim(text); err == nil {
 			claims = append(claims, claim)
 		}
 	}
-	renew, err := t.fsm.DueRenewal(claims)
-	if renew != nil {
-		_, err = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Renew{Renew: renew}})
-	}
-	return &apipb.Empty{}, err
+	return claims
 }
 
 // dismiss ends the leases and subscriptions of a consumer that has shut down. If

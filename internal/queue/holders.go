@@ -60,6 +60,9 @@ func (c *Cursor) Renew(offset, token uint64, until int64) {
 	}
 }
 
+// Holder names the consumer that last leased a message, if it has a lease.
+func (c *Cursor) Holder(offset uint64) string { return c.leaseAt(offset).GetHolder() }
+
 // HeldBy reports whether a push consumer holds any lease.
 func (c *Cursor) HeldBy(holder string) bool { return c.leases.holders[holder] != nil }
 

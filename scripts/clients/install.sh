@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Installs the three clients and the linters, unless that has been done already,
-# and compiles the Java programs.
+# Installs the clients and the linters, unless that has been done already,
+# and compiles the Java and Go programs.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-for tool in npm python3 javac mvn; do
+for tool in npm python3 javac mvn go; do
 	if ! command -v "$tool" >/dev/null; then
-		echo "no $tool: the client tests need Node.js 20.19, Python 3.10 and JDK 17, or later ones, with npm and Maven" >&2
+		echo "no $tool: the client tests need Node.js 20.19, Python 3.10 and JDK 17, or later ones, with npm, Maven and Go" >&2
 		exit 1
 	fi
 done
@@ -27,7 +27,7 @@ install_python() {
 }
 
 install_java() {
-	cd java
+	cd "$1"
 	if ! cmp -s pom.xml target/installed.xml; then
 		rm -rf target
 		mvn --batch-mode --quiet dependency:copy-dependencies
@@ -42,7 +42,13 @@ install_node &
 installs=($!)
 install_python &
 installs+=($!)
-install_java &
+# Two runs of Maven must not fill its cache at once.
+{
+	(install_java java)
+	(install_java java-5.0)
+} &
+installs+=($!)
+CGO_ENABLED=0 go build -C go -buildvcs=false -o target/driver . &
 installs+=($!)
 failed=0
 for install in "${installs[@]}"; do

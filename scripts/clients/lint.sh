@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints the JavaScript, Python and Java here, and checks the types of all but the tests.
+# Lints the JavaScript, Python, Java and Go here, and checks the types of all but the tests.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
@@ -8,6 +8,9 @@ bash install.sh
 
 node_modules/.bin/eslint --max-warnings 0 .
 node_modules/.bin/tsc --project tsconfig.json
+
+[[ -z $(gofmt -l go) ]]
+go vet -C go .
 
 cd python
 .venv/bin/ruff check --no-cache .

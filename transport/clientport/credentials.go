@@ -17,7 +17,7 @@ type eitherCredentials struct {
 }
 
 func (c eitherCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, isTLS, err := listener.Peek(raw)
+	conn, isTLS, err := listener.Peek(listener.Watch(raw))
 	switch {
 	case err != nil:
 		return nil, nil, err

@@ -84,9 +84,11 @@ func (s stage) half(id string, checkAfter time.Duration) *rmqpb.Message {
 	return sent
 }
 
-// awaitRenewal waits until a push consumer's first, short lease has been renewed.
-func (s stage) awaitRenewal(id string) {
+// awaitRenewal polls again, as a push consumer does once it has a reply, and waits
+// until its first, short lease has been renewed.
+func (s stage) awaitRenewal(holder caller, id string) {
 	s.t.Helper()
+	holder.receive(s.push(0))
 	s.Eventually(func() error {
 		list, err := s.Leader().Admin().FindMessages(s.Context(), &apipb.FindRequest{Topic: s.topic, MessageId: id})
 		if err != nil || len(list.Found) != 1 || len(list.Found[0].Fates) != 1 {

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ferrymq/ferry/internal/grpcx"
@@ -85,6 +86,14 @@ func (b *fakeBroker) ChangeInvisible(_ context.Context, request *apipb.ChangeInv
 }
 
 func (b *fakeBroker) Delivered(request *apipb.AckRequest) { _ = b.record(request) }
+
+// Undelivered records its request inside another, to tell it from Delivered's.
+func (b *fakeBroker) Undelivered(request *apipb.AckRequest) { _ = b.record(undelivered(request)) }
+
+func undelivered(request *apipb.AckRequest) proto.Message {
+	wrapped, _ := anypb.New(request)
+	return wrapped
+}
 
 func (b *fakeBroker) DeadLetter(_ context.Context, request *apipb.DeadLetterRequest) (*apipb.Empty, error) {
 	return &apipb.Empty{}, b.record(request)

@@ -180,7 +180,7 @@ func pushLease(s stage) {
 	stream := holder.start(s.consuming(rmqpb.ClientType_PUSH_CONSUMER))
 	holder.send(ok, message(s.topic, "acked"), message(s.topic, "abandoned"))
 	held := holder.receive(s.push(0), "acked", "abandoned")
-	s.awaitRenewal("abandoned")
+	s.awaitRenewal(holder, "abandoned")
 	s.Advance(5 * time.Minute)
 	rival.receive(s.push(0))
 

@@ -21,14 +21,27 @@ const (
 	refusalPause = time.Second
 )
 
-func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream grpc.ServerStreamingServer[rmqpb.ReceiveMessageResponse]) error {
+type receiveStream = grpc.ServerStreamingServer[rmqpb.ReceiveMessageResponse]
+
+func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream receiveStream) error {
+	if request.AutoRenew {
+		h.replies.polled(stream.Context(), request)
+	}
 	deliveries, err := h.receive(stream.Context(), request)
 	if err != nil && request.AutoRenew {
 		h.pauseRefusal(stream.Context())
 	}
+	err = writeReply(stream, request, h.status(err), deliveries)
+	if request.AutoRenew && len(deliveries) > 0 {
+		h.replies.follow(stream.Context(), request, deliveries, err == nil && stream.Context().Err() == nil)
+	}
+	return err
+}
+
+func writeReply(stream receiveStream, request *rmqpb.ReceiveMessageRequest, status *rmqpb.Status, deliveries []*apipb.Delivery) error {
 	// An empty poll is a bare OK: the Go client takes MESSAGE_NOT_FOUND for an error.
 	if err := stream.Send(&rmqpb.ReceiveMessageResponse{
-		Content: &rmqpb.ReceiveMessageResponse_Status{Status: h.status(err)},
+		Content: &rmqpb.ReceiveMessageResponse_Status{Status: status},
 	}); err != nil || len(deliveries) == 0 {
 		return err
 	}
@@ -43,26 +56,8 @@ func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream gr
 			return err
 		}
 	}
-	err = stream.Send(&rmqpb.ReceiveMessageResponse{
+	return stream.Send(&rmqpb.ReceiveMessageResponse{
 		Content: &rmqpb.ReceiveMessageResponse_DeliveryTimestamp{DeliveryTimestamp: timestamppb.Now()},
-	})
-	// A reply that may be lost keeps its short leases. Renewed, they would hide
-	// the messages for as long as a client lives that never saw them.
-	if err == nil && request.AutoRenew && stream.Context().Err() == nil {
-		h.confirm(request, deliveries)
-	}
-	return err
-}
-
-func (h *handler) confirm(request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery) {
-	handles := make([]string, len(deliveries))
-	for i, delivery := range deliveries {
-		handles[i] = delivery.Handle
-	}
-	h.broker.Delivered(&apipb.AckRequest{
-		Topic:   request.GetMessageQueue().GetTopic().GetName(),
-		Group:   request.GetGroup().GetName(),
-		Handles: handles,
 	})
 }
 

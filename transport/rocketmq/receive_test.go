@@ -2,13 +2,11 @@ package rocketmq
 
 import (
 	"context"
-	"io"
 	"math"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -132,59 +130,6 @@ func TestReceiveStream(t *testing.T) {
 		ReceiptHandle:     new("h1"), QueueOffset: new(int64(7)), DeliveryAttempt: new(int32(3)),
 		DeadLetterQueue: &rmqpb.DeadLetterQueue{Topic: "source", MessageId: "full"},
 	}})
-}
-
-// replyStream is a receive's stream that calls sent with the count of its frames.
-type replyStream struct {
-	grpc.ServerStream
-	ctx    context.Context
-	frames int
-	sent   func(frames int) error
-}
-
-func (s *replyStream) Context() context.Context { return s.ctx }
-
-func (s *replyStream) Send(*rmqpb.ReceiveMessageResponse) error {
-	s.frames++
-	return s.sent(s.frames)
-}
-
-func TestOnlyAWholeReplyToAPushConsumerIsConfirmed(t *testing.T) {
-	for name, c := range map[string]struct {
-		simple, confirmed bool
-		failAt, leaveAt   int
-	}{
-		"whole":                {confirmed: true},
-		"simple consumer":      {simple: true},
-		"a message fails":      {failAt: 3},
-		"the last frame fails": {failAt: 4},
-		"the client has left":  {leaveAt: 4},
-	} {
-		t.Run(name, func(t *testing.T) {
-			broker := &fakeBroker{deliveries: []*apipb.Delivery{{Handle: "h0"}, {Handle: "h1"}}}
-			ctx, leave := context.WithCancel(incoming(t, "me"))
-			defer leave()
-			poll := simplePoll("orders", "billing", 0)
-			poll.AutoRenew = !c.simple
-			err := newHandler(t.Context(), Config{Broker: broker}).ReceiveMessage(poll, &replyStream{ctx: ctx, sent: func(frames int) error {
-				switch frames {
-				case c.failAt:
-					return io.ErrClosedPipe
-				case c.leaveAt:
-					leave()
-				}
-				return nil
-			}})
-			if (err != nil) != (c.failAt > 0) {
-				t.Errorf("the call ended with %v", err)
-			}
-			want := broker.requests[:1:1]
-			if c.confirmed {
-				want = append(want, &apipb.AckRequest{Topic: "orders", Group: "billing", Handles: []string{"h0", "h1"}})
-			}
-			broker.expect(t, want...)
-		})
-	}
 }
 
 func TestARefusedPushConsumerCannotSpin(t *testing.T) {

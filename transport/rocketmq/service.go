@@ -6,7 +6,8 @@
 // No call depends on an earlier one or on a Telemetry stream, so a client may
 // take each to a different node. A stream is only a way back to its client, for
 // transaction checks and lite evictions, and an early sign that it has gone. The
-// node's registry of open streams is the one thing kept about clients.
+// node keeps only a registry of open streams, and the replies to push consumers
+// that are not yet known to have arrived.
 //
 // Calls that no official client makes answer NOT_IMPLEMENTED. A Service is safe
 // for concurrent use.
@@ -31,9 +32,10 @@ type Broker interface {
 	// Receive is a long poll that ends before the context's deadline. Finding
 	// nothing is not an error.
 	Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error)
-	// Delivered says that a push consumer was handed these messages, so their
-	// leases may last while it lives. It does not block.
+	// Delivered says that these messages have reached their push consumer, so their
+	// leases may last while it lives. Undelivered says that they seem not to have.
 	Delivered(*apipb.AckRequest)
+	Undelivered(*apipb.AckRequest)
 	Ack(context.Context, *apipb.AckRequest) (*apipb.AckResponse, error)
 	// ChangeInvisible leaves the handle valid.
 	ChangeInvisible(context.Context, *apipb.ChangeInvisibleRequest) (*apipb.Empty, error)
@@ -90,6 +92,7 @@ type handler struct {
 	logger  hclog.Logger
 	names   *nameCache
 	streams *registry
+	replies *replies
 	closing context.Context
 }
 
@@ -104,6 +107,7 @@ func newHandler(closing context.Context, config Config) *handler {
 		logger:  logger,
 		names:   newNameCache(closing, net.DefaultResolver.LookupNetIP),
 		streams: newRegistry(),
+		replies: newReplies(config.Broker),
 		closing: closing,
 	}
 }

@@ -95,14 +95,14 @@ func rustRepeatsItsID(s stage) {
 	before.start(s.consuming(rmqpb.ClientType_PUSH_CONSUMER))
 	before.send(ok, message(s.topic, "a"))
 	before.receive(s.push(0), "a")
-	s.awaitRenewal("a")
+	s.awaitRenewal(before, "a")
 	before.farewell(s.topic)
 
 	// Its old stream is still open, and its farewell must not count against it now.
 	after := s.client(s.Follower(), "RUST", "c")
 	after.start(s.consuming(rmqpb.ClientType_PUSH_CONSUMER))
 	again := after.receive(s.push(longPoll), "a")[0]
-	s.awaitRenewal("a")
+	s.awaitRenewal(after, "a")
 	after.ack(ok, s.topic, s.topic, handleOf(again))
 }
 

@@ -38,6 +38,8 @@ const { PATIENCE_MS, sleep, until } = require('./wait');
  * @property {string} endpoints the access point
  * @property {string} topic
  * @property {string} [group]
+ * @property {string} [namespace]
+ * @property {number} [cache] Go only: the most messages that a push consumer holds
  * @property {string} [tags] a tag filter
  * @property {string} [sql] an SQL filter
  * @property {number} [timeout] for a request, in milliseconds, in place of the client's default
@@ -66,7 +68,7 @@ class Driver {
   #home;
 
   /**
-   * @param {import('./languages').Language} language
+   * @param {Pick<import('./languages').Language, 'name' | 'command'>} language
    * @param {string} folder takes the logs
    */
   constructor(language, folder) {

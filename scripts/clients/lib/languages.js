@@ -1,4 +1,4 @@
-// The three official clients: what each can do, and how to run a program on it.
+// The official clients: what each can do, and how to run a program on it.
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
@@ -23,23 +23,29 @@ const path = require('node:path');
 /** @param {string} file */
 const local = (file) => path.join(__dirname, '..', file);
 
+/**
+ * @param {string} folder has the programs and their jars
+ * @returns {Language['command']}
+ */
+const java = (folder) => (program, home) => {
+  // The client looks up this machine's name. With a hosts file, Java asks no name server.
+  const hosts = path.join(home, 'hosts');
+  fs.writeFileSync(hosts, `127.0.0.1 localhost ${os.hostname()}\n`);
+  return [
+    'java', `-Djdk.net.hosts.file=${hosts}`, `-Duser.home=${home}`, `-Djava.io.tmpdir=${home}`,
+    // The run is too short to repay the optimising compiler.
+    '-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-XX:-UsePerfData',
+    '-cp', [local(`${folder}/target/classes`), local(`${folder}/target/dependency/*`)].join(path.delimiter),
+    program === 'driver' ? 'Driver' : 'Example',
+  ];
+};
+
 /** @type {Language[]} */
 const LANGUAGES = [
   {
     name: 'java', takesList: true, liteSimple: true, liteOffsets: true, suspends: true, countsRetries: true, heedsEviction: true,
     listsOverTLS: true, tellsRouteRefusal: 'error', tellsGroupRefusal: 'log',
-    command(program, home) {
-      // The client looks up this machine's name. With a hosts file, Java asks no name server.
-      const hosts = path.join(home, 'hosts');
-      fs.writeFileSync(hosts, `127.0.0.1 localhost ${os.hostname()}\n`);
-      return [
-        'java', `-Djdk.net.hosts.file=${hosts}`, `-Duser.home=${home}`, `-Djava.io.tmpdir=${home}`,
-        // The run is too short to repay the optimising compiler.
-        '-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-XX:-UsePerfData',
-        '-cp', [local('java/target/classes'), local('java/target/dependency/*')].join(path.delimiter),
-        program === 'driver' ? 'Driver' : 'Example',
-      ];
-    },
+    command: java('java'),
   },
   {
     name: 'python', takesList: true, liteSimple: true, liteOffsets: false, suspends: false, countsRetries: false, heedsEviction: false,
@@ -53,4 +59,13 @@ const LANGUAGES = [
   },
 ];
 
-module.exports = { LANGUAGES };
+/**
+ * Two more, whose drivers have only a push consumer.
+ * @type {Pick<Language, 'name' | 'command'>[]}
+ */
+const PUSH_ONLY = [
+  { name: 'go', command: () => [local('go/target/driver')] },
+  { name: 'java508', command: java('java-5.0') },
+];
+
+module.exports = { LANGUAGES, PUSH_ONLY };

@@ -53,6 +53,8 @@ class Mapping {
   #server = net.createServer({ noDelay: true });
   /** @type {{ outer: net.Socket, inner: net.Socket }[]} */
   #links = [];
+  /** @type {{ bytes: number, resolve(): void } | undefined} */
+  #trap;
 
   /** @param {string[]} targets */
   static async open(targets, host = HOST) {
@@ -69,6 +71,15 @@ class Mapping {
   /** On the connections open now, requests still arrive but replies are lost. */
   dropReplies() {
     for (const { inner } of this.#links) inner.unpipe().resume();
+  }
+
+  /**
+   * Resets the next connection on which a reply of this size comes, in place of that reply.
+   * @param {number} bytes
+   * @returns {Promise<void>} settles once it has
+   */
+  resetAtReply(bytes) {
+    return new Promise((resolve) => (this.#trap = { bytes, resolve }));
   }
 
   /** Breaks the connections open now. */
@@ -97,6 +108,14 @@ class Mapping {
     inner.on('connect', () => {
       connected = true;
       this.#links.push({ outer, inner });
+      // This listener comes before the pipe's.
+      inner.on('data', (chunk) => {
+        if (!this.#trap || chunk.length < this.#trap.bytes) return;
+        this.#trap.resolve();
+        this.#trap = undefined;
+        outer.resetAndDestroy();
+        inner.resetAndDestroy();
+      });
       outer.on('data', (chunk) => (this.bytes += chunk.length)).pipe(inner).pipe(outer);
     });
   }
