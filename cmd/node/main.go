@@ -18,6 +18,7 @@ var version = "dev"
 const ballastBytes = 64 << 20
 
 func main() {
+	abortOnCrash()
 	var ballast []byte
 	// Most of the heap is tables and caches with no pointers, which are cheap to
 	// collect around. The default would keep as much again in garbage.

@@ -1,0 +1,108 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// endVariable makes the test binary a node, which meets that end when its stdin closes.
+const endVariable = "TEST_NODE_END"
+
+var hoard []byte
+
+var ends = map[string]func(){
+	"none":  func() {},
+	"panic": func() { panic("a bug") },
+	"out of memory": func() {
+		if syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}) == nil {
+			hoard = make([]byte, 1<<30)
+		}
+	},
+	"killed":  func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
+	"stopped": func() { _ = syscall.Kill(os.Getpid(), syscall.SIGTERM) },
+}
+
+func TestMain(m *testing.M) {
+	if end := ends[os.Getenv(endVariable)]; end != nil {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			end()
+		}()
+		main()
+	}
+	os.Exit(m.Run())
+}
+
+func TestSystemdRestartsACrashAndNotABadConfig(t *testing.T) {
+	unit, err := os.ReadFile("../../packaging/ferry.service")
+	if err != nil {
+		t.Fatal(err)
+	}
+	setting := func(key string) []string {
+		return strings.Fields(string(regexp.MustCompile(`(?m)^` + key + `=(.*)$`).FindSubmatch(unit)[1]))
+	}
+	if restart := setting("Restart"); !slices.Equal(restart, []string{"on-failure"}) {
+		t.Fatalf("this test does not know Restart=%s", restart)
+	}
+	for _, c := range []struct {
+		end, config, says string
+		restarted         bool
+	}{
+		{end: "panic", says: "panic: a bug", restarted: true},
+		{end: "out of memory", says: "memory", restarted: true},
+		{end: "killed", restarted: true},
+		{end: "stopped"},
+		{end: "none", config: "lisen = 1\n", says: "lisen"},
+	} {
+		t.Run(c.end, func(t *testing.T) {
+			status, said := serve(t, setting("ExecStart"), c.end, c.config)
+			restarted := status.Signaled() ||
+				status.ExitStatus() != 0 && !slices.Contains(setting("RestartPreventExitStatus"), strconv.Itoa(status.ExitStatus()))
+			if restarted != c.restarted || !strings.Contains(said, c.says) || status.CoreDump() {
+				t.Fatalf("exit status %d, restarted: %v, core dumped: %v; the node said:\n%.1000s", status.ExitStatus(), restarted, status.CoreDump(), said)
+			}
+		})
+	}
+}
+
+// serve runs the unit's command, whose last word is the config file, until it ends.
+func serve(t *testing.T, command []string, end, config string) (_ syscall.WaitStatus, stderr string) {
+	dir := t.TempDir()
+	config += "data = 'data'\nlisten = '127.0.0.1:0'\npeer-listen = '127.0.0.1:0'\nhttp-listen = 'off'\n"
+	if err := os.WriteFile(filepath.Join(dir, "ferry.toml"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	node, said := exec.CommandContext(ctx, self, append(command[1:len(command)-1], "ferry.toml")...), &bytes.Buffer{}
+	node.Dir, node.Env, node.Stderr = dir, []string{endVariable + "=" + end}, said
+	stdin, _ := node.StdinPipe()
+	stdout, _ := node.StdoutPipe()
+	if err := node.Start(); err != nil {
+		t.Fatal(err)
+	}
+	_, _ = bufio.NewReader(stdout).ReadString('\n') // It serves, or has ended.
+	_ = stdin.Close()
+	if _ = node.Wait(); ctx.Err() != nil {
+		t.Fatalf("the node did not end:\n%s", said)
+	}
+	return node.ProcessState.Sys().(syscall.WaitStatus), said.String()
+}
