@@ -4,7 +4,7 @@ GO     ?= go
 PREFIX ?= /usr/local
 # Outside a git checkout the version is "dev" unless given: make VERSION=1.2.3
 VERSION ?= $(or $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null),dev)
-# The last release, from which test-upgrade starts.
+# The last release, with which test-upgrade and lint-proto compare.
 RELEASE ?= 291b42a
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
@@ -20,7 +20,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-scripts generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -64,8 +64,7 @@ test-runbook: build ## run the commands of docs/operating.md as they are written
 test-upgrade: build bin/ferry-$(RELEASE) ## upgrade a cluster of the last release under load, and restore its backup; needs Linux and git history
 	$(GO) test -tags upgrade -count 1 -timeout 10m -v ./scripts/upgrade -old '$(CURDIR)/bin/ferry-$(RELEASE)' -new '$(CURDIR)/bin/ferry'
 
-bin/ferry-$(RELEASE):
-	@git cat-file -e '$(RELEASE)^{commit}' || { echo 'this clone lacks commit $(RELEASE); run git fetch --unshallow' >&2; exit 1; }
+bin/ferry-$(RELEASE): | has-release
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive '$(RELEASE)' | tar -x -C "$$source" && \
 		$(GO) -C "$$source" build -buildvcs=false -ldflags '-X main.version=$(RELEASE)' -o '$(CURDIR)/$@' ./cmd/node
 
@@ -87,7 +86,7 @@ bench: build ## measure Ferry beside NATS and RocketMQ; needs Linux, and Java an
 	$(GO) -C scripts/bench build -buildvcs=false -o '$(TOOLS)/' . tool
 	'$(TOOLS)/bench' $(ARGS)
 
-lint: lint-go lint-scripts ## run every linter
+lint: lint-go lint-proto lint-scripts ## run every linter
 
 lint-go: lint-tools
 	$(GO) mod tidy -diff
@@ -98,6 +97,14 @@ lint-go: lint-tools
 	$(GO) -C scripts/bench mod tidy -diff
 	GOOS=linux $(GO) -C scripts/bench vet ./...
 	cd scripts/bench && GOOS=linux '$(TOOLS)/golangci-lint' run ./...
+
+# No type of the last release has changed, and the Go code is what proto/ generates.
+lint-proto: has-release buf-tools proto-tools
+	'$(TOOLS)/buf' lint proto
+	git archive '$(RELEASE):proto' | '$(TOOLS)/buf' breaking proto --against '-#format=tar'
+	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
+		PATH='$(TOOLS)':"$$PATH" '$(TOOLS)/buf' generate --template proto/buf.gen.yaml --output "$$fresh" && \
+		diff -rq "$$fresh/internal/pb" internal/pb
 
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)
@@ -111,6 +118,9 @@ generate: buf-tools proto-tools ## regenerate the Go code from proto/
 # Each folder of tools/ is a module of its own, so that none lifts the product's versions.
 %-tools:
 	$(GO) -C tools/$* build -buildvcs=false -o '$(TOOLS)/' tool
+
+has-release:
+	@git cat-file -e '$(RELEASE)^{commit}' || { echo 'this clone lacks commit $(RELEASE); run git fetch --unshallow' >&2; exit 1; }
 
 clean: ## remove what was built
 	rm -rf bin dist
