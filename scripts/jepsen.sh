@@ -5,7 +5,7 @@
 #   scripts/jepsen.sh --list                        workloads, faults and scenarios
 #   scripts/jepsen.sh --faults kill,partition --duration 1m
 #
-# It needs Linux, root, Go and loop devices. On Debian it installs the rest. A run
+# It needs Linux, root, Go, and loop and TAP devices. On Debian it installs the rest. A run
 # lives in namespaces of its own, which the kernel clears away however it ends.
 # Exits 0 if the run was clean, 1 for anomalies, and 2 if it could not be made.
 set -euo pipefail
@@ -36,6 +36,7 @@ check_machine() {
     { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"; } >&2 ||
       die "could not install ${packages[*]}"
   fi
+  [[ -c /dev/net/tun ]] || die "this needs TAP devices: run 'modprobe tun', or give the container --privileged and /dev"
   [[ -c /dev/loop-control ]] || die "this needs loop devices: run 'modprobe loop', or give the container --privileged and /dev"
 }
 

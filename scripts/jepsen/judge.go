@@ -11,10 +11,12 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nemesis"
 )
 
 const (
-	drainLimit  = 2 * time.Minute
+	// drainLimit leaves a workload's first stage time for a silent push consumer to count as gone.
+	drainLimit  = 4 * time.Minute
 	verifyLimit = 10 * time.Minute
 )
 
@@ -52,6 +54,7 @@ func (t *trial) judge(ctx context.Context) {
 		t.report(check.Exits(node.Exits()))
 		t.report(check.Panics(node.Name, node.Log(0)))
 	}
+	t.report(check.Divergences(t.run.Counters["divergences"], t.run.Counters[nemesis.DivergencesCaused]))
 	if t.expectCorrections {
 		t.report(check.Corrections(t.run.Counters))
 	}
@@ -118,5 +121,6 @@ func (t *trial) count(ctx context.Context, node *lab.Node) {
 	}
 	t.run.Counters["elections"] += float64(len(node.Logged(0, lab.Elected)))
 	t.run.Counters["snapshot_installs"] += float64(len(node.Logged(0, lab.Installed)))
+	t.run.Counters["divergences"] += float64(len(node.Logged(0, lab.Diverged)))
 	t.run.Counters["repairs"] += node.Counters().Sum("ferry_repairs_total")
 }

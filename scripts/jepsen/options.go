@@ -29,6 +29,7 @@ type options struct {
 	raftLog                         string
 	out, ferry                      string
 	list, matrix, expectCorrections bool
+	secured                         bool
 
 	// plan follows from faults or scenario.
 	plan nemesis.Plan
@@ -41,6 +42,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.faults, "faults", "mixed", "a comma `list` of faults that take turns, none, or mixed for all in random order")
 	flags.StringVar(&o.scenario, "scenario", "", "the `name` of a scenario, in place of --faults")
 	flags.StringVar(&o.raftLog, "raft-log", "segments", "the nodes' `store` for Raft's log: segments or bolt")
+	flags.BoolVar(&o.secured, "secured", false, "use TLS and users (default: only with --faults mixed)")
 	flags.IntVar(&o.nodes, "nodes", 3, "3 or 5")
 	flags.DurationVar(&o.duration, "duration", 30*time.Second, "how long the faults go on, or longer if each has not had a turn")
 	flags.Uint64Var(&o.seed, "seed", 0, "decides the faults and the workloads' choices (default: a fresh one)")
@@ -77,6 +79,9 @@ func parseOptions(args []string) (options, error) {
 	}
 	if !given["seed"] {
 		o.seed = uint64(rand.Uint32())
+	}
+	if !given["secured"] {
+		o.secured = o.scenario == "" && o.faults == "mixed"
 	}
 	if err := o.choosePlan(); err != nil {
 		return o, err
@@ -164,7 +169,7 @@ func (o options) args() []string {
 	default:
 		args = []string{"--scenario", o.scenario}
 	}
-	args = append(args, "--raft-log", o.raftLog, "--workload", o.workloads, "--nodes", strconv.Itoa(o.nodes), "--duration", o.duration.String(), "--seed", strconv.FormatUint(o.seed, 10))
+	args = append(args, "--secured="+strconv.FormatBool(o.secured), "--raft-log", o.raftLog, "--workload", o.workloads, "--nodes", strconv.Itoa(o.nodes), "--duration", o.duration.String(), "--seed", strconv.FormatUint(o.seed, 10))
 	if o.expectCorrections {
 		args = append(args, "--expect-corrections")
 	}

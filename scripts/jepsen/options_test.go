@@ -25,13 +25,13 @@ func TestBadUsageIsRefused(t *testing.T) {
 }
 
 func TestPrintedCommandRepeatsTheRun(t *testing.T) {
-	for _, args := range []string{"", "--faults kill --nodes 5 --expect-corrections", "--scenario catch-up --bytes 1GiB", "--scenario failover --kills 3"} {
+	for _, args := range []string{"", "--secured=false", "--faults kill --secured", "--faults kill --nodes 5 --expect-corrections", "--scenario catch-up --bytes 1GiB", "--scenario failover --kills 3"} {
 		first, err := parseOptions(strings.Fields(args))
 		if err != nil {
 			t.Fatal(err)
 		}
 		second, err := parseOptions(first.args())
-		if err != nil || second.command() != first.command() || second.sizes != first.sizes {
+		if err != nil || second.command() != first.command() || second.sizes != first.sizes || second.secured != first.secured {
 			t.Errorf("%q became %q, and then %q (%v)", args, first.command(), second.command(), err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/report"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/workload"
 )
 
@@ -32,7 +33,7 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	if err != nil {
 		return exitNotRun, err
 	}
-	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, ServeFlags: append(o.plan.ServeFlags(), "--raft-log", o.raftLog)}
+	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Secured: o.secured, ServeFlags: append(o.plan.ServeFlags(), "--raft-log", o.raftLog)}
 	if !o.plan.Measures {
 		// A volume takes memory only as it is written. A longer run stores more.
 		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)
@@ -87,7 +88,7 @@ func (t *trial) perform(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) setUp(ctx context.Context) error {
+func (t *trial) setUp(ctx context.Context) (err error) {
 	if t.plan.CutsPower() {
 		if err := t.lab.ProvePowerCut(); err != nil {
 			return err
@@ -98,8 +99,14 @@ func (t *trial) setUp(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
+	env := workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed, Gate: &t.lab.Gate}
+	if t.secured {
+		if env.Security, err = t.addUsers(ctx); err != nil {
+			return err
+		}
+	}
 	for _, name := range t.workloadNames() {
-		w, err := workload.New(name, workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed})
+		w, err := workload.New(name, env)
 		if err != nil {
 			return err
 		}
@@ -109,6 +116,21 @@ func (t *trial) setUp(ctx context.Context) error {
 		t.workloads = append(t.workloads, w)
 	}
 	return nil
+}
+
+// addUsers gives the workloads' producers and consumers no more than they need.
+func (t *trial) addUsers(ctx context.Context) (*wire.Security, error) {
+	security, ours := &wire.Security{TLS: t.lab.ClientTLS()}, fmt.Sprintf("*-%d*", t.seed)
+	var failures []error
+	add := func(name string, grants ...[]string) wire.User {
+		secret, err := t.lab.AddUser(ctx, name, grants...)
+		failures = append(failures, err)
+		return wire.User{Key: name, Secret: secret}
+	}
+	security.Admin = add("operator", []string{"admin", "*"})
+	security.App = add("app", []string{"send", ours}, []string{"consume", ours, "--group", ours})
+	security.Stranger = add("stranger", []string{"send", "elsewhere"}, []string{"consume", "elsewhere", "--group", ours})
+	return security, errors.Join(failures...)
 }
 
 func (t *trial) announce(span history.Span, anomalies []history.Anomaly) {

@@ -3,13 +3,17 @@
 // is never changed once recorded, and any goroutine may read it.
 package call
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // NoOffset is the offset of a message that has not entered its topic.
 const NoOffset = -1
 
 // Message is a message as it was sent, or as it came back.
 type Message struct {
+	// ID names it in the history. The broker sees its WireID.
 	ID string `json:"id"`
 	// Sum stands for the body, tag, keys and properties.
 	Sum uint64 `json:"sum"`
@@ -20,6 +24,12 @@ type Message struct {
 	Due time.Time `json:"due,omitzero"`
 	// Half means that it waits for a commit.
 	Half bool `json:"half,omitempty"`
+	// The rest is known only as it was sent. An empty Tag or Key is a random one.
+	Tag      string `json:"tag,omitempty"`
+	Key      string `json:"key,omitempty"`
+	Priority int    `json:"priority,omitempty"`
+	// Like, if set, decides the content in place of ID.
+	Like string `json:"like,omitempty"`
 }
 
 // Send is answered by a []Receipt, one for each message.
@@ -37,10 +47,23 @@ type Receipt struct {
 
 // Receive is answered by a []Delivery.
 type Receive struct {
-	Topic     string        `json:"topic"`
-	Group     string        `json:"group"`
+	Topic string `json:"topic"`
+	Group string `json:"group"`
+	// Invisible is, for a push consumer, the least that its lease can last.
 	Invisible time.Duration `json:"invisible"`
+	Push      bool          `json:"push,omitempty"`
+	Filter    Filter        `json:"filter,omitzero"`
 }
+
+// Filter selects messages by their tags. With none, it selects all.
+type Filter struct {
+	Tags []string `json:"tags"`
+	// SQL means that it is written as an SQL92 condition.
+	SQL bool `json:"sql,omitempty"`
+}
+
+// Matches reports whether the filter selects a message that was sent like this.
+func (f Filter) Matches(m Message) bool { return len(f.Tags) == 0 || slices.Contains(f.Tags, m.Tag) }
 
 // Delivery is one message under one lease.
 type Delivery struct {
@@ -53,10 +76,28 @@ type Delivery struct {
 	Handle string    `json:"-"`
 }
 
-// Lease names a delivery.
+// Lease returns the delivery's name.
+func (d Delivery) Lease() Lease {
+	return Lease{ID: d.ID, Offset: d.Offset, Attempt: d.Attempt, Handle: d.Handle}
+}
+
+// Lease names a delivery. Offset tells redriven copies apart, and Handle the
+// deliveries that share an attempt.
 type Lease struct {
 	ID      string `json:"id"`
+	Offset  int64  `json:"offset"`
 	Attempt int    `json:"attempt"`
+	Handle  string `json:"-"`
+}
+
+// Crash is the end of a push consumer, with the leases of its last poll that it never answered.
+type Crash struct {
+	Held []Lease `json:"held"`
+}
+
+// Redrive is answered by a []string, the ids that it took. With no IDs it asks for all.
+type Redrive struct {
+	IDs []string `json:"ids,omitempty"`
 }
 
 // Ack is answered by a []AckResult, one for each lease.
@@ -88,6 +129,11 @@ type Extend struct {
 // Cancel recalls a timer.
 type Cancel struct {
 	ID string `json:"id"`
+}
+
+// CancelKey recalls every pending timer that has a key.
+type CancelKey struct {
+	Key string `json:"key"`
 }
 
 // Reschedule moves a timer.
@@ -150,6 +196,8 @@ const (
 	NotPending    Refusal = "not pending"
 	Decided       Refusal = "decided otherwise"
 	NoTransaction Refusal = "no such transaction"
+	UnknownUser   Refusal = "unknown user or wrong secret"
+	IDTaken       Refusal = "id taken"
 )
 
 // DeadLetters names a group's dead-letter topic.

@@ -37,6 +37,13 @@ func TestChecks(t *testing.T) {
 		"effect at the second try": {Effects([]string{"a"}, []history.Span{{Fault: "a"}, {Fault: "a", Effect: "seen"}}), ""},
 		"no effect":                {Effects([]string{"a", "b", "c"}, []history.Span{{Fault: "a", Effect: "seen"}, {Fault: "b"}}), "b, c"},
 
+		"history set aside":      {Diverged(Keeper{Name: "n1", SetAside: true, Logged: true, Counted: true}), ""},
+		"history overwritten":    {Diverged(Keeper{Name: "n1", Logged: true, Counted: true}), "did not set its history aside"},
+		"divergence not logged":  {Diverged(Keeper{Name: "n1", SetAside: true, Counted: true}), "logged it: false"},
+		"divergence not counted": {Diverged(Keeper{Name: "n1", SetAside: true, Logged: true}), "counted it: false"},
+		"explained divergence":   {Divergences(2, 2), ""},
+		"unexplained divergence": {Divergences(3, 2), "faults explain 2"},
+
 		"no tombstones":  {Tombstones(names, map[string]float64{"n1": 0, "n2": 0}), ""},
 		"tombstone left": {Tombstones(names, map[string]float64{"n1": 0, "n2": 3}), "n2 still holds 3"},
 		"silent node":    {Tombstones(names, map[string]float64{"n1": 0}), "n2 did not report"},

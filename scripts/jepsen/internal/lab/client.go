@@ -13,7 +13,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -35,11 +34,11 @@ type Client struct {
 }
 
 // NewOfficialClient returns a client that is as slow to reconnect as gRPC's default.
-func NewOfficialClient() *Client { return newClient(false) }
+func (l *Lab) NewOfficialClient() *Client { return l.newClient(false) }
 
-func newClient(eager bool) *Client {
+func (l *Lab) newClient(eager bool) *Client {
 	c := &Client{conns: map[string]*grpc.ClientConn{}}
-	c.options = []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()}
+	c.options = []grpc.DialOption{grpc.WithTransportCredentials(l.security.credentials()), grpc.WithNoProxy()}
 	if eager {
 		pace := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond}
 		c.options = append(c.options, grpc.WithConnectParams(grpc.ConnectParams{Backoff: pace, MinConnectTimeout: time.Second}))

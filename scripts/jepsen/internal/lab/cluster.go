@@ -31,7 +31,7 @@ func (l *Lab) CLI(ctx context.Context, args ...string) ([]byte, error) {
 
 // Via runs the ferry command against some nodes.
 func (l *Lab) Via(ctx context.Context, nodes []*Node, args ...string) ([]byte, error) {
-	return execute(ctx, "", []string{"FERRY_SERVER=" + strings.Join(Addresses(nodes), ",")}, append([]string{l.config.Ferry}, args...)...)
+	return execute(ctx, "", append(l.security.environment(), "FERRY_SERVER="+strings.Join(Addresses(nodes), ",")), append([]string{l.config.Ferry}, args...)...)
 }
 
 // Form starts the members and joins them, as an operator would.

@@ -13,6 +13,9 @@ import (
 type hooks struct {
 	ClockOffsetMs int64 `json:"clock_offset_ms"`
 	FailWrite     int64 `json:"fail_write"`
+
+	FailKeyedWrite int64  `json:"fail_keyed_write,omitempty"`
+	KeyedFile      string `json:"keyed_file,omitempty"`
 }
 
 func (n *Node) hooksPath() string { return filepath.Join(scratch, n.Name+"-faults.json") }
@@ -39,3 +42,9 @@ func (n *Node) SetClock(offset time.Duration) error {
 
 // FailWrite makes one of the running process's next commit log writes fail.
 func (n *Node) FailWrite() error { return n.changeHooks(func(h *hooks) { h.FailWrite++ }) }
+
+// FailKeyedWrite makes the running process's next write fail, to a file of the keyed
+// store that has part in its name.
+func (n *Node) FailKeyedWrite(part string) error {
+	return n.changeHooks(func(h *hooks) { h.FailKeyedWrite, h.KeyedFile = h.FailKeyedWrite+1, part })
+}

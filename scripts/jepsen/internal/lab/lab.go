@@ -28,6 +28,8 @@ type Config struct {
 	// VolumeBytes sizes each node's volume, which is kept in memory. Zero gives
 	// plain folders under Out instead, on which no disk fault works.
 	VolumeBytes int64
+	// Secured gives the nodes certificates, so that they ask every caller for a credential.
+	Secured bool
 }
 
 // Lab is one cluster and the network around it.
@@ -38,7 +40,10 @@ type Lab struct {
 	Spare *Node
 	// Client reconnects at once, so that it measures the cluster and not itself.
 	Client *Client
+	// Gate is locked to hold the workloads' clients still.
+	Gate sync.RWMutex
 
+	security *security
 	config   Config
 	sandbox  *Sandbox
 	stop     context.CancelFunc
@@ -48,7 +53,14 @@ type Lab struct {
 // New builds the network and the volumes. No node runs until Form.
 func New(sandbox *Sandbox, config Config) (l *Lab, err error) {
 	ctx, stop := context.WithCancel(context.Background())
-	l = &Lab{config: config, sandbox: sandbox, stop: stop, Client: newClient(true)}
+	l = &Lab{config: config, sandbox: sandbox, stop: stop}
+	if config.Secured {
+		if l.security, err = newSecurity(ctx, config); err != nil {
+			stop()
+			return nil, err
+		}
+	}
+	l.Client = l.newClient(true)
 	if err := makeHub(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}

@@ -15,6 +15,8 @@ import (
 var (
 	Elected   = regexp.MustCompile(`new leader: .*local=true`)
 	Installed = regexp.MustCompile(`installed a snapshot`)
+	Diverged  = regexp.MustCompile(`history has diverged`)
+	WentBack  = regexp.MustCompile(`gone back in time`)
 )
 
 const notePrefix = "--- "

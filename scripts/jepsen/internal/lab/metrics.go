@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -42,10 +43,13 @@ func parseMetrics(text string) Metrics {
 	return metrics
 }
 
-var web = &http.Client{Timeout: httpTimeout, Transport: &http.Transport{DisableCompression: true}}
+func newBrowser(config *tls.Config) *http.Client {
+	return &http.Client{Timeout: httpTimeout, Transport: &http.Transport{DisableCompression: true, TLSClientConfig: config}}
+}
 
 func (n *Node) get(ctx context.Context, path string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.port(httpPort)+path, nil)
+	web, scheme := n.lab.security.browser()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+n.port(httpPort)+path, nil)
 	if err != nil {
 		return "", err
 	}

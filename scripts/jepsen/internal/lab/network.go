@@ -5,8 +5,10 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -18,16 +20,22 @@ const (
 	clientPort = 8081
 	peerPort   = 8082
 	httpPort   = 8083
+
+	hubHost = "10.77.0.1"
+	// hostsPerNode is small, since every certificate names every address.
+	hostsPerNode = 8
 )
 
 func makeHub() error {
-	_, err := tool("link set lo up\nlink add hub type bridge\nlink set hub address 02:00:0a:4d:00:01\naddr add 10.77.0.1/16 dev hub\nlink set hub up\n", "ip", "-batch", "-")
+	_, err := tool("link set lo up\nlink add hub type bridge\nlink set hub address 02:00:0a:4d:00:01\naddr add "+hubHost+"/16 dev hub\nlink set hub up\n", "ip", "-batch", "-")
 	return err
 }
 
 func (n *Node) subnet() string { return fmt.Sprintf("10.77.%d.0/24", n.index) }
 
-func (n *Node) host() string { return fmt.Sprintf("10.77.%d.%d", n.index, 1+n.moves.Load()%250) }
+func host(index, moves int) string { return fmt.Sprintf("10.77.%d.%d", index, 1+moves%hostsPerNode) }
+
+func (n *Node) host() string { return host(n.index, int(n.moves.Load())) }
 
 func (n *Node) port(port int) string { return fmt.Sprintf("%s:%d", n.host(), port) }
 
@@ -106,13 +114,33 @@ var (
 
 // NewCut starts dropping packets.
 func NewCut(drops []Drop) (*Cut, error) {
-	cut := &Cut{table: fmt.Sprintf("cut%d", cuts.Add(1))}
 	rules := map[*Node]string{}
 	for _, drop := range drops {
 		rules[drop.To] += drop.rule()
 	}
-	for node, text := range rules {
-		script := fmt.Sprintf("table ip %s {\nchain input {\ntype filter hook input priority 0\n%s}\n}\n", cut.table, text)
+	return newCut(func(node *Node) string { return chain("input", rules[node]) }, slices.Collect(maps.Keys(rules)))
+}
+
+// ResetClients starts resetting clients' connections in place of about one in so many
+// of the nodes' replies that are long enough to hold a message, and of the requests.
+func ResetClients(nodes []*Node, oneIn int) (*Cut, error) {
+	strike := fmt.Sprintf(" meta length > %d numgen random mod %d == 0 counter reject with tcp reset\n", shortestDelivery, oneIn)
+	chains := chain("output", fmt.Sprintf("ip daddr %s tcp sport %d", hubHost, clientPort)+strike) +
+		chain("input", fmt.Sprintf("ip saddr %s tcp dport %d", hubHost, clientPort)+strike)
+	return newCut(func(*Node) string { return chains }, nodes)
+}
+
+// shortestDelivery is less than the bytes of a packet with a message in it.
+const shortestDelivery = 300
+
+func chain(hook, rules string) string {
+	return fmt.Sprintf("chain %[1]s {\ntype filter hook %[1]s priority 0\n%[2]s}\n", hook, rules)
+}
+
+func newCut(chains func(*Node) string, nodes []*Node) (*Cut, error) {
+	cut := &Cut{table: fmt.Sprintf("cut%d", cuts.Add(1))}
+	for _, node := range nodes {
+		script := fmt.Sprintf("table ip %s {\n%s}\n", cut.table, chains(node))
 		if _, err := tool(script, node.within("nft", "-f", "-")...); err != nil {
 			_, undone := cut.Heal()
 			return nil, errors.Join(err, undone)

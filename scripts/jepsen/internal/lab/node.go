@@ -95,9 +95,9 @@ func (n *Node) spawnIfWanted() error {
 	if n.stops > 0 || n.process != nil {
 		return nil
 	}
-	command := n.within(n.lab.config.Ferry, "serve", "--insecure", "--name", n.Name, "--data", n.Data,
+	command := n.within(n.lab.config.Ferry, "serve", "--name", n.Name, "--data", n.Data,
 		"--listen", n.Address(), "--peer-listen", n.PeerAddress(), "--http-listen", n.port(httpPort))
-	cmd := exec.Command(command[0], append(command[1:], n.lab.config.ServeFlags...)...)
+	cmd := exec.Command(command[0], slices.Concat(command[1:], n.lab.security.serveFlags(n.index), n.lab.config.ServeFlags)...)
 	cmd.Env = append(cmd.Environ(), "FERRY_FAULTS="+n.hooksPath(), "FERRY_SCRUB_EVERY="+ScrubEvery.String())
 	cmd.Stdout, cmd.Stderr = n.log, n.log
 	n.Note("starting")

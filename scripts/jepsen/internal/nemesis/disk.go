@@ -129,3 +129,38 @@ func failWrite(ctx context.Context, t *turn) error {
 	// A failure that is still to come must not fall in another fault's turn.
 	return inOrder(victim.Kill, victim.Start)
 }
+
+// failKeyedWrite accepts a node that ends, and one that does the write again, as it may
+// for a merge of tables. The workloads and the replicas' hashes judge what it kept.
+func failKeyedWrite(ctx context.Context, t *turn) error {
+	victim, err := t.wholeVictim(ctx)
+	if err != nil {
+		return err
+	}
+	file := pick(t.random, []string{".sst", ".sst", "MANIFEST"})
+	t.begin("%s's %s", victim, file)
+	defer victim.Excuse(t.fault.Name)()
+	exits := len(victim.Exits())
+	if err := victim.FailKeyedWrite(file); err != nil {
+		return err
+	}
+	// The store writes at a checkpoint, and only if a row has changed, as for a timer.
+	struck := lab.Within(ctx, 2*evidenceWait, func() bool {
+		_, _ = t.CLI(ctx, "send", lab.ChurnTopic, "row", "--delay", "1s", "--timeout", "2s")
+		_ = t.Client.Send(ctx, t.Addresses(), lab.ChurnTopic, 256<<10)
+		return t.logged(victim, injectedFailure) > 0
+	})
+	switch {
+	case !struck:
+	case lab.Within(ctx, 2*time.Second, func() bool { return len(victim.Exits()) > exits }):
+		t.saw("%s stopped after the failed write", victim)
+		return nil
+	default:
+		t.saw("%s lived through the failed write", victim)
+		if result, err := t.Verify(ctx); err == nil && result.Diverged() {
+			t.report(check.Replicas(lab.Names(t.Nodes), result))
+		}
+	}
+	// A failure or an end that is still to come must not fall in another fault's turn.
+	return inOrder(victim.Kill, victim.Start)
+}

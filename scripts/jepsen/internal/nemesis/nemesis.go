@@ -2,7 +2,8 @@
 
 // Package nemesis hurts a lab's cluster. Each fault undoes itself before it returns,
 // takes its choices from a seed, and records what showed that it took hold. None
-// destroys data on more than a minority, so no acknowledged write may be lost.
+// destroys data on more than a minority, so no write that a workload saw
+// acknowledged may be lost.
 //
 // One goroutine runs a Plan. It has at most two faults in force, the second of which
 // changes no node's data.
@@ -53,12 +54,15 @@ var Faults = []Fault{
 	{"partition-bridge", "two sides that only one node can both reach", partition(bridge), overlay},
 	{"partition-one-way", "one node can call its peers, or be called, but not both", partition(oneWay), overlay},
 	{"packet-loss", "drop 5 to 30% of the packets between peers", partition(lossy), overlay},
+	{"packet-delay", "delay and reorder what one node or all send, by 10 to 450 ms", delay, overlay},
+	{"client-reset", "reset clients' connections in place of requests and replies", resetClients, 0},
 	{"clock-small", "step one clock by 0.1 to 5 s, either way", stepClock(smallStep), overlay},
 	{"clock-hour", "step one clock by an hour, either way", stepClock(hourStep), overlay},
 	{"disk-full-one", "fill one volume to the last block", fillOne, 0},
 	{"disk-full-majority", "fill a majority's, so that sends are refused", fillMajority, 0},
 	{"disk-hung", "freeze one volume, mostly the leader's, which must give way", hangDisk, alone},
 	{"disk-failed-write", "fail one write to a commit log", failWrite, tiny},
+	{"disk-failed-keyed-write", "fail one write to a table or the manifest of a keyed store", failKeyedWrite, small},
 	{"member-rejoin", "remove a running node, and join it again empty", rejoin, 0},
 	{"member-add", "add a node, and remove it", addAndRemove, 0},
 	{"member-move", "restart a node, or all but one, at other IP addresses", move, 0},
@@ -70,6 +74,9 @@ var Faults = []Fault{
 	{"power-one", "one node loses all that it had not synced", cutPower(oneNode), power},
 	{"power-paused", "the same, while another node is paused", cutPowerBesidePause, power},
 	{"power-all", "every node loses all that it had not synced", cutPower(everyNode), power},
+	{"revert-one", "put one node's folder back from an older copy", revertOne, alone},
+	{"revert-deciding", "the same, where its vote would elect a node that lags; it must not vote", revertDeciding, alone},
+	{"revert-unseen", "the same, where no peer can tell; those that kept the history must set it aside", revertUnseen, alone},
 	{"recover", "`ferry cluster recover` on the last leader; the others return", recoverCluster, alone},
 }
 

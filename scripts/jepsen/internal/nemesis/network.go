@@ -5,6 +5,7 @@ package nemesis
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
@@ -75,4 +76,44 @@ func lossy(t *turn, _ *lab.Node) (drops []lab.Drop, detail string) {
 		}
 	}
 	return drops, fmt.Sprintf("%d%%", percent)
+}
+
+// delay slows only what its victims send, so the two directions of a link differ.
+func delay(ctx context.Context, t *turn) error {
+	least := between(t.random, 10*time.Millisecond, 300*time.Millisecond)
+	most := least + pick(t.random, []time.Duration{0, least / 10, least / 2})
+	victims, err := pick(t.random, []target{oneNode, oneNode, everyNode})(ctx, t)
+	if err != nil {
+		return err
+	}
+	t.begin("from %v by %s to %s", victims, least, most)
+	relay, err := lab.NewDelay(victims, least, most)
+	if err != nil {
+		return err
+	}
+	t.hold(ctx)
+	delayed, err := relay.Heal()
+	if delayed > 0 {
+		t.saw("%d packets delayed", delayed)
+	}
+	return err
+}
+
+func resetClients(ctx context.Context, t *turn) error {
+	oneIn := 3 + t.random.IntN(8)
+	t.begin("one long packet in %d", oneIn)
+	cut, err := lab.ResetClients(t.Nodes, oneIn)
+	if err != nil {
+		return err
+	}
+	// The sends give it something to strike, whatever the workloads do.
+	sends := startTraffic(ctx, 1, 50*time.Millisecond, func(ctx context.Context) error {
+		return t.Client.Send(ctx, t.Addresses(), lab.ChurnTopic, 1<<10)
+	})
+	t.hold(ctx)
+	resets, err := cut.Heal()
+	if sends.finish(); resets > 0 {
+		t.saw("%d connections reset", resets)
+	}
+	return err
 }

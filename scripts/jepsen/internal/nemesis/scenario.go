@@ -202,7 +202,7 @@ func fullLoad(ctx context.Context, t *turn) error {
 }
 
 func rollingRestart(ctx context.Context, t *turn) error {
-	client := lab.NewOfficialClient()
+	client := t.NewOfficialClient()
 	defer client.Close()
 	sends := startTraffic(ctx, 8, 5*time.Millisecond, func(ctx context.Context) error {
 		return client.Send(ctx, t.Addresses(), lab.ProbeTopic, 256)

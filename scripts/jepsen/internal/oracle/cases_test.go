@@ -23,12 +23,14 @@ type verdict bool
 
 const bad, good verdict = true, false
 
-// cases holds, for each check, histories that must fail it and histories that must pass.
-var cases = map[string][]struct {
+// table holds, for each check, histories that must fail it and histories that must pass.
+type table map[string][]struct {
 	want  verdict
 	name  string
 	write func(*script)
-}{
+}
+
+var coreCases = table{
 	"lost": {
 		{bad, "acknowledged", func(s *script) {
 			s.send(0, ok, 0, a)

@@ -33,6 +33,16 @@ const (
 	Rollbacks       Event = "rollbacks"
 	Contests        Event = "decisions refused"
 	CheckBacks      Event = "transactions checked back"
+	SharedIDs       Event = "messages acknowledged under an id that another has"
+	IDRefusals      Event = "messages refused for their id"
+	KeyCancels      Event = "timers cancelled by key"
+	KeyReuses       Event = "timers that fired after a cancel of their key"
+	Crashes         Event = "crashes with several messages held"
+	Redrives        Event = "redriven copies acked"
+	Overtakes       Event = "messages handed out ahead of an earlier one"
+	Waits           Event = "messages that outwaited the retention"
+	Expiries        Event = "finished messages that expired"
+	Rebuffs         Event = "calls of outsiders refused"
 )
 
 // Needs is how often each event must happen for a run to show anything.
@@ -62,7 +72,7 @@ func (x *index) tally() map[Event]int {
 		count(Acks, r.acked() != nil)
 		count(Redeliveries, len(r.deliveries) > 1)
 		count(Extensions, find(r.extends, succeeded) != nil)
-		count(LastAttemptAcks, slices.ContainsFunc(r.acks, func(a ack) bool { return a.result == call.Acked && a.attempt == x.MaxAttempts }))
+		count(LastAttemptAcks, slices.ContainsFunc(r.acks, func(a ack) bool { return a.result == call.Acked && a.Attempt == x.MaxAttempts }))
 		count(DeadLetters, x.deadLetter(m) != nil)
 		count(Fired, m.waited() && len(m.deliveries) > 0)
 		count(Cancels, find(m.cancels, succeeded) != nil)
@@ -72,7 +82,22 @@ func (x *index) tally() map[Event]int {
 		count(Rollbacks, m.decided(false) != nil)
 		count(Contests, findRefused(m.ends, call.Decided) != nil)
 		count(CheckBacks, len(m.checkBacks) > 0)
+		count(IDRefusals, findRefused(m.sends, call.IDTaken) != nil)
+		count(KeyCancels, len(m.receipts) > 0 && len(m.deliveries) == 0 && x.mayBeCancelledByKey(m))
+		count(KeyReuses, len(m.deliveries) > 0 && x.reusesKey(m))
+		count(Redrives, slices.ContainsFunc(x.allWork(m)[1:], func(r *reading) bool { return r.acked() != nil }))
+		count(Waits, x.outwaited(m))
+		count(Expiries, x.Retention > 0 && r.acked() != nil && len(m.reading(x.Topic, x.Audit).deliveries) == 0)
 	}
+	for _, namesakes := range x.namesakes() {
+		for _, m := range namesakes[1:] {
+			count(SharedIDs, len(m.receipts) > 0)
+		}
+	}
+	for _, crash := range x.crashes {
+		count(Crashes, len(crash.Request.(call.Crash).Held) > 1)
+	}
+	tally[Overtakes] = x.overtakes()
 	for _, line := range x.keyLines() {
 		for _, m := range line[1:] {
 			count(Successions, len(x.work(m.message).deliveries) > 0)
@@ -80,6 +105,7 @@ func (x *index) tally() map[Event]int {
 	}
 	subscribers := make(map[string]string)
 	for _, op := range x.ops {
+		count(Rebuffs, op.Outcome == history.Failed && slices.Contains(x.Outsiders, op.Client))
 		request, ok := op.Request.(call.Sync)
 		if !ok || op.Outcome != history.OK {
 			continue

@@ -18,6 +18,13 @@ type index struct {
 	// counts holds the last of each count, and counted their order.
 	counts  map[call.Count]*history.Op
 	counted []call.Count
+	// originals holds each message's first offset, if Redrives. Any other is a copy's.
+	originals map[string]int64
+	// keyCancels is by key.
+	keyCancels        map[string][]*history.Op
+	crashes, redrives []*history.Op
+	// auditBegun is the audit's first poll of the topic that was answered.
+	auditBegun *history.Op
 }
 
 // message is all that the history says of one id.
@@ -41,26 +48,32 @@ type receipt struct {
 
 type delivery struct {
 	call.Delivery
-	from call.Receive
-	op   *history.Op
+	from     call.Receive
+	op       *history.Op
+	redriven bool
 }
 
-// reading is what one group did with a message in one topic.
+// reading is what one group did with a message in one topic, or with one redriven copy of it.
 type reading struct {
 	topic, group string
-	deliveries   []delivery
-	acks         []ack
-	extends      []*history.Op
+	// copyAt is the copy's offset, and 0 for the original.
+	copyAt     int64
+	deliveries []delivery
+	acks       []ack
+	extends    []*history.Op
 }
 
 type ack struct {
-	attempt int
-	result  call.AckResult
-	op      *history.Op
+	call.Lease
+	result call.AckResult
+	op     *history.Op
 }
 
 func newIndex(spec Spec, ops []history.Op) *index {
-	x := &index{Spec: spec, byID: make(map[string]*message), counts: make(map[call.Count]*history.Op)}
+	x := &index{Spec: spec, byID: make(map[string]*message), counts: make(map[call.Count]*history.Op), keyCancels: make(map[string][]*history.Op)}
+	if spec.Redrives {
+		x.originals = originals(spec, ops)
+	}
 	for i := range ops {
 		if ops[i].Workload == spec.Workload {
 			x.add(&ops[i])
@@ -84,19 +97,28 @@ func (x *index) add(op *history.Op) {
 			}
 		}
 	case call.Receive:
+		if x.beginsAudit(op, request) {
+			x.auditBegun = op
+		}
 		for _, got := range deliveriesOf(op) {
-			m, d := x.message(got.ID), delivery{got, request, op}
-			r := m.open(request.Topic, request.Group)
+			m, r := x.message(got.ID), x.open(request.Topic, request.Group, got.Lease())
+			d := delivery{got, request, op, r.copyAt > 0}
 			m.deliveries, r.deliveries = append(m.deliveries, d), append(r.deliveries, d)
 		}
 	case call.Ack:
 		x.addAck(op, request)
 	case call.Extend:
-		r := x.message(request.Lease.ID).open(request.Topic, request.Group)
+		r := x.open(request.Topic, request.Group, request.Lease)
 		r.extends = append(r.extends, op)
 	case call.Cancel:
 		m := x.message(request.ID)
 		m.cancels = append(m.cancels, op)
+	case call.CancelKey:
+		x.keyCancels[request.Key] = append(x.keyCancels[request.Key], op)
+	case call.Crash:
+		x.crashes = append(x.crashes, op)
+	case call.Redrive:
+		x.redrives = append(x.redrives, op)
 	case call.Reschedule:
 		m := x.message(request.ID)
 		m.reschedules = append(m.reschedules, op)
@@ -126,8 +148,8 @@ func (x *index) addAck(op *history.Op, request call.Ack) {
 		case op.Outcome == history.Failed:
 			continue
 		}
-		r := x.message(lease.ID).open(request.Topic, request.Group)
-		r.acks = append(r.acks, ack{lease.Attempt, result, op})
+		r := x.open(request.Topic, request.Group, lease)
+		r.acks = append(r.acks, ack{lease, result, op})
 	}
 }
 
@@ -140,31 +162,50 @@ func (x *index) message(id string) *message {
 	return m
 }
 
-func (m *message) open(topic, group string) *reading {
-	r := m.reading(topic, group)
+// open returns the reading that a lease belongs to.
+func (x *index) open(topic, group string, lease call.Lease) *reading {
+	m, copyAt := x.message(lease.ID), int64(0)
+	if x.Redrives && topic == x.Topic && lease.Offset != x.originals[lease.ID] {
+		copyAt = lease.Offset
+	}
+	r := m.readingAt(topic, group, copyAt)
 	if !slices.Contains(m.readings, r) {
 		m.readings = append(m.readings, r)
 	}
 	return r
 }
 
-// reading returns an empty one if the group never saw the message.
-func (m *message) reading(topic, group string) *reading {
+// reading returns an empty one if the group never saw the original.
+func (m *message) reading(topic, group string) *reading { return m.readingAt(topic, group, 0) }
+
+func (m *message) readingAt(topic, group string, copyAt int64) *reading {
 	for _, r := range m.readings {
-		if r.topic == topic && r.group == group {
+		if r.topic == topic && r.group == group && r.copyAt == copyAt {
 			return r
 		}
 	}
-	return &reading{topic: topic, group: group}
+	return &reading{topic: topic, group: group, copyAt: copyAt}
 }
 
 // work is what the working group did with a message.
 func (x *index) work(m *message) *reading { return m.reading(x.Topic, x.Group) }
 
-// earliest returns the delivery from a topic that completed first, or nil.
+// allWork adds what it did with the redriven copies, in their order.
+func (x *index) allWork(m *message) []*reading {
+	all := []*reading{x.work(m)}
+	for _, r := range m.readings {
+		if r.group == x.Group && r.copyAt > 0 {
+			all = append(all, r)
+		}
+	}
+	slices.SortFunc(all, func(a, b *reading) int { return cmp.Compare(a.copyAt, b.copyAt) })
+	return all
+}
+
+// earliest returns the original's delivery from a topic that completed first, or nil.
 func (m *message) earliest(topic string) (first *delivery) {
 	for i, d := range m.deliveries {
-		if d.from.Topic == topic && (first == nil || d.op.Completed.Before(first.op.Completed)) {
+		if d.from.Topic == topic && !d.redriven && (first == nil || d.op.Completed.Before(first.op.Completed)) {
 			first = &m.deliveries[i]
 		}
 	}

@@ -23,7 +23,9 @@ func (r *reading) acked() (first *history.Op) {
 // the repeat would have been answered OK.
 func (r *reading) possibleAcks() (acks []ack) {
 	for _, a := range r.acks {
-		stale := slices.ContainsFunc(r.acks, func(other ack) bool { return other.attempt == a.attempt && other.result == call.AckStale })
+		stale := slices.ContainsFunc(r.acks, func(other ack) bool {
+			return other.Attempt == a.Attempt && other.Handle == a.Handle && other.result == call.AckStale
+		})
 		if a.result == call.Acked || !stale {
 			acks = append(acks, a)
 		}
@@ -35,7 +37,8 @@ func (r *reading) possibleAcks() (acks []ack) {
 // change that set that, if any.
 func (r *reading) leaseEnd(d delivery) (end time.Time, change *history.Op) {
 	changes := slices.DeleteFunc(slices.Clone(r.extends), func(op *history.Op) bool {
-		return !possible(op) || op.Request.(call.Extend).Lease.Attempt != d.Attempt
+		lease := op.Request.(call.Extend).Lease
+		return !possible(op) || lease.Attempt != d.Attempt || lease.Handle != d.Handle
 	})
 	if find(changes, succeeded) == nil {
 		end = d.op.Invoked.Add(d.from.Invisible)
@@ -64,7 +67,7 @@ func ackedReturned(x *index, report report) {
 			return
 		}
 		for _, a := range r.possibleAcks() {
-			last = max(last, a.attempt)
+			last = max(last, a.Attempt)
 		}
 		for _, d := range r.deliveries {
 			if d.Attempt > last || d.op.Invoked.After(acked.Completed) {
@@ -84,18 +87,25 @@ func ackedReturned(x *index, report report) {
 
 func ackedAndDead(x *index, report report) {
 	for _, m := range x.messages {
-		if acked, dead := x.work(m).acked(), x.deadLetter(m); acked != nil && dead != nil {
-			report(fmt.Sprintf("message %s was both acked and dead-lettered", m.id), acked, dead.op)
+		for _, r := range x.allWork(m) {
+			if acked, dead := r.acked(), x.deadLetter(m); acked != nil && dead != nil {
+				report(fmt.Sprintf("message %s was both acked and dead-lettered", m.id), acked, dead.op)
+			}
 		}
 	}
 }
 
-// unfinished finds stored messages that were neither acked nor dead-lettered. One
-// that nobody received is lost instead.
+// mayBeFinished reports whether the working group can have acked or dead-lettered a message.
+func (x *index) mayBeFinished(m *message) bool {
+	return x.deadLetter(m) != nil || slices.ContainsFunc(x.allWork(m), func(r *reading) bool { return len(r.possibleAcks()) > 0 })
+}
+
+// unfinished finds stored messages that the group wanted, and that were neither acked
+// nor dead-lettered. One that nobody received is lost instead.
 func unfinished(x *index, report report) {
 	for _, m := range x.messages {
 		r := x.work(m)
-		if len(m.deliveries) == 0 || len(r.possibleAcks()) > 0 || x.deadLetter(m) != nil {
+		if len(m.deliveries) == 0 || x.mayBeFinished(m) || !x.wanted(m) {
 			continue
 		}
 		// A send or commit with an unknown outcome may land after the group has finished.
@@ -113,7 +123,7 @@ func unfinished(x *index, report report) {
 }
 
 // attempts finds attempt numbers that repeat, go back or pass the limit. They may
-// skip, since a reply can be lost.
+// skip, since a reply can be lost. A push consumer's may repeat, since it may have gone.
 func attempts(x *index, report report) {
 	x.eachReading(func(m *message, r *reading) {
 		for i, d := range r.deliveries {
@@ -122,7 +132,7 @@ func attempts(x *index, report report) {
 				return
 			}
 			for _, before := range r.deliveries[:i] {
-				if before.Attempt == d.Attempt || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
+				if before.Attempt == d.Attempt && !before.from.Push && !d.from.Push || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
 					report(fmt.Sprintf("group %s got message %s as attempt %d, and then as attempt %d", r.group, m.id, before.Attempt, d.Attempt), before.op, d.op)
 					return
 				}
@@ -145,7 +155,7 @@ func leaseOverlap(x *index, report report) {
 				return next.Completed.Before(end)
 			}
 			for _, next := range r.deliveries {
-				if next.Attempt > held.Attempt && overlaps("handed out again", next.op) {
+				if follows(next, held) && overlaps("handed out again", next.op) {
 					return
 				}
 			}
@@ -154,4 +164,9 @@ func leaseOverlap(x *index, report report) {
 			}
 		}
 	})
+}
+
+// follows reports whether one delivery certainly came after another of its reading.
+func follows(next, held delivery) bool {
+	return next.Attempt > held.Attempt || next.Attempt == held.Attempt && next.op.Invoked.After(held.op.Completed)
 }

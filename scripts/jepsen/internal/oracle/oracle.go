@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 )
 
@@ -32,7 +33,15 @@ type Spec struct {
 	Audit string
 	// LiteTimeout is the cluster's lite-subscription-timeout, if Group is exclusive.
 	LiteTimeout time.Duration
-	Needs       Needs
+	// Filters are those of Group's consumers, if they have any.
+	Filters []call.Filter
+	// Retention is the topic's, if it is short enough to take messages.
+	Retention time.Duration
+	// Redrives means that Group's dead letters are sent back to it.
+	Redrives bool
+	// Outsiders are the clients that have no right to the topic.
+	Outsiders []string
+	Needs     Needs
 }
 
 // report notes an anomaly. Evidence may hold nils and repeats.
@@ -48,20 +57,28 @@ var checks = []struct {
 	{"stored-after-failure", storedAfterFailure},
 	{"stored-twice", storedTwice},
 	{"offset-reused", offsetReused},
+	{"id-conflict", idConflict},
 	{"timer-early", timerEarly},
 	{"timer-due", timerDue},
 	{"timer-stalled", timerStalled},
 	{"timer-order", timerOrder},
 	{"cancel-final", cancelFinal},
+	{"cancel-by-key", cancelByKey},
 	{"acked-returned", ackedReturned},
 	{"acked-and-dead", ackedAndDead},
 	{"unfinished", unfinished},
 	{"attempts", attempts},
 	{"lease-overlap", leaseOverlap},
+	{"crash-blamed", crashBlamed},
+	{"filter-mismatch", filterMismatch},
+	{"redrive-once", redriveOnce},
+	{"retention-stalled", retentionStalled},
+	{"poll-order", pollOrder},
 	{"send-order", sendOrder},
 	{"delivery-order", deliveryOrder},
 	{"one-owner", oneOwner},
 	{"txn-outcome", txnOutcome},
+	{"access", access},
 	{"undrained", undrained},
 	{"too-little", tooLittle},
 }

@@ -15,6 +15,12 @@ func found(s *script, check string) []history.Anomaly {
 }
 
 func TestChecks(t *testing.T) {
+	cases := table{}
+	for _, some := range []table{coreCases, sendCases, selectionCases, afterlifeCases, pushCases} {
+		for name, tests := range some {
+			cases[name] = append(cases[name], tests...)
+		}
+	}
 	if len(cases) != len(checks) {
 		t.Errorf("%d checks have cases, of %d", len(cases), len(checks))
 	}

@@ -48,6 +48,9 @@ func deliveryOrder(x *index, report report) {
 			proof   *history.Op
 		)
 		for _, m := range line {
+			if !x.wanted(m.message) {
+				continue
+			}
 			for _, d := range x.work(m.message).deliveries {
 				if d.op.Completed.Before(free) {
 					report(fmt.Sprintf("message %s of %s was handed out before %s, which is ahead of it, was finished", m.id, m.key(), blocker.id), blocker.op, proof, d.op)

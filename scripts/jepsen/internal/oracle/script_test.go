@@ -29,6 +29,9 @@ type script struct {
 	spec   Spec
 	ops    []history.Op
 	client string
+	// push and filter are those of the coming polls.
+	push   bool
+	filter call.Filter
 }
 
 func (s *script) history() []history.Op {
@@ -85,7 +88,7 @@ func (s *script) send(when int, how any, offset int64, messages ...call.Message)
 func (s *script) hold(when int, m call.Message) { s.send(when, ok, call.NoOffset, m) }
 
 func (s *script) read(when int, topic, group string, deliveries ...call.Delivery) {
-	s.call(when, ok, call.Receive{Topic: topic, Group: group, Invisible: time.Second}, deliveries)
+	s.call(when, ok, call.Receive{Topic: topic, Group: group, Invisible: time.Second, Push: s.push, Filter: s.filter}, deliveries)
 }
 
 func (s *script) get(when int, m call.Message, offset int64, attempt int) {

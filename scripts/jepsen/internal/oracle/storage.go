@@ -15,7 +15,7 @@ func lost(x *index, report report) {
 	for _, m := range x.messages {
 		why, proof := x.owed(m)
 		switch {
-		case proof == nil:
+		case proof == nil, x.mayHaveExpired(m):
 		case audited && len(m.reading(x.Topic, x.Audit).deliveries) == 0:
 			report(fmt.Sprintf("message %s %s, and the audit did not find it", m.id, why), proof, findRefused(m.cancels, call.NotPending))
 		case !audited && len(m.deliveries) == 0:
@@ -39,7 +39,7 @@ func (x *index) owed(m *message) (why string, proof *history.Op) {
 		return "was delivered", m.deliveries[0].op
 	case m.sent.Half:
 		return "was committed", m.decided(true)
-	case m.mayBeCancelled():
+	case m.mayBeCancelled(), x.mayBeCancelledByKey(m):
 		return "", nil
 	case sent != nil:
 		return "was acknowledged", sent
@@ -119,18 +119,19 @@ func (s slot) String() string {
 
 type claim struct {
 	slot
-	op *history.Op
+	op       *history.Op
+	redriven bool
 }
 
 // claims lists every place that the broker said a message has.
 func (x *index) claims(m *message) (claims []claim) {
 	for _, r := range m.receipts {
 		if r.Offset != call.NoOffset {
-			claims = append(claims, claim{slot{x.Topic, m.sent.Lite, r.Offset}, r.op})
+			claims = append(claims, claim{slot{x.Topic, m.sent.Lite, r.Offset}, r.op, false})
 		}
 	}
 	for _, d := range m.deliveries {
-		claims = append(claims, claim{slot{d.from.Topic, d.Lite, d.Offset}, d.op})
+		claims = append(claims, claim{slot{d.from.Topic, d.Lite, d.Offset}, d.op, d.redriven})
 	}
 	return claims
 }
@@ -163,6 +164,9 @@ func (x *index) doubled(m *message) (what string, first, second *history.Op) {
 	}
 	firsts := make(map[string]claim, 2)
 	for _, c := range x.claims(m) {
+		if c.redriven {
+			continue
+		}
 		if earlier, known := firsts[c.topic]; !known {
 			firsts[c.topic] = c
 		} else if earlier.offset != c.offset {

@@ -31,6 +31,15 @@ func (c *Client) Configure(ctx context.Context, step func(context.Context, apipb
 	}
 }
 
+// Redrive returns one page of a group's dead letters to their topic: those with
+// some ids, or with none the oldest.
+func (c *Client) Redrive(ctx context.Context, group string, ids ...string) Result {
+	return c.do(ctx, "redrive", call.Redrive{IDs: ids}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		outcome, err := apipb.NewAdminClient(node).RedriveDeadLetters(ctx, &apipb.DeadLetterSelection{Group: group, MessageIds: ids})
+		return outcome.GetTaken(), err
+	})
+}
+
 // Empty reports whether the broker counts nothing outstanding.
 func (c *Client) Empty(ctx context.Context, what call.Count) (empty bool) {
 	c.do(ctx, "count", what, func(ctx context.Context, node *grpc.ClientConn) (any, error) {

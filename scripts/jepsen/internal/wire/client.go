@@ -25,19 +25,24 @@ const (
 	shunFor = 3 * time.Second
 )
 
-// Client is one client id. Each of its calls goes to a node picked at random.
+// Client is one client id. Each of its calls goes to a node picked at random, unless
+// it is a Pusher's.
 type Client struct {
-	pool *Pool
-	id   string
+	pool     *Pool
+	id       string
+	language string
+	// loyal keeps it with one node, until that fails it.
+	loyal bool
 
 	mu      sync.Mutex
 	random  *rand.Rand
 	shunned map[string]time.Time
+	last    *grpc.ClientConn
 }
 
 // Client returns a client with this id.
 func (p *Pool) Client(id string) *Client {
-	return &Client{pool: p, id: id, random: Random(p.config.Seed, "route "+id), shunned: make(map[string]time.Time)}
+	return &Client{pool: p, id: id, language: "GOLANG", random: Random(p.config.Seed, "route "+id), shunned: make(map[string]time.Time)}
 }
 
 // Random returns a source that follows from a seed and a name alone.
@@ -70,11 +75,14 @@ func (c *Client) pick(ctx context.Context) (*grpc.ClientConn, error) {
 	if len(trusted) > 0 {
 		nodes = trusted
 	}
-	return nodes[c.random.IntN(len(nodes))], nil
+	if !c.loyal || !slices.Contains(nodes, c.last) {
+		c.last = nodes[c.random.IntN(len(nodes))]
+	}
+	return c.last, nil
 }
 
 func (c *Client) identify(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, "x-mq-client-id", c.id, "x-mq-language", "GOLANG")
+	return metadata.AppendToOutgoingContext(ctx, "x-mq-client-id", c.id, "x-mq-language", c.language)
 }
 
 // exchange is one call on one node. It returns the reply to record.
@@ -103,6 +111,8 @@ func (c *Client) try(ctx context.Context, run exchange) (any, error) {
 
 // do makes a call and records it.
 func (c *Client) do(ctx context.Context, name string, request any, run exchange) Result {
+	c.pool.config.Gate.RLock()
+	defer c.pool.config.Gate.RUnlock()
 	recorder := c.pool.config.Recorder
 	op := recorder.Invoke(c.pool.config.Workload, c.id, name, request)
 	reply, err := c.try(ctx, run)

@@ -1,14 +1,18 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -19,18 +23,34 @@ import (
 const pollTime = 100 * time.Millisecond
 
 // Receive polls once, as a simple consumer, for up to limit messages.
-func (c *Client) Receive(ctx context.Context, from call.Receive, limit int) (deliveries []call.Delivery, _ Result) {
+func (c *Client) Receive(ctx context.Context, from call.Receive, limit int) ([]call.Delivery, Result) {
+	request := pollRequest(from, limit)
+	request.InvisibleDuration = durationpb.New(from.Invisible)
+	deliveries, result, _ := c.poll(ctx, from, request)
+	return deliveries, result
+}
+
+func pollRequest(from call.Receive, limit int) *rmqpb.ReceiveMessageRequest {
+	filter := &rmqpb.FilterExpression{Type: rmqpb.FilterType_TAG, Expression: cmp.Or(strings.Join(from.Filter.Tags, " || "), "*")}
+	if from.Filter.SQL {
+		filter = &rmqpb.FilterExpression{Type: rmqpb.FilterType_SQL, Expression: "TAGS IN ('" + strings.Join(from.Filter.Tags, "', '") + "')"}
+	}
+	return &rmqpb.ReceiveMessageRequest{
+		Group: named(from.Group), MessageQueue: &rmqpb.MessageQueue{Topic: named(from.Topic)}, BatchSize: int32(limit),
+		FilterExpression: filter, LongPollingTimeout: durationpb.New(pollTime),
+	}
+}
+
+func (c *Client) poll(ctx context.Context, from call.Receive, request *rmqpb.ReceiveMessageRequest) (deliveries []call.Delivery, _ Result, late bool) {
 	result := c.do(ctx, "receive", from, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
-		stream, err := rmqpb.NewMessagingServiceClient(node).ReceiveMessage(ctx, &rmqpb.ReceiveMessageRequest{
-			Group: named(from.Group), MessageQueue: &rmqpb.MessageQueue{Topic: named(from.Topic)}, BatchSize: int32(limit),
-			InvisibleDuration: durationpb.New(from.Invisible), LongPollingTimeout: durationpb.New(pollTime),
-		})
+		stream, err := rmqpb.NewMessagingServiceClient(node).ReceiveMessage(ctx, request)
 		if err == nil {
 			deliveries, err = readDeliveries(stream)
 		}
+		late = status.Code(err) == codes.DeadlineExceeded
 		return deliveries, err
 	})
-	return deliveries, result
+	return deliveries, result, late
 }
 
 // readDeliveries returns nothing from a stream that broke, as the official clients do.
@@ -62,8 +82,8 @@ func (c *Client) Ack(ctx context.Context, from call.Receive, deliveries []call.D
 	request := &rmqpb.AckMessageRequest{Topic: named(from.Topic), Group: named(from.Group)}
 	recorded := call.Ack{Topic: from.Topic, Group: from.Group}
 	for _, delivery := range deliveries {
-		request.Entries = append(request.Entries, &rmqpb.AckMessageEntry{MessageId: delivery.ID, ReceiptHandle: delivery.Handle})
-		recorded.Leases = append(recorded.Leases, call.Lease{ID: delivery.ID, Attempt: delivery.Attempt})
+		request.Entries = append(request.Entries, &rmqpb.AckMessageEntry{MessageId: call.WireID(delivery.ID), ReceiptHandle: delivery.Handle})
+		recorded.Leases = append(recorded.Leases, delivery.Lease())
 	}
 	c.do(ctx, "ack", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		response, err := rmqpb.NewMessagingServiceClient(node).AckMessage(ctx, request)
@@ -93,10 +113,10 @@ func (c *Client) Ack(ctx context.Context, from call.Receive, deliveries []call.D
 
 // Extend makes a lease end after invisible, counted from now.
 func (c *Client) Extend(ctx context.Context, from call.Receive, delivery call.Delivery, invisible time.Duration) Result {
-	recorded := call.Extend{Topic: from.Topic, Group: from.Group, Lease: call.Lease{ID: delivery.ID, Attempt: delivery.Attempt}, Invisible: invisible}
+	recorded := call.Extend{Topic: from.Topic, Group: from.Group, Lease: delivery.Lease(), Invisible: invisible}
 	return c.do(ctx, "extend", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).ChangeInvisibleDuration(ctx, &rmqpb.ChangeInvisibleDurationRequest{
-			Topic: named(from.Topic), Group: named(from.Group), MessageId: delivery.ID,
+			Topic: named(from.Topic), Group: named(from.Group), MessageId: call.WireID(delivery.ID),
 			ReceiptHandle: delivery.Handle, InvisibleDuration: durationpb.New(invisible),
 		}))
 	})

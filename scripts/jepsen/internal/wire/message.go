@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/cespare/xxhash/v2"
@@ -11,8 +12,9 @@ import (
 )
 
 // encode makes a message's content from the seed and its id, so a repeat is identical.
+// Only its born time differs, as from the Go client.
 func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
-	random := Random(seed, "body "+message.ID)
+	random := Random(seed, "body "+cmp.Or(message.Like, message.ID))
 	size := 1 + random.IntN(300)
 	switch n := random.IntN(100); {
 	case n < 2:
@@ -25,8 +27,8 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 		body[i] = byte(random.Uint32())
 	}
 	system := &rmqpb.SystemProperties{
-		MessageId: message.ID, MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
-		Tag: new(fmt.Sprint("tag-", random.IntN(8))), Keys: []string{fmt.Sprint("key-", random.Uint32())},
+		MessageId: call.WireID(message.ID), BornTimestamp: born(message.ID), MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
+		Tag: new(cmp.Or(message.Tag, fmt.Sprint("tag-", random.IntN(8)))), Keys: []string{cmp.Or(message.Key, fmt.Sprint("key-", random.Uint32()))},
 	}
 	switch {
 	case message.Group != "":
@@ -35,6 +37,8 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 		system.MessageType, system.LiteTopic = rmqpb.MessageType_LITE, &message.Lite
 	case !message.Due.IsZero():
 		system.MessageType, system.DeliveryTimestamp = rmqpb.MessageType_DELAY, timestamppb.New(message.Due)
+	case message.Priority > 0:
+		system.MessageType, system.Priority = rmqpb.MessageType_PRIORITY, new(int32(message.Priority))
 	case message.Half:
 		system.MessageType = rmqpb.MessageType_TRANSACTION
 	}
@@ -44,11 +48,24 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 	}
 }
 
+// born puts a namesake's number in the seconds of its born time. That is the one
+// field that comes back and is no part of the content, so it tells twins apart.
+func born(id string) *timestamppb.Timestamp {
+	now := timestamppb.Now()
+	if number := call.NamesakeNumber(id); number > 0 {
+		now.Seconds = int64(number)
+	}
+	return now
+}
+
 func decode(message *rmqpb.Message) call.Message {
 	system := message.GetSystemProperties()
 	decoded := call.Message{
 		ID: system.GetMessageId(), Sum: sum(message), Group: system.GetMessageGroup(), Lite: system.GetLiteTopic(),
 		Half: system.GetMessageType() == rmqpb.MessageType_TRANSACTION,
+	}
+	if number := system.GetBornTimestamp().GetSeconds(); number > 0 && number <= call.MostNamesakes {
+		decoded.ID = call.Namesake(decoded.ID, int(number))
 	}
 	if due := system.GetDeliveryTimestamp(); due != nil {
 		decoded.Due = due.AsTime()

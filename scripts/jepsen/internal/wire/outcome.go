@@ -18,6 +18,7 @@ import (
 // the repeat of a call that worked is answered OK. Every other error is unknown.
 var (
 	protocolFailures = map[rmqpb.Code]call.Refusal{
+		rmqpb.Code_UNAUTHORIZED:           call.UnknownUser,
 		rmqpb.Code_FORBIDDEN:              "",
 		rmqpb.Code_TOO_MANY_REQUESTS:      "",
 		rmqpb.Code_HA_NOT_AVAILABLE:       "",
@@ -34,6 +35,8 @@ var (
 		apipb.Code_NOT_PENDING: call.NotPending,
 	}
 )
+
+var errIDTaken = errors.New("the id is taken")
 
 // statusError is a response's status, other than OK.
 type statusError struct{ status *rmqpb.Status }
@@ -62,6 +65,9 @@ func faultCode(err error) apipb.Code {
 func judge(err error) Result {
 	if err == nil {
 		return Result{Outcome: history.OK}
+	}
+	if errors.Is(err, errIDTaken) {
+		return Result{Outcome: history.Failed, Refusal: call.IDTaken}
 	}
 	refusal, certain := adminFailures[faultCode(err)]
 	if refused, ok := errors.AsType[statusError](err); ok {

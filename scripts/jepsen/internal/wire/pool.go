@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 )
@@ -32,6 +31,10 @@ type Config struct {
 	Addresses func() []string
 	Recorder  *history.Recorder
 	Seed      uint64
+	// Gate is held for reading by each recorded call.
+	Gate *sync.RWMutex
+	// Security is nil for plaintext.
+	Security *Security
 }
 
 // Pool holds a connection to each node, for one workload's clients.
@@ -45,6 +48,13 @@ type Pool struct {
 // NewPool connects to nothing until a call needs it.
 func NewPool(config Config) *Pool {
 	return &Pool{config: config, nodes: make(map[string]*grpc.ClientConn)}
+}
+
+// As returns another pool, whose connections are its own, and whose clients sign as a user.
+func (p *Pool) As(user User) *Pool {
+	config, security := p.config, *p.config.Security
+	security.App, config.Security = user, &security
+	return NewPool(config)
 }
 
 // Close ends the connections. A later call makes new ones.
@@ -102,7 +112,7 @@ func (p *Pool) ready() (ready []*grpc.ClientConn, err error) {
 	for _, address := range addresses {
 		node := p.nodes[address]
 		if node == nil {
-			if node, err = dial(address); err != nil {
+			if node, err = p.dial(address); err != nil {
 				return nil, err
 			}
 			p.nodes[address] = node
@@ -116,13 +126,12 @@ func (p *Pool) ready() (ready []*grpc.ClientConn, err error) {
 	return ready, nil
 }
 
-func dial(address string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+func (p *Pool) dial(address string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, append(p.config.Security.dialOptions(),
 		grpc.WithNoProxy(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 300 * time.Millisecond},
 			MinConnectTimeout: 2 * time.Second,
-		}))
+		}))...)
 }

@@ -23,6 +23,10 @@ func (c *Client) Send(ctx context.Context, topic string, messages []call.Message
 	result := c.do(ctx, "send", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		response, err := rmqpb.NewMessagingServiceClient(node).SendMessage(ctx, request)
 		if err := errorOf(response, err); err != nil {
+			// Nothing else is wrong with these requests.
+			if response.GetStatus().GetCode() == rmqpb.Code_BAD_REQUEST {
+				err = fmt.Errorf("%w: %w", errIDTaken, err)
+			}
 			return nil, err
 		}
 		if len(response.Entries) != len(messages) {
@@ -38,9 +42,18 @@ func (c *Client) Send(ctx context.Context, topic string, messages []call.Message
 
 // Cancel recalls the timer of message id.
 func (c *Client) Cancel(ctx context.Context, topic, id, handle string) Result {
-	return c.do(ctx, "cancel", call.Cancel{ID: id}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+	return c.do(ctx, "cancel", call.Cancel{ID: id}, recall(topic, handle))
+}
+
+// CancelKey recalls the pending timers that have a key.
+func (c *Client) CancelKey(ctx context.Context, topic, key string) Result {
+	return c.do(ctx, "cancel-key", call.CancelKey{Key: key}, recall(topic, "key:"+key))
+}
+
+func recall(topic, handle string) exchange {
+	return func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).RecallMessage(ctx, &rmqpb.RecallMessageRequest{Topic: named(topic), RecallHandle: handle}))
-	})
+	}
 }
 
 // Reschedule moves the timer of message id, which only the admin API can.

@@ -11,6 +11,27 @@ import (
 // Listen keeps a producer's Telemetry stream to one node until it breaks or ctx
 // ends. It records each check-back, and passes it to asked.
 func (c *Client) Listen(ctx context.Context, topic string, asked func(call.CheckBack)) {
+	settings := &rmqpb.Settings{
+		ClientType: rmqpb.ClientType_PRODUCER.Enum(),
+		PubSub:     &rmqpb.Settings_Publishing{Publishing: &rmqpb.Publishing{Topics: []*rmqpb.Resource{named(topic)}}},
+	}
+	c.telemetry(ctx, settings, func(command *rmqpb.TelemetryCommand) {
+		if orphan := command.GetRecoverOrphanedTransactionCommand(); orphan != nil {
+			question := call.CheckBack{Message: decode(orphan.Message), Transaction: orphan.TransactionId}
+			c.note("check-back", question)
+			asked(question)
+		}
+	})
+}
+
+// note records an event that is no call.
+func (c *Client) note(name string, event any) {
+	recorder := c.pool.config.Recorder
+	recorder.Complete(recorder.Invoke(c.pool.config.Workload, c.id, name, event), history.OK, nil, nil)
+}
+
+// telemetry passes on one stream's commands, until it breaks or ctx ends.
+func (c *Client) telemetry(ctx context.Context, settings *rmqpb.Settings, told func(*rmqpb.TelemetryCommand)) {
 	node, err := c.pick(ctx)
 	if err != nil {
 		return
@@ -21,17 +42,11 @@ func (c *Client) Listen(ctx context.Context, topic string, asked func(call.Check
 	if err != nil {
 		return
 	}
-	err = stream.Send(&rmqpb.TelemetryCommand{Command: &rmqpb.TelemetryCommand_Settings{Settings: &rmqpb.Settings{
-		ClientType: rmqpb.ClientType_PRODUCER.Enum(),
-		PubSub:     &rmqpb.Settings_Publishing{Publishing: &rmqpb.Publishing{Topics: []*rmqpb.Resource{named(topic)}}},
-	}}})
+	err = stream.Send(&rmqpb.TelemetryCommand{Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}})
 	for err == nil {
 		var command *rmqpb.TelemetryCommand
-		command, err = stream.Recv()
-		if orphan := command.GetRecoverOrphanedTransactionCommand(); orphan != nil {
-			question, recorder := call.CheckBack{Message: decode(orphan.Message), Transaction: orphan.TransactionId}, c.pool.config.Recorder
-			recorder.Complete(recorder.Invoke(c.pool.config.Workload, c.id, "check-back", question), history.OK, nil, nil)
-			asked(question)
+		if command, err = stream.Recv(); err == nil {
+			told(command)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -23,9 +24,11 @@ func TestOnlyCertainFailuresFail(t *testing.T) {
 		return detailed.Err()
 	}
 	for want, errs := range map[Result][]error{
-		{Outcome: history.OK}:                               {nil},
-		{Outcome: history.Failed}:                           {errNoNode, protocol(rmqpb.Code_FORBIDDEN), admin(apipb.Code_UNAVAILABLE)},
-		{Outcome: history.Failed, Refusal: call.NotPending}: {protocol(rmqpb.Code_NOT_FOUND), admin(apipb.Code_NOT_PENDING)},
+		{Outcome: history.OK}:                                {nil},
+		{Outcome: history.Failed}:                            {errNoNode, protocol(rmqpb.Code_FORBIDDEN), admin(apipb.Code_UNAVAILABLE)},
+		{Outcome: history.Failed, Refusal: call.NotPending}:  {protocol(rmqpb.Code_NOT_FOUND), admin(apipb.Code_NOT_PENDING)},
+		{Outcome: history.Failed, Refusal: call.IDTaken}:     {errIDTaken},
+		{Outcome: history.Failed, Refusal: call.UnknownUser}: {protocol(rmqpb.Code_UNAUTHORIZED)},
 		{Outcome: history.Unknown}: {
 			context.DeadlineExceeded, status.Error(codes.Unavailable, "connection reset"), admin(apipb.Code_OUTCOME_UNKNOWN),
 			protocol(rmqpb.Code_MASTER_PERSISTENCE_TIMEOUT), protocol(rmqpb.Code_PROXY_TIMEOUT), protocol(rmqpb.Code_INTERNAL_SERVER_ERROR),
@@ -55,5 +58,19 @@ func TestSumCoversTheContent(t *testing.T) {
 		if damage(message); decode(message).Sum == want {
 			t.Errorf("a change to the %s does not show", name)
 		}
+	}
+}
+
+func TestTwinsDifferOnlyInTheirBornTime(t *testing.T) {
+	twin := func(number int) *rmqpb.Message {
+		message := encode(1, "t", call.Message{ID: call.Namesake("a", number), Like: "a"})
+		if got, want := decode(message).ID, call.Namesake("a", number); got != want {
+			t.Errorf("%s came back as %s", want, got)
+		}
+		message.SystemProperties.BornTimestamp = nil
+		return message
+	}
+	if first, second := twin(1), twin(2); !proto.Equal(first, second) {
+		t.Errorf("got %v and %v", first, second)
 	}
 }

@@ -23,9 +23,9 @@ type base struct {
 	seed uint64
 	pool *wire.Pool
 
-	topicType apipb.TopicType
-	group     *apipb.GroupConfig
-	settings  *apipb.Settings
+	topic    *apipb.TopicConfig
+	group    *apipb.GroupConfig
+	settings *apipb.Settings
 
 	// tasks holds the goroutines of Run.
 	tasks sync.WaitGroup
@@ -40,8 +40,8 @@ func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, n
 	topic := fmt.Sprintf("%s-%d", name, env.Seed)
 	return &base{
 		Spec: oracle.Spec{Workload: name, Topic: topic, Group: topic + "-work", Audit: topic + "-audit", MaxAttempts: maxAttempts, Needs: needs},
-		seed: env.Seed, topicType: topicType, group: &apipb.GroupConfig{MaxAttempts: new(uint32(maxAttempts))},
-		pool: wire.NewPool(wire.Config{Workload: name, Addresses: env.Addresses, Recorder: env.Recorder, Seed: env.Seed}),
+		seed: env.Seed, topic: &apipb.TopicConfig{Type: &topicType}, group: &apipb.GroupConfig{MaxAttempts: new(uint32(maxAttempts))},
+		pool: wire.NewPool(wire.Config{Workload: name, Addresses: env.Addresses, Recorder: env.Recorder, Seed: env.Seed, Gate: env.Gate, Security: env.Security}),
 	}
 }
 
@@ -56,7 +56,7 @@ func (b *base) Setup(ctx context.Context) error {
 				return err
 			}
 		}
-		_, err := admin.CreateTopic(ctx, &apipb.TopicRequest{Name: b.Topic, Config: &apipb.TopicConfig{Type: &b.topicType}})
+		_, err := admin.CreateTopic(ctx, &apipb.TopicRequest{Name: b.Topic, Config: b.topic})
 		return err
 	})
 	if err != nil {

@@ -41,3 +41,14 @@ func (b *base) consumers(ctx context.Context, count int, period time.Duration, l
 		a.pace(ctx, period, func() { b.consume(ctx, a, b.work(a), lapsePercent) })
 	})
 }
+
+// introduce ties the working group to its empty topic, by a poll with a filter.
+func (b *base) introduce(ctx context.Context, filter call.Filter) error {
+	a := b.actor("setup", 0)
+	from := b.work(a)
+	from.Filter = filter
+	return until(ctx, "a first poll of "+b.Topic, func() bool {
+		_, result := a.Receive(ctx, from, 1)
+		return result.OK()
+	})
+}

@@ -26,7 +26,7 @@ func (b *base) Drain(ctx context.Context) error { return b.drain(ctx, b.actor("d
 // audit show what is missing.
 func (b *base) drain(ctx context.Context, a actor, own ...func(context.Context) error) error {
 	defer b.pool.Close()
-	finish := func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group) }
+	finish := func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group, b.Filters...) }
 	var errs []error
 	for _, stage := range append(own, b.settle, finish, b.settle) {
 		stageCtx, cancel := halve(ctx)
@@ -80,21 +80,26 @@ func (b *base) settle(ctx context.Context) error {
 }
 
 // readAll acks everything that a group has left in a topic.
-func (b *base) readAll(ctx context.Context, a actor, topic, group string) error {
+func (b *base) readAll(ctx context.Context, a actor, topic, group string, filters ...call.Filter) error {
 	return until(ctx, fmt.Sprintf("group %s to finish %s", group, topic), func() bool {
-		b.readReady(ctx, a, topic, group)
+		b.readReady(ctx, a, topic, group, filters...)
 		return a.Empty(ctx, call.Count{Of: call.Backlog, Topic: topic, Group: group})
 	})
 }
 
-// readReady receives and acks until a poll finds nothing.
-func (b *base) readReady(ctx context.Context, a actor, topic, group string) {
-	from := call.Receive{Topic: topic, Group: group, Invisible: drainLease}
-	for ctx.Err() == nil {
-		deliveries, _ := a.Receive(ctx, from, drainBatch)
-		if len(deliveries) == 0 {
-			return
+// readReady receives and acks until a poll finds nothing, with each filter if there are any.
+func (b *base) readReady(ctx context.Context, a actor, topic, group string, filters ...call.Filter) {
+	if len(filters) == 0 {
+		filters = []call.Filter{{}}
+	}
+	for _, filter := range filters {
+		from := call.Receive{Topic: topic, Group: group, Invisible: drainLease, Filter: filter}
+		for ctx.Err() == nil {
+			deliveries, _ := a.Receive(ctx, from, drainBatch)
+			if len(deliveries) == 0 {
+				break
+			}
+			b.ack(ctx, a, from, deliveries...)
 		}
-		b.ack(ctx, a, from, deliveries...)
 	}
 }

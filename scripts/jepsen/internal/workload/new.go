@@ -6,7 +6,7 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "lite", "txn"}
+var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash"}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -21,6 +21,22 @@ func New(name string, env Env) (Workload, error) {
 		return newLite(env), nil
 	case "txn":
 		return newTxn(env), nil
+	case "ids":
+		return newIDs(env), nil
+	case "keys":
+		return newTimerKeys(env), nil
+	case "filters":
+		return newFilters(env), nil
+	case "priority":
+		return newPriority(env), nil
+	case "redrive":
+		return newRedrive(env), nil
+	case "retention":
+		return newRetention(env), nil
+	case "push":
+		return newPush(env), nil
+	case "crash":
+		return newCrash(env), nil
 	default:
 		return nil, fmt.Errorf("there is no workload %q; choose from %s", name, strings.Join(Names, ", "))
 	}

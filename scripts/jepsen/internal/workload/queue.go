@@ -12,13 +12,20 @@ import (
 )
 
 // queue tests retries, dead letters and dedup on a plain topic.
-type queue struct{ *base }
+type queue struct {
+	*base
+	outsiders []*wire.Client
+}
 
 func newQueue(env Env) queue {
-	return queue{newBase(env, "queue", apipb.TopicType_TOPIC_TYPE_NORMAL, 3, oracle.Needs{
+	q := queue{base: newBase(env, "queue", apipb.TopicType_TOPIC_TYPE_NORMAL, 3, oracle.Needs{
 		oracle.Sent: 20, oracle.Batches: 2, oracle.Repeats: 2, oracle.Acks: 10, oracle.Redeliveries: 3,
 		oracle.Extensions: 1, oracle.LastAttemptAcks: 1, oracle.DeadLetters: 1,
 	})}
+	if env.Security != nil {
+		q.outsiders = q.addOutsiders(env.Security)
+	}
+	return q
 }
 
 // watchers is the group that reads the dead letters during the run.
@@ -44,6 +51,7 @@ func (q queue) Run(ctx context.Context) {
 		from := call.Receive{Topic: call.DeadLetters(q.Group), Group: q.watchers(), Invisible: longestLease}
 		a.pace(ctx, 200*time.Millisecond, func() { q.consume(ctx, a, from, 0) })
 	})
+	q.rebuff(ctx, q.outsiders)
 	q.tasks.Wait()
 }
 

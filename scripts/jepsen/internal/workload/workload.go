@@ -5,8 +5,10 @@ package workload
 
 import (
 	"context"
+	"sync"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 )
 
 // Env is what a workload may use.
@@ -18,6 +20,10 @@ type Env struct {
 	CLI      func(ctx context.Context, args ...string) ([]byte, error)
 	Recorder *history.Recorder
 	Seed     uint64
+	// Gate is locked to hold every client still.
+	Gate *sync.RWMutex
+	// Security is nil if the cluster is not secured.
+	Security *wire.Security
 }
 
 // Workload is one way of using the broker, with the checks that go with it.
