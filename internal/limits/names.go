@@ -31,6 +31,17 @@ func CheckGroup(name string) error {
 	return checkName(apipb.Code_ILLEGAL_GROUP, "group", name, GroupNameBytes, "%_-|")
 }
 
+// NamespaceBytes leaves room for a name after the namespace.
+const NamespaceBytes = 64
+
+// CheckNamespace refuses a namespace that no client may be in. Empty means none.
+func CheckNamespace(name string) error {
+	if name == "" {
+		return nil
+	}
+	return checkName(apipb.Code_BAD_REQUEST, "namespace", name, NamespaceBytes, "_-|")
+}
+
 // CheckLiteTopic refuses a name that no lite topic may have.
 func CheckLiteTopic(name string) error {
 	return checkName(apipb.Code_ILLEGAL_LITE_TOPIC, "lite topic", name, LiteTopicBytes, "_-")

@@ -42,9 +42,9 @@ function ask(client, view) {
 }
 
 /** @param {any} request */
-async function open({ client, kind, endpoints, topic, group: consumerGroup, tags = '*', sql, timeout, tls, accessKey, secret }) {
+async function open({ client, kind, endpoints, namespace = '', topic, group: consumerGroup, tags = '*', sql, timeout, tls, accessKey, secret }) {
   const sessionCredentials = accessKey && { accessKey, accessSecret: secret };
-  const common = { endpoints, namespace: '', requestTimeout: timeout, sslEnabled: tls, sessionCredentials };
+  const common = { endpoints, namespace, requestTimeout: timeout, sslEnabled: tls, sessionCredentials };
   const subscriptions = new Map([[topic, sql ? new FilterExpression(sql, FilterType.SQL) : new FilterExpression(tags)]]);
   const messageListener = {
     /** @param {MessageView} view */

@@ -88,9 +88,14 @@ func (s stage) half(id string, checkAfter time.Duration) *rmqpb.Message {
 // until its first, short lease has been renewed.
 func (s stage) awaitRenewal(holder caller, id string) {
 	s.t.Helper()
+	s.awaitRenewalUnder("", holder, id)
+}
+
+func (s stage) awaitRenewalUnder(prefix string, holder caller, id string) {
+	s.t.Helper()
 	holder.receive(s.push(0))
 	s.Eventually(func() error {
-		list, err := s.Leader().Admin().FindMessages(s.Context(), &apipb.FindRequest{Topic: s.topic, MessageId: id})
+		list, err := s.Leader().Admin().FindMessages(s.Context(), &apipb.FindRequest{Topic: prefix + s.topic, MessageId: id})
 		if err != nil || len(list.Found) != 1 || len(list.Found[0].Fates) != 1 {
 			return cmp.Or(err, fmt.Errorf("found %v", list))
 		}

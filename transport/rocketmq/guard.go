@@ -24,11 +24,25 @@ func (h *handler) admitLocal(ctx context.Context, request access.Request, need a
 	return err
 }
 
-func toSend(topic *rmqpb.Resource) access.Need { return access.Send().Topic(topic.GetName()) }
-
-func toConsume(topic, group *rmqpb.Resource) access.Need {
-	return access.Consume().Topic(topic.GetName()).Group(group.GetName())
+// toSend returns the whole name of a topic that the caller may send to.
+func (h *handler) toSend(ctx context.Context, request access.Request, topic *rmqpb.Resource) (target, error) {
+	to, err := targetOf(ctx, topic, nil)
+	if err != nil {
+		return to, err
+	}
+	return to, h.admit(ctx, request, access.Send().Topic(to.topic))
 }
+
+// toConsume returns the whole names of a topic and a group that the caller may consume.
+func (h *handler) toConsume(ctx context.Context, request access.Request, topic, group *rmqpb.Resource) (target, error) {
+	from, err := targetOf(ctx, topic, group)
+	if err != nil {
+		return from, err
+	}
+	return from, h.admit(ctx, request, from.consuming())
+}
+
+func (t target) consuming() access.Need { return access.Consume().Topic(t.topic).Group(t.group) }
 
 // rechecks ticks on a secured node only.
 func (h *handler) rechecks() <-chan time.Time {

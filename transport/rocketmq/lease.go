@@ -39,7 +39,8 @@ func (h *handler) AckMessage(ctx context.Context, request *rmqpb.AckMessageReque
 
 // ack returns one result for each entry, and at least one, or an error.
 func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]*apipb.Fault, error) {
-	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
+	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	if err != nil {
 		return nil, err
 	}
 	if len(request.Entries) == 0 {
@@ -53,8 +54,8 @@ func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]
 		handles[i] = entry.GetReceiptHandle()
 	}
 	response, err := h.broker.Ack(ctx, &apipb.AckRequest{
-		Topic:   request.GetTopic().GetName(),
-		Group:   request.GetGroup().GetName(),
+		Topic:   from.topic,
+		Group:   from.group,
 		Handles: handles,
 	})
 	if err != nil {
@@ -85,7 +86,8 @@ func (h *handler) ChangeInvisibleDuration(ctx context.Context, request *rmqpb.Ch
 }
 
 func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvisibleDurationRequest) error {
-	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
+	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	if err != nil {
 		return err
 	}
 	invisible, err := durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
@@ -93,8 +95,8 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 		return err
 	}
 	_, err = h.broker.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{
-		Topic:       request.GetTopic().GetName(),
-		Group:       request.GetGroup().GetName(),
+		Topic:       from.topic,
+		Group:       from.group,
 		Handle:      request.ReceiptHandle,
 		InvisibleMs: invisible,
 		Suspend:     request.GetSuspend(),
@@ -108,17 +110,18 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 // handles once its cluster has been made anew. OK loses nothing: a message that
 // was not moved is delivered again.
 func (h *handler) ForwardMessageToDeadLetterQueue(ctx context.Context, request *rmqpb.ForwardMessageToDeadLetterQueueRequest) (*rmqpb.ForwardMessageToDeadLetterQueueResponse, error) {
-	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
+	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	if err != nil {
 		return &rmqpb.ForwardMessageToDeadLetterQueueResponse{Status: h.status(err)}, nil
 	}
-	_, err := h.broker.DeadLetter(ctx, &apipb.DeadLetterRequest{
-		Topic:  request.GetTopic().GetName(),
-		Group:  request.GetGroup().GetName(),
+	_, err = h.broker.DeadLetter(ctx, &apipb.DeadLetterRequest{
+		Topic:  from.topic,
+		Group:  from.group,
 		Handle: request.ReceiptHandle,
 	})
 	status := h.leaseStatus(err)
 	if status.Code == rmqpb.Code_INVALID_RECEIPT_HANDLE {
-		h.logger.Debug("a client asked to dead-letter nothing", "reason", hclog.Quote(status.Message))
+		h.staleForwards.Do(func() { h.logger.Debug("a client asked to dead-letter nothing", "reason", hclog.Quote(status.Message)) })
 		status = statusOK
 	}
 	return &rmqpb.ForwardMessageToDeadLetterQueueResponse{Status: status}, nil

@@ -24,7 +24,8 @@ func (h *handler) SyncLiteSubscription(ctx context.Context, request *rmqpb.SyncL
 }
 
 func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscriptionRequest) error {
-	if err := h.admit(ctx, request, toConsume(request.Topic, request.Group)); err != nil {
+	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	if err != nil {
 		return err
 	}
 	id, err := requireClientID(ctx)
@@ -36,8 +37,8 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 		return refuse(rmqpb.Code_BAD_REQUEST, "action %d is unknown; use PARTIAL_ADD, PARTIAL_REMOVE, COMPLETE_ADD or COMPLETE_REMOVE", request.Action)
 	}
 	change := &apipb.SyncLiteRequest{
-		Topic:      request.GetTopic().GetName(),
-		Group:      request.GetGroup().GetName(),
+		Topic:      from.topic,
+		Group:      from.group,
 		ClientId:   id,
 		Action:     action,
 		LiteTopics: request.LiteTopicSet,
@@ -88,7 +89,8 @@ func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription
 	if len(entries) > 1 {
 		return refuse(rmqpb.Code_BAD_REQUEST, "the lite consumer subscribes to %d topics, limit 1; use a consumer and a group for each", len(entries))
 	}
-	if err := h.admit(ctx, subscription, toConsume(entries[0].GetTopic(), subscription.Group)); err != nil {
+	from, err := h.toConsume(ctx, subscription, entries[0].GetTopic(), subscription.Group)
+	if err != nil {
 		return err
 	}
 	id, err := requireClientID(ctx)
@@ -96,8 +98,8 @@ func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription
 		return err
 	}
 	_, err = await(ctx, h.broker.SyncLite, &apipb.SyncLiteRequest{
-		Topic:    entries[0].GetTopic().GetName(),
-		Group:    subscription.Group.GetName(),
+		Topic:    from.topic,
+		Group:    from.group,
 		ClientId: id,
 		Action:   apipb.LiteAction_LITE_ACTION_ADD,
 	})

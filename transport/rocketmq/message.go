@@ -108,7 +108,7 @@ func typeByFields(message *apipb.Message) rmqpb.MessageType {
 }
 
 // encodeDelivery converts a stored message for a client that knows it by topic.
-func encodeDelivery(delivery *apipb.Delivery, topic *rmqpb.Resource) *rmqpb.Message {
+func encodeDelivery(delivery *apipb.Delivery, within namespace, topic *rmqpb.Resource) *rmqpb.Message {
 	message := delivery.GetMessage()
 	if message == nil {
 		message = &apipb.Message{}
@@ -145,7 +145,8 @@ func encodeDelivery(delivery *apipb.Delivery, topic *rmqpb.Resource) *rmqpb.Mess
 		system.DeliveryTimestamp = timestampOf(*message.DueMs)
 	}
 	if delivery.Origin != nil {
-		system.DeadLetterQueue = &rmqpb.DeadLetterQueue{Topic: delivery.Origin.Topic, MessageId: message.Id}
+		origin, _ := within.shown(delivery.Origin.Topic)
+		system.DeadLetterQueue = &rmqpb.DeadLetterQueue{Topic: origin, MessageId: message.Id}
 	}
 	return &rmqpb.Message{Topic: topic, UserProperties: message.Properties, SystemProperties: system, Body: message.Body}
 }

@@ -19,7 +19,8 @@ const topicProducers = 16
 func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) {
 	streams := s.streams.find(notice.GetClientId(), func(as role) bool {
 		if notice.Half != nil {
-			return as.produces()
+			_, inside := as.namespace.shown(notice.Half.Topic)
+			return as.produces() && inside
 		}
 		// The notice panics a Go client that is not a lite consumer.
 		return notice.LiteTopic != "" && isLite(as.clientType) && as.group == notice.Group
@@ -35,16 +36,15 @@ func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) 
 	if streams = slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }); len(streams) == 0 {
 		return false
 	}
-	command := encodeNotice(notice)
 	for _, stream := range streams {
-		if written, pending := stream.offer(ctx, command); written || pending {
+		if written, pending := stream.offer(ctx, encodeNotice(notice, s.streams.roleOf(stream).namespace)); written || pending {
 			return written
 		}
 	}
 	return false
 }
 
-func encodeNotice(notice *apipb.Notice) *rmqpb.TelemetryCommand {
+func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryCommand {
 	command := &rmqpb.TelemetryCommand{Status: statusOK}
 	if notice.Half == nil {
 		command.Command = &rmqpb.TelemetryCommand_NotifyUnsubscribeLiteCommand{
@@ -52,9 +52,10 @@ func encodeNotice(notice *apipb.Notice) *rmqpb.TelemetryCommand {
 		}
 		return command
 	}
+	topic, _ := within.shown(notice.Half.Topic)
 	command.Command = &rmqpb.TelemetryCommand_RecoverOrphanedTransactionCommand{
 		RecoverOrphanedTransactionCommand: &rmqpb.RecoverOrphanedTransactionCommand{
-			Message:       encodeDelivery(notice.Half, &rmqpb.Resource{Name: notice.Half.Topic}),
+			Message:       encodeDelivery(notice.Half, within, &rmqpb.Resource{ResourceNamespace: string(within), Name: topic}),
 			TransactionId: notice.TransactionId,
 		},
 	}

@@ -16,41 +16,45 @@ import (
 const reportPatience = 2 * time.Second
 
 func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest) (*rmqpb.HeartbeatResponse, error) {
-	err := h.presence(ctx, request.Group, false)
+	of, err := h.presence(ctx, request.Group, false)
 	if err == nil {
-		h.streams.infer(h.senderOf(ctx), role{request.ClientType, request.Group.GetName()}, "")
+		h.streams.infer(h.senderOf(ctx), role{request.ClientType, of.namespace, of.group}, "")
 	}
 	return &rmqpb.HeartbeatResponse{Status: h.status(err)}, nil
 }
 
 func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.NotifyClientTerminationRequest) (*rmqpb.NotifyClientTerminationResponse, error) {
-	err := h.presence(ctx, request.Group, true)
+	_, err := h.presence(ctx, request.Group, true)
 	if err == nil {
 		h.streams.dismiss(h.senderOf(ctx))
 	}
 	return &rmqpb.NotifyClientTerminationResponse{Status: h.status(err)}, nil
 }
 
-func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving bool) error {
+func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving bool) (target, error) {
+	of, err := targetOf(ctx, nil, named)
+	if err != nil {
+		return of, err
+	}
 	// The official consumers name their group, but for the heartbeat with which
 	// the Go client tests a stream that has failed.
-	group := cmp.Or(named.GetName(), h.streams.groupOf(h.senderOf(ctx)))
+	group := cmp.Or(of.group, h.streams.groupOf(h.senderOf(ctx)))
 	if group == "" {
-		return h.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
+		return of, h.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
 	}
 	admit := h.admitLocal
 	if leaving { // That ends leases.
 		admit = h.admit
 	}
 	if err := admit(ctx, nil, access.Consume().Group(group)); err != nil {
-		return err
+		return of, err
 	}
 	id, err := requireClientID(ctx)
 	if err != nil {
-		return err
+		return of, err
 	}
 	_, err = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, Leaving: leaving})
-	return err
+	return of, err
 }
 
 // hangUp forgets a stream that has ended. If it was a consumer's last, the broker
@@ -93,6 +97,6 @@ func (h *handler) report(ctx context.Context, presence *apipb.Presence) {
 	ctx, cancel := context.WithTimeout(ctx, reportPatience)
 	defer cancel()
 	if _, err := h.broker.Presence(ctx, presence); err != nil {
-		h.logger.Debug("a consumer's presence went unreported", "error", hclog.Quote(err.Error()))
+		h.lostReports.Do(func() { h.logger.Debug("a consumer's presence went unreported", "error", hclog.Quote(err.Error())) })
 	}
 }

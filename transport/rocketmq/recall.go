@@ -21,10 +21,11 @@ func (h *handler) RecallMessage(ctx context.Context, request *rmqpb.RecallMessag
 }
 
 func (h *handler) recall(ctx context.Context, request *rmqpb.RecallMessageRequest) (messageID string, err error) {
-	if err := h.admit(ctx, request, toSend(request.Topic)); err != nil {
+	to, err := h.toSend(ctx, request, request.Topic)
+	if err != nil {
 		return "", err
 	}
-	response, err := h.broker.CancelTimers(ctx, &apipb.CancelRequest{Topic: request.GetTopic().GetName(), Handles: []string{request.RecallHandle}})
+	response, err := h.broker.CancelTimers(ctx, &apipb.CancelRequest{Topic: to.topic, Handles: []string{request.RecallHandle}})
 	if err != nil {
 		return "", err
 	}

@@ -24,21 +24,23 @@ const (
 type receiveStream = grpc.ServerStreamingServer[rmqpb.ReceiveMessageResponse]
 
 func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream receiveStream) error {
-	if request.AutoRenew {
-		h.replies.polled(stream.Context(), request)
+	ctx := stream.Context()
+	var deliveries []*apipb.Delivery
+	from, err := h.toConsume(ctx, request, request.GetMessageQueue().GetTopic(), request.Group)
+	if err == nil {
+		deliveries, err = h.receive(ctx, from, request)
 	}
-	deliveries, err := h.receive(stream.Context(), request)
 	if err != nil && request.AutoRenew {
-		h.pauseRefusal(stream.Context())
+		h.pauseRefusal(ctx)
 	}
-	err = writeReply(stream, request, h.status(err), deliveries)
+	err = writeReply(stream, from, request, h.status(err), deliveries)
 	if request.AutoRenew && len(deliveries) > 0 {
-		h.replies.follow(stream.Context(), request, deliveries, err == nil && stream.Context().Err() == nil)
+		h.replies.follow(ctx, from, request, deliveries, err == nil && ctx.Err() == nil)
 	}
 	return err
 }
 
-func writeReply(stream receiveStream, request *rmqpb.ReceiveMessageRequest, status *rmqpb.Status, deliveries []*apipb.Delivery) error {
+func writeReply(stream receiveStream, from target, request *rmqpb.ReceiveMessageRequest, status *rmqpb.Status, deliveries []*apipb.Delivery) error {
 	// An empty poll is a bare OK: the Go client takes MESSAGE_NOT_FOUND for an error.
 	if err := stream.Send(&rmqpb.ReceiveMessageResponse{
 		Content: &rmqpb.ReceiveMessageResponse_Status{Status: status},
@@ -46,7 +48,7 @@ func writeReply(stream receiveStream, request *rmqpb.ReceiveMessageRequest, stat
 		return err
 	}
 	for _, delivery := range deliveries {
-		message := encodeDelivery(delivery, request.GetMessageQueue().GetTopic())
+		message := encodeDelivery(delivery, from.namespace, request.GetMessageQueue().GetTopic())
 		if !request.AutoRenew {
 			message.SystemProperties.InvisibleDuration = request.InvisibleDuration
 		}
@@ -61,11 +63,11 @@ func writeReply(stream receiveStream, request *rmqpb.ReceiveMessageRequest, stat
 	})
 }
 
-func (h *handler) receive(ctx context.Context, request *rmqpb.ReceiveMessageRequest) ([]*apipb.Delivery, error) {
-	if err := h.admit(ctx, request, toConsume(request.GetMessageQueue().GetTopic(), request.Group)); err != nil {
-		return nil, err
+func (h *handler) receive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) ([]*apipb.Delivery, error) {
+	if request.AutoRenew {
+		h.replies.polled(ctx, from, request)
 	}
-	poll, err := decodeReceive(ctx, request)
+	poll, err := decodeReceive(ctx, from, request)
 	if err != nil {
 		return nil, err
 	}
@@ -97,13 +99,13 @@ func (h *handler) pauseRefusal(ctx context.Context) {
 	}
 }
 
-func decodeReceive(ctx context.Context, request *rmqpb.ReceiveMessageRequest) (*apipb.ReceiveRequest, error) {
+func decodeReceive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) (*apipb.ReceiveRequest, error) {
 	if request.BatchSize < 1 {
 		return nil, refuse(rmqpb.Code_BAD_REQUEST, "batch_size is %d; ask for at least 1 message", request.BatchSize)
 	}
 	poll := &apipb.ReceiveRequest{
-		Topic:       request.GetMessageQueue().GetTopic().GetName(),
-		Group:       request.GetGroup().GetName(),
+		Topic:       from.topic,
+		Group:       from.group,
 		MaxMessages: uint32(request.BatchSize),
 		Push:        request.AutoRenew,
 		AttemptId:   request.GetAttemptId(),

@@ -23,7 +23,9 @@ const (
 // role is what the client at the end of a stream is. The zero role is unknown.
 type role struct {
 	clientType rmqpb.ClientType
-	group      string
+	namespace  namespace
+	// group is a whole name.
+	group string
 }
 
 func (r role) produces() bool { return r.clientType == rmqpb.ClientType_PRODUCER }
@@ -110,7 +112,7 @@ func (r *registry) assign(o *outlet, to role) {
 		}
 	}
 	r.topics -= len(o.topics)
-	o.role, o.topics = role{to.clientType, strings.Clone(to.group)}, nil
+	o.role, o.topics = role{to.clientType, namespace(strings.Clone(string(to.namespace))), strings.Clone(to.group)}, nil
 }
 
 // declare notes what a stream's Settings say.
@@ -121,9 +123,9 @@ func (r *registry) declare(o *outlet, as role, topics []*rmqpb.Resource) {
 		return
 	}
 	r.assign(o, as)
-	for _, topic := range topics[:min(len(topics), streamTopics)] {
-		if limits.CheckTopic(topic.GetName()) == nil {
-			r.publish(o, topic.GetName())
+	for _, named := range topics[:min(len(topics), streamTopics)] {
+		if topic := as.namespace.topic(named); limits.CheckTopic(topic) == nil {
+			r.publish(o, topic)
 		}
 	}
 }
@@ -154,8 +156,11 @@ func (r *registry) infer(from sender, as role, topic string) {
 
 // lacks reports whether publish would note the topic.
 func (r *registry) lacks(o *outlet, topic string) bool {
-	_, noted := r.byTopic[topic][o]
-	return topic != "" && !noted && o.role.produces() && len(o.topics) < streamTopics && r.topics < mostTopics
+	if _, noted := r.byTopic[topic][o]; noted || topic == "" {
+		return false
+	}
+	_, inside := o.role.namespace.shown(topic)
+	return inside && o.role.produces() && len(o.topics) < streamTopics && r.topics < mostTopics
 }
 
 func (r *registry) publish(o *outlet, topic string) {
@@ -181,6 +186,12 @@ func (r *registry) find(clientID string, fits func(role) bool) (found []*outlet)
 		}
 	}
 	return found
+}
+
+func (r *registry) roleOf(o *outlet) role {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return o.role
 }
 
 func (r *registry) consumes(clientID, group string) bool {

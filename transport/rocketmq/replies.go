@@ -43,15 +43,13 @@ type replies struct {
 
 // pollLoop is one client's polls of one queue, on one connection.
 type pollLoop struct {
-	link                          *listener.Link
-	clientID, group, topic, queue string
+	target
+	link            *listener.Link
+	clientID, queue string
 }
 
-func loopOf(ctx context.Context, request *rmqpb.ReceiveMessageRequest) pollLoop {
-	loop := pollLoop{
-		clientID: grpcx.Header(ctx, clientIDHeader), group: request.GetGroup().GetName(),
-		topic: request.GetMessageQueue().GetTopic().GetName(), queue: request.GetMessageQueue().GetBroker().GetName(),
-	}
+func loopOf(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) pollLoop {
+	loop := pollLoop{target: from, clientID: grpcx.Header(ctx, clientIDHeader), queue: request.GetMessageQueue().GetBroker().GetName()}
 	if connection, ok := peer.FromContext(ctx); ok {
 		loop.link, _ = connection.LocalAddr.(*listener.Link)
 	}
@@ -84,9 +82,9 @@ func newReplies(broker Broker) *replies {
 }
 
 // follow takes a reply that has just been written, whole or not.
-func (r *replies) follow(ctx context.Context, request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery, whole bool) {
+func (r *replies) follow(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery, whole bool) {
 	sent := &reply{
-		loop: loopOf(ctx, request), attemptID: request.GetAttemptId(), written: time.Now(),
+		loop: loopOf(ctx, from, request), attemptID: request.GetAttemptId(), written: time.Now(),
 		quiet: languageOf(ctx, nil) == rmqpb.Language_RUST, // Its heartbeat is every 30 s.
 	}
 	sent.deadline, _ = ctx.Deadline()
@@ -109,8 +107,8 @@ func (r *replies) follow(ctx context.Context, request *rmqpb.ReceiveMessageReque
 }
 
 // polled notes what a new poll shows of the replies before it.
-func (r *replies) polled(ctx context.Context, request *rmqpb.ReceiveMessageRequest) {
-	loop := loopOf(ctx, request)
+func (r *replies) polled(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) {
+	loop := loopOf(ctx, from, request)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, sent := range r.waiting[loop] {

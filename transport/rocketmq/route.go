@@ -10,24 +10,31 @@ import (
 )
 
 func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteRequest) (*rmqpb.QueryRouteResponse, error) {
-	if err := h.admitLocal(ctx, request, access.Any().Topic(request.GetTopic().GetName())); err != nil {
+	to, err := targetOf(ctx, request.Topic, nil)
+	if err == nil {
+		err = h.admitLocal(ctx, request, access.Any().Topic(to.topic))
+	}
+	if err != nil {
 		return &rmqpb.QueryRouteResponse{Status: h.status(err)}, nil
 	}
-	queues, err := h.route(ctx, request.Topic, request.Endpoints)
+	queues, err := h.route(ctx, to, request.Topic, request.Endpoints)
 	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: queues}, nil
 }
 
 // QueryAssignment gives every consumer the whole route. Leases share a topic
 // out, so nothing is rebalanced when consumers come and go.
 func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssignmentRequest) (*rmqpb.QueryAssignmentResponse, error) {
-	err := h.admitLocal(ctx, request, toConsume(request.Topic, request.Group))
+	from, err := targetOf(ctx, request.Topic, request.Group)
 	if err == nil {
-		_, err = h.broker.GroupConfig(ctx, request.GetGroup().GetName())
+		err = h.admitLocal(ctx, request, from.consuming())
+	}
+	if err == nil {
+		_, err = h.broker.GroupConfig(ctx, from.group)
 	}
 	if err != nil {
 		return &rmqpb.QueryAssignmentResponse{Status: h.status(err)}, nil
 	}
-	queues, err := h.route(ctx, request.Topic, request.Endpoints)
+	queues, err := h.route(ctx, from, request.Topic, request.Endpoints)
 	response := &rmqpb.QueryAssignmentResponse{Status: h.status(err)}
 	for _, queue := range queues {
 		response.Assignments = append(response.Assignments, &rmqpb.Assignment{MessageQueue: queue})
@@ -37,8 +44,8 @@ func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssig
 
 // route returns at least one queue, or an error. Each leads to the whole topic.
 // The answer does not depend on which node gives it, leads or is down.
-func (h *handler) route(ctx context.Context, topic *rmqpb.Resource, requested *rmqpb.Endpoints) ([]*rmqpb.MessageQueue, error) {
-	topicType, err := h.broker.TopicType(ctx, topic.GetName())
+func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, requested *rmqpb.Endpoints) ([]*rmqpb.MessageQueue, error) {
+	topicType, err := h.broker.TopicType(ctx, to.topic)
 	if err != nil {
 		return nil, err
 	}

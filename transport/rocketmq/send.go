@@ -55,10 +55,11 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	if len(messages) > 0 {
 		topic = messages[0].GetTopic() // The others must have the same.
 	}
-	if err := h.admit(ctx, sent, toSend(topic)); err != nil {
+	to, err := h.toSend(ctx, sent, topic)
+	if err != nil {
 		return nil, err
 	}
-	request, err := decodeSend(messages)
+	request, err := decodeSend(messages, to)
 	if err != nil {
 		return nil, err
 	}
@@ -68,25 +69,28 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	if err != nil {
 		return nil, err
 	}
-	h.streams.infer(from, role{clientType: rmqpb.ClientType_PRODUCER}, request.Topic)
+	h.streams.infer(from, role{clientType: rmqpb.ClientType_PRODUCER, namespace: to.namespace}, request.Topic)
 	if len(response.GetReceipts()) != len(messages) {
 		return nil, fmt.Errorf("the broker gave %d receipts for %d messages", len(response.GetReceipts()), len(messages))
 	}
 	return response.Receipts, nil
 }
 
-func decodeSend(messages []*rmqpb.Message) (*apipb.SendRequest, error) {
+func decodeSend(messages []*rmqpb.Message, to target) (*apipb.SendRequest, error) {
 	if len(messages) == 0 {
 		return nil, refuse(rmqpb.Code_MESSAGE_CORRUPTED, "the send holds no message; it needs at least one")
 	}
 	if len(messages) > limits.Batch {
 		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the send holds %d messages, limit %d; split it", len(messages), limits.Batch)
 	}
-	request := &apipb.SendRequest{Topic: messages[0].GetTopic().GetName(), Messages: make([]*apipb.Message, len(messages))}
+	request, topic := &apipb.SendRequest{Topic: to.topic, Messages: make([]*apipb.Message, len(messages))}, messages[0].GetTopic().GetName()
 	for i, sent := range messages {
-		if topic := sent.GetTopic().GetName(); topic != request.Topic {
+		if other := sent.GetTopic().GetName(); other != topic {
 			return nil, refuse(rmqpb.Code_MESSAGE_CORRUPTED, "the send mixes topics %s and %s; make one send for each",
-				fault.Quote(request.Topic), fault.Quote(topic))
+				fault.Quote(topic), fault.Quote(other))
+		}
+		if other := sent.GetTopic().GetResourceNamespace(); other != "" && other != string(to.namespace) {
+			return nil, mixedNamespaces(string(to.namespace), other)
 		}
 		message, err := decodeMessage(sent)
 		if err != nil {

@@ -92,7 +92,6 @@ func TestSendGivesAnEntryForEachMessage(t *testing.T) {
 	broker := &fakeBroker{receipts: []*apipb.Receipt{{Offset: new(uint64(41))}, {Handle: "timer"}, {TransactionId: "txn"}}}
 	first, second, third := plainMessage("orders", "a"), plainMessage("orders", "b"), plainMessage("orders", "c")
 	first.UserProperties = map[string]string{"k": "v"}
-	second.Topic.ResourceNamespace = "ignored"
 	response, err := serve(t, broker).SendMessage(callContext(t, clientIDHeader, "me"), &rmqpb.SendMessageRequest{Messages: []*rmqpb.Message{first, second, third}})
 	check(t, err)
 	broker.expect(t, &apipb.SendRequest{Topic: "orders", ClientId: "me", Messages: []*apipb.Message{

@@ -9,6 +9,9 @@
 // node keeps only a registry of open streams, and the replies to push consumers
 // that are not yet known to have arrived.
 //
+// A client in a namespace gives short names and is shown them. Only whole names go on
+// to the guard and the broker.
+//
 // Calls that no official client makes answer NOT_IMPLEMENTED. A Service is safe
 // for concurrent use.
 package rocketmq
@@ -16,8 +19,10 @@ package rocketmq
 import (
 	"context"
 	"net"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/access"
@@ -85,15 +90,19 @@ func Register(server grpc.ServiceRegistrar, config Config) *Service {
 // wait, and is safe to repeat.
 func (s *Service) Close() { s.close() }
 
+const logEvery = 10 * time.Second
+
 // handler holds the RPC methods, which keeps protocol types off Service.
 type handler struct {
-	broker  Broker
-	guard   *access.Guard
-	logger  hclog.Logger
-	names   *nameCache
-	streams *registry
-	replies *replies
-	closing context.Context
+	broker Broker
+	guard  *access.Guard
+	logger hclog.Logger
+	// Each of these bounds a log line that any call could cause.
+	failures, staleForwards, lostReports rate.Sometimes
+	names                                *nameCache
+	streams                              *registry
+	replies                              *replies
+	closing                              context.Context
 }
 
 func newHandler(closing context.Context, config Config) *handler {
@@ -102,13 +111,16 @@ func newHandler(closing context.Context, config Config) *handler {
 		logger = hclog.NewNullLogger()
 	}
 	return &handler{
-		broker:  config.Broker,
-		guard:   config.Guard,
-		logger:  logger,
-		names:   newNameCache(closing, net.DefaultResolver.LookupNetIP),
-		streams: newRegistry(),
-		replies: newReplies(config.Broker),
-		closing: closing,
+		broker:        config.Broker,
+		guard:         config.Guard,
+		logger:        logger,
+		failures:      rate.Sometimes{Interval: logEvery},
+		staleForwards: rate.Sometimes{Interval: logEvery},
+		lostReports:   rate.Sometimes{Interval: logEvery},
+		names:         newNameCache(closing, net.DefaultResolver.LookupNetIP),
+		streams:       newRegistry(),
+		replies:       newReplies(config.Broker),
+		closing:       closing,
 	}
 }
 

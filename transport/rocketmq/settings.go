@@ -27,11 +27,20 @@ const (
 	groupRetry    = 250 * time.Millisecond
 )
 
+// resourcesOf lists the topics and the group that settings name.
+func resourcesOf(settings *rmqpb.Settings) []*rmqpb.Resource {
+	resources := append(slices.Clip(settings.GetPublishing().GetTopics()), settings.GetSubscription().GetGroup())
+	for _, entry := range settings.GetSubscription().GetSubscriptions() {
+		resources = append(resources, entry.GetTopic())
+	}
+	return resources
+}
+
 // completeSettings fills in, in place, the part that the server decides.
-func (h *handler) completeSettings(ctx context.Context, settings *rmqpb.Settings, language rmqpb.Language) error {
+func (h *handler) completeSettings(ctx context.Context, within namespace, settings *rmqpb.Settings, language rmqpb.Language) error {
 	need := access.AnyUser
 	if group := settings.GetSubscription().GetGroup(); group != nil {
-		need = access.Consume().Group(group.Name)
+		need = access.Consume().Group(within.group(group))
 	}
 	if err := h.admitLocal(ctx, settings, need); err != nil {
 		return err
@@ -52,7 +61,7 @@ func (h *handler) completeSettings(ctx context.Context, settings *rmqpb.Settings
 	ctx, cancel := context.WithTimeout(ctx, groupPatience)
 	defer cancel()
 	subscription := settings.GetSubscription()
-	group, err := await(ctx, h.broker.GroupConfig, subscription.Group.Name)
+	group, err := await(ctx, h.broker.GroupConfig, within.group(subscription.Group))
 	if err == nil && isLite(clientType) {
 		err = h.bindLite(ctx, subscription)
 	}

@@ -97,7 +97,9 @@ func (h *handler) status(err error) *rmqpb.Status {
 	}
 	code := statusCode(err)
 	if code == rmqpb.Code_INTERNAL_SERVER_ERROR {
-		h.logger.Error("a client's call failed", "error", hclog.Quote(err.Error()))
+		h.failures.Do(func() {
+			h.logger.Error("a client's call failed; ferry_calls_total counts them all", "error", hclog.Quote(err.Error()))
+		})
 	}
 	return &rmqpb.Status{Code: code, Message: validText(err.Error())}
 }

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
+	"testing/synctest"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -63,4 +67,23 @@ func TestUnimplementedCallsAnswerInBand(t *testing.T) {
 	stream, err := client.PullMessage(ctx, &rmqpb.PullMessageRequest{})
 	check(t, err)
 	expect(stream.Recv())
+}
+
+func TestAFailureThatEveryCallMeetsIsLoggedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		broker := &fakeBroker{}
+		h := newHandler(t.Context(), Config{Broker: broker, Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug})})
+		for range 100 {
+			broker.err = errors.New("a surprise")
+			h.status(broker.err)
+			h.report(t.Context(), &apipb.Presence{ClientId: "me"})
+			broker.err = fault.New(apipb.Code_INVALID_HANDLE, "stale")
+			_, err := h.ForwardMessageToDeadLetterQueue(t.Context(), &rmqpb.ForwardMessageToDeadLetterQueueRequest{})
+			check(t, err)
+		}
+		if lines := strings.Count(log.String(), "\n"); lines != 3 {
+			t.Errorf("three kinds of failure took %d lines", lines)
+		}
+	})
 }

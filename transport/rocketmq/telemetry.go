@@ -130,7 +130,11 @@ func languageOf(ctx context.Context, settings *rmqpb.Settings) rmqpb.Language {
 }
 
 func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, language rmqpb.Language) *rmqpb.TelemetryCommand {
-	if err := h.completeSettings(ctx, settings, language); err != nil {
+	within, err := namespaceOf(ctx, resourcesOf(settings)...)
+	if err == nil {
+		err = h.completeSettings(ctx, within, settings, language)
+	}
+	if err != nil {
 		// Java ignores a refusal here, and fails to start with no reason. A simple
 		// consumer needs no settings, so let it start and hear why from its first receive.
 		if language == rmqpb.Language_JAVA && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && fault.CodeOf(err) == apipb.Code_FORBIDDEN {
@@ -139,10 +143,10 @@ func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rm
 		return &rmqpb.TelemetryCommand{Status: h.status(err)}
 	}
 	if publishing := settings.GetPublishing(); publishing != nil {
-		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER}, publishing.Topics)
+		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER, namespace: within}, publishing.Topics)
 	} else {
-		group := settings.GetSubscription().GetGroup().GetName()
-		h.streams.declare(self, role{settings.GetClientType(), group}, nil)
+		group := within.group(settings.GetSubscription().GetGroup())
+		h.streams.declare(self, role{settings.GetClientType(), within, group}, nil)
 		h.report(ctx, &apipb.Presence{ClientId: self.clientID, Group: group})
 	}
 	return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}

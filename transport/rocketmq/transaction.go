@@ -15,7 +15,8 @@ func (h *handler) EndTransaction(ctx context.Context, request *rmqpb.EndTransact
 }
 
 func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransactionRequest) error {
-	if err := h.admit(ctx, request, toSend(request.Topic)); err != nil {
+	to, err := h.toSend(ctx, request, request.Topic)
+	if err != nil {
 		return err
 	}
 	if strings.TrimSpace(request.TransactionId) == "" {
@@ -28,9 +29,9 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 	default:
 		return refuse(rmqpb.Code_BAD_REQUEST, "resolution %d is unknown; use COMMIT or ROLLBACK", request.Resolution)
 	}
-	_, err := h.broker.EndTransaction(ctx, &apipb.EndTransactionRequest{
+	_, err = h.broker.EndTransaction(ctx, &apipb.EndTransactionRequest{
 		TransactionId: request.TransactionId,
-		Topic:         request.GetTopic().GetName(),
+		Topic:         to.topic,
 		Commit:        request.Resolution == rmqpb.TransactionResolution_COMMIT,
 	})
 	return err

@@ -40,7 +40,7 @@ final class Driver {
     private record Request(
         Integer call, String op, Integer client, Integer question, Object answer,
         String kind, String endpoints, String topic, String group, String tags, String sql, Long timeout,
-        Boolean tls, String accessKey, String secret,
+        String namespace, Boolean tls, String accessKey, String secret,
         String body, String tag, String[] keys, Map<String, String> properties, String messageGroup, String liteTopic,
         Long due, Integer priority, boolean transactional,
         String id, String handle, Integer count, Long invisible, Integer receipt, String from, Long value) {
@@ -122,6 +122,7 @@ final class Driver {
     private Closeable open(Request request) throws ClientException {
         var builder = ClientConfiguration.newBuilder().setEndpoints(request.endpoints);
         Optional.ofNullable(request.timeout).map(Duration::ofMillis).ifPresent(builder::setRequestTimeout);
+        Optional.ofNullable(request.namespace).ifPresent(builder::setNamespace);
         Optional.ofNullable(request.tls).ifPresent(builder::enableSsl);
         if (request.accessKey != null) {
             builder.setCredentialProvider(new StaticSessionCredentialsProvider(request.accessKey, request.secret));

@@ -86,7 +86,7 @@ def make(request: Line) -> Client:
     timeout = {"request_timeout": request["timeout"] // 1000} if "timeout" in request else {}
     tls = {"tls_enable": request["tls"]} if "tls" in request else {}
     credentials = Credentials(request["accessKey"], request["secret"]) if "accessKey" in request else Credentials()
-    config = ClientConfiguration(request["endpoints"], credentials, **timeout)
+    config = ClientConfiguration(request["endpoints"], credentials, request.get("namespace", ""), **timeout)
     topic, group, asker = request["topic"], request.get("group"), Asker(request["client"])
     if "sql" in request:
         subscription = {topic: FilterExpression(request["sql"], FilterType.SQL)}

@@ -1,0 +1,86 @@
+package rocketmq
+
+import (
+	"context"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+const namespaceHeader = "x-mq-namespace"
+
+// namespace scopes the names that a client gives. The broker knows only whole names:
+//
+//	orders        in prod is  prod%orders
+//	%DLQ%billing  in prod is  %DLQ%prod%billing, the dead letters of prod%billing
+//
+// A namespace holds no %, so no name in one is the whole name of anything in another.
+// The empty namespace leaves names as they are.
+type namespace string
+
+// namespaceOf returns the one namespace of a call. Some clients put it only in the
+// header, and some only in the resources that they name.
+func namespaceOf(ctx context.Context, resources ...*rmqpb.Resource) (namespace, error) {
+	found := grpcx.Header(ctx, namespaceHeader)
+	for _, resource := range resources {
+		switch given := resource.GetResourceNamespace(); {
+		case found == "":
+			found = given
+		case given != "" && given != found:
+			return "", mixedNamespaces(found, given)
+		}
+	}
+	return namespace(found), limits.CheckNamespace(found)
+}
+
+func mixedNamespaces(one, other string) error {
+	return refuse(rmqpb.Code_BAD_REQUEST, "the call mixes namespaces %s and %s; use a client for each", fault.Quote(one), fault.Quote(other))
+}
+
+// whole leaves an empty name empty, so that it is still refused.
+func (n namespace) whole(name string) string {
+	if n == "" || name == "" {
+		return name
+	}
+	return string(n) + "%" + name
+}
+
+func (n namespace) group(named *rmqpb.Resource) string { return n.whole(named.GetName()) }
+
+func (n namespace) topic(named *rmqpb.Resource) string {
+	if group, deadLetters := strings.CutPrefix(named.GetName(), limits.DeadLetterPrefix); deadLetters {
+		return limits.DeadLetterPrefix + n.whole(group)
+	}
+	return n.whole(named.GetName())
+}
+
+// shown undoes topic. It reports whether the topic is in the namespace, and else
+// returns the whole name.
+func (n namespace) shown(topic string) (_ string, inside bool) {
+	if n == "" {
+		return topic, true
+	}
+	name, deadLetters := strings.CutPrefix(topic, limits.DeadLetterPrefix)
+	if name, inside = strings.CutPrefix(name, string(n)+"%"); !inside {
+		return topic, false
+	}
+	if deadLetters {
+		name = limits.DeadLetterPrefix + name
+	}
+	return name, true
+}
+
+// target is the whole names of what a call is about.
+type target struct {
+	namespace    namespace
+	topic, group string
+}
+
+// targetOf takes nil for a resource that the call does not have.
+func targetOf(ctx context.Context, topic, group *rmqpb.Resource) (target, error) {
+	within, err := namespaceOf(ctx, topic, group)
+	return target{within, within.topic(topic), within.group(group)}, err
+}
