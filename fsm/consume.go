@@ -92,6 +92,9 @@ func (f *FSM) claimed(claim *statepb.Claim) (*queue.Cursor, error) {
 	if cursor == nil {
 		return nil, fault.New(apipb.Code_INVALID_HANDLE, "the handle's topic or group has been deleted")
 	}
+	if cursor.Lost(claim.Token) {
+		return nil, errLostReceipt
+	}
 	f.changed(cursor.Topic, cursor.Group)
 	return cursor, nil
 }

@@ -136,6 +136,7 @@ func (f *FSM) loadKeyed() error {
 	f.catalog.load(f.keyed)
 	f.queues = queue.Load(f.path(indexDir), f.keyed)
 	f.lites = lite.Load(lite.Config{Keyed: f.keyed})
+	f.queues.TokenFloor, f.lites.ForkClock = f.root.Fork.GetTokenFloor(), f.root.Fork.GetClock()
 	f.liteTopics = lite.LoadTopics(lite.Config{Keyed: f.keyed})
 	f.queues.OnLiteChange = f.liteChanged
 	f.transactions, f.recent = txn.Load(f.keyed), store.LoadRecent(f.keyed)

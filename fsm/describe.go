@@ -158,7 +158,7 @@ func (f *FSM) describeTopic(topic *statepb.Topic) *apipb.Topic {
 	return &apipb.Topic{
 		Name: topic.Name, Config: topic.Config, CreatedMs: topic.CreatedMs,
 		FirstOffset: index.First(), NextOffset: index.Next(), Bytes: index.Bytes(),
-		TimersPending: timers.Pending, TimerBytes: timers.Bytes, TimersPaused: timers.Paused,
+		TimersPending: timers.Pending, TimerBytes: timers.Bytes, TimersPaused: timers.Paused, TimersHeld: timers.Held,
 		LiteTopics: f.liteTopics.Count(topic.Id),
 	}
 }

@@ -4,6 +4,10 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 const (
@@ -18,6 +22,12 @@ const (
 	skippedIDs       = 1 << 32
 	skippedTokens    = 1 << 40
 )
+
+var errLostReceipt = fault.New(apipb.Code_INVALID_HANDLE,
+	"the handle is from a history that was lost in a restore or a recovery, and names nothing; receive again")
+
+// History is 0, or a number that tells this history from those that forks gave up.
+func (f *FSM) History() uint64 { return f.cluster.Load().Fork.GetTokenFloor() }
 
 // ForkConfig says where a new history starts.
 type ForkConfig struct {
@@ -41,19 +51,23 @@ func (d Folder) Fork(config ForkConfig) (_ []byte, err error) {
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
 
+	// This node is the only member, and an older program would not heed the fork.
+	f.raiseLevel(FeatureLevel)
 	if !config.RestoredAt.IsZero() {
 		f.setMembers(nil)
 		f.root.StampMs = max(f.root.StampMs, config.RestoredAt.Add(-countedOutage).UnixMilli())
 	}
 	for id := range f.catalog.topicsByID {
-		if config.HoldTimers && f.timers.Lane(id).Pending > 0 {
-			f.timers.Pause(id, true)
+		if config.HoldTimers {
+			f.timers.Hold(id)
 		}
 	}
 	// Random, since one backup may be restored twice.
 	far := func(least uint64) uint64 { return least + rand.N(least) }
 	f.root.LastId += far(skippedIDs)
-	f.queues.SkipTokens(far(skippedTokens))
+	floor := f.queues.Fork(far(skippedTokens), f.root.Clock)
+	f.root.Clock++ // So no time is on both sides of the fork.
+	f.root.Fork = &statepb.Fork{Clock: f.root.Clock, TokenFloor: floor}
 	if err := f.log.Load().Skip(far(skippedPositions)); err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func (f *FSM) flush() {
 // publishCluster shares the root's rarely changed parts with readers that take
 // no lock. Those parts are replaced, never changed.
 func (f *FSM) publishCluster() {
-	f.cluster.Store(&statepb.Root{Settings: f.root.Settings, Members: f.root.Members, HandleKey: f.root.HandleKey, FeatureLevel: f.root.FeatureLevel})
+	f.cluster.Store(&statepb.Root{Settings: f.root.Settings, Members: f.root.Members, HandleKey: f.root.HandleKey, FeatureLevel: f.root.FeatureLevel, Fork: f.root.Fork})
 }
 
 // Settings returns the replicated settings, which the caller must not change.

@@ -20,8 +20,11 @@ type Summary struct {
 	// TimersOverdue are the pending timers that were due at the time given, and
 	// TimersPaused those of them in topics whose firing is paused.
 	TimersOverdue, TimersPaused uint64
-	// TimerTopics have pending timers, and are in order.
+	// TimerTopics have pending timers that are free to fire, or that an earlier restore
+	// holds. They are in order.
 	TimerTopics []string
+	// PausedTopics counts those that an operator has paused.
+	PausedTopics int
 }
 
 // InSummary reports whether Summarize reads the file.
@@ -52,7 +55,9 @@ func (d Folder) Summarize(manifest []byte, nowMillis int64) (summary Summary, er
 		if summary.TimersOverdue += overdue; lane.Paused {
 			summary.TimersPaused += overdue
 		}
-		if lane.Pending > 0 {
+		if lane.Paused && !lane.Held {
+			summary.PausedTopics++
+		} else if lane.Pending > 0 {
 			summary.TimerTopics = append(summary.TimerTopics, topic.Name)
 		}
 	}

@@ -19,6 +19,10 @@ type Config struct {
 
 // Registry holds the subscriptions and tombstones of every group.
 type Registry struct {
+	// ForkClock is when a restore or a recovery began this history. An older owner may have
+	// been evicted in the lost one, so it yields to a full sync until it has made its own.
+	ForkClock int64
+
 	keyed                     *store.Keyed
 	subscriptions, tombstones uint64
 	// No tombstone is older than oldest. Scans by age start there, so they do
@@ -151,8 +155,8 @@ func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Evict
 
 // fullSync is what a client's whole set differs by.
 type fullSync struct {
-	added, dropped, unburied []string
-	refused                  []Eviction
+	added, dropped, unburied, confirmed []string
+	refused                             []Eviction
 }
 
 func (r *Registry) compare(client Client, rules Rules, names []string, clock int64) (sync fullSync, err error) {
@@ -166,13 +170,16 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 		} else {
 			sync.dropped = append(sync.dropped, name)
 		}
+		if listed[name] && rules.Exclusive && made < r.ForkClock {
+			sync.confirmed = append(sync.confirmed, name)
+		}
 	})
 	for _, name := range names {
 		if held[name] || !listed[name] {
 			continue
 		}
 		listed[name] = false // A name may be listed twice.
-		if _, owner := r.Subscribers(client.Group, name); owner != "" || r.Evicted(client, name) {
+		if _, owner := r.Subscribers(client.Group, name); owner != "" && !r.inDoubt(Client{client.Group, owner}, name) || r.Evicted(client, name) {
 			sync.refused = append(sync.refused, Eviction{ClientID: client.ID, Name: name})
 		} else {
 			sync.added = append(sync.added, name)
@@ -186,14 +193,24 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 	return sync, r.admit(client, rules, len(held), len(sync.added))
 }
 
+// inDoubt reports whether a subscription is from before the fork.
+func (r *Registry) inDoubt(owner Client, name string) bool {
+	if r.ForkClock == 0 {
+		return false
+	}
+	value, _ := r.keyed.Get(owner.subscriptionKey(name))
+	made, _ := store.Key(value).CutUint()
+	return int64(made) < r.ForkClock
+}
+
 // Unchanged reports whether Replace would change nothing, and what it would return.
 func (r *Registry) Unchanged(client Client, rules Rules, names []string, clock int64) (refused []Eviction, unchanged bool) {
 	sync, _ := r.compare(client, rules, names, clock)
-	return sync.refused, len(sync.added)+len(sync.dropped)+len(sync.unburied) == 0
+	return sync.refused, len(sync.added)+len(sync.dropped)+len(sync.unburied)+len(sync.confirmed) == 0
 }
 
-// Replace is a full sync: the client's whole set. It evicts nobody, and returns
-// the listed names that the client cannot have.
+// Replace is a full sync: the client's whole set. It evicts only owners that are in
+// doubt, and also returns the listed names that the client cannot have.
 func (r *Registry) Replace(client Client, rules Rules, names []string, clock int64) ([]Eviction, error) {
 	sync, err := r.compare(client, rules, names, clock)
 	if err != nil {
@@ -202,15 +219,13 @@ func (r *Registry) Replace(client Client, rules Rules, names []string, clock int
 	for _, name := range sync.dropped {
 		r.remove(client, name, clock)
 	}
-	for _, name := range sync.added {
-		others, _ := r.Subscribers(client.Group, name)
-		r.add(client, rules, name, others, clock)
+	for _, name := range sync.confirmed {
+		r.keyed.Set(client.subscriptionKey(name), store.Key(nil).Uint(uint64(clock)))
 	}
 	for _, name := range sync.unburied {
 		r.unbury(client, name)
 	}
-	r.saveCounts()
-	return sync.refused, nil
+	return append(sync.refused, r.Subscribe(Admission{client, rules, sync.added}, clock)...), nil
 }
 
 // Unsubscribe gives lite topics up, and clears the client's tombstones for them.

@@ -134,8 +134,8 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Firing is still paused on {{ $value }} topics of {{ $labels.job }}.
-          action: Find them with `ferry topic list`, and run `ferry timer resume`.
+          summary: No timer fires in {{ $value }} topics of {{ $labels.job }}, which a restore holds or an operator has paused.
+          action: After a restore, cancel what must not fire, and run `ferry timer resume --held`. `--all` resumes the paused ones too.
       - alert: FerryTransactionsParked
         expr: max by (job) (ferry_transactions_parked and on (job, instance) ferry_is_leader == 1) > 0
         for: 5m

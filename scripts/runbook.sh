@@ -109,7 +109,7 @@ start 10.0.0.1
 expect_timer
 
 lose 10.0.0.1
-(become 10.0.0.1 --hold-timers)
+(become 10.0.0.1 'restore ferry.backup --data')
 start 10.0.0.1
 expect_timer
 here 'timer resume'

@@ -21,6 +21,7 @@
 // never reused, so it names the timer for good. A p row lasts until its timer is
 // cancelled or retention takes the message, so it also tells compaction that the
 // record is needed. An n row is a topic's lane, with its first pending timer.
+// Paused is 1, or 2 if a restore holds it.
 //
 // The local kind is the wheel: the next second's timers, bounded by count, and
 // for each topic a cursor for how far it has loaded and one for how far it has

@@ -46,7 +46,8 @@ const maxFloors = 8192
 // Lane sums up one topic's pending timers.
 type Lane struct {
 	Pending, Bytes uint64
-	Paused         bool
+	// Held says that it was Hold that paused it.
+	Paused, Held bool
 }
 
 type lane struct {
@@ -83,7 +84,8 @@ func (s *Store) Load() {
 		l := s.lane(topic)
 		var due, paused uint64
 		store.CutVarints(value, &l.Pending, &l.Bytes, &due, &l.first.position, &paused)
-		l.first.due, l.Paused = int64(due), paused == 1
+		l.first.due, l.Paused = int64(due), paused > 0
+		l.Held = paused == 2
 		s.pending += l.Pending
 		return true
 	})
@@ -94,7 +96,9 @@ func (s *Store) Load() {
 func (s *Store) Flush() {
 	for l := range s.changed {
 		var paused uint64
-		if l.Paused {
+		if l.Held {
+			paused = 2
+		} else if l.Paused {
 			paused = 1
 		}
 		if l.Lane == (Lane{}) {
@@ -227,10 +231,18 @@ func (g *gap) exclude(m mark) {
 // Pause holds or resumes a topic's firing.
 func (s *Store) Pause(topic uint64, paused bool) {
 	l := s.lane(topic)
-	l.Paused = paused
+	l.Paused, l.Held = paused, false
 	s.changed[l] = struct{}{}
 	s.wheel.refill[l] = struct{}{}
 	s.wheel.signal()
+}
+
+// Hold pauses a topic for a restore, if it has timers that could fire.
+func (s *Store) Hold(topic uint64) {
+	if l := s.lanes[topic]; l != nil && l.Pending > 0 && !l.Paused {
+		s.Pause(topic, true)
+		l.Held = true
+	}
 }
 
 // Expired says that retention has taken the message of a timer that fired.

@@ -101,12 +101,18 @@ func checkSelection(request *apipb.DeadLetterSelection) error {
 // span is the offsets of a dead-letter queue that a selection has yet to look at.
 type span struct{ from, end uint64 }
 
-const spanFormat = "%d-%d"
+// spanFormat ends a page in the history that gave it, since a restore uses offsets again.
+func (t *tenure) spanFormat() string {
+	if history := t.fsm.History(); history != 0 {
+		return fmt.Sprintf("%%d-%%d-%d.", history)
+	}
+	return "%d-%d"
+}
 
 func (t *tenure) takeDeadLetters(ctx context.Context, id []byte, request *apipb.DeadLetterSelection, redrive bool) (*apipb.DeadLetterOutcome, error) {
 	left := span{end: math.MaxUint64}
 	if request.Page != "" {
-		if _, err := fmt.Sscanf(request.Page, spanFormat, &left.from, &left.end); err != nil {
+		if _, err := fmt.Sscanf(request.Page, t.spanFormat(), &left.from, &left.end); err != nil {
 			return nil, fault.BadPage(request.Page, "a redrive or a purge")
 		}
 	}
@@ -134,7 +140,7 @@ func (t *tenure) takeDeadLetters(ctx context.Context, id []byte, request *apipb.
 		left.from = result.Letters[len(result.Letters)-1].Offset + 1
 	}
 	if left.from < left.end {
-		outcome.NextPage = fmt.Sprintf(spanFormat, left.from, left.end)
+		outcome.NextPage = fmt.Sprintf(t.spanFormat(), left.from, left.end)
 	} else {
 		outcome.Redriven, err = t.fsm.Redriven(command.GroupId, request.MessageIds)
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/datadir"
 )
 
-// topicsShown bounds the commands that a restore spells out.
+// topicsShown bounds the topics that a restore names.
 const topicsShown = 10
 
 type restoreOptions struct {
@@ -45,10 +45,10 @@ a new one-node cluster, to which you join empty nodes. The folder must be new or
 empty. A FILE of - is stdin.
 
 Whatever happened after the backup is lost, so a timer that was cancelled since is
-pending again. Overdue timers fire as the node starts, unless you hold them.`,
+pending again. Timers are therefore held until "ferry timer resume".`,
 		Example: examples(
 			"ferry restore monday.ferry --dry-run",
-			"ferry restore monday.ferry --data /var/lib/ferry --hold-timers",
+			"ferry restore monday.ferry --data /var/lib/ferry",
 			"zstd -dc monday.ferry.zst | ferry restore - --data /var/lib/ferry"),
 		RunE: a.run(func(cmd *cobra.Command, args []string) error {
 			if options.file = args[0]; options.dir == "" && !options.dryRun {
@@ -60,7 +60,7 @@ pending again. Overdue timers fire as the node starts, unless you hold them.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&options.dir, "data", "", "the new or empty `DIR` to restore into")
-	flags.BoolVar(&options.holdTimers, "hold-timers", false, "pause firing in each topic that has timers, until you resume it")
+	flags.BoolVar(&options.holdTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")
 	flags.BoolVar(&options.dryRun, "dry-run", false, "check the backup and say what it holds, but restore nothing")
 	return a.offline(cmd)
 }
@@ -148,6 +148,9 @@ func (a *app) reportRestore(options restoreOptions, backup backupView, restored 
 	a.out.Linef("The backup is sound: %s.", backup)
 	a.out.Linef("It holds %s.", view.contentView)
 	a.out.Linef("%s", overdueNotice(options, restored))
+	if restored.Transactions > 0 {
+		a.out.Linef("Undecided transactions stay so until their producers answer a check, or you end them; see `ferry txn list`.")
+	}
 	a.out.Linef("Warning: %s", view.Warning)
 	if options.dryRun {
 		a.out.Linef("Nothing was restored.")
@@ -155,16 +158,19 @@ func (a *app) reportRestore(options restoreOptions, backup backupView, restored 
 	}
 	a.out.Linef("%s is now the one node of the new cluster %s. Start it, and join empty nodes to it:", options.dir, restored.ClusterID)
 	a.out.Linef("  ferry serve --data %s", forShell(options.dir))
-	if len(view.HeldTopics) > 0 {
-		a.out.Linef("Firing is paused in %s. Cancel what must not fire, and then resume each:", counted(len(view.HeldTopics), "topic"))
+	if len(view.HeldTopics) == 0 {
+		return
 	}
-	for i, topic := range view.HeldTopics {
-		if i == topicsShown {
-			a.out.Linef("  and %d more, which have timers_paused in `ferry topic list --json`", len(view.HeldTopics)-i)
-			break
-		}
-		a.out.Linef("  ferry timer resume %s", forShell(topic))
+	names, which := strings.Join(view.HeldTopics[:min(len(view.HeldTopics), topicsShown)], ", "), "--all"
+	if more := len(view.HeldTopics) - topicsShown; more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
 	}
+	if restored.PausedTopics > 0 {
+		which = "--held" // Those stay as their operator left them.
+	}
+	a.out.Linef("Timers are held in %s: %s. None fires there, new ones included, until you resume them.", counted(len(view.HeldTopics), "topic"), names)
+	a.out.Linef("Cancel what must not fire, and then run:")
+	a.out.Linef("  ferry timer resume %s", which)
 }
 
 func overdueNotice(options restoreOptions, restored cluster.Restored) string {
@@ -183,7 +189,7 @@ func overdueNotice(options restoreOptions, restored cluster.Restored) string {
 	default:
 		notice += ", and will fire as the node starts"
 	}
-	return notice + ". To look first, restore with --hold-timers."
+	return notice + ". To look first, restore without --hold-timers=false."
 }
 
 var bareInShell = regexp.MustCompile(`^[\w%./:@+=,-]+$`)

@@ -16,9 +16,7 @@ import (
 
 func (a *app) timerCommand() *cobra.Command {
 	return parent("timer", "List, cancel, move and pause delayed messages",
-		a.timerListCommand(), a.timerCancelCommand(), a.timerRescheduleCommand(),
-		a.timerPauseCommand("pause", "Hold a topic's timers; all else goes on", true),
-		a.timerPauseCommand("resume", "Let a topic's timers fire again, the overdue at once", false))
+		a.timerListCommand(), a.timerCancelCommand(), a.timerRescheduleCommand(), a.timerPauseCommand(), a.timerResumeCommand())
 }
 
 type timerView struct {
@@ -165,20 +163,6 @@ func (a *app) timerRescheduleCommand() *cobra.Command {
 		if err == nil {
 			view := viewTimer(timer)
 			a.report(view, "rescheduled %s in %s, due %s", view.MessageID, request.Topic, view.Due)
-		}
-		return err
-	})
-}
-
-func (a *app) timerPauseCommand(verb, short string, paused bool) *cobra.Command {
-	return a.online(&cobra.Command{
-		Use: verb + " TOPIC", Short: short,
-		Example:           examples("ferry timer " + verb + " reminders"),
-		ValidArgsFunction: a.completeArgument(topicNames),
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
-		topic, err := cluster.PauseTimers(ctx, &apipb.PauseRequest{Topic: args[0], Paused: paused})
-		if err == nil {
-			a.report(viewTopic(topic), "%sd the timers of %s, with %d pending", verb, topic.Name, topic.TimersPending)
 		}
 		return err
 	})

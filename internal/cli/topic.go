@@ -115,6 +115,7 @@ type topicView struct {
 	TimersPending uint64 `json:"timers_pending"`
 	TimerBytes    uint64 `json:"timer_bytes"`
 	TimersPaused  bool   `json:"timers_paused"`
+	TimersHeld    bool   `json:"timers_held"`
 	LiteTopics    uint64 `json:"lite_topics"`
 	RetentionMs   int64  `json:"retention_ms"`
 	MaxBytes      int64  `json:"max_bytes"`
@@ -127,7 +128,7 @@ func viewTopic(topic *apipb.Topic) topicView {
 	return topicView{
 		Name: topic.Name, Type: typeName(config.GetType()), Created: units.FormatTime(topic.CreatedMs),
 		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset,
-		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused,
+		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
 		LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
 		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(),
 	}
@@ -159,7 +160,11 @@ func (t topicView) describe(out *output.Printer) {
 	table.Row("Next offset", t.NextOffset)
 	table.Row("Timers pending", t.TimersPending)
 	table.Row("Timer size", units.FormatSize(t.TimerBytes))
-	table.Row("Timers paused", t.TimersPaused)
+	if t.TimersHeld {
+		table.Row("Timers paused", "true, by a restore; see `ferry timer resume --help`")
+	} else {
+		table.Row("Timers paused", t.TimersPaused)
+	}
 	table.Row("Lite topics", t.LiteTopics)
 	table.Row("Retention", units.FormatMillis(t.RetentionMs))
 	table.Row("Max bytes", maxBytes)

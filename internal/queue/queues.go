@@ -20,6 +20,8 @@ const maxHotLeases = 32 << 10
 type Queues struct {
 	dir   string
 	keyed *store.Keyed
+	// TokenFloor is what the last Fork returned. A new cursor's tokens start above it.
+	TokenFloor uint64
 	// OnLiteChange is told when a lite group's lease or ack changes, with the
 	// hash of the lite topic's name.
 	OnLiteChange func(c *Cursor, order uint64)
@@ -150,7 +152,7 @@ func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
 		start = max(start, binary.BigEndian.Uint64(value))
 		q.keyed.Delete(startKey(group, topic))
 	}
-	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite})
+	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite, LastToken: q.TokenFloor})
 	c.finished = newAckSet(start, c.index.removed)
 	c.touch()
 	return c

@@ -97,10 +97,13 @@ func TestRollingUpgrade(t *testing.T) {
 
 	t.Logf("%3.0f s: the new binary restores the old one's backup", time.Since(began).Seconds())
 	restored := newRig(t, "restored")
-	restored.run(next, "restore "+filepath.Join(r.dir, "old.ferry")+" --data restored --hold-timers=false")
+	restored.run(next, "restore "+filepath.Join(r.dir, "old.ferry")+" --data restored")
 	restored.start(restored.nodes[0], next)
 	restored.awaitHealth()
 	restored.expectNewLevel()
+	if resumed := restored.run(next, "timer resume --held"); !strings.Contains(resumed, "the timers of kept, with 2 pending") {
+		t.Fatalf("the restore held other timers: %s", resumed)
+	}
 	restored.audit(restored.as("shop", l.secretFile()), backedUp)
 	restored.use(kept)
 	restored.verify(next)

@@ -804,6 +804,8 @@ type Topic struct {
 	Bytes         uint64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	TimersPending uint64 `protobuf:"varint,7,opt,name=timers_pending,json=timersPending,proto3" json:"timers_pending,omitempty"`
 	TimersPaused  bool   `protobuf:"varint,8,opt,name=timers_paused,json=timersPaused,proto3" json:"timers_paused,omitempty"`
+	// It was a restore that paused them.
+	TimersHeld bool `protobuf:"varint,30,opt,name=timers_held,json=timersHeld,proto3" json:"timers_held,omitempty"`
 	// The size of the pending timers' messages.
 	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
 	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
@@ -897,6 +899,13 @@ func (x *Topic) GetTimersPending() uint64 {
 func (x *Topic) GetTimersPaused() bool {
 	if x != nil {
 		return x.TimersPaused
+	}
+	return false
+}
+
+func (x *Topic) GetTimersHeld() bool {
+	if x != nil {
+		return x.TimersHeld
 	}
 	return false
 }
@@ -4532,7 +4541,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xa4\x03\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xc5\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -4544,6 +4553,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05bytes\x18\x06 \x01(\x04R\x05bytes\x12%\n" +
 	"\x0etimers_pending\x18\a \x01(\x04R\rtimersPending\x12#\n" +
 	"\rtimers_paused\x18\b \x01(\bR\ftimersPaused\x12\x1f\n" +
+	"\vtimers_held\x18\x1e \x01(\bR\n" +
+	"timersHeld\x12\x1f\n" +
 	"\vtimer_bytes\x18\t \x01(\x04R\n" +
 	"timerBytes\x12\x1f\n" +
 	"\vlite_topics\x18\n" +

@@ -215,6 +215,7 @@ func (m *Topic) CloneVT() *Topic {
 	r.Bytes = m.Bytes
 	r.TimersPending = m.TimersPending
 	r.TimersPaused = m.TimersPaused
+	r.TimersHeld = m.TimersHeld
 	r.TimerBytes = m.TimerBytes
 	r.LiteTopics = m.LiteTopics
 	r.PartlyHidden = m.PartlyHidden
@@ -2005,6 +2006,18 @@ func (m *Topic) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.TimersHeld {
+		i--
+		if m.TimersHeld {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xf0
 	}
 	if m.PartlyHidden {
 		i--
@@ -5480,6 +5493,9 @@ func (m *Topic) SizeVT() (n int) {
 	if m.PartlyHidden {
 		n += 2
 	}
+	if m.TimersHeld {
+		n += 3
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -8241,6 +8257,26 @@ func (m *Topic) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.PartlyHidden = bool(v != 0)
+		case 30:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field TimersHeld", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.TimersHeld = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -17749,6 +17785,26 @@ func (m *Topic) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.PartlyHidden = bool(v != 0)
+		case 30:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field TimersHeld", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.TimersHeld = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

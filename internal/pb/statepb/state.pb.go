@@ -192,6 +192,8 @@ type Root struct {
 	LastSendClock int64   `protobuf:"varint,10,opt,name=last_send_clock,json=lastSendClock,proto3" json:"last_send_clock,omitempty"`
 	// Polls that left memos for lack of room while their leases still ran.
 	HeldPolls []*Memo `protobuf:"bytes,11,rep,name=held_polls,json=heldPolls,proto3" json:"held_polls,omitempty"`
+	// Set once a restore or a recovery has started a new history. From feature level 3.
+	Fork *Fork `protobuf:"bytes,30,opt,name=fork,proto3" json:"fork,omitempty"`
 	// The log index of the last change to a user.
 	UsersIndex    uint64 `protobuf:"varint,12,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -305,6 +307,13 @@ func (x *Root) GetHeldPolls() []*Memo {
 	return nil
 }
 
+func (x *Root) GetFork() *Fork {
+	if x != nil {
+		return x.Fork
+	}
+	return nil
+}
+
 func (x *Root) GetUsersIndex() uint64 {
 	if x != nil {
 		return x.UsersIndex
@@ -373,6 +382,61 @@ func (x *Memo) GetResult() *Result {
 	return nil
 }
 
+// Where this history parted from the last one.
+type Fork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is older than this may have been overruled in the lost history.
+	Clock int64 `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
+	// Every lease since has a greater token.
+	TokenFloor    uint64 `protobuf:"varint,2,opt,name=token_floor,json=tokenFloor,proto3" json:"token_floor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fork) Reset() {
+	*x = Fork{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fork) ProtoMessage() {}
+
+func (x *Fork) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fork.ProtoReflect.Descriptor instead.
+func (*Fork) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Fork) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *Fork) GetTokenFloor() uint64 {
+	if x != nil {
+		return x.TokenFloor
+	}
+	return 0
+}
+
 // A signature is checked with the secret itself, so a hash would not do.
 type User struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -389,7 +453,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +465,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +478,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *User) GetName() string {
@@ -478,7 +542,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +554,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +567,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Topic) GetId() uint64 {
@@ -546,7 +610,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +622,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +635,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Group) GetId() uint64 {
@@ -622,7 +686,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +698,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +711,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -709,6 +773,8 @@ type Cursor struct {
 	// The first offset that no poll has looked at.
 	Next      uint64 `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
 	LastToken uint64 `protobuf:"varint,4,opt,name=last_token,json=lastToken,proto3" json:"last_token,omitempty"`
+	// The last token before the fork. Those between it and the fork's floor were lost.
+	KeptToken uint64 `protobuf:"varint,30,opt,name=kept_token,json=keptToken,proto3" json:"kept_token,omitempty"`
 	// How many leases exist, and how many of them are last attempts.
 	Leases       uint64 `protobuf:"varint,5,opt,name=leases,proto3" json:"leases,omitempty"`
 	LastAttempts uint64 `protobuf:"varint,6,opt,name=last_attempts,json=lastAttempts,proto3" json:"last_attempts,omitempty"`
@@ -735,7 +801,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +813,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +826,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -787,6 +853,13 @@ func (x *Cursor) GetNext() uint64 {
 func (x *Cursor) GetLastToken() uint64 {
 	if x != nil {
 		return x.LastToken
+	}
+	return 0
+}
+
+func (x *Cursor) GetKeptToken() uint64 {
+	if x != nil {
+		return x.KeptToken
 	}
 	return 0
 }
@@ -890,7 +963,7 @@ type LeaseState struct {
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +975,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +988,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1008,7 +1081,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1093,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1106,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1123,7 +1196,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1208,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1221,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1201,7 +1274,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1286,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1299,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -1265,7 +1338,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1350,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1363,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -1345,7 +1418,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vredriven_to\x18\r \x01(\x04R\n" +
 	"redrivenToB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xc6\x03\n" +
+	"\a_due_ms\"\xf0\x03\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -1360,14 +1433,19 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x0flast_send_clock\x18\n" +
 	" \x01(\x03R\rlastSendClock\x123\n" +
 	"\n" +
-	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\x12\x1f\n" +
+	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\x12(\n" +
+	"\x04fork\x18\x1e \x01(\v2\x14.ferry.state.v1.ForkR\x04fork\x12\x1f\n" +
 	"\vusers_index\x18\f \x01(\x04R\n" +
 	"usersIndex\"k\n" +
 	"\x04Memo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12.\n" +
-	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"\xe6\x01\n" +
+	"\x06result\x18\x03 \x01(\v2\x16.ferry.state.v1.ResultR\x06result\"=\n" +
+	"\x04Fork\x12\x14\n" +
+	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
+	"\vtoken_floor\x18\x02 \x01(\x04R\n" +
+	"tokenFloor\"\xe6\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
@@ -1397,13 +1475,15 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"firstClock\x12\x18\n" +
 	"\aremoved\x18\x05 \x01(\fR\aremoved\x12#\n" +
 	"\rpriority_ends\x18\x06 \x03(\x04R\fpriorityEnds\x12\x1b\n" +
-	"\tplain_end\x18\a \x01(\x04R\bplainEnd\"\xb5\x03\n" +
+	"\tplain_end\x18\a \x01(\x04R\bplainEnd\"\xd4\x03\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
 	"\x04next\x18\x03 \x01(\x04R\x04next\x12\x1d\n" +
 	"\n" +
-	"last_token\x18\x04 \x01(\x04R\tlastToken\x12\x16\n" +
+	"last_token\x18\x04 \x01(\x04R\tlastToken\x12\x1d\n" +
+	"\n" +
+	"kept_token\x18\x1e \x01(\x04R\tkeptToken\x12\x16\n" +
 	"\x06leases\x18\x05 \x01(\x04R\x06leases\x12#\n" +
 	"\rlast_attempts\x18\x06 \x01(\x04R\flastAttempts\x12\x1c\n" +
 	"\tforgotten\x18\a \x01(\x04R\tforgotten\x12\x1f\n" +
@@ -1477,48 +1557,50 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
 	(*Memo)(nil),              // 2: ferry.state.v1.Memo
-	(*User)(nil),              // 3: ferry.state.v1.User
-	(*Topic)(nil),             // 4: ferry.state.v1.Topic
-	(*Group)(nil),             // 5: ferry.state.v1.Group
-	(*Index)(nil),             // 6: ferry.state.v1.Index
-	(*Cursor)(nil),            // 7: ferry.state.v1.Cursor
-	(*LeaseState)(nil),        // 8: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 9: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 10: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 11: ferry.state.v1.Garbage
-	(*Manifest_File)(nil),     // 12: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 13: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 14: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 15: ferry.v1.Member
-	(*Result)(nil),            // 16: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 17: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 18: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 19: ferry.v1.GroupConfig
-	(*Filter)(nil),            // 20: ferry.state.v1.Filter
+	(*Fork)(nil),              // 3: ferry.state.v1.Fork
+	(*User)(nil),              // 4: ferry.state.v1.User
+	(*Topic)(nil),             // 5: ferry.state.v1.Topic
+	(*Group)(nil),             // 6: ferry.state.v1.Group
+	(*Index)(nil),             // 7: ferry.state.v1.Index
+	(*Cursor)(nil),            // 8: ferry.state.v1.Cursor
+	(*LeaseState)(nil),        // 9: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 10: ferry.state.v1.Transaction
+	(*Manifest)(nil),          // 11: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 12: ferry.state.v1.Garbage
+	(*Manifest_File)(nil),     // 13: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 14: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 15: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 16: ferry.v1.Member
+	(*Result)(nil),            // 17: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 18: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 19: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 20: ferry.v1.GroupConfig
+	(*Filter)(nil),            // 21: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	13, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	14, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	15, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	14, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	15, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	16, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	2,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	2,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
-	16, // 5: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	17, // 6: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	18, // 7: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	19, // 8: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	20, // 9: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	12, // 10: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	11, // 11: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	3,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
+	17, // 6: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	18, // 7: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	19, // 8: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	20, // 9: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	21, // 10: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	13, // 11: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	12, // 12: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -1528,14 +1610,14 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[9].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func (a *app) timerPauseCommand() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use: "pause TOPIC", Short: "Hold a topic's timers; all else goes on",
+		Example:           examples("ferry timer pause reminders"),
+		ValidArgsFunction: a.completeArgument(topicNames),
+	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+		return a.pause(ctx, cluster, args[0], true)
+	})
+}
+
+func (a *app) timerResumeCommand() *cobra.Command {
+	var all, held bool
+	cmd := &cobra.Command{
+		Use: "resume [TOPIC]", Short: "Let timers fire again, the overdue at once",
+		Long: `Resume one topic, or with --all each that is paused. A restore holds every topic that
+has timers; --held resumes those, and not the ones that were paused before. Both are
+safe to repeat.`,
+		Example:           examples("ferry timer resume reminders", "ferry timer resume --all"),
+		ValidArgsFunction: a.completeArgument(topicNames),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "resume every topic that is paused")
+	cmd.Flags().BoolVar(&held, "held", false, "resume every topic that a restore holds")
+	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		switch {
+		case all && held || (all || held) == (len(args) > 0):
+			return usagef("say what to resume: give one of TOPIC, --all and --held")
+		case len(args) > 0:
+			return a.pause(ctx, cluster, args[0], false)
+		}
+		return a.resumeEach(ctx, cluster, func(topic *apipb.Topic) bool { return topic.TimersHeld || all && topic.TimersPaused })
+	})
+}
+
+func (a *app) resumeEach(ctx context.Context, cluster *client.Client, wanted func(*apipb.Topic) bool) error {
+	found := false
+	for page := (&apipb.Page{}); ; {
+		list, err := cluster.ListTopics(ctx, page)
+		if err != nil {
+			return err
+		}
+		if len(list.Topics) == 0 {
+			break
+		}
+		for _, topic := range list.Topics {
+			if page.After = topic.Name; !wanted(topic) {
+				continue
+			}
+			found = true
+			if err := cmp.Or(a.pause(ctx, cluster, topic.Name, false), a.out.Flush()); err != nil {
+				return err
+			}
+		}
+	}
+	if !found {
+		a.note("No topic was left to resume.")
+	}
+	return nil
+}
+
+func (a *app) pause(ctx context.Context, cluster *client.Client, name string, paused bool) error {
+	topic, err := cluster.PauseTimers(ctx, &apipb.PauseRequest{Topic: name, Paused: paused})
+	if err == nil {
+		verb := map[bool]string{true: "paused", false: "resumed"}[paused]
+		a.report(viewTopic(topic), "%s the timers of %s, with %d pending", verb, topic.Name, topic.TimersPending)
+	}
+	return err
+}

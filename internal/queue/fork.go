@@ -1,0 +1,43 @@
+package queue
+
+import "math"
+
+// Fork starts a new history, and returns its TokenFloor. That lies a gap past every
+// token so far, where the lost history did not get.
+func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64) {
+	var cursors []*Cursor
+	for group := range q.groups {
+		for c := range q.CursorsOf(group) {
+			cursors, q.TokenFloor = append(cursors, c), max(q.TokenFloor, c.state.LastToken)
+		}
+	}
+	q.TokenFloor += gap
+	for _, c := range cursors {
+		c.state.KeptToken, c.state.LastToken = c.state.LastToken, q.TokenFloor
+		c.spareLastAttempts(clock)
+		c.touch()
+	}
+	return q.TokenFloor
+}
+
+// spareLastAttempts has each last attempt that still runs repeated, if it runs out.
+// Its ack may be in the lost history, and nothing says that it failed.
+func (c *Cursor) spareLastAttempts(clock int64) {
+	all, _ := c.leases.expired(lastAttempt, Never, math.MaxInt)
+	for _, end := range all {
+		if lease := c.leases.listed(end.offset); lease != nil && end.until > clock {
+			// A push lease would run for hours, and no longer end when its consumer goes.
+			delay := Delay{Clock: clock, Millis: end.until - clock, Suspend: true}
+			if lease.Push {
+				delay.Millis = 0
+			}
+			c.queues.keyed.Fail(c.Postpone(end.offset, lease.Token, delay))
+		}
+	}
+}
+
+// Lost reports whether a token is from a history that a fork gave up.
+func (c *Cursor) Lost(token uint64) bool {
+	floor := c.queues.TokenFloor
+	return floor > 0 && token > c.state.KeptToken && (token <= floor || token > c.state.LastToken)
+}
