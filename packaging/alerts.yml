@@ -9,6 +9,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Prometheus cannot scrape {{ $labels.instance }}.
+      - alert: FerryMetricsHidden
+        expr: max by (job) (ferry_metrics_hidden) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus may not read the backlogs and timers of {{ $labels.job }}, so their alerts cannot fire.
+          action: Run `ferry user grant NAME monitor` for its user.
       - alert: FerryNoLeader
         expr: max by (job) (ferry_is_leader) == 0 or max by (job) (up{job=~"ferry.*"}) == 0
         for: 30s

@@ -59,7 +59,9 @@ func TestEachClientsSpellingOfASignature(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	pattern := func(text string) error { return CheckGrant(&apipb.Grant{Right: apipb.Right_RIGHT_SEND, Topics: text}) }
+	pattern := func(text string) error {
+		return CheckGrant(&apipb.GrantRequest{Grant: &apipb.Grant{Right: apipb.Right_RIGHT_SEND, Topics: text}})
+	}
 	for _, c := range []struct {
 		check        func(string) error
 		fits, spills int
@@ -91,9 +93,9 @@ func TestARevokeTakesOnlyWhatItNames(t *testing.T) {
 	}{
 		{false, "a", "consume t --group a"},
 		{false, "a", "consume t --group a"},
-		{false, "", "consume t --group a, consume t"},
-		{false, "b*", "consume t --group a, consume t, consume t --group 'b*'"},
-		{true, "a", "consume t, consume t --group 'b*'"},
+		{false, "", "consume t --group a, consume t --group '*'"},
+		{false, "b*", "consume t --group a, consume t --group '*', consume t --group 'b*'"},
+		{true, "a", "consume t --group '*', consume t --group 'b*'"},
 		{true, "", ""},
 	} {
 		var err error

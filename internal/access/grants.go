@@ -42,8 +42,11 @@ func Word(right apipb.Right) string {
 
 // Spell returns a grant as `ferry user grant` takes it.
 func Spell(grant *apipb.Grant) string {
-	text := Word(grant.Right) + " " + shellWord(grant.Topics)
-	if grant.Groups != "" && grant.Groups != usualGroups(grant) {
+	text := Word(grant.Right)
+	if grant.Topics != "" {
+		text += " " + shellWord(grant.Topics)
+	}
+	if grant.Groups != "" && (grant.Right != apipb.Right_RIGHT_ADMIN || grant.Groups != grant.Topics) {
 		text += " --group " + shellWord(grant.Groups)
 	}
 	return text
@@ -59,7 +62,7 @@ func shellWord(pattern string) string {
 // usualGroups is what a grant that names no groups is for.
 func usualGroups(grant *apipb.Grant) string {
 	switch grant.Right {
-	case apipb.Right_RIGHT_CONSUME:
+	case apipb.Right_RIGHT_CONSUME: // CheckGrant refuses these, but a log may hold older ones.
 		return Everything
 	case apipb.Right_RIGHT_ADMIN:
 		return grant.Topics

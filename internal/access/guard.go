@@ -23,6 +23,9 @@ import (
 // logEvery keeps a client that retries from filling the log.
 const logEvery = 10 * time.Second
 
+// monitorLevel is the feature level that brought the monitor right.
+const monitorLevel = 3
+
 // Reasons are all that Config.Refused is given.
 var Reasons = []string{plaintext, missing, wrong, forbidden}
 
@@ -50,7 +53,9 @@ type Request interface{ SizeVT() int }
 type Config struct {
 	Directory Directory
 	// Now is the cluster's time, in Unix milliseconds.
-	Now     func() int64
+	Now func() int64
+	// Level is the cluster's feature level.
+	Level   func() uint32
 	Refused func(reason string)
 	Logger  hclog.Logger
 }
@@ -69,6 +74,19 @@ type Caller struct{ user *statepb.User }
 
 // Name is the user's, or empty.
 func (c Caller) Name() string { return c.user.GetName() }
+
+// MayMonitor reports whether a caller may read every metric. Until the upgrade has
+// given them the right, the users with no grant have it.
+func (g *Guard) MayMonitor(caller Caller) bool {
+	if caller.May(Monitor) {
+		return true
+	}
+	if len(caller.user.Grants) > 0 {
+		return false
+	}
+	// The level may have risen since the caller was admitted.
+	return g.config.Level() < monitorLevel || slices.ContainsFunc(g.config.Directory.User(caller.Name()).GetGrants(), Monitor.metBy)
+}
 
 // May reports whether the caller meets a need.
 func (c Caller) May(need Need) bool {

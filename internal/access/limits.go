@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -47,11 +48,19 @@ func CheckSecret(secret string) error {
 	return nil
 }
 
-// CheckGrant refuses a grant that could match nothing.
-func CheckGrant(grant *apipb.Grant) error {
+// CheckGrant refuses a grant that could match nothing, or that leaves its reach unsaid.
+func CheckGrant(request *apipb.GrantRequest) error {
+	grant := request.Grant
 	switch right := grant.GetRight(); {
-	case right < apipb.Right_RIGHT_SEND || right > apipb.Right_RIGHT_ADMIN:
-		return fault.New(apipb.Code_BAD_REQUEST, "right %d is unknown; use send, consume or admin", right)
+	case right < apipb.Right_RIGHT_SEND || right > apipb.Right_RIGHT_MONITOR:
+		return fault.New(apipb.Code_BAD_REQUEST, "right %d is unknown; use send, consume, admin or monitor", right)
+	case right == apipb.Right_RIGHT_MONITOR && grant.Topics+grant.Groups != "":
+		return fault.New(apipb.Code_BAD_REQUEST, "a grant to monitor is for the whole cluster; leave out %s", fault.Quote(cmp.Or(grant.Topics, grant.Groups)))
+	case right == apipb.Right_RIGHT_MONITOR:
+		return nil
+	case right == apipb.Right_RIGHT_CONSUME && grant.Groups == "" && !request.Revoke:
+		return fault.New(apipb.Code_BAD_REQUEST,
+			"a grant to consume needs --group, since a consumer takes its group's messages from the others; name the user's own groups, or '*' for all")
 	case right == apipb.Right_RIGHT_SEND && grant.Groups != "":
 		return fault.New(apipb.Code_BAD_REQUEST, "a grant to send has nothing to do with groups; leave out %s", fault.Quote(grant.Groups))
 	}

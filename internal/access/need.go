@@ -22,6 +22,7 @@ type Need struct {
 var (
 	AnyUser      = Need{}
 	ClusterAdmin = Need{right: apipb.Right_RIGHT_ADMIN, topic: Everything, group: Everything}
+	Monitor      = Need{right: apipb.Right_RIGHT_MONITOR, topic: Everything, group: Everything}
 	Certificate  = Need{certificate: true}
 )
 
@@ -51,6 +52,9 @@ func (n Need) Group(name string) Need {
 }
 
 func (n Need) metBy(grant *apipb.Grant) bool {
+	if grant.Right == apipb.Right_RIGHT_MONITOR {
+		return n == Monitor
+	}
 	return (n.right == apipb.Right_RIGHT_UNSPECIFIED || grant.Right == n.right || grant.Right == apipb.Right_RIGHT_ADMIN) &&
 		(n.topic == "" || coversTopic(grant, n.topic)) && (n.group == "" || matches(grant.Groups, n.group))
 }

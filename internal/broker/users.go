@@ -14,20 +14,29 @@ import (
 
 var (
 	// It is not part of changeMethod, so that a leader from before users refuses it.
-	changeUserMethod = define("change-user", func(t *tenure, ctx context.Context, id []byte, change *statepb.ChangeUser) (*statepb.Result, error) {
-		return t.cluster.Propose(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_ChangeUser{ChangeUser: change}})
-	})
-	usersMethod = defineRead("users", func(t *tenure, page *apipb.Page) (*apipb.UserList, error) {
+	changeUserMethod = define("change-user", (*tenure).changeUser)
+	// A leader from before feature level 3 refuses this one, where it would store a
+	// right that it does not know.
+	changeMonitorMethod = define("change-monitor", (*tenure).changeUser)
+	usersMethod         = defineRead("users", func(t *tenure, page *apipb.Page) (*apipb.UserList, error) {
 		return &apipb.UserList{Users: t.fsm.Users(page)}, nil
 	})
 )
+
+func (t *tenure) changeUser(ctx context.Context, id []byte, change *statepb.ChangeUser) (*statepb.Result, error) {
+	return t.cluster.Propose(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_ChangeUser{ChangeUser: change}})
+}
 
 // changeUser returns once no node can still go by what it was before.
 func (b *Broker) changeUser(ctx context.Context, change *statepb.ChangeUser, checks ...error) (*apipb.User, error) {
 	if err := cmp.Or(checks...); err != nil {
 		return nil, err
 	}
-	result, err := changeUserMethod.call(ctx, b, known(change))
+	method := changeUserMethod
+	if change.GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
+		method = changeMonitorMethod
+	}
+	result, err := method.call(ctx, b, known(change))
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +79,7 @@ func (b *Broker) RotateSecret(ctx context.Context, request *apipb.RotateRequest)
 // ChangeGrant gives a user a grant, or takes one away.
 func (b *Broker) ChangeGrant(ctx context.Context, request *apipb.GrantRequest) (*apipb.User, error) {
 	return b.changeUser(ctx, &statepb.ChangeUser{Change: &statepb.ChangeUser_Grant{Grant: request}},
-		access.CheckName(request.Name), access.CheckGrant(request.Grant))
+		access.CheckName(request.Name), access.CheckGrant(request))
 }
 
 // DeleteUser removes a user.

@@ -18,7 +18,7 @@ const secretOutUsage = "write the new secret to this `FILE`, readable by you alo
 func (a *app) userAddCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "add NAME", Aliases: []string{"create"}, Short: "Add a user, and print its secret once",
-		Long:    "Add a user, whose access key is NAME, and print its secret once. Until it has a\ngrant, it may read only the cluster's status, settings and metrics.",
+		Long:    "Add a user, whose access key is NAME, and print its secret once. Until it has a\ngrant, it may read only the cluster's status and settings, and a node's health metrics.",
 		Example: examples("ferry user add shop --secret-out shop.secret"),
 	}
 	return a.settingSecret(cmd, func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error) {
@@ -26,7 +26,7 @@ func (a *app) userAddCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		a.note("Added the user %s, which is also its access key. Next: ferry user grant %s send|consume|admin PATTERN", name, name)
+		a.note("Added the user %s, which is also its access key. Next: ferry user grant %[1]s RIGHT; its --help lists the rights.", name)
 		if identity, err := cluster.Identify(ctx, &apipb.Empty{}); err == nil && !identity.Secured {
 			a.note("This node is not secured, so it asks nobody for a credential; see `ferry cert init --help`.")
 		}

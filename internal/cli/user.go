@@ -56,47 +56,60 @@ func viewUser(user *apipb.User) userView {
 
 func (u userView) cells() []any { return []any{u.Name, u.SecretSet, u.spelled} }
 
-var rights = map[string]apipb.Right{"send": apipb.Right_RIGHT_SEND, "consume": apipb.Right_RIGHT_CONSUME, "admin": apipb.Right_RIGHT_ADMIN}
+var rights = map[string]apipb.Right{
+	"send": apipb.Right_RIGHT_SEND, "consume": apipb.Right_RIGHT_CONSUME, "admin": apipb.Right_RIGHT_ADMIN, "monitor": apipb.Right_RIGHT_MONITOR,
+}
 
 func (a *app) grantCommand(revoke bool) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "grant NAME send|consume|admin PATTERN", Short: "Let a user send, consume or administer",
+		Use: "grant NAME send|consume|admin|monitor [PATTERN]", Short: "Let a user send, consume, administer or monitor",
 		Long: `Give a user a right over the topics that match PATTERN, in which * stands for any text.
 
   send     send, cancel and reschedule timers, end transactions
-  consume  receive, ack and look messages up, in any group unless --group says which
+  consume  receive, ack and look messages up, in the groups that --group must name
   admin    both, and manage those topics, and the groups that match PATTERN or --group
+  monitor  read every metric, with all the names in them; it takes no PATTERN
 
-admin on '*' also manages the cluster, its users and its backups.`,
-		Example: examples("ferry user grant shop send 'orders-*'", "ferry user grant billing consume 'orders-*' --group 'billing-*'"),
+admin on '*' also monitors, and manages the cluster, its users and its backups.`,
+		Example: examples("ferry user grant shop send 'orders-*'", "ferry user grant billing consume 'orders-*' --group 'billing-*'",
+			"ferry user grant prometheus monitor"),
 	}
 	if revoke {
-		cmd.Use, cmd.Short = "revoke NAME send|consume|admin PATTERN", "Take a grant from a user"
+		cmd.Use, cmd.Short = "revoke NAME send|consume|admin|monitor [PATTERN]", "Take a grant from a user"
 		cmd.Long = "Take a grant from a user, just as `ferry user list` shows it. Without --group, it goes\nwhatever groups it names."
 		cmd.Example = examples("ferry user revoke shop send 'orders-*'")
 	}
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		switch len(args) {
 		case 1:
-			return []string{"send", "consume", "admin"}, cobra.ShellCompDirectiveNoFileComp
+			return []string{"send", "consume", "admin", "monitor"}, cobra.ShellCompDirectiveNoFileComp
 		case 2:
+			if args[1] == "monitor" {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
 			return a.completeNames(topicNames)(cmd, args, prefix)
 		}
 		return a.completeArgument(userNames)(cmd, args, prefix)
 	}
 	grant := &apipb.Grant{}
-	cmd.Flags().StringVar(&grant.Groups, "group", "", "only the groups that match this `PATTERN`")
+	cmd.Flags().StringVar(&grant.Groups, "group", "", "the groups that match this `PATTERN`, which may be '*'")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
-		if grant.Right, grant.Topics = rights[strings.ToLower(args[1])], args[2]; grant.Right == apipb.Right_RIGHT_UNSPECIFIED {
-			return usagef("%s is not a right; use send, consume or admin", fault.Quote(args[1]))
+		switch grant.Right = rights[strings.ToLower(args[1])]; {
+		case grant.Right == apipb.Right_RIGHT_UNSPECIFIED:
+			return usagef("%s is not a right; use send, consume, admin or monitor", fault.Quote(args[1]))
+		case len(args) > 2:
+			grant.Topics = args[2]
+		case grant.Right != apipb.Right_RIGHT_MONITOR:
+			return usagef("PATTERN is missing: say which topics, as in 'orders-*'")
 		}
 		if cmd.Flags().Changed("group") && grant.Groups == "" {
-			return usagef("--group is empty; give a pattern, or leave the flag out")
+			return usagef("--group is empty; give a pattern, as in 'billing-*'")
 		}
-		if err := access.CheckGrant(grant); err != nil {
+		request := &apipb.GrantRequest{Name: args[0], Grant: grant, Revoke: revoke}
+		if err := access.CheckGrant(request); err != nil {
 			return usageError{err}
 		}
-		user, err := cluster.ChangeGrant(ctx, &apipb.GrantRequest{Name: args[0], Grant: grant, Revoke: revoke})
+		user, err := cluster.ChangeGrant(ctx, request)
 		if err == nil {
 			view := viewUser(user)
 			a.report(view, "%s may now: %s", view.Name, view.spelled)

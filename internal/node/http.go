@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -35,11 +34,7 @@ func (n *Node) httpHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /livez", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(n.Ready))
-	metrics := promhttp.HandlerFor(n.metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
-	if !n.config.PublicMetrics {
-		metrics = n.guarded(access.AnyUser, metrics)
-	}
-	mux.Handle("GET /metrics", metrics)
+	n.mountMetrics(mux)
 	n.mountStopCheck(mux)
 	n.mountConsole(mux)
 	if n.config.Profiles {
@@ -52,8 +47,13 @@ func (n *Node) httpHandler() http.Handler {
 
 // guarded asks, on a secured node, for an access key and its secret in HTTP's Basic scheme.
 func (n *Node) guarded(need access.Need, handler http.Handler) http.Handler {
+	return n.guardedBy(need, func(access.Caller) http.Handler { return handler })
+}
+
+// guardedBy is guarded for a page that depends on who asks.
+func (n *Node) guardedBy(need access.Need, handlerFor func(access.Caller) http.Handler) http.Handler {
 	if !n.secured() {
-		return handler
+		return handlerFor(access.Caller{})
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		guard := n.lastGuard.Load()
@@ -70,9 +70,9 @@ func (n *Node) guarded(need access.Need, handler http.Handler) http.Handler {
 			if need == access.AnyUser { // Monitoring matters most when there is no leader.
 				admit = guard.AdmitLocal
 			}
-			switch _, err := admit(access.WithPassword(r.Context(), key, secret), nil, need); fault.CodeOf(err) {
+			switch caller, err := admit(access.WithPassword(r.Context(), key, secret), nil, need); fault.CodeOf(err) {
 			case apipb.Code_CODE_UNSPECIFIED:
-				handler.ServeHTTP(w, r)
+				handlerFor(caller).ServeHTTP(w, r)
 			case apipb.Code_UNAUTHENTICATED:
 				challenge(w, err.Error())
 			case apipb.Code_FORBIDDEN:

@@ -35,10 +35,11 @@ func grant(right apipb.Right, topics, groups string) *apipb.Grant {
 // Every request names the topic "orders" and the group "billing".
 var tableUsers = map[string][]*apipb.Grant{
 	"idle":         nil,
+	"monitor":      {monitor},
 	"sender":       {grant(apipb.Right_RIGHT_SEND, "ord*", "")},
 	"consumer":     {grant(apipb.Right_RIGHT_CONSUME, "orders", "bill*")},
 	"other-group":  {grant(apipb.Right_RIGHT_CONSUME, "orders", "shipping")},
-	"other-topic":  {grant(apipb.Right_RIGHT_CONSUME, "audit", "")},
+	"other-topic":  {grant(apipb.Right_RIGHT_CONSUME, "audit", "*")},
 	"team-admin":   {grant(apipb.Right_RIGHT_ADMIN, "orders", "billing")},
 	"other-admin":  {grant(apipb.Right_RIGHT_ADMIN, "orders-eu*", "")},
 	"topics-admin": {grant(apipb.Right_RIGHT_ADMIN, "*", "shipping")},
@@ -47,7 +48,7 @@ var tableUsers = map[string][]*apipb.Grant{
 
 const (
 	strangersToo = "anyone"
-	everyUser    = "idle sender consumer other-group other-topic team-admin other-admin topics-admin root"
+	everyUser    = "idle monitor sender consumer other-group other-topic team-admin other-admin topics-admin root"
 )
 
 // admitted lists, for the users that may call them, every RPC of the client port.
