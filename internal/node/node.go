@@ -21,6 +21,7 @@ import (
 	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/listener"
+	"github.com/ferrymq/ferry/internal/logs"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/peer"
@@ -88,6 +89,7 @@ func Start(config Config) (*Node, error) {
 	if n.logger == nil {
 		n.logger = hclog.NewNullLogger()
 	}
+	n.logger = logs.Bounded(n.logger)
 	n.close = sync.OnceValue(n.stop)
 	if err := n.start(config); err != nil {
 		_ = n.Close() // The first error says what to fix.

@@ -359,8 +359,10 @@ func (v *View) Close() error { return errors.Join(v.iterator.Close(), v.batch.Cl
 
 type pebbleLogger struct{ hclog.Logger }
 
-func (l pebbleLogger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
-func (l pebbleLogger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Infof(format string, args ...any) { l.Debug(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.Error("the keyed store met an error", "error", fmt.Sprintf(format, args...))
+}
 
 // Fatalf must not return: Pebble would carry on with broken state.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
