@@ -1,15 +1,22 @@
 package node_test
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -110,4 +117,50 @@ func TestAnUpgradeKeepsWhatStoredUsersMayDo(t *testing.T) {
 	must(t, change("old", groupless, true))
 	must(t, change("prometheus", monitor, true))
 	expectMonitor(t, c, "prometheus", prometheus, false)
+}
+
+func TestAWaitingPollGetsNothingOnceItsGrantIsRevoked(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartSecured(t, 2)
+	conn, wait := connect(t, c.Follower().Address, c.TLS()), nodetest.Patience/2
+	polls := map[string]func(v visitor, name string) (refused bool){
+		"ferry": func(v visitor, name string) bool {
+			_, err := v.admin().Receive(v.context(c.Context()), &apipb.ReceiveRequest{
+				Topic: name, Group: name, ClientId: "me", MaxMessages: 1, InvisibleMs: time.Hour.Milliseconds(), WaitMs: wait.Milliseconds(),
+			})
+			return status.Code(err) == codes.PermissionDenied
+		},
+		"rocketmq": func(v visitor, name string) bool {
+			stream, err := rmqpb.NewMessagingServiceClient(conn).ReceiveMessage(v.context(c.Context()), &rmqpb.ReceiveMessageRequest{
+				Group: &rmqpb.Resource{Name: name}, MessageQueue: &rmqpb.MessageQueue{Topic: &rmqpb.Resource{Name: name}},
+				BatchSize: 1, AutoRenew: true, LongPollingTimeout: durationpb.New(wait),
+			})
+			if err != nil {
+				return false
+			}
+			first, _ := stream.Recv()
+			_, err = stream.Recv()
+			return first.GetStatus().GetCode() == rmqpb.Code_FORBIDDEN && errors.Is(err, io.EOF)
+		},
+	}
+	for name, poll := range polls {
+		c.Leader().CreateGroup(name, &apipb.GroupConfig{MaxAttempts: new(uint32(1))})
+		held := grant(apipb.Right_RIGHT_CONSUME, name, name)
+		user, refused := signed(conn, name, c.AddUser(name, held)), make(chan bool)
+		go func() { refused <- poll(user, name) }()
+		c.Eventually(func() error {
+			if len(c.Leader().Group(name).ClientIds) == 0 {
+				return errors.New("the poll has not arrived")
+			}
+			return nil
+		})
+		_, err := c.Leader().Admin().ChangeGrant(c.Context(), &apipb.GrantRequest{Name: name, Grant: held, Revoke: true})
+		must(t, err)
+		c.Leader().Send(name, nodetest.Messages("secret", 1)...)
+		if !<-refused {
+			t.Errorf("the poll over %s's API was not refused", name)
+		} else if got := c.Leader().Take(name, name, 1, lease); got[0].Attempt != 1 {
+			t.Errorf("the refused poll over %s's API spent an attempt", name)
+		}
+	}
 }

@@ -29,6 +29,9 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	most := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
 	for {
 		reply, err := call(ctx, request)
+		if found, polled := reply.(*apipb.ReceiveResponse); polled && len(found.GetDeliveries()) > 0 {
+			err = c.readmit(ctx, request.(*apipb.ReceiveRequest), found.Deliveries)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -39,6 +42,19 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		}
 		request = &apipb.Page{After: emptiedAt}
 	}
+}
+
+// readmit gives back what a poll found after its user lost the grant or the secret.
+func (c Config) readmit(ctx context.Context, poll *apipb.ReceiveRequest, deliveries []*apipb.Delivery) error {
+	_, refusal := c.Guard.AdmitLocal(ctx, nil, access.Consume().Topic(poll.Topic).Group(poll.Group))
+	if refusal == nil {
+		return nil
+	}
+	for _, delivery := range deliveries {
+		// If this fails, the lease runs out.
+		_, _ = c.Backend.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{Topic: poll.Topic, Group: poll.Group, Handle: delivery.Handle, Suspend: true})
+	}
+	return refusal
 }
 
 // trim also returns the last name in a page of which it leaves nothing.

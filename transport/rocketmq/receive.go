@@ -83,7 +83,23 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		}
 		return nil, err
 	}
-	return response.GetDeliveries(), nil
+	return h.ifStillAdmitted(ctx, from, response.GetDeliveries())
+}
+
+// ifStillAdmitted gives back what a poll found after its user lost the grant or the secret.
+func (h *handler) ifStillAdmitted(ctx context.Context, from target, deliveries []*apipb.Delivery) ([]*apipb.Delivery, error) {
+	if len(deliveries) == 0 {
+		return nil, nil
+	}
+	refusal := h.admitLocal(ctx, nil, from.consuming())
+	if refusal == nil {
+		return deliveries, nil
+	}
+	for _, delivery := range deliveries {
+		// If this fails, the lease runs out.
+		_, _ = h.broker.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{Topic: from.topic, Group: from.group, Handle: delivery.Handle, Suspend: true})
+	}
+	return nil, refusal
 }
 
 // pauseRefusal waits, but leaves time for the refusal to reach the client.
