@@ -16,18 +16,20 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first-seed", 1, "the property test's first seed")
-	seedCount = flag.Uint64("seeds", 10, "how many seeds the property test runs")
+	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds the property test runs")
 
 	topicNames = []string{"t", "u"}
 	groupNames = []string{"all", "red", "once"}
 )
+
+const defaultSeeds, simulationSteps = 10, 800
 
 // TestAgainstAModel runs random commands on two replicas that crash, take
 // checkpoints, install each other's snapshots and swap the lead.
 func TestAgainstAModel(t *testing.T) {
 	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
 		s := newSimulation(t, seed, done)
-		for range 800 {
+		for range simulationSteps {
 			s.step()
 		}
 		s.compare()
@@ -36,7 +38,7 @@ func TestAgainstAModel(t *testing.T) {
 	done.require(t,
 		"duplicate", "fired", "redelivered", "acked", "ack refused", "changed", "dead-lettered", "crash", "install", "fail-over",
 		"cancelled in the wheel", "cancelled beyond the wheel", "cancelled by key", "cancel repeated", "cancel refused",
-		"moved", "move refused", "expired", "compacted", "deleted",
+		"moved", "move refused", "expired", "compacted", "deleted", "fire command lost", "install under a wheel",
 	)
 }
 
@@ -85,7 +87,7 @@ type handed struct {
 	attempt   uint32
 }
 
-func newSimulation(t *testing.T, seed uint64, done events) *simulation {
+func newSimulation(t testing.TB, seed uint64, done events) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{
 		rig: newRig(t, 256<<random.IntN(8)), follower: newRig(t, 256<<random.IntN(8)),
@@ -121,7 +123,7 @@ func (s *simulation) step() {
 		return
 	}
 	pick(s, s.checkpointBusily, s.checkpointBusily, s.crashOne, s.installSnapshot, s.failOver, s.compare, s.compare, s.deleteTopic,
-		s.configure, s.configure, s.compactOne, s.compactOne, s.compactOne)()
+		s.configure, s.configure, s.compactOne, s.compactOne, s.compactOne, s.loseFireCommand, s.depose)()
 }
 
 func (s *simulation) send() {
@@ -236,6 +238,7 @@ func (s *simulation) drive() {
 	s.propose(barrier())
 	s.count("fired", s.fireDue() > 0)
 	s.model.fire()
+	s.wantNothingHealed()
 	s.count("dead-lettered", s.deadLetterDue() > 0)
 	for _, group := range groupNames {
 		for _, topic := range s.model.topics {
