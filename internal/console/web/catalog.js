@@ -63,17 +63,17 @@ async function readPage({ query: { prefix = '', page }, signal, report }, catalo
  * @template {{ name: string }} Item
  * @param {Visit} visit
  * @param {Catalog<Item>} catalog
- * @param {{ title: string, wanted?: (item: Item) => boolean, rows: (items: Item[]) => Child, none: Child }} list
+ * @param {{ title: string, above?: (items: Item[]) => Child, wanted?: (item: Item) => boolean, rows: (items: Item[]) => Child, none: Child }} list
  * @returns {Promise<Page>}
  */
-export async function catalogPage(visit, catalog, { title, wanted, rows, none }) {
+export async function catalogPage(visit, catalog, { title, above, wanted, rows, none }) {
   const { items, read, next } = await readPage(visit, catalog, wanted);
   const { prefix, page } = visit.query;
   const unmatched = empty('Nothing matches', page ? 'The list now ends before this page.' : `None here has a name that starts with “${prefix}”.`);
   const summary = items.length > 0 && `${next || page ? `${count(items.length)} on this page` : plural(items.length, catalog.noun)}, by name`;
   return {
-    body: card(title, filter(visit, 'prefix', 'Name starts with'),
-      items.length > 0 ? rows(items) : prefix || page ? unmatched : none, pager(visit, next, summary)),
+    body: [above?.(items), card(title, filter(visit, 'prefix', 'Name starts with'),
+      items.length > 0 ? rows(items) : prefix || page ? unmatched : none, pager(visit, next, summary))],
     still: read > BATCH,
   };
 }

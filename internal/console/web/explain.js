@@ -34,7 +34,8 @@ export function explainMessage({ principal, standings }, topic) {
   if (principal.state === 'MESSAGE_STATE_SCHEDULED') {
     const timer = { messageId, handle, dueMs }, remedies = [rescheduleButton(delivery.topic, timer), cancelButton(delivery.topic, timer)];
     if (topic?.timersPaused) {
-      const why = [`It is due at ${at(dueMs)}, but the timers of `, link('timers', topic.name), ' are paused. It waits until they are resumed.'];
+      const cause = topic.timersHeld ? 'are held since a restore, and it may have fired or been cancelled after the backup' : 'are paused';
+      const why = [`It is due at ${at(dueMs)}, but the timers of `, link('timers', topic.name), ` ${cause}. It waits until they are resumed.`];
       return { tone: 'warn', state: 'Paused.', why, remedies: [pauseButton(topic), remedies] };
     }
     return dueMs > now() - SECOND

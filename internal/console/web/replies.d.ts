@@ -11,7 +11,7 @@ declare namespace Ferry {
 
   interface Topic {
     name: string; createdMs: number; firstOffset: number; nextOffset: number; bytes: number;
-    timersPending: number; timersPaused: boolean; timerBytes: number; liteTopics: number; readers: Progress[];
+    timersPending: number; timersPaused: boolean; timersHeld: boolean; timerBytes: number; liteTopics: number; readers: Progress[];
     config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean };
   }
 

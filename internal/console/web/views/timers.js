@@ -4,6 +4,7 @@ import { call, now } from '../api.js';
 import { TOPICS, catalogPage } from '../catalog.js';
 import { h } from '../dom.js';
 import { DAY, HOUR, count, plural, relative, size } from '../format.js';
+import { heldNotice, pausedBadge } from '../held.js';
 import { PAGE, actions, badge, card, chips, code, empty, figure, filter, link, messageLink, notice, pager, stats, table, when } from '../parts.js';
 import { amended, wholeNumber } from '../route.js';
 import { countTimers, isSampled, timeline } from '../timeline.js';
@@ -14,11 +15,12 @@ import { countTimers, isSampled, timeline } from '../timeline.js';
 const RANGES = [['All', undefined], ['Next hour', HOUR], ['Next day', DAY], ['Next week', 7 * DAY], ['Next 30 days', 30 * DAY]];
 
 /** @param {Ferry.Topic} topic */
-const firing = (topic) => (topic.timersPaused ? badge('warn', 'paused') : badge('good', 'on'));
+const firing = (topic) => (topic.timersPaused ? pausedBadge(topic) : badge('good', 'on'));
 
 /** @type {View} */
 export const timerList = (visit) => catalogPage(visit, TOPICS, {
   title: 'Topics with timers',
+  above: heldNotice,
   wanted: (topic) => topic.timersPending > 0 || topic.timersPaused,
   none: empty('No timer is pending', 'Schedule one with ', code('ferry send orders hello --delay 30m')),
   rows: (topics) => table(topics, (topic) => topic.name, [
@@ -56,7 +58,7 @@ export async function timerView(visit) {
   return {
     still: bars.some(isSampled),
     body: [
-      topic.timersPaused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
+      heldNotice([topic]) || topic.timersPaused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
       stats({
         'Pending': count(topic.timersPending), 'First due': first ? relative(first.dueMs) : '–', 'Size': size(topic.timerBytes),
         'Firing': h('span.spread', {}, firing(topic), pauseButton(topic)),

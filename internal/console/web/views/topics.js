@@ -3,7 +3,8 @@ import { call } from '../api.js';
 import { TOPICS, catalogPage } from '../catalog.js';
 import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
 import { count, duration, size, word } from '../format.js';
-import { badge, card, code, empty, facts, figure, footnote, link, stats, table, when } from '../parts.js';
+import { heldNotice, pausedBadge } from '../held.js';
+import { card, code, empty, facts, figure, footnote, link, stats, table, when } from '../parts.js';
 import { gauge, rate } from '../samples.js';
 import { progressColumns } from './groups.js';
 
@@ -16,12 +17,13 @@ const MOST_READERS = 1000;
 const arrivals = (topic) => rate(`topic ${topic.name} in`, topic.nextOffset);
 
 /** @param {Ferry.Topic} topic */
-const timersCell = ({ name, timersPending, timersPaused }) =>
-  [timersPaused && [badge('warn', 'paused'), ' '], timersPending > 0 ? link('timers', name, count(timersPending)) : figure(0)];
+const timersCell = (topic) =>
+  [topic.timersPaused && [pausedBadge(topic), ' '], topic.timersPending > 0 ? link('timers', topic.name, count(topic.timersPending)) : figure(0)];
 
 /** @type {View} */
 export const topicList = (visit) => catalogPage(visit, TOPICS, {
   title: 'All topics',
+  above: heldNotice,
   none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Name', (topic) => link('topics', topic.name), 'wide'],
@@ -40,6 +42,7 @@ export async function topicView({ name, signal }) {
   const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
   const charted = readers.filter((reader) => furthest.includes(reader));
   return { body: [
+    heldNotice([topic]),
     stats({
       'Messages': count(topic.nextOffset - topic.firstOffset), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
       'Lite topics': topic.liteTopics > 0 ? link('lite', name, count(topic.liteTopics)) : figure(0),

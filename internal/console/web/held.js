@@ -1,0 +1,13 @@
+// What the views say of topics whose timers do not fire.
+import { badge, code, notice } from './parts.js';
+
+/** @param {Ferry.Topic} topic */
+export const pausedBadge = ({ timersHeld }) => badge('warn', timersHeld ? 'held' : 'paused');
+
+/**
+ * Tells an operator who has just restored a backup why nothing fires, if a restore holds any of these topics.
+ * @param {Ferry.Topic[]} topics
+ */
+export const heldNotice = (topics) => topics.some((topic) => topic.timersHeld) && notice('warn', 'Timers are held since a restore.',
+  'They may have fired or been cancelled after the backup. Cancel those that must not fire, and then resume every held topic with ',
+  code('ferry timer resume --held'), '.');
