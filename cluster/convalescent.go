@@ -54,8 +54,8 @@ func (c convalescent) Install(context.Context, *peerpb.InstallRequest) (*peerpb.
 	return nil, c.refusal()
 }
 
-func (c convalescent) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
-	return nil, c.refusal()
+func (c convalescent) Probe(_ context.Context, request *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
+	return probeStopped(c.dir, c.contacts.tuning, request, c.refusal())
 }
 
 func (c convalescent) Hash(context.Context, *peerpb.HashRequest) (*peerpb.HashResponse, error) {

@@ -37,7 +37,7 @@ func (e *damageError) Unwrap() error { return e.cause }
 // NeedsRepair reports whether an error from Open is one that Repair deals with.
 func NeedsRepair(err error) bool {
 	_, superseded := errors.AsType[*supersededError](err)
-	return superseded || store.IsDamage(err) || fault.CodeOf(err) == apipb.Code_DAMAGED
+	return superseded || HasDiverged(err) || store.IsDamage(err) || fault.CodeOf(err) == apipb.Code_DAMAGED
 }
 
 // selection picks the files that are worth the time to read back.

@@ -18,6 +18,9 @@
 // Nodes that have moved find each other with no leader (announce.go, addresses.go,
 // contacts.go), and are told from copies of a folder (copies.go).
 //
+// Nodes compare their histories (history.go). One that has diverged gives way to the
+// majority (dispute.go), and one that has gone back in time gives no vote (witness.go).
+//
 // A node guards its own disk (disk.go), and a leader those of a majority
 // (watermark.go). A node looks for damage in its files (damage.go, scrub.go) and is
 // mended from its peers (repair.go, fetch.go, rejoin.go). After a majority is lost,

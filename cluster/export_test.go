@@ -57,4 +57,9 @@ func (n *Node) StopRaftsTimers() error {
 
 func (n *Node) Stand(ctx context.Context) error { return n.stand(ctx, n.instance.Load()) }
 
+// HasNoted reports whether the node has on disk that a member has applied all that it has itself.
+func (n *Node) HasNoted(id string) bool {
+	return n.store.Progress.Reached()[id].Index >= n.machine.applied() && n.store.Progress.Flush() == nil
+}
+
 func (n *Node) IsLeaderless() bool { return n.isLeaderless() }

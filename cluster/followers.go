@@ -27,6 +27,8 @@ type follower struct {
 	// the follower took before Raft had sent it.
 	appending sync.Mutex
 	headStart uint64
+	// inStep says that the last append was taken. The same lock guards it.
+	inStep bool
 }
 
 func (f *followers) get(id string) *follower {

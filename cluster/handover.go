@@ -124,6 +124,8 @@ func (s service) Campaign(ctx context.Context, request *peerpb.CampaignRequest) 
 		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q is waiting for its disk", s.self.Name)
 	case s.damaged.Load():
 		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q has damaged files", s.self.Name)
+	case s.witness.wentBack():
+		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q has gone back in time, and is catching up", s.self.Name)
 	case !votes || term != request.Term:
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q cannot succeed the leader of term %d: it is in term %d, or is not a voter", s.self.Name, request.Term, term)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ferrymq/ferry/cluster/internal/raftstore"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -35,6 +36,10 @@ func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest
 	if err := checkSender(request.Leader, s.self.Id); err != nil {
 		return nil, err
 	}
+	leader := reign{request.Leader.Id, request.Term}
+	if s.disputes.refuses(leader) {
+		return nil, s.errDiffers()
+	}
 	term := s.store.Votes.Term()
 	if request.Term > term {
 		var err error
@@ -59,6 +64,9 @@ func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest
 		s.clock.remember(request.ClusterMs)
 		s.disk.sendsRefused.Store(request.SendsRefused)
 		s.progress.compare(s.machine.applied(), request.AppliedIndex, s.tuning.patience())
+		if s.disputes.agreesWith(leader) {
+			s.witness.learn(request.Reached, true)
+		}
 	}
 	return &peerpb.HeartbeatResponse{Term: term, ClockMs: s.clock.local(), Disk: s.disk.report()}, nil
 }
@@ -85,6 +93,12 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 	if err != nil {
 		return nil, err
 	}
+	if err := s.disputes.vetAppend(request, entries); err != nil {
+		return nil, err
+	}
+	if s.disputes.wantsResend(request) {
+		return &peerpb.AppendResponse{Term: request.Term, LastIndex: request.PreviousIndex - 1, Mismatch: true, Disk: s.disk.report()}, nil
+	}
 	if len(entries) > 0 && !poll(ctx, 5*time.Millisecond, func() bool { return s.hasRoom(running) }) {
 		return nil, fault.New(apipb.Code_OVERLOADED, "node %q has over %d bytes of entries still to apply", s.self.Name, unappliedBytes)
 	}
@@ -108,9 +122,27 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 		// A node that moved and then won an election has had no need to announce itself.
 		s.contacts.notePeer(request.Leader.Id, request.Leader.PeerAddress)
 	}
+	if answer.Success {
+		s.noteMatch(request)
+	}
 	return &peerpb.AppendResponse{
 		Term: answer.Term, LastIndex: answer.LastLog, Success: answer.Success, Mismatch: answer.NoRetryBackoff, Disk: s.disk.report(),
 	}, nil
+}
+
+// noteMatch follows an append that Raft took.
+func (n *Node) noteMatch(request *peerpb.AppendRequest) {
+	index, term := request.PreviousIndex, request.PreviousTerm
+	if count := len(request.Entries); count > 0 {
+		index, term = request.Entries[count-1].Index, request.Entries[count-1].Term
+	}
+	if index >= n.committedIndex() {
+		n.disputes.agree(reign{request.Leader.Id, request.Term})
+	}
+	// Only in its own term does a leader know all that is committed.
+	if index >= request.CommitIndex && term == request.Term {
+		n.witness.caughtUp()
+	}
 }
 
 // hasRoom keeps a follower that applies slowly from queueing entries in memory.
@@ -140,6 +172,10 @@ func (s service) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb
 	if err := s.checkCandidate(ctx, running, request.Candidate); err != nil {
 		return nil, err
 	}
+	end := raftstore.Position{Term: request.LastTerm, Index: request.LastIndex}
+	if !s.disputes.vetCandidate(request) || !s.witness.allows(ctx, running, request.Candidate.Id, end) {
+		return s.ballot(s.store.Votes.Term(), false), nil
+	}
 	if request.PreVote {
 		answer, err := ask[raft.RequestPreVoteResponse](ctx, s.Node, running, &raft.RequestPreVoteRequest{
 			RPCHeader: header(request.Candidate), Term: request.Term, LastLogIndex: request.LastIndex, LastLogTerm: request.LastTerm,
@@ -164,5 +200,9 @@ func (s service) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb
 
 // ballot also tells a candidate what it must know before it serves.
 func (n *Node) ballot(term uint64, granted bool) *peerpb.VoteResponse {
-	return &peerpb.VoteResponse{Term: term, Granted: granted, Disk: n.disk.report(), ClusterMs: n.clock.recall(), ClockMs: n.clock.local()}
+	ballot := &peerpb.VoteResponse{Term: term, Granted: granted, Disk: n.disk.report(), ClusterMs: n.clock.recall(), ClockMs: n.clock.local()}
+	if !granted {
+		ballot.History = n.history()
+	}
+	return ballot
 }

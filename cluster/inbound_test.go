@@ -42,7 +42,7 @@ func sealed(entry raft.Log) *peerpb.Entry {
 
 // request holds count configurations, which apply counts and needs no encoder for.
 func (s script) request(term, previousIndex, previousTerm, count, commit uint64) *peerpb.AppendRequest {
-	request := &peerpb.AppendRequest{Leader: s.leader, Term: term, PreviousIndex: previousIndex, PreviousTerm: previousTerm, CommitIndex: commit}
+	request := &peerpb.AppendRequest{Leader: s.leader, Term: term, PreviousIndex: previousIndex, PreviousTerm: previousTerm, CommitIndex: commit, History: &peerpb.History{}}
 	data := raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(s.leader.Id), Address: "a:1"}}})
 	for i := range count {
 		request.Entries = append(request.Entries, sealed(raft.Log{Index: previousIndex + 1 + i, Term: term, Type: raft.LogConfiguration, Data: data}))
@@ -85,18 +85,6 @@ func TestAppendThatStartsInsideTheSnapshotIsTaken(t *testing.T) {
 	s.append(s.request(1, 2, 1, 8, 10))
 	s.awaitApplied(10)
 	s.follower.wantCorrections("conflict", 0)
-}
-
-func TestOverwritingAnAppliedEntryIsFatal(t *testing.T) {
-	s := newScript(t, cluster.Tuning{})
-	s.append(s.request(1, 0, 0, 1, 1))
-	s.awaitApplied(1)
-	_, err := s.follower.Service().Append(s.ctx, s.request(2, 0, 0, 2, 0))
-	wantFault(t, err, apipb.Code_UNAVAILABLE, "storage failure")
-	s.follower.awaitFatal("diverged")
-	if s.follower.lastIndex() != 1 {
-		t.Fatal("the log was changed")
-	}
 }
 
 func TestUnknownCommandIsFatal(t *testing.T) {

@@ -28,7 +28,7 @@ func (l link) sendSnapshot(snapshot *raftstore.Snapshot) (*peerpb.InstallRespons
 	l.follower.catchingUp.Store(snapshot.Index)
 	for range installRounds {
 		ctx, cancel := context.WithTimeout(l.ctx, installTimeout)
-		answer, err := l.peer.Install(ctx, &peerpb.InstallRequest{Leader: l.sender(), Term: l.term, Snapshot: encodeSnapshot(snapshot)})
+		answer, err := l.peer.Install(ctx, &peerpb.InstallRequest{Leader: l.sender(), Term: l.term, Snapshot: encodeSnapshot(snapshot), History: l.history()})
 		cancel()
 		if err != nil || len(answer.Lacks) == 0 {
 			return answer, err
@@ -73,6 +73,13 @@ func (s service) Install(ctx context.Context, request *peerpb.InstallRequest) (*
 		return nil, err
 	}
 	defer s.staging.lock.release()
+	if err := checkSender(request.Leader, s.self.Id); err != nil {
+		return nil, err
+	}
+	lineage := lineageOf(request.History).Then(raftstore.At(snapshot.Index, snapshot.Term))
+	if err := s.disputes.vetLineage(request.Leader, request.Term, lineage); err != nil {
+		return nil, err
+	}
 	term, err := s.follow(ctx, request.Leader, request.Term)
 	if err != nil {
 		return nil, err
@@ -81,8 +88,11 @@ func (s service) Install(ctx context.Context, request *peerpb.InstallRequest) (*
 	if term != request.Term {
 		return answer, nil
 	}
+	if request.History != nil {
+		s.disputes.accept(request.Leader, request.Term, request.History)
+	}
 	if !s.holds(snapshot) {
-		if answer.Lacks, err = s.install(ctx, snapshot); err != nil {
+		if answer.Lacks, err = s.install(ctx, snapshot, lineage); err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +107,7 @@ func (n *Node) holds(snapshot *raftstore.Snapshot) bool {
 }
 
 // install returns the files that must be staged first, if there are any.
-func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot) ([]*peerpb.FileRest, error) {
+func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot, lineage raftstore.Lineage) ([]*peerpb.FileRest, error) {
 	// Taken first, so that no checkpoint deletes a file that is counted as present.
 	if err := n.acquire(ctx, n.lifecycle, busyLifecycle); err != nil {
 		return nil, err
@@ -122,7 +132,7 @@ func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot) ([]*pe
 	}
 
 	n.stopRaft()
-	if err = n.replaceState(snapshot); err == nil {
+	if err = n.replaceState(snapshot, lineage); err == nil {
 		err = n.startRaft()
 	}
 	if err != nil {
@@ -132,7 +142,7 @@ func (n *Node) install(ctx context.Context, snapshot *raftstore.Snapshot) ([]*pe
 }
 
 // replaceState runs while Raft is stopped.
-func (n *Node) replaceState(snapshot *raftstore.Snapshot) error {
+func (n *Node) replaceState(snapshot *raftstore.Snapshot, lineage raftstore.Lineage) error {
 	if err := n.failed(); err != nil {
 		return err
 	}
@@ -141,11 +151,21 @@ func (n *Node) replaceState(snapshot *raftstore.Snapshot) error {
 		// starts from the newest snapshot, so bring that up to date.
 		return n.checkpoint()
 	}
+	own := n.committedLineage()
+	if end := own.End(); end.Last > 0 && end.Term != snapshot.Term && !lineage.Covers(end.Last) {
+		n.logger.Warn("the leader does not know its history as far back as this node's, so the snapshot replaces it unchecked", "applied", end.Last)
+	}
+	if err := n.store.Log.Remember(own.Then(lineage.Through(snapshot.Index)).Then(raftstore.At(snapshot.Index, snapshot.Term))); err != nil {
+		return err
+	}
 	// The commit point. After a crash, the next start does the other two steps.
 	if err := n.store.Snapshots.Commit(snapshot); err != nil {
 		return err
 	}
 	if err := n.store.Log.Reset(snapshot.Index); err != nil {
+		return err
+	}
+	if err := n.store.Progress.Commit(snapshot.Index); err != nil {
 		return err
 	}
 	n.shelf.installs.Add(1)

@@ -94,6 +94,9 @@ func (n *Node) readLeadership(running *instance) Leadership {
 	if string(id) == n.self.Id && (running.raft.State() != raft.Leader || n.stalled.Load()) {
 		address, id = "", ""
 	}
+	if n.disputes.refuses(reign{string(id), running.raft.CurrentTerm()}) {
+		address, id = "", ""
+	}
 	return Leadership{LeaderID: string(id), LeaderAddress: string(address), Term: running.raft.CurrentTerm()}
 }
 

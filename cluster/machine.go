@@ -69,7 +69,11 @@ func (m *machine) apply(batch []*raft.Log) error {
 	// First, since a caller that Apply releases may look at once.
 	m.position.Store(&after)
 	m.activity.Begin()
-	err := m.node.fsm.Apply(entries)
+	// Nothing is acknowledged that a restart would take for uncommitted.
+	err := m.node.store.Progress.Commit(after.Index)
+	if err == nil {
+		err = m.node.fsm.Apply(entries)
+	}
 	m.activity.End()
 	if err != nil {
 		return err
@@ -91,9 +95,10 @@ func (m *machine) capture() (*fsm.Checkpoint, raftstore.Snapshot, error) {
 	return checkpoint, *m.position.Load(), err
 }
 
-// conflict runs on Raft's main goroutine, before the log's suffix is cut.
+// conflict runs on Raft's main goroutine, before the log's suffix is cut. It is the last
+// guard: disputes.vetAppend keeps such a leader from Raft.
 func (m *machine) conflict(from uint64) error {
-	if applied := m.position.Load().Index; from <= applied {
+	if applied := m.node.store.Progress.Committed(); from <= applied {
 		return fmt.Errorf("a leader would overwrite entry %d, but entries up to %d are applied: the histories have diverged", from, applied)
 	}
 	m.node.fsm.Conflict(from)

@@ -41,6 +41,8 @@ type Node struct {
 	addresses addressBook
 	contacts  *contacts
 	progress  progress
+	disputes  *disputes
+	witness   *witness
 
 	// The locks, in the order in which they are taken. Staging and membership
 	// are never held together.
@@ -78,11 +80,18 @@ type Node struct {
 }
 
 // Open recovers the node's state and, if it has a cluster, rejoins it. If it fails
-// for damaged files, NeedsRepair says so.
+// for damaged files or a diverged history, NeedsRepair says so.
 func Open(config Config) (*Node, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return nil, err
+	}
+	config.Metrics.SetAside.Set(float64(config.Dir.CountSetAside()))
+	if config.Dir.IsSetAside() {
+		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "it holds a history that was set aside; to read it, first run `ferry cluster recover` on it")
+	}
+	if reason, diverged := config.Dir.Diverged(); diverged {
+		return nil, &divergedError{reason}
 	}
 	if err := examine(config.Dir, smallestFirst); err != nil {
 		return nil, err
@@ -101,7 +110,8 @@ func Open(config Config) (*Node, error) {
 type opening struct {
 	// unrepaired is the damaged files that it must live with for now.
 	unrepaired []fsm.File
-	recovered  bool
+	// These say why the node's history has just been set aside.
+	recovered, diverged bool
 }
 
 func open(config Config, how opening) (_ *Node, err error) {
@@ -112,6 +122,7 @@ func open(config Config, how opening) (_ *Node, err error) {
 		checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
 	}
 	n.contacts = newContacts(n.dir, n.complaints, n.tuning)
+	n.disputes, n.witness = &disputes{node: n, raised: newSignal()}, &witness{node: n, asked: make(chan struct{})}
 	n.suspects.raised = newSignal()
 	n.setDamaged(len(how.unrepaired) > 0)
 	n.hear()
@@ -146,7 +157,10 @@ func open(config Config, how opening) (_ *Node, err error) {
 	n.background.Go(n.scrubWhenDue)
 	n.background.Go(func() { n.tendDamage(how.unrepaired) })
 	n.background.Go(n.rejoin)
+	n.background.Go(n.tendHistory)
+	n.background.Go(n.disputes.settle)
 	n.transport.Attach(service{n}, n.route)
+	n.background.Go(n.witness.askPeers)
 	return n, nil
 }
 
@@ -167,14 +181,14 @@ func (n *Node) openStorage(how opening) (err error) {
 	n.fsm, err = fsm.Open(fsm.Config{
 		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest,
 		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
-		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered,
+		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered, Diverged: how.diverged,
 	})
 	if err != nil {
 		return errors.Join(err, n.store.Close())
 	}
 	n.machine = &machine{node: n}
 	n.shelf = &shelf{node: n, loans: map[*loan]struct{}{}}
-	if err := n.machine.resume(snapshot); err != nil {
+	if err := errors.Join(n.machine.resume(snapshot), inferCommitted(n.store)); err != nil {
 		return errors.Join(err, n.fsm.Close(), n.store.Close())
 	}
 	return nil
@@ -237,6 +251,9 @@ func (n *Node) fail(cause error) {
 	why, report := "after a storage failure", n.fatal
 	if n.reopen != nil && NeedsRepair(cause) {
 		why, report = "to repair itself", n.reopen
+	}
+	if HasDiverged(cause) {
+		why = "to set its history aside"
 	}
 	failure := fault.New(apipb.Code_UNAVAILABLE, "node %q has stopped %s: %v", n.self.Name, why, cause)
 	if !n.failure.CompareAndSwap(nil, &failure) {

@@ -117,6 +117,8 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 	defer cancel()
 	request := &peerpb.HeartbeatRequest{Leader: l.sender(), Term: l.term, ClockOffsetMs: l.clock.offsetFor(string(l.server.ID))}
 	request.SendsRefused = l.disk.sendsRefused.Load()
+	l.witness.observe(string(l.server.ID), l.follower.match.Load())
+	request.Reached = l.witness.tell()
 	if l.serving.Load() {
 		request.ClusterMs = l.clock.recall()
 		request.AppliedIndex = l.machine.applied()
@@ -143,13 +145,18 @@ func (l link) append(request *raft.AppendEntriesRequest, response *raft.AppendEn
 			bytes += raftstore.Weight(rest[count])
 			count++
 		}
-		ctx, cancel := context.WithTimeout(l.ctx, l.tuning.patience()+time.Duration(bytes)*time.Second/slowestLink)
-		answer, err := l.peer.Append(ctx, &peerpb.AppendRequest{
+		call := &peerpb.AppendRequest{
 			Leader: l.sender(), Term: l.term, PreviousIndex: previousIndex, PreviousTerm: previousTerm,
-			Entries: encodeEntries(rest[:count]), CommitIndex: request.LeaderCommitIndex,
-		})
+			PreviousFingerprint: fingerprintAt(l.store.Log, previousIndex, previousTerm),
+			Entries:             encodeEntries(rest[:count]), CommitIndex: request.LeaderCommitIndex,
+		}
+		if !l.follower.inStep {
+			call.History = l.history()
+		}
+		ctx, cancel := context.WithTimeout(l.ctx, l.tuning.patience()+time.Duration(bytes)*time.Second/slowestLink)
+		answer, err := l.peer.Append(ctx, call)
 		cancel()
-		if err != nil {
+		if l.follower.inStep = err == nil && answer.Success; err != nil {
 			return err
 		}
 		l.disk.peers.note(l.server.ID, answer.Disk)
@@ -210,7 +217,10 @@ func (o outbound) canvass(voter raft.Server, request *peerpb.VoteRequest) (*peer
 	}
 	ctx, cancel := context.WithTimeout(o.running.ctx, o.node.tuning.answerTimeout())
 	defer cancel()
-	request.Candidate = o.node.sender()
+	if !o.node.witness.allows(ctx, o.running, o.node.self.Id, raftstore.Position{Term: request.LastTerm, Index: request.LastIndex}) {
+		return nil, errWentBack
+	}
+	request.Candidate, request.History = o.node.sender(), o.node.history()
 	asked := time.Now()
 	answer, err := o.node.peer(voter).Vote(ctx, request)
 	if err == nil {
@@ -218,6 +228,9 @@ func (o outbound) canvass(voter raft.Server, request *peerpb.VoteRequest) (*peer
 		o.node.clock.sample(string(voter.ID), answer.ClockMs, asked)
 		o.node.clock.inherit(answer.ClusterMs)
 		o.node.disk.peers.note(voter.ID, answer.Disk)
+		if answer.History != nil {
+			o.node.disputes.vetPeer(string(voter.ID), lineageOf(answer.History), answer.History)
+		}
 	}
 	return answer, err
 }

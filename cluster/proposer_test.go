@@ -224,6 +224,9 @@ func TestIdleClusterWritesNothing(t *testing.T) {
 		return times
 	}
 	for _, n := range r.nodes {
+		for _, other := range r.nodes {
+			r.eventually("the heartbeats have told of the last entry", func() bool { return n.HasNoted(other.id()) })
+		}
 		must(t, n.Checkpoint(r.ctx))
 	}
 	before := modified()

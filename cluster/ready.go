@@ -33,11 +33,15 @@ func (n *Node) caughtUp() error {
 		return notReady("is not a member: it was removed, or its join has not finished; `ferry cluster join` adds it")
 	case n.stalled.Load():
 		return notReady("is waiting for its disk")
+	case n.disputes.unsettled():
+		return n.errDiffers()
+	case n.witness.wentBack():
+		return notReady("has gone back in time, and gives no vote until a leader has brought it up to date")
 	case leadership.LeaderID == "":
 		return notReady("knows no leader; a majority of the voters must be up and able to reach each other")
 	case leadership.Local:
 		return nil
-	case leadership.LeaderID == n.self.Id || !n.progress.caughtUp():
+	case leadership.LeaderID == n.self.Id || !n.progress.caughtUp() || !n.disputes.agreesWith(reign{leadership.LeaderID, leadership.Term}):
 		return notReady("is catching up with the log")
 	}
 	return nil

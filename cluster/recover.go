@@ -11,8 +11,10 @@ import (
 
 	"github.com/ferrymq/ferry/cluster/internal/raftstore"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 // Recovery describes the history that a recovery keeps.
@@ -25,6 +27,19 @@ type Recovery struct {
 	// Epoch is the history's. Dropped names the other members.
 	Epoch   uint64
 	Dropped []string
+}
+
+// NamesLeader reports whether a peer of a node that is not open leads, or follows a
+// leader. It needs a transport of its own.
+func NamesLeader(ctx context.Context, dir *datadir.Dir, transport Transport, peer datadir.Peer) bool {
+	transport.Attach(nil, func() *peerpb.Route { return routeOf(dir, dir.NodeID()) })
+	answer, err := transport.Peer(peer.ID, peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+	if err != nil {
+		// The node at that address may have been replaced since, or have rejoined.
+		answer, _ = transport.Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+	}
+	// Below feature level 3, readiness is the only sign that a follower gives.
+	return answer.GetLeading() || answer.GetNamesLeader() || answer.GetReady() && !answer.GetLeaderless()
 }
 
 // PlanRecovery checks every file of a node that is not open, and says what Recover
@@ -61,7 +76,9 @@ func PlanRecovery(config Config) (Recovery, error) {
 // log, committed or not. It is for when a majority is lost for good: what only they
 // had is lost, and any of them that returns gives up its history. Config.Transport
 // is never used to reach another node. If Recover is cut short, run it again.
-func Recover(ctx context.Context, config Config) (Recovery, error) {
+//
+// A separate cluster gets a new id, so the old nodes neither join it nor give way to it.
+func Recover(ctx context.Context, config Config, separate bool) (Recovery, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return Recovery{}, err
@@ -73,7 +90,7 @@ func Recover(ctx context.Context, config Config) (Recovery, error) {
 	// The time keeps apart two nodes that were each recovered. The epoch comes first,
 	// so that no old peer ever sees the entry that follows.
 	plan.Epoch = max(plan.Epoch+1, uint64(config.Tuning.Clock().UnixMilli()))
-	if err := config.Dir.BeginEpoch(plan.Epoch); err != nil {
+	if err := config.Dir.BeginEpoch(plan.Epoch, separate); err != nil {
 		return Recovery{}, err
 	}
 	if err := appendSoleVoter(config); err != nil {

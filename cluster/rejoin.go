@@ -93,7 +93,7 @@ func (s service) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*pe
 	if err != nil {
 		return nil, err
 	}
-	return &peerpb.RejoinResponse{Epoch: epoch, Members: s.fsm.Members()}, nil
+	return &peerpb.RejoinResponse{Epoch: epoch, Members: s.fsm.Members(), History: s.history()}, nil
 }
 
 // replace gives a member's place to its successor, which has no vote yet. One entry

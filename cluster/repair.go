@@ -23,6 +23,7 @@ import (
 //   - fetch, if a peer has the same bytes as each damaged file of the state had;
 //   - rejoin under a new identity, in every other case.
 //
+// A history that the cluster does not share is set aside, and never deleted.
 // Meanwhile the node neither votes nor leads. It gives up nothing until a leader has
 // removed its old identity, and waits for one as long as ctx allows. But if Raft's
 // files are sound and no leader comes, it opens with the damage that it has.
@@ -34,6 +35,9 @@ func Repair(ctx context.Context, config Config, cause error) (*Node, error) {
 	r := &repair{Config: config, complaints: newQuietLogger(config.Logger), began: time.Now(), kind: "replay", pick: everyFile}
 	if superseded, ok := errors.AsType[*supersededError](cause); ok {
 		r.newestEpoch, r.hopeless = superseded.epoch, cause
+	} else if HasDiverged(cause) {
+		r.hopeless = cause
+		r.reportDivergence(cause)
 	} else {
 		r.Metrics.DamageFound.Inc()
 		r.Metrics.Damaged.Set(1)
@@ -113,6 +117,22 @@ func (r *repair) try(ctx context.Context) (*Node, error) {
 		return nil, err
 	}
 	return open(r.Config, *next)
+}
+
+func (r *repair) reportDivergence(cause error) {
+	r.Metrics.Divergences.Inc()
+	r.Logger.Error("this node's history has diverged from the cluster's; it serves nothing until it has set that aside and rejoined", "error", cause)
+}
+
+// compare looks for a divergence that damage has kept the node from meeting. Its shard
+// would otherwise be deleted.
+func (r *repair) compare(leaders *peerpb.History) (diverged bool, err error) {
+	if _, diverged = r.Dir.Diverged(); diverged || !raftstore.ReadCommitted(raftLayout(r.Dir, r.Tuning)).Contradicts(lineageOf(leaders)) {
+		return diverged, nil
+	}
+	cause := &divergedError{"the leader lacks entries that were committed here, and some files here are damaged"}
+	r.reportDivergence(cause)
+	return true, r.Dir.MarkDiverged(cause.reason)
 }
 
 func (r *repair) stuck() {
@@ -196,6 +216,12 @@ func (r *repair) succeed(ctx context.Context) (*opening, error) {
 		r.complaints.Warn("waiting for a leader to let this node rejoin; if a majority is lost for good, run `ferry cluster recover` on a sound node", "reason", err)
 		return nil, nil
 	}
+	next := &opening{recovered: answer.Epoch != epoch}
+	if !next.recovered {
+		if next.diverged, err = r.compare(answer.History); err != nil {
+			return nil, fmt.Errorf("note that the history has diverged: %w", err)
+		}
+	}
 	movedTo, err := r.Dir.Succeed(answer.Epoch, peersOf(answer.Members, member.Id))
 	if err == nil {
 		err = raftstore.Create(raftLayout(r.Dir, r.Tuning))
@@ -203,10 +229,12 @@ func (r *repair) succeed(ctx context.Context) (*opening, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set the node's history aside: %w", err)
 	}
-	recovered := answer.Epoch != epoch
-	if recovered {
+	r.Metrics.SetAside.Set(float64(r.Dir.CountSetAside()))
+	if next.diverged {
+		r.Logger.Warn("set this node's history aside; it may hold the only copy of acknowledged messages", "in", movedTo)
+	} else if next.recovered {
 		r.Logger.Warn("the cluster was recovered from another node; this node's history is set aside, and may hold messages that the cluster lacks", "in", movedTo)
 	}
 	r.Logger.Warn("rejoining as a learner, under a new identity", "old", old, "new", member.Id)
-	return &opening{recovered: recovered}, nil
+	return next, nil
 }

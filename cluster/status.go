@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -19,7 +20,7 @@ import (
 func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 	status := &apipb.ClusterStatusResponse{ClusterId: n.clusterID(), Term: n.store.Votes.Term()}
 	listed := n.roster()
-	answers := n.probeAll(ctx, listed)
+	answers := n.askAll(ctx, listed, &peerpb.ProbeRequest{ForStatus: true})
 	var voterOffsets []int64
 	for i, answer := range answers {
 		if answer.err == nil && listed[i].Suffrage == raft.Voter {
@@ -37,7 +38,7 @@ func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 		if answer.err != nil {
 			continue
 		}
-		node.Member, node.Trouble = cmp.Or(answer.Member, node.Member), answer.Trouble
+		node.Member, node.Trouble, node.SetAside = cmp.Or(answer.Member, node.Member), answer.Trouble, answer.SetAside
 		node.AppliedIndex, node.DiskFree, node.ClockSkewMs = answer.AppliedIndex, answer.DiskFree, answer.clockOffset-agreedOffset
 		switch {
 		case answer.Leading && answer.Term == status.Term:
@@ -103,9 +104,13 @@ func (n *Node) probe(ctx context.Context, server raft.Server) probed {
 }
 
 func (n *Node) probePeer(ctx context.Context, peer Peer) probed {
+	return n.askPeer(ctx, peer, &peerpb.ProbeRequest{})
+}
+
+func (n *Node) askPeer(ctx context.Context, peer Peer, request *peerpb.ProbeRequest) probed {
 	ctx, cancel := context.WithTimeout(ctx, n.tuning.answerTimeout())
 	defer cancel()
-	answer, err := peer.Probe(ctx, &peerpb.ProbeRequest{})
+	answer, err := peer.Probe(ctx, request)
 	if _, epoch := n.dir.Cluster(); err == nil && answer.Epoch != epoch {
 		n.noticeEpoch(answer.Epoch)
 		answer, err = nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is in history epoch %d, and this node in %d", answer.Epoch, epoch)
@@ -116,18 +121,22 @@ func (n *Node) probePeer(ctx context.Context, peer Peer) probed {
 }
 
 func (n *Node) probeAll(ctx context.Context, listed servers) []probed {
+	return n.askAll(ctx, listed, &peerpb.ProbeRequest{})
+}
+
+func (n *Node) askAll(ctx context.Context, listed servers, request *peerpb.ProbeRequest) []probed {
 	answers := make([]probed, len(listed))
 	var calls sync.WaitGroup
 	for i, server := range listed {
-		calls.Go(func() { answers[i] = n.probe(ctx, server) })
+		calls.Go(func() { answers[i] = n.askPeer(ctx, n.peer(server), request.CloneVT()) })
 	}
 	calls.Wait()
 	return answers
 }
 
-func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
+func (s service) Probe(_ context.Context, request *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
 	if err := s.failed(); err != nil {
-		return nil, err
+		return probeStopped(s.dir, s.tuning, request, err)
 	}
 	if s.ctx.Err() != nil {
 		return nil, s.errClosed()
@@ -137,11 +146,30 @@ func (s service) Probe(context.Context, *peerpb.ProbeRequest) (*peerpb.ProbeResp
 		s.complaints.Error("cannot measure the free disk space", "error", err)
 	}
 	leadership, running, end := s.Leadership(), s.instance.Load(), s.store.End()
-	return &peerpb.ProbeResponse{
+	answer := &peerpb.ProbeResponse{
 		UptimeMs: time.Since(s.opened).Milliseconds(), Epoch: s.route().Epoch, LastIndex: end.Index, LastTerm: end.Term,
 		Leaderless: running != nil && s.isLeaderless(), Unfit: running == nil || !s.isFit(running), Standing: s.isStanding(),
 		Member: s.self.CloneVT(), Term: leadership.Term, Leading: leadership.LeaderID == s.self.Id,
 		AppliedIndex: s.machine.applied(), DiskFree: free, Ready: s.caughtUp() == nil, ClockMs: s.clock.local(),
-		Trouble: s.trouble(),
+		Trouble: s.trouble(), WentBack: s.witness.wentBack(), NamesLeader: leadership.LeaderID != "" && !s.isLeaderless(),
+	}
+	if request.WithHistory {
+		answer.History = s.history()
+	}
+	if request.ForStatus {
+		answer.SetAside = uint32(s.dir.CountSetAside())
+	}
+	return answer, nil
+}
+
+// probeStopped keeps a node that has diverged from passing for one that is merely down.
+func probeStopped(dir *datadir.Dir, tuning Tuning, request *peerpb.ProbeRequest, refusal error) (*peerpb.ProbeResponse, error) {
+	if _, diverged := dir.Diverged(); !diverged || !request.ForStatus {
+		return nil, refusal
+	}
+	_, epoch := dir.Cluster()
+	free, _ := dir.DiskFree() // The trouble matters more.
+	return &peerpb.ProbeResponse{
+		Epoch: epoch, Trouble: apipb.Trouble_TROUBLE_DIVERGED, DiskFree: free, ClockMs: tuning.Clock().UnixMilli(), SetAside: uint32(dir.CountSetAside()),
 	}, nil
 }

@@ -73,7 +73,7 @@ func (n *Node) leaderAnswers() bool {
 // candidate by itself waits out its round first.
 func (n *Node) isFit(running *instance) bool {
 	_, votes := running.configuration().voters().find(n.self.Id)
-	return votes && running.raft.State() == raft.Follower && n.objection() == nil && !n.leaving.Load()
+	return votes && running.raft.State() == raft.Follower && n.objection() == nil && !n.leaving.Load() && !n.witness.wentBack() && !n.disputes.unsettled()
 }
 
 // isFavourite reports whether a majority would vote for this node now, and for no
@@ -88,7 +88,7 @@ func (n *Node) isFavourite(running *instance) bool {
 		if answer.GetLeading() || answer.GetStanding() {
 			return false
 		}
-		if !answer.GetLeaderless() {
+		if !answer.GetLeaderless() || answer.WentBack {
 			continue
 		}
 		ahead := cmp.Or(cmp.Compare(answer.LastTerm, own.Term), cmp.Compare(answer.LastIndex, own.Index))

@@ -66,6 +66,8 @@ func (t *tenure) open() {
 			t.logger.Debug("could not update the leader's own record", "error", err)
 		}
 	}
+	t.disputes.agree(reign{t.self.Id, t.term})
+	t.witness.caughtUp()
 	t.serving.Store(true)
 	t.publish()
 }

@@ -13,6 +13,8 @@ func (n *Node) trouble() apipb.Trouble {
 	switch {
 	case n.leaving.Load():
 		return apipb.Trouble_TROUBLE_STOPPING
+	case n.disputes.unsettled() || n.witness.wentBack():
+		return apipb.Trouble_TROUBLE_DIVERGED
 	case n.damaged.Load():
 		return apipb.Trouble_TROUBLE_DAMAGED
 	case disk.Pressure != peerpb.Pressure_PRESSURE_UNSPECIFIED || disk.Used+disk.Owed >= watermark:

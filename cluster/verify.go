@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -58,8 +59,12 @@ func (n *Node) Verify(ctx context.Context) (*apipb.VerifyResponse, error) {
 
 func (n *Node) hashOf(ctx context.Context, server raft.Server, index uint64) *apipb.ReplicaHash {
 	replica := &apipb.ReplicaHash{Name: n.nameOf(server.ID)}
-	err := n.probe(ctx, server).err
-	if replica.Reachable = err == nil; replica.Reachable {
+	status := n.askPeer(ctx, n.peer(server), &peerpb.ProbeRequest{ForStatus: true})
+	err := status.err
+	replica.Reachable, replica.SetAside = err == nil, status.GetSetAside()
+	if status.GetTrouble() == apipb.Trouble_TROUBLE_DIVERGED {
+		err = errors.New("its history differs from the leader's, or went back in time; it mends that by itself")
+	} else if replica.Reachable {
 		var answer *peerpb.HashResponse
 		answer, err = n.peer(server).Hash(ctx, &peerpb.HashRequest{Index: index})
 		replica.Hash = answer.GetHash()

@@ -28,6 +28,9 @@ const (
 	// The cluster was recovered from another node's history. This node's has been
 	// set aside whole, since no checkpoint ends where the two part.
 	causeRecovery cause = "recovery"
+	// This node had applied entries that its leader lacks. Its history has been set
+	// aside in the same way.
+	causeDivergence cause = "divergence"
 )
 
 // correct is the one path that every truncation takes. It cuts the files to a

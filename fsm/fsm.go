@@ -44,6 +44,8 @@ type Config struct {
 	// Recovered says that this replica's history has just been set aside, because
 	// the cluster was recovered from another.
 	Recovered bool
+	// Diverged says the same, of a history that differed from the leader's.
+	Diverged bool
 }
 
 // FSM is one replica's state.
@@ -148,6 +150,9 @@ func (f *FSM) start() (err error) {
 	}
 	if err := store.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
 		return err
+	}
+	if f.config.Diverged {
+		return f.correct(causeDivergence, manifest, f.flights.newest())
 	}
 	if f.config.Recovered {
 		return f.correct(causeRecovery, manifest, f.flights.newest())

@@ -39,6 +39,7 @@ type nodeView struct {
 	Version      string `json:"version"`
 	Voter        bool   `json:"voter"`
 	Trouble      string `json:"trouble"`
+	SetAside     uint32 `json:"set_aside"`
 }
 
 func viewStatus(status *apipb.ClusterStatusResponse) statusView {
@@ -49,7 +50,7 @@ func viewStatus(status *apipb.ClusterStatusResponse) statusView {
 			Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
 			Address: units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
 			Role:    enumWord(node.Role, "ROLE_"), Voter: node.Voter, Trouble: troubleWord(node.Trouble),
-			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs,
+			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside,
 		})
 	}
 	return view
@@ -101,9 +102,16 @@ func (a *app) statusCommand() *cobra.Command {
 			if node.Trouble != apipb.Trouble_TROUBLE_NONE {
 				a.out.Linef("%s %s.", node.GetMember().GetName(), stopcheck.Flaw(node))
 			}
+			a.mentionSetAside(node.GetMember().GetName(), node.SetAside)
 		}
 		return nil
 	})
+}
+
+func (a *app) mentionSetAside(name string, count uint32) {
+	if count > 0 {
+		a.out.Linef("%s keeps %s in set-aside/, which may hold acknowledged messages that the cluster lacks.", name, counted(int(count), "folder"))
+	}
 }
 
 type verifyView struct {
@@ -117,6 +125,7 @@ type replicaView struct {
 	Reachable bool   `json:"reachable"`
 	Hash      string `json:"hash"`
 	Error     string `json:"error"`
+	SetAside  uint32 `json:"set_aside"`
 }
 
 // verifyTimeout allows for hashing, which takes longer the more is stored.
@@ -149,7 +158,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		view := verifyView{OK: result.Ok, Index: result.Index, Replicas: []replicaView{}}
 		table, reached := a.out.Table("NAME", "HASH", "PROBLEM"), 0
 		for _, replica := range result.Replicas {
-			view.Replicas = append(view.Replicas, replicaView{replica.Name, replica.Reachable, replica.Hash, replica.Error})
+			view.Replicas = append(view.Replicas, replicaView{replica.Name, replica.Reachable, replica.Hash, replica.Error, replica.SetAside})
 			table.Row(replica.Name, replica.Hash, replica.Error)
 			if replica.Reachable {
 				reached++
@@ -160,9 +169,14 @@ func (a *app) verifyCommand() *cobra.Command {
 		} else if table.Print(); result.Ok {
 			a.out.Linef("ok: %d of %d replicas answered, and they agree at index %d", reached, len(result.Replicas), result.Index)
 		}
+		for _, replica := range result.Replicas {
+			if !a.json {
+				a.mentionSetAside(replica.Name, replica.SetAside)
+			}
+		}
 		if !result.Ok {
-			return errors.New("the replicas did not all give the same hash. If one differs from the rest, " +
-				"remove it with `ferry cluster remove`, and join it again on an empty folder")
+			return errors.New("the replicas did not all give the same hash. If one keeps differing from the rest, " +
+				"remove it with `ferry cluster remove`, move its folder away, and join it again on an empty one")
 		}
 		return nil
 	})

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/node"
 )
@@ -13,6 +16,7 @@ type recoveryView struct {
 	Name      string   `json:"name"`
 	ClusterID string   `json:"cluster_id"`
 	DryRun    bool     `json:"dry_run"`
+	Separate  bool     `json:"separate"`
 	Epoch     uint64   `json:"epoch"`
 	LastTerm  uint64   `json:"last_term"`
 	LastIndex uint64   `json:"last_index"`
@@ -21,39 +25,45 @@ type recoveryView struct {
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var (
-		dir    string
-		dryRun bool
-	)
+	var asked node.RecoverConfig
 	cmd := &cobra.Command{
-		Use: "recover", Short: "Offline: make one survivor a cluster, after a majority is lost for good", Args: arguments,
+		Use: "recover", Short: "Make a stopped survivor a cluster, after a majority is lost for good", Args: arguments,
 		Long: `Make a stopped node a one-node cluster that keeps all of that node's history.
 Use it only when a majority of the voters is lost for good: whatever they
-acknowledged and this node lacks is lost.
+acknowledged and this node lacks is lost. It is refused while any node that this
+one knew names a leader. To ask a secured one, it needs --ca, --tls-cert and --tls-key.
 
 Stop every survivor, and compare their dry runs. Recover the one with the highest
 term, and then the highest index. Any other old node that meets it, even a majority,
-sets its own history aside and rejoins by itself.`,
+sets its own history aside and rejoins by itself.
+
+With --separate, and always for a folder from set-aside/, the result is a new cluster
+that has nothing to do with the old one, which may go on running.`,
 		Example: examples("ferry cluster recover --data /var/lib/ferry --dry-run", "ferry cluster recover --data /var/lib/ferry"),
 		RunE: a.run(func(cmd *cobra.Command, _ []string) error {
-			if dir == "" {
+			if asked.Dir == "" {
 				return usagef("--data is required: the folder of the stopped node to recover from")
 			}
-			result, err := node.Recover(cmd.Context(), dir, a.version, dryRun)
+			if err := config.ApplyEnv([]*pflag.Flag{cmd.Flag("ca"), cmd.Flag("tls-cert"), cmd.Flag("tls-key")}, os.Getenv); err != nil {
+				return usageError{err}
+			}
+			asked.Version, asked.Certs = a.version, a.credentials.files
+			result, err := node.Recover(cmd.Context(), asked)
 			if err == nil {
-				a.reportRecovery(result, dryRun)
+				a.reportRecovery(result, asked.DryRun)
 			}
 			return err
 		}),
 	}
-	cmd.Flags().StringVar(&dir, "data", "", "the stopped node's `DIR` (required)")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
-	return a.offline(cmd)
+	cmd.Flags().StringVar(&asked.Dir, "data", "", "the stopped node's `DIR` (required)")
+	cmd.Flags().BoolVar(&asked.DryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
+	cmd.Flags().BoolVar(&asked.Separate, "separate", false, "make a new cluster that no old node joins, to read a copy of a folder")
+	return hidingFlags(cmd, "server", "timeout", "access-key", "secret-file")
 }
 
 func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
 	view := recoveryView{
-		Name: result.Name, ClusterID: result.ClusterID, DryRun: dryRun, Epoch: result.Epoch,
+		Name: result.Name, ClusterID: result.ClusterID, DryRun: dryRun, Separate: result.Separate, Epoch: result.Epoch,
 		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: orEmpty(result.Dropped),
 	}
 	written := ""
@@ -68,6 +78,10 @@ func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
 	a.out.Linef("%s has the history up to term %d, index %d%s.", view.Name, view.LastTerm, view.LastIndex, written)
 	others := strings.Join(view.Dropped, ", ")
 	switch {
+	case view.Separate && dryRun:
+		a.out.Linef("Recovering would make it a separate one-node cluster. Nothing was changed.")
+	case view.Separate:
+		a.out.Linef("It is now a separate one-node cluster, which no old node joins. Start it with `ferry serve`, on ports of its own.")
 	case dryRun && others == "":
 		a.out.Linef("It is a one-node cluster already. Nothing was changed.")
 	case dryRun:

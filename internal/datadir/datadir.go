@@ -8,7 +8,8 @@
 //	shard-0/        the Raft log and the replicated state
 //	restoring       an empty file, while a restore is unfinished
 //	damaged/        an earlier shard-0, until the node has rejoined
-//	set-aside/      data folders with histories that a recovery overruled
+//	set-aside/      data folders with histories that diverged, or that a recovery overruled
+//	set-aside.txt   in each of those, why
 package datadir
 
 import (

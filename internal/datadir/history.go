@@ -2,18 +2,13 @@ package datadir
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/ferrymq/ferry/internal/store"
 )
 
-const (
-	damagedFolder  = "damaged"
-	setAsideFolder = "set-aside"
-)
+const damagedFolder = "damaged"
 
 // Successor returns the id under which the node goes on if it gives up its history.
 // It is the same after a restart, since the cluster may have been told it.
@@ -31,17 +26,20 @@ func (d *Dir) Successor() (id string, err error) {
 func (d *Dir) HasSuccessor() bool { return d.current().successor != "" }
 
 // Succeed moves the shard out of the way, and makes the node its successor, in a
-// given epoch. A history of an earlier epoch is kept for good, as a data folder of
-// its own. The caller then makes the new shard's files.
+// given epoch. A history that has diverged, or is of an earlier epoch, is kept for good,
+// as a data folder of its own. The caller then makes the new shard's files.
 //
 // The shard goes first. A crash at any point leaves a node with files missing,
 // which counts as damage, and never an old identity with an empty history.
 func (d *Dir) Succeed(epoch uint64, peers []Peer) (movedTo string, err error) {
 	err = d.update(func(next *identity) (err error) {
-		if movedTo = d.DamagedPath(); epoch == next.epoch {
-			err = os.RemoveAll(movedTo)
-		} else {
-			movedTo = filepath.Join(d.path, setAsideFolder, fmt.Sprintf("%s-%s", time.Now().UTC().Format("20060102T150405.000Z"), next.nodeID))
+		switch reason, diverged := d.Diverged(); {
+		case diverged:
+			movedTo, err = d.prepareSetAside(reason)
+		case epoch != next.epoch:
+			movedTo, err = d.prepareSetAside("the cluster was recovered from another node")
+		default:
+			movedTo, err = d.DamagedPath(), os.RemoveAll(d.DamagedPath())
 		}
 		if err == nil {
 			err = d.moveShard(movedTo)
@@ -83,18 +81,26 @@ func (d *Dir) Rejoined() error {
 	})
 }
 
-// BeginEpoch makes the node's history the start of a new epoch.
-func (d *Dir) BeginEpoch(epoch uint64) error {
-	return d.update(func(next *identity) error {
+// BeginEpoch makes the node's history the start of a new epoch, and of a new cluster if
+// that is to be separate.
+func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
+	err := d.update(func(next *identity) error {
 		next.epoch, next.successor, next.rejoining = epoch, "", false
+		if separate {
+			next.clusterID = NewID()
+		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return d.dropMarks()
 }
 
 // IsUsed reports whether a folder is a node's, without making it one.
 func IsUsed(path string) bool {
 	for _, name := range []string{identityFile, copyFile, shardFolder, restoringFile} {
-		if _, err := os.Stat(filepath.Join(path, name)); err == nil {
+		if exists(filepath.Join(path, name)) {
 			return true
 		}
 	}

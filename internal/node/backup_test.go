@@ -268,8 +268,15 @@ func TestARecoveredClusterHonoursNoLostHandle(t *testing.T) {
 	c.Verify()
 	survivor := c.Follower()
 	survivor.Crash()
-	_, err := node.Recover(c.Context(), survivor.Dir, "test", false)
+	others := c.Reachable()
+	for _, n := range others {
+		n.Crash()
+	}
+	_, err := recoverFolder(c, survivor.Dir, false)
 	check(t, err)
+	for _, n := range others {
+		n.Start()
+	}
 	old := c.Leader()
 	// On other ports, the old majority never meets it.
 	survivor.Configure = func(config *node.Config) { config.PeerListen = "127.0.0.1:0" }

@@ -49,7 +49,9 @@ func (n *Node) begin() error {
 		// With nobody to wait for, the caller can have the result.
 		replica, err = cluster.Repair(context.Background(), n.replica, err)
 	} else if cluster.NeedsRepair(err) {
-		n.logger.Error("found damage", "error", err)
+		if !cluster.HasDiverged(err) {
+			n.logger.Error("found damage", "error", err)
+		}
 		n.ailment.Store(new(err))
 		n.ailing <- err
 		// A refused connection sends clients to another node at once.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/peer"
@@ -17,30 +18,48 @@ import (
 // Recovered is what a recovery did, or would do, to one node.
 type Recovered struct {
 	Name, ClusterID string
+	// Separate says that the cluster is a new one, which no old node joins.
+	Separate bool
 	cluster.Recovery
 }
 
-// Recover runs cluster.Recover on a stopped node's folder, with no port open. A dry
-// run only checks the folder, and says what would be kept.
-func Recover(ctx context.Context, path, version string, dryRun bool) (result Recovered, err error) {
-	if err := checkUsed(path); err != nil {
+// RecoverConfig is what Recover needs.
+type RecoverConfig struct {
+	Dir, Version string
+	// DryRun only makes the checks, and says what would be kept.
+	DryRun bool
+	// Separate leaves the folder's cluster alone. It is implied for one that was set aside.
+	Separate bool
+	// Certs are needed to ask a secured peer.
+	Certs certs.Files
+}
+
+// Recover runs cluster.Recover on a stopped node's folder, with no port open. Unless the
+// result is separate, it refuses while any peer names a leader.
+func Recover(ctx context.Context, asked RecoverConfig) (result Recovered, err error) {
+	if err := checkUsed(asked.Dir); err != nil {
 		return Recovered{}, err
 	}
-	dir, err := datadir.Open(path, datadir.Options{})
+	dir, err := datadir.Open(asked.Dir, datadir.Options{})
 	if err != nil {
 		return Recovered{}, err
 	}
 	peers := peer.New(peer.Config{Dial: func(context.Context, string) (net.Conn, error) { return nil, errors.New("the node is offline") }})
 	defer func() { err = errors.Join(err, peers.Close(), dir.Close()) }()
 	// The node gives its true addresses when it is next served.
-	config := cluster.Config{Dir: dir, Transport: peers, Self: &apipb.Member{PeerAddress: "offline.invalid:1", Version: version}}
-	result.Name = dir.Name()
-	result.ClusterID, _ = dir.Cluster()
-	if dryRun {
+	config := cluster.Config{Dir: dir, Transport: peers, Self: &apipb.Member{PeerAddress: "offline.invalid:1", Version: asked.Version}}
+	result.Name, result.Separate = dir.Name(), asked.Separate || dir.IsSetAside()
+	if !result.Separate {
+		if err := checkNoLeader(ctx, dir, asked.Certs); err != nil {
+			return Recovered{}, err
+		}
+	}
+	if asked.DryRun {
 		result.Recovery, err = cluster.PlanRecovery(config)
 	} else {
-		result.Recovery, err = cluster.Recover(ctx, config)
+		result.Recovery, err = cluster.Recover(ctx, config, result.Separate)
 	}
+	result.ClusterID, _ = dir.Cluster()
 	return result, err
 }
 

@@ -32,6 +32,28 @@ func filesOf(t *testing.T, dir string) map[string]string {
 	return files
 }
 
+func recoverFolder(c *nodetest.Cluster, dir string, dryRun bool) (node.Recovered, error) {
+	return node.Recover(c.Context(), node.RecoverConfig{Dir: dir, Version: "test", DryRun: dryRun, Certs: c.Certs})
+}
+
+func TestRecoveryIsRefusedWhileAPeerNamesALeader(t *testing.T) {
+	c, shared := filled(t, 3)
+	stopped := c.Follower()
+	stopped.Stop()
+	later := nodetest.Messages("later", 1)
+	leader := c.Leader()
+	leader.Send("t", later...)
+	before := filesOf(t, stopped.Dir)
+	for _, dryRun := range []bool{true, false} {
+		_, err := recoverFolder(c, stopped.Dir, dryRun)
+		if !strings.Contains(fmt.Sprint(err), "the cluster has a leader") || !maps.Equal(before, filesOf(t, stopped.Dir)) {
+			t.Fatalf("got %v, or the folder was changed", err)
+		}
+	}
+	stopped.Start()
+	expectAllFrom(t, c, stopped, "g", slices.Concat(shared, later))
+}
+
 func TestLongerHistoriesGiveWayToARecoveredOne(t *testing.T) {
 	c, shared := filled(t, 3)
 	survivor := c.Follower()
@@ -46,14 +68,14 @@ func TestLongerHistoriesGiveWayToARecoveredOne(t *testing.T) {
 	}
 
 	before := filesOf(t, survivor.Dir)
-	plan, err := node.Recover(c.Context(), survivor.Dir, "test", true)
+	plan, err := recoverFolder(c, survivor.Dir, true)
 	if err != nil || len(plan.Dropped) != 2 || !maps.Equal(before, filesOf(t, survivor.Dir)) {
 		t.Fatalf("the dry run gave %+v, %v, or changed the folder", plan, err)
 	}
-	if longer, err := node.Recover(c.Context(), others[0].Dir, "test", true); err != nil || longer.LastIndex <= plan.LastIndex {
+	if longer, err := recoverFolder(c, others[0].Dir, true); err != nil || longer.LastIndex <= plan.LastIndex {
 		t.Fatalf("a node with more has the plan %+v, %v", longer, err)
 	}
-	if done, err := node.Recover(c.Context(), survivor.Dir, "test", false); err != nil || done.Epoch <= plan.Epoch {
+	if done, err := recoverFolder(c, survivor.Dir, false); err != nil || done.Epoch <= plan.Epoch {
 		t.Fatalf("the recovery gave %+v, %v", done, err)
 	}
 	survivor.Start()
@@ -87,7 +109,7 @@ func TestLongerHistoriesGiveWayToARecoveredOne(t *testing.T) {
 	for _, n := range c.Nodes {
 		n.Stop()
 	}
-	if _, err := node.Recover(c.Context(), aside[0], "test", false); err != nil {
+	if _, err := recoverFolder(c, aside[0], false); err != nil {
 		t.Fatal(err)
 	}
 	others[1].Dir = aside[0]
@@ -100,7 +122,7 @@ func TestRecoveryRefusesAFolderThatItCannotTrust(t *testing.T) {
 	n, empty := c.Leader(), filepath.Join(t.TempDir(), "typo")
 	refuses := func(dir, says string) {
 		t.Helper()
-		if _, err := node.Recover(c.Context(), dir, "test", false); !strings.Contains(fmt.Sprint(err), says) {
+		if _, err := recoverFolder(c, dir, false); !strings.Contains(fmt.Sprint(err), says) {
 			t.Fatalf("got %v, want an error that says %q", err, says)
 		}
 	}

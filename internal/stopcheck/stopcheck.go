@@ -84,6 +84,7 @@ var troubles = map[apipb.Trouble]string{
 	apipb.Trouble_TROUBLE_DAMAGED:   "has damaged files",
 	apipb.Trouble_TROUBLE_DISK_FULL: "is short of disk space",
 	apipb.Trouble_TROUBLE_DISK_HUNG: "is waiting for its disk",
+	apipb.Trouble_TROUBLE_DIVERGED:  "has another history than its peers, or has gone back in time",
 	apipb.Trouble_TROUBLE_STOPPING:  "is stopping",
 }
 

@@ -29,7 +29,7 @@ func (s server) admit(request routed) (cluster.Peer, error) {
 	}
 	var reason string
 	switch self := node.self(); {
-	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing:
+	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing && (!probing || route.NodeId != ""):
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
 	case route.Shard != self.Shard:
 		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)

@@ -28,9 +28,12 @@ type Log struct {
 
 	// writing orders changes. Readers never take it.
 	writing sync.Mutex
+	// remembered is what the lineage's file holds.
+	remembered Lineage
 
-	mu     sync.RWMutex
-	extent extent
+	mu      sync.RWMutex
+	extent  extent
+	lineage Lineage
 	// cuts tells a reader that an entry went missing for a good reason.
 	cuts uint64
 }
@@ -157,6 +160,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		l.mu.Lock()
 		for _, entry := range sealed {
 			l.extent.push(entry)
+			l.lineage.Add(SpanOf(entry))
 		}
 		l.mu.Unlock()
 		return l.mark.raise(next - 1)
@@ -179,6 +183,7 @@ func (l *Log) DeleteRange(from, through uint64) error {
 		}
 		l.mu.Lock()
 		l.extent.dropFrom(from)
+		l.lineage = l.lineage.Through(from - 1)
 		l.cuts++
 		l.mu.Unlock()
 		return l.delete(from, through)
@@ -203,6 +208,12 @@ func (l *Log) compactStep(before uint64) (done bool, err error) {
 	if before <= first {
 		return true, nil
 	}
+	// The entry that stays says how far the newest term that is remembered goes on.
+	if known := l.lineage.Through(before); known.End().Term != l.remembered.End().Term {
+		if err := l.remember(known); err != nil {
+			return false, err
+		}
+	}
 	return false, l.writer.do("compact the Raft log", func() error {
 		l.mu.Lock()
 		l.extent.dropBefore(before)
@@ -224,7 +235,7 @@ func (l *Log) reset(snapshotIndex uint64) error {
 		return err
 	}
 	l.mu.Lock()
-	l.extent = emptyExtent(snapshotIndex + 1)
+	l.extent, l.lineage = emptyExtent(snapshotIndex+1), l.remembered.Through(snapshotIndex)
 	l.cuts++
 	l.mu.Unlock()
 	// In one transaction: a stale rest that began just after the snapshot would

@@ -11,7 +11,8 @@ import (
 
 // survey is what reading the whole log at start found.
 type survey struct {
-	extent extent
+	extent  extent
+	lineage Lineage
 	// stale says that the log does not lead to the snapshot: an install stopped
 	// between committing the one and emptying the other.
 	stale    bool
@@ -26,6 +27,10 @@ func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*L
 		return nil, err
 	}
 
+	remembered, err := readLineage(config.path(lineageFile))
+	if err != nil {
+		return nil, err
+	}
 	opened, err := config.openBackend()
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -35,6 +40,7 @@ func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*L
 		return nil, errors.Join(err, opened.Close())
 	}
 	log := &Log{path: path, config: config, backend: opened, unwrapped: opened, mark: mark{file}, writer: writer, extent: found.extent}
+	log.remembered = remembered
 	if config.WrapLog != nil {
 		log.backend = config.WrapLog(opened)
 	}
@@ -42,6 +48,14 @@ func openLog(config Config, snapshot *Snapshot, term uint64, writer *writer) (*L
 		if err := log.reset(snapshot.Index); err != nil {
 			return nil, errors.Join(fmt.Errorf("reset %s: %w", path, err), log.close())
 		}
+	}
+	if found.stale || found.extent.empty() || found.extent.first > snapshot.Index {
+		log.lineage = remembered.Through(snapshot.Index).Then(At(snapshot.Index, snapshot.Term))
+	} else {
+		log.lineage = remembered.Through(found.extent.first - 1)
+	}
+	if !found.stale {
+		log.lineage = log.lineage.Then(found.lineage)
 	}
 	return log, nil
 }
@@ -75,6 +89,7 @@ func surveyLog(backend raft.LogStore, snapshot *Snapshot, reached uint64) (surve
 			found.stale = true
 		}
 		found.extent.push(entry)
+		found.lineage.Add(SpanOf(entry))
 		found.lastTerm, found.lastAt = entry.Term, entry.AppendedAt
 	}
 	return found, nil

@@ -9,6 +9,8 @@
 //	log.mark   how far the log is known to have reached
 //	vote.db    the term and vote, in raft-boltdb
 //	snapshot   the newest snapshot's manifest
+//	lineage    which leader wrote each entry that the log no longer holds
+//	progress   how far the log is committed, and how far the other nodes had come
 //
 // A storage error is final. It goes to Config.Fail, and no write is tried again.
 // The exception is a write that finds the disk full: see store.WithRoom.
@@ -39,6 +41,8 @@ const (
 	markFile     = "log.mark"
 	voteFile     = "vote.db"
 	snapshotFile = "snapshot"
+	lineageFile  = "lineage"
+	progressFile = "progress"
 )
 
 // Config says where a Store lives and whom it tells. The functions are called
@@ -66,6 +70,7 @@ type Store struct {
 	Log       *Log
 	Votes     *Votes
 	Snapshots *Snapshots
+	Progress  *Progress
 	// Writes shows whether the disk is making progress.
 	Writes *Activity
 }
@@ -91,12 +96,16 @@ func Open(config Config) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(err, votes.bolt.Close())
 	}
-	return &Store{Log: log, Votes: votes, Snapshots: snapshots, Writes: &writer.activity}, nil
+	progress, err := openProgress(config.path(progressFile), log, snapshots.Newest())
+	if err != nil {
+		return nil, errors.Join(err, log.close(), votes.bolt.Close())
+	}
+	return &Store{Log: log, Votes: votes, Snapshots: snapshots, Progress: progress, Writes: &writer.activity}, nil
 }
 
 // Close must follow Raft's shutdown.
 func (s *Store) Close() error {
-	return errors.Join(s.Log.close(), s.Votes.bolt.Close())
+	return errors.Join(s.Progress.close(), s.Log.close(), s.Votes.bolt.Close())
 }
 
 // Create makes the files of a node that has no history, unless there is one.

@@ -455,8 +455,10 @@ type NodeStatus struct {
 	// Its clock minus the median of the voters' clocks.
 	ClockSkewMs int64 `protobuf:"varint,5,opt,name=clock_skew_ms,json=clockSkewMs,proto3" json:"clock_skew_ms,omitempty"`
 	// It has a vote, whether or not it is down.
-	Voter         bool    `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
-	Trouble       Trouble `protobuf:"varint,7,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
+	Voter   bool    `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
+	Trouble Trouble `protobuf:"varint,7,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
+	// How many histories it keeps in set-aside/.
+	SetAside      uint32 `protobuf:"varint,8,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +542,13 @@ func (x *NodeStatus) GetTrouble() Trouble {
 	return Trouble_TROUBLE_NONE
 }
 
+func (x *NodeStatus) GetSetAside() uint32 {
+	if x != nil {
+		return x.SetAside
+	}
+	return 0
+}
+
 type ClusterStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A name, or empty.
@@ -613,9 +622,11 @@ type ReplicaHash struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Empty if the replica gave none.
-	Hash          string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
-	Reachable     bool   `protobuf:"varint,4,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	Hash      string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	Error     string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Reachable bool   `protobuf:"varint,4,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	// How many histories it keeps in set-aside/.
+	SetAside      uint32 `protobuf:"varint,5,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -676,6 +687,13 @@ func (x *ReplicaHash) GetReachable() bool {
 		return x.Reachable
 	}
 	return false
+}
+
+func (x *ReplicaHash) GetSetAside() uint32 {
+	if x != nil {
+		return x.SetAside
+	}
+	return 0
 }
 
 type VerifyResponse struct {
@@ -4514,7 +4532,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x18\n" +
-	"\asecured\x18\x03 \x01(\bR\asecured\"\x83\x02\n" +
+	"\asecured\x18\x03 \x01(\bR\asecured\"\xa0\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
@@ -4523,18 +4541,20 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tdisk_free\x18\x04 \x01(\x04R\bdiskFree\x12\"\n" +
 	"\rclock_skew_ms\x18\x05 \x01(\x03R\vclockSkewMs\x12\x14\n" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12+\n" +
-	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\"\x8e\x01\n" +
+	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\x12\x1b\n" +
+	"\tset_aside\x18\b \x01(\rR\bsetAside\"\x8e\x01\n" +
 	"\x15ClusterStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.ferry.v1.NodeStatusR\x05nodes\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x12\n" +
-	"\x04term\x18\x04 \x01(\x04R\x04term\"i\n" +
+	"\x04term\x18\x04 \x01(\x04R\x04term\"\x86\x01\n" +
 	"\vReplicaHash\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12\x1c\n" +
-	"\treachable\x18\x04 \x01(\bR\treachable\"i\n" +
+	"\treachable\x18\x04 \x01(\bR\treachable\x12\x1b\n" +
+	"\tset_aside\x18\x05 \x01(\rR\bsetAside\"i\n" +
 	"\x0eVerifyResponse\x12\x0e\n" +
 	"\x02ok\x18\x01 \x01(\bR\x02ok\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x121\n" +

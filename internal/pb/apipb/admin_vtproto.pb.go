@@ -102,6 +102,7 @@ func (m *NodeStatus) CloneVT() *NodeStatus {
 	r.ClockSkewMs = m.ClockSkewMs
 	r.Voter = m.Voter
 	r.Trouble = m.Trouble
+	r.SetAside = m.SetAside
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -148,6 +149,7 @@ func (m *ReplicaHash) CloneVT() *ReplicaHash {
 	r.Hash = m.Hash
 	r.Error = m.Error
 	r.Reachable = m.Reachable
+	r.SetAside = m.SetAside
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1691,6 +1693,11 @@ func (m *NodeStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SetAside != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SetAside))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.Trouble != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Trouble))
 		i--
@@ -1832,6 +1839,11 @@ func (m *ReplicaHash) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.SetAside != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SetAside))
+		i--
+		dAtA[i] = 0x28
 	}
 	if m.Reachable {
 		i--
@@ -5350,6 +5362,9 @@ func (m *NodeStatus) SizeVT() (n int) {
 	if m.Trouble != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Trouble))
 	}
+	if m.SetAside != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.SetAside))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -5401,6 +5416,9 @@ func (m *ReplicaHash) SizeVT() (n int) {
 	}
 	if m.Reachable {
 		n += 2
+	}
+	if m.SetAside != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.SetAside))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7353,6 +7371,25 @@ func (m *NodeStatus) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetAside", wireType)
+			}
+			m.SetAside = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SetAside |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -7688,6 +7725,25 @@ func (m *ReplicaHash) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Reachable = bool(v != 0)
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetAside", wireType)
+			}
+			m.SetAside = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SetAside |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -16853,6 +16909,25 @@ func (m *NodeStatus) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetAside", wireType)
+			}
+			m.SetAside = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SetAside |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -17208,6 +17283,25 @@ func (m *ReplicaHash) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Reachable = bool(v != 0)
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetAside", wireType)
+			}
+			m.SetAside = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SetAside |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

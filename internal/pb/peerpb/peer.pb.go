@@ -234,6 +234,200 @@ func (*Done) Descriptor() ([]byte, []int) {
 	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{2}
 }
 
+// A run of entries that one leader wrote in one term.
+type Span struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	First uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last  uint64                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	Term  uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	// When the leader wrote its first entry, or 0 if that is not known.
+	FoundedMs     int64 `protobuf:"varint,4,opt,name=founded_ms,json=foundedMs,proto3" json:"founded_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Span) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Span) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Span) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Span) GetFoundedMs() int64 {
+	if x != nil {
+		return x.FoundedMs
+	}
+	return 0
+}
+
+// A committed entry that a node once had.
+type Reached struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	NodeId        string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	Index         uint64                 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reached) Reset() {
+	*x = Reached{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reached) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reached) ProtoMessage() {}
+
+func (x *Reached) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reached.ProtoReflect.Descriptor instead.
+func (*Reached) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Reached) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Reached) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Reached) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+// What two nodes compare, to find that they have diverged or that one has gone back
+// in time. A node below feature level 3 sends none.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order, to the end of the sender's log.
+	Lineage        []*Span    `protobuf:"bytes,1,rep,name=lineage,proto3" json:"lineage,omitempty"`
+	CommittedIndex uint64     `protobuf:"varint,2,opt,name=committed_index,json=committedIndex,proto3" json:"committed_index,omitempty"`
+	Reached        []*Reached `protobuf:"bytes,3,rep,name=reached,proto3" json:"reached,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *History) GetLineage() []*Span {
+	if x != nil {
+		return x.Lineage
+	}
+	return nil
+}
+
+func (x *History) GetCommittedIndex() uint64 {
+	if x != nil {
+		return x.CommittedIndex
+	}
+	return 0
+}
+
+func (x *History) GetReached() []*Reached {
+	if x != nil {
+		return x.Reached
+	}
+	return nil
+}
+
 type HeartbeatRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Route  *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -246,14 +440,15 @@ type HeartbeatRequest struct {
 	// The median of the voters' clocks when the call was made, or 0.
 	ClusterMs int64 `protobuf:"varint,6,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
 	// No majority has room for new messages.
-	SendsRefused  bool `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
+	SendsRefused  bool       `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
+	Reached       []*Reached `protobuf:"bytes,8,rep,name=reached,proto3" json:"reached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +460,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +473,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HeartbeatRequest) GetRoute() *Route {
@@ -330,6 +525,13 @@ func (x *HeartbeatRequest) GetSendsRefused() bool {
 	return false
 }
 
+func (x *HeartbeatRequest) GetReached() []*Reached {
+	if x != nil {
+		return x.Reached
+	}
+	return nil
+}
+
 type HeartbeatResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -341,7 +543,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +555,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +568,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HeartbeatResponse) GetTerm() uint64 {
@@ -410,7 +612,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -422,7 +624,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -435,7 +637,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Disk) GetUsed() int64 {
@@ -496,7 +698,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +710,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +723,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Entry) GetIndex() uint64 {
@@ -575,13 +777,17 @@ type AppendRequest struct {
 	PreviousTerm  uint64                 `protobuf:"varint,5,opt,name=previous_term,json=previousTerm,proto3" json:"previous_term,omitempty"`
 	Entries       []*Entry               `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
 	CommitIndex   uint64                 `protobuf:"varint,7,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"`
+	// Of the entry at previous_index, or 0 if the leader no longer has it.
+	PreviousFingerprint uint64 `protobuf:"fixed64,8,opt,name=previous_fingerprint,json=previousFingerprint,proto3" json:"previous_fingerprint,omitempty"`
+	// Left out while the follower takes every append.
+	History       *History `protobuf:"bytes,9,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendRequest) Reset() {
 	*x = AppendRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +799,7 @@ func (x *AppendRequest) String() string {
 func (*AppendRequest) ProtoMessage() {}
 
 func (x *AppendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +812,7 @@ func (x *AppendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendRequest.ProtoReflect.Descriptor instead.
 func (*AppendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AppendRequest) GetRoute() *Route {
@@ -658,6 +864,20 @@ func (x *AppendRequest) GetCommitIndex() uint64 {
 	return 0
 }
 
+func (x *AppendRequest) GetPreviousFingerprint() uint64 {
+	if x != nil {
+		return x.PreviousFingerprint
+	}
+	return 0
+}
+
+func (x *AppendRequest) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
 type AppendResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Term      uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -672,7 +892,7 @@ type AppendResponse struct {
 
 func (x *AppendResponse) Reset() {
 	*x = AppendResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +904,7 @@ func (x *AppendResponse) String() string {
 func (*AppendResponse) ProtoMessage() {}
 
 func (x *AppendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +917,7 @@ func (x *AppendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendResponse.ProtoReflect.Descriptor instead.
 func (*AppendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AppendResponse) GetTerm() uint64 {
@@ -745,14 +965,15 @@ type VoteRequest struct {
 	// Asks whether the vote would be granted, and changes nothing.
 	PreVote bool `protobuf:"varint,6,opt,name=pre_vote,json=preVote,proto3" json:"pre_vote,omitempty"`
 	// The leader told the candidate to stand.
-	Transfer      bool `protobuf:"varint,7,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	Transfer      bool     `protobuf:"varint,7,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	History       *History `protobuf:"bytes,8,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VoteRequest) Reset() {
 	*x = VoteRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +985,7 @@ func (x *VoteRequest) String() string {
 func (*VoteRequest) ProtoMessage() {}
 
 func (x *VoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +998,7 @@ func (x *VoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoteRequest.ProtoReflect.Descriptor instead.
 func (*VoteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *VoteRequest) GetRoute() *Route {
@@ -829,21 +1050,30 @@ func (x *VoteRequest) GetTransfer() bool {
 	return false
 }
 
+func (x *VoteRequest) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
 type VoteResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Term    uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	Granted bool                   `protobuf:"varint,2,opt,name=granted,proto3" json:"granted,omitempty"`
 	ClockMs int64                  `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	// The median of the voters' clocks as this one remembers it, or 0.
-	ClusterMs     int64 `protobuf:"varint,4,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
-	Disk          *Disk `protobuf:"bytes,5,opt,name=disk,proto3" json:"disk,omitempty"`
+	ClusterMs int64 `protobuf:"varint,4,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
+	Disk      *Disk `protobuf:"bytes,5,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Only with a refusal.
+	History       *History `protobuf:"bytes,6,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VoteResponse) Reset() {
 	*x = VoteResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +1085,7 @@ func (x *VoteResponse) String() string {
 func (*VoteResponse) ProtoMessage() {}
 
 func (x *VoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1098,7 @@ func (x *VoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoteResponse.ProtoReflect.Descriptor instead.
 func (*VoteResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *VoteResponse) GetTerm() uint64 {
@@ -906,6 +1136,13 @@ func (x *VoteResponse) GetDisk() *Disk {
 	return nil
 }
 
+func (x *VoteResponse) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
 type CampaignRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -917,7 +1154,7 @@ type CampaignRequest struct {
 
 func (x *CampaignRequest) Reset() {
 	*x = CampaignRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1166,7 @@ func (x *CampaignRequest) String() string {
 func (*CampaignRequest) ProtoMessage() {}
 
 func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1179,7 @@ func (x *CampaignRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CampaignRequest.ProtoReflect.Descriptor instead.
 func (*CampaignRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CampaignRequest) GetRoute() *Route {
@@ -974,7 +1211,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1223,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1236,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Snapshot) GetIndex() uint64 {
@@ -1043,13 +1280,14 @@ type InstallRequest struct {
 	Leader        *Sender                `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	Snapshot      *Snapshot              `protobuf:"bytes,4,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	History       *History               `protobuf:"bytes,5,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InstallRequest) Reset() {
 	*x = InstallRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1299,7 @@ func (x *InstallRequest) String() string {
 func (*InstallRequest) ProtoMessage() {}
 
 func (x *InstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1312,7 @@ func (x *InstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallRequest.ProtoReflect.Descriptor instead.
 func (*InstallRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InstallRequest) GetRoute() *Route {
@@ -1105,6 +1343,13 @@ func (x *InstallRequest) GetSnapshot() *Snapshot {
 	return nil
 }
 
+func (x *InstallRequest) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
 // The part of a snapshot's file from an offset to its end.
 type FileRest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1116,7 +1361,7 @@ type FileRest struct {
 
 func (x *FileRest) Reset() {
 	*x = FileRest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1373,7 @@ func (x *FileRest) String() string {
 func (*FileRest) ProtoMessage() {}
 
 func (x *FileRest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1386,7 @@ func (x *FileRest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileRest.ProtoReflect.Descriptor instead.
 func (*FileRest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FileRest) GetName() string {
@@ -1170,7 +1415,7 @@ type InstallResponse struct {
 
 func (x *InstallResponse) Reset() {
 	*x = InstallResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1427,7 @@ func (x *InstallResponse) String() string {
 func (*InstallResponse) ProtoMessage() {}
 
 func (x *InstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1440,7 @@ func (x *InstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallResponse.ProtoReflect.Descriptor instead.
 func (*InstallResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InstallResponse) GetTerm() uint64 {
@@ -1232,7 +1477,7 @@ type StageRequest struct {
 
 func (x *StageRequest) Reset() {
 	*x = StageRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1489,7 @@ func (x *StageRequest) String() string {
 func (*StageRequest) ProtoMessage() {}
 
 func (x *StageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1502,7 @@ func (x *StageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageRequest.ProtoReflect.Descriptor instead.
 func (*StageRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StageRequest) GetRoute() *Route {
@@ -1289,15 +1534,20 @@ func (x *StageRequest) GetData() []byte {
 }
 
 type ProbeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With no node id, any node of the cluster answers.
+	Route       *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	WithHistory bool   `protobuf:"varint,2,opt,name=with_history,json=withHistory,proto3" json:"with_history,omitempty"`
+	// The answer is for an operator. A node that has stopped because it diverged then
+	// says so, and otherwise refuses as one that is down would.
+	ForStatus     bool `protobuf:"varint,3,opt,name=for_status,json=forStatus,proto3" json:"for_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1559,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1572,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ProbeRequest) GetRoute() *Route {
@@ -1330,6 +1580,20 @@ func (x *ProbeRequest) GetRoute() *Route {
 		return x.Route
 	}
 	return nil
+}
+
+func (x *ProbeRequest) GetWithHistory() bool {
+	if x != nil {
+		return x.WithHistory
+	}
+	return false
+}
+
+func (x *ProbeRequest) GetForStatus() bool {
+	if x != nil {
+		return x.ForStatus
+	}
+	return false
 }
 
 type ProbeResponse struct {
@@ -1351,16 +1615,23 @@ type ProbeResponse struct {
 	LastIndex uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
 	LastTerm  uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	// It has only just stood for election.
-	Standing      bool          `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
-	UptimeMs      int64         `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
-	Trouble       apipb.Trouble `protobuf:"varint,15,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
+	Standing bool          `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
+	UptimeMs int64         `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
+	Trouble  apipb.Trouble `protobuf:"varint,15,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
+	History  *History      `protobuf:"bytes,16,opt,name=history,proto3" json:"history,omitempty"`
+	// It gives no vote until it has caught up.
+	WentBack bool `protobuf:"varint,17,opt,name=went_back,json=wentBack,proto3" json:"went_back,omitempty"`
+	// How many histories it keeps in set-aside/.
+	SetAside uint32 `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// It follows a leader that it has not given up on, or leads.
+	NamesLeader   bool `protobuf:"varint,19,opt,name=names_leader,json=namesLeader,proto3" json:"names_leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1643,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1656,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ProbeResponse) GetMember() *apipb.Member {
@@ -1493,6 +1764,34 @@ func (x *ProbeResponse) GetTrouble() apipb.Trouble {
 	return apipb.Trouble(0)
 }
 
+func (x *ProbeResponse) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *ProbeResponse) GetWentBack() bool {
+	if x != nil {
+		return x.WentBack
+	}
+	return false
+}
+
+func (x *ProbeResponse) GetSetAside() uint32 {
+	if x != nil {
+		return x.SetAside
+	}
+	return 0
+}
+
+func (x *ProbeResponse) GetNamesLeader() bool {
+	if x != nil {
+		return x.NamesLeader
+	}
+	return false
+}
+
 type HashRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1504,7 +1803,7 @@ type HashRequest struct {
 
 func (x *HashRequest) Reset() {
 	*x = HashRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1815,7 @@ func (x *HashRequest) String() string {
 func (*HashRequest) ProtoMessage() {}
 
 func (x *HashRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1828,7 @@ func (x *HashRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashRequest.ProtoReflect.Descriptor instead.
 func (*HashRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HashRequest) GetRoute() *Route {
@@ -1555,7 +1854,7 @@ type HashResponse struct {
 
 func (x *HashResponse) Reset() {
 	*x = HashResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1866,7 @@ func (x *HashResponse) String() string {
 func (*HashResponse) ProtoMessage() {}
 
 func (x *HashResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1879,7 @@ func (x *HashResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashResponse.ProtoReflect.Descriptor instead.
 func (*HashResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *HashResponse) GetHash() string {
@@ -1600,7 +1899,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1612,7 +1911,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1625,7 +1924,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AdoptRequest) GetRoute() *Route {
@@ -1651,7 +1950,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1962,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1975,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AdoptResponse) GetMember() *apipb.Member {
@@ -1696,7 +1995,7 @@ type AnnounceRequest struct {
 
 func (x *AnnounceRequest) Reset() {
 	*x = AnnounceRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +2007,7 @@ func (x *AnnounceRequest) String() string {
 func (*AnnounceRequest) ProtoMessage() {}
 
 func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +2020,7 @@ func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceRequest.ProtoReflect.Descriptor instead.
 func (*AnnounceRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AnnounceRequest) GetRoute() *Route {
@@ -1750,7 +2049,7 @@ type AnnounceResponse struct {
 
 func (x *AnnounceResponse) Reset() {
 	*x = AnnounceResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +2061,7 @@ func (x *AnnounceResponse) String() string {
 func (*AnnounceResponse) ProtoMessage() {}
 
 func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +2074,7 @@ func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
 func (*AnnounceResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AnnounceResponse) GetRecorded() bool {
@@ -1802,7 +2101,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +2113,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +2126,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LeaveRequest) GetRoute() *Route {
@@ -1863,7 +2162,7 @@ type RejoinRequest struct {
 
 func (x *RejoinRequest) Reset() {
 	*x = RejoinRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +2174,7 @@ func (x *RejoinRequest) String() string {
 func (*RejoinRequest) ProtoMessage() {}
 
 func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +2187,7 @@ func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinRequest.ProtoReflect.Descriptor instead.
 func (*RejoinRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RejoinRequest) GetRoute() *Route {
@@ -1937,13 +2236,14 @@ type RejoinResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Members       []*apipb.Member        `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	History       *History               `protobuf:"bytes,3,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RejoinResponse) Reset() {
 	*x = RejoinResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2255,7 @@ func (x *RejoinResponse) String() string {
 func (*RejoinResponse) ProtoMessage() {}
 
 func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2268,7 @@ func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinResponse.ProtoReflect.Descriptor instead.
 func (*RejoinResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RejoinResponse) GetEpoch() uint64 {
@@ -1981,6 +2281,13 @@ func (x *RejoinResponse) GetEpoch() uint64 {
 func (x *RejoinResponse) GetMembers() []*apipb.Member {
 	if x != nil {
 		return x.Members
+	}
+	return nil
+}
+
+func (x *RejoinResponse) GetHistory() *History {
+	if x != nil {
+		return x.History
 	}
 	return nil
 }
@@ -1999,7 +2306,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2318,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2331,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FetchRequest) GetRoute() *Route {
@@ -2064,7 +2371,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2383,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2396,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FetchResponse) GetData() []byte {
@@ -2110,7 +2417,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2429,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2442,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ForwardRequest) GetRoute() *Route {
@@ -2169,7 +2476,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2488,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2501,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ForwardResponse) GetPayload() []byte {
@@ -2225,7 +2532,21 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x06Sender\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fpeer_address\x18\x02 \x01(\tR\vpeerAddress\"\x06\n" +
-	"\x04Done\"\x92\x02\n" +
+	"\x04Done\"c\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\x12\x12\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x1d\n" +
+	"\n" +
+	"founded_ms\x18\x04 \x01(\x03R\tfoundedMs\"L\n" +
+	"\aReached\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\"\x93\x01\n" +
+	"\aHistory\x12-\n" +
+	"\alineage\x18\x01 \x03(\v2\x13.ferry.peer.v1.SpanR\alineage\x12'\n" +
+	"\x0fcommitted_index\x18\x02 \x01(\x04R\x0ecommittedIndex\x120\n" +
+	"\areached\x18\x03 \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\"\xc4\x02\n" +
 	"\x10HeartbeatRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12-\n" +
 	"\x06leader\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\x06leader\x12\x12\n" +
@@ -2234,7 +2555,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x0fclock_offset_ms\x18\x05 \x01(\x03R\rclockOffsetMs\x12\x1d\n" +
 	"\n" +
 	"cluster_ms\x18\x06 \x01(\x03R\tclusterMs\x12#\n" +
-	"\rsends_refused\x18\a \x01(\bR\fsendsRefused\"k\n" +
+	"\rsends_refused\x18\a \x01(\bR\fsendsRefused\x120\n" +
+	"\areached\x18\b \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\"k\n" +
 	"\x11HeartbeatResponse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x19\n" +
 	"\bclock_ms\x18\x02 \x01(\x03R\aclockMs\x12'\n" +
@@ -2253,7 +2575,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
 	"\x04seal\x18\x05 \x01(\fR\x04seal\x12\x1f\n" +
 	"\vappended_ms\x18\x06 \x01(\x03R\n" +
-	"appendedMs\"\x9d\x02\n" +
+	"appendedMs\"\x82\x03\n" +
 	"\rAppendRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12-\n" +
 	"\x06leader\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\x06leader\x12\x12\n" +
@@ -2261,14 +2583,16 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x0eprevious_index\x18\x04 \x01(\x04R\rpreviousIndex\x12#\n" +
 	"\rprevious_term\x18\x05 \x01(\x04R\fpreviousTerm\x12.\n" +
 	"\aentries\x18\x06 \x03(\v2\x14.ferry.peer.v1.EntryR\aentries\x12!\n" +
-	"\fcommit_index\x18\a \x01(\x04R\vcommitIndex\"\xa2\x01\n" +
+	"\fcommit_index\x18\a \x01(\x04R\vcommitIndex\x121\n" +
+	"\x14previous_fingerprint\x18\b \x01(\x06R\x13previousFingerprint\x120\n" +
+	"\ahistory\x18\t \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\"\xa2\x01\n" +
 	"\x0eAppendResponse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1d\n" +
 	"\n" +
 	"last_index\x18\x02 \x01(\x04R\tlastIndex\x12\x18\n" +
 	"\asuccess\x18\x03 \x01(\bR\asuccess\x12\x1a\n" +
 	"\bmismatch\x18\x04 \x01(\bR\bmismatch\x12'\n" +
-	"\x04disk\x18\x05 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\"\xf5\x01\n" +
+	"\x04disk\x18\x05 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\"\xa7\x02\n" +
 	"\vVoteRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x123\n" +
 	"\tcandidate\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\tcandidate\x12\x12\n" +
@@ -2277,14 +2601,16 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"last_index\x18\x04 \x01(\x04R\tlastIndex\x12\x1b\n" +
 	"\tlast_term\x18\x05 \x01(\x04R\blastTerm\x12\x19\n" +
 	"\bpre_vote\x18\x06 \x01(\bR\apreVote\x12\x1a\n" +
-	"\btransfer\x18\a \x01(\bR\btransfer\"\x9f\x01\n" +
+	"\btransfer\x18\a \x01(\bR\btransfer\x120\n" +
+	"\ahistory\x18\b \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\"\xd1\x01\n" +
 	"\fVoteResponse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\agranted\x18\x02 \x01(\bR\agranted\x12\x19\n" +
 	"\bclock_ms\x18\x03 \x01(\x03R\aclockMs\x12\x1d\n" +
 	"\n" +
 	"cluster_ms\x18\x04 \x01(\x03R\tclusterMs\x12'\n" +
-	"\x04disk\x18\x05 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\"Q\n" +
+	"\x04disk\x18\x05 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\x120\n" +
+	"\ahistory\x18\x06 \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\"Q\n" +
 	"\x0fCampaignRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\"\xa7\x01\n" +
@@ -2293,12 +2619,13 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
 	"\rconfiguration\x18\x03 \x01(\fR\rconfiguration\x12/\n" +
 	"\x13configuration_index\x18\x04 \x01(\x04R\x12configurationIndex\x12\x1a\n" +
-	"\bmanifest\x18\x05 \x01(\fR\bmanifest\"\xb4\x01\n" +
+	"\bmanifest\x18\x05 \x01(\fR\bmanifest\"\xe6\x01\n" +
 	"\x0eInstallRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12-\n" +
 	"\x06leader\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\x06leader\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x123\n" +
-	"\bsnapshot\x18\x04 \x01(\v2\x17.ferry.peer.v1.SnapshotR\bsnapshot\"6\n" +
+	"\bsnapshot\x18\x04 \x01(\v2\x17.ferry.peer.v1.SnapshotR\bsnapshot\x120\n" +
+	"\ahistory\x18\x05 \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\"6\n" +
 	"\bFileRest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"n\n" +
@@ -2310,9 +2637,12 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12%\n" +
 	"\x0esnapshot_index\x18\x02 \x01(\x04R\rsnapshotIndex\x12+\n" +
 	"\x04file\x18\x03 \x01(\v2\x17.ferry.peer.v1.FileRestR\x04file\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\":\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"|\n" +
 	"\fProbeRequest\x12*\n" +
-	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xc8\x03\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12!\n" +
+	"\fwith_history\x18\x02 \x01(\bR\vwithHistory\x12\x1d\n" +
+	"\n" +
+	"for_status\x18\x03 \x01(\bR\tforStatus\"\xd7\x04\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -2332,7 +2662,11 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\tlast_term\x18\f \x01(\x04R\blastTerm\x12\x1a\n" +
 	"\bstanding\x18\r \x01(\bR\bstanding\x12\x1b\n" +
 	"\tuptime_ms\x18\x0e \x01(\x03R\buptimeMs\x12+\n" +
-	"\atrouble\x18\x0f \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\"O\n" +
+	"\atrouble\x18\x0f \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\x120\n" +
+	"\ahistory\x18\x10 \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\x12\x1b\n" +
+	"\twent_back\x18\x11 \x01(\bR\bwentBack\x12\x1b\n" +
+	"\tset_aside\x18\x12 \x01(\rR\bsetAside\x12!\n" +
+	"\fnames_leader\x18\x13 \x01(\bR\vnamesLeader\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +
@@ -2358,10 +2692,11 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\breplaces\x18\x03 \x01(\tR\breplaces\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\arelayed\x18\x05 \x01(\bR\arelayed\x12!\n" +
-	"\fnewest_epoch\x18\x06 \x01(\x04R\vnewestEpoch\"R\n" +
+	"\fnewest_epoch\x18\x06 \x01(\x04R\vnewestEpoch\"\x84\x01\n" +
 	"\x0eRejoinResponse\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12*\n" +
-	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\"x\n" +
+	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\x120\n" +
+	"\ahistory\x18\x03 \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\"x\n" +
 	"\fFetchRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -2409,113 +2744,125 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
 	(*Sender)(nil),            // 2: ferry.peer.v1.Sender
 	(*Done)(nil),              // 3: ferry.peer.v1.Done
-	(*HeartbeatRequest)(nil),  // 4: ferry.peer.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil), // 5: ferry.peer.v1.HeartbeatResponse
-	(*Disk)(nil),              // 6: ferry.peer.v1.Disk
-	(*Entry)(nil),             // 7: ferry.peer.v1.Entry
-	(*AppendRequest)(nil),     // 8: ferry.peer.v1.AppendRequest
-	(*AppendResponse)(nil),    // 9: ferry.peer.v1.AppendResponse
-	(*VoteRequest)(nil),       // 10: ferry.peer.v1.VoteRequest
-	(*VoteResponse)(nil),      // 11: ferry.peer.v1.VoteResponse
-	(*CampaignRequest)(nil),   // 12: ferry.peer.v1.CampaignRequest
-	(*Snapshot)(nil),          // 13: ferry.peer.v1.Snapshot
-	(*InstallRequest)(nil),    // 14: ferry.peer.v1.InstallRequest
-	(*FileRest)(nil),          // 15: ferry.peer.v1.FileRest
-	(*InstallResponse)(nil),   // 16: ferry.peer.v1.InstallResponse
-	(*StageRequest)(nil),      // 17: ferry.peer.v1.StageRequest
-	(*ProbeRequest)(nil),      // 18: ferry.peer.v1.ProbeRequest
-	(*ProbeResponse)(nil),     // 19: ferry.peer.v1.ProbeResponse
-	(*HashRequest)(nil),       // 20: ferry.peer.v1.HashRequest
-	(*HashResponse)(nil),      // 21: ferry.peer.v1.HashResponse
-	(*AdoptRequest)(nil),      // 22: ferry.peer.v1.AdoptRequest
-	(*AdoptResponse)(nil),     // 23: ferry.peer.v1.AdoptResponse
-	(*AnnounceRequest)(nil),   // 24: ferry.peer.v1.AnnounceRequest
-	(*AnnounceResponse)(nil),  // 25: ferry.peer.v1.AnnounceResponse
-	(*LeaveRequest)(nil),      // 26: ferry.peer.v1.LeaveRequest
-	(*RejoinRequest)(nil),     // 27: ferry.peer.v1.RejoinRequest
-	(*RejoinResponse)(nil),    // 28: ferry.peer.v1.RejoinResponse
-	(*FetchRequest)(nil),      // 29: ferry.peer.v1.FetchRequest
-	(*FetchResponse)(nil),     // 30: ferry.peer.v1.FetchResponse
-	(*ForwardRequest)(nil),    // 31: ferry.peer.v1.ForwardRequest
-	(*ForwardResponse)(nil),   // 32: ferry.peer.v1.ForwardResponse
-	(*apipb.Member)(nil),      // 33: ferry.v1.Member
-	(apipb.Trouble)(0),        // 34: ferry.v1.Trouble
-	(*apipb.Fault)(nil),       // 35: ferry.v1.Fault
+	(*Span)(nil),              // 4: ferry.peer.v1.Span
+	(*Reached)(nil),           // 5: ferry.peer.v1.Reached
+	(*History)(nil),           // 6: ferry.peer.v1.History
+	(*HeartbeatRequest)(nil),  // 7: ferry.peer.v1.HeartbeatRequest
+	(*HeartbeatResponse)(nil), // 8: ferry.peer.v1.HeartbeatResponse
+	(*Disk)(nil),              // 9: ferry.peer.v1.Disk
+	(*Entry)(nil),             // 10: ferry.peer.v1.Entry
+	(*AppendRequest)(nil),     // 11: ferry.peer.v1.AppendRequest
+	(*AppendResponse)(nil),    // 12: ferry.peer.v1.AppendResponse
+	(*VoteRequest)(nil),       // 13: ferry.peer.v1.VoteRequest
+	(*VoteResponse)(nil),      // 14: ferry.peer.v1.VoteResponse
+	(*CampaignRequest)(nil),   // 15: ferry.peer.v1.CampaignRequest
+	(*Snapshot)(nil),          // 16: ferry.peer.v1.Snapshot
+	(*InstallRequest)(nil),    // 17: ferry.peer.v1.InstallRequest
+	(*FileRest)(nil),          // 18: ferry.peer.v1.FileRest
+	(*InstallResponse)(nil),   // 19: ferry.peer.v1.InstallResponse
+	(*StageRequest)(nil),      // 20: ferry.peer.v1.StageRequest
+	(*ProbeRequest)(nil),      // 21: ferry.peer.v1.ProbeRequest
+	(*ProbeResponse)(nil),     // 22: ferry.peer.v1.ProbeResponse
+	(*HashRequest)(nil),       // 23: ferry.peer.v1.HashRequest
+	(*HashResponse)(nil),      // 24: ferry.peer.v1.HashResponse
+	(*AdoptRequest)(nil),      // 25: ferry.peer.v1.AdoptRequest
+	(*AdoptResponse)(nil),     // 26: ferry.peer.v1.AdoptResponse
+	(*AnnounceRequest)(nil),   // 27: ferry.peer.v1.AnnounceRequest
+	(*AnnounceResponse)(nil),  // 28: ferry.peer.v1.AnnounceResponse
+	(*LeaveRequest)(nil),      // 29: ferry.peer.v1.LeaveRequest
+	(*RejoinRequest)(nil),     // 30: ferry.peer.v1.RejoinRequest
+	(*RejoinResponse)(nil),    // 31: ferry.peer.v1.RejoinResponse
+	(*FetchRequest)(nil),      // 32: ferry.peer.v1.FetchRequest
+	(*FetchResponse)(nil),     // 33: ferry.peer.v1.FetchResponse
+	(*ForwardRequest)(nil),    // 34: ferry.peer.v1.ForwardRequest
+	(*ForwardResponse)(nil),   // 35: ferry.peer.v1.ForwardResponse
+	(*apipb.Member)(nil),      // 36: ferry.v1.Member
+	(apipb.Trouble)(0),        // 37: ferry.v1.Trouble
+	(*apipb.Fault)(nil),       // 38: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
-	1,  // 0: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 1: ferry.peer.v1.HeartbeatRequest.leader:type_name -> ferry.peer.v1.Sender
-	6,  // 2: ferry.peer.v1.HeartbeatResponse.disk:type_name -> ferry.peer.v1.Disk
-	0,  // 3: ferry.peer.v1.Disk.pressure:type_name -> ferry.peer.v1.Pressure
-	1,  // 4: ferry.peer.v1.AppendRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 5: ferry.peer.v1.AppendRequest.leader:type_name -> ferry.peer.v1.Sender
-	7,  // 6: ferry.peer.v1.AppendRequest.entries:type_name -> ferry.peer.v1.Entry
-	6,  // 7: ferry.peer.v1.AppendResponse.disk:type_name -> ferry.peer.v1.Disk
-	1,  // 8: ferry.peer.v1.VoteRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 9: ferry.peer.v1.VoteRequest.candidate:type_name -> ferry.peer.v1.Sender
-	6,  // 10: ferry.peer.v1.VoteResponse.disk:type_name -> ferry.peer.v1.Disk
-	1,  // 11: ferry.peer.v1.CampaignRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 12: ferry.peer.v1.InstallRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 13: ferry.peer.v1.InstallRequest.leader:type_name -> ferry.peer.v1.Sender
-	13, // 14: ferry.peer.v1.InstallRequest.snapshot:type_name -> ferry.peer.v1.Snapshot
-	15, // 15: ferry.peer.v1.InstallResponse.lacks:type_name -> ferry.peer.v1.FileRest
-	1,  // 16: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
-	15, // 17: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
-	1,  // 18: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	33, // 19: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	34, // 20: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
-	1,  // 21: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 22: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
-	2,  // 23: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	33, // 24: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
-	1,  // 25: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	33, // 26: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
-	1,  // 27: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 28: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	33, // 29: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	33, // 30: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
-	1,  // 31: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 32: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	35, // 33: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	4,  // 34: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	8,  // 35: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	10, // 36: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	12, // 37: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	14, // 38: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	17, // 39: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	18, // 40: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	20, // 41: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	22, // 42: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	24, // 43: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	26, // 44: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	27, // 45: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	29, // 46: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	31, // 47: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	5,  // 48: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	9,  // 49: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	11, // 50: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 51: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	16, // 52: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 53: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	19, // 54: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	21, // 55: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	23, // 56: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	25, // 57: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
-	3,  // 58: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	28, // 59: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	30, // 60: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	32, // 61: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	48, // [48:62] is the sub-list for method output_type
-	34, // [34:48] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	4,  // 0: ferry.peer.v1.History.lineage:type_name -> ferry.peer.v1.Span
+	5,  // 1: ferry.peer.v1.History.reached:type_name -> ferry.peer.v1.Reached
+	1,  // 2: ferry.peer.v1.HeartbeatRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 3: ferry.peer.v1.HeartbeatRequest.leader:type_name -> ferry.peer.v1.Sender
+	5,  // 4: ferry.peer.v1.HeartbeatRequest.reached:type_name -> ferry.peer.v1.Reached
+	9,  // 5: ferry.peer.v1.HeartbeatResponse.disk:type_name -> ferry.peer.v1.Disk
+	0,  // 6: ferry.peer.v1.Disk.pressure:type_name -> ferry.peer.v1.Pressure
+	1,  // 7: ferry.peer.v1.AppendRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 8: ferry.peer.v1.AppendRequest.leader:type_name -> ferry.peer.v1.Sender
+	10, // 9: ferry.peer.v1.AppendRequest.entries:type_name -> ferry.peer.v1.Entry
+	6,  // 10: ferry.peer.v1.AppendRequest.history:type_name -> ferry.peer.v1.History
+	9,  // 11: ferry.peer.v1.AppendResponse.disk:type_name -> ferry.peer.v1.Disk
+	1,  // 12: ferry.peer.v1.VoteRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 13: ferry.peer.v1.VoteRequest.candidate:type_name -> ferry.peer.v1.Sender
+	6,  // 14: ferry.peer.v1.VoteRequest.history:type_name -> ferry.peer.v1.History
+	9,  // 15: ferry.peer.v1.VoteResponse.disk:type_name -> ferry.peer.v1.Disk
+	6,  // 16: ferry.peer.v1.VoteResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 17: ferry.peer.v1.CampaignRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 18: ferry.peer.v1.InstallRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 19: ferry.peer.v1.InstallRequest.leader:type_name -> ferry.peer.v1.Sender
+	16, // 20: ferry.peer.v1.InstallRequest.snapshot:type_name -> ferry.peer.v1.Snapshot
+	6,  // 21: ferry.peer.v1.InstallRequest.history:type_name -> ferry.peer.v1.History
+	18, // 22: ferry.peer.v1.InstallResponse.lacks:type_name -> ferry.peer.v1.FileRest
+	1,  // 23: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
+	18, // 24: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
+	1,  // 25: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
+	36, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	37, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	6,  // 28: ferry.peer.v1.ProbeResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 29: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 30: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
+	2,  // 31: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
+	36, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	1,  // 33: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
+	36, // 34: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	1,  // 35: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 36: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
+	36, // 37: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	36, // 38: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	6,  // 39: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 40: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 41: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
+	38, // 42: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	7,  // 43: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	11, // 44: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	13, // 45: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	15, // 46: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	17, // 47: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	20, // 48: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	21, // 49: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	23, // 50: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	25, // 51: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	27, // 52: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	29, // 53: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	30, // 54: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	32, // 55: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	34, // 56: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	8,  // 57: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	12, // 58: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	14, // 59: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 60: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	19, // 61: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 62: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	22, // 63: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	24, // 64: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	26, // 65: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	28, // 66: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
+	3,  // 67: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	31, // 68: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	33, // 69: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	35, // 70: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	57, // [57:71] is the sub-list for method output_type
+	43, // [43:57] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }
@@ -2529,7 +2876,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

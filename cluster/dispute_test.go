@@ -1,0 +1,120 @@
+package cluster_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
+)
+
+// rival plays another leader. It tells nothing of its history, like one below feature level 3.
+func (s script) rival() script {
+	s.leader = &peerpb.Sender{Id: datadir.NewID(), PeerAddress: "rival:1"}
+	return s
+}
+
+func untold(request *peerpb.AppendRequest) *peerpb.AppendRequest {
+	request.History = nil
+	return request
+}
+
+func (s script) wantRefused(err error, lastIndex uint64) {
+	s.t.Helper()
+	wantFault(s.t, err, apipb.Code_UNAVAILABLE, "another history")
+	if got := s.follower.lastIndex(); got != lastIndex {
+		s.t.Fatalf("the log ends at %d, not %d", got, lastIndex)
+	}
+}
+
+func TestAppliedEntriesOutliveEveryLeader(t *testing.T) {
+	t.Parallel()
+	for name, stop := range map[string]func(*node){"running": func(*node) {}, "killed": (*node).kill, "stopped": func(n *node) { n.stop() }} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t, cluster.Tuning{TrailingBytes: 1})
+			s.append(s.request(1, 0, 0, 6, 6))
+			s.awaitApplied(6)
+			if name == "stopped" {
+				must(t, s.follower.Checkpoint(s.ctx))
+			}
+			if stop(s.follower); s.follower.Node == nil {
+				s.follower.start()
+			}
+			service := s.follower.Service()
+
+			overwriting := s.rival()
+			_, err := service.Append(s.ctx, untold(overwriting.request(2, 3, 1, 1, 0)))
+			s.wantRefused(err, 6)
+			_, err = service.Heartbeat(s.ctx, &peerpb.HeartbeatRequest{Leader: overwriting.leader, Term: 2})
+			s.wantRefused(err, 6)
+			if answer, err := service.Probe(s.ctx, &peerpb.ProbeRequest{}); err != nil || answer.Trouble != apipb.Trouble_TROUBLE_DIVERGED {
+				t.Fatalf("it says %v, %v", answer, err)
+			}
+			_, err = service.Append(s.ctx, untold(s.rival().request(2, 4, 2, 0, 4)))
+			s.wantRefused(err, 6)
+
+			snapshot := &peerpb.Snapshot{Index: 9, Term: 2, Configuration: raft.EncodeConfiguration(raft.Configuration{})}
+			history := &peerpb.History{Lineage: []*peerpb.Span{{First: 1, Last: 5, Term: 1}, {First: 6, Last: 9, Term: 2}}}
+			_, err = service.Install(s.ctx, &peerpb.InstallRequest{Leader: s.rival().leader, Term: 2, Snapshot: snapshot, History: history})
+			s.wantRefused(err, 6)
+
+			for _, request := range []*peerpb.VoteRequest{{LastIndex: 9, History: history}, {LastIndex: 5}} {
+				request.Candidate, request.Term, request.LastTerm, request.Transfer = s.rival().leader, 3, 2, true
+				if ballot, err := service.Vote(s.ctx, request); err != nil || ballot.Granted {
+					t.Fatalf("a candidate that lacks entry 6 got %v, %v", ballot, err)
+				}
+			}
+			// None of them could commit, so the node has given up nothing.
+			s.append(s.request(4, 6, 1, 1, 7))
+			s.awaitApplied(7)
+		})
+	}
+}
+
+func TestLeaderThatTellsNothingMustRepeatAnEntry(t *testing.T) {
+	s := newScript(t, cluster.Tuning{})
+	s.append(s.request(1, 0, 0, 3, 3))
+	s.awaitApplied(3)
+	askAgain := func(leader script, term uint64) {
+		t.Helper()
+		answer, err := s.follower.Service().Append(s.ctx, untold(leader.request(term, 3, 1, 0, 3)))
+		if err != nil || answer.Success || answer.LastIndex != 2 {
+			t.Fatalf("got %v, %v", answer, err)
+		}
+	}
+	resend := func(leader script, term uint64) error {
+		request := untold(leader.request(1, 2, 1, 1, 3))
+		request.Term = term
+		_, err := s.follower.Service().Append(s.ctx, request)
+		return err
+	}
+	askAgain(s, 2)
+	must(t, resend(s, 2))
+	s.append(untold(s.request(2, 3, 1, 0, 3)))
+
+	// Its entry 3 has the same term, and other contents.
+	twin := s.rival()
+	askAgain(twin, 3)
+	s.wantRefused(resend(twin, 3), 3)
+}
+
+func TestLogShowsWhatWasCommittedWhenTheNoteIsLost(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	b := r.nodes[1]
+	r.send(1, 10)
+	acknowledged := r.propose(barrier()).Index
+	r.send(20, 10)
+	term, last := b.Leadership().Term, b.lastIndex()
+	r.nodes[0].kill()
+	b.kill()
+	must(t, os.Remove(filepath.Join(b.path, "shard-0", "raft", "progress")))
+	b.start()
+	s := script{rig: r, follower: b}.rival()
+	_, err := b.Service().Append(r.ctx, untold(s.request(term+5, acknowledged-1, term, 1, 0)))
+	s.wantRefused(err, last)
+}
