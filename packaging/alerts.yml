@@ -100,6 +100,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Node {{ $labels.instance }} found damage. Its disk may be failing.
+      - alert: FerryHistoryDiverged
+        expr: increase(ferry_divergences_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.instance }} had applied entries that the cluster lacks, so acknowledged messages may be missing.
+      - alert: FerryHistorySetAside
+        expr: ferry_set_aside_histories > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} keeps a history in set-aside/. Take from it what the cluster lacks, and delete it.
 
   # A follower that lags has old figures, so these ask the leader.
   - name: ferry-messages
