@@ -65,6 +65,19 @@ func (d *disputes) refuses(leader reign) bool {
 	return rival != nil && rival.reign == leader && leader.term >= d.node.store.Votes.Term()
 }
 
+// turnAway is refuses, for a call. While that leader goes on calling, the dispute is open,
+// though the node may have taken the last call of another meanwhile.
+func (d *disputes) turnAway(leader reign) error {
+	rival := d.rival.Load()
+	if !d.refuses(leader) {
+		return nil
+	}
+	if d.open.CompareAndSwap(nil, rival) {
+		d.raised.raise()
+	}
+	return d.node.errDiffers()
+}
+
 func (d *disputes) agreesWith(leader reign) bool {
 	vetted := d.vetted.Load()
 	return vetted != nil && *vetted == leader
@@ -103,11 +116,8 @@ func (d *disputes) raise(leader *peerpb.Sender, term uint64, reason string) erro
 
 // vetLineage takes what a leader says, or shows, of its history.
 func (d *disputes) vetLineage(leader *peerpb.Sender, term uint64, theirs raftstore.Lineage) error {
-	if d.refuses(reign{leader.Id, term}) {
-		return d.node.errDiffers()
-	}
-	if len(theirs) == 0 {
-		return nil
+	if err := d.turnAway(reign{leader.Id, term}); err != nil || len(theirs) == 0 {
+		return err
 	}
 	if own := d.node.committedLineage(); own.Contradicts(theirs) {
 		return d.raise(leader, term, fmt.Sprintf("the leader lacks entries that were committed here, the last of which is %d of term %d", own.End().Last, own.End().Term))

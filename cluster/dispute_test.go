@@ -118,3 +118,19 @@ func TestLogShowsWhatWasCommittedWhenTheNoteIsLost(t *testing.T) {
 	_, err := b.Service().Append(r.ctx, untold(s.request(term+5, acknowledged-1, term, 1, 0)))
 	s.wantRefused(err, last)
 }
+
+func TestDisputeReopensWhileItsLeaderGoesOn(t *testing.T) {
+	s := newScript(t, cluster.Tuning{})
+	s.append(s.request(1, 0, 0, 3, 3))
+	s.awaitApplied(3)
+	service, twin := s.follower.Service(), s.rival()
+	_, err := service.Append(s.ctx, twin.request(1, 2, 1, 1, 0))
+	s.wantRefused(err, 3)
+	// The last call of the leader that is about to give way.
+	s.append(s.request(1, 3, 1, 0, 3))
+	_, err = service.Heartbeat(s.ctx, &peerpb.HeartbeatRequest{Leader: twin.leader, Term: 1})
+	s.wantRefused(err, 3)
+	if answer, err := service.Probe(s.ctx, &peerpb.ProbeRequest{}); err != nil || answer.Trouble != apipb.Trouble_TROUBLE_DIVERGED {
+		t.Fatalf("it says %v, %v", answer, err)
+	}
+}

@@ -37,8 +37,8 @@ func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest
 		return nil, err
 	}
 	leader := reign{request.Leader.Id, request.Term}
-	if s.disputes.refuses(leader) {
-		return nil, s.errDiffers()
+	if err := s.disputes.turnAway(leader); err != nil {
+		return nil, err
 	}
 	term := s.store.Votes.Term()
 	if request.Term > term {

@@ -30,16 +30,21 @@ type Recovery struct {
 }
 
 // NamesLeader reports whether a peer of a node that is not open leads, or follows a
-// leader. It needs a transport of its own.
-func NamesLeader(ctx context.Context, dir *datadir.Dir, transport Transport, peer datadir.Peer) bool {
+// leader. One that is up and names none is asked until ctx ends, since an election may be
+// under way. It needs a transport of its own.
+func NamesLeader(ctx context.Context, dir *datadir.Dir, transport Transport, peer datadir.Peer) (named bool) {
 	transport.Attach(nil, func() *peerpb.Route { return routeOf(dir, dir.NodeID()) })
-	answer, err := transport.Peer(peer.ID, peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
-	if err != nil {
-		// The node at that address may have been replaced since, or have rejoined.
-		answer, _ = transport.Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
-	}
-	// Below feature level 3, readiness is the only sign that a follower gives.
-	return answer.GetLeading() || answer.GetNamesLeader() || answer.GetReady() && !answer.GetLeaderless()
+	poll(ctx, 100*time.Millisecond, func() bool {
+		answer, err := transport.Peer(peer.ID, peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+		if err != nil {
+			// The node at that address may have been replaced since, or have rejoined.
+			answer, err = transport.Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+		}
+		// Below feature level 3, readiness is the only sign that a follower gives.
+		named = answer.GetLeading() || answer.GetNamesLeader() || answer.GetReady() && !answer.GetLeaderless()
+		return named || err != nil
+	})
+	return named
 }
 
 // PlanRecovery checks every file of a node that is not open, and says what Recover

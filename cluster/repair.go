@@ -210,7 +210,9 @@ func (r *repair) succeed(ctx context.Context) (*opening, error) {
 	answer, err := askPeers(ctx, r.Dir, r.Transport, r.Tuning.patience()+2*r.Tuning.answerTimeout(), &peerpb.RejoinRequest{
 		Member: member, Replaces: old, Epoch: epoch, NewestEpoch: r.newestEpoch,
 	})
-	if fault.CodeOf(err) == apipb.Code_NOT_FOUND {
+	if removed := fault.CodeOf(err) == apipb.Code_NOT_FOUND; removed && HasDiverged(r.hopeless) {
+		return nil, fmt.Errorf("its history has diverged, and %w; keep its folder, which may hold the only copy of acknowledged messages, and start it on an empty one to join it again", err)
+	} else if removed {
 		return nil, fmt.Errorf("its files are damaged, and %w; to use the node again, start it on an empty folder and join it", err)
 	} else if err != nil {
 		r.complaints.Warn("waiting for a leader to let this node rejoin; if a majority is lost for good, run `ferry cluster recover` on a sound node", "reason", err)

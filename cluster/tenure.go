@@ -67,6 +67,7 @@ func (t *tenure) open() {
 		}
 	}
 	t.disputes.agree(reign{t.self.Id, t.term})
+	t.witness.record(nil)
 	t.witness.caughtUp()
 	t.serving.Store(true)
 	t.publish()

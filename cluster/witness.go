@@ -32,12 +32,15 @@ func (w *witness) tell() (told []*peerpb.Reached) {
 	return told
 }
 
+// record also has a leader forget what lies past its own log. That is of a lost history,
+// as after a recovery, and no node could ever catch up with it.
 func (w *witness) record(seen map[string]raftstore.Position) {
-	if running := w.node.instance.Load(); running != nil {
-		members := running.configuration()
-		w.node.store.Progress.Witness(seen, func(id string) bool {
+	n := w.node
+	if running := n.instance.Load(); running != nil {
+		members, leading := running.configuration(), n.view.Load().tenure != nil
+		n.store.Progress.Witness(seen, func(id string, at raftstore.Position) bool {
 			_, member := members.find(id)
-			return member
+			return member && (!leading || !logEnd(n.store).Before(at))
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -232,4 +233,105 @@ func TestPairWithARevertedNodeElectsTheOther(t *testing.T) {
 	if len(c.Logged("gone back in time")) == 0 {
 		t.Fatal("nobody noticed")
 	}
+}
+
+func TestRecoveredNodeForgetsHowFarItOnceCame(t *testing.T) {
+	f := newFork(t)
+	f.raiseTerm(termOf(f.a)+8, f.a, f.b)
+	f.c.Start()
+	f.Elect(f.a)
+	f.sendLost()
+	f.Verify()
+	// Enough heartbeats for c to hear how far b has come.
+	time.Sleep(time.Second)
+	f.b.Crash()
+	f.a.Crash()
+	f.revert()
+	f.b.Start()
+	f.Eventually(func() error {
+		if len(f.Logged("gone back in time")) == 0 {
+			return errors.New("b has not been told")
+		}
+		return nil
+	})
+	f.b.Stop()
+	f.c.Stop()
+	_, err := recoverFolder(f.Cluster, f.b.Dir, false)
+	check(t, err)
+	f.b.Start()
+	f.Elect(f.Join())
+	time.Sleep(time.Second)
+	if lines := f.Logged("gone back in time"); len(lines) != 1 {
+		t.Fatalf("the lost history still counts: %q", lines)
+	}
+	expectAllFrom(t, f.Cluster, f.b, "g", f.shared)
+}
+
+func TestSettingAsideOutlivesACrash(t *testing.T) {
+	t.Parallel()
+	for _, step := range []string{"marked", "moved"} {
+		t.Run(step, func(t *testing.T) {
+			f := newFork(t)
+			f.sendLost()
+			f.a.Crash()
+			f.startOthers()
+			dir, err := datadir.Open(f.a.Dir, datadir.Options{})
+			check(t, err)
+			check(t, dir.MarkDiverged("a test says so"))
+			if step == "moved" {
+				_, err = dir.Successor()
+				check(t, err)
+				identity, err := os.ReadFile(filepath.Join(f.a.Dir, "identity"))
+				check(t, err)
+				_, epoch := dir.Cluster()
+				_, err = dir.Succeed(epoch, dir.Peers())
+				check(t, err)
+				for _, name := range []string{"identity", "identity.copy"} {
+					check(t, os.WriteFile(filepath.Join(f.a.Dir, name), identity, 0o600))
+				}
+			}
+			check(t, dir.Close())
+			f.a.Start()
+			awaitRepair(f.Cluster, f.a, "rejoin", 1)
+			expectAllFrom(t, f.Cluster, f.a, "g", f.shared)
+			f.readSetAside()
+		})
+	}
+}
+
+func TestDamagedHistoryThatHasDivergedIsKept(t *testing.T) {
+	f := newFork(t)
+	f.sendLost()
+	f.a.Crash()
+	f.startOthers()
+	votes := filepath.Join("shard-0", "raft", "vote.db")
+	check(t, os.Truncate(filepath.Join(f.a.Dir, votes), 100))
+	f.a.Start()
+	awaitRepair(f.Cluster, f.a, "rejoin", 1)
+	kept, _ := filepath.Glob(filepath.Join(f.a.Dir, "set-aside", "*", votes))
+	if found := f.a.Metric("ferry_divergences_total"); len(kept) != 1 || found != 1 {
+		t.Fatalf("it counts %v divergences, and keeps %v", found, kept)
+	}
+}
+
+func TestRemovedNodeThatHasDivergedSaysToKeepItsFolder(t *testing.T) {
+	f := newFork(t)
+	f.sendLost()
+	f.a.Crash()
+	f.startOthers()
+	check(t, f.Leader().Running.Cluster().Remove(f.Context(), f.a.Name))
+	dir, err := datadir.Open(f.a.Dir, datadir.Options{})
+	check(t, err)
+	check(t, errors.Join(dir.MarkDiverged("a test says so"), dir.Close()))
+	f.a.Start()
+	f.Eventually(func() error {
+		if f.a.Failure() == nil {
+			return errors.New("it has not given up")
+		}
+		return nil
+	})
+	if said := f.a.Failure().Error(); !strings.Contains(said, "only copy") {
+		t.Fatalf("it says %q", said)
+	}
+	f.a.Stop()
 }

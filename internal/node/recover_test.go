@@ -54,6 +54,25 @@ func TestRecoveryIsRefusedWhileAPeerNamesALeader(t *testing.T) {
 	expectAllFrom(t, c, stopped, "g", slices.Concat(shared, later))
 }
 
+func TestRecoveryWaitsOutAnElection(t *testing.T) {
+	c, _ := filled(t, 3)
+	stopped, up, late := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	for _, n := range c.Nodes {
+		n.Crash()
+	}
+	up.Start()
+	refusal := make(chan error)
+	go func() {
+		_, err := recoverFolder(c, stopped.Dir, false)
+		refusal <- err
+	}()
+	time.Sleep(300 * time.Millisecond)
+	late.Start()
+	if err := <-refusal; !strings.Contains(fmt.Sprint(err), "the cluster has a leader") {
+		t.Fatalf("got %v", err)
+	}
+}
+
 func TestLongerHistoriesGiveWayToARecoveredOne(t *testing.T) {
 	c, shared := filled(t, 3)
 	survivor := c.Follower()

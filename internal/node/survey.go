@@ -18,8 +18,9 @@ import (
 	"github.com/ferrymq/ferry/transport/peer"
 )
 
-// surveyTimeout is the silence after which a peer counts as lost.
-const surveyTimeout = 3 * time.Second
+// surveyTimeout is the silence after which a peer counts as lost, and the time that
+// those which are up have to elect a leader.
+const surveyTimeout = 5 * time.Second
 
 // checkNoLeader asks each peer that a stopped node knew. One that is up and cannot be
 // asked counts as one that names a leader.

@@ -139,8 +139,8 @@ func (p *Progress) Commit(index uint64) error {
 // not change it.
 func (p *Progress) Reached() map[string]Position { return *p.reached.Load() }
 
-// Witness raises those, and drops the nodes that are no members. It never waits for the disk.
-func (p *Progress) Witness(seen map[string]Position, isMember func(id string) bool) {
+// Witness raises those, and drops each that no longer counts. It never waits for the disk.
+func (p *Progress) Witness(seen map[string]Position, counts func(id string, at Position) bool) {
 	for {
 		old := p.reached.Load()
 		next := maps.Clone(*old)
@@ -149,7 +149,7 @@ func (p *Progress) Witness(seen map[string]Position, isMember func(id string) bo
 				next[id] = at
 			}
 		}
-		maps.DeleteFunc(next, func(id string, _ Position) bool { return !isMember(id) })
+		maps.DeleteFunc(next, func(id string, at Position) bool { return !counts(id, at) })
 		if maps.Equal(next, *old) {
 			return
 		}
