@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -37,6 +38,8 @@ type Config struct {
 	// most. It is less on a small or nearly full volume. A larger record gets a
 	// segment of its own size.
 	SegmentBytes int64
+	// ResidentBytes is about how much of the log stays mapped in: 32 MiB at most, and if zero.
+	ResidentBytes int64
 	// Disk is SystemDisk if nil.
 	Disk Disk
 }
@@ -58,6 +61,7 @@ type Log struct {
 	dir          string
 	segmentBytes int64
 	disk         Disk
+	resident     residence
 
 	// syncing lets Sync work on mappings without blocking appends. Whatever
 	// unmaps a segment takes it, and then mu.
@@ -78,6 +82,7 @@ func Open(config Config) (*Log, error) {
 	if l.segmentBytes <= 0 {
 		l.segmentBytes = defaultSegmentBytes
 	}
+	l.resident.limit = min(cmp.Or(config.ResidentBytes, mostResidentBytes), mostResidentBytes)
 	if l.disk == nil {
 		l.disk = SystemDisk{}
 	}
@@ -142,6 +147,7 @@ func (l *Log) Append(payload []byte) (position uint64, err error) {
 		return 0, err
 	}
 	s.used += size
+	l.note(s, size)
 	l.end.Store(s.end())
 	return position, nil
 }
@@ -195,7 +201,9 @@ func (l *Log) Read(position uint64, buffer []byte) ([]byte, error) {
 	if err := l.checkBounds(position, l.End()); err != nil {
 		return nil, err
 	}
-	_, payload, err := l.segments[l.indexOf(position)].read(position, false, buffer)
+	s := l.segments[l.indexOf(position)]
+	_, payload, err := s.read(position, false, buffer)
+	l.noteRead(s, position, RecordBytes(len(payload)))
 	return payload, err
 }
 
@@ -222,7 +230,9 @@ func (l *Log) seek(from uint64, buffer []byte) (position uint64, payload []byte,
 	if err := l.checkBounds(from, l.End()); err != nil {
 		return 0, nil, 0, err
 	}
-	position, payload, err = l.segments[l.indexOf(from)].read(from, true, buffer)
+	s := l.segments[l.indexOf(from)]
+	position, payload, err = s.read(from, true, buffer)
+	l.noteRead(s, position, RecordBytes(len(payload)))
 	if payload == nil {
 		return position, nil, position, err
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/edsrzf/mmap-go"
 
@@ -53,6 +54,8 @@ type segment struct {
 	checksum     uint32
 	// pack is set once the segment has been rewritten, and then it never changes.
 	pack *pack
+	// touched is set while some of its pages may be mapped in.
+	touched atomic.Bool
 }
 
 func segmentName(base uint64) string { return fmt.Sprintf("%020d.seg", base) }
@@ -83,12 +86,7 @@ func (s *segment) extent() Extent {
 func (s *segment) read(position uint64, seek bool, buffer []byte) (found uint64, payload []byte, err error) {
 	if fault := s.touch(func() {
 		var data []byte
-		if s.pack == nil {
-			found, data = position, s.mapping[s.offsetOf(position):s.used]
-		} else {
-			found, data = s.seekPacked(position)
-		}
-		if found != position && !seek {
+		if found, data = s.locate(position); found != position && !seek {
 			err = fmt.Errorf("%w: position %d", ErrRemoved, position)
 		} else if found != s.end() {
 			payload, err = decodeRecord(data, found, buffer)
@@ -97,6 +95,14 @@ func (s *segment) read(position uint64, seek bool, buffer []byte) (found uint64,
 		return 0, nil, fault
 	}
 	return found, payload, err
+}
+
+// locate returns the first record from a position, and all that follows it. The caller is inside touch.
+func (s *segment) locate(position uint64) (found uint64, data []byte) {
+	if s.pack != nil {
+		return s.seekPacked(position)
+	}
+	return position, s.mapping[s.offsetOf(position):s.used]
 }
 
 func (s *segment) offsetOf(position uint64) int64 {
