@@ -53,6 +53,8 @@ type Tuning struct {
 	TrailingBytes int64
 	// ScrubEvery is 24 hours. The node reads all its files back that often.
 	ScrubEvery time.Duration
+	// MemoryBytes is the node's memory budget. A small one shrinks caches and batches.
+	MemoryBytes int64
 	// SegmentBytes and Disk go to the commit log. The first also caps the Raft log's segments.
 	SegmentBytes int64
 	Disk         commitlog.Disk
@@ -86,7 +88,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	t := &c.Tuning
 	t.ElectionTimeout = cmp.Or(t.ElectionTimeout, 250*time.Millisecond)
-	t.CheckpointBytes = cmp.Or(t.CheckpointBytes, 64<<20)
+	t.CheckpointBytes = cmp.Or(t.CheckpointBytes, t.share(4, 8<<20, 64<<20))
 	t.TrailingBytes = cmp.Or(t.TrailingBytes, 64<<20)
 	t.ScrubEvery = cmp.Or(t.ScrubEvery, 24*time.Hour)
 	if t.Clock == nil {

@@ -100,7 +100,7 @@ func (s service) Append(ctx context.Context, request *peerpb.AppendRequest) (*pe
 		return &peerpb.AppendResponse{Term: request.Term, LastIndex: request.PreviousIndex - 1, Mismatch: true, Disk: s.disk.report()}, nil
 	}
 	if len(entries) > 0 && !poll(ctx, 5*time.Millisecond, func() bool { return s.hasRoom(running) }) {
-		return nil, fault.New(apipb.Code_OVERLOADED, "node %q has over %d bytes of entries still to apply", s.self.Name, unappliedBytes)
+		return nil, fault.New(apipb.Code_OVERLOADED, "node %q has over %d bytes of entries still to apply", s.self.Name, s.tuning.backlogBytes())
 	}
 	call := &raft.AppendEntriesRequest{
 		RPCHeader: header(request.Leader), Term: request.Term,
@@ -147,7 +147,7 @@ func (n *Node) noteMatch(request *peerpb.AppendRequest) {
 
 // hasRoom keeps a follower that applies slowly from queueing entries in memory.
 func (n *Node) hasRoom(running *instance) bool {
-	return running.ctx.Err() != nil || n.store.Log.Bytes(n.machine.applied(), running.raft.CommitIndex()) <= unappliedBytes
+	return running.ctx.Err() != nil || n.store.Log.Bytes(n.machine.applied(), running.raft.CommitIndex()) <= n.tuning.backlogBytes()
 }
 
 // skipCovered drops the part of an append that the snapshot covers. It is committed,

@@ -45,7 +45,7 @@ func (n *Node) raftConfig() *raft.Config {
 		// How late followers apply the last entry of a burst. Each expiry costs an
 		// empty append, which is most of what an idle cluster does.
 		CommitTimeout:    n.tuning.ElectionTimeout / 5,
-		MaxAppendEntries: appendEntries,
+		MaxAppendEntries: n.tuning.entriesAtOnce(),
 		// Checkpoints and compaction are ours, and fsm.Open has restored the state.
 		SnapshotInterval:         24 * time.Hour,
 		SnapshotThreshold:        math.MaxUint64,

@@ -182,6 +182,7 @@ func (n *Node) openStorage(how opening) (err error) {
 		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest,
 		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
 		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered, Diverged: how.diverged,
+		MemoryBytes: n.tuning.MemoryBytes,
 	})
 	if err != nil {
 		return errors.Join(err, n.store.Close())

@@ -33,6 +33,7 @@ type Config struct {
 	Logger       hclog.Logger
 	Metrics      *metrics.Set
 	SegmentBytes int64
+	MemoryBytes  int64
 	Disk         commitlog.Disk
 	KeyedWrite   func(path string) error
 	// Suspect hears of a read that met damage, with the file's name as a manifest
@@ -125,6 +126,7 @@ func Open(config Config) (*FSM, error) {
 	f.flights.init()
 	f.touchStaging()
 	f.keyed = store.NewKeyed(f.path(keyedDir), f.logger.Named("pebble"))
+	f.keyed.CacheBytes = config.MemoryBytes / 8
 	f.keyed.BeforeWrite(config.KeyedWrite)
 	f.keyed.OnDamage = func(error) { f.config.Suspect("") }
 	f.timers = timer.New(timer.Config{Keyed: f.keyed, Logger: f.logger})

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type Keyed struct {
 	// OnDamage, if set before Load, hears of each bad block that Pebble meets,
 	// on any goroutine.
 	OnDamage func(error)
+	// CacheBytes, if set before Load, lowers the memory that Pebble takes.
+	CacheBytes int64
 
 	db         *pebble.DB
 	background *background
@@ -47,6 +50,8 @@ type Value interface {
 
 // rowBytes is what a write costs to replay, beside its size, in bytes of a message.
 const rowBytes = 128
+
+const leastCacheBytes, mostCacheBytes = 14 << 20, 56 << 20
 
 var errKeyedClosed = errors.New("the keyed store is closed")
 
@@ -67,16 +72,17 @@ func (k *Keyed) Load(saved string) error {
 		}
 	}
 	k.background = newBackground(k.logger)
+	cacheBytes := min(max(cmp.Or(k.CacheBytes, mostCacheBytes), leastCacheBytes), mostCacheBytes)
 	options := &pebble.Options{
 		DisableWAL:       true,
 		ErrorIfNotExists: saved != "",
 		// Named, so that a newer Pebble never upgrades the files by itself.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Memtables are charged to the cache, so this is Pebble's whole budget.
-		CacheSize: 56 << 20,
+		CacheSize: cacheBytes,
 		// Rows are small, so a flush makes a small table. With a small first
 		// level, merging it down rewrites little.
-		MemTableSize:  16 << 20,
+		MemTableSize:  uint64(cacheBytes * 2 / 7),
 		LBaseMaxBytes: 12 << 20,
 		// A write stall would stall apply, so let flushes and compactions lag.
 		MemTableStopWritesThreshold: 3,
