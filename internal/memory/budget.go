@@ -1,0 +1,185 @@
+// Package memory shares a node's memory among the calls that it serves.
+//
+// A Call takes room before it holds bytes: for itself, for its request before that is
+// read, and for its reply before that is built. It keeps the room until the reply is
+// written. Sizes are kept apart, so that a call never waits behind a much larger one:
+//
+//	          request            reply
+//	small     part of the call   part of the call
+//	medium    a pool, in order   a pool, in order
+//	large     a pool, in order   a pool, in order
+//
+// A call never waits for a reply's room while it has some, nor for a request's once it
+// has begun its work, so waits cannot form a cycle. One connection gets only a share of a
+// pool, and while others want the pool it must keep its bytes moving, or be cut off.
+//
+// Everything here is safe for concurrent use.
+package memory
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+const (
+	// SmallBytes is the largest request or reply that never waits.
+	SmallBytes = 8 << 10
+	// MediumBytes is the largest that never waits behind a large one.
+	MediumBytes = 256 << 10
+	// callBytes is what an open call costs, with its goroutine's stack.
+	callBytes = 12 << 10
+	// copies is how many times over a request is in memory on its way to the log.
+	copies = 4
+
+	// More than these would only make queues longer, so a large budget leaves the rest
+	// to the node's state.
+	mostCallBytes    = 512 << 20
+	mostRequestBytes = 32 << 20
+	mostWaitingBytes = 64 << 20
+	mostReplyBytes   = 64 << 20
+	// leastPoolBytes holds the largest message.
+	leastPoolBytes = 4 << 20
+
+	// connectionShare is the budget for each connection, whose buffers and goroutines
+	// take a third of it.
+	connectionShare = 256 << 10
+	// unstatedBytes is the budget of a node that is given none.
+	unstatedBytes = 2 << 30
+)
+
+// Config is what New needs. All of it is optional.
+type Config struct {
+	Bytes int64
+	// Refused hears why a call was refused or cut off.
+	Refused func(reason error)
+}
+
+// Budget is one node's memory.
+type Budget struct {
+	config Config
+
+	calls quota
+	pools [lanes]pool
+	// These bound the large requests on their way to another node, and to the log.
+	forwarded, proposed pool
+	// These bound what has arrived, unasked, of the requests that wait.
+	waitingMedium, waitingLarge, waitingPeers quota
+
+	// local stands for the calls from inside the process.
+	local    *Connection
+	watchdog watchdog
+}
+
+// A lane is the requests or replies that wait for one pool.
+type lane int
+
+const (
+	mediumRequests lane = iota
+	largeRequests
+	strangerRequests
+	mediumReplies
+	largeReplies
+	lanes
+)
+
+// New divides a budget.
+func New(config Config) *Budget {
+	if config.Bytes == 0 {
+		config.Bytes = unstatedBytes
+	}
+	share := func(parts, most int64) int64 { return min(max(config.Bytes/parts, leastPoolBytes), most) }
+	requests, replies := share(16, mostRequestBytes), share(8, mostReplyBytes)
+	b := &Budget{config: config}
+	b.calls.limit = share(8, mostCallBytes)
+	b.pools[largeRequests].limit, b.pools[mediumRequests].limit = requests, requests/2
+	b.pools[largeReplies].limit, b.pools[mediumReplies].limit = replies, replies/4
+	b.pools[strangerRequests].limit, b.forwarded.limit, b.proposed.limit = leastPoolBytes, requests/2, 2*leastPoolBytes
+	b.waitingLarge.limit, b.waitingMedium.limit, b.waitingPeers.limit = requests, share(16, mostWaitingBytes), 2*requests
+	b.local, b.watchdog.budget = b.Watch(nil, true, nil), b
+	return b
+}
+
+// Bytes is the whole budget.
+func (b *Budget) Bytes() int64 { return b.config.Bytes }
+
+// Connections is how many connections the budget has room for.
+func (b *Budget) Connections() int { return int(b.config.Bytes / connectionShare) }
+
+// InFlight is the room that calls hold now.
+func (b *Budget) InFlight() (bytes int64) {
+	for _, q := range []*quota{&b.calls, &b.waitingMedium, &b.waitingLarge, &b.waitingPeers} {
+		bytes += q.used.Load()
+	}
+	// The bytes of forwarded and proposed are those of requests.
+	for lane := range lanes {
+		bytes += b.pools[lane].inUse()
+	}
+	return bytes
+}
+
+// Forwarding waits until a large request may go to another node, which has to hold it
+// whether or not it has room. The caller calls done when it has the answer.
+func (b *Budget) Forwarding(ctx context.Context, bytes int) (done func(), err error) {
+	return b.takeTurn(ctx, &b.forwarded, bytes)
+}
+
+// Proposing is Forwarding for the way to the log. Large requests wait here, before they are
+// copied, so that a small one finds few of them ahead of it there.
+func (b *Budget) Proposing(ctx context.Context, bytes int) (done func(), err error) {
+	return b.takeTurn(ctx, &b.proposed, bytes)
+}
+
+func (b *Budget) takeTurn(ctx context.Context, in *pool, bytes int) (done func(), err error) {
+	if bytes <= MediumBytes {
+		return func() {}, nil
+	}
+	if place := in.join(int64(bytes), false); place != nil && !in.await(ctx, place) {
+		return nil, b.giveUp(ctx, "the call's time ran out behind other large requests, of which this node works on %.1f MiB at once", mebibytes(in.limit))
+	}
+	return func() { in.giveBack(int64(bytes)) }, nil
+}
+
+func (b *Budget) refuse(format string, args ...any) error {
+	err := fault.New(apipb.Code_OVERLOADED, format+"; nothing was done, so try again shortly, or raise the node's --memory", args...)
+	b.report(err)
+	return err
+}
+
+// giveUp is refuse after a wait, which was no refusal if the call was cancelled.
+func (b *Budget) giveUp(ctx context.Context, format string, args ...any) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return fault.New(apipb.Code_UNAVAILABLE, "the call was cancelled while it waited for memory")
+	}
+	return b.refuse(format, args...)
+}
+
+func (b *Budget) report(reason error) {
+	if b.config.Refused != nil {
+		b.config.Refused(reason)
+	}
+}
+
+// A quota is bytes that are taken at once or not at all.
+type quota struct {
+	limit int64
+	used  atomic.Int64
+	demand
+}
+
+func (q *quota) take(bytes, ceiling int64) bool {
+	for {
+		used := q.used.Load()
+		if used+bytes > ceiling {
+			return false
+		}
+		if q.used.CompareAndSwap(used, used+bytes) {
+			return true
+		}
+	}
+}
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }

@@ -1,0 +1,248 @@
+package memory
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"sync"
+	"time"
+)
+
+// longestWait bounds a request's wait for room. It also ends half-way to the call's
+// deadline, which leaves time to do the work or to try another node.
+const longestWait = 30 * time.Second
+
+// A Call is the room that one call holds. It is also the call's context, from which
+// CallOf gets it back.
+type Call struct {
+	context.Context
+	budget *Budget
+	// The connection's lock guards the links.
+	connection     *Connection
+	previous, next *Call
+
+	mu sync.Mutex
+	// fixed and payload are taken from Budget.calls.
+	fixed, payload int64
+	request, reply grant
+	ended, freed   bool
+	refused        bool
+	bulky          bool
+	// unwritten counts replies.
+	unwritten int
+	// abandon is set while the call waits for its request's bytes.
+	abandon          func()
+	reading, writing pace
+}
+
+type (
+	callKey     struct{}
+	strangerKey struct{}
+)
+
+// Value implements context.Context.
+func (c *Call) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// CallOf returns the call that a context belongs to, or nil.
+func CallOf(ctx context.Context) *Call {
+	call, _ := ctx.Value(callKey{}).(*Call)
+	return call
+}
+
+// AsStranger marks the context of a call with no sound credential. Its request then
+// takes none of the room that users wait for.
+func AsStranger(ctx context.Context) context.Context {
+	return context.WithValue(ctx, strangerKey{}, true)
+}
+
+// Begin opens a call that already holds some bytes, such as its headers. One from inside
+// the process has no connection. It returns a call even with a refusal, since that has to be
+// written too. End must follow.
+func (b *Budget) Begin(ctx context.Context, from *Connection, bytes int) (*Call, error) {
+	from = cmp.Or(from, b.local)
+	c := &Call{Context: ctx, budget: b, connection: from}
+	from.add(c)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.takeOfCalls(callBytes+int64(bytes), from.ceiling(&b.calls)); err != nil {
+		return c, c.turnAway(err)
+	}
+	c.fixed = callBytes + int64(bytes)
+	return c, nil
+}
+
+func (c *Call) takeOfCalls(bytes, ceiling int64) error {
+	b := c.budget
+	if b.calls.take(bytes, ceiling) {
+		return nil
+	}
+	b.calls.note()
+	b.watchdog.wake()
+	return b.refuse("the open calls on this node take %.1f MiB, which is the limit for one like this", mebibytes(ceiling))
+}
+
+// turnAway notes that the call's request is refused unread. Some of it may go on
+// arriving until the refusal is written.
+func (c *Call) turnAway(refusal error) error {
+	if !c.refused {
+		c.refused = true
+		c.connection.addRefusals(1)
+	}
+	return refusal
+}
+
+// Admit takes room for a request that has not been read, and may wait for it. The sender
+// may have sent as much as its window without being asked.
+func (c *Call) Admit(bytes, window int) error {
+	taken, err := grant{}, error(nil)
+	if bytes > SmallBytes {
+		taken, err = c.awaitRequest(int64(bytes), int64(min(bytes, window)))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.ended:
+		taken.release()
+		return context.Canceled
+	case err == nil && bytes > SmallBytes:
+		c.request.release()
+		c.request = taken
+	case err == nil:
+		err = c.raisePayload(copies*int64(bytes), c.connection.ceiling(&c.budget.calls))
+	}
+	if err != nil {
+		return c.turnAway(err)
+	}
+	return nil
+}
+
+func (c *Call) raisePayload(to, ceiling int64) error {
+	if to <= c.payload {
+		return nil
+	}
+	err := c.takeOfCalls(to-c.payload, ceiling)
+	if err == nil {
+		c.payload = to
+	}
+	return err
+}
+
+func (c *Call) awaitRequest(bytes, arrived int64) (grant, error) {
+	b := c.budget
+	in, waiting := largeRequests, &b.waitingLarge
+	if bytes <= MediumBytes {
+		in, waiting = mediumRequests, &b.waitingMedium
+	}
+	if c.connection.trusted {
+		waiting = &b.waitingPeers
+	} else if c.Value(strangerKey{}) != nil {
+		in = strangerRequests
+	}
+	until := time.Now().Add(longestWait)
+	if deadline, ok := c.Deadline(); ok && time.Until(deadline) < 2*longestWait {
+		until = deadline.Add(-time.Until(deadline) / 2)
+	}
+	room, taken := c.connection.take(in, bytes, false, func(from *pool, place *list.Element) bool {
+		if !waiting.take(arrived, max(c.connection.ceiling(waiting), arrived)) {
+			return !from.leave(place)
+		}
+		defer waiting.used.Add(-arrived)
+		ctx, cancel := context.WithDeadline(c.Context, until)
+		defer cancel()
+		return from.await(ctx, place)
+	})
+	if !taken {
+		return room, b.giveUp(c, "this node has no room for a request of %d bytes, as others take the %.1f MiB that it has for them, or this connection's share",
+			bytes, mebibytes(b.pools[in].limit))
+	}
+	return room, nil
+}
+
+// Arriving says that the call waits for its client's bytes, until Arrived. If they come
+// too slowly while others want its room, the returned channel is closed, and the call should
+// give up with TooSlow. A call that cannot be interrupted loses its connection instead.
+func (c *Call) Arriving(interruptible bool) (abandoned <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reading, c.abandon = pace{}, c.connection.cutOff
+	if interruptible {
+		closed := make(chan struct{})
+		c.abandon, abandoned = func() { close(closed) }, closed
+	}
+	return abandoned
+}
+
+// Arrived ends what Arriving began.
+func (c *Call) Arrived() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.abandon = nil
+}
+
+// TooSlow is the refusal of a request that was abandoned.
+func (c *Call) TooSlow() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.turnAway(c.budget.refuse("the request came at under %d KiB a second, or took %s, while other calls waited for its memory", slowestRate>>10, longestTransfer))
+}
+
+// Keep moves the request's room out of its pool, since the call will last.
+func (c *Call) Keep() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.keep()
+}
+
+func (c *Call) keep() error {
+	defer c.request.release()
+	if c.ended {
+		return nil
+	}
+	return c.raisePayload(c.request.bytes, c.budget.lastingLimit())
+}
+
+// Linger is Keep for a long poll. Polls stop short of the limit, or they could keep out
+// the sends and acks that they are waiting for.
+func (c *Call) Linger() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.keep(); err != nil {
+		return err
+	}
+	return c.takeOfCalls(0, c.budget.lastingLimit())
+}
+
+func (b *Budget) lastingLimit() int64 { return b.calls.limit * 3 / 4 }
+
+// End says that the call's handler has returned. The room is free once the replies are written.
+func (c *Call) End() {
+	c.mu.Lock()
+	c.ended, c.abandon = true, nil
+	if !c.refused {
+		c.request.release()
+	}
+	c.unlockAndSettle()
+}
+
+// unlockAndSettle frees the room of a call that has no more use for it.
+func (c *Call) unlockAndSettle() {
+	done := c.ended && !c.freed && (c.unwritten == 0 || c.connection.closed.Load())
+	if done {
+		c.freed = true
+		c.request.release()
+		c.reply.release()
+		c.budget.calls.used.Add(-c.fixed - c.payload)
+		if c.refused {
+			c.connection.addRefusals(-1)
+		}
+	}
+	c.mu.Unlock()
+	if done {
+		c.connection.remove(c)
+	}
+}

@@ -1,0 +1,166 @@
+package memory
+
+import (
+	"container/list"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A connection with manyRefusals unwritten is read only once in each refusalPause. It
+	// cannot be left unread, since writing may need a window update from its client.
+	manyRefusals = 4
+	refusalPause = 20 * time.Millisecond
+	// fewCalls is how many open calls a connection may have, and still get the last of the room.
+	fewCalls = 16
+)
+
+// A Connection counts the bytes that pass through it, and knows its open calls.
+type Connection struct {
+	net.Conn
+	budget *Budget
+	// trusted is for another node's, which is never cut off: it carries many clients' calls,
+	// and that node cuts off the slow ones among them.
+	trusted bool
+	onClose func()
+	// cutOff is made once, so that a call need not allocate it.
+	cutOff func()
+
+	// shares bounds what its calls take of each pool, so that one client cannot take it all.
+	shares [lanes]pool
+
+	read, written  atomic.Int64
+	open, refusals atomic.Int32
+	relieved       chan struct{}
+	closed         atomic.Bool
+
+	mu    sync.Mutex
+	first *Call
+}
+
+// Watch wraps a connection, until it is closed. It then calls onClose.
+func (b *Budget) Watch(conn net.Conn, trusted bool, onClose func()) *Connection {
+	c := &Connection{Conn: conn, budget: b, trusted: trusted, onClose: onClose, relieved: make(chan struct{}, 1)}
+	c.cutOff = sync.OnceFunc(func() {
+		b.report(errCutOff(conn.RemoteAddr()))
+		_ = c.Close() // Its reader will fail, and end its calls.
+	})
+	for lane := range lanes {
+		limit := b.pools[lane].limit
+		if c.shares[lane].limit = limit / 2; trusted {
+			c.shares[lane].limit += limit / 4
+		}
+	}
+	if !trusted {
+		b.watchdog.connections.Store(c, nil)
+	}
+	return c
+}
+
+// ceiling keeps the last of a quota from busy connections, so that one client's flood keeps
+// out neither another's calls nor those that a node forwards.
+func (c *Connection) ceiling(q *quota) int64 {
+	switch {
+	case c.open.Load() <= fewCalls:
+		return q.limit
+	case c.trusted:
+		return q.limit - q.limit/16
+	default:
+		return q.limit - q.limit/8
+	}
+}
+
+// take gets bytes from the connection's share of a lane, and then from its pool. If either
+// is full it calls wait, which reports whether the bytes were taken.
+func (c *Connection) take(l lane, bytes int64, first bool, wait func(*pool, *list.Element) bool) (_ grant, taken bool) {
+	g := grant{&c.budget.pools[l], &c.shares[l], bytes}
+	// A client that waits only for itself is no reason to cut anyone off.
+	if place := g.share.join(bytes, first); place != nil && !wait(g.share, place) {
+		return grant{}, false
+	}
+	if place := g.pool.join(bytes, first); place != nil {
+		c.budget.watchdog.wake()
+		if !wait(g.pool, place) {
+			g.pool.note()
+			g.share.giveBack(bytes)
+			return grant{}, false
+		}
+	}
+	return g, true
+}
+
+func (c *Connection) Read(buffer []byte) (int, error) {
+	if !c.trusted && c.refusals.Load() >= manyRefusals {
+		select {
+		case <-c.relieved:
+		case <-time.After(refusalPause):
+		}
+	}
+	count, err := c.Conn.Read(buffer)
+	c.read.Add(int64(count))
+	return count, err
+}
+
+func (c *Connection) Write(buffer []byte) (int, error) {
+	count, err := c.Conn.Write(buffer)
+	c.written.Add(int64(count))
+	return count, err
+}
+
+// Close also frees the room of the replies that will now never be written.
+func (c *Connection) Close() error {
+	if !c.closed.Swap(true) {
+		c.budget.watchdog.connections.Delete(c)
+		c.onClose()
+		for _, call := range c.calls() {
+			call.mu.Lock()
+			call.unlockAndSettle()
+		}
+	}
+	return c.Conn.Close()
+}
+
+func (c *Connection) calls() (calls []*Call) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for call := c.first; call != nil; call = call.next {
+		calls = append(calls, call)
+	}
+	return calls
+}
+
+func (c *Connection) add(call *Call) {
+	c.open.Add(1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if call.next = c.first; call.next != nil {
+		call.next.previous = call
+	}
+	c.first = call
+}
+
+func (c *Connection) remove(call *Call) {
+	c.open.Add(-1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if call.previous == nil {
+		c.first = call.next
+	} else {
+		call.previous.next = call.next
+	}
+	if call.next != nil {
+		call.next.previous = call.previous
+	}
+	call.previous, call.next = nil, nil
+}
+
+func (c *Connection) addRefusals(count int32) {
+	if c.refusals.Add(count) < manyRefusals && count < 0 {
+		select {
+		case c.relieved <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package memory
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// While others want a call's room, its connection must move slowestRate bytes a second,
+	// and may fall mostLag behind that. Other calls on the connection can keep up the rate,
+	// so the call must also be done in longestTransfer.
+	slowestRate     = 128 << 10
+	mostLag         = 2 * time.Second
+	longestTransfer = 30 * time.Second
+
+	// Time is counted in sweeps, so a pause of this process is not held against its clients.
+	sweepPeriod = mostLag / 8
+)
+
+// demand remembers that a call found no room, for long enough to tell who is slow.
+type demand struct{ last atomic.Pointer[time.Time] }
+
+func (d *demand) note() { d.last.Store(new(time.Now())) }
+
+func (d *demand) recent() bool {
+	last := d.last.Load()
+	return last != nil && time.Since(*last) < 2*mostLag
+}
+
+// pace is how a transfer has gone while its room was wanted.
+type pace struct{ lag, spent time.Duration }
+
+func (p *pace) tooSlow(moved int64) bool {
+	earned := time.Duration(min(moved, slowestRate*int64(mostLag/time.Second))) * time.Second / slowestRate
+	p.lag, p.spent = max(0, p.lag+sweepPeriod-earned), p.spent+sweepPeriod
+	return p.lag >= mostLag || p.spent >= longestTransfer
+}
+
+// The watchdog takes room back from slow clients. It runs only while some is wanted.
+type watchdog struct {
+	budget *Budget
+	// connections has a *Connection for each key.
+	connections sync.Map
+	awake       atomic.Bool
+}
+
+func (w *watchdog) wake() {
+	if !w.awake.Load() && !w.awake.Swap(true) {
+		time.AfterFunc(sweepPeriod, w.sweep)
+	}
+}
+
+func (w *watchdog) sweep() {
+	// First, so that a call that wants room from here on is not missed.
+	w.awake.Store(false)
+	wanted := map[*pool]bool{}
+	for lane := range lanes {
+		if p := &w.budget.pools[lane]; p.wanted() {
+			wanted[p] = true
+		}
+	}
+	crowded := w.budget.calls.recent()
+	again := crowded || len(wanted) > 0
+	w.connections.Range(func(key, _ any) bool {
+		connection := key.(*Connection)
+		read, written := connection.read.Swap(0), connection.written.Swap(0)
+		for _, call := range connection.calls() {
+			if cut := call.judge(wanted, crowded, read, written); cut != nil {
+				cut()
+			}
+		}
+		again = again || connection.refusals.Load() > 0
+		return true
+	})
+	if again {
+		w.wake()
+	}
+}
+
+// judge returns what takes back the call's room, if that is due.
+func (c *Call) judge(wanted map[*pool]bool, crowded bool, read, written int64) (cut func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !crowded && !c.refused && !wanted[c.request.pool] && !wanted[c.reply.pool]:
+	case c.unwritten > 0 && c.writing.tooSlow(written):
+		// gRPC has no way to take back a reply that it has queued.
+		return c.connection.cutOff
+	case c.abandon != nil && c.reading.tooSlow(read):
+		cut, c.abandon = c.abandon, nil
+	}
+	return cut
+}
+
+func errCutOff(client net.Addr) error {
+	return fmt.Errorf("closed the connection of %s, which moved under %d KiB a second, or took %s over one call, while other calls waited for its memory",
+		client, slowestRate>>10, longestTransfer)
+}
