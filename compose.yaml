@@ -13,6 +13,8 @@ x-node: &node
   <<: *container
   command: [serve]
   restart: unless-stopped
+  # A node takes its container's limit as its memory budget.
+  mem_limit: 1g
   stop_grace_period: 2m
   depends_on:
     certificates: {condition: service_completed_successfully}

@@ -87,7 +87,7 @@ func (p *proposer) propose(ctx context.Context, command *statepb.Command) (*stat
 	if command.GetProduce() == nil {
 		limit += reserveBytes
 	}
-	if err := p.enqueue(proposal{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil, feedsOf(command)}, limit); err != nil {
+	if err := p.enqueue(proposal{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil, feedsOf(command, request.Size())}, limit); err != nil {
 		return nil, err
 	}
 	return request.Wait(ctx)

@@ -9,8 +9,13 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// entryStandbys bounds what one send pays for a topic that very many groups read.
-const entryStandbys = 64
+const (
+	// entryStandbys bounds what one send pays for a topic that very many groups read.
+	entryStandbys = 64
+	// A larger send takes no standby along, since its polls must find memory for their
+	// replies before their leases begin.
+	feedBytes = 256 << 10
+)
 
 // Standby is a lease command that has no entry of its own. It goes at the end of the
 // next one that brings its topic a message, which saves the poll a round of Raft.
@@ -88,11 +93,11 @@ func (s *Standby) unlist() {
 }
 
 // feedsOf returns the topics in which a command is likely to make a message visible.
-func feedsOf(command *statepb.Command) (feeds []feed) {
+func feedsOf(command *statepb.Command, bytes int) (feeds []feed) {
 	for _, share := range command.GetFire().GetShares() {
 		feeds = append(feeds, feed{id: share.TopicId})
 	}
-	if produce := command.GetProduce(); slices.ContainsFunc(produce.GetMessages(), isVisibleAtOnce) {
+	if produce := command.GetProduce(); bytes <= feedBytes && slices.ContainsFunc(produce.GetMessages(), isVisibleAtOnce) {
 		feeds = append(feeds, feed{name: produce.Topic})
 	}
 	return feeds

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -29,6 +30,7 @@ type Config struct {
 	Cluster   *cluster.Node
 	Forwarder Forwarder
 	Logger    hclog.Logger
+	Memory    *memory.Budget
 }
 
 // Broker implements the admin API, and the calls behind RocketMQ's protocol.
@@ -37,11 +39,11 @@ type Broker struct {
 	fsm       *fsm.FSM
 	forwarder Forwarder
 	logger    hclog.Logger
+	memory    *memory.Budget
 	selfID    string
 
-	route     atomic.Pointer[route]
-	heldBytes atomic.Int64
-	streams   atomic.Pointer[Streams]
+	route   atomic.Pointer[route]
+	streams atomic.Pointer[Streams]
 
 	usersChecks usersChecks
 
@@ -68,7 +70,7 @@ type route struct {
 
 // New starts a broker on a node.
 func New(config Config) *Broker {
-	b := &Broker{cluster: config.Cluster, fsm: config.Cluster.FSM(), forwarder: config.Forwarder, logger: config.Logger}
+	b := &Broker{cluster: config.Cluster, fsm: config.Cluster.FSM(), forwarder: config.Forwarder, logger: config.Logger, memory: config.Memory}
 	b.selfID = b.cluster.Identity().Member.Id
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.route.Store(&route{replace: func() {}, changed: make(chan struct{})})

@@ -63,7 +63,7 @@ func (b *Broker) AwaitUsers(ctx context.Context, patient bool, request access.Re
 	if request != nil {
 		bytes = request.SizeVT()
 	}
-	release, err := b.hold("call", bytes)
+	ctx, release, err := b.hold(ctx, "call", bytes)
 	if err != nil {
 		return err
 	}

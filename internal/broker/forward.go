@@ -20,14 +20,6 @@ const (
 	// reason and not a bare time-out.
 	answerMargin = 100 * time.Millisecond
 	retryPause   = 20 * time.Millisecond
-
-	// The calls under way, long polls included, share maxHeldBytes. Each counts
-	// as its request and callBytes more.
-	maxHeldBytes = 256 << 20
-	callBytes    = 4 << 10
-	// Polls stop short of that, or they could keep out the sends and acks that
-	// they are waiting for.
-	maxPollBytes = maxHeldBytes * 3 / 4
 )
 
 var errStopping = fault.New(apipb.Code_UNAVAILABLE, "this node is stopping; try another")
@@ -88,7 +80,7 @@ func (b *Broker) Serve(ctx context.Context, name string, payload []byte) ([]byte
 	case t == nil:
 		return nil, errNotLeader
 	}
-	release, err := b.hold(name, len(payload))
+	ctx, release, err := b.hold(ctx, name, len(payload))
 	if err != nil {
 		return nil, err
 	}
@@ -96,19 +88,12 @@ func (b *Broker) Serve(ctx context.Context, name string, payload []byte) ([]byte
 	if err := t.await(ctx); err != nil {
 		return nil, err
 	}
+	done, err := b.makeRoom(ctx, name, len(payload))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	return serve(t, ctx, payload[:requestIDBytes], payload[requestIDBytes:])
-}
-
-func (b *Broker) hold(name string, requestBytes int) (release func(), err error) {
-	cost, limit := int64(callBytes+requestBytes), int64(maxHeldBytes)
-	if name == receiveName {
-		limit = maxPollBytes
-	}
-	if b.heldBytes.Add(cost) > limit {
-		b.heldBytes.Add(-cost)
-		return nil, fault.New(apipb.Code_OVERLOADED, "this node holds %d MiB of waiting calls, which is the limit for a %s; try again shortly", limit>>20, name)
-	}
-	return func() { b.heldBytes.Add(-cost) }, nil
 }
 
 // call runs the method on the leader.
@@ -118,7 +103,8 @@ func (m method[Request, Response]) call(ctx context.Context, b *Broker, request 
 
 // callAdjusting lets adjust bring the request up to date before each try.
 func (m method[Request, Response]) callAdjusting(ctx context.Context, b *Broker, request Request, adjust func(*route)) (none Response, _ error) {
-	release, err := b.hold(m.name, request.SizeVT())
+	size := request.SizeVT()
+	ctx, release, err := b.hold(ctx, m.name, size)
 	if err != nil {
 		return none, err
 	}
@@ -133,7 +119,7 @@ func (m method[Request, Response]) callAdjusting(ctx context.Context, b *Broker,
 		route := b.route.Load()
 		if route.known {
 			adjust(route)
-			response, tryErr := m.try(ctx, b, route, id, request)
+			response, tryErr := m.try(ctx, b, route, id, request, size)
 			if fault.CodeOf(tryErr) == apipb.Code_OUTCOME_UNKNOWN {
 				unknown = tryErr
 			}
@@ -173,11 +159,16 @@ func (b *Broker) givingUp(unknown, last error) error {
 		"no leader took the call in time (%v); a majority of the nodes must be up, see `ferry cluster status`", last)
 }
 
-func (m method[Request, Response]) try(ctx context.Context, b *Broker, route *route, id []byte, request Request) (none Response, _ error) {
+func (m method[Request, Response]) try(ctx context.Context, b *Broker, route *route, id []byte, request Request, size int) (none Response, _ error) {
 	if t := route.tenure; t != nil {
 		if err := t.await(ctx); err != nil {
 			return none, err
 		}
+		done, err := b.makeRoom(ctx, m.name, size)
+		if err != nil {
+			return none, err
+		}
+		defer done()
 		return m.run(t, ctx, id, request)
 	}
 	if route.leaderID == b.selfID {

@@ -28,7 +28,7 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 			return nil, err
 		}
 		left := time.Until(p.end)
-		outcome := func(ctx context.Context) (*statepb.Result, error) { return p.cluster.Propose(ctx, command) }
+		outcome := func(ctx context.Context) (*statepb.Result, error) { return p.lease(ctx, command, prospect) }
 		release := p.lines.reserve(prospect, wanted, left <= 0)
 		if release == nil {
 			if left <= 0 {

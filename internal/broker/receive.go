@@ -88,6 +88,9 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	if err != nil || len(result.GetLeased()) == 0 {
 		return &apipb.ReceiveResponse{}, err
 	}
+	if err := t.roomToRead(ctx, result.Leased); err != nil {
+		return nil, err
+	}
 	response, signer := &apipb.ReceiveResponse{}, handle.NewSigner(t.fsm.HandleKey(), request.Topic, request.Group)
 	for _, leased := range result.Leased {
 		delivery, readErr := t.fsm.Read(result.TopicId, leased)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -28,7 +29,7 @@ func TestARefusalDoesNotHideAnEarlierTryThatMayLand(t *testing.T) {
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_OVERLOADED, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 	} {
-		b := &Broker{forwarder: &test.answers, ctx: t.Context()}
+		b := &Broker{memory: memory.New(memory.Config{}), forwarder: &test.answers, ctx: t.Context()}
 		b.route.Store(&route{known: true, leaderID: "other", replaced: t.Context()})
 		if _, err := sendMethod.call(t.Context(), b, &apipb.SendRequest{}); fault.CodeOf(err) != test.want {
 			t.Errorf("got %v, want %v", err, test.want)

@@ -37,6 +37,7 @@ comes back with its messages when started on the same folder. The first node tak
 			settings.Nodes, _ = strconv.Atoi(nodes) // 0 if it was left out
 			settings.Listen, settings.HTTPListen = options.listen, options.httpListen
 			settings.Version, settings.Logger = a.version, options.logger()
+			settings.MemoryBytes = options.limitMemory()
 			return a.dev(cmd.Context(), settings)
 		}),
 	}

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -12,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/memory"
 )
 
 // httpAddress is a listenAddress that can be turned off.
@@ -22,10 +25,20 @@ var httpAddress = newKind("H:P", func(text string) (string, error) {
 	return units.ParseListen(text)
 })
 
+// memorySize is a size that a node can run in.
+var memorySize = newKind("SIZE", func(text string) (int64, error) {
+	bytes, err := units.ParseSize(text)
+	if err == nil && bytes < memory.LeastBytes {
+		err = fmt.Errorf("%s is too little memory; give at least %s", units.FormatSize(uint64(bytes)), units.FormatSize(memory.LeastBytes))
+	}
+	return bytes, err
+})
+
 // nodeOptions are what serve and dev have in common.
 type nodeOptions struct {
 	listen, httpListen  string
 	insecure            bool
+	memory              int64
 	logLevel, logFormat string
 }
 
@@ -34,9 +47,17 @@ func (o *nodeOptions) addFlags(cmd *cobra.Command, logLevel string) {
 	listenAddress.flag(flags, &o.listen, "listen", defaultListen, "address for RocketMQ clients and for this command")
 	httpAddress.flag(flags, &o.httpListen, "http-listen", defaultHTTPListen, "address for the console, health checks and metrics, or off")
 	flags.BoolVar(&o.insecure, "insecure", false, "listen beyond loopback, although the node is not secured")
+	memorySize.flag(flags, &o.memory, "memory", "", "the memory budget of this process (default: its container's limit, else half of the machine's memory)")
 	choiceFlag(cmd, &o.logLevel, "log-level", logLevel, "trace, debug, info, warn, error or off",
 		"trace", "debug", "info", "warn", "error", "off")
 	choiceFlag(cmd, &o.logFormat, "log-format", "text", "text, or json for an object a line", "text", "json")
+}
+
+// limitMemory returns the process's budget, and has Go keep to it.
+func (o *nodeOptions) limitMemory() int64 {
+	budget := cmp.Or(o.memory, memory.Default())
+	memory.LimitProcess(budget)
+	return budget
 }
 
 func (o *nodeOptions) logger() hclog.Logger {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -58,6 +57,7 @@ the config file. A flag beats a variable, which beats the file.`,
 			}
 			settings.Listen, settings.HTTPListen = options.listen, options.httpListen
 			settings.Version, settings.Logger = a.version, options.logger()
+			settings.Tuning.MemoryBytes = options.limitMemory()
 			return a.serve(cmd.Context(), settings)
 		}),
 	}
@@ -74,10 +74,10 @@ the config file. A flag beats a variable, which beats the file.`,
 	flags.StringVar(&settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	flags.StringVar(&settings.PeerCA, "peer-ca", "", "secure the node: peers need a certificate from the authority in this `FILE`, and callers a credential")
 	flags.BoolVar(&settings.PublicMetrics, "public-metrics", false, "serve /metrics with no credential, although the node is secured")
-	number(1, 1_000_000).flag(flags, &settings.MaxConnections, "max-connections", strconv.Itoa(node.DefaultMaxConnections), "the most connections that the client port holds")
+	number(1, 1_000_000).flag(flags, &settings.MaxConnections, "max-connections", "", "the most connections that the client port holds (default: 10000, or one for each 256KiB of --memory if that is fewer)")
 	choiceFlag(cmd, &settings.RaftLog, "raft-log", "", "the store for Raft's log: segments or bolt (default: the folder's, else segments)", datadir.SegmentLog, datadir.BoltLog)
 	positiveDuration.flag(flags, &settings.Tuning.ElectionTimeout, "election-timeout", "", "silence from the leader after which the others check on it (default 250ms)")
-	size.flag(flags, &settings.Tuning.CheckpointBytes, "checkpoint-bytes", "", "Raft log written between checkpoints (default 64MiB)")
+	size.flag(flags, &settings.Tuning.CheckpointBytes, "checkpoint-bytes", "", "Raft log written between checkpoints (default: 64MiB, or a quarter of --memory if that is less)")
 	size.flag(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")
 	size.flag(flags, &settings.Tuning.SegmentBytes, "segment-bytes", "", "size of each commit log file (default 64MiB)")
 	positiveDuration.flag(flags, &settings.Tuning.ScrubEvery, "scrub-every", "", "time between checks of all this node's files (default 24h)")

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -67,10 +68,17 @@ func (c *console) serveCall(w http.ResponseWriter, r *http.Request, user credent
 	default:
 		return fault.New(apipb.Code_OVERLOADED, "the console has %d calls under way, which is its limit; try again shortly", mostCalls)
 	}
-	response, err := call.run(r.Context(), c.Admin(user.Key, user.Secret), request)
+	room, err := c.Memory.Begin(r.Context(), nil, len(request))
+	defer room.End()
 	if err != nil {
 		return err
 	}
+	response, err := call.run(room, c.Admin(user.Key, user.Secret), request)
+	if err != nil {
+		return err
+	}
+	// A browser that has stopped reading must not keep its place and its memory.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(atLength)) // Every server's writer can.
 	if call.changes {
 		c.Logger.Info("carried out an action", "call", name, "user", user.Key, "from", r.RemoteAddr)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -31,6 +32,8 @@ type Config struct {
 	Logger hclog.Logger
 	// Now is the node's clock.
 	Now func() time.Time
+	// Memory counts each reply until it is written.
+	Memory *memory.Budget
 }
 
 type console struct {

@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -39,7 +40,7 @@ func newRig(secured bool) *rig {
 	r := &rig{during: func() {}}
 	Mount(&r.mux, Config{
 		Admin:   func(_, _ string) apipb.AdminClient { return apipb.NewAdminClient(r) },
-		Secured: secured, Hosts: []string{"", "Ferry.Internal"}, Logger: hclog.NewNullLogger(), Now: time.Now,
+		Secured: secured, Hosts: []string{"", "Ferry.Internal"}, Logger: hclog.NewNullLogger(), Now: time.Now, Memory: memory.New(memory.Config{}),
 	})
 	return r
 }

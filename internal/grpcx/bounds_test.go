@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -76,8 +77,8 @@ func TestNoListOfAnyRequestCanBeFlooded(t *testing.T) {
 				}
 				request := kind.New().Interface()
 				allocated, err := decodeCost(frame, request)
-				if err != nil || status.Code(refusalOf(request)) != codes.ResourceExhausted || allocated > 1<<20 {
-					t.Errorf("%s in %s took %d bytes, and gave %v and %v", list.FullName(), methods.Get(i).Name(), allocated, err, refusalOf(request))
+				if status.Code(err) != codes.ResourceExhausted || allocated > 1<<20 {
+					t.Errorf("%s in %s took %d bytes, and gave %v", list.FullName(), methods.Get(i).Name(), allocated, err)
 				}
 				lists++
 			})
@@ -143,8 +144,12 @@ func (streamCounter) Telemetry(stream grpc.BidiStreamingServer[rmqpb.TelemetryCo
 }
 
 func TestEachBoundPassesAndOneMoreIsRefused(t *testing.T) {
-	server := grpc.NewServer(Bounded(func(request any) bool { _, is := request.(*apipb.AckRequest); return is })...)
-	apipb.RegisterAdminServer(server, counter{})
+	gate := &Gate{
+		Budget: memory.New(memory.Config{}), FrameBytes: limits.FrameBytes,
+		Codec: Bounded(func(request any) bool { _, is := request.(*apipb.AckRequest); return is }),
+	}
+	server := grpc.NewServer(grpc.Creds(gate.Credentials(insecure.NewCredentials())), grpc.ForceServerCodecV2(gate.Codec), grpc.StreamInterceptor(gate.Stream))
+	server.RegisterService(gate.Unary(&apipb.Admin_ServiceDesc), counter{})
 	rmqpb.RegisterMessagingServiceServer(server, streamCounter{})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -215,7 +220,7 @@ func BenchmarkDecodeSend(b *testing.B) {
 				decoder := codec{shares: func(any) bool { return true }, bounded: bounded}
 				for b.Loop() {
 					request := new(rmqpb.SendMessageRequest)
-					if err := decoder.Unmarshal(mem.BufferSlice{mem.SliceBuffer(frame)}, request); err != nil || bounded && refusalOf(request) != nil {
+					if err := decoder.Unmarshal(mem.BufferSlice{mem.SliceBuffer(frame)}, request); err != nil {
 						b.Fatal(err)
 					}
 				}

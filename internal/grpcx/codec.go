@@ -39,6 +39,8 @@ func (codec) Name() string { return "proto" }
 
 func (codec) Marshal(value any) (mem.BufferSlice, error) {
 	switch message := value.(type) {
+	case *outgoing:
+		return mem.BufferSlice{message}, nil
 	case generated:
 		return marshalGenerated(message)
 	case proto.Message:
@@ -81,7 +83,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 		frame = buffer.ReadOnlyData()
 	}
 	if c.bounded {
-		if admitted, err := admit(frame, message); !admitted {
+		if err := admit(frame, message); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"bytes"
 	"fmt"
 	"go/ast"
 	"go/constant"
@@ -41,6 +42,7 @@ var stated = map[string]string{
 	"Group":                             "GroupNameBytes",
 	"Lite topic":                        "LiteTopicBytes",
 	"Message id":                        "MessageIDBytes",
+	"Namespace":                         "NamespaceBytes",
 	"Message group":                     "MessageGroupBytes",
 	"Client id; a receive's attempt id": "ClientIDBytes AttemptIDBytes",
 	"Node":                              "internal/datadir.longestName",
@@ -58,20 +60,26 @@ var stated = map[string]string{
 	"Users; grants of one user":                  "internal/access.Users internal/access.GrantsPerUser",
 	"Nodes":                                      "cluster.maxMembers",
 
-	"Connections to the client port":                  "internal/node.DefaultMaxConnections",
-	"Connections to the HTTP port":                    "internal/node.MaxHTTPConnections",
-	"Sends that are still arriving on one connection": "transport/rocketmq.congestedSends transport/rocketmq.congestedAfter",
-	"Open calls on one connection":                    "transport/clientport.connectionStreams",
-	"Headers of a call":                               "transport/clientport.headerBytes",
-	"Calls that wait, counting 4 KiB more for each":   "internal/broker.maxHeldBytes",
-	"Writes that wait on the leader":                  "cluster.unappliedBytes cluster.reserveBytes",
-	"Calls that the leader serves for other nodes":    "transport/peer.forwardedCalls",
+	"Connections to the client port":               "internal/node.DefaultMaxConnections internal/memory.connectionShare",
+	"Connections to the HTTP port":                 "internal/node.MaxHTTPConnections",
+	"Open calls on one connection":                 "transport/clientport.connectionStreams",
+	"Headers of a call":                            "transport/clientport.headerBytes",
+	"Writes that wait on the leader":               "cluster.unappliedBytes cluster.reserveBytes",
+	"Calls that the leader serves for other nodes": "transport/peer.forwardedCalls",
 
 	"Calls with no sound credential, if it is [secured](security.md)": "internal/node.MaxStrangers internal/node.strangerTime",
 
 	"[Backups](backup.md#back-up) that it streams": "cluster.maxBackups",
 	"Wait for a backup's reader":                   "transport/admin.defaultStall",
 	"A file of messages":                           "FileBytes",
+
+	"Open calls":         "internal/memory.mostCallBytes internal/memory.callBytes internal/memory.SmallBytes",
+	"Large requests":     "internal/memory.MediumBytes internal/memory.mostRequestBytes",
+	"Requests that wait": "transport/clientport.streamWindow internal/memory.mostRequestBytes internal/memory.mostWaitingBytes",
+	"A request's wait":   "internal/memory.longestWait",
+	"Large replies":      "internal/memory.MediumBytes internal/memory.mostReplyBytes",
+	"A receive's wait":   "internal/broker.roomPatience",
+	"A slow client, while others wait for its room": "internal/memory.slowestRate internal/memory.mostLag internal/memory.longestTransfer",
 }
 
 var (
@@ -132,6 +140,8 @@ func TestTheDocsStateEveryLimitTruly(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// What follows are figures that were measured.
+	page, _, _ = bytes.Cut(page, []byte("### Measured"))
 	own, unstated := constantsIn(t, "internal/limits"), constantsIn(t, "internal/limits")
 	rows := map[string]bool{}
 	for _, row := range tableRow.FindAllStringSubmatch(string(page), -1) {

@@ -36,6 +36,7 @@ func (l limited) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if l.limit.open.Add(1) <= l.limit.Most {
+			limitUnsent(conn)
 			return &counted{Conn: conn, limit: l.limit}, nil
 		}
 		l.limit.open.Add(-1)

@@ -31,9 +31,6 @@ type Set struct {
 	Divergences prometheus.Counter
 	SetAside    prometheus.Gauge
 
-	MemoryBudget, MemoryInFlight prometheus.Gauge
-	MemoryRefusals               prometheus.Counter
-
 	Sent, Delivered, Redelivered, Acked, DeadLettered prometheus.Counter
 
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
@@ -80,10 +77,6 @@ func New() *Set {
 
 		Divergences: counter("ferry_divergences_total", "Times that this node found its history to differ from the leader's."),
 		SetAside:    gauge("ferry_set_aside_histories", "Diverged histories that this node keeps in set-aside/."),
-
-		MemoryBudget:   gauge("ferry_memory_budget_bytes", "This node's memory budget."),
-		MemoryInFlight: gauge("ferry_memory_in_flight_bytes", "Bytes of arriving requests and unwritten replies."),
-		MemoryRefusals: counter("ferry_memory_refusals_total", "Calls refused or cut off to keep within the memory budget."),
 
 		Sent:         counter("ferry_messages_sent_total", "Messages stored by a send. A repeat inside the dedup window is not counted."),
 		Delivered:    counter("ferry_messages_delivered_total", "Messages leased to a consumer."),

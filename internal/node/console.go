@@ -14,7 +14,7 @@ func (n *Node) mountConsole(mux *http.ServeMux) {
 	if now == nil {
 		now = time.Now
 	}
-	console.Mount(mux, console.Config{Admin: n.adminAs, Secured: n.secured(), Hosts: n.ownNames(), Logger: n.logger.Named("console"), Now: now})
+	console.Mount(mux, console.Config{Admin: n.adminAs, Secured: n.secured(), Hosts: n.ownNames(), Logger: n.logger.Named("console"), Now: now, Memory: n.memory})
 }
 
 // ownNames returns the host names that the operator has given this node.

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/broker"
@@ -35,7 +33,7 @@ type life struct {
 	cluster  *cluster.Node
 	broker   *broker.Broker
 	guard    *access.Guard
-	server   *grpc.Server
+	server   *clientport.Server
 	protocol *rocketmq.Service
 	// lasting is done from the moment the life begins to end.
 	lasting context.Context
@@ -77,11 +75,11 @@ func (n *Node) begin() error {
 func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 	l := &life{cluster: replica}
 	l.lasting, l.expire = context.WithCancel(context.Background())
-	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Logger: n.logger.Named("broker")})
+	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Memory: n.memory, Logger: n.logger.Named("broker")})
 	n.peers.HandleForwarded(l.broker.Serve)
 	l.guard = n.newGuard(l)
 	l.server = clientport.NewServer(clientport.Config{
-		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger,
+		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger, Memory: n.memory, Refusal: rocketmq.RefuseUnread,
 		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(l.guard)...),
 	})
 	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})

@@ -22,6 +22,7 @@ import (
 	"github.com/ferrymq/ferry/internal/datadir"
 	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/logs"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/peer"
@@ -39,7 +40,8 @@ type Config struct {
 	TLSCert, TLSKey, PeerCA string
 	// PublicMetrics serves /metrics to anyone, although the node is secured.
 	PublicMetrics bool
-	// MaxConnections bounds the client port's. Zero means DefaultMaxConnections.
+	// MaxConnections bounds the client port's. Zero means DefaultMaxConnections, or
+	// fewer if Tuning.MemoryBytes has no room for them.
 	MaxConnections int
 	// ConsoleHosts is more names, with commas between, by which an unsecured node's console may be opened.
 	ConsoleHosts string
@@ -63,6 +65,7 @@ type Node struct {
 	peers   *peer.Transport
 	keyring *certs.Keyring
 	clients listener.Limit
+	memory  *memory.Budget
 	// lastGuard outlives its life, so that /metrics can be read during a repair.
 	lastGuard atomic.Pointer[access.Guard]
 	refusals  *prometheus.CounterVec
@@ -104,6 +107,7 @@ func (n *Node) start(config Config) (err error) {
 		return err
 	}
 	n.registerSecurityMetrics()
+	n.budgetMemory()
 	n.limitClients()
 	n.atStop(n.ports.close)
 	portsErr := n.ports.open(config)
@@ -121,7 +125,7 @@ func (n *Node) start(config Config) (err error) {
 		return portsErr
 	}
 
-	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer}
+	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory}
 	if n.secured() {
 		peers.ServeTLS, peers.DialTLS = n.keyring.ForPeers(), n.keyring.ToPeers()
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/memory"
 )
 
 const (
@@ -46,6 +47,6 @@ func boundStrangers(guard *access.Guard) tap.ServerInHandle {
 			cancel()
 			<-places
 		})
-		return ctx, nil
+		return memory.AsStranger(ctx), nil
 	}
 }

@@ -1,7 +1,7 @@
 // Package clientport makes the gRPC server that clients connect to. It takes TLS
 // and plaintext on one port, because RocketMQ's clients differ in which they use
 // by default. A slow, silent or malformed connection, or a handler that panics,
-// costs only that connection or call.
+// costs only that connection or call, and all of them share one memory budget.
 //
 // The package has no state of its own; the server is safe for concurrent use.
 package clientport
@@ -19,15 +19,16 @@ import (
 
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/memory"
 )
 
 const (
 	// handshakeTimeout covers the first byte, TLS and HTTP/2's preface. Stopping
 	// the server waits for handshakes, so it is short.
 	handshakeTimeout = 5 * time.Second
-	// A stream's window lets a typical batch arrive in one round trip. gRPC widens
-	// it for a larger message that a handler is reading.
-	streamWindow     = 1 << 20
+	// A stream's window is what a client may send unasked, so it is the least that gRPC
+	// allows. It is widened to a whole request once there is room for that.
+	streamWindow     = 64 << 10
 	connectionWindow = 16 << 20
 	// connectionStreams is high since each long poll holds a stream, and all the
 	// Node clients in a process share one connection.
@@ -52,23 +53,42 @@ type Config struct {
 	// Shares, if set, picks the requests whose texts and bytes may all share one
 	// piece of memory, since their handlers keep none of them.
 	Shares func(request any) bool
-	// Logger may be nil.
+	// Refusal, if set, returns the reply with which a method refuses a call that there is no
+	// room for, or nil for a gRPC status.
+	Refusal func(method string, reason error) any
+	// Memory and Logger may be nil.
+	Memory *memory.Budget
 	Logger hclog.Logger
+}
+
+// Server is a gRPC server whose services all keep within a memory budget.
+type Server struct {
+	*grpc.Server
+	gate *grpcx.Gate
+}
+
+// RegisterService implements grpc.ServiceRegistrar.
+func (s *Server) RegisterService(service *grpc.ServiceDesc, handler any) {
+	s.Server.RegisterService(s.gate.Unary(service), handler)
 }
 
 // NewServer returns a server with no services. Its Stop, like its GracefulStop,
 // returns only when every handler has.
-func NewServer(config Config) *grpc.Server {
+func NewServer(config Config) *Server {
 	guard := panicGuard{logger: config.Logger}
 	if guard.logger == nil {
 		guard.logger = hclog.NewNullLogger()
 	}
-	return grpc.NewServer(slices.Concat(grpcx.Bounded(config.Shares), []grpc.ServerOption{
-		grpc.Creds(eitherCredentials{credentials.NewTLS(config.TLS)}),
+	if config.Memory == nil {
+		config.Memory = memory.New(memory.Config{})
+	}
+	gate := &grpcx.Gate{Budget: config.Memory, Codec: grpcx.Bounded(config.Shares), Window: streamWindow, FrameBytes: limits.FrameBytes, Refusal: config.Refusal}
+	return &Server{gate: gate, Server: grpc.NewServer(slices.Concat([]grpc.ServerOption{
+		grpc.Creds(gate.Credentials(eitherCredentials{credentials.NewTLS(config.TLS)})),
+		grpc.ForceServerCodecV2(gate.Codec),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),
-		grpc.MaxRecvMsgSize(limits.FrameBytes),
 		grpc.MaxHeaderListSize(headerBytes),
 		grpc.MaxConcurrentStreams(connectionStreams),
 		grpc.StaticStreamWindowSize(streamWindow),
@@ -76,7 +96,7 @@ func NewServer(config Config) *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: shortestPing, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: idleBeforePing, Timeout: pingTimeout}),
 		grpc.ChainUnaryInterceptor(guard.unary),
-		grpc.ChainStreamInterceptor(guard.stream),
+		grpc.ChainStreamInterceptor(gate.Stream, guard.stream),
 		grpc.WaitForHandlers(true),
-	}, config.Options)...)
+	}, config.Options)...)}
 }

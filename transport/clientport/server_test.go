@@ -53,7 +53,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func start(t *testing.T, config Config) (*grpc.Server, string) {
+func start(t *testing.T, config Config) (*Server, string) {
 	t.Helper()
 	keyring, err := certs.Open(certs.Files{}, nil)
 	check(t, err)

@@ -28,8 +28,7 @@ func (t *Transport) Forward(ctx context.Context, nodeID, address, method string,
 		return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request is %d bytes, and nodes pass on at most %d; send less at a time", len(request), payloadBytes)
 	}
 	remote := client{transport: t, id: nodeID, address: address}
-	response, err := call[peerpb.ForwardResponse](ctx, remote, forwardLane, peerpb.Peer_Forward_FullMethodName,
-		&peerpb.ForwardRequest{Route: remote.route(), Method: method, Payload: request})
+	response, err := remote.forward(ctx, &peerpb.ForwardRequest{Route: remote.route(), Method: method, Payload: request})
 	if err != nil {
 		return nil, err
 	}

@@ -89,7 +89,7 @@ func (p *pool) borrow(address string, lane lane) (*connection, error) {
 	key := connectionKey{address, lane}
 	if p.connections[key] == nil {
 		p.dropIdle()
-		opened, err := p.open(address)
+		opened, err := p.open(address, lane)
 		if err != nil {
 			return nil, fault.New(apipb.Code_UNAVAILABLE, "cannot reach the peer at %s: %v", address, err)
 		}
@@ -106,7 +106,7 @@ func (p *pool) giveBack(borrowed *connection) {
 	borrowed.lastUsed = time.Now()
 }
 
-func (p *pool) open(address string) (*connection, error) {
+func (p *pool) open(address string, lane lane) (*connection, error) {
 	counted := new(connection)
 	var err error
 	// The address goes to the dialer, never to gRPC, which would read it as a URL.
@@ -119,7 +119,7 @@ func (p *pool) open(address string) (*connection, error) {
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(p.credentials),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(frameBytes)),
-		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticStreamWindowSize(lane.window()),
 		grpc.WithStaticConnWindowSize(connectionWindow),
 		grpc.WithIdleTimeout(idleAfter),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout, PermitWithoutStream: true}),

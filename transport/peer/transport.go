@@ -23,6 +23,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
@@ -48,6 +49,8 @@ type Config struct {
 	ServeTLS, DialTLS *tls.Config
 	// Dial replaces a plain TCP connection. Proxy settings are never used.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Memory is the budget that forwarded calls keep within.
+	Memory *memory.Budget
 }
 
 // Transport is both ends of a node's peer traffic.
@@ -55,6 +58,7 @@ type Transport struct {
 	logger hclog.Logger
 	server *grpc.Server
 	pool   *pool
+	gate   *grpcx.Gate
 	// stall is how long a file's transfer may make no progress.
 	stall time.Duration
 
@@ -86,9 +90,9 @@ func New(config Config) *Transport {
 	if config.ServeTLS != nil {
 		serving, dialling = newLoudCredentials(config.ServeTLS, config.Logger), newLoudCredentials(config.DialTLS, config.Logger)
 	}
-	t := &Transport{logger: config.Logger, pool: newPool(config.Dial, dialling), stall: time.Minute}
+	t := &Transport{logger: config.Logger, pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute}
 	t.server = grpc.NewServer(
-		grpc.Creds(serving),
+		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),
@@ -100,7 +104,7 @@ func New(config Config) *Transport {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 	)
-	peerpb.RegisterPeerServer(t.server, server{t})
+	t.server.RegisterService(t.gate.Unary(&peerpb.Peer_ServiceDesc, "Forward"), server{t})
 	return t
 }
 

@@ -27,6 +27,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
 // Broker does the work behind the protocol. It checks names, limits, times,
@@ -81,7 +82,7 @@ type Service struct {
 func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	closing, cancel := context.WithCancel(context.Background())
 	h := newHandler(closing, config)
-	server.RegisterService(h.sheddingService(), h)
+	server.RegisterService(&rmqpb.MessagingService_ServiceDesc, h)
 	return &Service{close: cancel, streams: h.streams, guard: config.Guard}
 }
 

@@ -27,8 +27,10 @@ type Config struct {
 	Nodes int
 	// Listen and HTTPListen are the first node's. The others share their hosts.
 	Listen, HTTPListen string
-	Version            string
-	Logger             hclog.Logger
+	// MemoryBytes is shared evenly among the nodes.
+	MemoryBytes int64
+	Version     string
+	Logger      hclog.Logger
 }
 
 // A Member is one running node.
@@ -51,6 +53,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 	cluster := new(Cluster)
 	for i := range ports.Nodes {
 		settings := nodeConfig(config, i, ports.Nodes[i])
+		settings.Tuning.MemoryBytes = config.MemoryBytes / int64(len(ports.Nodes))
 		started, err := node.Start(settings)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("cannot start %s: %w", settings.Name, err), cluster.Close())

@@ -1,0 +1,91 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
+)
+
+// replyWindow is how much of a forwarded call's reply comes before this node has room for
+// it. The rest stays with the node that built it, in that node's budget.
+const replyWindow = 64 << 10
+
+// newGate is for forwarded calls alone. Raft's are bounded by their senders, and must never
+// wait behind a client's.
+func newGate(budget *memory.Budget) *grpcx.Gate {
+	if budget == nil {
+		budget = memory.New(memory.Config{})
+	}
+	return &grpcx.Gate{Budget: budget, Codec: grpcx.Sharing(carriesMessages), Window: streamWindow, FrameBytes: frameBytes, Peers: true}
+}
+
+func (l lane) window() int32 {
+	if l == forwardLane {
+		return replyWindow
+	}
+	return streamWindow
+}
+
+var sharingReplies = grpc.ForceCodecV2(grpcx.Sharing(func(any) bool { return true }))
+
+// forward is call, within this node's budget.
+func (c client) forward(ctx context.Context, request *peerpb.ForwardRequest) (*peerpb.ForwardResponse, error) {
+	done, err := c.transport.gate.Budget.Forwarding(ctx, len(request.Payload))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	room := memory.CallOf(ctx)
+	if !room.ExpectsBulk() {
+		return call[peerpb.ForwardResponse](ctx, c, forwardLane, peerpb.Peer_Forward_FullMethodName, request)
+	}
+	borrowed, err := c.connect(ctx, forwardLane)
+	if err != nil {
+		return nil, err
+	}
+	defer c.transport.pool.giveBack(borrowed)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// On the wire this is the same call, but a stream shows the headers before the reply is read.
+	stream, err := borrowed.NewStream(ctx, new(grpc.StreamDesc), peerpb.Peer_Forward_FullMethodName, sharingReplies)
+	if err != nil {
+		return nil, fromStatus(err, c.address, false)
+	}
+	response := new(peerpb.ForwardResponse)
+	// After io.EOF, RecvMsg says why the stream ended.
+	if err = stream.SendMsg(request); err == nil || errors.Is(err, io.EOF) {
+		if err = awaitRoom(ctx, room, stream); err == nil {
+			err = stream.RecvMsg(response)
+		}
+	}
+	if err == nil {
+		// An older node does not announce a size.
+		err = room.Resize(ctx, len(response.Payload))
+	}
+	if err != nil {
+		_ = room.Resize(ctx, 0) // The next try may be a long poll. Giving back cannot fail.
+		return nil, fromStatus(err, c.address, true)
+	}
+	return response, nil
+}
+
+func awaitRoom(ctx context.Context, room *memory.Call, stream grpc.ClientStream) error {
+	header, _ := stream.Header() // RecvMsg will fail too.
+	announced := header[grpcx.ReplyBytesHeader]
+	if len(announced) == 0 {
+		return nil
+	}
+	bytes, err := strconv.Atoi(announced[0])
+	if err != nil {
+		return err
+	}
+	room.Holding(min(bytes, replyWindow))
+	return room.Resize(ctx, bytes)
+}
