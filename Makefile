@@ -20,7 +20,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -70,6 +70,9 @@ bin/ferry-$(RELEASE): | has-release
 
 test-full-disk: build ## fill small volumes under real nodes; needs Linux, root, mkfs.ext4 and a loop device
 	$(GO) test -tags fulldisk -count 1 -timeout 10m ./scripts/fulldisk
+
+test-memory: build ## flood real nodes, and check their peak memory; needs Linux, root and cgroups
+	$(GO) test -tags memory -count 1 -timeout 10m -v ./scripts/memory
 
 test-faults: ## one run through every fault, on a fresh seed, a short one on bolt, and a rolling restart; needs what jepsen needs
 	$(MAKE) jepsen ARGS='--faults mixed --duration 1m --expect-corrections'

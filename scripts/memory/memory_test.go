@@ -1,0 +1,234 @@
+//go:build memory && linux
+
+// Package memory_test floods real nodes, and watches their memory. Run it with
+// `make test-memory`. It needs root, for cgroups.
+package memory_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+var (
+	binary  = flag.String("ferry", "../../bin/ferry", "the binary to test")
+	lasting = flag.Duration("lasting", 3*time.Second, "the least time that each load lasts")
+)
+
+const (
+	mostBytes = 512 << 20
+	// patience only turns a hang into a failure.
+	patience = time.Minute
+)
+
+// A flood is one run of a load, which lasts as long as its context.
+type flood struct {
+	sync.WaitGroup
+	t      *testing.T
+	ctx    context.Context
+	target *node
+
+	// served counts the sends that were stored, and the receives whose reply has begun.
+	served, refused atomic.Int64
+}
+
+type load struct {
+	name string
+	// answers is how many calls must be served or refused, and served how many served, before it ends.
+	answers, served int64
+	run             func(*flood)
+}
+
+var loads = []load{
+	{"40 connections with 50 sends of 1 MiB", 2000, 1, func(f *flood) {
+		for range 40 {
+			sender := f.dial(link{})
+			for range 50 {
+				f.Go(func() { f.send(sender, 1<<20) })
+			}
+		}
+	}},
+	{"200 slow sends of 4 MB", 1, 0, func(f *flood) {
+		for range 200 {
+			sender := f.dial(link{writes: 3_700_000})
+			f.Go(func() { f.send(sender, 4_000_000) })
+		}
+	}},
+	{"200 consumers that stop reading", 4, 4, func(f *flood) {
+		for i := range 200 {
+			// Half leave their window shut, and half their socket unread.
+			slow, window := link{}, int32(64<<10)
+			if i%2 == 1 {
+				slow, window = link{reads: 64 << 10}, 16<<20
+			}
+			consumer := f.dial(slow, grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
+			f.Go(func() {
+				stream, err := consumer.receive(f.ctx, "backlog", fmt.Sprint("stalled", i))
+				if err != nil {
+					if f.ctx.Err() == nil {
+						f.t.Errorf("a receive: %v", err)
+					}
+				} else if first, _ := stream.Recv(); first.GetStatus().GetCode() == rmqpb.Code_OK {
+					f.served.Add(1)
+				}
+			})
+		}
+	}},
+	{"64 senders of 4 MiB", 64, 64, func(f *flood) {
+		for range 64 {
+			sender := f.dial(link{})
+			f.Go(func() {
+				for f.ctx.Err() == nil {
+					f.send(sender, limits.BodyBytes)
+				}
+			})
+		}
+	}},
+}
+
+func (f *flood) dial(slow link, options ...grpc.DialOption) client {
+	return dial(f.ctx, f.t, f.target, slow, options...)
+}
+
+func (f *flood) send(sender client, bytes int) {
+	switch status, err := sender.send(f.ctx, "flood", bytes); {
+	case status.GetCode() == rmqpb.Code_OK:
+		f.served.Add(1)
+	case status.GetCode() == rmqpb.Code_TOO_MANY_REQUESTS:
+		f.refused.Add(1)
+		time.Sleep(10 * time.Millisecond)
+	case f.ctx.Err() == nil:
+		f.t.Errorf("a send was neither stored nor told to slow down: %v %v", status, err)
+		<-f.ctx.Done()
+	}
+}
+
+func TestFloodsStayWithinTheBudget(t *testing.T) {
+	for _, setup := range []struct {
+		name string
+		// The first node leads, and the load goes to the target.
+		nodes, target int
+		limit         int64
+		args          []string
+	}{
+		{"one node", 1, 0, 0, []string{"serve"}},
+		{"a leader", 3, 0, 0, []string{"serve"}},
+		{"a follower", 3, 1, 0, []string{"serve"}},
+		{"one node in 256 MiB", 1, 0, mostBytes, []string{"serve", "--memory", "256MiB"}},
+		{"a leader in 256 MiB", 3, 0, mostBytes, []string{"serve", "--memory", "256MiB"}},
+		{"a follower in 256 MiB", 3, 1, mostBytes, []string{"serve", "--memory", "256MiB"}},
+		{"three in one process in 256 MiB", 1, 0, mostBytes, []string{"dev", "--nodes", "3", "--memory", "256MiB"}},
+	} {
+		t.Run(setup.name, func(t *testing.T) {
+			var nodes []*node
+			for i := range setup.nodes {
+				nodes = append(nodes, start(t, fmt.Sprint("n", i+1), setup.limit, setup.args...))
+			}
+			if setup.args[0] == "serve" {
+				form(t, nodes)
+			}
+			var bystanders []client
+			for i, n := range nodes {
+				bystanders = append(bystanders, dial(t.Context(), t, n, link{}))
+				eventually(t, func() error { return bystanders[i].mustSend(t.Context(), "small", 100) })
+			}
+			for range 4 {
+				must(t, bystanders[0].mustSend(t.Context(), "backlog", 1_000_000))
+			}
+			for _, load := range loads {
+				t.Run(load.name, func(t *testing.T) { withstand(t, nodes, nodes[setup.target], bystanders, load) })
+			}
+			if !t.Failed() {
+				expectRecovery(t, nodes, bystanders[setup.target])
+			}
+		})
+	}
+}
+
+// withstand runs a load beside other clients' small sends, through each node in turn.
+func withstand(t *testing.T, nodes []*node, target *node, bystanders []client, load load) {
+	for _, n := range nodes {
+		must(t, n.forgetPeak())
+	}
+	ctx, stop := context.WithTimeout(t.Context(), *lasting+patience)
+	defer stop()
+	f, anonymous := &flood{t: t, ctx: ctx, target: target}, make([]int64, len(nodes))
+	f.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			for i, n := range nodes {
+				anonymous[i] = max(anonymous[i], n.status("RssAnon"))
+			}
+		}
+	})
+	load.run(f)
+	var small int
+	var slowest time.Duration
+	for end := time.Now().Add(*lasting); time.Now().Before(end) || f.served.Load() < load.served || f.served.Load()+f.refused.Load() < load.answers; {
+		time.Sleep(5 * time.Millisecond)
+		began := time.Now()
+		if err := bystanders[small%len(bystanders)].mustSend(ctx, "small", 100); err != nil {
+			t.Errorf("a small send failed, or the load never ended: %v", err)
+			break
+		}
+		small, slowest = small+1, max(slowest, time.Since(began))
+	}
+	stop()
+	f.Wait()
+	report := fmt.Sprintf("%d served, %d refused; %d small sends, the slowest in %s; peak MiB, resident and anonymous:",
+		f.served.Load(), f.refused.Load(), small, slowest.Round(time.Millisecond))
+	for i, n := range nodes {
+		peak := n.status("VmHWM")
+		report += fmt.Sprintf(" %s %d, %d", n.name, peak>>20, anonymous[i]>>20)
+		if !n.alive() {
+			t.Errorf("%s has died", n.name)
+		} else if peak >= mostBytes {
+			t.Errorf("%s took %d MiB", n.name, peak>>20)
+		}
+	}
+	t.Log(report)
+}
+
+// expectRecovery checks that the floods have left no memory taken, and that large calls work again.
+func expectRecovery(t *testing.T, nodes []*node, bystander client) {
+	must(t, bystander.mustSend(t.Context(), "large", limits.BodyBytes))
+	stream, err := bystander.receive(t.Context(), "large", "reader")
+	received := 0
+	for err == nil {
+		var reply *rmqpb.ReceiveMessageResponse
+		reply, err = stream.Recv()
+		received += len(reply.GetMessage().GetBody())
+	}
+	if !errors.Is(err, io.EOF) || received != limits.BodyBytes {
+		t.Errorf("received %d bytes, and then %v", received, err)
+	}
+	for _, n := range nodes {
+		eventually(t, func() error { return expectMetric(n, "ferry_memory_in_flight_bytes", 0) })
+	}
+}
+
+func expectMetric(n *node, name string, want float64) error {
+	got, err := n.metric(name)
+	if err == nil && got != want {
+		err = fmt.Errorf("%s has %s %.0f, not %.0f", n.name, name, got, want)
+	}
+	return err
+}
+
+func TestTheDefaultBudgetIsTheContainersLimit(t *testing.T) {
+	const limit = 384 << 20
+	n := start(t, "n1", limit, "serve")
+	form(t, []*node{n})
+	must(t, expectMetric(n, "ferry_memory_budget_bytes", limit))
+	must(t, expectMetric(n, "go_gc_gomemlimit_bytes", limit*7/8))
+}
