@@ -1,0 +1,142 @@
+// Package dedup helps to find the earlier copy of a send that is repeated.
+//
+// A Table only says where in the commit log to look: the record decides. So
+// replicas may trim and lay out their tables differently, and still give the
+// same answers. It is in memory only, at about six bytes a send, and has no lock.
+package dedup
+
+import (
+	"iter"
+	"math"
+	"math/bits"
+	"slices"
+)
+
+// A block ends at any of these, which bound a look at it and how long it outlives
+// its first send.
+const (
+	blockSends  = 32
+	blockBytes  = 32 << 10
+	blockMillis = 1000
+)
+
+const (
+	leastSlots = 1 << 10
+	mostSlots  = 1 << 21
+	slotBytes  = 4
+	// blockSize is what a Block takes in memory.
+	blockSize = 32
+)
+
+// Block is some sends that follow each other in the commit log.
+type Block struct {
+	// Position is where the first one is, and Number counts the sends before it.
+	Position, Number uint64
+	Count            uint64
+	// Clock is when the last one was stored.
+	Clock int64
+}
+
+// Table maps the keys of recent sends to their blocks. Its zero value is empty.
+//
+// It is a series of hash tables that are filled once and dropped whole, so no
+// send ever waits for a table to be rehashed.
+type Table struct {
+	// generations is oldest first.
+	generations []*generation
+	sends       uint64
+	openedAt    int64
+}
+
+type generation struct {
+	// A slot is 0, or a key's top 16 bits and then its block's place, from 1.
+	slots  []uint32
+	used   int
+	blocks []Block
+	// trimmed is how many of the blocks are forgotten.
+	trimmed int
+}
+
+func (g *generation) full() bool {
+	return g.used >= len(g.slots)*4/5 || len(g.blocks) == math.MaxUint16
+}
+
+func tagOf(key uint64) uint32 { return uint32(key >> 48) }
+
+// Add notes the newest send.
+func (t *Table) Add(key, position uint64, clock int64) {
+	if len(t.generations) == 0 || t.newest().full() {
+		// A quarter of what is held keeps both the waste and the number of tables small.
+		slots := min(max(1<<bits.Len64(t.Len()/4), leastSlots), mostSlots)
+		t.generations = append(t.generations, &generation{slots: make([]uint32, slots)})
+	}
+	g := t.newest()
+	if last := len(g.blocks) - 1; last < 0 || g.blocks[last].Count == blockSends ||
+		position-g.blocks[last].Position >= blockBytes || clock-t.openedAt >= blockMillis {
+		g.blocks, t.openedAt = append(g.blocks, Block{Position: position, Number: t.sends}), clock
+	}
+	block := &g.blocks[len(g.blocks)-1]
+	block.Count, block.Clock = block.Count+1, clock
+	mask := uint64(len(g.slots) - 1)
+	at := key & mask
+	for g.slots[at] != 0 {
+		at = (at + 1) & mask
+	}
+	g.slots[at] = tagOf(key)<<16 | uint32(len(g.blocks))
+	g.used++
+	t.sends++
+}
+
+func (t *Table) newest() *generation { return t.generations[len(t.generations)-1] }
+
+// Find yields each block that has a send with this key, and rarely another.
+func (t *Table) Find(key uint64) iter.Seq[Block] {
+	return func(yield func(Block) bool) {
+		for _, g := range t.generations {
+			mask := uint64(len(g.slots) - 1)
+			for at := key & mask; g.slots[at] != 0; at = (at + 1) & mask {
+				slot := g.slots[at]
+				if place := int(uint16(slot)); slot>>16 == tagOf(key) && place > g.trimmed && !yield(g.blocks[place-1]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Oldest returns the first block that is not forgotten.
+func (t *Table) Oldest() (block Block, exists bool) {
+	if len(t.generations) == 0 {
+		return Block{}, false
+	}
+	return t.generations[0].blocks[t.generations[0].trimmed], true
+}
+
+// Trim forgets the oldest blocks, as long as they are outdated.
+func (t *Table) Trim(outdated func(Block) bool) {
+	for block, exists := t.Oldest(); exists && outdated(block); block, exists = t.Oldest() {
+		g := t.generations[0]
+		if g.trimmed++; g.trimmed == len(g.blocks) {
+			t.generations = slices.Delete(t.generations, 0, 1)
+		}
+	}
+}
+
+// Sends counts all that were ever added.
+func (t *Table) Sends() uint64 { return t.sends }
+
+// Len counts the sends that are not forgotten.
+func (t *Table) Len() uint64 {
+	if oldest, exists := t.Oldest(); exists {
+		return t.sends - oldest.Number
+	}
+	return 0
+}
+
+// Bytes is the table's memory.
+func (t *Table) Bytes() (bytes int64) {
+	for _, g := range t.generations {
+		bytes += int64(len(g.slots)*slotBytes + cap(g.blocks)*blockSize)
+	}
+	return bytes
+}
