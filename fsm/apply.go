@@ -77,7 +77,7 @@ func (f *FSM) applyEntry(entry Entry) error {
 func (f *FSM) advanceTime(stamp int64) {
 	stamp = max(stamp, 0)
 	f.root.Clock, f.root.StampMs = f.clockAt(stamp), stamp
-	f.root.DedupFloorClock = max(f.root.DedupFloorClock, f.root.Clock-f.root.Settings.GetDedupWindowMs())
+	f.root.DedupFloorClock = max(f.root.DedupFloorClock, f.root.Clock-f.dedupWindow(f.root.Clock))
 }
 
 // clockAt is what the clock would read in an entry stamped now.
@@ -140,7 +140,9 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 	case *statepb.Command_Leave:
 		f.leave(kind.Leave, result)
 	case *statepb.Command_ResetGroup:
-		return f.resetGroup(kind.ResetGroup, result)
+		return f.resetGroup(kind.ResetGroup, command.FiltersInUse, result)
+	case *statepb.Command_Forget:
+		return f.forget(kind.Forget)
 	case *statepb.Command_EndTransaction:
 		return f.endTransaction(kind.EndTransaction, result)
 	case *statepb.Command_Checked:

@@ -51,7 +51,7 @@ func (f *FSM) GroupArrears(now int64) (groups []GroupArrears, err error) {
 		if err != nil {
 			break
 		}
-		_, err = query(f, func() (any, error) {
+		_, err = look(f, func() (any, error) {
 			for _, head := range some {
 				groups[head.row].OldestAgeMs = max(groups[head.row].OldestAgeMs, f.ageOf(head, now))
 			}

@@ -177,7 +177,7 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	r.wantLeased(r.do(pollOf("g", 1, nil)), "unread1")
 
 	for range 3 {
-		r.now += defaultTopicConfig().GetRetentionMs()
+		r.now += r.defaultTopicConfig("t").GetRetentionMs()
 		r.expireDue()
 	}
 	cleanup, err := r.DueCleanup(r.now, func(string, string) bool { return true })

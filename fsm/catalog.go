@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -21,19 +22,27 @@ type catalog struct {
 	groups     btree.Map[string, *statepb.Group]
 	topicsByID map[uint64]*statepb.Topic
 	groupsByID map[uint64]*statepb.Group
+	// bound has the groups that name each lite parent, which need not exist.
+	bound map[string][]*statepb.Group
 }
+
+func isDeadLetters(topic string) bool { return strings.HasPrefix(topic, limits.DeadLetterPrefix) }
 
 // Apply fills defaults in, so changing one needs a new feature level.
-func defaultTopicConfig() *apipb.TopicConfig {
-	return &apipb.TopicConfig{
+func (f *FSM) defaultTopicConfig(name string) *apipb.TopicConfig {
+	config := &apipb.TopicConfig{
 		Type: apipb.TopicType_TOPIC_TYPE_MIXED.Enum(), RetentionMs: millis(72 * time.Hour),
-		MaxBytes: new(int64), KeepUnacked: new(bool), LiteIdleMs: new(int64),
+		MaxBytes: new(int64), KeepUnacked: new(f.root.FeatureLevel >= 3), LiteIdleMs: new(int64),
 	}
+	if isDeadLetters(name) && f.root.FeatureLevel >= 3 {
+		config.RetentionMs = new(int64)
+	}
+	return config
 }
 
-func defaultGroupConfig() *apipb.GroupConfig {
+func (f *FSM) defaultGroupConfig() *apipb.GroupConfig {
 	const second, minute = 1000, 60_000
-	return &apipb.GroupConfig{
+	config := &apipb.GroupConfig{
 		MaxAttempts: new(uint32(17)),
 		BackoffMs: []int64{
 			second, 5 * second, 10 * second, 30 * second,
@@ -42,12 +51,16 @@ func defaultGroupConfig() *apipb.GroupConfig {
 		},
 		StartLatest: new(bool), Fifo: new(bool), LiteParent: new(string), Exclusive: new(bool), LiteQuota: new(uint32(2000)),
 	}
+	if f.root.FeatureLevel >= 3 {
+		config.MaxHoldMs = new(int64(defaultHoldMillis))
+	}
+	return config
 }
 
 func millis(duration time.Duration) *int64 { return new(duration.Milliseconds()) }
 
 func (c *catalog) load(keyed *store.Keyed) {
-	*c = catalog{topicsByID: make(map[uint64]*statepb.Topic), groupsByID: make(map[uint64]*statepb.Group)}
+	*c = catalog{topicsByID: make(map[uint64]*statepb.Topic), groupsByID: make(map[uint64]*statepb.Group), bound: make(map[string][]*statepb.Group)}
 	keyed.ScanPrefix(store.TableTopics.Key(), func(_ store.Key, value []byte) bool {
 		topic := &statepb.Topic{}
 		keyed.Fail(topic.UnmarshalVT(value))
@@ -70,13 +83,23 @@ func (c *catalog) putTopic(topic *statepb.Topic) {
 func (c *catalog) putGroup(group *statepb.Group) {
 	c.groups.Set(group.Name, group)
 	c.groupsByID[group.Id] = group
+	c.rebind(group, "", group.Config.GetLiteParent())
+}
+
+func (c *catalog) rebind(group *statepb.Group, from, to string) {
+	if c.bound[from] = slices.DeleteFunc(c.bound[from], func(other *statepb.Group) bool { return other == group }); len(c.bound[from]) == 0 {
+		delete(c.bound, from)
+	}
+	if to != "" {
+		c.bound[to] = append(c.bound[to], group)
+	}
 }
 
 func (c *catalog) topic(name string) (*statepb.Topic, error) {
 	if topic, exists := c.topics.Get(name); exists {
 		return topic, nil
 	}
-	if group, isDeadLetters := strings.CutPrefix(name, limits.DeadLetterPrefix); isDeadLetters {
+	if group, isQueue := strings.CutPrefix(name, limits.DeadLetterPrefix); isQueue {
 		return nil, fault.New(apipb.Code_TOPIC_NOT_FOUND, "topic %q does not exist; it appears with the first dead letter of group %q", name, group)
 	}
 	return nil, fault.New(apipb.Code_TOPIC_NOT_FOUND, "topic %q does not exist; make it with `ferry topic create %s`", name, name)
@@ -112,8 +135,8 @@ func (f *FSM) usableTopic(name string) (*statepb.Topic, error) {
 		return topic, nil
 	}
 	// A consumer may wait for a group's first dead letter.
-	owner, isDeadLetters := strings.CutPrefix(name, limits.DeadLetterPrefix)
-	if _, ownerExists := f.catalog.groups.Get(owner); f.root.Settings.GetAutoCreate() || isDeadLetters && ownerExists {
+	owner, isQueue := strings.CutPrefix(name, limits.DeadLetterPrefix)
+	if _, ownerExists := f.catalog.groups.Get(owner); f.root.Settings.GetAutoCreate() || isQueue && ownerExists {
 		err = checkRoom("topic", f.catalog.topics.Len(), limits.Topics)
 	}
 	return nil, err
@@ -155,10 +178,13 @@ func (f *FSM) newID() uint64 {
 
 func (f *FSM) addTopic(name string, config *apipb.TopicConfig) *statepb.Topic {
 	// The name may share the memory of a produce entry.
-	topic := &statepb.Topic{Id: f.newID(), Name: strings.Clone(name), Config: defaultTopicConfig(), CreatedMs: f.root.StampMs}
+	topic := &statepb.Topic{Id: f.newID(), Name: strings.Clone(name), Config: f.defaultTopicConfig(name), CreatedMs: f.root.StampMs}
 	f.catalog.putTopic(topic)
 	f.queues.CreateTopic(topic.Id)
 	f.configureTopic(topic, config)
+	for _, group := range f.catalog.bound[name] {
+		f.tieToParent(group)
+	}
 	return topic
 }
 
@@ -215,7 +241,7 @@ func (f *FSM) deleteTopic(name string) error {
 }
 
 func (f *FSM) addGroup(name string, config *apipb.GroupConfig) *statepb.Group {
-	group := &statepb.Group{Id: f.newID(), Name: name, Config: defaultGroupConfig(), CreatedMs: f.root.StampMs}
+	group := &statepb.Group{Id: f.newID(), Name: name, Config: f.defaultGroupConfig(), CreatedMs: f.root.StampMs}
 	f.catalog.putGroup(group)
 	f.configureGroup(group, config)
 	return group
@@ -239,8 +265,10 @@ func (f *FSM) configureGroup(group *statepb.Group, change *apipb.GroupConfig) {
 		f.changed(0, 0)
 	}
 	if config.GetLiteParent() != old.GetLiteParent() {
+		f.catalog.rebind(group, old.GetLiteParent(), config.GetLiteParent())
 		f.rebind(group)
 	}
+	f.tieToParent(group)
 }
 
 func (f *FSM) createGroup(command *apipb.GroupRequest, result *statepb.Result) error {
@@ -250,17 +278,39 @@ func (f *FSM) createGroup(command *apipb.GroupRequest, result *statepb.Result) e
 	if err := checkRoom("group", f.catalog.groups.Len(), limits.Groups); err != nil {
 		return err
 	}
-	result.Group = f.describeGroup(f.addGroup(command.Name, command.Config), f.root.StampMs)
-	return nil
+	topics, err := f.topicsToTie(command)
+	if err == nil {
+		f.settleGroup(f.addGroup(command.Name, command.Config), topics, result)
+	}
+	return err
 }
 
 func (f *FSM) updateGroup(command *apipb.GroupRequest, result *statepb.Result) error {
 	group, err := f.catalog.group(command.Name)
+	if err != nil {
+		return err
+	}
+	topics, err := f.topicsToTie(command)
 	if err == nil {
 		f.configureGroup(group, command.Config)
-		result.Group = f.describeGroup(group, f.root.StampMs)
+		f.settleGroup(group, topics, result)
 	}
 	return err
+}
+
+// settleGroup ties a group to more topics. From feature level 3 the result does not
+// describe it, since that reads files which may be damaged on one replica alone.
+func (f *FSM) settleGroup(group *statepb.Group, topics []*statepb.Topic, result *statepb.Result) {
+	for _, topic := range topics {
+		f.tie(topic, group)
+	}
+	if f.root.FeatureLevel < 3 {
+		result.Group = f.describeGroup(group, f.root.StampMs)
+		result.Group.Fault = nil
+		for _, progress := range result.Group.Topics {
+			progress.Fault = nil
+		}
+	}
 }
 
 func (f *FSM) deleteGroup(name string) error {
@@ -272,6 +322,7 @@ func (f *FSM) deleteGroup(name string) error {
 	f.queues.DeleteGroup(group.Id)
 	f.dropLiteState(group)
 	f.keyed.Delete(store.TableGroups.Key().Uint(group.Id))
+	f.catalog.rebind(group, group.Config.GetLiteParent(), "")
 	f.catalog.groups.Delete(name)
 	delete(f.catalog.groupsByID, group.Id)
 	f.changed(0, 0)

@@ -97,6 +97,7 @@ func (f *FSM) Upkeep() (again, wantsCheckpoint bool, err error) {
 	defer f.files.Unlock()
 	job, err := query(f, func() (job *compaction, err error) {
 		f.unread.report(f.logger)
+		f.forgottenLog.report(f.logger, "a group has forgotten a filter, and passes over what only that matched")
 		job, wantsCheckpoint, err = f.planCompaction()
 		return job, err
 	})

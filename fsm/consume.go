@@ -2,11 +2,10 @@ package fsm
 
 import (
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/filter"
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
+	"github.com/ferrymq/ferry/lite"
 )
 
 // leaseBytes bounds what one command hands out. Replicas must agree on it, so it
@@ -14,29 +13,25 @@ import (
 const leaseBytes = 4 << 20
 
 func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
-	condition, err := f.conditions.parse(command.Filter.GetSql())
+	if _, err := f.conditions.parse(command.Filter.GetSql()); err != nil {
+		return err
+	}
+	cursor, err := f.cursorToPoll(command)
 	if err != nil {
 		return err
 	}
-	topic, group, err := f.pairOrCreate(command.Topic, command.Group)
-	if err != nil {
-		return err
-	}
-	cursor, err := f.cursorOrCreate(topic, group)
-	if err != nil {
-		return err
+	config, invisible := f.catalog.groupsByID[cursor.Group].Config, command.InvisibleMs
+	if command.Push {
+		invisible = min(invisible, holdMillis(config))
 	}
 	batch := cursor.Lease(queue.Poll{
-		MaxMessages: int(command.MaxMessages), MaxBytes: leaseBytes, Filter: command.Filter, Spent: f.filtered,
-		MaxAttempts: group.Config.GetMaxAttempts(), Holder: command.Holder, Push: command.Push,
-		Clock: f.root.Clock, Until: f.root.Clock + command.InvisibleMs,
-		Satisfies: func(entry queue.Entry) bool {
-			message := f.mustDecode(f.mustRead(entry.Position))
-			return condition.Matches(message.Tag, message.Properties)
-		},
+		MaxMessages: int(command.MaxMessages), MaxBytes: leaseBytes,
+		Filter: command.Filter, Satisfies: f.satisfier(), Spent: f.filtered,
+		MaxAttempts: config.GetMaxAttempts(), Holder: command.Holder, Push: command.Push, Whole: invisible == holdMillis(config),
+		Clock: f.root.Clock, Until: f.root.Clock + invisible,
 	})
 	if cursor.Lite() {
-		f.leaseLite(cursor, command.Holder, batch)
+		f.leaseLite(cursor, command, batch)
 	}
 	for _, leased := range batch.Leased {
 		f.metrics.Delivered.Inc()
@@ -45,46 +40,40 @@ func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
 		}
 	}
 	f.filtered += batch.Read
-	result.TopicId, result.GroupId, result.Leased, result.Unfinished = topic.Id, group.Id, batch.Leased, batch.Unfinished
-	f.changed(topic.Id, group.Id)
+	result.TopicId, result.GroupId = cursor.Topic, cursor.Group
+	result.Leased, result.Unfinished, result.Crowded = batch.Leased, batch.Unfinished, batch.Crowded
+	f.changed(cursor.Topic, cursor.Group)
 	return nil
 }
 
-// conditions caches parsed SQL filters.
-type conditions map[string]*filter.SQL
-
-// parse returns nil for no filter.
-func (c *conditions) parse(expression string) (*filter.SQL, error) {
-	const cached = 256
-	if condition := (*c)[expression]; condition != nil || expression == "" {
-		return condition, nil
+// cursorToPoll ties a poll's group to its topic, and has it remember the filter.
+func (f *FSM) cursorToPoll(poll *statepb.Lease) (cursor *queue.Cursor, err error) {
+	if f.root.FeatureLevel >= 3 && poll.GetLite() {
+		// Its group may have been deleted, and must not come back as one that reads everything.
+		cursor, _, err = f.bind(poll.Topic, poll.Group)
+	} else if topic, group, missing := f.pairOrCreate(poll.Topic, poll.Group); missing != nil {
+		return nil, missing
+	} else {
+		cursor, err = f.cursorOrCreate(topic, group)
 	}
-	if *c == nil || len(*c) == cached {
-		*c = make(conditions)
+	if err != nil || f.root.FeatureLevel < 3 {
+		return cursor, err
 	}
-	condition, err := filter.ParseSQL(expression)
-	if err == nil {
-		(*c)[expression] = condition
-	}
-	return condition, err
-}
-
-func (f *FSM) cursorOrCreate(topic *statepb.Topic, group *statepb.Group) (*queue.Cursor, error) {
-	if cursor := f.queues.Cursor(group.Id, topic.Id); cursor != nil {
-		return cursor, nil
-	}
-	if err := f.checkRoomForCursor(); err != nil {
+	if err := f.checkKind(cursor, poll); err != nil {
 		return nil, err
 	}
-	return f.queues.CreateCursor(group.Id, topic.Id, group.Config.GetLiteParent() == topic.Name), nil
+	return cursor, f.rememberFilter(cursor, poll.Filter)
 }
 
-func (f *FSM) checkRoomForCursor() error {
-	if f.queues.CursorCount() < limits.Cursors {
+// checkKind refuses an ordinary consumer of a lite group, which would wait for ever.
+func (f *FSM) checkKind(cursor *queue.Cursor, poll *statepb.Lease) error {
+	if !cursor.Lite() || poll.Lite == nil || *poll.Lite || f.lites.Knows(lite.Client{Group: cursor.Group, ID: poll.Holder}) {
 		return nil
 	}
-	return fault.New(apipb.Code_LIMIT_REACHED,
-		"groups already read %d pairs of a group and a topic, which is the limit; delete groups or topics that are not in use", limits.Cursors)
+	return fault.New(apipb.Code_FAILED_PRECONDITION,
+		"group %[1]q reads only the lite topics of %[2]q that its clients subscribe to; subscribe to one, use another group, "+
+			"or have it read the whole topic, with the other messages that it passed over, by `ferry group update %[1]s --lite-parent ''`",
+		poll.Group, poll.Topic)
 }
 
 func (f *FSM) claimed(claim *statepb.Claim) (*queue.Cursor, error) {
@@ -128,7 +117,7 @@ func (f *FSM) changeInvisible(command *statepb.ChangeInvisible) error {
 	})
 }
 
-func (f *FSM) resetGroup(command *apipb.ResetRequest, result *statepb.Result) error {
+func (f *FSM) resetGroup(command *apipb.ResetRequest, filtersInUse []uint64, result *statepb.Result) error {
 	topic, group, err := f.catalog.pair(command.Topic, command.Group)
 	if err != nil {
 		return err
@@ -144,11 +133,26 @@ func (f *FSM) resetGroup(command *apipb.ResetRequest, result *statepb.Result) er
 		f.keyed.Fail(err)
 	}
 	cursor.Reset(offset)
+	f.reportForgotten(cursor, cursor.ForgetFilters(filtersInUse), "the group was reset")
 	if cursor.Lite() {
 		f.liteTopics.ClearProgress(group.Id)
 		f.lites.ChangedAll(group.Id)
 	}
 	f.changed(0, 0)
-	result.Progress = f.describeProgress(cursor, f.root.Clock)
+	if f.root.FeatureLevel < 3 {
+		result.Progress = f.describeProgress(cursor, f.root.Clock)
+		result.Progress.Fault = nil
+	}
 	return nil
+}
+
+// CheckReset refuses a reset that would meet damage, at which apply would have to stop.
+func (f *FSM) CheckReset(request *apipb.ResetRequest) error {
+	_, err := look(f, func() (_ any, err error) {
+		if topic, exists := f.catalog.topics.Get(request.Topic); exists && request.FromMs != nil {
+			_, err = f.queues.Index(topic.Id).Search(*request.FromMs)
+		}
+		return nil, f.damage(err)
+	})
+	return err
 }

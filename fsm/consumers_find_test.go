@@ -77,7 +77,12 @@ func (s *consumers) compare() {
 	s.compareTransactions()
 	for _, name := range teamNames {
 		var backlog, inFlight int
+		var waiting, wantWaiting []string
 		for _, r := range s.readersOf(s.world.teams[name]) {
+			for sieve := range r.absent {
+				left := slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return !t.leftFor[sieve] })
+				wantWaiting = append(wantWaiting, fmt.Sprint(r.stream.name, filters[sieve].GetSql(), sieve == "red", len(left)))
+			}
 			for _, t := range r.turns {
 				if t.phase != ended {
 					backlog++
@@ -90,6 +95,12 @@ func (s *consumers) compare() {
 		group, err := s.Group(name, s.now)
 		s.must(err)
 		s.same("the backlog and leases of "+name, []uint64{group.Backlog, group.InFlight}, []int{backlog, inFlight})
+		for _, progress := range group.Topics {
+			for _, use := range progress.Filters {
+				waiting = append(waiting, fmt.Sprint(progress.Topic, use.Sql, use.Tags != "", use.Waiting))
+			}
+		}
+		s.same("what waits for the filters of "+name, slices.Sorted(slices.Values(waiting)), slices.Sorted(slices.Values(wantWaiting)))
 	}
 	if s.intN(3) == 0 {
 		s.agreesWith(s.follower)

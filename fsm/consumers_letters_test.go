@@ -25,8 +25,10 @@ func (s *consumers) deadLetters() {
 	for _, source := range command.GetSources() {
 		r := s.world.existing(s.catalog.topicsByID[source.TopicId].Name, s.catalog.groupsByID[source.GroupId].Name)
 		for _, t := range s.world.runOut(r, true) {
-			s.world.bury(r, t)
-			s.count("dead-lettered", true)
+			if s.world.settleUnanswered(t); r.onLastAttempt(t) {
+				s.world.bury(r, t)
+				s.count("dead-lettered", true)
+			}
 		}
 	}
 	for _, topic := range s.world.streams {

@@ -21,7 +21,7 @@ func (s *consumers) liteStart(names []string) (start *apipb.LiteStart, kind stri
 	case 1:
 		return &apipb.LiteStart{Place: &apipb.LiteStart_Tail{Tail: pick[uint64](s, 0, 1, 3, 1<<40)}}, "tail"
 	case 2:
-		stamp := s.now - pick[int64](s, 300, 2500)
+		stamp := s.now - pick[int64](s, 300, 2500, 20_000)
 		for _, name := range names {
 			th := cmp.Or(s.world.stream("t").lites[name], &thread{})
 			if _, exact := firstSince(th.posts, th.first(), stamp); !exact {

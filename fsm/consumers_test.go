@@ -39,7 +39,8 @@ var (
 // TestConsumersAgainstAModel is TestAgainstAModel for every kind of message and
 // consumer. Only the leader is queried, and every command has a request id, which
 // puts its result in the state hash. So the hashes agree only if queries, and the
-// caches that they fill, change no result.
+// caches that they fill, change no result. One seed in four runs at the first
+// feature level, whose behaviour a cluster keeps until its last node is upgraded.
 func TestConsumersAgainstAModel(t *testing.T) {
 	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
 		s := newConsumers(t, seed, done)
@@ -61,6 +62,7 @@ func TestConsumersAgainstAModel(t *testing.T) {
 		"LITE_ACTION_ADD", "LITE_ACTION_REMOVE", "LITE_ACTION_REPLACE", "LITE_ACTION_REMOVE_ALL", "sync unchanged", "over quota",
 		"taken over", "name refused", "bound after polling", "unbound", "lite client lapsed", "several heads",
 		"offset back", "offset on", "tail back", "tail on", "time back", "time on", "lite topic deleted", "lite topic idle", "expired",
+		"left for another filter", "filter forgotten", "crowded", "released unblamed", "released blamed", "expired behind a kept message", "topic forgotten",
 		"woken", "woken in a lite group", "slept through a change", "slept until a lease ran out", "found a half message",
 	)
 	// Look-ups must have found a message in each state.
@@ -104,9 +106,12 @@ func newConsumers(t *testing.T, seed uint64, done events) *consumers {
 		simulation: &simulation{
 			rig: newRig(t, 16<<10<<random.IntN(4)), follower: newRig(t, 16<<10<<random.IntN(4)), random: random, done: done, model: time,
 		},
-		world: &world{model: time, streams: make(map[string]*stream), teams: make(map[string]*team)},
+		world: &world{model: time, modern: seed%4 != 0, streams: make(map[string]*stream), teams: make(map[string]*team)},
 	}
 	s.listen()
+	if s.world.modern {
+		s.propose(upgrade())
+	}
 	s.propose(&statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: &apipb.Settings{
 		DedupWindowMs: new(int64(1000)), CancelMemoryMs: new(int64(memory)), LiteSubscriptionTimeoutMs: new(int64(liteTimeout)),
 		TxnCheckAfterMs: new(int64(checkAfter)), TxnCheckEveryMs: new(int64(checkEvery)),
@@ -142,6 +147,9 @@ func (s *consumers) same(what string, got, want any) {
 
 func (s *consumers) step() {
 	s.now += pick[int64](s, 0, 0, 1, 1, 20, 20, 150, 300, -200)
+	if s.intN(150) == 0 {
+		s.now += hour / 3
+	}
 	switch roll := s.intN(1000); {
 	case roll < 720:
 		pick(s, s.send, s.send, s.receive, s.receive, s.receive, s.receive, s.ack, s.ack, s.change, s.sync, s.drive)()
@@ -150,7 +158,7 @@ func (s *consumers) step() {
 		pick(s, s.repeatPoll, s.renew, s.leave, s.reject, s.skip, s.skip, s.takeLetters, s.takeLetters, s.endTransaction, s.check, s.lookUp)()
 	case roll < 992:
 		s.settle()
-		pick(s, s.reset, s.reset, s.deleteLiteTopic, s.configure, s.configure, s.unbind, s.deleteOne, s.compare, s.compare)()
+		pick(s, s.reset, s.reset, s.deleteLiteTopic, s.configure, s.configure, s.unbind, s.forget, s.deleteOne, s.compare, s.compare)()
 	default:
 		pick(s, s.checkpointBusily, s.crashOne, s.installSnapshot, s.failOver, s.compactOne)()
 		s.listen()
@@ -178,12 +186,14 @@ func (s *consumers) createGroup(name string) {
 		g.parent = "t"
 	}
 	startLatest := s.intN(2) == 0
+	g.startLatest = startLatest
 	for _, topic := range s.world.streams {
 		if startLatest {
 			g.starts[topic] = len(topic.posts)
 		}
 	}
 	s.world.teams[name] = g
+	s.world.tieToParent(g)
 	s.propose(&statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: &apipb.GroupRequest{Name: name, Config: &apipb.GroupConfig{
 		MaxAttempts: &g.maxAttempts, BackoffMs: backoff, StartLatest: &startLatest,
 		LiteParent: &g.parent, Exclusive: &g.exclusive, LiteQuota: new(uint32(liteQuota)),
@@ -204,9 +214,25 @@ func (s *consumers) deleteGroup(name string) {
 	s.propose(&statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: name}}})
 	delete(s.world.streams, limits.DeadLetterPrefix+name)
 	for _, topic := range s.world.streams {
-		delete(topic.readers, s.world.teams[name])
+		s.world.untie(topic, s.world.teams[name])
 	}
 	delete(s.world.teams, name)
+}
+
+func (s *consumers) forget() {
+	pair := pick(s, []string{"t", "plain"}, []string{"u", "plain"}, []string{"t", "late"}, []string{"u", "late"})
+	r := s.world.existing(pair[0], pair[1])
+	if r == nil || !s.world.modern {
+		return
+	}
+	s.propose(&statepb.Command{Kind: &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Topic: pair[0], Group: pair[1]}}})
+	if r.lite() {
+		s.world.bind(r.team, "")
+	}
+	if s.world.untie(r.stream, r.team); r.team.startLatest {
+		r.team.starts[r.stream] = len(r.stream.posts)
+	}
+	s.count("topic forgotten", true)
 }
 
 func (s *consumers) deleteOne() {
@@ -242,7 +268,7 @@ func (s *consumers) configure() {
 	if topic == nil {
 		return
 	}
-	topic.retention, topic.idle, topic.keepUnacked = pick[int64](s, 1500, 4000, 12_000), pick[int64](s, 0, 0, 1000, 6000), s.intN(3) == 0
+	topic.retention, topic.idle, topic.keepUnacked = pick[int64](s, 1500, 4000, 12_000), pick[int64](s, 0, 0, 1000, 6000), s.intN(2) == 0
 	s.propose(&statepb.Command{Kind: &statepb.Command_UpdateTopic{UpdateTopic: &apipb.TopicRequest{
 		Name: topic.name, Config: &apipb.TopicConfig{RetentionMs: &topic.retention, LiteIdleMs: &topic.idle, KeepUnacked: &topic.keepUnacked},
 	}}})
@@ -284,20 +310,21 @@ func (s *consumers) send() {
 	}
 }
 
+var filters = map[string]*statepb.Filter{"red": {TagHashes: []uint64{filter.Hash("red")}}, "large": {Sql: "NOT (size < 5)"}}
+
+// sieveOf changes a group's filters every hour or two, so that some are forgotten.
+func (s *consumers) sieveOf(group string) string {
+	return pick(s, [][]string{{"all", "all", "all", "red", "large"}, {"red", "large"}, {"red"}, {"all"}}[(s.world.clock/(3*hour/2)+int64(len(group)))%4]...)
+}
+
 func (s *consumers) receive() { s.receiveFrom(pick(s, pairs...), pick(s, 1, 1, 2, 3, 8)) }
 
 func (s *consumers) receiveFrom(pair [2]string, count int) {
 	a := ask{
 		topic: pair[0], group: pair[1], client: pick(s, clientNames...), count: count,
-		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, matches: func(*post) bool { return true },
+		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, sieve: s.sieveOf(pair[1]),
 	}
-	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push}
-	switch s.intN(8) {
-	case 0:
-		lease.Filter, a.matches = &statepb.Filter{TagHashes: []uint64{filter.Hash("red")}}, func(p *post) bool { return p.Tag == "red" }
-	case 1: // A message with no size is neither small nor not.
-		lease.Filter, a.matches = &statepb.Filter{Sql: "NOT (size < 5)"}, func(p *post) bool { return p.Properties["size"] == "9" }
-	}
+	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push, Filter: filters[a.sieve]}
 	poll := &pastPoll{ask: a, command: &statepb.Command{Kind: &statepb.Command_Lease{Lease: lease}}}
 	s.polls = latest(append(s.polls, poll), 8)
 	s.lease(poll)
@@ -305,7 +332,11 @@ func (s *consumers) receiveFrom(pair [2]string, count int) {
 
 func (s *consumers) lease(poll *pastPoll) {
 	result, lease := s.propose(poll.command), poll.command.GetLease()
-	r, given := s.world.reader(poll.ask.topic, poll.ask.group), s.world.poll(poll.ask)
+	r := s.world.reader(poll.ask.topic, poll.ask.group)
+	s.count("filter forgotten", s.world.remember(r, poll.ask.sieve))
+	given, crowded := s.world.poll(poll.ask)
+	s.count("crowded", crowded)
+	s.count("left for another filter", slices.ContainsFunc(r.turns, func(t *turn) bool { return t.leftFor != nil }))
 	var got, want []string
 	for _, at := range result.Leased {
 		got = append(got, fmt.Sprint(s.idAt(result.TopicId, at), "@", at.Offset, "#", at.Attempt))
@@ -314,6 +345,7 @@ func (s *consumers) lease(poll *pastPoll) {
 		want = append(want, fmt.Sprint(t.Id, "@", t.offset, "#", t.attempt))
 	}
 	s.same(fmt.Sprint("the poll ", lease), got, want)
+	s.same("the poll is crowded", result.Crowded, crowded && len(given) == 0)
 	poll.tickets = nil
 	for i, t := range given {
 		t.ticket = &ticket{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
@@ -326,10 +358,10 @@ func (s *consumers) lease(poll *pastPoll) {
 	s.count("SQL filter", len(given) > 0 && lease.Filter.GetSql() != "")
 	s.count("several heads", len(given) > 1 && r.lite())
 	// Else the leader would propose this poll again and again.
-	if len(given) == 0 && s.intN(2) == 0 {
+	if len(given) == 0 && !crowded && s.intN(2) == 0 {
 		prospect, err := s.Prospect(poll.command, s.now)
 		s.must(err)
-		s.same("what is ready after an empty poll", prospect.Ready, 0)
+		s.same("what is ready and needed after an empty poll", []any{prospect.Ready, prospect.Needed}, []any{0, false})
 	}
 }
 
@@ -354,7 +386,8 @@ func (s *consumers) repeatPoll() {
 	}
 	prospect, err := s.Prospect(poll.command, s.now)
 	s.must(err)
-	if s.same("the prospect of a repeat", prospect.Repeat, len(want) > 0); len(want) == 0 {
+	// A poll may also be needed for its filter's sake.
+	if s.same("the prospect of a repeat", prospect.Needed, len(want) > 0 || s.world.modern && prospect.Needed); len(want) == 0 {
 		s.count("repeat outlived its leases", len(poll.tickets) > 0)
 		s.lease(poll)
 		return
@@ -381,6 +414,9 @@ func (s *consumers) ack() {
 		if s.current(tickets[i]) {
 			s.world.end(r, t, isAcked)
 		}
+		if again := s.world.existing(r.stream.name, r.team.name); again != nil && again.stream == r.stream && again.team == r.team {
+			r, t = again, again.turns[t.offset] // It may have forgotten the topic, and come back.
+		}
 		// Once a group has been moved, an old handle for what it has left behind may get either answer.
 		if moved := t.ending == isSkipped || t.ticket == nil && t.ending != isDead; s.exists(r) && t.phase == ended && moved {
 			continue
@@ -402,7 +438,9 @@ func (s *consumers) change() {
 		return
 	}
 	t := chosen.turn()
-	t.held, t.suspended, t.until = false, change.Suspend, s.world.clock
+	if t.held, t.suspended, t.until, t.leftFor = false, change.Suspend, s.world.clock, nil; !change.Suspend {
+		t.strikes = 0
+	}
 	switch {
 	case change.Suspend || !t.push:
 		t.until += change.InvisibleMs
@@ -422,7 +460,10 @@ func (s *consumers) renew() {
 	renewed := false
 	for _, chosen := range tickets {
 		if t := chosen.turn(); s.current(chosen) && t.held && !t.renewed {
-			t.renewed, t.until, renewed = true, s.world.clock+renewedMillis, true
+			t.renewed, t.until, renewed = true, s.world.clock+3*hour, true
+			if s.world.modern {
+				t.until = t.granted + 3*hour
+			}
 		}
 	}
 	s.same("a renewal is due", due != nil, renewed)
@@ -446,14 +487,16 @@ func (s *consumers) leave() {
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
 		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
 	}}})
-	released := 0
+	var held []*turn
 	for _, r := range s.readersOf(g) {
-		for _, t := range r.turns {
-			if t.phase == out && t.held && t.holder == client {
-				t.held, t.until = false, min(t.until, s.world.clock)
-				released++
-			}
-		}
+		held = append(held, slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != out || !t.held || t.holder != client })...)
+	}
+	released := len(held)
+	for _, t := range held {
+		blamed := released == 1 && (!farewell || t.strikes >= 2)
+		s.world.abandon(t, blamed)
+		s.count("released blamed", s.world.modern && blamed)
+		s.count("released unblamed", s.world.modern && !blamed)
 	}
 	known := len(g.member(client).holds)+len(g.member(client).tombstones) > 0
 	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released, released > 0, released > 0 || known})
@@ -501,6 +544,7 @@ func (s *consumers) drive() {
 		for again := true; again; {
 			taken, idle := s.world.retain(topic), s.world.expireIdle(topic)
 			s.count("expired", taken > 0)
+			s.count("expired behind a kept message", taken > 0 && topic.first < len(topic.posts) && s.world.clock-topic.posts[topic.first].clock >= topic.retention)
 			s.count("lite topic idle", idle > 0)
 			again = idle > 0
 		}

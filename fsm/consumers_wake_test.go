@@ -11,9 +11,9 @@ import (
 // sleeper is a poll that Prospect has sent to sleep, until a time on the lease
 // clock or a change.
 type sleeper struct {
-	topic, group, client string
-	where                Change
-	until                int64
+	topic, group, client, sieve string
+	where                       Change
+	until                       int64
 }
 
 // listen starts afresh, as a leader does.
@@ -48,19 +48,20 @@ func (s *consumers) settle() {
 }
 
 func (s *consumers) prospect(pair [2]string, client string, now int64) {
+	sieve := s.sieveOf(pair[1])
 	prospect, err := s.Prospect(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
-		Topic: pair[0], Group: pair[1], Holder: client,
+		Topic: pair[0], Group: pair[1], Holder: client, Filter: filters[sieve],
 	}}}, now)
 	s.must(err)
 	r := s.world.existing(pair[0], pair[1])
-	if s.same("the poll has a place to wait", prospect.Where != Change{}, r != nil); r == nil || prospect.Ready > 0 {
+	if s.same("the poll has a place to wait", prospect.Where != Change{}, r != nil); r == nil || prospect.Ready > 0 || prospect.Needed {
 		return
 	}
-	clock, asleep := s.world.clock+max(0, now-s.world.stamp), sleeper{pair[0], pair[1], client, prospect.Where, never}
+	clock, asleep := s.world.clock+max(0, now-s.world.stamp), sleeper{pair[0], pair[1], client, sieve, prospect.Where, never}
 	if prospect.WaitMillis > 0 {
 		asleep.until = clock + prospect.WaitMillis
 	}
-	if next := r.nextDelivery(client); next <= clock || next < asleep.until {
+	if next := r.nextDelivery(client, sieve); next <= clock || next < asleep.until {
 		s.t.Fatalf("at index %d, %v for %s has the prospect %+v, and gets a message in %d ms", s.Applied(), pair, client, prospect, next-clock)
 	}
 	s.sleepers = append(s.sleepers, asleep)
@@ -70,7 +71,7 @@ func (s *consumers) checkSleepers() {
 	s.sleepers = slices.DeleteFunc(s.sleepers, func(asleep sleeper) bool {
 		woken := slices.ContainsFunc(s.changes, func(change Change) bool { return reaches(change, asleep.where) })
 		r := s.world.existing(asleep.topic, asleep.group)
-		needed := r == nil || r.nextDelivery(asleep.client) < asleep.until
+		needed := r == nil || r.nextDelivery(asleep.client, asleep.sieve) < asleep.until
 		if needed && !woken {
 			s.t.Fatalf("at index %d, %+v sleeps past a message; the changes were %v", s.Applied(), asleep, s.changes)
 		}

@@ -141,7 +141,7 @@ func (f *FSM) loadKeyed() error {
 	f.lites = lite.Load(lite.Config{Keyed: f.keyed})
 	f.queues.TokenFloor, f.lites.ForkClock = f.root.Fork.GetTokenFloor(), f.root.Fork.GetClock()
 	f.liteTopics = lite.LoadTopics(lite.Config{Keyed: f.keyed})
-	f.queues.OnLiteChange = f.liteChanged
+	f.queues.OnLiteChange, f.queues.Level = f.liteChanged, f.root.FeatureLevel
 	f.transactions, f.recent = txn.Load(f.keyed), store.LoadRecent(f.keyed)
 	f.timers.Load()
 	return f.keyed.Err()

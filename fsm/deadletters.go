@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -61,7 +62,7 @@ func (f *FSM) skip(command *apipb.SkipRequest) error {
 	}
 	switch cursor.Fate(offset, entry, f.root.Clock).State {
 	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
-	case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED:
+	case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q has already finished message %s; see `ferry message get`", group.Name, id)
 	default:
 		cursor.Bury(offset, f.root.Clock, f.mover(cursor))
@@ -79,12 +80,19 @@ func (f *FSM) mover(cursor *queue.Cursor) queue.Mover {
 		}
 		name := limits.DeadLetterPrefix + f.catalog.groupsByID[cursor.Group].Name
 		topic, exists := f.catalog.topics.Get(name)
+		// It is in this queue already, or came from there. Another copy would come round again.
+		if f.root.FeatureLevel >= 3 && (topic.GetId() == cursor.Topic || slices.Contains(record.DeadIn, cursor.Group)) {
+			return true
+		}
 		if !exists {
 			topic = f.addTopic(name, nil)
 		}
 		letter := &statepb.Record{
-			TopicId: topic.Id, Id: record.Id, DueMs: record.DueMs, Message: record.Message,
+			TopicId: topic.Id, Id: record.Id, DueMs: record.DueMs, Message: record.Message, Fingerprint: record.Fingerprint,
 			Origin: &apipb.Origin{Topic: f.catalog.topicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts},
+		}
+		if f.root.FeatureLevel >= 3 {
+			letter.DeadIn = append(record.DeadIn, cursor.Group)
 		}
 		if entry.Due != 0 {
 			letter.DueMs = new(entry.Due)
@@ -126,7 +134,7 @@ func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) b
 	if !exists {
 		return false
 	}
-	isLetter, liteTopic := strings.HasPrefix(topic.Name, limits.DeadLetterPrefix), f.mustDecode(record).LiteTopic
+	isLetter, liteTopic := isDeadLetters(topic.Name), f.mustDecode(record).LiteTopic
 	// A group that has since been bound to the topic would pass the message over.
 	if f.catalog.groupsByID[group].Config.GetLiteParent() == topic.Name && (isLetter || liteTopic == "") {
 		return false
@@ -140,7 +148,7 @@ func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) b
 		cursor.Revive(offset, f.root.Clock)
 		f.changed(topic.Id, group)
 	} else {
-		record.TopicId, record.RedrivenTo, record.LiteTopic = topic.Id, group, liteTopic
+		record.TopicId, record.RedrivenTo, record.LiteTopic, record.DeadIn = topic.Id, group, liteTopic, nil
 		_, err := f.publish(record, queue.Entry{Only: group, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
 		f.keyed.Fail(err)
 	}
@@ -168,7 +176,7 @@ type DeadLetterPage struct {
 
 // DeadLetters returns a page of a group's dead letters. An empty one is the end.
 func (f *FSM) DeadLetters(request *apipb.DeadLettersRequest) (DeadLetterPage, error) {
-	return query(f, func() (page DeadLetterPage, _ error) {
+	return look(f, func() (page DeadLetterPage, _ error) {
 		group, err := f.catalog.group(request.Group)
 		if err != nil {
 			return page, err
@@ -180,13 +188,13 @@ func (f *FSM) DeadLetters(request *apipb.DeadLettersRequest) (DeadLetterPage, er
 		}
 		index, bytes := f.queues.Index(topic.Id), 0
 		page.TopicID, page.End = topic.Id, index.Next()
-		for offset := max(request.FromOffset, index.First()); offset < index.Next() && len(page.Letters) < pageSize(request.Limit); offset++ {
+		for offset := max(request.FromOffset, index.First()); offset < index.Next() && len(page.Letters) < pageSize(request.Limit); offset = index.SkipSwept(offset + 1) {
 			if !index.Holds(offset) {
 				continue
 			}
 			entry, err := index.Get(offset)
 			if err != nil {
-				return page, fault.New(apipb.Code_DAMAGED, "%v", err)
+				return page, f.damage(err)
 			}
 			if bytes += int(entry.Length); bytes > limits.ReplyBytes && len(page.Letters) > 0 {
 				break

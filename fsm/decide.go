@@ -24,39 +24,53 @@ const (
 
 // Prospect is what a poll would find.
 type Prospect struct {
-	// Where is zero if the group has not polled the topic yet.
+	// Where is zero if the poll has no place to wait yet.
 	Where Change
 	// Ready counts the messages that a lease command would look at.
 	Ready uint64
-	// Repeat is true if the request has leases already, which a repeat gets.
-	Repeat bool
+	// Needed is true if the command does something even with nothing ready: it gets
+	// the leases that its request has already, or records its filter.
+	Needed bool
+	// Busy is true for a push consumer that gets nothing until it has answered.
+	Busy bool
 	// WaitMillis, if positive, is the least time until a lease runs out.
 	WaitMillis int64
 }
 
 // Prospect looks ahead for a poll at a cluster time.
-func (f *FSM) Prospect(poll *statepb.Command, now int64) (Prospect, error) {
+func (f *FSM) Prospect(command *statepb.Command, now int64) (Prospect, error) {
 	return query(f, func() (Prospect, error) {
-		group, err := f.usableGroup(poll.GetLease().GetGroup())
+		poll, clock, modern := command.GetLease(), f.clockAt(now), f.root.FeatureLevel >= 3
+		group, err := f.usableGroup(poll.Group)
 		if err != nil {
 			return Prospect{}, err
 		}
-		topic, err := f.usableTopic(poll.GetLease().GetTopic())
+		topic, err := f.usableTopic(poll.Topic)
 		if err != nil {
 			return Prospect{}, err
 		}
 		cursor := f.queues.Cursor(group.GetId(), topic.GetId())
-		if cursor == nil {
-			return Prospect{}, f.checkRoomForCursor()
+		switch {
+		case cursor == nil && topic != nil:
+			return Prospect{}, cmp.Or(f.checkRoomForCursors(1), f.damage(f.queues.Index(topic.Id).CheckOldest()))
+		case cursor == nil:
+			return Prospect{}, f.checkRoomForCursors(1)
+		case modern && poll.GetLite() && !cursor.Lite():
+			return Prospect{}, nil
 		}
-		clock := f.clockAt(now)
-		ready, next := cursor.Ready(clock, limits.Batch)
-		prospect := Prospect{Where: Change{Topic: topic.Id, Group: group.Id}, Ready: ready, Repeat: f.recall(poll.RequestId, clock) != nil}
+		if err := cmp.Or(f.checkKind(cursor, poll), f.damage(cursor.CheckNext())); err != nil {
+			return Prospect{}, err
+		}
+		ready, next := cursor.Ready(poll.Filter, clock, limits.Batch)
+		prospect := Prospect{
+			Where: Change{Topic: topic.Id, Group: group.Id}, Ready: ready, Busy: poll.Push && cursor.Busy(poll.Holder, clock),
+			Needed: f.recall(command.RequestId, clock) != nil || modern && cursor.MustHearOf(poll.Filter, clock),
+		}
 		if cursor.Lite() {
 			// No client has this id, and it keeps a nameless poll out of the group's line.
-			prospect.Where.Client = cmp.Or(poll.GetLease().Holder, "\x00")
+			prospect.Where.Client = cmp.Or(poll.Holder, "\x00")
 			var free bool
-			if free, next = f.liteProspect(cursor, poll.GetLease().Holder, clock); free {
+			if free, next = f.liteProspect(cursor, poll, clock); free {
 				prospect.Ready++
 			}
 		}

@@ -1,144 +1,165 @@
 package fsm
 
 import (
-	"sort"
-
-	"github.com/cespare/xxhash/v2"
+	"errors"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
+// Replicas must agree on these.
 const (
-	// dedupSends is how many of the latest sends are covered. Replicas must
-	// agree on it.
+	// dedupSureMillis of the window hold at any rate. The rest holds for about the
+	// latest dedupSends, so that a long window costs neither memory nor time at a start.
+	// Before feature level 3 that number bounded all of it.
+	dedupSureMillis = 120_000
 	dedupSends      = 2_000_000
-	dedupLeastSlots = 1024
+	sendsPerMark    = 250_000
 )
 
-// dedup maps the hash of a topic and a message id to the positions of recent
-// sends. It only proposes candidates: the record decides. So replicas may trim
-// it at different moments, and still give the same answers.
-//
-// Sends are numbered, and kept in a ring. Each links to the one before it in
-// its bucket, and a chain ends at the first number that has left the ring, so
-// forgetting a send costs nothing. That is 20 bytes a send, with no pointers.
-type dedup struct {
-	limit       uint32
-	ring        []send
-	newest      []uint32
-	first, next uint32
-}
+var errEndOfBlock = errors.New("the block has ended")
 
-type send struct {
-	position       uint64
-	hash, previous uint32
-}
-
-func dedupHash(topic uint64, id string) uint32 {
-	return uint32(xxhash.Sum64String(id) + topic*0x9e3779b97f4a7c15)
-}
-
-func (d *dedup) count() uint32 { return d.next - d.first }
-
-func (d *dedup) at(number uint32) *send { return &d.ring[number&uint32(len(d.ring)-1)] }
-
-func (d *dedup) add(hash uint32, position uint64) {
-	if d.count() == d.limit {
-		d.first++
-	}
-	if int(d.count()) == len(d.ring) {
-		d.resize(max(dedupLeastSlots, 2*len(d.ring)))
-	}
-	bucket := &d.newest[hash&uint32(len(d.newest)-1)]
-	*d.at(d.next), *bucket = send{position: position, hash: hash, previous: *bucket}, d.next
-	d.next++
-}
-
-func (d *dedup) resize(slots int) {
-	old := *d
-	*d = dedup{limit: d.limit, ring: make([]send, slots), newest: make([]uint32, slots)}
-	for number := old.first; number != old.next; number++ {
-		d.add(old.at(number).hash, old.at(number).position)
-	}
-}
-
-// candidates yields the positions stored under a hash, newest first.
-func (d *dedup) candidates(hash uint32, visit func(position uint64) bool) {
-	if len(d.ring) == 0 {
-		return
-	}
-	// Numbers wrap, so compare distances from the oldest.
-	number, bound := d.newest[hash&uint32(len(d.newest)-1)], d.count()
-	for ; number-d.first < bound; number = d.at(number).previous {
-		if s := d.at(number); s.hash == hash && !visit(s.position) {
-			return
-		}
-		bound = number - d.first
-	}
-}
-
-// findSend returns the receipt of a recent send of this id, or nil.
-func (f *FSM) findSend(hash uint32, topic uint64, id string) (first *statepb.Stored, err error) {
-	f.dedup.candidates(hash, func(position uint64) bool {
-		var record *statepb.Record
-		record, err = readRecord(f.log.Load(), position, f.scratch)
-		if err == nil && record.TopicId == topic && record.Id == id && record.Clock >= f.root.DedupFloorClock {
+// findSend returns the receipt of the send that this one repeats, or nil. A
+// conflict is another message that was given the same id on purpose.
+func (f *FSM) findSend(topic uint64, message *statepb.Produced) (first *statepb.Stored, conflict bool) {
+	mine := dedup.Fingerprint(message.Fingerprint)
+	visit := func(position uint64, record *statepb.Record, newer uint64) {
+		switch theirs := dedup.Fingerprint(record.Fingerprint); {
+		case record.TopicId != topic || record.Id != message.Id || record.Clock < f.root.DedupFloorClock:
+		case theirs == 0 && newer >= dedupSends:
+		case theirs == mine || theirs == 0 || mine == 0 && !theirs.MayCollide():
 			first = receipt(position, record)
 			first.Duplicate = true
+		case !mine.MayCollide() && !theirs.MayCollide():
+			conflict = true
 		}
-		return first == nil && err == nil
+	}
+	f.visitSends(dedup.Key(topic, message.Id, mine), visit)
+	if mine.MayCollide() && first == nil { // Its first try may be from before fingerprints.
+		f.visitSends(dedup.Key(topic, message.Id, 0), visit)
+	}
+	return first, conflict
+}
+
+// visitSends visits the recent sends with a key, and some others, each with the
+// number of sends since.
+func (f *FSM) visitSends(key uint64, visit func(position uint64, record *statepb.Record, newer uint64)) {
+	log := f.log.Load()
+	for block := range f.dedup.Find(key) {
+		number := block.Number
+		err := scanSends(log, block.Position, func(position uint64, record *statepb.Record) error {
+			number++
+			if visit(position, record, f.dedup.Sends()-number); number == block.Number+block.Count {
+				return errEndOfBlock
+			}
+			return nil
+		})
+		if !errors.Is(err, errEndOfBlock) {
+			f.keyed.Fail(asDamage(err))
+		}
+	}
+}
+
+func scanSends(log *commitlog.Log, from uint64, visit func(position uint64, record *statepb.Record) error) error {
+	return log.Scan(from, log.End(), func(position uint64, payload []byte) error {
+		var record statepb.Record
+		if err := record.UnmarshalVTUnsafe(payload); err != nil || isCopy(&record) {
+			return err
+		}
+		return visit(position, &record)
 	})
-	return first, asDamage(err)
 }
 
-func (f *FSM) rememberSend(hash uint32, position uint64) {
-	if d := &f.dedup; int(d.count()) == len(d.ring) {
-		f.trimDedup()
-		// Unless much went, grow now rather than search again a few sends on.
-		if int(d.count()) > len(d.ring)*3/4 && len(d.ring) < int(d.limit) {
-			d.resize(2 * len(d.ring))
+// checkIDs refuses a send of which a message has the id of another.
+func (f *FSM) checkIDs(topic *statepb.Topic, messages []*statepb.Produced) error {
+	var chosen map[string]uint64
+	for _, message := range messages {
+		if fingerprint := dedup.Fingerprint(message.Fingerprint); fingerprint == 0 || fingerprint.MayCollide() {
+			continue
+		}
+		beside, named := chosen[message.Id]
+		if _, conflict := f.findSend(topic.Id, message); conflict || named && beside != message.Fingerprint {
+			return fault.New(apipb.Code_ALREADY_EXISTS,
+				"another message with the id %s was sent to topic %q within the dedup window of %s, so nothing was stored; give this one an id of its own",
+				fault.Quote(message.Id), topic.Name, limits.Millis(f.root.Settings.GetDedupWindowMs()))
+		}
+		if len(messages) > 1 {
+			if chosen == nil {
+				chosen = make(map[string]uint64, len(messages))
+			}
+			chosen[message.Id] = message.Fingerprint
 		}
 	}
-	f.dedup.add(hash, position)
-	f.root.LastSendClock = f.root.Clock
+	return nil
 }
 
-// trimDedup forgets the sends that have left the window. Keeping too many is
-// harmless, so a record that cannot be read counts as inside it.
-func (f *FSM) trimDedup() {
-	d := &f.dedup
-	if f.root.LastSendClock < f.root.DedupFloorClock {
-		d.first = d.next
-	}
-	d.first += uint32(sort.Search(int(d.count()), func(i int) bool {
-		record, err := readRecord(f.log.Load(), d.at(d.first+uint32(i)).position, f.scratch)
-		return err != nil || record.Clock >= f.root.DedupFloorClock
-	}))
-	for len(d.ring) > dedupLeastSlots && int(d.count()) < len(d.ring)/8 {
-		d.resize(len(d.ring) / 2)
-	}
+func noteSend(table *dedup.Table, position uint64, record *statepb.Record) {
+	table.Add(dedup.Key(record.TopicId, record.Id, dedup.Fingerprint(record.Fingerprint)), position, record.Clock)
 }
+
+func (f *FSM) rememberSend(position uint64, record *statepb.Record) {
+	noteSend(&f.dedup, position, record)
+	f.root.LastSendClock = f.root.Clock
+	if marks := f.root.SendMarks; marks != nil {
+		if marks.SendsSince = (marks.SendsSince + 1) % sendsPerMark; marks.SendsSince == 0 {
+			marks.Clocks = append(marks.Clocks[max(0, len(marks.Clocks)-dedupSends/sendsPerMark):], f.root.Clock)
+		}
+	}
+	f.trimDedup()
+}
+
+// dedupWindow is for how long a send is remembered, at a time on the lease clock.
+func (f *FSM) dedupWindow(clock int64) int64 {
+	window := f.root.Settings.GetDedupWindowMs()
+	if marks := f.root.SendMarks.GetClocks(); len(marks) > dedupSends/sendsPerMark {
+		return min(window, max(clock-marks[0], dedupSureMillis))
+	}
+	return window
+}
+
+// Dedup is how much the cluster remembers of its sends.
+type Dedup struct {
+	// HeldMillis is less than WindowMillis while sends cut the window short.
+	WindowMillis, HeldMillis int64
+}
+
+// Dedup measures the dedup window at a cluster time.
+func (f *FSM) Dedup(now int64) (Dedup, error) {
+	return query(f, func() (Dedup, error) {
+		f.trimDedup()
+		return Dedup{WindowMillis: f.root.Settings.GetDedupWindowMs(), HeldMillis: f.dedupWindow(f.clockAt(now))}, nil
+	})
+}
+
+// trimDedup forgets the sends that have left the window.
+func (f *FSM) trimDedup() {
+	f.dedup.Trim(func(block dedup.Block) bool {
+		return block.Clock < f.root.DedupFloorClock || f.root.FeatureLevel < 3 && f.dedup.Sends()-block.Number-block.Count >= dedupSends
+	})
+	f.dedupBytes.Store(f.dedup.Bytes())
+}
+
+// DedupBytes is the memory that the dedup window took when it was last trimmed or measured.
+func (f *FSM) DedupBytes() int64 { return f.dedupBytes.Load() }
 
 // dedupFrom is the position from which loadDedup finds the same sends again.
 func (f *FSM) dedupFrom() uint64 {
-	if f.dedup.count() == 0 {
-		return f.log.Load().End()
+	if oldest, exists := f.dedup.Oldest(); exists {
+		return oldest.Position
 	}
-	return f.dedup.at(f.dedup.first).position
+	return f.log.Load().End()
 }
 
-func loadDedup(log *commitlog.Log, from uint64) (dedup, error) {
-	d := dedup{limit: dedupSends}
-	err := log.Scan(from, log.End(), func(position uint64, payload []byte) error {
-		var record statepb.Record
-		err := record.UnmarshalVTUnsafe(payload)
-		if !isCopy(&record) {
-			d.add(dedupHash(record.TopicId, record.Id), position)
-		}
-		return err
+func loadDedup(log *commitlog.Log, from uint64) (table dedup.Table, err error) {
+	err = scanSends(log, from, func(position uint64, record *statepb.Record) error {
+		noteSend(&table, position, record)
+		return nil
 	})
-	return d, err
+	return table, err
 }
 
 // dedupOutlived reports whether every send has left the window by clock, while

@@ -1,60 +1,48 @@
 package fsm
 
 import (
-	"fmt"
-	"math"
 	"math/rand/v2"
-	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-func TestDedupTableKeepsExactlyTheLatestSends(t *testing.T) {
-	const limit = 3000
-	random := rand.New(rand.NewPCG(1, 1))
-	d := dedup{limit: limit}
-	var hashes []uint32
-	for position := range 30_000 {
-		if position == 10_000 { // Let the sends' numbers wrap around.
-			d = dedup{limit: limit, ring: make([]send, 4096), newest: make([]uint32, 4096), first: math.MaxUint32 - 5000, next: math.MaxUint32 - 5000}
-			clear(hashes)
+// flood sends small messages to a topic, spread over a time.
+func (r *rig) flood(topic string, count int, millis int64) {
+	const batch = 10_000
+	for sent := 0; sent < count; sent += batch {
+		command := &statepb.Produce{Topic: topic}
+		for i := range batch {
+			command.Messages = append(command.Messages, &statepb.Produced{Id: strconv.Itoa(len(r.entries)*batch + i), Message: []byte{0}})
 		}
-		hashes = append(hashes, 1+random.Uint32N(2000)*257)
-		d.add(hashes[position], uint64(position))
-
-		probe := 1 + random.Uint32N(2000)*257
-		var got, want []uint64
-		d.candidates(probe, func(position uint64) bool {
-			got = append(got, position)
-			return true
-		})
-		for older := position; older > position-limit && older >= 0; older-- {
-			if hashes[older] == probe {
-				want = append(want, uint64(older))
-			}
-		}
-		if !slices.Equal(got, want) {
-			t.Fatalf("after %d sends: %v, want %v", position+1, got, want)
-		}
+		r.now += millis * batch / int64(count)
+		r.do(&statepb.Command{Kind: &statepb.Command_Produce{Produce: command}})
 	}
 }
 
-func TestIdsWithOneHashAreBothStored(t *testing.T) {
-	r := newRig(t, 1024)
-	topic := r.do(produce("t", &apipb.Message{Id: "first"})).TopicId
-	byHash, twins := make(map[uint32]string), []string(nil)
-	for i := 0; twins == nil; i++ {
-		id := fmt.Sprint(i)
-		if twin, found := byHash[dedupHash(topic, id)]; found {
-			twins = []string{twin, id}
-		}
-		byHash[dedupHash(topic, id)] = id
+func TestTheDefaultDedupWindowHoldsAtAnyRate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 64<<20)
+	r.do(upgrade())
+	r.do(&statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: &apipb.Settings{DedupWindowMs: new(int64(hour))}}})
+	repeats := func() bool {
+		return r.do(r.fingerprinted("", produce("t", &apipb.Message{Id: "once"}))).Stored[0].Duplicate
 	}
-	for range 2 {
-		r.do(produce("t", &apipb.Message{Id: twins[0]}, &apipb.Message{Id: twins[1]}))
+	held := func() int64 {
+		dedup, err := r.Dedup(r.now)
+		r.must(err)
+		return dedup.HeldMillis
 	}
-	r.wantTopic(0, []string{"first"}, twins)
+	repeats()
+	r.flood("other", dedupSends+2*sendsPerMark, 38_000)
+	if r.now = epoch + 120_000; !repeats() || held() != 120_000 {
+		t.Fatalf("a repeat within 2 minutes is stored again, or the window shows as %d ms", held())
+	}
+	if r.now = epoch + 10*60_000; repeats() || held() < 9*60_000 || held() >= 10*60_000 {
+		t.Fatalf("after 10 minutes the first send is remembered, or the window shows as %d ms", held())
+	}
 }
 
 func TestDedupTableShrinksToTheWindow(t *testing.T) {
@@ -63,12 +51,12 @@ func TestDedupTableShrinksToTheWindow(t *testing.T) {
 	r.now += 2*60_000 + 1
 	recent := r.schedule("recent", 10, 0)
 	r.checkpoint()
-	if r.dedup.count() != 10 || len(r.dedup.ring) != dedupLeastSlots {
-		t.Fatalf("%d sends in %d slots", r.dedup.count(), len(r.dedup.ring))
+	if r.dedup.Len() != 10 || r.dedup.Bytes() > 32<<10 {
+		t.Fatalf("%d sends in %d bytes", r.dedup.Len(), r.dedup.Bytes())
 	}
 	r.crash(rand.New(rand.NewPCG(1, 1)))
-	if !r.do(produce("t", &apipb.Message{Id: recent[0]})).Stored[0].Duplicate || r.dedup.count() != 10 {
-		t.Fatalf("after a restart the table has %d sends, and missed a repeat", r.dedup.count())
+	if !r.do(produce("t", &apipb.Message{Id: recent[0]})).Stored[0].Duplicate || r.dedup.Len() != 10 {
+		t.Fatalf("after a restart the table has %d sends, and missed a repeat", r.dedup.Len())
 	}
 }
 

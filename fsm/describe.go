@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -29,6 +30,31 @@ func query[T any](f *FSM, read func() (T, error)) (answer T, err error) {
 	return answer, err
 }
 
+// look is query for a read that fills no cache. Damage that it meets fails only that
+// read, since the state is still what it was.
+func look[T any](f *FSM, read func() (T, error)) (T, error) {
+	return query(f, func() (T, error) {
+		answer, err := read()
+		if failure := f.keyed.TakeDamage(); failure != nil {
+			var none T
+			return none, f.damage(failure)
+		}
+		return answer, err
+	})
+}
+
+// damage reports a failed read that changes nothing, and returns its caller's error.
+func (f *FSM) damage(err error) error {
+	if err == nil {
+		return nil
+	}
+	f.damageLog.Do(func() {
+		f.config.Suspect("")
+		f.logger.Error("cannot read the state", "error", err)
+	})
+	return fault.New(apipb.Code_DAMAGED, "this node's copy is damaged (%v); it is repaired from another node, if there is one", err)
+}
+
 // Topic describes a topic.
 func (f *FSM) Topic(name string) (*apipb.Topic, error) {
 	return query(f, func() (*apipb.Topic, error) {
@@ -36,7 +62,7 @@ func (f *FSM) Topic(name string) (*apipb.Topic, error) {
 		if err != nil {
 			return nil, err
 		}
-		return f.describeTopic(topic), nil
+		return f.measureTopic(topic), nil
 	})
 }
 
@@ -48,13 +74,15 @@ func (f *FSM) TopicID(name string) (uint64, error) {
 	})
 }
 
-// Readers describes, at a cluster time, the first page of the groups that have polled a topic.
-func (f *FSM) Readers(name string, now int64) ([]*apipb.Progress, error) {
-	return query(f, func() (readers []*apipb.Progress, _ error) {
+// Readers describes, at a cluster time, the first page of a topic's groups, and the
+// one that holds the most.
+func (f *FSM) Readers(name string, now int64) (readers []*apipb.Progress, holder *apipb.Holder, err error) {
+	readers, err = look(f, func() (readers []*apipb.Progress, _ error) {
 		topic, err := f.catalog.topic(name)
 		if err != nil {
 			return nil, err
 		}
+		holder = f.holder(topic, f.clockAt(now))
 		index, nameOf := f.queues.Index(topic.Id), func(cursor *queue.Cursor) string { return f.catalog.groupsByID[cursor.Group].Name }
 		cursors := slices.SortedFunc(index.Cursors(), func(a, b *queue.Cursor) int { return strings.Compare(nameOf(a), nameOf(b)) })
 		for _, cursor := range cursors[:min(len(cursors), limits.Batch)] {
@@ -64,27 +92,35 @@ func (f *FSM) Readers(name string, now int64) ([]*apipb.Progress, error) {
 		}
 		return readers, nil
 	})
+	return readers, holder, err
 }
 
 // Topics describes a page of topics.
 func (f *FSM) Topics(page *apipb.Page) ([]*apipb.Topic, error) {
-	return query(f, func() ([]*apipb.Topic, error) { return describePage(&f.catalog.topics, page, f.describeTopic), nil })
+	return query(f, func() ([]*apipb.Topic, error) { return describePage(&f.catalog.topics, page, f.measureTopic), nil })
 }
 
 // Group describes a group at a cluster time, with its progress in each topic.
 func (f *FSM) Group(name string, now int64) (*apipb.Group, error) {
-	return query(f, func() (*apipb.Group, error) {
+	return look(f, func() (*apipb.Group, error) {
 		group, err := f.catalog.group(name)
 		if err != nil {
 			return nil, err
 		}
-		return f.measureGroup(group, now), nil
+		described := f.measureGroup(group, now)
+		for _, progress := range described.Topics {
+			topic, _ := f.catalog.topics.Get(progress.Topic)
+			for _, use := range f.queues.Cursor(group.Id, topic.Id).Filters() {
+				progress.Filters = append(progress.Filters, describeFilter(use))
+			}
+		}
+		return described, nil
 	})
 }
 
 // Groups describes a page of groups, with their totals only.
 func (f *FSM) Groups(page *apipb.Page, now int64) ([]*apipb.Group, error) {
-	return query(f, func() ([]*apipb.Group, error) {
+	return look(f, func() ([]*apipb.Group, error) {
 		return describePage(&f.catalog.groups, page, func(group *statepb.Group) *apipb.Group {
 			described := f.measureGroup(group, now)
 			described.Topics = nil
@@ -98,7 +134,7 @@ func (f *FSM) TopicConfig(name string) (*apipb.TopicConfig, error) {
 	return query(f, func() (*apipb.TopicConfig, error) {
 		topic, err := f.usableTopic(name)
 		if topic == nil && err == nil {
-			return defaultTopicConfig(), nil
+			return f.defaultTopicConfig(name), nil
 		}
 		return topic.GetConfig(), err
 	})
@@ -109,7 +145,7 @@ func (f *FSM) GroupConfig(name string) (*apipb.GroupConfig, error) {
 	return query(f, func() (*apipb.GroupConfig, error) {
 		group, err := f.usableGroup(name)
 		if group == nil && err == nil {
-			return defaultGroupConfig(), nil
+			return f.defaultGroupConfig(), nil
 		}
 		return group.GetConfig(), err
 	})
@@ -163,6 +199,13 @@ func (f *FSM) describeTopic(topic *statepb.Topic) *apipb.Topic {
 	}
 }
 
+// measureTopic adds what a command's result leaves out, since results are replicated state.
+func (f *FSM) measureTopic(topic *statepb.Topic) *apipb.Topic {
+	described := f.describeTopic(topic)
+	described.Gaps = described.NextOffset - described.FirstOffset - f.queues.Index(topic.Id).Count()
+	return described
+}
+
 func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 	described := &apipb.Group{Name: group.Name, Config: group.Config, CreatedMs: group.CreatedMs}
 	for cursor := range f.queues.CursorsOf(group.Id) {
@@ -173,13 +216,16 @@ func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 		described.Topics = append(described.Topics, progress)
 	}
 	slices.SortFunc(described.Topics, func(a, b *apipb.Progress) int { return strings.Compare(a.Topic, b.Topic) })
+	for _, progress := range described.Topics {
+		described.Fault = cmp.Or(described.Fault, progress.Fault)
+	}
 	if topic, exists := f.catalog.topics.Get(limits.DeadLetterPrefix + group.Name); exists {
 		described.DeadLetters = f.queues.Index(topic.Id).Count()
 	}
 	return described
 }
 
-// measureGroup adds what a command's result leaves out, since results are replicated state.
+// measureGroup is measureTopic for a group.
 func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
 	described := f.describeGroup(group, now)
 	for cursor := range f.queues.CursorsOf(group.Id) {
@@ -191,9 +237,11 @@ func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
 func (f *FSM) describeProgress(cursor *queue.Cursor, clock int64) *apipb.Progress {
 	progress := &apipb.Progress{Topic: f.catalog.topicsByID[cursor.Topic].Name, Backlog: cursor.Backlog(), InFlight: cursor.InFlight(clock)}
 	if progress.Backlog > 0 {
-		oldest, err := cursor.Oldest()
-		f.keyed.Fail(err)
-		progress.OldestAgeMs = clock - oldest.Clock
+		if oldest, err := cursor.Oldest(); err != nil {
+			progress.Fault = fault.Encode(f.damage(err))
+		} else {
+			progress.OldestAgeMs = clock - oldest.Clock
+		}
 	}
 	return progress
 }

@@ -4,24 +4,30 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/ferrymq/ferry/internal/dedup"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // A look-up reads the commit log from its newest segment back, beside apply. An
 // index of ids and keys would be quicker, but every send would pay for it.
 
-// findBytes is about how much of the log one page reads.
-const findBytes = 128 << 20
+const (
+	// findBytes is about how much of the log one page reads.
+	findBytes = 128 << 20
+	// twinMillis is how far apart messages are looked for whose clients gave them the
+	// same id. They did so in the same second.
+	twinMillis = 60_000
+)
 
 // Sighting is a message that Find found, with what makes its handle.
 type Sighting struct {
@@ -29,85 +35,97 @@ type Sighting struct {
 	TopicID, Position uint64
 }
 
-func parsePage(page string, first uint64) (uint64, error) {
-	if page == "" {
-		return first, nil
-	}
-	position, err := strconv.ParseUint(page, 10, 64)
-	if err != nil {
-		return 0, fault.BadPage(page, "this list")
-	}
-	return position, nil
+// findPage is where a search goes on: below a position, and back to a time on the lease clock.
+type findPage struct {
+	before uint64
+	since  int64
 }
+
+const findPageFormat = "%d@%d"
+
+func (p findPage) String() string { return fmt.Sprintf(findPageFormat, p.before, p.since) }
 
 // Find returns a page of the messages with an id or a key, as they stand at a
 // cluster time, and names the next page.
 func (f *FSM) Find(request *apipb.FindRequest, now int64) (page []Sighting, nextPage string, err error) {
-	before, err := parsePage(request.Page, math.MaxUint64)
-	var topicID uint64
-	if err == nil && request.Topic != "" {
-		topicID, err = f.TopicID(request.Topic)
+	at := findPage{before: math.MaxUint64}
+	if request.Page != "" {
+		if _, err := fmt.Sscanf(request.Page, findPageFormat, &at.before, &at.since); err != nil {
+			return nil, "", fault.BadPage(request.Page, "this list")
+		}
 	}
-	if err != nil {
-		return nil, "", err
+	var topicID uint64
+	if request.Topic != "" {
+		if topicID, err = f.TopicID(request.Topic); err != nil {
+			return nil, "", err
+		}
 	}
 	read, replyBytes := int64(0), 0
 	for _, extent := range slices.Backward(f.log.Load().Extents()) {
-		if extent.Start >= before {
+		if extent.Start >= at.before {
 			continue
 		}
 		if read >= findBytes {
-			return page, strconv.FormatUint(before, 10), nil
+			return page, at.String(), nil
 		}
-		positions, err := f.search(request, topicID, extent.Start, min(extent.End, before))
+		positions, firstClock, err := f.search(request, topicID, extent.Start, min(extent.End, at.before))
 		if err != nil {
 			return nil, "", f.unreadable(extent.Start, err)
 		}
 		for _, position := range slices.Backward(positions) {
-			sighting, original, err := f.sight(position, now)
+			sighting, record, err := f.sight(position, now)
 			if err != nil {
 				return nil, "", err
 			} else if sighting.Found == nil {
 				continue
 			}
 			if replyBytes += sighting.SizeVT(); len(page) == limits.Batch || replyBytes > limits.ReplyBytes && len(page) > 0 {
-				return page, strconv.FormatUint(position+1, 10), nil
+				return page, findPage{position + 1, at.since}.String(), nil
 			}
-			if page = append(page, sighting); original && request.MessageId != "" {
+			switch page = append(page, sighting); {
+			case record.Origin != nil || request.MessageId == "":
+			case sighting.Twin == 0:
 				return page, "", nil
+			default:
+				at.since = cmp.Or(at.since, record.Clock-twinMillis)
 			}
 		}
-		read, before = read+extent.Length, extent.Start
+		if firstClock < at.since {
+			break
+		}
+		read, at.before = read+extent.Length, extent.Start
 	}
 	return page, "", nil
 }
 
-func (f *FSM) search(request *apipb.FindRequest, topicID, from, to uint64) (positions []uint64, err error) {
-	sought := []byte(cmp.Or(request.MessageId, request.Key))
+// search also returns when the first record that it read was written.
+func (f *FSM) search(request *apipb.FindRequest, topicID, from, to uint64) (positions []uint64, firstClock int64, err error) {
+	sought, firstClock := []byte(cmp.Or(request.MessageId, request.Key)), int64(math.MaxInt64)
 	err = f.log.Load().Scan(from, to, func(position uint64, payload []byte) error {
-		if !bytes.Contains(payload, sought) {
+		if firstClock != math.MaxInt64 && !bytes.Contains(payload, sought) {
 			return nil
 		}
 		record, message := &statepb.Record{}, &apipb.Message{}
 		if err := record.UnmarshalVTUnsafe(payload); err != nil {
 			return err
 		}
+		firstClock = min(firstClock, record.Clock)
 		err := message.UnmarshalVTUnsafe(record.Message)
 		if (topicID == 0 || record.TopicId == topicID) && (record.Id == request.MessageId || slices.Contains(message.Keys, request.Key)) {
 			positions = append(positions, position)
 		}
 		return err
 	})
-	return positions, err
+	return positions, firstClock, err
 }
 
 // sight describes the record at a position, unless it is no longer a message.
-func (f *FSM) sight(position uint64, now int64) (sighting Sighting, original bool, err error) {
+func (f *FSM) sight(position uint64, now int64) (sighting Sighting, record *statepb.Record, err error) {
 	record, message, err := f.readMessage(position)
 	if errors.Is(err, errCompacted) {
-		return sighting, false, nil
+		return sighting, nil, nil
 	} else if err != nil {
-		return sighting, false, f.unreadable(position, err)
+		return sighting, nil, f.unreadable(position, err)
 	}
 	sighting = Sighting{TopicID: record.TopicId, Position: position}
 	// A timer may fire between the two looks, and then the second is repeated.
@@ -118,37 +136,40 @@ func (f *FSM) sight(position uint64, now int64) (sighting Sighting, original boo
 				break
 			}
 		}
-		sighting.Found, err = query(f, func() (found *apipb.Found, _ error) {
+		sighting.Found, err = look(f, func() (found *apipb.Found, _ error) {
 			found, unplaced = f.describeRecord(record, message, position, offset, f.clockAt(now))
 			return found, nil
 		})
 	}
-	return sighting, record.Origin == nil, err
+	return sighting, record, err
 }
 
 // firedAt returns the offset of a timer's message, or nil if it is not in its topic.
 func (f *FSM) firedAt(topic, position uint64) (*uint64, error) {
-	var due int64
-	index, err := query(f, func() (*queue.Reader, error) {
-		var pending, known bool
-		if due, pending, known = f.timers.Due(topic, position); pending || !known {
+	var (
+		index queue.Reader
+		near  uint64
+	)
+	view, err := look(f, func() (_ *store.View, err error) {
+		due, pending, known := f.timers.Due(topic, position)
+		if pending || !known {
 			return nil, nil
 		}
-		return new(f.queues.Index(topic).Snapshot(&queue.BlockCache{})), nil
+		// It became visible when it was due or later, and mostly at once.
+		if near, err = f.queues.Index(topic).Search(due); err != nil {
+			return nil, f.damage(err)
+		}
+		index = f.queues.Index(topic).Snapshot(&queue.BlockCache{})
+		return f.keyed.View()
 	})
-	if index == nil {
+	if view == nil {
 		return nil, err
 	}
-	// It became visible when it was due or later, and mostly at once.
-	near, err := index.Search(due)
-	for i, count := uint64(0), index.Next-index.First; i < count && err == nil; i++ {
-		offset := index.First + (near-index.First+i)%count
-		var entry queue.Entry
-		if entry, err = index.Get(offset); err == nil && entry.Position == position {
-			return &offset, nil
-		}
+	offset, err := index.Find(view, near, position)
+	if err = errors.Join(err, view.Close()); offset == nil {
+		return nil, fault.New(apipb.Code_UNAVAILABLE, "a timer that has fired is not in its topic's index (%v); try again", err)
 	}
-	return nil, fault.New(apipb.Code_UNAVAILABLE, "a timer that has fired is not in its topic's index (%v); try again", err)
+	return offset, nil
 }
 
 // describeRecord says unplaced of a timer that has fired, if it is given no offset.
@@ -184,6 +205,9 @@ func (f *FSM) describeRecord(record *statepb.Record, message *apipb.Message, pos
 	}
 	found.Delivery = delivery(record, message, at)
 	found.Delivery.Topic = topic.Name
+	if dedup.Fingerprint(record.Fingerprint).MayCollide() {
+		found.Twin = record.Fingerprint
+	}
 	return found, false
 }
 
@@ -199,7 +223,7 @@ func (f *FSM) describeFate(cursor *queue.Cursor, record *statepb.Record, message
 			fate.State, fate.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, h.offset
 		}
 	}
-	if !f.passes(fate.Unless, message) {
+	if !f.passes(fate.Unless, f.subject(record, message), entry) {
 		fate.State = apipb.GroupState_GROUP_STATE_FILTERED
 	}
 	described := &apipb.Fate{Group: f.catalog.groupsByID[cursor.Group].Name, State: fate.State, Attempt: fate.Attempt, Holder: fate.Holder}
@@ -212,11 +236,4 @@ func (f *FSM) describeFate(cursor *queue.Cursor, record *statepb.Record, message
 		described.BlockedBy = strings.Clone(ahead.GetId())
 	}
 	return described
-}
-
-func (f *FSM) passes(selection *statepb.Filter, message *apipb.Message) bool {
-	if condition, _ := f.conditions.parse(selection.GetSql()); condition != nil {
-		return condition.Matches(message.Tag, message.Properties)
-	}
-	return len(selection.GetTagHashes()) == 0 || slices.Contains(selection.TagHashes, filter.Hash(message.Tag))
 }

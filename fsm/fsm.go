@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/dedup"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
@@ -65,7 +67,10 @@ type FSM struct {
 	dirty   atomic.Int64
 	watcher atomic.Pointer[func([]Change)]
 
-	stagedAt atomic.Pointer[time.Time]
+	stagedAt   atomic.Pointer[time.Time]
+	dedupBytes atomic.Int64
+	// Each of these bounds a line of the log.
+	unreadableLog, damageLog rate.Sometimes
 
 	// files guards the checkpoints' files. It is taken before mu.
 	files sync.Mutex
@@ -83,9 +88,9 @@ type FSM struct {
 	hashes       []*hashJob
 	changes      map[Change]struct{}
 	scratch      []byte
-	damaged      reportedPositions
 	garbage      garbage
 	unread       unreadLog
+	forgottenLog eventLog
 	// filtered is the work of the SQL filters in the entry being applied.
 	filtered   int
 	conditions conditions
@@ -100,7 +105,7 @@ type FSM struct {
 	transactions *txn.Table
 	// recent has the latest decisions of transactions, and redrives.
 	recent    *store.Recent
-	dedup     dedup
+	dedup     dedup.Table
 	memos     memos
 	heldPolls memos
 	// correctTimers is the timer store's correction hook.
@@ -112,7 +117,8 @@ type FSM struct {
 func Open(config Config) (*FSM, error) {
 	f := &FSM{
 		config: config, logger: config.Logger, metrics: config.Metrics,
-		changes: make(map[Change]struct{}),
+		changes:       make(map[Change]struct{}),
+		unreadableLog: rate.Sometimes{Interval: logPeriod}, damageLog: rate.Sometimes{Interval: logPeriod},
 	}
 	if f.logger == nil {
 		f.logger = hclog.NewNullLogger()

@@ -137,6 +137,12 @@ func (h *hasher) keys(ctx context.Context, view *store.View) (err error) {
 			err = queue.HashCursor(h.digest, value)
 		case store.TableIndexes:
 			err = queue.HashIndex(h.digest, value)
+		case store.TableKept:
+			var entry queue.Entry
+			if _, entry, err = queue.DecodeKept(key, value); err == nil {
+				err = h.record(entry.Position)
+			}
+			h.add(value)
 		case store.TableTransactions:
 			err = h.record(txn.Position(key))
 			h.add(value)
@@ -158,7 +164,7 @@ func (h *hasher) indexes(ctx context.Context, indexes []queue.Reader) error {
 	slices.SortFunc(indexes, func(a, b queue.Reader) int { return cmp.Compare(a.Topic, b.Topic) })
 	var encoded []byte
 	for _, index := range indexes {
-		for offset := index.First; offset < index.Next; offset++ {
+		for offset := index.Filed; offset < index.Next; offset++ {
 			if !index.Holds(offset) {
 				continue
 			}

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"math"
 	"strings"
 
@@ -15,11 +16,11 @@ const FeatureLevel uint32 = 3
 // ClusterLevel is the feature level that every member knows.
 func (f *FSM) ClusterLevel() uint32 { return f.cluster.Load().FeatureLevel }
 
-// unlisted is the level of a command that levelOf does not know. No cluster reaches it.
+// unlisted is the level of a command that LevelOf does not know. No cluster reaches it.
 const unlisted = math.MaxUint32
 
-// levelOf returns the feature level that brought a command.
-func levelOf(command *statepb.Command) uint32 {
+// LevelOf returns the feature level that brought a command.
+func LevelOf(command *statepb.Command) uint32 {
 	switch kind := command.Kind.(type) {
 	case *statepb.Command_Barrier, *statepb.Command_Verify, *statepb.Command_Cleanup, *statepb.Command_Expire,
 		*statepb.Command_Produce, *statepb.Command_EndTransaction, *statepb.Command_Checked,
@@ -27,10 +28,22 @@ func levelOf(command *statepb.Command) uint32 {
 		*statepb.Command_Lease, *statepb.Command_Ack, *statepb.Command_ChangeInvisible, *statepb.Command_Renew, *statepb.Command_Leave,
 		*statepb.Command_DeadLetter, *statepb.Command_Reject, *statepb.Command_Skip, *statepb.Command_TakeDeadLetters,
 		*statepb.Command_SyncLite, *statepb.Command_DeleteLiteTopic,
-		*statepb.Command_CreateTopic, *statepb.Command_UpdateTopic, *statepb.Command_DeleteTopic,
-		*statepb.Command_CreateGroup, *statepb.Command_UpdateGroup, *statepb.Command_DeleteGroup, *statepb.Command_ResetGroup,
+		*statepb.Command_DeleteTopic, *statepb.Command_DeleteGroup, *statepb.Command_ResetGroup,
 		*statepb.Command_SetSettings, *statepb.Command_PutMember, *statepb.Command_RemoveMember:
 		return 1
+	case *statepb.Command_CreateTopic, *statepb.Command_UpdateTopic:
+		request := cmp.Or(command.GetCreateTopic(), command.GetUpdateTopic())
+		if config := request.GetConfig(); config != nil && config.RetentionMs != nil && *config.RetentionMs == 0 || isDeadLetters(request.GetName()) {
+			return 3
+		}
+		return 1
+	case *statepb.Command_CreateGroup, *statepb.Command_UpdateGroup:
+		if request := cmp.Or(command.GetCreateGroup(), command.GetUpdateGroup()); len(request.GetTopics()) > 0 || request.GetConfig().GetMaxHoldMs() != 0 {
+			return 3
+		}
+		return 1
+	case *statepb.Command_Forget:
+		return 3
 	case *statepb.Command_ChangeUser:
 		if kind.ChangeUser.GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {
 			return 3
@@ -43,7 +56,7 @@ func levelOf(command *statepb.Command) uint32 {
 // CheckLevel refuses a command that some member could not apply, and so would
 // stop at. The level never falls, so the answer holds when the command is applied.
 func (f *FSM) CheckLevel(command *statepb.Command) error {
-	needed, cluster := levelOf(command), f.cluster.Load()
+	needed, cluster := LevelOf(command), f.cluster.Load()
 	if needed == unlisted {
 		return fault.New(apipb.Code_UNSUPPORTED, "the leader does not know this command; upgrade it")
 	}

@@ -15,18 +15,18 @@ func TestEveryCommandHasALevel(t *testing.T) {
 	for i := range kinds.Len() {
 		kind, command := kinds.Get(i), &statepb.Command{}
 		command.ProtoReflect().Mutable(kind)
-		level, least := levelOf(command), uint32(1)
+		level, least := LevelOf(command), uint32(1)
 		for int(least) < len(lastOf) && kind.Number() > lastOf[least] {
 			least++
 		}
 		if released := int(least) < len(lastOf); level < least || level > FeatureLevel || released && level != least {
-			t.Errorf("levelOf gives %d for %s, which needs level %d; list it there", level, kind.Name(), least)
+			t.Errorf("LevelOf gives %d for %s, which needs level %d; list it there", level, kind.Name(), least)
 		}
 	}
 }
 
 func TestAnUnlistedCommandHasNoLevel(t *testing.T) {
-	if level := levelOf(&statepb.Command{}); level <= FeatureLevel {
-		t.Fatalf("a command that levelOf does not list has level %d", level)
+	if level := LevelOf(&statepb.Command{}); level <= FeatureLevel {
+		t.Fatalf("a command that LevelOf does not list has level %d", level)
 	}
 }

@@ -3,6 +3,8 @@ package fsm
 import (
 	"sort"
 
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 )
@@ -23,9 +25,13 @@ type head struct {
 
 func (h head) exists() bool { return h.liteOffset < h.topic.Next }
 
-func (f *FSM) liteMessage(topic *lite.Topic, liteOffset uint64) (offset uint64, entry queue.Entry) {
+// liteMessage says of a message that retention has taken that it is not held.
+func (f *FSM) liteMessage(topic *lite.Topic, liteOffset uint64) (offset uint64, entry queue.Entry, held bool) {
 	offset = f.liteTopics.At(topic, liteOffset)
-	return offset, f.entryAt(topic.Parent, offset)
+	if held = f.queues.Index(topic.Parent).Holds(offset); held {
+		entry = f.entryAt(topic.Parent, offset)
+	}
+	return offset, entry, held
 }
 
 func (f *FSM) liteHead(cursor *queue.Cursor, name string) head {
@@ -59,20 +65,20 @@ func (f *FSM) liteHead(cursor *queue.Cursor, name string) head {
 }
 
 // nextHead returns the oldest head that is free among a client's subscriptions.
-func (f *FSM) nextHead(box *lite.Mailbox, cursor *queue.Cursor, clock int64) (h head, found bool) {
-	found = box.Next(clock, func(name string) lite.Head {
+func (f *FSM) nextHead(box *lite.Mailbox, cursor *queue.Cursor, polled *statepb.Filter, clock int64) (h head, found bool) {
+	found = box.Next(clock, filter.Key(polled), func(name string) lite.Head {
 		if h = f.liteHead(cursor, name); !h.exists() || f.keyed.Err() != nil {
 			return lite.Head{}
 		}
-		return lite.Head{Exists: true, Offset: h.offset, FreeAt: cursor.FreeAt(h.offset)}
+		return lite.Head{Exists: true, Offset: h.offset, FreeAt: cursor.FreeAt(h.offset, polled)}
 	})
 	return h, found
 }
 
-func (f *FSM) leaseLite(cursor *queue.Cursor, clientID string, batch *queue.Batch) {
-	box := f.lites.Mailbox(lite.Client{Group: cursor.Group, ID: clientID}, cursor.Topic)
+func (f *FSM) leaseLite(cursor *queue.Cursor, poll *statepb.Lease, batch *queue.Batch) {
+	box := f.lites.Mailbox(lite.Client{Group: cursor.Group, ID: poll.Holder}, cursor.Topic)
 	for box != nil && !batch.Full() {
-		h, found := f.nextHead(box, cursor, f.root.Clock)
+		h, found := f.nextHead(box, cursor, poll.Filter, f.root.Clock)
 		if !found {
 			return
 		}
@@ -84,12 +90,12 @@ func (f *FSM) leaseLite(cursor *queue.Cursor, clientID string, batch *queue.Batc
 }
 
 // liteProspect says whether a client has a message to take, or else before when not.
-func (f *FSM) liteProspect(cursor *queue.Cursor, clientID string, clock int64) (free bool, next int64) {
-	box := f.lites.Mailbox(lite.Client{Group: cursor.Group, ID: clientID}, cursor.Topic)
+func (f *FSM) liteProspect(cursor *queue.Cursor, poll *statepb.Lease, clock int64) (free bool, next int64) {
+	box := f.lites.Mailbox(lite.Client{Group: cursor.Group, ID: poll.Holder}, cursor.Topic)
 	if box == nil {
 		return false, queue.Never
 	}
-	_, free = f.nextHead(box, cursor, clock)
+	_, free = f.nextHead(box, cursor, poll.Filter, clock)
 	return free, box.FreeAt()
 }
 

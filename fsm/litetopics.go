@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -34,12 +35,22 @@ func (f *FSM) checkRoomForLiteTopics(parent *statepb.Topic, messages []*statepb.
 		"topic %q has %d lite topics, and the limit is %d; delete some, shorten its --lite-idle or use another parent", parent.Name, count, limits.LiteTopics)
 }
 
-// trimLiteTopic follows retention, which takes the oldest message of a lite topic.
-func (f *FSM) trimLiteTopic(parent uint64, entry queue.Entry) {
-	if record := f.mustRead(entry.Position); record != nil {
-		topic, _ := f.liteTopics.Get(parent, record.LiteTopic)
-		f.liteTopics.Trim(topic, 1)
+// trimLiteTopic follows retention, which is about to take a message. Behind an
+// unfinished one, a message's row stays until that has gone too.
+func (f *FSM) trimLiteTopic(parent, offset uint64, entry queue.Entry) {
+	record := f.mustRead(entry.Position)
+	if record == nil {
+		return
 	}
+	topic, _ := f.liteTopics.Get(parent, record.LiteTopic)
+	if record.LiteOffset != topic.First {
+		return
+	}
+	index, count := f.queues.Index(parent), uint64(1)
+	for index.Swept(offset) && topic.First+count < topic.Next && f.keyed.Err() == nil && !index.Holds(f.liteTopics.At(topic, topic.First+count)) {
+		count++
+	}
+	f.liteTopics.Trim(topic, count)
 }
 
 func (f *FSM) deleteLiteTopic(command *apipb.LiteTopicName, result *statepb.Result) error {
@@ -51,23 +62,29 @@ func (f *FSM) deleteLiteTopic(command *apipb.LiteTopicName, result *statepb.Resu
 	if !exists {
 		return fault.New(apipb.Code_NOT_FOUND, "topic %q has no lite topic %q; see `ferry lite list %s`", parent.Name, command.Name, parent.Name)
 	}
-	result.Count = f.dropLiteTopic(topic, deleteMessages, func(*queue.Cursor) {})
+	result.Count = f.dropLiteTopic(topic, deleteMessages, func(uint64) {})
 	result.Unfinished = topic.First < topic.Next
 	return nil
 }
 
 // dropLiteTopic takes up to limit of a lite topic's messages, and then, if that
-// was all, the lite topic. It calls unread for each group that had not finished each.
-func (f *FSM) dropLiteTopic(topic *lite.Topic, limit uint32, unread func(*queue.Cursor)) (taken uint32) {
+// was all, the lite topic. It calls unread for each group that had not finished each,
+// or with 0 if the message was waiting for a first group.
+func (f *FSM) dropLiteTopic(topic *lite.Topic, limit uint32, unread func(group uint64)) (taken uint32) {
 	index, count := f.queues.Index(topic.Parent), min(topic.Next-topic.First, uint64(limit))
 	for i := range count {
-		offset, entry := f.liteMessage(topic, topic.First+i)
+		offset, entry, held := f.liteMessage(topic, topic.First+i)
 		if f.keyed.Err() != nil {
 			return 0
+		} else if !held {
+			continue
+		}
+		if !index.HasGroups() && offset >= index.FinishedByAll() {
+			unread(0)
 		}
 		for cursor := range index.Cursors() {
 			if !cursor.Finished(offset) {
-				unread(cursor)
+				unread(cursor.Group)
 			}
 		}
 		f.remove(topic.Parent, offset, entry)
@@ -86,7 +103,7 @@ func (f *FSM) dropLiteTopic(topic *lite.Topic, limit uint32, unread func(*queue.
 func idleness(parent *statepb.Topic, clock int64) lite.Idleness {
 	config := parent.Config
 	return lite.Idleness{
-		Parent: parent.Id, SentBy: clock - cmp.Or(config.GetLiteIdleMs(), config.GetRetentionMs()),
+		Parent: parent.Id, SentBy: clock - cmp.Or(config.GetLiteIdleMs(), config.GetRetentionMs(), math.MaxInt64),
 		// With no idle time of its own, a lite topic lasts while retention keeps its messages.
 		Patient: config.GetLiteIdleMs() == 0 && config.GetKeepUnacked(),
 	}
@@ -99,10 +116,7 @@ func (f *FSM) expireIdle(parent *statepb.Topic, room uint32) (work uint32) {
 		return 0
 	}
 	looked := f.liteTopics.Idle(idleness(parent, f.root.Clock), int(room/2), func(topic *lite.Topic) bool {
-		work += f.dropLiteTopic(topic, room/2-work, func(cursor *queue.Cursor) {
-			f.metrics.ExpiredUnread.Inc()
-			f.unread.note(parent.Name, f.catalog.groupsByID[cursor.Group].Name, 1)
-		})
+		work += f.dropLiteTopic(topic, room/2-work, func(group uint64) { f.countUnread(parent, queue.Unread{Group: group, Count: 1}) })
 		return work < room/2
 	})
 	f.metrics.Expired.Add(float64(work))
@@ -111,18 +125,12 @@ func (f *FSM) expireIdle(parent *statepb.Topic, room uint32) (work uint32) {
 
 // LiteTopics describes a page of a parent's lite topics.
 func (f *FSM) LiteTopics(request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	return query(f, func() (*apipb.LiteTopicList, error) {
+	return look(f, func() (*apipb.LiteTopicList, error) {
 		parent, err := f.catalog.topic(request.Topic)
 		if err != nil {
 			return nil, err
 		}
-		var groups []*statepb.Group
-		f.catalog.groups.Scan(func(_ string, group *statepb.Group) bool {
-			if group.Config.GetLiteParent() == parent.Name {
-				groups = append(groups, group)
-			}
-			return true
-		})
+		groups := slices.SortedFunc(slices.Values(f.catalog.bound[parent.Name]), func(a, b *statepb.Group) int { return cmp.Compare(a.Name, b.Name) })
 		limit := max(1, min(pageSize(request.Limit), 4*limits.Batch/max(len(groups), 1)))
 		names := f.liteTopics.Names(parent.Id, request.Page, limit+1)
 		for _, group := range groups {

@@ -26,7 +26,8 @@ func (f *FSM) produce(command *statepb.Produce, result *statepb.Result) error {
 				topic.Name, typeName(accepts), fault.Quote(message.Id), typeName(message.Type), topic.Name)
 		}
 	}
-	if err := cmp.Or(f.checkRoomForLiteTopics(topic, command.Messages), f.checkRoomForTransactions(command.Messages)); err != nil {
+	err = cmp.Or(f.checkRoomForLiteTopics(topic, command.Messages), f.checkRoomForTransactions(command.Messages), f.checkIDs(topic, command.Messages))
+	if err != nil {
 		return err
 	}
 	result.TopicId = topic.Id
@@ -52,12 +53,11 @@ func typeName(kind apipb.TopicType) string {
 
 // store adds one message, unless it is there already.
 func (f *FSM) store(topic uint64, producer string, message *statepb.Produced) (*statepb.Stored, error) {
-	hash := dedupHash(topic, message.Id)
-	if first, err := f.findSend(hash, topic, message.Id); first != nil || err != nil {
-		return first, err
+	if first, _ := f.findSend(topic, message); first != nil || f.keyed.Err() != nil {
+		return first, f.keyed.Err()
 	}
 	record := statepb.Record{
-		TopicId: topic, Id: message.Id, DueMs: message.DueMs, Message: message.Message,
+		TopicId: topic, Id: message.Id, DueMs: message.DueMs, Message: message.Message, Fingerprint: message.Fingerprint,
 		LiteTopic: message.LiteTopic, Half: message.Type == apipb.TopicType_TOPIC_TYPE_TRANSACTION,
 	}
 	var (
@@ -85,7 +85,7 @@ func (f *FSM) store(topic uint64, producer string, message *statepb.Produced) (*
 		return nil, err
 	}
 	f.timers.KeysUsed(topic, message.KeyTokens)
-	f.rememberSend(hash, position)
+	f.rememberSend(position, &record)
 	f.metrics.Sent.Inc()
 	return receipt(position, &record), nil
 }

@@ -1,38 +1,45 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 )
 
 // Replicas must agree on these.
 const (
-	// renewedMillis ends a lease whose consumer lives but never answers.
-	renewedMillis = 3 * 60 * 60 * 1000
+	// defaultHoldMillis ends a lease whose consumer lives but never answers.
+	defaultHoldMillis = 3 * 60 * 60 * 1000
 	// leaveLeases bounds what one command releases in each topic.
 	leaveLeases = 8192
 )
 
 const leaveConsumers = 256
 
+// holdMillis is the longest that a group's push consumers keep a message.
+func holdMillis(config *apipb.GroupConfig) int64 {
+	return cmp.Or(config.GetMaxHoldMs(), defaultHoldMillis)
+}
+
 func (f *FSM) renew(command *statepb.Renew) {
 	for _, claim := range command.Claims {
 		if cursor := f.queues.Cursor(claim.GroupId, claim.TopicId); cursor != nil {
-			cursor.Renew(claim.Offset, claim.Token, f.root.Clock+renewedMillis)
+			cursor.Renew(claim.Offset, claim.Token, f.root.Clock, holdMillis(f.catalog.groupsByID[cursor.Group].Config))
 		}
 	}
 }
 
 func (f *FSM) leave(command *statepb.Leave, result *statepb.Result) {
 	for _, consumer := range command.Consumers {
-		for cursor := range f.queues.CursorsOf(consumer.GroupId) {
-			if released := cursor.Release(consumer.ClientId, f.root.Clock, leaveLeases); released > 0 {
-				result.Count += uint32(released)
-				f.changed(cursor.Topic, cursor.Group)
-			}
-		}
+		gone := queue.Departure{Group: consumer.GroupId, Holder: consumer.ClientId, Farewell: command.Farewell, Clock: f.root.Clock}
+		f.queues.Release(gone, leaveLeases, func(cursor *queue.Cursor, count int) {
+			result.Count += uint32(count)
+			f.changed(cursor.Topic, cursor.Group)
+		})
 		if command.Farewell {
 			f.lites.RemoveClient(lite.Client{Group: consumer.GroupId, ID: consumer.ClientId}, f.root.Clock)
 		}

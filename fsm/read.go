@@ -3,7 +3,6 @@ package fsm
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -108,28 +107,6 @@ func (f *FSM) unreadable(position uint64, err error) error {
 	}
 	f.metrics.DamagedReads.Inc()
 	f.config.Suspect(f.segmentAt(position))
-	if f.damaged.firstReport(position) {
-		f.logger.Error("cannot read a message", "position", position, "error", err)
-	}
+	f.unreadableLog.Do(func() { f.logger.Error("cannot read a message", "position", position, "error", err) })
 	return fault.New(apipb.Code_DAMAGED, "this node's copy of a message is damaged (%v); it is repaired from another node, if there is one", err)
-}
-
-// reportedPositions lets each bad position be logged once.
-type reportedPositions struct {
-	mu   sync.Mutex
-	seen map[uint64]bool
-}
-
-func (r *reportedPositions) firstReport(position uint64) bool {
-	const remembered = 4096
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.seen[position] {
-		return false
-	}
-	if r.seen == nil || len(r.seen) == remembered {
-		r.seen = make(map[uint64]bool)
-	}
-	r.seen[position] = true
-	return true
 }

@@ -1,12 +1,8 @@
 package fsm
 
 import (
-	"strings"
-	"time"
+	"math"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
 )
@@ -20,11 +16,42 @@ const (
 	expireTopics = 256
 )
 
-// overdue returns a test of whether retention takes a topic's oldest message,
-// given when that became visible. A pending timer is in no index, so it is
-// never asked about, and its time counts from its firing.
-func (f *FSM) overdue(topic *statepb.Topic, clock int64) func(visible int64) bool {
-	config, index := topic.Config, f.queues.Index(topic.Id)
+// retention is a topic's rules at one time. A pending timer is in no index, so they
+// never take it, and its time counts from its firing.
+type retention struct {
+	index *queue.Index
+	// visibleBy is the latest time at which a message that is overdue became visible.
+	visibleBy       int64
+	maxBytes        uint64
+	keepsUnfinished bool
+	// sweeps says that it goes on past an unfinished message.
+	sweeps bool
+}
+
+func (f *FSM) retentionOf(topic *statepb.Topic, clock int64) retention {
+	config := topic.Config
+	rules := retention{
+		index: f.queues.Index(topic.Id), visibleBy: clock - config.GetRetentionMs(),
+		maxBytes: uint64(config.GetMaxBytes()), keepsUnfinished: config.GetKeepUnacked(),
+	}
+	if isDeadLetters(topic.Name) && f.root.FeatureLevel < 3 {
+		rules.visibleBy, rules.maxBytes = math.MinInt64, 0
+	}
+	if config.GetRetentionMs() == 0 {
+		rules.visibleBy = math.MinInt64
+	}
+	// Dead letters wait for no first group: most queues never get one.
+	if isDeadLetters(topic.Name) && !rules.index.HasGroups() {
+		rules.keepsUnfinished = false
+	}
+	rules.sweeps = rules.keepsUnfinished && f.root.FeatureLevel >= 3
+	return rules
+}
+
+// takesOldest returns a test of whether the topic's oldest message goes, given when
+// that became visible.
+func (r retention) takesOldest() func(visible int64) bool {
+	index := r.index
 	var finished *uint64
 	return func(visible int64) bool {
 		switch {
@@ -32,13 +59,11 @@ func (f *FSM) overdue(topic *statepb.Topic, clock int64) func(visible int64) boo
 			return false
 		case !index.Holds(index.First()): // Only its offset is left.
 			return true
-		case strings.HasPrefix(topic.Name, limits.DeadLetterPrefix):
-			return false
-		case config.GetMaxBytes() > 0 && index.Bytes() > uint64(config.GetMaxBytes()):
+		case r.maxBytes > 0 && index.Bytes() > r.maxBytes:
 			return true
-		case clock-visible < config.GetRetentionMs():
+		case visible > r.visibleBy:
 			return false
-		case !config.GetKeepUnacked():
+		case !r.keepsUnfinished:
 			return true
 		case finished == nil:
 			finished = new(index.FinishedByAll())
@@ -54,68 +79,72 @@ func (f *FSM) expire(command *statepb.Expire, result *statepb.Result) {
 		if topic == nil {
 			continue
 		}
-		overdue := f.overdue(topic, f.root.Clock)
+		rules := f.retentionOf(topic, f.root.Clock)
+		index, takesOldest := rules.index, rules.takesOldest()
 		until := result.Count + (expireMessages-result.Count)/uint32(len(command.TopicIds)-i)
-		index := f.queues.Index(id)
-		unread := index.Expire(f.root.Clock, func(entry queue.Entry) bool {
-			if result.Count == until || read >= expireBytes || !overdue(entry.Clock) {
+		step := func() bool {
+			if result.Count == until || read >= expireBytes {
 				return false
 			}
-			if result.Count++; !index.Holds(index.First()) {
-				return true
+			result.Count++
+			return true
+		}
+		unread := index.Expire(f.root.Clock, func(entry queue.Entry) bool {
+			if !takesOldest(entry.Clock) || !step() {
+				return false
 			}
-			if entry.Lite {
-				read += int(entry.Length)
-				f.trimLiteTopic(id, entry)
+			if index.Holds(index.First()) {
+				read += f.expireMessage(id, index.First(), entry)
 			}
-			if entry.Due != 0 {
-				f.timers.Expired(id, entry.Position)
-			}
-			f.addGarbage(entry.Position, entry.Length)
-			f.metrics.Expired.Inc()
 			return true
 		})
+		if rules.sweeps {
+			index.Sweep(rules.visibleBy, step, func(offset uint64, entry queue.Entry) {
+				read += f.expireMessage(id, offset, entry)
+				index.Remove(offset, entry, f.root.Clock)
+			})
+		}
 		result.Count += f.expireIdle(topic, until-result.Count)
 		for _, lost := range unread {
-			f.metrics.ExpiredUnread.Add(float64(lost.Count))
-			f.unread.note(topic.Name, f.catalog.groupsByID[lost.Group].GetName(), lost.Count)
+			f.countUnread(topic, lost)
 		}
 		f.changed(id, 0)
 	}
 	result.Unfinished = read >= expireBytes
 }
 
-// unreadLog sums up what retention takes unread, so that a topic that overflows
-// all day logs a line every few seconds and not one for each command.
-type unreadLog struct {
-	counts   map[[2]string]uint64
-	loggedAt time.Time
+// expireMessage drops all that refers to a message, which its index is about to
+// lose. It returns how many bytes it read.
+func (f *FSM) expireMessage(topic, offset uint64, entry queue.Entry) (read int) {
+	if entry.Lite {
+		read = int(entry.Length)
+		f.trimLiteTopic(topic, offset, entry)
+	}
+	if entry.Due != 0 {
+		f.timers.Expired(topic, entry.Position)
+	}
+	f.addGarbage(entry.Position, entry.Length)
+	f.metrics.Expired.Inc()
+	return read
 }
 
-func (u *unreadLog) note(topic, group string, count uint64) {
-	if u.counts == nil {
-		u.counts = make(map[[2]string]uint64)
-	}
-	u.counts[[2]string{topic, group}] += count
-}
-
-func (u *unreadLog) report(logger hclog.Logger) {
-	if len(u.counts) == 0 || time.Since(u.loggedAt) < 5*time.Second {
-		return
-	}
-	for pair, count := range u.counts {
-		logger.Warn("retention took unread messages", "topic", pair[0], "group", pair[1], "count", count)
-	}
-	u.counts, u.loggedAt = nil, time.Now()
+func (f *FSM) countUnread(topic *statepb.Topic, lost queue.Unread) {
+	f.metrics.ExpiredUnread.Add(float64(lost.Count))
+	f.unread.note(topic.Name, f.catalog.groupsByID[lost.Group].GetName(), lost.Count)
 }
 
 // DueExpiry returns the retention command for a cluster time, or nil.
 func (f *FSM) DueExpiry(now int64) (*statepb.Expire, error) {
 	return query(f, func() (command *statepb.Expire, _ error) {
+		clock := f.clockAt(now)
 		// The map's order gives every topic a turn when there are too many.
 		for id, topic := range f.catalog.topicsByID {
-			index, clock := f.queues.Index(id), f.clockAt(now)
-			if f.overdue(topic, clock)(index.FirstClock()) || f.liteTopics.MayBeIdle(idleness(topic, clock)) || index.CanForget(clock) {
+			rules := f.retentionOf(topic, clock)
+			index := rules.index
+			due := rules.takesOldest()(index.FirstClock()) || rules.sweeps && index.FirstClock() <= rules.visibleBy && index.CanSweep(rules.visibleBy) ||
+				f.liteTopics.MayBeIdle(idleness(topic, clock)) || index.CanForget(clock)
+			// Apply cannot go past damage, so this topic waits for the repair.
+			if due && f.damage(index.CheckOldest()) == nil {
 				if command = (&statepb.Expire{TopicIds: append(command.GetTopicIds(), id)}); len(command.TopicIds) == expireTopics {
 					break
 				}

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/dedup"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/metrics"
@@ -326,7 +327,7 @@ func produced(message *apipb.Message) *statepb.Produced {
 	}
 	return &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message), DueMs: message.DueMs, Message: encoded, KeyTokens: tokens,
-		TagHash: filter.Hash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
+		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
 		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()), CheckAfterMs: message.CheckAfterMs,
 	}
 }
@@ -339,8 +340,24 @@ func produce(topic string, messages ...*apipb.Message) *statepb.Command {
 	return &statepb.Command{Kind: &statepb.Command_Produce{Produce: command}}
 }
 
+// fingerprinted completes a produce as a leader at the state's feature level does.
+func (r *rig) fingerprinted(client string, command *statepb.Command) *statepb.Command {
+	for _, produced := range command.GetProduce().Messages {
+		message := &apipb.Message{}
+		if r.must(message.UnmarshalVT(produced.Message)); r.ClusterLevel() >= 3 {
+			produced.Fingerprint = uint64(dedup.FingerprintOf(message, client))
+		}
+	}
+	return command
+}
+
 func verify() *statepb.Command {
 	return &statepb.Command{Kind: &statepb.Command_Verify{Verify: &statepb.Verify{}}}
+}
+
+// upgrade raises the state to the newest feature level.
+func upgrade() *statepb.Command {
+	return &statepb.Command{Kind: &statepb.Command_PutMember{PutMember: &apipb.Member{Id: "n", Name: "n", FeatureLevel: FeatureLevel}}}
 }
 
 func barrier() *statepb.Command {

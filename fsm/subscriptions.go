@@ -137,13 +137,13 @@ func (f *FSM) seekAll(cursor *queue.Cursor, names []string, start *apipb.LiteSta
 		// Other groups' redriven copies take no room: a repeat starts from the head
 		// again, and would never get past a long run of them.
 		for ; at > target && room > 0; at-- {
-			if offset, entry := f.liteMessage(topic, at-1); entry.IsFor(cursor.Group) {
+			if offset, entry, held := f.liteMessage(topic, at-1); held && entry.IsFor(cursor.Group) {
 				cursor.Reopen(offset, entry)
 				room--
 			}
 		}
 		for ; at < target && room > 0; at++ {
-			offset, entry := f.liteMessage(topic, at)
+			offset, entry, _ := f.liteMessage(topic, at)
 			cursor.PassOver(offset, entry, f.root.Clock)
 			room--
 		}
@@ -163,8 +163,10 @@ func (f *FSM) place(topic *lite.Topic, start *apipb.LiteStart) uint64 {
 		return topic.Next - min(place.Tail, held)
 	default:
 		return topic.First + uint64(sort.Search(int(held), func(i int) bool {
-			_, entry := f.liteMessage(topic, topic.First+uint64(i))
-			return entry.Visible >= start.GetTimeMs()
+			// One that retention has taken is as old as the next in its parent, or older.
+			index := f.queues.Index(topic.Parent)
+			offset := index.SkipSwept(f.liteTopics.At(topic, topic.First+uint64(i)))
+			return offset < index.Next() && f.entryAt(topic.Parent, offset).Visible >= start.GetTimeMs()
 		}))
 	}
 }

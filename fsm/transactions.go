@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
@@ -48,7 +49,12 @@ func decidedByIDKey(command *statepb.EndTransaction) store.Key {
 func (f *FSM) endTransaction(command *statepb.EndTransaction, result *statepb.Result) error {
 	topicID, position, named := command.TopicId, command.Position, true
 	if command.MessageId != "" {
-		topicID, position, named = f.transactionOf(command)
+		open := f.undecidedOf(command)
+		if len(open) > 1 && f.root.FeatureLevel >= 3 {
+			return fault.New(apipb.Code_FAILED_PRECONDITION, "%d undecided transactions have a message with the id %s; give a transaction id from `ferry txn list`",
+				len(open), fault.Quote(command.MessageId))
+		}
+		topicID, position, named = f.transactionOf(command, open)
 	}
 	topic, open := f.catalog.topicsByID[topicID], f.transactions.Get(position)
 	decision, decided := f.recent.Get(decisionKey(position))
@@ -78,20 +84,29 @@ func (f *FSM) endTransaction(command *statepb.EndTransaction, result *statepb.Re
 	return nil
 }
 
-// transactionOf finds a transaction by its message's id.
-func (f *FSM) transactionOf(command *statepb.EndTransaction) (topic, position uint64, found bool) {
+// undecidedOf finds the undecided transactions whose message has an id.
+func (f *FSM) undecidedOf(command *statepb.EndTransaction) (found []*statepb.Transaction) {
 	f.transactions.Each(0, func(open *statepb.Transaction) bool {
 		if open.MessageId == command.MessageId && (command.TopicId == 0 || command.TopicId == open.TopicId) {
-			topic, position, found = open.TopicId, open.Position, true
+			found = append(found, open)
 		}
-		return !found
+		return true
 	})
-	if value, decided := f.recent.Get(decidedByIDKey(command)); decided && !found {
-		topic, rest := store.Key(value).CutUint()
-		position, _ := rest.CutUint()
-		return topic, position, true
+	return found
+}
+
+// transactionOf is the first of those, or else the one that was last decided by that id.
+func (f *FSM) transactionOf(command *statepb.EndTransaction, open []*statepb.Transaction) (topic, position uint64, found bool) {
+	if len(open) > 0 {
+		return open[0].TopicId, open[0].Position, true
 	}
-	return topic, position, found
+	value, decided := f.recent.Get(decidedByIDKey(command))
+	if decided {
+		var rest store.Key
+		topic, rest = store.Key(value).CutUint()
+		position, _ = rest.CutUint()
+	}
+	return topic, position, decided
 }
 
 func (f *FSM) decide(open *statepb.Transaction, command *statepb.EndTransaction) {
@@ -142,9 +157,9 @@ func (f *FSM) undecided(open *statepb.Transaction) Undecided {
 
 // Transactions returns a page of the undecided transactions, and names the next.
 func (f *FSM) Transactions(request *apipb.TransactionsRequest) (page []Undecided, nextPage string, err error) {
-	from, err := parsePage(request.Page, 0)
+	from, err := strconv.ParseUint(cmp.Or(request.Page, "0"), 10, 64)
 	if err != nil {
-		return nil, "", err
+		return nil, "", fault.BadPage(request.Page, "this list")
 	}
 	page, err = query(f, func() (page []Undecided, err error) {
 		topic, err := f.catalog.topic(request.Topic)

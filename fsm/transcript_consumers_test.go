@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -131,4 +133,14 @@ func (s *script) find(a args) (lines []string, err error) {
 		lines = []string{"nothing"}
 	}
 	return lines, err
+}
+
+func (s *script) showFilters(name string) (lines []string, err error) {
+	group, err := s.Group(name, s.now)
+	for _, progress := range group.GetTopics() {
+		for _, use := range progress.Filters {
+			lines = append(lines, fmt.Sprintf("%s: %s waiting=%d", progress.Topic, cmp.Or(use.Sql, use.Tags, "*"), use.Waiting))
+		}
+	}
+	return append(lines, fmt.Sprint("forgotten: ", testutil.ToFloat64(s.set.FiltersForgotten))), err
 }

@@ -168,10 +168,11 @@ func adminCommand(a args) *statepb.Command {
 		RetentionMs: ifGiven(a, "retention", func() int64 { return a.millis("retention") }),
 		LiteIdleMs:  ifGiven(a, "lite-idle", func() int64 { return a.millis("lite-idle") }),
 		MaxBytes:    ifGiven(a, "max-bytes", func() int64 { return int64(a.number("max-bytes", 0)) }),
-		KeepUnacked: ifGiven(a, "keep-unacked", func() bool { return true }),
+		KeepUnacked: ifGiven(a, "keep-unacked", func() bool { return a.text("keep-unacked") != "false" }),
 	}}
-	group := &apipb.GroupRequest{Name: name.Name, Config: &apipb.GroupConfig{
+	group := &apipb.GroupRequest{Name: name.Name, Topics: a.list("topics"), Config: &apipb.GroupConfig{
 		MaxAttempts: ifGiven(a, "max-attempts", func() uint32 { return a.number("max-attempts", 0) }),
+		MaxHoldMs:   ifGiven(a, "max-hold", func() int64 { return a.millis("max-hold") }),
 		LiteQuota:   ifGiven(a, "lite-quota", func() uint32 { return a.number("lite-quota", 0) }),
 		StartLatest: ifGiven(a, "start", func() bool { return a.text("start") == "latest" }),
 		LiteParent:  ifGiven(a, "lite-parent", func() string { return a.text("lite-parent") }),
@@ -204,6 +205,10 @@ func adminCommand(a args) *statepb.Command {
 		command.Kind = &statepb.Command_Skip{Skip: &apipb.SkipRequest{
 			Topic: a.text("topic"), Group: a.text("group"), TopicOffset: uint64(a.number("offset", 0)), MessageId: a.text("id"),
 		}}
+	case "forget":
+		command.Kind = &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Topic: a.text("topic"), Group: a.text("group")}}
+	case "upgrade":
+		command = upgrade()
 	case "put-member":
 		command.Kind = &statepb.Command_PutMember{PutMember: &apipb.Member{Id: a.text("id"), Name: name.Name, FeatureLevel: a.number("level", 1)}}
 	case "remove-member":
@@ -232,7 +237,7 @@ func (s *script) send(a args) (lines []string, err error) {
 			Priority: ifGiven(a, "priority", func() int32 { return int32(a.number("priority", 0)) }),
 		})
 	}
-	result, err := s.propose(a, produce(a.text("topic"), messages...))
+	result, err := s.propose(a, s.fingerprinted(a.text("client"), produce(a.text("topic"), messages...)))
 	for i, stored := range result.GetStored() {
 		line := messages[i].Id
 		if stored.Offset != nil {
@@ -256,11 +261,12 @@ func (s *script) send(a args) (lines []string, err error) {
 }
 
 func (s *script) receive(a args) (lines []string, err error) {
-	tags, err := filter.Tags(strings.Join(a.list("tags"), "||"))
+	selection, err := filter.Of(&apipb.ReceiveRequest{TagFilter: strings.Join(a.list("tags"), "||"), SqlFilter: ifGiven(a, "sql", func() string { return a.Input })})
 	s.must(err)
 	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: a.text("topic"), Group: a.text("group"), MaxMessages: a.number("count", 32),
-		InvisibleMs: a.millis("lease"), Filter: &statepb.Filter{TagHashes: tags}, Push: a.HasArg("push"), Holder: a.text("client"),
+		InvisibleMs: a.millis("lease"), Filter: selection, Push: a.HasArg("push"), Holder: a.text("client"),
+		Lite: ifGiven(a, "lite", func() bool { return a.text("lite") != "false" }),
 	}}})
 	names := []string{}
 	for _, leased := range result.GetLeased() {
@@ -339,9 +345,10 @@ func (s *script) drive() (lines []string) {
 	if moved := s.deadLetterDue(); moved > 0 {
 		lines = append(lines, fmt.Sprintf("dead-lettered %d", moved))
 	}
-	unread := testutil.ToFloat64(s.set.ExpiredUnread)
-	if expired := s.expireDue(); expired > 0 {
-		lines = append(lines, fmt.Sprintf("expired %d, unread %v", expired, testutil.ToFloat64(s.set.ExpiredUnread)-unread))
+	expired, unread := testutil.ToFloat64(s.set.Expired), testutil.ToFloat64(s.set.ExpiredUnread)
+	s.expireDue()
+	if expired = testutil.ToFloat64(s.set.Expired) - expired; expired > 0 {
+		lines = append(lines, fmt.Sprintf("expired %v, unread %v", expired, testutil.ToFloat64(s.set.ExpiredUnread)-unread))
 	}
 	cleanup, err := s.DueCleanup(s.now, func(_, client string) bool { return strings.HasPrefix(client, "silent") })
 	s.must(err)
@@ -357,6 +364,11 @@ func (s *script) drive() (lines []string) {
 
 func (s *script) show(a args) ([]string, error) {
 	switch {
+	case a.HasArg("holder"):
+		_, holder, err := s.Readers(a.text("holder"), s.now)
+		return []string{fmt.Sprintf("group=%s messages=%d overdue=%d", holder.GetGroup(), holder.GetMessages(), holder.GetOverdue())}, err
+	case a.HasArg("filters"):
+		return s.showFilters(a.text("filters"))
 	case a.HasArg("topic"):
 		topic, err := s.Topic(a.text("topic"))
 		return []string{fmt.Sprintf("%v pending=%d", s.ids(a.text("topic")), topic.GetTimersPending())}, err

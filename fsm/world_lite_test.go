@@ -93,9 +93,9 @@ func (r *reader) heads(client string) (heads []*turn) {
 	return heads
 }
 
-func (w *world) oldestFreeHead(r *reader, client string) (oldest *turn) {
+func (w *world) oldestFreeHead(r *reader, client, sieve string) (oldest *turn) {
 	for _, t := range r.heads(client) {
-		if r.freeAt(t) <= w.clock && (oldest == nil || t.offset < oldest.offset) {
+		if r.freeAt(t, sieve) <= w.clock && (oldest == nil || t.offset < oldest.offset) {
 			oldest = t
 		}
 	}
@@ -111,7 +111,7 @@ func (w *world) bind(g *team, parent string) {
 		if r := w.existing(name, g.name); r != nil {
 			r.wasLite = r.wasLite || r.lite()
 			for _, t := range r.turns {
-				if t.phase != ended {
+				if t.phase != ended || t.passed && !t.gone {
 					*t = turn{post: t.post}
 				}
 			}
@@ -119,6 +119,7 @@ func (w *world) bind(g *team, parent string) {
 	}
 	g.parent = parent
 	clear(g.members)
+	w.tieToParent(g)
 }
 
 // seek moves a group in a lite topic, and says how far.
@@ -137,7 +138,7 @@ func (w *world) seek(r *reader, th *thread, start *apipb.LiteStart) (moved int) 
 		switch t := r.turns[p.offset]; {
 		case p.liteOffset < to && p.liteOffset >= from && t.phase != ended:
 			w.end(r, t, isSkipped)
-		case to < from && p.liteOffset >= to && p.liteOffset <= from && r.mayHave(t):
+		case to < from && p.liteOffset >= to && p.liteOffset <= from && r.mayHave(t) && !p.gone:
 			*t = turn{post: p}
 		}
 	}

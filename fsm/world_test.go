@@ -15,6 +15,8 @@ import (
 type world struct {
 	// model lends its stamp and clock.
 	*model
+	// modern is true at feature level 3.
+	modern  bool
 	streams map[string]*stream
 	teams   map[string]*team
 	// log has every copy of every message, oldest first.
@@ -41,7 +43,9 @@ type stream struct {
 	name  string
 	posts []*post
 	// first is how many offsets retention has taken.
-	first           int
+	first int
+	// released is where it ended when its last group left.
+	released        int
 	retention, idle int64
 	keepUnacked     bool
 	lites           map[string]*thread
@@ -50,10 +54,10 @@ type stream struct {
 
 // team is a group.
 type team struct {
-	name        string
-	maxAttempts uint32
-	parent      string
-	exclusive   bool
+	name                   string
+	maxAttempts            uint32
+	parent                 string
+	exclusive, startLatest bool
 	// starts has where it will start in the topics that are older than it.
 	starts  map[*stream]int
 	members map[string]*member
@@ -82,6 +86,9 @@ type reader struct {
 	turns  []*turn
 	// wasLite blurs the look-up of how a message ended: acked, or filtered.
 	wasLite bool
+	// absent has, for each filter that it remembers, for how long it has polled without.
+	absent map[string]int64
+	polled int64
 }
 
 func (r *reader) lite() bool { return r.team.parent == r.stream.name }
@@ -108,6 +115,12 @@ type turn struct {
 	push, held, renewed, suspended bool
 	// outOfOrder is set on a revived message, which its message group does not wait for.
 	outOfOrder bool
+	// leftFor has the filters that a parked message waits for.
+	leftFor map[string]bool
+	strikes uint32
+	granted int64
+	// passed is set on one that ended because its group was a lite one.
+	passed bool
 }
 
 func (r *reader) mayHave(t *turn) bool { return t.only == nil || t.only == r.team }
@@ -122,14 +135,31 @@ type ask struct {
 	count                int
 	invisible            int64
 	push                 bool
-	matches              func(*post) bool
+	sieve                string
 }
 
 func (w *world) stream(name string) *stream {
 	if w.streams[name] == nil {
 		w.streams[name] = &stream{name: name, retention: 1 << 40, lites: make(map[string]*thread), readers: make(map[*team]*reader)}
+		w.streams[name].keepUnacked = w.modern
+		for _, g := range w.teams {
+			w.tieToParent(g)
+		}
 	}
 	return w.streams[name]
+}
+
+func (w *world) tieToParent(g *team) {
+	if w.modern && w.streams[g.parent] != nil {
+		w.reader(g.parent, g.name)
+	}
+}
+
+func (w *world) untie(s *stream, g *team) {
+	if _, tied := s.readers[g]; tied && w.modern && len(s.readers) == 1 {
+		s.released = len(s.posts)
+	}
+	delete(s.readers, g)
 }
 
 func (w *world) reader(topic, group string) *reader {
@@ -150,7 +180,7 @@ func (w *world) existing(topic, group string) *reader {
 }
 
 func (r *reader) startAt(offset int) {
-	r.turns, r.wasLite = nil, false
+	r.turns, r.wasLite, r.absent = nil, false, make(map[string]int64)
 	for _, p := range r.stream.posts {
 		t := &turn{post: p}
 		if p.gone || p.offset < offset {
@@ -186,7 +216,7 @@ func (r *reader) underWay(t *turn) *turn {
 }
 
 func (w *world) end(r *reader, t *turn, how apipb.GroupState) {
-	t.phase, t.ending = ended, how
+	t.phase, t.ending, t.leftFor = ended, how, nil
 	for _, next := range r.turns {
 		if next.phase == lined && next.order() == t.order() && r.underWay(next) == nil {
 			next.phase, next.until = out, w.clock
@@ -197,7 +227,7 @@ func (w *world) end(r *reader, t *turn, how apipb.GroupState) {
 // runOut lists the leases that have ended, earliest first.
 func (w *world) runOut(r *reader, lastAttempt bool) (found []*turn) {
 	for _, t := range r.turns {
-		if t.phase == out && t.until <= w.clock && r.onLastAttempt(t) == lastAttempt {
+		if t.phase == out && t.until <= w.clock && t.leftFor == nil && r.onLastAttempt(t) == lastAttempt {
 			found = append(found, t)
 		}
 	}
@@ -205,46 +235,12 @@ func (w *world) runOut(r *reader, lastAttempt bool) (found []*turn) {
 	return found
 }
 
-func (w *world) poll(a ask) (given []*turn) {
-	r := w.reader(a.topic, a.group)
-	offer := func(t *turn) {
-		switch {
-		case len(given) == a.count || t.phase == ended || t.phase == lined:
-		case t.phase == fresh && (!r.mayHave(t) || t.only == nil && !a.matches(t.post)):
-			w.end(r, t, isFiltered)
-		case t.phase == fresh && !r.lite() && r.underWay(t) != nil:
-			t.phase = lined
-		default:
-			if !t.suspended {
-				t.attempt++
-			}
-			t.phase, t.until, t.holder = out, w.clock+a.invisible, a.client
-			t.push, t.held, t.renewed, t.suspended = a.push, a.push, false, false
-			given = append(given, t)
-		}
-	}
-	if r.lite() {
-		for _, t := range r.turns {
-			if t.phase != ended && (t.thread == nil || !r.mayHave(t)) {
-				w.end(r, t, isFiltered)
-			}
-		}
-		for t := w.oldestFreeHead(r, a.client); t != nil && len(given) < a.count; t = w.oldestFreeHead(r, a.client) {
-			offer(t)
-		}
-		return given
-	}
-	waiting := append(w.runOut(r, false), slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != fresh })...)
-	slices.SortStableFunc(waiting, func(a, b *turn) int { return cmp.Compare(b.GetPriority(), a.GetPriority()) })
-	for _, t := range waiting {
-		offer(t)
-	}
-	return given
-}
-
 // freeAt is when a turn can be handed out, if it is first in its lite topic.
-func (r *reader) freeAt(t *turn) int64 {
+func (r *reader) freeAt(t *turn, sieve string) int64 {
 	switch {
+	case t.leftFor != nil && t.leftFor[sieve]:
+		return 0
+	case t.leftFor != nil:
 	case t.phase == fresh && r.mayHave(t) && (r.lite() || r.underWay(t) == nil):
 		return 0
 	case t.phase == out && !r.onLastAttempt(t):
@@ -254,13 +250,13 @@ func (r *reader) freeAt(t *turn) int64 {
 }
 
 // nextDelivery is when a client's poll gets something, if no command comes first.
-func (r *reader) nextDelivery(client string) (at int64) {
+func (r *reader) nextDelivery(client, sieve string) (at int64) {
 	turns := r.turns
 	if at = never; r.lite() {
 		turns = r.heads(client)
 	}
 	for _, t := range turns {
-		at = min(at, r.freeAt(t))
+		at = min(at, r.freeAt(t, sieve))
 	}
 	return at
 }
@@ -302,16 +298,23 @@ func (w *world) remove(p *post) {
 
 // retain counts the messages that retention takes.
 func (w *world) retain(s *stream) (count int) {
-	for ; s.first < len(s.posts); s.first++ {
-		p, unfinished := s.posts[s.first], len(s.readers) == 0
+	defer func() {
+		for s.first < len(s.posts) && s.posts[s.first].gone {
+			s.first++
+		}
+	}()
+	for at := s.first; at < len(s.posts); at++ {
+		p, unfinished := s.posts[at], len(s.readers) == 0 && at >= s.released
 		if p.gone {
 			continue
 		}
 		for _, r := range s.readers {
 			unfinished = unfinished || r.turns[p.offset].phase != ended
 		}
-		if strings.HasPrefix(s.name, limits.DeadLetterPrefix) || w.clock-p.clock < s.retention || s.keepUnacked && unfinished {
+		if strings.HasPrefix(s.name, limits.DeadLetterPrefix) || w.clock-p.clock < s.retention || s.keepUnacked && unfinished && !w.modern {
 			break
+		} else if s.keepUnacked && unfinished {
+			continue
 		}
 		w.remove(p)
 		count++
@@ -324,11 +327,13 @@ func (w *world) fate(r *reader, t *turn) *apipb.Fate {
 	f := &apipb.Fate{Group: r.team.name, Attempt: t.attempt}
 	switch {
 	case r.lite() && t.thread == nil:
-		f.State, f.Attempt = isFiltered, 0
+		f.State, f.Attempt = apipb.GroupState_GROUP_STATE_NOT_LITE, 0
 	case t.phase == ended:
 		if f.State = t.ending; t.ending != isDead {
 			f.Attempt = 0
 		}
+	case t.leftFor != nil:
+		f.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
 	case t.phase == out && t.until > w.clock:
 		if f.State, f.NextVisibleMs = isBackingOff, new(w.stamp+t.until-w.clock); !t.givenBack() {
 			f.State, f.Holder = isInFlight, t.holder

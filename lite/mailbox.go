@@ -22,6 +22,8 @@ type Mailbox struct {
 	Client Client
 	Parent uint64
 
+	// asked stands for the filter that the hints are true of.
+	asked   uint64
 	watches map[string]*watch
 	// A watch is in at most one of these. In neither, it has nothing unfinished.
 	ready, later *btree.BTreeG[*watch]
@@ -131,16 +133,24 @@ func (r *Registry) Changed(parent, group, hash uint64, wake func(*Mailbox)) {
 func (r *Registry) ChangedAll(group uint64) {
 	for client, box := range r.boxes {
 		if client.Group == group {
-			for _, w := range box.watches {
-				w.move(box.ready, 0, 0)
-			}
+			box.forgetHints()
 		}
 	}
 }
 
-// Next reports whether a subscription has a free head. If so, the oldest such
-// head is the one that look gave last.
-func (m *Mailbox) Next(clock int64, look func(name string) Head) bool {
+func (m *Mailbox) forgetHints() {
+	for _, w := range m.watches {
+		w.move(m.ready, 0, 0)
+	}
+}
+
+// Next reports whether a subscription has a head that is free for a filter, given by
+// its key. If so, the oldest such head is the one that look gave last.
+func (m *Mailbox) Next(clock int64, filter uint64, look func(name string) Head) bool {
+	if filter != m.asked {
+		m.asked = filter
+		m.forgetHints()
+	}
 	for w, found := m.later.Min(); found && w.freeAt <= clock; w, found = m.later.Min() {
 		w.move(m.ready, w.offset, 0)
 	}

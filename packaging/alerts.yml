@@ -70,7 +70,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Cluster {{ $labels.job }} refuses sends, since no majority is below disk-watermark.
-          action: Grow the volumes, or lower a topic's --retention or --max-bytes.
+          action: A refused send names the group that holds the most. Run its consumers, grow the volumes, or lower a topic's --retention or --max-bytes.
       - alert: FerryDiskFilling
         expr: ferry_disk_used_ratio > 0.8
         for: 10m
@@ -139,7 +139,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Retention on {{ $labels.job }} took messages that were not finished.
-          action: Raise the topic's --retention, or give it --keep-unacked.
+          action: The leader's log names the topic. Raise its --max-bytes or --lite-idle, or turn --keep-unacked back on.
+      - alert: FerryGroupHoldsMessages
+        expr: max by (job, topic, group) (ferry_retention_held_messages and on (job, instance) ferry_is_leader == 1) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanize }} messages of {{ $labels.topic }} stay past their retention for group "{{ $labels.group }}".'
+          action: Run its consumers, or `ferry group forget`. With no group named, they wait for the topic's first.
+      - alert: FerryDedupWindowShort
+        expr: max by (job) ((ferry_dedup_held_seconds < ferry_dedup_window_seconds) and on (job, instance) ferry_is_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.job }} knows a repeated send for only {{ $value | humanizeDuration }}, which is less than its dedup-window.
+          action: Have senders give up sooner, and shorten dedup-window to match.
       - alert: FerryTimersOverdue
         expr: max by (job) (ferry_timers_overdue_seconds and on (job, instance) ferry_is_leader == 1) > 30
         for: 1m

@@ -7,19 +7,55 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-var changeMethod = define("change", func(t *tenure, ctx context.Context, id []byte, command *statepb.Command) (*statepb.Result, error) {
-	return t.cluster.Propose(ctx, &statepb.Command{RequestId: id, Kind: command.Kind})
-})
+var (
+	changeMethod = define("change", (*tenure).change)
+	// A leader from before feature level 3 refuses this one, where it would pass on
+	// fields that it does not know.
+	newerChangeMethod = define("change-3", (*tenure).change)
+)
+
+// change adds to the result what apply leaves out of the replicated state.
+func (t *tenure) change(ctx context.Context, id []byte, asked *statepb.Command) (*statepb.Result, error) {
+	command, reset := &statepb.Command{RequestId: id, Kind: asked.Kind}, asked.GetResetGroup()
+	if reset != nil {
+		if err := t.fsm.CheckReset(reset); err != nil {
+			return nil, err
+		}
+		command.FiltersInUse = t.clients.filtersInUse(reset.Group, reset.Topic)
+	}
+	result, err := t.cluster.Propose(ctx, command)
+	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
+	if err != nil || name == "" || result.Group != nil || result.Progress != nil {
+		return result, err
+	}
+	group, err := t.fsm.Group(name, t.cluster.Now())
+	if err != nil {
+		return nil, err
+	}
+	if reset == nil {
+		return &statepb.Result{Group: group}, nil
+	}
+	for _, progress := range group.Topics {
+		if progress.Topic == reset.Topic {
+			return &statepb.Result{Progress: progress}, nil
+		}
+	}
+	return &statepb.Result{Progress: &apipb.Progress{Topic: reset.Topic}}, nil
+}
 
 // change applies an administrator's command once, unless its input was refused.
 func (b *Broker) change(ctx context.Context, command *statepb.Command, checks ...error) (*statepb.Result, error) {
 	if err := cmp.Or(checks...); err != nil {
 		return nil, err
+	}
+	if fsm.LevelOf(command) >= 3 {
+		return newerChangeMethod.call(ctx, b, command)
 	}
 	return changeMethod.call(ctx, b, command)
 }
@@ -34,7 +70,7 @@ func (b *Broker) CreateTopic(ctx context.Context, request *apipb.TopicRequest) (
 // UpdateTopic changes the fields that are set.
 func (b *Broker) UpdateTopic(ctx context.Context, request *apipb.TopicRequest) (*apipb.Topic, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateTopic{UpdateTopic: known(request)}},
-		limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config))
+		limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config))
 	return result.GetTopic(), err
 }
 
@@ -47,14 +83,14 @@ func (b *Broker) DeleteTopic(ctx context.Context, name *apipb.Name) (*apipb.Empt
 // CreateGroup makes a group.
 func (b *Broker) CreateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: known(request)}},
-		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config))
+		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), limits.CheckTies(request.Topics))
 	return result.GetGroup(), err
 }
 
 // UpdateGroup changes the fields that are set.
 func (b *Broker) UpdateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: known(request)}},
-		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config))
+		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), limits.CheckTies(request.Topics))
 	return result.GetGroup(), err
 }
 
@@ -64,8 +100,17 @@ func (b *Broker) DeleteGroup(ctx context.Context, name *apipb.Name) (*apipb.Empt
 	return &apipb.Empty{}, err
 }
 
+// ForgetTopic drops a group's progress in one topic.
+func (b *Broker) ForgetTopic(ctx context.Context, request *apipb.ForgetRequest) (*apipb.Empty, error) {
+	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Forget{Forget: known(request)}},
+		limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic))
+	return &apipb.Empty{}, err
+}
+
 // SetSettings changes the settings that are set.
 func (b *Broker) SetSettings(ctx context.Context, settings *apipb.Settings) (*apipb.Settings, error) {
+	settings = settings.CloneVT()
+	settings.DedupHeldMs = nil // A caller may send back what it was told.
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: known(settings)}}, limits.CheckSettings(settings))
 	return result.GetSettings(), err
 }

@@ -44,6 +44,7 @@ func (t *tenure) presence(_ context.Context, _ []byte, presence *apipb.Presence)
 		t.clients.doubt(presence.Group, presence.ClientId, time.Duration(min(presence.GraceMs, listedFor.Milliseconds()))*time.Millisecond)
 	default:
 		_, done := t.clients.attend(presence.Group, presence.ClientId)
+		t.clients.note(presence.Group, presence.ClientId, func(h *habits) { h.beats = true })
 		done()
 	}
 	return &apipb.Empty{}, nil
@@ -67,6 +68,7 @@ type client struct {
 	// goneAt, if set, is when it has gone unless it makes a new call first.
 	goneAt   time.Time
 	farewell chan struct{}
+	habits
 }
 
 func (c *client) lapsed() bool {

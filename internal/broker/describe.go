@@ -32,12 +32,17 @@ func asRead(err error) error {
 
 var (
 	settingsMethod = defineRead("settings", func(t *tenure, _ *apipb.Empty) (*apipb.Settings, error) {
-		return t.fsm.Settings(), nil
+		settings := t.fsm.Settings().CloneVT()
+		dedup, err := t.fsm.Dedup(t.cluster.Now())
+		if dedup.HeldMillis < dedup.WindowMillis {
+			settings.DedupHeldMs = &dedup.HeldMillis
+		}
+		return settings, err
 	})
 	topicMethod = defineRead("topic", func(t *tenure, name *apipb.Name) (*apipb.Topic, error) {
 		topic, err := t.fsm.Topic(name.Name)
 		if err == nil {
-			topic.Readers, err = t.fsm.Readers(name.Name, t.cluster.Now())
+			topic.Readers, topic.Holder, err = t.fsm.Readers(name.Name, t.cluster.Now())
 		}
 		return topic, err
 	})

@@ -7,20 +7,29 @@ import (
 	"github.com/ferrymq/ferry/fsm"
 )
 
-// lines is the waiting polls, in one line for each topic and group, or in a lite
-// group for each client.
+// lines is the waiting polls, by topic and group, or in a lite group by client. Polls
+// that can take the same messages share a line.
 //
-// A change wakes only the first in line, and a poll that leaves wakes the next.
+// A change wakes only the first in each line, and a poll that leaves wakes the next.
 // So some poll always looks after every change, and one message does not send a
 // thousand polls to Raft.
 type lines struct {
 	mu       sync.Mutex
-	byTopic  map[uint64]map[uint64]*line
-	byClient map[fsm.Change]*line
+	byTopic  map[uint64]map[uint64]lanes
+	byClient map[fsm.Change]lanes
+}
+
+// lanes is the lines that one change wakes.
+type lanes map[uint64]*line
+
+// spot names a line.
+type spot struct {
+	fsm.Change
+	lane uint64
 }
 
 type line struct {
-	where   fsm.Change
+	where   spot
 	waiting list.List
 	// reserved is how many messages the lease commands under way may take.
 	reserved uint64
@@ -33,21 +42,30 @@ type place struct {
 	wake    chan struct{}
 }
 
-func (l *lines) at(where fsm.Change) *line {
+func (l *lines) at(where spot) *line {
 	if l.byTopic == nil {
-		l.byTopic, l.byClient = make(map[uint64]map[uint64]*line), make(map[fsm.Change]*line)
+		l.byTopic, l.byClient = make(map[uint64]map[uint64]lanes), make(map[fsm.Change]lanes)
 	}
-	if where.Client != "" {
-		if l.byClient[where] == nil {
-			l.byClient[where] = &line{where: where}
+	beside := l.lanesAt(where.Change)
+	if beside == nil {
+		beside = make(lanes)
+		if where.Client != "" {
+			l.byClient[where.Change] = beside
+		} else if groups := l.byTopic[where.Topic]; groups != nil {
+			groups[where.Group] = beside
+		} else {
+			l.byTopic[where.Topic] = map[uint64]lanes{where.Group: beside}
 		}
+	}
+	if beside[where.lane] == nil {
+		beside[where.lane] = &line{where: where}
+	}
+	return beside[where.lane]
+}
+
+func (l *lines) lanesAt(where fsm.Change) lanes {
+	if where.Client != "" {
 		return l.byClient[where]
-	}
-	if l.byTopic[where.Topic] == nil {
-		l.byTopic[where.Topic] = make(map[uint64]*line)
-	}
-	if l.byTopic[where.Topic][where.Group] == nil {
-		l.byTopic[where.Topic][where.Group] = &line{where: where}
 	}
 	return l.byTopic[where.Topic][where.Group]
 }
@@ -59,27 +77,36 @@ func (l *lines) moveOn(line *line) {
 		case first.Value.(chan struct{}) <- struct{}{}:
 		default:
 		}
-	} else if line.reserved == 0 && line.where.Client != "" {
-		delete(l.byClient, line.where)
-	} else if groups := l.byTopic[line.where.Topic]; line.reserved == 0 {
-		if delete(groups, line.where.Group); len(groups) == 0 {
-			delete(l.byTopic, line.where.Topic)
+	} else if line.reserved == 0 {
+		l.drop(line.where)
+	}
+}
+
+func (l *lines) drop(where spot) {
+	beside := l.lanesAt(where.Change)
+	switch delete(beside, where.lane); {
+	case len(beside) > 0:
+	case where.Client != "":
+		delete(l.byClient, where.Change)
+	default:
+		if delete(l.byTopic[where.Topic], where.Group); len(l.byTopic[where.Topic]) == 0 {
+			delete(l.byTopic, where.Topic)
 		}
 	}
 }
 
 // reserve decides whether a poll should propose, and returns nil if not. A poll
 // on its last look does not defer to others, which may take less than they can.
-func (l *lines) reserve(prospect fsm.Prospect, messages uint64, lastLook bool) (release func()) {
-	if prospect.Where == (fsm.Change{}) || prospect.Repeat {
+func (l *lines) reserve(prospect fsm.Prospect, where spot, messages uint64, lastLook bool) (release func()) {
+	if prospect.Where == (fsm.Change{}) || prospect.Needed {
 		return func() {}
 	}
-	if prospect.Ready == 0 {
+	if prospect.Ready == 0 || prospect.Busy {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	line := l.at(prospect.Where)
+	line := l.at(where)
 	if prospect.Ready <= line.reserved && !lastLook {
 		return nil
 	}
@@ -87,7 +114,7 @@ func (l *lines) reserve(prospect fsm.Prospect, messages uint64, lastLook bool) (
 }
 
 // claim is reserve for a lease command that is under way already.
-func (l *lines) claim(where fsm.Change, messages uint64) (release func()) {
+func (l *lines) claim(where spot, messages uint64) (release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.setAside(l.at(where), messages)
@@ -104,7 +131,7 @@ func (l *lines) setAside(line *line, messages uint64) (release func()) {
 }
 
 // stand puts a poll in a line, unless it is there already.
-func (l *lines) stand(p *place, where fsm.Change) (joined, first bool) {
+func (l *lines) stand(p *place, where spot) (joined, first bool) {
 	if p.line != nil && p.line.where != where {
 		l.leave(p)
 	}
@@ -133,27 +160,29 @@ func (l *lines) wake(changes []fsm.Change) {
 	defer l.mu.Unlock()
 	for _, change := range changes {
 		switch {
-		case change.Client != "":
-			if line := l.byClient[change]; line != nil {
-				l.moveOn(line)
-			}
 		case change.Topic == 0:
-			for _, line := range l.byClient {
-				l.moveOn(line)
+			for _, beside := range l.byClient {
+				l.wakeLanes(beside)
 			}
 			for _, groups := range l.byTopic {
-				l.wakeAll(groups)
+				l.wakeGroups(groups)
 			}
 		case change.Group == 0:
-			l.wakeAll(l.byTopic[change.Topic])
-		case l.byTopic[change.Topic][change.Group] != nil:
-			l.moveOn(l.byTopic[change.Topic][change.Group])
+			l.wakeGroups(l.byTopic[change.Topic])
+		default:
+			l.wakeLanes(l.lanesAt(change))
 		}
 	}
 }
 
-func (l *lines) wakeAll(groups map[uint64]*line) {
-	for _, line := range groups {
+func (l *lines) wakeGroups(groups map[uint64]lanes) {
+	for _, beside := range groups {
+		l.wakeLanes(beside)
+	}
+}
+
+func (l *lines) wakeLanes(beside lanes) {
+	for _, line := range beside {
 		l.moveOn(line)
 	}
 }

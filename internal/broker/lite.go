@@ -68,6 +68,7 @@ func checkSync(request *apipb.SyncLiteRequest) error {
 func (t *tenure) syncLite(ctx context.Context, id []byte, request *apipb.SyncLiteRequest) (*apipb.Empty, error) {
 	_, done := t.clients.attend(request.Group, request.ClientId)
 	defer done()
+	t.clients.note(request.Group, request.ClientId, func(h *habits) { h.lite = true })
 	evictions, unchanged, err := t.fsm.UnchangedSync(request, t.cluster.Now())
 	if err == nil && !unchanged {
 		var result *statepb.Result

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/handle"
@@ -25,7 +26,10 @@ const (
 	receiveName = "receive"
 )
 
-var receiveMethod = define(receiveName, (*tenure).receive)
+var (
+	receiveMethod = define(receiveName, (*tenure).receive)
+	tieMethod     = define("tie", (*tenure).tie)
+)
 
 // Receive leases messages. It returns as soon as there is one, and with none
 // when the wait ends.
@@ -44,16 +48,12 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 }
 
 func checkReceive(request *apipb.ReceiveRequest) error {
-	_, err := filter.Tags(request.TagFilter)
+	_, err := filter.Of(request)
 	switch {
 	case request.MaxMessages == 0:
 		err = fault.New(apipb.Code_BAD_REQUEST, "the receive asks for 0 messages; ask for 1 to %d", limits.Batch)
 	case len(request.AttemptId) > limits.AttemptIDBytes:
 		err = fault.New(apipb.Code_BAD_REQUEST, "the attempt id has %d bytes, and the limit is %d; shorten it", len(request.AttemptId), limits.AttemptIDBytes)
-	case request.SqlFilter != nil && request.TagFilter != "":
-		err = fault.New(apipb.Code_ILLEGAL_FILTER, "the receive has both a tag filter and an SQL filter; give one, and test TAGS in the SQL")
-	case request.SqlFilter != nil:
-		_, err = filter.ParseSQL(*request.SqlFilter)
 	}
 	return cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId), err,
 		limits.CheckMillis(apipb.Code_ILLEGAL_INVISIBLE_TIME, "the invisible time", request.InvisibleMs, limits.ShortestInvisible, limits.LongestInvisible),
@@ -61,7 +61,7 @@ func checkReceive(request *apipb.ReceiveRequest) error {
 }
 
 func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
-	tags, err := filter.Tags(request.TagFilter)
+	selection, err := t.selectionOf(request)
 	if err != nil {
 		return nil, err
 	}
@@ -76,15 +76,21 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		sum := sha256.Sum256([]byte(strings.Join([]string{request.Topic, request.Group, request.ClientId, request.AttemptId}, "\x00")))
 		id = sum[:requestIDBytes]
 	}
-	var selection *statepb.Filter
-	if len(tags) > 0 || request.SqlFilter != nil {
-		selection = &statepb.Filter{TagHashes: tags, Sql: request.GetSqlFilter()}
-	}
+	kind := request.Lite
+	t.clients.note(request.Group, request.ClientId, func(h *habits) {
+		// The node that took the call may not know what the client is.
+		if h.notePoll(request.Topic, filter.Key(selection)); kind == nil && h.lite {
+			kind = new(true)
+		}
+	})
 
 	result, err := (&poll{tenure: t, end: end, farewell: farewell}).run(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
-		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push,
+		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push, Lite: kind,
 	}}})
+	if fault.CodeOf(err) == apipb.Code_DAMAGED && t.givesWay(ctx) {
+		return nil, errNotLeader
+	}
 	if err != nil || len(result.GetLeased()) == 0 {
 		return &apipb.ReceiveResponse{}, err
 	}
@@ -112,6 +118,40 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		return nil, err
 	}
 	return response, nil
+}
+
+func (t *tenure) selectionOf(request *apipb.ReceiveRequest) (*statepb.Filter, error) {
+	selection, err := filter.Of(request)
+	if selection != nil && t.fsm.ClusterLevel() < 3 {
+		selection.Tags = ""
+	}
+	return selection, err
+}
+
+// Tie has a group hold a topic's messages, and remember a filter, from before the
+// first poll of a consumer that has said what it subscribes to.
+func (b *Broker) Tie(ctx context.Context, request *apipb.ReceiveRequest) error {
+	_, err := filter.Of(request)
+	if err = cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId), err); err == nil {
+		_, err = tieMethod.call(ctx, b, request)
+	}
+	return err
+}
+
+// tie polls for no message.
+func (t *tenure) tie(ctx context.Context, _ []byte, request *apipb.ReceiveRequest) (*apipb.Empty, error) {
+	selection, err := filter.Of(request)
+	if err != nil || t.fsm.ClusterLevel() < 3 {
+		return &apipb.Empty{}, err
+	}
+	command := &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
+		Topic: request.Topic, Group: request.Group, Filter: selection, Holder: request.ClientId, Lite: new(false),
+	}}}
+	prospect, err := t.fsm.Prospect(command, t.cluster.Now())
+	if err == nil && (prospect.Needed || prospect.Where == fsm.Change{}) {
+		_, err = t.cluster.Propose(ctx, command)
+	}
+	return &apipb.Empty{}, err
 }
 
 // givesWay waits briefly for a leader that has met damage to hand over.

@@ -221,7 +221,9 @@ func TestAPollEndsEmptyBeforeItsDeadline(t *testing.T) {
 func TestATagFilterFindsAMatchBehindALongBacklog(t *testing.T) {
 	t.Parallel()
 	_, n := alone(t)
-	n.Receive(pollOf("", 0))
+	first := pollOf("", 0)
+	first.TagFilter = "paid || refunded"
+	n.Receive(first)
 	// More than two lease commands can pass over.
 	messages := nodetest.Messages("m", 17_000)
 	messages[len(messages)-1].Tag = "refunded"
@@ -230,7 +232,7 @@ func TestATagFilterFindsAMatchBehindALongBacklog(t *testing.T) {
 	}
 	for group, wait := range map[string]time.Duration{"g": 0, "new-and-hasty": 0, "new-and-patient": limits.LongestPoll} {
 		poll := pollOf("", wait)
-		poll.Group, poll.TagFilter, poll.MaxMessages = group, "paid || refunded", 32
+		poll.Group, poll.TagFilter, poll.MaxMessages = group, first.TagFilter, 32
 		if got := nodetest.Bodies(n.Receive(poll)); !slices.Equal(got, []string{"m16999"}) {
 			t.Errorf("group %s received %v", group, got)
 		} else if backlog := n.Group(group).Backlog; backlog != 1 {

@@ -65,7 +65,7 @@ func roomDeadline(ctx context.Context, waitEnds time.Time) time.Time {
 // afterwards would use up the leases' time, and a refusal then would cost an attempt.
 func (p *poll) lease(ctx context.Context, command *statepb.Command, prospect fsm.Prospect) (*statepb.Result, error) {
 	messages := uint64(command.GetLease().MaxMessages)
-	if prospect.Ready > 0 && !prospect.Repeat {
+	if prospect.Ready > 0 && !prospect.Needed {
 		messages = min(messages, prospect.Ready)
 	}
 	likely := min(messages*(p.fsm.MeanMessageBytes(command.GetLease().Topic)+deliveryBytes), limits.ReplyBytes)
@@ -92,4 +92,23 @@ func (t *tenure) roomToRead(ctx context.Context, leased []*statepb.Leased) error
 		return fault.New(apipb.Code_OUTCOME_UNKNOWN, "messages were leased, but the call ended before the node had memory to read them; they return when their leases run out")
 	}
 	return nil
+}
+
+// checkRoomToRemember refuses sends while those in the dedup window take a quarter of the
+// memory. Forgetting some instead would store their repeats twice.
+func (t *tenure) checkRoomToRemember(ctx context.Context) error {
+	most := t.memory.Bytes() / 4
+	if t.fsm.DedupBytes() <= most {
+		return nil
+	}
+	// The window moves only with an entry.
+	_, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}})
+	if err == nil {
+		_, err = t.fsm.Dedup(t.cluster.Now())
+	}
+	if taken := t.fsm.DedupBytes(); err == nil && taken > most {
+		return fault.New(apipb.Code_OVERLOADED,
+			"remembering the sends of the dedup window takes %d bytes, and the limit is %d, a quarter of --memory; send again shortly, or give the nodes more memory", taken, most)
+	}
+	return err
 }

@@ -2,6 +2,8 @@ package broker_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,6 +11,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -75,5 +79,26 @@ func TestAWaitingPollLeasesALargeMessageOnlyOnceItHasRoom(t *testing.T) {
 	}
 	if got := n.Receive(pollOf("patient", time.Minute)); len(got) != 1 || got[0].Attempt != 1 {
 		t.Errorf("got %d messages, and not one at its first attempt", len(got))
+	}
+}
+
+func TestSendsAreRefusedRatherThanForgotten(t *testing.T) {
+	c := nodetest.Start(t, 1, func(_ string, tuning *cluster.Tuning) { tuning.MemoryBytes = 4 << 20 })
+	n := c.Leader()
+	n.Set(&apipb.Settings{DedupWindowMs: new(time.Hour.Milliseconds())})
+	send := func(round int) error {
+		_, err := n.Admin().Send(c.Context(), &apipb.SendRequest{Topic: "t", Messages: nodetest.Messages(fmt.Sprint(round, "-"), limits.Batch)})
+		return err
+	}
+	var err error
+	for round := 0; err == nil && round < 300; round++ {
+		err = send(round)
+	}
+	if fault.CodeOf(err) != apipb.Code_OVERLOADED || !strings.Contains(err.Error(), "dedup window") {
+		t.Fatalf("300,000 sends in a window of 1 MiB gave %v", err)
+	}
+	c.Advance(2 * time.Hour)
+	if err := send(0); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/dedup"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/handle"
@@ -25,16 +26,22 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 
 // send needs no request id: the messages' own ids make it safe to repeat.
 func (t *tenure) send(ctx context.Context, _ []byte, request *apipb.SendRequest) (*apipb.SendResponse, error) {
+	if err := t.checkRoomToRemember(ctx); err != nil {
+		return nil, err
+	}
 	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
 	for i, message := range request.Messages {
 		var err error
 		if produce.Messages[i], err = t.prepare(message); err != nil {
 			return nil, limits.InBatch(err, i, len(request.Messages))
 		}
+		if t.fsm.ClusterLevel() >= 3 {
+			produce.Messages[i].Fingerprint = uint64(dedup.FingerprintOf(message, request.ClientId))
+		}
 	}
 	result, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}})
 	if err != nil {
-		return nil, err
+		return nil, t.blameHolder(err)
 	}
 	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored))}
 	var signer *handle.Signer
@@ -57,7 +64,7 @@ func (t *tenure) send(ctx context.Context, _ []byte, request *apipb.SendRequest)
 func (t *tenure) prepare(message *apipb.Message) (produced *statepb.Produced, err error) {
 	produced = &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message),
-		TagHash: filter.Hash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
+		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
 		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()),
 	}
 	var priority *int32

@@ -28,6 +28,7 @@ type tenure struct {
 	// announcing counts the batches of eviction notices under way.
 	announcing atomic.Int32
 	farewells  sync.Mutex
+	topHolder  topHolder
 }
 
 func (b *Broker) beginTenure(term uint64) *tenure {

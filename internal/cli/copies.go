@@ -19,18 +19,22 @@ func isOriginal(found *apipb.Found) bool {
 	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
 }
 
-// copiesOf fails if there is none. An empty topic means any.
-func copiesOf(ctx context.Context, admin apipb.AdminClient, id, topic string) (copies, error) {
+// messagesWith returns the message with an id, and any twins to which clients gave
+// the same. It fails if there is none. An empty topic means any.
+func messagesWith(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]copies, error) {
 	if id == "" {
 		return nil, usagef("ID is empty; give the id that the send printed")
 	}
-	var all copies
+	var (
+		messages gatherer
+		all      []copies
+	)
 	for request := (&apipb.FindRequest{MessageId: id, Topic: topic}); ; {
 		reply, err := admin.FindMessages(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, reply.Found...)
+		all = append(all, messages.add(reply.Found, reply.NextPage == "")...)
 		if request.Page = reply.NextPage; request.Page == "" {
 			break
 		}
@@ -80,17 +84,22 @@ func (c copies) fates() []*apipb.Fate {
 // A gatherer sorts the copies that a search finds into messages. The original is
 // a message's oldest copy, so only those that have not reached one are held back.
 type gatherer struct {
-	open  map[string]copies
-	order []string
+	open  map[messageName]copies
+	order []messageName
+}
+
+type messageName struct {
+	id   string
+	twin uint64
 }
 
 // add returns the messages that a page completes. The last page completes all.
 func (g *gatherer) add(page []*apipb.Found, last bool) (complete []copies) {
 	if g.open == nil {
-		g.open = map[string]copies{}
+		g.open = map[messageName]copies{}
 	}
 	for _, found := range page {
-		id := found.GetDelivery().GetMessage().GetId()
+		id := messageName{found.GetDelivery().GetMessage().GetId(), found.Twin}
 		if isOriginal(found) {
 			complete = append(complete, append(g.open[id], found))
 			delete(g.open, id)

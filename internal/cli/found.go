@@ -96,7 +96,11 @@ func meaningOf(fate *apipb.Fate, message messageView) string {
 	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
 		return "it went to the group's dead letters"
 	case apipb.GroupState_GROUP_STATE_FILTERED:
-		return "the group's filter passed over it"
+		return "none of the group's filters matched it"
+	case apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
+		return "waits for a consumer whose filter matches it"
+	case apipb.GroupState_GROUP_STATE_NOT_LITE:
+		return "it is in no lite topic, and the group reads only those"
 	case apipb.GroupState_GROUP_STATE_SKIPPED:
 		return "the group started, or was reset, past it"
 	}

@@ -23,14 +23,21 @@ func (a *app) messageGetCommand() *cobra.Command {
 	}
 	a.addTopicFlag(cmd, &topic, "look only in this topic")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
-		all, err := copiesOf(ctx, cluster, args[0], topic)
+		all, err := messagesWith(ctx, cluster, args[0], topic)
 		if err != nil {
 			return err
 		}
-		if view := viewFound(all); a.json {
-			a.out.JSON(view)
-		} else {
-			view.describe(a.out)
+		if len(all) > 1 {
+			a.note("Clients gave this id to %d messages.", len(all))
+		}
+		for i, message := range all {
+			if a.json {
+				a.out.JSON(viewFound(message))
+				continue
+			} else if i > 0 {
+				a.out.Linef("")
+			}
+			viewFound(message).describe(a.out)
 		}
 		return nil
 	})

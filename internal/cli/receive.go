@@ -50,9 +50,9 @@ one. Either is a success. A message is acked only after it has been printed.`,
 	duration.flag(flags, &options.wait, "wait", "5s", "stop after this long without a message")
 	flags.BoolVar(&options.noAck, "no-ack", false, "do not ack: the attempt counts, and the message comes back after --invisible")
 	positiveDuration.flag(flags, &options.invisible, "invisible", "30s", "how long a message is hidden from the rest of the group, from 100ms to 12h")
-	flags.StringVar(&options.tags, "tag", "", "only these `TAGS`, joined by ||; the group passes over other messages")
+	flags.StringVar(&options.tags, "tag", "", "only these `TAGS`, joined by ||; the group passes over what none of its filters matches")
 	newKind("EXPR", func(text string) (string, error) { return text, nil }).
-		optional(flags, &options.sql, "sql", "only messages whose properties meet this SQL92 condition; the group passes over the others")
+		optional(flags, &options.sql, "sql", "only messages whose properties meet this SQL92 condition; otherwise as --tag")
 	flags.StringArrayVar(&options.liteTopics, "lite-topic", nil, "subscribe to the lite topic with this `NAME` until the command ends; repeat for more")
 	a.completeLiteTopicFlag(cmd)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
@@ -173,7 +173,7 @@ func poll(ctx context.Context, cluster *client.Client, options receiveOptions, m
 	for deadline := time.Now().Add(options.wait); ; {
 		reply, err := cluster.Receive(ctx, &apipb.ReceiveRequest{
 			Topic: options.topic, Group: options.group, TagFilter: options.tags, SqlFilter: options.sql, MaxMessages: uint32(most),
-			ClientId: options.clientID, InvisibleMs: units.Millis(options.invisible),
+			ClientId: options.clientID, Lite: new(len(options.liteTopics) > 0), InvisibleMs: units.Millis(options.invisible),
 			WaitMs: units.Millis(min(max(time.Until(deadline), 0), limits.LongestPoll)),
 		})
 		if err != nil || len(reply.Deliveries) > 0 || !time.Now().Before(deadline) {

@@ -37,7 +37,8 @@ func (a *app) groupResetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "reset NAME", Short: "Move a group's place in a topic, to replay or to skip",
 		Long: `Start a group again at the first message that became visible at or after a time. It gets
-everything from there on, acked or not, and nothing before. Its leases in the topic end.`,
+everything from there on, acked or not, and nothing before. Its leases in the topic end,
+and it forgets the filters that no running consumer uses.`,
 		Example: examples(
 			"ferry group reset billing --topic orders --to earliest",
 			"ferry group reset billing --topic orders --to 2030-01-31T09:00:00Z"),

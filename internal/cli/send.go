@@ -57,7 +57,7 @@ sends nothing.`,
 	a.completeLiteTopicFlag(cmd)
 	number[int32](0, limits.HighestPriority).optional(flags, &message.Priority, "priority", "from 0 to 9, the highest")
 	flags.BoolVar(&message.Transactional, "transaction", false, "send it as a half message, hidden until it is committed with \"ferry txn commit\"")
-	flags.StringVar(&message.Id, "id", "", "the message's `ID`; a repeat inside the dedup window is stored once (default: a new one)")
+	flags.StringVar(&message.Id, "id", "", "the message's `ID`; inside the dedup window a repeat is stored once, and another message refused (default: a new one)")
 
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) (err error) {
 		for _, pair := range [][2]string{{"delay", "at"}, {"file", "body-file"}, {"file", "id"}} {

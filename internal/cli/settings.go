@@ -29,7 +29,7 @@ func settingsOf(s *apipb.Settings) []setting {
 		newSetting("auto-create", "make an unknown topic or group on first use", &s.AutoCreate, boolean, func(on bool) any { return on }),
 		span("max-delay", &s.MaxDelayMs, "the furthest ahead that a message may be due"),
 		span("cancel-memory", &s.CancelMemoryMs, "how long a repeated cancel still gets OK"),
-		span("dedup-window", &s.DedupWindowMs, "how long a repeated message id is stored once"),
+		span("dedup-window", &s.DedupWindowMs, "how long a repeated send is stored once"),
 		newSetting("disk-watermark", "how full the disks may get before sends are refused", &s.DiskWatermarkPercent,
 			newKind("PERCENT", parsePercent), func(percent uint32) any { return fmt.Sprintf("%d%%", percent) }),
 		span("lite-subscription-timeout", &s.LiteSubscriptionTimeoutMs, "how long a silent client keeps its lite topics"),
@@ -142,12 +142,19 @@ func (a *app) getCommand() *cobra.Command {
 			return err
 		}
 		if len(args) == 0 {
-			a.printSettings(settingsOf(settings))
+			shown := settingsOf(settings)
+			if settings.DedupHeldMs != nil {
+				shown = append(shown, setting{name: "dedup-held", meaning: "how much of dedup-window holds now", get: func() any { return age(*settings.DedupHeldMs) }})
+			}
+			a.printSettings(shown)
 			return nil
 		}
 		one, err := findSetting(settings, args[0])
 		if err == nil {
 			a.report(map[string]any{one.name: one.get()}, "%v", one.get())
+		}
+		if one.name == "dedup-window" && settings.DedupHeldMs != nil {
+			a.note("At this rate of sends it holds for only %s.", age(*settings.DedupHeldMs))
 		}
 		return err
 	})

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,10 @@ func (s skipView) String() string {
 }
 
 func (a *app) messageSkipCommand() *cobra.Command {
-	var group, topic string
+	var (
+		group, topic string
+		offset       *int64
+	)
 	cmd := &cobra.Command{
 		Use: "skip ID", Short: "Dead-letter a message that a group is stuck on",
 		Long: `Move a message to a group's dead letters, wherever it waits, so that those behind it go on.
@@ -38,6 +42,7 @@ Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it ba
 	}
 	a.addGroupFlag(cmd, &group)
 	a.addTopicFlag(cmd, &topic, "look only in this topic")
+	number[int64](0, math.MaxInt64).optional(cmd.Flags(), &offset, "offset", "which message, if clients gave the id to several")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if group == "" {
 			return usagef("--group is required: a message is skipped for one group")
@@ -45,7 +50,11 @@ Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it ba
 		if _, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: group}); err != nil {
 			return err
 		}
-		all, err := copiesOf(ctx, cluster, args[0], topic)
+		twins, err := messagesWith(ctx, cluster, args[0], topic)
+		if err != nil {
+			return err
+		}
+		all, err := chooseTwin(twins, offset)
 		if err != nil {
 			return err
 		}
@@ -61,6 +70,20 @@ Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it ba
 		}
 		return err
 	})
+}
+
+// chooseTwin guesses nothing, or a repeated skip would take the next of them.
+func chooseTwin(twins []copies, offset *int64) (copies, error) {
+	var offsets []uint64
+	for _, twin := range twins {
+		at := twin.principal().TopicOffset
+		if offset == nil && len(twins) == 1 || offset != nil && at != nil && *at == uint64(*offset) {
+			return twin, nil
+		} else if at != nil {
+			offsets = append(offsets, *at)
+		}
+	}
+	return nil, fmt.Errorf("the messages with this id are at the offsets %v, in the order that `ferry message get` shows; give one with --offset", offsets)
 }
 
 // fateFor is nil for a copy that the group does not read, or that is another's.
@@ -80,7 +103,7 @@ func (c copies) unfinishedBy(group string) *apipb.Found {
 		}
 		switch fate.State {
 		case apipb.GroupState_GROUP_STATE_READY, apipb.GroupState_GROUP_STATE_IN_FLIGHT, apipb.GroupState_GROUP_STATE_BACKOFF,
-			apipb.GroupState_GROUP_STATE_BLOCKED, apipb.GroupState_GROUP_STATE_UNSUBSCRIBED:
+			apipb.GroupState_GROUP_STATE_BLOCKED, apipb.GroupState_GROUP_STATE_UNSUBSCRIBED, apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
 			return found
 		default:
 		}

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,10 +29,26 @@ func addTopicFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
 		return apipb.TopicType(apipb.TopicType_value[topicTypePrefix+strings.ToUpper(name)])
 	}).optional(flags, &config.Type, "type", "the messages it takes: "+strings.Join(types, ", ")+" (at first mixed)")
 	completeChoices(cmd, "type", types...)
-	positiveMillis.optional(flags, &config.RetentionMs, "retention", "how long a message is kept once visible (at first 72h)")
+	newKind("DURATION", parseRetention).optional(flags, &config.RetentionMs, "retention", "how long a message is kept once visible, or forever (at first 72h)")
 	size.optional(flags, &config.MaxBytes, "max-bytes", "the most that is kept, or 0 for no limit (at first 0)")
-	boolean.optional(flags, &config.KeepUnacked, "keep-unacked", "keep what any group has not finished past the retention")
+	boolean.optional(flags, &config.KeepUnacked, "keep-unacked", "keep what any group has not finished past the retention (at first true)")
 	millis.optional(flags, &config.LiteIdleMs, "lite-idle", "delete a lite topic this long after its last send, or 0 for the retention (at first 0)")
+}
+
+const forever = "forever"
+
+func parseRetention(text string) (int64, error) {
+	if strings.EqualFold(text, forever) {
+		return 0, nil
+	}
+	return positiveMillis.parse(text)
+}
+
+func formatRetention(millis int64) string {
+	if millis == 0 {
+		return forever
+	}
+	return units.FormatMillis(millis)
 }
 
 func (a *app) topicCreateCommand() *cobra.Command {
@@ -105,33 +123,45 @@ func (a *app) topicDescribeCommand() *cobra.Command {
 }
 
 type topicView struct {
-	Name          string `json:"name"`
-	Type          string `json:"type"`
-	Created       string `json:"created"`
-	FirstOffset   uint64 `json:"first_offset"`
-	NextOffset    uint64 `json:"next_offset"`
-	Messages      uint64 `json:"messages"`
-	Bytes         uint64 `json:"bytes"`
-	TimersPending uint64 `json:"timers_pending"`
-	TimerBytes    uint64 `json:"timer_bytes"`
-	TimersPaused  bool   `json:"timers_paused"`
-	TimersHeld    bool   `json:"timers_held"`
-	LiteTopics    uint64 `json:"lite_topics"`
-	RetentionMs   int64  `json:"retention_ms"`
-	MaxBytes      int64  `json:"max_bytes"`
-	KeepUnacked   bool   `json:"keep_unacked"`
-	LiteIdleMs    int64  `json:"lite_idle_ms"`
+	Name          string      `json:"name"`
+	Type          string      `json:"type"`
+	Created       string      `json:"created"`
+	FirstOffset   uint64      `json:"first_offset"`
+	NextOffset    uint64      `json:"next_offset"`
+	Messages      uint64      `json:"messages"`
+	Bytes         uint64      `json:"bytes"`
+	TimersPending uint64      `json:"timers_pending"`
+	TimerBytes    uint64      `json:"timer_bytes"`
+	TimersPaused  bool        `json:"timers_paused"`
+	TimersHeld    bool        `json:"timers_held"`
+	LiteTopics    uint64      `json:"lite_topics"`
+	RetentionMs   int64       `json:"retention_ms"`
+	MaxBytes      int64       `json:"max_bytes"`
+	KeepUnacked   bool        `json:"keep_unacked"`
+	LiteIdleMs    int64       `json:"lite_idle_ms"`
+	Holder        *holderView `json:"holder,omitempty"`
+}
+
+// holderView is the group that has the most of a topic left to finish.
+type holderView struct {
+	Group    string `json:"group"`
+	Messages uint64 `json:"messages"`
+	Overdue  uint64 `json:"overdue"`
 }
 
 func viewTopic(topic *apipb.Topic) topicView {
 	config := topic.GetConfig()
-	return topicView{
+	view := topicView{
 		Name: topic.Name, Type: typeName(config.GetType()), Created: units.FormatTime(topic.CreatedMs),
-		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset,
+		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset - topic.Gaps,
 		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
 		LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
 		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(),
 	}
+	if holder := topic.Holder; holder != nil {
+		view.Holder = &holderView{holder.Group, holder.Messages, holder.Overdue}
+	}
+	return view
 }
 
 func typeName(kind apipb.TopicType) string {
@@ -139,7 +169,7 @@ func typeName(kind apipb.TopicType) string {
 }
 
 func (t topicView) cells() []any {
-	return []any{t.Name, t.Type, t.Messages, units.FormatSize(t.Bytes), t.TimersPending, units.FormatMillis(t.RetentionMs)}
+	return []any{t.Name, t.Type, t.Messages, units.FormatSize(t.Bytes), t.TimersPending, formatRetention(t.RetentionMs)}
 }
 
 func (t topicView) describe(out *output.Printer) {
@@ -166,9 +196,12 @@ func (t topicView) describe(out *output.Printer) {
 		table.Row("Timers paused", t.TimersPaused)
 	}
 	table.Row("Lite topics", t.LiteTopics)
-	table.Row("Retention", units.FormatMillis(t.RetentionMs))
+	table.Row("Retention", formatRetention(t.RetentionMs))
 	table.Row("Max bytes", maxBytes)
 	table.Row("Keep unacked", t.KeepUnacked)
 	table.Row("Lite idle", liteIdle)
+	if holder := t.Holder; holder != nil {
+		table.Row("Held most by", fmt.Sprintf("%s: %d unfinished, %d of them past the retention", cmp.Or(holder.Group, "(no group yet)"), holder.Messages, holder.Overdue))
+	}
 	table.Print()
 }

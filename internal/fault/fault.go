@@ -14,6 +14,8 @@ import (
 type Error struct {
 	Code    apipb.Code
 	Message string
+	// Holder is nil, or the group that the message ends by naming.
+	Holder *apipb.Holder
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -53,7 +55,11 @@ func Encode(err error) *apipb.Fault {
 	if err == nil {
 		return &apipb.Fault{}
 	}
-	return &apipb.Fault{Code: CodeOf(err), Message: err.Error()}
+	encoded := &apipb.Fault{Code: CodeOf(err), Message: err.Error()}
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		encoded.Holder = refusal.Holder
+	}
+	return encoded
 }
 
 // Decode undoes Encode.
@@ -61,7 +67,7 @@ func Decode(encoded *apipb.Fault) error {
 	if encoded.GetCode() == apipb.Code_CODE_UNSPECIFIED {
 		return nil
 	}
-	return &Error{Code: encoded.GetCode(), Message: encoded.GetMessage()}
+	return &Error{Code: encoded.GetCode(), Message: encoded.GetMessage(), Holder: encoded.GetHolder()}
 }
 
 // Quote renders a user's text for a message: escaped, and cut short if long.

@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// SQL is a parsed SQL92 condition on a message's tag and properties. It is safe
+// SQL is a parsed SQL92 condition on a message's labels and properties. It is safe
 // for concurrent use.
 //
 // Replicas evaluate it, so what a filter means never changes, and depends on
@@ -26,7 +26,8 @@ import (
 //	        | [NOT] (CONTAINS | STARTSWITH | ENDSWITH) string
 //	operand = name | string | ["+" | "-"] number | TRUE | FALSE | NULL | "(" or ")"
 //
-// A name is a property, or TAGS for the tag, and is NULL if the message has
+// A name is a property, or TAGS, KEYS, UNIQ_KEY or __SHARDINGKEY for the tag, the
+// keys, the id or the message group. It is NULL if the message has
 // none. It is read as a number when it is ordered or meets one, and is then NULL
 // unless it is one. As a condition it is TRUE if it says "true" in any case, and
 // else FALSE. Any test of NULL but IS NULL is UNKNOWN, and so is NOT UNKNOWN.
@@ -57,9 +58,8 @@ func ParseSQL(expression string) (*SQL, error) {
 	return &SQL{condition: condition}, nil
 }
 
-// Matches reports whether the condition is TRUE, and not FALSE or UNKNOWN. An
-// empty tag means none.
-func (s *SQL) Matches(tag string, properties map[string]string) bool {
-	result := s.condition(subject{tag, properties})
+// Matches reports whether the condition is TRUE, and not FALSE or UNKNOWN.
+func (s *SQL) Matches(subject Subject) bool {
+	result := s.condition(subject)
 	return result.known && result.truth
 }

@@ -102,7 +102,7 @@ func verdict(t *testing.T, expression, tag string, properties map[string]string)
 	if err != nil {
 		t.Fatal(err)
 	}
-	switch yes, no := plain.Matches(tag, properties), negated.Matches(tag, properties); {
+	switch yes, no := plain.Matches(Subject{Tag: tag, Properties: properties}), negated.Matches(Subject{Tag: tag, Properties: properties}); {
 	case yes && no:
 		t.Fatalf("%q and its negation both match", expression)
 	case yes:
@@ -145,7 +145,7 @@ func TestSQLLimits(t *testing.T) {
 		"IN":          {limits.SQLDepth, func(n int) string { return strings.Repeat("vip IN ((", n) + "TRUE" + strings.Repeat("))", n) }},
 		"number":      {numberBytes, func(n int) string { return "n > -" + strings.Repeat("9", n) }},
 	} {
-		if filter, err := ParseSQL(c.build(c.limit)); err != nil || !filter.Matches("", order) {
+		if filter, err := ParseSQL(c.build(c.limit)); err != nil || !filter.Matches(Subject{Properties: order}) {
 			t.Errorf("%s: no match at the limit: %v", name, err)
 		}
 		if _, err := ParseSQL(c.build(c.limit + 1)); fault.CodeOf(err) != apipb.Code_ILLEGAL_FILTER {
@@ -172,7 +172,7 @@ func FuzzParseSQL(f *testing.F) {
 			return
 		}
 		properties := map[string]string{"a": text, "n": text, "region": "eu"}
-		matches := filter.Matches(text, properties)
+		matches := filter.Matches(Subject{Tag: text, Properties: properties})
 		// Leave room for what verdict wraps it in.
 		if len(expression) < limits.SQLBytes-20 && strings.Count(expression, "(")+strings.Count(strings.ToUpper(expression), "NOT") < limits.SQLDepth-2 {
 			if got := verdict(t, expression+"\nOR FALSE", text, properties); matches != (got == "TRUE") {

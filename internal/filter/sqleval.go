@@ -1,14 +1,15 @@
 package filter
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-// tagName is the name under which a filter reads the tag.
-const tagName = "TAGS"
-
-// subject is the message that a filter is asked about.
-type subject struct {
-	tag        string
-	properties map[string]string
+// Subject is the message that a filter is asked about. An empty field means none.
+type Subject struct {
+	ID, Tag, MessageGroup string
+	Keys                  []string
+	Properties            map[string]string
 }
 
 // value is NULL, which is also UNKNOWN, unless known. Which other field it uses
@@ -18,9 +19,11 @@ type value struct {
 	truth  bool
 	text   string
 	number number
+	// keys is set on KEYS, which equals each of them as well as their text.
+	keys []string
 }
 
-type evaluator func(subject) value
+type evaluator func(Subject) value
 
 func truthValue(truth bool) value { return value{known: true, truth: truth} }
 
@@ -30,25 +33,38 @@ func numberValue(text string) value {
 }
 
 func constant(v value) evaluator {
-	return func(subject) value { return v }
+	return func(Subject) value { return v }
 }
 
+// property also gives a message's own fields, under RocketMQ's names for them.
 func property(name string) evaluator {
-	if name == tagName {
-		return func(s subject) value { return value{known: s.tag != "", text: s.tag} }
+	switch name {
+	case "TAGS":
+		return func(s Subject) value { return field(s.Tag) }
+	case "UNIQ_KEY":
+		return func(s Subject) value { return field(s.ID) }
+	case "KEYS":
+		return func(s Subject) value {
+			return value{known: len(s.Keys) > 0, text: strings.Join(s.Keys, " "), keys: s.Keys}
+		}
 	}
-	return func(s subject) value {
-		text, found := s.properties[name]
+	return func(s Subject) value {
+		text, found := s.Properties[name]
+		if !found && name == "__SHARDINGKEY" {
+			return field(s.MessageGroup)
+		}
 		return value{known: found, text: text}
 	}
 }
 
+func field(text string) value { return value{known: text != "", text: text} }
+
 func asNumber(text evaluator) evaluator {
-	return func(s subject) value { return numberValue(text(s).text) }
+	return func(s Subject) value { return numberValue(text(s).text) }
 }
 
 func asTruth(text evaluator) evaluator {
-	return func(s subject) value {
+	return func(s Subject) value {
 		v := text(s)
 		// No letter of "true" has a form outside ASCII.
 		return value{known: v.known, truth: strings.EqualFold(v.text, "true")}
@@ -56,18 +72,18 @@ func asTruth(text evaluator) evaluator {
 }
 
 func isNull(operand evaluator) evaluator {
-	return func(s subject) value { return truthValue(!operand(s).known) }
+	return func(s Subject) value { return truthValue(!operand(s).known) }
 }
 
 func negate(condition evaluator) evaluator {
-	return func(s subject) value {
+	return func(s Subject) value {
 		v := condition(s)
 		return value{known: v.known, truth: v.known && !v.truth}
 	}
 }
 
 func relate(left, right evaluator, holds func(left, right value) bool) evaluator {
-	return func(s subject) value {
+	return func(s Subject) value {
 		l, r := left(s), right(s)
 		if !l.known || !r.known {
 			return value{}
@@ -83,7 +99,7 @@ func allOf(conditions ...evaluator) evaluator { return join(conditions, false) }
 // join loops, so that a long chain of conditions takes no stack. One that is
 // decisive outweighs any that are UNKNOWN.
 func join(conditions []evaluator, decisive bool) evaluator {
-	return func(s subject) value {
+	return func(s Subject) value {
 		result := truthValue(!decisive)
 		for _, condition := range conditions {
 			switch v := condition(s); {
@@ -97,7 +113,10 @@ func join(conditions []evaluator, decisive bool) evaluator {
 	}
 }
 
-func same(left, right value) bool { return left == right }
+func same(left, right value) bool {
+	return left.truth == right.truth && left.number == right.number && left.text == right.text ||
+		slices.Contains(left.keys, right.text) || slices.Contains(right.keys, left.text)
+}
 
 var orderings = map[string]func(left, right value) bool{
 	"<":  func(l, r value) bool { return l.number.compare(r.number) < 0 },

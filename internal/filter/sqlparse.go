@@ -197,7 +197,7 @@ func (p *parser) between(middle evaluator) evaluator {
 	at := p.token.at
 	high := p.as(numberTerm, p.operand())
 	// Only two literals can be compared without a message.
-	if p.err == nil && relate(low, high, orderings[">"])(subject{}).truth {
+	if p.err == nil && relate(low, high, orderings[">"])(Subject{}).truth {
 		p.expected(at, "an upper bound that is not below the lower")
 	}
 	return allOf(relate(middle, low, orderings[">="]), relate(middle, high, orderings["<="]))

@@ -21,6 +21,9 @@ func Hash(text string) uint64 {
 	return max(xxhash.Sum64String(text), 1)
 }
 
+// TagHash stands for a message's tag, which a filter names without the spaces around it.
+func TagHash(tag string) uint64 { return Hash(strings.TrimSpace(tag)) }
+
 // Tags parses a tag filter such as "paid || refunded". It returns no hashes for
 // a filter that matches every message: "*", or nothing.
 func Tags(expression string) ([]uint64, error) {

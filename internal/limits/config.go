@@ -3,6 +3,7 @@ package limits
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -20,8 +21,28 @@ func CheckTopicConfig(config *apipb.TopicConfig) error {
 	if config.GetMaxBytes() < 0 {
 		return fault.New(apipb.Code_BAD_REQUEST, "max-bytes is %d; give a size, or 0 for no limit", config.GetMaxBytes())
 	}
-	return cmp.Or(checkSetting("retention", config.RetentionMs),
+	return cmp.Or(CheckMillis(apipb.Code_BAD_REQUEST, "retention", config.GetRetentionMs(), 0, LongestDuration),
 		CheckMillis(apipb.Code_BAD_REQUEST, "lite-idle", config.GetLiteIdleMs(), 0, LongestDuration))
+}
+
+// CheckDeadLetterConfig refuses a setting that would do nothing on a dead-letter topic.
+func CheckDeadLetterConfig(name string, config *apipb.TopicConfig) error {
+	if strings.HasPrefix(name, DeadLetterPrefix) && (config.GetType() != apipb.TopicType_TOPIC_TYPE_MIXED || config.GetLiteIdleMs() != 0) {
+		return fault.New(apipb.Code_BAD_REQUEST,
+			"topic %q takes dead letters of every type and has no lite topics; set only its --retention, --max-bytes and --keep-unacked", name)
+	}
+	return nil
+}
+
+// CheckTies refuses a list of topics that no group can be tied to in one step.
+func CheckTies(topics []string) (err error) {
+	if len(topics) > Batch {
+		return CheckBatch("topics", len(topics))
+	}
+	for _, name := range topics {
+		err = cmp.Or(err, CheckTopic(name))
+	}
+	return err
 }
 
 // CheckGroupConfig refuses a value that no group may have. Unset fields pass.
@@ -30,6 +51,9 @@ func CheckGroupConfig(config *apipb.GroupConfig) error {
 		return nil
 	}
 	err := cmp.Or(checkCount("max-attempts", config.MaxAttempts, Attempts), checkCount("lite-quota", config.LiteQuota, LiteQuota))
+	if config.MaxHoldMs != nil {
+		err = cmp.Or(err, CheckMillis(apipb.Code_BAD_REQUEST, "max-hold", *config.MaxHoldMs, ShortestInvisible, LongestHold))
+	}
 	if len(config.BackoffMs) > BackoffSteps {
 		return fault.New(apipb.Code_BAD_REQUEST, "backoff has %d steps, and the limit is %d; the last step repeats by itself",
 			len(config.BackoffMs), BackoffSteps)

@@ -41,6 +41,8 @@ const (
 
 // Bounds on a filter.
 const (
+	// Filters is how many one group may use on one topic. Replicas must agree on it.
+	Filters    = 64
 	FilterTags = 128
 	SQLBytes   = 4096
 	// SQLDepth counts the parentheses and NOTs around a term.
@@ -53,7 +55,7 @@ const (
 	GroupNameBytes = 120
 	Topics         = 50_000
 	Groups         = 50_000
-	// Cursors is the most pairs of a group and a topic that it has polled.
+	// Cursors is the most pairs of a group and a topic that it is tied to.
 	Cursors      = 200_000
 	Attempts     = 10_000
 	BackoffSteps = 64
@@ -68,6 +70,7 @@ const (
 const (
 	ShortestInvisible = 100 * time.Millisecond
 	LongestInvisible  = 12 * time.Hour
+	LongestHold       = 7 * 24 * time.Hour
 	LongestPoll       = 60 * time.Second
 	// LongestCheckAfter bounds a transaction's own wait before its first check.
 	LongestCheckAfter = time.Hour

@@ -31,7 +31,7 @@ type Set struct {
 	Divergences prometheus.Counter
 	SetAside    prometheus.Gauge
 
-	Sent, Delivered, Redelivered, Acked, DeadLettered prometheus.Counter
+	Sent, Delivered, Redelivered, Acked, DeadLettered, FiltersForgotten prometheus.Counter
 
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
 
@@ -84,9 +84,11 @@ func New() *Set {
 		Acked:        counter("ferry_messages_acked_total", "Messages acked, once for each group."),
 		DeadLettered: counter("ferry_messages_dead_lettered_total", "Messages moved to a dead-letter queue."),
 
+		FiltersForgotten: counter("ferry_filters_forgotten_total", "Filters that a group no longer keeps messages for."),
+
 		TimersCancelled: counter("ferry_timers_cancelled_total", "Timers cancelled."),
 		Expired:         counter("ferry_messages_expired_total", "Messages that retention took."),
-		ExpiredUnread:   counter("ferry_messages_expired_unread_total", "Messages that retention took unfinished: once for each such group, or once if no group reads the topic."),
+		ExpiredUnread:   counter("ferry_messages_expired_unread_total", "Messages that a topic's limits deleted unfinished: once for each such group, or once if the topic has no group."),
 		Compactions:     counter("ferry_compactions_total", "Rewrites of a mostly dead commit log segment."),
 
 		DiskUsed:      gauge("ferry_disk_used_ratio", "How full the data folder's volume is, with the node's reserve counted as used."),

@@ -73,7 +73,7 @@ func TestRetentionCountsFromFiringAndFreesTheDiskAroundFarTimers(t *testing.T) {
 	c := nodetest.Start(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.SegmentBytes = segment })
 	n, start := c.Follower(), c.Now()
 	n.Set(&apipb.Settings{DedupWindowMs: new(int64(1))})
-	createTopic(t, c, "t", &apipb.TopicConfig{MaxBytes: new(int64(retained)), RetentionMs: new(time.Hour.Milliseconds())})
+	createTopic(t, c, "t", &apipb.TopicConfig{MaxBytes: new(int64(retained)), RetentionMs: new(time.Hour.Milliseconds()), KeepUnacked: new(false)})
 
 	// Each segment gets a timer, and they fall due in the opposite order.
 	far := nodetest.Messages("far", rounds)

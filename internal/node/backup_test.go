@@ -148,7 +148,7 @@ func idsIn(n *nodetest.Node, topic, group string) map[string]bool {
 func TestABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3, smallFiles)
-	_, err := c.Leader().Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "churn", Config: &apipb.TopicConfig{RetentionMs: new(int64(1))}})
+	_, err := c.Leader().Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "churn", Config: &apipb.TopicConfig{RetentionMs: new(int64(1)), KeepUnacked: new(false)}})
 	check(t, err)
 	l, backups, promised := &load{fates: map[string]string{}}, [][]byte{}, []map[string]string{}
 	ctx, stop := context.WithCancel(c.Context())
@@ -309,6 +309,7 @@ func TestABackupKeepsItsFilesOnlyUntilItEnds(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 1, smallFiles)
 	n, sent := c.Leader(), padded("m", 300)
+	createTopic(t, c, "t", &apipb.TopicConfig{KeepUnacked: new(false)})
 	n.Send("t", sent...)
 	var opened []io.ReadCloser
 	for range 2 {

@@ -108,7 +108,7 @@ func TestFullDisksStopSendsAndNothingElse(t *testing.T) {
 			if _, err := via.Admin().DeleteTopic(r.Context(), &apipb.Name{Name: "unwanted"}); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := via.Admin().UpdateTopic(r.Context(), &apipb.TopicRequest{Name: "old", Config: &apipb.TopicConfig{RetentionMs: new(int64(1))}}); err != nil {
+			if _, err := via.Admin().UpdateTopic(r.Context(), &apipb.TopicRequest{Name: "old", Config: &apipb.TopicConfig{RetentionMs: new(int64(1)), KeepUnacked: new(false)}}); err != nil {
 				t.Fatal(err)
 			}
 			via.Take("poison", "once", 3, time.Minute)

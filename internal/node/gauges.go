@@ -57,6 +57,8 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.sizes(replica)
 	out.timers(replica)
 	out.groups(replica)
+	out.retention(replica)
+	out.dedup(replica)
 }
 
 // scrape takes the gauges of one collection.

@@ -117,7 +117,7 @@ func TestCallsAreCountedByMethodAndCode(t *testing.T) {
 
 func TestTheDocsAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	t.Parallel()
-	// Some series exist only with a certificate, a leadership, a call and a group.
+	// Some series exist only with a certificate, a leadership, a call, a group and a message past its retention.
 	config := loopbackConfig(t)
 	issued, err := certs.Init(certs.Order{Dir: t.TempDir(), Hosts: []string{"127.0.0.1"}, Life: time.Hour})
 	if err != nil {
@@ -128,6 +128,15 @@ func TestTheDocsAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	admin := apipb.NewAdminClient(dialPlaintext(t, n.Address()))
 	if _, err = admin.InitCluster(t.Context(), &apipb.Empty{}); err == nil {
 		_, err = admin.CreateGroup(t.Context(), &apipb.GroupRequest{Name: "g"})
+	}
+	if err == nil {
+		_, err = admin.CreateTopic(t.Context(), &apipb.TopicRequest{Name: "t", Config: &apipb.TopicConfig{RetentionMs: new(int64(1))}})
+	}
+	if err == nil {
+		_, err = admin.Send(t.Context(), &apipb.SendRequest{Topic: "t", Messages: nodetest.Messages("m", 1)})
+	}
+	for topic := new(apipb.Topic); err == nil && topic.Holder.GetOverdue() == 0; {
+		topic, err = admin.DescribeTopic(t.Context(), &apipb.Name{Name: "t"})
 	}
 	families, gatherErr := n.Metrics().Registry.Gather()
 	if err != nil || gatherErr != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -241,4 +242,35 @@ func TestRejoiningFetchesOnlyWhatDiffers(t *testing.T) {
 		t.Fatalf("the node was sent %v bytes of %d", received, bodyBytes*count)
 	}
 	c.Verify()
+}
+
+func TestLookingAtADamagedIndexStopsNoLoneNode(t *testing.T) {
+	c, _ := filled(t, 1)
+	n := c.Leader()
+	n.Take("t", "hurt", 1, lease)
+	n.Send("u", nodetest.Messages("u", 2)...)
+	n.Take("u", "sound", 1, lease)
+	n.Stop()
+	spoil(t, n, indexFiles, false) // Its first entry says how old the group's backlog is.
+	for range 2 {
+		n.Start()
+		admin := c.Leader().Admin()
+		updated, err := admin.UpdateGroup(c.Context(), &apipb.GroupRequest{Name: "hurt", Config: &apipb.GroupConfig{MaxAttempts: new(uint32(3))}})
+		if err != nil || updated.Config.GetMaxAttempts() != 3 || n.Group("hurt").Fault.GetCode() != apipb.Code_DAMAGED {
+			t.Fatalf("the update gave %v and %v", updated, err)
+		}
+		list, err := admin.ListGroups(c.Context(), &apipb.Page{})
+		if err != nil || list.Groups[0].Fault == nil || list.Groups[1].Fault != nil {
+			t.Fatalf("the list gave %v and %v", list, err)
+		}
+		_, err = admin.Receive(c.Context(), &apipb.ReceiveRequest{Topic: "t", Group: "new", MaxMessages: 1, InvisibleMs: 1000})
+		if fault.CodeOf(err) != apipb.Code_DAMAGED {
+			t.Fatalf("a poll of the damaged topic gave %v", err)
+		}
+		n.Send("u", nodetest.Messages(fmt.Sprint(n.Topic("u").NextOffset, "-"), 1)...)
+		if n.Take("u", "sound", 1, lease); n.Failure() != nil {
+			t.Fatal(n.Failure())
+		}
+		n.Crash()
+	}
 }

@@ -64,7 +64,7 @@ var admitted = map[string]string{
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription",
 	"consumer other-topic team-admin root": "DescribeGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters",
-	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage",
+	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage ForgetTopic",
 	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take " +
 		"CreateUser RotateSecret ChangeGrant DeleteUser ListUsers",
 	"": "InitCluster JoinCluster",

@@ -71,6 +71,7 @@ func TestTakeOversAndIdleLiteTopicsLeaveNothingBehind(t *testing.T) {
 	const clients, names = 100, 100
 	c := nodetest.Start(t, 3)
 	setLiteTimeout(c, time.Hour)
+	createTopic(t, c, "parent", &apipb.TopicConfig{KeepUnacked: new(false)})
 	c.Leader().CreateGroup("g", &apipb.GroupConfig{Exclusive: new(true)})
 	subscribe(c, "g", "first")
 	messages, all := nodetest.Messages("m", names), []string{}
@@ -140,6 +141,7 @@ func TestAnUnchangedFullSyncWritesNothing(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 1)
 	subscribe(c, "g", "A", "a", "b")
+	pollAs(c.Leader(), "A", 0) // The group learns its filter.
 	before := c.Leader().Metric("ferry_applied_index")
 	syncLite(c, apipb.LiteAction_LITE_ACTION_REPLACE, "g", "A", "b", "a")
 	pollAs(c.Leader(), "A", 50*time.Millisecond)

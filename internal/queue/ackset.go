@@ -33,12 +33,44 @@ func decodeAckSet(floor uint64, encoded []byte) (ackSet, error) {
 	return set, set.above.UnmarshalBinary(encoded)
 }
 
-func encodeBitmap(bitmap *roaring64.Bitmap) ([]byte, error) {
+func (q *Queues) encodeBitmap(bitmap *roaring64.Bitmap) []byte {
 	if bitmap == nil || bitmap.IsEmpty() {
-		return nil, nil
+		return nil
 	}
 	bitmap.RunOptimize()
-	return bitmap.MarshalBinary()
+	encoded, err := bitmap.MarshalBinary()
+	q.keyed.Fail(err)
+	return encoded
+}
+
+// decodeBitmap takes a bitmap out of the row that was read.
+func (q *Queues) decodeBitmap(encoded *[]byte) *roaring64.Bitmap {
+	set, err := decodeAckSet(0, *encoded)
+	q.keyed.Fail(err)
+	*encoded = nil
+	return set.above
+}
+
+// end is the offset after the last member.
+func (s *ackSet) end() uint64 {
+	if s.above.IsEmpty() {
+		return s.floor
+	}
+	return s.above.Maximum() + 1
+}
+
+// lacksBelow counts the offsets below one that are no members.
+func (s *ackSet) lacksBelow(end uint64) uint64 {
+	if end <= s.floor {
+		return 0
+	}
+	return end - s.floor - s.above.Rank(end-1)
+}
+
+// removeAll takes some members out, of which there must be one.
+func (s *ackSet) removeAll(offsets *roaring64.Bitmap) {
+	s.remove(offsets.Minimum())
+	s.above.AndNot(offsets)
 }
 
 func (s *ackSet) has(offset uint64) bool { return offset < s.floor || s.above.Contains(offset) }
@@ -57,7 +89,7 @@ func (s *ackSet) raise(floor uint64) (added uint64) {
 	if floor <= s.floor {
 		return 0
 	}
-	added = floor - s.floor - s.above.Rank(floor-1)
+	added = s.lacksBelow(floor)
 	s.above.RemoveRange(s.floor, floor)
 	s.floor = floor
 	s.settle()

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -20,10 +22,14 @@ type Cursor struct {
 	queues *Queues
 	index  *Index
 	prefix store.Key
-	// The ack set and the counts of leases are put in state only by Flush.
-	state    *statepb.Cursor
-	finished ackSet
-	leases   leases
+	// The sets and the counts of leases are put in state only by Flush.
+	state     *statepb.Cursor
+	finished  ackSet
+	leases    leases
+	selectors []selector
+	// passed is nil, or the messages that the group finished only because it is a lite one.
+	passed  *roaring64.Bitmap
+	checked checked
 }
 
 // Lite reports whether the group reads the topic through lite subscriptions.
@@ -63,9 +69,10 @@ func (c *Cursor) hold(offset uint64, lease *statepb.LeaseState) {
 	c.changed(lease.OrderHash)
 }
 
-// amend changes a lease, whose fields decide where it is filed.
+// amend changes a lease, whose fields decide where it is filed. It is then not parked.
 func (c *Cursor) amend(offset uint64, lease *statepb.LeaseState, change func()) {
 	c.leases.remove(offset, lease)
+	lease.Parked = false
 	change()
 	c.hold(offset, lease)
 }
@@ -79,13 +86,19 @@ func (c *Cursor) Holds(offset, token uint64, clock int64) bool {
 // waits reports whether a lease's consumer has given the message back.
 func waits(lease *statepb.LeaseState) bool { return lease.Suspended || lease.Push && !lease.Held }
 
-// FreeAt is when an unfinished message can be handed out.
-func (c *Cursor) FreeAt(offset uint64) int64 {
-	lease := c.leaseAt(offset)
-	if lease.GetLastAttempt() {
+// FreeAt is when an unfinished message can be handed out to a poll with a filter.
+func (c *Cursor) FreeAt(offset uint64, polled *statepb.Filter) int64 {
+	switch lease := c.leaseAt(offset); {
+	case lease.GetParked():
+		if waiting := c.waitingFor(polled); waiting == nil || !waiting.Contains(ranked(lease.Priority, offset)) {
+			return Never
+		}
+		return 0
+	case lease.GetLastAttempt():
 		return Never
+	default:
+		return lease.GetUntilClock()
 	}
-	return lease.GetUntilClock()
 }
 
 // Ack returns nil exactly when the message is now acked for good. A lease that
@@ -118,6 +131,9 @@ func (c *Cursor) Postpone(offset, token uint64, delay Delay) error {
 	}
 	c.amend(offset, lease, func() {
 		lease.Held, lease.Suspended = false, delay.Suspend
+		if !delay.Suspend { // Its consumer has lived through it.
+			lease.Strikes = 0
+		}
 		lease.LastAttempt = !delay.Suspend && lease.Attempt >= delay.MaxAttempts
 		// A push consumer calls this to report a failure, with a delay that
 		// differs by language. The group's back-off gives them all one schedule.
@@ -174,28 +190,34 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 	return 0
 }
 
-// Ready counts the messages that a poll could look at now, and says before when
-// no lease runs out. Leases that have run out are counted up to limit. For a lite
-// group it counts only what Lease would pass over.
-func (c *Cursor) Ready(clock int64, limit int) (count uint64, next int64) {
+// Ready counts the messages that a poll with a filter could look at now, and says
+// before when no lease runs out. Leases that have run out are counted up to limit.
+// For a lite group it counts only what Lease would pass over.
+func (c *Cursor) Ready(polled *statepb.Filter, clock int64, limit int) (count uint64, next int64) {
 	if c.state.Lite {
 		return c.index.state.PlainEnd - min(c.unseen(), c.index.state.PlainEnd), Never
 	}
 	due, next := c.leases.expired(retry, clock, limit)
-	return c.index.Next() - c.unseen() + uint64(len(due)), next
+	if waiting := c.waitingFor(polled); waiting != nil {
+		count = waiting.GetCardinality()
+	}
+	return count + c.index.Next() - c.unseen() + uint64(len(due)), next
 }
 
 // unseen is where polls go on looking.
-func (c *Cursor) unseen() uint64 { return max(c.state.Next, c.finished.floor) }
+func (c *Cursor) unseen() uint64 { return c.index.SkipSwept(max(c.state.Next, c.finished.floor)) }
 
 // Backlog counts the messages that the group has not finished.
 func (c *Cursor) Backlog() uint64 {
 	return c.index.Next() - c.finished.floor - c.finished.above.GetCardinality()
 }
 
+// BacklogBefore counts the messages below an offset that the group has not finished.
+func (c *Cursor) BacklogBefore(offset uint64) uint64 { return c.finished.lacksBelow(offset) }
+
 // InFlight counts the leases that are still running.
 func (c *Cursor) InFlight(clock int64) (count uint64) {
-	for kind, all := range c.leases.count {
+	for kind, all := range c.leases.count[:parked] {
 		due, _ := c.leases.expired(class(kind), clock, math.MaxInt)
 		count += all - uint64(len(due))
 	}
@@ -205,7 +227,7 @@ func (c *Cursor) InFlight(clock int64) (count uint64) {
 // Oldest returns the first message of the backlog, which must not be empty.
 func (c *Cursor) Oldest() (Entry, error) { return c.index.Get(c.finished.floor) }
 
-func (c *Cursor) touch() { c.queues.changed[c] = struct{}{} }
+func (c *Cursor) touch() { c.queues.changed[c], c.index.noneReleased = struct{}{}, false }
 
 func (c *Cursor) changed(order uint64) {
 	c.touch()

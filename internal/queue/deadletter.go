@@ -9,9 +9,11 @@ func (c *Cursor) DeadLetter(clock int64, maxAttempts uint32, limit int, move Mov
 	due, _ := c.leases.expired(lastAttempt, clock, limit)
 	for _, d := range due {
 		lease := c.leases.listed(d.offset)
-		switch {
-		case lease == nil:
+		if lease == nil {
 			return
+		}
+		switch c.settleUnanswered(d.offset, lease, clock); {
+		case !lease.LastAttempt:
 		case lease.Attempt < maxAttempts: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })
 		case !c.Bury(d.offset, clock, move):

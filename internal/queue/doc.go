@@ -25,10 +25,11 @@
 //
 //	i topic                              statepb.Index
 //	u topic priority offset              a message above the lowest priority
+//	z topic offset                       the entry of a message that retention has gone past
 //	c group topic                        statepb.Cursor
 //	s group topic                        where a group that skips old messages starts
 //	q group topic l offset               statepb.LeaseState
-//	q group topic r|x until offset       leases by their end; x for last attempts
+//	q group topic r|x|p until offset     leases by their end; x for last attempts, p for parked ones
 //	q group topic h offset               the push consumer that holds a lease
 //	q group topic b order                the offset under way in a message group
 //	q group topic w order offset         a message waiting behind it

@@ -7,7 +7,7 @@ import "github.com/RoaringBitmap/roaring/v2/roaring64"
 const rememberMillis = 12 * 60 * 60 * 1000
 
 // Unread counts the messages that retention took before a group finished them.
-// Group is 0 if no group has polled the topic.
+// Group is 0 if the topic was waiting for its first group.
 type Unread struct {
 	Group, Count uint64
 }
@@ -15,11 +15,14 @@ type Unread struct {
 // FirstClock is when the oldest message entered a topic that is not empty.
 func (x *Index) FirstClock() int64 { return x.state.FirstClock }
 
-// FinishedByAll is the offset below which every group has finished. If no group
-// has polled the topic, nothing counts as finished.
+// HasGroups reports whether any group is tied to the topic.
+func (x *Index) HasGroups() bool { return len(x.cursors) > 0 }
+
+// FinishedByAll is the offset below which every group has finished. With no group,
+// only what the topic held when its last group left counts as finished.
 func (x *Index) FinishedByAll() uint64 {
 	if len(x.cursors) == 0 {
-		return x.First()
+		return max(x.First(), x.state.ReleasedEnd)
 	}
 	floor := x.Next()
 	for _, c := range x.cursors {
@@ -31,8 +34,11 @@ func (x *Index) FinishedByAll() uint64 {
 // Expire drops the oldest offsets, one at a time, as long as goes says so of the
 // oldest. Groups that had not finished them now have.
 func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
-	before, count := x.First(), x.Count()
-	for x.state.First < x.state.Next {
+	before, unclaimed := x.First(), uint64(0)
+	for {
+		if x.state.First = x.SkipSwept(x.state.First); x.state.First == x.state.Next {
+			break
+		}
 		entry, err := x.Get(x.state.First)
 		x.queues.keyed.Fail(err)
 		x.state.FirstClock = entry.Clock
@@ -41,10 +47,11 @@ func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
 		}
 		if x.Holds(x.state.First) {
 			x.state.Bytes -= uint64(entry.Length)
+			if x.state.First >= x.state.ReleasedEnd {
+				unclaimed++
+			}
 		}
-		if entry.Priority > 0 {
-			x.queues.keyed.DeleteOnce(x.priorityKey(entry.Priority, x.state.First))
-		}
+		x.dropEntry(x.state.First, entry)
 		x.state.First++
 	}
 	defer x.forget(clock)
@@ -55,8 +62,8 @@ func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
 		x.removed.RemoveRange(before, x.First())
 	}
 	x.queues.unflushed[x] = struct{}{}
-	if len(x.cursors) == 0 && count > x.Count() {
-		return []Unread{{Count: count - x.Count()}}
+	if len(x.cursors) == 0 && unclaimed > 0 {
+		return []Unread{{Count: unclaimed}}
 	}
 	for _, c := range x.cursors {
 		if count := c.expire(x.First(), clock); count > 0 {
@@ -67,6 +74,10 @@ func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
 }
 
 func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
+	if c.passed != nil && !c.passed.IsEmpty() && c.passed.Minimum() < first {
+		c.passed.RemoveRange(c.passed.Minimum(), first)
+		c.touch()
+	}
 	// The oldest unfinished message is never in a line. Finishing it may lease the next.
 	for ; c.finished.floor < min(first, c.state.Reach); count++ {
 		offset := c.finished.floor
@@ -133,7 +144,13 @@ func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 	x.removed.Add(offset)
 	x.state.Bytes -= uint64(entry.Length)
 	x.queues.unflushed[x] = struct{}{}
+	if offset < x.state.KeptEnd {
+		x.dropEntry(offset, entry)
+	}
 	for _, c := range x.cursors {
+		if c.passed != nil && c.passed.CheckedRemove(offset) {
+			c.touch()
+		}
 		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
 			c.mark(offset, markRemoved, attempts)
 		}

@@ -2,8 +2,8 @@ package queue
 
 import (
 	"encoding/binary"
-	"slices"
 
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/store"
@@ -56,29 +56,33 @@ func (c *Cursor) unacked(offset uint64) (reason string) {
 func (c *Cursor) filterKey(offset uint64) store.Key { return c.prefix.Byte('f').Uint(^offset) }
 
 // noteFilter records which filter looks at messages from here on. That tells
-// later which of them were passed over, with no row for each.
-func (c *Cursor) noteFilter(filter *statepb.Filter) {
-	if old := c.state.Filter; old.GetSql() != filter.GetSql() || !slices.Equal(old.GetTagHashes(), filter.GetTagHashes()) {
-		c.state.Filter = filter
-		c.queues.keyed.Write(c.filterKey(c.state.Next), filter)
+// later which of them were passed over, with no row for each. Among several filters
+// each gets a row.
+func (c *Cursor) noteFilter(polled *statepb.Filter) {
+	if len(c.selectors) > 1 {
+		polled = nil
+	}
+	if !filter.Same(c.state.Filter, polled) {
+		c.state.Filter = polled
+		c.queues.keyed.Write(c.filterKey(c.state.Next), polled)
 	}
 }
 
-func (c *Cursor) filterAt(offset uint64) (filter *statepb.Filter, from uint64) {
+func (c *Cursor) filterAt(offset uint64) (noted *statepb.Filter, from uint64) {
 	c.queues.keyed.Scan(c.filterKey(offset), c.prefix.Byte('f').End(), func(key store.Key, value []byte) bool {
 		inverted, _ := key[len(key)-8:].CutUint()
-		filter, from = &statepb.Filter{}, ^inverted
-		c.queues.keyed.Fail(filter.UnmarshalVT(value))
+		noted, from = &statepb.Filter{}, ^inverted
+		c.queues.keyed.Fail(noted.UnmarshalVT(value))
 		return false
 	})
-	return filter, from
+	return noted, from
 }
 
 // inSequence reports whether noteFilter covers a message.
 func (c *Cursor) inSequence(entry Entry) bool { return entry.Priority == 0 && !c.state.Lite }
 
 func (c *Cursor) filterOut(offset uint64, entry Entry) {
-	if !c.inSequence(entry) {
+	if !c.inSequence(entry) || len(c.selectors) > 1 {
 		c.mark(offset, markFiltered, 0)
 	}
 	c.finished.add(offset)
@@ -101,7 +105,7 @@ type Fate struct {
 // Fate looks a message up. In a lite group, it does not know what is ahead of it.
 func (c *Cursor) Fate(offset uint64, entry Entry, clock int64) Fate {
 	if c.state.Lite && !entry.Lite {
-		return Fate{State: apipb.GroupState_GROUP_STATE_FILTERED}
+		return Fate{State: apipb.GroupState_GROUP_STATE_NOT_LITE}
 	}
 	if c.finished.has(offset) {
 		return c.ending(offset, entry)
@@ -113,6 +117,8 @@ func (c *Cursor) Fate(offset uint64, entry Entry, clock int64) Fate {
 		if ahead, busy := c.underWay(entry.Order); busy {
 			fate.State, fate.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, ahead
 		}
+	case lease.Parked:
+		fate.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
 	case lease.UntilClock <= clock:
 	case waits(lease):
 		fate.State, fate.Until = apipb.GroupState_GROUP_STATE_BACKOFF, lease.UntilClock

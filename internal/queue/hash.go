@@ -13,25 +13,34 @@ import (
 // HashCursor writes a stored cursor's logical content.
 func HashCursor(hash io.Writer, stored []byte) error {
 	state := &statepb.Cursor{}
-	return hashRow(hash, stored, state, &state.Finished)
+	if err := state.UnmarshalVT(stored); err != nil {
+		return err
+	}
+	bitmaps := []*[]byte{&state.Finished, &state.Passed}
+	for _, selector := range state.Selectors {
+		bitmaps = append(bitmaps, &selector.Waiting)
+	}
+	return hashRow(hash, state, bitmaps...)
 }
 
 // HashIndex writes a stored index extent's logical content.
 func HashIndex(hash io.Writer, stored []byte) error {
 	state := &statepb.Index{}
-	return hashRow(hash, stored, state, &state.Removed)
+	if err := state.UnmarshalVT(stored); err != nil {
+		return err
+	}
+	return hashRow(hash, state, &state.Removed)
 }
 
-func hashRow(hash io.Writer, stored []byte, row store.Value, bitmap *[]byte) error {
-	if err := row.UnmarshalVT(stored); err != nil {
-		return err
+func hashRow(hash io.Writer, row store.Value, bitmaps ...*[]byte) error {
+	for _, bitmap := range bitmaps {
+		set, err := decodeAckSet(0, *bitmap)
+		if err != nil {
+			return err
+		}
+		set.writeMembers(hash)
+		*bitmap = nil
 	}
-	set, err := decodeAckSet(0, *bitmap)
-	if err != nil {
-		return err
-	}
-	set.writeMembers(hash)
-	*bitmap = nil
 	rest, err := row.MarshalVT()
 	_, _ = hash.Write(rest)
 	return err

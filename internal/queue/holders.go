@@ -1,15 +1,18 @@
 package queue
 
 import (
+	"cmp"
+
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/store"
 )
 
 // A push consumer never extends a lease. Its lease is short until the delivery
 // is known to have arrived, and then lasts until it answers or goes.
 
-func (l *leases) holderKey(offset uint64) store.Key { return l.prefix.Byte('h').Uint(offset) }
+func (l *leases) holderKey(offset uint64) store.Key { return l.cursor.prefix.Byte('h').Uint(offset) }
 
 func (l *leases) addHolder(holder string, offset uint64) {
 	if l.holders == nil {
@@ -21,9 +24,18 @@ func (l *leases) addHolder(holder string, offset uint64) {
 	l.holders[holder].Add(offset)
 }
 
-func (l *leases) removeHolder(holder string, offset uint64) {
-	if l.holders[holder].Remove(offset); l.holders[holder].IsEmpty() {
-		delete(l.holders, holder)
+func (l *leases) addHeld(offset uint64, lease *statepb.LeaseState) {
+	if l.addHolder(lease.Holder, offset); lease.Strikes > 0 {
+		l.cursor.countSuspect(+1)
+	}
+}
+
+func (l *leases) removeHeld(offset uint64, lease *statepb.LeaseState) {
+	if l.holders[lease.Holder].Remove(offset); l.holders[lease.Holder].IsEmpty() {
+		delete(l.holders, lease.Holder)
+	}
+	if lease.Strikes > 0 {
+		l.cursor.countSuspect(-1)
 	}
 }
 
@@ -52,11 +64,12 @@ func (c *Cursor) Renewable(offset, token uint64) bool {
 	return lease != nil && lease.Token == token && lease.Held && !lease.Renewed
 }
 
-// Renew moves the end of a push consumer's lease, once.
-func (c *Cursor) Renew(offset, token uint64, until int64) {
+// Renew makes a push consumer's lease last for as long as it may hold a message.
+func (c *Cursor) Renew(offset, token uint64, clock, holdMillis int64) {
 	if c.Renewable(offset, token) {
 		lease := c.leaseAt(offset)
-		c.amend(offset, lease, func() { lease.Renewed, lease.UntilClock = true, until })
+		// A lease from before feature level 3 does not say when it began.
+		c.amend(offset, lease, func() { lease.Renewed, lease.UntilClock = true, cmp.Or(lease.GrantedClock, clock)+holdMillis })
 	}
 }
 
@@ -66,17 +79,38 @@ func (c *Cursor) Holder(offset uint64) string { return c.leaseAt(offset).GetHold
 // HeldBy reports whether a push consumer holds any lease.
 func (c *Cursor) HeldBy(holder string) bool { return c.leases.holders[holder] != nil }
 
-// Release ends up to limit of the leases that a push consumer holds.
-func (c *Cursor) Release(holder string, clock int64, limit int) (count int) {
-	for ; count < limit && c.HeldBy(holder); count++ {
-		offset := c.leases.holders[holder].Minimum()
-		lease := c.leases.listed(offset)
-		if lease == nil {
-			break
+// Departure is a push consumer that has gone.
+type Departure struct {
+	Group  uint64
+	Holder string
+	// Farewell says that it shut down, which a message seldom brings about.
+	Farewell bool
+	Clock    int64
+}
+
+// Release ends the leases that a push consumer holds, up to limit in each topic, and
+// reports how many in which.
+func (q *Queues) Release(gone Departure, limit int, released func(c *Cursor, count int)) {
+	var held uint64
+	for _, c := range q.groups[gone.Group] {
+		if c.HeldBy(gone.Holder) {
+			held += c.leases.holders[gone.Holder].GetCardinality()
 		}
-		c.amend(offset, lease, func() { lease.Held, lease.UntilClock = false, min(lease.UntilClock, clock) })
 	}
-	return count
+	for _, c := range q.groups[gone.Group] {
+		count := 0
+		for ; count < limit && c.HeldBy(gone.Holder); count++ {
+			offset := c.leases.holders[gone.Holder].Minimum()
+			lease := c.leases.listed(offset)
+			if lease == nil {
+				return
+			}
+			c.abandon(offset, lease, held == 1 && (!gone.Farewell || lease.Strikes >= aloneStrikes), gone.Clock)
+		}
+		if count > 0 {
+			released(c, count)
+		}
+	}
 }
 
 // Holders visits each push consumer once for each topic in which it holds a

@@ -41,8 +41,12 @@ type Index struct {
 	cursors map[uint64]*Cursor
 	// removed is nil, or the offsets whose messages were deleted before their time.
 	removed *roaring64.Bitmap
-	// forgetsAt spares CanForget a look at each cursor. It is not replicated.
-	forgetsAt int64
+	// kept is nil, or the offsets below KeptEnd that the topic holds.
+	kept *roaring64.Bitmap
+	// These spare CanForget and CanSweep a look at each cursor, and are not replicated.
+	forgetsAt    int64
+	noneReleased bool
+	checked      checked
 }
 
 // First is the oldest offset that the topic holds.
@@ -83,7 +87,12 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 }
 
 // Get returns the entry at an offset that the index holds.
-func (x *Index) Get(offset uint64) (Entry, error) { return x.reader(&x.queues.blocks).Get(offset) }
+func (x *Index) Get(offset uint64) (Entry, error) {
+	if offset < x.state.KeptEnd {
+		return x.keptEntry(offset)
+	}
+	return x.reader(&x.queues.blocks).Get(offset)
+}
 
 // Holds reports whether the topic has a message at an offset.
 func (x *Index) Holds(offset uint64) bool { return x.reader(nil).Holds(offset) }
@@ -96,15 +105,41 @@ func (x *Index) Count() uint64 {
 	return x.Next() - x.First() - x.removed.GetCardinality()
 }
 
+// CountBetween is how many messages the topic holds from one offset up to, not with, another.
+func (x *Index) CountBetween(from, to uint64) uint64 {
+	holes := newAckSet(from, x.removed)
+	return holes.lacksBelow(to)
+}
+
 // HasHadPlain reports whether any message so far was redriven, or in no lite topic.
 func (x *Index) HasHadPlain() bool { return x.state.PlainEnd > 0 }
 
 // Cursors yields the cursors of the groups that read the topic, in no fixed order.
 func (x *Index) Cursors() iter.Seq[*Cursor] { return maps.Values(x.cursors) }
 
-// Search returns the first offset that became visible at or after a time, or Next.
+// Search returns the first offset that became visible at or after a time, or
+// Next. Around a step back of the cluster's clock it is only near.
 func (x *Index) Search(visible int64) (uint64, error) {
-	return x.reader(&x.queues.blocks).Search(visible)
+	return x.search(func(entry Entry) bool { return entry.Visible >= visible })
+}
+
+// SearchClock returns the first offset that became visible after a time on the
+// lease clock, or Next.
+func (x *Index) SearchClock(clock int64) (uint64, error) {
+	return x.search(func(entry Entry) bool { return entry.Clock > clock })
+}
+
+func (x *Index) search(reached func(Entry) bool) (offset uint64, err error) {
+	before := sort.Search(int(x.Next()-x.First()), func(i int) bool {
+		offset := x.SkipSwept(x.First() + uint64(i))
+		if offset == x.Next() {
+			return true
+		}
+		entry, getErr := x.Get(offset)
+		err = cmp.Or(err, getErr)
+		return reached(entry)
+	})
+	return x.First() + uint64(before), err
 }
 
 // Snapshot returns a Reader that one other goroutine may use, with a cache of
@@ -120,7 +155,8 @@ func (x *Index) Snapshot(blocks *BlockCache) Reader {
 // Reader reads an index as it was at one moment.
 type Reader struct {
 	// The index held the offsets from First up to, not with, Next.
-	Topic, First, Next uint64
+	// The entries of those before Filed are in the keyed store, which it does not read.
+	Topic, First, Filed, Next uint64
 
 	dir     string
 	saved   uint64
@@ -131,7 +167,7 @@ type Reader struct {
 
 func (x *Index) reader(blocks *BlockCache) Reader {
 	return Reader{
-		Topic: x.topic, First: x.state.First, Next: x.state.Next,
+		Topic: x.topic, First: x.state.First, Filed: x.filed(), Next: x.state.Next,
 		dir: x.queues.dir, saved: x.saved, tail: x.tail, blocks: blocks, removed: x.removed,
 	}
 }
@@ -141,23 +177,12 @@ func (r Reader) Holds(offset uint64) bool {
 	return offset >= r.First && offset < r.Next && (r.removed == nil || !r.removed.Contains(offset))
 }
 
-// Search returns the first offset that became visible at or after a time, or
-// Next. Around a step back of the cluster's clock it is only near.
-func (r Reader) Search(visible int64) (offset uint64, err error) {
-	before := sort.Search(int(r.Next-r.First), func(i int) bool {
-		entry, getErr := r.Get(r.First + uint64(i))
-		err = cmp.Or(err, getErr)
-		return entry.Visible >= visible
-	})
-	return r.First + uint64(before), err
-}
-
 // Get returns the entry at an offset.
 func (r Reader) Get(offset uint64) (entry Entry, err error) {
 	var data []byte
 	switch {
-	case offset < r.First || offset >= r.Next:
-		err = fmt.Errorf("offset %d is outside %d to %d", offset, r.First, r.Next)
+	case offset < r.Filed || offset >= r.Next:
+		err = fmt.Errorf("offset %d is outside %d to %d", offset, r.Filed, r.Next)
 	case offset >= r.saved:
 		data = r.tail[(offset-r.saved)*entryBytes:]
 	default:
@@ -241,7 +266,7 @@ func (r Reader) Unsaved() (writes []Write) {
 
 // Files names the files that hold the reader's entries once Unsaved is written.
 func (r Reader) Files() (names []string) {
-	for offset := r.First - r.First%entriesPerFile; offset < r.Next; offset += entriesPerFile {
+	for offset := r.Filed - r.Filed%entriesPerFile; offset < r.Next; offset += entriesPerFile {
 		name, _ := locate(r.Topic, offset)
 		names = append(names, name)
 	}

@@ -22,10 +22,16 @@ type class int
 const (
 	retry class = iota
 	lastAttempt
+	// parked has run out already, and waits for a poll with another filter.
+	parked
+	classes
 )
 
 func classOf(lease *statepb.LeaseState) class {
-	if lease.LastAttempt {
+	switch {
+	case lease.Parked:
+		return parked
+	case lease.LastAttempt:
 		return lastAttempt
 	}
 	return retry
@@ -44,26 +50,27 @@ func (d deadline) compare(other deadline) int {
 // in memory only. Most are acked there and never cost a write. The others turn
 // cold, in the keyed store only, when spill is called.
 type leases struct {
-	queues *Queues
-	prefix store.Key
-	count  [2]uint64
+	cursor *Cursor
+	count  [classes]uint64
 
 	hot      map[uint64]*statepb.LeaseState
-	hotOrder [2]*btree.BTreeG[deadline]
+	hotOrder [classes]*btree.BTreeG[deadline]
 	// No cold lease ends before coldFloor. Scans start there, so they do not
 	// pass the same deleted keys again and again.
-	coldFloor [2]deadline
+	coldFloor [classes]deadline
 	// holders has, hot or cold, the offsets that each push consumer holds.
 	holders map[string]*roaring64.Bitmap
 }
 
-func (l *leases) leaseKey(offset uint64) store.Key { return l.prefix.Byte('l').Uint(offset) }
+func (l *leases) leaseKey(offset uint64) store.Key { return l.cursor.prefix.Byte('l').Uint(offset) }
 
-func (l *leases) orderPrefix(kind class) store.Key { return l.prefix.Byte("rx"[kind]) }
+func (l *leases) orderPrefix(kind class) store.Key { return l.cursor.prefix.Byte("rxp"[kind]) }
 
 func (l *leases) orderKey(kind class, d deadline) store.Key {
 	return l.orderPrefix(kind).Uint(uint64(d.until), d.offset)
 }
+
+func (l *leases) total() uint64 { return l.count[retry] + l.count[lastAttempt] + l.count[parked] }
 
 func (l *leases) hotCount(kind class) uint64 {
 	if l.hotOrder[kind] == nil {
@@ -76,11 +83,11 @@ func (l *leases) get(offset uint64) *statepb.LeaseState {
 	if lease := l.hot[offset]; lease != nil {
 		return lease
 	}
-	if l.count[retry]+l.count[lastAttempt] == uint64(len(l.hot)) {
+	if l.total() == uint64(len(l.hot)) {
 		return nil
 	}
 	lease := &statepb.LeaseState{}
-	if !l.queues.keyed.Read(l.leaseKey(offset), lease) {
+	if !l.cursor.queues.keyed.Read(l.leaseKey(offset), lease) {
 		return nil
 	}
 	return lease
@@ -90,7 +97,7 @@ func (l *leases) get(offset uint64) *statepb.LeaseState {
 func (l *leases) listed(offset uint64) *statepb.LeaseState {
 	lease := l.get(offset)
 	if lease == nil {
-		l.queues.keyed.Fail(fmt.Errorf("damaged state: offset %d has the end of a lease, but no lease", offset))
+		l.cursor.queues.keyed.Fail(fmt.Errorf("damaged state: offset %d has the end of a lease, but no lease", offset))
 	}
 	return lease
 }
@@ -108,9 +115,9 @@ func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
 	l.hot[offset] = lease
 	l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
 	l.count[kind]++
-	l.queues.hotLeases++
+	l.cursor.queues.hotLeases++
 	if lease.Held {
-		l.addHolder(lease.Holder, offset)
+		l.addHeld(offset, lease)
 	}
 }
 
@@ -119,35 +126,38 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	kind, end := classOf(lease), deadline{lease.UntilClock, offset}
 	l.count[kind]--
 	if lease.Held {
-		l.removeHolder(lease.Holder, offset)
+		l.removeHeld(offset, lease)
+	}
+	if lease.Parked {
+		l.cursor.unpark(offset, lease)
 	}
 	if l.hot[offset] != nil {
 		delete(l.hot, offset)
 		l.hotOrder[kind].Delete(end)
-		l.queues.hotLeases--
+		l.cursor.queues.hotLeases--
 		return
 	}
-	l.queues.keyed.Delete(l.leaseKey(offset))
-	l.queues.keyed.Delete(l.orderKey(kind, end))
+	l.cursor.queues.keyed.Delete(l.leaseKey(offset))
+	l.cursor.queues.keyed.Delete(l.orderKey(kind, end))
 	if lease.Held {
-		l.queues.keyed.Delete(l.holderKey(offset))
+		l.cursor.queues.keyed.Delete(l.holderKey(offset))
 	}
 }
 
 func (l *leases) spill() {
 	for offset, lease := range l.hot {
 		kind, end := classOf(lease), deadline{lease.UntilClock, offset}
-		l.queues.keyed.Write(l.leaseKey(offset), lease)
-		l.queues.keyed.Set(l.orderKey(kind, end), nil)
+		l.cursor.queues.keyed.Write(l.leaseKey(offset), lease)
+		l.cursor.queues.keyed.Set(l.orderKey(kind, end), nil)
 		if lease.Held {
-			l.queues.keyed.Set(l.holderKey(offset), []byte(lease.Holder))
+			l.cursor.queues.keyed.Set(l.holderKey(offset), []byte(lease.Holder))
 		}
 		if end.compare(l.coldFloor[kind]) < 0 {
 			l.coldFloor[kind] = end
 		}
 	}
-	l.queues.hotLeases -= len(l.hot)
-	l.hot, l.hotOrder = nil, [2]*btree.BTreeG[deadline]{}
+	l.cursor.queues.hotLeases -= len(l.hot)
+	l.hot, l.hotOrder = nil, [classes]*btree.BTreeG[deadline]{}
 }
 
 // expired returns the first leases of a class that have run out, and a time
@@ -186,7 +196,7 @@ func (l *leases) expired(kind class, clock int64, limit int) (found []deadline, 
 
 func (l *leases) scanCold(kind class, visit func(deadline) bool) {
 	prefix, first := l.orderPrefix(kind), true
-	l.queues.keyed.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key store.Key, _ []byte) bool {
+	l.cursor.queues.keyed.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key store.Key, _ []byte) bool {
 		until, rest := key[len(prefix):].CutUint()
 		offset, _ := rest.CutUint()
 		d := deadline{int64(until), offset}

@@ -1,7 +1,7 @@
 package queue
 
 import (
-	"slices"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -23,9 +23,9 @@ type Poll struct {
 	MaxMessages int
 	// MaxBytes may be passed by the first message alone.
 	MaxBytes uint64
-	// Filter is nil for every message. Satisfies tests one against its SQL.
+	// Filter is nil for every message. Satisfies tests one against some SQL.
 	Filter    *statepb.Filter
-	Satisfies func(Entry) bool
+	Satisfies func(sql string, entry Entry) bool
 	// Spent is what the entry's earlier polls gave as Read.
 	Spent       int
 	MaxAttempts uint32
@@ -33,6 +33,8 @@ type Poll struct {
 	Clock, Until int64
 	Holder       string
 	Push         bool
+	// Whole says that a push consumer's leases are as long as they get, and need no renewal.
+	Whole bool
 }
 
 // Batch is what one poll has got.
@@ -42,6 +44,8 @@ type Batch struct {
 	Unfinished bool
 	// Read is the work of its SQL filter, in bytes.
 	Read int
+	// Crowded means that its consumer holds too much to be given the next message.
+	Crowded bool
 
 	cursor        *Cursor
 	poll          Poll
@@ -49,6 +53,9 @@ type Batch struct {
 	closed        bool
 	looked        int
 	filterIsNoted bool
+	// setAside says that a lease which had run out was parked, or its message passed over.
+	setAside bool
+	load     *load
 	// busy has the message groups known to have a message under way.
 	busy map[uint64]bool
 }
@@ -63,11 +70,22 @@ func (c *Cursor) Lease(poll Poll) *Batch {
 		b.passOverPlain()
 		return b
 	}
-	limit, top := poll.MaxMessages, uint8(len(c.index.state.PriorityEnds))
+	for b.setAside = true; b.setAside && !b.Full(); {
+		b.setAside = false
+		b.takeUrgent()
+	}
+	b.scan()
+	return b
+}
+
+// takeUrgent offers the poll all that goes before a new message of the lowest priority.
+func (b *Batch) takeUrgent() {
+	c := b.cursor
+	limit, top := b.poll.MaxMessages, uint8(len(c.index.state.PriorityEnds))
 	if top > 0 {
 		limit = max(limit, rankedRetries)
 	}
-	due, _ := c.leases.expired(retry, poll.Clock, limit)
+	due, _ := c.leases.expired(retry, b.poll.Clock, limit)
 	entries := make([]Entry, len(due))
 	for i, d := range due {
 		entries[i], _ = c.entry(d.offset)
@@ -78,12 +96,13 @@ func (c *Cursor) Lease(poll Poll) *Batch {
 				b.retry(d.offset, entries[i], c.leases.listed(d.offset))
 			}
 		}
+		if b.takeParked(uint8(level)); b.setAside { // Others have moved up, and may go first.
+			return
+		}
 		if level > 0 {
 			b.scanPriority(uint8(level))
 		}
 	}
-	b.scan()
-	return b
 }
 
 // Full reports whether the batch takes no more.
@@ -111,7 +130,7 @@ func (b *Batch) Offer(offset uint64, entry Entry) {
 // anything left, so it passes those messages by.
 func (b *Batch) scan() {
 	c := b.cursor
-	for c.state.Next = c.unseen(); c.state.Next < c.index.Next() && !b.Full(); c.state.Next++ {
+	for c.state.Next = c.unseen(); c.state.Next < c.index.Next() && !b.Full(); c.state.Next = c.index.SkipSwept(c.state.Next + 1) {
 		entry, ok := c.entry(c.state.Next)
 		if !b.filterIsNoted {
 			c.noteFilter(b.poll.Filter)
@@ -128,10 +147,17 @@ func (b *Batch) scan() {
 func (b *Batch) passOverPlain() {
 	c := b.cursor
 	c.state.Next = c.unseen()
-	for end := min(c.index.state.PlainEnd, c.state.Next+scanEntries); c.state.Next < end; c.state.Next++ {
-		if entry, ok := c.entry(c.state.Next); ok && (!entry.Lite || !entry.IsFor(c.Group)) {
-			c.finished.add(c.state.Next)
+	for looked := 0; c.state.Next < c.index.state.PlainEnd && looked < scanEntries; looked++ {
+		offset := c.state.Next
+		if entry, ok := c.entry(offset); ok && (!entry.Lite || !entry.IsFor(c.Group)) && !c.finished.has(offset) {
+			if c.finished.add(offset); c.queues.Level >= 3 && entry.IsFor(c.Group) {
+				if c.passed == nil {
+					c.passed = roaring64.New()
+				}
+				c.passed.Add(offset)
+			}
 		}
+		c.state.Next = c.index.SkipSwept(offset + 1)
 	}
 }
 
@@ -139,60 +165,86 @@ func (b *Batch) passOverPlain() {
 func (b *Batch) look(offset uint64, entry Entry) (dealtWith bool) {
 	c := b.cursor
 	b.looked++
-	switch {
-	case c.finished.has(offset):
-	case !c.state.Lite && c.leaseAt(offset) != nil: // It was skipped and revived before any poll came to it.
-	case !entry.IsFor(c.Group):
+	// One with a lease was skipped and revived before any poll came to it.
+	if c.finished.has(offset) || !c.state.Lite && c.leaseAt(offset) != nil {
+		return true
+	}
+	if !entry.IsFor(c.Group) {
 		c.finished.add(offset)
-	case entry.Only == 0 && !b.matches(entry):
+		return true
+	}
+	switch mine, others := b.wantedBy(entry, entry.Only != 0); {
+	case !mine && others == 0:
 		c.filterOut(offset, entry)
-	case !b.fits(entry):
+	case mine && !b.fits(entry, 0):
 		return false
-	case b.admit(entry.Order, offset):
-		b.grant(offset, entry, entry.Order, 1)
+	case !b.admit(entry.Order, offset):
+	case mine:
+		b.grant(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, Attempt: 1})
+	default:
+		c.park(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, UntilClock: b.poll.Clock}, others)
 	}
 	return true
 }
 
-func (b *Batch) matches(entry Entry) bool {
-	if sql := b.poll.Filter.GetSql(); sql != "" {
-		b.Read += int(entry.Length) + filterWeight*len(sql)
-		return b.poll.Satisfies(entry)
-	}
-	tags := b.poll.Filter.GetTagHashes()
-	return len(tags) == 0 || slices.Contains(tags, entry.Tag)
-}
-
-func (b *Batch) fits(entry Entry) bool {
-	b.closed = len(b.Leased) > 0 && b.bytes+uint64(entry.Length) > b.poll.MaxBytes
+// fits closes the batch at a message that it has no room for.
+func (b *Batch) fits(entry Entry, strikes uint32) bool {
+	b.closed = len(b.Leased) > 0 && b.bytes+uint64(entry.Length) > b.poll.MaxBytes || !b.hasRoomFor(strikes)
+	b.Crowded = b.closed && len(b.Leased) == 0
 	return !b.closed
 }
 
+// retry deals with a message whose lease has run out.
 func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	c := b.cursor
+	if lease == nil {
+		return
+	}
+	c.settleUnanswered(offset, lease, b.poll.Clock)
+	mine, others := b.wantedBy(entry, c.queues.Level < 3 || lease.Attempt > 0 || entry.Only != 0)
+	if !mine && others == 0 {
+		why, _ := c.marked(offset)
+		mine = why == markReopened && !c.state.Lite // It was revived.
+	}
 	switch {
-	case lease == nil || !b.fits(entry):
-	case lease.Suspended:
-		c.leases.remove(offset, lease)
-		b.grant(offset, entry, lease.OrderHash, lease.Attempt)
-	case lease.Attempt >= b.poll.MaxAttempts: // The limit was lowered.
+	case !mine:
+		b.looked++
+		b.setAside = b.setAside || !lease.Parked || others == 0 && lease.OrderHash != 0
+		if others != 0 {
+			c.park(offset, entry, lease, others)
+		} else {
+			c.mark(offset, markFiltered, 0)
+			c.finish(offset, lease, b.poll.Clock)
+		}
+	case !b.fits(entry, lease.Strikes):
+	case !lease.Suspended && lease.Attempt >= b.poll.MaxAttempts: // The limit was lowered.
 		c.amend(offset, lease, func() { lease.LastAttempt = true })
 	default:
 		c.leases.remove(offset, lease)
-		b.grant(offset, entry, lease.OrderHash, lease.Attempt+1)
+		next := &statepb.LeaseState{OrderHash: lease.OrderHash, Attempt: lease.Attempt, Strikes: lease.Strikes}
+		if !lease.Suspended {
+			next.Attempt++
+		}
+		b.grant(offset, entry, next)
 	}
 }
 
-func (b *Batch) grant(offset uint64, entry Entry, order uint64, attempt uint32) {
+// grant hands a message out, under a lease that has its order, attempt and strikes.
+func (b *Batch) grant(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	c, poll := b.cursor, &b.poll
 	c.state.LastToken++
-	c.hold(offset, &statepb.LeaseState{
-		Attempt: attempt, Token: c.state.LastToken, UntilClock: poll.Until, Holder: poll.Holder,
-		OrderHash: order, LastAttempt: attempt >= poll.MaxAttempts, Push: poll.Push, Held: poll.Push,
-	})
+	lease.Token, lease.UntilClock, lease.Holder = c.state.LastToken, poll.Until, poll.Holder
+	lease.LastAttempt, lease.Push, lease.Held = lease.Attempt >= poll.MaxAttempts, poll.Push, poll.Push
+	if poll.Push && c.queues.Level >= 3 {
+		lease.GrantedClock, lease.Renewed = poll.Clock, poll.Whole
+	}
+	c.hold(offset, lease)
+	if b.load != nil {
+		*b.load = load{b.load.held + 1, min(b.load.allowed, allowance(lease.Strikes))}
+	}
 	b.bytes += uint64(entry.Length)
 	b.Leased = append(b.Leased, &statepb.Leased{
 		Offset: offset, Position: entry.Position, VisibleMs: entry.Visible, DueMs: entry.Due,
-		Attempt: attempt, Token: c.state.LastToken,
+		Attempt: lease.Attempt, Token: lease.Token,
 	})
 }

@@ -88,7 +88,8 @@ func TestAckSetAgainstAList(t *testing.T) {
 		set.add(uint64(offset))
 		added[offset] = true
 		if i%100 == 0 {
-			encoded, err := encodeBitmap(set.above)
+			set.above.RunOptimize()
+			encoded, err := set.above.MarshalBinary()
 			must(t, err)
 			set, err = decodeAckSet(set.floor, encoded)
 			must(t, err)
@@ -116,7 +117,7 @@ func TestMoreHolesThanMemoryHolds(t *testing.T) {
 		}
 		must(t, q.keyed.Commit())
 	}
-	if ready, next := cursor.Ready(9, 1); ready != 0 || next != 10 || cursor.InFlight(9) != count/2 || q.hotLeases == 0 {
+	if ready, next := cursor.Ready(nil, 9, 1); ready != 0 || next != 10 || cursor.InFlight(9) != count/2 || q.hotLeases == 0 {
 		t.Fatalf("%d are ready, the next at %d, with %d in flight and %d in memory", ready, next, cursor.InFlight(9), q.hotLeases)
 	}
 
@@ -132,7 +133,7 @@ func TestMoreHolesThanMemoryHolds(t *testing.T) {
 		}
 		must(t, q.keyed.Commit())
 	}
-	if _, next := cursor.Ready(20, 1); want != count || cursor.Backlog() != 0 || next != Never {
+	if _, next := cursor.Ready(nil, 20, 1); want != count || cursor.Backlog() != 0 || next != Never {
 		t.Fatalf("%d returned, leaving a backlog of %d", want/2, cursor.Backlog())
 	}
 }
@@ -154,7 +155,7 @@ func TestStuckMessageGroupIsNotScannedAgain(t *testing.T) {
 	q := newQueues(t, 1001, func(offset int) uint64 { return uint64(1 + offset/1000) })
 	cursor := q.CreateCursor(group, topic, false)
 	leased := cursor.Lease(Poll{MaxMessages: 10, MaxBytes: 1 << 20, MaxAttempts: 5, Until: 10}).Leased
-	if ready, _ := cursor.Ready(0, 10); len(leased) != 2 || leased[1].Offset != 1000 || ready != 0 {
+	if ready, _ := cursor.Ready(nil, 0, 10); len(leased) != 2 || leased[1].Offset != 1000 || ready != 0 {
 		t.Fatalf("leased %v, and a poll would look at %d more", leased, ready)
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"iter"
 	"maps"
 
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
-
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/store"
 )
@@ -25,6 +23,8 @@ type Queues struct {
 	// OnLiteChange is told when a lite group's lease or ack changes, with the
 	// hash of the lite topic's name.
 	OnLiteChange func(c *Cursor, order uint64)
+	// Level is the state's feature level.
+	Level uint32
 
 	indexes map[uint64]*Index
 	// groups maps a group and a topic to their cursor.
@@ -36,7 +36,9 @@ type Queues struct {
 	// onLastAttempt has every cursor with a last attempt, and maybe others.
 	onLastAttempt map[*Cursor]struct{}
 	// holding has every cursor with a lease that a push consumer holds, and maybe others.
-	holding    map[*Cursor]struct{}
+	holding map[*Cursor]struct{}
+	// suspects counts, for each group that has any, the held leases with strikes.
+	suspects   map[uint64]int
 	hotLeases  int
 	dirtyBytes int64
 	blocks     BlockCache
@@ -49,7 +51,7 @@ func Load(dir string, keyed *store.Keyed) *Queues {
 		dir: dir, keyed: keyed,
 		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor),
 		unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
-		onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}),
+		onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
 	}
 	keyed.ScanPrefix(store.TableIndexes.Key(), func(key store.Key, value []byte) bool {
 		topic, _ := key.CutUint()
@@ -76,10 +78,9 @@ func Load(dir string, keyed *store.Keyed) *Queues {
 func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
 	x := &Index{queues: q, topic: topic, state: state, saved: state.Next, cursors: make(map[uint64]*Cursor)}
 	if len(state.Removed) > 0 {
-		x.removed = roaring64.New()
-		q.keyed.Fail(x.removed.UnmarshalBinary(state.Removed))
-		state.Removed = nil
+		x.removed = q.decodeBitmap(&state.Removed)
 	}
+	x.loadKept()
 	q.indexes[topic] = x
 	return x
 }
@@ -91,12 +92,18 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 	c := &Cursor{
 		Group: group, Topic: topic, queues: q, index: q.indexes[topic], prefix: prefix,
 		state: state, finished: finished,
-		leases: leases{
-			queues: q, prefix: prefix,
-			count: [2]uint64{retry: state.Leases - state.LastAttempts, lastAttempt: state.LastAttempts},
-		},
 	}
+	c.leases = leases{cursor: c, count: [classes]uint64{
+		retry: state.Leases - state.LastAttempts - state.Parked, lastAttempt: state.LastAttempts, parked: state.Parked,
+	}}
 	state.Finished = nil
+	if len(state.Passed) > 0 {
+		c.passed = q.decodeBitmap(&state.Passed)
+	}
+	c.loadSelectors()
+	if state.Suspects > 0 {
+		q.suspects[group] += int(state.Suspects)
+	}
 	if state.Held > 0 {
 		c.loadHolders()
 	}
@@ -119,7 +126,7 @@ func (q *Queues) CreateTopic(topic uint64) {
 // Index returns a topic's index, or nil.
 func (q *Queues) Index(topic uint64) *Index { return q.indexes[topic] }
 
-// Cursor returns a group's cursor in a topic, or nil before its first poll.
+// Cursor returns a group's cursor in a topic, or nil if it is not tied to it.
 func (q *Queues) Cursor(group, topic uint64) *Cursor { return q.groups[group][topic] }
 
 // CursorCount is how many cursors exist.
@@ -152,8 +159,8 @@ func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
 		start = max(start, binary.BigEndian.Uint64(value))
 		q.keyed.Delete(startKey(group, topic))
 	}
-	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite, LastToken: q.TokenFloor})
-	c.finished = newAckSet(start, c.index.removed)
+	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite})
+	c.finished, c.state.LastToken = newAckSet(start, c.index.removed), max(q.TokenFloor, c.index.state.ForgottenToken)
 	c.touch()
 	return c
 }
@@ -172,6 +179,9 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	if len(x.state.PriorityEnds) > 0 {
 		q.keyed.DeletePrefix(store.TablePriorities.Key().Uint(topic))
 	}
+	if x.state.KeptEnd > 0 {
+		q.keyed.DeletePrefix(store.TableKept.Key().Uint(topic))
+	}
 	delete(q.indexes, topic)
 	delete(q.unflushed, x)
 	q.dirtyBytes -= int64(len(x.tail))
@@ -186,7 +196,18 @@ func (q *Queues) DeleteGroup(group uint64) {
 	delete(q.groups, group)
 }
 
+// ForgetCursor drops a group's progress in one topic. If it comes back, it starts
+// at the oldest message, or after what the topic holds now.
+func (q *Queues) ForgetCursor(c *Cursor, skipExisting bool) {
+	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
+	q.unflushed[c.index] = struct{}{}
+	if q.deleteCursor(c); skipExisting {
+		q.keyed.Set(startKey(c.Group, c.Topic), binary.BigEndian.AppendUint64(nil, c.index.Next()))
+	}
+}
+
 func (q *Queues) deleteCursor(c *Cursor) {
+	c.countSuspect(-int(c.state.Suspects))
 	q.keyed.Delete(store.TableCursors.Key().Uint(c.Group, c.Topic))
 	q.keyed.DeletePrefix(c.prefix)
 	delete(q.groups[c.Group], c.Topic)
@@ -196,6 +217,10 @@ func (q *Queues) deleteCursor(c *Cursor) {
 	delete(q.holding, c)
 	q.hotLeases -= len(c.leases.hot)
 	q.cursors--
+	if c.index.noneReleased = false; q.Level >= 3 && len(c.index.cursors) == 0 {
+		c.index.state.ReleasedEnd = c.index.Next()
+		q.unflushed[c.index] = struct{}{}
+	}
 }
 
 // Exhausted returns up to limit cursors in which a last attempt has run out.
@@ -224,21 +249,18 @@ func (q *Queues) Trim() {
 // Flush writes everything but index entries to the keyed store.
 func (q *Queues) Flush() {
 	for x := range q.unflushed {
-		var err error
-		x.state.Removed, err = encodeBitmap(x.removed)
-		q.keyed.Fail(err)
+		x.state.Removed = q.encodeBitmap(x.removed)
 		q.keyed.Write(store.TableIndexes.Key().Uint(x.topic), x.state)
 		x.state.Removed = nil
 	}
 	for c := range q.changed {
 		c.leases.spill()
-		finished, err := encodeBitmap(c.finished.above)
-		q.keyed.Fail(err)
 		state := c.state
-		state.Floor, state.Finished, state.Held = c.finished.floor, finished, c.leases.heldCount()
-		state.Leases, state.LastAttempts = c.leases.count[retry]+c.leases.count[lastAttempt], c.leases.count[lastAttempt]
+		state.Floor, state.Held = c.finished.floor, c.leases.heldCount()
+		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
+		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.encodeSelectors()
 		q.keyed.Write(store.TableCursors.Key().Uint(c.Group, c.Topic), state)
-		state.Finished = nil
+		state.Finished, state.Passed, state.Selectors = nil, nil, nil
 	}
 	clear(q.unflushed)
 	clear(q.changed)

@@ -6,20 +6,24 @@ import "github.com/ferrymq/ferry/internal/pb/statepb"
 func (c *Cursor) Reset(offset uint64) {
 	c.queues.keyed.DeletePrefix(c.prefix)
 	c.finished = newAckSet(offset, c.index.removed)
-	c.state.Start, c.state.Filter = offset, nil
+	c.state.Start, c.state.Filter, c.passed = offset, nil, nil
 	// What became of the messages that retention took went with the rows.
 	c.state.Forgotten, c.state.ForgetNext = c.index.First(), c.index.First()
 	c.restart()
 }
 
-// SetLite changes how the group reads the topic. What it has finished stays so,
-// and its leases end.
+// SetLite changes how the group reads the topic. Its leases end. What it has
+// finished stays so, but for the messages that it passed over as a lite group.
 func (c *Cursor) SetLite(lite bool) {
-	for _, kind := range []byte("lrxhbw") {
+	for _, kind := range []byte("lrxphbw") {
 		c.queues.keyed.DeletePrefix(c.prefix.Byte(kind))
 	}
 	// A lite group marks what it filters, so the last filter's run ends here.
 	c.noteFilter(nil)
+	if c.passed != nil && !c.passed.IsEmpty() {
+		c.finished.removeAll(c.passed)
+	}
+	c.passed = nil
 	// The caller's record of the lite topics in which the group went back goes too.
 	c.state.Lite, c.state.Start = lite, min(c.state.Start, c.finished.floor)
 	c.restart()
@@ -28,7 +32,11 @@ func (c *Cursor) SetLite(lite bool) {
 // restart forgets the leases, whose rows are deleted, and what polls have seen.
 func (c *Cursor) restart() {
 	c.queues.hotLeases -= len(c.leases.hot)
-	c.leases = leases{queues: c.queues, prefix: c.prefix}
+	c.leases = leases{cursor: c}
+	c.countSuspect(-int(c.state.Suspects))
+	for _, s := range c.selectors {
+		s.waiting.Clear()
+	}
 	c.state.Next, c.state.Reach, c.state.PriorityNext = c.finished.floor, 0, nil
 	c.touch()
 }

@@ -16,6 +16,7 @@ const (
 	TableCursorItems      Table = 'q' // internal/queue
 	TableStarts           Table = 's' // internal/queue
 	TablePriorities       Table = 'u' // internal/queue
+	TableKept             Table = 'z' // internal/queue
 	TableTransactions     Table = 'X' // internal/txn
 	TableRecent           Table = 'R' // internal/store
 	TableRecentByAge      Table = 'Y' // internal/store

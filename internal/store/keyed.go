@@ -161,6 +161,15 @@ func (k *Keyed) Fail(err error) {
 	}
 }
 
+// TakeDamage returns and clears a failure that is damage. It is for a caller that
+// has only read since Err was nil.
+func (k *Keyed) TakeDamage() (err error) {
+	if IsDamage(k.err) {
+		err, k.err = k.err, nil
+	}
+	return err
+}
+
 // Get returns a copy of the value.
 func (k *Keyed) Get(key Key) (value []byte, found bool) {
 	if k.err != nil {

@@ -47,7 +47,7 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Consume().Topic(limits.DeadLetterPrefix + group)
 	case apipb.Admin_DescribeGroup_FullMethodName:
 		need = access.Any().Group(name)
-	case apipb.Admin_ResetGroup_FullMethodName, apipb.Admin_SkipMessage_FullMethodName:
+	case apipb.Admin_ResetGroup_FullMethodName, apipb.Admin_SkipMessage_FullMethodName, apipb.Admin_ForgetTopic_FullMethodName:
 		need = access.Admin().Topic(topic).Group(group)
 
 	case apipb.Admin_Send_FullMethodName, apipb.Admin_CancelTimers_FullMethodName, apipb.Admin_RescheduleTimer_FullMethodName,

@@ -142,31 +142,39 @@ const (
 	GroupState_GROUP_STATE_FILTERED      GroupState = 7
 	// The group started, or was moved, past it.
 	GroupState_GROUP_STATE_SKIPPED GroupState = 8
+	// It waits for a consumer whose filter matches it.
+	GroupState_GROUP_STATE_AWAITING_FILTER GroupState = 9
+	// It is in no lite topic, and the group reads only those.
+	GroupState_GROUP_STATE_NOT_LITE GroupState = 10
 )
 
 // Enum value maps for GroupState.
 var (
 	GroupState_name = map[int32]string{
-		0: "GROUP_STATE_READY",
-		1: "GROUP_STATE_IN_FLIGHT",
-		2: "GROUP_STATE_BACKOFF",
-		3: "GROUP_STATE_BLOCKED",
-		4: "GROUP_STATE_UNSUBSCRIBED",
-		5: "GROUP_STATE_ACKED",
-		6: "GROUP_STATE_DEAD_LETTERED",
-		7: "GROUP_STATE_FILTERED",
-		8: "GROUP_STATE_SKIPPED",
+		0:  "GROUP_STATE_READY",
+		1:  "GROUP_STATE_IN_FLIGHT",
+		2:  "GROUP_STATE_BACKOFF",
+		3:  "GROUP_STATE_BLOCKED",
+		4:  "GROUP_STATE_UNSUBSCRIBED",
+		5:  "GROUP_STATE_ACKED",
+		6:  "GROUP_STATE_DEAD_LETTERED",
+		7:  "GROUP_STATE_FILTERED",
+		8:  "GROUP_STATE_SKIPPED",
+		9:  "GROUP_STATE_AWAITING_FILTER",
+		10: "GROUP_STATE_NOT_LITE",
 	}
 	GroupState_value = map[string]int32{
-		"GROUP_STATE_READY":         0,
-		"GROUP_STATE_IN_FLIGHT":     1,
-		"GROUP_STATE_BACKOFF":       2,
-		"GROUP_STATE_BLOCKED":       3,
-		"GROUP_STATE_UNSUBSCRIBED":  4,
-		"GROUP_STATE_ACKED":         5,
-		"GROUP_STATE_DEAD_LETTERED": 6,
-		"GROUP_STATE_FILTERED":      7,
-		"GROUP_STATE_SKIPPED":       8,
+		"GROUP_STATE_READY":           0,
+		"GROUP_STATE_IN_FLIGHT":       1,
+		"GROUP_STATE_BACKOFF":         2,
+		"GROUP_STATE_BLOCKED":         3,
+		"GROUP_STATE_UNSUBSCRIBED":    4,
+		"GROUP_STATE_ACKED":           5,
+		"GROUP_STATE_DEAD_LETTERED":   6,
+		"GROUP_STATE_FILTERED":        7,
+		"GROUP_STATE_SKIPPED":         8,
+		"GROUP_STATE_AWAITING_FILTER": 9,
+		"GROUP_STATE_NOT_LITE":        10,
 	}
 )
 
@@ -827,10 +835,14 @@ type Topic struct {
 	// The size of the pending timers' messages.
 	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
 	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
-	// From DescribeTopic only: the first 1,000 groups, by name, that have polled it.
+	// From DescribeTopic only: the first 1,000 groups, by name, that are tied to it.
 	Readers []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
 	// The caller's grants hide some of its readers.
-	PartlyHidden  bool `protobuf:"varint,12,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	PartlyHidden bool `protobuf:"varint,12,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	// From DescribeTopic only: the group that has the most left to finish, if any has.
+	Holder *Holder `protobuf:"bytes,13,opt,name=holder,proto3" json:"holder,omitempty"`
+	// From DescribeTopic and ListTopics only: how many of those offsets have no message any more.
+	Gaps          uint64 `protobuf:"varint,14,opt,name=gaps,proto3" json:"gaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -956,6 +968,20 @@ func (x *Topic) GetPartlyHidden() bool {
 	return false
 }
 
+func (x *Topic) GetHolder() *Holder {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *Topic) GetGaps() uint64 {
+	if x != nil {
+		return x.Gaps
+	}
+	return 0
+}
+
 type TopicList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topics        []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
@@ -1001,9 +1027,11 @@ func (x *TopicList) GetTopics() []*Topic {
 }
 
 type GroupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Config        *GroupConfig           `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Config *GroupConfig           `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	// Ties the group to these topics too. From feature level 3.
+	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1052,7 +1080,138 @@ func (x *GroupRequest) GetConfig() *GroupConfig {
 	return nil
 }
 
-// A group's progress in one topic that it has polled.
+func (x *GroupRequest) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type ForgetRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetRequest) Reset() {
+	*x = ForgetRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetRequest) ProtoMessage() {}
+
+func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
+func (*ForgetRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ForgetRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ForgetRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+// A filter that a group's consumers use on a topic.
+type FilterUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most one is set. With neither, it matches every message.
+	Tags string `protobuf:"bytes,1,opt,name=tags,proto3" json:"tags,omitempty"`
+	Sql  string `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
+	// The messages that other filters have left for it.
+	Waiting uint64 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// For how long the group has polled without it.
+	AbsentMs      int64 `protobuf:"varint,4,opt,name=absent_ms,json=absentMs,proto3" json:"absent_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilterUse) Reset() {
+	*x = FilterUse{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilterUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilterUse) ProtoMessage() {}
+
+func (x *FilterUse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilterUse.ProtoReflect.Descriptor instead.
+func (*FilterUse) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *FilterUse) GetTags() string {
+	if x != nil {
+		return x.Tags
+	}
+	return ""
+}
+
+func (x *FilterUse) GetSql() string {
+	if x != nil {
+		return x.Sql
+	}
+	return ""
+}
+
+func (x *FilterUse) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *FilterUse) GetAbsentMs() int64 {
+	if x != nil {
+		return x.AbsentMs
+	}
+	return 0
+}
+
+// A group's progress in one topic that it is tied to.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1062,15 +1221,19 @@ type Progress struct {
 	InFlight    uint64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	OldestAgeMs int64  `protobuf:"varint,4,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
 	// Set among a topic's readers only. See Group for finished.
-	Group         string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
-	Finished      uint64 `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
+	Group    string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	Finished uint64 `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
+	// From DescribeGroup only.
+	Filters []*FilterUse `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
+	// Set if oldest_age_ms could not be read.
+	Fault         *Fault `protobuf:"bytes,8,opt,name=fault,proto3" json:"fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1245,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[12]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1258,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Progress) GetTopic() string {
@@ -1140,6 +1303,20 @@ func (x *Progress) GetFinished() uint64 {
 	return 0
 }
 
+func (x *Progress) GetFilters() []*FilterUse {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
+func (x *Progress) GetFault() *Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1158,14 +1335,16 @@ type Group struct {
 	// backlog. Its rise is the group's rate. A reset, or deleting a topic, can lower it.
 	Finished uint64 `protobuf:"varint,10,opt,name=finished,proto3" json:"finished,omitempty"`
 	// The caller's grants hide some of its topics, which the totals leave out.
-	PartlyHidden  bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	PartlyHidden bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	// The first fault among its topics.
+	Fault         *Fault `protobuf:"bytes,12,opt,name=fault,proto3" json:"fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1356,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1369,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Group) GetName() string {
@@ -1270,6 +1449,13 @@ func (x *Group) GetPartlyHidden() bool {
 	return false
 }
 
+func (x *Group) GetFault() *Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
 type GroupList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
@@ -1279,7 +1465,7 @@ type GroupList struct {
 
 func (x *GroupList) Reset() {
 	*x = GroupList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1477,7 @@ func (x *GroupList) String() string {
 func (*GroupList) ProtoMessage() {}
 
 func (x *GroupList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1490,7 @@ func (x *GroupList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupList.ProtoReflect.Descriptor instead.
 func (*GroupList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GroupList) GetGroups() []*Group {
@@ -1326,7 +1512,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1524,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1537,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -1393,7 +1579,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1591,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1604,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Receipt) GetMessageId() string {
@@ -1473,7 +1659,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1671,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1684,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -1527,14 +1713,17 @@ type ReceiveRequest struct {
 	SqlFilter *string `protobuf:"bytes,9,opt,name=sql_filter,json=sqlFilter,proto3,oneof" json:"sql_filter,omitempty"`
 	// A receive that repeats one client's attempt id gets the same messages, as
 	// far as their leases still run.
-	AttemptId     string `protobuf:"bytes,10,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	AttemptId string `protobuf:"bytes,10,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	// True from a consumer of lite topics, which gets nothing but its subscriptions.
+	// False from any other, which is refused by a group that reads lite topics.
+	Lite          *bool `protobuf:"varint,11,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1735,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1748,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReceiveRequest) GetTopic() string {
@@ -1632,6 +1821,13 @@ func (x *ReceiveRequest) GetAttemptId() string {
 	return ""
 }
 
+func (x *ReceiveRequest) GetLite() bool {
+	if x != nil && x.Lite != nil {
+		return *x.Lite
+	}
+	return false
+}
+
 type ReceiveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries    []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
@@ -1641,7 +1837,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1653,7 +1849,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1666,7 +1862,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReceiveResponse) GetDeliveries() []*Delivery {
@@ -1687,7 +1883,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1895,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1908,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -1746,7 +1942,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1954,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1967,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -1796,7 +1992,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +2004,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +2017,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -1870,7 +2066,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +2078,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2091,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -1935,7 +2131,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2143,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2156,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -2009,7 +2205,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2217,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2230,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -2078,7 +2274,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2286,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2299,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -2141,7 +2337,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2349,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2362,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -2216,7 +2412,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2228,7 +2424,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2241,7 +2437,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Fate) GetGroup() string {
@@ -2299,14 +2495,16 @@ type Found struct {
 	// The one group that a redriven copy is for.
 	RedrivenTo string `protobuf:"bytes,5,opt,name=redriven_to,json=redrivenTo,proto3" json:"redriven_to,omitempty"`
 	// A scheduled message's recall handle, or a half message's transaction id.
-	Handle        string `protobuf:"bytes,6,opt,name=handle,proto3" json:"handle,omitempty"`
+	Handle string `protobuf:"bytes,6,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Tells apart messages to which official clients gave the same id. All copies of one message have the same.
+	Twin          uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2516,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2529,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -2376,9 +2574,16 @@ func (x *Found) GetHandle() string {
 	return ""
 }
 
+func (x *Found) GetTwin() uint64 {
+	if x != nil {
+		return x.Twin
+	}
+	return 0
+}
+
 type FoundList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Newest first. A search by id ends at the first original.
+	// Newest first. A search by id ends at the first original, or a minute before it if it may have twins.
 	Found []*Found `protobuf:"bytes,1,rep,name=found,proto3" json:"found,omitempty"`
 	// Empty at the end. A page before the end may hold nothing.
 	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
@@ -2388,7 +2593,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2605,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2618,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -2443,7 +2648,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2455,7 +2660,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2468,7 +2673,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -2511,7 +2716,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2523,7 +2728,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2536,7 +2741,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -2570,7 +2775,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +2787,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +2800,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -2616,7 +2821,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2628,7 +2833,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2641,7 +2846,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -2673,7 +2878,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2890,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2903,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -2739,7 +2944,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2751,7 +2956,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2764,7 +2969,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -2787,7 +2992,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +3004,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +3017,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -2858,7 +3063,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +3075,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +3088,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -2946,7 +3151,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3163,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3176,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -3027,7 +3232,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3039,7 +3244,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3052,7 +3257,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -3079,7 +3284,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3296,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3309,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -3136,7 +3341,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3353,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3366,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Presence) GetClientId() string {
@@ -3207,7 +3412,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3424,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3437,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3292,7 +3497,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3304,7 +3509,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3317,7 +3522,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -3391,7 +3596,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3403,7 +3608,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3416,7 +3621,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -3459,7 +3664,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3471,7 +3676,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3484,7 +3689,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -3548,7 +3753,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3560,7 +3765,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3573,7 +3778,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -3600,7 +3805,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3612,7 +3817,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3625,7 +3830,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -3657,7 +3862,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3669,7 +3874,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3682,7 +3887,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -3731,7 +3936,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +3948,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +3961,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -3822,7 +4027,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3834,7 +4039,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3847,7 +4052,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -3882,7 +4087,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3894,7 +4099,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3907,7 +4112,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -3940,7 +4145,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3952,7 +4157,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3965,7 +4170,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Notice) GetClientId() string {
@@ -4013,7 +4218,7 @@ type NoticeOutcome struct {
 
 func (x *NoticeOutcome) Reset() {
 	*x = NoticeOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +4230,7 @@ func (x *NoticeOutcome) String() string {
 func (*NoticeOutcome) ProtoMessage() {}
 
 func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +4243,7 @@ func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoticeOutcome.ProtoReflect.Descriptor instead.
 func (*NoticeOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *NoticeOutcome) GetSent() bool {
@@ -4060,7 +4265,7 @@ type ProducerQuery struct {
 
 func (x *ProducerQuery) Reset() {
 	*x = ProducerQuery{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4072,7 +4277,7 @@ func (x *ProducerQuery) String() string {
 func (*ProducerQuery) ProtoMessage() {}
 
 func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4085,7 +4290,7 @@ func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerQuery.ProtoReflect.Descriptor instead.
 func (*ProducerQuery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ProducerQuery) GetTopics() []string {
@@ -4111,7 +4316,7 @@ type ProducerList struct {
 
 func (x *ProducerList) Reset() {
 	*x = ProducerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4123,7 +4328,7 @@ func (x *ProducerList) String() string {
 func (*ProducerList) ProtoMessage() {}
 
 func (x *ProducerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4136,7 +4341,7 @@ func (x *ProducerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList.ProtoReflect.Descriptor instead.
 func (*ProducerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ProducerList) GetProducers() []*ProducerList_Producer {
@@ -4164,7 +4369,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4176,7 +4381,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4189,7 +4394,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *User) GetName() string {
@@ -4243,7 +4448,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4255,7 +4460,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4268,7 +4473,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4291,7 +4496,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4303,7 +4508,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4316,7 +4521,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4353,7 +4558,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4365,7 +4570,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4378,7 +4583,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -4415,7 +4620,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4427,7 +4632,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4440,7 +4645,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -4475,7 +4680,7 @@ type ProducerList_Producer struct {
 
 func (x *ProducerList_Producer) Reset() {
 	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4487,7 +4692,7 @@ func (x *ProducerList_Producer) String() string {
 func (*ProducerList_Producer) ProtoMessage() {}
 
 func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4500,7 +4705,7 @@ func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList_Producer.ProtoReflect.Descriptor instead.
 func (*ProducerList_Producer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56, 0}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58, 0}
 }
 
 func (x *ProducerList_Producer) GetClientId() string {
@@ -4561,7 +4766,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xc5\x03\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\x83\x04\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -4581,19 +4786,32 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	" \x01(\x04R\n" +
 	"liteTopics\x12,\n" +
 	"\areaders\x18\v \x03(\v2\x12.ferry.v1.ProgressR\areaders\x12#\n" +
-	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\"4\n" +
+	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\x12(\n" +
+	"\x06holder\x18\r \x01(\v2\x10.ferry.v1.HolderR\x06holder\x12\x12\n" +
+	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\"4\n" +
 	"\tTopicList\x12'\n" +
-	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"Q\n" +
+	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"i\n" +
 	"\fGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\"\xad\x01\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x16\n" +
+	"\x06topics\x18\x03 \x03(\tR\x06topics\";\n" +
+	"\rForgetRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\"h\n" +
+	"\tFilterUse\x12\x12\n" +
+	"\x04tags\x18\x01 \x01(\tR\x04tags\x12\x10\n" +
+	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\x04R\awaiting\x12\x1b\n" +
+	"\tabsent_ms\x18\x04 \x01(\x03R\babsentMs\"\x83\x02\n" +
 	"\bProgress\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x1b\n" +
 	"\tin_flight\x18\x03 \x01(\x04R\binFlight\x12\"\n" +
 	"\roldest_age_ms\x18\x04 \x01(\x03R\voldestAgeMs\x12\x14\n" +
 	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
-	"\bfinished\x18\x06 \x01(\x04R\bfinished\"\xf3\x02\n" +
+	"\bfinished\x18\x06 \x01(\x04R\bfinished\x12-\n" +
+	"\afilters\x18\a \x03(\v2\x13.ferry.v1.FilterUseR\afilters\x12%\n" +
+	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\x9a\x03\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -4608,7 +4826,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"client_ids\x18\t \x03(\tR\tclientIds\x12\x1a\n" +
 	"\bfinished\x18\n" +
 	" \x01(\x04R\bfinished\x12#\n" +
-	"\rpartly_hidden\x18\v \x01(\bR\fpartlyHidden\"4\n" +
+	"\rpartly_hidden\x18\v \x01(\bR\fpartlyHidden\x12%\n" +
+	"\x05fault\x18\f \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"4\n" +
 	"\tGroupList\x12'\n" +
 	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"o\n" +
 	"\vSendRequest\x12\x14\n" +
@@ -4626,7 +4845,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\a_offsetB\t\n" +
 	"\a_due_ms\"=\n" +
 	"\fSendResponse\x12-\n" +
-	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\xbd\x02\n" +
+	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\xdf\x02\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -4641,8 +4860,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"sql_filter\x18\t \x01(\tH\x00R\tsqlFilter\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\n" +
-	" \x01(\tR\tattemptIdB\r\n" +
-	"\v_sql_filter\"E\n" +
+	" \x01(\tR\tattemptId\x12\x17\n" +
+	"\x04lite\x18\v \x01(\bH\x01R\x04lite\x88\x01\x01B\r\n" +
+	"\v_sql_filterB\a\n" +
+	"\x05_lite\"E\n" +
 	"\x0fReceiveResponse\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
@@ -4695,7 +4916,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0fnext_visible_ms\x18\x05 \x01(\x03H\x00R\rnextVisibleMs\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"blocked_by\x18\x06 \x01(\tR\tblockedByB\x12\n" +
-	"\x10_next_visible_ms\"\xfd\x01\n" +
+	"\x10_next_visible_ms\"\x91\x02\n" +
 	"\x05Found\x12.\n" +
 	"\bdelivery\x18\x01 \x01(\v2\x12.ferry.v1.DeliveryR\bdelivery\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ferry.v1.MessageStateR\x05state\x12$\n" +
@@ -4703,7 +4924,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\ftopic_offset\x18\x04 \x01(\x04H\x00R\vtopicOffset\x88\x01\x01\x12\x1f\n" +
 	"\vredriven_to\x18\x05 \x01(\tR\n" +
 	"redrivenTo\x12\x16\n" +
-	"\x06handle\x18\x06 \x01(\tR\x06handleB\x0f\n" +
+	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x12\n" +
+	"\x04twin\x18\a \x01(\x06R\x04twinB\x0f\n" +
 	"\r_topic_offset\"O\n" +
 	"\tFoundList\x12%\n" +
 	"\x05found\x18\x01 \x03(\v2\x0f.ferry.v1.FoundR\x05found\x12\x1b\n" +
@@ -4874,7 +5096,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fMessageState\x12\x19\n" +
 	"\x15MESSAGE_STATE_VISIBLE\x10\x00\x12\x1b\n" +
 	"\x17MESSAGE_STATE_SCHEDULED\x10\x01\x12\x16\n" +
-	"\x12MESSAGE_STATE_HALF\x10\x02*\xf7\x01\n" +
+	"\x12MESSAGE_STATE_HALF\x10\x02*\xb2\x02\n" +
 	"\n" +
 	"GroupState\x12\x15\n" +
 	"\x11GROUP_STATE_READY\x10\x00\x12\x19\n" +
@@ -4885,12 +5107,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x11GROUP_STATE_ACKED\x10\x05\x12\x1d\n" +
 	"\x19GROUP_STATE_DEAD_LETTERED\x10\x06\x12\x18\n" +
 	"\x14GROUP_STATE_FILTERED\x10\a\x12\x17\n" +
-	"\x13GROUP_STATE_SKIPPED\x10\b*\x90\x01\n" +
+	"\x13GROUP_STATE_SKIPPED\x10\b\x12\x1f\n" +
+	"\x1bGROUP_STATE_AWAITING_FILTER\x10\t\x12\x18\n" +
+	"\x14GROUP_STATE_NOT_LITE\x10\n" +
+	"*\x90\x01\n" +
 	"\x10TransactionState\x12\x1a\n" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x92\x14\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xcb\x14\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -4924,7 +5149,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x12RedriveDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x12N\n" +
 	"\x10PurgeDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x128\n" +
 	"\n" +
-	"ResetGroup\x12\x16.ferry.v1.ResetRequest\x1a\x12.ferry.v1.Progress\x12:\n" +
+	"ResetGroup\x12\x16.ferry.v1.ResetRequest\x1a\x12.ferry.v1.Progress\x127\n" +
+	"\vForgetTopic\x12\x17.ferry.v1.ForgetRequest\x1a\x0f.ferry.v1.Empty\x12:\n" +
 	"\fFindMessages\x12\x15.ferry.v1.FindRequest\x1a\x13.ferry.v1.FoundList\x125\n" +
 	"\vSkipMessage\x12\x15.ferry.v1.SkipRequest\x1a\x0f.ferry.v1.Empty\x126\n" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\x12F\n" +
@@ -4958,7 +5184,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -4976,199 +5202,208 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Topic)(nil),                  // 13: ferry.v1.Topic
 	(*TopicList)(nil),              // 14: ferry.v1.TopicList
 	(*GroupRequest)(nil),           // 15: ferry.v1.GroupRequest
-	(*Progress)(nil),               // 16: ferry.v1.Progress
-	(*Group)(nil),                  // 17: ferry.v1.Group
-	(*GroupList)(nil),              // 18: ferry.v1.GroupList
-	(*SendRequest)(nil),            // 19: ferry.v1.SendRequest
-	(*Receipt)(nil),                // 20: ferry.v1.Receipt
-	(*SendResponse)(nil),           // 21: ferry.v1.SendResponse
-	(*ReceiveRequest)(nil),         // 22: ferry.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),        // 23: ferry.v1.ReceiveResponse
-	(*AckRequest)(nil),             // 24: ferry.v1.AckRequest
-	(*AckResponse)(nil),            // 25: ferry.v1.AckResponse
-	(*ChangeInvisibleRequest)(nil), // 26: ferry.v1.ChangeInvisibleRequest
-	(*DeadLetterRequest)(nil),      // 27: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 28: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 29: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 30: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 31: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 32: ferry.v1.Fate
-	(*Found)(nil),                  // 33: ferry.v1.Found
-	(*FoundList)(nil),              // 34: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 35: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 36: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 37: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 38: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 39: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 40: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 41: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 42: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 43: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 44: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 45: ferry.v1.PauseRequest
-	(*Presence)(nil),               // 46: ferry.v1.Presence
-	(*SyncLiteRequest)(nil),        // 47: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 48: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 49: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 50: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 51: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 52: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 53: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 54: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 55: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 56: ferry.v1.TransactionList
-	(*Notice)(nil),                 // 57: ferry.v1.Notice
-	(*NoticeOutcome)(nil),          // 58: ferry.v1.NoticeOutcome
-	(*ProducerQuery)(nil),          // 59: ferry.v1.ProducerQuery
-	(*ProducerList)(nil),           // 60: ferry.v1.ProducerList
-	(*User)(nil),                   // 61: ferry.v1.User
-	(*UserList)(nil),               // 62: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 63: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 64: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 65: ferry.v1.GrantRequest
-	(*ProducerList_Producer)(nil),  // 66: ferry.v1.ProducerList.Producer
-	(*Member)(nil),                 // 67: ferry.v1.Member
-	(Trouble)(0),                   // 68: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 69: ferry.v1.TopicConfig
-	(*GroupConfig)(nil),            // 70: ferry.v1.GroupConfig
-	(*Message)(nil),                // 71: ferry.v1.Message
-	(*Delivery)(nil),               // 72: ferry.v1.Delivery
-	(*Fault)(nil),                  // 73: ferry.v1.Fault
-	(LiteAction)(0),                // 74: ferry.v1.LiteAction
-	(*Grant)(nil),                  // 75: ferry.v1.Grant
-	(*Settings)(nil),               // 76: ferry.v1.Settings
+	(*ForgetRequest)(nil),          // 16: ferry.v1.ForgetRequest
+	(*FilterUse)(nil),              // 17: ferry.v1.FilterUse
+	(*Progress)(nil),               // 18: ferry.v1.Progress
+	(*Group)(nil),                  // 19: ferry.v1.Group
+	(*GroupList)(nil),              // 20: ferry.v1.GroupList
+	(*SendRequest)(nil),            // 21: ferry.v1.SendRequest
+	(*Receipt)(nil),                // 22: ferry.v1.Receipt
+	(*SendResponse)(nil),           // 23: ferry.v1.SendResponse
+	(*ReceiveRequest)(nil),         // 24: ferry.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),        // 25: ferry.v1.ReceiveResponse
+	(*AckRequest)(nil),             // 26: ferry.v1.AckRequest
+	(*AckResponse)(nil),            // 27: ferry.v1.AckResponse
+	(*ChangeInvisibleRequest)(nil), // 28: ferry.v1.ChangeInvisibleRequest
+	(*DeadLetterRequest)(nil),      // 29: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 30: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 31: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 32: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 33: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 34: ferry.v1.Fate
+	(*Found)(nil),                  // 35: ferry.v1.Found
+	(*FoundList)(nil),              // 36: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 37: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 38: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 39: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 40: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 41: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 42: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 43: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 44: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 45: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 46: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 47: ferry.v1.PauseRequest
+	(*Presence)(nil),               // 48: ferry.v1.Presence
+	(*SyncLiteRequest)(nil),        // 49: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 50: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 51: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 52: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 53: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 54: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 55: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 56: ferry.v1.Transaction
+	(*TransactionsRequest)(nil),    // 57: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 58: ferry.v1.TransactionList
+	(*Notice)(nil),                 // 59: ferry.v1.Notice
+	(*NoticeOutcome)(nil),          // 60: ferry.v1.NoticeOutcome
+	(*ProducerQuery)(nil),          // 61: ferry.v1.ProducerQuery
+	(*ProducerList)(nil),           // 62: ferry.v1.ProducerList
+	(*User)(nil),                   // 63: ferry.v1.User
+	(*UserList)(nil),               // 64: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 65: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 66: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 67: ferry.v1.GrantRequest
+	(*ProducerList_Producer)(nil),  // 68: ferry.v1.ProducerList.Producer
+	(*Member)(nil),                 // 69: ferry.v1.Member
+	(Trouble)(0),                   // 70: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 71: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 72: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 73: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 74: ferry.v1.Fault
+	(*Message)(nil),                // 75: ferry.v1.Message
+	(*Delivery)(nil),               // 76: ferry.v1.Delivery
+	(LiteAction)(0),                // 77: ferry.v1.LiteAction
+	(*Grant)(nil),                  // 78: ferry.v1.Grant
+	(*Settings)(nil),               // 79: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	67, // 0: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	67, // 1: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	69, // 0: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	69, // 1: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 2: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	68, // 3: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	70, // 3: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,  // 4: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10, // 5: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	69, // 6: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	69, // 7: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	16, // 8: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	13, // 9: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	70, // 10: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	70, // 11: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	16, // 12: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	17, // 13: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	71, // 14: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	20, // 15: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	72, // 16: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	73, // 17: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 18: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	72, // 19: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 20: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	32, // 21: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	33, // 22: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	72, // 23: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	73, // 24: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	39, // 25: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	42, // 26: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	74, // 27: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	48, // 28: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	50, // 29: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 30: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	54, // 31: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	72, // 32: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	66, // 33: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	75, // 34: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	61, // 35: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	75, // 36: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 37: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 38: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	67, // 39: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 40: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 41: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 42: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 43: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 44: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	76, // 45: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 46: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 47: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 48: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 49: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 50: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 51: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 52: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 53: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 54: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 55: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	19, // 56: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	22, // 57: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	24, // 58: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	26, // 59: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36, // 60: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	27, // 61: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	28, // 62: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	28, // 63: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	30, // 64: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	31, // 65: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	35, // 66: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	47, // 67: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	49, // 68: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	52, // 69: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	53, // 70: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	55, // 71: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	38, // 72: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	41, // 73: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	43, // 74: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	45, // 75: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	63, // 76: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	64, // 77: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	65, // 78: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 79: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 80: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 81: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 82: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 83: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 84: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 85: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 86: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 87: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	76, // 88: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	76, // 89: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 90: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 91: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 92: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 93: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 94: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	17, // 95: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	17, // 96: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 97: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	17, // 98: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	18, // 99: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	21, // 100: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	23, // 101: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	25, // 102: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 103: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	37, // 104: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 105: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	29, // 106: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	29, // 107: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	16, // 108: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	34, // 109: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 110: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 111: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	51, // 112: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 113: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	54, // 114: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	56, // 115: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	40, // 116: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	42, // 117: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	44, // 118: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 119: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	61, // 120: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	61, // 121: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	61, // 122: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 123: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	62, // 124: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	81, // [81:125] is the sub-list for method output_type
-	37, // [37:81] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	71, // 6: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	71, // 7: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	18, // 8: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	72, // 9: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	13, // 10: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	73, // 11: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	17, // 12: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	74, // 13: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	73, // 14: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	18, // 15: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	74, // 16: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	19, // 17: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	75, // 18: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	22, // 19: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	76, // 20: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	74, // 21: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 22: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	76, // 23: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 24: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	34, // 25: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	35, // 26: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	76, // 27: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	74, // 28: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	41, // 29: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	44, // 30: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	77, // 31: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	50, // 32: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	52, // 33: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 34: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	56, // 35: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76, // 36: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	68, // 37: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	78, // 38: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	63, // 39: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	78, // 40: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 41: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 42: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	69, // 43: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 44: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 45: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 46: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 47: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 48: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	79, // 49: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 50: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 51: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 52: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 53: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 54: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 55: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 56: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 57: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 58: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 59: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	21, // 60: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	24, // 61: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	26, // 62: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	28, // 63: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	38, // 64: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	29, // 65: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	30, // 66: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	30, // 67: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	32, // 68: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 69: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	33, // 70: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	37, // 71: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	49, // 72: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	51, // 73: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	54, // 74: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	55, // 75: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	57, // 76: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	40, // 77: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	43, // 78: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	45, // 79: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	47, // 80: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	65, // 81: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	66, // 82: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	67, // 83: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 84: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 85: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 86: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 87: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 88: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 89: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 90: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 91: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 92: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	79, // 93: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	79, // 94: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 95: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 96: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 97: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 98: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 99: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	19, // 100: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	19, // 101: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 102: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	19, // 103: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	20, // 104: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	23, // 105: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	25, // 106: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	27, // 107: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 108: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	39, // 109: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 110: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	31, // 111: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	31, // 112: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	18, // 113: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 114: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	36, // 115: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 116: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 117: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	53, // 118: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 119: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	56, // 120: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	58, // 121: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	42, // 122: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	44, // 123: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	46, // 124: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 125: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	63, // 126: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	63, // 127: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	63, // 128: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 129: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	64, // 130: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	86, // [86:131] is the sub-list for method output_type
+	41, // [41:86] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5177,26 +5412,26 @@ func file_ferry_v1_admin_proto_init() {
 		return
 	}
 	file_ferry_v1_types_proto_init()
-	file_ferry_v1_admin_proto_msgTypes[16].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[18].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[37].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[44].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[46].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[57].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[59].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   63,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,6 +50,7 @@ const (
 	Admin_RedriveDeadLetters_FullMethodName = "/ferry.v1.Admin/RedriveDeadLetters"
 	Admin_PurgeDeadLetters_FullMethodName   = "/ferry.v1.Admin/PurgeDeadLetters"
 	Admin_ResetGroup_FullMethodName         = "/ferry.v1.Admin/ResetGroup"
+	Admin_ForgetTopic_FullMethodName        = "/ferry.v1.Admin/ForgetTopic"
 	Admin_FindMessages_FullMethodName       = "/ferry.v1.Admin/FindMessages"
 	Admin_SkipMessage_FullMethodName        = "/ferry.v1.Admin/SkipMessage"
 	Admin_SyncLite_FullMethodName           = "/ferry.v1.Admin/SyncLite"
@@ -116,6 +117,8 @@ type AdminClient interface {
 	PurgeDeadLetters(ctx context.Context, in *DeadLetterSelection, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
 	// Moves a group's place in a topic, and ends its leases there.
 	ResetGroup(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*Progress, error)
+	// Drops a group's place in a topic, so that it holds no message there.
+	ForgetTopic(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundList, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
@@ -434,6 +437,16 @@ func (c *adminClient) ResetGroup(ctx context.Context, in *ResetRequest, opts ...
 	return out, nil
 }
 
+func (c *adminClient) ForgetTopic(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Admin_ForgetTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) FindMessages(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FoundList)
@@ -642,6 +655,8 @@ type AdminServer interface {
 	PurgeDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error)
 	// Moves a group's place in a topic, and ends its leases there.
 	ResetGroup(context.Context, *ResetRequest) (*Progress, error)
+	// Drops a group's place in a topic, so that it holds no message there.
+	ForgetTopic(context.Context, *ForgetRequest) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(context.Context, *FindRequest) (*FoundList, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
@@ -762,6 +777,9 @@ func (UnimplementedAdminServer) PurgeDeadLetters(context.Context, *DeadLetterSel
 }
 func (UnimplementedAdminServer) ResetGroup(context.Context, *ResetRequest) (*Progress, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResetGroup not implemented")
+}
+func (UnimplementedAdminServer) ForgetTopic(context.Context, *ForgetRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForgetTopic not implemented")
 }
 func (UnimplementedAdminServer) FindMessages(context.Context, *FindRequest) (*FoundList, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindMessages not implemented")
@@ -1335,6 +1353,24 @@ func _Admin_ResetGroup_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_ForgetTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ForgetTopic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ForgetTopic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ForgetTopic(ctx, req.(*ForgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_FindMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FindRequest)
 	if err := dec(in); err != nil {
@@ -1741,6 +1777,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResetGroup",
 			Handler:    _Admin_ResetGroup_Handler,
+		},
+		{
+			MethodName: "ForgetTopic",
+			Handler:    _Admin_ForgetTopic_Handler,
 		},
 		{
 			MethodName: "FindMessages",

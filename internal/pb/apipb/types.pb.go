@@ -438,9 +438,11 @@ func (Right) EnumDescriptor() ([]byte, []int) {
 
 // A refusal. The admin API attaches it to the gRPC status as a detail.
 type Fault struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          Code                   `protobuf:"varint,1,opt,name=code,proto3,enum=ferry.v1.Code" json:"code,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Code    Code                   `protobuf:"varint,1,opt,name=code,proto3,enum=ferry.v1.Code" json:"code,omitempty"`
+	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// With DISK_FULL: the group that the message names.
+	Holder        *Holder `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -489,10 +491,98 @@ func (x *Fault) GetMessage() string {
 	return ""
 }
 
+func (x *Fault) GetHolder() *Holder {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+// A group whose unfinished messages stay in a topic.
+type Holder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Empty if the messages wait for the topic's first group.
+	Group    string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Messages uint64 `protobuf:"varint,3,opt,name=messages,proto3" json:"messages,omitempty"`
+	// Those of them that are older than the retention.
+	Overdue uint64 `protobuf:"varint,4,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// Their size, if they are of the topic's mean size.
+	Bytes         uint64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holder) Reset() {
+	*x = Holder{}
+	mi := &file_ferry_v1_types_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holder) ProtoMessage() {}
+
+func (x *Holder) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_types_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holder.ProtoReflect.Descriptor instead.
+func (*Holder) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Holder) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Holder) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Holder) GetMessages() uint64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *Holder) GetOverdue() uint64 {
+	if x != nil {
+		return x.Overdue
+	}
+	return 0
+}
+
+func (x *Holder) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // A message as its sender wrote it.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Chosen by the sender. A repeat inside the dedup window is stored once.
+	// Chosen by the sender. A repeat inside the dedup window is stored once, and
+	// another message with the same id is refused.
 	Id         string            `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Body       []byte            `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
 	Tag        string            `protobuf:"bytes,3,opt,name=tag,proto3" json:"tag,omitempty"`
@@ -522,7 +612,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_ferry_v1_types_proto_msgTypes[1]
+	mi := &file_ferry_v1_types_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +624,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[1]
+	mi := &file_ferry_v1_types_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +637,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{1}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Message) GetId() string {
@@ -674,7 +764,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_ferry_v1_types_proto_msgTypes[2]
+	mi := &file_ferry_v1_types_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +776,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[2]
+	mi := &file_ferry_v1_types_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +789,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{2}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Origin) GetTopic() string {
@@ -744,7 +834,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_ferry_v1_types_proto_msgTypes[3]
+	mi := &file_ferry_v1_types_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +846,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[3]
+	mi := &file_ferry_v1_types_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +859,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{3}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Delivery) GetMessage() *Message {
@@ -830,9 +920,10 @@ func (x *Delivery) GetOrigin() *Origin {
 
 // An unset field takes its default on create, and stays as it is on update.
 type TopicConfig struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Type        *TopicType             `protobuf:"varint,1,opt,name=type,proto3,enum=ferry.v1.TopicType,oneof" json:"type,omitempty"`
-	RetentionMs *int64                 `protobuf:"varint,2,opt,name=retention_ms,json=retentionMs,proto3,oneof" json:"retention_ms,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  *TopicType             `protobuf:"varint,1,opt,name=type,proto3,enum=ferry.v1.TopicType,oneof" json:"type,omitempty"`
+	// 0 means for ever, from feature level 3.
+	RetentionMs *int64 `protobuf:"varint,2,opt,name=retention_ms,json=retentionMs,proto3,oneof" json:"retention_ms,omitempty"`
 	// 0 means no limit.
 	MaxBytes    *int64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	KeepUnacked *bool  `protobuf:"varint,4,opt,name=keep_unacked,json=keepUnacked,proto3,oneof" json:"keep_unacked,omitempty"`
@@ -844,7 +935,7 @@ type TopicConfig struct {
 
 func (x *TopicConfig) Reset() {
 	*x = TopicConfig{}
-	mi := &file_ferry_v1_types_proto_msgTypes[4]
+	mi := &file_ferry_v1_types_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +947,7 @@ func (x *TopicConfig) String() string {
 func (*TopicConfig) ProtoMessage() {}
 
 func (x *TopicConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[4]
+	mi := &file_ferry_v1_types_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +960,7 @@ func (x *TopicConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicConfig.ProtoReflect.Descriptor instead.
 func (*TopicConfig) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{4}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TopicConfig) GetType() TopicType {
@@ -914,18 +1005,20 @@ type GroupConfig struct {
 	// The wait after each failed attempt of a push consumer. The last repeats.
 	BackoffMs []int64 `protobuf:"varint,2,rep,packed,name=backoff_ms,json=backoffMs,proto3" json:"backoff_ms,omitempty"`
 	// Skip what the topics held when the group was created.
-	StartLatest   *bool   `protobuf:"varint,3,opt,name=start_latest,json=startLatest,proto3,oneof" json:"start_latest,omitempty"`
-	Fifo          *bool   `protobuf:"varint,4,opt,name=fifo,proto3,oneof" json:"fifo,omitempty"`
-	LiteParent    *string `protobuf:"bytes,5,opt,name=lite_parent,json=liteParent,proto3,oneof" json:"lite_parent,omitempty"`
-	Exclusive     *bool   `protobuf:"varint,6,opt,name=exclusive,proto3,oneof" json:"exclusive,omitempty"`
-	LiteQuota     *uint32 `protobuf:"varint,7,opt,name=lite_quota,json=liteQuota,proto3,oneof" json:"lite_quota,omitempty"`
+	StartLatest *bool   `protobuf:"varint,3,opt,name=start_latest,json=startLatest,proto3,oneof" json:"start_latest,omitempty"`
+	Fifo        *bool   `protobuf:"varint,4,opt,name=fifo,proto3,oneof" json:"fifo,omitempty"`
+	LiteParent  *string `protobuf:"bytes,5,opt,name=lite_parent,json=liteParent,proto3,oneof" json:"lite_parent,omitempty"`
+	Exclusive   *bool   `protobuf:"varint,6,opt,name=exclusive,proto3,oneof" json:"exclusive,omitempty"`
+	LiteQuota   *uint32 `protobuf:"varint,7,opt,name=lite_quota,json=liteQuota,proto3,oneof" json:"lite_quota,omitempty"`
+	// The longest that a push consumer keeps a message. From feature level 3.
+	MaxHoldMs     *int64 `protobuf:"varint,8,opt,name=max_hold_ms,json=maxHoldMs,proto3,oneof" json:"max_hold_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupConfig) Reset() {
 	*x = GroupConfig{}
-	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	mi := &file_ferry_v1_types_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1030,7 @@ func (x *GroupConfig) String() string {
 func (*GroupConfig) ProtoMessage() {}
 
 func (x *GroupConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	mi := &file_ferry_v1_types_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1043,7 @@ func (x *GroupConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupConfig.ProtoReflect.Descriptor instead.
 func (*GroupConfig) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{5}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GroupConfig) GetMaxAttempts() uint32 {
@@ -1002,6 +1095,13 @@ func (x *GroupConfig) GetLiteQuota() uint32 {
 	return 0
 }
 
+func (x *GroupConfig) GetMaxHoldMs() int64 {
+	if x != nil && x.MaxHoldMs != nil {
+		return *x.MaxHoldMs
+	}
+	return 0
+}
+
 // The replicated settings. An unset field stays as it is.
 type Settings struct {
 	state                     protoimpl.MessageState `protogen:"open.v1"`
@@ -1013,13 +1113,16 @@ type Settings struct {
 	LiteSubscriptionTimeoutMs *int64                 `protobuf:"varint,6,opt,name=lite_subscription_timeout_ms,json=liteSubscriptionTimeoutMs,proto3,oneof" json:"lite_subscription_timeout_ms,omitempty"`
 	TxnCheckAfterMs           *int64                 `protobuf:"varint,7,opt,name=txn_check_after_ms,json=txnCheckAfterMs,proto3,oneof" json:"txn_check_after_ms,omitempty"`
 	TxnCheckEveryMs           *int64                 `protobuf:"varint,8,opt,name=txn_check_every_ms,json=txnCheckEveryMs,proto3,oneof" json:"txn_check_every_ms,omitempty"`
-	unknownFields             protoimpl.UnknownFields
-	sizeCache                 protoimpl.SizeCache
+	// Only in an answer, while sends come too fast to be remembered for all of
+	// dedup_window_ms: for how long they are.
+	DedupHeldMs   *int64 `protobuf:"varint,9,opt,name=dedup_held_ms,json=dedupHeldMs,proto3,oneof" json:"dedup_held_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_ferry_v1_types_proto_msgTypes[6]
+	mi := &file_ferry_v1_types_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1134,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[6]
+	mi := &file_ferry_v1_types_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1147,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{6}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Settings) GetAutoCreate() bool {
@@ -1103,6 +1206,13 @@ func (x *Settings) GetTxnCheckEveryMs() int64 {
 	return 0
 }
 
+func (x *Settings) GetDedupHeldMs() int64 {
+	if x != nil && x.DedupHeldMs != nil {
+		return *x.DedupHeldMs
+	}
+	return 0
+}
+
 // A node of the cluster.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1121,7 +1231,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_ferry_v1_types_proto_msgTypes[7]
+	mi := &file_ferry_v1_types_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1243,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[7]
+	mi := &file_ferry_v1_types_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1256,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{7}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Member) GetId() string {
@@ -1202,7 +1312,7 @@ type Eviction struct {
 
 func (x *Eviction) Reset() {
 	*x = Eviction{}
-	mi := &file_ferry_v1_types_proto_msgTypes[8]
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1324,7 @@ func (x *Eviction) String() string {
 func (*Eviction) ProtoMessage() {}
 
 func (x *Eviction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[8]
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1337,7 @@ func (x *Eviction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
 func (*Eviction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{8}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Eviction) GetClientId() string {
@@ -1258,7 +1368,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	mi := &file_ferry_v1_types_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1380,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	mi := &file_ferry_v1_types_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1393,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{9}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetRight() Right {
@@ -1311,10 +1421,17 @@ var File_ferry_v1_types_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_types_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/types.proto\x12\bferry.v1\"E\n" +
+	"\x14ferry/v1/types.proto\x12\bferry.v1\"o\n" +
 	"\x05Fault\x12\"\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0e.ferry.v1.CodeR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xee\x04\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12(\n" +
+	"\x06holder\x18\x03 \x01(\v2\x10.ferry.v1.HolderR\x06holder\"\x80\x01\n" +
+	"\x06Holder\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\bmessages\x18\x03 \x01(\x04R\bmessages\x12\x18\n" +
+	"\aoverdue\x18\x04 \x01(\x04R\aoverdue\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xee\x04\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x10\n" +
@@ -1369,7 +1486,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"_max_bytesB\x0f\n" +
 	"\r_keep_unackedB\x0f\n" +
-	"\r_lite_idle_ms\"\xda\x02\n" +
+	"\r_lite_idle_ms\"\x8f\x03\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x12\x1d\n" +
 	"\n" +
@@ -1380,14 +1497,16 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"liteParent\x88\x01\x01\x12!\n" +
 	"\texclusive\x18\x06 \x01(\bH\x04R\texclusive\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"lite_quota\x18\a \x01(\rH\x05R\tliteQuota\x88\x01\x01B\x0f\n" +
+	"lite_quota\x18\a \x01(\rH\x05R\tliteQuota\x88\x01\x01\x12#\n" +
+	"\vmax_hold_ms\x18\b \x01(\x03H\x06R\tmaxHoldMs\x88\x01\x01B\x0f\n" +
 	"\r_max_attemptsB\x0f\n" +
 	"\r_start_latestB\a\n" +
 	"\x05_fifoB\x0e\n" +
 	"\f_lite_parentB\f\n" +
 	"\n" +
 	"_exclusiveB\r\n" +
-	"\v_lite_quota\"\xcc\x04\n" +
+	"\v_lite_quotaB\x0e\n" +
+	"\f_max_hold_ms\"\x87\x05\n" +
 	"\bSettings\x12$\n" +
 	"\vauto_create\x18\x01 \x01(\bH\x00R\n" +
 	"autoCreate\x88\x01\x01\x12%\n" +
@@ -1398,7 +1517,8 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x16disk_watermark_percent\x18\x05 \x01(\rH\x04R\x14diskWatermarkPercent\x88\x01\x01\x12D\n" +
 	"\x1clite_subscription_timeout_ms\x18\x06 \x01(\x03H\x05R\x19liteSubscriptionTimeoutMs\x88\x01\x01\x120\n" +
 	"\x12txn_check_after_ms\x18\a \x01(\x03H\x06R\x0ftxnCheckAfterMs\x88\x01\x01\x120\n" +
-	"\x12txn_check_every_ms\x18\b \x01(\x03H\aR\x0ftxnCheckEveryMs\x88\x01\x01B\x0e\n" +
+	"\x12txn_check_every_ms\x18\b \x01(\x03H\aR\x0ftxnCheckEveryMs\x88\x01\x01\x12'\n" +
+	"\rdedup_held_ms\x18\t \x01(\x03H\bR\vdedupHeldMs\x88\x01\x01B\x0e\n" +
 	"\f_auto_createB\x0f\n" +
 	"\r_max_delay_msB\x13\n" +
 	"\x11_cancel_memory_msB\x12\n" +
@@ -1406,7 +1526,8 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x17_disk_watermark_percentB\x1f\n" +
 	"\x1d_lite_subscription_timeout_msB\x15\n" +
 	"\x13_txn_check_after_msB\x15\n" +
-	"\x13_txn_check_every_ms\"\xa8\x01\n" +
+	"\x13_txn_check_every_msB\x10\n" +
+	"\x0e_dedup_held_ms\"\xa8\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1510,7 +1631,7 @@ func file_ferry_v1_types_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_ferry_v1_types_proto_goTypes = []any{
 	(Code)(0),           // 0: ferry.v1.Code
 	(TopicType)(0),      // 1: ferry.v1.TopicType
@@ -1518,29 +1639,31 @@ var file_ferry_v1_types_proto_goTypes = []any{
 	(LiteAction)(0),     // 3: ferry.v1.LiteAction
 	(Right)(0),          // 4: ferry.v1.Right
 	(*Fault)(nil),       // 5: ferry.v1.Fault
-	(*Message)(nil),     // 6: ferry.v1.Message
-	(*Origin)(nil),      // 7: ferry.v1.Origin
-	(*Delivery)(nil),    // 8: ferry.v1.Delivery
-	(*TopicConfig)(nil), // 9: ferry.v1.TopicConfig
-	(*GroupConfig)(nil), // 10: ferry.v1.GroupConfig
-	(*Settings)(nil),    // 11: ferry.v1.Settings
-	(*Member)(nil),      // 12: ferry.v1.Member
-	(*Eviction)(nil),    // 13: ferry.v1.Eviction
-	(*Grant)(nil),       // 14: ferry.v1.Grant
-	nil,                 // 15: ferry.v1.Message.PropertiesEntry
+	(*Holder)(nil),      // 6: ferry.v1.Holder
+	(*Message)(nil),     // 7: ferry.v1.Message
+	(*Origin)(nil),      // 8: ferry.v1.Origin
+	(*Delivery)(nil),    // 9: ferry.v1.Delivery
+	(*TopicConfig)(nil), // 10: ferry.v1.TopicConfig
+	(*GroupConfig)(nil), // 11: ferry.v1.GroupConfig
+	(*Settings)(nil),    // 12: ferry.v1.Settings
+	(*Member)(nil),      // 13: ferry.v1.Member
+	(*Eviction)(nil),    // 14: ferry.v1.Eviction
+	(*Grant)(nil),       // 15: ferry.v1.Grant
+	nil,                 // 16: ferry.v1.Message.PropertiesEntry
 }
 var file_ferry_v1_types_proto_depIdxs = []int32{
 	0,  // 0: ferry.v1.Fault.code:type_name -> ferry.v1.Code
-	15, // 1: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
-	6,  // 2: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
-	7,  // 3: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
-	1,  // 4: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
-	4,  // 5: ferry.v1.Grant.right:type_name -> ferry.v1.Right
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	6,  // 1: ferry.v1.Fault.holder:type_name -> ferry.v1.Holder
+	16, // 2: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
+	7,  // 3: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
+	8,  // 4: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
+	1,  // 5: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
+	4,  // 6: ferry.v1.Grant.right:type_name -> ferry.v1.Right
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_types_proto_init() }
@@ -1548,17 +1671,17 @@ func file_ferry_v1_types_proto_init() {
 	if File_ferry_v1_types_proto != nil {
 		return
 	}
-	file_ferry_v1_types_proto_msgTypes[1].OneofWrappers = []any{}
-	file_ferry_v1_types_proto_msgTypes[4].OneofWrappers = []any{}
+	file_ferry_v1_types_proto_msgTypes[2].OneofWrappers = []any{}
 	file_ferry_v1_types_proto_msgTypes[5].OneofWrappers = []any{}
 	file_ferry_v1_types_proto_msgTypes[6].OneofWrappers = []any{}
+	file_ferry_v1_types_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_types_proto_rawDesc), len(file_ferry_v1_types_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,9 @@ type Command struct {
 	RequestId []byte `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Set on what a leader decides by itself. In another term it does nothing.
 	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	// With reset_group, from feature level 3: the keys of the filters that running
+	// consumers use, which the group goes on remembering.
+	FiltersInUse []uint64 `protobuf:"fixed64,100,rep,packed,name=filters_in_use,json=filtersInUse,proto3" json:"filters_in_use,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Barrier
@@ -67,6 +70,7 @@ type Command struct {
 	//	*Command_Skip
 	//	*Command_Reject
 	//	*Command_ChangeUser
+	//	*Command_Forget
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -114,6 +118,13 @@ func (x *Command) GetTerm() uint64 {
 		return x.Term
 	}
 	return 0
+}
+
+func (x *Command) GetFiltersInUse() []uint64 {
+	if x != nil {
+		return x.FiltersInUse
+	}
+	return nil
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -420,6 +431,15 @@ func (x *Command) GetChangeUser() *ChangeUser {
 	return nil
 }
 
+func (x *Command) GetForget() *apipb.ForgetRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Forget); ok {
+			return x.Forget
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -559,6 +579,11 @@ type Command_ChangeUser struct {
 	ChangeUser *ChangeUser `protobuf:"bytes,35,opt,name=change_user,json=changeUser,proto3,oneof"`
 }
 
+type Command_Forget struct {
+	// From feature level 3.
+	Forget *apipb.ForgetRequest `protobuf:"bytes,36,opt,name=forget,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -624,6 +649,8 @@ func (*Command_Skip) isCommand_Kind() {}
 func (*Command_Reject) isCommand_Kind() {}
 
 func (*Command_ChangeUser) isCommand_Kind() {}
+
+func (*Command_Forget) isCommand_Kind() {}
 
 // Changes nothing. Once it is applied, so is everything acknowledged before.
 type Barrier struct {
@@ -850,9 +877,11 @@ type Produced struct {
 	// An encoded ferry.v1.Message.
 	Message []byte `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// For a delayed message: its keys, as the timer store indexes them.
-	KeyTokens     []string `protobuf:"bytes,8,rep,name=key_tokens,json=keyTokens,proto3" json:"key_tokens,omitempty"`
-	LiteTopic     string   `protobuf:"bytes,9,opt,name=lite_topic,json=liteTopic,proto3" json:"lite_topic,omitempty"`
-	CheckAfterMs  *int64   `protobuf:"varint,10,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
+	KeyTokens    []string `protobuf:"bytes,8,rep,name=key_tokens,json=keyTokens,proto3" json:"key_tokens,omitempty"`
+	LiteTopic    string   `protobuf:"bytes,9,opt,name=lite_topic,json=liteTopic,proto3" json:"lite_topic,omitempty"`
+	CheckAfterMs *int64   `protobuf:"varint,10,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
+	// From feature level 3: a dedup.Fingerprint.
+	Fingerprint   uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -953,6 +982,13 @@ func (x *Produced) GetLiteTopic() string {
 func (x *Produced) GetCheckAfterMs() int64 {
 	if x != nil && x.CheckAfterMs != nil {
 		return *x.CheckAfterMs
+	}
+	return 0
+}
+
+func (x *Produced) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
 	}
 	return 0
 }
@@ -1232,14 +1268,16 @@ func (x *Expire) GetTopicIds() []uint64 {
 }
 
 type Lease struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	MaxMessages   uint32                 `protobuf:"varint,3,opt,name=max_messages,json=maxMessages,proto3" json:"max_messages,omitempty"`
-	InvisibleMs   int64                  `protobuf:"varint,4,opt,name=invisible_ms,json=invisibleMs,proto3" json:"invisible_ms,omitempty"`
-	Filter        *Filter                `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
-	Holder        string                 `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
-	Push          bool                   `protobuf:"varint,7,opt,name=push,proto3" json:"push,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Topic       string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group       string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	MaxMessages uint32                 `protobuf:"varint,3,opt,name=max_messages,json=maxMessages,proto3" json:"max_messages,omitempty"`
+	InvisibleMs int64                  `protobuf:"varint,4,opt,name=invisible_ms,json=invisibleMs,proto3" json:"invisible_ms,omitempty"`
+	Filter      *Filter                `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
+	Holder      string                 `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
+	Push        bool                   `protobuf:"varint,7,opt,name=push,proto3" json:"push,omitempty"`
+	// From feature level 3: as in ferry.v1.ReceiveRequest.
+	Lite          *bool `protobuf:"varint,8,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1323,11 +1361,20 @@ func (x *Lease) GetPush() bool {
 	return false
 }
 
-// With neither field it matches every message.
+func (x *Lease) GetLite() bool {
+	if x != nil && x.Lite != nil {
+		return *x.Lite
+	}
+	return false
+}
+
+// With no hashes and no SQL it matches every message.
 type Filter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TagHashes     []uint64               `protobuf:"varint,1,rep,packed,name=tag_hashes,json=tagHashes,proto3" json:"tag_hashes,omitempty"`
-	Sql           string                 `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TagHashes []uint64               `protobuf:"varint,1,rep,packed,name=tag_hashes,json=tagHashes,proto3" json:"tag_hashes,omitempty"`
+	Sql       string                 `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
+	// From feature level 3: the tags, to show to people. A long list is cut short.
+	Tags          string `protobuf:"bytes,3,opt,name=tags,proto3" json:"tags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1372,6 +1419,13 @@ func (x *Filter) GetTagHashes() []uint64 {
 func (x *Filter) GetSql() string {
 	if x != nil {
 		return x.Sql
+	}
+	return ""
+}
+
+func (x *Filter) GetTags() string {
+	if x != nil {
+		return x.Tags
 	}
 	return ""
 }
@@ -2048,10 +2102,12 @@ type Result struct {
 	Unfinished bool            `protobuf:"varint,15,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	Progress   *apipb.Progress `protobuf:"bytes,16,opt,name=progress,proto3" json:"progress,omitempty"`
 	// Without its transaction id, which topic_id and position make.
-	Transaction   *apipb.Transaction `protobuf:"bytes,17,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	Position      uint64             `protobuf:"varint,19,opt,name=position,proto3" json:"position,omitempty"`
-	Letters       []*Letter          `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
-	User          *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
+	Transaction *apipb.Transaction `protobuf:"bytes,17,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Position    uint64             `protobuf:"varint,19,opt,name=position,proto3" json:"position,omitempty"`
+	Letters     []*Letter          `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
+	User        *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
+	// The poll stopped at a suspect, which its consumer holds too much to be given.
+	Crowded       bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2224,6 +2280,13 @@ func (x *Result) GetUser() *apipb.User {
 		return x.User
 	}
 	return nil
+}
+
+func (x *Result) GetCrowded() bool {
+	if x != nil {
+		return x.Crowded
+	}
+	return false
 }
 
 // A dead letter that was still in its queue when a command came to take it.
@@ -2748,11 +2811,12 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\x8d\x0f\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xe6\x0f\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\x123\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
+	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x123\n" +
 	"\abarrier\x18\x03 \x01(\v2\x17.ferry.state.v1.BarrierH\x00R\abarrier\x123\n" +
 	"\aproduce\x18\x04 \x01(\v2\x17.ferry.state.v1.ProduceH\x00R\aproduce\x12*\n" +
 	"\x04fire\x18\x05 \x01(\v2\x14.ferry.state.v1.FireH\x00R\x04fire\x12-\n" +
@@ -2792,7 +2856,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04skip\x18! \x01(\v2\x15.ferry.v1.SkipRequestH\x00R\x04skip\x12/\n" +
 	"\x06reject\x18\" \x01(\v2\x15.ferry.state.v1.ClaimH\x00R\x06reject\x12=\n" +
 	"\vchange_user\x18# \x01(\v2\x1a.ferry.state.v1.ChangeUserH\x00R\n" +
-	"changeUserB\x06\n" +
+	"changeUser\x121\n" +
+	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forgetB\x06\n" +
 	"\x04kind\"\t\n" +
 	"\aBarrier\"\xda\x01\n" +
 	"\n" +
@@ -2805,7 +2870,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\aProduce\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x124\n" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
-	"\bproducer\x18\x03 \x01(\tR\bproducer\"\xd6\x02\n" +
+	"\bproducer\x18\x03 \x01(\tR\bproducer\"\xf8\x02\n" +
 	"\bProduced\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.ferry.v1.TopicTypeR\x04type\x12\x1a\n" +
@@ -2820,7 +2885,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
 	"lite_topic\x18\t \x01(\tR\tliteTopic\x12)\n" +
 	"\x0echeck_after_ms\x18\n" +
-	" \x01(\x03H\x01R\fcheckAfterMs\x88\x01\x01B\t\n" +
+	" \x01(\x03H\x01R\fcheckAfterMs\x88\x01\x01\x12 \n" +
+	"\vfingerprint\x18\v \x01(\x06R\vfingerprintB\t\n" +
 	"\a_due_msB\x11\n" +
 	"\x0f_check_after_ms\"\x8f\x01\n" +
 	"\x04Fire\x12\x19\n" +
@@ -2842,7 +2908,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\"%\n" +
 	"\x06Expire\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xd5\x01\n" +
+	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xf7\x01\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -2850,11 +2916,14 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\finvisible_ms\x18\x04 \x01(\x03R\vinvisibleMs\x12.\n" +
 	"\x06filter\x18\x05 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x16\n" +
 	"\x06holder\x18\x06 \x01(\tR\x06holder\x12\x12\n" +
-	"\x04push\x18\a \x01(\bR\x04push\"9\n" +
+	"\x04push\x18\a \x01(\bR\x04push\x12\x17\n" +
+	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01B\a\n" +
+	"\x05_lite\"M\n" +
 	"\x06Filter\x12\x1d\n" +
 	"\n" +
 	"tag_hashes\x18\x01 \x03(\x04R\ttagHashes\x12\x10\n" +
-	"\x03sql\x18\x02 \x01(\tR\x03sql\"6\n" +
+	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x12\n" +
+	"\x04tags\x18\x03 \x01(\tR\x04tags\"6\n" +
 	"\x05Renew\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\xa5\x01\n" +
 	"\x05Leave\x12<\n" +
@@ -2904,7 +2973,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\x91\x06\n" +
+	"\x06Verify\"\xab\x06\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -2928,7 +2997,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vtransaction\x18\x11 \x01(\v2\x15.ferry.v1.TransactionR\vtransaction\x12\x1a\n" +
 	"\bposition\x18\x13 \x01(\x04R\bposition\x120\n" +
 	"\aletters\x18\x12 \x03(\v2\x16.ferry.state.v1.LetterR\aletters\x12\"\n" +
-	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\"[\n" +
+	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\x12\x18\n" +
+	"\acrowded\x18\x1e \x01(\bR\acrowded\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
@@ -3016,17 +3086,18 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*apipb.ResetRequest)(nil),      // 40: ferry.v1.ResetRequest
 	(*apipb.LiteTopicName)(nil),     // 41: ferry.v1.LiteTopicName
 	(*apipb.SkipRequest)(nil),       // 42: ferry.v1.SkipRequest
-	(*apipb.CreateUserRequest)(nil), // 43: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 44: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 45: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 46: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 47: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 48: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 49: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 50: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 51: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 52: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 53: ferry.v1.User
+	(*apipb.ForgetRequest)(nil),     // 43: ferry.v1.ForgetRequest
+	(*apipb.CreateUserRequest)(nil), // 44: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 45: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 46: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 47: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 48: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 49: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 50: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 51: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 52: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 53: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 54: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	1,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
@@ -3062,42 +3133,43 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	42, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
 	17, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	2,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	43, // 33: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	44, // 34: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	45, // 35: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	35, // 36: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	4,  // 37: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	46, // 38: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	29, // 39: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	6,  // 40: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	6,  // 41: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	11, // 42: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	17, // 43: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	30, // 44: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	17, // 45: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	17, // 46: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	31, // 47: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	32, // 48: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	38, // 49: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	47, // 50: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	27, // 51: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	28, // 52: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	47, // 53: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	48, // 54: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	49, // 55: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	50, // 56: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	37, // 57: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	26, // 58: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	51, // 59: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	52, // 60: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	25, // 61: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	53, // 62: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	47, // 63: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	43, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	44, // 34: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	45, // 35: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	46, // 36: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	35, // 37: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	4,  // 38: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	47, // 39: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	29, // 40: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	6,  // 41: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	6,  // 42: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	11, // 43: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	17, // 44: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	30, // 45: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	17, // 46: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	17, // 47: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	31, // 48: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	32, // 49: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	38, // 50: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	48, // 51: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	27, // 52: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	28, // 53: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	48, // 54: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	49, // 55: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	50, // 56: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	51, // 57: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	37, // 58: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	26, // 59: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	52, // 60: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	53, // 61: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	25, // 62: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	54, // 63: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	48, // 64: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3139,6 +3211,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_Skip)(nil),
 		(*Command_Reject)(nil),
 		(*Command_ChangeUser)(nil),
+		(*Command_Forget)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[2].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
@@ -3147,6 +3220,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*ChangeUser_Delete)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[4].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[10].OneofWrappers = []any{}
 	file_ferry_state_v1_command_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

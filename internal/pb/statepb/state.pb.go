@@ -47,7 +47,11 @@ type Record struct {
 	Half      bool `protobuf:"varint,11,opt,name=half,proto3" json:"half,omitempty"`
 	Committed bool `protobuf:"varint,12,opt,name=committed,proto3" json:"committed,omitempty"`
 	// The id of the one group that a redriven copy is for.
-	RedrivenTo    uint64 `protobuf:"varint,13,opt,name=redriven_to,json=redrivenTo,proto3" json:"redriven_to,omitempty"`
+	RedrivenTo uint64 `protobuf:"varint,13,opt,name=redriven_to,json=redrivenTo,proto3" json:"redriven_to,omitempty"`
+	// As in Produced.
+	Fingerprint uint64 `protobuf:"fixed64,14,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// On a copy of a dead letter: the ids of the groups whose queues it came through.
+	DeadIn        []uint64 `protobuf:"varint,15,rep,packed,name=dead_in,json=deadIn,proto3" json:"dead_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,6 +177,20 @@ func (x *Record) GetRedrivenTo() uint64 {
 	return 0
 }
 
+func (x *Record) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
+}
+
+func (x *Record) GetDeadIn() []uint64 {
+	if x != nil {
+		return x.DeadIn
+	}
+	return nil
+}
+
 // The state that belongs to no topic or group.
 type Root struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -195,7 +213,9 @@ type Root struct {
 	// Set once a restore or a recovery has started a new history. From feature level 3.
 	Fork *Fork `protobuf:"bytes,30,opt,name=fork,proto3" json:"fork,omitempty"`
 	// The log index of the last change to a user.
-	UsersIndex    uint64 `protobuf:"varint,12,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	UsersIndex uint64 `protobuf:"varint,12,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	// From feature level 3.
+	SendMarks     *SendMarks `protobuf:"bytes,20,opt,name=send_marks,json=sendMarks,proto3" json:"send_marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +341,68 @@ func (x *Root) GetUsersIndex() uint64 {
 	return 0
 }
 
+func (x *Root) GetSendMarks() *SendMarks {
+	if x != nil {
+		return x.SendMarks
+	}
+	return nil
+}
+
+// Tells when the latest sends were made, so that a long dedup window can be cut
+// to a number of sends.
+type SendMarks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The clock at each of the last few marks, oldest first.
+	Clocks        []int64 `protobuf:"varint,1,rep,packed,name=clocks,proto3" json:"clocks,omitempty"`
+	SendsSince    uint32  `protobuf:"varint,2,opt,name=sends_since,json=sendsSince,proto3" json:"sends_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendMarks) Reset() {
+	*x = SendMarks{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendMarks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendMarks) ProtoMessage() {}
+
+func (x *SendMarks) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendMarks.ProtoReflect.Descriptor instead.
+func (*SendMarks) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SendMarks) GetClocks() []int64 {
+	if x != nil {
+		return x.Clocks
+	}
+	return nil
+}
+
+func (x *SendMarks) GetSendsSince() uint32 {
+	if x != nil {
+		return x.SendsSince
+	}
+	return 0
+}
+
 // The result of a recent command, kept for a repeat of its request.
 type Memo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -333,7 +415,7 @@ type Memo struct {
 
 func (x *Memo) Reset() {
 	*x = Memo{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +427,7 @@ func (x *Memo) String() string {
 func (*Memo) ProtoMessage() {}
 
 func (x *Memo) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +440,7 @@ func (x *Memo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memo.ProtoReflect.Descriptor instead.
 func (*Memo) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Memo) GetRequestId() []byte {
@@ -395,7 +477,7 @@ type Fork struct {
 
 func (x *Fork) Reset() {
 	*x = Fork{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +489,7 @@ func (x *Fork) String() string {
 func (*Fork) ProtoMessage() {}
 
 func (x *Fork) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +502,7 @@ func (x *Fork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fork.ProtoReflect.Descriptor instead.
 func (*Fork) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Fork) GetClock() int64 {
@@ -453,7 +535,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +547,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +560,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *User) GetName() string {
@@ -542,7 +624,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +636,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +649,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Topic) GetId() uint64 {
@@ -610,7 +692,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +704,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +717,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Group) GetId() uint64 {
@@ -679,14 +761,21 @@ type Index struct {
 	// For each priority from 1: the offset after its last message.
 	PriorityEnds []uint64 `protobuf:"varint,6,rep,packed,name=priority_ends,json=priorityEnds,proto3" json:"priority_ends,omitempty"`
 	// The offset after the last message that is not for every lite group.
-	PlainEnd      uint64 `protobuf:"varint,7,opt,name=plain_end,json=plainEnd,proto3" json:"plain_end,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PlainEnd uint64 `protobuf:"varint,7,opt,name=plain_end,json=plainEnd,proto3" json:"plain_end,omitempty"`
+	// The entries below it are rows of the keyed store, and in no file.
+	KeptEnd uint64 `protobuf:"varint,8,opt,name=kept_end,json=keptEnd,proto3" json:"kept_end,omitempty"`
+	// Where the topic ended when its last group left.
+	ReleasedEnd uint64 `protobuf:"varint,9,opt,name=released_end,json=releasedEnd,proto3" json:"released_end,omitempty"`
+	// The highest lease token of the groups that have forgotten the topic. One that
+	// comes back goes on above it, so that its old handles name nothing.
+	ForgottenToken uint64 `protobuf:"varint,10,opt,name=forgotten_token,json=forgottenToken,proto3" json:"forgotten_token,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +787,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +800,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -763,6 +852,27 @@ func (x *Index) GetPlainEnd() uint64 {
 	return 0
 }
 
+func (x *Index) GetKeptEnd() uint64 {
+	if x != nil {
+		return x.KeptEnd
+	}
+	return 0
+}
+
+func (x *Index) GetReleasedEnd() uint64 {
+	if x != nil {
+		return x.ReleasedEnd
+	}
+	return 0
+}
+
+func (x *Index) GetForgottenToken() uint64 {
+	if x != nil {
+		return x.ForgottenToken
+	}
+	return 0
+}
+
 // A group's progress in one topic.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -794,14 +904,23 @@ type Cursor struct {
 	// The group reads the topic through lite subscriptions.
 	Lite bool `protobuf:"varint,14,opt,name=lite,proto3" json:"lite,omitempty"`
 	// The filter that last looked at a message.
-	Filter        *Filter `protobuf:"bytes,15,opt,name=filter,proto3" json:"filter,omitempty"`
+	Filter *Filter `protobuf:"bytes,15,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The rest is from feature level 3. The filters that the group's consumers use.
+	Selectors []*Selector `protobuf:"bytes,16,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	// When the last of them polled, if there are several.
+	PolledClock int64 `protobuf:"varint,17,opt,name=polled_clock,json=polledClock,proto3" json:"polled_clock,omitempty"`
+	// How many leases are parked, and how many of those held have strikes.
+	Parked   uint64 `protobuf:"varint,18,opt,name=parked,proto3" json:"parked,omitempty"`
+	Suspects uint64 `protobuf:"varint,19,opt,name=suspects,proto3" json:"suspects,omitempty"`
+	// The messages in no lite topic that a lite group has passed over, as in finished.
+	Passed        []byte `protobuf:"bytes,20,opt,name=passed,proto3" json:"passed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +932,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +945,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -941,6 +1060,105 @@ func (x *Cursor) GetFilter() *Filter {
 	return nil
 }
 
+func (x *Cursor) GetSelectors() []*Selector {
+	if x != nil {
+		return x.Selectors
+	}
+	return nil
+}
+
+func (x *Cursor) GetPolledClock() int64 {
+	if x != nil {
+		return x.PolledClock
+	}
+	return 0
+}
+
+func (x *Cursor) GetParked() uint64 {
+	if x != nil {
+		return x.Parked
+	}
+	return 0
+}
+
+func (x *Cursor) GetSuspects() uint64 {
+	if x != nil {
+		return x.Suspects
+	}
+	return 0
+}
+
+func (x *Cursor) GetPassed() []byte {
+	if x != nil {
+		return x.Passed
+	}
+	return nil
+}
+
+// A filter that a group remembers.
+type Selector struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Filter *Filter                `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// For how long the group has polled without it.
+	AbsentMs int64 `protobuf:"varint,2,opt,name=absent_ms,json=absentMs,proto3" json:"absent_ms,omitempty"`
+	// The parked messages that it may match, as in Cursor.finished. A member's top
+	// four bits are 15 less the message's priority.
+	Waiting       []byte `protobuf:"bytes,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selector) Reset() {
+	*x = Selector{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Selector) ProtoMessage() {}
+
+func (x *Selector) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
+func (*Selector) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Selector) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *Selector) GetAbsentMs() int64 {
+	if x != nil {
+		return x.AbsentMs
+	}
+	return 0
+}
+
+func (x *Selector) GetWaiting() []byte {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
 // A message that was handed out, or is next in its message group, and is not
 // finished.
 type LeaseState struct {
@@ -956,14 +1174,21 @@ type LeaseState struct {
 	Held    bool `protobuf:"varint,8,opt,name=held,proto3" json:"held,omitempty"`
 	Renewed bool `protobuf:"varint,9,opt,name=renewed,proto3" json:"renewed,omitempty"`
 	// The next delivery repeats this attempt.
-	Suspended     bool `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Suspended bool `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// The rest is from feature level 3. It waits for a poll with another filter.
+	Parked   bool   `protobuf:"varint,11,opt,name=parked,proto3" json:"parked,omitempty"`
+	Priority uint32 `protobuf:"varint,12,opt,name=priority,proto3" json:"priority,omitempty"`
+	// How often a push consumer went while it held this message among others.
+	Strikes uint32 `protobuf:"varint,13,opt,name=strikes,proto3" json:"strikes,omitempty"`
+	// When a push consumer was given it.
+	GrantedClock  int64 `protobuf:"varint,14,opt,name=granted_clock,json=grantedClock,proto3" json:"granted_clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1200,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1213,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1061,6 +1286,34 @@ func (x *LeaseState) GetSuspended() bool {
 	return false
 }
 
+func (x *LeaseState) GetParked() bool {
+	if x != nil {
+		return x.Parked
+	}
+	return false
+}
+
+func (x *LeaseState) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *LeaseState) GetStrikes() uint32 {
+	if x != nil {
+		return x.Strikes
+	}
+	return 0
+}
+
+func (x *LeaseState) GetGrantedClock() int64 {
+	if x != nil {
+		return x.GrantedClock
+	}
+	return 0
+}
+
 // An undecided transaction.
 type Transaction struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1081,7 +1334,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1346,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1359,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1196,7 +1449,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1461,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1474,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1274,7 +1527,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1539,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1552,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -1338,7 +1591,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1603,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1616,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -1398,7 +1651,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\x8c\x03\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\xc7\x03\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -1416,9 +1669,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04half\x18\v \x01(\bR\x04half\x12\x1c\n" +
 	"\tcommitted\x18\f \x01(\bR\tcommitted\x12\x1f\n" +
 	"\vredriven_to\x18\r \x01(\x04R\n" +
-	"redrivenToB\t\n" +
+	"redrivenTo\x12 \n" +
+	"\vfingerprint\x18\x0e \x01(\x06R\vfingerprint\x12\x17\n" +
+	"\adead_in\x18\x0f \x03(\x04R\x06deadInB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xf0\x03\n" +
+	"\a_due_ms\"\xaa\x04\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -1436,7 +1691,13 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\x12(\n" +
 	"\x04fork\x18\x1e \x01(\v2\x14.ferry.state.v1.ForkR\x04fork\x12\x1f\n" +
 	"\vusers_index\x18\f \x01(\x04R\n" +
-	"usersIndex\"k\n" +
+	"usersIndex\x128\n" +
+	"\n" +
+	"send_marks\x18\x14 \x01(\v2\x19.ferry.state.v1.SendMarksR\tsendMarks\"D\n" +
+	"\tSendMarks\x12\x16\n" +
+	"\x06clocks\x18\x01 \x03(\x03R\x06clocks\x12\x1f\n" +
+	"\vsends_since\x18\x02 \x01(\rR\n" +
+	"sendsSince\"k\n" +
 	"\x04Memo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x14\n" +
@@ -1466,7 +1727,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xc4\x01\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xab\x02\n" +
 	"\x05Index\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x14\n" +
@@ -1475,7 +1736,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"firstClock\x12\x18\n" +
 	"\aremoved\x18\x05 \x01(\fR\aremoved\x12#\n" +
 	"\rpriority_ends\x18\x06 \x03(\x04R\fpriorityEnds\x12\x1b\n" +
-	"\tplain_end\x18\a \x01(\x04R\bplainEnd\"\xd4\x03\n" +
+	"\tplain_end\x18\a \x01(\x04R\bplainEnd\x12\x19\n" +
+	"\bkept_end\x18\b \x01(\x04R\akeptEnd\x12!\n" +
+	"\freleased_end\x18\t \x01(\x04R\vreleasedEnd\x12'\n" +
+	"\x0fforgotten_token\x18\n" +
+	" \x01(\x04R\x0eforgottenToken\"\xfb\x04\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
@@ -1496,7 +1761,16 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x05start\x18\f \x01(\x04R\x05start\x12#\n" +
 	"\rpriority_next\x18\r \x03(\x04R\fpriorityNext\x12\x12\n" +
 	"\x04lite\x18\x0e \x01(\bR\x04lite\x12.\n" +
-	"\x06filter\x18\x0f \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\"\x97\x02\n" +
+	"\x06filter\x18\x0f \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x126\n" +
+	"\tselectors\x18\x10 \x03(\v2\x18.ferry.state.v1.SelectorR\tselectors\x12!\n" +
+	"\fpolled_clock\x18\x11 \x01(\x03R\vpolledClock\x12\x16\n" +
+	"\x06parked\x18\x12 \x01(\x04R\x06parked\x12\x1a\n" +
+	"\bsuspects\x18\x13 \x01(\x04R\bsuspects\x12\x16\n" +
+	"\x06passed\x18\x14 \x01(\fR\x06passed\"q\n" +
+	"\bSelector\x12.\n" +
+	"\x06filter\x18\x01 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x1b\n" +
+	"\tabsent_ms\x18\x02 \x01(\x03R\babsentMs\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\fR\awaiting\"\x8a\x03\n" +
 	"\n" +
 	"LeaseState\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
@@ -1511,7 +1785,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04held\x18\b \x01(\bR\x04held\x12\x18\n" +
 	"\arenewed\x18\t \x01(\bR\arenewed\x12\x1c\n" +
 	"\tsuspended\x18\n" +
-	" \x01(\bR\tsuspended\"\xbb\x02\n" +
+	" \x01(\bR\tsuspended\x12\x16\n" +
+	"\x06parked\x18\v \x01(\bR\x06parked\x12\x1a\n" +
+	"\bpriority\x18\f \x01(\rR\bpriority\x12\x18\n" +
+	"\astrikes\x18\r \x01(\rR\astrikes\x12#\n" +
+	"\rgranted_clock\x18\x0e \x01(\x03R\fgrantedClock\"\xbb\x02\n" +
 	"\vTransaction\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x1d\n" +
@@ -1557,50 +1835,55 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
-	(*Memo)(nil),              // 2: ferry.state.v1.Memo
-	(*Fork)(nil),              // 3: ferry.state.v1.Fork
-	(*User)(nil),              // 4: ferry.state.v1.User
-	(*Topic)(nil),             // 5: ferry.state.v1.Topic
-	(*Group)(nil),             // 6: ferry.state.v1.Group
-	(*Index)(nil),             // 7: ferry.state.v1.Index
-	(*Cursor)(nil),            // 8: ferry.state.v1.Cursor
-	(*LeaseState)(nil),        // 9: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 10: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 11: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 12: ferry.state.v1.Garbage
-	(*Manifest_File)(nil),     // 13: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 14: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 15: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 16: ferry.v1.Member
-	(*Result)(nil),            // 17: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 18: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 19: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 20: ferry.v1.GroupConfig
-	(*Filter)(nil),            // 21: ferry.state.v1.Filter
+	(*SendMarks)(nil),         // 2: ferry.state.v1.SendMarks
+	(*Memo)(nil),              // 3: ferry.state.v1.Memo
+	(*Fork)(nil),              // 4: ferry.state.v1.Fork
+	(*User)(nil),              // 5: ferry.state.v1.User
+	(*Topic)(nil),             // 6: ferry.state.v1.Topic
+	(*Group)(nil),             // 7: ferry.state.v1.Group
+	(*Index)(nil),             // 8: ferry.state.v1.Index
+	(*Cursor)(nil),            // 9: ferry.state.v1.Cursor
+	(*Selector)(nil),          // 10: ferry.state.v1.Selector
+	(*LeaseState)(nil),        // 11: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 12: ferry.state.v1.Transaction
+	(*Manifest)(nil),          // 13: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 14: ferry.state.v1.Garbage
+	(*Manifest_File)(nil),     // 15: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 16: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 17: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 18: ferry.v1.Member
+	(*Result)(nil),            // 19: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 20: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 21: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 22: ferry.v1.GroupConfig
+	(*Filter)(nil),            // 23: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	14, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	15, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	16, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
-	2,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
-	2,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
-	3,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
-	17, // 6: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	18, // 7: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	19, // 8: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	20, // 9: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	21, // 10: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	13, // 11: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	12, // 12: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	16, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	17, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	18, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
+	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
+	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
+	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
+	19, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	20, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	21, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	22, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	23, // 11: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	10, // 12: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	23, // 13: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	15, // 14: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	14, // 15: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -1610,14 +1893,14 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[10].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

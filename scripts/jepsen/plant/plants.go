@@ -73,7 +73,7 @@ for appendFailed {
 }`},
 			{"fsm/apply.go", "", "var appendFailed, retrying bool"},
 			// Dedup would absorb the retry, so the retry runs below it.
-			{"fsm/produce.go", "message.Id); first != nil ||", "message.Id); first != nil && !retrying ||"},
+			{"fsm/produce.go", "message); first != nil ||", "message); first != nil && !retrying ||"},
 		},
 		workload: "timers", faults: "disk-failed-write", duration: 20 * time.Second,
 		expect: []string{"stored-twice", "cancel-final"},
@@ -83,7 +83,7 @@ for appendFailed {
 		story: "A last attempt is noted for a whole delivered batch. When one message runs out, its acked neighbours are dead-lettered too.",
 		edits: []edit{
 			{"internal/queue/poll.go", "b.bytes += uint64(entry.Length)", `b.bytes += uint64(entry.Length)
-if attempt >= poll.MaxAttempts {
+if lease.Attempt >= poll.MaxAttempts {
 	batch := lastBatch{c, poll.Until}
 	lastBatches[batch] = append(lastBatches[batch], offset)
 }`},
@@ -122,8 +122,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "no-dedup",
 		story: "A send that is repeated with the same message id is stored again.",
 		edits: []edit{
-			{"fsm/produce.go", "f.rememberSend(hash, position)", ""},
-			{"fsm/dedup.go", "d.add(dedupHash(record.TopicId, record.Id), position)", ""},
+			{"fsm/dedup.go", "table.Add(dedup.Key(record.TopicId, record.Id, dedup.Fingerprint(record.Fingerprint)), position, record.Clock)", ""},
 		},
 		workload: "queue", faults: "none", duration: 8 * time.Second,
 		expect: []string{"stored-twice"},

@@ -1,0 +1,149 @@
+package fsm
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+)
+
+// The model's polls, with the filters that a group remembers and its suspects.
+
+const hour = 60 * 60 * 1000
+
+// sieves are the filters in use, by name.
+var sieves = map[string]func(*post) bool{
+	"all": func(*post) bool { return true },
+	"red": func(p *post) bool { return p.Tag == "red" },
+	// A message with no size is neither small nor not.
+	"large": func(p *post) bool { return p.Properties["size"] == "9" },
+}
+
+// remember notes a poll's filter, and reports whether that made the group forget another.
+func (w *world) remember(r *reader, mine string) (forgot bool) {
+	_, known := r.absent[mine]
+	if !w.modern || known && len(r.absent) == 1 {
+		return false
+	}
+	for name, absent := range r.absent {
+		if r.absent[name] += min(w.clock-r.polled, hour/4); absent == 0 {
+			r.absent[name] = 1
+		}
+	}
+	r.absent[mine], r.polled = 0, w.clock
+	for _, t := range r.turns {
+		for name := range maps.Clone(t.leftFor) {
+			if !known || r.absent[name] >= hour {
+				t.leftFor[mine] = true
+			}
+			if r.absent[name] >= hour {
+				delete(t.leftFor, name)
+			}
+		}
+	}
+	before := len(r.absent)
+	maps.DeleteFunc(r.absent, func(_ string, absent int64) bool { return absent >= hour })
+	return len(r.absent) < before
+}
+
+// wantedBy says whether a poll takes a message, and else which other filters would.
+func (w *world) wantedBy(r *reader, t *turn, sieve string) (mine bool, others map[string]bool) {
+	if sieves[sieve](t.post) {
+		return true, nil
+	}
+	for name := range r.absent {
+		if sieves[name](t.post) {
+			if others == nil {
+				others = make(map[string]bool)
+			}
+			others[name] = true
+		}
+	}
+	owed := t.only != nil || t.phase == out && (!w.modern || t.attempt > 0 || t.outOfOrder)
+	return owed && others == nil, others
+}
+
+// hasRoom reports whether a push consumer may be given a message beside those it holds.
+func (w *world) hasRoom(g *team, client string, strikes uint32) bool {
+	allowed := func(strikes uint32) int { return []int{math.MaxInt, 32, 1}[min(strikes, 2)] }
+	held, most := 0, allowed(strikes)
+	for _, s := range w.streams {
+		for _, t := range cmp.Or(s.readers[g], &reader{}).turns {
+			trial := int64(5*60*1000) << (max(t.strikes, 2) - 2)
+			if t.phase == out && t.held && t.holder == client && t.until > w.clock && w.clock-t.granted < trial {
+				held, most = held+1, min(most, allowed(t.strikes))
+			}
+		}
+	}
+	return held < most
+}
+
+// abandon ends a lease that its push consumer has not answered.
+func (w *world) abandon(t *turn, blamed bool) {
+	t.held, t.until = false, min(t.until, w.clock)
+	if w.modern && blamed {
+		t.strikes = max(t.strikes, 2)
+	} else if w.modern {
+		t.strikes, t.suspended = t.strikes+1, true
+	}
+}
+
+func (w *world) settleUnanswered(t *turn) {
+	switch {
+	case !w.modern || t.phase != out || !t.held:
+	case t.renewed:
+		t.held, t.strikes = false, 0
+	default:
+		w.abandon(t, t.strikes >= 2)
+	}
+}
+
+// next returns what an ordinary group's poll comes to next, or nil.
+func (w *world) next(r *reader, sieve string) *turn {
+	waiting := slices.Concat(w.runOut(r, false),
+		slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != out || !t.leftFor[sieve] }),
+		slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != fresh }))
+	if len(waiting) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(waiting, func(a, b *turn) int { return cmp.Compare(a.GetPriority(), b.GetPriority()) })
+}
+
+// poll is crowded if it stops at a message that its consumer has no room for.
+func (w *world) poll(a ask) (given []*turn, crowded bool) {
+	r := w.reader(a.topic, a.group)
+	next := func() *turn { return w.next(r, a.sieve) }
+	if r.lite() {
+		for _, t := range r.turns {
+			if t.phase != ended && (t.thread == nil || !r.mayHave(t)) {
+				w.end(r, t, isFiltered)
+				t.passed = w.modern && r.mayHave(t)
+			}
+		}
+		next = func() *turn { return w.oldestFreeHead(r, a.client, a.sieve) }
+	}
+	for t := next(); t != nil && len(given) < a.count; t = next() {
+		w.settleUnanswered(t)
+		mine, others := w.wantedBy(r, t, a.sieve)
+		switch {
+		case !r.mayHave(t) || !mine && others == nil:
+			w.end(r, t, isFiltered)
+		case mine && a.push && !w.hasRoom(r.team, a.client, t.strikes):
+			return given, true
+		case t.phase == fresh && !r.lite() && r.underWay(t) != nil:
+			t.phase = lined
+		case !mine:
+			if t.leftFor = others; t.phase == fresh {
+				t.phase, t.until = out, w.clock
+			}
+		default:
+			if !t.suspended {
+				t.attempt++
+			}
+			t.phase, t.until, t.holder, t.granted, t.leftFor = out, w.clock+a.invisible, a.client, w.clock, nil
+			t.push, t.held, t.renewed, t.suspended = a.push, a.push, false, false
+			given = append(given, t)
+		}
+	}
+	return given, false
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+type groupView struct {
+	Name        string  `json:"name"`
+	Created     string  `json:"created"`
+	Backlog     uint64  `json:"backlog"`
+	InFlight    uint64  `json:"in_flight"`
+	DeadLetters uint64  `json:"dead_letters"`
+	OldestAgeMs int64   `json:"oldest_age_ms"`
+	MaxAttempts uint32  `json:"max_attempts"`
+	BackoffMs   []int64 `json:"backoff_ms"`
+	MaxHoldMs   int64   `json:"max_hold_ms"`
+	Start       string  `json:"start"`
+	Fifo        bool    `json:"fifo"`
+	LiteParent  string  `json:"lite_parent"`
+	Exclusive   bool    `json:"exclusive"`
+	LiteQuota   uint32  `json:"lite_quota"`
+	Error       string  `json:"error,omitempty"`
+}
+
+type fullGroupView struct {
+	groupView
+	Clients   int            `json:"clients"`
+	ClientIDs []string       `json:"client_ids"`
+	Topics    []progressView `json:"topics"`
+}
+
+type progressView struct {
+	Topic       string       `json:"topic"`
+	Backlog     uint64       `json:"backlog"`
+	InFlight    uint64       `json:"in_flight"`
+	OldestAgeMs int64        `json:"oldest_age_ms"`
+	Filters     []filterView `json:"filters"`
+}
+
+type filterView struct {
+	// Type is tag or sql.
+	Type       string `json:"type"`
+	Expression string `json:"expression"`
+	Waiting    uint64 `json:"waiting"`
+	UnusedMs   int64  `json:"unused_ms"`
+}
+
+func viewGroup(group *apipb.Group) groupView {
+	config := group.GetConfig()
+	view := groupView{
+		Name: group.Name, Created: units.FormatTime(group.CreatedMs),
+		Backlog: group.Backlog, InFlight: group.InFlight, DeadLetters: group.DeadLetters, OldestAgeMs: group.OldestAgeMs,
+		MaxAttempts: config.GetMaxAttempts(), BackoffMs: orEmpty(config.GetBackoffMs()), Start: "earliest", Fifo: config.GetFifo(),
+		LiteParent: config.GetLiteParent(), Exclusive: config.GetExclusive(), LiteQuota: config.GetLiteQuota(),
+		MaxHoldMs: config.GetMaxHoldMs(), Error: group.Fault.GetMessage(),
+	}
+	if config.GetStartLatest() {
+		view.Start = "latest"
+	}
+	return view
+}
+
+func viewProgress(progress *apipb.Progress) progressView {
+	view := progressView{progress.Topic, progress.Backlog, progress.InFlight, progress.OldestAgeMs, []filterView{}}
+	for _, use := range progress.Filters {
+		filter := filterView{"tag", cmp.Or(use.Tags, "*"), use.Waiting, use.AbsentMs}
+		if use.Sql != "" {
+			filter.Type, filter.Expression = "sql", use.Sql
+		}
+		view.Filters = append(view.Filters, filter)
+	}
+	return view
+}
+
+func viewGroupInFull(group *apipb.Group) fullGroupView {
+	view := fullGroupView{viewGroup(group), len(group.ClientIds), orEmpty(group.ClientIds), []progressView{}}
+	for _, progress := range group.Topics {
+		view.Topics = append(view.Topics, viewProgress(progress))
+	}
+	return view
+}
+
+func (g groupView) cells() []any {
+	return []any{g.Name, g.Backlog, g.InFlight, age(g.OldestAgeMs), g.DeadLetters}
+}
+
+func (g fullGroupView) describe(out *output.Printer) {
+	var backoff []string
+	for _, step := range g.BackoffMs {
+		backoff = append(backoff, units.FormatMillis(step))
+	}
+	table := out.Table()
+	table.Row("Name", g.Name)
+	table.Row("Created", g.Created)
+	table.Row("Backlog", g.Backlog)
+	table.Row("In flight", g.InFlight)
+	table.Row("Oldest", age(g.OldestAgeMs))
+	table.Row("Dead letters", g.DeadLetters)
+	table.Row("Clients", strings.Join(g.ClientIDs, ", "))
+	table.Row("Max attempts", g.MaxAttempts)
+	table.Row("Backoff", strings.Join(backoff, ","))
+	table.Row("Max hold", units.FormatMillis(g.MaxHoldMs))
+	table.Row("Start", g.Start)
+	table.Row("FIFO", g.Fifo)
+	table.Row("Lite parent", g.LiteParent)
+	table.Row("Exclusive", g.Exclusive)
+	table.Row("Lite quota", g.LiteQuota)
+	table.Print()
+
+	if len(g.Topics) > 0 {
+		out.Linef("")
+	}
+	table = out.Table("TOPIC", "BACKLOG", "IN FLIGHT", "OLDEST")
+	for _, progress := range g.Topics {
+		table.Row(progress.Topic, progress.Backlog, progress.InFlight, age(progress.OldestAgeMs))
+	}
+	table.Print()
+	g.describeFilters(out)
+}
+
+// describeFilters prints nothing for a group that takes every message.
+func (g fullGroupView) describeFilters(out *output.Printer) {
+	table, selective := out.Table("TOPIC", "FILTER", "WAITING", "UNUSED FOR"), false
+	for _, progress := range g.Topics {
+		for _, filter := range progress.Filters {
+			if len(progress.Filters) > 1 || filter.Expression != "*" {
+				selective = true
+				// A filter is unused from the moment that another polls, which says nothing.
+				table.Row(progress.Topic, filter.Expression, filter.Waiting, age(filter.UnusedMs-filter.UnusedMs%60_000))
+			}
+		}
+	}
+	if selective {
+		out.Linef("")
+		table.Print()
+	}
+}
+
+// age drops the milliseconds from anything over a second, and is empty for none.
+func age(millis int64) string {
+	if millis <= 0 {
+		return ""
+	}
+	if millis > 1000 {
+		millis -= millis % 1000
+	}
+	return units.FormatMillis(millis)
+}

@@ -1,0 +1,219 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// A cursor remembers the filters that its group polls with. A message that only
+// other filters match is parked: it gets a lease that never runs out, and a place
+// in each of their sets. Parked, it keeps its turn in its message group.
+//
+// A set may hold more than its filter matches, since a poll tests what it takes from
+// it. So a filter can be added or forgotten without a look at any message.
+
+// Replicas must agree on these.
+const (
+	// forgetMillis is for how long a group polls without a filter before that is forgotten.
+	forgetMillis = 60 * 60 * 1000
+	// longestGap is the most that the time between two polls counts for, so that the
+	// first consumer to return after a night does not forget the others.
+	longestGap = forgetMillis / 4
+)
+
+// refreshMillis is how often a poll that would find nothing is recorded anyway.
+const refreshMillis = 60 * 1000
+
+const (
+	rankShift  = 60
+	offsetMask = 1<<rankShift - 1
+)
+
+// ranked orders parked messages as polls take them: by priority, and then by age.
+func ranked(priority uint32, offset uint64) uint64 { return uint64(15-priority)<<rankShift | offset }
+
+type selector struct {
+	*statepb.Selector
+	waiting *roaring64.Bitmap
+}
+
+func (c *Cursor) loadSelectors() {
+	for _, state := range c.state.Selectors {
+		c.selectors = append(c.selectors, selector{state, c.queues.decodeBitmap(&state.Waiting)})
+	}
+	c.state.Selectors = nil
+}
+
+func (c *Cursor) encodeSelectors() (encoded []*statepb.Selector) {
+	for _, s := range c.selectors {
+		encoded = append(encoded, &statepb.Selector{Filter: s.Filter, AbsentMs: s.AbsentMs, Waiting: c.queues.encodeBitmap(s.waiting)})
+	}
+	return encoded
+}
+
+// selectorOf returns a filter's place among those remembered, or -1.
+func (c *Cursor) selectorOf(wanted *statepb.Filter) int {
+	return slices.IndexFunc(c.selectors, func(s selector) bool { return filter.Same(s.Filter, wanted) })
+}
+
+// Remember notes a poll's filter, unless the cursor has too many others. It
+// returns those that the group has now done without for too long, and says whether
+// any parked message has come within this filter's reach.
+func (c *Cursor) Remember(polled *statepb.Filter, clock int64) (remembered, gained bool, forgotten []*statepb.Filter) {
+	c.touch()
+	mine := c.selectorOf(polled)
+	if mine >= 0 {
+		c.selectors[mine].Filter, c.selectors[mine].AbsentMs = polled, 0
+		if len(c.selectors) == 1 {
+			return true, false, nil
+		}
+	}
+	var stay []selector
+	gap, inherited := min(clock-c.state.PolledClock, longestGap), roaring64.New()
+	for i, s := range c.selectors {
+		switch {
+		case i == mine:
+		case s.AbsentMs == 0: // It was the last to poll, and may have gone on until now.
+			s.AbsentMs = 1
+		default:
+			s.AbsentMs += gap
+		}
+		if s.AbsentMs < forgetMillis {
+			stay = append(stay, s)
+		} else {
+			forgotten = append(forgotten, s.Filter)
+			inherited.Or(s.waiting)
+		}
+	}
+	c.selectors, c.state.PolledClock = stay, clock
+	if mine < 0 {
+		if len(stay) >= limits.Filters {
+			return false, false, nil
+		}
+		for _, s := range stay {
+			inherited.Or(s.waiting)
+		}
+		c.selectors = append(stay, selector{&statepb.Selector{Filter: polled}, roaring64.New()})
+	}
+	c.selectors[c.selectorOf(polled)].waiting.Or(inherited)
+	return true, !inherited.IsEmpty(), forgotten
+}
+
+// MustHearOf reports whether a poll should be recorded even if it finds nothing.
+func (c *Cursor) MustHearOf(polled *statepb.Filter, clock int64) bool {
+	mine := c.selectorOf(polled)
+	return mine < 0 || len(c.selectors) > 1 && max(clock-c.state.PolledClock, c.selectors[mine].AbsentMs) >= refreshMillis
+}
+
+// FilterUse is one filter that a group remembers.
+type FilterUse struct {
+	Filter       *statepb.Filter
+	Waiting      uint64
+	AbsentMillis int64
+}
+
+// Filters lists what the group remembers, oldest first.
+func (c *Cursor) Filters() (uses []FilterUse) {
+	for _, s := range c.selectors {
+		uses = append(uses, FilterUse{s.Filter, s.waiting.GetCardinality(), s.AbsentMs})
+	}
+	return uses
+}
+
+// ForgetFilters drops the filters whose keys are not listed. No message may be
+// parked, as after Reset.
+func (c *Cursor) ForgetFilters(inUse []uint64) (forgotten []*statepb.Filter) {
+	c.selectors = slices.DeleteFunc(c.selectors, func(s selector) bool {
+		goes := !slices.Contains(inUse, filter.Key(s.Filter))
+		if goes {
+			forgotten = append(forgotten, s.Filter)
+		}
+		return goes
+	})
+	return forgotten
+}
+
+// RememberLastFilter starts what a group from before feature level 3 remembers.
+func (c *Cursor) RememberLastFilter() {
+	if last := c.state.Filter; !c.state.Lite && c.state.Next > c.state.Start {
+		hashes := slices.Compact(slices.Sorted(slices.Values(last.GetTagHashes())))
+		c.Remember(&statepb.Filter{TagHashes: hashes, Sql: last.GetSql()}, 0)
+	}
+}
+
+// waitingFor is the set of a remembered filter, and else nil.
+func (c *Cursor) waitingFor(polled *statepb.Filter) *roaring64.Bitmap {
+	if c.leases.count[parked] > 0 {
+		if mine := c.selectorOf(polled); mine >= 0 {
+			return c.selectors[mine].waiting
+		}
+	}
+	return nil
+}
+
+// park leaves a message, whose lease is filed or new, to the filters with these bits.
+func (c *Cursor) park(offset uint64, entry Entry, lease *statepb.LeaseState, filters uint64) {
+	if !lease.Parked {
+		if c.leaseAt(offset) != nil {
+			c.leases.remove(offset, lease)
+		}
+		lease.Parked, lease.Priority, lease.Held = true, uint32(entry.Priority), false
+		c.hold(offset, lease)
+	}
+	for i, s := range c.selectors {
+		if member := ranked(lease.Priority, offset); filters>>i&1 != 0 {
+			s.waiting.Add(member)
+		} else {
+			s.waiting.Remove(member)
+		}
+	}
+	c.changed(lease.OrderHash)
+}
+
+func (c *Cursor) unpark(offset uint64, lease *statepb.LeaseState) {
+	for _, s := range c.selectors {
+		s.waiting.Remove(ranked(lease.Priority, offset))
+	}
+}
+
+// takeParked offers the poll what waits for its filter, down to a priority.
+func (b *Batch) takeParked(level uint8) {
+	c := b.cursor
+	for waiting := c.waitingFor(b.poll.Filter); waiting != nil && !waiting.IsEmpty() && !b.setAside && !b.Full(); {
+		first := waiting.Minimum()
+		if first > ranked(uint32(level), offsetMask) {
+			return
+		}
+		entry, _ := c.entry(first & offsetMask)
+		b.retry(first&offsetMask, entry, c.leases.listed(first&offsetMask))
+	}
+}
+
+// wantedBy says whether the poll takes a message, and if not, which other filters
+// would, as bits. One that the group is owed goes to this poll if to no other.
+func (b *Batch) wantedBy(entry Entry, owed bool) (mine bool, others uint64) {
+	c := b.cursor
+	if owed && len(c.selectors) <= 1 || b.matches(b.poll.Filter, entry) {
+		return true, 0
+	}
+	for i, s := range c.selectors {
+		if !filter.Same(s.Filter, b.poll.Filter) && b.matches(s.Filter, entry) {
+			others |= 1 << i
+		}
+	}
+	return owed && others == 0, others
+}
+
+func (b *Batch) matches(selection *statepb.Filter, entry Entry) bool {
+	if sql := selection.GetSql(); sql != "" {
+		b.Read += int(entry.Length) + filterWeight*len(sql)
+		return b.poll.Satisfies(sql, entry)
+	}
+	tags := selection.GetTagHashes()
+	return len(tags) == 0 || slices.Contains(tags, entry.Tag)
+}
