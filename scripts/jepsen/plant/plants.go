@@ -57,6 +57,25 @@ func (s *Store) Keep(old []Timer) {
 		expect: []string{"stored-twice", "cancel-final"},
 	},
 	{
+		name:  "index-and-term-trusted",
+		story: "A node goes by index and term, as Raft does. One that returns with a send which the cluster has lost keeps no copy, and tells nobody.",
+		edits: []edit{
+			{"cluster/dispute.go", "if term < d.node.store.Votes.Term() {", "if true {"},
+			{"cluster/machine.go", "from <= applied {", "from <= applied && false {"},
+		},
+		workload: "queue", faults: "revert-unseen", duration: 10 * time.Second,
+		expect: []string{"divergence-found"},
+	},
+	{
+		name:  "reverted-node-votes",
+		story: "A node whose folder was put back from a copy votes at once, and elects a leader that lacks acknowledged sends.",
+		edits: []edit{
+			{"cluster/witness.go", "n, seen := w.node, map[string]raftstore.Position{}", "told = nil\nn, seen := w.node, map[string]raftstore.Position{}"},
+		},
+		workload: "queue", faults: "revert-deciding", duration: 5 * time.Second,
+		expect: []string{"no-vote-before-repair", "lost"},
+	},
+	{
 		name:  "batch-retried-whole",
 		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
 		edits: []edit{
