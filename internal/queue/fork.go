@@ -20,6 +20,9 @@ func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64) {
 	return q.TokenFloor
 }
 
+// sparedPushMillis is what a push consumer that outlives a fork gets to finish a last attempt.
+const sparedPushMillis = 30_000
+
 // spareLastAttempts has each last attempt that still runs repeated, if it runs out.
 // Its ack may be in the lost history, and nothing says that it failed.
 func (c *Cursor) spareLastAttempts(clock int64) {
@@ -29,7 +32,7 @@ func (c *Cursor) spareLastAttempts(clock int64) {
 			// A push lease would run for hours, and no longer end when its consumer goes.
 			delay := Delay{Clock: clock, Millis: end.until - clock, Suspend: true}
 			if lease.Push {
-				delay.Millis = 0
+				delay.Millis = min(delay.Millis, sparedPushMillis)
 			}
 			c.queues.keyed.Fail(c.Postpone(end.offset, lease.Token, delay))
 		}
