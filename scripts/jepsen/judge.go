@@ -42,7 +42,7 @@ func (t *trial) judge(ctx context.Context) {
 	// With no drain, all that was outstanding would pass for lost.
 	if serving && ctx.Err() == nil {
 		for _, w := range t.workloads {
-			t.report(w.Check(t.run.Ops))
+			t.report(w.Check(t.run.Ops, t.run.Faults))
 		}
 	}
 	if whole {

@@ -383,6 +383,9 @@ var coreCases = table{
 			s.get(20, a, 0, 1)
 			s.get(2000, a, 0, 1)
 		}},
+		{good, "the last, across a recovery", repeatAround(1000, 3)},
+		{bad, "an earlier one, across a recovery", repeatAround(1000, 2)},
+		{bad, "the last, before a recovery", repeatAround(3000, 3)},
 		{bad, "going back", func(s *script) {
 			s.send(0, ok, 0, a)
 			s.get(20, a, 0, 1)
@@ -503,6 +506,18 @@ var coreCases = table{
 			s.by("y").polls(200, 9000)
 			s.by("x").sync(6000, ok, call.FullSync, "n")
 			s.by("x").get(6100, l1, 0, 1)
+		}},
+		{good, "full sync after a recovery", func(s *script) {
+			s.by("y").sync(100, ok, call.Subscribe, "n")
+			s.recover(200)
+			s.by("x").sync(400, ok, call.FullSync, "n")
+			s.by("x").get(500, l1, 0, 1)
+		}},
+		{bad, "full sync steals from an owner since the recovery", func(s *script) {
+			s.recover(0)
+			s.by("y").sync(200, ok, call.Subscribe, "n")
+			s.by("x").sync(400, ok, call.FullSync, "n")
+			s.by("x").get(500, l1, 0, 1)
 		}},
 		{bad, "unsubscribed", func(s *script) {
 			s.by("x").sync(0, ok, call.Subscribe, "n")

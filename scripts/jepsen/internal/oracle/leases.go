@@ -123,7 +123,8 @@ func unfinished(x *index, report report) {
 }
 
 // attempts finds attempt numbers that repeat, go back or pass the limit. They may
-// skip, since a reply can be lost. A push consumer's may repeat, since it may have gone.
+// skip, since a reply can be lost. A push consumer's may repeat, since it may have gone,
+// and so may a last one that a recovery cut short.
 func attempts(x *index, report report) {
 	x.eachReading(func(m *message, r *reading) {
 		for i, d := range r.deliveries {
@@ -132,12 +133,20 @@ func attempts(x *index, report report) {
 				return
 			}
 			for _, before := range r.deliveries[:i] {
-				if before.Attempt == d.Attempt && !before.from.Push && !d.from.Push || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
+				repeated := before.Attempt == d.Attempt && !before.from.Push && !d.from.Push
+				spared := d.Attempt == x.MaxAttempts && x.recoveredBetween(before.op, d.op)
+				if repeated && !spared || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
 					report(fmt.Sprintf("group %s got message %s as attempt %d, and then as attempt %d", r.group, m.id, before.Attempt, d.Attempt), before.op, d.op)
 					return
 				}
 			}
 		}
+	})
+}
+
+func (x *index) recoveredBetween(first, second *history.Op) bool {
+	return slices.ContainsFunc(x.Recoveries, func(span history.Span) bool {
+		return first.Invoked.Before(span.To) && second.Completed.After(span.From)
 	})
 }
 

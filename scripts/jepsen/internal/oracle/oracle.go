@@ -42,6 +42,8 @@ type Spec struct {
 	// Outsiders are the clients that have no right to the topic.
 	Outsiders []string
 	Needs     Needs
+	// Recoveries are the faults that began a new history, which takes nothing for granted.
+	Recoveries []history.Span
 }
 
 // report notes an anomaly. Evidence may hold nils and repeats.

@@ -33,35 +33,45 @@ const (
 	release               // an unsubscribe
 	mayLetGo              // a lapse, an unknown unsubscribe, or a full sync that omits the name
 	mustOwnIt             // a delivery
+	doubt                 // a recovery
 )
 
 type step struct {
 	move   move
 	client string
-	// op is nil for a lapse.
+	// op is nil for a lapse or a recovery.
 	op *history.Op
 }
 
-// ownerModel's state is the owner's client id, or "".
+// owner is the model's state. The zero one is nobody.
+type owner struct {
+	client string
+	// inDoubt means from before a recovery. Such an owner yields to a full sync.
+	inDoubt bool
+}
+
 var ownerModel = (&porcupine.NondeterministicModel{
-	Init: func() []any { return []any{""} },
+	Init: func() []any { return []any{owner{}} },
 	Step: func(state, input, _ any) []any {
-		owner, s := state.(string), input.(step)
+		now, s := state.(owner), input.(step)
+		caller, nobody := owner{client: s.client}, owner{}
 		switch {
-		case s.move == take:
-			return []any{s.client}
+		case s.move == take && now.client != s.client:
+			return []any{caller}
 		case s.move == mayTake:
-			return []any{owner, s.client, ""} // It may also have landed, and lapsed since.
-		case s.move == mayAdopt && owner == "":
-			return []any{"", s.client}
-		case s.move == release && owner == s.client:
-			return []any{""}
-		case s.move == mayLetGo && owner == s.client:
-			return []any{owner, ""}
-		case s.move == mustOwnIt && owner != s.client:
+			return []any{now, caller, nobody} // It may also have landed, and lapsed since.
+		case s.move == mayAdopt && (now == nobody || now.inDoubt):
+			return []any{now, caller}
+		case s.move == release && now.client == s.client:
+			return []any{nobody}
+		case s.move == mayLetGo && now.client == s.client:
+			return []any{now, nobody}
+		case s.move == doubt && now != nobody:
+			return []any{owner{now.client, true}}
+		case s.move == mustOwnIt && now.client != s.client:
 			return nil
 		default:
-			return []any{owner}
+			return []any{now}
 		}
 	},
 }).ToModel()
@@ -178,6 +188,11 @@ func (x *index) ownerSteps() map[string][]porcupine.Operation {
 			for name := range claimed[client] {
 				add(name, step{mayLetGo, client, nil}, gap[0], gap[1])
 			}
+		}
+	}
+	for _, span := range x.Recoveries {
+		for name := range byName {
+			add(name, step{move: doubt}, span.From, span.To)
 		}
 	}
 	return byName

@@ -148,3 +148,17 @@ func (s *script) audit(messages ...call.Message) {
 	s.backlog("t", "audit", 0)
 	s.backlog(letters, "audit", 0)
 }
+
+func (s *script) recover(when int) {
+	s.spec.Recoveries = append(s.spec.Recoveries, history.Span{From: at(when), To: at(when + 100)})
+}
+
+// repeatAround delivers one attempt twice, in a run with one recovery.
+func repeatAround(when, attempt int) func(*script) {
+	return func(s *script) {
+		s.recover(when)
+		s.send(0, ok, 0, a)
+		s.get(20, a, 0, attempt)
+		s.get(2000, a, 0, attempt)
+	}
+}

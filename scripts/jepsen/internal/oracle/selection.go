@@ -59,6 +59,9 @@ func pollOrder(x *index, report report) {
 	debuts := x.debuts()
 	for i, left := range debuts {
 		sent := left.acknowledged()
+		if sent != nil && x.MaxAttempts == 1 && x.recoveredBetween(sent, left.op) {
+			continue // It may be the repeat of an only attempt, whose reply was lost.
+		}
 		for _, taken := range slices.Backward(debuts[:i]) {
 			if sent == nil || taken.op.Invoked.Before(sent.Completed) {
 				break

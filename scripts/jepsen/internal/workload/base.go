@@ -47,7 +47,15 @@ func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, n
 
 func (b *base) Name() string { return b.Workload }
 
-func (b *base) Check(ops []history.Op) []history.Anomaly { return oracle.All(b.Spec, ops) }
+func (b *base) Check(ops []history.Op, faults []history.Span) []history.Anomaly {
+	spec := b.Spec
+	for _, span := range faults {
+		if span.Fault == "recover" {
+			spec.Recoveries = append(spec.Recoveries, span)
+		}
+	}
+	return oracle.All(spec, ops)
+}
 
 func (b *base) Setup(ctx context.Context) error {
 	err := b.pool.Client(b.Workload+"-setup").Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {

@@ -36,5 +36,5 @@ type Workload interface {
 	// Drain finishes all that is outstanding, on a healed cluster.
 	Drain(ctx context.Context) error
 	// Check judges the run's calls, of which it takes its own.
-	Check(ops []history.Op) []history.Anomaly
+	Check(ops []history.Op, faults []history.Span) []history.Anomaly
 }
