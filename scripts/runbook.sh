@@ -100,15 +100,30 @@ for HOST in "${hosts[@]}"; do
 done
 here 'ferry backup'
 
-lose 10.0.0.2 10.0.0.3
 stop 10.0.0.1
+ferry send orders 'order 42 is paid' --key order-42
+stop 10.0.0.3
+lose 10.0.0.2
 (become 10.0.0.1 'recover --data /var/lib/ferry --dry-run')
 rm "$(block 'recover --data /var/lib/ferry --dry-run')"
-(become 10.0.0.1 'recover --data')
+(become 10.0.0.1 'recover --data /var/lib/ferry')
 start 10.0.0.1
 expect_timer
 
-lose 10.0.0.1
+# The one node that has the second order returns.
+start 10.0.0.3
+until ferry cluster status | grep -F '10.0.0.3 keeps 1 folder'; do sleep 0.2; done
+(
+	unset "${!FERRY_@}"
+	mount --bind 10.0.0.3 /var/lib
+	here 'set-aside/'
+	wait
+	umount /var/lib
+)
+here '--ignore'
+ferry message find orders --key order-42 | grep -F 'order 42 is paid'
+
+lose 10.0.0.1 10.0.0.3
 (become 10.0.0.1 'restore ferry.backup --data')
 start 10.0.0.1
 expect_timer
