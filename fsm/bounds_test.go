@@ -185,3 +185,24 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	r.do(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
 	r.wantTables(bare)
 }
+
+func TestARetryKeepsItsPriorityBehindAnyNumberOfOthers(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.do(upgrade())
+	r.fill("low", 10_000, &apipb.Message{Priority: new(int32(1))})
+	for range 10 {
+		r.do(pollOf("g", limits.Batch, nil))
+	}
+	r.now++
+	r.fill("high", 1, &apipb.Message{Priority: new(int32(9))})
+	r.do(pollOf("g", 1, nil))
+	r.fill("middle", 1, &apipb.Message{Priority: new(int32(5))})
+	r.now += 1000
+	r.wantLeased(r.finish(pollOf("g", 2, nil), 2), "high0", "middle0")
+	for range 10 {
+		if got := len(r.do(pollOf("g", limits.Batch, nil)).Leased); got != limits.Batch {
+			t.Fatalf("a poll got %d of the other retries", got)
+		}
+	}
+	r.agreesWith(newRig(t, 1<<20))
+}

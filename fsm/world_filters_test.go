@@ -137,9 +137,16 @@ func (w *world) poll(a ask) (given []*turn, crowded bool) {
 				t.phase, t.until = out, w.clock
 			}
 		default:
+			attempt := t.attempt
 			if !t.suspended {
-				t.attempt++
+				attempt++
 			}
+			if w.modern && !a.push && attempt > 1 && attempt >= r.team.maxAttempts {
+				if a.count = 1; len(given) > 0 {
+					return given, false
+				}
+			}
+			t.attempt = attempt
 			t.phase, t.until, t.holder, t.granted, t.leftFor = out, w.clock+a.invisible, a.client, w.clock, nil
 			t.push, t.held, t.renewed, t.suspended = a.push, a.push, false, false
 			given = append(given, t)

@@ -332,7 +332,7 @@ func (w *world) fate(r *reader, t *turn) *apipb.Fate {
 		if f.State = t.ending; t.ending != isDead {
 			f.Attempt = 0
 		}
-	case t.leftFor != nil:
+	case t.leftFor != nil && len(r.absent) > 1:
 		f.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
 	case t.phase == out && t.until > w.clock:
 		if f.State, f.NextVisibleMs = isBackingOff, new(w.stamp+t.until-w.clock); !t.givenBack() {

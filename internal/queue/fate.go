@@ -117,7 +117,7 @@ func (c *Cursor) Fate(offset uint64, entry Entry, clock int64) Fate {
 		if ahead, busy := c.underWay(entry.Order); busy {
 			fate.State, fate.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, ahead
 		}
-	case lease.Parked:
+	case lease.Parked && len(c.selectors) > 1:
 		fate.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
 	case lease.UntilClock <= clock:
 	case waits(lease):

@@ -14,7 +14,8 @@ const (
 	// costs as much as reading filterWeight bytes.
 	scanBytes    = 8 << 20
 	filterWeight = 32
-	// rankedRetries is how many leases that ran out are put in order of priority.
+	// rankedRetries is how many leases that ran out a poll puts in order of priority
+	// by itself. More are parked, which ranks them once for all polls.
 	rankedRetries = 1000
 )
 
@@ -89,6 +90,16 @@ func (b *Batch) takeUrgent() {
 	entries := make([]Entry, len(due))
 	for i, d := range due {
 		entries[i], _ = c.entry(d.offset)
+	}
+	if top > 0 && len(due) == limit && c.queues.Level >= 3 {
+		for i, d := range due {
+			if lease := c.leases.listed(d.offset); lease != nil {
+				c.settleUnanswered(d.offset, lease, b.poll.Clock)
+				c.park(d.offset, entries[i], lease, everyFilter)
+			}
+		}
+		b.looked, b.setAside = b.looked+len(due), true
+		return
 	}
 	for level := int(top); level >= 0; level-- {
 		for i, d := range due {
@@ -220,12 +231,14 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	case !lease.Suspended && lease.Attempt >= b.poll.MaxAttempts: // The limit was lowered.
 		c.amend(offset, lease, func() { lease.LastAttempt = true })
 	default:
-		c.leases.remove(offset, lease)
 		next := &statepb.LeaseState{OrderHash: lease.OrderHash, Attempt: lease.Attempt, Strikes: lease.Strikes}
 		if !lease.Suspended {
 			next.Attempt++
 		}
-		b.grant(offset, entry, next)
+		if b.closed = b.goesAlone(next.Attempt); !b.closed || len(b.Leased) == 0 {
+			c.leases.remove(offset, lease)
+			b.grant(offset, entry, next)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"math"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -155,6 +156,8 @@ func (c *Cursor) waitingFor(polled *statepb.Filter) *roaring64.Bitmap {
 	}
 	return nil
 }
+
+const everyFilter = math.MaxUint64
 
 // park leaves a message, whose lease is filed or new, to the filters with these bits.
 func (c *Cursor) park(offset uint64, entry Entry, lease *statepb.LeaseState, filters uint64) {

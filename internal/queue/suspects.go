@@ -105,6 +105,12 @@ func (b *Batch) hasRoomFor(strikes uint32) bool {
 	return b.load.held < min(b.load.allowed, allowance(strikes))
 }
 
+// goesAlone reports whether an attempt takes a reply of its own. A simple consumer fails
+// a message by saying nothing, as it does for a whole batch when one of them kills it.
+func (b *Batch) goesAlone(attempt uint32) bool {
+	return b.cursor.queues.Level >= 3 && !b.poll.Push && attempt > 1 && attempt >= b.poll.MaxAttempts
+}
+
 func (c *Cursor) countSuspect(change int) {
 	c.state.Suspects += uint64(change)
 	if c.queues.suspects[c.Group] += change; c.queues.suspects[c.Group] == 0 {
