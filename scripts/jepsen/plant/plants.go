@@ -138,6 +138,51 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		expect: []string{"lost"},
 	},
 	{
+		name:  "crash-blames-all",
+		story: "A push consumer's crash spends an attempt of every message that it held, so poison takes its neighbours to the dead letters.",
+		edits: []edit{
+			{"internal/queue/holders.go", "held == 1 && (", "held > 0 && ("},
+		},
+		workload: "crash", faults: "none", duration: 8 * time.Second,
+		expect: []string{"crash-blamed"},
+	},
+	{
+		name:  "retention-takes-unfinished",
+		story: "Retention looks only at a message's age, and takes what a group that was away has not read.",
+		edits: []edit{
+			{"fsm/retention.go", "keepsUnfinished: config.GetKeepUnacked(),", ""},
+		},
+		workload: "retention", faults: "none", duration: 8 * time.Second,
+		expect: []string{"lost"},
+	},
+	{
+		name:  "dedup-by-id",
+		story: "An id that a client made up is taken to name one message, so the next message with it gets an OK and is dropped.",
+		edits: []edit{
+			{"internal/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "mayCollide"},
+		},
+		workload: "ids", faults: "none", duration: 8 * time.Second,
+		expect: []string{"lost"},
+	},
+	{
+		name:  "dedup-ignores-client",
+		story: "Two clients make up the same id for the same content, and the second message passes for a repeat.",
+		edits: []edit{
+			{"internal/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "sum | mayCollide"},
+		},
+		workload: "ids", faults: "none", duration: 8 * time.Second,
+		expect: []string{"lost"},
+	},
+	{
+		name:  "one-filter-decides",
+		story: "A poll finishes every message that its own filter does not match, though another consumer of the group wants it.",
+		edits: []edit{
+			{"internal/queue/selectors.go", "others |= 1 << i", "_ = i"},
+		},
+		workload: "filters", faults: "none", duration: 8 * time.Second,
+		expect: []string{"unfinished"},
+	},
+	{
 		name:  "no-dedup",
 		story: "A send that is repeated with the same message id is stored again.",
 		edits: []edit{

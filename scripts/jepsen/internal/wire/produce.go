@@ -24,7 +24,7 @@ func (c *Client) Send(ctx context.Context, topic string, messages []call.Message
 		response, err := rmqpb.NewMessagingServiceClient(node).SendMessage(ctx, request)
 		if err := errorOf(response, err); err != nil {
 			// Nothing else is wrong with these requests.
-			if response.GetStatus().GetCode() == rmqpb.Code_BAD_REQUEST {
+			if response.GetStatus().GetCode() == rmqpb.Code_PRECONDITION_FAILED {
 				err = fmt.Errorf("%w: %w", errIDTaken, err)
 			}
 			return nil, err
