@@ -55,7 +55,7 @@ func (b *Broker) AwaitUsers(ctx context.Context, patient bool, request access.Re
 	switch {
 	case b.route.Load().known:
 	case b.cluster.Identity().ClusterId == "":
-		return nil // It has no users to lack.
+		return errNoCluster // Its folder may have been emptied, while clients still call it.
 	case !patient:
 		return errNotLeader
 	}

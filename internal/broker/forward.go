@@ -22,7 +22,11 @@ const (
 	retryPause   = 20 * time.Millisecond
 )
 
-var errStopping = fault.New(apipb.Code_UNAVAILABLE, "this node is stopping; try another")
+var (
+	errStopping  = fault.New(apipb.Code_UNAVAILABLE, "this node is stopping; try another")
+	errNoCluster = fault.New(apipb.Code_UNAVAILABLE,
+		"this node is in no cluster yet; run `ferry cluster init` on it, or `ferry cluster join` on a member")
+)
 
 type message interface {
 	SizeVT() int
@@ -131,8 +135,7 @@ func (m method[Request, Response]) callAdjusting(ctx context.Context, b *Broker,
 				return response, err
 			}
 		} else if b.cluster.Identity().ClusterId == "" {
-			return none, fault.New(apipb.Code_UNAVAILABLE,
-				"this node is in no cluster yet; run `ferry cluster init` on it, or `ferry cluster join` on a member")
+			return none, errNoCluster
 		}
 		select {
 		case <-route.changed:

@@ -66,3 +66,14 @@ func (a *app) dial(servers ...string) (*client.Client, error) {
 	}
 	return client.New(settings)
 }
+
+// dialNewcomer is for nodes that may be in no cluster. It shows no user's key, since
+// such a node cannot judge one, and would answer that it is unavailable.
+func (a *app) dialNewcomer(servers ...string) (*client.Client, error) {
+	settings := client.Config{Servers: servers, Timeout: a.timeout}
+	if err := a.credentials.fill(&settings); err != nil {
+		return nil, err
+	}
+	settings.AccessKey, settings.Secret = "", ""
+	return client.New(settings)
+}

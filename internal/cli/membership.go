@@ -40,7 +40,12 @@ makes the user admin, and prints its secret once.`,
 	}
 	duration.flag(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node starts")
 	cmd.Flags().StringVar(&secretOut, "secret-out", "", secretOutUsage)
-	return a.online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return a.online(cmd, func(ctx context.Context, _ *client.Client, _ []string) error {
+		cluster, err := a.dialNewcomer(a.servers...)
+		if err != nil {
+			return err
+		}
+		defer cluster.Close()
 		first := &firstUser{secretOut: secretOut}
 		return keepTrying(ctx, wait, func() error { return a.initialise(ctx, cluster, first) })
 	})
@@ -108,7 +113,7 @@ this only with --tls-cert.`,
 		if err != nil {
 			return usageError{err}
 		}
-		joiner, err := a.dial(address)
+		joiner, err := a.dialNewcomer(address)
 		if err != nil {
 			return err
 		}

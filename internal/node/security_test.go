@@ -222,6 +222,20 @@ func TestAFollowerThatLagsAdmitsNoRemovedUser(t *testing.T) {
 	}
 }
 
+// Clients still have the address of a node whose disk was replaced.
+func TestANodeInNoClusterCallsNoCredentialWrong(t *testing.T) {
+	t.Parallel()
+	c := nodetest.StartSecured(t, 1)
+	secret := c.AddUser("shop", grant(apipb.Right_RIGHT_SEND, "orders", ""))
+	shop := signed(connect(t, c.Spare().Address, c.TLS()), "shop", secret)
+	if _, err := shop.send(c.Context(), "orders", &apipb.Message{Id: "a"}); status.Code(err) != codes.Unavailable {
+		t.Errorf("a send gave %v", err)
+	}
+	if _, err := shop.admin().ClusterStatus(shop.context(c.Context()), &apipb.Empty{}); status.Code(err) != codes.Unavailable {
+		t.Errorf("status gave %v", err)
+	}
+}
+
 func TestUsersOutliveCrashesSnapshotsAndTheLeader(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1, func(_ string, tuning *cluster.Tuning) { tuning.CheckpointBytes, tuning.TrailingBytes = 1, 1 })

@@ -109,10 +109,16 @@ func (c *Cluster) Join() *Node {
 	return c.JoinThrough(c.Leader())
 }
 
+// Spare starts a node that is in no cluster.
+func (c *Cluster) Spare() *Node {
+	c.t.Helper()
+	return c.newNode("")
+}
+
 // JoinThrough adds a new voter by a call to the given member.
 func (c *Cluster) JoinThrough(via *Node) *Node {
 	c.t.Helper()
-	n := c.newNode("")
+	n := c.Spare()
 	if _, err := via.Admin().JoinCluster(c.Context(), n.Running.Cluster().Identity().Member); err != nil {
 		c.t.Fatalf("join %s: %v", n.Name, err)
 	}
