@@ -53,7 +53,8 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 func born(id string) *timestamppb.Timestamp {
 	now := timestamppb.Now()
 	if number := call.NamesakeNumber(id); number > 0 {
-		now.Seconds = int64(number)
+		// The broker rounds up to a millisecond, which must not carry into the seconds.
+		now.Seconds, now.Nanos = int64(number), now.Nanos-now.Nanos%1e6
 	}
 	return now
 }
