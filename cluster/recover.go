@@ -27,6 +27,16 @@ type Recovery struct {
 	// Epoch is the history's. Dropped names the other members.
 	Epoch   uint64
 	Dropped []string
+	// HeldTopics is those whose timers Recover has held.
+	HeldTopics []string
+}
+
+// RecoverOptions is what an operator chooses of a recovery.
+type RecoverOptions struct {
+	// Separate gives the cluster a new id, so the old nodes neither join it nor give way to it.
+	Separate bool
+	// HoldTimers pauses firing in each topic that has a pending timer, whose cancel may be lost.
+	HoldTimers bool
 }
 
 // NamesLeader reports whether a peer of a node that is not open leads, or follows a
@@ -81,9 +91,7 @@ func PlanRecovery(config Config) (Recovery, error) {
 // log, committed or not. It is for when a majority is lost for good: what only they
 // had is lost, and any of them that returns gives up its history. Config.Transport
 // is never used to reach another node. If Recover is cut short, run it again.
-//
-// A separate cluster gets a new id, so the old nodes neither join it nor give way to it.
-func Recover(ctx context.Context, config Config, separate bool) (Recovery, error) {
+func Recover(ctx context.Context, config Config, options RecoverOptions) (Recovery, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return Recovery{}, err
@@ -95,7 +103,7 @@ func Recover(ctx context.Context, config Config, separate bool) (Recovery, error
 	// The time keeps apart two nodes that were each recovered. The epoch comes first,
 	// so that no old peer ever sees the entry that follows.
 	plan.Epoch = max(plan.Epoch+1, uint64(config.Tuning.Clock().UnixMilli()))
-	if err := config.Dir.BeginEpoch(plan.Epoch, separate); err != nil {
+	if err := config.Dir.BeginEpoch(plan.Epoch, options.Separate); err != nil {
 		return Recovery{}, err
 	}
 	if err := appendSoleVoter(config); err != nil {
@@ -113,7 +121,7 @@ func Recover(ctx context.Context, config Config, separate bool) (Recovery, error
 	default:
 	}
 	if err == nil {
-		err = (&repair{Config: config}).withReserve(func() error { return forkHistory(config, plan.LastIndex) })
+		err = (&repair{Config: config}).withReserve(func() error { return forkHistory(config, &plan, options.HoldTimers) })
 	}
 	return plan, err
 }
@@ -134,16 +142,24 @@ func withStore(config Config, use func(*raftstore.Store) error) error {
 // forkHistory keeps the handles that the lost nodes gave out from naming what comes next.
 // It follows a last checkpoint. The log goes first, or a joiner could replay its way to
 // the state before the fork.
-func forkHistory(config Config, kept uint64) error {
+func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
 	return withStore(config, func(store *raftstore.Store) (err error) {
 		snapshot := *store.Snapshots.Newest()
-		if snapshot.Index < kept {
-			return fmt.Errorf("the last checkpoint is of entry %d, and the history goes to %d; run the command again", snapshot.Index, kept)
+		if snapshot.Index < plan.LastIndex {
+			return fmt.Errorf("the last checkpoint is of entry %d, and the history goes to %d; run the command again", snapshot.Index, plan.LastIndex)
 		}
 		if err := store.Log.Reset(snapshot.Index); err != nil {
 			return err
 		}
-		if snapshot.Manifest, err = stateFolder(config.Dir).Fork(fsm.ForkConfig{Manifest: snapshot.Manifest}); err != nil {
+		folder := stateFolder(config.Dir)
+		if holdTimers {
+			summary, err := folder.Summarize(snapshot.Manifest, config.Tuning.Clock().UnixMilli())
+			if err != nil {
+				return err
+			}
+			plan.HeldTopics = summary.TimerTopics
+		}
+		if snapshot.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: snapshot.Manifest, HoldTimers: holdTimers}); err != nil {
 			return err
 		}
 		return store.Snapshots.Commit(&snapshot)

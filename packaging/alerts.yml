@@ -165,7 +165,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: No timer fires in {{ $value }} topics of {{ $labels.job }}, which a restore holds or an operator has paused.
+          summary: No timer fires in {{ $value }} topics of {{ $labels.job }}, which a restore or a recovery holds, or an operator has paused.
           action: After a restore, cancel what must not fire, and run `ferry timer resume --held`. `--all` resumes the paused ones too.
       - alert: FerryTransactionsParked
         expr: max by (job) (ferry_transactions_parked and on (job, instance) ferry_is_leader == 1) > 0

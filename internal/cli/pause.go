@@ -24,14 +24,14 @@ func (a *app) timerResumeCommand() *cobra.Command {
 	var all, held bool
 	cmd := &cobra.Command{
 		Use: "resume [TOPIC]", Short: "Let timers fire again, the overdue at once",
-		Long: `Resume one topic, or with --all each that is paused. A restore holds every topic that
-has timers; --held resumes those, and not the ones that were paused before. Both are
-safe to repeat.`,
+		Long: `Resume one topic, or with --all each that is paused. A restore or a recovery holds
+every topic that has timers; --held resumes those, and not the ones that were paused
+before. Both are safe to repeat.`,
 		Example:           examples("ferry timer resume reminders", "ferry timer resume --all"),
 		ValidArgsFunction: a.completeArgument(topicNames),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "resume every topic that is paused")
-	cmd.Flags().BoolVar(&held, "held", false, "resume every topic that a restore holds")
+	cmd.Flags().BoolVar(&held, "held", false, "resume every topic that a restore or a recovery holds")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		switch {
 		case all && held || (all || held) == (len(args) > 0):

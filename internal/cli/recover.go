@@ -13,15 +13,16 @@ import (
 )
 
 type recoveryView struct {
-	Name      string   `json:"name"`
-	ClusterID string   `json:"cluster_id"`
-	DryRun    bool     `json:"dry_run"`
-	Separate  bool     `json:"separate"`
-	Epoch     uint64   `json:"epoch"`
-	LastTerm  uint64   `json:"last_term"`
-	LastIndex uint64   `json:"last_index"`
-	LastEntry string   `json:"last_entry,omitempty"`
-	Dropped   []string `json:"dropped"`
+	Name       string   `json:"name"`
+	ClusterID  string   `json:"cluster_id"`
+	DryRun     bool     `json:"dry_run"`
+	Separate   bool     `json:"separate"`
+	Epoch      uint64   `json:"epoch"`
+	LastTerm   uint64   `json:"last_term"`
+	LastIndex  uint64   `json:"last_index"`
+	LastEntry  string   `json:"last_entry,omitempty"`
+	HeldTopics []string `json:"held_topics"`
+	Dropped    []string `json:"dropped"`
 }
 
 func (a *app) recoverCommand() *cobra.Command {
@@ -36,6 +37,8 @@ one knew names a leader. To ask a secured one, it needs --ca, --tls-cert and --t
 Stop every survivor, and compare their dry runs. Recover the one with the highest
 term, and then the highest index. Any other old node that meets it, even a majority,
 sets its own history aside and rejoins by itself.
+
+Cancels may be among what is lost, so timers are held until "ferry timer resume".
 
 With --separate, and always for a folder from set-aside/, the result is a new cluster
 that has nothing to do with the old one, which may go on running.`,
@@ -58,13 +61,14 @@ that has nothing to do with the old one, which may go on running.`,
 	cmd.Flags().StringVar(&asked.Dir, "data", "", "the stopped node's `DIR` (required)")
 	cmd.Flags().BoolVar(&asked.DryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
 	cmd.Flags().BoolVar(&asked.Separate, "separate", false, "make a new cluster that no old node joins, to read a copy of a folder")
+	cmd.Flags().BoolVar(&asked.HoldTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")
 	return hidingFlags(cmd, "server", "timeout", "access-key", "secret-file")
 }
 
 func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
 	view := recoveryView{
 		Name: result.Name, ClusterID: result.ClusterID, DryRun: dryRun, Separate: result.Separate, Epoch: result.Epoch,
-		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: orEmpty(result.Dropped),
+		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: orEmpty(result.Dropped), HeldTopics: orEmpty(result.HeldTopics),
 	}
 	written := ""
 	if !result.LastEntry.IsZero() {
@@ -89,4 +93,5 @@ func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
 	default:
 		a.out.Linef("It is now a one-node cluster, in epoch %d. Start it with `ferry serve`, and join new nodes; old ones rejoin by themselves.", view.Epoch)
 	}
+	a.reportHeld(view.HeldTopics, "--held")
 }

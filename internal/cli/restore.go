@@ -158,19 +158,24 @@ func (a *app) reportRestore(options restoreOptions, backup backupView, restored 
 	}
 	a.out.Linef("%s is now the one node of the new cluster %s. Start it, and join empty nodes to it:", options.dir, restored.ClusterID)
 	a.out.Linef("  ferry serve --data %s", forShell(options.dir))
-	if len(view.HeldTopics) == 0 {
-		return
-	}
-	names, which := strings.Join(view.HeldTopics[:min(len(view.HeldTopics), topicsShown)], ", "), "--all"
-	if more := len(view.HeldTopics) - topicsShown; more > 0 {
-		names += fmt.Sprintf(" and %d more", more)
-	}
+	which := "--all"
 	if restored.PausedTopics > 0 {
 		which = "--held" // Those stay as their operator left them.
 	}
-	a.out.Linef("Timers are held in %s: %s. None fires there, new ones included, until you resume them.", counted(len(view.HeldTopics), "topic"), names)
+	a.reportHeld(view.HeldTopics, which)
+}
+
+func (a *app) reportHeld(topics []string, resumeFlag string) {
+	if len(topics) == 0 {
+		return
+	}
+	names := strings.Join(topics[:min(len(topics), topicsShown)], ", ")
+	if more := len(topics) - topicsShown; more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
+	}
+	a.out.Linef("Timers are held in %s: %s. None fires there, new ones included, until you resume them.", counted(len(topics), "topic"), names)
 	a.out.Linef("Cancel what must not fire, and then run:")
-	a.out.Linef("  ferry timer resume %s", which)
+	a.out.Linef("  ferry timer resume %s", resumeFlag)
 }
 
 func overdueNotice(options restoreOptions, restored cluster.Restored) string {

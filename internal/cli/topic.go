@@ -191,7 +191,7 @@ func (t topicView) describe(out *output.Printer) {
 	table.Row("Timers pending", t.TimersPending)
 	table.Row("Timer size", units.FormatSize(t.TimerBytes))
 	if t.TimersHeld {
-		table.Row("Timers paused", "true, by a restore; see `ferry timer resume --help`")
+		table.Row("Timers paused", "true, by a restore or a recovery; see `ferry timer resume --help`")
 	} else {
 		table.Row("Timers paused", t.TimersPaused)
 	}

@@ -30,6 +30,8 @@ type RecoverConfig struct {
 	DryRun bool
 	// Separate leaves the folder's cluster alone. It is implied for one that was set aside.
 	Separate bool
+	// HoldTimers pauses firing in each topic that has a pending timer.
+	HoldTimers bool
 	// Certs are needed to ask a secured peer.
 	Certs certs.Files
 }
@@ -57,7 +59,7 @@ func Recover(ctx context.Context, asked RecoverConfig) (result Recovered, err er
 	if asked.DryRun {
 		result.Recovery, err = cluster.PlanRecovery(config)
 	} else {
-		result.Recovery, err = cluster.Recover(ctx, config, result.Separate)
+		result.Recovery, err = cluster.Recover(ctx, config, cluster.RecoverOptions{Separate: result.Separate, HoldTimers: asked.HoldTimers})
 	}
 	result.ClusterID, _ = dir.Cluster()
 	return result, err

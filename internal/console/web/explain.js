@@ -34,7 +34,7 @@ export function explainMessage({ principal, standings }, topic) {
   if (principal.state === 'MESSAGE_STATE_SCHEDULED') {
     const timer = { messageId, handle, dueMs }, remedies = [rescheduleButton(delivery.topic, timer), cancelButton(delivery.topic, timer)];
     if (topic?.timersPaused) {
-      const cause = topic.timersHeld ? 'are held since a restore, and it may have fired or been cancelled after the backup' : 'are paused';
+      const cause = topic.timersHeld ? 'are held since a restore or a recovery, and it may have fired or been cancelled in the history that was lost' : 'are paused';
       const why = [`It is due at ${at(dueMs)}, but the timers of `, link('timers', topic.name), ` ${cause}. It waits until they are resumed.`];
       return { tone: 'warn', state: 'Paused.', why, remedies: [pauseButton(topic), remedies] };
     }

@@ -8,6 +8,6 @@ export const pausedBadge = ({ timersHeld }) => badge('warn', timersHeld ? 'held'
  * Tells an operator who has just restored a backup why nothing fires, if a restore holds any of these topics.
  * @param {Ferry.Topic[]} topics
  */
-export const heldNotice = (topics) => topics.some((topic) => topic.timersHeld) && notice('warn', 'Timers are held since a restore.',
-  'They may have fired or been cancelled after the backup. Cancel those that must not fire, and then resume every held topic with ',
+export const heldNotice = (topics) => topics.some((topic) => topic.timersHeld) && notice('warn', 'Timers are held since a restore or a recovery.',
+  'They may have fired or been cancelled in the history that was lost. Cancel those that must not fire, and then resume every held topic with ',
   code('ferry timer resume --held'), '.');

@@ -42,7 +42,8 @@ func recoverCluster(ctx context.Context, t *turn) error {
 	}
 	bounded, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
-	for _, flags := range [][]string{{"--dry-run"}, nil} {
+	// The last leader has every cancel.
+	for _, flags := range [][]string{{"--dry-run"}, {"--hold-timers=false"}} {
 		if _, err := t.CLI(bounded, append([]string{"cluster", "recover", "--data", survivor.Data}, flags...)...); err != nil {
 			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
