@@ -91,14 +91,14 @@ func (f *FSM) applyCommand(entry Entry, command *statepb.Command) *statepb.Resul
 		return result
 	}
 	if earlier := f.recall(command.RequestId, f.root.Clock); earlier != nil {
-		return earlier
+		return f.retell(command, earlier)
 	}
 	if rejection := f.dispatch(command, result); rejection != nil {
 		return &statepb.Result{Index: entry.Index, Fault: fault.Encode(rejection)}
 	}
 	// An empty poll, or a command that is not finished, goes on under the same id.
 	if len(command.RequestId) > 0 && (len(result.Leased) > 0 || command.GetLease() == nil && !result.Unfinished) {
-		f.memos.add(&statepb.Memo{RequestId: command.RequestId, Clock: f.root.Clock, Result: result})
+		f.memos.add(&statepb.Memo{RequestId: command.RequestId, Clock: f.root.Clock, Result: f.storedForm(result)})
 		f.expireMemos()
 	}
 	return result

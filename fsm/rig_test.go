@@ -205,6 +205,9 @@ func (r *rig) agreesWith(follower *rig) {
 	if mine != theirs {
 		r.t.Fatalf("at index %d the replicas hash to %s and %s", index, mine, theirs)
 	}
+	if r.ClusterLevel() >= 3 {
+		r.wantNoSentenceStored()
+	}
 }
 
 // fireDue does the leader's work until no timer is due, and counts its commands.

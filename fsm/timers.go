@@ -47,16 +47,15 @@ func (f *FSM) cancel(command *statepb.Cancel, result *statepb.Result) error {
 	}
 	result.Cancelled = make([]*statepb.Cancelled, len(command.Names))
 	for i, name := range command.Names {
-		result.Cancelled[i] = &statepb.Cancelled{}
-		if err := f.cancelNamed(topic.Id, name, result.Cancelled[i], &result.Count); err != nil {
-			result.Cancelled[i].Fault = fault.Encode(err)
-		}
+		outcome := &statepb.Cancelled{}
+		outcome.NotPending = f.cancelNamed(topic.Id, name, outcome, &result.Count)
+		outcome.Fault, result.Cancelled[i] = cancelFault(notPendingWords, outcome.NotPending), outcome
 	}
 	return nil
 }
 
-// cancelNamed adds to taken, the command's count of timers.
-func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statepb.Cancelled, taken *uint32) error {
+// cancelNamed adds to taken, the command's count of timers. It returns why it fails, or 0.
+func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statepb.Cancelled, taken *uint32) statepb.NotPending {
 	memory, before := f.cancelMemory(f.root.Clock), *taken
 	cancelled := func(t timer.Timer) {
 		if *taken == before {
@@ -69,38 +68,61 @@ func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statep
 	if name.KeyToken != "" {
 		step := timer.KeyCancel{Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-int(before), 0)}
 		if outcome.Count, outcome.Repeat, outcome.Unfinished = f.timers.CancelKey(step, memory, cancelled); outcome.Count == 0 && !outcome.Unfinished {
-			return fault.New(apipb.Code_NOT_PENDING,
-				"no pending timer has the key: any that had it has fired, or was cancelled otherwise or before cancel-memory; see `ferry timer list`")
+			return statepb.NotPending_NOT_PENDING_KEY_UNUSED
 		}
-		return nil
+		return 0
 	}
 	if name.TopicId != topic {
-		return errTimersTopicDeleted
+		return statepb.NotPending_NOT_PENDING_TOPIC_DELETED
 	}
 	t, err := f.timers.Cancel(topic, name.Position, memory)
 	if outcome.Repeat = errors.Is(err, timer.ErrCancelled); err != nil && !outcome.Repeat {
-		return notPending(err)
+		return whyNotPending(err)
 	}
 	if outcome.Count = 1; err == nil {
 		cancelled(t)
 	}
-	return nil
+	return 0
 }
 
-var errTimersTopicDeleted = fault.New(apipb.Code_NOT_PENDING, "the timer is not pending: its topic was deleted")
-
-func notPending(reason error) error {
-	return fault.New(apipb.Code_NOT_PENDING, "the timer is not pending: %v", reason)
+func whyNotPending(err error) statepb.NotPending {
+	switch {
+	case errors.Is(err, timer.ErrFired):
+		return statepb.NotPending_NOT_PENDING_FIRED
+	case errors.Is(err, timer.ErrCancelled):
+		return statepb.NotPending_NOT_PENDING_CANCELLED
+	}
+	return statepb.NotPending_NOT_PENDING_FORGOTTEN
 }
+
+// notPendingWords are for callers. None is stored, so they may change.
+var notPendingWords = map[statepb.NotPending]string{
+	statepb.NotPending_NOT_PENDING_FIRED:         "the timer is not pending: it has fired",
+	statepb.NotPending_NOT_PENDING_CANCELLED:     "the timer is not pending: it was cancelled",
+	statepb.NotPending_NOT_PENDING_FORGOTTEN:     "the timer is not pending: it fired or was cancelled some time ago",
+	statepb.NotPending_NOT_PENDING_TOPIC_DELETED: "the timer is not pending: its topic was deleted, with all its timers",
+	statepb.NotPending_NOT_PENDING_KEY_UNUSED: "no pending timer has the key: any that had it has fired, " +
+		"or was cancelled otherwise or before cancel-memory; see `ferry timer list`",
+}
+
+// cancelFault returns nil for a cancel that did not fail.
+func cancelFault(words map[statepb.NotPending]string, why statepb.NotPending) *apipb.Fault {
+	if why == 0 {
+		return nil
+	}
+	return &apipb.Fault{Code: apipb.Code_NOT_PENDING, Message: words[why]}
+}
+
+func notPending(why statepb.NotPending) error { return fault.Decode(cancelFault(notPendingWords, why)) }
 
 func (f *FSM) reschedule(command *statepb.Reschedule, result *statepb.Result) error {
 	name := command.GetName()
 	if f.catalog.topicsByID[name.GetTopicId()] == nil {
-		return errTimersTopicDeleted
+		return notPending(statepb.NotPending_NOT_PENDING_TOPIC_DELETED)
 	}
 	result.DueMs = max(command.DueMs, 1)
 	if err := f.timers.Reschedule(name.TopicId, name.Position, result.DueMs, f.cancelMemory(f.root.Clock)); err != nil {
-		return notPending(err)
+		return notPending(whyNotPending(err))
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ func (f *FSM) raiseLevel(level uint32) {
 	if before < 3 && level >= 3 {
 		f.upgradeUsers()
 		f.upgradeCatalog()
+		f.upgradeMemos()
 		f.root.SendMarks = &statepb.SendMarks{}
 	}
 }

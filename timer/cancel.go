@@ -7,13 +7,11 @@ import (
 	"github.com/ferrymq/ferry/internal/store"
 )
 
-// ErrCancelled says that a timer is not pending because of a cancel that is remembered.
-var ErrCancelled = errors.New("it was cancelled")
-
-// The other reasons why a timer is not pending.
+// Why a timer is not pending.
 var (
-	errFired   = errors.New("it has fired")
-	errUnknown = errors.New("it fired or was cancelled some time ago")
+	ErrCancelled = errors.New("the timer was cancelled")
+	ErrFired     = errors.New("the timer has fired")
+	errUnknown   = errors.New("the timer is unknown")
 )
 
 // Memory says when a cancel happens, and how long it is remembered, on a clock
@@ -36,7 +34,7 @@ func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 	if t, pending := s.pendingAt(topic, mark{int64(due), position}); pending {
 		return t, nil
 	}
-	return Timer{}, errFired
+	return Timer{}, ErrFired
 }
 
 // Due returns when the timer at a position is or was due, if it is pending or its

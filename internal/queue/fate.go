@@ -44,7 +44,7 @@ func (c *Cursor) unacked(offset uint64) (reason string) {
 	case why == markDead:
 		return "was dead-lettered before this ack came; see `ferry dlq list`"
 	case why == markExpired:
-		return "was taken by retention before it was acked; consume faster, or set --keep-unacked or a longer --retention"
+		return "was taken by retention before it was acked; consume faster, or see the topic's --max-bytes and --keep-unacked"
 	case why == markRemoved:
 		return "was deleted before it was acked"
 	default:

@@ -4610,8 +4610,8 @@ func (x *RotateRequest) GetGraceMs() int64 {
 type GrantRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// With no groups, a grant to consume is for every group, and a grant to
-	// administer for the groups that match its topics. A revoke is then for any.
+	// A grant to consume must name its groups. With none, a grant to administer is
+	// for the groups that match its topics, and a revoke is for any.
 	Grant         *Grant `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
 	Revoke        bool   `protobuf:"varint,3,opt,name=revoke,proto3" json:"revoke,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -26,6 +26,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type NotPending int32
+
+const (
+	NotPending_NOT_PENDING_UNSPECIFIED NotPending = 0
+	NotPending_NOT_PENDING_FIRED       NotPending = 1
+	NotPending_NOT_PENDING_CANCELLED   NotPending = 2
+	// It fired or was cancelled too long ago to tell which.
+	NotPending_NOT_PENDING_FORGOTTEN     NotPending = 3
+	NotPending_NOT_PENDING_TOPIC_DELETED NotPending = 4
+	NotPending_NOT_PENDING_KEY_UNUSED    NotPending = 5
+)
+
+// Enum value maps for NotPending.
+var (
+	NotPending_name = map[int32]string{
+		0: "NOT_PENDING_UNSPECIFIED",
+		1: "NOT_PENDING_FIRED",
+		2: "NOT_PENDING_CANCELLED",
+		3: "NOT_PENDING_FORGOTTEN",
+		4: "NOT_PENDING_TOPIC_DELETED",
+		5: "NOT_PENDING_KEY_UNUSED",
+	}
+	NotPending_value = map[string]int32{
+		"NOT_PENDING_UNSPECIFIED":   0,
+		"NOT_PENDING_FIRED":         1,
+		"NOT_PENDING_CANCELLED":     2,
+		"NOT_PENDING_FORGOTTEN":     3,
+		"NOT_PENDING_TOPIC_DELETED": 4,
+		"NOT_PENDING_KEY_UNUSED":    5,
+	}
+)
+
+func (x NotPending) Enum() *NotPending {
+	p := new(NotPending)
+	*p = x
+	return p
+}
+
+func (x NotPending) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NotPending) Descriptor() protoreflect.EnumDescriptor {
+	return file_ferry_state_v1_command_proto_enumTypes[0].Descriptor()
+}
+
+func (NotPending) Type() protoreflect.EnumType {
+	return &file_ferry_state_v1_command_proto_enumTypes[0]
+}
+
+func (x NotPending) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NotPending.Descriptor instead.
+func (NotPending) EnumDescriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{0}
+}
+
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set on a call that is not idempotent. A repeat gets the first result.
@@ -2359,7 +2418,9 @@ type Cancelled struct {
 	// The oldest timer's, unless this is a repeat.
 	Position uint64 `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
 	// The key has more timers than one command may take. Count is those so far.
-	Unfinished    bool `protobuf:"varint,5,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	Unfinished bool `protobuf:"varint,5,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// Why nothing was cancelled. From feature level 3 a memo has this, and no fault.
+	NotPending    NotPending `protobuf:"varint,6,opt,name=not_pending,json=notPending,proto3,enum=ferry.state.v1.NotPending" json:"not_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2427,6 +2488,13 @@ func (x *Cancelled) GetUnfinished() bool {
 		return x.Unfinished
 	}
 	return false
+}
+
+func (x *Cancelled) GetNotPending() NotPending {
+	if x != nil {
+		return x.NotPending
+	}
+	return NotPending_NOT_PENDING_UNSPECIFIED
 }
 
 type Stored struct {
@@ -3003,7 +3071,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x02 \x01(\tR\tmessageId\x12\x1a\n" +
-	"\bstranded\x18\x03 \x01(\bR\bstranded\"\x9c\x01\n" +
+	"\bstranded\x18\x03 \x01(\bR\bstranded\"\xd9\x01\n" +
 	"\tCancelled\x12%\n" +
 	"\x05fault\x18\x01 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -3011,7 +3079,9 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\bposition\x18\x04 \x01(\x04R\bposition\x12\x1e\n" +
 	"\n" +
 	"unfinished\x18\x05 \x01(\bR\n" +
-	"unfinished\"\xa5\x01\n" +
+	"unfinished\x12;\n" +
+	"\vnot_pending\x18\x06 \x01(\x0e2\x1a.ferry.state.v1.NotPendingR\n" +
+	"notPending\"\xa5\x01\n" +
 	"\x06Stored\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1b\n" +
 	"\x06offset\x18\x02 \x01(\x04H\x00R\x06offset\x88\x01\x01\x12\x1a\n" +
@@ -3027,7 +3097,15 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"visible_ms\x18\x03 \x01(\x03R\tvisibleMs\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05token\x18\x05 \x01(\x04R\x05token\x12\x15\n" +
-	"\x06due_ms\x18\x06 \x01(\x03R\x05dueMsB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
+	"\x06due_ms\x18\x06 \x01(\x03R\x05dueMs*\xb1\x01\n" +
+	"\n" +
+	"NotPending\x12\x1b\n" +
+	"\x17NOT_PENDING_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11NOT_PENDING_FIRED\x10\x01\x12\x19\n" +
+	"\x15NOT_PENDING_CANCELLED\x10\x02\x12\x19\n" +
+	"\x15NOT_PENDING_FORGOTTEN\x10\x03\x12\x1d\n" +
+	"\x19NOT_PENDING_TOPIC_DELETED\x10\x04\x12\x1a\n" +
+	"\x16NOT_PENDING_KEY_UNUSED\x10\x05B.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 
 var (
 	file_ferry_state_v1_command_proto_rawDescOnce sync.Once
@@ -3041,135 +3119,138 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_command_proto_rawDescData
 }
 
+var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_ferry_state_v1_command_proto_goTypes = []any{
-	(*Command)(nil),                 // 0: ferry.state.v1.Command
-	(*Barrier)(nil),                 // 1: ferry.state.v1.Barrier
-	(*ChangeUser)(nil),              // 2: ferry.state.v1.ChangeUser
-	(*Produce)(nil),                 // 3: ferry.state.v1.Produce
-	(*Produced)(nil),                // 4: ferry.state.v1.Produced
-	(*Fire)(nil),                    // 5: ferry.state.v1.Fire
-	(*TimerName)(nil),               // 6: ferry.state.v1.TimerName
-	(*Cancel)(nil),                  // 7: ferry.state.v1.Cancel
-	(*Reschedule)(nil),              // 8: ferry.state.v1.Reschedule
-	(*Expire)(nil),                  // 9: ferry.state.v1.Expire
-	(*Lease)(nil),                   // 10: ferry.state.v1.Lease
-	(*Filter)(nil),                  // 11: ferry.state.v1.Filter
-	(*Renew)(nil),                   // 12: ferry.state.v1.Renew
-	(*Leave)(nil),                   // 13: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 14: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 15: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 16: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 17: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 18: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 19: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 20: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 21: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 22: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 23: ferry.state.v1.Verify
-	(*Result)(nil),                  // 24: ferry.state.v1.Result
-	(*Letter)(nil),                  // 25: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 26: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 27: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 28: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 29: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 30: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 31: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 32: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 33: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 34: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 35: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 36: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 37: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 38: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 39: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 40: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 41: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 42: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 43: ferry.v1.ForgetRequest
-	(*apipb.CreateUserRequest)(nil), // 44: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 45: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 46: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 47: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 48: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 49: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 50: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 51: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 52: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 53: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 54: ferry.v1.User
+	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
+	(*Command)(nil),                 // 1: ferry.state.v1.Command
+	(*Barrier)(nil),                 // 2: ferry.state.v1.Barrier
+	(*ChangeUser)(nil),              // 3: ferry.state.v1.ChangeUser
+	(*Produce)(nil),                 // 4: ferry.state.v1.Produce
+	(*Produced)(nil),                // 5: ferry.state.v1.Produced
+	(*Fire)(nil),                    // 6: ferry.state.v1.Fire
+	(*TimerName)(nil),               // 7: ferry.state.v1.TimerName
+	(*Cancel)(nil),                  // 8: ferry.state.v1.Cancel
+	(*Reschedule)(nil),              // 9: ferry.state.v1.Reschedule
+	(*Expire)(nil),                  // 10: ferry.state.v1.Expire
+	(*Lease)(nil),                   // 11: ferry.state.v1.Lease
+	(*Filter)(nil),                  // 12: ferry.state.v1.Filter
+	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
+	(*Leave)(nil),                   // 14: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 15: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 16: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 17: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 18: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 19: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 20: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 21: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 22: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 23: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 24: ferry.state.v1.Verify
+	(*Result)(nil),                  // 25: ferry.state.v1.Result
+	(*Letter)(nil),                  // 26: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 27: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 28: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 29: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 30: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 31: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 32: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 33: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 34: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 35: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 36: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 37: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 38: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 39: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 40: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 41: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 42: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 43: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 44: ferry.v1.ForgetRequest
+	(*apipb.CreateUserRequest)(nil), // 45: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 46: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 47: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 48: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 49: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 50: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 51: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 52: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 53: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 54: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 55: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
-	1,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
-	3,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
-	5,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	10, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	18, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	19, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	20, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	21, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	33, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	34, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	34, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	35, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	36, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	36, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	35, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	37, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	38, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	22, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	23, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
-	7,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
-	8,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	39, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	9,  // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	12, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	13, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	14, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	15, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	16, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	40, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	41, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	42, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	17, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
-	2,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	43, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	44, // 34: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	45, // 35: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	46, // 36: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	35, // 37: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	4,  // 38: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	47, // 39: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	29, // 40: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	6,  // 41: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	6,  // 42: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	11, // 43: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	17, // 44: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	30, // 45: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	17, // 46: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	17, // 47: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	31, // 48: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	32, // 49: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	38, // 50: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	48, // 51: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	27, // 52: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	28, // 53: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	48, // 54: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	49, // 55: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	50, // 56: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	51, // 57: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	37, // 58: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	26, // 59: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	52, // 60: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	53, // 61: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	25, // 62: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	54, // 63: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	48, // 64: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	2,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
+	4,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
+	6,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
+	11, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	19, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	20, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	21, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	22, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	34, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	35, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	35, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	36, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	37, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	37, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	36, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	38, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	39, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	23, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	24, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	8,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
+	9,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
+	40, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	10, // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	13, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	14, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	15, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	16, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	17, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	41, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	42, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	43, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	18, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	3,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
+	44, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	45, // 34: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	46, // 35: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	47, // 36: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	36, // 37: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	5,  // 38: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	48, // 39: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	30, // 40: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	7,  // 41: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	7,  // 42: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12, // 43: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	18, // 44: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	31, // 45: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	18, // 46: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	18, // 47: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	32, // 48: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	33, // 49: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	39, // 50: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	49, // 51: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	28, // 52: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	29, // 53: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	49, // 54: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	50, // 55: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	51, // 56: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	52, // 57: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	38, // 58: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	27, // 59: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	53, // 60: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	54, // 61: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	26, // 62: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	55, // 63: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	49, // 64: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 65: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3227,13 +3308,14 @@ func file_ferry_state_v1_command_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_ferry_state_v1_command_proto_goTypes,
 		DependencyIndexes: file_ferry_state_v1_command_proto_depIdxs,
+		EnumInfos:         file_ferry_state_v1_command_proto_enumTypes,
 		MessageInfos:      file_ferry_state_v1_command_proto_msgTypes,
 	}.Build()
 	File_ferry_state_v1_command_proto = out.File

@@ -1251,6 +1251,7 @@ func (m *Cancelled) CloneVT() *Cancelled {
 	r.Repeat = m.Repeat
 	r.Position = m.Position
 	r.Unfinished = m.Unfinished
+	r.NotPending = m.NotPending
 	if rhs := m.Fault; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.Fault }); ok {
 			r.Fault = vtpb.CloneVT()
@@ -4454,6 +4455,11 @@ func (m *Cancelled) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.NotPending != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.NotPending))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Unfinished {
 		i--
 		if m.Unfinished {
@@ -6055,6 +6061,9 @@ func (m *Cancelled) SizeVT() (n int) {
 	}
 	if m.Unfinished {
 		n += 2
+	}
+	if m.NotPending != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.NotPending))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -12490,6 +12499,25 @@ func (m *Cancelled) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Unfinished = bool(v != 0)
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NotPending", wireType)
+			}
+			m.NotPending = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.NotPending |= NotPending(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -19263,6 +19291,25 @@ func (m *Cancelled) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Unfinished = bool(v != 0)
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NotPending", wireType)
+			}
+			m.NotPending = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.NotPending |= NotPending(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -403,7 +403,8 @@ func (x *SendMarks) GetSendsSince() uint32 {
 	return 0
 }
 
-// The result of a recent command, kept for a repeat of its request.
+// The result of a recent command, kept for a repeat of its request. From feature
+// level 3 it has no sentence and no description, which may differ between versions.
 type Memo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     []byte                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
