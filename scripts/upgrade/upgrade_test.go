@@ -29,8 +29,9 @@ func TestRollingUpgrade(t *testing.T) {
 	r.run(old, "cluster join --wait 1m "+b.address)
 	r.run(old, "cluster join --wait 1m "+c.address)
 	r.run(old, "user add prometheus")
+	r.run(old, "cluster set dedup-window=1h")
 	r.outgrowTheLog()
-	kept := r.makeKeepsakes("kept")
+	kept, checkOld := r.makeKeepsakes("kept"), r.leaveLegacies("old")
 	l := r.startLoad()
 
 	steps, began := 0, time.Now()
@@ -53,7 +54,7 @@ func TestRollingUpgrade(t *testing.T) {
 	step("an old leader has a new follower", a)
 	step("a new leader has two old followers", b)
 	r.host("old-guest", old)
-	mixed := r.makeKeepsakes("mixed")
+	mixed, checkMixed := r.makeKeepsakes("mixed"), r.leaveLegacies("mixed")
 
 	t.Log("the new leader goes back, and is then killed and upgraded again")
 	r.replace(b, syscall.SIGTERM, old)
@@ -74,6 +75,8 @@ func TestRollingUpgrade(t *testing.T) {
 	r.expectNewLevel()
 	r.use(kept)
 	r.use(mixed)
+	checkOld(r)
+	checkMixed(r)
 
 	t.Log("a node replays the rise of the level")
 	r.replace(b, syscall.SIGKILL, next)
@@ -106,6 +109,12 @@ func TestRollingUpgrade(t *testing.T) {
 	}
 	restored.audit(restored.as("shop", l.secretFile()), backedUp)
 	restored.use(kept)
+	checkOld(restored)
+	// The same calls as after the backup give other handles, and those name nothing here.
+	again := restored.makeKeepsakes(mixed.topic)
+	restored.ack(mixed.topic, apipb.Code_INVALID_HANDLE, mixed.receipt)
+	must(t, cancel(restored.ctx, restored.Client, mixed.topic, mixed.timer, apipb.Code_NOT_PENDING))
+	restored.use(again)
 	restored.verify(next)
 }
 
@@ -116,14 +125,4 @@ func (r *rig) outgrowTheLog() {
 		must(r.t, err)
 	}
 	r.run(*oldBinary, "topic delete bulk --yes")
-}
-
-// expectNewLevel looks for what feature level 3 brought.
-func (r *rig) expectNewLevel() {
-	r.t.Helper()
-	users, err := r.ListUsers(r.ctx, &apipb.Page{After: "p", Limit: 1})
-	must(r.t, err)
-	if grants := users.Users[0].Grants; len(grants) != 1 || grants[0].Right != apipb.Right_RIGHT_MONITOR {
-		r.t.Fatalf("a user that had no grant is now %v", users.Users[0])
-	}
 }
