@@ -25,6 +25,8 @@ type specimen struct {
 	Due    map[string]int64
 	// Transactions has the ids by message id.
 	Transactions map[string]string
+	// CollidingID is that of two clients' messages. It marks the state of feature level 3.
+	CollidingID string `json:",omitempty"`
 }
 
 const (
@@ -115,6 +117,7 @@ func makeSpecimen(t *testing.T, c *nodetest.Cluster, prefix string) *specimen {
 	s.want("the decisions", []apipb.Code{s.end("committed", true), s.end("rolled-back", false)}, []apipb.Code{succeeded, succeeded})
 	s.makeLite()
 	s.makeUser()
+	s.makeLevelThree()
 	return s.specimen
 }
 
@@ -193,6 +196,7 @@ func checkSpecimens(t *testing.T, c *nodetest.Cluster, specimens ...*specimen) {
 	}
 	c.AwaitMetric(tombstones, float64(len(specimens)))
 	each(sampler.checkAsLeft)
+	each(sampler.checkLevelThree)
 	c.Advance(2 * time.Hour)
 	each(func(s sampler) {
 		s.want("what was leased", s.poll("plain", "workers", ""), []string{"retried#3"})
