@@ -2,6 +2,9 @@ package rocketmq
 
 import (
 	"context"
+	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -45,12 +48,23 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 	}
 	// A full sync comes every 30 s, and must not move the group each time.
 	if action == apipb.LiteAction_LITE_ACTION_ADD {
+		change.LiteTopics = addedNames(ctx, request.LiteTopicSet)
 		if change.Start, err = liteStart(request.OffsetOption); err != nil {
 			return err
 		}
 	}
 	_, err = h.broker.SyncLite(ctx, change)
 	return err
+}
+
+// addedNames mends a subscribe of the Python client, which adds one name at a time, and
+// in 5.1.2 sends each of its characters as a name. Those may be other clients' lite topics.
+func addedNames(ctx context.Context, names []string) []string {
+	isWhole := func(name string) bool { return utf8.RuneCountInString(name) != 1 }
+	if len(names) < 2 || languageOf(ctx, nil) != rmqpb.Language_PYTHON || slices.ContainsFunc(names, isWhole) {
+		return names
+	}
+	return []string{strings.Join(names, "")}
 }
 
 // liteStart returns nil for a subscription that resumes.

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -65,6 +66,25 @@ func TestSyncLite(t *testing.T) {
 				Topic: "chats", Group: "web", ClientId: "me", Action: c.wantAction, LiteTopics: []string{"a", "b"}, Start: c.wantStart,
 			})
 		})
+	}
+}
+
+func TestThePythonClientsSpelledOutNameIsJoined(t *testing.T) {
+	for _, c := range []struct {
+		language    string
+		action      rmqpb.LiteSubscriptionAction
+		given, want string
+	}{
+		{"PYTHON", rmqpb.LiteSubscriptionAction_PARTIAL_ADD, "b o b", "bob"},
+		{"PYTHON", rmqpb.LiteSubscriptionAction_PARTIAL_ADD, "a bob", "a bob"},
+		{"PYTHON", rmqpb.LiteSubscriptionAction_COMPLETE_ADD, "a b", "a b"},
+		{"JAVA", rmqpb.LiteSubscriptionAction_PARTIAL_ADD, "a b", "a b"},
+	} {
+		node := newFakeNode(t, &fakeBroker{})
+		check(t, node.handler.syncLite(incoming(t, "me", languageHeader, c.language), &rmqpb.SyncLiteSubscriptionRequest{
+			Action: c.action, Topic: resource("chats"), Group: resource("web"), LiteTopicSet: strings.Fields(c.given),
+		}))
+		node.broker.expect(t, &apipb.SyncLiteRequest{Topic: "chats", Group: "web", ClientId: "me", Action: liteActions[c.action], LiteTopics: strings.Fields(c.want)})
 	}
 }
 
