@@ -118,14 +118,10 @@ func (f *FSM) Group(name string, now int64) (*apipb.Group, error) {
 	})
 }
 
-// Groups describes a page of groups, with their totals only.
+// Groups describes a page of groups, without their filters.
 func (f *FSM) Groups(page *apipb.Page, now int64) ([]*apipb.Group, error) {
 	return look(f, func() ([]*apipb.Group, error) {
-		return describePage(&f.catalog.groups, page, func(group *statepb.Group) *apipb.Group {
-			described := f.measureGroup(group, now)
-			described.Topics = nil
-			return described
-		}), nil
+		return describePage(&f.catalog.groups, page, func(group *statepb.Group) *apipb.Group { return f.measureGroup(group, now) }), nil
 	})
 }
 
@@ -228,8 +224,10 @@ func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 // measureGroup is measureTopic for a group.
 func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
 	described := f.describeGroup(group, now)
-	for cursor := range f.queues.CursorsOf(group.Id) {
-		described.Finished += f.queues.Index(cursor.Topic).Next() - cursor.Backlog()
+	for _, progress := range described.Topics {
+		topic, _ := f.catalog.topics.Get(progress.Topic)
+		progress.Finished = f.queues.Index(topic.Id).Next() - progress.Backlog
+		described.Finished += progress.Finished
 	}
 	return described
 }

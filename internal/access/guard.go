@@ -118,6 +118,15 @@ func (g *Guard) KeyOf(ctx context.Context) string {
 	return credentialOf(ctx).key
 }
 
+// CallerOf returns the maker of a call by this node's copy of the users. A stranger has no grant.
+func (g *Guard) CallerOf(ctx context.Context) Caller {
+	if g == nil {
+		return Caller{}
+	}
+	caller, _, _ := g.judge(credentialOf(ctx), nil)
+	return caller
+}
+
 // StillMay reports whether the maker of a call meets a need, by this node's copy of
 // the users. It does not wait.
 func (g *Guard) StillMay(ctx context.Context, need Need) bool {

@@ -111,6 +111,9 @@ func (t *tenure) spanFormat() string {
 
 func (t *tenure) takeDeadLetters(ctx context.Context, id []byte, request *apipb.DeadLetterSelection, redrive bool) (*apipb.DeadLetterOutcome, error) {
 	left := span{end: math.MaxUint64}
+	if request.Offset != nil {
+		left = span{from: *request.Offset, end: *request.Offset + 1}
+	}
 	if request.Page != "" {
 		if _, err := fmt.Sscanf(request.Page, t.spanFormat(), &left.from, &left.end); err != nil {
 			return nil, fault.BadPage(request.Page, "a redrive or a purge")

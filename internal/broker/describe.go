@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 
+	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -59,6 +60,11 @@ var (
 	})
 	groupsMethod = defineRead("groups", func(t *tenure, page *apipb.Page) (*apipb.GroupList, error) {
 		groups, err := t.fsm.Groups(page, t.cluster.Now())
+		caller := access.WithGrants(page.Grants)
+		for _, group := range groups {
+			caller.NarrowGroup(group)
+			group.Topics = nil
+		}
 		return &apipb.GroupList{Groups: groups}, err
 	})
 

@@ -129,7 +129,9 @@ func (m method[Request, Response]) callAdjusting(ctx context.Context, b *Broker,
 			}
 			// "Nothing was done" would be a lie after a try that may yet land.
 			if unknown != nil && fault.CodeOf(tryErr) == apipb.Code_DISK_FULL {
-				return none, fault.New(apipb.Code_OUTCOME_UNKNOWN, "an earlier try may have been stored, and now %v", tryErr)
+				full := fault.Encode(tryErr) // Its holder must stay with the words that name it.
+				full.Code, full.Message = apipb.Code_OUTCOME_UNKNOWN, "an earlier try may have been stored, and now "+full.Message
+				return none, fault.Decode(full)
 			}
 			if err = tryErr; !fault.Transient(err) && (unknown == nil || fault.CodeOf(err) != apipb.Code_OVERLOADED) {
 				return response, err

@@ -24,7 +24,9 @@ type groupView struct {
 	LiteParent  string  `json:"lite_parent"`
 	Exclusive   bool    `json:"exclusive"`
 	LiteQuota   uint32  `json:"lite_quota"`
-	Error       string  `json:"error,omitempty"`
+	// PartlyHidden says that the figures leave out topics that the user has no grant on.
+	PartlyHidden bool   `json:"partly_hidden"`
+	Error        string `json:"error,omitempty"`
 }
 
 type fullGroupView struct {
@@ -57,7 +59,7 @@ func viewGroup(group *apipb.Group) groupView {
 		Backlog: group.Backlog, InFlight: group.InFlight, DeadLetters: group.DeadLetters, OldestAgeMs: group.OldestAgeMs,
 		MaxAttempts: config.GetMaxAttempts(), BackoffMs: orEmpty(config.GetBackoffMs()), Start: "earliest", Fifo: config.GetFifo(),
 		LiteParent: config.GetLiteParent(), Exclusive: config.GetExclusive(), LiteQuota: config.GetLiteQuota(),
-		MaxHoldMs: config.GetMaxHoldMs(), Error: group.Fault.GetMessage(),
+		MaxHoldMs: config.GetMaxHoldMs(), PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
 	}
 	if config.GetStartLatest() {
 		view.Start = "latest"
@@ -86,7 +88,11 @@ func viewGroupInFull(group *apipb.Group) fullGroupView {
 }
 
 func (g groupView) cells() []any {
-	return []any{g.Name, g.Backlog, g.InFlight, age(g.OldestAgeMs), g.DeadLetters}
+	name := g.Name
+	if g.PartlyHidden {
+		name += " (partly hidden)"
+	}
+	return []any{name, g.Backlog, g.InFlight, age(g.OldestAgeMs), g.DeadLetters}
 }
 
 func (g fullGroupView) describe(out *output.Printer) {
@@ -97,6 +103,9 @@ func (g fullGroupView) describe(out *output.Printer) {
 	table := out.Table()
 	table.Row("Name", g.Name)
 	table.Row("Created", g.Created)
+	if g.PartlyHidden {
+		table.Row("Hidden", "topics that you have no grant on; the totals leave them out")
+	}
 	table.Row("Backlog", g.Backlog)
 	table.Row("In flight", g.InFlight)
 	table.Row("Oldest", age(g.OldestAgeMs))

@@ -140,6 +140,8 @@ type topicView struct {
 	KeepUnacked   bool        `json:"keep_unacked"`
 	LiteIdleMs    int64       `json:"lite_idle_ms"`
 	Holder        *holderView `json:"holder,omitempty"`
+	// PartlyHidden says that groups that the user has no grant on read it.
+	PartlyHidden bool `json:"partly_hidden,omitempty"`
 }
 
 // holderView is the group that has the most of a topic left to finish.
@@ -156,7 +158,7 @@ func viewTopic(topic *apipb.Topic) topicView {
 		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset - topic.Gaps,
 		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
 		LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
-		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(),
+		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), PartlyHidden: topic.PartlyHidden,
 	}
 	if holder := topic.Holder; holder != nil {
 		view.Holder = &holderView{holder.Group, holder.Messages, holder.Overdue}
@@ -202,6 +204,9 @@ func (t topicView) describe(out *output.Printer) {
 	table.Row("Lite idle", liteIdle)
 	if holder := t.Holder; holder != nil {
 		table.Row("Held most by", fmt.Sprintf("%s: %d unfinished, %d of them past the retention", cmp.Or(holder.Group, "(no group yet)"), holder.Messages, holder.Overdue))
+	}
+	if t.PartlyHidden {
+		table.Row("Hidden", "groups that you have no grant on")
 	}
 	table.Print()
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -27,20 +28,23 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 	page, _ := request.(*apipb.Page)
 	most := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
+	if page != nil {
+		page.Grants = caller.Grants()
+	}
 	for {
 		reply, err := call(ctx, request)
 		if found, polled := reply.(*apipb.ReceiveResponse); polled && len(found.GetDeliveries()) > 0 {
 			err = c.readmit(ctx, request.(*apipb.ReceiveRequest), found.Deliveries)
 		}
 		if err != nil {
-			return nil, err
+			return nil, fault.HideHolder(err, caller.SeesHolder)
 		}
 		// An empty page would end a list, so one that trimming has emptied is passed over.
 		reply, emptiedAt := trim(reply, caller, most)
 		if emptiedAt == "" {
 			return reply, nil
 		}
-		request = &apipb.Page{After: emptiedAt}
+		request = &apipb.Page{After: emptiedAt, Grants: page.GetGrants()}
 	}
 }
 
@@ -59,8 +63,8 @@ func (c Config) readmit(ctx context.Context, poll *apipb.ReceiveRequest, deliver
 
 // trim also returns the last name in a page of which it leaves nothing.
 func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt string) {
-	hidesTopic := func(name string) bool { return !caller.May(access.Any().Topic(name)) }
-	hidesGroup := func(name string) bool { return !caller.May(access.Any().Group(name)) }
+	hidesTopic := func(name string) bool { return !caller.SeesTopic(name) }
+	hidesGroup := func(name string) bool { return !caller.SeesGroup(name) }
 	switch reply := reply.(type) {
 	case *apipb.Identity:
 		reply.Secured = true
@@ -69,12 +73,10 @@ func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt str
 	case *apipb.GroupList:
 		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup, most)
 	case *apipb.Topic:
-		if len(reply.Readers) > 0 {
-			reply.Readers = slices.DeleteFunc(reply.Readers, func(reader *apipb.Progress) bool { return hidesGroup(reader.Group) })
-		}
+		caller.NarrowTopic(reply)
 	case *apipb.Group:
 		reply = reply.CloneVT() // The state machine may remember it.
-		reply.Topics = slices.DeleteFunc(reply.Topics, func(read *apipb.Progress) bool { return hidesTopic(read.Topic) })
+		caller.NarrowGroup(reply)
 		return reply, ""
 	case *apipb.LiteTopicList:
 		for _, lite := range reply.LiteTopics {

@@ -38,8 +38,8 @@ func needsOf(method string, request any) []access.Need {
 
 	case apipb.Admin_CreateGroup_FullMethodName, apipb.Admin_UpdateGroup_FullMethodName, apipb.Admin_DeleteGroup_FullMethodName:
 		need = access.Admin().Group(name)
-		if change, ok := request.(*apipb.GroupRequest); ok && change.Config.GetLiteParent() != "" {
-			return []access.Need{need, access.Consume().Topic(change.Config.GetLiteParent()).Group(name)}
+		if change, ok := request.(*apipb.GroupRequest); ok {
+			return append([]access.Need{need}, needsToTie(change)...)
 		}
 	case apipb.Admin_RedriveDeadLetters_FullMethodName, apipb.Admin_PurgeDeadLetters_FullMethodName:
 		need = access.Admin().Group(group)
@@ -68,4 +68,16 @@ func needsOf(method string, request any) []access.Need {
 		}
 	}
 	return []access.Need{need}
+}
+
+// needsToTie is what a poll of each topic would need, since a tie holds its messages too.
+func needsToTie(change *apipb.GroupRequest) (needs []access.Need) {
+	if parent := change.Config.GetLiteParent(); parent != "" {
+		needs = append(needs, access.Consume().Topic(parent).Group(change.Name))
+	}
+	// The backend refuses a longer list.
+	for _, topic := range change.Topics[:min(len(change.Topics), limits.Batch)] {
+		needs = append(needs, access.Consume().Topic(topic).Group(change.Name))
+	}
+	return needs
 }

@@ -41,7 +41,9 @@ type fakeBroker struct {
 	mu        sync.Mutex
 	groupErrs []error
 	syncErrs  []error
+	tieErrs   []error
 	requests  []proto.Message
+	ties      []*apipb.ReceiveRequest
 }
 
 func (b *fakeBroker) record(request proto.Message) error {
@@ -75,6 +77,16 @@ func (b *fakeBroker) Receive(ctx context.Context, request *apipb.ReceiveRequest)
 		return nil, ctx.Err()
 	}
 	return &apipb.ReceiveResponse{Deliveries: b.deliveries}, b.record(request)
+}
+
+func (b *fakeBroker) Tie(_ context.Context, request *apipb.ReceiveRequest) error {
+	err := b.next(&b.tieErrs)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		b.ties = append(b.ties, request)
+	}
+	return err
 }
 
 func (b *fakeBroker) Ack(_ context.Context, request *apipb.AckRequest) (*apipb.AckResponse, error) {

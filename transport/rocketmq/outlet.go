@@ -31,7 +31,9 @@ type outlet struct {
 	// The registry's lock guards the rest.
 	listed bool
 	role   role
-	topics []string
+	// declared says that the role is from the stream's own Settings.
+	declared bool
+	topics   []string
 }
 
 // handover is a notice on its way to the goroutine that writes a stream.

@@ -71,6 +71,7 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 	if err != nil {
 		return nil, err
 	}
+	poll.Lite = h.streams.readsLite(h.senderOf(ctx), from.group)
 	if h.closing.Err() != nil {
 		return nil, refuse(rmqpb.Code_HA_NOT_AVAILABLE, "this node is shutting down; poll again to reach another")
 	}

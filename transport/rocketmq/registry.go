@@ -123,6 +123,7 @@ func (r *registry) declare(o *outlet, as role, topics []*rmqpb.Resource) {
 		return
 	}
 	r.assign(o, as)
+	o.declared = true
 	for _, named := range topics[:min(len(topics), streamTopics)] {
 		if topic := as.namespace.topic(named); limits.CheckTopic(topic) == nil {
 			r.publish(o, topic)
@@ -196,6 +197,23 @@ func (r *registry) roleOf(o *outlet) role {
 
 func (r *registry) consumes(clientID, group string) bool {
 	return len(r.find(clientID, func(as role) bool { return as.group == group })) > 0
+}
+
+// readsLite says whether a group's consumer is a lite one, which a poll does not show.
+// It returns nil if this node cannot tell. Only Settings are believed that say no, since
+// a wrong no would refuse the poll.
+func (r *registry) readsLite(from sender, group string) *bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, o := range slices.Backward(r.byClient[from.clientID]) {
+		if o.sender != from || o.role.group != group {
+			continue
+		}
+		if lite := isLite(o.role.clientType); lite || o.declared && o.role.clientType != rmqpb.ClientType_CLIENT_TYPE_UNSPECIFIED {
+			return &lite
+		}
+	}
+	return nil
 }
 
 // groupOf returns the group of a client's newest stream, if it has one.

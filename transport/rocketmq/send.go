@@ -67,7 +67,7 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	request.ClientId = from.clientID
 	response, err := h.broker.Send(ctx, request)
 	if err != nil {
-		return nil, err
+		return nil, fault.HideHolder(err, h.guard.CallerOf(ctx).SeesHolder)
 	}
 	h.streams.infer(from, role{clientType: rmqpb.ClientType_PRODUCER, namespace: to.namespace}, request.Topic)
 	if len(response.GetReceipts()) != len(messages) {

@@ -38,6 +38,8 @@ type Broker interface {
 	// Receive is a long poll that ends before the context's deadline. Finding
 	// nothing is not an error.
 	Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error)
+	// Tie has a group hold a topic's messages and remember a filter, as a poll would.
+	Tie(context.Context, *apipb.ReceiveRequest) error
 	// Delivered says that these messages have reached their push consumer, so their
 	// leases may last while it lives. Undelivered says that they seem not to have.
 	Delivered(*apipb.AckRequest)

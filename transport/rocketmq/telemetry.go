@@ -148,6 +148,9 @@ func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rm
 		group := within.group(settings.GetSubscription().GetGroup())
 		h.streams.declare(self, role{settings.GetClientType(), within, group}, nil)
 		h.report(ctx, &apipb.Presence{ClientId: self.clientID, Group: group})
+		if !isLite(settings.GetClientType()) {
+			h.tieSubscriptions(ctx, within, settings.GetSubscription())
+		}
 	}
 	return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}
 }

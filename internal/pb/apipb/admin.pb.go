@@ -343,7 +343,10 @@ type Page struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	After string                 `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
 	// 0, or more than 1,000, means 1,000.
-	Limit         uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// If there are any, a group's totals cover only the topics that these are on.
+	// A secured node puts its caller's here.
+	Grants        []*Grant `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +393,13 @@ func (x *Page) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *Page) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
 }
 
 type Identity struct {
@@ -837,7 +847,7 @@ type Topic struct {
 	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
 	// From DescribeTopic only: the first 1,000 groups, by name, that are tied to it.
 	Readers []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
-	// The caller's grants hide some of its readers.
+	// The caller's grants hide some of its readers, or its holder.
 	PartlyHidden bool `protobuf:"varint,12,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	// From DescribeTopic only: the group that has the most left to finish, if any has.
 	Holder *Holder `protobuf:"bytes,13,opt,name=holder,proto3" json:"holder,omitempty"`
@@ -1220,8 +1230,9 @@ type Progress struct {
 	// Under a running lease.
 	InFlight    uint64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	OldestAgeMs int64  `protobuf:"varint,4,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
-	// Set among a topic's readers only. See Group for finished.
-	Group    string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	// Set among a topic's readers only.
+	Group string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	// See Group.
 	Finished uint64 `protobuf:"varint,6,opt,name=finished,proto3" json:"finished,omitempty"`
 	// From DescribeGroup only.
 	Filters []*FilterUse `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
@@ -2124,7 +2135,9 @@ type DeadLetterSelection struct {
 	// The most to take. 0, or more than 1,000, means 1,000.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Up to 1,000, the same for each page. None means every dead letter.
-	MessageIds    []string `protobuf:"bytes,4,rep,name=message_ids,json=messageIds,proto3" json:"message_ids,omitempty"`
+	MessageIds []string `protobuf:"bytes,4,rep,name=message_ids,json=messageIds,proto3" json:"message_ids,omitempty"`
+	// Only the letter at this offset of the queue, since several can share an id.
+	Offset        *uint64 `protobuf:"varint,5,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2185,6 +2198,13 @@ func (x *DeadLetterSelection) GetMessageIds() []string {
 		return x.MessageIds
 	}
 	return nil
+}
+
+func (x *DeadLetterSelection) GetOffset() uint64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
 }
 
 type DeadLetterOutcome struct {
@@ -4729,10 +4749,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"2\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
 	"\x04Page\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\rR\x05limit\"m\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x12'\n" +
+	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"m\n" +
 	"\bIdentity\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
@@ -4884,13 +4905,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x11DeadLetterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
-	"\x06handle\x18\x03 \x01(\tR\x06handle\"v\n" +
+	"\x06handle\x18\x03 \x01(\tR\x06handle\"\x9e\x01\n" +
 	"\x13DeadLetterSelection\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x1f\n" +
 	"\vmessage_ids\x18\x04 \x03(\tR\n" +
-	"messageIds\"~\n" +
+	"messageIds\x12\x1b\n" +
+	"\x06offset\x18\x05 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
+	"\a_offset\"~\n" +
 	"\x11DeadLetterOutcome\x12\x14\n" +
 	"\x05taken\x18\x01 \x03(\tR\x05taken\x12\x1a\n" +
 	"\bstranded\x18\x02 \x03(\tR\bstranded\x12\x1b\n" +
@@ -5255,155 +5278,156 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*RotateRequest)(nil),          // 66: ferry.v1.RotateRequest
 	(*GrantRequest)(nil),           // 67: ferry.v1.GrantRequest
 	(*ProducerList_Producer)(nil),  // 68: ferry.v1.ProducerList.Producer
-	(*Member)(nil),                 // 69: ferry.v1.Member
-	(Trouble)(0),                   // 70: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 71: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 72: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 73: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 74: ferry.v1.Fault
-	(*Message)(nil),                // 75: ferry.v1.Message
-	(*Delivery)(nil),               // 76: ferry.v1.Delivery
-	(LiteAction)(0),                // 77: ferry.v1.LiteAction
-	(*Grant)(nil),                  // 78: ferry.v1.Grant
+	(*Grant)(nil),                  // 69: ferry.v1.Grant
+	(*Member)(nil),                 // 70: ferry.v1.Member
+	(Trouble)(0),                   // 71: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 72: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 73: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 74: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 75: ferry.v1.Fault
+	(*Message)(nil),                // 76: ferry.v1.Message
+	(*Delivery)(nil),               // 77: ferry.v1.Delivery
+	(LiteAction)(0),                // 78: ferry.v1.LiteAction
 	(*Settings)(nil),               // 79: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	69, // 0: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	69, // 1: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
-	0,  // 2: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	70, // 3: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
-	8,  // 4: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	10, // 5: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	71, // 6: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	71, // 7: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	18, // 8: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	72, // 9: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	13, // 10: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	73, // 11: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	17, // 12: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	74, // 13: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	73, // 14: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	18, // 15: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	74, // 16: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	19, // 17: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	75, // 18: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	22, // 19: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	76, // 20: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	74, // 21: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 22: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	76, // 23: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 24: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	34, // 25: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	35, // 26: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	76, // 27: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	74, // 28: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	41, // 29: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	44, // 30: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	77, // 31: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	50, // 32: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	52, // 33: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 34: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	56, // 35: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76, // 36: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	68, // 37: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	78, // 38: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	63, // 39: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	78, // 40: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 41: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 42: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	69, // 43: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 44: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 45: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 46: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 47: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 48: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	79, // 49: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 50: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 51: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 52: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 53: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 54: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 55: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 56: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 57: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 58: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 59: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	21, // 60: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	24, // 61: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	26, // 62: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	28, // 63: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	38, // 64: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	29, // 65: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	30, // 66: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	30, // 67: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	32, // 68: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 69: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	33, // 70: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	37, // 71: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	49, // 72: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	51, // 73: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	54, // 74: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	55, // 75: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	57, // 76: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	40, // 77: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	43, // 78: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	45, // 79: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	47, // 80: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	65, // 81: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	66, // 82: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	67, // 83: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 84: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 85: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 86: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 87: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 88: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 89: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 90: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 91: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 92: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	79, // 93: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	79, // 94: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 95: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 96: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 97: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 98: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 99: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	19, // 100: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	19, // 101: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 102: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	19, // 103: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	20, // 104: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	23, // 105: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	25, // 106: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	27, // 107: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 108: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	39, // 109: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 110: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	31, // 111: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	31, // 112: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	18, // 113: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 114: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	36, // 115: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 116: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 117: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	53, // 118: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 119: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	56, // 120: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	58, // 121: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	42, // 122: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	44, // 123: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	46, // 124: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 125: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	63, // 126: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	63, // 127: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	63, // 128: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 129: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	64, // 130: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	86, // [86:131] is the sub-list for method output_type
-	41, // [41:86] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	69, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	70, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	70, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
+	71, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	72, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	72, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	18, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	73, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	74, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	17, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	75, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	74, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	18, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	75, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	19, // 18: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	76, // 19: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	22, // 20: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	77, // 21: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	75, // 22: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 23: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	77, // 24: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 25: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	34, // 26: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	35, // 27: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	77, // 28: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	75, // 29: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	41, // 30: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	44, // 31: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	78, // 32: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	50, // 33: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	52, // 34: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 35: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	56, // 36: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	77, // 37: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	68, // 38: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	69, // 39: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	63, // 40: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	69, // 41: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 42: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 43: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	70, // 44: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 45: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 46: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 47: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 48: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 49: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	79, // 50: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 51: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 52: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 53: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 54: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 55: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 56: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 57: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 58: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 59: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 60: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	21, // 61: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	24, // 62: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	26, // 63: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	28, // 64: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	38, // 65: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	29, // 66: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	30, // 67: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	30, // 68: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	32, // 69: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 70: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	33, // 71: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	37, // 72: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	49, // 73: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	51, // 74: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	54, // 75: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	55, // 76: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	57, // 77: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	40, // 78: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	43, // 79: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	45, // 80: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	47, // 81: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	65, // 82: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	66, // 83: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	67, // 84: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 85: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 86: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 87: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 88: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 89: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 90: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 91: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 92: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 93: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	79, // 94: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	79, // 95: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 96: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 97: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 98: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 99: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 100: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	19, // 101: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	19, // 102: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 103: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	19, // 104: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	20, // 105: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	23, // 106: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	25, // 107: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	27, // 108: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 109: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	39, // 110: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 111: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	31, // 112: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	31, // 113: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	18, // 114: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 115: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	36, // 116: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 117: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 118: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	53, // 119: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 120: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	56, // 121: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	58, // 122: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	42, // 123: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	44, // 124: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	46, // 125: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 126: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	63, // 127: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	63, // 128: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	63, // 129: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 130: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	64, // 131: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	87, // [87:132] is the sub-list for method output_type
+	42, // [42:87] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5414,6 +5438,7 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[18].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}

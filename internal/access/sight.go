@@ -1,0 +1,74 @@
+package access
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Grants returns what limits the topics that a caller sees, or nil if nothing does.
+func (c Caller) Grants() []*apipb.Grant {
+	if c.SeesTopic(Everything) {
+		return nil
+	}
+	return c.user.Grants
+}
+
+// WithGrants undoes Grants, on another node.
+func WithGrants(grants []*apipb.Grant) Caller {
+	if len(grants) == 0 {
+		return Caller{}
+	}
+	return Caller{user: &statepb.User{Grants: grants}}
+}
+
+// SeesTopic reports whether the caller may know of a topic.
+func (c Caller) SeesTopic(name string) bool { return c.May(Any().Topic(name)) }
+
+// SeesGroup reports whether the caller may know of a group.
+func (c Caller) SeesGroup(name string) bool { return c.May(Any().Group(name)) }
+
+// SeesHolder reports whether the caller may know who holds a topic's messages.
+func (c Caller) SeesHolder(holder *apipb.Holder) bool {
+	return c.SeesTopic(holder.Topic) && (holder.Group == "" || c.SeesGroup(holder.Group))
+}
+
+// NarrowTopic takes from a topic the groups that the caller may not know of.
+func (c Caller) NarrowTopic(topic *apipb.Topic) {
+	if all := len(topic.Readers); all > 0 {
+		topic.Readers = slices.DeleteFunc(topic.Readers, func(reader *apipb.Progress) bool { return !c.SeesGroup(reader.Group) })
+		topic.PartlyHidden = len(topic.Readers) < all
+	}
+	if topic.Holder != nil && !c.SeesHolder(topic.Holder) {
+		topic.Holder, topic.PartlyHidden = nil, true
+	}
+}
+
+// NarrowGroup takes from a group, and from its totals, the topics that the caller may
+// not know of. It changes nothing that the group points to.
+func (c Caller) NarrowGroup(group *apipb.Group) {
+	if parent := group.Config.GetLiteParent(); parent != "" && !c.SeesTopic(parent) {
+		group.Config, group.PartlyHidden = group.Config.CloneVT(), true
+		group.Config.LiteParent = new("")
+	}
+	hidden := func(read *apipb.Progress) bool { return !c.SeesTopic(read.Topic) }
+	if !slices.ContainsFunc(group.Topics, hidden) {
+		return
+	}
+	group.Topics, group.PartlyHidden = slices.DeleteFunc(slices.Clone(group.Topics), hidden), true
+	group.Backlog, group.InFlight, group.Finished, group.OldestAgeMs, group.Fault = 0, 0, 0, 0, nil
+	for _, read := range group.Topics {
+		group.Backlog += read.Backlog
+		group.InFlight += read.InFlight
+		group.Finished += read.Finished
+		group.OldestAgeMs = max(group.OldestAgeMs, read.OldestAgeMs)
+		group.Fault = cmp.Or(group.Fault, read.Fault)
+	}
+	// They are not counted by origin, so only a caller that can read them all is told.
+	if !c.SeesTopic(limits.DeadLetterPrefix + group.Name) {
+		group.DeadLetters = 0
+	}
+}

@@ -1,0 +1,54 @@
+package rocketmq
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+// tiePatience is how long a consumer's start waits for its ties. They go on after that,
+// so that a consumer can start during an election.
+const tiePatience = time.Second
+
+// tieSubscriptions has a group hold the messages that a consumer subscribes to, from
+// its start and not from its first poll of each topic. Whatever refuses a tie refuses
+// that poll too, which is where clients show the reason.
+func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscription *rmqpb.Subscription) {
+	var ties []*apipb.ReceiveRequest
+	for _, entry := range subscription.Subscriptions[:min(len(subscription.Subscriptions), streamTopics)] {
+		tie := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: within.group(subscription.Group), ClientId: grpcx.Header(ctx, clientIDHeader)}
+		if setFilter(tie, entry.GetExpression()) == nil {
+			ties = append(ties, tie)
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(ctx, groupPatience)
+		defer cancel()
+		for _, tie := range ties {
+			if ctx.Err() == nil {
+				_, _ = await(ctx, h.tie, tie)
+			}
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(tiePatience):
+	}
+}
+
+func (h *handler) tie(ctx context.Context, tie *apipb.ReceiveRequest) (*apipb.Empty, error) {
+	need := access.Consume().Topic(tie.Topic).Group(tie.Group)
+	if !h.guard.StillMay(ctx, need) { // Admit would count a refusal that the client is not told of.
+		return nil, nil
+	}
+	if err := h.admit(ctx, tie, need); err != nil {
+		return nil, err
+	}
+	return nil, h.broker.Tie(ctx, tie)
+}
