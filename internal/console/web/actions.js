@@ -7,6 +7,7 @@ import { button, code, field, select } from './parts.js';
 
 /**
  * @import { Consent } from './dialog.js'
+ * @typedef {{ id: string, offset?: number }} Letter Several can share an id, so its offset in the queue names it.
  * @typedef {{ messageId: string, handle: string, dueMs: number }} Pending
  */
 
@@ -61,14 +62,14 @@ export const pauseButton = ({ name, timersPaused }) => button(timersPaused ? 'Re
  * Goes through a dead-letter queue page by page, until its end or until the dialog is closed.
  * @param {'RedriveDeadLetters' | 'PurgeDeadLetters'} name
  * @param {string} group
- * @param {string | undefined} id
+ * @param {Letter | undefined} letter
  * @param {Consent} consent
  */
-async function takeLetters(name, group, id, { closed, report }) {
+async function takeLetters(name, group, letter, { closed, report }) {
   const verb = name === 'PurgeDeadLetters' ? 'Deleted' : 'Redrove';
   let page = '', taken = 0, stranded = 0;
   do {
-    const outcome = await call(name, { group, page, messageIds: id === undefined ? [] : [id] });
+    const outcome = await call(name, { group, page, messageIds: letter ? [letter.id] : [], offset: letter?.offset });
     [page, taken, stranded] = [outcome.nextPage, taken + outcome.taken.length, stranded + outcome.stranded.length];
     report(`${verb} ${count(taken)} so far. Closing this stops it.`);
   } while (page && !closed.aborted);
@@ -79,21 +80,21 @@ async function takeLetters(name, group, id, { closed, report }) {
 
 /**
  * @param {string} group
- * @param {string} [id] of the one to take, if not all
+ * @param {Letter} [letter] the one to take, if not all
  */
-export const redriveButton = (group, id) => button(id === undefined ? 'Redrive all' : 'Redrive', () => ask({
-  title: id === undefined ? 'Redrive every dead letter?' : 'Redrive this dead letter?', verb: 'Redrive',
-  text: h('p', {}, id === undefined ? 'Each one' : ['Message ', code(id)], ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone.'),
-}, (consent) => takeLetters('RedriveDeadLetters', group, id, consent)));
+export const redriveButton = (group, letter) => button(letter ? 'Redrive' : 'Redrive all', () => ask({
+  title: letter ? 'Redrive this dead letter?' : 'Redrive every dead letter?', verb: 'Redrive',
+  text: h('p', {}, letter ? ['Message ', code(letter.id)] : 'Each one', ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone.'),
+}, (consent) => takeLetters('RedriveDeadLetters', group, letter, consent)));
 
 /**
  * @param {string} group
- * @param {string} id
+ * @param {Letter} letter
  */
-export const purgeButton = (group, id) => button('Delete', () => ask({
+export const purgeButton = (group, letter) => button('Delete', () => ask({
   title: 'Delete this dead letter?', verb: 'Delete', final: true,
-  text: h('p', {}, 'Message ', code(id), ' leaves the dead letters of ', code(group), ', and is not delivered again. This cannot be undone.'),
-}, (consent) => takeLetters('PurgeDeadLetters', group, id, consent)));
+  text: h('p', {}, 'Message ', code(letter.id), ' leaves the dead letters of ', code(group), ', and is not delivered again. This cannot be undone.'),
+}, (consent) => takeLetters('PurgeDeadLetters', group, letter, consent)));
 
 /**
  * @param {Ferry.Found} copy

@@ -32,13 +32,13 @@ export function excerpt({ text, size: bytes }) {
 }
 
 /**
- * @param {Ferry.Delivery} delivery
+ * @param {Ferry.Found} copy
  * @param {Ferry.FindRequest} request the search that found it
  */
-export function bodyView(delivery, request) {
-  const { text, bytes = '', cut, inflated, size: stored } = delivery.message.body;
+export function bodyView(copy, request) {
+  const { text, bytes = '', cut, inflated, size: stored } = copy.delivery.message.body;
   const notes = [text === undefined ? 'Binary' : 'Text', size(stored), inflated && 'compressed, and shown unpacked', cut && 'only the start is shown'];
-  const save = () => download(delivery, request).catch((error) => toast(`The body was not saved. ${sentence(error)}`));
+  const save = () => download(copy, request).catch((error) => toast(`The body was not saved. ${sentence(error)}`));
   return h('div.body', {},
     h('div.body-head', {}, h('span.muted', {}, notes.filter(Boolean).join(' · ')), button('Save the body', save)),
     h('pre', { tabindex: 0, role: 'group', 'aria-label': 'Body' }, text ?? hexDump(bytesOf(bytes))));
@@ -46,14 +46,15 @@ export function bodyView(delivery, request) {
 
 /**
  * Saves the bytes as they are stored, under a type and a name that nothing will run.
- * @param {Ferry.Delivery} delivery
+ * @param {Ferry.Found} copy
  * @param {Ferry.FindRequest} request
  */
-async function download({ message, topic, storedMs }, request) {
+async function download({ delivery: { message, topic, storedMs }, twin }, request) {
   let { page } = request;
   do {
     const { found, nextPage } = await call('FindMessages', { ...request, page }, { wholeBodies: true });
-    const same = found.find(({ delivery: other }) => other.message.id === message.id && other.topic === topic && other.storedMs === storedMs);
+    const same = found.find(({ delivery: other, twin: its }) =>
+      other.message.id === message.id && its === twin && other.topic === topic && other.storedMs === storedMs);
     if (same) {
       const anchor = document.createElement('a');
       anchor.href = URL.createObjectURL(new Blob([bytesOf(same.delivery.message.body.whole ?? '')], { type: 'application/octet-stream' }));

@@ -19,6 +19,9 @@ export const TOPICS = { noun: 'topic', list: async (request, signal) => (await c
 /** @type {Catalog<Ferry.Group>} */
 export const GROUPS = { noun: 'group', list: async (request, signal) => (await call('ListGroups', request, { signal })).groups };
 
+/** @param {Ferry.Topic} topic */
+export const messagesIn = ({ firstOffset, nextOffset, gaps }) => nextOffset - firstOffset - gaps;
+
 /** The most names that one call lists. */
 const BATCH = 1000;
 

@@ -18,7 +18,8 @@ export function storiesOf(found) {
   /** @type {Map<string, Ferry.Found[]>} */
   const open = new Map();
   for (const copy of found) {
-    const { id } = copy.delivery.message, copies = open.get(id) ?? [];
+    // Two clients can make the same id, for messages that have nothing else in common.
+    const id = `${copy.twin} ${copy.delivery.message.id}`, copies = open.get(id) ?? [];
     if (copies.push(copy) === 1) messages.push(copies);
     if (isOriginal(copy)) open.delete(id);
     else open.set(id, copies);

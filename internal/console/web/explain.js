@@ -12,7 +12,7 @@ import { code, link, messageLink } from './parts.js';
  */
 
 const DEAD_LETTERS = '%DLQ%';
-const UNFINISHED = ['READY', 'IN_FLIGHT', 'BACKOFF', 'BLOCKED', 'UNSUBSCRIBED'].map((state) => `GROUP_STATE_${state}`);
+const UNFINISHED = ['READY', 'IN_FLIGHT', 'BACKOFF', 'BLOCKED', 'UNSUBSCRIBED', 'AWAITING_FILTER', 'NOT_LITE'].map((state) => `GROUP_STATE_${state}`);
 
 /** @param {number} ms */
 const at = (ms) => `${moment(ms)} (${relative(ms)})`;
@@ -45,14 +45,14 @@ export function explainMessage({ principal, standings }, topic) {
   if (delivery.origin) {
     const group = delivery.topic.slice(DEAD_LETTERS.length);
     const why = [link('dead-letters', group), ` gave up on it after ${plural(delivery.origin.attempts, 'attempt')}. It came from `, link('topics', delivery.origin.topic), '.'];
-    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, messageId) };
+    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: messageId, offset: principal.topicOffset }) };
   }
   // A due time before the send is the sender's doing, and no lateness of the timer's.
   const late = delivery.visibleMs - Math.max(dueMs, delivery.storedMs);
   return {
     ...headline(standings),
     why: [`It became visible at ${at(delivery.visibleMs)}`, dueMs > 0 && late >= SECOND && `, ${duration(late)} after it was due`, '.',
-      standings.length === 0 && ' No group that you can see has polled this topic.'],
+      standings.length === 0 && ' No group that you can see reads this topic.'],
   };
 }
 
@@ -94,12 +94,22 @@ export function explainFate({ fate, copy }, group) {
       };
     case 'GROUP_STATE_UNSUBSCRIBED':
       return { tone: 'warn', state: 'unsubscribed', remedies, why: [redriven, 'No consumer of the group subscribes to the lite topic ', code(message.liteTopic), '.'] };
+    case 'GROUP_STATE_AWAITING_FILTER':
+      return {
+        tone: 'warn', state: 'awaiting its filter', remedies,
+        why: [redriven, 'Only another of the group\'s ', link('groups', fate.group, 'filters'), ' matches it, so it waits for a consumer that polls with that one.'],
+      };
+    case 'GROUP_STATE_NOT_LITE':
+      return {
+        tone: 'warn', state: 'not lite',
+        why: ['It is in no lite topic, and the group reads only those. It comes if the group is unbound, with ', code(`ferry group update ${fate.group} --lite-parent ''`), '.'],
+      };
     case 'GROUP_STATE_ACKED':
       return { tone: 'good', state: 'acked', why: [redriven, 'A consumer has finished with it.'] };
     case 'GROUP_STATE_DEAD_LETTERED':
       return { tone: 'bad', state: 'dead-lettered', why: [redriven, 'It ran out of attempts or was skipped, and went to the ', link('dead-letters', fate.group, 'dead letters'), '.'] };
     case 'GROUP_STATE_FILTERED':
-      return { tone: 'plain', state: 'filtered', why: 'It does not match the group\'s filter, so the group will not get it.' };
+      return { tone: 'plain', state: 'filtered', why: 'None of the group\'s filters matched it, so the group will not get it.' };
     case 'GROUP_STATE_SKIPPED':
       return { tone: 'plain', state: 'passed over', why: 'The group started after it, or was reset past it.' };
     default:

@@ -7,18 +7,25 @@ declare namespace Ferry {
     appliedIndex: number; diskFree: number; clockSkewMs: number; trouble: string;
   }
 
-  interface Progress { topic: string; group: string; backlog: number; inFlight: number; oldestAgeMs: number; finished: number }
+  interface Fault { code: string; message: string }
+
+  interface FilterUse { tags: string; sql: string; waiting: number; absentMs: number }
+
+  interface Progress { topic: string; group: string; backlog: number; inFlight: number; oldestAgeMs: number; finished: number; filters: FilterUse[]; fault?: Fault }
+
+  interface Holder { group: string; messages: number; overdue: number }
 
   interface Topic {
     name: string; createdMs: number; firstOffset: number; nextOffset: number; bytes: number;
     timersPending: number; timersPaused: boolean; timersHeld: boolean; timerBytes: number; liteTopics: number; readers: Progress[];
+    gaps: number; holder?: Holder; partlyHidden: boolean;
     config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean };
   }
 
   interface Group {
     name: string; createdMs: number; backlog: number; inFlight: number; oldestAgeMs: number; deadLetters: number; finished: number;
-    topics: Progress[]; clientIds: string[];
-    config: { maxAttempts: number; backoffMs: number[]; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean };
+    topics: Progress[]; clientIds: string[]; partlyHidden: boolean; fault?: Fault;
+    config: { maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean };
   }
 
   /** The start of a body: text, or else bytes. Bytes and whole are in base64. */
@@ -37,7 +44,7 @@ declare namespace Ferry {
   interface Fate { group: string; state: string; attempt: number; holder: string; nextVisibleMs?: number; blockedBy: string }
 
   interface Found {
-    delivery: Delivery; fates: Fate[]; topicOffset?: number; redrivenTo: string; handle: string;
+    delivery: Delivery; fates: Fate[]; topicOffset?: number; redrivenTo: string; handle: string; twin: number;
     state: 'MESSAGE_STATE_VISIBLE' | 'MESSAGE_STATE_SCHEDULED' | 'MESSAGE_STATE_HALF';
   }
 
@@ -65,7 +72,7 @@ declare namespace Ferry {
     ListLiteTopics: { liteTopics: LiteTopic[]; nextPage: string };
     ListTransactions: { transactions: Transaction[]; nextPage: string };
     FindMessages: { found: Found[]; nextPage: string };
-    CancelTimers: { results: { fault?: { code: string; message: string }; count: number }[] };
+    CancelTimers: { results: { fault?: Fault; count: number }[] };
     RescheduleTimer: Timer;
     PauseTimers: Topic;
     RedriveDeadLetters: Outcome;

@@ -159,6 +159,16 @@ test('dead letters are paged, and redriven or deleted one by one or all together
   assert.deepEqual(idsOf(await admin.take('refunds', 'billing', 99)), ids.slice(0, 51));
 });
 
+test('an action takes one dead letter of those that share an id', async (tab, admin) => {
+  for (const topic of ['north', 'south', 'east']) await admin.deadLetter(topic, 'twins', [{ id: 'same' }]);
+  await tab.visit('dead-letters/twins');
+  await tab.press('Delete', tab.row('south'));
+  await tab.agree('Delete', 'Deleted 1 dead letter.');
+  await tab.press('Redrive', tab.row('east'));
+  await tab.agree('Redrive', 'Redrove 1 dead letter.');
+  assert.deepEqual(await tab.column('From'), ['north']);
+});
+
 test('a redrive goes on past a page, stops when closed, and tells what it had to leave', async (tab, admin) => {
   // Each of these ends a page by its size.
   for (let i = 0; i < 3; i++) await admin.deadLetter('large', 'heavy', [{ body: Buffer.alloc(3 << 20) }]);

@@ -47,6 +47,39 @@ test('a topic and its groups show their backlog, and chart it and their rates', 
   await tab.shows('No consumer is connected');
 });
 
+test('a group shows what waits for each filter, and a topic who holds it past its retention', async (tab, admin) => {
+  await admin.call('CreateTopic', { name: 'payments', config: { retentionMs: 1000 } });
+  await admin.call('CreateGroup', { name: 'rolling', config: { maxHoldMs: HOUR / 2 } });
+  await admin.take('payments', 'rolling', 1, { sqlFilter: 'region = \'eu\'' });
+  await admin.send('payments', [{ id: 'waits', properties: { region: 'eu' } }, ...times(5, () => ({ tag: 'paid' }))]);
+  await admin.consume('payments', 'rolling', 9, { tagFilter: 'paid' });
+
+  await tab.visit('search?q=waits');
+  await tab.shows(/Unfinished in 1 of 1 group.*awaiting its filter/);
+  await tab.follow('filters');
+  const rows = await tab.card('Filters').locator('tbody tr').evaluateAll((all) => all.map(({ children }) => [children[1].textContent, children[2].textContent]));
+  assert.deepEqual(rows.sort(), [['paid', '0'], ['region = \'eu\'', '1']]);
+  assert.equal(await tab.value('Longest hold'), '30m');
+
+  await tab.visit('topics/payments');
+  await tab.shows('Keeping 1 message past the retention. rolling has yet to finish');
+  await tab.settles(() => tab.value('Messages'), '1');
+  assert.equal(await tab.value('Held most by'), 'rolling, 1 unfinished');
+  await admin.call('UpdateTopic', { name: 'payments', config: { retentionMs: 0 } });
+  await tab.settles(() => tab.value('Retention'), 'Forever');
+});
+
+test('a group that cannot be read in full says so', async (tab, admin) => {
+  await admin.call('CreateGroup', { name: 'spoiled' });
+  await tab.page.route('**/DescribeGroup', async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, json: { ...await response.json(), fault: { code: 'DAMAGED', message: 'this node\'s copy is damaged' } } });
+  });
+  await tab.visit('groups/spoiled');
+  await tab.shows('Part of this group cannot be read. This node\'s copy is damaged.');
+  assert.equal(await tab.value('Oldest'), 'unreadable');
+}, {});
+
 test('a rate is the rise over the time, and a reset or a long absence is a gap', async (tab) => {
   await tab.page.clock.install();
   await tab.visit('search');

@@ -57,6 +57,22 @@ test('a message\'s state in each group is explained, and looking changes none', 
   assert.equal(await tab.main.locator('article').count(), 1);
 });
 
+test('messages whose clients made the same id each have their own story and body', async (tab, admin) => {
+  const id = `01${'AB'.repeat(16)}`, articles = tab.main.locator('article');
+  // One send gives both the same time too.
+  await admin.call('Send', { topic: 'twins', clientId: 'worker', messages: ['first', 'second'].map((body) => ({ id, body: Buffer.from(body) })) });
+  const [first] = await admin.take('twins', 'sorter');
+  await admin.call('DeadLetter', { topic: 'twins', group: 'sorter', handle: first.handle });
+  await admin.call('RedriveDeadLetters', { group: 'sorter' });
+  await search(tab, id);
+  const told = await articles.evaluateAll((all) => all.map((one) => [one.querySelector('pre').textContent, one.textContent.includes('It was redriven')]));
+  assert.deepEqual(told.toSorted(), [['first', true], ['second', false]]);
+  for (const [i, [body]] of told.entries()) {
+    const [download] = await Promise.all([tab.page.waitForEvent('download'), tab.press('Save the body', articles.nth(i))]);
+    assert.equal(fs.readFileSync(await download.path(), 'utf8'), body);
+  }
+});
+
 test('a blocked message leads to what blocks it, which can be skipped', async (tab, admin) => {
   await admin.send('ledger', ['head', 'behind'].map((id) => ({ id, messageGroup: 'account-7' })));
   await admin.take('ledger', 'books');
@@ -92,6 +108,11 @@ test('a scheduled, paused, undecided or unsubscribed message says so, and offers
   await admin.take('chats', 'gateway', 1, { clientId: 'c' });
   await search(tab, 'unheard');
   await tab.shows('No consumer of the group subscribes to the lite topic chat-1');
+
+  await admin.send('chats', [{ id: 'plain' }]);
+  await admin.take('chats', 'gateway', 1, { clientId: 'c' });
+  await search(tab, 'plain');
+  await tab.shows('It is in no lite topic, and the group reads only those');
 });
 
 test('a search by key needs a topic, and pages newest first', async (tab, admin) => {

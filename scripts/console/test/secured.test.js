@@ -71,6 +71,23 @@ test('a user sees and does only what is granted, until the secret is rotated', a
   await tab.shows('Sign in to Ferry');
 });
 
+test('totals leave out what a user has no grant on, and say so', async (tab, admin) => {
+  const secret = await addUser(admin, 'team', 'RIGHT_ADMIN', 'team-*');
+  await admin.call('CreateGroup', { name: 'team-workers', topics: ['team-orders', 'salaries'] });
+  await admin.call('CreateGroup', { name: 'auditors', topics: ['team-orders'] });
+  await admin.send('team-orders', [{}, {}]);
+  await admin.send('salaries', [{}, {}, {}]);
+  await tab.page.goto(`${tab.url}#/groups`);
+  await signIn(tab, 'team', secret);
+  await tab.settles(() => tab.columns('Name', 'Backlog'), [['team-workers partly hidden', '2']]);
+  await tab.follow('team-workers');
+  await tab.shows('Some topics are hidden by your grants');
+  assert.deepEqual([await tab.value('Backlog'), await tab.column('Topic')], ['2', ['team-orders']]);
+  await tab.follow('team-orders');
+  await tab.shows('Some groups are hidden by your grants');
+  assert.doesNotMatch(await tab.main.textContent(), /auditors/);
+}, {});
+
 test('a user can sign in and see the nodes with no leader', async (tab, admin) => {
   const secret = await addUser(admin, 'on-call', 'RIGHT_SEND', 'nothing');
   await tab.page.goto(tab.url);

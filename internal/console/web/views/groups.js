@@ -3,8 +3,8 @@ import { call } from '../api.js';
 import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide, trend } from '../chart.js';
 import { h } from '../dom.js';
-import { count, duration, plural } from '../format.js';
-import { PAGE, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
+import { MINUTE, count, duration, plural, sentence } from '../format.js';
+import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, rate } from '../samples.js';
 
@@ -13,8 +13,11 @@ import { gauge, rate } from '../samples.js';
  * @import { View } from '../loader.js'
  */
 
-/** @param {{ backlog: number, oldestAgeMs: number }} progress */
-const oldest = ({ backlog, oldestAgeMs }) => (backlog > 0 ? duration(oldestAgeMs) : h('span.muted', {}, '–'));
+/** @param {{ backlog: number, oldestAgeMs: number, fault?: Ferry.Fault }} progress */
+function oldest({ backlog, oldestAgeMs, fault }) {
+  if (fault) return badge('bad', 'unreadable');
+  return backlog > 0 ? duration(oldestAgeMs) : h('span.muted', {}, '–');
+}
 
 /** @type {[string, (progress: Ferry.Progress) => Child, 'number'][]} */
 export const progressColumns = [
@@ -37,7 +40,7 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   title: 'All groups',
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
   rows: (groups) => table(groups, (group) => group.name, [
-    ['Name', (group) => link('groups', group.name), 'wide'],
+    ['Name', (group) => [link('groups', group.name), group.partlyHidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
     ['Backlog', (group) => trend(backlogs(group)), 'number'],
     ['Out/s', (group) => trend(departures(group)), 'number'],
     ['In flight', (group) => figure(group.inFlight), 'number'],
@@ -46,11 +49,32 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   ]),
 });
 
+/**
+ * Is left out for a group that takes every message.
+ * @param {Ferry.Progress[]} topics
+ */
+function filtersCard(topics) {
+  const uses = topics
+    .filter(({ filters }) => filters.some(({ tags, sql }) => tags || sql))
+    .flatMap(({ topic, filters }) => filters.map((use) => ({ topic, ...use })));
+  return uses.length > 0 && card('Filters', null,
+    table(uses.map((use, key) => ({ ...use, key })), ({ key }) => String(key), [
+      ['On', ({ topic }) => link('topics', topic)],
+      ['Filter', ({ tags, sql }) => code(sql || tags || '*'), 'wide'],
+      ['Waiting', ({ waiting }) => figure(waiting), 'number'],
+      // A filter is unused from the moment that another polls, which says nothing.
+      ['Unused for', ({ absentMs }) => (absentMs >= MINUTE ? duration(absentMs) : h('span.muted', {}, '–')), 'number'],
+    ]),
+    footnote('A message waits for a consumer whose filter matches it. A filter is forgotten once the group has polled for an hour without it.'));
+}
+
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
   const group = await call('DescribeGroup', { name }, { signal }), { config, clientIds, topics } = group;
   return { body: [
+    group.fault && notice('bad', 'Part of this group cannot be read.', sentence(group.fault.message)),
+    group.partlyHidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
     group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.', 'The backlog waits until one polls.'),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.inFlight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
@@ -59,14 +83,16 @@ export async function groupView(visit) {
     card('Topics', null,
       topics.length > 0
         ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns])
-        : empty('This group has polled no topic', 'A topic counts in its backlog from the first poll.'),
+        : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
+    filtersCard(topics.slice(skip, skip + PAGE)),
     clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
       clientIds.length > PAGE && footnote(`${PAGE} of ${count(clientIds.length)}. `, code('ferry group describe'), ' lists them all.')),
     card('Settings', null, facts({
       'Attempts': count(config.maxAttempts), 'Starts at': config.startLatest ? 'latest' : 'earliest', 'FIFO': config.fifo ? 'Yes' : 'No',
       'Lite parent': config.liteParent && [link('lite', config.liteParent), config.exclusive ? ', exclusive' : ', shared'],
-      'Back-off': config.backoffMs.map(duration).join(', '), 'Created': when(group.createdMs),
+      'Back-off': config.backoffMs.map(duration).join(', '), 'Longest hold': config.maxHoldMs !== undefined && duration(config.maxHoldMs),
+      'Created': when(group.createdMs),
     })),
   ] };
 }

@@ -44,7 +44,7 @@ export async function letterView(visit) {
     ['Attempts', ({ origin }) => count(origin?.attempts ?? 0), 'number'],
     ['Given up', ({ visibleMs }) => h('time', { title: moment(visibleMs) }, relative(visibleMs))],
     ['Body', ({ message }) => excerpt(message.body)],
-    ['Actions', ({ message }) => actions(redriveButton(group, message.id), purgeButton(group, message.id)), 'tools'],
+    ['Actions', ({ message: { id }, offset }) => actions(redriveButton(group, { id, offset }), purgeButton(group, { id, offset })), 'tools'],
   ]);
   return {
     still: deliveries.reduce((bytes, { message }) => bytes + message.body.size, 0) > LIVE_BYTES,

@@ -1,6 +1,6 @@
 // The parents of lite topics, and who owns each lite topic of one.
 import { call } from '../api.js';
-import { TOPICS, catalogPage, justBefore } from '../catalog.js';
+import { TOPICS, catalogPage, justBefore, messagesIn } from '../catalog.js';
 import { h } from '../dom.js';
 import { size } from '../format.js';
 import { PAGE, badge, card, code, empty, figure, filter, link, pager, table } from '../parts.js';
@@ -17,7 +17,7 @@ export const liteList = (visit) => catalogPage(visit, TOPICS, {
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Topic', (topic) => link('lite', topic.name), 'wide'],
     ['Lite topics', (topic) => figure(topic.liteTopics), 'number'],
-    ['Messages', (topic) => figure(topic.nextOffset - topic.firstOffset), 'number'],
+    ['Messages', (topic) => figure(messagesIn(topic)), 'number'],
     ['Size', (topic) => size(topic.bytes), 'number'],
   ]),
 });

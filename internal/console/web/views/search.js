@@ -89,7 +89,7 @@ function storyCard(story, { topics, groups }, request) {
   const { delivery } = story.principal, { message } = delivery;
   const { tone, state, why, remedies } = explainMessage(story, topics.find((topic) => topic?.name === delivery.topic));
   const fates = story.standings.map((standing) => ({ ...standing.fate, ...explainFate(standing, groups.find((group) => group?.name === standing.fate.group)) }));
-  return h('article.card', { key: `${delivery.storedMs} ${message.id}` },
+  return h('article.card', { key: `${delivery.storedMs} ${story.principal.twin} ${message.id}` },
     h('div.card-head', {}, h('h2', {}, code(message.id), h('span.muted', {}, ' in '), link('topics', delivery.topic)), actions(remedies)),
     notice(tone, state, why),
     fates.length > 0 && table(fates, (fate) => fate.group, [
@@ -106,5 +106,5 @@ function storyCard(story, { topics, groups }, request) {
       'Priority': message.priority?.toString(), 'Sent from': chips([message.bornHost]),
       'Properties': chips(Object.entries(message.properties).map(([name, value]) => `${name}=${value}`)),
     }),
-    bodyView(delivery, request));
+    bodyView(story.principal, request));
 }

@@ -1,10 +1,10 @@
 // The topics, and one topic with the groups that read it.
 import { call } from '../api.js';
-import { TOPICS, catalogPage } from '../catalog.js';
+import { TOPICS, catalogPage, messagesIn } from '../catalog.js';
 import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
-import { count, duration, size, word } from '../format.js';
+import { count, duration, plural, size, word } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
-import { card, code, empty, facts, figure, footnote, link, stats, table, when } from '../parts.js';
+import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { gauge, rate } from '../samples.js';
 import { progressColumns } from './groups.js';
 
@@ -29,22 +29,31 @@ export const topicList = (visit) => catalogPage(visit, TOPICS, {
     ['Name', (topic) => link('topics', topic.name), 'wide'],
     ['Type', (topic) => word(topic.config.type, 'TOPIC_TYPE_')],
     ['In/s', (topic) => trend(arrivals(topic)), 'number'],
-    ['Messages', (topic) => figure(topic.nextOffset - topic.firstOffset), 'number'],
+    ['Messages', (topic) => figure(messagesIn(topic)), 'number'],
     ['Size', (topic) => size(topic.bytes), 'number'],
     ['Timers', timersCell, 'number'],
   ]),
 });
 
+/**
+ * @param {string} topic
+ * @param {Ferry.Holder} holder
+ */
+const holderNotice = (topic, { group, overdue }) => notice('warn', `Keeping ${plural(overdue, 'message')} past the retention.`, group
+  ? [link('groups', group), ' has yet to finish that much. Consume it, or give it up with ', code(`ferry group forget ${group} --topic ${topic}`), '.']
+  : 'No group reads this topic yet, and what it holds waits for the first.');
+
 /** @type {View} */
 export async function topicView({ name, signal }) {
-  const topic = await call('DescribeTopic', { name }, { signal }), { config, readers } = topic;
+  const topic = await call('DescribeTopic', { name }, { signal }), { config, holder, readers } = topic;
   // They keep their order by name, so that a line keeps its colour.
   const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
   const charted = readers.filter((reader) => furthest.includes(reader));
   return { body: [
     heldNotice([topic]),
+    holder && holder.overdue > 0 && holderNotice(name, holder),
     stats({
-      'Messages': count(topic.nextOffset - topic.firstOffset), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
+      'Messages': count(messagesIn(topic)), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
       'Lite topics': topic.liteTopics > 0 ? link('lite', name, count(topic.liteTopics)) : figure(0),
     }),
     sideBySide(
@@ -56,12 +65,14 @@ export async function topicView({ name, signal }) {
     card('Groups', null,
       readers.length > 0
         ? table(readers, ({ group }) => group, [['Group', ({ group }) => link('groups', group), 'wide'], ...progressColumns])
-        : empty('No groups to show', 'A group is listed from its first poll of this topic.'),
+        : empty('No groups to show', 'A group is listed once it is tied to this topic, as by a poll.'),
+      topic.partlyHidden && footnote('Some groups are hidden by your grants.'),
       charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
         readers.length === MOST_READERS && ` Only the first ${count(MOST_READERS)} groups by name are looked at.`)),
     card('Settings', null, facts({
-      'Type': word(config.type, 'TOPIC_TYPE_'), 'Retention': duration(config.retentionMs),
+      'Type': word(config.type, 'TOPIC_TYPE_'), 'Retention': config.retentionMs > 0 ? duration(config.retentionMs) : 'Forever',
       'Size limit': config.maxBytes > 0 ? size(config.maxBytes) : 'None', 'Keeps unacked': config.keepUnacked ? 'Yes' : 'No',
+      'Held most by': holder && [holder.group ? link('groups', holder.group) : 'No group yet', `, ${count(holder.messages)} unfinished`],
       'Next offset': count(topic.nextOffset), 'Created': when(topic.createdMs),
     })),
   ] };
