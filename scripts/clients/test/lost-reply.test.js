@@ -54,7 +54,7 @@ describe('a push reply', { concurrency: true }, () => {
   }
 
   // With a full cache the consumer does not poll again, which is the usual sign.
-  for (const [name, cache] of [...[...LANGUAGES, ...PUSH_ONLY].map(({ name }) => [name]), ['go', 1]]) {
+  for (const [name, cache] of [...[...LANGUAGES, ...PUSH_ONLY].map((language) => [language.name]), ['go', 1]]) {
     test(`${name}: that arrived stays with a slow handler${cache ? ' whose cache is full' : ''}`, async () => {
       const scene = newScene();
       await (await scene.create('normal')).send('slow');
