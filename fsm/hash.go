@@ -54,7 +54,7 @@ func (f *FSM) startHash(index uint64) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	job := &hashJob{index: index, reads: f.manifest, cancel: cancel, done: make(chan struct{})}
 	f.hashes = append(f.hashes, job)
-	h := &hasher{digest: xxhash.New(), log: f.log.Load(), buffer: make([]byte, 0, 1<<20)}
+	h := &hasher{digest: xxhash.New(), level: f.root.FeatureLevel, log: f.log.Load(), buffer: make([]byte, 0, 1<<20)}
 	indexes := f.queues.Snapshots(&queue.BlockCache{})
 	go func() {
 		defer close(job.done)
@@ -111,6 +111,7 @@ func (f *FSM) Hash(ctx context.Context, index uint64) (string, error) {
 
 type hasher struct {
 	digest *xxhash.Digest
+	level  uint32
 	log    *commitlog.Log
 	buffer []byte
 }
@@ -134,9 +135,9 @@ func (h *hasher) keys(ctx context.Context, view *store.View) (err error) {
 		h.add(key)
 		switch store.Table(key[0]) {
 		case store.TableCursors:
-			err = queue.HashCursor(h.digest, value)
+			err = queue.HashCursor(h.digest, h.level, value)
 		case store.TableIndexes:
-			err = queue.HashIndex(h.digest, value)
+			err = queue.HashIndex(h.digest, h.level, value)
 		case store.TableKept:
 			var entry queue.Entry
 			if _, entry, err = queue.DecodeKept(key, value); err == nil {

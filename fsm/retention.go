@@ -99,10 +99,7 @@ func (f *FSM) expire(command *statepb.Expire, result *statepb.Result) {
 			return true
 		})
 		if rules.sweeps {
-			index.Sweep(rules.visibleBy, step, func(offset uint64, entry queue.Entry) {
-				read += f.expireMessage(id, offset, entry)
-				index.Remove(offset, entry, f.root.Clock)
-			})
+			index.Sweep(rules.visibleBy, step, func(offset uint64, entry queue.Entry) { read += f.expireMessage(id, offset, entry) })
 		}
 		result.Count += f.expireIdle(topic, until-result.Count)
 		for _, lost := range unread {

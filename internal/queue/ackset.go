@@ -1,9 +1,6 @@
 package queue
 
 import (
-	"encoding/binary"
-	"io"
-
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
 
@@ -110,12 +107,14 @@ func (s *ackSet) settle() {
 	if !s.above.Contains(s.floor) {
 		return
 	}
-	// The run may be millions long, so search for its end: the bitmap's nth member
-	// is floor+n only inside the run.
-	inside, outside := uint64(0), s.above.GetCardinality()
+	// The run may be millions long, and the bitmap far longer, so search outwards from the floor.
+	inRun := func(distance uint64) bool { return s.above.Rank(s.floor+distance) > distance }
+	inside, outside := uint64(0), uint64(1)
+	for inRun(outside) {
+		inside, outside = outside, 2*outside
+	}
 	for inside+1 < outside {
-		middle := (inside + outside) / 2
-		if member, err := s.above.Select(middle); err == nil && member == s.floor+middle {
+		if middle := (inside + outside) / 2; inRun(middle) {
 			inside = middle
 		} else {
 			outside = middle
@@ -123,21 +122,4 @@ func (s *ackSet) settle() {
 	}
 	s.above.RemoveRange(s.floor, s.floor+outside)
 	s.floor += outside
-}
-
-// writeMembers writes the offsets above the floor. Unlike encodeBitmap, it gives the
-// same bytes for the same set, however that was reached.
-func (s *ackSet) writeMembers(to io.Writer) {
-	members, encoded := make([]uint64, 512), []byte(nil)
-	for iterator := s.above.ManyIterator(); ; {
-		count := iterator.NextMany(members)
-		if count == 0 {
-			return
-		}
-		encoded = encoded[:0]
-		for _, member := range members[:count] {
-			encoded = binary.LittleEndian.AppendUint64(encoded, member)
-		}
-		_, _ = to.Write(encoded) // The writer is a hash.
-	}
 }

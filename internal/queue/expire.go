@@ -138,6 +138,18 @@ func (x *Index) forget(clock int64) {
 // Remove deletes a message that the topic holds, for every group. Its offset stays
 // until it is the oldest.
 func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
+	x.vacate(offset, entry)
+	for _, c := range x.cursors {
+		if c.passed != nil && c.passed.CheckedRemove(offset) {
+			c.touch()
+		}
+		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
+			c.mark(offset, markRemoved, attempts)
+		}
+	}
+}
+
+func (x *Index) vacate(offset uint64, entry Entry) {
 	if x.removed == nil {
 		x.removed = roaring64.New()
 	}
@@ -146,13 +158,5 @@ func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 	x.queues.unflushed[x] = struct{}{}
 	if offset < x.state.KeptEnd {
 		x.dropEntry(offset, entry)
-	}
-	for _, c := range x.cursors {
-		if c.passed != nil && c.passed.CheckedRemove(offset) {
-			c.touch()
-		}
-		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
-			c.mark(offset, markRemoved, attempts)
-		}
 	}
 }

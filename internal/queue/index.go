@@ -46,7 +46,9 @@ type Index struct {
 	// These spare CanForget and CanSweep a look at each cursor, and are not replicated.
 	forgetsAt    int64
 	noneReleased bool
-	checked      checked
+	// These spare CanSweep and the checks a look at the files.
+	filedClock, releasedClock entryClock
+	checked                   checked
 }
 
 // First is the oldest offset that the topic holds.

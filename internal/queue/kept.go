@@ -95,11 +95,15 @@ func (x *Index) released() *roaring64.Bitmap {
 	if x.kept == nil || len(x.cursors) == 0 {
 		return roaring64.New()
 	}
-	set := x.kept.Clone()
+	return x.finishedByAll(x.kept.Clone())
+}
+
+// finishedByAll takes out of a set what some group has not finished.
+func (x *Index) finishedByAll(set *roaring64.Bitmap) *roaring64.Bitmap {
 	for _, c := range x.cursors {
-		if c.finished.floor < x.state.KeptEnd && !set.IsEmpty() {
+		if !set.IsEmpty() && c.finished.floor <= set.Maximum() {
 			finishedAbove := roaring64.And(set, c.finished.above)
-			set.RemoveRange(c.finished.floor, x.state.KeptEnd)
+			set.RemoveRange(c.finished.floor, set.Maximum()+1)
 			set.Or(finishedAbove)
 		}
 	}
@@ -122,13 +126,30 @@ func (x *Index) sweepEnd() uint64 {
 // filed is the first offset whose entry is in a file.
 func (x *Index) filed() uint64 { return max(x.First(), x.state.KeptEnd) }
 
+// sweepEntries bounds the filed entries that one Sweep goes through. Replicas must agree on it.
+const sweepEntries = 8192
+
+// entryClock remembers when the message at an offset became visible.
+type entryClock struct {
+	// after is the offset plus one.
+	after uint64
+	clock int64
+}
+
+func (x *Index) visibleBy(known *entryClock, offset uint64, clock int64) bool {
+	if known.after != offset+1 {
+		entry, err := x.Get(offset)
+		if err != nil {
+			return false
+		}
+		*known = entryClock{offset + 1, entry.Clock}
+	}
+	return known.clock <= clock
+}
+
 // CanSweep reports whether Sweep has anything to do.
 func (x *Index) CanSweep(visibleBy int64) bool {
-	overdue := func(offset uint64) bool {
-		entry, err := x.Get(offset)
-		return err == nil && entry.Clock <= visibleBy
-	}
-	if x.filed() < x.sweepEnd() && overdue(x.filed()) {
+	if x.filed() < x.Next() && x.visibleBy(&x.filedClock, x.filed(), visibleBy) && x.filed() < x.sweepEnd() {
 		return true
 	}
 	if x.noneReleased {
@@ -136,17 +157,29 @@ func (x *Index) CanSweep(visibleBy int64) bool {
 	}
 	released := x.released()
 	x.noneReleased = released.IsEmpty()
-	return !x.noneReleased && overdue(released.Minimum())
+	return !x.noneReleased && x.visibleBy(&x.releasedClock, released.Minimum(), visibleBy)
 }
 
-// Sweep goes through the messages that were visible by a time, as long as step
-// allows one more, and has take remove those that every group has finished.
-func (x *Index) Sweep(visibleBy int64, step func() bool, take func(offset uint64, entry Entry)) {
+// Sweep goes through the messages that were visible by a time, as long as step allows
+// one more. It removes those that every group has finished, and first tells leaving.
+func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uint64, entry Entry)) {
 	next := func(offset uint64) (Entry, bool) {
 		entry, err := x.Get(offset)
 		x.queues.keyed.Fail(err)
 		return entry, err == nil && entry.Clock <= visibleBy && step()
 	}
+	from, taken := x.filed(), roaring64.New()
+	take := func(offset uint64, entry Entry) {
+		leaving(offset, entry)
+		x.vacate(offset, entry)
+		taken.Add(offset)
+	}
+	defer func() {
+		for _, c := range x.cursors {
+			c.dropPassed(taken)
+			c.dropSweptMarks(from, x.filed())
+		}
+	}()
 	for offsets := x.released().Iterator(); offsets.HasNext(); {
 		offset := offsets.Next()
 		entry, goOn := next(offset)
@@ -155,29 +188,26 @@ func (x *Index) Sweep(visibleBy int64, step func() bool, take func(offset uint64
 		}
 		take(offset, entry)
 	}
-	from := x.filed()
-	for offset, end := from, x.sweepEnd(); offset < end; offset++ {
+	end, finished := min(x.sweepEnd(), from+sweepEntries), roaring64.New()
+	finished.AddRange(from, end)
+	x.finishedByAll(finished)
+	for offset := from; offset < end; offset++ {
 		entry, goOn := next(offset)
 		if !goOn {
-			break
+			return
 		}
-		if x.Holds(offset) && x.finishedByAll(offset) {
+		if x.Holds(offset) && finished.Contains(offset) {
 			take(offset, entry)
 		}
 		x.passOver(offset, entry)
 	}
-	for _, c := range x.cursors {
-		c.dropSweptMarks(from, x.filed())
-	}
 }
 
-func (x *Index) finishedByAll(offset uint64) bool {
-	for _, c := range x.cursors {
-		if !c.finished.has(offset) {
-			return false
-		}
+func (c *Cursor) dropPassed(offsets *roaring64.Bitmap) {
+	if c.passed != nil && c.passed.Intersects(offsets) {
+		c.passed.AndNot(offsets)
+		c.touch()
 	}
-	return true
 }
 
 // passOver takes the first filed entry out of its file.
@@ -197,6 +227,9 @@ func (x *Index) passOver(offset uint64, entry Entry) {
 
 // dropSweptMarks deletes the marks that only a look-up of a message would read.
 func (c *Cursor) dropSweptMarks(from, to uint64) {
+	if from == to {
+		return
+	}
 	c.queues.keyed.Scan(c.markKey(from), c.markKey(to), func(key store.Key, value []byte) bool {
 		offset, _ := key[len(key)-8:].CutUint()
 		if why := value[0]; !c.index.Holds(offset) && (why == markFiltered || why == markSkipped || why == markReopened) {
