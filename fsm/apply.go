@@ -140,7 +140,7 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 	case *statepb.Command_Leave:
 		f.leave(kind.Leave, result)
 	case *statepb.Command_ResetGroup:
-		return f.resetGroup(kind.ResetGroup, command.FiltersInUse, result)
+		return f.resetGroup(command, result)
 	case *statepb.Command_Forget:
 		return f.forget(kind.Forget)
 	case *statepb.Command_EndTransaction:

@@ -21,7 +21,7 @@ func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
 		return err
 	}
 	config, invisible := f.catalog.groupsByID[cursor.Group].Config, command.InvisibleMs
-	if command.Push {
+	if command.Push && f.root.FeatureLevel >= 3 {
 		invisible = min(invisible, holdMillis(config))
 	}
 	batch := cursor.Lease(queue.Poll{
@@ -117,7 +117,8 @@ func (f *FSM) changeInvisible(command *statepb.ChangeInvisible) error {
 	})
 }
 
-func (f *FSM) resetGroup(command *apipb.ResetRequest, filtersInUse []uint64, result *statepb.Result) error {
+func (f *FSM) resetGroup(whole *statepb.Command, result *statepb.Result) error {
+	command := whole.GetResetGroup()
 	topic, group, err := f.catalog.pair(command.Topic, command.Group)
 	if err != nil {
 		return err
@@ -133,7 +134,9 @@ func (f *FSM) resetGroup(command *apipb.ResetRequest, filtersInUse []uint64, res
 		f.keyed.Fail(err)
 	}
 	cursor.Reset(offset)
-	f.reportForgotten(cursor, cursor.ForgetFilters(filtersInUse), "the group was reset")
+	if !whole.KeepFilters {
+		f.reportForgotten(cursor, cursor.ForgetFilters(whole.FiltersInUse), "the group was reset")
+	}
 	if cursor.Lite() {
 		f.liteTopics.ClearProgress(group.Id)
 		f.lites.ChangedAll(group.Id)

@@ -33,13 +33,16 @@ func (w *world) remember(r *reader, mine string) (forgot bool) {
 	r.absent[mine], r.polled = 0, w.clock
 	for _, t := range r.turns {
 		for name := range maps.Clone(t.leftFor) {
-			if !known || r.absent[name] >= hour {
+			if !known {
 				t.leftFor[mine] = true
 			}
 			if r.absent[name] >= hour {
-				delete(t.leftFor, name)
+				for heir := range r.absent {
+					t.leftFor[heir] = true
+				}
 			}
 		}
+		maps.DeleteFunc(t.leftFor, func(name string, _ bool) bool { return r.absent[name] >= hour })
 	}
 	before := len(r.absent)
 	maps.DeleteFunc(r.absent, func(_ string, absent int64) bool { return absent >= hour })

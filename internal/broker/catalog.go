@@ -27,7 +27,7 @@ func (t *tenure) change(ctx context.Context, id []byte, asked *statepb.Command) 
 		if err := t.fsm.CheckReset(reset); err != nil {
 			return nil, err
 		}
-		command.FiltersInUse = t.clients.filtersInUse(reset.Group, reset.Topic)
+		command.FiltersInUse, command.KeepFilters = t.clients.filtersInUse(reset.Group, reset.Topic)
 	}
 	result, err := t.cluster.Propose(ctx, command)
 	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())

@@ -1,8 +1,10 @@
 package broker
 
 import (
+	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 // habits is what the leader has seen of how a consumer reads.
@@ -13,7 +15,12 @@ type habits struct {
 	beats bool
 	// filters has the key of its last filter on each topic.
 	filters map[string]uint64
+	// crowded has, for each topic, when it lately held too much to be given a suspect there.
+	crowded map[string]time.Time
 }
+
+// crowdedFor outlasts the pause between two looks of a crowded poll.
+const crowdedFor = 4 * longestPause
 
 // habitTopics bounds the topics whose filters are known of one client.
 const habitTopics = 64
@@ -36,15 +43,36 @@ func (h *habits) notePoll(topic string, filterKey uint64) {
 	h.filters[strings.Clone(topic)] = filterKey
 }
 
-// filtersInUse returns the keys of the filters that a group's running consumers poll a topic with.
-func (c *clients) filtersInUse(group, topic string) (keys []uint64) {
+func (h *habits) noteCrowded(topic string) {
+	if h.crowded == nil {
+		h.crowded = make(map[string]time.Time)
+	}
+	h.crowded[strings.Clone(topic)] = time.Now()
+}
+
+// mustDrain reports whether a push consumer gets nothing of a topic for now, so that it
+// comes to hold few enough messages for a suspect that waits in another.
+func (h *habits) mustDrain(topic string) bool {
+	maps.DeleteFunc(h.crowded, func(_ string, at time.Time) bool { return time.Since(at) >= crowdedFor })
+	_, waitsHere := h.crowded[topic]
+	return len(h.crowded) > 0 && !waitsHere
+}
+
+// filtersInUse returns the keys of the filters that a group's running consumers poll a
+// topic with. It is unsure if one of them may use a filter that this leader has not seen.
+func (c *clients) filtersInUse(group, topic string) (keys []uint64, unsure bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, who := range c.byGroup[group] {
-		if key, polls := who.filters[topic]; polls && (who.calls > 0 || who.beats && who.heardWithin(listedFor) && !who.lapsed()) {
+		if who.calls == 0 && (!who.beats || !who.heardWithin(listedFor) || who.lapsed()) {
+			continue
+		}
+		if key, polls := who.filters[topic]; polls {
 			keys = append(keys, key)
+		} else if len(who.filters) == 0 || len(who.filters) == habitTopics {
+			unsure = true
 		}
 	}
 	slices.Sort(keys)
-	return slices.Compact(keys)
+	return slices.Compact(keys), unsure
 }

@@ -38,13 +38,17 @@ func spotOf(lease *statepb.Lease, prospect fsm.Prospect) spot {
 // the wait ends or its client says farewell. While there is nothing, it proposes nothing.
 func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
 	defer p.lines.leave(&p.place)
-	wanted := uint64(command.GetLease().MaxMessages)
+	asked := command.GetLease()
+	wanted := uint64(asked.MaxMessages)
 	for {
 		prospect, err := p.fsm.Prospect(command, p.cluster.Now())
 		if err != nil {
 			return nil, err
 		}
-		left, where := time.Until(p.end), spotOf(command.GetLease(), prospect)
+		if asked.Push && !prospect.Busy {
+			p.clients.note(asked.Group, asked.Holder, func(h *habits) { prospect.Busy = h.mustDrain(asked.Topic) })
+		}
+		left, where := time.Until(p.end), spotOf(asked, prospect)
 		outcome := func(ctx context.Context) (*statepb.Result, error) { return p.lease(ctx, command, prospect) }
 		release := p.lines.reserve(prospect, where, wanted, left <= 0)
 		if release == nil {
@@ -62,6 +66,9 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 		p.lines.leave(&p.place)
 		result, err := outcome(ctx)
 		release()
+		if result.GetCrowded() {
+			p.clients.note(asked.Group, asked.Holder, func(h *habits) { h.noteCrowded(asked.Topic) })
+		}
 		// Past its wait a poll goes on only to get through a long run of
 		// messages that it cannot have.
 		digging := result.GetUnfinished() && time.Until(lastMoment(ctx, 0)) > pollMargin/2

@@ -92,6 +92,9 @@ func (c *Cursor) Remember(polled *statepb.Filter, clock int64) (remembered, gain
 		}
 	}
 	c.selectors, c.state.PolledClock = stay, clock
+	for _, s := range stay { // In a lite group this poll may never come to those messages.
+		s.waiting.Or(inherited)
+	}
 	if mine < 0 {
 		if len(stay) >= limits.Filters {
 			return false, false, nil

@@ -94,6 +94,8 @@ type Command struct {
 	// With reset_group, from feature level 3: the keys of the filters that running
 	// consumers use, which the group goes on remembering.
 	FiltersInUse []uint64 `protobuf:"fixed64,100,rep,packed,name=filters_in_use,json=filtersInUse,proto3" json:"filters_in_use,omitempty"`
+	// There may be others, so it forgets none.
+	KeepFilters bool `protobuf:"varint,101,opt,name=keep_filters,json=keepFilters,proto3" json:"keep_filters,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Barrier
@@ -184,6 +186,13 @@ func (x *Command) GetFiltersInUse() []uint64 {
 		return x.FiltersInUse
 	}
 	return nil
+}
+
+func (x *Command) GetKeepFilters() bool {
+	if x != nil {
+		return x.KeepFilters
+	}
+	return false
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -2879,12 +2888,13 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xe6\x0f\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\x89\x10\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
-	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x123\n" +
+	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x12!\n" +
+	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x123\n" +
 	"\abarrier\x18\x03 \x01(\v2\x17.ferry.state.v1.BarrierH\x00R\abarrier\x123\n" +
 	"\aproduce\x18\x04 \x01(\v2\x17.ferry.state.v1.ProduceH\x00R\aproduce\x12*\n" +
 	"\x04fire\x18\x05 \x01(\v2\x14.ferry.state.v1.FireH\x00R\x04fire\x12-\n" +

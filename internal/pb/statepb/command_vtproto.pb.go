@@ -28,6 +28,7 @@ func (m *Command) CloneVT() *Command {
 	}
 	r := new(Command)
 	r.Term = m.Term
+	r.KeepFilters = m.KeepFilters
 	if rhs := m.RequestId; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -1357,6 +1358,18 @@ func (m *Command) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			return 0, err
 		}
 		i -= size
+	}
+	if m.KeepFilters {
+		i--
+		if m.KeepFilters {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x6
+		i--
+		dAtA[i] = 0xa8
 	}
 	if len(m.FiltersInUse) > 0 {
 		for iNdEx := len(m.FiltersInUse) - 1; iNdEx >= 0; iNdEx-- {
@@ -4665,6 +4678,9 @@ func (m *Command) SizeVT() (n int) {
 	if len(m.FiltersInUse) > 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(len(m.FiltersInUse)*8)) + len(m.FiltersInUse)*8
 	}
+	if m.KeepFilters {
+		n += 3
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -7874,6 +7890,26 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field FiltersInUse", wireType)
 			}
+		case 101:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field KeepFilters", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.KeepFilters = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -14604,6 +14640,26 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field FiltersInUse", wireType)
 			}
+		case 101:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field KeepFilters", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.KeepFilters = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
