@@ -28,6 +28,7 @@ type rig struct {
 	mux     http.ServeMux
 	invoked atomic.Int64
 	during  func()
+	budget  *memory.Budget
 }
 
 func (r *rig) Invoke(context.Context, string, any, any, ...grpc.CallOption) error {
@@ -37,10 +38,10 @@ func (r *rig) Invoke(context.Context, string, any, any, ...grpc.CallOption) erro
 }
 
 func newRig(secured bool) *rig {
-	r := &rig{during: func() {}}
+	r := &rig{during: func() {}, budget: memory.New(memory.Config{})}
 	Mount(&r.mux, Config{
 		Admin:   func(_, _ string) apipb.AdminClient { return apipb.NewAdminClient(r) },
-		Secured: secured, Hosts: []string{"", "Ferry.Internal"}, Logger: hclog.NewNullLogger(), Now: time.Now, Memory: memory.New(memory.Config{}),
+		Secured: secured, Hosts: []string{"", "Ferry.Internal"}, Logger: hclog.NewNullLogger(), Now: time.Now, Memory: r.budget,
 	})
 	return r
 }
@@ -220,6 +221,35 @@ func TestCallsUnderWayAreBounded(t *testing.T) {
 	held.Wait()
 	if response := r.ask(loopback, api+"ListTopics", "{}", nil); response.Code != http.StatusOK {
 		t.Errorf("a call after the others: %s", response.Body)
+	}
+}
+
+// browser notes how things stand when a reply is written to it.
+type browser struct {
+	*httptest.ResponseRecorder
+	budget   *memory.Budget
+	counted  int64
+	deadline time.Time
+}
+
+func (b *browser) SetWriteDeadline(deadline time.Time) error {
+	b.deadline = deadline
+	return nil
+}
+
+func (b *browser) Write(data []byte) (int, error) {
+	b.counted = b.budget.InFlight()
+	return b.ResponseRecorder.Write(data)
+}
+
+func TestAReplyIsCountedWhileItIsWrittenAndHasADeadline(t *testing.T) {
+	r := newRig(false)
+	reader := &browser{ResponseRecorder: httptest.NewRecorder(), budget: r.budget}
+	request := httptest.NewRequest(http.MethodPost, loopback+"/console/api/ListTopics", strings.NewReader("{}"))
+	request.Header.Set("Content-Type", "application/json")
+	r.mux.ServeHTTP(reader, request)
+	if reader.Code != http.StatusOK || reader.counted == 0 || reader.deadline.IsZero() || r.budget.InFlight() != 0 {
+		t.Errorf("status %d, by %v; %d bytes were counted, and %d still are", reader.Code, reader.deadline, reader.counted, r.budget.InFlight())
 	}
 }
 

@@ -144,7 +144,7 @@ func (b *Budget) takeTurn(ctx context.Context, in *pool, bytes int) (done func()
 }
 
 func (b *Budget) refuse(format string, args ...any) error {
-	err := fault.New(apipb.Code_OVERLOADED, format+"; nothing was done, so try again shortly, or raise the node's --memory", args...)
+	err := fault.New(apipb.Code_OVERLOADED, format+"; nothing was done, so try again shortly, with fewer calls at once", args...)
 	b.report(err)
 	return err
 }

@@ -83,7 +83,7 @@ func (c *Call) takeOfCalls(bytes, ceiling int64) error {
 	}
 	b.calls.note()
 	b.watchdog.wake()
-	return b.refuse("the open calls on this node take %.1f MiB, which is the limit for one like this", mebibytes(ceiling))
+	return b.refuse("the open calls on this node take %.1f MiB, which is all that its --memory has for one like this", mebibytes(ceiling))
 }
 
 // turnAway notes that the call's request is refused unread. Some of it may go on
