@@ -92,9 +92,9 @@ func (g *Gate) begin(ctx context.Context) (*exchange, error) {
 }
 
 // refuse returns a reply or an error.
-func (g *Gate) refuse(method string, reason error) (any, error) {
-	if g.Refusal != nil {
-		if reply := g.Refusal(method, reason); reply != nil {
+func (e *exchange) refuse(method string, reason error) (any, error) {
+	if e.gate.Refusal != nil {
+		if reply := e.gate.Refusal(method, reason); reply != nil && e.call.MayRefuseInReply() {
 			return reply, nil
 		}
 	}
@@ -146,7 +146,7 @@ func (g *Gate) unary(handle grpc.MethodHandler) grpc.MethodHandler {
 // refusing answers in the handler's place, so that the server's interceptors see the refusal.
 func (e *exchange) refusing(intercept grpc.UnaryServerInterceptor) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, _ grpc.UnaryHandler) (any, error) {
-		refuse := func(context.Context, any) (any, error) { return e.gate.refuse(info.FullMethod, e.refusal) }
+		refuse := func(context.Context, any) (any, error) { return e.refuse(info.FullMethod, e.refusal) }
 		if intercept == nil {
 			return refuse(ctx, request)
 		}
@@ -168,7 +168,7 @@ func (g *Gate) Stream(service any, stream grpc.ServerStream, info *grpc.StreamSe
 	if _, refused := errors.AsType[refusedError](err); !refused && e.refusal == nil {
 		return err
 	}
-	reply, err := g.refuse(info.FullMethod, err)
+	reply, err := e.refuse(info.FullMethod, err)
 	if err != nil {
 		return err
 	}

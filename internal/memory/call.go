@@ -23,11 +23,11 @@ type Call struct {
 
 	mu sync.Mutex
 	// fixed and payload are taken from Budget.calls.
-	fixed, payload int64
-	request, reply grant
-	ended, freed   bool
-	refused        bool
-	bulky          bool
+	fixed, payload          int64
+	request, reply          grant
+	ended, freed            bool
+	refused, repliesRefusal bool
+	bulky                   bool
 	// unwritten counts replies.
 	unwritten int
 	// abandon is set while the call waits for its request's bytes.
@@ -70,7 +70,8 @@ func (b *Budget) Begin(ctx context.Context, from *Connection, bytes int) (*Call,
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.takeOfCalls(callBytes+int64(bytes), from.ceiling(&b.calls)); err != nil {
-		return c, c.turnAway(err)
+		c.turnAway()
+		return c, err
 	}
 	c.fixed = callBytes + int64(bytes)
 	return c, nil
@@ -84,16 +85,6 @@ func (c *Call) takeOfCalls(bytes, ceiling int64) error {
 	b.calls.note()
 	b.watchdog.wake()
 	return b.refuse("the open calls on this node take %.1f MiB, which is all that its --memory has for one like this", mebibytes(ceiling))
-}
-
-// turnAway notes that the call's request is refused unread. Some of it may go on
-// arriving until the refusal is written.
-func (c *Call) turnAway(refusal error) error {
-	if !c.refused {
-		c.refused = true
-		c.connection.addRefusals(1)
-	}
-	return refusal
 }
 
 // Admit takes room for a request that has not been read, and may wait for it. The sender
@@ -116,9 +107,9 @@ func (c *Call) Admit(bytes, window int) error {
 		err = c.raisePayload(copies*int64(bytes), c.connection.ceiling(&c.budget.calls))
 	}
 	if err != nil {
-		return c.turnAway(err)
+		c.turnAway()
 	}
-	return nil
+	return err
 }
 
 func (c *Call) raisePayload(to, ceiling int64) error {
@@ -188,7 +179,8 @@ func (c *Call) Arrived() {
 func (c *Call) TooSlow() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.turnAway(c.budget.refuse("the request came at under %d KiB a second, or took %s, while other calls waited for its memory", slowestRate>>10, longestTransfer))
+	c.turnAway()
+	return c.budget.refuse("the request came at under %d KiB a second, or took %s, while other calls waited for its memory", slowestRate>>10, longestTransfer)
 }
 
 // Keep moves the request's room out of its pool, since the call will last.
@@ -238,7 +230,7 @@ func (c *Call) unlockAndSettle() {
 		c.reply.release()
 		c.budget.calls.used.Add(-c.fixed - c.payload)
 		if c.refused {
-			c.connection.addRefusals(-1)
+			c.connection.refusals.end(c.repliesRefusal)
 		}
 	}
 	c.mu.Unlock()

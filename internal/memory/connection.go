@@ -3,19 +3,13 @@ package memory
 import (
 	"container/list"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
-const (
-	// A connection with manyRefusals unwritten is read only once in each refusalPause. It
-	// cannot be left unread, since writing may need a window update from its client.
-	manyRefusals = 4
-	refusalPause = 20 * time.Millisecond
-	// fewCalls is how many open calls a connection may have, and still get the last of the room.
-	fewCalls = 16
-)
+// fewCalls is how many open calls a connection may have, and still get the last of the room.
+const fewCalls = 16
 
 // A Connection counts the bytes that pass through it, and knows its open calls.
 type Connection struct {
@@ -31,10 +25,10 @@ type Connection struct {
 	// shares bounds what its calls take of each pool, so that one client cannot take it all.
 	shares [lanes]pool
 
-	read, written  atomic.Int64
-	open, refusals atomic.Int32
-	relieved       chan struct{}
-	closed         atomic.Bool
+	read, written atomic.Int64
+	open          atomic.Int32
+	refusals      refusals
+	closed        atomic.Bool
 
 	mu    sync.Mutex
 	first *Call
@@ -42,7 +36,8 @@ type Connection struct {
 
 // Watch wraps a connection, until it is closed. It then calls onClose.
 func (b *Budget) Watch(conn net.Conn, trusted bool, onClose func()) *Connection {
-	c := &Connection{Conn: conn, budget: b, trusted: trusted, onClose: onClose, relieved: make(chan struct{}, 1)}
+	c := &Connection{Conn: conn, budget: b, trusted: trusted, onClose: onClose}
+	c.refusals.init()
 	c.cutOff = sync.OnceFunc(func() {
 		b.report(errCutOff(conn.RemoteAddr()))
 		_ = c.Close() // Its reader will fail, and end its calls.
@@ -92,14 +87,15 @@ func (c *Connection) take(l lane, bytes int64, first bool, wait func(*pool, *lis
 }
 
 func (c *Connection) Read(buffer []byte) (int, error) {
-	if !c.trusted && c.refusals.Load() >= manyRefusals {
-		select {
-		case <-c.relieved:
-		case <-time.After(refusalPause):
-		}
+	if !c.trusted {
+		c.refusals.pause()
 	}
 	count, err := c.Conn.Read(buffer)
 	c.read.Add(int64(count))
+	// The calls that have begun should be refused before more of their bytes are read.
+	if count > SmallBytes && !c.trusted && c.budget.watchdog.awake.Load() {
+		runtime.Gosched()
+	}
 	return count, err
 }
 
@@ -154,13 +150,4 @@ func (c *Connection) remove(call *Call) {
 		call.next.previous = call.previous
 	}
 	call.previous, call.next = nil, nil
-}
-
-func (c *Connection) addRefusals(count int32) {
-	if c.refusals.Add(count) < manyRefusals && count < 0 {
-		select {
-		case c.relieved <- struct{}{}:
-		default:
-		}
-	}
 }

@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"io"
 	"net"
 	"runtime/debug"
 	"testing"
@@ -284,20 +283,38 @@ func TestWorkThatIsDoneGoesFirst(t *testing.T) {
 	})
 }
 
-func TestAClientThatReadsNoRefusalsIsSlowedAndThenCutOff(t *testing.T) {
+func TestRefusalsSlowAConnectionUntilTheirRepliesJam(t *testing.T) {
 	inBubble(t, func(r rig) {
 		from := r.connect(false)
-		for range manyRefusals {
-			call, _ := r.Begin(r.t.Context(), from, 64*mib)
-			call.Writing(100)
-			call.End()
+		refuse := func() (call *Call, inReply bool) {
+			call, _ = r.Begin(r.t.Context(), from, 64*mib)
+			defer call.End()
+			if inReply = call.MayRefuseInReply(); inReply {
+				call.Writing(100)
+			}
+			return call, inReply
 		}
-		reads := 0
-		for ; !from.closed.Load() && reads < 1000; reads++ {
-			_, _ = io.ReadFull(from, make([]byte, 32<<10))
+		pause := func() time.Duration {
+			began := time.Now()
+			_, _ = from.Read(make([]byte, 32<<10))
+			return time.Since(began)
 		}
-		if most := int(mostLag/refusalPause) + 1; reads > most {
-			t.Errorf("it was read %d times, not %d", reads, most)
+		var unwritten *Call
+		for range refusingReplies {
+			unwritten, _ = refuse()
+		}
+		if took := pause(); took != refusalPause {
+			t.Errorf("a read behind unwritten refusals paused for %s", took)
+		}
+		if _, inReply := refuse(); inReply || pause() != 0 {
+			t.Error("a jammed connection got one more reply, or was not read freely")
+		}
+		unwritten.Written()
+		if _, inReply := refuse(); !inReply {
+			t.Error("the jam outlasted a written reply")
+		}
+		if time.Sleep(mostLag + sweepPeriod); !from.closed.Load() {
+			t.Error("a client that reads nothing was not cut off")
 		}
 	})
 }

@@ -72,7 +72,7 @@ func (w *watchdog) sweep() {
 				cut()
 			}
 		}
-		again = again || connection.refusals.Load() > 0
+		again = again || connection.refusals.count.Load() > 0
 		return true
 	})
 	if again {
@@ -84,6 +84,10 @@ func (w *watchdog) sweep() {
 func (c *Call) judge(wanted map[*pool]bool, crowded bool, read, written int64) (cut func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.reply.pool == nil {
+		// A small reply may be waiting for a window update that is behind the client's requests.
+		written = max(written, read)
+	}
 	switch {
 	case !crowded && !c.refused && !wanted[c.request.pool] && !wanted[c.reply.pool]:
 	case c.unwritten > 0 && c.writing.tooSlow(written):

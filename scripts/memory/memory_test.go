@@ -16,8 +16,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -102,14 +106,14 @@ func (f *flood) dial(slow link, options ...grpc.DialOption) client {
 }
 
 func (f *flood) send(sender client, bytes int) {
-	switch status, err := sender.send(f.ctx, "flood", bytes); {
-	case status.GetCode() == rmqpb.Code_OK:
+	switch reply, err := sender.send(f.ctx, "flood", bytes); {
+	case reply.GetCode() == rmqpb.Code_OK:
 		f.served.Add(1)
-	case status.GetCode() == rmqpb.Code_TOO_MANY_REQUESTS:
+	case reply.GetCode() == rmqpb.Code_TOO_MANY_REQUESTS || fault.CodeOf(grpcx.FaultIn(status.Convert(err))) == apipb.Code_OVERLOADED:
 		f.refused.Add(1)
 		time.Sleep(10 * time.Millisecond)
 	case f.ctx.Err() == nil:
-		f.t.Errorf("a send was neither stored nor told to slow down: %v %v", status, err)
+		f.t.Errorf("a send was neither stored nor told to slow down: %v %v", reply, err)
 		<-f.ctx.Done()
 	}
 }

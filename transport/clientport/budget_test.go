@@ -1,14 +1,19 @@
 package clientport
 
 import (
+	"bytes"
 	"context"
 	"math/rand/v2"
 	"net"
+	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -46,7 +51,8 @@ func (sink) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.
 	return &apipb.ReceiveResponse{Deliveries: []*apipb.Delivery{{Message: &apipb.Message{Body: make([]byte, request.MaxMessages)}}}}, nil
 }
 
-// tight is a server with 4 MiB for large requests, and 8 MiB for large replies.
+// tight is a server with 4 MiB for large requests, and 8 MiB each for large replies and
+// for calls. It refuses an ack in a reply.
 type tight struct {
 	sink
 	t        *testing.T
@@ -61,7 +67,12 @@ func startTight(t *testing.T) *tight {
 	t.Cleanup(cancel)
 	s := &tight{t: t, ctx: ctx, sink: sink{gate: make(chan struct{})}}
 	s.budget = memory.New(memory.Config{Bytes: 64 * mib, Refused: func(error) { s.refusals.Add(1) }})
-	server := NewServer(Config{Memory: s.budget})
+	server := NewServer(Config{Memory: s.budget, Refusal: func(method string, _ error) any {
+		if method == apipb.Admin_Ack_FullMethodName {
+			return &apipb.Name{Name: "refused"}
+		}
+		return nil
+	}})
 	apipb.RegisterAdminServer(server, s.sink)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -199,6 +210,47 @@ func TestCallsThatAreGivenUpAtAnyMomentLeaveNoRoomTaken(t *testing.T) {
 	}
 	callers.Wait()
 	s.await("all the room given back", func() bool { return s.budget.InFlight() == 0 })
+}
+
+// A client's window update may be behind megabytes of its own requests.
+func TestRefusalsGetPastAShutWindow(t *testing.T) {
+	const calls, replies = 50, 8
+	s := startTight(t)
+	hog, err := s.budget.Begin(s.ctx, nil, 8*mib-16<<10)
+	check(t, err)
+	defer hog.End()
+	conn, err := net.Dial("tcp", s.address)
+	check(t, err)
+	defer func() { _ = conn.Close() }()
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err = conn.Write([]byte(http2.ClientPreface))
+	check(t, err)
+	framer := http2.NewFramer(conn, conn)
+	framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+	check(t, framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize}))
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for id := uint32(1); id < 2*calls; id += 2 {
+		block.Reset()
+		for _, field := range [][2]string{{":method", "POST"}, {":scheme", "http"}, {":authority", "ferry"}, {":path", apipb.Admin_Ack_FullMethodName}, {"content-type", "application/grpc"}} {
+			check(t, encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]}))
+		}
+		check(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true}))
+	}
+	for ended := 0; ended < calls-replies; {
+		frame, err := framer.ReadFrame()
+		if err != nil {
+			t.Fatalf("after %d refusals: %v", ended, err)
+		}
+		if headers, is := frame.(*http2.MetaHeadersFrame); is && headers.StreamEnded() {
+			if !slices.ContainsFunc(headers.Fields, func(f hpack.HeaderField) bool {
+				return f.Name == "grpc-status" && f.Value == strconv.Itoa(int(codes.ResourceExhausted))
+			}) {
+				t.Fatalf("a call ended with %v", headers.Fields)
+			}
+			ended++
+		}
+	}
 }
 
 // Its size would be known only once it had been read and inflated.
