@@ -55,8 +55,11 @@ func TestAnUnfinishedMessageKeepsNoIndexFile(t *testing.T) {
 	first := files()[0]
 	c.Advance(100 * time.Hour)
 	c.Eventually(func() error {
-		if err := n.Running.Cluster().Checkpoint(c.Context()); err != nil || slices.Contains(files(), first) {
-			return fmt.Errorf("%s is still there (%v)", first, err)
+		if err := n.Running.Cluster().Checkpoint(c.Context()); err != nil {
+			return err
+		}
+		if slices.Contains(files(), first) {
+			return fmt.Errorf("%s is still there", first)
 		}
 		return nil
 	})
