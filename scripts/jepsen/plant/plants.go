@@ -147,6 +147,16 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		expect: []string{"crash-blamed"},
 	},
 	{
+		name:  "suspects-stay-together",
+		story: "Messages that were held in two crashes still go out together, so the poison among them takes longer to find.",
+		edits: []edit{
+			// With no limit at all the run would end only when the drain's time does.
+			{"internal/queue/suspects.go", "aloneStrikes = 2", "aloneStrikes = 4"},
+		},
+		workload: "crash", faults: "none", duration: 8 * time.Second,
+		expect: []string{"suspect-alone"},
+	},
+	{
 		name:  "retention-takes-unfinished",
 		story: "Retention looks only at a message's age, and takes what a group that was away has not read.",
 		edits: []edit{

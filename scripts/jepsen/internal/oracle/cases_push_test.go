@@ -2,20 +2,25 @@ package oracle
 
 import "github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 
-// crashWith has a push consumer get some messages, and die holding them.
+// crashWith has a push consumer get some new messages, and die holding them.
 func (s *script) crashWith(messages ...call.Message) {
 	s.push = true
 	s.send(0, ok, 0, messages...)
+	s.crash(20, "first", messages...)
+}
+
+// crash has a push consumer get first attempts, and die holding them.
+func (s *script) crash(when int, client string, messages ...call.Message) {
 	var (
 		deliveries []call.Delivery
 		crash      call.Crash
 	)
 	for i, m := range messages {
-		deliveries = append(deliveries, call.Delivery{Message: m, Offset: int64(i), Attempt: 1, Handle: "first " + m.ID})
+		deliveries = append(deliveries, call.Delivery{Message: m, Offset: int64(i), Attempt: 1, Handle: client + " " + m.ID})
 		crash.Held = append(crash.Held, deliveries[i].Lease())
 	}
-	s.by("x").read(20, "t", "g", deliveries...)
-	s.call(40, ok, crash, nil)
+	s.by(client).read(when, "t", "g", deliveries...)
+	s.call(when+20, ok, crash, nil)
 	s.by("y")
 }
 
@@ -27,6 +32,16 @@ var pushCases = table{
 			s.get(3100, a, 0, 2)
 			s.get(3200, b, 1, 2)
 		}},
+		{bad, "one does", func(s *script) {
+			s.crashWith(a, b)
+			s.get(3100, a, 0, 2)
+			s.get(3200, b, 1, 1)
+		}},
+		{good, "it was then held alone", func(s *script) {
+			s.crashWith(a, b)
+			s.crash(3100, "second", a)
+			s.get(6200, a, 0, 2)
+		}},
 		{good, "none does", func(s *script) {
 			s.crashWith(a, b)
 			s.get(3100, a, 0, 1)
@@ -36,7 +51,7 @@ var pushCases = table{
 			s.crashWith(a)
 			s.get(3100, a, 0, 2)
 		}},
-		{good, "the leases ran out", func(s *script) {
+		{bad, "the leases ran out", func(s *script) {
 			s.crashWith(a, b)
 			s.get(30_100, a, 0, 2)
 			s.get(30_200, b, 1, 2)
@@ -46,6 +61,19 @@ var pushCases = table{
 			s.call(3100, unknown, call.Receive{Topic: "t", Group: "g"}, nil)
 			s.get(7000, a, 0, 2)
 			s.get(7100, b, 1, 2)
+		}},
+	},
+	"suspect-alone": {
+		{bad, "together after two crashes", func(s *script) {
+			s.crashWith(a, b)
+			s.crash(3100, "second", a, b)
+			s.crash(6200, "third", a, b)
+		}},
+		{good, "together after one, and alone after two", func(s *script) {
+			s.crashWith(a, b)
+			s.crash(3100, "second", a, b)
+			s.get(6200, a, 0, 1)
+			s.get(6300, b, 1, 1)
 		}},
 	},
 	"attempts": {

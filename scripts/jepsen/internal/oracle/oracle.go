@@ -72,6 +72,7 @@ var checks = []struct {
 	{"attempts", attempts},
 	{"lease-overlap", leaseOverlap},
 	{"crash-blamed", crashBlamed},
+	{"suspect-alone", suspectAlone},
 	{"filter-mismatch", filterMismatch},
 	{"redrive-once", redriveOnce},
 	{"retention-stalled", retentionStalled},

@@ -3,17 +3,13 @@ package oracle
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 )
 
-// firstPushLease is how long a push consumer's lease lasts if nothing renews or ends it.
-const firstPushLease = 30 * time.Second
-
-// crashBlamed finds a crash that cost each of several messages an attempt. A lease that
-// ran out or a reply that was lost may cost one too, so it passes over those chances.
+// crashBlamed finds a message that spent an attempt on a crash with others held. It
+// passes over one that may have gone out since in a reply that was lost.
 func crashBlamed(x *index, report report) {
 	var lostReplies []*history.Op
 	for _, op := range x.ops {
@@ -23,22 +19,60 @@ func crashBlamed(x *index, report report) {
 	}
 	for _, crash := range x.crashes {
 		held := crash.Request.(call.Crash).Held
-		var got, again *history.Op
-		spared := func(lease call.Lease) bool {
-			deliveries := x.work(x.message(lease.ID)).deliveries
-			i := slices.IndexFunc(deliveries, func(d delivery) bool {
-				return d.op.Client == crash.Client && d.Attempt == lease.Attempt && d.Handle == lease.Handle
-			})
-			if i < 0 || i+1 == len(deliveries) || deliveries[i+1].Attempt <= lease.Attempt {
-				return true
-			}
-			got, again = deliveries[i].op, deliveries[i+1].op
-			return again.Completed.Sub(got.Invoked) > firstPushLease-tolerance || slices.ContainsFunc(lostReplies, func(op *history.Op) bool {
-				return op.Completed.After(crash.Invoked) && op.Invoked.Before(again.Completed)
-			})
+		if len(held) < 2 {
+			continue
 		}
-		if len(held) > 1 && !slices.ContainsFunc(held, spared) {
-			report(fmt.Sprintf("%s crashed holding %d messages, and each of them spent an attempt", crash.Client, len(held)), got, crash, again)
+		for _, lease := range held {
+			got, again := x.nextAttempt(crash.Client, lease)
+			if again != nil && find(lostReplies, func(op *history.Op) bool {
+				return op.Completed.After(got.Invoked) && op.Invoked.Before(again.Completed)
+			}) == nil {
+				report(fmt.Sprintf("%s crashed holding %d messages, and %s spent an attempt", crash.Client, len(held), lease.ID), got, crash, again)
+			}
+		}
+	}
+}
+
+// nextAttempt returns the poll that gave a client a lease, and the first to bring a later
+// attempt. That is nil if another consumer may have had the lease's attempt in between.
+func (x *index) nextAttempt(client string, lease call.Lease) (got, again *history.Op) {
+	deliveries := x.work(x.message(lease.ID)).deliveries
+	i := slices.IndexFunc(deliveries, func(d delivery) bool {
+		return d.op.Client == client && d.Attempt == lease.Attempt && d.Handle == lease.Handle
+	})
+	if i < 0 {
+		return nil, nil
+	}
+	got = deliveries[i].op
+	for _, d := range deliveries {
+		switch {
+		case d.Attempt == lease.Attempt && d.Handle != lease.Handle && d.op.Completed.After(got.Invoked):
+			return got, nil
+		case d.Attempt > lease.Attempt && (again == nil || d.op.Completed.Before(again.Completed)):
+			again = d.op
+		}
+	}
+	return got, again
+}
+
+// suspectAlone finds a message that was held in two crashes, and then handed out with others.
+func suspectAlone(x *index, report report) {
+	crashes := make(map[string][]*history.Op)
+	for _, crash := range x.crashes {
+		for _, lease := range crash.Request.(call.Crash).Held {
+			crashes[lease.ID] = append(crashes[lease.ID], crash)
+		}
+	}
+	for _, m := range x.messages {
+		strikes := crashes[m.id]
+		if len(strikes) < 2 {
+			continue
+		}
+		for _, d := range x.work(m).deliveries {
+			if others := len(deliveriesOf(d.op)) - 1; others > 0 && d.op.Invoked.After(strikes[1].Completed) {
+				report(fmt.Sprintf("message %s was held in two crashes, and then handed out with %d others", m.id, others), strikes[0], strikes[1], d.op)
+				break
+			}
 		}
 	}
 }
