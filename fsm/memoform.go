@@ -11,7 +11,8 @@ import (
 // memos are evicted, so every version that shares a cluster must store the same bytes.
 
 // storedForm keeps codes, numbers and the names that callers gave. It lists what it
-// keeps, so that a field which is added to a result stays out of the state.
+// keeps, so that a field which is added to a result stays out of the state. Sends, acks
+// and the ends of transactions are idempotent, and have no memo.
 func (f *FSM) storedForm(result *statepb.Result) *statepb.Result {
 	if f.root.FeatureLevel < 3 {
 		return levelTwoForm(result)
