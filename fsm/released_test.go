@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"os"
@@ -19,13 +20,12 @@ type releasedLog struct {
 // a real cluster seldom does, such as push consumers that go and clocks that step back.
 func TestTheLastReleasesLogsGiveItsHashes(t *testing.T) {
 	t.Parallel()
-	file, err := os.Open("released/level-2.json.gz")
+	packed, err := os.ReadFile("released/level-2.json.gz")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer file.Close()
 	var logs map[string]releasedLog
-	unpacked, err := gzip.NewReader(file)
+	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
 	if err == nil {
 		err = json.NewDecoder(unpacked).Decode(&logs)
 	}
