@@ -1,0 +1,209 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// The steps of the consumers' simulation that take, change and end leases.
+
+var filters = map[string]*statepb.Filter{"red": {TagHashes: []uint64{filter.Hash("red")}}, "large": {Sql: "NOT (size < 5)"}}
+
+// sieveOf changes a group's filters every hour or two, so that some are forgotten.
+func (s *consumers) sieveOf(group string) string {
+	return pick(s, [][]string{{"all", "all", "all", "red", "large"}, {"red", "large"}, {"red"}, {"all"}}[(s.world.clock/(3*hour/2)+int64(len(group)))%4]...)
+}
+
+func (s *consumers) receive() { s.receiveFrom(pick(s, pairs...), pick(s, 1, 1, 2, 3, 8)) }
+
+func (s *consumers) receiveFrom(pair [2]string, count int) {
+	a := ask{
+		topic: pair[0], group: pair[1], client: pick(s, clientNames...), count: count,
+		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, sieve: s.sieveOf(pair[1]),
+	}
+	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push, Filter: filters[a.sieve]}
+	poll := &pastPoll{ask: a, command: &statepb.Command{Kind: &statepb.Command_Lease{Lease: lease}}}
+	s.polls = latest(append(s.polls, poll), 8)
+	s.lease(poll)
+}
+
+func (s *consumers) lease(poll *pastPoll) {
+	result, lease := s.propose(poll.command), poll.command.GetLease()
+	r := s.world.reader(poll.ask.topic, poll.ask.group)
+	s.count("filter forgotten", s.world.remember(r, poll.ask.sieve))
+	given, crowded := s.world.poll(poll.ask)
+	s.count("crowded", crowded)
+	s.count("left for another filter", slices.ContainsFunc(r.turns, func(t *turn) bool { return t.leftFor != nil }))
+	var got, want []string
+	for _, at := range result.Leased {
+		got = append(got, fmt.Sprint(s.idAt(result.TopicId, at), "@", at.Offset, "#", at.Attempt))
+	}
+	for _, t := range given {
+		want = append(want, fmt.Sprint(t.Id, "@", t.offset, "#", t.attempt))
+	}
+	s.same(fmt.Sprint("the poll ", lease), got, want)
+	s.same("the poll is crowded", result.Crowded, crowded && len(given) == 0)
+	poll.tickets = nil
+	for i, t := range given {
+		t.ticket = &ticket{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
+		poll.tickets = append(poll.tickets, t.ticket)
+		s.count("redelivered", t.attempt > 1)
+		s.count("overtaken", i > 0 && t.GetPriority() < given[i-1].GetPriority() && t.offset < given[i-1].offset)
+	}
+	s.tickets = latest(append(s.tickets, poll.tickets...), 16)
+	s.count("tag filter", len(given) > 0 && len(lease.Filter.GetTagHashes()) > 0)
+	s.count("SQL filter", len(given) > 0 && lease.Filter.GetSql() != "")
+	s.count("several heads", len(given) > 1 && r.lite())
+	// Else the leader would propose this poll again and again.
+	if len(given) == 0 && !crowded && s.intN(2) == 0 {
+		prospect, err := s.Prospect(poll.command, s.now)
+		s.must(err)
+		s.same("what is ready and needed after an empty poll", []any{prospect.Ready, prospect.Needed}, []any{0, false})
+	}
+}
+
+func (s *consumers) exists(r *reader) bool { return s.world.existing(r.stream.name, r.team.name) == r }
+
+// current reports whether nothing has become of a delivery's message since.
+func (s *consumers) current(t *ticket) bool {
+	return s.exists(t.reader) && t.turn().phase == out && t.turn().ticket == t
+}
+
+func (s *consumers) repeatPoll() {
+	if len(s.polls) == 0 {
+		return
+	}
+	s.propose(barrier())
+	poll := pick(s, s.polls...)
+	var got, want []uint64
+	for _, t := range poll.tickets {
+		if s.current(t) && t.turn().until > s.world.clock && !t.turn().givenBack() {
+			want = append(want, t.claim.Token)
+		}
+	}
+	prospect, err := s.Prospect(poll.command, s.now)
+	s.must(err)
+	// A poll may also be needed for its filter's sake.
+	if s.same("the prospect of a repeat", prospect.Needed, len(want) > 0 || s.world.modern && prospect.Needed); len(want) == 0 {
+		s.count("repeat outlived its leases", len(poll.tickets) > 0)
+		s.lease(poll)
+		return
+	}
+	for _, at := range s.propose(poll.command).Leased {
+		got = append(got, at.Token)
+	}
+	s.same("the tokens of a repeated poll", got, want)
+	s.count("poll repeated", true)
+}
+
+func (s *consumers) someTickets(most int) (tickets []*ticket, claims []*statepb.Claim) {
+	for range min(len(s.tickets), 1+s.intN(most)) {
+		t := pick(s, s.tickets...)
+		tickets, claims = append(tickets, t), append(claims, t.claim)
+	}
+	return tickets, claims
+}
+
+func (s *consumers) ack() {
+	tickets, claims := s.someTickets(5)
+	for i, verdict := range s.propose(&statepb.Command{Kind: &statepb.Command_Ack{Ack: &statepb.Ack{Claims: claims}}}).Acks {
+		r, t, err := tickets[i].reader, tickets[i].turn(), fault.Decode(verdict)
+		if s.current(tickets[i]) {
+			s.world.end(r, t, isAcked)
+		}
+		if again := s.world.existing(r.stream.name, r.team.name); again != nil && again.stream == r.stream && again.team == r.team {
+			r, t = again, again.turns[t.offset] // It may have forgotten the topic, and come back.
+		}
+		// Once a group has been moved, an old handle for what it has left behind may get either answer.
+		if moved := t.ending == isSkipped || t.ticket == nil && t.ending != isDead; s.exists(r) && t.phase == ended && moved {
+			continue
+		}
+		s.same(fmt.Sprint("the ack of ", t.Id, " gave ", err), err == nil, s.exists(r) && t.phase == ended && t.ending == isAcked)
+		s.count("acked", err == nil)
+		s.count("ack refused", err != nil)
+	}
+}
+
+func (s *consumers) change() {
+	if len(s.tickets) == 0 {
+		return
+	}
+	chosen := pick(s, s.tickets...)
+	change := &statepb.ChangeInvisible{Claim: chosen.claim, InvisibleMs: pick[int64](s, 0, 300, 4000), Suspend: s.intN(3) == 0}
+	_, err := s.attempt(&statepb.Command{Kind: &statepb.Command_ChangeInvisible{ChangeInvisible: change}})
+	if s.same(fmt.Sprint("the change gave ", err), err == nil, s.current(chosen)); err != nil {
+		return
+	}
+	t := chosen.turn()
+	if t.held, t.suspended, t.until, t.leftFor = false, change.Suspend, s.world.clock, nil; !change.Suspend {
+		t.strikes = 0
+	}
+	switch {
+	case change.Suspend || !t.push:
+		t.until += change.InvisibleMs
+		s.count("suspended", change.Suspend)
+		s.count("changed", !change.Suspend)
+	case !chosen.reader.onLastAttempt(t):
+		t.until += backoff[min(int(t.attempt), len(backoff))-1]
+		s.count("nacked", true)
+	}
+}
+
+func (s *consumers) renew() {
+	tickets, claims := s.someTickets(8)
+	due, err := s.DueRenewal(slices.Clone(claims))
+	s.must(err)
+	s.propose(&statepb.Command{Kind: &statepb.Command_Renew{Renew: &statepb.Renew{Claims: claims}}})
+	renewed := false
+	for _, chosen := range tickets {
+		if t := chosen.turn(); s.current(chosen) && t.held && !t.renewed {
+			t.renewed, t.until, renewed = true, s.world.clock+3*hour, true
+			if s.world.modern {
+				t.until = t.granted + 3*hour
+			}
+		}
+	}
+	s.same("a renewal is due", due != nil, renewed)
+	s.count("renewed", renewed)
+}
+
+func (s *consumers) groupID(name string) uint64 {
+	group, _ := s.catalog.groups.Get(name)
+	return group.Id
+}
+
+func (s *consumers) leave() {
+	g, client, farewell := s.world.teams[pick(s, teamNames...)], pick(s, clientNames...), s.intN(3) == 0
+	if tickets, _ := s.someTickets(1); len(tickets) > 0 && s.current(tickets[0]) {
+		g, client = tickets[0].reader.team, tickets[0].turn().holder
+	}
+	due, err := s.DueLeave(func(group, id string) bool { return group == g.name && id == client })
+	s.must(err)
+	goodbye, err := s.Farewell(g.name, client)
+	s.must(err)
+	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
+		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
+	}}})
+	var held []*turn
+	for _, r := range s.readersOf(g) {
+		held = append(held, slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != out || !t.held || t.holder != client })...)
+	}
+	released := len(held)
+	for _, t := range held {
+		blamed := released == 1 && (!farewell || t.strikes >= 2)
+		s.world.abandon(t, blamed)
+		s.count("released blamed", s.world.modern && blamed)
+		s.count("released unblamed", s.world.modern && !blamed)
+	}
+	known := len(g.member(client).holds)+len(g.member(client).tombstones) > 0
+	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released, released > 0, released > 0 || known})
+	if farewell {
+		delete(g.members, client)
+	}
+	s.count("released", released > 0)
+	s.count("farewell", farewell && known)
+}
