@@ -39,7 +39,7 @@ func (f *FSM) findSend(topic uint64, message *statepb.Produced) (first *statepb.
 		}
 	}
 	f.visitSends(dedup.Key(topic, message.Id, mine), visit)
-	if mine.MayCollide() && first == nil { // Its first try may be from before fingerprints.
+	if mine.MayCollide() && first == nil && f.dedup.HasMarked() { // Its first try may be from before fingerprints.
 		f.visitSends(dedup.Key(topic, message.Id, 0), visit)
 	}
 	return first, conflict
@@ -99,6 +99,9 @@ func (f *FSM) checkIDs(topic *statepb.Topic, messages []*statepb.Produced) error
 
 func noteSend(table *dedup.Table, position uint64, record *statepb.Record) {
 	table.Add(dedup.Key(record.TopicId, record.Id, dedup.Fingerprint(record.Fingerprint)), position, record.Clock)
+	if record.Fingerprint == 0 {
+		table.Mark()
+	}
 }
 
 func (f *FSM) rememberSend(position uint64, record *statepb.Record) {

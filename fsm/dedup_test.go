@@ -45,6 +45,20 @@ func TestTheDefaultDedupWindowHoldsAtAnyRate(t *testing.T) {
 	}
 }
 
+func TestAGeneratedIDRepeatsASendFromBeforeFingerprints(t *testing.T) {
+	r := newRig(t, 1<<20)
+	message := &apipb.Message{Id: "0102420A0B0C0D00010A1B2C3D00000000", Body: []byte("x")}
+	r.do(produce("t", message))
+	r.do(upgrade())
+	r.checkpoint()
+	for _, when := range []string{"before", "after"} {
+		if !r.do(r.fingerprinted("client", produce("t", message))).Stored[0].Duplicate {
+			t.Fatalf("%s a restart it is stored again", when)
+		}
+		r.crash(rand.New(rand.NewPCG(1, 1)))
+	}
+}
+
 func TestDedupTableShrinksToTheWindow(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.schedule("old", 10_000, 0)

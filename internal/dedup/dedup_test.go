@@ -42,6 +42,21 @@ func TestTableFindsEverySendUntilItIsTrimmed(t *testing.T) {
 	}
 }
 
+func TestAMarkLastsAsLongAsItsSend(t *testing.T) {
+	var table Table
+	table.Add(1, 0, 0)
+	before := table.HasMarked()
+	table.Add(2, 100, blockMillis)
+	table.Mark()
+	table.Add(3, 200, 2*blockMillis)
+	table.Trim(func(block Block) bool { return block.Number < 1 })
+	during := table.HasMarked()
+	table.Trim(func(block Block) bool { return block.Number < 2 })
+	if before || !during || table.HasMarked() {
+		t.Errorf("marked before its send: %v; as the oldest: %v; after it: %v", before, during, table.HasMarked())
+	}
+}
+
 const generated = "0102420A0B0C0D00010A1B2C3D00000000"
 
 func sample() *apipb.Message {

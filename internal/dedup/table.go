@@ -21,9 +21,11 @@ const (
 )
 
 const (
-	leastSlots = 1 << 10
-	mostSlots  = 1 << 21
-	slotBytes  = 4
+	leastSlots  = 1 << 10
+	cachedSends = 1 << 15
+	quickSlots  = 1 << 19
+	mostSlots   = 1 << 21
+	slotBytes   = 4
 	// blockSize is what a Block takes in memory.
 	blockSize = 32
 )
@@ -46,6 +48,8 @@ type Table struct {
 	generations []*generation
 	sends       uint64
 	openedAt    int64
+	// marked is what sends was at the last Mark.
+	marked uint64
 }
 
 type generation struct {
@@ -67,7 +71,12 @@ func tagOf(key uint64) uint32 { return uint32(key >> 48) }
 func (t *Table) Add(key, position uint64, clock int64) {
 	if len(t.generations) == 0 || t.newest().full() {
 		// A quarter of what is held keeps both the waste and the number of tables small.
-		slots := min(max(1<<bits.Len64(t.Len()/4), leastSlots), mostSlots)
+		wanted := t.Len() / 4
+		// Past the processor's cache each table costs every send a miss, so they grow faster for a while.
+		if t.Len() >= cachedSends {
+			wanted = max(wanted, min(t.Len(), quickSlots-1))
+		}
+		slots := min(max(1<<bits.Len64(wanted), leastSlots), mostSlots)
 		t.generations = append(t.generations, &generation{slots: make([]uint32, slots)})
 	}
 	g := t.newest()
@@ -121,6 +130,12 @@ func (t *Table) Trim(outdated func(Block) bool) {
 		}
 	}
 }
+
+// Mark notes that the newest send is of a rare kind.
+func (t *Table) Mark() { t.marked = t.sends }
+
+// HasMarked reports whether any such send is not forgotten.
+func (t *Table) HasMarked() bool { return t.marked > t.sends-t.Len() }
 
 // Sends counts all that were ever added.
 func (t *Table) Sends() uint64 { return t.sends }
