@@ -74,27 +74,31 @@ func scanSends(log *commitlog.Log, from uint64, visit func(position uint64, reco
 	})
 }
 
-// checkIDs refuses a send of which a message has the id of another.
-func (f *FSM) checkIDs(topic *statepb.Topic, messages []*statepb.Produced) error {
+// checkIDs refuses a send of which a message has the id of another. It says fresh if it
+// has seen that none is a repeat.
+func (f *FSM) checkIDs(topic *statepb.Topic, messages []*statepb.Produced) (fresh bool, err error) {
 	var chosen map[string]uint64
+	fresh = true
 	for _, message := range messages {
 		if fingerprint := dedup.Fingerprint(message.Fingerprint); fingerprint == 0 || fingerprint.MayCollide() {
+			fresh = false
 			continue
 		}
 		beside, named := chosen[message.Id]
-		if _, conflict := f.findSend(topic.Id, message); conflict || named && beside != message.Fingerprint {
-			return fault.New(apipb.Code_ALREADY_EXISTS,
+		first, conflict := f.findSend(topic.Id, message)
+		if conflict || named && beside != message.Fingerprint {
+			return false, fault.New(apipb.Code_ALREADY_EXISTS,
 				"another message with the id %s was sent to topic %q within the dedup window of %s, so nothing was stored; give this one an id of its own",
 				fault.Quote(message.Id), topic.Name, limits.Millis(f.root.Settings.GetDedupWindowMs()))
 		}
-		if len(messages) > 1 {
+		if fresh = fresh && first == nil && !named; len(messages) > 1 {
 			if chosen == nil {
 				chosen = make(map[string]uint64, len(messages))
 			}
 			chosen[message.Id] = message.Fingerprint
 		}
 	}
-	return nil
+	return fresh, nil
 }
 
 func noteSend(table *dedup.Table, position uint64, record *statepb.Record) {

@@ -26,14 +26,14 @@ func (f *FSM) produce(command *statepb.Produce, result *statepb.Result) error {
 				topic.Name, typeName(accepts), fault.Quote(message.Id), typeName(message.Type), topic.Name)
 		}
 	}
-	err = cmp.Or(f.checkRoomForLiteTopics(topic, command.Messages), f.checkRoomForTransactions(command.Messages), f.checkIDs(topic, command.Messages))
-	if err != nil {
+	fresh, err := f.checkIDs(topic, command.Messages)
+	if err := cmp.Or(f.checkRoomForLiteTopics(topic, command.Messages), f.checkRoomForTransactions(command.Messages), err); err != nil {
 		return err
 	}
 	result.TopicId = topic.Id
 	result.Stored = make([]*statepb.Stored, len(command.Messages))
 	for i, message := range command.Messages {
-		if result.Stored[i], err = f.store(topic.Id, command.Producer, message); err != nil {
+		if result.Stored[i], err = f.store(topic.Id, command.Producer, message, fresh); err != nil {
 			f.keyed.Fail(err)
 			break
 		}
@@ -52,8 +52,12 @@ func typeName(kind apipb.TopicType) string {
 }
 
 // store adds one message, unless it is there already.
-func (f *FSM) store(topic uint64, producer string, message *statepb.Produced) (*statepb.Stored, error) {
-	if first, _ := f.findSend(topic, message); first != nil || f.keyed.Err() != nil {
+func (f *FSM) store(topic uint64, producer string, message *statepb.Produced, fresh bool) (*statepb.Stored, error) {
+	var first *statepb.Stored
+	if !fresh {
+		first, _ = f.findSend(topic, message)
+	}
+	if first != nil || f.keyed.Err() != nil {
 		return first, f.keyed.Err()
 	}
 	record := statepb.Record{

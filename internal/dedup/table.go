@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	leastSlots  = 1 << 10
+	leastSlots  = 1 << 12
 	cachedSends = 1 << 15
 	quickSlots  = 1 << 19
 	mostSlots   = 1 << 21
@@ -62,7 +62,7 @@ type generation struct {
 }
 
 func (g *generation) full() bool {
-	return g.used >= len(g.slots)*4/5 || len(g.blocks) == math.MaxUint16
+	return g.used >= len(g.slots)*3/4 || len(g.blocks) == math.MaxUint16
 }
 
 func tagOf(key uint64) uint32 { return uint32(key >> 48) }
@@ -74,7 +74,7 @@ func (t *Table) Add(key, position uint64, clock int64) {
 		wanted := t.Len() / 4
 		// Past the processor's cache each table costs every send a miss, so they grow faster for a while.
 		if t.Len() >= cachedSends {
-			wanted = max(wanted, min(t.Len(), quickSlots-1))
+			wanted = max(wanted, min(2*t.Len(), quickSlots-1))
 		}
 		slots := min(max(1<<bits.Len64(wanted), leastSlots), mostSlots)
 		t.generations = append(t.generations, &generation{slots: make([]uint32, slots)})
@@ -101,6 +101,14 @@ func (t *Table) newest() *generation { return t.generations[len(t.generations)-1
 // Find yields each block that has a send with this key, and rarely another.
 func (t *Table) Find(key uint64) iter.Seq[Block] {
 	return func(yield func(Block) bool) {
+		// With no branch between these reads, their cache misses overlap.
+		var homes uint32
+		for _, g := range t.generations {
+			homes |= g.slots[key&uint64(len(g.slots)-1)]
+		}
+		if homes == 0 {
+			return
+		}
 		for _, g := range t.generations {
 			mask := uint64(len(g.slots) - 1)
 			for at := key & mask; g.slots[at] != 0; at = (at + 1) & mask {

@@ -79,7 +79,7 @@ func (s *Store) Keep(old []Timer) {
 		name:  "batch-retried-whole",
 		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
 		edits: []edit{
-			{"fsm/produce.go", "message); err != nil {\n\t\t\tf.keyed.Fail(err)", "message); err != nil {\nappendFailed = true"},
+			{"fsm/produce.go", "fresh); err != nil {\n\t\t\tf.keyed.Fail(err)", "fresh); err != nil {\nappendFailed = true"},
 			{"fsm/apply.go", "results[i] = f.applyCommand(entry, command)", `results[i] = f.applyCommand(entry, command)
 for appendFailed {
 	appendFailed, retrying = false, true
@@ -92,7 +92,7 @@ for appendFailed {
 }`},
 			{"fsm/apply.go", "", "var appendFailed, retrying bool"},
 			// Dedup would absorb the retry, so the retry runs below it.
-			{"fsm/produce.go", "message); first != nil ||", "message); first != nil && !retrying ||"},
+			{"fsm/produce.go", "if first != nil ||", "if first != nil && !retrying ||"},
 		},
 		workload: "timers", faults: "disk-failed-write", duration: 20 * time.Second,
 		expect: []string{"stored-twice", "cancel-final"},
