@@ -43,15 +43,21 @@ func patch(root string, edits []edit) (map[string]string, error) {
 
 // build makes the test build with some edits, under scratch, and returns its path.
 func build(ctx context.Context, root, scratch, name string, edits []edit) (string, error) {
+	binary := filepath.Join(scratch, "ferry-"+name)
+	return binary, compile(ctx, root, scratch, name, edits, "-ldflags", "-s -w -X main.version=planted-"+name, "-o", binary, "./cmd/node")
+}
+
+// compile runs go build on the edited source.
+func compile(ctx context.Context, root, scratch, name string, edits []edit, args ...string) error {
 	patched, err := patch(root, edits)
 	if err != nil {
-		return "", fmt.Errorf("plant %s: %w", name, err)
+		return fmt.Errorf("plant %s: %w", name, err)
 	}
 	stem, replace := filepath.Join(scratch, "ferry-"+name), map[string]string{}
 	for path, source := range patched {
 		replace[path] = fmt.Sprintf("%s-%d-%s", stem, len(replace), filepath.Base(path))
 		if err := os.WriteFile(replace[path], []byte(source), 0o600); err != nil {
-			return "", err
+			return err
 		}
 	}
 	overlay, err := json.Marshal(map[string]any{"Replace": replace})
@@ -59,16 +65,15 @@ func build(ctx context.Context, root, scratch, name string, edits []edit) (strin
 		err = os.WriteFile(stem+".json", overlay, 0o600)
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
 	// The flags are the Makefile's, so the two share the build cache.
-	cmd := exec.CommandContext(ctx, "go", "build", "-tags", "faults", "-trimpath", "-buildvcs=false", "-overlay", stem+".json",
-		"-ldflags", "-s -w -X main.version=planted-"+name, "-o", stem, "./cmd/node")
+	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-tags", "faults", "-trimpath", "-buildvcs=false", "-overlay", stem + ".json"}, args...)...)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0", "PWD="+root)
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s: %w\n%s", name, err, output)
+		return fmt.Errorf("build %s: %w\n%s", name, err, output)
 	}
-	return stem, nil
+	return nil
 }
 
 func moduleRoot(ctx context.Context) (string, error) {

@@ -14,7 +14,12 @@ func TestEveryPlantStillBuilds(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, p := range plants {
-		if _, err := build(t.Context(), root, t.TempDir(), p.name, p.edits); err != nil || len(p.edits) == 0 || len(p.expect) == 0 {
+		// Only what is edited: a whole binary for each would take minutes.
+		var packages []string
+		for _, edit := range p.edits {
+			packages = append(packages, "./"+filepath.Dir(edit.file))
+		}
+		if err := compile(t.Context(), root, t.TempDir(), p.name, p.edits, packages...); err != nil || len(p.edits) == 0 || len(p.expect) == 0 {
 			t.Errorf("%s has %d edits and expects %v: %v", p.name, len(p.edits), p.expect, err)
 		}
 	}
