@@ -65,6 +65,7 @@ var stated = map[string]string{
 	"Connections to the client port":               "internal/node.DefaultMaxConnections internal/memory.connectionShare",
 	"Connections to the HTTP port":                 "internal/node.MaxHTTPConnections",
 	"Open calls on one connection":                 "transport/clientport.connectionStreams",
+	"A client's handshake":                         "transport/clientport.handshakeTimeout",
 	"Headers of a call":                            "transport/clientport.headerBytes",
 	"Writes that wait on the leader":               "cluster.unappliedBytes cluster.reserveBytes",
 	"Calls that the leader serves for other nodes": "transport/peer.forwardedCalls",

@@ -7,6 +7,7 @@
 package clientport
 
 import (
+	"context"
 	"crypto/tls"
 	"slices"
 	"time"
@@ -23,9 +24,6 @@ import (
 )
 
 const (
-	// handshakeTimeout covers the first byte, TLS and HTTP/2's preface. Stopping
-	// the server waits for handshakes, so it is short.
-	handshakeTimeout = 5 * time.Second
 	// A stream's window is what a client may send unasked, so it is the least that gRPC
 	// allows. It is widened to a whole request once there is room for that.
 	streamWindow     = 64 << 10
@@ -65,6 +63,9 @@ type Config struct {
 type Server struct {
 	*grpc.Server
 	gate *grpcx.Gate
+
+	stopping  context.Context
+	beginStop context.CancelFunc
 }
 
 // RegisterService implements grpc.ServiceRegistrar.
@@ -83,7 +84,8 @@ func NewServer(config Config) *Server {
 		config.Memory = memory.New(memory.Config{})
 	}
 	gate := &grpcx.Gate{Budget: config.Memory, Codec: grpcx.Bounded(config.Shares), Window: streamWindow, FrameBytes: limits.FrameBytes, Refusal: config.Refusal}
-	return &Server{gate: gate, Server: grpc.NewServer(slices.Concat([]grpc.ServerOption{
+	stopping, beginStop := context.WithCancel(context.Background())
+	return &Server{gate: gate, stopping: stopping, beginStop: beginStop, Server: grpc.NewServer(slices.Concat([]grpc.ServerOption{
 		grpc.Creds(gate.Credentials(eitherCredentials{credentials.NewTLS(config.TLS)})),
 		grpc.ForceServerCodecV2(gate.Codec),
 		grpc.ConnectionTimeout(handshakeTimeout),
