@@ -27,13 +27,10 @@ var hoard []byte
 var ends = map[string]func(){
 	"none":  func() {},
 	"panic": func() { panic("a bug") },
-	"out of memory": func() {
-		if syscall.Setrlimit(syscall.RLIMIT_AS, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}) == nil {
-			hoard = make([]byte, 1<<30)
-		}
-	},
-	"killed":  func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
-	"stopped": func() { _ = syscall.Kill(os.Getpid(), syscall.SIGTERM) },
+	// No address space holds this. Under a limit, the race detector would often run out before Go.
+	"out of memory": func() { hoard = make([]byte, 1<<48-1<<30) },
+	"killed":        func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
+	"stopped":       func() { _ = syscall.Kill(os.Getpid(), syscall.SIGTERM) },
 }
 
 func TestMain(m *testing.M) {
@@ -63,7 +60,8 @@ func TestSystemdRestartsACrashAndNotABadConfig(t *testing.T) {
 		restarted         bool
 	}{
 		{end: "panic", says: "panic: a bug", restarted: true},
-		{end: "out of memory", says: "memory", restarted: true},
+		// The race detector's build has other words for it.
+		{end: "out of memory", says: "fatal error: ", restarted: true},
 		{end: "killed", restarted: true},
 		{end: "stopped"},
 		{end: "none", config: "lisen = 1\n", says: "lisen"},
