@@ -43,6 +43,7 @@ function ask(client, view) {
 
 /** @param {any} request */
 async function open({ client, kind, endpoints, namespace = '', topic, group: consumerGroup, tags = '*', sql, timeout, tls, accessKey, secret }) {
+  if (tls) require('./keepalive');
   const sessionCredentials = accessKey && { accessKey, accessSecret: secret };
   const common = { endpoints, namespace, requestTimeout: timeout, sslEnabled: tls, sessionCredentials };
   const subscriptions = new Map([[topic, sql ? new FilterExpression(sql, FilterType.SQL) : new FilterExpression(tags)]]);

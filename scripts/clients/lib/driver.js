@@ -125,6 +125,15 @@ class Driver {
     return names.map((name) => fs.readFileSync(path.join(this.#home, name), 'utf8')).join('');
   }
 
+  /**
+   * Keeps the process from running until work is done, as a busy machine may.
+   * @param {() => Promise<void>} work
+   */
+  async frozenDuring(work) {
+    this.#child.kill('SIGSTOP');
+    await work().finally(() => this.#child.kill('SIGCONT'));
+  }
+
   /** kill -9, with every client in the process. */
   async kill() {
     this.#child.kill('SIGKILL');

@@ -90,6 +90,14 @@ class Mapping {
     }
   }
 
+  /** Resets the connections open now, as the death of a process with unread requests does. */
+  reset() {
+    for (const { outer, inner } of this.#links.splice(0)) {
+      if (!outer.destroyed) outer.resetAndDestroy();
+      inner.destroy();
+    }
+  }
+
   /** Takes no more connections. */
   close() {
     this.#server.close();

@@ -1,0 +1,51 @@
+// A node that is killed can leave a client with a reply to read and a reset behind it. The
+// client's next write then meets the reset before any read does. See ../keepalive.js.
+const assert = require('node:assert/strict');
+const { after, before, describe, test } = require('node:test');
+
+const { Driver } = require('../lib/driver');
+const { LANGUAGES } = require('../lib/languages');
+const { Scene, bodies } = require('../lib/scene');
+const { SecuredCluster } = require('../lib/secured');
+const { until } = require('../lib/wait');
+
+/** Reading this makes the client write twice, to widen its windows. */
+const LONG = 'x'.repeat(60_000);
+
+describe('a TLS connection that is reset just after a reply', { concurrency: true }, () => {
+  const cluster = new SecuredCluster();
+  let sender;
+
+  before(async () => {
+    sender = new Driver(LANGUAGES.find(({ name }) => name === 'node'), cluster.folder);
+    await cluster.grow(1);
+  });
+  after(async () => {
+    await sender.kill();
+    await cluster.stop();
+  });
+
+  for (const language of LANGUAGES) {
+    test(`${language.name}: a push consumer goes on`, async (t) => {
+      const driver = new Driver(language, cluster.folder);
+      t.after(() => driver.kill());
+      const balancer = await cluster.balancer();
+      const scene = new Scene(cluster, sender, { endpoints: cluster.nodes[0].address, timeout: 20_000 });
+      const producer = await scene.create('normal');
+      const consumer = await scene.open('push', { endpoints: balancer.address }, driver);
+      await producer.send('before');
+      await scene.drained();
+
+      await driver.frozenDuring(async () => {
+        await producer.send(LONG);
+        await until('the open poll to be answered', async () => (await cluster.describe('group', scene.name)).in_flight === 1);
+        balancer.reset();
+      });
+      const resetAt = Date.now();
+      await producer.send('after');
+      await scene.drained();
+      t.diagnostic(`went on after ${consumer.seen.at(-1).at - resetAt} ms`);
+      assert.deepEqual(new Set(bodies(consumer.seen)), new Set(['before', LONG, 'after']));
+    });
+  }
+});
