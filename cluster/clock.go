@@ -34,6 +34,7 @@ func (n *Node) Now() int64 {
 type clock struct {
 	self string
 	wall func() time.Time
+	born time.Time
 
 	mu     sync.Mutex
 	voters []string
@@ -46,7 +47,9 @@ type clock struct {
 	// remembered is the voters' last median that this node knew. Unlike told, it
 	// owes nothing to the local wall clock. It follows a drift, so only a step leaves it.
 	remembered reading
-	drifted    bool
+	// inherited says that the memory is a voter's, and no leader has confirmed it.
+	inherited bool
+	drifted   bool
 }
 
 type reading struct {
@@ -60,7 +63,7 @@ func (r reading) current(now time.Time) (millis int64, fresh bool) {
 }
 
 func newClock(self string, wall func() time.Time) *clock {
-	return &clock{self: self, wall: wall, readings: map[string]reading{}}
+	return &clock{self: self, wall: wall, born: time.Now(), readings: map[string]reading{}}
 }
 
 func (c *clock) local() int64 { return c.wall().UnixMilli() }
@@ -93,8 +96,12 @@ func (c *clock) sample(id string, millis int64, asked time.Time) {
 		estimate = c.recallAt(now)
 	}
 	took := now.Sub(asked).Milliseconds()
-	c.readings[id] = reading{min(max(estimate, millis), millis+took) - took, asked}
+	c.readings[id] = reading{narrow(estimate, millis, took) - took, asked}
 }
+
+// narrow moves an estimate of a clock no further than it must, given that the clock
+// read millis at some moment in the last age milliseconds.
+func narrow(estimate, millis, age int64) int64 { return min(max(estimate, millis), millis+age) }
 
 // heard returns a peer's clock, and whether the reading is new enough to count.
 func (c *clock) heard(id string, now time.Time) (millis int64, counts bool) {
@@ -146,7 +153,7 @@ func (c *clock) agreed(now time.Time) int64 {
 		return local
 	}
 	if heard > len(c.voters)/2 {
-		c.remembered = reading{agreed, now}
+		c.remembered, c.inherited = reading{agreed, now}, false
 	}
 	// A clock that has drifted out must come well back in. Swapping at the edge
 	// would add a forward step, and so shorten every lease, each time.
@@ -206,19 +213,34 @@ func (c *clock) asFollower() int64 {
 	return local
 }
 
+// mark reads the monotonic clock. A call that brings a mark back was made after it.
+func (c *clock) mark() int64 { return c.born.UnixMilli() + time.Since(c.born).Milliseconds() }
+
 // remember takes the voters' median from a leader. It is 0 until the leader serves.
-func (c *clock) remember(millis int64) {
+// A heartbeat may have waited for seconds, in a paused process or a kernel's buffer,
+// so it turns the memory back only as far as its mark proves.
+func (c *clock) remember(millis, mark int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if millis != 0 {
-		c.remembered = reading{millis, time.Now()}
+	now := time.Now()
+	kept, age := c.recallAt(now), c.mark()-mark
+	marked := mark >= c.born.UnixMilli() && age >= 0
+	switch {
+	case millis == 0:
+	case marked:
+		c.remembered, c.inherited = reading{narrow(kept, millis, age), now}, false
+	case millis >= kept:
+		c.remembered, c.inherited = reading{millis, now}, false
 	}
 }
 
-// inherit takes a voter's memory of cluster time, if this node has none.
-func (c *clock) inherit(millis int64) {
-	if c.recall() == 0 {
-		c.remember(millis)
+// inherit takes a voter's memory of cluster time, if this node has none of its own.
+func (c *clock) inherit(millis int64, asked time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	if kept := c.recallAt(now); millis != 0 && (kept == 0 || c.inherited) {
+		c.remembered, c.inherited = reading{narrow(kept, millis, now.Sub(asked).Milliseconds()), now}, true
 	}
 }
 

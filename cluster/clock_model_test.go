@@ -104,3 +104,20 @@ func TestWrongClocksInTurnDoNotAddUp(t *testing.T) {
 		})
 	}
 }
+
+// The candidate was paused with the first answer unread.
+func TestALateBallotIsPutRightByTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newClockModel(0, 3)
+		m.wrong[0] = -2 * time.Second
+		for _, wait := range []time.Duration{2 * time.Second, 0} {
+			asked, millis := time.Now(), m.read(1)
+			time.Sleep(wait)
+			m.sample("b", millis, asked)
+			m.inherit(millis, asked)
+		}
+		if off := m.asLeader() - time.Now().UnixMilli(); off != 0 {
+			t.Fatalf("cluster time is off by %d ms", off)
+		}
+	})
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -65,4 +66,37 @@ func TestAClockThatJumpsBackIsIgnoredWhileANodeIsReplaced(t *testing.T) {
 	must(t, a.Remove(r.ctx, "c"))
 	a.clockOffset.Store(int64(-time.Hour))
 	r.wantStamp(0)
+}
+
+// A paused node reads old heartbeats when it wakes. If its memory of cluster time went
+// back with them, it would side with the next clock that stepped back.
+func TestALateHeartbeatDoesNotTurnBackTheMemoryOfClusterTime(t *testing.T) {
+	s := newScript(t, cluster.Tuning{})
+	var mark int64
+	beat := func(clusterMs int64) *peerpb.HeartbeatResponse {
+		answer, err := s.follower.Service().Heartbeat(s.ctx, &peerpb.HeartbeatRequest{Leader: s.leader, Term: 1, ClusterMs: clusterMs, Mark: mark})
+		must(t, err)
+		return answer
+	}
+	recall := func() int64 {
+		ballot, err := s.follower.Service().Vote(s.ctx, &peerpb.VoteRequest{Candidate: s.leader, Term: 2, PreVote: true})
+		must(t, err)
+		return ballot.ClusterMs
+	}
+	const late = 300 * time.Millisecond
+	sent := time.Now().UnixMilli()
+	answer := beat(sent)
+	for _, mark = range []int64{0, answer.Mark} {
+		time.Sleep(late)
+		before := recall()
+		beat(sent)
+		if after := recall(); after < before {
+			t.Fatalf("with mark %d, the memory went back by %d ms", mark, before-after)
+		}
+	}
+
+	beat(sent - time.Hour.Milliseconds())
+	if got := recall(); !near(got, -time.Hour) {
+		t.Fatalf("cluster time stepped back by an hour, and the memory is off by %s", time.Until(time.UnixMilli(got)))
+	}
 }

@@ -20,6 +20,8 @@ type follower struct {
 	// start of a snapshot's transfer until it has caught up. Otherwise it is 0.
 	catchingUp atomic.Uint64
 	heard      atomic.Pointer[time.Time]
+	// mark is from the answer to the last heartbeat, and goes back with the next.
+	mark atomic.Int64
 	// polled is raised after each heartbeat, answered or not.
 	polled signal
 

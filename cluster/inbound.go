@@ -61,14 +61,14 @@ func (s service) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest
 	if request.Term == term {
 		s.hear()
 		s.clock.tell(request.ClockOffsetMs)
-		s.clock.remember(request.ClusterMs)
+		s.clock.remember(request.ClusterMs, request.Mark)
 		s.disk.sendsRefused.Store(request.SendsRefused)
 		s.progress.compare(s.machine.applied(), request.AppliedIndex, s.tuning.patience())
 		if s.disputes.agreesWith(leader) {
 			s.witness.learn(request.Reached, true)
 		}
 	}
-	return &peerpb.HeartbeatResponse{Term: term, ClockMs: s.clock.local(), Disk: s.disk.report()}, nil
+	return &peerpb.HeartbeatResponse{Term: term, ClockMs: s.clock.local(), Mark: s.clock.mark(), Disk: s.disk.report()}, nil
 }
 
 // follow has Raft accept a leader, unless its term is over. It returns the current term.

@@ -116,6 +116,8 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 	ctx, cancel := context.WithTimeout(l.ctx, l.tuning.answerTimeout())
 	defer cancel()
 	request := &peerpb.HeartbeatRequest{Leader: l.sender(), Term: l.term, ClockOffsetMs: l.clock.offsetFor(string(l.server.ID))}
+	// Read before the time is, so that the time is the later of the two.
+	request.Mark = l.follower.mark.Load()
 	request.SendsRefused = l.disk.sendsRefused.Load()
 	l.witness.observe(string(l.server.ID), l.follower.match.Load())
 	request.Reached = l.witness.tell()
@@ -129,6 +131,7 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 		return err
 	}
 	l.clock.sample(string(l.server.ID), answer.ClockMs, asked)
+	l.follower.mark.Store(answer.Mark)
 	l.disk.peers.note(l.server.ID, answer.Disk)
 	l.follower.answered()
 	*response = raft.AppendEntriesResponse{Term: answer.Term, Success: answer.Term == l.term}
@@ -226,7 +229,7 @@ func (o outbound) canvass(voter raft.Server, request *peerpb.VoteRequest) (*peer
 	if err == nil {
 		// So the winner knows a majority's clocks before it stamps anything.
 		o.node.clock.sample(string(voter.ID), answer.ClockMs, asked)
-		o.node.clock.inherit(answer.ClusterMs)
+		o.node.clock.inherit(answer.ClusterMs, asked)
 		o.node.disk.peers.note(voter.ID, answer.Disk)
 		if answer.History != nil {
 			o.node.disputes.vetPeer(string(voter.ID), lineageOf(answer.History), answer.History)

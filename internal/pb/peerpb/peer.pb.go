@@ -440,8 +440,10 @@ type HeartbeatRequest struct {
 	// The median of the voters' clocks when the call was made, or 0.
 	ClusterMs int64 `protobuf:"varint,6,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
 	// No majority has room for new messages.
-	SendsRefused  bool       `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
-	Reached       []*Reached `protobuf:"bytes,8,rep,name=reached,proto3" json:"reached,omitempty"`
+	SendsRefused bool       `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
+	Reached      []*Reached `protobuf:"bytes,8,rep,name=reached,proto3" json:"reached,omitempty"`
+	// The mark of the receiver's last answer, or 0. It bounds how late this call is.
+	Mark          int64 `protobuf:"varint,9,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,11 +534,20 @@ func (x *HeartbeatRequest) GetReached() []*Reached {
 	return nil
 }
 
+func (x *HeartbeatRequest) GetMark() int64 {
+	if x != nil {
+		return x.Mark
+	}
+	return 0
+}
+
 type HeartbeatResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	ClockMs       int64                  `protobuf:"varint,2,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
-	Disk          *Disk                  `protobuf:"bytes,3,opt,name=disk,proto3" json:"disk,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Term    uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	ClockMs int64                  `protobuf:"varint,2,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	Disk    *Disk                  `protobuf:"bytes,3,opt,name=disk,proto3" json:"disk,omitempty"`
+	// A reading of the node's monotonic clock, which only it can interpret.
+	Mark          int64 `protobuf:"varint,4,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,6 +601,13 @@ func (x *HeartbeatResponse) GetDisk() *Disk {
 		return x.Disk
 	}
 	return nil
+}
+
+func (x *HeartbeatResponse) GetMark() int64 {
+	if x != nil {
+		return x.Mark
+	}
+	return 0
 }
 
 // How full a node's volume is, in bytes.
@@ -2546,7 +2564,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\aHistory\x12-\n" +
 	"\alineage\x18\x01 \x03(\v2\x13.ferry.peer.v1.SpanR\alineage\x12'\n" +
 	"\x0fcommitted_index\x18\x02 \x01(\x04R\x0ecommittedIndex\x120\n" +
-	"\areached\x18\x03 \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\"\xc4\x02\n" +
+	"\areached\x18\x03 \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\"\xd8\x02\n" +
 	"\x10HeartbeatRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12-\n" +
 	"\x06leader\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\x06leader\x12\x12\n" +
@@ -2556,11 +2574,13 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"cluster_ms\x18\x06 \x01(\x03R\tclusterMs\x12#\n" +
 	"\rsends_refused\x18\a \x01(\bR\fsendsRefused\x120\n" +
-	"\areached\x18\b \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\"k\n" +
+	"\areached\x18\b \x03(\v2\x16.ferry.peer.v1.ReachedR\areached\x12\x12\n" +
+	"\x04mark\x18\t \x01(\x03R\x04mark\"\x7f\n" +
 	"\x11HeartbeatResponse\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x19\n" +
 	"\bclock_ms\x18\x02 \x01(\x03R\aclockMs\x12'\n" +
-	"\x04disk\x18\x03 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\"\xba\x01\n" +
+	"\x04disk\x18\x03 \x01(\v2\x13.ferry.peer.v1.DiskR\x04disk\x12\x12\n" +
+	"\x04mark\x18\x04 \x01(\x03R\x04mark\"\xba\x01\n" +
 	"\x04Disk\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x03R\x04used\x12\x1c\n" +
 	"\tavailable\x18\x02 \x01(\x03R\tavailable\x12\x12\n" +

@@ -45,7 +45,7 @@ func Scenarios(sizes Sizes) []Scenario {
 		{"membership", "add, remove, move and wipe nodes during partitions and kills",
 			Plan{Faults: builtin("member"), overlays: builtin("partition,kill-leader,kill-minority"), overlap: 100}},
 		{"clock-tie", "step one clock while a node is down or paused, so that no third one decides",
-			Plan{Faults: builtin("kill-leader,pause-leader,pause-minority"), overlays: builtin("clock-small"), overlap: 100}},
+			Plan{Faults: builtin("kill-leader,pause-leader,pause-minority,power-paused"), overlays: builtin("clock-small"), overlap: 100}},
 		{"snapshot-loop", "a node with a divergent tail returns over a slow link, under load",
 			Plan{Faults: []Fault{{Name: "snapshot-loop", run: snapshotLoop, trait: alone | small}}}},
 		{"failover", "kill -9 the leader --kills times; the median time to the next send must be under 1 s",
