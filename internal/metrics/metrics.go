@@ -37,6 +37,9 @@ type Set struct {
 
 	Damaged, DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
 
+	// ClientProblems has the labels language, version and problem.
+	ClientProblems *prometheus.CounterVec
+
 	calls *calls
 }
 
@@ -74,6 +77,10 @@ func New() *Set {
 		Scrubs:      counter("ferry_scrubs_total", "Times that this node has read all its files back."),
 		StagedBytes: counter("ferry_snapshot_received_bytes_total", "Bytes of snapshots' files that this node was sent."),
 		Damaged:     gauge("ferry_damaged", "1 while this node knows of damage that it has not repaired."),
+
+		ClientProblems: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_client_problems_total", Help: "Calls that showed that a RocketMQ client cannot work.",
+		}, []string{"language", "version", "problem"}),
 
 		Divergences: counter("ferry_divergences_total", "Times that this node found its history to differ from the leader's."),
 		SetAside:    gauge("ferry_set_aside_histories", "Diverged histories that this node keeps in set-aside/."),

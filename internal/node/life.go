@@ -83,7 +83,9 @@ func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(l.guard)...),
 	})
 	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})
-	l.protocol = rocketmq.Register(l.server, rocketmq.Config{Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq")})
+	l.protocol = rocketmq.Register(l.server, rocketmq.Config{
+		Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
+	})
 	admin.RegisterBackups(l.server, admin.BackupConfig{Open: l.broker.Backup})
 	n.registerHealth(l)
 	l.broker.SetStreams(l.protocol)

@@ -117,7 +117,7 @@ func TestCallsAreCountedByMethodAndCode(t *testing.T) {
 
 func TestTheDocsAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	t.Parallel()
-	// Some series exist only with a certificate, a leadership, a call, a group and a message past its retention.
+	// Some series exist only with a certificate, a leadership, a call, a group, a message past its retention and a refused client.
 	config := loopbackConfig(t)
 	issued, err := certs.Init(certs.Order{Dir: t.TempDir(), Hosts: []string{"127.0.0.1"}, Life: time.Hour})
 	if err != nil {
@@ -134,6 +134,9 @@ func TestTheDocsAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	}
 	if err == nil {
 		_, err = admin.Send(t.Context(), &apipb.SendRequest{Topic: "t", Messages: nodetest.Messages("m", 1)})
+	}
+	if err == nil {
+		_, err = rmqpb.NewMessagingServiceClient(dialPlaintext(t, n.Address())).QueryRoute(t.Context(), &rmqpb.QueryRouteRequest{})
 	}
 	for topic := new(apipb.Topic); err == nil && topic.Holder.GetOverdue() == 0; {
 		topic, err = admin.DescribeTopic(t.Context(), &apipb.Name{Name: "t"})

@@ -1,13 +1,14 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"net"
-	"strings"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -18,10 +19,9 @@ const (
 	versionHeader  = "x-mq-client-version"
 )
 
-// client is what a call reveals about the library that made it.
+// client is what a call reveals about its maker.
 type client struct {
-	language rmqpb.Language
-	version  string
+	clients.Library
 	// authority is the host and port that the client believes it dialled.
 	authority string
 	tls       bool
@@ -30,11 +30,7 @@ type client struct {
 }
 
 func clientOf(ctx context.Context) client {
-	caller := client{
-		language:  parseLanguage(grpcx.Header(ctx, languageHeader)),
-		version:   grpcx.Header(ctx, versionHeader),
-		authority: grpcx.Header(ctx, ":authority"),
-	}
+	caller := client{Library: libraryOf(ctx), authority: grpcx.Header(ctx, ":authority")}
 	if connection, ok := peer.FromContext(ctx); ok {
 		_, caller.tls = connection.AuthInfo.(credentials.TLSInfo)
 		if address, ok := connection.Addr.(*net.TCPAddr); ok {
@@ -44,15 +40,17 @@ func clientOf(ctx context.Context) client {
 	return caller
 }
 
-func parseLanguage(name string) rmqpb.Language {
-	switch name = strings.ToUpper(name); name {
-	case "HTTP", "NODEJS": // The Node client calls itself HTTP.
-		return rmqpb.Language_NODE_JS
-	case "GO":
-		return rmqpb.Language_GOLANG
-	default:
-		return rmqpb.Language(rmqpb.Language_value[name])
+func libraryOf(ctx context.Context) clients.Library {
+	return clients.Identify(grpcx.Header(ctx, languageHeader), grpcx.Header(ctx, versionHeader))
+}
+
+// libraryIn believes a client's settings over its headers.
+func libraryIn(ctx context.Context, settings *rmqpb.Settings) clients.Library {
+	agent := settings.GetUserAgent()
+	if agent.GetLanguage() == rmqpb.Language_LANGUAGE_UNSPECIFIED {
+		return libraryOf(ctx)
 	}
+	return clients.Identify(agent.Language.String(), cmp.Or(grpcx.Header(ctx, versionHeader), agent.Version))
 }
 
 // requireClientID is for calls that mean nothing without knowing who made them.

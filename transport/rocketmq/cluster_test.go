@@ -181,7 +181,7 @@ func TestCluster(t *testing.T) {
 		var routes [][]string
 		for _, address := range members {
 			c := connect(t, address, insecure.NewCredentials())
-			response, err := c.QueryRoute(c.ctx, &rmqpb.QueryRouteRequest{Topic: named("routed")})
+			response, err := c.QueryRoute(metadata.AppendToOutgoingContext(c.ctx, "x-mq-language", "JAVA"), &rmqpb.QueryRouteRequest{Topic: named("routed")})
 			c.expect("route", response.GetStatus(), err, rmqpb.Code_OK)
 			var listed []string
 			for _, member := range response.MessageQueues[0].Broker.Endpoints.Addresses {

@@ -5,12 +5,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
-
-// nodeListVersions are the versions of the Node client that nodeEndpoints has
-// been run against. Any other gets its access point back.
-var nodeListVersions = []string{"1.0.8"}
 
 // endpointsFor returns the Endpoints of each queue in a route. They list the
 // members, so that the client outlives any one of them, if it can reach them and
@@ -24,7 +21,7 @@ func (h *handler) endpointsFor(ctx context.Context, caller client, access *rmqpb
 	switch {
 	case len(members) < 2:
 		return echo
-	case caller.language != rmqpb.Language_NODE_JS:
+	case caller.Route != clients.PrefixedList:
 		return []*rmqpb.Endpoints{listEndpoints(members)}
 	case caller.tls:
 		// It checks every member's certificate against the first host. With the
@@ -43,14 +40,15 @@ func (h *handler) endpointsFor(ctx context.Context, caller client, access *rmqpb
 
 // takesList reports whether a list of IPs is safe to give to this client.
 func takesList(caller client, access *rmqpb.Endpoints) bool {
-	switch caller.language {
-	case rmqpb.Language_JAVA, rmqpb.Language_GOLANG:
-		return true // They verify no certificate.
-	case rmqpb.Language_NODE_JS:
-		namedInCertificate := caller.tls && access.Scheme == rmqpb.AddressScheme_DOMAIN_NAME
-		return slices.Contains(nodeListVersions, caller.version) && !namedInCertificate
+	switch caller.Route {
+	case clients.List:
+		return true
+	case clients.PlaintextList:
+		return !caller.tls
+	case clients.PrefixedList: // It would look for the name in every member's certificate.
+		return !caller.tls || access.Scheme != rmqpb.AddressScheme_DOMAIN_NAME
 	default:
-		return !caller.tls // A certificate may be good for the access point alone.
+		return false
 	}
 }
 

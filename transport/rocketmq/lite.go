@@ -61,7 +61,7 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 // in 5.1.2 sends each of its characters as a name. Those may be other clients' lite topics.
 func addedNames(ctx context.Context, names []string) []string {
 	isWhole := func(name string) bool { return utf8.RuneCountInString(name) != 1 }
-	if len(names) < 2 || languageOf(ctx, nil) != rmqpb.Language_PYTHON || slices.ContainsFunc(names, isWhole) {
+	if len(names) < 2 || !libraryOf(ctx).SplitsLiteTopic || slices.ContainsFunc(names, isWhole) {
 		return names
 	}
 	return []string{strings.Join(names, "")}

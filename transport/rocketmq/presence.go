@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -59,33 +60,20 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 
 // hangUp forgets a stream that has ended. If it was a consumer's last, the broker
 // learns that the consumer may have gone, long before its silence would tell.
-func (h *handler) hangUp(ended *outlet, language rmqpb.Language) {
+func (h *handler) hangUp(ended *outlet, library *clients.Traits) {
 	id, group := ended.clientID, h.streams.close(ended).group
 	if group == "" || h.closing.Err() != nil || h.streams.consumes(id, group) {
 		return
 	}
-	// A Rust client that restarts may have the same id. Any grace would let it
-	// keep alive the leases of messages that it no longer has.
-	if language == rmqpb.Language_RUST {
+	// Any grace would let the next process keep alive the leases of messages that it never had.
+	if library.ReusesID {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, Leaving: true})
 		return
 	}
-	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, GraceMs: graceOf(language).Milliseconds()})
+	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, GraceMs: library.Grace().Milliseconds()})
 	// The Settings of its next stream may have overtaken that.
 	if h.streams.consumes(id, group) {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group})
-	}
-}
-
-// graceOf is how long a live client may take to call after its stream broke.
-func graceOf(language rmqpb.Language) time.Duration {
-	switch language {
-	case rmqpb.Language_JAVA, rmqpb.Language_NODE_JS: // They reopen it in 1 s.
-		return 3 * time.Second
-	case rmqpb.Language_PYTHON, rmqpb.Language_GOLANG: // Their heartbeat is every 10 s.
-		return 12 * time.Second
-	default: // No known client's is rarer than every 30 s.
-		return 35 * time.Second
 	}
 }
 

@@ -85,7 +85,7 @@ func newReplies(broker Broker) *replies {
 func (r *replies) follow(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery, whole bool) {
 	sent := &reply{
 		loop: loopOf(ctx, from, request), attemptID: request.GetAttemptId(), written: time.Now(),
-		quiet: languageOf(ctx, nil) == rmqpb.Language_RUST, // Its heartbeat is every 30 s.
+		quiet: libraryOf(ctx).RareHeartbeat,
 	}
 	sent.deadline, _ = ctx.Deadline()
 	sent.leases = &apipb.AckRequest{Topic: sent.loop.topic, Group: sent.loop.group, Handles: make([]string, len(deliveries))}

@@ -2,9 +2,11 @@ package rocketmq
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -14,10 +16,11 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 	if err == nil {
 		err = h.admitLocal(ctx, request, access.Any().Topic(to.topic))
 	}
-	if err != nil {
-		return &rmqpb.QueryRouteResponse{Status: h.status(err)}, nil
+	var queues []*rmqpb.MessageQueue
+	if err == nil {
+		queues, err = h.route(ctx, to, request.Topic, request.Endpoints)
 	}
-	queues, err := h.route(ctx, to, request.Topic, request.Endpoints)
+	h.problems.refused(ctx, problemRoute, err)
 	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: queues}, nil
 }
 
@@ -31,10 +34,11 @@ func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssig
 	if err == nil {
 		_, err = h.broker.GroupConfig(ctx, from.group)
 	}
-	if err != nil {
-		return &rmqpb.QueryAssignmentResponse{Status: h.status(err)}, nil
+	var queues []*rmqpb.MessageQueue
+	if err == nil {
+		queues, err = h.route(ctx, from, request.Topic, request.Endpoints)
 	}
-	queues, err := h.route(ctx, from, request.Topic, request.Endpoints)
+	h.problems.refused(ctx, problemRoute, err)
 	response := &rmqpb.QueryAssignmentResponse{Status: h.status(err)}
 	for _, queue := range queues {
 		response.Assignments = append(response.Assignments, &rmqpb.Assignment{MessageQueue: queue})
@@ -54,11 +58,7 @@ func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, r
 	if err != nil {
 		return nil, err
 	}
-	accepted := acceptedTypes(topicType)
-	// The Node client labels priority 0 NORMAL, and checks the label against these.
-	if topicType == apipb.TopicType_TOPIC_TYPE_PRIORITY && caller.language == rmqpb.Language_NODE_JS {
-		accepted = append(accepted, rmqpb.MessageType_NORMAL)
-	}
+	accepted := acceptedTypes(topicType, caller.Traits)
 	var queues []*rmqpb.MessageQueue
 	for i, endpoints := range h.endpointsFor(ctx, caller, entry) {
 		queues = append(queues, &rmqpb.MessageQueue{
@@ -71,7 +71,18 @@ func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, r
 	return queues, nil
 }
 
-func acceptedTypes(topicType apipb.TopicType) []rmqpb.MessageType {
+// acceptedTypes leaves out what the library does not know, which may be all.
+func acceptedTypes(topicType apipb.TopicType, library *clients.Traits) []rmqpb.MessageType {
+	types := typesOf(topicType)
+	if topicType == apipb.TopicType_TOPIC_TYPE_PRIORITY && library.LowestPriorityIsNormal {
+		types = append(types, rmqpb.MessageType_NORMAL)
+	}
+	return slices.DeleteFunc(types, func(t rmqpb.MessageType) bool {
+		return t == rmqpb.MessageType_LITE && !library.KnowsLite || t == rmqpb.MessageType_PRIORITY && !library.KnowsPriority
+	})
+}
+
+func typesOf(topicType apipb.TopicType) []rmqpb.MessageType {
 	switch topicType {
 	case apipb.TopicType_TOPIC_TYPE_NORMAL:
 		return []rmqpb.MessageType{rmqpb.MessageType_NORMAL}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -47,12 +48,16 @@ func fakeLookup(_ context.Context, _, host string) ([]netip.Addr, error) {
 	return ips, nil
 }
 
+func using(language, version string, tls bool) client {
+	return client{Library: clients.Identify(language, version), tls: tls}
+}
+
 func TestRouteEndpoints(t *testing.T) {
 	const three, names, six = "10.0.0.1:1 10.0.0.2:1 10.0.0.3:1", "a.test:1 b.test:1 c.test:1", "[fd00::1]:1 [fd00::2]:1"
 	const listed = "IPv4 10.0.0.1:1,10.0.0.2:1,10.0.0.3:1"
-	java, python := client{language: rmqpb.Language_JAVA, tls: true}, client{language: rmqpb.Language_PYTHON}
-	node := client{language: rmqpb.Language_NODE_JS, version: "1.0.8"}
-	nodeTLS := client{language: rmqpb.Language_NODE_JS, version: "1.0.8", tls: true}
+	java, python := using("JAVA", "5.0.7", true), using("PYTHON", "5.1.2", false)
+	node := using("HTTP", "1.0.8", false)
+	nodeTLS := using("HTTP", "1.0.8", true)
 	for _, c := range []struct {
 		name, members, access string
 		caller                client
@@ -76,16 +81,22 @@ func TestRouteEndpoints(t *testing.T) {
 		{"wildcard members", "0.0.0.0:1 [::]:1 :1", "0.0.0.0:1", java, "IPv4 0.0.0.0:1"},
 		{"no members yet", "", "10.0.0.1:1", node, "IPv4 10.0.0.1:1"},
 		{"one member", "10.0.0.1:1", "10.0.0.1:1", node, "IPv4 10.0.0.1:1"},
-		{"our own name is loopback here", "self.test:1 b.test:1", "self.test:1", client{remote: true}, "DOMAIN_NAME self.test:1"},
+		{"our own name is loopback here", "self.test:1 b.test:1", "self.test:1", client{Library: java.Library, remote: true}, "DOMAIN_NAME self.test:1"},
 		{"members out of reach are left out", "0.0.0.0:1 10.0.0.1:1 127.0.0.1:1 [fd00::9]:1 unknown.test:1 junk 10.0.0.2:1", "10.0.0.2:1", java, "IPv4 10.0.0.1:1,10.0.0.2:1"},
 		{"a link-local zone is ours alone", "[fe80::1%eth0]:1 [fe80::2%eth0]:1", "[fe80::1%eth0]:1", java, "IPv6 fe80::1%eth0:1"},
-		{"a client that verifies certificates", three, "10.0.0.1:1", client{language: rmqpb.Language_PYTHON, tls: true}, "IPv4 10.0.0.1:1"},
+		{"a client that verifies certificates", three, "10.0.0.1:1", using("PYTHON", "5.1.2", true), "IPv4 10.0.0.1:1"},
 
 		{"Node", three, "10.0.0.2:1", node, "IPv4 ipv4:10.0.0.1:1,10.0.0.2:1,10.0.0.3:1 | IPv4 ipv4:10.0.0.2:1,10.0.0.3:1,10.0.0.1:1 | IPv4 ipv4:10.0.0.3:1,10.0.0.1:1,10.0.0.2:1"},
 		{"Node on IPv6", six, "a.test:1", node, "IPv6 ipv6:[fd00::1]:1,[fd00::2]:1 | IPv6 ipv6:[fd00::2]:1,[fd00::1]:1"},
 		{"Node, TLS to an IP", three, "10.0.0.2:1", nodeTLS, "IPv4 ipv4:10.0.0.2:1,10.0.0.3:1,10.0.0.1:1"},
 		{"Node, TLS to a name", three, "b.test:1", nodeTLS, "DOMAIN_NAME b.test:1"},
-		{"an untried Node version", three, "10.0.0.2:1", client{language: rmqpb.Language_NODE_JS, version: "1.0.9"}, "IPv4 10.0.0.2:1"},
+		{"an untried Node version", three, "10.0.0.2:1", using("HTTP", "1.0.9", false), "IPv4 10.0.0.2:1"},
+
+		{"Go", three, "10.0.0.2:1", using("GO", "5.1.4", true), listed},
+		{"Go that stalls on a dead address", three, "10.0.0.2:1", using("GO", "5.0.1-rc1", true), "IPv4 10.0.0.2:1"},
+		{"Rust, which keeps calling one", three, "10.0.0.2:1", using("RUST", "5.0.0", false), "IPv4 10.0.0.2:1"},
+		{"C#, which uses only the first", three, "10.0.0.2:1", using("DOTNET", "5.1.0", false), "IPv4 10.0.0.2:1"},
+		{"an unknown library", three, "10.0.0.2:1", using("", "", false), "IPv4 10.0.0.2:1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := newHandler(t.Context(), Config{Broker: &fakeBroker{members: strings.Fields(c.members)}})
@@ -181,10 +192,10 @@ func TestRouteToNothing(t *testing.T) {
 }
 
 func TestATopicAcceptsItsOwnTypeAndAMixedOneAll(t *testing.T) {
-	mixed := acceptedTypes(apipb.TopicType_TOPIC_TYPE_MIXED)
+	mixed := typesOf(apipb.TopicType_TOPIC_TYPE_MIXED)
 	for number, name := range apipb.TopicType_name {
 		if topicType := apipb.TopicType(number); topicType != apipb.TopicType_TOPIC_TYPE_MIXED {
-			got := acceptedTypes(topicType)
+			got := typesOf(topicType)
 			if len(got) != 1 || "TOPIC_TYPE_"+got[0].String() != name || !slices.Contains(mixed, got[0]) {
 				t.Errorf("%s accepts %v, and a mixed topic %v", name, got, mixed)
 			}
@@ -198,10 +209,46 @@ func TestOnlyNodeMayLabelAPriorityMessageNormal(t *testing.T) {
 		"JAVA": {rmqpb.MessageType_PRIORITY},
 		"HTTP": {rmqpb.MessageType_PRIORITY, rmqpb.MessageType_NORMAL},
 	} {
-		response, err := client.QueryRoute(callContext(t, languageHeader, language), &rmqpb.QueryRouteRequest{Topic: resource("orders")})
+		response, err := client.QueryRoute(callContext(t, languageHeader, language, versionHeader, "5.2.0"), &rmqpb.QueryRouteRequest{Topic: resource("orders")})
 		check(t, err)
 		if got := response.MessageQueues[0].AcceptMessageTypes; !slices.Equal(got, want) {
 			t.Errorf("%s may send %v, want %v", language, got, want)
+		}
+	}
+}
+
+// Java and C# map each type of a route to an enum of their own, and throw on one that it lacks.
+func TestARouteListsOnlyTheTypesThatTheLibraryKnows(t *testing.T) {
+	const four = "NORMAL FIFO DELAY TRANSACTION"
+	for _, c := range []struct {
+		language, version string
+		topic             apipb.TopicType
+		want              string
+		// checks says that the client may refuse a send by the route.
+		checks bool
+	}{
+		{"JAVA", "5.0.7", apipb.TopicType_TOPIC_TYPE_MIXED, four, false},
+		{"JAVA", "5.0.7", apipb.TopicType_TOPIC_TYPE_PRIORITY, "", false},
+		{"JAVA", "5.1.0", apipb.TopicType_TOPIC_TYPE_MIXED, four + " LITE", false},
+		{"JAVA", "5.2.0", apipb.TopicType_TOPIC_TYPE_MIXED, four + " LITE PRIORITY", true},
+		{"DOTNET", "5.1.0", apipb.TopicType_TOPIC_TYPE_MIXED, four, false},
+		{"DOTNET", "5.2.1", apipb.TopicType_TOPIC_TYPE_MIXED, four + " LITE PRIORITY", true},
+		{"DART", "1.0.0", apipb.TopicType_TOPIC_TYPE_LITE, "", false},
+	} {
+		client, ctx := serve(t, &fakeBroker{topicType: c.topic}), callContext(t, languageHeader, c.language, versionHeader, c.version)
+		route, err := client.QueryRoute(ctx, &rmqpb.QueryRouteRequest{Topic: resource("orders")})
+		check(t, err)
+		assigned, err := client.QueryAssignment(ctx, &rmqpb.QueryAssignmentRequest{Topic: resource("orders"), Group: resource("billing")})
+		check(t, err)
+		for _, queue := range []*rmqpb.MessageQueue{route.MessageQueues[0], assigned.Assignments[0].MessageQueue} {
+			if got := strings.Trim(fmt.Sprint(queue.AcceptMessageTypes), "[]"); got != c.want {
+				t.Errorf("%s %s is told %q, want %q", c.language, c.version, got, c.want)
+			}
+		}
+		settings := &rmqpb.Settings{}
+		completeProducer(settings, clients.Identify(c.language, c.version).Traits)
+		if got := settings.GetPublishing().ValidateMessageType; got != c.checks {
+			t.Errorf("%s %s is told to check types: %t", c.language, c.version, got)
 		}
 	}
 }

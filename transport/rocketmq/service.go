@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
@@ -71,6 +72,8 @@ type Config struct {
 	Guard *access.Guard
 	// Logger may be nil.
 	Logger hclog.Logger
+	// Problems may be nil. Its labels are language, version and problem.
+	Problems *prometheus.CounterVec
 }
 
 // Service is the protocol as registered on one server.
@@ -102,6 +105,7 @@ type handler struct {
 	logger hclog.Logger
 	// Each of these bounds a log line that any call could cause.
 	failures, staleForwards, lostReports rate.Sometimes
+	problems                             *problems
 	names                                *nameCache
 	streams                              *registry
 	replies                              *replies
@@ -120,6 +124,7 @@ func newHandler(closing context.Context, config Config) *handler {
 		failures:      rate.Sometimes{Interval: logEvery},
 		staleForwards: rate.Sometimes{Interval: logEvery},
 		lostReports:   rate.Sometimes{Interval: logEvery},
+		problems:      newProblems(logger, config.Problems),
 		names:         newNameCache(closing, net.DefaultResolver.LookupNetIP),
 		streams:       newRegistry(),
 		replies:       newReplies(config.Broker),

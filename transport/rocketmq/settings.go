@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -37,7 +38,7 @@ func resourcesOf(settings *rmqpb.Settings) []*rmqpb.Resource {
 }
 
 // completeSettings fills in, in place, the part that the server decides.
-func (h *handler) completeSettings(ctx context.Context, within namespace, settings *rmqpb.Settings, language rmqpb.Language) error {
+func (h *handler) completeSettings(ctx context.Context, within namespace, settings *rmqpb.Settings, library *clients.Traits) error {
 	need := access.AnyUser
 	if group := settings.GetSubscription().GetGroup(); group != nil {
 		need = access.Consume().Group(within.group(group))
@@ -51,7 +52,7 @@ func (h *handler) completeSettings(ctx context.Context, within namespace, settin
 	_, known := rmqpb.ClientType_name[int32(clientType)]
 	switch {
 	case clientType == rmqpb.ClientType_PRODUCER, unspecified && settings.GetPublishing() != nil:
-		completeProducer(settings, language)
+		completeProducer(settings, library)
 		return nil
 	case !known, unspecified && settings.GetSubscription() == nil:
 		return refuse(rmqpb.Code_UNRECOGNIZED_CLIENT_TYPE, "client_type %d is neither a producer nor a consumer", clientType)
@@ -68,7 +69,7 @@ func (h *handler) completeSettings(ctx context.Context, within namespace, settin
 	if err != nil {
 		return err
 	}
-	completeConsumer(settings, group, language)
+	completeConsumer(settings, group, library)
 	return nil
 }
 
@@ -87,11 +88,12 @@ func await[Request, Response any](ctx context.Context, call func(context.Context
 	}
 }
 
-func completeProducer(settings *rmqpb.Settings, language rmqpb.Language) {
+func completeProducer(settings *rmqpb.Settings, library *clients.Traits) {
 	settings.PubSub = &rmqpb.Settings_Publishing{Publishing: &rmqpb.Publishing{
-		Topics:              settings.GetPublishing().GetTopics(),
-		MaxBodySize:         limits.BodyBytes,
-		ValidateMessageType: true,
+		Topics:      settings.GetPublishing().GetTopics(),
+		MaxBodySize: limits.BodyBytes,
+		// A route that leaves types out must not be the judge. The broker checks each send anyway.
+		ValidateMessageType: library.KnowsLite && library.KnowsPriority,
 	}}
 	// Some clients adopt the count that comes back, so keep the user's.
 	attempts := settings.GetBackoffPolicy().GetMaxAttempts()
@@ -99,10 +101,10 @@ func completeProducer(settings *rmqpb.Settings, language rmqpb.Language) {
 		attempts = sendAttempts
 	}
 	// Producers accept only the exponential form.
-	settings.BackoffPolicy = exponentialPolicy(attempts, firstSendPauseMs, longestSendPauseMs, 2, language)
+	settings.BackoffPolicy = exponentialPolicy(attempts, firstSendPauseMs, longestSendPauseMs, 2, library)
 }
 
-func completeConsumer(settings *rmqpb.Settings, group *apipb.GroupConfig, language rmqpb.Language) {
+func completeConsumer(settings *rmqpb.Settings, group *apipb.GroupConfig, library *clients.Traits) {
 	clientType := settings.GetClientType()
 	subscription := settings.GetSubscription()
 	subscription.Fifo = new(group.GetFifo() || isLite(clientType))
@@ -116,30 +118,30 @@ func completeConsumer(settings *rmqpb.Settings, group *apipb.GroupConfig, langua
 	if push || subscription.LongPollingTimeout == nil {
 		subscription.LongPollingTimeout = durationpb.New(defaultPoll)
 	}
-	settings.BackoffPolicy = consumerPolicy(group, language)
+	settings.BackoffPolicy = consumerPolicy(group, library)
 }
 
 // consumerPolicy is the group's back-off in the form that the client can read.
 // It paces only the retries that an ordered push consumer makes in memory: for
 // every other, the broker applies the group's own schedule.
-func consumerPolicy(group *apipb.GroupConfig, language rmqpb.Language) *rmqpb.RetryPolicy {
+func consumerPolicy(group *apipb.GroupConfig, library *clients.Traits) *rmqpb.RetryPolicy {
 	attempts := int32(max(group.GetMaxAttempts(), 1))
 	steps := slices.Clone(group.GetBackoffMs())
 	if len(steps) == 0 {
 		steps = []int64{1000} // An empty list makes the Go and Rust clients panic.
 	}
 	for i, step := range steps {
-		if language == rmqpb.Language_PYTHON { // It drops fractions of a second.
+		if library.WholeSeconds {
 			step = (step + 999) / 1000 * 1000
 		}
 		// A client sends the step back as an invisible time, which must be legal.
 		steps[i] = min(max(step, 1), limits.LongestInvisible.Milliseconds())
 	}
-	if language == rmqpb.Language_NODE_JS {
-		// It ignores a list, so give it the curve from the first step to the longest.
+	if library.CurveInMillis {
+		// The curve runs from the first step to the longest.
 		first, longest := steps[0], slices.Max(steps)
 		multiplier := math.Pow(float64(longest)/float64(first), 1/float64(max(slices.Index(steps, longest), 1)))
-		return exponentialPolicy(attempts, first, longest, float32(multiplier), language)
+		return exponentialPolicy(attempts, first, longest, float32(multiplier), library)
 	}
 	list := &rmqpb.CustomizedBackoff{}
 	for _, step := range steps {
@@ -148,8 +150,8 @@ func consumerPolicy(group *apipb.GroupConfig, language rmqpb.Language) *rmqpb.Re
 	return &rmqpb.RetryPolicy{MaxAttempts: attempts, Strategy: &rmqpb.RetryPolicy_CustomizedBackoff{CustomizedBackoff: list}}
 }
 
-func exponentialPolicy(attempts int32, firstMs, longestMs int64, multiplier float32, language rmqpb.Language) *rmqpb.RetryPolicy {
-	if language == rmqpb.Language_NODE_JS { // It reads the seconds as milliseconds.
+func exponentialPolicy(attempts int32, firstMs, longestMs int64, multiplier float32, library *clients.Traits) *rmqpb.RetryPolicy {
+	if library.CurveInMillis {
 		firstMs, longestMs = firstMs*1000, longestMs*1000
 	}
 	return &rmqpb.RetryPolicy{

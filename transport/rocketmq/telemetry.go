@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -34,19 +34,20 @@ var nodeRepeats = []time.Duration{
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
-	self, language := newOutlet(h.senderOf(ctx)), languageOf(ctx, nil)
+	self, library := newOutlet(h.senderOf(ctx)), libraryOf(ctx)
 	self.may = func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
 	// A stranger's stream is not listed, and ends once it has been told why.
 	refusal := h.admitLocal(ctx, nil, access.AnyUser)
 	if refusal == nil {
 		h.streams.open(self)
 	}
-	defer func() { h.hangUp(self, language) }()
+	defer func() { h.hangUp(self, library.Traits) }()
 	// The Rust client waits for the headers before it sends anything more.
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}
 	if refusal != nil {
+		h.problems.refused(ctx, problemSettings, refusal)
 		return stream.Send(&rmqpb.TelemetryCommand{Status: h.status(refusal)})
 	}
 	requests, ended := readSettings(ctx, stream)
@@ -59,11 +60,11 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 	for {
 		select {
 		case settings := <-requests:
-			language = languageOf(ctx, settings)
-			if answer == nil && language == rmqpb.Language_NODE_JS {
+			library = libraryIn(ctx, settings)
+			if answer == nil && library.MissesFirstSettings {
 				repeats = nodeRepeats
 			}
-			answer = h.answerSettings(ctx, self, settings, language)
+			answer = h.answerSettings(ctx, self, settings, library.Traits)
 			if ctx.Err() != nil {
 				return nil
 			}
@@ -122,22 +123,15 @@ func readSettings(ctx context.Context, stream telemetryStream) (<-chan *rmqpb.Se
 	return requests, ended
 }
 
-func languageOf(ctx context.Context, settings *rmqpb.Settings) rmqpb.Language {
-	if language := settings.GetUserAgent().GetLanguage(); language != rmqpb.Language_LANGUAGE_UNSPECIFIED {
-		return language
-	}
-	return parseLanguage(grpcx.Header(ctx, languageHeader))
-}
-
-func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, language rmqpb.Language) *rmqpb.TelemetryCommand {
+func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, library *clients.Traits) *rmqpb.TelemetryCommand {
 	within, err := namespaceOf(ctx, resourcesOf(settings)...)
 	if err == nil {
-		err = h.completeSettings(ctx, within, settings, language)
+		err = h.completeSettings(ctx, within, settings, library)
 	}
 	if err != nil {
-		// Java ignores a refusal here, and fails to start with no reason. A simple
-		// consumer needs no settings, so let it start and hear why from its first receive.
-		if language == rmqpb.Language_JAVA && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && fault.CodeOf(err) == apipb.Code_FORBIDDEN {
+		h.problems.refused(ctx, problemSettings, err)
+		// A simple consumer needs no settings, so let it start and hear why from its first receive.
+		if library.HidesRefusedSettings && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && fault.CodeOf(err) == apipb.Code_FORBIDDEN {
 			return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}
 		}
 		return &rmqpb.TelemetryCommand{Status: h.status(err)}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -123,7 +124,7 @@ func TestConsumerPolicy(t *testing.T) {
 		{"Node with one step", rmqpb.Language_NODE_JS, []int64{100}, curve(4, 100*second, 100*second, 1)},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			expectEqual(t, consumerPolicy(&apipb.GroupConfig{MaxAttempts: new(uint32(4)), BackoffMs: c.steps}, c.language), c.want)
+			expectEqual(t, consumerPolicy(&apipb.GroupConfig{MaxAttempts: new(uint32(4)), BackoffMs: c.steps}, clients.Identify(c.language.String(), "").Traits), c.want)
 		})
 	}
 }

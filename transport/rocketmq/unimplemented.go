@@ -14,10 +14,9 @@ func (h *handler) notImplemented(ctx context.Context, method string) *rmqpb.Stat
 	if err := h.admitLocal(ctx, nil, access.AnyUser); err != nil {
 		return h.status(err)
 	}
-	return &rmqpb.Status{
-		Code:    rmqpb.Code_NOT_IMPLEMENTED,
-		Message: "Ferry does not implement " + method + ": consume with ReceiveMessage and AckMessage, which keep the group's position",
-	}
+	err := refuse(rmqpb.Code_NOT_IMPLEMENTED, "Ferry does not implement %s: consume with ReceiveMessage and AckMessage, which keep the group's position", method)
+	h.problems.report(ctx, problemUnsupported, err)
+	return h.status(err)
 }
 
 func (h *handler) PullMessage(_ *rmqpb.PullMessageRequest, stream grpc.ServerStreamingServer[rmqpb.PullMessageResponse]) error {

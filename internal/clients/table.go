@@ -1,0 +1,62 @@
+package clients
+
+import "time"
+
+// release has the traits of a library from one version on.
+type release struct {
+	since  string
+	traits *Traits
+}
+
+// step changes the traits from one version on.
+type step struct {
+	since  string
+	change func(*Traits)
+}
+
+// table lists each language's releases, oldest first. A version newer than all is taken to be like the last.
+var table = map[Language][]release{
+	Java: history(
+		Traits{Route: List, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
+		step{"v5.1.0", func(t *Traits) { t.KnowsLite = true }},
+		step{"v5.2.0", func(t *Traits) { t.KnowsPriority = true }},
+	),
+	// 5.1.2 and 5.1.3 call themselves 5.0.1-rc1. The first of them dials each address
+	// of a route, and makes no other call while it waits for a dead one.
+	Go: history(
+		Traits{KnowsLite: true, KnowsPriority: true, CallsWithin: 10 * time.Second},
+		step{"v5.1.4", func(t *Traits) { t.Route, t.LargeFrames = List, true }},
+	),
+	Python: history(Traits{
+		Route: PlaintextList, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
+		WholeSeconds: true, SplitsLiteTopic: true, CallsWithin: 10 * time.Second,
+	}),
+	// The list relies on a quirk, so only the version that was run gets it.
+	Node: history(
+		Traits{
+			KnowsLite: true, KnowsPriority: true, LowestPriorityIsNormal: true,
+			CurveInMillis: true, MissesFirstSettings: true, CallsWithin: time.Second,
+		},
+		step{"v1.0.8", func(t *Traits) { t.Route = PrefixedList }},
+		step{"v1.0.9-0", func(t *Traits) { t.Route = Echo }},
+	),
+	// It goes on calling the dead addresses of a list.
+	Rust: history(Traits{KnowsLite: true, KnowsPriority: true, RareHeartbeat: true, ReusesID: true}),
+	// It uses only the first address of a list.
+	CSharp: history(
+		Traits{CallsWithin: 10 * time.Second},
+		step{"v5.2.1", func(t *Traits) { t.KnowsLite, t.KnowsPriority = true, true }},
+	),
+	// Every release calls itself 5.0.0.
+	CPP: history(Traits{KnowsLite: true, KnowsPriority: true, LargeFrames: true, EmptyPollNotFound: true, CallsWithin: 10 * time.Second}),
+}
+
+func history(oldest Traits, steps ...step) []release {
+	releases := []release{{traits: &oldest}}
+	for _, next := range steps {
+		traits := *releases[len(releases)-1].traits
+		next.change(&traits)
+		releases = append(releases, release{next.since, &traits})
+	}
+	return releases
+}

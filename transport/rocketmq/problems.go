@@ -1,0 +1,94 @@
+package rocketmq
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/peer"
+
+	"github.com/ferrymq/ferry/internal/clients"
+	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+// problem is a reason for which a client cannot work. It is a label.
+type problem string
+
+const (
+	problemRoute       problem = "route_refused"
+	problemSettings    problem = "settings_refused"
+	problemPoll        problem = "poll_refused"
+	problemFrame       problem = "message_too_large"
+	problemUnsupported problem = "unsupported_call"
+)
+
+const (
+	problemLogEvery = time.Minute
+	// mostProblemSeries bounds what made-up versions can cost. Past it, a new version counts as "other".
+	mostProblemSeries = 256
+)
+
+type problemSeries struct {
+	language clients.Language
+	version  string
+	problem  problem
+}
+
+// problems tells the operator of clients that cannot work. Many clients hide the reason
+// from their users, or try again for ever in silence.
+type problems struct {
+	logger hclog.Logger
+	// total may be nil.
+	total *prometheus.CounterVec
+
+	mu   sync.Mutex
+	logs map[problemSeries]*rate.Sometimes
+}
+
+func newProblems(logger hclog.Logger, total *prometheus.CounterVec) *problems {
+	return &problems{logger: logger, total: total, logs: make(map[problemSeries]*rate.Sometimes)}
+}
+
+// report counts a problem of the client that made the call, and logs it once a minute for each library.
+func (p *problems) report(ctx context.Context, what problem, cause error) {
+	library := libraryOf(ctx)
+	series, log := p.admit(problemSeries{library.Language, library.Version, what})
+	if p.total != nil {
+		p.total.WithLabelValues(string(series.language), series.version, string(what)).Inc()
+	}
+	log.Do(func() {
+		address := "unknown"
+		if connection, ok := peer.FromContext(ctx); ok && connection.Addr != nil {
+			address = connection.Addr.String()
+		}
+		id := grpcx.Header(ctx, clientIDHeader)
+		p.logger.Warn("a client cannot work", "problem", what, "language", library.Language, "version", library.Version,
+			"address", address, "client", hclog.Quote(id[:min(len(id), 255)]), "error", hclog.Quote(cause.Error()))
+	})
+}
+
+// refused reports err, unless it is nil or no fault of the client's. RocketMQ numbers its codes as HTTP does, times 100.
+func (p *problems) refused(ctx context.Context, what problem, err error) {
+	if err == nil {
+		return
+	}
+	if code := statusCode(err); code < rmqpb.Code_INTERNAL_ERROR && code != rmqpb.Code_TOO_MANY_REQUESTS {
+		p.report(ctx, what, err)
+	}
+}
+
+func (p *problems) admit(series problemSeries) (problemSeries, *rate.Sometimes) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.logs[series] == nil && len(p.logs) >= mostProblemSeries {
+		series.version = "other"
+	}
+	if p.logs[series] == nil {
+		p.logs[series] = &rate.Sometimes{Interval: problemLogEvery}
+	}
+	return series, p.logs[series]
+}
