@@ -65,6 +65,20 @@ func (n *Node) LongestPeerUptime(ctx context.Context) (longest time.Duration, an
 	return longest, answered
 }
 
+// ShortestUptime is how long the youngest member has been open, if all of them answer.
+func (n *Node) ShortestUptime(ctx context.Context) (shortest time.Duration, allUp bool) {
+	ctx, cancel := context.WithTimeout(ctx, n.tuning.ElectionTimeout)
+	defer cancel()
+	shortest = time.Since(n.opened)
+	for _, answer := range n.probeAll(ctx, n.roster().without(n.self.Id)) {
+		if answer.err != nil || answer.Trouble != apipb.Trouble_TROUBLE_NONE {
+			return 0, false
+		}
+		shortest = min(shortest, time.Duration(answer.UptimeMs)*time.Millisecond)
+	}
+	return shortest, true
+}
+
 // roster returns the newest configuration that this node knows. On the leader it
 // adds those whose join or removal was cut short, which have only a record. Anywhere
 // else such a record may merely be out of date.

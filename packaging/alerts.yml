@@ -167,6 +167,13 @@ groups:
         annotations:
           summary: No timer fires in {{ $value }} topics of {{ $labels.job }}, which a restore or a recovery holds, or an operator has paused.
           action: After a restore, cancel what must not fire, and run `ferry timer resume --held`. `--all` resumes the paused ones too.
+      - alert: FerryTransactionUndecided
+        expr: max by (job) (ferry_transactions_oldest_seconds and on (job, instance) ferry_is_leader == 1) > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A transaction on {{ $labels.job }} has been undecided for {{ $value | humanizeDuration }}.
+          action: Run `ferry txn list`. With no checks, no producer that can answer is connected, so start one, or commit or roll back by hand.
       - alert: FerryTransactionsParked
         expr: max by (job) (ferry_transactions_parked and on (job, instance) ferry_is_leader == 1) > 0
         for: 5m
@@ -192,6 +199,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One send in a hundred to {{ $labels.job }} takes {{ $value | humanizeDuration }}.
+      - alert: FerryClientCannotWork
+        # A series begins at its first case, which increase() does not see.
+        expr: |
+          sum by (job, language, version, problem) (
+            increase(ferry_client_problems_total[15m]) > 0
+              or (ferry_client_problems_total unless ferry_client_problems_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A {{ $labels.language }} {{ $labels.version }} client of {{ $labels.job }} cannot work, with the problem "{{ $labels.problem }}".
+          action: Search the nodes' logs for "a client cannot work", which gives its address and the reason.
       - alert: FerryCallersRefused
         expr: sum by (job, reason) (rate(ferry_auth_refusals_total[5m])) > 0.1
         for: 15m

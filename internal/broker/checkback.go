@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -15,87 +14,48 @@ import (
 const (
 	checkPeriod = 250 * time.Millisecond
 	// orphanPeriod is the pace while no check that is due can be sent.
-	orphanPeriod   = time.Second
-	checksPerStep  = 256
-	checksAtOnce   = 8
-	queriedSenders = 4096
-	// senderChecks go to the sender, which is likeliest to know. Then the topic's
-	// producers take turns, so that one that cannot answer blocks nothing.
-	senderChecks = 3
+	orphanPeriod  = time.Second
+	checksPerStep = 256
+	checksAtOnce  = 8
+	// unprovenChecks is how many producers that may have no checker are asked at a time.
+	unprovenChecks = 3
 )
 
-// reachable is a producer, and a node that has its stream.
-type reachable struct {
-	clientID string
-	node     *apipb.Member
-}
+// outcome is how far a check got.
+type outcome int
 
-type producers struct {
-	byID, byTopic map[string][]reachable
+const (
+	unsent outcome = iota
+	uncounted
+	counted
+)
+
+// retry paces a transaction whose last check did not count. Only the leader knows of it.
+type retry struct {
+	at    int64
+	tries int
 }
 
 // checkTransactions asks producers about the transactions that stay undecided.
 func (t *tenure) checkTransactions() {
+	retries := make(map[uint64]retry)
 	for wait := checkPeriod; t.pause(wait, nil); {
 		wait = checkPeriod
-		if live, due := t.findProducers(); due && t.checkAll(live) == 0 {
+		if live, due := t.findProducers(); due && t.checkAll(live, retries) == 0 {
 			wait = orphanPeriod
+		} else if !due {
+			clear(retries)
 		}
 	}
 }
 
-// findProducers asks every node, if any check is due.
-func (t *tenure) findProducers() (live producers, due bool) {
-	topics, senders := make(map[string]bool), make(map[string]bool)
-	_, _ = t.fsm.DueChecks(t.cluster.Now(), 0, 1, func(topic, sender string) bool {
-		if topics[topic] = true; sender != "" && len(senders) < queriedSenders {
-			senders[sender] = true
-		}
-		return false
-	})
-	if len(topics) == 0 {
-		return live, false
-	}
-	query := &apipb.ProducerQuery{Topics: slices.Collect(maps.Keys(topics)), ClientIds: slices.Collect(maps.Keys(senders))}
-	live = producers{byID: make(map[string][]reachable), byTopic: make(map[string][]reachable)}
-	var mu sync.Mutex
-	t.onEveryNode(func(node *apipb.Member) {
-		list := producersMethod(t.active, t.Broker, node, query)
-		mu.Lock()
-		defer mu.Unlock()
-		for _, producer := range list.GetProducers() {
-			found := reachable{clientID: producer.ClientId, node: node}
-			live.byID[found.clientID] = append(live.byID[found.clientID], found)
-			for _, topic := range producer.Topics {
-				live.byTopic[topic] = append(live.byTopic[topic], found)
-			}
-		}
-	})
-	// Turns need an order that does not depend on which node answered first.
-	for _, list := range live.byTopic {
-		slices.SortFunc(list, func(a, b reachable) int {
-			return cmp.Or(cmp.Compare(a.clientID, b.clientID), cmp.Compare(a.node.Id, b.node.Id))
-		})
-	}
-	return live, true
-}
-
-// candidates lists whom to try for a transaction's next check, in order.
-func (p producers) candidates(open fsm.Undecided) []reachable {
-	sender, others := p.byID[open.Producer], p.byTopic[open.Topic]
-	if len(others) > 0 {
-		turn := int(open.Checks) % len(others)
-		others = slices.Concat(others[turn:], others[:turn])
-	}
-	if open.Checks < senderChecks {
-		return slices.Concat(sender, others)
-	}
-	return slices.Concat(others, sender)
-}
-
-// checkAll sends each check that is due and has a producer, and counts those sent.
-func (t *tenure) checkAll(live producers) (count int) {
+// checkAll sends each check that is due and has a producer, and returns how many counted.
+func (t *tenure) checkAll(live producers, retries map[uint64]retry) (count int) {
 	var stuck sync.Map
+	// One whose check did not count stays due, so any that is not met below has ended, or has nobody to ask.
+	earlier := maps.Clone(retries)
+	clear(retries)
+	every := t.fsm.Settings().GetTxnCheckEveryMs()
 	for from := uint64(0); t.active.Err() == nil; {
 		due, _ := t.fsm.DueChecks(t.cluster.Now(), from, checksPerStep, func(topic, sender string) bool {
 			return len(live.byID[sender])+len(live.byTopic[topic]) > 0
@@ -104,20 +64,30 @@ func (t *tenure) checkAll(live producers) (count int) {
 			break
 		}
 		from = due[len(due)-1].Position + 1
-		sent := make([]bool, len(due))
+		now, outcomes := t.cluster.Now(), make([]outcome, len(due))
 		var workers sync.WaitGroup
 		for worker := range checksAtOnce {
 			workers.Go(func() {
 				for i := worker; i < len(due); i += checksAtOnce {
-					sent[i] = t.check(due[i], live.candidates(due[i]), &stuck)
+					last := earlier[due[i].Position]
+					candidates := live.candidates(due[i], last.tries)
+					if now < last.at {
+						candidates = slices.DeleteFunc(candidates, func(p reachable) bool { return !p.counts(due[i]) })
+					}
+					outcomes[i] = t.check(due[i], candidates, &stuck)
 				}
 			})
 		}
 		workers.Wait()
 		checked := &statepb.Checked{}
 		for i, open := range due {
-			if sent[i] {
+			switch last := earlier[open.Position]; {
+			case outcomes[i] == counted:
 				checked.Positions = append(checked.Positions, open.Position)
+			case outcomes[i] == uncounted:
+				retries[open.Position] = retry{now + every, last.tries + unprovenChecks}
+			case last.tries > 0:
+				retries[open.Position] = last
 			}
 		}
 		if len(checked.Positions) > 0 && t.decide(&statepb.Command{Kind: &statepb.Command_Checked{Checked: checked}}) != nil {
@@ -127,23 +97,31 @@ func (t *tenure) checkAll(live producers) (count int) {
 	return count
 }
 
-// check tries producers until one is sent the question. One that fails goes into
-// stuck, so that it costs one wait and not one for each transaction.
-func (t *tenure) check(open fsm.Undecided, candidates []reachable, stuck *sync.Map) (sent bool) {
+// check tries producers until one that can answer is sent the question. One that fails
+// goes into stuck, so that it costs one wait and not one for each transaction.
+func (t *tenure) check(open fsm.Undecided, candidates []reachable, stuck *sync.Map) (result outcome) {
+	if len(candidates) == 0 {
+		return unsent
+	}
 	half, _ := t.fsm.ReadHalf(open.Position)
 	if half == nil {
-		return false
+		return unsent
 	}
 	half.Topic = open.Topic
 	id := t.transactionSigner().Transaction(open.TopicID, open.Position)
+	guesses := 0
 	for _, producer := range candidates {
-		if _, failed := stuck.Load(producer); failed {
+		if _, failed := stuck.Load(producer); failed || !producer.counts(open) && guesses == unprovenChecks {
 			continue
 		}
-		if notifyMethod(t.active, t.Broker, producer.node, &apipb.Notice{ClientId: producer.clientID, Half: half, TransactionId: id}).GetSent() {
-			return true
+		switch {
+		case !notifyMethod(t.active, t.Broker, producer.node, &apipb.Notice{ClientId: producer.clientID, Half: half, TransactionId: id}).GetSent():
+			stuck.Store(producer, true)
+		case producer.counts(open):
+			return counted
+		default:
+			result, guesses = uncounted, guesses+1
 		}
-		stuck.Store(producer, true)
 	}
-	return false
+	return result
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -23,6 +24,11 @@ var (
 
 // Members is this replica's view of the nodes.
 func (b *Broker) Members() []*apipb.Member { return b.fsm.Members() }
+
+// ShortestUptime is how long the youngest member has been up, if all of them are.
+func (b *Broker) ShortestUptime(ctx context.Context) (time.Duration, bool) {
+	return b.cluster.ShortestUptime(ctx)
+}
 
 // Identify describes this node.
 func (b *Broker) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {

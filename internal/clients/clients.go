@@ -80,9 +80,26 @@ const (
 	PrefixedList
 )
 
+// Reopening says what makes a producer open a Telemetry stream in place of a broken one.
+// Until it has, it cannot be asked about its transactions.
+type Reopening int
+
+const (
+	// ByItself needs no help, or can be given none.
+	ByItself Reopening = iota
+	// OnRefusedHeartbeat is on the code UNRECOGNIZED_CLIENT_TYPE.
+	OnRefusedHeartbeat
+	// OnNewEndpoints is on a route with endpoints that its last one lacked.
+	OnNewEndpoints
+	// Never means that only a new producer has a stream.
+	Never
+)
+
 // Traits are the ways in which libraries differ. Those of the table are shared, and never changed.
 type Traits struct {
 	Route RouteForm
+	// CallsDeadAddresses: it spreads its calls over all the addresses of a list, up or down.
+	CallsDeadAddresses bool
 	// KnowsLite and KnowsPriority say that a route may list that type of message. Other
 	// libraries fail on the whole route.
 	KnowsLite, KnowsPriority bool
@@ -101,11 +118,18 @@ type Traits struct {
 	CurveInMillis bool
 	// MissesFirstSettings: it may not yet be listening when the answer to its settings comes.
 	MissesFirstSettings bool
-	// HidesRefusedSettings: it fails to start with no reason when they are refused.
+	// HidesRefusedSettings: it fails to start, or hangs, with no reason, however they are refused.
 	HidesRefusedSettings bool
+	// HangsOnRefusedSettings: its start never returns, unless the stream ends with an error.
+	HangsOnRefusedSettings bool
+	// PanicsOnNewCodes: a status code that RocketMQ 5.0 lacked ends its process.
+	PanicsOnNewCodes bool
 	// SplitsLiteTopic: it sends each character of a lite topic's name as a name.
 	SplitsLiteTopic bool
 
+	Reopens Reopening
+	// AnswersAtEachAddress: it answers a command on a stream to each address of the list, and keeps those streams.
+	AnswersAtEachAddress bool
 	// CallsWithin is how soon it calls again after its Telemetry stream broke.
 	CallsWithin time.Duration
 	// RareHeartbeat: it may be silent for 30 s while it works on messages.

@@ -24,13 +24,22 @@ var table = map[Language][]release{
 	// 5.1.2 and 5.1.3 call themselves 5.0.1-rc1. The first of them dials each address
 	// of a route, and makes no other call while it waits for a dead one.
 	Go: history(
-		Traits{KnowsLite: true, KnowsPriority: true, CallsWithin: 10 * time.Second},
-		step{"v5.1.4", func(t *Traits) { t.Route, t.LargeFrames = List, true }},
+		Traits{
+			KnowsLite: true, KnowsPriority: true, HidesRefusedSettings: true,
+			Reopens: OnRefusedHeartbeat, AnswersAtEachAddress: true, CallsWithin: 10 * time.Second,
+		},
+		step{"v5.1.4", func(t *Traits) {
+			t.Route, t.LargeFrames, t.Reopens = List, true, ByItself
+			t.HidesRefusedSettings, t.HangsOnRefusedSettings = false, true
+		}},
 	),
-	Python: history(Traits{
-		Route: PlaintextList, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
-		WholeSeconds: true, SplitsLiteTopic: true, CallsWithin: 10 * time.Second,
-	}),
+	Python: history(
+		Traits{
+			Route: PlaintextList, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
+			WholeSeconds: true, SplitsLiteTopic: true, CallsWithin: 10 * time.Second,
+		},
+		step{"v5.1.1", func(t *Traits) { t.Reopens = OnNewEndpoints }},
+	),
 	// The list relies on a quirk, so only the version that was run gets it.
 	Node: history(
 		Traits{
@@ -40,11 +49,13 @@ var table = map[Language][]release{
 		step{"v1.0.8", func(t *Traits) { t.Route = PrefixedList }},
 		step{"v1.0.9-0", func(t *Traits) { t.Route = Echo }},
 	),
-	// It goes on calling the dead addresses of a list.
-	Rust: history(Traits{KnowsLite: true, KnowsPriority: true, RareHeartbeat: true, ReusesID: true}),
+	Rust: history(Traits{
+		CallsDeadAddresses: true, KnowsLite: true, KnowsPriority: true, PanicsOnNewCodes: true,
+		Reopens: Never, RareHeartbeat: true, ReusesID: true,
+	}),
 	// It uses only the first address of a list.
 	CSharp: history(
-		Traits{CallsWithin: 10 * time.Second},
+		Traits{Reopens: Never, CallsWithin: 10 * time.Second},
 		step{"v5.2.1", func(t *Traits) { t.KnowsLite, t.KnowsPriority = true, true }},
 	),
 	// Every release calls itself 5.0.0.

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
@@ -28,6 +29,7 @@ var (
 	liteTopics        = gauge("ferry_lite_topics", "Lite topics that exist.")
 	undecided         = gauge("ferry_transactions_undecided", "Transactions neither committed nor rolled back, the parked ones among them.")
 	parked            = gauge("ferry_transactions_parked", "Undecided transactions that producers are no longer asked about.")
+	oldestUndecided   = gauge("ferry_transactions_oldest_seconds", "How long ago the oldest undecided transaction began, or 0.")
 
 	timersPending = gauge("ferry_timers_pending", "Delayed messages that have not fired.")
 	timersOverdue = gauge("ferry_timers_overdue_seconds", "How long ago the earliest pending timer of a topic that is not paused fell due, or 0.")
@@ -55,6 +57,7 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	out.raft(replica)
 	out.sizes(replica)
+	out.transactions(replica)
 	out.timers(replica)
 	out.groups(replica)
 	out.retention(replica)
@@ -95,6 +98,18 @@ func (out scrape) sizes(replica *cluster.Node) {
 	out.emit(liteTopics, float64(gauges.LiteTopics))
 	out.emit(undecided, float64(gauges.Transactions))
 	out.emit(parked, float64(gauges.Parked))
+}
+
+func (out scrape) transactions(replica *cluster.Node) {
+	oldest, _, err := replica.FSM().Transactions(&apipb.TransactionsRequest{Limit: 1})
+	if err != nil {
+		return
+	}
+	var age int64
+	if len(oldest) > 0 {
+		age = max(replica.Now()-oldest[0].StoredMs, 0)
+	}
+	out.emit(oldestUndecided, seconds(age))
 }
 
 func (out scrape) timers(replica *cluster.Node) {

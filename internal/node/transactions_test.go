@@ -69,8 +69,8 @@ func TestTheFirstDecisionStandsAcrossAFailover(t *testing.T) {
 
 // silentProducer has a stream open, and never answers a check.
 type silentProducer struct {
-	writable       atomic.Bool
-	refused, asked atomic.Int32
+	writable, unproven atomic.Bool
+	refused, asked     atomic.Int32
 }
 
 func (p *silentProducer) Notify(context.Context, *apipb.Notice) bool {
@@ -82,8 +82,8 @@ func (p *silentProducer) Notify(context.Context, *apipb.Notice) bool {
 	return true
 }
 
-func (*silentProducer) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
-	return &apipb.ProducerList{Producers: []*apipb.ProducerList_Producer{{ClientId: "silent", Topics: query.Topics}}}
+func (p *silentProducer) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
+	return &apipb.ProducerList{Producers: []*apipb.ProducerList_Producer{{ClientId: "silent", Topics: query.Topics, Unproven: p.unproven.Load()}}}
 }
 
 func TestOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
@@ -125,4 +125,37 @@ func TestOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
 		t.Errorf("%d checks followed the last", later-asked)
 	}
 	c.Verify()
+}
+
+// A service that only sends plain messages to the topic has no checker.
+func TestChecksToAProducerThatMayHaveNoCheckerParkNothing(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 1)
+	c.Leader().Set(&apipb.Settings{TxnCheckAfterMs: new(int64(1)), TxnCheckEveryMs: new(time.Hour.Milliseconds())})
+	c.Leader().Send("t", &apipb.Message{Id: "m", Body: []byte("m"), Transactional: true})
+	producer := &silentProducer{}
+	producer.writable.Store(true)
+	producer.unproven.Store(true)
+	c.Leader().Admin().(*broker.Broker).SetStreams(producer)
+	awaitAsked := func(want int32) {
+		t.Helper()
+		c.Eventually(func() error {
+			if asked := producer.asked.Load(); asked < want {
+				return fmt.Errorf("it was asked %d times", asked)
+			}
+			return nil
+		})
+	}
+	for round := range int32(3) {
+		awaitAsked(round + 1)
+		time.Sleep(600 * time.Millisecond) // For a check that is too early, and the count of this one.
+		list, err := c.Leader().Admin().ListTransactions(c.Context(), &apipb.TransactionsRequest{})
+		if asked := producer.asked.Load(); err != nil || list.Transactions[0].Checks != 0 || asked != round+1 {
+			t.Fatalf("asked %d times in round %d, the list is %v, %v", asked, round, list, err)
+		}
+		c.Advance(time.Hour)
+	}
+	if age := c.Leader().Metric("ferry_transactions_oldest_seconds"); age < 3*3600 || age > 4*3600 {
+		t.Errorf("the oldest transaction is %v s old, want 3 h", age)
+	}
 }

@@ -44,6 +44,7 @@ type fakeBroker struct {
 	tieErrs   []error
 	requests  []proto.Message
 	ties      []*apipb.ReceiveRequest
+	lastStart time.Time
 }
 
 func (b *fakeBroker) record(request proto.Message) error {

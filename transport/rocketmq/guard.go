@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/grpcx"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -54,6 +55,9 @@ func (h *handler) rechecks() <-chan time.Time {
 
 // sender names the maker of a call among the open streams. Any user can claim any id.
 type sender struct{ clientID, key string }
+
+// listable reports whether the id is fit to be kept.
+func (s sender) listable() bool { return s.clientID != "" && limits.CheckClientID(s.clientID) == nil }
 
 func (h *handler) senderOf(ctx context.Context) sender {
 	return sender{grpcx.Header(ctx, clientIDHeader), h.guard.KeyOf(ctx)}

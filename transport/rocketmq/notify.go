@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// topicProducers is the most that Producers picks for one topic.
+// topicProducers is the most of each sort that Producers picks for one topic.
 const topicProducers = 16
 
 // Notify writes a notice on one stream that its client has open on this node,
@@ -62,30 +63,33 @@ func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryComman
 	return command
 }
 
-// Producers lists, in order of id, the producers with a stream open on this node
-// that the query names, and the first 16 others of each of its topics. It leaves
-// out those that have stopped reading.
+// Producers lists, in order of id, the producers with a stream open on this node that the
+// query names. For each of its topics it adds up to 16 others that are known to use
+// transactions, and as many that are not. It leaves out those that have stopped reading.
 func (s *Service) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
-	named, topicsOf := make(map[string]bool), make(map[string][]string)
+	found := make(map[string]*apipb.ProducerList_Producer)
+	named := make(map[string]bool)
 	for _, id := range query.GetClientIds() {
 		if slices.ContainsFunc(s.streams.find(id, role.produces), func(o *outlet) bool { return !o.stuck() }) {
-			named[id], topicsOf[id] = true, nil
+			named[id], found[id] = true, &apipb.ProducerList_Producer{ClientId: id}
 		}
 	}
 	for _, topic := range slices.Compact(slices.Sorted(slices.Values(query.GetTopics()))) {
-		others := 0
-		for _, id := range s.streams.publishers(topic) {
+		// A map's order varies, so in time every producer has its turn.
+		others := make(map[bool]int)
+		for id, transacts := range s.streams.publishers(topic) {
 			if !named[id] {
-				others++
+				if others[transacts]++; others[transacts] > topicProducers {
+					continue
+				}
+				found[id] = cmp.Or(found[id], &apipb.ProducerList_Producer{ClientId: id, Unproven: !transacts})
 			}
-			if named[id] || others <= topicProducers {
-				topicsOf[id] = append(topicsOf[id], topic)
-			}
+			found[id].Topics = append(found[id].Topics, topic)
 		}
 	}
 	list := &apipb.ProducerList{}
-	for _, id := range slices.Sorted(maps.Keys(topicsOf)) {
-		list.Producers = append(list.Producers, &apipb.ProducerList_Producer{ClientId: id, Topics: topicsOf[id]})
+	for _, id := range slices.Sorted(maps.Keys(found)) {
+		list.Producers = append(list.Producers, found[id])
 	}
 	return list
 }

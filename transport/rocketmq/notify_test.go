@@ -183,12 +183,9 @@ func (n *fakeNode) expectProducers(query *apipb.ProducerQuery, want ...string) {
 func TestProducers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{})
-		var first []string
 		for i := range topicProducers + 3 {
-			id := fmt.Sprintf("p%02d", i)
-			node.start(id, producer())
-			node.start(id, producer())
-			first = append(first, id+" [orders]")
+			node.start(fmt.Sprintf("p%02d", i), producer())
+			node.start(fmt.Sprintf("p%02d", i), producer())
 		}
 		node.start("consumer", consumerSettings(rmqpb.ClientType_PUSH_CONSUMER, "web"))
 		node.send("p18", "refunds")
@@ -197,9 +194,23 @@ func TestProducers(t *testing.T) {
 		node.send("p00", "refunds")
 		node.broker.err = nil
 
-		node.expectProducers(&apipb.ProducerQuery{Topics: []string{"orders", "orders"}}, first[:topicProducers]...)
-		node.expectProducers(&apipb.ProducerQuery{Topics: []string{"orders", "refunds"}, ClientIds: []string{"p00", "p18"}},
-			append(first[:topicProducers+1], "p18 [orders refunds]")...)
+		node.transact("p17")
+		seen := make(map[string]bool)
+		for range 200 {
+			list := node.Producers(&apipb.ProducerQuery{Topics: []string{"orders", "orders"}, ClientIds: []string{"p00"}}).Producers
+			var sure []string
+			for _, found := range list {
+				if seen[found.ClientId] = true; !found.Unproven {
+					sure = append(sure, fmt.Sprint(found.ClientId, found.Topics))
+				}
+			}
+			if len(list) != topicProducers+2 || fmt.Sprint(sure) != "[p00[orders] p17[orders]]" {
+				t.Fatalf("want the one named, the one that uses transactions and %d others, got %v", topicProducers, list)
+			}
+		}
+		if len(seen) != topicProducers+3 {
+			t.Errorf("only %d producers ever had a turn", len(seen))
+		}
 		node.expectProducers(&apipb.ProducerQuery{Topics: []string{"refunds"}, ClientIds: []string{"p01", "consumer", "no stream"}}, "p01 []", "p18 [refunds]")
 
 		_, err := node.handler.NotifyClientTermination(incoming(t, "p18"), &rmqpb.NotifyClientTerminationRequest{})

@@ -34,6 +34,8 @@ type outlet struct {
 	// declared says that the role is from the stream's own Settings.
 	declared bool
 	topics   []string
+	// transacts says that its client has made a transactional call, and so can answer a check.
+	transacts bool
 }
 
 // handover is a notice on its way to the goroutine that writes a stream.

@@ -20,6 +20,9 @@ func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest
 	of, err := h.presence(ctx, request.Group, false)
 	if err == nil {
 		h.streams.infer(h.senderOf(ctx), role{request.ClientType, of.namespace, of.group}, "")
+		if request.ClientType == rmqpb.ClientType_PRODUCER {
+			err = h.promptByHeartbeat(ctx)
+		}
 	}
 	return &rmqpb.HeartbeatResponse{Status: h.status(err)}, nil
 }

@@ -23,6 +23,8 @@ const (
 	problemSettings    problem = "settings_refused"
 	problemPoll        problem = "poll_refused"
 	problemFrame       problem = "message_too_large"
+	problemAccessPoint problem = "access_point"
+	problemNoStream    problem = "no_transaction_checks"
 	problemUnsupported problem = "unsupported_call"
 )
 
@@ -71,14 +73,17 @@ func (p *problems) report(ctx context.Context, what problem, cause error) {
 	})
 }
 
-// refused reports err, unless it is nil or no fault of the client's. RocketMQ numbers its codes as HTTP does, times 100.
+// refused reports err, unless it is nil or will pass by itself.
 func (p *problems) refused(ctx context.Context, what problem, err error) {
-	if err == nil {
-		return
-	}
-	if code := statusCode(err); code < rmqpb.Code_INTERNAL_ERROR && code != rmqpb.Code_TOO_MANY_REQUESTS {
+	if err != nil && isClientsFault(err) {
 		p.report(ctx, what, err)
 	}
+}
+
+// isClientsFault relies on RocketMQ numbering its codes as HTTP does, times 100.
+func isClientsFault(err error) bool {
+	code := statusCode(err)
+	return code < rmqpb.Code_INTERNAL_ERROR && code != rmqpb.Code_TOO_MANY_REQUESTS
 }
 
 func (p *problems) admit(series problemSeries) (problemSeries, *rate.Sometimes) {

@@ -49,7 +49,7 @@ func newRegistry() *registry {
 // open lists the outlet of a new stream, if it can.
 func (r *registry) open(o *outlet) {
 	clientID := o.clientID
-	if clientID == "" || limits.CheckClientID(clientID) != nil {
+	if !o.listable() {
 		return
 	}
 	r.mu.Lock()
@@ -189,6 +189,25 @@ func (r *registry) find(clientID string, fits func(role) bool) (found []*outlet)
 	return found
 }
 
+func (r *registry) has(from sender) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.ContainsFunc(r.byClient[from.clientID], func(o *outlet) bool { return o.sender == from })
+}
+
+// noteTransacting marks a client's streams. It returns those of them that have sent Settings, and were not marked before.
+func (r *registry) noteTransacting(from sender) (fresh []*outlet) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, o := range r.own(from) {
+		if !o.transacts && o.declared {
+			fresh = append(fresh, o)
+		}
+		o.transacts = true
+	}
+	return fresh
+}
+
 func (r *registry) roleOf(o *outlet) role {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -226,15 +245,15 @@ func (r *registry) groupOf(from sender) string {
 	return ""
 }
 
-// publishers returns the ids of a topic's producers, in order.
-func (r *registry) publishers(topic string) (ids []string) {
+// publishers returns the ids of a topic's producers, and whether each has made a transactional call.
+func (r *registry) publishers(topic string) (transacts map[string]bool) {
 	r.mu.RLock()
+	defer r.mu.RUnlock()
+	transacts = make(map[string]bool)
 	for o := range r.byTopic[topic] {
 		if !o.stuck() && o.may(access.Send().Topic(topic)) {
-			ids = append(ids, o.clientID)
+			transacts[o.clientID] = transacts[o.clientID] || o.transacts
 		}
 	}
-	r.mu.RUnlock()
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	return transacts
 }

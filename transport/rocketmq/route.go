@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -21,7 +22,7 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 		queues, err = h.route(ctx, to, request.Topic, request.Endpoints)
 	}
 	h.problems.refused(ctx, problemRoute, err)
-	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: queues}, nil
+	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: h.promptByRoute(ctx, queues)}, nil
 }
 
 // QueryAssignment gives every consumer the whole route. Leases share a topic
@@ -57,6 +58,10 @@ func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, r
 	entry, err := accessPoint(requested, caller.authority)
 	if err != nil {
 		return nil, err
+	}
+	if caller.CallsDeadAddresses && len(entry.Addresses) > 1 {
+		h.problems.report(ctx, problemAccessPoint, fmt.Errorf(
+			"its access point has %d addresses, and it goes on calling one that is down; give it one name for all nodes, or a load balancer", len(entry.Addresses)))
 	}
 	accepted := acceptedTypes(topicType, caller.Traits)
 	var queues []*rmqpb.MessageQueue

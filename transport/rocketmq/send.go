@@ -26,7 +26,7 @@ func KeepsNothingOf(request any) bool {
 
 func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageRequest) (*rmqpb.SendMessageResponse, error) {
 	receipts, err := h.send(ctx, request)
-	response := &rmqpb.SendMessageResponse{Status: h.status(err)}
+	response := &rmqpb.SendMessageResponse{Status: h.sendStatus(ctx, err)}
 	if len(request.Messages) > limits.Batch {
 		return response, nil
 	}
@@ -65,6 +65,9 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	}
 	from := h.senderOf(ctx)
 	request.ClientId = from.clientID
+	if request.Messages[0].Transactional {
+		h.noteTransacting(ctx)
+	}
 	response, err := h.broker.Send(ctx, request)
 	if err != nil {
 		return nil, fault.HideHolder(err, h.guard.CallerOf(ctx).SeesHolder)

@@ -63,6 +63,8 @@ type Broker interface {
 	GroupConfig(ctx context.Context, group string) (*apipb.GroupConfig, error)
 	// Members is this node's view of the cluster, in a stable order.
 	Members() []*apipb.Member
+	// ShortestUptime is how long the youngest member has been up, if all of them are.
+	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
 }
 
 // Config is what Register needs.
@@ -105,6 +107,8 @@ type handler struct {
 	logger hclog.Logger
 	// Each of these bounds a log line that any call could cause.
 	failures, staleForwards, lostReports rate.Sometimes
+	streamless                           *streamless
+	starts                               *starts
 	problems                             *problems
 	names                                *nameCache
 	streams                              *registry
@@ -124,6 +128,8 @@ func newHandler(closing context.Context, config Config) *handler {
 		failures:      rate.Sometimes{Interval: logEvery},
 		staleForwards: rate.Sometimes{Interval: logEvery},
 		lostReports:   rate.Sometimes{Interval: logEvery},
+		streamless:    newStreamless(),
+		starts:        &starts{broker: config.Broker},
 		problems:      newProblems(logger, config.Problems),
 		names:         newNameCache(closing, net.DefaultResolver.LookupNetIP),
 		streams:       newRegistry(),

@@ -104,6 +104,22 @@ func (h *handler) status(err error) *rmqpb.Status {
 	return &rmqpb.Status{Code: code, Message: validText(err.Error())}
 }
 
+// olderCodes stand in for those that a send can get, and RocketMQ 5.0 lacked.
+var olderCodes = map[rmqpb.Code]rmqpb.Code{
+	rmqpb.Code_MESSAGE_BODY_EMPTY:        rmqpb.Code_BAD_REQUEST,
+	rmqpb.Code_ILLEGAL_LITE_TOPIC:        rmqpb.Code_BAD_REQUEST,
+	rmqpb.Code_LITE_TOPIC_QUOTA_EXCEEDED: rmqpb.Code_FORBIDDEN,
+}
+
+// sendStatus is status in a code that the sender knows.
+func (h *handler) sendStatus(ctx context.Context, err error) *rmqpb.Status {
+	status := h.status(err)
+	if older, isNew := olderCodes[status.Code]; isNew && libraryOf(ctx).PanicsOnNewCodes {
+		status.Code = older
+	}
+	return status
+}
+
 // leaseStatus is status for a call about a receipt handle. A handle dies with
 // its topic or group, and a push consumer repeats the call for ever unless it
 // hears exactly that.

@@ -1,16 +1,18 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/clients"
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -29,8 +31,8 @@ var nodeRepeats = []time.Duration{
 // Telemetry answers each Settings, and writes the notices that Notify hands it.
 // Only this goroutine sends on the stream.
 //
-// Unless the stream itself broke, it ends with gRPC's status OK. The Node client
-// stops listening for errors when it lets a stream go, and would die of one.
+// It ends with gRPC's status OK, unless the stream itself broke or the library needs an
+// error. The Node client stops listening for errors when it lets a stream go, and would die of one.
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
@@ -48,7 +50,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 	}
 	if refusal != nil {
 		h.problems.refused(ctx, problemSettings, refusal)
-		return stream.Send(&rmqpb.TelemetryCommand{Status: h.status(refusal)})
+		return cmp.Or(endingFor(library.Traits, h.status(refusal)), stream.Send(&rmqpb.TelemetryCommand{Status: h.status(refusal)}))
 	}
 	requests, ended := readSettings(ctx, stream)
 	var (
@@ -67,6 +69,9 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 			answer = h.answerSettings(ctx, self, settings, library.Traits)
 			if ctx.Err() != nil {
 				return nil
+			}
+			if err := endingFor(library.Traits, answer.Status); err != nil {
+				return err
 			}
 		case <-repeat:
 		case <-recheck:
@@ -97,6 +102,14 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 			repeat, repeats = time.After(repeats[0]), repeats[1:]
 		}
 	}
+}
+
+// endingFor returns the error that must end a stream for its client to hear of a refusal, or nil.
+func endingFor(library *clients.Traits, answer *rmqpb.Status) error {
+	if answer.Code == rmqpb.Code_OK || !library.HangsOnRefusedSettings {
+		return nil
+	}
+	return status.Errorf(codes.FailedPrecondition, "%s: %s", answer.Code, answer.Message)
 }
 
 // readSettings yields the Settings on stream, and then why it ended. The other
@@ -131,7 +144,7 @@ func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rm
 	if err != nil {
 		h.problems.refused(ctx, problemSettings, err)
 		// A simple consumer needs no settings, so let it start and hear why from its first receive.
-		if library.HidesRefusedSettings && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && fault.CodeOf(err) == apipb.Code_FORBIDDEN {
+		if library.HidesRefusedSettings && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && isClientsFault(err) {
 			return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}
 		}
 		return &rmqpb.TelemetryCommand{Status: h.status(err)}

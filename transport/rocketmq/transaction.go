@@ -2,8 +2,10 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
 	"strings"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -19,6 +21,7 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 	if err != nil {
 		return err
 	}
+	h.noteTransacting(ctx)
 	if strings.TrimSpace(request.TransactionId) == "" {
 		return refuse(rmqpb.Code_INVALID_TRANSACTION_ID, "transaction_id is blank; pass the one that the send returned")
 	}
@@ -35,4 +38,18 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 		Commit:        request.Resolution == rmqpb.TransactionResolution_COMMIT,
 	})
 	return err
+}
+
+// noteTransacting takes an admitted call that begins or ends a transaction.
+func (h *handler) noteTransacting(ctx context.Context) {
+	from, library := h.senderOf(ctx), libraryOf(ctx)
+	for _, stream := range h.streams.noteTransacting(from) {
+		if library.AnswersAtEachAddress {
+			go h.keepSpares(stream)
+		}
+	}
+	if library.Reopens == clients.Never && !h.streams.has(from) {
+		h.problems.report(ctx, problemNoStream, errors.New(
+			"its Telemetry stream has ended and it opens no other, so it cannot be asked about undecided transactions; have it make a new producer"))
+	}
 }

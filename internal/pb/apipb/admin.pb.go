@@ -4693,7 +4693,9 @@ type ProducerList_Producer struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	// Which of the query's topics it publishes to.
-	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	// It has made no transactional call, so it may have nothing that answers a check.
+	Unproven      bool `protobuf:"varint,3,opt,name=unproven,proto3" json:"unproven,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4740,6 +4742,13 @@ func (x *ProducerList_Producer) GetTopics() []string {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *ProducerList_Producer) GetUnproven() bool {
+	if x != nil {
+		return x.Unproven
+	}
+	return false
 }
 
 var File_ferry_v1_admin_proto protoreflect.FileDescriptor
@@ -5082,12 +5091,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rProducerQuery\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12\x1d\n" +
 	"\n" +
-	"client_ids\x18\x02 \x03(\tR\tclientIds\"\x8e\x01\n" +
+	"client_ids\x18\x02 \x03(\tR\tclientIds\"\xaa\x01\n" +
 	"\fProducerList\x12=\n" +
-	"\tproducers\x18\x01 \x03(\v2\x1f.ferry.v1.ProducerList.ProducerR\tproducers\x1a?\n" +
+	"\tproducers\x18\x01 \x03(\v2\x1f.ferry.v1.ProducerList.ProducerR\tproducers\x1a[\n" +
 	"\bProducer\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
-	"\x06topics\x18\x02 \x03(\tR\x06topics\"\xd5\x01\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1a\n" +
+	"\bunproven\x18\x03 \x01(\bR\bunproven\"\xd5\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +

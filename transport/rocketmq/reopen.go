@@ -1,0 +1,118 @@
+package rocketmq
+
+import (
+	"context"
+	"maps"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/peer"
+
+	"github.com/ferrymq/ferry/internal/clients"
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+// A producer is asked about its transactions on its Telemetry stream, which dies with
+// its node. Several libraries take minutes to open another, so they are prompted.
+
+const (
+	// promptEvery is over the 30 s between a client's routes. So a route with the
+	// prompt is followed by one without, and the next prompt is news again.
+	promptEvery = 45 * time.Second
+	// mostStreamless bounds the producers that wait for a prompt. Any more reopen in their own time.
+	mostStreamless = 10_000
+)
+
+// promptByHeartbeat takes a producer's heartbeat. That shares a connection with its
+// stream, so the stream is on this node or broken. An error is the prompt.
+func (h *handler) promptByHeartbeat(ctx context.Context) error {
+	from, reopens := h.senderOf(ctx), libraryOf(ctx).Reopens
+	if reopens == clients.ByItself || h.streams.has(from) {
+		return nil
+	}
+	switch reopens {
+	case clients.OnRefusedHeartbeat:
+		return refuse(rmqpb.Code_UNRECOGNIZED_CLIENT_TYPE, "this producer's Telemetry stream has ended; send its settings again")
+	case clients.OnNewEndpoints:
+		h.streamless.note(from)
+	}
+	return nil
+}
+
+// promptByRoute adds a queue that nothing is sent to, whose endpoints the client has not seen.
+func (h *handler) promptByRoute(ctx context.Context, queues []*rmqpb.MessageQueue) []*rmqpb.MessageQueue {
+	if from := h.senderOf(ctx); len(queues) == 0 || h.streams.has(from) || !h.streamless.take(from) {
+		return queues
+	}
+	var local net.Addr
+	if connection, ok := peer.FromContext(ctx); ok {
+		local = connection.LocalAddr
+	}
+	return append(queues, &rmqpb.MessageQueue{
+		Topic:      queues[0].Topic,
+		Permission: rmqpb.Permission_NONE,
+		Broker:     &rmqpb.Broker{Name: "ferry-telemetry", Endpoints: respell(queues[0].Broker.Endpoints, local)},
+	})
+}
+
+// respell returns other endpoints that lead where these do, and to this node if it is among them.
+func respell(known *rmqpb.Endpoints, local net.Addr) *rmqpb.Endpoints {
+	address := known.Addresses[0].CloneVT()
+	if local != nil {
+		self, _ := parseAddress(local.String())
+		for _, listed := range known.Addresses {
+			if listed.Host == self.GetHost() && listed.Port == self.GetPort() {
+				address = self
+			}
+		}
+	}
+	// An IP can pass for a name, and a name's case means nothing to DNS or a certificate.
+	switch upper := strings.ToUpper(address.Host); {
+	case known.Scheme == rmqpb.AddressScheme_IPv6:
+		address.Host = "[" + strings.Trim(address.Host, "[]") + "]"
+	case upper != address.Host:
+		address.Host = upper
+	default:
+		address.Host = strings.ToLower(address.Host)
+	}
+	return &rmqpb.Endpoints{Scheme: rmqpb.AddressScheme_DOMAIN_NAME, Addresses: []*rmqpb.Address{address}}
+}
+
+// streamless holds the producers that have lately called with no stream.
+type streamless struct {
+	mu      sync.Mutex
+	waiting map[sender]prompt
+	swept   time.Time
+}
+
+type prompt struct{ needed, given time.Time }
+
+func newStreamless() *streamless { return &streamless{waiting: make(map[sender]prompt)} }
+
+func (s *streamless) note(from sender) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.swept) > promptEvery {
+		maps.DeleteFunc(s.waiting, func(_ sender, p prompt) bool { return time.Since(p.needed) > 2*promptEvery })
+		s.swept = time.Now()
+	}
+	if p, known := s.waiting[from]; known || len(s.waiting) < mostStreamless && from.listable() {
+		p.needed = time.Now()
+		s.waiting[from] = p
+	}
+}
+
+// take reports whether to prompt a producer now.
+func (s *streamless) take(from sender) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.waiting[from]
+	if time.Since(p.needed) > promptEvery || time.Since(p.given) < promptEvery {
+		return false
+	}
+	p.given = time.Now()
+	s.waiting[from] = p
+	return true
+}

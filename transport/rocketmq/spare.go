@@ -1,0 +1,55 @@
+package rocketmq
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+)
+
+// startsEvery is how often a node looks for restarts of its peers, while a producer needs that.
+const startsEvery = 2 * time.Second
+
+// keepSpares has a producer hold a stream to every node, so that it can be asked about
+// its transactions when this one has gone. Nothing prompts its library once a stream has
+// broken, but it opens those streams to answer any question. It returns when the stream ends.
+func (h *handler) keepSpares(stream *outlet) {
+	question := &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_VerifyMessageCommand{
+		VerifyMessageCommand: &rmqpb.VerifyMessageCommand{Nonce: "spare streams"},
+	}}
+	var asked time.Time
+	for tick := time.Tick(startsEvery); ; {
+		// The client makes no other call while it dials a dead address, for 5 s.
+		if latest, allUp := h.starts.latest(h.closing); allUp && latest.After(asked) {
+			asked = time.Now()
+			stream.offer(h.closing, question)
+		}
+		select {
+		case <-tick:
+		case <-stream.closed:
+			return
+		}
+	}
+}
+
+// starts shares one look at the members among all streams.
+type starts struct {
+	broker Broker
+
+	mu           sync.Mutex
+	looked, last time.Time
+	allUp        bool
+}
+
+// latest returns when a member last started, if all are up.
+func (s *starts) latest(ctx context.Context) (time.Time, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.looked) >= startsEvery/2 {
+		began := time.Now()
+		uptime, allUp := s.broker.ShortestUptime(ctx)
+		s.looked, s.last, s.allUp = time.Now(), began.Add(-uptime), allUp
+	}
+	return s.last, s.allUp
+}
