@@ -1,7 +1,6 @@
 package rocketmq
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -28,6 +27,10 @@ var nodeRepeats = []time.Duration{
 	2 * time.Second, 5 * time.Second, 20 * time.Second,
 }
 
+// headersAfter is how long a stream's headers wait to go with the answer to its Settings.
+// The Rust client takes them for the end of its start, which the answer really is.
+const headersAfter = 200 * time.Millisecond
+
 // Telemetry answers each Settings, and writes the notices that Notify hands it.
 // Only this goroutine sends on the stream.
 //
@@ -44,13 +47,13 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 		h.streams.open(self)
 	}
 	defer func() { h.hangUp(self, library.Traits) }()
-	// The Rust client waits for the headers before it sends anything more.
-	if err := stream.SendHeader(nil); err != nil {
-		return err
-	}
 	if refusal != nil {
 		h.problems.refused(ctx, problemSettings, refusal)
-		return cmp.Or(endingFor(library.Traits, h.status(refusal)), stream.Send(&rmqpb.TelemetryCommand{Status: h.status(refusal)}))
+		told := &rmqpb.TelemetryCommand{Status: h.status(refusal)}
+		if err := endingFor(library.Traits, told.Status); err != nil {
+			return err
+		}
+		return stream.Send(told)
 	}
 	requests, ended := readSettings(ctx, stream)
 	var (
@@ -58,6 +61,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 		repeats []time.Duration
 		repeat  <-chan time.Time
 		recheck = h.rechecks()
+		headers = time.After(headersAfter)
 	)
 	for {
 		select {
@@ -74,6 +78,9 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 				return err
 			}
 		case <-repeat:
+		case <-headers:
+			_ = stream.SendHeader(nil) // It fails if an answer has taken them along.
+			continue
 		case <-recheck:
 			if !self.may(access.AnyUser) {
 				return nil
