@@ -1,5 +1,4 @@
-// Driver works the Go client's push consumer for the tests. lib/driver.js describes
-// the exchange, of which it knows only open.
+// Driver works the Go client for the tests. lib/driver.js describes the exchange.
 package main
 
 import (
@@ -7,21 +6,28 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"time"
 
 	rocketmq "github.com/apache/rocketmq-clients/golang/v5"
-	"github.com/apache/rocketmq-clients/golang/v5/credentials"
 )
 
 type request struct {
-	Call, Client                                 int
+	Call, Client, Receipt                        int
 	Question                                     *int
 	Op, Kind, Endpoints, Namespace, Topic, Group string
-	Answer                                       string
-	Cache                                        int32
+	AccessKey, Secret                            string
+	Answer, Body, MessageGroup, ID, Handle       string
+	Cache, Count                                 int32
+	Priority                                     *int32
+	Due, Invisible                               int64
+	Transactional                                bool
 }
 
+// client is a producer or a consumer, which takes the ops after open.
+type client func(request) (any, error)
+
 type driver struct {
+	clients sync.Map
+
 	mu        sync.Mutex
 	questions []chan string
 }
@@ -44,8 +50,9 @@ func main() {
 }
 
 func (d *driver) reply(line request) {
-	reply := map[string]any{"call": line.Call}
-	if err := d.open(line); err != nil {
+	result, err := d.run(line)
+	reply := map[string]any{"call": line.Call, "result": result}
+	if err != nil {
 		reply["error"] = err.Error()
 	}
 	d.mu.Lock()
@@ -53,41 +60,32 @@ func (d *driver) reply(line request) {
 	write(reply)
 }
 
-func (d *driver) open(line request) error {
-	if line.Op != "open" || line.Kind != "push" {
-		return fmt.Errorf("no op %s for a client of kind %s", line.Op, line.Kind)
+func (d *driver) run(line request) (any, error) {
+	if opened, ok := d.clients.Load(line.Client); ok {
+		return opened.(client)(line)
 	}
-	options := []rocketmq.PushConsumerOption{
-		rocketmq.WithPushAwaitDuration(5 * time.Second),
-		rocketmq.WithPushSubscriptionExpressions(map[string]*rocketmq.FilterExpression{line.Topic: rocketmq.SUB_ALL}),
-		rocketmq.WithPushMessageListener(&rocketmq.FuncMessageListener{Consume: func(view *rocketmq.MessageView) rocketmq.ConsumerResult {
-			if d.ask(line.Client, view) == "success" {
-				return rocketmq.SUCCESS
-			}
-			return rocketmq.FAILURE
-		}}),
+	open := map[string]func(request) (client, error){"producer": d.producer, "simple": d.simple, "push": d.push}[line.Kind]
+	if open == nil {
+		return nil, fmt.Errorf("no client of kind %s", line.Kind)
 	}
-	if line.Cache > 0 {
-		options = append(options, rocketmq.WithPushMaxCacheMessageCount(line.Cache))
+	opened, err := open(line)
+	if err == nil {
+		d.clients.Store(line.Client, opened)
 	}
-	consumer, err := rocketmq.NewPushConsumer(&rocketmq.Config{
-		Endpoint: line.Endpoints, NameSpace: line.Namespace, ConsumerGroup: line.Group, Credentials: &credentials.SessionCredentials{},
-	}, options...)
-	if err != nil {
-		return err
-	}
-	return consumer.Start()
+	return nil, err
 }
 
 func (d *driver) ask(client int, view *rocketmq.MessageView) string {
 	answer := make(chan string, 1)
 	d.mu.Lock()
-	write(map[string]any{"question": len(d.questions), "client": client, "message": map[string]any{
-		"id": view.GetMessageId(), "topic": view.GetTopic(), "body": string(view.GetBody()), "attempt": view.GetDeliveryAttempt(),
-	}})
+	write(map[string]any{"question": len(d.questions), "client": client, "message": describe(view)})
 	d.questions = append(d.questions, answer)
 	d.mu.Unlock()
 	return <-answer
+}
+
+func describe(view *rocketmq.MessageView) map[string]any {
+	return map[string]any{"id": view.GetMessageId(), "topic": view.GetTopic(), "body": string(view.GetBody()), "attempt": view.GetDeliveryAttempt()}
 }
 
 func write(line map[string]any) {
