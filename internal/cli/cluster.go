@@ -22,10 +22,11 @@ func (a *app) clusterCommand() *cobra.Command {
 }
 
 type statusView struct {
-	Leader    string     `json:"leader"`
-	ClusterID string     `json:"cluster_id"`
-	Term      uint64     `json:"term"`
-	Nodes     []nodeView `json:"nodes"`
+	Leader       string            `json:"leader"`
+	ClusterID    string            `json:"cluster_id"`
+	Term         uint64            `json:"term"`
+	Nodes        []nodeView        `json:"nodes"`
+	AccessPoints []accessPointView `json:"access_points"`
 }
 
 type nodeView struct {
@@ -72,7 +73,7 @@ func (n nodeView) cells() []any {
 
 func (a *app) statusCommand() *cobra.Command {
 	return a.online(&cobra.Command{
-		Use: "status", Short: "Show each node's role and progress",
+		Use: "status", Short: "Show each node's role and progress, and the access points for clients",
 		Long:    "Show the cluster as the answering node sees it. This works with no leader.",
 		Example: examples("ferry cluster status", "ferry cluster status --json"),
 	}, func(ctx context.Context, cluster *client.Client, _ []string) error {
@@ -81,6 +82,7 @@ func (a *app) statusCommand() *cobra.Command {
 			return err
 		}
 		view := viewStatus(status)
+		view.AccessPoints = viewAccessPoints(view.Nodes, a.credentials != credentials{})
 		if a.json {
 			a.out.JSON(view)
 			return nil
@@ -104,6 +106,7 @@ func (a *app) statusCommand() *cobra.Command {
 			}
 			a.mentionSetAside(node.GetMember().GetName(), node.SetAside)
 		}
+		a.printAccessPoints(view.AccessPoints)
 		return nil
 	})
 }
