@@ -132,11 +132,13 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 	case *statepb.Command_Reject:
 		f.reject(kind.Reject)
 	case *statepb.Command_Skip:
-		return f.skip(kind.Skip)
+		return f.skip(kind.Skip, result)
 	case *statepb.Command_TakeDeadLetters:
 		f.takeDeadLetters(kind.TakeDeadLetters, result)
 	case *statepb.Command_Renew:
 		f.renew(kind.Renew)
+	case *statepb.Command_Join:
+		return f.join(kind.Join)
 	case *statepb.Command_Leave:
 		f.leave(kind.Leave, result)
 	case *statepb.Command_ResetGroup:
@@ -162,7 +164,7 @@ func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (reject
 	case *statepb.Command_CreateGroup:
 		return f.createGroup(kind.CreateGroup, result)
 	case *statepb.Command_UpdateGroup:
-		return f.updateGroup(kind.UpdateGroup, result)
+		return f.updateGroup(kind.UpdateGroup, command.Connected, result)
 	case *statepb.Command_DeleteGroup:
 		return f.deleteGroup(kind.DeleteGroup.GetName())
 	case *statepb.Command_SetSettings:

@@ -70,12 +70,13 @@ func (f *FSM) surveyMore(groups *[]GroupArrears, heads *[]backlogHead) bool {
 	}
 	f.catalog.groups.Ascend(after+"\x00", func(name string, group *statepb.Group) bool {
 		arrears := GroupArrears{Name: name}
-		for cursor := range f.queues.CursorsOf(group.Id) {
-			if backlog := cursor.Backlog(); backlog > 0 {
+		for topic, cursors := range f.cursorsByTopic(group) {
+			if backlog := backlogOf(cursors); backlog > 0 {
+				last := furthestBack(cursors)
 				arrears.Backlog += backlog
-				*heads = append(*heads, backlogHead{cursor.Topic, cursor.Floor(), group.Id, len(*groups)})
+				*heads = append(*heads, backlogHead{topic, last.Floor(), last.Group, len(*groups)})
 			}
-			steps++
+			steps += len(cursors)
 		}
 		if topic, exists := f.catalog.topics.Get(limits.DeadLetterPrefix + name); exists {
 			arrears.DeadLetters = f.queues.Index(topic.Id).Count()

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -252,10 +253,17 @@ func (f *FSM) configureGroup(group *statepb.Group, change *apipb.GroupConfig) {
 	if len(change.GetBackoffMs()) > 0 {
 		config.BackoffMs = nil // Merge appends to a list.
 	}
-	proto.Merge(config, change)
+	if proto.Merge(config, change); config.GetBroadcast() {
+		config.StartLatest, config.BroadcastTimeoutMs = new(true), cmp.Or(config.BroadcastTimeoutMs, new(int64(defaultSilenceMillis)))
+	}
 	group.Config = config
 	f.keyed.Write(store.TableGroups.Key().Uint(group.Id), group)
-	if config.GetStartLatest() != old.GetStartLatest() {
+	switch {
+	case config.GetBroadcast() && !old.GetBroadcast():
+		f.beginBroadcast(group)
+	case old.GetBroadcast() && !config.GetBroadcast():
+		f.endBroadcast(group)
+	case config.GetStartLatest() != old.GetStartLatest():
 		f.queues.SetStart(group.Id, config.GetStartLatest())
 	}
 	// Subscriptions made under the old rules could break the new ones. Clients
@@ -275,7 +283,7 @@ func (f *FSM) createGroup(command *apipb.GroupRequest, result *statepb.Result) e
 	if _, exists := f.catalog.groups.Get(command.Name); exists {
 		return fault.New(apipb.Code_ALREADY_EXISTS, "group %q exists already; change it with `ferry group update`", command.Name)
 	}
-	if err := checkRoom("group", f.catalog.groups.Len(), limits.Groups); err != nil {
+	if err := cmp.Or(checkRoom("group", f.catalog.groups.Len(), limits.Groups), f.checkBroadcast(nil, command, nil)); err != nil {
 		return err
 	}
 	topics, err := f.topicsToTie(command)
@@ -285,17 +293,27 @@ func (f *FSM) createGroup(command *apipb.GroupRequest, result *statepb.Result) e
 	return err
 }
 
-func (f *FSM) updateGroup(command *apipb.GroupRequest, result *statepb.Result) error {
+func (f *FSM) updateGroup(command *apipb.GroupRequest, connected []string, result *statepb.Result) error {
 	group, err := f.catalog.group(command.Name)
+	if err == nil {
+		err = f.checkBroadcast(group, command, connected)
+	}
 	if err != nil {
 		return err
 	}
 	topics, err := f.topicsToTie(command)
-	if err == nil {
-		f.configureGroup(group, command.Config)
-		f.settleGroup(group, topics, result)
+	if err != nil {
+		return err
 	}
-	return err
+	wasBroadcast := group.Config.GetBroadcast()
+	if f.configureGroup(group, command.Config); group.Config.GetBroadcast() && !wasBroadcast {
+		// Otherwise each would miss what is sent before its next call.
+		for _, clientID := range connected {
+			f.addClient(group, clientID, "")
+		}
+	}
+	f.settleGroup(group, topics, result)
+	return nil
 }
 
 // settleGroup ties a group to more topics. From feature level 3 the result does not
@@ -319,6 +337,7 @@ func (f *FSM) deleteGroup(name string) error {
 		return err
 	}
 	_ = f.deleteTopic(limits.DeadLetterPrefix + name) // It may have no dead letters.
+	f.disband(group)
 	f.queues.DeleteGroup(group.Id)
 	f.dropLiteState(group)
 	f.keyed.Delete(store.TableGroups.Key().Uint(group.Id))

@@ -20,6 +20,12 @@ func (f *FSM) cleanup(command *statepb.Cleanup, result *statepb.Result) {
 			result.Count++
 		}
 	}
+	for _, id := range command.SilentClients {
+		if client := f.audience.byID[id]; client != nil {
+			f.dropClient(client, leftBySilence)
+			result.Count++
+		}
+	}
 	result.Count += uint32(f.lites.Expire(f.liteExpiredBy(f.root.Clock), cleanupRows))
 	f.timers.Forget(f.cancelMemory(f.root.Clock))
 	f.recent.Forget(f.recentExpiredBy(f.root.Clock), cleanupRows)

@@ -98,6 +98,7 @@ func (f *FSM) Upkeep() (again, wantsCheckpoint bool, err error) {
 	job, err := query(f, func() (job *compaction, err error) {
 		f.unread.report(f.logger)
 		f.forgottenLog.report(f.logger, "a group has forgotten a filter, and passes over what only that matched")
+		f.silentLog.report(f.logger, "a broadcast client was silent for too long, and has lost its place")
 		job, wantsCheckpoint, err = f.planCompaction()
 		return job, err
 	})

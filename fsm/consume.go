@@ -20,7 +20,7 @@ func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
 	if err != nil {
 		return err
 	}
-	config, invisible := f.catalog.groupsByID[cursor.Group].Config, command.InvisibleMs
+	config, invisible := f.groupOf(cursor.Group).Config, command.InvisibleMs
 	if command.Push && f.root.FeatureLevel >= 3 {
 		invisible = min(invisible, holdMillis(config))
 	}
@@ -53,6 +53,8 @@ func (f *FSM) cursorToPoll(poll *statepb.Lease) (cursor *queue.Cursor, err error
 		cursor, _, err = f.bind(poll.Topic, poll.Group)
 	} else if topic, group, missing := f.pairOrCreate(poll.Topic, poll.Group); missing != nil {
 		return nil, missing
+	} else if group.Config.GetBroadcast() {
+		cursor, err = f.clientCursor(topic, group, poll)
 	} else {
 		cursor, err = f.cursorOrCreate(topic, group)
 	}
@@ -79,7 +81,10 @@ func (f *FSM) checkKind(cursor *queue.Cursor, poll *statepb.Lease) error {
 func (f *FSM) claimed(claim *statepb.Claim) (*queue.Cursor, error) {
 	cursor := f.queues.Cursor(claim.GetGroupId(), claim.GetTopicId())
 	if cursor == nil {
-		return nil, fault.New(apipb.Code_INVALID_HANDLE, "the handle's topic or group has been deleted")
+		return nil, fault.New(apipb.Code_INVALID_HANDLE, "the handle's topic or group has been deleted, or its client has lost its place in a broadcast group")
+	}
+	if client := f.audience.byID[cursor.Group]; client != nil {
+		client.activeClock = f.root.Clock
 	}
 	if cursor.Lost(claim.Token) {
 		return nil, errLostReceipt
@@ -110,7 +115,7 @@ func (f *FSM) changeInvisible(command *statepb.ChangeInvisible) error {
 	if err != nil {
 		return err
 	}
-	config := f.catalog.groupsByID[cursor.Group].Config
+	config := f.groupOf(cursor.Group).Config
 	return cursor.Postpone(command.Claim.Offset, command.Claim.Token, queue.Delay{
 		Clock: f.root.Clock, Millis: command.InvisibleMs, Suspend: command.Suspend,
 		MaxAttempts: config.GetMaxAttempts(), Backoff: config.BackoffMs,
@@ -123,7 +128,7 @@ func (f *FSM) resetGroup(whole *statepb.Command, result *statepb.Result) error {
 	if err != nil {
 		return err
 	}
-	cursor, err := f.cursorOrCreate(topic, group)
+	cursors, err := f.cursorsToReset(topic, group, command.ClientId)
 	if err != nil {
 		return err
 	}
@@ -133,20 +138,29 @@ func (f *FSM) resetGroup(whole *statepb.Command, result *statepb.Result) error {
 		offset, err = index.Search(*command.FromMs)
 		f.keyed.Fail(err)
 	}
-	cursor.Reset(offset)
-	if !whole.KeepFilters {
-		f.reportForgotten(cursor, cursor.ForgetFilters(whole.FiltersInUse), "the group was reset")
+	for _, cursor := range cursors {
+		if cursor.Reset(offset); !whole.KeepFilters {
+			f.reportForgotten(cursor, cursor.ForgetFilters(whole.FiltersInUse), "the group was reset")
+		}
 	}
-	if cursor.Lite() {
+	if cursors[0].Lite() {
 		f.liteTopics.ClearProgress(group.Id)
 		f.lites.ChangedAll(group.Id)
 	}
 	f.changed(0, 0)
 	if f.root.FeatureLevel < 3 {
-		result.Progress = f.describeProgress(cursor, f.root.Clock)
+		result.Progress = f.describeProgress(topic.Id, f.root.Clock, cursors...)
 		result.Progress.Fault = nil
 	}
 	return nil
+}
+
+func (f *FSM) cursorsToReset(topic *statepb.Topic, group *statepb.Group, clientID string) ([]*queue.Cursor, error) {
+	if group.Config.GetBroadcast() || clientID != "" {
+		return f.clientCursors(group, topic, clientID)
+	}
+	cursor, err := f.cursorOrCreate(topic, group)
+	return []*queue.Cursor{cursor}, err
 }
 
 // CheckReset refuses a reset that would meet damage, at which apply would have to stop.

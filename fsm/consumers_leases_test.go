@@ -183,7 +183,7 @@ func (s *consumers) leave() {
 	}
 	due, err := s.DueLeave(func(group, id string) bool { return group == g.name && id == client })
 	s.must(err)
-	goodbye, err := s.Farewell(g.name, client)
+	goodbye, err := s.Farewell(g.name, client, false)
 	s.must(err)
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
 		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},

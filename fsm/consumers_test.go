@@ -63,8 +63,10 @@ func TestConsumersAgainstAModel(t *testing.T) {
 		"left for another filter", "filter forgotten", "crowded", "released unblamed", "released blamed", "expired behind a kept message", "topic forgotten",
 		"woken", "woken in a lite group", "slept through a change", "slept until a lease ran out", "found a half message",
 	)
-	// Look-ups must have found a message in each state.
-	done.require(t, slices.Collect(maps.Values(apipb.GroupState_name))...)
+	// Look-ups must have found a message in each state that a group without broadcast has.
+	states := maps.Clone(apipb.GroupState_name)
+	delete(states, int32(apipb.GroupState_GROUP_STATE_NO_CLIENT))
+	done.require(t, slices.Collect(maps.Values(states))...)
 }
 
 // consumers borrows the replicas of a simulation, and what befalls them.

@@ -137,6 +137,7 @@ func (f *FSM) loadKeyed() error {
 		return err
 	}
 	f.catalog.load(f.keyed)
+	f.loadBroadcasts()
 	f.queues = queue.Load(f.path(indexDir), f.keyed)
 	f.lites = lite.Load(lite.Config{Keyed: f.keyed})
 	f.queues.TokenFloor, f.lites.ForkClock = f.root.Fork.GetTokenFloor(), f.root.Fork.GetClock()

@@ -27,7 +27,7 @@ func (f *FSM) deadLetter(command *statepb.DeadLetter, result *statepb.Result) {
 		if cursor == nil {
 			continue
 		}
-		maxAttempts, move := f.catalog.groupsByID[cursor.Group].Config.GetMaxAttempts(), f.mover(cursor)
+		maxAttempts, move := f.groupOf(cursor.Group).Config.GetMaxAttempts(), f.mover(cursor)
 		cursor.DeadLetter(f.root.Clock, maxAttempts, deadLetterMessages-int(result.Count), func(offset uint64, entry queue.Entry, attempts uint32) bool {
 			if bytes >= deadLetterBytes {
 				return false
@@ -47,7 +47,7 @@ func (f *FSM) reject(claim *statepb.Claim) {
 	}
 }
 
-func (f *FSM) skip(command *apipb.SkipRequest) error {
+func (f *FSM) skip(command *apipb.SkipRequest, result *statepb.Result) error {
 	topic, group, err := f.catalog.pair(command.Topic, command.Group)
 	if err != nil {
 		return err
@@ -56,17 +56,33 @@ func (f *FSM) skip(command *apipb.SkipRequest) error {
 	if !f.queues.Index(topic.Id).Holds(offset) || f.mustRead(f.entryAt(topic.Id, offset).Position).GetId() != command.MessageId {
 		return fault.New(apipb.Code_NOT_FOUND, "topic %q has no message %s at offset %d; look it up again with `ferry message get`", topic.Name, id, offset)
 	}
-	cursor, entry := f.queues.Cursor(group.Id, topic.Id), f.entryAt(topic.Id, offset)
-	if cursor == nil || !entry.IsFor(group.Id) {
+	cursors, entry := f.cursorsIn(group, topic.Id, ""), f.entryAt(topic.Id, offset)
+	if group.Config.GetBroadcast() || command.ClientId != "" {
+		if cursors, err = f.clientCursors(group, topic, command.ClientId); err != nil {
+			return err
+		}
+	}
+	if cursors = slices.DeleteFunc(cursors, func(cursor *queue.Cursor) bool { return !entry.IsFor(cursor.Group) }); len(cursors) == 0 {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q does not read message %s of topic %q, so it is not stuck there", group.Name, id, topic.Name)
 	}
-	switch cursor.Fate(offset, entry, f.root.Clock).State {
-	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
-	case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
+	dead, moved := false, 0
+	for _, cursor := range cursors {
+		switch cursor.Fate(offset, entry, f.root.Clock).State {
+		case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
+			dead = true
+		case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
+		default:
+			// Each client of a broadcast group gets a copy of its own.
+			if result.Unfinished = moved == deadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
+				return nil
+			}
+			cursor.Bury(offset, f.root.Clock, f.mover(cursor))
+			f.changed(topic.Id, cursor.Group)
+			dead, moved = true, moved+1
+		}
+	}
+	if !dead {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q has already finished message %s; see `ferry message get`", group.Name, id)
-	default:
-		cursor.Bury(offset, f.root.Clock, f.mover(cursor))
-		f.changed(topic.Id, group.Id)
 	}
 	return nil
 }
@@ -78,10 +94,11 @@ func (f *FSM) mover(cursor *queue.Cursor) queue.Mover {
 		if record == nil {
 			return false
 		}
-		name := limits.DeadLetterPrefix + f.catalog.groupsByID[cursor.Group].Name
+		group := f.groupOf(cursor.Group)
+		name := limits.DeadLetterPrefix + group.Name
 		topic, exists := f.catalog.topics.Get(name)
 		// It is in this queue already, or came from there. Another copy would come round again.
-		if f.root.FeatureLevel >= 3 && (topic.GetId() == cursor.Topic || slices.Contains(record.DeadIn, cursor.Group)) {
+		if f.root.FeatureLevel >= 3 && (topic.GetId() == cursor.Topic || slices.Contains(record.DeadIn, group.Id)) {
 			return true
 		}
 		if !exists {
@@ -89,10 +106,10 @@ func (f *FSM) mover(cursor *queue.Cursor) queue.Mover {
 		}
 		letter := &statepb.Record{
 			TopicId: topic.Id, Id: record.Id, DueMs: record.DueMs, Message: record.Message, Fingerprint: record.Fingerprint,
-			Origin: &apipb.Origin{Topic: f.catalog.topicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts},
+			Origin: &apipb.Origin{Topic: f.catalog.topicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts, ClientId: f.audience.nameOf(cursor.Group)},
 		}
 		if f.root.FeatureLevel >= 3 {
-			letter.DeadIn = append(record.DeadIn, cursor.Group)
+			letter.DeadIn = append(record.DeadIn, group.Id)
 		}
 		if entry.Due != 0 {
 			letter.DueMs = new(entry.Due)
@@ -139,17 +156,26 @@ func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) b
 	if f.catalog.groupsByID[group].Config.GetLiteParent() == topic.Name && (isLetter || liteTopic == "") {
 		return false
 	}
+	reader := group
+	if f.catalog.groupsByID[group].Config.GetBroadcast() {
+		// The other clients have had it, or came later.
+		client := f.audience.get(group, record.Origin.ClientId)
+		if client == nil || f.queues.Cursor(client.Id, topic.Id) == nil {
+			return false
+		}
+		reader = client.Id
+	}
 	if isLetter {
 		// A copy there would count as another group's dead letter.
-		cursor, offset := f.queues.Cursor(group, topic.Id), record.Origin.Offset
+		cursor, offset := f.queues.Cursor(reader, topic.Id), record.Origin.Offset
 		if cursor == nil || !f.queues.Index(topic.Id).Holds(offset) || f.mustRead(f.entryAt(topic.Id, offset).Position).GetId() != record.Id {
 			return false
 		}
 		cursor.Revive(offset, f.root.Clock)
-		f.changed(topic.Id, group)
+		f.changed(topic.Id, reader)
 	} else {
-		record.TopicId, record.RedrivenTo, record.LiteTopic, record.DeadIn = topic.Id, group, liteTopic, nil
-		_, err := f.publish(record, queue.Entry{Only: group, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
+		record.TopicId, record.RedrivenTo, record.LiteTopic, record.DeadIn = topic.Id, reader, liteTopic, nil
+		_, err := f.publish(record, queue.Entry{Only: reader, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
 		f.keyed.Fail(err)
 	}
 	f.recent.Put(redrivenKey(group, record.Id), nil, f.root.Clock)

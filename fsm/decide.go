@@ -50,6 +50,11 @@ func (f *FSM) Prospect(command *statepb.Command, now int64) (Prospect, error) {
 			return Prospect{}, err
 		}
 		cursor := f.queues.Cursor(group.GetId(), topic.GetId())
+		if group.GetConfig().GetBroadcast() {
+			if cursor, err = f.clientProspect(topic, group, poll); cursor == nil {
+				return Prospect{}, err
+			}
+		}
 		switch {
 		case cursor == nil && topic != nil:
 			return Prospect{}, cmp.Or(f.checkRoomForCursors(1), f.damage(f.queues.Index(topic.Id).CheckOldest()))
@@ -63,7 +68,7 @@ func (f *FSM) Prospect(command *statepb.Command, now int64) (Prospect, error) {
 		}
 		ready, next := cursor.Ready(poll.Filter, clock, limits.Batch)
 		prospect := Prospect{
-			Where: Change{Topic: topic.Id, Group: group.Id}, Ready: ready, Busy: poll.Push && cursor.Busy(poll.Holder, clock),
+			Where: Change{Topic: topic.Id, Group: cursor.Group}, Ready: ready, Busy: poll.Push && cursor.Busy(poll.Holder, clock),
 			Needed: f.recall(command.RequestId, clock) != nil || modern && cursor.MustHearOf(poll.Filter, clock),
 		}
 		if cursor.Lite() {
@@ -79,6 +84,22 @@ func (f *FSM) Prospect(command *statepb.Command, now int64) (Prospect, error) {
 		}
 		return prospect, nil
 	})
+}
+
+// clientProspect is clientCursor with no change. The cursor is nil if the poll would make it.
+func (f *FSM) clientProspect(topic *statepb.Topic, group *statepb.Group, poll *statepb.Lease) (*queue.Cursor, error) {
+	if poll.GetLite() {
+		return nil, errNoLite(group.Name)
+	}
+	client, err := f.findClient(group, poll.Holder, poll.User)
+	if client != nil && topic != nil {
+		if cursor := f.queues.Cursor(client.Id, topic.Id); cursor != nil {
+			return cursor, nil
+		}
+		_, err = f.startOf(client, topic)
+		err = f.damage(err)
+	}
+	return nil, cmp.Or(err, f.checkRoomForClientCursor(group, topic))
 }
 
 // TimersWake is signalled when DueTimers should be called before the time that

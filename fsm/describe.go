@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -83,11 +84,12 @@ func (f *FSM) Readers(name string, now int64) (readers []*apipb.Progress, holder
 			return nil, err
 		}
 		holder = f.holder(topic, f.clockAt(now))
-		index, nameOf := f.queues.Index(topic.Id), func(cursor *queue.Cursor) string { return f.catalog.groupsByID[cursor.Group].Name }
-		cursors := slices.SortedFunc(index.Cursors(), func(a, b *queue.Cursor) int { return strings.Compare(nameOf(a), nameOf(b)) })
-		for _, cursor := range cursors[:min(len(cursors), limits.Batch)] {
-			progress := f.describeProgress(cursor, f.clockAt(now))
-			progress.Group, progress.Finished = nameOf(cursor), index.Next()-progress.Backlog
+		index := f.queues.Index(topic.Id)
+		cursors := f.cursorsByGroup(index)
+		groups := slices.SortedFunc(maps.Keys(cursors), func(a, b *statepb.Group) int { return strings.Compare(a.Name, b.Name) })
+		for _, group := range groups[:min(len(groups), limits.Batch)] {
+			progress := f.describeProgress(topic.Id, f.clockAt(now), cursors[group]...)
+			progress.Group, progress.Finished = group.Name, index.Next()-progress.Backlog
 			readers = append(readers, progress)
 		}
 		return readers, nil
@@ -110,10 +112,11 @@ func (f *FSM) Group(name string, now int64) (*apipb.Group, error) {
 		described := f.measureGroup(group, now)
 		for _, progress := range described.Topics {
 			topic, _ := f.catalog.topics.Get(progress.Topic)
-			for _, use := range f.queues.Cursor(group.Id, topic.Id).Filters() {
-				progress.Filters = append(progress.Filters, describeFilter(use))
+			if cursor := f.queues.Cursor(group.Id, topic.Id); cursor != nil {
+				progress.Filters = describeFilters(cursor)
 			}
 		}
+		described.BroadcastClients = f.describeClients(group, f.clockAt(now))
 		return described, nil
 	})
 }
@@ -149,7 +152,7 @@ func (f *FSM) GroupConfig(name string) (*apipb.GroupConfig, error) {
 
 // Gauges is the size of the replicated state.
 type Gauges struct {
-	Topics, Groups                    int
+	Topics, Groups, BroadcastClients  int
 	TimersPending                     uint64
 	LiteSubscriptions, LiteTombstones uint64
 	LiteTopics                        uint64
@@ -160,7 +163,7 @@ type Gauges struct {
 // Gauges measures the state.
 func (f *FSM) Gauges() (Gauges, error) {
 	return query(f, func() (Gauges, error) {
-		gauges := Gauges{Topics: f.catalog.topics.Len(), Groups: f.catalog.groups.Len(), TimersPending: f.timers.Pending()}
+		gauges := Gauges{Topics: f.catalog.topics.Len(), Groups: f.catalog.groups.Len(), BroadcastClients: len(f.audience.byID), TimersPending: f.timers.Pending()}
 		gauges.LiteSubscriptions, gauges.LiteTombstones = f.lites.Counts()
 		gauges.Transactions, gauges.Parked = f.transactions.Counts()
 		for id := range f.catalog.topicsByID {
@@ -204,8 +207,8 @@ func (f *FSM) measureTopic(topic *statepb.Topic) *apipb.Topic {
 
 func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 	described := &apipb.Group{Name: group.Name, Config: group.Config, CreatedMs: group.CreatedMs}
-	for cursor := range f.queues.CursorsOf(group.Id) {
-		progress := f.describeProgress(cursor, f.clockAt(now))
+	for topic, cursors := range f.cursorsByTopic(group) {
+		progress := f.describeProgress(topic, f.clockAt(now), cursors...)
 		described.Backlog += progress.Backlog
 		described.InFlight += progress.InFlight
 		described.OldestAgeMs = max(described.OldestAgeMs, progress.OldestAgeMs)
@@ -224,6 +227,7 @@ func (f *FSM) describeGroup(group *statepb.Group, now int64) *apipb.Group {
 // measureGroup is measureTopic for a group.
 func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
 	described := f.describeGroup(group, now)
+	described.BroadcastClientCount = uint32(f.audience.count(group.Id))
 	for _, progress := range described.Topics {
 		topic, _ := f.catalog.topics.Get(progress.Topic)
 		progress.Finished = f.queues.Index(topic.Id).Next() - progress.Backlog
@@ -232,10 +236,14 @@ func (f *FSM) measureGroup(group *statepb.Group, now int64) *apipb.Group {
 	return described
 }
 
-func (f *FSM) describeProgress(cursor *queue.Cursor, clock int64) *apipb.Progress {
-	progress := &apipb.Progress{Topic: f.catalog.topicsByID[cursor.Topic].Name, Backlog: cursor.Backlog(), InFlight: cursor.InFlight(clock)}
+// describeProgress takes a group's cursor in a topic, or those of some of its clients.
+func (f *FSM) describeProgress(topic uint64, clock int64, cursors ...*queue.Cursor) *apipb.Progress {
+	progress := &apipb.Progress{Topic: f.catalog.topicsByID[topic].Name, Backlog: backlogOf(cursors)}
+	for _, cursor := range cursors {
+		progress.InFlight += cursor.InFlight(clock)
+	}
 	if progress.Backlog > 0 {
-		if oldest, err := cursor.Oldest(); err != nil {
+		if oldest, err := furthestBack(cursors).Oldest(); err != nil {
 			progress.Fault = fault.Encode(f.damage(err))
 		} else {
 			progress.OldestAgeMs = clock - oldest.Clock

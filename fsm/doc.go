@@ -41,6 +41,7 @@
 //	t id      statepb.Topic
 //	g id      statepb.Group
 //	U name    statepb.User
+//	B id      statepb.BroadcastClient
 //
 // And in a store.Recent it keeps:
 //

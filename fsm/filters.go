@@ -67,16 +67,20 @@ func (f *FSM) passes(selection *statepb.Filter, subject filter.Subject, entry qu
 // rememberFilter notes a poll's filter, or refuses it as one too many. Even then
 // the poll counts towards forgetting the others, which makes room in the end.
 func (f *FSM) rememberFilter(cursor *queue.Cursor, polled *statepb.Filter) error {
-	remembered, gained, forgotten := cursor.Remember(polled, f.root.Clock)
-	f.reportForgotten(cursor, forgotten, "the group has polled for an hour without it")
+	unused := int64(queue.GroupFilterMillis)
+	if f.audience.byID[cursor.Group] != nil {
+		unused = queue.ClientFilterMillis
+	}
+	remembered, gained, forgotten := cursor.Remember(polled, f.root.Clock, unused)
+	f.reportForgotten(cursor, forgotten, "the polls have long gone on without it")
 	if gained && cursor.Lite() {
 		f.lites.ChangedAll(cursor.Group)
 		f.changed(0, 0)
 	}
 	if !remembered {
 		return fault.New(apipb.Code_LIMIT_REACHED,
-			"group %q uses %d other filters on topic %q, which is the limit; use another group, or wait until one has been unused for an hour",
-			f.catalog.groupsByID[cursor.Group].Name, limits.Filters, f.catalog.topicsByID[cursor.Topic].Name)
+			"group %q uses %d other filters on topic %q, which is the limit; use another group, or wait until one has been unused for %s",
+			f.groupOf(cursor.Group).Name, limits.Filters, f.catalog.topicsByID[cursor.Topic].Name, limits.Millis(unused))
 	}
 	return nil
 }
@@ -87,11 +91,18 @@ func (f *FSM) reportForgotten(cursor *queue.Cursor, forgotten []*statepb.Filter,
 		f.forgottenLog.note(func() []any {
 			use := describeFilter(queue.FilterUse{Filter: selection})
 			return []any{
-				"group", f.catalog.groupsByID[cursor.Group].Name, "topic", f.catalog.topicsByID[cursor.Topic].Name,
+				"group", f.groupOf(cursor.Group).Name, "topic", f.catalog.topicsByID[cursor.Topic].Name,
 				"filter", fault.Quote(cmp.Or(use.Sql, use.Tags, "*")), "why", why,
 			}
 		})
 	}
+}
+
+func describeFilters(cursor *queue.Cursor) (described []*apipb.FilterUse) {
+	for _, use := range cursor.Filters() {
+		described = append(described, describeFilter(use))
+	}
+	return described
 }
 
 func describeFilter(use queue.FilterUse) *apipb.FilterUse {

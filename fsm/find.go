@@ -192,16 +192,24 @@ func (f *FSM) describeRecord(record *statepb.Record, message *apipb.Message, pos
 		return nil, false
 	default:
 		entry := f.entryAt(topic.Id, *offset)
-		if found.RedrivenTo = f.catalog.groupsByID[entry.Only].GetName(); entry.Only != 0 && found.RedrivenTo == "" {
+		if found.RedrivenTo = f.groupOf(entry.Only).GetName(); entry.Only != 0 && found.RedrivenTo == "" {
 			return nil, false
 		}
 		at = &statepb.Leased{Offset: *offset, VisibleMs: entry.Visible, DueMs: entry.Due}
-		for cursor := range f.queues.Index(topic.Id).Cursors() {
-			if entry.IsFor(cursor.Group) {
-				found.Fates = append(found.Fates, f.describeFate(cursor, record, message, *offset, entry, clock))
+		found.RedrivenToClient = f.audience.nameOf(entry.Only)
+		for group, cursors := range f.cursorsByGroup(f.queues.Index(topic.Id)) {
+			if len(cursors) == 0 && entry.Only == 0 {
+				found.Fates = append(found.Fates, &apipb.Fate{Group: group.Name, State: apipb.GroupState_GROUP_STATE_NO_CLIENT})
+			}
+			for _, cursor := range cursors {
+				if entry.IsFor(cursor.Group) {
+					found.Fates = append(found.Fates, f.describeFate(cursor, record, message, *offset, entry, clock))
+				}
 			}
 		}
-		slices.SortFunc(found.Fates, func(a, b *apipb.Fate) int { return strings.Compare(a.Group, b.Group) })
+		slices.SortFunc(found.Fates, func(a, b *apipb.Fate) int {
+			return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.ClientId, b.ClientId))
+		})
 	}
 	found.Delivery = delivery(record, message, at)
 	found.Delivery.Topic = topic.Name
@@ -226,7 +234,9 @@ func (f *FSM) describeFate(cursor *queue.Cursor, record *statepb.Record, message
 	if !f.passes(fate.Unless, f.subject(record, message), entry) {
 		fate.State = apipb.GroupState_GROUP_STATE_FILTERED
 	}
-	described := &apipb.Fate{Group: f.catalog.groupsByID[cursor.Group].Name, State: fate.State, Attempt: fate.Attempt, Holder: fate.Holder}
+	described := &apipb.Fate{
+		Group: f.groupOf(cursor.Group).Name, ClientId: f.audience.nameOf(cursor.Group), State: fate.State, Attempt: fate.Attempt, Holder: fate.Holder,
+	}
 	if fate.Until != 0 {
 		described.NextVisibleMs = new(f.root.StampMs + fate.Until - f.root.Clock)
 	}

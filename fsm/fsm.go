@@ -67,6 +67,9 @@ type FSM struct {
 	dirty   atomic.Int64
 	watcher atomic.Pointer[func([]Change)]
 
+	// broadcasts has the names of the broadcast groups, so that the others' heartbeats take no lock.
+	broadcasts sync.Map
+
 	stagedAt   atomic.Pointer[time.Time]
 	dedupBytes atomic.Int64
 	// Each of these bounds a line of the log.
@@ -91,6 +94,7 @@ type FSM struct {
 	garbage      garbage
 	unread       unreadLog
 	forgottenLog eventLog
+	silentLog    eventLog
 	// filtered is the work of the SQL filters in the entry being applied.
 	filtered   int
 	conditions conditions
@@ -98,6 +102,7 @@ type FSM struct {
 	keyed        *store.Keyed
 	root         *statepb.Root
 	catalog      catalog
+	audience     audience
 	queues       *queue.Queues
 	timers       *timer.Store
 	lites        *lite.Registry

@@ -16,7 +16,7 @@ func (f *FSM) holder(topic *statepb.Topic, clock int64) *apipb.Holder {
 	holder := &apipb.Holder{Topic: topic.Name}
 	var most *queue.Cursor
 	for cursor := range index.Cursors() {
-		name, backlog := f.catalog.groupsByID[cursor.Group].Name, cursor.Backlog()
+		name, backlog := f.groupOf(cursor.Group).Name, cursor.Backlog()
 		if backlog > holder.Messages || backlog == holder.Messages && name < holder.Group {
 			most, holder.Group, holder.Messages = cursor, name, backlog
 		}

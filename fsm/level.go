@@ -26,9 +26,9 @@ func LevelOf(command *statepb.Command) uint32 {
 		*statepb.Command_Produce, *statepb.Command_EndTransaction, *statepb.Command_Checked,
 		*statepb.Command_Fire, *statepb.Command_Cancel, *statepb.Command_Reschedule, *statepb.Command_Pause,
 		*statepb.Command_Lease, *statepb.Command_Ack, *statepb.Command_ChangeInvisible, *statepb.Command_Renew, *statepb.Command_Leave,
-		*statepb.Command_DeadLetter, *statepb.Command_Reject, *statepb.Command_Skip, *statepb.Command_TakeDeadLetters,
+		*statepb.Command_DeadLetter, *statepb.Command_Reject, *statepb.Command_TakeDeadLetters,
 		*statepb.Command_SyncLite, *statepb.Command_DeleteLiteTopic,
-		*statepb.Command_DeleteTopic, *statepb.Command_DeleteGroup, *statepb.Command_ResetGroup,
+		*statepb.Command_DeleteTopic, *statepb.Command_DeleteGroup,
 		*statepb.Command_SetSettings, *statepb.Command_PutMember, *statepb.Command_RemoveMember:
 		return 1
 	case *statepb.Command_CreateTopic, *statepb.Command_UpdateTopic:
@@ -38,11 +38,18 @@ func LevelOf(command *statepb.Command) uint32 {
 		}
 		return 1
 	case *statepb.Command_CreateGroup, *statepb.Command_UpdateGroup:
-		if request := cmp.Or(command.GetCreateGroup(), command.GetUpdateGroup()); len(request.GetTopics()) > 0 || request.GetConfig().GetMaxHoldMs() != 0 {
+		request := cmp.Or(command.GetCreateGroup(), command.GetUpdateGroup())
+		config := cmp.Or(request.GetConfig(), &apipb.GroupConfig{})
+		if len(request.GetTopics()) > 0 || config.GetMaxHoldMs() != 0 || config.Broadcast != nil || config.BroadcastTimeoutMs != nil {
 			return 3
 		}
 		return 1
-	case *statepb.Command_Forget:
+	case *statepb.Command_Skip, *statepb.Command_ResetGroup:
+		if command.GetSkip().GetClientId() != "" || command.GetResetGroup().GetClientId() != "" {
+			return 3
+		}
+		return 1
+	case *statepb.Command_Forget, *statepb.Command_Join:
 		return 3
 	case *statepb.Command_ChangeUser:
 		if kind.ChangeUser.GetGrant().GetGrant().GetRight() == apipb.Right_RIGHT_MONITOR {

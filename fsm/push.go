@@ -28,13 +28,17 @@ func holdMillis(config *apipb.GroupConfig) int64 {
 func (f *FSM) renew(command *statepb.Renew) {
 	for _, claim := range command.Claims {
 		if cursor := f.queues.Cursor(claim.GroupId, claim.TopicId); cursor != nil {
-			cursor.Renew(claim.Offset, claim.Token, f.root.Clock, holdMillis(f.catalog.groupsByID[cursor.Group].Config))
+			cursor.Renew(claim.Offset, claim.Token, f.root.Clock, holdMillis(f.groupOf(cursor.Group).Config))
 		}
 	}
 }
 
 func (f *FSM) leave(command *statepb.Leave, result *statepb.Result) {
 	for _, consumer := range command.Consumers {
+		if client := f.audience.byID[consumer.GroupId]; client != nil && command.Farewell {
+			f.dropClient(client, leftByGoodbye)
+			continue
+		}
 		gone := queue.Departure{Group: consumer.GroupId, Holder: consumer.ClientId, Farewell: command.Farewell, Clock: f.root.Clock}
 		f.queues.Release(gone, leaveLeases, func(cursor *queue.Cursor, count int) {
 			result.Count += uint32(count)
@@ -77,7 +81,7 @@ func (f *FSM) Unconfirmed(claims []*statepb.Claim, lives func(holder string) boo
 func (f *FSM) DueLeave(gone func(group, clientID string) bool) (*statepb.Leave, error) {
 	return query(f, func() (command *statepb.Leave, _ error) {
 		f.queues.Holders(func(group uint64, holder string) {
-			if len(command.GetConsumers()) < leaveConsumers && gone(f.catalog.groupsByID[group].Name, holder) {
+			if len(command.GetConsumers()) < leaveConsumers && gone(f.groupOf(group).Name, holder) {
 				command = &statepb.Leave{Consumers: append(command.GetConsumers(), &statepb.Leave_Consumer{GroupId: group, ClientId: holder})}
 			}
 		})
@@ -86,12 +90,16 @@ func (f *FSM) DueLeave(gone func(group, clientID string) bool) (*statepb.Leave, 
 }
 
 // Farewell returns the command for a consumer that has shut down, or nil if it
-// has neither a lease nor a subscription.
-func (f *FSM) Farewell(groupName, clientID string) (*statepb.Leave, error) {
+// has no lease, subscription or place. One that is only presumed to have shut down
+// keeps its place in a broadcast group.
+func (f *FSM) Farewell(groupName, clientID string, presumed bool) (*statepb.Leave, error) {
 	return query(f, func() (*statepb.Leave, error) {
 		group, exists := f.catalog.groups.Get(groupName)
 		if !exists {
 			return nil, nil
+		}
+		if client := f.audience.get(group.Id, clientID); client != nil {
+			return leaveOf(client.Id, clientID, !presumed), nil
 		}
 		known := f.lites.Knows(lite.Client{Group: group.Id, ID: clientID})
 		for cursor := range f.queues.CursorsOf(group.Id) {
@@ -100,6 +108,10 @@ func (f *FSM) Farewell(groupName, clientID string) (*statepb.Leave, error) {
 		if !known {
 			return nil, nil
 		}
-		return &statepb.Leave{Farewell: true, Consumers: []*statepb.Leave_Consumer{{GroupId: group.Id, ClientId: clientID}}}, nil
+		return leaveOf(group.Id, clientID, true), nil
 	})
+}
+
+func leaveOf(id uint64, clientID string, farewell bool) *statepb.Leave {
+	return &statepb.Leave{Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
 }

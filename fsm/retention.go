@@ -127,7 +127,7 @@ func (f *FSM) expireMessage(topic, offset uint64, entry queue.Entry) (read int) 
 
 func (f *FSM) countUnread(topic *statepb.Topic, lost queue.Unread) {
 	f.metrics.ExpiredUnread.Add(float64(lost.Count))
-	f.unread.note(topic.Name, f.catalog.groupsByID[lost.Group].GetName(), lost.Count)
+	f.unread.note(topic.Name, f.groupOf(lost.Group).GetName(), lost.Count)
 }
 
 // DueExpiry returns the retention command for a cluster time, or nil.

@@ -60,6 +60,9 @@ func (f *FSM) bind(topicName, groupName string) (*queue.Cursor, *statepb.Group, 
 	if err != nil {
 		return nil, nil, err
 	}
+	if group.Config.GetBroadcast() {
+		return nil, nil, errNoLite(group.Name)
+	}
 	if kind := topic.Config.GetType(); kind != apipb.TopicType_TOPIC_TYPE_LITE && kind != apipb.TopicType_TOPIC_TYPE_MIXED {
 		return nil, nil, fault.New(apipb.Code_TYPE_CONFLICT, "topic %q is of type %s, and only a lite or mixed topic has lite topics", topic.Name, typeName(kind))
 	}

@@ -1,6 +1,9 @@
 package fsm
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -9,7 +12,8 @@ import (
 )
 
 // A group is tied to a topic for as long as it has a cursor there. Retention keeps
-// what a tied group has not finished.
+// what a tied group has not finished. A broadcast group's tie is no cursor, and keeps
+// nothing: its clients have the cursors.
 
 func (f *FSM) cursorOrCreate(topic *statepb.Topic, group *statepb.Group) (*queue.Cursor, error) {
 	if f.queues.Cursor(group.Id, topic.Id) == nil {
@@ -17,14 +21,63 @@ func (f *FSM) cursorOrCreate(topic *statepb.Topic, group *statepb.Group) (*queue
 			return nil, err
 		}
 	}
-	return f.tie(topic, group), nil
+	f.tie(topic, group)
+	return f.queues.Cursor(group.Id, topic.Id), nil
 }
 
-func (f *FSM) tie(topic *statepb.Topic, group *statepb.Group) *queue.Cursor {
-	if cursor := f.queues.Cursor(group.Id, topic.Id); cursor != nil {
-		return cursor
+func (f *FSM) tie(topic *statepb.Topic, group *statepb.Group) {
+	switch {
+	case f.queues.Tied(group.Id, topic.Id):
+	case group.Config.GetBroadcast():
+		f.queues.Tie(group.Id, topic.Id)
+	default:
+		f.queues.CreateCursor(group.Id, topic.Id, group.Config.GetLiteParent() == topic.Name)
 	}
-	return f.queues.CreateCursor(group.Id, topic.Id, group.Config.GetLiteParent() == topic.Name)
+}
+
+// cursorsByTopic has each topic that a group is tied to, with the group's cursor there
+// or those of its clients.
+func (f *FSM) cursorsByTopic(group *statepb.Group) map[uint64][]*queue.Cursor {
+	byTopic := make(map[uint64][]*queue.Cursor)
+	add := func(id uint64) {
+		for cursor := range f.queues.CursorsOf(id) {
+			byTopic[cursor.Topic] = append(byTopic[cursor.Topic], cursor)
+		}
+	}
+	for topic := range f.queues.TiesOf(group.Id) {
+		byTopic[topic] = nil
+	}
+	add(group.Id)
+	for _, client := range f.audience.of(group.Id) {
+		add(client.Id)
+	}
+	return byTopic
+}
+
+// cursorsByGroup is cursorsByTopic for the groups that are tied to a topic.
+func (f *FSM) cursorsByGroup(index *queue.Index) map[*statepb.Group][]*queue.Cursor {
+	byGroup := make(map[*statepb.Group][]*queue.Cursor)
+	for id := range index.Ties() {
+		byGroup[f.catalog.groupsByID[id]] = nil
+	}
+	for cursor := range index.Cursors() {
+		group := f.groupOf(cursor.Group)
+		byGroup[group] = append(byGroup[group], cursor)
+	}
+	return byGroup
+}
+
+// backlogOf is a group's backlog in a topic: that of the cursor which has the most.
+func backlogOf(cursors []*queue.Cursor) (backlog uint64) {
+	for _, cursor := range cursors {
+		backlog = max(backlog, cursor.Backlog())
+	}
+	return backlog
+}
+
+// furthestBack is the cursor with the oldest unfinished message. There must be one.
+func furthestBack(cursors []*queue.Cursor) *queue.Cursor {
+	return slices.MinFunc(cursors, func(a, b *queue.Cursor) int { return cmp.Compare(a.Floor(), b.Floor()) })
 }
 
 func (f *FSM) checkRoomForCursors(added int) error {
@@ -45,7 +98,7 @@ func (f *FSM) topicsToTie(request *apipb.GroupRequest) (topics []*statepb.Topic,
 		if err != nil {
 			return nil, err
 		}
-		if f.queues.Cursor(group.GetId(), topic.Id) == nil {
+		if !f.queues.Tied(group.GetId(), topic.Id) {
 			topics = append(topics, topic)
 		}
 	}
@@ -65,14 +118,21 @@ func (f *FSM) forget(command *apipb.ForgetRequest) error {
 	if err != nil {
 		return err
 	}
-	cursor := f.queues.Cursor(group.Id, topic.Id)
-	if cursor == nil {
+	if !f.queues.Tied(group.Id, topic.Id) {
 		return fault.New(apipb.Code_NOT_FOUND, "group %q does not read topic %q; see `ferry group describe %s`", group.Name, topic.Name, group.Name)
 	}
-	if cursor.Lite() {
-		f.configureGroup(group, &apipb.GroupConfig{LiteParent: new(string)})
+	for _, cursor := range f.cursorsIn(group, topic.Id, "") {
+		if cursor.Lite() {
+			f.configureGroup(group, &apipb.GroupConfig{LiteParent: new(string)})
+		}
+		f.queues.ForgetCursor(cursor)
 	}
-	f.queues.ForgetCursor(cursor, group.Config.GetStartLatest())
+	if group.Config.GetBroadcast() {
+		f.queues.Untie(group.Id, topic.Id)
+	}
+	if group.Config.GetStartLatest() {
+		f.queues.SkipExisting(group.Id, topic.Id)
+	}
 	f.changed(0, 0)
 	return nil
 }

@@ -47,9 +47,11 @@ func (s *script) renew(a args) error {
 
 func (s *script) leave(a args) ([]string, error) {
 	group, _ := s.catalog.groups.Get(a.text("group"))
-	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
-		Farewell: a.HasArg("farewell"), Consumers: []*statepb.Leave_Consumer{{GroupId: group.Id, ClientId: a.text("client")}},
-	}}})
+	id := group.Id
+	if client := s.audience.get(id, a.text("client")); client != nil {
+		id = client.Id
+	}
+	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Leave{Leave: leaveOf(id, a.text("client"), a.HasArg("farewell"))}})
 	return []string{fmt.Sprint("released ", result.GetCount())}, err
 }
 
@@ -123,6 +125,7 @@ func (s *script) find(a args) (lines []string, err error) {
 		detail(found.RedrivenTo != "", "redriven-to", found.RedrivenTo)
 		for _, fate := range found.Fates {
 			lines = append(lines, fmt.Sprintf("  %s: %s", fate.Group, word(fate.State)))
+			detail(fate.ClientId != "", "client", fate.ClientId)
 			detail(fate.Attempt > 0, "attempt", fate.Attempt)
 			detail(fate.Holder != "", "holder", fate.Holder)
 			detail(fate.NextVisibleMs != nil, "until", since(fate.GetNextVisibleMs()))
@@ -143,4 +146,18 @@ func (s *script) showFilters(name string) (lines []string, err error) {
 		}
 	}
 	return append(lines, fmt.Sprint("forgotten: ", testutil.ToFloat64(s.set.FiltersForgotten))), err
+}
+
+// showClients prints a line for each client of a broadcast group, and what those that left have missed.
+func (s *script) showClients(name string) (lines []string, err error) {
+	group, err := s.Group(name, s.now)
+	for _, client := range group.GetBroadcastClients() {
+		line := fmt.Sprintf("%s silent=%s", client.ClientId, since(epoch+client.SilentMs))
+		for _, progress := range client.Topics {
+			line += fmt.Sprintf(" %s=%d", progress.Topic, progress.Backlog)
+		}
+		lines = append(lines, line)
+	}
+	dropped := func(why string) float64 { return testutil.ToFloat64(s.set.BroadcastDropped.WithLabelValues(why)) }
+	return append(lines, fmt.Sprintf("dropped: goodbye=%v silence=%v", dropped(leftByGoodbye), dropped(leftBySilence))), err
 }

@@ -44,7 +44,7 @@ func TestTranscripts(t *testing.T) {
 
 type script struct {
 	*rig
-	// claims holds each delivery under "id#attempt".
+	// claims holds each delivery under "id#attempt", and under "client/id#attempt".
 	claims map[string]*statepb.Claim
 	// handles holds each timer and transaction under its id.
 	handles map[string]*statepb.TimerName
@@ -177,6 +177,9 @@ func adminCommand(a args) *statepb.Command {
 		StartLatest: ifGiven(a, "start", func() bool { return a.text("start") == "latest" }),
 		LiteParent:  ifGiven(a, "lite-parent", func() string { return a.text("lite-parent") }),
 		Exclusive:   ifGiven(a, "exclusive", func() bool { return true }),
+		Broadcast:   ifGiven(a, "broadcast", func() bool { return a.text("broadcast") != "false" }),
+
+		BroadcastTimeoutMs: ifGiven(a, "timeout", func() int64 { return a.millis("timeout") }),
 	}}
 	for _, step := range a.list("backoff") {
 		group.Config.BackoffMs = append(group.Config.BackoffMs, a.parseMillis(step))
@@ -192,7 +195,9 @@ func adminCommand(a args) *statepb.Command {
 	case "create-group":
 		command.Kind = &statepb.Command_CreateGroup{CreateGroup: group}
 	case "update-group":
-		command.Kind = &statepb.Command_UpdateGroup{UpdateGroup: group}
+		command.Kind, command.Connected = &statepb.Command_UpdateGroup{UpdateGroup: group}, a.list("connected")
+	case "join":
+		command.Kind = &statepb.Command_Join{Join: &statepb.Join{Group: a.text("group"), ClientId: a.text("client"), User: a.text("user")}}
 	case "delete-group":
 		command.Kind = &statepb.Command_DeleteGroup{DeleteGroup: name}
 	case "pause", "resume":
@@ -200,10 +205,12 @@ func adminCommand(a args) *statepb.Command {
 	case "delete-lite-topic":
 		command.Kind = &statepb.Command_DeleteLiteTopic{DeleteLiteTopic: &apipb.LiteTopicName{Topic: a.text("topic"), Name: name.Name}}
 	case "reset":
-		command.Kind = &statepb.Command_ResetGroup{ResetGroup: &apipb.ResetRequest{Topic: a.text("topic"), Group: a.text("group"), FromMs: a.stamp("from")}}
+		command.Kind = &statepb.Command_ResetGroup{ResetGroup: &apipb.ResetRequest{
+			Topic: a.text("topic"), Group: a.text("group"), ClientId: a.text("client"), FromMs: a.stamp("from"),
+		}}
 	case "skip":
 		command.Kind = &statepb.Command_Skip{Skip: &apipb.SkipRequest{
-			Topic: a.text("topic"), Group: a.text("group"), TopicOffset: uint64(a.number("offset", 0)), MessageId: a.text("id"),
+			Topic: a.text("topic"), Group: a.text("group"), TopicOffset: uint64(a.number("offset", 0)), MessageId: a.text("id"), ClientId: a.text("client"),
 		}}
 	case "forget":
 		command.Kind = &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Topic: a.text("topic"), Group: a.text("group")}}
@@ -265,13 +272,14 @@ func (s *script) receive(a args) (lines []string, err error) {
 	s.must(err)
 	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: a.text("topic"), Group: a.text("group"), MaxMessages: a.number("count", 32),
-		InvisibleMs: a.millis("lease"), Filter: selection, Push: a.HasArg("push"), Holder: a.text("client"),
+		InvisibleMs: a.millis("lease"), Filter: selection, Push: a.HasArg("push"), Holder: a.text("client"), User: a.text("user"),
 		Lite: ifGiven(a, "lite", func() bool { return a.text("lite") != "false" }),
 	}}})
 	names := []string{}
 	for _, leased := range result.GetLeased() {
 		name := fmt.Sprintf("%s#%d", s.idAt(result.TopicId, leased), leased.Attempt)
 		s.claims[name] = claimOf(result, leased)
+		s.claims[a.text("client")+"/"+name] = s.claims[name]
 		if a.HasArg("with-due") {
 			delivery, err := s.Read(result.TopicId, leased)
 			s.must(err)
@@ -352,6 +360,12 @@ func (s *script) drive() (lines []string) {
 	}
 	cleanup, err := s.DueCleanup(s.now, func(_, client string) bool { return strings.HasPrefix(client, "silent") })
 	s.must(err)
+	silent, err := s.SilentClients(s.now, func(quiet QuietClient) bool {
+		return strings.HasPrefix(quiet.ClientID, "silent") && quiet.Idle >= quiet.Timeout
+	})
+	if s.must(err); len(silent) > 0 {
+		cleanup = &statepb.Cleanup{Lapsed: cleanup.GetLapsed(), SilentClients: silent}
+	}
 	if cleanup != nil {
 		result := s.do(&statepb.Command{Term: s.term, Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
 		lines = append(lines, fmt.Sprintf("cleaned up %d", result.Count))
@@ -367,6 +381,8 @@ func (s *script) show(a args) ([]string, error) {
 	case a.HasArg("holder"):
 		_, holder, err := s.Readers(a.text("holder"), s.now)
 		return []string{fmt.Sprintf("group=%s messages=%d overdue=%d", holder.GetGroup(), holder.GetMessages(), holder.GetOverdue())}, err
+	case a.HasArg("clients"):
+		return s.showClients(a.text("clients"))
 	case a.HasArg("filters"):
 		return s.showFilters(a.text("filters"))
 	case a.HasArg("topic"):
@@ -383,6 +399,9 @@ func (s *script) show(a args) ([]string, error) {
 			s.must(err)
 			lines = append(lines, fmt.Sprintf("dead: %s from %s offset=%d attempts=%d",
 				s.idAt(topic, at), letter.Origin.Topic, letter.Origin.Offset, letter.Origin.Attempts))
+			if letter.Origin.ClientId != "" {
+				lines[len(lines)-1] += " client=" + letter.Origin.ClientId
+			}
 		}
 		return lines, err
 	case a.HasArg("members"):

@@ -59,6 +59,11 @@ func (c Caller) NarrowGroup(group *apipb.Group) {
 		return
 	}
 	group.Topics, group.PartlyHidden = slices.DeleteFunc(slices.Clone(group.Topics), hidden), true
+	group.BroadcastClients = slices.Clone(group.BroadcastClients)
+	for i, client := range group.BroadcastClients {
+		group.BroadcastClients[i] = client.CloneVT()
+		group.BroadcastClients[i].Topics = slices.DeleteFunc(group.BroadcastClients[i].Topics, hidden)
+	}
 	group.Backlog, group.InFlight, group.Finished, group.OldestAgeMs, group.Fault = 0, 0, 0, 0, nil
 	for _, read := range group.Topics {
 		group.Backlog += read.Backlog

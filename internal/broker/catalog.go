@@ -29,7 +29,10 @@ func (t *tenure) change(ctx context.Context, id []byte, asked *statepb.Command) 
 		}
 		command.FiltersInUse, command.KeepFilters = t.clients.filtersInUse(reset.Group, reset.Topic)
 	}
-	result, err := t.cluster.Propose(ctx, command)
+	if update := asked.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
+		command.Connected = t.clients.of(update.Name, true)
+	}
+	result, err := t.finish(ctx, command)
 	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
 	if err != nil || name == "" || result.Group != nil || result.Progress != nil {
 		return result, err
@@ -39,9 +42,16 @@ func (t *tenure) change(ctx context.Context, id []byte, asked *statepb.Command) 
 		return nil, err
 	}
 	if reset == nil {
+		group.BroadcastClients = nil
 		return &statepb.Result{Group: group}, nil
 	}
-	for _, progress := range group.Topics {
+	topics := group.Topics
+	for _, client := range group.BroadcastClients {
+		if client.ClientId == reset.ClientId {
+			topics = client.Topics
+		}
+	}
+	for _, progress := range topics {
 		if progress.Topic == reset.Topic {
 			return &statepb.Result{Progress: progress}, nil
 		}
@@ -83,14 +93,14 @@ func (b *Broker) DeleteTopic(ctx context.Context, name *apipb.Name) (*apipb.Empt
 // CreateGroup makes a group.
 func (b *Broker) CreateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: known(request)}},
-		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), limits.CheckTies(request.Topics))
+		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), checkBroadcastTimeout(request.Config), limits.CheckTies(request.Topics))
 	return result.GetGroup(), err
 }
 
 // UpdateGroup changes the fields that are set.
 func (b *Broker) UpdateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: known(request)}},
-		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), limits.CheckTies(request.Topics))
+		limits.CheckGroup(request.Name), limits.CheckGroupConfig(request.Config), checkBroadcastTimeout(request.Config), limits.CheckTies(request.Topics))
 	return result.GetGroup(), err
 }
 

@@ -12,7 +12,7 @@ const (
 	// chorePeriod is how often the leader looks for last attempts and tombstones
 	// that have run out. Looking proposes nothing.
 	chorePeriod = 50 * time.Millisecond
-	// Lite clients are many, so they are checked less often.
+	// Lite and broadcast clients are many, so they are checked less often.
 	livenessPeriod  = time.Second
 	retentionPeriod = 250 * time.Millisecond
 )
@@ -50,23 +50,32 @@ func (t *tenure) doChores() {
 	}
 	checkedAt := time.Now()
 	for busy := false; t.active.Err() == nil && (busy || t.pause(chorePeriod, nil)); {
-		var silent func(group, clientID string) bool
+		var (
+			silent func(group, clientID string) bool
+			gone   []uint64
+		)
 		if time.Since(checkedAt) >= livenessPeriod {
 			checkedAt = time.Now()
 			timeout := time.Duration(t.fsm.Settings().GetLiteSubscriptionTimeoutMs()) * time.Millisecond
-			t.clients.forgetSilent(timeout)
+			broadcastTimeouts, _ := t.fsm.BroadcastTimeouts()
+			t.clients.discountStall(livenessPeriod)
+			t.clients.forgetSilent(timeout, broadcastTimeouts)
 			silent = t.clients.silentFor(timeout)
+			gone, _ = t.fsm.SilentClients(t.cluster.Now(), t.clients.losesPlace)
 		}
 		// An error means that storage failed, and then there is no command.
 		deadLetter, _ := t.fsm.DueDeadLetters(t.cluster.Now())
 		cleanup, _ := t.fsm.DueCleanup(t.cluster.Now(), silent)
+		if len(gone) > 0 {
+			cleanup = &statepb.Cleanup{Lapsed: cleanup.GetLapsed(), SilentClients: gone}
+		}
 		if deadLetter != nil {
 			t.decide(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}})
 		}
 		if cleanup != nil {
 			t.decide(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
 		}
-		if len(cleanup.GetLapsed()) > 0 {
+		if len(cleanup.GetLapsed()) > 0 || len(gone) > 0 {
 			checkedAt = time.Time{} // One command may not have held them all.
 		}
 		busy = deadLetter != nil || cleanup != nil

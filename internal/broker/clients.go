@@ -18,16 +18,24 @@ const (
 	maxClients = 200_000
 	// callingFor spans two heartbeats of most clients, and is less than a lost reply has waited.
 	callingFor = 22 * time.Second
+	// overtakenFor outlasts the deadline of a heartbeat, which a farewell may overtake.
+	overtakenFor = 5 * time.Second
 )
 
 var presenceMethod = define("presence", (*tenure).presence)
 
 // Presence tells the leader of a consumer's heartbeat or farewell, if that can
 // be done quickly. A missed one costs nothing, whereas a failed heartbeat would
-// make a client shun this node.
+// make a client shun this node. Only a client that is starting, and has no place in
+// its broadcast group yet, waits for the leader.
 func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
 	if err := cmp.Or(limits.CheckGroup(presence.Group), limits.CheckClientID(presence.ClientId)); err != nil {
 		return nil, err
+	}
+	if presence.Starting {
+		if known, _ := b.fsm.Membership(presence.Group, presence.ClientId, presence.User); !known.Joined {
+			return &apipb.Empty{}, b.awaitPlace(ctx, presence)
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, briefPatience)
 	defer cancel()
@@ -35,19 +43,23 @@ func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb
 	return &apipb.Empty{}, nil
 }
 
-func (t *tenure) presence(_ context.Context, _ []byte, presence *apipb.Presence) (*apipb.Empty, error) {
+func (t *tenure) presence(ctx context.Context, _ []byte, presence *apipb.Presence) (*apipb.Empty, error) {
+	known, err := t.fsm.Membership(presence.Group, presence.ClientId, presence.User)
 	switch {
+	case err != nil:
 	case presence.Leaving:
-		t.clients.left(presence.Group, presence.ClientId)
-		t.dismiss(presence.Group, presence.ClientId)
+		t.clients.left(presence.Group, presence.ClientId, !presence.Presumed)
+		t.dismiss(presence)
 	case presence.GraceMs > 0:
 		t.clients.doubt(presence.Group, presence.ClientId, time.Duration(min(presence.GraceMs, listedFor.Milliseconds()))*time.Millisecond)
+	case known.Broadcast && !presence.Starting && t.clients.justLeft(presence.Group, presence.ClientId):
 	default:
 		_, done := t.clients.attend(presence.Group, presence.ClientId)
+		defer done()
 		t.clients.note(presence.Group, presence.ClientId, func(h *habits) { h.beats = true })
-		done()
+		err = t.join(ctx, presence, known)
 	}
-	return &apipb.Empty{}, nil
+	return &apipb.Empty{}, err
 }
 
 // clients is when the leader last heard from each consumer. It is not
@@ -58,6 +70,8 @@ type clients struct {
 	count   int
 	// Every client heard from since completeSince is in the table.
 	completeSince time.Time
+	// watchedAt is the last moment at which the leader is known to have been running.
+	watchedAt time.Time
 }
 
 type client struct {
@@ -68,6 +82,8 @@ type client struct {
 	// goneAt, if set, is when it has gone unless it makes a new call first.
 	goneAt   time.Time
 	farewell chan struct{}
+	// saidFarewell is set from its own farewell until it begins a call.
+	saidFarewell bool
 	habits
 }
 
@@ -80,7 +96,7 @@ func (c *client) heardWithin(period time.Duration) bool {
 }
 
 func newClients() *clients {
-	return &clients{byGroup: make(map[string]map[string]*client), completeSince: time.Now()}
+	return &clients{byGroup: make(map[string]map[string]*client), completeSince: time.Now(), watchedAt: time.Now()}
 }
 
 // attend counts a client as heard from now, and until done is called. The channel
@@ -92,7 +108,7 @@ func (c *clients) attend(group, id string) (farewell <-chan struct{}, done func(
 	if who == nil {
 		return nil, func() {}
 	}
-	who.calls, who.lastCalled, who.goneAt = who.calls+1, time.Now(), time.Time{}
+	who.calls, who.lastCalled, who.goneAt, who.saidFarewell = who.calls+1, time.Now(), time.Time{}, false
 	return who.farewell, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -129,12 +145,12 @@ func (c *clients) doubt(group, id string, grace time.Duration) {
 }
 
 // left keeps the client in the table, as gone, since a poll under way may yet lease.
-func (c *clients) left(group, id string) {
+func (c *clients) left(group, id string, saidSo bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if who := c.entry(group, id); who != nil {
 		close(who.farewell)
-		who.goneAt, who.farewell = time.Now(), make(chan struct{})
+		who.goneAt, who.farewell, who.saidFarewell = time.Now(), make(chan struct{}), saidSo
 	}
 }
 
@@ -145,11 +161,12 @@ func (c *clients) forget(group, id string) {
 	}
 }
 
-func (c *clients) of(group string) (ids []string) {
+// of lists a group's consumers. With ownID it leaves out the ids that processes share.
+func (c *clients) of(group string, ownID bool) (ids []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, who := range c.byGroup[group] {
-		if who.heardWithin(listedFor) && !who.lapsed() {
+		if who.heardWithin(listedFor) && !who.lapsed() && (!ownID || !who.sharedID) {
 			ids = append(ids, id)
 		}
 	}
@@ -157,13 +174,32 @@ func (c *clients) of(group string) (ids []string) {
 	return ids
 }
 
+// discountStall is called each period. The time by which a call is late does not count as
+// anyone's silence: the process or its machine was frozen, and heard nobody.
+func (c *clients) discountStall(period time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	stall := now.Sub(c.watchedAt) - period
+	if c.watchedAt = now; stall < period {
+		return
+	}
+	shift := func(at *time.Time) { *at = at.Add(min(stall, now.Sub(*at))) }
+	shift(&c.completeSince)
+	for _, ids := range c.byGroup {
+		for _, who := range ids {
+			shift(&who.lastHeard)
+		}
+	}
+}
+
 // forgetSilent drops the clients that have been silent for longer than any timeout.
-func (c *clients) forgetSilent(liteTimeout time.Duration) {
+func (c *clients) forgetSilent(liteTimeout time.Duration, broadcastTimeouts map[string]time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for group, ids := range c.byGroup {
 		for id, who := range ids {
-			if !who.heardWithin(max(liteTimeout, listedFor)) {
+			if !who.heardWithin(max(liteTimeout, listedFor)) && (who.saidFarewell || !who.heardWithin(broadcastTimeouts[group])) {
 				c.forget(group, id)
 			}
 		}

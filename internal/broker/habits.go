@@ -13,6 +13,8 @@ type habits struct {
 	lite bool
 	// beats says that it sends heartbeats, so it is running while those come.
 	beats bool
+	// sharedID says that other processes use its id too.
+	sharedID bool
 	// filters has the key of its last filter on each topic.
 	filters map[string]uint64
 	// crowded has, for each topic, when it lately held too much to be given a suspect there.

@@ -48,13 +48,13 @@ func (t *tenure) find(request *apipb.FindRequest) (*apipb.FoundList, error) {
 // SkipMessage dead-letters a message that a group has not finished.
 func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*apipb.Empty, error) {
 	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Skip{Skip: known(request)}},
-		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId))
+		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId), limits.CheckClientID(request.ClientId))
 	return &apipb.Empty{}, err
 }
 
 // ResetGroup moves a group's place in a topic.
 func (b *Broker) ResetGroup(ctx context.Context, request *apipb.ResetRequest) (*apipb.Progress, error) {
 	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: known(request)}},
-		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group))
+		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId))
 	return result.GetProgress(), err
 }

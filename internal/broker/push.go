@@ -81,10 +81,10 @@ func (t *tenure) claimsOf(request *apipb.AckRequest) (claims []*statepb.Claim) {
 	return claims
 }
 
-// dismiss ends the leases and subscriptions of a consumer that has shut down. If
+// dismiss ends the leases, subscriptions and place of a consumer that has shut down. If
 // that fails, its silence ends them.
-func (t *tenure) dismiss(group, clientID string) {
-	if leave, _ := t.fsm.Farewell(group, clientID); leave != nil {
+func (t *tenure) dismiss(gone *apipb.Presence) {
+	if leave, _ := t.fsm.Farewell(gone.Group, gone.ClientId, gone.Presumed); leave != nil {
 		// The command is tiny and its work is not. A whole fleet's must not share an entry.
 		t.farewells.Lock()
 		defer t.farewells.Unlock()

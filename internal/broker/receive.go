@@ -65,6 +65,11 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	if err != nil {
 		return nil, err
 	}
+	// This comes first, so that another user's call is no sign of life.
+	known, err := t.fsm.Membership(request.Group, request.ClientId, request.User)
+	if err != nil || known.Broadcast && request.SharedId {
+		return &apipb.ReceiveResponse{NeedsOwnId: err == nil}, err
+	}
 	wait := time.Duration(request.WaitMs) * time.Millisecond
 	end := time.Now().Add(wait)
 	if wait >= 20*pollTick {
@@ -78,6 +83,7 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	}
 	kind := request.Lite
 	t.clients.note(request.Group, request.ClientId, func(h *habits) {
+		h.sharedID = request.SharedId
 		// The node that took the call may not know what the client is.
 		if h.notePoll(request.Topic, filter.Key(selection)); kind == nil && h.lite {
 			kind = new(true)
@@ -87,6 +93,7 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	result, err := (&poll{tenure: t, end: end, farewell: farewell}).run(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
 		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push, Lite: kind,
+		User: request.User,
 	}}})
 	if fault.CodeOf(err) == apipb.Code_DAMAGED && t.givesWay(ctx) {
 		return nil, errNotLeader
@@ -145,7 +152,7 @@ func (t *tenure) tie(ctx context.Context, _ []byte, request *apipb.ReceiveReques
 		return &apipb.Empty{}, err
 	}
 	command := &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
-		Topic: request.Topic, Group: request.Group, Filter: selection, Holder: request.ClientId, Lite: new(false),
+		Topic: request.Topic, Group: request.Group, Filter: selection, Holder: request.ClientId, Lite: new(false), User: request.User,
 	}}}
 	prospect, err := t.fsm.Prospect(command, t.cluster.Now())
 	if err == nil && (prospect.Needed || prospect.Where == fsm.Change{}) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -66,8 +67,8 @@ func fateIn(found *apipb.Found, group string) *apipb.Fate {
 	return nil
 }
 
-// fates returns each group's latest word on the message: a redriven copy takes
-// over from the one that was dead-lettered.
+// fates returns the latest word on the message of each group, or broadcast client: a
+// redriven copy takes over from the one that was dead-lettered.
 func (c copies) fates() []*apipb.Fate {
 	principal := c.principal()
 	var fates []*apipb.Fate
@@ -77,8 +78,10 @@ func (c copies) fates() []*apipb.Fate {
 		}
 	}
 	fates = append(fates, principal.Fates...)
-	slices.SortStableFunc(fates, func(a, b *apipb.Fate) int { return strings.Compare(a.Group, b.Group) })
-	return slices.CompactFunc(fates, func(a, b *apipb.Fate) bool { return a.Group == b.Group })
+	slices.SortStableFunc(fates, func(a, b *apipb.Fate) int {
+		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.ClientId, b.ClientId))
+	})
+	return slices.CompactFunc(fates, func(a, b *apipb.Fate) bool { return a.Group == b.Group && a.ClientId == b.ClientId })
 }
 
 // A gatherer sorts the copies that a search finds into messages. The original is

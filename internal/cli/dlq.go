@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -18,15 +19,21 @@ type deadLetterView struct {
 	OriginTopic  string `json:"origin_topic"`
 	OriginOffset uint64 `json:"origin_offset"`
 	Attempts     uint32 `json:"attempts"`
+	// ClientID is the client that failed it, in a broadcast group.
+	ClientID string `json:"client_id,omitempty"`
 }
 
 func viewDeadLetter(delivery *apipb.Delivery) deadLetterView {
 	origin := delivery.GetOrigin()
-	return deadLetterView{viewMessage(delivery), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts()}
+	return deadLetterView{viewMessage(delivery), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts(), origin.GetClientId()}
 }
 
 func (d deadLetterView) cells() []any {
-	return append([]any{d.MessageID, d.OriginTopic, d.Attempts}, d.contentCells()...)
+	var attempts any = d.Attempts
+	if d.ClientID != "" {
+		attempts = fmt.Sprintf("%d by %s", d.Attempts, d.ClientID)
+	}
+	return append([]any{d.MessageID, d.OriginTopic, attempts}, d.contentCells()...)
 }
 
 func (a *app) dlqListCommand() *cobra.Command {

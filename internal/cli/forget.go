@@ -13,19 +13,28 @@ import (
 func (a *app) groupForgetCommand() *cobra.Command {
 	var (
 		request   apipb.ForgetRequest
+		clientID  string
 		confirmed bool
 	)
 	cmd := &cobra.Command{
 		Use: "forget NAME", SuggestFor: []string{"leave", "unsubscribe"}, Short: "Stop a group reading a topic, and holding its messages",
 		Long: `Drop a group's place in a topic, so that retention no longer keeps messages for it. Stop
-its consumers of that topic first: a poll ties the group to it again, as a new reader.`,
-		Example:           examples("ferry group forget billing --topic orders --yes"),
+its consumers of that topic first: a poll ties the group to it again, as a new reader.
+
+With --client, take a dead client out of a broadcast group before its timeout does.`,
+		Example:           examples("ferry group forget billing --topic orders --yes", `ferry group forget caches --client "$id" --yes`),
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
-	a.addTopicFlag(cmd, &request.Topic, "the topic to leave (required)")
+	a.addTopicFlag(cmd, &request.Topic, "the topic to leave")
+	addClientFlag(cmd, &clientID, "in place of --topic: the client that a broadcast group gives up")
 	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if err := notWith(cmd, "topic", "client"); err != nil {
+			return err
+		}
 		switch request.Group = args[0]; {
+		case clientID != "":
+			return a.forgetClient(ctx, cluster, &apipb.LeaveRequest{Group: request.Group, ClientId: clientID}, confirmed)
 		case request.Topic == "":
 			return usagef("--topic is required: a group has a place in each topic that it reads")
 		case !confirmed:
@@ -38,4 +47,17 @@ its consumers of that topic first: a poll ties the group to it again, as a new r
 		}
 		return err
 	})
+}
+
+func (a *app) forgetClient(ctx context.Context, cluster *client.Client, request *apipb.LeaveRequest, confirmed bool) error {
+	if !confirmed {
+		return usagef("this gives up what client %s of group %s has not finished, for good; add --yes to go ahead",
+			fault.Quote(request.ClientId), fault.Quote(request.Group))
+	}
+	_, err := cluster.LeaveGroup(ctx, request)
+	if err == nil {
+		a.report(map[string]any{"name": request.Group, "client_id": request.ClientId, "forgotten": true},
+			"group %s no longer keeps a place for %s", request.Group, fault.Quote(request.ClientId))
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/cli/output"
@@ -28,6 +29,7 @@ type foundView struct {
 
 type fateView struct {
 	Group       string  `json:"group"`
+	ClientID    string  `json:"client_id,omitempty"`
 	State       string  `json:"state"`
 	Attempt     uint32  `json:"attempt"`
 	Holder      string  `json:"holder"`
@@ -63,7 +65,7 @@ func viewFound(all copies) foundView {
 
 func viewFate(fate *apipb.Fate, message messageView) fateView {
 	view := fateView{
-		Group: fate.Group, State: enumWord(fate.State, "GROUP_STATE_"), Attempt: fate.Attempt, Holder: fate.Holder, BlockedBy: fate.BlockedBy,
+		Group: fate.Group, ClientID: fate.ClientId, State: enumWord(fate.State, "GROUP_STATE_"), Attempt: fate.Attempt, Holder: fate.Holder, BlockedBy: fate.BlockedBy,
 		meaning: meaningOf(fate, message),
 	}
 	if fate.NextVisibleMs != nil {
@@ -96,12 +98,20 @@ func meaningOf(fate *apipb.Fate, message messageView) string {
 	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
 		return "it went to the group's dead letters"
 	case apipb.GroupState_GROUP_STATE_FILTERED:
+		if fate.ClientId != "" {
+			return "the client's filter did not match it"
+		}
 		return "none of the group's filters matched it"
 	case apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
 		return "waits for a consumer whose filter matches it"
 	case apipb.GroupState_GROUP_STATE_NOT_LITE:
 		return "it is in no lite topic, and the group reads only those"
+	case apipb.GroupState_GROUP_STATE_NO_CLIENT:
+		return "no client of this broadcast group reads the topic now, and a new one starts past it"
 	case apipb.GroupState_GROUP_STATE_SKIPPED:
+		if fate.ClientId != "" {
+			return "the client connected after it, or was reset past it"
+		}
 		return "the group started, or was reset, past it"
 	}
 	return ""
@@ -112,6 +122,8 @@ func (f foundView) cells() []any {
 	for _, fate := range f.Groups {
 		groups = append(groups, fate.Group+"="+fate.State)
 	}
+	// A broadcast group shows each state that some client has, once.
+	groups = slices.Compact(slices.Sorted(slices.Values(groups)))
 	return append([]any{f.MessageID, f.StoredAt, f.State, strings.Join(groups, ",")}, f.contentCells()...)
 }
 
@@ -152,7 +164,11 @@ func (f foundView) describe(out *output.Printer) {
 	}
 	table = out.Table("GROUP", "STATE", "ATTEMPT", "WHY")
 	for _, fate := range f.Groups {
-		table.Row(fate.Group, fate.State, fate.Attempt, fate.meaning)
+		name := fate.Group
+		if fate.ClientID != "" {
+			name += " (" + fate.ClientID + ")"
+		}
+		table.Row(name, fate.State, fate.Attempt, fate.meaning)
 	}
 	table.Print()
 }

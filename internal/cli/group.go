@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,6 +32,8 @@ func (a *app) addGroupFlags(cmd *cobra.Command, request *apipb.GroupRequest) {
 	convert(oneOf("earliest", "latest"), func(start string) bool { return start == "latest" }).
 		optional(flags, &config.StartLatest, "start", "earliest, or latest to skip what was sent before the group (at first earliest)")
 	completeChoices(cmd, "start", "earliest", "latest")
+	boolean.optional(flags, &config.Broadcast, "broadcast", "give each client every message that is sent while it is connected")
+	positiveMillis.optional(flags, &config.BroadcastTimeoutMs, "broadcast-timeout", "how long a silent client of a broadcast group keeps its place (at first 5m)")
 	boolean.optional(flags, &config.Fifo, "fifo", "tell clients to consume in order")
 	newKind("TOPIC", func(text string) (string, error) { return text, nil }).
 		optional(flags, &config.LiteParent, "lite-parent", "the topic whose lite topics it consumes")
@@ -49,17 +54,38 @@ func parseBackoff(text string) ([]int64, error) {
 	return steps, nil
 }
 
+// checkBroadcasts notices a node from before broadcast groups, which drops the setting and says nothing.
+func checkBroadcasts(request *apipb.GroupRequest, group *apipb.Group) error {
+	if !request.Config.GetBroadcast() || group.GetConfig().GetBroadcast() {
+		return nil
+	}
+	return fmt.Errorf("the node is too old to know --broadcast, so group %[1]s is an ordinary one; upgrade every node, then run `ferry group update %[1]s --broadcast`", request.Name)
+}
+
+// addClientFlag is for a command that can act on one client of a broadcast group.
+func addClientFlag(cmd *cobra.Command, clientID *string, usage string) {
+	newKind("ID", func(text string) (string, error) {
+		if text == "" { // An unset shell variable must not stand for every client.
+			return "", errors.New("it is empty; give a client id")
+		}
+		return text, nil
+	}).flag(cmd.Flags(), clientID, "client", "", usage)
+}
+
 func (a *app) groupCreateCommand() *cobra.Command {
 	var request apipb.GroupRequest
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Create a consumer group",
-		Example: examples("ferry group create billing --topic orders", "ferry group create mailer --max-attempts 5 --backoff 1s,10s,1m --start latest"),
+		Example: examples(
+			"ferry group create billing --topic orders",
+			"ferry group create mailer --max-attempts 5 --backoff 1s,10s,1m --start latest",
+			"ferry group create caches --broadcast"),
 	}
 	a.addGroupFlags(cmd, &request)
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		request.Name = args[0]
 		group, err := cluster.CreateGroup(ctx, &request)
-		if err == nil {
+		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
 			a.report(viewGroup(group), "created group %s", group.Name)
 		}
 		return err
@@ -80,7 +106,7 @@ func (a *app) groupUpdateCommand() *cobra.Command {
 		}
 		request.Name = args[0]
 		group, err := cluster.UpdateGroup(ctx, &request)
-		if err == nil {
+		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
 			a.report(viewGroup(group), "updated group %s", group.Name)
 			a.noteFaults(group)
 		}

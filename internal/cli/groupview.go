@@ -24,6 +24,10 @@ type groupView struct {
 	LiteParent  string  `json:"lite_parent"`
 	Exclusive   bool    `json:"exclusive"`
 	LiteQuota   uint32  `json:"lite_quota"`
+	// The two after Broadcast are 0 for any other group.
+	Broadcast          bool   `json:"broadcast"`
+	BroadcastTimeoutMs int64  `json:"broadcast_timeout_ms"`
+	BroadcastClients   uint32 `json:"broadcast_clients"`
 	// PartlyHidden says that the figures leave out topics that the user has no grant on.
 	PartlyHidden bool   `json:"partly_hidden"`
 	Error        string `json:"error,omitempty"`
@@ -33,6 +37,16 @@ type fullGroupView struct {
 	groupView
 	Clients   int            `json:"clients"`
 	ClientIDs []string       `json:"client_ids"`
+	Topics    []progressView `json:"topics"`
+	Places    []placeView    `json:"places"`
+}
+
+// placeView is one client of a broadcast group.
+type placeView struct {
+	ClientID  string         `json:"client_id"`
+	User      string         `json:"user"`
+	Connected string         `json:"connected"`
+	SilentMs  int64          `json:"silent_ms"`
 	Topics    []progressView `json:"topics"`
 }
 
@@ -64,6 +78,9 @@ func viewGroup(group *apipb.Group) groupView {
 	if config.GetStartLatest() {
 		view.Start = "latest"
 	}
+	if config.GetBroadcast() {
+		view.Broadcast, view.BroadcastTimeoutMs, view.BroadcastClients = true, config.GetBroadcastTimeoutMs(), group.BroadcastClientCount
+	}
 	return view
 }
 
@@ -80,15 +97,26 @@ func viewProgress(progress *apipb.Progress) progressView {
 }
 
 func viewGroupInFull(group *apipb.Group) fullGroupView {
-	view := fullGroupView{viewGroup(group), len(group.ClientIds), orEmpty(group.ClientIds), []progressView{}}
-	for _, progress := range group.Topics {
-		view.Topics = append(view.Topics, viewProgress(progress))
+	view := fullGroupView{viewGroup(group), len(group.ClientIds), orEmpty(group.ClientIds), viewTopics(group.Topics), []placeView{}}
+	for _, client := range group.BroadcastClients {
+		view.Places = append(view.Places, placeView{client.ClientId, client.User, units.FormatTime(client.ConnectedMs), client.SilentMs, viewTopics(client.Topics)})
 	}
 	return view
 }
 
+func viewTopics(topics []*apipb.Progress) []progressView {
+	views := []progressView{}
+	for _, progress := range topics {
+		views = append(views, viewProgress(progress))
+	}
+	return views
+}
+
 func (g groupView) cells() []any {
 	name := g.Name
+	if g.Broadcast {
+		name += " (broadcast to " + counted(int(g.BroadcastClients), "client") + ")"
+	}
 	if g.PartlyHidden {
 		name += " (partly hidden)"
 	}
@@ -110,7 +138,12 @@ func (g fullGroupView) describe(out *output.Printer) {
 	table.Row("In flight", g.InFlight)
 	table.Row("Oldest", age(g.OldestAgeMs))
 	table.Row("Dead letters", g.DeadLetters)
-	table.Row("Clients", strings.Join(g.ClientIDs, ", "))
+	if g.Broadcast {
+		table.Row("Clients", g.BroadcastClients)
+		table.Row("Broadcast", "a client keeps its place while silent for "+units.FormatMillis(g.BroadcastTimeoutMs))
+	} else {
+		table.Row("Clients", strings.Join(g.ClientIDs, ", "))
+	}
 	table.Row("Max attempts", g.MaxAttempts)
 	table.Row("Backoff", strings.Join(backoff, ","))
 	table.Row("Max hold", units.FormatMillis(g.MaxHoldMs))
@@ -130,6 +163,33 @@ func (g fullGroupView) describe(out *output.Printer) {
 	}
 	table.Print()
 	g.describeFilters(out)
+	g.describePlaces(out)
+}
+
+// describePlaces has a row for each topic of each client of a broadcast group.
+func (g fullGroupView) describePlaces(out *output.Printer) {
+	if len(g.Places) == 0 {
+		return
+	}
+	out.Linef("")
+	table := out.Table("CLIENT", "CONNECTED", "SILENT FOR", "TOPIC", "BACKLOG", "IN FLIGHT", "OLDEST", "FILTER")
+	for _, place := range g.Places {
+		silent := age(place.SilentMs - place.SilentMs%1000)
+		if len(place.Topics) == 0 {
+			table.Row(place.ClientID, place.Connected, silent, "", "", "", "", "")
+		}
+		for _, progress := range place.Topics {
+			var filters []string
+			for _, filter := range progress.Filters {
+				filters = append(filters, filter.Expression)
+			}
+			table.Row(place.ClientID, place.Connected, silent, progress.Topic, progress.Backlog, progress.InFlight, age(progress.OldestAgeMs), strings.Join(filters, "; "))
+		}
+	}
+	table.Print()
+	if more := int(g.BroadcastClients) - len(g.Places); more > 0 {
+		out.Linef("and %s with no greater backlog", counted(more, "client"))
+	}
 }
 
 // describeFilters prints nothing for a group that takes every message.

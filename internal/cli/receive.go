@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,9 +26,11 @@ type receiveOptions struct {
 	sql                *string
 	liteTopics         []string
 	clientID           string
-	count              int
-	wait, invisible    time.Duration
-	noAck              bool
+	// sharedID says that other runs use the client id too.
+	sharedID        bool
+	count           int
+	wait, invisible time.Duration
+	noAck           bool
 }
 
 func (a *app) receiveCommand() *cobra.Command {
@@ -35,7 +38,10 @@ func (a *app) receiveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "receive TOPIC", SuggestFor: []string{"consume", "subscribe"}, Short: "Receive messages as a group, print them and ack them",
 		Long: `Receive messages until there have been --count of them, or --wait passes without
-one. Either is a success. A message is acked only after it has been printed.`,
+one. Either is a success. A message is acked only after it has been printed.
+
+In a broadcast group a run gets only what is sent while it runs. With --client it keeps
+its place for the group's timeout, so the next run with that id misses nothing.`,
 		Example: examples(
 			"ferry receive orders --group billing",
 			"ferry receive orders --group audit --count 0 --wait 1m --json",
@@ -55,20 +61,42 @@ one. Either is a success. A message is acked only after it has been printed.`,
 		optional(flags, &options.sql, "sql", "only messages whose properties meet this SQL92 condition; otherwise as --tag")
 	flags.StringArrayVar(&options.liteTopics, "lite-topic", nil, "subscribe to the lite topic with this `NAME` until the command ends; repeat for more")
 	a.completeLiteTopicFlag(cmd)
+	addClientFlag(cmd, &options.clientID, "the client id, under which a broadcast group keeps its place between runs")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if options.topic = args[0]; options.group == "" {
 			return usagef("--group is required: each group receives every message once")
 		}
-		if err := notWith(cmd, "tag", "sql"); err != nil {
+		if err := cmp.Or(notWith(cmd, "tag", "sql"), notWith(cmd, "client", "lite-topic")); err != nil {
 			return err
+		}
+		if options.clientID != "" {
+			return a.receive(ctx, cluster, options)
 		}
 		// The id has no process in it, so that a shell loop shows as one client.
 		host, _ := os.Hostname()
 		if options.clientID = "ferry-receive@" + host; len(options.liteTopics) > 0 {
 			return a.receiveLite(ctx, cluster, options)
 		}
-		return a.receive(ctx, cluster, options)
+		options.sharedID = true
+		if err := a.receive(ctx, cluster, options); !errors.Is(err, errNeedsOwnID) {
+			return err
+		}
+		return a.receiveBroadcast(ctx, cluster, options)
 	})
+}
+
+var errNeedsOwnID = errors.New("the group has become a broadcast group; receive again")
+
+// receiveBroadcast is a client of its own for as long as it runs.
+func (a *app) receiveBroadcast(ctx context.Context, cluster *client.Client, options receiveOptions) error {
+	options.clientID, options.sharedID = options.clientID+"@"+rand.Text()[:8], false
+	a.note("Group %s is a broadcast group, so this gets only what is sent from now on. Keep a place between runs with --client.", options.group)
+	err := a.receive(ctx, cluster, options)
+	_, left := cluster.LeaveGroup(context.WithoutCancel(ctx), &apipb.LeaveRequest{Group: options.group, ClientId: options.clientID})
+	if left != nil && err == nil && fault.CodeOf(left) != apipb.Code_NOT_FOUND {
+		a.note("The group keeps this run's place until its timeout, since leaving failed: %v", left)
+	}
+	return err
 }
 
 // receiveLite receives for as long as it is subscribed.
@@ -146,6 +174,9 @@ func (a *app) receive(ctx context.Context, cluster *client.Client, options recei
 			if ctx.Err() != nil {
 				return nil
 			}
+			if errors.Is(err, errNeedsOwnID) && received > 0 { // Starting over would pass --count.
+				return errors.New(err.Error())
+			}
 			if err == nil && received == 0 {
 				a.note("No message came in %s.", units.FormatDuration(options.wait))
 			}
@@ -173,9 +204,12 @@ func poll(ctx context.Context, cluster *client.Client, options receiveOptions, m
 	for deadline := time.Now().Add(options.wait); ; {
 		reply, err := cluster.Receive(ctx, &apipb.ReceiveRequest{
 			Topic: options.topic, Group: options.group, TagFilter: options.tags, SqlFilter: options.sql, MaxMessages: uint32(most),
-			ClientId: options.clientID, Lite: new(len(options.liteTopics) > 0), InvisibleMs: units.Millis(options.invisible),
+			ClientId: options.clientID, SharedId: options.sharedID, Lite: new(len(options.liteTopics) > 0), InvisibleMs: units.Millis(options.invisible),
 			WaitMs: units.Millis(min(max(time.Until(deadline), 0), limits.LongestPoll)),
 		})
+		if reply.GetNeedsOwnId() {
+			return nil, errNeedsOwnID
+		}
 		if err != nil || len(reply.Deliveries) > 0 || !time.Now().Before(deadline) {
 			return reply.GetDeliveries(), err
 		}

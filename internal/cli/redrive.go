@@ -67,9 +67,9 @@ func (a *app) dlqRedriveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "redrive GROUP", Short: "Return dead letters to their topics, for this group alone",
 		Long: `Take dead letters out of the queue, oldest first, and deliver them again to GROUP and to
-no other group. It is safe to repeat. Exit 1 if an --id is missing from the queue, or
-if a dead letter is stranded there: its topic is gone, or the group now reads only its
-lite topics.`,
+no other group. In a broadcast group each goes only to the client that failed it. It is
+safe to repeat. Exit 1 if an --id is missing from the queue, or if a dead letter is
+stranded there: its topic or its client is gone, or the group now reads only lite topics.`,
 		Example:           examples("ferry dlq redrive billing --rate 100", `ferry dlq redrive billing --id "$id"`),
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
@@ -157,8 +157,8 @@ func (a *app) concludeSweep(s *sweep, err error) error {
 			counted(len(s.missing), "id"), fault.Quote(s.missing[0])))
 	}
 	if len(s.stranded) > 0 {
-		err = errors.Join(err, fmt.Errorf("%s stayed in the queue, since the topic to return to no longer exists, or the group now reads only its lite topics; "+
-			"read with `ferry dlq list`, and delete with `ferry dlq purge`", counted(len(s.stranded), "dead letter")))
+		err = errors.Join(err, fmt.Errorf("%s stayed in the queue, since the topic to return to no longer exists, or the group now reads only its lite topics, "+
+			"or it is a broadcast group and the client that failed has left; read with `ferry dlq list`, and delete with `ferry dlq purge`", counted(len(s.stranded), "dead letter")))
 	}
 	return err
 }

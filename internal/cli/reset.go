@@ -38,7 +38,8 @@ func (a *app) groupResetCommand() *cobra.Command {
 		Use: "reset NAME", Short: "Move a group's place in a topic, to replay or to skip",
 		Long: `Start a group again at the first message that became visible at or after a time. It gets
 everything from there on, acked or not, and nothing before. Its leases in the topic end,
-and it forgets the filters that no running consumer uses.`,
+and it forgets the filters that no running consumer uses. In a broadcast group this moves
+each client that reads the topic now, or only --client.`,
 		Example: examples(
 			"ferry group reset billing --topic orders --to earliest",
 			"ferry group reset billing --topic orders --to 2030-01-31T09:00:00Z"),
@@ -46,6 +47,7 @@ and it forgets the filters that no running consumer uses.`,
 	}
 	a.addTopicFlag(cmd, &request.Topic, "the topic to move in (required)")
 	newKind("PLACE", parsePlace).flag(cmd.Flags(), &request.FromMs, "to", "", "earliest, latest, or a time such as 2030-01-31T09:00:00Z (required)")
+	addClientFlag(cmd, &request.ClientId, "move only this client of a broadcast group")
 	completeChoices(cmd, "to", "earliest", "latest")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		switch request.Group = args[0]; {

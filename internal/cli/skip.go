@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -31,24 +32,30 @@ func (s skipView) String() string {
 
 func (a *app) messageSkipCommand() *cobra.Command {
 	var (
-		group, topic string
-		offset       *int64
+		group, topic, clientID string
+		offset                 *int64
 	)
 	cmd := &cobra.Command{
 		Use: "skip ID", Short: "Dead-letter a message that a group is stuck on",
 		Long: `Move a message to a group's dead letters, wherever it waits, so that those behind it go on.
-Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it back.`,
+Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it back. In a
+broadcast group it is skipped for each client that has not finished it, or only for --client.`,
 		Example: examples(`ferry message skip "$id" --group billing`),
 	}
 	a.addGroupFlag(cmd, &group)
 	a.addTopicFlag(cmd, &topic, "look only in this topic")
+	addClientFlag(cmd, &clientID, "skip it only for this client of a broadcast group")
 	number[int64](0, math.MaxInt64).optional(cmd.Flags(), &offset, "offset", "which message, if clients gave the id to several")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if group == "" {
 			return usagef("--group is required: a message is skipped for one group")
 		}
-		if _, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: group}); err != nil {
+		described, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: group})
+		if err != nil {
 			return err
+		}
+		if clientID != "" && !described.Config.GetBroadcast() {
+			return fmt.Errorf("the group %s is no broadcast group, so its clients share one place; leave out --client", fault.Quote(group))
 		}
 		twins, err := messagesWith(ctx, cluster, args[0], topic)
 		if err != nil {
@@ -59,11 +66,15 @@ Other groups keep it. It is safe to repeat, and "ferry dlq redrive" brings it ba
 			return err
 		}
 		view := skipView{MessageID: args[0], Group: group, Skipped: true, Repeat: true}
-		if found := all.unfinishedBy(group); found != nil {
+		for _, found := range all.unfinishedBy(group, clientID) {
 			view.Topic, view.Repeat = found.GetDelivery().GetTopic(), false
-			_, err = cluster.SkipMessage(ctx, &apipb.SkipRequest{Topic: view.Topic, Group: group, TopicOffset: found.GetTopicOffset(), MessageId: args[0]})
-		} else {
-			view.Topic, err = all.deadLetteredBy(group)
+			request := &apipb.SkipRequest{Topic: view.Topic, Group: group, ClientId: clientID, TopicOffset: found.GetTopicOffset(), MessageId: args[0]}
+			if _, err := cluster.SkipMessage(ctx, request); err != nil {
+				return err
+			}
+		}
+		if view.Repeat {
+			view.Topic, err = all.deadLetteredBy(group, clientID)
 		}
 		if err == nil {
 			a.report(view, "%v", view)
@@ -86,46 +97,59 @@ func chooseTwin(twins []copies, offset *int64) (copies, error) {
 	return nil, fmt.Errorf("the messages with this id are at the offsets %v, in the order that `ferry message get` shows; give one with --offset", offsets)
 }
 
-// fateFor is nil for a copy that the group does not read, or that is another's.
-func fateFor(found *apipb.Found, group string) *apipb.Fate {
+// fatesFor returns a copy's fate in a group or, in a broadcast group, those for its
+// clients or for one. There is none for a copy that it does not read, or that is another's.
+func fatesFor(found *apipb.Found, group, clientID string) []*apipb.Fate {
 	if isRedriven(found) && found.RedrivenTo != group || found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE {
 		return nil
 	}
-	return fateIn(found, group)
+	return slices.DeleteFunc(slices.Clone(found.Fates), func(fate *apipb.Fate) bool {
+		return fate.Group != group || clientID != "" && fate.ClientId != clientID
+	})
 }
 
-// unfinishedBy returns the newest copy that a group has yet to finish, or nil.
-func (c copies) unfinishedBy(group string) *apipb.Found {
+func isUnfinished(fate *apipb.Fate) bool {
+	switch fate.State {
+	case apipb.GroupState_GROUP_STATE_READY, apipb.GroupState_GROUP_STATE_IN_FLIGHT, apipb.GroupState_GROUP_STATE_BACKOFF,
+		apipb.GroupState_GROUP_STATE_BLOCKED, apipb.GroupState_GROUP_STATE_UNSUBSCRIBED, apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
+		return true
+	default:
+		return false
+	}
+}
+
+// unfinishedBy returns the newest copy that a group, or each of its clients, has yet to finish.
+func (c copies) unfinishedBy(group, clientID string) (unfinished copies) {
+	served := make(map[string]bool)
 	for _, found := range c {
-		fate := fateFor(found, group)
-		if fate == nil {
-			continue
+		before := len(served)
+		for _, fate := range fatesFor(found, group, clientID) {
+			if isUnfinished(fate) {
+				served[fate.ClientId] = true
+			}
 		}
-		switch fate.State {
-		case apipb.GroupState_GROUP_STATE_READY, apipb.GroupState_GROUP_STATE_IN_FLIGHT, apipb.GroupState_GROUP_STATE_BACKOFF,
-			apipb.GroupState_GROUP_STATE_BLOCKED, apipb.GroupState_GROUP_STATE_UNSUBSCRIBED, apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
-			return found
-		default:
+		if len(served) > before {
+			unfinished = append(unfinished, found)
 		}
 	}
-	return nil
+	return unfinished
 }
 
 // deadLetteredBy returns the topic from which a group has dead-lettered the
 // message, or else why there is nothing to skip.
-func (c copies) deadLetteredBy(group string) (topic string, err error) {
+func (c copies) deadLetteredBy(group, clientID string) (topic string, err error) {
 	principal := c.principal()
 	id, topic := fault.Quote(principal.GetDelivery().GetMessage().GetId()), principal.GetDelivery().GetTopic()
 	for _, found := range c {
-		switch fate, delivery := fateFor(found, group), found.GetDelivery(); {
-		case delivery.GetTopic() == limits.DeadLetterPrefix+group:
+		switch fates, delivery := fatesFor(found, group, clientID), found.GetDelivery(); {
+		case delivery.GetTopic() == limits.DeadLetterPrefix+group && (clientID == "" || delivery.GetOrigin().GetClientId() == clientID):
 			return delivery.GetOrigin().GetTopic(), nil
-		case fate == nil:
-		case fate.State == apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
+		case len(fates) == 0:
+		case slices.ContainsFunc(fates, func(fate *apipb.Fate) bool { return fate.State == apipb.GroupState_GROUP_STATE_DEAD_LETTERED }):
 			return delivery.GetTopic(), nil
 		default:
 			return "", fmt.Errorf("there is nothing to skip: the group %s has finished message %s (%s)",
-				fault.Quote(group), id, meaningOf(fate, messageView{}))
+				fault.Quote(group), id, meaningOf(fates[0], messageView{}))
 		}
 	}
 	switch principal.State {
@@ -134,6 +158,9 @@ func (c copies) deadLetteredBy(group string) (topic string, err error) {
 	case apipb.MessageState_MESSAGE_STATE_HALF:
 		return "", fmt.Errorf("message %s is a half message, so no group has it yet; to drop it for all, run `ferry txn rollback %s`", id, principal.Handle)
 	default:
+		if clientID != "" {
+			return "", fmt.Errorf("the group %s has no client %s that reads the topic %s; see `ferry group describe`", fault.Quote(group), fault.Quote(clientID), fault.Quote(topic))
+		}
 		return "", fmt.Errorf("the group %s has not read the topic %s, which holds message %s; see who has with `ferry message get`",
 			fault.Quote(group), fault.Quote(topic), id)
 	}

@@ -33,6 +33,9 @@ type Set struct {
 
 	Sent, Delivered, Redelivered, Acked, DeadLettered, FiltersForgotten prometheus.Counter
 
+	// These two have the label reason.
+	BroadcastDepartures, BroadcastDropped *prometheus.CounterVec
+
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
 
 	Damaged, DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
@@ -93,6 +96,13 @@ func New() *Set {
 
 		FiltersForgotten: counter("ferry_filters_forgotten_total", "Filters that a group no longer keeps messages for."),
 
+		BroadcastDepartures: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_broadcast_departures_total", Help: "Clients that lost their place in a broadcast group.",
+		}, []string{"reason"}),
+		BroadcastDropped: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ferry_broadcast_dropped_messages_total", Help: "Messages that those clients had not finished: once for each client.",
+		}, []string{"reason"}),
+
 		TimersCancelled: counter("ferry_timers_cancelled_total", "Timers cancelled."),
 		Expired:         counter("ferry_messages_expired_total", "Messages that retention took."),
 		ExpiredUnread:   counter("ferry_messages_expired_unread_total", "Messages that a topic's limits deleted unfinished: once for each such group, or once if the topic has no group."),
@@ -108,6 +118,10 @@ func New() *Set {
 	// An alert on a series that does not exist yet would miss its first rise.
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery", "divergence"} {
 		set.Corrections.WithLabelValues(cause)
+	}
+	for _, reason := range []string{"goodbye", "silence"} {
+		set.BroadcastDepartures.WithLabelValues(reason)
+		set.BroadcastDropped.WithLabelValues(reason)
 	}
 	for _, kind := range []string{"rewrite", "replay", "fetch", "rejoin"} {
 		set.Repairs.WithLabelValues(kind)

@@ -24,6 +24,7 @@ var (
 
 	topicCount        = gauge("ferry_topics", "Topics that exist.")
 	groupCount        = gauge("ferry_groups", "Groups that exist.")
+	broadcastClients  = gauge("ferry_broadcast_clients", "Clients that broadcast groups keep a place for.")
 	liteSubscriptions = gauge("ferry_lite_subscriptions", "Subscriptions to lite topics.")
 	liteTombstones    = gauge("ferry_lite_tombstones", "Evictions from exclusive lite topics that have not expired.")
 	liteTopics        = gauge("ferry_lite_topics", "Lite topics that exist.")
@@ -92,6 +93,7 @@ func (out scrape) sizes(replica *cluster.Node) {
 	}
 	out.emit(topicCount, float64(gauges.Topics))
 	out.emit(groupCount, float64(gauges.Groups))
+	out.emit(broadcastClients, float64(gauges.BroadcastClients))
 	out.emit(timersPending, float64(gauges.TimersPending))
 	out.emit(liteSubscriptions, float64(gauges.LiteSubscriptions))
 	out.emit(liteTombstones, float64(gauges.LiteTombstones))

@@ -62,7 +62,7 @@ var admitted = map[string]string{
 	"consumer other-group team-admin topics-admin root": "FindMessages",
 	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription",
-	"consumer other-topic team-admin root": "DescribeGroup Heartbeat NotifyClientTermination Telemetry",
+	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters",
 	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage ForgetTopic",
 	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take " +

@@ -17,6 +17,7 @@ import (
 // group. A lite group has no lines: its caller offers each lite topic's first
 // unfinished message.
 type Cursor struct {
+	// Group is the id of a group, or of one client of a broadcast group.
 	Group, Topic uint64
 
 	queues *Queues

@@ -28,6 +28,7 @@
 //	z topic offset                       the entry of a message that retention has gone past
 //	c group topic                        statepb.Cursor
 //	s group topic                        where a group that skips old messages starts
+//	b group topic                        a broadcast group reads the topic
 //	q group topic l offset               statepb.LeaseState
 //	q group topic r|x|p until offset     leases by their end; x for last attempts, p for parked ones
 //	q group topic h offset               the push consumer that holds a lease

@@ -16,12 +16,12 @@ type Unread struct {
 func (x *Index) FirstClock() int64 { return x.state.FirstClock }
 
 // HasGroups reports whether any group is tied to the topic.
-func (x *Index) HasGroups() bool { return len(x.cursors) > 0 }
+func (x *Index) HasGroups() bool { return len(x.cursors)+len(x.ties) > 0 }
 
 // FinishedByAll is the offset below which every group has finished. With no group,
 // only what the topic held when its last group left counts as finished.
 func (x *Index) FinishedByAll() uint64 {
-	if len(x.cursors) == 0 {
+	if !x.HasGroups() {
 		return max(x.First(), x.state.ReleasedEnd)
 	}
 	floor := x.Next()
@@ -62,7 +62,7 @@ func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
 		x.removed.RemoveRange(before, x.First())
 	}
 	x.queues.unflushed[x] = struct{}{}
-	if len(x.cursors) == 0 && unclaimed > 0 {
+	if !x.HasGroups() && unclaimed > 0 {
 		return []Unread{{Count: unclaimed}}
 	}
 	for _, c := range x.cursors {

@@ -39,6 +39,8 @@ type Index struct {
 	saved   uint64
 	tail    []byte
 	cursors map[uint64]*Cursor
+	// ties has the broadcast groups that read the topic.
+	ties map[uint64]struct{}
 	// removed is nil, or the offsets whose messages were deleted before their time.
 	removed *roaring64.Bitmap
 	// kept is nil, or the offsets below KeptEnd that the topic holds.

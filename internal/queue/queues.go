@@ -28,7 +28,10 @@ type Queues struct {
 
 	indexes map[uint64]*Index
 	// groups maps a group and a topic to their cursor.
-	groups  map[uint64]map[uint64]*Cursor
+	groups map[uint64]map[uint64]*Cursor
+	// ties has the topics of each broadcast group.
+	ties map[uint64]map[uint64]struct{}
+	// cursors counts the ties too.
 	cursors int
 
 	unflushed map[*Index]struct{}
@@ -49,7 +52,7 @@ type Queues struct {
 func Load(dir string, keyed *store.Keyed) *Queues {
 	q := &Queues{
 		dir: dir, keyed: keyed,
-		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor),
+		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
 		unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
 		onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
 	}
@@ -70,6 +73,16 @@ func Load(dir string, keyed *store.Keyed) *Queues {
 			return false
 		}
 		q.addCursor(group, topic, state)
+		return true
+	})
+	keyed.ScanPrefix(store.TableBroadcastTies.Key(), func(key store.Key, _ []byte) bool {
+		group, rest := key.CutUint()
+		topic, _ := rest.CutUint()
+		if q.indexes[topic] == nil {
+			keyed.Fail(fmt.Errorf("damaged state: group %d is tied to topic %d, which has no index", group, topic))
+			return false
+		}
+		q.addTie(group, topic)
 		return true
 	})
 	return q
@@ -129,7 +142,7 @@ func (q *Queues) Index(topic uint64) *Index { return q.indexes[topic] }
 // Cursor returns a group's cursor in a topic, or nil if it is not tied to it.
 func (q *Queues) Cursor(group, topic uint64) *Cursor { return q.groups[group][topic] }
 
-// CursorCount is how many cursors exist.
+// CursorCount is how many cursors and ties exist.
 func (q *Queues) CursorCount() int { return q.cursors }
 
 // CursorsOf yields a group's cursors, in no fixed order.
@@ -144,21 +157,39 @@ func (q *Queues) SetStart(group uint64, skipExisting bool) {
 	}
 	for topic, x := range q.indexes {
 		if x.Next() > 0 && x.cursors[group] == nil {
-			q.keyed.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, x.Next()))
+			q.SkipExisting(group, topic)
 		}
 	}
 }
 
 func startKey(group, topic uint64) store.Key { return store.TableStarts.Key().Uint(group, topic) }
 
+// SkipExisting has a group start in one topic after what that holds now.
+func (q *Queues) SkipExisting(group, topic uint64) {
+	q.keyed.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, q.indexes[topic].Next()))
+}
+
+// Start is the first offset that a group gets of a topic, and whether one was noted for it.
+func (q *Queues) Start(group, topic uint64) (start uint64, noted bool) {
+	value, noted := q.keyed.Get(startKey(group, topic))
+	if noted {
+		start = binary.BigEndian.Uint64(value)
+	}
+	return max(start, q.indexes[topic].First()), noted
+}
+
 // CreateCursor starts a group in a topic, which it reads through lite
 // subscriptions or as a whole.
 func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
-	start := q.indexes[topic].First()
-	if value, found := q.keyed.Get(startKey(group, topic)); found {
-		start = max(start, binary.BigEndian.Uint64(value))
+	start, noted := q.Start(group, topic)
+	if noted {
 		q.keyed.Delete(startKey(group, topic))
 	}
+	return q.CreateCursorAt(group, topic, start, lite)
+}
+
+// CreateCursorAt is CreateCursor at an offset from the topic's First to its Next.
+func (q *Queues) CreateCursorAt(group, topic, start uint64, lite bool) *Cursor {
 	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite})
 	c.finished, c.state.LastToken = newAckSet(start, c.index.removed), max(q.TokenFloor, c.index.state.ForgottenToken)
 	c.touch()
@@ -171,6 +202,9 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	x := q.indexes[topic]
 	for _, c := range x.cursors {
 		q.deleteCursor(c)
+	}
+	for group := range x.ties {
+		q.Untie(group, topic)
 	}
 	for _, group := range skipping {
 		q.keyed.Delete(startKey(group, topic))
@@ -189,21 +223,26 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 
 // DeleteGroup drops a group's progress in every topic.
 func (q *Queues) DeleteGroup(group uint64) {
+	q.DeleteCursors(group)
+	for topic := range q.ties[group] {
+		q.Untie(group, topic)
+	}
+	q.SetStart(group, false)
+}
+
+// DeleteCursors is DeleteGroup for a broadcast client, which has nothing else.
+func (q *Queues) DeleteCursors(group uint64) {
 	for _, c := range q.groups[group] {
 		q.deleteCursor(c)
 	}
-	q.SetStart(group, false)
 	delete(q.groups, group)
 }
 
-// ForgetCursor drops a group's progress in one topic. If it comes back, it starts
-// at the oldest message, or after what the topic holds now.
-func (q *Queues) ForgetCursor(c *Cursor, skipExisting bool) {
+// ForgetCursor drops a group's progress in one topic, to which it may come back.
+func (q *Queues) ForgetCursor(c *Cursor) {
 	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
 	q.unflushed[c.index] = struct{}{}
-	if q.deleteCursor(c); skipExisting {
-		q.keyed.Set(startKey(c.Group, c.Topic), binary.BigEndian.AppendUint64(nil, c.index.Next()))
-	}
+	q.deleteCursor(c)
 }
 
 func (q *Queues) deleteCursor(c *Cursor) {
@@ -217,9 +256,13 @@ func (q *Queues) deleteCursor(c *Cursor) {
 	delete(q.holding, c)
 	q.hotLeases -= len(c.leases.hot)
 	q.cursors--
-	if c.index.noneReleased = false; q.Level >= 3 && len(c.index.cursors) == 0 {
-		c.index.state.ReleasedEnd = c.index.Next()
-		q.unflushed[c.index] = struct{}{}
+	c.index.readerLeft()
+}
+
+func (x *Index) readerLeft() {
+	if x.noneReleased = false; x.queues.Level >= 3 && !x.HasGroups() {
+		x.state.ReleasedEnd = x.Next()
+		x.queues.unflushed[x] = struct{}{}
 	}
 }
 

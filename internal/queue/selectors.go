@@ -20,11 +20,14 @@ import (
 
 // Replicas must agree on these.
 const (
-	// forgetMillis is for how long a group polls without a filter before that is forgotten.
-	forgetMillis = 60 * 60 * 1000
-	// longestGap is the most that the time between two polls counts for, so that the
+	// GroupFilterMillis is for how long a group polls without a filter before that is forgotten.
+	GroupFilterMillis = 60 * 60 * 1000
+	// ClientFilterMillis is the same for a broadcast client. Nobody else will come for
+	// what it has left, so this need only outlast the polls that it made before a change.
+	ClientFilterMillis = 5 * 60 * 1000
+	// The time between two polls counts for at most this share of either, so that the
 	// first consumer to return after a night does not forget the others.
-	longestGap = forgetMillis / 4
+	longestGapShare = 4
 )
 
 // refreshMillis is how often a poll that would find nothing is recorded anyway.
@@ -63,9 +66,9 @@ func (c *Cursor) selectorOf(wanted *statepb.Filter) int {
 }
 
 // Remember notes a poll's filter, unless the cursor has too many others. It
-// returns those that the group has now done without for too long, and says whether
+// returns those that the group has now done without for forgetMillis, and says whether
 // any parked message has come within this filter's reach.
-func (c *Cursor) Remember(polled *statepb.Filter, clock int64) (remembered, gained bool, forgotten []*statepb.Filter) {
+func (c *Cursor) Remember(polled *statepb.Filter, clock, forgetMillis int64) (remembered, gained bool, forgotten []*statepb.Filter) {
 	c.touch()
 	mine := c.selectorOf(polled)
 	if mine >= 0 {
@@ -75,7 +78,7 @@ func (c *Cursor) Remember(polled *statepb.Filter, clock int64) (remembered, gain
 		}
 	}
 	var stay []selector
-	gap, inherited := min(clock-c.state.PolledClock, longestGap), roaring64.New()
+	gap, inherited := min(clock-c.state.PolledClock, forgetMillis/longestGapShare), roaring64.New()
 	for i, s := range c.selectors {
 		switch {
 		case i == mine:
@@ -146,7 +149,7 @@ func (c *Cursor) ForgetFilters(inUse []uint64) (forgotten []*statepb.Filter) {
 func (c *Cursor) RememberLastFilter() {
 	if last := c.state.Filter; !c.state.Lite && c.state.Next > c.state.Start {
 		hashes := slices.Compact(slices.Sorted(slices.Values(last.GetTagHashes())))
-		c.Remember(&statepb.Filter{TagHashes: hashes, Sql: last.GetSql()}, 0)
+		c.Remember(&statepb.Filter{TagHashes: hashes, Sql: last.GetSql()}, 0, GroupFilterMillis)
 	}
 }
 

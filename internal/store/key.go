@@ -11,6 +11,8 @@ const (
 	TableTopics           Table = 't' // fsm
 	TableGroups           Table = 'g' // fsm
 	TableUsers            Table = 'U' // fsm
+	TableBroadcastClients Table = 'B' // fsm
+	TableBroadcastTies    Table = 'b' // internal/queue
 	TableIndexes          Table = 'i' // internal/queue
 	TableCursors          Table = 'c' // internal/queue
 	TableCursorItems      Table = 'q' // internal/queue

@@ -16,6 +16,7 @@ import (
 // guarded makes a call if its caller may, and trims the reply to what it may see.
 func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 	if c.Guard == nil {
+		nameUser(request, access.Caller{})
 		return call(ctx, request)
 	}
 	admit := c.Guard.Admit
@@ -26,6 +27,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	if err != nil {
 		return nil, err
 	}
+	nameUser(request, caller)
 	page, _ := request.(*apipb.Page)
 	most := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
 	if page != nil {
@@ -45,6 +47,18 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 			return reply, nil
 		}
 		request = &apipb.Page{After: emptiedAt, Grants: page.GetGrants()}
+	}
+}
+
+// nameUser says who acts for a client of a broadcast group, whatever the caller put there.
+func nameUser(request any, caller access.Caller) {
+	switch request := request.(type) {
+	case *apipb.ReceiveRequest:
+		request.User = caller.Name()
+	case *apipb.LeaveRequest:
+		if request.User = caller.Name(); caller.May(access.Admin().Group(request.Group)) {
+			request.User = ""
+		}
 	}
 }
 
@@ -92,7 +106,7 @@ func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt str
 		for _, found := range reply.Found {
 			found.Fates = slices.DeleteFunc(found.Fates, func(fate *apipb.Fate) bool { return hidesGroup(fate.Group) })
 			if hidesGroup(found.RedrivenTo) {
-				found.RedrivenTo = ""
+				found.RedrivenTo, found.RedrivenToClient = "", ""
 			}
 		}
 	case *apipb.TransactionList:

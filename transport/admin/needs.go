@@ -45,6 +45,8 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Admin().Group(group)
 	case apipb.Admin_ListDeadLetters_FullMethodName:
 		need = access.Consume().Topic(limits.DeadLetterPrefix + group)
+	case apipb.Admin_LeaveGroup_FullMethodName:
+		need = access.Consume().Group(group)
 	case apipb.Admin_DescribeGroup_FullMethodName:
 		need = access.Any().Group(name)
 	case apipb.Admin_ResetGroup_FullMethodName, apipb.Admin_SkipMessage_FullMethodName, apipb.Admin_ForgetTopic_FullMethodName:

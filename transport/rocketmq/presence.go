@@ -57,7 +57,7 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	if err != nil {
 		return of, err
 	}
-	_, err = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, Leaving: leaving})
+	_, err = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: h.guard.KeyOf(ctx), Leaving: leaving})
 	return of, err
 }
 
@@ -70,13 +70,13 @@ func (h *handler) hangUp(ended *outlet, library *clients.Traits) {
 	}
 	// Any grace would let the next process keep alive the leases of messages that it never had.
 	if library.ReusesID {
-		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, Leaving: true})
+		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, Leaving: true, Presumed: true})
 		return
 	}
-	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, GraceMs: library.Grace().Milliseconds()})
+	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, GraceMs: library.Grace().Milliseconds()})
 	// The Settings of its next stream may have overtaken that.
 	if h.streams.consumes(id, group) {
-		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group})
+		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key})
 	}
 }
 
@@ -85,6 +85,7 @@ func (h *handler) report(ctx context.Context, presence *apipb.Presence) {
 	if presence.ClientId == "" {
 		return
 	}
+	presence.User = cmp.Or(presence.User, h.guard.KeyOf(ctx))
 	ctx, cancel := context.WithTimeout(ctx, reportPatience)
 	defer cancel()
 	if _, err := h.broker.Presence(ctx, presence); err != nil {

@@ -62,7 +62,7 @@ func TestARustConsumerHasLeftOnceItsStreamEnds(t *testing.T) {
 		stream := node.open("me", languageHeader, "RUST")
 		stream.settle(pushConsumer())
 		stream.drop()
-		node.broker.expect(t, present(0), &apipb.Presence{ClientId: "me", Group: "billing", Leaving: true})
+		node.broker.expect(t, present(0), &apipb.Presence{ClientId: "me", Group: "billing", Leaving: true, Presumed: true})
 	})
 }
 

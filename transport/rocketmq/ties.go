@@ -17,15 +17,21 @@ const tiePatience = time.Second
 // tieSubscriptions has a group hold the messages that a consumer subscribes to, from
 // its start and not from its first poll of each topic. Whatever refuses a tie refuses
 // that poll too, which is where clients show the reason.
+//
+// A consumer of a broadcast group waits for its place there, however long that takes.
 func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscription *rmqpb.Subscription) {
 	var ties []*apipb.ReceiveRequest
+	id, user, group := grpcx.Header(ctx, clientIDHeader), h.guard.KeyOf(ctx), within.group(subscription.Group)
 	for _, entry := range subscription.Subscriptions[:min(len(subscription.Subscriptions), streamTopics)] {
-		tie := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: within.group(subscription.Group), ClientId: grpcx.Header(ctx, clientIDHeader)}
+		tie := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: group, ClientId: id, User: user}
 		if setFilter(tie, entry.GetExpression()) == nil {
 			ties = append(ties, tie)
 		}
 	}
-	done := make(chan struct{})
+	patience, done := time.After(tiePatience), make(chan struct{})
+	if config, _ := h.broker.GroupConfig(ctx, group); config.GetBroadcast() {
+		_, _ = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: user, Starting: true})
+	}
 	go func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, groupPatience)
@@ -38,7 +44,7 @@ func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscr
 	}()
 	select {
 	case <-done:
-	case <-time.After(tiePatience):
+	case <-patience:
 	}
 }
 

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -47,6 +48,28 @@ func TestAConsumerStartsDuringAnElectionAndIsTiedAfterIt(t *testing.T) {
 		node.broker.expectTies(t)
 		time.Sleep(election)
 		node.broker.expectTies(t, &apipb.ReceiveRequest{Topic: "orders", Group: "billing", ClientId: "me"})
+	})
+}
+
+// slowToPlace is a broker whose cluster takes a while to give a starting client its place.
+type slowToPlace struct {
+	*fakeBroker
+	election time.Duration
+}
+
+func (b slowToPlace) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
+	if presence.Starting {
+		time.Sleep(b.election)
+	}
+	return b.fakeBroker.Presence(ctx, presence)
+}
+
+func TestABroadcastConsumerStartsOnlyOnceItHasAPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newFakeNode(t, &fakeBroker{group: &apipb.GroupConfig{Broadcast: new(true)}})
+		node.handler.broker = slowToPlace{node.broker, 2 * groupPatience}
+		node.start("me", consumerSettings(rmqpb.ClientType_SIMPLE_CONSUMER, "caches")) // It names no topic yet.
+		node.broker.expect(t, &apipb.Presence{ClientId: "me", Group: "caches"}, &apipb.Presence{ClientId: "me", Group: "caches", Starting: true})
 	})
 }
 

@@ -106,6 +106,7 @@ var repeatable = map[string]bool{
 	apipb.Admin_PurgeDeadLetters_FullMethodName:   true,
 	apipb.Admin_FindMessages_FullMethodName:       true,
 	apipb.Admin_SkipMessage_FullMethodName:        true,
+	apipb.Admin_LeaveGroup_FullMethodName:         true,
 	apipb.Admin_SyncLite_FullMethodName:           true,
 	apipb.Admin_ListLiteTopics_FullMethodName:     true,
 	apipb.Admin_EndTransaction_FullMethodName:     true, // the first decision stands

@@ -146,6 +146,8 @@ const (
 	GroupState_GROUP_STATE_AWAITING_FILTER GroupState = 9
 	// It is in no lite topic, and the group reads only those.
 	GroupState_GROUP_STATE_NOT_LITE GroupState = 10
+	// The group is a broadcast one, and none of its clients reads the topic now.
+	GroupState_GROUP_STATE_NO_CLIENT GroupState = 11
 )
 
 // Enum value maps for GroupState.
@@ -162,6 +164,7 @@ var (
 		8:  "GROUP_STATE_SKIPPED",
 		9:  "GROUP_STATE_AWAITING_FILTER",
 		10: "GROUP_STATE_NOT_LITE",
+		11: "GROUP_STATE_NO_CLIENT",
 	}
 	GroupState_value = map[string]int32{
 		"GROUP_STATE_READY":           0,
@@ -175,6 +178,7 @@ var (
 		"GROUP_STATE_SKIPPED":         8,
 		"GROUP_STATE_AWAITING_FILTER": 9,
 		"GROUP_STATE_NOT_LITE":        10,
+		"GROUP_STATE_NO_CLIENT":       11,
 	}
 )
 
@@ -1149,6 +1153,67 @@ func (x *ForgetRequest) GetTopic() string {
 	return ""
 }
 
+type LeaveRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Group    string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// As in ReceiveRequest. It is empty for an administrator of the group.
+	User          string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveRequest) Reset() {
+	*x = LeaveRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveRequest) ProtoMessage() {}
+
+func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
+func (*LeaveRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *LeaveRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LeaveRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *LeaveRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 // A filter that a group's consumers use on a topic.
 type FilterUse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1165,7 +1230,7 @@ type FilterUse struct {
 
 func (x *FilterUse) Reset() {
 	*x = FilterUse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1242,7 @@ func (x *FilterUse) String() string {
 func (*FilterUse) ProtoMessage() {}
 
 func (x *FilterUse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[13]
+	mi := &file_ferry_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1255,7 @@ func (x *FilterUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterUse.ProtoReflect.Descriptor instead.
 func (*FilterUse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FilterUse) GetTags() string {
@@ -1221,7 +1286,8 @@ func (x *FilterUse) GetAbsentMs() int64 {
 	return 0
 }
 
-// A group's progress in one topic that it is tied to.
+// A group's progress in one topic that it is tied to. A broadcast group has the backlog
+// and the age of the client that is furthest behind, and the leases of all.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1244,7 +1310,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1322,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[14]
+	mi := &file_ferry_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1335,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Progress) GetTopic() string {
@@ -1331,7 +1397,7 @@ func (x *Progress) GetFault() *Fault {
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Every field is set.
+	// Every field is set, but for the two of broadcast in a group that never had them.
 	Config    *GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	CreatedMs int64        `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	// Totals over all topics; oldest_age_ms is the greatest.
@@ -1348,14 +1414,18 @@ type Group struct {
 	// The caller's grants hide some of its topics, which the totals leave out.
 	PartlyHidden bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	// The first fault among its topics.
-	Fault         *Fault `protobuf:"bytes,12,opt,name=fault,proto3" json:"fault,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fault *Fault `protobuf:"bytes,12,opt,name=fault,proto3" json:"fault,omitempty"`
+	// How many clients a broadcast group keeps a place for.
+	BroadcastClientCount uint32 `protobuf:"varint,13,opt,name=broadcast_client_count,json=broadcastClientCount,proto3" json:"broadcast_client_count,omitempty"`
+	// From DescribeGroup only: those clients, the greatest backlog first, up to 4 MiB.
+	BroadcastClients []*BroadcastClient `protobuf:"bytes,14,rep,name=broadcast_clients,json=broadcastClients,proto3" json:"broadcast_clients,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1437,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[15]
+	mi := &file_ferry_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1450,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Group) GetName() string {
@@ -1467,6 +1537,99 @@ func (x *Group) GetFault() *Fault {
 	return nil
 }
 
+func (x *Group) GetBroadcastClientCount() uint32 {
+	if x != nil {
+		return x.BroadcastClientCount
+	}
+	return 0
+}
+
+func (x *Group) GetBroadcastClients() []*BroadcastClient {
+	if x != nil {
+		return x.BroadcastClients
+	}
+	return nil
+}
+
+// A client for which a broadcast group keeps a place.
+type BroadcastClient struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// The user that it belongs to, on a secured cluster.
+	User        string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	ConnectedMs int64  `protobuf:"varint,3,opt,name=connected_ms,json=connectedMs,proto3" json:"connected_ms,omitempty"`
+	// For how long it has made no call. A new leader starts that time again.
+	SilentMs      int64       `protobuf:"varint,4,opt,name=silent_ms,json=silentMs,proto3" json:"silent_ms,omitempty"`
+	Topics        []*Progress `protobuf:"bytes,5,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BroadcastClient) Reset() {
+	*x = BroadcastClient{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BroadcastClient) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BroadcastClient) ProtoMessage() {}
+
+func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
+func (*BroadcastClient) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *BroadcastClient) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *BroadcastClient) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *BroadcastClient) GetConnectedMs() int64 {
+	if x != nil {
+		return x.ConnectedMs
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetSilentMs() int64 {
+	if x != nil {
+		return x.SilentMs
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetTopics() []*Progress {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 type GroupList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
@@ -1476,7 +1639,7 @@ type GroupList struct {
 
 func (x *GroupList) Reset() {
 	*x = GroupList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1651,7 @@ func (x *GroupList) String() string {
 func (*GroupList) ProtoMessage() {}
 
 func (x *GroupList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[16]
+	mi := &file_ferry_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1664,7 @@ func (x *GroupList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupList.ProtoReflect.Descriptor instead.
 func (*GroupList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GroupList) GetGroups() []*Group {
@@ -1523,7 +1686,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1698,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[17]
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1711,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -1590,7 +1753,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1765,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[18]
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1778,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Receipt) GetMessageId() string {
@@ -1670,7 +1833,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1845,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1858,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -1727,14 +1890,19 @@ type ReceiveRequest struct {
 	AttemptId string `protobuf:"bytes,10,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
 	// True from a consumer of lite topics, which gets nothing but its subscriptions.
 	// False from any other, which is refused by a group that reads lite topics.
-	Lite          *bool `protobuf:"varint,11,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
+	Lite *bool `protobuf:"varint,11,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
+	// Set by the node that takes the call, if it is secured: who made it. A client of a
+	// broadcast group belongs to one user.
+	User string `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
+	// Other processes use this client id too, so it must not join a broadcast group.
+	SharedId      bool `protobuf:"varint,13,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1914,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1927,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReceiveRequest) GetTopic() string {
@@ -1839,16 +2007,32 @@ func (x *ReceiveRequest) GetLite() bool {
 	return false
 }
 
+func (x *ReceiveRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ReceiveRequest) GetSharedId() bool {
+	if x != nil {
+		return x.SharedId
+	}
+	return false
+}
+
 type ReceiveResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Deliveries    []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// The request had shared_id, and the group is a broadcast one. Nothing was done.
+	NeedsOwnId    bool `protobuf:"varint,2,opt,name=needs_own_id,json=needsOwnId,proto3" json:"needs_own_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +2044,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +2057,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReceiveResponse) GetDeliveries() []*Delivery {
@@ -1881,6 +2065,13 @@ func (x *ReceiveResponse) GetDeliveries() []*Delivery {
 		return x.Deliveries
 	}
 	return nil
+}
+
+func (x *ReceiveResponse) GetNeedsOwnId() bool {
+	if x != nil {
+		return x.NeedsOwnId
+	}
+	return false
 }
 
 type AckRequest struct {
@@ -1894,7 +2085,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2097,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2110,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -1953,7 +2144,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1965,7 +2156,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1978,7 +2169,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -2003,7 +2194,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2206,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2219,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -2077,7 +2268,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2280,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2293,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -2144,7 +2335,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2156,7 +2347,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2169,7 +2360,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -2211,8 +2402,9 @@ type DeadLetterOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The ids of those that this page redrove or purged.
 	Taken []string `protobuf:"bytes,1,rep,name=taken,proto3" json:"taken,omitempty"`
-	// Those left in the queue because their topic no longer exists, or because
-	// they are in no lite topic and the group now reads only those.
+	// Those left in the queue because their topic no longer exists, because they are
+	// in no lite topic and the group now reads only those, or because the client of a
+	// broadcast group that failed them is no longer in it.
 	Stranded []string `protobuf:"bytes,2,rep,name=stranded,proto3" json:"stranded,omitempty"`
 	// Empty at the end. A page before the end may take nothing.
 	NextPage string `protobuf:"bytes,3,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
@@ -2225,7 +2417,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2429,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2442,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -2287,14 +2479,16 @@ type ResetRequest struct {
 	Topic string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	// The group starts again at the first message that became visible at or after
 	// this time. 0 is the earliest, and unset is past the latest.
-	FromMs        *int64 `protobuf:"varint,3,opt,name=from_ms,json=fromMs,proto3,oneof" json:"from_ms,omitempty"`
+	FromMs *int64 `protobuf:"varint,3,opt,name=from_ms,json=fromMs,proto3,oneof" json:"from_ms,omitempty"`
+	// In a broadcast group: this client alone. Empty means each that reads the topic.
+	ClientId      string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2500,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2513,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -2343,6 +2537,13 @@ func (x *ResetRequest) GetFromMs() int64 {
 	return 0
 }
 
+func (x *ResetRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
 // Either an id, with or without a topic, or a topic and a key.
 type FindRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2357,7 +2558,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2369,7 +2570,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2382,7 +2583,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -2425,14 +2626,16 @@ type Fate struct {
 	// When its lease or back-off ends.
 	NextVisibleMs *int64 `protobuf:"varint,5,opt,name=next_visible_ms,json=nextVisibleMs,proto3,oneof" json:"next_visible_ms,omitempty"`
 	// A message id.
-	BlockedBy     string `protobuf:"bytes,6,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	BlockedBy string `protobuf:"bytes,6,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	// In a broadcast group: the client whose fate this is.
+	ClientId      string `protobuf:"bytes,7,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2647,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2660,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Fate) GetGroup() string {
@@ -2502,13 +2705,21 @@ func (x *Fate) GetBlockedBy() string {
 	return ""
 }
 
+func (x *Fate) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
 // One stored copy of a message: the original, a dead letter, which has an
 // origin, or a redriven one.
 type Found struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Delivery *Delivery              `protobuf:"bytes,1,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	State    MessageState           `protobuf:"varint,2,opt,name=state,proto3,enum=ferry.v1.MessageState" json:"state,omitempty"`
-	// One for each group that reads the topic, in name order.
+	// One for each group that reads the topic, or each of its clients if it is a
+	// broadcast one, in name order.
 	Fates []*Fate `protobuf:"bytes,3,rep,name=fates,proto3" json:"fates,omitempty"`
 	// Its offset in the topic, which SkipMessage takes.
 	TopicOffset *uint64 `protobuf:"varint,4,opt,name=topic_offset,json=topicOffset,proto3,oneof" json:"topic_offset,omitempty"`
@@ -2517,14 +2728,16 @@ type Found struct {
 	// A scheduled message's recall handle, or a half message's transaction id.
 	Handle string `protobuf:"bytes,6,opt,name=handle,proto3" json:"handle,omitempty"`
 	// Tells apart messages to which official clients gave the same id. All copies of one message have the same.
-	Twin          uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Twin uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
+	// With redriven_to, in a broadcast group: the one client.
+	RedrivenToClient string `protobuf:"bytes,8,opt,name=redriven_to_client,json=redrivenToClient,proto3" json:"redriven_to_client,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2749,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2762,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -2601,6 +2814,13 @@ func (x *Found) GetTwin() uint64 {
 	return 0
 }
 
+func (x *Found) GetRedrivenToClient() string {
+	if x != nil {
+		return x.RedrivenToClient
+	}
+	return ""
+}
+
 type FoundList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first. A search by id ends at the first original, or a minute before it if it may have twins.
@@ -2613,7 +2833,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2845,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +2858,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -2661,14 +2881,16 @@ type SkipRequest struct {
 	Group       string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	TopicOffset uint64                 `protobuf:"varint,3,opt,name=topic_offset,json=topicOffset,proto3" json:"topic_offset,omitempty"`
 	// Must be the id of the message at that offset.
-	MessageId     string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	MessageId string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	// In a broadcast group: this client alone. Empty means each that has not finished it.
+	ClientId      string `protobuf:"bytes,5,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2680,7 +2902,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2693,7 +2915,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -2724,6 +2946,13 @@ func (x *SkipRequest) GetMessageId() string {
 	return ""
 }
 
+func (x *SkipRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
 type DeadLettersRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Group      string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2736,7 +2965,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +2977,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +2990,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -2795,7 +3024,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2807,7 +3036,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2820,7 +3049,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -2841,7 +3070,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2853,7 +3082,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2866,7 +3095,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -2898,7 +3127,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2910,7 +3139,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +3152,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -2964,7 +3193,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3205,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3218,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -3012,7 +3241,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3253,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3266,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -3083,7 +3312,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3324,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3108,7 +3337,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -3171,7 +3400,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3183,7 +3412,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3196,7 +3425,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -3252,7 +3481,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3493,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3506,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -3304,7 +3533,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3316,7 +3545,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3329,7 +3558,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -3354,14 +3583,20 @@ type Presence struct {
 	Leaving  bool                   `protobuf:"varint,3,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// If set, a connection of its broke, and it has gone unless it calls within
 	// this time.
-	GraceMs       int64 `protobuf:"varint,4,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	GraceMs int64 `protobuf:"varint,4,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	// As in ReceiveRequest.
+	User string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	// Its start-up waits until its broadcast group has a place for it.
+	Starting bool `protobuf:"varint,6,opt,name=starting,proto3" json:"starting,omitempty"`
+	// With leaving: it has not said so, and may live. It keeps its place in a broadcast group.
+	Presumed      bool `protobuf:"varint,7,opt,name=presumed,proto3" json:"presumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3373,7 +3608,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3386,7 +3621,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Presence) GetClientId() string {
@@ -3417,6 +3652,27 @@ func (x *Presence) GetGraceMs() int64 {
 	return 0
 }
 
+func (x *Presence) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Presence) GetStarting() bool {
+	if x != nil {
+		return x.Starting
+	}
+	return false
+}
+
+func (x *Presence) GetPresumed() bool {
+	if x != nil {
+		return x.Presumed
+	}
+	return false
+}
+
 type SyncLiteRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Topic      string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -3432,7 +3688,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3444,7 +3700,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3457,7 +3713,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3517,7 +3773,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3529,7 +3785,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3542,7 +3798,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -3616,7 +3872,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3628,7 +3884,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3641,7 +3897,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -3684,7 +3940,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3696,7 +3952,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3709,7 +3965,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -3773,7 +4029,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3785,7 +4041,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3798,7 +4054,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -3825,7 +4081,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3837,7 +4093,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3850,7 +4106,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -3882,7 +4138,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3894,7 +4150,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3907,7 +4163,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -3956,7 +4212,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3968,7 +4224,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3981,7 +4237,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4047,7 +4303,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4059,7 +4315,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4072,7 +4328,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4107,7 +4363,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4119,7 +4375,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4132,7 +4388,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4165,7 +4421,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4177,7 +4433,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4190,7 +4446,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Notice) GetClientId() string {
@@ -4238,7 +4494,7 @@ type NoticeOutcome struct {
 
 func (x *NoticeOutcome) Reset() {
 	*x = NoticeOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4250,7 +4506,7 @@ func (x *NoticeOutcome) String() string {
 func (*NoticeOutcome) ProtoMessage() {}
 
 func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4263,7 +4519,7 @@ func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoticeOutcome.ProtoReflect.Descriptor instead.
 func (*NoticeOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *NoticeOutcome) GetSent() bool {
@@ -4285,7 +4541,7 @@ type ProducerQuery struct {
 
 func (x *ProducerQuery) Reset() {
 	*x = ProducerQuery{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4297,7 +4553,7 @@ func (x *ProducerQuery) String() string {
 func (*ProducerQuery) ProtoMessage() {}
 
 func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4310,7 +4566,7 @@ func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerQuery.ProtoReflect.Descriptor instead.
 func (*ProducerQuery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ProducerQuery) GetTopics() []string {
@@ -4336,7 +4592,7 @@ type ProducerList struct {
 
 func (x *ProducerList) Reset() {
 	*x = ProducerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4348,7 +4604,7 @@ func (x *ProducerList) String() string {
 func (*ProducerList) ProtoMessage() {}
 
 func (x *ProducerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4361,7 +4617,7 @@ func (x *ProducerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList.ProtoReflect.Descriptor instead.
 func (*ProducerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ProducerList) GetProducers() []*ProducerList_Producer {
@@ -4389,7 +4645,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4401,7 +4657,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4414,7 +4670,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *User) GetName() string {
@@ -4468,7 +4724,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4480,7 +4736,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4493,7 +4749,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4516,7 +4772,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4528,7 +4784,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4541,7 +4797,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4578,7 +4834,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4590,7 +4846,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4603,7 +4859,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -4640,7 +4896,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4652,7 +4908,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4665,7 +4921,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -4702,7 +4958,7 @@ type ProducerList_Producer struct {
 
 func (x *ProducerList_Producer) Reset() {
 	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4714,7 +4970,7 @@ func (x *ProducerList_Producer) String() string {
 func (*ProducerList_Producer) ProtoMessage() {}
 
 func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4727,7 +4983,7 @@ func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList_Producer.ProtoReflect.Descriptor instead.
 func (*ProducerList_Producer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58, 0}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60, 0}
 }
 
 func (x *ProducerList_Producer) GetClientId() string {
@@ -4827,7 +5083,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06topics\x18\x03 \x03(\tR\x06topics\";\n" +
 	"\rForgetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\"h\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\"U\n" +
+	"\fLeaveRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\"h\n" +
 	"\tFilterUse\x12\x12\n" +
 	"\x04tags\x18\x01 \x01(\tR\x04tags\x12\x10\n" +
 	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x18\n" +
@@ -4841,7 +5101,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
 	"\bfinished\x18\x06 \x01(\x04R\bfinished\x12-\n" +
 	"\afilters\x18\a \x03(\v2\x13.ferry.v1.FilterUseR\afilters\x12%\n" +
-	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\x9a\x03\n" +
+	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\x98\x04\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -4857,7 +5117,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\bfinished\x18\n" +
 	" \x01(\x04R\bfinished\x12#\n" +
 	"\rpartly_hidden\x18\v \x01(\bR\fpartlyHidden\x12%\n" +
-	"\x05fault\x18\f \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"4\n" +
+	"\x05fault\x18\f \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x124\n" +
+	"\x16broadcast_client_count\x18\r \x01(\rR\x14broadcastClientCount\x12F\n" +
+	"\x11broadcast_clients\x18\x0e \x03(\v2\x19.ferry.v1.BroadcastClientR\x10broadcastClients\"\xae\x01\n" +
+	"\x0fBroadcastClient\x12\x1b\n" +
+	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12!\n" +
+	"\fconnected_ms\x18\x03 \x01(\x03R\vconnectedMs\x12\x1b\n" +
+	"\tsilent_ms\x18\x04 \x01(\x03R\bsilentMs\x12*\n" +
+	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"4\n" +
 	"\tGroupList\x12'\n" +
 	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"o\n" +
 	"\vSendRequest\x12\x14\n" +
@@ -4875,7 +5143,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\a_offsetB\t\n" +
 	"\a_due_ms\"=\n" +
 	"\fSendResponse\x12-\n" +
-	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\xdf\x02\n" +
+	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\x90\x03\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -4891,13 +5159,17 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"attempt_id\x18\n" +
 	" \x01(\tR\tattemptId\x12\x17\n" +
-	"\x04lite\x18\v \x01(\bH\x01R\x04lite\x88\x01\x01B\r\n" +
+	"\x04lite\x18\v \x01(\bH\x01R\x04lite\x88\x01\x01\x12\x12\n" +
+	"\x04user\x18\f \x01(\tR\x04user\x12\x1b\n" +
+	"\tshared_id\x18\r \x01(\bR\bsharedIdB\r\n" +
 	"\v_sql_filterB\a\n" +
-	"\x05_lite\"E\n" +
+	"\x05_lite\"g\n" +
 	"\x0fReceiveResponse\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
-	"deliveries\"R\n" +
+	"deliveries\x12 \n" +
+	"\fneeds_own_id\x18\x02 \x01(\bR\n" +
+	"needsOwnId\"R\n" +
 	"\n" +
 	"AckRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
@@ -4927,11 +5199,12 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05taken\x18\x01 \x03(\tR\x05taken\x12\x1a\n" +
 	"\bstranded\x18\x02 \x03(\tR\bstranded\x12\x1b\n" +
 	"\tnext_page\x18\x03 \x01(\tR\bnextPage\x12\x1a\n" +
-	"\bredriven\x18\x04 \x03(\tR\bredriven\"d\n" +
+	"\bredriven\x18\x04 \x03(\tR\bredriven\"\x81\x01\n" +
 	"\fResetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
-	"\afrom_ms\x18\x03 \x01(\x03H\x00R\x06fromMs\x88\x01\x01B\n" +
+	"\afrom_ms\x18\x03 \x01(\x03H\x00R\x06fromMs\x88\x01\x01\x12\x1b\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientIdB\n" +
 	"\n" +
 	"\b_from_ms\"h\n" +
 	"\vFindRequest\x12\x1d\n" +
@@ -4939,7 +5212,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x12\n" +
-	"\x04page\x18\x04 \x01(\tR\x04page\"\xda\x01\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\"\xf7\x01\n" +
 	"\x04Fate\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.ferry.v1.GroupStateR\x05state\x12\x18\n" +
@@ -4947,8 +5220,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06holder\x18\x04 \x01(\tR\x06holder\x12+\n" +
 	"\x0fnext_visible_ms\x18\x05 \x01(\x03H\x00R\rnextVisibleMs\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"blocked_by\x18\x06 \x01(\tR\tblockedByB\x12\n" +
-	"\x10_next_visible_ms\"\x91\x02\n" +
+	"blocked_by\x18\x06 \x01(\tR\tblockedBy\x12\x1b\n" +
+	"\tclient_id\x18\a \x01(\tR\bclientIdB\x12\n" +
+	"\x10_next_visible_ms\"\xbf\x02\n" +
 	"\x05Found\x12.\n" +
 	"\bdelivery\x18\x01 \x01(\v2\x12.ferry.v1.DeliveryR\bdelivery\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ferry.v1.MessageStateR\x05state\x12$\n" +
@@ -4957,17 +5231,19 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vredriven_to\x18\x05 \x01(\tR\n" +
 	"redrivenTo\x12\x16\n" +
 	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x12\n" +
-	"\x04twin\x18\a \x01(\x06R\x04twinB\x0f\n" +
+	"\x04twin\x18\a \x01(\x06R\x04twin\x12,\n" +
+	"\x12redriven_to_client\x18\b \x01(\tR\x10redrivenToClientB\x0f\n" +
 	"\r_topic_offset\"O\n" +
 	"\tFoundList\x12%\n" +
 	"\x05found\x18\x01 \x03(\v2\x0f.ferry.v1.FoundR\x05found\x12\x1b\n" +
-	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"{\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\x98\x01\n" +
 	"\vSkipRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
 	"\ftopic_offset\x18\x03 \x01(\x04R\vtopicOffset\x12\x1d\n" +
 	"\n" +
-	"message_id\x18\x04 \x01(\tR\tmessageId\"a\n" +
+	"message_id\x18\x04 \x01(\tR\tmessageId\x12\x1b\n" +
+	"\tclient_id\x18\x05 \x01(\tR\bclientId\"a\n" +
 	"\x12DeadLettersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
 	"\vfrom_offset\x18\x02 \x01(\x04R\n" +
@@ -5018,12 +5294,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused\"r\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xbe\x01\n" +
 	"\bPresence\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
 	"\aleaving\x18\x03 \x01(\bR\aleaving\x12\x19\n" +
-	"\bgrace_ms\x18\x04 \x01(\x03R\agraceMs\"\xd4\x01\n" +
+	"\bgrace_ms\x18\x04 \x01(\x03R\agraceMs\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12\x1a\n" +
+	"\bstarting\x18\x06 \x01(\bR\bstarting\x12\x1a\n" +
+	"\bpresumed\x18\a \x01(\bR\bpresumed\"\xd4\x01\n" +
 	"\x0fSyncLiteRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
@@ -5129,7 +5408,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fMessageState\x12\x19\n" +
 	"\x15MESSAGE_STATE_VISIBLE\x10\x00\x12\x1b\n" +
 	"\x17MESSAGE_STATE_SCHEDULED\x10\x01\x12\x16\n" +
-	"\x12MESSAGE_STATE_HALF\x10\x02*\xb2\x02\n" +
+	"\x12MESSAGE_STATE_HALF\x10\x02*\xcd\x02\n" +
 	"\n" +
 	"GroupState\x12\x15\n" +
 	"\x11GROUP_STATE_READY\x10\x00\x12\x19\n" +
@@ -5143,12 +5422,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x13GROUP_STATE_SKIPPED\x10\b\x12\x1f\n" +
 	"\x1bGROUP_STATE_AWAITING_FILTER\x10\t\x12\x18\n" +
 	"\x14GROUP_STATE_NOT_LITE\x10\n" +
-	"*\x90\x01\n" +
+	"\x12\x19\n" +
+	"\x15GROUP_STATE_NO_CLIENT\x10\v*\x90\x01\n" +
 	"\x10TransactionState\x12\x1a\n" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xcb\x14\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x82\x15\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -5183,7 +5463,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x10PurgeDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x128\n" +
 	"\n" +
 	"ResetGroup\x12\x16.ferry.v1.ResetRequest\x1a\x12.ferry.v1.Progress\x127\n" +
-	"\vForgetTopic\x12\x17.ferry.v1.ForgetRequest\x1a\x0f.ferry.v1.Empty\x12:\n" +
+	"\vForgetTopic\x12\x17.ferry.v1.ForgetRequest\x1a\x0f.ferry.v1.Empty\x125\n" +
+	"\n" +
+	"LeaveGroup\x12\x16.ferry.v1.LeaveRequest\x1a\x0f.ferry.v1.Empty\x12:\n" +
 	"\fFindMessages\x12\x15.ferry.v1.FindRequest\x1a\x13.ferry.v1.FoundList\x125\n" +
 	"\vSkipMessage\x12\x15.ferry.v1.SkipRequest\x1a\x0f.ferry.v1.Empty\x126\n" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\x12F\n" +
@@ -5217,7 +5499,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5236,208 +5518,214 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*TopicList)(nil),              // 14: ferry.v1.TopicList
 	(*GroupRequest)(nil),           // 15: ferry.v1.GroupRequest
 	(*ForgetRequest)(nil),          // 16: ferry.v1.ForgetRequest
-	(*FilterUse)(nil),              // 17: ferry.v1.FilterUse
-	(*Progress)(nil),               // 18: ferry.v1.Progress
-	(*Group)(nil),                  // 19: ferry.v1.Group
-	(*GroupList)(nil),              // 20: ferry.v1.GroupList
-	(*SendRequest)(nil),            // 21: ferry.v1.SendRequest
-	(*Receipt)(nil),                // 22: ferry.v1.Receipt
-	(*SendResponse)(nil),           // 23: ferry.v1.SendResponse
-	(*ReceiveRequest)(nil),         // 24: ferry.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),        // 25: ferry.v1.ReceiveResponse
-	(*AckRequest)(nil),             // 26: ferry.v1.AckRequest
-	(*AckResponse)(nil),            // 27: ferry.v1.AckResponse
-	(*ChangeInvisibleRequest)(nil), // 28: ferry.v1.ChangeInvisibleRequest
-	(*DeadLetterRequest)(nil),      // 29: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 30: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 31: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 32: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 33: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 34: ferry.v1.Fate
-	(*Found)(nil),                  // 35: ferry.v1.Found
-	(*FoundList)(nil),              // 36: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 37: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 38: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 39: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 40: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 41: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 42: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 43: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 44: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 45: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 46: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 47: ferry.v1.PauseRequest
-	(*Presence)(nil),               // 48: ferry.v1.Presence
-	(*SyncLiteRequest)(nil),        // 49: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 50: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 51: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 52: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 53: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 54: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 55: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 56: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 57: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 58: ferry.v1.TransactionList
-	(*Notice)(nil),                 // 59: ferry.v1.Notice
-	(*NoticeOutcome)(nil),          // 60: ferry.v1.NoticeOutcome
-	(*ProducerQuery)(nil),          // 61: ferry.v1.ProducerQuery
-	(*ProducerList)(nil),           // 62: ferry.v1.ProducerList
-	(*User)(nil),                   // 63: ferry.v1.User
-	(*UserList)(nil),               // 64: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 65: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 66: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 67: ferry.v1.GrantRequest
-	(*ProducerList_Producer)(nil),  // 68: ferry.v1.ProducerList.Producer
-	(*Grant)(nil),                  // 69: ferry.v1.Grant
-	(*Member)(nil),                 // 70: ferry.v1.Member
-	(Trouble)(0),                   // 71: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 72: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 73: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 74: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 75: ferry.v1.Fault
-	(*Message)(nil),                // 76: ferry.v1.Message
-	(*Delivery)(nil),               // 77: ferry.v1.Delivery
-	(LiteAction)(0),                // 78: ferry.v1.LiteAction
-	(*Settings)(nil),               // 79: ferry.v1.Settings
+	(*LeaveRequest)(nil),           // 17: ferry.v1.LeaveRequest
+	(*FilterUse)(nil),              // 18: ferry.v1.FilterUse
+	(*Progress)(nil),               // 19: ferry.v1.Progress
+	(*Group)(nil),                  // 20: ferry.v1.Group
+	(*BroadcastClient)(nil),        // 21: ferry.v1.BroadcastClient
+	(*GroupList)(nil),              // 22: ferry.v1.GroupList
+	(*SendRequest)(nil),            // 23: ferry.v1.SendRequest
+	(*Receipt)(nil),                // 24: ferry.v1.Receipt
+	(*SendResponse)(nil),           // 25: ferry.v1.SendResponse
+	(*ReceiveRequest)(nil),         // 26: ferry.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),        // 27: ferry.v1.ReceiveResponse
+	(*AckRequest)(nil),             // 28: ferry.v1.AckRequest
+	(*AckResponse)(nil),            // 29: ferry.v1.AckResponse
+	(*ChangeInvisibleRequest)(nil), // 30: ferry.v1.ChangeInvisibleRequest
+	(*DeadLetterRequest)(nil),      // 31: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 32: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 33: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 34: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 35: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 36: ferry.v1.Fate
+	(*Found)(nil),                  // 37: ferry.v1.Found
+	(*FoundList)(nil),              // 38: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 39: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 40: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 41: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 42: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 43: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 44: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 45: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 46: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 47: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 48: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 49: ferry.v1.PauseRequest
+	(*Presence)(nil),               // 50: ferry.v1.Presence
+	(*SyncLiteRequest)(nil),        // 51: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 52: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 54: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 55: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 56: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 57: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 58: ferry.v1.Transaction
+	(*TransactionsRequest)(nil),    // 59: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 60: ferry.v1.TransactionList
+	(*Notice)(nil),                 // 61: ferry.v1.Notice
+	(*NoticeOutcome)(nil),          // 62: ferry.v1.NoticeOutcome
+	(*ProducerQuery)(nil),          // 63: ferry.v1.ProducerQuery
+	(*ProducerList)(nil),           // 64: ferry.v1.ProducerList
+	(*User)(nil),                   // 65: ferry.v1.User
+	(*UserList)(nil),               // 66: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 67: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 68: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 69: ferry.v1.GrantRequest
+	(*ProducerList_Producer)(nil),  // 70: ferry.v1.ProducerList.Producer
+	(*Grant)(nil),                  // 71: ferry.v1.Grant
+	(*Member)(nil),                 // 72: ferry.v1.Member
+	(Trouble)(0),                   // 73: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 74: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 75: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 76: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 77: ferry.v1.Fault
+	(*Message)(nil),                // 78: ferry.v1.Message
+	(*Delivery)(nil),               // 79: ferry.v1.Delivery
+	(LiteAction)(0),                // 80: ferry.v1.LiteAction
+	(*Settings)(nil),               // 81: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	69, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	70, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	70, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	71, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	72, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	72, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	71, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	73, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	72, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	72, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	18, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	73, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	74, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	74, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	19, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	75, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	74, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	17, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	75, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	74, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	18, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	75, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	19, // 18: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	76, // 19: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	22, // 20: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	77, // 21: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	75, // 22: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 23: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	77, // 24: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 25: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	34, // 26: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	35, // 27: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	77, // 28: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	75, // 29: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	41, // 30: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	44, // 31: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	78, // 32: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	50, // 33: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	52, // 34: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 35: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	56, // 36: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	77, // 37: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	68, // 38: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	69, // 39: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	63, // 40: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	69, // 41: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 42: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 43: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	70, // 44: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 45: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 46: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 47: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 48: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 49: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	79, // 50: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 51: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 52: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 53: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 54: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 55: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 56: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 57: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 58: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 59: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 60: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	21, // 61: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	24, // 62: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	26, // 63: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	28, // 64: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	38, // 65: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	29, // 66: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	30, // 67: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	30, // 68: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	32, // 69: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 70: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	33, // 71: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	37, // 72: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	49, // 73: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	51, // 74: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	54, // 75: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	55, // 76: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	57, // 77: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	40, // 78: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	43, // 79: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	45, // 80: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	47, // 81: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	65, // 82: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	66, // 83: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	67, // 84: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 85: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 86: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 87: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 88: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 89: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 90: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 91: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 92: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 93: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	79, // 94: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	79, // 95: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 96: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 97: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 98: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 99: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 100: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	19, // 101: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	19, // 102: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 103: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	19, // 104: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	20, // 105: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	23, // 106: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	25, // 107: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	27, // 108: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 109: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	39, // 110: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 111: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	31, // 112: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	31, // 113: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	18, // 114: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 115: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	36, // 116: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 117: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 118: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	53, // 119: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 120: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	56, // 121: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	58, // 122: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	42, // 123: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	44, // 124: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	46, // 125: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 126: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	63, // 127: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	63, // 128: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	63, // 129: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 130: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	64, // 131: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	87, // [87:132] is the sub-list for method output_type
-	42, // [42:87] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	76, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	18, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	77, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	76, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	77, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	78, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	24, // 22: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	79, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	77, // 24: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 25: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	79, // 26: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 27: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	36, // 28: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	37, // 29: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	79, // 30: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	77, // 31: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	43, // 32: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	46, // 33: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	80, // 34: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	52, // 35: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	54, // 36: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 37: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	58, // 38: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	79, // 39: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	70, // 40: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	71, // 41: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	65, // 42: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	71, // 43: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 44: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 45: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	72, // 46: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 47: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 48: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 49: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 50: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 51: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	81, // 52: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 53: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 54: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 55: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 56: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 57: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 58: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 59: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 60: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 61: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 62: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 63: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 64: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	28, // 65: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	30, // 66: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	40, // 67: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	31, // 68: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	32, // 69: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	32, // 70: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	34, // 71: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 72: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 73: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	35, // 74: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	39, // 75: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	51, // 76: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	53, // 77: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	56, // 78: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	57, // 79: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	59, // 80: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	42, // 81: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	45, // 82: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	47, // 83: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	49, // 84: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	67, // 85: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	68, // 86: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	69, // 87: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 88: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 89: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 90: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 91: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 92: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 93: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 94: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 95: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 96: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	81, // 97: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	81, // 98: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 99: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 100: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 101: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 102: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 103: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 104: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 105: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 106: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 107: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 108: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 109: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 110: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	29, // 111: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 112: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	41, // 113: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 114: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	33, // 115: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	33, // 116: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 117: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 118: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 119: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	38, // 120: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 121: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 122: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	55, // 123: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 124: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	58, // 125: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	60, // 126: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	44, // 127: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	46, // 128: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	48, // 129: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 130: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	65, // 131: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	65, // 132: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	65, // 133: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 134: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	66, // 135: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	90, // [90:136] is the sub-list for method output_type
+	44, // [44:90] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5446,27 +5734,27 @@ func file_ferry_v1_admin_proto_init() {
 		return
 	}
 	file_ferry_v1_types_proto_init()
-	file_ferry_v1_admin_proto_msgTypes[18].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[22].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[32].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[46].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[59].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[61].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   65,
+			NumMessages:   67,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -51,6 +51,7 @@ const (
 	Admin_PurgeDeadLetters_FullMethodName   = "/ferry.v1.Admin/PurgeDeadLetters"
 	Admin_ResetGroup_FullMethodName         = "/ferry.v1.Admin/ResetGroup"
 	Admin_ForgetTopic_FullMethodName        = "/ferry.v1.Admin/ForgetTopic"
+	Admin_LeaveGroup_FullMethodName         = "/ferry.v1.Admin/LeaveGroup"
 	Admin_FindMessages_FullMethodName       = "/ferry.v1.Admin/FindMessages"
 	Admin_SkipMessage_FullMethodName        = "/ferry.v1.Admin/SkipMessage"
 	Admin_SyncLite_FullMethodName           = "/ferry.v1.Admin/SyncLite"
@@ -102,7 +103,8 @@ type AdminClient interface {
 	ListGroups(ctx context.Context, in *Page, opts ...grpc.CallOption) (*GroupList, error)
 	// Stores all of the messages or none.
 	Send(ctx context.Context, in *SendRequest, opts ...grpc.CallOption) (*SendResponse, error)
-	// Leases messages, and returns as soon as there is one.
+	// Leases messages, and returns as soon as there is one. In a broadcast group it
+	// needs a client id, and the first call with that id connects the client.
 	Receive(ctx context.Context, in *ReceiveRequest, opts ...grpc.CallOption) (*ReceiveResponse, error)
 	Ack(ctx context.Context, in *AckRequest, opts ...grpc.CallOption) (*AckResponse, error)
 	// Moves the end of a lease. The receipt handle stays valid.
@@ -119,6 +121,8 @@ type AdminClient interface {
 	ResetGroup(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*Progress, error)
 	// Drops a group's place in a topic, so that it holds no message there.
 	ForgetTopic(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*Empty, error)
+	// Takes a client out of a broadcast group, with all that it has not finished.
+	LeaveGroup(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundList, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
@@ -447,6 +451,16 @@ func (c *adminClient) ForgetTopic(ctx context.Context, in *ForgetRequest, opts .
 	return out, nil
 }
 
+func (c *adminClient) LeaveGroup(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Admin_LeaveGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) FindMessages(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FoundList)
@@ -640,7 +654,8 @@ type AdminServer interface {
 	ListGroups(context.Context, *Page) (*GroupList, error)
 	// Stores all of the messages or none.
 	Send(context.Context, *SendRequest) (*SendResponse, error)
-	// Leases messages, and returns as soon as there is one.
+	// Leases messages, and returns as soon as there is one. In a broadcast group it
+	// needs a client id, and the first call with that id connects the client.
 	Receive(context.Context, *ReceiveRequest) (*ReceiveResponse, error)
 	Ack(context.Context, *AckRequest) (*AckResponse, error)
 	// Moves the end of a lease. The receipt handle stays valid.
@@ -657,6 +672,8 @@ type AdminServer interface {
 	ResetGroup(context.Context, *ResetRequest) (*Progress, error)
 	// Drops a group's place in a topic, so that it holds no message there.
 	ForgetTopic(context.Context, *ForgetRequest) (*Empty, error)
+	// Takes a client out of a broadcast group, with all that it has not finished.
+	LeaveGroup(context.Context, *LeaveRequest) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(context.Context, *FindRequest) (*FoundList, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
@@ -780,6 +797,9 @@ func (UnimplementedAdminServer) ResetGroup(context.Context, *ResetRequest) (*Pro
 }
 func (UnimplementedAdminServer) ForgetTopic(context.Context, *ForgetRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForgetTopic not implemented")
+}
+func (UnimplementedAdminServer) LeaveGroup(context.Context, *LeaveRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method LeaveGroup not implemented")
 }
 func (UnimplementedAdminServer) FindMessages(context.Context, *FindRequest) (*FoundList, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindMessages not implemented")
@@ -1371,6 +1391,24 @@ func _Admin_ForgetTopic_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_LeaveGroup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LeaveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).LeaveGroup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_LeaveGroup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).LeaveGroup(ctx, req.(*LeaveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_FindMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FindRequest)
 	if err := dec(in); err != nil {
@@ -1781,6 +1819,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ForgetTopic",
 			Handler:    _Admin_ForgetTopic_Handler,
+		},
+		{
+			MethodName: "LeaveGroup",
+			Handler:    _Admin_LeaveGroup_Handler,
 		},
 		{
 			MethodName: "FindMessages",

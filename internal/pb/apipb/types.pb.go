@@ -754,10 +754,12 @@ func (x *Message) GetCheckAfterMs() int64 {
 
 // Where a dead letter came from.
 type Origin struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Attempts      uint32                 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Offset   uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Attempts uint32                 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	// The client that failed it, in a broadcast group.
+	ClientId      string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,6 +813,13 @@ func (x *Origin) GetAttempts() uint32 {
 		return x.Attempts
 	}
 	return 0
+}
+
+func (x *Origin) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
 }
 
 // A stored message, as a reader gets it.
@@ -1011,9 +1020,14 @@ type GroupConfig struct {
 	Exclusive   *bool   `protobuf:"varint,6,opt,name=exclusive,proto3,oneof" json:"exclusive,omitempty"`
 	LiteQuota   *uint32 `protobuf:"varint,7,opt,name=lite_quota,json=liteQuota,proto3,oneof" json:"lite_quota,omitempty"`
 	// The longest that a push consumer keeps a message. From feature level 3.
-	MaxHoldMs     *int64 `protobuf:"varint,8,opt,name=max_hold_ms,json=maxHoldMs,proto3,oneof" json:"max_hold_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxHoldMs *int64 `protobuf:"varint,8,opt,name=max_hold_ms,json=maxHoldMs,proto3,oneof" json:"max_hold_ms,omitempty"`
+	// Each client gets every message that is sent while it is connected. It implies
+	// start_latest, and rules out lite_parent. From feature level 3.
+	Broadcast *bool `protobuf:"varint,9,opt,name=broadcast,proto3,oneof" json:"broadcast,omitempty"`
+	// For how long a broadcast group keeps the place of a client that is silent.
+	BroadcastTimeoutMs *int64 `protobuf:"varint,10,opt,name=broadcast_timeout_ms,json=broadcastTimeoutMs,proto3,oneof" json:"broadcast_timeout_ms,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *GroupConfig) Reset() {
@@ -1098,6 +1112,20 @@ func (x *GroupConfig) GetLiteQuota() uint32 {
 func (x *GroupConfig) GetMaxHoldMs() int64 {
 	if x != nil && x.MaxHoldMs != nil {
 		return *x.MaxHoldMs
+	}
+	return 0
+}
+
+func (x *GroupConfig) GetBroadcast() bool {
+	if x != nil && x.Broadcast != nil {
+		return *x.Broadcast
+	}
+	return false
+}
+
+func (x *GroupConfig) GetBroadcastTimeoutMs() int64 {
+	if x != nil && x.BroadcastTimeoutMs != nil {
+		return *x.BroadcastTimeoutMs
 	}
 	return 0
 }
@@ -1459,11 +1487,12 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\t_priorityB\t\n" +
 	"\a_due_msB\v\n" +
 	"\t_delay_msB\x11\n" +
-	"\x0f_check_after_ms\"R\n" +
+	"\x0f_check_after_ms\"o\n" +
 	"\x06Origin\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x1a\n" +
-	"\battempts\x18\x03 \x01(\rR\battempts\"\xfd\x01\n" +
+	"\battempts\x18\x03 \x01(\rR\battempts\x12\x1b\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xfd\x01\n" +
 	"\bDelivery\x12+\n" +
 	"\amessage\x18\x01 \x01(\v2\x11.ferry.v1.MessageR\amessage\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x16\n" +
@@ -1486,7 +1515,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"_max_bytesB\x0f\n" +
 	"\r_keep_unackedB\x0f\n" +
-	"\r_lite_idle_ms\"\x8f\x03\n" +
+	"\r_lite_idle_ms\"\x90\x04\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x12\x1d\n" +
 	"\n" +
@@ -1498,7 +1527,10 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\texclusive\x18\x06 \x01(\bH\x04R\texclusive\x88\x01\x01\x12\"\n" +
 	"\n" +
 	"lite_quota\x18\a \x01(\rH\x05R\tliteQuota\x88\x01\x01\x12#\n" +
-	"\vmax_hold_ms\x18\b \x01(\x03H\x06R\tmaxHoldMs\x88\x01\x01B\x0f\n" +
+	"\vmax_hold_ms\x18\b \x01(\x03H\x06R\tmaxHoldMs\x88\x01\x01\x12!\n" +
+	"\tbroadcast\x18\t \x01(\bH\aR\tbroadcast\x88\x01\x01\x125\n" +
+	"\x14broadcast_timeout_ms\x18\n" +
+	" \x01(\x03H\bR\x12broadcastTimeoutMs\x88\x01\x01B\x0f\n" +
 	"\r_max_attemptsB\x0f\n" +
 	"\r_start_latestB\a\n" +
 	"\x05_fifoB\x0e\n" +
@@ -1506,7 +1538,10 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"_exclusiveB\r\n" +
 	"\v_lite_quotaB\x0e\n" +
-	"\f_max_hold_ms\"\x87\x05\n" +
+	"\f_max_hold_msB\f\n" +
+	"\n" +
+	"_broadcastB\x17\n" +
+	"\x15_broadcast_timeout_ms\"\x87\x05\n" +
 	"\bSettings\x12$\n" +
 	"\vauto_create\x18\x01 \x01(\bH\x00R\n" +
 	"autoCreate\x88\x01\x01\x12%\n" +

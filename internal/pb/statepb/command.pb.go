@@ -96,6 +96,8 @@ type Command struct {
 	FiltersInUse []uint64 `protobuf:"fixed64,100,rep,packed,name=filters_in_use,json=filtersInUse,proto3" json:"filters_in_use,omitempty"`
 	// There may be others, so it forgets none.
 	KeepFilters bool `protobuf:"varint,101,opt,name=keep_filters,json=keepFilters,proto3" json:"keep_filters,omitempty"`
+	// With an update_group that turns broadcast on: the clients that are connected.
+	Connected []string `protobuf:"bytes,102,rep,name=connected,proto3" json:"connected,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Barrier
@@ -132,6 +134,7 @@ type Command struct {
 	//	*Command_Reject
 	//	*Command_ChangeUser
 	//	*Command_Forget
+	//	*Command_Join
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -193,6 +196,13 @@ func (x *Command) GetKeepFilters() bool {
 		return x.KeepFilters
 	}
 	return false
+}
+
+func (x *Command) GetConnected() []string {
+	if x != nil {
+		return x.Connected
+	}
+	return nil
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -508,6 +518,15 @@ func (x *Command) GetForget() *apipb.ForgetRequest {
 	return nil
 }
 
+func (x *Command) GetJoin() *Join {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Join); ok {
+			return x.Join
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -652,6 +671,10 @@ type Command_Forget struct {
 	Forget *apipb.ForgetRequest `protobuf:"bytes,36,opt,name=forget,proto3,oneof"`
 }
 
+type Command_Join struct {
+	Join *Join `protobuf:"bytes,37,opt,name=join,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -719,6 +742,8 @@ func (*Command_Reject) isCommand_Kind() {}
 func (*Command_ChangeUser) isCommand_Kind() {}
 
 func (*Command_Forget) isCommand_Kind() {}
+
+func (*Command_Join) isCommand_Kind() {}
 
 // Changes nothing. Once it is applied, so is everything acknowledged before.
 type Barrier struct {
@@ -1345,7 +1370,8 @@ type Lease struct {
 	Holder      string                 `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
 	Push        bool                   `protobuf:"varint,7,opt,name=push,proto3" json:"push,omitempty"`
 	// From feature level 3: as in ferry.v1.ReceiveRequest.
-	Lite          *bool `protobuf:"varint,8,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
+	Lite          *bool  `protobuf:"varint,8,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
+	User          string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1434,6 +1460,13 @@ func (x *Lease) GetLite() bool {
 		return *x.Lite
 	}
 	return false
+}
+
+func (x *Lease) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 // With no hashes and no SQL it matches every message.
@@ -1544,11 +1577,73 @@ func (x *Renew) GetClaims() []*Claim {
 	return nil
 }
 
+// Gives a client that sends heartbeats a place in a broadcast group, before it polls.
+type Join struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Join) Reset() {
+	*x = Join{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Join) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Join) ProtoMessage() {}
+
+func (x *Join) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Join.ProtoReflect.Descriptor instead.
+func (*Join) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Join) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Join) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *Join) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 // These consumers have gone, which ends the leases that they hold.
 type Leave struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Consumers []*Leave_Consumer      `protobuf:"bytes,1,rep,name=consumers,proto3" json:"consumers,omitempty"`
-	// They said so themselves, so their lite subscriptions end too.
+	// They said so themselves, so their lite subscriptions end too, and their places
+	// in broadcast groups.
 	Farewell      bool `protobuf:"varint,2,opt,name=farewell,proto3" json:"farewell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1556,7 +1651,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1663,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1676,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1612,7 +1707,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1624,7 +1719,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1637,7 +1732,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -1678,7 +1773,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1785,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1798,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -1728,7 +1823,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1835,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1848,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -1786,18 +1881,19 @@ func (x *TakeDeadLetters) GetRedrive() bool {
 
 // Names one delivery of a message to a group.
 type Claim struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicId       uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	GroupId       uint64                 `protobuf:"varint,2,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
-	Offset        uint64                 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Token         uint64                 `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TopicId uint64                 `protobuf:"varint,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Of the group or, in a broadcast group, of the BroadcastClient.
+	GroupId       uint64 `protobuf:"varint,2,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Token         uint64 `protobuf:"varint,4,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +1905,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +1918,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -1862,7 +1958,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +1970,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +1983,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -1908,7 +2004,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2016,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2029,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -1967,7 +2063,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2075,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2088,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2007,14 +2103,16 @@ type Cleanup struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Lapsed []*Cleanup_Lapsed      `protobuf:"bytes,1,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
 	// Becomes the key that signs handles, if the cluster has none yet.
-	HandleKey     []byte `protobuf:"bytes,2,opt,name=handle_key,json=handleKey,proto3" json:"handle_key,omitempty"`
+	HandleKey []byte `protobuf:"bytes,2,opt,name=handle_key,json=handleKey,proto3" json:"handle_key,omitempty"`
+	// From feature level 3: the ids of broadcast clients that have been silent for too long.
+	SilentClients []uint64 `protobuf:"varint,3,rep,packed,name=silent_clients,json=silentClients,proto3" json:"silent_clients,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2124,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2137,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2056,6 +2154,13 @@ func (x *Cleanup) GetHandleKey() []byte {
 	return nil
 }
 
+func (x *Cleanup) GetSilentClients() []uint64 {
+	if x != nil {
+		return x.SilentClients
+	}
+	return nil
+}
+
 type RemoveMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2067,7 +2172,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2079,7 +2184,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2092,7 +2197,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2118,7 +2223,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2235,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2248,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 type Result struct {
@@ -2182,7 +2287,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2299,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2312,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2370,7 +2475,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2487,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2500,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2436,7 +2541,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +2553,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +2566,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2519,7 +2624,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2531,7 +2636,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2544,7 +2649,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2596,7 +2701,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2713,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2726,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -2676,7 +2781,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2688,7 +2793,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,16 +2824,17 @@ func (x *Fire_Share) GetCount() uint32 {
 }
 
 type Leave_Consumer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	GroupId       uint64                 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
-	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Claim.
+	GroupId       uint64 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	ClientId      string `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2846,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2859,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -2780,7 +2886,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2792,7 +2898,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2805,7 +2911,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -2835,7 +2941,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2847,7 +2953,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2860,7 +2966,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -2888,13 +2994,14 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\x89\x10\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xd3\x10\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
 	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x12!\n" +
-	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x123\n" +
+	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x12\x1c\n" +
+	"\tconnected\x18f \x03(\tR\tconnected\x123\n" +
 	"\abarrier\x18\x03 \x01(\v2\x17.ferry.state.v1.BarrierH\x00R\abarrier\x123\n" +
 	"\aproduce\x18\x04 \x01(\v2\x17.ferry.state.v1.ProduceH\x00R\aproduce\x12*\n" +
 	"\x04fire\x18\x05 \x01(\v2\x14.ferry.state.v1.FireH\x00R\x04fire\x12-\n" +
@@ -2935,7 +3042,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06reject\x18\" \x01(\v2\x15.ferry.state.v1.ClaimH\x00R\x06reject\x12=\n" +
 	"\vchange_user\x18# \x01(\v2\x1a.ferry.state.v1.ChangeUserH\x00R\n" +
 	"changeUser\x121\n" +
-	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forgetB\x06\n" +
+	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forget\x12*\n" +
+	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04joinB\x06\n" +
 	"\x04kind\"\t\n" +
 	"\aBarrier\"\xda\x01\n" +
 	"\n" +
@@ -2986,7 +3094,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\"%\n" +
 	"\x06Expire\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xf7\x01\n" +
+	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\x8b\x02\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -2995,7 +3103,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06filter\x18\x05 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x16\n" +
 	"\x06holder\x18\x06 \x01(\tR\x06holder\x12\x12\n" +
 	"\x04push\x18\a \x01(\bR\x04push\x12\x17\n" +
-	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01B\a\n" +
+	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01\x12\x12\n" +
+	"\x04user\x18\t \x01(\tR\x04userB\a\n" +
 	"\x05_lite\"M\n" +
 	"\x06Filter\x12\x1d\n" +
 	"\n" +
@@ -3003,7 +3112,11 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x12\n" +
 	"\x04tags\x18\x03 \x01(\tR\x04tags\"6\n" +
 	"\x05Renew\x12-\n" +
-	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\xa5\x01\n" +
+	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"M\n" +
+	"\x04Join\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\"\xa5\x01\n" +
 	"\x05Leave\x12<\n" +
 	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\x1a\n" +
 	"\bfarewell\x18\x02 \x01(\bR\bfarewell\x1aB\n" +
@@ -3039,11 +3152,12 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\asources\x18\x01 \x03(\v2!.ferry.state.v1.DeadLetter.SourceR\asources\x1a>\n" +
 	"\x06Source\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x19\n" +
-	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\"\xbc\x01\n" +
+	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\"\xe3\x01\n" +
 	"\aCleanup\x126\n" +
 	"\x06lapsed\x18\x01 \x03(\v2\x1e.ferry.state.v1.Cleanup.LapsedR\x06lapsed\x12\x1d\n" +
 	"\n" +
-	"handle_key\x18\x02 \x01(\fR\thandleKey\x1aZ\n" +
+	"handle_key\x18\x02 \x01(\fR\thandleKey\x12%\n" +
+	"\x0esilent_clients\x18\x03 \x03(\x04R\rsilentClients\x1aZ\n" +
 	"\x06Lapsed\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x18\n" +
@@ -3130,7 +3244,7 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
@@ -3146,121 +3260,123 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*Lease)(nil),                   // 11: ferry.state.v1.Lease
 	(*Filter)(nil),                  // 12: ferry.state.v1.Filter
 	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
-	(*Leave)(nil),                   // 14: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 15: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 16: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 17: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 18: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 19: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 20: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 21: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 22: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 23: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 24: ferry.state.v1.Verify
-	(*Result)(nil),                  // 25: ferry.state.v1.Result
-	(*Letter)(nil),                  // 26: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 27: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 28: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 29: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 30: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 31: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 32: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 33: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 34: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 35: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 36: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 37: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 38: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 39: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 40: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 41: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 42: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 43: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 44: ferry.v1.ForgetRequest
-	(*apipb.CreateUserRequest)(nil), // 45: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 46: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 47: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 48: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 49: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 50: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 51: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 52: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 53: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 54: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 55: ferry.v1.User
+	(*Join)(nil),                    // 14: ferry.state.v1.Join
+	(*Leave)(nil),                   // 15: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 16: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 17: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 18: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 19: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 20: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 21: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 22: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 23: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 24: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 25: ferry.state.v1.Verify
+	(*Result)(nil),                  // 26: ferry.state.v1.Result
+	(*Letter)(nil),                  // 27: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 28: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 29: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 30: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 31: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 32: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 33: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 34: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 35: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 36: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 37: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 38: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 39: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 40: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 41: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 42: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 43: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 44: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 45: ferry.v1.ForgetRequest
+	(*apipb.CreateUserRequest)(nil), // 46: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 47: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 48: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 49: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 50: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 51: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 52: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 53: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 54: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 55: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 56: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
 	4,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
 	6,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
 	11, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	19, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	20, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	21, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	22, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	34, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	35, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	35, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	36, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	37, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	37, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	36, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	38, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	39, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	23, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	24, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	20, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	21, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	22, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	23, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	35, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	36, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	36, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	37, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	38, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	38, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	37, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	39, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	40, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	24, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	25, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
 	8,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
 	9,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	40, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	41, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
 	10, // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
 	13, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	14, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	15, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	16, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	17, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	41, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	42, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	43, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	18, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	15, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	16, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	17, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	18, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	42, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	43, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	44, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	19, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	3,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	44, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	45, // 34: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	46, // 35: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	47, // 36: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	36, // 37: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	5,  // 38: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	48, // 39: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	30, // 40: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	7,  // 41: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	7,  // 42: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	12, // 43: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	18, // 44: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	31, // 45: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	18, // 46: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	18, // 47: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	32, // 48: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	33, // 49: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	39, // 50: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	49, // 51: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	28, // 52: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	29, // 53: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	49, // 54: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	50, // 55: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	51, // 56: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	52, // 57: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	38, // 58: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	27, // 59: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	53, // 60: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	54, // 61: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	26, // 62: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	55, // 63: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	49, // 64: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 65: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	45, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	14, // 34: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	46, // 35: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	47, // 36: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	48, // 37: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	37, // 38: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	5,  // 39: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	49, // 40: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	31, // 41: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	7,  // 42: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	7,  // 43: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12, // 44: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	19, // 45: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	32, // 46: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	19, // 47: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	19, // 48: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	33, // 49: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	34, // 50: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	40, // 51: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	50, // 52: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	29, // 53: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	30, // 54: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	50, // 55: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	51, // 56: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	52, // 57: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	53, // 58: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	39, // 59: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	28, // 60: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	54, // 61: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	55, // 62: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	27, // 63: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	56, // 64: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	50, // 65: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 66: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3303,6 +3419,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_Reject)(nil),
 		(*Command_ChangeUser)(nil),
 		(*Command_Forget)(nil),
+		(*Command_Join)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[2].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
@@ -3312,14 +3429,14 @@ func file_ferry_state_v1_command_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_msgTypes[4].OneofWrappers = []any{}
 	file_ferry_state_v1_command_proto_msgTypes[10].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[27].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -46,7 +46,7 @@ type Record struct {
 	// A transaction's message is stored as half, and copied when it is committed.
 	Half      bool `protobuf:"varint,11,opt,name=half,proto3" json:"half,omitempty"`
 	Committed bool `protobuf:"varint,12,opt,name=committed,proto3" json:"committed,omitempty"`
-	// The id of the one group that a redriven copy is for.
+	// The id of the one group, or broadcast client, that a redriven copy is for.
 	RedrivenTo uint64 `protobuf:"varint,13,opt,name=redriven_to,json=redrivenTo,proto3" json:"redriven_to,omitempty"`
 	// As in Produced.
 	Fingerprint uint64 `protobuf:"fixed64,14,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
@@ -196,7 +196,7 @@ type Root struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	StampMs int64                  `protobuf:"varint,1,opt,name=stamp_ms,json=stampMs,proto3" json:"stamp_ms,omitempty"`
 	Clock   int64                  `protobuf:"varint,2,opt,name=clock,proto3" json:"clock,omitempty"`
-	// Topics and groups draw ids from one counter, so none is used twice.
+	// Topics, groups and broadcast clients draw ids from one counter, so none is used twice.
 	LastId uint64 `protobuf:"varint,3,opt,name=last_id,json=lastId,proto3" json:"last_id,omitempty"`
 	// Sends stored before this are no longer deduplicated.
 	DedupFloorClock int64           `protobuf:"varint,4,opt,name=dedup_floor_clock,json=dedupFloorClock,proto3" json:"dedup_floor_clock,omitempty"`
@@ -749,6 +749,110 @@ func (x *Group) GetCreatedMs() int64 {
 	return 0
 }
 
+// A client of a broadcast group. It has cursors of its own, under its id, as a group does.
+type BroadcastClient struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	GroupId  uint64                 `protobuf:"varint,2,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	ClientId string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// Empty if no user has made a call for it.
+	User string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	// When it joined, and where the commit log then ended.
+	JoinedMs       int64  `protobuf:"varint,5,opt,name=joined_ms,json=joinedMs,proto3" json:"joined_ms,omitempty"`
+	JoinedClock    int64  `protobuf:"varint,6,opt,name=joined_clock,json=joinedClock,proto3" json:"joined_clock,omitempty"`
+	JoinedPosition uint64 `protobuf:"varint,7,opt,name=joined_position,json=joinedPosition,proto3" json:"joined_position,omitempty"`
+	// It sends heartbeats, and may make no other call for long.
+	Heartbeats    bool `protobuf:"varint,8,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BroadcastClient) Reset() {
+	*x = BroadcastClient{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BroadcastClient) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BroadcastClient) ProtoMessage() {}
+
+func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
+func (*BroadcastClient) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *BroadcastClient) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetGroupId() uint64 {
+	if x != nil {
+		return x.GroupId
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *BroadcastClient) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *BroadcastClient) GetJoinedMs() int64 {
+	if x != nil {
+		return x.JoinedMs
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetJoinedClock() int64 {
+	if x != nil {
+		return x.JoinedClock
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetJoinedPosition() uint64 {
+	if x != nil {
+		return x.JoinedPosition
+	}
+	return 0
+}
+
+func (x *BroadcastClient) GetHeartbeats() bool {
+	if x != nil {
+		return x.Heartbeats
+	}
+	return false
+}
+
 // The extent of a topic's index.
 type Index struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -776,7 +880,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +892,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +905,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -921,7 +1025,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1037,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1050,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -1111,7 +1215,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1227,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1240,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Selector) GetFilter() *Filter {
@@ -1189,7 +1293,7 @@ type LeaseState struct {
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1305,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1318,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1335,7 +1439,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1451,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1464,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1450,7 +1554,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1462,7 +1566,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1475,7 +1579,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1528,7 +1632,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1644,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1657,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -1592,7 +1696,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +1708,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +1721,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -1728,7 +1832,18 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xab\x02\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xf6\x01\n" +
+	"\x0fBroadcastClient\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
+	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x04 \x01(\tR\x04user\x12\x1b\n" +
+	"\tjoined_ms\x18\x05 \x01(\x03R\bjoinedMs\x12!\n" +
+	"\fjoined_clock\x18\x06 \x01(\x03R\vjoinedClock\x12'\n" +
+	"\x0fjoined_position\x18\a \x01(\x04R\x0ejoinedPosition\x12\x1e\n" +
+	"\n" +
+	"heartbeats\x18\b \x01(\bR\n" +
+	"heartbeats\"\xab\x02\n" +
 	"\x05Index\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x14\n" +
@@ -1836,7 +1951,7 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
@@ -1846,40 +1961,41 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*User)(nil),              // 5: ferry.state.v1.User
 	(*Topic)(nil),             // 6: ferry.state.v1.Topic
 	(*Group)(nil),             // 7: ferry.state.v1.Group
-	(*Index)(nil),             // 8: ferry.state.v1.Index
-	(*Cursor)(nil),            // 9: ferry.state.v1.Cursor
-	(*Selector)(nil),          // 10: ferry.state.v1.Selector
-	(*LeaseState)(nil),        // 11: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 12: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 13: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 14: ferry.state.v1.Garbage
-	(*Manifest_File)(nil),     // 15: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 16: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 17: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 18: ferry.v1.Member
-	(*Result)(nil),            // 19: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 20: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 21: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 22: ferry.v1.GroupConfig
-	(*Filter)(nil),            // 23: ferry.state.v1.Filter
+	(*BroadcastClient)(nil),   // 8: ferry.state.v1.BroadcastClient
+	(*Index)(nil),             // 9: ferry.state.v1.Index
+	(*Cursor)(nil),            // 10: ferry.state.v1.Cursor
+	(*Selector)(nil),          // 11: ferry.state.v1.Selector
+	(*LeaseState)(nil),        // 12: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 13: ferry.state.v1.Transaction
+	(*Manifest)(nil),          // 14: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 15: ferry.state.v1.Garbage
+	(*Manifest_File)(nil),     // 16: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 17: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 18: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 19: ferry.v1.Member
+	(*Result)(nil),            // 20: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 21: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 22: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 23: ferry.v1.GroupConfig
+	(*Filter)(nil),            // 24: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	16, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	17, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	18, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	17, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	18, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	19, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	19, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	20, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	21, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	22, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	23, // 11: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	10, // 12: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	23, // 13: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	15, // 14: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	14, // 15: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	20, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	21, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	22, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	23, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	24, // 11: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	11, // 12: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	24, // 13: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	16, // 14: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	15, // 15: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
 	16, // [16:16] is the sub-list for method output_type
 	16, // [16:16] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
@@ -1894,14 +2010,14 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[12].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,132 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// The range of a group's --broadcast-timeout.
+const (
+	shortestSilence = time.Second
+	longestSilence  = 7 * 24 * time.Hour
+)
+
+var leaveGroupMethod = define("leave-group", (*tenure).leaveGroup)
+
+func checkBroadcastTimeout(config *apipb.GroupConfig) error {
+	if config == nil || config.BroadcastTimeoutMs == nil {
+		return nil
+	}
+	return limits.CheckMillis(apipb.Code_BAD_REQUEST, "broadcast-timeout", *config.BroadcastTimeoutMs, shortestSilence, longestSilence)
+}
+
+// LeaveGroup takes a client out of a broadcast group.
+func (b *Broker) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*apipb.Empty, error) {
+	if err := cmp.Or(limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId)); err != nil {
+		return nil, err
+	}
+	known, _ := b.fsm.Membership(request.Group, request.ClientId, "")
+	tries := 0
+	response, err := leaveGroupMethod.callAdjusting(ctx, b, request, func(*route) { tries++ })
+	if fault.CodeOf(err) == apipb.Code_NOT_FOUND && known.Joined && tries > 1 {
+		return &apipb.Empty{}, nil // An earlier try did it, and its answer was lost.
+	}
+	return response, err
+}
+
+func (t *tenure) leaveGroup(ctx context.Context, _ []byte, request *apipb.LeaveRequest) (*apipb.Empty, error) {
+	leave, err := t.fsm.Removal(request)
+	if err != nil {
+		return nil, err
+	}
+	t.clients.left(request.Group, request.ClientId, true)
+	_, err = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Leave{Leave: leave}})
+	return &apipb.Empty{}, err
+}
+
+// join gives a client that sends heartbeats its place in a broadcast group.
+func (t *tenure) join(ctx context.Context, presence *apipb.Presence, known fsm.Membership) error {
+	if !known.Broadcast || known.Heartbeats || presence.ClientId == "" {
+		return nil
+	}
+	if !known.Joined { // Or a full group would cost a write for each heartbeat.
+		if err := t.fsm.CheckRoomToJoin(presence.Group); err != nil {
+			return err
+		}
+	}
+	_, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Join{
+		Join: &statepb.Join{Group: presence.Group, ClientId: presence.ClientId, User: presence.User},
+	}})
+	return err
+}
+
+// awaitPlace is Presence for a client that is starting. It would miss what is sent before
+// it has a place, so this waits out an election.
+func (b *Broker) awaitPlace(ctx context.Context, presence *apipb.Presence) error {
+	for {
+		_, err := presenceMethod.call(ctx, b, presence)
+		if !fault.Transient(err) && fault.CodeOf(err) != apipb.Code_OVERLOADED {
+			return err
+		}
+		select {
+		case <-time.After(releasePeriod):
+		case <-ctx.Done():
+			return err
+		case <-b.ctx.Done():
+			return errStopping
+		}
+	}
+}
+
+// describeSilence adds what only the leader has heard of a broadcast group's clients.
+func (t *tenure) describeSilence(group *apipb.Group) {
+	for _, client := range group.BroadcastClients {
+		client.SilentMs = min(client.SilentMs, t.clients.silence(group.Name, client.ClientId).Milliseconds())
+	}
+}
+
+// silence is for how long a client has not been heard from, at least.
+func (c *clients) silence(group, id string) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.silenceOf(c.byGroup[group][id])
+}
+
+func (c *clients) silenceOf(who *client) time.Duration {
+	switch {
+	case who == nil:
+		return time.Since(c.completeSince)
+	case who.calls > 0:
+		return 0
+	}
+	return time.Since(who.lastHeard)
+}
+
+// losesPlace reports whether a broadcast client has gone.
+func (c *clients) losesPlace(quiet fsm.QuietClient) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	who, timeout := c.byGroup[quiet.Group][quiet.ClientID], quiet.Timeout
+	if who != nil && who.saidFarewell { // A poll that was under way has given it a place again.
+		return who.calls == 0
+	}
+	if quiet.Heartbeats && !who.lapsed() { // A live one is this quiet between two heartbeats.
+		timeout = max(timeout, listedFor)
+	}
+	return min(c.silenceOf(who), quiet.Idle) >= timeout
+}
+
+// justLeft reports whether a client has said farewell so lately that a heartbeat may be from before.
+func (c *clients) justLeft(group, id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	who := c.byGroup[group][id]
+	return who != nil && who.saidFarewell && time.Since(who.goneAt) < overtakenFor
+}
