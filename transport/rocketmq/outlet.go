@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ type outlet struct {
 	may     func(access.Need) bool
 	notices chan handover
 	closed  chan struct{}
+	spared  sync.Once
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
 

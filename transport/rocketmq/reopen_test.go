@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -100,7 +101,7 @@ func TestRespell(t *testing.T) {
 
 func TestAGoProducerThatTransactsIsMadeToOpenSpareStreams(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		node := newFakeNode(t, &fakeBroker{lastStart: time.Now().Add(-time.Hour)})
+		node := newFakeNode(t, &fakeBroker{topicType: apipb.TopicType_TOPIC_TYPE_NORMAL, lastStart: time.Now().Add(-time.Hour)})
 		main, java := node.open("me", newGo...), node.start("java", producer())
 		main.settle(producerSettings(rmqpb.Language_GOLANG))
 		expectQuestion := func(when string, want bool) {
@@ -125,7 +126,14 @@ func TestAGoProducerThatTransactsIsMadeToOpenSpareStreams(t *testing.T) {
 		if spare.read() != nil {
 			t.Error("a spare stream was asked too")
 		}
+		time.Sleep(sparesEvery - 90*time.Second)
+		expectQuestion("when it may have closed them as idle", true)
+
 		main.drop()
+		node.broker.topicType = apipb.TopicType_TOPIC_TYPE_MIXED
+		main = node.open("me", newGo...)
+		main.settle(producerSettings(rmqpb.Language_GOLANG))
+		expectQuestion("on naming a topic that takes transactions", true)
 	})
 }
 

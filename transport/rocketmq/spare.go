@@ -2,14 +2,32 @@ package rocketmq
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// startsEvery is how often a node looks for restarts of its peers, while a producer needs that.
-const startsEvery = 2 * time.Second
+const (
+	// startsEvery is how often a node looks for restarts of its peers, while a producer needs that.
+	startsEvery = 2 * time.Second
+	// sparesEvery is a third of the time after which the client has closed them as idle: 30 min, checked each minute.
+	sparesEvery = 630 * time.Second
+)
+
+// spareIfTransacting keeps spares for a producer that names a topic which takes transactions.
+func (h *handler) spareIfTransacting(ctx context.Context, stream *outlet, within namespace, topics []*rmqpb.Resource) {
+	for _, topic := range topics[:min(len(topics), streamTopics)] {
+		topicType, err := h.broker.TopicType(ctx, within.topic(topic))
+		if err == nil && slices.Contains(typesOf(topicType), rmqpb.MessageType_TRANSACTION) {
+			h.spare(stream)
+			return
+		}
+	}
+}
+
+func (h *handler) spare(stream *outlet) { stream.spared.Do(func() { go h.keepSpares(stream) }) }
 
 // keepSpares has a producer hold a stream to every node, so that it can be asked about
 // its transactions when this one has gone. Nothing prompts its library once a stream has
@@ -21,7 +39,7 @@ func (h *handler) keepSpares(stream *outlet) {
 	var asked time.Time
 	for tick := time.Tick(startsEvery); ; {
 		// The client makes no other call while it dials a dead address, for 5 s.
-		if latest, allUp := h.starts.latest(h.closing); allUp && latest.After(asked) {
+		if latest, allUp := h.starts.latest(h.closing); allUp && (latest.After(asked) || time.Since(asked) >= sparesEvery) {
 			asked = time.Now()
 			stream.offer(h.closing, question)
 		}

@@ -158,6 +158,9 @@ func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rm
 	}
 	if publishing := settings.GetPublishing(); publishing != nil {
 		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER, namespace: within}, publishing.Topics)
+		if library.AnswersAtEachAddress {
+			h.spareIfTransacting(ctx, self, within, publishing.Topics)
+		}
 	} else {
 		group := within.group(settings.GetSubscription().GetGroup())
 		h.streams.declare(self, role{settings.GetClientType(), within, group}, nil)

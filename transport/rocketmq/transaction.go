@@ -45,7 +45,7 @@ func (h *handler) noteTransacting(ctx context.Context) {
 	from, library := h.senderOf(ctx), libraryOf(ctx)
 	for _, stream := range h.streams.noteTransacting(from) {
 		if library.AnswersAtEachAddress {
-			go h.keepSpares(stream)
+			h.spare(stream)
 		}
 	}
 	if library.Reopens == clients.Never && !h.streams.has(from) {
