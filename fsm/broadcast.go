@@ -74,7 +74,7 @@ func (f *FSM) checkRoomForClients(group *statepb.Group, added int) error {
 func (f *FSM) addClient(group *statepb.Group, clientID, user string) *broadcastClient {
 	client := &broadcastClient{activeClock: f.root.Clock, BroadcastClient: &statepb.BroadcastClient{
 		Id: f.newID(), GroupId: group.Id, ClientId: clientID, User: user,
-		JoinedMs: f.root.StampMs, JoinedClock: f.root.Clock, JoinedPosition: f.log.Load().End(),
+		JoinedMs: f.root.StampMs, Since: &statepb.Moment{Clock: f.root.Clock, Position: f.log.Load().End()},
 	}}
 	f.audience.put(client)
 	return client
@@ -99,12 +99,16 @@ func (f *FSM) join(command *statepb.Join) error {
 	if !group.GetConfig().GetBroadcast() {
 		return nil
 	}
-	client, _, err := f.clientOrAdd(group, command.ClientId, command.User)
-	if err == nil {
-		client.Heartbeats = true
-		f.audience.put(client)
+	client, added, err := f.clientOrAdd(group, command.ClientId, command.User)
+	if err != nil {
+		return err
 	}
-	return err
+	if since := command.Since; added && since != nil && since.Clock <= f.root.Clock+1 {
+		client.Since = since
+	}
+	client.Heartbeats = client.Heartbeats || command.Heartbeats
+	f.audience.put(client)
+	return nil
 }
 
 // clientCursor returns the cursor for a poll of a broadcast group, which may be its client's first.
@@ -138,7 +142,7 @@ func (f *FSM) checkRoomForClientCursor(group *statepb.Group, topic *statepb.Topi
 // startOf is where a client starts in a topic: at what came after it joined, since a
 // client need not name its topics before it polls them.
 func (f *FSM) startOf(client *broadcastClient, topic *statepb.Topic) (uint64, error) {
-	joined, err := f.queues.Index(topic.Id).SearchSince(client.JoinedClock, client.JoinedPosition)
+	joined, err := f.queues.Index(topic.Id).SearchSince(client.Since)
 	forgotten, _ := f.queues.Start(client.GroupId, topic.Id)
 	return max(joined, forgotten), err
 }

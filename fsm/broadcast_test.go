@@ -151,8 +151,16 @@ func (s *twins) arrive() (client string, isNew bool) {
 }
 
 func (s *twins) announce() {
+	since, err := s.Moment(s.now + int64(s.intN(3)))
+	s.must(err)
 	client, isNew := s.arrive()
-	if s.do(joinGroup("all", client)); isNew {
+	join := joinGroup("all", client)
+	if s.intN(2) == 0 { // Its join is late.
+		s.advance(int64(s.intN(3)))
+		s.send()
+		join.GetJoin().Since = since
+	}
+	if s.do(join); isNew {
 		s.done["joined before its poll"]++
 	}
 }

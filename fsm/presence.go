@@ -19,8 +19,7 @@ import (
 type Membership struct {
 	// Broadcast says that the group is a broadcast one.
 	Broadcast bool
-	// Joined says that it has a place for the client, and Heartbeats that a join command
-	// would add nothing.
+	// Joined says that it has a place for the client, and Heartbeats that the client sends those.
 	Joined, Heartbeats bool
 }
 
@@ -40,6 +39,20 @@ func (f *FSM) Membership(groupName, clientID, user string) (Membership, error) {
 		client, err := f.findClient(group, clientID, user)
 		return Membership{Broadcast: true, Joined: true, Heartbeats: err == nil && client.Heartbeats}, err
 	})
+}
+
+// Moment returns the point between what this replica has applied, by a cluster time, and
+// whatever follows.
+func (f *FSM) Moment(now int64) (*statepb.Moment, error) {
+	return query(f, func() (*statepb.Moment, error) {
+		// One more than the last entry's clock leaves out the timers that it fired.
+		return &statepb.Moment{Clock: min(f.clockAt(now), f.root.Clock+1), Position: f.log.Load().End()}, nil
+	})
+}
+
+// MomentByTime is Moment on a replica that may be behind. It is as exact as the time.
+func (f *FSM) MomentByTime(now int64) (*statepb.Moment, error) {
+	return query(f, func() (*statepb.Moment, error) { return &statepb.Moment{Clock: f.clockAt(now)}, nil })
 }
 
 // CheckRoomToJoin refuses a new client of a group as its join would.

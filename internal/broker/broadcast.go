@@ -51,19 +51,20 @@ func (t *tenure) leaveGroup(ctx context.Context, _ []byte, request *apipb.LeaveR
 	return &apipb.Empty{}, err
 }
 
-// join gives a client that sends heartbeats its place in a broadcast group.
-func (t *tenure) join(ctx context.Context, presence *apipb.Presence, known fsm.Membership) error {
-	if !known.Broadcast || known.Heartbeats || presence.ClientId == "" {
+// join gives a client its place in a broadcast group, or notes that it sends heartbeats.
+func (t *tenure) join(ctx context.Context, join *statepb.Join, known fsm.Membership) (err error) {
+	if !known.Broadcast || join.ClientId == "" || known.Joined && (known.Heartbeats || !join.Heartbeats) {
 		return nil
 	}
-	if !known.Joined { // Or a full group would cost a write for each heartbeat.
-		if err := t.fsm.CheckRoomToJoin(presence.Group); err != nil {
-			return err
+	if !known.Joined {
+		// Or a full group would cost a write for each heartbeat.
+		if err = t.fsm.CheckRoomToJoin(join.Group); err == nil {
+			join.Since, err = t.arrivalOf(ctx, join.ClientId)
 		}
 	}
-	_, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Join{
-		Join: &statepb.Join{Group: presence.Group, ClientId: presence.ClientId, User: presence.User},
-	}})
+	if err == nil {
+		_, err = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Join{Join: join}})
+	}
 	return err
 }
 

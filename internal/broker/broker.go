@@ -46,6 +46,7 @@ type Broker struct {
 	streams atomic.Pointer[Streams]
 
 	usersChecks usersChecks
+	arrivals    arrivals
 
 	ctx     context.Context
 	stop    context.CancelFunc

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 const (
@@ -57,7 +58,7 @@ func (t *tenure) presence(ctx context.Context, _ []byte, presence *apipb.Presenc
 		_, done := t.clients.attend(presence.Group, presence.ClientId)
 		defer done()
 		t.clients.note(presence.Group, presence.ClientId, func(h *habits) { h.beats = true })
-		err = t.join(ctx, presence, known)
+		err = t.join(ctx, &statepb.Join{Group: presence.Group, ClientId: presence.ClientId, User: presence.User, Heartbeats: true}, known)
 	}
 	return &apipb.Empty{}, err
 }

@@ -89,6 +89,11 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 			kind = new(true)
 		}
 	})
+	if kind == nil || !*kind { // The poll of a lite consumer is refused, and must leave nothing.
+		if err := t.join(ctx, &statepb.Join{Group: request.Group, ClientId: request.ClientId, User: request.User}, known); err != nil {
+			return nil, err
+		}
+	}
 
 	result, err := (&poll{tenure: t, end: end, farewell: farewell}).run(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),

@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 // timeToLosePlace does the leader's chore each period, and says how long it takes the client's place.
@@ -80,6 +82,28 @@ func TestAWaitingPollOrAnAckIsASignOfLife(t *testing.T) {
 			if lost := c.losesPlace(fsm.QuietClient{Group: "g", ClientID: id, Timeout: time.Minute, Idle: idle}); lost != (id == "silent") {
 				t.Errorf("the client that %s loses its place: %v", id, lost)
 			}
+		}
+	})
+}
+
+func TestOnlyAClientsFirstRouteQueryCountsAndNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var table arrivals
+		for began := time.Now(); time.Since(began) < 3*arrivalLife; time.Sleep(30 * time.Second) {
+			if table.isNew("me") {
+				table.add("me", &statepb.Moment{Clock: time.Since(began).Milliseconds()})
+			}
+			if since := table.since("me"); since.GetClock() != 0 || (since != nil) != (time.Since(began) < arrivalLife) {
+				t.Fatalf("after %v the client arrived at %v", time.Since(began), since)
+			}
+		}
+		for i := range 2 * mostArrivals {
+			if id := strconv.Itoa(i); table.isNew(id) {
+				table.add(id, &statepb.Moment{})
+			}
+		}
+		if len(table.recent) > mostArrivals {
+			t.Errorf("the table has %d clients", len(table.recent))
 		}
 	})
 }

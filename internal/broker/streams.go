@@ -39,12 +39,18 @@ var servedAnywhere = map[string]func(ctx context.Context, b *Broker, request []b
 func defineAnywhere[In, Out any, Request pointerTo[In], Response pointerTo[Out]](
 	name string, run func(context.Context, Streams, Request) Response,
 ) func(context.Context, *Broker, *apipb.Member, Request) Response {
-	local := func(ctx context.Context, b *Broker, request Request) Response {
+	return defineOnNode[In, Out](name, func(ctx context.Context, b *Broker, request Request) Response {
 		if streams := b.streams.Load(); streams != nil {
 			return run(ctx, *streams, request)
 		}
 		return new(Out)
-	}
+	})
+}
+
+// defineOnNode is defineAnywhere for a call of the node's broker.
+func defineOnNode[In, Out any, Request pointerTo[In], Response pointerTo[Out]](
+	name string, local func(context.Context, *Broker, Request) Response,
+) func(context.Context, *Broker, *apipb.Member, Request) Response {
 	servedAnywhere[name] = func(ctx context.Context, b *Broker, encoded []byte) ([]byte, error) {
 		request := Request(new(In))
 		if err := request.UnmarshalVTUnsafe(encoded); err != nil {

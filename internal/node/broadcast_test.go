@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/broker"
@@ -217,4 +218,43 @@ func TestABroadcastClientBelongsToItsUser(t *testing.T) {
 	_, err = admin.admin().LeaveGroup(admin.context(c.Context()), &apipb.LeaveRequest{Group: "g", ClientId: "me"})
 	must(t, err)
 	c.AwaitMetric(broadcastClients, 0)
+}
+
+func TestABroadcastClientStartsAtItsFirstRouteQuery(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	c.Leader().CreateGroup("g", &apipb.GroupConfig{Broadcast: new(true)})
+	askRoute := func(n *nodetest.Node, client string) {
+		ctx := metadata.AppendToOutgoingContext(c.Context(), "x-mq-client-id", client, "x-mq-language", "PYTHON")
+		route, err := rmqpb.NewMessagingServiceClient(connect(t, n.Address, nil)).QueryRoute(ctx, &rmqpb.QueryRouteRequest{Topic: &rmqpb.Resource{Name: "t"}})
+		if must(t, err); route.Status.Code != rmqpb.Code_OK {
+			t.Fatal(route.Status)
+		}
+	}
+	c.Verify() // So each node knows the cluster's feature level.
+	via := c.Follower()
+	via.Send("t", nodetest.Messages("old", 1)...)
+	askRoute(via, "polls")
+	askRoute(via, "settles")
+	via.Send("t", nodetest.Messages("before", 1)...)
+	askRoute(via, "polls")
+
+	// With no leader to ask, the node goes by the time.
+	others := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *nodetest.Node) bool { return n == via })
+	for _, n := range others {
+		n.Crash()
+	}
+	c.Advance(time.Second)
+	askRoute(via, "leaderless")
+	for _, n := range others {
+		n.Start()
+	}
+	c.Elect(others[0])
+	others[0].Send("t", nodetest.Messages("after", 1)...)
+
+	announce(t, c, others[1], &apipb.Presence{ClientId: "settles", Starting: true})
+	expectBroadcast(t, others[1], "settles", "before0", "after0")
+	expectBroadcast(t, others[1], "polls", "before0", "after0")
+	expectBroadcast(t, others[1], "leaderless", "after0")
+	c.Verify()
 }

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 
+	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/store"
 )
 
@@ -57,17 +58,17 @@ func (q *Queues) TiesOf(group uint64) iter.Seq[uint64] { return maps.Keys(q.ties
 // Ties yields the broadcast groups that are tied to the topic, in no fixed order.
 func (x *Index) Ties() iter.Seq[uint64] { return maps.Keys(x.ties) }
 
-// SearchSince returns the first offset that became visible after a moment, or Next. The
-// moment is a time on the lease clock, and the position at which the commit log then
-// ended. A timer that fired in that same millisecond may count as later.
-func (x *Index) SearchSince(clock int64, position uint64) (uint64, error) {
-	start, err := x.SearchClock(clock - 1)
+// SearchSince returns the first offset that became visible after a moment, or Next. A timer
+// that fired in the moment's own millisecond may count as later.
+func (x *Index) SearchSince(moment *statepb.Moment) (uint64, error) {
+	// A moment's clock may be one ahead of the next entry's, if cluster time then stepped back.
+	start, err := x.SearchClock(moment.GetClock() - 2)
 	for offset := x.SkipSwept(start); err == nil && offset < x.Next(); offset = x.SkipSwept(offset + 1) {
 		var entry Entry
-		if entry, err = x.Get(offset); entry.Clock > clock || entry.Position >= position {
+		if entry, err = x.Get(offset); entry.Clock > moment.GetClock() || entry.Position >= moment.GetPosition() {
 			break
 		}
-		if entry.Due == 0 { // A timer's record is older than its firing.
+		if entry.Due == 0 || entry.Clock < moment.GetClock() { // A timer's record is older than its firing.
 			start = offset + 1
 		}
 	}

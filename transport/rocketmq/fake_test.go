@@ -124,6 +124,8 @@ func (b *fakeBroker) Presence(_ context.Context, request *apipb.Presence) (*apip
 	return &apipb.Empty{}, b.record(request)
 }
 
+func (b *fakeBroker) Arrive(context.Context, string) {}
+
 func (b *fakeBroker) TopicType(context.Context, string) (apipb.TopicType, error) {
 	return b.topicType, b.err
 }

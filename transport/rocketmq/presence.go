@@ -61,6 +61,14 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	return of, err
 }
 
+// noteArrival marks where a client that has asked for a route would start in a broadcast
+// group. Python's simple consumer waits for nothing more before its start-up returns.
+func (h *handler) noteArrival(ctx context.Context) {
+	if !libraryOf(ctx).ReusesID { // The mark might be its last process's.
+		h.broker.Arrive(ctx, h.senderOf(ctx).clientID)
+	}
+}
+
 // hangUp forgets a stream that has ended. If it was a consumer's last, the broker
 // learns that the consumer may have gone, long before its silence would tell.
 func (h *handler) hangUp(ended *outlet, library *clients.Traits) {

@@ -19,6 +19,7 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 	}
 	var queues []*rmqpb.MessageQueue
 	if err == nil {
+		h.noteArrival(ctx)
 		queues, err = h.route(ctx, to, request.Topic, request.Endpoints)
 	}
 	h.problems.refused(ctx, problemRoute, err)

@@ -57,6 +57,8 @@ type Broker interface {
 	CancelTimers(context.Context, *apipb.CancelRequest) (*apipb.CancelResponse, error)
 	// Presence notes a consumer's sign of life, broken stream or farewell.
 	Presence(context.Context, *apipb.Presence) (*apipb.Empty, error)
+	// Arrive notes that a client has asked for a route.
+	Arrive(ctx context.Context, clientID string)
 	// TopicType and GroupConfig answer for a name that first use would create
 	// as if it existed.
 	TopicType(ctx context.Context, topic string) (apipb.TopicType, error)

@@ -1577,12 +1577,16 @@ func (x *Renew) GetClaims() []*Claim {
 	return nil
 }
 
-// Gives a client that sends heartbeats a place in a broadcast group, before it polls.
+// Gives a client a place in a broadcast group, unless it has one.
 type Join struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Group    string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User     string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// As in BroadcastClient.
+	Heartbeats bool `protobuf:"varint,4,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	// When it connected. Unset means now.
+	Since         *Moment `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1638,6 +1642,75 @@ func (x *Join) GetUser() string {
 	return ""
 }
 
+func (x *Join) GetHeartbeats() bool {
+	if x != nil {
+		return x.Heartbeats
+	}
+	return false
+}
+
+func (x *Join) GetSince() *Moment {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// A point in the order in which messages become visible, in all topics.
+type Moment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// On the lease clock.
+	Clock int64 `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
+	// Where the commit log then ended, which tells apart the messages of one millisecond.
+	Position      uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Moment) Reset() {
+	*x = Moment{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Moment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Moment) ProtoMessage() {}
+
+func (x *Moment) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Moment.ProtoReflect.Descriptor instead.
+func (*Moment) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Moment) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *Moment) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 // These consumers have gone, which ends the leases that they hold.
 type Leave struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1651,7 +1724,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1736,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1749,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1707,7 +1780,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1719,7 +1792,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1732,7 +1805,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -1773,7 +1846,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +1858,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +1871,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -1823,7 +1896,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1835,7 +1908,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +1921,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -1893,7 +1966,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +1978,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +1991,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -1958,7 +2031,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2043,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2056,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -2004,7 +2077,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2089,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2102,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -2063,7 +2136,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2148,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2161,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2112,7 +2185,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2197,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2210,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2172,7 +2245,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2257,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2270,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2223,7 +2296,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2308,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2321,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 type Result struct {
@@ -2287,7 +2360,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2299,7 +2372,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2312,7 +2385,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2475,7 +2548,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2560,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2573,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2541,7 +2614,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2553,7 +2626,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2566,7 +2639,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2624,7 +2697,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +2709,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +2722,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2701,7 +2774,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +2786,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +2799,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -2781,7 +2854,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2866,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +2907,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +2919,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +2932,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -2886,7 +2959,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2898,7 +2971,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2911,7 +2984,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -2941,7 +3014,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2953,7 +3026,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2966,7 +3039,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -3112,11 +3185,18 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x12\n" +
 	"\x04tags\x18\x03 \x01(\tR\x04tags\"6\n" +
 	"\x05Renew\x12-\n" +
-	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"M\n" +
+	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\x9b\x01\n" +
 	"\x04Join\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"\xa5\x01\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1e\n" +
+	"\n" +
+	"heartbeats\x18\x04 \x01(\bR\n" +
+	"heartbeats\x12,\n" +
+	"\x05since\x18\x05 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\":\n" +
+	"\x06Moment\x12\x14\n" +
+	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\"\xa5\x01\n" +
 	"\x05Leave\x12<\n" +
 	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\x1a\n" +
 	"\bfarewell\x18\x02 \x01(\bR\bfarewell\x1aB\n" +
@@ -3244,7 +3324,7 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
@@ -3261,122 +3341,124 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*Filter)(nil),                  // 12: ferry.state.v1.Filter
 	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
 	(*Join)(nil),                    // 14: ferry.state.v1.Join
-	(*Leave)(nil),                   // 15: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 16: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 17: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 18: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 19: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 20: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 21: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 22: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 23: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 24: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 25: ferry.state.v1.Verify
-	(*Result)(nil),                  // 26: ferry.state.v1.Result
-	(*Letter)(nil),                  // 27: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 28: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 29: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 30: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 31: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 32: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 33: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 34: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 35: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 36: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 37: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 38: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 39: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 40: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 41: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 42: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 43: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 44: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 45: ferry.v1.ForgetRequest
-	(*apipb.CreateUserRequest)(nil), // 46: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 47: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 48: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 49: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 50: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 51: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 52: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 53: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 54: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 55: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 56: ferry.v1.User
+	(*Moment)(nil),                  // 15: ferry.state.v1.Moment
+	(*Leave)(nil),                   // 16: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 17: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 18: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 19: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 20: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 21: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 22: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 23: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 24: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 25: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 26: ferry.state.v1.Verify
+	(*Result)(nil),                  // 27: ferry.state.v1.Result
+	(*Letter)(nil),                  // 28: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 29: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 30: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 31: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 32: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 33: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 34: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 35: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 36: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 37: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 38: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 39: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 40: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 41: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 42: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 43: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 44: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 45: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 46: ferry.v1.ForgetRequest
+	(*apipb.CreateUserRequest)(nil), // 47: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 48: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 49: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 50: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 51: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 52: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 53: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 54: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 55: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 56: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 57: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
 	4,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
 	6,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
 	11, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	20, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	21, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	22, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	23, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	35, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	36, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	36, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	37, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	38, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	38, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	37, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	39, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	40, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	24, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	25, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	21, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	22, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	23, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	24, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	36, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	37, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	37, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	38, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	39, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	39, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	38, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	40, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	41, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	25, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	26, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
 	8,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
 	9,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	41, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	42, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
 	10, // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
 	13, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	15, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	16, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	17, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	18, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	42, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	43, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	44, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	19, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	16, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	17, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	18, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	19, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	43, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	44, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	45, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	20, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	3,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	45, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	46, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
 	14, // 34: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	46, // 35: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	47, // 36: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	48, // 37: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	37, // 38: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	47, // 35: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	48, // 36: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	49, // 37: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	38, // 38: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
 	5,  // 39: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	49, // 40: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	31, // 41: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	50, // 40: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	32, // 41: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
 	7,  // 42: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
 	7,  // 43: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
 	12, // 44: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	19, // 45: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	32, // 46: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	19, // 47: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	19, // 48: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	33, // 49: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	34, // 50: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	40, // 51: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	50, // 52: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	29, // 53: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	30, // 54: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	50, // 55: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	51, // 56: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	52, // 57: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	53, // 58: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	39, // 59: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	28, // 60: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	54, // 61: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	55, // 62: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	27, // 63: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	56, // 64: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	50, // 65: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 66: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	67, // [67:67] is the sub-list for method output_type
-	67, // [67:67] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	20, // 45: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	15, // 46: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	33, // 47: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	20, // 48: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	20, // 49: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	34, // 50: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	35, // 51: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	41, // 52: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	51, // 53: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	30, // 54: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	31, // 55: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	51, // 56: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	52, // 57: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	53, // 58: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	54, // 59: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	40, // 60: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	29, // 61: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	55, // 62: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	56, // 63: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	28, // 64: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	57, // 65: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	51, // 66: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 67: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3429,14 +3511,14 @@ func file_ferry_state_v1_command_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_msgTypes[4].OneofWrappers = []any{}
 	file_ferry_state_v1_command_proto_msgTypes[10].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[28].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

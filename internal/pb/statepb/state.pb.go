@@ -756,13 +756,12 @@ type BroadcastClient struct {
 	GroupId  uint64                 `protobuf:"varint,2,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
 	ClientId string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	// Empty if no user has made a call for it.
-	User string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	// When it joined, and where the commit log then ended.
-	JoinedMs       int64  `protobuf:"varint,5,opt,name=joined_ms,json=joinedMs,proto3" json:"joined_ms,omitempty"`
-	JoinedClock    int64  `protobuf:"varint,6,opt,name=joined_clock,json=joinedClock,proto3" json:"joined_clock,omitempty"`
-	JoinedPosition uint64 `protobuf:"varint,7,opt,name=joined_position,json=joinedPosition,proto3" json:"joined_position,omitempty"`
+	User     string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	JoinedMs int64  `protobuf:"varint,5,opt,name=joined_ms,json=joinedMs,proto3" json:"joined_ms,omitempty"`
+	// It gets what has become visible since then.
+	Since *Moment `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
 	// It sends heartbeats, and may make no other call for long.
-	Heartbeats    bool `protobuf:"varint,8,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	Heartbeats    bool `protobuf:"varint,7,opt,name=heartbeats,proto3" json:"heartbeats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,18 +831,11 @@ func (x *BroadcastClient) GetJoinedMs() int64 {
 	return 0
 }
 
-func (x *BroadcastClient) GetJoinedClock() int64 {
+func (x *BroadcastClient) GetSince() *Moment {
 	if x != nil {
-		return x.JoinedClock
+		return x.Since
 	}
-	return 0
-}
-
-func (x *BroadcastClient) GetJoinedPosition() uint64 {
-	if x != nil {
-		return x.JoinedPosition
-	}
-	return 0
+	return nil
 }
 
 func (x *BroadcastClient) GetHeartbeats() bool {
@@ -1832,17 +1824,16 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xf6\x01\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xd8\x01\n" +
 	"\x0fBroadcastClient\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x1b\n" +
-	"\tjoined_ms\x18\x05 \x01(\x03R\bjoinedMs\x12!\n" +
-	"\fjoined_clock\x18\x06 \x01(\x03R\vjoinedClock\x12'\n" +
-	"\x0fjoined_position\x18\a \x01(\x04R\x0ejoinedPosition\x12\x1e\n" +
+	"\tjoined_ms\x18\x05 \x01(\x03R\bjoinedMs\x12,\n" +
+	"\x05since\x18\x06 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\x12\x1e\n" +
 	"\n" +
-	"heartbeats\x18\b \x01(\bR\n" +
+	"heartbeats\x18\a \x01(\bR\n" +
 	"heartbeats\"\xab\x02\n" +
 	"\x05Index\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
@@ -1977,7 +1968,8 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*apipb.Grant)(nil),       // 21: ferry.v1.Grant
 	(*apipb.TopicConfig)(nil), // 22: ferry.v1.TopicConfig
 	(*apipb.GroupConfig)(nil), // 23: ferry.v1.GroupConfig
-	(*Filter)(nil),            // 24: ferry.state.v1.Filter
+	(*Moment)(nil),            // 24: ferry.state.v1.Moment
+	(*Filter)(nil),            // 25: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
 	17, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
@@ -1991,16 +1983,17 @@ var file_ferry_state_v1_state_proto_depIdxs = []int32{
 	21, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
 	22, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	23, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	24, // 11: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	11, // 12: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	24, // 13: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	16, // 14: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	15, // 15: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	24, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	25, // 12: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	11, // 13: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	25, // 14: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	16, // 15: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	15, // 16: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }

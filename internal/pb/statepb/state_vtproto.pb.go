@@ -293,8 +293,7 @@ func (m *BroadcastClient) CloneVT() *BroadcastClient {
 	r.ClientId = m.ClientId
 	r.User = m.User
 	r.JoinedMs = m.JoinedMs
-	r.JoinedClock = m.JoinedClock
-	r.JoinedPosition = m.JoinedPosition
+	r.Since = m.Since.CloneVT()
 	r.Heartbeats = m.Heartbeats
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
@@ -1302,17 +1301,17 @@ func (m *BroadcastClient) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0
 		}
 		i--
-		dAtA[i] = 0x40
-	}
-	if m.JoinedPosition != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.JoinedPosition))
-		i--
 		dAtA[i] = 0x38
 	}
-	if m.JoinedClock != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.JoinedClock))
+	if m.Since != nil {
+		size, err := m.Since.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 		i--
-		dAtA[i] = 0x30
+		dAtA[i] = 0x32
 	}
 	if m.JoinedMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.JoinedMs))
@@ -2419,11 +2418,9 @@ func (m *BroadcastClient) SizeVT() (n int) {
 	if m.JoinedMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.JoinedMs))
 	}
-	if m.JoinedClock != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.JoinedClock))
-	}
-	if m.JoinedPosition != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.JoinedPosition))
+	if m.Since != nil {
+		l = m.Since.SizeVT()
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.Heartbeats {
 		n += 2
@@ -4748,10 +4745,10 @@ func (m *BroadcastClient) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 		case 6:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field JoinedClock", wireType)
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Since", wireType)
 			}
-			m.JoinedClock = 0
+			var msglen int
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4761,31 +4758,29 @@ func (m *BroadcastClient) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.JoinedClock |= int64(b&0x7F) << shift
+				msglen |= int(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Since == nil {
+				m.Since = &Moment{}
+			}
+			if err := m.Since.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
 		case 7:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field JoinedPosition", wireType)
-			}
-			m.JoinedPosition = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.JoinedPosition |= uint64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Heartbeats", wireType)
 			}
@@ -8912,10 +8907,10 @@ func (m *BroadcastClient) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 		case 6:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field JoinedClock", wireType)
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Since", wireType)
 			}
-			m.JoinedClock = 0
+			var msglen int
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -8925,31 +8920,29 @@ func (m *BroadcastClient) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.JoinedClock |= int64(b&0x7F) << shift
+				msglen |= int(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Since == nil {
+				m.Since = &Moment{}
+			}
+			if err := m.Since.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
 		case 7:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field JoinedPosition", wireType)
-			}
-			m.JoinedPosition = 0
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				m.JoinedPosition |= uint64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Heartbeats", wireType)
 			}
