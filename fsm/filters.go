@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -13,20 +14,25 @@ import (
 )
 
 // conditions caches parsed SQL filters.
-type conditions map[string]*filter.SQL
+type conditions struct {
+	parsed map[string]*filter.SQL
+	// bytes is the length of their text.
+	bytes int
+}
 
 // parse returns nil for no filter.
 func (c *conditions) parse(expression string) (*filter.SQL, error) {
-	const cached = 256
-	if condition := (*c)[expression]; condition != nil || expression == "" {
+	// One group's filters always fit, since a poll may go through them all for each message.
+	const cached, cachedBytes = 256, limits.Filters * limits.SQLBytes
+	if condition := c.parsed[expression]; condition != nil || expression == "" {
 		return condition, nil
 	}
-	if *c == nil || len(*c) == cached {
-		*c = make(conditions)
+	if c.parsed == nil || len(c.parsed) == cached || c.bytes+len(expression) > cachedBytes {
+		*c = conditions{parsed: make(map[string]*filter.SQL)}
 	}
 	condition, err := filter.ParseSQL(expression)
 	if err == nil {
-		(*c)[expression] = condition
+		c.parsed[expression], c.bytes = condition, c.bytes+len(expression)
 	}
 	return condition, err
 }
@@ -106,9 +112,16 @@ func describeFilters(cursor *queue.Cursor) (described []*apipb.FilterUse) {
 }
 
 func describeFilter(use queue.FilterUse) *apipb.FilterUse {
-	described := &apipb.FilterUse{Tags: use.Filter.GetTags(), Sql: use.Filter.GetSql(), Waiting: use.Waiting, AbsentMs: use.AbsentMillis}
+	described := &apipb.FilterUse{Tags: use.Filter.GetTags(), Sql: filter.ShownSQL(use.Filter.GetSql()), Waiting: use.Waiting, AbsentMs: use.AbsentMillis}
 	if described.Tags == "" && len(use.Filter.GetTagHashes()) > 0 {
 		described.Tags = "(tags from before the upgrade)"
+	}
+	if most := use.Filter.GetMaxBytes(); most > 0 {
+		if note := fmt.Sprintf(" (up to %d bytes)", most); described.Sql != "" {
+			described.Sql += note
+		} else {
+			described.Tags = cmp.Or(described.Tags, "*") + note
+		}
 	}
 	return described
 }

@@ -46,27 +46,32 @@ func (f *FSM) cancel(command *statepb.Cancel, result *statepb.Result) error {
 		return err
 	}
 	result.Cancelled = make([]*statepb.Cancelled, len(command.Names))
+	var work cancelWork
 	for i, name := range command.Names {
 		outcome := &statepb.Cancelled{}
-		outcome.NotPending = f.cancelNamed(topic.Id, name, outcome, &result.Count)
+		outcome.NotPending = f.cancelNamed(topic.Id, name, outcome, &work)
 		outcome.Fault, result.Cancelled[i] = cancelFault(notPendingWords, outcome.NotPending), outcome
 	}
+	result.Count = uint32(work.timers)
 	return nil
 }
 
-// cancelNamed adds to taken, the command's count of timers. It returns why it fails, or 0.
-func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statepb.Cancelled, taken *uint32) statepb.NotPending {
-	memory, before := f.cancelMemory(f.root.Clock), *taken
+// cancelWork is what one command has cancelled so far.
+type cancelWork struct{ timers, weight int }
+
+// cancelNamed adds to the command's work. It returns why it fails, or 0.
+func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statepb.Cancelled, work *cancelWork) statepb.NotPending {
+	memory, before := f.cancelMemory(f.root.Clock), *work
 	cancelled := func(t timer.Timer) {
-		if *taken == before {
+		if *work == before {
 			outcome.Position = t.Position
 		}
-		*taken++
+		*work = cancelWork{work.timers + 1, work.weight + t.Weight()}
 		f.addGarbage(t.Position, t.Length)
 		f.metrics.TimersCancelled.Inc()
 	}
 	if name.KeyToken != "" {
-		step := timer.KeyCancel{Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-int(before), 0)}
+		step := timer.KeyCancel{Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-before.weight, 0)}
 		if outcome.Count, outcome.Repeat, outcome.Unfinished = f.timers.CancelKey(step, memory, cancelled); outcome.Count == 0 && !outcome.Unfinished {
 			return statepb.NotPending_NOT_PENDING_KEY_UNUSED
 		}
@@ -74,6 +79,10 @@ func (f *FSM) cancelNamed(topic uint64, name *statepb.TimerName, outcome *statep
 	}
 	if name.TopicId != topic {
 		return statepb.NotPending_NOT_PENDING_TOPIC_DELETED
+	}
+	// Usual timers never come to this.
+	if outcome.Unfinished = work.weight-work.timers >= cancelTimers; outcome.Unfinished {
+		return 0
 	}
 	t, err := f.timers.Cancel(topic, name.Position, memory)
 	if outcome.Repeat = errors.Is(err, timer.ErrCancelled); err != nil && !outcome.Repeat {

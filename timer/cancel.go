@@ -79,7 +79,7 @@ func (s *Store) Cancel(topic, position uint64, memory Memory) (Timer, error) {
 type KeyCancel struct {
 	Topic uint64
 	Token string
-	// Taken counts the timers of earlier steps, and Limit bounds this one's.
+	// Taken counts the timers of earlier steps, and Limit bounds the weight of this one's.
 	Taken uint64
 	Limit int
 }
@@ -89,9 +89,9 @@ type KeyCancel struct {
 // cancel as a repeat, or 0.
 func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) (count uint64, repeat, unfinished bool) {
 	key := topicKey{step.Topic, step.Token}
-	count, floor := step.Taken, s.floors[key]
+	count, floor, weight := step.Taken, s.floors[key], 0
 	s.scanByKey(step.Topic, step.Token, floor, func(t Timer, hasOtherKeys bool) bool {
-		if unfinished = count-step.Taken == uint64(step.Limit); unfinished {
+		if unfinished = weight >= step.Limit; unfinished {
 			return false
 		}
 		if hasOtherKeys {
@@ -103,7 +103,7 @@ func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) 
 		}
 		s.cancel(t, memory)
 		cancelled(t)
-		count, floor = count+1, t.Position+1
+		count, floor, weight = count+1, t.Position+1, weight+t.Weight()
 		return true
 	})
 	if len(s.floors) == maxFloors {

@@ -22,6 +22,13 @@ type Timer struct {
 	Tokens []string
 }
 
+// UsualKeys is how many keys a timer may have, and still count as one against the work that
+// a command may do. None had more before feature level 3. Replicas must agree on it.
+const UsualKeys = 32
+
+// Weight is the work of firing or cancelling the timer, in usual timers.
+func (t Timer) Weight() int { return max(1, (len(t.Tokens)+UsualKeys-1)/UsualKeys) }
+
 // mark orders one topic's timers.
 type mark struct {
 	due      int64

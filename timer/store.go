@@ -148,15 +148,16 @@ func (s *Store) removed(l *lane, t Timer) {
 }
 
 // Fire removes and returns, in order, up to limit timers of a topic that are
-// due by until. A paused topic has none.
+// due by until. It takes fewer if their weight is far above their number. A paused topic has none.
 func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 	l := s.lanes[topic]
 	if l == nil || l.Paused || l.Pending == 0 || l.first.due > until || limit == 0 {
 		return nil
 	}
+	extra := 0
 	s.scan(topic, l.first, mark{due: until + 1}, func(t Timer) bool {
-		fired = append(fired, t)
-		return len(fired) < limit
+		fired, extra = append(fired, t), extra+t.Weight()-1
+		return len(fired) < limit && extra < limit
 	})
 	if len(fired) == 0 {
 		s.keyed.Fail(fmt.Errorf("damaged state: the first timer of topic %d is not on disk", topic))

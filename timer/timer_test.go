@@ -2,6 +2,7 @@ package timer
 
 import (
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -177,6 +178,33 @@ func TestClockStepsStrandNothing(t *testing.T) {
 		batch, again := b.Plan(step.now)
 		if again > step.now+sweepMillis || (batch == nil) != (step.want == nil) || batch != nil && b.apply(batch)[0].Position != step.want.Position {
 			t.Fatalf("at %d: %+v, and again at %d", step.now, batch, again)
+		}
+	}
+}
+
+func TestTimersWithVeryManyKeysFireFewAtATimeAndInOrder(t *testing.T) {
+	b := newBench(t, 100)
+	var tokens []string
+	for i := range 4 * UsualKeys {
+		tokens = append(tokens, strconv.Itoa(i))
+	}
+	const count = 12
+	for position := range uint64(count) {
+		b.Add(Timer{Topic: 1, Due: start, Position: position, Length: 1, Tokens: tokens})
+	}
+	for next := uint64(0); next < count; {
+		batch, _ := b.Plan(start)
+		if batch == nil {
+			t.Fatalf("nothing is due after %d of %d", next, count)
+		}
+		fired := b.apply(batch)
+		if len(fired) == 0 || len(fired) > count/3 {
+			t.Fatalf("one command fired %d", len(fired))
+		}
+		for _, timer := range fired {
+			if next++; timer.Position != next-1 {
+				t.Fatalf("timer %d fired in the place of %d", timer.Position, next-1)
+			}
 		}
 	}
 }

@@ -71,7 +71,9 @@ func CheckGrant(request *apipb.GrantRequest) error {
 }
 
 func checkPattern(pattern string) error {
-	if madeOf(pattern, alphanumeric+"%_-|*", patternBytes) {
+	// Only a namespace has dots. One elsewhere is from a regular expression.
+	name := pattern[strings.LastIndexByte(pattern, '%')+1:]
+	if madeOf(pattern, alphanumeric+"%_-|.*", patternBytes) && !strings.Contains(name, ".") {
 		return nil
 	}
 	return fault.New(apipb.Code_BAD_REQUEST, "pattern %s must be 1 to %d letters from a to z, digits and %%_-|, with * for any run of them, as in 'orders-*'",

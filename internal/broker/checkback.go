@@ -27,6 +27,8 @@ type outcome int
 const (
 	unsent outcome = iota
 	uncounted
+	// tooLarge did not count either, and met a producer that cannot receive it.
+	tooLarge
 	counted
 )
 
@@ -34,6 +36,8 @@ const (
 type retry struct {
 	at    int64
 	tries int
+	// tooLarge has even the producers that can answer wait until then.
+	tooLarge bool
 }
 
 // checkTransactions asks producers about the transactions that stay undecided.
@@ -72,7 +76,7 @@ func (t *tenure) checkAll(live producers, retries map[uint64]retry) (count int) 
 					last := earlier[due[i].Position]
 					candidates := live.candidates(due[i], last.tries)
 					if now < last.at {
-						candidates = slices.DeleteFunc(candidates, func(p reachable) bool { return !p.counts(due[i]) })
+						candidates = slices.DeleteFunc(candidates, func(p reachable) bool { return last.tooLarge || !p.counts(due[i]) })
 					}
 					outcomes[i] = t.check(due[i], candidates, &stuck)
 				}
@@ -84,8 +88,8 @@ func (t *tenure) checkAll(live producers, retries map[uint64]retry) (count int) 
 			switch last := earlier[open.Position]; {
 			case outcomes[i] == counted:
 				checked.Positions = append(checked.Positions, open.Position)
-			case outcomes[i] == uncounted:
-				retries[open.Position] = retry{now + every, last.tries + unprovenChecks}
+			case outcomes[i] != unsent:
+				retries[open.Position] = retry{now + every, last.tries + unprovenChecks, outcomes[i] == tooLarge}
 			case last.tries > 0:
 				retries[open.Position] = last
 			}
@@ -114,13 +118,15 @@ func (t *tenure) check(open fsm.Undecided, candidates []reachable, stuck *sync.M
 		if _, failed := stuck.Load(producer); failed || !producer.counts(open) && guesses == unprovenChecks {
 			continue
 		}
-		switch {
-		case !notifyMethod(t.active, t.Broker, producer.node, &apipb.Notice{ClientId: producer.clientID, Half: half, TransactionId: id}).GetSent():
+		switch notice := notifyMethod(t.active, t.Broker, producer.node, &apipb.Notice{ClientId: producer.clientID, Half: half, TransactionId: id}); {
+		case notice.GetTooLarge():
+			result = tooLarge
+		case !notice.GetSent():
 			stuck.Store(producer, true)
 		case producer.counts(open):
 			return counted
 		default:
-			result, guesses = uncounted, guesses+1
+			result, guesses = max(result, uncounted), guesses+1
 		}
 	}
 	return result

@@ -15,6 +15,10 @@ type habits struct {
 	beats bool
 	// sharedID says that other processes use its id too.
 	sharedID bool
+	// maxMessageBytes is that of its last poll, and yields says that it has met a larger
+	// message while another consumer was there to take it.
+	maxMessageBytes uint32
+	yields          bool
 	// filters has the key of its last filter on each topic.
 	filters map[string]uint64
 	// crowded has, for each topic, when it lately held too much to be given a suspect there.

@@ -46,7 +46,7 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 		apipb.Code_BODY_EMPTY:     {send(func(m *message) { m.Body = nil }), sendTo("t", nil, sound)},
 		apipb.Code_BODY_TOO_LARGE: {send(func(m *message) { m.Body = make([]byte, limits.BodyBytes+1) })},
 		apipb.Code_REQUEST_TOO_LARGE: {
-			sendTo("t", big, big, big), sendTo("t", nodetest.Messages("m", limits.Batch+1)...),
+			sendTo("t", big, big, big), sendTo("t", nodetest.Messages("m", limits.ClientBatch+1)...),
 			errorOf(b.Ack(ctx, &apipb.AckRequest{Topic: "t", Group: "g", Handles: make([]string, limits.Batch+1)})),
 			errorOf(b.PurgeDeadLetters(ctx, &apipb.DeadLetterSelection{Group: "g", MessageIds: make([]string, limits.Batch+1)})),
 			sync(func(s *apipb.SyncLiteRequest) {
@@ -104,7 +104,7 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 			errorOf(b.CreateTopic(ctx, &apipb.TopicRequest{Name: "t", Config: &apipb.TopicConfig{Type: apipb.TopicType(99).Enum()}})),
 			errorOf(b.UpdateGroup(ctx, &apipb.GroupRequest{Name: "g", Config: &apipb.GroupConfig{MaxAttempts: new(uint32)}})),
 			errorOf(b.SetSettings(ctx, &apipb.Settings{DedupWindowMs: new(int64(-1))})),
-			send(func(m *message) { m.Priority = new(int32(10)) }), send(func(m *message) { m.CheckAfterMs = new(int64(-1)) }),
+			send(func(m *message) { m.Priority = new(int32(-1)) }), send(func(m *message) { m.CheckAfterMs = new(int64(-1)) }),
 			sync(func(s *apipb.SyncLiteRequest) { s.ClientId = "" }), sync(func(s *apipb.SyncLiteRequest) { s.Action = 99 }),
 			errorOf(b.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: "t", Page: "\x00"})),
 			errorOf(b.RedriveDeadLetters(ctx, &apipb.DeadLetterSelection{Group: "g", Page: "next"})),

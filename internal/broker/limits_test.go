@@ -1,15 +1,18 @@
 package broker_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/timer"
 )
 
 func TestEachLimitOfACallPassesAndOneMoreFails(t *testing.T) {
@@ -37,9 +40,6 @@ func TestEachLimitOfACallPassesAndOneMoreFails(t *testing.T) {
 		code  apipb.Code
 		call  func(int) error
 	}{
-		"attempt id": {limits.AttemptIDBytes, apipb.Code_BAD_REQUEST, func(n int) error {
-			return receive(func(p *poll) { p.AttemptId = strings.Repeat("x", n) })
-		}},
 		"shortest invisible time": {-ms(limits.ShortestInvisible), apipb.Code_ILLEGAL_INVISIBLE_TIME, func(n int) error {
 			return receive(func(p *poll) { p.InvisibleMs = int64(-n) })
 		}},
@@ -96,4 +96,72 @@ func TestAReceiveEndsAtItsCountOrItsSize(t *testing.T) {
 	}
 	expectEqual(t, "the first receive of large ones", take("large"), 4)
 	expectEqual(t, "the second", take("large"), 1)
+}
+
+func TestWhatAnOlderNodeCannotTakeWaitsForTheUpgrade(t *testing.T) {
+	t.Parallel()
+	level := uint32(2)
+	c := nodetest.Start(t, 1, func(_ string, tuning *cluster.Tuning) { tuning.FeatureLevel = level })
+	n := c.Nodes[0]
+	send := func(id string, sent *message) error {
+		sent.Id, sent.Body = id, append(sent.Body, 'x')
+		return errorOf(n.Admin().Send(c.Context(), &apipb.SendRequest{Topic: "t", Messages: []*message{sent}}))
+	}
+	receive := func(sql string) error {
+		request := pollOf("", 0)
+		request.SqlFilter = &sql
+		return errorOf(n.Admin().Receive(c.Context(), request))
+	}
+	calls := map[apipb.Code]func() error{
+		apipb.Code_BODY_TOO_LARGE: func() error { return send("large", &message{Body: make([]byte, limits.BodyBytes-1)}) },
+		apipb.Code_ILLEGAL_KEY: func() error {
+			return send("keys", &message{DelayMs: new(int64(1)), Keys: slices.Repeat([]string{"k"}, timer.UsualKeys+1)})
+		},
+		apipb.Code_ILLEGAL_FILTER: func() error { return receive("a = 1 = TRUE") },
+	}
+	for code, call := range calls {
+		expectCode(t, "before the upgrade, a call", call(), code)
+	}
+	if err := cmp.Or(send("largest of level 2", &message{Body: make([]byte, 4<<20-64<<10-1), Tag: strings.Repeat("t", limits.PropertyBytes)}), receive("a = 1")); err != nil {
+		t.Fatal(err)
+	}
+	n.Send("ranked", &message{Id: "early", Body: []byte("x"), Priority: new(int32(300))})
+
+	n.Stop()
+	level = 0
+	n.Start()
+	for _, call := range calls {
+		c.Eventually(call)
+	}
+	n.Send("ranked", &message{Id: "nine", Body: []byte("x"), Priority: new(int32(9))}, &message{Id: "late", Body: []byte("x"), Priority: new(int32(300))})
+	var got []int32
+	for _, delivery := range n.Take("ranked", "g", 3, time.Hour) {
+		got = append(got, delivery.Message.GetPriority())
+	}
+	expectEqual(t, "the priorities, all of one level", fmt.Sprint(got), "[9 9 300]")
+}
+
+func TestCancellingTimersWithVeryManyKeysTakesSeveralCommands(t *testing.T) {
+	t.Parallel()
+	c, n := alone(t)
+	for _, byKey := range []bool{false, true} {
+		var handles []string
+		for _, sent := range nodetest.Messages(fmt.Sprint(byKey), 70) {
+			sent.DelayMs = new(time.Hour.Milliseconds())
+			for i := range 4000 {
+				sent.Keys = append(sent.Keys, fmt.Sprint(i))
+			}
+			handles = append(handles, n.Send("t", sent)[0].Handle)
+		}
+		if byKey {
+			handles = []string{"key:3999"}
+		}
+		before, count := applied(n), uint64(0)
+		for _, result := range must(n.Admin().CancelTimers(c.Context(), &apipb.CancelRequest{Topic: "t", Handles: handles}))(t).Results {
+			count += result.Count
+		}
+		if steps := applied(n) - before; count != 70 || steps < 2 {
+			t.Errorf("%d handles cancelled %d timers in %d steps, want 70 in several", len(handles), count, steps)
+		}
+	}
 }

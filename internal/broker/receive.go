@@ -49,11 +49,8 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 
 func checkReceive(request *apipb.ReceiveRequest) error {
 	_, err := filter.Of(request)
-	switch {
-	case request.MaxMessages == 0:
+	if request.MaxMessages == 0 {
 		err = fault.New(apipb.Code_BAD_REQUEST, "the receive asks for 0 messages; ask for 1 to %d", limits.Batch)
-	case len(request.AttemptId) > limits.AttemptIDBytes:
-		err = fault.New(apipb.Code_BAD_REQUEST, "the attempt id has %d bytes, and the limit is %d; shorten it", len(request.AttemptId), limits.AttemptIDBytes)
 	}
 	return cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId), err,
 		limits.CheckMillis(apipb.Code_ILLEGAL_INVISIBLE_TIME, "the invisible time", request.InvisibleMs, limits.ShortestInvisible, limits.LongestInvisible),
@@ -81,9 +78,10 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		sum := sha256.Sum256([]byte(strings.Join([]string{request.Topic, request.Group, request.ClientId, request.AttemptId}, "\x00")))
 		id = sum[:requestIDBytes]
 	}
-	kind := request.Lite
+	kind, selection := request.Lite, t.sized(request, selection)
 	t.clients.note(request.Group, request.ClientId, func(h *habits) {
 		h.sharedID = request.SharedId
+		h.maxMessageBytes = request.MaxMessageBytes
 		// The node that took the call may not know what the client is.
 		if h.notePoll(request.Topic, filter.Key(selection)); kind == nil && h.lite {
 			kind = new(true)
@@ -122,8 +120,14 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 			err = cmp.Or(err, readErr)
 			continue
 		}
-		delivery.Topic = request.Topic
-		delivery.Handle = signer.Receipt(&statepb.Claim{TopicId: result.TopicId, GroupId: result.GroupId, Offset: leased.Offset, Token: leased.Token})
+		claim := &statepb.Claim{TopicId: result.TopicId, GroupId: result.GroupId, Offset: leased.Offset, Token: leased.Token}
+		if bytes := t.excessive(request, leased); bytes > 0 {
+			if t.withhold(ctx, request, selection, claim) {
+				response.TooLarge = append(response.TooLarge, &apipb.TooLarge{MessageId: delivery.Message.Id, Bytes: bytes, Attempt: leased.Attempt})
+			}
+			continue
+		}
+		delivery.Topic, delivery.Handle = request.Topic, signer.Receipt(claim)
 		response.Deliveries = append(response.Deliveries, delivery)
 	}
 	if len(response.Deliveries) == 0 && err != nil {
@@ -134,10 +138,12 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 
 func (t *tenure) selectionOf(request *apipb.ReceiveRequest) (*statepb.Filter, error) {
 	selection, err := filter.Of(request)
-	if selection != nil && t.fsm.ClusterLevel() < 3 {
-		selection.Tags = ""
+	if err != nil || selection == nil || t.fsm.ClusterLevel() >= 3 {
+		return selection, err
 	}
-	return selection, err
+	selection.Tags = ""
+	// Every replica parses it, and an older one would refuse the poll that the others serve.
+	return selection, filter.CheckLevel2(selection.Sql)
 }
 
 // Tie has a group hold a topic's messages, and remember a filter, from before the

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/dedup"
@@ -12,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/timer"
 )
 
 var sendMethod = define("send", (*tenure).send)
@@ -21,7 +23,45 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err := limits.CheckSend(request); err != nil {
 		return nil, err
 	}
+	if b.fsm.ClusterLevel() < 3 {
+		var err error
+		if request, err = forOlderNodes(request); err != nil {
+			return nil, err
+		}
+	}
 	return sendMethod.call(ctx, b, request)
+}
+
+// forOlderNodes keeps a send within what a node of feature level 2 can take. It runs on the
+// node that has the call, since the leader may be such a node, and checks nothing again.
+func forOlderNodes(request *apipb.SendRequest) (*apipb.SendRequest, error) {
+	const (
+		// Such a node would write a larger message to a client that cannot receive it.
+		messageBytes = limits.BodyBytes - 32<<10
+		wayOut       = ", and the limit is %d until every node is upgraded; see `ferry cluster status`"
+	)
+	for i, message := range request.Messages {
+		var err error
+		if size := message.SizeVT(); size > messageBytes {
+			err = fault.New(apipb.Code_BODY_TOO_LARGE, "the message has %d bytes"+wayOut, size, messageBytes)
+		} else if len(message.Keys) > timer.UsualKeys && limits.TypeOf(message) == apipb.TopicType_TOPIC_TYPE_DELAY {
+			err = fault.New(apipb.Code_ILLEGAL_KEY, "the delayed message has %d keys"+wayOut, len(message.Keys), timer.UsualKeys)
+		}
+		if err != nil {
+			return nil, limits.InBatch(err, i, len(request.Messages))
+		}
+	}
+	// Its leader would take a priority as it is for a level.
+	tooHigh := func(message *apipb.Message) bool { return message.GetPriority() > limits.HighestPriority }
+	if slices.ContainsFunc(request.Messages, tooHigh) {
+		request = request.CloneVT()
+		for _, message := range request.Messages {
+			if tooHigh(message) {
+				*message.Priority = limits.HighestPriority
+			}
+		}
+	}
+	return request, nil
 }
 
 // send needs no request id: the messages' own ids make it safe to repeat.
@@ -65,7 +105,7 @@ func (t *tenure) prepare(message *apipb.Message) (produced *statepb.Produced, er
 	produced = &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message),
 		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
-		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()),
+		LiteTopic: message.LiteTopic, Priority: uint32(min(message.GetPriority(), limits.HighestPriority)),
 	}
 	var priority *int32
 	switch produced.Type {

@@ -14,8 +14,8 @@ const noticePatience = time.Second
 
 // Streams reaches the clients that keep a stream open to this node.
 type Streams interface {
-	// Notify reports whether the notice was written to its client.
-	Notify(context.Context, *apipb.Notice) (sent bool)
+	// Notify says whether the notice was written to its client.
+	Notify(context.Context, *apipb.Notice) *apipb.NoticeOutcome
 	Producers(*apipb.ProducerQuery) *apipb.ProducerList
 }
 
@@ -24,7 +24,7 @@ func (b *Broker) SetStreams(streams Streams) { b.streams.Store(&streams) }
 
 var (
 	notifyMethod = defineAnywhere("notify", func(ctx context.Context, streams Streams, notice *apipb.Notice) *apipb.NoticeOutcome {
-		return &apipb.NoticeOutcome{Sent: streams.Notify(ctx, notice)}
+		return streams.Notify(ctx, notice)
 	})
 	producersMethod = defineAnywhere("producers", func(_ context.Context, streams Streams, query *apipb.ProducerQuery) *apipb.ProducerList {
 		return streams.Producers(query)

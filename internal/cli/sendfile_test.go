@@ -31,7 +31,7 @@ func TestRequestsStayWithinTheLimits(t *testing.T) {
 		limits.Batch:               {Body: []byte("x")},
 		999:                        {Body: make([]byte, limits.RequestBytes/limits.Batch-66)},
 		7:                          {Body: make([]byte, 1<<20)},
-		2:                          {Body: make([]byte, limits.BodyBytes)},
+		2:                          {Body: make([]byte, limits.RequestBytes/2-1000)},
 		limits.RequestItems / keys: {Body: []byte("x"), Keys: slices.Repeat([]string{"k"}, keys)},
 	} {
 		var sizes []int

@@ -12,8 +12,21 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// shownBytes bounds the text of a tag filter that is kept to be shown.
-const shownBytes = 256
+// These bound the text of a filter that is shown.
+const (
+	shownTagBytes = 256
+	shownSQLBytes = 4096
+)
+
+// ShownSQL cuts a long condition short, for people to read.
+func ShownSQL(expression string) string { return shown(expression, shownSQLBytes) }
+
+func shown(text string, bytes int) string {
+	if len(text) > bytes {
+		text = text[:bytes] + "..."
+	}
+	return strings.ToValidUTF8(text, "")
+}
 
 // Of returns a poll's filter, or nil if it wants every message.
 func Of(request *apipb.ReceiveRequest) (*statepb.Filter, error) {
@@ -29,24 +42,25 @@ func Of(request *apipb.ReceiveRequest) (*statepb.Filter, error) {
 		return nil, err
 	}
 	slices.Sort(hashes)
-	shown := strings.TrimSpace(request.TagFilter)
-	if len(shown) > shownBytes {
-		shown = shown[:shownBytes] + "..."
-	}
-	return &statepb.Filter{TagHashes: slices.Compact(hashes), Tags: strings.ToValidUTF8(shown, "")}, nil
+	return &statepb.Filter{TagHashes: slices.Compact(hashes), Tags: shown(strings.TrimSpace(request.TagFilter), shownTagBytes)}, nil
 }
 
 // Same reports whether two filters select alike, however their tags were written.
 func Same(a, b *statepb.Filter) bool {
-	return a.GetSql() == b.GetSql() && slices.Equal(a.GetTagHashes(), b.GetTagHashes())
+	return a.GetSql() == b.GetSql() && a.GetMaxBytes() == b.GetMaxBytes() && slices.Equal(a.GetTagHashes(), b.GetTagHashes())
 }
 
 // Key stands for a filter, and for any that is the Same.
 func Key(selection *statepb.Filter) uint64 {
-	key := Hash(selection.GetSql())
+	key := Hash(selection.GetSql()) + uint64(selection.GetMaxBytes())
 	for _, tag := range selection.GetTagHashes() {
 		var pair [16]byte
 		key = xxhash.Sum64(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(pair[:0], key), tag))
 	}
 	return key
+}
+
+// Fits reports whether the consumers with a filter can receive a record of this length.
+func Fits(selection *statepb.Filter, length uint32) bool {
+	return selection.GetMaxBytes() == 0 || length <= selection.MaxBytes
 }

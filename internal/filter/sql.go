@@ -18,13 +18,13 @@ import (
 //
 //	or      = and {OR and}
 //	and     = not {AND not}
-//	not     = NOT not | operand [test]
-//	test    = ("=" | "<>" | "!=" | "<" | "<=" | ">" | ">=") operand
-//	        | IS [NOT] NULL
+//	not     = NOT not | order {("=" | "<>" | "!=") order | IS [NOT] NULL}
+//	order   = operand [test]
+//	test    = ("<" | "<=" | ">" | ">=") operand
 //	        | [NOT] BETWEEN operand AND operand
 //	        | [NOT] IN "(" operand {"," operand} ")"
 //	        | [NOT] (CONTAINS | STARTSWITH | ENDSWITH) string
-//	operand = name | string | ["+" | "-"] number | TRUE | FALSE | NULL | "(" or ")"
+//	operand = name | string | number | TRUE | FALSE | NULL | "(" or ")" | ("+" | "-" | NOT) operand
 //
 // A name is a property, or TAGS, KEYS, UNIQ_KEY or __SHARDINGKEY for the tag, the
 // keys, the id or the message group. It is NULL if the message has
@@ -33,6 +33,24 @@ import (
 // else FALSE. Any test of NULL but IS NULL is UNKNOWN, and so is NOT UNKNOWN.
 type SQL struct {
 	condition evaluator
+	// level3 says that a node of feature level 2 would refuse it.
+	level3 bool
+}
+
+// What a node of feature level 2 parses.
+const (
+	level2Bytes = 4096
+	level2Depth = 32
+)
+
+// CheckLevel2 refuses a condition that a node of feature level 2 cannot parse. Empty means none.
+func CheckLevel2(expression string) error {
+	if parsed, err := ParseSQL(expression); err != nil || !parsed.level3 {
+		return nil //nolint:nilerr // Every level refuses that one alike.
+	}
+	return fault.New(apipb.Code_ILLEGAL_FILTER,
+		"SQL filter %s has over %d bytes or %d levels, or a form that an older node lacks, so it works only once every node is upgraded; see `ferry cluster status`",
+		fault.Quote(expression), level2Bytes, level2Depth)
 }
 
 // ParseSQL parses a condition such as "region IN ('eu', 'us') AND total > 100".
@@ -55,7 +73,7 @@ func ParseSQL(expression string) (*SQL, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &SQL{condition: condition}, nil
+	return &SQL{condition: condition, level3: p.level3 || len(expression) > level2Bytes}, nil
 }
 
 // Matches reports whether the condition is TRUE, and not FALSE or UNKNOWN.

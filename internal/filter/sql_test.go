@@ -29,6 +29,7 @@ var verdicts = map[string][]string{
 		"name = 'O''Neil'", "name CONTAINS ''''", "city = '北京'", "a.b_$1 = 'x'", "TAGS = 'paid'",
 		"vip", "vip = TRUE", "region = FALSE", "(n > 1) = vip", "(n) = (10)",
 		"none = 1 OR n = 10", "TRUE OR TRUE AND FALSE", "NOT n = 9", "NOT TRUE OR TRUE", "NOT NOT TRUE",
+		"+n = 10", "price = -(2.5)", "n = - -10", "n > 1 = vip", "vip = n > 1", "n = 9 = FALSE", "none = 1 IS NULL", "vip = NOT FALSE", "1 = '1.0'",
 		"n /* ' */ = -- 9\n\t10 -- end", "'--' <> '/*'",
 	},
 	"FALSE": {
@@ -70,7 +71,7 @@ var refusals = map[string]string{
 	"a = 1e1000000000":   "9 digits of exponent",
 	"a. = 1":             "end with a dot",
 	"城 = 'x'":            "at byte 1",
-	"-a = 1":             "at byte 1",
+	"-a = 1":             "a number after -",
 	"a = NULL":           "IS NULL",
 	"NULL <> a":          "IS NULL",
 	"a IS 1":             "expected NULL",
@@ -205,4 +206,21 @@ func FuzzNumbersCompareAsRationals(f *testing.F) {
 			t.Fatalf("%q against %q gave %d from %v, want %d", a, b, got, numbers, want)
 		}
 	})
+}
+
+func TestWhatFeatureLevel2CannotParseIsKnown(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("(", depth) + "a" + strings.Repeat(")", depth) }
+	long := func(bytes int) string { return strings.Repeat("a", bytes) }
+	for _, older := range []string{"", long(level2Bytes), nested(level2Depth), "a = -1 AND b > + 2", "NOT NOT a = 1", "(a > 1) = (b IS NULL)", "a NOT IN (1, 'x')"} {
+		if err := CheckLevel2(older); err != nil {
+			t.Errorf("%.40q: %v", older, err)
+		}
+	}
+	for _, newer := range []string{
+		long(level2Bytes + 1), nested(level2Depth + 1), "+a = 1", "a = -(1)", "a > 1 = b", "b = a > 1", "a = 1 = b", "a IS NULL IS NULL", "a = NOT b", "1 = '1'", "'1' IN (1)",
+	} {
+		if err := CheckLevel2(newer); fault.CodeOf(err) != apipb.Code_ILLEGAL_FILTER {
+			t.Errorf("%.40q: got %v, want a refusal", newer, err)
+		}
+	}
 }

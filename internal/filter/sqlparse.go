@@ -17,6 +17,8 @@ type parser struct {
 	next  int
 	depth int
 	err   error
+	// level3 is set at whatever the parser of feature level 2 refused.
+	level3 bool
 }
 
 type termKind int
@@ -79,6 +81,7 @@ func (p *parser) nested(at int, rule func() term) term {
 		return term{}
 	}
 	p.depth++
+	p.level3 = p.level3 || p.depth > level2Depth
 	inner := rule()
 	p.depth--
 	return inner
@@ -127,11 +130,49 @@ func (p *parser) not() term {
 	if p.accept("NOT") {
 		return term{conditionTerm, negate(p.condition(p.nested(at, p.not))), at}
 	}
+	left, tested := p.order()
+	for ; ; tested = true {
+		test := p.equality(left)
+		if test == nil {
+			return left
+		}
+		p.level3 = p.level3 || tested
+		left = term{conditionTerm, test, at}
+	}
+}
+
+// equality returns nil if none follows left.
+func (p *parser) equality(left term) evaluator {
+	equal := func() evaluator {
+		right, tested := p.order()
+		p.level3 = p.level3 || tested
+		return p.equal(left, right)
+	}
+	switch {
+	case p.accept("="):
+		return equal()
+	case p.accept("<>"), p.accept("!="):
+		return negate(equal())
+	case p.accept("IS"):
+		test := isNull(left.evaluate)
+		if p.accept("NOT") {
+			test = negate(test)
+		}
+		p.require("NULL")
+		return test
+	default:
+		return nil
+	}
+}
+
+// order also says whether its operand had a test.
+func (p *parser) order() (_ term, tested bool) {
+	at := p.token.at
 	left := p.operand()
 	if test := p.test(left); test != nil {
-		return term{conditionTerm, test, at}
+		return term{conditionTerm, test, at}, true
 	}
-	return left
+	return left, false
 }
 
 // test returns nil if none follows left.
@@ -140,36 +181,35 @@ func (p *parser) test(left term) evaluator {
 		p.advance()
 		return relate(p.as(numberTerm, left), p.as(numberTerm, p.operand()), holds)
 	}
-	switch {
-	case p.accept("="):
-		return p.equal(left, p.operand())
-	case p.accept("<>"), p.accept("!="):
-		return negate(p.equal(left, p.operand()))
-	case p.accept("IS"):
-		test := isNull(left.evaluate)
-		if p.accept("NOT") {
-			test = negate(test)
-		}
-		p.require("NULL")
-		return test
-	case p.accept("NOT"):
-		test := p.negatable(left)
-		if test == nil {
-			p.expected(p.token.at, "BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH")
-		}
-		return negate(test)
-	default:
+	if !p.accept("NOT") {
 		return p.negatable(left)
 	}
+	test := p.negatable(left)
+	if test == nil {
+		p.expected(p.token.at, "BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH")
+	}
+	return negate(test)
 }
 
 // equal reads a property as whatever it is compared with. Two are both text.
 func (p *parser) equal(left, right term) evaluator {
+	left, right = p.numeral(left, right), p.numeral(right, left)
 	kind := left.kind
 	if kind == nameTerm {
 		kind = right.kind
 	}
 	return relate(p.as(kind, left), p.as(kind, right), same)
+}
+
+// numeral reads a string such as '1' as a number, if it meets one.
+func (p *parser) numeral(t, met term) term {
+	if t.kind == stringTerm && met.kind == numberTerm {
+		if read := asNumber(t.evaluate); read(Subject{}).known {
+			p.level3 = true
+			return term{numberTerm, read, t.at}
+		}
+	}
+	return t
 }
 
 // negatable parses the tests that may follow NOT, or returns nil.
@@ -227,13 +267,11 @@ func (p *parser) operand() term {
 		return term{stringTerm, constant(value{known: true, text: first.text}), first.at}
 	case first.kind == numberToken:
 		return term{numberTerm, constant(numberValue(first.text)), first.at}
-	case (fixed == "+" || fixed == "-") && p.token.kind == numberToken:
-		signed := numberValue(p.token.text)
-		if fixed == "-" {
-			signed.number.sign *= -1
-		}
-		p.advance()
-		return term{numberTerm, constant(signed), first.at}
+	case fixed == "+", fixed == "-":
+		return p.signed(fixed, first.at)
+	case fixed == "NOT":
+		p.level3 = true
+		return term{conditionTerm, negate(p.condition(p.nested(first.at, p.operand))), first.at}
 	case fixed == "TRUE", fixed == "FALSE":
 		return term{conditionTerm, constant(truthValue(fixed == "TRUE")), first.at}
 	case fixed == "NULL":
@@ -246,4 +284,25 @@ func (p *parser) operand() term {
 		p.expected(first.at, "a property, a number, a string in single quotes or (")
 		return term{}
 	}
+}
+
+// signed parses what follows a sign.
+func (p *parser) signed(sign string, at int) term {
+	var inner term
+	if p.token.kind == numberToken {
+		inner = p.operand()
+	} else {
+		p.level3 = true
+		inner = p.nested(at, p.operand)
+	}
+	switch {
+	case sign == "+" || p.err != nil:
+		return term{inner.kind, inner.evaluate, at}
+	case inner.kind != numberTerm: // RocketMQ takes a property here, and then matches nothing.
+		p.expected(inner.at, "a number after -")
+		return inner
+	}
+	negated := inner.evaluate(Subject{})
+	negated.number.sign *= -1
+	return term{numberTerm, constant(negated), at}
 }

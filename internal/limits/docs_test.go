@@ -18,13 +18,16 @@ import (
 // stated has, for each row of docs/limits.md, the figures of its limit in order. A
 // figure is a constant of this package, or of the folder before the dot, or itself.
 var stated = map[string]string{
-	"Body":                      "1 BodyBytes 65536",
-	"Properties":                "Properties PropertyBytes",
-	"Keys of a delayed message": "TimerKeys",
-	"Delay":                     "315360000000000000",
-	"Priority":                  "0 HighestPriority",
+	"Body":                                "1 BodyBytes",
+	"Properties":                          "Properties PropertyBytes",
+	"The sender's host and trace context": "TraceBytes",
+	"All of it, for a client with a frame limit": "SmallFrameBytes",
+	"Delay":    "315360000000000000",
+	"Priority": "0 HighestPriority",
 	"Wait before a transaction's first check": "LongestCheckAfter",
-	"Messages in a send; handles in an ack or a cancel; ids in a redrive; lite topics in a subscribe with an offset": "Batch",
+	"Messages in a send; handles in an ack":   "ClientBatch",
+
+	"In the admin API: handles in an ack or a cancel; ids in a redrive; lite topics in a subscribe with an offset": "Batch",
 
 	"Bytes in a send":      "RequestBytes",
 	"Bytes in any request": "FrameBytes",
@@ -45,7 +48,7 @@ var stated = map[string]string{
 	"Message id":                        "MessageIDBytes",
 	"Namespace":                         "NamespaceBytes",
 	"Message group":                     "MessageGroupBytes",
-	"Client id; a receive's attempt id": "ClientIDBytes AttemptIDBytes",
+	"Client id":                         "ClientIDBytes",
 	"Node":                              "internal/datadir.longestName",
 	"User; a grant's pattern":           "internal/access.NameBytes internal/access.patternBytes",
 	"A secret that you bring":           "internal/access.ShortestSecret internal/access.LongestSecret",
@@ -55,12 +58,16 @@ var stated = map[string]string{
 	"`--max-hold`":                           "ShortestInvisible LongestHold",
 	"Any duration":                           "LongestDuration",
 	"Topics; groups":                         "Topics Groups",
-	"Pairs of a group and a topic that it is tied to": "Cursors",
-	"Lite topics of one parent":                       "LiteTopics",
-	"Lite subscriptions":                              "LiteSubscriptions",
-	"Undecided transactions":                          "Transactions",
-	"Users; grants of one user":                       "internal/access.Users internal/access.GrantsPerUser",
-	"Nodes":                                           "cluster.maxMembers",
+	"`--broadcast-timeout`":                  "internal/broker.shortestSilence internal/broker.longestSilence",
+
+	"Pairs of a group, or a broadcast client, and a topic that it is tied to": "Cursors",
+
+	"Clients of one broadcast group; of all": "fsm.clientsInGroup fsm.clientsInCluster",
+	"Lite topics of one parent":              "LiteTopics",
+	"Lite subscriptions":                     "LiteSubscriptions",
+	"Undecided transactions":                 "Transactions",
+	"Users; grants of one user":              "internal/access.Users internal/access.GrantsPerUser",
+	"Nodes":                                  "cluster.maxMembers",
 
 	"Connections to the client port":               "internal/node.DefaultMaxConnections internal/memory.connectionShare",
 	"Connections to the HTTP port":                 "internal/node.MaxHTTPConnections",

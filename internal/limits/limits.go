@@ -6,9 +6,7 @@ import "time"
 
 // Bounds on a message and a request.
 const (
-	// BodyBytes leaves room for the rest of a message in the 4 MiB frame that
-	// the Node and Rust clients can receive.
-	BodyBytes    = 4<<20 - 64<<10
+	BodyBytes    = 4 << 20
 	RequestBytes = 8 << 20
 	// FrameBytes is the largest gRPC message that the client port reads. It is
 	// above RequestBytes so that a request just too large gets a status code.
@@ -24,29 +22,36 @@ const (
 	ReplyBytes = 4 << 20
 	// FileBytes bounds a file of messages, which is held while it is checked and sent.
 	FileBytes = 512 << 20
-	// Batch is the most messages in one send, receive, ack or page.
-	Batch      = 1000
-	Properties = 128
-	// PropertyBytes covers the properties, tag, keys and tracing fields.
-	PropertyBytes     = 16 << 10
+	// Batch is the most messages in one receive, ack or page.
+	Batch = 1000
+	// ClientBatch is the most in one send, or in an ack from a RocketMQ client. That
+	// many, with their nested messages, are within RequestParts.
+	ClientBatch = 10_000
+	Properties  = 128
+	// PropertyBytes covers the properties, tag and keys.
+	PropertyBytes = 16 << 10
+	// TraceBytes covers the sender's host and the trace context, which a client adds by itself.
+	TraceBytes        = 32 << 10
 	MessageIDBytes    = 128
 	MessageGroupBytes = 63
 	LiteTopicBytes    = 64
-	ClientIDBytes     = 255
-	// TimerKeys bounds the work to fire or cancel one delayed message.
-	TimerKeys       = 32
+	// ClientIDBytes holds the longest host name, and what the clients add to it.
+	ClientIDBytes = 512
+	// HighestPriority is the level of every priority from there up.
 	HighestPriority = 9
-	AttemptIDBytes  = 128
+	// SmallFrameBytes is the largest message, as stored, that goes to a client with gRPC's
+	// default limit of 4 MiB. The rest is for what a delivery adds: names, a handle and a digest.
+	SmallFrameBytes = 4<<20 - 1<<10
 )
 
 // Bounds on a filter.
 const (
 	// Filters is how many one group may use on one topic. Replicas must agree on it.
 	Filters    = 64
-	FilterTags = 128
-	SQLBytes   = 4096
+	FilterTags = 4096
+	SQLBytes   = 64 << 10
 	// SQLDepth counts the parentheses and NOTs around a term.
-	SQLDepth = 32
+	SQLDepth = 256
 )
 
 // Bounds on topics and groups.

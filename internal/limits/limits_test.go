@@ -24,7 +24,7 @@ func batch(count, bodyBytes int) error {
 
 // sendOfSize checks a request of exactly so many bytes.
 func sendOfSize(bytes int) error {
-	full, last := &apipb.Message{Id: "id", Body: make([]byte, BodyBytes)}, &apipb.Message{Id: "id", Body: make([]byte, 100<<10)}
+	full, last := &apipb.Message{Id: "id", Body: make([]byte, BodyBytes-64<<10)}, &apipb.Message{Id: "id", Body: make([]byte, 100<<10)}
 	request := &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{full, full, last}}
 	last.Body = make([]byte, len(last.Body)+bytes-request.SizeVT())
 	return CheckSend(request)
@@ -48,20 +48,19 @@ func TestEachLimitPassesAndOneMoreFails(t *testing.T) {
 		code  apipb.Code
 	}{
 		{BodyBytes, func(n int) error { return batch(1, n) }, apipb.Code_BODY_TOO_LARGE},
-		{Batch, func(n int) error { return batch(n, 1) }, apipb.Code_REQUEST_TOO_LARGE},
+		{ClientBatch, func(n int) error { return batch(n, 1) }, apipb.Code_REQUEST_TOO_LARGE},
 		{Properties, properties, apipb.Code_PROPERTIES_TOO_LARGE},
 		{PropertyBytes, func(n int) error { return send(func(m *apipb.Message) { m.Tag = text(n) }) }, apipb.Code_PROPERTIES_TOO_LARGE},
 		{MessageIDBytes, func(n int) error { return send(func(m *apipb.Message) { m.Id = text(n) }) }, apipb.Code_ILLEGAL_MESSAGE_ID},
 		{MessageGroupBytes, func(n int) error { return send(func(m *apipb.Message) { m.MessageGroup = text(n) }) }, apipb.Code_ILLEGAL_MESSAGE_GROUP},
-		{HighestPriority, func(n int) error { return send(func(m *apipb.Message) { m.Priority = new(int32(n)) }) }, apipb.Code_BAD_REQUEST},
 		{LiteTopicBytes, func(n int) error { return CheckLiteTopic(text(n)) }, apipb.Code_ILLEGAL_LITE_TOPIC},
 		{TopicNameBytes, func(n int) error { return CheckTopic(text(n)) }, apipb.Code_ILLEGAL_TOPIC},
 		{GroupNameBytes, func(n int) error { return CheckGroup(text(n)) }, apipb.Code_ILLEGAL_GROUP},
 		{ClientIDBytes, func(n int) error { return CheckClientID(text(n)) }, apipb.Code_BAD_REQUEST},
 		{RequestBytes, sendOfSize, apipb.Code_REQUEST_TOO_LARGE},
-		{TimerKeys, func(n int) error {
-			return send(func(m *apipb.Message) { m.DelayMs, m.Keys = new(int64(1)), slices.Repeat([]string{"k"}, n) })
-		}, apipb.Code_ILLEGAL_KEY},
+		{TraceBytes, func(n int) error {
+			return send(func(m *apipb.Message) { m.Tag, m.BornHost, m.TraceContext = text(PropertyBytes), "h", text(n-1) })
+		}, apipb.Code_PROPERTIES_TOO_LARGE},
 		{LiteQuota, func(n int) error { return CheckGroupConfig(&apipb.GroupConfig{LiteQuota: new(uint32(n))}) }, apipb.Code_BAD_REQUEST},
 		{Attempts, func(n int) error { return CheckGroupConfig(&apipb.GroupConfig{MaxAttempts: new(uint32(n))}) }, apipb.Code_BAD_REQUEST},
 		{BackoffSteps, func(n int) error {
@@ -98,7 +97,7 @@ func TestBadInput(t *testing.T) {
 	for code, errs := range map[apipb.Code][]error{
 		apipb.Code_BODY_EMPTY:        {batch(1, 0), CheckSend(&apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{nil}})},
 		apipb.Code_REQUEST_TOO_LARGE: {batch(3, 3<<20)},
-		apipb.Code_ILLEGAL_TOPIC:     {CheckTopic(""), CheckTopic("a/b"), CheckTopic("é"), CheckTopic("a\x1b[2J"), CheckTopic("%DLQ%"), CheckOwnTopic("%DLQ%g")},
+		apipb.Code_ILLEGAL_TOPIC:     {CheckTopic(""), CheckTopic("a/b"), CheckTopic("a.b"), CheckTopic("a.b%c.d"), CheckTopic("é"), CheckTopic("a\x1b[2J"), CheckTopic("%DLQ%"), CheckOwnTopic("%DLQ%g")},
 		apipb.Code_ILLEGAL_TAG:       {send(func(m *apipb.Message) { m.Tag = " " }), send(func(m *apipb.Message) { m.Tag = "a|b" })},
 		apipb.Code_ILLEGAL_KEY:       {send(func(m *apipb.Message) { m.Keys = []string{"a", ""} }), send(func(m *apipb.Message) { m.Keys = []string{"\xff"} })},
 		apipb.Code_ILLEGAL_PROPERTY: {
@@ -108,7 +107,8 @@ func TestBadInput(t *testing.T) {
 		apipb.Code_TYPE_CONFLICT:         {send(func(m *apipb.Message) { m.MessageGroup, m.DueMs = "g", new(int64) })},
 		apipb.Code_ILLEGAL_DELIVERY_TIME: {send(func(m *apipb.Message) { m.DelayMs, m.DueMs = new(int64), new(int64) })},
 		apipb.Code_BAD_REQUEST: {
-			batch(0, 1), CheckClientID("a\x00b"), CheckSettings(&apipb.Settings{DedupWindowMs: new(int64)}),
+			batch(0, 1), send(func(m *apipb.Message) { m.Priority = new(int32(-1)) }), send(func(m *apipb.Message) { m.BornHost = "\xff" }),
+			CheckClientID("a\x00b"), CheckSettings(&apipb.Settings{DedupWindowMs: new(int64)}),
 			CheckSettings(&apipb.Settings{MaxDelayMs: new(int64(1 << 62))}), CheckTopicConfig(&apipb.TopicConfig{Type: apipb.TopicType(99).Enum()}),
 			CheckGroupConfig(&apipb.GroupConfig{MaxAttempts: new(uint32)}), CheckGroupConfig(&apipb.GroupConfig{BackoffMs: []int64{-1}}),
 		},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -22,7 +23,7 @@ func CheckSend(request *apipb.SendRequest) error {
 	if err := CheckOwnTopic(request.Topic); err != nil {
 		return err
 	}
-	if err := cmp.Or(CheckBatch("messages", len(request.Messages)), CheckClientID(request.ClientId)); err != nil {
+	if err := cmp.Or(checkCountOf("messages", len(request.Messages), ClientBatch), CheckClientID(request.ClientId)); err != nil {
 		return err
 	}
 	for i, message := range request.Messages {
@@ -45,12 +46,14 @@ func InBatch(err error, index, count int) error {
 }
 
 // CheckBatch refuses a count of things that one request cannot carry.
-func CheckBatch(things string, count int) error {
+func CheckBatch(things string, count int) error { return checkCountOf(things, count, Batch) }
+
+func checkCountOf(things string, count, most int) error {
 	switch {
 	case count == 0:
-		return fault.New(apipb.Code_BAD_REQUEST, "the request has no %s; give 1 to %d", things, Batch)
-	case count > Batch:
-		return fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request has %d %s, and the limit is %d; split it", count, things, Batch)
+		return fault.New(apipb.Code_BAD_REQUEST, "the request has no %s; give 1 to %d", things, most)
+	case count > most:
+		return fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request has %d %s, and the limit is %d; split it", count, things, most)
 	}
 	return nil
 }
@@ -64,11 +67,7 @@ func CheckMessage(message *apipb.Message) error {
 		return fault.New(apipb.Code_BODY_TOO_LARGE,
 			"the body has %d bytes, and the limit is %d; store it elsewhere and send a reference", size, BodyBytes)
 	}
-	// This bounds the keys, so it comes before they are looked at one by one.
-	if err := cmp.Or(CheckMessageID(message.Id), checkProperties(message)); err != nil {
-		return err
-	}
-	return cmp.Or(checkLabels(message), checkKind(message))
+	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkTrace(message), checkLabels(message), checkKind(message))
 }
 
 // CheckMessageID refuses an id that no message may have.
@@ -77,9 +76,9 @@ func CheckMessageID(id string) error {
 }
 
 func checkProperties(message *apipb.Message) error {
-	size := len(message.Tag) + len(message.BornHost) + len(message.TraceContext)
+	size := len(message.Tag)
 	for _, key := range message.Keys {
-		size += len(key) + 1
+		size += len(key)
 	}
 	for name, value := range message.Properties {
 		size += len(name) + len(value)
@@ -93,14 +92,24 @@ func checkProperties(message *apipb.Message) error {
 		if reservedProperties[name] {
 			return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property name %q is reserved; choose another", name)
 		}
-		err := cmp.Or(checkText(apipb.Code_ILLEGAL_PROPERTY, "property name", name, PropertyBytes),
+		err := cmp.Or(checkPrintable(apipb.Code_ILLEGAL_PROPERTY, "property name", name),
 			checkPrintable(apipb.Code_ILLEGAL_PROPERTY, "property value", value))
 		if err != nil {
 			return err
 		}
 	}
-	return cmp.Or(checkPrintable(apipb.Code_BAD_REQUEST, "sender's host", message.BornHost),
-		checkPrintable(apipb.Code_BAD_REQUEST, "trace context", message.TraceContext))
+	return nil
+}
+
+func checkTrace(message *apipb.Message) error {
+	if size := len(message.BornHost) + len(message.TraceContext); size > TraceBytes {
+		return fault.New(apipb.Code_PROPERTIES_TOO_LARGE, "the sender's host and the trace context have %d bytes, and the limit is %d; shorten the trace context", size, TraceBytes)
+	}
+	if !utf8.ValidString(message.BornHost) || !utf8.ValidString(message.TraceContext) {
+		return fault.New(apipb.Code_BAD_REQUEST, "the sender's host %s or the trace context %s is not UTF-8; encode it so",
+			fault.Quote(message.BornHost), fault.Quote(message.TraceContext))
+	}
+	return nil
 }
 
 func checkLabels(message *apipb.Message) (err error) {
@@ -111,7 +120,9 @@ func checkLabels(message *apipb.Message) (err error) {
 		err = checkText(apipb.Code_ILLEGAL_TAG, "tag", message.Tag, PropertyBytes)
 	}
 	for _, key := range message.Keys {
-		err = cmp.Or(err, CheckKey(key))
+		if err == nil { // Empty keys take no room, so there may be very many bad ones.
+			err = CheckKey(key)
+		}
 	}
 	if message.MessageGroup != "" {
 		err = cmp.Or(err, checkText(apipb.Code_ILLEGAL_MESSAGE_GROUP, "message group", message.MessageGroup, MessageGroupBytes))
@@ -119,8 +130,8 @@ func checkLabels(message *apipb.Message) (err error) {
 	if message.LiteTopic != "" {
 		err = cmp.Or(err, CheckLiteTopic(message.LiteTopic))
 	}
-	if priority := message.GetPriority(); priority < 0 || priority > HighestPriority {
-		err = cmp.Or(err, fault.New(apipb.Code_BAD_REQUEST, "priority %d is out of range; use 0 to %d", priority, HighestPriority))
+	if priority := message.GetPriority(); priority < 0 {
+		err = cmp.Or(err, fault.New(apipb.Code_BAD_REQUEST, "priority %d is negative; use 0 to %d", priority, HighestPriority))
 	}
 	return err
 }
@@ -129,9 +140,6 @@ func checkLabels(message *apipb.Message) (err error) {
 func CheckKey(key string) error { return checkText(apipb.Code_ILLEGAL_KEY, "key", key, PropertyBytes) }
 
 func checkKind(message *apipb.Message) error {
-	if len(message.Keys) > TimerKeys && TypeOf(message) == apipb.TopicType_TOPIC_TYPE_DELAY {
-		return fault.New(apipb.Code_ILLEGAL_KEY, "the delayed message has %d keys, and the limit is %d; move some into properties", len(message.Keys), TimerKeys)
-	}
 	if message.DueMs != nil && message.DelayMs != nil {
 		return fault.New(apipb.Code_ILLEGAL_DELIVERY_TIME, "the message has both a due time and a delay; give one")
 	}

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -13,7 +14,7 @@ func CheckTopic(name string) error {
 	if group, isDeadLetters := strings.CutPrefix(name, DeadLetterPrefix); isDeadLetters && CheckGroup(group) != nil {
 		return fault.New(apipb.Code_ILLEGAL_TOPIC, "topic name %s must have a group's name after %s", fault.Quote(name), DeadLetterPrefix)
 	}
-	return checkName(apipb.Code_ILLEGAL_TOPIC, "topic", name, TopicNameBytes, "%_-|")
+	return checkWholeName(apipb.Code_ILLEGAL_TOPIC, "topic", name, TopicNameBytes)
 }
 
 // CheckOwnTopic also refuses a dead-letter topic, which only Ferry makes and
@@ -28,7 +29,7 @@ func CheckOwnTopic(name string) error {
 
 // CheckGroup refuses a name that no group may have.
 func CheckGroup(name string) error {
-	return checkName(apipb.Code_ILLEGAL_GROUP, "group", name, GroupNameBytes, "%_-|")
+	return checkWholeName(apipb.Code_ILLEGAL_GROUP, "group", name, GroupNameBytes)
 }
 
 // NamespaceBytes leaves room for a name after the namespace.
@@ -39,7 +40,7 @@ func CheckNamespace(name string) error {
 	if name == "" {
 		return nil
 	}
-	return checkName(apipb.Code_BAD_REQUEST, "namespace", name, NamespaceBytes, "_-|")
+	return checkName(apipb.Code_BAD_REQUEST, "namespace", name, NamespaceBytes, "_-|.")
 }
 
 // CheckLiteTopic refuses a name that no lite topic may have.
@@ -53,6 +54,15 @@ func CheckClientID(id string) error {
 		return nil
 	}
 	return checkText(apipb.Code_BAD_REQUEST, "client id", id, ClientIDBytes)
+}
+
+// checkWholeName allows a dot only where a namespace may be, which is before a %.
+func checkWholeName(code apipb.Code, kind, name string, longest int) error {
+	punctuation := "%_-|"
+	if strings.LastIndexByte(name, '.') < strings.LastIndexByte(name, '%') {
+		punctuation = "%_-|."
+	}
+	return checkName(code, kind, name, longest, punctuation)
 }
 
 func checkName(code apipb.Code, kind, name string, longest int, punctuation string) error {
@@ -70,12 +80,17 @@ func checkName(code apipb.Code, kind, name string, longest int, punctuation stri
 // checkText is for a text that must say something.
 func checkText(code apipb.Code, kind, text string, longest int) error {
 	switch {
-	case strings.TrimSpace(text) == "":
+	case isBlank(text):
 		return fault.New(code, "%s %s is blank; give it some text", kind, fault.Quote(text))
 	case len(text) > longest:
 		return fault.New(code, "%s %s has %d bytes, and the limit is %d; shorten it", kind, fault.Quote(text), len(text), longest)
 	}
 	return checkPrintable(code, kind, text)
+}
+
+// isBlank follows RocketMQ, to which the spaces that do not break a line are text.
+func isBlank(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsSpace(r) || strings.ContainsRune("\u00a0\u2007\u202f", r) })
 }
 
 // checkPrintable also keeps out bytes that are not UTF-8, which would stop a

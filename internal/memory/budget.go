@@ -41,7 +41,7 @@ const (
 	mostRequestBytes = 32 << 20
 	mostWaitingBytes = 64 << 20
 	mostReplyBytes   = 64 << 20
-	// leastPoolBytes holds the largest message.
+	// leastPoolBytes is the largest body. A claim that is larger is granted once it is alone.
 	leastPoolBytes = 4 << 20
 
 	// connectionShare is the budget for each connection, whose buffers and goroutines

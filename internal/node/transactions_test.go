@@ -73,13 +73,13 @@ type silentProducer struct {
 	refused, asked     atomic.Int32
 }
 
-func (p *silentProducer) Notify(context.Context, *apipb.Notice) bool {
+func (p *silentProducer) Notify(context.Context, *apipb.Notice) *apipb.NoticeOutcome {
 	if !p.writable.Load() {
 		p.refused.Add(1)
-		return false
+		return &apipb.NoticeOutcome{}
 	}
 	p.asked.Add(1)
-	return true
+	return &apipb.NoticeOutcome{Sent: true}
 }
 
 func (p *silentProducer) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {

@@ -204,18 +204,23 @@ func (b *Batch) takeParked(level uint8) {
 }
 
 // wantedBy says whether the poll takes a message, and if not, which other filters
-// would, as bits. One that the group is owed goes to this poll if to no other.
+// would, as bits. One that the group is owed goes to this poll if to no other. So does
+// one that matches but is too large for it, which then fails in the open.
 func (b *Batch) wantedBy(entry Entry, owed bool) (mine bool, others uint64) {
 	c := b.cursor
-	if owed && len(c.selectors) <= 1 || b.matches(b.poll.Filter, entry) {
+	if owed && len(c.selectors) <= 1 {
+		return true, 0
+	}
+	matched := b.matches(b.poll.Filter, entry)
+	if matched && filter.Fits(b.poll.Filter, entry.Length) {
 		return true, 0
 	}
 	for i, s := range c.selectors {
-		if !filter.Same(s.Filter, b.poll.Filter) && b.matches(s.Filter, entry) {
+		if !filter.Same(s.Filter, b.poll.Filter) && (!matched || filter.Fits(s.Filter, entry.Length)) && b.matches(s.Filter, entry) {
 			others |= 1 << i
 		}
 	}
-	return owed && others == 0, others
+	return (owed || matched) && others == 0, others
 }
 
 func (b *Batch) matches(selection *statepb.Filter, entry Entry) bool {

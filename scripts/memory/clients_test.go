@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -57,7 +58,7 @@ type client struct{ *grpc.ClientConn }
 func dial(ctx context.Context, t *testing.T, n *node, slow link, options ...grpc.DialOption) client {
 	conn, err := grpc.NewClient("passthrough:///"+n.address, append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(preEncoded{grpcx.Codec})),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(preEncoded{grpcx.Codec}), grpc.MaxCallRecvMsgSize(limits.FrameBytes)),
 		grpc.WithContextDialer(func(dialing context.Context, address string) (_ net.Conn, err error) {
 			opened := slow
 			opened.ctx = ctx
@@ -111,6 +112,8 @@ func (c client) mustSend(ctx context.Context, topic string, bytes int) error {
 }
 
 func (c client) receive(ctx context.Context, topic, group string) (rmqpb.MessagingService_ReceiveMessageClient, error) {
+	// Only a library that is known to take the largest message is sent it.
+	ctx = metadata.AppendToOutgoingContext(ctx, "x-mq-language", "JAVA")
 	return rmqpb.NewMessagingServiceClient(c).ReceiveMessage(ctx, &rmqpb.ReceiveMessageRequest{
 		Group: &rmqpb.Resource{Name: group}, MessageQueue: &rmqpb.MessageQueue{Topic: &rmqpb.Resource{Name: topic}},
 		BatchSize: 32, InvisibleDuration: durationpb.New(time.Minute), LongPollingTimeout: durationpb.New(20 * time.Second),

@@ -4,10 +4,10 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
@@ -17,40 +17,42 @@ const (
 )
 
 // accessPoint returns the address that the client was configured with, in a form
-// that it can take back. If it named none, the one it dialled stands in.
+// that it can take back. If it named none that can be dialled, the one it did dial stands in.
 func accessPoint(requested *rmqpb.Endpoints, authority string) (*rmqpb.Endpoints, error) {
-	addresses := requested.GetAddresses()
-	dialled, hasAuthority := parseAddress(authority)
+	addresses := slices.DeleteFunc(slices.Clone(requested.GetAddresses()), unusable)
+	dialled, _ := parseAddress(authority)
 	if len(addresses) == 0 {
-		if !hasAuthority {
-			return nil, refuse(rmqpb.Code_ILLEGAL_ACCESS_POINT, "the request has no endpoints; give the host and port that the client connects to")
+		if unusable(dialled) {
+			return nil, refuse(rmqpb.Code_ILLEGAL_ACCESS_POINT,
+				"the access point has no address with a host of 1 to %d bytes and a port from 1 to 65535; give those that the client connects to", hostBytes)
 		}
 		addresses = []*rmqpb.Address{dialled}
 	}
+	// If any must go, the address that is known to work stays.
+	works := addresses[max(0, slices.IndexFunc(addresses, func(address *rmqpb.Address) bool {
+		return address.Host == dialled.GetHost() && address.Port == dialled.GetPort()
+	}))]
 	if len(addresses) > accessAddresses {
-		return nil, refuse(rmqpb.Code_ILLEGAL_ACCESS_POINT, "the access point has %d addresses, limit %d; list fewer", len(addresses), accessAddresses)
-	}
-	scheme := schemeOf(addresses[0].GetHost())
-	uniform := true
-	for _, address := range addresses {
-		host, port := address.GetHost(), address.GetPort()
-		if host == "" || len(host) > hostBytes || validText(host) != host || port < 1 || port > math.MaxUint16 {
-			return nil, refuse(rmqpb.Code_ILLEGAL_ACCESS_POINT, "the access point has host %s and port %d; it needs a host of 1 to %d bytes and a port from 1 to 65535",
-				fault.Quote(host), port, hostBytes)
-		}
-		uniform = uniform && schemeOf(host) == scheme
-	}
-	if uniform && scheme != rmqpb.AddressScheme_DOMAIN_NAME {
-		return &rmqpb.Endpoints{Scheme: scheme, Addresses: addresses}, nil
-	}
-	// Endpoints hold one name, or IPs of one family. Keep the address known to work.
-	kept := addresses[0]
-	for _, address := range addresses {
-		if address.Host == dialled.GetHost() && address.Port == dialled.GetPort() {
-			kept = address
+		if addresses = addresses[:accessAddresses]; !slices.Contains(addresses, works) {
+			addresses[0] = works
 		}
 	}
-	return &rmqpb.Endpoints{Scheme: schemeOf(kept.Host), Addresses: []*rmqpb.Address{kept}}, nil
+	scheme := schemeOf(works.Host)
+	oneFamily := scheme != rmqpb.AddressScheme_DOMAIN_NAME &&
+		!slices.ContainsFunc(addresses, func(other *rmqpb.Address) bool { return schemeOf(other.Host) != scheme })
+	switch given := requested.GetScheme(); {
+	case oneFamily:
+	case len(addresses) > 1 && (given == rmqpb.AddressScheme_IPv4 || given == rmqpb.AddressScheme_IPv6):
+		scheme = given // Java calls a list of names IPv6, and resolves each.
+	default: // Under DOMAIN_NAME, clients fail on a second address.
+		addresses = []*rmqpb.Address{works}
+	}
+	return &rmqpb.Endpoints{Scheme: scheme, Addresses: addresses}, nil
+}
+
+func unusable(address *rmqpb.Address) bool {
+	host, port := address.GetHost(), address.GetPort()
+	return host == "" || len(host) > hostBytes || validText(host) != host || port < 1 || port > math.MaxUint16
 }
 
 func parseAddress(hostPort string) (*rmqpb.Address, bool) {

@@ -247,8 +247,8 @@ func badReceives(c caller, topic string) {
 		{func(r *request) { r.Group.Name = "a/b" }, rmqpb.Code_ILLEGAL_CONSUMER_GROUP},
 		{func(r *request) { r.MessageQueue = nil }, rmqpb.Code_ILLEGAL_TOPIC},
 		{func(r *request) { r.InvisibleDuration = durationpb.New(limits.ShortestInvisible / 2) }, rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
-		{func(r *request) { r.InvisibleDuration = durationpb.New(limits.LongestInvisible + 1) }, rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
-		{func(r *request) { r.LongPollingTimeout = durationpb.New(limits.LongestPoll + 1) }, rmqpb.Code_ILLEGAL_POLLING_TIME},
+		{func(r *request) { r.InvisibleDuration = durationpb.New(limits.LongestInvisible + time.Millisecond) }, rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
+		{func(r *request) { r.LongPollingTimeout = &durationpb.Duration{Seconds: 1, Nanos: -1} }, rmqpb.Code_ILLEGAL_POLLING_TIME},
 		{func(r *request) { r.FilterExpression = &rmqpb.FilterExpression{Expression: "a|b"} }, rmqpb.Code_ILLEGAL_FILTER_EXPRESSION},
 	} {
 		spoilt := poll(topic, 0)
@@ -290,7 +290,7 @@ func badHandles(c caller, topic string) {
 	}
 	c.ack(invalid, topic+"-unknown", topic, genuine)
 	c.ack(invalid, topic, topic+"-unknown", genuine)
-	c.change(rmqpb.Code_ILLEGAL_INVISIBLE_TIME, topic, topic, genuine, limits.LongestInvisible+1)
+	c.change(rmqpb.Code_ILLEGAL_INVISIBLE_TIME, topic, topic, genuine, limits.LongestInvisible+time.Millisecond)
 
 	// None of that ended the lease or acked the message.
 	c.receive(poll(topic, 0))
@@ -399,10 +399,10 @@ func repeatedSend(c caller, topic string) {
 	c.receive(poll(topic, 0), "a", "b")
 }
 
-// largestBody must fit the 4 MiB frame that a client reads by default.
+// largestBody is of the largest message for the 4 MiB frame that a client reads by default, give or take its labels.
 func largestBody(c caller, topic string) {
 	sent := message(topic, "a")
-	sent.Body = bytes.Repeat([]byte{0xfe}, limits.BodyBytes)
+	sent.Body = bytes.Repeat([]byte{0xfe}, limits.SmallFrameBytes-limits.PropertyBytes-100)
 	sent.UserProperties = map[string]string{"k": strings.Repeat("v", limits.PropertyBytes-1)}
 	c.send(rmqpb.Code_OK, sent)
 	if !bytes.Equal(c.receive(poll(topic, 0), "a")[0].Body, sent.Body) {

@@ -30,6 +30,7 @@ type fakeBroker struct {
 	err        error
 	receipts   []*apipb.Receipt
 	deliveries []*apipb.Delivery
+	tooLarge   []*apipb.TooLarge
 	results    []*apipb.Fault
 	cancelled  []*apipb.Cancelled
 	topicType  apipb.TopicType
@@ -77,7 +78,7 @@ func (b *fakeBroker) Receive(ctx context.Context, request *apipb.ReceiveRequest)
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
-	return &apipb.ReceiveResponse{Deliveries: b.deliveries}, b.record(request)
+	return &apipb.ReceiveResponse{Deliveries: b.deliveries, TooLarge: b.tooLarge}, b.record(request)
 }
 
 func (b *fakeBroker) Tie(_ context.Context, request *apipb.ReceiveRequest) error {

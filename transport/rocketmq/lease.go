@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -15,7 +16,7 @@ import (
 func (h *handler) AckMessage(ctx context.Context, request *rmqpb.AckMessageRequest) (*rmqpb.AckMessageResponse, error) {
 	results, err := h.ack(ctx, request)
 	response := &rmqpb.AckMessageResponse{Status: h.leaseStatus(err)}
-	if len(request.Entries) > limits.Batch {
+	if len(request.Entries) > limits.ClientBatch {
 		return response, nil
 	}
 	// A failed call has its entries too: the Rust client panics without them.
@@ -46,25 +47,26 @@ func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]
 	if len(request.Entries) == 0 {
 		return nil, refuse(rmqpb.Code_BAD_REQUEST, "the ack holds no entry; it needs at least one")
 	}
-	if len(request.Entries) > limits.Batch {
-		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the ack holds %d entries, limit %d; split it", len(request.Entries), limits.Batch)
+	if len(request.Entries) > limits.ClientBatch {
+		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the ack holds %d entries, limit %d; split it", len(request.Entries), limits.ClientBatch)
 	}
-	handles := make([]string, len(request.Entries))
-	for i, entry := range request.Entries {
-		handles[i] = entry.GetReceiptHandle()
+	// If a later part fails, it is safe to repeat the whole.
+	var results []*apipb.Fault
+	for entries := range slices.Chunk(request.Entries, limits.Batch) {
+		handles := make([]string, len(entries))
+		for i, entry := range entries {
+			handles[i] = entry.GetReceiptHandle()
+		}
+		response, err := h.broker.Ack(ctx, &apipb.AckRequest{Topic: from.topic, Group: from.group, Handles: handles})
+		if err != nil {
+			return nil, err
+		}
+		if len(response.GetResults()) != len(handles) {
+			return nil, fmt.Errorf("the broker gave %d results for %d handles", len(response.GetResults()), len(handles))
+		}
+		results = append(results, response.Results...)
 	}
-	response, err := h.broker.Ack(ctx, &apipb.AckRequest{
-		Topic:   from.topic,
-		Group:   from.group,
-		Handles: handles,
-	})
-	if err != nil {
-		return nil, err
-	}
-	if len(response.GetResults()) != len(handles) {
-		return nil, fmt.Errorf("the broker gave %d results for %d handles", len(response.GetResults()), len(handles))
-	}
-	return response.Results, nil
+	return results, nil
 }
 
 func sharedStatus(entries []*rmqpb.AckMessageResultEntry) *rmqpb.Status {
@@ -90,7 +92,7 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 	if err != nil {
 		return err
 	}
-	invisible, err := durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
+	invisible, err := invisibleMillis(request.InvisibleDuration)
 	if err != nil {
 		return err
 	}

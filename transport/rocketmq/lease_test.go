@@ -64,8 +64,7 @@ func TestChangeInvisibleAlwaysReturnsTheHandle(t *testing.T) {
 		want      rmqpb.Code
 	}{
 		{name: "changed", invisible: minute, want: rmqpb.Code_OK},
-		{name: "no time", want: rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
-		{name: "negative", invisible: durationpb.New(-time.Second), want: rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
+		{name: "malformed", invisible: &durationpb.Duration{Seconds: 1, Nanos: -1}, want: rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
 		{name: "suspend", invisible: minute, suspend: true, want: rmqpb.Code_OK},
 		{name: "deleted group", invisible: minute, err: fault.New(apipb.Code_GROUP_NOT_FOUND, "gone"), want: rmqpb.Code_INVALID_RECEIPT_HANDLE},
 	} {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -46,15 +47,36 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 		Action:     action,
 		LiteTopics: request.LiteTopicSet,
 	}
-	// A full sync comes every 30 s, and must not move the group each time.
-	if action == apipb.LiteAction_LITE_ACTION_ADD {
-		change.LiteTopics = addedNames(ctx, request.LiteTopicSet)
-		if change.Start, err = liteStart(request.OffsetOption); err != nil {
+	if action != apipb.LiteAction_LITE_ACTION_ADD {
+		// No lite topic has a bad name. One in a client's list must not cost it the others.
+		change.LiteTopics = slices.DeleteFunc(change.LiteTopics, func(name string) bool { return limits.CheckLiteTopic(name) != nil })
+		_, err = h.broker.SyncLite(ctx, change)
+		return err
+	}
+	// Only an add has a start. A full sync comes every 30 s, and must not move the group each time.
+	if change.Start, err = liteStart(request.OffsetOption); err != nil {
+		return err
+	}
+	change.LiteTopics = addedNames(ctx, request.LiteTopicSet)
+	return h.addLite(ctx, change)
+}
+
+// addLite splits an add that moves the group in more lite topics than one command may.
+func (h *handler) addLite(ctx context.Context, add *apipb.SyncLiteRequest) error {
+	if add.Start == nil || len(add.LiteTopics) <= limits.Batch {
+		_, err := h.broker.SyncLite(ctx, add)
+		return err
+	}
+	names := add.LiteTopics
+	add.LiteTopics = nil
+	for part := range slices.Chunk(names, limits.Batch) {
+		change := add.CloneVT()
+		change.LiteTopics = part
+		if _, err := h.broker.SyncLite(ctx, change); err != nil {
 			return err
 		}
 	}
-	_, err = h.broker.SyncLite(ctx, change)
-	return err
+	return nil
 }
 
 // addedNames mends a subscribe of the Python client, which adds one name at a time, and
@@ -69,9 +91,9 @@ func addedNames(ctx context.Context, names []string) []string {
 
 // liteStart returns nil for a subscription that resumes.
 func liteStart(option *rmqpb.OffsetOption) (*apipb.LiteStart, error) {
-	// All but one of the three read as 0.
-	if least := min(option.GetOffset(), option.GetTailN(), option.GetTimestamp()); least < 0 {
-		return nil, refuse(rmqpb.Code_ILLEGAL_OFFSET, "offset_option has the negative value %d; use 0 or more", least)
+	// All but one of the three read as 0. A negative one names no place, and resuming skips nothing.
+	if min(option.GetOffset(), option.GetTailN(), option.GetTimestamp()) < 0 {
+		return nil, nil
 	}
 	switch place := option.GetOffsetType().(type) {
 	case *rmqpb.OffsetOption_Offset:

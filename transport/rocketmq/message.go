@@ -2,13 +2,19 @@ package rocketmq
 
 import (
 	"crypto/md5"
+	"slices"
+	"time"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
 // decodeMessage converts a message that a producer sent. The result shares its
 // body, keys and properties.
+//
+// As in RocketMQ, a message's fields give it its type, and message_type only marks a transaction.
+// Whether the fields can go together, and into this topic, is for the broker to say.
 func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 	system := sent.GetSystemProperties()
 	if system == nil {
@@ -17,8 +23,9 @@ func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 	message := &apipb.Message{
 		Id:            system.MessageId,
 		Body:          sent.Body,
+		Gzip:          system.BodyEncoding == rmqpb.Encoding_GZIP,
 		Tag:           system.GetTag(),
-		Keys:          system.Keys,
+		Keys:          slices.DeleteFunc(system.Keys, func(key string) bool { return key == "" }),
 		Properties:    sent.UserProperties,
 		MessageGroup:  system.GetMessageGroup(),
 		LiteTopic:     system.GetLiteTopic(),
@@ -27,19 +34,8 @@ func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 		TraceContext:  system.GetTraceContext(),
 		Transactional: system.MessageType == rmqpb.MessageType_TRANSACTION,
 	}
-	switch system.BodyEncoding {
-	case rmqpb.Encoding_ENCODING_UNSPECIFIED, rmqpb.Encoding_IDENTITY:
-	case rmqpb.Encoding_GZIP:
-		message.Gzip = true
-	default:
-		return nil, refuse(rmqpb.Code_MESSAGE_CORRUPTED, "body_encoding %d is unknown; use IDENTITY or GZIP", system.BodyEncoding)
-	}
-	if system.BornTimestamp != nil {
-		born, err := timestampMillis("born_timestamp", system.BornTimestamp, rmqpb.Code_BAD_REQUEST)
-		if err != nil {
-			return nil, err
-		}
-		message.BornMs = born
+	if born := system.BornTimestamp; born.IsValid() {
+		message.BornMs = ceilMillis(born.Seconds, born.Nanos)
 	}
 	if system.DeliveryTimestamp != nil {
 		due, err := timestampMillis("delivery_timestamp", system.DeliveryTimestamp, rmqpb.Code_ILLEGAL_DELIVERY_TIME)
@@ -53,43 +49,13 @@ func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		message.CheckAfterMs = &after
+		message.CheckAfterMs = new(max(0, forgiveFraction(after, wait, limits.LongestCheckAfter, time.Second)))
 	}
-	if err := checkLabel(system.MessageType, message); err != nil {
-		return nil, err
+	// Any other type outranks a priority, which would break its order.
+	if message.GetPriority() > 0 && (message.Transactional || typeByFields(message) != rmqpb.MessageType_PRIORITY) {
+		message.Priority = nil
 	}
 	return message, nil
-}
-
-// checkLabel refuses a message_type that the fields belie. Whether the fields
-// can go together, and into this topic, is for the broker to say.
-func checkLabel(label rmqpb.MessageType, message *apipb.Message) error {
-	const conflict = rmqpb.Code_MESSAGE_PROPERTY_CONFLICT_WITH_TYPE
-	need := func(present bool, field string) error {
-		if present {
-			return nil
-		}
-		return refuse(conflict, "a message of type %s needs a %s; set one or change the type", label, field)
-	}
-	switch label {
-	case rmqpb.MessageType_MESSAGE_TYPE_UNSPECIFIED:
-		return nil
-	case rmqpb.MessageType_FIFO:
-		return need(message.MessageGroup != "", "message_group")
-	case rmqpb.MessageType_DELAY:
-		return need(message.DueMs != nil, "delivery_timestamp")
-	case rmqpb.MessageType_LITE:
-		return need(message.LiteTopic != "", "lite_topic")
-	case rmqpb.MessageType_PRIORITY:
-		return need(message.Priority != nil, "priority")
-	case rmqpb.MessageType_NORMAL, rmqpb.MessageType_TRANSACTION:
-		if implied := typeByFields(message); implied != rmqpb.MessageType_NORMAL {
-			return refuse(conflict, "a message of type %s has the fields of type %s; clear them or change the type", label, implied)
-		}
-		return nil
-	default:
-		return refuse(conflict, "message_type %d is unknown", label)
-	}
 }
 
 func typeByFields(message *apipb.Message) rmqpb.MessageType {

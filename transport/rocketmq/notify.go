@@ -3,10 +3,12 @@ package rocketmq
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -17,7 +19,8 @@ const topicProducers = 16
 // Notify writes a notice on one stream that its client has open on this node,
 // and reports whether it did. It returns by the end of ctx. A write that was under
 // way then is reported as not sent, though it may still finish.
-func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) {
+func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) *apipb.NoticeOutcome {
+	outcome := &apipb.NoticeOutcome{}
 	streams := s.streams.find(notice.GetClientId(), func(as role) bool {
 		if notice.Half != nil {
 			_, inside := as.namespace.shown(notice.Half.Topic)
@@ -32,17 +35,20 @@ func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) (sent bool) 
 		need = access.Send().Topic(notice.Half.Topic)
 	}
 	if len(streams) == 0 || !s.guard.Current(ctx) {
-		return false
+		return outcome
 	}
-	if streams = slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }); len(streams) == 0 {
-		return false
-	}
-	for _, stream := range streams {
-		if written, pending := stream.offer(ctx, encodeNotice(notice, s.streams.roleOf(stream).namespace)); written || pending {
-			return written
+	for _, stream := range slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }) {
+		command := encodeNotice(notice, s.streams.roleOf(stream).namespace)
+		// It would break the stream. Without its body, a checker might roll back what was done.
+		if size := command.SizeVT(); size > limits.SmallFrameBytes && stream.tooLarge != nil {
+			stream.tooLarge(fmt.Errorf("the check of transaction %s has %d bytes, and this client can receive %d, so it is not asked; "+
+				"settle it with `ferry txn`, or connect a producer of topic %q with no such limit, such as Java's or Python's", notice.TransactionId, size, limits.SmallFrameBytes, notice.Half.Topic))
+			outcome.TooLarge = true
+		} else if written, pending := stream.offer(ctx, command); written || pending {
+			return &apipb.NoticeOutcome{Sent: written}
 		}
 	}
-	return false
+	return outcome
 }
 
 func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryCommand {

@@ -26,7 +26,7 @@ func producer() *rmqpb.Settings { return producerSettings(rmqpb.Language_JAVA) }
 
 func (n *fakeNode) expectNotify(notice *apipb.Notice, want bool) {
 	n.t.Helper()
-	if sent := n.Notify(n.t.Context(), notice); sent != want {
+	if sent := n.Notify(n.t.Context(), notice).Sent; sent != want {
 		n.t.Errorf("sending %v gave %v", notice, sent)
 	}
 }
@@ -124,7 +124,7 @@ func TestAStuckStreamHoldsUpNobody(t *testing.T) {
 		for range 2 {
 			ctx, cancel := context.WithTimeout(t.Context(), stuckAfter/2)
 			deadline, _ := ctx.Deadline()
-			if node.Notify(ctx, checkBack("stuck")) || time.Now().After(deadline) {
+			if node.Notify(ctx, checkBack("stuck")).Sent || time.Now().After(deadline) {
 				t.Error("a notice that was not written counted as sent, or outstayed its context")
 			}
 			cancel()

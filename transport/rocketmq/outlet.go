@@ -23,12 +23,16 @@ const (
 type outlet struct {
 	sender
 	// may says what the credential that opened the stream can do now.
-	may     func(access.Need) bool
-	notices chan handover
-	closed  chan struct{}
-	spared  sync.Once
+	may func(access.Need) bool
+	// tooLarge reports a notice that the client cannot receive. It is nil if the client has no limit.
+	tooLarge func(error)
+	notices  chan handover
+	closed   chan struct{}
+	spared   sync.Once
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
+	// pace is nil until a consumer's Settings have come.
+	pace atomic.Pointer[pace]
 
 	// The registry's lock guards the rest.
 	listed bool

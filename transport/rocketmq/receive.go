@@ -2,11 +2,15 @@ package rocketmq
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -14,34 +18,60 @@ import (
 )
 
 const (
-	// defaultPoll is the long poll of push consumers, and of a receive that has
-	// neither a poll time nor a deadline.
-	defaultPoll = 20 * time.Second
 	// refusalPause slows a refused push consumer. Some poll again within 1 ms.
 	refusalPause = time.Second
+	// keptAttemptBytes is the longest attempt id that is kept as it is.
+	keptAttemptBytes = 128
 )
+
+// statusNoMessage is shared, and never changed.
+var statusNoMessage = &rmqpb.Status{Code: rmqpb.Code_MESSAGE_NOT_FOUND, Message: "no new message"}
 
 type receiveStream = grpc.ServerStreamingServer[rmqpb.ReceiveMessageResponse]
 
 func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream receiveStream) error {
 	ctx := stream.Context()
-	var deliveries []*apipb.Delivery
+	if id := request.GetAttemptId(); len(id) > keptAttemptBytes {
+		request.AttemptId = new(fmt.Sprintf("%x", sha256.Sum256([]byte(id))))
+	}
+	var found *apipb.ReceiveResponse
 	from, err := h.toConsume(ctx, request, request.GetMessageQueue().GetTopic(), request.Group)
 	if err == nil {
-		deliveries, err = h.receive(ctx, from, request)
+		found, err = h.receive(ctx, from, request)
 	}
+	h.problems.refused(ctx, problemPoll, err)
 	if err != nil && request.AutoRenew {
 		h.pauseRefusal(ctx)
 	}
-	err = writeReply(stream, from, request, h.status(err), deliveries)
+	deliveries, status := found.GetDeliveries(), h.status(err)
+	// Clients drop the messages that come with any other status than OK.
+	if tooLarge := h.reportTooLarge(ctx, from, found.GetTooLarge()); err == nil && len(deliveries) == 0 {
+		if tooLarge != nil {
+			status = h.status(tooLarge)
+		} else if libraryOf(ctx).EmptyPollNotFound {
+			status = statusNoMessage
+		}
+	}
+	err = writeReply(stream, from, request, status, deliveries)
 	if request.AutoRenew && len(deliveries) > 0 {
 		h.replies.follow(ctx, from, request, deliveries, err == nil && ctx.Err() == nil)
 	}
 	return err
 }
 
+// reportTooLarge tells the operator of each message that the client could not be given, and returns why of the last.
+func (h *handler) reportTooLarge(ctx context.Context, from target, messages []*apipb.TooLarge) (err error) {
+	for _, message := range messages {
+		err = refuse(rmqpb.Code_MESSAGE_BODY_TOO_LARGE,
+			"message %s of topic %q has %d bytes, and this client can receive %d, so its attempt %d in group %q has failed; "+
+				"it is dead-lettered after its last, unless a consumer with no such limit takes it, as Java's and Python's can",
+			fault.Quote(message.MessageId), from.topic, message.Bytes, limits.SmallFrameBytes, message.Attempt, from.group)
+		h.problems.report(ctx, problemFrame, err)
+	}
+	return err
+}
+
 func writeReply(stream receiveStream, from target, request *rmqpb.ReceiveMessageRequest, status *rmqpb.Status, deliveries []*apipb.Delivery) error {
-	// An empty poll is a bare OK: the Go client takes MESSAGE_NOT_FOUND for an error.
 	if err := stream.Send(&rmqpb.ReceiveMessageResponse{
 		Content: &rmqpb.ReceiveMessageResponse_Status{Status: status},
 	}); err != nil || len(deliveries) == 0 {
@@ -63,15 +93,20 @@ func writeReply(stream receiveStream, from target, request *rmqpb.ReceiveMessage
 	})
 }
 
-func (h *handler) receive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) ([]*apipb.Delivery, error) {
+func (h *handler) receive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) (*apipb.ReceiveResponse, error) {
 	if request.AutoRenew {
 		h.replies.polled(ctx, from, request)
 	}
-	poll, err := decodeReceive(ctx, from, request)
+	poll, err := h.decodeReceive(ctx, from, request)
 	if err != nil {
 		return nil, err
 	}
-	poll.Lite = h.streams.readsLite(h.senderOf(ctx), from.group)
+	if poll.MaxMessages == 0 { // RocketMQ answers it as an empty poll.
+		h.problems.report(ctx, problemPoll, errors.New("batch_size is 0, so it gets nothing; ask for at least 1 message"))
+		h.pauseRefusal(ctx)
+		return nil, nil
+	}
+	poll.Lite, poll.User = h.streams.readsLite(h.senderOf(ctx), from.group), h.guard.KeyOf(ctx)
 	if h.closing.Err() != nil {
 		return nil, refuse(rmqpb.Code_HA_NOT_AVAILABLE, "this node is shutting down; poll again to reach another")
 	}
@@ -84,19 +119,19 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		}
 		return nil, err
 	}
-	return h.ifStillAdmitted(ctx, from, response.GetDeliveries())
+	return h.ifStillAdmitted(ctx, from, response)
 }
 
 // ifStillAdmitted gives back what a poll found after its user lost the grant or the secret.
-func (h *handler) ifStillAdmitted(ctx context.Context, from target, deliveries []*apipb.Delivery) ([]*apipb.Delivery, error) {
-	if len(deliveries) == 0 {
+func (h *handler) ifStillAdmitted(ctx context.Context, from target, found *apipb.ReceiveResponse) (*apipb.ReceiveResponse, error) {
+	if len(found.GetDeliveries())+len(found.GetTooLarge()) == 0 {
 		return nil, nil
 	}
 	refusal := h.admitLocal(ctx, nil, from.consuming())
 	if refusal == nil {
-		return deliveries, nil
+		return found, nil
 	}
-	for _, delivery := range deliveries {
+	for _, delivery := range found.Deliveries {
 		// If this fails, the lease runs out.
 		_, _ = h.broker.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{Topic: from.topic, Group: from.group, Handle: delivery.Handle, Suspend: true})
 	}
@@ -116,8 +151,8 @@ func (h *handler) pauseRefusal(ctx context.Context) {
 	}
 }
 
-func decodeReceive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) (*apipb.ReceiveRequest, error) {
-	if request.BatchSize < 1 {
+func (h *handler) decodeReceive(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) (*apipb.ReceiveRequest, error) {
+	if request.BatchSize < 0 {
 		return nil, refuse(rmqpb.Code_BAD_REQUEST, "batch_size is %d; ask for at least 1 message", request.BatchSize)
 	}
 	poll := &apipb.ReceiveRequest{
@@ -127,18 +162,21 @@ func decodeReceive(ctx context.Context, from target, request *rmqpb.ReceiveMessa
 		Push:        request.AutoRenew,
 		AttemptId:   request.GetAttemptId(),
 	}
+	if !libraryOf(ctx).LargeFrames {
+		poll.MaxMessageBytes = limits.SmallFrameBytes
+	}
 	err := setFilter(poll, request.FilterExpression)
 	if err != nil {
 		return nil, err
 	}
-	if poll.WaitMs, err = pollMillis(ctx, request); err != nil {
+	if poll.WaitMs, err = h.pollMillis(ctx, request); err != nil {
 		return nil, err
 	}
 	if poll.Push {
 		poll.ClientId, err = requireClientID(ctx)
 	} else {
 		poll.ClientId = grpcx.Header(ctx, clientIDHeader)
-		poll.InvisibleMs, err = durationMillis("invisible_duration", request.InvisibleDuration, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
+		poll.InvisibleMs, err = invisibleMillis(request.InvisibleDuration)
 	}
 	if err != nil {
 		return nil, err
@@ -156,16 +194,4 @@ func setFilter(poll *apipb.ReceiveRequest, filter *rmqpb.FilterExpression) error
 		return refuse(rmqpb.Code_ILLEGAL_FILTER_EXPRESSION, "filter type %d is unknown; use TAG or SQL", filter.GetType())
 	}
 	return nil
-}
-
-func pollMillis(ctx context.Context, request *rmqpb.ReceiveMessageRequest) (int64, error) {
-	if request.LongPollingTimeout != nil {
-		return durationMillis("long_polling_timeout", request.LongPollingTimeout, rmqpb.Code_ILLEGAL_POLLING_TIME)
-	}
-	// The Go client's SimpleConsumer gives only a deadline, and the broker ends
-	// a poll ahead of that.
-	if _, ok := ctx.Deadline(); ok {
-		return limits.LongestPoll.Milliseconds(), nil
-	}
-	return defaultPoll.Milliseconds(), nil
 }

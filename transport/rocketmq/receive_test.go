@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"math"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
@@ -34,7 +36,8 @@ func TestReceiveRequest(t *testing.T) {
 			want: func(r *apipb.ReceiveRequest) { r.InvisibleMs, r.WaitMs = 1001, 1 },
 		},
 		{name: "a zero poll stays zero", change: func(r *request) { r.LongPollingTimeout = durationpb.New(0) }, want: func(r *apipb.ReceiveRequest) { r.WaitMs = 0 }},
-		{name: "Go polls until its deadline", change: func(r *request) { r.LongPollingTimeout = nil }, want: func(r *apipb.ReceiveRequest) { r.WaitMs = 60_000 }},
+		{name: "a poll of 90 s is cut", change: func(r *request) { r.LongPollingTimeout.Seconds = 90 }, want: func(r *apipb.ReceiveRequest) { r.WaitMs = 60_000 }},
+		{name: "a negative poll is zero", change: func(r *request) { r.LongPollingTimeout.Seconds = -1 }, want: func(r *apipb.ReceiveRequest) { r.WaitMs = 0 }},
 		{
 			name:   "push",
 			change: func(r *request) { r.AutoRenew, r.InvisibleDuration = true, nil },
@@ -63,10 +66,7 @@ func TestReceiveRequest(t *testing.T) {
 		{name: "unknown filter", change: func(r *request) { r.FilterExpression = &rmqpb.FilterExpression{Type: 9} }, refused: rmqpb.Code_ILLEGAL_FILTER_EXPRESSION},
 		{name: "push with no client id", change: func(r *request) { r.AutoRenew = true }, anonymous: true, refused: rmqpb.Code_CLIENT_ID_REQUIRED},
 		{name: "negative batch", change: func(r *request) { r.BatchSize = -1 }, refused: rmqpb.Code_BAD_REQUEST},
-		{name: "no invisible time", change: func(r *request) { r.InvisibleDuration = nil }, refused: rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
 		{name: "endless invisible time", change: func(r *request) { r.InvisibleDuration.Seconds = math.MaxInt64 }, refused: rmqpb.Code_ILLEGAL_INVISIBLE_TIME},
-		{name: "a poll of 9,000 years", change: func(r *request) { r.LongPollingTimeout.Seconds = 9000 * 365 * 86400 }, refused: rmqpb.Code_ILLEGAL_POLLING_TIME},
-		{name: "barely negative poll", change: func(r *request) { r.LongPollingTimeout = durationpb.New(-1) }, refused: rmqpb.Code_ILLEGAL_POLLING_TIME},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			broker, ctx := &fakeBroker{}, callContext(t, clientIDHeader, "me")
@@ -86,7 +86,7 @@ func TestReceiveRequest(t *testing.T) {
 				return
 			}
 			expectCode(t, frames[0].GetStatus(), rmqpb.Code_OK)
-			want := &apipb.ReceiveRequest{Topic: "orders", Group: "billing", MaxMessages: 32, InvisibleMs: 3_600_000, WaitMs: 5000, ClientId: "me"}
+			want := &apipb.ReceiveRequest{Topic: "orders", Group: "billing", MaxMessages: 32, InvisibleMs: 3_600_000, WaitMs: 5000, ClientId: "me", MaxMessageBytes: limits.SmallFrameBytes}
 			c.want(want)
 			broker.expect(t, want)
 		})
@@ -130,6 +130,53 @@ func TestReceiveStream(t *testing.T) {
 		ReceiptHandle:     new("h1"), QueueOffset: new(int64(7)), DeliveryAttempt: new(int32(3)),
 		DeadLetterQueue: &rmqpb.DeadLetterQueue{Topic: "source", MessageId: "full"},
 	}})
+}
+
+// C++ takes a reply with neither a message nor an error for a bad gateway, and Go takes any
+// code but OK for an error. C# takes both, and PHP reads neither.
+func TestAnEmptyPollGetsTheStatusThatItsLibraryExpects(t *testing.T) {
+	empty, stocked := serve(t, &fakeBroker{}), serve(t, &fakeBroker{deliveries: []*apipb.Delivery{{Handle: "h"}}})
+	for language, want := range map[string]rmqpb.Code{
+		"CPP": rmqpb.Code_MESSAGE_NOT_FOUND, "GO": rmqpb.Code_OK, "DOTNET": rmqpb.Code_OK, "PHP": rmqpb.Code_OK, "": rmqpb.Code_OK,
+	} {
+		for _, push := range []bool{false, true} {
+			ctx, poll := callContext(t, clientIDHeader, "me", languageHeader, language, versionHeader, "5.0.0"), simplePoll("orders", "billing", 0)
+			poll.AutoRenew = push
+			frames, err := receiveFrames(ctx, empty, poll)
+			check(t, err)
+			expectCode(t, frames[0].GetStatus(), want)
+			frames, err = receiveFrames(ctx, stocked, poll)
+			check(t, err)
+			expectCode(t, frames[0].GetStatus(), rmqpb.Code_OK)
+		}
+	}
+}
+
+func TestAMessageThatIsTooLargeDoesNotFailThoseBesideIt(t *testing.T) {
+	broker := &fakeBroker{deliveries: []*apipb.Delivery{{Handle: "h"}}, tooLarge: []*apipb.TooLarge{{MessageId: "large"}}}
+	frames, err := receiveFrames(callContext(t), serve(t, broker), simplePoll("orders", "billing", 0))
+	check(t, err)
+	if expectCode(t, frames[0].GetStatus(), rmqpb.Code_OK); frames[1].GetMessage() == nil {
+		t.Errorf("got %v, want the other message", frames)
+	}
+}
+
+// The broker judges by the stored record, which holds at least the message.
+func TestWhatADeliveryAddsFitsBesideTheLargestMessageForASmallFrame(t *testing.T) {
+	text := func(bytes int) string { return strings.Repeat("x", bytes) }
+	const longestHandle, latest = 256, 253402300799999
+	stored := &apipb.Message{Id: text(limits.MessageIDBytes), Body: make([]byte, limits.BodyBytes/2), Tag: text(limits.PropertyBytes), Transactional: true}
+	delivery := &apipb.Delivery{
+		Message: stored.CloneVT(), Offset: math.MaxInt64, StoredMs: latest, Handle: text(longestHandle), Attempt: limits.Attempts,
+		Origin: &apipb.Origin{Topic: text(limits.TopicNameBytes)},
+	}
+	delivery.Message.DueMs = new(int64(latest))
+	sent := encodeDelivery(delivery, "", &rmqpb.Resource{ResourceNamespace: text(limits.NamespaceBytes), Name: text(limits.TopicNameBytes)})
+	sent.SystemProperties.InvisibleDuration = durationpb.New(limits.LongestInvisible - 1)
+	frame := &rmqpb.ReceiveMessageResponse{Content: &rmqpb.ReceiveMessageResponse_Message{Message: sent}}
+	if added, room := frame.SizeVT()-stored.SizeVT(), 4<<20-limits.SmallFrameBytes; added > room {
+		t.Errorf("a delivery adds %d bytes, and there is room for %d", added, room)
+	}
 }
 
 func TestARefusedPushConsumerCannotSpin(t *testing.T) {

@@ -123,7 +123,8 @@ func TestAccessPoint(t *testing.T) {
 		{"no host", ":1", "", ""},
 		{"no port", "a.test:0", "", ""},
 		{"a long host", strings.Repeat("h", hostBytes+1) + ":1", "", ""},
-		{"too many", strings.Repeat("10.0.0.1:1 ", accessAddresses+1), "", ""},
+		{"no port, so the one dialled", "a.test:0", "a.test:1", "DOMAIN_NAME a.test:1"},
+		{"one of two has no port", "10.0.0.1:0 10.0.0.2:1", "", "IPv4 10.0.0.2:1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			got, err := accessPoint(endpointsOf(c.requested), c.authority)

@@ -27,7 +27,8 @@ func KeepsNothingOf(request any) bool {
 func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageRequest) (*rmqpb.SendMessageResponse, error) {
 	receipts, err := h.send(ctx, request)
 	response := &rmqpb.SendMessageResponse{Status: h.sendStatus(ctx, err)}
-	if len(request.Messages) > limits.Batch {
+	// Each entry would repeat the reason.
+	if err != nil && len(request.Messages) > limits.Batch {
 		return response, nil
 	}
 	response.Entries = make([]*rmqpb.SendResultEntry, len(request.Messages))
@@ -83,8 +84,8 @@ func decodeSend(messages []*rmqpb.Message, to target) (*apipb.SendRequest, error
 	if len(messages) == 0 {
 		return nil, refuse(rmqpb.Code_MESSAGE_CORRUPTED, "the send holds no message; it needs at least one")
 	}
-	if len(messages) > limits.Batch {
-		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the send holds %d messages, limit %d; split it", len(messages), limits.Batch)
+	if len(messages) > limits.ClientBatch {
+		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the send holds %d messages, limit %d; split it", len(messages), limits.ClientBatch)
 	}
 	request, topic := &apipb.SendRequest{Topic: to.topic, Messages: make([]*apipb.Message, len(messages))}, messages[0].GetTopic().GetName()
 	for i, sent := range messages {

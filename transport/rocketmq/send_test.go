@@ -18,7 +18,6 @@ func TestDecodeMessage(t *testing.T) {
 	at := func(seconds int64, nanos int32) *timestamppb.Timestamp {
 		return &timestamppb.Timestamp{Seconds: seconds, Nanos: nanos}
 	}
-	const conflict = rmqpb.Code_MESSAGE_PROPERTY_CONFLICT_WITH_TYPE
 	for _, c := range []struct {
 		name    string
 		system  *system
@@ -40,9 +39,10 @@ func TestDecodeMessage(t *testing.T) {
 		{name: "due would overflow", system: &system{DeliveryTimestamp: at(math.MaxInt64, 0)}, refused: rmqpb.Code_ILLEGAL_DELIVERY_TIME},
 		{name: "due would wrap to a small time", system: &system{DeliveryTimestamp: at(1<<61, 0)}, refused: rmqpb.Code_ILLEGAL_DELIVERY_TIME},
 		{name: "due has negative nanos", system: &system{DeliveryTimestamp: at(1, -1)}, refused: rmqpb.Code_ILLEGAL_DELIVERY_TIME},
-		{name: "born is malformed", system: &system{BornTimestamp: at(1, 1e9)}, refused: rmqpb.Code_BAD_REQUEST},
+		{name: "born is malformed", system: &system{BornTimestamp: at(1, 1e9)}, want: &apipb.Message{}},
 		{name: "no system properties", refused: rmqpb.Code_ILLEGAL_MESSAGE_ID},
-		{name: "unknown encoding", system: &system{BodyEncoding: 9}, refused: rmqpb.Code_MESSAGE_CORRUPTED},
+		{name: "unknown encoding", system: &system{BodyEncoding: 9}, want: &apipb.Message{}},
+		{name: "empty keys", system: &system{Keys: []string{"", "a", ""}}, want: &apipb.Message{Keys: []string{"a"}}},
 
 		{name: "FIFO", system: &system{MessageType: rmqpb.MessageType_FIFO, MessageGroup: new("g")}, want: &apipb.Message{MessageGroup: "g"}},
 		{name: "lite", system: &system{MessageType: rmqpb.MessageType_LITE, LiteTopic: new("l")}, want: &apipb.Message{LiteTopic: "l"}},
@@ -61,20 +61,17 @@ func TestDecodeMessage(t *testing.T) {
 		},
 		{name: "a wait with no transaction", system: &system{OrphanedTransactionRecoveryDuration: durationOf(1500)}, want: &apipb.Message{}},
 		{
-			name:    "transaction with a negative wait",
-			system:  &system{MessageType: rmqpb.MessageType_TRANSACTION, OrphanedTransactionRecoveryDuration: durationOf(-1)},
-			refused: rmqpb.Code_BAD_REQUEST,
+			name:   "transaction with a negative wait",
+			system: &system{MessageType: rmqpb.MessageType_TRANSACTION, OrphanedTransactionRecoveryDuration: durationOf(-1)},
+			want:   &apipb.Message{Transactional: true, CheckAfterMs: new(int64(0))},
 		},
 		{name: "normal with empty fields", system: &system{MessageType: rmqpb.MessageType_NORMAL, MessageGroup: new(""), LiteTopic: new("")}, want: &apipb.Message{}},
 
-		{name: "FIFO with no group", system: &system{MessageType: rmqpb.MessageType_FIFO}, refused: conflict},
-		{name: "delay with no time", system: &system{MessageType: rmqpb.MessageType_DELAY}, refused: conflict},
-		{name: "lite with no name", system: &system{MessageType: rmqpb.MessageType_LITE}, refused: conflict},
-		{name: "priority with no level", system: &system{MessageType: rmqpb.MessageType_PRIORITY}, refused: conflict},
-		{name: "normal with a time", system: &system{MessageType: rmqpb.MessageType_NORMAL, DeliveryTimestamp: at(1, 0)}, refused: conflict},
-		{name: "normal with a priority", system: &system{MessageType: rmqpb.MessageType_NORMAL, Priority: new(int32(1))}, refused: conflict},
-		{name: "transaction with a group", system: &system{MessageType: rmqpb.MessageType_TRANSACTION, MessageGroup: new("g")}, refused: conflict},
-		{name: "unknown type", system: &system{MessageType: 77}, refused: conflict},
+		{name: "FIFO with no group", system: &system{MessageType: rmqpb.MessageType_FIFO}, want: &apipb.Message{}},
+		{name: "normal with a time", system: &system{MessageType: rmqpb.MessageType_NORMAL, DeliveryTimestamp: at(1, 0)}, want: &apipb.Message{DueMs: new(int64(1000))}},
+		{name: "normal with a priority", system: &system{MessageType: rmqpb.MessageType_NORMAL, Priority: new(int32(10))}, want: &apipb.Message{Priority: new(int32(10))}},
+		{name: "a group outranks a priority", system: &system{MessageGroup: new("g"), Priority: new(int32(1))}, want: &apipb.Message{MessageGroup: "g"}},
+		{name: "so does a transaction", system: &system{MessageType: rmqpb.MessageType_TRANSACTION, Priority: new(int32(1))}, want: &apipb.Message{Transactional: true}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			got, err := decodeMessage(&rmqpb.Message{SystemProperties: c.system})
@@ -116,7 +113,7 @@ func TestRefusedSend(t *testing.T) {
 		{name: "no message", want: rmqpb.Code_MESSAGE_CORRUPTED},
 		{name: "two topics", messages: []*rmqpb.Message{one[0], plainMessage("other", "b")}, want: rmqpb.Code_MESSAGE_CORRUPTED, entries: 2},
 		{name: "empty message", messages: []*rmqpb.Message{{}}, want: rmqpb.Code_ILLEGAL_MESSAGE_ID, entries: 1},
-		{name: "too many", messages: slices.Repeat(one, limits.Batch+1), want: rmqpb.Code_PAYLOAD_TOO_LARGE},
+		{name: "too many", messages: slices.Repeat(one, limits.ClientBatch+1), want: rmqpb.Code_PAYLOAD_TOO_LARGE},
 		{name: "by the broker", messages: one, err: fault.New(apipb.Code_OVERLOADED, "full"), want: rmqpb.Code_TOO_MANY_REQUESTS, entries: 1},
 		{name: "no receipt", messages: one, want: rmqpb.Code_INTERNAL_SERVER_ERROR, entries: 1},
 	} {

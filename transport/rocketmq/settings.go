@@ -69,6 +69,7 @@ func (h *handler) completeSettings(ctx context.Context, within namespace, settin
 	if err != nil {
 		return err
 	}
+	h.notePace(ctx, settings)
 	completeConsumer(settings, group, library)
 	return nil
 }

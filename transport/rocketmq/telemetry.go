@@ -41,6 +41,9 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 	defer cancel()
 	self, library := newOutlet(h.senderOf(ctx)), libraryOf(ctx)
 	self.may = func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
+	if !library.LargeFrames {
+		self.tooLarge = func(why error) { h.problems.report(ctx, problemFrame, why) }
+	}
 	// A stranger's stream is not listed, and ends once it has been told why.
 	refusal := h.admitLocal(ctx, nil, access.AnyUser)
 	if refusal == nil {

@@ -25,17 +25,32 @@ func timestampMillis(field string, value *timestamppb.Timestamp, code rmqpb.Code
 	return ceilMillis(value.Seconds, value.Nanos), nil
 }
 
-// durationMillis converts a required field, or refuses it with code. The result
-// always fits a time.Duration.
+// durationMillis converts a field, or refuses it with code if it is malformed. Unset is 0.
+// The result may be negative, or too long for a time.Duration.
 func durationMillis(field string, value *durationpb.Duration, code rmqpb.Code) (int64, error) {
-	if value == nil {
-		return 0, refuse(code, "%s is required", field)
+	if value != nil && !value.IsValid() {
+		return 0, refuse(code, "%s of %d s and %d ns is malformed, or over 10,000 years", field, value.Seconds, value.Nanos)
 	}
-	if !value.IsValid() || value.Seconds < 0 || value.Nanos < 0 || value.Seconds > int64(limits.LongestDuration/time.Second) {
-		return 0, refuse(code, "%s of %d s and %d ns is negative, malformed or far too long",
-			field, value.Seconds, value.Nanos)
+	// Division rounds a negative number up already.
+	if value.GetNanos() < 0 {
+		return value.Seconds*1000 + int64(value.Nanos)/1_000_000, nil
 	}
-	return ceilMillis(value.Seconds, value.Nanos), nil
+	return ceilMillis(value.GetSeconds(), value.GetNanos()), nil
+}
+
+// forgiveFraction gives the limit for a value that passes it by less than a unit, which
+// RocketMQ drops before it compares. For any other it gives millis.
+func forgiveFraction(millis int64, value *durationpb.Duration, limit, unit time.Duration) int64 {
+	if value.AsDuration() < limit+unit {
+		return min(millis, limit.Milliseconds())
+	}
+	return millis
+}
+
+// invisibleMillis converts the invisible time of a receive or a change. The broker checks its range.
+func invisibleMillis(value *durationpb.Duration) (int64, error) {
+	millis, err := durationMillis("invisible_duration", value, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
+	return forgiveFraction(millis, value, limits.LongestInvisible, time.Millisecond), err
 }
 
 func timestampOf(millis int64) *timestamppb.Timestamp {

@@ -25,12 +25,8 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 	if strings.TrimSpace(request.TransactionId) == "" {
 		return refuse(rmqpb.Code_INVALID_TRANSACTION_ID, "transaction_id is blank; pass the one that the send returned")
 	}
-	switch request.Resolution {
-	case rmqpb.TransactionResolution_COMMIT, rmqpb.TransactionResolution_ROLLBACK:
-	case rmqpb.TransactionResolution_TRANSACTION_RESOLUTION_UNSPECIFIED:
+	if request.Resolution != rmqpb.TransactionResolution_COMMIT && request.Resolution != rmqpb.TransactionResolution_ROLLBACK {
 		return nil // The producer does not know yet, and is asked again.
-	default:
-		return refuse(rmqpb.Code_BAD_REQUEST, "resolution %d is unknown; use COMMIT or ROLLBACK", request.Resolution)
 	}
 	_, err = h.broker.EndTransaction(ctx, &apipb.EndTransactionRequest{
 		TransactionId: request.TransactionId,

@@ -20,7 +20,7 @@ func TestEndTransaction(t *testing.T) {
 		"commit":             {id: "x", resolution: commit, want: rmqpb.Code_OK, decides: true},
 		"rollback":           {id: "x", resolution: rollback, want: rmqpb.Code_OK, decides: true},
 		"still unknown":      {id: "x", want: rmqpb.Code_OK},
-		"unknown resolution": {id: "x", resolution: 9, want: rmqpb.Code_BAD_REQUEST},
+		"unknown resolution": {id: "x", resolution: 9, want: rmqpb.Code_OK},
 		"blank id":           {id: " ", resolution: commit, want: rmqpb.Code_INVALID_TRANSACTION_ID},
 		"forged id":          {id: "x", resolution: commit, err: fault.New(apipb.Code_INVALID_TRANSACTION, "no"), want: rmqpb.Code_INVALID_TRANSACTION_ID, decides: true},
 	} {

@@ -1895,9 +1895,11 @@ type ReceiveRequest struct {
 	// broadcast group belongs to one user.
 	User string `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
 	// Other processes use this client id too, so it must not join a broadcast group.
-	SharedId      bool `protobuf:"varint,13,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SharedId bool `protobuf:"varint,13,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
+	// The largest message, as stored, that the client can receive, or 0 for any.
+	MaxMessageBytes uint32 `protobuf:"varint,14,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
@@ -2021,11 +2023,19 @@ func (x *ReceiveRequest) GetSharedId() bool {
 	return false
 }
 
+func (x *ReceiveRequest) GetMaxMessageBytes() uint32 {
+	if x != nil {
+		return x.MaxMessageBytes
+	}
+	return 0
+}
+
 type ReceiveResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// The request had shared_id, and the group is a broadcast one. Nothing was done.
-	NeedsOwnId    bool `protobuf:"varint,2,opt,name=needs_own_id,json=needsOwnId,proto3" json:"needs_own_id,omitempty"`
+	NeedsOwnId    bool        `protobuf:"varint,2,opt,name=needs_own_id,json=needsOwnId,proto3" json:"needs_own_id,omitempty"`
+	TooLarge      []*TooLarge `protobuf:"bytes,3,rep,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2074,6 +2084,75 @@ func (x *ReceiveResponse) GetNeedsOwnId() bool {
 	return false
 }
 
+func (x *ReceiveResponse) GetTooLarge() []*TooLarge {
+	if x != nil {
+		return x.TooLarge
+	}
+	return nil
+}
+
+// A message that has failed an attempt, since it is over a receive's max_message_bytes
+// and no other consumer of the group was there to take it.
+type TooLarge struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MessageId     string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Bytes         uint32                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Attempt       uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TooLarge) Reset() {
+	*x = TooLarge{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TooLarge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TooLarge) ProtoMessage() {}
+
+func (x *TooLarge) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TooLarge.ProtoReflect.Descriptor instead.
+func (*TooLarge) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *TooLarge) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *TooLarge) GetBytes() uint32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TooLarge) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 type AckRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -2085,7 +2164,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2176,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2189,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -2144,7 +2223,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2156,7 +2235,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2169,7 +2248,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -2194,7 +2273,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2285,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2298,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -2268,7 +2347,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2359,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2372,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -2335,7 +2414,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2426,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2439,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -2417,7 +2496,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2429,7 +2508,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2442,7 +2521,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -2488,7 +2567,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2500,7 +2579,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2513,7 +2592,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -2558,7 +2637,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2570,7 +2649,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2583,7 +2662,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -2635,7 +2714,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2647,7 +2726,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2660,7 +2739,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Fate) GetGroup() string {
@@ -2737,7 +2816,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2749,7 +2828,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2762,7 +2841,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -2833,7 +2912,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2924,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2937,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -2890,7 +2969,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2902,7 +2981,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2915,7 +2994,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -2965,7 +3044,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2977,7 +3056,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2990,7 +3069,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -3024,7 +3103,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3115,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3128,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -3070,7 +3149,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3082,7 +3161,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3095,7 +3174,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -3127,7 +3206,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3218,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3231,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -3193,7 +3272,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3284,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3297,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -3241,7 +3320,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3253,7 +3332,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3266,7 +3345,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -3312,7 +3391,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3324,7 +3403,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3337,7 +3416,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -3400,7 +3479,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3412,7 +3491,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3425,7 +3504,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -3481,7 +3560,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3493,7 +3572,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3506,7 +3585,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -3533,7 +3612,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3545,7 +3624,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3558,7 +3637,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -3596,7 +3675,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +3687,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +3700,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Presence) GetClientId() string {
@@ -3688,7 +3767,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +3779,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +3792,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3773,7 +3852,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3785,7 +3864,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3798,7 +3877,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -3872,7 +3951,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3884,7 +3963,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3897,7 +3976,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -3940,7 +4019,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3952,7 +4031,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3965,7 +4044,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4029,7 +4108,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4041,7 +4120,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4054,7 +4133,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4081,7 +4160,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4093,7 +4172,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4106,7 +4185,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4138,7 +4217,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4150,7 +4229,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4163,7 +4242,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4212,7 +4291,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4224,7 +4303,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4237,7 +4316,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4303,7 +4382,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4315,7 +4394,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4328,7 +4407,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4363,7 +4442,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4375,7 +4454,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4388,7 +4467,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4421,7 +4500,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4433,7 +4512,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4446,7 +4525,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Notice) GetClientId() string {
@@ -4487,14 +4566,16 @@ func (x *Notice) GetTransactionId() string {
 type NoticeOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It was written to a stream of that client.
-	Sent          bool `protobuf:"varint,1,opt,name=sent,proto3" json:"sent,omitempty"`
+	Sent bool `protobuf:"varint,1,opt,name=sent,proto3" json:"sent,omitempty"`
+	// It was not, since the client cannot receive a message so large.
+	TooLarge      bool `protobuf:"varint,2,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NoticeOutcome) Reset() {
 	*x = NoticeOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4506,7 +4587,7 @@ func (x *NoticeOutcome) String() string {
 func (*NoticeOutcome) ProtoMessage() {}
 
 func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4519,12 +4600,19 @@ func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoticeOutcome.ProtoReflect.Descriptor instead.
 func (*NoticeOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *NoticeOutcome) GetSent() bool {
 	if x != nil {
 		return x.Sent
+	}
+	return false
+}
+
+func (x *NoticeOutcome) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
 	}
 	return false
 }
@@ -4541,7 +4629,7 @@ type ProducerQuery struct {
 
 func (x *ProducerQuery) Reset() {
 	*x = ProducerQuery{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4553,7 +4641,7 @@ func (x *ProducerQuery) String() string {
 func (*ProducerQuery) ProtoMessage() {}
 
 func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4566,7 +4654,7 @@ func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerQuery.ProtoReflect.Descriptor instead.
 func (*ProducerQuery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ProducerQuery) GetTopics() []string {
@@ -4592,7 +4680,7 @@ type ProducerList struct {
 
 func (x *ProducerList) Reset() {
 	*x = ProducerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4604,7 +4692,7 @@ func (x *ProducerList) String() string {
 func (*ProducerList) ProtoMessage() {}
 
 func (x *ProducerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4617,7 +4705,7 @@ func (x *ProducerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList.ProtoReflect.Descriptor instead.
 func (*ProducerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ProducerList) GetProducers() []*ProducerList_Producer {
@@ -4645,7 +4733,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4657,7 +4745,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4670,7 +4758,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *User) GetName() string {
@@ -4724,7 +4812,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4736,7 +4824,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4749,7 +4837,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4772,7 +4860,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4784,7 +4872,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4797,7 +4885,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4834,7 +4922,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4846,7 +4934,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4859,7 +4947,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -4896,7 +4984,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4908,7 +4996,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4921,7 +5009,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -4958,7 +5046,7 @@ type ProducerList_Producer struct {
 
 func (x *ProducerList_Producer) Reset() {
 	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4970,7 +5058,7 @@ func (x *ProducerList_Producer) String() string {
 func (*ProducerList_Producer) ProtoMessage() {}
 
 func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4983,7 +5071,7 @@ func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList_Producer.ProtoReflect.Descriptor instead.
 func (*ProducerList_Producer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60, 0}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61, 0}
 }
 
 func (x *ProducerList_Producer) GetClientId() string {
@@ -5143,7 +5231,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\a_offsetB\t\n" +
 	"\a_due_ms\"=\n" +
 	"\fSendResponse\x12-\n" +
-	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\x90\x03\n" +
+	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\xbc\x03\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -5161,15 +5249,22 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	" \x01(\tR\tattemptId\x12\x17\n" +
 	"\x04lite\x18\v \x01(\bH\x01R\x04lite\x88\x01\x01\x12\x12\n" +
 	"\x04user\x18\f \x01(\tR\x04user\x12\x1b\n" +
-	"\tshared_id\x18\r \x01(\bR\bsharedIdB\r\n" +
+	"\tshared_id\x18\r \x01(\bR\bsharedId\x12*\n" +
+	"\x11max_message_bytes\x18\x0e \x01(\rR\x0fmaxMessageBytesB\r\n" +
 	"\v_sql_filterB\a\n" +
-	"\x05_lite\"g\n" +
+	"\x05_lite\"\x98\x01\n" +
 	"\x0fReceiveResponse\x122\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
 	"deliveries\x12 \n" +
 	"\fneeds_own_id\x18\x02 \x01(\bR\n" +
-	"needsOwnId\"R\n" +
+	"needsOwnId\x12/\n" +
+	"\ttoo_large\x18\x03 \x03(\v2\x12.ferry.v1.TooLargeR\btooLarge\"Y\n" +
+	"\bTooLarge\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\rR\x05bytes\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\"R\n" +
 	"\n" +
 	"AckRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
@@ -5364,9 +5459,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"lite_topic\x18\x03 \x01(\tR\tliteTopic\x12&\n" +
 	"\x04half\x18\x04 \x01(\v2\x12.ferry.v1.DeliveryR\x04half\x12%\n" +
-	"\x0etransaction_id\x18\x05 \x01(\tR\rtransactionId\"#\n" +
+	"\x0etransaction_id\x18\x05 \x01(\tR\rtransactionId\"@\n" +
 	"\rNoticeOutcome\x12\x12\n" +
-	"\x04sent\x18\x01 \x01(\bR\x04sent\"F\n" +
+	"\x04sent\x18\x01 \x01(\bR\x04sent\x12\x1b\n" +
+	"\ttoo_large\x18\x02 \x01(\bR\btooLarge\"F\n" +
 	"\rProducerQuery\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12\x1d\n" +
 	"\n" +
@@ -5499,7 +5595,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5529,203 +5625,205 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*SendResponse)(nil),           // 25: ferry.v1.SendResponse
 	(*ReceiveRequest)(nil),         // 26: ferry.v1.ReceiveRequest
 	(*ReceiveResponse)(nil),        // 27: ferry.v1.ReceiveResponse
-	(*AckRequest)(nil),             // 28: ferry.v1.AckRequest
-	(*AckResponse)(nil),            // 29: ferry.v1.AckResponse
-	(*ChangeInvisibleRequest)(nil), // 30: ferry.v1.ChangeInvisibleRequest
-	(*DeadLetterRequest)(nil),      // 31: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 32: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 33: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 34: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 35: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 36: ferry.v1.Fate
-	(*Found)(nil),                  // 37: ferry.v1.Found
-	(*FoundList)(nil),              // 38: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 39: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 40: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 41: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 42: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 43: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 44: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 45: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 46: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 47: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 48: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 49: ferry.v1.PauseRequest
-	(*Presence)(nil),               // 50: ferry.v1.Presence
-	(*SyncLiteRequest)(nil),        // 51: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 52: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 54: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 55: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 56: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 57: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 58: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 59: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 60: ferry.v1.TransactionList
-	(*Notice)(nil),                 // 61: ferry.v1.Notice
-	(*NoticeOutcome)(nil),          // 62: ferry.v1.NoticeOutcome
-	(*ProducerQuery)(nil),          // 63: ferry.v1.ProducerQuery
-	(*ProducerList)(nil),           // 64: ferry.v1.ProducerList
-	(*User)(nil),                   // 65: ferry.v1.User
-	(*UserList)(nil),               // 66: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 67: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 68: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 69: ferry.v1.GrantRequest
-	(*ProducerList_Producer)(nil),  // 70: ferry.v1.ProducerList.Producer
-	(*Grant)(nil),                  // 71: ferry.v1.Grant
-	(*Member)(nil),                 // 72: ferry.v1.Member
-	(Trouble)(0),                   // 73: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 74: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 75: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 76: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 77: ferry.v1.Fault
-	(*Message)(nil),                // 78: ferry.v1.Message
-	(*Delivery)(nil),               // 79: ferry.v1.Delivery
-	(LiteAction)(0),                // 80: ferry.v1.LiteAction
-	(*Settings)(nil),               // 81: ferry.v1.Settings
+	(*TooLarge)(nil),               // 28: ferry.v1.TooLarge
+	(*AckRequest)(nil),             // 29: ferry.v1.AckRequest
+	(*AckResponse)(nil),            // 30: ferry.v1.AckResponse
+	(*ChangeInvisibleRequest)(nil), // 31: ferry.v1.ChangeInvisibleRequest
+	(*DeadLetterRequest)(nil),      // 32: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 33: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 34: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 35: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 36: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 37: ferry.v1.Fate
+	(*Found)(nil),                  // 38: ferry.v1.Found
+	(*FoundList)(nil),              // 39: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 40: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 41: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 42: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 43: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 44: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 45: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 46: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 47: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 48: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 49: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 50: ferry.v1.PauseRequest
+	(*Presence)(nil),               // 51: ferry.v1.Presence
+	(*SyncLiteRequest)(nil),        // 52: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 53: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 54: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 55: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 56: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 57: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 58: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 59: ferry.v1.Transaction
+	(*TransactionsRequest)(nil),    // 60: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 61: ferry.v1.TransactionList
+	(*Notice)(nil),                 // 62: ferry.v1.Notice
+	(*NoticeOutcome)(nil),          // 63: ferry.v1.NoticeOutcome
+	(*ProducerQuery)(nil),          // 64: ferry.v1.ProducerQuery
+	(*ProducerList)(nil),           // 65: ferry.v1.ProducerList
+	(*User)(nil),                   // 66: ferry.v1.User
+	(*UserList)(nil),               // 67: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 68: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 69: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 70: ferry.v1.GrantRequest
+	(*ProducerList_Producer)(nil),  // 71: ferry.v1.ProducerList.Producer
+	(*Grant)(nil),                  // 72: ferry.v1.Grant
+	(*Member)(nil),                 // 73: ferry.v1.Member
+	(Trouble)(0),                   // 74: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 75: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 76: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 77: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 78: ferry.v1.Fault
+	(*Message)(nil),                // 79: ferry.v1.Message
+	(*Delivery)(nil),               // 80: ferry.v1.Delivery
+	(LiteAction)(0),                // 81: ferry.v1.LiteAction
+	(*Settings)(nil),               // 82: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	71, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	72, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	72, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	72, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	73, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	73, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	73, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	74, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	74, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	74, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	75, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	75, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	19, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	75, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	76, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	76, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	77, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
 	18, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	77, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	76, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	78, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	77, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
 	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	77, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	78, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
 	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
 	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	78, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	79, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
 	24, // 22: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	79, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	77, // 24: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 25: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	79, // 26: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 27: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	36, // 28: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	37, // 29: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	79, // 30: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	77, // 31: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	43, // 32: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	46, // 33: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	80, // 34: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	52, // 35: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	54, // 36: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 37: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	58, // 38: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	79, // 39: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	70, // 40: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	71, // 41: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	65, // 42: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	71, // 43: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 44: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 45: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	72, // 46: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 47: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 48: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 49: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 50: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 51: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	81, // 52: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 53: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 54: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 55: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 56: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 57: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 58: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 59: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 60: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 61: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 62: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 63: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 64: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	28, // 65: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	30, // 66: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	40, // 67: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	31, // 68: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	32, // 69: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	32, // 70: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	34, // 71: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 72: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 73: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	35, // 74: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	39, // 75: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	51, // 76: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	53, // 77: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	56, // 78: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	57, // 79: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	59, // 80: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	42, // 81: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	45, // 82: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	47, // 83: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	49, // 84: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	67, // 85: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	68, // 86: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	69, // 87: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 88: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 89: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 90: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 91: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 92: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 93: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 94: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 95: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 96: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	81, // 97: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	81, // 98: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 99: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 100: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 101: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 102: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 103: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 104: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 105: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 106: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 107: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 108: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 109: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 110: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	29, // 111: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 112: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	41, // 113: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 114: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	33, // 115: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	33, // 116: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 117: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 118: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 119: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	38, // 120: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 121: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 122: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	55, // 123: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 124: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	58, // 125: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	60, // 126: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	44, // 127: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	46, // 128: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	48, // 129: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 130: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	65, // 131: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	65, // 132: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	65, // 133: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 134: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	66, // 135: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	90, // [90:136] is the sub-list for method output_type
-	44, // [44:90] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	80, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	28, // 24: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	78, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 26: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	80, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 28: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	37, // 29: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	38, // 30: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	80, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	78, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	44, // 33: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	47, // 34: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	81, // 35: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	53, // 36: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	55, // 37: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 38: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	59, // 39: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	80, // 40: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	71, // 41: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	72, // 42: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	66, // 43: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	72, // 44: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 45: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 46: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	73, // 47: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 48: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 49: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 50: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 51: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 52: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	82, // 53: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 54: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 55: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 56: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 57: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 58: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 59: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 60: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 61: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 62: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 63: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 64: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 65: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 66: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 67: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	41, // 68: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	32, // 69: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	33, // 70: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	33, // 71: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35, // 72: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 73: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 74: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	36, // 75: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 76: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	52, // 77: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	54, // 78: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	57, // 79: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	58, // 80: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	60, // 81: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	43, // 82: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	46, // 83: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	48, // 84: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	50, // 85: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	68, // 86: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	69, // 87: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	70, // 88: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 89: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 90: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 91: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 92: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 93: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 94: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 95: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 96: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 97: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	82, // 98: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	82, // 99: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 100: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 101: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 102: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 103: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 104: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 105: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 106: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 107: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 108: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 109: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 110: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 111: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 112: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 113: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 114: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 115: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 116: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 117: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 118: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 119: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 120: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 121: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 122: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 123: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	56, // 124: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 125: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	59, // 126: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	61, // 127: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 128: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 129: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 130: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 131: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	66, // 132: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	66, // 133: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	66, // 134: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 135: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	67, // 136: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	91, // [91:137] is the sub-list for method output_type
+	45, // [45:91] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5736,25 +5834,25 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[22].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[28].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[32].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[41].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[42].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[44].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[61].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[62].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   67,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

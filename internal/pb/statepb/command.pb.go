@@ -1475,7 +1475,10 @@ type Filter struct {
 	TagHashes []uint64               `protobuf:"varint,1,rep,packed,name=tag_hashes,json=tagHashes,proto3" json:"tag_hashes,omitempty"`
 	Sql       string                 `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
 	// From feature level 3: the tags, to show to people. A long list is cut short.
-	Tags          string `protobuf:"bytes,3,opt,name=tags,proto3" json:"tags,omitempty"`
+	Tags string `protobuf:"bytes,3,opt,name=tags,proto3" json:"tags,omitempty"`
+	// From feature level 3: a longer record is left to the group's other filters, if
+	// one of them can take it. 0 means no limit.
+	MaxBytes      uint32 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1529,6 +1532,13 @@ func (x *Filter) GetTags() string {
 		return x.Tags
 	}
 	return ""
+}
+
+func (x *Filter) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
 }
 
 // These deliveries have reached their push consumer, so their leases last for
@@ -3178,12 +3188,13 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04push\x18\a \x01(\bR\x04push\x12\x17\n" +
 	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01\x12\x12\n" +
 	"\x04user\x18\t \x01(\tR\x04userB\a\n" +
-	"\x05_lite\"M\n" +
+	"\x05_lite\"j\n" +
 	"\x06Filter\x12\x1d\n" +
 	"\n" +
 	"tag_hashes\x18\x01 \x03(\x04R\ttagHashes\x12\x10\n" +
 	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x12\n" +
-	"\x04tags\x18\x03 \x01(\tR\x04tags\"6\n" +
+	"\x04tags\x18\x03 \x01(\tR\x04tags\x12\x1b\n" +
+	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\"6\n" +
 	"\x05Renew\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\x9b\x01\n" +
 	"\x04Join\x12\x14\n" +

@@ -32,10 +32,13 @@ describe('RocketMQ', { concurrency: true }, () => {
     assert.deepEqual(bodies(await (await scene.open('simple', { group: `${scene.name}-new` })).take(1)), ['first']);
   });
 
-  scenario('a body may be 4 MiB', async (scene) => {
-    const producer = await scene.create('normal');
-    await producer.send('x'.repeat(4 * MIB));
-    await assert.rejects(producer.send('x'.repeat(4 * MIB + 1)), /exceeds/);
+  scenario('a body of 4 MiB fails the whole poll of the Node client', async (scene) => {
+    const producer = await scene.create('fifo');
+    for (const body of ['small', 'x'.repeat(4 * MIB)]) await producer.send(body, { messageGroup: 'a' });
+    const node = new Driver(LANGUAGES.find(({ name }) => name === 'node'), folder);
+    const consumer = await scene.open('simple', {}, node);
+    await sleep(1000);
+    await assert.rejects(drain(consumer), /RESOURCE_EXHAUSTED/).finally(() => node.kill());
   });
 
   scenario('a lease is at least 10 s, and a poll at least 5 s', async (scene) => {

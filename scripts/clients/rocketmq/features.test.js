@@ -13,7 +13,6 @@ const FEATURES = ['sending', 'push', 'transactions', 'lite'];
 const DIFFERENT = [
   ['a message group has one message out', /[ab]2 of/],
   ['node: the highest priority', /not match with topic accept message types/],
-  ['the highest priority', /Missing expected rejection/],
   ['tag and SQL filters', /50001/],
   ['a lite subscription starts where', /'n0'/],
 ];

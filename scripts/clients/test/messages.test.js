@@ -9,7 +9,7 @@ const { Cluster } = require('../lib/cluster');
 const { inParallel, until } = require('../lib/wait');
 
 const HOUR = 3_600_000;
-const LARGEST_BODY = 4 * 1024 * 1024 - 64 * 1024;
+const LARGEST_BODY = 4 * 1024 * 1024;
 
 /** Receives until it has count messages. */
 async function take(consumer, count, invisible = HOUR) {
@@ -52,8 +52,8 @@ describe('messages', () => {
     assert.equal((await cluster.describe('group', 'fields')).backlog, 0);
   });
 
-  test('the largest body arrives beside large properties, and a larger one is refused', async () => {
-    const body = randomBytes(LARGEST_BODY);
+  test('a body that nearly fills the frame arrives beside large properties, and one over 4 MiB is refused', async () => {
+    const body = randomBytes(LARGEST_BODY - 17_000);
     const properties = new Map([['padding', 'p'.repeat(15_000)]]);
     await producer.send({ topic: 'large', body, properties });
     const [message] = await take(await cluster.consumer(address, 'large', 'large'), 1);

@@ -1,0 +1,78 @@
+// The Node client can send a body of 4 MiB, and cannot receive one.
+const assert = require('node:assert/strict');
+const { after, before, describe, test } = require('node:test');
+
+const { Cluster } = require('../lib/cluster');
+const { Driver } = require('../lib/driver');
+const { LANGUAGES } = require('../lib/languages');
+const { Scene, attempts } = require('../lib/scene');
+const { until } = require('../lib/wait');
+
+const LARGEST = 'x'.repeat(4 * 1024 * 1024);
+
+describe('a message too large for the Node client', { concurrency: true }, () => {
+  const cluster = new Cluster();
+  let node, java, follower;
+
+  before(async () => {
+    [node, java] = ['node', 'java'].map((wanted) => new Driver(LANGUAGES.find(({ name }) => name === wanted), cluster.folder));
+    await cluster.grow(2);
+    follower = await cluster.follower();
+  });
+  after(async () => {
+    await Promise.all([node.kill(), java.kill()]);
+    await cluster.stop();
+  });
+
+  const newScene = () => new Scene(cluster, node, { endpoints: follower.address, timeout: 20_000 });
+
+  /** The command prints the whole body, so this only counts. */
+  const deadLettered = (scene) => until('a dead letter', async () => (await cluster.describe('group', scene.name)).dead_letters === 1, 500);
+
+  test('fails alone in a simple consumer, which is told why', async () => {
+    const scene = newScene();
+    const producer = await scene.create('normal', '--max-attempts', '1');
+    await producer.send('before');
+    const { id } = await producer.send(LARGEST);
+    await producer.send('after');
+    const consumer = await scene.open('simple');
+    assert.deepEqual(attempts(await consumer.receive()), ['before#1']);
+    await assert.rejects(consumer.receive(32, 1000), new RegExp(`${id}.* has 419\\d+ bytes, and this client can receive`));
+    assert.deepEqual(attempts(await consumer.receive()), ['after#1']);
+    await deadLettered(scene);
+  });
+
+  test('is dead-lettered for a push consumer, and its message group goes on', async () => {
+    const scene = newScene();
+    const producer = await scene.create('fifo', '--fifo', '--max-attempts', '2', '--backoff', '100ms');
+    const consumer = await scene.open('push');
+    for (const body of ['before', LARGEST, 'after']) await producer.send(body, { messageGroup: 'order-42' });
+    assert.deepEqual(attempts(await consumer.called(2)), ['before#1', 'after#1']);
+    await deadLettered(scene);
+  });
+
+  test('waits for a Java consumer of the group, and spends no attempt', async () => {
+    const scene = newScene();
+    const producer = await scene.create('normal', '--max-attempts', '1');
+    const able = await scene.open('simple', {}, java);
+    await able.receive();
+    const unable = await scene.open('push');
+    for (const body of [LARGEST, 'after']) await producer.send(body);
+    assert.deepEqual(attempts(await unable.called(1)), ['after#1']);
+    const [{ body, attempt }] = await able.take(1);
+    assert.deepEqual([body.length, attempt], [LARGEST.length, 1]);
+  });
+
+  test('is not asked about as a transaction, and the checks of others go on', async () => {
+    const scene = newScene();
+    await cluster.ferry('cluster', 'set', 'txn-check-after=500ms', 'txn-check-every=1s');
+    await cluster.ferry('topic', 'create', scene.name, '--type', 'transaction');
+    const unable = await scene.open('producer', { handler: () => 'commit' });
+    const { id } = await unable.begin(LARGEST);
+    await unable.begin('small');
+    assert.deepEqual((await unable.called(1)).map(({ body }) => body), ['small']);
+    const able = await scene.open('producer', { handler: () => 'commit' }, java);
+    assert.equal((await able.called(1))[0].id, id);
+    assert.equal(unable.seen.length, 1);
+  });
+});
