@@ -51,6 +51,9 @@ type Broker struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// polling ends before ctx, as the node begins to stop.
+	polling  context.Context
+	endPolls context.CancelFunc
 }
 
 var _ apipb.AdminServer = (*Broker)(nil)
@@ -74,6 +77,7 @@ func New(config Config) *Broker {
 	b := &Broker{cluster: config.Cluster, fsm: config.Cluster.FSM(), forwarder: config.Forwarder, logger: config.Logger, memory: config.Memory}
 	b.selfID = b.cluster.Identity().Member.Id
 	b.ctx, b.stop = context.WithCancel(context.Background())
+	b.polling, b.endPolls = context.WithCancel(b.ctx)
 	b.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
 	b.fsm.Watch(func(changes []fsm.Change) {
 		if t := b.route.Load().tenure; t != nil {

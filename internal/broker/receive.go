@@ -42,7 +42,7 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 		return nil, err
 	}
 	end := time.Now().Add(min(time.Duration(request.WaitMs)*time.Millisecond, time.Until(lastMoment(ctx, pollMargin))))
-	return receiveMethod.callAdjusting(ctx, b, request, func(*route) {
+	return b.pollUntilStop(ctx, request, func(*route) {
 		request.WaitMs = max(0, (time.Until(end) + time.Millisecond - 1).Milliseconds())
 	})
 }

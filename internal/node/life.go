@@ -158,6 +158,7 @@ func (l *life) end(grace time.Duration) error {
 	}
 	l.expire()
 	l.protocol.Close()
+	l.broker.EndPolls()
 	drained := make(chan struct{})
 	go func() {
 		l.server.GracefulStop()

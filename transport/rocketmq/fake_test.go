@@ -36,8 +36,6 @@ type fakeBroker struct {
 	topicType  apipb.TopicType
 	group      *apipb.GroupConfig
 	members    []string
-	// polling, if set, makes Receive announce itself and wait for its context.
-	polling chan struct{}
 
 	mu        sync.Mutex
 	groupErrs []error
@@ -72,12 +70,7 @@ func (b *fakeBroker) Send(_ context.Context, request *apipb.SendRequest) (*apipb
 	return &apipb.SendResponse{Receipts: b.receipts}, b.record(request)
 }
 
-func (b *fakeBroker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
-	if b.polling != nil {
-		b.polling <- struct{}{}
-		<-ctx.Done()
-		return nil, ctx.Err()
-	}
+func (b *fakeBroker) Receive(_ context.Context, request *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
 	return &apipb.ReceiveResponse{Deliveries: b.deliveries, TooLarge: b.tooLarge}, b.record(request)
 }
 

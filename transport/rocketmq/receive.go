@@ -107,15 +107,10 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		return nil, nil
 	}
 	poll.Lite, poll.User = h.streams.readsLite(h.senderOf(ctx), from.group), h.guard.KeyOf(ctx)
-	if h.closing.Err() != nil {
-		return nil, refuse(rmqpb.Code_HA_NOT_AVAILABLE, "this node is shutting down; poll again to reach another")
-	}
-	ctx, cancel := h.untilClose(ctx)
-	defer cancel()
 	response, err := h.broker.Receive(ctx, poll)
 	if err != nil {
 		if h.closing.Err() != nil {
-			return nil, nil // To the client, a poll that Close cut short just found nothing.
+			return nil, nil // To the client, a poll that the node's stop cut short just found nothing.
 		}
 		return nil, err
 	}

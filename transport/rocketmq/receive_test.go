@@ -202,16 +202,12 @@ func TestARefusalStillBeatsTheDeadline(t *testing.T) {
 	})
 }
 
-func TestCloseEndsLongPolls(t *testing.T) {
-	broker := &fakeBroker{polling: make(chan struct{})}
-	client := serve(t, broker)
-	go func() {
-		<-broker.polling
-		client.service.Close()
-	}()
-	for _, want := range []rmqpb.Code{rmqpb.Code_OK, rmqpb.Code_HA_NOT_AVAILABLE} {
+func TestAPollThatAStopEndsHasFoundNothing(t *testing.T) {
+	client := serve(t, &fakeBroker{err: fault.New(apipb.Code_UNAVAILABLE, "stopping")})
+	for _, want := range []rmqpb.Code{rmqpb.Code_HA_NOT_AVAILABLE, rmqpb.Code_OK} {
 		frames, err := receiveFrames(callContext(t), client, simplePoll("orders", "billing", time.Minute))
 		check(t, err)
 		expectCode(t, frames[0].GetStatus(), want)
+		client.service.Close()
 	}
 }

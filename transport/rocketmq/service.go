@@ -95,9 +95,9 @@ func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	return &Service{close: cancel, streams: h.streams, guard: config.Guard}
 }
 
-// Close ends the Telemetry streams and the long polls, which would otherwise
-// hold up the server's GracefulStop. Other calls are still served. It does not
-// wait, and is safe to repeat.
+// Close ends the Telemetry streams, which would otherwise hold up the server's
+// GracefulStop. Other calls are still served, and a poll that the Broker then ends
+// has just found nothing. It does not wait, and is safe to repeat.
 func (s *Service) Close() { s.close() }
 
 const logEvery = 10 * time.Second
