@@ -73,7 +73,9 @@ linters:
             - "!$test"
             - "!${base-path}/{cmd,internal/cli}/**"
           deny:
-            - pkg: github.com/ferrymq/ferry/internal/cli
+            - pkg: github.com/ferrymq/ferry/internal/cli$
+              desc: only cmd/node imports the commands
+            - pkg: github.com/ferrymq/ferry/internal/cli/
               desc: only cmd/node imports the commands
         nodetest:
           files:

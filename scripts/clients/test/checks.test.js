@@ -19,12 +19,13 @@ async function play(t, cluster, driver, endpoints, stop) {
   t.after(() => driver.kill());
   const scene = new Scene(cluster, driver, { endpoints, timeout: 20_000 });
   await cluster.ferry('topic', 'create', scene.name);
-  let stoppedAt;
-  const producer = await scene.open('producer', { handler: () => (stoppedAt ? 'commit' : 'unknown') });
+  let answer = 'unknown';
+  const producer = await scene.open('producer', { handler: () => answer });
   await producer.begin('half');
   await producer.called(1);
   await stop();
-  stoppedAt = Date.now();
+  const stoppedAt = Date.now();
+  answer = 'commit';
   await until('the commit', async () => (await cluster.describe('topic', scene.name)).next_offset === 1, 500);
   t.diagnostic(`asked after ${producer.seen.at(-1).at - stoppedAt} ms`);
   await producer.send('its route still works');
