@@ -52,7 +52,7 @@ test-install: ## install from a git URL and from this machine's tarball, run eac
 	bash scripts/test-install.sh
 	$(MAKE) demo
 
-test-clients: build ## run the official RocketMQ clients against real nodes
+test-clients: build ## run the official RocketMQ clients against real nodes; needs Node.js, Python, Java and Rust
 	bash scripts/clients/run.sh
 
 test-console: build ## drive the web console in headless Chromium

@@ -2,7 +2,7 @@ const js = require('@eslint/js');
 const globals = require('globals');
 
 module.exports = [
-  { ignores: ['python/.venv'] },
+  { ignores: ['python/.venv', '*/target'] },
   js.configs.recommended,
   {
     languageOptions: { sourceType: 'commonjs', globals: globals.node },

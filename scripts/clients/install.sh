@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Installs the clients and the linters, unless that has been done already,
-# and compiles the Java and Go programs.
+# and compiles the Java, Go and Rust programs.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-for tool in npm python3 javac mvn go; do
+for tool in npm python3 javac mvn go cargo; do
 	if ! command -v "$tool" >/dev/null; then
-		echo "no $tool: the client tests need Node.js 20.19, Python 3.10 and JDK 17, or later ones, with npm, Maven and Go" >&2
+		echo "no $tool: the client tests need Node.js 20.19, Python 3.10, JDK 17 and Rust 1.88, or later ones, with npm, Maven and Go" >&2
 		exit 1
 	fi
 done
@@ -26,29 +26,47 @@ install_python() {
 	cp requirements.txt .venv/installed.txt
 }
 
+# fetch_jars FOLDER VERSION puts that version of the folder's client in FOLDER/target/VERSION.
+fetch_jars() {
+	local jars=$PWD/$1/target/$2
+	cmp -s "$1/pom.xml" "$jars/installed.xml" && return
+	rm -rf "$jars"
+	mvn --batch-mode --quiet --file "$1/pom.xml" dependency:copy-dependencies -Dclient.version="$2" -DoutputDirectory="$jars"
+	cp "$1/pom.xml" "$jars/installed.xml"
+}
+
+# compile_java FOLDER CLASSPATH
+compile_java() {
+	local inputs
+	inputs=$(echo "$2" && cat java/*.java "$1"/*.java "$1/pom.xml")
+	cmp -s "$1/target/compiled.txt" - <<<"$inputs" && return
+	rm -rf "$1/target/classes"
+	javac --release 17 -Xlint:all -Werror -proc:none -cp "$2" -d "$1/target/classes" "$1"/*.java
+	echo "$inputs" >"$1/target/compiled.txt"
+}
+
+# Two runs of Maven must not fill its cache at once.
 install_java() {
-	cd "$1"
-	if ! cmp -s pom.xml target/installed.xml; then
-		rm -rf target
-		mvn --batch-mode --quiet dependency:copy-dependencies
-		cp pom.xml target/installed.xml
-	fi
-	cat ./*.java | cmp -s - target/compiled.txt && return
-	javac --release 17 -Xlint:all -Werror -proc:none -cp 'target/dependency/*' -d target/classes ./*.java
-	cat ./*.java >target/compiled.txt
+	local versions newest old forgetful starter
+	versions=$(node --print 'const { java, oldJava, forgetfulJava, starter } = require("./lib/versions"); [java, oldJava, forgetfulJava, starter].join(" ")')
+	read -r newest old forgetful starter <<<"$versions"
+	for version in "$newest" "$old" "$forgetful"; do
+		fetch_jars java "$version"
+	done
+	fetch_jars spring "$starter"
+	compile_java java "java/target/$newest/*"
+	compile_java spring "java/target/classes:spring/target/$starter/*"
 }
 
 install_node &
 installs=($!)
 install_python &
 installs+=($!)
-# Two runs of Maven must not fill its cache at once.
-{
-	(install_java java)
-	(install_java java-5.0)
-} &
+install_java &
 installs+=($!)
 CGO_ENABLED=0 go build -C go -buildvcs=false -o target/driver . &
+installs+=($!)
+cargo build --quiet --locked --manifest-path rust/Cargo.toml --target-dir rust/target &
 installs+=($!)
 failed=0
 for install in "${installs[@]}"; do

@@ -7,13 +7,15 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <!-- install.sh sets this, from lib/versions.js. -->
+    <client.version>5.2.2</client.version>
   </properties>
 
   <dependencies>
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-client-java</artifactId>
-      <version>5.2.2</version>
+      <version>${client.version}</version>
     </dependency>
     <dependency>
       <groupId>com.google.code.gson</groupId>
@@ -23,7 +25,6 @@
   </dependencies>
 
   <build>
-    <sourceDirectory>.</sourceDirectory>
     <plugins>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
@@ -34,6 +35,10 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>checkstyle.xml</configLocation>
+          <sourceDirectories>
+            <sourceDirectory>.</sourceDirectory>
+            <sourceDirectory>../spring</sourceDirectory>
+          </sourceDirectories>
         </configuration>
         <dependencies>
           <dependency>

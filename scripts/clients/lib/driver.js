@@ -1,6 +1,6 @@
-// An official client in a process of its own, worked from here. Each language has
-// a thin driver (java/Driver.java, python/driver.py, driver.js), so that one test
-// serves all three. They exchange JSON, an object a line:
+// An official client in a process of its own, worked from here. Each has a thin
+// driver (driver.js, and the folders named for the others), so that one test serves
+// all. They exchange JSON, an object a line:
 //
 //	{ call, op, client, ... }        to the driver, which runs calls concurrently
 //	{ call, result | error }         its reply
@@ -19,6 +19,7 @@ const { PATIENCE_MS, sleep, until } = require('./wait');
 /**
  * @typedef {object} Message Times are Unix milliseconds.
  * @property {string} body
+ * @property {string} [id] Rust only: in place of one that the client makes up
  * @property {string} [tag]
  * @property {string[]} [keys]
  * @property {Record<string, string>} [properties]
@@ -204,9 +205,10 @@ class Client {
   /**
    * Sends a half message.
    * @param {string} body
+   * @param {Partial<Message>} more
    */
-  async begin(body) {
-    const { id } = await this.call('send', { topic: this.topic, body, transactional: true });
+  async begin(body, more = {}) {
+    const { id } = await this.call('send', { topic: this.topic, body, transactional: true, ...more });
     return { id, commit: () => this.call('commit', { id }), rollback: () => this.call('rollback', { id }) };
   }
 
@@ -219,7 +221,7 @@ class Client {
   }
 
   /**
-   * Polls once, for up to a second.
+   * Polls once: for up to a second, or longer in Rust.
    * @returns {Promise<Delivery[]>}
    */
   async receive(count = 32, invisible = HOUR) {

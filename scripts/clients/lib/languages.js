@@ -3,19 +3,36 @@ const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 
+const versions = require('./versions');
+
 /**
  * @typedef {'error' | 'log' | 'nowhere'} Told
  *
  * @typedef {object} Language
  * @property {string} name
- * @property {boolean} takesList takes several addresses as its access point
+ * @property {boolean} fullDriver its driver has all that the client has, and so can play the features
+ * @property {boolean} push has a push consumer
+ * @property {boolean} changes can change a message's invisible time
+ * @property {boolean} recalls
+ * @property {boolean} priority
+ * @property {boolean} lite has lite messages, and a lite push consumer
  * @property {boolean} liteSimple has a lite simple consumer
  * @property {boolean} liteOffsets can say where a lite subscription starts
  * @property {boolean} suspends can put a lite message off without spending an attempt
+ * @property {boolean} plaintext can do without TLS, in every kind of client
+ * @property {boolean} severalKeys can give a message more than one key
+ * @property {boolean} exactDue is given a due time, and not a delay from which it makes one
+ * @property {string[]} addsProperties what it adds to a message's own
+ * @property {boolean} decidesAgain can end a transaction more than once
  * @property {boolean} countsRetries raises the attempt number when it retries in memory
  * @property {boolean} heedsEviction drops a lite topic when told that it has lost it
+ * @property {boolean} resends sends a message again by itself, after an error
+ * @property {'soon' | 'late' | 'never'} checksResume when a producer gets transaction checks again, after every node has restarted
+ * @property {Record<'kill' | 'restart', string[]>} mayFail the calls that can fail if they are under way as their node goes
+ * @property {boolean} takesList copes with an access point of several addresses, of which one is dead
  * @property {boolean} listsOverTLS can use several IPs over TLS, from a route or, if it takesList, as its access point
  * @property {Told} tellsRouteRefusal where it says why it was refused a route
+ * @property {Told} tellsSendRefusal where it says why a send was refused
  * @property {Told} tellsGroupRefusal where it says why a push consumer was refused its group
  * @property {(program: 'driver' | 'example', home: string) => string[]} command home takes the client's logs
  */
@@ -24,10 +41,12 @@ const path = require('node:path');
 const local = (file) => path.join(__dirname, '..', file);
 
 /**
- * @param {string} folder has the programs and their jars
+ * @param {string[]} classPath
+ * @param {{ driver: string, example: string }} classes
+ * @param {string[]} options for the JVM
  * @returns {Language['command']}
  */
-const java = (folder) => (program, home) => {
+const jvm = (classPath, classes, ...options) => (program, home) => {
   // The client looks up this machine's name. With a hosts file, Java asks no name server.
   const hosts = path.join(home, 'hosts');
   fs.writeFileSync(hosts, `127.0.0.1 localhost ${os.hostname()}\n`);
@@ -35,37 +54,108 @@ const java = (folder) => (program, home) => {
     'java', `-Djdk.net.hosts.file=${hosts}`, `-Duser.home=${home}`, `-Djava.io.tmpdir=${home}`,
     // The run is too short to repay the optimising compiler.
     '-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-XX:-UsePerfData',
-    '-cp', [local(`${folder}/target/classes`), local(`${folder}/target/dependency/*`)].join(path.delimiter),
-    program === 'driver' ? 'Driver' : 'Example',
+    ...options, '-cp', classPath.map(local).join(path.delimiter), classes[program],
   ];
 };
 
-/** @type {Language[]} */
+/** @param {string} version */
+const java = (version, driver = 'ferry.Driver') => jvm(['java/target/classes', `java/target/${version}/*`], { driver, example: 'Example' });
+
+/** @type {Language['command']} */
+const spring = (program, home) => jvm(
+  ['spring/target/classes', 'java/target/classes', `spring/target/${versions.starter}/*`],
+  { driver: 'ferry.spring.SpringDriver', example: 'shop.Example' },
+  `-Dlogback.configurationFile=${local('spring/logback.xml')}`, '-Dspring.main.banner-mode=off',
+  ...program === 'example' ? [`-Dspring.config.location=${local('spring/example.properties')}`, `-Dlogging.config=${local('spring/logback.xml')}`] : [],
+)(program, home);
+
+/** @param {string} version */
+const javaName = (version) => `java${version.replaceAll('.', '')}`;
+
+/** @param {string} version */
+const oldJavaIsFrom = (version) => versions.oldJava.localeCompare(version, 'en', { numeric: true }) >= 0;
+
+/** No client repeats these. Begin is the send of a half message, and end its commit or rollback. */
+const NEVER_REPEATED = ['receive', 'ack', 'recall', 'end'];
+const BEGINS_ONCE = { mayFail: { kill: [...NEVER_REPEATED, 'begin'], restart: [] } };
+
+/**
+ * It has everything, so the others are told by how they differ.
+ * @type {Language}
+ */
+const JAVA = {
+  name: 'java', fullDriver: true,
+  push: true, changes: true, recalls: true, priority: true, lite: true, liteSimple: true, liteOffsets: true, suspends: true,
+  plaintext: true, severalKeys: true, exactDue: true, addsProperties: [], decidesAgain: true, countsRetries: true, heedsEviction: true,
+  resends: true, checksResume: 'soon', mayFail: { kill: NEVER_REPEATED, restart: [] },
+  takesList: true, listsOverTLS: true, tellsRouteRefusal: 'error', tellsSendRefusal: 'error', tellsGroupRefusal: 'log',
+  command: java(versions.java, 'ferry.LiteDriver'),
+};
+
+/** Lite topics and priorities came with the protocol of Java 5.2. */
+const OLDER_PROTOCOL = { priority: false, lite: false, liteSimple: false, liteOffsets: false, suspends: false };
+
+/**
+ * The clients that have every kind of message, and a push consumer.
+ * @type {Language[]}
+ */
 const LANGUAGES = [
+  JAVA,
   {
-    name: 'java', takesList: true, liteSimple: true, liteOffsets: true, suspends: true, countsRetries: true, heedsEviction: true,
-    listsOverTLS: true, tellsRouteRefusal: 'error', tellsGroupRefusal: 'log',
-    command: java('java'),
-  },
-  {
-    name: 'python', takesList: true, liteSimple: true, liteOffsets: false, suspends: false, countsRetries: false, heedsEviction: false,
+    ...JAVA, name: 'python', liteOffsets: false, suspends: false, countsRetries: false, heedsEviction: false,
     listsOverTLS: false, tellsRouteRefusal: 'log', tellsGroupRefusal: 'nowhere',
     command: (program) => [local('python/.venv/bin/python'), local('python/loopback.py'), local(`python/${program}.py`)],
   },
   {
-    name: 'node', takesList: false, liteSimple: false, liteOffsets: true, suspends: true, countsRetries: true, heedsEviction: false,
-    listsOverTLS: true, tellsRouteRefusal: 'error', tellsGroupRefusal: 'error',
-    command: (program) => [process.execPath, local(`${program}.js`)],
+    ...JAVA, ...BEGINS_ONCE, name: 'node', liteSimple: false, heedsEviction: false, takesList: false, tellsGroupRefusal: 'error',
+    command: (program) => [process.execPath, '--require', local('loopback.js'), local(`${program}.js`)],
   },
 ];
 
+/** @type {Language} */
+const RUST = {
+  ...JAVA, ...OLDER_PROTOCOL, name: 'rust', push: false, changes: false, recalls: false, decidesAgain: false, takesList: false, listsOverTLS: false,
+  // Its HTTP/2 library also fails the next call on a connection that is being closed in good order.
+  resends: false, checksResume: 'never', mayFail: { kill: [...NEVER_REPEATED, 'send', 'begin'], restart: [...NEVER_REPEATED, 'send', 'begin'] },
+  command: () => [local('rust/target/debug/driver')],
+};
+
+/** @type {Language} */
+const GO = { ...JAVA, name: 'go', fullDriver: false, lite: false, checksResume: 'late', command: () => [local('go/target/driver')] };
+
+/** @type {Language[]} */
+const EVERY_CLIENT = [
+  ...LANGUAGES,
+  {
+    ...JAVA, ...OLDER_PROTOCOL, ...oldJavaIsFrom('5.0.8') ? {} : BEGINS_ONCE,
+    name: javaName(versions.oldJava), recalls: oldJavaIsFrom('5.0.8'), plaintext: oldJavaIsFrom('5.0.5'),
+    command: java(versions.oldJava),
+  },
+  {
+    ...JAVA, ...OLDER_PROTOCOL, ...BEGINS_ONCE, name: 'spring', recalls: false, plaintext: false, severalKeys: false, exactDue: false,
+    addsProperties: ['rocketmq_KEYS', 'contentType', 'id', 'timestamp'], tellsSendRefusal: 'log',
+    command: spring,
+  },
+  RUST,
+  GO,
+];
+
+const chosen = process.env.CLIENTS?.split(',') ?? EVERY_CLIENT.map(({ name }) => name);
+
+/** Those that play the features and the outages. */
+const CLIENTS = chosen.map((name) => {
+  const client = EVERY_CLIENT.find((language) => language.name === name);
+  if (!client) throw new Error(`CLIENTS names ${name}, which is none of ${EVERY_CLIENT.map((language) => language.name).join(', ')}`);
+  return client;
+});
+
 /**
- * Two more, whose drivers have only a push consumer.
+ * Two more, for what their push consumers do differently.
  * @type {Pick<Language, 'name' | 'command'>[]}
  */
 const PUSH_ONLY = [
-  { name: 'go', command: () => [local('go/target/driver')] },
-  { name: 'java508', command: java('java-5.0') },
+  GO,
+  { name: javaName(versions.forgetfulJava), command: java(versions.forgetfulJava) },
 ];
 
-module.exports = { LANGUAGES, PUSH_ONLY };
+module.exports = { CLIENTS, LANGUAGES, PUSH_ONLY };

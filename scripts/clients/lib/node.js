@@ -34,8 +34,10 @@ class Node {
    * @param {string} name
    * @param {string[]} flags
    * @param {string[]} addresses for clients, peers and HTTP
+   * @param {string[]} launcher a command that becomes the one after it
    */
-  constructor(folder, name, flags, [address, peerAddress, httpAddress]) {
+  constructor(folder, name, flags, [address, peerAddress, httpAddress], launcher = []) {
+    this.launcher = launcher;
     this.name = name;
     this.address = address;
     this.httpAddress = httpAddress;
@@ -48,7 +50,8 @@ class Node {
   /** Starts the process, and waits until its ports are open. */
   async start() {
     const log = fs.openSync(this.log, 'a');
-    const child = spawn(FERRY, this.command, { stdio: ['ignore', log, log] });
+    const [program, ...args] = [...this.launcher, FERRY, ...this.command];
+    const child = spawn(program, args, { stdio: ['ignore', log, log] });
     fs.closeSync(log);
     this.#child = child;
     running.add(child);

@@ -57,6 +57,18 @@ class Scene {
   }
 }
 
+/** A scene that leaves its topic to be made on first use, and its group too unless that has settings. */
+class DefaultScene extends Scene {
+  /**
+   * @param {string} _type
+   * @param {string[]} flags
+   */
+  async create(_type, ...flags) {
+    if (flags.length > 0) await this.cluster.ferry('group', 'create', this.name, ...flags);
+    return this.open('producer', { handler: () => 'unknown' });
+  }
+}
+
 /** @param {{ body: string }[]} messages */
 function bodies(messages) {
   return messages.map(({ body }) => body);
@@ -70,4 +82,4 @@ function attempts(messages) {
   return messages.map(({ body, attempt }) => `${body}#${attempt}`);
 }
 
-module.exports = { Scene, attempts, bodies };
+module.exports = { DefaultScene, Scene, attempts, bodies };

@@ -1,36 +1,68 @@
 // The examples in the documentation are these programs, and they run.
 const assert = require('node:assert/strict');
-const { execFile } = require('node:child_process');
+const { execFile, spawn } = require('node:child_process');
+const { once } = require('node:events');
 const fs = require('node:fs');
 const path = require('node:path');
 const { after, before, describe, test } = require('node:test');
 const { promisify } = require('node:util');
 
 const { Cluster } = require('../lib/cluster');
-const { LANGUAGES } = require('../lib/languages');
-const { PATIENCE_MS } = require('../lib/wait');
+const { CLIENTS } = require('../lib/languages');
+const { PATIENCE_MS, until } = require('../lib/wait');
 
-const SOURCES = { java: 'java/Example.java', python: 'python/example.py', node: 'example.js' };
+const PRINTED = 'order 42 is unpaid\n';
+/** The files under each heading of the page, by the language of their listing. */
+const LISTINGS = {
+  Java: { java: 'java/Example.java' },
+  Python: { python: 'python/example.py' },
+  Node: { js: 'example.js' },
+};
+
 const read = (file) => fs.readFileSync(path.join(__dirname, '..', file), 'utf8');
+const listingsOf = (text) => [...text.matchAll(/^```(\w+)\n(.*?)^```$/gms)].map(([, tag, listing]) => [tag, listing]);
 
 describe('examples', () => {
   const cluster = new Cluster();
-  before(() => cluster.grow(3));
+  const backlog = async () => (await cluster.describe('group', 'billing')).backlog;
+  let options;
+
+  before(async () => {
+    await cluster.grow(3);
+    options = { env: { ...process.env, HOME: cluster.folder, FERRY_SERVER: (await cluster.follower()).address }, timeout: PATIENCE_MS };
+  });
   after(() => cluster.stop());
 
-  for (const { name, command } of LANGUAGES) {
-    test(`${name}: the page shows the program whole`, () => {
-      const blocks = [...read('../../docs/from-rocketmq.md').matchAll(/^```(\w+)\n(.*?)^```$/gms)];
-      const shown = blocks.filter(([, tag]) => tag === (name === 'node' ? 'js' : name)).map(([, , text]) => text);
-      assert.deepEqual(shown, [read(SOURCES[name])]);
+  for (const [heading, files] of Object.entries(LISTINGS)) {
+    test(`${heading}: the page shows the program whole`, () => {
+      const section = read('../../docs/from-rocketmq.md').split(/^#+ /m).find((text) => text.startsWith(`${heading}\n`));
+      assert.deepEqual(listingsOf(section), Object.entries(files).map(([tag, file]) => [tag, read(file)]));
     });
+  }
 
+  for (const { name, command } of CLIENTS.filter((client) => /^(java|python|node)/.test(client.name))) {
     test(`${name}: it runs, and exits`, async () => {
       const [program, ...args] = command('example', cluster.folder);
-      const env = { ...process.env, HOME: cluster.folder, FERRY_SERVER: (await cluster.follower()).address };
-      const { stdout } = await promisify(execFile)(program, args, { env, timeout: PATIENCE_MS });
-      assert.equal(stdout, 'order 42 is unpaid\n');
-      assert.equal((await cluster.describe('group', 'billing')).backlog, 0);
+      const { stdout } = await promisify(execFile)(program, args, options);
+      assert.equal(stdout, PRINTED);
+      assert.equal(await backlog(), 0);
+    });
+  }
+
+  // This goes last, since the poll of a killed listener could take another's message.
+  for (const { command } of CLIENTS.filter(({ name }) => name === 'spring')) {
+    test('spring: it runs, and goes on listening', async (t) => {
+      const [program, ...args] = command('example', cluster.folder);
+      const application = spawn(program, args, { ...options, killSignal: 'SIGKILL' });
+      const exited = once(application, 'close');
+      t.after(() => application.kill('SIGKILL') && exited);
+      let stdout = '', stderr = '';
+      application.stdout.on('data', (text) => (stdout += text));
+      application.stderr.on('data', (text) => (stderr += text));
+      await until('its output', () => stdout.endsWith('\n') || application.exitCode !== null);
+      assert.equal(stdout, PRINTED, stderr);
+      await until('its ack', async () => (await backlog()) === 0, 500);
+      assert.equal(application.exitCode, null);
     });
   }
 });

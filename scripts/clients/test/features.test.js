@@ -1,4 +1,5 @@
-// Every feature, with each client's default TLS setting and no credentials.
+// Every feature, on topics that are made on first use, with each client's default TLS setting and no credentials.
 const { Cluster } = require('../lib/cluster');
+const { DefaultScene } = require('../lib/scene');
 
-require('./suites/features')(new Cluster());
+require('./suites/features')(new Cluster(), DefaultScene);

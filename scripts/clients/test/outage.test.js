@@ -1,6 +1,4 @@
-// Clients that were given one node outlive it, and each of the others.
-const { Cluster } = require('../lib/cluster');
-const { LANGUAGES } = require('../lib/languages');
+// Clients outlive each node, on their default TLS setting.
+const { DeployedCluster } = require('../lib/deployed');
 
-const cluster = new Cluster();
-require('./suites/outage')(cluster, LANGUAGES.map((language) => ({ language, title: 'given one node', accessPoint: () => cluster.nodes[0].address })));
+require('./suites/outage')(new DeployedCluster(), { oneNode: ['java', 'python', 'node'] });

@@ -15,6 +15,8 @@ async function send(producer, ...texts) {
 }
 
 module.exports = (scenario, language) => {
+  if (!language.lite) return;
+
   scenario('a lite push consumer gets what it subscribes to, in order, and resumes', async (scene) => {
     const producer = await scene.create('lite');
     await send(producer, 'a1', 'x1', 'a2', 'b1');

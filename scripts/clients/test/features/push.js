@@ -9,6 +9,8 @@ const gaps = (calls) => calls.slice(1).map(({ at }, i) => at - calls[i].at);
 const origins = (letters) => letters.map((letter) => [letter.message_id, letter.origin_topic, letter.origin_offset]);
 
 module.exports = (scenario, language) => {
+  if (!language.push) return;
+
   scenario('a push consumer\'s failures follow the back-off, and end as a dead letter', async (scene) => {
     // Longer than any delay that a client, or the default schedule, would choose.
     const producer = await scene.create('normal', '--max-attempts', '3', '--backoff', '2s,6s');

@@ -4,6 +4,8 @@ const assert = require('node:assert/strict');
 const { bodies } = require('../../lib/scene');
 const { until } = require('../../lib/wait');
 
+// Rust shows a code by its name.
+
 /** Some clients are refused as they start, and some at their first call. */
 const send = async (scene, options) => (await scene.open('producer', { hasty: true, ...options })).send('refused');
 const receive = async (scene, options) => (await scene.open('simple', { hasty: true, ...options })).receive();
@@ -25,9 +27,9 @@ module.exports = (scenario, language) => {
   scenario('a wrong secret, no credentials and plaintext are each refused by name', async (scene) => {
     await (await scene.create('normal')).send('allowed');
     await Promise.all([
-      [{ secret: 'not the secret' }, /40100.*secret is wrong/],
-      [{ accessKey: undefined }, /40100.*no credential/],
-      [{ tls: false }, /40100.*only over TLS/],
+      [{ secret: 'not the secret' }, /(40100|UNAUTHORIZED).*secret is wrong/],
+      [{ accessKey: undefined }, /(40100|UNAUTHORIZED).*no credential/],
+      ...language.plaintext ? [[{ tls: false }, /(40100|UNAUTHORIZED).*only over TLS/]] : [],
     ].flatMap(([options, reason]) => [send, receive].map((use) => expectRefusal(scene, use(scene, options), reason, language.tellsRouteRefusal))));
     await expectUntouched(scene);
   });
@@ -39,23 +41,25 @@ module.exports = (scenario, language) => {
       cluster.userWho('admin', 'elsewhere'), cluster.userWho('send', name), cluster.userWho('consume', name, '--group', 'another'),
     ]);
     await Promise.all([
-      ...[send, receive].map((use) => expectRefusal(scene, use(scene, stranger), /40300.*no grant on topic/, language.tellsRouteRefusal)),
-      assert.rejects(send(scene, reader), /40300.*no send grant/),
-      assert.rejects(receive(scene, sender), /40300.*no consume grant/),
-      assert.rejects(receive(scene, reader), /40300.*no consume grant/),
+      ...[send, receive].map((use) => expectRefusal(scene, use(scene, stranger), /(40300|FORBIDDEN).*no grant on topic/, language.tellsRouteRefusal)),
+      expectRefusal(scene, send(scene, reader), /(40300|FORBIDDEN).*no send grant/, language.tellsSendRefusal),
+      assert.rejects(receive(scene, sender), /(40300|FORBIDDEN).*no consume grant/),
+      assert.rejects(receive(scene, reader), /(40300|FORBIDDEN).*no consume grant/),
     ]);
     await expectUntouched(scene);
   });
 
-  scenario('a push consumer with no grant on its group does not start', async (scene) => {
-    await (await scene.create('normal')).send('allowed');
-    const reader = await scene.cluster.userWho('consume', scene.name, '--group', 'another');
-    const reason = new RegExp(`no consume grant on group .?"${scene.name}.?"`);
-    // Java waits out its time-out three times.
-    const timeout = language.name === 'java' ? { timeout: 5000 } : {};
-    await expectRefusal(scene, scene.open('push', { ...reader, ...timeout }), reason, language.tellsGroupRefusal);
-    await expectUntouched(scene);
-  });
+  if (language.push) {
+    scenario('a push consumer with no grant on its group does not start', async (scene) => {
+      await (await scene.create('normal')).send('allowed');
+      const reader = await scene.cluster.userWho('consume', scene.name, '--group', 'another');
+      const reason = new RegExp(`no consume grant on group .?"${scene.name}.?"`);
+      // Java waits out its time-out three times.
+      const timeout = language.tellsGroupRefusal === 'log' ? { timeout: 5000 } : {};
+      await expectRefusal(scene, scene.open('push', { ...reader, ...timeout }), reason, language.tellsGroupRefusal);
+      await expectUntouched(scene);
+    });
+  }
 
   scenario('a running producer outlasts a new secret for its grace, and not the loss of its grant', async (scene) => {
     await scene.create('normal');
@@ -64,7 +68,7 @@ module.exports = (scenario, language) => {
     await scene.cluster.ferry('user', 'rotate', user.accessKey, '--grace', '1h');
     await producer.send('allowed');
     await scene.cluster.ferry('user', 'revoke', user.accessKey, 'send', scene.name);
-    await assert.rejects(producer.send('refused'), /40300.*no send grant/);
+    await expectRefusal(scene, producer.send('refused'), /(40300|FORBIDDEN).*no send grant/, language.tellsSendRefusal);
     await expectUntouched(scene);
   });
 };

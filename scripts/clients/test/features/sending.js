@@ -3,25 +3,29 @@ const assert = require('node:assert/strict');
 
 const { attempts, bodies } = require('../../lib/scene');
 
-module.exports = (scenario) => {
+module.exports = (scenario, language) => {
   scenario('a normal message keeps its fields, and returns until it is acked', async (scene) => {
     const producer = await scene.create('normal');
-    const sent = { tag: 'paid', keys: ['order-42', '订单'], properties: { region: 'Zürich', retries: '0' } };
+    const sent = { tag: 'paid', keys: language.severalKeys ? ['order-42', '订单'] : ['订单'], properties: { region: 'Zürich', retries: '0' } };
     const receipt = await producer.send('naïve 消息', sent);
     const consumer = await scene.open('simple');
 
-    const [first] = await consumer.take(1);
+    let hidden = Date.now();
+    const [first] = await consumer.take(1, language.changes ? undefined : 2000);
     const { id, topic, body, tag, keys, properties } = first;
+    for (const name of language.addsProperties) delete properties[name];
     assert.deepEqual(
       { id, topic, body, tag, keys: keys.sort(), properties },
       { id: receipt.id, topic: scene.name, body: 'naïve 消息', ...sent },
     );
-    assert.deepEqual(await consumer.receive(), []);
-    const changed = Date.now();
-    await consumer.change(first, 2000);
+    if (language.changes) {
+      assert.deepEqual(await consumer.receive(), []);
+      hidden = Date.now();
+      await consumer.change(first, 2000);
+    }
     const [second] = await consumer.take(1);
     assert.deepEqual([first.attempt, second.attempt], [1, 2]);
-    assert.ok(second.at - changed >= 2000, `back after ${second.at - changed} ms`);
+    assert.ok(second.at - hidden >= 2000, `back after ${second.at - hidden} ms`);
     await consumer.ack(second);
     await scene.drained();
   });
@@ -43,35 +47,58 @@ module.exports = (scenario) => {
     assert.deepEqual(await consumer.receive(), []);
   });
 
-  scenario('a delayed message is not early, and a recalled one is gone', async (scene) => {
+  scenario(`a delayed message is not early${language.recalls ? ', and a recalled one is gone' : ''}`, async (scene) => {
     const producer = await scene.create('delay');
     const consumer = await scene.open('simple');
-    // Python sends whole seconds.
+    // Python and Rust send whole seconds.
     const inSeconds = (seconds) => (Math.ceil(Date.now() / 1000) + seconds) * 1000;
-    const recalled = await producer.send('recalled', { due: inSeconds(3600) });
-    assert.equal((await scene.cluster.describe('topic', scene.name)).timers_pending, 1);
-    assert.equal(await producer.recall(recalled.handle), recalled.id);
+    if (language.recalls) {
+      const recalled = await producer.send('recalled', { due: inSeconds(3600) });
+      assert.equal((await scene.cluster.describe('topic', scene.name)).timers_pending, 1);
+      assert.equal(await producer.recall(recalled.handle), recalled.id);
+    }
 
     const due = inSeconds(3);
     const kept = await producer.send('kept', { due });
     const [message] = await consumer.take(1);
-    assert.deepEqual([message.body, message.due], ['kept', due]);
-    assert.ok(message.at >= due, `${due - message.at} ms early`);
-    await assert.rejects(producer.recall(kept.handle), /40400/);
+    assert.equal(message.body, 'kept');
+    assert.ok(language.exactDue ? message.due === due : message.due >= due, `due at ${message.due}, and not ${due}`);
+    assert.ok(message.at >= message.due, `${message.due - message.at} ms early`);
+    if (language.recalls) await assert.rejects(producer.recall(kept.handle), /40400/);
     const { timers_pending: pending, next_offset: fired } = await scene.cluster.describe('topic', scene.name);
     assert.deepEqual({ pending, fired }, { pending: 0, fired: 1 });
   });
 
-  scenario('the highest priority comes first, in send order within a level', async (scene) => {
-    const producer = await scene.create('priority');
-    for (const body of ['0a', '5a', '9a', '5b', '0b', '9b', '1a']) await producer.send(body, { priority: Number(body[0]) });
-    await producer.send('9c', { priority: 10 });
-    const messages = await (await scene.open('simple')).take(8);
-    assert.deepEqual(bodies(messages), ['9a', '9b', '9c', '5a', '5b', '1a', '0a', '0b']);
-    assert.deepEqual(messages.map(({ priority }) => priority), [9, 9, 10, 5, 5, 1, 0, 0]);
+  if (language.priority) {
+    scenario('the highest priority comes first, in send order within a level', async (scene) => {
+      const producer = await scene.create('priority');
+      for (const body of ['0a', '5a', '9a', '5b', '0b', '9b', '1a']) await producer.send(body, { priority: Number(body[0]) });
+      await producer.send('9c', { priority: 10 });
+      const messages = await (await scene.open('simple')).take(8);
+      assert.deepEqual(bodies(messages), ['9a', '9b', '9c', '5a', '5b', '1a', '0a', '0b']);
+      assert.deepEqual(messages.map(({ priority }) => priority), [9, 9, 10, 5, 5, 1, 0, 0]);
+    });
+  }
+
+  if (language.name === 'rust') {
+    scenario('an empty body is refused with a code that the client knows, as any other makes it panic', async (scene) => {
+      await assert.rejects((await scene.create('normal')).send(''), /BAD_REQUEST.*body/);
+    });
+  }
+
+  scenario('a simple consumer gets the dead letters of another', async (scene) => {
+    const { id } = await (await scene.create('normal', '--max-attempts', '1')).send('bad');
+    assert.deepEqual(await scene.cluster.ferry('dlq', 'list', scene.name), []);
+    await (await scene.open('simple')).take(1, 1000);
+    await scene.deadLetters();
+    const undertaker = await scene.open('simple', { topic: `%DLQ%${scene.name}`, group: `${scene.name}-undertaker` });
+    const [dead] = await undertaker.take(1);
+    assert.deepEqual([dead.id, dead.body], [id, 'bad']);
+    await undertaker.ack(dead);
+    await scene.drained(`${scene.name}-undertaker`);
   });
 
-  scenario('tag and SQL filters pick for simple and push consumers', async (scene) => {
+  scenario('tag and SQL filters pick for each kind of consumer', async (scene) => {
     const producer = await scene.create('normal');
     await producer.send('red 5', { tag: 'red', properties: { size: '5' } });
     await producer.send('green 20', { tag: 'green', properties: { size: '20' } });
@@ -88,6 +115,7 @@ module.exports = (scenario) => {
       const simple = await scene.open('simple', { ...filter, group: `${scene.name}-simple-${i}` });
       assert.deepEqual(bodies(await simple.take(wanted.length)).sort(), wanted);
       assert.deepEqual(await simple.receive(), []);
+      if (!language.push) return;
 
       const group = `${scene.name}-push-${i}`;
       const push = await scene.open('push', { ...filter, group });
@@ -95,6 +123,6 @@ module.exports = (scenario) => {
       await scene.drained(group);
       assert.deepEqual(attempts(push.seen).sort(), wanted.map((body) => `${body}#1`));
     }));
-    await assert.rejects((await scene.open('simple', { sql: 'size >' })).receive(), /40010/);
+    await assert.rejects((await scene.open('simple', { sql: 'size >' })).receive(), /40010|ILLEGAL_FILTER_EXPRESSION/);
   });
 };

@@ -9,7 +9,7 @@ async function undecided(scene) {
   return (await scene.cluster.ferry('txn', 'list')).filter(({ topic }) => topic === scene.name).map(({ message_id: id }) => id);
 }
 
-module.exports = (scenario) => {
+module.exports = (scenario, language) => {
   scenario('a commit shows a message, a rollback drops it, and the first decision stands', async (scene) => {
     const producer = await scene.create('transaction');
     const consumer = await scene.open('simple');
@@ -19,9 +19,11 @@ module.exports = (scenario) => {
 
     await dropped.rollback();
     await kept.commit();
-    await kept.commit();
-    await assert.rejects(dropped.commit(), /rolled back/);
-    await assert.rejects(kept.rollback(), /committed/);
+    if (language.decidesAgain) {
+      await kept.commit();
+      await assert.rejects(dropped.commit(), /rolled back/);
+      await assert.rejects(kept.rollback(), /committed/);
+    }
     const [message] = await consumer.take(1);
     assert.deepEqual([message.id, message.body], [kept.id, 'kept']);
     assert.deepEqual(await consumer.receive(), []);

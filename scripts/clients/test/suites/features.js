@@ -1,22 +1,22 @@
-// Every message type and consumer type, in each language, through a follower of
+// Every message type and consumer type that each client has, through a follower of
 // three nodes. The tests mostly wait, so all run at once.
 const { after, before, describe, test } = require('node:test');
 
 const { Driver } = require('../../lib/driver');
-const { LANGUAGES } = require('../../lib/languages');
-const { Scene } = require('../../lib/scene');
+const { CLIENTS } = require('../../lib/languages');
 
+const PLAYERS = CLIENTS.filter(({ fullDriver }) => fullDriver);
 const FEATURES = ['sending', 'push', 'transactions', 'lite'];
-// Some 150 clients start together, which a small machine cannot do in the default 3 s.
+// Some 250 clients start together, which a small machine cannot do in the default 3 s.
 const TIMEOUT_MS = 60_000;
 
-/** More names further files of ../features. */
-module.exports = (cluster, ...more) => describe('features', { concurrency: true }, () => {
+/** Scene is the class that makes each test's topic, and more names further files of ../features. */
+module.exports = (cluster, Scene, ...more) => describe('features', { concurrency: true }, () => {
   const drivers = new Map();
   let endpoints;
 
   before(async () => {
-    for (const language of LANGUAGES) drivers.set(language, new Driver(language, cluster.folder));
+    for (const language of PLAYERS) drivers.set(language, new Driver(language, cluster.folder));
     await cluster.grow(3);
     await cluster.ferry('cluster', 'set', 'txn-check-after=2s', 'txn-check-every=3s');
     endpoints = (await cluster.follower()).address;
@@ -26,7 +26,7 @@ module.exports = (cluster, ...more) => describe('features', { concurrency: true 
     await cluster.verify().finally(() => cluster.stop());
   });
 
-  for (const language of LANGUAGES) {
+  for (const language of PLAYERS) {
     const scenario = (title, play) => test(`${language.name}: ${title}`, (t) =>
       play(new Scene(cluster, drivers.get(language), { endpoints, timeout: TIMEOUT_MS }), t));
     for (const feature of [...FEATURES, ...more]) require(`../features/${feature}`)(scenario, language);

@@ -1,15 +1,21 @@
-<!-- An older client, which polls with a new attempt id after a broken connection. -->
+<!-- Maven only fetches the jars. The scripts call javac. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>ferry</groupId>
-  <artifactId>older-client-tests</artifactId>
+  <artifactId>spring-tests</artifactId>
   <version>0</version>
 
+  <properties>
+    <!-- install.sh sets this, from lib/versions.js. -->
+    <client.version>2.3.1</client.version>
+  </properties>
+
   <dependencies>
+    <!-- This brings Spring Boot and the Java client, at the versions that it was made for. -->
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
-      <artifactId>rocketmq-client-java</artifactId>
-      <version>5.0.8</version>
+      <artifactId>rocketmq-v5-client-spring-boot-starter</artifactId>
+      <version>${client.version}</version>
     </dependency>
     <dependency>
       <groupId>com.google.code.gson</groupId>

@@ -1,0 +1,51 @@
+// What is done to a cluster of three nodes, one node at a time.
+const { until } = require('../../lib/wait');
+
+class Faults {
+  /** Its kind is kill or restart. */
+  latest;
+  /** When a leader was last killed. */
+  leaderKilledAt;
+  #down;
+  #cluster;
+
+  constructor(cluster) {
+    this.#cluster = cluster;
+  }
+
+  /** kill -9 of a node, once it has the role. It stays down until the next fault. */
+  async kill(node, role) {
+    await this.revive();
+    const heir = role === 'leader' ? node : this.#cluster.nodes.find((other) => other !== node);
+    await until(`${node.name} to be a ${role}`, async () => {
+      if (((await this.#cluster.leader()) === node) === (role === 'leader')) return true;
+      await this.#cluster.ferry('cluster', 'transfer', heir.name);
+      return false;
+    });
+    this.latest = { kind: 'kill', title: `kill -9 of ${node.name}, a ${role}` };
+    await node.kill();
+    this.#down = node;
+    if (role === 'leader') this.leaderKilledAt = Date.now();
+  }
+
+  /** As docs/operating.md has it for an upgrade, with no pause of its own. */
+  async restartInTurn() {
+    await this.revive();
+    for (const node of this.#cluster.nodes) {
+      await this.#cluster.ferry('cluster', 'can-stop', node.name, '--wait', '90s');
+      this.latest = { kind: 'restart', title: `restart of ${node.name}` };
+      await node.stop();
+      await node.start();
+    }
+    await Promise.all(this.#cluster.nodes.map((node) => node.ready()));
+  }
+
+  async revive() {
+    const node = this.#down;
+    this.#down = undefined;
+    await node?.start();
+    await node?.ready();
+  }
+}
+
+module.exports = { Faults };
