@@ -74,7 +74,7 @@ async function takeLetters(name, group, letter, { closed, report }) {
     report(`${verb} ${count(taken)} so far. Closing this stops it.`);
   } while (page && !closed.aborted);
   const done = `${verb} ${plural(taken, 'dead letter')}`;
-  if (stranded > 0) throw new Error(`${done}, and left ${count(stranded)} in the queue: the topic is gone, or the group now reads only its lite topics`);
+  if (stranded > 0) throw new Error(`${done}, and left ${count(stranded)} in the queue: the topic or the broadcast client is gone, or the group now reads only its lite topics`);
   return page ? `${done}, and stopped before the end.` : `${done}.`;
 }
 
@@ -84,7 +84,8 @@ async function takeLetters(name, group, letter, { closed, report }) {
  */
 export const redriveButton = (group, letter) => button(letter ? 'Redrive' : 'Redrive all', () => ask({
   title: letter ? 'Redrive this dead letter?' : 'Redrive every dead letter?', verb: 'Redrive',
-  text: h('p', {}, letter ? ['Message ', code(letter.id)] : 'Each one', ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone.'),
+  text: h('p', {}, letter ? ['Message ', code(letter.id)] : 'Each one', ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone. ',
+    'In a broadcast group, only the client that failed it gets it.'),
 }, (consent) => takeLetters('RedriveDeadLetters', group, letter, consent)));
 
 /**
@@ -98,13 +99,14 @@ export const purgeButton = (group, letter) => button('Delete', () => ask({
 
 /**
  * @param {Ferry.Found} copy
- * @param {string} group
+ * @param {Ferry.Fate} fate
  */
-export const skipButton = ({ delivery: { topic, message }, topicOffset }, group) => button('Skip', () => ask({
+export const skipButton = ({ delivery: { topic, message }, topicOffset }, { group, clientId }) => button('Skip', () => ask({
   title: 'Skip this message?', verb: 'Skip', final: true,
-  text: h('p', {}, 'Message ', code(message.id), ' goes to the dead letters of ', code(group), ', and any that wait behind it go ahead of it.'),
+  text: h('p', {}, 'Message ', code(message.id), ' goes to the dead letters of ', code(group), clientId && [' for ', code(clientId), ' alone'],
+    ', and any that wait behind it go ahead of it.'),
 }, async () => {
-  await call('SkipMessage', { topic, group, topicOffset, messageId: message.id });
+  await call('SkipMessage', { topic, group, clientId, topicOffset, messageId: message.id });
   return `Moved ${message.id} to the dead letters of ${group}.`;
 }));
 

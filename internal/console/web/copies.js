@@ -1,7 +1,7 @@
 // A message is stored again when it is dead-lettered or redriven. This puts its copies back together.
 
 /**
- * @typedef {{ fate: Ferry.Fate, copy: Ferry.Found }} Standing A group's last word on a message.
+ * @typedef {{ fate: Ferry.Fate, copy: Ferry.Found }} Standing The last word on a message of a group, or of one client of a broadcast group.
  * @typedef {{ principal: Ferry.Found, standings: Standing[] }} Story
  */
 
@@ -32,6 +32,9 @@ function storyOf(copies) {
   const principal = copies.find(isOriginal) ?? copies.find((copy) => copy.redrivenTo) ?? copies[0];
   const redriven = copies.filter((copy) => copy.redrivenTo && copy.delivery.topic === principal.delivery.topic);
   // Of two for one group the later stays, so the newest copy comes last.
-  const latest = new Map([principal, ...redriven.reverse()].flatMap((copy) => copy.fates.map((fate) => [fate.group, { fate, copy }])));
-  return { principal, standings: [...latest.values()].sort((a, b) => (a.fate.group < b.fate.group ? -1 : 1)) };
+  const latest = new Map([principal, ...redriven.reverse()].flatMap((copy) => copy.fates.map((fate) => [readerOf(fate), { fate, copy }])));
+  return { principal, standings: [...latest.values()].sort((a, b) => (readerOf(a.fate) < readerOf(b.fate) ? -1 : 1)) };
 }
+
+/** @param {Ferry.Fate} fate */
+export const readerOf = ({ group, clientId }) => `${group} ${clientId}`;

@@ -44,7 +44,8 @@ export function explainMessage({ principal, standings }, topic) {
   }
   if (delivery.origin) {
     const group = delivery.topic.slice(DEAD_LETTERS.length);
-    const why = [link('dead-letters', group), ` gave up on it after ${plural(delivery.origin.attempts, 'attempt')}. It came from `, link('topics', delivery.origin.topic), '.'];
+    const why = [link('dead-letters', group), delivery.origin.clientId && [' (', code(delivery.origin.clientId), ')'],
+      ` gave up on it after ${plural(delivery.origin.attempts, 'attempt')}. It came from `, link('topics', delivery.origin.topic), '.'];
     return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: messageId, offset: principal.topicOffset }) };
   }
   // A due time before the send is the sender's doing, and no lateness of the timer's.
@@ -61,8 +62,10 @@ export function explainMessage({ principal, standings }, topic) {
  * @returns {{ tone: Tone, state: string }}
  */
 function headline(standings) {
-  const states = standings.map(({ fate }) => fate.state), all = plural(states.length, 'group');
-  const waiting = states.filter((state) => UNFINISHED.includes(state)).length, dead = states.filter((state) => state === 'GROUP_STATE_DEAD_LETTERED').length;
+  /** @param {(state: string) => boolean} has A broadcast group counts once, if any of its clients has the state. */
+  const groups = (has) => new Set(standings.filter(({ fate }) => has(fate.state)).map(({ fate }) => fate.group)).size;
+  const all = plural(groups(() => true), 'group');
+  const waiting = groups((state) => UNFINISHED.includes(state)), dead = groups((state) => state === 'GROUP_STATE_DEAD_LETTERED');
   if (waiting > 0) return { tone: 'warn', state: `Unfinished in ${waiting} of ${all}.` };
   return dead > 0 ? { tone: 'bad', state: `Dead-lettered in ${dead} of ${all}.` } : { tone: 'plain', state: 'In its topic.' };
 }
@@ -74,15 +77,16 @@ function headline(standings) {
  * @returns {Explanation}
  */
 export function explainFate({ fate, copy }, group) {
-  const { message, topic } = copy.delivery, until = at(fate.nextVisibleMs ?? 0), remedies = skipButton(copy, fate.group);
+  const { message, topic } = copy.delivery, until = at(fate.nextVisibleMs ?? 0), remedies = skipButton(copy, fate);
   const redriven = copy.redrivenTo && 'It was redriven. ';
   switch (fate.state) {
     case 'GROUP_STATE_READY':
-      return { tone: 'info', state: 'ready', remedies, why: [redriven, fate.attempt > 0 && 'Its last attempt ended with no ack. ', whyNotPolled(topic, group)] };
+      return { tone: 'info', state: 'ready', remedies, why: [redriven, fate.attempt > 0 && 'Its last attempt ended with no ack. ', fate.clientId ? 'It waits for this client to poll.' : whyNotPolled(topic, group)] };
     case 'GROUP_STATE_IN_FLIGHT':
       return {
         tone: 'warn', state: 'leased', remedies,
-        why: [redriven, fate.holder ? code(fate.holder) : 'A consumer', ` has it and has not acked. Nobody else gets it until the lease ends, at ${until}.`],
+        why: [redriven, fate.holder ? code(fate.holder) : 'A consumer', ' has it and has not acked. ',
+          `${fate.clientId ? 'It does not get it again' : 'Nobody else gets it'} until the lease ends, at ${until}.`],
       };
     case 'GROUP_STATE_BACKOFF':
       return { tone: 'warn', state: 'backing off', remedies, why: [redriven, `A consumer failed it or put it off. It is handed out again at ${until}.`] };
@@ -109,9 +113,11 @@ export function explainFate({ fate, copy }, group) {
     case 'GROUP_STATE_DEAD_LETTERED':
       return { tone: 'bad', state: 'dead-lettered', why: [redriven, 'It ran out of attempts or was skipped, and went to the ', link('dead-letters', fate.group, 'dead letters'), '.'] };
     case 'GROUP_STATE_FILTERED':
-      return { tone: 'plain', state: 'filtered', why: 'None of the group\'s filters matched it, so the group will not get it.' };
+      return { tone: 'plain', state: 'filtered', why: fate.clientId ? 'This client\'s filter did not match it.' : 'None of the group\'s filters matched it, so the group will not get it.' };
     case 'GROUP_STATE_SKIPPED':
-      return { tone: 'plain', state: 'passed over', why: 'The group started after it, or was reset past it.' };
+      return { tone: 'plain', state: 'passed over', why: `${fate.clientId ? 'This client connected' : 'The group started'} after it, or was reset past it.` };
+    case 'GROUP_STATE_NO_CLIENT':
+      return { tone: 'plain', state: 'no client', why: 'No client of this broadcast group reads the topic now, and a new one starts past it.' };
     default:
       return { tone: 'plain', state: word(fate.state, 'GROUP_STATE_'), why: 'This node is too old to explain that state. Upgrade it.' };
   }

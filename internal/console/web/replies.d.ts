@@ -22,10 +22,16 @@ declare namespace Ferry {
     config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean };
   }
 
+  interface BroadcastClient { clientId: string; user: string; connectedMs: number; silentMs: number; topics: Progress[] }
+
   interface Group {
     name: string; createdMs: number; backlog: number; inFlight: number; oldestAgeMs: number; deadLetters: number; finished: number;
     topics: Progress[]; clientIds: string[]; partlyHidden: boolean; fault?: Fault;
-    config: { maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean };
+    broadcastClientCount: number; broadcastClients: BroadcastClient[];
+    config: {
+      maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean;
+      broadcast?: boolean; broadcastTimeoutMs?: number;
+    };
   }
 
   /** The start of a body: text, or else bytes. Bytes and whole are in base64. */
@@ -38,10 +44,10 @@ declare namespace Ferry {
 
   interface Delivery {
     message: Message; topic: string; offset: number; storedMs: number; visibleMs: number;
-    origin?: { topic: string; attempts: number };
+    origin?: { topic: string; attempts: number; clientId: string };
   }
 
-  interface Fate { group: string; state: string; attempt: number; holder: string; nextVisibleMs?: number; blockedBy: string }
+  interface Fate { group: string; clientId: string; state: string; attempt: number; holder: string; nextVisibleMs?: number; blockedBy: string }
 
   interface Found {
     delivery: Delivery; fates: Fate[]; topicOffset?: number; redrivenTo: string; handle: string; twin: number;

@@ -69,6 +69,33 @@ test('a group shows what waits for each filter, and a topic who holds it past it
   await tab.settles(() => tab.value('Retention'), 'Forever');
 });
 
+test('a broadcast group shows each client, and a skip is for one of them', async (tab, admin) => {
+  await admin.call('CreateGroup', { name: 'caches', topics: ['prices'], config: { broadcast: true } });
+  await admin.send('prices', [{ id: 'unheard' }]);
+  await tab.visit('search?q=unheard');
+  await tab.shows('No client of this broadcast group reads the topic now');
+  await tab.visit('groups/caches');
+  await tab.shows('No client is connected');
+
+  for (const clientId of ['quick', 'slow', 'stuck']) await admin.take('prices', 'caches', 1, { clientId });
+  await admin.send('prices', [{ id: 'price' }, {}]);
+  await admin.consume('prices', 'caches', 9, { clientId: 'quick' });
+  await admin.take('prices', 'caches', 1, { clientId: 'stuck' });
+  const clients = () => tab.card('Clients').locator('tbody tr').evaluateAll((all) => all.map(({ children }) => [0, 3, 4].map((i) => children[i].textContent)));
+  await tab.settles(clients, [['slow', '2', '0'], ['stuck', '2', '1'], ['quick', '0', '0']]);
+  await tab.visit('groups');
+  await tab.shows('caches broadcast to 3 clients');
+
+  await tab.visit('search?q=price');
+  await tab.shows('Unfinished in 1 of 1 group');
+  assert.deepEqual(await tab.columns('Group', 'State'), [['caches quick', 'acked'], ['caches slow', 'ready'], ['caches stuck', 'leased']]);
+  await tab.main.getByRole('row', { name: /caches stuck/ }).getByRole('button', { name: 'Skip' }).click();
+  await tab.page.getByRole('dialog').getByRole('button', { name: 'Skip' }).click();
+  await tab.settles(() => tab.column('State'), ['acked', 'ready', 'dead-lettered']);
+  await tab.visit('dead-letters/caches');
+  assert.deepEqual(await tab.column('From'), ['prices, failed by stuck']);
+});
+
 test('a group that cannot be read in full says so', async (tab, admin) => {
   await admin.call('CreateGroup', { name: 'spoiled' });
   await tab.page.route('**/DescribeGroup', async (route) => {

@@ -3,7 +3,7 @@ import { call } from '../api.js';
 import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide, trend } from '../chart.js';
 import { h } from '../dom.js';
-import { MINUTE, count, duration, plural, sentence } from '../format.js';
+import { MINUTE, SECOND, count, duration, plural, sentence } from '../format.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, rate } from '../samples.js';
@@ -40,7 +40,9 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   title: 'All groups',
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
   rows: (groups) => table(groups, (group) => group.name, [
-    ['Name', (group) => [link('groups', group.name), group.partlyHidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
+    ['Name', (group) => [link('groups', group.name),
+      group.config.broadcast && [' ', badge('plain', `broadcast to ${plural(group.broadcastClientCount, 'client')}`)],
+      group.partlyHidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
     ['Backlog', (group) => trend(backlogs(group)), 'number'],
     ['Out/s', (group) => trend(departures(group)), 'number'],
     ['In flight', (group) => figure(group.inFlight), 'number'],
@@ -68,6 +70,26 @@ function filtersCard(topics) {
     footnote('A message waits for a consumer whose filter matches it. A filter is forgotten once the group has polled for an hour without it.'));
 }
 
+/**
+ * Has a row for each topic of each of a broadcast group's clients.
+ * @param {Ferry.Group} group
+ */
+function clientsCard({ broadcastClients, broadcastClientCount, config }) {
+  const shown = broadcastClients.slice(0, PAGE);
+  const rows = shown.flatMap((client) => (client.topics.length > 0 ? client.topics : [undefined]).map((progress) => ({ client, progress })));
+  return card('Clients', null,
+    rows.length === 0 ? empty('No client is connected', 'The group keeps no message for one that connects later.') : table(rows, ({ client, progress }) => `${progress?.topic} ${client.clientId}`, [
+      ['Client', ({ client }) => code(client.clientId), 'wide'],
+      ['Silent for', ({ client }) => (client.silentMs >= SECOND ? duration(client.silentMs) : h('span.muted', {}, '–')), 'number'],
+      ['Reads', ({ progress }) => progress && [link('topics', progress.topic), progress.filters.map(({ tags, sql }) => (tags || sql) && [' ', code(sql || tags)])]],
+      ['Unfinished', ({ progress }) => figure(progress?.backlog ?? 0), 'number'],
+      ['Leased', ({ progress }) => figure(progress?.inFlight ?? 0), 'number'],
+    ]),
+    footnote(`Each client gets every message, and loses its place once it has been silent for ${duration(config.broadcastTimeoutMs ?? 0)}. `,
+      'The group\'s backlog is that of the client that is furthest behind.',
+      broadcastClientCount > shown.length && ` These are the ${shown.length} of ${count(broadcastClientCount)} with the most left.`));
+}
+
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
@@ -75,7 +97,8 @@ export async function groupView(visit) {
   return { body: [
     group.fault && notice('bad', 'Part of this group cannot be read.', sentence(group.fault.message)),
     group.partlyHidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
-    group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.', 'The backlog waits until one polls.'),
+    group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.',
+      config.broadcast ? 'The backlog is that of silent clients, and goes with their places.' : 'The backlog waits until one polls.'),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.inFlight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
       chart('Backlog', [{ label: 'Backlog', samples: backlogs(group) }, { label: 'In flight', samples: gauge(`group ${name} in flight`, group.inFlight) }]),
@@ -86,7 +109,7 @@ export async function groupView(visit) {
         : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
     filtersCard(topics.slice(skip, skip + PAGE)),
-    clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
+    config.broadcast ? clientsCard(group) : clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
       clientIds.length > PAGE && footnote(`${PAGE} of ${count(clientIds.length)}. `, code('ferry group describe'), ' lists them all.')),
     card('Settings', null, facts({
       'Attempts': count(config.maxAttempts), 'Starts at': config.startLatest ? 'latest' : 'earliest', 'FIFO': config.fifo ? 'Yes' : 'No',

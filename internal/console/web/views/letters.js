@@ -5,7 +5,7 @@ import { excerpt } from '../body.js';
 import { GROUPS, catalogPage } from '../catalog.js';
 import { h } from '../dom.js';
 import { count, moment, relative } from '../format.js';
-import { PAGE, actions, card, empty, link, messageLink, pager, table } from '../parts.js';
+import { PAGE, actions, card, code, empty, link, messageLink, pager, table } from '../parts.js';
 import { wholeNumber } from '../route.js';
 
 /** @import { View } from '../loader.js' */
@@ -40,7 +40,7 @@ export async function letterView(visit) {
     && (await call('ListDeadLetters', { group, fromOffset: following, limit: 1 }, { signal })).deliveries.length > 0;
   const rows = table(deliveries, ({ offset }) => String(offset), [
     ['Message', ({ message, topic }) => messageLink(message.id, topic)],
-    ['From', ({ origin }) => origin && link('topics', origin.topic)],
+    ['From', ({ origin }) => origin && [link('topics', origin.topic), origin.clientId && [', failed by ', code(origin.clientId)]]],
     ['Attempts', ({ origin }) => count(origin?.attempts ?? 0), 'number'],
     ['Given up', ({ visibleMs }) => h('time', { title: moment(visibleMs) }, relative(visibleMs))],
     ['Body', ({ message }) => excerpt(message.body)],

@@ -1,7 +1,7 @@
 // Finding messages by id or key, and why each is where it is.
 import { Refusal, call, ifAvailable, refused } from '../api.js';
 import { bodyView } from '../body.js';
-import { storiesOf } from '../copies.js';
+import { readerOf, storiesOf } from '../copies.js';
 import { h, submitted } from '../dom.js';
 import { explainFate, explainMessage } from '../explain.js';
 import { count, plural, sentence } from '../format.js';
@@ -92,8 +92,8 @@ function storyCard(story, { topics, groups }, request) {
   return h('article.card', { key: `${delivery.storedMs} ${story.principal.twin} ${message.id}` },
     h('div.card-head', {}, h('h2', {}, code(message.id), h('span.muted', {}, ' in '), link('topics', delivery.topic)), actions(remedies)),
     notice(tone, state, why),
-    fates.length > 0 && table(fates, (fate) => fate.group, [
-      ['Group', (fate) => link('groups', fate.group)],
+    fates.length > 0 && table(fates, readerOf, [
+      ['Group', (fate) => [link('groups', fate.group), fate.clientId && [' ', code(fate.clientId)]]],
       ['State', (fate) => badge(fate.tone, fate.state)],
       ['Attempt', (fate) => (fate.attempt > 0 ? count(fate.attempt) : '–'), 'number'],
       ['Why', (fate) => fate.why, 'wide'],
