@@ -193,6 +193,15 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		expect: []string{"unfinished"},
 	},
 	{
+		name:  "broadcast-shares-a-place",
+		story: "Every poll of a broadcast group is served from the place of its first client, so one client's ack finishes a message for all.",
+		edits: []edit{
+			{"fsm/audience.go", "client, _ = clients.Get(clientID)", "_, client, _ = clients.Min()"},
+		},
+		workload: "broadcast", faults: "none", duration: 8 * time.Second,
+		expect: []string{"unfinished"},
+	},
+	{
 		name:  "no-dedup",
 		story: "A send that is repeated with the same message id is stored again.",
 		edits: []edit{

@@ -95,6 +95,11 @@ type Crash struct {
 	Held []Lease `json:"held"`
 }
 
+// Leave takes the caller out of a broadcast group.
+type Leave struct {
+	Group string `json:"group"`
+}
+
 // Redrive is answered by a []string, the ids that it took. With no IDs it asks for all.
 type Redrive struct {
 	IDs []string `json:"ids,omitempty"`

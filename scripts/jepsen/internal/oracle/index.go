@@ -25,6 +25,11 @@ type index struct {
 	crashes, redrives []*history.Op
 	// auditBegun is the audit's first poll of the topic that was answered.
 	auditBegun *history.Op
+	// listener is the client of a broadcast group whose history this is, and connected its
+	// first poll that was answered. The first listener's index has the whole history too.
+	listener  string
+	connected *history.Op
+	whole     *index
 }
 
 // message is all that the history says of one id.

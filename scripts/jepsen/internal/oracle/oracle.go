@@ -6,6 +6,7 @@
 package oracle
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -39,6 +40,8 @@ type Spec struct {
 	Retention time.Duration
 	// Redrives means that Group's dead letters are sent back to it.
 	Redrives bool
+	// Listeners are the clients that stay in Group to the end, if it is a broadcast group.
+	Listeners []string
 	// Outsiders are the clients that have no right to the topic.
 	Outsiders []string
 	Needs     Needs
@@ -74,6 +77,7 @@ var checks = []struct {
 	{"crash-blamed", crashBlamed},
 	{"suspect-alone", suspectAlone},
 	{"filter-mismatch", filterMismatch},
+	{"broadcast-old", broadcastOld},
 	{"redrive-once", redriveOnce},
 	{"retention-stalled", retentionStalled},
 	{"poll-order", pollOrder},
@@ -89,14 +93,16 @@ var checks = []struct {
 // All runs every check on the calls of the spec's workload. Ops are in the order
 // of invocation.
 func All(spec Spec, ops []history.Op) (anomalies []history.Anomaly) {
-	x := newIndex(spec, ops)
+	indexes := spec.indexes(ops)
 	for _, check := range checks {
 		count := 0
-		check.run(x, func(message string, evidence ...*history.Op) {
-			if count++; count <= shown {
-				anomalies = append(anomalies, history.Anomaly{Check: check.name, Message: spec.Workload + ": " + message, Evidence: tidy(evidence)})
-			}
-		})
+		for _, x := range indexes {
+			check.run(x, func(message string, evidence ...*history.Op) {
+				if count++; count <= shown {
+					anomalies = append(anomalies, history.Anomaly{Check: check.name, Message: cmp.Or(x.listener, spec.Workload) + ": " + message, Evidence: tidy(evidence)})
+				}
+			})
+		}
 		if count > shown {
 			anomalies[len(anomalies)-1].Message += fmt.Sprintf(" (and %d more like it)", count-shown)
 		}

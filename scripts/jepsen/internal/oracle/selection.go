@@ -9,7 +9,8 @@ import (
 
 // wanted reports whether some consumer of the working group selects a message.
 func (x *index) wanted(m *message) bool {
-	return len(x.Filters) == 0 || slices.ContainsFunc(x.Filters, func(filter call.Filter) bool { return filter.Matches(m.sent) })
+	selected := len(x.Filters) == 0 || slices.ContainsFunc(x.Filters, func(filter call.Filter) bool { return filter.Matches(m.sent) })
+	return selected && x.sentWhileConnected(m)
 }
 
 func filterMismatch(x *index, report report) {

@@ -40,6 +40,17 @@ func (c *Client) Redrive(ctx context.Context, group string, ids ...string) Resul
 	})
 }
 
+// Leave gives up this client's place in a broadcast group, if it has one.
+func (c *Client) Leave(ctx context.Context, group string) {
+	c.do(ctx, "leave", call.Leave{Group: group}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
+		_, err := apipb.NewAdminClient(node).LeaveGroup(ctx, &apipb.LeaveRequest{Group: group, ClientId: c.id})
+		if faultCode(err) == apipb.Code_NOT_FOUND {
+			return nil, nil
+		}
+		return nil, err
+	})
+}
+
 // Empty reports whether the broker counts nothing outstanding.
 func (c *Client) Empty(ctx context.Context, what call.Count) (empty bool) {
 	c.do(ctx, "count", what, func(ctx context.Context, node *grpc.ClientConn) (any, error) {

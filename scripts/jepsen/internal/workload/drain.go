@@ -25,8 +25,12 @@ func (b *base) Drain(ctx context.Context) error { return b.drain(ctx, b.actor("d
 // Each stage has half of the time left, so that one which is stuck still lets the
 // audit show what is missing.
 func (b *base) drain(ctx context.Context, a actor, own ...func(context.Context) error) error {
+	return b.drainBy(ctx, a, func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group, b.Filters...) }, own...)
+}
+
+// drainBy is drain with another way to finish the working group.
+func (b *base) drainBy(ctx context.Context, a actor, finish func(context.Context) error, own ...func(context.Context) error) error {
 	defer b.pool.Close()
-	finish := func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group, b.Filters...) }
 	var errs []error
 	for _, stage := range append(own, b.settle, finish, b.settle) {
 		stageCtx, cancel := halve(ctx)

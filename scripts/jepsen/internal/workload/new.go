@@ -6,7 +6,7 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash"}
+var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast"}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -37,6 +37,8 @@ func New(name string, env Env) (Workload, error) {
 		return newPush(env), nil
 	case "crash":
 		return newCrash(env), nil
+	case "broadcast":
+		return newBroadcast(env), nil
 	default:
 		return nil, fmt.Errorf("there is no workload %q; choose from %s", name, strings.Join(Names, ", "))
 	}
