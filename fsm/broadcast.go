@@ -4,9 +4,11 @@ import (
 	"cmp"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
+	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Each client of a broadcast group draws an id, and has cursors under it as a group
@@ -104,7 +106,10 @@ func (f *FSM) join(command *statepb.Join) error {
 		return err
 	}
 	if since := command.Since; added && since != nil && since.Clock <= f.root.Clock+1 {
-		client.Since = since
+		// One that comes back has had what followed its first route query.
+		if _, left := f.recent.Get(departedKey(client)); !left {
+			client.Since = since
+		}
 	}
 	client.Heartbeats = client.Heartbeats || command.Heartbeats
 	f.audience.put(client)
@@ -204,6 +209,7 @@ func (f *FSM) removeClient(client *broadcastClient) (unfinished uint64) {
 // dropClient removes a client that has gone, and tells the operator what it misses.
 func (f *FSM) dropClient(client *broadcastClient, why string) {
 	unfinished := f.removeClient(client)
+	f.recent.Put(departedKey(client), nil, f.root.Clock)
 	f.metrics.BroadcastDepartures.WithLabelValues(why).Inc()
 	f.metrics.BroadcastDropped.WithLabelValues(why).Add(float64(unfinished))
 	if why == leftBySilence {
@@ -211,6 +217,10 @@ func (f *FSM) dropClient(client *broadcastClient, why string) {
 			return []any{"group", f.catalog.groupsByID[client.GroupId].Name, "client", fault.Quote(client.ClientId), "unfinished", unfinished}
 		})
 	}
+}
+
+func departedKey(client *broadcastClient) store.Key {
+	return store.Key("B").Uint(client.GroupId, filter.Hash(client.ClientId))
 }
 
 // checkBroadcast refuses a change to a group, which may be nil, that contradicts

@@ -155,7 +155,7 @@ func (s *twins) announce() {
 	s.must(err)
 	client, isNew := s.arrive()
 	join := joinGroup("all", client)
-	if s.intN(2) == 0 { // Its join is late.
+	if !s.left[client] && s.intN(2) == 0 { // Its join is late.
 		s.advance(int64(s.intN(3)))
 		s.send()
 		join.GetJoin().Since = since

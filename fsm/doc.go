@@ -48,4 +48,5 @@
 //	X position            a decided transaction: 1 if committed, and its message id
 //	x topic message-id    the same if it was named by its message: its topic and position
 //	D group message-id    a dead letter that was redriven
+//	B group client-hash   a broadcast client that lost its place
 package fsm

@@ -108,7 +108,7 @@ type FSM struct {
 	lites        *lite.Registry
 	liteTopics   *lite.Topics
 	transactions *txn.Table
-	// recent has the latest decisions of transactions, and redrives.
+	// recent has the latest decisions of transactions, redrives and broadcast clients that left.
 	recent    *store.Recent
 	dedup     dedup.Table
 	memos     memos

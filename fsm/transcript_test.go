@@ -198,6 +198,9 @@ func adminCommand(a args) *statepb.Command {
 		command.Kind, command.Connected = &statepb.Command_UpdateGroup{UpdateGroup: group}, a.list("connected")
 	case "join":
 		command.Kind = &statepb.Command_Join{Join: &statepb.Join{Group: a.text("group"), ClientId: a.text("client"), User: a.text("user")}}
+		if since := a.stamp("since"); since != nil {
+			command.GetJoin().Since = &statepb.Moment{Clock: *since}
+		}
 	case "delete-group":
 		command.Kind = &statepb.Command_DeleteGroup{DeleteGroup: name}
 	case "pause", "resume":
