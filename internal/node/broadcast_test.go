@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -203,6 +204,14 @@ func TestABroadcastClientBelongsToItsUser(t *testing.T) {
 		if code := fault.CodeOf(grpcx.FaultIn(status.Convert(err))); code != apipb.Code_FORBIDDEN {
 			t.Errorf("another user's call got %v", err)
 		}
+	}
+	stream, err := service.ReceiveMessage(bob.context(c.Context()), &rmqpb.ReceiveMessageRequest{
+		Group: group, MessageQueue: &rmqpb.MessageQueue{Topic: &rmqpb.Resource{Name: "t"}},
+		BatchSize: 1, InvisibleDuration: durationpb.New(time.Hour), LongPollingTimeout: durationpb.New(0),
+	})
+	must(t, err)
+	if first, err := stream.Recv(); first.GetStatus().GetCode() != rmqpb.Code_FORBIDDEN {
+		t.Errorf("another user's poll got %v, %v", first, err)
 	}
 	_, err = service.NotifyClientTermination(bob.context(c.Context()), &rmqpb.NotifyClientTerminationRequest{Group: group})
 	must(t, err)

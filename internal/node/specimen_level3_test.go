@@ -23,6 +23,12 @@ func (s sampler) pollTag(tag string) []*apipb.Delivery {
 	})
 }
 
+func (s sampler) listen(client string) []*apipb.Delivery {
+	return s.n.Receive(&apipb.ReceiveRequest{
+		Topic: s.name("news"), Group: s.name("everyone"), ClientId: client, MaxMessages: 10, InvisibleMs: time.Hour.Milliseconds(),
+	})
+}
+
 func (s sampler) stored(topic string) uint64 {
 	described := s.n.Topic(s.name(topic))
 	return described.NextOffset - described.FirstOffset - described.Gaps
@@ -39,6 +45,13 @@ func (s sampler) makeLevelThree() {
 	s.send("tagged", "refunded", &apipb.Message{Tag: "refunded"})
 	s.send("tagged", "paid", &apipb.Message{Tag: "paid"})
 	s.n.Ack(s.name("pickers"), s.pollTag("paid")...)
+
+	s.n.CreateGroup(s.name("everyone"), &apipb.GroupConfig{Broadcast: new(true), BroadcastTimeoutMs: new(24 * time.Hour.Milliseconds())})
+	s.send("news", "old", &apipb.Message{})
+	s.listen("quick")
+	s.listen("slow")
+	s.send("news", "new", &apipb.Message{})
+	s.n.Ack(s.name("everyone"), s.listen("quick")...)
 
 	s.must(s.n.Admin().CreateTopic(ctx, &apipb.TopicRequest{Name: s.name("brief"), Config: &apipb.TopicConfig{RetentionMs: new(int64(1000))}}))
 	s.must(s.n.Admin().CreateGroup(ctx, &apipb.GroupRequest{
@@ -69,6 +82,9 @@ func (s sampler) checkLevelThree() {
 
 	s.want("what is left for one filter", nodetest.Bodies(s.pollTag("paid")), []string{})
 	s.want("what waits for the other", nodetest.Bodies(s.pollTag("refunded")), []string{"refunded"})
+
+	s.want("what a broadcast client has yet to get", nodetest.Bodies(s.listen("slow")), []string{"new"})
+	s.want("what one has that acked it", nodetest.Bodies(s.listen("quick")), []string{})
 
 	tied := s.n.Group(s.name("tied"))
 	s.want("max-hold", tied.Config.GetMaxHoldMs(), time.Hour.Milliseconds())

@@ -72,6 +72,9 @@ group delete @-gone --yes
 + group create @-tied --topic @ --max-hold 1h
 + group update @ --topic @-brief --max-hold 1h
 + group forget @-filters --topic @ --yes
++ group create @-all --broadcast
++ receive @ --group @-all --client one --wait 0s
++ receive @ --group @-all --wait 0s
 + topic create @-new
 + timer resume --all
 `
