@@ -7,6 +7,9 @@ const path = require('node:path');
 const { after, before, describe, test } = require('node:test');
 const { promisify } = require('node:util');
 
+// Before lib/cluster replaces it.
+const { HOME } = process.env;
+
 const { Cluster } = require('../lib/cluster');
 const { CLIENTS } = require('../lib/languages');
 const { PATIENCE_MS, until } = require('../lib/wait');
@@ -15,6 +18,7 @@ const PRINTED = 'order 42 is unpaid\n';
 /** The files under each heading of the page, by the language of their listing. */
 const LISTINGS = {
   Java: { java: 'java/Example.java' },
+  Spring: { properties: 'spring/example.properties', java: 'spring/Example.java' },
   Python: { python: 'python/example.py' },
   Node: { js: 'example.js' },
 };
@@ -48,6 +52,23 @@ describe('examples', () => {
       assert.equal(await backlog(), 0);
     });
   }
+
+  test('README: its lines install the client in an empty folder, and send', async () => {
+    const listings = listingsOf(read('../../README.md'));
+    const [, program] = listings.find(([tag]) => tag === 'js');
+    const [, lines] = listings.find(([tag, listing]) => tag === 'sh' && listing.includes('npm install'));
+    const cwd = fs.mkdtempSync(path.join(cluster.folder, 'readme-'));
+    // The address is all that changes.
+    assert.equal(program.split('127.0.0.1:8081').length, 2);
+    fs.writeFileSync(path.join(cwd, lines.match(/^node (\S+)$/m)[1]), program.replace('127.0.0.1:8081', options.env.FERRY_SERVER));
+    const npm = {
+      npm_config_userconfig: path.join(HOME, '.npmrc'), npm_config_cache: path.join(HOME, '.npm'),
+      npm_config_prefer_offline: 'true', npm_config_audit: 'false', npm_config_update_notifier: 'false',
+    };
+    await promisify(execFile)('sh', ['-ec', lines], { ...options, cwd, env: { ...npm, ...options.env } });
+    const received = await cluster.ferry('receive', 'orders', '--group', 'billing');
+    assert.deepEqual(received.map(({ body }) => `${body}\n`), [PRINTED]);
+  });
 
   // This goes last, since the poll of a killed listener could take another's message.
   for (const { command } of CLIENTS.filter(({ name }) => name === 'spring')) {
