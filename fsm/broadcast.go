@@ -201,7 +201,7 @@ func (f *FSM) removeClient(client *broadcastClient) (unfinished uint64) {
 		unfinished += cursor.Backlog()
 		f.changed(cursor.Topic, cursor.Group)
 	}
-	f.queues.DeleteCursors(client.Id)
+	f.queues.DeleteClient(client.Id)
 	f.audience.remove(client)
 	return unfinished
 }

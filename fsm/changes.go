@@ -8,6 +8,8 @@ type Change struct {
 	Client       string
 }
 
+const fewChanges = 128
+
 // Watch sets the function that is told of changes once they can be seen. It is
 // called with no lock held, and must not block.
 func (f *FSM) Watch(watcher func([]Change)) { f.watcher.Store(&watcher) }
@@ -22,7 +24,10 @@ func (f *FSM) unlockAndNotify() {
 	for change := range f.changes {
 		changes = append(changes, change)
 	}
-	clear(f.changes)
+	// A map never shrinks, and each later entry would pay to go through one that a burst had grown.
+	if clear(f.changes); len(changes) > fewChanges {
+		f.changes = make(map[Change]struct{})
+	}
 	f.mu.Unlock()
 	if watcher := f.watcher.Load(); watcher != nil && len(changes) > 0 {
 		(*watcher)(changes)

@@ -201,7 +201,7 @@ func (q *Queues) CreateCursorAt(group, topic, start uint64, lite bool) *Cursor {
 func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	x := q.indexes[topic]
 	for _, c := range x.cursors {
-		q.deleteCursor(c)
+		q.deleteCursor(c, q.keyed.DeletePrefix)
 	}
 	for group := range x.ties {
 		q.Untie(group, topic)
@@ -223,32 +223,35 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 
 // DeleteGroup drops a group's progress in every topic.
 func (q *Queues) DeleteGroup(group uint64) {
-	q.DeleteCursors(group)
+	for _, c := range q.groups[group] {
+		q.deleteCursor(c, q.keyed.DeletePrefix)
+	}
+	delete(q.groups, group)
 	for topic := range q.ties[group] {
 		q.Untie(group, topic)
 	}
 	q.SetStart(group, false)
 }
 
-// DeleteCursors is DeleteGroup for a broadcast client, which has nothing else.
-func (q *Queues) DeleteCursors(group uint64) {
-	for _, c := range q.groups[group] {
-		q.deleteCursor(c)
+// DeleteClient is DeleteGroup for a broadcast client, of which many come and go.
+func (q *Queues) DeleteClient(client uint64) {
+	for _, c := range q.groups[client] {
+		q.deleteCursor(c, q.keyed.ClearPrefix)
 	}
-	delete(q.groups, group)
+	delete(q.groups, client)
 }
 
 // ForgetCursor drops a group's progress in one topic, to which it may come back.
 func (q *Queues) ForgetCursor(c *Cursor) {
 	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
 	q.unflushed[c.index] = struct{}{}
-	q.deleteCursor(c)
+	q.deleteCursor(c, q.keyed.DeletePrefix)
 }
 
-func (q *Queues) deleteCursor(c *Cursor) {
+func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix store.Key)) {
 	c.countSuspect(-int(c.state.Suspects))
 	q.keyed.Delete(store.TableCursors.Key().Uint(c.Group, c.Topic))
-	q.keyed.DeletePrefix(c.prefix)
+	deleteRows(c.prefix)
 	delete(q.groups[c.Group], c.Topic)
 	delete(c.index.cursors, c.Group)
 	delete(q.changed, c)

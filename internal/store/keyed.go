@@ -235,6 +235,21 @@ func (k *Keyed) DeleteOnce(key Key) {
 // DeletePrefix removes every key that starts with prefix, in constant time.
 func (k *Keyed) DeletePrefix(prefix Key) { k.DeleteRange(prefix, prefix.End()) }
 
+// ClearPrefix is DeletePrefix for a caller that deletes small prefixes often. Each range
+// that is deleted slows every read until the next flush, so a few keys go one by one.
+func (k *Keyed) ClearPrefix(prefix Key) {
+	const fewKeys = 64
+	count := 0
+	k.Scan(prefix, prefix.End(), func(key Key, _ []byte) bool {
+		if count++; count > fewKeys {
+			k.DeletePrefix(prefix)
+			return false
+		}
+		k.Delete(key)
+		return true
+	})
+}
+
 // DeleteRange removes the keys from from up to, not with, to, in constant time.
 func (k *Keyed) DeleteRange(from, to Key) {
 	if bytes.Compare(from, to) < 0 && k.writable(len(from)+len(to)) {

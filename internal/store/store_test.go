@@ -46,6 +46,19 @@ func wantContent(t *testing.T, k *Keyed, want string) {
 	}
 }
 
+func TestClearPrefixTakesFewKeysOrMany(t *testing.T) {
+	for _, count := range []uint64{0, 3, 1000} {
+		k := openKeyed(t)
+		k.Set(key("a"), []byte("1"))
+		k.Set(key("c"), []byte("3"))
+		for i := range count {
+			k.Set(key("b").Uint(i), nil)
+		}
+		k.ClearPrefix(key("b"))
+		wantContent(t, k, "a=1 c=3 ")
+	}
+}
+
 func TestSaveAndViewHoldOneMoment(t *testing.T) {
 	k, saved := openKeyed(t), filepath.Join(t.TempDir(), "saved")
 	k.Set(key("a"), []byte("1"))
