@@ -38,7 +38,12 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 	if request.Push {
 		request.InvisibleMs = pushLease.Milliseconds()
 	}
-	if err := checkReceive(request); err != nil {
+	err := checkReceive(request)
+	if err == nil && b.fsm.ClusterLevel() < 3 {
+		// An older leader would propose it unread, and only the newer replicas would serve the poll.
+		err = filter.CheckLevel2(request.GetSqlFilter())
+	}
+	if err != nil {
 		return nil, err
 	}
 	end := time.Now().Add(min(time.Duration(request.WaitMs)*time.Millisecond, time.Until(lastMoment(ctx, pollMargin))))
@@ -138,12 +143,10 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 
 func (t *tenure) selectionOf(request *apipb.ReceiveRequest) (*statepb.Filter, error) {
 	selection, err := filter.Of(request)
-	if err != nil || selection == nil || t.fsm.ClusterLevel() >= 3 {
-		return selection, err
+	if selection != nil && t.fsm.ClusterLevel() < 3 {
+		selection.Tags = ""
 	}
-	selection.Tags = ""
-	// Every replica parses it, and an older one would refuse the poll that the others serve.
-	return selection, filter.CheckLevel2(selection.Sql)
+	return selection, err
 }
 
 // Tie has a group hold a topic's messages, and remember a filter, from before the

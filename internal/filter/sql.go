@@ -45,8 +45,11 @@ const (
 
 // CheckLevel2 refuses a condition that a node of feature level 2 cannot parse. Empty means none.
 func CheckLevel2(expression string) error {
+	if expression == "" {
+		return nil
+	}
 	if parsed, err := ParseSQL(expression); err != nil || !parsed.level3 {
-		return nil //nolint:nilerr // Every level refuses that one alike.
+		return err
 	}
 	return fault.New(apipb.Code_ILLEGAL_FILTER,
 		"SQL filter %s has over %d bytes or %d levels, or a form that an older node lacks, so it works only once every node is upgraded; see `ferry cluster status`",

@@ -42,6 +42,7 @@ func TestRollingUpgrade(t *testing.T) {
 		r.elect(leader)
 		l.awaitSends()
 		r.doChores(fmt.Sprint("step", steps))
+		r.passOldLimits(fmt.Sprint("step", steps))
 		r.misuse(kept)
 		l.awaitAcks()
 		r.verify(leader.binary)

@@ -1,0 +1,62 @@
+//go:build upgrade && linux
+
+package upgrade_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/certs"
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/nodetest"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// passOldLimits gives a new node what the old binary refuses. Whoever leads, the cluster takes
+// what old replicas can apply, and the rest only once none is left.
+func (r *rig) passOldLimits(name string) {
+	r.t.Helper()
+	if r.newest().binary != *newBinary {
+		return
+	}
+	config, err := certs.ToNodes(r.certs)
+	must(r.t, err)
+	via, err := client.New(client.Config{Servers: []string{r.newest().address}, Timeout: patience, TLS: config})
+	must(r.t, err)
+	defer via.Close()
+	topic := "com.example%" + name
+	send := func(messages ...*apipb.Message) error {
+		_, err := via.Send(r.ctx, &apipb.SendRequest{Topic: topic, ClientId: strings.Repeat("c", limits.ClientIDBytes), Messages: messages})
+		return err
+	}
+	receive := func(sql string) (*apipb.ReceiveResponse, error) {
+		return via.Receive(r.ctx, &apipb.ReceiveRequest{Topic: topic, Group: topic, MaxMessages: 2, InvisibleMs: 60_000, SqlFilter: &sql})
+	}
+
+	x := []byte("x")
+	must(r.t, send(append(nodetest.Messages("m", limits.Batch),
+		&apipb.Message{Id: "labels", Body: x, Properties: map[string]string{"": strings.Repeat("v", limits.PropertyBytes)}, BornHost: "a\n"},
+		&apipb.Message{Id: "nine", Body: x, Priority: new(int32(9))}, &apipb.Message{Id: "higher", Body: x, Priority: new(int32(256))})...))
+	first, err := receive("TRUE")
+	if must(r.t, err); len(first.Deliveries) != 2 || first.Deliveries[0].Message.Id != "nine" || first.Deliveries[1].Message.Id != "higher" {
+		r.t.Fatalf("the highest priorities came as %v", first)
+	}
+
+	var keys []string
+	for i := range 100 {
+		keys = append(keys, fmt.Sprint(i))
+	}
+	_, filterErr := receive("a = 1 = TRUE")
+	upgraded := !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.binary != *newBinary })
+	for what, err := range map[string]error{
+		"the largest body":    send(&apipb.Message{Id: "large", Body: make([]byte, limits.BodyBytes)}),
+		"a timer's many keys": send(&apipb.Message{Id: "keys", Body: x, DelayMs: new(int64(1)), Keys: keys}),
+		"a new form of SQL":   filterErr,
+	} {
+		if (err == nil) != upgraded {
+			r.t.Fatalf("%s gave %v, and that every node is new is %v", what, err, upgraded)
+		}
+	}
+}
