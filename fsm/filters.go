@@ -3,7 +3,6 @@ package fsm
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
@@ -67,7 +66,7 @@ func (f *FSM) passes(selection *statepb.Filter, subject filter.Subject, entry qu
 	if condition, _ := f.conditions.parse(selection.GetSql()); condition != nil {
 		return condition.Matches(subject)
 	}
-	return len(selection.GetTagHashes()) == 0 || slices.Contains(selection.TagHashes, entry.Tag)
+	return filter.TakesTag(selection, entry.Tag)
 }
 
 // rememberFilter notes a poll's filter, or refuses it as one too many. Even then

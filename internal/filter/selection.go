@@ -64,3 +64,15 @@ func Key(selection *statepb.Filter) uint64 {
 func Fits(selection *statepb.Filter, length uint32) bool {
 	return selection.GetMaxBytes() == 0 || length <= selection.MaxBytes
 }
+
+// TakesTag reports whether a filter's tags, if it has any, include one.
+func TakesTag(selection *statepb.Filter, tag uint64) bool {
+	// Feature level 2 did not sort its lists, which were no longer than this.
+	const unsorted = 128
+	tags := selection.GetTagHashes()
+	if len(tags) <= unsorted {
+		return len(tags) == 0 || slices.Contains(tags, tag)
+	}
+	_, found := slices.BinarySearch(tags, tag)
+	return found
+}

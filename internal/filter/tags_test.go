@@ -2,6 +2,7 @@ package filter
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -31,5 +32,23 @@ func TestTags(t *testing.T) {
 func TestHashNeverChanges(t *testing.T) {
 	if Hash("") != 0 || Hash("a") != 0xd24ec4f1a98c6e5b {
 		t.Fatalf("got %x and %x", Hash(""), Hash("a"))
+	}
+}
+
+func TestAFilterTakesJustItsTags(t *testing.T) {
+	for _, count := range []int{1, 128, 129, limits.FilterTags} {
+		var tags []string
+		for i := range count {
+			tags = append(tags, strconv.Itoa(i))
+		}
+		selection, err := Of(&apipb.ReceiveRequest{TagFilter: strings.Join(tags, "||")})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i := range count + 10 {
+			if TakesTag(selection, TagHash(strconv.Itoa(i))) != (i < count) {
+				t.Fatalf("a filter of %d tags is wrong about tag %d", count, i)
+			}
+		}
 	}
 }

@@ -228,6 +228,5 @@ func (b *Batch) matches(selection *statepb.Filter, entry Entry) bool {
 		b.Read += int(entry.Length) + filterWeight*len(sql)
 		return b.poll.Satisfies(sql, entry)
 	}
-	tags := selection.GetTagHashes()
-	return len(tags) == 0 || slices.Contains(tags, entry.Tag)
+	return filter.TakesTag(selection, entry.Tag)
 }
