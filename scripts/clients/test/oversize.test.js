@@ -1,26 +1,26 @@
-// The Node client can send a body of 4 MiB, and cannot receive one.
+// The Node and Rust clients can send a body of 4 MiB, and cannot receive one.
 const assert = require('node:assert/strict');
 const { after, before, describe, test } = require('node:test');
 
 const { Cluster } = require('../lib/cluster');
 const { Driver } = require('../lib/driver');
-const { LANGUAGES } = require('../lib/languages');
+const { CLIENTS } = require('../lib/languages');
 const { Scene, attempts } = require('../lib/scene');
 const { until } = require('../lib/wait');
 
 const LARGEST = 'x'.repeat(4 * 1024 * 1024);
 
-describe('a message too large for the Node client', { concurrency: true }, () => {
+describe('a message too large for its client', { concurrency: true }, () => {
   const cluster = new Cluster();
-  let node, java, follower;
+  let node, rust, java, follower;
 
   before(async () => {
-    [node, java] = ['node', 'java'].map((wanted) => new Driver(LANGUAGES.find(({ name }) => name === wanted), cluster.folder));
+    [node, rust, java] = ['node', 'rust', 'java'].map((wanted) => new Driver(CLIENTS.find(({ name }) => name === wanted), cluster.folder));
     await cluster.grow(2);
     follower = await cluster.follower();
   });
   after(async () => {
-    await Promise.all([node.kill(), java.kill()]);
+    await Promise.all([node.kill(), rust.kill(), java.kill()]);
     await cluster.stop();
   });
 
@@ -29,18 +29,20 @@ describe('a message too large for the Node client', { concurrency: true }, () =>
   /** The command prints the whole body, so this only counts. */
   const deadLettered = (scene) => until('a dead letter', async () => (await cluster.describe('group', scene.name)).dead_letters === 1, 500);
 
-  test('fails alone in a simple consumer, which is told why', async () => {
-    const scene = newScene();
-    const producer = await scene.create('normal', '--max-attempts', '1');
-    await producer.send('before');
-    const { id } = await producer.send(LARGEST);
-    await producer.send('after');
-    const consumer = await scene.open('simple');
-    assert.deepEqual(attempts(await consumer.receive()), ['before#1']);
-    await assert.rejects(consumer.receive(32, 1000), new RegExp(`${id}.* has 419\\d+ bytes, and this client can receive`));
-    assert.deepEqual(attempts(await consumer.receive()), ['after#1']);
-    await deadLettered(scene);
-  });
+  for (const name of ['node', 'rust']) {
+    test(`fails alone in a simple consumer of ${name}, which is told why`, async () => {
+      const scene = newScene();
+      const producer = await scene.create('normal', '--max-attempts', '1');
+      await producer.send('before');
+      const { id } = await producer.send(LARGEST);
+      await producer.send('after');
+      const consumer = await scene.open('simple', {}, { node, rust }[name]);
+      assert.deepEqual(attempts(await consumer.receive()), ['before#1']);
+      await assert.rejects(consumer.receive(32, 1000), new RegExp(`${id}.* has 419\\d+ bytes, and this client can receive`));
+      assert.deepEqual(attempts(await consumer.receive()), ['after#1']);
+      await deadLettered(scene);
+    });
+  }
 
   test('is dead-lettered for a push consumer, and its message group goes on', async () => {
     const scene = newScene();

@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -55,11 +56,10 @@ func rocketMQAt(t *testing.T, proxy, admin string) *server {
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
 		if why, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
-			return fmt.Errorf("create %s: %s", resource, why)
+			err = fmt.Errorf("create %s: %s", resource, why)
 		}
-		return nil
+		return errors.Join(err, response.Body.Close())
 	}
 	return &server{
 		address:     proxy,
