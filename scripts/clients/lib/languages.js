@@ -129,6 +129,8 @@ const EVERY_CLIENT = [
   {
     ...JAVA, ...OLDER_PROTOCOL, ...oldJavaIsFrom('5.0.8') ? {} : BEGINS_ONCE,
     name: javaName(versions.oldJava), recalls: oldJavaIsFrom('5.0.8'), plaintext: oldJavaIsFrom('5.0.5'),
+    // The jar of 5.0.8 finds no logger, and so writes no log.
+    tellsGroupRefusal: versions.oldJava === '5.0.8' ? 'nowhere' : 'log',
     command: java(versions.oldJava),
   },
   {

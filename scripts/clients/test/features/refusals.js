@@ -55,7 +55,7 @@ module.exports = (scenario, language) => {
       const reader = await scene.cluster.userWho('consume', scene.name, '--group', 'another');
       const reason = new RegExp(`no consume grant on group .?"${scene.name}.?"`);
       // Java waits out its time-out three times.
-      const timeout = language.tellsGroupRefusal === 'log' ? { timeout: 5000 } : {};
+      const timeout = /^(java|spring)/.test(language.name) ? { timeout: 5000 } : {};
       await expectRefusal(scene, scene.open('push', { ...reader, ...timeout }), reason, language.tellsGroupRefusal);
       await expectUntouched(scene);
     });
