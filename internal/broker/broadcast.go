@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
@@ -86,10 +87,16 @@ func (b *Broker) awaitPlace(ctx context.Context, presence *apipb.Presence) error
 	}
 }
 
-// describeSilence adds what only the leader has heard of a broadcast group's clients.
+// describeSilence adds what only the leader has heard of a broadcast group's clients. One
+// that has lost its place is no longer listed, however lately it called.
 func (t *tenure) describeSilence(group *apipb.Group) {
+	placed := make(map[string]bool)
 	for _, client := range group.BroadcastClients {
+		placed[client.ClientId] = true
 		client.SilentMs = min(client.SilentMs, t.clients.silence(group.Name, client.ClientId).Milliseconds())
+	}
+	if group.Config.GetBroadcast() {
+		group.ClientIds = slices.DeleteFunc(group.ClientIds, func(id string) bool { return !placed[id] })
 	}
 }
 

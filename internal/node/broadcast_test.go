@@ -130,6 +130,7 @@ func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.
 		t.Fatalf("the client that is furthest behind is %v", worst)
 	}
 
+	expectBroadcast(t, via, "dead") // Its last call.
 	_, err = via.Admin().UpdateGroup(c.Context(), &apipb.GroupRequest{Name: "g", Config: &apipb.GroupConfig{BroadcastTimeoutMs: new(int64(2000))}})
 	must(t, err)
 	c.AwaitMetric("ferry_broadcast_dropped_messages_total", 3)
@@ -141,6 +142,9 @@ func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.
 		}
 		return nil
 	})
+	if listed := via.Group("g").ClientIds; slices.Contains(listed, "dead") {
+		t.Errorf("the group still lists %v", listed)
+	}
 	reply, err := via.Admin().Ack(c.Context(), &apipb.AckRequest{Topic: "t", Group: "g", Handles: []string{stale[0].Handle}})
 	if must(t, err); reply.Results[0].Code != apipb.Code_INVALID_HANDLE {
 		t.Errorf("an ack from before the cleanup got %v", reply)
