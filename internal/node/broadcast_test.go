@@ -130,7 +130,7 @@ func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.
 		t.Fatalf("the client that is furthest behind is %v", worst)
 	}
 
-	expectBroadcast(t, via, "dead") // Its last call.
+	expectBroadcast(t, via, "dead", "m0", "m1", "m2") // Its last call. The leases ran out in the leap.
 	_, err = via.Admin().UpdateGroup(c.Context(), &apipb.GroupRequest{Name: "g", Config: &apipb.GroupConfig{BroadcastTimeoutMs: new(int64(2000))}})
 	must(t, err)
 	c.AwaitMetric("ferry_broadcast_dropped_messages_total", 3)
