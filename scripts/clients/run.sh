@@ -46,11 +46,14 @@ if (($# > 0)); then
 fi
 # These must beat deadlines that they set themselves, and do little else. So they go first, together.
 hurried=(test/{messages,recall,timers}.test.js)
+# Each of these fills both cores with every client, and the outages must keep the default time-outs. So they go alone.
+crowded=(test/{,secured-}{features,outage}.test.js)
 others=()
 for file in test/*.test.js; do
-	[[ " ${hurried[*]} " == *" $file "* ]] || others+=("$file")
+	[[ " ${hurried[*]} ${crowded[*]} " == *" $file "* ]] || others+=("$file")
 done
 failed=0
 JOBS=${JOBS:-3} run "${hurried[@]}" || failed=1
+JOBS=${JOBS:-1} run "${crowded[@]}" || failed=1
 run "${others[@]}" || failed=1
 ((failed == 0))

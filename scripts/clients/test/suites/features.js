@@ -20,6 +20,8 @@ module.exports = (cluster, Scene, ...more) => describe('features', { concurrency
     await cluster.grow(3);
     await cluster.ferry('cluster', 'set', 'txn-check-after=2s', 'txn-check-every=3s');
     endpoints = (await cluster.follower()).address;
+    // A cold JVM would get too small a share of a busy machine, once all the tests have begun.
+    for (const driver of drivers.values()) await new Scene(cluster, driver, { endpoints, timeout: TIMEOUT_MS }).create('normal');
   });
   after(async () => {
     await Promise.all([...drivers.values()].map((driver) => driver.kill()));

@@ -52,24 +52,25 @@ module.exports = (cluster, { balancer = [], oneNode = [] }) => describe('kill -9
   const loads = casts.flatMap(({ fifo, lite, shop }) => [fifo, lite, shop]).filter(Boolean);
   const flowing = () => Promise.all(loads.map((load) => load.flows()));
 
-  /** Warms a process up, and returns what starts its other clients. */
-  async function prepare(cast) {
+  const sceneOf = (cast, timeout) => new DefaultScene(cluster, drivers.get(cast.language), { endpoints: cast.endpoints, timeout });
+
+  async function warm(cast) {
     if (!cast.accessPoint) cast.balancer = await cluster.balancer();
     cast.endpoints = cast.balancer?.address ?? cast.accessPoint();
-    const scene = (timeout) => new DefaultScene(cluster, drivers.get(cast.language), { endpoints: cast.endpoints, timeout });
-    cast.holding = scene(COLD_MS);
+    cast.holding = sceneOf(cast, COLD_MS);
     await (await cast.holding.create('normal')).send('slow');
-    if (cast.balancer) cast.sender = await scene(COLD_MS).create('normal');
+    if (cast.balancer) cast.sender = await sceneOf(cast, COLD_MS).create('normal');
     if (cast.language.push) {
       const released = new Promise((resolve) => (cast.release = () => resolve('success')));
       cast.holder = await cast.holding.open('push', { handler: () => released });
-      await cast.holder.called(1);
     }
-    return async () => {
-      cast.deciding = scene();
-      cast.half = await (await cast.deciding.create('transaction')).begin('half');
-      for (const load of [cast.fifo, cast.lite, cast.shop]) await load?.open(scene());
-    };
+  }
+
+  async function open(cast) {
+    await cast.holder?.called(1);
+    cast.deciding = sceneOf(cast);
+    cast.half = await (await cast.deciding.create('transaction')).begin('half');
+    for (const load of [cast.fifo, cast.lite, cast.shop]) await load?.open(sceneOf(cast));
   }
 
   /** Checks that a transaction which no producer can be asked about waits, with no check counted, and that a node says why. */
@@ -84,8 +85,9 @@ module.exports = (cluster, { balancer = [], oneNode = [] }) => describe('kill -9
   before(async () => {
     for (const language of languages) drivers.set(language, new Driver(language, cluster.folder));
     await cluster.grow(3);
-    // On the default time-out, clients start one at a time, and only once every process is warm.
-    for (const open of await Promise.all(casts.map(prepare))) await open();
+    // Clients start one at a time, and on the default time-out only once every process is warm.
+    for (const cast of casts) await warm(cast);
+    for (const cast of casts) await open(cast);
     for (const load of loads) load.start();
     await flowing();
 
