@@ -2,9 +2,13 @@ package fsm
 
 import (
 	"cmp"
+	"iter"
+	"maps"
+	"slices"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/queue"
@@ -27,6 +31,8 @@ const (
 const (
 	leftByGoodbye = "goodbye"
 	leftBySilence = "silence"
+	// It has left one topic, and goes on in the group.
+	leftATopic = "unsubscribed"
 )
 
 func (f *FSM) loadBroadcasts() {
@@ -118,6 +124,9 @@ func (f *FSM) join(command *statepb.Join) error {
 
 // clientCursor returns the cursor for a poll of a broadcast group, which may be its client's first.
 func (f *FSM) clientCursor(topic *statepb.Topic, group *statepb.Group, poll *statepb.Lease) (*queue.Cursor, error) {
+	if poll.SharedId {
+		return nil, errSharedID
+	}
 	client, added, err := f.clientOrAdd(group, poll.Holder, poll.User)
 	if err != nil {
 		return nil, err
@@ -149,7 +158,8 @@ func (f *FSM) checkRoomForClientCursor(group *statepb.Group, topic *statepb.Topi
 func (f *FSM) startOf(client *broadcastClient, topic *statepb.Topic) (uint64, error) {
 	joined, err := f.queues.Index(topic.Id).SearchSince(client.Since)
 	forgotten, _ := f.queues.Start(client.GroupId, topic.Id)
-	return max(joined, forgotten), err
+	left, _ := f.queues.Start(client.Id, topic.Id)
+	return max(joined, forgotten, left), err
 }
 
 // cursorsIn returns a group's cursor in a topic or, for a broadcast group, those of its
@@ -190,6 +200,8 @@ func errNotBroadcast(group *statepb.Group) error {
 	return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q is no broadcast group, so its clients share one place; name no client", group.Name)
 }
 
+var errSharedID = fault.New(apipb.Code_BAD_REQUEST, "a broadcast group keeps a place for each client; give a client id that no other process uses")
+
 func errNoLite(group string) error {
 	return fault.New(apipb.Code_FAILED_PRECONDITION,
 		"group %q cannot both broadcast and subscribe to lite topics; use another group, or an ordinary consumer, which reads all of a topic", group)
@@ -225,7 +237,7 @@ func departedKey(client *broadcastClient) store.Key {
 
 // checkBroadcast refuses a change to a group, which may be nil, that contradicts
 // broadcast or would lose a backlog.
-func (f *FSM) checkBroadcast(group *statepb.Group, request *apipb.GroupRequest, connected []string) error {
+func (f *FSM) checkBroadcast(group *statepb.Group, request *apipb.GroupRequest, connected []*statepb.Connected) error {
 	old, change := group.GetConfig(), cmp.Or(request.Config, &apipb.GroupConfig{})
 	broadcast := *cmp.Or(change.Broadcast, new(old.GetBroadcast()))
 	switch {
@@ -239,16 +251,62 @@ func (f *FSM) checkBroadcast(group *statepb.Group, request *apipb.GroupRequest, 
 	case group == nil || broadcast == old.GetBroadcast():
 		return nil
 	}
-	var backlog uint64
-	for _, cursors := range f.cursorsByTopic(group) {
-		backlog += backlogOf(cursors)
+	var backlog, filters uint64
+	byTopic := f.cursorsByTopic(group)
+	for _, cursors := range byTopic {
+		backlog, filters = backlog+backlogOf(cursors), max(filters, uint64(len(filtersOf(cursors))))
+	}
+	if filters > limits.Filters {
+		return fault.New(apipb.Code_LIMIT_REACHED, "the clients of group %q use %d filters on one topic, and without --broadcast the limit is %d; use other groups for some",
+			group.Name, filters, limits.Filters)
 	}
 	if backlog > 0 {
 		return fault.New(apipb.Code_FAILED_PRECONDITION,
 			"group %[1]q has a backlog of %[2]d, which a change of --broadcast would lose; repeat this once its consumers have caught up, "+
 				"or give the backlog up with `ferry group reset %[1]s --topic TOPIC --to latest`", group.Name, backlog)
 	}
-	return f.checkRoomForClients(group, len(connected))
+	if !broadcast {
+		return nil
+	}
+	cursors := 0
+	for _, consumer := range connected {
+		cursors += len(f.topicsOf(consumer, maps.Keys(byTopic)))
+	}
+	return cmp.Or(f.checkRoomForClients(group, len(connected)), f.checkRoomForCursors(cursors))
+}
+
+// topicsOf returns those of its group's topics that a consumer may read.
+func (f *FSM) topicsOf(consumer *statepb.Connected, tied iter.Seq[uint64]) []uint64 {
+	return slices.DeleteFunc(slices.Collect(tied), func(topic uint64) bool {
+		return len(consumer.Topics) > 0 && !slices.Contains(consumer.Topics, f.catalog.topicsByID[topic].Name)
+	})
+}
+
+// filtersOf returns each filter that some cursors remember, once, in their order.
+func filtersOf(cursors []*queue.Cursor) (filters []*statepb.Filter) {
+	seen := make(map[uint64]bool)
+	for _, cursor := range cursors {
+		for _, use := range cursor.Filters() {
+			if key := filter.Key(use.Filter); !seen[key] {
+				seen[key], filters = true, append(filters, use.Filter)
+			}
+		}
+	}
+	return filters
+}
+
+// forgetForClient drops one client's place in a topic. If it polls that again, it starts here.
+func (f *FSM) forgetForClient(topic *statepb.Topic, group *statepb.Group, clientID string) error {
+	cursors, err := f.clientCursors(group, topic, clientID)
+	if err != nil {
+		return err
+	}
+	cursor := cursors[0]
+	f.metrics.BroadcastDropped.WithLabelValues(leftATopic).Add(float64(cursor.Backlog()))
+	f.queues.ForgetCursor(cursor)
+	f.queues.SkipExisting(cursor.Group, topic.Id)
+	f.changed(topic.Id, cursor.Group)
+	return nil
 }
 
 // beginBroadcast turns the cursors of a group that has no backlog into ties.
@@ -272,11 +330,15 @@ func (f *FSM) disband(group *statepb.Group) {
 
 // endBroadcast undoes beginBroadcast.
 func (f *FSM) endBroadcast(group *statepb.Group) {
-	f.disband(group)
-	for topic := range f.queues.TiesOf(group.Id) {
-		f.queues.CreateCursorAt(group.Id, topic, f.queues.Index(topic).Next(), false)
+	for topic, cursors := range f.cursorsByTopic(group) {
+		shared := f.queues.CreateCursorAt(group.Id, topic, f.queues.Index(topic).Next(), false)
+		// Otherwise the first poll would pass over what only another consumer wants.
+		for _, selection := range filtersOf(cursors) {
+			shared.Remember(selection, f.root.Clock, queue.GroupFilterMillis)
+		}
 		f.queues.Untie(group.Id, topic)
 	}
+	f.disband(group)
 	f.queues.SetStart(group.Id, false)
 	f.queues.SetStart(group.Id, group.Config.GetStartLatest())
 }

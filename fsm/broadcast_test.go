@@ -36,7 +36,7 @@ func TestABroadcastClientIsAGroupOfItsOwn(t *testing.T) {
 		s.agreesWith(s.follower)
 	})
 	done.require(t, "joined before its poll", "joined by a poll", "redelivered", "acked", "ack refused", "released", "dead-lettered", "redriven",
-		"stranded", "goodbye", "silence", "came back", "reset", "forgot", "deleted", "expired", "crash", "install", "fail-over")
+		"stranded", "goodbye", "silence", "came back", "reset", "forgot", "unsubscribed", "deleted", "expired", "crash", "install", "fail-over")
 }
 
 // twins runs the broadcast group "all" on its rig, and a group for each client on plain.
@@ -361,6 +361,14 @@ func (s *twins) rarely() {
 		return &statepb.Command{Kind: &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Group: group, Topic: topic}}}
 	}
 	switch s.intN(4) {
+	case 2:
+		if clients := s.readers(topic); len(clients) > 0 {
+			one := forget("all")
+			one.GetForget().ClientId = pick(s, clients...)
+			s.do(one)
+			s.plain.do(forget(one.GetForget().ClientId))
+			s.done["unsubscribed"]++
+		}
 	case 0:
 		s.both(&statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: &apipb.Name{Name: topic}}})
 		s.createTopic(topic)

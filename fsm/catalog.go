@@ -293,7 +293,7 @@ func (f *FSM) createGroup(command *apipb.GroupRequest, result *statepb.Result) e
 	return err
 }
 
-func (f *FSM) updateGroup(command *apipb.GroupRequest, connected []string, result *statepb.Result) error {
+func (f *FSM) updateGroup(command *apipb.GroupRequest, connected []*statepb.Connected, result *statepb.Result) error {
 	group, err := f.catalog.group(command.Name)
 	if err == nil {
 		err = f.checkBroadcast(group, command, connected)
@@ -307,9 +307,12 @@ func (f *FSM) updateGroup(command *apipb.GroupRequest, connected []string, resul
 	}
 	wasBroadcast := group.Config.GetBroadcast()
 	if f.configureGroup(group, command.Config); group.Config.GetBroadcast() && !wasBroadcast {
-		// Otherwise each would miss what is sent before its next call.
-		for _, clientID := range connected {
-			f.addClient(group, clientID, "")
+		// Otherwise each would miss, and not hold, what is sent before its next call.
+		for _, consumer := range connected {
+			client := f.addClient(group, consumer.ClientId, "")
+			for _, topic := range f.topicsOf(consumer, f.queues.TiesOf(group.Id)) {
+				f.queues.CreateCursorAt(client.Id, topic, f.queues.Index(topic).Next(), false)
+			}
 		}
 	}
 	f.settleGroup(group, topics, result)

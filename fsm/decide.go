@@ -91,6 +91,9 @@ func (f *FSM) clientProspect(topic *statepb.Topic, group *statepb.Group, poll *s
 	if poll.GetLite() {
 		return nil, errNoLite(group.Name)
 	}
+	if poll.SharedId {
+		return nil, errSharedID
+	}
 	client, err := f.findClient(group, poll.Holder, poll.User)
 	if client != nil && topic != nil {
 		if cursor := f.queues.Cursor(client.Id, topic.Id); cursor != nil {

@@ -87,6 +87,21 @@ func (f *FSM) Removal(request *apipb.LeaveRequest) (*statepb.Leave, error) {
 	})
 }
 
+// TopicsOf lists the topics in which a broadcast client has a place, and gives its group's timeout.
+func (f *FSM) TopicsOf(groupName, clientID string) (topics []string, timeout time.Duration, err error) {
+	topics, err = query(f, func() (topics []string, _ error) {
+		group, _ := f.catalog.groups.Get(groupName)
+		if client := f.audience.get(group.GetId(), clientID); client != nil {
+			timeout = silenceOf(group)
+			for cursor := range f.queues.CursorsOf(client.Id) {
+				topics = append(topics, f.catalog.topicsByID[cursor.Topic].Name)
+			}
+		}
+		return topics, nil
+	})
+	return topics, timeout, err
+}
+
 // QuietClient is a broadcast client, as far as the state knows of its silence.
 type QuietClient struct {
 	Group, ClientID string

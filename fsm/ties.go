@@ -118,6 +118,9 @@ func (f *FSM) forget(command *apipb.ForgetRequest) error {
 	if err != nil {
 		return err
 	}
+	if command.ClientId != "" {
+		return f.forgetForClient(topic, group, command.ClientId)
+	}
 	if !f.queues.Tied(group.Id, topic.Id) {
 		return fault.New(apipb.Code_NOT_FOUND, "group %q does not read topic %q; see `ferry group describe %s`", group.Name, topic.Name, group.Name)
 	}

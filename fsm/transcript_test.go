@@ -195,7 +195,10 @@ func adminCommand(a args) *statepb.Command {
 	case "create-group":
 		command.Kind = &statepb.Command_CreateGroup{CreateGroup: group}
 	case "update-group":
-		command.Kind, command.Connected = &statepb.Command_UpdateGroup{UpdateGroup: group}, a.list("connected")
+		command.Kind = &statepb.Command_UpdateGroup{UpdateGroup: group}
+		for _, client := range a.list("connected") {
+			command.Connected = append(command.Connected, &statepb.Connected{ClientId: client})
+		}
 	case "join":
 		command.Kind = &statepb.Command_Join{Join: &statepb.Join{Group: a.text("group"), ClientId: a.text("client"), User: a.text("user")}}
 		if since := a.stamp("since"); since != nil {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -97,23 +98,23 @@ func (b *Broker) Arrive(ctx context.Context, clientID string) {
 	}
 }
 
-// arrivalOf returns the moment of a client's first route query, or else the present one.
+// arrivalOf returns the moment of a client's first route query to any node, or else the present one.
 func (t *tenure) arrivalOf(ctx context.Context, clientID string) (*statepb.Moment, error) {
-	if moment := t.arrivals.since(clientID); moment != nil {
-		return moment, nil
+	earliest, err := t.fsm.Moment(t.cluster.Now())
+	if err != nil {
+		return nil, err
 	}
-	moment, err := t.fsm.Moment(t.cluster.Now())
-	asking, found := context.WithCancel(ctx)
-	defer found()
-	var first sync.Once
+	var mu sync.Mutex
 	t.onEveryNode(func(node *apipb.Member) {
-		if since := arrivalMethod(asking, t.Broker, node, &apipb.Name{Name: clientID}).GetSince(); since != nil {
-			first.Do(func() { moment = since })
-			found()
+		since := arrivalMethod(ctx, t.Broker, node, &apipb.Name{Name: clientID}).GetSince()
+		mu.Lock()
+		defer mu.Unlock()
+		if since != nil && cmp.Or(cmp.Compare(since.Clock, earliest.Clock), cmp.Compare(since.Position, earliest.Position)) < 0 {
+			earliest = since
 		}
 	})
 	if ctx.Err() != nil { // Some node may not have been heard out.
 		return nil, errNotLeader
 	}
-	return moment, err
+	return earliest, nil
 }

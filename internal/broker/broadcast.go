@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -67,6 +68,53 @@ func (t *tenure) join(ctx context.Context, join *statepb.Join, known fsm.Members
 		_, err = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Join{Join: join}})
 	}
 	return err
+}
+
+// connectedTo lists the consumers that a group takes along as it becomes a broadcast one.
+func (t *tenure) connectedTo(name string) (connected []*statepb.Connected, _ error) {
+	group, err := t.fsm.Group(name, t.cluster.Now())
+	if err != nil || group.Config.GetBroadcast() {
+		return nil, nil // Apply has the last word on both.
+	}
+	// A group that was read under an earlier leader may have consumers that this one has yet to hear from.
+	if left := listedFor - t.clients.silence("", ""); left > 0 && group.CreatedMs < t.beganMs && len(group.Topics) > 0 {
+		return nil, fault.New(apipb.Code_FAILED_PRECONDITION,
+			"the leader is new, and a consumer of group %q that it has not heard from yet would miss messages; repeat this in %s", name, left.Truncate(time.Second)+time.Second)
+	}
+	for _, id := range t.clients.of(name) {
+		t.clients.note(name, id, func(h *habits) {
+			consumer := &statepb.Connected{ClientId: id}
+			if len(h.filters) < habitTopics {
+				consumer.Topics = slices.Sorted(maps.Keys(h.filters))
+			}
+			if !h.sharedID {
+				connected = append(connected, consumer)
+			}
+		})
+	}
+	return connected, nil
+}
+
+// dropUnsubscribed ends a client's place in each topic that it does not name, and has not polled
+// for its group's timeout. Nobody else would finish that backlog. The client names its topics
+// every few minutes, which makes up for a failure here.
+func (t *tenure) dropUnsubscribed(ctx context.Context, presence *apipb.Presence) {
+	topics, timeout, _ := t.fsm.TopicsOf(presence.Group, presence.ClientId)
+	polledBy := t.cluster.Now() - (timeout + limits.LongestPoll).Milliseconds()
+	for _, topic := range topics {
+		idle := false
+		t.clients.note(presence.Group, presence.ClientId, func(h *habits) {
+			if at := h.polledMs[topic]; at != nil {
+				idle = *at <= polledBy
+			} else {
+				idle = t.beganMs <= polledBy && len(h.filters) < habitTopics
+			}
+		})
+		if idle && !slices.Contains(presence.Subscribed.Topics, topic) {
+			forget := &apipb.ForgetRequest{Group: presence.Group, Topic: topic, ClientId: presence.ClientId}
+			_, _ = t.cluster.Propose(ctx, &statepb.Command{Term: t.term, Kind: &statepb.Command_Forget{Forget: forget}})
+		}
+	}
 }
 
 // awaitPlace is Presence for a client that is starting. It would miss what is sent before

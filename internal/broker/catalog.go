@@ -30,7 +30,10 @@ func (t *tenure) change(ctx context.Context, id []byte, asked *statepb.Command) 
 		command.FiltersInUse, command.KeepFilters = t.clients.filtersInUse(reset.Group, reset.Topic)
 	}
 	if update := asked.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
-		command.Connected = t.clients.of(update.Name, true)
+		var err error
+		if command.Connected, err = t.connectedTo(update.Name); err != nil {
+			return nil, err
+		}
 	}
 	result, err := t.finish(ctx, command)
 	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
@@ -113,7 +116,7 @@ func (b *Broker) DeleteGroup(ctx context.Context, name *apipb.Name) (*apipb.Empt
 // ForgetTopic drops a group's progress in one topic.
 func (b *Broker) ForgetTopic(ctx context.Context, request *apipb.ForgetRequest) (*apipb.Empty, error) {
 	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Forget{Forget: known(request)}},
-		limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic))
+		limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic), limits.CheckClientID(request.ClientId))
 	return &apipb.Empty{}, err
 }
 

@@ -59,6 +59,9 @@ func (t *tenure) presence(ctx context.Context, _ []byte, presence *apipb.Presenc
 		defer done()
 		t.clients.note(presence.Group, presence.ClientId, func(h *habits) { h.beats = true })
 		err = t.join(ctx, &statepb.Join{Group: presence.Group, ClientId: presence.ClientId, User: presence.User, Heartbeats: true}, known)
+		if err == nil && known.Joined && presence.Subscribed != nil {
+			t.dropUnsubscribed(ctx, presence)
+		}
 	}
 	return &apipb.Empty{}, err
 }
@@ -162,12 +165,11 @@ func (c *clients) forget(group, id string) {
 	}
 }
 
-// of lists a group's consumers. With ownID it leaves out the ids that processes share.
-func (c *clients) of(group string, ownID bool) (ids []string) {
+func (c *clients) of(group string) (ids []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, who := range c.byGroup[group] {
-		if who.heardWithin(listedFor) && !who.lapsed() && (!ownID || !who.sharedID) {
+		if who.heardWithin(listedFor) && !who.lapsed() {
 			ids = append(ids, id)
 		}
 	}

@@ -54,7 +54,7 @@ var (
 	groupMethod = defineRead("group", func(t *tenure, name *apipb.Name) (*apipb.Group, error) {
 		group, err := t.fsm.Group(name.Name, t.cluster.Now())
 		if err == nil {
-			group.ClientIds = t.clients.of(name.Name, false)
+			group.ClientIds = t.clients.of(name.Name)
 			t.describeSilence(group)
 		}
 		return group, err

@@ -21,6 +21,8 @@ type habits struct {
 	yields          bool
 	// filters has the key of its last filter on each topic.
 	filters map[string]uint64
+	// polledMs has the cluster time of its last poll of each of those topics.
+	polledMs map[string]*int64
 	// crowded has, for each topic, when it lately held too much to be given a suspect there.
 	crowded map[string]time.Time
 }
@@ -47,6 +49,20 @@ func (h *habits) notePoll(topic string, filterKey uint64) {
 		h.filters = make(map[string]uint64)
 	}
 	h.filters[strings.Clone(topic)] = filterKey
+}
+
+// notePollTime follows notePoll.
+func (h *habits) notePollTime(topic string, now int64) {
+	if _, known := h.filters[topic]; !known {
+		return
+	}
+	if h.polledMs == nil {
+		h.polledMs = make(map[string]*int64)
+	}
+	if h.polledMs[topic] == nil { // Each assignment would need a copy of the name.
+		h.polledMs[strings.Clone(topic)] = new(int64)
+	}
+	*h.polledMs[topic] = now
 }
 
 func (h *habits) noteCrowded(topic string) {

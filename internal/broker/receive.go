@@ -83,7 +83,7 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		sum := sha256.Sum256([]byte(strings.Join([]string{request.Topic, request.Group, request.ClientId, request.AttemptId}, "\x00")))
 		id = sum[:requestIDBytes]
 	}
-	kind, selection := request.Lite, t.sized(request, selection)
+	kind, selection, now := request.Lite, t.sized(request, selection), t.cluster.Now()
 	t.clients.note(request.Group, request.ClientId, func(h *habits) {
 		h.sharedID = request.SharedId
 		h.maxMessageBytes = request.MaxMessageBytes
@@ -91,6 +91,7 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 		if h.notePoll(request.Topic, filter.Key(selection)); kind == nil && h.lite {
 			kind = new(true)
 		}
+		h.notePollTime(request.Topic, now)
 	})
 	if kind == nil || !*kind { // The poll of a lite consumer is refused, and must leave nothing.
 		if err := t.join(ctx, &statepb.Join{Group: request.Group, ClientId: request.ClientId, User: request.User}, known); err != nil {
@@ -101,8 +102,13 @@ func (t *tenure) receive(ctx context.Context, id []byte, request *apipb.ReceiveR
 	result, err := (&poll{tenure: t, end: end, farewell: farewell}).run(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
 		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push, Lite: kind,
-		User: request.User,
+		User: request.User, SharedId: request.SharedId,
 	}}})
+	if err != nil && request.SharedId { // The group may have changed while it waited.
+		if known, _ := t.fsm.Membership(request.Group, "", ""); known.Broadcast {
+			return &apipb.ReceiveResponse{NeedsOwnId: true}, nil
+		}
+	}
 	if fault.CodeOf(err) == apipb.Code_DAMAGED && t.givesWay(ctx) {
 		return nil, errNotLeader
 	}

@@ -17,6 +17,8 @@ var errNotLeader = fault.New(apipb.Code_NOT_LEADER, "this node does not lead")
 type tenure struct {
 	*Broker
 	term uint64
+	// beganMs is in cluster time.
+	beganMs int64
 	// active ends with the tenure.
 	active context.Context
 	end    context.CancelFunc
@@ -32,7 +34,7 @@ type tenure struct {
 }
 
 func (b *Broker) beginTenure(term uint64) *tenure {
-	t := &tenure{Broker: b, term: term, ready: make(chan struct{}), clients: newClients()}
+	t := &tenure{Broker: b, term: term, beganMs: b.cluster.Now(), ready: make(chan struct{}), clients: newClients()}
 	t.active, t.end = context.WithCancel(b.ctx)
 	b.running.Go(t.driveTimers)
 	b.running.Go(t.doChores)

@@ -13,7 +13,6 @@ import (
 func (a *app) groupForgetCommand() *cobra.Command {
 	var (
 		request   apipb.ForgetRequest
-		clientID  string
 		confirmed bool
 	)
 	cmd := &cobra.Command{
@@ -26,15 +25,12 @@ With --client, take a dead client out of a broadcast group before its timeout do
 		ValidArgsFunction: a.completeArgument(groupNames),
 	}
 	a.addTopicFlag(cmd, &request.Topic, "the topic to leave")
-	addClientFlag(cmd, &clientID, "in place of --topic: the client that a broadcast group gives up")
+	addClientFlag(cmd, &request.ClientId, "only this client of a broadcast group; without --topic, in every topic")
 	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
-		if err := notWith(cmd, "topic", "client"); err != nil {
-			return err
-		}
 		switch request.Group = args[0]; {
-		case clientID != "":
-			return a.forgetClient(ctx, cluster, &apipb.LeaveRequest{Group: request.Group, ClientId: clientID}, confirmed)
+		case request.ClientId != "" && request.Topic == "":
+			return a.forgetClient(ctx, cluster, &apipb.LeaveRequest{Group: request.Group, ClientId: request.ClientId}, confirmed)
 		case request.Topic == "":
 			return usagef("--topic is required: a group has a place in each topic that it reads")
 		case !confirmed:
@@ -42,7 +38,12 @@ With --client, take a dead client out of a broadcast group before its timeout do
 				fault.Quote(request.Group), fault.Quote(request.Topic))
 		}
 		_, err := cluster.ForgetTopic(ctx, &request)
-		if err == nil {
+		switch {
+		case err != nil:
+		case request.ClientId != "":
+			a.report(map[string]any{"name": request.Group, "topic": request.Topic, "client_id": request.ClientId, "forgotten": true},
+				"client %s of group %s no longer reads %s", fault.Quote(request.ClientId), request.Group, request.Topic)
+		default:
 			a.report(map[string]any{"name": request.Group, "topic": request.Topic, "forgotten": true}, "group %s no longer reads %s", request.Group, request.Topic)
 		}
 		return err

@@ -100,7 +100,7 @@ func New() *Set {
 			Name: "ferry_broadcast_departures_total", Help: "Clients that lost their place in a broadcast group.",
 		}, []string{"reason"}),
 		BroadcastDropped: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "ferry_broadcast_dropped_messages_total", Help: "Messages that those clients had not finished: once for each client.",
+			Name: "ferry_broadcast_dropped_messages_total", Help: "Messages that a broadcast client had not finished when it left its group or a topic.",
 		}, []string{"reason"}),
 
 		TimersCancelled: counter("ferry_timers_cancelled_total", "Timers cancelled."),
@@ -119,6 +119,7 @@ func New() *Set {
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery", "divergence"} {
 		set.Corrections.WithLabelValues(cause)
 	}
+	set.BroadcastDropped.WithLabelValues("unsubscribed")
 	for _, reason := range []string{"goodbye", "silence"} {
 		set.BroadcastDepartures.WithLabelValues(reason)
 		set.BroadcastDropped.WithLabelValues(reason)

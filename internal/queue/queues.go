@@ -238,6 +238,7 @@ func (q *Queues) DeleteClient(client uint64) {
 	for _, c := range q.groups[client] {
 		q.deleteCursor(c, q.keyed.ClearPrefix)
 	}
+	q.keyed.ClearPrefix(store.TableStarts.Key().Uint(client))
 	delete(q.groups, client)
 }
 

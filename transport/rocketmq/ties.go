@@ -30,7 +30,7 @@ func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscr
 	}
 	patience, done := time.After(tiePatience), make(chan struct{})
 	if config, _ := h.broker.GroupConfig(ctx, group); config.GetBroadcast() {
-		_, _ = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: user, Starting: true})
+		_, _ = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: user, Starting: true, Subscribed: subscribedBy(within, subscription)})
 	}
 	go func() {
 		defer close(done)
@@ -46,6 +46,18 @@ func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscr
 	case <-done:
 	case <-patience:
 	}
+}
+
+// subscribedBy returns nil for a list that is too long to pass on.
+func subscribedBy(within namespace, subscription *rmqpb.Subscription) *apipb.Subscribed {
+	if len(subscription.Subscriptions) > streamTopics {
+		return nil
+	}
+	subscribed := &apipb.Subscribed{}
+	for _, entry := range subscription.Subscriptions {
+		subscribed.Topics = append(subscribed.Topics, within.topic(entry.GetTopic()))
+	}
+	return subscribed
 }
 
 func (h *handler) tie(ctx context.Context, tie *apipb.ReceiveRequest) (*apipb.Empty, error) {

@@ -69,7 +69,7 @@ func TestABroadcastConsumerStartsOnlyOnceItHasAPlace(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{group: &apipb.GroupConfig{Broadcast: new(true)}})
 		node.handler.broker = slowToPlace{node.broker, 2 * groupPatience}
 		node.start("me", consumerSettings(rmqpb.ClientType_SIMPLE_CONSUMER, "caches")) // It names no topic yet.
-		node.broker.expect(t, &apipb.Presence{ClientId: "me", Group: "caches"}, &apipb.Presence{ClientId: "me", Group: "caches", Starting: true})
+		node.broker.expect(t, &apipb.Presence{ClientId: "me", Group: "caches"}, &apipb.Presence{ClientId: "me", Group: "caches", Starting: true, Subscribed: &apipb.Subscribed{}})
 	})
 }
 

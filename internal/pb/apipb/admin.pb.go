@@ -1102,9 +1102,11 @@ func (x *GroupRequest) GetTopics() []string {
 }
 
 type ForgetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topic string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// In a broadcast group: this client alone.
+	ClientId      string `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1149,6 +1151,13 @@ func (x *ForgetRequest) GetGroup() string {
 func (x *ForgetRequest) GetTopic() string {
 	if x != nil {
 		return x.Topic
+	}
+	return ""
+}
+
+func (x *ForgetRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
 	}
 	return ""
 }
@@ -3668,7 +3677,9 @@ type Presence struct {
 	// Its start-up waits until its broadcast group has a place for it.
 	Starting bool `protobuf:"varint,6,opt,name=starting,proto3" json:"starting,omitempty"`
 	// With leaving: it has not said so, and may live. It keeps its place in a broadcast group.
-	Presumed      bool `protobuf:"varint,7,opt,name=presumed,proto3" json:"presumed,omitempty"`
+	Presumed bool `protobuf:"varint,7,opt,name=presumed,proto3" json:"presumed,omitempty"`
+	// With starting: the topics that it subscribes to, if it is known that there is no other.
+	Subscribed    *Subscribed `protobuf:"bytes,8,opt,name=subscribed,proto3" json:"subscribed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3752,6 +3763,57 @@ func (x *Presence) GetPresumed() bool {
 	return false
 }
 
+func (x *Presence) GetSubscribed() *Subscribed {
+	if x != nil {
+		return x.Subscribed
+	}
+	return nil
+}
+
+type Subscribed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topics        []string               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscribed) Reset() {
+	*x = Subscribed{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscribed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscribed) ProtoMessage() {}
+
+func (x *Subscribed) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscribed.ProtoReflect.Descriptor instead.
+func (*Subscribed) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *Subscribed) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 type SyncLiteRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Topic      string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -3767,7 +3829,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3779,7 +3841,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3792,7 +3854,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3852,7 +3914,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3864,7 +3926,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3877,7 +3939,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -3951,7 +4013,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3963,7 +4025,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3976,7 +4038,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4019,7 +4081,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4031,7 +4093,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4044,7 +4106,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4108,7 +4170,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4120,7 +4182,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4133,7 +4195,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4160,7 +4222,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4172,7 +4234,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4185,7 +4247,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4217,7 +4279,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4229,7 +4291,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4242,7 +4304,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4291,7 +4353,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4303,7 +4365,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4316,7 +4378,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4382,7 +4444,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4394,7 +4456,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4407,7 +4469,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4442,7 +4504,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4454,7 +4516,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4467,7 +4529,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4500,7 +4562,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4512,7 +4574,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4525,7 +4587,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Notice) GetClientId() string {
@@ -4575,7 +4637,7 @@ type NoticeOutcome struct {
 
 func (x *NoticeOutcome) Reset() {
 	*x = NoticeOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +4649,7 @@ func (x *NoticeOutcome) String() string {
 func (*NoticeOutcome) ProtoMessage() {}
 
 func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +4662,7 @@ func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoticeOutcome.ProtoReflect.Descriptor instead.
 func (*NoticeOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *NoticeOutcome) GetSent() bool {
@@ -4629,7 +4691,7 @@ type ProducerQuery struct {
 
 func (x *ProducerQuery) Reset() {
 	*x = ProducerQuery{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4641,7 +4703,7 @@ func (x *ProducerQuery) String() string {
 func (*ProducerQuery) ProtoMessage() {}
 
 func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4654,7 +4716,7 @@ func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerQuery.ProtoReflect.Descriptor instead.
 func (*ProducerQuery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ProducerQuery) GetTopics() []string {
@@ -4680,7 +4742,7 @@ type ProducerList struct {
 
 func (x *ProducerList) Reset() {
 	*x = ProducerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4692,7 +4754,7 @@ func (x *ProducerList) String() string {
 func (*ProducerList) ProtoMessage() {}
 
 func (x *ProducerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4705,7 +4767,7 @@ func (x *ProducerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList.ProtoReflect.Descriptor instead.
 func (*ProducerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ProducerList) GetProducers() []*ProducerList_Producer {
@@ -4733,7 +4795,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4745,7 +4807,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4758,7 +4820,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *User) GetName() string {
@@ -4812,7 +4874,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4824,7 +4886,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4837,7 +4899,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4860,7 +4922,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4872,7 +4934,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4885,7 +4947,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4922,7 +4984,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4934,7 +4996,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4947,7 +5009,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -4984,7 +5046,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4996,7 +5058,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5009,7 +5071,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5046,7 +5108,7 @@ type ProducerList_Producer struct {
 
 func (x *ProducerList_Producer) Reset() {
 	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5058,7 +5120,7 @@ func (x *ProducerList_Producer) String() string {
 func (*ProducerList_Producer) ProtoMessage() {}
 
 func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5071,7 +5133,7 @@ func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerList_Producer.ProtoReflect.Descriptor instead.
 func (*ProducerList_Producer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61, 0}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62, 0}
 }
 
 func (x *ProducerList_Producer) GetClientId() string {
@@ -5168,10 +5230,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x16\n" +
-	"\x06topics\x18\x03 \x03(\tR\x06topics\";\n" +
+	"\x06topics\x18\x03 \x03(\tR\x06topics\"X\n" +
 	"\rForgetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\"U\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\"U\n" +
 	"\fLeaveRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
@@ -5389,7 +5452,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xbe\x01\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xf4\x01\n" +
 	"\bPresence\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
@@ -5397,7 +5460,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\bgrace_ms\x18\x04 \x01(\x03R\agraceMs\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x1a\n" +
 	"\bstarting\x18\x06 \x01(\bR\bstarting\x12\x1a\n" +
-	"\bpresumed\x18\a \x01(\bR\bpresumed\"\xd4\x01\n" +
+	"\bpresumed\x18\a \x01(\bR\bpresumed\x124\n" +
+	"\n" +
+	"subscribed\x18\b \x01(\v2\x14.ferry.v1.SubscribedR\n" +
+	"subscribed\"$\n" +
+	"\n" +
+	"Subscribed\x12\x16\n" +
+	"\x06topics\x18\x01 \x03(\tR\x06topics\"\xd4\x01\n" +
 	"\x0fSyncLiteRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
@@ -5595,7 +5664,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5649,181 +5718,183 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*TimerList)(nil),              // 49: ferry.v1.TimerList
 	(*PauseRequest)(nil),           // 50: ferry.v1.PauseRequest
 	(*Presence)(nil),               // 51: ferry.v1.Presence
-	(*SyncLiteRequest)(nil),        // 52: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 53: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 54: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 55: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 56: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 57: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 58: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 59: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 60: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 61: ferry.v1.TransactionList
-	(*Notice)(nil),                 // 62: ferry.v1.Notice
-	(*NoticeOutcome)(nil),          // 63: ferry.v1.NoticeOutcome
-	(*ProducerQuery)(nil),          // 64: ferry.v1.ProducerQuery
-	(*ProducerList)(nil),           // 65: ferry.v1.ProducerList
-	(*User)(nil),                   // 66: ferry.v1.User
-	(*UserList)(nil),               // 67: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 68: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 69: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 70: ferry.v1.GrantRequest
-	(*ProducerList_Producer)(nil),  // 71: ferry.v1.ProducerList.Producer
-	(*Grant)(nil),                  // 72: ferry.v1.Grant
-	(*Member)(nil),                 // 73: ferry.v1.Member
-	(Trouble)(0),                   // 74: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 75: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 76: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 77: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 78: ferry.v1.Fault
-	(*Message)(nil),                // 79: ferry.v1.Message
-	(*Delivery)(nil),               // 80: ferry.v1.Delivery
-	(LiteAction)(0),                // 81: ferry.v1.LiteAction
-	(*Settings)(nil),               // 82: ferry.v1.Settings
+	(*Subscribed)(nil),             // 52: ferry.v1.Subscribed
+	(*SyncLiteRequest)(nil),        // 53: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 54: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 55: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 56: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 57: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 58: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 59: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 60: ferry.v1.Transaction
+	(*TransactionsRequest)(nil),    // 61: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 62: ferry.v1.TransactionList
+	(*Notice)(nil),                 // 63: ferry.v1.Notice
+	(*NoticeOutcome)(nil),          // 64: ferry.v1.NoticeOutcome
+	(*ProducerQuery)(nil),          // 65: ferry.v1.ProducerQuery
+	(*ProducerList)(nil),           // 66: ferry.v1.ProducerList
+	(*User)(nil),                   // 67: ferry.v1.User
+	(*UserList)(nil),               // 68: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 69: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 70: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 71: ferry.v1.GrantRequest
+	(*ProducerList_Producer)(nil),  // 72: ferry.v1.ProducerList.Producer
+	(*Grant)(nil),                  // 73: ferry.v1.Grant
+	(*Member)(nil),                 // 74: ferry.v1.Member
+	(Trouble)(0),                   // 75: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 76: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 77: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 78: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 79: ferry.v1.Fault
+	(*Message)(nil),                // 80: ferry.v1.Message
+	(*Delivery)(nil),               // 81: ferry.v1.Delivery
+	(LiteAction)(0),                // 82: ferry.v1.LiteAction
+	(*Settings)(nil),               // 83: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	72, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	73, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	73, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	73, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	74, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	74, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	74, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	75, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	75, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	75, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	76, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	76, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	19, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	76, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	77, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	77, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	78, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
 	18, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	78, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	77, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	79, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	78, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
 	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	78, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	79, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
 	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
 	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	79, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	80, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
 	24, // 22: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	80, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	81, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
 	28, // 24: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	78, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	79, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
 	2,  // 26: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	80, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	81, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
 	1,  // 28: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
 	37, // 29: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
 	38, // 30: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	80, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	78, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	81, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	79, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
 	44, // 33: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
 	47, // 34: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	81, // 35: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	53, // 36: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	55, // 37: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 38: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	59, // 39: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	80, // 40: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	71, // 41: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	72, // 42: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	66, // 43: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	72, // 44: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 45: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 46: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	73, // 47: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 48: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 49: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 50: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 51: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 52: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	82, // 53: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 54: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 55: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 56: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 57: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 58: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 59: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 60: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 61: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 62: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 63: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 64: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 65: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 66: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 67: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	41, // 68: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	32, // 69: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	33, // 70: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	33, // 71: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35, // 72: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 73: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 74: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	36, // 75: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 76: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	52, // 77: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	54, // 78: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	57, // 79: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	58, // 80: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	60, // 81: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	43, // 82: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	46, // 83: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	48, // 84: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	50, // 85: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	68, // 86: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	69, // 87: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	70, // 88: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 89: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 90: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 91: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 92: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 93: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 94: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 95: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 96: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 97: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	82, // 98: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	82, // 99: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 100: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 101: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 102: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 103: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 104: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 105: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 106: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 107: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 108: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 109: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 110: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 111: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 112: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 113: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 114: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 115: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 116: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 117: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 118: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 119: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 120: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 121: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 122: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 123: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	56, // 124: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 125: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	59, // 126: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	61, // 127: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 128: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 129: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 130: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 131: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	66, // 132: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	66, // 133: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	66, // 134: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 135: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	67, // 136: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	91, // [91:137] is the sub-list for method output_type
-	45, // [45:91] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	52, // 35: ferry.v1.Presence.subscribed:type_name -> ferry.v1.Subscribed
+	82, // 36: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	54, // 37: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	56, // 38: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 39: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	60, // 40: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	81, // 41: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
+	72, // 42: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
+	73, // 43: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	67, // 44: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	73, // 45: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 46: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 47: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	74, // 48: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 49: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 50: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 51: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 52: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 53: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	83, // 54: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 55: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 56: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 57: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 58: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 59: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 60: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 61: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 62: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 63: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 64: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 65: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 66: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 67: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 68: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	41, // 69: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	32, // 70: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	33, // 71: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	33, // 72: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35, // 73: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 74: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 75: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	36, // 76: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 77: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	53, // 78: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	55, // 79: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	58, // 80: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	59, // 81: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	61, // 82: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	43, // 83: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	46, // 84: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	48, // 85: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	50, // 86: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	69, // 87: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	70, // 88: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	71, // 89: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 90: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 91: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 92: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 93: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 94: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 95: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 96: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 97: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 98: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	83, // 99: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	83, // 100: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 101: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 102: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 103: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 104: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 105: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 106: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 107: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 108: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 109: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 110: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 111: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 112: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 113: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 114: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 115: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 116: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 117: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 118: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 119: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 120: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 121: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 122: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 123: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 124: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	57, // 125: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 126: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	60, // 127: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	62, // 128: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 129: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 130: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 131: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 132: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	67, // 133: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	67, // 134: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	67, // 135: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 136: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	68, // 137: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	92, // [92:138] is the sub-list for method output_type
+	46, // [46:92] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5840,19 +5911,19 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[42].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[44].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[50].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[62].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[63].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   68,
+			NumMessages:   69,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

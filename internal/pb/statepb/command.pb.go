@@ -97,7 +97,7 @@ type Command struct {
 	// There may be others, so it forgets none.
 	KeepFilters bool `protobuf:"varint,101,opt,name=keep_filters,json=keepFilters,proto3" json:"keep_filters,omitempty"`
 	// With an update_group that turns broadcast on: the clients that are connected.
-	Connected []string `protobuf:"bytes,102,rep,name=connected,proto3" json:"connected,omitempty"`
+	Connected []*Connected `protobuf:"bytes,102,rep,name=connected,proto3" json:"connected,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Barrier
@@ -198,7 +198,7 @@ func (x *Command) GetKeepFilters() bool {
 	return false
 }
 
-func (x *Command) GetConnected() []string {
+func (x *Command) GetConnected() []*Connected {
 	if x != nil {
 		return x.Connected
 	}
@@ -745,6 +745,60 @@ func (*Command_Forget) isCommand_Kind() {}
 
 func (*Command_Join) isCommand_Kind() {}
 
+// A consumer of a group, as far as the leader has seen it.
+type Connected struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// Those that it polls. None means that it may poll any.
+	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connected) Reset() {
+	*x = Connected{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connected) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connected) ProtoMessage() {}
+
+func (x *Connected) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connected.ProtoReflect.Descriptor instead.
+func (*Connected) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Connected) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *Connected) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 // Changes nothing. Once it is applied, so is everything acknowledged before.
 type Barrier struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -754,7 +808,7 @@ type Barrier struct {
 
 func (x *Barrier) Reset() {
 	*x = Barrier{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[1]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -766,7 +820,7 @@ func (x *Barrier) String() string {
 func (*Barrier) ProtoMessage() {}
 
 func (x *Barrier) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[1]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +833,7 @@ func (x *Barrier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Barrier.ProtoReflect.Descriptor instead.
 func (*Barrier) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{1}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{2}
 }
 
 type ChangeUser struct {
@@ -797,7 +851,7 @@ type ChangeUser struct {
 
 func (x *ChangeUser) Reset() {
 	*x = ChangeUser{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +863,7 @@ func (x *ChangeUser) String() string {
 func (*ChangeUser) ProtoMessage() {}
 
 func (x *ChangeUser) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +876,7 @@ func (x *ChangeUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeUser.ProtoReflect.Descriptor instead.
 func (*ChangeUser) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{2}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ChangeUser) GetChange() isChangeUser_Change {
@@ -908,7 +962,7 @@ type Produce struct {
 
 func (x *Produce) Reset() {
 	*x = Produce{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +974,7 @@ func (x *Produce) String() string {
 func (*Produce) ProtoMessage() {}
 
 func (x *Produce) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +987,7 @@ func (x *Produce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Produce.ProtoReflect.Descriptor instead.
 func (*Produce) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Produce) GetTopic() string {
@@ -981,7 +1035,7 @@ type Produced struct {
 
 func (x *Produced) Reset() {
 	*x = Produced{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1047,7 @@ func (x *Produced) String() string {
 func (*Produced) ProtoMessage() {}
 
 func (x *Produced) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1060,7 @@ func (x *Produced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Produced.ProtoReflect.Descriptor instead.
 func (*Produced) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Produced) GetId() string {
@@ -1098,7 +1152,7 @@ type Fire struct {
 
 func (x *Fire) Reset() {
 	*x = Fire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1164,7 @@ func (x *Fire) String() string {
 func (*Fire) ProtoMessage() {}
 
 func (x *Fire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1177,7 @@ func (x *Fire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire.ProtoReflect.Descriptor instead.
 func (*Fire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fire) GetUntilMs() int64 {
@@ -1154,7 +1208,7 @@ type TimerName struct {
 
 func (x *TimerName) Reset() {
 	*x = TimerName{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1220,7 @@ func (x *TimerName) String() string {
 func (*TimerName) ProtoMessage() {}
 
 func (x *TimerName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1233,7 @@ func (x *TimerName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerName.ProtoReflect.Descriptor instead.
 func (*TimerName) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TimerName) GetTopicId() uint64 {
@@ -1220,7 +1274,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1286,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1299,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cancel) GetTopic() string {
@@ -1272,7 +1326,7 @@ type Reschedule struct {
 
 func (x *Reschedule) Reset() {
 	*x = Reschedule{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1338,7 @@ func (x *Reschedule) String() string {
 func (*Reschedule) ProtoMessage() {}
 
 func (x *Reschedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1351,7 @@ func (x *Reschedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reschedule.ProtoReflect.Descriptor instead.
 func (*Reschedule) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reschedule) GetName() *TimerName {
@@ -1325,7 +1379,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1391,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1404,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Expire) GetTopicIds() []uint64 {
@@ -1372,13 +1426,14 @@ type Lease struct {
 	// From feature level 3: as in ferry.v1.ReceiveRequest.
 	Lite          *bool  `protobuf:"varint,8,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
 	User          string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	SharedId      bool   `protobuf:"varint,10,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1445,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1458,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Lease) GetTopic() string {
@@ -1469,6 +1524,13 @@ func (x *Lease) GetUser() string {
 	return ""
 }
 
+func (x *Lease) GetSharedId() bool {
+	if x != nil {
+		return x.SharedId
+	}
+	return false
+}
+
 // With no hashes and no SQL it matches every message.
 type Filter struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1485,7 +1547,7 @@ type Filter struct {
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1559,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1572,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Filter) GetTagHashes() []uint64 {
@@ -1552,7 +1614,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1626,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1639,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Renew) GetClaims() []*Claim {
@@ -1603,7 +1665,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1677,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1690,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Join) GetGroup() string {
@@ -1679,7 +1741,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1753,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1766,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Moment) GetClock() int64 {
@@ -1734,7 +1796,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1808,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1821,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1790,7 +1852,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +1864,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +1877,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -1856,7 +1918,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1868,7 +1930,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1881,7 +1943,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -1906,7 +1968,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1918,7 +1980,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1931,7 +1993,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -1976,7 +2038,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2050,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2063,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -2041,7 +2103,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2115,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2128,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -2087,7 +2149,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2161,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2174,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -2146,7 +2208,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2220,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2233,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2195,7 +2257,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2269,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2282,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2255,7 +2317,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2329,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2342,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2306,7 +2368,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2380,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2393,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 type Result struct {
@@ -2370,7 +2432,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2444,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2457,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2558,7 +2620,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2570,7 +2632,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2583,7 +2645,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2624,7 +2686,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +2698,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +2711,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2707,7 +2769,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2719,7 +2781,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2732,7 +2794,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2784,7 +2846,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2796,7 +2858,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2809,7 +2871,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -2864,7 +2926,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +2938,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +2951,7 @@ func (x *Fire_Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire_Share.ProtoReflect.Descriptor instead.
 func (*Fire_Share) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{5, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Fire_Share) GetTopicId() uint64 {
@@ -2917,7 +2979,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +2991,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2942,7 +3004,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -2969,7 +3031,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2981,7 +3043,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2994,7 +3056,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -3024,7 +3086,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3098,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3111,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -3077,14 +3139,14 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xd3\x10\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xee\x10\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12$\n" +
 	"\x0efilters_in_use\x18d \x03(\x06R\ffiltersInUse\x12!\n" +
-	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x12\x1c\n" +
-	"\tconnected\x18f \x03(\tR\tconnected\x123\n" +
+	"\fkeep_filters\x18e \x01(\bR\vkeepFilters\x127\n" +
+	"\tconnected\x18f \x03(\v2\x19.ferry.state.v1.ConnectedR\tconnected\x123\n" +
 	"\abarrier\x18\x03 \x01(\v2\x17.ferry.state.v1.BarrierH\x00R\abarrier\x123\n" +
 	"\aproduce\x18\x04 \x01(\v2\x17.ferry.state.v1.ProduceH\x00R\aproduce\x12*\n" +
 	"\x04fire\x18\x05 \x01(\v2\x14.ferry.state.v1.FireH\x00R\x04fire\x12-\n" +
@@ -3127,7 +3189,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"changeUser\x121\n" +
 	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forget\x12*\n" +
 	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04joinB\x06\n" +
-	"\x04kind\"\t\n" +
+	"\x04kind\"@\n" +
+	"\tConnected\x12\x1b\n" +
+	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\"\t\n" +
 	"\aBarrier\"\xda\x01\n" +
 	"\n" +
 	"ChangeUser\x125\n" +
@@ -3177,7 +3242,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\"%\n" +
 	"\x06Expire\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\x8b\x02\n" +
+	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xa8\x02\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -3187,7 +3252,9 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06holder\x18\x06 \x01(\tR\x06holder\x12\x12\n" +
 	"\x04push\x18\a \x01(\bR\x04push\x12\x17\n" +
 	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01\x12\x12\n" +
-	"\x04user\x18\t \x01(\tR\x04userB\a\n" +
+	"\x04user\x18\t \x01(\tR\x04user\x12\x1b\n" +
+	"\tshared_id\x18\n" +
+	" \x01(\bR\bsharedIdB\a\n" +
 	"\x05_lite\"j\n" +
 	"\x06Filter\x12\x1d\n" +
 	"\n" +
@@ -3335,141 +3402,143 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
-	(*Barrier)(nil),                 // 2: ferry.state.v1.Barrier
-	(*ChangeUser)(nil),              // 3: ferry.state.v1.ChangeUser
-	(*Produce)(nil),                 // 4: ferry.state.v1.Produce
-	(*Produced)(nil),                // 5: ferry.state.v1.Produced
-	(*Fire)(nil),                    // 6: ferry.state.v1.Fire
-	(*TimerName)(nil),               // 7: ferry.state.v1.TimerName
-	(*Cancel)(nil),                  // 8: ferry.state.v1.Cancel
-	(*Reschedule)(nil),              // 9: ferry.state.v1.Reschedule
-	(*Expire)(nil),                  // 10: ferry.state.v1.Expire
-	(*Lease)(nil),                   // 11: ferry.state.v1.Lease
-	(*Filter)(nil),                  // 12: ferry.state.v1.Filter
-	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
-	(*Join)(nil),                    // 14: ferry.state.v1.Join
-	(*Moment)(nil),                  // 15: ferry.state.v1.Moment
-	(*Leave)(nil),                   // 16: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 17: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 18: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 19: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 20: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 21: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 22: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 23: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 24: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 25: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 26: ferry.state.v1.Verify
-	(*Result)(nil),                  // 27: ferry.state.v1.Result
-	(*Letter)(nil),                  // 28: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 29: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 30: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 31: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 32: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 33: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 34: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 35: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 36: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 37: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 38: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 39: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 40: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 41: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 42: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 43: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 44: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 45: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 46: ferry.v1.ForgetRequest
-	(*apipb.CreateUserRequest)(nil), // 47: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 48: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 49: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 50: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 51: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 52: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 53: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 54: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 55: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 56: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 57: ferry.v1.User
+	(*Connected)(nil),               // 2: ferry.state.v1.Connected
+	(*Barrier)(nil),                 // 3: ferry.state.v1.Barrier
+	(*ChangeUser)(nil),              // 4: ferry.state.v1.ChangeUser
+	(*Produce)(nil),                 // 5: ferry.state.v1.Produce
+	(*Produced)(nil),                // 6: ferry.state.v1.Produced
+	(*Fire)(nil),                    // 7: ferry.state.v1.Fire
+	(*TimerName)(nil),               // 8: ferry.state.v1.TimerName
+	(*Cancel)(nil),                  // 9: ferry.state.v1.Cancel
+	(*Reschedule)(nil),              // 10: ferry.state.v1.Reschedule
+	(*Expire)(nil),                  // 11: ferry.state.v1.Expire
+	(*Lease)(nil),                   // 12: ferry.state.v1.Lease
+	(*Filter)(nil),                  // 13: ferry.state.v1.Filter
+	(*Renew)(nil),                   // 14: ferry.state.v1.Renew
+	(*Join)(nil),                    // 15: ferry.state.v1.Join
+	(*Moment)(nil),                  // 16: ferry.state.v1.Moment
+	(*Leave)(nil),                   // 17: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 18: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 19: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 20: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 21: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 22: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 23: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 24: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 25: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 26: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 27: ferry.state.v1.Verify
+	(*Result)(nil),                  // 28: ferry.state.v1.Result
+	(*Letter)(nil),                  // 29: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 30: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 31: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 32: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 33: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 34: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 35: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 36: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 37: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 38: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 39: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 40: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 41: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 42: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 43: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 44: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 45: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 46: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 47: ferry.v1.ForgetRequest
+	(*apipb.CreateUserRequest)(nil), // 48: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 49: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 50: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 51: ferry.v1.TopicType
+	(*apipb.Fault)(nil),             // 52: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 53: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 54: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 55: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 56: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 57: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 58: ferry.v1.User
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
-	2,  // 0: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
-	4,  // 1: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
-	6,  // 2: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	11, // 3: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	21, // 4: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	22, // 5: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	23, // 6: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	24, // 7: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	36, // 8: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	37, // 9: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	37, // 10: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	38, // 11: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	39, // 12: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	39, // 13: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	38, // 14: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	40, // 15: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	41, // 16: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	25, // 17: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	26, // 18: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
-	8,  // 19: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
-	9,  // 20: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	42, // 21: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	10, // 22: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	13, // 23: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	16, // 24: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	17, // 25: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	18, // 26: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	19, // 27: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	43, // 28: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	44, // 29: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	45, // 30: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	20, // 31: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
-	3,  // 32: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	46, // 33: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	14, // 34: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	47, // 35: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	48, // 36: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	49, // 37: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	38, // 38: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	5,  // 39: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	50, // 40: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	32, // 41: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	7,  // 42: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	7,  // 43: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	12, // 44: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	20, // 45: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	15, // 46: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	33, // 47: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	20, // 48: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	20, // 49: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	34, // 50: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	35, // 51: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	41, // 52: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	51, // 53: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	30, // 54: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	31, // 55: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	51, // 56: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	52, // 57: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	53, // 58: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	54, // 59: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	40, // 60: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	29, // 61: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	55, // 62: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	56, // 63: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	28, // 64: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	57, // 65: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	51, // 66: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 67: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
+	3,  // 1: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
+	5,  // 2: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
+	7,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
+	12, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	22, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	23, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	24, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	25, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	37, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	38, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	38, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	39, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	40, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	40, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	39, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	41, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	42, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	26, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	27, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	9,  // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
+	10, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
+	43, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	11, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	14, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	17, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	18, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	19, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	20, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	44, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	45, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	46, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	21, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
+	47, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	15, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	48, // 36: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	49, // 37: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	50, // 38: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	39, // 39: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 40: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	51, // 41: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	33, // 42: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	8,  // 43: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	8,  // 44: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	13, // 45: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	21, // 46: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	16, // 47: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	34, // 48: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	21, // 49: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	21, // 50: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	35, // 51: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	36, // 52: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	42, // 53: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	52, // 54: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	31, // 55: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	32, // 56: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	52, // 57: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	53, // 58: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	54, // 59: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	55, // 60: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	41, // 61: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	30, // 62: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	56, // 63: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	57, // 64: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	29, // 65: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	58, // 66: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	52, // 67: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 68: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3514,22 +3583,22 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_Forget)(nil),
 		(*Command_Join)(nil),
 	}
-	file_ferry_state_v1_command_proto_msgTypes[2].OneofWrappers = []any{
+	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
 		(*ChangeUser_Rotate)(nil),
 		(*ChangeUser_Grant)(nil),
 		(*ChangeUser_Delete)(nil),
 	}
-	file_ferry_state_v1_command_proto_msgTypes[4].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[10].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[29].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[5].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[11].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
