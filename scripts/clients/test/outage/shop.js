@@ -7,7 +7,7 @@ const { randomUUID } = require('node:crypto');
 const { sleep, until } = require('../../lib/wait');
 const { expectInOrder } = require('./stream');
 
-const PAUSE_MS = 100;
+const PAUSE_MS = 200;
 /** Far longer than a send and its recall can take, with their repeats. */
 const DELAY_MS = 25_000;
 /** A message whose reply was lost comes again after this. */

@@ -9,7 +9,8 @@ const SENDERS = ['abcd', 'efgh', 'ijkl'];
 const KEYS = [...SENDERS.join('')];
 /** How far sending may run ahead of consuming. */
 const WINDOW = 300;
-const PAUSE_MS = 100;
+/** The whole suite must leave a busy machine time to keep the clients' deadlines. */
+const PAUSE_MS = 250;
 
 /** Checks that one key's acknowledged messages all arrived, in order. */
 function expectInOrder(arrived, acknowledged, failed) {

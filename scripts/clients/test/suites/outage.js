@@ -34,7 +34,8 @@ function waysOf(cluster, language, hasBalancer, hasOneNode) {
   if (hasBalancer) ways.push({ title: 'through a load balancer', advised: true });
   if (hasOneNode) ways.push({ title: 'given one node', advised: false, accessPoint: () => cluster.nodes[2].address });
   const named = takesList ? language : cluster.knowingTheName(language) ?? language;
-  return ways.map((way) => ({ ...way, language: named }));
+  // Node has one thread for all its handshakes, so each of its ways gets a process.
+  return ways.map((way) => ({ ...way, language: named, host: language.name === 'node' ? way : named }));
 }
 
 /** Every client is given the access point that is advised for it. Those named are also given a load balancer, or one node. */
@@ -52,7 +53,7 @@ module.exports = (cluster, { balancer = [], oneNode = [] }) => describe('kill -9
   const loads = casts.flatMap(({ fifo, lite, shop }) => [fifo, lite, shop]).filter(Boolean);
   const flowing = () => Promise.all(loads.map((load) => load.flows()));
 
-  const sceneOf = (cast, timeout) => new DefaultScene(cluster, drivers.get(cast.language), { endpoints: cast.endpoints, timeout });
+  const sceneOf = (cast, timeout) => new DefaultScene(cluster, drivers.get(cast.host), { endpoints: cast.endpoints, timeout });
 
   async function warm(cast) {
     if (!cast.accessPoint) cast.balancer = await cluster.balancer();
@@ -83,7 +84,7 @@ module.exports = (cluster, { balancer = [], oneNode = [] }) => describe('kill -9
   }
 
   before(async () => {
-    for (const language of languages) drivers.set(language, new Driver(language, cluster.folder));
+    for (const { host, language } of casts) if (!drivers.has(host)) drivers.set(host, new Driver(language, cluster.folder));
     await cluster.grow(3);
     // Clients start one at a time, and on the default time-out only once every process is warm.
     for (const cast of casts) await warm(cast);
