@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	// commandBytes leaves room for what the broker adds to the largest request.
-	commandBytes = limits.RequestBytes + 1<<20
+	commandBytes = limits.CommandBytes
 	// entryBytes ends an entry, unless its first request is larger by itself.
 	entryBytes = 1 << 20
 	// unappliedBytes bounds what a leader has accepted and not yet applied.

@@ -147,7 +147,7 @@ func (f *FSM) takeDeadLetters(command *statepb.TakeDeadLetters, result *statepb.
 
 // redrive reports whether the dead letter had somewhere to go.
 func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) bool {
-	topic, exists := f.catalog.topics.Get(record.Origin.Topic)
+	topic, exists := f.catalog.topics.Get(record.Origin.GetTopic()) // A client may have sent it to the queue.
 	if !exists {
 		return false
 	}

@@ -78,7 +78,7 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 			send(func(m *message) { m.DueMs = new(c.Now().AddDate(11, 0, 0).UnixMilli()) }),
 		},
 		apipb.Code_ILLEGAL_TOPIC: {
-			sendTo("", sound), sendTo("../t", sound), sendTo("%DLQ%g", sound), receive(func(p *poll) { p.Topic = "a b" }),
+			sendTo("", sound), sendTo("../t", sound), sendTo("%DLQ%", sound), receive(func(p *poll) { p.Topic = "a b" }),
 			errorOf(b.CreateTopic(ctx, &apipb.TopicRequest{Name: "%DLQ%g"})), errorOf(b.UpdateTopic(ctx, &apipb.TopicRequest{})),
 			errorOf(b.DeleteTopic(ctx, &apipb.Name{})), errorOf(b.DescribeTopic(ctx, &apipb.Name{})), errorOf(b.TopicType(ctx, "")),
 			errorOf(b.Ack(ctx, &apipb.AckRequest{})), errorOf(b.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{})),

@@ -3,7 +3,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"slices"
 
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -27,7 +29,7 @@ func (t *tenure) excessive(request *apipb.ReceiveRequest, leased *statepb.Leased
 
 // sized adds a client's limit to its filter, for as long as it yields to another consumer.
 func (t *tenure) sized(request *apipb.ReceiveRequest, selection *statepb.Filter) *statepb.Filter {
-	if request.MaxMessageBytes == 0 || !t.clients.yields(request, false) {
+	if request.MaxMessageBytes == 0 || !t.clients.yields(request, selection, false) {
 		return selection
 	}
 	selection = cmp.Or(selection, &statepb.Filter{})
@@ -39,7 +41,7 @@ func (t *tenure) sized(request *apipb.ReceiveRequest, selection *statepb.Filter)
 // If the command fails, the lease runs out.
 func (t *tenure) withhold(ctx context.Context, request *apipb.ReceiveRequest, selection *statepb.Filter, claim *statepb.Claim) (failed bool) {
 	// A sized filter is handed only what no other can take.
-	failed = selection.GetMaxBytes() != 0 || !t.sharesMessages(request.Group) || !t.clients.yields(request, true)
+	failed = selection.GetMaxBytes() != 0 || !t.sharesMessages(request.Group) || !t.clients.yields(request, selection, true)
 	// A push consumer's failure starts the group's back-off. A simple one's is to let its lease run out.
 	if !failed || request.Push {
 		_, _ = t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_ChangeInvisible{
@@ -57,9 +59,10 @@ func (t *tenure) sharesMessages(group string) bool {
 	return err == nil && config.GetLiteParent() == "" && !config.GetBroadcast() && t.fsm.ClusterLevel() >= 3
 }
 
-// yields reports whether a client leaves large messages to another that polls the topic.
+// yields reports whether a client leaves large messages to another that polls the topic with the same
+// filter, or none. For any other they would wait in vain, under the client's own filter of before.
 // It starts to only if start is set, and stops when there is no such other.
-func (c *clients) yields(request *apipb.ReceiveRequest, start bool) bool {
+func (c *clients) yields(request *apipb.ReceiveRequest, selection *statepb.Filter, start bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	who := c.byGroup[request.Group][request.ClientId]
@@ -67,8 +70,10 @@ func (c *clients) yields(request *apipb.ReceiveRequest, start bool) bool {
 		return false
 	}
 	who.yields = false
+	covering := []uint64{filter.Key(selection), filter.Key(nil)}
 	for _, other := range c.byGroup[request.Group] {
-		if _, polls := other.filters[request.Topic]; polls && other.maxMessageBytes == 0 && other.heardWithin(listedFor) && !other.lapsed() {
+		key, polls := other.filters[request.Topic]
+		if polls && slices.Contains(covering, key) && other.maxMessageBytes == 0 && other.heardWithin(listedFor) && !other.lapsed() {
 			who.yields = true
 			break
 		}

@@ -40,6 +40,10 @@ func forOlderNodes(request *apipb.SendRequest) (*apipb.SendRequest, error) {
 		messageBytes = limits.BodyBytes - 32<<10
 		wayOut       = ", and the limit is %d until every node is upgraded; see `ferry cluster status`"
 	)
+	// Such a node would crash on redriving a letter with no origin.
+	if err := limits.CheckOwnTopic(request.Topic); err != nil {
+		return nil, err
+	}
 	for i, message := range request.Messages {
 		var err error
 		if size := message.SizeVT(); size > messageBytes {

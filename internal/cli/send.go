@@ -123,6 +123,9 @@ func stamp(message *apipb.Message, ids *client.IDs) {
 }
 
 func (a *app) sendOne(ctx context.Context, cluster *client.Client, topic string, message *apipb.Message) error {
+	if err := limits.CheckOwnTopic(topic); err != nil {
+		return err
+	}
 	stamp(message, client.NewIDs())
 	reply, err := cluster.Send(ctx, &apipb.SendRequest{Topic: topic, Messages: []*apipb.Message{message}})
 	if client.MayHaveHappened(err) {

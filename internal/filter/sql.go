@@ -34,7 +34,8 @@ import (
 type SQL struct {
 	condition evaluator
 	// level3 says that a node of feature level 2 would refuse it.
-	level3 bool
+	level3    bool
+	namesKeys bool
 }
 
 // What a node of feature level 2 parses.
@@ -76,11 +77,18 @@ func ParseSQL(expression string) (*SQL, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &SQL{condition: condition, level3: p.level3 || len(expression) > level2Bytes}, nil
+	if p.searches > limits.SQLSearches {
+		return nil, fault.New(apipb.Code_ILLEGAL_FILTER, "SQL filter %s has CONTAINS %d times, and the limit is %d; use IN, or fewer",
+			fault.Quote(expression), p.searches, limits.SQLSearches)
+	}
+	return &SQL{condition: condition, level3: p.level3 || len(expression) > level2Bytes, namesKeys: p.namesKeys}, nil
 }
 
 // Matches reports whether the condition is TRUE, and not FALSE or UNKNOWN.
 func (s *SQL) Matches(subject Subject) bool {
+	if s.namesKeys {
+		subject.keys = keysValue(subject.Keys)
+	}
 	result := s.condition(subject)
 	return result.known && result.truth
 }

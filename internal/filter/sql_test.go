@@ -144,6 +144,7 @@ func TestSQLLimits(t *testing.T) {
 		"parentheses": {limits.SQLDepth, func(n int) string { return strings.Repeat("(", n) + "vip" + strings.Repeat(")", n) }},
 		"NOT":         {limits.SQLDepth, func(n int) string { return strings.Repeat("NOT ", n) + "vip" }},
 		"IN":          {limits.SQLDepth, func(n int) string { return strings.Repeat("vip IN ((", n) + "TRUE" + strings.Repeat("))", n) }},
+		"CONTAINS":    {limits.SQLSearches, func(n int) string { return strings.Repeat("n CONTAINS 'x' OR ", n) + "vip" }},
 		"number":      {numberBytes, func(n int) string { return "n > -" + strings.Repeat("9", n) }},
 	} {
 		if filter, err := ParseSQL(c.build(c.limit)); err != nil || !filter.Matches(Subject{Properties: order}) {
@@ -152,6 +153,18 @@ func TestSQLLimits(t *testing.T) {
 		if _, err := ParseSQL(c.build(c.limit + 1)); fault.CodeOf(err) != apipb.Code_ILLEGAL_FILTER {
 			t.Errorf("%s: past the limit, got %v", name, err)
 		}
+	}
+}
+
+// Replicas evaluate a filter while they apply, so its work must not be its length times the keys.
+func TestTheKeysAreGoneThroughOnceForAFilter(t *testing.T) {
+	subject := Subject{Keys: []string{"b", "z", "a"}}
+	filter, err := ParseSQL("KEYS IN (" + strings.Repeat("'-', ", 1000) + "'z')")
+	if err != nil || !filter.Matches(subject) || subject.Keys[0] != "b" {
+		t.Fatalf("no match in %v: %v", subject.Keys, err)
+	}
+	if allocations := testing.AllocsPerRun(10, func() { filter.Matches(subject) }); allocations > 5 {
+		t.Errorf("one match allocates %v times", allocations)
 	}
 }
 

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -10,6 +11,15 @@ type Subject struct {
 	ID, Tag, MessageGroup string
 	Keys                  []string
 	Properties            map[string]string
+
+	// keys is the value of KEYS, for a filter that names it.
+	keys *value
+}
+
+func keysValue(keys []string) *value {
+	sorted := slices.Clone(keys)
+	slices.Sort(sorted)
+	return &value{known: len(keys) > 0, text: strings.Join(keys, " "), keys: sorted}
 }
 
 // value is NULL, which is also UNKNOWN, unless known. Which other field it uses
@@ -19,9 +29,11 @@ type value struct {
 	truth  bool
 	text   string
 	number number
-	// keys is set on KEYS, which equals each of them as well as their text.
+	// keys is set on KEYS, which equals each of them as well as their text. They are sorted.
 	keys []string
 }
+
+var null value
 
 type evaluator func(Subject) value
 
@@ -44,9 +56,7 @@ func property(name string) evaluator {
 	case "UNIQ_KEY":
 		return func(s Subject) value { return field(s.ID) }
 	case "KEYS":
-		return func(s Subject) value {
-			return value{known: len(s.Keys) > 0, text: strings.Join(s.Keys, " "), keys: s.Keys}
-		}
+		return func(s Subject) value { return *cmp.Or(s.keys, &null) }
 	}
 	return func(s Subject) value {
 		text, found := s.Properties[name]
@@ -115,7 +125,12 @@ func join(conditions []evaluator, decisive bool) evaluator {
 
 func same(left, right value) bool {
 	return left.truth == right.truth && left.number == right.number && left.text == right.text ||
-		slices.Contains(left.keys, right.text) || slices.Contains(right.keys, left.text)
+		left.hasKey(right.text) || right.hasKey(left.text)
+}
+
+func (v value) hasKey(key string) bool {
+	_, found := slices.BinarySearch(v.keys, key)
+	return found
 }
 
 var orderings = map[string]func(left, right value) bool{

@@ -18,7 +18,10 @@ type parser struct {
 	depth int
 	err   error
 	// level3 is set at whatever the parser of feature level 2 refused.
-	level3 bool
+	level3    bool
+	namesKeys bool
+	// searches counts CONTAINS.
+	searches int
 }
 
 type termKind int
@@ -215,6 +218,9 @@ func (p *parser) numeral(t, met term) term {
 // negatable parses the tests that may follow NOT, or returns nil.
 func (p *parser) negatable(left term) evaluator {
 	if holds := searches[p.fixed()]; holds != nil {
+		if p.fixed() == "CONTAINS" {
+			p.searches++
+		}
 		p.advance()
 		if p.token.kind != stringToken {
 			p.expected(p.token.at, "a string in single quotes")
@@ -262,6 +268,7 @@ func (p *parser) operand() term {
 	p.advance()
 	switch {
 	case first.kind == nameToken:
+		p.namesKeys = p.namesKeys || first.text == "KEYS"
 		return term{nameTerm, property(first.text), first.at}
 	case first.kind == stringToken:
 		return term{stringTerm, constant(value{known: true, text: first.text}), first.at}

@@ -29,7 +29,7 @@ var stated = map[string]string{
 
 	"In the admin API: handles in an ack or a cancel; ids in a redrive; lite topics in a subscribe with an offset": "Batch",
 
-	"Bytes in a send":      "RequestBytes",
+	"Bytes in a send":      "RequestBytes CommandBytes",
 	"Bytes in any request": "FrameBytes",
 	"Bytes in a RocketMQ receive, or a client's settings": "StreamedBytes",
 	"Nested protobuf messages":                            "RequestParts",
@@ -40,7 +40,7 @@ var stated = map[string]string{
 	"Addresses in an access point":                        "transport/rocketmq.accessAddresses",
 
 	"Tags":                              "FilterTags",
-	"SQL":                               "SQLBytes SQLDepth",
+	"SQL":                               "SQLBytes SQLDepth SQLSearches",
 	"Filters of one group on one topic": "Filters",
 	"Topic":                             "TopicNameBytes",
 	"Group":                             "GroupNameBytes",

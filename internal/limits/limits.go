@@ -8,6 +8,8 @@ import "time"
 const (
 	BodyBytes    = 4 << 20
 	RequestBytes = 8 << 20
+	// CommandBytes leaves room for what the broker adds to the largest request.
+	CommandBytes = RequestBytes + 1<<20
 	// FrameBytes is the largest gRPC message that the client port reads. It is
 	// above RequestBytes so that a request just too large gets a status code.
 	FrameBytes = 2 * RequestBytes
@@ -52,6 +54,8 @@ const (
 	SQLBytes   = 64 << 10
 	// SQLDepth counts the parentheses and NOTs around a term.
 	SQLDepth = 256
+	// SQLSearches bounds CONTAINS, the one test whose work follows the length of a property.
+	SQLSearches = 300
 )
 
 // Bounds on topics and groups.

@@ -20,14 +20,14 @@ var reservedProperties = map[string]bool{
 
 // CheckSend refuses a send of which any part is bad.
 func CheckSend(request *apipb.SendRequest) error {
-	if err := CheckOwnTopic(request.Topic); err != nil {
+	if err := CheckTopic(request.Topic); err != nil {
 		return err
 	}
 	if err := cmp.Or(checkCountOf("messages", len(request.Messages), ClientBatch), CheckClientID(request.ClientId)); err != nil {
 		return err
 	}
 	for i, message := range request.Messages {
-		if err := CheckMessage(message); err != nil {
+		if err := cmp.Or(CheckMessage(message), checkLetter(request.Topic, message)); err != nil {
 			return InBatch(err, i, len(request.Messages))
 		}
 	}
@@ -68,6 +68,14 @@ func CheckMessage(message *apipb.Message) error {
 			"the body has %d bytes, and the limit is %d; store it elsewhere and send a reference", size, BodyBytes)
 	}
 	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkTrace(message), checkLabels(message), checkKind(message))
+}
+
+// checkLetter refuses what a dead-letter queue cannot hold: its letters are all visible, and in no lite topic.
+func checkLetter(topic string, message *apipb.Message) error {
+	if strings.HasPrefix(topic, DeadLetterPrefix) && (message.DueMs != nil || message.DelayMs != nil || message.Transactional || message.LiteTopic != "") {
+		return fault.New(apipb.Code_TYPE_CONFLICT, "topic %q is a dead-letter queue, which takes no delayed, transactional or lite message; send a plain one", topic)
+	}
+	return nil
 }
 
 // CheckMessageID refuses an id that no message may have.

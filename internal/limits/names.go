@@ -17,8 +17,7 @@ func CheckTopic(name string) error {
 	return checkWholeName(apipb.Code_ILLEGAL_TOPIC, "topic", name, TopicNameBytes)
 }
 
-// CheckOwnTopic also refuses a dead-letter topic, which only Ferry makes and
-// fills.
+// CheckOwnTopic also refuses a dead-letter topic, which only Ferry makes.
 func CheckOwnTopic(name string) error {
 	if strings.HasPrefix(name, DeadLetterPrefix) {
 		return fault.New(apipb.Code_ILLEGAL_TOPIC, "topic name %s starts with %s, which is kept for dead letters; choose another",

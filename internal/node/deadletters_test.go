@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -200,6 +202,34 @@ func TestDeadLettersSurviveALeaderKilledAsTheyExpire(t *testing.T) {
 		if !proto.Equal(letter.Message, messages[10*i]) || !proto.Equal(letter.Origin, origin) {
 			t.Errorf("dead letter %d is %v, not %v from %v", i, letter, messages[10*i], origin)
 		}
+	}
+	c.Verify()
+}
+
+// On RocketMQ an application can put a message in a dead-letter queue itself.
+func TestAMessageSentToADeadLetterQueueIsALetterWithNowhereToReturnTo(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	n, queue := c.Follower(), limits.DeadLetterPrefix+"g"
+	n.CreateGroup("g", nil)
+	n.Send(queue, &apipb.Message{Id: "m", Body: []byte("m")})
+	for _, other := range []*apipb.Message{{DelayMs: new(int64(1))}, {LiteTopic: "l"}, {Transactional: true}} {
+		other.Id, other.Body = "other", []byte("x")
+		if _, err := n.Admin().Send(c.Context(), &apipb.SendRequest{Topic: queue, Messages: []*apipb.Message{other}}); fault.CodeOf(err) != apipb.Code_TYPE_CONFLICT {
+			t.Errorf("sending %v gave %v", other, err)
+		}
+	}
+	expectAttempt(t, n.Take(queue, "reader", 1, lease), 1, "m")
+	for _, take := range []func(context.Context, *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error){n.Admin().RedriveDeadLetters, n.Admin().PurgeDeadLetters} {
+		if letters := n.DeadLetters("g"); len(letters) != 1 {
+			t.Fatalf("the queue holds %v", letters)
+		}
+		if _, err := take(c.Context(), &apipb.DeadLetterSelection{Group: "g", MessageIds: []string{"m"}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if letters := n.DeadLetters("g"); len(letters) != 0 {
+		t.Errorf("a purge left %v", letters)
 	}
 	c.Verify()
 }

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -44,5 +45,23 @@ func TestWaitingPollsWithDifferentFiltersEachGetTheirs(t *testing.T) {
 		for _, tag := range tags {
 			n.Send("t", &apipb.Message{Id: fmt.Sprint(tag, i), Tag: tag, Body: []byte("b")})
 		}
+	}
+}
+
+// Each Raft entry of a poll carries its filter.
+func TestPassingOverMessagesTakesNoMoreEntriesWithALongerFilter(t *testing.T) {
+	t.Parallel()
+	n := nodetest.Start(t, 1).Leader()
+	n.Send("t", nodetest.Messages("m", 2000)...)
+	entries := func(group string, items int) float64 {
+		before := n.Metric("ferry_applied_index")
+		n.Receive(&apipb.ReceiveRequest{Topic: "t", Group: group, MaxMessages: 1, InvisibleMs: 1000, SqlFilter: new("a IN (" + strings.Repeat("'x',", items) + "'x')")})
+		if backlog := n.Group(group).Backlog; backlog != 0 {
+			t.Fatalf("%d messages were not passed over", backlog)
+		}
+		return n.Metric("ferry_applied_index") - before
+	}
+	if short, long := entries("short", 1000), entries("long", 16_000); long > 2*short {
+		t.Errorf("a filter of 4 KiB took %v entries, and one of 64 KiB %v", short, long)
 	}
 }

@@ -14,6 +14,9 @@ const (
 	// costs as much as reading filterWeight bytes.
 	scanBytes    = 8 << 20
 	filterWeight = 32
+	// weighedBytes holds the most CONTAINS that a filter may have. Its other tests are cheap,
+	// and each entry of a poll carries the whole filter.
+	weighedBytes = 4096
 	// rankedRetries is how many leases that ran out a poll puts in order of priority
 	// by itself. More are parked, which ranks them once for all polls.
 	rankedRetries = 1000

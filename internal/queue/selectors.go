@@ -225,7 +225,7 @@ func (b *Batch) wantedBy(entry Entry, owed bool) (mine bool, others uint64) {
 
 func (b *Batch) matches(selection *statepb.Filter, entry Entry) bool {
 	if sql := selection.GetSql(); sql != "" {
-		b.Read += int(entry.Length) + filterWeight*len(sql)
+		b.Read += int(entry.Length) + filterWeight*min(len(sql), weighedBytes)
 		return b.poll.Satisfies(sql, entry)
 	}
 	return filter.TakesTag(selection, entry.Tag)

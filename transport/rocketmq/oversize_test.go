@@ -24,7 +24,7 @@ func TestAMessageTooLargeForAClient(t *testing.T) {
 	for name, run := range map[string]func(stage){
 		"fails-alone": failsAlone, "frees-its-key": freesItsKey, "waits-for-another": waitsForAnother,
 		"fails-once-the-other-goes": failsOnceTheOtherGoes, "in-a-lite-group": failsInALiteGroup, "as-a-check": tooLargeToCheck,
-		"in-a-broadcast-group": failsInABroadcastGroup,
+		"in-a-broadcast-group": failsInABroadcastGroup, "fails-if-the-other-wants-other-tags": failsIfTheOtherWantsOtherTags,
 	} {
 		t.Run(name, func(t *testing.T) { run(stage{cluster, t, name}) })
 	}
@@ -93,6 +93,18 @@ func freesItsKey(s stage) {
 	s.expectTooLarge(unable, request)
 	s.expectTooLarge(unable, request)
 	s.expectAttempt(unable.receive(request, "after")[0], 1)
+	s.awaitDeadLetter()
+}
+
+func failsIfTheOtherWantsOtherTags(s stage) {
+	s.Leader().CreateGroup(s.topic, &apipb.GroupConfig{MaxAttempts: new(uint32(1))})
+	unable, red, blue := s.client(s.Leader(), "RUST", "unable"), poll(s.topic, 0), s.push(0)
+	red.FilterExpression, blue.FilterExpression = &rmqpb.FilterExpression{Expression: "red"}, &rmqpb.FilterExpression{Expression: "blue"}
+	s.java().receive(red)
+	large := largest(message(s.topic, "large"))
+	large.SystemProperties.Tag = new("blue")
+	unable.send(ok, large)
+	s.expectTooLarge(unable, blue)
 	s.awaitDeadLetter()
 }
 

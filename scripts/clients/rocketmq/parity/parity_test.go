@@ -55,15 +55,14 @@ func refused(name string, call func(*client) answer, rocketMQ, ferry answer, why
 type reason string
 
 const (
-	twoKinds       reason = "A message with two of a message group, a lite topic, a delivery time and a transaction"
-	reusedID       reason = "Another message under an id that is in the dedup window"
-	deadLetterSend reason = "A send to a dead-letter topic"
-	misreadFilter  reason = "A filter that RocketMQ misreads"
-	manyFilters    reason = "More filters in one group than the limit"
-	oddNamespace   reason = "A namespace that cannot be part of a name"
-	oddID          reason = "A message id or client id that no client makes"
-	hugeRequest    reason = "A batch or filter past the limits above"
-	liteQuota      reason = "More lite subscriptions than `--lite-quota`"
+	twoKinds      reason = "A message with two of a message group, a lite topic, a delivery time and a transaction"
+	reusedID      reason = "Another message under an id that is in the dedup window"
+	misreadFilter reason = "A filter that RocketMQ misreads"
+	manyFilters   reason = "More filters in one group than the limit"
+	oddNamespace  reason = "A namespace that cannot be part of a name"
+	oddID         reason = "A message id or client id that no client makes"
+	hugeRequest   reason = "A batch or filter past the limits above"
+	liteQuota     reason = "More lite subscriptions than `--lite-quota`"
 )
 
 func allCases() []testCase {

@@ -351,7 +351,7 @@ func nameCases() []testCase {
 		both("topic: every sign", sendNamed("", "a%_-|", true), ok),
 		both("topic: a dot", sendNamed("", "a.b", false), badTopic),
 		differ("topic: one of RocketMQ's own", sendNamed("", "rmq_sys_x", false), badTopic, ok),
-		refused("topic: dead letters", sendNamed("", limits.DeadLetterPrefix+"g", true), ok, badTopic, deadLetterSend),
+		both("topic: dead letters", sendNamed("", limits.DeadLetterPrefix+"g", true), ok),
 
 		both("group: empty", group(""), badGroup),
 		both("group: 120 bytes", group(text(120)), ok),
