@@ -18,8 +18,11 @@ import (
 )
 
 const (
-	// drainTime is how long calls under way may take to finish at a stop.
-	drainTime = time.Second
+	// drainTime is how long calls under way may take to finish at a stop. It outlasts
+	// the deadline that the official clients start with, 3 s.
+	drainTime = 5 * time.Second
+	// refusalTime is how long those that have not finished may take to be told so.
+	refusalTime = time.Second
 	// redialTime is how long gRPC clients shun an address that has refused them once.
 	redialTime = 1500 * time.Millisecond
 	// A node that needs more than maxRepairs in repairPeriod has a fault that they do not cure.
@@ -170,7 +173,7 @@ func (l *life) end(grace time.Duration) error {
 		case <-time.After(grace):
 		}
 		giveUp()
-		grace = drainTime
+		grace = refusalTime
 	}
 	<-drained
 	return l.cluster.Close()

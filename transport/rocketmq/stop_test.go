@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -88,4 +89,24 @@ func (c caller) pollWhileConnected(topic string, arrived *atomic.Uint64) {
 			}
 		}
 	}
+}
+
+// A call that is slow, but inside the deadline that clients start with, outlasts the start of a stop.
+func TestAPlannedStopLetsASlowCallFinish(t *testing.T) {
+	node := nodetest.Start(t, 1).Leader()
+	c := connect(t, node.Address, insecure.NewCredentials())
+	call, err := c.conn.NewStream(c.ctx, &grpc.StreamDesc{}, rmqpb.MessagingService_SendMessage_FullMethodName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.receive(poll("slow", 0))
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	stopping.Go(node.Stop)
+	time.Sleep(2500 * time.Millisecond)
+	response := &rmqpb.SendMessageResponse{}
+	if err = call.SendMsg(&rmqpb.SendMessageRequest{Messages: []*rmqpb.Message{message("slow", "a")}}); err == nil {
+		err = call.RecvMsg(response)
+	}
+	c.expect("send", response.Status, err, rmqpb.Code_OK)
 }
