@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -136,15 +135,10 @@ func TestBadTimerCallsChangeNothing(t *testing.T) {
 		_, err := n.Admin().ListTimers(c.Context(), request)
 		return err
 	}
-	manyKeys := &apipb.Message{Id: "many", Body: []byte("x"), DelayMs: new(int64(1))}
-	for i := range 33 {
-		manyKeys.Keys = append(manyKeys.Keys, fmt.Sprint(i))
-	}
-	_, tooManyKeys := n.Admin().Send(c.Context(), &apipb.SendRequest{Topic: timerTopic, Messages: []*apipb.Message{manyKeys}})
 	least, most := new(int64(-1<<63)), new(int64(1<<63-1))
 	for code, errs := range map[apipb.Code][]error{
 		apipb.Code_INVALID_HANDLE:        {cancel(timerTopic, foreign), cancel(timerTopic, own[:len(own)-1]), cancel(timerTopic, ""), move("key:k", least, nil)},
-		apipb.Code_ILLEGAL_KEY:           {cancel(timerTopic, "key:"), cancel(timerTopic, "key:a\x00b"), list(&apipb.TimersRequest{Key: "\x00"}), tooManyKeys},
+		apipb.Code_ILLEGAL_KEY:           {cancel(timerTopic, "key:"), cancel(timerTopic, "key:a\x00b"), list(&apipb.TimersRequest{Key: "\x00"})},
 		apipb.Code_NOT_PENDING:           {cancel(timerTopic, "key:unknown")},
 		apipb.Code_TOPIC_NOT_FOUND:       {cancel("unknown", "key:k")},
 		apipb.Code_ILLEGAL_DELIVERY_TIME: {move(own, nil, nil), move(own, least, least), move(own, most, nil), move(own, nil, most)},

@@ -96,13 +96,13 @@ func TestCallsAreCountedByMethodAndCode(t *testing.T) {
 	_, _ = admin.Send(c.Context(), &apipb.SendRequest{Topic: "no spaces", Messages: nodetest.Messages("m", 1)})
 	_, _ = rocketMQ.SendMessage(c.Context(), &rmqpb.SendMessageRequest{})
 	_ = conn.Invoke(c.Context(), "/ferry.v1.Admin/Invented", &apipb.Empty{}, &apipb.Empty{})
-	stream, err := rocketMQ.ReceiveMessage(c.Context(), &rmqpb.ReceiveMessageRequest{})
+	stream, err := rocketMQ.ReceiveMessage(c.Context(), &rmqpb.ReceiveMessageRequest{BatchSize: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
 	refusal, err := stream.Recv()
 	if err != nil || refusal.GetStatus().GetCode() == rmqpb.Code_OK {
-		t.Fatalf("an empty receive gave %v, %v", refusal, err)
+		t.Fatalf("a receive from no topic gave %v, %v", refusal, err)
 	}
 	awaitSeries(c, n,
 		`calls_total{code="OK",method="Send",service="Admin"} 1`,
