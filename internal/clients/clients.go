@@ -124,6 +124,8 @@ type Traits struct {
 	HangsOnRefusedSettings bool
 	// PanicsOnNewCodes: a status code that RocketMQ 5.0 lacked ends its process.
 	PanicsOnNewCodes bool
+	// IdlesIfAssignedEarly: its lite push consumer does not poll an assignment that comes during its start.
+	IdlesIfAssignedEarly bool
 	// SplitsLiteTopic: it sends each character of a lite topic's name as a name.
 	SplitsLiteTopic bool
 

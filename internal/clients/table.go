@@ -18,7 +18,7 @@ type step struct {
 var table = map[Language][]release{
 	Java: history(
 		Traits{Route: List, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
-		step{"v5.1.0", func(t *Traits) { t.KnowsLite = true }},
+		step{"v5.1.0", func(t *Traits) { t.KnowsLite, t.IdlesIfAssignedEarly = true, true }},
 		step{"v5.2.0", func(t *Traits) { t.KnowsPriority = true }},
 	),
 	// 5.1.2 and 5.1.3 call themselves 5.0.1-rc1. The first of them dials each address

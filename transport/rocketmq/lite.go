@@ -24,6 +24,7 @@ func isLite(clientType rmqpb.ClientType) bool {
 
 // SyncLiteSubscription ignores the request's version, which no client sets.
 func (h *handler) SyncLiteSubscription(ctx context.Context, request *rmqpb.SyncLiteSubscriptionRequest) (*rmqpb.SyncLiteSubscriptionResponse, error) {
+	defer h.noteSync(ctx)
 	return &rmqpb.SyncLiteSubscriptionResponse{Status: h.status(h.syncLite(ctx, request))}, nil
 }
 

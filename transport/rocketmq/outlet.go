@@ -29,6 +29,9 @@ type outlet struct {
 	notices  chan handover
 	closed   chan struct{}
 	spared   sync.Once
+	// synced ends once a lite sync of its client has been answered.
+	synced     context.Context
+	noteSynced context.CancelFunc
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
 	// pace is nil until a consumer's Settings have come.
@@ -51,7 +54,9 @@ type handover struct {
 }
 
 func newOutlet(from sender) *outlet {
-	return &outlet{sender: from, notices: make(chan handover), closed: make(chan struct{})}
+	o := &outlet{sender: from, notices: make(chan handover), closed: make(chan struct{})}
+	o.synced, o.noteSynced = context.WithCancel(context.Background())
+	return o
 }
 
 // write is for the stream's own goroutine.

@@ -34,6 +34,7 @@ func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssig
 		err = h.admitLocal(ctx, request, from.consuming())
 	}
 	if err == nil {
+		h.awaitFirstSync(ctx)
 		_, err = h.broker.GroupConfig(ctx, from.group)
 	}
 	var queues []*rmqpb.MessageQueue
