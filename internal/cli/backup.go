@@ -53,6 +53,9 @@ may read it. --timeout bounds a silence of the node, and not the whole backup.`,
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "replace FILE if it exists, once the new backup is whole")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if _, err := parsePath(args[0]); err != nil {
+			return usageError{err}
+		}
 		switch args[0] {
 		case "":
 			return usagef("FILE is empty; give a path, or - for stdout")

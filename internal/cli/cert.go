@@ -56,6 +56,9 @@ func (a *app) issuingCommand(issue func(certs.Order) ([]certs.Issued, error), ta
 	positiveDuration.flag(flags, &order.Life, "valid-for", "1095d", "how long the hosts' certificates last")
 	cmd.Args = arguments
 	cmd.RunE = a.run(func(_ *cobra.Command, args []string) (err error) {
+		if _, err := parsePath(args[0]); err != nil {
+			return usageError{err}
+		}
 		if takesHosts && len(order.Hosts) == 0 {
 			return usagef("--host is required: the name or IP address at which a node is reached")
 		}

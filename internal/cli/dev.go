@@ -43,7 +43,7 @@ comes back with its messages when started on the same folder. The first node tak
 	}
 	cmd.Flags().SortFlags = false
 	choiceFlag(cmd, &nodes, "nodes", "", "`N` nodes: 1, 3 or 5 (default: as many as the folder has, else 1)", "1", "3", "5")
-	cmd.Flags().StringVar(&settings.Dir, "data", "./ferry-data", "the `DIR` that holds the cluster's data")
+	folderPath.flag(cmd.Flags(), &settings.Dir, "data", "./ferry-data", "the `DIR` that holds the cluster's data")
 	options.addFlags(cmd, "error")
 	return withoutFlags(cmd, append(connectionFlags, "json")...)
 }

@@ -29,6 +29,8 @@ var (
 	size             = newKind("SIZE", units.ParseSize)
 	listenAddress    = newKind("H:P", units.ParseListen)
 	remoteAddress    = newKind("H:P", units.ParseAddress)
+	folderPath       = newKind("DIR", parsePath)
+	filePath         = newKind("FILE", parsePath)
 	boolean          = newKind("bool", parseBool)
 )
 
@@ -52,6 +54,14 @@ func nonEmpty(placeholder, complaint string) kind[string] {
 		}
 		return text, nil
 	})
+}
+
+// parsePath refuses a tilde that no shell has expanded, which would make a folder of that name.
+func parsePath(text string) (string, error) {
+	if strings.HasPrefix(text, "~") {
+		return "", fmt.Errorf("%s starts with ~, which only a shell expands; give the full path, or put ./ before a name that really starts so", fault.Quote(text))
+	}
+	return text, nil
 }
 
 func parseBool(text string) (bool, error) {

@@ -39,7 +39,7 @@ makes the user admin, and prints its secret once.`,
 		Example: examples("ferry cluster init --server 127.0.0.1:8081 --wait 30s"),
 	}
 	duration.flag(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node starts")
-	cmd.Flags().StringVar(&secretOut, "secret-out", "", secretOutUsage)
+	filePath.flag(cmd.Flags(), &secretOut, "secret-out", "", secretOutUsage)
 	return a.online(cmd, func(ctx context.Context, _ *client.Client, _ []string) error {
 		cluster, err := a.dialNewcomer(a.servers...)
 		if err != nil {

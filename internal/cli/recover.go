@@ -58,7 +58,7 @@ that has nothing to do with the old one, which may go on running.`,
 			return err
 		}),
 	}
-	cmd.Flags().StringVar(&asked.Dir, "data", "", "the stopped node's `DIR` (required)")
+	folderPath.flag(cmd.Flags(), &asked.Dir, "data", "", "the stopped node's `DIR` (required)")
 	cmd.Flags().BoolVar(&asked.DryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
 	cmd.Flags().BoolVar(&asked.Separate, "separate", false, "make a new cluster that no old node joins, to read a copy of a folder")
 	cmd.Flags().BoolVar(&asked.HoldTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")

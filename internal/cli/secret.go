@@ -61,7 +61,7 @@ func (a *app) userRotateCommand() *cobra.Command {
 // given, that secret is all that goes to stdout.
 func (a *app) settingSecret(cmd *cobra.Command, set func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error)) *cobra.Command {
 	var from, out string
-	cmd.Flags().StringVar(&out, "secret-out", "", secretOutUsage)
+	filePath.flag(cmd.Flags(), &out, "secret-out", "", secretOutUsage)
 	cmd.Flags().StringVar(&from, "secret-from", "", "use the secret in this `FILE`, and make none up")
 	return a.online(cmd, func(ctx context.Context, cluster *client.Client, args []string) (err error) {
 		if err := notWith(cmd, "secret-from", "secret-out"); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -45,6 +46,11 @@ sends nothing.`,
 	flags.BoolVar(&file.dryRun, "dry-run", false, "with --file: check it and print how it was read, but send nothing")
 	newKind("ZONE", units.ParseZone).flag(flags, &file.Zone, "zone", "", "with --file: the zone of times that have none: UTC, +02:00, Europe/Berlin or local")
 	completeChoices(cmd, "zone", "UTC", "local")
+	convert(oneOf("dmy", "mdy"), func(order string) units.DateOrder { return units.DateOrder(order) }).
+		flag(flags, &file.DateOrder, "date-order", "", "with --file: dmy if 03.02.2031 is 3 February, or mdy if it is 2 March")
+	completeChoices(cmd, "date-order", "dmy", "mdy")
+	newKind("NAME", textfile.ParseEncoding).flag(flags, &file.Encoding, "encoding", "", "with --file: its encoding if that is not UTF-8, such as gbk or windows-1252")
+	completeChoices(cmd, "encoding", "utf-8", "gbk", "big5", "shift_jis", "euc-kr", "windows-1250", "windows-1251", "windows-1252")
 	flags.StringArrayVar(&file.Ignore, "ignore", nil, "with --file: pass over the column or key with this `NAME`; repeat for more")
 	inputPath.flag(flags, &bodyFile, "body-file", "", "send this file as one body, or - for stdin")
 	flags.StringVar(&message.Tag, "tag", "", "a `TAG` that consumers can filter by")
@@ -65,7 +71,7 @@ sends nothing.`,
 				return err
 			}
 		}
-		for _, name := range []string{"dry-run", "zone", "ignore"} {
+		for _, name := range []string{"dry-run", "zone", "date-order", "encoding", "ignore"} {
 			if flags.Changed(name) && file.path == "" {
 				return usagef("--%s goes with --file; give that too, or leave it out", name)
 			}

@@ -52,15 +52,11 @@ func TestEveryFormGivesTheSameSettings(t *testing.T) {
 	inUTF16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(edited("\n", "\r\n"))
 	for form, file := range map[string]string{
 		"clean": clean, "BOM": "\uFEFF" + clean, "UTF-16": inUTF16, "CRLF": edited("\n", "\r\n"), "CR": edited("\n", "\r"),
-		"blank lines":         "\n" + edited("\n", "\n \t\n"),
-		"keys in any case":    edited("name", "Name", "peer-listen", "PEER_LISTEN"),
-		"semicolons at ends":  edited("\n", ";\r\n"),
-		"semicolon comments":  "; size = 1\n" + edited("\n", " ; it's so\n  ;\n"),
-		"a title":             "Ferry, node 1\n-------------\n\n" + clean,
-		"a comment and title": "# a = b\nFerry\n" + clean,
-		"no-break spaces":     edited(" = ", "\u00a0=\u00a0"),
-		"values as text":      edited("7", `"7"`, "true", `"TRUE"`),
-		"a string of lines":   edited(`"c;"`, "\"\"\"\nc;\"\"\""),
+		"blank lines":       "\n" + edited("\n", "\n \t\n"),
+		"keys in any case":  edited("name", "Name", "peer-listen", "PEER_LISTEN"),
+		"comments":          "# Ferry, node 1\n" + edited("\n", " # it's so\n"),
+		"values as text":    edited("7", `"7"`, "true", `"TRUE"`),
+		"a string of lines": edited(`"c;"`, "\"\"\"\nc;\"\"\""),
 	} {
 		if got, err := resolve(nil, nil, file); err != nil || got != "a; b # é c; 7 true" {
 			t.Errorf("%s gave %q, %v", form, got, err)
@@ -78,7 +74,9 @@ func TestErrorsNameTheirSource(t *testing.T) {
 		"peer-listen = 'a'\npeer_listen = 'b'": "peer-listen and peer_listen are the same key",
 		"size = 1\nsize = 2":                   "size",
 		"size = 1\r\n\r\nSize = 2":             "line 3: size and Size are the same key",
-		"Title\n\nsize = 1\n'lisen' = 2":       `line 4: unknown key "lisen"`,
+		"insecrue\nsize = 1":                   "line 1: ",
+		"size = 1;":                            "line 1: ",
+		"\n\nsize = 1\n'lisen' = 2":            `line 4: unknown key "lisen"`,
 		"size = 1\n\n[node]\nname = 'a'":       `line 3: unknown key "node"`,
 		"name = 'a'\nsize = 'big'":             "line 2: key size: ",
 		"size = 1; name = 'a'":                 "line 1: ",

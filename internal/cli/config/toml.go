@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,19 +15,10 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-var (
-	// assignment allows for the no-break spaces of copied text.
-	assignment = regexp.MustCompile(`^[\s\pZ]*([^=#;]+?)[\s\pZ]*=[\s\pZ]*(.*)$`)
-	// semicolon is one after a whole value, where it ends the line or starts a comment.
-	semicolon = regexp.MustCompile(`^("(?:[^"\\]|\\.)*"|'[^']*'|\w+)\s*;([^=]*|\s*#.*)$`)
-	firstWord = regexp.MustCompile(`^[\w-]*`)
-)
-
 // ApplyTOML sets each unset flag from the key of the same name, in any case, and in
-// which an underscore may stand for a hyphen. Any other key is an error. Beyond TOML,
-// a file may start with a title, and a semicolon may end a line or start a comment.
+// which an underscore may stand for a hyphen. Any other key is an error.
 func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
-	text, err := textfile.Decode(saved)
+	text, err := textfile.Decode(saved, nil)
 	if err != nil {
 		return err
 	}
@@ -36,11 +26,11 @@ func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
 	for _, flag := range flags {
 		names = append(names, flag.Name)
 	}
-	lines := mend(strings.Split(string(text), "\n"), names)
 	var values map[string]any
-	if err := toml.Unmarshal([]byte(strings.Join(lines, "\n")), &values); err != nil {
+	if err := toml.Unmarshal(text, &values); err != nil {
 		return syntaxError(err)
 	}
+	lines := strings.Split(string(text), "\n")
 	inOrder := slices.SortedFunc(maps.Keys(values), func(a, b string) int { return cmp.Or(lineOf(a, lines)-lineOf(b, lines), cmp.Compare(a, b)) })
 	spellings := map[string]string{}
 	for _, key := range inOrder {
@@ -62,35 +52,12 @@ func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
 
 func flagName(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "-")) }
 
-// mend makes TOML of the lines, and keeps their numbers.
-func mend(lines, names []string) []string {
-	firstKey := slices.IndexFunc(lines, assignment.MatchString)
-	for i, line := range lines {
-		line = strings.TrimSpace(line)
-		switch parts := assignment.FindStringSubmatch(line); {
-		case strings.HasPrefix(line, ";") || i < firstKey && isTitle(line, names):
-			line = ""
-		case parts != nil:
-			line = parts[1] + " = " + semicolon.ReplaceAllString(parts[2], "$1")
-		}
-		lines[i] = line
-	}
-	return lines
-}
-
-// isTitle is false for a table's header, and for what may be a setting that lacks
-// its equals sign.
-func isTitle(line string, names []string) bool {
-	word := firstWord.FindString(line)
-	return !strings.HasPrefix(line, "[") && !strings.HasPrefix(line[len(word):], ":") && !slices.Contains(names, flagName(strings.TrimLeft(word, "-")))
-}
-
-// lineOf finds a key, or a table of that name, among mended lines. It settles for
+// lineOf finds a key, or a table of that name, for an error. It settles for
 // the first line if the key is written with escapes.
 func lineOf(key string, lines []string) int {
 	return 1 + max(0, slices.IndexFunc(lines, func(line string) bool {
-		rest, found := strings.CutPrefix(strings.TrimLeft(line, `["' `), key)
-		return found && strings.IndexAny(rest, `]"'. `) == 0
+		rest, found := strings.CutPrefix(strings.TrimLeft(line, "[\"' \t"), key)
+		return found && strings.IndexAny(rest, "]\"'.= \t") == 0
 	}))
 }
 

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -31,7 +32,8 @@ func (h *header) reader(text []byte) *csv.Reader {
 }
 
 func (f *File) readCSV(yield func(Entry) bool) error {
-	reader := f.header.reader(f.text[f.header.end:])
+	rows := &lineFinder{rest: f.text[f.header.end:], number: 1}
+	reader, body := f.header.reader(rows.rest), slices.Index(f.header.names, "body")
 	var (
 		last     []string
 		lastLine int
@@ -49,6 +51,9 @@ func (f *File) readCSV(yield func(Entry) bool) error {
 		if !slices.ContainsFunc(cells, func(cell string) bool { return !isBlank(cell) }) {
 			continue
 		}
+		if f.header.spaced && body >= 0 && body < len(cells) && cells[body] != "" {
+			cells[body] = rows.spacesBefore(reader.FieldPos(body)) + cells[body]
+		}
 		line, _ := reader.FieldPos(0)
 		last, lastLine = cells, f.header.line+line
 		message, err := f.parseRow(cells)
@@ -63,6 +68,24 @@ func (f *File) readCSV(yield func(Entry) bool) error {
 		return textfile.AtLine(lastLine, errors.New("this last row looks like a footer; delete it or, if it is a message, move it up"))
 	}
 	return nil
+}
+
+// lineFinder goes forward through the lines of a text.
+type lineFinder struct {
+	rest   []byte
+	number int
+}
+
+// spacesBefore returns what a reader trimmed from the cell at a position. Spaces before a quote are no part of it.
+func (l *lineFinder) spacesBefore(line, column int) string {
+	for ; l.number < line; l.number++ {
+		_, l.rest, _ = bytes.Cut(l.rest, []byte("\n"))
+	}
+	before := l.rest[:column-1]
+	if l.rest[column-1] == '"' {
+		return ""
+	}
+	return string(before[len(bytes.TrimRightFunc(before, unicode.IsSpace)):])
 }
 
 func (f *File) parseRow(cells []string) (*apipb.Message, error) {

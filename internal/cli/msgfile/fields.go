@@ -2,7 +2,6 @@ package msgfile
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -10,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -124,9 +126,12 @@ func (f *File) set(m *apipb.Message, name, text string) error {
 		m.DelayMs = new(units.Millis(delay))
 		return err
 	case "at":
-		due, err := units.ParseTimeIn(text, f.options.Zone)
-		if m.DueMs = &due; errors.Is(err, units.ErrNoZone) {
+		due, err := units.ParseTimeIn(text, f.options.Locale)
+		switch m.DueMs = &due; {
+		case errors.Is(err, units.ErrNoZone):
 			return fmt.Errorf("%w; or give the whole file's with --zone, as in --zone Europe/Berlin", err)
+		case errors.Is(err, units.ErrNoDateOrder):
+			return fmt.Errorf("%w; or give the whole file's order with --date-order dmy or mdy", err)
 		}
 		return err
 	case "priority":
@@ -154,8 +159,19 @@ func parseJSON(text string, into any, wanted string) error {
 	if len(text) > 16*limits.PropertyBytes {
 		return fmt.Errorf("they have %d bytes, and the limit is %d; move some into the body", len(text), limits.PropertyBytes)
 	}
-	if json.Unmarshal([]byte(text), into) != nil {
-		return fmt.Errorf("%s is not %s", fault.Quote(text), wanted)
+	if err := unmarshal([]byte(text), into); err != nil {
+		return fmt.Errorf("%s is not %s: %w", fault.Quote(text), wanted, err)
+	}
+	return nil
+}
+
+// unmarshal refuses a lone surrogate and a name given twice, which encoding/json would change in silence.
+func unmarshal(text []byte, into any) error {
+	err := json.Unmarshal(text, into)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return errors.New(strings.TrimPrefix(syntax.Error(), "jsontext: "))
+	} else if err != nil {
+		return errors.New("a value has another type")
 	}
 	return nil
 }

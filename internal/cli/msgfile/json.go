@@ -94,8 +94,10 @@ func valueText(name string, value json.RawMessage) (string, error) {
 	switch value[0] {
 	case '"', 'n':
 		var text string
-		err := json.Unmarshal(value, &text)
-		return text, err
+		if err := unmarshal(value, &text); err != nil && name != "" {
+			return "", fmt.Errorf("%s: %w; write the whole character, or use body_base64", name, err)
+		}
+		return text, nil
 	case '{', '[':
 		if name != "" && name != "body" && name != "keys" && name != "properties" {
 			return "", fmt.Errorf("%s: give a single value; only body, keys and properties hold several", name)

@@ -11,17 +11,20 @@ import (
 	"io"
 	"iter"
 	"regexp"
-	"time"
+
+	"golang.org/x/text/encoding"
 
 	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 // Options settle what a file leaves open.
 type Options struct {
-	// Zone is that of a time without one. If it is nil, such a time is an error.
-	Zone *time.Location
+	units.Locale
+	// Encoding is that of a file with no byte order mark. Nil means UTF-8.
+	Encoding encoding.Encoding
 	// Ignore names columns or keys to pass over. Any other unknown one is an error,
 	// since a mistyped delay must not send its message at once.
 	Ignore []string
@@ -51,8 +54,8 @@ func Read(file io.Reader, options Options) (*File, error) {
 		return nil, err
 	}
 	f := &File{options: options}
-	if f.text, err = textfile.Decode(saved); err != nil {
-		return nil, err
+	if f.text, err = textfile.Decode(saved, options.Encoding); err != nil {
+		return nil, fmt.Errorf("%w, or name its own with --encoding, as in --encoding gbk or --encoding windows-1252", err)
 	}
 	if len(bytes.TrimSpace(f.text)) > 0 && !jsonStart.Match(f.text) {
 		if f.header, err = f.findHeader(); err != nil {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -121,11 +122,16 @@ func TestValuesKeepTheirText(t *testing.T) {
 		&apipb.Message{Body: []byte("body")}, &apipb.Message{Body: []byte(" total")}, &apipb.Message{Body: []byte("x")})
 	expect(t, Options{}, "body,priority\n1.5E+10,3.00E+00\ntotal 42,\n",
 		&apipb.Message{Body: []byte("1.5E+10"), Priority: new(int32(3))}, &apipb.Message{Body: []byte("total 42")})
+	expect(t, Options{}, "key, body\r\n\r\n k,   é\r\n\"k\n\", \tb\nk, \" c, d\"\n",
+		&apipb.Message{Body: []byte("   é"), Keys: []string{"k"}}, &apipb.Message{Body: []byte(" \tb"), Keys: []string{"k"}},
+		&apipb.Message{Body: []byte(" c, d"), Keys: []string{"k"}})
+	expect(t, Options{}, "body, key\n  a, k\n", &apipb.Message{Body: []byte("  a"), Keys: []string{"k"}})
+	expect(t, Options{}, `{"body":"\ud83d\ude00"}`, &apipb.Message{Body: []byte("😀")})
 	expect(t, Options{}, "body;tag\n1,5 kg;a,b\n", &apipb.Message{Body: []byte("1,5 kg"), Tag: "a,b"})
 }
 
 func TestOptionsSettleWhatAFileLeavesOpen(t *testing.T) {
-	options := Options{Zone: time.FixedZone("", 3600), Ignore: []string{"my notes", "Tag"}}
+	options := Options{Locale: units.Locale{Zone: time.FixedZone("", 3600)}, Ignore: []string{"my notes", "Tag"}}
 	for _, file := range []string{
 		"My Notes,body,at,tag\n#N/A,a,1970-01-01 01:00:01,t\n",
 		`{"my_notes":{"any":[1]},"body":"a","at":"1970-01-01T00:00:01Z","tag":"t"}`,
@@ -162,6 +168,11 @@ func TestABadFileNamesTheLineAndTheCause(t *testing.T) {
 		`{"body":"a","priority":1e99}`:  "not a whole number",
 		`{"body_base64":"*"}`:           "not base64",
 		`{"body":"a","properties":[1]}`: "not an object of strings",
+
+		good + `{"body":"a\ud800"}`:                                          "line 2: body: ",
+		`{"body":"a","keys":["\udc00"]}`:                                     "line 1: keys: ",
+		good + `{"body":"a","properties":{"k":"1","k":"2"}}`:                 `line 2: properties: `,
+		"body;properties\na;\"{\"\"k\"\":\"\"1\"\",\"\"k\"\":\"\"2\"\"}\"\n": `duplicate object member name "k"`,
 
 		`{"body":"a","body_base64":"YQ=="}`:       "not both",
 		"body,delay,at\na,1s,2030-01-01T00:00Z\n": "line 2: give delay or at",
@@ -223,7 +234,7 @@ func TestAFileMayBeOnlySoLong(t *testing.T) {
 
 func TestNoiseGivesMessagesOrAnError(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{
-		"{", "}", "[", "]", `"`, ":", ",", ";", "\t", "#", "\n", "\r", " ", "body", "body,tag\n", `"body"`, `{"body":`, "delay", "1", "null", "\\",
+		"{", "}", "[", "]", `"`, ":", ",", ";", "\t", "#", "\n", "\r", " ", "body", "body,tag\n", "tag, body\n", `"body"`, `{"body":`, "delay", "1", "null", "\\",
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		entries, err := readAll(strings.Join(rapid.SliceOf(pieces).Draw(t, "file"), ""), Options{})

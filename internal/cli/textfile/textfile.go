@@ -8,30 +8,49 @@ import (
 	"fmt"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// Decode takes UTF-8, and UTF-16 that starts with a byte order mark. Nothing says
-// which other encoding a file has, so any other is refused.
-func Decode(saved []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+// ParseEncoding takes a name that browsers know. It returns nil for UTF-8.
+func ParseEncoding(name string) (encoding.Encoding, error) {
+	named, err := htmlindex.Get(name)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s is no known encoding; give one such as utf-8, gbk, big5, shift_jis or windows-1252", fault.Quote(name))
 	}
+	if named == unicode.UTF8 {
+		return nil, nil // Its decoder would mend bad bytes in silence.
+	}
+	return named, nil
+}
+
+// Decode reads a file in the encoding of its byte order mark, else in the named one, else in UTF-8.
+func Decode(saved []byte, named encoding.Encoding) ([]byte, error) {
+	var decoder transform.Transformer = transform.Nop
+	if named != nil {
+		decoder = named.NewDecoder()
+	}
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(decoder), encoding.UTF8Validator), saved)
 	// Unless the first line ends with one, a lone carriage return is content.
 	if end := bytes.IndexAny(text, "\r\n"); end >= 0 && !bytes.HasPrefix(bytes.TrimLeft(text[end:], "\r"), []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		if !utf8.Valid(line) {
-			return nil, AtLine(number, errors.New(`this is not UTF-8 text; save the file as UTF-8, which a spreadsheet calls "CSV UTF-8"`))
-		}
-		if bytes.IndexByte(line, 0) >= 0 {
-			return nil, AtLine(number, errors.New("this is not UTF-8 text, since it holds a zero byte; save the file as UTF-8 text"))
-		}
+	refuse := func(at int, what string) ([]byte, error) {
+		return nil, AtLine(1+bytes.Count(text[:at], []byte("\n")), errors.New(what+`; save the file as UTF-8 text, which a spreadsheet calls "CSV UTF-8"`))
+	}
+	if at := bytes.IndexByte(text, 0); at >= 0 {
+		return refuse(at, "this is not UTF-8 text, since it holds a zero byte")
+	}
+	if err != nil {
+		return refuse(len(text), "this is not UTF-8 text")
+	}
+	// A decoder writes this in place of bytes that it cannot read.
+	if at := bytes.IndexRune(text, utf8.RuneError); at >= 0 && named != nil {
+		return refuse(at, "this is not in the encoding that was named")
 	}
 	return text, nil
 }

@@ -18,7 +18,7 @@ func TestDecode(t *testing.T) {
 		"body\n\"50%\r100%\"\n":    "body\n\"50%\r100%\"\n",
 		"\xff\xfea\x00\r\x00b\x00": "a\nb",
 	} {
-		if got, err := Decode([]byte(saved)); err != nil || string(got) != want {
+		if got, err := Decode([]byte(saved), nil); err != nil || string(got) != want {
 			t.Errorf("%q gave %q, %v; want %q", saved, got, err, want)
 		}
 	}
@@ -29,8 +29,29 @@ func TestDecode(t *testing.T) {
 		"\xff\xfe\x00\x00a\x00\x00\x00": "zero byte",
 		"PK\x03\x04\x14\x00":            "zero byte",
 	} {
-		if got, err := Decode([]byte(saved)); err == nil || !strings.Contains(err.Error(), want) {
+		if got, err := Decode([]byte(saved), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %q, %v; want %q", saved, got, err, want)
+		}
+	}
+}
+
+func TestANamedEncoding(t *testing.T) {
+	for _, c := range []struct{ name, saved, want string }{
+		{"gbk", "a\r\n\xb6\xa9\xb5\xa5", "a\r\n订单"},
+		{"Windows-1252", "caf\xe9 \x80", "café €"},
+		{"gbk", "\uFEFFé", "é"},
+		{"utf-16le", "a\x00", "a"},
+		{"gbk", "a\n\xb6", "line 2: this is not in the encoding"},
+		{"utf-8", "a\ncaf\xe9", "line 2: this is not UTF-8"},
+		{"excel", "", `"excel" is no known encoding`},
+	} {
+		named, err := ParseEncoding(c.name)
+		var got []byte
+		if err == nil {
+			got, err = Decode([]byte(c.saved), named)
+		}
+		if err == nil && string(got) != c.want || err != nil && !strings.HasPrefix(err.Error(), c.want) {
+			t.Errorf("%q as %s gave %q, %v; want %q", c.saved, c.name, got, err, c.want)
 		}
 	}
 }

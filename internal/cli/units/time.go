@@ -15,6 +15,24 @@ import (
 // ErrNoZone is inside the error for a time that would differ between machines.
 var ErrNoZone = errors.New("no zone")
 
+// ErrNoDateOrder is inside the error for a date that reads differently with the day or the month first.
+var ErrNoDateOrder = errors.New("put the year first")
+
+// DateOrder is how a date in numbers starts, unless with its year. Empty means not known.
+type DateOrder string
+
+// The orders, as a flag gives them.
+const (
+	DayFirst   DateOrder = "dmy"
+	MonthFirst DateOrder = "mdy"
+)
+
+// Locale settles what a time leaves open. With the zero Locale, such a time is refused.
+type Locale struct {
+	Zone      *time.Location
+	DateOrder DateOrder
+}
+
 var errNotATime = errors.New("not a time")
 
 var (
@@ -25,20 +43,20 @@ var (
 	dateWord  = regexp.MustCompile(`(?i)(\d+)(?:st|nd|rd|th)?|([^-/., \d]+)`)
 
 	// Where two of these read a date differently, it is refused.
-	dateLayouts  = []string{"2006 1 2", "2 1 2006", "1 2 2006", "2 Jan 2006", "Jan 2 2006", "2006 Jan 2", "2 January 2006", "January 2 2006"}
-	clockLayouts = []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"}
-	clockFillers = strings.NewReplacer(" ", "", ".M.", "M", ".M", "M", "M.", "M")
+	dateLayouts    = []string{"2006 1 2", "2 1 2006", "1 2 2006", "2 Jan 2006", "Jan 2 2006", "2006 Jan 2", "2 January 2006", "January 2 2006"}
+	excludedLayout = map[DateOrder]string{DayFirst: "1 2 2006", MonthFirst: "2 1 2006"}
+	clockLayouts   = []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"}
+	clockFillers   = strings.NewReplacer(" ", "", ".M.", "M", ".M", "M", "M.", "M")
 )
 
 // ParseTime is ParseTimeIn for a time that must have a zone of its own.
-func ParseTime(text string) (int64, error) { return ParseTimeIn(text, nil) }
+func ParseTime(text string) (int64, error) { return ParseTimeIn(text, Locale{}) }
 
 // ParseTimeIn returns Unix milliseconds, rounded up so that nothing is due early.
 // It reads RFC 3339, dates in numbers or English with a 12-hour or 24-hour clock,
-// and @ before Unix seconds. A time without a zone is in fallback, unless that is
-// nil. What could be two moments is refused.
-func ParseTimeIn(text string, fallback *time.Location) (int64, error) {
-	moment, err := parseMoment(singleSpaced(text), fallback)
+// and @ before Unix seconds. What could be two moments is refused.
+func ParseTimeIn(text string, locale Locale) (int64, error) {
+	moment, err := parseMoment(singleSpaced(text), locale)
 	switch {
 	case errors.Is(err, errNotATime):
 		return 0, fmt.Errorf("%s is not a time; write it as 2030-01-31T09:00:00Z or 2030-01-31 09:00 +02:00", fault.Quote(text))
@@ -49,7 +67,7 @@ func ParseTimeIn(text string, fallback *time.Location) (int64, error) {
 }
 
 // parseMoment's errors go on from "the time X".
-func parseMoment(text string, zone *time.Location) (time.Time, error) {
+func parseMoment(text string, locale Locale) (time.Time, error) {
 	if moment, err := time.Parse(time.RFC3339, text); err == nil {
 		return moment, nil
 	}
@@ -68,12 +86,12 @@ func parseMoment(text string, zone *time.Location) (time.Time, error) {
 	if parts := timeParts.FindStringSubmatch(basicTime.ReplaceAllString(text, "$1-$2-${3}T$4:$5:$6")); parts != nil {
 		dateText, clockText, zoneText = parts[1]+parts[4], parts[2], parts[3]
 	}
-	date, dateErr := parseDate(dateText)
+	date, dateErr := parseDate(dateText, locale.DateOrder)
 	sinceMidnight, clockErr := parseClock(clockText)
 	if err := cmp.Or(clockErr, dateErr); err != nil {
 		return time.Time{}, err
 	}
-	wall := date.Add(sinceMidnight)
+	wall, zone := date.Add(sinceMidnight), locale.Zone
 	if zoneText != "" {
 		var err error
 		if zone, err = ParseZone(zoneText); err != nil {
@@ -87,7 +105,7 @@ func parseMoment(text string, zone *time.Location) (time.Time, error) {
 }
 
 // parseDate returns the date's midnight in UTC.
-func parseDate(text string) (time.Time, error) {
+func parseDate(text string, order DateOrder) (time.Time, error) {
 	var words []string
 	for _, word := range dateWord.FindAllStringSubmatch(text, 5) {
 		words = append(words, word[1]+word[2])
@@ -97,18 +115,23 @@ func parseDate(text string) (time.Time, error) {
 		weekday, words = words[0], words[1:]
 	}
 	var readings []time.Time
+	none := errNotATime
 	for _, layout := range dateLayouts {
-		if date, err := time.Parse(layout, strings.Join(words, " ")); err == nil && !slices.ContainsFunc(readings, date.Equal) {
+		switch date, err := time.Parse(layout, strings.Join(words, " ")); {
+		case err != nil || slices.ContainsFunc(readings, date.Equal):
+		case layout == excludedLayout[order]:
+			none = fmt.Errorf("is not in the order %s; correct one of them", order)
+		default:
 			readings = append(readings, date)
 		}
 	}
 	if len(readings) == 0 {
-		return time.Time{}, errNotATime
+		return time.Time{}, none
 	}
 	date := readings[0]
 	if len(readings) > 1 {
-		return date, fmt.Errorf("could be %s or %s; put the year first, as in %s or %s",
-			date.Format("2 January"), readings[1].Format("2 January"), date.Format(time.DateOnly), readings[1].Format(time.DateOnly))
+		return date, fmt.Errorf("could be %s or %s; %w, as in %s or %s",
+			date.Format("2 January"), readings[1].Format("2 January"), ErrNoDateOrder, date.Format(time.DateOnly), readings[1].Format(time.DateOnly))
 	}
 	if !strings.HasPrefix(strings.ToLower(date.Weekday().String()), strings.ToLower(weekday)) {
 		return date, fmt.Errorf("starts with %s, but that date is a %s; correct one of them", fault.Quote(weekday), date.Weekday())

@@ -103,7 +103,7 @@ func TestParseTime(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return ParseTimeIn(text, zone)
+		return ParseTimeIn(text, Locale{Zone: zone})
 	}
 	check(t, inBerlin, map[string]int64{
 		"2030-01-31 10:00": nine, "2030-01-31 09:00Z": nine, "2030-01-31": nine - 10*time.Hour.Milliseconds(),
