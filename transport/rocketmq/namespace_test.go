@@ -221,8 +221,12 @@ func noWayOut(s stage, prod, staging caller) {
 	if next := s.Leader().Topic("prod%" + s.topic).NextOffset; next != 2 {
 		s.t.Errorf("prod's topic has %d messages, not its own 2", next)
 	}
+	staging.send(ok, message("%DLQ%prod%"+s.topic, "planted"))
+	if letters := s.Leader().DeadLetters("prod%" + s.topic); len(letters) != 1 {
+		s.t.Errorf("prod has %d dead letters, not its own 1", len(letters))
+	}
 	// A namespace makes no name legal.
-	for _, name := range []string{"", "%DLQ%", "%DLQ%" + s.topic, strings.Repeat("t", 120)} {
+	for _, name := range []string{"", "%DLQ%", strings.Repeat("t", 120)} {
 		staging.send(rmqpb.Code_ILLEGAL_TOPIC, message(name, "bad"))
 	}
 	request = poll(s.topic, 0)
