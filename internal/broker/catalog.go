@@ -128,9 +128,10 @@ func (b *Broker) SetSettings(ctx context.Context, settings *apipb.Settings) (*ap
 	return result.GetSettings(), err
 }
 
-// known drops the fields that this version does not have. They were not
-// checked, and a later version would act on them when it replays the log.
+// known returns a copy without the fields that this version does not have. They were
+// not checked, and a later version would act on them when it replays the log.
 func known[Request proto.Message](request Request) Request {
+	request = proto.CloneOf(request)
 	dropUnknown(request.ProtoReflect())
 	return request
 }

@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -174,4 +177,23 @@ func TestOnlyItsOwnHandleFinishesAMessage(t *testing.T) {
 	deliver(n, "t", "g")
 	reborn := must(n.Admin().Ack(c.Context(), &apipb.AckRequest{Topic: "t", Group: "g", Handles: []string{stale.Handle}}))(t)
 	expectCode(t, "an ack in a later topic of the same name", fault.Decode(reborn.Results[0]), apipb.Code_INVALID_HANDLE)
+}
+
+// A caller in the same process may share its request between goroutines.
+func TestAnUnknownFieldIsDroppedFromACopyOfTheRequest(t *testing.T) {
+	t.Parallel()
+	c, n := alone(t)
+	request := &apipb.GroupRequest{Name: "newer", Config: &apipb.GroupConfig{}}
+	request.Config.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
+	before := request.CloneVT()
+	group, err := n.Admin().CreateGroup(c.Context(), request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if kept := group.Config.ProtoReflect().GetUnknown(); len(kept) > 0 {
+		t.Errorf("the group keeps an unknown field: %x", kept)
+	}
+	if !proto.Equal(request, before) {
+		t.Errorf("the call changed its request from %v to %v", before, request)
+	}
 }

@@ -41,7 +41,7 @@ func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 	if err := checkSync(request); err != nil {
 		return nil, err
 	}
-	request = known(request.CloneVT())
+	request = known(request)
 	slices.Sort(request.LiteTopics)
 	request.LiteTopics = slices.Compact(request.LiteTopics)
 	return syncLiteMethod.call(ctx, b, request)
