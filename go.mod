@@ -77,4 +77,8 @@ require (
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 )
 
-ignore node_modules
+// npm, Maven and Cargo write these while go commands walk the tree.
+ignore (
+	node_modules
+	target
+)
