@@ -54,12 +54,12 @@ linters:
     # A package imports only from the rows below its own:
     #
     #   cmd/node
-    #   internal/cli, then internal/nodetest (for tests), internal/node, internal/console
+    #   internal/cli, then internal/nodetest (for tests), internal/server, transport/console
     #   transport/*                    (not each other)
     #   internal/broker
     #   cluster
     #   fsm
-    #   timer, lite, internal/queue, internal/txn    (not each other)
+    #   timer, lite, fsm/queue, fsm/txn    (not each other)
     #   commitlog
     #   every other package, a leaf
     #
@@ -89,17 +89,17 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server}/**"
           deny:
-            - pkg: github.com/ferrymq/ferry/internal/node$
+            - pkg: github.com/ferrymq/ferry/internal/server$
               desc: it is in a higher row
-            - pkg: github.com/ferrymq/ferry/internal/console
+            - pkg: github.com/ferrymq/ferry/transport/console
               desc: it is in a higher row
         transport:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/transport/
               desc: only assembly imports a transport; inject an interface
@@ -107,7 +107,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console,transport,internal/broker}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/broker
               desc: it is in a higher row
@@ -115,7 +115,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console,transport,internal/broker,cluster}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/cluster
               desc: it is in a higher row
@@ -123,7 +123,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console,transport,internal/broker,cluster,fsm}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/fsm
               desc: it is in a higher row
@@ -131,21 +131,21 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console,transport,internal/broker,cluster,fsm}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/timer
               desc: only fsm and the rows above it import a store
             - pkg: github.com/ferrymq/ferry/lite
               desc: only fsm and the rows above it import a store
-            - pkg: github.com/ferrymq/ferry/internal/txn
+            - pkg: github.com/ferrymq/ferry/fsm/txn
               desc: only fsm and the rows above it import a store
-            - pkg: github.com/ferrymq/ferry/internal/queue
+            - pkg: github.com/ferrymq/ferry/fsm/queue
               desc: only fsm and the rows above it import a store
         commitlog:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/node,internal/console,transport,internal/broker,cluster,fsm,timer,lite,internal/queue,internal/txn,commitlog}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm,timer,lite,fsm/queue,fsm/txn,commitlog}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/commitlog
               desc: it is in a higher row

@@ -9,10 +9,10 @@ import (
 
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/archive"
+	store "github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // maxBackups bounds the backups that one node streams at a time. Each keeps the files

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
-	"github.com/ferrymq/ferry/internal/datadir"
+	store "github.com/ferrymq/ferry/internal/disk"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // startCheckBytes is how much of its state a node reads back before it starts. The

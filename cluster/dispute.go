@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
-	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/cluster/raftstore"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
-	"github.com/ferrymq/ferry/internal/datadir"
+	store "github.com/ferrymq/ferry/internal/disk"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const fetchBytes = 1 << 20

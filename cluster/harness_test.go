@@ -21,7 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"

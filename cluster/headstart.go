@@ -3,7 +3,7 @@ package cluster
 import (
 	"github.com/hashicorp/raft"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 )
 
 // Raft flushes an entry on the leader, and only then replicates it. A head start

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
-	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
 
 // Inspection is what the files of a node hold, and which of them are damaged.

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"

@@ -9,8 +9,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // machine is the state machine as Raft sees it. It knows how far apply has really
@@ -57,9 +58,9 @@ func (m *machine) apply(batch []*raft.Log) error {
 	defer m.applying.Unlock()
 	before := m.position.Load()
 	after := *before
-	entries := make([]fsm.Entry, len(batch))
+	entries := make([]proposal.Entry, len(batch))
 	for i, entry := range batch {
-		entries[i] = fsm.Entry{Index: entry.Index, Term: entry.Term, Data: entry.Data}
+		entries[i] = proposal.Entry{Index: entry.Index, Term: entry.Term, Data: entry.Data}
 		after.Index, after.Term = entry.Index, entry.Term
 		if entry.Type == raft.LogConfiguration {
 			entries[i].Data = nil
@@ -101,7 +102,7 @@ func (m *machine) conflict(from uint64) error {
 	if applied := m.node.store.Progress.Committed(); from <= applied {
 		return fmt.Errorf("a leader would overwrite entry %d, but entries up to %d are applied: the histories have diverged", from, applied)
 	}
-	m.node.fsm.Conflict(from)
+	m.node.fsm.Truncated(from)
 	return nil
 }
 

@@ -10,12 +10,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
-	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // Node is one member of a cluster, or a node that waits to become one.
@@ -35,6 +36,7 @@ type Node struct {
 	store     *raftstore.Store
 	fsm       *fsm.FSM
 	machine   *machine
+	inFlight  *proposal.Table
 	shelf     *shelf
 	clock     *clock
 	disk      *disk
@@ -119,7 +121,7 @@ func open(config Config, how opening) (_ *Node, err error) {
 		dir: config.Dir, self: config.member(), transport: config.Transport,
 		logger: config.Logger, metrics: config.Metrics, fatal: config.Fatal, reopen: config.Reopen, tuning: config.Tuning,
 		staging: &staging{lock: newSemaphore()}, membership: newSemaphore(), lifecycle: newSemaphore(),
-		checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
+		inFlight: proposal.NewTable(), checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
 	}
 	n.contacts = newContacts(n.dir, n.complaints, n.tuning)
 	n.disputes, n.witness = &disputes{node: n, raised: newSignal()}, &witness{node: n, asked: make(chan struct{})}
@@ -179,7 +181,7 @@ func (n *Node) openStorage(how opening) (err error) {
 	}
 	snapshot := n.store.Snapshots.Newest()
 	n.fsm, err = fsm.Open(fsm.Config{
-		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest,
+		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest, InFlight: n.inFlight,
 		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
 		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered, Diverged: how.diverged,
 		MemoryBytes: n.tuning.MemoryBytes,

@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 const (
@@ -56,7 +57,7 @@ type proposer struct {
 	wake   signal
 
 	mu          sync.Mutex
-	queue       []proposal
+	queue       []queuedRequest
 	queuedBytes int
 	flights     int
 	flyingBytes int
@@ -65,8 +66,8 @@ type proposer struct {
 	standbys    map[feed]map[*Standby]struct{}
 }
 
-type proposal struct {
-	request   *fsm.Request
+type queuedRequest struct {
+	request   *proposal.Request
 	bytes     int
 	abandoned <-chan struct{}
 	send      bool
@@ -74,7 +75,7 @@ type proposal struct {
 }
 
 func (p *proposer) propose(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
-	request, err := fsm.NewRequest(command)
+	request, err := newRequest(command)
 	if err != nil {
 		return nil, err
 	}
@@ -86,13 +87,13 @@ func (p *proposer) propose(ctx context.Context, command *statepb.Command) (*stat
 	if command.GetProduce() == nil {
 		limit += reserveBytes
 	}
-	if err := p.enqueue(proposal{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil, feedsOf(command, request.Size())}, limit); err != nil {
+	if err := p.enqueue(queuedRequest{request, request.Size() + requestOverhead, ctx.Done(), command.GetProduce() != nil, feedsOf(command, request.Size())}, limit); err != nil {
 		return nil, err
 	}
-	return request.Wait(ctx)
+	return wait(ctx, request)
 }
 
-func (p *proposer) enqueue(next proposal, limit int) error {
+func (p *proposer) enqueue(next queuedRequest, limit int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -142,7 +143,7 @@ func (p *proposer) launchable() bool {
 
 // take removes one entry's worth of requests from the queue, if one may go now.
 // Sends meet the disk's limit here, as it may have filled while they waited.
-func (p *proposer) take(disks diskSurvey) (requests []*fsm.Request, bytes int) {
+func (p *proposer) take(disks diskSurvey) (requests []*proposal.Request, bytes int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.mayLaunch() {
@@ -183,9 +184,9 @@ func (p *proposer) take(disks diskSurvey) (requests []*fsm.Request, bytes int) {
 	return requests, bytes
 }
 
-func (p *proposer) launch(requests []*fsm.Request, bytes int) {
+func (p *proposer) launch(requests []*proposal.Request, bytes int) {
 	t := p.tenure
-	flight := t.fsm.Pack(t.clock.asLeader(), requests)
+	flight := t.inFlight.Pack(t.clock.asLeader(), requests)
 	future := t.running.raft.Apply(flight.Data(), t.tuning.patience())
 	t.background.Go(func() {
 		err := t.running.await(future)
@@ -241,4 +242,15 @@ func (p *proposer) close() {
 		queued.request.Fail(refusal)
 	}
 	p.queue, p.queuedBytes, p.closed = nil, 0, true
+}
+
+func newRequest(command *statepb.Command) (*proposal.Request, error) {
+	encoded, err := fsm.Encode(command)
+	return proposal.NewRequest(encoded), err
+}
+
+func wait(ctx context.Context, request *proposal.Request) (*statepb.Result, error) {
+	outcome, err := request.Wait(ctx)
+	result, _ := outcome.(*statepb.Result)
+	return result, err
 }

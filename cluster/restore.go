@@ -8,13 +8,13 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/archive"
-	"github.com/ferrymq/ferry/internal/datadir"
+	store "github.com/ferrymq/ferry/internal/disk"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
-	"github.com/ferrymq/ferry/internal/store"
+	store "github.com/ferrymq/ferry/internal/disk"
 )
 
 const (

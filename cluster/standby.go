@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 type Standby struct {
 	proposer *proposer
 	feeds    [2]feed
-	request  *fsm.Request
+	request  *proposal.Request
 	taken    chan struct{}
 }
 
@@ -39,7 +39,7 @@ func (n *Node) StandBy(topicID uint64, lease *statepb.Command) *Standby {
 	if err != nil {
 		return nil
 	}
-	request, err := fsm.NewRequest(lease)
+	request, err := newRequest(lease)
 	if err != nil {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (s *Standby) Withdraw() bool {
 }
 
 // Wait answers as Propose does.
-func (s *Standby) Wait(ctx context.Context) (*statepb.Result, error) { return s.request.Wait(ctx) }
+func (s *Standby) Wait(ctx context.Context) (*statepb.Result, error) { return wait(ctx, s.request) }
 
 func (s *Standby) unlist() {
 	for _, topic := range s.feeds {
@@ -108,7 +108,7 @@ func isVisibleAtOnce(message *statepb.Produced) bool {
 }
 
 // takeStandbys needs the proposer's lock.
-func (p *proposer) takeStandbys(feeds []feed) (requests []*fsm.Request, bytes int) {
+func (p *proposer) takeStandbys(feeds []feed) (requests []*proposal.Request, bytes int) {
 	for _, topic := range feeds {
 		for s := range p.standbys[topic] {
 			if len(requests) == entryStandbys {

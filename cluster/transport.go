@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/ferrymq/ferry/internal/datadir"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 

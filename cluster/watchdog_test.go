@@ -3,7 +3,7 @@ package cluster
 import (
 	"testing"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 )
 
 func TestLongBatchThatAdvancesIsNotAHungDisk(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/ferrymq/ferry/cluster/internal/raftstore"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
@@ -66,7 +66,7 @@ func (f *journalFile) offsetOf(position uint64) int64 {
 
 // CreateJournal makes an empty journal in a folder that has none.
 func CreateJournal(config JournalConfig) error {
-	if err := store.MkdirDurable(config.Dir); err != nil {
+	if err := disk.MkdirDurable(config.Dir); err != nil {
 		return err
 	}
 	// Nobody who writes a payload knows the positions, so none can pass for a record.
@@ -139,7 +139,7 @@ func (j *Journal) startSegment(room int64) (err error) {
 	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
 	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
 	sealJournalRecord(opening[segmentHeaderBytes:], f.base, f.base)
-	if err := store.CreateAllocated(path, opening, f.size); err != nil {
+	if err := disk.CreateAllocated(path, opening, f.size); err != nil {
 		return err
 	}
 	if f.File, j.failure = os.OpenFile(path, os.O_RDWR, 0); j.failure != nil {
@@ -209,7 +209,7 @@ func (j *Journal) DeleteBefore(position uint64) error {
 		j.files = slices.Clone(j.files[1:])
 		j.mu.Unlock()
 		// One at a time, so that a power cut leaves no gap.
-		j.failure = errors.Join(oldest.Close(), store.WithRoom(oldest.Name(), func() error { return os.Remove(oldest.Name()) }), store.SyncDir(j.config.Dir))
+		j.failure = errors.Join(oldest.Close(), disk.WithRoom(oldest.Name(), func() error { return os.Remove(oldest.Name()) }), disk.SyncDir(j.config.Dir))
 	}
 	return j.failure
 }

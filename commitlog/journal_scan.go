@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 var errReadOnly = errors.New("the journal is open for reading only")
@@ -86,10 +86,10 @@ func (j *Journal) settleTail(last scanned) error {
 	if err != nil {
 		return err
 	}
-	if err := store.RemoveAllBut(j.config.Dir, func(name string) bool { return filepath.Ext(name) != store.Unfinished }); err != nil {
+	if err := disk.RemoveAllBut(j.config.Dir, func(name string) bool { return filepath.Ext(name) != disk.Unfinished }); err != nil {
 		return err
 	}
-	return store.SyncDir(j.config.Dir)
+	return disk.SyncDir(j.config.Dir)
 }
 
 // scanned is a segment that has been read. Its integers are offsets.

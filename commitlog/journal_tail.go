@@ -5,7 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
@@ -34,7 +34,7 @@ type tail struct {
 // follow turns to a segment whose used bytes these are.
 func (t *tail) follow(file *journalFile, used []byte) error {
 	err := t.close()
-	t.file, t.direct = file, store.OpenDirect(file.Name())
+	t.file, t.direct = file, disk.OpenDirect(file.Name())
 	t.from, t.reached = blockStart(int64(len(used))), 0
 	t.blocks = append(t.blocks[:0], used[t.from:]...)
 	return err
@@ -55,11 +55,11 @@ func (t *tail) append(records []byte) error {
 	blocks := t.withRoom(int(padded - t.from))
 	clear(blocks[len(t.blocks)+copy(blocks[len(t.blocks):], records):])
 	// A copy-on-write file system needs room even for blocks that are allocated.
-	err := store.WithRoom(t.file.Name(), func() error {
+	err := disk.WithRoom(t.file.Name(), func() error {
 		if err := t.write(blocks); err != nil {
 			return err
 		}
-		return store.SyncData(t.file.File)
+		return disk.SyncData(t.file.File)
 	})
 	t.blocks = append(t.blocks[:0], blocks[blockStart(end)-t.from:end-t.from]...)
 	t.from, t.reached = blockStart(end), max(t.reached, padded)

@@ -10,14 +10,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // Errors that callers tell apart with errors.Is.
 var (
 	ErrOutOfBounds = errors.New("position outside the commit log")
 	ErrRemoved     = errors.New("record dropped from the commit log")
-	ErrCorrupt     = fmt.Errorf("commit log %w", store.ErrDamaged)
+	ErrCorrupt     = fmt.Errorf("commit log %w", disk.ErrDamaged)
 	ErrNewerFormat = errors.New("commit log format too new")
 	ErrClosed      = errors.New("commit log closed")
 )
@@ -93,7 +93,7 @@ func Open(config Config) (*Log, error) {
 }
 
 func (l *Log) load(extents []Extent) error {
-	if err := store.MkdirDurable(l.dir); err != nil {
+	if err := disk.MkdirDurable(l.dir); err != nil {
 		return err
 	}
 	synced := make(map[string]bool, len(extents))
@@ -109,7 +109,7 @@ func (l *Log) load(extents []Extent) error {
 		l.end.Store(s.end())
 		synced[extent.Name] = true
 	}
-	if err := store.RemoveAllBut(l.dir, func(name string) bool { return synced[name] }); err != nil {
+	if err := disk.RemoveAllBut(l.dir, func(name string) bool { return synced[name] }); err != nil {
 		return err
 	}
 	return l.truncate(l.End())
@@ -141,7 +141,7 @@ func (l *Log) Append(payload []byte) (position uint64, err error) {
 	err = s.touch(func() {
 		record := s.mapping[s.used : s.used+size]
 		encodeRecord(record, position, payload)
-		s.checksum = store.Checksum(s.checksum, record)
+		s.checksum = disk.Checksum(s.checksum, record)
 	})
 	if err != nil {
 		return 0, err
@@ -186,7 +186,7 @@ func (l *Log) segmentWithRoom(size int64) (*segment, error) {
 func (l *Log) fileBytes(least int64) int64 { return fileBytes(l.dir, l.segmentBytes, least) }
 
 func fileBytes(dir string, wanted, least int64) int64 {
-	volume, err := store.MeasureVolume(dir)
+	volume, err := disk.MeasureVolume(dir)
 	if err != nil || volume.Capacity() == 0 {
 		return max(least, wanted)
 	}
@@ -299,7 +299,7 @@ func (l *Log) Sync() error {
 		}
 	}
 	if l.syncErr == nil && len(unsynced) > 0 {
-		l.syncErr = store.SyncDir(l.dir)
+		l.syncErr = disk.SyncDir(l.dir)
 	}
 	return l.syncErr
 }
@@ -330,7 +330,7 @@ func (l *Log) truncate(position uint64) error {
 			return fmt.Errorf("truncate at %d, where no sound record starts: %w", position, err)
 		}
 		used := last.offsetOf(position)
-		if err := last.touch(func() { last.checksum = store.Checksum(0, last.mapping[:used]) }); err != nil {
+		if err := last.touch(func() { last.checksum = disk.Checksum(0, last.mapping[:used]) }); err != nil {
 			return err
 		}
 		last.used, last.synced = used, min(last.synced, used)

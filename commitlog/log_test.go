@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 func must(t testing.TB, err error) {
@@ -91,7 +91,7 @@ func TestAgainstAList(t *testing.T) {
 		for _, extent := range l.Extents() {
 			content, err := os.ReadFile(filepath.Join(config.Dir, extent.Name))
 			must(t, err)
-			if store.Checksum(0, content[:extent.Length]) != extent.Checksum || len(bytes.Trim(content[extent.Length:], "\x00")) > 0 {
+			if disk.Checksum(0, content[:extent.Length]) != extent.Checksum || len(bytes.Trim(content[extent.Length:], "\x00")) > 0 {
 				t.Fatalf("%s does not match its extent, or has bytes past it", extent.Name)
 			}
 		}
@@ -149,7 +149,7 @@ func TestNoDamagedRecordIsServed(t *testing.T) {
 
 func TestOpenRefusesWhatWasSyncedAndIsWrong(t *testing.T) {
 	overwrite := func(offset int64, value byte) func(string, *Config) error {
-		return func(path string, _ *Config) error { return store.WriteAtDurable(path, offset, []byte{value}) }
+		return func(path string, _ *Config) error { return disk.WriteAtDurable(path, offset, []byte{value}) }
 	}
 	for name, test := range map[string]struct {
 		harm func(path string, config *Config) error

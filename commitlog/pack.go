@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
@@ -94,7 +94,7 @@ func (l *Log) Pack(start, end uint64, keep func(position uint64, payload []byte)
 		err = l.checkTables(sources)
 	}
 	if err == nil {
-		err = errors.Join(os.Rename(temporary, filepath.Join(l.dir, extent.Name)), store.SyncDir(l.dir))
+		err = errors.Join(os.Rename(temporary, filepath.Join(l.dir, extent.Name)), disk.SyncDir(l.dir))
 	}
 	var packed *segment
 	if err == nil {
@@ -123,7 +123,7 @@ func (l *Log) checkTables(sources []Extent) error {
 		if !source.Packed {
 			continue
 		}
-		if err := store.CheckPrefix(filepath.Join(l.dir, source.Name), source.Length, source.Checksum); store.IsDamage(err) {
+		if err := disk.CheckPrefix(filepath.Join(l.dir, source.Name), source.Length, source.Checksum); disk.IsDamage(err) {
 			return fmt.Errorf("%w: %w", ErrCorrupt, err)
 		} else if err != nil {
 			return err
@@ -133,12 +133,12 @@ func (l *Log) checkTables(sources []Extent) error {
 }
 
 func (l *Log) writePack(path string, start, end uint64, keep func(uint64, []byte) ([]byte, error)) (_ Extent, err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, store.FileMode)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, disk.FileMode)
 	if err != nil {
 		return Extent{}, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	buffered := bufio.NewWriterSize(store.SpareWriter{File: file}, 256<<10)
+	buffered := bufio.NewWriterSize(disk.SpareWriter{File: file}, 256<<10)
 	out := &summingWriter{to: buffered}
 	out.write(binary.LittleEndian.AppendUint64(segmentHeader(packMagic, start), end))
 
@@ -175,7 +175,7 @@ type summingWriter struct {
 
 func (w *summingWriter) write(data []byte) {
 	_, _ = w.to.Write(data) // A bufio.Writer reports it at Flush.
-	w.length, w.checksum = w.length+int64(len(data)), store.Checksum(w.checksum, data)
+	w.length, w.checksum = w.length+int64(len(data)), disk.Checksum(w.checksum, data)
 }
 
 // Sweep deletes the files that the log no longer uses, but for those that spare

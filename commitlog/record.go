@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 func RecordBytes(payloadBytes int) int { return recordHeaderBytes + payloadBytes }
 
 func recordChecksum(position uint64, record []byte) uint32 {
-	return store.Checksum(uint32(position)^uint32(position>>32), record[4:])
+	return disk.Checksum(uint32(position)^uint32(position>>32), record[4:])
 }
 
 // encodeRecord fills record, which has exactly the room for the payload.

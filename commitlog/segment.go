@@ -12,7 +12,7 @@ import (
 
 	"github.com/edsrzf/mmap-go"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
@@ -33,14 +33,14 @@ type Disk interface {
 type SystemDisk struct{}
 
 // Allocate implements Disk.
-func (SystemDisk) Allocate(file *os.File, size int64) error { return store.Allocate(file, size) }
+func (SystemDisk) Allocate(file *os.File, size int64) error { return disk.Allocate(file, size) }
 
 // Sync implements Disk.
 func (SystemDisk) Sync(path string, mapping []byte) error {
 	if err := mmap.MMap(mapping).Flush(); err != nil {
 		return fmt.Errorf("flush %s: %w", path, err)
 	}
-	return store.SyncFile(path)
+	return disk.SyncFile(path)
 }
 
 // A segment holds no file descriptor, only its mapping, so a large log needs
@@ -109,13 +109,13 @@ func (s *segment) offsetOf(position uint64) int64 {
 	return int64(position-s.base) + segmentHeaderBytes
 }
 
-func createSegment(disk Disk, dir string, base uint64, size int64) (*segment, error) {
+func createSegment(device Disk, dir string, base uint64, size int64) (*segment, error) {
 	s := &segment{path: filepath.Join(dir, segmentName(base)), base: base}
 	header := segmentHeader(segmentMagic, base)
-	s.used, s.checksum = segmentHeaderBytes, store.Checksum(0, header)
-	err := store.WithRoom(s.path, func() error { return os.WriteFile(s.path, header, store.FileMode) })
+	s.used, s.checksum = segmentHeaderBytes, disk.Checksum(0, header)
+	err := disk.WithRoom(s.path, func() error { return os.WriteFile(s.path, header, disk.FileMode) })
 	if err == nil {
-		err = s.resize(disk, size)
+		err = s.resize(device, size)
 	}
 	if err != nil {
 		_ = os.Remove(s.path) // Open removes it if this fails too.
@@ -124,7 +124,7 @@ func createSegment(disk Disk, dir string, base uint64, size int64) (*segment, er
 	return s, nil
 }
 
-func openSegment(disk Disk, dir string, extent Extent) (*segment, error) {
+func openSegment(device Disk, dir string, extent Extent) (*segment, error) {
 	base, numbered := baseOf(extent.Name)
 	packed := extent.Name == packName(base, extent.Checksum)
 	if !numbered || !packed && extent.Name != segmentName(base) || extent.Length < segmentHeaderBytes {
@@ -141,7 +141,7 @@ func openSegment(disk Disk, dir string, extent Extent) (*segment, error) {
 	if err := s.checkFile(magic); err != nil {
 		return nil, err
 	}
-	err := s.resize(disk, s.used)
+	err := s.resize(device, s.used)
 	if err == nil && packed {
 		err = s.loadPack()
 	}
@@ -177,7 +177,7 @@ func (s *segment) checkFile(magic string) (err error) {
 }
 
 // resize cuts the file to its used bytes, grows it with zeros to size, and maps it.
-func (s *segment) resize(disk Disk, size int64) (err error) {
+func (s *segment) resize(device Disk, size int64) (err error) {
 	file, err := os.OpenFile(s.path, os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -187,7 +187,7 @@ func (s *segment) resize(disk Disk, size int64) (err error) {
 		return err
 	}
 	if size > s.used {
-		if err := disk.Allocate(file, size); err != nil {
+		if err := device.Allocate(file, size); err != nil {
 			return errors.Join(err, s.remap(file, s.used))
 		}
 	}

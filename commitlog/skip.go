@@ -5,7 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // Skip leaves some positions unused for good: they read as dropped, and the next
@@ -36,9 +36,9 @@ func (l *Log) Skip(positions uint64) error {
 func (l *Log) createEmptyPack(start, end uint64) (*segment, error) {
 	content := binary.LittleEndian.AppendUint64(segmentHeader(packMagic, start), end)
 	content = append(content, make([]byte, packFooterBytes)...)
-	extent := Extent{Length: int64(len(content)), Checksum: store.Checksum(0, content)}
+	extent := Extent{Length: int64(len(content)), Checksum: disk.Checksum(0, content)}
 	extent.Name = packName(start, extent.Checksum)
-	if err := store.WriteFileAtomic(filepath.Join(l.dir, extent.Name), content); err != nil {
+	if err := disk.WriteFileAtomic(filepath.Join(l.dir, extent.Name), content); err != nil {
 		return nil, err
 	}
 	return openSegment(l.disk, l.dir, extent)

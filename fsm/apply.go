@@ -7,12 +7,13 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // Apply applies committed entries, skipping any that it has applied before, and
 // answers the requests that wait for them. An error means that this replica's
 // state is undefined: the process must end, and recover by replay.
-func (f *FSM) Apply(entries []Entry) error {
+func (f *FSM) Apply(entries []proposal.Entry) error {
 	f.mu.Lock()
 	defer f.unlockAndNotify()
 	for _, entry := range entries {
@@ -33,25 +34,25 @@ func (f *FSM) Apply(entries []Entry) error {
 func (f *FSM) fail(err error) {
 	if err != nil && f.err == nil {
 		f.err = err
-		f.flights.close(errors.New("the node's storage failed"))
+		f.inFlight.Close(errors.New("the node's storage failed"))
 	}
 }
 
-func (f *FSM) applyEntry(entry Entry) error {
+func (f *FSM) applyEntry(entry proposal.Entry) error {
 	if entry.Data == nil {
 		f.applied.Store(entry.Index)
 		return nil
 	}
-	decoded, err := decodeEntry(entry.Data)
+	header, commands, err := decodeEntry(entry.Data)
 	if err != nil {
 		return err
 	}
 	f.unsavedBytes += int64(len(entry.Data))
-	f.advanceTime(decoded.stamp)
+	f.advanceTime(header.StampMillis)
 	f.filtered = 0
-	results := make([]*statepb.Result, len(decoded.commands))
+	results := make([]*statepb.Result, len(commands))
 	verify := false
-	for i, command := range decoded.commands {
+	for i, command := range commands {
 		results[i] = f.applyCommand(entry, command)
 		verify = verify || command.GetVerify() != nil
 		f.queues.Trim()
@@ -65,9 +66,12 @@ func (f *FSM) applyEntry(entry Entry) error {
 		}
 	}
 	f.applied.Store(entry.Index)
-	if flight := f.flights.take(decoded.flight); flight != nil {
-		flight.land(results)
-	}
+	f.inFlight.Complete(header.Batch, func(i int) (any, error) {
+		if rejection := fault.Decode(results[i].Fault); rejection != nil {
+			return nil, rejection
+		}
+		return results[i], nil
+	})
 	return nil
 }
 
@@ -83,7 +87,7 @@ func (f *FSM) advanceTime(stamp int64) {
 // clockAt is what the clock would read in an entry stamped now.
 func (f *FSM) clockAt(now int64) int64 { return f.root.Clock + max(0, now-f.root.StampMs) }
 
-func (f *FSM) applyCommand(entry Entry, command *statepb.Command) *statepb.Result {
+func (f *FSM) applyCommand(entry proposal.Entry, command *statepb.Command) *statepb.Result {
 	result := &statepb.Result{Index: entry.Index}
 	if command.Term != 0 && command.Term != entry.Term {
 		result.Fault = fault.Encode(fault.New(apipb.Code_NOT_LEADER,

@@ -3,8 +3,8 @@ package fsm
 import (
 	"github.com/tidwall/btree"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // broadcastClient is one client of a broadcast group.
@@ -18,16 +18,16 @@ type broadcastClient struct {
 // audience is the clients of the broadcast groups, all in memory and written through
 // to the keyed store.
 type audience struct {
-	keyed *store.Keyed
+	keyed *kv.Store
 	byID  map[uint64]*broadcastClient
 	// byGroup has each group that has any, with its clients by client id.
 	byGroup map[uint64]*btree.Map[string, *broadcastClient]
 }
 
 // loadAudience counts every client as active at clock.
-func loadAudience(keyed *store.Keyed, clock int64) audience {
+func loadAudience(keyed *kv.Store, clock int64) audience {
 	a := audience{keyed: keyed, byID: make(map[uint64]*broadcastClient), byGroup: make(map[uint64]*btree.Map[string, *broadcastClient])}
-	keyed.ScanPrefix(store.TableBroadcastClients.Key(), func(_ store.Key, value []byte) bool {
+	keyed.ScanPrefix(kv.TableBroadcastClients.Key(), func(_ kv.Key, value []byte) bool {
 		client := &broadcastClient{BroadcastClient: &statepb.BroadcastClient{}, activeClock: clock}
 		keyed.Fail(client.UnmarshalVT(value))
 		a.list(client)
@@ -47,11 +47,11 @@ func (a audience) list(client *broadcastClient) {
 // put adds a client, or stores a change to it.
 func (a audience) put(client *broadcastClient) {
 	a.list(client)
-	a.keyed.Write(store.TableBroadcastClients.Key().Uint(client.Id), client.BroadcastClient)
+	a.keyed.Write(kv.TableBroadcastClients.Key().Uint(client.Id), client.BroadcastClient)
 }
 
 func (a audience) remove(client *broadcastClient) {
-	a.keyed.Delete(store.TableBroadcastClients.Key().Uint(client.Id))
+	a.keyed.Delete(kv.TableBroadcastClients.Key().Uint(client.Id))
 	delete(a.byID, client.Id)
 	if a.byGroup[client.GroupId].Delete(client.ClientId); a.count(client.GroupId) == 0 {
 		delete(a.byGroup, client.GroupId)

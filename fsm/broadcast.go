@@ -6,13 +6,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Each client of a broadcast group draws an id, and has cursors under it as a group
@@ -231,8 +231,8 @@ func (f *FSM) dropClient(client *broadcastClient, why string) {
 	}
 }
 
-func departedKey(client *broadcastClient) store.Key {
-	return store.Key("B").Uint(client.GroupId, filter.Hash(client.ClientId))
+func departedKey(client *broadcastClient) kv.Key {
+	return kv.Key("B").Uint(client.GroupId, filter.Hash(client.ClientId))
 }
 
 // checkBroadcast refuses a change to a group, which may be nil, that contradicts

@@ -7,12 +7,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
 	"github.com/ferrymq/ferry/lite"
 )
 
@@ -69,7 +69,7 @@ func TestAClusterHoldsOnlySoManyCursors(t *testing.T) {
 func TestAClusterHoldsOnlySoManyTransactions(t *testing.T) {
 	r := newRig(t, 4<<20)
 	// A closed store drops the writes, which leaves only the table in memory.
-	r.transactions = txn.Load(store.NewKeyed(t.TempDir(), hclog.NewNullLogger()))
+	r.transactions = txn.Load(kv.New(t.TempDir(), hclog.NewNullLogger()))
 	for position := range uint64(limits.Transactions - 1) {
 		r.transactions.Add(&statepb.Transaction{Position: 1<<40 + position})
 	}
@@ -84,7 +84,7 @@ func TestAParentHoldsOnlySoManyLiteTopics(t *testing.T) {
 	r := newRig(t, 4<<20)
 	to := func(id, name string) *apipb.Message { return &apipb.Message{Id: id, LiteTopic: name} }
 	parent := r.do(produce("t", to("m0", "first"))).TopicId
-	r.keyed.Set(store.TableLiteParents.Key().Uint(parent), store.Key(nil).Uint(limits.LiteTopics-1))
+	r.keyed.Set(kv.TableLiteParents.Key().Uint(parent), kv.Key(nil).Uint(limits.LiteTopics-1))
 	*r.liteTopics = *lite.LoadTopics(lite.Config{Keyed: r.keyed})
 
 	r.wantFull(produce("t", to("m1", "a"), to("m2", "b")), apipb.Code_LITE_TOPIC_QUOTA_EXCEEDED, limits.LiteTopics)

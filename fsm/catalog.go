@@ -9,11 +9,11 @@ import (
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // catalog is the topics and groups, all in memory and written through to the
@@ -60,15 +60,15 @@ func (f *FSM) defaultGroupConfig() *apipb.GroupConfig {
 
 func millis(duration time.Duration) *int64 { return new(duration.Milliseconds()) }
 
-func (c *catalog) load(keyed *store.Keyed) {
+func (c *catalog) load(keyed *kv.Store) {
 	*c = catalog{topicsByID: make(map[uint64]*statepb.Topic), groupsByID: make(map[uint64]*statepb.Group), bound: make(map[string][]*statepb.Group)}
-	keyed.ScanPrefix(store.TableTopics.Key(), func(_ store.Key, value []byte) bool {
+	keyed.ScanPrefix(kv.TableTopics.Key(), func(_ kv.Key, value []byte) bool {
 		topic := &statepb.Topic{}
 		keyed.Fail(topic.UnmarshalVT(value))
 		c.putTopic(topic)
 		return true
 	})
-	keyed.ScanPrefix(store.TableGroups.Key(), func(_ store.Key, value []byte) bool {
+	keyed.ScanPrefix(kv.TableGroups.Key(), func(_ kv.Key, value []byte) bool {
 		group := &statepb.Group{}
 		keyed.Fail(group.UnmarshalVT(value))
 		c.putGroup(group)
@@ -192,7 +192,7 @@ func (f *FSM) addTopic(name string, config *apipb.TopicConfig) *statepb.Topic {
 func (f *FSM) configureTopic(topic *statepb.Topic, change *apipb.TopicConfig) {
 	topic.Config = topic.Config.CloneVT()
 	proto.Merge(topic.Config, change)
-	f.keyed.Write(store.TableTopics.Key().Uint(topic.Id), topic)
+	f.keyed.Write(kv.TableTopics.Key().Uint(topic.Id), topic)
 }
 
 func (f *FSM) createTopic(command *apipb.TopicRequest, result *statepb.Result) error {
@@ -234,7 +234,7 @@ func (f *FSM) deleteTopic(name string) error {
 	f.liteTopics.DeleteParent(topic.Id)
 	f.queues.DeleteTopic(topic.Id, skipping)
 	f.timers.DeleteTopic(topic.Id)
-	f.keyed.Delete(store.TableTopics.Key().Uint(topic.Id))
+	f.keyed.Delete(kv.TableTopics.Key().Uint(topic.Id))
 	f.catalog.topics.Delete(name)
 	delete(f.catalog.topicsByID, topic.Id)
 	f.changed(0, 0)
@@ -257,7 +257,7 @@ func (f *FSM) configureGroup(group *statepb.Group, change *apipb.GroupConfig) {
 		config.StartLatest, config.BroadcastTimeoutMs = new(true), cmp.Or(config.BroadcastTimeoutMs, new(int64(defaultSilenceMillis)))
 	}
 	group.Config = config
-	f.keyed.Write(store.TableGroups.Key().Uint(group.Id), group)
+	f.keyed.Write(kv.TableGroups.Key().Uint(group.Id), group)
 	switch {
 	case config.GetBroadcast() && !old.GetBroadcast():
 		f.beginBroadcast(group)
@@ -343,7 +343,7 @@ func (f *FSM) deleteGroup(name string) error {
 	f.disband(group)
 	f.queues.DeleteGroup(group.Id)
 	f.dropLiteState(group)
-	f.keyed.Delete(store.TableGroups.Key().Uint(group.Id))
+	f.keyed.Delete(kv.TableGroups.Key().Uint(group.Id))
 	f.catalog.rebind(group, group.Config.GetLiteParent(), "")
 	f.catalog.groups.Delete(name)
 	delete(f.catalog.groupsByID, group.Id)

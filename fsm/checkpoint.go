@@ -10,9 +10,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 var errSuperseded = errors.New("the checkpoint was superseded")
@@ -123,7 +124,7 @@ func (c *Checkpoint) add(name string, length int64, checksum uint32) *statepb.Ma
 
 func (c *Checkpoint) saveKeyed() error {
 	f, dir := c.f, c.manifest.KeyedDir
-	if err := store.MkdirDurable(f.path(checkpointsDir)); err != nil {
+	if err := disk.MkdirDurable(f.path(checkpointsDir)); err != nil {
 		return err
 	}
 	if err := f.keyed.Save(f.path(dir)); err != nil {
@@ -136,7 +137,7 @@ func (c *Checkpoint) saveKeyed() error {
 	known := filesIn(f.manifest, f.manifest.KeyedDir)
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
-		if file := known[entry.Name()]; file != nil && store.Immutable(name) {
+		if file := known[entry.Name()]; file != nil && kv.Immutable(name) {
 			c.add(name, file.Length, file.Crc32C)
 			continue
 		}
@@ -146,18 +147,18 @@ func (c *Checkpoint) saveKeyed() error {
 		}
 		c.add(name, length, checksum)
 	}
-	return store.SyncDir(f.path(checkpointsDir))
+	return disk.SyncDir(f.path(checkpointsDir))
 }
 
 // saveLogs does the files that only grow. Their checksums grow with them, so
 // its cost follows what was added.
 func (c *Checkpoint) saveLogs() error {
 	f := c.f
-	if err := errors.Join(f.log.Load().Sync(), store.MkdirDurable(f.path(indexDir))); err != nil {
+	if err := errors.Join(f.log.Load().Sync(), disk.MkdirDurable(f.path(indexDir))); err != nil {
 		return err
 	}
 	files := filesIn(f.manifest, indexDir)
-	var writes []store.Write
+	var writes []disk.Write
 	slices.SortFunc(c.indexes, func(a, b queue.Reader) int { return cmp.Compare(a.Topic, b.Topic) })
 	for _, index := range c.indexes {
 		for _, write := range index.Unsaved() {
@@ -165,16 +166,16 @@ func (c *Checkpoint) saveLogs() error {
 			if before.GetLength() != write.Start {
 				return fmt.Errorf("index file %s has %d bytes, and new entries start at %d", write.Name, before.GetLength(), write.Start)
 			}
-			writes = append(writes, store.Write{Name: write.Name, Offset: write.Start, Data: write.Data})
+			writes = append(writes, disk.Write{Name: write.Name, Offset: write.Start, Data: write.Data})
 			files[write.Name] = &statepb.Manifest_File{
-				Length: write.Start + int64(len(write.Data)), Crc32C: store.Checksum(before.GetCrc32C(), write.Data),
+				Length: write.Start + int64(len(write.Data)), Crc32C: disk.Checksum(before.GetCrc32C(), write.Data),
 			}
 		}
 		for _, name := range index.Files() {
 			c.add(path.Join(indexDir, name), files[name].GetLength(), files[name].GetCrc32C())
 		}
 	}
-	return store.WriteAllDurable(f.path(indexDir), writes)
+	return disk.WriteAllDurable(f.path(indexDir), writes)
 }
 
 // Retain deletes the files that neither these manifests nor the state need.

@@ -16,6 +16,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 func TestCheckpointHoldsExactlyItsIndex(t *testing.T) {
@@ -189,7 +190,7 @@ func TestDamageIsNeverServedAndFailsTheHash(t *testing.T) {
 		}
 		flight, waiting := r.pack(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t", Group: "g", MaxMessages: 1}}})
 		_ = r.commit(flight)
-		result, err := waiting[0].Wait(t.Context())
+		result, err := r.wait(waiting[0])
 		if err == nil {
 			_, err = r.Read(result.TopicId, result.Leased[0])
 		}
@@ -242,14 +243,14 @@ func TestNewerAndBrokenInputIsRefused(t *testing.T) {
 		}
 	}
 
-	header := encodeEntry(epoch, 0, nil)
+	header := proposal.NewTable().Pack(epoch, nil).Data()
 	for want, data := range map[string][]byte{
 		"unknown to this program": append(slices.Clone(header), 3, 0xfa, 0x7f, 0),
 		"entry has version 2":     append([]byte{2}, header[1:]...),
 		"past the end":            append(slices.Clone(header), 9, 1),
 		"too few":                 {1},
 	} {
-		if err := newRig(t, 1024).Apply([]Entry{{Index: 1, Term: 1, Data: data}}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := newRig(t, 1024).Apply([]proposal.Entry{{Index: 1, Term: 1, Data: data}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("apply returned %v, want %q", err, want)
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/txn"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -108,7 +109,7 @@ func (f *FSM) Upkeep() (again, wantsCheckpoint bool, err error) {
 	if err = errors.Join(f.compact(job), job.view.Close()); err != nil {
 		f.garbage.failedAt[job.chosen.Start] = time.Now()
 	}
-	if store.IsDamage(err) {
+	if disk.IsDamage(err) {
 		f.config.Suspect("")
 	}
 	return err == nil, err == nil || wantsCheckpoint, err
@@ -139,7 +140,7 @@ type compaction struct {
 	run []commitlog.Extent
 	// guessed is what each one's garbage said at the time.
 	guessed   map[uint64]int64
-	view      *store.View
+	view      *kv.View
 	indexes   map[uint64]queue.Reader
 	dedupFrom uint64
 	// needed has the timers that must stay by topic, and the half messages under 0.

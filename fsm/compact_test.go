@@ -8,9 +8,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const year = 365 * 24 * 3_600_000
@@ -170,7 +170,7 @@ func TestAPackThatHasStoppedDyingIsRewrittenToo(t *testing.T) {
 func TestARecordThatApplyCannotFindIsDamage(t *testing.T) {
 	r := newRig(t, 32<<10)
 	r.schedule("m", 1, 0)
-	if r.mustRead(r.log.Load().End() + 1); !store.IsDamage(r.keyed.Err()) {
+	if r.mustRead(r.log.Load().End() + 1); !disk.IsDamage(r.keyed.Err()) {
 		t.Fatalf("the failure is %v", r.keyed.Err())
 	}
 }

@@ -3,10 +3,10 @@ package fsm
 import (
 	"fmt"
 
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/txn"
 )
 
 // The steps that check and end transactions.

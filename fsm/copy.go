@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // Checked yields the file from a stream that starts with it, and reads no further.
-// Unless the bytes are those that were written, it ends with store.ErrDamaged.
+// Unless the bytes are those that were written, it ends with disk.ErrDamaged.
 func (f File) Checked(stream io.Reader) io.Reader {
 	return &checkedReader{file: f, stream: stream}
 }
@@ -33,7 +33,7 @@ func (r *checkedReader) Read(into []byte) (int, error) {
 		return 0, io.EOF
 	}
 	count, err := r.stream.Read(into[:min(int64(len(into)), left)])
-	r.read, r.checksum = r.read+int64(count), store.Checksum(r.checksum, into[:count])
+	r.read, r.checksum = r.read+int64(count), disk.Checksum(r.checksum, into[:count])
 	switch {
 	case errors.Is(err, io.EOF) && count > 0:
 		err = nil
@@ -46,7 +46,7 @@ func (r *checkedReader) Read(into []byte) (int, error) {
 }
 
 func (f File) damaged(why string) error {
-	return fmt.Errorf("%s is %w: %s", f.Name, store.ErrDamaged, why)
+	return fmt.Errorf("%s is %w: %s", f.Name, disk.ErrDamaged, why)
 }
 
 // Open reads a file of a retained checkpoint, as Checked does.
@@ -66,15 +66,15 @@ func (d Folder) Open(file File) (io.ReadCloser, error) {
 // Create durably makes a file that the folder lacks.
 func (d Folder) Create(file File, content io.Reader) error {
 	path := d.path(file.Name)
-	if err := store.MkdirDurable(filepath.Dir(path)); err != nil {
+	if err := disk.MkdirDurable(filepath.Dir(path)); err != nil {
 		return err
 	}
-	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, store.FileMode)
+	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, disk.FileMode)
 	if err != nil {
 		return err
 	}
 	if _, err = io.Copy(out, content); err == nil {
 		err = out.Sync()
 	}
-	return errors.Join(err, out.Close(), store.SyncDir(filepath.Dir(path)))
+	return errors.Join(err, out.Close(), disk.SyncDir(filepath.Dir(path)))
 }

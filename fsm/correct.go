@@ -6,10 +6,10 @@ import (
 	"os"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
 	"github.com/ferrymq/ferry/lite"
 )
 
@@ -35,7 +35,7 @@ const (
 
 // correct is the one path that every truncation takes. It cuts the files to a
 // manifest, if it is given one, calls the timer store's correction hook, and
-// releases the requests in flights up to stale. The caller holds mu, and files
+// releases the in-flight requests of the batches up to stale. The caller holds mu, and files
 // too if there is a manifest.
 func (f *FSM) correct(why cause, to *statepb.Manifest, stale uint64) error {
 	if to != nil {
@@ -45,7 +45,7 @@ func (f *FSM) correct(why cause, to *statepb.Manifest, stale uint64) error {
 	}
 	cut := f.log.Load().End()
 	timers := f.correctTimers(cut)
-	released := f.flights.release(stale, fmt.Errorf("this node's log was corrected after a %s", why))
+	released := f.inFlight.Release(stale, fmt.Errorf("this node's log was corrected after a %s", why))
 	f.changed(0, 0)
 
 	f.metrics.StaleRequests.Add(float64(released))
@@ -55,11 +55,11 @@ func (f *FSM) correct(why cause, to *statepb.Manifest, stale uint64) error {
 	return nil
 }
 
-// Conflict reports that the Raft log was cut from an index on. It returns at
+// Truncated reports that the Raft log was cut from an index on. It returns at
 // once, because Raft calls it on a goroutine that must not wait for apply.
-func (f *FSM) Conflict(from uint64) {
-	// Later flights belong to a later term, which the cut does not touch.
-	stale, applied := f.flights.newest(), f.Applied()
+func (f *FSM) Truncated(from uint64) {
+	// Later batches belong to a later term, which the cut does not touch.
+	stale, applied := f.inFlight.Newest(), f.Applied()
 	go func() {
 		f.mu.Lock()
 		defer f.unlockAndNotify()
@@ -81,7 +81,7 @@ func (f *FSM) Restore(manifest []byte) error {
 	f.mu.Lock()
 	defer f.unlockAndNotify()
 	if err == nil && f.err == nil {
-		err = f.correct(causeSnapshot, to, f.flights.newest())
+		err = f.correct(causeSnapshot, to, f.inFlight.Newest())
 	}
 	if err == nil && f.err == nil {
 		err = os.RemoveAll(f.path(stagingDir))
@@ -143,7 +143,7 @@ func (f *FSM) loadKeyed() error {
 	f.queues.TokenFloor, f.lites.ForkClock = f.root.Fork.GetTokenFloor(), f.root.Fork.GetClock()
 	f.liteTopics = lite.LoadTopics(lite.Config{Keyed: f.keyed})
 	f.queues.OnLiteChange, f.queues.Level = f.liteChanged, f.root.FeatureLevel
-	f.transactions, f.recent = txn.Load(f.keyed), store.LoadRecent(f.keyed)
+	f.transactions, f.recent = txn.Load(f.keyed), kv.LoadRecent(f.keyed)
 	f.timers.Load()
 	return f.keyed.Err()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -41,11 +42,11 @@ func (r *rig) wantTopic(pending uint64, want ...[]string) {
 	}
 }
 
-func wantUnknownNow(t *testing.T, requests ...*Request) {
+func wantUnknownNow(t *testing.T, requests ...*proposal.Request) {
 	t.Helper()
 	for _, request := range requests {
 		select {
-		case <-request.done:
+		case <-request.Done():
 		case <-time.After(30 * time.Second):
 			t.Fatal("a stale request is still waiting")
 		}
@@ -187,7 +188,7 @@ func TestConflictCutsNothingAndReleasesOnlyStaleRequests(t *testing.T) {
 
 	// Raft's goroutine must get on while apply is busy.
 	r.mu.Lock()
-	r.Conflict(r.Applied() + 1)
+	r.Truncated(r.Applied() + 1)
 	later, current := r.pack(barrier())
 	r.mu.Unlock()
 
@@ -206,7 +207,7 @@ func TestConflictInAppliedEntriesIsFatal(t *testing.T) {
 	r := newRig(t, 1024)
 	r.do(barrier())
 	_, waiting := r.pack(barrier())
-	r.Conflict(r.Applied())
+	r.Truncated(r.Applied())
 	wantUnknownNow(t, waiting...)
 	if err := r.Apply(nil); err == nil {
 		t.Fatal("the node carries on")

@@ -4,12 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // One command dead-letters no more than this. Replicas must agree on these.
@@ -182,7 +182,7 @@ func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) b
 	return true
 }
 
-func redrivenKey(group uint64, id string) store.Key { return store.Key("D").Uint(group).Text(id) }
+func redrivenKey(group uint64, id string) kv.Key { return kv.Key("D").Uint(group).Text(id) }
 
 // remove deletes a message that is no timer from its topic.
 func (f *FSM) remove(topic, offset uint64, entry queue.Entry) {

@@ -3,9 +3,9 @@ package fsm
 import (
 	"cmp"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 	"github.com/ferrymq/ferry/timer"
 )

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/ferrymq/ferry/commitlog"
-	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/fsm/dedup"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"

@@ -8,11 +8,11 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 )
 
 // query runs a read of this replica's state. It may be behind the cluster's: a

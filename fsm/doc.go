@@ -7,16 +7,8 @@
 // and the correction path; message bodies are read, and checkpoints are made
 // durable, outside it.
 //
-// A Raft entry holds the commands of one group commit:
-//
-//	0         1       9        17
-//	+---------+-------+--------+--------+---------+--------+-----
-//	| version | stamp | flight | length | command | length | ...
-//	+---------+-------+--------+--------+---------+--------+-----
-//
-// The stamp is the leader's cluster time in Unix milliseconds. The flight is how
-// the proposer finds its waiting callers. A length is a varint, and a command is
-// a statepb.Command.
+// Package proposal draws the bytes of a Raft entry. Each command in one is a
+// statepb.Command.
 //
 // A checkpoint, which is Raft's snapshot, is a manifest of files:
 //

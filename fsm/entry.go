@@ -1,66 +1,29 @@
 package fsm
 
 import (
-	"encoding/binary"
-	"errors"
-	"fmt"
-
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
-const (
-	entryVersion     = 1
-	entryHeaderBytes = 17
-)
-
-// Entry is a committed Raft entry.
-type Entry struct {
-	Index, Term uint64
-	// Data is what Flight.Data returned, or nil for an entry of Raft's own.
-	Data []byte
+// Encode returns a command as the log holds it. Its result is a *statepb.Result, which
+// the caller must not change.
+func Encode(command *statepb.Command) ([]byte, error) {
+	if command.GetKind() == nil {
+		// Applying it would stop every replica, as an unknown command must.
+		return nil, fault.New(apipb.Code_INTERNAL, "a command has no kind")
+	}
+	return command.MarshalVT()
 }
 
-type decodedEntry struct {
-	stamp    int64
-	flight   uint64
-	commands []*statepb.Command
-}
-
-func encodeEntry(stamp int64, flight uint64, requests []*Request) []byte {
-	size := entryHeaderBytes
-	for _, request := range requests {
-		size += binary.MaxVarintLen32 + len(request.command)
-	}
-	data := append(make([]byte, 0, size), entryVersion)
-	data = binary.LittleEndian.AppendUint64(data, uint64(stamp))
-	data = binary.LittleEndian.AppendUint64(data, flight)
-	for _, request := range requests {
-		data = append(binary.AppendUvarint(data, uint64(len(request.command))), request.command...)
-	}
-	return data
-}
-
-func decodeEntry(data []byte) (entry decodedEntry, err error) {
-	if len(data) < entryHeaderBytes {
-		return entry, fmt.Errorf("%d bytes are too few for an entry", len(data))
-	}
-	if data[0] != entryVersion {
-		return entry, fmt.Errorf("the entry has version %d, and this program reads %d; run a newer Ferry", data[0], entryVersion)
-	}
-	entry.stamp = int64(binary.LittleEndian.Uint64(data[1:]))
-	entry.flight = binary.LittleEndian.Uint64(data[9:])
-	for rest := data[entryHeaderBytes:]; len(rest) > 0; {
-		length, size := binary.Uvarint(rest)
-		if size <= 0 || length > uint64(len(rest)-size) {
-			return entry, errors.New("a command runs past the end of the entry")
-		}
-		command, err := decodeCommand(rest[size:][:length])
-		if err != nil {
-			return entry, err
-		}
-		entry.commands, rest = append(entry.commands, command), rest[size:][length:]
-	}
-	return entry, nil
+func decodeEntry(data []byte) (header proposal.Header, commands []*statepb.Command, err error) {
+	header, err = proposal.Decode(data, func(encoded []byte) error {
+		command, err := decodeCommand(encoded)
+		commands = append(commands, command)
+		return err
+	})
+	return header, commands, err
 }
 
 // decodeCommand lets a produce share the entry's memory, which saves copying

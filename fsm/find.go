@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // A look-up reads the commit log from its newest segment back, beside apply. An
@@ -150,7 +150,7 @@ func (f *FSM) firedAt(topic, position uint64) (*uint64, error) {
 		index queue.Reader
 		near  uint64
 	)
-	view, err := look(f, func() (_ *store.View, err error) {
+	view, err := look(f, func() (_ *kv.View, err error) {
 		due, pending, known := f.timers.Due(topic, position)
 		if pending || !known {
 			return nil, nil

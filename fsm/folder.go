@@ -7,8 +7,8 @@ import (
 	"path"
 	"path/filepath"
 
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Folder is where a state lives. Its files can be checked, read and replaced
@@ -42,19 +42,19 @@ func (f File) SameName(other File) bool { return counterpart(f.Name) == counterp
 
 // Check reads a file back, and compares it with what was written.
 func (d Folder) Check(file File) error {
-	return store.CheckPrefix(d.path(file.Name), file.Length, file.listed.Crc32C)
+	return disk.CheckPrefix(d.path(file.Name), file.Length, file.listed.Crc32C)
 }
 
 // CheckStaged is Check for a copy of a file that waits to take its place.
 func (d Folder) CheckStaged(file File) error {
-	return store.CheckPrefix(d.path(stagingDir, stagedName(file.listed)), file.Length, file.listed.Crc32C)
+	return disk.CheckPrefix(d.path(stagingDir, stagedName(file.listed)), file.Length, file.listed.Crc32C)
 }
 
 // IsStaged reports whether there is such a copy, and it is sound. It deletes one that
 // is not.
 func (d Folder) IsStaged(file File) bool {
 	err := d.CheckStaged(file)
-	if store.IsDamage(err) {
+	if disk.IsDamage(err) {
 		_ = os.Remove(d.path(stagingDir, stagedName(file.listed))) // Mostly there is none.
 	}
 	return err == nil

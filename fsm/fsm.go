@@ -11,12 +11,14 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ferrymq/ferry/commitlog"
-	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/txn"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
+	"github.com/ferrymq/ferry/internal/proposal"
 	"github.com/ferrymq/ferry/lite"
 	"github.com/ferrymq/ferry/timer"
 )
@@ -31,7 +33,8 @@ type Config struct {
 	Dir string
 	// Manifest is the newest snapshot, or nil to start empty.
 	Manifest []byte
-	// The rest is optional.
+	// The rest is optional. InFlight has the requests that wait for entries to be applied.
+	InFlight     *proposal.Table
 	Logger       hclog.Logger
 	Metrics      *metrics.Set
 	SegmentBytes int64
@@ -53,10 +56,10 @@ type Config struct {
 
 // FSM is one replica's state.
 type FSM struct {
-	config  Config
-	logger  hclog.Logger
-	metrics *metrics.Set
-	flights flights
+	config   Config
+	logger   hclog.Logger
+	metrics  *metrics.Set
+	inFlight *proposal.Table
 
 	// These are written under mu and read without it, so that a slow disk
 	// under apply holds up no status call.
@@ -99,7 +102,7 @@ type FSM struct {
 	filtered   int
 	conditions conditions
 
-	keyed        *store.Keyed
+	keyed        *kv.Store
 	root         *statepb.Root
 	catalog      catalog
 	audience     audience
@@ -109,7 +112,7 @@ type FSM struct {
 	liteTopics   *lite.Topics
 	transactions *txn.Table
 	// recent has the latest decisions of transactions, redrives and broadcast clients that left.
-	recent    *store.Recent
+	recent    *kv.Recent
 	dedup     dedup.Table
 	memos     memos
 	heldPolls memos
@@ -134,9 +137,11 @@ func Open(config Config) (*FSM, error) {
 	if config.Suspect == nil {
 		f.config.Suspect = func(string) {}
 	}
-	f.flights.init()
+	if f.inFlight = config.InFlight; f.inFlight == nil {
+		f.inFlight = proposal.NewTable()
+	}
 	f.touchStaging()
-	f.keyed = store.NewKeyed(f.path(keyedDir), f.logger.Named("pebble"))
+	f.keyed = kv.New(f.path(keyedDir), f.logger.Named("pebble"))
 	f.keyed.CacheBytes = config.MemoryBytes / 8
 	f.keyed.BeforeWrite(config.KeyedWrite)
 	f.keyed.OnDamage = func(error) { f.config.Suspect("") }
@@ -155,20 +160,20 @@ func (f *FSM) start() (err error) {
 			return err
 		}
 	}
-	if err := store.MkdirDurable(f.config.Dir); err != nil {
+	if err := disk.MkdirDurable(f.config.Dir); err != nil {
 		return err
 	}
 	if _, err := os.Stat(f.path(runningMarker)); err == nil {
-		return f.correct(causeCrash, manifest, f.flights.newest())
+		return f.correct(causeCrash, manifest, f.inFlight.Newest())
 	}
-	if err := store.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
+	if err := disk.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
 		return err
 	}
 	if f.config.Diverged {
-		return f.correct(causeDivergence, manifest, f.flights.newest())
+		return f.correct(causeDivergence, manifest, f.inFlight.Newest())
 	}
 	if f.config.Recovered {
-		return f.correct(causeRecovery, manifest, f.flights.newest())
+		return f.correct(causeRecovery, manifest, f.inFlight.Newest())
 	}
 	return f.rewind(manifest)
 }
@@ -187,7 +192,7 @@ func (f *FSM) Close() error {
 	}
 	clean := f.err == nil && f.unsavedBytes == 0
 	f.err = errClosed
-	f.flights.close(errClosed)
+	f.inFlight.Close(errClosed)
 	err := f.closeFiles()
 	if clean && err == nil {
 		err = os.Remove(f.path(runningMarker))

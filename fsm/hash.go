@@ -12,10 +12,11 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/txn"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -60,7 +61,7 @@ func (f *FSM) startHash(index uint64) error {
 		defer close(job.done)
 		defer cancel()
 		job.err = errors.Join(h.keys(ctx, view), view.Close(), h.indexes(ctx, indexes))
-		if store.IsDamage(job.err) {
+		if disk.IsDamage(job.err) {
 			f.config.Suspect("")
 		}
 		job.hash = fmt.Sprintf("%016x", h.digest.Sum64())
@@ -130,24 +131,24 @@ func (h *hasher) record(position uint64) error {
 	return asDamage(err)
 }
 
-func (h *hasher) keys(ctx context.Context, view *store.View) (err error) {
-	walkErr := view.Walk(func(key store.Key, value []byte) bool {
+func (h *hasher) keys(ctx context.Context, view *kv.View) (err error) {
+	walkErr := view.Walk(func(key kv.Key, value []byte) bool {
 		h.add(key)
-		switch store.Table(key[0]) {
-		case store.TableCursors:
+		switch kv.Table(key[0]) {
+		case kv.TableCursors:
 			err = queue.HashCursor(h.digest, h.level, value)
-		case store.TableIndexes:
+		case kv.TableIndexes:
 			err = queue.HashIndex(h.digest, h.level, value)
-		case store.TableKept:
+		case kv.TableKept:
 			var entry queue.Entry
 			if _, entry, err = queue.DecodeKept(key, value); err == nil {
 				err = h.record(entry.Position)
 			}
 			h.add(value)
-		case store.TableTransactions:
+		case kv.TableTransactions:
 			err = h.record(txn.Position(key))
 			h.add(value)
-		case store.TableTimers:
+		case kv.TableTimers:
 			var pending timer.Timer
 			if pending, err = timer.Decode(key, value); err == nil {
 				err = h.record(pending.Position)

@@ -1,9 +1,9 @@
 package fsm
 
 import (
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 )
 
 // holder names the group that has the most of a topic left to finish, or returns nil.

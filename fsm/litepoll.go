@@ -3,9 +3,9 @@ package fsm
 import (
 	"sort"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 )
 

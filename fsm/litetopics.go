@@ -5,11 +5,11 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 )
 

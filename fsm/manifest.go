@@ -9,8 +9,8 @@ import (
 	"regexp"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
@@ -31,7 +31,7 @@ var plainName = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z._-]{0,127}$`)
 func encodeManifest(manifest *statepb.Manifest) ([]byte, error) {
 	body, err := manifest.MarshalVT()
 	data := binary.LittleEndian.AppendUint32([]byte(manifestMagic), manifestVersion)
-	data = binary.LittleEndian.AppendUint32(data, store.Checksum(0, body))
+	data = binary.LittleEndian.AppendUint32(data, disk.Checksum(0, body))
 	return append(data, body...), err
 }
 
@@ -43,7 +43,7 @@ func decodeManifest(data []byte) (*statepb.Manifest, error) {
 		return nil, fmt.Errorf("the snapshot has version %d, and this program reads %d; run a newer Ferry", version, manifestVersion)
 	}
 	body, manifest := data[manifestHeaderBytes:], &statepb.Manifest{}
-	if binary.LittleEndian.Uint32(data[8:]) != store.Checksum(0, body) {
+	if binary.LittleEndian.Uint32(data[8:]) != disk.Checksum(0, body) {
 		return nil, errors.New("the snapshot's manifest fails its checksum")
 	}
 	if err := manifest.UnmarshalVT(body); err != nil {
@@ -97,7 +97,7 @@ func (f *FSM) cutFiles(to *statepb.Manifest) error {
 		case err != nil:
 			return fmt.Errorf("a file of the last checkpoint is missing: %w", err)
 		case info.Size() < file.Length:
-			return fmt.Errorf("%s is %w: it has %d bytes, and the last checkpoint had %d", f.path(file.Name), store.ErrDamaged, info.Size(), file.Length)
+			return fmt.Errorf("%s is %w: it has %d bytes, and the last checkpoint had %d", f.path(file.Name), disk.ErrDamaged, info.Size(), file.Length)
 		case info.Size() > file.Length:
 			if err := os.Truncate(f.path(file.Name), file.Length); err != nil {
 				return err
@@ -121,7 +121,7 @@ func namesIn(manifests ...*statepb.Manifest) map[string]bool {
 // removeUnnamed deletes the other index files and keyed stores.
 func (f *FSM) removeUnnamed(named map[string]bool) (err error) {
 	for _, dir := range []string{indexDir, checkpointsDir} {
-		err = errors.Join(err, store.RemoveAllBut(f.path(dir), func(name string) bool { return named[path.Join(dir, name)] }))
+		err = errors.Join(err, disk.RemoveAllBut(f.path(dir), func(name string) bool { return named[path.Join(dir, name)] }))
 	}
 	return err
 }

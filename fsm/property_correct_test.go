@@ -21,7 +21,7 @@ func (s *simulation) loseFireCommand() {
 		return
 	}
 	_, waiting := s.pack(&statepb.Command{Term: s.term, Kind: &statepb.Command_Fire{Fire: fire}})
-	s.Conflict(s.Applied() + 1)
+	s.Truncated(s.Applied() + 1)
 	if _, err := waiting[0].Wait(s.t.Context()); err == nil {
 		s.t.Fatal("a fire command that was overwritten has succeeded")
 	}

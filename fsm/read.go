@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 )
 
 // readRecord's texts and bytes may share the buffer's memory.

@@ -6,13 +6,15 @@ import (
 	"encoding/json"
 	"os"
 	"testing"
+
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // releasedLog is a run of a model test on an earlier release: its entries, and the state
 // hash that the release computed at each verify command. Acks have no request id, as
 // when a leader proposes them.
 type releasedLog struct {
-	Entries []Entry
+	Entries []proposal.Entry
 	Hashes  map[uint64]string
 }
 
@@ -36,7 +38,7 @@ func TestTheLastReleasesLogsGiveItsHashes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, compared := newRig(t, 1<<20), 0
 			for _, entry := range log.Entries {
-				r.must(r.Apply([]Entry{entry}))
+				r.must(r.Apply([]proposal.Entry{entry}))
 				if want := log.Hashes[entry.Index]; want != "" {
 					got, err := r.Hash(t.Context(), entry.Index)
 					if r.must(err); got != want {

@@ -18,13 +18,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/ferrymq/ferry/commitlog"
-	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // epoch is the stamp at which every test starts.
@@ -41,7 +42,7 @@ type rig struct {
 	set      *metrics.Set
 	now      int64
 	term     uint64
-	entries  []Entry
+	entries  []proposal.Entry
 	snapshot []byte
 }
 
@@ -77,28 +78,34 @@ func (r *rig) open() {
 }
 
 // pack proposes commands as one entry, and does not commit it.
-func (r *rig) pack(commands ...*statepb.Command) (*Flight, []*Request) {
+func (r *rig) pack(commands ...*statepb.Command) (*proposal.Batch, []*proposal.Request) {
 	r.t.Helper()
-	requests := make([]*Request, len(commands))
+	requests := make([]*proposal.Request, len(commands))
 	for i, command := range commands {
-		var err error
-		requests[i], err = NewRequest(command)
+		encoded, err := Encode(command)
 		r.must(err)
+		requests[i] = proposal.NewRequest(encoded)
 	}
-	return r.Pack(r.now, requests), requests
+	return r.inFlight.Pack(r.now, requests), requests
 }
 
-func (r *rig) commit(flight *Flight) error {
-	entry := Entry{Index: uint64(len(r.entries) + 1), Term: r.term, Data: flight.Data()}
+func (r *rig) commit(flight *proposal.Batch) error {
+	entry := proposal.Entry{Index: uint64(len(r.entries) + 1), Term: r.term, Data: flight.Data()}
 	r.entries = append(r.entries, entry)
-	return r.Apply([]Entry{entry})
+	return r.Apply([]proposal.Entry{entry})
 }
 
 func (r *rig) try(command *statepb.Command) (*statepb.Result, error) {
 	r.t.Helper()
 	flight, requests := r.pack(command)
 	r.must(r.commit(flight))
-	return requests[0].Wait(r.t.Context())
+	return r.wait(requests[0])
+}
+
+func (r *rig) wait(request *proposal.Request) (*statepb.Result, error) {
+	outcome, err := request.Wait(r.t.Context())
+	result, _ := outcome.(*statepb.Result)
+	return result, err
 }
 
 func (r *rig) do(command *statepb.Command) *statepb.Result {
@@ -182,14 +189,14 @@ func (r *rig) install(from *rig, manifest []byte) (fetched []string) {
 	fetched = r.stage(from, manifest)
 	r.snapshot = manifest
 	r.must(r.Restore(manifest))
-	r.entries = append([]Entry(nil), from.entries[:r.Applied()]...)
+	r.entries = append([]proposal.Entry(nil), from.entries[:r.Applied()]...)
 	return fetched
 }
 
 // follow applies the entries of another replica that this one lacks.
 func (r *rig) follow(leader *rig) {
 	r.t.Helper()
-	r.entries = append([]Entry(nil), leader.entries...)
+	r.entries = append([]proposal.Entry(nil), leader.entries...)
 	r.must(r.Apply(r.entries))
 }
 
@@ -301,7 +308,7 @@ func (r *rig) tables() string {
 	r.t.Helper()
 	var tables []byte
 	r.flush()
-	r.keyed.Scan(store.Key{0}, store.Key{0xff}, func(key store.Key, _ []byte) bool {
+	r.keyed.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, _ []byte) bool {
 		tables = append(tables, key[0])
 		return true
 	})

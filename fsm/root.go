@@ -8,10 +8,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 func newRoot() *statepb.Root {
@@ -25,7 +25,7 @@ func newRoot() *statepb.Root {
 
 func (f *FSM) loadRoot() error {
 	f.root = &statepb.Root{}
-	if !f.keyed.Read(store.TableRoot.Key(), f.root) {
+	if !f.keyed.Read(kv.TableRoot.Key(), f.root) {
 		f.root = newRoot()
 	}
 	f.memos, f.root.Memos = loadMemos(f.root.Memos), nil
@@ -41,7 +41,7 @@ func (f *FSM) loadRoot() error {
 // flush writes what is kept hot in memory to the keyed store.
 func (f *FSM) flush() {
 	f.root.Memos, f.root.HeldPolls = f.memos.list, f.heldPolls.list
-	f.keyed.Write(store.TableRoot.Key(), f.root)
+	f.keyed.Write(kv.TableRoot.Key(), f.root)
 	f.root.Memos, f.root.HeldPolls = nil, nil
 	f.queues.Flush()
 	f.timers.Flush()

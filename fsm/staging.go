@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
@@ -58,8 +58,8 @@ func (f *FSM) Lacks(manifest []byte) (lacking []File, err error) {
 	for _, file := range f.manifest.Files {
 		own[stagedName(file)] = f.path(file.Name)
 	}
-	err = errors.Join(store.MkdirDurable(f.path(stagingDir)),
-		store.RemoveAllBut(f.path(stagingDir), func(name string) bool { return names[strings.TrimSuffix(name, partialSuffix)] }))
+	err = errors.Join(disk.MkdirDurable(f.path(stagingDir)),
+		disk.RemoveAllBut(f.path(stagingDir), func(name string) bool { return names[strings.TrimSuffix(name, partialSuffix)] }))
 	if err != nil {
 		return nil, err
 	}
@@ -80,13 +80,13 @@ func (f *FSM) Lacks(manifest []byte) (lacking []File, err error) {
 		}
 		lacking = append(lacking, missing)
 	}
-	return lacking, store.SyncDir(f.path(stagingDir))
+	return lacking, disk.SyncDir(f.path(stagingDir))
 }
 
 func (f *FSM) salvage(file *statepb.Manifest_File, staged string) bool {
 	source := filepath.Join(f.config.Salvage, counterpart(file.Name))
-	return f.config.Salvage != "" && store.CheckPrefix(source, file.Length, file.Crc32C) == nil &&
-		store.SyncFile(source) == nil && os.Link(source, staged) == nil
+	return f.config.Salvage != "" && disk.CheckPrefix(source, file.Length, file.Crc32C) == nil &&
+		disk.SyncFile(source) == nil && os.Link(source, staged) == nil
 }
 
 // Stage takes the rest of a file that Lacks listed. If the reader fails, what
@@ -102,14 +102,14 @@ func (f *FSM) Stage(file File, rest io.Reader) error {
 func (d Folder) Stage(file File, rest io.Reader) error {
 	staged := d.path(stagingDir, stagedName(file.listed))
 	partial := staged + partialSuffix
-	if err := store.MkdirDurable(d.path(stagingDir)); err != nil {
+	if err := disk.MkdirDurable(d.path(stagingDir)); err != nil {
 		return err
 	}
 	if err := fill(partial, file, rest); err != nil {
 		return fmt.Errorf("stage %s: %w", file.Name, err)
 	}
 	// The whole file is read back, since a resumed part may have met power loss.
-	length, checksum, err := store.ChecksumFile(partial)
+	length, checksum, err := disk.ChecksumFile(partial)
 	if err != nil {
 		return err
 	}
@@ -119,13 +119,13 @@ func (d Folder) Stage(file File, rest io.Reader) error {
 	if err := os.Rename(partial, staged); err != nil {
 		return err
 	}
-	return store.SyncDir(d.path(stagingDir))
+	return disk.SyncDir(d.path(stagingDir))
 }
 
 func fill(partial string, file File, rest io.Reader) (err error) {
 	var out *os.File
-	err = store.WithSpareRoom(partial, func() (err error) {
-		out, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE, store.FileMode)
+	err = disk.WithSpareRoom(partial, func() (err error) {
+		out, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE, disk.FileMode)
 		return err
 	})
 	if err != nil {
@@ -135,7 +135,7 @@ func fill(partial string, file File, rest io.Reader) (err error) {
 	if _, err := out.Seek(file.Staged, io.SeekStart); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(store.SpareWriter{File: out}, rest, file.Length-file.Staged); err != nil {
+	if _, err := io.CopyN(disk.SpareWriter{File: out}, rest, file.Length-file.Staged); err != nil {
 		return err
 	}
 	return out.Sync()
@@ -168,7 +168,7 @@ func (f *FSM) adoptStaged(to *statepb.Manifest) error {
 		}
 		target := f.path(file.Name)
 		folders[filepath.Dir(target)] = true
-		if err := store.MkdirDurable(filepath.Dir(target)); err != nil {
+		if err := disk.MkdirDurable(filepath.Dir(target)); err != nil {
 			return err
 		}
 		if err := os.Rename(f.path(stagingDir, stagedName(file)), target); err != nil {
@@ -176,7 +176,7 @@ func (f *FSM) adoptStaged(to *statepb.Manifest) error {
 		}
 	}
 	for folder := range folders {
-		err = errors.Join(err, store.SyncDir(folder))
+		err = errors.Join(err, disk.SyncDir(folder))
 	}
 	return err
 }

@@ -9,8 +9,9 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // Replicated state holds no text of this program's own, since a later version may reword it.
@@ -21,9 +22,9 @@ var sentence = regexp.MustCompile(` [a-z]{2,} [a-z]{2,} `)
 func (r *rig) wantNoSentenceStored() {
 	r.t.Helper()
 	r.flush()
-	r.keyed.Scan(store.Key{0}, store.Key{0xff}, func(key store.Key, value []byte) bool {
+	r.keyed.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, value []byte) bool {
 		for _, words := range sentence.FindAll(slices.Concat(key, value), -1) {
-			if !slices.ContainsFunc(r.entries, func(entry Entry) bool { return bytes.Contains(entry.Data, words) }) {
+			if !slices.ContainsFunc(r.entries, func(entry proposal.Entry) bool { return bytes.Contains(entry.Data, words) }) {
 				r.t.Errorf("table %q holds the words %q; store a code", key[0], words)
 			}
 		}

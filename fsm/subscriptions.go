@@ -3,10 +3,10 @@ package fsm
 import (
 	"sort"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/lite"
 )
 

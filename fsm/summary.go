@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/limits"
-	"github.com/ferrymq/ferry/internal/store"
 	"github.com/ferrymq/ferry/timer"
 )
 
@@ -36,7 +36,7 @@ func (d Folder) Summarize(manifest []byte, nowMillis int64) (summary Summary, er
 	if err != nil {
 		return Summary{}, err
 	}
-	keyed, err := store.ReadSaved(d.path(decoded.KeyedDir))
+	keyed, err := kv.ReadSaved(d.path(decoded.KeyedDir))
 	if err != nil {
 		return Summary{}, err
 	}

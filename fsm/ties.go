@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 )
 
 // A group is tied to a topic for as long as it has a cursor there. Retention keeps

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
 	"github.com/ferrymq/ferry/timer"
 )
 

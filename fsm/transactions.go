@@ -6,13 +6,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/queue"
-	"github.com/ferrymq/ferry/internal/store"
-	"github.com/ferrymq/ferry/internal/txn"
 )
 
 func (f *FSM) checkRoomForTransactions(messages []*statepb.Produced) error {
@@ -38,10 +38,10 @@ func (f *FSM) openTransaction(topic uint64, producer string, message *statepb.Pr
 	})
 }
 
-func decisionKey(position uint64) store.Key { return store.Key("X").Uint(position) }
+func decisionKey(position uint64) kv.Key { return kv.Key("X").Uint(position) }
 
-func decidedByIDKey(command *statepb.EndTransaction) store.Key {
-	return store.Key("x").Uint(command.TopicId).Text(command.MessageId)
+func decidedByIDKey(command *statepb.EndTransaction) kv.Key {
+	return kv.Key("x").Uint(command.TopicId).Text(command.MessageId)
 }
 
 // endTransaction removes the transaction in the step that commits it, so only
@@ -102,8 +102,8 @@ func (f *FSM) transactionOf(command *statepb.EndTransaction, open []*statepb.Tra
 	}
 	value, decided := f.recent.Get(decidedByIDKey(command))
 	if decided {
-		var rest store.Key
-		topic, rest = store.Key(value).CutUint()
+		var rest kv.Key
+		topic, rest = kv.Key(value).CutUint()
 		position, _ = rest.CutUint()
 	}
 	return topic, position, decided
@@ -124,7 +124,7 @@ func (f *FSM) decide(open *statepb.Transaction, command *statepb.EndTransaction)
 	f.addGarbage(open.Position, open.Length)
 	f.recent.Put(decisionKey(open.Position), decision, f.root.Clock)
 	if command.MessageId != "" {
-		f.recent.Put(decidedByIDKey(command), store.Key(nil).Uint(open.TopicId, open.Position), f.root.Clock)
+		f.recent.Put(decidedByIDKey(command), kv.Key(nil).Uint(open.TopicId, open.Position), f.root.Clock)
 	}
 }
 

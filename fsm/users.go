@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // userTable is replaced, never changed, since every call reads it without a lock.
@@ -18,11 +18,11 @@ type userTable struct {
 	index  uint64
 }
 
-func userKey(name string) store.Key { return store.TableUsers.Key().Text(name) }
+func userKey(name string) kv.Key { return kv.TableUsers.Key().Text(name) }
 
 func (f *FSM) loadUsers() {
 	table := &userTable{byName: make(map[string]*statepb.User), index: f.root.UsersIndex}
-	f.keyed.ScanPrefix(store.TableUsers.Key(), func(_ store.Key, value []byte) bool {
+	f.keyed.ScanPrefix(kv.TableUsers.Key(), func(_ kv.Key, value []byte) bool {
 		user := &statepb.User{}
 		f.keyed.Fail(user.UnmarshalVT(value))
 		table.byName[user.Name] = user

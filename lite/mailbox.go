@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/filter"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Mailbox finds which of a client's subscriptions has the oldest message to hand
@@ -53,7 +53,7 @@ type Head struct {
 
 // Mailbox returns a client's mailbox, or nil if it has no subscription.
 func (r *Registry) Mailbox(client Client, parent uint64) *Mailbox {
-	if box := r.boxes[client]; box != nil || !r.keyed.Has(client.key(store.TableLiteClients)) {
+	if box := r.boxes[client]; box != nil || !r.keyed.Has(client.key(kv.TableLiteClients)) {
 		return box
 	}
 	client.ID = strings.Clone(client.ID)
@@ -68,7 +68,7 @@ func (r *Registry) Mailbox(client Client, parent uint64) *Mailbox {
 		later: tree(func(a, b *watch) int { return cmp.Compare(a.freeAt, b.freeAt) }),
 	}
 	r.boxes[client] = box
-	r.eachName(client.key(store.TableLiteByClient), func(name string, _ int64) { r.watch(client, name) })
+	r.eachName(client.key(kv.TableLiteByClient), func(name string, _ int64) { r.watch(client, name) })
 	return box
 }
 

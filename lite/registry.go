@@ -1,10 +1,10 @@
 package lite
 
 import (
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // freshMillis shields a new subscription from a full sync that omits it. A
@@ -14,7 +14,7 @@ const freshMillis = 5000
 
 // Config is what a Registry or Topics needs.
 type Config struct {
-	Keyed *store.Keyed
+	Keyed *kv.Store
 }
 
 // Registry holds the subscriptions and tombstones of every group.
@@ -23,7 +23,7 @@ type Registry struct {
 	// been evicted in the lost one, so it yields to a full sync until it has made its own.
 	ForkClock int64
 
-	keyed                     *store.Keyed
+	keyed                     *kv.Store
 	subscriptions, tombstones uint64
 	// No tombstone is older than oldest. Scans by age start there, so they do
 	// not pass the same deleted keys again and again.
@@ -55,26 +55,26 @@ type Eviction struct {
 // Load reads the registry from the keyed store.
 func Load(config Config) *Registry {
 	r := &Registry{keyed: config.Keyed, boxes: make(map[Client]*Mailbox), watchers: make(map[watched][]*watch)}
-	r.subscriptions, r.tombstones = r.readPair(store.TableLiteCounts.Key())
+	r.subscriptions, r.tombstones = r.readPair(kv.TableLiteCounts.Key())
 	return r
 }
 
 // Counts returns how many subscriptions and tombstones exist.
 func (r *Registry) Counts() (subscriptions, tombstones uint64) { return r.subscriptions, r.tombstones }
 
-func (c Client) key(table store.Table) store.Key { return table.Key().Uint(c.Group).Text(c.ID) }
+func (c Client) key(table kv.Table) kv.Key { return table.Key().Uint(c.Group).Text(c.ID) }
 
-func (c Client) subscriptionKey(name string) store.Key {
-	return c.key(store.TableLiteByClient).Text(name)
+func (c Client) subscriptionKey(name string) kv.Key {
+	return c.key(kv.TableLiteByClient).Text(name)
 }
 
-func ownerKey(group uint64, name string) store.Key {
-	return store.TableLiteOwners.Key().Uint(group).Text(name)
+func ownerKey(group uint64, name string) kv.Key {
+	return kv.TableLiteOwners.Key().Uint(group).Text(name)
 }
 
-func (r *Registry) readPair(key store.Key) (first, second uint64) {
+func (r *Registry) readPair(key kv.Key) (first, second uint64) {
 	if value, found := r.keyed.Get(key); found {
-		first, rest := store.Key(value).CutUint()
+		first, rest := kv.Key(value).CutUint()
 		second, _ = rest.CutUint()
 		return first, second
 	}
@@ -82,10 +82,10 @@ func (r *Registry) readPair(key store.Key) (first, second uint64) {
 }
 
 func (r *Registry) saveCounts() {
-	if key := store.TableLiteCounts.Key(); r.subscriptions+r.tombstones == 0 {
+	if key := kv.TableLiteCounts.Key(); r.subscriptions+r.tombstones == 0 {
 		r.keyed.Delete(key)
 	} else {
-		r.keyed.Set(key, store.Key(nil).Uint(r.subscriptions, r.tombstones))
+		r.keyed.Set(key, kv.Key(nil).Uint(r.subscriptions, r.tombstones))
 	}
 }
 
@@ -101,18 +101,18 @@ func (r *Registry) Subscribers(group uint64, name string) (count uint64, owner s
 	if !found {
 		return 0, ""
 	}
-	count, rest := store.Key(value).CutUint()
+	count, rest := kv.Key(value).CutUint()
 	return count, string(rest)
 }
 
 // Names returns up to limit of the lite topics that a group subscribes to, after a name.
 func (r *Registry) Names(group uint64, after string, limit int) []string {
-	return namesAfter(r.keyed, store.TableLiteOwners.Key().Uint(group), after, limit)
+	return namesAfter(r.keyed, kv.TableLiteOwners.Key().Uint(group), after, limit)
 }
 
 // Knows reports whether a client has a subscription or a tombstone.
 func (r *Registry) Knows(client Client) bool {
-	return r.keyed.Has(client.key(store.TableLiteClients)) || len(namesAfter(r.keyed, client.key(store.TableTombstones), "", 1)) > 0
+	return r.keyed.Has(client.key(kv.TableLiteClients)) || len(namesAfter(r.keyed, client.key(kv.TableTombstones), "", 1)) > 0
 }
 
 // Admission is leave for a client to subscribe to some lite topics. It holds
@@ -125,7 +125,7 @@ type Admission struct {
 
 // Admit checks an explicit claim against the quotas, and changes nothing.
 func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission, error) {
-	held, _ := r.readPair(client.key(store.TableLiteClients))
+	held, _ := r.readPair(client.key(kv.TableLiteClients))
 	missing := r.missing(client, names)
 	if err := r.admit(client, rules, int(held), len(missing)); err != nil {
 		return Admission{}, err
@@ -164,7 +164,7 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 	for _, name := range names {
 		listed[name] = true
 	}
-	r.eachName(client.key(store.TableLiteByClient), func(name string, made int64) {
+	r.eachName(client.key(kv.TableLiteByClient), func(name string, made int64) {
 		if listed[name] || clock-made < freshMillis {
 			held[name] = true
 		} else {
@@ -185,7 +185,7 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 			sync.added = append(sync.added, name)
 		}
 	}
-	r.eachName(client.key(store.TableTombstones), func(name string, _ int64) {
+	r.eachName(client.key(kv.TableTombstones), func(name string, _ int64) {
 		if _, isListed := listed[name]; !isListed {
 			sync.unburied = append(sync.unburied, name)
 		}
@@ -199,7 +199,7 @@ func (r *Registry) inDoubt(owner Client, name string) bool {
 		return false
 	}
 	value, _ := r.keyed.Get(owner.subscriptionKey(name))
-	made, _ := store.Key(value).CutUint()
+	made, _ := kv.Key(value).CutUint()
 	return int64(made) < r.ForkClock
 }
 
@@ -220,7 +220,7 @@ func (r *Registry) Replace(client Client, rules Rules, names []string, clock int
 		r.remove(client, name, clock)
 	}
 	for _, name := range sync.confirmed {
-		r.keyed.Set(client.subscriptionKey(name), store.Key(nil).Uint(uint64(clock)))
+		r.keyed.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
 	}
 	for _, name := range sync.unburied {
 		r.unbury(client, name)
@@ -241,8 +241,8 @@ func (r *Registry) Unsubscribe(client Client, names []string, clock int64) {
 
 // RemoveClient drops all of a client's subscriptions and tombstones.
 func (r *Registry) RemoveClient(client Client, clock int64) {
-	r.eachName(client.key(store.TableLiteByClient), func(name string, _ int64) { r.remove(client, name, clock) })
-	r.eachName(client.key(store.TableTombstones), func(name string, _ int64) { r.unbury(client, name) })
+	r.eachName(client.key(kv.TableLiteByClient), func(name string, _ int64) { r.remove(client, name, clock) })
+	r.eachName(client.key(kv.TableTombstones), func(name string, _ int64) { r.unbury(client, name) })
 	r.saveCounts()
 }
 
@@ -252,10 +252,10 @@ func (r *Registry) Clients(visit func(client Client, held uint64, changed int64)
 	if r.subscriptions == 0 {
 		return
 	}
-	r.keyed.ScanPrefix(store.TableLiteClients.Key(), func(key store.Key, value []byte) bool {
+	r.keyed.ScanPrefix(kv.TableLiteClients.Key(), func(key kv.Key, value []byte) bool {
 		group, rest := key.CutUint()
 		id, _ := rest.CutText()
-		held, rest := store.Key(value).CutUint()
+		held, rest := kv.Key(value).CutUint()
 		changed, _ := rest.CutUint()
 		visit(Client{Group: group, ID: id}, held, int64(changed))
 		return true
@@ -264,7 +264,7 @@ func (r *Registry) Clients(visit func(client Client, held uint64, changed int64)
 
 // Lapse removes a client, unless it has changed since Clients reported it.
 func (r *Registry) Lapse(client Client, changed, clock int64) bool {
-	held, current := r.readPair(client.key(store.TableLiteClients))
+	held, current := r.readPair(client.key(kv.TableLiteClients))
 	if held == 0 || int64(current) != changed {
 		return false
 	}
@@ -275,9 +275,9 @@ func (r *Registry) Lapse(client Client, changed, clock int64) bool {
 // DeleteGroup drops all of a group's subscriptions and tombstones.
 func (r *Registry) DeleteGroup(group uint64) {
 	before := r.subscriptions
-	r.keyed.ScanPrefix(store.TableLiteClients.Key().Uint(group), func(key store.Key, value []byte) bool {
+	r.keyed.ScanPrefix(kv.TableLiteClients.Key().Uint(group), func(key kv.Key, value []byte) bool {
 		id, _ := key.CutText()
-		held, _ := store.Key(value).CutUint()
+		held, _ := kv.Key(value).CutUint()
 		r.subscriptions -= held
 		if box := r.boxes[Client{Group: group, ID: id}]; box != nil {
 			for name := range box.watches {
@@ -287,7 +287,7 @@ func (r *Registry) DeleteGroup(group uint64) {
 		return true
 	})
 	if r.subscriptions < before {
-		for _, table := range []store.Table{store.TableLiteClients, store.TableLiteByClient, store.TableLiteOwners} {
+		for _, table := range []kv.Table{kv.TableLiteClients, kv.TableLiteByClient, kv.TableLiteOwners} {
 			r.keyed.DeletePrefix(table.Key().Uint(group))
 		}
 	}
@@ -322,18 +322,18 @@ func (r *Registry) missing(client Client, names []string) (missing []string) {
 	return missing
 }
 
-func (r *Registry) eachName(prefix store.Key, visit func(name string, made int64)) {
-	r.keyed.ScanPrefix(prefix, func(key store.Key, value []byte) bool {
+func (r *Registry) eachName(prefix kv.Key, visit func(name string, made int64)) {
+	r.keyed.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
 		name, _ := key.CutText()
-		made, _ := store.Key(value).CutUint()
+		made, _ := kv.Key(value).CutUint()
 		visit(name, int64(made))
 		return true
 	})
 }
 
 func (r *Registry) add(client Client, rules Rules, name string, others uint64, clock int64) {
-	r.keyed.Set(client.subscriptionKey(name), store.Key(nil).Uint(uint64(clock)))
-	subscribers := store.Key(nil).Uint(others + 1)
+	r.keyed.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
+	subscribers := kv.Key(nil).Uint(others + 1)
 	if rules.Exclusive {
 		subscribers = append(subscribers, client.ID...)
 	}
@@ -344,7 +344,7 @@ func (r *Registry) add(client Client, rules Rules, name string, others uint64, c
 
 func (r *Registry) remove(client Client, name string, clock int64) {
 	if count, _ := r.Subscribers(client.Group, name); count > 1 {
-		r.keyed.Set(ownerKey(client.Group, name), store.Key(nil).Uint(count-1))
+		r.keyed.Set(ownerKey(client.Group, name), kv.Key(nil).Uint(count-1))
 	} else {
 		r.keyed.Delete(ownerKey(client.Group, name))
 	}
@@ -359,12 +359,12 @@ func (r *Registry) release(client Client, name string, clock int64) {
 }
 
 func (r *Registry) count(client Client, change int, clock int64) {
-	key := client.key(store.TableLiteClients)
+	key := client.key(kv.TableLiteClients)
 	held, _ := r.readPair(key)
 	r.subscriptions += uint64(change)
 	if held += uint64(change); held == 0 {
 		r.keyed.Delete(key)
 	} else {
-		r.keyed.Set(key, store.Key(nil).Uint(held, uint64(clock)))
+		r.keyed.Set(key, kv.Key(nil).Uint(held, uint64(clock)))
 	}
 }

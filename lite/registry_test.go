@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
 // Under any mix of calls a name has one owner, the counts are exact, tombstones
@@ -16,7 +16,7 @@ import (
 // fsm show each rule by itself.
 func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 	const timeout = 20_000
-	keyed := store.NewKeyed(t.TempDir(), hclog.NewNullLogger())
+	keyed := kv.New(t.TempDir(), hclog.NewNullLogger())
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}
@@ -74,8 +74,8 @@ func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 		}
 	})
 	r.Expire(clock, 100)
-	keyed.Scan(store.Key{0}, store.Key{255}, func(key store.Key, _ []byte) bool {
-		if store.Table(key[0]) != store.TableLiteCounts {
+	keyed.Scan(kv.Key{0}, kv.Key{255}, func(key kv.Key, _ []byte) bool {
+		if kv.Table(key[0]) != kv.TableLiteCounts {
 			t.Errorf("the key %q is left", key)
 		}
 		return true

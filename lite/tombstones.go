@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
-func (c Client) tombstoneKey(name string) store.Key { return c.key(store.TableTombstones).Text(name) }
+func (c Client) tombstoneKey(name string) kv.Key { return c.key(kv.TableTombstones).Text(name) }
 
-func ageKey(made int64) store.Key { return store.TableTombstoneAge.Key().Uint(uint64(made)) }
+func ageKey(made int64) kv.Key { return kv.TableTombstoneAge.Key().Uint(uint64(made)) }
 
-func (c Client) ageKey(name string, made int64) store.Key {
+func (c Client) ageKey(name string, made int64) kv.Key {
 	return ageKey(made).Uint(c.Group).Text(c.ID).Text(name)
 }
 
@@ -22,7 +22,7 @@ func (r *Registry) Evicted(client Client, name string) bool {
 
 // bury takes a client that held the name, and so has no tombstone for it.
 func (r *Registry) bury(client Client, name string, clock int64) {
-	r.keyed.Set(client.tombstoneKey(name), store.Key(nil).Uint(uint64(clock)))
+	r.keyed.Set(client.tombstoneKey(name), kv.Key(nil).Uint(uint64(clock)))
 	r.keyed.Set(client.ageKey(name, clock), nil)
 	r.tombstones++
 	r.oldest = min(r.oldest, clock)
@@ -33,7 +33,7 @@ func (r *Registry) unbury(client Client, name string) {
 	if !found {
 		return
 	}
-	made, _ := store.Key(value).CutUint()
+	made, _ := kv.Key(value).CutUint()
 	r.keyed.Delete(client.tombstoneKey(name))
 	r.keyed.Delete(client.ageKey(name, int64(made)))
 	r.tombstones--
@@ -42,12 +42,12 @@ func (r *Registry) unbury(client Client, name string) {
 // unburyGroup does not look each row up again, and deletes in key order, which
 // is many times quicker. A fleet's take-overs can leave a million rows.
 func (r *Registry) unburyGroup(group uint64) {
-	prefix := store.TableTombstones.Key().Uint(group)
-	var byAge []store.Key
-	r.keyed.ScanPrefix(prefix, func(key store.Key, value []byte) bool {
+	prefix := kv.TableTombstones.Key().Uint(group)
+	var byAge []kv.Key
+	r.keyed.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
 		id, rest := key.CutText()
 		name, _ := rest.CutText()
-		made, _ := store.Key(value).CutUint()
+		made, _ := kv.Key(value).CutUint()
 		byAge = append(byAge, Client{Group: group, ID: id}.ageKey(name, int64(made)))
 		return true
 	})
@@ -56,7 +56,7 @@ func (r *Registry) unburyGroup(group uint64) {
 	}
 	r.keyed.DeletePrefix(prefix)
 	r.tombstones -= uint64(len(byAge))
-	slices.SortFunc(byAge, func(a, b store.Key) int { return bytes.Compare(a, b) })
+	slices.SortFunc(byAge, func(a, b kv.Key) int { return bytes.Compare(a, b) })
 	for _, key := range byAge {
 		r.keyed.Delete(key)
 	}
@@ -91,7 +91,7 @@ func (r *Registry) scanByAge(madeBy int64, visit func(client Client, name string
 	}
 	from := ageKey(r.oldest)
 	r.oldest = madeBy + 1
-	r.keyed.Scan(from, ageKey(madeBy+1), func(key store.Key, _ []byte) bool {
+	r.keyed.Scan(from, ageKey(madeBy+1), func(key kv.Key, _ []byte) bool {
 		made, rest := key[1:].CutUint()
 		group, rest := rest.CutUint()
 		id, rest := rest.CutText()

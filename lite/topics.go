@@ -6,8 +6,8 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/filter"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Topic is one lite topic. Its messages lie among the others of its parent.
@@ -24,7 +24,7 @@ type Topic struct {
 
 // Topics holds the lite topics of every parent.
 type Topics struct {
-	keyed   *store.Keyed
+	keyed   *kv.Store
 	parents map[uint64]*parent
 }
 
@@ -65,9 +65,9 @@ func (f *nameFilter) add(name string) bool {
 // LoadTopics reads what the last Flush left in the keyed store.
 func LoadTopics(config Config) *Topics {
 	t := &Topics{keyed: config.Keyed, parents: make(map[uint64]*parent)}
-	t.keyed.ScanPrefix(store.TableLiteParents.Key(), func(key store.Key, value []byte) bool {
+	t.keyed.ScanPrefix(kv.TableLiteParents.Key(), func(key kv.Key, value []byte) bool {
 		id, _ := key.CutUint()
-		count, _ := store.Key(value).CutUint()
+		count, _ := kv.Key(value).CutUint()
 		t.parents[id] = &parent{count: count}
 		return true
 	})
@@ -77,12 +77,12 @@ func LoadTopics(config Config) *Topics {
 // Flush writes what is kept in memory to the keyed store.
 func (t *Topics) Flush() {
 	for id, p := range t.parents {
-		switch key := store.TableLiteParents.Key().Uint(id); {
+		switch key := kv.TableLiteParents.Key().Uint(id); {
 		case p.count == 0:
 			t.keyed.Delete(key)
 			delete(t.parents, id)
 		case p.changed:
-			t.keyed.Set(key, store.Key(nil).Uint(p.count))
+			t.keyed.Set(key, kv.Key(nil).Uint(p.count))
 			p.changed = false
 			if p.names != nil && p.names.hashes.GetCardinality() > 2*p.count+staleNames {
 				p.names = nil
@@ -91,16 +91,16 @@ func (t *Topics) Flush() {
 	}
 }
 
-func (topic *Topic) key(table store.Table) store.Key {
+func (topic *Topic) key(table kv.Table) kv.Key {
 	return table.Key().Uint(topic.Parent).Text(topic.Name)
 }
 
-func (topic *Topic) messageKey(offset uint64) store.Key {
-	return topic.key(store.TableLiteMessages).Uint(offset)
+func (topic *Topic) messageKey(offset uint64) kv.Key {
+	return topic.key(kv.TableLiteMessages).Uint(offset)
 }
 
-func filedKey(parent uint64, clock int64) store.Key {
-	return store.TableLiteByAge.Key().Uint(parent, uint64(clock))
+func filedKey(parent uint64, clock int64) kv.Key {
+	return kv.TableLiteByAge.Key().Uint(parent, uint64(clock))
 }
 
 // Count is how many lite topics a parent has.
@@ -114,15 +114,15 @@ func (t *Topics) Count(parent uint64) uint64 {
 // Get returns a lite topic, which is empty if it does not exist.
 func (t *Topics) Get(parent uint64, name string) (topic *Topic, exists bool) {
 	topic = &Topic{Parent: parent, Name: name}
-	value, exists := t.keyed.Get(topic.key(store.TableLiteTopics))
+	value, exists := t.keyed.Get(topic.key(kv.TableLiteTopics))
 	var sent, filed uint64
-	store.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
+	kv.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
 	topic.sent, topic.filed = int64(sent), int64(filed)
 	return topic, exists
 }
 
 func (t *Topics) save(topic *Topic) {
-	t.keyed.Set(topic.key(store.TableLiteTopics), store.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
+	t.keyed.Set(topic.key(kv.TableLiteTopics), kv.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
 }
 
 func (t *Topics) file(topic *Topic, clock int64) {
@@ -158,7 +158,7 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 		p.count, p.changed = p.count+1, true
 		t.file(topic, clock)
 	} else if topic.First < topic.Next {
-		t.keyed.Set(topic.messageKey(topic.Next-1), store.Varints(topic.newest))
+		t.keyed.Set(topic.messageKey(topic.Next-1), kv.Varints(topic.newest))
 	}
 	topic.Next, topic.sent, topic.newest = topic.Next+1, clock, parentOffset
 	t.save(topic)
@@ -183,7 +183,7 @@ func (t *Topics) At(topic *Topic, offset uint64) (parentOffset uint64) {
 	if !found {
 		t.keyed.Fail(fmt.Errorf("damaged state: lite topic %q of topic %d has no message %d", topic.Name, topic.Parent, offset))
 	}
-	store.CutVarints(value, &parentOffset)
+	kv.CutVarints(value, &parentOffset)
 	return parentOffset
 }
 
@@ -202,7 +202,7 @@ func (t *Topics) Trim(topic *Topic, count uint64) {
 
 // Delete drops a lite topic that has been trimmed of every message.
 func (t *Topics) Delete(topic *Topic) {
-	t.keyed.Delete(topic.key(store.TableLiteTopics))
+	t.keyed.Delete(topic.key(kv.TableLiteTopics))
 	t.unfile(topic)
 	p := t.parents[topic.Parent]
 	p.count, p.changed = p.count-1, true
@@ -213,7 +213,7 @@ func (t *Topics) DeleteParent(id uint64) {
 	if t.Count(id) == 0 {
 		return
 	}
-	for _, table := range []store.Table{store.TableLiteTopics, store.TableLiteMessages, store.TableLiteByAge} {
+	for _, table := range []kv.Table{kv.TableLiteTopics, kv.TableLiteMessages, kv.TableLiteByAge} {
 		t.keyed.DeletePrefix(table.Key().Uint(id))
 	}
 	t.parents[id].count = 0
@@ -221,11 +221,11 @@ func (t *Topics) DeleteParent(id uint64) {
 
 // Names returns up to limit of a parent's lite topics that follow a name.
 func (t *Topics) Names(parent uint64, after string, limit int) []string {
-	return namesAfter(t.keyed, store.TableLiteTopics.Key().Uint(parent), after, limit)
+	return namesAfter(t.keyed, kv.TableLiteTopics.Key().Uint(parent), after, limit)
 }
 
-func namesAfter(keyed *store.Keyed, prefix store.Key, after string, limit int) (names []string) {
-	keyed.Scan(prefix.Text(after).End(), prefix.End(), func(key store.Key, _ []byte) bool {
+func namesAfter(keyed *kv.Store, prefix kv.Key, after string, limit int) (names []string) {
+	keyed.Scan(prefix.Text(after).End(), prefix.End(), func(key kv.Key, _ []byte) bool {
 		name, _ := key[len(prefix):].CutText()
 		names = append(names, name)
 		return len(names) < limit
@@ -287,7 +287,7 @@ func (t *Topics) scanIdle(idle Idleness, visit func(name string) bool) {
 		return
 	}
 	scan := func(from, to int64, seen func(filed int64) (visitIt bool)) {
-		t.keyed.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key store.Key, _ []byte) bool {
+		t.keyed.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key kv.Key, _ []byte) bool {
 			filed, rest := key[len(filedKey(0, 0))-8:].CutUint()
 			name, _ := rest.CutText()
 			if !seen(int64(filed)) {
@@ -313,20 +313,20 @@ func (t *Topics) scanIdle(idle Idleness, visit func(name string) bool) {
 	}
 }
 
-func progressKey(group uint64, name string) store.Key {
-	return store.TableLiteProgress.Key().Uint(group).Text(name)
+func progressKey(group uint64, name string) kv.Key {
+	return kv.TableLiteProgress.Key().Uint(group).Text(name)
 }
 
 // Progress returns what SetProgress last recorded.
 func (t *Topics) Progress(group uint64, name string) (offset uint64, known bool) {
 	value, known := t.keyed.Get(progressKey(group, name))
-	store.CutVarints(value, &offset)
+	kv.CutVarints(value, &offset)
 	return offset, known
 }
 
 // SetProgress records that a group has finished every lite offset before one.
 func (t *Topics) SetProgress(group uint64, name string, offset uint64) {
-	t.keyed.Set(progressKey(group, name), store.Varints(offset))
+	t.keyed.Set(progressKey(group, name), kv.Varints(offset))
 }
 
 // ForgetProgress undoes SetProgress.
@@ -334,5 +334,5 @@ func (t *Topics) ForgetProgress(group uint64, name string) { t.keyed.Delete(prog
 
 // ClearProgress forgets a group's place in every lite topic.
 func (t *Topics) ClearProgress(group uint64) {
-	t.keyed.DeletePrefix(store.TableLiteProgress.Key().Uint(group))
+	t.keyed.DeletePrefix(kv.TableLiteProgress.Key().Uint(group))
 }

@@ -8,15 +8,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 func emptyStore(t *testing.T) Config {
 	t.Helper()
-	keyed := store.NewKeyed(t.TempDir(), hclog.NewNullLogger())
+	keyed := kv.New(t.TempDir(), hclog.NewNullLogger())
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}

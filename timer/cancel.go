@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
 // Why a timer is not pending.
@@ -30,7 +30,7 @@ func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 		return Timer{}, errUnknown
 	}
 	var due uint64
-	store.CutVarints(value, &due)
+	kv.CutVarints(value, &due)
 	if t, pending := s.pendingAt(topic, mark{int64(due), position}); pending {
 		return t, nil
 	}
@@ -45,7 +45,7 @@ func (s *Store) Due(topic, position uint64) (due int64, pending, known bool) {
 		return 0, false, false
 	}
 	var stored uint64
-	store.CutVarints(value, &stored)
+	kv.CutVarints(value, &stored)
 	return int64(stored), s.keyed.Has(timerKey(topic, mark{int64(stored), position})), true
 }
 
@@ -140,34 +140,34 @@ type era struct{ first, last int64 }
 // erasPerMemory trades look-ups for a repeat against disk kept past its time.
 const erasPerMemory = 4
 
-func (e era) key(memo store.Key) store.Key {
-	return append(store.TableCancels.Key().Uint(uint64(e.first)), memo...)
+func (e era) key(memo kv.Key) kv.Key {
+	return append(kv.TableCancels.Key().Uint(uint64(e.first)), memo...)
 }
 
-func handleMemo(position uint64) store.Key { return store.Key{'h'}.Uint(position) }
+func handleMemo(position uint64) kv.Key { return kv.Key{'h'}.Uint(position) }
 
-func keyMemo(topic uint64, token string) store.Key { return store.Key{'k'}.Uint(topic).Text(token) }
+func keyMemo(topic uint64, token string) kv.Key { return kv.Key{'k'}.Uint(topic).Text(token) }
 
-func (s *Store) remember(memo store.Key, count uint64, memory Memory) {
+func (s *Store) remember(memo kv.Key, count uint64, memory Memory) {
 	if len(s.eras) == 0 || memory.Clock-s.eras[len(s.eras)-1].first > memory.Millis/erasPerMemory {
 		s.Forget(memory)
 		s.eras = append(s.eras, era{first: memory.Clock})
 	}
 	current := &s.eras[len(s.eras)-1]
 	current.last = memory.Clock
-	value := store.Varints(uint64(memory.Clock - current.first))
+	value := kv.Varints(uint64(memory.Clock - current.first))
 	if count > 1 {
-		value = append(value, store.Varints(count)...)
+		value = append(value, kv.Varints(count)...)
 	}
 	s.keyed.Set(current.key(memo), value)
 }
 
 // recall returns how many timers a remembered cancel took, or 0.
-func (s *Store) recall(memo store.Key, memory Memory) uint64 {
+func (s *Store) recall(memo kv.Key, memory Memory) uint64 {
 	for i := len(s.eras) - 1; i >= 0; i-- {
 		if value, found := s.keyed.Get(s.eras[i].key(memo)); found {
 			var since, count uint64
-			if store.CutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
+			if kv.CutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
 				return 0
 			}
 			return max(count, 1)
@@ -203,9 +203,9 @@ func (s *Store) Forget(memory Memory) {
 
 func (s *Store) loadEras() {
 	s.eras = nil
-	for rest, _ := s.keyed.Get(store.TableCancelEras.Key()); len(rest) > 0; {
+	for rest, _ := s.keyed.Get(kv.TableCancelEras.Key()); len(rest) > 0; {
 		var first, last uint64
-		rest = store.CutVarints(rest, &first, &last)
+		rest = kv.CutVarints(rest, &first, &last)
 		s.eras = append(s.eras, era{int64(first), int64(last)})
 	}
 }
@@ -213,7 +213,7 @@ func (s *Store) loadEras() {
 func (s *Store) flushEras() {
 	var value []byte
 	for _, e := range s.eras {
-		value = append(value, store.Varints(uint64(e.first), uint64(e.last))...)
+		value = append(value, kv.Varints(uint64(e.first), uint64(e.last))...)
 	}
-	s.keyed.Set(store.TableCancelEras.Key(), value)
+	s.keyed.Set(kv.TableCancelEras.Key(), value)
 }

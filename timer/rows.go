@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
 // Timer is a delayed message: when it is due, and the index entry that it
@@ -55,25 +55,25 @@ func earlier(a, b mark) mark {
 	return a
 }
 
-func timerKey(topic uint64, m mark) store.Key {
-	return store.TableTimers.Key().Uint(topic, uint64(m.due), m.position)
+func timerKey(topic uint64, m mark) kv.Key {
+	return kv.TableTimers.Key().Uint(topic, uint64(m.due), m.position)
 }
 
-func tokenPrefix(topic uint64, token string) store.Key {
-	return store.TableTimersByKey.Key().Uint(topic).Text(token)
+func tokenPrefix(topic uint64, token string) kv.Key {
+	return kv.TableTimersByKey.Key().Uint(topic).Text(token)
 }
 
-func positionKey(topic, position uint64) store.Key {
-	return store.TableTimersByPosition.Key().Uint(topic, position)
+func positionKey(topic, position uint64) kv.Key {
+	return kv.TableTimersByPosition.Key().Uint(topic, position)
 }
 
-func laneKey(topic uint64) store.Key { return store.TableTimerLanes.Key().Uint(topic) }
+func laneKey(topic uint64) kv.Key { return kv.TableTimerLanes.Key().Uint(topic) }
 
 // Decode turns a key and value of the pending timers' table back into a timer.
-func Decode(key store.Key, value []byte) (Timer, error) {
+func Decode(key kv.Key, value []byte) (Timer, error) {
 	var t Timer
 	var length uint64
-	tokens := store.Key(store.CutVarints(value, &length, &t.Tag))
+	tokens := kv.Key(kv.CutVarints(value, &length, &t.Tag))
 	if len(key) != 25 || length == 0 || len(tokens) > 0 && tokens[len(tokens)-1] != 0 {
 		return t, fmt.Errorf("damaged state: timer %x has the value %x", key, value)
 	}
@@ -90,13 +90,13 @@ func Decode(key store.Key, value []byte) (Timer, error) {
 }
 
 func (s *Store) writeRows(t Timer) {
-	value := store.Varints(uint64(t.Length), t.Tag)
+	value := kv.Varints(uint64(t.Length), t.Tag)
 	for _, token := range t.Tokens {
 		value = append(append(value, token...), 0)
-		s.keyed.Set(tokenPrefix(t.Topic, token).Uint(t.Position), store.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
+		s.keyed.Set(tokenPrefix(t.Topic, token).Uint(t.Position), kv.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
 	}
 	s.keyed.Set(timerKey(t.Topic, t.mark()), value)
-	s.keyed.Set(positionKey(t.Topic, t.Position), store.Varints(uint64(t.Due)))
+	s.keyed.Set(positionKey(t.Topic, t.Position), kv.Varints(uint64(t.Due)))
 }
 
 func (s *Store) deleteKeyRows(t Timer) {
@@ -119,7 +119,7 @@ func (s *Store) pendingAt(topic uint64, m mark) (Timer, bool) {
 
 // scan visits a topic's pending timers from one mark up to, not with, another.
 func (s *Store) scan(topic uint64, from, to mark, visit func(Timer) bool) {
-	s.keyed.Scan(timerKey(topic, from), timerKey(topic, to), func(key store.Key, value []byte) bool {
+	s.keyed.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, value []byte) bool {
 		t, err := Decode(key, value)
 		s.keyed.Fail(err)
 		return err == nil && visit(t)
@@ -130,9 +130,9 @@ func (s *Store) scan(topic uint64, from, to mark, visit func(Timer) bool) {
 // gives neither their tags nor their other tokens, only whether they have any.
 func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t Timer, hasOtherKeys bool) bool) {
 	prefix := tokenPrefix(topic, token)
-	s.keyed.Scan(prefix.Uint(from), prefix.End(), func(key store.Key, value []byte) bool {
+	s.keyed.Scan(prefix.Uint(from), prefix.End(), func(key kv.Key, value []byte) bool {
 		var due, length, tokens uint64
-		store.CutVarints(value, &due, &length, &tokens)
+		kv.CutVarints(value, &due, &length, &tokens)
 		position, _ := key[len(prefix):].CutUint()
 		return visit(Timer{Topic: topic, Due: int64(due), Position: position, Length: uint32(length), Tokens: []string{token}}, tokens > 1)
 	})
@@ -141,8 +141,8 @@ func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t 
 // Needed lists in order, from a view of the keyed store, the records from one
 // position up to another that were stored as a topic's timers and are still
 // pending or in the topic.
-func Needed(view *store.View, topic, from, to uint64) (positions []uint64, err error) {
-	err = view.Scan(positionKey(topic, from), positionKey(topic, to), func(key store.Key, _ []byte) bool {
+func Needed(view *kv.View, topic, from, to uint64) (positions []uint64, err error) {
+	err = view.Scan(positionKey(topic, from), positionKey(topic, to), func(key kv.Key, _ []byte) bool {
 		position, _ := key[len(key)-8:].CutUint()
 		positions = append(positions, position)
 		return true

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
 // rangeDeleteFrom is the size from which one range deletion beats many of
@@ -15,7 +15,7 @@ const rangeDeleteFrom = 512
 
 // Config is what a Store needs.
 type Config struct {
-	Keyed  *store.Keyed
+	Keyed  *kv.Store
 	Logger hclog.Logger
 	// wheelTimers is about how many timers the wheel holds, 131,072 if zero.
 	wheelTimers int
@@ -23,7 +23,7 @@ type Config struct {
 
 // Store holds the pending timers of every topic.
 type Store struct {
-	keyed   *store.Keyed
+	keyed   *kv.Store
 	logger  hclog.Logger
 	lanes   map[uint64]*lane
 	changed map[*lane]struct{}
@@ -79,11 +79,11 @@ func (s *Store) Load() {
 	s.pending = 0
 	clear(s.floors)
 	clear(s.changed)
-	s.keyed.ScanPrefix(store.TableTimerLanes.Key(), func(key store.Key, value []byte) bool {
+	s.keyed.ScanPrefix(kv.TableTimerLanes.Key(), func(key kv.Key, value []byte) bool {
 		topic, _ := key.CutUint()
 		l := s.lane(topic)
 		var due, paused uint64
-		store.CutVarints(value, &l.Pending, &l.Bytes, &due, &l.first.position, &paused)
+		kv.CutVarints(value, &l.Pending, &l.Bytes, &due, &l.first.position, &paused)
 		l.first.due, l.Paused = int64(due), paused > 0
 		l.Held = paused == 2
 		s.pending += l.Pending
@@ -104,7 +104,7 @@ func (s *Store) Flush() {
 		if l.Lane == (Lane{}) {
 			s.keyed.Delete(laneKey(l.topic))
 		} else {
-			s.keyed.Set(laneKey(l.topic), store.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
+			s.keyed.Set(laneKey(l.topic), kv.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
 		}
 	}
 	clear(s.changed)
@@ -252,7 +252,7 @@ func (s *Store) Expired(topic, position uint64) { s.keyed.DeleteOnce(positionKey
 // DeleteTopic drops a topic's timers. What it remembers of their cancels goes
 // in its own time, and matches no other topic's id.
 func (s *Store) DeleteTopic(topic uint64) {
-	for _, table := range []store.Table{store.TableTimers, store.TableTimersByKey, store.TableTimersByPosition, store.TableTimerLanes} {
+	for _, table := range []kv.Table{kv.TableTimers, kv.TableTimersByKey, kv.TableTimersByPosition, kv.TableTimerLanes} {
 		s.keyed.DeletePrefix(table.Key().Uint(topic))
 	}
 	if l := s.lanes[topic]; l != nil {

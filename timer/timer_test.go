@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/fsm/kv"
 )
 
 const start = 1_000_000
@@ -21,7 +21,7 @@ type bench struct {
 }
 
 func newBench(t *testing.T, wheelTimers int) *bench {
-	keyed, warnings := store.NewKeyed(t.TempDir(), hclog.NewNullLogger()), &strings.Builder{}
+	keyed, warnings := kv.New(t.TempDir(), hclog.NewNullLogger()), &strings.Builder{}
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}

@@ -22,8 +22,8 @@ import (
 	"hash"
 	"io"
 
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const (
@@ -55,7 +55,7 @@ func Encode(header *statepb.ArchiveHeader, files io.Reader) (io.Reader, error) {
 }
 
 func summed(data []byte) []byte {
-	return binary.LittleEndian.AppendUint32(data, store.Checksum(0, data))
+	return binary.LittleEndian.AppendUint32(data, disk.Checksum(0, data))
 }
 
 // trailer yields a digest as it is at the first read.

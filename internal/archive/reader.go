@@ -8,10 +8,10 @@ import (
 	"hash"
 	"io"
 
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 // Reader yields an archive's files as one stream. Its own errors have the code
@@ -87,7 +87,7 @@ func checkMagic(start []byte) error {
 
 func isSummed(data []byte) bool {
 	end := len(data) - sumBytes
-	return binary.LittleEndian.Uint32(data[end:]) == store.Checksum(0, data[:end])
+	return binary.LittleEndian.Uint32(data[end:]) == disk.Checksum(0, data[:end])
 }
 
 // Damaged refuses an archive, and says why.

@@ -3,11 +3,11 @@ package broker
 import (
 	"context"
 
-	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // defineRead is define for a read that sees all that was acknowledged before it.

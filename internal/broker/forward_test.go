@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/node"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 func must[Response any](response Response, err error) func(*testing.T) Response {
@@ -235,7 +235,7 @@ func TestWithNoMajorityACallSaysWhetherItMayLand(t *testing.T) {
 
 func TestANodeInNoClusterSaysHowToMakeOne(t *testing.T) {
 	t.Parallel()
-	n := must(node.Start(node.Config{Dir: t.TempDir(), Name: "waiting", Listen: "127.0.0.1:0", PeerListen: "127.0.0.1:0"}))(t)
+	n := must(server.Start(server.Config{Dir: t.TempDir(), Name: "waiting", Listen: "127.0.0.1:0", PeerListen: "127.0.0.1:0"}))(t)
 	defer func() { must(0, n.Close())(t) }()
 	ctx, admin := t.Context(), n.Admin()
 	for call, err := range map[string]error{

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/dedup"
+	"github.com/ferrymq/ferry/fsm/dedup"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/handle"

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/access"
-	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 // secretVariable has no flag, since a command line is there for all to see.

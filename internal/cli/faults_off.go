@@ -5,11 +5,11 @@ package cli
 import (
 	"context"
 
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 // buildNote follows the version. The normal build has none.
 const buildNote = ""
 
 // hookFaults does nothing: the hooks are compiled only with the tag "faults".
-func hookFaults(context.Context, *node.Config) error { return nil }
+func hookFaults(context.Context, *server.Config) error { return nil }

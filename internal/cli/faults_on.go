@@ -7,14 +7,14 @@ import (
 	"os"
 
 	"github.com/ferrymq/ferry/internal/cli/faulthook"
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 // buildNote follows the version, so that nobody takes this build for a release.
 const buildNote = "+faults (test build)"
 
 // hookFaults puts a node's clock, commit log and keyed store under the file that FERRY_FAULTS names.
-func hookFaults(ctx context.Context, settings *node.Config) error {
+func hookFaults(ctx context.Context, settings *server.Config) error {
 	path := os.Getenv("FERRY_FAULTS")
 	if path == "" {
 		return nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/cli/units"
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 // contentView counts what a checkpoint or a backup holds.
@@ -63,7 +63,7 @@ type findingView struct {
 	Remedy  string `json:"remedy"`
 }
 
-func viewInspection(found node.Inspected) inspectionView {
+func viewInspection(found server.Inspected) inspectionView {
 	view := inspectionView{
 		OK: len(found.Findings) == 0, Name: found.Name, NodeID: found.NodeID, ClusterID: found.ClusterID, Epoch: found.Epoch,
 		Peers: orEmpty(found.Peers), Restored: found.Restored, RaftLog: found.RaftLog, LastTerm: found.LastTerm, LastIndex: found.LastIndex,
@@ -91,7 +91,7 @@ The counts are as of the last checkpoint. After a crash the Raft log holds more.
 		Example: examples("ferry inspect /var/lib/ferry", "ferry inspect ferry-data/node1 --json"),
 		RunE: a.run(func(cmd *cobra.Command, args []string) error {
 			bar := a.progress("checking", inBytes)
-			found, err := node.Inspect(cmd.Context(), args[0], bar.Set)
+			found, err := server.Inspect(cmd.Context(), args[0], bar.Set)
 			if bar.Close(); err != nil {
 				return err
 			}

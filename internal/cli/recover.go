@@ -9,7 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/units"
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 type recoveryView struct {
@@ -26,7 +26,7 @@ type recoveryView struct {
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var asked node.RecoverConfig
+	var asked server.RecoverConfig
 	cmd := &cobra.Command{
 		Use: "recover", Short: "Make a stopped survivor a cluster, after a majority is lost for good", Args: arguments,
 		Long: `Make a stopped node a one-node cluster that keeps all of that node's history.
@@ -51,7 +51,7 @@ that has nothing to do with the old one, which may go on running.`,
 				return usageError{err}
 			}
 			asked.Version, asked.Certs = a.version, a.credentials.files
-			result, err := node.Recover(cmd.Context(), asked)
+			result, err := server.Recover(cmd.Context(), asked)
 			if err == nil {
 				a.reportRecovery(result, asked.DryRun)
 			}
@@ -65,7 +65,7 @@ that has nothing to do with the old one, which may go on running.`,
 	return hidingFlags(cmd, "server", "timeout", "access-key", "secret-file")
 }
 
-func (a *app) reportRecovery(result node.Recovered, dryRun bool) {
+func (a *app) reportRecovery(result server.Recovered, dryRun bool) {
 	view := recoveryView{
 		Name: result.Name, ClusterID: result.ClusterID, DryRun: dryRun, Separate: result.Separate, Epoch: result.Epoch,
 		LastTerm: result.LastTerm, LastIndex: result.LastIndex, Dropped: orEmpty(result.Dropped), HeldTopics: orEmpty(result.HeldTopics),

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/store"
 )
 
 const secretOutUsage = "write the new secret to this `FILE`, readable by you alone, and do not print it"
@@ -91,7 +91,7 @@ func saveSecret(user *apipb.User, path string) error {
 	if path == "" {
 		return nil
 	}
-	if err := store.WriteFileAtomic(path, []byte(user.Secret+"\n")); err != nil {
+	if err := disk.WriteFileAtomic(path, []byte(user.Secret+"\n")); err != nil {
 		return fmt.Errorf("the secret is set, and was printed since it could not be saved: %w", err)
 	}
 	user.Secret = ""

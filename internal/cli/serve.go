@@ -12,14 +12,14 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/units"
-	"github.com/ferrymq/ferry/internal/datadir"
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 func (a *app) serveCommand() *cobra.Command {
 	var (
-		settings   node.Config
+		settings   server.Config
 		options    nodeOptions
 		configFile string
 	)
@@ -106,11 +106,11 @@ func fillFlags(cmd *cobra.Command, configFile *string) error {
 	return nil
 }
 
-func (a *app) serve(ctx context.Context, settings node.Config) error {
+func (a *app) serve(ctx context.Context, settings server.Config) error {
 	if err := hookFaults(ctx, &settings); err != nil {
 		return err
 	}
-	running, err := node.Start(settings)
+	running, err := server.Start(settings)
 	if err != nil {
 		return err
 	}

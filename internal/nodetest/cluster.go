@@ -18,9 +18,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/internal/certs"
-	"github.com/ferrymq/ferry/internal/node"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 // Patience bounds every wait. It is far more than any step needs, so that a
@@ -46,9 +46,9 @@ type Node struct {
 	Name, Dir            string
 	Address, HTTPAddress string
 	// Running is nil while the node is stopped.
-	Running *node.Node
+	Running *server.Node
 	// Configure, if set, sees the node's config before each start.
-	Configure func(*node.Config)
+	Configure func(*server.Config)
 
 	cluster     *Cluster
 	peerAddress string
@@ -261,7 +261,7 @@ func (n *Node) Start() {
 		tune(n.Name, &tuning)
 	}
 	n.failure.Store(nil)
-	config := node.Config{
+	config := server.Config{
 		Dir: n.Dir, Name: n.Name, Listen: n.Address, PeerListen: n.peerAddress, HTTPListen: n.HTTPAddress,
 		TLSCert: c.Certs.Cert, TLSKey: c.Certs.Key, PeerCA: c.Certs.CA,
 		Version: "test", Tuning: tuning,
@@ -272,7 +272,7 @@ func (n *Node) Start() {
 	if n.Configure != nil {
 		n.Configure(&config)
 	}
-	running, err := node.Start(config)
+	running, err := server.Start(config)
 	if err != nil {
 		c.t.Fatalf("start %s: %v", n.Name, err)
 	}

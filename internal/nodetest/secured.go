@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 // StartSecured is Start with mutual TLS between the nodes, and credentials for

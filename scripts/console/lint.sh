@@ -5,6 +5,6 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 here=scripts/console
 bash $here/install.sh
-$here/node_modules/.bin/eslint --config $here/eslint.config.js --max-warnings 0 internal/console $here
+$here/node_modules/.bin/eslint --config $here/eslint.config.js --max-warnings 0 transport/console $here
 $here/node_modules/.bin/tsc --project $here
 $here/node_modules/.bin/tsc --project $here/lib

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 // passOldLimits gives a new node what the old binary refuses. Whoever leads, the cluster takes

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 // load keeps every stream going. None of its calls may fail.

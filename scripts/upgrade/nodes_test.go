@@ -18,9 +18,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/certs"
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 var (

@@ -1,9 +1,9 @@
 package admin
 
 import (
-	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // needsOf returns what a call asks of its caller. A method that is not listed is

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // topicProducers is the most of each sort that Producers picks for one topic.

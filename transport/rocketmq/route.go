@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteRequest) (*rmqpb.QueryRouteResponse, error) {

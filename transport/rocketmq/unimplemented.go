@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/access"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // notImplemented answers the calls that no official client makes.

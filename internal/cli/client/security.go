@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/ferrymq/ferry/internal/access"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 func securityOptions(address string, config Config) []grpc.DialOption {

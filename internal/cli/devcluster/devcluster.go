@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/internal/cli/units"
-	"github.com/ferrymq/ferry/internal/node"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 // Config describes a cluster.
@@ -36,7 +36,7 @@ type Config struct {
 // A Member is one running node.
 type Member struct {
 	Name string
-	*node.Node
+	*server.Node
 }
 
 // A Cluster is running nodes.
@@ -54,7 +54,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 	for i := range ports.Nodes {
 		settings := nodeConfig(config, i, ports.Nodes[i])
 		settings.Tuning.MemoryBytes = config.MemoryBytes / int64(len(ports.Nodes))
-		started, err := node.Start(settings)
+		started, err := server.Start(settings)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("cannot start %s: %w", settings.Name, err), cluster.Close())
 		}
@@ -98,9 +98,9 @@ func planFor(config Config) (*plan, error) {
 	return ports, nil
 }
 
-func nodeConfig(config Config, index int, ports nodePorts) node.Config {
+func nodeConfig(config Config, index int, ports nodePorts) server.Config {
 	name := fmt.Sprintf("node%d", index+1)
-	settings := node.Config{
+	settings := server.Config{
 		Dir: filepath.Join(config.Dir, name), Name: name,
 		Listen: config.Listen, HTTPListen: config.HTTPListen, PeerListen: onHost(loopback, ports.Peer),
 		Version: config.Version, Logger: config.Logger.Named(name),

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/ferrymq/ferry/internal/store"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // File is a draft, beside the path that it is for.
@@ -85,7 +85,7 @@ func (f *File) Commit() error {
 		}
 	}
 	f.Discard()
-	return f.explain(store.SyncDir(filepath.Dir(f.path)))
+	return f.explain(disk.SyncDir(filepath.Dir(f.path)))
 }
 
 // Discard removes the draft. After Commit it does nothing.

@@ -25,7 +25,7 @@ var plants = []plant{
 		story: "Tombstones are cleaned up only for clients that still subscribe to something. One that lost all and vanished leaves its own for good.",
 		edits: []edit{
 			{"lite/tombstones.go", "return visit(Client{Group: group, ID: id}, name)", `client := Client{Group: group, ID: id}
-return !r.keyed.Has(client.key(store.TableLiteClients)) || visit(client, name)`},
+return !r.keyed.Has(client.key(kv.TableLiteClients)) || visit(client, name)`},
 		},
 		workload: "lite", faults: "none", duration: 8 * time.Second,
 		expect: []string{"tombstones"},
@@ -83,7 +83,7 @@ func (s *Store) Keep(old []Timer) {
 			{"fsm/apply.go", "results[i] = f.applyCommand(entry, command)", `results[i] = f.applyCommand(entry, command)
 for appendFailed {
 	appendFailed, retrying = false, true
-	for j, again := range decoded.commands[:i+1] {
+	for j, again := range commands[:i+1] {
 		if again.GetProduce() != nil {
 			results[j] = f.applyCommand(entry, again)
 		}
@@ -101,19 +101,19 @@ for appendFailed {
 		name:  "acked-yet-dead",
 		story: "A last attempt is noted for a whole delivered batch. When one message runs out, its acked neighbours are dead-lettered too.",
 		edits: []edit{
-			{"internal/queue/poll.go", "b.bytes += uint64(entry.Length)", `b.bytes += uint64(entry.Length)
+			{"fsm/queue/poll.go", "b.bytes += uint64(entry.Length)", `b.bytes += uint64(entry.Length)
 if lease.Attempt >= poll.MaxAttempts {
 	batch := lastBatch{c, poll.Until}
 	lastBatches[batch] = append(lastBatches[batch], offset)
 }`},
-			{"internal/queue/deadletter.go", "lease := c.leases.listed(d.offset)", `lease := c.leases.listed(d.offset)
+			{"fsm/queue/deadletter.go", "lease := c.leases.listed(d.offset)", `lease := c.leases.listed(d.offset)
 for _, mate := range lastBatches[lastBatch{c, d.until}] {
 	if entry, ok := c.entry(mate); ok && c.finished.has(mate) && c.unacked(mate) == "" {
 		move(mate, entry, maxAttempts)
 	}
 }
 delete(lastBatches, lastBatch{c, d.until})`},
-			{"internal/queue/deadletter.go", "", `
+			{"fsm/queue/deadletter.go", "", `
 type lastBatch struct {
 	cursor *Cursor
 	until  int64
@@ -128,11 +128,11 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "ack-before-fsync",
 		story: "Raft's log is written and never synced, so a power cut on every node takes acknowledged sends.",
 		edits: []edit{
-			{"commitlog/journal_tail.go", "return store.SyncData(t.file.File)", "return nil"},
+			{"commitlog/journal_tail.go", "return disk.SyncData(t.file.File)", "return nil"},
 			// Direct writes would land between the lost ones, and nodes refuse a log with holes.
-			{"commitlog/journal_tail.go", "store.OpenDirect(file.Name())", "nil"},
+			{"commitlog/journal_tail.go", "disk.OpenDirect(file.Name())", "nil"},
 			// The side file would tell a node that its log came back short.
-			{"cluster/internal/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
+			{"cluster/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
 		},
 		workload: "timers", faults: "power-all", duration: 8 * time.Second,
 		expect: []string{"lost"},
@@ -141,7 +141,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "crash-blames-all",
 		story: "A push consumer's crash spends an attempt of every message that it held, so poison takes its neighbours to the dead letters.",
 		edits: []edit{
-			{"internal/queue/holders.go", "held == 1 && (", "held > 0 && ("},
+			{"fsm/queue/holders.go", "held == 1 && (", "held > 0 && ("},
 		},
 		workload: "crash", faults: "none", duration: 8 * time.Second,
 		expect: []string{"crash-blamed"},
@@ -151,7 +151,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		story: "Messages that were held in two crashes still go out together, so the poison among them takes longer to find.",
 		edits: []edit{
 			// With no limit at all the run would end only when the drain's time does.
-			{"internal/queue/suspects.go", "aloneStrikes = 2", "aloneStrikes = 4"},
+			{"fsm/queue/suspects.go", "aloneStrikes = 2", "aloneStrikes = 4"},
 		},
 		workload: "crash", faults: "none", duration: 8 * time.Second,
 		expect: []string{"suspect-alone"},
@@ -169,7 +169,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "dedup-by-id",
 		story: "An id that a client made up is taken to name one message, so the next message with it gets an OK and is dropped.",
 		edits: []edit{
-			{"internal/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "mayCollide"},
+			{"fsm/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "mayCollide"},
 		},
 		workload: "ids", faults: "none", duration: 8 * time.Second,
 		expect: []string{"lost"},
@@ -178,7 +178,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "dedup-ignores-client",
 		story: "Two clients make up the same id for the same content, and the second message passes for a repeat.",
 		edits: []edit{
-			{"internal/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "sum | mayCollide"},
+			{"fsm/dedup/fingerprint.go", "mix(sum, xxhash.Sum64String(clientID)) | mayCollide", "sum | mayCollide"},
 		},
 		workload: "ids", faults: "none", duration: 8 * time.Second,
 		expect: []string{"lost"},
@@ -187,7 +187,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "one-filter-decides",
 		story: "A poll finishes every message that its own filter does not match, though another consumer of the group wants it.",
 		edits: []edit{
-			{"internal/queue/selectors.go", "others |= 1 << i", "_ = i"},
+			{"fsm/queue/selectors.go", "others |= 1 << i", "_ = i"},
 		},
 		workload: "filters", faults: "none", duration: 8 * time.Second,
 		expect: []string{"unfinished"},

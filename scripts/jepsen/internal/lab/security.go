@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/ferrymq/ferry/internal/certs"
+	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
 const certFolder = scratch + "/certs"

@@ -1,0 +1,90 @@
+package kv
+
+import (
+	"os"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/ferrymq/ferry/internal/disk"
+)
+
+// compactionPause slows Pebble, which starts a failed compaction again at once.
+const compactionPause = time.Second
+
+// keyedFS lets Pebble's writes draw on the reserve. Without it a full disk hangs
+// a flush, and ends the process at a write to Pebble's manifest.
+type keyedFS struct {
+	vfs.FS
+	ledger *ledger
+	// background is set in the copy that Pebble has.
+	background *background
+	// beforeWrite may be nil.
+	beforeWrite func(path string) error
+}
+
+// BeforeWrite has check run before each write to one of the store's files. Its error
+// fails that write. It must be set before Load, and may be nil.
+func (k *Store) BeforeWrite(check func(path string) error) { k.fs.beforeWrite = check }
+
+func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	fs.background.pauseAfterFailure()
+	file := &keyedFile{name: name, ledger: fs.ledger, before: fs.beforeWrite, vital: category != "pebble-compaction"}
+	err := disk.WithRoom(name, func() (err error) {
+		file.File, err = fs.FS.Create(name, category)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (fs keyedFS) Link(from, to string) error {
+	return disk.WithRoom(to, func() error { return fs.FS.Link(from, to) })
+}
+
+func (fs keyedFS) Rename(from, to string) error {
+	content, known := fs.ledger.forget(from)
+	err := disk.WithRoom(to, func() error { return fs.FS.Rename(from, to) })
+	if known && err == nil {
+		fs.ledger.set(to, content)
+	}
+	return err
+}
+
+func (fs keyedFS) Remove(name string) error {
+	fs.ledger.forget(name)
+	return fs.FS.Remove(name)
+}
+
+func (fs keyedFS) MkdirAll(dir string, mode os.FileMode) error {
+	return disk.WithRoom(dir, func() error { return fs.FS.MkdirAll(dir, mode) })
+}
+
+type keyedFile struct {
+	vfs.File
+	name    string
+	vital   bool
+	ledger  *ledger
+	before  func(path string) error
+	content written
+}
+
+func (f *keyedFile) Write(data []byte) (int, error) {
+	if f.before != nil {
+		if err := f.before(f.name); err != nil {
+			return 0, err
+		}
+	}
+	// Summed first, since a vfs.File may change what it is given.
+	next := written{f.content.length + int64(len(data)), disk.Checksum(f.content.sum, data)}
+	count, err := disk.WriteAll(f.name, f.vital, f.File.Write, data)
+	if err == nil {
+		f.content = next
+		f.ledger.set(f.name, next)
+	} else if disk.IsFull(err) {
+		time.Sleep(compactionPause)
+	}
+	return count, err
+}

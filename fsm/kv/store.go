@@ -1,0 +1,404 @@
+// Package kv holds the key-value part of the replicated state, in Pebble.
+package kv
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ferrymq/ferry/internal/disk"
+)
+
+// Store is an ordered map on Pebble, with no write-ahead log: only Save makes
+// it durable, and the Raft log covers the time between saves.
+//
+// The caller serialises every method but Save. Reads and writes return no
+// error, which keeps the state machine's logic plain. The first failure sticks
+// instead, and the caller checks Err before it acts on any result.
+type Store struct {
+	dir    string
+	logger hclog.Logger
+	fs     keyedFS
+	// OnDamage, if set before Load, hears of each bad block that Pebble meets,
+	// on any goroutine.
+	OnDamage func(error)
+	// CacheBytes, if set before Load, lowers the memory that Pebble takes.
+	CacheBytes int64
+
+	db         *pebble.DB
+	background *background
+	// Writes wait here, visible to reads, until Commit.
+	batch *pebble.Batch
+	held  bool
+	dirty int64
+	err   error
+}
+
+// Value is an encoding that vtprotobuf generated.
+type Value interface {
+	MarshalVT() ([]byte, error)
+	UnmarshalVT([]byte) error
+}
+
+// rowBytes is what a write costs to replay, beside its size, in bytes of a message.
+const rowBytes = 128
+
+const leastCacheBytes, mostCacheBytes = 14 << 20, 56 << 20
+
+var errKeyedClosed = errors.New("the keyed store is closed")
+
+// New returns a store that works in dir. It is closed until Load.
+func New(dir string, logger hclog.Logger) *Store {
+	return &Store{dir: dir, logger: logger, fs: keyedFS{FS: vfs.Default, ledger: newLedger(dir)}, err: errKeyedClosed}
+}
+
+// Load discards the store's content and starts from what Save wrote to the
+// folder saved, or from nothing if that is "".
+func (k *Store) Load(saved string) error {
+	if err := errors.Join(k.Close(), os.RemoveAll(k.dir), k.fs.MkdirAll(k.dir, disk.DirMode)); err != nil {
+		return err
+	}
+	if saved != "" {
+		if err := k.cloneSaved(saved); err != nil {
+			return err
+		}
+	}
+	k.background = newBackground(k.logger)
+	cacheBytes := min(max(cmp.Or(k.CacheBytes, mostCacheBytes), leastCacheBytes), mostCacheBytes)
+	options := &pebble.Options{
+		DisableWAL:       true,
+		ErrorIfNotExists: saved != "",
+		// Named, so that a newer Pebble never upgrades the files by itself.
+		FormatMajorVersion: pebble.FormatTableFormatV6,
+		// Memtables are charged to the cache, so this is Pebble's whole budget.
+		CacheSize: cacheBytes,
+		// Rows are small, so a flush makes a small table. With a small first
+		// level, merging it down rewrites little.
+		MemTableSize:  uint64(cacheBytes * 2 / 7),
+		LBaseMaxBytes: 12 << 20,
+		// A write stall would stall apply, so let flushes and compactions lag.
+		MemTableStopWritesThreshold: 3,
+		L0CompactionThreshold:       8,
+		L0StopWritesThreshold:       200,
+		// Else an idle store would keep the disk of what a range deletion covers.
+		FlushDelayDeleteRange: 5 * time.Second,
+		// Every Save copies Pebble's manifest whole.
+		MaxManifestFileSize: 256 << 10,
+		Logger:              pebbleLogger{k.logger},
+		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.background, k.fs.beforeWrite},
+		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
+			// Pebble's own answer is to end the process.
+			if k.OnDamage != nil {
+				k.OnDamage(fmt.Errorf("%s is %w: %w", info.Path, disk.ErrDamaged, info.Details))
+			}
+		}},
+	}
+	// Cancels are spread over the whole table of timers. Merging their deletions
+	// down early, or because a scan passed them, rewrites all of it each time.
+	options.Experimental.TombstoneDenseCompactionThreshold = -1
+	options.Experimental.ReadSamplingMultiplier = -1
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	db, err := pebble.Open(k.dir, options)
+	if err != nil {
+		return fmt.Errorf("open the keyed store: %w", translate(err))
+	}
+	k.db, k.batch, k.held, k.dirty, k.err = db, db.NewIndexedBatch(), false, 0, nil
+	return nil
+}
+
+// Immutable reports whether a file that Save wrote has the same content in
+// every later save that holds its name.
+func Immutable(name string) bool { return strings.HasSuffix(name, ".sst") }
+
+func (k *Store) cloneSaved(from string) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(k.dir, entry.Name())
+		if Immutable(entry.Name()) {
+			err = k.fs.Link(source, target)
+		} else {
+			var content []byte
+			if content, err = os.ReadFile(source); err == nil {
+				err = disk.WithRoom(target, func() error { return os.WriteFile(target, content, disk.FileMode) })
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close drops what was not saved. Every View must be closed first.
+func (k *Store) Close() error {
+	if k.db == nil {
+		return nil
+	}
+	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
+	k.db, k.batch, k.err = nil, nil, errKeyedClosed
+	k.fs.ledger.clear()
+	return err
+}
+
+// Err returns the first failure since Load.
+func (k *Store) Err() error { return k.err }
+
+// Fail records a failure that the caller found in stored state. Nil is none.
+func (k *Store) Fail(err error) {
+	if k.err == nil {
+		k.err = translate(err)
+	}
+}
+
+// TakeDamage returns and clears a failure that is damage. It is for a caller that
+// has only read since Err was nil.
+func (k *Store) TakeDamage() (err error) {
+	if disk.IsDamage(k.err) {
+		err, k.err = k.err, nil
+	}
+	return err
+}
+
+// Get returns a copy of the value.
+func (k *Store) Get(key Key) (value []byte, found bool) {
+	if k.err != nil {
+		return nil, false
+	}
+	value, closer, err := k.batch.Get(key)
+	if err != nil {
+		if !errors.Is(err, pebble.ErrNotFound) {
+			k.Fail(err)
+		}
+		return nil, false
+	}
+	value = bytes.Clone(value)
+	k.Fail(closer.Close())
+	return value, true
+}
+
+// Has reports whether the key exists.
+func (k *Store) Has(key Key) bool {
+	_, found := k.Get(key)
+	return found
+}
+
+// Read decodes the key's value, and reports whether there was one.
+func (k *Store) Read(key Key, into Value) bool {
+	value, found := k.Get(key)
+	if found {
+		k.Fail(into.UnmarshalVT(value))
+	}
+	return found
+}
+
+// Set copies a key and its value in.
+func (k *Store) Set(key Key, value []byte) {
+	if k.writable(len(key) + len(value)) {
+		k.Fail(k.batch.Set(key, value, nil))
+	}
+}
+
+// Write encodes a value and sets it.
+func (k *Store) Write(key Key, value Value) {
+	encoded, err := value.MarshalVT()
+	k.Fail(err)
+	k.Set(key, encoded)
+}
+
+// Delete removes a key, if it exists.
+func (k *Store) Delete(key Key) {
+	if k.writable(len(key)) {
+		k.Fail(k.batch.Delete(key, nil))
+	}
+}
+
+// DeleteOnce is Delete for a key that was set exactly once since it was last
+// deleted. The two then vanish as they meet, where Delete's mark has to sink
+// through every level and slows each scan on its way.
+func (k *Store) DeleteOnce(key Key) {
+	if k.writable(len(key)) {
+		k.Fail(k.batch.SingleDelete(key, nil))
+	}
+}
+
+// DeletePrefix removes every key that starts with prefix, in constant time.
+func (k *Store) DeletePrefix(prefix Key) { k.DeleteRange(prefix, prefix.End()) }
+
+// ClearPrefix is DeletePrefix for a caller that deletes small prefixes often. Each range
+// that is deleted slows every read until the next flush, so a few keys go one by one.
+func (k *Store) ClearPrefix(prefix Key) {
+	const fewKeys = 64
+	count := 0
+	k.Scan(prefix, prefix.End(), func(key Key, _ []byte) bool {
+		if count++; count > fewKeys {
+			k.DeletePrefix(prefix)
+			return false
+		}
+		k.Delete(key)
+		return true
+	})
+}
+
+// DeleteRange removes the keys from from up to, not with, to, in constant time.
+func (k *Store) DeleteRange(from, to Key) {
+	if bytes.Compare(from, to) < 0 && k.writable(len(from)+len(to)) {
+		k.Fail(k.batch.DeleteRange(from, to, nil))
+	}
+}
+
+func (k *Store) writable(bytes int) bool {
+	k.dirty += int64(bytes) + rowBytes
+	return k.err == nil
+}
+
+// Visitor sees a key and its value, which are valid only during the call, and
+// returns false to stop.
+type Visitor func(key Key, value []byte) bool
+
+// Scan visits the keys from from up to, not with, to. The visitor may write;
+// the scan does not see those writes.
+func (k *Store) Scan(from, to Key, visit Visitor) {
+	if k.err != nil || bytes.Compare(from, to) >= 0 {
+		return
+	}
+	iterator, err := k.batch.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	if err == nil {
+		walk(iterator, from, to, visit)
+		err = iterator.Close()
+	}
+	k.Fail(err)
+}
+
+// ScanPrefix visits the keys that start with prefix, and passes only the rest
+// of each.
+func (k *Store) ScanPrefix(prefix Key, visit Visitor) {
+	k.Scan(prefix, prefix.End(), func(key Key, value []byte) bool { return visit(key[len(prefix):], value) })
+}
+
+func walk(iterator *pebble.Iterator, from, to Key, visit Visitor) {
+	iterator.SetBounds(from, to)
+	for valid := iterator.First(); valid && visit(iterator.Key(), iterator.Value()); {
+		valid = iterator.Next()
+	}
+}
+
+// Commit hands the waiting writes to Pebble, unless they are held, and returns
+// Err.
+func (k *Store) Commit() error {
+	if k.err == nil {
+		k.err = context.Cause(k.background.flushing)
+	}
+	if k.err == nil && !k.held && !k.batch.Empty() {
+		k.Fail(k.batch.Commit(pebble.NoSync))
+		k.Fail(k.batch.Close())
+		k.batch = k.db.NewIndexedBatch()
+	}
+	return k.err
+}
+
+// DirtyBytes weighs what was written since the last Hold.
+func (k *Store) DirtyBytes() int64 { return k.dirty }
+
+// Hold fixes the content that Save will write. Later writes go on, but stay out
+// of Pebble until Release.
+func (k *Store) Hold() error {
+	err := k.Commit()
+	k.held, k.dirty = true, 0
+	return err
+}
+
+// Release ends a Hold.
+func (k *Store) Release() { k.held = false }
+
+// Save makes the held content durable in a new folder. Its cost follows what
+// changed, since old tables are hard links. It may run beside any method but
+// Load and Close.
+func (k *Store) Save(dir string) error {
+	flushed, err := k.db.AsyncFlush()
+	if err != nil {
+		return translate(err)
+	}
+	select {
+	case <-flushed:
+	case <-k.background.flushing.Done():
+		return context.Cause(k.background.flushing)
+	}
+	// Pebble copies its manifest, and would take one cut short for a whole one.
+	return errors.Join(translate(k.db.Checkpoint(dir)), k.fs.ledger.check(func(path string) bool { return !Immutable(path) }))
+}
+
+// ChecksumSaved returns the length and CRC-32C of a file that Save wrote, or
+// ErrDamaged for a table that has changed since Pebble made it.
+func (k *Store) ChecksumSaved(path string) (length int64, sum uint32, err error) {
+	made, known := k.fs.ledger.get(filepath.Join(k.dir, filepath.Base(path)))
+	length, sum, err = disk.ChecksumFile(path)
+	if err == nil && known && Immutable(path) && made != (written{length, sum}) {
+		err = fmt.Errorf("%s is %w: it has changed since it was written", path, disk.ErrDamaged)
+	}
+	return length, sum, err
+}
+
+// Check reads back the files written since Load. It may run beside any method.
+func (k *Store) Check() error { return k.fs.ledger.check(func(string) bool { return true }) }
+
+// View is the store's content at one moment. One goroutine may read it while
+// the store goes on.
+type View struct {
+	batch    *pebble.Batch
+	iterator *pebble.Iterator
+}
+
+// View captures the present content.
+func (k *Store) View() (*View, error) {
+	if k.err != nil {
+		return nil, k.err
+	}
+	batch := k.db.NewIndexedBatch()
+	if err := batch.Apply(k.batch, nil); err != nil {
+		return nil, errors.Join(translate(err), batch.Close())
+	}
+	iterator, err := batch.NewIter(nil)
+	if err != nil {
+		return nil, errors.Join(translate(err), batch.Close())
+	}
+	return &View{batch: batch, iterator: iterator}, nil
+}
+
+// Walk visits every key in order.
+func (v *View) Walk(visit Visitor) error { return v.Scan(nil, nil, visit) }
+
+// Scan visits the keys from from up to, not with, to.
+func (v *View) Scan(from, to Key, visit Visitor) error {
+	walk(v.iterator, from, to, visit)
+	return translate(v.iterator.Error())
+}
+
+// Close frees the files that the view pins.
+func (v *View) Close() error { return errors.Join(translate(v.iterator.Close()), v.batch.Close()) }
+
+type pebbleLogger struct{ hclog.Logger }
+
+func (l pebbleLogger) Infof(format string, args ...any) { l.Debug(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.Error("the keyed store met an error", "error", fmt.Sprintf(format, args...))
+}
+
+// Fatalf must not return: Pebble would carry on with broken state.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	l.Errorf(format, args...)
+	os.Exit(1)
+}

@@ -1,0 +1,238 @@
+package queue
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Cursor is one group's progress in one topic. Each offset that a poll has looked
+// at is in exactly one place: the ack set, a lease, or the line behind its message
+// group. A lite group has no lines: its caller offers each lite topic's first
+// unfinished message.
+type Cursor struct {
+	// Group is the id of a group, or of one client of a broadcast group.
+	Group, Topic uint64
+
+	queues *Queues
+	index  *Index
+	prefix kv.Key
+	// The sets and the counts of leases are put in state only by Flush.
+	state     *statepb.Cursor
+	finished  ackSet
+	leases    leases
+	selectors []selector
+	// passed is nil, or the messages that the group finished only because it is a lite one.
+	passed  *roaring64.Bitmap
+	checked checked
+}
+
+// Lite reports whether the group reads the topic through lite subscriptions.
+func (c *Cursor) Lite() bool { return c.state.Lite }
+
+// Floor is the first offset that the group has not finished.
+func (c *Cursor) Floor() uint64 { return c.finished.floor }
+
+// Start is where the group started, or was last reset to.
+func (c *Cursor) Start() uint64 { return c.state.Start }
+
+// Finished reports whether the group is done with an offset, in any way.
+func (c *Cursor) Finished(offset uint64) bool { return c.finished.has(offset) }
+
+func (c *Cursor) entry(offset uint64) (Entry, bool) {
+	entry, err := c.index.Get(offset)
+	c.queues.keyed.Fail(err)
+	return entry, err == nil
+}
+
+func (c *Cursor) leaseAt(offset uint64) *statepb.LeaseState {
+	if offset >= c.state.Reach {
+		return nil
+	}
+	return c.leases.get(offset)
+}
+
+func (c *Cursor) hold(offset uint64, lease *statepb.LeaseState) {
+	c.leases.add(offset, lease)
+	c.state.Reach = max(c.state.Reach, offset+1)
+	if lease.LastAttempt {
+		c.queues.onLastAttempt[c] = struct{}{}
+	}
+	if lease.Held {
+		c.queues.holding[c] = struct{}{}
+	}
+	c.changed(lease.OrderHash)
+}
+
+// amend changes a lease, whose fields decide where it is filed. It is then not parked.
+func (c *Cursor) amend(offset uint64, lease *statepb.LeaseState, change func()) {
+	c.leases.remove(offset, lease)
+	lease.Parked = false
+	change()
+	c.hold(offset, lease)
+}
+
+// Holds reports whether the delivery with this token is still with its consumer.
+func (c *Cursor) Holds(offset, token uint64, clock int64) bool {
+	lease := c.leaseAt(offset)
+	return lease != nil && lease.Token == token && lease.UntilClock > clock && !waits(lease)
+}
+
+// waits reports whether a lease's consumer has given the message back.
+func waits(lease *statepb.LeaseState) bool { return lease.Suspended || lease.Push && !lease.Held }
+
+// FreeAt is when an unfinished message can be handed out to a poll with a filter.
+func (c *Cursor) FreeAt(offset uint64, polled *statepb.Filter) int64 {
+	switch lease := c.leaseAt(offset); {
+	case lease.GetParked():
+		if waiting := c.waitingFor(polled); waiting == nil || !waiting.Contains(ranked(lease.Priority, offset)) {
+			return Never
+		}
+		return 0
+	case lease.GetLastAttempt():
+		return Never
+	default:
+		return lease.GetUntilClock()
+	}
+}
+
+// Ack returns nil exactly when the message is now acked for good. A lease that
+// ran out still counts, until the message is handed out again or dead-lettered.
+func (c *Cursor) Ack(offset, token uint64, clock int64) error {
+	if c.finished.has(offset) && c.unacked(offset) == "" {
+		return nil
+	}
+	lease, err := c.claim(offset, token)
+	if err == nil {
+		c.finish(offset, lease, clock)
+	}
+	return err
+}
+
+// Delay says how a consumer puts a message off.
+type Delay struct {
+	Clock, Millis int64
+	// Suspend spends no attempt.
+	Suspend     bool
+	MaxAttempts uint32
+	Backoff     []int64
+}
+
+// Postpone moves the end of a lease.
+func (c *Cursor) Postpone(offset, token uint64, delay Delay) error {
+	lease, err := c.claim(offset, token)
+	if err != nil {
+		return err
+	}
+	c.amend(offset, lease, func() {
+		lease.Held, lease.Suspended = false, delay.Suspend
+		if !delay.Suspend { // Its consumer has lived through it.
+			lease.Strikes = 0
+		}
+		lease.LastAttempt = !delay.Suspend && lease.Attempt >= delay.MaxAttempts
+		// A push consumer calls this to report a failure, with a delay that
+		// differs by language. The group's back-off gives them all one schedule.
+		switch {
+		case !lease.Push || delay.Suspend:
+			lease.UntilClock = delay.Clock + delay.Millis
+		case lease.LastAttempt:
+			lease.UntilClock = delay.Clock
+		default:
+			lease.UntilClock = delay.Clock + delay.Backoff[min(int(lease.Attempt), len(delay.Backoff))-1]
+		}
+	})
+	return nil
+}
+
+func (c *Cursor) claim(offset, token uint64) (*statepb.LeaseState, error) {
+	lease := c.leaseAt(offset)
+	var reason string
+	switch {
+	case lease != nil && lease.Token == token && lease.Attempt > 0:
+		return lease, nil
+	case lease != nil:
+		reason = "was handed out again after this lease ran out; use the newest handle, and ask for a longer invisible time"
+	case c.finished.has(offset):
+		reason = cmp.Or(c.unacked(offset), "is already acked")
+	default:
+		reason = "is not leased to this group, which may have been reset; receive it again"
+	}
+	return nil, fault.New(apipb.Code_INVALID_HANDLE, "the message at offset %d %s", offset, reason)
+}
+
+func (c *Cursor) finish(offset uint64, lease *statepb.LeaseState, clock int64) {
+	c.leases.remove(offset, lease)
+	c.finished.add(offset)
+	c.admitNext(lease.OrderHash, offset, clock)
+	c.changed(lease.OrderHash)
+}
+
+// Drop finishes a message wherever it waits, and returns how often it had been
+// handed out.
+func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32) {
+	if c.finished.has(offset) {
+		return 0
+	}
+	if lease := c.leaseAt(offset); lease != nil {
+		c.finish(offset, lease, clock)
+		return lease.Attempt
+	}
+	if entry.Order != 0 && offset < c.state.Next && !c.state.Lite {
+		c.queues.keyed.Delete(c.linePrefix(entry.Order).Uint(offset))
+	}
+	c.finished.add(offset)
+	c.changed(entry.Order)
+	return 0
+}
+
+// Ready counts the messages that a poll with a filter could look at now, and says
+// before when no lease runs out. Leases that have run out are counted up to limit.
+// For a lite group it counts only what Lease would pass over.
+func (c *Cursor) Ready(polled *statepb.Filter, clock int64, limit int) (count uint64, next int64) {
+	if c.state.Lite {
+		return c.index.state.PlainEnd - min(c.unseen(), c.index.state.PlainEnd), Never
+	}
+	due, next := c.leases.expired(retry, clock, limit)
+	if waiting := c.waitingFor(polled); waiting != nil {
+		count = waiting.GetCardinality()
+	}
+	return count + c.index.Next() - c.unseen() + uint64(len(due)), next
+}
+
+// unseen is where polls go on looking.
+func (c *Cursor) unseen() uint64 { return c.index.SkipSwept(max(c.state.Next, c.finished.floor)) }
+
+// Backlog counts the messages that the group has not finished.
+func (c *Cursor) Backlog() uint64 {
+	return c.index.Next() - c.finished.floor - c.finished.above.GetCardinality()
+}
+
+// BacklogBefore counts the messages below an offset that the group has not finished.
+func (c *Cursor) BacklogBefore(offset uint64) uint64 { return c.finished.lacksBelow(offset) }
+
+// InFlight counts the leases that are still running.
+func (c *Cursor) InFlight(clock int64) (count uint64) {
+	for kind, all := range c.leases.count[:parked] {
+		due, _ := c.leases.expired(class(kind), clock, math.MaxInt)
+		count += all - uint64(len(due))
+	}
+	return count
+}
+
+// Oldest returns the first message of the backlog, which must not be empty.
+func (c *Cursor) Oldest() (Entry, error) { return c.index.Get(c.finished.floor) }
+
+func (c *Cursor) touch() { c.queues.changed[c], c.index.noneReleased = struct{}{}, false }
+
+func (c *Cursor) changed(order uint64) {
+	c.touch()
+	if c.state.Lite {
+		c.queues.OnLiteChange(c, order)
+	}
+}

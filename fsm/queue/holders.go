@@ -1,0 +1,127 @@
+package queue
+
+import (
+	"cmp"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// A push consumer never extends a lease. Its lease is short until the delivery
+// is known to have arrived, and then lasts until it answers or goes.
+
+func (l *leases) holderKey(offset uint64) kv.Key { return l.cursor.prefix.Byte('h').Uint(offset) }
+
+func (l *leases) addHolder(holder string, offset uint64) {
+	if l.holders == nil {
+		l.holders = make(map[string]*roaring64.Bitmap)
+	}
+	if l.holders[holder] == nil {
+		l.holders[holder] = roaring64.New()
+	}
+	l.holders[holder].Add(offset)
+}
+
+func (l *leases) addHeld(offset uint64, lease *statepb.LeaseState) {
+	if l.addHolder(lease.Holder, offset); lease.Strikes > 0 {
+		l.cursor.countSuspect(+1)
+	}
+}
+
+func (l *leases) removeHeld(offset uint64, lease *statepb.LeaseState) {
+	if l.holders[lease.Holder].Remove(offset); l.holders[lease.Holder].IsEmpty() {
+		delete(l.holders, lease.Holder)
+	}
+	if lease.Strikes > 0 {
+		l.cursor.countSuspect(-1)
+	}
+}
+
+func (l *leases) heldCount() (count uint64) {
+	for _, offsets := range l.holders {
+		count += offsets.GetCardinality()
+	}
+	return count
+}
+
+func (c *Cursor) loadHolders() {
+	c.queues.holding[c] = struct{}{}
+	c.queues.keyed.ScanPrefix(c.prefix.Byte('h'), func(key kv.Key, holder []byte) bool {
+		offset, _ := key.CutUint()
+		c.leases.addHolder(string(holder), offset)
+		return true
+	})
+}
+
+// Renewable reports whether Renew would change this delivery's lease.
+func (c *Cursor) Renewable(offset, token uint64) bool {
+	if c.finished.has(offset) {
+		return false
+	}
+	lease := c.leaseAt(offset)
+	return lease != nil && lease.Token == token && lease.Held && !lease.Renewed
+}
+
+// Renew makes a push consumer's lease last for as long as it may hold a message.
+func (c *Cursor) Renew(offset, token uint64, clock, holdMillis int64) {
+	if c.Renewable(offset, token) {
+		lease := c.leaseAt(offset)
+		// A lease from before feature level 3 does not say when it began.
+		c.amend(offset, lease, func() { lease.Renewed, lease.UntilClock = true, cmp.Or(lease.GrantedClock, clock)+holdMillis })
+	}
+}
+
+// Holder names the consumer that last leased a message, if it has a lease.
+func (c *Cursor) Holder(offset uint64) string { return c.leaseAt(offset).GetHolder() }
+
+// HeldBy reports whether a push consumer holds any lease.
+func (c *Cursor) HeldBy(holder string) bool { return c.leases.holders[holder] != nil }
+
+// Departure is a push consumer that has gone.
+type Departure struct {
+	Group  uint64
+	Holder string
+	// Farewell says that it shut down, which a message seldom brings about.
+	Farewell bool
+	Clock    int64
+}
+
+// Release ends the leases that a push consumer holds, up to limit in each topic, and
+// reports how many in which.
+func (q *Queues) Release(gone Departure, limit int, released func(c *Cursor, count int)) {
+	var held uint64
+	for _, c := range q.groups[gone.Group] {
+		if c.HeldBy(gone.Holder) {
+			held += c.leases.holders[gone.Holder].GetCardinality()
+		}
+	}
+	for _, c := range q.groups[gone.Group] {
+		count := 0
+		for ; count < limit && c.HeldBy(gone.Holder); count++ {
+			offset := c.leases.holders[gone.Holder].Minimum()
+			lease := c.leases.listed(offset)
+			if lease == nil {
+				return
+			}
+			c.abandon(offset, lease, held == 1 && (!gone.Farewell || lease.Strikes >= aloneStrikes), gone.Clock)
+		}
+		if count > 0 {
+			released(c, count)
+		}
+	}
+}
+
+// Holders visits each push consumer once for each topic in which it holds a
+// lease, in no fixed order.
+func (q *Queues) Holders(visit func(group uint64, holder string)) {
+	for c := range q.holding {
+		if len(c.leases.holders) == 0 {
+			delete(q.holding, c)
+		}
+		for holder := range c.leases.holders {
+			visit(c.Group, holder)
+		}
+	}
+}

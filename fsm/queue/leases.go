@@ -1,0 +1,208 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"github.com/tidwall/btree"
+
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Never is the time of an event that is not coming.
+const Never = math.MaxInt64
+
+// class is what follows when a lease runs out.
+type class int
+
+const (
+	retry class = iota
+	lastAttempt
+	// parked has run out already, and waits for a poll with another filter.
+	parked
+	classes
+)
+
+func classOf(lease *statepb.LeaseState) class {
+	switch {
+	case lease.Parked:
+		return parked
+	case lease.LastAttempt:
+		return lastAttempt
+	}
+	return retry
+}
+
+type deadline struct {
+	until  int64
+	offset uint64
+}
+
+func (d deadline) compare(other deadline) int {
+	return cmp.Or(cmp.Compare(d.until, other.until), cmp.Compare(d.offset, other.offset))
+}
+
+// leases is one cursor's leases, by offset and by their end. A new lease is hot:
+// in memory only. Most are acked there and never cost a write. The others turn
+// cold, in the keyed store only, when spill is called.
+type leases struct {
+	cursor *Cursor
+	count  [classes]uint64
+
+	hot      map[uint64]*statepb.LeaseState
+	hotOrder [classes]*btree.BTreeG[deadline]
+	// No cold lease ends before coldFloor. Scans start there, so they do not
+	// pass the same deleted keys again and again.
+	coldFloor [classes]deadline
+	// holders has, hot or cold, the offsets that each push consumer holds.
+	holders map[string]*roaring64.Bitmap
+}
+
+func (l *leases) leaseKey(offset uint64) kv.Key { return l.cursor.prefix.Byte('l').Uint(offset) }
+
+func (l *leases) orderPrefix(kind class) kv.Key { return l.cursor.prefix.Byte("rxp"[kind]) }
+
+func (l *leases) orderKey(kind class, d deadline) kv.Key {
+	return l.orderPrefix(kind).Uint(uint64(d.until), d.offset)
+}
+
+func (l *leases) total() uint64 { return l.count[retry] + l.count[lastAttempt] + l.count[parked] }
+
+func (l *leases) hotCount(kind class) uint64 {
+	if l.hotOrder[kind] == nil {
+		return 0
+	}
+	return uint64(l.hotOrder[kind].Len())
+}
+
+func (l *leases) get(offset uint64) *statepb.LeaseState {
+	if lease := l.hot[offset]; lease != nil {
+		return lease
+	}
+	if l.total() == uint64(len(l.hot)) {
+		return nil
+	}
+	lease := &statepb.LeaseState{}
+	if !l.cursor.queues.keyed.Read(l.leaseKey(offset), lease) {
+		return nil
+	}
+	return lease
+}
+
+// listed is get for an offset that expired returned.
+func (l *leases) listed(offset uint64) *statepb.LeaseState {
+	lease := l.get(offset)
+	if lease == nil {
+		l.cursor.queues.keyed.Fail(fmt.Errorf("damaged state: offset %d has the end of a lease, but no lease", offset))
+	}
+	return lease
+}
+
+// add takes a lease for an offset that has none.
+func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
+	kind := classOf(lease)
+	if l.hot == nil {
+		l.hot = make(map[uint64]*statepb.LeaseState)
+	}
+	if l.hotOrder[kind] == nil {
+		l.hotOrder[kind] = btree.NewBTreeGOptions(
+			func(a, b deadline) bool { return a.compare(b) < 0 }, btree.Options{NoLocks: true})
+	}
+	l.hot[offset] = lease
+	l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
+	l.count[kind]++
+	l.cursor.queues.hotLeases++
+	if lease.Held {
+		l.addHeld(offset, lease)
+	}
+}
+
+// remove drops a lease that get returned and that has not been changed since.
+func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
+	kind, end := classOf(lease), deadline{lease.UntilClock, offset}
+	l.count[kind]--
+	if lease.Held {
+		l.removeHeld(offset, lease)
+	}
+	if lease.Parked {
+		l.cursor.unpark(offset, lease)
+	}
+	if l.hot[offset] != nil {
+		delete(l.hot, offset)
+		l.hotOrder[kind].Delete(end)
+		l.cursor.queues.hotLeases--
+		return
+	}
+	l.cursor.queues.keyed.Delete(l.leaseKey(offset))
+	l.cursor.queues.keyed.Delete(l.orderKey(kind, end))
+	if lease.Held {
+		l.cursor.queues.keyed.Delete(l.holderKey(offset))
+	}
+}
+
+func (l *leases) spill() {
+	for offset, lease := range l.hot {
+		kind, end := classOf(lease), deadline{lease.UntilClock, offset}
+		l.cursor.queues.keyed.Write(l.leaseKey(offset), lease)
+		l.cursor.queues.keyed.Set(l.orderKey(kind, end), nil)
+		if lease.Held {
+			l.cursor.queues.keyed.Set(l.holderKey(offset), []byte(lease.Holder))
+		}
+		if end.compare(l.coldFloor[kind]) < 0 {
+			l.coldFloor[kind] = end
+		}
+	}
+	l.cursor.queues.hotLeases -= len(l.hot)
+	l.hot, l.hotOrder = nil, [classes]*btree.BTreeG[deadline]{}
+}
+
+// expired returns the first leases of a class that have run out, and a time
+// before which no other runs out.
+func (l *leases) expired(kind class, clock int64, limit int) (found []deadline, next int64) {
+	next = Never
+	collect := func() func(deadline) bool {
+		room := limit
+		return func(d deadline) bool {
+			if d.until > clock || room == 0 {
+				next = min(next, d.until)
+				return false
+			}
+			found = append(found, d)
+			room--
+			return true
+		}
+	}
+	if l.hotCount(kind) > 0 {
+		l.hotOrder[kind].Scan(collect())
+	}
+	switch {
+	case l.count[kind] == l.hotCount(kind):
+		l.coldFloor[kind] = deadline{until: Never}
+	case l.coldFloor[kind].until > clock:
+		next = min(next, l.coldFloor[kind].until)
+	default:
+		l.scanCold(kind, collect())
+		slices.SortFunc(found, deadline.compare)
+	}
+	if len(found) > limit {
+		found, next = found[:limit], found[limit].until
+	}
+	return found, next
+}
+
+func (l *leases) scanCold(kind class, visit func(deadline) bool) {
+	prefix, first := l.orderPrefix(kind), true
+	l.cursor.queues.keyed.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key kv.Key, _ []byte) bool {
+		until, rest := key[len(prefix):].CutUint()
+		offset, _ := rest.CutUint()
+		d := deadline{int64(until), offset}
+		if first {
+			l.coldFloor[kind], first = d, false
+		}
+		return visit(d)
+	})
+}

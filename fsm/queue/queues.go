@@ -1,0 +1,343 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"maps"
+
+	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// maxHotLeases bounds the leases in memory, and so the pause to write them out.
+const maxHotLeases = 32 << 10
+
+// Queues holds every index and cursor.
+type Queues struct {
+	dir   string
+	keyed *kv.Store
+	// TokenFloor is what the last Fork returned. A new cursor's tokens start above it.
+	TokenFloor uint64
+	// OnLiteChange is told when a lite group's lease or ack changes, with the
+	// hash of the lite topic's name.
+	OnLiteChange func(c *Cursor, order uint64)
+	// Level is the state's feature level.
+	Level uint32
+
+	indexes map[uint64]*Index
+	// groups maps a group and a topic to their cursor.
+	groups map[uint64]map[uint64]*Cursor
+	// ties has the topics of each broadcast group.
+	ties map[uint64]map[uint64]struct{}
+	// cursors counts the ties too.
+	cursors int
+
+	unflushed map[*Index]struct{}
+	changed   map[*Cursor]struct{}
+	// onLastAttempt has every cursor with a last attempt, and maybe others.
+	onLastAttempt map[*Cursor]struct{}
+	// holding has every cursor with a lease that a push consumer holds, and maybe others.
+	holding map[*Cursor]struct{}
+	// suspects counts, for each group that has any, the held leases with strikes.
+	suspects   map[uint64]int
+	hotLeases  int
+	dirtyBytes int64
+	blocks     BlockCache
+}
+
+// Load reads the state that the last Flush left in the keyed store. The index
+// files in dir must match it.
+func Load(dir string, keyed *kv.Store) *Queues {
+	q := &Queues{
+		dir: dir, keyed: keyed,
+		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
+		unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
+		onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
+	}
+	keyed.ScanPrefix(kv.TableIndexes.Key(), func(key kv.Key, value []byte) bool {
+		topic, _ := key.CutUint()
+		state := &statepb.Index{}
+		keyed.Fail(state.UnmarshalVT(value))
+		q.addIndex(topic, state)
+		return true
+	})
+	keyed.ScanPrefix(kv.TableCursors.Key(), func(key kv.Key, value []byte) bool {
+		group, rest := key.CutUint()
+		topic, _ := rest.CutUint()
+		state := &statepb.Cursor{}
+		keyed.Fail(state.UnmarshalVT(value))
+		if q.indexes[topic] == nil {
+			keyed.Fail(fmt.Errorf("damaged state: group %d has a cursor in topic %d, which has no index", group, topic))
+			return false
+		}
+		q.addCursor(group, topic, state)
+		return true
+	})
+	keyed.ScanPrefix(kv.TableBroadcastTies.Key(), func(key kv.Key, _ []byte) bool {
+		group, rest := key.CutUint()
+		topic, _ := rest.CutUint()
+		if q.indexes[topic] == nil {
+			keyed.Fail(fmt.Errorf("damaged state: group %d is tied to topic %d, which has no index", group, topic))
+			return false
+		}
+		q.addTie(group, topic)
+		return true
+	})
+	return q
+}
+
+func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
+	x := &Index{queues: q, topic: topic, state: state, saved: state.Next, cursors: make(map[uint64]*Cursor)}
+	if len(state.Removed) > 0 {
+		x.removed = q.decodeBitmap(&state.Removed)
+	}
+	x.loadKept()
+	q.indexes[topic] = x
+	return x
+}
+
+func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
+	finished, err := decodeAckSet(state.Floor, state.Finished)
+	q.keyed.Fail(err)
+	prefix := kv.TableCursorItems.Key().Uint(group, topic)
+	c := &Cursor{
+		Group: group, Topic: topic, queues: q, index: q.indexes[topic], prefix: prefix,
+		state: state, finished: finished,
+	}
+	c.leases = leases{cursor: c, count: [classes]uint64{
+		retry: state.Leases - state.LastAttempts - state.Parked, lastAttempt: state.LastAttempts, parked: state.Parked,
+	}}
+	state.Finished = nil
+	if len(state.Passed) > 0 {
+		c.passed = q.decodeBitmap(&state.Passed)
+	}
+	c.loadSelectors()
+	if state.Suspects > 0 {
+		q.suspects[group] += int(state.Suspects)
+	}
+	if state.Held > 0 {
+		c.loadHolders()
+	}
+	if q.groups[group] == nil {
+		q.groups[group] = make(map[uint64]*Cursor)
+	}
+	q.groups[group][topic], c.index.cursors[group] = c, c
+	q.cursors++
+	if state.LastAttempts > 0 {
+		q.onLastAttempt[c] = struct{}{}
+	}
+	return c
+}
+
+// CreateTopic gives a new topic its empty index.
+func (q *Queues) CreateTopic(topic uint64) {
+	q.unflushed[q.addIndex(topic, &statepb.Index{})] = struct{}{}
+}
+
+// Index returns a topic's index, or nil.
+func (q *Queues) Index(topic uint64) *Index { return q.indexes[topic] }
+
+// Cursor returns a group's cursor in a topic, or nil if it is not tied to it.
+func (q *Queues) Cursor(group, topic uint64) *Cursor { return q.groups[group][topic] }
+
+// CursorCount is how many cursors and ties exist.
+func (q *Queues) CursorCount() int { return q.cursors }
+
+// CursorsOf yields a group's cursors, in no fixed order.
+func (q *Queues) CursorsOf(group uint64) iter.Seq[*Cursor] { return maps.Values(q.groups[group]) }
+
+// SetStart says where a group starts in the topics that it has not polled yet:
+// after what they hold now, or at their oldest message.
+func (q *Queues) SetStart(group uint64, skipExisting bool) {
+	if !skipExisting {
+		q.keyed.DeletePrefix(kv.TableStarts.Key().Uint(group))
+		return
+	}
+	for topic, x := range q.indexes {
+		if x.Next() > 0 && x.cursors[group] == nil {
+			q.SkipExisting(group, topic)
+		}
+	}
+}
+
+func startKey(group, topic uint64) kv.Key { return kv.TableStarts.Key().Uint(group, topic) }
+
+// SkipExisting has a group start in one topic after what that holds now.
+func (q *Queues) SkipExisting(group, topic uint64) {
+	q.keyed.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, q.indexes[topic].Next()))
+}
+
+// Start is the first offset that a group gets of a topic, and whether one was noted for it.
+func (q *Queues) Start(group, topic uint64) (start uint64, noted bool) {
+	value, noted := q.keyed.Get(startKey(group, topic))
+	if noted {
+		start = binary.BigEndian.Uint64(value)
+	}
+	return max(start, q.indexes[topic].First()), noted
+}
+
+// CreateCursor starts a group in a topic, which it reads through lite
+// subscriptions or as a whole.
+func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
+	start, noted := q.Start(group, topic)
+	if noted {
+		q.keyed.Delete(startKey(group, topic))
+	}
+	return q.CreateCursorAt(group, topic, start, lite)
+}
+
+// CreateCursorAt is CreateCursor at an offset from the topic's First to its Next.
+func (q *Queues) CreateCursorAt(group, topic, start uint64, lite bool) *Cursor {
+	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite})
+	c.finished, c.state.LastToken = newAckSet(start, c.index.removed), max(q.TokenFloor, c.index.state.ForgottenToken)
+	c.touch()
+	return c
+}
+
+// DeleteTopic drops a topic's index and every group's progress in it. The
+// groups in skipping are those that skip existing messages.
+func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
+	x := q.indexes[topic]
+	for _, c := range x.cursors {
+		q.deleteCursor(c, q.keyed.DeletePrefix)
+	}
+	for group := range x.ties {
+		q.Untie(group, topic)
+	}
+	for _, group := range skipping {
+		q.keyed.Delete(startKey(group, topic))
+	}
+	q.keyed.Delete(kv.TableIndexes.Key().Uint(topic))
+	if len(x.state.PriorityEnds) > 0 {
+		q.keyed.DeletePrefix(kv.TablePriorities.Key().Uint(topic))
+	}
+	if x.state.KeptEnd > 0 {
+		q.keyed.DeletePrefix(kv.TableKept.Key().Uint(topic))
+	}
+	delete(q.indexes, topic)
+	delete(q.unflushed, x)
+	q.dirtyBytes -= int64(len(x.tail))
+}
+
+// DeleteGroup drops a group's progress in every topic.
+func (q *Queues) DeleteGroup(group uint64) {
+	for _, c := range q.groups[group] {
+		q.deleteCursor(c, q.keyed.DeletePrefix)
+	}
+	delete(q.groups, group)
+	for topic := range q.ties[group] {
+		q.Untie(group, topic)
+	}
+	q.SetStart(group, false)
+}
+
+// DeleteClient is DeleteGroup for a broadcast client, of which many come and go.
+func (q *Queues) DeleteClient(client uint64) {
+	for _, c := range q.groups[client] {
+		q.deleteCursor(c, q.keyed.ClearPrefix)
+	}
+	q.keyed.ClearPrefix(kv.TableStarts.Key().Uint(client))
+	delete(q.groups, client)
+}
+
+// ForgetCursor drops a group's progress in one topic, to which it may come back.
+func (q *Queues) ForgetCursor(c *Cursor) {
+	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
+	q.unflushed[c.index] = struct{}{}
+	q.deleteCursor(c, q.keyed.DeletePrefix)
+}
+
+func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
+	c.countSuspect(-int(c.state.Suspects))
+	q.keyed.Delete(kv.TableCursors.Key().Uint(c.Group, c.Topic))
+	deleteRows(c.prefix)
+	delete(q.groups[c.Group], c.Topic)
+	delete(c.index.cursors, c.Group)
+	delete(q.changed, c)
+	delete(q.onLastAttempt, c)
+	delete(q.holding, c)
+	q.hotLeases -= len(c.leases.hot)
+	q.cursors--
+	c.index.readerLeft()
+}
+
+func (x *Index) readerLeft() {
+	if x.noneReleased = false; x.queues.Level >= 3 && !x.HasGroups() {
+		x.state.ReleasedEnd = x.Next()
+		x.queues.unflushed[x] = struct{}{}
+	}
+}
+
+// Exhausted returns up to limit cursors in which a last attempt has run out.
+func (q *Queues) Exhausted(clock int64, limit int) (found []*Cursor) {
+	for c := range q.onLastAttempt {
+		if c.leases.count[lastAttempt] == 0 {
+			delete(q.onLastAttempt, c)
+		} else if due, _ := c.leases.expired(lastAttempt, clock, 1); len(due) > 0 {
+			if found = append(found, c); len(found) == limit {
+				break
+			}
+		}
+	}
+	return found
+}
+
+// Trim moves leases out of memory if there are too many.
+func (q *Queues) Trim() {
+	if q.hotLeases > maxHotLeases {
+		for c := range q.changed {
+			c.leases.spill()
+		}
+	}
+}
+
+// Flush writes everything but index entries to the keyed store.
+func (q *Queues) Flush() {
+	for x := range q.unflushed {
+		x.state.Removed = q.encodeBitmap(x.removed)
+		q.keyed.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
+		x.state.Removed = nil
+	}
+	for c := range q.changed {
+		c.leases.spill()
+		state := c.state
+		state.Floor, state.Held = c.finished.floor, c.leases.heldCount()
+		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
+		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.encodeSelectors()
+		q.keyed.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
+		state.Finished, state.Passed, state.Selectors = nil, nil, nil
+	}
+	clear(q.unflushed)
+	clear(q.changed)
+}
+
+// Snapshots returns a Reader of each index, in no fixed order. One other
+// goroutine may use them, with a cache of its own, while the indexes go on.
+func (q *Queues) Snapshots(blocks *BlockCache) []Reader {
+	readers := make([]Reader, 0, len(q.indexes))
+	for _, x := range q.indexes {
+		readers = append(readers, x.Snapshot(blocks))
+	}
+	return readers
+}
+
+// Saved frees the entries that are now in files: the readers' Unsaved writes.
+func (q *Queues) Saved(readers []Reader) {
+	for _, r := range readers {
+		x := q.indexes[r.Topic]
+		if x == nil {
+			continue
+		}
+		written := (r.Next - x.saved) * entryBytes
+		x.tail, x.saved = bytes.Clone(x.tail[written:]), r.Next
+		q.dirtyBytes -= int64(written)
+		if len(x.tail) == 0 {
+			x.tail = nil
+		}
+	}
+}
+
+// DirtyBytes is the size of the index entries that are only in memory.
+func (q *Queues) DirtyBytes() int64 { return q.dirtyBytes }

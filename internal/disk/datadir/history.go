@@ -1,0 +1,108 @@
+package datadir
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/ferrymq/ferry/internal/disk"
+)
+
+const damagedFolder = "damaged"
+
+// Successor returns the id under which the node goes on if it gives up its history.
+// It is the same after a restart, since the cluster may have been told it.
+func (d *Dir) Successor() (id string, err error) {
+	err = d.update(func(next *identity) error {
+		if next.successor == "" {
+			next.successor = NewID()
+		}
+		return nil
+	})
+	return d.current().successor, err
+}
+
+// HasSuccessor reports whether Successor has been called for this identity.
+func (d *Dir) HasSuccessor() bool { return d.current().successor != "" }
+
+// Succeed moves the shard out of the way, and makes the node its successor, in a
+// given epoch. A history that has diverged, or is of an earlier epoch, is kept for good,
+// as a data folder of its own. The caller then makes the new shard's files.
+//
+// The shard goes first. A crash at any point leaves a node with files missing,
+// which counts as damage, and never an old identity with an empty history.
+func (d *Dir) Succeed(epoch uint64, peers []Peer) (movedTo string, err error) {
+	err = d.update(func(next *identity) (err error) {
+		switch reason, diverged := d.Diverged(); {
+		case diverged:
+			movedTo, err = d.prepareSetAside(reason)
+		case epoch != next.epoch:
+			movedTo, err = d.prepareSetAside("the cluster was recovered from another node")
+		default:
+			movedTo, err = d.DamagedPath(), os.RemoveAll(d.DamagedPath())
+		}
+		if err == nil {
+			err = d.moveShard(movedTo)
+		}
+		next.nodeID, next.successor, next.epoch, next.rejoining, next.peers = next.successor, "", epoch, true, peers
+		return err
+	})
+	return movedTo, err
+}
+
+func (d *Dir) moveShard(folder string) error {
+	if err := disk.MkdirDurable(folder); err != nil {
+		return err
+	}
+	if err := disk.WriteFileAtomic(filepath.Join(folder, identityFile), d.current().encode()); err != nil {
+		return err
+	}
+	target := filepath.Join(folder, shardFolder)
+	if err := disk.WithRoom(target, func() error { return os.Rename(d.ShardPath(), target) }); err != nil {
+		return err
+	}
+	return errors.Join(disk.SyncDir(folder), disk.SyncDir(d.path))
+}
+
+// DamagedPath is the folder that has a rejoining node's damaged shard.
+func (d *Dir) DamagedPath() string { return filepath.Join(d.path, damagedFolder) }
+
+// DamagedShardPath is that shard.
+func (d *Dir) DamagedShardPath() string { return filepath.Join(d.DamagedPath(), shardFolder) }
+
+// Rejoining reports whether the node has succeeded itself, and does not vote yet.
+func (d *Dir) Rejoining() bool { return d.current().rejoining }
+
+// Rejoined ends that, and deletes the damaged shard.
+func (d *Dir) Rejoined() error {
+	return d.update(func(next *identity) error {
+		next.rejoining = false
+		return os.RemoveAll(d.DamagedPath())
+	})
+}
+
+// BeginEpoch makes the node's history the start of a new epoch, and of a new cluster if
+// that is to be separate.
+func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
+	err := d.update(func(next *identity) error {
+		next.epoch, next.successor, next.rejoining = epoch, "", false
+		if separate {
+			next.clusterID = NewID()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.dropMarks()
+}
+
+// IsUsed reports whether a folder is a node's, without making it one.
+func IsUsed(path string) bool {
+	for _, name := range []string{identityFile, copyFile, shardFolder, restoringFile} {
+		if exists(filepath.Join(path, name)) {
+			return true
+		}
+	}
+	return false
+}

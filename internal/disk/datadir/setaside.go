@@ -1,0 +1,75 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/disk"
+)
+
+const (
+	setAsideFolder = "set-aside"
+	// divergedFile is in the shard, so that it leaves with the history that it is about.
+	divergedFile = "diverged"
+	// noteFile marks a folder that was set aside, wherever it is moved to.
+	noteFile = "set-aside.txt"
+)
+
+// MarkDiverged durably notes why the node's history is not its cluster's. Succeed then
+// keeps it for good, even after a restart.
+func (d *Dir) MarkDiverged(reason string) error {
+	return disk.WriteFileAtomic(filepath.Join(d.ShardPath(), divergedFile), []byte(reason))
+}
+
+// Diverged returns what MarkDiverged noted.
+func (d *Dir) Diverged() (reason string, diverged bool) {
+	path := filepath.Join(d.ShardPath(), divergedFile)
+	text, _ := os.ReadFile(path) // The mark counts, even if its text is lost.
+	return string(text), exists(path)
+}
+
+// IsSetAside reports whether this folder is a history that a node gave up.
+func (d *Dir) IsSetAside() bool { return exists(filepath.Join(d.path, noteFile)) }
+
+// CountSetAside returns how many histories the node keeps.
+func (d *Dir) CountSetAside() (count int) {
+	entries, _ := os.ReadDir(filepath.Join(d.path, setAsideFolder)) // Mostly there is none.
+	for _, entry := range entries {
+		if exists(filepath.Join(d.path, setAsideFolder, entry.Name(), shardFolder)) {
+			count++
+		}
+	}
+	return count
+}
+
+// prepareSetAside makes the folder for the shard.
+func (d *Dir) prepareSetAside(reason string) (folder string, err error) {
+	now := time.Now().UTC()
+	folder = filepath.Join(d.path, setAsideFolder, fmt.Sprintf("%s-%s", now.Format("20060102T150405.000Z"), d.NodeID()))
+	if err := disk.MkdirDurable(folder); err != nil {
+		return "", err
+	}
+	return folder, disk.WriteFileAtomic(filepath.Join(folder, noteFile), fmt.Appendf(nil, `Node %s gave up this history at %s: %s.
+It may hold the only copy of acknowledged messages. To read them, move this folder away, run
+"ferry cluster recover --data" on it, and serve it on other ports. Ferry never deletes it.
+`, d.Name(), now.Format(time.RFC3339), reason))
+}
+
+// dropMarks is for a history that becomes a cluster's again.
+func (d *Dir) dropMarks() error {
+	for _, path := range []string{filepath.Join(d.ShardPath(), divergedFile), filepath.Join(d.path, noteFile)} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return errors.Join(disk.SyncDir(d.ShardPath()), disk.SyncDir(d.path))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

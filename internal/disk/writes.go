@@ -1,0 +1,58 @@
+package disk
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+)
+
+// manyWrites is from where one flush of the whole file system beats one for each file.
+const manyWrites = 64
+
+// Write is some bytes for a file, which is made if need be.
+type Write struct {
+	Name   string
+	Offset int64
+	Data   []byte
+}
+
+// WriteAllDurable writes into files of one folder, and syncs them and the folder.
+func WriteAllDurable(dir string, writes []Write) error {
+	if len(writes) >= manyWrites {
+		return writeTogether(dir, writes)
+	}
+	for _, write := range writes {
+		if err := WriteAtDurable(filepath.Join(dir, write.Name), write.Offset, write.Data); err != nil {
+			return err
+		}
+	}
+	return SyncDir(dir)
+}
+
+func writeTogether(dir string, writes []Write) error {
+	for _, write := range writes {
+		path := filepath.Join(dir, write.Name)
+		err := WithRoom(path, func() error {
+			file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, FileMode)
+			if err != nil {
+				return err
+			}
+			_, err = file.WriteAt(write.Data, write.Offset)
+			return errors.Join(err, file.Close())
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := flushVolume(dir); err != nil {
+		return err
+	}
+	// Only these make the promise, since an older kernel's flush hides its failures.
+	// They now find little left to do.
+	for _, write := range writes {
+		if err := SyncFile(filepath.Join(dir, write.Name)); err != nil {
+			return err
+		}
+	}
+	return SyncDir(dir)
+}

@@ -1,0 +1,100 @@
+package server
+
+import (
+	"io"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/listener"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/access"
+)
+
+func (n *Node) serveHTTP() {
+	port := (&listener.Limit{Most: MaxHTTPConnections}).Apply(n.ports.http)
+	if n.config.TLSCert != "" {
+		port = listener.Either(port, n.keyring.ForBrowsers())
+	}
+	web := &http.Server{
+		Handler: n.httpHandler(), ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		// It reports each failed handshake, which any stranger can cause.
+		ErrorLog: n.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	n.atStop(web.Close)
+	n.serve("HTTP", func() error { return web.Serve(port) })
+}
+
+func (n *Node) httpHandler() http.Handler {
+	n.metrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /livez", probe(func() error { return nil }))
+	mux.Handle("GET /readyz", probe(n.Ready))
+	n.mountMetrics(mux)
+	n.mountStopCheck(mux)
+	n.mountConsole(mux)
+	if n.config.Profiles {
+		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
+			mux.Handle("GET /debug/pprof/"+path, n.guarded(access.ClusterAdmin, handler))
+		}
+	}
+	return mux
+}
+
+// guarded asks, on a secured node, for an access key and its secret in HTTP's Basic scheme.
+func (n *Node) guarded(need access.Need, handler http.Handler) http.Handler {
+	return n.guardedBy(need, func(access.Caller) http.Handler { return handler })
+}
+
+// guardedBy is guarded for a page that depends on who asks.
+func (n *Node) guardedBy(need access.Need, handlerFor func(access.Caller) http.Handler) http.Handler {
+	if !n.secured() {
+		return handlerFor(access.Caller{})
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		guard := n.lastGuard.Load()
+		key, secret, given := r.BasicAuth()
+		switch {
+		case r.TLS == nil: // A challenge would ask for the secret in plaintext.
+			http.Error(w, "this node is secured; use https", http.StatusForbidden)
+		case guard == nil:
+			http.Error(w, "this node cannot read its users until it has been repaired", http.StatusServiceUnavailable)
+		case !given:
+			challenge(w, "give an access key and its secret, as user and password")
+		default:
+			admit := guard.Admit
+			if need == access.AnyUser { // Monitoring matters most when there is no leader.
+				admit = guard.AdmitLocal
+			}
+			switch caller, err := admit(access.WithPassword(r.Context(), key, secret), nil, need); fault.CodeOf(err) {
+			case apipb.Code_CODE_UNSPECIFIED:
+				handlerFor(caller).ServeHTTP(w, r)
+			case apipb.Code_UNAUTHENTICATED:
+				challenge(w, err.Error())
+			case apipb.Code_FORBIDDEN:
+				http.Error(w, err.Error(), http.StatusForbidden)
+			default:
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			}
+		}
+	})
+}
+
+func challenge(w http.ResponseWriter, why string) {
+	w.Header().Set("WWW-Authenticate", `Basic realm="Ferry"`)
+	http.Error(w, why, http.StatusUnauthorized)
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	}
+}

@@ -1,0 +1,214 @@
+// Package server assembles one running Ferry node from its layers, and stops it
+// in the right order. A Node is safe for concurrent use.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
+	"github.com/ferrymq/ferry/internal/listener"
+	"github.com/ferrymq/ferry/internal/logs"
+	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/metrics"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/transport/peer"
+)
+
+// Config says where a node keeps its data and how it is reached.
+type Config struct {
+	Dir, Name, RaftLog string
+	// Port 0 picks a free one. An empty HTTPListen serves no HTTP.
+	Listen, PeerListen, HTTPListen string
+	// These default to the addresses listened on.
+	Advertise, PeerAdvertise string
+	// TLSCert and TLSKey replace the client port's self-signed certificate. PeerCA
+	// secures the node: peers need a certificate that it signed, and callers a credential.
+	TLSCert, TLSKey, PeerCA string
+	// PublicMetrics serves /metrics to anyone, although the node is secured.
+	PublicMetrics bool
+	// MaxConnections bounds the client port's. Zero means DefaultMaxConnections, or
+	// fewer if Tuning.MemoryBytes has no room for them.
+	MaxConnections int
+	// ConsoleHosts is more names, with commas between, by which an unsecured node's console may be opened.
+	ConsoleHosts string
+	// Profiles serves Go's profiles under /debug/pprof/ on the HTTP port.
+	Profiles bool
+	Version  string
+	Logger   hclog.Logger
+	Tuning   cluster.Tuning
+
+	// Tests replace these: see cluster.Config and peer.Config.
+	Fatal    func(error)
+	DialPeer func(ctx context.Context, address string) (net.Conn, error)
+}
+
+// Node is a running node.
+type Node struct {
+	config  Config
+	logger  hclog.Logger
+	ports   ports
+	metrics *metrics.Set
+	peers   *peer.Transport
+	keyring *certs.Keyring
+	clients listener.Limit
+	memory  *memory.Budget
+	// lastGuard outlives its life, so that /metrics can be read during a repair.
+	lastGuard atomic.Pointer[access.Guard]
+	refusals  *prometheus.CounterVec
+	// replica is how the cluster's node is opened, each time.
+	replica cluster.Config
+
+	// life is nil while the node is being repaired, and ailment then says for what.
+	life    atomic.Pointer[life]
+	ailment atomic.Pointer[error]
+	// ailing gets the cause that ends a life.
+	ailing chan error
+
+	// stops run in reverse.
+	stops   []func() error
+	serving sync.WaitGroup
+	close   func() error
+}
+
+// Start opens a node's folder and ports. The node then waits to be initialised
+// or joined, or rejoins the cluster that it has. If its files are damaged it is
+// first repaired from its peers, which may go on after Start has returned.
+func Start(config Config) (*Node, error) {
+	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), ailing: make(chan error, 1)}
+	if n.logger == nil {
+		n.logger = hclog.NewNullLogger()
+	}
+	n.logger = logs.Bounded(n.logger)
+	n.close = sync.OnceValue(n.stop)
+	if err := n.start(config); err != nil {
+		_ = n.Close() // The first error says what to fix.
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *Node) start(config Config) (err error) {
+	// A bad certificate should be refused before anything is made.
+	if n.keyring, err = certs.Open(certs.Files{Cert: config.TLSCert, Key: config.TLSKey, CA: config.PeerCA}, n.logger); err != nil {
+		return err
+	}
+	n.registerSecurityMetrics()
+	n.budgetMemory()
+	n.limitClients()
+	n.atStop(n.ports.close)
+	portsErr := n.ports.open(config)
+	// A second start on one folder finds its ports taken too. The folder is the
+	// cause, so report that, but do not make one for a node that cannot run.
+	if portsErr != nil && !used(config.Dir) {
+		return portsErr
+	}
+	dir, err := datadir.Open(config.Dir, datadir.Options{Name: config.Name, DefaultName: n.ports.defaultName(config), RaftLog: config.RaftLog})
+	if err != nil {
+		return err
+	}
+	n.atStop(dir.Close)
+	if portsErr != nil {
+		return portsErr
+	}
+
+	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory}
+	if n.secured() {
+		peers.ServeTLS, peers.DialTLS = n.keyring.ForPeers(), n.keyring.ToPeers()
+	}
+	n.peers = peer.New(peers)
+	n.atStop(n.peers.Close)
+	n.replica = cluster.Config{
+		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
+		Reopen: func(cause error) { n.ailing <- cause },
+		Self: &apipb.Member{
+			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
+		},
+	}
+	n.metrics.Registry.MustRegister(stateCollector{n})
+	if err := n.begin(); err != nil {
+		return fmt.Errorf("open %s: %w", dir.Path(), err)
+	}
+
+	n.serve("peer", func() error { return n.peers.Serve(n.ports.peer) })
+	if n.ports.http != nil {
+		n.serveHTTP()
+	}
+	return nil
+}
+
+func (n *Node) atStop(stop func() error) { n.stops = append(n.stops, stop) }
+
+func (n *Node) serve(port string, run func() error) {
+	n.serving.Go(func() {
+		if err := run(); err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
+			n.logger.Error("stopped serving a port", "port", port, "error", err)
+		}
+	})
+}
+
+// Close stops the node cleanly. It may be called more than once.
+func (n *Node) Close() error { return n.close() }
+
+func (n *Node) stop() (err error) {
+	for i := len(n.stops) - 1; i >= 0; i-- {
+		err = errors.Join(err, n.stops[i]())
+	}
+	n.serving.Wait()
+	return err
+}
+
+// Address is where the node listens for clients.
+func (n *Node) Address() string { return n.ports.client.Addr().String() }
+
+// PeerAddress is where the node listens for other nodes.
+func (n *Node) PeerAddress() string { return n.ports.peer.Addr().String() }
+
+// HTTPAddress is where the node serves HTTP, or empty.
+func (n *Node) HTTPAddress() string {
+	if n.ports.http == nil {
+		return ""
+	}
+	return n.ports.http.Addr().String()
+}
+
+// Admin is the admin API, with no network in between. It is nil during a repair,
+// and another one after.
+func (n *Node) Admin() apipb.AdminServer {
+	if current := n.life.Load(); current != nil {
+		return current.broker
+	}
+	return nil
+}
+
+// Cluster is the node's replica. It is nil during a repair, and another one after.
+func (n *Node) Cluster() *cluster.Node {
+	if current := n.life.Load(); current != nil {
+		return current.cluster
+	}
+	return nil
+}
+
+// Ready returns nil, or why the node should not be sent clients.
+func (n *Node) Ready() error {
+	if replica := n.Cluster(); replica != nil {
+		return replica.Ready()
+	}
+	return fmt.Errorf("the node is being repaired from its peers: %w", *n.ailment.Load())
+}
+
+// Metrics is what /metrics serves.
+func (n *Node) Metrics() *metrics.Set { return n.metrics }

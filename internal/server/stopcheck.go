@@ -1,0 +1,29 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/stopcheck"
+)
+
+func (n *Node) mountStopCheck(mux *http.ServeMux) {
+	mux.Handle("GET /stopz", n.guarded(access.AnyUser, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		probe(func() error { return n.canStop(request.Context()) })(w, request)
+	})))
+}
+
+// canStop returns nil, or why the cluster needs this node.
+func (n *Node) canStop(ctx context.Context) error {
+	replica := n.Cluster()
+	if replica == nil {
+		return fmt.Errorf("%w; ask another node, with `ferry cluster can-stop NAME`", n.Ready())
+	}
+	if verdict := stopcheck.Own(replica.Status(ctx), replica.Identity().Member); !verdict.Safe {
+		return errors.New(verdict.String())
+	}
+	return nil
+}
