@@ -111,77 +111,11 @@ func (f *FSM) applyCommand(entry proposal.Entry, command *statepb.Command) *stat
 // dispatch returns only rejections, which every replica reaches alike. Storage
 // failures stick in the keyed store.
 func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (rejection error) {
-	switch kind := command.Kind.(type) {
-	case *statepb.Command_Barrier, *statepb.Command_Verify:
-	case *statepb.Command_Produce:
-		return f.produce(kind.Produce, result)
-	case *statepb.Command_Fire:
-		f.fire(kind.Fire, result)
-	case *statepb.Command_Cancel:
-		return f.cancel(kind.Cancel, result)
-	case *statepb.Command_Reschedule:
-		return f.reschedule(kind.Reschedule, result)
-	case *statepb.Command_Pause:
-		return f.pause(kind.Pause, result)
-	case *statepb.Command_Expire:
-		f.expire(kind.Expire, result)
-	case *statepb.Command_Lease:
-		return f.lease(kind.Lease, result)
-	case *statepb.Command_Ack:
-		f.ack(kind.Ack, result)
-	case *statepb.Command_ChangeInvisible:
-		return f.changeInvisible(kind.ChangeInvisible)
-	case *statepb.Command_DeadLetter:
-		f.deadLetter(kind.DeadLetter, result)
-	case *statepb.Command_Reject:
-		f.reject(kind.Reject)
-	case *statepb.Command_Skip:
-		return f.skip(kind.Skip, result)
-	case *statepb.Command_TakeDeadLetters:
-		f.takeDeadLetters(kind.TakeDeadLetters, result)
-	case *statepb.Command_Renew:
-		f.renew(kind.Renew)
-	case *statepb.Command_Join:
-		return f.join(kind.Join)
-	case *statepb.Command_Leave:
-		f.leave(kind.Leave, result)
-	case *statepb.Command_ResetGroup:
-		return f.resetGroup(command, result)
-	case *statepb.Command_Forget:
-		return f.forget(kind.Forget)
-	case *statepb.Command_EndTransaction:
-		return f.endTransaction(kind.EndTransaction, result)
-	case *statepb.Command_Checked:
-		f.checked(kind.Checked)
-	case *statepb.Command_DeleteLiteTopic:
-		return f.deleteLiteTopic(kind.DeleteLiteTopic, result)
-	case *statepb.Command_Cleanup:
-		f.cleanup(kind.Cleanup, result)
-	case *statepb.Command_SyncLite:
-		return f.syncLite(kind.SyncLite, result)
-	case *statepb.Command_CreateTopic:
-		return f.createTopic(kind.CreateTopic, result)
-	case *statepb.Command_UpdateTopic:
-		return f.updateTopic(kind.UpdateTopic, result)
-	case *statepb.Command_DeleteTopic:
-		return f.deleteTopic(kind.DeleteTopic.GetName())
-	case *statepb.Command_CreateGroup:
-		return f.createGroup(kind.CreateGroup, result)
-	case *statepb.Command_UpdateGroup:
-		return f.updateGroup(kind.UpdateGroup, command.Connected, result)
-	case *statepb.Command_DeleteGroup:
-		return f.deleteGroup(kind.DeleteGroup.GetName())
-	case *statepb.Command_SetSettings:
-		f.setSettings(kind.SetSettings, result)
-	case *statepb.Command_ChangeUser:
-		return f.changeUser(kind.ChangeUser, result)
-	case *statepb.Command_PutMember:
-		return f.putMember(kind.PutMember)
-	case *statepb.Command_RemoveMember:
-		return f.removeMember(kind.RemoveMember)
-	default:
+	row := rowOf(command)
+	if row == nil {
 		// Skipping it would leave this replica different from the others.
 		f.keyed.Fail(errors.New("a command is unknown to this program; run a newer Ferry"))
+		return nil
 	}
-	return nil
+	return row.apply(f, command, result)
 }
