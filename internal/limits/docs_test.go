@@ -8,15 +8,21 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io/fs"
+	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"unicode"
 )
 
 // stated has, for each row of docs/limits.md, the figures of its limit in order. A
-// figure is a constant of this package, or of the folder before the dot, or itself.
+// figure is a number, or the name of a constant in this package or anywhere else in the program.
+// Only a name that two packages use needs its package's name before it.
 var stated = map[string]string{
 	"Body":                                "1 BodyBytes",
 	"Properties":                          "Properties PropertyBytes",
@@ -37,7 +43,7 @@ var stated = map[string]string{
 	"One receive, or page of a list":                      "Batch ReplyBytes",
 	"Invisible time":                                      "ShortestInvisible LongestInvisible 0",
 	"Long poll":                                           "LongestPoll",
-	"Addresses in an access point":                        "transport/rocketmq.accessAddresses",
+	"Addresses in an access point":                        "accessAddresses",
 
 	"Tags":                              "FilterTags",
 	"SQL":                               "SQLBytes SQLDepth SQLSearches",
@@ -49,47 +55,47 @@ var stated = map[string]string{
 	"Namespace":                         "NamespaceBytes",
 	"Message group":                     "MessageGroupBytes",
 	"Client id":                         "ClientIDBytes",
-	"Node":                              "internal/disk/datadir.longestName",
-	"User; a grant's pattern":           "internal/security/access.NameBytes internal/security/access.patternBytes",
-	"A secret that you bring":           "internal/security/access.ShortestSecret internal/security/access.LongestSecret",
+	"Node":                              "longestName",
+	"User; a grant's pattern":           "NameBytes patternBytes",
+	"A secret that you bring":           "ShortestSecret LongestSecret",
 
 	"`--max-attempts`; steps of `--backoff`": "Attempts BackoffSteps",
 	"`--lite-quota`":                         "LiteQuota",
 	"`--max-hold`":                           "ShortestInvisible LongestHold",
 	"Any duration":                           "LongestDuration",
 	"Topics; groups":                         "Topics Groups",
-	"`--broadcast-timeout`":                  "internal/broker.shortestSilence internal/broker.longestSilence",
+	"`--broadcast-timeout`":                  "shortestSilence longestSilence",
 
 	"Pairs of a group, or a broadcast client, and a topic that it is tied to": "Cursors",
 
-	"Clients of one broadcast group; of all": "fsm.clientsInGroup fsm.clientsInCluster",
+	"Clients of one broadcast group; of all": "clientsInGroup clientsInCluster",
 	"Lite topics of one parent":              "LiteTopics",
 	"Lite subscriptions":                     "LiteSubscriptions",
 	"Undecided transactions":                 "Transactions",
-	"Users; grants of one user":              "internal/security/access.Users internal/security/access.GrantsPerUser",
-	"Nodes":                                  "cluster.maxMembers",
+	"Users; grants of one user":              "Users GrantsPerUser",
+	"Nodes":                                  "maxMembers",
 
-	"Connections to the client port":               "internal/server.DefaultMaxConnections internal/memory.connectionShare",
-	"Connections to the HTTP port":                 "internal/server.MaxHTTPConnections",
-	"Open calls on one connection":                 "transport/clientport.connectionStreams",
-	"A client's handshake":                         "transport/clientport.handshakeTimeout",
-	"Headers of a call":                            "transport/clientport.headerBytes",
-	"Writes that wait on the leader":               "cluster.unappliedBytes cluster.reserveBytes",
-	"Calls that the leader serves for other nodes": "transport/peer.forwardedCalls",
+	"Connections to the client port":               "DefaultMaxConnections connectionShare",
+	"Connections to the HTTP port":                 "MaxHTTPConnections",
+	"Open calls on one connection":                 "connectionStreams",
+	"A client's handshake":                         "handshakeTimeout",
+	"Headers of a call":                            "clientport.headerBytes",
+	"Writes that wait on the leader":               "unappliedBytes reserveBytes",
+	"Calls that the leader serves for other nodes": "forwardedCalls",
 
-	"Calls with no sound credential, if it is [secured](security.md)": "internal/server.MaxStrangers internal/server.strangerTime",
+	"Calls with no sound credential, if it is [secured](security.md)": "MaxStrangers strangerTime",
 
-	"[Backups](backup.md#back-up) that it streams": "cluster.maxBackups",
-	"Wait for a backup's reader":                   "transport/admin.defaultStall",
+	"[Backups](backup.md#back-up) that it streams": "maxBackups",
+	"Wait for a backup's reader":                   "defaultStall",
 	"A file of messages":                           "FileBytes",
 
-	"Open calls":         "internal/memory.mostCallBytes internal/memory.callBytes internal/memory.SmallBytes",
-	"Large requests":     "internal/memory.MediumBytes internal/memory.mostRequestBytes",
-	"Requests that wait": "transport/clientport.streamWindow internal/memory.mostRequestBytes internal/memory.mostWaitingBytes",
-	"A request's wait":   "internal/memory.longestWait",
-	"Large replies":      "internal/memory.MediumBytes internal/memory.mostReplyBytes",
-	"A receive's wait":   "internal/broker.roomPatience",
-	"A slow client, while others wait for its room": "internal/memory.slowestRate internal/memory.mostLag internal/memory.longestTransfer",
+	"Open calls":         "mostCallBytes callBytes SmallBytes",
+	"Large requests":     "MediumBytes mostRequestBytes",
+	"Requests that wait": "clientport.streamWindow mostRequestBytes mostWaitingBytes",
+	"A request's wait":   "longestWait",
+	"Large replies":      "MediumBytes mostReplyBytes",
+	"A receive's wait":   "roomPatience",
+	"A slow client, while others wait for its room": "slowestRate mostLag longestTransfer",
 }
 
 var (
@@ -136,6 +142,33 @@ func constantsIn(t *testing.T, folder string) map[string]string {
 	return values
 }
 
+// programConstants maps each constant's name to its values, by the folder that declares it.
+func programConstants(t *testing.T) map[string]map[string]string {
+	t.Helper()
+	all := map[string]map[string]string{}
+	err := fs.WalkDir(os.DirFS("../.."), ".", func(folder string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return err
+		}
+		if name := entry.Name(); folder != "." && name[0] == '.' || slices.Contains([]string{"bin", "pb", "scripts", "testdata", "tools"}, name) {
+			return fs.SkipDir
+		}
+		for name, value := range constantsIn(t, folder) {
+			for _, key := range []string{name, path.Base(folder) + "." + name} {
+				if all[key] == nil {
+					all[key] = map[string]string{}
+				}
+				all[key][folder] = value
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return all
+}
+
 func figuresIn(text string) (figures []string) {
 	for _, match := range figure.FindAllStringSubmatch(text, -1) {
 		var number int64
@@ -153,18 +186,22 @@ func TestTheDocsStateEveryLimitTruly(t *testing.T) {
 	// What follows are figures that were measured.
 	page, _, _ = bytes.Cut(page, []byte("### Measured"))
 	own, unstated := constantsIn(t, "internal/limits"), constantsIn(t, "internal/limits")
-	rows := map[string]bool{}
+	program, rows := programConstants(t), map[string]bool{}
 	for _, row := range tableRow.FindAllStringSubmatch(string(page), -1) {
 		rows[row[1]] = true
 		var want []string
 		for name := range strings.FieldsSeq(stated[row[1]]) {
-			if folder, foreign, found := strings.Cut(name, "."); found {
-				name = constantsIn(t, folder)[foreign]
-			} else if value := own[name]; value != "" {
+			switch values := slices.Compact(slices.Sorted(maps.Values(program[name]))); {
+			case unicode.IsDigit(rune(name[0])):
+				want = append(want, name)
+			case own[name] != "":
 				delete(unstated, name)
-				name = value
+				want = append(want, own[name])
+			case len(values) == 1:
+				want = append(want, values[0])
+			default:
+				t.Errorf("%s: %s must name one constant, and names %v; mend the name in stated", row[1], name, program[name])
 			}
-			want = append(want, name)
 		}
 		if got := figuresIn(row[2]); fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%s: the docs say %v, and the code %v", row[1], got, want)
