@@ -8,31 +8,28 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/commands/backup"
+	"github.com/ferrymq/ferry/internal/cli/commands/bench"
+	"github.com/ferrymq/ferry/internal/cli/commands/cert"
+	"github.com/ferrymq/ferry/internal/cli/commands/cluster"
+	"github.com/ferrymq/ferry/internal/cli/commands/dlq"
+	"github.com/ferrymq/ferry/internal/cli/commands/group"
+	"github.com/ferrymq/ferry/internal/cli/commands/lite"
+	"github.com/ferrymq/ferry/internal/cli/commands/message"
+	"github.com/ferrymq/ferry/internal/cli/commands/receive"
+	"github.com/ferrymq/ferry/internal/cli/commands/send"
+	"github.com/ferrymq/ferry/internal/cli/commands/serve"
+	"github.com/ferrymq/ferry/internal/cli/commands/timer"
+	"github.com/ferrymq/ferry/internal/cli/commands/topic"
+	"github.com/ferrymq/ferry/internal/cli/commands/txn"
+	"github.com/ferrymq/ferry/internal/cli/commands/user"
 	"github.com/ferrymq/ferry/internal/cli/output"
 )
-
-// app is what the commands share.
-type app struct {
-	version string
-	out     *output.Printer // results
-	notes   *output.Printer // remarks, which stay out of a pipe
-
-	servers []string
-	timeout time.Duration
-	json    bool
-
-	credentials credentials
-
-	// started is set once the arguments have parsed, so any error before it is
-	// one of usage.
-	started bool
-}
 
 // Main runs the process's command line and returns its exit code.
 func Main(version string) int {
@@ -41,29 +38,29 @@ func Main(version string) int {
 	// The first signal asks for a clean stop. A second has its usual effect.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{version: version + buildNote, out: output.New(os.Stdout), notes: output.New(os.Stderr)}
-	cmd, err := a.root().ExecuteContextC(ctx)
-	if unwritten := a.out.Flush(); err == nil {
+	env := &cmdutil.Env{Version: version + serve.BuildNote, Out: output.New(os.Stdout), Notes: output.New(os.Stderr)}
+	cmd, err := newRoot(env).ExecuteContextC(ctx)
+	if unwritten := env.Out.Flush(); err == nil {
 		err = unwritten
 	}
 	if err == nil {
 		return 0
 	}
-	text, code := a.explain(cmd, err)
+	text, code := explain(env, cmd, err)
 	fmt.Fprintln(os.Stderr, "ferry: "+output.EscapeLines(text))
 	return code
 }
 
-func (a *app) root() *cobra.Command {
+func newRoot(env *cmdutil.Env) *cobra.Command {
 	cobra.EnableCommandSorting = false
-	root := parent("ferry", "A replicated message broker that speaks RocketMQ 5's protocol")
-	root.Example = examples("ferry dev", "ferry send orders hello --delay 5s", "ferry receive orders --group billing --wait 10s")
-	root.Version = a.version
+	root := cmdutil.Parent("ferry", "A replicated message broker that speaks RocketMQ 5's protocol")
+	root.Example = cmdutil.Examples("ferry dev", "ferry send orders hello --delay 5s", "ferry receive orders --group billing --wait 10s")
+	root.Version = env.Version
 	root.SetVersionTemplate("ferry {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.SetFlagErrorFunc(flagError)
-	a.addClientFlags(root.PersistentFlags())
+	root.SetFlagErrorFunc(cmdutil.FlagError)
+	env.AddGlobalFlags(root.PersistentFlags())
 
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -72,60 +69,14 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run nodes", a.devCommand(), a.serveCommand())
-	section("Send and receive", a.sendCommand(), a.receiveCommand(), a.messageCommand(),
-		a.timerCommand(), a.liteCommand(), a.txnCommand(), a.dlqCommand(), a.benchCommand())
-	section("Manage a cluster", a.clusterCommand(), a.topicCommand(), a.groupCommand())
-	section("Secure a cluster", a.certCommand(), a.userCommand())
-	section("Keep data safe", a.backupCommand(), a.restoreCommand(), a.inspectCommand())
-	root.AddCommand(a.versionCommand(), a.completionCommand())
+	section("Run nodes", serve.DevCommand(env), serve.Command(env))
+	section("Send and receive", send.Command(env), receive.Command(env), message.Command(env),
+		timer.Command(env), lite.Command(env), txn.Command(env), dlq.Command(env), bench.Command(env))
+	section("Manage a cluster", cluster.Command(env), topic.Command(env), group.Command(env))
+	section("Secure a cluster", cert.Command(env), user.Command(env))
+	section("Keep data safe", backup.Command(env), backup.RestoreCommand(env), backup.InspectCommand(env))
+	root.AddCommand(versionCommand(env), completionCommand(env))
 	root.SetHelpCommand(helpCommand())
-	completeByPlaceholder(root)
+	cmdutil.CompleteByPlaceholder(root)
 	return root
-}
-
-// run marks the end of parsing.
-func (a *app) run(action func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		a.started = true
-		return action(cmd, args)
-	}
-}
-
-// repeatNote ends the line of a change that found its work done.
-const repeatNote = " (a repeat: it was done before)"
-
-// report prints a result as JSON, or else as a line.
-func (a *app) report(value any, format string, args ...any) {
-	if a.json {
-		a.out.JSON(value)
-	} else {
-		a.out.Linef(format, args...)
-	}
-}
-
-// note makes a remark to a person. Losing one is no reason to fail.
-func (a *app) note(format string, args ...any) {
-	if !a.json {
-		a.notes.Linef(format, args...)
-		_ = a.notes.Flush()
-	}
-}
-
-func examples(lines ...string) string {
-	return "  " + strings.Join(lines, "\n  ")
-}
-
-// enumWord returns a value of the API as commands show it: in_flight for
-// GROUP_STATE_IN_FLIGHT.
-func enumWord(value fmt.Stringer, prefix string) string {
-	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
-}
-
-// counted returns "1 message" or "2 messages".
-func counted[N int | int64](count N, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", count, noun)
 }

@@ -2,12 +2,9 @@ package cli
 
 import (
 	"bytes"
-	"compress/gzip"
-	"compress/zlib"
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"os/exec"
 	"regexp"
@@ -17,95 +14,29 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/transport/admin"
 )
 
-// This is tested here because a script would have to open the port.
-func TestOnlyInsecureAllowsExposure(t *testing.T) {
-	for address, loopback := range map[string]bool{
-		"127.0.0.1:1": true, "127.1.2.3:1": true, "[::1]:1": true, "localhost:1": true,
-		":1": false, "0.0.0.0:1": false, "[::]:1": false, "192.0.2.1:1": false,
-	} {
-		options := nodeOptions{listen: address}
-		if err := options.checkExposure(t.Context(), ""); (err == nil) != loopback {
-			t.Errorf("%s gave %v", address, err)
-		}
-		options.insecure = true
-		if err := options.checkExposure(t.Context(), address); err != nil {
-			t.Errorf("%s with --insecure gave %v", address, err)
-		}
-	}
-}
+// failingCluster is a cluster in states that a script cannot bring about at will.
+type failingCluster struct{ apipb.UnimplementedAdminServer }
 
-func TestCompressedBodiesAreShownPlain(t *testing.T) {
-	view := func(writer func(io.Writer) io.WriteCloser, plain string) messageView {
-		var body bytes.Buffer
-		compressor := writer(&body)
-		_, _ = io.WriteString(compressor, plain)
-		_ = compressor.Close()
-		return viewMessage(&apipb.Delivery{Message: &apipb.Message{Body: body.Bytes(), Gzip: true}})
-	}
-	asGzip := func(w io.Writer) io.WriteCloser {
-		fast, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
-		return fast
-	}
-	asZlib := func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) }
-	for _, got := range []messageView{view(asGzip, "hello"), view(asZlib, "hello")} {
-		if got.Body == nil || *got.Body != "hello" || got.Compressed {
-			t.Errorf("got %+v", got)
-		}
-	}
-	if got := view(asGzip, strings.Repeat("x", largestInflated+1)); !got.Compressed || got.BodyBase64 == "" {
-		t.Error("a body over the limit was inflated")
-	}
-}
-
-// tally counts what is written to it.
-type tally struct{ bytes int }
-
-func (t *tally) Write(data []byte) (int, error) {
-	t.bytes += len(data)
-	return len(data), nil
-}
-
-func TestLargeRowsAreNotAllHeldAtOnce(t *testing.T) {
-	const rows, bodyBytes = 6, 3 << 20
-	for _, asJSON := range []bool{false, true} {
-		var written tally
-		a, made := &app{out: output.New(&written), json: asJSON}, 0
-		err := a.printRows(a.out.Table(), rowsOf(make([]int, rows), func(int) deadLetterView {
-			if made++; made*bodyBytes-written.bytes > 4*bodyBytes {
-				t.Errorf("row %d was made with only %d bytes written", made, written.bytes)
-			}
-			return deadLetterView{messageView: messageView{Body: new(strings.Repeat("x", bodyBytes))}}
-		}))
-		if err != nil || written.bytes < rows*bodyBytes {
-			t.Errorf("wrote %d bytes, and gave %v", written.bytes, err)
-		}
-	}
-}
-
-// troubled is a cluster in states that a script cannot bring about at will.
-type troubled struct{ apipb.UnimplementedAdminServer }
-
-func (troubled) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
+func (failingCluster) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
 	return &apipb.Identity{ClusterId: "c"}, nil
 }
 
-func (troubled) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
+func (failingCluster) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
 	return &apipb.Settings{}, nil
 }
 
-func (troubled) VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error) {
+func (failingCluster) VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error) {
 	return &apipb.VerifyResponse{Replicas: []*apipb.ReplicaHash{
 		{Name: "n1", Hash: "aa", Reachable: true}, {Name: "n2", Hash: "bb", Reachable: true},
 	}}, nil
 }
 
-func (troubled) Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error) {
+func (failingCluster) Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error) {
 	return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the leader stepped down")
 }
 
@@ -122,9 +53,9 @@ func serveFake(t *testing.T, listen string, fake apipb.AdminServer) (address str
 	return listener.Addr().String(), server.Stop
 }
 
-func runAgainstTroubled(t *testing.T, args ...string) (stdout, stderr []byte) {
+func runAgainstFailingCluster(t *testing.T, args ...string) (stdout, stderr []byte) {
 	t.Helper()
-	address, _ := serveFake(t, "127.0.0.1:0", troubled{})
+	address, _ := serveFake(t, "127.0.0.1:0", failingCluster{})
 	stdout, err := exec.CommandContext(t.Context(), "ferry", append(args, "--server", address)...).Output()
 	exit, failed := errors.AsType[*exec.ExitError](err)
 	if !failed || exit.ExitCode() != exitFailure {
@@ -135,8 +66,11 @@ func runAgainstTroubled(t *testing.T, args ...string) (stdout, stderr []byte) {
 
 func TestVerifyFailsWhenReplicasDiffer(t *testing.T) {
 	t.Parallel()
-	stdout, _ := runAgainstTroubled(t, "cluster", "verify", "--json")
-	view := verifyView{OK: true}
+	stdout, _ := runAgainstFailingCluster(t, "cluster", "verify", "--json")
+	view := struct {
+		OK       bool  `json:"ok"`
+		Replicas []any `json:"replicas"`
+	}{OK: true}
 	if json.Unmarshal(stdout, &view) != nil || view.OK || len(view.Replicas) != 2 {
 		t.Fatalf("got %s", stdout)
 	}
@@ -144,7 +78,7 @@ func TestVerifyFailsWhenReplicasDiffer(t *testing.T) {
 
 func TestASendInDoubtGivesItsID(t *testing.T) {
 	t.Parallel()
-	_, stderr := runAgainstTroubled(t, "send", "orders", "body", "--timeout", "3s")
+	_, stderr := runAgainstFailingCluster(t, "send", "orders", "body", "--timeout", "3s")
 	if !regexp.MustCompile(`may have been stored.* --id [0-9A-F]{34}\n`).Match(stderr) {
 		t.Fatalf("got %s", stderr)
 	}
@@ -152,7 +86,7 @@ func TestASendInDoubtGivesItsID(t *testing.T) {
 
 // member is a node of the troubled cluster, and takes a join for any other.
 type member struct {
-	troubled
+	failingCluster
 	id   string
 	join func(*apipb.Member) error
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 )
 
 func everyCommand(visit func(*cobra.Command)) {
@@ -20,7 +22,7 @@ func everyCommand(visit func(*cobra.Command)) {
 			walk(child)
 		}
 	}
-	root := new(app).root()
+	root := newRoot(new(cmdutil.Env))
 	root.InitDefaultHelpCmd()
 	walk(root)
 }
@@ -41,7 +43,7 @@ func parseOnly(line string) (*cobra.Command, error) {
 		}
 		args = append(args, word)
 	}
-	root := new(app).root()
+	root := newRoot(new(cmdutil.Env))
 	root.InitDefaultHelpCmd()
 	if cmd, _, err := root.Find(args); err == nil && !cmd.HasSubCommands() {
 		cmd.RunE = func(*cobra.Command, []string) error { return nil }
@@ -94,7 +96,7 @@ func TestTheDocsNameEveryCommandAndFlag(t *testing.T) {
 		if !bytes.Contains(commands, []byte(cmd.Name())) {
 			t.Errorf("docs/cli.md leaves out %s", cmd.CommandPath())
 		}
-		for _, flag := range ownFlags(cmd) {
+		for _, flag := range cmdutil.OwnFlags(cmd) {
 			if !bytes.Contains(pages, []byte("--"+flag.Name)) {
 				t.Errorf("the docs leave out --%s, of %s", flag.Name, cmd.CommandPath())
 			}

@@ -127,7 +127,7 @@ func signalCommand(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		select {
 		case <-d.exited:
-		case <-time.After(patience):
+		case <-time.After(waitTimeout):
 			_ = d.process.Signal(syscall.SIGQUIT) // for its stacks
 			<-d.exited
 			ts.Fatalf("%s did not stop:\n%s", name, ts.ReadFile(name+".log"))
@@ -155,7 +155,7 @@ func certificateCommand(ts *testscript.TestScript, _ bool, args []string) {
 func handshakeCommand(ts *testscript.TestScript, _ bool, args []string) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(ts.ReadFile(args[1])))
-	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", args[0], &tls.Config{RootCAs: roots, NextProtos: []string{"h2"}})
+	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: waitTimeout}, "tcp", args[0], &tls.Config{RootCAs: roots, NextProtos: []string{"h2"}})
 	ts.Check(err)
 	_ = conn.Close()
 }

@@ -48,11 +48,11 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-// patience bounds every wait. It is far above what any should take.
-const patience = 60 * time.Second
+// waitTimeout bounds every wait. It is far above what any should take.
+const waitTimeout = 60 * time.Second
 
 func eventually(ts *testscript.TestScript, check func() error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(20 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
@@ -78,7 +78,7 @@ func exitsCommand(ts *testscript.TestScript, _ bool, args []string) {
 
 // get STATUS URL waits for that status, and makes the body stdout.
 func getCommand(ts *testscript.TestScript, _ bool, args []string) {
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	eventually(ts, func() error {
 		response, err := client.Get(args[1])
 		ts.Check(err)

@@ -1,0 +1,36 @@
+package cmdutil
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+type DeleteCall func(*client.Client, context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error)
+
+// DeleteCommand deletes a topic or a group. It never prompts, so that a script
+// and a terminal behave alike.
+func (env *Env) DeleteCommand(noun, contents string, names NameSource, call DeleteCall) *cobra.Command {
+	var confirmed bool
+	cmd := &cobra.Command{
+		Use: "delete NAME", SuggestFor: []string{"remove", "rm"}, Short: "Delete a " + noun + " with " + contents,
+		Example:           Examples("ferry " + noun + " delete scratch --yes"),
+		ValidArgsFunction: env.CompleteArgument(names),
+	}
+	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if !confirmed {
+			return Usagef("this deletes the %s %s with %s, for good; add --yes to go ahead", noun, fault.Quote(args[0]), contents)
+		}
+		_, err := call(cluster, ctx, &apipb.Name{Name: args[0]})
+		if err == nil {
+			env.Report(map[string]any{"name": args[0], "deleted": true}, "deleted %s %s", noun, args[0])
+		}
+		return err
+	})
+}

@@ -1,0 +1,71 @@
+package cmdutil
+
+import (
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+)
+
+// ChoiceFlag adds a flag that takes one of a few words, and completes them.
+func ChoiceFlag(cmd *cobra.Command, target *string, name, defaultValue, usage string, choices ...string) {
+	flagtype.OneOf(choices...).Var(cmd.Flags(), target, name, defaultValue, usage)
+	CompleteChoices(cmd, name, choices...)
+}
+
+func (env *Env) AddTopicFlag(cmd *cobra.Command, topic *string, usage string) {
+	flagtype.NonEmpty("TOPIC", "the name is empty; give one from `ferry topic list`").Var(cmd.Flags(), topic, "topic", "", usage)
+	CompleteFlag(cmd, "topic", env.CompleteNames(TopicNames))
+}
+
+func (env *Env) AddGroupFlag(cmd *cobra.Command, group *string) {
+	cmd.Flags().StringVarP(group, "group", "g", "", "the consumer group's `NAME` (required)")
+	CompleteFlag(cmd, "group", env.CompleteNames(GroupNames))
+}
+
+func (env *Env) CompleteLiteTopicFlag(cmd *cobra.Command) {
+	CompleteFlag(cmd, "lite-topic", env.CompleteWithin(LiteNames))
+}
+
+// OwnFlags returns a command's flags, without those it inherits.
+func OwnFlags(cmd *cobra.Command) []*pflag.Flag {
+	var flags []*pflag.Flag
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "help" {
+			flags = append(flags, flag)
+		}
+	})
+	return flags
+}
+
+// RequireChange refuses an update that names nothing to change.
+func RequireChange(cmd *cobra.Command) error {
+	var names []string
+	for _, flag := range OwnFlags(cmd) {
+		if flag.Changed {
+			return nil
+		}
+		names = append(names, "--"+flag.Name)
+	}
+	return Usagef("say what to change: %s", strings.Join(names, ", "))
+}
+
+// AddClientIDFlag is for a command that can act on one client of a broadcast group.
+func AddClientIDFlag(cmd *cobra.Command, clientID *string, usage string) {
+	flagtype.NonEmpty("ID", "it is empty; give a client id").Var(cmd.Flags(), clientID, "client", "", usage)
+}
+
+func AddLimitFlag(cmd *cobra.Command, limit *int) {
+	flagtype.Number(0, math.MaxInt32).Var(cmd.Flags(), limit, "limit", "", "print at most this many (default all)")
+}
+
+// NotBoth refuses two flags that contradict each other.
+func NotBoth(cmd *cobra.Command, first, second string) error {
+	if cmd.Flags().Changed(first) && cmd.Flags().Changed(second) {
+		return Usagef("give --%s or --%s, not both", first, second)
+	}
+	return nil
+}

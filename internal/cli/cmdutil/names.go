@@ -1,0 +1,90 @@
+package cmdutil
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// pageFrom starts just before prefix: no name has a byte above DEL.
+func pageFrom(prefix string) *apipb.Page {
+	last := len(prefix) - 1
+	if last < 0 || prefix[last] == 0 || prefix[last] > 0x7f {
+		return &apipb.Page{}
+	}
+	return &apipb.Page{After: prefix[:last] + string(rune(prefix[last]-1)) + "\x7f"}
+}
+
+func TopicNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListTopics(ctx, pageFrom(prefix))
+	for _, topic := range page.GetTopics() {
+		names = append(names, topic.Name)
+	}
+	return names
+}
+
+func GroupNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListGroups(ctx, pageFrom(prefix))
+	for _, group := range page.GetGroups() {
+		names = append(names, group.Name)
+	}
+	return names
+}
+
+func UserNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+	page, _ := cluster.ListUsers(ctx, pageFrom(prefix))
+	for _, user := range page.GetUsers() {
+		names = append(names, user.Name)
+	}
+	return names
+}
+
+// LiteNames offers the first page only, since a list cannot start at a name.
+func LiteNames(topic string) NameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+		page, _ := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: topic})
+		for _, lite := range page.GetLiteTopics() {
+			names = append(names, lite.Name)
+		}
+		return slices.Compact(names)
+	}
+}
+
+func TimerHandles(topic string) NameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (handles []string) {
+		page, _ := cluster.ListTimers(ctx, &apipb.TimersRequest{Topic: topic})
+		for _, timer := range page.GetTimers() {
+			handles = append(handles, timer.Handle+"\tdue "+units.FormatTime(timer.DueMs))
+		}
+		return handles
+	}
+}
+
+func DeadLetterIDs(group string) NameSource {
+	return func(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+		page, _ := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group})
+		for _, letter := range page.GetDeliveries() {
+			ids = append(ids, letter.GetMessage().GetId())
+		}
+		return ids
+	}
+}
+
+func TransactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+	page, _ := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{})
+	for _, txn := range page.GetTransactions() {
+		ids = append(ids, txn.TransactionId)
+	}
+	return ids
+}
+
+func NodeNames(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+	status, _ := cluster.ClusterStatus(ctx, &apipb.Empty{})
+	for _, node := range status.GetNodes() {
+		names = append(names, node.GetMember().GetName())
+	}
+	return names
+}

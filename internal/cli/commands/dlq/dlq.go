@@ -1,0 +1,64 @@
+package dlq
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("dlq", "List, redrive and purge a group's dead letters", listCommand(env), redriveCommand(env), purgeCommand(env))
+}
+
+type deadLetterView struct {
+	views.Message
+	OriginTopic  string `json:"origin_topic"`
+	OriginOffset uint64 `json:"origin_offset"`
+	Attempts     uint32 `json:"attempts"`
+	// ClientID is the client that failed it, in a broadcast group.
+	ClientID string `json:"client_id,omitempty"`
+}
+
+func viewDeadLetter(delivery *apipb.Delivery) deadLetterView {
+	origin := delivery.GetOrigin()
+	return deadLetterView{views.NewMessage(delivery), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts(), origin.GetClientId()}
+}
+
+func (d deadLetterView) Cells() []any {
+	var attempts any = d.Attempts
+	if d.ClientID != "" {
+		attempts = fmt.Sprintf("%d by %s", d.Attempts, d.ClientID)
+	}
+	return append([]any{d.MessageID, d.OriginTopic, attempts}, d.ContentCells()...)
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use: "list GROUP", Aliases: []string{"ls"}, Short: "List the messages that used up their attempts",
+		Long:              "List a group's dead letters, oldest first. Looking changes nothing.",
+		Example:           cmdutil.Examples("ferry dlq list billing --limit 10 --json"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
+	}
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		var from uint64
+		return env.List(limit, cmdutil.Lister{
+			Header: append([]string{"MESSAGE ID", "FROM TOPIC", "ATTEMPTS"}, views.ContentHeader...),
+			Empty:  "The group has no dead letters.",
+			Next: func(atMost uint32) ([]cmdutil.Row, error) {
+				page, err := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: args[0], FromOffset: from, Limit: atMost})
+				for _, delivery := range page.GetDeliveries() {
+					from = delivery.Offset + 1
+				}
+				return cmdutil.RowsOf(page.GetDeliveries(), viewDeadLetter), err
+			},
+		})
+	})
+}

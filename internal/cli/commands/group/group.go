@@ -1,0 +1,153 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("group", "Create, inspect, reset and delete consumer groups",
+		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env), resetCommand(env), forgetCommand(env),
+		env.DeleteCommand("group", "its progress and dead letters", cmdutil.GroupNames, (*client.Client).DeleteGroup))
+}
+
+func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRequest) {
+	request.Config = &apipb.GroupConfig{}
+	flags, config := cmd.Flags(), request.Config
+	flags.StringArrayVar(&request.Topics, "topic", nil, "keep this `TOPIC`'s messages for the group from now on, before it polls; repeat for more")
+	cmdutil.CompleteFlag(cmd, "topic", env.CompleteNames(cmdutil.TopicNames))
+	flagtype.PositiveMillis.OptionalVar(flags, &config.MaxHoldMs, "max-hold", "the longest that a push consumer keeps a message (at first 3h)")
+	flagtype.Number[uint32](1, limits.Attempts).OptionalVar(flags, &config.MaxAttempts, "max-attempts", "deliveries before a message is dead-lettered (at first 17)")
+	flagtype.New("DURATION,...", parseBackoff).Var(flags, &config.BackoffMs, "backoff", "", "a push consumer's wait after each failed attempt; the last repeats")
+	flagtype.Convert(flagtype.OneOf("earliest", "latest"), func(start string) bool { return start == "latest" }).
+		OptionalVar(flags, &config.StartLatest, "start", "earliest, or latest to skip what was sent before the group (at first earliest)")
+	cmdutil.CompleteChoices(cmd, "start", "earliest", "latest")
+	flagtype.Bool.OptionalVar(flags, &config.Broadcast, "broadcast", "give each client every message that is sent while it is connected")
+	flagtype.PositiveMillis.OptionalVar(flags, &config.BroadcastTimeoutMs, "broadcast-timeout", "how long a silent client of a broadcast group keeps its place (at first 5m)")
+	flagtype.Bool.OptionalVar(flags, &config.Fifo, "fifo", "tell clients to consume in order")
+	flagtype.Text("TOPIC").OptionalVar(flags, &config.LiteParent, "lite-parent", "the topic whose lite topics it consumes")
+	cmdutil.CompleteFlag(cmd, "lite-parent", env.CompleteNames(cmdutil.TopicNames))
+	flagtype.Bool.OptionalVar(flags, &config.Exclusive, "exclusive", "give each lite topic one consumer at a time")
+	flagtype.Number[uint32](1, limits.LiteQuota).OptionalVar(flags, &config.LiteQuota, "lite-quota", "the most lite topics for one consumer (at first 2000)")
+}
+
+func parseBackoff(text string) ([]int64, error) {
+	var steps []int64
+	for item := range strings.SplitSeq(text, ",") {
+		step, err := flagtype.PositiveMillis.Parse(item)
+		if err != nil {
+			return nil, err
+		}
+		steps = append(steps, step)
+	}
+	return steps, nil
+}
+
+// checkBroadcasts notices a node from before broadcast groups, which drops the setting and says nothing.
+func checkBroadcasts(request *apipb.GroupRequest, group *apipb.Group) error {
+	if !request.Config.GetBroadcast() || group.GetConfig().GetBroadcast() {
+		return nil
+	}
+	return fmt.Errorf("the node is too old to know --broadcast, so group %[1]s is an ordinary one; upgrade every node, then run `ferry group update %[1]s --broadcast`", request.Name)
+}
+
+func createCommand(env *cmdutil.Env) *cobra.Command {
+	var request apipb.GroupRequest
+	cmd := &cobra.Command{
+		Use: "create NAME", Short: "Create a consumer group",
+		Example: cmdutil.Examples(
+			"ferry group create billing --topic orders",
+			"ferry group create mailer --max-attempts 5 --backoff 1s,10s,1m --start latest",
+			"ferry group create caches --broadcast"),
+	}
+	addConfigFlags(env, cmd, &request)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		request.Name = args[0]
+		group, err := cluster.CreateGroup(ctx, &request)
+		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
+			env.Report(viewGroup(group), "created group %s", group.Name)
+		}
+		return err
+	})
+}
+
+func updateCommand(env *cmdutil.Env) *cobra.Command {
+	var request apipb.GroupRequest
+	cmd := &cobra.Command{
+		Use: "update NAME", Short: "Change the given settings of a group, and keep the rest",
+		Example:           cmdutil.Examples("ferry group update billing --max-attempts 3"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
+	}
+	addConfigFlags(env, cmd, &request)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if err := cmdutil.RequireChange(cmd); err != nil {
+			return err
+		}
+		request.Name = args[0]
+		group, err := cluster.UpdateGroup(ctx, &request)
+		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
+			env.Report(viewGroup(group), "updated group %s", group.Name)
+			noteFaults(env, group)
+		}
+		return err
+	})
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the groups with their backlogs",
+		Example: cmdutil.Examples("ferry group list", "ferry group list --json"),
+	}
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+		return env.List(limit, cmdutil.Lister{
+			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS"},
+			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
+			Next: cmdutil.PagedByName(viewGroup, func(page *apipb.Page) ([]*apipb.Group, error) {
+				reply, err := cluster.ListGroups(ctx, page)
+				noteFaults(env, reply.GetGroups()...)
+				return reply.GetGroups(), err
+			}),
+		})
+	})
+}
+
+func describeCommand(env *cmdutil.Env) *cobra.Command {
+	return env.Online(&cobra.Command{
+		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a group's settings, clients and progress in each topic",
+		Example:           cmdutil.Examples("ferry group describe billing"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
+	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+		group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		if view := viewGroupInFull(group); env.JSON {
+			env.Out.JSON(view)
+		} else {
+			view.describe(env.Out)
+		}
+		return fault.Decode(group.Fault)
+	})
+}
+
+// noteFaults says which groups could be described only in part.
+func noteFaults(env *cmdutil.Env, groups ...*apipb.Group) {
+	for _, group := range groups {
+		if err := fault.Decode(group.Fault); err != nil {
+			env.Note("Group %s: %v", group.Name, err)
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package lite
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("lite", "List and delete the lite topics within a topic", listCommand(env), deleteCommand(env))
+}
+
+type liteView struct {
+	Name        string `json:"name"`
+	Group       string `json:"group"`
+	Owner       string `json:"owner"`
+	Backlog     uint64 `json:"backlog"`
+	Subscribers uint64 `json:"subscribers"`
+	Messages    uint64 `json:"messages"`
+	FirstOffset uint64 `json:"first_offset"`
+	NextOffset  uint64 `json:"next_offset"`
+}
+
+func viewLite(lite *apipb.LiteTopic) liteView {
+	return liteView{
+		Name: lite.Name, Group: lite.Group, Owner: lite.Owner, Backlog: lite.Backlog, Subscribers: lite.Subscribers,
+		Messages: lite.NextOffset - lite.FirstOffset, FirstOffset: lite.FirstOffset, NextOffset: lite.NextOffset,
+	}
+}
+
+func (l liteView) Cells() []any {
+	return []any{l.Name, l.Group, l.Owner, l.Backlog, l.Subscribers, l.Messages}
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use: "list TOPIC", Aliases: []string{"ls"}, Short: "List a topic's lite topics, with their owners and backlogs",
+		Long: `List lite topics by name, with a row for each group that is bound to TOPIC. Only an
+exclusive group has owners.`,
+		Example:           cmdutil.Examples("ferry lite list chats --limit 10"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		return env.List(limit, cmdutil.Lister{
+			Header: []string{"NAME", "GROUP", "OWNER", "BACKLOG", "SUBSCRIBERS", "MESSAGES"},
+			Empty:  "The topic has no lite topics. The first `ferry send --lite-topic NAME` makes one.",
+			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
+				reply, err := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: args[0], Page: page, Limit: atMost})
+				return cmdutil.RowsOf(reply.GetLiteTopics(), viewLite), reply.GetNextPage(), err
+			}),
+		})
+	})
+}
+
+func deleteCommand(env *cmdutil.Env) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "delete TOPIC NAME", Short: "Delete a lite topic with its messages and offsets",
+		Long:              "Delete a lite topic's messages, and every group's place in it. Its subscriptions stay, and\nthe next send makes it again.",
+		Example:           cmdutil.Examples("ferry lite delete chats room-42"),
+		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.LiteNames),
+	}
+	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the other deletes take it")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		_, err := cluster.DeleteLiteTopic(ctx, &apipb.LiteTopicName{Topic: args[0], Name: args[1]})
+		if err == nil {
+			env.Report(map[string]any{"topic": args[0], "name": args[1], "deleted": true}, "deleted lite topic %s of %s", args[1], args[0])
+		}
+		return err
+	})
+}

@@ -1,0 +1,123 @@
+package message
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// copies are the stored copies of one message, newest first: its dead letters,
+// its redriven copies and, unless it is gone, the original.
+type copies []*apipb.Found
+
+func isRedriven(found *apipb.Found) bool { return found.RedrivenTo != "" }
+func isOriginal(found *apipb.Found) bool {
+	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
+}
+
+// findByID returns the message with an id, and any twins to which clients gave
+// the same. It fails if there is none. An empty topic means any.
+func findByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]copies, error) {
+	if id == "" {
+		return nil, cmdutil.Usagef("ID is empty; give the id that the send printed")
+	}
+	var (
+		messages copyCollector
+		all      []copies
+	)
+	for request := (&apipb.FindRequest{MessageId: id, Topic: topic}); ; {
+		reply, err := admin.FindMessages(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, messages.add(reply.Found, reply.NextPage == "")...)
+		if request.Page = reply.NextPage; request.Page == "" {
+			break
+		}
+	}
+	if len(all) > 0 {
+		return all, nil
+	}
+	where := "any topic"
+	if topic != "" {
+		where = "the topic " + fault.Quote(topic)
+	}
+	return nil, fmt.Errorf("message %s was not found in %s; check the id, or it may have expired, or been cancelled or rolled back", fault.Quote(id), where)
+}
+
+// primary returns the copy that stands for the message.
+func (c copies) primary() *apipb.Found {
+	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven} {
+		if i := slices.IndexFunc(c, is); i >= 0 {
+			return c[i]
+		}
+	}
+	return c[0]
+}
+
+func statusIn(found *apipb.Found, group string) *apipb.Fate {
+	if i := slices.IndexFunc(found.Fates, func(status *apipb.Fate) bool { return status.Group == group }); i >= 0 {
+		return found.Fates[i]
+	}
+	return nil
+}
+
+// statuses returns the latest word on the message of each group, or broadcast client: a
+// redriven copy takes over from the one that was dead-lettered.
+func (c copies) statuses() []*apipb.Fate {
+	primary := c.primary()
+	var statuses []*apipb.Fate
+	for _, found := range c {
+		if status := statusIn(found, found.RedrivenTo); status != nil && found.GetDelivery().GetTopic() == primary.GetDelivery().GetTopic() {
+			statuses = append(statuses, status)
+		}
+	}
+	statuses = append(statuses, primary.Fates...)
+	slices.SortStableFunc(statuses, func(a, b *apipb.Fate) int {
+		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.ClientId, b.ClientId))
+	})
+	return slices.CompactFunc(statuses, func(a, b *apipb.Fate) bool { return a.Group == b.Group && a.ClientId == b.ClientId })
+}
+
+// A copyCollector sorts the copies that a search finds into messages. The original is
+// a message's oldest copy, so only those that have not reached one are held back.
+type copyCollector struct {
+	open  map[messageKey]copies
+	order []messageKey
+}
+
+type messageKey struct {
+	id         string
+	occurrence uint64
+}
+
+// add returns the messages that a page completes. The last page completes all.
+func (g *copyCollector) add(page []*apipb.Found, last bool) (complete []copies) {
+	if g.open == nil {
+		g.open = map[messageKey]copies{}
+	}
+	for _, found := range page {
+		id := messageKey{found.GetDelivery().GetMessage().GetId(), found.Twin}
+		if isOriginal(found) {
+			complete = append(complete, append(g.open[id], found))
+			delete(g.open, id)
+		} else {
+			g.open[id], g.order = append(g.open[id], found), append(g.order, id)
+		}
+	}
+	if last {
+		for _, id := range g.order {
+			if orphans := g.open[id]; orphans != nil {
+				complete = append(complete, orphans)
+				delete(g.open, id)
+			}
+		}
+	}
+	return complete
+}

@@ -1,0 +1,175 @@
+package message
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// foundView is a message with what became of it. Its own fields hide those of
+// messageView, so that each is there even where it does not apply.
+type foundView struct {
+	views.Message
+	State         string       `json:"state"`
+	Offset        *uint64      `json:"offset"`
+	Due           *string      `json:"due"`
+	VisibleAt     *string      `json:"visible_at"`
+	MessageGroup  string       `json:"message_group"`
+	LiteTopic     string       `json:"lite_topic"`
+	Priority      *int32       `json:"priority"`
+	Handle        string       `json:"handle"`
+	TransactionID string       `json:"transaction_id"`
+	OriginTopic   string       `json:"origin_topic"`
+	Groups        []statusView `json:"groups"`
+}
+
+type statusView struct {
+	Group       string  `json:"group"`
+	ClientID    string  `json:"client_id,omitempty"`
+	State       string  `json:"state"`
+	Attempt     uint32  `json:"attempt"`
+	Holder      string  `json:"holder"`
+	NextVisible *string `json:"next_visible"`
+	BlockedBy   string  `json:"blocked_by"`
+
+	explanation string
+}
+
+func viewFound(all copies) foundView {
+	found := all.primary()
+	message := views.NewMessage(found.Delivery)
+	view := foundView{
+		Message: message, State: views.EnumName(found.State, "MESSAGE_STATE_"), OriginTopic: found.Delivery.GetOrigin().GetTopic(),
+		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Groups: []statusView{},
+	}
+	if message.Due != "" {
+		view.Due = &message.Due
+	}
+	switch found.State {
+	case apipb.MessageState_MESSAGE_STATE_VISIBLE:
+		view.Offset, view.VisibleAt = &message.Offset, &message.VisibleAt
+	case apipb.MessageState_MESSAGE_STATE_SCHEDULED:
+		view.Handle = found.Handle
+	case apipb.MessageState_MESSAGE_STATE_HALF:
+		view.TransactionID = found.Handle
+	}
+	for _, status := range all.statuses() {
+		view.Groups = append(view.Groups, viewDeliveryStatus(status, message))
+	}
+	return view
+}
+
+func viewDeliveryStatus(status *apipb.Fate, message views.Message) statusView {
+	view := statusView{
+		Group: status.Group, ClientID: status.ClientId, State: views.EnumName(status.State, "GROUP_STATE_"), Attempt: status.Attempt, Holder: status.Holder, BlockedBy: status.BlockedBy,
+		explanation: explainStatus(status, message),
+	}
+	if status.NextVisibleMs != nil {
+		view.NextVisible = new(units.FormatTime(*status.NextVisibleMs))
+	}
+	return view
+}
+
+// explainStatus says why a message waits in a group, or how it ended there.
+func explainStatus(status *apipb.Fate, message views.Message) string {
+	switch until := units.FormatTime(status.GetNextVisibleMs()); status.State {
+	case apipb.GroupState_GROUP_STATE_READY:
+		return "waits for a consumer to poll"
+	case apipb.GroupState_GROUP_STATE_IN_FLIGHT:
+		if status.Holder == "" {
+			return "a consumer has it, and has not acked; its lease runs until " + until
+		}
+		return status.Holder + " has it, and has not acked; its lease runs until " + until
+	case apipb.GroupState_GROUP_STATE_BACKOFF:
+		return "a consumer failed it or put it off; it comes back at " + until
+	case apipb.GroupState_GROUP_STATE_BLOCKED:
+		if message.LiteTopic != "" {
+			return "waits for " + status.BlockedBy + ", which is ahead of it in the lite topic " + message.LiteTopic
+		}
+		return "waits for " + status.BlockedBy + ", which is ahead of it in the message group " + message.MessageGroup
+	case apipb.GroupState_GROUP_STATE_UNSUBSCRIBED:
+		return "waits for a consumer to subscribe to the lite topic " + message.LiteTopic
+	case apipb.GroupState_GROUP_STATE_ACKED:
+		return "a consumer acked it"
+	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
+		return "it went to the group's dead letters"
+	case apipb.GroupState_GROUP_STATE_FILTERED:
+		if status.ClientId != "" {
+			return "the client's filter did not match it"
+		}
+		return "none of the group's filters matched it"
+	case apipb.GroupState_GROUP_STATE_AWAITING_FILTER:
+		return "waits for a consumer whose filter matches it"
+	case apipb.GroupState_GROUP_STATE_NOT_LITE:
+		return "it is in no lite topic, and the group reads only those"
+	case apipb.GroupState_GROUP_STATE_NO_CLIENT:
+		return "no client of this broadcast group reads the topic now, and a new one starts past it"
+	case apipb.GroupState_GROUP_STATE_SKIPPED:
+		if status.ClientId != "" {
+			return "the client connected after it, or was reset past it"
+		}
+		return "the group started, or was reset, past it"
+	}
+	return ""
+}
+
+func (f foundView) Cells() []any {
+	var groups []string
+	for _, status := range f.Groups {
+		groups = append(groups, status.Group+"="+status.State)
+	}
+	// A broadcast group shows each state that some client has, once.
+	groups = slices.Compact(slices.Sorted(slices.Values(groups)))
+	return append([]any{f.MessageID, f.StoredAt, f.State, strings.Join(groups, ",")}, f.ContentCells()...)
+}
+
+func (f foundView) describe(out *output.Printer) {
+	table := out.Table()
+	optional := func(name, value string) {
+		if value != "" {
+			table.Row(name, value)
+		}
+	}
+	table.Row("Message id", f.MessageID)
+	table.Row("Topic", f.Topic)
+	optional("Dead letter from", f.OriginTopic)
+	optional("Message group", f.MessageGroup)
+	optional("Lite topic", f.LiteTopic)
+	optional("Priority", f.PriorityCell())
+	table.Row("Stored", f.StoredAt)
+	optional("Due", f.Message.Due)
+	switch {
+	case f.VisibleAt != nil:
+		table.Row("State", fmt.Sprintf("visible since %s, at offset %d", *f.VisibleAt, *f.Offset))
+	case f.TransactionID != "":
+		table.Row("State", "half: no group sees it until its transaction "+f.TransactionID+" is committed")
+	default:
+		table.Row("State", "scheduled: no group sees it until its timer fires")
+	}
+	optional("Handle", f.Handle)
+	for i, cell := range f.ContentCells() {
+		table.Row(views.ContentHeader[i][:1]+strings.ToLower(views.ContentHeader[i][1:]), cell)
+	}
+	if f.VisibleAt != nil && len(f.Groups) == 0 {
+		table.Row("Groups", "none has read this topic yet")
+	}
+	table.Print()
+
+	if len(f.Groups) > 0 {
+		out.Linef("")
+	}
+	table = out.Table("GROUP", "STATE", "ATTEMPT", "WHY")
+	for _, status := range f.Groups {
+		name := status.Group
+		if status.ClientID != "" {
+			name += " (" + status.ClientID + ")"
+		}
+		table.Row(name, status.State, status.Attempt, status.explanation)
+	}
+	table.Print()
+}

@@ -1,0 +1,79 @@
+package message
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("message", "Find out what became of a message, or skip a stuck one",
+		getCommand(env), findCommand(env), skipCommand(env))
+}
+
+func getCommand(env *cmdutil.Env) *cobra.Command {
+	var topic string
+	cmd := &cobra.Command{
+		Use: "get ID", Short: "Show a message, what became of it in each group, and why it waits",
+		Long:    "Show the message with this id, and its state in each group that reads its topic. Looking\nchanges nothing. Exit 1 if there is no such message.",
+		Example: cmdutil.Examples(`ferry message get "$id"`, `ferry message get "$id" --topic orders --json`),
+	}
+	env.AddTopicFlag(cmd, &topic, "look only in this topic")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		all, err := findByID(ctx, cluster, args[0], topic)
+		if err != nil {
+			return err
+		}
+		if len(all) > 1 {
+			env.Note("Clients gave this id to %d messages.", len(all))
+		}
+		for i, message := range all {
+			if env.JSON {
+				env.Out.JSON(viewFound(message))
+				continue
+			} else if i > 0 {
+				env.Out.Linef("")
+			}
+			viewFound(message).describe(env.Out)
+		}
+		return nil
+	})
+}
+
+func findCommand(env *cmdutil.Env) *cobra.Command {
+	var (
+		key   string
+		limit int
+	)
+	cmd := &cobra.Command{
+		Use: "find TOPIC", Short: "List the messages with a key, and what became of them",
+		Long:              "List a topic's messages that have --key, newest first. Looking changes nothing.",
+		Example:           cmdutil.Examples("ferry message find orders --key order-42"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}
+	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "a key that they were sent with (required)")
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if key == "" {
+			return cmdutil.Usagef("--key is required; to look by id, use `ferry message get`")
+		}
+		var messages copyCollector
+		return env.List(limit, cmdutil.Lister{
+			Header: append([]string{"MESSAGE ID", "STORED", "STATE", "GROUPS"}, views.ContentHeader...),
+			Empty:  "No message in the topic has that key.",
+			Next: cmdutil.PagedByToken(func(page string, _ uint32) ([]cmdutil.Row, string, error) {
+				reply, err := cluster.FindMessages(ctx, &apipb.FindRequest{Topic: args[0], Key: key, Page: page})
+				if err != nil {
+					return nil, "", err
+				}
+				return cmdutil.RowsOf(messages.add(reply.Found, reply.NextPage == ""), viewFound), reply.NextPage, nil
+			}),
+		})
+	})
+}

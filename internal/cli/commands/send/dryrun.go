@@ -1,0 +1,78 @@
+package send
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/msgfile"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// plannedView is a message as it would be sent. But for the line, its fields are
+// those of a file.
+type plannedView struct {
+	Line         int               `json:"line"`
+	ID           string            `json:"id,omitempty"`
+	Body         *string           `json:"body,omitempty"`
+	BodyBase64   string            `json:"body_base64,omitempty"`
+	Tag          string            `json:"tag"`
+	Keys         []string          `json:"keys"`
+	Properties   map[string]string `json:"properties"`
+	Delay        string            `json:"delay,omitempty"`
+	At           string            `json:"at,omitempty"`
+	MessageGroup string            `json:"message_group,omitempty"`
+	LiteTopic    string            `json:"lite_topic,omitempty"`
+	Priority     *int32            `json:"priority,omitempty"`
+
+	content views.Message
+}
+
+func viewPlanned(entry msgfile.Entry) plannedView {
+	m := views.NewMessage(&apipb.Delivery{Message: entry.Message})
+	view := plannedView{
+		Line: entry.Line, ID: m.MessageID, Body: m.Body, BodyBase64: m.BodyBase64, Tag: m.Tag, Keys: m.Keys, Properties: m.Properties,
+		At: m.Due, MessageGroup: m.MessageGroup, LiteTopic: m.LiteTopic, Priority: m.Priority, content: m,
+	}
+	if delay := entry.Message.DelayMs; delay != nil {
+		view.Delay = units.FormatMillis(*delay)
+	}
+	return view
+}
+
+func (p plannedView) Cells() []any {
+	delivery := "at once"
+	switch {
+	case p.Delay != "":
+		delivery = "in " + p.Delay
+	case p.At != "":
+		delivery = "at " + p.At
+	case p.MessageGroup != "":
+		delivery = "message group " + p.MessageGroup
+	case p.LiteTopic != "":
+		delivery = "lite topic " + p.LiteTopic
+	case p.Priority != nil:
+		delivery = "priority " + strconv.Itoa(int(*p.Priority))
+	}
+	return append([]any{p.Line, delivery}, p.content.ContentCells()...)
+}
+
+// showEntries prints how a file that has passed its checks was read.
+func showEntries(ctx context.Context, env *cmdutil.Env, topic string, entries fileEntries, total int) error {
+	table := env.Out.Table(append([]string{"LINE", "DELIVERY"}, views.ContentHeader...)...)
+	for batch, err := range batches(entries) {
+		if err == nil {
+			err = env.PrintRows(table, cmdutil.RowsOf(batch, viewPlanned))
+		}
+		if err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	env.Note("This would send %s to %s. Nothing was sent.", units.Count(total, "message"), topic)
+	return nil
+}

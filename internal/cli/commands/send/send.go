@@ -1,0 +1,188 @@
+package send
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	var (
+		message    apipb.Message
+		properties []string
+		file       fileOptions
+		bodyFile   string
+	)
+	cmd := &cobra.Command{
+		Use: "send TOPIC [BODY]", SuggestFor: []string{"produce", "publish"}, Short: "Send a message, or a file of them",
+		Long: `Send one message, or with --file many. Success means that a majority of the nodes
+has them on disk.
+
+A file is JSON Lines, or CSV with a header. Its fields are body, tag, key, delay, at,
+message_group, lite_topic and priority, and also id, keys, properties and body_base64.
+Flags fill in what a line leaves out. The whole file is checked first, so a bad one
+sends nothing.`,
+		Example: cmdutil.Examples(
+			`ferry send orders '{"id":42}' --tag paid --key order-42 --property region=eu`,
+			"ferry send reminders 'call back' --at 2030-01-31T09:00:00Z",
+			"ferry send chats hello --lite-topic room-42",
+			"ferry send reminders --file reminders.csv --zone Europe/Berlin --dry-run",
+			`echo '{"body":"call back","delay":"2 days"}' | ferry send reminders --file -`),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}
+	flags := cmd.Flags()
+	flagtype.InputPath.Var(flags, &file.path, "file", "", "send the messages in this file, or - for stdin")
+	flags.BoolVar(&file.dryRun, "dry-run", false, "with --file: check it and print how it was read, but send nothing")
+	flagtype.New("ZONE", units.ParseZone).Var(flags, &file.Zone, "zone", "", "with --file: the zone of times that have none: UTC, +02:00, Europe/Berlin or local")
+	cmdutil.CompleteChoices(cmd, "zone", "UTC", "local")
+	flagtype.Convert(flagtype.OneOf("dmy", "mdy"), func(order string) units.DateOrder { return units.DateOrder(order) }).
+		Var(flags, &file.DateOrder, "date-order", "", "with --file: dmy if 03.02.2031 is 3 February, or mdy if it is 2 March")
+	cmdutil.CompleteChoices(cmd, "date-order", "dmy", "mdy")
+	flagtype.New("NAME", textfile.ParseEncoding).Var(flags, &file.Encoding, "encoding", "", "with --file: its encoding if that is not UTF-8, such as gbk or windows-1252")
+	cmdutil.CompleteChoices(cmd, "encoding", "utf-8", "gbk", "big5", "shift_jis", "euc-kr", "windows-1250", "windows-1251", "windows-1252")
+	flags.StringArrayVar(&file.Ignore, "ignore", nil, "with --file: pass over the column or key with this `NAME`; repeat for more")
+	flagtype.InputPath.Var(flags, &bodyFile, "body-file", "", "send this file as one body, or - for stdin")
+	flags.StringVar(&message.Tag, "tag", "", "a `TAG` that consumers can filter by")
+	flags.StringArrayVar(&message.Keys, "key", nil, "a `KEY` of your own, such as an order's id; repeat for more")
+	flags.StringArrayVar(&properties, "property", nil, "a property, as `K=V`; repeat for more")
+	flagtype.Millis.OptionalVar(flags, &message.DelayMs, "delay", "deliver it this long from now")
+	flagtype.Time.OptionalVar(flags, &message.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
+	flags.StringVar(&message.MessageGroup, "message-group", "", "messages that share this `NAME` are delivered in order")
+	flags.StringVar(&message.LiteTopic, "lite-topic", "", "the lite topic's `NAME`, within TOPIC")
+	env.CompleteLiteTopicFlag(cmd)
+	flagtype.Number[int32](0, limits.HighestPriority).OptionalVar(flags, &message.Priority, "priority", "from 0 to 9, the highest")
+	flags.BoolVar(&message.Transactional, "transaction", false, "send it as a half message, hidden until it is committed with \"ferry txn commit\"")
+	flags.StringVar(&message.Id, "id", "", "the message's `ID`; inside the dedup window a repeat is stored once, and another message refused (default: a new one)")
+
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) (err error) {
+		for _, pair := range [][2]string{{"delay", "at"}, {"file", "body-file"}, {"file", "id"}} {
+			if err := cmdutil.NotBoth(cmd, pair[0], pair[1]); err != nil {
+				return err
+			}
+		}
+		for _, name := range []string{"dry-run", "zone", "date-order", "encoding", "ignore"} {
+			if flags.Changed(name) && file.path == "" {
+				return cmdutil.Usagef("--%s goes with --file; give that too, or leave it out", name)
+			}
+		}
+		if message.Properties, err = parseProperties(properties); err != nil {
+			return err
+		}
+		switch fromFile := file.path != "" || bodyFile != ""; {
+		case fromFile && len(args) > 1:
+			return cmdutil.Usagef("give BODY or a file, not both")
+		case !fromFile && len(args) < 2:
+			return cmdutil.Usagef("there is nothing to send: give BODY, --body-file or --file")
+		case file.path != "":
+			return sendFile(ctx, env, cluster, args[0], file, &message)
+		case bodyFile != "":
+			if message.Body, err = cmdutil.ReadInput(ctx, env, bodyFile, readBody); err != nil {
+				return err
+			}
+		default:
+			message.Body = []byte(args[1])
+		}
+		return sendOne(ctx, env, cluster, args[0], &message)
+	})
+}
+
+func parseProperties(pairs []string) (map[string]string, error) {
+	properties := map[string]string{}
+	for _, pair := range pairs {
+		key, value, found := strings.Cut(pair, "=")
+		if !found || key == "" {
+			return nil, cmdutil.Usagef("--property: %s is not K=V, as in region=eu", fault.Quote(pair))
+		}
+		if _, twice := properties[key]; twice {
+			return nil, cmdutil.Usagef("--property: %s is there twice; keep one", fault.Quote(key))
+		}
+		properties[key] = value
+	}
+	return properties, nil
+}
+
+func readBody(file io.Reader) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(file, limits.BodyBytes+1))
+	if len(body) > limits.BodyBytes {
+		return nil, fmt.Errorf("it is over the limit of %d bytes for a body; send less, or send a reference to it", limits.BodyBytes)
+	}
+	return body, err
+}
+
+// stamp fills in what the sender owes. The id is chosen once, before any retry.
+func stamp(message *apipb.Message, ids *client.IDs) {
+	if message.Id == "" {
+		message.Id = ids.Next()
+	}
+	message.BornMs = time.Now().UnixMilli()
+}
+
+func sendOne(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, message *apipb.Message) error {
+	if err := limits.CheckOwnTopic(topic); err != nil {
+		return err
+	}
+	stamp(message, client.NewIDs())
+	reply, err := cluster.Send(ctx, &apipb.SendRequest{Topic: topic, Messages: []*apipb.Message{message}})
+	if client.MayHaveHappened(err) {
+		return fmt.Errorf("%w\nIt may have been stored. To repeat it without a double, add --id %s", err, message.Id)
+	}
+	for _, receipt := range reply.GetReceipts() {
+		view := viewReceipt(topic, receipt)
+		env.Report(view, "%v", view)
+	}
+	return err
+}
+
+type receiptView struct {
+	MessageID     string  `json:"message_id"`
+	Topic         string  `json:"topic"`
+	Offset        *uint64 `json:"offset,omitempty"`
+	Handle        string  `json:"handle,omitempty"`
+	Due           string  `json:"due,omitempty"`
+	TransactionID string  `json:"transaction_id,omitempty"`
+	Duplicate     bool    `json:"duplicate"`
+}
+
+func viewReceipt(topic string, receipt *apipb.Receipt) receiptView {
+	view := receiptView{
+		MessageID: receipt.MessageId, Topic: topic, Offset: receipt.Offset, Handle: receipt.Handle,
+		TransactionID: receipt.TransactionId, Duplicate: receipt.Duplicate,
+	}
+	if receipt.DueMs != nil {
+		view.Due = units.FormatTime(*receipt.DueMs)
+	}
+	return view
+}
+
+func (r receiptView) String() string {
+	text := "sent " + r.MessageID + " to " + r.Topic
+	if r.Offset != nil {
+		text += fmt.Sprintf(" at offset %d", *r.Offset)
+	}
+	if r.Due != "" {
+		text += ", due " + r.Due
+	}
+	if r.Handle != "" {
+		text += ", handle " + r.Handle
+	}
+	if r.TransactionID != "" {
+		text += ", transaction " + r.TransactionID
+	}
+	if r.Duplicate {
+		text += " (a repeat: it was stored before)"
+	}
+	return text
+}

@@ -1,0 +1,28 @@
+//go:build faults
+
+package serve
+
+import (
+	"context"
+	"os"
+
+	"github.com/ferrymq/ferry/internal/cli/faulthook"
+	"github.com/ferrymq/ferry/internal/server"
+)
+
+// BuildNote follows the version, so that nobody takes this build for a release.
+const BuildNote = "+faults (test build)"
+
+// hookFaults puts a node's clock, commit log and keyed store under the file that FERRY_FAULTS names.
+func hookFaults(ctx context.Context, settings *server.Config) error {
+	path := os.Getenv("FERRY_FAULTS")
+	if path == "" {
+		return nil
+	}
+	hooks, err := faulthook.Watch(ctx, path, settings.Logger.Named("faults"))
+	if err != nil {
+		return err
+	}
+	settings.Tuning.Clock, settings.Tuning.Disk, settings.Tuning.KeyedWrite = hooks.Now, hooks, hooks.KeyedWrite
+	return nil
+}

@@ -1,0 +1,170 @@
+package timer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("timer", "List, cancel, move and pause delayed messages",
+		listCommand(env), cancelCommand(env), rescheduleCommand(env), pauseCommand(env), resumeCommand(env))
+}
+
+type timerView struct {
+	MessageID string   `json:"message_id"`
+	Handle    string   `json:"handle"`
+	Due       string   `json:"due"`
+	Keys      []string `json:"keys"`
+	Tag       string   `json:"tag"`
+	StoredAt  string   `json:"stored_at,omitempty"`
+}
+
+func viewTimer(timer *apipb.Timer) timerView {
+	view := timerView{MessageID: timer.MessageId, Handle: timer.Handle, Due: units.FormatTime(timer.DueMs), Keys: views.OrEmpty(timer.Keys), Tag: timer.Tag}
+	if timer.StoredMs != 0 {
+		view.StoredAt = units.FormatTime(timer.StoredMs)
+	}
+	return view
+}
+
+func (t timerView) Cells() []any {
+	return []any{t.Due, t.MessageID, t.Tag, strings.Join(t.Keys, ","), t.Handle}
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var (
+		request apipb.TimersRequest
+		limit   int
+	)
+	cmd := &cobra.Command{
+		Use: "list TOPIC", Aliases: []string{"ls"}, Short: "List a topic's pending timers",
+		Long:              "List pending timers by due time or, with --key, in the order of sending.",
+		Example:           cmdutil.Examples("ferry timer list reminders --limit 10", "ferry timer list reminders --key order-42 --json"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}
+	flagtype.Time.OptionalVar(cmd.Flags(), &request.FromMs, "from", "only those due at this time or later, as in 2030-01-31T09:00:00Z")
+	flagtype.Time.OptionalVar(cmd.Flags(), &request.ToMs, "to", "only those due at this time or earlier")
+	flagtype.MessageKey.Var(cmd.Flags(), &request.Key, "key", "", "only those with this key")
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if request.FromMs != nil && request.ToMs != nil && *request.FromMs > *request.ToMs {
+			return cmdutil.Usagef("--from %s is after --to %s; swap them", units.FormatTime(*request.FromMs), units.FormatTime(*request.ToMs))
+		}
+		request.Topic = args[0]
+		none := "The topic has no pending timers."
+		if request.FromMs != nil || request.ToMs != nil || request.Key != "" {
+			none = "No pending timer matches."
+		}
+		return env.List(limit, cmdutil.Lister{
+			Header: []string{"DUE", "MESSAGE ID", "TAG", "KEYS", "HANDLE"},
+			Empty:  none,
+			Next:   timerPages(ctx, cluster, &request),
+		})
+	})
+}
+
+func timerPages(ctx context.Context, admin apipb.AdminClient, request *apipb.TimersRequest) func(atMost uint32) ([]cmdutil.Row, error) {
+	return cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
+		request.Page, request.Limit = page, atMost
+		reply, err := admin.ListTimers(ctx, request)
+		return cmdutil.RowsOf(reply.GetTimers(), viewTimer), reply.GetNextPage(), err
+	})
+}
+
+func cancelCommand(env *cmdutil.Env) *cobra.Command {
+	var key string
+	cmd := &cobra.Command{
+		Use: "cancel TOPIC [HANDLE]", Short: "Cancel a timer, or every timer with a key",
+		Long: `Cancel the timer with HANDLE, or all of the topic's pending timers with --key. Success
+means that they never fire, and a repeat within cancel-memory succeeds again. Exit 1 if
+nothing was pending.`,
+		Example:           cmdutil.Examples("ferry timer cancel reminders --key order-42", `ferry timer cancel reminders "$handle"`),
+		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.TimerHandles),
+	}
+	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "cancel every pending timer with this key")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		request := &apipb.CancelRequest{Topic: args[0], Handles: args[1:]}
+		switch {
+		case key != "" && len(args) > 1:
+			return cmdutil.Usagef("give HANDLE or --key, not both")
+		case key != "":
+			request.Handles = []string{"key:" + key}
+		case len(args) < 2:
+			return cmdutil.Usagef("say what to cancel: give HANDLE or --key")
+		}
+		result, err := cancelOne(ctx, cluster, request)
+		if err == nil {
+			view := cancelView{Topic: request.Topic, MessageID: result.MessageId, Cancelled: int64(result.Count), Repeat: result.Repeat}
+			env.Report(view, "%v", view)
+		}
+		return err
+	})
+}
+
+func cancelOne(ctx context.Context, cluster *client.Client, request *apipb.CancelRequest) (*apipb.Cancelled, error) {
+	reply, err := cluster.CancelTimers(ctx, request)
+	switch {
+	case client.MayHaveHappened(err):
+		return nil, fmt.Errorf("%w\nIt may have been cancelled. Repeat the command to find out", err)
+	case err != nil:
+		return nil, err
+	case len(reply.Results) != 1:
+		return nil, fmt.Errorf("the cluster gave %d results for one handle", len(reply.Results))
+	}
+	return reply.Results[0], fault.Decode(reply.Results[0].Fault)
+}
+
+type cancelView struct {
+	Topic     string `json:"topic"`
+	MessageID string `json:"message_id,omitempty"`
+	Cancelled int64  `json:"cancelled"`
+	Repeat    bool   `json:"repeat"`
+}
+
+func (c cancelView) String() string {
+	what := units.Count(c.Cancelled, "timer")
+	if c.Cancelled == 1 {
+		what = cmp.Or(c.MessageID, what)
+	}
+	text := "cancelled " + what + " in " + c.Topic
+	if c.Repeat {
+		text += views.RepeatNote
+	}
+	return text
+}
+
+func rescheduleCommand(env *cmdutil.Env) *cobra.Command {
+	var request apipb.RescheduleRequest
+	cmd := &cobra.Command{
+		Use: "reschedule TOPIC HANDLE", Short: "Give a pending timer a new due time",
+		Long:              "Move a pending timer in one step. Its handle stays valid. A time in the past means now.",
+		Example:           cmdutil.Examples(`ferry timer reschedule reminders "$handle" --delay 2h`),
+		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.TimerHandles),
+	}
+	flagtype.Millis.OptionalVar(cmd.Flags(), &request.DelayMs, "delay", "deliver it this long from now")
+	flagtype.Time.OptionalVar(cmd.Flags(), &request.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if err := cmp.Or(cmdutil.RequireChange(cmd), cmdutil.NotBoth(cmd, "delay", "at")); err != nil {
+			return err
+		}
+		request.Topic, request.Handle = args[0], args[1]
+		timer, err := cluster.RescheduleTimer(ctx, &request)
+		if err == nil {
+			view := viewTimer(timer)
+			env.Report(view, "rescheduled %s in %s, due %s", view.MessageID, request.Topic, view.Due)
+		}
+		return err
+	})
+}

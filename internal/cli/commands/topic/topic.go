@@ -1,0 +1,111 @@
+package topic
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("topic", "Create, inspect and delete topics",
+		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env),
+		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, (*client.Client).DeleteTopic))
+}
+
+func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
+	types := []string{"mixed", "normal", "fifo", "delay", "transaction", "lite", "priority"}
+	flags := cmd.Flags()
+	flagtype.Convert(flagtype.OneOf(types...), func(name string) apipb.TopicType {
+		return apipb.TopicType(apipb.TopicType_value[views.TopicTypePrefix+strings.ToUpper(name)])
+	}).OptionalVar(flags, &config.Type, "type", "the messages it takes: "+strings.Join(types, ", ")+" (at first mixed)")
+	cmdutil.CompleteChoices(cmd, "type", types...)
+	flagtype.New("DURATION", parseRetention).OptionalVar(flags, &config.RetentionMs, "retention", "how long a message is kept once visible, or forever (at first 72h)")
+	flagtype.Size.OptionalVar(flags, &config.MaxBytes, "max-bytes", "the most that is kept, or 0 for no limit (at first 0)")
+	flagtype.Bool.OptionalVar(flags, &config.KeepUnacked, "keep-unacked", "keep what any group has not finished past the retention (at first true)")
+	flagtype.Millis.OptionalVar(flags, &config.LiteIdleMs, "lite-idle", "delete a lite topic this long after its last send, or 0 for the retention (at first 0)")
+}
+
+func parseRetention(text string) (int64, error) {
+	if strings.EqualFold(text, views.Forever) {
+		return 0, nil
+	}
+	return flagtype.PositiveMillis.Parse(text)
+}
+
+func createCommand(env *cmdutil.Env) *cobra.Command {
+	var config apipb.TopicConfig
+	cmd := &cobra.Command{
+		Use: "create NAME", Short: "Create a topic",
+		Example: cmdutil.Examples("ferry topic create orders", "ferry topic create reminders --type delay --retention 7d --max-bytes 10GiB"),
+	}
+	addConfigFlags(cmd, &config)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		topic, err := cluster.CreateTopic(ctx, &apipb.TopicRequest{Name: args[0], Config: &config})
+		if err == nil {
+			env.Report(views.NewTopic(topic), "created topic %s", topic.Name)
+		}
+		return err
+	})
+}
+
+func updateCommand(env *cmdutil.Env) *cobra.Command {
+	var config apipb.TopicConfig
+	cmd := &cobra.Command{
+		Use: "update NAME", Short: "Change the given settings of a topic, and keep the rest",
+		Example:           cmdutil.Examples("ferry topic update orders --retention 30d --keep-unacked=false"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}
+	addConfigFlags(cmd, &config)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if err := cmdutil.RequireChange(cmd); err != nil {
+			return err
+		}
+		topic, err := cluster.UpdateTopic(ctx, &apipb.TopicRequest{Name: args[0], Config: &config})
+		if err == nil {
+			env.Report(views.NewTopic(topic), "updated topic %s", topic.Name)
+		}
+		return err
+	})
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics", Example: cmdutil.Examples("ferry topic list", "ferry topic list --json")}
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+		return env.List(limit, cmdutil.Lister{
+			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION"},
+			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
+			Next: cmdutil.PagedByName(views.NewTopic, func(page *apipb.Page) ([]*apipb.Topic, error) {
+				reply, err := cluster.ListTopics(ctx, page)
+				return reply.GetTopics(), err
+			}),
+		})
+	})
+}
+
+func describeCommand(env *cmdutil.Env) *cobra.Command {
+	return env.Online(&cobra.Command{
+		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a topic's settings and contents",
+		Example:           cmdutil.Examples("ferry topic describe orders"),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
+	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+		topic, err := cluster.DescribeTopic(ctx, &apipb.Name{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		if view := views.NewTopic(topic); env.JSON {
+			env.Out.JSON(view)
+		} else {
+			view.Describe(env.Out)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,114 @@
+package txn
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/cmdutil"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+func Command(env *cmdutil.Env) *cobra.Command {
+	return cmdutil.Parent("txn", "List and settle undecided transactions", listCommand(env),
+		endCommand(env, "commit", "Commit a transaction, so that its message is delivered", true),
+		endCommand(env, "rollback", "Roll a transaction back, so that its message is never delivered", false))
+}
+
+// txnView is what is known of a transaction even after its decision.
+type txnView struct {
+	ID            string `json:"id"`
+	TransactionID string `json:"transaction_id"`
+	MessageID     string `json:"message_id"`
+	Topic         string `json:"topic"`
+	State         string `json:"state"`
+}
+
+func viewTxn(txn *apipb.Transaction) txnView {
+	return txnView{txn.TransactionId, txn.TransactionId, txn.MessageId, txn.Topic, views.EnumName(txn.State, "TRANSACTION_STATE_")}
+}
+
+type undecidedView struct {
+	txnView
+	Checks   uint32 `json:"checks"`
+	StoredAt string `json:"stored_at"`
+	Producer string `json:"producer"`
+}
+
+func viewUndecided(txn *apipb.Transaction) undecidedView {
+	return undecidedView{viewTxn(txn), txn.Checks, units.FormatTime(txn.StoredMs), txn.Producer}
+}
+
+func (u undecidedView) Cells() []any {
+	return []any{u.ID, u.MessageID, u.Topic, u.State, u.Checks, u.StoredAt, u.Producer}
+}
+
+func listCommand(env *cmdutil.Env) *cobra.Command {
+	var (
+		topic string
+		limit int
+	)
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the transactions that are open or parked",
+		Long: `List undecided transactions, oldest first. Producers are still asked about an open one.
+A parked one has had all its checks, and waits for a commit or a rollback.`,
+		Example: cmdutil.Examples("ferry txn list --topic payments"),
+	}
+	env.AddTopicFlag(cmd, &topic, "only those in this topic")
+	cmdutil.AddLimitFlag(cmd, &limit)
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+		return env.List(limit, cmdutil.Lister{
+			Header: []string{"ID", "MESSAGE ID", "TOPIC", "STATE", "CHECKS", "STORED", "PRODUCER"},
+			Empty:  "No transaction is undecided.",
+			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
+				reply, err := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{Topic: topic, Page: page, Limit: atMost})
+				return cmdutil.RowsOf(reply.GetTransactions(), viewUndecided), reply.GetNextPage(), err
+			}),
+		})
+	})
+}
+
+type decisionView struct {
+	txnView
+	Repeat bool `json:"repeat"`
+}
+
+func (d decisionView) String() string {
+	text := fmt.Sprintf("%s transaction %s, of message %s in %s", strings.ReplaceAll(d.State, "_", " "), d.ID, d.MessageID, d.Topic)
+	if d.Repeat {
+		text += views.RepeatNote
+	}
+	return text
+}
+
+func endCommand(env *cmdutil.Env, verb, short string, commit bool) *cobra.Command {
+	var topic string
+	cmd := &cobra.Command{
+		Use: verb + " ID", Short: short,
+		Long: short + `.
+ID is the transaction's or its message's. The first decision stands: a repeat succeeds,
+and the opposite one fails.`,
+		Example:           cmdutil.Examples("ferry txn " + verb + ` "$id"`),
+		ValidArgsFunction: env.CompleteArgument(cmdutil.TransactionIDs),
+	}
+	env.AddTopicFlag(cmd, &topic, "the transaction must be in this topic")
+	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+		if args[0] == "" {
+			return cmdutil.Usagef("ID is empty; give one from `ferry txn list`")
+		}
+		txn, err := cluster.EndTransaction(ctx, &apipb.EndTransactionRequest{TransactionId: args[0], MessageId: args[0], Topic: topic, Commit: commit})
+		if client.MayHaveHappened(err) {
+			return fmt.Errorf("%w\nIt may have been decided. Repeat the command to find out", err)
+		}
+		if err == nil {
+			view := decisionView{viewTxn(txn), txn.StoredMs == 0}
+			env.Report(view, "%v", view)
+		}
+		return err
+	})
+}

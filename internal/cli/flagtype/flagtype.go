@@ -1,0 +1,136 @@
+package flagtype
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/fault"
+)
+
+// A Type is a sort of value that a flag takes.
+type Type[T any] struct {
+	placeholder string
+	Parse       func(string) (T, error)
+}
+
+var (
+	Duration         = New("DURATION", units.ParseDuration)
+	PositiveDuration = New("DURATION", units.ParsePositiveDuration)
+	Millis           = Convert(Duration, units.Millis)
+	PositiveMillis   = Convert(PositiveDuration, units.Millis)
+	Time             = New("TIME", units.ParseTime)
+	Size             = New("SIZE", units.ParseSize)
+	ListenAddress    = New("H:P", units.ParseListen)
+	RemoteAddress    = New("H:P", units.ParseAddress)
+	DirPath          = New("DIR", parsePath)
+	FilePath         = New("FILE", parsePath)
+	InputPath        = NonEmpty("FILE", "the name is empty; give a file, or - for stdin")
+	MessageKey       = NonEmpty("KEY", "the key is empty; give one that a message was sent with")
+	Bool             = New("bool", parseBool)
+)
+
+func New[T any](placeholder string, parse func(string) (T, error)) Type[T] {
+	return Type[T]{placeholder, parse}
+}
+
+func Convert[From, To any](from Type[From], to func(From) To) Type[To] {
+	return New(from.placeholder, func(text string) (To, error) {
+		value, err := from.Parse(text)
+		return to(value), err
+	})
+}
+
+// Text takes any text, even an empty one.
+func Text(placeholder string) Type[string] {
+	return New(placeholder, func(text string) (string, error) { return text, nil })
+}
+
+// NonEmpty refuses an empty text, as from an unset variable, which would otherwise
+// pass for a flag that was left out.
+func NonEmpty(placeholder, errorText string) Type[string] {
+	return New(placeholder, func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New(errorText)
+		}
+		return text, nil
+	})
+}
+
+// parsePath refuses a tilde that no shell has expanded, which would make a folder of that name.
+func parsePath(text string) (string, error) {
+	if strings.HasPrefix(text, "~") {
+		return "", fmt.Errorf("%s starts with ~, which only a shell expands; give the full path, or put ./ before a name that really starts so", fault.Quote(text))
+	}
+	return text, nil
+}
+
+func parseBool(text string) (bool, error) {
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%s is neither true nor false", fault.Quote(text))
+	}
+	return value, nil
+}
+
+func Number[N int | int32 | int64 | uint32](atLeast, atMost N) Type[N] {
+	return New("N", func(text string) (N, error) {
+		value, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+		if err != nil || value < int64(atLeast) || value > int64(atMost) {
+			return 0, fmt.Errorf("%s is not a whole number from %d to %d", fault.Quote(text), atLeast, atMost)
+		}
+		return N(value), nil
+	})
+}
+
+func OneOf(choices ...string) Type[string] {
+	return New("WORD", func(text string) (string, error) {
+		if choice := strings.ToLower(text); slices.Contains(choices, choice) {
+			return choice, nil
+		}
+		return "", fmt.Errorf("%s is not one of: %s", fault.Quote(text), strings.Join(choices, ", "))
+	})
+}
+
+// Var adds a flag. Its default is written as a user would, or is "" for none.
+func (t Type[T]) Var(flags *pflag.FlagSet, target *T, name, defaultValue, usage string) {
+	value := &flagValue[T]{typ: t, store: func(parsed T) { *target = parsed }}
+	if defaultValue != "" {
+		if err := value.Set(defaultValue); err != nil {
+			panic(fmt.Sprintf("the default of --%s: %v", name, err))
+		}
+	}
+	flags.Var(value, name, usage)
+}
+
+// OptionalVar adds a flag that leaves its target nil unless it is given.
+func (t Type[T]) OptionalVar(flags *pflag.FlagSet, target **T, name, usage string) {
+	flag := flags.VarPF(&flagValue[T]{typ: t, store: func(parsed T) { *target = &parsed }}, name, "", usage)
+	if t.placeholder == Bool.placeholder {
+		flag.NoOptDefVal = "true"
+	}
+}
+
+// flagValue is a kind as pflag wants it.
+type flagValue[T any] struct {
+	typ   Type[T]
+	store func(T)
+	text  string
+}
+
+func (v *flagValue[T]) Set(text string) error {
+	parsed, err := v.typ.Parse(text)
+	if err == nil {
+		v.store(parsed)
+		v.text = text
+	}
+	return err
+}
+
+func (v *flagValue[T]) String() string { return v.text }
+func (v *flagValue[T]) Type() string   { return v.typ.placeholder }

@@ -1,0 +1,91 @@
+package views
+
+import (
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/inflate"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// Message is a stored message, as every command shows it.
+type Message struct {
+	MessageID  string            `json:"message_id"`
+	Topic      string            `json:"topic"`
+	Offset     uint64            `json:"offset"`
+	Body       *string           `json:"body,omitempty"`
+	BodyBase64 string            `json:"body_base64,omitempty"`
+	Compressed bool              `json:"compressed,omitempty"`
+	Tag        string            `json:"tag"`
+	Keys       []string          `json:"keys"`
+	Properties map[string]string `json:"properties"`
+
+	MessageGroup string `json:"message_group,omitempty"`
+	LiteTopic    string `json:"lite_topic,omitempty"`
+	Priority     *int32 `json:"priority,omitempty"`
+	StoredAt     string `json:"stored_at"`
+	Due          string `json:"due,omitempty"`
+	VisibleAt    string `json:"visible_at"`
+}
+
+func NewMessage(delivery *apipb.Delivery) Message {
+	message := delivery.GetMessage()
+	if message == nil {
+		message = new(apipb.Message)
+	}
+	view := Message{
+		MessageID: message.Id, Topic: delivery.Topic, Offset: delivery.Offset,
+		Tag: message.Tag, Keys: OrEmpty(message.Keys), Properties: map[string]string{},
+		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority,
+		StoredAt: units.FormatTime(delivery.StoredMs), VisibleAt: units.FormatTime(delivery.VisibleMs),
+	}
+	maps.Copy(view.Properties, message.Properties)
+	if message.DueMs != nil {
+		view.Due = units.FormatTime(*message.DueMs)
+	}
+	body := message.Body
+	if message.Gzip {
+		if plain, err := inflate.Start(body, maxInflatedBytes+1); err == nil && len(plain) <= maxInflatedBytes {
+			body = plain
+		} else {
+			view.Compressed = true
+		}
+	}
+	if utf8.Valid(body) {
+		view.Body = new(string(body))
+	} else {
+		view.BodyBase64 = base64.StdEncoding.EncodeToString(body)
+	}
+	return view
+}
+
+// maxInflatedBytes keeps a small body from filling the memory.
+const maxInflatedBytes = 16 << 20
+
+func (m Message) PriorityCell() string {
+	if m.Priority == nil {
+		return ""
+	}
+	return strconv.Itoa(int(*m.Priority))
+}
+
+// ContentHeader names contentCells, which end a message's row. The body is whole,
+// since after an ack there is no second look.
+var ContentHeader = []string{"TAG", "KEYS", "PROPERTIES", "BODY"}
+
+func (m Message) ContentCells() []any {
+	var properties []string
+	for _, key := range slices.Sorted(maps.Keys(m.Properties)) {
+		properties = append(properties, key+"="+m.Properties[key])
+	}
+	body := "base64:" + m.BodyBase64
+	if m.Body != nil {
+		body = *m.Body
+	}
+	return []any{m.Tag, strings.Join(m.Keys, ","), strings.Join(properties, ","), body}
+}

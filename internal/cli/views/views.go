@@ -1,0 +1,42 @@
+package views
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/cli/units"
+)
+
+// RepeatNote ends the line of a change that found its work done.
+const RepeatNote = " (a repeat: it was done before)"
+
+// EnumName returns a value of the API as commands show it: in_flight for
+// GROUP_STATE_IN_FLIGHT.
+func EnumName(value fmt.Stringer, prefix string) string {
+	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
+}
+
+// OrEmpty makes a missing list [] in JSON, so that programs need not allow for null.
+func OrEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+// maxTopicsShown bounds the topics that a restore names.
+const maxTopicsShown = 10
+
+func PrintHeldTopics(out *output.Printer, topics []string, resumeFlag string) {
+	if len(topics) == 0 {
+		return
+	}
+	names := strings.Join(topics[:min(len(topics), maxTopicsShown)], ", ")
+	if more := len(topics) - maxTopicsShown; more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
+	}
+	out.Linef("Timers are held in %s: %s. None fires there, new ones included, until you resume them.", units.Count(len(topics), "topic"), names)
+	out.Linef("Cancel what must not fire, and then run:")
+	out.Linef("  ferry timer resume %s", resumeFlag)
+}

@@ -1,0 +1,86 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// An audit checks the timers of a series as they arrive. Those numbered below
+// count must arrive once, and any others were cancelled.
+type audit struct {
+	series *series
+	count  int64
+	due    func(n int64) (unixMillis int64)
+	// observe, if set, gets the lateness of each timer's first arrival.
+	observe func(n int64, lateness time.Duration)
+
+	seen                                         bitset
+	received, early, doubled, damaged, cancelled atomic.Int64
+	// others counts the deliveries of messages outside the series.
+	others atomic.Int64
+}
+
+func newAudit(s *series, count int64, due func(n int64) int64) *audit {
+	return &audit{series: s, count: count, due: due, seen: newBitset(count)}
+}
+
+func (a *audit) record(delivery *apipb.Delivery, at time.Time) {
+	n, ours := a.series.number(delivery.Message)
+	switch {
+	case !ours:
+		a.others.Add(1)
+	case n >= a.count:
+		a.cancelled.Add(1)
+	case !a.seen.add(n):
+		// A later attempt is the same entry again, after an ack that came too late.
+		if delivery.Attempt == 1 {
+			a.doubled.Add(1)
+		}
+	default:
+		due := a.due(n)
+		if min(at.UnixMilli(), delivery.VisibleMs) < due {
+			a.early.Add(1)
+		}
+		if !a.series.intact(n, delivery.Message) {
+			a.damaged.Add(1)
+		}
+		if a.observe != nil {
+			a.observe(n, at.Sub(time.UnixMilli(due)))
+		}
+		a.received.Add(1)
+	}
+}
+
+// await returns once all have arrived, or nothing has for as long as patience
+// since the last was due.
+func (a *audit) await(ctx context.Context, lastDue time.Time, patience time.Duration) error {
+	for heard, deliveries := time.Now(), int64(0); a.received.Load() < a.count; {
+		if now := a.received.Load() + a.others.Load(); now != deliveries {
+			heard, deliveries = time.Now(), now
+		}
+		if min(time.Since(heard), time.Since(lastDue)) > patience {
+			break
+		}
+		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// conclude adds the counts to a report, and returns an error unless all is well.
+func (a *audit) conclude(report *Report, prefix string) error {
+	received, early := a.received.Load(), a.early.Load()
+	report.add(prefix+"received", received)
+	report.add(prefix+"early", early)
+	missing, doubled, damaged, cancelled := a.count-received, a.doubled.Load(), a.damaged.Load(), a.cancelled.Load()
+	if missing+early+doubled+damaged+cancelled == 0 {
+		return nil
+	}
+	return fmt.Errorf("of %d timers, %d never arrived, %d arrived early, %d twice and %d damaged; %d arrived though cancelled",
+		a.count, missing, early, doubled, damaged, cancelled)
+}

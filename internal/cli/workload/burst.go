@@ -1,0 +1,144 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+const (
+	// lookEvery is the resolution of the time until a burst is visible.
+	lookEvery = 10 * time.Millisecond
+	// sendsBeside is the rate of plain sends to the trickle's topic.
+	sendsBeside = 50
+)
+
+// Burst makes Count timers fall due at one instant, and measures how long they
+// take to become visible. From that instant, for Duration, a second topic gets
+// timers at Rate and some plain sends. Nothing reads the burst until that ends.
+func Burst(ctx context.Context, r *runner) error {
+	before, err := r.describe(ctx)
+	if err != nil {
+		return err
+	}
+	if before.TimersPending > 0 {
+		return fmt.Errorf("the topic %s has %d timers pending, which could pass for the burst's; choose another --topic", r.Topic, before.TimersPending)
+	}
+	b := &burst{runner: r, before: before, otherTopic: r.Topic + "-trickle"}
+	b.main = newAudit(newSeries(r.Size), r.Count, func(int64) int64 { return b.instant.UnixMilli() })
+	b.trickle = newAudit(newSeries(r.Size), r.Timed(), func(n int64) int64 { return b.instant.UnixMilli() + n*1000/r.Rate })
+	if _, err := ensureTopic(ctx, r.admin, b.otherTopic); err != nil {
+		return err
+	}
+	return r.withGroup(ctx, func(group string) error {
+		if err := r.scheduleAhead(ctx, b.main.count+b.trickle.count, b.scheduleBoth); err != nil {
+			return err
+		}
+		if err := b.measure(ctx, group); err != nil {
+			return err
+		}
+		r.showArrivals(b.main)
+		err := r.consume(ctx, r.Topic, group, b.main, func(ctx context.Context) error { return b.main.await(ctx, b.instant, r.Patience) })
+		return cmp.Or(err, b.main.conclude(&r.report, ""), r.checkGrowth(ctx, before, r.Count))
+	})
+}
+
+type burst struct {
+	*runner
+	before        *apipb.Topic
+	otherTopic    string
+	instant       time.Time
+	main, trickle *audit
+	// allVisible is in Unix milliseconds, and 0 until then.
+	allVisible atomic.Int64
+}
+
+func (b *burst) scheduleBoth(ctx context.Context, instant time.Time) error {
+	b.instant = instant
+	schedule := func(topic string, timers *audit) error {
+		return b.schedule(ctx, topic, timers.series, timers.count, func(n int64, message *apipb.Message) {
+			if message.DueMs = new(timers.due(n)); b.Prefix != "" {
+				message.Keys = append(message.Keys[:0], key(b.Prefix, n))
+			}
+		})
+	}
+	if err := schedule(b.otherTopic, b.trickle); err != nil {
+		return err
+	}
+	return schedule(b.Topic, b.main)
+}
+
+// during tells what met the burst from what came after, which would flatter it.
+func (b *burst) during(unixMillis int64) bool {
+	end := b.allVisible.Load()
+	return end == 0 || unixMillis <= end
+}
+
+func (b *burst) measure(ctx context.Context, group string) error {
+	var lateness, latenessDuring, sendsDuring histogram
+	var timersDuring atomic.Int64
+	b.trickle.observe = func(n int64, late time.Duration) {
+		if lateness.record(late); b.during(b.trickle.due(n)) {
+			latenessDuring.record(late)
+			timersDuring.Add(1)
+		}
+	}
+	sends, others := pace{b.instant, sendsBeside, sendsBeside}, newSeries(b.Size)
+	send := func(ctx context.Context, n int64) error {
+		if !b.during(sends.at(n).UnixMilli()) {
+			return nil
+		}
+		_, err := b.admin.Send(ctx, &apipb.SendRequest{Topic: b.otherTopic, Messages: []*apipb.Message{others.fill(n, new(apipb.Message))}})
+		sendsDuring.record(time.Since(sends.at(n)))
+		return err
+	}
+	b.showArrivals(b.trickle)
+	err := b.consume(ctx, b.otherTopic, group, b.trickle, func(ctx context.Context) error {
+		return together(ctx, b.watch,
+			func(ctx context.Context) error {
+				return sends.run(ctx, 1+int64(b.Duration.Seconds()*sendsBeside), send)
+			},
+			func(ctx context.Context) error { return b.trickle.await(ctx, b.instant.Add(b.Duration), b.Patience) })
+	})
+	if err != nil {
+		return err
+	}
+	b.report.add("scheduled", b.Count)
+	b.report.add("all_visible_seconds", seconds(time.UnixMilli(b.allVisible.Load()).Sub(b.instant)))
+	b.report.add("trickle_during_burst", timersDuring.Load())
+	b.report.add("trickle_lateness_during_burst_ms", latenessDuring.summary())
+	b.report.add("trickle_lateness_ms", lateness.summary())
+	b.report.add("send_during_burst_ms", sendsDuring.summary())
+	return b.trickle.conclude(&b.report, "trickle_")
+}
+
+// watch sets allVisible.
+func (b *burst) watch(ctx context.Context) error {
+	if err := sleep(ctx, time.Until(b.instant)); err != nil {
+		return err
+	}
+	var visible atomic.Int64
+	b.show("visible", &visible, b.Count)
+	for grew := time.Now(); time.Since(grew) < b.Patience; {
+		topic, err := b.describe(ctx)
+		if err != nil {
+			return err
+		}
+		now := int64(topic.NextOffset - b.before.NextOffset)
+		if visible.Swap(now) != now {
+			grew = time.Now()
+		}
+		if now >= b.Count {
+			b.allVisible.Store(grew.UnixMilli())
+			return nil
+		}
+		if err := sleep(ctx, lookEvery); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("only %d of %d timers became visible, and no more did for %v", visible.Load(), b.Count, b.Patience)
+}

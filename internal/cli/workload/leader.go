@@ -1,0 +1,51 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// A Dialer connects to servers with the caller's credentials.
+type Dialer func(servers ...string) (*client.Client, error)
+
+// LeaderAddress returns an address at which this machine reaches the leader, or
+// "" if there is none, as behind a port mapping.
+func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (string, error) {
+	// Any call that needs a leader waits out an election.
+	if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
+		return "", err
+	}
+	status, err := cluster.ClusterStatus(ctx, &apipb.Empty{})
+	if err != nil {
+		return "", err
+	}
+	for _, node := range status.Nodes {
+		leader := node.GetMember()
+		if leader.GetName() != status.Leader {
+			continue
+		}
+		for _, address := range []string{cluster.Address(), units.WithHost(leader.GetAddress(), units.Host(leader.GetPeerAddress()))} {
+			if answersAs(ctx, dial, address, leader.GetId()) {
+				return address, nil
+			}
+		}
+	}
+	return "", nil
+}
+
+// answersAs compares ids, since here the address may belong to another cluster.
+func answersAs(ctx context.Context, dial Dialer, address, id string) bool {
+	node, err := dial(address)
+	if err != nil {
+		return false
+	}
+	defer node.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	identity, err := node.Identify(ctx, &apipb.Empty{})
+	return err == nil && identity.GetMember().GetId() == id
+}

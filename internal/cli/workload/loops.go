@@ -1,0 +1,111 @@
+package workload
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+type task func(context.Context) error
+
+// together runs tasks at once. The first error ends the others, and is returned.
+func together(ctx context.Context, tasks ...task) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var running sync.WaitGroup
+	for _, run := range tasks {
+		running.Go(func() {
+			if err := run(ctx); err != nil {
+				fail(err)
+			}
+		})
+	}
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+func copies(count int, run task) []task {
+	tasks := make([]task, count)
+	for i := range tasks {
+		tasks[i] = run
+	}
+	return tasks
+}
+
+// background starts a task. Stop ends its context, and waits for it.
+func background(ctx context.Context, run task) (stop func() error) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	return func() error {
+		cancel()
+		return <-done
+	}
+}
+
+// inBatches is a closed loop over the numbers below count.
+func inBatches(ctx context.Context, count int64, batch, inFlight int, do func(ctx context.Context, first, size int64) error) error {
+	var claimed atomic.Int64
+	return together(ctx, copies(inFlight, func(ctx context.Context) error {
+		for ctx.Err() == nil {
+			first := claimed.Add(int64(batch)) - int64(batch)
+			if first >= count {
+				break
+			}
+			if err := do(ctx, first, min(int64(batch), count-first)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})...)
+}
+
+// A pace is an open loop: the nth call is meant for a fixed time, however the
+// earlier ones fared. Latency counts from that time, so a stall shows in every
+// call that it held up.
+type pace struct {
+	start    time.Time
+	rate     int64
+	inFlight int
+}
+
+func (p pace) at(n int64) time.Time {
+	return p.start.Add(time.Duration(n/p.rate)*time.Second + time.Duration(n%p.rate*int64(time.Second)/p.rate))
+}
+
+func (p pace) run(ctx context.Context, count int64, do func(ctx context.Context, n int64) error) error {
+	turns := make(chan int64)
+	deal := func(ctx context.Context) error {
+		defer close(turns)
+		for n := range count {
+			if err := sleep(ctx, time.Until(p.at(n))); err != nil {
+				return err
+			}
+			select {
+			case turns <- n:
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	}
+	return together(ctx, append(copies(p.inFlight, func(ctx context.Context) error {
+		for n := range turns {
+			if err := do(ctx, n); err != nil {
+				return err
+			}
+		}
+		return nil
+	}), deal)...)
+}
+
+// sleep returns early, with an error, if ctx ends.
+func sleep(ctx context.Context, duration time.Duration) error {
+	if duration > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(duration):
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,69 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// callsAtOnce is for setting up and clearing away, which is not measured.
+const callsAtOnce = 64
+
+// scratch names the topics and groups that a run deletes when it ends.
+type scratch struct {
+	mu             sync.Mutex
+	topics, groups []string
+}
+
+func (s *scratch) add(list *[]string, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*list = append(*list, name)
+}
+
+// createTopic refuses one that exists, whose messages would spoil the checks and
+// which is not the run's to delete.
+func (r *runner) createTopic(ctx context.Context, name string, kind apipb.TopicType) (*apipb.Topic, error) {
+	// An interruption must not hide that it was made.
+	topic, err := r.admin.CreateTopic(context.WithoutCancel(ctx), &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{Type: &kind}})
+	if err == nil {
+		r.made.add(&r.made.topics, name)
+	}
+	return topic, ownNameAdvice(err)
+}
+
+func (r *runner) createGroup(ctx context.Context, name string, config *apipb.GroupConfig) error {
+	_, err := r.admin.CreateGroup(context.WithoutCancel(ctx), &apipb.GroupRequest{Name: name, Config: config})
+	if err == nil {
+		r.made.add(&r.made.groups, name)
+	}
+	return ownNameAdvice(err)
+}
+
+func ownNameAdvice(err error) error {
+	if fault.CodeOf(err) == apipb.Code_ALREADY_EXISTS {
+		return fmt.Errorf("%w\nThis mode makes its own topics and groups; delete that one, or choose another --topic", err)
+	}
+	return err
+}
+
+func (r *runner) cleanUp(ctx context.Context) error {
+	if r.Keep {
+		return nil
+	}
+	groups := int64(len(r.made.groups))
+	return inBatches(ctx, groups+int64(len(r.made.topics)), 1, callsAtOnce, func(ctx context.Context, n, _ int64) (err error) {
+		if n < groups {
+			_, err = r.admin.DeleteGroup(ctx, &apipb.Name{Name: r.made.groups[n]})
+		} else {
+			_, err = r.admin.DeleteTopic(ctx, &apipb.Name{Name: r.made.topics[n-groups]})
+		}
+		if err != nil {
+			return fmt.Errorf("cannot delete the run's topics and groups, whose names start with %s: %w", r.Topic, err)
+		}
+		return nil
+	})
+}
