@@ -45,7 +45,7 @@ type download struct {
 func (s *server) startBackup(ctx context.Context, timeout time.Duration) (*download, error) {
 	d := &download{address: s.address, timeout: timeout}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
-	err := d.await(func() (err error) {
+	err := d.withIdleTimeout(func() (err error) {
 		d.stream, err = apipb.NewBackupsClient(s.conn).Take(d.ctx, &apipb.BackupRequest{PatienceMs: timeout.Milliseconds()})
 		return err
 	})
@@ -59,12 +59,12 @@ func (s *server) startBackup(ctx context.Context, timeout time.Duration) (*downl
 	return d, nil
 }
 
-// await gives the stream up if a step takes longer than the timeout.
-func (d *download) await(step func() error) error {
-	silence := time.AfterFunc(d.timeout, func() {
+// withIdleTimeout gives the stream up if a step takes longer than the timeout.
+func (d *download) withIdleTimeout(step func() error) error {
+	idleTimer := time.AfterFunc(d.timeout, func() {
 		d.cancel(fault.New(apipb.Code_UNAVAILABLE, "%s sent nothing for %s", d.address, d.timeout))
 	})
-	defer silence.Stop()
+	defer idleTimer.Stop()
 	switch err := step(); {
 	case err == nil || errors.Is(err, io.EOF):
 		return err
@@ -77,7 +77,7 @@ func (d *download) await(step func() error) error {
 
 func (d *download) fill() (err error) {
 	for len(d.unread) == 0 && err == nil {
-		err = d.await(func() error {
+		err = d.withIdleTimeout(func() error {
 			chunk, err := d.stream.Recv()
 			d.unread = chunk.GetData()
 			return err

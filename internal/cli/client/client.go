@@ -34,12 +34,12 @@ type Config struct {
 type Client struct {
 	apipb.AdminClient
 
-	timeout  time.Duration
-	servers  []*server
-	current  atomic.Pointer[server] // nil until one has answered, and after it fails
-	searches chan struct{}          // a lock that a caller can give up on
-	failed   atomic.Pointer[server] // the last to fail, which is tried last
-	retries  atomic.Int64
+	timeout    time.Duration
+	servers    []*server
+	current    atomic.Pointer[server] // nil until one has answered, and after it fails
+	searchLock chan struct{}          // a lock that a caller can give up on
+	failed     atomic.Pointer[server] // the last to fail, which is tried last
+	retries    atomic.Int64
 }
 
 // New returns a Client, which connects on its first call.
@@ -47,7 +47,7 @@ func New(config Config) (*Client, error) {
 	if len(config.Servers) == 0 {
 		return nil, errors.New("no server was given")
 	}
-	c := &Client{timeout: config.Timeout, searches: make(chan struct{}, 1)}
+	c := &Client{timeout: config.Timeout, searchLock: make(chan struct{}, 1)}
 	c.AdminClient = apipb.NewAdminClient(router{c})
 	for _, address := range config.Servers {
 		s, err := newServer(address, config)
@@ -78,9 +78,9 @@ func (c *Client) Address() string {
 // Retries counts the calls that were made again.
 func (c *Client) Retries() int64 { return c.retries.Load() }
 
-// repeatable lists the calls that do no harm if the first try took effect. A
+// idempotent lists the calls that do no harm if the first try took effect. A
 // method that is not listed is never repeated on a guess.
-var repeatable = map[string]bool{
+var idempotent = map[string]bool{
 	apipb.Admin_Identify_FullMethodName:        true,
 	apipb.Admin_JoinCluster_FullMethodName:     true,
 	apipb.Admin_ClusterStatus_FullMethodName:   true,
@@ -115,8 +115,8 @@ var repeatable = map[string]bool{
 }
 
 const (
-	firstPause   = 10 * time.Millisecond
-	longestPause = 500 * time.Millisecond
+	initialBackoff = 10 * time.Millisecond
+	maxBackoff     = 500 * time.Millisecond
 )
 
 func (c *Client) call(ctx context.Context, method string, request, reply any) (err error) {
@@ -135,7 +135,7 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 			err = inDoubtError{err}
 		}
 	}()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for delay := initialBackoff; ; delay = min(2*delay, maxBackoff) {
 		s, err := c.pick(ctx)
 		if err != nil {
 			if fault.Transient(last) && !errors.Is(err, context.Canceled) {
@@ -143,7 +143,7 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 			}
 			return err
 		}
-		if repeatable[method] && len(c.servers) > 1 {
+		if idempotent[method] && len(c.servers) > 1 {
 			last = s.invokeWatched(ctx, method, request, reply)
 		} else {
 			last = s.invoke(ctx, method, request, reply)
@@ -154,13 +154,13 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 		}
 		// A node in no cluster would only refuse again, and a try that is cut short
 		// would replace a telling error with a timeout.
-		if !mayRetry(method, last) || s.waiting.Load() || time.Until(deadline) < pause+longestPause {
+		if !mayRetry(method, last) || s.unjoined.Load() || time.Until(deadline) < delay+maxBackoff {
 			return last
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(pause):
+		case <-time.After(delay):
 			c.retries.Add(1)
 		}
 	}
@@ -168,8 +168,8 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 
 func mayRetry(method string, err error) bool {
 	code := fault.CodeOf(err)
-	nothingDone := code == apipb.Code_OVERLOADED || code == apipb.Code_NOT_LEADER
-	return nothingDone || (repeatable[method] && fault.Transient(err))
+	notExecuted := code == apipb.Code_OVERLOADED || code == apipb.Code_NOT_LEADER
+	return notExecuted || (idempotent[method] && fault.Transient(err))
 }
 
 // router lets the generated client make its calls through Client.call.
@@ -177,7 +177,7 @@ type router struct{ client *Client }
 
 func (r router) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
 	err := r.client.call(ctx, method, request, reply)
-	if !repeatable[method] && MayHaveHappened(err) {
+	if !idempotent[method] && MayHaveHappened(err) {
 		return fmt.Errorf("%w\nThe change may have been made all the same; look before you repeat it", err)
 	}
 	return err

@@ -22,7 +22,7 @@ import (
 type fakeNode struct {
 	apipb.UnimplementedAdminServer
 	handler    func(context.Context, *fakeNode) error
-	waiting    bool
+	unjoined   bool
 	leaderless bool
 
 	address string
@@ -47,7 +47,7 @@ func (n *fakeNode) Identify(ctx context.Context, _ *apipb.Empty) (*apipb.Identit
 	if n.frozen.Load() {
 		return nil, hang(ctx, n)
 	}
-	if n.waiting {
+	if n.unjoined {
 		return &apipb.Identity{}, nil
 	}
 	return &apipb.Identity{ClusterId: "c"}, nil
@@ -152,15 +152,15 @@ func deadAddress(t *testing.T) string {
 
 func TestTakesTheFirstMemberThatAnswers(t *testing.T) {
 	t.Parallel()
-	frozen, waiting, member := new(fakeNode).start(t), (&fakeNode{waiting: true}).start(t), new(fakeNode).start(t)
+	frozen, unjoined, member := new(fakeNode).start(t), (&fakeNode{unjoined: true}).start(t), new(fakeNode).start(t)
 	frozen.frozen.Store(true)
-	c := dial(t, ample, deadAddress(t), frozen.address, waiting.address, member.address)
+	c := dial(t, ample, deadAddress(t), frozen.address, unjoined.address, member.address)
 	if err := send(t, c); err != nil || c.Address() != member.address {
 		t.Fatalf("sent to %s with %v; want %s", c.Address(), err, member.address)
 	}
-	c = dial(t, ample, frozen.address, waiting.address)
-	if err := send(t, c); err != nil || c.Address() != waiting.address {
-		t.Fatalf("with no member, sent to %s with %v; want %s", c.Address(), err, waiting.address)
+	c = dial(t, ample, frozen.address, unjoined.address)
+	if err := send(t, c); err != nil || c.Address() != unjoined.address {
+		t.Fatalf("with no member, sent to %s with %v; want %s", c.Address(), err, unjoined.address)
 	}
 }
 

@@ -44,9 +44,9 @@ func fromStatus(address string, err error) error {
 	}
 }
 
-// asRefusal returns an error if a server is up, and the two do not trust each other.
+// asAuthError returns an error if a server is up, and the two do not trust each other.
 // Waiting would not cure that.
-func asRefusal(address string, err error) error {
+func asAuthError(address string, err error) error {
 	failure := status.Convert(err)
 	_, cause, unverified := strings.Cut(strings.ReplaceAll(failure.Message(), `\"`, `"`), "x509: ")
 	switch {

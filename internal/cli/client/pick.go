@@ -13,8 +13,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// headStart is how long a server has to answer before the next is asked too.
-const headStart = 300 * time.Millisecond
+// hedgeDelay is how long a server has to answer before the next is asked too.
+const hedgeDelay = 300 * time.Millisecond
 
 // pick returns the server in use, or looks for one.
 func (c *Client) pick(ctx context.Context) (*server, error) {
@@ -22,8 +22,8 @@ func (c *Client) pick(ctx context.Context) (*server, error) {
 		return s, nil
 	}
 	select {
-	case c.searches <- struct{}{}:
-		defer func() { <-c.searches }()
+	case c.searchLock <- struct{}{}:
+		defer func() { <-c.searchLock }()
 	case <-ctx.Done():
 		return nil, c.unreachable(ctx, nil)
 	}
@@ -35,7 +35,7 @@ func (c *Client) pick(ctx context.Context) (*server, error) {
 	return s, err
 }
 
-type answer struct {
+type probeResult struct {
 	server *server
 	err    error
 }
@@ -47,40 +47,40 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 	defer cancel()
 	first := slices.Index(c.servers, c.failed.Load()) + 1
 	unasked := slices.Concat(c.servers[first:], c.servers[:first])
-	answers := make(chan answer, len(unasked))
+	answers := make(chan probeResult, len(unasked))
 
-	var waiting *server
+	var unjoined *server
 	var reasons []string
 	var refusal error
 	for outstanding := 0; len(unasked) > 0 || outstanding > 0; {
-		var patience <-chan time.Time
+		var timeout <-chan time.Time
 		if len(unasked) > 0 {
-			go func(s *server) { answers <- answer{s, s.identify(probing)} }(unasked[0])
+			go func(s *server) { answers <- probeResult{s, s.identify(probing)} }(unasked[0])
 			unasked, outstanding = unasked[1:], outstanding+1
-			patience = time.After(headStart)
-		} else if waiting != nil {
-			patience = time.After(probeTimeout)
+			timeout = time.After(hedgeDelay)
+		} else if unjoined != nil {
+			timeout = time.After(probeTimeout)
 		}
 		select {
 		case got := <-answers:
 			outstanding--
 			switch {
 			case got.err != nil:
-				refusal = cmp.Or(refusal, asRefusal(got.server.address, got.err))
+				refusal = cmp.Or(refusal, asAuthError(got.server.address, got.err))
 				reasons = append(reasons, got.server.address+" ("+reason(got.err)+")")
-			case !got.server.waiting.Load():
+			case !got.server.unjoined.Load():
 				return got.server, nil
-			case waiting == nil:
-				waiting = got.server
+			case unjoined == nil:
+				unjoined = got.server
 			}
-		case <-patience:
-			if len(unasked) == 0 && waiting != nil {
-				return waiting, nil
+		case <-timeout:
+			if len(unasked) == 0 && unjoined != nil {
+				return unjoined, nil
 			}
 		}
 	}
-	if waiting != nil {
-		return waiting, nil
+	if unjoined != nil {
+		return unjoined, nil
 	}
 	if refusal != nil {
 		return nil, refusal

@@ -20,8 +20,8 @@ import (
 
 const (
 	// A call that runs longer than checkEvery has its server checked.
-	checkEvery   = time.Second
-	probeTimeout = 2 * time.Second
+	healthCheckInterval = time.Second
+	probeTimeout        = 2 * time.Second
 	// leaderlessChecks in a row are more than an election takes.
 	leaderlessChecks = 3
 )
@@ -31,15 +31,15 @@ type server struct {
 	address string
 	conn    *grpc.ClientConn
 	admin   apipb.AdminClient
-	// waiting is set if the node was in no cluster when it was last asked.
-	waiting atomic.Bool
+	// unjoined is set if the node was in no cluster when it was last asked.
+	unjoined atomic.Bool
 }
 
 func newServer(address string, config Config) (*server, error) {
 	conn, err := grpc.NewClient("passthrough:///"+url.PathEscape(address), append(securityOptions(address, config),
 		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: longestPause},
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: maxBackoff},
 			MinConnectTimeout: 20 * time.Second,
 		}),
 		// Fixed windows spare the pings with which gRPC would size them.
@@ -56,7 +56,7 @@ func newServer(address string, config Config) (*server, error) {
 func (s *server) identify(ctx context.Context) error {
 	identity, err := s.admin.Identify(ctx, &apipb.Empty{})
 	if err == nil {
-		s.waiting.Store(identity.ClusterId == "")
+		s.unjoined.Store(identity.ClusterId == "")
 	}
 	return err
 }
@@ -77,9 +77,9 @@ func (s *server) invoke(ctx context.Context, method string, request, reply any) 
 // invokeWatched gives the call up if the server turns out to be stuck. A short
 // deadline could not tell that from a long poll or a slow join.
 func (s *server) invokeWatched(ctx context.Context, method string, request, reply any) error {
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	watchdog := time.AfterFunc(checkEvery, func() { giveUp(s.watch(ctx)) })
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	watchdog := time.AfterFunc(healthCheckInterval, func() { abort(s.watch(ctx)) })
 	defer watchdog.Stop()
 	return s.invoke(ctx, method, request, reply)
 }
@@ -88,7 +88,7 @@ func (s *server) invokeWatched(ctx context.Context, method string, request, repl
 func (s *server) watch(ctx context.Context) error {
 	for leaderless := 0; ; {
 		probing, cancel := context.WithTimeout(ctx, probeTimeout)
-		silent := s.identify(probing)
+		probeErr := s.identify(probing)
 		// The status may be slow because of another node, so only an answer counts.
 		if view, err := s.admin.ClusterStatus(probing, &apipb.Empty{}); err == nil && view.Leader == "" {
 			leaderless++
@@ -97,7 +97,7 @@ func (s *server) watch(ctx context.Context) error {
 		}
 		cancel()
 		switch {
-		case silent != nil:
+		case probeErr != nil:
 			return fault.New(apipb.Code_OUTCOME_UNKNOWN, "%s stopped answering", s.address)
 		case leaderless == leaderlessChecks:
 			return fault.New(apipb.Code_OUTCOME_UNKNOWN, "%s knows no leader", s.address)
@@ -105,7 +105,7 @@ func (s *server) watch(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(checkEvery):
+		case <-time.After(healthCheckInterval):
 		}
 	}
 }

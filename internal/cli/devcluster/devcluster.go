@@ -60,7 +60,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 		}
 		cluster.Members = append(cluster.Members, Member{settings.Name, started})
 	}
-	if err := cluster.form(ctx); err != nil {
+	if err := cluster.bootstrap(ctx); err != nil {
 		return nil, errors.Join(err, cluster.Close())
 	}
 	return cluster, nil
@@ -77,7 +77,7 @@ func (c *Cluster) Close() error {
 	return errors.Join(failures...)
 }
 
-func planFor(config Config) (*plan, error) {
+func planFor(config Config) (*portPlan, error) {
 	ports, err := loadPlan(config.Dir)
 	if err != nil {
 		return nil, err

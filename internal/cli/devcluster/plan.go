@@ -19,9 +19,9 @@ const (
 	planVersion = 1
 )
 
-// A plan is the ports that were picked for a folder. Raft stores its peers'
+// A portPlan is the ports that were picked for a folder. Raft stores its peers'
 // addresses, so every later start must use the same ones.
-type plan struct {
+type portPlan struct {
 	Version int         `json:"version"`
 	Nodes   []nodePorts `json:"nodes"`
 }
@@ -34,7 +34,7 @@ type nodePorts struct {
 }
 
 // loadPlan returns nil for a folder that is missing or empty.
-func loadPlan(dir string) (*plan, error) {
+func loadPlan(dir string) (*portPlan, error) {
 	path := filepath.Join(dir, planFile)
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -43,7 +43,7 @@ func loadPlan(dir string) (*plan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s as the data folder: %w", dir, err)
 	}
-	var saved plan
+	var saved portPlan
 	err = json.Unmarshal(content, &saved)
 	switch {
 	case saved.Version > planVersion:
@@ -71,7 +71,7 @@ func checkEmpty(dir string) error {
 }
 
 // save fails if another process saved a plan first.
-func (p *plan) save(dir string) error {
+func (p *portPlan) save(dir string) error {
 	content, err := json.Marshal(p)
 	if err != nil {
 		return err
@@ -91,7 +91,7 @@ func (p *plan) save(dir string) error {
 }
 
 // newPlan picks ports. It holds each until it has them all, so that they differ.
-func newPlan(config Config) (*plan, error) {
+func newPlan(config Config) (*portPlan, error) {
 	var held []net.Listener
 	defer func() {
 		for _, listener := range held {
@@ -108,7 +108,7 @@ func newPlan(config Config) (*plan, error) {
 			held = append(held, listener)
 		}
 	}
-	p := &plan{Version: planVersion, Nodes: make([]nodePorts, max(config.Nodes, 1))}
+	p := &portPlan{Version: planVersion, Nodes: make([]nodePorts, max(config.Nodes, 1))}
 	for i := range p.Nodes {
 		ports := []*int{&p.Nodes[i].Peer, &p.Nodes[i].Client, &p.Nodes[i].HTTP}
 		if i == 0 {

@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	readEvery = 20 * time.Millisecond
+	pollInterval = 20 * time.Millisecond
 	// boundaryWait is how long a failure waits for a new segment, which is started
 	// in the middle of an apply. After that a checkpoint's sync may take it too.
 	boundaryWait = 3 * time.Second
@@ -37,7 +37,7 @@ const (
 // ErrInjected is the failed write.
 var ErrInjected = fmt.Errorf("injected write failure: %w", syscall.EIO)
 
-type orders struct {
+type faults struct {
 	ClockOffsetMs int64 `json:"clock_offset_ms"`
 	FailWrite     int64 `json:"fail_write"`
 
@@ -51,20 +51,20 @@ type Hooks struct {
 	offsetMs atomic.Int64
 	// armed is when a write was ordered to fail, until one has.
 	armed atomic.Pointer[time.Time]
-	// keyedFile is part of the name of the file whose next write fails, until one has.
-	keyedFile atomic.Pointer[string]
+	// kvFile is part of the name of the file whose next write fails, until one has.
+	kvFile atomic.Pointer[string]
 }
 
 // Watch reads a file now, and again until ctx ends. A missing or empty file changes nothing.
 func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error) {
-	current, err := read(path, orders{})
+	current, err := read(path, faults{})
 	if err != nil {
 		return nil, err
 	}
 	h := &Hooks{logger: logger}
-	h.obey(orders{FailWrite: current.FailWrite, FailKeyedWrite: current.FailKeyedWrite}, current)
+	h.apply(faults{FailWrite: current.FailWrite, FailKeyedWrite: current.FailKeyedWrite}, current)
 	go func() {
-		ticker := time.NewTicker(readEvery)
+		ticker := time.NewTicker(pollInterval)
 		defer ticker.Stop()
 		for {
 			select {
@@ -74,7 +74,7 @@ func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error
 			}
 			// A file that does not parse is being written.
 			if next, err := read(path, current); err == nil {
-				h.obey(current, next)
+				h.apply(current, next)
 				current = next
 			}
 		}
@@ -82,7 +82,7 @@ func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error
 	return h, nil
 }
 
-func read(path string, current orders) (next orders, err error) {
+func read(path string, current faults) (next faults, err error) {
 	content, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) || err == nil && len(content) == 0 {
 		return current, nil
@@ -98,12 +98,12 @@ func read(path string, current orders) (next orders, err error) {
 	return next, nil
 }
 
-func (h *Hooks) obey(before, now orders) {
+func (h *Hooks) apply(before, now faults) {
 	if now.FailWrite != before.FailWrite && now.FailWrite != 0 {
 		h.armed.Store(new(time.Now()))
 	}
 	if now.FailKeyedWrite != before.FailKeyedWrite && now.FailKeyedWrite != 0 {
-		h.keyedFile.Store(&now.KeyedFile)
+		h.kvFile.Store(&now.KeyedFile)
 	}
 	if now.ClockOffsetMs != before.ClockOffsetMs {
 		h.offsetMs.Store(now.ClockOffsetMs)
@@ -118,7 +118,7 @@ func (h *Hooks) Now() time.Time {
 
 // Allocate implements commitlog.Disk.
 func (h *Hooks) Allocate(file *os.File, size int64) error {
-	if h.strikes(0, file.Name()) {
+	if h.shouldFail(0, file.Name()) {
 		return ErrInjected
 	}
 	return commitlog.SystemDisk{}.Allocate(file, size)
@@ -126,7 +126,7 @@ func (h *Hooks) Allocate(file *os.File, size int64) error {
 
 // Sync implements commitlog.Disk.
 func (h *Hooks) Sync(path string, mapping []byte) error {
-	if h.strikes(boundaryWait, path) {
+	if h.shouldFail(boundaryWait, path) {
 		return ErrInjected
 	}
 	return commitlog.SystemDisk{}.Sync(path, mapping)
@@ -134,16 +134,16 @@ func (h *Hooks) Sync(path string, mapping []byte) error {
 
 // KeyedWrite is asked before each write to a file of the keyed store.
 func (h *Hooks) KeyedWrite(path string) error {
-	part := h.keyedFile.Load()
-	if part == nil || !strings.Contains(filepath.Base(path), *part) || !h.keyedFile.CompareAndSwap(part, nil) {
+	part := h.kvFile.Load()
+	if part == nil || !strings.Contains(filepath.Base(path), *part) || !h.kvFile.CompareAndSwap(part, nil) {
 		return nil
 	}
 	h.logger.Warn("injected write failure", "file", path)
 	return ErrInjected
 }
 
-// strikes takes the ordered failure, if there is one that has waited long enough.
-func (h *Hooks) strikes(waited time.Duration, path string) bool {
+// shouldFail takes the ordered failure, if there is one that has waited long enough.
+func (h *Hooks) shouldFail(waited time.Duration, path string) bool {
 	since := h.armed.Load()
 	if since == nil || time.Since(*since) < waited || !h.armed.CompareAndSwap(since, nil) {
 		return false

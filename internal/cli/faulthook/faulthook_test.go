@@ -34,7 +34,7 @@ func watch(t *testing.T, content string) (*Hooks, func(string)) {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(2 * readEvery)
+		time.Sleep(2 * pollInterval)
 		synctest.Wait()
 	}
 	order(content)

@@ -23,16 +23,16 @@ var fieldNames = []string{
 	"body", "tag", "key", "delay", "at", "message_group", "lite_topic", "priority", "id", "keys", "properties", "body_base64",
 }
 
-var fieldsByFold = func() map[string]string {
-	byFold := map[string]string{}
+var fieldsByNormalizedName = func() map[string]string {
+	byName := map[string]string{}
 	for _, name := range fieldNames {
-		byFold[fold(name)] = name
+		byName[normalizeName(name)] = name
 	}
-	return byFold
+	return byName
 }()
 
-// fold makes one name of Message Group, messageGroup and message-group.
-func fold(name string) string {
+// normalizeName makes one name of Message Group, messageGroup and message-group.
+func normalizeName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || r == '_' || r == '-' || r == '\uFEFF' {
 			return -1
@@ -43,20 +43,20 @@ func fold(name string) string {
 
 // fieldNamed returns the field that a header's cell or a key means, or "".
 func fieldNamed(written string) string {
-	const longest = 64 // spares the folding of a body
-	if len(written) > longest {
+	const maxNameBytes = 64 // spares the folding of a body
+	if len(written) > maxNameBytes {
 		return ""
 	}
-	return fieldsByFold[fold(written)]
+	return fieldsByNormalizedName[normalizeName(written)]
 }
 
 // fieldsFor returns the field of each name, or "" for one that is blank or ignored.
 func (f *File) fieldsFor(written []string) ([]string, error) {
 	names := make([]string, len(written))
 	for i, text := range written {
-		folded := fold(text)
-		switch name := fieldsByFold[folded]; {
-		case isBlank(text) || slices.ContainsFunc(f.options.Ignore, func(ignored string) bool { return fold(ignored) == folded }):
+		normalized := normalizeName(text)
+		switch name := fieldsByNormalizedName[normalized]; {
+		case isBlank(text) || slices.ContainsFunc(f.options.Ignore, func(ignored string) bool { return normalizeName(ignored) == normalized }):
 		case name == "":
 			return nil, fmt.Errorf("unknown field %s; the fields are %s. To pass over it, add --ignore %[1]s",
 				fault.Quote(strings.TrimSpace(text)), strings.Join(fieldNames, ", "))

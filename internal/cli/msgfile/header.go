@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/textfile"
 )
 
-// titleLines is the most lines of text that may lie above a header.
-const titleLines = 20
+// maxTitleLines is the most lines of text that may lie above a header.
+const maxTitleLines = 20
 
 // A header is the line that names a table's columns.
 type header struct {
@@ -28,9 +28,9 @@ type header struct {
 // findHeader takes the first line that names a body, or two other fields.
 func (f *File) findHeader() (*header, error) {
 	var (
-		h          header
-		above      []byte
-		first, met int
+		h                header
+		above            []byte
+		first, textLines int
 	)
 	for line := range bytes.Lines(f.text) {
 		h.line, h.end = h.line+1, h.end+len(line)
@@ -39,13 +39,13 @@ func (f *File) findHeader() (*header, error) {
 			continue
 		}
 		if h.recognise(line) {
-			h.titled = met > 0
+			h.titled = textLines > 0
 			return &h, f.completeHeader(&h, above)
 		}
-		if met++; met == 1 {
+		if textLines++; textLines == 1 {
 			first = h.line
 		}
-		if above = line; met > titleLines || line[0] == '{' {
+		if above = line; textLines > maxTitleLines || line[0] == '{' {
 			break
 		}
 	}
@@ -54,16 +54,16 @@ func (f *File) findHeader() (*header, error) {
 
 // recognise tries each delimiter, since no field's name holds one.
 func (h *header) recognise(line []byte) bool {
-	most := 0
+	best := 0
 	for _, delimiter := range ",;\t" {
 		trial := header{delimiter: delimiter, spaced: delimiter != '\t' && bytes.Contains(line, []byte{byte(delimiter), ' '})}
 		cells, _ := trial.reader(line).Read()
 		known := knownFields(cells)
-		if len(known) > most && (len(known) > 1 || hasBody(known)) {
-			most, h.delimiter, h.spaced, h.cells = len(known), delimiter, trial.spaced, cells
+		if len(known) > best && (len(known) > 1 || hasBody(known)) {
+			best, h.delimiter, h.spaced, h.cells = len(known), delimiter, trial.spaced, cells
 		}
 	}
-	return most > 0
+	return best > 0
 }
 
 func knownFields(cells []string) (names []string) {

@@ -49,12 +49,12 @@ var jsonStart = regexp.MustCompile(`^(?:\s|(?:#|//).*\n)*(?:\{|\[\s*[{\]])`)
 
 // Read takes in a whole file, and tells its format from the content.
 func Read(file io.Reader, options Options) (*File, error) {
-	saved, err := readUpTo(file, limits.FileBytes)
+	raw, err := readUpTo(file, limits.FileBytes)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{options: options}
-	if f.text, err = textfile.Decode(saved, options.Encoding); err != nil {
+	if f.text, err = textfile.Decode(raw, options.Encoding); err != nil {
 		return nil, fmt.Errorf("%w, or name its own with --encoding, as in --encoding gbk or --encoding windows-1252", err)
 	}
 	if len(bytes.TrimSpace(f.text)) > 0 && !jsonStart.Match(f.text) {
@@ -65,12 +65,12 @@ func Read(file io.Reader, options Options) (*File, error) {
 	return f, nil
 }
 
-func readUpTo(file io.Reader, most int64) ([]byte, error) {
-	saved, err := io.ReadAll(io.LimitReader(file, most+1))
-	if int64(len(saved)) > most {
-		return nil, fmt.Errorf("it is over the limit of %d MiB; split it", most>>20)
+func readUpTo(file io.Reader, limit int64) ([]byte, error) {
+	raw, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(raw)) > limit {
+		return nil, fmt.Errorf("it is over the limit of %d MiB; split it", limit>>20)
 	}
-	return saved, err
+	return raw, err
 }
 
 // HeaderBelowTitle returns the line of a CSV header that has text above it, or 0.

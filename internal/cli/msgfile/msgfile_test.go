@@ -195,7 +195,7 @@ func TestABadFileNamesTheLineAndTheCause(t *testing.T) {
 		"body,key\na,#N/A\n":                      `line 2: key: "#N/A" is a spreadsheet's error`,
 		"body;key\na;1,23457E+15\n":               "line 2: key: \"1,23457E+15\" is a long number",
 
-		strings.Repeat("title\n", titleLines+1) + "body\na\n":                        "line 1: this is neither a header",
+		strings.Repeat("title\n", maxTitleLines+1) + "body\na\n":                     "line 1: this is neither a header",
 		`{"body":"a","keys":[` + strings.Repeat(`"",`, limits.BodyBytes/40) + `""]}`: "move some into the body",
 	} {
 		for _, saving := range []string{"as it is", "CRLF", "UTF-16"} {
@@ -222,12 +222,12 @@ func (s *spaces) Read(into []byte) (int, error) {
 }
 
 func TestAFileMayBeOnlySoLong(t *testing.T) {
-	const most = 1 << 20
-	if _, err := readUpTo(&spaces{most}, most); err != nil {
+	const limit = 1 << 20
+	if _, err := readUpTo(&spaces{limit}, limit); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
-	endless := &spaces{100 * most}
-	if _, err := readUpTo(endless, most); err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") || endless.left != 99*most-1 {
+	endless := &spaces{100 * limit}
+	if _, err := readUpTo(endless, limit); err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") || endless.left != 99*limit-1 {
 		t.Errorf("past the limit it left %d bytes, and gave %v", endless.left, err)
 	}
 }

@@ -17,9 +17,9 @@ const (
 	barPeriod  = 100 * time.Millisecond
 	linePeriod = 5 * time.Second
 
-	narrowestBar, widestBar = 10, 30
-	usualColumns            = 80
-	eraseLine               = "\r\x1b[K"
+	minBarWidth, maxBarWidth = 10, 30
+	defaultColumns           = 80
+	eraseLine                = "\r\x1b[K"
 )
 
 // A Progress shows how far long work has come: as a bar on a terminal, and as a plain
@@ -57,7 +57,7 @@ func Columns(out io.Writer) int {
 	case err != nil:
 		return 0
 	case size.Col == 0:
-		return usualColumns
+		return defaultColumns
 	}
 	return int(size.Col)
 }
@@ -77,7 +77,7 @@ func (p *Progress) Set(done, total int64) {
 		_, _ = io.WriteString(p.out, eraseLine+p.bar(done, total, now.Sub(p.started), columns-1))
 		p.shown, p.drawn = now, true
 	} else if now.Sub(p.shown) >= linePeriod {
-		_, _ = fmt.Fprintf(p.out, "%s: %s\n", p.label, p.figures(done, total, now.Sub(p.started)))
+		_, _ = fmt.Fprintf(p.out, "%s: %s\n", p.label, p.stats(done, total, now.Sub(p.started)))
 		p.shown = now
 	}
 }
@@ -93,23 +93,23 @@ func (p *Progress) Close() {
 }
 
 func (p *Progress) bar(done, total int64, elapsed time.Duration, columns int) string {
-	figures := p.figures(done, total, elapsed)
-	line := p.label + ": " + figures
+	stats := p.stats(done, total, elapsed)
+	line := p.label + ": " + stats
 	// The width leaves room for the figures to grow, so that the bar stays still.
-	if width := min(columns-len(p.label)-max(len(figures), 44)-4, widestBar); total > 0 && width >= narrowestBar {
-		filled := int(share(done, total) * float64(width))
-		line = fmt.Sprintf("%s [%s%s] %s", p.label, strings.Repeat("=", filled), strings.Repeat(" ", width-filled), figures)
+	if width := min(columns-len(p.label)-max(len(stats), 44)-4, maxBarWidth); total > 0 && width >= minBarWidth {
+		filled := int(fraction(done, total) * float64(width))
+		line = fmt.Sprintf("%s [%s%s] %s", p.label, strings.Repeat("=", filled), strings.Repeat(" ", width-filled), stats)
 	}
 	runes := []rune(line)
 	return string(runes[:min(len(runes), columns)])
 }
 
-func (p *Progress) figures(done, total int64, elapsed time.Duration) string {
+func (p *Progress) stats(done, total int64, elapsed time.Duration) string {
 	rate := p.amount(int64(float64(done)/elapsed.Seconds())) + "/s"
 	if total <= 0 {
 		return p.amount(done) + ", " + rate
 	}
-	part := share(done, total)
+	part := fraction(done, total)
 	text := fmt.Sprintf("%d%% of %s, %s", int(100*part), p.amount(total), rate)
 	if part >= 0.01 && part < 1 {
 		text += fmt.Sprintf(", %s left", (time.Duration(float64(elapsed)*(1-part)/part) + time.Second - 1).Truncate(time.Second))
@@ -117,4 +117,4 @@ func (p *Progress) figures(done, total int64, elapsed time.Duration) string {
 	return text
 }
 
-func share(done, total int64) float64 { return min(max(float64(done)/float64(total), 0), 1) }
+func fraction(done, total int64) float64 { return min(max(float64(done)/float64(total), 0), 1) }

@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// widestColumn keeps one long cell from pushing every other row off the screen.
-	widestColumn = 48
-	// mostHeldBytes of rows are printed without waiting for more.
-	mostHeldBytes = 8 << 20
+	// maxColumnWidth keeps one long cell from pushing every other row off the screen.
+	maxColumnWidth = 48
+	// maxBufferedBytes of rows are printed without waiting for more.
+	maxBufferedBytes = 8 << 20
 )
 
 // A Table aligns rows that arrive a page at a time. Its columns only ever widen.
 type Table struct {
-	printer *Printer
-	header  []string
-	widths  []int
-	rows    [][]string
-	held    int
+	printer  *Printer
+	header   []string
+	widths   []int
+	rows     [][]string
+	buffered int
 }
 
 // Table starts a table. The header, if any, is printed with the first row.
@@ -41,7 +41,7 @@ func (t *Table) Row(cells ...any) {
 			row[i] = "-"
 		}
 	}
-	if t.add(row); t.held > mostHeldBytes {
+	if t.add(row); t.buffered > maxBufferedBytes {
 		t.Print()
 	}
 }
@@ -51,8 +51,8 @@ func (t *Table) add(row []string) {
 		if i == len(t.widths) {
 			t.widths = append(t.widths, 0)
 		}
-		t.widths[i] = max(t.widths[i], min(cellWidth(cell), widestColumn))
-		t.held += len(cell)
+		t.widths[i] = max(t.widths[i], min(cellWidth(cell), maxColumnWidth))
+		t.buffered += len(cell)
 	}
 	t.rows = append(t.rows, row)
 }
@@ -61,7 +61,7 @@ func (t *Table) add(row []string) {
 func cellWidth(cell string) (columns int) {
 	for _, r := range cell {
 		switch kind := width.LookupRune(r).Kind(); {
-		case columns >= widestColumn:
+		case columns >= maxColumnWidth:
 			return columns
 		case unicode.In(r, unicode.Mn, unicode.Me):
 		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
@@ -81,5 +81,5 @@ func (t *Table) Print() {
 		}
 		_, _ = t.printer.out.WriteString(strings.Join(row, "  ") + "\n")
 	}
-	t.rows, t.held = nil, 0
+	t.rows, t.buffered = nil, 0
 }

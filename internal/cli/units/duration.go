@@ -17,13 +17,13 @@ import (
 const day = 24 * time.Hour
 
 var (
-	durationTerm = regexp.MustCompile(`^(\d+(?:[.,]\d+|\.)?|\.\d+) ?([\pL]+)(?:,? and |, ?| )?`)
-	clockSpan    = regexp.MustCompile(`(^|[ ,])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$`)
-	isoSpan      = regexp.MustCompile(`^P((?:[\d.,]+[YMWD])*)(?:T((?:[\d.,]+[HMS])+))?$`)
-	bareNumber   = regexp.MustCompile(`^\d+([.,]\d+)?$`)
-	halfClock    = regexp.MustCompile(`^\d+:\d\d$`)
-	justSeconds  = regexp.MustCompile(`(?i)^[\d.,]+ ?s\w*$`)
-	thousands    = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
+	durationTerm  = regexp.MustCompile(`^(\d+(?:[.,]\d+|\.)?|\.\d+) ?([\pL]+)(?:,? and |, ?| )?`)
+	clockDuration = regexp.MustCompile(`(^|[ ,])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$`)
+	isoDuration   = regexp.MustCompile(`^P((?:[\d.,]+[YMWD])*)(?:T((?:[\d.,]+[HMS])+))?$`)
+	bareNumber    = regexp.MustCompile(`^\d+([.,]\d+)?$`)
+	twoPartClock  = regexp.MustCompile(`^\d+:\d\d$`)
+	justSeconds   = regexp.MustCompile(`(?i)^[\d.,]+ ?s\w*$`)
+	thousands     = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
 )
 
 // durationUnits has each unit's spellings. Those with no length have no fixed one.
@@ -51,13 +51,13 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("the duration %s is negative", fault.Quote(text))
 	case bareNumber.MatchString(terms):
 		return 0, fmt.Errorf("%s is not a duration, since it has no unit; add one: ms, s, m, h or d", fault.Quote(text))
-	case halfClock.MatchString(terms):
+	case twoPartClock.MatchString(terms):
 		return 0, fmt.Errorf("the duration %s could be hours and minutes, or minutes and seconds; give units, as in 1h30m", fault.Quote(text))
 	}
-	if iso := isoSpan.FindStringSubmatch(strings.ToUpper(terms)); iso != nil {
+	if iso := isoDuration.FindStringSubmatch(strings.ToUpper(terms)); iso != nil {
 		terms = strings.ReplaceAll(iso[1], "M", "mo") + strings.ToLower(iso[2])
 	}
-	return sumTerms(clockSpan.ReplaceAllString(terms, "$1${2}h${3}m${4}s"), fault.Quote(text))
+	return sumTerms(clockDuration.ReplaceAllString(terms, "$1${2}h${3}m${4}s"), fault.Quote(text))
 }
 
 func sumTerms(terms, quoted string) (total time.Duration, _ error) {

@@ -56,20 +56,20 @@ func ParseTime(text string) (int64, error) { return ParseTimeIn(text, Locale{}) 
 // It reads RFC 3339, dates in numbers or English with a 12-hour or 24-hour clock,
 // and @ before Unix seconds. What could be two moments is refused.
 func ParseTimeIn(text string, locale Locale) (int64, error) {
-	moment, err := parseMoment(singleSpaced(text), locale)
+	instant, err := parseTime(singleSpaced(text), locale)
 	switch {
 	case errors.Is(err, errNotATime):
 		return 0, fmt.Errorf("%s is not a time; write it as 2030-01-31T09:00:00Z or 2030-01-31 09:00 +02:00", fault.Quote(text))
 	case err != nil:
 		return 0, fmt.Errorf("the time %s %w", fault.Quote(text), err)
 	}
-	return moment.Add(time.Millisecond - 1).UnixMilli(), nil
+	return instant.Add(time.Millisecond - 1).UnixMilli(), nil
 }
 
 // parseMoment's errors go on from "the time X".
-func parseMoment(text string, locale Locale) (time.Time, error) {
-	if moment, err := time.Parse(time.RFC3339, text); err == nil {
-		return moment, nil
+func parseTime(text string, locale Locale) (time.Time, error) {
+	if instant, err := time.Parse(time.RFC3339, text); err == nil {
+		return instant, nil
 	}
 	switch {
 	case unixTime.MatchString(text):
@@ -101,7 +101,7 @@ func parseMoment(text string, locale Locale) (time.Time, error) {
 	if zone == nil {
 		return time.Time{}, fmt.Errorf("has %w; add Z for UTC, as in %s, or an offset such as +02:00", ErrNoZone, wall.Format(time.RFC3339Nano))
 	}
-	return place(wall, zone)
+	return resolveWallTime(wall, zone)
 }
 
 // parseDate returns the date's midnight in UTC.
@@ -114,24 +114,24 @@ func parseDate(text string, order DateOrder) (time.Time, error) {
 	if len(words) == 4 {
 		weekday, words = words[0], words[1:]
 	}
-	var readings []time.Time
+	var candidates []time.Time
 	none := errNotATime
 	for _, layout := range dateLayouts {
 		switch date, err := time.Parse(layout, strings.Join(words, " ")); {
-		case err != nil || slices.ContainsFunc(readings, date.Equal):
+		case err != nil || slices.ContainsFunc(candidates, date.Equal):
 		case layout == excludedLayout[order]:
 			none = fmt.Errorf("is not in the order %s; correct one of them", order)
 		default:
-			readings = append(readings, date)
+			candidates = append(candidates, date)
 		}
 	}
-	if len(readings) == 0 {
+	if len(candidates) == 0 {
 		return time.Time{}, none
 	}
-	date := readings[0]
-	if len(readings) > 1 {
+	date := candidates[0]
+	if len(candidates) > 1 {
 		return date, fmt.Errorf("could be %s or %s; %w, as in %s or %s",
-			date.Format("2 January"), readings[1].Format("2 January"), ErrNoDateOrder, date.Format(time.DateOnly), readings[1].Format(time.DateOnly))
+			date.Format("2 January"), candidates[1].Format("2 January"), ErrNoDateOrder, date.Format(time.DateOnly), candidates[1].Format(time.DateOnly))
 	}
 	if !strings.HasPrefix(strings.ToLower(date.Weekday().String()), strings.ToLower(weekday)) {
 		return date, fmt.Errorf("starts with %s, but that date is a %s; correct one of them", fault.Quote(weekday), date.Weekday())

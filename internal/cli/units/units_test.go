@@ -118,9 +118,9 @@ func TestAnyMomentComesBackFromEachLayout(t *testing.T) {
 	layouts := []string{time.RFC3339, time.RFC1123Z, time.RubyDate, "2006-01-02 15:04:05 -0700 MST", "Monday, January 2, 2006 3:04:05 PM -07:00"}
 	rapid.Check(t, func(t *rapid.T) {
 		zone := time.FixedZone("ANY", 15*60*rapid.IntRange(-48, 56).Draw(t, "offset"))
-		moment := time.Unix(rapid.Int64Range(0, 1<<33).Draw(t, "seconds"), 0).In(zone)
-		text := moment.Format(rapid.SampledFrom(layouts).Draw(t, "layout"))
-		if got, err := ParseTime(text); err != nil || got != moment.UnixMilli() {
+		instant := time.Unix(rapid.Int64Range(0, 1<<33).Draw(t, "seconds"), 0).In(zone)
+		text := instant.Format(rapid.SampledFrom(layouts).Draw(t, "layout"))
+		if got, err := ParseTime(text); err != nil || got != instant.UnixMilli() {
 			t.Fatalf("%s gave %s, %v", text, FormatTime(got), err)
 		}
 	})

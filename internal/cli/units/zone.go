@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata" // A container may have no zones of its own.
+	_ "time/tzdata" // A container may have no zone database.
 
 	"github.com/ferrymq/ferry/internal/fault"
 )
@@ -44,21 +44,21 @@ func ParseZone(text string) (*time.Location, error) {
 	return nil, fmt.Errorf("%s is no zone that means one thing everywhere; give UTC, an offset such as +02:00, or a name such as Europe/Berlin", fault.Quote(text))
 }
 
-// place returns the moment at which a zone's clocks show what UTC's do at wall.
-func place(wall time.Time, zone *time.Location) (time.Time, error) {
-	var moments []time.Time
+// resolveWallTime returns the moment at which a zone's clocks show what UTC's do at wall.
+func resolveWallTime(wall time.Time, zone *time.Location) (time.Time, error) {
+	var instants []time.Time
 	for _, near := range []time.Time{wall.Add(-day), wall.Add(day)} {
 		_, offset := near.In(zone).Zone()
-		moment := wall.Add(-time.Duration(offset) * time.Second).In(zone)
-		if _, actual := moment.Zone(); actual == offset && !slices.ContainsFunc(moments, moment.Equal) {
-			moments = append(moments, moment)
+		instant := wall.Add(-time.Duration(offset) * time.Second).In(zone)
+		if _, actual := instant.Zone(); actual == offset && !slices.ContainsFunc(instants, instant.Equal) {
+			instants = append(instants, instant)
 		}
 	}
-	switch len(moments) {
+	switch len(instants) {
 	case 0:
 		return wall, fmt.Errorf("is one that the clocks skip in %s; choose another", zone)
 	case 1:
-		return moments[0], nil
+		return instants[0], nil
 	}
-	return wall, fmt.Errorf("comes twice in %s, as the clocks go back; give its offset, %s or %s", zone, moments[0].Format("-07:00"), moments[1].Format("-07:00"))
+	return wall, fmt.Errorf("comes twice in %s, as the clocks go back; give its offset, %s or %s", zone, instants[0].Format("-07:00"), instants[1].Format("-07:00"))
 }

@@ -18,8 +18,8 @@ type audit struct {
 	// observe, if set, gets the lateness of each timer's first arrival.
 	observe func(n int64, lateness time.Duration)
 
-	seen                                         bitset
-	received, early, doubled, damaged, cancelled atomic.Int64
+	seen                                            bitset
+	received, early, duplicated, damaged, cancelled atomic.Int64
 	// others counts the deliveries of messages outside the series.
 	others atomic.Int64
 }
@@ -38,7 +38,7 @@ func (a *audit) record(delivery *apipb.Delivery, at time.Time) {
 	case !a.seen.add(n):
 		// A later attempt is the same entry again, after an ack that came too late.
 		if delivery.Attempt == 1 {
-			a.doubled.Add(1)
+			a.duplicated.Add(1)
 		}
 	default:
 		due := a.due(n)
@@ -57,12 +57,12 @@ func (a *audit) record(delivery *apipb.Delivery, at time.Time) {
 
 // await returns once all have arrived, or nothing has for as long as patience
 // since the last was due.
-func (a *audit) await(ctx context.Context, lastDue time.Time, patience time.Duration) error {
-	for heard, deliveries := time.Now(), int64(0); a.received.Load() < a.count; {
+func (a *audit) await(ctx context.Context, lastDue time.Time, stallTimeout time.Duration) error {
+	for lastProgress, deliveries := time.Now(), int64(0); a.received.Load() < a.count; {
 		if now := a.received.Load() + a.others.Load(); now != deliveries {
-			heard, deliveries = time.Now(), now
+			lastProgress, deliveries = time.Now(), now
 		}
-		if min(time.Since(heard), time.Since(lastDue)) > patience {
+		if min(time.Since(lastProgress), time.Since(lastDue)) > stallTimeout {
 			break
 		}
 		if err := sleep(ctx, 20*time.Millisecond); err != nil {
@@ -72,15 +72,15 @@ func (a *audit) await(ctx context.Context, lastDue time.Time, patience time.Dura
 	return nil
 }
 
-// conclude adds the counts to a report, and returns an error unless all is well.
-func (a *audit) conclude(report *Report, prefix string) error {
+// report adds the counts to a report, and returns an error unless all is well.
+func (a *audit) report(report *Report, prefix string) error {
 	received, early := a.received.Load(), a.early.Load()
 	report.add(prefix+"received", received)
 	report.add(prefix+"early", early)
-	missing, doubled, damaged, cancelled := a.count-received, a.doubled.Load(), a.damaged.Load(), a.cancelled.Load()
-	if missing+early+doubled+damaged+cancelled == 0 {
+	missing, duplicated, damaged, cancelled := a.count-received, a.duplicated.Load(), a.damaged.Load(), a.cancelled.Load()
+	if missing+early+duplicated+damaged+cancelled == 0 {
 		return nil
 	}
 	return fmt.Errorf("of %d timers, %d never arrived, %d arrived early, %d twice and %d damaged; %d arrived though cancelled",
-		a.count, missing, early, doubled, damaged, cancelled)
+		a.count, missing, early, duplicated, damaged, cancelled)
 }

@@ -29,15 +29,15 @@ func Backoff(ctx context.Context, r *runner) error {
 			return err
 		}
 	}
-	batchedBefore, singlyBefore, err := r.timeBothWays(ctx, baselineTopic)
+	batchedBefore, singlyBefore, err := r.timeBatchedAndSingle(ctx, baselineTopic)
 	if err != nil {
 		return err
 	}
-	if _, err := r.timeSends(ctx, r.Topic, held, each, plain); err != nil {
+	if _, err := r.timeSends(ctx, r.Topic, held, each, noChanges); err != nil {
 		return err
 	}
 	var waiting atomic.Int64
-	r.show("held back", &waiting, r.Count)
+	r.setProgress("held back", &waiting, r.Count)
 	start := time.Now()
 	err = inBatches(ctx, r.Groups, 1, r.Consumers, func(ctx context.Context, n, _ int64) error {
 		return r.holdBack(ctx, key(r.Topic, n), each, &waiting)
@@ -49,7 +49,7 @@ func Backoff(ctx context.Context, r *runner) error {
 	if err != nil {
 		return err
 	}
-	batched, singly, err := r.timeBothWays(ctx, r.Topic)
+	batched, singly, err := r.timeBatchedAndSingle(ctx, r.Topic)
 	if err != nil {
 		return err
 	}
@@ -65,14 +65,14 @@ func Backoff(ctx context.Context, r *runner) error {
 
 func (r *runner) singles() int64 { return max(r.Sends/sendsPerSingle, 1) }
 
-// timeBothWays sends to a topic in batches, and then a message at a time.
-func (r *runner) timeBothWays(ctx context.Context, topic string) (batched, singly time.Duration, err error) {
-	if batched, err = r.timeSends(ctx, topic, newSeries(r.Size), r.Sends, plain); err != nil {
+// timeBatchedAndSingle sends to a topic in batches, and then a message at a time.
+func (r *runner) timeBatchedAndSingle(ctx context.Context, topic string) (batched, singly time.Duration, err error) {
+	if batched, err = r.timeSends(ctx, topic, newSeries(r.Size), r.Sends, noChanges); err != nil {
 		return 0, 0, err
 	}
 	defer func(batch, inFlight int) { r.Batch, r.InFlight = batch, inFlight }(r.Batch, r.InFlight)
-	r.Batch, r.InFlight = 1, callsAtOnce
-	singly, err = r.timeSends(ctx, topic, newSeries(r.Size), r.singles(), plain)
+	r.Batch, r.InFlight = 1, setupConcurrency
+	singly, err = r.timeSends(ctx, topic, newSeries(r.Size), r.singles(), noChanges)
 	return batched, singly, err
 }
 
@@ -123,8 +123,8 @@ func (r *runner) checkHeldBack(ctx context.Context, id string) error {
 			return err
 		}
 		for _, found := range reply.Found {
-			for _, fate := range found.Fates {
-				if fate.State == want && fate.Attempt == 1 {
+			for _, outcome := range found.Fates {
+				if outcome.State == want && outcome.Attempt == 1 {
 					waits++
 				}
 			}

@@ -34,7 +34,7 @@ func TestQuantilesAreWithinOnePercent(t *testing.T) {
 // fakeTopic stores each id once. Its fate says what becomes of the nth request.
 type fakeTopic struct {
 	apipb.AdminClient
-	fate func(n int) (store bool, err error)
+	outcome func(n int) (store bool, err error)
 
 	mu       sync.Mutex
 	requests int
@@ -49,7 +49,7 @@ func (f *fakeTopic) Send(_ context.Context, request *apipb.SendRequest, _ ...grp
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.requests++
-	store, err := f.fate(f.requests)
+	store, err := f.outcome(f.requests)
 	for _, message := range request.Messages {
 		if store && len(message.Body) == 100 {
 			f.ids[message.Id] = true
@@ -58,10 +58,10 @@ func (f *fakeTopic) Send(_ context.Context, request *apipb.SendRequest, _ ...grp
 	return &apipb.SendResponse{}, err
 }
 
-func run(ctx context.Context, t *testing.T, config SendConfig, fate func(int) (bool, error)) *SendResult {
+func run(ctx context.Context, t *testing.T, config SendConfig, outcome func(int) (bool, error)) *SendResult {
 	t.Helper()
 	config.Size = 100
-	result, err := Send(ctx, &fakeTopic{fate: fate, ids: map[string]bool{}}, config)
+	result, err := Send(ctx, &fakeTopic{outcome: outcome, ids: map[string]bool{}}, config)
 	if err != nil {
 		t.Fatal(err)
 	}

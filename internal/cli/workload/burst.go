@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// lookEvery is the resolution of the time until a burst is visible.
-	lookEvery = 10 * time.Millisecond
-	// sendsBeside is the rate of plain sends to the trickle's topic.
-	sendsBeside = 50
+	// visibilityPollInterval is the resolution of the time until a burst is visible.
+	visibilityPollInterval = 10 * time.Millisecond
+	// plainSendRate is the rate of plain sends to the trickle's topic.
+	plainSendRate = 50
 )
 
 // Burst makes Count timers fall due at one instant, and measures how long they
@@ -30,7 +30,7 @@ func Burst(ctx context.Context, r *runner) error {
 	}
 	b := &burst{runner: r, before: before, otherTopic: r.Topic + "-trickle"}
 	b.main = newAudit(newSeries(r.Size), r.Count, func(int64) int64 { return b.instant.UnixMilli() })
-	b.trickle = newAudit(newSeries(r.Size), r.Timed(), func(n int64) int64 { return b.instant.UnixMilli() + n*1000/r.Rate })
+	b.trickle = newAudit(newSeries(r.Size), r.TimerCount(), func(n int64) int64 { return b.instant.UnixMilli() + n*1000/r.Rate })
 	if _, err := ensureTopic(ctx, r.admin, b.otherTopic); err != nil {
 		return err
 	}
@@ -42,8 +42,8 @@ func Burst(ctx context.Context, r *runner) error {
 			return err
 		}
 		r.showArrivals(b.main)
-		err := r.consume(ctx, r.Topic, group, b.main, func(ctx context.Context) error { return b.main.await(ctx, b.instant, r.Patience) })
-		return cmp.Or(err, b.main.conclude(&r.report, ""), r.checkGrowth(ctx, before, r.Count))
+		err := r.consume(ctx, r.Topic, group, b.main, func(ctx context.Context) error { return b.main.await(ctx, b.instant, r.StallTimeout) })
+		return cmp.Or(err, b.main.report(&r.report, ""), r.checkGrowth(ctx, before, r.Count))
 	})
 }
 
@@ -87,7 +87,7 @@ func (b *burst) measure(ctx context.Context, group string) error {
 			timersDuring.Add(1)
 		}
 	}
-	sends, others := pace{b.instant, sendsBeside, sendsBeside}, newSeries(b.Size)
+	sends, others := openLoop{b.instant, plainSendRate, plainSendRate}, newSeries(b.Size)
 	send := func(ctx context.Context, n int64) error {
 		if !b.during(sends.at(n).UnixMilli()) {
 			return nil
@@ -98,11 +98,13 @@ func (b *burst) measure(ctx context.Context, group string) error {
 	}
 	b.showArrivals(b.trickle)
 	err := b.consume(ctx, b.otherTopic, group, b.trickle, func(ctx context.Context) error {
-		return together(ctx, b.watch,
+		return runConcurrently(ctx, b.watch,
 			func(ctx context.Context) error {
-				return sends.run(ctx, 1+int64(b.Duration.Seconds()*sendsBeside), send)
+				return sends.run(ctx, 1+int64(b.Duration.Seconds()*plainSendRate), send)
 			},
-			func(ctx context.Context) error { return b.trickle.await(ctx, b.instant.Add(b.Duration), b.Patience) })
+			func(ctx context.Context) error {
+				return b.trickle.await(ctx, b.instant.Add(b.Duration), b.StallTimeout)
+			})
 	})
 	if err != nil {
 		return err
@@ -113,7 +115,7 @@ func (b *burst) measure(ctx context.Context, group string) error {
 	b.report.add("trickle_lateness_during_burst_ms", latenessDuring.summary())
 	b.report.add("trickle_lateness_ms", lateness.summary())
 	b.report.add("send_during_burst_ms", sendsDuring.summary())
-	return b.trickle.conclude(&b.report, "trickle_")
+	return b.trickle.report(&b.report, "trickle_")
 }
 
 // watch sets allVisible.
@@ -122,8 +124,8 @@ func (b *burst) watch(ctx context.Context) error {
 		return err
 	}
 	var visible atomic.Int64
-	b.show("visible", &visible, b.Count)
-	for grew := time.Now(); time.Since(grew) < b.Patience; {
+	b.setProgress("visible", &visible, b.Count)
+	for grew := time.Now(); time.Since(grew) < b.StallTimeout; {
 		topic, err := b.describe(ctx)
 		if err != nil {
 			return err
@@ -136,9 +138,9 @@ func (b *burst) watch(ctx context.Context) error {
 			b.allVisible.Store(grew.UnixMilli())
 			return nil
 		}
-		if err := sleep(ctx, lookEvery); err != nil {
+		if err := sleep(ctx, visibilityPollInterval); err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("only %d of %d timers became visible, and no more did for %v", visible.Load(), b.Count, b.Patience)
+	return fmt.Errorf("only %d of %d timers became visible, and no more did for %v", visible.Load(), b.Count, b.StallTimeout)
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// A share picks a percentage of the numbers from 0, evenly spread.
-type share int64
+// A percentage picks a percentage of the numbers from 0, evenly spread.
+type percentage int64
 
-func (s share) of(count int64) int64 { return count * int64(s) / 100 }
-func (s share) picks(n int64) bool   { return s.of(n+1) > s.of(n) }
-func (s share) nth(i int64) int64    { return ((i+1)*100 - 1) / int64(s) }
+func (s percentage) of(count int64) int64 { return count * int64(s) / 100 }
+func (s percentage) picks(n int64) bool   { return s.of(n+1) > s.of(n) }
+func (s percentage) nth(i int64) int64    { return ((i+1)*100 - 1) / int64(s) }
 
 // Cancel cancels Percent of the keys that Load gave its timers.
 func Cancel(ctx context.Context, r *runner) error {
@@ -23,18 +23,18 @@ func Cancel(ctx context.Context, r *runner) error {
 	if err != nil {
 		return err
 	}
-	picked, start := share(r.Percent), time.Now()
+	picked, start := percentage(r.Percent), time.Now()
 	keys := picked.of(r.Count)
 	nthKey := func(i int64) string { return key(r.Prefix, r.First+picked.nth(i)) }
-	var tally cancelTally
-	r.show("keys cancelled", &tally.keys, keys)
+	var counts cancelCounts
+	r.setProgress("keys cancelled", &counts.keys, keys)
 	err = inBatches(ctx, keys, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
-		return r.cancelKeys(ctx, &tally, first, size, nthKey)
+		return r.cancelKeys(ctx, &counts, first, size, nthKey)
 	})
 	if err != nil {
-		return fmt.Errorf("after %d of %d keys: %w", tally.keys.Load(), keys, err)
+		return fmt.Errorf("after %d of %d keys: %w", counts.keys.Load(), keys, err)
 	}
-	cancelled, repeated := tally.cancelled.Load(), tally.repeated.Load()
+	cancelled, repeated := counts.cancelled.Load(), counts.repeated.Load()
 	r.report.add("keys", keys)
 	r.report.add("cancelled", cancelled)
 	r.report.add("cancelled_before", repeated)
@@ -51,14 +51,14 @@ func Cancel(ctx context.Context, r *runner) error {
 	return r.checkUnlisted(ctx, keys, nthKey)
 }
 
-type cancelTally struct {
+type cancelCounts struct {
 	keys atomic.Int64
 	// These count timers, of which a key may name several.
 	cancelled, repeated atomic.Int64
 }
 
 // cancelKeys makes one request, in which every key must succeed.
-func (r *runner) cancelKeys(ctx context.Context, tally *cancelTally, first, size int64, nthKey func(int64) string) error {
+func (r *runner) cancelKeys(ctx context.Context, counts *cancelCounts, first, size int64, nthKey func(int64) string) error {
 	request := &apipb.CancelRequest{Topic: r.Topic, Handles: make([]string, size)}
 	for i := range request.Handles {
 		request.Handles[i] = "key:" + nthKey(first+int64(i))
@@ -75,12 +75,12 @@ func (r *runner) cancelKeys(ctx context.Context, tally *cancelTally, first, size
 			return fmt.Errorf("cannot cancel %s: %w", request.Handles[i], err)
 		}
 		if result.Repeat {
-			tally.repeated.Add(int64(result.Count))
+			counts.repeated.Add(int64(result.Count))
 		} else {
-			tally.cancelled.Add(int64(result.Count))
+			counts.cancelled.Add(int64(result.Count))
 		}
 	}
-	tally.keys.Add(size)
+	counts.keys.Add(size)
 	return nil
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Timed is how many timers Rate and Duration come to.
-func (c Config) Timed() int64 {
+// TimerCount is how many timers Rate and Duration come to.
+func (c Config) TimerCount() int64 {
 	return int64(math.Round(float64(c.Rate) * c.Duration.Seconds()))
 }
 
@@ -24,14 +24,14 @@ func Churn(ctx context.Context, r *runner) error {
 		return err
 	}
 	var (
-		count, picked, s           = r.Timed(), share(r.Percent), newSeries(r.Size)
+		count, picked, s           = r.TimerCount(), percentage(r.Percent), newSeries(r.Size)
 		stored                     = newBitset(count)
 		sent                       atomic.Int64
-		tally                      cancelTally
+		counts                     cancelCounts
 		sendLatency, cancelLatency histogram
 
-		sends   = pace{time.Now(), r.Rate, r.InFlight}
-		cancels = pace{sends.start.Add(r.CancelAfter), r.Rate, r.InFlight}
+		sends   = openLoop{time.Now(), r.Rate, r.InFlight}
+		cancels = openLoop{sends.start.Add(r.CancelAfter), r.Rate, r.InFlight}
 	)
 	keyOf := func(n int64) string { return key(s.name, n) }
 	send := func(ctx context.Context, n int64) error {
@@ -53,16 +53,16 @@ func Churn(ctx context.Context, r *runner) error {
 				return err
 			}
 		}
-		if err := r.cancelKeys(ctx, &tally, n, 1, keyOf); err != nil {
+		if err := r.cancelKeys(ctx, &counts, n, 1, keyOf); err != nil {
 			return err
 		}
 		cancelLatency.record(time.Since(cancels.at(n)))
 		return nil
 	}
 	r.status.Store(new(func() string {
-		return fmt.Sprintf("%d of %d sent, %d cancelled", sent.Load(), count, tally.keys.Load())
+		return fmt.Sprintf("%d of %d sent, %d cancelled", sent.Load(), count, counts.keys.Load())
 	}))
-	err = together(ctx,
+	err = runConcurrently(ctx,
 		func(ctx context.Context) error {
 			defer func() { r.report.addThroughput(sent.Load(), time.Since(sends.start)) }()
 			return sends.run(ctx, count, send)
@@ -71,7 +71,7 @@ func Churn(ctx context.Context, r *runner) error {
 
 	ofSends, ofCancels := sendLatency.summary(), cancelLatency.summary()
 	r.report.add("sent", sent.Load())
-	r.report.add("cancelled", tally.keys.Load())
+	r.report.add("cancelled", counts.keys.Load())
 	r.report.add("send_ms", ofSends)
 	r.report.add("cancel_ms", ofCancels)
 	if ofSends.P99 > 0 {

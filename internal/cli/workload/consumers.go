@@ -16,8 +16,8 @@ import (
 const (
 	pollWait  = 5 * time.Second
 	invisible = 30 * time.Second
-	// ackEvery is the longest that a receipt waits for a batch to fill.
-	ackEvery = 100 * time.Millisecond
+	// ackInterval is the longest that a receipt waits for a batch to fill.
+	ackInterval = 100 * time.Millisecond
 )
 
 // withGroup gives use a new group, which skips what the topics already hold.
@@ -27,8 +27,8 @@ func (r *runner) withGroup(ctx context.Context, use func(group string) error) er
 		return err
 	}
 	err := use(name)
-	if _, left := r.admin.DeleteGroup(context.WithoutCancel(ctx), &apipb.Name{Name: name}); left != nil {
-		return errors.Join(err, fmt.Errorf("cannot delete the run's group %s: %w", name, left))
+	if _, cleanupErr := r.admin.DeleteGroup(context.WithoutCancel(ctx), &apipb.Name{Name: name}); cleanupErr != nil {
+		return errors.Join(err, fmt.Errorf("cannot delete the run's group %s: %w", name, cleanupErr))
 	}
 	return err
 }
@@ -64,7 +64,7 @@ func (r *runner) consume(ctx context.Context, topic, group string, into *audit, 
 	}
 	ack := func(ctx context.Context) error { return r.ackInBatches(ctx, topic, group, receipts) }
 	finished := errors.New("the work is done")
-	err := together(ctx, slices.Concat(copies(r.Consumers, poll), copies((r.Consumers+1)/2, ack), []task{func(ctx context.Context) error {
+	err := runConcurrently(ctx, slices.Concat(repeatTask(r.Consumers, poll), repeatTask((r.Consumers+1)/2, ack), []task{func(ctx context.Context) error {
 		if err := work(ctx); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (r *runner) consume(ctx context.Context, topic, group string, into *audit, 
 
 func (r *runner) ackInBatches(ctx context.Context, topic, group string, receipts <-chan []string) error {
 	var handles []string
-	for ticks := time.Tick(ackEvery); ; {
+	for ticks := time.Tick(ackInterval); ; {
 		select {
 		case <-ctx.Done():
 			return nil

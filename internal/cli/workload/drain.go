@@ -16,7 +16,7 @@ import (
 func Drain(ctx context.Context, r *runner) error {
 	return r.withGroup(ctx, func(group string) error {
 		s := newSeries(r.Size)
-		filling, err := r.timeSends(ctx, r.Topic, s, r.Count, plain)
+		filling, err := r.timeSends(ctx, r.Topic, s, r.Count, noChanges)
 		if err != nil {
 			return err
 		}
@@ -49,8 +49,8 @@ type drain struct {
 	check func(n int64, delivery *apipb.Delivery) error
 	// holds, if set, picks the messages that are left without an ack.
 	holds func(n int64) bool
-	// late is how long messages may take to come, on top of the run's patience.
-	late time.Duration
+	// extraWait is how long messages may take to come, on top of the run's patience.
+	extraWait time.Duration
 
 	seen, done bitset
 	// settled counts the messages that were acked or are held.
@@ -64,7 +64,7 @@ var errDrained = errors.New("all have come")
 // drain returns once all that are wanted are settled, or at the first wrong one.
 func (r *runner) drain(ctx context.Context, d *drain) error {
 	d.seen, d.done = newBitset(d.numbers), newBitset(d.numbers)
-	r.show("received from "+d.topic, &d.settled, d.want)
+	r.setProgress("received from "+d.topic, &d.settled, d.want)
 	var clients atomic.Int64
 	consume := func(ctx context.Context) error {
 		request := &apipb.ReceiveRequest{
@@ -72,21 +72,21 @@ func (r *runner) drain(ctx context.Context, d *drain) error {
 			MaxMessages: uint32(r.Batch), InvisibleMs: cmp.Or(d.invisible, invisible).Milliseconds(), WaitMs: pollWait.Milliseconds(),
 		}
 		for d.settled.Load() < d.want {
-			if err := d.turn(ctx, r.admin, request); err != nil {
+			if err := d.receiveAndAck(ctx, r.admin, request); err != nil {
 				return err
 			}
 		}
 		return errDrained
 	}
 	start := time.Now()
-	err := together(ctx, append(copies(r.Consumers, consume), func(ctx context.Context) error { return d.watch(ctx, r.Patience+d.late) })...)
+	err := runConcurrently(ctx, append(repeatTask(r.Consumers, consume), func(ctx context.Context) error { return d.watch(ctx, r.StallTimeout+d.extraWait) })...)
 	if d.elapsed = time.Since(start); errors.Is(err, errDrained) {
 		return nil
 	}
 	return err
 }
 
-func (d *drain) turn(ctx context.Context, admin apipb.AdminClient, request *apipb.ReceiveRequest) error {
+func (d *drain) receiveAndAck(ctx context.Context, admin apipb.AdminClient, request *apipb.ReceiveRequest) error {
 	began := time.Now()
 	reply, err := admin.Receive(ctx, request)
 	if err != nil {
@@ -100,7 +100,7 @@ func (d *drain) turn(ctx context.Context, admin apipb.AdminClient, request *apip
 		ack     = &apipb.AckRequest{Topic: d.topic, Group: d.group}
 	)
 	for _, delivery := range reply.Deliveries {
-		switch n, err := d.admit(delivery); {
+		switch n, err := d.verify(delivery); {
 		case err != nil:
 			return err
 		case d.holds != nil && d.holds(n):
@@ -127,8 +127,8 @@ func (d *drain) turn(ctx context.Context, admin apipb.AdminClient, request *apip
 	return nil
 }
 
-// admit returns the number of a message that is as it should be.
-func (d *drain) admit(delivery *apipb.Delivery) (int64, error) {
+// verify returns the number of a message that is as it should be.
+func (d *drain) verify(delivery *apipb.Delivery) (int64, error) {
 	n, ours := d.series.number(delivery.Message)
 	switch {
 	case !ours || n >= d.numbers:
@@ -149,16 +149,16 @@ func (d *drain) settle(n int64) {
 	}
 }
 
-func (d *drain) watch(ctx context.Context, patience time.Duration) error {
-	for heard, settled := time.Now(), int64(0); time.Since(heard) <= patience; {
+func (d *drain) watch(ctx context.Context, stallTimeout time.Duration) error {
+	for lastProgress, settled := time.Now(), int64(0); time.Since(lastProgress) <= stallTimeout; {
 		if err := sleep(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 		if now := d.settled.Load(); now != settled {
-			heard, settled = time.Now(), now
+			lastProgress, settled = time.Now(), now
 		}
 	}
-	return fmt.Errorf("only %d of %d messages came from %s, and no more did for %v", d.settled.Load(), d.want, d.topic, patience)
+	return fmt.Errorf("only %d of %d messages came from %s, and no more did for %v", d.settled.Load(), d.want, d.topic, stallTimeout)
 }
 
 // checkBacklog shows that nothing more is to come than should.

@@ -13,10 +13,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// careless is a broker that keeps no order, acks or subscriptions. Each group gets
+// faultyCluster is a broker that keeps no order, acks or subscriptions. Each group gets
 // what was sent to a topic, as spoil leaves it, and with twice a second time.
-type careless struct {
-	yesMan
+type faultyCluster struct {
+	ackOnlyCluster
 	spoil   func([]*apipb.Message) []*apipb.Message
 	twice   bool
 	backlog uint64
@@ -28,54 +28,54 @@ type careless struct {
 	made    int
 }
 
-func (c *careless) count(change int) {
+func (c *faultyCluster) count(change int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.made += change
 }
 
-func (c *careless) CreateTopic(context.Context, *apipb.TopicRequest, ...grpc.CallOption) (*apipb.Topic, error) {
+func (c *faultyCluster) CreateTopic(context.Context, *apipb.TopicRequest, ...grpc.CallOption) (*apipb.Topic, error) {
 	c.count(1)
 	return &apipb.Topic{}, nil
 }
 
-func (c *careless) CreateGroup(context.Context, *apipb.GroupRequest, ...grpc.CallOption) (*apipb.Group, error) {
+func (c *faultyCluster) CreateGroup(context.Context, *apipb.GroupRequest, ...grpc.CallOption) (*apipb.Group, error) {
 	c.count(1)
 	return &apipb.Group{}, nil
 }
 
-func (c *careless) DeleteTopic(context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error) {
+func (c *faultyCluster) DeleteTopic(context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error) {
 	c.count(-1)
 	return &apipb.Empty{}, nil
 }
 
-func (c *careless) DeleteGroup(ctx context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Empty, error) {
+func (c *faultyCluster) DeleteGroup(ctx context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Empty, error) {
 	return c.DeleteTopic(ctx, name)
 }
 
-func (c *careless) DescribeTopic(_ context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Topic, error) {
+func (c *faultyCluster) DescribeTopic(_ context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Topic, error) {
 	count := uint64(len(c.topics[name.Name]))
 	return &apipb.Topic{NextOffset: count, LiteTopics: count}, nil
 }
 
-func (c *careless) DescribeGroup(_ context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Group, error) {
+func (c *faultyCluster) DescribeGroup(_ context.Context, name *apipb.Name, _ ...grpc.CallOption) (*apipb.Group, error) {
 	return &apipb.Group{Backlog: c.backlog, ClientIds: []string{name.Name}}, nil
 }
 
-func (c *careless) ClusterStatus(context.Context, *apipb.Empty, ...grpc.CallOption) (*apipb.ClusterStatusResponse, error) {
+func (c *faultyCluster) ClusterStatus(context.Context, *apipb.Empty, ...grpc.CallOption) (*apipb.ClusterStatusResponse, error) {
 	c.applied++
 	return &apipb.ClusterStatusResponse{Nodes: []*apipb.NodeStatus{{AppliedIndex: c.applied}}}, nil
 }
 
-func (c *careless) SyncLite(context.Context, *apipb.SyncLiteRequest, ...grpc.CallOption) (*apipb.Empty, error) {
+func (c *faultyCluster) SyncLite(context.Context, *apipb.SyncLiteRequest, ...grpc.CallOption) (*apipb.Empty, error) {
 	return &apipb.Empty{}, nil
 }
 
-func (c *careless) FindMessages(context.Context, *apipb.FindRequest, ...grpc.CallOption) (*apipb.FoundList, error) {
+func (c *faultyCluster) FindMessages(context.Context, *apipb.FindRequest, ...grpc.CallOption) (*apipb.FoundList, error) {
 	return &apipb.FoundList{Found: []*apipb.Found{{Fates: []*apipb.Fate{{Attempt: 1}}}}}, nil
 }
 
-func (c *careless) Send(_ context.Context, request *apipb.SendRequest, _ ...grpc.CallOption) (*apipb.SendResponse, error) {
+func (c *faultyCluster) Send(_ context.Context, request *apipb.SendRequest, _ ...grpc.CallOption) (*apipb.SendResponse, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	messages := request.CloneVT().Messages
@@ -86,7 +86,7 @@ func (c *careless) Send(_ context.Context, request *apipb.SendRequest, _ ...grpc
 	return &apipb.SendResponse{}, nil
 }
 
-func (c *careless) Receive(ctx context.Context, request *apipb.ReceiveRequest, _ ...grpc.CallOption) (*apipb.ReceiveResponse, error) {
+func (c *faultyCluster) Receive(ctx context.Context, request *apipb.ReceiveRequest, _ ...grpc.CallOption) (*apipb.ReceiveResponse, error) {
 	if err := sleep(ctx, time.Millisecond); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (c *careless) Receive(ctx context.Context, request *apipb.ReceiveRequest, _
 	return &apipb.ReceiveResponse{Deliveries: []*apipb.Delivery{{Message: messages[place%len(messages)], Attempt: uint32(1 + place/len(messages))}}}, nil
 }
 
-func (c *careless) Ack(context.Context, *apipb.AckRequest, ...grpc.CallOption) (*apipb.AckResponse, error) {
+func (c *faultyCluster) Ack(context.Context, *apipb.AckRequest, ...grpc.CallOption) (*apipb.AckResponse, error) {
 	return &apipb.AckResponse{Results: []*apipb.Fault{{}}}, nil
 }
 
@@ -108,25 +108,25 @@ func TestEachConsumeModeCatchesItsFault(t *testing.T) {
 	type messages = []*apipb.Message
 	config := Config{
 		Topic: "t", Size: 8, Batch: 10, InFlight: 1, Consumers: 1, Count: 10, Groups: 10, Behind: 10, Sample: 2, Rounds: 1, Sends: 1,
-		Phase: "both", Hold: "lease", Duration: time.Second, Patience: time.Second,
+		Phase: "both", Hold: "lease", Duration: time.Second, StallTimeout: time.Second,
 	}
 	for _, c := range []struct {
 		mode   Mode
-		broker *careless
+		broker *faultyCluster
 		want   string
 	}{
-		{Drain, &careless{spoil: func(sent messages) messages { return sent[1:] }}, "only 9 of 10 messages came"},
-		{Drain, &careless{spoil: func(sent messages) messages { return append(sent[:1:1], sent...) }}, "message 0 of t arrived twice"},
-		{Drain, &careless{spoil: func(sent messages) messages { sent[3].Body[0]++; return sent }}, "message 3 of t arrived damaged"},
-		{Drain, &careless{backlog: 1}, "a backlog of 1, not of 0"},
-		{Lite, &careless{spoil: func(sent messages) messages { return sent[1:] }}, "the topic has 9"},
-		{Lite, &careless{}, "to which the run did not subscribe"},
-		{Holes, &careless{backlog: 5}, "only 0 of 5 messages came"},
-		{Holes, &careless{backlog: 5, twice: true}, "message 0 returned though it was acked"},
-		{Stuck, &careless{}, "though the head of its message group was not acked"},
-		{Backoff, &careless{twice: true}, "got 2 deliveries of 1 messages"},
-		{Backoff, &careless{}, "held back in 0 groups, not in 10"},
-		{Idle, &careless{}, "1 Raft entries were written"},
+		{Drain, &faultyCluster{spoil: func(sent messages) messages { return sent[1:] }}, "only 9 of 10 messages came"},
+		{Drain, &faultyCluster{spoil: func(sent messages) messages { return append(sent[:1:1], sent...) }}, "message 0 of t arrived twice"},
+		{Drain, &faultyCluster{spoil: func(sent messages) messages { sent[3].Body[0]++; return sent }}, "message 3 of t arrived damaged"},
+		{Drain, &faultyCluster{backlog: 1}, "a backlog of 1, not of 0"},
+		{Lite, &faultyCluster{spoil: func(sent messages) messages { return sent[1:] }}, "the topic has 9"},
+		{Lite, &faultyCluster{}, "to which the run did not subscribe"},
+		{Holes, &faultyCluster{backlog: 5}, "only 0 of 5 messages came"},
+		{Holes, &faultyCluster{backlog: 5, twice: true}, "message 0 returned though it was acked"},
+		{Stuck, &faultyCluster{}, "though the head of its message group was not acked"},
+		{Backoff, &faultyCluster{twice: true}, "got 2 deliveries of 1 messages"},
+		{Backoff, &faultyCluster{}, "held back in 0 groups, not in 10"},
+		{Idle, &faultyCluster{}, "1 Raft entries were written"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c.broker.topics, c.broker.places = map[string]messages{}, map[string]int{}

@@ -15,7 +15,7 @@ import (
 // exactly the others return.
 func Holes(ctx context.Context, r *runner) error {
 	// A lease that ran out during the first phase would only slow it down.
-	r.Invisible = cmp.Or(r.Invisible, min(2*time.Second+allowanceFor(r.Count), limits.LongestInvisible))
+	r.Invisible = cmp.Or(r.Invisible, min(2*time.Second+timeBudget(r.Count), limits.LongestInvisible))
 	r.report.add("phase", r.Phase)
 	if r.Phase != "check" {
 		if err := r.makeHoles(ctx); err != nil {
@@ -45,7 +45,7 @@ func (r *runner) makeHoles(ctx context.Context) error {
 		return err
 	}
 	d := &drain{topic: r.Topic, group: r.Topic, series: r.holeSeries(topic), numbers: r.Count, want: r.Count, holds: isHole, invisible: r.Invisible}
-	if _, err := r.timeSends(ctx, r.Topic, d.series, r.Count, plain); err != nil {
+	if _, err := r.timeSends(ctx, r.Topic, d.series, r.Count, noChanges); err != nil {
 		return err
 	}
 	if err := r.drain(ctx, d); err != nil {
@@ -68,7 +68,7 @@ func (r *runner) checkHoles(ctx context.Context) error {
 	if err := r.checkBacklog(ctx, r.Topic, r.Count/2); err != nil {
 		return err
 	}
-	d := &drain{topic: r.Topic, group: r.Topic, series: r.holeSeries(topic), numbers: r.Count, want: r.Count / 2, late: r.Invisible}
+	d := &drain{topic: r.Topic, group: r.Topic, series: r.holeSeries(topic), numbers: r.Count, want: r.Count / 2, extraWait: r.Invisible}
 	d.check = func(n int64, delivery *apipb.Delivery) error {
 		switch {
 		case !isHole(n):
@@ -88,6 +88,6 @@ func (r *runner) checkHoles(ctx context.Context) error {
 		return err
 	}
 	// Only now is it certain that they are the first phase's, and so may be deleted.
-	r.made.topics, r.made.groups = []string{r.Topic}, []string{r.Topic}
+	r.owned.topics, r.owned.groups = []string{r.Topic}, []string{r.Topic}
 	return nil
 }

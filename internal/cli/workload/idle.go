@@ -17,7 +17,7 @@ func Idle(ctx context.Context, r *runner) error {
 		return err
 	}
 	groups := min(r.Groups, r.Count)
-	if err := inBatches(ctx, groups, 1, callsAtOnce, func(ctx context.Context, n, _ int64) error {
+	if err := inBatches(ctx, groups, 1, setupConcurrency, func(ctx context.Context, n, _ int64) error {
 		if err := r.createGroup(ctx, key(r.Topic, n), &apipb.GroupConfig{}); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func Idle(ctx context.Context, r *runner) error {
 		}
 		return errDrained
 	}
-	if err := together(ctx, append(copies(int(r.Count), poll), measure)...); !errors.Is(err, errDrained) {
+	if err := runConcurrently(ctx, append(repeatTask(int(r.Count), poll), measure)...); !errors.Is(err, errDrained) {
 		return err
 	}
 	if entries > 0 {
@@ -76,8 +76,8 @@ func (r *runner) idlePoll(group int64, clientID string) *apipb.ReceiveRequest {
 
 // awaitPolls returns once the leader has heard from every poll.
 func (r *runner) awaitPolls(ctx context.Context, groups int64) error {
-	var heard atomic.Int64
-	r.show("polls started", &heard, r.Count)
+	var started atomic.Int64
+	r.setProgress("polls started", &started, r.Count)
 	return r.awaitCount(ctx, "polls reached the leader", r.Count, func() (int64, error) {
 		var clients int64
 		for n := range groups {
@@ -87,7 +87,7 @@ func (r *runner) awaitPolls(ctx context.Context, groups int64) error {
 			}
 			clients += int64(len(group.ClientIds))
 		}
-		heard.Store(clients)
+		started.Store(clients)
 		return clients, nil
 	})
 }
@@ -118,10 +118,10 @@ func (r *runner) wake(ctx context.Context, woken *atomic.Int64, groups int64) er
 	if early := woken.Load(); early > 0 {
 		return fmt.Errorf("%d messages arrived from a topic that should be empty; %s", early, sharedTopicAdvice)
 	}
-	if _, err := r.timeSends(ctx, r.Topic, newSeries(r.Size), 1, plain); err != nil {
+	if _, err := r.timeSends(ctx, r.Topic, newSeries(r.Size), 1, noChanges); err != nil {
 		return err
 	}
-	r.show("groups woken", woken, groups)
+	r.setProgress("groups woken", woken, groups)
 	err := r.awaitCount(ctx, "groups got the last message", groups, func() (int64, error) { return woken.Load(), nil })
 	r.report.add("groups_woken", woken.Load())
 	return err
@@ -134,7 +134,7 @@ func (r *runner) awaitCount(ctx context.Context, what string, want int64, count 
 		if err != nil || got == want {
 			return err
 		}
-		if got > want || time.Since(start) > r.Patience {
+		if got > want || time.Since(start) > r.StallTimeout {
 			return fmt.Errorf("%s, after %v", progress(what, got, want), time.Since(start).Round(time.Second))
 		}
 		if err := sleep(ctx, 50*time.Millisecond); err != nil {

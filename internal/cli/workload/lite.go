@@ -26,7 +26,7 @@ func Lite(ctx context.Context, r *runner) error {
 		return err
 	}
 	// The baseline goes first, or it would pay for the lite topics' background work.
-	baseline, err := r.timeSends(ctx, baselineTopic, newSeries(r.Size), r.Count, plain)
+	baseline, err := r.timeSends(ctx, baselineTopic, newSeries(r.Size), r.Count, noChanges)
 	if err != nil {
 		return err
 	}

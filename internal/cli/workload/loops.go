@@ -9,8 +9,8 @@ import (
 
 type task func(context.Context) error
 
-// together runs tasks at once. The first error ends the others, and is returned.
-func together(ctx context.Context, tasks ...task) error {
+// runConcurrently runs tasks at once. The first error ends the others, and is returned.
+func runConcurrently(ctx context.Context, tasks ...task) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var running sync.WaitGroup
@@ -25,7 +25,7 @@ func together(ctx context.Context, tasks ...task) error {
 	return context.Cause(ctx)
 }
 
-func copies(count int, run task) []task {
+func repeatTask(count int, run task) []task {
 	tasks := make([]task, count)
 	for i := range tasks {
 		tasks[i] = run
@@ -47,7 +47,7 @@ func background(ctx context.Context, run task) (stop func() error) {
 // inBatches is a closed loop over the numbers below count.
 func inBatches(ctx context.Context, count int64, batch, inFlight int, do func(ctx context.Context, first, size int64) error) error {
 	var claimed atomic.Int64
-	return together(ctx, copies(inFlight, func(ctx context.Context) error {
+	return runConcurrently(ctx, repeatTask(inFlight, func(ctx context.Context) error {
 		for ctx.Err() == nil {
 			first := claimed.Add(int64(batch)) - int64(batch)
 			if first >= count {
@@ -61,22 +61,22 @@ func inBatches(ctx context.Context, count int64, batch, inFlight int, do func(ct
 	})...)
 }
 
-// A pace is an open loop: the nth call is meant for a fixed time, however the
+// A openLoop is an open loop: the nth call is meant for a fixed time, however the
 // earlier ones fared. Latency counts from that time, so a stall shows in every
 // call that it held up.
-type pace struct {
+type openLoop struct {
 	start    time.Time
 	rate     int64
 	inFlight int
 }
 
-func (p pace) at(n int64) time.Time {
+func (p openLoop) at(n int64) time.Time {
 	return p.start.Add(time.Duration(n/p.rate)*time.Second + time.Duration(n%p.rate*int64(time.Second)/p.rate))
 }
 
-func (p pace) run(ctx context.Context, count int64, do func(ctx context.Context, n int64) error) error {
+func (p openLoop) run(ctx context.Context, count int64, do func(ctx context.Context, n int64) error) error {
 	turns := make(chan int64)
-	deal := func(ctx context.Context) error {
+	dispatch := func(ctx context.Context) error {
 		defer close(turns)
 		for n := range count {
 			if err := sleep(ctx, time.Until(p.at(n))); err != nil {
@@ -89,14 +89,14 @@ func (p pace) run(ctx context.Context, count int64, do func(ctx context.Context,
 		}
 		return nil
 	}
-	return together(ctx, append(copies(p.inFlight, func(ctx context.Context) error {
+	return runConcurrently(ctx, append(repeatTask(p.inFlight, func(ctx context.Context) error {
 		for n := range turns {
 			if err := do(ctx, n); err != nil {
 				return err
 			}
 		}
 		return nil
-	}), deal)...)
+	}), dispatch)...)
 }
 
 // sleep returns early, with an error, if ctx ends.

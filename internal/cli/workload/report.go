@@ -7,15 +7,15 @@ import (
 )
 
 // A Report is what a run measured, in the order in which to show it.
-type Report []Figure
+type Report []Metric
 
-// A Figure is a number, a flag or a Latency, under its name in JSON.
-type Figure struct {
+// A Metric is a number, a flag or a Latency, under its name in JSON.
+type Metric struct {
 	Name  string
 	Value any
 }
 
-func (r *Report) add(name string, value any) { *r = append(*r, Figure{name, value}) }
+func (r *Report) add(name string, value any) { *r = append(*r, Metric{name, value}) }
 
 func (r *Report) addThroughput(count int64, elapsed time.Duration) {
 	r.add("seconds", seconds(elapsed))

@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Pins is how many timers Retention sets.
-func (c Config) Pins() int64 { return (c.MaxBytes*c.Times-1)/c.TimerEvery + 1 }
+// RetentionTimers is how many timers Retention sets.
+func (c Config) RetentionTimers() int64 { return (c.MaxBytes*c.Times-1)/c.TimerEvery + 1 }
 
 // Retention writes Times the topic's MaxBytes while consumers ack, with a timer
 // for Delay ahead in each TimerEvery bytes. Once the topic has shrunk to its
@@ -23,11 +23,11 @@ func Retention(ctx context.Context, r *runner) error {
 	}
 	var due atomic.Int64
 	due.Store(time.Now().Add(r.Delay).UnixMilli())
-	pins := newAudit(newSeries(r.Size), r.Pins(), func(int64) int64 { return due.Load() })
+	farTimers := newAudit(newSeries(r.Size), r.RetentionTimers(), func(int64) int64 { return due.Load() })
 	messages := (r.MaxBytes*r.Times-1)/int64(r.Size) + 1
 	return r.withGroup(ctx, func(group string) error {
-		err := r.consume(ctx, r.Topic, group, pins, func(ctx context.Context) error {
-			handles, err := r.writeAround(ctx, pins, messages)
+		err := r.consume(ctx, r.Topic, group, farTimers, func(ctx context.Context) error {
+			handles, err := r.writeWithTimers(ctx, farTimers, messages)
 			if err != nil {
 				return err
 			}
@@ -35,30 +35,30 @@ func Retention(ctx context.Context, r *runner) error {
 				return err
 			}
 			due.Store(time.Now().UnixMilli())
-			r.show("timers received", &pins.received, pins.count)
-			return r.release(ctx, pins, handles)
+			r.setProgress("timers received", &farTimers.received, farTimers.count)
+			return r.fireNow(ctx, farTimers, handles)
 		})
 		if err != nil {
 			return err
 		}
-		r.report.add("messages_received", pins.others.Load())
-		r.report.add("timers", pins.count)
-		return cmp.Or(pins.conclude(&r.report, "timers_"), r.checkGrowth(ctx, before, messages+pins.count))
+		r.report.add("messages_received", farTimers.others.Load())
+		r.report.add("timers", farTimers.count)
+		return cmp.Or(farTimers.report(&r.report, "timers_"), r.checkGrowth(ctx, before, messages+farTimers.count))
 	})
 }
 
-// writeAround sends the messages with the pins among them, and returns the
+// writeWithTimers sends the messages with the pins among them, and returns the
 // pins' handles.
-func (r *runner) writeAround(ctx context.Context, pins *audit, messages int64) ([]string, error) {
+func (r *runner) writeWithTimers(ctx context.Context, farTimers *audit, messages int64) ([]string, error) {
 	var written atomic.Int64
-	r.show("written", &written, messages)
-	handles, filler, start := make([]string, pins.count), newSeries(r.Size), time.Now()
+	r.setProgress("written", &written, messages)
+	handles, filler, start := make([]string, farTimers.count), newSeries(r.Size), time.Now()
 	// pinsBefore counts the pins that belong before the nth message.
-	pinsBefore := func(n int64) int64 { return min((n*int64(r.Size)+r.TimerEvery-1)/r.TimerEvery, pins.count) }
+	timersBefore := func(n int64) int64 { return min((n*int64(r.Size)+r.TimerEvery-1)/r.TimerEvery, farTimers.count) }
 	err := inBatches(ctx, messages, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
-		for n := pinsBefore(first); n < pinsBefore(first+size); n++ {
-			pin := pins.series.fill(n, &apipb.Message{DueMs: new(pins.due(n))})
-			reply, err := r.admin.Send(ctx, &apipb.SendRequest{Topic: r.Topic, Messages: []*apipb.Message{pin}})
+		for n := timersBefore(first); n < timersBefore(first+size); n++ {
+			farTimer := farTimers.series.fill(n, &apipb.Message{DueMs: new(farTimers.due(n))})
+			reply, err := r.admin.Send(ctx, &apipb.SendRequest{Topic: r.Topic, Messages: []*apipb.Message{farTimer}})
 			if err != nil {
 				return err
 			}
@@ -97,8 +97,8 @@ func (r *runner) awaitRetention(ctx context.Context) error {
 			r.status.Store(new(func() string { return "written; holding the timers" }))
 			return sleep(ctx, r.Duration)
 		}
-		if time.Since(start) > r.Patience {
-			return fmt.Errorf("%v after the last write the topic holds %d bytes, and its limit is %d", r.Patience, topic.Bytes, r.MaxBytes)
+		if time.Since(start) > r.StallTimeout {
+			return fmt.Errorf("%v after the last write the topic holds %d bytes, and its limit is %d", r.StallTimeout, topic.Bytes, r.MaxBytes)
 		}
 		if err := sleep(ctx, 100*time.Millisecond); err != nil {
 			return err
@@ -106,16 +106,16 @@ func (r *runner) awaitRetention(ctx context.Context) error {
 	}
 }
 
-// release moves the pins to their new due time, and waits for them.
-func (r *runner) release(ctx context.Context, pins *audit, handles []string) error {
-	err := inBatches(ctx, pins.count, 1, r.InFlight, func(ctx context.Context, n, _ int64) error {
-		if _, err := r.admin.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: r.Topic, Handle: handles[n], DueMs: new(pins.due(n))}); err != nil {
-			return fmt.Errorf("cannot move timer %d of %d to now: %w", n+1, pins.count, err)
+// fireNow moves the pins to their new due time, and waits for them.
+func (r *runner) fireNow(ctx context.Context, farTimers *audit, handles []string) error {
+	err := inBatches(ctx, farTimers.count, 1, r.InFlight, func(ctx context.Context, n, _ int64) error {
+		if _, err := r.admin.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: r.Topic, Handle: handles[n], DueMs: new(farTimers.due(n))}); err != nil {
+			return fmt.Errorf("cannot move timer %d of %d to now: %w", n+1, farTimers.count, err)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return pins.await(ctx, time.Now(), r.Patience)
+	return farTimers.await(ctx, time.Now(), r.StallTimeout)
 }

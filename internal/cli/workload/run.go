@@ -37,8 +37,8 @@ type Config struct {
 	// Keep leaves a run's own topics and groups in place.
 	Keep bool
 
-	// Patience is how long a run waits for the cluster without seeing progress.
-	Patience time.Duration
+	// StallTimeout is how long a run waits for the cluster without seeing progress.
+	StallTimeout time.Duration
 	// Progress, if set, is called each second, and never after Run returns.
 	Progress func(elapsed time.Duration, status string)
 }
@@ -67,8 +67,8 @@ func Run(ctx context.Context, admin apipb.AdminClient, mode Mode, config Config)
 	stop := background(ctx, run.showProgress)
 	err = mode(ctx, run)
 	_ = stop()
-	if left := run.cleanUp(context.WithoutCancel(ctx)); left != nil {
-		return run.report, errors.Join(err, left)
+	if cleanupErr := run.cleanUp(context.WithoutCancel(ctx)); cleanupErr != nil {
+		return run.report, errors.Join(err, cleanupErr)
 	}
 	if ctx.Err() != nil {
 		return run.report, errors.New("the run was interrupted, so its outcome is not checked")
@@ -88,11 +88,11 @@ type runner struct {
 	admin  apipb.AdminClient
 	report Report
 	status atomic.Pointer[func() string]
-	made   scratch
+	owned  ownedResources
 }
 
-// show makes a counter the run's progress.
-func (r *runner) show(what string, done *atomic.Int64, total int64) {
+// setProgress makes a counter the run's progress.
+func (r *runner) setProgress(what string, done *atomic.Int64, total int64) {
 	r.status.Store(new(func() string { return progress(what, done.Load(), total) }))
 }
 
@@ -121,16 +121,16 @@ const sharedTopicAdvice = "if something else uses the topic, choose another --to
 
 // sendSeries sends count messages in batches, in a closed loop. It makes each as
 // the series would, and dress then gives it the rest.
-func (r *runner) sendSeries(ctx context.Context, done, topic string, s *series, count int64, dress func(n int64, message *apipb.Message)) error {
+func (r *runner) sendSeries(ctx context.Context, done, topic string, s *series, count int64, customize func(n int64, message *apipb.Message)) error {
 	var sent atomic.Int64
-	r.show(done, &sent, count)
+	r.setProgress(done, &sent, count)
 	requests := sync.Pool{New: func() any { return newBatch(topic, r.Batch) }}
 	return inBatches(ctx, count, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
 		request := requests.Get().(*apipb.SendRequest)
 		request.Messages = request.Messages[:size]
 		for i, message := range request.Messages {
 			s.fill(first+int64(i), message)
-			dress(first+int64(i), message)
+			customize(first+int64(i), message)
 		}
 		if _, err := r.admin.Send(ctx, request); err != nil {
 			return fmt.Errorf("after %d of %d were %s: %w", sent.Load(), count, done, err)
@@ -142,16 +142,16 @@ func (r *runner) sendSeries(ctx context.Context, done, topic string, s *series, 
 }
 
 // timeSends is sendSeries, and returns how long it took.
-func (r *runner) timeSends(ctx context.Context, topic string, s *series, count int64, dress func(n int64, message *apipb.Message)) (time.Duration, error) {
+func (r *runner) timeSends(ctx context.Context, topic string, s *series, count int64, customize func(n int64, message *apipb.Message)) (time.Duration, error) {
 	start := time.Now()
-	err := r.sendSeries(ctx, "sent to "+topic, topic, s, count, dress)
+	err := r.sendSeries(ctx, "sent to "+topic, topic, s, count, customize)
 	return time.Since(start), err
 }
 
-// allowanceFor is time enough to send or receive so many messages.
-func allowanceFor(count int64) time.Duration { return time.Duration(count/20_000) * time.Second }
+// timeBudget is time enough to send or receive so many messages.
+func timeBudget(count int64) time.Duration { return time.Duration(count/20_000) * time.Second }
 
-func plain(int64, *apipb.Message) {}
+func noChanges(int64, *apipb.Message) {}
 
 func newBatch(topic string, size int) *apipb.SendRequest {
 	request := &apipb.SendRequest{Topic: topic, Messages: make([]*apipb.Message, size)}

@@ -65,8 +65,8 @@ func Send(ctx context.Context, admin apipb.AdminClient, config SendConfig) (*Sen
 		return nil, err
 	}
 	run := &sendRun{config: config, admin: admin, ids: client.NewIDs(), errors: map[apipb.Code]int64{}}
-	run.noise = make([]byte, noiseBytes+config.Size)
-	rand.Read(run.noise)
+	run.randomData = make([]byte, randomBytes+config.Size)
+	rand.Read(run.randomData)
 	result := run.measure(ctx)
 
 	after, err := admin.DescribeTopic(context.WithoutCancel(ctx), &apipb.Name{Name: config.Topic})
@@ -85,13 +85,13 @@ func ensureTopic(ctx context.Context, admin apipb.AdminClient, name string) (*ap
 }
 
 // Bodies are windows on this much random data: free to make, and incompressible.
-const noiseBytes = 1 << 20
+const randomBytes = 1 << 20
 
 type sendRun struct {
-	config SendConfig
-	admin  apipb.AdminClient
-	ids    *client.IDs
-	noise  []byte
+	config     SendConfig
+	admin      apipb.AdminClient
+	ids        *client.IDs
+	randomData []byte
 
 	claimed, acked atomic.Int64
 	stopped        atomic.Bool
@@ -156,8 +156,8 @@ func (r *sendRun) sendUntilDone(ctx context.Context) {
 		request.Messages = messages[:count]
 		began := time.Now()
 		for i, message := range request.Messages {
-			window := (first + int64(i)) * int64(r.config.Size+1) % noiseBytes
-			message.Id, message.Body, message.BornMs = r.ids.Next(), r.noise[window:][:r.config.Size], began.UnixMilli()
+			window := (first + int64(i)) * int64(r.config.Size+1) % randomBytes
+			message.Id, message.Body, message.BornMs = r.ids.Next(), r.randomData[window:][:r.config.Size], began.UnixMilli()
 		}
 		if _, err := r.admin.Send(ctx, request); err != nil {
 			r.fail(count, err)

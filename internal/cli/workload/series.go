@@ -18,9 +18,9 @@ import (
 // A series makes numbered messages, and knows them again without keeping any.
 // Its ids have the shape that RocketMQ's clients use, and end in the number.
 type series struct {
-	name     string // random: 18 hex digits
-	bodySize int
-	noise    []byte
+	name       string // random: 18 hex digits
+	bodySize   int
+	randomData []byte
 }
 
 func newSeries(bodySize int) *series { return seriesOf(rand.Text(), bodySize) }
@@ -28,13 +28,13 @@ func newSeries(bodySize int) *series { return seriesOf(rand.Text(), bodySize) }
 // seriesOf gives the same series for the same seed, in any process.
 func seriesOf(seed string, bodySize int) *series {
 	const nameBytes = 9
-	random := make([]byte, nameBytes+noiseBytes+bodySize)
+	random := make([]byte, nameBytes+randomBytes+bodySize)
 	_, _ = mathrand.NewChaCha8(sha256.Sum256([]byte(seed))).Read(random) // it cannot fail
-	return &series{name: hex.EncodeToString(random[:nameBytes]), bodySize: bodySize, noise: random[nameBytes:]}
+	return &series{name: hex.EncodeToString(random[:nameBytes]), bodySize: bodySize, randomData: random[nameBytes:]}
 }
 
 func (s *series) body(n int64) []byte {
-	return s.noise[n*int64(s.bodySize|1)%noiseBytes:][:s.bodySize]
+	return s.randomData[n*int64(s.bodySize|1)%randomBytes:][:s.bodySize]
 }
 
 func (s *series) fill(n int64, message *apipb.Message) *apipb.Message {

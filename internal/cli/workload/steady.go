@@ -8,9 +8,9 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// decoyEvery says how many timers there are for each extra one, which is
+// timersPerCancelled says how many timers there are for each extra one, which is
 // cancelled and must never arrive.
-const decoyEvery = 100
+const timersPerCancelled = 100
 
 // Steady schedules timers to fall due at Rate for Duration, and then measures
 // how late consumers get them.
@@ -21,23 +21,23 @@ func Steady(ctx context.Context, r *runner) error {
 	}
 	return r.withGroup(ctx, func(group string) error {
 		var firstDue int64
-		count, s := r.Timed(), newSeries(r.Size)
-		decoys := count / decoyEvery
+		count, s := r.TimerCount(), newSeries(r.Size)
+		cancelled := count / timersPerCancelled
 		due := func(n int64) int64 {
 			if n >= count {
-				n = (n - count) * decoyEvery
+				n = (n - count) * timersPerCancelled
 			}
 			return firstDue + n*1000/r.Rate
 		}
-		err := r.scheduleAhead(ctx, count+decoys, func(ctx context.Context, instant time.Time) error {
+		err := r.scheduleAhead(ctx, count+cancelled, func(ctx context.Context, instant time.Time) error {
 			firstDue = instant.UnixMilli()
-			if err := r.schedule(ctx, r.Topic, s, count+decoys, func(n int64, message *apipb.Message) {
+			if err := r.schedule(ctx, r.Topic, s, count+cancelled, func(n int64, message *apipb.Message) {
 				message.DueMs, message.Keys = new(due(n)), append(message.Keys[:0], key(s.name, n))
 			}); err != nil {
 				return err
 			}
-			return inBatches(ctx, decoys, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
-				return r.cancelKeys(ctx, new(cancelTally), count+first, size, func(n int64) string { return key(s.name, n) })
+			return inBatches(ctx, cancelled, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
+				return r.cancelKeys(ctx, new(cancelCounts), count+first, size, func(n int64) string { return key(s.name, n) })
 			})
 		})
 		if err != nil {
@@ -49,12 +49,12 @@ func Steady(ctx context.Context, r *runner) error {
 		arrivals.observe = func(_ int64, late time.Duration) { lateness.record(late) }
 		r.showArrivals(arrivals)
 		err = r.consume(ctx, r.Topic, group, arrivals, func(ctx context.Context) error {
-			return arrivals.await(ctx, time.UnixMilli(due(count-1)), r.Patience)
+			return arrivals.await(ctx, time.UnixMilli(due(count-1)), r.StallTimeout)
 		})
-		r.report.add("scheduled", count+decoys)
-		r.report.add("cancelled", decoys)
+		r.report.add("scheduled", count+cancelled)
+		r.report.add("cancelled", cancelled)
 		r.report.add("lateness_ms", lateness.summary())
-		return cmp.Or(err, arrivals.conclude(&r.report, ""), r.checkGrowth(ctx, before, count))
+		return cmp.Or(err, arrivals.report(&r.report, ""), r.checkGrowth(ctx, before, count))
 	})
 }
 

@@ -41,7 +41,7 @@ func Stuck(ctx context.Context, r *runner) error {
 	for round := range r.Rounds {
 		free := &drain{topic: baselineTopic, group: key(baselineTopic, round), series: others, numbers: r.Count, want: r.Count}
 		held := &drain{topic: r.Topic, group: key(r.Topic, round), series: mixed, numbers: total, want: r.Count}
-		if err := r.drainFreely(ctx, free); err != nil {
+		if err := r.drainBaseline(ctx, free); err != nil {
 			return err
 		}
 		if err := r.drainAroundStuck(ctx, held); err != nil {
@@ -63,7 +63,7 @@ func (r *runner) isBehind(n int64) bool {
 	return (n+1)*r.Count/total == n*r.Count/total
 }
 
-func (r *runner) drainFreely(ctx context.Context, d *drain) error {
+func (r *runner) drainBaseline(ctx context.Context, d *drain) error {
 	if err := r.createGroup(ctx, d.group, &apipb.GroupConfig{}); err != nil {
 		return err
 	}

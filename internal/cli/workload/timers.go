@@ -28,8 +28,8 @@ func (r *runner) checkGrowth(ctx context.Context, before *apipb.Topic, want int6
 }
 
 // schedule is sendSeries for timers, which dress gives their due times and keys.
-func (r *runner) schedule(ctx context.Context, topic string, s *series, count int64, dress func(n int64, message *apipb.Message)) error {
-	return r.sendSeries(ctx, "scheduled", topic, s, count, dress)
+func (r *runner) schedule(ctx context.Context, topic string, s *series, count int64, customize func(n int64, message *apipb.Message)) error {
+	return r.sendSeries(ctx, "scheduled", topic, s, count, customize)
 }
 
 // scheduleAhead calls schedule with an instant far enough ahead for count timers,
@@ -37,7 +37,7 @@ func (r *runner) schedule(ctx context.Context, topic string, s *series, count in
 func (r *runner) scheduleAhead(ctx context.Context, count int64, schedule func(ctx context.Context, instant time.Time) error) error {
 	delay := r.Delay
 	if delay == 0 {
-		delay = 3*time.Second + allowanceFor(count)
+		delay = 3*time.Second + timeBudget(count)
 	}
 	start := time.Now()
 	instant := start.Add(delay).Truncate(time.Millisecond)

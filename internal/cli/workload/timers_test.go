@@ -12,7 +12,7 @@ import (
 )
 
 func TestAShareIsExactAndEven(t *testing.T) {
-	for s := range share(101) {
+	for s := range percentage(101) {
 		var picked int64
 		for n := range int64(357) {
 			if s.picks(n) {
@@ -57,32 +57,32 @@ func TestTheAuditCatchesEachFault(t *testing.T) {
 		if err := a.await(t.Context(), time.UnixMilli(due), time.Millisecond); err != nil {
 			t.Fatal(err)
 		}
-		if err := a.conclude(new(Report), ""); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		if err := a.report(new(Report), ""); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
 }
 
-// yesMan acknowledges every send and cancel, and does neither.
-type yesMan struct{ apipb.AdminClient }
+// ackOnlyCluster acknowledges every send and cancel, and does neither.
+type ackOnlyCluster struct{ apipb.AdminClient }
 
-func (yesMan) ClusterStatus(context.Context, *apipb.Empty, ...grpc.CallOption) (*apipb.ClusterStatusResponse, error) {
+func (ackOnlyCluster) ClusterStatus(context.Context, *apipb.Empty, ...grpc.CallOption) (*apipb.ClusterStatusResponse, error) {
 	return &apipb.ClusterStatusResponse{}, nil
 }
 
-func (yesMan) DescribeTopic(context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Topic, error) {
+func (ackOnlyCluster) DescribeTopic(context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Topic, error) {
 	return &apipb.Topic{TimersPending: 100}, nil
 }
 
-func (yesMan) Send(context.Context, *apipb.SendRequest, ...grpc.CallOption) (*apipb.SendResponse, error) {
+func (ackOnlyCluster) Send(context.Context, *apipb.SendRequest, ...grpc.CallOption) (*apipb.SendResponse, error) {
 	return &apipb.SendResponse{}, nil
 }
 
-func (yesMan) CancelTimers(context.Context, *apipb.CancelRequest, ...grpc.CallOption) (*apipb.CancelResponse, error) {
+func (ackOnlyCluster) CancelTimers(context.Context, *apipb.CancelRequest, ...grpc.CallOption) (*apipb.CancelResponse, error) {
 	return &apipb.CancelResponse{Results: []*apipb.Cancelled{{Count: 1}}}, nil
 }
 
-func (yesMan) ListTimers(context.Context, *apipb.TimersRequest, ...grpc.CallOption) (*apipb.TimerList, error) {
+func (ackOnlyCluster) ListTimers(context.Context, *apipb.TimersRequest, ...grpc.CallOption) (*apipb.TimerList, error) {
 	return &apipb.TimerList{Timers: []*apipb.Timer{{}}}, nil
 }
 
@@ -100,7 +100,7 @@ func TestAnEmptyAcknowledgementFailsTheRun(t *testing.T) {
 		{Churn, config, "changed by 0, not by 10"},
 		{Churn, allCancelled, "still listed"},
 	} {
-		report, err := Run(t.Context(), yesMan{}, c.mode, c.config)
+		report, err := Run(t.Context(), ackOnlyCluster{}, c.mode, c.config)
 		if err == nil || !strings.Contains(err.Error(), c.want) || len(report) == 0 {
 			t.Errorf("got %v and %v, want figures and %q", report, err, c.want)
 		}

@@ -72,7 +72,7 @@ func suiteCommand(env *cmdutil.Env, cmd *cobra.Command, suite benchSuite) *cobra
 	cmdutil.ChoiceFlag(cmd, &name, "mode", suite.defaultMode, "the workload: "+strings.Join(names, ", "), names...)
 	suite.addFlags(cmd, &config)
 	flagtype.Size.Var(cmd.Flags(), &bodySize, "size", "", "size of each body")
-	flagtype.PositiveDuration.Var(cmd.Flags(), &config.Patience, "patience", "", "how long to wait for what is overdue")
+	flagtype.PositiveDuration.Var(cmd.Flags(), &config.StallTimeout, "patience", "", "how long to wait for what is overdue")
 	addViaFlag(cmd, &via)
 	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
 		mode := suite.modes[slices.Index(names, name)]
@@ -114,9 +114,9 @@ func runMode(ctx context.Context, env *cmdutil.Env, servers []string, mode bench
 		workload.Report{{Name: "mode", Value: mode.name}, {Name: "topic", Value: config.Topic}, {Name: "server", Value: target.Address()}},
 		measured, workload.Report{{Name: "retries", Value: target.Retries()}, {Name: "verified", Value: err == nil}})
 	object, table := map[string]any{}, env.Out.Table()
-	for _, figure := range report {
-		object[figure.Name] = figure.Value
-		table.Row(strings.ReplaceAll(figure.Name, "_", " "), figure.Value)
+	for _, metric := range report {
+		object[metric.Name] = metric.Value
+		table.Row(strings.ReplaceAll(metric.Name, "_", " "), metric.Value)
 	}
 	if env.JSON {
 		env.Out.JSON(object)

@@ -76,17 +76,17 @@ func addTimerFlags(cmd *cobra.Command, config *workload.Config) {
 }
 
 func checkTimerLoad(mode string, config workload.Config, bodySize int64) error {
-	switch timed := config.Timed(); {
+	switch timers := config.TimerCount(); {
 	case mode == "cancel":
 		return nil
-	case config.Rate > 0 && (timed < 1 || timed > maxTimers):
-		return cmdutil.Usagef("--rate and --duration come to %d timers; a run has from 1 to %d", timed, maxTimers)
+	case config.Rate > 0 && (timers < 1 || timers > maxTimers):
+		return cmdutil.Usagef("--rate and --duration come to %d timers; a run has from 1 to %d", timers, maxTimers)
 	case mode == "churn" && config.Delay <= config.CancelAfter:
 		return cmdutil.Usagef("with --delay %s a timer fires before its cancel at %s; raise --delay or lower --cancel-after",
 			units.FormatDuration(config.Delay), units.FormatDuration(config.CancelAfter))
 	case mode == "retention" && (config.MaxBytes < 1 || config.MaxBytes > maxBytes):
 		return cmdutil.Usagef("--max-bytes is %d; give from 1 byte to %s", config.MaxBytes, units.FormatSize(maxBytes))
-	case mode == "retention" && (config.TimerEvery < 1 || config.TimerEvery > maxBytes || config.Pins() > maxRetentionTimers):
+	case mode == "retention" && (config.TimerEvery < 1 || config.TimerEvery > maxBytes || config.RetentionTimers() > maxRetentionTimers):
 		return cmdutil.Usagef("--timer-every is %d bytes; give at most %s, and enough that the run has at most %d timers",
 			config.TimerEvery, units.FormatSize(maxBytes), maxRetentionTimers)
 	}

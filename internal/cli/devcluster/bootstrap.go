@@ -10,12 +10,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// formTimeout leaves room for each node to replay its log.
-const formTimeout = 5 * time.Minute
+// bootstrapTimeout leaves room for each node to replay its log.
+const bootstrapTimeout = 5 * time.Minute
 
-// form initialises a new cluster, and joins whichever nodes do not vote yet.
-func (c *Cluster) form(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, formTimeout)
+// bootstrap initialises a new cluster, and joins whichever nodes do not vote yet.
+func (c *Cluster) bootstrap(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, bootstrapTimeout)
 	defer cancel()
 	identities := make([]*apipb.Identity, len(c.Members))
 	for i, member := range c.Members {

@@ -9,16 +9,16 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// callsAtOnce is for setting up and clearing away, which is not measured.
-const callsAtOnce = 64
+// setupConcurrency is for setting up and clearing away, which is not measured.
+const setupConcurrency = 64
 
-// scratch names the topics and groups that a run deletes when it ends.
-type scratch struct {
+// ownedResources names the topics and groups that a run deletes when it ends.
+type ownedResources struct {
 	mu             sync.Mutex
 	topics, groups []string
 }
 
-func (s *scratch) add(list *[]string, name string) {
+func (s *ownedResources) add(list *[]string, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*list = append(*list, name)
@@ -30,7 +30,7 @@ func (r *runner) createTopic(ctx context.Context, name string, kind apipb.TopicT
 	// An interruption must not hide that it was made.
 	topic, err := r.admin.CreateTopic(context.WithoutCancel(ctx), &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{Type: &kind}})
 	if err == nil {
-		r.made.add(&r.made.topics, name)
+		r.owned.add(&r.owned.topics, name)
 	}
 	return topic, ownNameAdvice(err)
 }
@@ -38,7 +38,7 @@ func (r *runner) createTopic(ctx context.Context, name string, kind apipb.TopicT
 func (r *runner) createGroup(ctx context.Context, name string, config *apipb.GroupConfig) error {
 	_, err := r.admin.CreateGroup(context.WithoutCancel(ctx), &apipb.GroupRequest{Name: name, Config: config})
 	if err == nil {
-		r.made.add(&r.made.groups, name)
+		r.owned.add(&r.owned.groups, name)
 	}
 	return ownNameAdvice(err)
 }
@@ -54,12 +54,12 @@ func (r *runner) cleanUp(ctx context.Context) error {
 	if r.Keep {
 		return nil
 	}
-	groups := int64(len(r.made.groups))
-	return inBatches(ctx, groups+int64(len(r.made.topics)), 1, callsAtOnce, func(ctx context.Context, n, _ int64) (err error) {
+	groups := int64(len(r.owned.groups))
+	return inBatches(ctx, groups+int64(len(r.owned.topics)), 1, setupConcurrency, func(ctx context.Context, n, _ int64) (err error) {
 		if n < groups {
-			_, err = r.admin.DeleteGroup(ctx, &apipb.Name{Name: r.made.groups[n]})
+			_, err = r.admin.DeleteGroup(ctx, &apipb.Name{Name: r.owned.groups[n]})
 		} else {
-			_, err = r.admin.DeleteTopic(ctx, &apipb.Name{Name: r.made.topics[n-groups]})
+			_, err = r.admin.DeleteTopic(ctx, &apipb.Name{Name: r.owned.topics[n-groups]})
 		}
 		if err != nil {
 			return fmt.Errorf("cannot delete the run's topics and groups, whose names start with %s: %w", r.Topic, err)
