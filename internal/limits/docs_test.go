@@ -27,7 +27,7 @@ var stated = map[string]string{
 	"Body":                                "1 BodyBytes",
 	"Properties":                          "Properties PropertyBytes",
 	"The sender's host and trace context": "TraceBytes",
-	"All of it, for a client with a frame limit": "SmallFrameBytes",
+	"The whole message, for a client with a frame limit": "SmallFrameBytes",
 	"Delay":    "315360000000000000",
 	"Priority": "0 HighestPriority",
 	"Wait before a transaction's first check": "LongestCheckAfter",
@@ -57,7 +57,7 @@ var stated = map[string]string{
 	"Client id":                         "ClientIDBytes",
 	"Node":                              "longestName",
 	"User; a grant's pattern":           "NameBytes patternBytes",
-	"A secret that you bring":           "ShortestSecret LongestSecret",
+	"A secret that you supply":          "ShortestSecret LongestSecret",
 
 	"`--max-attempts`; steps of `--backoff`": "Attempts BackoffSteps",
 	"`--lite-quota`":                         "LiteQuota",
@@ -66,28 +66,28 @@ var stated = map[string]string{
 	"Topics; groups":                         "Topics Groups",
 	"`--broadcast-timeout`":                  "shortestSilence longestSilence",
 
-	"Pairs of a group, or a broadcast client, and a topic that it is tied to": "Cursors",
+	"Topic subscriptions of all groups and broadcast clients": "Cursors",
 
-	"Clients of one broadcast group; of all": "clientsInGroup clientsInCluster",
-	"Lite topics of one parent":              "LiteTopics",
-	"Lite subscriptions":                     "LiteSubscriptions",
-	"Undecided transactions":                 "Transactions",
-	"Users; grants of one user":              "Users GrantsPerUser",
-	"Nodes":                                  "maxMembers",
+	"Broadcast clients in one group; in the cluster": "clientsInGroup clientsInCluster",
+	"Lite topics of one parent":                      "LiteTopics",
+	"Lite subscriptions":                             "LiteSubscriptions",
+	"Undecided transactions":                         "Transactions",
+	"Users; grants of one user":                      "Users GrantsPerUser",
+	"Nodes":                                          "maxMembers",
 
-	"Connections to the client port":               "DefaultMaxConnections connectionShare",
-	"Connections to the HTTP port":                 "MaxHTTPConnections",
-	"Open calls on one connection":                 "connectionStreams",
-	"A client's handshake":                         "handshakeTimeout",
-	"Headers of a call":                            "clientport.headerBytes",
-	"Writes that wait on the leader":               "unappliedBytes reserveBytes",
-	"Calls that the leader serves for other nodes": "forwardedCalls",
+	"Connections to the client port":     "DefaultMaxConnections connectionShare",
+	"Connections to the HTTP port":       "MaxHTTPConnections",
+	"Open calls on one connection":       "connectionStreams",
+	"A client's handshake":               "handshakeTimeout",
+	"Headers of a call":                  "clientport.headerBytes",
+	"Writes queued on the leader":        "unappliedBytes reserveBytes",
+	"Forwarded calls open on the leader": "forwardedCalls",
 
-	"Calls with no sound credential, if it is [secured](security.md)": "MaxStrangers strangerTime",
+	"Unauthenticated calls to a [secured](security.md) node": "MaxStrangers strangerTime",
 
-	"[Backups](backup.md#back-up) that it streams": "maxBackups",
-	"Wait for a backup's reader":                   "defaultStall",
-	"A file of messages":                           "FileBytes",
+	"Concurrent [backups](backup.md#back-up)": "maxBackups",
+	"Wait for a backup's reader":              "defaultStall",
+	"A file of messages":                      "FileBytes",
 
 	"Open calls":         "mostCallBytes callBytes SmallBytes",
 	"Large requests":     "MediumBytes mostRequestBytes",
@@ -95,7 +95,7 @@ var stated = map[string]string{
 	"A request's wait":   "longestWait",
 	"Large replies":      "MediumBytes mostReplyBytes",
 	"A receive's wait":   "roomPatience",
-	"A slow client, while others wait for its room": "slowestRate mostLag longestTransfer",
+	"A slow client, while others wait for memory": "slowestRate mostLag longestTransfer",
 }
 
 var (
