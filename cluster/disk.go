@@ -56,7 +56,8 @@ func openDisk(n *Node) (d *disk, err error) {
 	d = &disk{node: n}
 	d.latest.Store(&diskSpace{})
 	if n.tuning.DiskUsage == nil {
-		if d.reserve, err = store.OpenReserve(n.dir.ReservePath(), d.awaitRoom); err != nil {
+		d.reserve = n.dir.Reserve()
+		if err := d.reserve.Open(d.awaitRoom); err != nil {
 			return nil, fmt.Errorf("reserve disk space: %w", err)
 		}
 	}

@@ -26,7 +26,7 @@ func fetchFiles(ctx context.Context, dir *datadir.Dir, transport Transport, tuni
 		staged, failure := folder.IsStaged(file), errors.New("the cluster has no other node")
 		for _, peer := range dir.Peers() {
 			if !staged && !store.IsFull(failure) {
-				failure = folder.Stage(file, &remoteFile{ctx: ctx, peer: transport.Peer(peer.ID, peer.Address), file: file, tuning: tuning})
+				failure = folder.Stage(file, &remoteFile{ctx: ctx, peer: transport.Peer(peer.ID, peer.Address), file: file, tuning: tuning}, dir.Reserve())
 				staged = failure == nil
 			}
 		}

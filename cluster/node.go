@@ -184,7 +184,7 @@ func (n *Node) openStorage(how opening) (err error) {
 		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest, InFlight: n.inFlight,
 		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
 		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered, Diverged: how.diverged,
-		MemoryBytes: n.tuning.MemoryBytes,
+		MemoryBytes: n.tuning.MemoryBytes, Reserve: n.dir.Reserve(),
 	})
 	if err != nil {
 		return errors.Join(err, n.store.Close())
@@ -202,7 +202,7 @@ const stateName = "state"
 func raftPath(dir *datadir.Dir) string { return filepath.Join(dir.ShardPath(), "raft") }
 
 func raftLayout(dir *datadir.Dir, tuning Tuning) raftstore.Layout {
-	return raftstore.Layout{Dir: raftPath(dir), Bolt: dir.RaftLog() == datadir.BoltLog, SegmentBytes: max(tuning.SegmentBytes, 0)}
+	return raftstore.Layout{Dir: raftPath(dir), Bolt: dir.RaftLog() == datadir.BoltLog, SegmentBytes: max(tuning.SegmentBytes, 0), Reserve: dir.Reserve()}
 }
 
 func stateFolder(dir *datadir.Dir) fsm.Folder {

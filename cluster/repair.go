@@ -146,8 +146,8 @@ func (r *repair) withReserve(write func() error) error {
 	if r.Tuning.DiskUsage != nil {
 		return write()
 	}
-	reserve, err := store.OpenReserve(r.Dir.ReservePath(), func(error) bool { return false })
-	if err != nil {
+	reserve := r.Dir.Reserve()
+	if err := reserve.Open(func(error) bool { return false }); err != nil {
 		return err
 	}
 	return errors.Join(write(), reserve.Close())

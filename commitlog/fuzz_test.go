@@ -62,7 +62,7 @@ func FuzzPack(f *testing.F) {
 		dir, extent := t.TempDir(), extent
 		extent.Length = int64(len(header) + len(body))
 		must(t, os.WriteFile(filepath.Join(dir, extent.Name), slices.Concat(header, body), 0o600))
-		s, err := openSegment(SystemDisk{}, dir, extent)
+		s, err := openSegment(device{Disk: SystemDisk{}}, dir, extent)
 		if err != nil {
 			wantError(t, err, ErrCorrupt)
 			return

@@ -36,6 +36,8 @@ type JournalConfig struct {
 	SegmentBytes int64
 	// ReadOnly changes no file, and allows neither Append nor DeleteBefore.
 	ReadOnly bool
+	// Reserve, if set, gives space to a write that finds the disk full.
+	Reserve *disk.Reserve
 }
 
 // Journal is a log of segments that flushes once for each append, and finds its
@@ -66,11 +68,11 @@ func (f *journalFile) offsetOf(position uint64) int64 {
 
 // CreateJournal makes an empty journal in a folder that has none.
 func CreateJournal(config JournalConfig) error {
-	if err := disk.MkdirDurable(config.Dir); err != nil {
+	if err := config.Reserve.MkdirDurable(config.Dir); err != nil {
 		return err
 	}
 	// Nobody who writes a payload knows the positions, so none can pass for a record.
-	j := &Journal{config: config, end: rand.Uint64() >> 2}
+	j := &Journal{config: config, tail: tail{reserve: config.Reserve}, end: rand.Uint64() >> 2}
 	j.config.SegmentBytes = min(cmp.Or(config.SegmentBytes, firstJournalBytes), firstJournalBytes)
 	return errors.Join(j.startSegment(0), j.Close())
 }
@@ -139,7 +141,7 @@ func (j *Journal) startSegment(room int64) (err error) {
 	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
 	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
 	sealJournalRecord(opening[segmentHeaderBytes:], f.base, f.base)
-	if err := disk.CreateAllocated(path, opening, f.size); err != nil {
+	if err := j.config.Reserve.CreateAllocated(path, opening, f.size); err != nil {
 		return err
 	}
 	if f.File, j.failure = os.OpenFile(path, os.O_RDWR, 0); j.failure != nil {
@@ -209,7 +211,7 @@ func (j *Journal) DeleteBefore(position uint64) error {
 		j.files = slices.Clone(j.files[1:])
 		j.mu.Unlock()
 		// One at a time, so that a power cut leaves no gap.
-		j.failure = errors.Join(oldest.Close(), disk.WithRoom(oldest.Name(), func() error { return os.Remove(oldest.Name()) }), disk.SyncDir(j.config.Dir))
+		j.failure = errors.Join(oldest.Close(), j.config.Reserve.WithRoom(func() error { return os.Remove(oldest.Name()) }), disk.SyncDir(j.config.Dir))
 	}
 	return j.failure
 }

@@ -20,7 +20,7 @@ var errReadOnly = errors.New("the journal is open for reading only")
 // the last append, where it looks like a crash: the caller must know what it was
 // promised. A journal that is refused stays as it was.
 func OpenJournal(config JournalConfig, visit func(position uint64, payload []byte) error) (*Journal, error) {
-	j := &Journal{config: config}
+	j := &Journal{config: config, tail: tail{reserve: config.Reserve}}
 	if config.ReadOnly {
 		j.failure = errReadOnly
 	}

@@ -21,7 +21,8 @@ const (
 // A tail writes at the end of a journal's newest segment. It writes whole blocks,
 // since the system would have to read the rest of one that is not cached.
 type tail struct {
-	file *journalFile
+	file    *journalFile
+	reserve *disk.Reserve
 	// direct is nil where the file system has no direct writes.
 	direct *os.File
 	// blocks holds the file's bytes from offset from to its last record's end.
@@ -55,7 +56,7 @@ func (t *tail) append(records []byte) error {
 	blocks := t.withRoom(int(padded - t.from))
 	clear(blocks[len(t.blocks)+copy(blocks[len(t.blocks):], records):])
 	// A copy-on-write file system needs room even for blocks that are allocated.
-	err := disk.WithRoom(t.file.Name(), func() error {
+	err := t.reserve.WithRoom(func() error {
 		if err := t.write(blocks); err != nil {
 			return err
 		}

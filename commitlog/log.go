@@ -42,6 +42,8 @@ type Config struct {
 	ResidentBytes int64
 	// Disk is SystemDisk if nil.
 	Disk Disk
+	// Reserve, if set, gives space to a write that finds the disk full.
+	Reserve *disk.Reserve
 }
 
 // Extent is the used prefix of one segment file.
@@ -60,7 +62,7 @@ type Extent struct {
 type Log struct {
 	dir          string
 	segmentBytes int64
-	disk         Disk
+	disk         device
 	resident     residence
 
 	// syncing lets Sync work on mappings without blocking appends. Whatever
@@ -78,13 +80,13 @@ type Log struct {
 
 // Open opens a log, or makes an empty one, as of config.Synced.
 func Open(config Config) (*Log, error) {
-	l := &Log{dir: config.Dir, segmentBytes: min(config.SegmentBytes, maxSegmentBytes), disk: config.Disk}
+	l := &Log{dir: config.Dir, segmentBytes: min(config.SegmentBytes, maxSegmentBytes), disk: device{config.Disk, config.Reserve}}
 	if l.segmentBytes <= 0 {
 		l.segmentBytes = defaultSegmentBytes
 	}
 	l.resident.limit = min(cmp.Or(config.ResidentBytes, mostResidentBytes), mostResidentBytes)
-	if l.disk == nil {
-		l.disk = SystemDisk{}
+	if config.Disk == nil {
+		l.disk.Disk = SystemDisk{}
 	}
 	if err := l.load(config.Synced); err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -93,7 +95,7 @@ func Open(config Config) (*Log, error) {
 }
 
 func (l *Log) load(extents []Extent) error {
-	if err := disk.MkdirDurable(l.dir); err != nil {
+	if err := l.disk.reserve.MkdirDurable(l.dir); err != nil {
 		return err
 	}
 	synced := make(map[string]bool, len(extents))

@@ -138,7 +138,7 @@ func (l *Log) writePack(path string, start, end uint64, keep func(uint64, []byte
 		return Extent{}, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	buffered := bufio.NewWriterSize(disk.SpareWriter{File: file}, 256<<10)
+	buffered := bufio.NewWriterSize(disk.SpareWriter{File: file, Reserve: l.disk.reserve}, 256<<10)
 	out := &summingWriter{to: buffered}
 	out.write(binary.LittleEndian.AppendUint64(segmentHeader(packMagic, start), end))
 

@@ -43,6 +43,12 @@ func (SystemDisk) Sync(path string, mapping []byte) error {
 	return disk.SyncFile(path)
 }
 
+// device is a Disk, with the reserve that its writes draw on.
+type device struct {
+	Disk
+	reserve *disk.Reserve
+}
+
 // A segment holds no file descriptor, only its mapping, so a large log needs
 // no raised limit.
 type segment struct {
@@ -109,11 +115,11 @@ func (s *segment) offsetOf(position uint64) int64 {
 	return int64(position-s.base) + segmentHeaderBytes
 }
 
-func createSegment(device Disk, dir string, base uint64, size int64) (*segment, error) {
+func createSegment(device device, dir string, base uint64, size int64) (*segment, error) {
 	s := &segment{path: filepath.Join(dir, segmentName(base)), base: base}
 	header := segmentHeader(segmentMagic, base)
 	s.used, s.checksum = segmentHeaderBytes, disk.Checksum(0, header)
-	err := disk.WithRoom(s.path, func() error { return os.WriteFile(s.path, header, disk.FileMode) })
+	err := device.reserve.WithRoom(func() error { return os.WriteFile(s.path, header, disk.FileMode) })
 	if err == nil {
 		err = s.resize(device, size)
 	}
@@ -124,7 +130,7 @@ func createSegment(device Disk, dir string, base uint64, size int64) (*segment, 
 	return s, nil
 }
 
-func openSegment(device Disk, dir string, extent Extent) (*segment, error) {
+func openSegment(device device, dir string, extent Extent) (*segment, error) {
 	base, numbered := baseOf(extent.Name)
 	packed := extent.Name == packName(base, extent.Checksum)
 	if !numbered || !packed && extent.Name != segmentName(base) || extent.Length < segmentHeaderBytes {
@@ -177,7 +183,7 @@ func (s *segment) checkFile(magic string) (err error) {
 }
 
 // resize cuts the file to its used bytes, grows it with zeros to size, and maps it.
-func (s *segment) resize(device Disk, size int64) (err error) {
+func (s *segment) resize(device device, size int64) (err error) {
 	file, err := os.OpenFile(s.path, os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -187,7 +193,7 @@ func (s *segment) resize(device Disk, size int64) (err error) {
 		return err
 	}
 	if size > s.used {
-		if err := device.Allocate(file, size); err != nil {
+		if err := device.reserve.WithRoom(func() error { return device.Allocate(file, size) }); err != nil {
 			return errors.Join(err, s.remap(file, s.used))
 		}
 	}

@@ -38,7 +38,7 @@ func (l *Log) createEmptyPack(start, end uint64) (*segment, error) {
 	content = append(content, make([]byte, packFooterBytes)...)
 	extent := Extent{Length: int64(len(content)), Checksum: disk.Checksum(0, content)}
 	extent.Name = packName(start, extent.Checksum)
-	if err := disk.WriteFileAtomic(filepath.Join(l.dir, extent.Name), content); err != nil {
+	if err := l.disk.reserve.WriteFileAtomic(filepath.Join(l.dir, extent.Name), content); err != nil {
 		return nil, err
 	}
 	return openSegment(l.disk, l.dir, extent)

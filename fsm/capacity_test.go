@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -69,7 +67,7 @@ func TestAClusterHoldsOnlySoManyCursors(t *testing.T) {
 func TestAClusterHoldsOnlySoManyTransactions(t *testing.T) {
 	r := newRig(t, 4<<20)
 	// A closed store drops the writes, which leaves only the table in memory.
-	r.transactions = txn.Load(kv.New(t.TempDir(), hclog.NewNullLogger()))
+	r.transactions = txn.Load(kv.New(kv.Config{Dir: t.TempDir()}))
 	for position := range uint64(limits.Transactions - 1) {
 		r.transactions.Add(&statepb.Transaction{Position: 1<<40 + position})
 	}

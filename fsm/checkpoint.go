@@ -124,7 +124,7 @@ func (c *Checkpoint) add(name string, length int64, checksum uint32) *statepb.Ma
 
 func (c *Checkpoint) saveKeyed() error {
 	f, dir := c.f, c.manifest.KeyedDir
-	if err := disk.MkdirDurable(f.path(checkpointsDir)); err != nil {
+	if err := f.config.Reserve.MkdirDurable(f.path(checkpointsDir)); err != nil {
 		return err
 	}
 	if err := f.keyed.Save(f.path(dir)); err != nil {
@@ -154,7 +154,7 @@ func (c *Checkpoint) saveKeyed() error {
 // its cost follows what was added.
 func (c *Checkpoint) saveLogs() error {
 	f := c.f
-	if err := errors.Join(f.log.Load().Sync(), disk.MkdirDurable(f.path(indexDir))); err != nil {
+	if err := errors.Join(f.log.Load().Sync(), f.config.Reserve.MkdirDurable(f.path(indexDir))); err != nil {
 		return err
 	}
 	files := filesIn(f.manifest, indexDir)
@@ -175,7 +175,7 @@ func (c *Checkpoint) saveLogs() error {
 			c.add(path.Join(indexDir, name), files[name].GetLength(), files[name].GetCrc32C())
 		}
 	}
-	return disk.WriteAllDurable(f.path(indexDir), writes)
+	return f.config.Reserve.WriteAllDurable(f.path(indexDir), writes)
 }
 
 // Retain deletes the files that neither these manifests nor the state need.

@@ -105,7 +105,7 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 		return err
 	}
 	log, err := commitlog.Open(commitlog.Config{
-		Dir: f.path(commitLogDir), Synced: segmentsOf(to), SegmentBytes: f.config.SegmentBytes, Disk: f.config.Disk, ResidentBytes: f.config.MemoryBytes / 16,
+		Dir: f.path(commitLogDir), Synced: segmentsOf(to), SegmentBytes: f.config.SegmentBytes, Disk: f.config.Disk, Reserve: f.config.Reserve, ResidentBytes: f.config.MemoryBytes / 16,
 	})
 	if err != nil {
 		return err

@@ -40,6 +40,7 @@ type Config struct {
 	SegmentBytes int64
 	MemoryBytes  int64
 	Disk         commitlog.Disk
+	Reserve      *disk.Reserve
 	KeyedWrite   func(path string) error
 	// Suspect hears of a read that met damage, with the file's name as a manifest
 	// has it, if that is known. It must not block.
@@ -141,10 +142,10 @@ func Open(config Config) (*FSM, error) {
 		f.inFlight = proposal.NewTable()
 	}
 	f.touchStaging()
-	f.keyed = kv.New(f.path(keyedDir), f.logger.Named("pebble"))
-	f.keyed.CacheBytes = config.MemoryBytes / 8
-	f.keyed.BeforeWrite(config.KeyedWrite)
-	f.keyed.OnDamage = func(error) { f.config.Suspect("") }
+	f.keyed = kv.New(kv.Config{
+		Dir: f.path(keyedDir), Logger: f.logger.Named("pebble"), CacheBytes: config.MemoryBytes / 8, Reserve: config.Reserve,
+		BeforeWrite: config.KeyedWrite, OnDamage: func(error) { f.config.Suspect("") },
+	})
 	f.timers = timer.New(timer.Config{Keyed: f.keyed, Logger: f.logger})
 	f.correctTimers = f.timers.Correct
 	if err := f.start(); err != nil {
@@ -160,13 +161,13 @@ func (f *FSM) start() (err error) {
 			return err
 		}
 	}
-	if err := disk.MkdirDurable(f.config.Dir); err != nil {
+	if err := f.config.Reserve.MkdirDurable(f.config.Dir); err != nil {
 		return err
 	}
 	if _, err := os.Stat(f.path(runningMarker)); err == nil {
 		return f.correct(causeCrash, manifest, f.inFlight.Newest())
 	}
-	if err := disk.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
+	if err := f.config.Reserve.WriteFileAtomic(f.path(runningMarker), nil); err != nil {
 		return err
 	}
 	if f.config.Diverged {

@@ -58,7 +58,7 @@ func (f *FSM) Lacks(manifest []byte) (lacking []File, err error) {
 	for _, file := range f.manifest.Files {
 		own[stagedName(file)] = f.path(file.Name)
 	}
-	err = errors.Join(disk.MkdirDurable(f.path(stagingDir)),
+	err = errors.Join(f.config.Reserve.MkdirDurable(f.path(stagingDir)),
 		disk.RemoveAllBut(f.path(stagingDir), func(name string) bool { return names[strings.TrimSuffix(name, partialSuffix)] }))
 	if err != nil {
 		return nil, err
@@ -94,18 +94,18 @@ func (f *FSM) salvage(file *statepb.Manifest_File, staged string) bool {
 func (f *FSM) Stage(file File, rest io.Reader) error {
 	f.touchStaging()
 	defer f.touchStaging()
-	return Folder(f.config.Dir).Stage(file, rest)
+	return Folder(f.config.Dir).Stage(file, rest, f.config.Reserve)
 }
 
 // Stage takes the rest of a file, and checks it. The next Open or Restore of a
 // manifest that lists the file moves it into place.
-func (d Folder) Stage(file File, rest io.Reader) error {
+func (d Folder) Stage(file File, rest io.Reader, reserve *disk.Reserve) error {
 	staged := d.path(stagingDir, stagedName(file.listed))
 	partial := staged + partialSuffix
-	if err := disk.MkdirDurable(d.path(stagingDir)); err != nil {
+	if err := reserve.MkdirDurable(d.path(stagingDir)); err != nil {
 		return err
 	}
-	if err := fill(partial, file, rest); err != nil {
+	if err := fill(partial, file, rest, reserve); err != nil {
 		return fmt.Errorf("stage %s: %w", file.Name, err)
 	}
 	// The whole file is read back, since a resumed part may have met power loss.
@@ -122,9 +122,9 @@ func (d Folder) Stage(file File, rest io.Reader) error {
 	return disk.SyncDir(d.path(stagingDir))
 }
 
-func fill(partial string, file File, rest io.Reader) (err error) {
+func fill(partial string, file File, rest io.Reader, reserve *disk.Reserve) (err error) {
 	var out *os.File
-	err = disk.WithSpareRoom(partial, func() (err error) {
+	err = reserve.WithSpareRoom(func() (err error) {
 		out, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE, disk.FileMode)
 		return err
 	})
@@ -135,7 +135,7 @@ func fill(partial string, file File, rest io.Reader) (err error) {
 	if _, err := out.Seek(file.Staged, io.SeekStart); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(disk.SpareWriter{File: out}, rest, file.Length-file.Staged); err != nil {
+	if _, err := io.CopyN(disk.SpareWriter{File: out, Reserve: reserve}, rest, file.Length-file.Staged); err != nil {
 		return err
 	}
 	return out.Sync()
@@ -168,7 +168,7 @@ func (f *FSM) adoptStaged(to *statepb.Manifest) error {
 		}
 		target := f.path(file.Name)
 		folders[filepath.Dir(target)] = true
-		if err := disk.MkdirDurable(filepath.Dir(target)); err != nil {
+		if err := f.config.Reserve.MkdirDurable(filepath.Dir(target)); err != nil {
 			return err
 		}
 		if err := os.Rename(f.path(stagingDir, stagedName(file)), target); err != nil {

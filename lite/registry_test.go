@@ -6,8 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/ferrymq/ferry/fsm/kv"
 )
 
@@ -16,7 +14,7 @@ import (
 // fsm show each rule by itself.
 func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 	const timeout = 20_000
-	keyed := kv.New(t.TempDir(), hclog.NewNullLogger())
+	keyed := kv.New(kv.Config{Dir: t.TempDir()})
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}

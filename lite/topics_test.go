@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -16,7 +14,7 @@ import (
 
 func emptyStore(t *testing.T) Config {
 	t.Helper()
-	keyed := kv.New(t.TempDir(), hclog.NewNullLogger())
+	keyed := kv.New(kv.Config{Dir: t.TempDir()})
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}

@@ -21,7 +21,7 @@ type bench struct {
 }
 
 func newBench(t *testing.T, wheelTimers int) *bench {
-	keyed, warnings := kv.New(t.TempDir(), hclog.NewNullLogger()), &strings.Builder{}
+	keyed, warnings := kv.New(kv.Config{Dir: t.TempDir()}), &strings.Builder{}
 	if err := keyed.Load(""); err != nil {
 		t.Fatal(err)
 	}

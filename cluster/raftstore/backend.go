@@ -9,6 +9,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // Layout says where a Store's files are, and which kind of log it has.
@@ -18,6 +19,8 @@ type Layout struct {
 	Bolt bool
 	// SegmentBytes lowers the size of a new segment.
 	SegmentBytes int64
+	// Reserve, if set, gives space to a write that finds the disk full.
+	Reserve *disk.Reserve
 }
 
 // backend is a log as one kind of store keeps it.
@@ -36,7 +39,7 @@ func (l Layout) logPath() string {
 }
 
 func (l Layout) journal(readOnly bool) commitlog.JournalConfig {
-	return commitlog.JournalConfig{Dir: l.logPath(), SegmentBytes: l.SegmentBytes, ReadOnly: readOnly}
+	return commitlog.JournalConfig{Dir: l.logPath(), SegmentBytes: l.SegmentBytes, ReadOnly: readOnly, Reserve: l.Reserve}
 }
 
 func (l Layout) createLog() error {

@@ -197,7 +197,7 @@ func (l *Log) remember(lineage Lineage) error {
 			payload = span.appendTo(payload)
 		}
 		l.remembered = lineage
-		return disk.WriteFileAtomic(l.config.path(lineageFile), frame(payload))
+		return l.config.Reserve.WriteFileAtomic(l.config.path(lineageFile), frame(payload))
 	})
 }
 

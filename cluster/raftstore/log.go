@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // compactionStep is how much one transaction deletes. Appends wait for it.
@@ -153,7 +151,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 			l.config.Storing(sealed)
 		}
 		start := time.Now()
-		if err := disk.WithRoom(l.path, func() error { return l.backend.StoreLogs(sealed) }); err != nil {
+		if err := l.config.Reserve.WithRoom(func() error { return l.backend.StoreLogs(sealed) }); err != nil {
 			return err
 		}
 		l.config.Synced(time.Since(start))
@@ -245,7 +243,7 @@ func (l *Log) reset(snapshotIndex uint64) error {
 
 // delete needs room too, since bbolt writes each changed page to a new place.
 func (l *Log) delete(from, through uint64) error {
-	return disk.WithRoom(l.path, func() error { return l.backend.DeleteRange(from, through) })
+	return l.config.Reserve.WithRoom(func() error { return l.backend.DeleteRange(from, through) })
 }
 
 func (l *Log) close() error {

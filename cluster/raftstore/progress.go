@@ -88,7 +88,7 @@ func openProgress(path string, log *Log, snapshot *Snapshot) (*Progress, error) 
 			reached[hex.EncodeToString(row[:idBytes])] = Position{binary.LittleEndian.Uint64(row[idBytes:]), binary.LittleEndian.Uint64(row[idBytes+8:])}
 		}
 	} else if err == nil {
-		err = disk.WriteFileAtomic(path, p.encode())
+		err = log.config.Reserve.WriteFileAtomic(path, p.encode())
 	}
 	if err == nil {
 		p.file, err = os.OpenFile(path, os.O_WRONLY, 0)
@@ -113,7 +113,7 @@ func (p *Progress) encode() []byte {
 // write needs mu.
 func (p *Progress) write() error {
 	return p.writer.do("note the log's progress", func() error {
-		return disk.WithRoom(p.file.Name(), func() error {
+		return p.writer.reserve.WithRoom(func() error {
 			_, err := p.file.WriteAt(p.encode(), 0)
 			return err
 		})

@@ -24,12 +24,13 @@ func Seed(layout Layout, snapshot *Snapshot) error {
 	if err := errors.Join(layout.createLog(), createVotes(layout.path(voteFile))); err != nil {
 		return err
 	}
-	votes, err := openVotes(layout.path(voteFile), &writer{fail: func(error) {}})
+	votes, err := openVotes(layout.path(voteFile), &writer{fail: func(error) {}, reserve: layout.Reserve})
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(votes.save(ballot{term: snapshot.Term}), votes.bolt.Close()); err != nil {
 		return err
 	}
-	return errors.Join(disk.WriteFileAtomic(layout.path(markFile), encodeMark(0)), WriteSnapshot(layout.Dir, snapshot))
+	return errors.Join(layout.Reserve.WriteFileAtomic(layout.path(markFile), encodeMark(0)),
+		layout.Reserve.WriteFileAtomic(layout.path(snapshotFile), snapshot.encode()))
 }

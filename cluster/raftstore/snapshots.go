@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // Snapshot is a checkpoint's manifest with its place in the log. It is immutable.
@@ -100,7 +98,7 @@ func (s *Snapshots) Commit(snapshot *Snapshot) error {
 		if newest := s.Newest(); snapshot.Index < newest.Index {
 			return fmt.Errorf("its index %d is before the newest, %d", snapshot.Index, newest.Index)
 		}
-		if err := disk.WriteFileAtomic(s.path, snapshot.encode()); err != nil {
+		if err := s.writer.reserve.WriteFileAtomic(s.path, snapshot.encode()); err != nil {
 			return err
 		}
 		s.newest.Store(snapshot)

@@ -13,7 +13,7 @@
 //	progress   how far the log is committed, and how far the other nodes had come
 //
 // A storage error is final. It goes to Config.Fail, and no write is tried again.
-// The exception is a write that finds the disk full: see disk.WithRoom.
+// The exception is a write that finds the disk full: see disk.Reserve.
 package raftstore
 
 import (
@@ -83,7 +83,7 @@ func Open(config Config) (*Store, error) {
 			return nil, err
 		}
 	}
-	writer := &writer{fail: config.Fail}
+	writer := &writer{fail: config.Fail, reserve: config.Reserve}
 	snapshots, err := openSnapshots(filepath.Join(config.Dir, snapshotFile), writer)
 	if err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func Create(layout Layout) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	if err := disk.MkdirDurable(dir); err != nil {
+	if err := layout.Reserve.MkdirDurable(dir); err != nil {
 		return err
 	}
 	if err := layout.createLog(); err != nil {
@@ -128,7 +128,7 @@ func Create(layout Layout) error {
 		return err
 	}
 	// This syncs the folder, and so the names of the other two.
-	return disk.WriteFileAtomic(filepath.Join(dir, markFile), encodeMark(0))
+	return layout.Reserve.WriteFileAtomic(filepath.Join(dir, markFile), encodeMark(0))
 }
 
 // damaged explains why a file cannot be used. Errors that say nothing about its
@@ -147,6 +147,7 @@ func damaged(path string, cause error) error {
 // writer runs every write, and none after the first failure: a second fsync can
 // report success for pages that the first one dropped.
 type writer struct {
+	reserve  *disk.Reserve
 	fail     func(error)
 	failure  atomic.Pointer[error]
 	activity Activity

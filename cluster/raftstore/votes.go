@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-
-	"github.com/ferrymq/ferry/internal/disk"
 )
 
 // The keys that Raft asks for, and the one that is stored.
@@ -156,7 +154,7 @@ func (v *Votes) Set(key, value []byte) error {
 
 func (v *Votes) save(next ballot) error {
 	return v.writer.do("store Raft's term and vote", func() error {
-		if err := disk.WithRoom(v.path, func() error { return v.bolt.Set([]byte(ballotKey), next.encode()) }); err != nil {
+		if err := v.writer.reserve.WithRoom(func() error { return v.bolt.Set([]byte(ballotKey), next.encode()) }); err != nil {
 			return err
 		}
 		v.stored.Store(&next)

@@ -16,21 +16,18 @@ const compactionPause = time.Second
 // a flush, and ends the process at a write to Pebble's manifest.
 type keyedFS struct {
 	vfs.FS
-	ledger *ledger
+	ledger  *ledger
+	reserve *disk.Reserve
 	// background is set in the copy that Pebble has.
 	background *background
 	// beforeWrite may be nil.
 	beforeWrite func(path string) error
 }
 
-// BeforeWrite has check run before each write to one of the store's files. Its error
-// fails that write. It must be set before Load, and may be nil.
-func (k *Store) BeforeWrite(check func(path string) error) { k.fs.beforeWrite = check }
-
 func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.background.pauseAfterFailure()
-	file := &keyedFile{name: name, ledger: fs.ledger, before: fs.beforeWrite, vital: category != "pebble-compaction"}
-	err := disk.WithRoom(name, func() (err error) {
+	file := &keyedFile{name: name, ledger: fs.ledger, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
+	err := fs.reserve.WithRoom(func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err
 	})
@@ -41,12 +38,12 @@ func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 }
 
 func (fs keyedFS) Link(from, to string) error {
-	return disk.WithRoom(to, func() error { return fs.FS.Link(from, to) })
+	return fs.reserve.WithRoom(func() error { return fs.FS.Link(from, to) })
 }
 
 func (fs keyedFS) Rename(from, to string) error {
 	content, known := fs.ledger.forget(from)
-	err := disk.WithRoom(to, func() error { return fs.FS.Rename(from, to) })
+	err := fs.reserve.WithRoom(func() error { return fs.FS.Rename(from, to) })
 	if known && err == nil {
 		fs.ledger.set(to, content)
 	}
@@ -59,7 +56,7 @@ func (fs keyedFS) Remove(name string) error {
 }
 
 func (fs keyedFS) MkdirAll(dir string, mode os.FileMode) error {
-	return disk.WithRoom(dir, func() error { return fs.FS.MkdirAll(dir, mode) })
+	return fs.reserve.WithRoom(func() error { return fs.FS.MkdirAll(dir, mode) })
 }
 
 type keyedFile struct {
@@ -67,6 +64,7 @@ type keyedFile struct {
 	name    string
 	vital   bool
 	ledger  *ledger
+	reserve *disk.Reserve
 	before  func(path string) error
 	content written
 }
@@ -79,7 +77,7 @@ func (f *keyedFile) Write(data []byte) (int, error) {
 	}
 	// Summed first, since a vfs.File may change what it is given.
 	next := written{f.content.length + int64(len(data)), disk.Checksum(f.content.sum, data)}
-	count, err := disk.WriteAll(f.name, f.vital, f.File.Write, data)
+	count, err := f.reserve.WriteAll(f.vital, f.File.Write, data)
 	if err == nil {
 		f.content = next
 		f.ledger.set(f.name, next)

@@ -6,13 +6,12 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/hashicorp/go-hclog"
 )
 
 // ReadSaved opens, where it lies, a folder that Save wrote. No file is made or
 // changed, so the store must never be committed or saved.
 func ReadSaved(dir string) (*Store, error) {
-	k := New(dir, hclog.NewNullLogger())
+	k := New(Config{Dir: dir})
 	db, err := pebble.Open(dir, &pebble.Options{
 		ReadOnly: true, ErrorIfNotExists: true, DisableTableStats: true, Logger: pebbleLogger{k.logger}, FS: unlockedFS{vfs.Default},
 		// The read fails too, and Pebble's own answer is to end the process.

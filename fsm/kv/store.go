@@ -30,11 +30,7 @@ type Store struct {
 	dir    string
 	logger hclog.Logger
 	fs     keyedFS
-	// OnDamage, if set before Load, hears of each bad block that Pebble meets,
-	// on any goroutine.
-	OnDamage func(error)
-	// CacheBytes, if set before Load, lowers the memory that Pebble takes.
-	CacheBytes int64
+	config Config
 
 	db         *pebble.DB
 	background *background
@@ -58,9 +54,26 @@ const leastCacheBytes, mostCacheBytes = 14 << 20, 56 << 20
 
 var errKeyedClosed = errors.New("the keyed store is closed")
 
-// New returns a store that works in dir. It is closed until Load.
-func New(dir string, logger hclog.Logger) *Store {
-	return &Store{dir: dir, logger: logger, fs: keyedFS{FS: vfs.Default, ledger: newLedger(dir)}, err: errKeyedClosed}
+// Config says where a Store works. Only Dir is required.
+type Config struct {
+	Dir    string
+	Logger hclog.Logger
+	// CacheBytes lowers the memory that Pebble takes.
+	CacheBytes int64
+	// Reserve gives space to a write that finds the disk full.
+	Reserve *disk.Reserve
+	// BeforeWrite runs before each write to one of the store's files. Its error fails the write.
+	BeforeWrite func(path string) error
+	// OnDamage is called, on any goroutine, for each corrupt block that Pebble reads.
+	OnDamage func(error)
+}
+
+// New returns a store that is closed until Load.
+func New(config Config) *Store {
+	return &Store{
+		dir: config.Dir, logger: cmp.Or(config.Logger, hclog.NewNullLogger()), config: config, err: errKeyedClosed,
+		fs: keyedFS{FS: vfs.Default, ledger: newLedger(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
+	}
 }
 
 // Load discards the store's content and starts from what Save wrote to the
@@ -75,7 +88,7 @@ func (k *Store) Load(saved string) error {
 		}
 	}
 	k.background = newBackground(k.logger)
-	cacheBytes := min(max(cmp.Or(k.CacheBytes, mostCacheBytes), leastCacheBytes), mostCacheBytes)
+	cacheBytes := min(max(cmp.Or(k.config.CacheBytes, mostCacheBytes), leastCacheBytes), mostCacheBytes)
 	options := &pebble.Options{
 		DisableWAL:       true,
 		ErrorIfNotExists: saved != "",
@@ -96,11 +109,11 @@ func (k *Store) Load(saved string) error {
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.background, k.fs.beforeWrite},
+		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.fs.reserve, k.background, k.fs.beforeWrite},
 		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
 			// Pebble's own answer is to end the process.
-			if k.OnDamage != nil {
-				k.OnDamage(fmt.Errorf("%s is %w: %w", info.Path, disk.ErrDamaged, info.Details))
+			if k.config.OnDamage != nil {
+				k.config.OnDamage(fmt.Errorf("%s is %w: %w", info.Path, disk.ErrDamaged, info.Details))
 			}
 		}},
 	}
@@ -133,7 +146,7 @@ func (k *Store) cloneSaved(from string) error {
 		} else {
 			var content []byte
 			if content, err = os.ReadFile(source); err == nil {
-				err = disk.WithRoom(target, func() error { return os.WriteFile(target, content, disk.FileMode) })
+				err = k.fs.reserve.WithRoom(func() error { return os.WriteFile(target, content, disk.FileMode) })
 			}
 		}
 		if err != nil {

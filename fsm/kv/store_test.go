@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 }
 
 func openKeyed(t *testing.T) *Store {
-	k := New(filepath.Join(t.TempDir(), "keyed"), hclog.NewNullLogger())
+	k := New(Config{Dir: filepath.Join(t.TempDir(), "keyed")})
 	must(t, k.Load(""))
 	t.Cleanup(func() { must(t, k.Close()) })
 	return k
@@ -154,7 +154,7 @@ func TestSaveDoesNotBlessEarlierDamage(t *testing.T) {
 func TestAFailedFlushEndsTheStore(t *testing.T) {
 	var log bytes.Buffer
 	dir := filepath.Join(t.TempDir(), "keyed")
-	k := New(dir, hclog.New(&hclog.LoggerOptions{Output: &log}))
+	k := New(Config{Dir: dir, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
 	must(t, k.Load(""))
 	// This flush has nothing to write, which Pebble also calls an error.
 	k.Set(key("a"), []byte("1"))

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -23,7 +21,7 @@ func must(t *testing.T, err error) {
 }
 
 func newQueues(t *testing.T, messages int, order func(offset int) uint64) *Queues {
-	keyed := kv.New(t.TempDir(), hclog.NewNullLogger())
+	keyed := kv.New(kv.Config{Dir: t.TempDir()})
 	must(t, keyed.Load(""))
 	t.Cleanup(func() {
 		must(t, keyed.Err())

@@ -51,9 +51,22 @@ func SyncFile(path string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
+// noReserve serves the files outside an open data folder.
+var noReserve *Reserve
+
+// MkdirDurable is Reserve.MkdirDurable with no reserve to draw on.
+func MkdirDurable(path string) error { return noReserve.MkdirDurable(path) }
+
+// WriteFileAtomic is Reserve.WriteFileAtomic with no reserve to draw on.
+func WriteFileAtomic(path string, data []byte) error { return noReserve.WriteFileAtomic(path, data) }
+
+// Allocate grows a file to size with real blocks, so that a full disk is an error
+// here and never a SIGBUS in a mapping.
+func Allocate(file *os.File, size int64) error { return allocate(file, size) }
+
 // MkdirDurable makes a folder and its missing parents, so that they survive
 // power loss.
-func MkdirDurable(path string) error {
+func (r *Reserve) MkdirDurable(path string) error {
 	path = filepath.Clean(path)
 	info, err := os.Stat(path)
 	if err == nil && !info.IsDir() {
@@ -63,10 +76,10 @@ func MkdirDurable(path string) error {
 		return err
 	}
 	parent := filepath.Dir(path)
-	if err := MkdirDurable(parent); err != nil {
+	if err := r.MkdirDurable(parent); err != nil {
 		return err
 	}
-	if err := WithRoom(path, func() error { return os.Mkdir(path, DirMode) }); err != nil && !errors.Is(err, os.ErrExist) {
+	if err := r.WithRoom(func() error { return os.Mkdir(path, DirMode) }); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	return SyncDir(parent)
@@ -74,17 +87,17 @@ func MkdirDurable(path string) error {
 
 // WriteFileAtomic replaces a file. After power loss it holds the old content or
 // the new, whole.
-func WriteFileAtomic(path string, data []byte) error {
-	if err := writeDurable(path+Unfinished, os.O_TRUNC, 0, data); err != nil {
+func (r *Reserve) WriteFileAtomic(path string, data []byte) error {
+	if err := r.writeDurable(path+Unfinished, os.O_TRUNC, 0, data); err != nil {
 		return err
 	}
-	return finish(path)
+	return r.finish(path)
 }
 
 // CreateAllocated makes a file of real blocks that starts with some bytes. After
 // power loss it is whole, or lacks its name.
-func CreateAllocated(path string, start []byte, size int64) error {
-	err := WithRoom(path, func() error {
+func (r *Reserve) CreateAllocated(path string, start []byte, size int64) error {
+	err := r.WithRoom(func() error {
 		file, err := os.OpenFile(path+Unfinished, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, FileMode)
 		if err != nil {
 			return err
@@ -100,11 +113,11 @@ func CreateAllocated(path string, start []byte, size int64) error {
 	if err != nil {
 		return err
 	}
-	return finish(path)
+	return r.finish(path)
 }
 
-func finish(path string) error {
-	if err := WithRoom(path, func() error { return os.Rename(path+Unfinished, path) }); err != nil {
+func (r *Reserve) finish(path string) error {
+	if err := r.WithRoom(func() error { return os.Rename(path+Unfinished, path) }); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))
@@ -113,11 +126,11 @@ func finish(path string) error {
 // WriteAtDurable writes into a file, which it makes if need be, and syncs it.
 // The caller syncs the folder.
 func WriteAtDurable(path string, offset int64, data []byte) error {
-	return writeDurable(path, 0, offset, data)
+	return noReserve.writeDurable(path, 0, offset, data)
 }
 
-func writeDurable(path string, flags int, offset int64, data []byte) error {
-	return WithRoom(path, func() error {
+func (r *Reserve) writeDurable(path string, flags int, offset int64, data []byte) error {
+	return r.WithRoom(func() error {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flags, FileMode)
 		if err != nil {
 			return err

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,30 +22,37 @@ const (
 	refillAfter = time.Second
 )
 
-// reserves holds each open *Reserve, so that a write finds its own by its path.
-var reserves sync.Map
-
-// Reserve is a file that holds disk space for the other files in and under its
-// folder. It gives the space up a slice at a time, and only to a write that has
-// just failed: whatever filled the volume would take anything freed earlier.
+// Reserve is a file that holds disk space for the other files of a data folder. It
+// releases the space a slice at a time, and only to a write that has just failed,
+// because whatever filled the volume would take anything freed earlier.
+//
+// Writes go through its methods. A nil or closed Reserve runs each write once.
 type Reserve struct {
-	folder string
-	wait   func(error) bool
+	path, folder string
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// file and wait are nil while the reserve is closed.
 	file    *os.File
+	wait    func(error) bool
 	held    int64
 	drawnAt time.Time
 }
 
-// OpenReserve opens the reserve at an absolute path. Wait is called for a write
-// that finds no space once all is spent. It pauses, and says whether to try again.
-func OpenReserve(path string, wait func(error) bool) (*Reserve, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, FileMode)
+// NewReserve returns a closed reserve whose file is at path.
+func NewReserve(path string) *Reserve {
+	return &Reserve{path: path, folder: filepath.Dir(path) + string(filepath.Separator)}
+}
+
+// Open lets writes draw on the reserve. A write that finds no space once the reserve is
+// spent calls wait, which pauses and reports whether to retry.
+func (r *Reserve) Open(wait func(error) bool) error {
+	file, err := os.OpenFile(r.path, os.O_RDWR|os.O_CREATE, FileMode)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r := &Reserve{folder: filepath.Dir(path) + string(filepath.Separator), wait: wait, file: file}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.file, r.wait, r.drawnAt = file, wait, time.Time{}
 	info, err := file.Stat()
 	if err == nil {
 		// A copy of the folder may have made the file sparse.
@@ -55,16 +61,19 @@ func OpenReserve(path string, wait func(error) bool) (*Reserve, error) {
 		}
 	}
 	if err != nil {
-		return nil, errors.Join(err, file.Close())
+		r.file, r.wait = nil, nil
+		return errors.Join(err, file.Close())
 	}
-	reserves.Store(r, nil)
-	return r, nil
+	return nil
 }
 
-// Close leaves the space held, for the next start.
+// Close keeps the space allocated, for the next Open.
 func (r *Reserve) Close() error {
-	reserves.Delete(r)
-	return r.file.Close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	file := r.file
+	r.file, r.wait = nil, nil
+	return file.Close()
 }
 
 // ReserveFor returns the size of a whole reserve on a volume that has none yet.
@@ -127,10 +136,13 @@ func (r *Reserve) shrink(size int64) error {
 	return r.file.Sync()
 }
 
-// draw gives up some bytes, and reports whether there were any to give.
+// draw releases some bytes, and reports whether the reserve had any.
 func (r *Reserve) draw(bytes int64, keepFloor bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.file == nil {
+		return false
+	}
 	var kept int64
 	if keepFloor {
 		v, _, err := r.measure()
@@ -157,53 +169,46 @@ func IsFull(err error) bool {
 	return linking
 }
 
-// WithRoom runs a write that can be repeated. While the volume is full it spends
-// the reserve that covers the path, if there is one, and after that it waits.
-func WithRoom(path string, write func() error) error { return withRoom(path, true, write) }
+// WithRoom runs an idempotent write. While the volume is full it spends the reserve
+// and retries, and once the reserve is spent it waits for space.
+func (r *Reserve) WithRoom(write func() error) error { return r.withRoom(true, write) }
 
-// WithSpareRoom is WithRoom for work that can be put off. It leaves the last of
+// WithSpareRoom is WithRoom for work that can be deferred. It leaves the last of
 // the reserve, and fails instead of waiting.
-func WithSpareRoom(path string, write func() error) error { return withRoom(path, false, write) }
+func (r *Reserve) WithSpareRoom(write func() error) error { return r.withRoom(false, write) }
 
-func withRoom(path string, vital bool, write func() error) error {
+func (r *Reserve) withRoom(vital bool, write func() error) error {
 	for slice := int64(firstSlice); ; slice = min(2*slice, largeReserve) {
 		err := write()
-		if !IsFull(err) {
+		if r == nil || !IsFull(err) {
 			return err
 		}
-		r := reserveOf(path)
-		if again := r != nil && (r.draw(slice, !vital) || vital && r.wait(err)); !again {
+		if retry := r.draw(slice, !vital) || vital && r.awaitRoom(err); !retry {
 			return err
 		}
 	}
 }
 
-func reserveOf(path string) (found *Reserve) {
-	reserves.Range(func(key, _ any) bool {
-		if r := key.(*Reserve); strings.HasPrefix(path, r.folder) {
-			found = r
-		}
-		return found == nil
-	})
-	return found
+func (r *Reserve) awaitRoom(cause error) (retry bool) {
+	r.mu.Lock()
+	wait := r.wait
+	r.mu.Unlock()
+	return wait != nil && wait(cause)
 }
 
-// Allocate grows a file to size with real blocks, so that a full disk is met
-// here and is never a SIGBUS in a mapping.
-func Allocate(file *os.File, size int64) error {
-	return WithRoom(file.Name(), func() error { return allocate(file, size) })
+// SpareWriter writes to a file under WithSpareRoom.
+type SpareWriter struct {
+	File    *os.File
+	Reserve *Reserve
 }
-
-// SpareWriter writes to a file WithSpareRoom.
-type SpareWriter struct{ File *os.File }
 
 func (w SpareWriter) Write(data []byte) (int, error) {
-	return WriteAll(w.File.Name(), false, w.File.Write, data)
+	return w.Reserve.WriteAll(false, w.File.Write, data)
 }
 
 // WriteAll is WithRoom, or WithSpareRoom unless vital, and resumes after a short write.
-func WriteAll(path string, vital bool, write func([]byte) (int, error), data []byte) (written int, err error) {
-	err = withRoom(path, vital, func() error {
+func (r *Reserve) WriteAll(vital bool, write func([]byte) (int, error), data []byte) (written int, err error) {
+	err = r.withRoom(vital, func() error {
 		count, err := write(data[written:])
 		written += count
 		return err

@@ -12,23 +12,25 @@ import (
 
 // reserveRig is a whole reserve, on a volume that a test only pretends is full.
 type reserveRig struct {
-	t           *testing.T
-	path, other string
-	waits       int
+	t       *testing.T
+	path    string
+	reserve *disk.Reserve
+	waits   int
 }
 
 func newReserveRig(t *testing.T) *reserveRig {
 	folder := t.TempDir()
-	r := &reserveRig{t: t, path: filepath.Join(folder, "reserve"), other: filepath.Join(folder, "sub", "file")}
-	reserve, err := disk.OpenReserve(r.path, func(error) bool {
+	r := &reserveRig{t: t, path: filepath.Join(folder, "reserve")}
+	r.reserve = disk.NewReserve(r.path)
+	err := r.reserve.Open(func(error) bool {
 		r.waits++
 		return r.waits < 3
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = reserve.Close() })
-	if err := reserve.Refill(); err != nil || r.held() == 0 {
+	t.Cleanup(func() { _ = r.reserve.Close() })
+	if err := r.reserve.Refill(); err != nil || r.held() == 0 {
 		t.Fatalf("the reserve holds %d bytes: %v", r.held(), err)
 	}
 	return r
@@ -48,7 +50,7 @@ func TestAWriteTakesLittleMoreOfTheReserveThanItNeeds(t *testing.T) {
 	r := newReserveRig(t)
 	const needed = 1 << 20
 	whole := r.held()
-	err := disk.WithRoom(r.other, func() error {
+	err := r.reserve.WithRoom(func() error {
 		if whole-r.held() < needed {
 			return noSpace("write")
 		}
@@ -62,10 +64,10 @@ func TestAWriteTakesLittleMoreOfTheReserveThanItNeeds(t *testing.T) {
 func TestOnlyAVitalWriteTakesTheLastOfTheReserveAndWaits(t *testing.T) {
 	r := newReserveRig(t)
 	full := func() error { return noSpace("write") }
-	if err := disk.WithSpareRoom(r.other, full); !disk.IsFull(err) || r.held() == 0 || r.waits > 0 {
+	if err := r.reserve.WithSpareRoom(full); !disk.IsFull(err) || r.held() == 0 || r.waits > 0 {
 		t.Fatalf("spare work left %d bytes and waited %d times: %v", r.held(), r.waits, err)
 	}
-	if err := disk.WithRoom(r.other, full); !disk.IsFull(err) || r.held() > 0 || r.waits != 3 {
+	if err := r.reserve.WithRoom(full); !disk.IsFull(err) || r.held() > 0 || r.waits != 3 {
 		t.Fatalf("a vital write left %d bytes and waited %d times: %v", r.held(), r.waits, err)
 	}
 }
@@ -74,21 +76,22 @@ func TestOnlyAWriteThatFoundNoSpaceIsRepeated(t *testing.T) {
 	r := newReserveRig(t)
 	whole := r.held()
 	for _, failure := range []struct {
-		path string
-		err  error
+		reserve *disk.Reserve
+		err     error
 	}{
-		{r.other, noSpace("sync")},
-		{r.other, syscall.ENOSPC}, // As fdatasync gives it.
-		{r.other, &os.PathError{Op: "write", Path: "file", Err: syscall.EIO}},
-		{filepath.Dir(r.path) + "-next-door/file", noSpace("write")},
+		{r.reserve, noSpace("sync")},
+		{r.reserve, syscall.ENOSPC}, // As fdatasync gives it.
+		{r.reserve, &os.PathError{Op: "write", Path: "file", Err: syscall.EIO}},
+		{nil, noSpace("write")},
+		{disk.NewReserve(r.path), noSpace("write")}, // It is not open.
 	} {
 		tries := 0
-		err := disk.WithRoom(failure.path, func() error {
+		err := failure.reserve.WithRoom(func() error {
 			tries++
 			return failure.err
 		})
 		if !errors.Is(err, failure.err) || tries != 1 || r.held() != whole {
-			t.Errorf("%v at %s: %d tries, %d of %d bytes left", failure.err, failure.path, tries, r.held(), whole)
+			t.Errorf("%v: %d tries, %d of %d bytes left", failure.err, tries, r.held(), whole)
 		}
 	}
 }

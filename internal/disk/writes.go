@@ -17,22 +17,22 @@ type Write struct {
 }
 
 // WriteAllDurable writes into files of one folder, and syncs them and the folder.
-func WriteAllDurable(dir string, writes []Write) error {
+func (r *Reserve) WriteAllDurable(dir string, writes []Write) error {
 	if len(writes) >= manyWrites {
-		return writeTogether(dir, writes)
+		return r.writeTogether(dir, writes)
 	}
 	for _, write := range writes {
-		if err := WriteAtDurable(filepath.Join(dir, write.Name), write.Offset, write.Data); err != nil {
+		if err := r.writeDurable(filepath.Join(dir, write.Name), 0, write.Offset, write.Data); err != nil {
 			return err
 		}
 	}
 	return SyncDir(dir)
 }
 
-func writeTogether(dir string, writes []Write) error {
+func (r *Reserve) writeTogether(dir string, writes []Write) error {
 	for _, write := range writes {
 		path := filepath.Join(dir, write.Name)
-		err := WithRoom(path, func() error {
+		err := r.WithRoom(func() error {
 			file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, FileMode)
 			if err != nil {
 				return err

@@ -15,11 +15,11 @@ func TestFewAndManyWritesGiveTheSameFiles(t *testing.T) {
 			for i := range count {
 				writes = append(writes, Write{Name: fmt.Sprint(i), Offset: int64(offset), Data: fmt.Append(nil, data, i)})
 			}
-			if err := WriteAllDurable(dir, writes); err != nil {
+			if err := noReserve.WriteAllDurable(dir, writes); err != nil {
 				t.Fatal(err)
 			}
 			writes[count-1].Name = "no/such/folder"
-			if WriteAllDurable(dir, writes) == nil {
+			if noReserve.WriteAllDurable(dir, writes) == nil {
 				t.Errorf("a failure among %d writes went unreported", count)
 			}
 		}

@@ -60,12 +60,17 @@ type Options struct {
 
 // Dir is an open data folder.
 type Dir struct {
-	path string
-	lock *os.File
+	path    string
+	lock    *os.File
+	reserve *disk.Reserve
 
 	// saving orders changes, so that a reader never waits for the disk.
 	saving   sync.Mutex
 	identity atomic.Pointer[identity]
+}
+
+func newDir(path string, lock *os.File) *Dir {
+	return &Dir{path: path, lock: lock, reserve: disk.NewReserve(filepath.Join(path, reserveFile))}
 }
 
 // Open locks the folder at path, and makes it first if it is missing or empty.
@@ -84,7 +89,7 @@ func Open(path string, options Options) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir := &Dir{path: path, lock: lock}
+	dir := newDir(path, lock)
 	if err := dir.load(options); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
@@ -232,7 +237,7 @@ func isUnfinishedIdentity(name string) bool {
 
 func (d *Dir) save(next identity) error {
 	for _, name := range []string{identityFile, copyFile} {
-		if err := disk.WriteFileAtomic(filepath.Join(d.path, name), next.encode()); err != nil {
+		if err := d.reserve.WriteFileAtomic(filepath.Join(d.path, name), next.encode()); err != nil {
 			return err
 		}
 	}
@@ -265,8 +270,8 @@ func (d *Dir) Path() string { return d.path }
 // ShardPath is the folder of the only shard.
 func (d *Dir) ShardPath() string { return filepath.Join(d.path, shardFolder) }
 
-// ReservePath is the file that holds disk space for the rest of the folder.
-func (d *Dir) ReservePath() string { return filepath.Join(d.path, reserveFile) }
+// Reserve holds disk space for every write to the folder. The caller opens and closes it.
+func (d *Dir) Reserve() *disk.Reserve { return d.reserve }
 
 // DiskFree returns how many more bytes the folder's file system will take.
 func (d *Dir) DiskFree() (uint64, error) {

@@ -51,14 +51,14 @@ func (d *Dir) Succeed(epoch uint64, peers []Peer) (movedTo string, err error) {
 }
 
 func (d *Dir) moveShard(folder string) error {
-	if err := disk.MkdirDurable(folder); err != nil {
+	if err := d.reserve.MkdirDurable(folder); err != nil {
 		return err
 	}
-	if err := disk.WriteFileAtomic(filepath.Join(folder, identityFile), d.current().encode()); err != nil {
+	if err := d.reserve.WriteFileAtomic(filepath.Join(folder, identityFile), d.current().encode()); err != nil {
 		return err
 	}
 	target := filepath.Join(folder, shardFolder)
-	if err := disk.WithRoom(target, func() error { return os.Rename(d.ShardPath(), target) }); err != nil {
+	if err := d.reserve.WithRoom(func() error { return os.Rename(d.ShardPath(), target) }); err != nil {
 		return err
 	}
 	return errors.Join(disk.SyncDir(folder), disk.SyncDir(d.path))

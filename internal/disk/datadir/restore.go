@@ -59,7 +59,7 @@ func BeginRestore(path string, epoch uint64) (*Restoring, error) {
 		return nil, fmt.Errorf("data folder: %w", err)
 	}
 	_, err = os.Stat(path)
-	r := &Restoring{Dir: &Dir{path: path}, madeFolder: errors.Is(err, fs.ErrNotExist)}
+	r := &Restoring{Dir: newDir(path, nil), madeFolder: errors.Is(err, fs.ErrNotExist)}
 	if err := ensureFolder(path, Options{Name: restoredName}); err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ const (
 // MarkDiverged durably notes why the node's history is not its cluster's. Succeed then
 // keeps it for good, even after a restart.
 func (d *Dir) MarkDiverged(reason string) error {
-	return disk.WriteFileAtomic(filepath.Join(d.ShardPath(), divergedFile), []byte(reason))
+	return d.reserve.WriteFileAtomic(filepath.Join(d.ShardPath(), divergedFile), []byte(reason))
 }
 
 // Diverged returns what MarkDiverged noted.
@@ -50,10 +50,10 @@ func (d *Dir) CountSetAside() (count int) {
 func (d *Dir) prepareSetAside(reason string) (folder string, err error) {
 	now := time.Now().UTC()
 	folder = filepath.Join(d.path, setAsideFolder, fmt.Sprintf("%s-%s", now.Format("20060102T150405.000Z"), d.NodeID()))
-	if err := disk.MkdirDurable(folder); err != nil {
+	if err := d.reserve.MkdirDurable(folder); err != nil {
 		return "", err
 	}
-	return folder, disk.WriteFileAtomic(filepath.Join(folder, noteFile), fmt.Appendf(nil, `Node %s gave up this history at %s: %s.
+	return folder, d.reserve.WriteFileAtomic(filepath.Join(folder, noteFile), fmt.Appendf(nil, `Node %s gave up this history at %s: %s.
 It may hold the only copy of acknowledged messages. To read them, move this folder away, run
 "ferry cluster recover --data" on it, and serve it on other ports. Ferry never deletes it.
 `, d.Name(), now.Format(time.RFC3339), reason))
