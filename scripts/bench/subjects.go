@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/ferrymq/ferry/scripts/bench/internal/bare"
@@ -39,13 +40,13 @@ func standardSubjects(natsServer string) []*subject {
 }
 
 func ferrySubject(name, binary string, flags []string, secured bool) *subject {
-	var command []string
+	var env []string
 	for _, variable := range os.Environ() {
 		if strings.HasPrefix(variable, "FERRY_") {
-			command = append(command, variable)
+			env = append(env, variable)
 		}
 	}
-	command = append(append(command, binary, "serve"), flags...)
+	command := slices.Concat(env, []string{binary, "serve"}, flags)
 	setup := "three nodes of `" + strings.Join(command, " ") + "`"
 	if secured {
 		setup += ", with TLS on every connection and signed calls"
@@ -53,7 +54,7 @@ func ferrySubject(name, binary string, flags []string, secured bool) *subject {
 	return &subject{
 		System: report.System{Name: name, Kind: system.Ferry, Setup: setup},
 		start: func(ctx context.Context, dir string) (system.Cluster, error) {
-			return ferry.Start(ctx, dir, binary, flags, secured)
+			return ferry.Start(ctx, dir, ferry.Config{Binary: binary, Flags: flags, Env: env, Secured: secured})
 		},
 	}
 }

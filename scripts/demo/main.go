@@ -9,22 +9,23 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 const (
 	orders = 12
-	// The first order is due after headStart, and the others at this spacing.
-	headStart = 2 * time.Second
-	spacing   = 500 * time.Millisecond
+	// The first order is due after firstDelay, and the others at this spacing.
+	firstDelay = 2 * time.Second
+	spacing    = 500 * time.Millisecond
 	// paid is the order that is cancelled, and killAfter the last before the kill.
 	paid      = 9
 	killAfter = 4
-	patience  = 3 * time.Minute
+	timeout   = 3 * time.Minute
 )
 
 func main() {
@@ -42,13 +43,13 @@ func run(ferry string) error {
 	// Output into a closed pipe must not skip the cleaning up either.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	folder, err := os.MkdirTemp("", "ferry-demo-")
 	if err != nil {
 		return err
 	}
-	c := &cluster{ferry: ferry, folder: folder, nodes: map[string]*exec.Cmd{}}
+	c := &cluster{CLI: launch.CLI{Binary: ferry}, folder: folder, nodes: map[string]*launch.Node{}}
 	if err = play(ctx, c); ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -57,10 +58,8 @@ func run(ferry string) error {
 
 func play(ctx context.Context, c *cluster) error {
 	fmt.Println("Starting three nodes.")
-	for _, name := range []string{"n1", "n2", "n3"} {
-		if err := c.add(ctx, name); err != nil {
-			return err
-		}
+	if err := c.start(ctx, "n1", "n2", "n3"); err != nil {
+		return err
 	}
 	if err := c.show(ctx, "cluster", "status"); err != nil {
 		return err
@@ -85,13 +84,13 @@ func schedule(ctx context.Context, c *cluster) error {
 	var file strings.Builder
 	file.WriteString("body,key,delay\n")
 	for order := 1; order <= orders; order++ {
-		fmt.Fprintf(&file, "%s,order-%d,%s\n", reminder(order), order, headStart+time.Duration(order-1)*spacing)
+		fmt.Fprintf(&file, "%s,order-%d,%s\n", reminder(order), order, firstDelay+time.Duration(order-1)*spacing)
 	}
 	name := c.folder + "/orders.csv"
 	if err := os.WriteFile(name, []byte(file.String()), 0o600); err != nil {
 		return err
 	}
-	if _, err := c.run(ctx, "send", "orders", "--file", name); err != nil {
+	if _, err := c.Run(ctx, "send", "orders", "--file", name); err != nil {
 		return err
 	}
 	return c.show(ctx, "timer", "cancel", "orders", "--key", fmt.Sprint("order-", paid))
@@ -101,7 +100,7 @@ func schedule(ctx context.Context, c *cluster) error {
 func watch(ctx context.Context, c *cluster) error {
 	ctx, cancel := context.WithCancel(ctx)
 	// A short lease soon gives back a message whose delivery died with the leader.
-	consumer := c.command(ctx, "receive", "orders", "--group", "billing", "--count", "0", "--wait", "1m", "--invisible", "2s", "--json")
+	consumer := c.Command(ctx, "receive", "orders", "--group", "billing", "--count", "0", "--wait", "1m", "--invisible", "2s", "--json")
 	consumer.Stderr = os.Stderr
 	stdout, err := consumer.StdoutPipe()
 	if err == nil {
@@ -147,7 +146,7 @@ func watch(ctx context.Context, c *cluster) error {
 func killLeader(ctx context.Context, c *cluster) error {
 	var status struct{ Leader string }
 	for c.nodes[status.Leader] == nil {
-		printed, err := c.run(ctx, "cluster", "status", "--json")
+		printed, err := c.Run(ctx, "cluster", "status", "--json")
 		if err == nil {
 			err = json.Unmarshal(printed, &status)
 		}
@@ -155,7 +154,7 @@ func killLeader(ctx context.Context, c *cluster) error {
 			return err
 		}
 	}
-	c.kill(status.Leader)
+	c.nodes[status.Leader].Kill()
 	fmt.Printf("--- kill -9 of the leader, %s ---\n", status.Leader)
 	return nil
 }

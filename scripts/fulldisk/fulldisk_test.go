@@ -53,9 +53,9 @@ func TestSendsStopAtTheWatermarkUntilATopicIsDeleted(t *testing.T) {
 		below := 0
 		for _, n := range r.nodes {
 			used := n.usedPercent(t)
-			t.Logf("%d messages left %s %.1f%% full", accepted, n.name, used)
+			t.Logf("%d messages left %s %.1f%% full", accepted, n.Name, used)
 			if used < 78 {
-				t.Errorf("sends stopped with %s only %.1f%% full", n.name, used)
+				t.Errorf("sends stopped with %s only %.1f%% full", n.Name, used)
 			}
 			if used <= 90 {
 				below++
@@ -108,19 +108,19 @@ func TestEveryVolumeIsFilledUnderLoad(t *testing.T) {
 		})
 
 		for i, n := range r.nodes {
-			n.stop([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL}[i])
+			n.Stop([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL}[i])
 		}
 		r.fill(r.nodes...)
 		for _, n := range r.nodes {
-			r.start(n)
+			must(t, n.Start())
 		}
 		r.awaitReady()
 		r.expectRefusal()
 		r.consume("bulk", accepted)
 		for _, n := range r.nodes {
-			reserve, err := os.Stat(filepath.Join(string(n.volume), "data", "reserve"))
+			reserve, err := os.Stat(filepath.Join(n.Data, "reserve"))
 			must(t, err)
-			t.Logf("%s has %d KiB of its reserve left", n.name, reserve.Size()>>10)
+			t.Logf("%s has %d KiB of its reserve left", n.Name, reserve.Size()>>10)
 		}
 
 		// A little room, and then a burst that would fill it many times over.
@@ -147,15 +147,15 @@ func TestTheLeadersVolumeIsFilled(t *testing.T) {
 			must(t, r.send("bulk", r.batch(batchSize, 1<<10)))
 		}
 		r.eventually(func() error {
-			if said := strings.Count(full.log(), "is out of disk space"); said != 1 || r.leader() == full {
-				return fmt.Errorf("%s has said %d times that it is out of space, and %s leads", full.name, said, r.leader().name)
+			if said := strings.Count(full.Log(), "is out of disk space"); said != 1 || r.leader() == full {
+				return fmt.Errorf("%s has said %d times that it is out of space, and %s leads", full.Name, said, r.leader().Name)
 			}
 			return nil
 		})
 
-		full.stop(syscall.SIGKILL)
+		full.Stop(syscall.SIGKILL)
 		r.fill(full)
-		r.start(full)
+		must(t, full.Start())
 		r.consume("bulk", batches*batchSize)
 		r.eventually(func() error {
 			status, err := r.ClusterStatus(r.ctx, &apipb.Empty{})
@@ -177,13 +177,13 @@ func TestANodeWithNoReserveLeftWaits(t *testing.T) {
 	full := r.leader()
 	must(t, r.send("bulk", r.batch(10, 1<<10)))
 	r.fill(full)
-	must(t, full.process.Signal(syscall.SIGSTOP))
-	must(t, os.Truncate(filepath.Join(string(full.volume), "data", "reserve"), 0))
+	must(t, full.Signal(syscall.SIGSTOP))
+	must(t, os.Truncate(filepath.Join(full.Data, "reserve"), 0))
 	r.fill(full)
-	must(t, full.process.Signal(syscall.SIGCONT))
+	must(t, full.Signal(syscall.SIGCONT))
 	r.eventually(func() error {
 		r.fill(full)
-		if strings.Contains(full.log(), "waiting for room") {
+		if strings.Contains(full.Log(), "waiting for room") {
 			return nil
 		}
 		return errors.Join(errors.New("no write has had to wait"), r.send("bulk", r.batch(250, 1<<10)))
@@ -199,16 +199,16 @@ func TestANodeIsRepairedOnAFullVolume(t *testing.T) {
 	must(t, r.send("kept", r.batch(100, 1<<10)))
 	r.awaitSameState()
 	n := r.nodes[2]
-	n.stop(syscall.SIGTERM)
-	segments, _ := filepath.Glob(filepath.Join(string(n.volume), "data", "shard-0", "state", "commitlog", "*.seg"))
+	n.Stop(syscall.SIGTERM)
+	segments, _ := filepath.Glob(filepath.Join(n.Data, "shard-0", "state", "commitlog", "*.seg"))
 	file, err := os.OpenFile(segments[0], os.O_WRONLY, 0)
 	must(t, err)
 	_, err = file.WriteAt([]byte("wrong"), 100)
 	must(t, errors.Join(err, file.Close()))
 	r.fill(n)
-	r.start(n)
+	must(t, n.Start())
 	r.awaitSameState()
-	if !strings.Contains(n.log(), "by=fetch") {
+	if !strings.Contains(n.Log(), "by=fetch") {
 		t.Fatal("the node did not fetch its segment")
 	}
 }

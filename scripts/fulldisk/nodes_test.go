@@ -6,28 +6,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
-	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
-const (
-	binary = "../../bin/ferry"
-	// patience only turns a hang into a failure.
-	patience = time.Minute
+const binary = "../../bin/ferry"
+
+var (
+	must  = launchtest.Must
+	probe = launch.NewProbe(nil, launchtest.Timeout)
 )
 
 // rig is three `ferry serve` processes on default settings, each on its own volume.
@@ -40,126 +36,48 @@ type rig struct {
 }
 
 type node struct {
+	*launch.Node
 	volume
-	name, address, peerAddress, httpAddress, logPath string
-
-	process *os.Process
-	exited  chan struct{}
 }
 
 func newRig(t *testing.T, kind string) *rig {
 	r := &rig{t: t, ctx: t.Context()}
-	var addresses []string
 	for _, name := range []string{"a", "b", "c"} {
-		n := &node{
-			volume: newVolume(t, kind), name: name, logPath: filepath.Join(t.TempDir(), "log"),
-			address: freeAddress(t), peerAddress: freeAddress(t), httpAddress: freeAddress(t),
-		}
-		r.nodes, addresses = append(r.nodes, n), append(addresses, n.address)
-		r.start(n)
-		t.Cleanup(func() {
-			n.stop(syscall.SIGKILL)
-			if log := n.log(); t.Failed() {
-				t.Logf("the log of %s:\n%s", name, log[max(0, len(log)-6<<10):])
-			}
-		})
+		n := &node{volume: newVolume(t, kind)}
+		n.Node = launchtest.NewNode(t, binary, t.TempDir(), name)
+		n.Data = filepath.Join(string(n.volume), "data")
+		r.nodes = append(r.nodes, n)
 	}
-	r.run("cluster", "init", "--wait", "30s")
-	for _, address := range addresses[1:] {
-		r.run("cluster", "join", address, "--wait", "30s")
-	}
-	var err error
-	r.Client, err = client.New(client.Config{Servers: addresses, Timeout: patience})
+	_, err := launch.StartCluster(r.ctx, r.launched())
+	must(t, err)
+	r.Client, err = client.New(client.Config{Servers: launch.Addresses(r.launched()), Timeout: launchtest.Timeout})
 	must(t, err)
 	t.Cleanup(r.Close)
 	return r
 }
 
-// A restart must find its ports free, so they lie below those that the system hands out.
-var portBase, portsUsed = 10000 + rand.Int32N(19000), atomic.Int32{}
-
-func freeAddress(t *testing.T) string {
-	for range 1000 {
-		address := fmt.Sprintf("127.0.0.1:%d", portBase+portsUsed.Add(1))
-		if listener, err := net.Listen("tcp", address); err == nil {
-			must(t, listener.Close())
-			return address
-		}
+func (r *rig) launched() (nodes []*launch.Node) {
+	for _, n := range r.nodes {
+		nodes = append(nodes, n.Node)
 	}
-	t.Fatal("no free port on loopback")
-	return ""
+	return nodes
 }
 
 func (r *rig) run(args ...string) {
 	r.t.Helper()
-	if output, err := exec.Command(binary, append(args, "--server", r.nodes[0].address)...).CombinedOutput(); err != nil {
-		r.t.Fatalf("ferry %q: %v: %s", args, err, output)
-	}
-}
-
-func (r *rig) start(n *node) {
-	log, err := os.OpenFile(n.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	_, err := launch.CLI{Binary: binary, Servers: []string{r.nodes[0].Address}}.Run(r.ctx, args...)
 	must(r.t, err)
-	serve := exec.Command(binary, "serve", "--data", filepath.Join(string(n.volume), "data"), "--name", n.name,
-		"--listen", n.address, "--peer-listen", n.peerAddress, "--http-listen", n.httpAddress)
-	serve.Stdout, serve.Stderr, serve.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(r.t, errors.Join(serve.Start(), log.Close()))
-	exited := make(chan struct{})
-	n.process, n.exited = serve.Process, exited
-	go func() {
-		_ = serve.Wait() // Any end that the test did not ask for fails it.
-		close(exited)
-	}()
-}
-
-func (n *node) stop(signal syscall.Signal) {
-	_ = n.process.Signal(signal) // It may have ended already.
-	<-n.exited
-}
-
-func (n *node) log() string {
-	text, _ := os.ReadFile(n.logPath)
-	return string(text)
-}
-
-func (r *rig) expectAllAlive() {
-	r.t.Helper()
-	for _, n := range r.nodes {
-		select {
-		case <-n.exited:
-			r.t.Fatalf("node %s has died", n.name)
-		default:
-		}
-	}
 }
 
 func (r *rig) eventually(check func() error) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		err := check()
-		r.expectAllAlive()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			r.t.Fatalf("after %s: %v", patience, err)
-		}
-	}
+	launchtest.Eventually(r.t, r.launched(), check)
 }
 
 func (r *rig) awaitReady() {
 	r.t.Helper()
 	for _, n := range r.nodes {
-		r.eventually(func() error {
-			response, err := http.Get("http://" + n.httpAddress + "/readyz")
-			if err != nil {
-				return err
-			}
-			if response.StatusCode != http.StatusOK {
-				err = fmt.Errorf("/readyz on %s gives %s", n.name, response.Status)
-			}
-			return errors.Join(err, response.Body.Close())
-		})
+		r.eventually(func() error { return probe.Ready(r.ctx, n.HTTPAddress) })
 	}
 }
 
@@ -185,7 +103,7 @@ func (r *rig) leader() (leader *node) {
 	r.eventually(func() error {
 		status, err := r.ClusterStatus(r.ctx, &apipb.Empty{})
 		for _, leader = range r.nodes {
-			if leader.name == status.GetLeader() {
+			if leader.Name == status.GetLeader() {
 				return nil
 			}
 		}
@@ -235,7 +153,7 @@ func (r *rig) flood(topic string, callers, batchSize int) (accepted int) {
 		})
 	}
 	senders.Wait()
-	r.expectAllAlive()
+	launchtest.ExpectRunning(r.t, r.launched())
 	return int(count.Load())
 }
 
@@ -245,7 +163,7 @@ func (r *rig) consume(topic string, count int) {
 	seen := map[string]bool{}
 	r.eventually(func() error {
 		for len(seen) < count {
-			received, err := r.Receive(r.ctx, &apipb.ReceiveRequest{Topic: topic, Group: "g", MaxMessages: 500, InvisibleMs: 2 * patience.Milliseconds()})
+			received, err := r.Receive(r.ctx, &apipb.ReceiveRequest{Topic: topic, Group: "g", MaxMessages: 500, InvisibleMs: 2 * launchtest.Timeout.Milliseconds()})
 			must(r.t, err)
 			if len(received.Deliveries) == 0 {
 				return fmt.Errorf("received %d of %d messages from %s", len(seen), count, topic)

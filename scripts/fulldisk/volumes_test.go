@@ -37,13 +37,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // volume is the folder where a file system that the test made is mounted.
 type volume string
 

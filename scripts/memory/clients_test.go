@@ -21,6 +21,8 @@ import (
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 // link is a connection that turns slow, until its context ends.
@@ -55,8 +57,8 @@ func (l *link) Write(buffer []byte) (int, error) {
 // client is a RocketMQ client with a connection of its own, which lasts as long as a context.
 type client struct{ *grpc.ClientConn }
 
-func dial(ctx context.Context, t *testing.T, n *node, slow link, options ...grpc.DialOption) client {
-	conn, err := grpc.NewClient("passthrough:///"+n.address, append(options,
+func dial(ctx context.Context, t *testing.T, n *launch.Node, slow link, options ...grpc.DialOption) client {
+	conn, err := grpc.NewClient("passthrough:///"+n.Address, append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(preEncoded{grpcx.Codec}), grpc.MaxCallRecvMsgSize(limits.FrameBytes)),
 		grpc.WithContextDialer(func(dialing context.Context, address string) (_ net.Conn, err error) {
@@ -102,7 +104,7 @@ func (c client) send(ctx context.Context, topic string, bytes int) (*rmqpb.Statu
 }
 
 func (c client) mustSend(ctx context.Context, topic string, bytes int) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, launchtest.Timeout)
 	defer cancel()
 	status, err := c.send(ctx, topic, bytes)
 	if err == nil && status.GetCode() != rmqpb.Code_OK {

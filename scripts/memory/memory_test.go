@@ -23,6 +23,8 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 var (
@@ -30,18 +32,14 @@ var (
 	lasting = flag.Duration("lasting", 3*time.Second, "the least time that each load lasts")
 )
 
-const (
-	mostBytes = 512 << 20
-	// patience only turns a hang into a failure.
-	patience = time.Minute
-)
+const maxPeakBytes = 512 << 20
 
 // A flood is one run of a load, which lasts as long as its context.
 type flood struct {
 	sync.WaitGroup
 	t      *testing.T
 	ctx    context.Context
-	target *node
+	target *launch.Node
 
 	// served counts the sends that were stored, and the receives whose reply has begun.
 	served, refused atomic.Int64
@@ -129,23 +127,17 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 		{"one node", 1, 0, 0, []string{"serve"}},
 		{"a leader", 3, 0, 0, []string{"serve"}},
 		{"a follower", 3, 1, 0, []string{"serve"}},
-		{"one node in 256 MiB", 1, 0, mostBytes, []string{"serve", "--memory", "256MiB"}},
-		{"a leader in 256 MiB", 3, 0, mostBytes, []string{"serve", "--memory", "256MiB"}},
-		{"a follower in 256 MiB", 3, 1, mostBytes, []string{"serve", "--memory", "256MiB"}},
-		{"three in one process in 256 MiB", 1, 0, mostBytes, []string{"dev", "--nodes", "3", "--memory", "256MiB"}},
+		{"one node in 256 MiB", 1, 0, maxPeakBytes, []string{"serve", "--memory", "256MiB"}},
+		{"a leader in 256 MiB", 3, 0, maxPeakBytes, []string{"serve", "--memory", "256MiB"}},
+		{"a follower in 256 MiB", 3, 1, maxPeakBytes, []string{"serve", "--memory", "256MiB"}},
+		{"three in one process in 256 MiB", 1, 0, maxPeakBytes, []string{"dev", "--nodes", "3", "--memory", "256MiB"}},
 	} {
 		t.Run(setup.name, func(t *testing.T) {
-			var nodes []*node
-			for i := range setup.nodes {
-				nodes = append(nodes, start(t, fmt.Sprint("n", i+1), setup.limit, setup.args...))
-			}
-			if setup.args[0] == "serve" {
-				form(t, nodes)
-			}
+			nodes := start(t, setup.nodes, setup.limit, setup.args[0], setup.args[1:]...)
 			var bystanders []client
 			for i, n := range nodes {
 				bystanders = append(bystanders, dial(t.Context(), t, n, link{}))
-				eventually(t, func() error { return bystanders[i].mustSend(t.Context(), "small", 100) })
+				launchtest.Eventually(t, nodes, func() error { return bystanders[i].mustSend(t.Context(), "small", 100) })
 			}
 			for range 4 {
 				must(t, bystanders[0].mustSend(t.Context(), "backlog", 1_000_000))
@@ -161,17 +153,17 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 }
 
 // withstand runs a load beside other clients' small sends, through each node in turn.
-func withstand(t *testing.T, nodes []*node, target *node, bystanders []client, load load) {
+func withstand(t *testing.T, nodes []*launch.Node, target *launch.Node, bystanders []client, load load) {
 	for _, n := range nodes {
-		must(t, n.forgetPeak())
+		must(t, resetPeak(n))
 	}
-	ctx, stop := context.WithTimeout(t.Context(), *lasting+patience)
+	ctx, stop := context.WithTimeout(t.Context(), *lasting+launchtest.Timeout)
 	defer stop()
 	f, anonymous := &flood{t: t, ctx: ctx, target: target}, make([]int64, len(nodes))
 	f.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			for i, n := range nodes {
-				anonymous[i] = max(anonymous[i], n.status("RssAnon"))
+				anonymous[i] = max(anonymous[i], procStatus(n, "RssAnon"))
 			}
 		}
 	})
@@ -192,19 +184,19 @@ func withstand(t *testing.T, nodes []*node, target *node, bystanders []client, l
 	report := fmt.Sprintf("%d served, %d refused; %d small sends, the slowest in %s; peak MiB, resident and anonymous:",
 		f.served.Load(), f.refused.Load(), small, slowest.Round(time.Millisecond))
 	for i, n := range nodes {
-		peak := n.status("VmHWM")
-		report += fmt.Sprintf(" %s %d, %d", n.name, peak>>20, anonymous[i]>>20)
-		if !n.alive() {
-			t.Errorf("%s has died", n.name)
-		} else if peak >= mostBytes {
-			t.Errorf("%s took %d MiB", n.name, peak>>20)
+		peak := procStatus(n, "VmHWM")
+		report += fmt.Sprintf(" %s %d, %d", n.Name, peak>>20, anonymous[i]>>20)
+		if !n.Running() {
+			t.Errorf("%s has died", n.Name)
+		} else if peak >= maxPeakBytes {
+			t.Errorf("%s took %d MiB", n.Name, peak>>20)
 		}
 	}
 	t.Log(report)
 }
 
 // expectRecovery checks that the floods have left no memory taken, and that large calls work again.
-func expectRecovery(t *testing.T, nodes []*node, bystander client) {
+func expectRecovery(t *testing.T, nodes []*launch.Node, bystander client) {
 	must(t, bystander.mustSend(t.Context(), "large", limits.BodyBytes))
 	stream, err := bystander.receive(t.Context(), "large", "reader")
 	received := 0
@@ -217,22 +209,21 @@ func expectRecovery(t *testing.T, nodes []*node, bystander client) {
 		t.Errorf("received %d bytes, and then %v", received, err)
 	}
 	for _, n := range nodes {
-		eventually(t, func() error { return expectMetric(n, "ferry_memory_in_flight_bytes", 0) })
+		launchtest.Eventually(t, nodes, func() error { return expectMetric(t.Context(), n, "ferry_memory_in_flight_bytes", 0) })
 	}
 }
 
-func expectMetric(n *node, name string, want float64) error {
-	got, err := n.metric(name)
+func expectMetric(ctx context.Context, n *launch.Node, name string, want float64) error {
+	got, err := probe.Metric(ctx, n.HTTPAddress, name)
 	if err == nil && got != want {
-		err = fmt.Errorf("%s has %s %.0f, not %.0f", n.name, name, got, want)
+		err = fmt.Errorf("%s has %s %.0f, not %.0f", n.Name, name, got, want)
 	}
 	return err
 }
 
 func TestTheDefaultBudgetIsTheContainersLimit(t *testing.T) {
 	const limit = 384 << 20
-	n := start(t, "n1", limit, "serve")
-	form(t, []*node{n})
-	must(t, expectMetric(n, "ferry_memory_budget_bytes", limit))
-	must(t, expectMetric(n, "go_gc_gomemlimit_bytes", limit*7/8))
+	n := start(t, 1, limit, "serve")[0]
+	must(t, expectMetric(t.Context(), n, "ferry_memory_budget_bytes", limit))
+	must(t, expectMetric(t.Context(), n, "go_gc_gomemlimit_bytes", limit*7/8))
 }

@@ -5,6 +5,8 @@ package upgrade_test
 import (
 	"slices"
 	"strings"
+
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 // chores is what an operator does beside the load, with the old command line. @ stands
@@ -87,7 +89,7 @@ func (r *rig) doChores(name string) {
 		case "?":
 			_, _ = r.try(*oldBinary, rest)
 		case "+":
-			_, _ = r.try(*newBinary, rest+" --server "+r.newest().address)
+			_, _ = r.try(*newBinary, rest+" --server "+r.newest().Address)
 		case "!":
 			if output, err := r.try(*oldBinary, rest); err == nil || strings.Contains(output, "--help") {
 				r.t.Fatalf("the cluster did not refuse %s%s", rest, output)
@@ -99,6 +101,6 @@ func (r *rig) doChores(name string) {
 }
 
 // newest returns a node that has the new binary, if any has.
-func (r *rig) newest() *node {
-	return r.nodes[max(0, slices.IndexFunc(r.nodes, func(n *node) bool { return n.binary == *newBinary }))]
+func (r *rig) newest() *launch.Node {
+	return r.nodes[max(0, slices.IndexFunc(r.nodes, func(n *launch.Node) bool { return n.Binary == *newBinary }))]
 }

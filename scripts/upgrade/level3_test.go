@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 // A legacy stores something below feature level 3, in topics and groups that begin with
@@ -123,8 +124,8 @@ func deadLetter(r *rig, topic string) func(*rig) {
 	must(r.t, err)
 	queue := "%DLQ%" + topic
 	// A node of this version refuses a limit that it cannot apply yet.
-	old := r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.binary == *oldBinary })]
-	if output, err := r.try(*oldBinary, "topic update "+queue+" --retention 1s --server "+old.address); err != nil && !strings.Contains(output, "feature level 3") {
+	old := r.nodes[slices.IndexFunc(r.nodes, func(n *launch.Node) bool { return n.Binary == *oldBinary })]
+	if output, err := r.try(*oldBinary, "topic update "+queue+" --retention 1s --server "+old.Address); err != nil && !strings.Contains(output, "feature level 3") {
 		r.t.Fatal(err)
 	}
 	return func(r *rig) {

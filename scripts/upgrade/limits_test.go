@@ -12,18 +12,20 @@ import (
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 // passOldLimits gives a new node what the old binary refuses. Whoever leads, the cluster takes
 // what old replicas can apply, and the rest only once none is left.
 func (r *rig) passOldLimits(name string) {
 	r.t.Helper()
-	if r.newest().binary != *newBinary {
+	if r.newest().Binary != *newBinary {
 		return
 	}
 	config, err := certs.ToNodes(r.certs)
 	must(r.t, err)
-	via, err := client.New(client.Config{Servers: []string{r.newest().address}, Timeout: patience, TLS: config})
+	via, err := client.New(client.Config{Servers: []string{r.newest().Address}, Timeout: launchtest.Timeout, TLS: config})
 	must(r.t, err)
 	defer via.Close()
 	topic := "com.example%" + name
@@ -49,7 +51,7 @@ func (r *rig) passOldLimits(name string) {
 		keys = append(keys, fmt.Sprint(i))
 	}
 	_, filterErr := receive("a = 1 = TRUE")
-	upgraded := !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.binary != *newBinary })
+	upgraded := !slices.ContainsFunc(r.nodes, func(n *launch.Node) bool { return n.Binary != *newBinary })
 	for what, err := range map[string]error{
 		"the largest body":    send(&apipb.Message{Id: "large", Body: make([]byte, limits.BodyBytes)}),
 		"a timer's many keys": send(&apipb.Message{Id: "keys", Body: x, DelayMs: new(int64(1)), Keys: keys}),

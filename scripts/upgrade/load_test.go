@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 // load keeps every stream going. None of its calls may fail.
@@ -140,7 +141,7 @@ func (r *rig) audit(as *client.Client, promises map[*stream][]*apipb.Message) {
 		if s.topic == "chats" {
 			must(r.t, subscribe(r.ctx, as, s.topic, auditor.poll.Group, auditor.poll.ClientId, rooms...))
 		}
-		for deadline := time.Now().Add(patience); auditor.owed(promised) != nil; {
+		for deadline := time.Now().Add(launchtest.Timeout); auditor.owed(promised) != nil; {
 			must(r.t, auditor.receive(r.ctx, as, 0))
 			if time.Now().After(deadline) {
 				r.t.Fatalf("a new group reads %s: %v", s.topic, auditor.owed(promised))

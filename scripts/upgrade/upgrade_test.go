@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
+	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
 func TestRollingUpgrade(t *testing.T) {
@@ -25,9 +27,7 @@ func TestRollingUpgrade(t *testing.T) {
 	for _, n := range r.nodes {
 		r.start(n, old)
 	}
-	r.run(old, "cluster init --wait 1m --server "+a.address)
-	r.run(old, "cluster join --wait 1m "+b.address)
-	r.run(old, "cluster join --wait 1m "+c.address)
+	must(t, r.cli(old).Form(r.ctx))
 	r.run(old, "user add prometheus")
 	r.run(old, "cluster set dedup-window=1h")
 	r.outgrowTheLog()
@@ -35,7 +35,7 @@ func TestRollingUpgrade(t *testing.T) {
 	l := r.startLoad()
 
 	steps, began := 0, time.Now()
-	step := func(name string, leader *node) {
+	step := func(name string, leader *launch.Node) {
 		t.Helper()
 		steps++
 		t.Logf("%3.0f s: %s", time.Since(began).Seconds(), name)
@@ -45,7 +45,7 @@ func TestRollingUpgrade(t *testing.T) {
 		r.passOldLimits(fmt.Sprint("step", steps))
 		r.misuse(kept)
 		l.awaitAcks()
-		r.verify(leader.binary)
+		r.verify(leader.Binary)
 	}
 	step("the old binary fills the cluster", a)
 	backedUp := l.promises()
@@ -67,7 +67,7 @@ func TestRollingUpgrade(t *testing.T) {
 	r.replace(c, syscall.SIGTERM, next)
 	step("an old leader has two new followers", a)
 	r.host("new-guest", next)
-	if output, err := r.try(next, "user grant shop monitor --server "+b.address); err == nil {
+	if output, err := r.try(next, "user grant shop monitor --server "+b.Address); err == nil {
 		t.Fatalf("a cluster with an old node took a command that is new: %s", output)
 	}
 
@@ -86,16 +86,16 @@ func TestRollingUpgrade(t *testing.T) {
 	l.consumers.stop()
 	r.verify(next)
 	for _, n := range r.nodes {
-		if n.stop(syscall.SIGTERM); strings.Contains(n.log(), "diverged") {
-			t.Errorf("%s took itself to have diverged", n.name)
+		if n.Stop(syscall.SIGTERM); strings.Contains(n.Log(), "diverged") {
+			t.Errorf("%s took itself to have diverged", n.Name)
 		}
 	}
 	r.start(a, old)
 	select {
-	case <-a.exited:
-	case <-time.After(patience):
+	case <-a.Done():
+	case <-time.After(launchtest.Timeout):
 	}
-	if !strings.Contains(a.log(), "newer Ferry") {
+	if !strings.Contains(a.Log(), "newer Ferry") {
 		t.Error("the old binary did not refuse the upgraded folder")
 	}
 

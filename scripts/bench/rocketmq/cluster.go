@@ -134,11 +134,10 @@ func (c *Cluster) PIDs() []int {
 
 // Close kills every process and waits for it. It may be called again.
 func (c *Cluster) Close() error {
-	var errs []error
 	for _, s := range c.servers() {
-		errs = append(errs, s.kill())
+		s.kill()
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
 func (c *Cluster) servers() []*server {

@@ -16,7 +16,8 @@ func (c *Cluster) KillLeader(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return master.kill()
+	master.kill()
+	return nil
 }
 
 // Heal restarts a broker that KillLeader left dead, and waits until any of the

@@ -6,9 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"sync"
-	"syscall"
+	"sync/atomic"
+
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 // server is one JVM, which can be killed and started again on the same files.
@@ -23,45 +23,22 @@ type server struct {
 	configFlag string
 	config     string
 
-	mu      sync.Mutex
-	process *os.Process   // nil before start and after kill
-	exited  chan struct{} // closed once process has been reaped
+	// process is nil before start and after kill.
+	process atomic.Pointer[launch.Process]
 }
 
 func (s *server) start() error {
 	if err := s.writeFiles(); err != nil {
 		return fmt.Errorf("rocketmq: prepare %s: %w", s.name, err)
 	}
-	output, err := os.OpenFile(s.path("output.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err != nil {
-		return fmt.Errorf("rocketmq: prepare %s: %w", s.name, err)
-	}
-	defer func() { _ = output.Close() }()
-
 	cmd := exec.Command("java", s.arguments()...)
 	cmd.Dir = s.home
 	cmd.Env = append(os.Environ(), "HOME="+s.home, "ROCKETMQ_HOME="+s.home, "NAMESRV_ADDR="+nameServerAddress)
-	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		// Pdeathsig follows the thread that forked, so that must outlive the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(exited)
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			_ = cmd.Wait() // any exit that kill did not cause is a crash
-		}
-	}()
-	if err := <-started; err != nil {
+	process, err := launch.Start(cmd, s.path("output.log"))
+	if err != nil {
 		return fmt.Errorf("rocketmq: start %s: %w; install JDK 17 or later", s.name, err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.process, s.exited = cmd.Process, exited
+	s.process.Store(process)
 	return nil
 }
 
@@ -101,44 +78,23 @@ func (s *server) arguments() []string {
 
 func (s *server) path(name string) string { return filepath.Join(s.home, name) }
 
-// state returns the last process started, unless it was killed, and whether it runs.
-func (s *server) state() (process *os.Process, running bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	select {
-	case <-s.exited:
-		return s.process, false
-	default:
-		return s.process, s.process != nil
-	}
-}
-
 func (s *server) pid() (pid int, running bool) {
-	if process, running := s.state(); running {
-		return process.Pid, true
+	if process := s.process.Load(); process != nil && process.Running() {
+		return process.PID(), true
 	}
 	return 0, false
 }
 
 // crash reports an exit that kill did not cause.
 func (s *server) crash() error {
-	if process, running := s.state(); process != nil && !running {
+	if process := s.process.Load(); process != nil && !process.Running() {
 		return fmt.Errorf("%s exited; see %s and %s", s.name, s.path("output.log"), s.path("logs"))
 	}
 	return nil
 }
 
-func (s *server) kill() error {
-	s.mu.Lock()
-	process, exited := s.process, s.exited
-	s.process = nil
-	s.mu.Unlock()
-	if process == nil {
-		return nil
+func (s *server) kill() {
+	if process := s.process.Swap(nil); process != nil {
+		process.Kill()
 	}
-	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return fmt.Errorf("rocketmq: kill %s, process %d: %w", s.name, process.Pid, err)
-	}
-	<-exited
-	return nil
 }

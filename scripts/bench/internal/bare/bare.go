@@ -15,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/proc"
 	"github.com/ferrymq/ferry/scripts/bench/internal/rmq"
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 // Command is the argument on which the benchmark's own binary must call Serve.
@@ -57,7 +58,7 @@ func Serve(port string) error {
 
 // Cluster is the one process.
 type Cluster struct {
-	proc.Group
+	launch.Group
 	address string
 }
 
@@ -67,7 +68,7 @@ func Start(_ context.Context, dir string) (system.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := proc.FreeAddresses(1)
+	addresses, err := launch.FreeAddresses(1)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func Start(_ context.Context, dir string) (system.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Group: proc.Group{server}, address: addresses[0]}, nil
+	return &Cluster{Group: launch.Group{server}, address: addresses[0]}, nil
 }
 
 // Create connects. The topic takes sends, and has nothing to read.

@@ -5,85 +5,80 @@ package ferry
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/scripts/bench/internal/proc"
 	"github.com/ferrymq/ferry/scripts/bench/internal/rmq"
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
-const nodes = 3
+const size = 3
 
 // Cluster is three nodes.
 type Cluster struct {
-	proc.Group
-	clientPorts, httpPorts []string
-	operator, client       rmq.Credentials
+	launch.Group
+	nodes            []*launch.Node
+	probe            launch.Probe
+	operator, client rmq.Credentials
 	// conn reaches the node that the last topic uses.
 	conn  *grpc.ClientConn
 	admin apipb.AdminClient
 }
 
-// Start runs binary with its defaults, but for flags, and waits until all nodes vote.
-func Start(ctx context.Context, dir, binary string, flags []string, secured bool) (_ system.Cluster, err error) {
-	var keys secrets
-	if secured {
-		keys = secrets(filepath.Join(dir, "certs"))
-		if err := run(ctx, binary, "cert", "init", string(keys), "--host", "127.0.0.1"); err != nil {
-			return nil, err
-		}
-		flags = slices.Concat(flags, keys.flags("--peer-ca", "--public-metrics"))
-	}
-	ports, err := proc.FreeAddresses(3 * nodes)
-	if err != nil {
-		return nil, err
-	}
-	c := &Cluster{clientPorts: ports[:nodes], httpPorts: ports[nodes : 2*nodes]}
-	defer func() {
-		if err != nil {
-			err = c.Explain(err)
-			_ = c.Close()
-		}
-	}()
-	for i := range nodes {
-		data := filepath.Join(dir, nodeName(i))
-		node, err := proc.Start(data+".log", binary, append([]string{"serve", "--data", data, "--name", nodeName(i),
-			"--listen", c.clientPorts[i], "--http-listen", c.httpPorts[i], "--peer-listen", ports[2*nodes+i]}, flags...)...)
-		if err != nil {
-			return nil, err
-		}
-		c.Group = append(c.Group, node)
-	}
-	first := []string{"init"}
-	if secured {
-		first = append(first, "--secret-out", keys.path(secretFile))
-	}
-	for _, step := range [][]string{first, {"join", c.clientPorts[1]}, {"join", c.clientPorts[2]}} {
-		args := slices.Concat([]string{"cluster"}, step, []string{"--server", c.clientPorts[0], "--wait", "15s"}, keys.flags("--ca"))
-		if err := run(ctx, binary, args...); err != nil {
-			return nil, err
-		}
-	}
-	if c.operator, c.client, err = keys.credentials(); err != nil {
-		return nil, err
-	}
-	return c, c.connect(0)
+// Config says how the nodes differ from the defaults.
+type Config struct {
+	Binary     string
+	Flags, Env []string
+	Secured    bool
 }
 
-func nodeName(i int) string { return "n" + strconv.Itoa(i+1) }
+// Start returns once all nodes are voters.
+func Start(ctx context.Context, dir string, config Config) (_ system.Cluster, err error) {
+	var files certs.Files
+	var initFlags []string
+	secretFile := filepath.Join(dir, "secret")
+	if config.Secured {
+		if files, err = launch.LoopbackCerts(ctx, config.Binary, filepath.Join(dir, "certs")); err != nil {
+			return nil, err
+		}
+		config.Flags, initFlags = slices.Concat(config.Flags, []string{"--public-metrics"}), []string{"--secret-out", secretFile}
+	}
+	c := &Cluster{}
+	for i := range size {
+		node, err := launch.NewNode(config.Binary, dir, fmt.Sprint("n", i+1))
+		if err != nil {
+			return nil, err
+		}
+		node.Certs, node.Flags, node.Env = files, config.Flags, config.Env
+		c.nodes = append(c.nodes, node)
+	}
+	if c.Group, err = launch.StartCluster(ctx, c.nodes, initFlags...); err != nil {
+		return nil, err
+	}
+	if config.Secured {
+		c.operator, c.client, err = credentials(files, secretFile)
+	}
+	if err == nil {
+		err = c.connect(0)
+	}
+	if err != nil {
+		c.Kill()
+		return nil, err
+	}
+	c.probe = launch.NewProbe(c.client.TLS, time.Minute)
+	return c, nil
+}
 
 func (c *Cluster) connect(node int) error {
-	conn, err := rmq.Dial(c.clientPorts[node], c.operator.TLS)
+	conn, err := rmq.Dial(c.nodes[node].Address, c.operator.TLS)
 	if err != nil {
 		return err
 	}
@@ -100,8 +95,8 @@ func (c *Cluster) leader(ctx context.Context) (leader int, _ error) {
 		if err != nil {
 			return err
 		}
-		for leader = range nodes {
-			if nodeName(leader) == status.Leader {
+		for leader = range c.nodes {
+			if c.nodes[leader].Name == status.Leader {
 				return nil
 			}
 		}
@@ -117,7 +112,7 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 		return nil, err
 	}
 	if spec.ViaFollower {
-		node = (node + 1) % nodes
+		node = (node + 1) % size
 	}
 	if err := c.connect(node); err != nil {
 		return nil, err
@@ -135,7 +130,7 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 			return nil, fmt.Errorf("create topic %s: %w", name, err)
 		}
 	}
-	return rmq.Open(ctx, rmq.Config{Address: c.clientPorts[node], Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup})
+	return rmq.Open(ctx, rmq.Config{Address: c.nodes[node].Address, Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup})
 }
 
 func (c *Cluster) createGroup(ctx context.Context, name string) error {
@@ -160,36 +155,14 @@ func (c *Cluster) PendingTimers(ctx context.Context, topic string) (int, error) 
 
 // LeaderChanges adds up ferry_leader_changes_total over the nodes.
 func (c *Cluster) LeaderChanges(ctx context.Context) (total int, _ error) {
-	for _, address := range c.httpPorts {
-		changes, err := scrape(ctx, address, "ferry_leader_changes_total")
+	for _, node := range c.nodes {
+		changes, err := c.probe.Metric(ctx, node.HTTPAddress, "ferry_leader_changes_total")
 		if err != nil {
 			return 0, err
 		}
-		total += changes
+		total += int(changes)
 	}
 	return total, nil
-}
-
-func scrape(ctx context.Context, address, metric string) (int, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/metrics", nil)
-	if err != nil {
-		return 0, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	page, err := io.ReadAll(response.Body)
-	if err != nil {
-		return 0, err
-	}
-	for line := range strings.Lines(string(page)) {
-		if value, found := strings.CutPrefix(line, metric+" "); found {
-			return strconv.Atoi(strings.TrimSpace(value))
-		}
-	}
-	return 0, fmt.Errorf("%s/metrics has no %s", address, metric)
 }
 
 // Close kills the nodes.

@@ -1,53 +1,19 @@
 package ferry
 
 import (
-	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 
+	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/scripts/bench/internal/rmq"
 )
 
-const authorityFile, certFile, keyFile, secretFile = "ca.pem", "127.0.0.1.pem", "127.0.0.1-key.pem", "secret"
-
-// secrets is the folder of a secured cluster's certificates and its first user's secret.
-// An empty one stands for a cluster that is not secured.
-type secrets string
-
-func run(ctx context.Context, binary string, args ...string) error {
-	if output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("ferry %s %s: %w: %s", args[0], args[1], err, output)
-	}
-	return nil
-}
-
-func (s secrets) path(name string) string { return filepath.Join(string(s), name) }
-
-// flags shows the cluster's certificate. The commands differ in what they call its authority.
-func (s secrets) flags(authority string, others ...string) []string {
-	if s == "" {
-		return nil
-	}
-	return append([]string{authority, s.path(authorityFile), "--tls-cert", s.path(certFile), "--tls-key", s.path(keyFile)}, others...)
-}
-
-// credentials returns an operator's, which has the certificate, and a client's, which signs.
-func (s secrets) credentials() (operator, client rmq.Credentials, _ error) {
-	if s == "" {
-		return operator, client, nil
-	}
-	secret, noSecret := os.ReadFile(s.path(secretFile))
-	authority, noAuthority := os.ReadFile(s.path(authorityFile))
-	certificate, noCertificate := tls.LoadX509KeyPair(s.path(certFile), s.path(keyFile))
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(authority)
-	operator = rmq.Credentials{TLS: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{certificate}}}
-	client = rmq.Credentials{TLS: &tls.Config{RootCAs: roots}, Key: "admin", Secret: strings.TrimSpace(string(secret))}
-	return operator, client, errors.Join(noSecret, noAuthority, noCertificate)
+// credentials returns an operator's, which present the nodes' certificate, and a client's, which sign each call.
+func credentials(files certs.Files, secretFile string) (operator, client rmq.Credentials, _ error) {
+	secret, noSecret := os.ReadFile(secretFile)
+	withCert, noCert := certs.ToNodes(files)
+	withoutCert, noCA := certs.ToNodes(certs.Files{CA: files.CA})
+	client = rmq.Credentials{TLS: withoutCert, Key: "admin", Secret: strings.TrimSpace(string(secret))}
+	return rmq.Credentials{TLS: withCert}, client, errors.Join(noSecret, noCert, noCA)
 }

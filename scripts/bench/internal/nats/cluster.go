@@ -19,6 +19,7 @@ import (
 
 	"github.com/ferrymq/ferry/scripts/bench/internal/proc"
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 const (
@@ -40,14 +41,14 @@ cluster { name: bench, listen: %s, routes: [nats://%s] }
 
 // Cluster is three servers.
 type Cluster struct {
-	proc.Group
+	launch.Group
 	clientPorts []string
 	last        *topic
 }
 
 // Start runs binary three times. With fsync, each write is flushed before its ack.
 func Start(ctx context.Context, dir, binary string, fsync bool) (_ system.Cluster, err error) {
-	ports, err := proc.FreeAddresses(2 * nodes)
+	ports, err := launch.FreeAddresses(2 * nodes)
 	if err != nil {
 		return nil, err
 	}

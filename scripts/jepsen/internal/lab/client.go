@@ -38,7 +38,7 @@ func (l *Lab) NewOfficialClient() *Client { return l.newClient(false) }
 
 func (l *Lab) newClient(eager bool) *Client {
 	c := &Client{conns: map[string]*grpc.ClientConn{}}
-	c.options = []grpc.DialOption{grpc.WithTransportCredentials(l.security.credentials()), grpc.WithNoProxy()}
+	c.options = []grpc.DialOption{grpc.WithTransportCredentials(l.tls.credentials()), grpc.WithNoProxy()}
 	if eager {
 		pace := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond}
 		c.options = append(c.options, grpc.WithConnectParams(grpc.ConnectParams{Backoff: pace, MinConnectTimeout: time.Second}))

@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 )
 
@@ -31,7 +31,15 @@ func (l *Lab) CLI(ctx context.Context, args ...string) ([]byte, error) {
 
 // Via runs the ferry command against some nodes.
 func (l *Lab) Via(ctx context.Context, nodes []*Node, args ...string) ([]byte, error) {
-	return execute(ctx, "", append(l.security.environment(), "FERRY_SERVER="+strings.Join(Addresses(nodes), ",")), append([]string{l.config.Ferry}, args...)...)
+	return l.cli(nodes).Run(ctx, args...)
+}
+
+func (l *Lab) cli(nodes []*Node) launch.CLI {
+	cli := launch.CLI{Binary: l.config.Ferry, Servers: Addresses(nodes)}
+	if l.config.Secured {
+		cli.Certs = certFiles(1)
+	}
+	return cli
 }
 
 // Form starts the members and joins them, as an operator would.
@@ -39,14 +47,12 @@ func (l *Lab) Form(ctx context.Context) error {
 	if err := Start(l.Nodes...); err != nil {
 		return err
 	}
-	steps := [][]string{{"cluster", "init", "--wait", "30s"}}
-	for _, node := range l.Nodes[1:] {
-		steps = append(steps, []string{"cluster", "join", node.Address(), "--wait", "30s"})
-	}
-	steps = append(steps, []string{"topic", "create", ProbeTopic}, []string{"topic", "create", ChurnTopic, "--max-bytes", "1MiB"})
 	ctx, cancel := context.WithTimeout(ctx, 2*Patience)
 	defer cancel()
-	for _, step := range steps {
+	if err := l.cli(l.Nodes).Form(ctx); err != nil {
+		return err
+	}
+	for _, step := range [][]string{{"topic", "create", ProbeTopic}, {"topic", "create", ChurnTopic, "--max-bytes", "1MiB"}} {
 		if _, err := l.Via(ctx, l.Nodes[:1], step...); err != nil {
 			return err
 		}

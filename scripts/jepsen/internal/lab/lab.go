@@ -16,6 +16,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 // Config describes a cluster.
@@ -43,7 +45,8 @@ type Lab struct {
 	// Gate is locked to hold the workloads' clients still.
 	Gate sync.RWMutex
 
-	security *security
+	tls      tlsConfigs
+	probe    launch.Probe
 	config   Config
 	sandbox  *Sandbox
 	stop     context.CancelFunc
@@ -55,12 +58,12 @@ func New(sandbox *Sandbox, config Config) (l *Lab, err error) {
 	ctx, stop := context.WithCancel(context.Background())
 	l = &Lab{config: config, sandbox: sandbox, stop: stop}
 	if config.Secured {
-		if l.security, err = newSecurity(ctx, config); err != nil {
+		if l.tls, err = makeCerts(ctx, config); err != nil {
 			stop()
 			return nil, err
 		}
 	}
-	l.Client = l.newClient(true)
+	l.Client, l.probe = l.newClient(true), launch.NewProbe(l.tls.client, httpTimeout)
 	if err := makeHub(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}

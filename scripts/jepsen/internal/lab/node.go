@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 )
 
@@ -48,11 +48,12 @@ type Node struct {
 
 // process is one life of a node. The node's mutex guards what changes.
 type process struct {
-	cmd   *exec.Cmd
+	*launch.Process
+	// ended is closed once the supervisor has recorded the exit.
 	ended chan struct{}
 	// signal is the one with which it was told to end.
 	signal   syscall.Signal
-	counters Metrics
+	counters launch.Metrics
 }
 
 func (l *Lab) newNode(index int) (n *Node, err error) {
@@ -95,16 +96,23 @@ func (n *Node) spawnIfWanted() error {
 	if n.stops > 0 || n.process != nil {
 		return nil
 	}
-	command := n.within(n.lab.config.Ferry, "serve", "--name", n.Name, "--data", n.Data,
-		"--listen", n.Address(), "--peer-listen", n.PeerAddress(), "--http-listen", n.port(httpPort))
-	cmd := exec.Command(command[0], slices.Concat(command[1:], n.lab.security.serveFlags(n.index), n.lab.config.ServeFlags)...)
-	cmd.Env = append(cmd.Environ(), "FERRY_FAULTS="+n.hooksPath(), "FERRY_SCRUB_EVERY="+ScrubEvery.String())
-	cmd.Stdout, cmd.Stderr = n.log, n.log
-	n.Note("starting")
-	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("start %s: %w", n.Name, err)
+	config := n.lab.config
+	serve := launch.Node{
+		Binary: config.Ferry, Name: n.Name, Data: n.Data, LogPath: n.log.Name(), Wrapper: n.within(),
+		Address: n.Address(), PeerAddress: n.PeerAddress(), HTTPAddress: n.port(httpPort),
+		Flags: []string{"--insecure"},
+		Env:   []string{"FERRY_FAULTS=" + n.hooksPath(), "FERRY_SCRUB_EVERY=" + ScrubEvery.String()},
 	}
-	n.process = &process{cmd: cmd, ended: make(chan struct{}), counters: Metrics{}}
+	if config.Secured {
+		// A node that waits to join or is in repair mode knows no users, and must still be scraped.
+		serve.Certs, serve.Flags = certFiles(n.index), []string{"--public-metrics"}
+	}
+	serve.Flags = append(serve.Flags, config.ServeFlags...)
+	n.Note("starting")
+	if err := serve.Start(); err != nil {
+		return err
+	}
+	n.process = &process{Process: serve.Process, ended: make(chan struct{}), counters: launch.Metrics{}}
 	n.lives = append(n.lives, n.process)
 	go n.supervise(n.process)
 	return nil
@@ -114,8 +122,7 @@ func (n *Node) spawnIfWanted() error {
 const ScrubEvery = 2 * time.Second
 
 func (n *Node) supervise(p *process) {
-	_ = p.cmd.Wait() // The state says how it ended.
-	state := p.cmd.ProcessState
+	state := p.State()
 	status, _ := state.Sys().(syscall.WaitStatus)
 	n.mu.Lock()
 	// A SIGTERM that comes before the node has set up its handler ends it too.
@@ -160,7 +167,7 @@ func end(nodes []*Node, signal syscall.Signal) (err error) {
 		n.stops++
 		if p := n.process; p != nil {
 			p.signal, ending[n] = signal, p
-			_ = p.cmd.Process.Signal(signal) // It may have just ended.
+			_ = p.Signal(signal) // It may have just ended.
 		}
 		n.mu.Unlock()
 	}
@@ -169,7 +176,7 @@ func end(nodes []*Node, signal syscall.Signal) (err error) {
 		case <-p.ended:
 		case <-time.After(exitLimit):
 			// SIGQUIT puts the stacks in its log.
-			_ = p.cmd.Process.Signal(syscall.SIGQUIT)
+			_ = p.Signal(syscall.SIGQUIT)
 			err = errors.Join(err, fmt.Errorf("%w: %s still ran %s after signal %d", ErrCluster, n.Name, exitLimit, signal))
 		}
 	}
@@ -206,7 +213,7 @@ func Resume(nodes []*Node) { signalAll(nodes, syscall.SIGCONT) }
 func signalAll(nodes []*Node, signal syscall.Signal) {
 	for _, n := range nodes {
 		if p := n.current(); p != nil {
-			_ = p.cmd.Process.Signal(signal) // It may have just ended.
+			_ = p.Signal(signal) // It may have just ended.
 		}
 	}
 }
@@ -218,7 +225,7 @@ func (n *Node) ThreadStates() string {
 		return ""
 	}
 	var states []byte
-	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.cmd.Process.Pid))
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.PID()))
 	for _, path := range paths {
 		stat, _ := os.ReadFile(path)
 		if _, rest, found := strings.Cut(string(stat), ") "); found {

@@ -3,12 +3,12 @@
 package lab
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"os/exec"
 	"strings"
 	"time"
+
+	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
 const toolTimeout = time.Minute
@@ -18,18 +18,8 @@ const toolTimeout = time.Minute
 func tool(input string, command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
-	out, err := execute(ctx, input, nil, command...)
-	return string(out), err
-}
-
-// execute returns the standard output, even beside an error.
-func execute(ctx context.Context, input string, env []string, command ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	var complaint bytes.Buffer
-	cmd.Stdin, cmd.Stderr, cmd.Env, cmd.WaitDelay = strings.NewReader(input), &complaint, append(cmd.Environ(), env...), time.Second
-	out, err := cmd.Output()
-	if err != nil {
-		return out, fmt.Errorf("%s: %w: %s", strings.Join(command, " "), err, bytes.TrimSpace(complaint.Bytes()))
-	}
-	return out, nil
+	cmd.Stdin = strings.NewReader(input)
+	out, err := launch.Output(cmd)
+	return string(out), err
 }
