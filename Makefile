@@ -46,6 +46,7 @@ dist: build ## build tarballs and .deb files in dist/, for PLATFORMS
 
 test: ## run the Go tests, with the race detector if there is a C compiler
 	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m ./...
+	$(GO) -C scripts/jepsen test -timeout 20m ./...
 	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
 test-install: ## install from a git URL and from this machine's tarball, run each, and then the demo; needs git
@@ -83,7 +84,8 @@ jepsen: build-faults ## check real nodes under faults; needs Linux and root; ARG
 	bash scripts/jepsen.sh --ferry bin/ferry-faults $(ARGS)
 
 jepsen-plant: ## plant known bugs one by one, and see that a run catches each; ARGS='--help'
-	$(GO) run ./scripts/jepsen/plant $(ARGS)
+	$(GO) -C scripts/jepsen build -buildvcs=false -o '$(TOOLS)/' ./plant
+	'$(TOOLS)/plant' $(ARGS)
 
 bench: build ## measure Ferry beside NATS and RocketMQ; needs Linux, and Java and Maven for RocketMQ; ARGS='--help'
 	$(GO) -C scripts/bench build -buildvcs=false -o '$(TOOLS)/' . tool
@@ -97,9 +99,9 @@ lint-go: lint-tools
 	$(GO) vet -tags faults ./cmd/... ./internal/cli
 	'$(TOOLS)/golangci-lint' run ./...
 	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli
-	$(GO) -C scripts/bench mod tidy -diff
-	GOOS=linux $(GO) -C scripts/bench vet ./...
-	cd scripts/bench && GOOS=linux '$(TOOLS)/golangci-lint' run ./...
+	for module in scripts/bench scripts/jepsen; do \
+		(cd $$module && $(GO) mod tidy -diff && export GOOS=linux && $(GO) vet ./... && '$(TOOLS)/golangci-lint' run ./...) || exit; \
+	done
 
 # No type of the last release has changed, and the Go code is what proto/ generates.
 lint-proto: has-release buf-tools proto-tools

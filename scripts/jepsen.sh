@@ -64,7 +64,7 @@ mkdir -p "$root/bin"
   if ((${#node[@]} > 0)); then
     go build -tags faults -trimpath -buildvcs=false -o bin/ferry-faults ./cmd/node || exit
   fi
-  go build -trimpath -buildvcs=false -o bin/ferry-jepsen ./scripts/jepsen
+  go -C scripts/jepsen build -trimpath -buildvcs=false -o "$root/bin/ferry-jepsen" .
 ) 9>"$root/bin/.jepsen.lock" || die "the build failed"
 
 exec "$root/bin/ferry-jepsen" "${node[@]}" "$@"

@@ -12,12 +12,12 @@ import (
 var pageSource string
 
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
-	"plain": plain, "since": since, "number": number, "details": details,
+	"printable": printable, "since": since, "number": number, "details": details,
 }).Parse(pageSource))
 
 func writePage(w io.Writer, run Run, verdict Verdict) error {
-	// The canvas has escaped all its text.
-	return page.Execute(w, map[string]any{"Run": verdict, "Headline": headline(run), "Plots": template.HTML(plots(run))})
+	// The SVG writer has escaped all text in the chart.
+	return page.Execute(w, map[string]any{"Run": verdict, "Headline": headline(run), "Chart": template.HTML(newChart(run).svg())})
 }
 
 // details is what a call asked and was told, a line each.

@@ -19,7 +19,7 @@ func Summary(run Run) string {
 	row := func(cells ...any) {
 		texts := make([]string, len(cells))
 		for i, cell := range cells {
-			texts[i] = plain(fmt.Sprint(cell))
+			texts[i] = printable(fmt.Sprint(cell))
 		}
 		_, _ = fmt.Fprintln(table, strings.Join(texts, "\t")) // A Builder never fails.
 	}

@@ -10,9 +10,9 @@ import (
 	"unicode/utf8"
 )
 
-// plain spells out what a terminal or a browser would act on: control characters,
+// printable spells out what a terminal or a browser would act on: control characters,
 // changes of direction, and bytes that are not UTF-8.
-func plain(text string) string {
+func printable(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
