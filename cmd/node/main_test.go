@@ -19,22 +19,24 @@ import (
 	"time"
 )
 
-// endVariable makes the test binary a node, which meets that end when its stdin closes.
-const endVariable = "TEST_NODE_END"
+// exitModeVariable makes the test binary run a node, and names the way in which the node ends once
+// its stdin closes.
+const exitModeVariable = "TEST_NODE_END"
 
-var hoard []byte
+var hugeAllocation []byte
 
-var ends = map[string]func(){
+var exitModes = map[string]func(){
 	"none":  func() {},
 	"panic": func() { panic("a bug") },
-	// No address space holds this. Under a limit, the race detector would often run out before Go.
-	"out of memory": func() { hoard = make([]byte, 1<<48-1<<30) },
+	// No address space is this large. With an rlimit instead, the race detector would often run
+	// out of memory before the Go runtime does.
+	"out of memory": func() { hugeAllocation = make([]byte, 1<<48-1<<30) },
 	"killed":        func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
 	"stopped":       func() { _ = syscall.Kill(os.Getpid(), syscall.SIGTERM) },
 }
 
 func TestMain(m *testing.M) {
-	if end := ends[os.Getenv(endVariable)]; end != nil {
+	if end := exitModes[os.Getenv(exitModeVariable)]; end != nil {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
 			end()
@@ -60,7 +62,7 @@ func TestSystemdRestartsACrashAndNotABadConfig(t *testing.T) {
 		restarted         bool
 	}{
 		{end: "panic", says: "panic: a bug", restarted: true},
-		// The race detector's build has other words for it.
+		// The rest of the message differs under the race detector.
 		{end: "out of memory", says: "fatal error: ", restarted: true},
 		{end: "killed", restarted: true},
 		{end: "stopped"},
@@ -77,7 +79,7 @@ func TestSystemdRestartsACrashAndNotABadConfig(t *testing.T) {
 	}
 }
 
-// serve runs the unit's command, whose last word is the config file, until it ends.
+// serve runs the systemd unit's command, whose last word is the config file, until it exits.
 func serve(t *testing.T, command []string, end, config string) (_ syscall.WaitStatus, stderr string) {
 	dir := t.TempDir()
 	config += "data = 'data'\nlisten = '127.0.0.1:0'\npeer-listen = '127.0.0.1:0'\nhttp-listen = 'off'\n"
@@ -91,13 +93,13 @@ func serve(t *testing.T, command []string, end, config string) (_ syscall.WaitSt
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	node, said := exec.CommandContext(ctx, self, append(command[1:len(command)-1], "ferry.toml")...), &bytes.Buffer{}
-	node.Dir, node.Env, node.Stderr = dir, []string{endVariable + "=" + end}, said
+	node.Dir, node.Env, node.Stderr = dir, []string{exitModeVariable + "=" + end}, said
 	stdin, _ := node.StdinPipe()
 	stdout, _ := node.StdoutPipe()
 	if err := node.Start(); err != nil {
 		t.Fatal(err)
 	}
-	_, _ = bufio.NewReader(stdout).ReadString('\n') // It serves, or has ended.
+	_, _ = bufio.NewReader(stdout).ReadString('\n') // Wait until the node serves or exits.
 	_ = stdin.Close()
 	if _ = node.Wait(); ctx.Err() != nil {
 		t.Fatalf("the node did not end:\n%s", said)

@@ -1,6 +1,8 @@
-// Package cli is the ferry command. Results go to stdout, as tables or with
-// --json as JSON, and errors go to stderr with what to do next. The exit code is
-// 0 on success, 1 on failure and 2 on bad usage. Main runs once in a process.
+// Package cli is the root of the ferry command. Each family of subcommands has a package under
+// commands/, and cmdutil holds what they share.
+//
+// Results go to stdout, as tables or with --json as JSON. Errors go to stderr, with the next step.
+// The exit code is 0 on success, 1 on failure and 2 on bad usage.
 package cli
 
 import (
@@ -31,17 +33,17 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/output"
 )
 
-// Main runs the process's command line and returns its exit code.
+// Main runs the process's command line and returns its exit code. Call it once in a process.
 func Main(version string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// The first signal asks for a clean stop. A second has its usual effect.
+	// The first signal starts a graceful stop. A second kills the process.
 	context.AfterFunc(ctx, stop)
 
 	env := &cmdutil.Env{Version: version + serve.BuildNote, Out: output.New(os.Stdout), Notes: output.New(os.Stderr)}
 	cmd, err := newRoot(env).ExecuteContextC(ctx)
-	if unwritten := env.Out.Flush(); err == nil {
-		err = unwritten
+	if flushErr := env.Out.Flush(); err == nil {
+		err = flushErr
 	}
 	if err == nil {
 		return 0

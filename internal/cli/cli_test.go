@@ -19,7 +19,7 @@ import (
 	"github.com/ferrymq/ferry/transport/admin"
 )
 
-// failingCluster is a cluster in states that a script cannot bring about at will.
+// failingCluster fakes failures that a script cannot reliably cause on a real cluster.
 type failingCluster struct{ apipb.UnimplementedAdminServer }
 
 func (failingCluster) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
@@ -76,7 +76,7 @@ func TestVerifyFailsWhenReplicasDiffer(t *testing.T) {
 	}
 }
 
-func TestASendInDoubtGivesItsID(t *testing.T) {
+func TestSendWithUnknownOutcomePrintsItsID(t *testing.T) {
 	t.Parallel()
 	_, stderr := runAgainstFailingCluster(t, "send", "orders", "body", "--timeout", "3s")
 	if !regexp.MustCompile(`may have been stored.* --id [0-9A-F]{34}\n`).Match(stderr) {
@@ -84,27 +84,28 @@ func TestASendInDoubtGivesItsID(t *testing.T) {
 	}
 }
 
-// member is a node of the troubled cluster, and takes a join for any other.
-type member struct {
+// fakeMember is a node of a failingCluster that handles joins.
+type fakeMember struct {
 	failingCluster
 	id   string
 	join func(*apipb.Member) error
 }
 
-func (m member) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
+func (m fakeMember) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
 	return &apipb.Identity{ClusterId: "c", Member: &apipb.Member{Id: m.id, Name: "n2"}}, nil
 }
 
-func (m member) JoinCluster(_ context.Context, joiner *apipb.Member) (*apipb.Empty, error) {
+func (m fakeMember) JoinCluster(_ context.Context, joiner *apipb.Member) (*apipb.Empty, error) {
 	return &apipb.Empty{}, m.join(joiner)
 }
 
-// The node closes its port, and has its successor given its name, during the join.
-func TestAJoinWaitsOutARepair(t *testing.T) {
+// A node that repairs itself during a join closes its port, and returns with a new id and the same
+// name.
+func TestJoinWaitsForRepair(t *testing.T) {
 	t.Parallel()
-	joiner, stop := serveFake(t, "127.0.0.1:0", member{id: "old"})
+	joiner, stop := serveFake(t, "127.0.0.1:0", fakeMember{id: "old"})
 	refused := make(chan struct{})
-	leader, _ := serveFake(t, "127.0.0.1:0", member{join: func(m *apipb.Member) error {
+	leader, _ := serveFake(t, "127.0.0.1:0", fakeMember{join: func(m *apipb.Member) error {
 		if m.Id != "old" {
 			return nil
 		}
@@ -119,8 +120,8 @@ func TestAJoinWaitsOutARepair(t *testing.T) {
 		t.Fatal(err)
 	}
 	<-refused
-	time.Sleep(3 * time.Second) // Longer than one call goes on trying.
-	serveFake(t, joiner, member{id: "new"})
+	time.Sleep(3 * time.Second) // Outlast the retries of a single call.
+	serveFake(t, joiner, fakeMember{id: "new"})
 	if err := join.Wait(); err != nil || !strings.Contains(out.String(), "n2 votes") {
 		t.Fatalf("got %v: %s", err, &out)
 	}

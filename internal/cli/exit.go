@@ -35,7 +35,7 @@ func explain(env *cmdutil.Env, cmd *cobra.Command, err error) (string, int) {
 	return err.Error(), exitFailure
 }
 
-// nextStep adds the way out to an error that names no command of its own.
+// nextStep returns advice for an error that does not already suggest a command.
 func nextStep(err error) string {
 	switch {
 	case errors.Is(err, client.ErrUnreachable):

@@ -33,8 +33,8 @@ var (
 	shellWord  = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 )
 
-// parseOnly takes a line through all that comes before a command's action, and
-// returns that command.
+// parseOnly parses and validates a command line without running the action, and returns the
+// command that it selects.
 func parseOnly(line string) (*cobra.Command, error) {
 	var args []string
 	for _, word := range shellWord.FindAllString(line, -1) {
@@ -81,7 +81,7 @@ func TestTheDocsNameEveryCommandAndFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// A command is on the command's own page, and its flags may be on their subject's.
+	// Commands must be in docs/cli.md. Flags may be on any page.
 	var commands, pages []byte
 	for _, path := range paths {
 		page, err := os.ReadFile(path)

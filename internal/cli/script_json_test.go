@@ -11,19 +11,19 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// json CLAIM... checks that stdout is one line of JSON. A path such as
-// nodes.0.role names a value in it, and len the length of a list. The claims:
+// json ASSERTION... checks that stdout is one line of JSON. A path such as
+// nodes.0.role names a value in it, and len the length of a list. The assertions:
 //
 //	PATH=TEXT    it is that string
 //	PATH:=JSON   it is that JSON
 //	PATH~REGEXP  its JSON, whole, matches; an absent value is "missing"
-func jsonCommand(ts *testscript.TestScript, _ bool, claims []string) {
-	ts.Check(checkClaims(onlyLine(ts), claims))
+func jsonCommand(ts *testscript.TestScript, _ bool, assertions []string) {
+	ts.Check(checkAssertions(onlyLine(ts), assertions))
 }
 
-// jsonl CLAIM... is json for the list of all of stdout's lines.
-func jsonLinesCommand(ts *testscript.TestScript, _ bool, claims []string) {
-	ts.Check(checkClaims(jsonLines(ts), claims))
+// jsonl ASSERTION... is json for the list of all of stdout's lines.
+func jsonLinesCommand(ts *testscript.TestScript, _ bool, assertions []string) {
+	ts.Check(checkAssertions(jsonLines(ts), assertions))
 }
 
 // save VAR PATH keeps a value of stdout's JSON.
@@ -35,12 +35,12 @@ func saveCommand(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Setenv(args[0], fmt.Sprint(value))
 }
 
-// await CLAIM... -- ARGS... runs `ferry ARGS --json` until the claims hold.
+// await ASSERTION... -- ARGS... runs `ferry ARGS --json` until the assertions hold.
 func awaitCommand(ts *testscript.TestScript, _ bool, args []string) {
 	split := slices.Index(args, "--")
 	eventually(ts, func() error {
 		ts.Check(ts.Exec("ferry", append(slices.Clone(args[split+1:]), "--json")...))
-		return checkClaims(onlyLine(ts), args[:split])
+		return checkAssertions(onlyLine(ts), args[:split])
 	})
 }
 
@@ -64,13 +64,13 @@ func onlyLine(ts *testscript.TestScript) any {
 	return values[0]
 }
 
-var claimPattern = regexp.MustCompile(`^([\w.-]+)(=|:=|~)(.*)$`)
+var assertionPattern = regexp.MustCompile(`^([\w.-]+)(=|:=|~)(.*)$`)
 
-func checkClaims(root any, claims []string) error {
-	for _, claim := range claims {
-		parts := claimPattern.FindStringSubmatch(claim)
+func checkAssertions(root any, assertions []string) error {
+	for _, assertion := range assertions {
+		parts := assertionPattern.FindStringSubmatch(assertion)
 		if parts == nil {
-			return fmt.Errorf("%q is not a claim", claim)
+			return fmt.Errorf("%q is not an assertion", assertion)
 		}
 		path, operator, want := parts[1], parts[2], parts[3]
 		got := "missing"
@@ -85,7 +85,7 @@ func checkClaims(root any, claims []string) error {
 			"~":  func() bool { return regexp.MustCompile(`^(?:` + want + `)$`).MatchString(got) },
 		}[operator]
 		if !holds() {
-			return fmt.Errorf("%s is %s, against %s", path, got, claim)
+			return fmt.Errorf("%s is %s, against %s", path, got, assertion)
 		}
 	}
 	return nil

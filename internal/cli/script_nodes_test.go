@@ -21,8 +21,8 @@ import (
 
 var portsTaken atomic.Int32
 
-// freeAddress never repeats itself, and stays below the ports that the kernel or
-// `ferry dev` hands out, so a node can be restarted on its own.
+// freeAddress returns a new address on each call. Its port is below the ranges that the kernel and
+// `ferry dev` use, so a node can restart on the same port.
 func freeAddress() (string, error) {
 	for range 1000 {
 		address := fmt.Sprintf("127.0.0.1:%d", 10000+(os.Getpid()*211+int(portsTaken.Add(1)))%10000)
@@ -95,7 +95,8 @@ func startCommand(ts *testscript.TestScript, _ bool, args []string) {
 			_ = d.process.Kill()
 			<-d.exited
 		}
-		// The race detector's exit status would be lost in a node that no script stops.
+		// Report the exit status of a node that the script did not stop, or a data race would go
+		// unnoticed.
 		if exit, ok := errors.AsType[*exec.ExitError](d.err); ok && exit.Exited() {
 			ts.Fatalf("%s ended with %v:\n%s", name, exit, ts.ReadFile(name+".log"))
 		}

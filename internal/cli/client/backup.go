@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Backup returns an archive as one node streams it. Until the first byte it moves on
-// from a node that fails. The timeout bounds each silence, and not the whole.
+// Backup streams an archive from one node. It fails over to the next node only until the first
+// byte arrives. The client's timeout is an idle timeout here, not a limit on the whole download.
 func (c *Client) Backup(ctx context.Context) (_ io.ReadCloser, err error) {
 	for range c.servers {
 		picking, cancel := context.WithTimeout(ctx, c.timeout)
@@ -32,7 +32,7 @@ func (c *Client) Backup(ctx context.Context) (_ io.ReadCloser, err error) {
 	return nil, err
 }
 
-// download is a backup under way, for one goroutine.
+// download is a backup stream. It is not safe for concurrent use.
 type download struct {
 	address string
 	timeout time.Duration
@@ -59,7 +59,7 @@ func (s *server) startBackup(ctx context.Context, timeout time.Duration) (*downl
 	return d, nil
 }
 
-// withIdleTimeout gives the stream up if a step takes longer than the timeout.
+// withIdleTimeout runs step, and cancels the stream if step outlasts the timeout.
 func (d *download) withIdleTimeout(step func() error) error {
 	idleTimer := time.AfterFunc(d.timeout, func() {
 		d.cancel(fault.New(apipb.Code_UNAVAILABLE, "%s sent nothing for %s", d.address, d.timeout))

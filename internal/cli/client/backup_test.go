@@ -26,7 +26,7 @@ func (backupNode) Identify(context.Context, *apipb.Empty) (*apipb.Identity, erro
 
 type opener = func(context.Context, *apipb.BackupRequest) (io.ReadCloser, error)
 
-// backupThrough starts a backup from some nodes, each of which gives what its opener does.
+// backupThrough starts a fake node for each opener, and requests a backup from them.
 func backupThrough(t *testing.T, timeout, stall time.Duration, openers ...opener) (io.ReadCloser, error) {
 	config := Config{Timeout: timeout}
 	for _, open := range openers {
@@ -49,7 +49,7 @@ func backupThrough(t *testing.T, timeout, stall time.Duration, openers ...opener
 	return c.Backup(t.Context())
 }
 
-// source yields zeros without end, or until next fails. Next comes before each read.
+// source is an endless stream. Each read first calls next, and fails if next does.
 type source struct {
 	next   func() error
 	closed chan struct{}
@@ -96,7 +96,7 @@ func TestABackupOutlastsTheTimeout(t *testing.T) {
 		return nil
 	})
 	stream, err := backupThrough(t, timeout, 0, func(context.Context, *apipb.BackupRequest) (io.ReadCloser, error) {
-		time.Sleep(timeout * 5 / 4) // So does preparing it.
+		time.Sleep(timeout * 5 / 4) // Preparing the backup outlasts the timeout too.
 		return slow, nil
 	})
 	if err != nil {
@@ -107,7 +107,7 @@ func TestABackupOutlastsTheTimeout(t *testing.T) {
 	}
 }
 
-func TestASilentNodeEndsABackup(t *testing.T) {
+func TestBackupFailsOnIdleTimeout(t *testing.T) {
 	t.Parallel()
 	reads := 0
 	stream, err := backupThrough(t, 2*time.Second, 0, newSource(func() error {
@@ -124,7 +124,7 @@ func TestASilentNodeEndsABackup(t *testing.T) {
 	}
 }
 
-func TestABackupMovesOnOnlyBeforeItsFirstByte(t *testing.T) {
+func TestBackupFailsOverOnlyBeforeFirstByte(t *testing.T) {
 	refusing := func(code apipb.Code) opener {
 		return func(context.Context, *apipb.BackupRequest) (io.ReadCloser, error) { return nil, fault.New(code, "no") }
 	}
@@ -144,7 +144,7 @@ func TestABackupMovesOnOnlyBeforeItsFirstByte(t *testing.T) {
 	}
 }
 
-func TestANodeLetsGoOfABackupThatIsNotRead(t *testing.T) {
+func TestNodeReleasesUnreadBackup(t *testing.T) {
 	t.Parallel()
 	endless := func() error { return nil }
 	stalled, left := newSource(endless), newSource(endless)

@@ -1,7 +1,6 @@
-// Package client calls the admin API through whichever of several nodes answers.
-// Every call has a deadline. One that is safe to repeat moves to another node if
-// its own dies, freezes or loses touch with the leader. Errors are those of
-// package fault. A Client is safe for concurrent use.
+// Package client is an admin API client that fails over between nodes. Every call has a deadline.
+// An idempotent call is retried on another node if its node dies, hangs or loses the leader.
+// Errors are those of package fault. A Client is safe for concurrent use.
 package client
 
 import (
@@ -36,9 +35,9 @@ type Client struct {
 
 	timeout    time.Duration
 	servers    []*server
-	current    atomic.Pointer[server] // nil until one has answered, and after it fails
-	searchLock chan struct{}          // a lock that a caller can give up on
-	failed     atomic.Pointer[server] // the last to fail, which is tried last
+	current    atomic.Pointer[server] // nil until a server answers, and after it fails
+	searchLock chan struct{}          // a mutex whose wait can be cancelled
+	failed     atomic.Pointer[server] // the last server to fail, which is probed last
 	retries    atomic.Int64
 }
 
@@ -67,7 +66,7 @@ func (c *Client) Close() {
 	}
 }
 
-// Address returns the server that calls now go to, or "" if there is none.
+// Address returns the address of the current server, or "" if there is none.
 func (c *Client) Address() string {
 	if s := c.current.Load(); s != nil {
 		return s.address
@@ -75,7 +74,7 @@ func (c *Client) Address() string {
 	return ""
 }
 
-// Retries counts the calls that were made again.
+// Retries returns how many calls have been retried.
 func (c *Client) Retries() int64 { return c.retries.Load() }
 
 // idempotent lists the calls that do no harm if the first try took effect. A
@@ -129,10 +128,10 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 	deadline, _ := ctx.Deadline()
 
 	var last error
-	inDoubt := false
+	outcomeUnknown := false
 	defer func() {
-		if err != nil && inDoubt {
-			err = inDoubtError{err}
+		if err != nil && outcomeUnknown {
+			err = unknownOutcomeError{err}
 		}
 	}()
 	for delay := initialBackoff; ; delay = min(2*delay, maxBackoff) {
@@ -148,12 +147,12 @@ func (c *Client) call(ctx context.Context, method string, request, reply any) (e
 		} else {
 			last = s.invoke(ctx, method, request, reply)
 		}
-		inDoubt = inDoubt || fault.CodeOf(last) == apipb.Code_OUTCOME_UNKNOWN
+		outcomeUnknown = outcomeUnknown || fault.CodeOf(last) == apipb.Code_OUTCOME_UNKNOWN
 		if fault.Transient(last) && c.current.CompareAndSwap(s, nil) {
 			c.failed.Store(s)
 		}
-		// A node in no cluster would only refuse again, and a try that is cut short
-		// would replace a telling error with a timeout.
+		// An unjoined node would only refuse again. A retry too near the deadline would replace an
+		// informative error with a timeout.
 		if !mayRetry(method, last) || s.unjoined.Load() || time.Until(deadline) < delay+maxBackoff {
 			return last
 		}

@@ -97,10 +97,10 @@ func die(ctx context.Context, n *fakeNode) error {
 	return hang(ctx, n)
 }
 
-const ample = time.Minute
+const longTimeout = time.Minute
 
-// connect lists the nodes in order. The first is in use if it answers, however
-// slow the machine.
+// connect starts the nodes and returns a client of them. It selects the first node itself, since
+// on a slow machine a hedged probe could select another.
 func connect(t *testing.T, timeout time.Duration, nodes ...*fakeNode) *Client {
 	t.Helper()
 	var addresses []string
@@ -130,7 +130,7 @@ func send(t *testing.T, c *Client) error {
 	return err
 }
 
-// deadAddress hangs up on every caller.
+// deadAddress returns the address of a listener that closes every connection.
 func deadAddress(t *testing.T) string {
 	// Holding the port keeps another test from taking it.
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -154,11 +154,11 @@ func TestTakesTheFirstMemberThatAnswers(t *testing.T) {
 	t.Parallel()
 	frozen, unjoined, member := new(fakeNode).start(t), (&fakeNode{unjoined: true}).start(t), new(fakeNode).start(t)
 	frozen.frozen.Store(true)
-	c := dial(t, ample, deadAddress(t), frozen.address, unjoined.address, member.address)
+	c := dial(t, longTimeout, deadAddress(t), frozen.address, unjoined.address, member.address)
 	if err := send(t, c); err != nil || c.Address() != member.address {
 		t.Fatalf("sent to %s with %v; want %s", c.Address(), err, member.address)
 	}
-	c = dial(t, ample, frozen.address, unjoined.address)
+	c = dial(t, longTimeout, frozen.address, unjoined.address)
 	if err := send(t, c); err != nil || c.Address() != unjoined.address {
 		t.Fatalf("with no member, sent to %s with %v; want %s", c.Address(), err, unjoined.address)
 	}
@@ -166,23 +166,23 @@ func TestTakesTheFirstMemberThatAnswers(t *testing.T) {
 
 func TestNamesEveryServerThatIsDown(t *testing.T) {
 	first, second := deadAddress(t), deadAddress(t)
-	err := send(t, dial(t, ample, first, second))
+	err := send(t, dial(t, longTimeout, first, second))
 	if !errors.Is(err, ErrUnreachable) || MayHaveHappened(err) || !strings.Contains(err.Error(), first) || !strings.Contains(err.Error(), second) {
 		t.Fatalf("got %v", err)
 	}
 }
 
-func TestASendMovesOn(t *testing.T) {
+func TestSendFailsOver(t *testing.T) {
 	t.Parallel()
 	for name, first := range map[string]*fakeNode{
-		"dies":       {handler: die},
-		"freezes":    {handler: freeze},
-		"is cut off": {handler: hang, leaderless: true},
+		"dies":           {handler: die},
+		"freezes":        {handler: freeze},
+		"is partitioned": {handler: hang, leaderless: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			second := new(fakeNode)
-			c := connect(t, ample, first, second)
+			c := connect(t, longTimeout, first, second)
 			if err := send(t, c); err != nil || first.calls.Load() == 0 || second.calls.Load() != 1 || c.Retries() == 0 {
 				t.Fatalf("got %v after %d and %d calls", err, first.calls.Load(), second.calls.Load())
 			}
@@ -190,30 +190,30 @@ func TestASendMovesOn(t *testing.T) {
 	}
 }
 
-func TestACreateIsNotRepeatedOnAGuess(t *testing.T) {
+func TestNonIdempotentCallIsNotRetried(t *testing.T) {
 	second := new(fakeNode)
-	_, err := connect(t, ample, &fakeNode{handler: die}, second).CreateTopic(t.Context(), &apipb.TopicRequest{})
+	_, err := connect(t, longTimeout, &fakeNode{handler: die}, second).CreateTopic(t.Context(), &apipb.TopicRequest{})
 	if !MayHaveHappened(err) || !strings.Contains(err.Error(), "may have been made") || second.calls.Load() != 0 {
 		t.Fatalf("got %v, and %d calls to the second node", err, second.calls.Load())
 	}
 }
 
-func TestAnyCallIsRepeatedIfNothingWasDone(t *testing.T) {
+func TestAnyCallIsRetriedIfNotExecuted(t *testing.T) {
 	node := &fakeNode{handler: func(_ context.Context, n *fakeNode) error {
 		if n.calls.Load() < 3 {
 			return fault.New(apipb.Code_OVERLOADED, "busy")
 		}
 		return nil
 	}}
-	if _, err := connect(t, ample, node).CreateTopic(t.Context(), &apipb.TopicRequest{}); err != nil || node.calls.Load() != 3 {
+	if _, err := connect(t, longTimeout, node).CreateTopic(t.Context(), &apipb.TopicRequest{}); err != nil || node.calls.Load() != 3 {
 		t.Fatalf("got %v after %d calls", err, node.calls.Load())
 	}
 }
 
-func TestARefusalComesBackAsItWas(t *testing.T) {
+func TestBrokerErrorIsReturnedUnchanged(t *testing.T) {
 	first := &fakeNode{handler: func(context.Context, *fakeNode) error { return fault.New(apipb.Code_ILLEGAL_TAG, "bad tag") }}
 	second := new(fakeNode)
-	err := send(t, connect(t, ample, first, second))
+	err := send(t, connect(t, longTimeout, first, second))
 	if fault.CodeOf(err) != apipb.Code_ILLEGAL_TAG || err.Error() != "bad tag" || MayHaveHappened(err) || first.calls.Load()+second.calls.Load() != 1 {
 		t.Fatalf("got %v after %d and %d calls", err, first.calls.Load(), second.calls.Load())
 	}
@@ -222,7 +222,7 @@ func TestARefusalComesBackAsItWas(t *testing.T) {
 func TestAFullDiskIsNotRetried(t *testing.T) {
 	first := &fakeNode{handler: func(context.Context, *fakeNode) error { return fault.New(apipb.Code_DISK_FULL, "no room") }}
 	second := new(fakeNode)
-	err := send(t, connect(t, ample, first, second))
+	err := send(t, connect(t, longTimeout, first, second))
 	if fault.CodeOf(err) != apipb.Code_DISK_FULL || MayHaveHappened(err) || first.calls.Load()+second.calls.Load() != 1 {
 		t.Fatalf("got %v after %d and %d calls", err, first.calls.Load(), second.calls.Load())
 	}

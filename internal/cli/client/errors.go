@@ -13,18 +13,18 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// MayHaveHappened reports whether a call that failed with err could have taken
-// effect all the same.
+// MayHaveHappened reports whether a call that failed with err may still have taken effect.
 func MayHaveHappened(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.As(err, new(inDoubtError))
+	return errors.Is(err, context.Canceled) || errors.As(err, new(unknownOutcomeError))
 }
 
-// inDoubtError marks a failure that came after a try with no definite answer.
-type inDoubtError struct{ error }
+// unknownOutcomeError marks the failure of a call in which some attempt had an unknown outcome.
+type unknownOutcomeError struct{ error }
 
-func (e inDoubtError) Unwrap() error { return e.error }
+func (e unknownOutcomeError) Unwrap() error { return e.error }
 
-// fromStatus returns the broker's refusal, or describes a failure of gRPC itself.
+// fromStatus converts a gRPC error to the broker's fault, or to a fault that describes the
+// transport failure.
 func fromStatus(address string, err error) error {
 	failure := status.Convert(err)
 	if refusal := grpcx.FaultIn(failure); refusal != nil {
@@ -44,8 +44,8 @@ func fromStatus(address string, err error) error {
 	}
 }
 
-// asAuthError returns an error if a server is up, and the two do not trust each other.
-// Waiting would not cure that.
+// asAuthError returns an error if err is an authentication or TLS failure, which no retry would
+// fix. Otherwise it returns nil.
 func asAuthError(address string, err error) error {
 	failure := status.Convert(err)
 	_, cause, unverified := strings.Cut(strings.ReplaceAll(failure.Message(), `\"`, `"`), "x509: ")

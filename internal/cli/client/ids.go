@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 )
 
-// IDs makes message ids in the shape that RocketMQ's clients use: 34 upper-case
-// hex digits. They are 11 random bytes and a counter of 6.
+// IDs generates message ids in the format of RocketMQ's clients: 34 upper-case hex digits, here 11
+// random bytes and a 6-byte counter.
 type IDs struct {
 	prefix [11]byte
 	count  atomic.Uint64
 }
 
-// NewIDs returns a source whose ids no other source repeats.
+// NewIDs returns a generator with a random prefix.
 func NewIDs() *IDs {
 	ids := new(IDs)
 	rand.Read(ids.prefix[:])

@@ -13,10 +13,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// hedgeDelay is how long a server has to answer before the next is asked too.
+// hedgeDelay is how long a probe may take before the next server is probed as well.
 const hedgeDelay = 300 * time.Millisecond
 
-// pick returns the server in use, or looks for one.
+// pick returns the current server, and searches for one if there is none.
 func (c *Client) pick(ctx context.Context) (*server, error) {
 	if s := c.current.Load(); s != nil {
 		return s, nil
@@ -40,23 +40,23 @@ type probeResult struct {
 	err    error
 }
 
-// search returns the first member of a cluster to answer. Failing that it takes
-// a node that waits to become one, which will explain itself.
+// search probes the servers, and returns the first cluster member to answer. It falls back to an
+// unjoined node, whose errors tell the user to run init or join.
 func (c *Client) search(ctx context.Context) (*server, error) {
 	probing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	first := slices.Index(c.servers, c.failed.Load()) + 1
-	unasked := slices.Concat(c.servers[first:], c.servers[:first])
-	answers := make(chan probeResult, len(unasked))
+	unprobed := slices.Concat(c.servers[first:], c.servers[:first])
+	answers := make(chan probeResult, len(unprobed))
 
 	var unjoined *server
 	var reasons []string
-	var refusal error
-	for outstanding := 0; len(unasked) > 0 || outstanding > 0; {
+	var authErr error
+	for outstanding := 0; len(unprobed) > 0 || outstanding > 0; {
 		var timeout <-chan time.Time
-		if len(unasked) > 0 {
-			go func(s *server) { answers <- probeResult{s, s.identify(probing)} }(unasked[0])
-			unasked, outstanding = unasked[1:], outstanding+1
+		if len(unprobed) > 0 {
+			go func(s *server) { answers <- probeResult{s, s.identify(probing)} }(unprobed[0])
+			unprobed, outstanding = unprobed[1:], outstanding+1
 			timeout = time.After(hedgeDelay)
 		} else if unjoined != nil {
 			timeout = time.After(probeTimeout)
@@ -66,7 +66,7 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 			outstanding--
 			switch {
 			case got.err != nil:
-				refusal = cmp.Or(refusal, asAuthError(got.server.address, got.err))
+				authErr = cmp.Or(authErr, asAuthError(got.server.address, got.err))
 				reasons = append(reasons, got.server.address+" ("+reason(got.err)+")")
 			case !got.server.unjoined.Load():
 				return got.server, nil
@@ -74,7 +74,7 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 				unjoined = got.server
 			}
 		case <-timeout:
-			if len(unasked) == 0 && unjoined != nil {
+			if len(unprobed) == 0 && unjoined != nil {
 				return unjoined, nil
 			}
 		}
@@ -82,13 +82,13 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 	if unjoined != nil {
 		return unjoined, nil
 	}
-	if refusal != nil {
-		return nil, refusal
+	if authErr != nil {
+		return nil, authErr
 	}
 	return nil, c.unreachable(ctx, reasons)
 }
 
-// ErrUnreachable is in the error of a call for which no server answered.
+// ErrUnreachable is wrapped by the error of a call for which no server answered.
 var ErrUnreachable = fault.New(apipb.Code_UNAVAILABLE, "no Ferry node answers")
 
 func (c *Client) unreachable(ctx context.Context, reasons []string) error {

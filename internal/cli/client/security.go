@@ -29,5 +29,5 @@ func (s signer) GetRequestMetadata(context.Context, ...string) (map[string]strin
 	return access.Sign(s.key, s.secret, time.Now()), nil
 }
 
-// RequireTransportSecurity holds, since whoever sees a signature can use it.
+// RequireTransportSecurity is true because an eavesdropper could replay a signature.
 func (signer) RequireTransportSecurity() bool { return true }

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// A call that runs longer than checkEvery has its server checked.
+	// healthCheckInterval is how often the server of a slow call is checked.
 	healthCheckInterval = time.Second
 	probeTimeout        = 2 * time.Second
-	// leaderlessChecks in a row are more than an election takes.
-	leaderlessChecks = 3
+	// maxLeaderlessChecks consecutive checks take longer than an election.
+	maxLeaderlessChecks = 3
 )
 
 // server is the connection to one node.
@@ -31,7 +31,7 @@ type server struct {
 	address string
 	conn    *grpc.ClientConn
 	admin   apipb.AdminClient
-	// unjoined is set if the node was in no cluster when it was last asked.
+	// unjoined is set if the node was in no cluster at its last probe.
 	unjoined atomic.Bool
 }
 
@@ -42,7 +42,7 @@ func newServer(address string, config Config) (*server, error) {
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: maxBackoff},
 			MinConnectTimeout: 20 * time.Second,
 		}),
-		// Fixed windows spare the pings with which gRPC would size them.
+		// Fixed flow-control windows turn off gRPC's bandwidth-estimation pings.
 		grpc.WithInitialWindowSize(limits.FrameBytes),
 		grpc.WithInitialConnWindowSize(limits.FrameBytes),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(limits.FrameBytes)),
@@ -66,7 +66,7 @@ func (s *server) invoke(ctx context.Context, method string, request, reply any) 
 	if err == nil {
 		return nil
 	}
-	// The decoder merges, so a retry must not find part of this reply.
+	// The decoder merges into reply, so clear any partial reply before a retry.
 	proto.Reset(reply.(proto.Message))
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return context.Cause(ctx)
@@ -74,8 +74,8 @@ func (s *server) invoke(ctx context.Context, method string, request, reply any) 
 	return fromStatus(s.address, err)
 }
 
-// invokeWatched gives the call up if the server turns out to be stuck. A short
-// deadline could not tell that from a long poll or a slow join.
+// invokeWatched aborts the call if the server fails a health check. A short deadline could not
+// tell a hung server from a long poll or a slow join.
 func (s *server) invokeWatched(ctx context.Context, method string, request, reply any) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
@@ -84,12 +84,12 @@ func (s *server) invokeWatched(ctx context.Context, method string, request, repl
 	return s.invoke(ctx, method, request, reply)
 }
 
-// watch returns when the server is stuck or ctx ends.
+// watch returns when the server fails a health check or ctx ends.
 func (s *server) watch(ctx context.Context) error {
 	for leaderless := 0; ; {
 		probing, cancel := context.WithTimeout(ctx, probeTimeout)
 		probeErr := s.identify(probing)
-		// The status may be slow because of another node, so only an answer counts.
+		// Another node can make ClusterStatus time out, so only a reply with no leader counts.
 		if view, err := s.admin.ClusterStatus(probing, &apipb.Empty{}); err == nil && view.Leader == "" {
 			leaderless++
 		} else {
@@ -99,7 +99,7 @@ func (s *server) watch(ctx context.Context) error {
 		switch {
 		case probeErr != nil:
 			return fault.New(apipb.Code_OUTCOME_UNKNOWN, "%s stopped answering", s.address)
-		case leaderless == leaderlessChecks:
+		case leaderless == maxLeaderlessChecks:
 			return fault.New(apipb.Code_OUTCOME_UNKNOWN, "%s knows no leader", s.address)
 		}
 		select {

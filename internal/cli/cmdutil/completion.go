@@ -12,14 +12,15 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/client"
 )
 
-// shellSafeWord keeps from a shell what a sender chose to put in an id.
+// shellSafeWord matches completions that are safe to hand to a shell. Senders choose ids, so an id
+// may hold metacharacters.
 var shellSafeWord = regexp.MustCompile(`^[\w%|.:@=-]+$`)
 
-// A NameSource offers names that may start with prefix, each with a description
-// after a tab if it needs one. A shell has no place for an error, so on one it
-// offers none.
+// A NameSource returns completion candidates for prefix, each with an optional description after a
+// tab. It returns none on an error, which a shell could not show.
 type NameSource func(ctx context.Context, cluster *client.Client, prefix string) []string
 
+// CompleteNames completes a value with names from the cluster.
 func (env *Env) CompleteNames(source NameSource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		cluster, err := env.connect(cmd)
@@ -49,7 +50,7 @@ func (env *Env) CompleteArgument(source NameSource) cobra.CompletionFunc {
 	}
 }
 
-// CompleteWithin offers what belongs to the topic or group in the first argument.
+// CompleteWithin completes names that belong to the topic or group in the first argument.
 func (env *Env) CompleteWithin(source func(owner string) NameSource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 0 {
@@ -59,7 +60,8 @@ func (env *Env) CompleteWithin(source func(owner string) NameSource) cobra.Compl
 	}
 }
 
-// CompleteWithinTopic completes a topic, and then something of that topic's.
+// CompleteWithinTopic completes the first argument as a topic, and the second as a name within
+// that topic.
 func (env *Env) CompleteWithinTopic(source func(topic string) NameSource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 1 {
@@ -69,17 +71,19 @@ func (env *Env) CompleteWithinTopic(source func(topic string) NameSource) cobra.
 	}
 }
 
+// CompleteChoices completes a flag from a fixed list.
 func CompleteChoices(cmd *cobra.Command, flag string, choices ...string) {
 	CompleteFlag(cmd, flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// CompleteFlag does nothing for a flag that has its completion already.
+// CompleteFlag registers a flag's completion, unless the flag already has one.
 func CompleteFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, complete)
 }
 
-// CompleteByPlaceholder gives every flag and argument that has no completion of its
-// own that of its placeholder. Cobra alone would offer files for all of them.
+// CompleteByPlaceholder gives the remaining flags and arguments of cmd and its subcommands a
+// completion by their placeholder: files for FILE, folders for DIR, and otherwise nothing. By
+// default cobra offers files for all of them.
 func CompleteByPlaceholder(cmd *cobra.Command) {
 	for _, flag := range OwnFlags(cmd) {
 		placeholder, _ := pflag.UnquoteUsage(flag)

@@ -13,15 +13,17 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/units"
 )
 
+// The default addresses of a node.
 const (
 	DefaultListen     = "127.0.0.1:8081"
 	DefaultPeerListen = "127.0.0.1:8082"
 	DefaultHTTPListen = "127.0.0.1:8083"
 )
 
-// ConnectionFlags mean nothing to a command that talks to no cluster.
+// ConnectionFlags are the global flags that only online commands use.
 var ConnectionFlags = []string{"server", "timeout", "ca", "access-key", "secret-file", "tls-cert", "tls-key"}
 
+// AddGlobalFlags registers the flags that every command inherits.
 func (env *Env) AddGlobalFlags(flags *pflag.FlagSet) {
 	flagtype.New("H:P,...", units.ParseAddresses).Var(flags, &env.Servers, "server", DefaultListen,
 		"nodes to talk to; the first that answers is used (FERRY_SERVER)")
@@ -30,11 +32,11 @@ func (env *Env) AddGlobalFlags(flags *pflag.FlagSet) {
 	env.credentials.addFlags(flags)
 }
 
-// An Action is a command that talks to a cluster.
+// An Action is the body of a command that talks to a cluster.
 type Action func(ctx context.Context, cluster *client.Client, args []string) error
 
-// Online completes a command with its action. Nothing connects until the first
-// call, so an action can check its usage first.
+// Online sets cmd to run act with a cluster client. The client connects on its first call, so act
+// can validate its arguments first.
 func (env *Env) Online(cmd *cobra.Command, act Action) *cobra.Command {
 	cmd.Args = CheckArgs
 	cmd.Flags().SortFlags = false
@@ -69,8 +71,8 @@ func (env *Env) Dial(servers ...string) (*client.Client, error) {
 	return client.New(settings)
 }
 
-// DialWithoutUser is for nodes that may be in no cluster. It shows no user's key, since
-// such a node cannot judge one, and would answer that it is unavailable.
+// DialWithoutUser is Dial without the user's access key, for nodes that may be unjoined. Such a
+// node has no users to check a key against, and would answer UNAVAILABLE.
 func (env *Env) DialWithoutUser(servers ...string) (*client.Client, error) {
 	settings, err := env.clientConfig(servers)
 	if err != nil {
@@ -86,7 +88,8 @@ func (env *Env) clientConfig(servers []string) (client.Config, error) {
 	return settings, err
 }
 
-// ServerFlag returns what a suggested command needs in order to reach a node.
+// ServerFlag returns the --server flag that a suggested command needs to reach a node, or "" if
+// the default reaches it.
 func ServerFlag(listen string) string {
 	address := units.WithHost(listen, "127.0.0.1")
 	if address == DefaultListen && os.Getenv("FERRY_SERVER") == "" {

@@ -11,14 +11,14 @@ import (
 	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
-// secretVariable has no flag, since a command line is there for all to see.
+// secretVariable has no flag, because other users can read a process's command line.
 const secretVariable = "FERRY_SECRET"
 
-// credentials are what a command shows a secured cluster.
+// credentials authenticate a command to a secured cluster.
 type credentials struct {
 	files                 certs.Files
 	accessKey, secretFile string
-	// secret is kept, because a pipe can be read only once.
+	// secret is cached, because secretFile may be a pipe that can be read only once.
 	secret string
 }
 

@@ -11,10 +11,11 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// A DeleteCall is the client's DeleteTopic or DeleteGroup method.
 type DeleteCall func(*client.Client, context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error)
 
-// DeleteCommand deletes a topic or a group. It never prompts, so that a script
-// and a terminal behave alike.
+// DeleteCommand returns the delete subcommand for topics or groups. It takes --yes and never
+// prompts, so it behaves the same in a script and on a terminal.
 func (env *Env) DeleteCommand(noun, contents string, names NameSource, call DeleteCall) *cobra.Command {
 	var confirmed bool
 	cmd := &cobra.Command{

@@ -1,3 +1,5 @@
+// Package cmdutil holds what the ferry subcommands share: global flags, connections, usage errors,
+// paged lists and shell completion.
 package cmdutil
 
 import (
@@ -8,11 +10,11 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/output"
 )
 
-// Env is what the commands share.
+// Env holds the output streams and global flags of one run.
 type Env struct {
 	Version string
-	Out     *output.Printer // results
-	Notes   *output.Printer // remarks, which stay out of a pipe
+	Out     *output.Printer // stdout, for results
+	Notes   *output.Printer // stderr, for remarks
 
 	Servers []string
 	Timeout time.Duration
@@ -20,12 +22,11 @@ type Env struct {
 
 	credentials credentials
 
-	// started is set once the arguments have parsed, so any error before it is
-	// one of usage.
+	// started is set once the arguments have been parsed. Any earlier error is a usage error.
 	started bool
 }
 
-// Run marks the end of parsing.
+// Run wraps an action for cobra's RunE, and records that parsing succeeded.
 func (env *Env) Run(action func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		env.started = true
@@ -42,7 +43,7 @@ func (env *Env) Report(value any, format string, args ...any) {
 	}
 }
 
-// Note makes a remark to a person. Losing one is no reason to fail.
+// Note prints a remark on stderr, unless --json is given. Write errors are ignored.
 func (env *Env) Note(format string, args ...any) {
 	if !env.JSON {
 		env.Notes.Linef(format, args...)

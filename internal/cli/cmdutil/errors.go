@@ -17,8 +17,8 @@ func Usage(err error) error { return usageError{err} }
 // Usagef is Usage for a formatted message.
 func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, args...)) }
 
-// IsUsageError reports whether err was marked by Usage, or came before any command's action
-// started. Cobra's parse errors have no type by which to tell them.
+// IsUsageError reports whether err was marked by Usage, or occurred before the command's action
+// started. The second test catches cobra's parse errors, which have no type of their own.
 func (env *Env) IsUsageError(err error) bool {
 	_, marked := errors.AsType[usageError](err)
 	return marked || !env.started

@@ -16,16 +16,19 @@ func ChoiceFlag(cmd *cobra.Command, target *string, name, defaultValue, usage st
 	CompleteChoices(cmd, name, choices...)
 }
 
+// AddTopicFlag adds --topic, with completion.
 func (env *Env) AddTopicFlag(cmd *cobra.Command, topic *string, usage string) {
 	flagtype.NonEmpty("TOPIC", "the name is empty; give one from `ferry topic list`").Var(cmd.Flags(), topic, "topic", "", usage)
 	CompleteFlag(cmd, "topic", env.CompleteNames(TopicNames))
 }
 
+// AddGroupFlag adds --group, with completion.
 func (env *Env) AddGroupFlag(cmd *cobra.Command, group *string) {
 	cmd.Flags().StringVarP(group, "group", "g", "", "the consumer group's `NAME` (required)")
 	CompleteFlag(cmd, "group", env.CompleteNames(GroupNames))
 }
 
+// CompleteLiteTopicFlag completes --lite-topic within the topic in the first argument.
 func (env *Env) CompleteLiteTopicFlag(cmd *cobra.Command) {
 	CompleteFlag(cmd, "lite-topic", env.CompleteWithin(LiteNames))
 }
@@ -53,11 +56,12 @@ func RequireChange(cmd *cobra.Command) error {
 	return Usagef("say what to change: %s", strings.Join(names, ", "))
 }
 
-// AddClientIDFlag is for a command that can act on one client of a broadcast group.
+// AddClientIDFlag adds --client, which selects one client of a broadcast group.
 func AddClientIDFlag(cmd *cobra.Command, clientID *string, usage string) {
 	flagtype.NonEmpty("ID", "it is empty; give a client id").Var(cmd.Flags(), clientID, "client", "", usage)
 }
 
+// AddLimitFlag adds --limit to a list command.
 func AddLimitFlag(cmd *cobra.Command, limit *int) {
 	flagtype.Number(0, math.MaxInt32).Var(cmd.Flags(), limit, "limit", "", "print at most this many (default all)")
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/output"
 )
 
-// ReadInput reads a file, or stdin for "-". It returns when ctx ends, though a
-// read of a terminal or a pipe may never.
+// ReadInput reads a file, or stdin for "-". It reads in a goroutine so that it can return when ctx
+// ends, since a read of a terminal or a pipe may block for ever.
 func ReadInput[T any](ctx context.Context, env *Env, path string, read func(io.Reader) (T, error)) (T, error) {
 	if path == "-" && output.Columns(os.Stdin) > 0 {
 		env.Note("Reading from the terminal. End with Ctrl-D.")
@@ -32,7 +32,7 @@ func ReadInput[T any](ctx context.Context, env *Env, path string, read func(io.R
 			}
 			defer func() { _ = file.Close() }()
 		}
-		// An error of the system's names the file itself.
+		// A PathError already names the file.
 		if got.content, got.err = read(file); got.err != nil && !errors.As(got.err, new(*fs.PathError)) {
 			got.err = fmt.Errorf("%s: %w", InputName(path), got.err)
 		}
@@ -46,6 +46,7 @@ func ReadInput[T any](ctx context.Context, env *Env, path string, read func(io.R
 	}
 }
 
+// InputName returns the name by which messages refer to a ReadInput path.
 func InputName(path string) string {
 	if path == "-" {
 		return "stdin"

@@ -8,15 +8,15 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// A Row is one item of a list. Its JSON is its struct's.
+// A Row is one item of a list. A table shows its Cells, and --json encodes the value itself.
 type Row interface{ Cells() []any }
 
-// A Lister prints a list as it arrives.
+// A Lister describes a paged list.
 type Lister struct {
 	Header []string
-	// Empty is said of an empty list.
+	// Empty is the note that is printed for an empty list.
 	Empty string
-	// Next returns more rows, of which so many are wanted, and none at the end.
+	// Next returns the next page, or no rows at the end. The page size atMost is a hint.
 	Next func(atMost uint32) ([]Row, error)
 }
 
@@ -47,8 +47,8 @@ func (env *Env) List(limit int, source Lister) error {
 	return nil
 }
 
-// PagedByToken is next for a list whose pages name the one that follows. It passes over
-// empty pages, which do not end such a list.
+// PagedByToken returns a Lister.Next for an RPC that returns a next-page token. It skips empty
+// pages, since only an empty token ends the list.
 func PagedByToken(fetch func(page string, atMost uint32) (rows []Row, nextPage string, err error)) func(atMost uint32) ([]Row, error) {
 	page, ended := "", false
 	return func(atMost uint32) (rows []Row, err error) {
@@ -60,7 +60,7 @@ func PagedByToken(fetch func(page string, atMost uint32) (rows []Row, nextPage s
 	}
 }
 
-// PagedByName is next for a list in which each page starts after the last name of the one before.
+// PagedByName returns a Lister.Next for an RPC whose pages start after a given name.
 func PagedByName[T interface{ GetName() string }, R Row](view func(T) R, fetch func(*apipb.Page) ([]T, error)) func(atMost uint32) ([]Row, error) {
 	after := ""
 	return func(atMost uint32) ([]Row, error) {
@@ -72,7 +72,7 @@ func PagedByName[T interface{ GetName() string }, R Row](view func(T) R, fetch f
 	}
 }
 
-// PrintRows returns nil once the rows have left the process.
+// PrintRows prints rows as JSON or in table, and flushes them.
 func (env *Env) PrintRows(table *output.Table, rows []Row) error {
 	for _, item := range rows {
 		if deferred, ok := item.(lazyRow); ok {
@@ -88,12 +88,13 @@ func (env *Env) PrintRows(table *output.Table, rows []Row) error {
 	return env.Out.Flush()
 }
 
-// A lazyRow is made as it is printed, since the bodies of one page may inflate
-// to gigabytes.
+// A lazyRow is built only when it is printed, since the bodies of one page may decompress to
+// gigabytes.
 type lazyRow func() Row
 
 func (d lazyRow) Cells() []any { return d().Cells() }
 
+// RowsOf converts items to rows lazily, through view.
 func RowsOf[T any, R Row](items []T, view func(T) R) []Row {
 	rows := make([]Row, len(items))
 	for i, item := range items {

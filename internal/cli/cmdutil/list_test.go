@@ -23,10 +23,10 @@ func TestLargeRowsAreNotAllHeldAtOnce(t *testing.T) {
 	const rows, bodyBytes = 6, 3 << 20
 	for _, asJSON := range []bool{false, true} {
 		var written countingWriter
-		env, made := &Env{Out: output.New(&written), JSON: asJSON}, 0
+		env, built := &Env{Out: output.New(&written), JSON: asJSON}, 0
 		err := env.PrintRows(env.Out.Table(), RowsOf(make([]int, rows), func(int) bodyRow {
-			if made++; made*bodyBytes-written.bytes > 4*bodyBytes {
-				t.Errorf("row %d was made with only %d bytes written", made, written.bytes)
+			if built++; built*bodyBytes-written.bytes > 4*bodyBytes {
+				t.Errorf("row %d was built with only %d bytes written", built, written.bytes)
 			}
 			return bodyRow{strings.Repeat("x", bodyBytes)}
 		}))

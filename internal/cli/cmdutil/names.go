@@ -9,7 +9,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// pageFrom starts just before prefix: no name has a byte above DEL.
+// pageFrom returns a page that starts just before prefix. It relies on names having no byte above
+// 0x7f.
 func pageFrom(prefix string) *apipb.Page {
 	last := len(prefix) - 1
 	if last < 0 || prefix[last] == 0 || prefix[last] > 0x7f {
@@ -18,6 +19,7 @@ func pageFrom(prefix string) *apipb.Page {
 	return &apipb.Page{After: prefix[:last] + string(rune(prefix[last]-1)) + "\x7f"}
 }
 
+// TopicNames is a NameSource of topics.
 func TopicNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
 	page, _ := cluster.ListTopics(ctx, pageFrom(prefix))
 	for _, topic := range page.GetTopics() {
@@ -26,6 +28,7 @@ func TopicNames(ctx context.Context, cluster *client.Client, prefix string) (nam
 	return names
 }
 
+// GroupNames is a NameSource of consumer groups.
 func GroupNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
 	page, _ := cluster.ListGroups(ctx, pageFrom(prefix))
 	for _, group := range page.GetGroups() {
@@ -34,6 +37,7 @@ func GroupNames(ctx context.Context, cluster *client.Client, prefix string) (nam
 	return names
 }
 
+// UserNames is a NameSource of users.
 func UserNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
 	page, _ := cluster.ListUsers(ctx, pageFrom(prefix))
 	for _, user := range page.GetUsers() {
@@ -42,7 +46,8 @@ func UserNames(ctx context.Context, cluster *client.Client, prefix string) (name
 	return names
 }
 
-// LiteNames offers the first page only, since a list cannot start at a name.
+// LiteNames returns a NameSource of a topic's lite topics. It offers the first page only, since
+// that list cannot start at a name.
 func LiteNames(topic string) NameSource {
 	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {
 		page, _ := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: topic})
@@ -53,6 +58,7 @@ func LiteNames(topic string) NameSource {
 	}
 }
 
+// TimerHandles returns a NameSource of a topic's pending timers.
 func TimerHandles(topic string) NameSource {
 	return func(ctx context.Context, cluster *client.Client, _ string) (handles []string) {
 		page, _ := cluster.ListTimers(ctx, &apipb.TimersRequest{Topic: topic})
@@ -63,6 +69,7 @@ func TimerHandles(topic string) NameSource {
 	}
 }
 
+// DeadLetterIDs returns a NameSource of a group's dead letters.
 func DeadLetterIDs(group string) NameSource {
 	return func(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
 		page, _ := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group})
@@ -73,6 +80,7 @@ func DeadLetterIDs(group string) NameSource {
 	}
 }
 
+// TransactionIDs is a NameSource of undecided transactions.
 func TransactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
 	page, _ := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{})
 	for _, txn := range page.GetTransactions() {
@@ -81,6 +89,7 @@ func TransactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids 
 	return ids
 }
 
+// NodeNames is a NameSource of the cluster's members.
 func NodeNames(ctx context.Context, cluster *client.Client, _ string) (names []string) {
 	status, _ := cluster.ClusterStatus(ctx, &apipb.Empty{})
 	for _, node := range status.GetNodes() {

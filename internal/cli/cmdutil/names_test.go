@@ -13,7 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// userPages lists names, which are in order, as the cluster does.
+// userPages pages through sorted user names, as the cluster does.
 type userPages struct {
 	apipb.AdminClient
 	names []string

@@ -7,8 +7,8 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/output"
 )
 
-// Progress shows long work on stderr. With --json it does so only on a terminal. The
-// caller closes it before printing anything else.
+// Progress starts a progress display on stderr. With --json it is shown only on a terminal. Close
+// it before printing anything else.
 func (env *Env) Progress(label string, amount func(int64) string) *output.Progress {
 	if env.JSON && output.Columns(os.Stderr) == 0 {
 		return output.NewProgress(io.Discard, label, amount)

@@ -12,7 +12,8 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// ReadSecret never quotes the path, in case it was given the secret instead.
+// ReadSecret reads a secret from the file that a flag names. Errors never quote the path, in case
+// the user passed the secret itself.
 func ReadSecret(flag, path string) (string, error) {
 	var content []byte
 	file, err := os.Open(path)
@@ -30,10 +31,11 @@ func ReadSecret(flag, path string) (string, error) {
 	return secret, nil
 }
 
+// SecretOutUsage is the help text of --secret-out.
 const SecretOutUsage = "write the new secret to this `FILE`, readable by you alone, and do not print it"
 
-// SaveSecret moves a new secret to a file, if one is named. Should that fail, the
-// secret stays to be printed, since it cannot be had again.
+// SaveSecret writes a new secret to path, if one is given, and clears it from user. On failure the
+// secret stays in user to be printed, since it cannot be fetched again.
 func SaveSecret(user *apipb.User, path string) error {
 	if path == "" {
 		return nil

@@ -12,12 +12,12 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// Parent returns a command that only holds others, and shows the first example of
-// each. Cobra alone would answer a missing or mistyped one with help and exit 0.
+// Parent returns a command that only groups subcommands, and shows the first example of each. A
+// missing or unknown subcommand is an error; by default cobra prints help and exits with 0.
 func Parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
-		// A mistyped command matters more than the flags that came with it.
+		// Report a mistyped subcommand, not its flags.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -37,6 +37,7 @@ func Parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// CommandNames returns the names of cmd's visible subcommands.
 func CommandNames(cmd *cobra.Command) (names []string) {
 	for _, child := range cmd.Commands() {
 		if child.IsAvailableCommand() {
@@ -46,12 +47,13 @@ func CommandNames(cmd *cobra.Command) (names []string) {
 	return names
 }
 
+// UnknownCommand returns the error for an unknown subcommand of cmd, with suggestions.
 func UnknownCommand(cmd *cobra.Command, name string) error {
-	var meant []string
+	var suggestions []string
 	if near := cmd.SuggestionsFor(name); len(near) > 0 {
-		meant = append(meant, "`"+cmd.CommandPath()+" "+near[0]+"`")
+		suggestions = append(suggestions, "`"+cmd.CommandPath()+" "+near[0]+"`")
 	}
-	// It may be right, and lack the command above it.
+	// The name may be a valid command whose parent was left out.
 	var below []string
 	for _, child := range cmd.Commands() {
 		if found, _, _ := child.Find([]string{name}); found != child {
@@ -59,12 +61,12 @@ func UnknownCommand(cmd *cobra.Command, name string) error {
 		}
 	}
 	if len(below) > 0 {
-		meant = below
+		suggestions = below
 	}
-	if len(meant) == 0 {
+	if len(suggestions) == 0 {
 		return fmt.Errorf("unknown command %s", fault.Quote(name))
 	}
-	return fmt.Errorf("unknown command %s; did you mean %s?", fault.Quote(name), strings.Join(meant, " or "))
+	return fmt.Errorf("unknown command %s; did you mean %s?", fault.Quote(name), strings.Join(suggestions, " or "))
 }
 
 // CheckArgs checks the count of a command's arguments against its Use line, in
@@ -84,7 +86,8 @@ func CheckArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// FlagError drops pflag's preamble where the flag's own parser shows the value.
+// FlagError rewrites pflag's errors: it suggests a flag for an unknown one, and drops pflag's
+// preamble from an invalid value, which the flag's parser already quotes.
 func FlagError(cmd *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		return unknownFlag(cmd, unknown)
@@ -99,7 +102,8 @@ func FlagError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
 }
 
-// unknownFlag borrows cobra's way of finding a near name, which it has only for commands.
+// unknownFlag suggests similar flags. Cobra makes suggestions only for commands, so the flags are
+// wrapped in dummy commands.
 func unknownFlag(cmd *cobra.Command, unknown *pflag.NotExistError) error {
 	name := unknown.GetSpecifiedName()
 	if short := unknown.GetSpecifiedShortnames(); short != "" {
@@ -118,7 +122,7 @@ func unknownFlag(cmd *cobra.Command, unknown *pflag.NotExistError) error {
 	return unknown
 }
 
-// RejectFlags hides and refuses inherited flags that mean nothing to a command.
+// RejectFlags hides and rejects inherited flags that do not apply to cmd.
 func RejectFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		for _, name := range names {
@@ -131,8 +135,8 @@ func RejectFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 	return HideFlags(cmd, names...)
 }
 
-// Offline lets a command that talks to no cluster ignore the flags for one, so that
-// a script can give every command the same.
+// Offline makes a command that talks to no cluster accept and ignore the connection flags, so that
+// a script can pass the same flags to every command.
 func (env *Env) Offline(cmd *cobra.Command) *cobra.Command {
 	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
 		if cmd.Flags().Changed("server") {
@@ -142,6 +146,7 @@ func (env *Env) Offline(cmd *cobra.Command) *cobra.Command {
 	return HideFlags(cmd, ConnectionFlags...)
 }
 
+// HideFlags leaves inherited flags out of cmd's help.
 func HideFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
 		for _, name := range names {
@@ -152,11 +157,13 @@ func HideFlags(cmd *cobra.Command, names ...string) *cobra.Command {
 	return cmd
 }
 
+// Examples formats command lines for cobra's Example field.
 func Examples(lines ...string) string {
 	return "  " + strings.Join(lines, "\n  ")
 }
 
-// CheckPathArg checks an argument that names a file or folder to create, as a path flag would.
+// CheckPathArg validates an argument that names a file or folder to create, by the same rule as
+// path flags.
 func CheckPathArg(path string) error {
 	if _, err := flagtype.FilePath.Parse(path); err != nil {
 		return Usage(err)

@@ -12,12 +12,12 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// Variable returns the name of the variable that stands for a flag.
+// Variable returns the name of a flag's environment variable.
 func Variable(flag string) string {
 	return "FERRY_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// ApplyEnv sets each unset flag from its variable. An empty variable is unset.
+// ApplyEnv sets each unset flag from its environment variable. An empty variable counts as unset.
 func ApplyEnv(flags []*pflag.Flag, getenv func(string) string) error {
 	for _, flag := range flags {
 		if text := getenv(Variable(flag.Name)); text != "" {

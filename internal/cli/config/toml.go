@@ -15,10 +15,10 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// ApplyTOML sets each unset flag from the key of the same name, in any case, and in
-// which an underscore may stand for a hyphen. Any other key is an error.
-func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
-	text, err := textfile.Decode(saved, nil)
+// ApplyTOML sets each unset flag from the key of the same name. Keys ignore case, and may have
+// underscores for hyphens. An unknown key is an error.
+func ApplyTOML(flags []*pflag.Flag, raw []byte) error {
+	text, err := textfile.Decode(raw, nil)
 	if err != nil {
 		return err
 	}
@@ -52,8 +52,8 @@ func ApplyTOML(flags []*pflag.Flag, saved []byte) error {
 
 func flagName(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "-")) }
 
-// lineOf finds a key, or a table of that name, for an error. It settles for
-// the first line if the key is written with escapes.
+// lineOf returns the line of a key or table, for an error message. It falls back to line 1 if the
+// key is written with escapes.
 func lineOf(key string, lines []string) int {
 	return 1 + max(0, slices.IndexFunc(lines, func(line string) bool {
 		rest, found := strings.CutPrefix(strings.TrimLeft(line, "[\"' \t"), key)

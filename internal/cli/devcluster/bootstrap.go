@@ -44,7 +44,7 @@ func (c *Cluster) bootstrap(ctx context.Context) error {
 			}
 		}
 	}
-	// A read is answered only once the leader has applied all that came before.
+	// A linearizable read waits until the leader has applied all earlier entries.
 	_, err = leader.GetSettings(ctx, &apipb.Empty{})
 	return err
 }

@@ -3,8 +3,7 @@
 //	dev.json    the ports that were picked
 //	node1/ ...  each node's own data folder
 //
-// A start that was cut short is finished by the next. A Cluster is for one
-// goroutine.
+// An interrupted start is finished by the next start. A Cluster is not safe for concurrent use.
 package devcluster
 
 import (
@@ -23,7 +22,7 @@ import (
 // Config describes a cluster.
 type Config struct {
 	Dir string
-	// Nodes may be 0, for as many as the folder has, or one if it is new.
+	// Nodes is the cluster's size. Zero means the size that the folder has, or 1 for a new folder.
 	Nodes int
 	// Listen and HTTPListen are the first node's. The others share their hosts.
 	Listen, HTTPListen string
@@ -39,12 +38,12 @@ type Member struct {
 	*server.Node
 }
 
-// A Cluster is running nodes.
+// A Cluster is a set of nodes that run in this process.
 type Cluster struct {
 	Members []Member
 }
 
-// Start returns once the cluster takes calls.
+// Start starts the nodes, and returns once the cluster serves requests.
 func Start(ctx context.Context, config Config) (*Cluster, error) {
 	ports, err := planFor(config)
 	if err != nil {

@@ -26,7 +26,7 @@ type portPlan struct {
 	Nodes   []nodePorts `json:"nodes"`
 }
 
-// nodePorts has no Client or HTTP for the first node, which takes the user's.
+// nodePorts has no Client or HTTP port for the first node, which uses --listen and --http-listen.
 type nodePorts struct {
 	Peer   int `json:"peer"`
 	Client int `json:"client,omitempty"`
@@ -61,7 +61,7 @@ func checkEmpty(dir string) error {
 		return fmt.Errorf("cannot use %s as the data folder: %w", dir, err)
 	}
 	for _, entry := range entries {
-		// A new volume has lost+found, and a crash in save may leave a draft.
+		// A new volume has lost+found, and a crash in save may leave a temporary file.
 		if unfinished, _ := filepath.Match(planFile+".*", entry.Name()); !unfinished && entry.Name() != "lost+found" {
 			return fmt.Errorf("%s is not empty (it holds %q) and was not made by `ferry dev`; choose an empty --data, or use `ferry serve` if it is a node's folder",
 				dir, entry.Name())
@@ -90,7 +90,7 @@ func (p *portPlan) save(dir string) error {
 	return file.Commit()
 }
 
-// newPlan picks ports. It holds each until it has them all, so that they differ.
+// newPlan picks free ports. It keeps each open until all are picked, so that they differ.
 func newPlan(config Config) (*portPlan, error) {
 	var held []net.Listener
 	defer func() {
@@ -98,7 +98,7 @@ func newPlan(config Config) (*portPlan, error) {
 			_ = listener.Close()
 		}
 	}()
-	// Trying the user's ports now keeps a failed start from claiming the folder.
+	// Bind the user's ports now, so that a start that would fail does not write a plan.
 	for _, given := range [][2]string{{"--listen", config.Listen}, {"--http-listen", config.HTTPListen}} {
 		if flag, address := given[0], given[1]; address != "" {
 			listener, err := net.Listen("tcp", address)
@@ -125,8 +125,8 @@ func newPlan(config Config) (*portPlan, error) {
 	return p, nil
 }
 
-// listenOnFreePort stays below the range from which the kernel numbers outgoing
-// connections, one of which could hold the port at the next start.
+// listenOnFreePort picks a port below the kernel's ephemeral range, where an outgoing connection
+// could be using it at the next start.
 func listenOnFreePort() (listener net.Listener, err error) {
 	for range 100 {
 		if listener, err = net.Listen("tcp", onHost(loopback, 20000+rand.IntN(10000))); err == nil {

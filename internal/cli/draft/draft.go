@@ -1,5 +1,5 @@
-// Package draft writes a file that gets its name only once it is whole and durable,
-// and that only its owner may read. A File is for one goroutine.
+// Package draft writes a file atomically: the file gets its final name only once it is complete
+// and synced. Only its owner may read it. A File is not safe for concurrent use.
 package draft
 
 import (
@@ -12,25 +12,25 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-// File is a draft, beside the path that it is for.
+// File is a temporary file in the same folder as its final path.
 type File struct {
 	file    *os.File
 	path    string
 	replace bool
 }
 
-// Create starts a draft. Unless replace is set, it and Commit refuse a path that exists,
-// with fs.ErrExist.
+// Create opens a temporary file for path. Unless replace is set, Create and Commit fail with
+// fs.ErrExist if path exists.
 func Create(path string, replace bool) (*File, error) {
 	f := &File{path: path, replace: replace}
 	if err := f.checkPath(); err != nil {
 		return nil, err
 	}
-	// A name may be as long as the system allows already.
+	// Truncate the name, which may already be as long as the file system allows.
 	name := filepath.Base(path)
 	var err error
 	if f.file, err = os.CreateTemp(filepath.Dir(path), name[:min(len(name), 200)]+".*.part"); err != nil {
-		return nil, f.explain(err)
+		return nil, f.wrapError(err)
 	}
 	return f, nil
 }
@@ -41,20 +41,20 @@ func (f *File) checkPath() error {
 	case errors.Is(err, fs.ErrNotExist) && !os.IsPathSeparator(f.path[len(f.path)-1]):
 		return nil
 	case err != nil:
-		return f.explain(err)
+		return f.wrapError(err)
 	case info.IsDir():
 		return fmt.Errorf("%s is a folder; give the name of a file in it", f.path)
 	case !info.Mode().IsRegular():
-		// A rename would put a file in the place of the link, device or pipe.
+		// A rename would replace the link, device or pipe with a regular file.
 		return fmt.Errorf("%s is not a regular file; to write into it, give - and redirect stdout", f.path)
 	case !f.replace:
-		return f.explain(fs.ErrExist)
+		return f.wrapError(fs.ErrExist)
 	}
 	return nil
 }
 
-// explain names the path that the user gave, and not the draft's.
-func (f *File) explain(err error) error {
+// wrapError names the final path in an error, in place of the temporary one.
+func (f *File) wrapError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -67,28 +67,29 @@ func (f *File) explain(err error) error {
 // Write implements io.Writer.
 func (f *File) Write(data []byte) (int, error) {
 	count, err := f.file.Write(data)
-	return count, f.explain(err)
+	return count, f.wrapError(err)
 }
 
-// Commit gives the draft its name.
+// Commit syncs the file and gives it its final name.
 func (f *File) Commit() error {
 	if err := errors.Join(f.file.Sync(), f.file.Close()); err != nil {
-		return f.explain(err)
+		return f.wrapError(err)
 	}
-	// A link never replaces a file, however late that came. Some file systems have none.
+	// A hard link, unlike a rename, never replaces a file that appeared meanwhile. Fall back to a
+	// rename on file systems without links.
 	if f.replace || os.Link(f.file.Name(), f.path) != nil {
 		if err := f.checkPath(); err != nil {
 			return err
 		}
 		if err := os.Rename(f.file.Name(), f.path); err != nil {
-			return f.explain(err)
+			return f.wrapError(err)
 		}
 	}
 	f.Discard()
-	return f.explain(disk.SyncDir(filepath.Dir(f.path)))
+	return f.wrapError(disk.SyncDir(filepath.Dir(f.path)))
 }
 
-// Discard removes the draft. After Commit it does nothing.
+// Discard removes the temporary file. After Commit it does nothing.
 func (f *File) Discard() {
 	_ = f.file.Close()
 	_ = os.Remove(f.file.Name())

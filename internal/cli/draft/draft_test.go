@@ -36,7 +36,7 @@ func wantOnly(t *testing.T, path, content string) {
 	}
 }
 
-func TestAFileIsWholeOrAsItWas(t *testing.T) {
+func TestCommitIsAtomic(t *testing.T) {
 	path := filepath.Join(t.TempDir(), strings.Repeat("n", 255))
 	first, late := written(t, path, "first", false), written(t, path, "late", false)
 	if _, err := os.Stat(path); err == nil {

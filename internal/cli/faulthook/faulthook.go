@@ -1,12 +1,12 @@
-// Package faulthook lets a file move a node's clock and fail its writes. Only the
-// build with the tag "faults" imports it. Hooks are safe for concurrent use.
+// Package faulthook injects clock offsets and write failures into a node, under the control of a
+// JSON file. Only the build with the tag "faults" imports it. Hooks are safe for concurrent use.
 //
 //	{"clock_offset_ms": -5000, "fail_write": 3, "fail_keyed_write": 1, "keyed_file": ".sst"}
 //
-// The offset is added to the wall clock. Each time fail_write changes to a value
-// other than 0, one coming write to the commit log fails. The value found at start
-// is no change, so a node that the failure ended can start again on the same file.
-// fail_keyed_write does the same to a file of the keyed store with keyed_file in its name.
+// The offset is added to the wall clock. Each time fail_write changes to a value other than 0, one
+// later write to the commit log fails. The value at start does not count as a change, so a node
+// that the failure killed can restart with the same file. fail_keyed_write does the same for a KV
+// store file whose name contains keyed_file.
 package faulthook
 
 import (
@@ -29,12 +29,12 @@ import (
 
 const (
 	pollInterval = 20 * time.Millisecond
-	// boundaryWait is how long a failure waits for a new segment, which is started
-	// in the middle of an apply. After that a checkpoint's sync may take it too.
+	// boundaryWait is how long an armed failure is reserved for a segment allocation, which
+	// happens in the middle of an apply. After that it may hit a checkpoint's sync too.
 	boundaryWait = 3 * time.Second
 )
 
-// ErrInjected is the failed write.
+// ErrInjected is the error of a write that was made to fail.
 var ErrInjected = fmt.Errorf("injected write failure: %w", syscall.EIO)
 
 type faults struct {
@@ -45,17 +45,18 @@ type faults struct {
 	KeyedFile      string `json:"keyed_file"`
 }
 
-// Hooks is a clock and a commitlog.Disk that obey a file.
+// Hooks is a clock and a commitlog.Disk that inject the faults in a file.
 type Hooks struct {
 	logger   hclog.Logger
 	offsetMs atomic.Int64
-	// armed is when a write was ordered to fail, until one has.
+	// armed is when a write failure was requested, or nil once it has been injected.
 	armed atomic.Pointer[time.Time]
-	// kvFile is part of the name of the file whose next write fails, until one has.
+	// kvFile is a substring of the name of the KV store file whose next write fails, or nil.
 	kvFile atomic.Pointer[string]
 }
 
-// Watch reads a file now, and again until ctx ends. A missing or empty file changes nothing.
+// Watch reads the file at path, and polls it until ctx ends. A missing or empty file changes
+// nothing.
 func Watch(ctx context.Context, path string, logger hclog.Logger) (*Hooks, error) {
 	current, err := read(path, faults{})
 	if err != nil {
@@ -111,7 +112,7 @@ func (h *Hooks) apply(before, now faults) {
 	}
 }
 
-// Now is the shifted wall clock. It has no monotonic reading, which a real step would not move.
+// Now returns the shifted wall clock. It strips the monotonic reading, which would hide the step.
 func (h *Hooks) Now() time.Time {
 	return time.Now().Round(0).Add(time.Duration(h.offsetMs.Load()) * time.Millisecond)
 }
@@ -132,7 +133,7 @@ func (h *Hooks) Sync(path string, mapping []byte) error {
 	return commitlog.SystemDisk{}.Sync(path, mapping)
 }
 
-// KeyedWrite is asked before each write to a file of the keyed store.
+// KeyedWrite is called before each write to a file of the KV store.
 func (h *Hooks) KeyedWrite(path string) error {
 	part := h.kvFile.Load()
 	if part == nil || !strings.Contains(filepath.Base(path), *part) || !h.kvFile.CompareAndSwap(part, nil) {
@@ -142,10 +143,10 @@ func (h *Hooks) KeyedWrite(path string) error {
 	return ErrInjected
 }
 
-// shouldFail takes the ordered failure, if there is one that has waited long enough.
-func (h *Hooks) shouldFail(waited time.Duration, path string) bool {
+// shouldFail consumes the armed failure, if it was armed at least minAge ago.
+func (h *Hooks) shouldFail(minAge time.Duration, path string) bool {
 	since := h.armed.Load()
-	if since == nil || time.Since(*since) < waited || !h.armed.CompareAndSwap(since, nil) {
+	if since == nil || time.Since(*since) < minAge || !h.armed.CompareAndSwap(since, nil) {
 		return false
 	}
 	h.logger.Warn("injected write failure", "file", path)

@@ -30,24 +30,24 @@ func TestOnlyTheTestBuildHasHooks(t *testing.T) {
 // watch starts hooks on a file, and returns a function that rewrites it and waits.
 func watch(t *testing.T, content string) (*Hooks, func(string)) {
 	path := filepath.Join(t.TempDir(), "faults.json")
-	order := func(content string) {
+	setFaults := func(content string) {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(2 * pollInterval)
 		synctest.Wait()
 	}
-	order(content)
+	setFaults(content)
 	hooks, err := Watch(t.Context(), path, hclog.NewNullLogger())
 	if err != nil {
 		t.Fatal(err)
 	}
-	return hooks, order
+	return hooks, setFaults
 }
 
 func TestClockFollowsTheFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hooks, order := watch(t, `{"clock_offset_ms": 5000}`)
+		hooks, setFaults := watch(t, `{"clock_offset_ms": 5000}`)
 		want := func(offset time.Duration) {
 			t.Helper()
 			if got := hooks.Now().Sub(time.Now().Round(0)); got != offset {
@@ -56,19 +56,19 @@ func TestClockFollowsTheFile(t *testing.T) {
 		}
 		want(5 * time.Second)
 		for _, halfWritten := range []string{``, `{"clock_off`} {
-			order(halfWritten)
+			setFaults(halfWritten)
 			want(5 * time.Second)
 		}
-		order(`{"clock_offset_ms": -3600000}`)
+		setFaults(`{"clock_offset_ms": -3600000}`)
 		want(-time.Hour)
-		order(`{}`)
+		setFaults(`{}`)
 		want(0)
 	})
 }
 
-func TestEachOrderFailsOneWrite(t *testing.T) {
+func TestEachChangeFailsOneWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hooks, order := watch(t, `{"fail_write": 1}`)
+		hooks, setFaults := watch(t, `{"fail_write": 1}`)
 		log, err := commitlog.Open(commitlog.Config{Dir: t.TempDir(), SegmentBytes: 64, Disk: hooks})
 		if err != nil {
 			t.Fatal(err)
@@ -87,19 +87,19 @@ func TestEachOrderFailsOneWrite(t *testing.T) {
 			}
 		}
 		want(0)
-		order(`{"fail_write": 2}`)
+		setFaults(`{"fail_write": 2}`)
 		want(1)
-		order(`{"fail_write": 2, "clock_offset_ms": 1}`)
+		setFaults(`{"fail_write": 2, "clock_offset_ms": 1}`)
 		want(0)
-		order(`{"fail_write": 0}`)
+		setFaults(`{"fail_write": 0}`)
 		want(0)
 
-		order(`{"fail_write": 3}`)
+		setFaults(`{"fail_write": 3}`)
 		if err := log.Sync(); err != nil {
 			t.Fatalf("a sync took the failure before a segment could: %v", err)
 		}
 		want(1)
-		order(`{"fail_write": 4}`)
+		setFaults(`{"fail_write": 4}`)
 		time.Sleep(boundaryWait)
 		if _, err := log.Append(nil); err != nil {
 			t.Fatal(err)
@@ -110,9 +110,9 @@ func TestEachOrderFailsOneWrite(t *testing.T) {
 	})
 }
 
-func TestEachOrderFailsOneKeyedWrite(t *testing.T) {
+func TestEachChangeFailsOneKVWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hooks, order := watch(t, `{"fail_keyed_write": 1}`)
+		hooks, setFaults := watch(t, `{"fail_keyed_write": 1}`)
 		want := func(path string, want error) {
 			t.Helper()
 			if err := hooks.KeyedWrite(path); !errors.Is(err, want) {
@@ -120,7 +120,7 @@ func TestEachOrderFailsOneKeyedWrite(t *testing.T) {
 			}
 		}
 		want("keyed/1.sst", nil)
-		order(`{"fail_keyed_write": 2, "keyed_file": "MANIFEST"}`)
+		setFaults(`{"fail_keyed_write": 2, "keyed_file": "MANIFEST"}`)
 		want("keyed/1.sst", nil)
 		want("keyed/MANIFEST-1", ErrInjected)
 		want("keyed/MANIFEST-1", nil)

@@ -1,3 +1,5 @@
+// Package flagtype defines typed command-line flags. A type's parser also serves environment
+// variables and the config file, so every source takes the same forms.
 package flagtype
 
 import (
@@ -13,12 +15,13 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// A Type is a sort of value that a flag takes.
+// A Type is a parser of flag values, with the placeholder that help shows for them.
 type Type[T any] struct {
 	placeholder string
 	Parse       func(string) (T, error)
 }
 
+// The types that several commands use.
 var (
 	Duration         = New("DURATION", units.ParseDuration)
 	PositiveDuration = New("DURATION", units.ParsePositiveDuration)
@@ -35,10 +38,12 @@ var (
 	Bool             = New("bool", parseBool)
 )
 
+// New returns a Type.
 func New[T any](placeholder string, parse func(string) (T, error)) Type[T] {
 	return Type[T]{placeholder, parse}
 }
 
+// Convert returns a Type that parses as from does, and then converts the value.
 func Convert[From, To any](from Type[From], to func(From) To) Type[To] {
 	return New(from.placeholder, func(text string) (To, error) {
 		value, err := from.Parse(text)
@@ -51,8 +56,8 @@ func Text(placeholder string) Type[string] {
 	return New(placeholder, func(text string) (string, error) { return text, nil })
 }
 
-// NonEmpty refuses an empty text, as from an unset variable, which would otherwise
-// pass for a flag that was left out.
+// NonEmpty rejects an empty value, as from an unset shell variable, which would otherwise look
+// like an omitted flag.
 func NonEmpty(placeholder, errorText string) Type[string] {
 	return New(placeholder, func(text string) (string, error) {
 		if text == "" {
@@ -62,7 +67,8 @@ func NonEmpty(placeholder, errorText string) Type[string] {
 	})
 }
 
-// parsePath refuses a tilde that no shell has expanded, which would make a folder of that name.
+// parsePath rejects a leading tilde that no shell has expanded, which would create a folder named
+// "~".
 func parsePath(text string) (string, error) {
 	if strings.HasPrefix(text, "~") {
 		return "", fmt.Errorf("%s starts with ~, which only a shell expands; give the full path, or put ./ before a name that really starts so", fault.Quote(text))
@@ -78,6 +84,7 @@ func parseBool(text string) (bool, error) {
 	return value, nil
 }
 
+// Number takes a whole number within inclusive bounds.
 func Number[N int | int32 | int64 | uint32](atLeast, atMost N) Type[N] {
 	return New("N", func(text string) (N, error) {
 		value, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
@@ -88,6 +95,7 @@ func Number[N int | int32 | int64 | uint32](atLeast, atMost N) Type[N] {
 	})
 }
 
+// OneOf takes one of some lower-case words, in any case.
 func OneOf(choices ...string) Type[string] {
 	return New("WORD", func(text string) (string, error) {
 		if choice := strings.ToLower(text); slices.Contains(choices, choice) {
@@ -97,7 +105,7 @@ func OneOf(choices ...string) Type[string] {
 	})
 }
 
-// Var adds a flag. Its default is written as a user would, or is "" for none.
+// Var adds a flag. The default is in the form that a user would type, or "" for none.
 func (t Type[T]) Var(flags *pflag.FlagSet, target *T, name, defaultValue, usage string) {
 	value := &flagValue[T]{typ: t, store: func(parsed T) { *target = parsed }}
 	if defaultValue != "" {
@@ -116,7 +124,7 @@ func (t Type[T]) OptionalVar(flags *pflag.FlagSet, target **T, name, usage strin
 	}
 }
 
-// flagValue is a kind as pflag wants it.
+// flagValue adapts a Type to pflag.Value.
 type flagValue[T any] struct {
 	typ   Type[T]
 	store func(T)

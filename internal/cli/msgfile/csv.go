@@ -19,8 +19,8 @@ import (
 var (
 	sheetError    = regexp.MustCompile(`^#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)$`)
 	roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+[1-9]\d$`)
-	// These two match a row's cells, joined by tabs. A footer is a sheet's totals, or
-	// the end of a block of Markdown.
+	// footer and underline match a row's cells, joined by tabs. A footer is a spreadsheet's totals
+	// row, or the closing fence of a Markdown block.
 	footer    = regexp.MustCompile("(?i)^(\\s*(grand )?(totals?|sum):? *\t[-\\d.,\\s]*|```)$")
 	underline = regexp.MustCompile(`^-{2,}(\t *-{2,})+$`)
 )
@@ -70,13 +70,14 @@ func (f *File) readCSV(yield func(Entry) bool) error {
 	return nil
 }
 
-// lineFinder goes forward through the lines of a text.
+// lineFinder seeks forward through the lines of a text.
 type lineFinder struct {
 	rest   []byte
 	number int
 }
 
-// spacesBefore returns what a reader trimmed from the cell at a position. Spaces before a quote are no part of it.
+// spacesBefore returns the leading spaces that csv.Reader trimmed from the cell at a position.
+// Spaces before an opening quote are not part of the cell.
 func (l *lineFinder) spacesBefore(line, column int) string {
 	for ; l.number < line; l.number++ {
 		_, l.rest, _ = bytes.Cut(l.rest, []byte("\n"))
@@ -90,7 +91,7 @@ func (l *lineFinder) spacesBefore(line, column int) string {
 
 func (f *File) parseRow(cells []string) (*apipb.Message, error) {
 	h := f.header
-	// A row need not have the empty columns that end the header.
+	// A row may omit the header's trailing unnamed columns.
 	if len(cells) > len(h.cells) || !isBlank(strings.Join(h.cells[len(cells):], "")) {
 		advice := fmt.Sprintf("a cell that holds %q needs quotes around it", h.delimiter)
 		if len(cells) < len(h.cells) {
@@ -117,7 +118,8 @@ func (f *File) parseRow(cells []string) (*apipb.Message, error) {
 	return f.build(h.names[:len(cells)], cells)
 }
 
-// isRepeatedBy is false for a table of one column, where "body" may be a body.
+// isRepeatedBy reports whether a row repeats the header. It is false for a one-column table, where
+// "body" may be a message's body.
 func (h *header) isRepeatedBy(cells []string) bool {
 	for i, cell := range cells {
 		if h.names[i] != "" && fieldNamed(cell) == "" {

@@ -31,7 +31,7 @@ var fieldsByNormalizedName = func() map[string]string {
 	return byName
 }()
 
-// normalizeName makes one name of Message Group, messageGroup and message-group.
+// normalizeName maps Message Group, messageGroup and message-group to the same name.
 func normalizeName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || r == '_' || r == '-' || r == '\uFEFF' {
@@ -41,9 +41,9 @@ func normalizeName(name string) string {
 	}, name)
 }
 
-// fieldNamed returns the field that a header's cell or a key means, or "".
+// fieldNamed returns the field that a header cell or JSON key names, or "".
 func fieldNamed(written string) string {
-	const maxNameBytes = 64 // spares the folding of a body
+	const maxNameBytes = 64 // avoids normalizing a long body
 	if len(written) > maxNameBytes {
 		return ""
 	}
@@ -69,8 +69,8 @@ func (f *File) fieldsFor(written []string) ([]string, error) {
 	return names, nil
 }
 
-// build makes a message from fields and their texts. Only a body keeps the spaces
-// around it, and an empty text is unset.
+// build makes a message from field names and values. Values other than the body are trimmed, and
+// an empty value leaves its field unset.
 func (f *File) build(names, texts []string) (*apipb.Message, error) {
 	message := new(apipb.Message)
 	for i, name := range names {
@@ -153,8 +153,8 @@ func setBody(message *apipb.Message, body []byte) error {
 	return nil
 }
 
-// parseJSON reads keys or properties, unless even escapes and indents cannot
-// account for their length.
+// parseJSON parses the keys or properties field. It first rejects text too long to fit the limit
+// even allowing for escapes and indentation.
 func parseJSON(text string, into any, wanted string) error {
 	if len(text) > 16*limits.PropertyBytes {
 		return fmt.Errorf("they have %d bytes, and the limit is %d; move some into the body", len(text), limits.PropertyBytes)
@@ -165,7 +165,7 @@ func parseJSON(text string, into any, wanted string) error {
 	return nil
 }
 
-// unmarshal refuses a lone surrogate and a name given twice, which encoding/json would change in silence.
+// unmarshal rejects lone surrogates and duplicate names, which encoding/json would silently alter.
 func unmarshal(text []byte, into any) error {
 	err := json.Unmarshal(text, into)
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {

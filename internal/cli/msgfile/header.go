@@ -10,18 +10,18 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/textfile"
 )
 
-// maxTitleLines is the most lines of text that may lie above a header.
+// maxTitleLines is the most non-blank lines that may precede a header.
 const maxTitleLines = 20
 
 // A header is the line that names a table's columns.
 type header struct {
-	// line is its number, and end the offset of the next.
+	// line is the header's line number, and end is the offset of the next line.
 	line, end int
 	titled    bool
 	delimiter rune
-	// spaced is for a table with a space after each delimiter.
+	// spaced is set if a space follows each delimiter.
 	spaced bool
-	// cells are as written, and names the fields that they mean, or "" for none.
+	// cells are the column names as written, and names are their fields, or "" for none.
 	cells, names []string
 }
 
@@ -52,7 +52,8 @@ func (f *File) findHeader() (*header, error) {
 	return nil, textfile.AtLine(max(first, 1), errors.New(`this is neither a header with a body column, such as body,key,delay, nor an object such as {"body":"hello"}`))
 }
 
-// recognise tries each delimiter, since no field's name holds one.
+// recognise reports whether line is a header, and detects the delimiter. No field name contains a
+// delimiter, so the one that yields the most fields is right.
 func (h *header) recognise(line []byte) bool {
 	best := 0
 	for _, delimiter := range ",;\t" {
@@ -79,7 +80,8 @@ func hasBody(names []string) bool {
 	return slices.Contains(names, "body") || slices.Contains(names, "body_base64")
 }
 
-// completeHeader names the columns, and looks at the line just above, if it has text.
+// completeHeader maps the columns to fields, and rejects the file if the line above the header
+// could be a message.
 func (f *File) completeHeader(h *header, above []byte) (err error) {
 	if h.names, err = f.fieldsFor(h.cells); err != nil {
 		return textfile.AtLine(h.line, err)

@@ -12,8 +12,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// readJSON takes objects one after another, on a line each or on several, and
-// alone or in an array. Commas and lines of comment may lie between them.
+// readJSON parses a sequence of objects, each on one line or several, and optionally inside an
+// array. Commas and comment lines may separate them.
 func (f *File) readJSON(yield func(Entry) bool) error {
 	line, arrayLine := 1, 0
 	for rest := f.text; ; {
@@ -44,8 +44,8 @@ func (f *File) readJSON(yield func(Entry) bool) error {
 	}
 }
 
-// parseObject reads the object at the start of text. It walks the keys itself,
-// since a map would hide one given twice.
+// parseObject parses the object at the start of text. It reads token by token, since decoding into
+// a map would hide a duplicate key.
 func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	if opening, _ := decoder.Token(); opening != json.Delim('{') {

@@ -1,7 +1,6 @@
-// Package msgfile reads messages from JSON or CSV, as people and their programs
-// save them. An error names the line and the cause. What could mean two things is
-// refused, never guessed at. A File holds only its text, and parses that anew for
-// each pass, so any number may run at once.
+// Package msgfile parses message files in JSON or CSV, as editors, spreadsheets and programs save
+// them. Errors name the line and the cause. Ambiguous input is rejected, never guessed at. A File
+// holds only its text and parses it again on each pass, so passes may run concurrently.
 package msgfile
 
 import (
@@ -20,13 +19,13 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Options settle what a file leaves open.
+// Options supply what a file does not specify.
 type Options struct {
 	units.Locale
 	// Encoding is that of a file with no byte order mark. Nil means UTF-8.
 	Encoding encoding.Encoding
-	// Ignore names columns or keys to pass over. Any other unknown one is an error,
-	// since a mistyped delay must not send its message at once.
+	// Ignore lists columns or keys to skip. Any other unknown name is an error, since a mistyped
+	// "delay" must not send its message at once.
 	Ignore []string
 }
 
@@ -47,7 +46,7 @@ type File struct {
 // jsonStart allows for comments above the first object.
 var jsonStart = regexp.MustCompile(`^(?:\s|(?:#|//).*\n)*(?:\{|\[\s*[{\]])`)
 
-// Read takes in a whole file, and tells its format from the content.
+// Read loads a whole file, and detects its format from the content.
 func Read(file io.Reader, options Options) (*File, error) {
 	raw, err := readUpTo(file, limits.FileBytes)
 	if err != nil {

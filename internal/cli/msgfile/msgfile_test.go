@@ -43,8 +43,8 @@ func expect(t *testing.T, options Options, file string, want ...*apipb.Message) 
 	}
 }
 
-// savings are the ways in which any text gets saved.
-var savings = map[string]func(string) string{
+// saveFormats are the encodings and line endings in which editors save text.
+var saveFormats = map[string]func(string) string{
 	"as it is":     func(text string) string { return text },
 	"BOM":          func(text string) string { return "\uFEFF" + text },
 	"no last LF":   func(text string) string { return strings.TrimSuffix(text, "\n") },
@@ -102,8 +102,8 @@ func TestEveryFormGivesTheSameMessages(t *testing.T) {
 		"names of groups":       "Content,,,Time,,Order,,Rank\n" + sheet,
 		"other spellings":       edited(sheet, "1d", "24 hours", "1970-01-01T00:00:01Z", "1 Jan 1970 1:00:01 AM +01:00", ",3", ",3.0"),
 	} {
-		for saving, save := range savings {
-			t.Run(form+"/"+saving, func(t *testing.T) {
+		for format, save := range saveFormats {
+			t.Run(form+"/"+format, func(t *testing.T) {
 				expect(t, Options{}, save(clean),
 					&apipb.Message{Body: []byte("a, b; ç"), Tag: "t", Keys: []string{"k"}, DelayMs: new(int64(86_400_000)), MessageGroup: "g"},
 					&apipb.Message{Body: []byte("two"), DueMs: new(int64(1000)), LiteTopic: "l", Priority: new(int32(3))})
@@ -130,7 +130,7 @@ func TestValuesKeepTheirText(t *testing.T) {
 	expect(t, Options{}, "body;tag\n1,5 kg;a,b\n", &apipb.Message{Body: []byte("1,5 kg"), Tag: "a,b"})
 }
 
-func TestOptionsSettleWhatAFileLeavesOpen(t *testing.T) {
+func TestLocaleAndIgnoreOptions(t *testing.T) {
 	options := Options{Locale: units.Locale{Zone: time.FixedZone("", 3600)}, Ignore: []string{"my notes", "Tag"}}
 	for _, file := range []string{
 		"My Notes,body,at,tag\n#N/A,a,1970-01-01 01:00:01,t\n",
@@ -198,15 +198,15 @@ func TestABadFileNamesTheLineAndTheCause(t *testing.T) {
 		strings.Repeat("title\n", maxTitleLines+1) + "body\na\n":                     "line 1: this is neither a header",
 		`{"body":"a","keys":[` + strings.Repeat(`"",`, limits.BodyBytes/40) + `""]}`: "move some into the body",
 	} {
-		for _, saving := range []string{"as it is", "CRLF", "UTF-16"} {
-			if _, err := readAll(savings[saving](file), Options{}); err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("%.80q, saved %s, gave %v; want %q", file, saving, err, want)
+		for _, format := range []string{"as it is", "CRLF", "UTF-16"} {
+			if _, err := readAll(saveFormats[format](file), Options{}); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%.80q, saved %s, gave %v; want %q", file, format, err, want)
 			}
 		}
 	}
 }
 
-// spaces is a file of so many spaces.
+// spaces is a reader of a given number of spaces.
 type spaces struct{ left int }
 
 func (s *spaces) Read(into []byte) (int, error) {
@@ -221,7 +221,7 @@ func (s *spaces) Read(into []byte) (int, error) {
 	return count, nil
 }
 
-func TestAFileMayBeOnlySoLong(t *testing.T) {
+func TestFileSizeLimit(t *testing.T) {
 	const limit = 1 << 20
 	if _, err := readUpTo(&spaces{limit}, limit); err != nil {
 		t.Errorf("at the limit: %v", err)
@@ -232,7 +232,7 @@ func TestAFileMayBeOnlySoLong(t *testing.T) {
 	}
 }
 
-func TestNoiseGivesMessagesOrAnError(t *testing.T) {
+func TestRandomInputGivesMessagesOrAnError(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{
 		"{", "}", "[", "]", `"`, ":", ",", ";", "\t", "#", "\n", "\r", " ", "body", "body,tag\n", "tag, body\n", `"body"`, `{"body":`, "delay", "1", "null", "\\",
 	})

@@ -1,6 +1,6 @@
-// Package output writes tables for people and JSON for programs. No text that
-// passes through it can move a terminal's cursor or forge a row. A Printer is
-// for one goroutine.
+// Package output writes tables for people and JSON for programs. It escapes control characters, so
+// users' text cannot move a terminal's cursor or forge a row. A Printer is not safe for concurrent
+// use.
 package output
 
 import (
@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// Escape spells out whatever is not a visible character, as Go's strings do.
+// Escape replaces non-graphic characters and invalid UTF-8 with Go's escape sequences.
 func Escape(text string) string {
 	var escaped strings.Builder
 	for text != "" {
@@ -37,9 +37,8 @@ func EscapeLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// escapeJSON covers what encoding/json lets through, such as DEL, the C1
-// controls and marks of direction. They occur only inside strings, so the value
-// stays the same.
+// escapeJSON escapes the non-graphic characters that encoding/json leaves, such as DEL, C1
+// controls and bidirectional marks. They occur only inside strings, so the value is unchanged.
 func escapeJSON(encoded []byte) []byte {
 	escaped := make([]byte, 0, len(encoded))
 	for _, r := range string(encoded) {

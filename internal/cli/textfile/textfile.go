@@ -1,5 +1,5 @@
-// Package textfile turns a file, as an editor or a spreadsheet saved it, into
-// UTF-8 whose lines end with LF or CRLF. It has no state.
+// Package textfile decodes a file, as an editor or a spreadsheet saved it, into UTF-8 with LF or
+// CRLF line endings.
 package textfile
 
 import (
@@ -16,26 +16,26 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// ParseEncoding takes a name that browsers know. It returns nil for UTF-8.
+// ParseEncoding looks up an encoding by its WHATWG name. It returns nil for UTF-8.
 func ParseEncoding(name string) (encoding.Encoding, error) {
 	named, err := htmlindex.Get(name)
 	if err != nil {
 		return nil, fmt.Errorf("%s is no known encoding; give one such as utf-8, gbk, big5, shift_jis or windows-1252", fault.Quote(name))
 	}
 	if named == unicode.UTF8 {
-		return nil, nil // Its decoder would mend bad bytes in silence.
+		return nil, nil // The UTF-8 decoder would silently replace invalid bytes.
 	}
 	return named, nil
 }
 
 // Decode reads a file in the encoding of its byte order mark, else in the named one, else in UTF-8.
-func Decode(saved []byte, named encoding.Encoding) ([]byte, error) {
+func Decode(raw []byte, named encoding.Encoding) ([]byte, error) {
 	var decoder transform.Transformer = transform.Nop
 	if named != nil {
 		decoder = named.NewDecoder()
 	}
-	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(decoder), encoding.UTF8Validator), saved)
-	// Unless the first line ends with one, a lone carriage return is content.
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(decoder), encoding.UTF8Validator), raw)
+	// A lone CR is a line ending only if the first line ends with one. Otherwise it is content.
 	if end := bytes.IndexAny(text, "\r\n"); end >= 0 && !bytes.HasPrefix(bytes.TrimLeft(text[end:], "\r"), []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
@@ -48,7 +48,7 @@ func Decode(saved []byte, named encoding.Encoding) ([]byte, error) {
 	if err != nil {
 		return refuse(len(text), "this is not UTF-8 text")
 	}
-	// A decoder writes this in place of bytes that it cannot read.
+	// Decoders replace bytes that they cannot read with U+FFFD.
 	if at := bytes.IndexRune(text, utf8.RuneError); at >= 0 && named != nil {
 		return refuse(at, "this is not in the encoding that was named")
 	}

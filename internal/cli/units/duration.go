@@ -26,7 +26,7 @@ var (
 	thousands     = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
 )
 
-// durationUnits has each unit's spellings. Those with no length have no fixed one.
+// durationUnits maps each unit to its spellings. The units under 0 have no fixed length.
 var durationUnits = map[time.Duration]string{
 	time.Nanosecond:  "ns nanosecond nanoseconds",
 	time.Microsecond: "us µs μs microsecond microseconds",
@@ -79,7 +79,8 @@ func sumTerms(terms, quoted string) (total time.Duration, _ error) {
 		case thousands.MatchString(number):
 			return 0, fmt.Errorf("the comma in the duration %s could mark thousands or a fraction; leave it out, or write a point", quoted)
 		}
-		// Go's units end at hours. The number is well formed, so it can only overflow.
+		// time.ParseDuration has no unit above the hour. The number is well formed, so the only
+		// possible error is overflow.
 		base := min(unit, time.Hour)
 		length, err := time.ParseDuration(strings.Replace(number, ",", ".", 1) + strings.Fields(durationUnits[base])[0])
 		scale := int64(unit / base)
@@ -106,7 +107,7 @@ func notADuration(quoted string) error {
 	return fmt.Errorf("%s is not a duration; give a number and a unit, as in 250ms, 30s, 1h30m or 7d", quoted)
 }
 
-// singleSpaced also does away with the no-break spaces of copied text.
+// singleSpaced collapses white space, including the no-break spaces of pasted text.
 func singleSpaced(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 // ParsePositiveDuration is ParseDuration, except that it refuses zero.

@@ -24,7 +24,8 @@ func FormatAge(millis int64) string {
 	return FormatMillis(millis)
 }
 
-// FormatBytes and inItems are the amounts in which progress is shown.
+// FormatBytes is FormatSize for a signed count, as output.Progress needs.
 func FormatBytes(count int64) string { return FormatSize(uint64(count)) }
 
+// FormatNumber formats a count of items for output.Progress.
 func FormatNumber(count int64) string { return strconv.FormatInt(count, 10) }

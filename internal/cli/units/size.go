@@ -20,8 +20,9 @@ var sizeUnits = map[string]int64{
 	"t": 1 << 40, "tib": 1 << 40, "tb": 1e12,
 }
 
-// ParseSize reads a count of bytes. KiB and K are 1,024 and KB is 1,000, and so
-// on up to T, in either case.
+// ParseSize reads a count of bytes. KiB and K are 1,024 and KB is 1,000, and so on up to T, in
+// either case. Libraries disagree with these documented meanings: go-humanize reads 4k as 4,000,
+// and docker/go-units treats MB and MiB alike.
 func ParseSize(text string) (int64, error) {
 	parts := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil || sizeUnits[parts[2]] == 0 {

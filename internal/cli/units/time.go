@@ -12,13 +12,14 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// ErrNoZone is inside the error for a time that would differ between machines.
+// ErrNoZone is wrapped by the error for a time without a zone.
 var ErrNoZone = errors.New("no zone")
 
-// ErrNoDateOrder is inside the error for a date that reads differently with the day or the month first.
+// ErrNoDateOrder is wrapped by the error for a date that could be day-first or month-first.
 var ErrNoDateOrder = errors.New("put the year first")
 
-// DateOrder is how a date in numbers starts, unless with its year. Empty means not known.
+// DateOrder says whether a numeric date that ends with its year starts with the day or the month.
+// Empty means unknown.
 type DateOrder string
 
 // The orders, as a flag gives them.
@@ -27,7 +28,8 @@ const (
 	MonthFirst DateOrder = "mdy"
 )
 
-// Locale settles what a time leaves open. With the zero Locale, such a time is refused.
+// Locale supplies the zone and date order for times that lack them. With the zero Locale, such
+// times are rejected.
 type Locale struct {
 	Zone      *time.Location
 	DateOrder DateOrder
@@ -42,7 +44,7 @@ var (
 	timeParts = regexp.MustCompile(`(?i)^(.*?\d)(?:T|,? at |,? )(\d\d?(?::\d\d){1,2}(?:[.,]\d+)?(?: ?[ap]\.?m\b\.?)?|\d\d? ?[ap]\.?m\b\.?) ?(.*?)( \d{4})?$`)
 	dateWord  = regexp.MustCompile(`(?i)(\d+)(?:st|nd|rd|th)?|([^-/., \d]+)`)
 
-	// Where two of these read a date differently, it is refused.
+	// A date is rejected if two of these layouts read it differently.
 	dateLayouts    = []string{"2006 1 2", "2 1 2006", "1 2 2006", "2 Jan 2006", "Jan 2 2006", "2006 Jan 2", "2 January 2006", "January 2 2006"}
 	excludedLayout = map[DateOrder]string{DayFirst: "1 2 2006", MonthFirst: "2 1 2006"}
 	clockLayouts   = []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"}
@@ -54,7 +56,7 @@ func ParseTime(text string) (int64, error) { return ParseTimeIn(text, Locale{}) 
 
 // ParseTimeIn returns Unix milliseconds, rounded up so that nothing is due early.
 // It reads RFC 3339, dates in numbers or English with a 12-hour or 24-hour clock,
-// and @ before Unix seconds. What could be two moments is refused.
+// and @ before Unix seconds. An ambiguous time is rejected.
 func ParseTimeIn(text string, locale Locale) (int64, error) {
 	instant, err := parseTime(singleSpaced(text), locale)
 	switch {
@@ -66,7 +68,7 @@ func ParseTimeIn(text string, locale Locale) (int64, error) {
 	return instant.Add(time.Millisecond - 1).UnixMilli(), nil
 }
 
-// parseMoment's errors go on from "the time X".
+// parseTime returns errors that are worded to follow "the time X".
 func parseTime(text string, locale Locale) (time.Time, error) {
 	if instant, err := time.Parse(time.RFC3339, text); err == nil {
 		return instant, nil

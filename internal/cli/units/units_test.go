@@ -114,7 +114,7 @@ func TestParseTime(t *testing.T) {
 	}
 }
 
-func TestAnyMomentComesBackFromEachLayout(t *testing.T) {
+func TestTimeRoundTripsThroughEachLayout(t *testing.T) {
 	layouts := []string{time.RFC3339, time.RFC1123Z, time.RubyDate, "2006-01-02 15:04:05 -0700 MST", "Monday, January 2, 2006 3:04:05 PM -07:00"}
 	rapid.Check(t, func(t *rapid.T) {
 		zone := time.FixedZone("ANY", 15*60*rapid.IntRange(-48, 56).Draw(t, "offset"))

@@ -16,7 +16,7 @@ import (
 // An offset may be followed by the zone's name, as Go, Java and JavaScript write it.
 var zoneOffset = regexp.MustCompile(`(?i)^(?:UTC|GMT)? ?([+-])(1[0-4]|0?\d)(?::?([0-5]\d))?(?: [a-z]+| [+-]\d+| ?\(.*\)|\[.*\])?$`)
 
-// namedZones spares each line of a file a read of the zone's rules.
+// namedZones caches loaded zones, so that each line of a file does not read the zone database.
 var namedZones sync.Map
 
 // ParseZone reads UTC, an offset, a name such as Europe/Berlin, or "local" for this
@@ -44,7 +44,8 @@ func ParseZone(text string) (*time.Location, error) {
 	return nil, fmt.Errorf("%s is no zone that means one thing everywhere; give UTC, an offset such as +02:00, or a name such as Europe/Berlin", fault.Quote(text))
 }
 
-// resolveWallTime returns the moment at which a zone's clocks show what UTC's do at wall.
+// resolveWallTime interprets wall's date and clock in zone. It fails if a daylight-saving change
+// skips or repeats that time.
 func resolveWallTime(wall time.Time, zone *time.Location) (time.Time, error) {
 	var instants []time.Time
 	for _, near := range []time.Time{wall.Add(-day), wall.Add(day)} {

@@ -33,6 +33,7 @@ type Message struct {
 	VisibleAt    string `json:"visible_at"`
 }
 
+// NewMessage returns the view of a delivery, and decompresses its body if it can.
 func NewMessage(delivery *apipb.Delivery) Message {
 	message := delivery.GetMessage()
 	if message == nil {
@@ -64,9 +65,10 @@ func NewMessage(delivery *apipb.Delivery) Message {
 	return view
 }
 
-// maxInflatedBytes keeps a small body from filling the memory.
+// maxInflatedBytes bounds decompression, against a compression bomb.
 const maxInflatedBytes = 16 << 20
 
+// PriorityCell returns the priority, or "" for none.
 func (m Message) PriorityCell() string {
 	if m.Priority == nil {
 		return ""
@@ -74,10 +76,11 @@ func (m Message) PriorityCell() string {
 	return strconv.Itoa(int(*m.Priority))
 }
 
-// ContentHeader names contentCells, which end a message's row. The body is whole,
-// since after an ack there is no second look.
+// ContentHeader names the columns of ContentCells.
 var ContentHeader = []string{"TAG", "KEYS", "PROPERTIES", "BODY"}
 
+// ContentCells returns the last cells of a message's row. The body is never truncated, since an
+// acked message cannot be received again.
 func (m Message) ContentCells() []any {
 	var properties []string
 	for _, key := range slices.Sorted(maps.Keys(m.Properties)) {

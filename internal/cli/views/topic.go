@@ -9,8 +9,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// TopicTypePrefix starts the name of each apipb.TopicType.
 const TopicTypePrefix = "TOPIC_TYPE_"
 
+// Forever is how a retention of 0 is typed and shown.
 const Forever = "forever"
 
 func formatRetention(millis int64) string {
@@ -20,6 +22,7 @@ func formatRetention(millis int64) string {
 	return units.FormatMillis(millis)
 }
 
+// Topic is a topic's settings and counts.
 type Topic struct {
 	Name          string       `json:"name"`
 	Type          string       `json:"type"`
@@ -38,17 +41,18 @@ type Topic struct {
 	KeepUnacked   bool         `json:"keep_unacked"`
 	LiteIdleMs    int64        `json:"lite_idle_ms"`
 	Holder        *TopicHolder `json:"holder,omitempty"`
-	// PartlyHidden says that groups that the user has no grant on read it.
+	// PartlyHidden is set if the topic has groups on which the user has no grant.
 	PartlyHidden bool `json:"partly_hidden,omitempty"`
 }
 
-// TopicHolder is the group that has the most of a topic left to finish.
+// TopicHolder is the group with the largest backlog in a topic.
 type TopicHolder struct {
 	Group    string `json:"group"`
 	Messages uint64 `json:"messages"`
 	Overdue  uint64 `json:"overdue"`
 }
 
+// NewTopic returns the view of a topic.
 func NewTopic(topic *apipb.Topic) Topic {
 	config := topic.GetConfig()
 	view := Topic{
@@ -64,14 +68,17 @@ func NewTopic(topic *apipb.Topic) Topic {
 	return view
 }
 
+// TopicTypeName returns a type as --type takes it.
 func TopicTypeName(kind apipb.TopicType) string {
 	return EnumName(kind, TopicTypePrefix)
 }
 
+// Cells returns the topic's row in `ferry topic list`.
 func (t Topic) Cells() []any {
 	return []any{t.Name, t.Type, t.Messages, units.FormatSize(t.Bytes), t.TimersPending, formatRetention(t.RetentionMs)}
 }
 
+// Describe prints the topic for `ferry topic describe`.
 func (t Topic) Describe(out *output.Printer) {
 	maxBytes, liteIdle := "no limit", "the retention"
 	if t.MaxBytes > 0 {

@@ -1,3 +1,4 @@
+// Package views holds the table and JSON forms of API objects that several commands print.
 package views
 
 import (
@@ -8,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/units"
 )
 
-// RepeatNote ends the line of a change that found its work done.
+// RepeatNote ends the output of an idempotent command that had nothing left to do.
 const RepeatNote = " (a repeat: it was done before)"
 
 // EnumName returns a value of the API as commands show it: in_flight for
@@ -17,7 +18,7 @@ func EnumName(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }
 
-// OrEmpty makes a missing list [] in JSON, so that programs need not allow for null.
+// OrEmpty replaces a nil slice with an empty one, so that JSON has [] and not null.
 func OrEmpty[T any](list []T) []T {
 	if list == nil {
 		return []T{}
@@ -28,6 +29,8 @@ func OrEmpty[T any](list []T) []T {
 // maxTopicsShown bounds the topics that a restore names.
 const maxTopicsShown = 10
 
+// PrintHeldTopics lists the topics whose timers a restore or a recovery paused, and the command
+// that resumes them.
 func PrintHeldTopics(out *output.Printer, topics []string, resumeFlag string) {
 	if len(topics) == 0 {
 		return

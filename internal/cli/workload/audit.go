@@ -9,8 +9,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// An audit checks the timers of a series as they arrive. Those numbered below
-// count must arrive once, and any others were cancelled.
+// An audit verifies the timers of a series as they arrive. Timers numbered below count must arrive
+// exactly once. The rest were cancelled, and must not arrive.
 type audit struct {
 	series *series
 	count  int64
@@ -36,7 +36,7 @@ func (a *audit) record(delivery *apipb.Delivery, at time.Time) {
 	case n >= a.count:
 		a.cancelled.Add(1)
 	case !a.seen.add(n):
-		// A later attempt is the same entry again, after an ack that came too late.
+		// A later attempt is a redelivery after a late ack, not a duplicate.
 		if delivery.Attempt == 1 {
 			a.duplicated.Add(1)
 		}
@@ -55,8 +55,8 @@ func (a *audit) record(delivery *apipb.Delivery, at time.Time) {
 	}
 }
 
-// await returns once all have arrived, or nothing has for as long as patience
-// since the last was due.
+// await returns once all timers have arrived, or once nothing has arrived for stallTimeout after
+// lastDue.
 func (a *audit) await(ctx context.Context, lastDue time.Time, stallTimeout time.Duration) error {
 	for lastProgress, deliveries := time.Now(), int64(0); a.received.Load() < a.count; {
 		if now := a.received.Load() + a.others.Load(); now != deliveries {
@@ -72,7 +72,7 @@ func (a *audit) await(ctx context.Context, lastDue time.Time, stallTimeout time.
 	return nil
 }
 
-// report adds the counts to a report, and returns an error unless all is well.
+// report adds the counts to a report, and returns an error if any check failed.
 func (a *audit) report(report *Report, prefix string) error {
 	received, early := a.received.Load(), a.early.Load()
 	report.add(prefix+"received", received)

@@ -11,17 +11,17 @@ import (
 )
 
 const (
-	// sendsPerSingle is how many batched messages there are for each that is sent
-	// alone. Only those show a cost that a send pays once, such as for each group.
+	// sendsPerSingle is the ratio of batched messages to single sends. Only single sends expose a
+	// per-request cost, such as work for each group.
 	sendsPerSingle = 25
-	// nacksPerPoll can be made one by one before a push consumer's lease ends.
+	// nacksPerPoll is few enough to nack one by one before a push consumer's lease ends.
 	nacksPerPoll = 200
 )
 
-// Backoff has each of Groups hold back the same Count / Groups messages of a
-// topic. It then compares Sends to that topic with as many that were made before
-// the groups existed. With Hold "nack" a push consumer fails each message, and
-// with "lease" it is merely received for a long time.
+// Backoff puts the same Count / Groups messages of a topic in back-off in each of Groups. It then
+// compares the rate of Sends to that topic with a baseline from before the groups existed. With
+// Hold "nack" a push consumer nacks each message. With "lease" each message is received under a
+// long lease.
 func Backoff(ctx context.Context, r *runner) error {
 	baselineTopic, held, each := r.Topic+"-baseline", newSeries(r.Size), r.Count/r.Groups
 	for _, name := range []string{r.Topic, baselineTopic} {
@@ -76,7 +76,7 @@ func (r *runner) timeBatchedAndSingle(ctx context.Context, topic string) (batche
 	return batched, singly, err
 }
 
-// holdBack makes a group, and has it put off all of the topic's count messages.
+// holdBack creates a group, and nacks or leases all count messages of the topic in it.
 func (r *runner) holdBack(ctx context.Context, group string, count int64, waiting *atomic.Int64) error {
 	long := limits.LongestInvisible.Milliseconds()
 	if err := r.createGroup(ctx, group, &apipb.GroupConfig{BackoffMs: []int64{long}}); err != nil {
@@ -86,7 +86,7 @@ func (r *runner) holdBack(ctx context.Context, group string, count int64, waitin
 	if r.Hold == "nack" {
 		request.Push, request.MaxMessages = true, nacksPerPoll
 	}
-	// The last poll must find nothing, which shows that none came back.
+	// The last poll must be empty, which shows that no message was redelivered.
 	for received := int64(0); ; {
 		reply, err := r.admin.Receive(ctx, request)
 		if err != nil {
@@ -123,8 +123,8 @@ func (r *runner) checkHeldBack(ctx context.Context, id string) error {
 			return err
 		}
 		for _, found := range reply.Found {
-			for _, outcome := range found.Fates {
-				if outcome.State == want && outcome.Attempt == 1 {
+			for _, status := range found.Fates {
+				if status.State == want && status.Attempt == 1 {
 					waits++
 				}
 			}

@@ -31,7 +31,7 @@ func TestQuantilesAreWithinOnePercent(t *testing.T) {
 	}
 }
 
-// fakeTopic stores each id once. Its fate says what becomes of the nth request.
+// fakeTopic deduplicates by id. Its outcome function decides the result of the nth request.
 type fakeTopic struct {
 	apipb.AdminClient
 	outcome func(n int) (store bool, err error)
@@ -85,7 +85,7 @@ func TestCatchesALostMessage(t *testing.T) {
 	}
 }
 
-func TestCountsErrorsAndStopsAtALastingOne(t *testing.T) {
+func TestCountsErrorsAndStopsUnlessOverloaded(t *testing.T) {
 	result := run(t.Context(), t, SendConfig{InFlight: 1, Batch: 2, Count: 100}, func(n int) (bool, error) {
 		switch n {
 		case 2:

@@ -17,9 +17,9 @@ const (
 	plainSendRate = 50
 )
 
-// Burst makes Count timers fall due at one instant, and measures how long they
-// take to become visible. From that instant, for Duration, a second topic gets
-// timers at Rate and some plain sends. Nothing reads the burst until that ends.
+// Burst makes Count timers fall due at one instant, and measures how long they take to become
+// visible. From that instant, for Duration, a second topic gets a trickle of timers at Rate and
+// some plain sends. The burst is consumed only after that.
 func Burst(ctx context.Context, r *runner) error {
 	before, err := r.describe(ctx)
 	if err != nil {
@@ -53,7 +53,7 @@ type burst struct {
 	otherTopic    string
 	instant       time.Time
 	main, trickle *audit
-	// allVisible is in Unix milliseconds, and 0 until then.
+	// allVisible is when the whole burst became visible, in Unix milliseconds, or 0 until then.
 	allVisible atomic.Int64
 }
 
@@ -72,7 +72,7 @@ func (b *burst) scheduleBoth(ctx context.Context, instant time.Time) error {
 	return schedule(b.Topic, b.main)
 }
 
-// during tells what met the burst from what came after, which would flatter it.
+// during reports whether a time falls within the burst. Later samples would flatter the latencies.
 func (b *burst) during(unixMillis int64) bool {
 	end := b.allVisible.Load()
 	return end == 0 || unixMillis <= end
@@ -118,7 +118,7 @@ func (b *burst) measure(ctx context.Context, group string) error {
 	return b.trickle.report(&b.report, "trickle_")
 }
 
-// watch sets allVisible.
+// watch polls the topic until the whole burst is visible, and sets allVisible.
 func (b *burst) watch(ctx context.Context) error {
 	if err := sleep(ctx, time.Until(b.instant)); err != nil {
 		return err

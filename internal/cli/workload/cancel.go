@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// A percentage picks a percentage of the numbers from 0, evenly spread.
+// A percentage selects that share of the numbers from 0, evenly spread.
 type percentage int64
 
 func (s percentage) of(count int64) int64 { return count * int64(s) / 100 }
@@ -53,7 +53,7 @@ func Cancel(ctx context.Context, r *runner) error {
 
 type cancelCounts struct {
 	keys atomic.Int64
-	// These count timers, of which a key may name several.
+	// cancelled and repeated count timers. A key may match several.
 	cancelled, repeated atomic.Int64
 }
 
@@ -84,7 +84,7 @@ func (r *runner) cancelKeys(ctx context.Context, counts *cancelCounts, first, si
 	return nil
 }
 
-// checkUnlisted looks up a sample of the cancelled keys.
+// checkUnlisted verifies that a sample of the cancelled keys has no pending timer.
 func (r *runner) checkUnlisted(ctx context.Context, keys int64, nthKey func(int64) string) error {
 	const sample = 100
 	for i := int64(0); i < keys; i += keys/sample + 1 {

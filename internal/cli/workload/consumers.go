@@ -20,7 +20,7 @@ const (
 	ackInterval = 100 * time.Millisecond
 )
 
-// withGroup gives use a new group, which skips what the topics already hold.
+// withGroup runs use with a temporary group that starts at the latest offset.
 func (r *runner) withGroup(ctx context.Context, use func(group string) error) error {
 	name := "bench-" + strconv.FormatInt(time.Now().UnixNano(), 36)
 	if _, err := r.admin.CreateGroup(ctx, &apipb.GroupRequest{Name: name, Config: &apipb.GroupConfig{StartLatest: new(true)}}); err != nil {
@@ -33,8 +33,8 @@ func (r *runner) withGroup(ctx context.Context, use func(group string) error) er
 	return err
 }
 
-// consume feeds an audit from long-polling consumers for as long as work runs.
-// Acks go beside the polls, so that no poll waits for one.
+// consume feeds an audit from long-polling consumers for as long as work runs. Separate goroutines
+// ack, so that no poll waits for an ack.
 func (r *runner) consume(ctx context.Context, topic, group string, into *audit, work task) error {
 	var (
 		receipts = make(chan []string, 4*r.Consumers)
@@ -89,7 +89,8 @@ func (r *runner) ackInBatches(ctx context.Context, topic, group string, receipts
 		case <-ticks:
 		}
 		for batch := range slices.Chunk(handles, limits.Batch) {
-			// An entry that is refused comes again, or was taken by retention.
+			// A rejected handle needs no action: its message is redelivered, or retention has
+			// deleted it.
 			if _, err := r.admin.Ack(ctx, &apipb.AckRequest{Topic: topic, Group: group, Handles: batch}); err != nil {
 				return fmt.Errorf("an ack failed: %w", err)
 			}

@@ -35,21 +35,22 @@ func Drain(ctx context.Context, r *runner) error {
 	})
 }
 
-// A drain is consumers in a closed loop of receive, check and ack.
+// A drain runs consumers in a closed loop of receive, verify and ack.
 type drain struct {
 	topic, group string
-	// clientID is for all the consumers. If empty, each has its own.
+	// clientID is shared by all the consumers. If it is empty, each has its own.
 	clientID  string
 	invisible time.Duration
 
-	// The messages are those of series below numbers, and want of them must come.
+	// Valid messages are those of series numbered below numbers. The drain ends after want of
+	// them.
 	series        *series
 	numbers, want int64
-	// check, if set, refuses a message that must not come.
+	// check, if set, returns an error for a message that must not arrive.
 	check func(n int64, delivery *apipb.Delivery) error
-	// holds, if set, picks the messages that are left without an ack.
+	// holds, if set, selects the messages to leave unacked.
 	holds func(n int64) bool
-	// extraWait is how long messages may take to come, on top of the run's patience.
+	// extraWait is added to the run's stall timeout.
 	extraWait time.Duration
 
 	seen, done bitset
@@ -61,7 +62,7 @@ type drain struct {
 
 var errDrained = errors.New("all have come")
 
-// drain returns once all that are wanted are settled, or at the first wrong one.
+// drain returns once the wanted messages are settled, or at the first invalid message.
 func (r *runner) drain(ctx context.Context, d *drain) error {
 	d.seen, d.done = newBitset(d.numbers), newBitset(d.numbers)
 	r.setProgress("received from "+d.topic, &d.settled, d.want)
@@ -119,7 +120,7 @@ func (d *drain) receiveAndAck(ctx context.Context, admin apipb.AdminClient, requ
 	}
 	d.acks.record(time.Since(began))
 	for i, result := range outcome.Results {
-		// One that is refused came too late, and its message comes again.
+		// A rejected ack came too late, and its message will be redelivered.
 		if fault.Decode(result) == nil {
 			d.settle(numbers[i])
 		}
@@ -127,7 +128,7 @@ func (d *drain) receiveAndAck(ctx context.Context, admin apipb.AdminClient, requ
 	return nil
 }
 
-// verify returns the number of a message that is as it should be.
+// verify checks a delivery, and returns its number in the series.
 func (d *drain) verify(delivery *apipb.Delivery) (int64, error) {
 	n, ours := d.series.number(delivery.Message)
 	switch {
@@ -161,7 +162,7 @@ func (d *drain) watch(ctx context.Context, stallTimeout time.Duration) error {
 	return fmt.Errorf("only %d of %d messages came from %s, and no more did for %v", d.settled.Load(), d.want, d.topic, stallTimeout)
 }
 
-// checkBacklog shows that nothing more is to come than should.
+// checkBacklog verifies that a group's backlog is exactly want.
 func (r *runner) checkBacklog(ctx context.Context, name string, want int64) error {
 	group, err := r.admin.DescribeGroup(ctx, &apipb.Name{Name: name})
 	if err == nil && int64(group.Backlog) != want {

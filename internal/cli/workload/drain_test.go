@@ -13,25 +13,26 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// faultyCluster is a broker that keeps no order, acks or subscriptions. Each group gets
-// what was sent to a topic, as spoil leaves it, and with twice a second time.
+// faultyCluster is a broker that ignores ordering, acks and subscriptions. Each group gets a
+// topic's messages after corrupt has changed them. With redeliver set, it gets them again and
+// again.
 type faultyCluster struct {
 	ackOnlyCluster
-	spoil   func([]*apipb.Message) []*apipb.Message
-	twice   bool
-	backlog uint64
+	corrupt   func([]*apipb.Message) []*apipb.Message
+	redeliver bool
+	backlog   uint64
 
-	mu      sync.Mutex
-	topics  map[string][]*apipb.Message
-	places  map[string]int
-	applied uint64
-	made    int
+	mu            sync.Mutex
+	topics        map[string][]*apipb.Message
+	offsets       map[string]int
+	applied       uint64
+	liveResources int
 }
 
 func (c *faultyCluster) count(change int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.made += change
+	c.liveResources += change
 }
 
 func (c *faultyCluster) CreateTopic(context.Context, *apipb.TopicRequest, ...grpc.CallOption) (*apipb.Topic, error) {
@@ -79,8 +80,8 @@ func (c *faultyCluster) Send(_ context.Context, request *apipb.SendRequest, _ ..
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	messages := request.CloneVT().Messages
-	if c.spoil != nil {
-		messages = c.spoil(messages)
+	if c.corrupt != nil {
+		messages = c.corrupt(messages)
 	}
 	c.topics[request.Topic] = append(c.topics[request.Topic], messages...)
 	return &apipb.SendResponse{}, nil
@@ -92,12 +93,12 @@ func (c *faultyCluster) Receive(ctx context.Context, request *apipb.ReceiveReque
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	messages, place := c.topics[request.Topic], c.places[request.Group]
-	if len(messages) == 0 || place >= len(messages) && !c.twice {
+	messages, offset := c.topics[request.Topic], c.offsets[request.Group]
+	if len(messages) == 0 || offset >= len(messages) && !c.redeliver {
 		return &apipb.ReceiveResponse{}, nil
 	}
-	c.places[request.Group]++
-	return &apipb.ReceiveResponse{Deliveries: []*apipb.Delivery{{Message: messages[place%len(messages)], Attempt: uint32(1 + place/len(messages))}}}, nil
+	c.offsets[request.Group]++
+	return &apipb.ReceiveResponse{Deliveries: []*apipb.Delivery{{Message: messages[offset%len(messages)], Attempt: uint32(1 + offset/len(messages))}}}, nil
 }
 
 func (c *faultyCluster) Ack(context.Context, *apipb.AckRequest, ...grpc.CallOption) (*apipb.AckResponse, error) {
@@ -115,26 +116,26 @@ func TestEachConsumeModeCatchesItsFault(t *testing.T) {
 		broker *faultyCluster
 		want   string
 	}{
-		{Drain, &faultyCluster{spoil: func(sent messages) messages { return sent[1:] }}, "only 9 of 10 messages came"},
-		{Drain, &faultyCluster{spoil: func(sent messages) messages { return append(sent[:1:1], sent...) }}, "message 0 of t arrived twice"},
-		{Drain, &faultyCluster{spoil: func(sent messages) messages { sent[3].Body[0]++; return sent }}, "message 3 of t arrived damaged"},
+		{Drain, &faultyCluster{corrupt: func(sent messages) messages { return sent[1:] }}, "only 9 of 10 messages came"},
+		{Drain, &faultyCluster{corrupt: func(sent messages) messages { return append(sent[:1:1], sent...) }}, "message 0 of t arrived twice"},
+		{Drain, &faultyCluster{corrupt: func(sent messages) messages { sent[3].Body[0]++; return sent }}, "message 3 of t arrived damaged"},
 		{Drain, &faultyCluster{backlog: 1}, "a backlog of 1, not of 0"},
-		{Lite, &faultyCluster{spoil: func(sent messages) messages { return sent[1:] }}, "the topic has 9"},
+		{Lite, &faultyCluster{corrupt: func(sent messages) messages { return sent[1:] }}, "the topic has 9"},
 		{Lite, &faultyCluster{}, "to which the run did not subscribe"},
 		{Holes, &faultyCluster{backlog: 5}, "only 0 of 5 messages came"},
-		{Holes, &faultyCluster{backlog: 5, twice: true}, "message 0 returned though it was acked"},
+		{Holes, &faultyCluster{backlog: 5, redeliver: true}, "message 0 returned though it was acked"},
 		{Stuck, &faultyCluster{}, "though the head of its message group was not acked"},
-		{Backoff, &faultyCluster{twice: true}, "got 2 deliveries of 1 messages"},
+		{Backoff, &faultyCluster{redeliver: true}, "got 2 deliveries of 1 messages"},
 		{Backoff, &faultyCluster{}, "held back in 0 groups, not in 10"},
 		{Idle, &faultyCluster{}, "1 Raft entries were written"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			c.broker.topics, c.broker.places = map[string]messages{}, map[string]int{}
+			c.broker.topics, c.broker.offsets = map[string]messages{}, map[string]int{}
 			if _, err := Run(t.Context(), c.broker, c.mode, config); err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}
-			if c.broker.made != 0 {
-				t.Errorf("the run that gave %q left %d topics and groups", c.want, c.broker.made)
+			if c.broker.liveResources != 0 {
+				t.Errorf("the run that gave %q left %d topics and groups", c.want, c.broker.liveResources)
 			}
 		})
 	}

@@ -14,7 +14,7 @@ import (
 // messages, receives them all and acks every second one. The second checks that
 // exactly the others return.
 func Holes(ctx context.Context, r *runner) error {
-	// A lease that ran out during the first phase would only slow it down.
+	// Use a lease that outlasts the first phase, since redeliveries would slow that phase down.
 	r.Invisible = cmp.Or(r.Invisible, min(2*time.Second+timeBudget(r.Count), limits.LongestInvisible))
 	r.report.add("phase", r.Phase)
 	if r.Phase != "check" {
@@ -87,7 +87,8 @@ func (r *runner) checkHoles(ctx context.Context) error {
 	if err := r.checkBacklog(ctx, r.Topic, 0); err != nil {
 		return err
 	}
-	// Only now is it certain that they are the first phase's, and so may be deleted.
+	// The topic and group are now known to be those of the first phase, so cleanup may delete
+	// them.
 	r.owned.topics, r.owned.groups = []string{r.Topic}, []string{r.Topic}
 	return nil
 }

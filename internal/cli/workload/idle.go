@@ -21,7 +21,7 @@ func Idle(ctx context.Context, r *runner) error {
 		if err := r.createGroup(ctx, key(r.Topic, n), &apipb.GroupConfig{}); err != nil {
 			return err
 		}
-		// A group's first poll of a topic is written down.
+		// A group's first poll of a topic writes a Raft entry, so make it before measuring.
 		_, err := r.admin.Receive(ctx, r.idlePoll(n, ""))
 		return err
 	}); err != nil {
@@ -32,7 +32,7 @@ func Idle(ctx context.Context, r *runner) error {
 	poll := func(ctx context.Context) error {
 		n := polls.Add(1) - 1
 		request := r.idlePoll(n%groups, key("poll", n))
-		// The first waits differ, so that the polls do not all renew at one instant.
+		// Stagger the first waits, so that the polls do not all renew at once.
 		for request.WaitMs = r.Wait.Milliseconds() * (n + 1) / r.Count; ; request.WaitMs = r.Wait.Milliseconds() {
 			reply, err := r.admin.Receive(ctx, request)
 			if err != nil {
@@ -74,7 +74,7 @@ func (r *runner) idlePoll(group int64, clientID string) *apipb.ReceiveRequest {
 	return &apipb.ReceiveRequest{Topic: r.Topic, Group: key(r.Topic, group), ClientId: clientID, MaxMessages: 32, InvisibleMs: time.Hour.Milliseconds()}
 }
 
-// awaitPolls returns once the leader has heard from every poll.
+// awaitPolls returns once every poll has reached the leader.
 func (r *runner) awaitPolls(ctx context.Context, groups int64) error {
 	var started atomic.Int64
 	r.setProgress("polls started", &started, r.Count)
@@ -105,7 +105,7 @@ func (r *runner) countEntries(ctx context.Context) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	// scripts/bench-consumers.sh starts to count processor time at these words.
+	// scripts/bench-consumers.sh starts to measure CPU time when it sees this text.
 	r.status.Store(new(func() string { return fmt.Sprintf("all %d polls are waiting", r.Count) }))
 	if err := sleep(ctx, r.Duration); err != nil {
 		return 0, err

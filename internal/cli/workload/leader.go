@@ -15,7 +15,7 @@ type Dialer func(servers ...string) (*client.Client, error)
 // LeaderAddress returns an address at which this machine reaches the leader, or
 // "" if there is none, as behind a port mapping.
 func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (string, error) {
-	// Any call that needs a leader waits out an election.
+	// This call needs a leader, so it waits for any election to end.
 	if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
 		return "", err
 	}
@@ -37,7 +37,8 @@ func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (st
 	return "", nil
 }
 
-// answersAs compares ids, since here the address may belong to another cluster.
+// answersAs reports whether the node at address has the given id. From this machine the address
+// may lead to another cluster.
 func answersAs(ctx context.Context, dial Dialer, address, id string) bool {
 	node, err := dial(address)
 	if err != nil {

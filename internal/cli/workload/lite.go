@@ -8,8 +8,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// liteName scatters the names, as real ids would be: in order, they would be
-// cheaper to store. The factor is odd, so no two numbers share a name.
+// liteName scatters the names, as real ids are: sequential names would be cheaper to store. The
+// multiplier is odd, so the names are distinct.
 func liteName(n int64) string { return "s" + strconv.FormatUint(uint64(n+1)*0x9e3779b97f4a7c15, 16) }
 
 // Lite sends Count messages to one plain topic, and then as many to a lite topic

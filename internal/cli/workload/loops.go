@@ -9,7 +9,7 @@ import (
 
 type task func(context.Context) error
 
-// runConcurrently runs tasks at once. The first error ends the others, and is returned.
+// runConcurrently runs tasks in parallel. The first error cancels the rest, and is returned.
 func runConcurrently(ctx context.Context, tasks ...task) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -33,7 +33,7 @@ func repeatTask(count int, run task) []task {
 	return tasks
 }
 
-// background starts a task. Stop ends its context, and waits for it.
+// background starts a task. Calling stop cancels the task and waits for it.
 func background(ctx context.Context, run task) (stop func() error) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan error, 1)
@@ -44,7 +44,8 @@ func background(ctx context.Context, run task) (stop func() error) {
 	}
 }
 
-// inBatches is a closed loop over the numbers below count.
+// inBatches calls do for each batch of the numbers below count, in a closed loop of inFlight
+// workers.
 func inBatches(ctx context.Context, count int64, batch, inFlight int, do func(ctx context.Context, first, size int64) error) error {
 	var claimed atomic.Int64
 	return runConcurrently(ctx, repeatTask(inFlight, func(ctx context.Context) error {
@@ -61,9 +62,8 @@ func inBatches(ctx context.Context, count int64, batch, inFlight int, do func(ct
 	})...)
 }
 
-// A openLoop is an open loop: the nth call is meant for a fixed time, however the
-// earlier ones fared. Latency counts from that time, so a stall shows in every
-// call that it held up.
+// An openLoop schedules the nth call for a fixed time, however long earlier calls take. Latency is
+// measured from that time, which avoids coordinated omission.
 type openLoop struct {
 	start    time.Time
 	rate     int64

@@ -22,8 +22,8 @@ func (r *Report) addThroughput(count int64, elapsed time.Duration) {
 	r.add("per_second", perSecond(count, elapsed))
 }
 
-// addComparison adds the rates at which the same work went with and without what
-// a mode is about. A ratio of 1 means that it cost nothing.
+// addComparison adds the rate of a workload, that of its baseline, and their ratio. A ratio of 1
+// means no slowdown.
 func (r *Report) addComparison(prefix string, count int64, baseline, elapsed time.Duration) {
 	r.add(prefix+"baseline_per_second", perSecond(count, baseline))
 	r.add(prefix+"per_second", perSecond(count, elapsed))

@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// setupConcurrency is for setting up and clearing away, which is not measured.
+// setupConcurrency is the number of calls in flight during setup and cleanup.
 const setupConcurrency = 64
 
 // ownedResources names the topics and groups that a run deletes when it ends.
@@ -24,10 +24,10 @@ func (s *ownedResources) add(list *[]string, name string) {
 	*list = append(*list, name)
 }
 
-// createTopic refuses one that exists, whose messages would spoil the checks and
-// which is not the run's to delete.
+// createTopic fails if the topic exists: its messages would break the checks, and the run must not
+// delete it.
 func (r *runner) createTopic(ctx context.Context, name string, kind apipb.TopicType) (*apipb.Topic, error) {
-	// An interruption must not hide that it was made.
+	// Ignore cancellation, or the topic could be created without being recorded for cleanup.
 	topic, err := r.admin.CreateTopic(context.WithoutCancel(ctx), &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{Type: &kind}})
 	if err == nil {
 		r.owned.add(&r.owned.topics, name)

@@ -47,13 +47,13 @@ func Retention(ctx context.Context, r *runner) error {
 	})
 }
 
-// writeWithTimers sends the messages with the pins among them, and returns the
-// pins' handles.
+// writeWithTimers sends the messages with the far timers among them, and returns the timers'
+// handles.
 func (r *runner) writeWithTimers(ctx context.Context, farTimers *audit, messages int64) ([]string, error) {
 	var written atomic.Int64
 	r.setProgress("written", &written, messages)
 	handles, filler, start := make([]string, farTimers.count), newSeries(r.Size), time.Now()
-	// pinsBefore counts the pins that belong before the nth message.
+	// timersBefore counts the timers that precede the nth message.
 	timersBefore := func(n int64) int64 { return min((n*int64(r.Size)+r.TimerEvery-1)/r.TimerEvery, farTimers.count) }
 	err := inBatches(ctx, messages, r.Batch, r.InFlight, func(ctx context.Context, first, size int64) error {
 		for n := timersBefore(first); n < timersBefore(first+size); n++ {
@@ -106,7 +106,7 @@ func (r *runner) awaitRetention(ctx context.Context) error {
 	}
 }
 
-// fireNow moves the pins to their new due time, and waits for them.
+// fireNow reschedules the far timers to now, and waits for them to arrive.
 func (r *runner) fireNow(ctx context.Context, farTimers *audit, handles []string) error {
 	err := inBatches(ctx, farTimers.count, 1, r.InFlight, func(ctx context.Context, n, _ int64) error {
 		if _, err := r.admin.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: r.Topic, Handle: handles[n], DueMs: new(farTimers.due(n))}); err != nil {

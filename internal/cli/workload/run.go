@@ -46,7 +46,7 @@ type Config struct {
 // A Mode is one workload, with the checks of its outcome.
 type Mode func(context.Context, *runner) error
 
-// OnTopic has a mode run on Topic, which it creates if need be.
+// OnTopic wraps a mode so that Topic is created first, if it does not exist.
 func OnTopic(mode Mode) Mode {
 	return func(ctx context.Context, r *runner) error {
 		if _, err := ensureTopic(ctx, r.admin, r.Topic); err != nil {
@@ -83,6 +83,7 @@ func Run(ctx context.Context, admin apipb.AdminClient, mode Mode, config Config)
 	return run.report, err
 }
 
+// A runner holds the state of one Run.
 type runner struct {
 	Config
 	admin  apipb.AdminClient
@@ -91,7 +92,7 @@ type runner struct {
 	owned  ownedResources
 }
 
-// setProgress makes a counter the run's progress.
+// setProgress selects the counter that progress reports show.
 func (r *runner) setProgress(what string, done *atomic.Int64, total int64) {
 	r.status.Store(new(func() string { return progress(what, done.Load(), total) }))
 }
@@ -119,8 +120,8 @@ func (r *runner) describe(ctx context.Context) (*apipb.Topic, error) {
 
 const sharedTopicAdvice = "if something else uses the topic, choose another --topic"
 
-// sendSeries sends count messages in batches, in a closed loop. It makes each as
-// the series would, and dress then gives it the rest.
+// sendSeries sends count messages of a series in batches, in a closed loop. It calls customize on
+// each message before sending it.
 func (r *runner) sendSeries(ctx context.Context, done, topic string, s *series, count int64, customize func(n int64, message *apipb.Message)) error {
 	var sent atomic.Int64
 	r.setProgress(done, &sent, count)
@@ -148,7 +149,7 @@ func (r *runner) timeSends(ctx context.Context, topic string, s *series, count i
 	return time.Since(start), err
 }
 
-// timeBudget is time enough to send or receive so many messages.
+// timeBudget is a generous estimate of the time to send or receive count messages.
 func timeBudget(count int64) time.Duration { return time.Duration(count/20_000) * time.Second }
 
 func noChanges(int64, *apipb.Message) {}

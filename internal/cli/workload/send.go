@@ -1,5 +1,6 @@
-// Package workload loads a cluster and measures it. A run stops by itself, and keeps
-// no message: a few bits for each, or a handle it will use. Runs share nothing.
+// Package workload generates load on a cluster, measures it and verifies the outcome. A run stops
+// by itself. It keeps no messages in memory, only a few bits or a handle for each. Runs share no
+// state.
 package workload
 
 import (
@@ -38,7 +39,7 @@ type SendResult struct {
 
 	P50, P90, P99, P999, Max time.Duration
 
-	// Stored is how far the topic grew, unless CheckError says why it is unknown.
+	// Stored is how much the topic grew. It is unknown if CheckError is set.
 	Stored     int64
 	CheckError error
 }
@@ -84,7 +85,7 @@ func ensureTopic(ctx context.Context, admin apipb.AdminClient, name string) (*ap
 	return topic, err
 }
 
-// Bodies are windows on this much random data: free to make, and incompressible.
+// Bodies are slices of this much random data, so they cost nothing to make and do not compress.
 const randomBytes = 1 << 20
 
 type sendRun struct {
@@ -111,7 +112,7 @@ func (r *sendRun) measure(ctx context.Context) *SendResult {
 	}
 	var senders sync.WaitGroup
 	for range r.config.InFlight {
-		// What is in flight may finish, so that its outcome is known.
+		// Let requests in flight finish, so that their outcome is known.
 		senders.Go(func() { r.sendUntilDone(context.WithoutCancel(ctx)) })
 	}
 	r.await(&senders, start)
@@ -168,8 +169,8 @@ func (r *sendRun) sendUntilDone(ctx context.Context) {
 	}
 }
 
-// fail ends the run unless the cluster is merely busy. The client has retried
-// for its whole timeout already, so more requests would only fail the same way.
+// fail records an error, and ends the run unless the cluster is only overloaded. The client has
+// already retried for its whole timeout, so more requests would fail the same way.
 func (r *sendRun) fail(count int64, err error) {
 	code := fault.CodeOf(err)
 	if code != apipb.Code_OVERLOADED {

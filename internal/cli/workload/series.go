@@ -15,8 +15,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// A series makes numbered messages, and knows them again without keeping any.
-// Its ids have the shape that RocketMQ's clients use, and end in the number.
+// A series generates numbered messages, and recognises them later without storing them. Its ids
+// have the format of RocketMQ's clients, and end in the number.
 type series struct {
 	name       string // random: 18 hex digits
 	bodySize   int
@@ -61,7 +61,7 @@ func key(prefix string, n int64) string {
 	return prefix + "-" + strconv.FormatInt(n, 10)
 }
 
-// A bitset is a set of small numbers, for any number of goroutines.
+// A bitset is a set of small numbers. It is safe for concurrent use.
 type bitset []atomic.Uint64
 
 func newBitset(size int64) bitset { return make(bitset, size/64+1) }

@@ -8,8 +8,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// timersPerCancelled says how many timers there are for each extra one, which is
-// cancelled and must never arrive.
+// For every timersPerCancelled timers, Steady schedules one more and cancels it. That timer must
+// never arrive.
 const timersPerCancelled = 100
 
 // Steady schedules timers to fall due at Rate for Duration, and then measures

@@ -56,8 +56,8 @@ func Stuck(ctx context.Context, r *runner) error {
 	return nil
 }
 
-// isBehind picks Behind of the numbers, evenly, and never the last: so a drain of
-// the others has passed them all.
+// isBehind selects Behind of the numbers, evenly spread. It never selects the last, so a drain of
+// the others has to pass all of them.
 func (r *runner) isBehind(n int64) bool {
 	total := r.Count + r.Behind
 	return (n+1)*r.Count/total == n*r.Count/total
@@ -93,7 +93,7 @@ func (r *runner) drainAroundStuck(ctx context.Context, d *drain) error {
 	if err := r.checkBacklog(ctx, d.group, 1+r.Behind); err != nil {
 		return err
 	}
-	// Those behind must have waited, and not been lost.
+	// Once the head is acked, the next message of its group must arrive.
 	if _, err := r.admin.Ack(ctx, &apipb.AckRequest{Topic: r.Topic, Group: d.group, Handles: []string{head.Handle}}); err != nil {
 		return err
 	}

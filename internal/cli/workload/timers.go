@@ -27,7 +27,7 @@ func (r *runner) checkGrowth(ctx context.Context, before *apipb.Topic, want int6
 	return err
 }
 
-// schedule is sendSeries for timers, which dress gives their due times and keys.
+// schedule is sendSeries for timers. The customize function sets their due times and keys.
 func (r *runner) schedule(ctx context.Context, topic string, s *series, count int64, customize func(n int64, message *apipb.Message)) error {
 	return r.sendSeries(ctx, "scheduled", topic, s, count, customize)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func TestAShareIsExactAndEven(t *testing.T) {
+func TestPercentageIsExactAndEven(t *testing.T) {
 	for s := range percentage(101) {
 		var picked int64
 		for n := range int64(357) {

@@ -1,3 +1,4 @@
+// Package backup implements `ferry backup`, `ferry restore` and `ferry inspect`.
 package backup
 
 import (
@@ -40,6 +41,7 @@ func (v backupView) String() string {
 	return fmt.Sprintf("%s of cluster %s as of %s (entry %d, from node %s)", units.FormatBytes(v.Bytes), v.ClusterID, v.Taken, v.Index, v.Node)
 }
 
+// Command returns `ferry backup`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
@@ -78,7 +80,7 @@ func backupToStdout(ctx context.Context, env *cmdutil.Env, cluster *client.Clien
 	view := viewBackup("-", backup)
 	if env.JSON {
 		env.Notes.JSON(view)
-		_ = env.Notes.Flush() // The backup is whole all the same.
+		_ = env.Notes.Flush() // The backup is complete even if this fails.
 	}
 	env.Note("backed up %s", view)
 	return nil
@@ -103,7 +105,7 @@ func backupToFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client,
 	return err
 }
 
-// download checks an archive as it passes, and returns it once that is whole.
+// download copies a backup to out, and verifies its checksums on the way.
 func download(ctx context.Context, env *cmdutil.Env, cluster *client.Client, out io.Writer) (*archive.Reader, error) {
 	stream, err := cluster.Backup(ctx)
 	if err != nil {
@@ -120,7 +122,7 @@ func download(ctx context.Context, env *cmdutil.Env, cluster *client.Client, out
 	return backup, err
 }
 
-// readBackup has use read an archive, while it shows progress and heeds ctx.
+// readBackup opens an archive and passes it to use. Reads show progress, and fail once ctx ends.
 func readBackup(ctx context.Context, env *cmdutil.Env, label string, source io.Reader, use func(*archive.Reader) error) (*archive.Reader, error) {
 	reader := &progressReader{ctx: ctx, source: source, bar: env.Progress(label, units.FormatBytes)}
 	defer reader.bar.Close()

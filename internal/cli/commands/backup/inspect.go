@@ -83,6 +83,7 @@ func viewInspection(found server.Inspected) inspectionView {
 	return view
 }
 
+// InspectCommand returns `ferry inspect`.
 func InspectCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Offline(&cobra.Command{
 		Use: "inspect DIR", Short: "Offline: check a stopped node's files, and say what they hold", Args: cmdutil.CheckArgs,

@@ -32,11 +32,12 @@ type restoreView struct {
 	Data      string     `json:"data,omitempty"`
 	ClusterID string     `json:"cluster_id,omitempty"`
 	contentView
-	// HeldTopics is those whose firing --hold-timers pauses.
+	// HeldTopics are the topics whose timers --hold-timers pauses.
 	HeldTopics []string `json:"held_topics"`
 	Warning    string   `json:"warning"`
 }
 
+// RestoreCommand returns `ferry restore`.
 func RestoreCommand(env *cmdutil.Env) *cobra.Command {
 	var options restoreOptions
 	cmd := &cobra.Command{
@@ -116,8 +117,8 @@ func openBackup(path string) (file *os.File, name string, err error) {
 	return file, path, nil
 }
 
-// verifyBeforeRestore reads a file through before anything is written. A pipe can be read only
-// once, so it is checked as it is unpacked.
+// verifyBeforeRestore verifies a regular file before anything is written, and rewinds it. A pipe
+// can be read only once, so it is verified during the restore instead.
 func verifyBeforeRestore(ctx context.Context, env *cmdutil.Env, source *os.File) error {
 	if info, err := source.Stat(); err != nil || !info.Mode().IsRegular() {
 		return err
@@ -159,11 +160,11 @@ func reportRestore(env *cmdutil.Env, options restoreOptions, backup backupView, 
 	}
 	env.Out.Linef("%s is now the one node of the new cluster %s. Start it, and join empty nodes to it:", options.dir, restored.ClusterID)
 	env.Out.Linef("  ferry serve --data %s", shellQuote(options.dir))
-	which := "--all"
+	resumeFlag := "--all"
 	if restored.PausedTopics > 0 {
-		which = "--held" // Those stay as their operator left them.
+		resumeFlag = "--held" // Topics that an operator paused stay paused.
 	}
-	views.PrintHeldTopics(env.Out, view.HeldTopics, which)
+	views.PrintHeldTopics(env.Out, view.HeldTopics, resumeFlag)
 }
 
 func overdueNotice(options restoreOptions, restored cluster.Restored) string {

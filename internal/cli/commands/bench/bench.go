@@ -1,3 +1,4 @@
+// Package bench implements `ferry bench`. The load generators are in package workload.
 package bench
 
 import (
@@ -15,11 +16,12 @@ import (
 
 const (
 	defaultDuration = 10 * time.Second
-	// These two bound the generator's own memory.
+	// These bound the load generator's own memory.
 	maxBytesInFlight    = 1 << 30
 	maxMessagesInFlight = 1_000_000
 )
 
+// Command returns `ferry bench`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("bench", "Measure a cluster", sendCommand(env), consumeCommand(env), timersCommand(env))
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// A run keeps two bits for each message.
 	maxMessages = 1_000_000_000
-	// The polls share one connection, and must leave it streams for other calls.
+	// The polls share one HTTP/2 connection, and must leave some streams for other calls.
 	maxPolls = 16_000
 )
 

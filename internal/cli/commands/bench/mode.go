@@ -20,7 +20,7 @@ import (
 type benchMode struct {
 	name, summary string
 	run           workload.Mode
-	// flags are those that it takes, as NAME=DEFAULT.
+	// flags lists the flags that the mode takes, as NAME=DEFAULT.
 	flags string
 }
 
@@ -33,7 +33,7 @@ func (m benchMode) defaults() map[string]string {
 	return defaults
 }
 
-// applyDefaults gives the mode's flags their defaults, and refuses those of others.
+// applyDefaults sets the mode's unset flags to its defaults, and rejects the flags of other modes.
 func (m benchMode) applyDefaults(cmd *cobra.Command) error {
 	defaults := m.defaults()
 	for _, flag := range cmdutil.OwnFlags(cmd) {
@@ -57,7 +57,7 @@ type benchSuite struct {
 	check       func(mode string, config workload.Config, bodySize int64) error
 }
 
-// suiteCommand completes a command with a suite's flags, help and action.
+// suiteCommand adds a suite's flags, help and action to cmd.
 func suiteCommand(env *cmdutil.Env, cmd *cobra.Command, suite benchSuite) *cobra.Command {
 	var (
 		config    workload.Config
@@ -88,7 +88,7 @@ func suiteCommand(env *cmdutil.Env, cmd *cobra.Command, suite benchSuite) *cobra
 			return err
 		}
 		if mode.name == "idle" {
-			// With another server to turn to, each long call checks on its own every second.
+			// With several servers, the client would health-check every long poll once a second.
 			servers = servers[:1]
 		}
 		return runMode(ctx, env, servers, mode, config)
@@ -101,7 +101,7 @@ func runMode(ctx context.Context, env *cmdutil.Env, servers []string, mode bench
 		return err
 	}
 	defer target.Close()
-	// A run can take minutes, so even with --json it shows that it is alive.
+	// A run can take minutes, so progress is shown even with --json.
 	config.Progress = func(elapsed time.Duration, status string) {
 		env.Notes.Linef("%3.0fs  %s", elapsed.Seconds(), status)
 		_ = env.Notes.Flush()

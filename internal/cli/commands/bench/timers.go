@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	// A run keeps a bit for each timer that it follows, and a handle for each
-	// that it will move.
+	// A run keeps a bit for each timer, and a handle for each timer that it will reschedule.
 	maxTimers          = 1_000_000_000
 	maxRetentionTimers = 1_000_000
 	maxBytes           = 1 << 40

@@ -1,3 +1,4 @@
+// Package cert implements `ferry cert`.
 package cert
 
 import (
@@ -11,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
+// Command returns `ferry cert`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("cert", "Make the certificates that secure a cluster",
 		issuingCommand(env, certs.Init, true, &cobra.Command{

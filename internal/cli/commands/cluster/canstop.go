@@ -50,7 +50,7 @@ It reserves nothing, so stop one node at a time.`,
 	})
 }
 
-// errNotYet is a refusal that keepTrying waits out.
+// errNotYet has a transient code, so that retryUntilReady retries it.
 var errNotYet = fault.New(apipb.Code_UNAVAILABLE, "the node cannot be stopped yet")
 
 func checkStop(ctx context.Context, cluster *client.Client, names []string) (stopcheck.Verdict, error) {

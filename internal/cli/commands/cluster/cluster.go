@@ -1,3 +1,4 @@
+// Package cluster implements `ferry cluster`.
 package cluster
 
 import (
@@ -11,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry cluster`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("cluster", "Form, inspect and configure a cluster",
 		initCommand(env), joinCommand(env), statusCommand(env), canStopCommand(env), verifyCommand(env),

@@ -11,21 +11,23 @@ import (
 
 const firstAdministrator = "admin"
 
-// firstUser is what the tries of one `cluster init` share.
+// firstUser creates a secured cluster's first administrator. Its state lasts across the retries of
+// one `cluster init`.
 type firstUser struct {
 	secretOut string
-	// inDoubt means that a try may have made the user, and lost the answer with its secret.
-	inDoubt bool
+	// outcomeUnknown is set if an attempt may have created the user, but its reply, with the
+	// secret, was lost.
+	outcomeUnknown bool
 }
 
-// create returns nil if the cluster had users before.
+// create returns a nil user if the cluster already has users.
 func (f *firstUser) create(ctx context.Context, cluster *client.Client) (*apipb.User, error) {
 	user, err := cluster.CreateUser(ctx, &apipb.CreateUserRequest{Name: firstAdministrator, First: true})
-	f.inDoubt = f.inDoubt || client.MayHaveHappened(err)
+	f.outcomeUnknown = f.outcomeUnknown || client.MayHaveHappened(err)
 	switch {
 	case fault.CodeOf(err) != apipb.Code_ALREADY_EXISTS:
 		return user, err
-	case f.inDoubt: // Replacing the secret could lock out an administrator who was there all along.
+	case f.outcomeUnknown: // Rotating the secret here could lock out an existing administrator.
 		return nil, fmt.Errorf("the cluster is ready and has users, but an answer was lost; if you lack the secret of %s, run `ferry user rotate %s`",
 			firstAdministrator, firstAdministrator)
 	}

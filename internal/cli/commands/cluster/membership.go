@@ -23,7 +23,7 @@ type memberView struct {
 	ClusterID string `json:"cluster_id"`
 	// Already is true if the node was in the cluster before the command.
 	Already bool `json:"already"`
-	// These are set by the init that makes a secured cluster's first administrator.
+	// AccessKey and Secret are set when init creates a secured cluster's first administrator.
 	AccessKey string `json:"access_key,omitempty"`
 	Secret    string `json:"secret,omitempty"`
 }
@@ -61,7 +61,8 @@ func initialise(ctx context.Context, env *cmdutil.Env, cluster *client.Client, f
 		return err
 	}
 	already := identity.ClusterId != ""
-	// Taking whichever node answered could make two clusters out of two runs.
+	// Always initialise the first server. Using whichever node answered could create two clusters
+	// in two runs.
 	address := env.Servers[0]
 	if already {
 		address = cluster.Address()
@@ -71,19 +72,19 @@ func initialise(ctx context.Context, env *cmdutil.Env, cluster *client.Client, f
 		return err
 	}
 	defer target.Close()
-	// Asking again finishes an earlier run that was cut short.
+	// InitCluster is idempotent, and finishes an earlier run that was interrupted.
 	if identity, err = target.InitCluster(ctx, &apipb.Empty{}); err != nil {
 		return err
 	}
 	view := memberView{Name: identity.GetMember().GetName(), ClusterID: identity.ClusterId, Already: already}
-	var unsaved error
+	var saveErr error
 	if identity.Secured {
 		user, err := first.create(ctx, target)
 		if err != nil {
 			return err
 		}
 		if user != nil {
-			unsaved = cmdutil.SaveSecret(user, first.secretOut)
+			saveErr = cmdutil.SaveSecret(user, first.secretOut)
 			view.AccessKey, view.Secret = user.Name, user.Secret
 		}
 	}
@@ -97,7 +98,7 @@ func initialise(ctx context.Context, env *cmdutil.Env, cluster *client.Client, f
 	} else if !env.JSON && view.AccessKey != "" {
 		env.Out.Linef("The administrator's access key is %s, and its secret is in %s", view.AccessKey, first.secretOut)
 	}
-	return unsaved
+	return saveErr
 }
 
 func joinCommand(env *cmdutil.Env) *cobra.Command {
@@ -134,7 +135,7 @@ var errNeedsCertificate = errors.New("the node is secured, and this takes a cert
 
 var errNoCluster = errors.New("the node at --server is in no cluster yet; run `ferry cluster init` on it first")
 
-// errIdentityChanged is how a join ends that meets a node which is rejoining by itself.
+// errIdentityChanged means that the node rejoined by itself, with a new id, during the join.
 var errIdentityChanged = errors.New("the node took a new identity while it was being joined; repeat the command")
 
 func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *client.Client) error {
@@ -160,7 +161,7 @@ func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *client.Client)
 	}
 	if err := awaitVoter(ctx, env, cluster, joining.GetMember()); err != nil {
 		switch now, askErr := joiner.Identify(ctx, &apipb.Empty{}); {
-		case askErr != nil && view.Already: // Its port is closed while it repairs itself.
+		case askErr != nil && view.Already: // A node in repair mode closes its port.
 			return joinerDownError{fmt.Sprintf("%s stopped answering while it was being joined (%v)", view.Name, err)}
 		case askErr == nil && now.GetMember().GetId() != joining.GetMember().GetId():
 			return errIdentityChanged
@@ -171,11 +172,11 @@ func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *client.Client)
 	return nil
 }
 
-// maxLearnerStall is how long a learner may apply nothing, as while it fetches a snapshot.
+// maxLearnerStall is how long a learner may apply nothing, as while it installs a snapshot.
 const maxLearnerStall = 30 * time.Minute
 
-// awaitVoter repeats the join while the node catches up. One long call would also
-// wait in silence for a node that the leader cannot reach.
+// awaitVoter retries the join for as long as the learner is catching up. A single long call would
+// hang without a word on a node that the leader cannot reach.
 func awaitVoter(ctx context.Context, env *cmdutil.Env, cluster *client.Client, member *apipb.Member) error {
 	var applied uint64
 	for advanced := time.Now(); ; {
@@ -195,7 +196,8 @@ func awaitVoter(ctx context.Context, env *cmdutil.Env, cluster *client.Client, m
 	}
 }
 
-// joinerDownError hides its cause's type, whose advice would be about --server.
+// joinerDownError reports that the joining node is unreachable. It does not wrap its cause, for
+// which the CLI would print advice about --server.
 type joinerDownError struct{ cause string }
 
 func (e joinerDownError) Error() string {

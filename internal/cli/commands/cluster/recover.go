@@ -29,7 +29,7 @@ type recoveryView struct {
 }
 
 func recoverCommand(env *cmdutil.Env) *cobra.Command {
-	var asked server.RecoverConfig
+	var request server.RecoverConfig
 	cmd := &cobra.Command{
 		Use: "recover", Short: "Make a stopped survivor a cluster, after a majority is lost for good", Args: cmdutil.CheckArgs,
 		Long: `Make a stopped node a one-node cluster that keeps all of that node's history.
@@ -47,24 +47,24 @@ With --separate, and always for a folder from set-aside/, the result is a new cl
 that has nothing to do with the old one, which may go on running.`,
 		Example: cmdutil.Examples("ferry cluster recover --data /var/lib/ferry --dry-run", "ferry cluster recover --data /var/lib/ferry"),
 		RunE: env.Run(func(cmd *cobra.Command, _ []string) error {
-			if asked.Dir == "" {
+			if request.Dir == "" {
 				return cmdutil.Usagef("--data is required: the folder of the stopped node to recover from")
 			}
 			if err := config.ApplyEnv([]*pflag.Flag{cmd.Flag("ca"), cmd.Flag("tls-cert"), cmd.Flag("tls-key")}, os.Getenv); err != nil {
 				return cmdutil.Usage(err)
 			}
-			asked.Version, asked.Certs = env.Version, env.CertFiles()
-			result, err := server.Recover(cmd.Context(), asked)
+			request.Version, request.Certs = env.Version, env.CertFiles()
+			result, err := server.Recover(cmd.Context(), request)
 			if err == nil {
-				reportRecovery(env, result, asked.DryRun)
+				reportRecovery(env, result, request.DryRun)
 			}
 			return err
 		}),
 	}
-	flagtype.DirPath.Var(cmd.Flags(), &asked.Dir, "data", "", "the stopped node's `DIR` (required)")
-	cmd.Flags().BoolVar(&asked.DryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
-	cmd.Flags().BoolVar(&asked.Separate, "separate", false, "make a new cluster that no old node joins, to read a copy of a folder")
-	cmd.Flags().BoolVar(&asked.HoldTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")
+	flagtype.DirPath.Var(cmd.Flags(), &request.Dir, "data", "", "the stopped node's `DIR` (required)")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "check the folder and say what would be kept, but change nothing")
+	cmd.Flags().BoolVar(&request.Separate, "separate", false, "make a new cluster that no old node joins, to read a copy of a folder")
+	cmd.Flags().BoolVar(&request.HoldTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")
 	return cmdutil.HideFlags(cmd, "server", "timeout", "access-key", "secret-file")
 }
 

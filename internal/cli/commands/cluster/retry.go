@@ -8,8 +8,8 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// retryUntilReady repeats, for up to wait, an attempt that failed for want of a node
-// or a leader.
+// retryUntilReady retries attempt, for up to wait, while it fails because a node or the leader is
+// unavailable.
 func retryUntilReady(ctx context.Context, wait time.Duration, attempt func() error) error {
 	for deadline := time.Now().Add(wait); ; {
 		err := attempt()

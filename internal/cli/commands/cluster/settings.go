@@ -16,7 +16,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// A setting is one field of a Settings. What get shows, set reads back.
+// A setting is one field of apipb.Settings. The set function parses whatever get returns.
 type setting struct {
 	name, meaning string
 	set           func(text string) error
@@ -24,19 +24,19 @@ type setting struct {
 }
 
 func settingsOf(s *apipb.Settings) []setting {
-	span := func(name string, field **int64, meaning string) setting {
+	duration := func(name string, field **int64, meaning string) setting {
 		return newSetting(name, meaning, field, flagtype.PositiveMillis, func(ms int64) any { return units.FormatMillis(ms) })
 	}
 	return []setting{
 		newSetting("auto-create", "make an unknown topic or group on first use", &s.AutoCreate, flagtype.Bool, func(on bool) any { return on }),
-		span("max-delay", &s.MaxDelayMs, "the furthest ahead that a message may be due"),
-		span("cancel-memory", &s.CancelMemoryMs, "how long a repeated cancel still gets OK"),
-		span("dedup-window", &s.DedupWindowMs, "how long a repeated send is stored once"),
+		duration("max-delay", &s.MaxDelayMs, "the furthest ahead that a message may be due"),
+		duration("cancel-memory", &s.CancelMemoryMs, "how long a repeated cancel still gets OK"),
+		duration("dedup-window", &s.DedupWindowMs, "how long a repeated send is stored once"),
 		newSetting("disk-watermark", "how full the disks may get before sends are refused", &s.DiskWatermarkPercent,
 			flagtype.New("PERCENT", parsePercent), func(percent uint32) any { return fmt.Sprintf("%d%%", percent) }),
-		span("lite-subscription-timeout", &s.LiteSubscriptionTimeoutMs, "how long a silent client keeps its lite topics"),
-		span("txn-check-after", &s.TxnCheckAfterMs, "the age at which an open transaction is first checked"),
-		span("txn-check-every", &s.TxnCheckEveryMs, "the time between later checks"),
+		duration("lite-subscription-timeout", &s.LiteSubscriptionTimeoutMs, "how long a silent client keeps its lite topics"),
+		duration("txn-check-after", &s.TxnCheckAfterMs, "the age at which an open transaction is first checked"),
+		duration("txn-check-every", &s.TxnCheckEveryMs, "the time between later checks"),
 	}
 }
 

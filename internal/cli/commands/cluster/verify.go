@@ -38,7 +38,7 @@ func verifyCommand(env *cmdutil.Env) *cobra.Command {
 		Example: cmdutil.Examples("ferry cluster verify"),
 	}
 	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
-		// This fails in the usual time if there is no leader.
+		// Fail within the normal timeout if there is no leader.
 		if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
 			return err
 		}

@@ -1,3 +1,4 @@
+// Package dlq implements `ferry dlq`.
 package dlq
 
 import (
@@ -12,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry dlq`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("dlq", "List, redrive and purge a group's dead letters", listCommand(env), redriveCommand(env), purgeCommand(env))
 }
@@ -21,7 +23,7 @@ type deadLetterView struct {
 	OriginTopic  string `json:"origin_topic"`
 	OriginOffset uint64 `json:"origin_offset"`
 	Attempts     uint32 `json:"attempts"`
-	// ClientID is the client that failed it, in a broadcast group.
+	// ClientID is the broadcast client that failed the message.
 	ClientID string `json:"client_id,omitempty"`
 }
 

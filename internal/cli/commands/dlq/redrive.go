@@ -24,7 +24,7 @@ func addIDsFlag(env *cmdutil.Env, cmd *cobra.Command, ids *[]string) {
 	cmdutil.CompleteFlag(cmd, "id", env.CompleteWithin(cmdutil.DeadLetterIDs))
 }
 
-// newSweep refuses an empty id, as from an unset variable.
+// newSweep rejects an empty id, which usually comes from an unset shell variable.
 func newSweep(env *cmdutil.Env, cluster *client.Client, group string, ids []string) (*sweep, error) {
 	if slices.Contains(ids, "") {
 		return nil, cmdutil.Usagef("--id is empty; give one from `ferry dlq list`")
@@ -32,19 +32,20 @@ func newSweep(env *cmdutil.Env, cluster *client.Client, group string, ids []stri
 	return &sweep{retries: cluster.Retries, group: group, ids: ids, outageTimeout: env.Timeout}, nil
 }
 
-// runSweep shows a sweep's progress, out of the count of its ids or of the queue.
+// runSweep runs a sweep with a progress bar, whose total is the number of ids or the length of the
+// queue.
 func runSweep(ctx context.Context, env *cmdutil.Env, cluster *client.Client, s *sweep, label string) error {
-	bar, total, asked := env.Progress(label, units.FormatNumber), int64(len(s.ids)), len(s.ids) > 0
+	bar, total, haveTotal := env.Progress(label, units.FormatNumber), int64(len(s.ids)), len(s.ids) > 0
 	defer bar.Close()
 	s.progress = func(taken int64) {
-		if !asked {
-			// The total is only for show, and not worth a wait.
+		if !haveTotal {
+			// The total is only cosmetic, so do not wait long for it.
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			if group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: s.group}); err == nil {
 				total = taken + int64(group.DeadLetters)
 			}
-			asked = true
+			haveTotal = true
 		}
 		bar.Set(taken, total)
 	}
@@ -89,10 +90,10 @@ stranded there: its topic or its client is gone, or the group now reads only lit
 			return err
 		}
 		env.Report(redriveView{
-			Group: s.group, Redriven: s.taken, AlreadyRedriven: s.already, Missing: len(s.missing), Stranded: len(s.stranded),
-			MissingIDs: views.OrEmpty(s.missing), StrandedIDs: views.OrEmpty(s.stranded), Retries: s.repeats, Complete: err == nil,
+			Group: s.group, Redriven: s.taken, AlreadyRedriven: s.alreadyRedriven, Missing: len(s.missing), Stranded: len(s.stranded),
+			MissingIDs: views.OrEmpty(s.missing), StrandedIDs: views.OrEmpty(s.stranded), Retries: s.resent, Complete: err == nil,
 		}, "redrove %s to group %s; %d already redriven, %d missing, %d stranded",
-			units.Count(s.taken, "message"), s.group, s.already, len(s.missing), len(s.stranded))
+			units.Count(s.taken, "message"), s.group, s.alreadyRedriven, len(s.missing), len(s.stranded))
 		return reportLeftovers(env, s, err)
 	})
 }
@@ -133,14 +134,15 @@ func purgeCommand(env *cmdutil.Env) *cobra.Command {
 			return err
 		}
 		env.Report(purgeView{
-			Group: s.group, Purged: s.taken, AlreadyRedriven: s.already, Missing: len(s.missing), MissingIDs: views.OrEmpty(s.missing),
-			Retries: s.repeats, Complete: err == nil,
-		}, "purged %s of group %s; %d already redriven, %d missing", units.Count(s.taken, "dead letter"), s.group, s.already, len(s.missing))
+			Group: s.group, Purged: s.taken, AlreadyRedriven: s.alreadyRedriven, Missing: len(s.missing), MissingIDs: views.OrEmpty(s.missing),
+			Retries: s.resent, Complete: err == nil,
+		}, "purged %s of group %s; %d already redriven, %d missing", units.Count(s.taken, "dead letter"), s.group, s.alreadyRedriven, len(s.missing))
 		return reportLeftovers(env, s, err)
 	})
 }
 
-// reportLeftovers names what a sweep left undone, which makes it a failure.
+// reportLeftovers prints the missing and stranded ids, and returns an error if there are any or
+// the sweep failed.
 func reportLeftovers(env *cmdutil.Env, s *sweep, err error) error {
 	if !env.JSON {
 		for _, id := range s.missing {
@@ -150,7 +152,7 @@ func reportLeftovers(env *cmdutil.Env, s *sweep, err error) error {
 			env.Out.Linef("stranded  %s", id)
 		}
 	}
-	if s.repeats > 0 {
+	if s.resent > 0 {
 		env.Note("Some pages were sent again. What a lost answer took is done, but is not in the first count.")
 	}
 	if err != nil {

@@ -15,35 +15,35 @@ import (
 )
 
 const (
-	// pagesPerSecond keeps a paced sweep smooth, and leaves each page time to commit.
+	// pagesPerSecond keeps a rate-limited sweep smooth, and leaves each page time to commit.
 	pagesPerSecond = 10
-	// retryInterval is how often a sweep looks for a node while none answers.
+	// retryInterval is the wait between attempts while no node answers.
 	retryInterval = 200 * time.Millisecond
 )
 
-// A sweep takes dead letters out of a group's queue, a page at a time.
+// A sweep redrives or purges a group's dead letters, a page at a time.
 type sweep struct {
 	call func(context.Context, *apipb.DeadLetterSelection, ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
-	// retries counts the tries that call has made again by itself.
+	// retries returns how many retries the client has made inside call.
 	retries func() int64
 	group   string
 	ids     []string // none means all
 	rate    int64    // messages a second, or 0 for no limit
-	// outageTimeout is how long a sweep that has begun waits for a node to come back.
+	// outageTimeout is how long a started sweep waits for a node to come back.
 	outageTimeout time.Duration
 	progress      func(taken int64)
 
-	taken, already    int64
-	missing, stranded []string
-	// repeats counts the pages sent again, whose lost answers are not in taken.
-	repeats int64
+	taken, alreadyRedriven int64
+	missing, stranded      []string
+	// resent counts the pages that were sent again. What their lost replies took is not in taken.
+	resent int64
 
 	started bool
-	// nextAllowed is when the rate allows for all that may have been taken.
+	// nextAllowed is when the rate limit allows the next page.
 	nextAllowed time.Time
 }
 
-// run leaves its counts true as far as it got, even if it fails.
+// run sweeps the queue. After a failure the counts still cover the work that was done.
 func (s *sweep) run(ctx context.Context) error {
 	s.nextAllowed = time.Now()
 	if len(s.ids) == 0 {
@@ -57,7 +57,7 @@ func (s *sweep) run(ctx context.Context) error {
 	return nil
 }
 
-// pass goes through the queue once.
+// pass scans the queue once, for the given ids or for all.
 func (s *sweep) pass(ctx context.Context, ids []string) error {
 	request := &apipb.DeadLetterSelection{Group: s.group, MessageIds: ids, Limit: limits.Batch}
 	if s.rate > 0 {
@@ -80,7 +80,7 @@ func (s *sweep) pass(ctx context.Context, ids []string) error {
 		for _, id := range outcome.Redriven {
 			if unseen[id] {
 				delete(unseen, id)
-				s.already++
+				s.alreadyRedriven++
 			}
 		}
 		if request.Page = outcome.NextPage; request.Page == "" {
@@ -96,8 +96,8 @@ func (s *sweep) pass(ctx context.Context, ids []string) error {
 	return nil
 }
 
-// page waits for a full page's time before it asks, so that the average is within
-// the rate at every moment. Time lost to a stall is not made up in a burst.
+// page requests one page. It waits for a full page's share of the rate first, so that the average
+// never exceeds the rate. Time lost to a stall is not made up with a burst.
 func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
 	limit := int64(request.Limit)
 	if s.charge(limit); s.nextAllowed.Before(time.Now()) {
@@ -111,16 +111,16 @@ func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*
 		if ctx.Err() != nil {
 			return nil, cmdutil.ErrInterrupted
 		}
-		// Ctrl-C takes effect between pages, where it is known what was taken.
+		// Ctrl-C takes effect only between pages, so the counts stay exact.
 		before := s.retries()
 		outcome, err := s.call(context.WithoutCancel(ctx), request)
 		repeats := s.retries() - before
 		if client.MayHaveHappened(err) {
 			repeats++
 		}
-		// A try whose answer was lost may have taken a page of its own.
+		// An attempt whose reply was lost may have taken a full page.
 		s.charge(repeats * limit)
-		s.repeats += repeats
+		s.resent += repeats
 		s.started = s.started || err == nil || repeats > 0
 		if err == nil {
 			s.charge(int64(len(outcome.Taken)) - limit)
@@ -131,6 +131,7 @@ func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*
 	}
 }
 
+// charge counts messages against the rate limit. A negative count is a refund.
 func (s *sweep) charge(messages int64) {
 	if s.rate > 0 {
 		s.nextAllowed = s.nextAllowed.Add(time.Duration(messages)*time.Second/time.Duration(s.rate) + 1)

@@ -15,7 +15,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// fakeQueue is a queue of dead letters. Its trouble, if set, comes before each page.
+// fakeQueue is a dead-letter queue. If beforePage is set, it runs before each page and can inject
+// a failure.
 type fakeQueue struct {
 	ids        []string
 	beforePage func(page int, take func()) error
@@ -95,7 +96,7 @@ func TestARedriveKeepsToItsRate(t *testing.T) {
 	}
 }
 
-func TestARedriveRidesOutAnOutageAndPaysForALostAnswer(t *testing.T) {
+func TestRedriveSurvivesOutageAndChargesLostReply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		queue, start := newFakeQueue(100), time.Now()
 		queue.beforePage = func(page int, take func()) error {
@@ -109,7 +110,7 @@ func TestARedriveRidesOutAnOutageAndPaysForALostAnswer(t *testing.T) {
 			return nil
 		}
 		s := queue.sweep(10)
-		if err := s.run(t.Context()); err != nil || len(queue.ids) > 0 || s.taken != 99 || s.repeats != 1 || time.Since(start) < 10*time.Second {
+		if err := s.run(t.Context()); err != nil || len(queue.ids) > 0 || s.taken != 99 || s.resent != 1 || time.Since(start) < 10*time.Second {
 			t.Fatalf("got %v after %v, with %d left: %+v", err, time.Since(start), len(queue.ids), s)
 		}
 

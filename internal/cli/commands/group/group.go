@@ -1,3 +1,4 @@
+// Package group implements `ferry group`.
 package group
 
 import (
@@ -16,6 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry group`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("group", "Create, inspect, reset and delete consumer groups",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env), resetCommand(env), forgetCommand(env),
@@ -54,7 +56,8 @@ func parseBackoff(text string) ([]int64, error) {
 	return steps, nil
 }
 
-// checkBroadcasts notices a node from before broadcast groups, which drops the setting and says nothing.
+// checkBroadcasts detects a node at feature level 2, as during a rolling upgrade, which silently
+// ignores the broadcast setting.
 func checkBroadcasts(request *apipb.GroupRequest, group *apipb.Group) error {
 	if !request.Config.GetBroadcast() || group.GetConfig().GetBroadcast() {
 		return nil
@@ -143,7 +146,7 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 	})
 }
 
-// noteFaults says which groups could be described only in part.
+// noteFaults prints the error of each group that could be described only in part.
 func noteFaults(env *cmdutil.Env, groups ...*apipb.Group) {
 	for _, group := range groups {
 		if err := fault.Decode(group.Fault); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// parsePosition returns a place in a topic as a reset names it: nil is the end.
+// parsePosition parses --to as Unix milliseconds. Nil means the end of the topic.
 func parsePosition(text string) (*int64, error) {
 	switch strings.ToLower(text) {
 	case "earliest":

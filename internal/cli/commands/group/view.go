@@ -25,11 +25,11 @@ type groupView struct {
 	LiteParent  string  `json:"lite_parent"`
 	Exclusive   bool    `json:"exclusive"`
 	LiteQuota   uint32  `json:"lite_quota"`
-	// The two after Broadcast are 0 for any other group.
+	// BroadcastTimeoutMs and BroadcastClients are 0 unless Broadcast is set.
 	Broadcast          bool   `json:"broadcast"`
 	BroadcastTimeoutMs int64  `json:"broadcast_timeout_ms"`
 	BroadcastClients   uint32 `json:"broadcast_clients"`
-	// PartlyHidden says that the figures leave out topics that the user has no grant on.
+	// PartlyHidden is set if the totals leave out topics on which the user has no grant.
 	PartlyHidden bool   `json:"partly_hidden"`
 	Error        string `json:"error,omitempty"`
 }
@@ -167,7 +167,7 @@ func (g fullGroupView) describe(out *output.Printer) {
 	g.describeBroadcastClients(out)
 }
 
-// describeBroadcastClients has a row for each topic of each client of a broadcast group.
+// describeBroadcastClients prints a row for each topic of each client of a broadcast group.
 func (g fullGroupView) describeBroadcastClients(out *output.Printer) {
 	if len(g.BroadcastMembers) == 0 {
 		return
@@ -200,7 +200,8 @@ func (g fullGroupView) describeFilters(out *output.Printer) {
 		for _, filter := range progress.Filters {
 			if len(progress.Filters) > 1 || filter.Expression != "*" {
 				selective = true
-				// A filter is unused from the moment that another polls, which says nothing.
+				// Round down to minutes: a filter counts as unused as soon as another filter
+				// polls, so short times are noise.
 				table.Row(progress.Topic, filter.Expression, filter.Waiting, units.FormatAge(filter.UnusedMs-filter.UnusedMs%60_000))
 			}
 		}

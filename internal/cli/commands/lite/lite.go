@@ -1,3 +1,4 @@
+// Package lite implements `ferry lite`.
 package lite
 
 import (
@@ -10,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry lite`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("lite", "List and delete the lite topics within a topic", listCommand(env), deleteCommand(env))
 }

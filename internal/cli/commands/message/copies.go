@@ -21,8 +21,8 @@ func isOriginal(found *apipb.Found) bool {
 	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
 }
 
-// findByID returns the message with an id, and any twins to which clients gave
-// the same. It fails if there is none. An empty topic means any.
+// findByID returns every message with an id; clients may give one id to several. It fails if there
+// is none. An empty topic means all topics.
 func findByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]copies, error) {
 	if id == "" {
 		return nil, cmdutil.Usagef("ID is empty; give the id that the send printed")
@@ -51,7 +51,8 @@ func findByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([
 	return nil, fmt.Errorf("message %s was not found in %s; check the id, or it may have expired, or been cancelled or rolled back", fault.Quote(id), where)
 }
 
-// primary returns the copy that stands for the message.
+// primary returns the copy that represents the message: the original, else the newest redriven
+// copy, else the newest dead letter.
 func (c copies) primary() *apipb.Found {
 	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven} {
 		if i := slices.IndexFunc(c, is); i >= 0 {
@@ -68,8 +69,8 @@ func statusIn(found *apipb.Found, group string) *apipb.Fate {
 	return nil
 }
 
-// statuses returns the latest word on the message of each group, or broadcast client: a
-// redriven copy takes over from the one that was dead-lettered.
+// statuses returns the latest delivery status for each group or broadcast client. A redriven
+// copy's status replaces that of the copy that was dead-lettered.
 func (c copies) statuses() []*apipb.Fate {
 	primary := c.primary()
 	var statuses []*apipb.Fate
@@ -85,8 +86,8 @@ func (c copies) statuses() []*apipb.Fate {
 	return slices.CompactFunc(statuses, func(a, b *apipb.Fate) bool { return a.Group == b.Group && a.ClientId == b.ClientId })
 }
 
-// A copyCollector sorts the copies that a search finds into messages. The original is
-// a message's oldest copy, so only those that have not reached one are held back.
+// A copyCollector groups search hits into messages. Hits arrive newest first and the original is
+// the oldest copy, so a message is complete once its original arrives.
 type copyCollector struct {
 	open  map[messageKey]copies
 	order []messageKey

@@ -9,6 +9,8 @@ import (
 
 // A script cannot choose which copies retention has taken, or where a page ends.
 
+// storedCopy builds a search hit. These cases are not scripts, because a script cannot choose
+// which copies retention has deleted, or where a page ends.
 func storedCopy(id, topic, redrivenTo string, statuses ...*apipb.Fate) *apipb.Found {
 	return &apipb.Found{Delivery: &apipb.Delivery{Topic: topic, Message: &apipb.Message{Id: id}}, RedrivenTo: redrivenTo, Fates: statuses}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// foundView is a message with what became of it. Its own fields hide those of
-// messageView, so that each is there even where it does not apply.
+// foundView is a message with its delivery status in each group. Its fields shadow the omitempty
+// fields of views.Message, so that the JSON always has them.
 type foundView struct {
 	views.Message
 	State         string       `json:"state"`
@@ -123,7 +123,7 @@ func (f foundView) Cells() []any {
 	for _, status := range f.Groups {
 		groups = append(groups, status.Group+"="+status.State)
 	}
-	// A broadcast group shows each state that some client has, once.
+	// For a broadcast group, show each distinct state of its clients once.
 	groups = slices.Compact(slices.Sorted(slices.Values(groups)))
 	return append([]any{f.MessageID, f.StoredAt, f.State, strings.Join(groups, ",")}, f.ContentCells()...)
 }

@@ -1,3 +1,4 @@
+// Package message implements `ferry message`.
 package message
 
 import (
@@ -12,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry message`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("message", "Find out what became of a message, or skip a stuck one",
 		getCommand(env), findCommand(env), skipCommand(env))

@@ -86,7 +86,8 @@ broadcast group it is skipped for each client that has not finished it, or only 
 	})
 }
 
-// chooseByOffset guesses nothing, or a repeated skip would take the next of them.
+// chooseByOffset selects one of the messages that share an id. It never guesses, because a
+// repeated skip would then take the next message.
 func chooseByOffset(matches []copies, offset *int64) (copies, error) {
 	var offsets []uint64
 	for _, match := range matches {
@@ -100,8 +101,9 @@ func chooseByOffset(matches []copies, offset *int64) (copies, error) {
 	return nil, fmt.Errorf("the messages with this id are at the offsets %v, in the order that `ferry message get` shows; give one with --offset", offsets)
 }
 
-// statusesFor returns a copy's fate in a group or, in a broadcast group, those for its
-// clients or for one. There is none for a copy that it does not read, or that is another's.
+// statusesFor returns a copy's delivery status in a group. A broadcast group has one for each
+// client, unless clientID selects one. There is none if the copy is not visible, the group does
+// not read it, or it was redriven to another group.
 func statusesFor(found *apipb.Found, group, clientID string) []*apipb.Fate {
 	if isRedriven(found) && found.RedrivenTo != group || found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE {
 		return nil
@@ -138,8 +140,8 @@ func (c copies) unfinishedBy(group, clientID string) (unfinished copies) {
 	return unfinished
 }
 
-// deadLetteredBy returns the topic from which a group has dead-lettered the
-// message, or else why there is nothing to skip.
+// deadLetteredBy returns the topic from which a group has dead-lettered the message. Otherwise its
+// error says why there is nothing to skip.
 func (c copies) deadLetteredBy(group, clientID string) (topic string, err error) {
 	primary := c.primary()
 	id, topic := fault.Quote(primary.GetDelivery().GetMessage().GetId()), primary.GetDelivery().GetTopic()

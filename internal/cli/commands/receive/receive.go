@@ -1,3 +1,4 @@
+// Package receive implements `ferry receive`.
 package receive
 
 import (
@@ -29,13 +30,14 @@ type receiveOptions struct {
 	sql                *string
 	liteTopics         []string
 	clientID           string
-	// sharedID says that other runs use the client id too.
+	// sharedID is set if other runs use the same client id.
 	sharedID        bool
 	count           int
 	wait, invisible time.Duration
 	noAck           bool
 }
 
+// Command returns `ferry receive`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	var options receiveOptions
 	cmd := &cobra.Command{
@@ -74,7 +76,7 @@ its place for the group's timeout, so the next run with that id misses nothing.`
 		if options.clientID != "" {
 			return receive(ctx, env, cluster, options)
 		}
-		// The id has no process in it, so that a shell loop shows as one client.
+		// The id has no pid, so that the runs of a shell loop show as one client.
 		host, _ := os.Hostname()
 		if options.clientID = "ferry-receive@" + host; len(options.liteTopics) > 0 {
 			return receiveLite(ctx, env, cluster, options)
@@ -89,19 +91,20 @@ its place for the group's timeout, so the next run with that id misses nothing.`
 
 var errNeedsOwnID = errors.New("the group has become a broadcast group; receive again")
 
-// receiveBroadcast is a client of its own for as long as it runs.
+// receiveBroadcast joins a broadcast group under a unique client id, receives, and leaves the
+// group.
 func receiveBroadcast(ctx context.Context, env *cmdutil.Env, cluster *client.Client, options receiveOptions) error {
 	options.clientID, options.sharedID = options.clientID+"@"+rand.Text()[:8], false
 	env.Note("Group %s is a broadcast group, so this gets only what is sent from now on. Keep a place between runs with --client.", options.group)
 	err := receive(ctx, env, cluster, options)
-	_, left := cluster.LeaveGroup(context.WithoutCancel(ctx), &apipb.LeaveRequest{Group: options.group, ClientId: options.clientID})
-	if left != nil && err == nil && fault.CodeOf(left) != apipb.Code_NOT_FOUND {
-		env.Note("The group keeps this run's place until its timeout, since leaving failed: %v", left)
+	_, leaveErr := cluster.LeaveGroup(context.WithoutCancel(ctx), &apipb.LeaveRequest{Group: options.group, ClientId: options.clientID})
+	if leaveErr != nil && err == nil && fault.CodeOf(leaveErr) != apipb.Code_NOT_FOUND {
+		env.Note("The group keeps this run's place until its timeout, since leaving failed: %v", leaveErr)
 	}
 	return err
 }
 
-// receiveLite receives for as long as it is subscribed.
+// receiveLite subscribes to the lite topics, receives, and unsubscribes.
 func receiveLite(ctx context.Context, env *cmdutil.Env, cluster *client.Client, options receiveOptions) error {
 	// Subscriptions belong to a client id, so two runs must not share one.
 	options.clientID += "@" + rand.Text()[:8]
@@ -114,8 +117,8 @@ func receiveLite(ctx context.Context, env *cmdutil.Env, cluster *client.Client, 
 	}
 	err := receive(ctx, env, cluster, options)
 	request.Action, request.LiteTopics = apipb.LiteAction_LITE_ACTION_REMOVE_ALL, nil
-	if _, left := cluster.SyncLite(context.WithoutCancel(ctx), request); left != nil {
-		return errors.Join(err, fmt.Errorf("cannot unsubscribe, so the subscriptions stay until lite-subscription-timeout: %w", left))
+	if _, unsubscribeErr := cluster.SyncLite(context.WithoutCancel(ctx), request); unsubscribeErr != nil {
+		return errors.Join(err, fmt.Errorf("cannot unsubscribe, so the subscriptions stay until lite-subscription-timeout: %w", unsubscribeErr))
 	}
 	return err
 }
@@ -131,7 +134,7 @@ func (r receivedView) Cells() []any {
 	return slices.Concat([]any{r.MessageID, r.Attempt}, extraColumns[any](r.columns, r.LiteTopic, r.PriorityCell()), r.ContentCells())
 }
 
-// receivedColumns are those that a table has only once a message needs them.
+// receivedColumns are the optional columns, which appear once a message needs them.
 type receivedColumns struct{ liteTopic, priority bool }
 
 func (c receivedColumns) with(deliveries []*apipb.Delivery) receivedColumns {
@@ -176,7 +179,7 @@ func receive(ctx context.Context, env *cmdutil.Env, cluster *client.Client, opti
 			if ctx.Err() != nil {
 				return nil
 			}
-			if errors.Is(err, errNeedsOwnID) && received > 0 { // Starting over would pass --count.
+			if errors.Is(err, errNeedsOwnID) && received > 0 { // Starting over would exceed --count.
 				return errors.New(err.Error())
 			}
 			if err == nil && received == 0 {

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// plannedView is a message as it would be sent. But for the line, its fields are
-// those of a file.
+// plannedView is a message as --dry-run shows it. Apart from Line, its fields are those of a
+// message file.
 type plannedView struct {
 	Line         int               `json:"line"`
 	ID           string            `json:"id,omitempty"`
@@ -59,7 +59,7 @@ func (p plannedView) Cells() []any {
 	return append([]any{p.Line, delivery}, p.content.ContentCells()...)
 }
 
-// showEntries prints how a file that has passed its checks was read.
+// showEntries prints the messages of a validated file, for --dry-run.
 func showEntries(ctx context.Context, env *cmdutil.Env, topic string, entries fileEntries, total int) error {
 	table := env.Out.Table(append([]string{"LINE", "DELIVERY"}, views.ContentHeader...)...)
 	for batch, err := range batches(entries) {

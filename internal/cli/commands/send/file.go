@@ -27,7 +27,7 @@ type fileOptions struct {
 
 type fileEntries = iter.Seq2[msgfile.Entry, error]
 
-// sendFile goes through the file twice: to check all of it, and then to send it.
+// sendFile makes two passes over the file: the first validates all of it, and the second sends it.
 func sendFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, options fileOptions, defaults *apipb.Message) error {
 	file, err := cmdutil.ReadInput(ctx, env, options.path, func(file io.Reader) (*msgfile.File, error) { return msgfile.Read(file, options.Options) })
 	if err != nil {
@@ -44,13 +44,13 @@ func sendFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client, top
 	if options.dryRun {
 		return showEntries(ctx, env, topic, entries, total)
 	}
-	repeats, err := sendEntries(ctx, env, cluster, topic, entries, total)
+	duplicates, err := sendEntries(ctx, env, cluster, topic, entries, total)
 	switch {
 	case err != nil:
 		return err
 	case env.JSON:
-	case repeats > 0:
-		env.Out.Linef("sent %s to %s, of which %d had been stored before", units.Count(total, "message"), topic, repeats)
+	case duplicates > 0:
+		env.Out.Linef("sent %s to %s, of which %d had been stored before", units.Count(total, "message"), topic, duplicates)
 	default:
 		env.Out.Linef("sent %s to %s", units.Count(total, "message"), topic)
 	}
@@ -67,18 +67,18 @@ func nothingSent(cause error) error {
 	return fmt.Errorf("%w\nNothing was sent", cause)
 }
 
-func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, entries fileEntries, total int) (repeats int, _ error) {
+func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
 	bar := env.Progress("sending", units.FormatNumber)
 	defer bar.Close()
 	if env.JSON && output.Columns(os.Stdout) > 0 {
-		bar.Close() // It would break into the receipts.
+		bar.Close() // The bar would garble the receipts on the same terminal.
 	}
 	sent, ids := 0, client.NewIDs()
 	for batch, err := range batches(entries) {
 		if err != nil {
 			return 0, err
 		}
-		// Ctrl-C takes effect between requests, where it is known what was stored.
+		// Ctrl-C takes effect only between requests, so the count of stored messages stays exact.
 		if ctx.Err() != nil {
 			return 0, stoppedAt(batch, sent, total, cmdutil.ErrInterrupted)
 		}
@@ -96,13 +96,13 @@ func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *client.Client, 
 				env.Out.JSON(viewReceipt(topic, receipt))
 			}
 			if receipt.Duplicate {
-				repeats++
+				duplicates++
 			}
 		}
 		sent += len(batch)
 		bar.Set(int64(sent), int64(total))
 	}
-	return repeats, nil
+	return duplicates, nil
 }
 
 func withDefaults(entries fileEntries, defaults *apipb.Message) fileEntries {
@@ -118,7 +118,7 @@ func withDefaults(entries fileEntries, defaults *apipb.Message) fileEntries {
 	}
 }
 
-// applyDefaults gives a line what it left out, from the flags.
+// applyDefaults fills the fields that a line left out from the flags.
 func applyDefaults(message, defaults *apipb.Message) {
 	message.Tag = cmp.Or(message.Tag, defaults.Tag)
 	message.MessageGroup = cmp.Or(message.MessageGroup, defaults.MessageGroup)
@@ -141,7 +141,8 @@ func applyDefaults(message, defaults *apipb.Message) {
 	}
 }
 
-// batches takes as many messages as fit a request, since that is all or nothing.
+// batches groups entries into requests. Each request is atomic, so it is made as large as the
+// limits allow.
 func batches(entries fileEntries) iter.Seq2[[]msgfile.Entry, error] {
 	// These allow for the topic, and for each message's id, time and framing.
 	const maxBytes, stampBytes = limits.RequestBytes - 2*limits.TopicNameBytes, 64
@@ -168,7 +169,8 @@ func batches(entries fileEntries) iter.Seq2[[]msgfile.Entry, error] {
 	}
 }
 
-// stoppedAt says exactly which lines were stored, so that the rest can be sent.
+// stoppedAt returns an error that says which lines were stored, so that the user can send the
+// rest.
 func stoppedAt(batch []msgfile.Entry, sent, total int, cause error) error {
 	first, last := batch[0].Line, batch[len(batch)-1].Line
 	switch {

@@ -17,7 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// linesOf is a file of so many messages, each on the line that it is made from.
+// linesOf returns a file of count messages, one a line.
 func linesOf(count int, message func(line int) *apipb.Message) fileEntries {
 	return func(yield func(msgfile.Entry, error) bool) {
 		for line := 1; line <= count && yield(msgfile.Entry{Line: line, Message: message(line)}, nil); {

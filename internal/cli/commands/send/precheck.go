@@ -18,8 +18,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// precheck counts a file's messages, or finds the line that the broker would refuse.
-// The broker sees one request at a time, so by then it would have stored the earlier ones.
+// precheck validates a whole file and counts its messages. The broker sees one request at a time,
+// so it would store the earlier requests before it rejected a bad line.
 func precheck(ctx context.Context, env *cmdutil.Env, admin apipb.AdminClient, topic, name string, entries fileEntries) (total int, _ error) {
 	if err := limits.CheckOwnTopic(topic); err != nil {
 		return 0, err
@@ -50,23 +50,23 @@ func precheck(ctx context.Context, env *cmdutil.Env, admin apipb.AdminClient, to
 	return s.total, nil
 }
 
-// A fileSummary is what a cluster's rules need to know of a file.
+// A fileSummary holds what checkFit needs to know about a file.
 type fileSummary struct {
 	now                 int64
 	total, transactions int
 	// firstOfKind has the line of the first message of each kind.
 	firstOfKind map[messageKind]int
-	// longestDelay is the longest that a message waits, in milliseconds.
+	// longestDelay is in milliseconds.
 	longestDelay     int64
 	longestDelayLine int
-	// These two are keyed by hash, to keep them small.
+	// These maps are keyed by hash, to save memory.
 	idLines    map[uint64]int
 	liteTopics map[uint64]struct{}
 }
 
 type messageKind struct {
 	topicType apipb.TopicType
-	// lowest is for priority 0, which passes for none.
+	// lowest is set for priority 0, which a normal topic accepts as no priority.
 	lowest bool
 }
 
@@ -74,7 +74,7 @@ func newFileSummary() *fileSummary {
 	return &fileSummary{now: time.Now().UnixMilli(), firstOfKind: map[messageKind]int{}, idLines: map[uint64]int{}, liteTopics: map[uint64]struct{}{}}
 }
 
-// add refuses a message that is bad in any cluster.
+// add records a message, and applies the checks that do not depend on the cluster.
 func (s *fileSummary) add(entry msgfile.Entry) error {
 	message := entry.Message
 	if id := filter.Hash(message.Id); message.Id == "" {
@@ -104,7 +104,7 @@ func (s *fileSummary) add(entry msgfile.Entry) error {
 	return nil
 }
 
-// capacity is what a cluster takes, and what it holds of those things that have a limit.
+// capacity holds the cluster's settings and current counts that limit a send.
 type capacity struct {
 	topicType                apipb.TopicType
 	maxDelay                 int64
@@ -116,14 +116,14 @@ func fetchCapacity(ctx context.Context, admin apipb.AdminClient, topicName strin
 	if err != nil {
 		return capacity{}, err
 	}
-	// A topic that is made on first use is mixed and empty, which is what nil reads as.
+	// An auto-created topic is mixed and empty, as the getters of a nil topic report.
 	topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: topicName})
 	if err != nil && (fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND || !settings.GetAutoCreate()) {
 		return capacity{}, err
 	}
 	r := capacity{topicType: topic.GetConfig().GetType(), maxDelay: settings.GetMaxDelayMs(), liteTopics: int(topic.GetLiteTopics())}
 	for request, more := new(apipb.TransactionsRequest), countTransactions; more; more = request.Page != "" {
-		// Those that this user may not list go uncounted.
+		// Transactions that this user may not list are not counted.
 		page, err := admin.ListTransactions(ctx, request)
 		if err != nil && fault.CodeOf(err) != apipb.Code_FORBIDDEN {
 			return capacity{}, err

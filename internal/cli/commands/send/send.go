@@ -1,3 +1,4 @@
+// Package send implements `ferry send`.
 package send
 
 import (
@@ -19,6 +20,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry send`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	var (
 		message    apipb.Message
@@ -122,7 +124,8 @@ func readBody(file io.Reader) ([]byte, error) {
 	return body, err
 }
 
-// stamp fills in what the sender owes. The id is chosen once, before any retry.
+// stamp sets a message's id, if it has none, and its born time. Retries reuse the id, which makes
+// a send idempotent.
 func stamp(message *apipb.Message, ids *client.IDs) {
 	if message.Id == "" {
 		message.Id = ids.Next()

@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/units"
 )
 
+// DevCommand returns `ferry dev`.
 func DevCommand(env *cmdutil.Env) *cobra.Command {
 	var (
 		settings devcluster.Config
@@ -75,7 +76,7 @@ func runDev(ctx context.Context, env *cmdutil.Env, settings devcluster.Config) e
 		env.Out.Linef("The console is at http://%s/", units.WithHost(web, "127.0.0.1"))
 	}
 	env.Out.Linef("Ctrl-C stops it.")
-	// The cluster goes on serving though its greeting could not be written.
+	// Keep serving even if the banner cannot be written.
 	_ = env.Out.Flush()
 
 	<-ctx.Done()

@@ -8,7 +8,7 @@ import (
 	"github.com/ferrymq/ferry/internal/server"
 )
 
-// BuildNote follows the version. The normal build has none.
+// BuildNote is a suffix of the version. The normal build has none.
 const BuildNote = ""
 
 // hookFaults does nothing: the hooks are compiled only with the tag "faults".

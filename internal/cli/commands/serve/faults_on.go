@@ -10,10 +10,11 @@ import (
 	"github.com/ferrymq/ferry/internal/server"
 )
 
-// BuildNote follows the version, so that nobody takes this build for a release.
+// BuildNote is a suffix of the version, so that nobody mistakes this build for a release.
 const BuildNote = "+faults (test build)"
 
-// hookFaults puts a node's clock, commit log and keyed store under the file that FERRY_FAULTS names.
+// hookFaults injects the faults in the file that FERRY_FAULTS names into a node's clock, commit
+// log and KV store.
 func hookFaults(ctx context.Context, settings *server.Config) error {
 	path := os.Getenv("FERRY_FAULTS")
 	if path == "" {

@@ -19,7 +19,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 )
 
-// httpAddress is a listenAddress that can be turned off.
+// httpAddress is a listen address, or "off".
 var httpAddress = flagtype.New("H:P", func(text string) (string, error) {
 	if text == "" || strings.EqualFold(text, "off") {
 		return "", nil
@@ -27,7 +27,7 @@ var httpAddress = flagtype.New("H:P", func(text string) (string, error) {
 	return units.ParseListen(text)
 })
 
-// memorySize is a size that a node can run in.
+// memorySize is a size of at least the minimum memory budget.
 var memorySize = flagtype.New("SIZE", func(text string) (int64, error) {
 	bytes, err := units.ParseSize(text)
 	if err == nil && bytes < memory.LeastBytes {
@@ -55,7 +55,7 @@ func (o *nodeOptions) addFlags(cmd *cobra.Command, logLevel string) {
 	cmdutil.ChoiceFlag(cmd, &o.logFormat, "log-format", "text", "text, or json for an object a line", "text", "json")
 }
 
-// limitMemory returns the process's budget, and has Go keep to it.
+// limitMemory sets Go's memory limit from the process's budget, and returns the budget.
 func (o *nodeOptions) limitMemory() int64 {
 	budget := cmp.Or(o.memory, memory.Default())
 	memory.LimitProcess(budget)
@@ -66,7 +66,7 @@ func (o *nodeOptions) logger() hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Level: hclog.LevelFromString(o.logLevel), JSONFormat: o.logFormat == "json", Output: os.Stderr})
 }
 
-// checkExposure refuses to open an unsecured port to the network unless told to.
+// checkExposure rejects a non-loopback address for an unsecured node, unless --insecure is given.
 func (o *nodeOptions) checkExposure(ctx context.Context, peerListen string) error {
 	if o.insecure {
 		return nil

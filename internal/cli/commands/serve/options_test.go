@@ -4,7 +4,7 @@ import (
 	"testing"
 )
 
-// This is tested here because a script would have to open the port.
+// This is not a script, because a script would have to open the ports.
 func TestOnlyInsecureAllowsExposure(t *testing.T) {
 	for address, loopback := range map[string]bool{
 		"127.0.0.1:1": true, "127.1.2.3:1": true, "[::1]:1": true, "localhost:1": true,

@@ -1,3 +1,4 @@
+// Package serve implements `ferry serve` and `ferry dev`.
 package serve
 
 import (
@@ -19,6 +20,7 @@ import (
 	"github.com/ferrymq/ferry/internal/server"
 )
 
+// Command returns `ferry serve`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	var (
 		settings   server.Config
@@ -88,7 +90,8 @@ the config file. A flag beats a variable, which beats the file.`,
 	return cmdutil.RejectFlags(cmd, "server", "timeout", "json", "ca", "access-key", "secret-file")
 }
 
-// fillFlags applies the variables, which may name the config file, and then that.
+// fillFlags fills unset flags from the environment, and then from the config file, which the
+// environment may name.
 func fillFlags(cmd *cobra.Command, configFile *string) error {
 	flags := cmdutil.OwnFlags(cmd)
 	if err := config.ApplyEnv(flags, os.Getenv); err != nil {
@@ -131,7 +134,7 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 			env.Out.Linef("  ferry cluster init%s%s", cmdutil.ServerFlag(running.Address()), tlsFlags)
 			env.Out.Linef("  ferry cluster join %s --server MEMBER:PORT%s", units.WithHost(identity.GetMember().GetAddress(), "127.0.0.1"), tlsFlags)
 		}
-		// A node goes on serving though its greeting could not be written.
+		// Keep serving even if the banner cannot be written.
 		_ = env.Out.Flush()
 	}
 	<-ctx.Done()

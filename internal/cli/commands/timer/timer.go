@@ -1,3 +1,4 @@
+// Package timer implements `ferry timer`.
 package timer
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry timer`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("timer", "List, cancel, move and pause delayed messages",
 		listCommand(env), cancelCommand(env), rescheduleCommand(env), pauseCommand(env), resumeCommand(env))

@@ -1,3 +1,4 @@
+// Package topic implements `ferry topic`.
 package topic
 
 import (
@@ -13,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry topic`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("topic", "Create, inspect and delete topics",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env),

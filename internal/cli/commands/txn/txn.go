@@ -1,3 +1,4 @@
+// Package txn implements `ferry txn`.
 package txn
 
 import (
@@ -14,13 +15,14 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
+// Command returns `ferry txn`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("txn", "List and settle undecided transactions", listCommand(env),
 		endCommand(env, "commit", "Commit a transaction, so that its message is delivered", true),
 		endCommand(env, "rollback", "Roll a transaction back, so that its message is never delivered", false))
 }
 
-// txnView is what is known of a transaction even after its decision.
+// txnView has the fields of a transaction that outlive its commit or rollback.
 type txnView struct {
 	ID            string `json:"id"`
 	TransactionID string `json:"transaction_id"`

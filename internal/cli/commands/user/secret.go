@@ -54,8 +54,8 @@ func rotateCommand(env *cmdutil.Env) *cobra.Command {
 	})
 }
 
-// secretCommand completes a command that gives a user a secret. Unless --json is
-// given, that secret is all that goes to stdout.
+// secretCommand adds the flags and action of a command that sets a user's secret. Without --json,
+// the secret is all that it prints on stdout.
 func secretCommand(env *cmdutil.Env, cmd *cobra.Command, set func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error)) *cobra.Command {
 	var from, out string
 	flagtype.FilePath.Var(cmd.Flags(), &out, "secret-out", "", cmdutil.SecretOutUsage)

@@ -1,3 +1,4 @@
+// Package user implements `ferry user`.
 package user
 
 import (
@@ -14,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
+// Command returns `ferry user`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("user", "Manage users, their secrets and their grants",
 		addCommand(env), grantCommand(env, false), grantCommand(env, true), rotateCommand(env), listCommand(env), removeCommand(env))
@@ -25,7 +27,7 @@ type userView struct {
 	Grants    []grantView `json:"grants"`
 	Created   string      `json:"created"`
 	SecretSet string      `json:"secret_set"`
-	// GraceUntil is when the secret before this one stops working.
+	// GraceUntil is when the previous secret stops working.
 	GraceUntil string `json:"grace_until,omitempty"`
 	Secret     string `json:"secret,omitempty"`
 
@@ -46,11 +48,11 @@ func viewUser(user *apipb.User) userView {
 	if user.GraceUntilMs != nil {
 		view.GraceUntil = units.FormatTime(*user.GraceUntilMs)
 	}
-	var spelled []string
+	var texts []string
 	for _, grant := range user.Grants {
 		view.Grants = append(view.Grants, grantView{access.Word(grant.Right), grant.Topics, grant.Groups})
-		spelled = append(spelled, access.Spell(grant))
-		view.grantsText = strings.Join(spelled, ", ")
+		texts = append(texts, access.Spell(grant))
+		view.grantsText = strings.Join(texts, ", ")
 	}
 	return view
 }
