@@ -13,21 +13,21 @@ import (
 // Backup streams an archive from one node. It fails over to the next node only until the first
 // byte arrives. The client's timeout is an idle timeout here, not a limit on the whole download.
 func (c *Client) Backup(ctx context.Context) (_ io.ReadCloser, err error) {
-	for range c.servers {
-		picking, cancel := context.WithTimeout(ctx, c.timeout)
-		s, pickErr := c.pick(picking)
+	for range c.conn.servers {
+		picking, cancel := context.WithTimeout(ctx, c.conn.timeout)
+		s, pickErr := c.conn.pick(picking)
 		if cancel(); pickErr != nil {
 			return nil, errors.Join(err, pickErr)
 		}
 		var started *download
-		if started, err = s.startBackup(ctx, c.timeout); err == nil {
+		if started, err = s.startBackup(ctx, c.conn.timeout); err == nil {
 			return started, nil
 		}
 		if code := fault.CodeOf(err); !fault.Transient(err) && code != apipb.Code_LIMIT_REACHED && code != apipb.Code_DAMAGED {
 			break
 		}
-		c.current.CompareAndSwap(s, nil)
-		c.failed.Store(s)
+		c.conn.current.CompareAndSwap(s, nil)
+		c.conn.failed.Store(s)
 	}
 	return nil, err
 }

@@ -17,7 +17,7 @@ import (
 const hedgeDelay = 300 * time.Millisecond
 
 // pick returns the current server, and searches for one if there is none.
-func (c *Client) pick(ctx context.Context) (*server, error) {
+func (c *failoverConn) pick(ctx context.Context) (*server, error) {
 	if s := c.current.Load(); s != nil {
 		return s, nil
 	}
@@ -42,7 +42,7 @@ type probeResult struct {
 
 // search probes the servers, and returns the first cluster member to answer. It falls back to an
 // unjoined node, whose errors tell the user to run init or join.
-func (c *Client) search(ctx context.Context) (*server, error) {
+func (c *failoverConn) search(ctx context.Context) (*server, error) {
 	probing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	first := slices.Index(c.servers, c.failed.Load()) + 1
@@ -91,7 +91,7 @@ func (c *Client) search(ctx context.Context) (*server, error) {
 // ErrUnreachable is wrapped by the error of a call for which no server answered.
 var ErrUnreachable = fault.New(apipb.Code_UNAVAILABLE, "no Ferry node answers")
 
-func (c *Client) unreachable(ctx context.Context, reasons []string) error {
+func (c *failoverConn) unreachable(ctx context.Context, reasons []string) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return ctx.Err()
 	}

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"bufio"
 	"fmt"
 	"strings"
 	"unicode"
@@ -17,7 +18,7 @@ const (
 
 // A Table aligns rows that arrive a page at a time. Its columns only ever widen.
 type Table struct {
-	printer  *Printer
+	out      *bufio.Writer
 	header   []string
 	widths   []int
 	rows     [][]string
@@ -26,7 +27,7 @@ type Table struct {
 
 // Table starts a table. The header, if any, is printed with the first row.
 func (p *Printer) Table(header ...string) *Table {
-	return &Table{printer: p, header: header}
+	return &Table{out: p.out, header: header}
 }
 
 // Row adds a row. An empty cell shows as a dash.
@@ -79,7 +80,7 @@ func (t *Table) Print() {
 		for i := range len(row) - 1 {
 			row[i] += strings.Repeat(" ", max(t.widths[i]-cellWidth(row[i]), 0))
 		}
-		_, _ = t.printer.out.WriteString(strings.Join(row, "  ") + "\n")
+		_, _ = t.out.WriteString(strings.Join(row, "  ") + "\n")
 	}
 	t.rows, t.buffered = nil, 0
 }

@@ -28,17 +28,18 @@ func Burst(ctx context.Context, r *runner) error {
 	if before.TimersPending > 0 {
 		return fmt.Errorf("the topic %s has %d timers pending, which could pass for the burst's; choose another --topic", r.Topic, before.TimersPending)
 	}
-	b := &burst{runner: r, before: before, otherTopic: r.Topic + "-trickle"}
+	b := &burst{before: before, otherTopic: r.Topic + "-trickle"}
 	b.main = newAudit(newSeries(r.Size), r.Count, func(int64) int64 { return b.instant.UnixMilli() })
 	b.trickle = newAudit(newSeries(r.Size), r.TimerCount(), func(n int64) int64 { return b.instant.UnixMilli() + n*1000/r.Rate })
 	if _, err := ensureTopic(ctx, r.admin, b.otherTopic); err != nil {
 		return err
 	}
+	schedule := func(ctx context.Context, instant time.Time) error { return r.scheduleBurst(ctx, b, instant) }
 	return r.withGroup(ctx, func(group string) error {
-		if err := r.scheduleAhead(ctx, b.main.count+b.trickle.count, b.scheduleBoth); err != nil {
+		if err := r.scheduleAhead(ctx, b.main.count+b.trickle.count, schedule); err != nil {
 			return err
 		}
-		if err := b.measure(ctx, group); err != nil {
+		if err := r.measureBurst(ctx, b, group); err != nil {
 			return err
 		}
 		r.showArrivals(b.main)
@@ -47,8 +48,8 @@ func Burst(ctx context.Context, r *runner) error {
 	})
 }
 
+// burst is the state of a Burst run.
 type burst struct {
-	*runner
 	before        *apipb.Topic
 	otherTopic    string
 	instant       time.Time
@@ -57,19 +58,19 @@ type burst struct {
 	allVisible atomic.Int64
 }
 
-func (b *burst) scheduleBoth(ctx context.Context, instant time.Time) error {
+func (r *runner) scheduleBurst(ctx context.Context, b *burst, instant time.Time) error {
 	b.instant = instant
 	schedule := func(topic string, timers *audit) error {
-		return b.schedule(ctx, topic, timers.series, timers.count, func(n int64, message *apipb.Message) {
-			if message.DueMs = new(timers.due(n)); b.Prefix != "" {
-				message.Keys = append(message.Keys[:0], key(b.Prefix, n))
+		return r.schedule(ctx, topic, timers.series, timers.count, func(n int64, message *apipb.Message) {
+			if message.DueMs = new(timers.due(n)); r.Prefix != "" {
+				message.Keys = append(message.Keys[:0], key(r.Prefix, n))
 			}
 		})
 	}
 	if err := schedule(b.otherTopic, b.trickle); err != nil {
 		return err
 	}
-	return schedule(b.Topic, b.main)
+	return schedule(r.Topic, b.main)
 }
 
 // during reports whether a time falls within the burst. Later samples would flatter the latencies.
@@ -78,7 +79,7 @@ func (b *burst) during(unixMillis int64) bool {
 	return end == 0 || unixMillis <= end
 }
 
-func (b *burst) measure(ctx context.Context, group string) error {
+func (r *runner) measureBurst(ctx context.Context, b *burst, group string) error {
 	var lateness, latenessDuring, sendsDuring histogram
 	var timersDuring atomic.Int64
 	b.trickle.observe = func(n int64, late time.Duration) {
@@ -87,46 +88,47 @@ func (b *burst) measure(ctx context.Context, group string) error {
 			timersDuring.Add(1)
 		}
 	}
-	sends, others := openLoop{b.instant, plainSendRate, plainSendRate}, newSeries(b.Size)
+	sends, others := openLoop{b.instant, plainSendRate, plainSendRate}, newSeries(r.Size)
 	send := func(ctx context.Context, n int64) error {
 		if !b.during(sends.at(n).UnixMilli()) {
 			return nil
 		}
-		_, err := b.admin.Send(ctx, &apipb.SendRequest{Topic: b.otherTopic, Messages: []*apipb.Message{others.fill(n, new(apipb.Message))}})
+		_, err := r.admin.Send(ctx, &apipb.SendRequest{Topic: b.otherTopic, Messages: []*apipb.Message{others.fill(n, new(apipb.Message))}})
 		sendsDuring.record(time.Since(sends.at(n)))
 		return err
 	}
-	b.showArrivals(b.trickle)
-	err := b.consume(ctx, b.otherTopic, group, b.trickle, func(ctx context.Context) error {
-		return runConcurrently(ctx, b.watch,
+	r.showArrivals(b.trickle)
+	err := r.consume(ctx, b.otherTopic, group, b.trickle, func(ctx context.Context) error {
+		return runConcurrently(ctx,
+			func(ctx context.Context) error { return r.awaitBurst(ctx, b) },
 			func(ctx context.Context) error {
-				return sends.run(ctx, 1+int64(b.Duration.Seconds()*plainSendRate), send)
+				return sends.run(ctx, 1+int64(r.Duration.Seconds()*plainSendRate), send)
 			},
 			func(ctx context.Context) error {
-				return b.trickle.await(ctx, b.instant.Add(b.Duration), b.StallTimeout)
+				return b.trickle.await(ctx, b.instant.Add(r.Duration), r.StallTimeout)
 			})
 	})
 	if err != nil {
 		return err
 	}
-	b.report.add("scheduled", b.Count)
-	b.report.add("all_visible_seconds", seconds(time.UnixMilli(b.allVisible.Load()).Sub(b.instant)))
-	b.report.add("trickle_during_burst", timersDuring.Load())
-	b.report.add("trickle_lateness_during_burst_ms", latenessDuring.summary())
-	b.report.add("trickle_lateness_ms", lateness.summary())
-	b.report.add("send_during_burst_ms", sendsDuring.summary())
-	return b.trickle.report(&b.report, "trickle_")
+	r.report.add("scheduled", r.Count)
+	r.report.add("all_visible_seconds", seconds(time.UnixMilli(b.allVisible.Load()).Sub(b.instant)))
+	r.report.add("trickle_during_burst", timersDuring.Load())
+	r.report.add("trickle_lateness_during_burst_ms", latenessDuring.summary())
+	r.report.add("trickle_lateness_ms", lateness.summary())
+	r.report.add("send_during_burst_ms", sendsDuring.summary())
+	return b.trickle.report(&r.report, "trickle_")
 }
 
-// watch polls the topic until the whole burst is visible, and sets allVisible.
-func (b *burst) watch(ctx context.Context) error {
+// awaitBurst polls the topic until the whole burst is visible, and sets allVisible.
+func (r *runner) awaitBurst(ctx context.Context, b *burst) error {
 	if err := sleep(ctx, time.Until(b.instant)); err != nil {
 		return err
 	}
 	var visible atomic.Int64
-	b.setProgress("visible", &visible, b.Count)
-	for grew := time.Now(); time.Since(grew) < b.StallTimeout; {
-		topic, err := b.describe(ctx)
+	r.setProgress("visible", &visible, r.Count)
+	for grew := time.Now(); time.Since(grew) < r.StallTimeout; {
+		topic, err := r.describe(ctx)
 		if err != nil {
 			return err
 		}
@@ -134,7 +136,7 @@ func (b *burst) watch(ctx context.Context) error {
 		if visible.Swap(now) != now {
 			grew = time.Now()
 		}
-		if now >= b.Count {
+		if now >= r.Count {
 			b.allVisible.Store(grew.UnixMilli())
 			return nil
 		}
@@ -142,5 +144,5 @@ func (b *burst) watch(ctx context.Context) error {
 			return err
 		}
 	}
-	return fmt.Errorf("only %d of %d timers became visible, and no more did for %v", visible.Load(), b.Count, b.StallTimeout)
+	return fmt.Errorf("only %d of %d timers became visible, and no more did for %v", visible.Load(), r.Count, r.StallTimeout)
 }

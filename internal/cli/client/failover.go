@@ -1,0 +1,101 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+const (
+	initialBackoff = 10 * time.Millisecond
+	maxBackoff     = 500 * time.Millisecond
+)
+
+// failoverConn is the grpc.ClientConnInterface under the generated client. It sends each call to
+// the current server, and selects another when that server fails.
+type failoverConn struct {
+	timeout    time.Duration
+	servers    []*server
+	current    atomic.Pointer[server] // nil until a server answers, and after it fails
+	searchLock chan struct{}          // a mutex whose wait can be cancelled
+	failed     atomic.Pointer[server] // the last server to fail, which is probed last
+	retries    atomic.Int64
+}
+
+func (c *failoverConn) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
+	err := c.invokeWithRetries(ctx, method, request, reply)
+	if !idempotent[method] && MayHaveHappened(err) {
+		return fmt.Errorf("%w\nThe change may have been made all the same; look before you repeat it", err)
+	}
+	return err
+}
+
+func (*failoverConn) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, errors.New("the admin API has no streams")
+}
+
+func (c *failoverConn) close() {
+	for _, s := range c.servers {
+		_ = s.conn.Close()
+	}
+}
+
+func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, request, reply any) (err error) {
+	timeout := c.timeout
+	if receive, ok := request.(*apipb.ReceiveRequest); ok {
+		timeout += time.Duration(receive.WaitMs) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	deadline, _ := ctx.Deadline()
+
+	var last error
+	outcomeUnknown := false
+	defer func() {
+		if err != nil && outcomeUnknown {
+			err = unknownOutcomeError{err}
+		}
+	}()
+	for delay := initialBackoff; ; delay = min(2*delay, maxBackoff) {
+		s, err := c.pick(ctx)
+		if err != nil {
+			if fault.Transient(last) && !errors.Is(err, context.Canceled) {
+				return fmt.Errorf("%w; before that, %w", err, last)
+			}
+			return err
+		}
+		if idempotent[method] && len(c.servers) > 1 {
+			last = s.invokeWatched(ctx, method, request, reply)
+		} else {
+			last = s.invoke(ctx, method, request, reply)
+		}
+		outcomeUnknown = outcomeUnknown || fault.CodeOf(last) == apipb.Code_OUTCOME_UNKNOWN
+		if fault.Transient(last) && c.current.CompareAndSwap(s, nil) {
+			c.failed.Store(s)
+		}
+		// An unjoined node would only refuse again. A retry too near the deadline would replace an
+		// informative error with a timeout.
+		if !mayRetry(method, last) || s.unjoined.Load() || time.Until(deadline) < delay+maxBackoff {
+			return last
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(delay):
+			c.retries.Add(1)
+		}
+	}
+}
+
+func mayRetry(method string, err error) bool {
+	code := fault.CodeOf(err)
+	notExecuted := code == apipb.Code_OVERLOADED || code == apipb.Code_NOT_LEADER
+	return notExecuted || (idempotent[method] && fault.Transient(err))
+}
