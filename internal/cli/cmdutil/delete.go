@@ -23,7 +23,7 @@ func (env *Env) DeleteCommand(noun, contents string, names NameSource, call Dele
 		Example:           Examples("ferry " + noun + " delete scratch --yes"),
 		ValidArgsFunction: env.CompleteArgument(names),
 	}
-	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
+	AddYesFlag(cmd, &confirmed)
 	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if !confirmed {
 			return Usagef("this deletes the %s %s with %s, for good; add --yes to go ahead", noun, fault.Quote(args[0]), contents)

@@ -61,6 +61,11 @@ func AddClientIDFlag(cmd *cobra.Command, clientID *string, usage string) {
 	flagtype.NonEmpty("ID", "it is empty; give a client id").Var(cmd.Flags(), clientID, "client", "", usage)
 }
 
+// AddYesFlag adds --yes, which confirms a destructive command.
+func AddYesFlag(cmd *cobra.Command, confirmed *bool) {
+	cmd.Flags().BoolVarP(confirmed, "yes", "y", false, "confirm; this cannot be undone")
+}
+
 // AddLimitFlag adds --limit to a list command.
 func AddLimitFlag(cmd *cobra.Command, limit *int) {
 	flagtype.Number(0, math.MaxInt32).Var(cmd.Flags(), limit, "limit", "", "print at most this many (default all)")

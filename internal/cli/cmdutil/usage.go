@@ -96,10 +96,8 @@ func FlagError(cmd *cobra.Command, err error) error {
 	if !ok {
 		return err
 	}
-	if flag := invalid.GetFlag(); flag.Value.Type() == "bool" {
-		return fmt.Errorf("--%s: %s is neither true nor false", flag.Name, fault.Quote(invalid.GetValue()))
-	}
-	return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+	flag := invalid.GetFlag()
+	return fmt.Errorf("--%s: %w", flag.Name, flagtype.Explain(flag, invalid.GetValue(), invalid.Unwrap()))
 }
 
 // unknownFlag suggests similar flags. Cobra makes suggestions only for commands, so the flags are

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
 )
 
 // Variable returns the name of a flag's environment variable.
@@ -34,10 +34,7 @@ func fill(flag *pflag.Flag, text string) error {
 		return nil
 	}
 	if err := flag.Value.Set(text); err != nil {
-		if flag.Value.Type() == "bool" {
-			return fmt.Errorf("%s is neither true nor false", fault.Quote(text))
-		}
-		return err
+		return flagtype.Explain(flag, text, err)
 	}
 	flag.Changed = true
 	return nil

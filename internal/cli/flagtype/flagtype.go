@@ -142,3 +142,12 @@ func (v *flagValue[T]) Set(text string) error {
 
 func (v *flagValue[T]) String() string { return v.text }
 func (v *flagValue[T]) Type() string   { return v.typ.placeholder }
+
+// Explain returns the error to show for a value that flag's parser rejected with err. It replaces
+// strconv's error, which pflag's own booleans return, with that of Bool.
+func Explain(flag *pflag.Flag, text string, err error) error {
+	if flag.Value.Type() == Bool.placeholder {
+		_, err = parseBool(text)
+	}
+	return err
+}

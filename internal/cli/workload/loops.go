@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,13 +26,7 @@ func runConcurrently(ctx context.Context, tasks ...task) error {
 	return context.Cause(ctx)
 }
 
-func repeatTask(count int, run task) []task {
-	tasks := make([]task, count)
-	for i := range tasks {
-		tasks[i] = run
-	}
-	return tasks
-}
+func repeatTask(count int, run task) []task { return slices.Repeat([]task{run}, count) }
 
 // background starts a task. Calling stop cancels the task and waits for it.
 func background(ctx context.Context, run task) (stop func() error) {

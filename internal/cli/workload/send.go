@@ -37,7 +37,7 @@ type SendResult struct {
 	FirstError error
 	Elapsed    time.Duration
 
-	P50, P90, P99, P999, Max time.Duration
+	Latency Latency
 
 	// Stored is how much the topic grew. It is unknown if CheckError is set.
 	Stored     int64
@@ -119,8 +119,7 @@ func (r *sendRun) measure(ctx context.Context) *SendResult {
 
 	result := &SendResult{
 		Elapsed: time.Since(start), Acked: r.acked.Load(), Errors: r.errors, FirstError: r.firstError,
-		P50: r.latency.quantile(0.5), P90: r.latency.quantile(0.9), P99: r.latency.quantile(0.99),
-		P999: r.latency.quantile(0.999), Max: r.latency.quantile(1),
+		Latency: r.latency.summary(),
 	}
 	for _, count := range r.errors {
 		result.Failed += count

@@ -102,16 +102,18 @@ type sendView struct {
 	ErrorsByCode      map[string]int64 `json:"errors_by_code"`
 	Stored            int64            `json:"stored"`
 	Verified          bool             `json:"verified"`
+
+	latency workload.Latency
 }
 
 func viewSend(config workload.SendConfig, result *workload.SendResult) sendView {
-	ms := func(latency time.Duration) float64 { return float64(latency.Microseconds()) / 1000 }
+	latency := result.Latency
 	rate := float64(result.Acked) / max(result.Elapsed, time.Microsecond).Seconds()
 	view := sendView{
 		Topic: config.Topic, Size: config.Size, InFlight: config.InFlight, Batch: config.Batch,
 		Messages: result.Acked, Seconds: float64(result.Elapsed.Microseconds()) / 1e6,
 		MessagesPerSecond: math.Round(rate*10) / 10, BytesPerSecond: math.Round(rate * float64(config.Size)),
-		P50Ms: ms(result.P50), P90Ms: ms(result.P90), P99Ms: ms(result.P99), P999Ms: ms(result.P999), MaxMs: ms(result.Max),
+		P50Ms: latency.P50, P90Ms: latency.P90, P99Ms: latency.P99, P999Ms: latency.P999, MaxMs: latency.Max, latency: latency,
 		Errors: result.Failed, ErrorsByCode: map[string]int64{}, Stored: result.Stored, Verified: result.Verify() == nil,
 	}
 	for code, count := range result.Errors {
@@ -134,7 +136,7 @@ func (b sendView) describe(out *output.Printer) {
 	table.Row("Load", fmt.Sprintf("%s bodies, %d a request, %d in flight", units.FormatSize(uint64(b.Size)), b.Batch, b.InFlight))
 	table.Row("Acknowledged", fmt.Sprintf("%s in %.2f s", units.Count(b.Messages, "message"), b.Seconds))
 	table.Row("Throughput", fmt.Sprintf("%.0f msg/s, %s/s", b.MessagesPerSecond, units.FormatSize(uint64(b.BytesPerSecond))))
-	table.Row("Latency, ms", fmt.Sprintf("p50 %.2f  p90 %.2f  p99 %.2f  p99.9 %.2f  max %.2f", b.P50Ms, b.P90Ms, b.P99Ms, b.P999Ms, b.MaxMs))
+	table.Row("Latency, ms", b.latency)
 	table.Row("Retries", b.Retries)
 	table.Row("Errors", failures)
 	table.Row("Check", check)

@@ -119,7 +119,7 @@ func purgeCommand(env *cmdutil.Env) *cobra.Command {
 		Example:           cmdutil.Examples("ferry dlq purge billing --yes", `ferry dlq purge billing --id "$id" --yes`),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
 	}
-	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
+	cmdutil.AddYesFlag(cmd, &confirmed)
 	addIDsFlag(env, cmd, &ids)
 	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		if !confirmed {

@@ -27,7 +27,7 @@ With --client, take a dead client out of a broadcast group before its timeout do
 	}
 	env.AddTopicFlag(cmd, &request.Topic, "the topic to leave")
 	cmdutil.AddClientIDFlag(cmd, &request.ClientId, "only this client of a broadcast group; without --topic, in every topic")
-	cmd.Flags().BoolVarP(&confirmed, "yes", "y", false, "confirm; this cannot be undone")
+	cmdutil.AddYesFlag(cmd, &confirmed)
 	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
 		switch request.Group = args[0]; {
 		case request.ClientId != "" && request.Topic == "":
