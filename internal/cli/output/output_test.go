@@ -71,9 +71,10 @@ func TestTableAlignsWideAndCombiningCharacters(t *testing.T) {
 		table := p.Table("TAG", "N")
 		table.Row("日本語", 1)
 		table.Row("e\u0301", 2)
+		table.Row("±", 3) // Its width is ambiguous, and must not follow the locale.
 		table.Print()
 	})
-	if want := "TAG     N\n日本語  1\ne\u0301       2\n"; got != want {
+	if want := "TAG     N\n日本語  1\ne\u0301       2\n±       3\n"; got != want {
 		t.Fatalf("got\n%swant\n%s", got, want)
 	}
 }

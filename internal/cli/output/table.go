@@ -4,9 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"strings"
-	"unicode"
 
-	"golang.org/x/text/width"
+	"github.com/mattn/go-runewidth"
 )
 
 const (
@@ -58,21 +57,9 @@ func (t *Table) add(row []string) {
 	t.rows = append(t.rows, row)
 }
 
-// cellWidth counts a terminal's columns, as far as they matter to a table.
-func cellWidth(cell string) (columns int) {
-	for _, r := range cell {
-		switch kind := width.LookupRune(r).Kind(); {
-		case columns >= maxColumnWidth:
-			return columns
-		case unicode.In(r, unicode.Mn, unicode.Me):
-		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
-			columns += 2
-		default:
-			columns++
-		}
-	}
-	return columns
-}
+// cellWidth returns how many terminal columns a text takes. The condition is fixed, so that a table
+// is the same in every locale.
+var cellWidth = (&runewidth.Condition{StrictEmojiNeutral: true}).StringWidth
 
 // Print hands the rows added since the last call to the Printer.
 func (t *Table) Print() {
