@@ -1,52 +1,92 @@
-// Package broker serves every call on any node. It checks the input, then runs
-// the call on the leader, holding it through an election until just before its
-// deadline. On the leader it does all that waits or ticks: long polls, the timer
-// driver, retention, dead-lettering, push leases, transaction checks and cleanup.
+// Package broker serves every call on any node. It checks the input, asks the router for
+// the call's shard, and runs the call on that shard's leader: in this process, or forwarded to
+// another node. A call waits through an election until just before its deadline.
 //
-// A Broker is safe for concurrent use. It keeps nothing that matters across a
-// failover: what the leader remembers belongs to one tenure, and ends with it.
+// proto/ferry/forward/v1/forward.proto lists the calls that a leader serves, and package
+// leader implements them. A Broker is safe for concurrent use.
 package broker
 
 import (
 	"context"
+	"io"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// Forwarder carries a call to the leader, whose Serve answers it.
+// Router says which shard holds a topic. The empty topic stands for what belongs to the
+// whole cluster: the catalog, the settings, the users and the members.
+type Router interface {
+	Shard(topic string) Shard
+	// Shards lists every shard that Shard can return.
+	Shards() []Shard
+}
+
+// Shard is this node's replica of one Raft group. It must be comparable.
+type Shard interface {
+	leader.Shard
+	Leadership() cluster.Leadership
+}
+
+// SingleShard is the Router of a cluster that has only shard 0.
+type SingleShard struct{ Only Shard }
+
+// Shard implements Router.
+func (s SingleShard) Shard(string) Shard { return s.Only }
+
+// Shards implements Router.
+func (s SingleShard) Shards() []Shard { return []Shard{s.Only} }
+
+// Host is this node as a member of its cluster. See cluster.Node.
+type Host interface {
+	Identity() *apipb.Identity
+	Init(context.Context) error
+	Status(context.Context) *apipb.ClusterStatusResponse
+	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
+	Backup(ctx context.Context, timeout time.Duration, readIndex func(context.Context) (uint64, error)) (io.ReadCloser, error)
+}
+
+// Forwarder carries a call to another node, whose Broker.Serve answers it.
 type Forwarder interface {
 	Forward(ctx context.Context, nodeID, address, method string, request []byte) ([]byte, error)
 }
 
-// Config is what a Broker needs.
+// Streams reaches the clients that keep a stream open to this node.
+type Streams interface {
+	// Notify says whether the notice was written to its client.
+	Notify(context.Context, *apipb.Notice) *apipb.NoticeOutcome
+	Producers(*apipb.ProducerQuery) *apipb.ProducerList
+}
+
+// Config is what New needs.
 type Config struct {
-	Cluster   *cluster.Node
+	Host      Host
+	Router    Router
 	Forwarder Forwarder
+	Streams   Streams
 	Logger    hclog.Logger
 	Memory    *memory.Budget
 }
 
 // Broker implements the admin API, and the calls behind RocketMQ's protocol.
 type Broker struct {
-	cluster   *cluster.Node
-	fsm       *fsm.FSM
-	forwarder Forwarder
-	logger    hclog.Logger
-	memory    *memory.Budget
-	selfID    string
+	clusterAdmin
+	userAdmin
 
-	route   atomic.Pointer[route]
-	streams atomic.Pointer[Streams]
-
-	usersChecks usersChecks
-	arrivals    arrivals
+	router      Router
+	dispatchers map[Shard]*dispatcher
+	// meta is the dispatcher of the shard that holds what belongs to the whole cluster.
+	meta      *dispatcher
+	node      *nodeService
+	arrivals  *arrivals
+	directory *directory
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -58,69 +98,42 @@ type Broker struct {
 
 var _ apipb.AdminServer = (*Broker)(nil)
 
-// route is where calls go now.
-type route struct {
-	// leaderID and leaderAddress are the last leader heard of. It may be gone.
-	leaderID, leaderAddress string
-	known                   bool
-	// tenure is set while this node leads.
-	tenure *tenure
-	// replaced ends when another node is known to lead, and not before: until
-	// then a call has no better place to wait.
-	replaced context.Context
-	replace  context.CancelFunc
-	changed  chan struct{}
-}
-
 // New starts a broker on a node.
 func New(config Config) *Broker {
-	b := &Broker{cluster: config.Cluster, fsm: config.Cluster.FSM(), forwarder: config.Forwarder, logger: config.Logger, memory: config.Memory}
-	b.selfID = b.cluster.Identity().Member.Id
+	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
-	b.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
-	b.fsm.Watch(func(changes []fsm.Change) {
-		if t := b.route.Load().tenure; t != nil {
-			t.lines.wake(changes)
-		}
-	})
-	b.running.Go(b.followLeadership)
+	b.node = &nodeService{streams: config.Streams, arrivals: b.arrivals}
+	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
+	for _, shard := range config.Router.Shards() {
+		d := newDispatcher(b.ctx, shard, config.Forwarder, config.Memory)
+		b.dispatchers[shard] = d
+		b.running.Go(func() {
+			d.followLeadership(leader.Config{Shard: shard, Nodes: nodes, Memory: config.Memory, Logger: config.Logger})
+		})
+	}
+	b.meta = b.shardOf("")
+	b.clusterAdmin = clusterAdmin{host: config.Host, meta: b.meta}
+	b.userAdmin = userAdmin{meta: b.meta}
+	b.directory = &directory{meta: b.meta}
 	return b
+}
+
+func (b *Broker) shardOf(topic string) *dispatcher { return b.dispatchers[b.router.Shard(topic)] }
+
+// Directory is this node's copy of the users.
+func (b *Broker) Directory() access.Directory { return b.directory }
+
+// Serve answers another node's call, and never forwards it again.
+func (b *Broker) Serve(ctx context.Context, name string, payload []byte) ([]byte, error) {
+	if method := nodeMethods.byWireName[name]; method != nil {
+		return method.serve(ctx, b.node, payload)
+	}
+	return b.meta.serve(ctx, name, payload)
 }
 
 // Close ends the leader's work, and fails the calls that are waiting.
 func (b *Broker) Close() {
 	b.stop()
 	b.running.Wait()
-}
-
-func (b *Broker) followLeadership() {
-	for {
-		leadership, old := b.cluster.Leadership(), b.route.Load()
-		next := *old
-		next.changed, next.known = make(chan struct{}), leadership.LeaderID != ""
-		moved := next.known && (leadership.LeaderID != old.leaderID || leadership.LeaderAddress != old.leaderAddress)
-		if moved {
-			next.leaderID, next.leaderAddress = leadership.LeaderID, leadership.LeaderAddress
-			next.replaced, next.replace = context.WithCancel(b.ctx)
-		}
-		if old.tenure != nil && (!leadership.Local || leadership.Term != old.tenure.term) {
-			old.tenure.end()
-			next.tenure = nil
-		}
-		if leadership.Local && next.tenure == nil {
-			next.tenure = b.beginTenure(leadership.Term)
-		}
-		b.route.Store(&next)
-		close(old.changed)
-		if moved {
-			old.replace()
-		}
-
-		select {
-		case <-leadership.Changed:
-		case <-b.ctx.Done():
-			return
-		}
-	}
 }

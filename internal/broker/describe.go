@@ -1,87 +1,29 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/pb/statepb"
-	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
 
-// defineRead is define for a read that sees all that was acknowledged before it.
-func defineRead[In, Out any, Request pointerTo[In], Response pointerTo[Out]](
-	name string, read func(*tenure, Request) (Response, error),
-) method[Request, Response] {
-	return define[In, Out](name, func(t *tenure, ctx context.Context, _ []byte, request Request) (Response, error) {
-		_, err := t.cluster.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Barrier{Barrier: &statepb.Barrier{}}})
-		if err != nil {
-			return nil, asRead(err)
-		}
-		return read(t, request)
-	})
-}
-
-// asRead hides that a barrier's outcome is unknown, since it changes nothing.
-func asRead(err error) error {
-	if fault.Transient(err) {
-		return errNotLeader
-	}
-	return err
-}
-
 var (
-	settingsMethod = defineRead("settings", func(t *tenure, _ *apipb.Empty) (*apipb.Settings, error) {
-		settings := t.fsm.Settings().CloneVT()
-		dedup, err := t.fsm.Dedup(t.cluster.Now())
-		if dedup.HeldMillis < dedup.WindowMillis {
-			settings.DedupHeldMs = &dedup.HeldMillis
-		}
-		return settings, err
-	})
-	topicMethod = defineRead("topic", func(t *tenure, name *apipb.Name) (*apipb.Topic, error) {
-		topic, err := t.fsm.Topic(name.Name)
-		if err == nil {
-			topic.Readers, topic.Holder, err = t.fsm.Readers(name.Name, t.cluster.Now())
-		}
-		return topic, err
-	})
-	topicsMethod = defineRead("topics", func(t *tenure, page *apipb.Page) (*apipb.TopicList, error) {
-		topics, err := t.fsm.Topics(page)
-		return &apipb.TopicList{Topics: topics}, err
-	})
-	groupMethod = defineRead("group", func(t *tenure, name *apipb.Name) (*apipb.Group, error) {
-		group, err := t.fsm.Group(name.Name, t.cluster.Now())
-		if err == nil {
-			group.ClientIds = t.clients.of(name.Name)
-			t.describeSilence(group)
-		}
-		return group, err
-	})
-	groupsMethod = defineRead("groups", func(t *tenure, page *apipb.Page) (*apipb.GroupList, error) {
-		groups, err := t.fsm.Groups(page, t.cluster.Now())
-		caller := access.WithGrants(page.Grants)
-		for _, group := range groups {
-			caller.NarrowGroup(group)
-			group.Topics = nil
-		}
-		return &apipb.GroupList{Groups: groups}, err
-	})
-
-	// Clients ask these often, so they take no barrier: the leader has applied
-	// whatever it acknowledged.
-	topicConfigMethod = define("topic-config", func(t *tenure, _ context.Context, _ []byte, name *apipb.Name) (*apipb.TopicConfig, error) {
-		return t.fsm.TopicConfig(name.Name)
-	})
-	groupConfigMethod = define("group-config", func(t *tenure, _ context.Context, _ []byte, name *apipb.Name) (*apipb.GroupConfig, error) {
-		return t.fsm.GroupConfig(name.Name)
-	})
+	getSettingsCall   = onLeader(forwardpb.LeaderServer.GetSettings)
+	describeTopicCall = onLeader(forwardpb.LeaderServer.DescribeTopic)
+	listTopicsCall    = onLeader(forwardpb.LeaderServer.ListTopics)
+	describeGroupCall = onLeader(forwardpb.LeaderServer.DescribeGroup)
+	listGroupsCall    = onLeader(forwardpb.LeaderServer.ListGroups)
+	findMessagesCall  = onLeader(forwardpb.LeaderServer.FindMessages)
+	topicConfigCall   = onLeader(forwardpb.LeaderServer.TopicConfig)
+	groupConfigCall   = onLeader(forwardpb.LeaderServer.GroupConfig)
 )
 
 // GetSettings returns the replicated settings.
 func (b *Broker) GetSettings(ctx context.Context, empty *apipb.Empty) (*apipb.Settings, error) {
-	return settingsMethod.call(ctx, b, empty)
+	return getSettingsCall.call(ctx, b.meta, empty)
 }
 
 // DescribeTopic returns a topic's config and size.
@@ -89,12 +31,12 @@ func (b *Broker) DescribeTopic(ctx context.Context, name *apipb.Name) (*apipb.To
 	if err := limits.CheckTopic(name.Name); err != nil {
 		return nil, err
 	}
-	return topicMethod.call(ctx, b, name)
+	return describeTopicCall.call(ctx, b.meta, name)
 }
 
 // ListTopics returns a page of topics.
 func (b *Broker) ListTopics(ctx context.Context, page *apipb.Page) (*apipb.TopicList, error) {
-	return topicsMethod.call(ctx, b, page)
+	return listTopicsCall.call(ctx, b.meta, page)
 }
 
 // DescribeGroup returns a group's config, progress and clients.
@@ -102,12 +44,29 @@ func (b *Broker) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Gr
 	if err := limits.CheckGroup(name.Name); err != nil {
 		return nil, err
 	}
-	return groupMethod.call(ctx, b, name)
+	return describeGroupCall.call(ctx, b.meta, name)
 }
 
 // ListGroups returns a page of groups.
 func (b *Broker) ListGroups(ctx context.Context, page *apipb.Page) (*apipb.GroupList, error) {
-	return groupsMethod.call(ctx, b, page)
+	return listGroupsCall.call(ctx, b.meta, page)
+}
+
+// FindMessages returns a page of the messages with an id or a key.
+func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
+	var err error
+	switch {
+	case request.Key == "":
+		err = cmp.Or(limits.CheckMessageID(request.MessageId), unlessEmpty(limits.CheckTopic, request.Topic))
+	case request.MessageId == "":
+		err = cmp.Or(limits.CheckKey(request.Key), limits.CheckTopic(request.Topic))
+	default:
+		err = fault.New(apipb.Code_BAD_REQUEST, "the look-up has both a message id and a key; give one")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return findMessagesCall.call(ctx, b.shardOf(request.Topic), request)
 }
 
 // TopicType returns the type that a topic has, or would get by being used.
@@ -115,7 +74,7 @@ func (b *Broker) TopicType(ctx context.Context, name string) (apipb.TopicType, e
 	if err := limits.CheckTopic(name); err != nil {
 		return 0, err
 	}
-	config, err := lookUp(ctx, b, topicConfigMethod, name, b.fsm.TopicConfig)
+	config, err := lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.TopicConfig)
 	return config.GetType(), err
 }
 
@@ -124,18 +83,18 @@ func (b *Broker) GroupConfig(ctx context.Context, name string) (*apipb.GroupConf
 	if err := limits.CheckGroup(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b, groupConfigMethod, name, b.fsm.GroupConfig)
+	return lookUp(ctx, b.meta, groupConfigCall, name, b.meta.fsm.GroupConfig)
 }
 
-// lookUp prefers the leader's answer, since a client keeps what it is told and
-// this replica may not have a change yet. But a client should be able to start
-// during an election, so it falls back on this replica.
+// lookUp prefers the leader's answer, since a client caches what it is told and this replica
+// may lag. But a client should be able to start during an election, so lookUp falls back on
+// this replica.
 func lookUp[Config message](
-	ctx context.Context, b *Broker, m method[*apipb.Name, Config], name string, local func(string) (Config, error),
+	ctx context.Context, shard *dispatcher, remote leaderCall[*apipb.Name, Config], name string, local func(string) (Config, error),
 ) (Config, error) {
-	ctx, cancel := context.WithTimeout(ctx, briefPatience)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	config, err := m.call(ctx, b, &apipb.Name{Name: name})
+	config, err := remote.call(ctx, shard, &apipb.Name{Name: name})
 	if fault.Transient(err) || fault.CodeOf(err) == apipb.Code_OVERLOADED {
 		return local(name)
 	}

@@ -2,124 +2,105 @@ package broker
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
+	"github.com/ferrymq/ferry/internal/broker/deadline"
+	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// usersLease is how long a node trusts the leader's word that its users are current.
-// A change is acknowledged only that long after it is made. So a follower that has
+// usersLease is how long a node trusts the leader's word that its copy of the users is current.
+// A change to a user is acknowledged only that long after it is applied. So a follower that has
 // fallen behind, yet can forward calls, admits nobody who has been removed.
 const usersLease = 250 * time.Millisecond
 
-var _ access.Directory = (*Broker)(nil)
+var usersIndexCall = onLeader(forwardpb.LeaderServer.UsersIndex)
 
-// It takes no barrier, or an idle cluster would write. A leader has applied whatever was
-// acknowledged, except in the second that it can take to learn that it was replaced.
-var usersIndexMethod = define("users-index", func(t *tenure, _ context.Context, _ []byte, _ *apipb.Empty) (*statepb.Result, error) {
-	return &statepb.Result{Index: t.fsm.UsersIndex()}, nil
-})
-
-// usersCheck is one question to the leader, which all the calls that wait share.
-type usersCheck struct {
-	began time.Time
-	done  chan struct{}
-	err   error
+// directory implements access.Directory.
+type directory struct {
+	meta *dispatcher
+	// checks has all waiting calls share one question to the leader.
+	checks singleflight.Group
+	// leasedAt is when the latest check that found this node current began.
+	leasedAt atomic.Pointer[time.Time]
 }
 
-type usersChecks struct {
-	// passed is the latest to have found this node current.
-	passed atomic.Pointer[usersCheck]
+func (d *directory) User(name string) *statepb.User { return d.meta.fsm.User(name) }
 
-	mu      sync.Mutex
-	running *usersCheck
-}
-
-// User returns this node's copy of a user, or nil.
-func (b *Broker) User(name string) *statepb.User { return b.fsm.User(name) }
-
-// AwaitUsers implements access.Directory.
-func (b *Broker) AwaitUsers(ctx context.Context, patient bool, request access.Request) error {
+func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request access.Request) error {
 	arrived := time.Now()
-	if passed := b.usersChecks.passed.Load(); passed != nil && arrived.Sub(passed.began) < usersLease {
-		if arrived.Sub(passed.began) > usersLease/2 {
-			b.checkUsers() // Under steady use, no call then has to wait.
+	if leasedAt := d.leasedAt.Load(); leasedAt != nil && arrived.Sub(*leasedAt) < usersLease {
+		if arrived.Sub(*leasedAt) > usersLease/2 {
+			d.check() // Renew early, so that under steady use no call waits.
 		}
 		return nil
 	}
 	switch {
-	case b.route.Load().known:
-	case b.cluster.Identity().ClusterId == "":
-		return errNoCluster // Its folder may have been emptied, while clients still call it.
-	case !patient:
-		return errNotLeader
+	case d.meta.route.Load().known:
+	case !d.meta.inCluster():
+		return errNoCluster // The node's folder may have been emptied while clients still call it.
+	case !awaitLeader:
+		return leader.ErrNotLeader
 	}
 	bytes := 0
 	if request != nil {
 		bytes = request.SizeVT()
 	}
-	ctx, release, err := b.hold(ctx, "call", bytes)
+	ctx, release, err := d.meta.reserveMemory(ctx, forwardpb.Memory_MEMORY_NONE, bytes)
 	if err != nil {
 		return err
 	}
 	defer release()
-	ctx, cancel := context.WithDeadline(ctx, lastMoment(ctx, answerMargin))
+	ctx, cancel := context.WithDeadline(ctx, deadline.Before(ctx, deadline.ReplyMargin))
 	defer cancel()
 	for last := error(nil); ; {
-		check := b.checkUsers()
+		var checked singleflight.Result
 		select {
-		case <-check.done:
+		case checked = <-d.check():
 		case <-ctx.Done():
-			return b.givingUp(nil, last)
+			return d.meta.timeoutError(nil, last)
 		}
-		switch last = check.err; {
-		case last == nil && arrived.Sub(check.began) < usersLease:
+		switch last = checked.Err; {
+		case last == nil && arrived.Sub(checked.Val.(time.Time)) < usersLease:
 			return nil
-		case last == nil:
-		case !patient || !fault.Transient(last) || b.ctx.Err() != nil:
+		case last == nil: // The check began too long before this call.
+		case !awaitLeader || !fault.Transient(last) || d.meta.ctx.Err() != nil:
 			return last
 		}
 	}
 }
 
-// checkUsers returns the check under way, and starts one if there is none.
-func (b *Broker) checkUsers() *usersCheck {
-	checks := &b.usersChecks
-	checks.mu.Lock()
-	defer checks.mu.Unlock()
-	if checks.running != nil {
-		return checks.running
-	}
-	check := &usersCheck{began: time.Now(), done: make(chan struct{})}
-	checks.running = check
-	go func() { // It ends with the broker's context.
-		defer close(check.done)
-		if check.err = b.catchUpOnUsers(); check.err == nil {
-			checks.passed.Store(check)
+// check joins the check in flight, or starts one. The result's value is the time at which it began.
+func (d *directory) check() <-chan singleflight.Result {
+	return d.checks.DoChan("", func() (any, error) {
+		began := time.Now()
+		err := d.catchUp()
+		if err == nil {
+			d.leasedAt.Store(&began)
 		}
-		checks.mu.Lock()
-		defer checks.mu.Unlock()
-		checks.running = nil
-	}()
-	return check
+		return began, err
+	})
 }
 
-func (b *Broker) catchUpOnUsers() error {
-	ctx, cancel := context.WithTimeout(b.ctx, 2*briefPatience)
+// catchUp waits until this node has applied the leader's latest change to a user.
+func (d *directory) catchUp() error {
+	ctx, cancel := context.WithTimeout(d.meta.ctx, 2*shortTimeout)
 	defer cancel()
-	leaders, err := usersIndexMethod.call(ctx, b, &apipb.Empty{})
+	latest, err := usersIndexCall.call(ctx, d.meta, &apipb.Empty{})
 	switch fault.CodeOf(err) {
 	case apipb.Code_UNSUPPORTED:
 		return nil // A leader from before users has none.
 	case apipb.Code_OUTCOME_UNKNOWN:
-		return errNotLeader // The call that waits has not been tried.
+		return leader.ErrNotLeader // The client's own call has not been tried.
 	}
-	for err == nil && b.fsm.UsersIndex() < leaders.Index {
+	for err == nil && d.meta.fsm.UsersIndex() < latest.Index {
 		select {
 		case <-time.After(time.Millisecond):
 		case <-ctx.Done():

@@ -4,37 +4,18 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
-
-// noticeBatches bounds the syncs whose eviction notices are on their way. A notice
-// that is dropped is sent again at its client's next full sync.
-const noticeBatches = 1024
 
 var (
-	syncLiteMethod   = define("sync-lite", (*tenure).syncLite)
-	deleteLiteMethod = define("delete-lite-topic", func(t *tenure, ctx context.Context, id []byte, name *apipb.LiteTopicName) (*apipb.Empty, error) {
-		_, err := t.finish(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_DeleteLiteTopic{DeleteLiteTopic: name}})
-		return &apipb.Empty{}, err
-	})
-	liteTopicsMethod = defineRead("lite-topics", func(t *tenure, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-		return t.fsm.LiteTopics(request)
-	})
+	syncLiteCall        = onLeader(forwardpb.LeaderServer.SyncLite)
+	listLiteTopicsCall  = onLeader(forwardpb.LeaderServer.ListLiteTopics)
+	deleteLiteTopicCall = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
 )
-
-// finish repeats a command that does a bounded part of its work each time.
-func (t *tenure) finish(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
-	for {
-		if result, err := t.cluster.Propose(ctx, command); err != nil || !result.Unfinished {
-			return result, err
-		}
-	}
-}
 
 // SyncLite changes a client's subscriptions.
 func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (*apipb.Empty, error) {
@@ -44,7 +25,7 @@ func (b *Broker) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 	request = known(request)
 	slices.Sort(request.LiteTopics)
 	request.LiteTopics = slices.Compact(request.LiteTopics)
-	return syncLiteMethod.call(ctx, b, request)
+	return syncLiteCall.call(ctx, b.shardOf(request.Topic), request)
 }
 
 func checkSync(request *apipb.SyncLiteRequest) error {
@@ -65,47 +46,6 @@ func checkSync(request *apipb.SyncLiteRequest) error {
 	return err
 }
 
-func (t *tenure) syncLite(ctx context.Context, id []byte, request *apipb.SyncLiteRequest) (*apipb.Empty, error) {
-	_, done := t.clients.attend(request.Group, request.ClientId)
-	defer done()
-	t.clients.note(request.Group, request.ClientId, func(h *habits) { h.lite = true })
-	evictions, unchanged, err := t.fsm.UnchangedSync(request, t.cluster.Now())
-	if err == nil && !unchanged {
-		var result *statepb.Result
-		result, err = t.finish(ctx, &statepb.Command{RequestId: id, Kind: &statepb.Command_SyncLite{SyncLite: request}})
-		evictions = result.GetEvictions()
-	}
-	if err == nil && len(evictions) > 0 {
-		t.announce(strings.Clone(request.Group), evictions)
-	}
-	return &apipb.Empty{}, err
-}
-
-// announce tells evicted clients, through whichever node has their stream. It
-// does not wait, since nothing depends on it: they are handed nothing anyway.
-func (t *tenure) announce(group string, evictions []*apipb.Eviction) {
-	if t.announcing.Add(1) > noticeBatches {
-		t.announcing.Add(-1)
-		return
-	}
-	go func() {
-		defer t.announcing.Add(-1)
-		t.onEveryNode(func(node *apipb.Member) {
-			absent := make(map[string]bool)
-			for _, eviction := range evictions {
-				if absent[eviction.ClientId] {
-					continue
-				}
-				outcome := notifyMethod(t.active, t.Broker, node, &apipb.Notice{ClientId: eviction.ClientId, Group: group, LiteTopic: eviction.LiteTopic})
-				if outcome == nil {
-					return
-				}
-				absent[eviction.ClientId] = !outcome.Sent
-			}
-		})
-	}()
-}
-
 // ListLiteTopics returns a page of a parent's lite topics.
 func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
 	if request.Page != "" && limits.CheckLiteTopic(request.Page) != nil {
@@ -114,7 +54,7 @@ func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRe
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err
 	}
-	return liteTopicsMethod.call(ctx, b, request)
+	return listLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)
 }
 
 // DeleteLiteTopic drops a lite topic's messages and offsets.
@@ -122,5 +62,5 @@ func (b *Broker) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 	if err := cmp.Or(limits.CheckTopic(name.Topic), limits.CheckLiteTopic(name.Name)); err != nil {
 		return nil, err
 	}
-	return deleteLiteMethod.call(ctx, b, known(name))
+	return deleteLiteTopicCall.call(ctx, b.shardOf(name.Topic), known(name))
 }

@@ -2,91 +2,92 @@ package broker
 
 import (
 	"context"
+	"io"
 	"slices"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
 
 var (
-	joinMethod = define("join", func(t *tenure, ctx context.Context, _ []byte, member *apipb.Member) (*apipb.Empty, error) {
-		return &apipb.Empty{}, t.cluster.Join(ctx, member.CloneVT())
-	})
-	removeMethod = define("remove", func(t *tenure, ctx context.Context, _ []byte, name *apipb.Name) (*apipb.Empty, error) {
-		return &apipb.Empty{}, t.cluster.Remove(ctx, name.Name)
-	})
-	transferMethod = define("transfer", (*tenure).transfer)
-	verifyMethod   = define("verify", func(t *tenure, ctx context.Context, _ []byte, _ *apipb.Empty) (*apipb.VerifyResponse, error) {
-		return t.cluster.Verify(ctx)
-	})
+	joinClusterCall    = onLeader(forwardpb.LeaderServer.JoinCluster)
+	removeNodeCall     = onLeader(forwardpb.LeaderServer.RemoveNode)
+	transferLeaderCall = onLeader(forwardpb.LeaderServer.TransferLeader)
+	verifyClusterCall  = onLeader(forwardpb.LeaderServer.VerifyCluster)
+	readIndexCall      = onLeader(forwardpb.LeaderServer.ReadIndex)
 )
 
+// clusterAdmin is the calls about nodes: their membership, status and backups.
+type clusterAdmin struct {
+	host Host
+	meta *dispatcher
+}
+
 // Members is this replica's view of the nodes.
-func (b *Broker) Members() []*apipb.Member { return b.fsm.Members() }
+func (c *clusterAdmin) Members() []*apipb.Member { return c.meta.fsm.Members() }
 
 // ShortestUptime is how long the youngest member has been up, if all of them are.
-func (b *Broker) ShortestUptime(ctx context.Context) (time.Duration, bool) {
-	return b.cluster.ShortestUptime(ctx)
+func (c *clusterAdmin) ShortestUptime(ctx context.Context) (time.Duration, bool) {
+	return c.host.ShortestUptime(ctx)
 }
 
 // Identify describes this node.
-func (b *Broker) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
-	return b.cluster.Identity(), nil
+func (c *clusterAdmin) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
+	return c.host.Identity(), nil
 }
 
 // InitCluster makes this node a one-node cluster, unless it has a cluster.
-func (b *Broker) InitCluster(ctx context.Context, _ *apipb.Empty) (*apipb.Identity, error) {
-	ctx, cancel := context.WithDeadline(ctx, lastMoment(ctx, answerMargin))
+func (c *clusterAdmin) InitCluster(ctx context.Context, _ *apipb.Empty) (*apipb.Identity, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline.Before(ctx, deadline.ReplyMargin))
 	defer cancel()
-	if err := b.cluster.Init(ctx); err != nil {
+	if err := c.host.Init(ctx); err != nil {
 		return nil, err
 	}
-	return b.cluster.Identity(), nil
+	return c.host.Identity(), nil
 }
 
 // ClusterStatus is this node's view of the cluster.
-func (b *Broker) ClusterStatus(ctx context.Context, _ *apipb.Empty) (*apipb.ClusterStatusResponse, error) {
-	return b.cluster.Status(ctx), nil
+func (c *clusterAdmin) ClusterStatus(ctx context.Context, _ *apipb.Empty) (*apipb.ClusterStatusResponse, error) {
+	return c.host.Status(ctx), nil
 }
 
 // JoinCluster adds a waiting node, and returns once it votes.
-func (b *Broker) JoinCluster(ctx context.Context, member *apipb.Member) (*apipb.Empty, error) {
-	return joinMethod.call(ctx, b, known(member))
+func (c *clusterAdmin) JoinCluster(ctx context.Context, member *apipb.Member) (*apipb.Empty, error) {
+	return joinClusterCall.call(ctx, c.meta, known(member))
 }
 
 // RemoveNode takes a node out of the cluster.
-func (b *Broker) RemoveNode(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	wasMember := slices.ContainsFunc(b.Members(), func(member *apipb.Member) bool { return member.Name == name.Name })
-	tries := 0
-	response, err := removeMethod.callAdjusting(ctx, b, name, func(*route) { tries++ })
-	if fault.CodeOf(err) == apipb.Code_NOT_FOUND && wasMember && tries > 1 {
-		return &apipb.Empty{}, nil // An earlier try did it, and its answer was lost.
-	}
-	return response, err
+func (c *clusterAdmin) RemoveNode(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
+	isMember := slices.ContainsFunc(c.Members(), func(member *apipb.Member) bool { return member.Name == name.Name })
+	return callRemoval(ctx, c.meta, removeNodeCall, name, isMember)
 }
 
 // TransferLeader hands leadership on, and returns the new leader's name.
-func (b *Broker) TransferLeader(ctx context.Context, to *apipb.Name) (*apipb.Name, error) {
-	// The id is the leader that should give way, and the name its successor.
+func (c *clusterAdmin) TransferLeader(ctx context.Context, to *apipb.Name) (*apipb.Name, error) {
 	request := &apipb.Member{Name: to.Name}
-	return transferMethod.callAdjusting(ctx, b, request, func(route *route) {
-		if request.Id == "" {
+	return transferLeaderCall.callWith(ctx, c.meta, request, func(route *route) {
+		if request.Id == "" { // Only the leader of the first try should step down.
 			request.Id = route.leaderID
 		}
 	})
 }
 
-func (t *tenure) transfer(ctx context.Context, _ []byte, request *apipb.Member) (*apipb.Name, error) {
-	if request.Name == "" && request.Id != t.selfID {
-		// This is a repeat that has followed the leadership which it moved.
-		return &apipb.Name{Name: t.cluster.Identity().Member.Name}, nil
-	}
-	name, err := t.cluster.Transfer(ctx, request.Name)
-	return &apipb.Name{Name: name}, err
+// VerifyCluster compares the replicas' state hashes.
+func (c *clusterAdmin) VerifyCluster(ctx context.Context, empty *apipb.Empty) (*apipb.VerifyResponse, error) {
+	return verifyClusterCall.call(ctx, c.meta, empty)
 }
 
-// VerifyCluster compares the replicas' state hashes.
-func (b *Broker) VerifyCluster(ctx context.Context, empty *apipb.Empty) (*apipb.VerifyResponse, error) {
-	return verifyMethod.call(ctx, b, empty)
+// Backup returns an archive of this node that holds all that the cluster acknowledged
+// before the call. See cluster.Node.Backup.
+func (c *clusterAdmin) Backup(ctx context.Context, request *apipb.BackupRequest) (io.ReadCloser, error) {
+	timeout := deadline.DefaultTimeout
+	if request.PatienceMs > 0 {
+		timeout = time.Duration(min(request.PatienceMs, time.Hour.Milliseconds())) * time.Millisecond
+	}
+	return c.host.Backup(ctx, timeout, func(ctx context.Context) (uint64, error) {
+		applied, err := readIndexCall.call(ctx, c.meta, &apipb.Empty{})
+		return applied.GetIndex(), err
+	})
 }

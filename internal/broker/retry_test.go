@@ -29,9 +29,9 @@ func TestARefusalDoesNotHideAnEarlierTryThatMayLand(t *testing.T) {
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 		{scriptedLeader{apipb.Code_OUTCOME_UNKNOWN, apipb.Code_OVERLOADED, apipb.Code_DISK_FULL}, apipb.Code_OUTCOME_UNKNOWN},
 	} {
-		b := &Broker{memory: memory.New(memory.Config{}), forwarder: &test.answers, ctx: t.Context()}
-		b.route.Store(&route{known: true, leaderID: "other", replaced: t.Context()})
-		if _, err := sendMethod.call(t.Context(), b, &apipb.SendRequest{}); fault.CodeOf(err) != test.want {
+		d := &dispatcher{memory: memory.New(memory.Config{}), forwarder: &test.answers, ctx: t.Context()}
+		d.route.Store(&route{known: true, leaderID: "other", replaced: t.Context()})
+		if _, err := sendCall.call(t.Context(), d, &apipb.SendRequest{}); fault.CodeOf(err) != test.want {
 			t.Errorf("got %v, want %v", err, test.want)
 		}
 	}

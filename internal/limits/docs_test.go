@@ -64,7 +64,7 @@ var stated = map[string]string{
 	"`--max-hold`":                           "ShortestInvisible LongestHold",
 	"Any duration":                           "LongestDuration",
 	"Topics; groups":                         "Topics Groups",
-	"`--broadcast-timeout`":                  "shortestSilence longestSilence",
+	"`--broadcast-timeout`":                  "minBroadcastTimeout maxBroadcastTimeout",
 
 	"Topic subscriptions of all groups and broadcast clients": "Cursors",
 
@@ -94,7 +94,7 @@ var stated = map[string]string{
 	"Requests that wait": "clientport.streamWindow mostRequestBytes mostWaitingBytes",
 	"A request's wait":   "longestWait",
 	"Large replies":      "MediumBytes mostReplyBytes",
-	"A receive's wait":   "roomPatience",
+	"A receive's wait":   "memoryTimeout",
 	"A slow client, while others wait for memory": "slowestRate mostLag longestTransfer",
 }
 

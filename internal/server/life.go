@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,7 +79,11 @@ func (n *Node) begin() error {
 func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 	l := &life{cluster: replica}
 	l.lasting, l.expire = context.WithCancel(context.Background())
-	l.broker = broker.New(broker.Config{Cluster: replica, Forwarder: n.peers, Memory: n.memory, Logger: n.logger.Named("broker")})
+	streams := rocketmq.NewStreams()
+	l.broker = broker.New(broker.Config{
+		Host: replica, Router: broker.SingleShard{Only: replica}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
+		Memory: n.memory, Logger: n.logger.Named("broker"),
+	})
 	n.peers.HandleForwarded(l.broker.Serve)
 	l.guard = n.newGuard(l)
 	l.server = clientport.NewServer(clientport.Config{
@@ -87,11 +92,10 @@ func (n *Node) live(replica *cluster.Node, listener net.Listener) {
 	})
 	admin.Register(l.server, admin.Config{Backend: l.broker, Guard: l.guard})
 	l.protocol = rocketmq.Register(l.server, rocketmq.Config{
-		Broker: l.broker, Guard: l.guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
+		Broker: l.broker, Streams: streams, Guard: l.guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
 	})
 	admin.RegisterBackups(l.server, admin.BackupConfig{Open: l.broker.Backup})
 	n.registerHealth(l)
-	l.broker.SetStreams(l.protocol)
 	n.serve("client", func() error { return l.server.Serve(n.clients.Apply(listener)) })
 	n.lastGuard.Store(l.guard)
 	n.life.Store(l)

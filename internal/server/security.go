@@ -39,7 +39,7 @@ func (n *Node) newGuard(l *life) *access.Guard {
 		return nil
 	}
 	return access.NewGuard(access.Config{
-		Directory: l.broker, Now: l.cluster.Now, Level: l.cluster.FSM().ClusterLevel, Logger: n.logger.Named("access"),
+		Directory: l.broker.Directory(), Now: l.cluster.Now, Level: l.cluster.FSM().ClusterLevel, Logger: n.logger.Named("access"),
 		Refused: func(reason string) { n.refusals.WithLabelValues(reason).Inc() },
 	})
 }

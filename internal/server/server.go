@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/logs"
@@ -51,9 +52,10 @@ type Config struct {
 	Logger   hclog.Logger
 	Tuning   cluster.Tuning
 
-	// Tests replace these: see cluster.Config and peer.Config.
+	// Tests replace these: see cluster.Config, peer.Config and broker.Config.
 	Fatal    func(error)
 	DialPeer func(ctx context.Context, address string) (net.Conn, error)
+	Streams  broker.Streams
 }
 
 // Node is a running node.

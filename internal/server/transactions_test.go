@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/server"
 )
 
 func sendHalf(c *nodetest.Cluster, id string) (transactionID string) {
@@ -73,6 +73,14 @@ type silentProducer struct {
 	refused, asked     atomic.Int32
 }
 
+// connect restarts a node, with the producer in place of its clients' streams.
+func (p *silentProducer) connect(n *nodetest.Node) {
+	n.Stop()
+	n.Configure = func(config *server.Config) { config.Streams = p }
+	n.Start()
+	n.Configure = nil // As with a real stream, the next restart ends it.
+}
+
 func (p *silentProducer) Notify(context.Context, *apipb.Notice) *apipb.NoticeOutcome {
 	if !p.writable.Load() {
 		p.refused.Add(1)
@@ -98,7 +106,7 @@ func TestOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
 		}
 		return list.Transactions[0]
 	}
-	c.Follower().Admin().(*broker.Broker).SetStreams(producer)
+	producer.connect(c.Follower())
 	c.Eventually(func() error {
 		if tries := producer.refused.Load(); tries < 2 {
 			return fmt.Errorf("%d checks were tried", tries)
@@ -136,7 +144,7 @@ func TestChecksToAProducerThatMayHaveNoCheckerParkNothing(t *testing.T) {
 	producer := &silentProducer{}
 	producer.writable.Store(true)
 	producer.unproven.Store(true)
-	c.Leader().Admin().(*broker.Broker).SetStreams(producer)
+	producer.connect(c.Leader())
 	awaitAsked := func(want int32) {
 		t.Helper()
 		c.Eventually(func() error {

@@ -159,7 +159,7 @@ func serve(t *testing.T, broker *fakeBroker) fakeServer {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	server := grpc.NewServer(grpc.ForceServerCodecV2(grpcx.Codec))
-	service := Register(server, Config{Broker: broker})
+	service := Register(server, Config{Broker: broker, Streams: NewStreams()})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	t.Cleanup(service.Close)

@@ -19,9 +19,9 @@ const topicProducers = 16
 // Notify writes a notice on one stream that its client has open on this node,
 // and reports whether it did. It returns by the end of ctx. A write that was under
 // way then is reported as not sent, though it may still finish.
-func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) *apipb.NoticeOutcome {
+func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.NoticeOutcome {
 	outcome := &apipb.NoticeOutcome{}
-	streams := s.streams.find(notice.GetClientId(), func(as role) bool {
+	streams := r.find(notice.GetClientId(), func(as role) bool {
 		if notice.Half != nil {
 			_, inside := as.namespace.shown(notice.Half.Topic)
 			return as.produces() && inside
@@ -34,11 +34,11 @@ func (s *Service) Notify(ctx context.Context, notice *apipb.Notice) *apipb.Notic
 	if notice.GetHalf() != nil {
 		need = access.Send().Topic(notice.Half.Topic)
 	}
-	if len(streams) == 0 || !s.guard.Current(ctx) {
+	if len(streams) == 0 || !streams[0].guard.Current(ctx) {
 		return outcome
 	}
 	for _, stream := range slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }) {
-		command := encodeNotice(notice, s.streams.roleOf(stream).namespace)
+		command := encodeNotice(notice, r.roleOf(stream).namespace)
 		// It would break the stream. Without its body, a checker might roll back what was done.
 		if size := command.SizeVT(); size > limits.SmallFrameBytes && stream.tooLarge != nil {
 			stream.tooLarge(fmt.Errorf("the check of transaction %s has %d bytes, and this client can receive %d, so it is not asked; "+
@@ -72,18 +72,18 @@ func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryComman
 // Producers lists, in order of id, the producers with a stream open on this node that the
 // query names. For each of its topics it adds up to 16 others that are known to use
 // transactions, and as many that are not. It leaves out those that have stopped reading.
-func (s *Service) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
+func (r *Streams) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
 	found := make(map[string]*apipb.ProducerList_Producer)
 	named := make(map[string]bool)
 	for _, id := range query.GetClientIds() {
-		if slices.ContainsFunc(s.streams.find(id, role.produces), func(o *outlet) bool { return !o.stuck() }) {
+		if slices.ContainsFunc(r.find(id, role.produces), func(o *outlet) bool { return !o.stuck() }) {
 			named[id], found[id] = true, &apipb.ProducerList_Producer{ClientId: id}
 		}
 	}
 	for _, topic := range slices.Compact(slices.Sorted(slices.Values(query.GetTopics()))) {
 		// A map's order varies, so in time every producer has its turn.
 		others := make(map[bool]int)
-		for id, transacts := range s.streams.publishers(topic) {
+		for id, transacts := range r.publishers(topic) {
 			if !named[id] {
 				if others[transacts]++; others[transacts] > topicProducers {
 					continue

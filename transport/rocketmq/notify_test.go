@@ -220,7 +220,7 @@ func TestProducers(t *testing.T) {
 }
 
 func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
-	r, producing := newRegistry(), role{clientType: rmqpb.ClientType_PRODUCER}
+	r, producing := NewStreams(), role{clientType: rmqpb.ClientType_PRODUCER}
 	topics := make([]*rmqpb.Resource, streamTopics)
 	for i := range topics {
 		topics[i] = resource(fmt.Sprint("t", i))

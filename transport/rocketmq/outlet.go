@@ -22,6 +22,8 @@ const (
 // queue, so a stuck stream holds only the notice that it is writing.
 type outlet struct {
 	sender
+	// guard is nil on a node that is not secured.
+	guard *access.Guard
 	// may says what the credential that opened the stream can do now.
 	may func(access.Need) bool
 	// tooLarge reports a notice that the client cannot receive. It is nil if the client has no limit.

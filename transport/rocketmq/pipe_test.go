@@ -15,6 +15,7 @@ import (
 // fakeNode is the service with no network, for tests in a synctest bubble.
 type fakeNode struct {
 	*Service
+	*Streams
 	t       *testing.T
 	broker  *fakeBroker
 	handler *handler
@@ -23,8 +24,8 @@ type fakeNode struct {
 func (n *fakeNode) RegisterService(_ *grpc.ServiceDesc, service any) { n.handler = service.(*handler) }
 
 func newFakeNode(t *testing.T, broker *fakeBroker) *fakeNode {
-	node := &fakeNode{t: t, broker: broker}
-	node.Service = Register(node, Config{Broker: broker})
+	node := &fakeNode{t: t, broker: broker, Streams: NewStreams()}
+	node.Service = Register(node, Config{Broker: broker, Streams: node.Streams})
 	t.Cleanup(node.Close)
 	return node
 }

@@ -30,10 +30,10 @@ type role struct {
 
 func (r role) produces() bool { return r.clientType == rmqpb.ClientType_PRODUCER }
 
-// registry lists the Telemetry streams that are open on this node. A role belongs
+// Streams lists the Telemetry streams that are open on this node. A role belongs
 // to a stream and not to an id: a Rust client can restart under the id of another
 // kind of client, whose stream is not yet known to be dead.
-type registry struct {
+type Streams struct {
 	mu sync.RWMutex
 	// byClient has each client's streams, oldest first.
 	byClient map[string][]*outlet
@@ -42,12 +42,13 @@ type registry struct {
 	streams, topics int
 }
 
-func newRegistry() *registry {
-	return &registry{byClient: make(map[string][]*outlet), byTopic: make(map[string]map[*outlet]struct{})}
+// NewStreams returns an empty registry. A Service fills it, and the broker reaches clients through it.
+func NewStreams() *Streams {
+	return &Streams{byClient: make(map[string][]*outlet), byTopic: make(map[string]map[*outlet]struct{})}
 }
 
 // open lists the outlet of a new stream, if it can.
-func (r *registry) open(o *outlet) {
+func (r *Streams) open(o *outlet) {
 	clientID := o.clientID
 	if !o.listable() {
 		return
@@ -64,12 +65,12 @@ func (r *registry) open(o *outlet) {
 }
 
 // own returns the streams that a sender opened, oldest first.
-func (r *registry) own(from sender) []*outlet {
+func (r *Streams) own(from sender) []*outlet {
 	return slices.DeleteFunc(slices.Clone(r.byClient[from.clientID]), func(o *outlet) bool { return o.sender != from })
 }
 
 // close returns the role that the stream had, if it was listed.
-func (r *registry) close(o *outlet) role {
+func (r *Streams) close(o *outlet) role {
 	close(o.closed)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -80,7 +81,7 @@ func (r *registry) close(o *outlet) role {
 
 // dismiss unlists the streams of a client that has said farewell. So it is asked
 // nothing more, and their end is no news.
-func (r *registry) dismiss(from sender) {
+func (r *Streams) dismiss(from sender) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range r.own(from) {
@@ -88,7 +89,7 @@ func (r *registry) dismiss(from sender) {
 	}
 }
 
-func (r *registry) unlist(o *outlet) {
+func (r *Streams) unlist(o *outlet) {
 	if !o.listed {
 		return
 	}
@@ -102,7 +103,7 @@ func (r *registry) unlist(o *outlet) {
 }
 
 // assign gives a stream a role, and drops the topics of its last one.
-func (r *registry) assign(o *outlet, to role) {
+func (r *Streams) assign(o *outlet, to role) {
 	if o.role == to {
 		return
 	}
@@ -116,7 +117,7 @@ func (r *registry) assign(o *outlet, to role) {
 }
 
 // declare notes what a stream's Settings say.
-func (r *registry) declare(o *outlet, as role, topics []*rmqpb.Resource) {
+func (r *Streams) declare(o *outlet, as role, topics []*rmqpb.Resource) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !o.listed {
@@ -134,7 +135,7 @@ func (r *registry) declare(o *outlet, as role, topics []*rmqpb.Resource) {
 // infer notes what another call shows about a client, and the topic that it sent
 // to if any. The Python client reopens a stream minutes before it repeats its
 // Settings, and a producer need not list its topics in them.
-func (r *registry) infer(from sender, as role, topic string) {
+func (r *Streams) infer(from sender, as role, topic string) {
 	if as.produces() != (as.group == "") {
 		return // It does not say what it is.
 	}
@@ -156,7 +157,7 @@ func (r *registry) infer(from sender, as role, topic string) {
 }
 
 // lacks reports whether publish would note the topic.
-func (r *registry) lacks(o *outlet, topic string) bool {
+func (r *Streams) lacks(o *outlet, topic string) bool {
 	if _, noted := r.byTopic[topic][o]; noted || topic == "" {
 		return false
 	}
@@ -164,7 +165,7 @@ func (r *registry) lacks(o *outlet, topic string) bool {
 	return inside && o.role.produces() && len(o.topics) < streamTopics && r.topics < mostTopics
 }
 
-func (r *registry) publish(o *outlet, topic string) {
+func (r *Streams) publish(o *outlet, topic string) {
 	if !r.lacks(o, topic) {
 		return
 	}
@@ -178,7 +179,7 @@ func (r *registry) publish(o *outlet, topic string) {
 }
 
 // find returns those of a client's streams whose role fits, newest first.
-func (r *registry) find(clientID string, fits func(role) bool) (found []*outlet) {
+func (r *Streams) find(clientID string, fits func(role) bool) (found []*outlet) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, o := range slices.Backward(r.byClient[clientID]) {
@@ -189,14 +190,14 @@ func (r *registry) find(clientID string, fits func(role) bool) (found []*outlet)
 	return found
 }
 
-func (r *registry) has(from sender) bool {
+func (r *Streams) has(from sender) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return slices.ContainsFunc(r.byClient[from.clientID], func(o *outlet) bool { return o.sender == from })
 }
 
 // noteTransacting marks a client's streams. It returns those of them that have sent Settings, and were not marked before.
-func (r *registry) noteTransacting(from sender) (fresh []*outlet) {
+func (r *Streams) noteTransacting(from sender) (fresh []*outlet) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range r.own(from) {
@@ -208,20 +209,20 @@ func (r *registry) noteTransacting(from sender) (fresh []*outlet) {
 	return fresh
 }
 
-func (r *registry) roleOf(o *outlet) role {
+func (r *Streams) roleOf(o *outlet) role {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return o.role
 }
 
-func (r *registry) consumes(clientID, group string) bool {
+func (r *Streams) consumes(clientID, group string) bool {
 	return len(r.find(clientID, func(as role) bool { return as.group == group })) > 0
 }
 
 // readsLite says whether a group's consumer is a lite one, which a poll does not show.
 // It returns nil if this node cannot tell. Only Settings are believed that say no, since
 // a wrong no would refuse the poll.
-func (r *registry) readsLite(from sender, group string) *bool {
+func (r *Streams) readsLite(from sender, group string) *bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, o := range slices.Backward(r.byClient[from.clientID]) {
@@ -236,7 +237,7 @@ func (r *registry) readsLite(from sender, group string) *bool {
 }
 
 // groupOf returns the group of a client's newest stream, if it has one.
-func (r *registry) groupOf(from sender) string {
+func (r *Streams) groupOf(from sender) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if streams := r.own(from); len(streams) > 0 {
@@ -246,7 +247,7 @@ func (r *registry) groupOf(from sender) string {
 }
 
 // publishers returns the ids of a topic's producers, and whether each has made a transactional call.
-func (r *registry) publishers(topic string) (transacts map[string]bool) {
+func (r *Streams) publishers(topic string) (transacts map[string]bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	transacts = make(map[string]bool)

@@ -71,7 +71,8 @@ type Broker interface {
 
 // Config is what Register needs.
 type Config struct {
-	Broker Broker
+	Broker  Broker
+	Streams *Streams
 	// Guard is nil on a node that is not secured.
 	Guard *access.Guard
 	// Logger may be nil.
@@ -82,9 +83,7 @@ type Config struct {
 
 // Service is the protocol as registered on one server.
 type Service struct {
-	close   context.CancelFunc
-	streams *registry
-	guard   *access.Guard
+	close context.CancelFunc
 }
 
 // Register adds RocketMQ's MessagingService to server.
@@ -92,7 +91,7 @@ func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	closing, cancel := context.WithCancel(context.Background())
 	h := newHandler(closing, config)
 	server.RegisterService(&rmqpb.MessagingService_ServiceDesc, h)
-	return &Service{close: cancel, streams: h.streams, guard: config.Guard}
+	return &Service{close: cancel}
 }
 
 // Close ends the Telemetry streams, which would otherwise hold up the server's
@@ -113,7 +112,7 @@ type handler struct {
 	starts                               *starts
 	problems                             *problems
 	names                                *nameCache
-	streams                              *registry
+	streams                              *Streams
 	replies                              *replies
 	closing                              context.Context
 }
@@ -134,7 +133,7 @@ func newHandler(closing context.Context, config Config) *handler {
 		starts:        &starts{broker: config.Broker},
 		problems:      newProblems(logger, config.Problems),
 		names:         newNameCache(closing, net.DefaultResolver.LookupNetIP),
-		streams:       newRegistry(),
+		streams:       config.Streams,
 		replies:       newReplies(config.Broker),
 		closing:       closing,
 	}

@@ -40,6 +40,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
 	self, library := newOutlet(h.senderOf(ctx)), libraryOf(ctx)
+	self.guard = h.guard
 	self.may = func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
 	if !library.LargeFrames {
 		self.tooLarge = func(why error) { h.problems.report(ctx, problemFrame, why) }

@@ -3663,157 +3663,6 @@ func (x *PauseRequest) GetPaused() bool {
 	return false
 }
 
-// A consumer's sign of life, or its farewell.
-type Presence struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	Leaving  bool                   `protobuf:"varint,3,opt,name=leaving,proto3" json:"leaving,omitempty"`
-	// If set, a connection of its broke, and it has gone unless it calls within
-	// this time.
-	GraceMs int64 `protobuf:"varint,4,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
-	// As in ReceiveRequest.
-	User string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
-	// Its start-up waits until its broadcast group has a place for it.
-	Starting bool `protobuf:"varint,6,opt,name=starting,proto3" json:"starting,omitempty"`
-	// With leaving: it has not said so, and may live. It keeps its place in a broadcast group.
-	Presumed bool `protobuf:"varint,7,opt,name=presumed,proto3" json:"presumed,omitempty"`
-	// With starting: the topics that it subscribes to, if it is known that there is no other.
-	Subscribed    *Subscribed `protobuf:"bytes,8,opt,name=subscribed,proto3" json:"subscribed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Presence) Reset() {
-	*x = Presence{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Presence) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Presence) ProtoMessage() {}
-
-func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Presence.ProtoReflect.Descriptor instead.
-func (*Presence) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
-}
-
-func (x *Presence) GetClientId() string {
-	if x != nil {
-		return x.ClientId
-	}
-	return ""
-}
-
-func (x *Presence) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *Presence) GetLeaving() bool {
-	if x != nil {
-		return x.Leaving
-	}
-	return false
-}
-
-func (x *Presence) GetGraceMs() int64 {
-	if x != nil {
-		return x.GraceMs
-	}
-	return 0
-}
-
-func (x *Presence) GetUser() string {
-	if x != nil {
-		return x.User
-	}
-	return ""
-}
-
-func (x *Presence) GetStarting() bool {
-	if x != nil {
-		return x.Starting
-	}
-	return false
-}
-
-func (x *Presence) GetPresumed() bool {
-	if x != nil {
-		return x.Presumed
-	}
-	return false
-}
-
-func (x *Presence) GetSubscribed() *Subscribed {
-	if x != nil {
-		return x.Subscribed
-	}
-	return nil
-}
-
-type Subscribed struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topics        []string               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Subscribed) Reset() {
-	*x = Subscribed{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Subscribed) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Subscribed) ProtoMessage() {}
-
-func (x *Subscribed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Subscribed.ProtoReflect.Descriptor instead.
-func (*Subscribed) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
-}
-
-func (x *Subscribed) GetTopics() []string {
-	if x != nil {
-		return x.Topics
-	}
-	return nil
-}
-
 type SyncLiteRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Topic      string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -3829,7 +3678,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3841,7 +3690,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3854,7 +3703,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3914,7 +3763,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3926,7 +3775,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3939,7 +3788,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -4013,7 +3862,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +3874,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +3887,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4081,7 +3930,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4093,7 +3942,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4106,7 +3955,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4170,7 +4019,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4182,7 +4031,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4195,7 +4044,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4222,7 +4071,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4234,7 +4083,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4247,7 +4096,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4279,7 +4128,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4291,7 +4140,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4304,7 +4153,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4353,7 +4202,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4365,7 +4214,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4378,7 +4227,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4444,7 +4293,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4456,7 +4305,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4469,7 +4318,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4504,7 +4353,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4516,7 +4365,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4529,7 +4378,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4544,237 +4393,6 @@ func (x *TransactionList) GetNextPage() string {
 		return x.NextPage
 	}
 	return ""
-}
-
-// What the leader has a node tell a client that keeps a stream open there.
-type Notice struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	// Either the client no longer holds this lite topic in this group,
-	Group     string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	LiteTopic string `protobuf:"bytes,3,opt,name=lite_topic,json=liteTopic,proto3" json:"lite_topic,omitempty"`
-	// or it is asked how the transaction of this half message ended.
-	Half          *Delivery `protobuf:"bytes,4,opt,name=half,proto3" json:"half,omitempty"`
-	TransactionId string    `protobuf:"bytes,5,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Notice) Reset() {
-	*x = Notice{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Notice) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Notice) ProtoMessage() {}
-
-func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
-func (*Notice) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
-}
-
-func (x *Notice) GetClientId() string {
-	if x != nil {
-		return x.ClientId
-	}
-	return ""
-}
-
-func (x *Notice) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *Notice) GetLiteTopic() string {
-	if x != nil {
-		return x.LiteTopic
-	}
-	return ""
-}
-
-func (x *Notice) GetHalf() *Delivery {
-	if x != nil {
-		return x.Half
-	}
-	return nil
-}
-
-func (x *Notice) GetTransactionId() string {
-	if x != nil {
-		return x.TransactionId
-	}
-	return ""
-}
-
-type NoticeOutcome struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// It was written to a stream of that client.
-	Sent bool `protobuf:"varint,1,opt,name=sent,proto3" json:"sent,omitempty"`
-	// It was not, since the client cannot receive a message so large.
-	TooLarge      bool `protobuf:"varint,2,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NoticeOutcome) Reset() {
-	*x = NoticeOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NoticeOutcome) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NoticeOutcome) ProtoMessage() {}
-
-func (x *NoticeOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NoticeOutcome.ProtoReflect.Descriptor instead.
-func (*NoticeOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
-}
-
-func (x *NoticeOutcome) GetSent() bool {
-	if x != nil {
-		return x.Sent
-	}
-	return false
-}
-
-func (x *NoticeOutcome) GetTooLarge() bool {
-	if x != nil {
-		return x.TooLarge
-	}
-	return false
-}
-
-// Asks a node for the producers that have a stream open there, and either
-// publish to one of these topics or have one of these ids.
-type ProducerQuery struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topics        []string               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	ClientIds     []string               `protobuf:"bytes,2,rep,name=client_ids,json=clientIds,proto3" json:"client_ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ProducerQuery) Reset() {
-	*x = ProducerQuery{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ProducerQuery) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ProducerQuery) ProtoMessage() {}
-
-func (x *ProducerQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ProducerQuery.ProtoReflect.Descriptor instead.
-func (*ProducerQuery) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
-}
-
-func (x *ProducerQuery) GetTopics() []string {
-	if x != nil {
-		return x.Topics
-	}
-	return nil
-}
-
-func (x *ProducerQuery) GetClientIds() []string {
-	if x != nil {
-		return x.ClientIds
-	}
-	return nil
-}
-
-type ProducerList struct {
-	state         protoimpl.MessageState   `protogen:"open.v1"`
-	Producers     []*ProducerList_Producer `protobuf:"bytes,1,rep,name=producers,proto3" json:"producers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ProducerList) Reset() {
-	*x = ProducerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ProducerList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ProducerList) ProtoMessage() {}
-
-func (x *ProducerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ProducerList.ProtoReflect.Descriptor instead.
-func (*ProducerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
-}
-
-func (x *ProducerList) GetProducers() []*ProducerList_Producer {
-	if x != nil {
-		return x.Producers
-	}
-	return nil
 }
 
 type User struct {
@@ -4795,7 +4413,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4807,7 +4425,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4820,7 +4438,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *User) GetName() string {
@@ -4874,7 +4492,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4886,7 +4504,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4899,7 +4517,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4922,7 +4540,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4934,7 +4552,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4947,7 +4565,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4984,7 +4602,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4996,7 +4614,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5009,7 +4627,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -5046,7 +4664,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5058,7 +4676,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5071,7 +4689,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5091,68 +4709,6 @@ func (x *GrantRequest) GetGrant() *Grant {
 func (x *GrantRequest) GetRevoke() bool {
 	if x != nil {
 		return x.Revoke
-	}
-	return false
-}
-
-type ProducerList_Producer struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	// Which of the query's topics it publishes to.
-	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	// It has made no transactional call, so it may have nothing that answers a check.
-	Unproven      bool `protobuf:"varint,3,opt,name=unproven,proto3" json:"unproven,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ProducerList_Producer) Reset() {
-	*x = ProducerList_Producer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ProducerList_Producer) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ProducerList_Producer) ProtoMessage() {}
-
-func (x *ProducerList_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ProducerList_Producer.ProtoReflect.Descriptor instead.
-func (*ProducerList_Producer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62, 0}
-}
-
-func (x *ProducerList_Producer) GetClientId() string {
-	if x != nil {
-		return x.ClientId
-	}
-	return ""
-}
-
-func (x *ProducerList_Producer) GetTopics() []string {
-	if x != nil {
-		return x.Topics
-	}
-	return nil
-}
-
-func (x *ProducerList_Producer) GetUnproven() bool {
-	if x != nil {
-		return x.Unproven
 	}
 	return false
 }
@@ -5452,21 +5008,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xf4\x01\n" +
-	"\bPresence\x12\x1b\n" +
-	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
-	"\aleaving\x18\x03 \x01(\bR\aleaving\x12\x19\n" +
-	"\bgrace_ms\x18\x04 \x01(\x03R\agraceMs\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\x12\x1a\n" +
-	"\bstarting\x18\x06 \x01(\bR\bstarting\x12\x1a\n" +
-	"\bpresumed\x18\a \x01(\bR\bpresumed\x124\n" +
-	"\n" +
-	"subscribed\x18\b \x01(\v2\x14.ferry.v1.SubscribedR\n" +
-	"subscribed\"$\n" +
-	"\n" +
-	"Subscribed\x12\x16\n" +
-	"\x06topics\x18\x01 \x03(\tR\x06topics\"\xd4\x01\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xd4\x01\n" +
 	"\x0fSyncLiteRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
@@ -5521,27 +5063,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\"i\n" +
 	"\x0fTransactionList\x129\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x15.ferry.v1.TransactionR\ftransactions\x12\x1b\n" +
-	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\xa9\x01\n" +
-	"\x06Notice\x12\x1b\n" +
-	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1d\n" +
-	"\n" +
-	"lite_topic\x18\x03 \x01(\tR\tliteTopic\x12&\n" +
-	"\x04half\x18\x04 \x01(\v2\x12.ferry.v1.DeliveryR\x04half\x12%\n" +
-	"\x0etransaction_id\x18\x05 \x01(\tR\rtransactionId\"@\n" +
-	"\rNoticeOutcome\x12\x12\n" +
-	"\x04sent\x18\x01 \x01(\bR\x04sent\x12\x1b\n" +
-	"\ttoo_large\x18\x02 \x01(\bR\btooLarge\"F\n" +
-	"\rProducerQuery\x12\x16\n" +
-	"\x06topics\x18\x01 \x03(\tR\x06topics\x12\x1d\n" +
-	"\n" +
-	"client_ids\x18\x02 \x03(\tR\tclientIds\"\xaa\x01\n" +
-	"\fProducerList\x12=\n" +
-	"\tproducers\x18\x01 \x03(\v2\x1f.ferry.v1.ProducerList.ProducerR\tproducers\x1a[\n" +
-	"\bProducer\x12\x1b\n" +
-	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
-	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x1a\n" +
-	"\bunproven\x18\x03 \x01(\bR\bunproven\"\xd5\x01\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\xd5\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
@@ -5664,7 +5186,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5717,184 +5239,174 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*TimersRequest)(nil),          // 48: ferry.v1.TimersRequest
 	(*TimerList)(nil),              // 49: ferry.v1.TimerList
 	(*PauseRequest)(nil),           // 50: ferry.v1.PauseRequest
-	(*Presence)(nil),               // 51: ferry.v1.Presence
-	(*Subscribed)(nil),             // 52: ferry.v1.Subscribed
-	(*SyncLiteRequest)(nil),        // 53: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 54: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 55: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 56: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 57: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 58: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 59: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 60: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 61: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 62: ferry.v1.TransactionList
-	(*Notice)(nil),                 // 63: ferry.v1.Notice
-	(*NoticeOutcome)(nil),          // 64: ferry.v1.NoticeOutcome
-	(*ProducerQuery)(nil),          // 65: ferry.v1.ProducerQuery
-	(*ProducerList)(nil),           // 66: ferry.v1.ProducerList
-	(*User)(nil),                   // 67: ferry.v1.User
-	(*UserList)(nil),               // 68: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 69: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 70: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 71: ferry.v1.GrantRequest
-	(*ProducerList_Producer)(nil),  // 72: ferry.v1.ProducerList.Producer
-	(*Grant)(nil),                  // 73: ferry.v1.Grant
-	(*Member)(nil),                 // 74: ferry.v1.Member
-	(Trouble)(0),                   // 75: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 76: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 77: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 78: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 79: ferry.v1.Fault
-	(*Message)(nil),                // 80: ferry.v1.Message
-	(*Delivery)(nil),               // 81: ferry.v1.Delivery
-	(LiteAction)(0),                // 82: ferry.v1.LiteAction
-	(*Settings)(nil),               // 83: ferry.v1.Settings
+	(*SyncLiteRequest)(nil),        // 51: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 52: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 54: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 55: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 56: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 57: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 58: ferry.v1.Transaction
+	(*TransactionsRequest)(nil),    // 59: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 60: ferry.v1.TransactionList
+	(*User)(nil),                   // 61: ferry.v1.User
+	(*UserList)(nil),               // 62: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 63: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 64: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 65: ferry.v1.GrantRequest
+	(*Grant)(nil),                  // 66: ferry.v1.Grant
+	(*Member)(nil),                 // 67: ferry.v1.Member
+	(Trouble)(0),                   // 68: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 69: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 70: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 71: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 72: ferry.v1.Fault
+	(*Message)(nil),                // 73: ferry.v1.Message
+	(*Delivery)(nil),               // 74: ferry.v1.Delivery
+	(LiteAction)(0),                // 75: ferry.v1.LiteAction
+	(*Settings)(nil),               // 76: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	73, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	74, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	74, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	66, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	67, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	67, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	75, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	68, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	76, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	76, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	69, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	69, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	19, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	77, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	70, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	78, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	71, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
 	18, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	79, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	78, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	72, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	71, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
 	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	79, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	72, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
 	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
 	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	80, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	73, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
 	24, // 22: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	81, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	74, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
 	28, // 24: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	79, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	72, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
 	2,  // 26: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	81, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	74, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
 	1,  // 28: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
 	37, // 29: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
 	38, // 30: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	81, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	79, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	74, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	72, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
 	44, // 33: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
 	47, // 34: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	52, // 35: ferry.v1.Presence.subscribed:type_name -> ferry.v1.Subscribed
-	82, // 36: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	54, // 37: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	56, // 38: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 39: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	60, // 40: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	81, // 41: ferry.v1.Notice.half:type_name -> ferry.v1.Delivery
-	72, // 42: ferry.v1.ProducerList.producers:type_name -> ferry.v1.ProducerList.Producer
-	73, // 43: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	67, // 44: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	73, // 45: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 46: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 47: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	74, // 48: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 49: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 50: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 51: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 52: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 53: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	83, // 54: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 55: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 56: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 57: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 58: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 59: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 60: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 61: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 62: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 63: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 64: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 65: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 66: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 67: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 68: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	41, // 69: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	32, // 70: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	33, // 71: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	33, // 72: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35, // 73: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 74: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 75: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	36, // 76: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 77: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	53, // 78: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	55, // 79: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	58, // 80: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	59, // 81: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	61, // 82: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	43, // 83: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	46, // 84: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	48, // 85: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	50, // 86: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	69, // 87: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	70, // 88: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	71, // 89: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 90: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 91: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 92: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 93: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 94: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 95: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 96: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 97: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 98: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	83, // 99: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	83, // 100: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 101: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 102: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 103: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 104: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 105: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 106: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 107: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 108: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 109: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 110: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 111: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 112: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 113: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 114: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 115: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 116: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 117: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 118: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 119: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 120: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 121: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 122: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 123: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 124: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	57, // 125: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 126: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	60, // 127: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	62, // 128: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 129: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 130: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 131: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 132: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	67, // 133: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	67, // 134: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	67, // 135: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 136: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	68, // 137: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	92, // [92:138] is the sub-list for method output_type
-	46, // [46:92] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	75, // 35: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	52, // 36: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	54, // 37: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 38: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	58, // 39: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	66, // 40: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	61, // 41: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	66, // 42: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 43: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 44: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	67, // 45: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 46: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 47: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 48: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 49: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 50: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	76, // 51: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 52: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 53: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 54: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 55: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 56: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 57: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 58: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 59: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 60: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 61: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 62: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 63: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 64: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 65: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	41, // 66: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	32, // 67: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	33, // 68: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	33, // 69: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35, // 70: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 71: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 72: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	36, // 73: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 74: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	51, // 75: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	53, // 76: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	56, // 77: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	57, // 78: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	59, // 79: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	43, // 80: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	46, // 81: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	48, // 82: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	50, // 83: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	63, // 84: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	64, // 85: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	65, // 86: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 87: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 88: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 89: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 90: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 91: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 92: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 93: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 94: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 95: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	76, // 96: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	76, // 97: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 98: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 99: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 100: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 101: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 102: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 103: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 104: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 105: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 106: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 107: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 108: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 109: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 110: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 111: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 112: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 113: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 114: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 115: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 116: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 117: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 118: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 119: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 120: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 121: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	55, // 122: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 123: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	58, // 124: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	60, // 125: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 126: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 127: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 128: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 129: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	61, // 130: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	61, // 131: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	61, // 132: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 133: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	62, // 134: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	89, // [89:135] is the sub-list for method output_type
+	43, // [43:89] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5911,19 +5423,19 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[42].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[44].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[50].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[63].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[57].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   69,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,48 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// changeCalls has, for each feature level, the RPC that carries a command of that level. A
+// leader refuses an RPC that is newer than itself, and so never proposes fields that it does not know.
+var changeCalls = [...]leaderCall[*statepb.Command, *statepb.Result]{
+	1: onLeader(forwardpb.LeaderServer.Change),
+	2: onLeader(forwardpb.LeaderServer.Change),
+	3: onLeader(forwardpb.LeaderServer.ChangeLevel3),
+}
+
+// change applies an administrator's command once, unless one of the checks has failed. A
+// command that goes this way needs no RPC of its own in forward.proto.
+func (b *Broker) change(ctx context.Context, command *statepb.Command, checks ...error) (*statepb.Result, error) {
+	if err := cmp.Or(checks...); err != nil {
+		return nil, err
+	}
+	return changeCalls[min(int64(fsm.LevelOf(command)), int64(len(changeCalls)-1))].call(ctx, b.meta, command)
+}
+
+// known returns a copy without the fields that this version does not have. They were
+// not checked, and a later version would act on them when it replays the log.
+func known[Request proto.Message](request Request) Request {
+	request = proto.CloneOf(request)
+	dropUnknown(request.ProtoReflect())
+	return request
+}
+
+func dropUnknown(message protoreflect.Message) {
+	message.SetUnknown(nil)
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		if field.Message() != nil && !field.IsList() && !field.IsMap() {
+			dropUnknown(value.Message())
+		}
+		return true
+	})
+}

@@ -1,0 +1,71 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Change applies an administrator's command once. It adds to the command what only the leader
+// knows of consumers, and to the result the descriptions that replicated state does not hold.
+func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.Result, error) {
+	command, reset := &statepb.Command{RequestId: requestID(ctx), Kind: asked.Kind}, asked.GetResetGroup()
+	if reset != nil {
+		if err := l.fsm.CheckReset(reset); err != nil {
+			return nil, err
+		}
+		command.FiltersInUse, command.KeepFilters = l.sessions.filtersInUse(reset.Group, reset.Topic)
+	}
+	if update := asked.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
+		var err error
+		if command.Connected, err = l.members.connectedTo(update.Name); err != nil {
+			return nil, err
+		}
+	}
+	result, err := l.proposeUntilFinished(ctx, command)
+	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
+	if err != nil || name == "" || result.Group != nil || result.Progress != nil {
+		return result, err
+	}
+	group, err := l.fsm.Group(name, l.shard.Now())
+	if err != nil {
+		return nil, err
+	}
+	if reset != nil {
+		return &statepb.Result{Progress: progressAfter(reset, group)}, nil
+	}
+	group.BroadcastClients = nil
+	return &statepb.Result{Group: group}, nil
+}
+
+func progressAfter(reset *apipb.ResetRequest, group *apipb.Group) *apipb.Progress {
+	topics := group.Topics
+	for _, client := range group.BroadcastClients {
+		if client.ClientId == reset.ClientId {
+			topics = client.Topics
+		}
+	}
+	for _, progress := range topics {
+		if progress.Topic == reset.Topic {
+			return progress
+		}
+	}
+	return &apipb.Progress{Topic: reset.Topic}
+}
+
+// ChangeLevel3 is Change under a name that older leaders refuse.
+func (l *Leader) ChangeLevel3(ctx context.Context, asked *statepb.Command) (*statepb.Result, error) {
+	return l.Change(ctx, asked)
+}
+
+// ChangeUser applies a change to a user once.
+func (l *Leader) ChangeUser(ctx context.Context, change *statepb.ChangeUser) (*statepb.Result, error) {
+	return l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_ChangeUser{ChangeUser: change}})
+}
+
+// ChangeMonitor is ChangeUser under a name that older leaders refuse.
+func (l *Leader) ChangeMonitor(ctx context.Context, change *statepb.ChangeUser) (*statepb.Result, error) {
+	return l.ChangeUser(ctx, change)
+}

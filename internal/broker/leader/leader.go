@@ -1,0 +1,119 @@
+// Package leader is what a shard's leader does during one Raft term. It turns checked
+// calls into commands, holds long polls in wait queues, tracks consumers' sessions, and
+// runs the loops that fire timers, enforce retention, dead-letter, release push leases,
+// check transactions and clean up.
+//
+// None of its state is replicated: a Leader ends with its term, and the next one starts
+// empty. A Leader is safe for concurrent use.
+package leader
+
+import (
+	"context"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// ErrNotLeader says that nothing was done, and that the call should go to the next leader.
+var ErrNotLeader = fault.New(apipb.Code_NOT_LEADER, "this node does not lead")
+
+// Shard is this node's replica of the Raft group that it leads. See cluster.Node.
+type Shard interface {
+	FSM() *fsm.FSM
+	// Now is cluster time, in Unix milliseconds.
+	Now() int64
+	Propose(context.Context, *statepb.Command) (*statepb.Result, error)
+	StandBy(topicID uint64, lease *statepb.Command) *cluster.Standby
+
+	Identity() *apipb.Identity
+	Join(context.Context, *apipb.Member) error
+	Remove(ctx context.Context, name string) error
+	Transfer(ctx context.Context, name string) (newLeader string, err error)
+	Verify(context.Context) (*apipb.VerifyResponse, error)
+}
+
+// Nodes calls the Node service of forward.proto on any member. A call returns nil if the
+// member does not answer.
+type Nodes interface {
+	Notify(context.Context, *apipb.Member, *apipb.Notice) *apipb.NoticeOutcome
+	Producers(context.Context, *apipb.Member, *apipb.ProducerQuery) *apipb.ProducerList
+	Arrival(ctx context.Context, node *apipb.Member, client *apipb.Name) *statepb.Join
+}
+
+// Config is what New needs.
+type Config struct {
+	Shard  Shard
+	Term   uint64
+	Nodes  Nodes
+	Memory *memory.Budget
+	Logger hclog.Logger
+}
+
+// Leader implements the Leader service of forward.proto. A call must pass Admit first,
+// and carry a request id: see WithRequestID.
+type Leader struct {
+	*term
+	stop   context.CancelFunc
+	memory *memory.Budget
+	// ready is closed once the state has the key that signs handles.
+	ready <-chan struct{}
+
+	sessions  *sessions
+	queues    *waitQueues
+	members   *groupMembers
+	receiver  *receiver
+	evictions *evictionNotifier
+	topHolder *topHolder
+	loops     *loops
+	checker   *transactionChecker
+}
+
+var _ forwardpb.LeaderServer = (*Leader)(nil)
+
+// New returns the leader of a term, which lasts until Stop or the end of ctx.
+func New(ctx context.Context, config Config) *Leader {
+	active, stop := context.WithCancel(ctx)
+	t := &term{
+		number: config.Term, startedMs: config.Shard.Now(), active: active,
+		shard: config.Shard, fsm: config.Shard.FSM(), nodes: config.Nodes, logger: config.Logger,
+	}
+	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})
+	members := &groupMembers{term: t, sessions: sessions}
+	return &Leader{
+		term: t, stop: stop, memory: config.Memory, ready: ready,
+		sessions: sessions, queues: queues, members: members,
+		receiver:  &receiver{term: t, sessions: sessions, queues: queues, members: members},
+		evictions: &evictionNotifier{term: t},
+		topHolder: &topHolder{term: t},
+		loops:     &loops{term: t, sessions: sessions, ready: ready},
+		checker:   &transactionChecker{term: t},
+	}
+}
+
+// Run runs the leader's loops, and returns when the term has ended.
+func (l *Leader) Run() {
+	var running sync.WaitGroup
+	running.Go(l.loops.fireTimers)
+	running.Go(l.loops.cleanUp)
+	running.Go(l.loops.enforceRetention)
+	running.Go(l.loops.releaseLeases)
+	running.Go(l.checker.run)
+	running.Wait()
+}
+
+// Stop ends the term. It does not wait.
+func (l *Leader) Stop() { l.stop() }
+
+// Term is the Raft term that this leader serves.
+func (l *Leader) Term() uint64 { return l.number }
+
+// Wake wakes the polls that applied changes may have given something to lease.
+func (l *Leader) Wake(changes []fsm.Change) { l.queues.wake(changes) }

@@ -1,0 +1,127 @@
+package leader
+
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+const (
+	// cleanupPeriod is how often the leader looks for expired last attempts and tombstones.
+	// Looking proposes nothing.
+	cleanupPeriod = 50 * time.Millisecond
+	// Lite and broadcast clients are many, so they are checked less often.
+	livenessPeriod  = time.Second
+	retentionPeriod = 250 * time.Millisecond
+	releasePeriod   = 250 * time.Millisecond
+)
+
+// loops is the leader's periodic work. Each loop asks the state machine what is due, proposes
+// that, and returns when the term ends. Where a loop ignores an error, storage has failed and
+// the process is ending.
+type loops struct {
+	*term
+	sessions *sessions
+	// ready is closed once the state has the key that signs handles.
+	ready chan<- struct{}
+}
+
+// fireTimers moves due timers into their topics.
+func (l *loops) fireTimers() {
+	for l.active.Err() == nil {
+		now := l.shard.Now()
+		fire, settle, again, err := l.fsm.DueTimers(now)
+		switch {
+		case err != nil:
+			return
+		case fire == nil:
+			l.sleep(time.Duration(again-now)*time.Millisecond, l.fsm.TimersWake())
+		default:
+			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Fire{Fire: fire}})
+			settle()
+		}
+	}
+}
+
+func (l *loops) enforceRetention() {
+	for more := false; l.active.Err() == nil && (more || l.sleep(retentionPeriod, nil)); {
+		more = false
+		if expire, _ := l.fsm.DueExpiry(l.shard.Now()); expire != nil {
+			// Only a full batch is followed at once by another, or each send would cost a write.
+			result := l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Expire{Expire: expire}})
+			more = result.GetCount() >= limits.Batch || result.GetUnfinished() || len(expire.TopicIds) > 100
+		}
+	}
+}
+
+// releaseLeases ends the leases of push consumers that have gone.
+func (l *loops) releaseLeases() {
+	for more := false; l.active.Err() == nil && (more || l.sleep(releasePeriod, nil)); {
+		leave, _ := l.fsm.DueLeave(l.sessions.losesLeases)
+		if more = leave != nil; more {
+			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Leave{Leave: leave}})
+		}
+	}
+}
+
+// cleanUp dead-letters the messages whose last attempt has expired, and drops expired
+// tombstones and silent clients.
+func (l *loops) cleanUp() {
+	if !l.firstCleanup() {
+		return
+	}
+	checkedAt := time.Now()
+	for more := false; l.active.Err() == nil && (more || l.sleep(cleanupPeriod, nil)); {
+		var (
+			silent func(group, clientID string) bool
+			gone   []uint64
+		)
+		if time.Since(checkedAt) >= livenessPeriod {
+			checkedAt = time.Now()
+			timeout := time.Duration(l.fsm.Settings().GetLiteSubscriptionTimeoutMs()) * time.Millisecond
+			broadcastTimeouts, _ := l.fsm.BroadcastTimeouts()
+			l.sessions.discountStall(livenessPeriod)
+			l.sessions.removeSilent(timeout, broadcastTimeouts)
+			silent = l.sessions.silentFor(timeout)
+			gone, _ = l.fsm.SilentClients(l.shard.Now(), l.sessions.losesMembership)
+		}
+		deadLetter, _ := l.fsm.DueDeadLetters(l.shard.Now())
+		cleanup, _ := l.fsm.DueCleanup(l.shard.Now(), silent)
+		if len(gone) > 0 {
+			cleanup = &statepb.Cleanup{Lapsed: cleanup.GetLapsed(), SilentClients: gone}
+		}
+		if deadLetter != nil {
+			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}})
+		}
+		if cleanup != nil {
+			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
+		}
+		if len(cleanup.GetLapsed()) > 0 || len(gone) > 0 {
+			checkedAt = time.Time{} // One command may not have held every silent client.
+		}
+		more = deadLetter != nil || cleanup != nil
+	}
+}
+
+// firstCleanup proposes each new leader's first command, and reports whether it was applied.
+// Calls wait for it only in a new cluster, where it brings the key that signs handles.
+func (l *loops) firstCleanup() bool {
+	cleanup := &statepb.Cleanup{}
+	if len(l.fsm.HandleKey()) > 0 {
+		close(l.ready)
+	} else {
+		cleanup.HandleKey = make([]byte, 32)
+		rand.Read(cleanup.HandleKey)
+	}
+	for l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}}) == nil {
+		if l.active.Err() != nil {
+			return false
+		}
+	}
+	if cleanup.HandleKey != nil {
+		close(l.ready)
+	}
+	return true
+}

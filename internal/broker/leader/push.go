@@ -1,0 +1,42 @@
+package leader
+
+import (
+	"context"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Renew extends the leases of a delivered reply, until their push consumer answers or goes.
+func (l *Leader) Renew(ctx context.Context, request *apipb.AckRequest) (*apipb.Empty, error) {
+	renew, err := l.fsm.DueRenewal(validClaims(l.term, request))
+	if renew != nil {
+		_, err = l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Renew{Renew: renew}})
+	}
+	return &apipb.Empty{}, err
+}
+
+// TakeBack ends the leases of a lost reply, and spends no attempt. It leaves those of a
+// consumer that has fallen silent, since one of the messages may have crashed it.
+func (l *Leader) TakeBack(ctx context.Context, request *apipb.AckRequest) (*apipb.Empty, error) {
+	claims, err := l.fsm.Unconfirmed(validClaims(l.term, request), func(holder string) bool { return l.sessions.calledRecently(request.Group, holder) })
+	for _, claim := range claims {
+		suspend := &statepb.ChangeInvisible{Claim: claim, Suspend: true}
+		_, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_ChangeInvisible{ChangeInvisible: suspend}})
+		if err != nil && fault.CodeOf(err) != apipb.Code_INVALID_HANDLE {
+			return nil, err
+		}
+	}
+	return &apipb.Empty{}, err
+}
+
+func validClaims(t *term, request *apipb.AckRequest) (claims []*statepb.Claim) {
+	signer := t.signer(request.Topic, request.Group)
+	for _, text := range request.Handles {
+		if claim, err := signer.Claim(text); err == nil {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}

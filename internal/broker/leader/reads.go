@@ -1,0 +1,100 @@
+package leader
+
+import (
+	"context"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/security/access"
+)
+
+// GetSettings returns the replicated settings.
+func (l *Leader) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
+	settings := l.fsm.Settings().CloneVT()
+	window, err := l.fsm.Dedup(l.shard.Now())
+	if window.HeldMillis < window.WindowMillis {
+		settings.DedupHeldMs = &window.HeldMillis
+	}
+	return settings, err
+}
+
+// DescribeTopic returns a topic's config, size and readers.
+func (l *Leader) DescribeTopic(_ context.Context, name *apipb.Name) (*apipb.Topic, error) {
+	topic, err := l.fsm.Topic(name.Name)
+	if err == nil {
+		topic.Readers, topic.Holder, err = l.fsm.Readers(name.Name, l.shard.Now())
+	}
+	return topic, err
+}
+
+// ListTopics returns a page of topics.
+func (l *Leader) ListTopics(_ context.Context, page *apipb.Page) (*apipb.TopicList, error) {
+	topics, err := l.fsm.Topics(page)
+	return &apipb.TopicList{Topics: topics}, err
+}
+
+// DescribeGroup returns a group's config, progress and consumers.
+func (l *Leader) DescribeGroup(_ context.Context, name *apipb.Name) (*apipb.Group, error) {
+	group, err := l.fsm.Group(name.Name, l.shard.Now())
+	if err == nil {
+		l.members.describe(group)
+	}
+	return group, err
+}
+
+// ListGroups returns a page of groups, whose totals cover only the topics of the page's grants.
+func (l *Leader) ListGroups(_ context.Context, page *apipb.Page) (*apipb.GroupList, error) {
+	groups, err := l.fsm.Groups(page, l.shard.Now())
+	caller := access.WithGrants(page.Grants)
+	for _, group := range groups {
+		caller.NarrowGroup(group)
+		group.Topics = nil
+	}
+	return &apipb.GroupList{Groups: groups}, err
+}
+
+// FindMessages returns a page of the messages with an id or a key.
+func (l *Leader) FindMessages(_ context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
+	page, next, err := l.fsm.Find(request, l.shard.Now())
+	list := &apipb.FoundList{NextPage: next}
+	for _, hit := range page {
+		switch hit.State {
+		case apipb.MessageState_MESSAGE_STATE_SCHEDULED:
+			hit.Handle = l.signer(hit.Delivery.Topic, "").Timer(hit.TopicID, hit.Position, hit.Delivery.Message.Id)
+		case apipb.MessageState_MESSAGE_STATE_HALF:
+			hit.Handle = l.signer("", "").Transaction(hit.TopicID, hit.Position)
+		}
+		list.Found = append(list.Found, hit.Found)
+	}
+	return list, err
+}
+
+// ListUsers returns a page of users, without their secrets.
+func (l *Leader) ListUsers(_ context.Context, page *apipb.Page) (*apipb.UserList, error) {
+	return &apipb.UserList{Users: l.fsm.Users(page)}, nil
+}
+
+// TopicConfig returns the config that a topic has, or would get by being used.
+func (l *Leader) TopicConfig(_ context.Context, name *apipb.Name) (*apipb.TopicConfig, error) {
+	return l.fsm.TopicConfig(name.Name)
+}
+
+// GroupConfig returns the config that a group has, or would get by being used.
+func (l *Leader) GroupConfig(_ context.Context, name *apipb.Name) (*apipb.GroupConfig, error) {
+	return l.fsm.GroupConfig(name.Name)
+}
+
+// UsersIndex returns the index of the latest change to a user.
+func (l *Leader) UsersIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
+	return &statepb.Result{Index: l.fsm.UsersIndex()}, nil
+}
+
+// ReadIndex returns the applied index.
+func (l *Leader) ReadIndex(context.Context, *apipb.Empty) (*statepb.Result, error) {
+	return &statepb.Result{Index: l.fsm.Applied()}, nil
+}
+
+// Settle has nothing to do, since Admit has committed its barrier.
+func (l *Leader) Settle(context.Context, *apipb.Empty) (*apipb.Empty, error) {
+	return &apipb.Empty{}, nil
+}

@@ -1,0 +1,31 @@
+package leader
+
+import (
+	"context"
+)
+
+// RequestID stays the same when a call is retried. The state machine remembers results
+// by it, which makes a command idempotent that is not so by itself.
+type RequestID [16]byte
+
+// WithRequestID returns the context in which a Leader serves one call.
+func WithRequestID(ctx context.Context, id RequestID) context.Context {
+	return &requestContext{ctx, id}
+}
+
+// requestContext takes one allocation for each call, where context.WithValue would take two.
+type requestContext struct {
+	context.Context
+	id RequestID
+}
+
+type requestIDKey struct{}
+
+func (c *requestContext) Value(key any) any {
+	if _, asked := key.(requestIDKey); asked {
+		return &c.id
+	}
+	return c.Context.Value(key)
+}
+
+func requestID(ctx context.Context) []byte { return ctx.Value(requestIDKey{}).(*RequestID)[:] }

@@ -1,0 +1,118 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/handle"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Send proposes a batch. It needs no request id: the messages' ids make it idempotent.
+func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
+	if err := l.checkDedupMemory(ctx); err != nil {
+		return nil, err
+	}
+	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
+	for i, message := range request.Messages {
+		var err error
+		if produce.Messages[i], err = encodeMessage(l.term, message); err != nil {
+			return nil, limits.InBatch(err, i, len(request.Messages))
+		}
+		if l.fsm.ClusterLevel() >= 3 {
+			produce.Messages[i].Fingerprint = uint64(dedup.FingerprintOf(message, request.ClientId))
+		}
+	}
+	result, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}})
+	if err != nil {
+		return nil, l.topHolder.explain(err)
+	}
+	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored))}
+	var signer *handle.Signer
+	for i, stored := range result.Stored {
+		receipt := &apipb.Receipt{MessageId: request.Messages[i].Id, Offset: stored.Offset, DueMs: stored.DueMs, Duplicate: stored.Duplicate}
+		if stored.DueMs != nil {
+			if signer == nil {
+				signer = new(l.signer(request.Topic, ""))
+			}
+			receipt.Handle = signer.Timer(result.TopicId, stored.Position, receipt.MessageId)
+		}
+		if stored.Half {
+			receipt.TransactionId = l.signer("", "").Transaction(result.TopicId, stored.Position)
+		}
+		response.Receipts[i] = receipt
+	}
+	return response, nil
+}
+
+// checkDedupMemory refuses sends while the dedup table takes over a quarter of the memory
+// budget. Evicting entries instead would store their retries twice.
+func (l *Leader) checkDedupMemory(ctx context.Context) error {
+	limit := l.memory.Bytes() / 4
+	if l.fsm.DedupBytes() <= limit {
+		return nil
+	}
+	// The dedup window advances only when an entry is applied.
+	err := l.barrier(ctx)
+	if err == nil {
+		_, err = l.fsm.Dedup(l.shard.Now())
+	}
+	if taken := l.fsm.DedupBytes(); err == nil && taken > limit {
+		return fault.New(apipb.Code_OVERLOADED,
+			"remembering the sends of the dedup window takes %d bytes, and the limit is %d, a quarter of --memory; send again shortly, or give the nodes more memory", taken, limit)
+	}
+	return err
+}
+
+func encodeMessage(t *term, message *apipb.Message) (produced *statepb.Produced, err error) {
+	produced = &statepb.Produced{
+		Id: message.Id, Type: limits.TypeOf(message),
+		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
+		LiteTopic: message.LiteTopic, Priority: uint32(min(message.GetPriority(), limits.HighestPriority)),
+	}
+	var priority *int32
+	switch produced.Type {
+	case apipb.TopicType_TOPIC_TYPE_PRIORITY:
+		priority = message.Priority
+	case apipb.TopicType_TOPIC_TYPE_TRANSACTION:
+		produced.CheckAfterMs = message.CheckAfterMs
+	case apipb.TopicType_TOPIC_TYPE_DELAY:
+		if produced.DueMs, err = dueTime(t, message); err != nil {
+			return nil, err
+		}
+		produced.KeyTokens = filter.KeyTokens(message.Keys)
+	}
+	// The id and the due time are left out, because the record's header holds them.
+	produced.Message, err = (&apipb.Message{
+		Body: message.Body, Tag: message.Tag, Keys: message.Keys, Properties: message.Properties,
+		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: priority, Transactional: message.Transactional, Gzip: message.Gzip,
+		BornMs: message.BornMs, BornHost: message.BornHost, TraceContext: message.TraceContext,
+	}).MarshalVT()
+	return produced, err
+}
+
+// dueTime turns a message's delay or due time into cluster time, and checks it against max-delay.
+func dueTime(t *term, message *apipb.Message) (*int64, error) {
+	now, longest := t.shard.Now(), t.fsm.Settings().GetMaxDelayMs()
+	const advice = "max-delay is %s; choose an earlier time, or raise it with `ferry cluster set max-delay=...`"
+	switch delay, due := message.GetDelayMs(), message.GetDueMs(); {
+	case delay > longest:
+		return nil, fault.New(apipb.Code_ILLEGAL_DELIVERY_TIME, "the delay is %s, and "+advice, limits.Millis(delay), limits.Millis(longest))
+	case due > now+longest:
+		return nil, fault.New(apipb.Code_ILLEGAL_DELIVERY_TIME, "the due time is %s, and "+advice,
+			time.UnixMilli(due).UTC().Format(time.RFC3339), limits.Millis(longest))
+	case delay > 0:
+		// The clock is rounded down, and a timer must not be early.
+		return new(now + 1 + delay), nil
+	case message.DelayMs != nil:
+		return &now, nil
+	default:
+		return new(max(due, 0)), nil
+	}
+}

@@ -1,0 +1,116 @@
+package leader
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/handle"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// keyPrefix starts a recall handle that names timers by a message key.
+const keyPrefix = "key:"
+
+// CancelTimers cancels timers by handle or by key. Each handle has its own result.
+func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest) (*apipb.CancelResponse, error) {
+	signer := l.signer(request.Topic, "")
+	results, command := make([]*apipb.Cancelled, len(request.Handles)), &statepb.Cancel{Topic: request.Topic}
+	var proposed []*apipb.Cancelled
+	for i, text := range request.Handles {
+		name, messageID, err := parseRecallHandle(signer, text)
+		if results[i] = (&apipb.Cancelled{MessageId: messageID}); err != nil {
+			results[i].Fault = fault.Encode(err)
+		} else {
+			command.Names, proposed = append(command.Names, name), append(proposed, results[i])
+		}
+	}
+	// A key with very many timers takes several commands. Each has its own request id, which
+	// keeps a retry from cancelling a timer that was sent in between.
+	for step := uint64(0); len(proposed) > 0; step++ {
+		result, err := l.shard.Propose(ctx, &statepb.Command{
+			RequestId: binary.AppendUvarint(slices.Clip(requestID(ctx)), step), Kind: &statepb.Command_Cancel{Cancel: command},
+		})
+		if step > 0 && err != nil && fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND {
+			err = fault.New(apipb.Code_OUTCOME_UNKNOWN, "only some of the timers may be cancelled (%v); it is safe to repeat", err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		names, answers := command.Names, proposed
+		command.Names, proposed = nil, nil
+		for i, applied := range result.Cancelled {
+			if noteCancelled(l.term, answers[i], applied); applied.Unfinished {
+				names[i].Taken = applied.Count
+				command.Names, proposed = append(command.Names, names[i]), append(proposed, answers[i])
+			}
+		}
+	}
+	return &apipb.CancelResponse{Results: results}, nil
+}
+
+func noteCancelled(t *term, answer *apipb.Cancelled, applied *statepb.Cancelled) {
+	if answer.MessageId == "" && answer.Count == 0 && applied.Count > 0 && !applied.Repeat {
+		// The cancel has succeeded even if its message can no longer be read.
+		cancelled, _ := t.fsm.ReadTimer(applied.Position, 0)
+		answer.MessageId = cancelled.GetMessageId()
+	}
+	answer.Fault, answer.Count, answer.Repeat = applied.Fault, applied.Count, applied.Repeat
+}
+
+func parseRecallHandle(signer handle.Signer, text string) (name *statepb.TimerName, messageID string, err error) {
+	if key, isKey := strings.CutPrefix(text, keyPrefix); isKey {
+		return &statepb.TimerName{KeyToken: filter.KeyToken(key)}, "", limits.CheckKey(key)
+	}
+	return signer.TimerName(text)
+}
+
+// RescheduleTimer gives a pending timer a new due time.
+func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleRequest) (*apipb.Timer, error) {
+	name, messageID, err := l.signer(request.Topic, "").TimerName(request.Handle)
+	if err != nil {
+		return nil, err
+	}
+	due, err := dueTime(l.term, &apipb.Message{DueMs: request.DueMs, DelayMs: request.DelayMs})
+	if err != nil {
+		return nil, err
+	}
+	result, err := l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_Reschedule{
+		Reschedule: &statepb.Reschedule{Name: name, DueMs: *due},
+	}})
+	if err != nil {
+		return nil, err
+	}
+	// The timer has moved even if its message can no longer be read.
+	moved, _ := l.fsm.ReadTimer(name.Position, result.DueMs)
+	if moved == nil {
+		moved = &apipb.Timer{MessageId: messageID, DueMs: result.DueMs}
+	}
+	moved.Handle = request.Handle
+	return moved, nil
+}
+
+// ListTimers returns a page of a topic's pending timers, with their recall handles.
+func (l *Leader) ListTimers(_ context.Context, request *apipb.TimersRequest) (*apipb.TimerList, error) {
+	page, next, err := l.fsm.Timers(request)
+	if err != nil {
+		return nil, err
+	}
+	list, signer := &apipb.TimerList{NextPage: next}, l.signer(request.Topic, "")
+	for _, pending := range page {
+		listed, err := l.fsm.ReadTimer(pending.Position, pending.Due)
+		if err != nil {
+			return nil, err
+		}
+		if listed != nil {
+			listed.Handle = signer.Timer(pending.Topic, pending.Position, listed.MessageId)
+			list.Timers = append(list.Timers, listed)
+		}
+	}
+	return list, nil
+}

@@ -1,0 +1,46 @@
+package leader
+
+import (
+	"context"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// EndTransaction needs no request id: the state machine remembers the decision, and a retry agrees with it.
+func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransactionRequest) (_ *apipb.Transaction, err error) {
+	signer, command := l.signer("", ""), &statepb.EndTransaction{Commit: request.Commit}
+	if request.Topic != "" {
+		if command.TopicId, err = l.fsm.TopicID(request.Topic); err != nil {
+			return nil, err
+		}
+	}
+	switch topicID, position, err := signer.Half(request.TransactionId); {
+	case err != nil && request.MessageId == "":
+		return nil, err
+	case err != nil:
+		command.MessageId = request.MessageId
+	case command.TopicId != 0 && command.TopicId != topicID:
+		return nil, fault.New(apipb.Code_INVALID_TRANSACTION, "transaction %s is not one of topic %q; give the topic that it was sent to", request.TransactionId, request.Topic)
+	default:
+		command.TopicId, command.Position = topicID, position
+	}
+	result, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_EndTransaction{EndTransaction: command}})
+	if err != nil {
+		return nil, err
+	}
+	result.Transaction.TransactionId = signer.Transaction(result.TopicId, result.Position)
+	return result.Transaction, nil
+}
+
+// ListTransactions returns a page of the undecided transactions, with their signed ids.
+func (l *Leader) ListTransactions(_ context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
+	page, next, err := l.fsm.Transactions(request)
+	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
+	for _, open := range page {
+		open.TransactionId = signer.Transaction(open.TopicID, open.Position)
+		list.Transactions = append(list.Transactions, open.Transaction)
+	}
+	return list, err
+}

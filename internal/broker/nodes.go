@@ -1,0 +1,76 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// nodeTimeout bounds the leader's wait for another node, which may be down.
+const nodeTimeout = time.Second
+
+var (
+	notifyStub    = newStub(nodeMethods, forwardpb.NodeServer.Notify)
+	producersStub = newStub(nodeMethods, forwardpb.NodeServer.Producers)
+	arrivalStub   = newStub(nodeMethods, forwardpb.NodeServer.Arrival)
+)
+
+// nodeService implements the Node service: what a leader asks this node about its clients.
+type nodeService struct {
+	streams  Streams
+	arrivals *arrivals
+}
+
+func (s *nodeService) Notify(ctx context.Context, notice *apipb.Notice) (*apipb.NoticeOutcome, error) {
+	return s.streams.Notify(ctx, notice), nil
+}
+
+func (s *nodeService) Producers(_ context.Context, query *apipb.ProducerQuery) (*apipb.ProducerList, error) {
+	return s.streams.Producers(query), nil
+}
+
+func (s *nodeService) Arrival(_ context.Context, client *apipb.Name) (*statepb.Join, error) {
+	return &statepb.Join{Since: s.arrivals.since(client.Name)}, nil
+}
+
+// nodeClient implements leader.Nodes.
+type nodeClient struct {
+	selfID    string
+	local     forwardpb.NodeServer
+	forwarder Forwarder
+}
+
+func (c *nodeClient) Notify(ctx context.Context, node *apipb.Member, notice *apipb.Notice) *apipb.NoticeOutcome {
+	return callNode(ctx, c, notifyStub, node, notice)
+}
+
+func (c *nodeClient) Producers(ctx context.Context, node *apipb.Member, query *apipb.ProducerQuery) *apipb.ProducerList {
+	return callNode(ctx, c, producersStub, node, query)
+}
+
+func (c *nodeClient) Arrival(ctx context.Context, node *apipb.Member, client *apipb.Name) *statepb.Join {
+	return callNode(ctx, c, arrivalStub, node, client)
+}
+
+// callNode returns nil if the node does not answer.
+func callNode[Request, Response message](
+	ctx context.Context, c *nodeClient, rpc stub[forwardpb.NodeServer, Request, Response], node *apipb.Member, request Request,
+) (none Response) {
+	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+	defer cancel()
+	if node.Id == c.selfID {
+		response, _ := rpc.run(c.local, ctx, request) // nodeService returns no errors.
+		return response
+	}
+	encoded, err := request.MarshalVT()
+	if err == nil {
+		encoded, err = c.forwarder.Forward(ctx, node.Id, node.PeerAddress, rpc.options.Name, encoded)
+	}
+	if response := rpc.newResponse(); err == nil && response.UnmarshalVTUnsafe(encoded) == nil {
+		return response
+	}
+	return none
+}
