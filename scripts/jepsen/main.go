@@ -1,10 +1,11 @@
 //go:build linux
 
-// Command jepsen drives a real cluster through faults, and checks Ferry's promises
-// against what its clients saw. scripts/jepsen.sh builds and starts it.
+// Command jepsen tests a real cluster in the manner of Jepsen: workloads record a history of operations while a
+// nemesis injects faults, and checkers then compare that history with Ferry's guarantees. scripts/jepsen.sh
+// builds and starts it.
 //
-// The first process only reads the flags and waits. Each run is a second one, in
-// namespaces of its own, so any number of runs can share a machine.
+// The parent process only parses the flags and waits. Each run is a child process in namespaces of its own, so
+// any number of runs can share a machine.
 package main
 
 import (
@@ -37,7 +38,7 @@ func main() {
 func start(args []string) (int, error) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// A closed pipe, as after `| head`, must not skip the tidying up.
+	// A closed pipe, as after `| head`, must not skip the cleanup.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	o, err := parseOptions(args)
@@ -59,15 +60,15 @@ func start(args []string) (int, error) {
 }
 
 func isolate(ctx context.Context, o options) (int, error) {
-	if err := claim(o.out); err != nil {
+	if err := makeOutDir(o.out); err != nil {
 		return exitNotRun, err
 	}
 	fmt.Printf("%s\n  output: %s\n", o.command(), o.out)
 	return lab.Isolate(ctx, append(o.args(), "--out", o.out, "--ferry", o.ferry))
 }
 
-// claim makes a run's folder. One run's files must not pass for another's.
-func claim(folder string) error {
+// makeOutDir creates a run's output folder. It must be empty, so that the files of two runs never mix.
+func makeOutDir(folder string) error {
 	if entries, _ := os.ReadDir(folder); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty; give --out an empty or new folder", folder)
 	}

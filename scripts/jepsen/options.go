@@ -31,7 +31,7 @@ type options struct {
 	list, matrix, expectCorrections bool
 	secured                         bool
 
-	// plan follows from faults or scenario.
+	// plan is derived from faults or scenario.
 	plan nemesis.Plan
 }
 
@@ -133,7 +133,7 @@ func (o options) workloadNames() []string {
 	return slices.Compact(slices.Sorted(strings.SplitSeq(o.workloads, ",")))
 }
 
-// prepare settles the paths.
+// prepare checks the paths, and makes them absolute.
 func (o *options) prepare() (err error) {
 	if o.ferry == "" {
 		return errors.New("--ferry is needed; scripts/jepsen.sh builds one")
@@ -157,7 +157,7 @@ func (o *options) prepare() (err error) {
 	return err
 }
 
-// args are the flags that decide what a run does.
+// args returns the flags that determine what a run does.
 func (o options) args() []string {
 	args := []string{"--faults", o.faults}
 	switch o.scenario {
@@ -176,7 +176,7 @@ func (o options) args() []string {
 	return args
 }
 
-// command repeats the run.
+// command returns the command line that repeats the run.
 func (o options) command() string { return "scripts/jepsen.sh " + strings.Join(o.args(), " ") }
 
 func list(o options) error {

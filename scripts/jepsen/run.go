@@ -17,8 +17,8 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/workload"
 )
 
-// trial is one run: set up, work under faults, heal, drain, check.
-type trial struct {
+// testRun is one run: set up, run the workloads under the nemesis, heal, drain and analyze.
+type testRun struct {
 	options
 	lab       *lab.Lab
 	recorder  history.Recorder
@@ -35,16 +35,16 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	}
 	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Secured: o.secured, ServeFlags: append(o.plan.ServeFlags(), "--raft-log", o.raftLog)}
 	if !o.plan.Measures {
-		// A volume takes memory only as it is written. A longer run stores more.
+		// A volume uses memory only for what is written. A longer run stores more.
 		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)
 	}
-	t := &trial{options: o, run: report.Run{Command: o.command(), Seed: o.seed, Nodes: o.nodes, Counters: map[string]float64{}}}
+	t := &testRun{options: o, run: report.Run{Command: o.command(), Seed: o.seed, Nodes: o.nodes, Counters: map[string]float64{}}}
 	if t.lab, err = lab.New(sandbox, config); err != nil {
 		return exitNotRun, err
 	}
 	defer func() { err = errors.Join(err, t.lab.Close()) }()
 
-	if err := t.perform(ctx); ctx.Err() != nil {
+	if err := t.execute(ctx); ctx.Err() != nil {
 		return exitNotRun, errors.New("interrupted")
 	} else if err != nil {
 		return exitNotRun, fmt.Errorf("%w\nThe nodes' logs are in %s", err, o.out)
@@ -62,7 +62,7 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	return exitAnomalies, nil
 }
 
-func (t *trial) perform(ctx context.Context) error {
+func (t *testRun) execute(ctx context.Context) error {
 	if err := t.setUp(ctx); err != nil {
 		return fmt.Errorf("set up: %w", err)
 	}
@@ -72,32 +72,32 @@ func (t *trial) perform(ctx context.Context) error {
 	for _, w := range t.workloads {
 		work.Go(func() { w.Run(working) })
 	}
-	result, err := t.plan.Run(ctx, t.lab, t.seed, t.duration, t.announce)
+	result, err := t.plan.Run(ctx, t.lab, t.seed, t.duration, t.printFault)
 	if err == nil {
 		err = t.lab.Heal()
 	}
 	t.run.Healed, t.run.Faults, t.run.Anomalies = time.Now(), result.Spans, result.Anomalies
-	maps.Copy(t.run.Counters, result.Figures)
+	maps.Copy(t.run.Counters, result.Measurements)
 	stopWork()
 	work.Wait()
 	if err != nil {
 		return err
 	}
-	t.judge(ctx)
+	t.analyze(ctx)
 	t.run.Ended = time.Now()
 	return nil
 }
 
-func (t *trial) setUp(ctx context.Context) (err error) {
+func (t *testRun) setUp(ctx context.Context) (err error) {
 	if t.plan.CutsPower() {
-		if err := t.lab.ProvePowerCut(); err != nil {
+		if err := t.lab.CheckPowerCut(); err != nil {
 			return err
 		}
 	}
 	if err := t.lab.Form(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+	ctx, cancel := context.WithTimeout(ctx, lab.Timeout)
 	defer cancel()
 	env := workload.Env{Addresses: t.lab.Addresses, CLI: t.lab.CLI, Recorder: &t.recorder, Seed: t.seed, Gate: &t.lab.Gate}
 	if t.secured {
@@ -118,8 +118,8 @@ func (t *trial) setUp(ctx context.Context) (err error) {
 	return nil
 }
 
-// addUsers gives the workloads' producers and consumers no more than they need.
-func (t *trial) addUsers(ctx context.Context) (*wire.Security, error) {
+// addUsers gives the workloads' producers and consumers the least privilege that they need.
+func (t *testRun) addUsers(ctx context.Context) (*wire.Security, error) {
 	security, ours := &wire.Security{TLS: t.lab.ClientTLS()}, fmt.Sprintf("*-%d*", t.seed)
 	var failures []error
 	add := func(name string, grants ...[]string) wire.User {
@@ -129,11 +129,11 @@ func (t *trial) addUsers(ctx context.Context) (*wire.Security, error) {
 	}
 	security.Admin = add("operator", []string{"admin", "*"})
 	security.App = add("app", []string{"send", ours}, []string{"consume", ours, "--group", ours})
-	security.Stranger = add("stranger", []string{"send", "elsewhere"}, []string{"consume", "elsewhere", "--group", ours})
+	security.Unprivileged = add("stranger", []string{"send", "elsewhere"}, []string{"consume", "elsewhere", "--group", ours})
 	return security, errors.Join(failures...)
 }
 
-func (t *trial) announce(span history.Span, anomalies []history.Anomaly) {
+func (t *testRun) printFault(span history.Span, anomalies []history.Anomaly) {
 	effect := span.Effect
 	if effect == "" {
 		effect = "no effect seen"

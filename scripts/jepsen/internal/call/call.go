@@ -1,6 +1,5 @@
-// Package call defines the requests and replies that a history holds, so that the
-// client that records them and the checks that read them share nothing else. A value
-// is never changed once recorded, and any goroutine may read it.
+// Package call defines the requests and replies in a history. It is all that the recording client and the
+// checkers share. A recorded value is immutable, so any goroutine may read it.
 package call
 
 import (
@@ -13,23 +12,23 @@ const NoOffset = -1
 
 // Message is a message as it was sent, or as it came back.
 type Message struct {
-	// ID names it in the history. The broker sees its WireID.
+	// ID identifies the message in the history. The broker sees WireID(ID).
 	ID string `json:"id"`
-	// Sum stands for the body, tag, keys and properties.
+	// Sum is a checksum of the body, tag, keys and properties.
 	Sum uint64 `json:"sum"`
 	// Group is its message group, and Lite its lite topic.
 	Group string `json:"group,omitempty"`
 	Lite  string `json:"lite,omitempty"`
 	// Due is a whole millisecond.
 	Due time.Time `json:"due,omitzero"`
-	// Half means that it waits for a commit.
+	// Half marks a transaction's half message, which waits for a commit.
 	Half bool `json:"half,omitempty"`
-	// The rest is known only as it was sent. An empty Tag or Key is a random one.
+	// The remaining fields are set only in sends. An empty Tag or Key is generated at random.
 	Tag      string `json:"tag,omitempty"`
 	Key      string `json:"key,omitempty"`
 	Priority int    `json:"priority,omitempty"`
-	// Like, if set, decides the content in place of ID.
-	Like string `json:"like,omitempty"`
+	// ContentID, if set, seeds the content in place of ID.
+	ContentID string `json:"like,omitempty"`
 }
 
 // Send is answered by a []Receipt, one for each message.
@@ -38,7 +37,7 @@ type Send struct {
 	Messages []Message `json:"messages"`
 }
 
-// Receipt is what a send is told of one message.
+// Receipt is the broker's result for one message of a send.
 type Receipt struct {
 	Offset      int64  `json:"offset"`
 	Handle      string `json:"handle,omitempty"`
@@ -49,20 +48,20 @@ type Receipt struct {
 type Receive struct {
 	Topic string `json:"topic"`
 	Group string `json:"group"`
-	// Invisible is, for a push consumer, the least that its lease can last.
+	// Invisible is the lease. For a push consumer it is a lower bound.
 	Invisible time.Duration `json:"invisible"`
 	Push      bool          `json:"push,omitempty"`
 	Filter    Filter        `json:"filter,omitzero"`
 }
 
-// Filter selects messages by their tags. With none, it selects all.
+// Filter selects messages by tag. A filter with no tags selects all.
 type Filter struct {
 	Tags []string `json:"tags"`
-	// SQL means that it is written as an SQL92 condition.
+	// SQL sends the filter as an SQL92 condition.
 	SQL bool `json:"sql,omitempty"`
 }
 
-// Matches reports whether the filter selects a message that was sent like this.
+// Matches reports whether the filter selects a sent message.
 func (f Filter) Matches(m Message) bool { return len(f.Tags) == 0 || slices.Contains(f.Tags, m.Tag) }
 
 // Delivery is one message under one lease.
@@ -76,13 +75,13 @@ type Delivery struct {
 	Handle string    `json:"-"`
 }
 
-// Lease returns the delivery's name.
+// Lease returns the delivery's identity.
 func (d Delivery) Lease() Lease {
 	return Lease{ID: d.ID, Offset: d.Offset, Attempt: d.Attempt, Handle: d.Handle}
 }
 
-// Lease names a delivery. Offset tells redriven copies apart, and Handle the
-// deliveries that share an attempt.
+// Lease identifies a delivery. Offset distinguishes redriven copies, and Handle distinguishes deliveries that
+// share an attempt number.
 type Lease struct {
 	ID      string `json:"id"`
 	Offset  int64  `json:"offset"`
@@ -90,7 +89,7 @@ type Lease struct {
 	Handle  string `json:"-"`
 }
 
-// Crash is the end of a push consumer, with the leases of its last poll that it never answered.
+// Crash records a push consumer's death, with the leases of its last poll that it never answered.
 type Crash struct {
 	Held []Lease `json:"held"`
 }
@@ -100,7 +99,7 @@ type Leave struct {
 	Group string `json:"group"`
 }
 
-// Redrive is answered by a []string, the ids that it took. With no IDs it asks for all.
+// Redrive is answered by a []string, the ids that were redriven. With no IDs it asks for all.
 type Redrive struct {
 	IDs []string `json:"ids,omitempty"`
 }
@@ -112,7 +111,7 @@ type Ack struct {
 	Leases []Lease `json:"leases"`
 }
 
-// AckResult is what became of one lease in an ack.
+// AckResult is the result of an ack for one lease.
 type AckResult string
 
 // An ack's results.
@@ -153,7 +152,7 @@ type End struct {
 	Commit bool   `json:"commit"`
 }
 
-// CheckBack is the broker's question about a half message.
+// CheckBack is the broker's transaction check on a half message.
 type CheckBack struct {
 	Message     Message `json:"message"`
 	Transaction string  `json:"transaction"`
@@ -185,14 +184,14 @@ type Count struct {
 // Outstanding is what a Count counts.
 type Outstanding string
 
-// What can be counted. Open transactions leave out the parked.
+// What can be counted. OpenTransactions excludes parked transactions.
 const (
 	Backlog          Outstanding = "backlog"
 	PendingTimers    Outstanding = "pending timers"
 	OpenTransactions Outstanding = "open transactions"
 )
 
-// Refusal is the reply of a failed call whose failure tells of the broker's state.
+// Refusal is the reply of a definite failure that reveals something about the broker's state.
 type Refusal string
 
 // The refusals.

@@ -7,12 +7,12 @@ import (
 	"strings"
 )
 
-// MostNamesakes bounds a namesake's number.
-const MostNamesakes = 100
+// MaxCollisions bounds the number in a CollidingID.
+const MaxCollisions = 100
 
-// Namesake returns the history's id for one of several messages that are sent with
-// one id. Numbers start at 1.
-func Namesake(wireID string, number int) string { return fmt.Sprintf("%s#%d", wireID, number) }
+// CollidingID returns the history's id for one of several messages that share an id on the wire. Numbers start
+// at 1.
+func CollidingID(wireID string, number int) string { return fmt.Sprintf("%s#%d", wireID, number) }
 
 // WireID returns the id with which a message is sent.
 func WireID(id string) string {
@@ -20,8 +20,8 @@ func WireID(id string) string {
 	return wireID
 }
 
-// NamesakeNumber returns 0 for an id that Namesake did not make.
-func NamesakeNumber(id string) int {
+// CollisionNumber returns the number in a CollidingID, or 0 for any other id.
+func CollisionNumber(id string) int {
 	_, digits, _ := strings.Cut(id, "#")
 	number, _ := strconv.Atoi(digits)
 	return number

@@ -1,5 +1,5 @@
-// Package history records what a run's clients asked and were told, and what the
-// checks made of it. A Recorder is safe for concurrent use.
+// Package history records a run's operations, the nemesis's faults and the checkers' anomalies. A Recorder is
+// safe for concurrent use.
 package history
 
 import (
@@ -8,19 +8,20 @@ import (
 	"time"
 )
 
-// Outcome is what a client knows of a call.
+// Outcome is how an operation completed. The three values are Jepsen's :ok, :fail and :info.
 type Outcome string
 
 const (
 	// OK calls took effect.
 	OK Outcome = "ok"
-	// Failed calls certainly did not.
+	// Failed calls definitely did not take effect.
 	Failed Outcome = "failed"
-	// Unknown calls may have, or may yet. A call is unknown until it completes.
+	// Unknown calls are indeterminate: they may have taken effect, or may do so later. A call is Unknown until
+	// it completes.
 	Unknown Outcome = "unknown"
 )
 
-// Op is one call.
+// Op is one operation: a call's invocation and its completion.
 type Op struct {
 	ID       int    `json:"id"`
 	Workload string `json:"workload"`
@@ -36,20 +37,20 @@ type Op struct {
 	Reply   any `json:"reply,omitempty"`
 }
 
-// Anomaly is a broken promise, with the fewest calls that show it.
+// Anomaly is a violated guarantee, with the fewest operations that show it.
 type Anomaly struct {
 	Check    string `json:"check"`
 	Message  string `json:"message"`
 	Evidence []Op   `json:"evidence,omitempty"`
 }
 
-// Span is the time for which one fault was in force.
+// Span is the interval in which one fault was active.
 type Span struct {
 	Fault  string    `json:"fault"`
 	Detail string    `json:"detail"`
 	From   time.Time `json:"from"`
 	To     time.Time `json:"to"`
-	// Effect is what showed that the fault took hold. Empty means that nothing did.
+	// Effect is the evidence that the fault took effect. It is empty if there was none.
 	Effect string `json:"effect"`
 }
 

@@ -24,7 +24,7 @@ const (
 	sendTimeout  = 3 * time.Second
 )
 
-// Client sends filler through RocketMQ's protocol, outside the history.
+// Client sends background load through RocketMQ's protocol. Its calls are not in the history.
 type Client struct {
 	options []grpc.DialOption
 	turn    atomic.Uint64
@@ -33,7 +33,7 @@ type Client struct {
 	conns map[string]*grpc.ClientConn
 }
 
-// NewOfficialClient returns a client that is as slow to reconnect as gRPC's default.
+// NewOfficialClient returns a client that reconnects with gRPC's default backoff, as the official ones do.
 func (l *Lab) NewOfficialClient() *Client { return l.newClient(false) }
 
 func (l *Lab) newClient(eager bool) *Client {
@@ -111,7 +111,7 @@ func (l *Lab) Load(ctx context.Context, nodes []*Node, topic string, bytes int) 
 	for i := range senders {
 		sending.Go(func() {
 			for sent := 0; sent < bytes/senders && failures[i] == nil; sent += size {
-				failures[i] = Await(ctx, Patience, "a send to succeed", func(ctx context.Context) error {
+				failures[i] = Await(ctx, Timeout, "a send to succeed", func(ctx context.Context) error {
 					return l.Client.Send(ctx, Addresses(nodes), topic, size)
 				})
 			}

@@ -12,25 +12,25 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/internal/launch"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 const (
-	// Patience bounds each wait for a cluster that has nothing in its way.
-	Patience = time.Minute
-	// ProbeTopic takes the lab's own sends, and keeps them.
+	// Timeout bounds each wait for a cluster that no fault is blocking.
+	Timeout = time.Minute
+	// ProbeTopic retains the lab's own sends.
 	ProbeTopic = "lab-probe"
-	// ChurnTopic keeps almost nothing, so sends to it leave dead segments.
+	// ChurnTopic retains almost nothing, so sends to it create garbage for compaction.
 	ChurnTopic = "lab-churn"
 )
 
 // CLI runs the ferry command against the members, and returns its standard output.
 func (l *Lab) CLI(ctx context.Context, args ...string) ([]byte, error) {
-	return l.Via(ctx, l.Nodes, args...)
+	return l.CLIOn(ctx, l.Nodes, args...)
 }
 
-// Via runs the ferry command against some nodes.
-func (l *Lab) Via(ctx context.Context, nodes []*Node, args ...string) ([]byte, error) {
+// CLIOn runs the ferry command against the given nodes.
+func (l *Lab) CLIOn(ctx context.Context, nodes []*Node, args ...string) ([]byte, error) {
 	return l.cli(nodes).Run(ctx, args...)
 }
 
@@ -47,36 +47,36 @@ func (l *Lab) Form(ctx context.Context) error {
 	if err := Start(l.Nodes...); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*Patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*Timeout)
 	defer cancel()
 	if err := l.cli(l.Nodes).Form(ctx); err != nil {
 		return err
 	}
 	for _, step := range [][]string{{"topic", "create", ProbeTopic}, {"topic", "create", ChurnTopic, "--max-bytes", "1MiB"}} {
-		if _, err := l.Via(ctx, l.Nodes[:1], step...); err != nil {
+		if _, err := l.CLIOn(ctx, l.Nodes[:1], step...); err != nil {
 			return err
 		}
 	}
-	return l.AwaitWhole(ctx)
+	return l.AwaitHealthy(ctx)
 }
 
-// Join adds a waiting node, and keeps at it through other faults.
+// Join adds a waiting node to the cluster, and retries through other faults.
 func (l *Lab) Join(ctx context.Context, node *Node) error {
-	return Await(ctx, Patience, node.Name+" to join", func(ctx context.Context) error {
-		_, err := l.Via(ctx, Without(l.Nodes, node), "cluster", "join", node.Address(), "--timeout", "5s")
+	return Await(ctx, Timeout, node.Name+" to join", func(ctx context.Context) error {
+		_, err := l.CLIOn(ctx, Without(l.Nodes, node), "cluster", "join", node.Address(), "--timeout", "5s")
 		return err
 	})
 }
 
-// Remove takes a node out, and keeps at it through other faults.
+// Remove removes a node from the cluster, and retries through other faults.
 func (l *Lab) Remove(ctx context.Context, node *Node) error {
 	others := Without(l.Nodes, node)
-	return Await(ctx, Patience, node.Name+" to be removed", func(ctx context.Context) error {
-		_, err := l.Via(ctx, others, "cluster", "remove", node.Name, "--timeout", "5s")
+	return Await(ctx, Timeout, node.Name+" to be removed", func(ctx context.Context) error {
+		_, err := l.CLIOn(ctx, others, "cluster", "remove", node.Name, "--timeout", "5s")
 		if err == nil {
 			return nil
 		}
-		// An earlier try may have worked. Only the leader knows for sure.
+		// An earlier attempt may have succeeded. Only the leader's status is authoritative.
 		if leader := Leading(ctx, others); len(leader) == 1 {
 			if status, _ := l.Status(ctx, leader...); status.Leader == leader[0].Name && status.Member(node.Name) == nil {
 				return nil
@@ -86,9 +86,9 @@ func (l *Lab) Remove(ctx context.Context, node *Node) error {
 	})
 }
 
-// Status asks the first of some nodes to answer.
-func (l *Lab) Status(ctx context.Context, nodes ...*Node) (status check.Status, err error) {
-	out, err := l.Via(ctx, nodes, "cluster", "status", "--json", "--timeout", "5s")
+// Status returns the cluster's status from the first of the nodes that answers.
+func (l *Lab) Status(ctx context.Context, nodes ...*Node) (status nodecheck.Status, err error) {
+	out, err := l.CLIOn(ctx, nodes, "cluster", "status", "--json", "--timeout", "5s")
 	if err != nil {
 		return status, err
 	}
@@ -96,7 +96,7 @@ func (l *Lab) Status(ctx context.Context, nodes ...*Node) (status check.Status, 
 }
 
 // Verify compares the replicas. It returns an error only if there was no comparison.
-func (l *Lab) Verify(ctx context.Context) (result check.Verification, err error) {
+func (l *Lab) Verify(ctx context.Context) (result nodecheck.Verification, err error) {
 	out, err := l.CLI(ctx, "cluster", "verify", "--json")
 	if parsed := json.Unmarshal(out, &result); parsed != nil {
 		return result, errors.Join(err, parsed)
@@ -104,7 +104,7 @@ func (l *Lab) Verify(ctx context.Context) (result check.Verification, err error)
 	return result, nil
 }
 
-// Leading returns those of some nodes that say that they lead.
+// Leading returns the nodes that report themselves as leader.
 func Leading(ctx context.Context, nodes []*Node) []*Node {
 	leading := make([]*Node, len(nodes))
 	var scrapes sync.WaitGroup
@@ -119,9 +119,9 @@ func Leading(ctx context.Context, nodes []*Node) []*Node {
 	return slices.DeleteFunc(leading, func(node *Node) bool { return node == nil })
 }
 
-// Leader waits until exactly one of some nodes says that it leads.
+// Leader waits until exactly one of the nodes reports itself as leader.
 func Leader(ctx context.Context, nodes []*Node) (leader *Node, err error) {
-	err = Await(ctx, Patience, "a leader", func(ctx context.Context) error {
+	err = Await(ctx, Timeout, "a leader", func(ctx context.Context) error {
 		leading := Leading(ctx, nodes)
 		if len(leading) != 1 {
 			return fmt.Errorf("of %v, these lead: %v", nodes, leading)
@@ -132,7 +132,7 @@ func Leader(ctx context.Context, nodes []*Node) (leader *Node, err error) {
 	return leader, err
 }
 
-// Names returns some nodes' names.
+// Names returns the nodes' names.
 func Names(nodes []*Node) []string {
 	names := make([]string, len(nodes))
 	for i, node := range nodes {
@@ -141,8 +141,8 @@ func Names(nodes []*Node) []string {
 	return names
 }
 
-// Whole returns nil if every member is a ready voter, and there are no others.
-func (l *Lab) Whole(ctx context.Context) error {
+// Healthy returns nil if every node is a ready voter, and the cluster has no other member.
+func (l *Lab) Healthy(ctx context.Context) error {
 	for _, node := range l.Nodes {
 		if err := node.Ready(ctx); err != nil {
 			return err
@@ -152,17 +152,17 @@ func (l *Lab) Whole(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return check.Whole(status, Names(l.Nodes))
+	return nodecheck.Healthy(status, Names(l.Nodes))
 }
 
-// AwaitWhole waits for Whole.
-func (l *Lab) AwaitWhole(ctx context.Context) error {
-	return Await(ctx, Patience, "every node to be a ready voter", l.Whole)
+// AwaitHealthy waits for Whole.
+func (l *Lab) AwaitHealthy(ctx context.Context) error {
+	return Await(ctx, Timeout, "every node to be a ready voter", l.Healthy)
 }
 
 // AwaitService waits until a send is acknowledged.
 func (l *Lab) AwaitService(ctx context.Context) error {
-	return Await(ctx, Patience, "a send to succeed", func(ctx context.Context) error {
+	return Await(ctx, Timeout, "a send to succeed", func(ctx context.Context) error {
 		return l.Client.Send(ctx, l.Addresses(), ProbeTopic, 16)
 	})
 }

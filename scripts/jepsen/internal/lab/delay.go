@@ -16,22 +16,21 @@ import (
 
 const (
 	tapName = "slow"
-	// tapQueue is how many frames wait to be read, before the kernel drops one.
+	// tapQueue is how many frames the TAP device queues before the kernel drops some.
 	tapQueue = 20_000
 )
 
-// Delay holds back the packets that some nodes send. Not every kernel has netem, so they
-// are diverted to a TAP device on the hub, read, and written back when their time has
-// come. Only one may be in force at a time.
+// Delay delays the packets that some nodes send. Not every kernel has netem, so the packets are redirected to a
+// TAP device on the bridge, read, and written back later. Only one Delay may be active at a time.
 type Delay struct {
 	tap   *os.File
 	nodes []*Node
-	// reading is the relay, and held its frames. Only the relay writes count.
+	// reading tracks the relay goroutine, and held the delayed frames. Only the relay writes count.
 	reading, held sync.WaitGroup
 	count         int
 }
 
-// NewDelay starts delaying each packet by a time from least to most, so that some overtake others.
+// NewDelay starts delaying each packet by a random time from least to most, which also reorders them.
 func NewDelay(nodes []*Node, least, most time.Duration) (*Delay, error) {
 	tap, err := openTap()
 	if err != nil {
@@ -39,12 +38,12 @@ func NewDelay(nodes []*Node, least, most time.Duration) (*Delay, error) {
 	}
 	d := &Delay{tap: tap}
 	d.reading.Go(func() { d.relay(least, most) })
-	// The hub must neither take the nodes to be behind the device, nor send it anything.
-	_, err = tool(fmt.Sprintf("link set %[1]s master hub txqueuelen %[2]d\n"+
+	// The bridge must neither learn the nodes' addresses on the TAP port, nor flood frames to it.
+	_, err = runTool(fmt.Sprintf("link set %[1]s master hub txqueuelen %[2]d\n"+
 		"link set %[1]s type bridge_slave learning off flood off mcast_flood off bcast_flood off\nlink set %[1]s up\n", tapName, tapQueue), "ip", "-batch", "-")
 	for i := 0; i < len(nodes) && err == nil; i++ {
 		d.nodes = append(d.nodes, nodes[i])
-		_, err = tool(fmt.Sprintf("qdisc add dev %[1]s ingress\n"+
+		_, err = runTool(fmt.Sprintf("qdisc add dev %[1]s ingress\n"+
 			"filter add dev %[1]s ingress protocol ip u32 match u32 0 0 action mirred egress redirect dev %[2]s\n", nodes[i].link(), tapName), "tc", "-batch", "-")
 	}
 	if err != nil {
@@ -86,10 +85,10 @@ func (d *Delay) relay(least, most time.Duration) {
 	}
 }
 
-// Heal ends the delay once the last packet has gone on its way, and returns how many there were.
+// Heal ends the delay, waits for the last delayed packet, and returns how many were delayed.
 func (d *Delay) Heal() (delayed int, err error) {
 	for _, node := range d.nodes {
-		_, removed := tool("", "tc", "qdisc", "del", "dev", node.link(), "ingress")
+		_, removed := runTool("", "tc", "qdisc", "del", "dev", node.link(), "ingress")
 		err = errors.Join(err, removed)
 	}
 	err = errors.Join(err, d.tap.SetReadDeadline(time.Now()))

@@ -19,24 +19,24 @@ func (n *Node) CopyFolder() error {
 	if err := os.RemoveAll(n.copyPath()); err != nil {
 		return err
 	}
-	_, err := tool("", "cp", "-a", n.Data, n.copyPath())
+	_, err := runTool("", "cp", "-a", n.Data, n.copyPath())
 	return err
 }
 
-// RevertFolder puts that copy in the place of a stopped node's folder.
+// RevertFolder replaces a stopped node's folder with the copy from CopyFolder.
 func (n *Node) RevertFolder() error {
 	if err := n.Wipe(); err != nil {
 		return err
 	}
-	_, copied := tool("", "cp", "-a", n.copyPath(), n.Data)
-	// Or a power cut would tear it.
-	_, synced := tool("", "sync", "--file-system", n.Data)
+	_, copied := runTool("", "cp", "-a", n.copyPath(), n.Data)
+	// Sync, or a later power cut would tear the restored files.
+	_, synced := runTool("", "sync", "--file-system", n.Data)
 	return errors.Join(copied, synced, os.RemoveAll(n.copyPath()))
 }
 
-// HasSetAside reports whether a text is in any history that the node has set aside.
+// HasSetAside reports whether any file in the node's set-aside folder contains text.
 func (n *Node) HasSetAside(text string) (found bool) {
-	// What cannot be read has not been kept.
+	// An unreadable file counts as not preserved.
 	_ = filepath.WalkDir(n.setAsidePath(), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			content, _ := os.ReadFile(path)
@@ -49,5 +49,5 @@ func (n *Node) HasSetAside(text string) (found bool) {
 	return found
 }
 
-// DiscardSetAside deletes those histories, as an operator does who has looked at them.
+// DiscardSetAside deletes the set-aside folder, as an operator would after inspecting it.
 func (n *Node) DiscardSetAside() error { return os.RemoveAll(n.setAsidePath()) }

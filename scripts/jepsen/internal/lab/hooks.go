@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// hooks is the file that a node built with the faults tag keeps reading.
+// hooks is the fault-injection file, which a node built with the faults tag polls.
 type hooks struct {
 	ClockOffsetMs int64 `json:"clock_offset_ms"`
 	FailWrite     int64 `json:"fail_write"`
@@ -28,14 +28,14 @@ func (n *Node) changeHooks(change func(*hooks)) error {
 	if err != nil {
 		return err
 	}
-	draft := n.hooksPath() + ".new"
-	if err := os.WriteFile(draft, text, 0o600); err != nil {
+	temporary := n.hooksPath() + ".new"
+	if err := os.WriteFile(temporary, text, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(draft, n.hooksPath())
+	return os.Rename(temporary, n.hooksPath())
 }
 
-// SetClock sets the node's wall clock that far from the true time.
+// SetClock skews the node's wall clock by offset.
 func (n *Node) SetClock(offset time.Duration) error {
 	return n.changeHooks(func(h *hooks) { h.ClockOffsetMs = offset.Milliseconds() })
 }
@@ -43,8 +43,7 @@ func (n *Node) SetClock(offset time.Duration) error {
 // FailWrite makes one of the running process's next commit log writes fail.
 func (n *Node) FailWrite() error { return n.changeHooks(func(h *hooks) { h.FailWrite++ }) }
 
-// FailKeyedWrite makes the running process's next write fail, to a file of the keyed
-// store that has part in its name.
+// FailKeyedWrite fails the running process's next write to a KV store file whose name contains part.
 func (n *Node) FailKeyedWrite(part string) error {
 	return n.changeHooks(func(h *hooks) { h.FailKeyedWrite, h.KeyedFile = h.FailKeyedWrite+1, part })
 }

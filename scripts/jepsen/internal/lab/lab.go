@@ -1,10 +1,9 @@
 //go:build linux
 
-// Package lab runs real Ferry nodes, each with a network namespace and a volume of
-// its own, and offers the means to hurt and to watch them. It works only inside
-// Isolate, so it touches neither the host's network nor its mounts, and the kernel
-// removes what it leaves. Everything is safe for concurrent use, but only one
-// goroutine at a time may change a node's volume or address.
+// Package lab is the system under test: real Ferry nodes, each with its own network namespace and volume, and
+// the primitives to inject faults and to observe the nodes. It works only inside Isolate, so it touches neither
+// the host's network nor its mounts, and the kernel cleans up after it. Everything is safe for concurrent use,
+// but only one goroutine at a time may change a node's volume or address.
 package lab
 
 import (
@@ -30,19 +29,19 @@ type Config struct {
 	// VolumeBytes sizes each node's volume, which is kept in memory. Zero gives
 	// plain folders under Out instead, on which no disk fault works.
 	VolumeBytes int64
-	// Secured gives the nodes certificates, so that they ask every caller for a credential.
+	// Secured turns on TLS and authentication.
 	Secured bool
 }
 
 // Lab is one cluster and the network around it.
 type Lab struct {
-	// Nodes are the lasting members.
+	// Nodes are the permanent members.
 	Nodes []*Node
 	// Spare is stopped and empty, for a fault to add and remove.
 	Spare *Node
-	// Client reconnects at once, so that it measures the cluster and not itself.
+	// Client reconnects at once, so that its backoff does not inflate measured outages.
 	Client *Client
-	// Gate is locked to hold the workloads' clients still.
+	// Gate is locked to pause the workloads' clients.
 	Gate sync.RWMutex
 
 	tls      tlsConfigs
@@ -90,13 +89,13 @@ func (l *Lab) All() []*Node {
 	return append(slices.Clone(l.Nodes), l.Spare)
 }
 
-// Minority is the most nodes that the cluster can do without.
+// Minority is the most nodes that can fail while the cluster keeps a quorum.
 func (l *Lab) Minority() int { return (len(l.Nodes) - 1) / 2 }
 
 // Addresses returns the members' client addresses.
 func (l *Lab) Addresses() []string { return Addresses(l.Nodes) }
 
-// Addresses returns some nodes' client addresses.
+// Addresses returns the nodes' client addresses.
 func Addresses(nodes []*Node) []string {
 	addresses := make([]string, len(nodes))
 	for i, node := range nodes {
@@ -105,17 +104,17 @@ func Addresses(nodes []*Node) []string {
 	return addresses
 }
 
-// Without returns the nodes that are not among those left out.
+// Without returns nodes, less those in out.
 func Without(nodes []*Node, out ...*Node) []*Node {
 	return slices.DeleteFunc(slices.Clone(nodes), func(node *Node) bool { return slices.Contains(out, node) })
 }
 
-// Heal undoes what a fault that gave up half-way has left: stops, pauses, clock
-// steps and dropped packets. No fault may be running.
+// Heal undoes what an aborted fault may have left: stopped and paused nodes, clock skew and dropped packets. No
+// fault may be running.
 func (l *Lab) Heal() (err error) {
 	Resume(l.Nodes)
 	for _, node := range l.Nodes {
-		_, flushed := tool("", node.within("nft", "flush", "ruleset")...)
+		_, flushed := runTool("", node.inNamespace("nft", "flush", "ruleset")...)
 		err = errors.Join(err, flushed, node.SetClock(0), node.release())
 	}
 	return err
@@ -132,7 +131,7 @@ func (l *Lab) KeepData() error {
 		if node.volume == nil {
 			failures = append(failures, os.Rename(node.Data, kept))
 		} else {
-			_, err := tool("", "cp", "-a", "--sparse=always", node.Data, kept)
+			_, err := runTool("", "cp", "-a", "--sparse=always", node.Data, kept)
 			failures = append(failures, err)
 		}
 		failures = append(failures, os.RemoveAll(filepath.Join(kept, "reserve")))
@@ -152,11 +151,11 @@ func (l *Lab) Close() error {
 	return errors.Join(failures...)
 }
 
-// ErrCluster marks an error that is the cluster's doing, and not the lab's.
+// ErrCluster marks an error that the cluster caused, as opposed to the test harness.
 var ErrCluster = errors.New("the cluster failed")
 
-// Await repeats an attempt until it succeeds. Past the limit it returns ErrCluster,
-// with the last telling reason.
+// Await retries attempt until it succeeds. After limit it returns ErrCluster, with the last error that was not
+// caused by the deadline itself.
 func Await(ctx context.Context, limit time.Duration, what string, attempt func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -177,7 +176,7 @@ func Await(ctx context.Context, limit time.Duration, what string, attempt func(c
 	}
 }
 
-// Within reports whether a condition came true in time.
+// Within polls a condition, and reports whether it held before limit.
 func Within(ctx context.Context, limit time.Duration, condition func() bool) bool {
 	for deadline := time.Now().Add(limit); !condition(); Sleep(ctx, 20*time.Millisecond) {
 		if ctx.Err() != nil || time.Now().After(deadline) {

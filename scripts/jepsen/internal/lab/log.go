@@ -21,13 +21,13 @@ var (
 
 const notePrefix = "--- "
 
-// Note writes a line of the lab's own among the node's.
+// Note adds a marker line to the node's log.
 func (n *Node) Note(text string) {
 	_, _ = fmt.Fprintf(n.log, "%s%s %s\n", notePrefix, time.Now().UTC().Format("2006-01-02T15:04:05.000Z"), text)
 }
 
-// Mark is the place that a node's log has reached.
-func (n *Node) Mark() int64 {
+// LogOffset returns the current size of the node's log.
+func (n *Node) LogOffset() int64 {
 	info, err := n.log.Stat()
 	if err != nil {
 		return 0
@@ -35,9 +35,9 @@ func (n *Node) Mark() int64 {
 	return info.Size()
 }
 
-// Log returns the lines that the node itself wrote after a mark.
-func (n *Node) Log(mark int64) []string {
-	text, _ := io.ReadAll(io.NewSectionReader(n.log, mark, math.MaxInt64-mark))
+// Log returns the lines that the node wrote from an offset on, without the lab's notes.
+func (n *Node) Log(offset int64) []string {
+	text, _ := io.ReadAll(io.NewSectionReader(n.log, offset, math.MaxInt64-offset))
 	var lines []string
 	for line := range strings.Lines(string(text)) {
 		if !strings.HasPrefix(line, notePrefix) {
@@ -47,10 +47,10 @@ func (n *Node) Log(mark int64) []string {
 	return lines
 }
 
-// Logged returns those of the lines after a mark that match.
-func (n *Node) Logged(mark int64, pattern *regexp.Regexp) []string {
+// Logged returns the lines of Log that match a pattern.
+func (n *Node) Logged(offset int64, pattern *regexp.Regexp) []string {
 	var lines []string
-	for _, line := range n.Log(mark) {
+	for _, line := range n.Log(offset) {
 		if pattern.MatchString(line) {
 			lines = append(lines, line)
 		}
@@ -58,7 +58,7 @@ func (n *Node) Logged(mark int64, pattern *regexp.Regexp) []string {
 	return lines
 }
 
-func (n *Node) lastWords() string {
-	lines := n.Log(max(0, n.Mark()-4096))
+func (n *Node) logTail() string {
+	lines := n.Log(max(0, n.LogOffset()-4096))
 	return strings.Join(lines[max(0, len(lines)-2):], " | ")
 }

@@ -18,7 +18,7 @@ const (
 
 // Ready returns why the node is not ready, or nil.
 func (n *Node) Ready(ctx context.Context) error {
-	if err := n.lab.probe.Ready(ctx, n.port(httpPort)); err != nil {
+	if err := n.probe.Ready(ctx, n.port(httpPort)); err != nil {
 		return fmt.Errorf("%s: %w", n.Name, err)
 	}
 	return nil
@@ -30,13 +30,13 @@ func (n *Node) Scrape(ctx context.Context) launch.Metrics {
 	if p == nil {
 		return nil
 	}
-	metrics, err := n.lab.probe.Metrics(ctx, n.port(httpPort))
+	metrics, err := n.probe.Metrics(ctx, n.port(httpPort))
 	if err != nil {
 		return nil
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	// Otherwise the answer may be the next life's.
+	// After a restart the metrics may be the next process's.
 	if n.process == p {
 		for key, value := range metrics {
 			if name, _, _ := strings.Cut(key, "{"); strings.HasPrefix(name, "ferry_") && strings.HasSuffix(name, "_total") {
@@ -47,20 +47,20 @@ func (n *Node) Scrape(ctx context.Context) launch.Metrics {
 	return metrics
 }
 
-// watch keeps scraping, since counters die with their process.
+// watch scrapes periodically, because counters are lost when a process exits.
 func (n *Node) watch(ctx context.Context) {
 	for ; ctx.Err() == nil; Sleep(ctx, scrapePeriod) {
 		n.Scrape(ctx)
 	}
 }
 
-// Counters adds up the node's counters over all its lives, as they were last seen.
+// Counters sums the last scraped counters of every process that the node has had.
 func (n *Node) Counters() launch.Metrics {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	sums := launch.Metrics{}
-	for _, life := range n.lives {
-		for key, value := range life.counters {
+	for _, p := range n.incarnations {
+		for key, value := range p.counters {
 			sums[key] += value
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 )
 
-// The hub is a bridge at 10.77.0.1, where the clients are. Node N takes its address
-// from 10.77.N.0/24, so a rule about it still holds after it moves.
+// The hub is a Linux bridge at 10.77.0.1, where the clients run. Node N takes its address from 10.77.N.0/24, so
+// a firewall rule for the subnet still applies after the node moves.
 const (
 	clientPort = 8081
 	peerPort   = 8082
@@ -27,7 +27,7 @@ const (
 )
 
 func makeHub() error {
-	_, err := tool("link set lo up\nlink add hub type bridge\nlink set hub address 02:00:0a:4d:00:01\naddr add "+hubHost+"/16 dev hub\nlink set hub up\n", "ip", "-batch", "-")
+	_, err := runTool("link set lo up\nlink add hub type bridge\nlink set hub address 02:00:0a:4d:00:01\naddr add "+hubHost+"/16 dev hub\nlink set hub up\n", "ip", "-batch", "-")
 	return err
 }
 
@@ -39,25 +39,25 @@ func (n *Node) host() string { return host(n.index, int(n.moves.Load())) }
 
 func (n *Node) port(port int) string { return fmt.Sprintf("%s:%d", n.host(), port) }
 
-// Address is where clients reach the node now.
+// Address is the node's current client address.
 func (n *Node) Address() string { return n.port(clientPort) }
 
-// PeerAddress is where the other nodes do.
+// PeerAddress is the node's current peer address.
 func (n *Node) PeerAddress() string { return n.port(peerPort) }
 
-// link is the hub's end of the node's cable.
+// link names the bridge's end of the node's veth pair.
 func (n *Node) link() string { return "to-" + n.Name }
 
-func (n *Node) within(command ...string) []string {
+func (n *Node) inNamespace(command ...string) []string {
 	return append([]string{"nsenter", "--net=" + scratch + "/netns/" + n.Name}, command...)
 }
 
-func (n *Node) plugIn() error {
+func (n *Node) attachNetwork() error {
 	script := fmt.Sprintf("netns add %[1]s\nlink add %[2]s type veth peer name eth0 netns %[1]s\nlink set %[2]s master hub up\n", n.Name, n.link())
-	if _, err := tool(script, "ip", "-batch", "-"); err != nil {
+	if _, err := runTool(script, "ip", "-batch", "-"); err != nil {
 		return err
 	}
-	_, err := tool("link set lo up\nlink set eth0 up\naddr add "+n.host()+"/16 dev eth0\n", n.within("ip", "-batch", "-")...)
+	_, err := runTool("link set lo up\nlink set eth0 up\naddr add "+n.host()+"/16 dev eth0\n", n.inNamespace("ip", "-batch", "-")...)
 	return err
 }
 
@@ -65,21 +65,21 @@ func (n *Node) plugIn() error {
 func (n *Node) Move() error {
 	old := n.host()
 	n.moves.Add(1)
-	_, err := tool(fmt.Sprintf("addr del %s/16 dev eth0\naddr add %s/16 dev eth0\n", old, n.host()), n.within("ip", "-batch", "-")...)
+	_, err := runTool(fmt.Sprintf("addr del %s/16 dev eth0\naddr add %s/16 dev eth0\n", old, n.host()), n.inNamespace("ip", "-batch", "-")...)
 	return err
 }
 
 // Drop says which packets from one node never reach another.
 type Drop struct {
 	From, To *Node
-	// CallsOnly spares the connections that To opened. Dropping every packet in one
-	// direction would stop TCP in both.
+	// CallsOnly drops only the connections that From opens. Dropping every packet in one direction would stall
+	// TCP in both.
 	CallsOnly bool
 	// Percent drops that share at random. Zero means all.
 	Percent int
 }
 
-// Between returns the drops that part two groups.
+// Between returns the drops that partition two groups of nodes.
 func Between(some, others []*Node) []Drop {
 	var drops []Drop
 	for _, a := range some {
@@ -101,47 +101,47 @@ func (d Drop) rule() string {
 	return rule + " counter drop\n"
 }
 
-// Cut is a set of drops in force. Each has a table of its own, so they can overlap.
-type Cut struct {
+// NetFault is a set of active firewall rules. Each has its own nftables table, so faults can overlap.
+type NetFault struct {
 	table string
 	nodes []*Node
 }
 
 var (
-	cuts         atomic.Int64
+	netFaults    atomic.Int64
 	packetsField = regexp.MustCompile(`counter packets (\d+)`)
 )
 
-// NewCut starts dropping packets.
-func NewCut(drops []Drop) (*Cut, error) {
+// DropPackets starts dropping packets.
+func DropPackets(drops []Drop) (*NetFault, error) {
 	rules := map[*Node]string{}
 	for _, drop := range drops {
 		rules[drop.To] += drop.rule()
 	}
-	return newCut(func(node *Node) string { return chain("input", rules[node]) }, slices.Collect(maps.Keys(rules)))
+	return newNetFault(func(node *Node) string { return chain("input", rules[node]) }, slices.Collect(maps.Keys(rules)))
 }
 
-// ResetClients starts resetting clients' connections in place of about one in so many
-// of the nodes' replies that are long enough to hold a message, and of the requests.
-func ResetClients(nodes []*Node, oneIn int) (*Cut, error) {
-	strike := fmt.Sprintf(" meta length > %d numgen random mod %d == 0 counter reject with tcp reset\n", shortestDelivery, oneIn)
-	chains := chain("output", fmt.Sprintf("ip daddr %s tcp sport %d", hubHost, clientPort)+strike) +
-		chain("input", fmt.Sprintf("ip saddr %s tcp dport %d", hubHost, clientPort)+strike)
-	return newCut(func(*Node) string { return chains }, nodes)
+// ResetClients answers about one in oneIn of the clients' requests and replies with a TCP reset. It affects
+// only packets long enough to hold a message.
+func ResetClients(nodes []*Node, oneIn int) (*NetFault, error) {
+	resetRule := fmt.Sprintf(" meta length > %d numgen random mod %d == 0 counter reject with tcp reset\n", shortestDelivery, oneIn)
+	chains := chain("output", fmt.Sprintf("ip daddr %s tcp sport %d", hubHost, clientPort)+resetRule) +
+		chain("input", fmt.Sprintf("ip saddr %s tcp dport %d", hubHost, clientPort)+resetRule)
+	return newNetFault(func(*Node) string { return chains }, nodes)
 }
 
-// shortestDelivery is less than the bytes of a packet with a message in it.
+// shortestDelivery is a lower bound on the size of a packet that holds a message.
 const shortestDelivery = 300
 
 func chain(hook, rules string) string {
 	return fmt.Sprintf("chain %[1]s {\ntype filter hook %[1]s priority 0\n%[2]s}\n", hook, rules)
 }
 
-func newCut(chains func(*Node) string, nodes []*Node) (*Cut, error) {
-	cut := &Cut{table: fmt.Sprintf("cut%d", cuts.Add(1))}
+func newNetFault(chains func(*Node) string, nodes []*Node) (*NetFault, error) {
+	cut := &NetFault{table: fmt.Sprintf("cut%d", netFaults.Add(1))}
 	for _, node := range nodes {
 		script := fmt.Sprintf("table ip %s {\n%s}\n", cut.table, chains(node))
-		if _, err := tool(script, node.within("nft", "-f", "-")...); err != nil {
+		if _, err := runTool(script, node.inNamespace("nft", "-f", "-")...); err != nil {
 			_, undone := cut.Heal()
 			return nil, errors.Join(err, undone)
 		}
@@ -150,11 +150,11 @@ func newCut(chains func(*Node) string, nodes []*Node) (*Cut, error) {
 	return cut, nil
 }
 
-// Heal ends the cut, and returns how many packets it dropped. A repeat does nothing.
-func (c *Cut) Heal() (dropped int, err error) {
+// Heal removes the rules, and returns how many packets they dropped. It is idempotent.
+func (c *NetFault) Heal() (dropped int, err error) {
 	for _, node := range c.nodes {
-		listing, listed := tool("", node.within("nft", "list", "table", "ip", c.table)...)
-		_, deleted := tool("", node.within("nft", "delete", "table", "ip", c.table)...)
+		listing, listed := runTool("", node.inNamespace("nft", "list", "table", "ip", c.table)...)
+		_, deleted := runTool("", node.inNamespace("nft", "delete", "table", "ip", c.table)...)
 		err = errors.Join(err, listed, deleted)
 		for _, match := range packetsField.FindAllStringSubmatch(listing, -1) {
 			packets, _ := strconv.Atoi(match[1])
@@ -165,11 +165,11 @@ func (c *Cut) Heal() (dropped int, err error) {
 	return dropped, err
 }
 
-// Throttle limits what reaches the node, until the returned function is called.
+// Throttle limits the node's inbound bandwidth, until the returned function is called.
 func (n *Node) Throttle(bytesPerSecond int) (lift func() error, err error) {
-	_, err = tool("", "tc", "qdisc", "add", "dev", n.link(), "root", "tbf", "rate", fmt.Sprintf("%dbit", 8*bytesPerSecond), "burst", "128kb", "latency", "50ms")
+	_, err = runTool("", "tc", "qdisc", "add", "dev", n.link(), "root", "tbf", "rate", fmt.Sprintf("%dbit", 8*bytesPerSecond), "burst", "128kb", "latency", "50ms")
 	return func() error {
-		_, err := tool("", "tc", "qdisc", "del", "dev", n.link(), "root")
+		_, err := runTool("", "tc", "qdisc", "del", "dev", n.link(), "root")
 		return err
 	}, err
 }

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/scripts/internal/launch"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 const (
@@ -24,42 +24,44 @@ const (
 	exitLimit    = 30 * time.Second
 )
 
-// Node is one `ferry serve` under a supervisor, which restarts it if it exits unasked.
-// Stops nest: it runs again once each Kill or Terminate has had its Start.
+// Node is one `ferry serve` under a supervisor, which restarts it after an unexpected exit. Stops nest: the
+// node runs again once each Kill or Terminate has been matched by a Start.
 type Node struct {
 	Name string
-	// Data is its folder.
+	// Data is the node's data folder.
 	Data string
 
-	lab    *Lab
-	index  int
-	moves  atomic.Int64
-	volume *volume
-	log    *os.File
+	config  Config
+	probe   launch.Probe
+	sandbox *Sandbox
+	index   int
+	moves   atomic.Int64
+	volume  *volume
+	log     *os.File
 
-	mu      sync.Mutex
-	stops   int
-	process *process
-	lives   []*process
-	excuse  string
-	exits   []check.Exit
-	hooks   hooks
+	mu           sync.Mutex
+	stops        int
+	process      *process
+	incarnations []*process
+	expectedBy   string
+	exits        []nodecheck.Exit
+	hooks        hooks
 }
 
-// process is one life of a node. The node's mutex guards what changes.
+// process is one incarnation of a node. The node's mutex guards its mutable fields.
 type process struct {
 	*launch.Process
 	// ended is closed once the supervisor has recorded the exit.
 	ended chan struct{}
-	// signal is the one with which it was told to end.
+	// signal is the signal that was sent to stop the process, if any.
 	signal   syscall.Signal
 	counters launch.Metrics
 }
 
 func (l *Lab) newNode(index int) (n *Node, err error) {
-	n = &Node{Name: fmt.Sprintf("n%d", index), lab: l, index: index, stops: 1}
+	n = &Node{Name: fmt.Sprintf("n%d", index), config: l.config, probe: l.probe, sandbox: l.sandbox, index: index, stops: 1}
 	n.Data = filepath.Join(l.config.Out, n.Name+"-live")
-	if err := errors.Join(n.plugIn(), n.changeHooks(func(*hooks) {})); err != nil {
+	if err := errors.Join(n.attachNetwork(), n.changeHooks(func(*hooks) {})); err != nil {
 		return nil, err
 	}
 	if n.log, err = os.OpenFile(filepath.Join(l.config.Out, n.Name+".log"), os.O_CREATE|os.O_TRUNC|os.O_RDWR|os.O_APPEND, 0o644); err != nil {
@@ -96,9 +98,9 @@ func (n *Node) spawnIfWanted() error {
 	if n.stops > 0 || n.process != nil {
 		return nil
 	}
-	config := n.lab.config
+	config := n.config
 	serve := launch.Node{
-		Binary: config.Ferry, Name: n.Name, Data: n.Data, LogPath: n.log.Name(), Wrapper: n.within(),
+		Binary: config.Ferry, Name: n.Name, Data: n.Data, LogPath: n.log.Name(), Wrapper: n.inNamespace(),
 		Address: n.Address(), PeerAddress: n.PeerAddress(), HTTPAddress: n.port(httpPort),
 		Flags: []string{"--insecure"},
 		Env:   []string{"FERRY_FAULTS=" + n.hooksPath(), "FERRY_SCRUB_EVERY=" + ScrubEvery.String()},
@@ -113,22 +115,22 @@ func (n *Node) spawnIfWanted() error {
 		return err
 	}
 	n.process = &process{Process: serve.Process, ended: make(chan struct{}), counters: launch.Metrics{}}
-	n.lives = append(n.lives, n.process)
+	n.incarnations = append(n.incarnations, n.process)
 	go n.supervise(n.process)
 	return nil
 }
 
-// ScrubEvery is how often the nodes look for damage.
+// ScrubEvery is how often the nodes scrub their files for corruption.
 const ScrubEvery = 2 * time.Second
 
 func (n *Node) supervise(p *process) {
 	state := p.State()
 	status, _ := state.Sys().(syscall.WaitStatus)
 	n.mu.Lock()
-	// A SIGTERM that comes before the node has set up its handler ends it too.
+	// A SIGTERM that arrives before the node installs its handler also kills it.
 	asked := p.signal != 0 && (state.Success() || status.Signaled() && status.Signal() == p.signal)
 	if !asked {
-		n.exits = append(n.exits, check.Exit{Node: n.Name, At: time.Now(), Status: state.String(), Excuse: n.excuse, LastWords: n.lastWords()})
+		n.exits = append(n.exits, nodecheck.Exit{Node: n.Name, At: time.Now(), Status: state.String(), ExpectedBy: n.expectedBy, LogTail: n.logTail()})
 	}
 	n.Note("ended: " + state.String())
 	n.process = nil
@@ -149,7 +151,7 @@ func (n *Node) Kill() error { return Kill(n) }
 // Kill ends several nodes at once.
 func Kill(nodes ...*Node) error { return end(nodes, syscall.SIGKILL) }
 
-// Terminate asks the node to stop, and waits until it has.
+// Terminate stops the node with SIGTERM, and waits for it to exit.
 func (n *Node) Terminate() error { return end([]*Node{n}, syscall.SIGTERM) }
 
 // Start starts several nodes.
@@ -167,7 +169,7 @@ func end(nodes []*Node, signal syscall.Signal) (err error) {
 		n.stops++
 		if p := n.process; p != nil {
 			p.signal, ending[n] = signal, p
-			_ = p.Signal(signal) // It may have just ended.
+			_ = p.Signal(signal) // The process may have just exited.
 		}
 		n.mu.Unlock()
 	}
@@ -175,7 +177,7 @@ func end(nodes []*Node, signal syscall.Signal) (err error) {
 		select {
 		case <-p.ended:
 		case <-time.After(exitLimit):
-			// SIGQUIT puts the stacks in its log.
+			// SIGQUIT dumps the goroutines' stacks to the log.
 			_ = p.Signal(syscall.SIGQUIT)
 			err = errors.Join(err, fmt.Errorf("%w: %s still ran %s after signal %d", ErrCluster, n.Name, exitLimit, signal))
 		}
@@ -189,14 +191,14 @@ func (n *Node) current() *process {
 	return n.process
 }
 
-// Pause returns once none of the nodes runs another instruction.
+// Pause sends SIGSTOP, and returns once no thread of the nodes can run.
 func Pause(nodes []*Node) error {
 	signalAll(nodes, syscall.SIGSTOP)
 	for _, n := range nodes {
 		stopped := Within(context.Background(), exitLimit, func() bool {
 			// The supervisor may have just started another process.
 			signalAll([]*Node{n}, syscall.SIGSTOP)
-			// A thread that waits for the disk stops as it leaves the kernel.
+			// A thread in disk sleep (state D) stops when it returns from the kernel.
 			states := n.ThreadStates()
 			return strings.Contains(states, "T") && strings.Trim(states, "TD") == ""
 		})
@@ -213,12 +215,12 @@ func Resume(nodes []*Node) { signalAll(nodes, syscall.SIGCONT) }
 func signalAll(nodes []*Node, signal syscall.Signal) {
 	for _, n := range nodes {
 		if p := n.current(); p != nil {
-			_ = p.Signal(signal) // It may have just ended.
+			_ = p.Signal(signal) // The process may have just exited.
 		}
 	}
 }
 
-// ThreadStates has a letter for each thread, as ps shows them.
+// ThreadStates returns each thread's state letter, as ps shows it.
 func (n *Node) ThreadStates() string {
 	p := n.current()
 	if p == nil {
@@ -235,19 +237,19 @@ func (n *Node) ThreadStates() string {
 	return string(states)
 }
 
-// Excuse explains the node's exits until the returned function is called.
-func (n *Node) Excuse(reason string) (withdraw func()) {
-	set := func(excuse string) {
+// ExpectExits attributes the node's exits to a fault, until the returned function is called.
+func (n *Node) ExpectExits(reason string) (withdraw func()) {
+	set := func(expectedBy string) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.excuse = excuse
+		n.expectedBy = expectedBy
 	}
 	set(reason)
 	return func() { set("") }
 }
 
-// Exits lists the times that the node ended without being told to, or failed as it did.
-func (n *Node) Exits() []check.Exit {
+// Exits lists the node's unrequested exits, and its requested stops that failed.
+func (n *Node) Exits() []nodecheck.Exit {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return slices.Clone(n.exits)

@@ -21,57 +21,57 @@ const (
 	withoutFlush  = 2
 )
 
-var witness = bytes.Repeat([]byte("unsynced"), 512)
+var canary = bytes.Repeat([]byte("unsynced"), 512)
 
-// Outage is what a power cut cost.
-type Outage struct {
-	// Pages counts the nodes' unsynced pages. Kernels before 6.5 do not tell.
+// PowerLoss is the evidence of what a power cut discarded.
+type PowerLoss struct {
+	// Pages counts the nodes' dirty pages. It is zero on kernels before 6.5.
 	Pages uint64
-	// Witnesses counts the volumes that lost a write made just before the cut.
-	Witnesses int
+	// CanariesLost counts the volumes that lost an unsynced write made just before the cut.
+	CanariesLost int
 }
 
 // CutPower ends some nodes at one instant, and drops all that they had not synced.
 // They stay down until Start.
-func CutPower(nodes []*Node) (outage Outage, err error) {
-	// All stop first, so that none sees another go, or its own disk.
+func CutPower(nodes []*Node) (loss PowerLoss, err error) {
+	// Pause all first, so that no node observes a peer's death or its own disk's shutdown.
 	if err := Pause(nodes); err != nil {
-		return outage, err
+		return loss, err
 	}
 	for _, node := range nodes {
-		outage.Pages += dirtyPages(node.Data)
+		loss.Pages += dirtyPages(node.Data)
 		err = errors.Join(err, node.volume.cut())
 	}
 	for _, node := range nodes {
 		err = errors.Join(err, node.Kill())
 	}
 	if err != nil {
-		return outage, err
+		return loss, err
 	}
 	for _, node := range nodes {
 		lost, err := node.volume.restore()
 		if err != nil {
-			return outage, err
+			return loss, err
 		}
 		if lost {
-			outage.Witnesses++
+			loss.CanariesLost++
 		}
 	}
-	return outage, nil
+	return loss, nil
 }
 
-func (v *volume) witnessPath() string { return filepath.Join(v.path, "witness") }
+func (v *volume) canaryPath() string { return filepath.Join(v.path, "witness") }
 
 func (v *volume) cut() error {
 	return v.withRoot(func(fd int) error {
-		if err := os.WriteFile(v.witnessPath(), witness, 0o600); err != nil {
+		if err := os.WriteFile(v.canaryPath(), canary, 0o600); err != nil {
 			return err
 		}
 		return os.NewSyscallError("shut the volume down", unix.IoctlSetPointerInt(fd, ioctlShutdown, withoutFlush))
 	})
 }
 
-// restore mounts what the device holds, and reports whether the witness was lost.
+// restore remounts the volume, and reports whether the canary file was lost.
 func (v *volume) restore() (lost bool, err error) {
 	if err := v.unmount(); err != nil {
 		return false, err
@@ -79,12 +79,12 @@ func (v *volume) restore() (lost bool, err error) {
 	if err := v.mount(); err != nil {
 		return false, err
 	}
-	found, _ := os.ReadFile(v.witnessPath())
-	return !bytes.Equal(found, witness), os.RemoveAll(v.witnessPath())
+	found, _ := os.ReadFile(v.canaryPath())
+	return !bytes.Equal(found, canary), os.RemoveAll(v.canaryPath())
 }
 
 func dirtyPages(folder string) (pages uint64) {
-	// This is only evidence, so a file that cannot be asked counts for nothing.
+	// The count is only evidence, so errors are ignored.
 	_ = filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return nil
@@ -101,16 +101,16 @@ func dirtyPages(folder string) (pages uint64) {
 	return pages
 }
 
-// ProvePowerCut shows, on the spare's volume, that a cut keeps a synced page and
-// drops unsynced ones, whether they were written or mapped.
-func (l *Lab) ProvePowerCut() error {
+// CheckPowerCut verifies on the spare's volume that a power cut keeps a synced page and drops unsynced ones,
+// whether they were dirtied by write or through mmap.
+func (l *Lab) CheckPowerCut() error {
 	v, page := l.Spare.volume, os.Getpagesize()
 	if v == nil {
 		return errors.New("a power cut needs volumes")
 	}
 	path := filepath.Join(v.path, "proof")
 	synced := bytes.Repeat([]byte{1}, 2*page)
-	if err := writeThenScribble(path, synced); err != nil {
+	if err := writeThenOverwrite(path, synced); err != nil {
 		return err
 	}
 	if err := v.cut(); err != nil {
@@ -127,8 +127,8 @@ func (l *Lab) ProvePowerCut() error {
 	return os.Remove(path)
 }
 
-// writeThenScribble syncs content, and then overwrites both its ends without a sync.
-func writeThenScribble(path string, content []byte) error {
+// writeThenOverwrite syncs content, and then overwrites both its ends without a sync.
+func writeThenOverwrite(path string, content []byte) error {
 	file, err := os.Create(path)
 	if err != nil {
 		return err

@@ -15,16 +15,14 @@ import (
 
 const (
 	insideVariable = "FERRY_JEPSEN_INSIDE"
-	// lifelineFD is a socket to the process outside. Each side learns from it that
-	// the other has died, however that happened.
-	lifelineFD = 3
-	// scratch is private memory inside the sandbox.
+	// parentFD is a socket to the parent process. Its closing tells either side that the other has died.
+	parentFD = 3
+	// scratch is a private tmpfs inside the sandbox.
 	scratch = "/run"
 )
 
-// Isolate runs this program again in new network, mount and process namespaces, and
-// returns its exit code. Only PATH is passed on, so no proxy or FERRY_ variable
-// applies. The end of ctx asks it to stop.
+// Isolate runs this program again in new network, mount and PID namespaces, and returns its exit code. The
+// child inherits only PATH, so no proxy or FERRY_ variable applies. Cancelling ctx sends it SIGTERM.
 func Isolate(ctx context.Context, args []string) (int, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -39,7 +37,7 @@ func Isolate(ctx context.Context, args []string) (int, error) {
 	cmd := exec.Command(self, args...)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, []*os.File{theirs}
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), insideVariable + "=1"}
-	// In a session of its own, it outlives a kill of this group and can tidy up.
+	// In its own session, the child survives a kill of this process group, and can clean up.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID}
 	err = cmd.Start()
 	_ = theirs.Close()
@@ -54,14 +52,13 @@ func Isolate(ctx context.Context, args []string) (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// thawLeftovers returns when the sandbox's first process has ended. A frozen volume
-// is the one thing that the kernel would not clear away, so it holds the one that is
-// frozen, if any, and thaws it then.
-func thawLeftovers(lifeline int) {
+// thawLeftovers returns when the sandbox's init process has exited. The kernel cannot clean up a frozen volume,
+// so this keeps a descriptor of the frozen one, if any, and thaws it then.
+func thawLeftovers(socket int) {
 	var held []int
 	for {
 		control := make([]byte, unix.CmsgSpace(4))
-		n, controlBytes, _, _, err := unix.Recvmsg(lifeline, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+		n, controlBytes, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
@@ -84,19 +81,18 @@ func thawLeftovers(lifeline int) {
 // Inside reports whether Isolate started this process.
 func Inside() bool { return os.Getenv(insideVariable) != "" && os.Getpid() == 1 }
 
-// Sandbox is the proof that a process may change its network and mounts.
+// Sandbox shows that the process is isolated, and so may change its network and mounts.
 type Sandbox struct{}
 
-// Enter prepares the namespaces that Isolate made. It calls orphaned if the process
-// outside dies.
+// Enter prepares the namespaces that Isolate made. It calls orphaned if the parent process dies.
 func Enter(orphaned func()) (*Sandbox, error) {
 	if !Inside() {
 		return nil, errors.New("this process is not in namespaces of its own")
 	}
-	unix.CloseOnExec(lifelineFD)
+	unix.CloseOnExec(parentFD)
 	go func() {
 		for {
-			if _, err := unix.Read(lifelineFD, make([]byte, 1)); !errors.Is(err, unix.EINTR) {
+			if _, err := unix.Read(parentFD, make([]byte, 1)); !errors.Is(err, unix.EINTR) {
 				orphaned()
 				return
 			}
@@ -111,12 +107,11 @@ func Enter(orphaned func()) (*Sandbox, error) {
 	return &Sandbox{}, nil
 }
 
-// entrust tells the process outside which volume to thaw should this one die. With
-// no descriptor, it says that there is none.
-func (*Sandbox) entrust(fd ...int) error {
+// registerFrozen tells the parent which volume to thaw if this process dies. No descriptor means none.
+func (*Sandbox) registerFrozen(fd ...int) error {
 	var rights []byte
 	if len(fd) > 0 {
 		rights = unix.UnixRights(fd...)
 	}
-	return unix.Sendmsg(lifelineFD, []byte{0}, rights, nil, unix.MSG_NOSIGNAL)
+	return unix.Sendmsg(parentFD, []byte{0}, rights, nil, unix.MSG_NOSIGNAL)
 }

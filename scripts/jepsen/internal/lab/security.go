@@ -52,7 +52,7 @@ func (c tlsConfigs) credentials() credentials.TransportCredentials {
 	return credentials.NewTLS(c.admin)
 }
 
-// ClientTLS is for the clients of a secured lab. It shows no certificate.
+// ClientTLS is for the clients of a secured lab. It presents no client certificate.
 func (l *Lab) ClientTLS() *tls.Config { return l.tls.client }
 
 // AddUser makes a user, and returns its secret. Each grant is the arguments of `ferry user grant`.

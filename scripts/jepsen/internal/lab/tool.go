@@ -13,9 +13,9 @@ import (
 
 const toolTimeout = time.Minute
 
-// tool runs a system command to its end. It takes no context, because undoing a
-// fault must work after the run has been cancelled.
-func tool(input string, command ...string) (string, error) {
+// runTool runs a system command. It takes no context, because healing a fault must work after the run has been
+// cancelled.
+func runTool(input string, command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)

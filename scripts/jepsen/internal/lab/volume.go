@@ -40,8 +40,8 @@ func newVolume(path string, size int64) (*volume, error) {
 		return nil, fmt.Errorf("attach a loop device: %w", err)
 	}
 	v := &volume{device: device, path: path}
-	// No blocks are kept for root, so that a full disk is full for the node too.
-	if _, err = tool("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-E", "lazy_journal_init=1", device.Name()); err == nil {
+	// Reserve no blocks for root, since the nodes run as root and must see a full disk.
+	if _, err = runTool("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-E", "lazy_journal_init=1", device.Name()); err == nil {
 		err = v.mount()
 	}
 	if err != nil {
@@ -99,8 +99,8 @@ func (v *volume) unmount() (err error) {
 
 func (v *volume) close() error { return errors.Join(v.unmount(), v.device.Close()) }
 
-// withRoot lends a descriptor of the volume's root. It makes sure of the device,
-// because freezing, filling or stopping any other file system would hurt the host.
+// withRoot calls use with a descriptor of the volume's root. It verifies the device first, because freezing,
+// filling or shutting down any other file system would damage the host.
 func (v *volume) withRoot(use func(fd int) error) error {
 	if v == nil {
 		return errors.New("this node has a plain folder, and the fault needs a volume")
@@ -124,23 +124,23 @@ func (v *volume) withRoot(use func(fd int) error) error {
 // frozen at a time.
 func (n *Node) FreezeDisk() error {
 	return n.volume.withRoot(func(fd int) error {
-		if err := n.lab.sandbox.entrust(fd); err != nil {
+		if err := n.sandbox.registerFrozen(fd); err != nil {
 			return err
 		}
 		return os.NewSyscallError("freeze", unix.IoctlSetInt(fd, ioctlFreeze, 0))
 	})
 }
 
-// ThawDisk lets the writes go on.
+// ThawDisk undoes FreezeDisk.
 func (n *Node) ThawDisk() error {
 	return n.volume.withRoot(func(fd int) error {
-		return errors.Join(os.NewSyscallError("thaw", unix.IoctlSetInt(fd, ioctlThaw, 0)), n.lab.sandbox.entrust())
+		return errors.Join(os.NewSyscallError("thaw", unix.IoctlSetInt(fd, ioctlThaw, 0)), n.sandbox.registerFrozen())
 	})
 }
 
 const fillerFile = "filler"
 
-// FillDisk takes every free block of the node's volume, as a neighbour might.
+// FillDisk allocates every free block of the node's volume, as another program might.
 func (n *Node) FillDisk() error {
 	return n.volume.withRoot(func(root int) error {
 		fd, err := unix.Openat(root, fillerFile, unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
@@ -169,7 +169,7 @@ func (n *Node) FreeDisk() error {
 		if err := os.RemoveAll(filepath.Join(n.volume.path, fillerFile)); err != nil {
 			return err
 		}
-		// Or a power cut would bring the filler back.
+		// Sync, or a later power cut would bring the filler back.
 		return os.NewSyscallError("sync the volume's root", unix.Fsync(root))
 	})
 }

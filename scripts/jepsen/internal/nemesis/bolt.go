@@ -4,9 +4,8 @@ package nemesis
 
 import "encoding/binary"
 
-// Most of a bolt file is free pages, where damage would show nothing. The library
-// cannot open a file that a node has locked, nor say where a value lies, so this
-// walks the tree itself.
+// Most of a bolt file is free pages, where corruption has no effect. The bbolt library can neither open a file
+// that a node has locked nor report a value's position, so this code walks the B+tree itself.
 const (
 	boltMagic = 0xED0CDAED
 	// A page's header, a table element and a bucket's header are all this long.
@@ -23,9 +22,8 @@ type boltFile struct {
 	pages, values []extent
 }
 
-// boltExtents returns the headers and tables of the pages in use, and the values in
-// key order. It returns nothing for another kind of file, and whatever it can reach
-// of one that was changing as it was read.
+// boltExtents returns the headers and element tables of the pages in use, and the values in key order. It
+// returns nothing for a file that is not bolt's, and a partial result for one that changed while it was read.
 func boltExtents(content []byte) (pages, values []extent) {
 	const magicAt, pageSizeAt, rootAt, transactionAt = 16, 24, 32, 64
 	f := &boltFile{content: content}
@@ -42,7 +40,7 @@ func boltExtents(content []byte) (pages, values []extent) {
 	return f.pages, f.values
 }
 
-// number is zero outside the file.
+// number reads a little-endian integer, or returns zero outside the file.
 func (f *boltFile) number(at, size int) int {
 	if at < 0 || at > len(f.content)-size {
 		return 0
@@ -71,7 +69,7 @@ func (f *boltFile) walk(page, depth int) {
 		case f.number(element, 4)&boltBucket == 0:
 			f.values = append(f.values, value)
 		case root == 0:
-			// A small bucket's page lies in its parent's value.
+			// An inline bucket's page is stored in its parent's value.
 			f.walk(from+boltHeader, depth+1)
 		default:
 			f.walk(root*f.pageSize, depth+1)

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 const (
@@ -22,89 +22,88 @@ const (
 )
 
 // steadyLoad sends up to 640 KiB a second through some nodes.
-func (t *turn) steadyLoad(ctx context.Context, nodes []*lab.Node) *traffic {
+func (in *injection) steadyLoad(ctx context.Context, nodes []*lab.Node) *traffic {
 	return startTraffic(ctx, 2, 50*time.Millisecond, func(ctx context.Context) error {
-		return t.Client.Send(ctx, lab.Addresses(nodes), lab.ProbeTopic, loadBody)
+		return in.Client.Send(ctx, lab.Addresses(nodes), lab.ProbeTopic, loadBody)
 	})
 }
 
-// snapshotLoop has both ways in which a follower has been known to install snapshots
-// for ever: a conflicting entry that outlives the install, and a log that is
-// compacted faster than the install runs.
-func snapshotLoop(ctx context.Context, t *turn) error {
+// snapshotLoop combines the two known causes of a follower installing snapshots for ever: a conflicting entry
+// that survives the install, and a log that is compacted faster than an install runs.
+func snapshotLoop(ctx context.Context, in *injection) error {
 	const (
 		backlog  = 16 << 20
 		linkRate = 4 << 20
 	)
-	if err := t.AwaitWhole(ctx); err != nil {
+	if err := in.AwaitHealthy(ctx); err != nil {
 		return err
 	}
-	victim, err := t.leader(ctx)
+	victim, err := in.leader(ctx)
 	if err != nil {
 		return err
 	}
-	others := lab.Without(t.Nodes, victim)
-	t.begin("%s misses %d MiB, and returns at %d MiB/s", victim, backlog>>20, linkRate>>20)
-	// Sends that the leader takes in its last moments are the divergent tail.
-	doomed := startTraffic(ctx, 8, time.Millisecond, func(ctx context.Context) error {
-		return t.Client.Send(ctx, []string{victim.Address()}, lab.ProbeTopic, 256)
+	others := lab.Without(in.Nodes, victim)
+	in.begin("%s misses %d MiB, and returns at %d MiB/s", victim, backlog>>20, linkRate>>20)
+	// The sends that the partitioned leader appends become its divergent tail.
+	uncommitted := startTraffic(ctx, 8, time.Millisecond, func(ctx context.Context) error {
+		return in.Client.Send(ctx, []string{victim.Address()}, lab.ProbeTopic, 256)
 	})
-	cut, err := lab.NewCut(lab.Between([]*lab.Node{victim}, others))
+	cut, err := lab.DropPackets(lab.Between([]*lab.Node{victim}, others))
 	lab.Sleep(ctx, 200*time.Millisecond)
-	doomed.stop()
-	defer doomed.finish()
+	uncommitted.stop()
+	defer uncommitted.finish()
 	if err != nil {
 		return err
 	}
-	err = t.Load(ctx, others, lab.ProbeTopic, backlog)
-	doomed.finish()
-	diverged := slices.ContainsFunc(doomed.failures, func(err error) bool { return strings.Contains(err.Error(), outcomeUnknown) })
+	err = in.Load(ctx, others, lab.ProbeTopic, backlog)
+	uncommitted.finish()
+	diverged := slices.ContainsFunc(uncommitted.failures, func(err error) bool { return strings.Contains(err.Error(), outcomeUnknown) })
 	if !diverged {
-		t.span.Detail += "; no send was left in doubt"
+		in.span.Detail += "; no send was left in doubt"
 	}
 	lift, throttled := victim.Throttle(linkRate)
 	_, healed := cut.Heal()
 	if err := errors.Join(err, throttled, healed); err != nil {
 		return err
 	}
-	load, returned := t.steadyLoad(ctx, others), time.Now()
-	err = lab.Await(ctx, 2*lab.Patience, victim.Name+" to catch up", t.caughtUp(victim))
+	load, returned := in.steadyLoad(ctx, others), time.Now()
+	err = lab.Await(ctx, 2*lab.Timeout, victim.Name+" to catch up", in.caughtUp(victim))
 	load.finish()
-	installs := t.logged(victim, lab.Installed)
-	t.report(check.Installs(victim.Name, installs))
+	installs := in.logged(victim, lab.Installed)
+	in.report(nodecheck.Installs(victim.Name, installs))
 	if diverged && installs > 0 && err == nil {
-		t.saw("%s left sends in doubt, and caught up in %s, with %d installs", victim, time.Since(returned).Round(time.Millisecond), installs)
+		in.recordEffect("%s left sends in doubt, and caught up in %s, with %d installs", victim, time.Since(returned).Round(time.Millisecond), installs)
 	}
 	return errors.Join(err, lift())
 }
 
-// caughtUp passes once a node is a ready voter that has applied all that the others
-// had by now. Readiness alone may be left over from before it was cut off.
-func (t *turn) caughtUp(node *lab.Node) func(context.Context) error {
+// caughtUp returns a check that passes once node is a ready voter, and has applied all that the others had at
+// the first call. Readiness alone may be stale, from before the partition.
+func (in *injection) caughtUp(node *lab.Node) func(context.Context) error {
 	var goal float64
 	return func(ctx context.Context) error {
 		if goal == 0 {
-			for _, other := range lab.Without(t.Nodes, node) {
+			for _, other := range lab.Without(in.Nodes, node) {
 				goal = max(goal, other.Scrape(ctx)["ferry_applied_index"])
 			}
 		}
 		if applied := node.Scrape(ctx)["ferry_applied_index"]; goal == 0 || applied < goal {
 			return fmt.Errorf("it has applied %.0f of %.0f entries", applied, goal)
 		}
-		return t.Whole(ctx)
+		return in.Healthy(ctx)
 	}
 }
 
-func catchUp(bytes int64) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
+func catchUp(bytes int64) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
 		// Even a slow disk moves 2 MiB a second.
-		limit := 2*lab.Patience + time.Duration(bytes>>21)*time.Second
-		victim, err := t.follower(ctx)
+		limit := 2*lab.Timeout + time.Duration(bytes>>21)*time.Second
+		victim, err := in.follower(ctx)
 		if err != nil {
 			return err
 		}
-		others := lab.Without(t.Nodes, victim)
-		t.begin("%s misses %d MiB", victim, bytes>>20)
+		others := lab.Without(in.Nodes, victim)
+		in.begin("%s misses %d MiB", victim, bytes>>20)
 		if err := victim.Kill(); err != nil {
 			return err
 		}
@@ -112,17 +111,17 @@ func catchUp(bytes int64) func(context.Context, *turn) error {
 		if err != nil {
 			return err
 		}
-		// What a node that stayed up receives from now on is what the victim lacks.
+		// The bytes that a live follower receives from now on measure what the victim misses.
 		peer := lab.Without(others, leader)[0]
 		peerMeter, victimMeter := newMeter(peer), newMeter(victim)
 		loading, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		if _, err := t.Via(loading, others, "bench", "send", "--topic", "lab-backlog", "--size", strconv.Itoa(loadBody),
+		if _, err := in.CLIOn(loading, others, "bench", "send", "--topic", "lab-backlog", "--size", strconv.Itoa(loadBody),
 			"--batch", "16", "--in-flight", "8", "--count", strconv.FormatInt(bytes/loadBody, 10)); err != nil {
 			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
 
-		load, returned := t.steadyLoad(ctx, []*lab.Node{leader}), time.Now()
+		load, returned := in.steadyLoad(ctx, []*lab.Node{leader}), time.Now()
 		defer load.finish()
 		if err := victim.Start(); err != nil {
 			return err
@@ -137,16 +136,16 @@ func catchUp(bytes int64) func(context.Context, *turn) error {
 		if err := victim.Start(); err != nil {
 			return err
 		}
-		if err := lab.Await(ctx, limit, victim.Name+" to catch up", t.caughtUp(victim)); err != nil {
+		if err := lab.Await(ctx, limit, victim.Name+" to catch up", in.caughtUp(victim)); err != nil {
 			return err
 		}
-		took, received, lacked, installs := time.Since(returned), victimMeter.read(), peerMeter.read(), t.logged(victim, lab.Installed)
-		t.figures["catch_up_seconds"], t.figures["catch_up_bytes"], t.figures["catch_up_installs"] = took.Seconds(), float64(received), float64(installs)
-		t.report(check.Installs(victim.Name, installs))
-		t.report(check.Resumed(victim.Name, lacked, received))
-		t.span.Detail += fmt.Sprintf(", and is killed after %d", killedAt>>20)
+		took, received, lacked, installs := time.Since(returned), victimMeter.read(), peerMeter.read(), in.logged(victim, lab.Installed)
+		in.measurements["catch_up_seconds"], in.measurements["catch_up_bytes"], in.measurements["catch_up_installs"] = took.Seconds(), float64(received), float64(installs)
+		in.report(nodecheck.Installs(victim.Name, installs))
+		in.report(nodecheck.Resumed(victim.Name, lacked, received))
+		in.span.Detail += fmt.Sprintf(", and is killed after %d", killedAt>>20)
 		if installs > 0 && killedAt < bytes {
-			t.saw("%d installs, %d MiB received, %s", installs, received>>20, took.Round(time.Millisecond))
+			in.recordEffect("%d installs, %d MiB received, %s", installs, received>>20, took.Round(time.Millisecond))
 		}
 		return errors.Join(victimMeter.err, peerMeter.err)
 	}

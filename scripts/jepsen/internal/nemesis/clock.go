@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
-// smallStep falls on either side of the 250 ms within which a leader trusts its clock.
+// smallStep returns a skew above or below the 250 ms within which a leader trusts its clock.
 func smallStep(random *rand.Rand) time.Duration {
 	if random.IntN(2) == 0 {
 		return between(random, 100*time.Millisecond, 200*time.Millisecond)
@@ -20,15 +20,15 @@ func smallStep(random *rand.Rand) time.Duration {
 
 func hourStep(*rand.Rand) time.Duration { return time.Hour }
 
-func stepClock(size func(*rand.Rand) time.Duration) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
-		offset := size(t.random)
-		offset = pick(t.random, []time.Duration{-offset, offset})
-		victim, err := t.victim(ctx)
+func stepClock(size func(*rand.Rand) time.Duration) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
+		offset := size(in.random)
+		offset = pick(in.random, []time.Duration{-offset, offset})
+		victim, err := in.victim(ctx)
 		if err != nil {
 			return err
 		}
-		t.begin("%s by %s", victim, offset)
+		in.begin("%s by %s", victim, offset)
 		if err := victim.SetClock(offset); err != nil {
 			return err
 		}
@@ -37,9 +37,9 @@ func stepClock(size func(*rand.Rand) time.Duration) func(context.Context, *turn)
 			skew = victim.Scrape(ctx)["ferry_clock_skew_seconds"]
 			return skew/offset.Seconds() > 0.6
 		}) {
-			t.saw("%s reported a skew of %.3f s", victim, skew)
+			in.recordEffect("%s reported a skew of %.3f s", victim, skew)
 		}
-		t.hold(ctx)
+		in.hold(ctx)
 		return victim.SetClock(0)
 	}
 }

@@ -10,17 +10,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 const (
-	noticeWait = 3 * lab.ScrubEvery
+	detectWait = 3 * lab.ScrubEvery
 	repairWait = 30 * time.Second
 )
 
-// A harm spoils a file at an offset, and says what it did.
-type harm func(random *rand.Rand, file *os.File, offset int64) (string, error)
+// A corruption damages a file at an offset, and describes what it did.
+type corruption func(random *rand.Rand, file *os.File, offset int64) (string, error)
 
 func flipBit(random *rand.Rand, file *os.File, offset int64) (string, error) {
 	one, bit := make([]byte, 1), random.IntN(8)
@@ -36,8 +36,8 @@ func truncate(_ *rand.Rand, file *os.File, offset int64) (string, error) {
 	return fmt.Sprintf("cut to %d bytes", offset), file.Truncate(offset)
 }
 
-// wound is damage to one node, with how that node stood before it could react.
-type wound struct {
+// damagedNode is a node with a corrupted file, and its state from before it could react.
+type damagedNode struct {
 	node           *lab.Node
 	detail         string
 	identity       string
@@ -45,18 +45,18 @@ type wound struct {
 	found, repairs float64
 }
 
-// inflict harms one of the bytes that aim chooses in a node's folder.
-func (t *turn) inflict(node *lab.Node, do harm, aim func(*rand.Rand, string) (spot, error)) (w wound, err error) {
+// corruptFile corrupts the byte that choosePos picks in a node's folder.
+func (in *injection) corruptFile(node *lab.Node, do corruption, choosePos func(*rand.Rand, string) (filePos, error)) (w damagedNode, err error) {
 	counters := node.Counters()
-	w = wound{node: node, exits: len(node.Exits()), found: counters.Sum("ferry_damage_found_total"), repairs: counters.Sum("ferry_repairs_total")}
+	w = damagedNode{node: node, exits: len(node.Exits()), found: counters.Sum("ferry_damage_found_total"), repairs: counters.Sum("ferry_repairs_total")}
 	// A running node may delete or shorten the file meanwhile.
 	for range 10 {
-		var at spot
+		var at filePos
 		var done string
-		if at, err = aim(t.random, node.Data); err != nil {
+		if at, err = choosePos(in.random, node.Data); err != nil {
 			continue
 		}
-		if done, err = at.spoil(t.random, do); err == nil {
+		if done, err = at.corrupt(in.random, do); err == nil {
 			w.detail = fmt.Sprintf("%s's %s %s", node, strings.TrimPrefix(at.path, node.Data+"/"), done)
 			w.identity = node.Identity()
 			node.Note(w.detail)
@@ -66,82 +66,81 @@ func (t *turn) inflict(node *lab.Node, do harm, aim func(*rand.Rand, string) (sp
 	return w, err
 }
 
-// renewed reports whether the node has set its data aside and taken a new identity.
-func (w wound) renewed() bool {
+// hasNewIdentity reports whether the node has set its data aside and taken a new identity.
+func (w damagedNode) hasNewIdentity() bool {
 	now := w.node.Identity()
 	return now != "" && now != w.identity
 }
 
-func (w wound) repaired() bool {
-	return w.renewed() || w.node.Counters().Sum("ferry_repairs_total") > w.repairs
+func (w damagedNode) repaired() bool {
+	return w.hasNewIdentity() || w.node.Counters().Sum("ferry_repairs_total") > w.repairs
 }
 
-func (w wound) noticed() bool {
+func (w damagedNode) detected() bool {
 	return w.repaired() || len(w.node.Exits()) > w.exits || w.node.Counters().Sum("ferry_damage_found_total") > w.found
 }
 
-func damage(do harm) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
-		first, err := t.wholeVictim(ctx)
+func damage(do corruption) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
+		first, err := in.healthyVictim(ctx)
 		if err != nil {
 			return err
 		}
-		victims := append([]*lab.Node{first}, t.shuffled(lab.Without(t.Nodes, first))[:t.random.IntN(t.Minority())]...)
-		state := pick(t.random, []string{"running", "running", "killed", "stopped"})
-		t.begin("%s", state)
-		var wounds []wound
+		victims := append([]*lab.Node{first}, in.shuffled(lab.Without(in.Nodes, first))[:in.random.IntN(in.Minority())]...)
+		state := pick(in.random, []string{"running", "running", "killed", "stopped"})
+		in.begin("%s", state)
+		var damaged []damagedNode
 		for _, node := range victims {
-			defer node.Excuse(t.fault.Name)()
-			var w wound
-			steps := []func() error{func() (err error) { w, err = t.inflict(node, do, anyFile); return err }}
+			defer node.ExpectExits(in.fault.Name)()
+			var w damagedNode
+			steps := []func() error{func() (err error) { w, err = in.corruptFile(node, do, anyFile); return err }}
 			if stop := map[string]func() error{"killed": node.Kill, "stopped": node.Terminate}[state]; stop != nil {
 				steps = []func() error{stop, steps[0], node.Start}
 			}
 			if err := inOrder(steps...); err != nil {
 				return err
 			}
-			wounds, t.span.Detail = append(wounds, w), t.span.Detail+"; "+w.detail
+			damaged, in.span.Detail = append(damaged, w), in.span.Detail+"; "+w.detail
 		}
-		return t.awaitRepairs(ctx, wounds)
+		return in.awaitRepairs(ctx, damaged)
 	}
 }
 
-// awaitRepairs returns with no damage left, so that the next fault's adds up to no
-// more than a minority.
-func (t *turn) awaitRepairs(ctx context.Context, wounds []wound) error {
-	var unnoticed, broken []*lab.Node
-	for _, w := range wounds {
+// awaitRepairs returns with no corruption left, so that successive faults never damage more than a minority.
+func (in *injection) awaitRepairs(ctx context.Context, damaged []damagedNode) error {
+	var undetected, broken []*lab.Node
+	for _, w := range damaged {
 		switch {
-		case !lab.Within(ctx, noticeWait, w.noticed):
-			unnoticed = append(unnoticed, w.node)
+		case !lab.Within(ctx, detectWait, w.detected):
+			undetected = append(undetected, w.node)
 		case !lab.Within(ctx, repairWait, w.repaired):
-			t.saw("%s noticed", w.node)
-			t.report(check.Failed("self-repair", "%s noticed damage, and had not repaired it %s later: %s", w.node, repairWait, w.detail))
+			in.recordEffect("%s noticed", w.node)
+			in.report(nodecheck.Failed("self-repair", "%s noticed damage, and had not repaired it %s later: %s", w.node, repairWait, w.detail))
 			broken = append(broken, w.node)
-		case w.renewed():
-			t.saw("%s rejoined under a new identity", w.node)
+		case w.hasNewIdentity():
+			in.recordEffect("%s rejoined under a new identity", w.node)
 		default:
-			t.saw("%s repaired it in place", w.node)
+			in.recordEffect("%s repaired it in place", w.node)
 		}
 	}
 	for _, node := range broken {
-		if err := t.replace(ctx, node); err != nil {
+		if err := in.replace(ctx, node); err != nil {
 			return err
 		}
 	}
-	if err := t.AwaitWhole(ctx); err != nil || len(unnoticed) == 0 {
+	if err := in.AwaitHealthy(ctx); err != nil || len(undetected) == 0 {
 		return err
 	}
-	// The bytes may have been dead. If they were not, replacing the node would hide
-	// what they did to its state.
-	t.span.Detail += fmt.Sprintf("; unnoticed on %v", unnoticed)
-	if result, err := t.Verify(ctx); err == nil && result.Diverged() {
-		t.report(check.Replicas(lab.Names(t.Nodes), result))
+	// The bytes may have been unused. If they were live, replacing the node would hide the divergence, so
+	// verify first.
+	in.span.Detail += fmt.Sprintf("; unnoticed on %v", undetected)
+	if result, err := in.Verify(ctx); err == nil && result.Diverged() {
+		in.report(nodecheck.Replicas(lab.Names(in.Nodes), result))
 	}
-	for _, node := range unnoticed {
-		if err := t.replace(ctx, node); err != nil {
+	for _, node := range undetected {
+		if err := in.replace(ctx, node); err != nil {
 			return err
 		}
 	}
-	return t.AwaitWhole(ctx)
+	return in.AwaitHealthy(ctx)
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 var (
@@ -18,36 +18,36 @@ var (
 	storageFailure  = regexp.MustCompile(`stopping after a storage failure`)
 )
 
-func fillOne(ctx context.Context, t *turn) error {
-	victim, err := t.victim(ctx)
+func fillOne(ctx context.Context, in *injection) error {
+	victim, err := in.victim(ctx)
 	if err != nil {
 		return err
 	}
-	return t.whileFull(ctx, []*lab.Node{victim}, func() {
+	return in.whileFull(ctx, []*lab.Node{victim}, func() {
 		if used := victim.Scrape(ctx)["ferry_disk_used_ratio"]; used > 0.99 {
-			t.saw("%s reported its disk %.0f%% full", victim, 100*used)
+			in.recordEffect("%s reported its disk %.0f%% full", victim, 100*used)
 		}
 	})
 }
 
-func fillMajority(ctx context.Context, t *turn) error {
-	return t.whileFull(ctx, t.shuffled(t.Nodes)[:t.Minority()+1], func() {
-		if err := t.Client.Send(ctx, t.Addresses(), lab.ProbeTopic, 16); err != nil && strings.Contains(err.Error(), "FORBIDDEN") {
-			t.saw("a send was refused as FORBIDDEN")
+func fillMajority(ctx context.Context, in *injection) error {
+	return in.whileFull(ctx, in.shuffled(in.Nodes)[:in.Minority()+1], func() {
+		if err := in.Client.Send(ctx, in.Addresses(), lab.ProbeTopic, 16); err != nil && strings.Contains(err.Error(), "FORBIDDEN") {
+			in.recordEffect("a send was refused as FORBIDDEN")
 		}
 	})
 }
 
-// whileFull keeps some volumes full for a while, and calls look before it frees them.
-func (t *turn) whileFull(ctx context.Context, victims []*lab.Node, look func()) (err error) {
-	t.begin("%v", victims)
+// whileFull keeps the victims' volumes full for a while, and calls observe before it frees them.
+func (in *injection) whileFull(ctx context.Context, victims []*lab.Node, observe func()) (err error) {
+	in.begin("%v", victims)
 	defer func() {
 		for _, node := range victims {
 			err = errors.Join(err, node.FreeDisk())
 		}
 	}()
 	// Filling again takes whatever the node frees.
-	for end := time.Now().Add(between(t.random, 1500*time.Millisecond, 3*time.Second)); time.Now().Before(end) && ctx.Err() == nil; {
+	for end := time.Now().Add(between(in.random, 1500*time.Millisecond, 3*time.Second)); time.Now().Before(end) && ctx.Err() == nil; {
 		for _, node := range victims {
 			if err := node.FillDisk(); err != nil {
 				return err
@@ -55,112 +55,113 @@ func (t *turn) whileFull(ctx context.Context, victims []*lab.Node, look func()) 
 		}
 		lab.Sleep(ctx, 250*time.Millisecond)
 	}
-	look()
+	observe()
 	return nil
 }
 
-// giveWayLimit is three times what a leader waits for its disk on default settings.
-const giveWayLimit = 15 * time.Second
+// stepDownLimit is three times how long a leader waits for its disk, on default settings, before it steps down.
+const stepDownLimit = 15 * time.Second
 
-func hangDisk(ctx context.Context, t *turn) error {
-	if err := t.AwaitWhole(ctx); err != nil {
+func hangDisk(ctx context.Context, in *injection) error {
+	if err := in.AwaitHealthy(ctx); err != nil {
 		return err
 	}
-	leader, err := t.leader(ctx)
+	leader, err := in.leader(ctx)
 	if err != nil {
 		return err
 	}
-	victim := pick(t.random, []*lab.Node{leader, leader, pick(t.random, t.Nodes)})
-	t.begin("%s; %s led", victim, leader)
+	victim := pick(in.random, []*lab.Node{leader, leader, pick(in.random, in.Nodes)})
+	in.begin("%s; %s led", victim, leader)
 	if err := victim.FreezeDisk(); err != nil {
 		return err
 	}
-	if others := lab.Without(t.Nodes, victim); victim == leader {
+	if others := lab.Without(in.Nodes, victim); victim == leader {
 		// The sends also give the leader something to write.
-		err := lab.Await(ctx, giveWayLimit, "a send through the other nodes", func(ctx context.Context) error {
-			return t.Client.Send(ctx, lab.Addresses(others), lab.ProbeTopic, 16)
+		err := lab.Await(ctx, stepDownLimit, "a send through the other nodes", func(ctx context.Context) error {
+			return in.Client.Send(ctx, lab.Addresses(others), lab.ProbeTopic, 16)
 		})
 		if errors.Is(err, lab.ErrCluster) {
-			t.report(check.Failed("hung-leader-gives-way", "with the disk of the leader, %s, frozen: %v", victim, err))
+			in.report(nodecheck.Failed("hung-leader-gives-way", "with the disk of the leader, %s, frozen: %v", victim, err))
 		}
-		t.sawSuccessor(victim)
+		in.recordElection(victim)
 	} else {
-		t.hold(ctx)
+		in.hold(ctx)
 	}
 	if waiting := strings.Count(victim.ThreadStates(), "D"); waiting > 0 {
-		t.saw("%d of %s's threads waited for the disk", waiting, victim)
+		in.recordEffect("%d of %s's threads waited for the disk", waiting, victim)
 	}
 	return victim.ThawDisk()
 }
 
-func failWrite(ctx context.Context, t *turn) error {
-	victim, err := t.wholeVictim(ctx)
+func failWrite(ctx context.Context, in *injection) error {
+	victim, err := in.healthyVictim(ctx)
 	if err != nil {
 		return err
 	}
-	t.begin("%s", victim)
-	defer victim.Excuse(t.fault.Name)()
+	in.begin("%s", victim)
+	defer victim.ExpectExits(in.fault.Name)()
 	exits := len(victim.Exits())
 	exited := func() bool { return len(victim.Exits()) > exits }
-	// A sound node ends at the first failure. One that swallows them gets several.
-	for !exited() && time.Since(t.span.From) < evidenceWait && ctx.Err() == nil {
+	// A correct node exits at the first failed write. A node that ignores the failure gets several.
+	for !exited() && time.Since(in.span.From) < evidenceWait && ctx.Err() == nil {
 		if err := victim.FailWrite(); err != nil {
 			return err
 		}
-		// Only a new segment can fail. It had best be a workload's batch that needs one.
-		if !lab.Within(ctx, 300*time.Millisecond, exited) && time.Since(t.span.From) > 2*time.Second {
-			_ = t.Client.Send(ctx, t.Addresses(), lab.ChurnTopic, 256<<10)
+		// Only the creation of a segment can fail. Let a workload's batch trigger that, and force it only after
+		// 2 s.
+		if !lab.Within(ctx, 300*time.Millisecond, exited) && time.Since(in.span.From) > 2*time.Second {
+			_ = in.Client.Send(ctx, in.Addresses(), lab.ChurnTopic, 256<<10)
 		}
 	}
 	if exited() {
-		if t.logged(victim, storageFailure) > 0 {
-			t.saw("%s stopped after a storage failure", victim)
+		if in.logged(victim, storageFailure) > 0 {
+			in.recordEffect("%s stopped after a storage failure", victim)
 		} else {
-			t.report(check.Failed("unexplained-exit", "%s ended without reporting the failed write: %+v", victim, victim.Exits()[exits]))
+			in.report(nodecheck.Failed("unexplained-exit", "%s ended without reporting the failed write: %+v", victim, victim.Exits()[exits]))
 		}
 		return nil
 	}
-	if failed := t.logged(victim, injectedFailure); failed > 0 {
-		t.saw("%s lived through %d failed writes", victim, failed)
-		// Clients must see what it made of them before a replay puts that right.
-		_, _ = t.CLI(ctx, "cluster", "transfer", victim.Name, "--timeout", "3s")
+	if failed := in.logged(victim, injectedFailure); failed > 0 {
+		in.recordEffect("%s lived through %d failed writes", victim, failed)
+		// Make the node lead, so that clients see its state before a replay corrects it.
+		_, _ = in.CLI(ctx, "cluster", "transfer", victim.Name, "--timeout", "3s")
 		lab.Sleep(ctx, 4*time.Second)
 	}
-	// A failure that is still to come must not fall in another fault's turn.
+	// Restart, so that a pending injected failure does not fire during another fault.
 	return inOrder(victim.Kill, victim.Start)
 }
 
-// failKeyedWrite accepts a node that ends, and one that does the write again, as it may
-// for a merge of tables. The workloads and the replicas' hashes judge what it kept.
-func failKeyedWrite(ctx context.Context, t *turn) error {
-	victim, err := t.wholeVictim(ctx)
+// failKeyedWrite accepts a node that exits, and also one that retries the write, as the KV store may in a
+// compaction. The workloads and the replicas' hashes check the resulting state.
+func failKeyedWrite(ctx context.Context, in *injection) error {
+	victim, err := in.healthyVictim(ctx)
 	if err != nil {
 		return err
 	}
-	file := pick(t.random, []string{".sst", ".sst", "MANIFEST"})
-	t.begin("%s's %s", victim, file)
-	defer victim.Excuse(t.fault.Name)()
+	file := pick(in.random, []string{".sst", ".sst", "MANIFEST"})
+	in.begin("%s's %s", victim, file)
+	defer victim.ExpectExits(in.fault.Name)()
 	exits := len(victim.Exits())
 	if err := victim.FailKeyedWrite(file); err != nil {
 		return err
 	}
-	// The store writes at a checkpoint, and only if a row has changed, as for a timer.
-	struck := lab.Within(ctx, 2*evidenceWait, func() bool {
-		_, _ = t.CLI(ctx, "send", lab.ChurnTopic, "row", "--delay", "1s", "--timeout", "2s")
-		_ = t.Client.Send(ctx, t.Addresses(), lab.ChurnTopic, 256<<10)
-		return t.logged(victim, injectedFailure) > 0
+	// The KV store writes only at a checkpoint, and only if a row has changed. A timer changes one.
+	injected := lab.Within(ctx, 2*evidenceWait, func() bool {
+		_, _ = in.CLI(ctx, "send", lab.ChurnTopic, "row", "--delay", "1s", "--timeout", "2s")
+		_ = in.Client.Send(ctx, in.Addresses(), lab.ChurnTopic, 256<<10)
+		return in.logged(victim, injectedFailure) > 0
 	})
 	switch {
-	case !struck:
+	case !injected:
 	case lab.Within(ctx, 2*time.Second, func() bool { return len(victim.Exits()) > exits }):
-		t.saw("%s stopped after the failed write", victim)
+		in.recordEffect("%s stopped after the failed write", victim)
 		return nil
 	default:
-		t.saw("%s lived through the failed write", victim)
-		if result, err := t.Verify(ctx); err == nil && result.Diverged() {
-			t.report(check.Replicas(lab.Names(t.Nodes), result))
+		in.recordEffect("%s lived through the failed write", victim)
+		if result, err := in.Verify(ctx); err == nil && result.Diverged() {
+			in.report(nodecheck.Replicas(lab.Names(in.Nodes), result))
 		}
 	}
-	// A failure or an end that is still to come must not fall in another fault's turn.
+	// Restart, so that a pending injected failure or exit does not happen during another fault.
 	return inOrder(victim.Kill, victim.Start)
 }

@@ -1,12 +1,10 @@
 //go:build linux
 
-// Package nemesis hurts a lab's cluster. Each fault undoes itself before it returns,
-// takes its choices from a seed, and records what showed that it took hold. None
-// destroys data on more than a minority, so no write that a workload saw
-// acknowledged may be lost.
+// Package nemesis injects faults into a lab's cluster. Each fault heals itself before it returns, draws its
+// choices from a seed, and records evidence that it took effect. No fault destroys data on more than a
+// minority, so every write that was acknowledged to a workload must survive.
 //
-// One goroutine runs a Plan. It has at most two faults in force, the second of which
-// changes no node's data.
+// One goroutine runs a Plan. At most two faults are active at once, and the second changes no node's data.
 package nemesis
 
 import (
@@ -16,11 +14,11 @@ import (
 	"strings"
 )
 
-// Fault is one way to hurt a cluster.
+// Fault is one kind of nemesis operation.
 type Fault struct {
 	Name, About string
 
-	run   func(context.Context, *turn) error
+	run   func(context.Context, *injection) error
 	trait trait
 }
 
@@ -29,14 +27,14 @@ type trait int
 const (
 	// overlay faults may run on top of another.
 	overlay trait = 1 << iota
-	// alone faults bear no overlay, because they judge or rely on who leads.
-	alone
-	// small faults need checkpoints and full segments within seconds.
-	small
-	// tiny faults strike as a segment fills, which the workloads should bring about.
-	tiny
-	// power faults rely on the lab's power cut.
-	power
+	// exclusive faults allow no overlay, because they check or depend on which node leads.
+	exclusive
+	// smallCheckpoints faults need checkpoints and full segments within seconds.
+	smallCheckpoints
+	// tinySegments faults fire when a segment fills, which the workloads' own sends should cause.
+	tinySegments
+	// needsPowerCut faults use lab.CutPower.
+	needsPowerCut
 )
 
 // Faults lists them all.
@@ -60,24 +58,24 @@ var Faults = []Fault{
 	{"clock-hour", "step one clock by an hour, either way", stepClock(hourStep), overlay},
 	{"disk-full-one", "fill one volume to the last block", fillOne, 0},
 	{"disk-full-majority", "fill a majority's, so that sends are refused", fillMajority, 0},
-	{"disk-hung", "freeze one volume, mostly the leader's, which must give way", hangDisk, alone},
-	{"disk-failed-write", "fail one write to a commit log", failWrite, tiny},
-	{"disk-failed-keyed-write", "fail one write to a table or the manifest of a keyed store", failKeyedWrite, small},
+	{"disk-hung", "freeze one volume, mostly the leader's, which must give way", hangDisk, exclusive},
+	{"disk-failed-write", "fail one write to a commit log", failWrite, tinySegments},
+	{"disk-failed-keyed-write", "fail one write to a table or the manifest of a keyed store", failKeyedWrite, smallCheckpoints},
 	{"member-rejoin", "remove a running node, and join it again empty", rejoin, 0},
 	{"member-add", "add a node, and remove it", addAndRemove, 0},
 	{"member-move", "restart a node, or all but one, at other IP addresses", move, 0},
 	{"member-wipe", "empty a node's folder, see that it cannot vote, and replace it", wipe, 0},
-	{"snapshot", "keep a follower down until it needs a snapshot", outrun, small},
-	{"compaction", "churn a topic, to force checkpoints and compaction", churn, small},
-	{"damage-flip", "flip a bit in a file of a minority, stopped or running", damage(flipBit), small | alone},
-	{"damage-truncate", "cut such a file short", damage(truncate), small | alone},
-	{"power-one", "one node loses all that it had not synced", cutPower(oneNode), power},
-	{"power-paused", "the same, while another node is paused", cutPowerBesidePause, power},
-	{"power-all", "every node loses all that it had not synced", cutPower(everyNode), power},
-	{"revert-one", "put one node's folder back from an older copy", revertOne, alone},
-	{"revert-deciding", "the same, where its vote would elect a node that lags; it must not vote", revertDeciding, alone},
-	{"revert-unseen", "the same, where no peer can tell; those that kept the history must set it aside", revertUnseen, alone},
-	{"recover", "`ferry cluster recover` on the last leader; the others return", recoverCluster, alone},
+	{"snapshot", "keep a follower down until it needs a snapshot", forceSnapshot, smallCheckpoints},
+	{"compaction", "churn a topic, to force checkpoints and compaction", churn, smallCheckpoints},
+	{"damage-flip", "flip a bit in a file of a minority, stopped or running", damage(flipBit), smallCheckpoints | exclusive},
+	{"damage-truncate", "cut such a file short", damage(truncate), smallCheckpoints | exclusive},
+	{"power-one", "one node loses all that it had not synced", cutPower(oneNode), needsPowerCut},
+	{"power-paused", "the same, while another node is paused", cutPowerBesidePause, needsPowerCut},
+	{"power-all", "every node loses all that it had not synced", cutPower(everyNode), needsPowerCut},
+	{"revert-one", "put one node's folder back from an older copy", revertOne, exclusive},
+	{"revert-deciding", "the same, where its vote would elect a node that lags; it must not vote", revertDeciding, exclusive},
+	{"revert-unseen", "the same, where no peer can tell; those that kept the history must set it aside", revertUnseen, exclusive},
+	{"recover", "`ferry cluster recover` on the last leader; the others return", recoverCluster, exclusive},
 }
 
 // Select returns the faults in a comma list. A name's first word, such as "kill",
@@ -101,8 +99,8 @@ func Select(list string) ([]Fault, error) {
 	return chosen, nil
 }
 
-// builtin is Select for a list that is known to be right.
-func builtin(list string) []Fault {
+// mustSelect is Select for a constant list.
+func mustSelect(list string) []Fault {
 	faults, err := Select(list)
 	if err != nil {
 		panic(err)

@@ -33,7 +33,7 @@ func TestMixedRoundFollowsItsSeed(t *testing.T) {
 			played, order = append(played, step.fault), append(order, step.fault.Name)
 			if step.top != nil {
 				order = append(order, "+"+step.top.Name)
-				if step.fault.trait&alone != 0 || step.top.trait&overlay == 0 || isClock(step.fault) && isClock(*step.top) {
+				if step.fault.trait&exclusive != 0 || step.top.trait&overlay == 0 || isClock(step.fault) && isClock(*step.top) {
 					t.Errorf("seed %d puts %s on top of %s", seed, step.top.Name, step.fault.Name)
 				}
 			}

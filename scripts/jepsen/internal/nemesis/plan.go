@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
 // extraTries is how often a fault that has shown no effect is repeated past the end.
@@ -22,17 +22,16 @@ const extraTries = 4
 
 // Plan is the faults of one run.
 type Plan struct {
-	// Faults take turns. Each has at least one, however long that takes.
+	// Faults run in turn. Each runs at least once, even past the duration.
 	Faults []Fault
-	// Measures means that the plan takes figures. It then runs on the real disk, and
-	// only once.
+	// Measures marks a plan that takes measurements. It runs once, and on the real disk.
 	Measures bool
-	// Corrections asks for more turns of the fault that leads to a cause of the
-	// correction path, while no node has counted that cause.
+	// Corrections repeats the fault behind each cause of the correction path, until some node has counted that
+	// cause.
 	Corrections bool
 
 	shuffle bool
-	// overlays go on top of that many turns in a hundred.
+	// overlays run on top of overlap percent of the faults.
 	overlays []Fault
 	overlap  int
 }
@@ -59,20 +58,20 @@ func (p Plan) has(wanted trait) bool {
 
 // ServeFlags are the settings that the plan needs. Most need none.
 func (p Plan) ServeFlags() []string {
-	if p.has(small) {
+	if p.has(smallCheckpoints) {
 		return []string{"--checkpoint-bytes", "512KiB", "--trailing-bytes", "1MiB", "--segment-bytes", "512KiB"}
 	}
-	if p.has(tiny) {
+	if p.has(tinySegments) {
 		return []string{"--segment-bytes", "8KiB"}
 	}
 	return nil
 }
 
-// pastTheLog is enough bytes to push an entry out of the log under those settings.
-const pastTheLog = 3 << 20
+// logCompactionBytes is enough to compact an entry out of the Raft log under ServeFlags.
+const logCompactionBytes = 3 << 20
 
 // CutsPower reports whether the plan relies on lab.CutPower.
-func (p Plan) CutsPower() bool { return p.has(power) }
+func (p Plan) CutsPower() bool { return p.has(needsPowerCut) }
 
 // step is a fault, and perhaps a second on top of it.
 type step struct {
@@ -80,14 +79,14 @@ type step struct {
 	top   *Fault
 }
 
-// round gives each fault one turn.
+// round schedules each fault once.
 func (p Plan) round(random *rand.Rand) []step {
 	steps := make([]step, len(p.Faults))
 	for i, fault := range p.Faults {
 		steps[i].fault = fault
-		if fault.trait&alone == 0 && random.IntN(100) < p.overlap {
+		if fault.trait&exclusive == 0 && random.IntN(100) < p.overlap {
 			top := pick(random, p.overlays)
-			// Two steps at once could hit one clock, or two of three.
+			// Two clock faults at once could skew the same clock, or a majority of three.
 			if top.Name != fault.Name && (!isClock(top) || !isClock(fault)) {
 				steps[i].top = &top
 			}
@@ -105,11 +104,11 @@ func isClock(fault Fault) bool { return fault.Name == "clock-small" || fault.Nam
 type Result struct {
 	Spans     []history.Span
 	Anomalies []history.Anomaly
-	// Figures are a scenario's measurements.
-	Figures map[string]float64
+	// Measurements are what a scenario measured.
+	Measurements map[string]float64
 }
 
-// Progress is told of each fault as it ends, and of what went wrong during it.
+// Progress is called as each fault ends, with the anomalies found during it.
 type Progress func(history.Span, []history.Anomaly)
 
 type runner struct {
@@ -119,15 +118,15 @@ type runner struct {
 	result   Result
 }
 
-// Run applies the plan for at least a duration. A cluster that gets stuck ends it
-// early, with an anomaly. An error means that the lab failed.
+// Run applies the plan for at least duration. A stuck cluster ends the run early, with an anomaly. An error
+// means that the test harness failed.
 func (p Plan) Run(ctx context.Context, l *lab.Lab, seed uint64, duration time.Duration, progress Progress) (Result, error) {
-	r := &runner{lab: l, random: rand.New(rand.NewPCG(seed, 0)), progress: progress, result: Result{Figures: map[string]float64{}}}
+	r := &runner{lab: l, random: rand.New(rand.NewPCG(seed, 0)), progress: progress, result: Result{Measurements: map[string]float64{}}}
 	err := r.run(ctx, p, time.Now().Add(duration))
 	if ctx.Err() == nil && errors.Is(err, lab.ErrCluster) {
-		r.result.Anomalies, err = append(r.result.Anomalies, check.Failed("service-resumes", "%v", err)...), nil
+		r.result.Anomalies, err = append(r.result.Anomalies, nodecheck.Failed("service-resumes", "%v", err)...), nil
 	} else if err == nil {
-		r.result.Anomalies = append(r.result.Anomalies, check.Effects(p.Names(), r.result.Spans)...)
+		r.result.Anomalies = append(r.result.Anomalies, nodecheck.Effects(p.Names(), r.result.Spans)...)
 	}
 	return r.result, cmp.Or(ctx.Err(), err)
 }
@@ -137,7 +136,7 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 		lab.Sleep(ctx, time.Until(end))
 		return nil
 	}
-	// The first fault should find calls under way.
+	// Let the workloads start before the first fault.
 	lab.Sleep(ctx, time.Second)
 	for first := true; first || !p.Measures && time.Now().Before(end); first = false {
 		for _, next := range p.round(r.random) {
@@ -150,9 +149,9 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 		}
 	}
 	for try := 0; try < extraTries && !p.Measures && len(r.result.Anomalies) == 0; try++ {
-		missing := check.Ineffective(p.Names(), r.result.Spans)
+		missing := nodecheck.Ineffective(p.Names(), r.result.Spans)
 		if p.Corrections {
-			missing = append(missing, r.uncorrected(ctx)...)
+			missing = append(missing, r.faultsForUncountedCauses(ctx)...)
 		}
 		for _, fault := range p.Faults {
 			if slices.Contains(missing, fault.Name) {
@@ -165,9 +164,9 @@ func (r *runner) run(ctx context.Context, p Plan, end time.Time) error {
 	return nil
 }
 
-// uncorrected names the faults whose cause has not been counted. A leader that is cut
-// off may, for one, be elected again and keep its entries.
-func (r *runner) uncorrected(ctx context.Context) (faults []string) {
+// faultsForUncountedCauses names the faults whose cause of a correction no node has counted. For example, a
+// partitioned leader may be re-elected and keep its entries.
+func (r *runner) faultsForUncountedCauses(ctx context.Context) (faults []string) {
 	counters := map[string]float64{}
 	for _, node := range r.lab.All() {
 		node.Scrape(ctx)
@@ -175,34 +174,34 @@ func (r *runner) uncorrected(ctx context.Context) (faults []string) {
 			counters[name] += value
 		}
 	}
-	for _, cause := range check.UncountedCauses(counters) {
+	for _, cause := range nodecheck.UncountedCauses(counters) {
 		faults = append(faults, map[string]string{"conflict": "partition-leader", "crash": "kill-leader", "snapshot": "snapshot", "recovery": "recover"}[cause])
 	}
 	return faults
 }
 
 func (r *runner) step(ctx context.Context, s step) error {
-	turns := []*turn{r.newTurn(s.fault)}
+	injections := []*injection{r.newInjection(s.fault)}
 	gap, lag := between(r.random, 300*time.Millisecond, time.Second), between(r.random, 0, 500*time.Millisecond)
-	var playing sync.WaitGroup
+	var running sync.WaitGroup
 	if s.top != nil {
-		under, top := turns[0], r.newTurn(*s.top)
-		turns = append(turns, top)
-		playing.Go(func() {
+		under, top := injections[0], r.newInjection(*s.top)
+		injections = append(injections, top)
+		running.Go(func() {
 			<-under.begun
 			lab.Sleep(ctx, lag)
-			top.play(ctx)
+			top.run(ctx)
 		})
 	}
-	turns[0].play(ctx)
-	playing.Wait()
+	injections[0].run(ctx)
+	running.Wait()
 
 	var failures []error
-	for _, t := range turns {
-		r.result.Spans = append(r.result.Spans, t.span)
-		r.result.Anomalies = append(r.result.Anomalies, t.anomalies...)
-		r.progress(t.span, t.anomalies)
-		failures = append(failures, t.err)
+	for _, in := range injections {
+		r.result.Spans = append(r.result.Spans, in.span)
+		r.result.Anomalies = append(r.result.Anomalies, in.anomalies...)
+		r.progress(in.span, in.anomalies)
+		failures = append(failures, in.err)
 	}
 	if err := errors.Join(failures...); err != nil {
 		return err
@@ -214,11 +213,11 @@ func (r *runner) step(ctx context.Context, s step) error {
 	return nil
 }
 
-// newTurn gives a fault its own generator, so that how much it draws, which timing
-// affects, changes nothing for those that follow.
-func (r *runner) newTurn(fault Fault) *turn {
-	return &turn{
+// newInjection gives a fault its own random source. How many numbers a fault draws depends on timing, and must
+// not affect later faults.
+func (r *runner) newInjection(fault Fault) *injection {
+	return &injection{
 		Lab: r.lab, fault: fault, random: rand.New(rand.NewPCG(r.random.Uint64(), 0)),
-		figures: r.result.Figures, begun: make(chan struct{}), span: history.Span{Fault: fault.Name},
+		measurements: r.result.Measurements, begun: make(chan struct{}), span: history.Span{Fault: fault.Name},
 	}
 }

@@ -9,64 +9,64 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
-func cutPower(choose target) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
-		victims, err := choose(ctx, t)
+func cutPower(choose target) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
+		victims, err := choose(ctx, in)
 		if err != nil {
 			return err
 		}
-		t.begin("%v", victims)
-		if err := t.blackOut(victims); err != nil {
+		in.begin("%v", victims)
+		if err := in.powerOff(victims); err != nil {
 			return err
 		}
-		lab.Sleep(ctx, between(t.random, 200*time.Millisecond, 1500*time.Millisecond))
+		lab.Sleep(ctx, between(in.random, 200*time.Millisecond, 1500*time.Millisecond))
 		return lab.Start(victims...)
 	}
 }
 
-// cutPowerBesidePause is the case in which one node's amnesia loses a write. A bare
-// majority commits while the rest sleep. One of it loses power, and then has to elect
-// a leader with the sleepers, while the others that know better are paused in turn.
-func cutPowerBesidePause(ctx context.Context, t *turn) error {
-	victim, err := t.wholeVictim(ctx)
+// cutPowerBesidePause is the case in which one node that loses unsynced data can lose a committed write. A bare
+// quorum commits while a minority is paused. One node of that quorum loses power, and must then elect a leader
+// with the lagging minority, while the rest of the quorum is paused.
+func cutPowerBesidePause(ctx context.Context, in *injection) error {
+	victim, err := in.healthyVictim(ctx)
 	if err != nil {
 		return err
 	}
-	others := t.shuffled(lab.Without(t.Nodes, victim))
-	sleepers, witnesses := others[:t.Minority()], others[t.Minority():]
-	t.begin("%s, with %v paused and then %v", victim, sleepers, witnesses)
+	others := in.shuffled(lab.Without(in.Nodes, victim))
+	lagging, upToDate := others[:in.Minority()], others[in.Minority():]
+	in.begin("%s, with %v paused and then %v", victim, lagging, upToDate)
 	defer lab.Resume(others)
-	// Otherwise the sleepers' kernels would keep the entries for them.
-	cut, err := lab.NewCut(lab.Between(sleepers, lab.Without(t.Nodes, sleepers...)))
+	// Partition too, or the paused nodes' kernels would buffer the entries.
+	cut, err := lab.DropPackets(lab.Between(lagging, lab.Without(in.Nodes, lagging...)))
 	if err != nil {
 		return err
 	}
-	if err := lab.Pause(sleepers); err != nil {
+	if err := lab.Pause(lagging); err != nil {
 		return err
 	}
-	lab.Sleep(ctx, between(t.random, time.Second, 2*time.Second))
-	// This cut keeps the witnesses' kernels from sending them again.
-	silence, err := lab.NewCut(lab.Between(witnesses, sleepers))
+	lab.Sleep(ctx, between(in.random, time.Second, 2*time.Second))
+	// This partition keeps the up-to-date nodes' kernels from retransmitting the entries.
+	secondCut, err := lab.DropPackets(lab.Between(upToDate, lagging))
 	if err != nil {
 		return err
 	}
-	heal := func(cut *lab.Cut) func() error {
+	heal := func(cut *lab.NetFault) func() error {
 		return func() error { _, err := cut.Heal(); return err }
 	}
-	err = inOrder(func() error { return t.blackOut([]*lab.Node{victim}) }, func() error { return lab.Pause(witnesses) }, heal(cut), victim.Start)
+	err = inOrder(func() error { return in.powerOff([]*lab.Node{victim}) }, func() error { return lab.Pause(upToDate) }, heal(cut), victim.Start)
 	if err != nil {
 		return err
 	}
-	lab.Resume(sleepers)
-	lab.Within(ctx, evidenceWait, func() bool { return len(lab.Leading(ctx, lab.Without(t.Nodes, witnesses...))) > 0 })
+	lab.Resume(lagging)
+	lab.Within(ctx, evidenceWait, func() bool { return len(lab.Leading(ctx, lab.Without(in.Nodes, upToDate...))) > 0 })
 	lab.Sleep(ctx, 500*time.Millisecond)
-	return heal(silence)()
+	return heal(secondCut)()
 }
 
-func (t *turn) blackOut(victims []*lab.Node) error {
-	outage, err := lab.CutPower(victims)
-	if err == nil && outage.Witnesses == len(victims) {
-		t.saw("each volume lost a write made just before; the nodes had %d unsynced pages", outage.Pages)
+func (in *injection) powerOff(victims []*lab.Node) error {
+	loss, err := lab.CutPower(victims)
+	if err == nil && loss.CanariesLost == len(victims) {
+		in.recordEffect("each volume lost a write made just before; the nodes had %d unsynced pages", loss.Pages)
 	}
 	return err
 }

@@ -11,77 +11,77 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
-func kill(choose target) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
-		victims, err := choose(ctx, t)
+func kill(choose target) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
+		victims, err := choose(ctx, in)
 		if err != nil {
 			return err
 		}
-		t.begin("%v", victims)
+		in.begin("%v", victims)
 		if err := lab.Kill(victims...); err != nil {
 			return err
 		}
-		t.hold(ctx)
-		t.sawSuccessor(victims...)
+		in.hold(ctx)
+		in.recordElection(victims...)
 		if err := lab.Start(victims...); err != nil {
 			return err
 		}
-		t.end()
+		in.end()
 		crashed := func() bool { return victims[0].Scrape(ctx)[`ferry_corrections_total{cause="crash"}`] > 0 }
 		if lab.Within(ctx, evidenceWait, crashed) {
-			t.saw("%s recovered from a crash", victims[0])
+			in.recordEffect("%s recovered from a crash", victims[0])
 		}
 		return nil
 	}
 }
 
-func pause(choose target) func(context.Context, *turn) error {
-	return func(ctx context.Context, t *turn) error {
-		victims, err := choose(ctx, t)
+func pause(choose target) func(context.Context, *injection) error {
+	return func(ctx context.Context, in *injection) error {
+		victims, err := choose(ctx, in)
 		if err != nil {
 			return err
 		}
-		t.begin("%v", victims)
+		in.begin("%v", victims)
 		defer lab.Resume(victims)
 		if err := lab.Pause(victims); err != nil {
 			return err
 		}
-		t.hold(ctx)
+		in.hold(ctx)
 		if !slices.ContainsFunc(victims, func(node *lab.Node) bool { return !strings.Contains(node.ThreadStates(), "T") }) {
-			t.saw("the kernel showed %v stopped", victims)
+			in.recordEffect("the kernel showed %v stopped", victims)
 		}
-		t.sawSuccessor(victims...)
+		in.recordElection(victims...)
 		return nil
 	}
 }
 
-func restartEach(ctx context.Context, t *turn) error {
-	if err := t.AwaitWhole(ctx); err != nil {
+func restartEach(ctx context.Context, in *injection) error {
+	if err := in.AwaitHealthy(ctx); err != nil {
 		return err
 	}
-	order := t.shuffled(t.Nodes)
-	t.begin("%v", order)
+	order := in.shuffled(in.Nodes)
+	in.begin("%v", order)
 	for _, node := range order {
-		if err := inOrder(node.Terminate, node.Start, func() error { return t.AwaitWhole(ctx) }); err != nil {
+		if err := inOrder(node.Terminate, node.Start, func() error { return in.AwaitHealthy(ctx) }); err != nil {
 			return err
 		}
 	}
-	t.sawSuccessor()
+	in.recordElection()
 	return nil
 }
 
-func transfer(ctx context.Context, t *turn) error {
-	t.begin("three times")
+func transfer(ctx context.Context, in *injection) error {
+	in.begin("three times")
 	for range 3 {
-		heir, err := t.follower(ctx)
+		successor, err := in.follower(ctx)
 		if err != nil {
 			return err
 		}
-		// A node that lags or is cut off is rightly refused.
-		if _, err := t.CLI(ctx, "cluster", "transfer", heir.Name, "--timeout", "3s"); err == nil {
-			t.saw("%s took over", heir)
+		// A transfer to a lagging or partitioned node is rightly refused.
+		if _, err := in.CLI(ctx, "cluster", "transfer", successor.Name, "--timeout", "3s"); err == nil {
+			in.recordEffect("%s took over", successor)
 		}
-		lab.Sleep(ctx, between(t.random, 100*time.Millisecond, 600*time.Millisecond))
+		lab.Sleep(ctx, between(in.random, 100*time.Millisecond, 600*time.Millisecond))
 	}
 	return nil
 }

@@ -12,53 +12,53 @@ import (
 
 const recoveryCorrections = `ferry_corrections_total{cause="recovery"}`
 
-// recoverCluster forces a new cluster out of one node. The command may lose writes by
-// design, so it is run on the last leader, whose log has all that were acknowledged.
-func recoverCluster(ctx context.Context, t *turn) error {
-	if err := t.AwaitWhole(ctx); err != nil {
+// recoverCluster runs `ferry cluster recover` on one node. That command may lose writes by design, so it runs
+// on the last leader, whose log has every acknowledged write.
+func recoverCluster(ctx context.Context, in *injection) error {
+	if err := in.AwaitHealthy(ctx); err != nil {
 		return err
 	}
-	t.mark()
-	before := t.marks
-	survivor, err := t.leader(ctx)
+	in.saveLogOffsets()
+	before := in.logOffsets
+	survivor, err := in.leader(ctx)
 	if err != nil {
 		return err
 	}
-	t.begin("%s", survivor)
-	t.marks = before
-	others := lab.Without(t.Nodes, survivor)
+	in.begin("%s", survivor)
+	in.logOffsets = before
+	others := lab.Without(in.Nodes, survivor)
 	if err := inOrder(func() error { return lab.Kill(others...) }, survivor.Kill); err != nil {
 		return err
 	}
-	if len(t.elected(others)) > 0 {
-		t.span.Detail += ", given up because it had just lost the leadership"
-		return lab.Start(t.Nodes...)
+	if len(in.elected(others)) > 0 {
+		in.span.Detail += ", given up because it had just lost the leadership"
+		return lab.Start(in.Nodes...)
 	}
 
 	corrections := map[*lab.Node]float64{}
 	for _, node := range others {
 		corrections[node] = node.Counters()[recoveryCorrections]
-		defer node.Excuse(t.fault.Name)()
+		defer node.ExpectExits(in.fault.Name)()
 	}
-	bounded, cancel := context.WithTimeout(ctx, lab.Patience)
+	bounded, cancel := context.WithTimeout(ctx, lab.Timeout)
 	defer cancel()
-	// The last leader has every cancel.
+	// The last leader has every timer cancellation, so the timers need not be held.
 	for _, flags := range [][]string{{"--dry-run"}, {"--hold-timers=false"}} {
-		if _, err := t.CLI(bounded, append([]string{"cluster", "recover", "--data", survivor.Data}, flags...)...); err != nil {
+		if _, err := in.CLI(bounded, append([]string{"cluster", "recover", "--data", survivor.Data}, flags...)...); err != nil {
 			return fmt.Errorf("%w: %w", lab.ErrCluster, err)
 		}
 	}
-	if err := inOrder(survivor.Start, func() error { return t.AwaitService(ctx) }); err != nil {
+	if err := inOrder(survivor.Start, func() error { return in.AwaitService(ctx) }); err != nil {
 		return err
 	}
-	// The new history gets entries of its own, where the old one may have had others.
-	lab.Sleep(ctx, between(t.random, 200*time.Millisecond, time.Second))
-	if err := inOrder(func() error { return lab.Start(others...) }, func() error { return t.AwaitWhole(ctx) }); err != nil {
+	// Let the new history grow, at indexes where the old one may have other entries.
+	lab.Sleep(ctx, between(in.random, 200*time.Millisecond, time.Second))
+	if err := inOrder(func() error { return lab.Start(others...) }, func() error { return in.AwaitHealthy(ctx) }); err != nil {
 		return err
 	}
 	for _, node := range others {
 		if node.Scrape(ctx); node.Counters()[recoveryCorrections] > corrections[node] {
-			t.saw("%s set its history aside", node)
+			in.recordEffect("%s set its history aside", node)
 		}
 	}
 	return nil

@@ -10,24 +10,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/check"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/nodecheck"
 )
 
-// DivergencesCaused is the figure that counts the divergences which a fault explains.
+// DivergencesCaused is the measurement that counts the divergences which a fault explains.
 const DivergencesCaused = "divergences_caused"
 
 const (
 	divergences = "ferry_divergences_total"
-	// divergenceWait is how long a node has to find that it has diverged, and to act.
+	// divergenceWait is how long a node has to detect a divergence and handle it.
 	divergenceWait = 20 * time.Second
 )
 
-// copyFolder copies a node's folder as a careful operator, a crash or a volume's snapshot leaves it.
-func (t *turn) copyFolder(node *lab.Node) error {
-	how := pick(t.random, []string{"stopped", "killed", "paused"})
-	t.span.Detail += fmt.Sprintf("; copied while %s", how)
+// copyFolder copies a node's folder after a clean stop, after a crash, or while paused, like a volume snapshot.
+func (in *injection) copyFolder(node *lab.Node) error {
+	how := pick(in.random, []string{"stopped", "killed", "paused"})
+	in.span.Detail += fmt.Sprintf("; copied while %s", how)
 	switch how {
 	case "stopped":
 		return inOrder(node.Terminate, node.CopyFolder, node.Start)
@@ -39,32 +39,32 @@ func (t *turn) copyFolder(node *lab.Node) error {
 	}
 }
 
-// outgrowCopy copies a node's folder, and lets the whole cluster see the node go further.
-func (t *turn) outgrowCopy(ctx context.Context, node *lab.Node) error {
-	if err := inOrder(func() error { return t.copyFolder(node) }, func() error { return t.AwaitWhole(ctx) }); err != nil {
+// copyThenAdvance copies a node's folder, and then lets every node see that node's log grow past the copy.
+func (in *injection) copyThenAdvance(ctx context.Context, node *lab.Node) error {
+	if err := inOrder(func() error { return in.copyFolder(node) }, func() error { return in.AwaitHealthy(ctx) }); err != nil {
 		return err
 	}
-	// The second send tells the followers who had the first.
+	// The second send tells the followers which nodes stored the first.
 	for range 2 {
-		if _, err := t.sendThrough(ctx, t.Nodes); err != nil {
+		if _, err := in.sendThrough(ctx, in.Nodes); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// sendThrough returns once each of some nodes has applied a new message. Its id is also its body.
-func (t *turn) sendThrough(ctx context.Context, nodes []*lab.Node) (id string, err error) {
+// sendThrough sends a message, and waits until all the nodes have applied it. The message's body is its id.
+func (in *injection) sendThrough(ctx context.Context, nodes []*lab.Node) (id string, err error) {
 	id = rand.Text()
-	err = lab.Await(ctx, lab.Patience, "a send to succeed", func(ctx context.Context) error {
-		_, err := t.Via(ctx, nodes, "send", lab.ProbeTopic, id, "--id", id, "--timeout", "3s")
+	err = lab.Await(ctx, lab.Timeout, "a send to succeed", func(ctx context.Context) error {
+		_, err := in.CLIOn(ctx, nodes, "send", lab.ProbeTopic, id, "--id", id, "--timeout", "3s")
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
 	var furthest float64
-	return id, lab.Await(ctx, lab.Patience, fmt.Sprintf("%v to apply a send", nodes), func(ctx context.Context) error {
+	return id, lab.Await(ctx, lab.Timeout, fmt.Sprintf("%v to apply a send", nodes), func(ctx context.Context) error {
 		var applied []float64
 		for _, node := range nodes {
 			applied = append(applied, node.Scrape(ctx)["ferry_applied_index"])
@@ -79,134 +79,135 @@ func (t *turn) sendThrough(ctx context.Context, nodes []*lab.Node) (id string, e
 	})
 }
 
-func (t *turn) sawReverted(node *lab.Node) {
-	if t.logged(node, lab.WentBack) > 0 {
-		t.saw("%s found that it had gone back in time", node)
+func (in *injection) recordRevert(node *lab.Node) {
+	if in.logged(node, lab.WentBack) > 0 {
+		in.recordEffect("%s found that it had gone back in time", node)
 	}
 }
 
-func revertOne(ctx context.Context, t *turn) error {
-	victim, err := t.wholeVictim(ctx)
+func revertOne(ctx context.Context, in *injection) error {
+	victim, err := in.healthyVictim(ctx)
 	if err != nil {
 		return err
 	}
-	t.begin("%s", victim)
-	err = inOrder(func() error { return t.outgrowCopy(ctx, victim) }, victim.Kill, victim.RevertFolder,
-		func() error { return t.AwaitService(ctx) }, victim.Start, func() error { return t.AwaitWhole(ctx) })
-	t.sawReverted(victim)
+	in.begin("%s", victim)
+	err = inOrder(func() error { return in.copyThenAdvance(ctx, victim) }, victim.Kill, victim.RevertFolder,
+		func() error { return in.AwaitService(ctx) }, victim.Start, func() error { return in.AwaitHealthy(ctx) })
+	in.recordRevert(victim)
 	return err
 }
 
-// cast parts a whole cluster into a node to revert, a minority that will lag, and a
-// minority with the leader in it, which will keep the newest writes.
-func (t *turn) cast(ctx context.Context) (victim *lab.Node, laggards, keepers []*lab.Node, err error) {
-	if err := t.AwaitWhole(ctx); err != nil {
+// assignRoles splits a healthy cluster into a victim to revert, a minority that will lag, and a minority, with
+// the leader, that will keep the newest writes.
+func (in *injection) assignRoles(ctx context.Context) (victim *lab.Node, lagging, upToDate []*lab.Node, err error) {
+	if err := in.AwaitHealthy(ctx); err != nil {
 		return nil, nil, nil, err
 	}
-	leader, err := t.leader(ctx)
+	leader, err := in.leader(ctx)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	nodes := append(t.shuffled(lab.Without(t.Nodes, leader)), leader)
-	victim, laggards, keepers = nodes[0], nodes[1:1+t.Minority()], nodes[1+t.Minority():]
-	t.begin("%s, with %v behind and %v away", victim, laggards, keepers)
-	return victim, laggards, keepers, nil
+	nodes := append(in.shuffled(lab.Without(in.Nodes, leader)), leader)
+	victim, lagging, upToDate = nodes[0], nodes[1:1+in.Minority()], nodes[1+in.Minority():]
+	in.begin("%s, with %v behind and %v away", victim, lagging, upToDate)
+	return victim, lagging, upToDate, nil
 }
 
-// revertDeciding leaves the workloads' newest writes on a minority, which is away. The
-// laggards saw the victim go past its copy, so they can tell, and no leader may arise.
-func revertDeciding(ctx context.Context, t *turn) error {
-	victim, laggards, keepers, err := t.cast(ctx)
+// revertDeciding leaves the workloads' newest writes on a minority that is down. The lagging nodes saw the
+// victim's log grow past its copy, so they can detect the revert, and no leader may be elected.
+func revertDeciding(ctx context.Context, in *injection) error {
+	victim, lagging, upToDate, err := in.assignRoles(ctx)
 	if err != nil {
 		return err
 	}
-	majority := lab.Without(t.Nodes, laggards...)
+	majority := lab.Without(in.Nodes, lagging...)
 	err = inOrder(
-		func() error { return t.outgrowCopy(ctx, victim) },
-		func() error { return lab.Kill(laggards...) },
-		func() error { _, err := t.sendThrough(ctx, majority); return err },
+		func() error { return in.copyThenAdvance(ctx, victim) },
+		func() error { return lab.Kill(lagging...) },
+		func() error { _, err := in.sendThrough(ctx, majority); return err },
 		func() error { return lab.Kill(majority...) },
 		victim.RevertFolder,
-		func() error { return lab.Start(lab.Without(t.Nodes, keepers...)...) },
+		func() error { return lab.Start(lab.Without(in.Nodes, upToDate...)...) },
 	)
 	if err != nil {
 		return err
 	}
-	var sightings []check.Sighting
+	var observations []nodecheck.Observation
 	lab.Within(ctx, 3*time.Second, func() bool {
-		sightings = t.sight(ctx, true, func() bool { return false })
-		return len(sightings) > 0
+		observations = in.observeLeaders(ctx, true, func() bool { return false })
+		return len(observations) > 0
 	})
-	t.report(check.Abstains(victim.Name, "its folder was put back from an older copy", sightings))
-	err = inOrder(func() error { return lab.Start(keepers...) }, func() error { return t.AwaitWhole(ctx) })
-	t.sawReverted(victim)
+	in.report(nodecheck.NoVoteBeforeRepair(victim.Name, "its folder was put back from an older copy", observations))
+	err = inOrder(func() error { return lab.Start(upToDate...) }, func() error { return in.AwaitHealthy(ctx) })
+	in.recordRevert(victim)
 	return err
 }
 
-// revertUnseen stops the laggards before the copy, so nobody can tell. They and the victim
-// then go on without what was acknowledged since, which is lost by the operator's doing.
-// So the workloads are held still, and only the fault's own sends are at stake.
-func revertUnseen(ctx context.Context, t *turn) error {
-	victim, laggards, keepers, err := t.cast(ctx)
+// revertUnseen stops the lagging nodes before the copy, so no node can detect the revert. They and the victim
+// then continue without the writes acknowledged since, a loss that the operator caused. The workloads are
+// paused meanwhile, so that only the fault's own send is lost.
+func revertUnseen(ctx context.Context, in *injection) error {
+	victim, lagging, upToDate, err := in.assignRoles(ctx)
 	if err != nil {
 		return err
 	}
 	counted := map[*lab.Node]float64{}
-	for _, node := range keepers {
+	for _, node := range upToDate {
 		counted[node] = node.Counters()[divergences]
 	}
-	lost, bringBack, err := t.forget(ctx, victim, laggards, keepers)
+	lost, bringOnline, err := in.loseWrite(ctx, victim, lagging, upToDate)
 	if err != nil {
 		return err
 	}
 	// The new history grows past the old one.
-	lab.Sleep(ctx, between(t.random, 200*time.Millisecond, 1500*time.Millisecond))
-	if err := bringBack(); err != nil {
+	lab.Sleep(ctx, between(in.random, 200*time.Millisecond, 1500*time.Millisecond))
+	if err := bringOnline(); err != nil {
 		return err
 	}
-	for _, node := range keepers {
+	for _, node := range upToDate {
 		var anomalies []history.Anomaly
 		lab.Within(ctx, divergenceWait, func() bool {
 			node.Scrape(ctx)
-			keeper := check.Keeper{Name: node.Name, Logged: t.logged(node, lab.Diverged) > 0, Counted: node.Counters()[divergences] > counted[node]}
-			keeper.SetAside = node.HasSetAside(lost)
-			anomalies = check.Diverged(keeper)
+			diverged := nodecheck.DivergedNode{Name: node.Name, Logged: in.logged(node, lab.Diverged) > 0, Counted: node.Counters()[divergences] > counted[node]}
+			diverged.SetAside = node.HasSetAside(lost)
+			anomalies = nodecheck.Diverged(diverged)
 			return anomalies == nil
 		})
-		if t.report(anomalies); anomalies == nil {
-			t.saw("%s set its history aside", node)
+		if in.report(anomalies); anomalies == nil {
+			in.recordEffect("%s set its history aside", node)
 		}
-		t.figures[DivergencesCaused] += float64(t.logged(node, lab.Diverged))
+		in.measurements[DivergencesCaused] += float64(in.logged(node, lab.Diverged))
 	}
-	err = t.AwaitWhole(ctx)
-	for _, node := range keepers {
+	err = in.AwaitHealthy(ctx)
+	for _, node := range upToDate {
 		err = errors.Join(err, node.DiscardSetAside())
 	}
 	return err
 }
 
-// forget returns once a cluster without the keepers serves, and has lost a send that they have applied.
-func (t *turn) forget(ctx context.Context, victim *lab.Node, laggards, keepers []*lab.Node) (lost string, bringBack func() error, err error) {
-	t.Gate.Lock()
-	defer t.Gate.Unlock()
-	rest := lab.Without(t.Nodes, keepers...)
+// loseWrite returns once the cluster serves without the up-to-date nodes, and has lost a send that they
+// applied.
+func (in *injection) loseWrite(ctx context.Context, victim *lab.Node, lagging, upToDate []*lab.Node) (lost string, bringOnline func() error, err error) {
+	in.Gate.Lock()
+	defer in.Gate.Unlock()
+	rest := lab.Without(in.Nodes, upToDate...)
 	err = inOrder(
-		func() error { return lab.Kill(laggards...) },
-		func() error { return t.copyFolder(victim) },
-		func() (err error) { lost, err = t.sendThrough(ctx, lab.Without(t.Nodes, laggards...)); return err },
+		func() error { return lab.Kill(lagging...) },
+		func() error { return in.copyFolder(victim) },
+		func() (err error) { lost, err = in.sendThrough(ctx, lab.Without(in.Nodes, lagging...)); return err },
 		victim.Kill,
-		func() (err error) { bringBack, err = t.sendAway(keepers); return err },
+		func() (err error) { bringOnline, err = in.takeOffline(upToDate); return err },
 		victim.RevertFolder,
 		func() error { return lab.Start(rest...) },
-		func() error { _, err := t.sendThrough(ctx, rest); return err },
+		func() error { _, err := in.sendThrough(ctx, rest); return err },
 	)
-	return lost, bringBack, err
+	return lost, bringOnline, err
 }
 
-// sendAway stops, kills or freezes some nodes.
-func (t *turn) sendAway(nodes []*lab.Node) (bringBack func() error, err error) {
-	how := pick(t.random, []string{"stopped", "killed", "frozen"})
-	t.span.Detail += fmt.Sprintf("; %v %s", nodes, how)
+// takeOffline stops, kills or pauses the nodes.
+func (in *injection) takeOffline(nodes []*lab.Node) (bringOnline func() error, err error) {
+	how := pick(in.random, []string{"stopped", "killed", "frozen"})
+	in.span.Detail += fmt.Sprintf("; %v %s", nodes, how)
 	switch how {
 	case "frozen":
 		return func() error { lab.Resume(nodes); return nil }, lab.Pause(nodes)

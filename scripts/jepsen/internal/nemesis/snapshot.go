@@ -9,41 +9,41 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 )
 
-func outrun(ctx context.Context, t *turn) error {
-	victim, err := t.follower(ctx)
+func forceSnapshot(ctx context.Context, in *injection) error {
+	victim, err := in.follower(ctx)
 	if err != nil {
 		return err
 	}
-	t.begin("%s", victim)
-	load := func() error { return t.Load(ctx, lab.Without(t.Nodes, victim), lab.ChurnTopic, pastTheLog) }
+	in.begin("%s", victim)
+	load := func() error { return in.Load(ctx, lab.Without(in.Nodes, victim), lab.ChurnTopic, logCompactionBytes) }
 	if err := inOrder(victim.Kill, load); err != nil {
 		return err
 	}
 	// The last checkpoint has to finish.
 	lab.Sleep(ctx, 500*time.Millisecond)
-	if err := inOrder(victim.Start, func() error { return t.AwaitWhole(ctx) }); err != nil {
+	if err := inOrder(victim.Start, func() error { return in.AwaitHealthy(ctx) }); err != nil {
 		return err
 	}
-	if installs := t.logged(victim, lab.Installed); installs > 0 {
-		t.saw("%s installed %d snapshots", victim, installs)
+	if installs := in.logged(victim, lab.Installed); installs > 0 {
+		in.recordEffect("%s installed %d snapshots", victim, installs)
 	}
 	return nil
 }
 
-func churn(ctx context.Context, t *turn) error {
+func churn(ctx context.Context, in *injection) error {
 	compactions := func() (sum float64) {
-		for _, node := range t.Nodes {
+		for _, node := range in.Nodes {
 			sum += node.Counters()["ferry_compactions_total"]
 		}
 		return sum
 	}
 	before := compactions()
-	t.begin("%d MiB", pastTheLog>>20)
-	if err := t.Load(ctx, t.Nodes, lab.ChurnTopic, pastTheLog); err != nil {
+	in.begin("%d MiB", logCompactionBytes>>20)
+	if err := in.Load(ctx, in.Nodes, lab.ChurnTopic, logCompactionBytes); err != nil {
 		return err
 	}
 	if lab.Within(ctx, evidenceWait, func() bool { return compactions() > before }) {
-		t.saw("%.0f compactions", compactions()-before)
+		in.recordEffect("%.0f compactions", compactions()-before)
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ func writePage(w io.Writer, run Run, verdict Verdict) error {
 	return page.Execute(w, map[string]any{"Run": verdict, "Headline": headline(run), "Chart": template.HTML(newChart(run).svg())})
 }
 
-// details is what a call asked and was told, a line each.
+// details returns an operation's request, reply and error, a line each.
 func details(op history.Op) (lines []string, err error) {
 	for _, part := range []struct {
 		label string

@@ -1,7 +1,6 @@
-// Package report turns a finished run into files for people and programs:
-// verdict.json, history.jsonl and report.html. The verdict and the page stay small
-// however long the history is, and what clients sent or were told stays text.
-// It only reads a Run, so its functions are safe for concurrent use.
+// Package report writes a finished run's verdict.json, history.jsonl and report.html. The verdict and the page
+// stay small however long the history is, and all client data in them is escaped. The package only reads a Run,
+// so its functions are safe for concurrent use.
 package report
 
 import (
@@ -44,7 +43,7 @@ func Write(dir string, run Run) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	verdict := judge(run)
+	verdict := newVerdict(run)
 	return errors.Join(
 		writeFile(filepath.Join(dir, VerdictFile), func(w io.Writer) error {
 			encoder := json.NewEncoder(w)

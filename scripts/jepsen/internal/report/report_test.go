@@ -136,7 +136,7 @@ func TestEvidenceKeepsThePartOfABatchThatIsNamed(t *testing.T) {
 	}
 }
 
-func TestTextStaysText(t *testing.T) {
+func TestClientTextIsEscaped(t *testing.T) {
 	const text = "</title></svg><script>x</script>\x1b[2J\r\u202e\xff&"
 	op := history.Op{Workload: text, Client: text, Call: text, Error: text, Request: text, Reply: map[string]string{text: text}}
 	run := Run{
@@ -160,7 +160,7 @@ func TestTextStaysText(t *testing.T) {
 	}
 }
 
-func TestPageStaysSmall(t *testing.T) {
+func TestLongPageStaysSmall(t *testing.T) {
 	run := Run{Started: start, Healed: at(3500), Ended: at(3600), Ops: make([]history.Op, 500_000)}
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range run.Ops {
@@ -171,7 +171,7 @@ func TestPageStaysSmall(t *testing.T) {
 		run.Faults = append(run.Faults, history.Span{Fault: fmt.Sprint("fault ", i%20), From: at(float64(5 * i)), To: at(float64(5*i + 2))})
 	}
 	var page strings.Builder
-	if err := writePage(&page, run, judge(run)); err != nil || page.Len() > 1<<20 {
+	if err := writePage(&page, run, newVerdict(run)); err != nil || page.Len() > 1<<20 {
 		t.Fatalf("%d bytes, %v", page.Len(), err)
 	}
 }

@@ -13,7 +13,7 @@ const summaryExamples = 5
 
 // Summary is the run in a few lines for a terminal. The last line is the verdict.
 func Summary(run Run) string {
-	verdict := judge(run)
+	verdict := newVerdict(run)
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	row := func(cells ...any) {

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// printable spells out what a terminal or a browser would act on: control characters,
-// changes of direction, and bytes that are not UTF-8.
+// printable escapes what a terminal or a browser would interpret: control characters, bidirectional overrides
+// and invalid UTF-8.
 func printable(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
@@ -45,7 +45,7 @@ func asJSON(value any) (string, error) {
 	return strings.TrimSuffix(out.String(), "\n"), err
 }
 
-// since is a moment as seconds into the run.
+// since formats a time as seconds into the run.
 func since(start, moment time.Time) string {
 	if moment.IsZero() {
 		return "never"

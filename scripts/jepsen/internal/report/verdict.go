@@ -78,7 +78,7 @@ func ReadVerdict(dir string) (verdict Verdict, err error) {
 	return verdict, nil
 }
 
-func judge(run Run) Verdict {
+func newVerdict(run Run) Verdict {
 	verdict := Verdict{
 		Verdict: Clean, Command: run.Command, Seed: run.Seed, Nodes: run.Nodes,
 		Started: run.Started, Healed: run.Healed, Ended: run.Ended,
@@ -86,7 +86,7 @@ func judge(run Run) Verdict {
 		Counters: map[string]float64{}, Anomalies: findings(run.Anomalies),
 	}
 	for name, value := range run.Counters {
-		// JSON has no word for these, and one would cost the whole verdict.
+		// JSON cannot encode NaN or infinity, and the error would lose the whole verdict.
 		if !math.IsNaN(value) && !math.IsInf(value, 0) {
 			verdict.Counters[name] = value
 		}

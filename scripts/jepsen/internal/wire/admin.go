@@ -11,7 +11,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
 
-// Configure repeats a step of setup until it works or ctx ends. It records nothing.
+// Configure retries a setup step until it succeeds or ctx ends. It adds nothing to the history.
 func (c *Client) Configure(ctx context.Context, step func(context.Context, apipb.AdminClient) error) error {
 	for repeated := false; ; repeated = true {
 		_, err := c.try(ctx, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
@@ -31,8 +31,7 @@ func (c *Client) Configure(ctx context.Context, step func(context.Context, apipb
 	}
 }
 
-// Redrive returns one page of a group's dead letters to their topic: those with
-// some ids, or with none the oldest.
+// Redrive returns one page of a group's dead letters to their topic: the given ids, or else the oldest.
 func (c *Client) Redrive(ctx context.Context, group string, ids ...string) Result {
 	return c.do(ctx, "redrive", call.Redrive{IDs: ids}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		outcome, err := apipb.NewAdminClient(node).RedriveDeadLetters(ctx, &apipb.DeadLetterSelection{Group: group, MessageIds: ids})
@@ -40,7 +39,7 @@ func (c *Client) Redrive(ctx context.Context, group string, ids ...string) Resul
 	})
 }
 
-// Leave gives up this client's place in a broadcast group, if it has one.
+// Leave removes this client from a broadcast group, if it is a member.
 func (c *Client) Leave(ctx context.Context, group string) {
 	c.do(ctx, "leave", call.Leave{Group: group}, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		_, err := apipb.NewAdminClient(node).LeaveGroup(ctx, &apipb.LeaveRequest{Group: group, ClientId: c.id})
@@ -88,10 +87,10 @@ func count(ctx context.Context, admin apipb.AdminClient, what call.Count) (n int
 				return int(progress.Backlog), nil
 			}
 		}
-		// A group lists only what it has polled, and has all of any other topic to read.
+		// A group lists only the topics that it has polled. Its backlog in any other is the whole topic.
 		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: what.Topic})
 		if faultCode(err) == apipb.Code_TOPIC_NOT_FOUND && strings.HasPrefix(what.Topic, call.DeadLetters("")) {
-			return 0, nil // No dead letter has made its queue yet.
+			return 0, nil // The first dead letter creates the queue.
 		}
 		return int(topic.GetNextOffset() - topic.GetFirstOffset()), err
 	}

@@ -18,34 +18,33 @@ import (
 )
 
 const (
-	// patience is each call's deadline. It outlasts an election.
-	patience = 2 * time.Second
-	// shunFor keeps a client from a node that failed it. It is short, since a node
-	// that is cut off is the likeliest to answer wrongly.
-	shunFor = 3 * time.Second
+	// callTimeout is each call's deadline. It is longer than an election.
+	callTimeout = 2 * time.Second
+	// avoidFor is how long a client avoids a node after an error. It is short, since a partitioned node is the
+	// likeliest to give the wrong answers that the test looks for.
+	avoidFor = 3 * time.Second
 )
 
-// Client is one client id. Each of its calls goes to a node picked at random, unless
-// it is a Pusher's.
+// Client is one client id. Each call goes to a random node, except in a PushConsumer.
 type Client struct {
 	pool     *Pool
 	id       string
 	language string
-	// loyal keeps it with one node, until that fails it.
-	loyal bool
+	// sticky keeps the client on one node until a call to that node fails.
+	sticky bool
 
 	mu      sync.Mutex
 	random  *rand.Rand
-	shunned map[string]time.Time
+	avoided map[string]time.Time
 	last    *grpc.ClientConn
 }
 
 // Client returns a client with this id.
 func (p *Pool) Client(id string) *Client {
-	return &Client{pool: p, id: id, language: "GOLANG", random: Random(p.config.Seed, "route "+id), shunned: make(map[string]time.Time)}
+	return &Client{pool: p, id: id, language: "GOLANG", random: Random(p.config.Seed, "route "+id), avoided: make(map[string]time.Time)}
 }
 
-// Random returns a source that follows from a seed and a name alone.
+// Random returns a random source that depends only on a seed and a name.
 func Random(seed uint64, name string) *rand.Rand {
 	return rand.New(rand.NewPCG(seed, xxhash.Sum64String(name)))
 }
@@ -59,7 +58,7 @@ type Result struct {
 // OK reports whether the call took effect.
 func (r Result) OK() bool { return r.Outcome == history.OK }
 
-// Answered reports whether the broker judged the call, so that a repeat would tell no more.
+// Answered reports whether the outcome is a definite answer from the broker, so that a retry would add nothing.
 func (r Result) Answered() bool { return r.OK() || r.Refusal != "" }
 
 func (c *Client) pick(ctx context.Context) (*grpc.ClientConn, error) {
@@ -69,13 +68,13 @@ func (c *Client) pick(ctx context.Context) (*grpc.ClientConn, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	trusted := slices.DeleteFunc(slices.Clone(nodes), func(node *grpc.ClientConn) bool {
-		return time.Since(c.shunned[node.Target()]) < shunFor
+	preferred := slices.DeleteFunc(slices.Clone(nodes), func(node *grpc.ClientConn) bool {
+		return time.Since(c.avoided[node.Target()]) < avoidFor
 	})
-	if len(trusted) > 0 {
-		nodes = trusted
+	if len(preferred) > 0 {
+		nodes = preferred
 	}
-	if !c.loyal || !slices.Contains(nodes, c.last) {
+	if !c.sticky || !slices.Contains(nodes, c.last) {
 		c.last = nodes[c.random.IntN(len(nodes))]
 	}
 	return c.last, nil
@@ -85,22 +84,22 @@ func (c *Client) identify(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, "x-mq-client-id", c.id, "x-mq-language", c.language)
 }
 
-// exchange is one call on one node. It returns the reply to record.
-type exchange func(ctx context.Context, node *grpc.ClientConn) (any, error)
+// rpc is one call on one node. It returns the reply to record.
+type rpc func(ctx context.Context, node *grpc.ClientConn) (any, error)
 
-// try makes a call without recording it. The call outlives ctx, by at most
-// patience, so that the end of a run leaves no outcome unknown.
-func (c *Client) try(ctx context.Context, run exchange) (any, error) {
+// try makes a call without recording it. Cancelling ctx does not cancel the call, so that the end of a run
+// creates no indeterminate operations.
+func (c *Client) try(ctx context.Context, run rpc) (any, error) {
 	node, err := c.pick(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(c.identify(context.WithoutCancel(ctx)), patience)
+	ctx, cancel := context.WithTimeout(c.identify(context.WithoutCancel(ctx)), callTimeout)
 	defer cancel()
 	reply, err := run(ctx, node)
-	if !judge(err).Answered() {
+	if !classify(err).Answered() {
 		c.mu.Lock()
-		c.shunned[node.Target()] = time.Now()
+		c.avoided[node.Target()] = time.Now()
 		c.mu.Unlock()
 	}
 	if status.Code(err) == codes.DeadlineExceeded && ctx.Err() != nil {
@@ -110,13 +109,13 @@ func (c *Client) try(ctx context.Context, run exchange) (any, error) {
 }
 
 // do makes a call and records it.
-func (c *Client) do(ctx context.Context, name string, request any, run exchange) Result {
+func (c *Client) do(ctx context.Context, name string, request any, run rpc) Result {
 	c.pool.config.Gate.RLock()
 	defer c.pool.config.Gate.RUnlock()
 	recorder := c.pool.config.Recorder
 	op := recorder.Invoke(c.pool.config.Workload, c.id, name, request)
 	reply, err := c.try(ctx, run)
-	result := judge(err)
+	result := classify(err)
 	switch {
 	case result.Refusal != "":
 		reply = result.Refusal

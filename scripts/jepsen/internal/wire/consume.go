@@ -19,7 +19,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
 
-// pollTime is short because a lease is only known to start somewhere inside its poll.
+// pollTime is short, because a lease's start is known only to lie within its poll.
 const pollTime = 100 * time.Millisecond
 
 // Receive polls once, as a simple consumer, for up to limit messages.
@@ -88,7 +88,7 @@ func (c *Client) Ack(ctx context.Context, from call.Receive, deliveries []call.D
 	c.do(ctx, "ack", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		response, err := rmqpb.NewMessagingServiceClient(node).AckMessage(ctx, request)
 		if err := errorOf(response, err); err != nil && response.GetStatus().GetCode() != rmqpb.Code_MULTIPLE_RESULTS {
-			answered = judge(err).Answered()
+			answered = classify(err).Answered()
 			return nil, err
 		}
 		if len(response.Entries) != len(deliveries) {

@@ -11,10 +11,10 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
 
-// encode makes a message's content from the seed and its id, so a repeat is identical.
-// Only its born time differs, as from the Go client.
+// encode derives a message's content from the seed and its id, so a retry is identical. Only the born time
+// differs, as with the Go client.
 func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
-	random := Random(seed, "body "+cmp.Or(message.Like, message.ID))
+	random := Random(seed, "body "+cmp.Or(message.ContentID, message.ID))
 	size := 1 + random.IntN(300)
 	switch n := random.IntN(100); {
 	case n < 2:
@@ -27,7 +27,7 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 		body[i] = byte(random.Uint32())
 	}
 	system := &rmqpb.SystemProperties{
-		MessageId: call.WireID(message.ID), BornTimestamp: born(message.ID), MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
+		MessageId: call.WireID(message.ID), BornTimestamp: bornTime(message.ID), MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
 		Tag: new(cmp.Or(message.Tag, fmt.Sprint("tag-", random.IntN(8)))), Keys: []string{cmp.Or(message.Key, fmt.Sprint("key-", random.Uint32()))},
 	}
 	switch {
@@ -48,11 +48,11 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 	}
 }
 
-// born puts a namesake's number in the seconds of its born time. That is the one
-// field that comes back and is no part of the content, so it tells twins apart.
-func born(id string) *timestamppb.Timestamp {
+// bornTime puts a collision number in the seconds of the born time. That is the only field which is returned to
+// consumers and which dedup ignores, so it can distinguish messages of equal id and content.
+func bornTime(id string) *timestamppb.Timestamp {
 	now := timestamppb.Now()
-	if number := call.NamesakeNumber(id); number > 0 {
+	if number := call.CollisionNumber(id); number > 0 {
 		// The broker rounds up to a millisecond, which must not carry into the seconds.
 		now.Seconds, now.Nanos = int64(number), now.Nanos-now.Nanos%1e6
 	}
@@ -65,8 +65,8 @@ func decode(message *rmqpb.Message) call.Message {
 		ID: system.GetMessageId(), Sum: sum(message), Group: system.GetMessageGroup(), Lite: system.GetLiteTopic(),
 		Half: system.GetMessageType() == rmqpb.MessageType_TRANSACTION,
 	}
-	if number := system.GetBornTimestamp().GetSeconds(); number > 0 && number <= call.MostNamesakes {
-		decoded.ID = call.Namesake(decoded.ID, int(number))
+	if number := system.GetBornTimestamp().GetSeconds(); number > 0 && number <= call.MaxCollisions {
+		decoded.ID = call.CollidingID(decoded.ID, int(number))
 	}
 	if due := system.GetDeliveryTimestamp(); due != nil {
 		decoded.Due = due.AsTime()

@@ -12,10 +12,10 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 )
 
-// A node may propose a forwarded call twice, and reports the second try. These
-// codes still mean that neither took effect. After a try that may land, a node
-// reports a full disk, an overload or a missing leader as an unknown outcome, and
-// the repeat of a call that worked is answered OK. Every other error is unknown.
+// These codes are definite failures, and every other error is indeterminate. A node may propose a forwarded
+// call twice and report only the second try, but these codes still mean that neither took effect: after a try
+// that may commit, a node reports a full disk, overload or a missing leader as an unknown outcome, and calls
+// are idempotent, so the retry of one that succeeded is answered OK.
 var (
 	protocolFailures = map[rmqpb.Code]call.Refusal{
 		rmqpb.Code_UNAUTHORIZED:           call.UnknownUser,
@@ -62,7 +62,7 @@ func faultCode(err error) apipb.Code {
 	return apipb.Code_CODE_UNSPECIFIED
 }
 
-func judge(err error) Result {
+func classify(err error) Result {
 	if err == nil {
 		return Result{Outcome: history.OK}
 	}

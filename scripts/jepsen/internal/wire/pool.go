@@ -1,6 +1,6 @@
-// Package wire speaks RocketMQ's protocol to whichever nodes a cluster has, and
-// records each call. It records a call as failed only when it certainly took no
-// effect. Pools and clients are safe for concurrent use.
+// Package wire is the workloads' client. It speaks RocketMQ's protocol to the cluster's current nodes, and
+// records each operation in the history, as failed only if it definitely took no effect. Pools and clients are
+// safe for concurrent use.
 package wire
 
 import (
@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	connectPatience = 500 * time.Millisecond
-	maxReplyBytes   = 16 << 20
+	connectTimeout = 500 * time.Millisecond
+	maxReplyBytes  = 16 << 20
 )
 
 var errNoNode = errors.New("no node takes a connection")
@@ -50,7 +50,7 @@ func NewPool(config Config) *Pool {
 	return &Pool{config: config, nodes: make(map[string]*grpc.ClientConn)}
 }
 
-// As returns another pool, whose connections are its own, and whose clients sign as a user.
+// As returns a new pool, with its own connections, whose clients sign as user.
 func (p *Pool) As(user User) *Pool {
 	config, security := p.config, *p.config.Security
 	security.App, config.Security = user, &security
@@ -71,8 +71,8 @@ func (p *Pool) closeLocked(address string) {
 	delete(p.nodes, address)
 }
 
-// discard drops a connection that has gone silent. After an outage TCP's own
-// back-off could keep it so for longer than the outage.
+// discard closes a connection that has timed out. After a partition, TCP's retransmission backoff could keep it
+// stalled for longer than the partition lasted.
 func (p *Pool) discard(node *grpc.ClientConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -83,10 +83,10 @@ func (p *Pool) discard(node *grpc.ClientConn) {
 	}
 }
 
-// await returns the connections that are up, and waits briefly for a first. Calls
-// go only on those, so that a dead node makes few outcomes unknown.
+// await returns the ready connections, and waits briefly if there is none. Calls use only ready ones, so that a
+// dead node causes few indeterminate operations.
 func (p *Pool) await(ctx context.Context) ([]*grpc.ClientConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	for {
 		if ready, err := p.ready(); err != nil || len(ready) > 0 {

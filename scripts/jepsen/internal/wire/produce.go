@@ -12,7 +12,8 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
 
-// Send sends a batch, whose content and sums it makes itself. It returns receipts only with OK.
+// Send generates the messages' content and checksums, and sends them as a batch. It returns receipts only on
+// success.
 func (c *Client) Send(ctx context.Context, topic string, messages []call.Message) (receipts []call.Receipt, _ Result) {
 	request, recorded := &rmqpb.SendMessageRequest{}, call.Send{Topic: topic}
 	for _, message := range messages {
@@ -23,7 +24,7 @@ func (c *Client) Send(ctx context.Context, topic string, messages []call.Message
 	result := c.do(ctx, "send", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		response, err := rmqpb.NewMessagingServiceClient(node).SendMessage(ctx, request)
 		if err := errorOf(response, err); err != nil {
-			// Nothing else is wrong with these requests.
+			// An id conflict is the only precondition that these requests can fail.
 			if response.GetStatus().GetCode() == rmqpb.Code_PRECONDITION_FAILED {
 				err = fmt.Errorf("%w: %w", errIDTaken, err)
 			}
@@ -50,7 +51,7 @@ func (c *Client) CancelKey(ctx context.Context, topic, key string) Result {
 	return c.do(ctx, "cancel-key", call.CancelKey{Key: key}, recall(topic, "key:"+key))
 }
 
-func recall(topic, handle string) exchange {
+func recall(topic, handle string) rpc {
 	return func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).RecallMessage(ctx, &rmqpb.RecallMessageRequest{Topic: named(topic), RecallHandle: handle}))
 	}

@@ -11,54 +11,54 @@ import (
 )
 
 const (
-	// pushGrace is how long the broker waits for a Java client whose stream has broken.
-	// No lease of one ends sooner.
+	// pushGrace is how long the broker waits for a Java client whose stream has broken, and so its shortest
+	// lease.
 	pushGrace = 3 * time.Second
-	// reopenPause is the Java client's, before it opens its stream again.
+	// reopenPause is how long the Java client waits before it reopens its stream.
 	reopenPause = time.Second
 	pushBatch   = 32
 )
 
-// Pusher behaves as a process with the Java client's push consumer: it has connections
-// of its own, and keeps a Telemetry stream open. One goroutine at a time may poll.
-type Pusher struct {
+// PushConsumer emulates a process with the Java client's push consumer: it has its own connections, and keeps a
+// Telemetry stream open. One goroutine at a time may poll.
+type PushConsumer struct {
 	*Client
 	// From is what it polls.
 	From call.Receive
 
-	attempt string
-	hangUp  context.CancelFunc
-	stream  sync.WaitGroup
+	attempt    string
+	stopStream context.CancelFunc
+	stream     sync.WaitGroup
 }
 
-// Pusher starts a push consumer, which lives until Close or Crash.
-func (p *Pool) Pusher(id, topic, group string) *Pusher {
+// PushConsumer starts a push consumer, which lives until Close or Crash.
+func (p *Pool) PushConsumer(id, topic, group string) *PushConsumer {
 	ctx, cancel := context.WithCancel(context.Background())
-	pusher := &Pusher{
+	consumer := &PushConsumer{
 		Client: NewPool(p.config).Client(id), From: call.Receive{Topic: topic, Group: group, Invisible: pushGrace, Push: true},
-		attempt: rand.Text(), hangUp: cancel,
+		attempt: rand.Text(), stopStream: cancel,
 	}
-	pusher.language, pusher.loyal = "JAVA", true
+	consumer.language, consumer.sticky = "JAVA", true
 	settings := &rmqpb.Settings{
 		ClientType: rmqpb.ClientType_PUSH_CONSUMER.Enum(),
 		PubSub: &rmqpb.Settings_Subscription{Subscription: &rmqpb.Subscription{
-			Group: named(group), Subscriptions: []*rmqpb.SubscriptionEntry{{Topic: named(topic), Expression: pollRequest(pusher.From, 0).FilterExpression}},
+			Group: named(group), Subscriptions: []*rmqpb.SubscriptionEntry{{Topic: named(topic), Expression: pollRequest(consumer.From, 0).FilterExpression}},
 		}},
 	}
-	pusher.stream.Go(func() {
+	consumer.stream.Go(func() {
 		for ctx.Err() == nil {
-			pusher.telemetry(ctx, settings, func(*rmqpb.TelemetryCommand) {})
+			consumer.telemetry(ctx, settings, func(*rmqpb.TelemetryCommand) {})
 			select {
 			case <-ctx.Done():
 			case <-time.After(reopenPause):
 			}
 		}
 	})
-	return pusher
+	return consumer
 }
 
-// Poll polls once. It repeats its attempt id only after a deadline, and not after a reset.
-func (p *Pusher) Poll(ctx context.Context) []call.Delivery {
+// Poll polls once. It reuses its attempt id after a deadline, but not after a connection reset.
+func (p *PushConsumer) Poll(ctx context.Context) []call.Delivery {
 	request := pollRequest(p.From, pushBatch)
 	request.AutoRenew, request.AttemptId = true, new(p.attempt)
 	deliveries, _, late := p.poll(ctx, p.From, request)
@@ -68,8 +68,8 @@ func (p *Pusher) Poll(ctx context.Context) []call.Delivery {
 	return deliveries
 }
 
-// Crash records the deliveries that it dies holding, and closes.
-func (p *Pusher) Crash(held []call.Delivery) {
+// Crash records the deliveries that the consumer still holds, and closes it.
+func (p *PushConsumer) Crash(held []call.Delivery) {
 	var crash call.Crash
 	for _, delivery := range held {
 		crash.Held = append(crash.Held, delivery.Lease())
@@ -78,9 +78,9 @@ func (p *Pusher) Crash(held []call.Delivery) {
 	p.Close()
 }
 
-// Close drops its connections, with no farewell.
-func (p *Pusher) Close() {
-	p.hangUp()
+// Close drops the connections without unregistering.
+func (p *PushConsumer) Close() {
+	p.stopStream()
 	p.stream.Wait()
 	p.pool.Close()
 }

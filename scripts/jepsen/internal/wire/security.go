@@ -22,8 +22,8 @@ type Security struct {
 	TLS *tls.Config
 	// App signs the calls of RocketMQ's protocol, and Admin those of the admin API.
 	App, Admin User
-	// Stranger has grants only on other topics.
-	Stranger User
+	// Unprivileged has grants only on other topics.
+	Unprivileged User
 }
 
 func (s *Security) dialOptions() []grpc.DialOption {

@@ -35,7 +35,7 @@ func TestOnlyCertainFailuresFail(t *testing.T) {
 		},
 	} {
 		for _, err := range errs {
-			if got := judge(err); got != want {
+			if got := classify(err); got != want {
 				t.Errorf("%v: got %v, want %v", err, got, want)
 			}
 		}
@@ -61,16 +61,16 @@ func TestSumCoversTheContent(t *testing.T) {
 	}
 }
 
-func TestTwinsDifferOnlyInTheirBornTime(t *testing.T) {
-	twin := func(number int) *rmqpb.Message {
-		message := encode(1, "t", call.Message{ID: call.Namesake("a", number), Like: "a"})
-		if got, want := decode(message).ID, call.Namesake("a", number); got != want {
+func TestCollidingMessagesDifferOnlyInBornTime(t *testing.T) {
+	colliding := func(number int) *rmqpb.Message {
+		message := encode(1, "t", call.Message{ID: call.CollidingID("a", number), ContentID: "a"})
+		if got, want := decode(message).ID, call.CollidingID("a", number); got != want {
 			t.Errorf("%s came back as %s", want, got)
 		}
 		message.SystemProperties.BornTimestamp = nil
 		return message
 	}
-	if first, second := twin(1), twin(2); !proto.Equal(first, second) {
+	if first, second := colliding(1), colliding(2); !proto.Equal(first, second) {
 		t.Errorf("got %v and %v", first, second)
 	}
 }

@@ -8,18 +8,18 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 )
 
-// readerAttempts is more than a group that acks everything can lose to faults.
+// readerAttempts is more attempts than faults can cost a group that acks everything.
 const readerAttempts = 100
 
-// base is what every workload has: a topic, a group that works on it during the
-// run, and an audit group that reads it and the dead letters afterwards.
+// base is common to every workload: a topic, a working group that consumes it during the run, and an audit
+// group for the final read of the topic and its dead letters.
 type base struct {
-	oracle.Spec
+	checker.Spec
 	seed uint64
 	pool *wire.Pool
 
@@ -31,15 +31,15 @@ type base struct {
 	tasks sync.WaitGroup
 
 	mu sync.Mutex
-	// doubts are the calls that got no answer. Each repeats its call, and reports
-	// whether that got one.
-	doubts []func(context.Context) bool
+	// indeterminate holds the calls that got no answer. Each retries its call, and reports whether it was
+	// answered.
+	indeterminate []func(context.Context) bool
 }
 
-func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, needs oracle.Needs) *base {
+func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, coverage checker.Coverage) *base {
 	topic := fmt.Sprintf("%s-%d", name, env.Seed)
 	return &base{
-		Spec: oracle.Spec{Workload: name, Topic: topic, Group: topic + "-work", Audit: topic + "-audit", MaxAttempts: maxAttempts, Needs: needs},
+		Spec: checker.Spec{Workload: name, Topic: topic, Group: topic + "-work", Audit: topic + "-audit", MaxAttempts: maxAttempts, Coverage: coverage},
 		seed: env.Seed, topic: &apipb.TopicConfig{Type: &topicType}, group: &apipb.GroupConfig{MaxAttempts: new(uint32(maxAttempts))},
 		pool: wire.NewPool(wire.Config{Workload: name, Addresses: env.Addresses, Recorder: env.Recorder, Seed: env.Seed, Gate: env.Gate, Security: env.Security}),
 	}
@@ -54,7 +54,7 @@ func (b *base) Check(ops []history.Op, faults []history.Span) []history.Anomaly 
 			spec.Recoveries = append(spec.Recoveries, span)
 		}
 	}
-	return oracle.All(spec, ops)
+	return checker.All(spec, ops)
 }
 
 func (b *base) Setup(ctx context.Context) error {
@@ -91,27 +91,28 @@ func (b *base) createGroup(ctx context.Context, name string, config *apipb.Group
 	return nil
 }
 
-// actor is a client with choices of its own. Only its Client may be shared between goroutines.
-type actor struct {
+// process is a logical client in Jepsen's sense, with its own random source. Only its Client may be shared
+// between goroutines.
+type process struct {
 	*wire.Client
 	*rand.Rand
 	name string
 }
 
-func (b *base) actor(role string, number int) actor {
+func (b *base) process(role string, number int) process {
 	name := fmt.Sprintf("%s-%s%d", b.Workload, role, number)
-	return actor{Client: b.pool.Client(name), Rand: wire.Random(b.seed, name), name: name}
+	return process{Client: b.pool.Client(name), Rand: wire.Random(b.seed, name), name: name}
 }
 
-func (a actor) chance(percent int) bool { return a.IntN(100) < percent }
+func (a process) chance(percent int) bool { return a.IntN(100) < percent }
 
 // between returns a whole number of milliseconds from least to most.
-func (a actor) between(least, most time.Duration) time.Duration {
+func (a process) between(least, most time.Duration) time.Duration {
 	return (least + time.Duration(a.Int64N(int64(most-least)+1))).Truncate(time.Millisecond)
 }
 
-// pace runs step about once a period, until ctx ends. It never hurries to catch up.
-func (a actor) pace(ctx context.Context, period time.Duration, step func()) {
+// pace runs step about once a period, until ctx ends. It does not make up for missed periods.
+func (a process) pace(ctx context.Context, period time.Duration, step func()) {
 	for ctx.Err() == nil {
 		next := time.Now().Add(a.between(period/2, period*3/2))
 		step()
@@ -119,10 +120,10 @@ func (a actor) pace(ctx context.Context, period time.Duration, step func()) {
 	}
 }
 
-// start runs count actors of a role.
-func (b *base) start(role string, count int, run func(actor)) {
+// start runs count processes of a role.
+func (b *base) start(role string, count int, run func(process)) {
 	for i := range count {
-		b.tasks.Go(func() { run(b.actor(role, i)) })
+		b.tasks.Go(func() { run(b.process(role, i)) })
 	}
 }
 
@@ -135,21 +136,21 @@ func (b *base) after(ctx context.Context, delay time.Duration, step func()) {
 	})
 }
 
-// insist makes a call that is safe to repeat. If it gets no answer the drain
-// repeats it, which leaves the checks few unknown outcomes to allow for.
-func (b *base) insist(ctx context.Context, try func(context.Context) bool) {
+// callOrRetryLater makes an idempotent call. If there is no answer the drain retries it, which leaves the
+// checkers few indeterminate operations.
+func (b *base) callOrRetryLater(ctx context.Context, try func(context.Context) bool) {
 	if !try(ctx) {
-		b.doubt(try)
+		b.retryLater(try)
 	}
 }
 
-func (b *base) doubt(try func(context.Context) bool) {
+func (b *base) retryLater(try func(context.Context) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.doubts = append(b.doubts, try)
+	b.indeterminate = append(b.indeterminate, try)
 }
 
-// sleep reports whether ctx outlasted it.
+// sleep reports whether ctx is still live afterwards.
 func sleep(ctx context.Context, duration time.Duration) bool {
 	select {
 	case <-ctx.Done():

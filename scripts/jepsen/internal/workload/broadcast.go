@@ -8,30 +8,29 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
-// broadcast tests a group whose clients each get every message. Its listeners stay to the
-// end: the first from before any send, and the others from some time in the run. Visitors
-// come and go beside them.
+// broadcast tests a group whose clients each get every message. Listeners stay to the end: the first joins
+// before any send, and the others during the run. Visitors join and leave meanwhile.
 type broadcast struct {
 	*base
 	keys      keys
-	listeners []actor
-	// visitors belongs to the one task that makes them, until Run returns.
-	visitors []actor
+	listeners []process
+	// visitors is owned by the task that creates them, until Run returns.
+	visitors []process
 }
 
 const listeners = 3
 
-// A reader cannot tell whose a dead letter is, so there are attempts enough to have none.
+// A dead letter does not say which client failed it, so the attempt limit is high enough to avoid any.
 func newBroadcast(env Env) *broadcast {
-	b := &broadcast{base: newBase(env, "broadcast", apipb.TopicType_TOPIC_TYPE_MIXED, readerAttempts, oracle.Needs{
-		oracle.Sent: 10, oracle.Acks: 10, oracle.Redeliveries: 1,
+	b := &broadcast{base: newBase(env, "broadcast", apipb.TopicType_TOPIC_TYPE_MIXED, readerAttempts, checker.Coverage{
+		checker.Sent: 10, checker.Acks: 10, checker.Redeliveries: 1,
 	})}
 	b.group.Broadcast = new(true)
 	for i := range listeners {
-		b.listeners = append(b.listeners, b.actor("c", i))
+		b.listeners = append(b.listeners, b.process("c", i))
 		b.Listeners = append(b.Listeners, b.listeners[i].name)
 	}
 	return b
@@ -50,11 +49,11 @@ func (b *broadcast) Setup(ctx context.Context) error {
 
 func (b *broadcast) Run(ctx context.Context) {
 	b.produce(ctx, 1, 150*time.Millisecond, func(p *producer) {
-		var like call.Message
+		var template call.Message
 		if p.chance(35) {
-			like.Group = b.keys.next(p.actor)
+			template.Group = b.keys.next(p.process)
 		}
-		p.send(ctx, p.fresh(1+p.IntN(3), like))
+		p.send(ctx, p.newMessages(1+p.IntN(3), template))
 	})
 	for i, a := range b.listeners {
 		b.after(ctx, time.Duration(i)*a.between(0, 4*time.Second), func() {
@@ -63,7 +62,7 @@ func (b *broadcast) Run(ctx context.Context) {
 	}
 	b.tasks.Go(func() {
 		for ctx.Err() == nil {
-			a := b.actor("visitor", len(b.visitors))
+			a := b.process("visitor", len(b.visitors))
 			b.visitors = append(b.visitors, a)
 			visit, end := context.WithTimeout(ctx, a.between(time.Second, 4*time.Second))
 			a.pace(visit, 250*time.Millisecond, func() { a.Receive(ctx, b.work(a), 8) })
@@ -74,7 +73,7 @@ func (b *broadcast) Run(ctx context.Context) {
 	b.tasks.Wait()
 }
 
-// Drain also sends the visitors away again, since a poll that got no answer may have brought one back.
+// Drain also removes the visitors again, since an indeterminate poll may have made one rejoin.
 func (b *broadcast) Drain(ctx context.Context) error {
 	read := func(ctx context.Context) error {
 		return until(ctx, fmt.Sprintf("each client of group %s to finish", b.Group), func() bool {

@@ -15,24 +15,23 @@ const (
 	drainPause = 50 * time.Millisecond
 	drainLease = 3 * time.Second
 	drainBatch = 500
-	// settlers is how many unanswered calls are repeated at once.
-	settlers = 8
+	// retryWorkers is how many indeterminate calls are retried concurrently.
+	retryWorkers = 8
 )
 
-func (b *base) Drain(ctx context.Context) error { return b.drain(ctx, b.actor("drain", 0)) }
+func (b *base) Drain(ctx context.Context) error { return b.drain(ctx, b.process("drain", 0)) }
 
-// drain runs a workload's own steps, finishes the working group as a, and audits.
-// Each stage has half of the time left, so that one which is stuck still lets the
-// audit show what is missing.
-func (b *base) drain(ctx context.Context, a actor, own ...func(context.Context) error) error {
+// drain runs a workload's own stages, has a finish the working group's backlog, and makes the final read. Each
+// stage gets half of the remaining time, so that the final read still runs after a stuck stage.
+func (b *base) drain(ctx context.Context, a process, own ...func(context.Context) error) error {
 	return b.drainBy(ctx, a, func(ctx context.Context) error { return b.readAll(ctx, a, b.Topic, b.Group, b.Filters...) }, own...)
 }
 
 // drainBy is drain with another way to finish the working group.
-func (b *base) drainBy(ctx context.Context, a actor, finish func(context.Context) error, own ...func(context.Context) error) error {
+func (b *base) drainBy(ctx context.Context, a process, finish func(context.Context) error, own ...func(context.Context) error) error {
 	defer b.pool.Close()
 	var errs []error
-	for _, stage := range append(own, b.settle, finish, b.settle) {
+	for _, stage := range append(own, b.retryIndeterminate, finish, b.retryIndeterminate) {
 		stageCtx, cancel := halve(ctx)
 		errs = append(errs, stage(stageCtx))
 		cancel()
@@ -57,20 +56,20 @@ func until(ctx context.Context, what string, done func() bool) error {
 	return nil
 }
 
-// settle repeats each call that had no answer until it has one.
-func (b *base) settle(ctx context.Context) error {
+// retryIndeterminate retries each unanswered call until it is answered.
+func (b *base) retryIndeterminate(ctx context.Context) error {
 	b.mu.Lock()
-	doubts := b.doubts
-	b.doubts = nil
+	indeterminate := b.indeterminate
+	b.indeterminate = nil
 	b.mu.Unlock()
 	var (
 		running sync.WaitGroup
 		left    atomic.Int64
 	)
-	for first := range settlers {
+	for first := range retryWorkers {
 		running.Go(func() {
-			for i := first; i < len(doubts); i += settlers {
-				if ctx.Err() != nil || until(ctx, "an answer", func() bool { return doubts[i](ctx) }) != nil {
+			for i := first; i < len(indeterminate); i += retryWorkers {
+				if ctx.Err() != nil || until(ctx, "an answer", func() bool { return indeterminate[i](ctx) }) != nil {
 					left.Add(1)
 				}
 			}
@@ -84,7 +83,7 @@ func (b *base) settle(ctx context.Context) error {
 }
 
 // readAll acks everything that a group has left in a topic.
-func (b *base) readAll(ctx context.Context, a actor, topic, group string, filters ...call.Filter) error {
+func (b *base) readAll(ctx context.Context, a process, topic, group string, filters ...call.Filter) error {
 	return until(ctx, fmt.Sprintf("group %s to finish %s", group, topic), func() bool {
 		b.readReady(ctx, a, topic, group, filters...)
 		return a.Empty(ctx, call.Count{Of: call.Backlog, Topic: topic, Group: group})
@@ -92,7 +91,7 @@ func (b *base) readAll(ctx context.Context, a actor, topic, group string, filter
 }
 
 // readReady receives and acks until a poll finds nothing, with each filter if there are any.
-func (b *base) readReady(ctx context.Context, a actor, topic, group string, filters ...call.Filter) {
+func (b *base) readReady(ctx context.Context, a process, topic, group string, filters ...call.Filter) {
 	if len(filters) == 0 {
 		filters = []call.Filter{{}}
 	}

@@ -8,12 +8,11 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
-// keys hands out the message groups or lite topics that are in use. It retires them
-// as it goes, because a key is read one message at a time, and a long one would make
-// a long drain. It is safe for concurrent use.
+// keys generates message groups or lite topics from a sliding window. A key is consumed one message at a time,
+// so a long-lived key would make a long drain. It is safe for concurrent use.
 type keys struct{ sends atomic.Int64 }
 
 const (
@@ -27,7 +26,7 @@ func keyName(number int) string { return fmt.Sprint("k", number) }
 func (k *keys) oldest() int { return int(k.sends.Load() / sendsPerKey) }
 
 // next returns the key for a send.
-func (k *keys) next(a actor) string {
+func (k *keys) next(a process) string {
 	return keyName(int(k.sends.Add(1)/sendsPerKey) + a.IntN(liveKeys))
 }
 
@@ -38,8 +37,8 @@ type fifo struct {
 }
 
 func newFIFO(env Env) *fifo {
-	f := &fifo{base: newBase(env, "fifo", apipb.TopicType_TOPIC_TYPE_FIFO, 2, oracle.Needs{
-		oracle.Sent: 20, oracle.Repeats: 1, oracle.Acks: 10, oracle.Redeliveries: 1, oracle.Successions: 10,
+	f := &fifo{base: newBase(env, "fifo", apipb.TopicType_TOPIC_TYPE_FIFO, 2, checker.Coverage{
+		checker.Sent: 20, checker.Resends: 1, checker.Acks: 10, checker.Redeliveries: 1, checker.OrderedDeliveries: 10,
 	})}
 	f.group.Fifo = new(true)
 	return f
@@ -51,7 +50,7 @@ func (f *fifo) Run(ctx context.Context) {
 		if p.chance(20) {
 			count = 2 + p.IntN(2)
 		}
-		p.send(ctx, p.fresh(count, call.Message{Group: f.keys.next(p.actor)}))
+		p.send(ctx, p.newMessages(count, call.Message{Group: f.keys.next(p.process)}))
 	})
 	f.consumers(ctx, 3, 100*time.Millisecond, 12)
 	f.tasks.Wait()

@@ -7,13 +7,13 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 )
 
 const (
 	idProducers = 3
-	// idSlot is how often the id changes that all the producers use.
+	// idSlot is how often the producers' shared id changes.
 	idSlot = 200 * time.Millisecond
 )
 
@@ -21,8 +21,8 @@ const (
 type ids struct{ *base }
 
 func newIDs(env Env) ids {
-	return ids{newBase(env, "ids", apipb.TopicType_TOPIC_TYPE_NORMAL, 5, oracle.Needs{
-		oracle.Sent: 20, oracle.Repeats: 2, oracle.SharedIDs: 5, oracle.IDRefusals: 1,
+	return ids{newBase(env, "ids", apipb.TopicType_TOPIC_TYPE_NORMAL, 5, checker.Coverage{
+		checker.Sent: 20, checker.Resends: 2, checker.SharedIDs: 5, checker.IDRefusals: 1,
 	})}
 }
 
@@ -30,13 +30,13 @@ func (w ids) Run(ctx context.Context) {
 	began := time.Now()
 	for number := 1; number <= idProducers; number++ {
 		w.tasks.Go(func() {
-			p := &producer{actor: w.actor("p", number), topic: w.Topic}
+			p := &producer{process: w.process("p", number), topic: w.Topic}
 			for sleep(ctx, idSlot-time.Since(began)%idSlot) {
 				for _, message := range w.messages(int(time.Since(began)/idSlot), number) {
 					p.send(ctx, []call.Message{message})
 				}
 				if p.chance(15) {
-					p.repeat(ctx)
+					p.resend(ctx)
 				}
 			}
 		})
@@ -47,19 +47,19 @@ func (w ids) Run(ctx context.Context) {
 
 // messages returns what one producer sends in a slot.
 func (w ids) messages(slot, producer int) []call.Message {
-	// An official client builds it from a MAC address, a pid, the second and a counter.
+	// An official client builds an id from a MAC address, a pid, the second and a counter.
 	generated := fmt.Sprintf("010242AC1100020001%08X%08X", slot/5, slot)
 	switch n := wire.Random(w.seed, generated).IntN(100); {
 	case n < 30:
-		return []call.Message{{ID: call.Namesake(generated, producer)}}
+		return []call.Message{{ID: call.CollidingID(generated, producer)}}
 	case n < 55:
-		// Only the client tells these twins apart.
-		return []call.Message{{ID: call.Namesake(generated, producer), Like: generated}}
+		// Same id and content: only the client differs.
+		return []call.Message{{ID: call.CollidingID(generated, producer), ContentID: generated}}
 	case n < 65:
-		// And only the content these.
-		return []call.Message{{ID: call.Namesake(generated, producer)}, {ID: call.Namesake(generated, idProducers+producer)}}
+		// Same id and client: only the content differs.
+		return []call.Message{{ID: call.CollidingID(generated, producer)}, {ID: call.CollidingID(generated, idProducers+producer)}}
 	default:
 		// With a chosen id, two producers send one message, and the third another.
-		return []call.Message{{ID: call.Namesake(fmt.Sprint("order-", slot), 1+producer%2)}}
+		return []call.Message{{ID: call.CollidingID(fmt.Sprint("order-", slot), 1+producer%2)}}
 	}
 }

@@ -7,25 +7,25 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
 // timerKeys tests cancels by key, of keys that several producers go on using.
 type timerKeys struct{ *base }
 
 func newTimerKeys(env Env) timerKeys {
-	return timerKeys{newBase(env, "keys", apipb.TopicType_TOPIC_TYPE_DELAY, 5, oracle.Needs{
-		oracle.Sent: 20, oracle.Fired: 5, oracle.KeyCancels: 3, oracle.KeyReuses: 1,
+	return timerKeys{newBase(env, "keys", apipb.TopicType_TOPIC_TYPE_DELAY, 5, checker.Coverage{
+		checker.Sent: 20, checker.Fired: 5, checker.KeyCancels: 3, checker.KeyReuses: 1,
 	})}
 }
 
 func (w timerKeys) Run(ctx context.Context) {
 	began := time.Now()
 	w.produce(ctx, 2, 200*time.Millisecond, func(p *producer) {
-		// A key is in use for a few seconds. One key begins another, as order-1 does order-10.
+		// A key is in use for a few seconds. Some keys are prefixes of others, as order-1 is of order-10.
 		key := fmt.Sprint("order-", int(time.Since(began).Seconds())+p.IntN(3))
 		due := dueIn(p.between(0, longestDelay))
-		p.send(ctx, p.fresh(1+p.IntN(3), call.Message{Key: key, Due: due}))
+		p.send(ctx, p.newMessages(1+p.IntN(3), call.Message{Key: key, Due: due}))
 		cancel := func() { p.CancelKey(ctx, w.Topic, key) }
 		switch n := p.IntN(100); {
 		case n < 12:

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
 // liteTimeout is short, so that subscriptions and tombstones expire during a run.
@@ -22,8 +22,8 @@ type lite struct {
 }
 
 func newLite(env Env) *lite {
-	l := &lite{base: newBase(env, "lite", apipb.TopicType_TOPIC_TYPE_LITE, 5, oracle.Needs{
-		oracle.Sent: 20, oracle.Acks: 10, oracle.Successions: 5, oracle.TakeOvers: 2, oracle.EvictedSyncs: 1,
+	l := &lite{base: newBase(env, "lite", apipb.TopicType_TOPIC_TYPE_LITE, 5, checker.Coverage{
+		checker.Sent: 20, checker.Acks: 10, checker.OrderedDeliveries: 5, checker.TakeOvers: 2, checker.EvictedSyncs: 1,
 	})}
 	l.LiteTimeout = liteTimeout
 	l.settings = &apipb.Settings{LiteSubscriptionTimeoutMs: new(liteTimeout.Milliseconds())}
@@ -33,21 +33,21 @@ func newLite(env Env) *lite {
 
 func (l *lite) Run(ctx context.Context) {
 	l.produce(ctx, 2, 90*time.Millisecond, func(p *producer) {
-		p.send(ctx, p.fresh(1, call.Message{Lite: l.keys.next(p.actor)}))
+		p.send(ctx, p.newMessages(1, call.Message{Lite: l.keys.next(p.process)}))
 	})
 	for range 3 {
 		l.tasks.Go(func() {
 			for ctx.Err() == nil {
-				l.live(ctx, l.actor("c", int(l.clients.Add(1))))
+				l.runConsumer(ctx, l.process("c", int(l.clients.Add(1))))
 			}
 		})
 	}
 	l.tasks.Wait()
 }
 
-// live is one client's life, at whose end it vanishes with no farewell. Like most
-// official clients it ignores evictions, and goes on listing what it has lost.
-func (l *lite) live(ctx context.Context, a actor) {
+// runConsumer runs one client, which finally disappears without unregistering. Like most official clients it
+// ignores evictions, and keeps listing the lite topics that it has lost.
+func (l *lite) runConsumer(ctx context.Context, a process) {
 	ctx, cancel := context.WithTimeout(ctx, a.between(3*time.Second, 12*time.Second))
 	defer cancel()
 	var listed []string
@@ -73,16 +73,16 @@ func (l *lite) live(ctx context.Context, a actor) {
 	})
 }
 
-// Drain takes every name for one client, which evicts the last owners.
+// Drain subscribes one client to every lite topic, which evicts the last owners.
 func (l *lite) Drain(ctx context.Context) error {
-	a := l.actor("drain", 0)
+	a := l.process("drain", 0)
 	names := make([]string, l.keys.oldest()+liveKeys)
 	for i := range names {
 		names[i] = keyName(i)
 	}
 	return l.drain(ctx, a, func(ctx context.Context) error {
-		// It subscribes whenever it finds nothing: a subscribe whose outcome was
-		// unknown may yet take a name away.
+		// Subscribe in every round: an indeterminate subscribe by another client may still take a lite topic
+		// away.
 		return until(ctx, "group "+l.Group+" to finish its lite topics", func() bool {
 			if a.Sync(ctx, l.Topic, l.Group, call.Subscribe, names...).OK() {
 				l.readReady(ctx, a, l.Topic, l.Group)

@@ -9,55 +9,55 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
 const (
-	pushers     = 2
-	pushBackoff = 200 * time.Millisecond
-	// poisonEvery is how many batches are sent for each that has poison in it.
+	pushConsumers = 2
+	pushBackoff   = 200 * time.Millisecond
+	// One batch in poisonEvery contains a poison message.
 	poisonEvery = 15
 )
 
-// push tests push consumers. They outlive Run, and do the draining themselves, since
-// their going would free whatever had been stranded with them.
+// push tests push consumers. They outlive Run and do the drain themselves, because closing them would release
+// any message stranded on them, and hide the bug.
 type push struct {
 	*base
-	// crashes means that some messages are poison, and end the consumer that gets them.
+	// crashes means that some messages are poison, and crash the consumer that receives them.
 	crashes bool
 	poison  sync.Map
 
-	lives     atomic.Int64
-	consuming sync.WaitGroup
-	dismiss   context.CancelFunc
+	consumersStarted atomic.Int64
+	consuming        sync.WaitGroup
+	stopConsumers    context.CancelFunc
 }
 
 func newPush(env Env) *push {
-	p := &push{base: newBase(env, "push", apipb.TopicType_TOPIC_TYPE_NORMAL, 5, oracle.Needs{
-		oracle.Sent: 20, oracle.Acks: 10, oracle.Redeliveries: 1,
+	p := &push{base: newBase(env, "push", apipb.TopicType_TOPIC_TYPE_NORMAL, 5, checker.Coverage{
+		checker.Sent: 20, checker.Acks: 10, checker.Redeliveries: 1,
 	})}
 	p.group.BackoffMs = []int64{pushBackoff.Milliseconds()}
 	return p
 }
 
 func newCrash(env Env) *push {
-	return &push{crashes: true, base: newBase(env, "crash", apipb.TopicType_TOPIC_TYPE_NORMAL, 2, oracle.Needs{
-		oracle.Sent: 20, oracle.Acks: 10, oracle.Crashes: 1, oracle.DeadLetters: 1,
+	return &push{crashes: true, base: newBase(env, "crash", apipb.TopicType_TOPIC_TYPE_NORMAL, 2, checker.Coverage{
+		checker.Sent: 20, checker.Acks: 10, checker.Crashes: 1, checker.DeadLetters: 1,
 	})}
 }
 
 func (p *push) Run(ctx context.Context) {
 	var alive context.Context
-	alive, p.dismiss = context.WithCancel(context.WithoutCancel(ctx))
-	for range pushers {
+	alive, p.stopConsumers = context.WithCancel(context.WithoutCancel(ctx))
+	for range pushConsumers {
 		p.consuming.Go(func() {
 			for alive.Err() == nil {
-				p.live(alive, p.actor("c", int(p.lives.Add(1))))
+				p.runConsumer(alive, p.process("c", int(p.consumersStarted.Add(1))))
 			}
 		})
 	}
 	p.produce(ctx, 1, 200*time.Millisecond, func(sender *producer) {
-		messages := sender.fresh(2+sender.IntN(3), call.Message{})
+		messages := sender.newMessages(2+sender.IntN(3), call.Message{})
 		if p.crashes && sender.batches%poisonEvery == 1 {
 			p.poison.Store(messages[1].ID, true)
 		}
@@ -66,13 +66,13 @@ func (p *push) Run(ctx context.Context) {
 	p.tasks.Wait()
 }
 
-// live is one process's life. It ends with ctx, or at poison.
-func (p *push) live(ctx context.Context, a actor) {
-	consumer := p.pool.Pusher(a.name, p.Topic, p.Group)
+// runConsumer runs one consumer process, until ctx ends or it receives a poison message.
+func (p *push) runConsumer(ctx context.Context, a process) {
+	consumer := p.pool.PushConsumer(a.name, p.Topic, p.Group)
 	defer consumer.Close()
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
-	// It repeats an answer until that is heard, as the official clients do.
+	// Retry acks until they are answered, as the official clients do.
 	ack := func(deliveries ...call.Delivery) {
 		_ = until(ctx, "an ack", func() bool { return len(deliveries) == 0 || consumer.Ack(ctx, consumer.From, deliveries) })
 	}
@@ -110,8 +110,8 @@ func (p *push) isPoison(delivery call.Delivery) bool {
 
 func (p *push) Drain(ctx context.Context) error {
 	defer p.consuming.Wait()
-	defer p.dismiss()
-	a := p.actor("drain", 0)
+	defer p.stopConsumers()
+	a := p.process("drain", 0)
 	return p.drain(ctx, a, func(ctx context.Context) error {
 		return until(ctx, "the push consumers to finish "+p.Topic, func() bool {
 			return a.Empty(ctx, call.Count{Of: call.Backlog, Topic: p.Topic, Group: p.Group})

@@ -7,35 +7,35 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 )
 
 // queue tests retries, dead letters and dedup on a plain topic.
 type queue struct {
 	*base
-	outsiders []*wire.Client
+	unauthorized []*wire.Client
 }
 
 func newQueue(env Env) queue {
-	q := queue{base: newBase(env, "queue", apipb.TopicType_TOPIC_TYPE_NORMAL, 3, oracle.Needs{
-		oracle.Sent: 20, oracle.Batches: 2, oracle.Repeats: 2, oracle.Acks: 10, oracle.Redeliveries: 3,
-		oracle.Extensions: 1, oracle.LastAttemptAcks: 1, oracle.DeadLetters: 1,
+	q := queue{base: newBase(env, "queue", apipb.TopicType_TOPIC_TYPE_NORMAL, 3, checker.Coverage{
+		checker.Sent: 20, checker.Batches: 2, checker.Resends: 2, checker.Acks: 10, checker.Redeliveries: 3,
+		checker.Extensions: 1, checker.LastAttemptAcks: 1, checker.DeadLetters: 1,
 	})}
 	if env.Security != nil {
-		q.outsiders = q.addOutsiders(env.Security)
+		q.unauthorized = q.addUnauthorized(env.Security)
 	}
 	return q
 }
 
-// watchers is the group that reads the dead letters during the run.
-func (q queue) watchers() string { return q.Topic + "-letters" }
+// deadLetterGroup is the group that reads the dead letters during the run.
+func (q queue) deadLetterGroup() string { return q.Topic + "-letters" }
 
 func (q queue) Setup(ctx context.Context) error {
 	if err := q.base.Setup(ctx); err != nil {
 		return err
 	}
-	return q.createReader(ctx, q.watchers())
+	return q.createReader(ctx, q.deadLetterGroup())
 }
 
 func (q queue) Run(ctx context.Context) {
@@ -44,19 +44,19 @@ func (q queue) Run(ctx context.Context) {
 		if p.chance(35) {
 			count = 2 + p.IntN(5)
 		}
-		p.send(ctx, p.fresh(count, call.Message{}))
+		p.send(ctx, p.newMessages(count, call.Message{}))
 	})
-	q.start("c", 3, func(a actor) { a.pace(ctx, 120*time.Millisecond, func() { q.handle(ctx, a) }) })
-	q.start("letters", 1, func(a actor) {
-		from := call.Receive{Topic: call.DeadLetters(q.Group), Group: q.watchers(), Invisible: longestLease}
+	q.start("c", 3, func(a process) { a.pace(ctx, 120*time.Millisecond, func() { q.handle(ctx, a) }) })
+	q.start("letters", 1, func(a process) {
+		from := call.Receive{Topic: call.DeadLetters(q.Group), Group: q.deadLetterGroup(), Invisible: longestLease}
 		a.pace(ctx, 200*time.Millisecond, func() { q.consume(ctx, a, from, 0) })
 	})
-	q.rebuff(ctx, q.outsiders)
+	q.runUnauthorized(ctx, q.unauthorized)
 	q.tasks.Wait()
 }
 
 // handle polls once, and treats the batch's messages in different ways.
-func (q queue) handle(ctx context.Context, a actor) {
+func (q queue) handle(ctx context.Context, a process) {
 	from := q.work(a)
 	deliveries, _ := a.Receive(ctx, from, 4+a.IntN(28))
 	var done []call.Delivery
@@ -64,7 +64,7 @@ func (q queue) handle(ctx context.Context, a actor) {
 		switch n := a.IntN(100); {
 		case q.withholds(delivery), n < 8:
 		case n < 16:
-			// The lease is then left to run out, or acked after its first end.
+			// The lease then either expires, or is acked after its original deadline.
 			invisible, ack := a.between(longestLease, 2*longestLease), a.chance(50)
 			q.after(ctx, a.between(0, from.Invisible), func() {
 				if a.Extend(ctx, from, delivery, invisible).OK() && ack && sleep(ctx, longestLease*3/4) {
@@ -93,10 +93,9 @@ func (q queue) withholds(delivery call.Delivery) bool {
 	return delivery.Attempt < q.MaxAttempts || wire.Random(q.seed, "poison "+delivery.ID).IntN(100) < 40
 }
 
-// Drain first lets the poison use up its attempts, which a run that was mostly
-// outage may have left no time for.
+// Drain first lets the poison messages use up their attempts, in case outages left no time for that.
 func (q queue) Drain(ctx context.Context) error {
-	a := q.actor("drain", 0)
+	a := q.process("drain", 0)
 	return q.drain(ctx, a, func(ctx context.Context) error {
 		from := call.Receive{Topic: q.Topic, Group: q.Group, Invisible: shortestLease}
 		return until(ctx, "the poison in "+q.Topic+" to be dead-lettered", func() bool {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	pinAttempts = 10_000
 )
 
-// retention tests that a short retention takes what the group has finished, and nothing else.
+// retention tests that a short retention deletes what the group has finished, and nothing else.
 type retention struct {
 	*base
 	// pinBytes is the size of the topic with only the pin in it.
@@ -27,18 +27,18 @@ type retention struct {
 }
 
 func newRetention(env Env) *retention {
-	r := &retention{base: newBase(env, "retention", apipb.TopicType_TOPIC_TYPE_NORMAL, pinAttempts, oracle.Needs{
-		oracle.Sent: 20, oracle.Waits: 1, oracle.Expiries: 5,
+	r := &retention{base: newBase(env, "retention", apipb.TopicType_TOPIC_TYPE_NORMAL, pinAttempts, checker.Coverage{
+		checker.Sent: 20, checker.OutlivedRetention: 1, checker.Expiries: 5,
 	})}
 	r.Retention, r.topic.RetentionMs = shortRetention, new(shortRetention.Milliseconds())
 	return r
 }
 
 func (r *retention) Setup(ctx context.Context) (err error) {
-	if err := errors.Join(r.base.Setup(ctx), r.introduce(ctx, call.Filter{})); err != nil {
+	if err := errors.Join(r.base.Setup(ctx), r.firstPoll(ctx, call.Filter{})); err != nil {
 		return err
 	}
-	a := r.actor("setup", 0)
+	a := r.process("setup", 0)
 	err = until(ctx, "the pin to be sent", func() bool {
 		_, result := a.Send(ctx, r.Topic, []call.Message{{ID: pinID}})
 		return result.OK()
@@ -49,7 +49,7 @@ func (r *retention) Setup(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *retention) bytes(ctx context.Context, a actor) (bytes uint64, _ error) {
+func (r *retention) bytes(ctx context.Context, a process) (bytes uint64, _ error) {
 	err := a.Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
 		topic, err := admin.DescribeTopic(ctx, &apipb.Name{Name: r.Topic})
 		bytes = topic.GetBytes()
@@ -59,8 +59,8 @@ func (r *retention) bytes(ctx context.Context, a actor) (bytes uint64, _ error) 
 }
 
 func (r *retention) Run(ctx context.Context) {
-	r.produce(ctx, 1, 150*time.Millisecond, func(p *producer) { p.send(ctx, p.fresh(1+p.IntN(3), call.Message{})) })
-	r.start("c", 1, func(a actor) {
+	r.produce(ctx, 1, 150*time.Millisecond, func(p *producer) { p.send(ctx, p.newMessages(1+p.IntN(3), call.Message{})) })
+	r.start("c", 1, func(a process) {
 		// The group is away for twice the retention, and then works for as long.
 		for sleep(ctx, 2*shortRetention) {
 			shift, cancel := context.WithTimeout(ctx, 2*shortRetention)
@@ -72,7 +72,7 @@ func (r *retention) Run(ctx context.Context) {
 }
 
 // handle is consume, but never acks the pin. It reports whether it got anything else.
-func (r *retention) handle(ctx context.Context, a actor, lapsePercent int) (busy bool) {
+func (r *retention) handle(ctx context.Context, a process, lapsePercent int) (busy bool) {
 	from := r.work(a)
 	deliveries, _ := a.Receive(ctx, from, drainBatch)
 	others := slices.DeleteFunc(slices.Clone(deliveries), func(d call.Delivery) bool { return d.ID == pinID })
@@ -81,23 +81,23 @@ func (r *retention) handle(ctx context.Context, a actor, lapsePercent int) (busy
 	return busy
 }
 
-// Drain audits while the pin is still unfinished: once all else has had its time to
-// expire, and a few new messages have not.
+// Drain makes the final read while the pin is still unfinished, after all other old messages should have
+// expired and before a few new ones do.
 func (r *retention) Drain(ctx context.Context) error {
-	p := &producer{actor: r.actor("drain", 0), topic: r.Topic}
-	return r.drain(ctx, p.actor, r.settle, func(ctx context.Context) error {
+	p := &producer{process: r.process("drain", 0), topic: r.Topic}
+	return r.drain(ctx, p.process, r.retryIndeterminate, func(ctx context.Context) error {
 		lastWork := time.Now()
 		err := until(ctx, "retention to take what is finished in "+r.Topic, func() bool {
-			if r.handle(ctx, p.actor, 0) {
+			if r.handle(ctx, p.process, 0) {
 				lastWork = time.Now()
 			}
-			// If the time runs out, the audit shows what stayed.
-			bytes, err := r.bytes(ctx, p.actor)
-			return err == nil && bytes <= r.pinBytes || time.Since(lastWork) > shortRetention+oracle.ExpiryLimit
+			// After the time limit, the final read reports what was not deleted.
+			bytes, err := r.bytes(ctx, p.process)
+			return err == nil && bytes <= r.pinBytes || time.Since(lastWork) > shortRetention+checker.ExpiryLimit
 		})
-		p.send(ctx, p.fresh(3, call.Message{}))
-		r.handle(ctx, p.actor, 0)
+		p.send(ctx, p.newMessages(3, call.Message{}))
+		r.handle(ctx, p.process, 0)
 		sleep(ctx, shortRetention/2)
-		return errors.Join(err, r.readAll(ctx, p.actor, r.Topic, r.Audit))
+		return errors.Join(err, r.readAll(ctx, p.process, r.Topic, r.Audit))
 	})
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
-	"github.com/ferrymq/ferry/scripts/jepsen/internal/oracle"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/checker"
 )
 
 const longestDelay = 3 * time.Second
@@ -15,9 +15,9 @@ const longestDelay = 3 * time.Second
 type timers struct{ *base }
 
 func newTimers(env Env) timers {
-	return timers{newBase(env, "timers", apipb.TopicType_TOPIC_TYPE_DELAY, 5, oracle.Needs{
-		oracle.Sent: 20, oracle.Batches: 1, oracle.Repeats: 1, oracle.Fired: 10,
-		oracle.Cancels: 2, oracle.LateCancels: 1, oracle.Reschedules: 1,
+	return timers{newBase(env, "timers", apipb.TopicType_TOPIC_TYPE_DELAY, 5, checker.Coverage{
+		checker.Sent: 20, checker.Batches: 1, checker.Resends: 1, checker.Fired: 10,
+		checker.Cancels: 2, checker.LateCancels: 1, checker.Reschedules: 1,
 	})}
 }
 
@@ -28,16 +28,16 @@ func (t timers) Run(ctx context.Context) {
 		count, due := 1, dueIn(p.between(0, longestDelay))
 		switch n := p.IntN(100); {
 		case n < 20:
-			// One that is already due goes straight in, and marks the time in the topic.
+			// A timer that is already due goes straight into the topic, and serves as a time marker.
 			due = dueIn(-time.Second)
 		case n < 35:
 			// All producers' bursts meet on whole seconds.
 			count, due = 3+p.IntN(14), due.Truncate(time.Second).Add(time.Second)
 		}
-		messages := p.fresh(count, call.Message{Due: due})
+		messages := p.newMessages(count, call.Message{Due: due})
 		for i, receipt := range p.send(ctx, messages) {
 			if count == 1 || p.chance(30) {
-				t.meddle(ctx, p.actor, messages[i], receipt.Handle)
+				t.cancelOrReschedule(ctx, p.process, messages[i], receipt.Handle)
 			}
 		}
 	})
@@ -46,10 +46,10 @@ func (t timers) Run(ctx context.Context) {
 	t.tasks.Wait()
 }
 
-// meddle may cancel or move a timer, at once or just as it is due.
-func (t timers) meddle(ctx context.Context, a actor, timer call.Message, handle string) {
+// cancelOrReschedule may cancel or reschedule a timer, at once or just as it is due.
+func (t timers) cancelOrReschedule(ctx context.Context, a process, timer call.Message, handle string) {
 	cancel := func() {
-		t.insist(ctx, func(ctx context.Context) bool { return a.Cancel(ctx, t.Topic, timer.ID, handle).Answered() })
+		t.callOrRetryLater(ctx, func(ctx context.Context) bool { return a.Cancel(ctx, t.Topic, timer.ID, handle).Answered() })
 	}
 	delay := a.between(0, longestDelay)
 	move := func() { a.Reschedule(ctx, t.Topic, timer.ID, handle, dueIn(delay)) }
@@ -73,9 +73,9 @@ func (t timers) meddle(ctx context.Context, a actor, timer call.Message, handle 
 }
 
 func (t timers) Drain(ctx context.Context) error {
-	a := t.actor("drain", 0)
+	a := t.process("drain", 0)
 	return t.drain(ctx, a, func(ctx context.Context) error {
-		// It goes on polling, or the last timers could fire early unseen.
+		// Keep polling, or the last timers could fire early unobserved.
 		return until(ctx, "the timers of "+t.Topic+" to fire", func() bool {
 			t.consume(ctx, a, t.work(a), 0)
 			return a.Empty(ctx, call.Count{Of: call.PendingTimers, Topic: t.Topic})

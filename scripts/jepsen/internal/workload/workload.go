@@ -1,6 +1,6 @@
-// Package workload drives a cluster through RocketMQ's protocol, records each call,
-// and checks the record against Ferry's promises. Several workloads may run at once
-// on one cluster; the methods of one are called one after another.
+// Package workload generates operations against a cluster through RocketMQ's protocol, records them, and passes
+// the history to the checkers. Several workloads may run at once on one cluster. One workload's methods are
+// called sequentially.
 package workload
 
 import (
@@ -20,21 +20,21 @@ type Env struct {
 	CLI      func(ctx context.Context, args ...string) ([]byte, error)
 	Recorder *history.Recorder
 	Seed     uint64
-	// Gate is locked to hold every client still.
+	// Gate is locked to pause every client.
 	Gate *sync.RWMutex
 	// Security is nil if the cluster is not secured.
 	Security *wire.Security
 }
 
-// Workload is one way of using the broker, with the checks that go with it.
+// Workload is a generator of operations, with its checkers.
 type Workload interface {
 	Name() string
 	// Setup makes its topics and groups, on a healthy cluster.
 	Setup(ctx context.Context) error
-	// Run works until ctx ends, whatever fails.
+	// Run generates operations until ctx ends, despite errors.
 	Run(ctx context.Context)
 	// Drain finishes all that is outstanding, on a healed cluster.
 	Drain(ctx context.Context) error
-	// Check judges the run's calls, of which it takes its own.
+	// Check checks this workload's operations in the run's history.
 	Check(ops []history.Op, faults []history.Span) []history.Anomaly
 }
