@@ -70,10 +70,10 @@ func TestComposeFormsOneSecuredClusterHoweverOftenItIsBroughtUp(t *testing.T) {
 	}
 }
 
-// clusterOf returns the id of a node's cluster, which must have a voter to spare.
+// clusterOf returns the id of a node's cluster, which must keep a quorum without one voter.
 func clusterOf(e *engine, service string) string {
 	e.t.Helper()
-	e.exec(service, "ferry", "cluster", "can-stop", "--wait", patience.String())
+	e.exec(service, "ferry", "cluster", "can-stop", "--wait", waitTimeout.String())
 	var status struct {
 		ID string `json:"cluster_id"`
 	}

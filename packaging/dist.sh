@@ -48,7 +48,7 @@ tarball() {
 	tar -C "$work" --numeric-owner "${same_bytes[@]}" -cf - "$name" | gzip -n >"$work/dist/$name.tar.gz"
 }
 
-# Prints a version that dpkg sorts rightly: 1.2.0~rc1, then 1.2.0, then three commits on, 1.2.0+3.gabc.
+# Prints a version that dpkg sorts correctly: 1.2.0~rc1, then 1.2.0, then 1.2.0+3.gabc for three commits later.
 debian_version() {
 	if [[ ! $version =~ ^v?[0-9]+\. ]]; then
 		echo "0.0.0+$SOURCE_DATE_EPOCH.${version//-/.}"
@@ -61,7 +61,7 @@ deb() {
 	local root=$work/deb-$arch script
 	mkdir -p "$root"/{DEBIAN,etc/ferry}
 	mv "$work/$name" "$root/usr"
-	# Debian's zsh looks here for what packages bring.
+	# Debian's zsh looks for packages' completions here.
 	mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
 	install -m 644 packaging/ferry.toml "$root/etc/ferry/"
 	mkdir -p "$root"/usr/lib/{systemd/system,sysusers.d}

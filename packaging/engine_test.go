@@ -24,7 +24,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const patience = time.Minute
+const waitTimeout = time.Minute
 
 // service is the part of a compose service that decides what runs.
 type service struct {
@@ -35,12 +35,12 @@ type service struct {
 	Healthcheck         struct{ Test []string }
 }
 
-// engine stands in for Docker. It runs the commands of compose.yaml, with the
-// Dockerfile's variables, as plain processes. A volume becomes a temporary folder,
-// and a service that listens gets a loopback address, which replaces its name.
+// engine is a fake Docker. It runs the commands of compose.yaml, with the Dockerfile's variables, as plain
+// processes. A volume becomes a temporary folder, and a service that listens gets a loopback address, which
+// replaces its name.
 type engine struct {
 	t *testing.T
-	// ctx ends a process that is stuck.
+	// ctx kills a process that hangs.
 	ctx      context.Context
 	services map[string]service
 	image    service
@@ -52,7 +52,7 @@ type engine struct {
 }
 
 func newEngine(t *testing.T) *engine {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*waitTimeout)
 	t.Cleanup(cancel)
 	e := &engine{t: t, ctx: ctx, folder: t.TempDir(), hosts: map[string]string{}, ports: map[string]string{}, running: map[string]*exec.Cmd{}}
 	var file struct{ Services map[string]service }
@@ -97,7 +97,7 @@ func (e *engine) read(path string) []byte {
 	return content
 }
 
-// freePort stays below the ports that outgoing connections get.
+// freePort picks a port below the ephemeral range.
 func (e *engine) freePort() string {
 	for range 100 {
 		port := strconv.Itoa(20000 + rand.IntN(10000))
@@ -113,7 +113,7 @@ func (e *engine) freePort() string {
 
 func (e *engine) volume(name string) string { return filepath.Join(e.folder, name) }
 
-// published returns where a port of the host would lead.
+// published returns the address that a published host port maps to.
 func (e *engine) published(address string) string {
 	for name, s := range e.services {
 		for _, mapping := range s.Ports {
@@ -131,8 +131,8 @@ var (
 	portSuffix   = regexp.MustCompile(`:\d+`)
 )
 
-// translate rewrites a text of one service for this machine. It refuses a path or
-// a port that it has no place for.
+// translate rewrites a service's hosts, ports and paths for this machine. It fails on a port that is not
+// exposed, and on a path outside the service's volumes.
 func (e *engine) translate(name, text string) string {
 	for host, address := range e.hosts {
 		text = strings.ReplaceAll(text, host, address)
@@ -199,8 +199,8 @@ func (e *engine) exec(name string, args ...string) string {
 	return printed
 }
 
-// up starts every service that is not running, once its conditions are met, and
-// waits for those that are meant to end.
+// up starts every service that is not running, once its conditions are met, and waits for the one-shot services
+// to exit.
 func (e *engine) up() error {
 	ended := map[string]bool{}
 	var start func(name string) error
@@ -249,7 +249,7 @@ func (e *engine) mustUp() {
 }
 
 func (e *engine) awaitHealth(name string) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(50 * time.Millisecond) {
 		_, err := e.run(e.inside(name, e.services[name].Healthcheck.Test[1:]...))
 		if err == nil {
 			return

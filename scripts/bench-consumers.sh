@@ -20,7 +20,7 @@ behind=${BEHIND:-$(scaled 100000)}
 backoff=${BACKOFF:-$(scaled 1000000)}
 backoff_groups=${BACKOFF_GROUPS:-$(scaled 5000)}
 sends=${SENDS:-$(scaled 500000)}
-# HOLD=lease is quicker: it takes long leases where nack makes a call a message.
+# HOLD=lease is quicker: it takes long leases, where nack makes one call for each message.
 hold=${HOLD:-nack}
 polls=${POLLS:-$(scaled 5000)}
 idle_seconds=${IDLE_SECONDS:-20}
@@ -28,8 +28,7 @@ idle_seconds=${IDLE_SECONDS:-20}
 failed=0
 peaks=()
 
-# Keeps each node's greatest anonymous memory so far, in KiB. It starts no
-# process, since it runs while the nodes are being measured.
+# Tracks each node's peak anonymous memory, in KiB. It forks no process, since it runs during the measurement.
 sample() {
   local node name size
   for node in 1 2 3; do
@@ -66,7 +65,7 @@ sizes() {
   echo "  [$1] memory ${memory[*]} MiB, peak ${peak[*]} MiB, files ${files[*]}, disk ${disk[*]} MiB"
 }
 
-# Starts `ferry bench consume`. What it makes is kept, so that the sizes include it.
+# Starts `ferry bench consume`. Its topics and groups are kept, so that the sizes include them.
 start_bench() {
   echo "== ferry bench consume $*"
   peaks=() ticks_before=$(ticks) started=$(now_ms)
@@ -104,7 +103,7 @@ row_stuck() { bench --mode stuck --count "$message_groups" --behind "$behind"; }
 
 row_backoff() { bench --mode backoff --count "$backoff" --groups "$backoff_groups" --sends "$sends" --hold "$hold"; }
 
-# The run is longer than the count of processor time, which must lie within it.
+# The benchmark runs 3 s longer than the CPU measurement, which must lie within it.
 row_idle() {
   local before since
   start_bench --mode idle --count "$polls" --duration "$((idle_seconds + 3))s"

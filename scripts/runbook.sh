@@ -30,39 +30,39 @@ done
 
 awk '/^```sh$/ { file = sprintf("block-%02d", ++n); next } /^```$/ { file = "" } file { print > file }' "$page"
 
-# block TEXT names the first block of the page that holds TEXT, and notes its use.
-block() {
+# find_block TEXT prints the file of the first code block that contains TEXT, and marks the block as used.
+find_block() {
 	local found
 	found=$(grep -lF -- "$1" block-?? | head -1)
 	touch "used-${found:?no block of $page holds $1}"
 	echo "./$found"
 }
 
-# here TEXT runs a block on the operator's machine, whose variables last.
-here() {
+# run_here TEXT sources a block on the operator's machine, so its variables persist.
+run_here() {
 	local file
-	file=$(block "$1")
+	file=$(find_block "$1")
 	sed 's/^/$ /' "$file"
 	# shellcheck source=/dev/null
 	source "$file"
 }
 
-# become HOST TEXT replaces this shell with a block on a node, which has its own /var/lib.
-become() {
+# exec_on HOST TEXT replaces this shell with a block that runs on a node, which has its own /var/lib.
+exec_on() {
 	local script
-	script=$(<"$(block "$2")")
+	script=$(<"$(find_block "$2")")
 	unset "${!FERRY_@}"
 	# shellcheck disable=SC2016 # The inner shell expands them.
 	HOST=$1 exec ip netns exec "$1" bash -ec 'mount --bind "$HOST" /var/lib; eval "exec $0"' "$script"
 }
 
 start() {
-	(become "$1" 'ferry serve') &>>"$1.log" &
+	(exec_on "$1" 'ferry serve') &>>"$1.log" &
 	pids[$1]=$!
 }
 
-# lose HOST... ends nodes, and their disks with them.
-lose() {
+# destroy HOST... kills nodes and deletes their data.
+destroy() {
 	local host
 	for host; do
 		kill -KILL "${pids[$host]}"
@@ -83,30 +83,30 @@ expect_timer() {
 }
 
 trap 'tail -n 20 ./*.log >&2' ERR
-here 'cert init'
+run_here 'cert init'
 for host in "${hosts[@]}"; do start "$host"; done
-here 'cluster init'
-here 'user add'
-here 'message find'
+run_here 'cluster init'
+run_here 'user add'
+run_here 'message find'
 
-lose 10.0.0.3
+destroy 10.0.0.3
 start 10.0.0.3
-here 'cluster remove'
+run_here 'cluster remove'
 
 for HOST in "${hosts[@]}"; do
-	here 'can-stop'
+	run_here 'can-stop'
 	stop "$HOST"
 	start "$HOST"
 done
-here 'ferry backup'
+run_here 'ferry backup'
 
 stop 10.0.0.1
 ferry send orders 'order 42 is paid' --key order-42
 stop 10.0.0.3
-lose 10.0.0.2
-(become 10.0.0.1 'recover --data /var/lib/ferry --dry-run')
-rm "$(block 'recover --data /var/lib/ferry --dry-run')"
-(become 10.0.0.1 'recover --data /var/lib/ferry')
+destroy 10.0.0.2
+(exec_on 10.0.0.1 'recover --data /var/lib/ferry --dry-run')
+rm "$(find_block 'recover --data /var/lib/ferry --dry-run')"
+(exec_on 10.0.0.1 'recover --data /var/lib/ferry')
 start 10.0.0.1
 expect_timer
 
@@ -116,18 +116,18 @@ until ferry cluster status | grep -F '10.0.0.3 keeps 1 folder'; do sleep 0.2; do
 (
 	unset "${!FERRY_@}"
 	mount --bind 10.0.0.3 /var/lib
-	here 'set-aside/'
+	run_here 'set-aside/'
 	wait
 	umount /var/lib
 )
-here '--ignore'
+run_here '--ignore'
 ferry message find orders --key order-42 | grep -F 'order 42 is paid'
 
-lose 10.0.0.1 10.0.0.3
-(become 10.0.0.1 'restore ferry.backup --data')
+destroy 10.0.0.1 10.0.0.3
+(exec_on 10.0.0.1 'restore ferry.backup --data')
 start 10.0.0.1
 expect_timer
-here 'timer resume'
+run_here 'timer resume'
 start 10.0.0.2
 ferry cluster join 10.0.0.2:8081 --wait 30s
 # The users came back too.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs Ferry as a user would, from a git URL and from this machine's tarball,
-# deletes the source, and has each copy do its main job on loopback.
+# Installs Ferry as a user would, from a git URL and from this machine's tarball, deletes the source, and
+# smoke-tests each copy on loopback.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 unset MAKEFLAGS MAKELEVEL VERSION DESTDIR "${!FERRY_@}" "${!GIT_@}"
@@ -43,8 +43,8 @@ check_deb() {
 	cmp "$work/deb/etc/ferry/ferry.toml" packaging/ferry.toml
 }
 
-# main_job PREFIX runs in a folder of its own, with the config file that was installed.
-main_job() {
+# smoke_test PREFIX runs a broker in a new folder, with the config file that was installed.
+smoke_test() {
 	local prefix=$1 file received
 	local ferry=$prefix/bin/ferry
 	cd "$(mktemp -d "$work/run.XXXXXX")"
@@ -57,9 +57,9 @@ main_job() {
 	"$ferry" serve --config "$prefix/share/doc/ferry/packaging/ferry.toml" --data data \
 		--listen 127.0.0.1:0 --peer-listen 127.0.0.1:0 --http-listen 127.0.0.1:0 >greeting 2>log &
 	broker=$!
-	local patience=$((SECONDS + 60))
+	local deadline=$((SECONDS + 60))
 	until [[ $(cat greeting) =~ clients\ (127[0-9.:]+), ]]; do
-		if ((SECONDS > patience)) || ! kill -0 "$broker"; then fail "the broker did not start: $(cat log)"; fi
+		if ((SECONDS > deadline)) || ! kill -0 "$broker"; then fail "the broker did not start: $(cat log)"; fi
 		sleep 0.05
 	done
 	export FERRY_SERVER=${BASH_REMATCH[1]}
@@ -97,8 +97,8 @@ done
 if command -v dpkg-deb >/dev/null && [[ $(go env GOOS) == linux ]]; then check_deb "$work"/dist/*.deb; fi
 
 source=$PWD
-main_job "$work/from git"
-main_job "$work/from tarball"
+smoke_test "$work/from git"
+smoke_test "$work/from tarball"
 
 make --silent -C "$source" uninstall PREFIX="$work/from git"
 left=$(find "$work/from git" -type f)

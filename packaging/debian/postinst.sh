@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes the user. It starts nothing and restarts nothing: the nodes of a cluster
-# must be restarted one at a time, and only an operator knows whose turn it is.
+# Creates the user. It starts and restarts nothing: a cluster's nodes must be restarted one at a time, which
+# only an operator can coordinate.
 set -e
 
 if [ "$1" = configure ]; then

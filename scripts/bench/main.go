@@ -57,7 +57,7 @@ func redraw(options options) error {
 func measure(options options) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// A reader that has gone must not prevent the clean-up.
+	// A closed pipe must not skip the cleanup.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if slices.ContainsFunc(plan(options), func(j job) bool { return j.subject.Kind == system.RocketMQ }) {
 		if err := rocketmq.Isolate(ctx); err != nil {

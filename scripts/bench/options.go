@@ -87,7 +87,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	return o, nil
 }
 
-// choose returns those of all whose names match a list of patterns, in their own order.
+// choose returns the items whose names match a comma-separated list of patterns, in their original order.
 func choose[T any](flagName, list string, all []T, name func(T) string) (chosen []T, _ error) {
 	wanted := make([]bool, len(all))
 	for pattern := range strings.SplitSeq(list, ",") {
@@ -123,8 +123,8 @@ func describe(out io.Writer, flags *flag.FlagSet) {
 	text.WriteString("\nRows:\n")
 	for _, row := range rows.All {
 		fmt.Fprintf(&text, "  %-16s%s", row.Name, row.About)
-		if row.MostRounds > 0 {
-			fmt.Fprintf(&text, " (rounds: at most %d)", row.MostRounds)
+		if row.MaxRounds > 0 {
+			fmt.Fprintf(&text, " (rounds: at most %d)", row.MaxRounds)
 		}
 		text.WriteString("\n")
 	}

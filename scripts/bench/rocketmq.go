@@ -15,7 +15,7 @@ const (
 	rocketMQReceiveLimit = 32
 )
 
-// rocketMQCluster puts the generator that drives Ferry in front of RocketMQ's proxy.
+// rocketMQCluster drives RocketMQ's proxy with the same load generator as Ferry.
 type rocketMQCluster struct{ *rocketmq.Cluster }
 
 func startRocketMQ(ctx context.Context, dir string) (system.Cluster, error) {

@@ -27,15 +27,14 @@ type job struct {
 	round   int
 }
 
-// plan puts the systems side by side within each row, and starts each round
-// with the next system. All rounds of the quick rows come before the slow rows,
-// of which RocketMQ does one round.
+// plan interleaves the systems within each row, and rotates their order in each round. All rounds of the quick
+// rows come before the slow rows, of which RocketMQ does one round.
 func plan(o options) (jobs []job) {
 	add := func(row rows.Row, round int) {
 		able := slices.DeleteFunc(slices.Clone(o.subjects), func(s *subject) bool { return !slices.Contains(row.Kinds, s.Kind) })
 		for i := range able {
 			subject := able[(i+round)%len(able)]
-			if subject.resident && row.MostRounds > 0 && round > 0 {
+			if subject.longLived && row.MaxRounds > 0 && round > 0 {
 				continue
 			}
 			for _, variant := range row.Variants(subject.Kind) {
@@ -45,13 +44,13 @@ func plan(o options) (jobs []job) {
 	}
 	for round := range o.rounds {
 		for _, row := range o.rows {
-			if row.MostRounds == 0 {
+			if row.MaxRounds == 0 {
 				add(row, round)
 			}
 		}
 	}
 	for _, row := range o.rows {
-		for round := range min(o.rounds, row.MostRounds) {
+		for round := range min(o.rounds, row.MaxRounds) {
 			add(row, round)
 		}
 	}
@@ -85,7 +84,7 @@ func runAll(ctx context.Context, o options) (*report.Results, error) {
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(2 << 30)
 	for i, next := range jobs {
-		if next.subject.retired {
+		if next.subject.startFailed {
 			continue
 		}
 		began := time.Now()
@@ -93,7 +92,7 @@ func runAll(ctx context.Context, o options) (*report.Results, error) {
 		if ctx.Err() != nil {
 			return r.results, context.Cause(ctx)
 		}
-		if !next.subject.resident || next.subject.retired || !slices.ContainsFunc(jobs[i+1:], func(j job) bool { return j.subject == next.subject }) {
+		if !next.subject.longLived || next.subject.startFailed || !slices.ContainsFunc(jobs[i+1:], func(j job) bool { return j.subject == next.subject }) {
 			next.subject.down()
 		}
 		progress("[%d/%d, %.0f s] round %d, %s, %s: %s", i+1, len(jobs), time.Since(began).Seconds(), next.round, next.row.Name,
@@ -130,30 +129,30 @@ func newResults(o options) *report.Results {
 
 func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	s := j.subject
-	cold := s.resident && s.cluster == nil
+	cold := s.longLived && s.cluster == nil
 	if err := s.up(ctx, r.root); err != nil {
-		s.retired = s.resident
+		s.startFailed = s.longLived
 		return report.Sample{}, fmt.Errorf("start: %w", err)
 	}
 	trial := rows.Trial{Kind: s.Kind, Variant: j.variant, Cluster: s.cluster, Dir: s.dir, Duration: r.duration, Scale: r.scale, Verify: r.verify}
 	if cold {
 		if err := warm(ctx, s, trial); err != nil {
-			s.retired = true
+			s.startFailed = true
 			return report.Sample{}, fmt.Errorf("warm up: %w", err)
 		}
 	}
 	for _, other := range r.subjects {
 		if other != s && other.cluster != nil {
-			trial.Bystanders = append(trial.Bystanders, other.cluster.PIDs()...)
+			trial.IdlePIDs = append(trial.IdlePIDs, other.cluster.PIDs()...)
 		}
 	}
-	if s.resident {
-		settle(s.cluster.PIDs())
+	if s.longLived {
+		awaitQuiet(s.cluster.PIDs())
 	} else {
-		settle(trial.Bystanders)
+		awaitQuiet(trial.IdlePIDs)
 	}
 	// An idle RocketMQ takes half a core, which would count against the others.
-	resume, err := proc.Park(trial.Bystanders)
+	resume, err := proc.Park(trial.IdlePIDs)
 	var sample report.Sample
 	if err == nil {
 		sample, err = j.row.Run(ctx, trial)
@@ -161,7 +160,7 @@ func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	return sample, errors.Join(err, resume())
 }
 
-// warm tries twice, since a cold JVM can stall for longer than its own time limits.
+// warm tries twice, since a cold JVM can stall for longer than its own timeouts.
 func warm(ctx context.Context, s *subject, trial rows.Trial) error {
 	progress("warming %s", s.Name)
 	_, err := rows.Warm.Run(ctx, trial)
@@ -172,12 +171,12 @@ func warm(ctx context.Context, s *subject, trial rows.Trial) error {
 	return err
 }
 
-// settle waits for some processes to finish the background work of earlier rows, and for the disk.
-func settle(pids []int) {
-	const look, quiet, looks = 200 * time.Millisecond, 30 * time.Millisecond, 15
-	for i := 0; i < looks && len(pids) > 0; i++ {
+// awaitQuiet waits for processes to finish the background work of earlier rows, and syncs the disk.
+func awaitQuiet(pids []int) {
+	const interval, quiet, maxSamples = 200 * time.Millisecond, 30 * time.Millisecond, 15
+	for i := 0; i < maxSamples && len(pids) > 0; i++ {
 		before := proc.CPU(pids...)
-		time.Sleep(look)
+		time.Sleep(interval)
 		if proc.CPU(pids...)-before <= quiet {
 			break
 		}
@@ -186,12 +185,12 @@ func settle(pids []int) {
 	syscall.Sync()
 }
 
-// record files an outcome, and returns it in words.
+// record stores a job's outcome, and returns a description of it.
 func (r *run) record(j job, sample report.Sample, err error) string {
 	cell := r.results.Cell(j.row.Name, j.subject.Name, j.variant)
-	if unable, is := errors.AsType[system.Unable](err); is {
-		cell.Unable = string(unable)
-		return "n/a: " + cell.Unable
+	if unsupported, is := errors.AsType[system.Unsupported](err); is {
+		cell.Unsupported = string(unsupported)
+		return "n/a: " + cell.Unsupported
 	}
 	if err != nil {
 		cell.Failures = append(cell.Failures, strings.ReplaceAll(err.Error(), "\n", "; "))

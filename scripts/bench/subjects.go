@@ -18,13 +18,13 @@ type subject struct {
 	report.System
 	// start is nil for the disk.
 	start func(ctx context.Context, dir string) (system.Cluster, error)
-	// resident keeps it up from row to row. The others start afresh for each measurement.
-	resident bool
+	// longLived keeps the system running between rows. The others restart for each measurement.
+	longLived bool
 
 	dir     string
 	cluster system.Cluster
-	// retired is set once a resident has failed to start.
-	retired bool
+	// startFailed is set once a long-lived system has failed to start.
+	startFailed bool
 }
 
 // standardSubjects lists Ferry first.
@@ -33,7 +33,7 @@ func standardSubjects(natsServer string) []*subject {
 		ferrySubject("ferry", "bin/ferry", nil, false),
 		natsSubject(report.NATSFsync, natsServer, true, "sync_interval: always"),
 		natsSubject(report.NATS, natsServer, false, "its default sync, which acks before the flush"),
-		{System: report.System{Name: report.RocketMQ, Kind: system.RocketMQ, Setup: rocketMQSetup}, start: startRocketMQ, resident: true},
+		{System: report.System{Name: report.RocketMQ, Kind: system.RocketMQ, Setup: rocketMQSetup}, start: startRocketMQ, longLived: true},
 		{System: report.System{Name: "grpc", Kind: system.Bare, Setup: "one process that answers sends and stores nothing"}, start: bare.Start},
 		{System: report.System{Name: "disk", Kind: system.Disk, Setup: "appends to one file"}},
 	}
@@ -68,7 +68,7 @@ func natsSubject(name, binary string, fsync bool, setting string) *subject {
 	}
 }
 
-// up starts it in a new folder under root, unless it is running.
+// up starts the system in a new folder under root, unless it is running.
 func (s *subject) up(ctx context.Context, root string) (err error) {
 	if s.dir != "" {
 		return nil
@@ -80,7 +80,7 @@ func (s *subject) up(ctx context.Context, root string) (err error) {
 	return err
 }
 
-// down stops it, and removes its data.
+// down stops the system, and removes its data.
 func (s *subject) down() {
 	if s.cluster != nil {
 		if err := s.cluster.Close(); err != nil {

@@ -11,7 +11,7 @@ for tool in npm python3 javac mvn go cargo; do
 	fi
 done
 
-# Each install ends by keeping a copy of its list, which shows that it is whole and current.
+# Each install ends by copying its lock file, which marks it as complete and current.
 install_node() {
 	cmp -s package-lock.json node_modules/.installed-lock.json && return
 	npm ci --include=dev

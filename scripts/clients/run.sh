@@ -44,16 +44,17 @@ if (($# > 0)); then
 	run "$@"
 	exit
 fi
-# These must beat deadlines that they set themselves, and do little else. So they go first, together.
-hurried=(test/{messages,recall,timers}.test.js)
-# Each of these fills both cores with every client, and the outages must keep the default time-outs. So they go alone.
-crowded=(test/{,secured-}{features,outage}.test.js)
+# These files must meet deadlines of their own, and use little CPU. So they run first, together.
+timing_sensitive=(test/{messages,recall,timers}.test.js)
+# Each of these files saturates both cores, and the outage tests must meet the clients' default timeouts. So
+# they run one at a time.
+cpu_heavy=(test/{,secured-}{features,outage}.test.js)
 others=()
 for file in test/*.test.js; do
-	[[ " ${hurried[*]} ${crowded[*]} " == *" $file "* ]] || others+=("$file")
+	[[ " ${timing_sensitive[*]} ${cpu_heavy[*]} " == *" $file "* ]] || others+=("$file")
 done
 failed=0
-JOBS=${JOBS:-3} run "${hurried[@]}" || failed=1
-JOBS=${JOBS:-1} run "${crowded[@]}" || failed=1
+JOBS=${JOBS:-3} run "${timing_sensitive[@]}" || failed=1
+JOBS=${JOBS:-1} run "${cpu_heavy[@]}" || failed=1
 run "${others[@]}" || failed=1
 ((failed == 0))

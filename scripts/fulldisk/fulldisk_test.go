@@ -16,22 +16,22 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func onEachFileSystem(t *testing.T, test func(*testing.T, *rig)) {
+func onEachFileSystem(t *testing.T, test func(*testing.T, *testCluster)) {
 	for _, kind := range []string{"tmpfs", "ext4"} {
 		t.Run(kind, func(t *testing.T) {
-			r := newRig(t, kind)
+			r := newTestCluster(t, kind)
 			test(t, r)
 			r.awaitSameState()
 		})
 	}
 }
 
-func (r *rig) awaitSends() {
+func (r *testCluster) awaitSends() {
 	r.t.Helper()
 	r.eventually(func() error { return r.send("resumed", r.batch(100, 1<<10)) })
 }
 
-func (r *rig) expectRefusal() {
+func (r *testCluster) expectRefusal() {
 	r.t.Helper()
 	if err := r.send("refused", r.batch(1, 1)); fault.CodeOf(err) != apipb.Code_DISK_FULL {
 		r.t.Fatalf("a send gave %v, want DISK_FULL", err)
@@ -39,9 +39,9 @@ func (r *rig) expectRefusal() {
 }
 
 func TestSendsStopAtTheWatermarkUntilATopicIsDeleted(t *testing.T) {
-	onEachFileSystem(t, func(t *testing.T, r *rig) {
-		// A checkpoint gives back some of the Raft log, and sends then resume. So the
-		// volumes are measured once a refusal has lasted.
+	onEachFileSystem(t, func(t *testing.T, r *testCluster) {
+		// A checkpoint frees some of the Raft log, and sends then resume. So measure the volumes only once
+		// sends stay refused.
 		accepted := 0
 		for more := 1; more > 0; accepted += more {
 			more = r.flood("bulk", 16, 500)
@@ -64,7 +64,7 @@ func TestSendsStopAtTheWatermarkUntilATopicIsDeleted(t *testing.T) {
 		if below < 2 {
 			t.Error("a majority overran the watermark")
 		}
-		// Freeing space takes space, and now there is none but the reserve.
+		// A delete needs disk space too, and only the reserve is left.
 		r.fill(r.nodes...)
 		_, err := r.DeleteTopic(r.ctx, &apipb.Name{Name: "bulk"})
 		must(t, err)
@@ -73,7 +73,7 @@ func TestSendsStopAtTheWatermarkUntilATopicIsDeleted(t *testing.T) {
 }
 
 func TestEveryVolumeIsFilledUnderLoad(t *testing.T) {
-	onEachFileSystem(t, func(t *testing.T, r *rig) {
+	onEachFileSystem(t, func(t *testing.T, r *testCluster) {
 		_, err := r.CreateGroup(r.ctx, &apipb.GroupRequest{Name: "once", Config: &apipb.GroupConfig{MaxAttempts: new(uint32(1))}})
 		must(t, err)
 		must(t, r.send("poison", r.batch(100, 64<<10)))
@@ -90,7 +90,7 @@ func TestEveryVolumeIsFilledUnderLoad(t *testing.T) {
 		r.fill(r.nodes...)
 		accepted := <-flooded
 
-		// Whatever the nodes have let go of since is taken too.
+		// Fill again, to take what the nodes have freed since.
 		r.fill(r.nodes...)
 		r.expectRefusal()
 		r.awaitReady()
@@ -137,7 +137,7 @@ func TestEveryVolumeIsFilledUnderLoad(t *testing.T) {
 }
 
 func TestTheLeadersVolumeIsFilled(t *testing.T) {
-	onEachFileSystem(t, func(t *testing.T, r *rig) {
+	onEachFileSystem(t, func(t *testing.T, r *testCluster) {
 		const batches, batchSize = 240, 250
 		full := r.leader()
 		for i := range batches {
@@ -147,8 +147,8 @@ func TestTheLeadersVolumeIsFilled(t *testing.T) {
 			must(t, r.send("bulk", r.batch(batchSize, 1<<10)))
 		}
 		r.eventually(func() error {
-			if said := strings.Count(full.Log(), "is out of disk space"); said != 1 || r.leader() == full {
-				return fmt.Errorf("%s has said %d times that it is out of space, and %s leads", full.Name, said, r.leader().Name)
+			if logged := strings.Count(full.Log(), "is out of disk space"); logged != 1 || r.leader() == full {
+				return fmt.Errorf("%s has said %d times that it is out of space, and %s leads", full.Name, logged, r.leader().Name)
 			}
 			return nil
 		})
@@ -170,10 +170,10 @@ func TestTheLeadersVolumeIsFilled(t *testing.T) {
 	})
 }
 
-// A program that never stops writing can get each slice of the reserve before the
-// node does. Emptying the file stands in for that.
+// Another program that keeps writing can take each part of the reserve that the node releases. Truncating the
+// reserve simulates that.
 func TestANodeWithNoReserveLeftWaits(t *testing.T) {
-	r := newRig(t, "tmpfs")
+	r := newTestCluster(t, "tmpfs")
 	full := r.leader()
 	must(t, r.send("bulk", r.batch(10, 1<<10)))
 	r.fill(full)
@@ -195,7 +195,7 @@ func TestANodeWithNoReserveLeftWaits(t *testing.T) {
 }
 
 func TestANodeIsRepairedOnAFullVolume(t *testing.T) {
-	r := newRig(t, "tmpfs")
+	r := newTestCluster(t, "tmpfs")
 	must(t, r.send("kept", r.batch(100, 1<<10)))
 	r.awaitSameState()
 	n := r.nodes[2]

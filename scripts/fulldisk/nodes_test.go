@@ -26,8 +26,8 @@ var (
 	probe = launch.NewProbe(nil, launchtest.Timeout)
 )
 
-// rig is three `ferry serve` processes on default settings, each on its own volume.
-type rig struct {
+// testCluster is three `ferry serve` processes on default settings, each on its own volume.
+type testCluster struct {
 	*client.Client
 	t     *testing.T
 	ctx   context.Context
@@ -40,8 +40,8 @@ type node struct {
 	volume
 }
 
-func newRig(t *testing.T, kind string) *rig {
-	r := &rig{t: t, ctx: t.Context()}
+func newTestCluster(t *testing.T, kind string) *testCluster {
+	r := &testCluster{t: t, ctx: t.Context()}
 	for _, name := range []string{"a", "b", "c"} {
 		n := &node{volume: newVolume(t, kind)}
 		n.Node = launchtest.NewNode(t, binary, t.TempDir(), name)
@@ -56,32 +56,32 @@ func newRig(t *testing.T, kind string) *rig {
 	return r
 }
 
-func (r *rig) launched() (nodes []*launch.Node) {
+func (r *testCluster) launched() (nodes []*launch.Node) {
 	for _, n := range r.nodes {
 		nodes = append(nodes, n.Node)
 	}
 	return nodes
 }
 
-func (r *rig) run(args ...string) {
+func (r *testCluster) run(args ...string) {
 	r.t.Helper()
 	_, err := launch.CLI{Binary: binary, Servers: []string{r.nodes[0].Address}}.Run(r.ctx, args...)
 	must(r.t, err)
 }
 
-func (r *rig) eventually(check func() error) {
+func (r *testCluster) eventually(check func() error) {
 	r.t.Helper()
 	launchtest.Eventually(r.t, r.launched(), check)
 }
 
-func (r *rig) awaitReady() {
+func (r *testCluster) awaitReady() {
 	r.t.Helper()
 	for _, n := range r.nodes {
 		r.eventually(func() error { return probe.Ready(r.ctx, n.HTTPAddress) })
 	}
 }
 
-func (r *rig) awaitSameState() {
+func (r *testCluster) awaitSameState() {
 	r.t.Helper()
 	r.awaitReady()
 	r.eventually(func() error {
@@ -98,7 +98,7 @@ func (r *rig) awaitSameState() {
 	})
 }
 
-func (r *rig) leader() (leader *node) {
+func (r *testCluster) leader() (leader *node) {
 	r.t.Helper()
 	r.eventually(func() error {
 		status, err := r.ClusterStatus(r.ctx, &apipb.Empty{})
@@ -112,7 +112,7 @@ func (r *rig) leader() (leader *node) {
 	return leader
 }
 
-func (r *rig) fill(nodes ...*node) {
+func (r *testCluster) fill(nodes ...*node) {
 	var fillers sync.WaitGroup
 	for _, n := range nodes {
 		fillers.Go(func() {
@@ -124,7 +124,7 @@ func (r *rig) fill(nodes ...*node) {
 	fillers.Wait()
 }
 
-func (r *rig) batch(count, bytes int) []*apipb.Message {
+func (r *testCluster) batch(count, bytes int) []*apipb.Message {
 	messages, body := make([]*apipb.Message, count), make([]byte, bytes)
 	for i := range messages {
 		messages[i] = &apipb.Message{Id: fmt.Sprint(r.ids.Add(1)), Body: body}
@@ -132,13 +132,13 @@ func (r *rig) batch(count, bytes int) []*apipb.Message {
 	return messages
 }
 
-func (r *rig) send(topic string, messages []*apipb.Message) error {
+func (r *testCluster) send(topic string, messages []*apipb.Message) error {
 	_, err := r.Send(r.ctx, &apipb.SendRequest{Topic: topic, Messages: messages})
 	return err
 }
 
 // flood sends from several callers until each is refused, and counts what was accepted.
-func (r *rig) flood(topic string, callers, batchSize int) (accepted int) {
+func (r *testCluster) flood(topic string, callers, batchSize int) (accepted int) {
 	var senders sync.WaitGroup
 	var count atomic.Int64
 	for range callers {
@@ -157,8 +157,8 @@ func (r *rig) flood(topic string, callers, batchSize int) (accepted int) {
 	return int(count.Load())
 }
 
-// consume receives and acks until it has had count different messages.
-func (r *rig) consume(topic string, count int) {
+// consume receives and acks until it has seen count distinct messages.
+func (r *testCluster) consume(topic string, count int) {
 	r.t.Helper()
 	seen := map[string]bool{}
 	r.eventually(func() error {

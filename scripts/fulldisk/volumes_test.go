@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	volumeBytes = 256 << 20
-	insideMark  = "FERRY_FULLDISK_INSIDE"
+	volumeBytes    = 256 << 20
+	insideVariable = "FERRY_FULLDISK_INSIDE"
 )
 
 // TestMain runs the tests again in a mount namespace of their own. However they
 // end, the kernel then unmounts their volumes.
 func TestMain(m *testing.M) {
-	if os.Getenv(insideMark) != "" {
+	if os.Getenv(insideVariable) != "" {
 		os.Exit(m.Run())
 	}
 	inside := exec.Command("/proc/self/exe", os.Args[1:]...)
-	inside.Env, inside.Stdout, inside.Stderr = append(os.Environ(), insideMark+"=1"), os.Stdout, os.Stderr
+	inside.Env, inside.Stdout, inside.Stderr = append(os.Environ(), insideVariable+"=1"), os.Stdout, os.Stderr
 	inside.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	if err := inside.Start(); err != nil {
 		fmt.Fprintf(os.Stderr, "these tests mount small volumes, which takes root (CAP_SYS_ADMIN), mkfs.ext4 and a loop device: %v\n", err)
@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// volume is the folder where a file system that the test made is mounted.
+// volume is the mount point of a file system that the test made.
 type volume string
 
 func newVolume(t *testing.T, kind string) volume {
@@ -48,7 +48,7 @@ func newVolume(t *testing.T, kind string) volume {
 		image := filepath.Join(t.TempDir(), "image")
 		steps = [][]string{
 			{"truncate", "-s", fmt.Sprint(volumeBytes), image},
-			// With no blocks kept for root, the nodes fare as any user's would.
+			// Reserve no blocks for root, so that the nodes see what any other user would.
 			{"mkfs.ext4", "-q", "-b", "4096", "-m", "0", image},
 			{"mount", "-o", "loop", image, folder},
 		}

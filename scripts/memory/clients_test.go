@@ -25,16 +25,16 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
-// link is a connection that turns slow, until its context ends.
-type link struct {
+// slowConn is a connection that stalls or throttles, until its context ends.
+type slowConn struct {
 	net.Conn
 	ctx context.Context
-	// After reads bytes it reads no more, and after writes bytes it trickles. Zero is for no bound.
+	// Reads stall after reads bytes, and writes are throttled after writes bytes. Zero means no limit.
 	reads, writes int
 	read, written int
 }
 
-func (l *link) Read(buffer []byte) (int, error) {
+func (l *slowConn) Read(buffer []byte) (int, error) {
 	if l.reads > 0 && l.read > l.reads {
 		<-l.ctx.Done()
 	}
@@ -43,12 +43,12 @@ func (l *link) Read(buffer []byte) (int, error) {
 	return count, err
 }
 
-func (l *link) Write(buffer []byte) (int, error) {
-	const trickle = 32 << 10 // a second
+func (l *slowConn) Write(buffer []byte) (int, error) {
+	const rate = 32 << 10 // bytes a second
 	if l.written += len(buffer); l.writes > 0 && l.written > l.writes {
 		select {
 		case <-l.ctx.Done():
-		case <-time.After(time.Duration(len(buffer)) * time.Second / trickle):
+		case <-time.After(time.Duration(len(buffer)) * time.Second / rate):
 		}
 	}
 	return l.Conn.Write(buffer)
@@ -57,7 +57,7 @@ func (l *link) Write(buffer []byte) (int, error) {
 // client is a RocketMQ client with a connection of its own, which lasts as long as a context.
 type client struct{ *grpc.ClientConn }
 
-func dial(ctx context.Context, t *testing.T, n *launch.Node, slow link, options ...grpc.DialOption) client {
+func dial(ctx context.Context, t *testing.T, n *launch.Node, slow slowConn, options ...grpc.DialOption) client {
 	conn, err := grpc.NewClient("passthrough:///"+n.Address, append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(preEncoded{grpcx.Codec}), grpc.MaxCallRecvMsgSize(limits.FrameBytes)),
@@ -114,7 +114,7 @@ func (c client) mustSend(ctx context.Context, topic string, bytes int) error {
 }
 
 func (c client) receive(ctx context.Context, topic, group string) (rmqpb.MessagingService_ReceiveMessageClient, error) {
-	// Only a library that is known to take the largest message is sent it.
+	// The broker sends the largest message only to a client library that is known to accept it.
 	ctx = metadata.AppendToOutgoingContext(ctx, "x-mq-language", "JAVA")
 	return rmqpb.NewMessagingServiceClient(c).ReceiveMessage(ctx, &rmqpb.ReceiveMessageRequest{
 		Group: &rmqpb.Resource{Name: group}, MessageQueue: &rmqpb.MessageQueue{Topic: &rmqpb.Resource{Name: topic}},

@@ -28,8 +28,8 @@ import (
 )
 
 var (
-	binary  = flag.String("ferry", "../../bin/ferry", "the binary to test")
-	lasting = flag.Duration("lasting", 3*time.Second, "the least time that each load lasts")
+	binary      = flag.String("ferry", "../../bin/ferry", "the binary to test")
+	minDuration = flag.Duration("lasting", 3*time.Second, "the least time that each load lasts")
 )
 
 const maxPeakBytes = 512 << 20
@@ -47,7 +47,7 @@ type flood struct {
 
 type load struct {
 	name string
-	// answers is how many calls must be served or refused, and served how many served, before it ends.
+	// The load ends once answers calls have been served or refused, and served of them have been served.
 	answers, served int64
 	run             func(*flood)
 }
@@ -55,7 +55,7 @@ type load struct {
 var loads = []load{
 	{"40 connections with 50 sends of 1 MiB", 2000, 1, func(f *flood) {
 		for range 40 {
-			sender := f.dial(link{})
+			sender := f.dial(slowConn{})
 			for range 50 {
 				f.Go(func() { f.send(sender, 1<<20) })
 			}
@@ -63,16 +63,16 @@ var loads = []load{
 	}},
 	{"200 slow sends of 4 MB", 1, 0, func(f *flood) {
 		for range 200 {
-			sender := f.dial(link{writes: 3_700_000})
+			sender := f.dial(slowConn{writes: 3_700_000})
 			f.Go(func() { f.send(sender, 4_000_000) })
 		}
 	}},
 	{"200 consumers that stop reading", 4, 4, func(f *flood) {
 		for i := range 200 {
-			// Half leave their window shut, and half their socket unread.
-			slow, window := link{}, int32(64<<10)
+			// Half stall by flow control, and half by not reading their socket.
+			slow, window := slowConn{}, int32(64<<10)
 			if i%2 == 1 {
-				slow, window = link{reads: 64 << 10}, 16<<20
+				slow, window = slowConn{reads: 64 << 10}, 16<<20
 			}
 			consumer := f.dial(slow, grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
 			f.Go(func() {
@@ -89,7 +89,7 @@ var loads = []load{
 	}},
 	{"64 senders of 4 MiB", 64, 64, func(f *flood) {
 		for range 64 {
-			sender := f.dial(link{})
+			sender := f.dial(slowConn{})
 			f.Go(func() {
 				for f.ctx.Err() == nil {
 					f.send(sender, limits.BodyBytes)
@@ -99,7 +99,7 @@ var loads = []load{
 	}},
 }
 
-func (f *flood) dial(slow link, options ...grpc.DialOption) client {
+func (f *flood) dial(slow slowConn, options ...grpc.DialOption) client {
 	return dial(f.ctx, f.t, f.target, slow, options...)
 }
 
@@ -134,30 +134,31 @@ func TestFloodsStayWithinTheBudget(t *testing.T) {
 	} {
 		t.Run(setup.name, func(t *testing.T) {
 			nodes := start(t, setup.nodes, setup.limit, setup.args[0], setup.args[1:]...)
-			var bystanders []client
+			var smallSenders []client
 			for i, n := range nodes {
-				bystanders = append(bystanders, dial(t.Context(), t, n, link{}))
-				launchtest.Eventually(t, nodes, func() error { return bystanders[i].mustSend(t.Context(), "small", 100) })
+				smallSenders = append(smallSenders, dial(t.Context(), t, n, slowConn{}))
+				launchtest.Eventually(t, nodes, func() error { return smallSenders[i].mustSend(t.Context(), "small", 100) })
 			}
 			for range 4 {
-				must(t, bystanders[0].mustSend(t.Context(), "backlog", 1_000_000))
+				must(t, smallSenders[0].mustSend(t.Context(), "backlog", 1_000_000))
 			}
 			for _, load := range loads {
-				t.Run(load.name, func(t *testing.T) { withstand(t, nodes, nodes[setup.target], bystanders, load) })
+				t.Run(load.name, func(t *testing.T) { checkUnderLoad(t, nodes, nodes[setup.target], smallSenders, load) })
 			}
 			if !t.Failed() {
-				expectRecovery(t, nodes, bystanders[setup.target])
+				expectRecovery(t, nodes, smallSenders[setup.target])
 			}
 		})
 	}
 }
 
-// withstand runs a load beside other clients' small sends, through each node in turn.
-func withstand(t *testing.T, nodes []*launch.Node, target *launch.Node, bystanders []client, load load) {
+// checkUnderLoad runs a load, and checks the nodes' peak memory and that small sends through each node still
+// succeed.
+func checkUnderLoad(t *testing.T, nodes []*launch.Node, target *launch.Node, smallSenders []client, load load) {
 	for _, n := range nodes {
 		must(t, resetPeak(n))
 	}
-	ctx, stop := context.WithTimeout(t.Context(), *lasting+launchtest.Timeout)
+	ctx, stop := context.WithTimeout(t.Context(), *minDuration+launchtest.Timeout)
 	defer stop()
 	f, anonymous := &flood{t: t, ctx: ctx, target: target}, make([]int64, len(nodes))
 	f.Go(func() {
@@ -170,10 +171,10 @@ func withstand(t *testing.T, nodes []*launch.Node, target *launch.Node, bystande
 	load.run(f)
 	var small int
 	var slowest time.Duration
-	for end := time.Now().Add(*lasting); time.Now().Before(end) || f.served.Load() < load.served || f.served.Load()+f.refused.Load() < load.answers; {
+	for end := time.Now().Add(*minDuration); time.Now().Before(end) || f.served.Load() < load.served || f.served.Load()+f.refused.Load() < load.answers; {
 		time.Sleep(5 * time.Millisecond)
 		began := time.Now()
-		if err := bystanders[small%len(bystanders)].mustSend(ctx, "small", 100); err != nil {
+		if err := smallSenders[small%len(smallSenders)].mustSend(ctx, "small", 100); err != nil {
 			t.Errorf("a small send failed, or the load never ended: %v", err)
 			break
 		}
@@ -195,10 +196,10 @@ func withstand(t *testing.T, nodes []*launch.Node, target *launch.Node, bystande
 	t.Log(report)
 }
 
-// expectRecovery checks that the floods have left no memory taken, and that large calls work again.
-func expectRecovery(t *testing.T, nodes []*launch.Node, bystander client) {
-	must(t, bystander.mustSend(t.Context(), "large", limits.BodyBytes))
-	stream, err := bystander.receive(t.Context(), "large", "reader")
+// expectRecovery checks that the floods have released their memory, and that large calls work again.
+func expectRecovery(t *testing.T, nodes []*launch.Node, smallSender client) {
+	must(t, smallSender.mustSend(t.Context(), "large", limits.BodyBytes))
+	stream, err := smallSender.receive(t.Context(), "large", "reader")
 	received := 0
 	for err == nil {
 		var reply *rmqpb.ReceiveMessageResponse

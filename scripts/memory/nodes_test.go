@@ -41,7 +41,7 @@ func start(t *testing.T, count int, limit int64, command string, flags ...string
 	return nodes
 }
 
-// newCgroup returns the file that takes a process into a new cgroup, which has no swap.
+// newCgroup creates a memory cgroup with no swap, and returns its cgroup.procs file.
 func newCgroup(t *testing.T, limit int64) string {
 	own, err := os.ReadFile("/proc/self/cgroup")
 	must(t, err)

@@ -13,29 +13,28 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
-// A legacy stores something below feature level 3, in topics and groups that begin with
-// a name. It returns the check of what level 3 makes of that, which runs on the upgraded
-// cluster and on a restored one.
-type legacy func(r *rig, name string) (check func(*rig))
+// A migrationCase stores state below feature level 3, in topics and groups that begin with name. It returns a
+// check of how level 3 migrated that state, which runs on the upgraded cluster and on a restored one.
+type migrationCase func(r *testCluster, name string) (check func(*testCluster))
 
-var legacies = map[string]legacy{
+var migrationCases = map[string]migrationCase{
 	"repeats": earlierSends, "unacked": unackedMessage, "letters": deadLetter, "filter": lastFilter, "bound": boundGroup,
 }
 
-func (r *rig) leaveLegacies(prefix string) (check func(*rig)) {
-	var checks []func(*rig)
-	for name, leave := range legacies {
-		checks = append(checks, leave(r, prefix+"-"+name))
+func (r *testCluster) prepareMigrations(prefix string) (check func(*testCluster)) {
+	var checks []func(*testCluster)
+	for name, prepare := range migrationCases {
+		checks = append(checks, prepare(r, prefix+"-"+name))
 	}
-	return func(r *rig) {
+	return func(r *testCluster) {
 		for _, check := range checks {
 			check(r)
 		}
 	}
 }
 
-// expectNewLevel looks at the settings that feature level 3 gives to all that exists.
-func (r *rig) expectNewLevel() {
+// expectNewLevel checks the settings that feature level 3 gives to existing users, topics and groups.
+func (r *testCluster) expectNewLevel() {
 	r.t.Helper()
 	users, err := r.ListUsers(r.ctx, &apipb.Page{After: "p", Limit: 1})
 	must(r.t, err)
@@ -54,15 +53,15 @@ func (r *rig) expectNewLevel() {
 	}
 }
 
-func earlierSends(r *rig, topic string) func(*rig) {
-	send := func(r *rig, client string, message *apipb.Message) (*apipb.Receipt, error) {
+func earlierSends(r *testCluster, topic string) func(*testCluster) {
+	send := func(r *testCluster, client string, message *apipb.Message) (*apipb.Receipt, error) {
 		sent, err := r.Send(r.ctx, &apipb.SendRequest{Topic: topic, ClientId: client, Messages: []*apipb.Message{message}})
 		if err != nil {
 			return nil, err
 		}
 		return sent.Receipts[0], nil
 	}
-	// As the official clients make them.
+	// The form of the official clients' ids.
 	generated := func(n int) string { return fmt.Sprintf("01%032X", n) }
 	messages := []*apipb.Message{
 		{Id: "chosen"}, {Id: generated(1)}, {Id: "delayed", DelayMs: new((24 * time.Hour).Milliseconds())}, {Id: "half", Transactional: true},
@@ -74,14 +73,14 @@ func earlierSends(r *rig, topic string) func(*rig) {
 		must(r.t, err)
 		receipts = append(receipts, receipt)
 	}
-	return func(r *rig) {
+	return func(r *testCluster) {
 		for i, first := range receipts {
 			again, err := send(r, "a", messages[i])
 			if must(r.t, err); !again.Duplicate || again.GetOffset() != first.GetOffset() || again.Handle != first.Handle || again.TransactionId != first.TransactionId {
 				r.t.Errorf("a repeat to %s gave %v, and the first send %v", topic, again, first)
 			}
 		}
-		// New sends are told apart.
+		// At level 3, dedup distinguishes new sends by client and content.
 		for _, client := range []string{"a", "b"} {
 			if receipt, err := send(r, client, &apipb.Message{Id: generated(2), Body: []byte("same")}); err != nil || receipt.Duplicate {
 				r.t.Errorf("client %s sent an id that collides, and got %v, %v", client, receipt, err)
@@ -94,7 +93,7 @@ func earlierSends(r *rig, topic string) func(*rig) {
 	}
 }
 
-func unackedMessage(r *rig, topic string) func(*rig) {
+func unackedMessage(r *testCluster, topic string) func(*testCluster) {
 	var handles []string
 	for _, id := range []string{"before", "unacked", "behind"} {
 		r.sendOne(topic, id, &apipb.Message{})
@@ -106,7 +105,7 @@ func unackedMessage(r *rig, topic string) func(*rig) {
 	if described := r.topic(topic); described.Config.GetKeepUnacked() {
 		r.t.Fatalf("a topic has the new default too early: %v", described)
 	}
-	return func(r *rig) {
+	return func(r *testCluster) {
 		r.run(*newBinary, "topic update "+topic+" --retention 1s")
 		r.awaitStored(topic, 2)
 		_, err := r.ChangeInvisible(r.ctx, &apipb.ChangeInvisibleRequest{Topic: topic, Group: topic, Handle: handles[1]})
@@ -117,8 +116,9 @@ func unackedMessage(r *rig, topic string) func(*rig) {
 	}
 }
 
-// deadLetter is in a queue whose limits were ignored, and must not begin to apply unasked.
-func deadLetter(r *rig, topic string) func(*rig) {
+// deadLetter stores a dead letter in a queue whose limits the old version ignored. The upgrade must not start
+// to enforce them.
+func deadLetter(r *testCluster, topic string) func(*testCluster) {
 	r.sendOne(topic, "dead", &apipb.Message{})
 	_, err := r.DeadLetter(r.ctx, &apipb.DeadLetterRequest{Topic: topic, Group: topic, Handle: r.take(topic, "dead")})
 	must(r.t, err)
@@ -128,7 +128,7 @@ func deadLetter(r *rig, topic string) func(*rig) {
 	if output, err := r.try(*oldBinary, "topic update "+queue+" --retention 1s --server "+old.Address); err != nil && !strings.Contains(output, "feature level 3") {
 		r.t.Fatal(err)
 	}
-	return func(r *rig) {
+	return func(r *testCluster) {
 		if config := r.topic(queue).Config; config.GetRetentionMs() != 0 {
 			r.t.Errorf("%s has the limits %v", queue, config)
 		}
@@ -137,9 +137,10 @@ func deadLetter(r *rig, topic string) func(*rig) {
 	}
 }
 
-// lastFilter is remembered, so that a consumer with another one takes nothing from it.
-func lastFilter(r *rig, topic string) func(*rig) {
-	poll := func(r *rig, tag string) (ids []string) {
+// lastFilter checks that a group's last filter survives, so that a consumer with another filter does not skip
+// its messages.
+func lastFilter(r *testCluster, topic string) func(*testCluster) {
+	poll := func(r *testCluster, tag string) (ids []string) {
 		received, err := r.Receive(r.ctx, &apipb.ReceiveRequest{Topic: topic, Group: topic, TagFilter: tag, MaxMessages: 10, InvisibleMs: time.Hour.Milliseconds()})
 		must(r.t, err)
 		for _, delivery := range received.Deliveries {
@@ -152,32 +153,32 @@ func lastFilter(r *rig, topic string) func(*rig) {
 	poll(r, "paid")
 	r.sendOne(topic, "paid", &apipb.Message{Tag: "paid"})
 	r.sendOne(topic, "refunded", &apipb.Message{Tag: "refunded"})
-	return func(r *rig) {
+	return func(r *testCluster) {
 		if got := fmt.Sprint(poll(r, "refunded"), poll(r, "paid")); got != "[refunded] [paid]" {
 			r.t.Errorf("the two filters of %s got %s", topic, got)
 		}
 	}
 }
 
-// boundGroup has never polled, and is tied to its lite parent all the same.
-func boundGroup(r *rig, topic string) func(*rig) {
+// boundGroup checks that a group which has never polled still retains its lite parent's messages.
+func boundGroup(r *testCluster, topic string) func(*testCluster) {
 	r.run(*oldBinary, "group create "+topic+" --lite-parent "+topic)
 	r.sendOne(topic, "chat", &apipb.Message{LiteTopic: "x"})
-	return func(r *rig) {
+	return func(r *testCluster) {
 		if described := r.topic(topic); described.Holder.GetGroup() != topic {
 			r.t.Errorf("its group does not hold the messages of %v", described)
 		}
 	}
 }
 
-func (r *rig) topic(name string) *apipb.Topic {
+func (r *testCluster) topic(name string) *apipb.Topic {
 	r.t.Helper()
 	topic, err := r.DescribeTopic(r.ctx, &apipb.Name{Name: name})
 	must(r.t, err)
 	return topic
 }
 
-func (r *rig) awaitStored(name string, want uint64) {
+func (r *testCluster) awaitStored(name string, want uint64) {
 	r.t.Helper()
 	r.eventually(func() error {
 		if topic := r.topic(name); topic.NextOffset-topic.FirstOffset-topic.Gaps != want {

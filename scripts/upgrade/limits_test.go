@@ -16,9 +16,9 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
 )
 
-// passOldLimits gives a new node what the old binary refuses. Whoever leads, the cluster takes
-// what old replicas can apply, and the rest only once none is left.
-func (r *rig) passOldLimits(name string) {
+// exceedOldLimits sends a new node requests that exceed the old binary's limits. Whichever node leads, the
+// cluster must accept what old replicas can apply, and the rest only after the last one is upgraded.
+func (r *testCluster) exceedOldLimits(name string) {
 	r.t.Helper()
 	if r.newest().Binary != *newBinary {
 		return

@@ -19,19 +19,19 @@ import (
 
 // load keeps every stream going. None of its calls may fail.
 type load struct {
-	*rig
+	*testCluster
 	streams            []*stream
-	senders, consumers crew
+	senders, consumers workerGroup
 }
 
-// crew is some goroutines that stop together, between calls.
-type crew struct {
+// workerGroup is goroutines that stop together, between calls.
+type workerGroup struct {
 	running  sync.WaitGroup
 	stopping chan struct{}
 	stop     func()
 }
 
-func (r *rig) muster(c *crew) {
+func (r *testCluster) initWorkers(c *workerGroup) {
 	c.stopping = make(chan struct{})
 	c.stop = sync.OnceFunc(func() {
 		close(c.stopping)
@@ -40,8 +40,8 @@ func (r *rig) muster(c *crew) {
 	r.t.Cleanup(c.stop)
 }
 
-// repeat calls step with a count from 1.
-func (r *rig) repeat(c *crew, name string, as *client.Client, step func(context.Context, *client.Client, int) error) {
+// repeat calls step in a goroutine of the group, with a count from 1.
+func (r *testCluster) repeat(c *workerGroup, name string, as *client.Client, step func(context.Context, *client.Client, int) error) {
 	c.running.Go(func() {
 		for n := 1; ; n++ {
 			if err := step(r.ctx, as, n); err != nil {
@@ -60,23 +60,23 @@ func (r *rig) repeat(c *crew, name string, as *client.Client, step func(context.
 }
 
 // as connects with the secret that `user add --secret-out` wrote to a file.
-func (r *rig) as(user, secretFile string) *client.Client {
+func (r *testCluster) as(user, secretFile string) *client.Client {
 	secret, err := os.ReadFile(secretFile)
 	must(r.t, err)
 	return r.connect(certs.Files{CA: r.certs.CA}, user, strings.TrimSpace(string(secret)))
 }
 
-// startLoad works as a user whose grants the old binary stored.
-func (r *rig) startLoad() *load {
+// startLoad runs the load as a user whose grants the old binary stored.
+func (r *testCluster) startLoad() *load {
 	for _, line := range []string{
 		"user add shop --secret-out shop.secret", "user grant shop send *", "user grant shop consume *",
 		"group create gateway --lite-parent chats --exclusive", "group create retrying --max-attempts 2",
 	} {
 		r.run(*oldBinary, line)
 	}
-	l := &load{rig: r, streams: newStreams()}
-	r.muster(&l.senders)
-	r.muster(&l.consumers)
+	l := &load{testCluster: r, streams: newStreams()}
+	r.initWorkers(&l.senders)
+	r.initWorkers(&l.consumers)
 	must(r.t, subscribe(r.ctx, r.Client, "chats", "gateway", "consumer", rooms...))
 	for _, s := range l.streams {
 		r.repeat(&l.senders, "the sender of "+s.topic, r.as("shop", l.secretFile()), s.send)
@@ -94,21 +94,21 @@ func (r *rig) startLoad() *load {
 
 func (l *load) secretFile() string { return filepath.Join(l.dir, "shop.secret") }
 
-// promises has what each stream has been promised so far.
-func (l *load) promises() map[*stream][]*apipb.Message {
-	promises := map[*stream][]*apipb.Message{}
+// snapshotExpected returns the messages that each stream must deliver so far.
+func (l *load) snapshotExpected() map[*stream][]*apipb.Message {
+	snapshotExpected := map[*stream][]*apipb.Message{}
 	for _, s := range l.streams {
-		promises[s] = s.promises()
+		snapshotExpected[s] = s.snapshotExpected()
 	}
-	return promises
+	return snapshotExpected
 }
 
 // awaitSends waits until each stream has sent some more of every kind.
 func (l *load) awaitSends() {
 	l.t.Helper()
-	for s, before := range l.promises() {
+	for s, before := range l.snapshotExpected() {
 		l.eventually(func() error {
-			if more := len(s.promises()) - len(before); more < 15 {
+			if more := len(s.snapshotExpected()) - len(before); more < 15 {
 				return fmt.Errorf("only %d more messages were sent to %s", more, s.topic)
 			}
 			return nil
@@ -116,13 +116,13 @@ func (l *load) awaitSends() {
 	}
 }
 
-// awaitAcks waits until each group has acked all that has been promised so far.
+// awaitAcks waits until each group has acked every message that is expected so far.
 func (l *load) awaitAcks() {
 	l.t.Helper()
-	for s, promised := range l.promises() {
+	for s, expected := range l.snapshotExpected() {
 		for _, reader := range s.readers {
 			l.eventually(func() error {
-				if err := reader.owed(promised); err != nil {
+				if err := reader.checkAcked(expected); err != nil {
 					return fmt.Errorf("group %s: %w", reader.poll.Group, err)
 				}
 				return nil
@@ -131,20 +131,20 @@ func (l *load) awaitAcks() {
 	}
 }
 
-// audit has a new group read each stream from its start, which must give all that was promised.
-func (r *rig) audit(as *client.Client, promises map[*stream][]*apipb.Message) {
+// audit has a new group read each stream from its start, which must deliver every expected message.
+func (r *testCluster) audit(as *client.Client, snapshotExpected map[*stream][]*apipb.Message) {
 	r.t.Helper()
-	for s, promised := range promises {
+	for s, expected := range snapshotExpected {
 		auditor := &reader{poll: &apipb.ReceiveRequest{Group: "audit-" + s.topic}}
-		auditor.ready(s)
+		auditor.attach(s)
 		auditor.poll.MaxMessages = 1000
 		if s.topic == "chats" {
 			must(r.t, subscribe(r.ctx, as, s.topic, auditor.poll.Group, auditor.poll.ClientId, rooms...))
 		}
-		for deadline := time.Now().Add(launchtest.Timeout); auditor.owed(promised) != nil; {
+		for deadline := time.Now().Add(launchtest.Timeout); auditor.checkAcked(expected) != nil; {
 			must(r.t, auditor.receive(r.ctx, as, 0))
 			if time.Now().After(deadline) {
-				r.t.Fatalf("a new group reads %s: %v", s.topic, auditor.owed(promised))
+				r.t.Fatalf("a new group reads %s: %v", s.topic, auditor.checkAcked(expected))
 			}
 		}
 	}

@@ -28,8 +28,8 @@ var (
 
 var must = launchtest.Must
 
-// rig is a secured cluster of `ferry serve` processes. Its Client may do everything.
-type rig struct {
+// testCluster is a secured cluster of `ferry serve` processes. Its Client has every right.
+type testCluster struct {
 	*client.Client
 	t     *testing.T
 	ctx   context.Context
@@ -38,9 +38,9 @@ type rig struct {
 	nodes []*launch.Node
 }
 
-// newRig starts no node.
-func newRig(t *testing.T, names ...string) *rig {
-	r := &rig{t: t, ctx: t.Context(), dir: t.TempDir()}
+// newTestCluster prepares the nodes, and does not start them.
+func newTestCluster(t *testing.T, names ...string) *testCluster {
+	r := &testCluster{t: t, ctx: t.Context(), dir: t.TempDir()}
 	var err error
 	r.certs, err = launch.LoopbackCerts(r.ctx, *oldBinary, filepath.Join(r.dir, "certs"))
 	must(t, err)
@@ -52,7 +52,7 @@ func newRig(t *testing.T, names ...string) *rig {
 }
 
 // connect prefers a node at random, so that calls are forwarded between versions both ways.
-func (r *rig) connect(files certs.Files, user, secret string) *client.Client {
+func (r *testCluster) connect(files certs.Files, user, secret string) *client.Client {
 	config, err := certs.ToNodes(files)
 	must(r.t, err)
 	servers := launch.Addresses(r.nodes)
@@ -65,14 +65,14 @@ func (r *rig) connect(files certs.Files, user, secret string) *client.Client {
 
 // newNode gives a node small files and a short log, so that a brief run has checkpoints,
 // compactions and snapshots.
-func (r *rig) newNode(name string) *launch.Node {
+func (r *testCluster) newNode(name string) *launch.Node {
 	n := launchtest.NewNode(r.t, *oldBinary, r.dir, name)
 	n.Certs, n.HTTPAddress = r.certs, "off"
 	n.Flags = []string{"--segment-bytes", "1MiB", "--checkpoint-bytes", "2MiB", "--trailing-bytes", "2MiB"}
 	return n
 }
 
-func (r *rig) cli(binary string) launch.CLI {
+func (r *testCluster) cli(binary string) launch.CLI {
 	return launch.CLI{
 		Binary: binary, Servers: launch.Addresses(r.nodes), Certs: r.certs, Dir: r.dir,
 		Env: []string{"FERRY_TIMEOUT=" + launchtest.Timeout.String()},
@@ -80,7 +80,7 @@ func (r *rig) cli(binary string) launch.CLI {
 }
 
 // try runs a command line, which has no quotes, against the cluster.
-func (r *rig) try(binary, line string) (string, error) {
+func (r *testCluster) try(binary, line string) (string, error) {
 	output, err := r.cli(binary).Command(r.ctx, strings.Fields(line)...).CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s %s: %w: %s", binary, line, err, output)
@@ -88,21 +88,21 @@ func (r *rig) try(binary, line string) (string, error) {
 	return string(output), err
 }
 
-func (r *rig) run(binary, line string) string {
+func (r *testCluster) run(binary, line string) string {
 	r.t.Helper()
 	output, err := r.try(binary, line)
 	must(r.t, err)
 	return output
 }
 
-func (r *rig) start(n *launch.Node, binary string) {
+func (r *testCluster) start(n *launch.Node, binary string) {
 	r.t.Helper()
 	n.Binary = binary
 	must(r.t, n.Start())
 }
 
 // replace follows "Upgrading" in docs/operating.md.
-func (r *rig) replace(n *launch.Node, signal syscall.Signal, binary string) {
+func (r *testCluster) replace(n *launch.Node, signal syscall.Signal, binary string) {
 	r.t.Helper()
 	r.run(n.Binary, "cluster can-stop "+n.Name+" --wait 1m")
 	n.Stop(signal)
@@ -110,13 +110,13 @@ func (r *rig) replace(n *launch.Node, signal syscall.Signal, binary string) {
 	r.awaitHealth()
 }
 
-func (r *rig) eventually(check func() error) {
+func (r *testCluster) eventually(check func() error) {
 	r.t.Helper()
 	launchtest.Eventually(r.t, r.nodes, check)
 }
 
-// awaitHealth waits until each node has caught up, and is on record with its binary's level.
-func (r *rig) awaitHealth() {
+// awaitHealth waits until each node has caught up, and the cluster has recorded its binary's feature level.
+func (r *testCluster) awaitHealth() {
 	r.t.Helper()
 	levels := map[string]uint32{}
 	for _, n := range r.nodes {
@@ -133,7 +133,7 @@ func (r *rig) awaitHealth() {
 	})
 }
 
-func (r *rig) levelOf(binary string) uint32 {
+func (r *testCluster) levelOf(binary string) uint32 {
 	var version struct {
 		Level uint32 `json:"feature_level"`
 	}
@@ -141,7 +141,7 @@ func (r *rig) levelOf(binary string) uint32 {
 	return version.Level
 }
 
-func (r *rig) elect(n *launch.Node) {
+func (r *testCluster) elect(n *launch.Node) {
 	r.t.Helper()
 	r.eventually(func() error {
 		if status, err := r.ClusterStatus(r.ctx, &apipb.Empty{}); err != nil || status.Leader == n.Name {
@@ -152,8 +152,8 @@ func (r *rig) elect(n *launch.Node) {
 	})
 }
 
-// verify wants the same hash from every node.
-func (r *rig) verify(binary string) {
+// verify requires the same state hash from every node.
+func (r *testCluster) verify(binary string) {
 	r.t.Helper()
 	var verdict struct{ Replicas []struct{ Hash string } }
 	output := r.run(binary, "cluster verify --json")
@@ -168,19 +168,19 @@ func (r *rig) verify(binary string) {
 	}
 }
 
-// host has an empty node join, by a snapshot of the leader, and removes it again.
-func (r *rig) host(name, binary string) {
+// joinAndRemove joins an empty node, which must install a snapshot, and removes it again.
+func (r *testCluster) joinAndRemove(name, binary string) {
 	r.t.Helper()
-	guest := r.newNode(name)
-	r.start(guest, binary)
-	r.run(binary, "cluster join "+guest.Address+" --wait 1m")
-	r.nodes = append(r.nodes, guest)
+	joiner := r.newNode(name)
+	r.start(joiner, binary)
+	r.run(binary, "cluster join "+joiner.Address+" --wait 1m")
+	r.nodes = append(r.nodes, joiner)
 	r.awaitHealth()
 	r.verify(binary)
-	if !strings.Contains(guest.Log(), "cause=snapshot") {
+	if !strings.Contains(joiner.Log(), "cause=snapshot") {
 		r.t.Fatalf("%s joined without a snapshot", name)
 	}
 	r.nodes = r.nodes[:len(r.nodes)-1]
 	r.run(binary, "cluster remove "+name)
-	guest.Stop(syscall.SIGKILL)
+	joiner.Stop(syscall.SIGKILL)
 }

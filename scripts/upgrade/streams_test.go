@@ -13,10 +13,10 @@ import (
 
 // stream is one kind of load: a topic, its sender and its groups.
 type stream struct {
-	*ledger
+	*sendLog
 	topic string
-	// shape fills in the nth message, and says whether finish will withdraw it.
-	shape func(n int, message *apipb.Message) (withdrawn bool)
+	// prepare fills in the nth message, and reports whether finish will withdraw it.
+	prepare func(n int, message *apipb.Message) (withdrawn bool)
 	// finish, if set, follows the nth send.
 	finish  func(ctx context.Context, c *client.Client, n int, receipt *apipb.Receipt) error
 	readers []*reader
@@ -24,10 +24,10 @@ type stream struct {
 
 // reader is a group's one consumer.
 type reader struct {
-	*account
+	*deliveryLog
 	poll  *apipb.ReceiveRequest
 	wants func(*apipb.Message) bool
-	// failures says how often the nth message is failed before it is acked.
+	// failures returns how often the nth message is nacked before it is acked.
 	failures func(n int) int
 }
 
@@ -37,7 +37,7 @@ func newStreams() []*stream {
 	group := func(name string) *reader { return &reader{poll: &apipb.ReceiveRequest{Group: name}} }
 	streams := []*stream{{
 		topic: "plain",
-		shape: func(n int, m *apipb.Message) bool {
+		prepare: func(n int, m *apipb.Message) bool {
 			m.Tag, m.Keys = []string{"paid", "refunded", "open"}[n%3], []string{m.Id}
 			m.Properties = map[string]string{"region": []string{"eu", "us"}[n%2]}
 			return false
@@ -56,28 +56,28 @@ func newStreams() []*stream {
 		},
 	}, {
 		topic:   "ordered",
-		shape:   func(n int, m *apipb.Message) bool { m.MessageGroup = fmt.Sprint("key-", n%5); return false },
+		prepare: func(n int, m *apipb.Message) bool { m.MessageGroup = fmt.Sprint("key-", n%5); return false },
 		readers: []*reader{{poll: &apipb.ReceiveRequest{Group: "in-order"}, failures: func(n int) int { return max(0, 1-n%7) }}},
 	}, {
 		topic:   "ranked",
-		shape:   func(n int, m *apipb.Message) bool { m.Priority = new(int32(n % 10)); return false },
+		prepare: func(n int, m *apipb.Message) bool { m.Priority = new(int32(n % 10)); return false },
 		readers: []*reader{group("by-rank")},
 	}, {
 		topic:   "chats",
-		shape:   func(n int, m *apipb.Message) bool { m.LiteTopic = rooms[n%len(rooms)]; return false },
+		prepare: func(n int, m *apipb.Message) bool { m.LiteTopic = rooms[n%len(rooms)]; return false },
 		finish:  takeOver,
 		readers: []*reader{group("gateway")},
 	}, {
 		topic: "timers",
-		shape: func(n int, m *apipb.Message) bool {
+		prepare: func(n int, m *apipb.Message) bool {
 			m.Keys, m.DelayMs = []string{m.Id}, new([]int64{50, 1200, 3_600_000, 3_600_000, 3_600_000}[n%5])
 			return n%5 >= 3
 		},
 		finish:  changeTimer,
 		readers: []*reader{group("on-time")},
 	}, {
-		topic: "payments",
-		shape: func(n int, m *apipb.Message) bool { m.Transactional = true; return n%3 == 0 },
+		topic:   "payments",
+		prepare: func(n int, m *apipb.Message) bool { m.Transactional = true; return n%3 == 0 },
 		finish: func(ctx context.Context, c *client.Client, n int, receipt *apipb.Receipt) error {
 			_, err := c.EndTransaction(ctx, &apipb.EndTransactionRequest{TransactionId: receipt.TransactionId, Commit: n%3 != 0})
 			return err
@@ -86,20 +86,20 @@ func newStreams() []*stream {
 	}, {
 		// The group has two attempts, so a third delivery is of a redriven dead letter.
 		topic:   "flaky",
-		shape:   func(int, *apipb.Message) bool { return false },
+		prepare: func(int, *apipb.Message) bool { return false },
 		readers: []*reader{{poll: &apipb.ReceiveRequest{Group: "retrying"}, failures: func(n int) int { return n % 3 }}},
 	}}
 	for _, s := range streams {
-		s.ledger = newLedger()
+		s.sendLog = newSendLog()
 		for _, r := range s.readers {
-			r.ready(s)
+			r.attach(s)
 		}
 	}
 	return streams
 }
 
-func (r *reader) ready(s *stream) {
-	r.account = s.open(r.wants)
+func (r *reader) attach(s *stream) {
+	r.deliveryLog = s.newDeliveryLog(r.wants)
 	r.poll.Topic, r.poll.ClientId, r.poll.MaxMessages, r.poll.InvisibleMs, r.poll.WaitMs = s.topic, "consumer", 32, 5000, 500
 }
 
@@ -135,10 +135,10 @@ func changeTimer(ctx context.Context, c *client.Client, n int, receipt *apipb.Re
 	case 0:
 		return cancel(ctx, c, "timers", "key:unused", apipb.Code_NOT_PENDING)
 	case 2:
-		// The client does not repeat a move, and a repeat may find that it has fired.
-		for doubt := false; ; doubt = true {
+		// The client does not retry a reschedule, and a retry may find that the timer has fired.
+		for retried := false; ; retried = true {
 			_, err := c.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: "timers", Handle: receipt.Handle, DelayMs: new(int64(100))})
-			if doubt && fault.CodeOf(err) == apipb.Code_NOT_PENDING {
+			if retried && fault.CodeOf(err) == apipb.Code_NOT_PENDING {
 				return nil
 			} else if !fault.Transient(err) || ctx.Err() != nil {
 				return err
@@ -152,12 +152,12 @@ func changeTimer(ctx context.Context, c *client.Client, n int, receipt *apipb.Re
 	return nil
 }
 
-// send sends the nth message. Now and then it repeats an earlier one, which must be known.
+// send sends the nth message. It sometimes resends an earlier one, which must be deduplicated.
 func (s *stream) send(ctx context.Context, c *client.Client, n int) error {
 	message := &apipb.Message{Id: fmt.Sprint(s.topic, "-", n)}
 	message.Body = bodyOf(message.Id)
-	withdrawn := s.shape(n, message)
-	s.sending(message, n, withdrawn)
+	withdrawn := s.prepare(n, message)
+	s.recordSend(message, n, withdrawn)
 	sent, err := c.Send(ctx, &apipb.SendRequest{Topic: s.topic, Messages: []*apipb.Message{message}})
 	if err == nil && s.finish != nil {
 		err = s.finish(ctx, c, n, sent.Receipts[0])
@@ -165,9 +165,9 @@ func (s *stream) send(ctx context.Context, c *client.Client, n int) error {
 	if err != nil || withdrawn {
 		return err
 	}
-	s.promise(message)
-	if promised := s.promises(); n%4 == 0 {
-		earlier := promised[max(0, len(promised)-5)]
+	s.expect(message)
+	if expected := s.snapshotExpected(); n%4 == 0 {
+		earlier := expected[max(0, len(expected)-5)]
 		if sent, err = c.Send(ctx, &apipb.SendRequest{Topic: s.topic, Messages: []*apipb.Message{earlier}}); err == nil && !sent.Receipts[0].Duplicate {
 			return fmt.Errorf("a repeat of %s was stored", earlier.Id)
 		}
@@ -175,11 +175,11 @@ func (s *stream) send(ctx context.Context, c *client.Client, n int) error {
 	return err
 }
 
-// receive makes one poll, and answers for what it got.
+// receive polls once, and acks or nacks each message.
 func (r *reader) receive(ctx context.Context, c *client.Client, n int) error {
 	poll := r.poll.CloneVT()
 	if poll.Push {
-		poll.AttemptId = fmt.Sprint(n) // Else a lost reply costs a push lease.
+		poll.AttemptId = fmt.Sprint(n) // Without an attempt id, a lost reply stalls its messages for a push lease.
 	}
 	received, err := c.Receive(ctx, poll)
 	if err != nil {
@@ -206,7 +206,7 @@ func (r *reader) receive(ctx context.Context, c *client.Client, n int) error {
 	acked, err := c.Ack(ctx, ack)
 	for i, result := range acked.GetResults() {
 		if fault.Decode(result) == nil {
-			r.finished(ids[i])
+			r.recordAck(ids[i])
 		}
 	}
 	return err

@@ -1,7 +1,7 @@
 //go:build upgrade && linux
 
-// Package upgrade_test takes a cluster that the last release's own binary has filled to
-// this version, node by node and under load. `make test-upgrade` builds both and runs it.
+// Package upgrade_test fills a cluster with the last release's binary, and upgrades it to this version, node by
+// node and under load. `make test-upgrade` builds both binaries and runs it.
 package upgrade_test
 
 import (
@@ -22,7 +22,7 @@ func TestRollingUpgrade(t *testing.T) {
 	if old == "" || next == "" {
 		t.Fatal("-old and -new name no binaries; run `make test-upgrade`")
 	}
-	r := newRig(t, "a", "b", "c")
+	r := newTestCluster(t, "a", "b", "c")
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	for _, n := range r.nodes {
 		r.start(n, old)
@@ -30,8 +30,8 @@ func TestRollingUpgrade(t *testing.T) {
 	must(t, r.cli(old).Form(r.ctx))
 	r.run(old, "user add prometheus")
 	r.run(old, "cluster set dedup-window=1h")
-	r.outgrowTheLog()
-	kept, checkOld := r.makeKeepsakes("kept"), r.leaveLegacies("old")
+	r.forceLogCompaction()
+	kept, checkOld := r.saveHandles("kept"), r.prepareMigrations("old")
 	l := r.startLoad()
 
 	steps, began := 0, time.Now()
@@ -41,32 +41,32 @@ func TestRollingUpgrade(t *testing.T) {
 		t.Logf("%3.0f s: %s", time.Since(began).Seconds(), name)
 		r.elect(leader)
 		l.awaitSends()
-		r.doChores(fmt.Sprint("step", steps))
-		r.passOldLimits(fmt.Sprint("step", steps))
-		r.misuse(kept)
+		r.runAdminScript(fmt.Sprint("step", steps))
+		r.exceedOldLimits(fmt.Sprint("step", steps))
+		r.expectStaleHandlesFail(kept)
 		l.awaitAcks()
 		r.verify(leader.Binary)
 	}
 	step("the old binary fills the cluster", a)
-	backedUp := l.promises()
+	backedUp := l.snapshotExpected()
 	r.run(old, "backup old.ferry")
 
 	r.replace(b, syscall.SIGTERM, next)
 	step("an old leader has a new follower", a)
 	step("a new leader has two old followers", b)
-	r.host("old-guest", old)
-	mixed, checkMixed := r.makeKeepsakes("mixed"), r.leaveLegacies("mixed")
+	r.joinAndRemove("old-guest", old)
+	mixed, checkMixed := r.saveHandles("mixed"), r.prepareMigrations("mixed")
 
 	t.Log("the new leader goes back, and is then killed and upgraded again")
 	r.replace(b, syscall.SIGTERM, old)
 	r.verify(old)
-	r.misuse(mixed)
+	r.expectStaleHandlesFail(mixed)
 	l.awaitSends()
 	r.replace(b, syscall.SIGKILL, next)
 
 	r.replace(c, syscall.SIGTERM, next)
 	step("an old leader has two new followers", a)
-	r.host("new-guest", next)
+	r.joinAndRemove("new-guest", next)
 	if output, err := r.try(next, "user grant shop monitor --server "+b.Address); err == nil {
 		t.Fatalf("a cluster with an old node took a command that is new: %s", output)
 	}
@@ -74,8 +74,8 @@ func TestRollingUpgrade(t *testing.T) {
 	r.replace(a, syscall.SIGTERM, next)
 	step("every node is new", c)
 	r.expectNewLevel()
-	r.use(kept)
-	r.use(mixed)
+	r.useHandles(kept)
+	r.useHandles(mixed)
 	checkOld(r)
 	checkMixed(r)
 
@@ -100,7 +100,7 @@ func TestRollingUpgrade(t *testing.T) {
 	}
 
 	t.Logf("%3.0f s: the new binary restores the old one's backup", time.Since(began).Seconds())
-	restored := newRig(t, "restored")
+	restored := newTestCluster(t, "restored")
 	restored.run(next, "restore "+filepath.Join(r.dir, "old.ferry")+" --data restored")
 	restored.start(restored.nodes[0], next)
 	restored.awaitHealth()
@@ -109,18 +109,19 @@ func TestRollingUpgrade(t *testing.T) {
 		t.Fatalf("the restore held other timers: %s", resumed)
 	}
 	restored.audit(restored.as("shop", l.secretFile()), backedUp)
-	restored.use(kept)
+	restored.useHandles(kept)
 	checkOld(restored)
-	// The same calls as after the backup give other handles, and those name nothing here.
-	again := restored.makeKeepsakes(mixed.topic)
+	// The calls made after the backup must get new handles here, and the original ones must be invalid.
+	again := restored.saveHandles(mixed.topic)
 	restored.ack(mixed.topic, apipb.Code_INVALID_HANDLE, mixed.receipt)
 	must(t, cancel(restored.ctx, restored.Client, mixed.topic, mixed.timer, apipb.Code_NOT_PENDING))
-	restored.use(again)
+	restored.useHandles(again)
 	restored.verify(next)
 }
 
-// outgrowTheLog writes enough that the Raft log's start is dropped, and leaves it to compaction.
-func (r *rig) outgrowTheLog() {
+// forceLogCompaction writes enough to compact the Raft log, and deletes the topic so that its segments are
+// compacted too.
+func (r *testCluster) forceLogCompaction() {
 	for i := range 24 {
 		_, err := r.Send(r.ctx, &apipb.SendRequest{Topic: "bulk", Messages: []*apipb.Message{{Id: fmt.Sprint(i), Body: make([]byte, 512<<10)}}})
 		must(r.t, err)

@@ -28,7 +28,7 @@ func (c *Cluster) CreateTopic(ctx context.Context, name, messageType string) err
 	if err := c.create(ctx, create, lookup); err != nil {
 		return fmt.Errorf("rocketmq: create topic %q of type %q: %w", name, messageType, err)
 	}
-	// The proxy caches a miss, so it is asked only once it can succeed.
+	// The proxy caches a miss, so ask it only after the name server has the route.
 	if err := c.awaitRoute(ctx, nameServerAddress, name); err != nil {
 		return err
 	}

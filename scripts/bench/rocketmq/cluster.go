@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	// patience bounds each wait. It allows for five JVMs starting on two busy cores.
-	patience     = 5 * time.Minute
+	// waitTimeout bounds each wait. It allows for five JVMs starting on two busy cores.
+	waitTimeout  = 5 * time.Minute
 	pollInterval = 100 * time.Millisecond
 
 	proxyAttempts = 3
@@ -47,7 +47,7 @@ type Cluster struct {
 	proxy      *server
 
 	mu      sync.Mutex
-	created []request // each succeeds at a broker that knows one topic or group
+	created []request // lookups of the created topics and groups, to check the replicas with
 }
 
 // Start returns once all three brokers are in sync and the proxy listens.
@@ -146,7 +146,7 @@ func (c *Cluster) servers() []*server {
 
 // await repeats probe until it succeeds. It gives up early if a server crashes.
 func (c *Cluster) await(ctx context.Context, what string, probe func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	for {
 		err := probe(ctx)

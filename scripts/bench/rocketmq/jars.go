@@ -16,8 +16,8 @@ const (
 	jarsPath = "bin/rocketmq"
 )
 
-// fetchJars returns the folder of RocketMQ's jars. It runs Maven unless the
-// folder has a copy of the current pom, which a whole download leaves there.
+// fetchJars returns the folder of RocketMQ's jars. It runs Maven unless the folder has a copy of the current
+// pom, which marks a complete download.
 func fetchJars(ctx context.Context) (string, error) {
 	root, err := repositoryRoot()
 	if err != nil {

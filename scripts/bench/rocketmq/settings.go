@@ -80,8 +80,8 @@ func newBroker(dir, jars string, index int, overrides map[string]string) *server
 		"minInSyncReplicas":    strconv.Itoa(majority),
 		"timerWheelEnable":     "true",
 
-		// After a failover, sends wait for a replica to rejoin. It may learn where only
-		// when it next registers, and 10 s is the shortest period that RocketMQ allows.
+		// After a failover, sends wait for a replica to rejoin. A replica may learn the new master only when it
+		// next registers, and 10 s is the shortest period that RocketMQ allows.
 		"registerNameServerPeriod": "10000",
 		"haSendHeartbeatInterval":  "1000",
 
@@ -98,7 +98,7 @@ func newBroker(dir, jars string, index int, overrides map[string]string) *server
 		"sendThreadPoolQueueCapacity": "100000",
 		// An ack holds its thread until it is flushed, so 16 would limit group commit.
 		"ackMessageThreadPoolNums": "256",
-		// A disk that others have filled must not cost it messages.
+		// Otherwise RocketMQ deletes messages when other programs fill the disk.
 		"cleanFileForciblyEnable": "false",
 	}
 	maps.Copy(settings, overrides)

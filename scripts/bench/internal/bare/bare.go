@@ -1,5 +1,5 @@
-// Package bare is the limit that gRPC sets: one process that decodes each send
-// and answers it, with no storage and no peers. One goroutine drives a Cluster.
+// Package bare is the baseline for gRPC's own cost: one process that decodes each send and answers it, with no
+// storage and no peers. One goroutine drives a Cluster.
 package bare
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
-// Command is the argument on which the benchmark's own binary must call Serve.
+// Command is the argument that makes the benchmark's own binary call Serve.
 const Command = "serve-bare-grpc"
 
 // streamWorkers covers the widest row, so that no call grows a new stack.
@@ -83,7 +83,7 @@ func Start(_ context.Context, dir string) (system.Cluster, error) {
 // Create connects. The topic takes sends, and has nothing to read.
 func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, error) {
 	return rmq.Open(ctx, rmq.Config{Address: c.address, Names: []string{spec.Name}, CreateGroup: func(context.Context, string) error {
-		return system.Unable("it stores nothing")
+		return system.Unsupported("it stores nothing")
 	}})
 }
 

@@ -1,7 +1,6 @@
-// Package ledger makes the benchmark's messages, and checks that each one that
-// was acknowledged is read back unchanged. A message's id and body follow from
-// its number, so the record is a byte a message. A Ledger is safe for
-// concurrent use.
+// Package ledger generates the benchmark's messages, and checks that each acknowledged one is read back
+// unchanged. A message's id and body are derived from its number, so the state is one byte a message. A Ledger
+// is safe for concurrent use.
 package ledger
 
 import (
@@ -22,8 +21,8 @@ const (
 	// idBytes is the length of an official RocketMQ client's ids.
 	idBytes     = 34
 	prefixBytes = idBytes - 16
-	// Bodies are windows on random bytes. The stride keeps neighbours from
-	// overlapping, so that no store can compress them.
+	// Bodies are slices of one random buffer. The stride keeps consecutive bodies from overlapping, so that no
+	// store can compress them.
 	noiseBytes = 4 << 20
 	stride     = BodyBytes + 7
 )
@@ -39,7 +38,7 @@ const (
 	read
 )
 
-// Ledger records the fate of one topic's messages, as one group sees them.
+// Ledger records which of one topic's messages were acknowledged, and which one group has read.
 type Ledger struct {
 	prefix string
 
@@ -49,14 +48,14 @@ type Ledger struct {
 	fault  error
 }
 
-// New returns a ledger whose ids no other has.
+// New returns a ledger with a unique id prefix.
 func New() *Ledger {
 	var salt [8]byte
 	_, _ = rand.Read(salt[:])
 	return &Ledger{prefix: "01" + hex.EncodeToString(salt[:])}
 }
 
-// Copy returns the same record, for another group to read against.
+// Copy returns an independent copy, for another group to read against.
 func (l *Ledger) Copy() *Ledger {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -99,8 +98,8 @@ func (l *Ledger) Ack(first, count int) {
 	}
 }
 
-// Read records a delivery. It returns the message's number, and whether this is
-// its first sound delivery. Repeats are allowed: every system promises at least once.
+// Read records a delivery. It returns the message's number, and whether this is its first intact delivery.
+// Duplicates are allowed, since every system delivers at least once.
 func (l *Ledger) Read(id string, body []byte) (number int, first bool) {
 	number, ours := l.parse(id)
 	intact := ours && bytes.Equal(body, l.Body(number))

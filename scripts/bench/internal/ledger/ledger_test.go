@@ -7,7 +7,7 @@ import (
 )
 
 func TestCheck(t *testing.T) {
-	// Messages 0 to 2 are acknowledged, and 0 and 2 are read. The fate of 3 is unknown.
+	// Messages 0 to 2 are acknowledged, and 0 and 2 are read. The outcome of 3 is unknown.
 	for name, test := range map[string]struct {
 		then func(*Ledger)
 		want string

@@ -1,7 +1,6 @@
-// Package nats runs three JetStream servers on loopback, and drives them at
-// their best: file streams with three replicas, one connection to the leader,
-// and the wire protocol of asynchronous publishing without the client library's
-// futures and timers. One goroutine drives a Cluster; PIDs may be called from any.
+// Package nats runs three JetStream servers on loopback, and drives them in their fastest way: file streams
+// with three replicas, one connection to the leader, and the wire protocol of asynchronous publishing without
+// the client library's futures and timers. One goroutine drives a Cluster; PIDs may be called from any.
 package nats
 
 import (
@@ -28,7 +27,7 @@ const (
 	dedupWindow = 2 * time.Minute
 	// bufferBytes matches the gRPC connections'.
 	bufferBytes = 256 << 10
-	// apiTimeout is short because a request that meets an election gets no answer.
+	// apiTimeout is short, because a request during an election gets no answer.
 	apiTimeout = 2 * time.Second
 )
 
@@ -114,7 +113,7 @@ func (c *Cluster) connect(node int) (jetstream.JetStream, error) {
 
 // topic is a stream. Messages are read from the subject NAME.m, and each timer waits on NAME.at.ID.
 type topic struct {
-	cluster *Cluster
+	connect func(node int) (jetstream.JetStream, error)
 	spec    system.Spec
 	api     jetstream.JetStream
 	subject string
@@ -124,7 +123,7 @@ type topic struct {
 
 // Create makes a stream, and connects to its leader or to a follower.
 func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, error) {
-	t := &topic{cluster: c, spec: spec, subject: spec.Name + ".m"}
+	t := &topic{connect: c.connect, spec: spec, subject: spec.Name + ".m"}
 	config := jetstream.StreamConfig{
 		Name: spec.Name, Subjects: []string{t.subject}, Storage: jetstream.FileStorage, Replicas: nodes,
 		Duplicates: dedupWindow, AllowBatchPublish: spec.FastBatch,

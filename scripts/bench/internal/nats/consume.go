@@ -13,12 +13,12 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
 )
 
-// prefetch is the least window of a consumer that acks in batches. NATS streams
-// to one pull where RocketMQ's protocol needs many polls, and likes it deep.
+// prefetch is the minimum window of a consumer that acks in batches. NATS streams messages to one pull request
+// where RocketMQ's protocol needs many polls, and is fastest with a deep window.
 const prefetch = 4000
 
 // Subscribe makes a pull consumer. One that acks is durable, with three replicas on disk.
-func (t *topic) Subscribe(ctx context.Context, reading system.Reading) (system.Consumer, error) {
+func (t *topic) Subscribe(ctx context.Context, reading system.ConsumeConfig) (system.Consumer, error) {
 	config := jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy, AckWait: system.Lease, MaxAckPending: -1}
 	if reading.Acks == system.AnyAcks {
 		config = jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true}
@@ -40,11 +40,11 @@ func (t *topic) Subscribe(ctx context.Context, reading system.Reading) (system.C
 	if err != nil {
 		return nil, err
 	}
-	node, err := t.place(ctx, consumer)
+	node, err := t.colocate(ctx, consumer)
 	if err != nil {
 		return nil, err
 	}
-	api, err := t.cluster.connect(node)
+	api, err := t.connect(node)
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +53,9 @@ func (t *topic) Subscribe(ctx context.Context, reading system.Reading) (system.C
 	return p.run, nil
 }
 
-// place moves a replicated consumer's leader to the stream's, which hears of a
-// commit first. It returns the consumer's node.
-func (t *topic) place(ctx context.Context, consumer jetstream.Consumer) (node int, _ error) {
+// colocate moves a replicated consumer's leader to the stream's leader, which learns of commits first. It
+// returns the consumer's node.
+func (t *topic) colocate(ctx context.Context, consumer jetstream.Consumer) (node int, _ error) {
 	wanted, err := t.leader(ctx)
 	if err != nil {
 		return 0, err
@@ -85,7 +85,7 @@ func (t *topic) place(ctx context.Context, consumer jetstream.Consumer) (node in
 // last one asks.
 type puller struct {
 	conn    *nats.Conn
-	reading system.Reading
+	reading system.ConsumeConfig
 	next    string
 
 	// The rest belongs to the subscription's goroutine.

@@ -26,7 +26,7 @@ const (
 // publisher sends from one goroutine, so that messages share writes to the socket.
 type publisher struct {
 	*topic
-	sending system.Sending
+	sending system.SendConfig
 	feed    system.Feed
 	inbox   string
 	// message is reused. id and schedule are its headers' values.
@@ -38,11 +38,11 @@ type publisher struct {
 	published int
 
 	mu sync.Mutex
-	// flights are keyed by the count of requests before them.
-	flights map[int]*flight
+	// pending holds the unanswered requests, by sequence number.
+	pending map[int]*pendingRequest
 }
 
-type flight struct {
+type pendingRequest struct {
 	request    system.Request
 	sent       time.Time
 	unanswered int
@@ -50,10 +50,10 @@ type flight struct {
 
 // Send publishes with an ack for each message. A fast batch instead lasts for the
 // whole load, and has one ack for each request's worth of stored messages.
-func (t *topic) Send(ctx context.Context, sending system.Sending, feed system.Feed) error {
+func (t *topic) Send(ctx context.Context, sending system.SendConfig, feed system.Feed) error {
 	p := &publisher{
 		topic: t, sending: sending, feed: feed, inbox: "_I." + nuid.Next()[14:] + ".", id: []string{""}, schedule: []string{""},
-		window: make(chan struct{}, sending.InFlight), flights: make(map[int]*flight),
+		window: make(chan struct{}, sending.InFlight), pending: make(map[int]*pendingRequest),
 	}
 	p.message = nats.Msg{Subject: t.subject, Header: nats.Header{idHeader: p.id}}
 	if sending.Due != nil {
@@ -84,7 +84,7 @@ func (p *publisher) run(ctx context.Context) error {
 			break
 		}
 		p.mu.Lock()
-		p.flights[key] = &flight{request: request, sent: time.Now(), unanswered: p.sending.Batch}
+		p.pending[key] = &pendingRequest{request: request, sent: time.Now(), unanswered: p.sending.Batch}
 		p.mu.Unlock()
 		if err := p.publish(key, request); err != nil {
 			return err
@@ -141,14 +141,14 @@ func (p *publisher) onAck(reply *nats.Msg) {
 	key, _ := strconv.Atoi(strings.TrimPrefix(reply.Subject, p.inbox))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	flight := p.flights[key]
+	request := p.pending[key]
 	switch {
-	case flight == nil:
+	case request == nil:
 	case !bytes.HasPrefix(reply.Data, []byte(`{"stream":`)):
-		p.land(key, refusal(reply))
+		p.complete(key, refusal(reply))
 	default:
-		if flight.unanswered--; flight.unanswered == 0 {
-			p.land(key, nil)
+		if request.unanswered--; request.unanswered == 0 {
+			p.complete(key, nil)
 		}
 	}
 }
@@ -161,12 +161,12 @@ func (p *publisher) onFlow(reply *nats.Msg) {
 	acked := json.Unmarshal(reply.Data, &flow) == nil && flow.Type == "ack"
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key := range p.flights {
+	for key := range p.pending {
 		switch {
 		case !acked:
-			p.land(key, refusal(reply))
+			p.complete(key, refusal(reply))
 		case (key+1)*p.sending.Batch <= flow.Stored:
-			p.land(key, nil)
+			p.complete(key, nil)
 		}
 	}
 }
@@ -175,17 +175,17 @@ func refusal(reply *nats.Msg) error {
 	return fmt.Errorf("NATS answered %s%s", reply.Header.Get("Status"), reply.Data)
 }
 
-// land ends a flight. The caller holds mu.
-func (p *publisher) land(key int, err error) {
-	p.feed.Done(p.flights[key].request, err)
-	delete(p.flights, key)
+// complete reports a pending request's outcome, and frees its place in the window. The caller holds mu.
+func (p *publisher) complete(key int, err error) {
+	p.feed.Done(p.pending[key].request, err)
+	delete(p.pending, key)
 	<-p.window
 }
 
 var errUnanswered = errors.New("NATS did not answer")
 
-// expire gives up on old flights. Through a follower it does so early, since
-// NATS drops what is sent while it has no leader.
+// expire times out pending requests. Through a follower the timeout is short, since NATS drops what is sent
+// while it has no leader.
 func (p *publisher) expire(ctx context.Context) {
 	limit := system.SendTimeout
 	if p.spec.ViaFollower {
@@ -198,9 +198,9 @@ func (p *publisher) expire(ctx context.Context) {
 		case <-time.After(250 * time.Millisecond):
 		}
 		p.mu.Lock()
-		for key, flight := range p.flights {
-			if time.Since(flight.sent) > limit {
-				p.land(key, errUnanswered)
+		for key, request := range p.pending {
+			if time.Since(request.sent) > limit {
+				p.complete(key, errUnanswered)
 			}
 		}
 		p.mu.Unlock()

@@ -11,9 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Park leaves some processes only the processor time that no other wants, until
-// resume is called. Stopping them outright would make them elect new leaders. It does
-// nothing without the right to undo it, which is root's.
+// Park moves processes to SCHED_IDLE until resume is called. SIGSTOP would make them elect new leaders. Park
+// does nothing without the privilege to undo it, which usually takes root.
 func Park(pids []int) (resume func() error, _ error) {
 	if !mayPark() {
 		pids = nil
@@ -26,13 +25,13 @@ var mayPark = sync.OnceValue(func() bool {
 	go func() {
 		runtime.LockOSThread()
 		undone <- setPolicy(0, unix.SCHED_IDLE) == nil && setPolicy(0, unix.SCHED_NORMAL) == nil
-		// The thread may be left parked, and its end would kill the servers that it had started.
+		// The thread may be stuck in SCHED_IDLE, so never return it to the scheduler's pool.
 		select {}
 	}()
 	return <-undone
 })
 
-// schedule goes round twice, since a new thread inherits its maker's policy.
+// schedule makes two passes, since a thread created during the first inherits the old policy.
 func schedule(pids []int, policy uint32) error {
 	for _, pid := range append(pids[:len(pids):len(pids)], pids...) {
 		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // A row notices a process that has died.

@@ -20,9 +20,9 @@ func Start(log, program string, args ...string) (*launch.Process, error) {
 	return process, nil
 }
 
-// Await repeats try until it works, for up to a minute. Each try has the time limit each.
+// Await retries try until it succeeds, for up to a minute. Each attempt has the timeout each.
 func Await(ctx context.Context, what string, each time.Duration, try func(context.Context) error) error {
-	const patience = time.Minute
+	const waitTimeout = time.Minute
 	for started := time.Now(); ; {
 		attempt, cancel := context.WithTimeout(ctx, each)
 		err := try(attempt)
@@ -30,8 +30,8 @@ func Await(ctx context.Context, what string, each time.Duration, try func(contex
 		if err == nil {
 			return nil
 		}
-		if time.Since(started) > patience {
-			return fmt.Errorf("waited %v for %s: %w", patience, what, err)
+		if time.Since(started) > waitTimeout {
+			return fmt.Errorf("waited %v for %s: %w", waitTimeout, what, err)
 		}
 		select {
 		case <-ctx.Done():

@@ -11,7 +11,7 @@ import (
 // tick is the unit of /proc's times, which Linux fixes for user space.
 const tick = 10 * time.Millisecond
 
-// CPU returns the user and system time of some processes. One that has gone counts as none.
+// CPU returns the user and system time of processes. One that has exited counts as zero.
 func CPU(pids ...int) (total time.Duration) {
 	for _, pid := range pids {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
@@ -27,7 +27,7 @@ func CPU(pids ...int) (total time.Duration) {
 	return total
 }
 
-// Stolen returns how long the host has kept this virtual machine's cores waiting, summed over them.
+// Stolen returns this virtual machine's CPU steal time, summed over its cores.
 func Stolen() time.Duration {
 	stat, _ := os.ReadFile("/proc/stat")
 	total, _, _ := strings.Cut(string(stat), "\n")

@@ -21,7 +21,7 @@ const (
 	Errors        = "failed_requests"
 	ServerCPU     = "server_cpu_us"
 	GeneratorCPU  = "generator_cpu_us"
-	BystanderCPU  = "idle_systems_cpu_percent"
+	IdleCPU       = "idle_systems_cpu_percent"
 	Anonymous     = "anonymous_mib"
 	Resident      = "resident_mib"
 	Outage        = "outage_ms"
@@ -47,10 +47,10 @@ type Cell struct {
 	Row    string `json:"row"`
 	System string `json:"system"`
 	// Variant names a client setting. Of several, the fastest is reported.
-	Variant  string   `json:"variant,omitempty"`
-	Unable   string   `json:"unable,omitempty"`
-	Failures []string `json:"failures,omitempty"`
-	Rounds   []Sample `json:"rounds,omitempty"`
+	Variant     string   `json:"variant,omitempty"`
+	Unsupported string   `json:"unable,omitempty"`
+	Failures    []string `json:"failures,omitempty"`
+	Rounds      []Sample `json:"rounds,omitempty"`
 }
 
 // System is one of those compared.
@@ -107,7 +107,8 @@ func (r *Results) best(row, system string) (best *Cell) {
 	return best
 }
 
-// spread sums up a figure. A cell with a failed round has no figures, since the others cannot be trusted.
+// spread summarizes a figure over the rounds. A cell with a failed round has no figures, since its other rounds
+// cannot be trusted.
 func (c *Cell) spread(figure string) Spread {
 	if c == nil || len(c.Failures) > 0 {
 		return Spread{}

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Spread sums up some values. It is all zeros if there are none.
+// Spread is the median and range of some values. It is all zeros if there are none.
 type Spread struct {
 	Count  int     `json:"rounds"`
 	Median float64 `json:"median"`
@@ -23,8 +23,7 @@ func Summarize(values []float64) Spread {
 	return Spread{Count: count, Median: (sorted[(count-1)/2] + sorted[count/2]) / 2, Min: sorted[0], Max: sorted[count-1]}
 }
 
-// Percentile returns the least of some values that at least percent of them do
-// not exceed. It sorts them, and there must be one.
+// Percentile returns the nearest-rank percentile. It sorts values, which must not be empty.
 func Percentile(values []float64, percent float64) float64 {
 	slices.Sort(values)
 	return values[max(1, int(math.Ceil(percent*float64(len(values))/100)))-1]

@@ -174,19 +174,19 @@ func (r *Results) notes() []string {
 	for _, s := range r.Systems {
 		notes = append(notes, s.Name+": "+s.Setup+".")
 	}
-	var bystanders []float64
+	var idleShares []float64
 	for _, cell := range r.Cells {
-		if spread := cell.spread(BystanderCPU); spread.Count > 0 {
-			bystanders = append(bystanders, spread.Median)
+		if spread := cell.spread(IdleCPU); spread.Count > 0 {
+			idleShares = append(idleShares, spread.Median)
 		}
-		if cell.Unable != "" {
-			notes = append(notes, fmt.Sprintf("n/a: %s on %s: %s.", cell.Row, cell.label(), cell.Unable))
+		if cell.Unsupported != "" {
+			notes = append(notes, fmt.Sprintf("n/a: %s on %s: %s.", cell.Row, cell.label(), cell.Unsupported))
 		}
 		for _, failure := range cell.Failures {
 			notes = append(notes, fmt.Sprintf("FAILED: %s on %s: %s", cell.Row, cell.label(), failure))
 		}
 	}
-	if idle := Summarize(bystanders); idle.Count > 0 {
+	if idle := Summarize(idleShares); idle.Count > 0 {
 		notes = append(notes, fmt.Sprintf("While others were measured, the idle RocketMQ took %.0f%% of a core, and at most %.0f%%.", idle.Median, idle.Max))
 	}
 	return notes

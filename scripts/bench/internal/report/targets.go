@@ -9,7 +9,7 @@ const (
 	RocketMQ  = "rocketmq"
 )
 
-// line is one figure of one row, and what is asked of it.
+// line is one figure of one row, and its targets.
 type line struct {
 	row, figure, title string
 	lowerIsBetter      bool
@@ -55,7 +55,7 @@ var lines = []line{
 	{row: "overload", figure: Elections, title: "Overload, leader changes", lowerIsBetter: true, bound: new(0.0), everyRound: true},
 }
 
-// Verdict is how a Ferry stands against a line's targets.
+// Verdict is whether a Ferry meets a line's targets.
 type Verdict string
 
 // A line with no target has an empty verdict.

@@ -26,13 +26,13 @@ var everything = &rmqpb.FilterExpression{Type: rmqpb.FilterType_TAG, Expression:
 // group is a simple consumer with several polls at once.
 type group struct {
 	*Topic
-	reading  system.Reading
+	reading  system.ConsumeConfig
 	resource *rmqpb.Resource
 	sink     system.Sink
 }
 
 // Subscribe makes a group. Where the server caps a poll, more pollers hold the same number of messages.
-func (t *Topic) Subscribe(ctx context.Context, reading system.Reading) (system.Consumer, error) {
+func (t *Topic) Subscribe(ctx context.Context, reading system.ConsumeConfig) (system.Consumer, error) {
 	if err := t.config.CreateGroup(ctx, reading.Group); err != nil {
 		return nil, fmt.Errorf("create group %s: %w", reading.Group, err)
 	}
@@ -52,11 +52,11 @@ func (t *Topic) Subscribe(ctx context.Context, reading system.Reading) (system.C
 func (g *group) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(g.asNewClient(ctx))
 	defer fail(nil)
-	if err := g.announce(ctx); err != nil {
+	if err := g.sendSettings(ctx); err != nil {
 		return fmt.Errorf("send settings: %w", err)
 	}
 	var workers sync.WaitGroup
-	workers.Go(func() { g.beat(ctx) })
+	workers.Go(func() { g.heartbeat(ctx) })
 	for i := range g.reading.Pollers {
 		workers.Go(func() { fail(g.poll(ctx, g.queues[i%len(g.queues)])) })
 	}
@@ -64,8 +64,8 @@ func (g *group) run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// announce opens Telemetry until ctx ends. RocketMQ serves no poll without it.
-func (g *group) announce(ctx context.Context) error {
+// sendSettings opens a Telemetry stream until ctx ends. RocketMQ serves no poll without one.
+func (g *group) sendSettings(ctx context.Context) error {
 	stream, err := g.service.Telemetry(ctx)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (g *group) announce(ctx context.Context) error {
 	return outcome(answer.GetStatus(), err)
 }
 
-func (g *group) beat(ctx context.Context) {
+func (g *group) heartbeat(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -161,7 +161,7 @@ func (g *group) receive(ctx context.Context, request *rmqpb.ReceiveMessageReques
 func (g *group) ack(ctx context.Context, topic *rmqpb.Resource, entries []*rmqpb.AckMessageEntry) error {
 	ctx, cancel := context.WithTimeout(ctx, system.SendTimeout)
 	defer cancel()
-	err := persist(func() (*rmqpb.Status, error) {
+	err := withRetries(func() (*rmqpb.Status, error) {
 		response, err := g.service.AckMessage(ctx, &rmqpb.AckMessageRequest{Group: g.resource, Topic: topic, Entries: entries})
 		for _, entry := range response.GetEntries() {
 			if entry.GetStatus().GetCode() != rmqpb.Code_OK {
@@ -177,8 +177,8 @@ func (g *group) ack(ctx context.Context, topic *rmqpb.Resource, entries []*rmqpb
 	return nil
 }
 
-// oneByOne turns an ack of up to width entries into as many concurrent ones.
-// Its goroutines last until stop, since new ones would each grow a stack.
+// oneByOne splits an ack of up to width entries into concurrent single acks. It reuses its goroutines until
+// stop, since each new one would have to grow its stack.
 func oneByOne(width int, ack func([]*rmqpb.AckMessageEntry) error) (_ func([]*rmqpb.AckMessageEntry) error, stop func()) {
 	work, results := make(chan []*rmqpb.AckMessageEntry, width), make(chan error, width)
 	for range width {

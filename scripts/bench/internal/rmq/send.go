@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
 )
 
-// Send gives each request in flight a goroutine, and takes the queues in turn.
-func (t *Topic) Send(ctx context.Context, sending system.Sending, feed system.Feed) error {
+// Send runs a goroutine for each request in flight, and uses the queues round-robin.
+func (t *Topic) Send(ctx context.Context, sending system.SendConfig, feed system.Feed) error {
 	ctx = t.asNewClient(ctx)
 	blanks := sync.Pool{New: func() any { return blankRequest(sending) }}
 	var senders sync.WaitGroup
@@ -30,7 +30,7 @@ func (t *Topic) Send(ctx context.Context, sending system.Sending, feed system.Fe
 	return context.Cause(ctx)
 }
 
-func blankRequest(sending system.Sending) *rmqpb.SendMessageRequest {
+func blankRequest(sending system.SendConfig) *rmqpb.SendMessageRequest {
 	call := &rmqpb.SendMessageRequest{Messages: make([]*rmqpb.Message, sending.Batch)}
 	for i := range call.Messages {
 		properties := &rmqpb.SystemProperties{
@@ -45,7 +45,7 @@ func blankRequest(sending system.Sending) *rmqpb.SendMessageRequest {
 	return call
 }
 
-func (t *Topic) fill(call *rmqpb.SendMessageRequest, sending system.Sending, request system.Request) {
+func (t *Topic) fill(call *rmqpb.SendMessageRequest, sending system.SendConfig, request system.Request) {
 	queue := t.queues[request.First/sending.Batch%len(t.queues)]
 	for i, message := range call.Messages {
 		number, properties := request.First+i, message.SystemProperties
@@ -65,7 +65,7 @@ func stamp(field *timestamppb.Timestamp, at time.Time) {
 func (t *Topic) send(ctx context.Context, call *rmqpb.SendMessageRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, system.SendTimeout)
 	defer cancel()
-	return persist(func() (*rmqpb.Status, error) {
+	return withRetries(func() (*rmqpb.Status, error) {
 		response, err := t.service.SendMessage(ctx, call)
 		return response.GetStatus(), err
 	})

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// WindowBytes is a flow-control window that no row fills. Being static, it costs no pings.
+	// WindowBytes is a flow-control window that no row fills. A static window also avoids gRPC's BDP pings.
 	WindowBytes = 16 << 20
 	// BufferBytes lets a batch pass in one system call.
 	BufferBytes = 256 << 10
@@ -111,7 +111,7 @@ func (t *Topic) route(ctx context.Context, name string) error {
 	return nil
 }
 
-// Close hangs up.
+// Close closes the connection.
 func (t *Topic) Close() { _ = t.conn.Close() }
 
 // asNewClient adds the official clients' headers. The date and the request id
@@ -131,9 +131,9 @@ func (t *Topic) asNewClient(ctx context.Context) context.Context {
 // attempts is how often the official clients try a send.
 const attempts = 3
 
-// persist repeats a call that failed inside the server. RocketMQ's proxy gives up
-// on its broker after a stall of a few seconds.
-func persist(call func() (*rmqpb.Status, error)) error {
+// withRetries retries a call after a server error. RocketMQ's proxy times out on its broker after a stall of a
+// few seconds.
+func withRetries(call func() (*rmqpb.Status, error)) error {
 	for attempt := 1; ; attempt++ {
 		status, err := call()
 		if code := status.GetCode(); attempt == attempts || code != rmqpb.Code_PROXY_TIMEOUT && code != rmqpb.Code_INTERNAL_SERVER_ERROR {

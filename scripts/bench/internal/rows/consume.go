@@ -14,7 +14,7 @@ import (
 const rocketMQShare = 0.25
 
 // consume drains a backlog that holds perSecond messages for each second of the duration.
-func consume(reading system.Reading, perSecond float64) func(context.Context, *Trial) error {
+func consume(reading system.ConsumeConfig, perSecond float64) func(context.Context, *Trial) error {
 	return func(ctx context.Context, t *Trial) error {
 		backlog := perSecond * t.Duration.Seconds()
 		if t.Kind == system.RocketMQ {
@@ -24,9 +24,9 @@ func consume(reading system.Reading, perSecond float64) func(context.Context, *T
 	}
 }
 
-// drain fills a topic, and has some groups each read all of it. It measures
-// from the first poll to the last confirmed ack.
-func (t *Trial) drain(ctx context.Context, reading system.Reading, groups, backlog int) error {
+// drain fills a topic, and has several groups each read all of it. It measures from the first poll to the last
+// confirmed ack.
+func (t *Trial) drain(ctx context.Context, reading system.ConsumeConfig, groups, backlog int) error {
 	topic, err := t.create(ctx, system.Spec{})
 	if err != nil {
 		return err
@@ -65,21 +65,21 @@ func (t *Trial) drain(ctx context.Context, reading system.Reading, groups, backl
 	return err
 }
 
-// endToEnd times each message from when it should have been sent, so a stall counts against all that it delays.
+// endToEnd times each message from when it should have been sent, which avoids coordinated omission.
 func endToEnd(ctx context.Context, t *Trial) error {
 	const interval = time.Second / 5000
 	topic, err := t.create(ctx, system.Spec{})
 	if err != nil {
 		return err
 	}
-	reader, err := subscribe(ctx, topic, liveReading)
+	reader, err := subscribe(ctx, topic, liveConsumers)
 	if err != nil {
 		return err
 	}
 	untimed := int(t.warmUp() / interval)
 	// The pause lets the first polls arrive.
 	sends := &load{inFlight: 1024, batch: 1, interval: interval, count: untimed + int(t.Duration/interval), began: time.Now().Add(100 * time.Millisecond)}
-	var latencies stopwatch
+	var latencies latencyRecorder
 	reader.onFirst = func(number int) {
 		if number >= untimed {
 			latencies.since(sends.intended(number))

@@ -10,14 +10,14 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/ledger"
 )
 
-// fsync times what every durable send must wait for at least once.
+// fsync measures the disk's sync latency, which every durable send pays at least once.
 func fsync(ctx context.Context, t *Trial) error {
 	file, err := os.Create(filepath.Join(t.Dir, "probe"))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	var latencies stopwatch
+	var latencies latencyRecorder
 	bodies := ledger.New()
 	for number, began := 0, time.Now(); time.Since(began) < t.Duration/3 && ctx.Err() == nil; number++ {
 		start := time.Now()

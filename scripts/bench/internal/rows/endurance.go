@@ -16,7 +16,7 @@ func steady(ctx context.Context, t *Trial) error {
 	if err != nil {
 		return err
 	}
-	reader, err := subscribe(ctx, topic, batchReading)
+	reader, err := subscribe(ctx, topic, batchConsumers)
 	if err != nil {
 		return err
 	}
@@ -39,14 +39,14 @@ func steady(ctx context.Context, t *Trial) error {
 	return reader.finish(ctx)
 }
 
-// overload finds the rate of batches that a cluster can take, and offers twice that in an open loop.
-// With one message a request, the generator would run out of processor first.
+// overload measures a cluster's capacity for batches, and offers twice that in an open loop. With one message a
+// request, the generator would run out of CPU first.
 func overload(ctx context.Context, t *Trial) error {
-	// The window holds three times the bytes that a node lets wait.
+	// The window holds three times the bytes that a node queues.
 	const inFlight = 8000
 	counter, counts := t.Cluster.(system.ElectionCounter)
 	if !counts {
-		return system.Unable("it does not count its elections")
+		return system.Unsupported("it does not count its elections")
 	}
 	topic, err := t.create(ctx, system.Spec{})
 	if err != nil {

@@ -15,9 +15,9 @@ import (
 // the leader's death to the first ack of a message that was sent after it.
 func failover(ctx context.Context, t *Trial) error {
 	const interval, longest = 10 * time.Millisecond, 2 * time.Minute
-	mortal, can := t.Cluster.(system.Mortal)
+	killer, can := t.Cluster.(system.LeaderKiller)
 	if !can {
-		return system.Unable("it has no leader to kill")
+		return system.Unsupported("it has no leader to kill")
 	}
 	topic, err := t.create(ctx, system.Spec{ViaFollower: true})
 	if err != nil {
@@ -27,9 +27,9 @@ func failover(ctx context.Context, t *Trial) error {
 	outages := make(chan time.Duration, 1)
 	// The window holds all that can be unanswered, so that no send waits for another.
 	sends := &load{inFlight: int(system.SendTimeout/interval) + 100, batch: 1, interval: interval, onAck: func(request system.Request) {
-		if death := killed.Load(); death != nil && request.Start.After(*death) {
+		if killedAt := killed.Load(); killedAt != nil && request.Start.After(*killedAt) {
 			select {
-			case outages <- time.Since(*death):
+			case outages <- time.Since(*killedAt):
 			default:
 			}
 		}
@@ -41,7 +41,7 @@ func failover(ctx context.Context, t *Trial) error {
 	if sends.acked.Load() == 0 {
 		return errors.Join(errors.New("nothing was acknowledged before the kill"), sends.stop())
 	}
-	if err := mortal.KillLeader(ctx); err != nil {
+	if err := killer.KillLeader(ctx); err != nil {
 		return err
 	}
 	killed.Store(new(time.Now()))

@@ -64,6 +64,6 @@ func moreTopics(ctx context.Context, t *Trial) error {
 // moreGroups has many groups drain one topic at once, a poller each, for the same deliveries in all.
 func moreGroups(ctx context.Context, t *Trial) error {
 	return t.tenfold(16, func(groups int) error {
-		return t.drain(ctx, system.Reading{Pollers: 1, Batch: 100, Acks: system.BatchAcks}, groups, t.scaled(320_000/groups))
+		return t.drain(ctx, system.ConsumeConfig{Pollers: 1, Batch: 100, Acks: system.BatchAcks}, groups, t.scaled(320_000/groups))
 	})
 }

@@ -17,10 +17,10 @@ import (
 // The shape of the batch row, and of filling a topic.
 const bulkInFlight, bulkBatch = 16, 100
 
-// named counts topics and groups, whose names must be new to a system that stays up.
-var named atomic.Int64
+// nameCounter makes topic and group names unique, since RocketMQ keeps running between rows.
+var nameCounter atomic.Int64
 
-func newName(prefix string) string { return prefix + strconv.FormatInt(named.Add(1), 10) }
+func newName(prefix string) string { return prefix + strconv.FormatInt(nameCounter.Add(1), 10) }
 
 // topic is a topic with the record of what was sent to it.
 type topic struct {
@@ -45,7 +45,7 @@ type load struct {
 	due             func(number int) time.Time
 	// count ends it after that many messages. At 0 it runs until stop.
 	count int
-	// interval opens the loop: a request is due that often, whatever became of the others.
+	// interval makes the load an open loop: a request is due that often, however many are unanswered.
 	interval time.Duration
 	// onAck is called for each acknowledged request, from many goroutines.
 	onAck func(system.Request)
@@ -71,7 +71,7 @@ func (l *load) start(ctx context.Context, to *topic) {
 	go func() {
 		defer close(l.ended)
 		defer release()
-		l.err = to.Send(ctx, system.Sending{Ledger: l.ledger, InFlight: l.inFlight, Batch: l.batch, Due: l.due}, l)
+		l.err = to.Send(ctx, system.SendConfig{Ledger: l.ledger, InFlight: l.inFlight, Batch: l.batch, Due: l.due}, l)
 	}()
 }
 
@@ -91,7 +91,7 @@ func (l *load) Next() (system.Request, bool) {
 	return system.Request{First: l.ledger.Issue(l.batch), Start: start}, true
 }
 
-// intended is when an open loop's message is due, counting from its first.
+// intended returns the scheduled send time of an open loop's message.
 func (l *load) intended(number int) time.Time {
 	return l.began.Add(time.Duration(number/l.batch) * l.interval)
 }
@@ -142,13 +142,13 @@ func fill(ctx context.Context, to *topic, count int) error {
 	return (&load{inFlight: bulkInFlight, batch: bulkBatch, count: count}).complete(ctx, to)
 }
 
-// stopwatch collects latencies from many goroutines.
-type stopwatch struct {
+// latencyRecorder collects latencies from many goroutines.
+type latencyRecorder struct {
 	mu     sync.Mutex
 	values []float64
 }
 
-func (s *stopwatch) since(start time.Time) {
+func (s *latencyRecorder) since(start time.Time) {
 	elapsed := milliseconds(time.Since(start))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -156,7 +156,7 @@ func (s *stopwatch) since(start time.Time) {
 }
 
 // read returns a copy, in milliseconds, since a last delivery may still be adding to them.
-func (s *stopwatch) read() []float64 {
+func (s *latencyRecorder) read() []float64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.values)

@@ -17,13 +17,13 @@ const memoryEvery = 100 * time.Millisecond
 func (t *Trial) measure(progress func() int64, wait func() error) error {
 	servers, self := t.Cluster.PIDs(), os.Getpid()
 	stopWatching := watchMemory(servers)
-	serverCPU, ownCPU, idleCPU := proc.CPU(servers...), proc.CPU(self), proc.CPU(t.Bystanders...)
+	serverCPU, ownCPU, idleCPU := proc.CPU(servers...), proc.CPU(self), proc.CPU(t.IdlePIDs...)
 	before, began := progress(), time.Now()
 
 	err := wait()
 
 	count, elapsed := float64(progress()-before), time.Since(began)
-	serverCPU, ownCPU, idleCPU = proc.CPU(servers...)-serverCPU, proc.CPU(self)-ownCPU, proc.CPU(t.Bystanders...)-idleCPU
+	serverCPU, ownCPU, idleCPU = proc.CPU(servers...)-serverCPU, proc.CPU(self)-ownCPU, proc.CPU(t.IdlePIDs...)-idleCPU
 	anonymous, resident := stopWatching()
 	switch alive := len(t.Cluster.PIDs()); {
 	case err != nil:
@@ -38,13 +38,13 @@ func (t *Trial) measure(progress func() int64, wait func() error) error {
 	t.set(report.GeneratorCPU, float64(ownCPU.Microseconds())/count)
 	t.set(report.Anonymous, anonymous)
 	t.set(report.Resident, resident)
-	if len(t.Bystanders) > 0 {
-		t.set(report.BystanderCPU, 100*idleCPU.Seconds()/elapsed.Seconds())
+	if len(t.IdlePIDs) > 0 {
+		t.set(report.IdleCPU, 100*idleCPU.Seconds()/elapsed.Seconds())
 	}
 	return nil
 }
 
-// watchMemory samples until the function that it returns is called for the peaks.
+// watchMemory samples memory until the returned function is called, which returns the peaks.
 func watchMemory(pids []int) func() (anonymous, resident float64) {
 	var peakAnonymous, peakResident float64
 	stop, stopped := make(chan struct{}), make(chan struct{})

@@ -11,16 +11,16 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
 )
 
-// patience is how long a reader may get nothing before what it lacks counts as lost.
-const patience = 30 * time.Second
+// stallTimeout is how long a reader may receive nothing before its unread messages count as lost.
+const stallTimeout = 30 * time.Second
 
 var (
-	batchReading = system.Reading{Pollers: 16, Batch: 100, Acks: system.BatchAcks}
-	// singleReading has 256 acks in flight, in the official clients' polls of 32.
-	singleReading = system.Reading{Pollers: 8, Batch: 32, Acks: system.SingleAcks}
-	// liveReading keeps up with messages as they come.
-	liveReading = system.Reading{Pollers: 4, Batch: 100, Acks: system.BatchAcks}
-	backReading = system.Reading{Pollers: 4, Batch: 500, Acks: system.AnyAcks}
+	batchConsumers = system.ConsumeConfig{Pollers: 16, Batch: 100, Acks: system.BatchAcks}
+	// singleAckConsumers has 256 acks in flight, in the official clients' polls of 32.
+	singleAckConsumers = system.ConsumeConfig{Pollers: 8, Batch: 32, Acks: system.SingleAcks}
+	// liveConsumers keeps up with messages as they come.
+	liveConsumers     = system.ConsumeConfig{Pollers: 4, Batch: 100, Acks: system.BatchAcks}
+	readBackConsumers = system.ConsumeConfig{Pollers: 4, Batch: 500, Acks: system.AnyAcks}
 )
 
 // reader is one group, which checks what it gets against a ledger.
@@ -36,7 +36,7 @@ type reader struct {
 	err                 error
 }
 
-func subscribe(ctx context.Context, to *topic, reading system.Reading) (*reader, error) {
+func subscribe(ctx context.Context, to *topic, reading system.ConsumeConfig) (*reader, error) {
 	reading.Group = newName("group")
 	consumer, err := to.Subscribe(ctx, reading)
 	return &reader{consumer: consumer, ledger: to.ledger}, err
@@ -77,8 +77,8 @@ func (r *reader) await(ctx context.Context, done func() bool) error {
 		if now := r.received.Load(); now != progress {
 			progress, moved = now, time.Now()
 		}
-		if time.Since(moved) > patience {
-			return errors.Join(fmt.Errorf("nothing new came for %v, after %d messages and %d confirmed acks", patience, progress, r.confirmed.Load()), r.ledger.Check())
+		if time.Since(moved) > stallTimeout {
+			return errors.Join(fmt.Errorf("nothing new came for %v, after %d messages and %d confirmed acks", stallTimeout, progress, r.confirmed.Load()), r.ledger.Check())
 		}
 	}
 	return nil
@@ -101,7 +101,7 @@ func (t *Trial) readBack(ctx context.Context, topics ...*topic) error {
 		return nil
 	}
 	for _, topic := range topics {
-		reader, err := subscribe(ctx, topic, backReading)
+		reader, err := subscribe(ctx, topic, readBackConsumers)
 		if err == nil {
 			reader.start(ctx)
 			err = reader.finish(ctx)

@@ -21,10 +21,10 @@ const (
 // Row is a workload.
 type Row struct {
 	Name, About string
-	// Kinds are those that it is meant for.
+	// Kinds are the systems that the row applies to.
 	Kinds []system.Kind
-	// MostRounds caps a slow row. It is 0 for the others.
-	MostRounds int
+	// MaxRounds caps a slow row. It is 0 for the others.
+	MaxRounds int
 	// Batches means that NATS is tried both ways.
 	Batches bool
 	run     func(context.Context, *Trial) error
@@ -44,18 +44,18 @@ var All = []Row{
 	{Name: "send-64", About: "64 in flight", Kinds: senders, run: send(64, 1)},
 	{Name: "send-256", About: "256 in flight, and the cluster's memory", Kinds: senders, run: send(256, 1)},
 	{Name: "send-batch", About: "16 batches of 100 in flight", Kinds: senders, Batches: true, run: send(bulkInFlight, bulkBatch)},
-	{Name: "consume-batch", About: "drain a backlog, with acks in batches", Kinds: brokers, run: consume(batchReading, 50_000)},
-	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleReading, 15_000)},
+	{Name: "consume-batch", About: "drain a backlog, with acks in batches", Kinds: brokers, run: consume(batchConsumers, 50_000)},
+	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleAckConsumers, 15_000)},
 	{Name: "end-to-end", About: "send to receive at 5,000 msg/s", Kinds: brokers, run: endToEnd},
 	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
-	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MostRounds: 2, run: timerLateness},
-	{Name: "timer-memory", About: "a million pending timers", Kinds: brokers, MostRounds: 1, run: timerMemory},
-	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MostRounds: 3, run: failover},
-	{Name: "more-data", About: "send with 50,000 and 500,000 messages stored", Kinds: onlyFerry, MostRounds: 3, run: moreData},
-	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MostRounds: 3, run: moreTopics},
-	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MostRounds: 3, run: moreGroups},
-	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MostRounds: 1, run: overload},
-	{Name: "steady", About: "five minutes of sending and consuming, with retention", Kinds: onlyFerry, MostRounds: 1, run: steady},
+	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MaxRounds: 2, run: timerLateness},
+	{Name: "timer-memory", About: "a million pending timers", Kinds: brokers, MaxRounds: 1, run: timerMemory},
+	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MaxRounds: 3, run: failover},
+	{Name: "more-data", About: "send with 50,000 and 500,000 messages stored", Kinds: onlyFerry, MaxRounds: 3, run: moreData},
+	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MaxRounds: 3, run: moreTopics},
+	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MaxRounds: 3, run: moreGroups},
+	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MaxRounds: 1, run: overload},
+	{Name: "steady", About: "five minutes of sending and consuming, with retention", Kinds: onlyFerry, MaxRounds: 1, run: steady},
 }
 
 // Variants returns the client settings to try on a kind of system.
@@ -73,8 +73,8 @@ type Trial struct {
 	// Cluster is nil for the disk, which is probed in Dir.
 	Cluster system.Cluster
 	Dir     string
-	// Bystanders are the processes of systems that are up but should be idle.
-	Bystanders []int
+	// IdlePIDs are the processes of the other systems that are running.
+	IdlePIDs []int
 	// Duration is the length of a timed part.
 	Duration time.Duration
 	// Scale multiplies the fixed counts, and the long rows' times.
@@ -85,7 +85,7 @@ type Trial struct {
 	topics []system.Topic
 }
 
-// Run does one trial. The error is a system.Unable if the system cannot do the row.
+// Run does one trial. The error is a system.Unsupported if the system cannot run the row.
 func (r Row) Run(ctx context.Context, t Trial) (report.Sample, error) {
 	t.sample = report.Sample{Figures: make(map[string]float64), Series: make(map[string][]float64)}
 	ctx, cancel := context.WithCancel(ctx)

@@ -24,7 +24,7 @@ func send(inFlight, batch int) func(context.Context, *Trial) error {
 
 // saturate runs a closed loop, and measures it once it is warm.
 func (t *Trial) saturate(ctx context.Context, to *topic, sends *load) error {
-	var latencies stopwatch
+	var latencies latencyRecorder
 	var timing atomic.Bool
 	sends.onAck = func(request system.Request) {
 		if timing.Load() {

@@ -12,7 +12,8 @@ import (
 
 const timersInFlight = 256
 
-// timerRate schedules one timer a request, which all three take. They fall due in a second soon after the timed part.
+// timerRate schedules one timer a request, which all three brokers support. The timers are due within one
+// second, soon after the timed part.
 func timerRate(ctx context.Context, t *Trial) error {
 	topic, err := t.create(ctx, system.Spec{Timers: true})
 	if err != nil {
@@ -39,7 +40,7 @@ func timerLateness(ctx context.Context, t *Trial) error {
 	if err != nil {
 		return err
 	}
-	reader, err := subscribe(ctx, topic, batchReading)
+	reader, err := subscribe(ctx, topic, batchConsumers)
 	if err != nil {
 		return err
 	}
@@ -54,7 +55,7 @@ func timerLateness(ctx context.Context, t *Trial) error {
 	if over := time.Since(first); over > 0 {
 		return fmt.Errorf("scheduling ran %v past the first due time, at less than half its earlier speed; run on an idle machine", over)
 	}
-	var lateness stopwatch
+	var lateness latencyRecorder
 	reader.onFirst = func(number int) { lateness.since(due(number)) }
 	reader.start(ctx)
 	if err := sleep(ctx, time.Until(first)); err != nil {
@@ -70,7 +71,7 @@ func timerLateness(ctx context.Context, t *Trial) error {
 	return t.setLatencies(lateness.read())
 }
 
-// scheduling is the quickest way to set up timers. RocketMQ takes none in a batch.
+// scheduling returns the fastest load that schedules timers. RocketMQ accepts no timer in a batch.
 func (t *Trial) scheduling(count int, due func(int) time.Time) *load {
 	if t.Kind == system.RocketMQ {
 		return &load{inFlight: timersInFlight, batch: 1, count: count, due: due}
@@ -78,7 +79,7 @@ func (t *Trial) scheduling(count int, due func(int) time.Time) *load {
 	return &load{inFlight: bulkInFlight, batch: bulkBatch, count: count, due: due}
 }
 
-// timeToSchedule estimates from a tenth as many timers, which are due at once in a topic of their own.
+// timeToSchedule estimates the time from a tenth as many timers, in a topic of their own.
 func (t *Trial) timeToSchedule(ctx context.Context, count int) (time.Duration, error) {
 	topic, err := t.create(ctx, system.Spec{Timers: true})
 	if err != nil {
@@ -92,12 +93,12 @@ func (t *Trial) timeToSchedule(ctx context.Context, count int) (time.Duration, e
 	return 10 * time.Since(began), t.readBack(ctx, topic)
 }
 
-// timerMemory schedules timers over a day, and takes the peak memory of a pause
-// afterwards. They never fire, so the check is the server's count of them.
+// timerMemory schedules timers over a day, and measures memory after an idle period. The timers never fire, so
+// the check is the server's count of them.
 func timerMemory(ctx context.Context, t *Trial) error {
 	counter, counts := t.Cluster.(system.TimerCounter)
 	if !counts {
-		return system.Unable("it stays up for all rows, so its heaps tell of earlier load and not of the timers")
+		return system.Unsupported("it stays up for all rows, so its heaps tell of earlier load and not of the timers")
 	}
 	topic, err := t.create(ctx, system.Spec{Timers: true})
 	if err != nil {

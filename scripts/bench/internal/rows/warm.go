@@ -8,7 +8,7 @@ import (
 	"github.com/ferrymq/ferry/scripts/bench/internal/system"
 )
 
-// Warm is unmeasured load over the paths that the rows take, for a JVM to compile them.
+// Warm is unmeasured load on the rows' code paths, so that a JVM's JIT compiles them.
 var Warm = Row{Name: "warm", run: warm}
 
 func warm(ctx context.Context, t *Trial) error {
@@ -16,7 +16,7 @@ func warm(ctx context.Context, t *Trial) error {
 	if err != nil {
 		return err
 	}
-	reader, err := subscribe(ctx, topic, singleReading)
+	reader, err := subscribe(ctx, topic, singleAckConsumers)
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func warm(ctx context.Context, t *Trial) error {
 	if err := errors.Join(err, sends.stop(), reader.finish(ctx)); err != nil {
 		return err
 	}
-	if err := consume(batchReading, 50_000)(ctx, t); err != nil {
+	if err := consume(batchConsumers, 50_000)(ctx, t); err != nil {
 		return err
 	}
 	return timerRate(ctx, t)

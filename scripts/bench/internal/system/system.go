@@ -14,7 +14,7 @@ import (
 // Kind is a family of systems that have the same abilities.
 type Kind string
 
-// The kinds. Bare and Disk are limits: neither is a broker.
+// The kinds. Bare and Disk are baselines, not brokers.
 const (
 	Ferry    Kind = "ferry"
 	NATS     Kind = "nats"
@@ -26,10 +26,10 @@ const (
 // ErrBusy is a send that was refused with TOO_MANY_REQUESTS.
 var ErrBusy = errors.New("TOO_MANY_REQUESTS")
 
-// Unable is the reason why a system cannot do a row.
-type Unable string
+// Unsupported is the reason why a system cannot run a row.
+type Unsupported string
 
-func (u Unable) Error() string { return string(u) }
+func (u Unsupported) Error() string { return string(u) }
 
 // Cluster is a running system.
 type Cluster interface {
@@ -49,7 +49,7 @@ type Spec struct {
 	FastBatch bool
 	// ViaFollower connects to a node that will survive KillLeader.
 	ViaFollower bool
-	// Spread is the number of real topics that take the requests in turn. Only Ferry has more than one.
+	// Spread is the number of topics that take the requests round-robin. Only Ferry supports more than one.
 	Spread int
 	// MaxBytes is where retention starts. Only Ferry has it.
 	MaxBytes int64
@@ -58,14 +58,14 @@ type Spec struct {
 // Topic is a connection to one topic.
 type Topic interface {
 	// Send sends a feed's requests, and returns once each has an outcome.
-	Send(context.Context, Sending, Feed) error
+	Send(context.Context, SendConfig, Feed) error
 	// Subscribe makes a group that reads from the start.
-	Subscribe(context.Context, Reading) (Consumer, error)
+	Subscribe(context.Context, ConsumeConfig) (Consumer, error)
 	Close()
 }
 
-// Mortal is a cluster whose leader can be killed.
-type Mortal interface {
+// LeaderKiller is a cluster whose leader can be killed.
+type LeaderKiller interface {
 	// KillLeader returns once the leader of the last topic created is dead.
 	KillLeader(context.Context) error
 }
@@ -80,8 +80,8 @@ type ElectionCounter interface {
 	LeaderChanges(context.Context) (int, error)
 }
 
-// Sending is the shape of a load.
-type Sending struct {
+// SendConfig describes a send load.
+type SendConfig struct {
 	Ledger *ledger.Ledger
 	// InFlight requests of Batch messages each may be unanswered at once.
 	InFlight, Batch int
@@ -119,8 +119,8 @@ const (
 	AnyAcks
 )
 
-// Reading is the shape of a group's consumers.
-type Reading struct {
+// ConsumeConfig describes a group's consumers.
+type ConsumeConfig struct {
 	Group string
 	// Pollers each hold up to Batch messages whose acks are not yet confirmed.
 	Pollers, Batch int

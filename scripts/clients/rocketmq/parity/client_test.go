@@ -20,8 +20,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// patience outlasts every poll, and RocketMQ's start on a busy machine.
-const patience = 3 * time.Minute
+// callTimeout is longer than every poll, and than RocketMQ's start on a busy machine.
+const callTimeout = 3 * time.Minute
 
 type (
 	message = rmqpb.Message
@@ -29,15 +29,15 @@ type (
 	poll    = rmqpb.ReceiveMessageRequest
 )
 
-// client makes one case's calls, and passes for the Java client.
+// client makes one case's calls, and identifies itself as the Java client.
 type client struct {
 	rmqpb.MessagingServiceClient
 	t      *testing.T
 	server *server
 	// A case may change these before its first call.
 	id, group, namespace string
-	// said is the text of the last answer.
-	said string
+	// lastText is the status message of the last answer.
+	lastText string
 }
 
 func newClient(t *testing.T, to *server) *client {
@@ -51,7 +51,7 @@ func newClient(t *testing.T, to *server) *client {
 	return &client{MessagingServiceClient: rmqpb.NewMessagingServiceClient(conn), t: t, server: to, id: name, group: name}
 }
 
-func (c *client) context() context.Context { return c.contextFor(patience) }
+func (c *client) context() context.Context { return c.contextFor(callTimeout) }
 
 func (c *client) contextFor(timeout time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(c.t.Context(), timeout)
@@ -60,13 +60,13 @@ func (c *client) contextFor(timeout time.Duration) context.Context {
 		"x-mq-client-id", c.id, "x-mq-language", "JAVA", "x-mq-client-version", "5.2.2", "x-mq-namespace", c.namespace)
 }
 
-// hear takes the results of any call.
-func (c *client) hear(reply interface{ GetStatus() *rmqpb.Status }, err error) answer {
+// result converts any call's return values to an answer.
+func (c *client) result(reply interface{ GetStatus() *rmqpb.Status }, err error) answer {
 	if err != nil {
-		c.said = err.Error()
+		c.lastText = err.Error()
 		return answer(status.Code(err).String())
 	}
-	c.said = reply.GetStatus().GetMessage()
+	c.lastText = reply.GetStatus().GetMessage()
 	return answerOf(reply.GetStatus().GetCode())
 }
 
@@ -74,7 +74,7 @@ func (c *client) hear(reply interface{ GetStatus() *rmqpb.Status }, err error) a
 func (c *client) must(step string, got answer) {
 	c.t.Helper()
 	if got != ok {
-		c.t.Fatalf("%s: got %s: %s", step, got, c.said)
+		c.t.Fatalf("%s: got %s: %s", step, got, c.lastText)
 	}
 }
 
@@ -109,11 +109,11 @@ func (c *client) message(topic string) *message {
 
 func (c *client) send(messages ...*message) (answer, []*rmqpb.SendResultEntry) {
 	response, err := c.SendMessage(c.context(), &rmqpb.SendMessageRequest{Messages: messages})
-	return c.hear(response, err), response.GetEntries()
+	return c.result(response, err), response.GetEntries()
 }
 
-// stocked returns a topic with one message, which has the tag "paid" and the property a = 1.
-func (c *client) stocked() string {
+// seededTopic returns a topic with one message, which has the tag "paid" and the property a = 1.
+func (c *client) seededTopic() string {
 	return c.server.share("stocked", func() string {
 		sent := c.message(c.newTopic("NORMAL"))
 		sent.SystemProperties.Tag, sent.UserProperties = new("paid"), map[string]string{"a": "1"}
@@ -123,11 +123,11 @@ func (c *client) stocked() string {
 	})
 }
 
-// warmUp waits for RocketMQ to take a send. Its first calls between its own servers time out,
-// and it remembers that of a topic, so each try has a new one.
+// warmUp waits for RocketMQ to accept a send. Its first internal calls time out, and it caches that failure for
+// the topic, so each attempt uses a new topic.
 func warmUp(t *testing.T, of *server) {
 	c := newClient(t, of)
-	for end := time.Now().Add(patience); ; {
+	for end := time.Now().Add(callTimeout); ; {
 		if got, _ := c.send(c.message(c.newTopic("NORMAL"))); got == ok || time.Now().After(end) {
 			c.must("warm up", got)
 			return
@@ -135,20 +135,20 @@ func warmUp(t *testing.T, of *server) {
 	}
 }
 
-// settle sends Settings on a stream that stays open. RocketMQ serves no consumer without them.
-func (c *client) settle(settings *rmqpb.Settings) answer {
+// sendSettings sends Settings on a stream that stays open. RocketMQ serves no consumer without them.
+func (c *client) sendSettings(settings *rmqpb.Settings) answer {
 	stream, err := c.Telemetry(c.context())
 	c.check(err)
 	settings.RequestTimeout = durationpb.New(3 * time.Second)
 	settings.UserAgent = &rmqpb.UA{Language: rmqpb.Language_JAVA, Version: "5.2.2"}
 	// Recv says why a send failed.
 	_ = stream.Send(&rmqpb.TelemetryCommand{Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}})
-	return c.hear(stream.Recv())
+	return c.result(stream.Recv())
 }
 
 // start announces a consumer, and its subscription if it has one.
 func (c *client) start(kind rmqpb.ClientType, subscriptions ...*rmqpb.SubscriptionEntry) answer {
-	return c.settle(&rmqpb.Settings{ClientType: &kind, PubSub: &rmqpb.Settings_Subscription{
+	return c.sendSettings(&rmqpb.Settings{ClientType: &kind, PubSub: &rmqpb.Settings_Subscription{
 		Subscription: &rmqpb.Subscription{Group: c.named(c.group), Subscriptions: subscriptions},
 	}})
 }
@@ -172,14 +172,14 @@ func (c *client) receive(ctx context.Context, request *poll) (got answer, messag
 	for err == nil {
 		var frame *rmqpb.ReceiveMessageResponse
 		if frame, err = stream.Recv(); frame.GetStatus() != nil {
-			got = c.hear(frame, nil)
+			got = c.result(frame, nil)
 		} else if frame.GetMessage() != nil {
 			messages = append(messages, frame.GetMessage())
 		}
 	}
 	switch {
 	case !errors.Is(err, io.EOF):
-		return c.hear(nil, err), nil
+		return c.result(nil, err), nil
 	case got == ok && len(messages) == 0:
 		return empty, nil
 	}

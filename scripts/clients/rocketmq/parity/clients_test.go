@@ -12,7 +12,7 @@ func liteCases() []testCase {
 			parent := c.named(c.topic("LITE"))
 			c.check(c.server.createGroup(c.group, parent.Name))
 			c.must("start", c.start(rmqpb.ClientType_LITE_PUSH_CONSUMER, &rmqpb.SubscriptionEntry{Topic: parent}))
-			return c.hear(c.SyncLiteSubscription(c.context(), &rmqpb.SyncLiteSubscriptionRequest{
+			return c.result(c.SyncLiteSubscription(c.context(), &rmqpb.SyncLiteSubscriptionRequest{
 				Action: action, Topic: parent, Group: c.named(c.group), LiteTopicSet: names, OffsetOption: option,
 			}))
 		}
@@ -48,7 +48,7 @@ func clientCases() []testCase {
 		return func(c *client) answer {
 			endpoints := &rmqpb.Endpoints{Scheme: rmqpb.AddressScheme_IPv4, Addresses: addresses}
 			response, err := c.QueryRoute(c.context(), &rmqpb.QueryRouteRequest{Topic: c.named(c.topic("NORMAL")), Endpoints: endpoints})
-			got := c.hear(response, err)
+			got := c.result(response, err)
 			for _, queue := range response.GetMessageQueues() {
 				if listed := queue.Broker.Endpoints.Addresses; c.server.isFerry && (len(listed) == 0 || listed[0].Host == "" || listed[0].Port < 1) {
 					c.t.Errorf("the route leads to %v", listed)
@@ -65,7 +65,7 @@ func clientCases() []testCase {
 	}
 	clientID := func(id string) func(*client) answer {
 		return func(c *client) answer {
-			request := c.poll(c.stocked())
+			request := c.poll(c.seededTopic())
 			c.startSimple()
 			c.id, request.AutoRenew = id, true
 			_ = c.start(rmqpb.ClientType_PUSH_CONSUMER) // The poll says what is wrong with the id.
@@ -79,7 +79,7 @@ func clientCases() []testCase {
 			for range topics {
 				publishing.Topics = append(publishing.Topics, topic)
 			}
-			return c.settle(&rmqpb.Settings{ClientType: new(rmqpb.ClientType_PRODUCER), PubSub: &rmqpb.Settings_Publishing{Publishing: publishing}})
+			return c.sendSettings(&rmqpb.Settings{ClientType: new(rmqpb.ClientType_PRODUCER), PubSub: &rmqpb.Settings_Publishing{Publishing: publishing}})
 		}
 	}
 	return []testCase{
@@ -101,7 +101,7 @@ func clientCases() []testCase {
 			return c.start(rmqpb.ClientType_PUSH_CONSUMER)
 		}, ok),
 		differ("heartbeat: before any settings", func(c *client) answer {
-			return c.hear(c.Heartbeat(c.context(), &rmqpb.HeartbeatRequest{Group: c.named(c.group), ClientType: rmqpb.ClientType_SIMPLE_CONSUMER}))
+			return c.result(c.Heartbeat(c.context(), &rmqpb.HeartbeatRequest{Group: c.named(c.group), ClientType: rmqpb.ClientType_SIMPLE_CONSUMER}))
 		}, "UNRECOGNIZED_CLIENT_TYPE", ok),
 	}
 }

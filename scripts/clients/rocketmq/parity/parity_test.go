@@ -20,9 +20,9 @@ func answerOf(code rmqpb.Code) answer { return answer(code.String()) }
 
 const (
 	ok answer = "OK"
-	// empty is a poll that was accepted, and brought nothing.
+	// empty is a poll that was accepted, and returned no message.
 	empty answer = "MESSAGE_NOT_FOUND"
-	// timesOut is for work that RocketMQ takes on, and may not finish in time.
+	// timesOut is for a request that RocketMQ accepts, but may not finish in time.
 	timesOut answer = "accepted, in part"
 )
 
@@ -78,7 +78,7 @@ func TestEachCaseGetsItsAnswer(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			want := c.rocketMQ
 			switch {
-			case server.isFerry: // RocketMQ's own calls time out under load, so its cases take turns.
+			case server.isFerry: // RocketMQ's internal calls time out under load, so its cases run serially.
 				t.Parallel()
 				want = c.ferry
 			case want == timesOut:
@@ -86,7 +86,7 @@ func TestEachCaseGetsItsAnswer(t *testing.T) {
 			}
 			caller := newClient(t, server)
 			if got := c.call(caller); got != want {
-				t.Errorf("got %s, want %s: %.300s", got, want, caller.said)
+				t.Errorf("got %s, want %s: %.300s", got, want, caller.lastText)
 			}
 		})
 	}

@@ -14,10 +14,10 @@ import (
 
 const badInvisible answer = "ILLEGAL_INVISIBLE_TIME"
 
-// receive polls a stocked topic.
+// receive polls a seeded topic.
 func receive(change func(*poll)) func(*client) answer {
 	return func(c *client) answer {
-		request := c.poll(c.stocked())
+		request := c.poll(c.seededTopic())
 		change(request)
 		c.startSimple()
 		got, _ := c.receive(c.context(), request)
@@ -42,7 +42,7 @@ func receiveCases() []testCase {
 		both("poll: 9,000 years", wait(&durationpb.Duration{Seconds: 9000 * 365 * 86400}), ok),
 		differ("poll: malformed", wait(&durationpb.Duration{Seconds: 1, Nanos: -1}), internalError, "ILLEGAL_POLLING_TIME"),
 		differ("poll: a deadline under 5 s", func(c *client) answer {
-			request := c.poll(c.stocked())
+			request := c.poll(c.seededTopic())
 			c.startSimple()
 			got, _ := c.receive(c.contextFor(4900*time.Millisecond), request)
 			return got
@@ -71,10 +71,10 @@ func receiveCases() []testCase {
 	}
 }
 
-// filtered polls a stocked topic.
+// filtered polls a seeded topic with a filter.
 func filtered(kind rmqpb.FilterType, expression string) func(*client) answer {
 	return func(c *client) answer {
-		request := c.poll(c.stocked())
+		request := c.poll(c.seededTopic())
 		request.FilterExpression = &rmqpb.FilterExpression{Type: kind, Expression: expression}
 		c.startSimple()
 		got, _ := c.receive(c.context(), request)
@@ -157,7 +157,7 @@ func filterCases() []testCase {
 // leased runs a call about a message that has been received.
 func leased(call func(c *client, held *message) answer) func(*client) answer {
 	return func(c *client) answer {
-		request := c.poll(c.stocked())
+		request := c.poll(c.seededTopic())
 		c.startSimple()
 		got, messages := c.receive(c.context(), request)
 		c.must("receive", got)
@@ -175,7 +175,7 @@ func leaseCases() []testCase {
 			response, err := c.AckMessage(c.context(), &rmqpb.AckMessageRequest{
 				Group: c.named(c.group), Topic: held.Topic, Entries: slices.Repeat([]*rmqpb.AckMessageEntry{entry}, count),
 			})
-			got := c.hear(response, err)
+			got := c.result(response, err)
 			if got == ok && len(response.Entries) != count {
 				c.t.Errorf("%d handles got %d results", count, len(response.Entries))
 			}
@@ -184,7 +184,7 @@ func leaseCases() []testCase {
 	}
 	change := func(invisible *durationpb.Duration) func(*client) answer {
 		return leased(func(c *client, held *message) answer {
-			return c.hear(c.ChangeInvisibleDuration(c.context(), &rmqpb.ChangeInvisibleDurationRequest{
+			return c.result(c.ChangeInvisibleDuration(c.context(), &rmqpb.ChangeInvisibleDurationRequest{
 				Group: c.named(c.group), Topic: held.Topic, MessageId: held.SystemProperties.MessageId,
 				ReceiptHandle: held.SystemProperties.GetReceiptHandle(), InvisibleDuration: invisible,
 			}))
@@ -203,7 +203,7 @@ func leaseCases() []testCase {
 		both("change: 12 h", change(durationpb.New(12*time.Hour)), ok),
 		both("change: 12 h and 1 ms", change(durationpb.New(12*time.Hour+time.Millisecond)), badInvisible),
 		both("dead letter: before the last attempt", leased(func(c *client, held *message) answer {
-			return c.hear(c.ForwardMessageToDeadLetterQueue(c.context(), &rmqpb.ForwardMessageToDeadLetterQueueRequest{
+			return c.result(c.ForwardMessageToDeadLetterQueue(c.context(), &rmqpb.ForwardMessageToDeadLetterQueueRequest{
 				Group: c.named(c.group), Topic: held.Topic, MessageId: held.SystemProperties.MessageId, ReceiptHandle: held.SystemProperties.GetReceiptHandle(),
 			}))
 		}), ok),

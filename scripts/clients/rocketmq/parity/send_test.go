@@ -45,7 +45,7 @@ func sendTo(kind string, change func(*message, *system)) func(*client) answer {
 func send(change func(*message, *system)) func(*client) answer { return sendTo("MIXED", change) }
 
 func (c *client) end(half *message, id string, resolution rmqpb.TransactionResolution) answer {
-	return c.hear(c.EndTransaction(c.context(), &rmqpb.EndTransactionRequest{
+	return c.result(c.EndTransaction(c.context(), &rmqpb.EndTransactionRequest{
 		Topic: half.Topic, MessageId: half.SystemProperties.MessageId, TransactionId: id, Resolution: resolution,
 	}))
 }
@@ -170,7 +170,7 @@ func sendCases() []testCase {
 	}
 }
 
-// Each of these gives a message the field and the label of one type.
+// Each of these sets one message type, and the field that goes with it.
 
 func inGroup(group string) func(*message, *system) {
 	return func(_ *message, s *system) { s.MessageType, s.MessageGroup = rmqpb.MessageType_FIFO, &group }
@@ -226,9 +226,9 @@ func typeCases() []testCase {
 			got, entries := c.send(sent)
 			c.must("send", got)
 			request := &rmqpb.RecallMessageRequest{Topic: sent.Topic, RecallHandle: entries[0].RecallHandle}
-			c.must("recall", c.hear(c.RecallMessage(c.context(), request)))
+			c.must("recall", c.result(c.RecallMessage(c.context(), request)))
 			request.RecallHandle = change(request.RecallHandle)
-			return c.hear(c.RecallMessage(c.context(), request))
+			return c.result(c.RecallMessage(c.context(), request))
 		}
 	}
 	const badGroup, badLite, badTime = "ILLEGAL_MESSAGE_GROUP", "ILLEGAL_LITE_TOPIC", "ILLEGAL_DELIVERY_TIME"
@@ -336,7 +336,7 @@ func nameCases() []testCase {
 	}
 	group := func(name string) func(*client) answer {
 		return func(c *client) answer {
-			topic := c.stocked()
+			topic := c.seededTopic()
 			c.startSimple()
 			c.group = name
 			got, _ := c.receive(c.context(), c.poll(topic))

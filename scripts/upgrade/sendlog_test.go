@@ -12,42 +12,42 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// ledger is what the senders of one topic were told.
-type ledger struct {
+// sendLog records the sends to one topic, and their results.
+type sendLog struct {
 	mu sync.Mutex
-	// numbers has each message that was sent, by id, whatever came of it.
+	// numbers has the sequence number of each message that was sent, by id, whatever the outcome.
 	numbers map[string]int
-	// promised must be delivered, and are in the order of their sends.
-	promised []*apipb.Message
-	// withdrawn are cancelled or rolled back, and must never be.
+	// expected are the acknowledged messages that must be delivered, in send order.
+	expected []*apipb.Message
+	// withdrawn are cancelled or rolled back, and must never be delivered.
 	withdrawn map[string]bool
 }
 
-func newLedger() *ledger { return &ledger{numbers: map[string]int{}, withdrawn: map[string]bool{}} }
+func newSendLog() *sendLog { return &sendLog{numbers: map[string]int{}, withdrawn: map[string]bool{}} }
 
 func bodyOf(id string) []byte { return bytes.Repeat([]byte(id+" "), 100) }
 
-func (l *ledger) sending(message *apipb.Message, number int, withdrawn bool) {
+func (l *sendLog) recordSend(message *apipb.Message, number int, withdrawn bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.numbers[message.Id], l.withdrawn[message.Id] = number, withdrawn
 }
 
-func (l *ledger) promise(message *apipb.Message) {
+func (l *sendLog) expect(message *apipb.Message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.promised = append(l.promised, message)
+	l.expected = append(l.expected, message)
 }
 
-func (l *ledger) promises() []*apipb.Message {
+func (l *sendLog) snapshotExpected() []*apipb.Message {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clip(l.promised)
+	return slices.Clip(l.expected)
 }
 
-// account is what one group has had of a ledger's messages.
-type account struct {
-	*ledger
+// deliveryLog records one group's deliveries, and checks them against a sendLog.
+type deliveryLog struct {
+	*sendLog
 	wants func(*apipb.Message) bool
 
 	deliveries map[string]int
@@ -56,15 +56,15 @@ type account struct {
 	latest map[string]int
 }
 
-func (l *ledger) open(wants func(*apipb.Message) bool) *account {
+func (l *sendLog) newDeliveryLog(wants func(*apipb.Message) bool) *deliveryLog {
 	if wants == nil {
 		wants = func(*apipb.Message) bool { return true }
 	}
-	return &account{ledger: l, wants: wants, deliveries: map[string]int{}, acked: map[string]bool{}, latest: map[string]int{}}
+	return &deliveryLog{sendLog: l, wants: wants, deliveries: map[string]int{}, acked: map[string]bool{}, latest: map[string]int{}}
 }
 
-// delivered returns the message's number, and how often it has come.
-func (a *account) delivered(message *apipb.Message) (number, times int, err error) {
+// delivered records a delivery, and returns the message's number and its delivery count.
+func (a *deliveryLog) delivered(message *apipb.Message) (number, times int, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	number, sent := a.numbers[message.Id]
@@ -86,17 +86,17 @@ func (a *account) delivered(message *apipb.Message) (number, times int, err erro
 	return number, a.deliveries[message.Id], err
 }
 
-func (a *account) finished(id string) {
+func (a *deliveryLog) recordAck(id string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.acked[id] = true
 }
 
-// owed names the first of some promised messages that the group has yet to ack.
-func (a *account) owed(promised []*apipb.Message) error {
+// checkAcked returns an error for the first expected message that the group has not acked.
+func (a *deliveryLog) checkAcked(expected []*apipb.Message) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, message := range promised {
+	for _, message := range expected {
 		if a.wants(message) && !a.acked[message.Id] {
 			return fmt.Errorf("%s is not acked, after %d deliveries", message.Id, a.deliveries[message.Id])
 		}

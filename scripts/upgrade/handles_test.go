@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// keepsakes are handles that a cluster gave, and that a client uses much later.
-type keepsakes struct {
+// savedHandles are handles and ids that a cluster issued, and that a client uses after an upgrade or a restore.
+type savedHandles struct {
 	// topic is also the name of the group that reads it.
 	topic                 string
 	receipt, stale        string
@@ -20,7 +20,7 @@ type keepsakes struct {
 	commitID, rollbackID  string
 }
 
-func (r *rig) sendOne(topic, id string, message *apipb.Message) *apipb.Receipt {
+func (r *testCluster) sendOne(topic, id string, message *apipb.Message) *apipb.Receipt {
 	r.t.Helper()
 	message.Id, message.Body = id, []byte(id)
 	sent, err := r.Send(r.ctx, &apipb.SendRequest{Topic: topic, Messages: []*apipb.Message{message}})
@@ -29,7 +29,7 @@ func (r *rig) sendOne(topic, id string, message *apipb.Message) *apipb.Receipt {
 }
 
 // take leases the next message for an hour, and returns its receipt.
-func (r *rig) take(topic, id string) string {
+func (r *testCluster) take(topic, id string) string {
 	r.t.Helper()
 	received, err := r.Receive(r.ctx, &apipb.ReceiveRequest{
 		Topic: topic, Group: topic, MaxMessages: 1, InvisibleMs: time.Hour.Milliseconds(), WaitMs: 20_000,
@@ -40,7 +40,7 @@ func (r *rig) take(topic, id string) string {
 	return received.Deliveries[0].Handle
 }
 
-func (r *rig) ack(topic string, want apipb.Code, handle string) {
+func (r *testCluster) ack(topic string, want apipb.Code, handle string) {
 	r.t.Helper()
 	acked, err := r.Ack(r.ctx, &apipb.AckRequest{Topic: topic, Group: topic, Handles: []string{handle}})
 	if must(r.t, err); acked.Results[0].Code != want {
@@ -48,9 +48,9 @@ func (r *rig) ack(topic string, want apipb.Code, handle string) {
 	}
 }
 
-func (r *rig) makeKeepsakes(topic string) keepsakes {
+func (r *testCluster) saveHandles(topic string) savedHandles {
 	r.t.Helper()
-	k, day := keepsakes{topic: topic}, new((24 * time.Hour).Milliseconds())
+	k, day := savedHandles{topic: topic}, new((24 * time.Hour).Milliseconds())
 	r.sendOne(topic, "leased", &apipb.Message{})
 	k.stale = r.take(topic, "leased")
 	_, err := r.ChangeInvisible(r.ctx, &apipb.ChangeInvisibleRequest{Topic: topic, Group: topic, Handle: k.stale})
@@ -65,22 +65,23 @@ func (r *rig) makeKeepsakes(topic string) keepsakes {
 	return k
 }
 
-// misuse makes the calls that fail, whose results the replicas remember.
-func (r *rig) misuse(k keepsakes) {
+// expectStaleHandlesFail makes calls that must fail. Their results are replicated state, so the versions must
+// agree on them.
+func (r *testCluster) expectStaleHandlesFail(k savedHandles) {
 	r.t.Helper()
 	r.ack(k.topic, apipb.Code_INVALID_HANDLE, k.stale)
 	must(r.t, cancel(r.ctx, r.Client, k.topic, k.fired, apipb.Code_NOT_PENDING))
 
-	doomed := r.sendOne("doomed", fmt.Sprint(time.Now().UnixNano()), &apipb.Message{DelayMs: new(time.Hour.Milliseconds())})
+	deleted := r.sendOne("doomed", fmt.Sprint(time.Now().UnixNano()), &apipb.Message{DelayMs: new(time.Hour.Milliseconds())})
 	r.run(*oldBinary, "topic delete doomed --yes")
 	r.run(*oldBinary, "topic create doomed")
-	must(r.t, cancel(r.ctx, r.Client, "doomed", doomed.Handle, apipb.Code_NOT_PENDING))
+	must(r.t, cancel(r.ctx, r.Client, "doomed", deleted.Handle, apipb.Code_NOT_PENDING))
 }
 
-// use uses each handle up.
-func (r *rig) use(k keepsakes) {
+// useHandles checks that each handle still works, which spends it.
+func (r *testCluster) useHandles(k savedHandles) {
 	r.t.Helper()
-	r.misuse(k)
+	r.expectStaleHandlesFail(k)
 	r.ack(k.topic, 0, k.receipt)
 	must(r.t, cancel(r.ctx, r.Client, k.topic, k.timer, 0))
 	_, err := r.RescheduleTimer(r.ctx, &apipb.RescheduleRequest{Topic: k.topic, Handle: k.movable, DelayMs: new(int64(1))})

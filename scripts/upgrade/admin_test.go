@@ -9,13 +9,13 @@ import (
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
 
-// chores is what an operator does beside the load, with the old command line. @ stands
-// for a name that is new in each round. A line with ! must be refused.
+// adminScript is the commands that an operator runs during the load, with the old CLI. @ stands for a name that
+// is new in each round. A line that starts with ! must be refused.
 //
-// A line with ? does something that a later feature level changes, so its outcome may be
-// either. The replicas must agree on it all the same, and until that level the new binary
-// must do as the old one does. A line with + is the same, for the new command line and a new node.
-const chores = `
+// A line with ? does something that a later feature level changes, so it may succeed or fail. The replicas must
+// still agree on it, and below that level the new binary must behave as the old one does. A line with + is the
+// same, but uses the new CLI and a new node.
+const adminScript = `
 topic create @ --retention 1h --max-bytes 1MiB
 topic update @ --keep-unacked
 group create @ --max-attempts 1 --backoff 1s
@@ -81,10 +81,10 @@ group delete @-gone --yes
 + timer resume --all
 `
 
-func (r *rig) doChores(name string) {
+func (r *testCluster) runAdminScript(name string) {
 	r.t.Helper()
-	for line := range strings.Lines(strings.ReplaceAll(chores, "@", name)) {
-		switch mark, rest, _ := strings.Cut(line, " "); mark {
+	for line := range strings.Lines(strings.ReplaceAll(adminScript, "@", name)) {
+		switch prefix, rest, _ := strings.Cut(line, " "); prefix {
 		case "\n":
 		case "?":
 			_, _ = r.try(*oldBinary, rest)
@@ -100,7 +100,7 @@ func (r *rig) doChores(name string) {
 	}
 }
 
-// newest returns a node that has the new binary, if any has.
-func (r *rig) newest() *launch.Node {
+// newest returns a node that runs the new binary, or else the first node.
+func (r *testCluster) newest() *launch.Node {
 	return r.nodes[max(0, slices.IndexFunc(r.nodes, func(n *launch.Node) bool { return n.Binary == *newBinary }))]
 }
