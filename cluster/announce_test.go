@@ -206,7 +206,8 @@ func TestACrashForgetsNoLeadersAddress(t *testing.T) {
 	// It wins before it would announce itself.
 	a.tuning.ElectionTimeout = time.Hour
 	move(a)
-	must(t, a.Stand(r.ctx))
+	_, err := a.Service().Campaign(r.ctx, &peerpb.CampaignRequest{Term: a.Leadership().Term})
+	must(t, err)
 	a.awaitReady()
 	b.kill()
 	a.kill()

@@ -8,8 +8,14 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
 
+	"github.com/ferrymq/ferry/cluster/internal/layout"
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
+	"github.com/ferrymq/ferry/cluster/internal/throttle"
+	"github.com/ferrymq/ferry/cluster/internal/timeouts"
+	"github.com/ferrymq/ferry/cluster/raftstore"
+	"github.com/ferrymq/ferry/cluster/repair"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
@@ -23,17 +29,16 @@ type Config struct {
 	Dir *datadir.Dir
 	// Self gives the node's Address, PeerAddress and Version.
 	Self      *apipb.Member
-	Transport Transport
+	Transport rpc.Transport
 	Logger    hclog.Logger
 	Metrics   *metrics.Set
 	// Fatal is called once, when storage fails. By default it ends the process,
 	// which recovers by replay. If it returns, the node stays silent until it is
 	// closed. It must not wait for Close.
 	Fatal func(error)
-	// Reopen, if set, is called in Fatal's place when the cause is one that Repair
-	// deals with. The caller should close the node, and pass the cause to Repair.
-	// It must not wait for Close. Without it, a node runs on with damage that it
-	// can live with.
+	// Reopen, if set, is called in Fatal's place when repair.Needed is true of the cause.
+	// The caller should close the node, and pass the cause to Repair. Reopen must not wait
+	// for Close. Without Reopen, a node runs on with damage that it can live with.
 	Reopen func(cause error)
 	Tuning Tuning
 }
@@ -41,15 +46,15 @@ type Config struct {
 // Tuning holds what few need to change. Zero means the default. On a small or
 // nearly full volume, the node lowers each size in bytes to what fits.
 type Tuning struct {
-	// ElectionTimeout is 250 ms. Followers replace a leader after one of these in
-	// silence if its process is gone, and after three if it may only be slow. Most
-	// other waits are multiples of it.
+	// ElectionTimeout is 250 ms. Followers replace a silent leader after one of these if its
+	// process is gone, and after three if it may only be slow. Most other timeouts are
+	// multiples of it.
 	ElectionTimeout time.Duration
 	// CheckpointBytes is 64 MiB. A checkpoint starts once that much has been
 	// applied, or is waiting to be persisted.
 	CheckpointBytes int64
-	// TrailingBytes is 64 MiB. That much of the log outlives a checkpoint, to
-	// spare a follower that lags a snapshot.
+	// TrailingBytes is 64 MiB. That much of the log outlives a checkpoint, so that
+	// a follower that lags needs no snapshot.
 	TrailingBytes int64
 	// ScrubEvery is 24 hours. The node reads all its files back that often.
 	ScrubEvery time.Duration
@@ -58,7 +63,7 @@ type Tuning struct {
 	// SegmentBytes and Disk go to the commit log. The first also caps the Raft log's segments.
 	SegmentBytes int64
 	Disk         commitlog.Disk
-	// KeyedWrite runs before each write to a file of the keyed store, and may fail it.
+	// KeyedWrite runs before each write to a file of the key-value store, and may fail it.
 	KeyedWrite func(path string) error
 	// DiskUsage stands in for the volume's figures in bytes, and the node then
 	// keeps no reserve. A negative available is that much of a reserve spent.
@@ -68,7 +73,7 @@ type Tuning struct {
 	// FeatureLevel has the node claim no more than this, as an older version would.
 	FeatureLevel uint32
 
-	wrapLog func(raft.LogStore) raft.LogStore
+	beforeLogWrite func(deleting bool) error
 }
 
 const shortestElectionTimeout = 10 * time.Millisecond
@@ -88,8 +93,6 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	t := &c.Tuning
 	t.ElectionTimeout = cmp.Or(t.ElectionTimeout, 250*time.Millisecond)
-	t.CheckpointBytes = cmp.Or(t.CheckpointBytes, t.share(4, 8<<20, 64<<20))
-	t.TrailingBytes = cmp.Or(t.TrailingBytes, 64<<20)
 	t.ScrubEvery = cmp.Or(t.ScrubEvery, 24*time.Hour)
 	if t.Clock == nil {
 		t.Clock = time.Now
@@ -106,24 +109,45 @@ func (c Config) withDefaults() (Config, error) {
 	return c, nil
 }
 
-// member is the node as the cluster lists it.
-func (c Config) member() *apipb.Member {
+// record is the node as the cluster lists it.
+func (c Config) record() *apipb.Member {
 	self := c.Self.CloneVT()
 	self.Id, self.Name, self.FeatureLevel = c.Dir.NodeID(), c.Dir.Name(), min(cmp.Or(c.Tuning.FeatureLevel, fsm.FeatureLevel), fsm.FeatureLevel)
 	return self
 }
 
-// raftTimeout is the silence after which Raft acts by itself: a leader steps down,
-// and a follower stands. See succession.go.
-func (t Tuning) raftTimeout() time.Duration {
-	return max(t.ElectionTimeout, min(4*t.ElectionTimeout, time.Second))
+func (c Config) timeouts() timeouts.Set { return timeouts.Set{Election: c.Tuning.ElectionTimeout} }
+
+func (c Config) raftFiles() raftstore.Layout { return layout.Raft(c.Dir, c.Tuning.SegmentBytes) }
+
+func (c Config) forRepair() repair.Config {
+	return repair.Config{
+		Dir: c.Dir, Self: c.record(), Transport: c.Transport, Timeouts: c.timeouts(), Clock: c.Tuning.Clock,
+		SegmentBytes: c.Tuning.SegmentBytes, NoReserve: c.Tuning.DiskUsage != nil,
+		Logger: c.Logger, Throttled: throttle.Logger(c.Logger), Metrics: c.Metrics,
+	}
 }
 
-// answerTimeout bounds a call that a healthy peer answers at once.
-func (t Tuning) answerTimeout() time.Duration { return max(4*t.ElectionTimeout, time.Second) }
-
-// announcementLasts spans several rounds of announcements, even slow ones.
-func (t Tuning) announcementLasts() time.Duration { return 8 * t.answerTimeout() }
-
-// patience is how long a disk or a peer may make no progress before the node acts.
-func (t Tuning) patience() time.Duration { return stallTicks * t.ElectionTimeout }
+// lifecycle sends a failure to Reopen if a repair can deal with it, and otherwise to Fatal.
+func (c Config) lifecycle() *lifecycle.State {
+	repairs := func(cause error) bool { return c.Reopen != nil && repair.Needed(cause) }
+	return lifecycle.New(lifecycle.Config{
+		Name: c.Dir.Name(), Logger: c.Logger,
+		Explain: func(cause error) string {
+			switch {
+			case repair.IsDiverged(cause):
+				return "to set its history aside"
+			case repairs(cause):
+				return "to repair itself"
+			}
+			return "after a storage failure"
+		},
+		Report: func(cause error) {
+			if repairs(cause) {
+				c.Reopen(cause)
+			} else {
+				c.Fatal(cause)
+			}
+		},
+	})
+}

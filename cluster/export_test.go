@@ -1,65 +1,29 @@
 package cluster
 
 import (
-	"context"
 	"errors"
-	"time"
 
-	"github.com/hashicorp/raft"
-
-	"github.com/ferrymq/ferry/internal/pb/peerpb"
+	"github.com/ferrymq/ferry/cluster/raftstore"
+	"github.com/ferrymq/ferry/cluster/rpc"
 )
 
 // ErrKilled is what Fatal gets from Kill.
 var ErrKilled = errors.New("killed by the test")
 
-// Kill silences the node, so that Close neither hands over nor checkpoints.
-func (n *Node) Kill() { n.fail(ErrKilled) }
+// Kill silences the node, so that Close neither transfers leadership nor checkpoints.
+func (n *Node) Kill() { n.host.life.Fail(ErrKilled) }
 
-func (n *Node) LogBounds() (first, last uint64) { return n.store.Log.Bounds() }
+func (n *Node) LogBounds() (first, last uint64) { return n.replica.Store().Log.Bounds() }
 
-func (n *Node) NewestSnapshot() *peerpb.Snapshot { return encodeSnapshot(n.store.Snapshots.Newest()) }
+func (n *Node) NewestSnapshot() *raftstore.Snapshot { return n.replica.Store().Snapshots.Newest() }
 
 // Service is the node as its peers call it.
-func (n *Node) Service() Peer { return service{n} }
+func (n *Node) Service() rpc.Peer { return n.host.peers.Local }
 
-// Queued returns how many requests wait for an entry.
-func (n *Node) Queued() int {
-	leading, err := n.serving()
-	if err != nil {
-		return 0
-	}
-	leading.proposer.mu.Lock()
-	defer leading.proposer.mu.Unlock()
-	return len(leading.proposer.queue)
-}
+func (t *Tuning) BeforeLogWrite(hook func(deleting bool) error) { t.beforeLogWrite = hook }
 
-// HeldBytes returns how much of the leader's budget is in use.
-func (n *Node) HeldBytes() int {
-	leading, err := n.serving()
-	if err != nil {
-		return 0
-	}
-	leading.proposer.mu.Lock()
-	defer leading.proposer.mu.Unlock()
-	return leading.proposer.queuedBytes + leading.proposer.flyingBytes
-}
-
-func (t *Tuning) WrapLog(wrap func(raft.LogStore) raft.LogStore) { t.wrapLog = wrap }
-
-// StopRaftsTimers keeps Raft from standing for election by itself.
-func (n *Node) StopRaftsTimers() error {
-	running := n.instance.Load().raft
-	config := running.ReloadableConfig()
-	config.HeartbeatTimeout, config.ElectionTimeout = time.Hour, time.Hour
-	return running.ReloadConfig(config)
-}
-
-func (n *Node) Stand(ctx context.Context) error { return n.stand(ctx, n.instance.Load()) }
-
-// HasNoted reports whether the node has on disk that a member has applied all that it has itself.
+// HasNoted reports whether the node has on disk that a member has applied all that the node itself has.
 func (n *Node) HasNoted(id string) bool {
-	return n.store.Progress.Reached()[id].Index >= n.machine.applied() && n.store.Progress.Flush() == nil
+	progress := n.replica.Store().Progress
+	return progress.Reached()[id].Index >= n.fsm.Applied() && progress.Flush() == nil
 }
-
-func (n *Node) IsLeaderless() bool { return n.isLeaderless() }

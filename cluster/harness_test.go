@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -17,10 +16,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
-	"go.uber.org/goleak"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/internal/testkit"
+	"github.com/ferrymq/ferry/cluster/repair"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/metrics"
@@ -29,33 +28,24 @@ import (
 	"github.com/ferrymq/ferry/transport/peer"
 )
 
-const (
-	// limit only turns a hang into a failure. No test measures speed.
-	limit = time.Minute
-	// steady is an election timeout long enough that a busy machine deposes nobody.
-	steady = 1500 * time.Millisecond
+const steady = testkit.Steady
+
+var (
+	must       = testkit.Must
+	wantFault  = testkit.WantFault
+	background = testkit.Background
 )
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait for timeouts, so more can run than there are cores.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func receive[T any](r *rig, from <-chan T) T {
+	r.t.Helper()
+	return testkit.Receive(r.t, from)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantFault(t *testing.T, err error, code apipb.Code, says string) {
-	t.Helper()
-	if fault.CodeOf(err) != code || !strings.Contains(err.Error(), says) {
-		t.Fatalf("got %v (%v), want %v saying %q", fault.CodeOf(err), err, code, says)
-	}
+func (r *rig) eventually(what string, done func() bool) {
+	r.t.Helper()
+	testkit.Eventually(r.t, what, done)
 }
 
 // rig is a cluster of real nodes on loopback, and a record of what it acknowledged.
@@ -64,7 +54,7 @@ type rig struct {
 	ctx     context.Context
 	tuning  cluster.Tuning
 	network *network
-	logs    logBuffer
+	logs    testkit.Logs
 	nodes   []*node
 
 	lastID atomic.Int64
@@ -84,36 +74,19 @@ type node struct {
 	fatal       chan error
 	clockOffset atomic.Int64
 	// onLog runs before each write to the Raft log, and may block or fail it.
-	onLog atomic.Pointer[func(deleting bool) error]
+	onLog testkit.LogHook
 	stop  func()
 	// repairs has a start repair the node if it must.
 	repairs bool
 }
 
-type logBuffer struct {
-	sync.Mutex
-	bytes.Buffer
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.Lock()
-	defer b.Unlock()
-	return b.Buffer.Write(line)
-}
-
 // newRig returns a cluster of size voters, which its first node leads.
 func newRig(t *testing.T, size int, tuning cluster.Tuning) *rig {
 	t.Parallel()
-	return newLoneRig(t, size, tuning)
-}
-
-// newLoneRig is for a test whose messages have many megabytes. The race detector
-// cannot be preempted while it checks a copy, so other tests' leaders would starve.
-func newLoneRig(t *testing.T, size int, tuning cluster.Tuning) *rig {
 	tuning.ElectionTimeout = cmp.Or(tuning.ElectionTimeout, steady)
 	tuning.SegmentBytes = cmp.Or(tuning.SegmentBytes, 1<<20)
 	tuning.DiskUsage = func() (used, available int64) { return 0, 1 << 40 }
-	ctx, cancel := context.WithTimeout(context.Background(), 2*limit)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*testkit.Limit)
 	r := &rig{t: t, ctx: ctx, tuning: tuning, network: newNetwork(), offsets: map[string]uint64{}}
 	t.Cleanup(func() {
 		cancel()
@@ -135,7 +108,7 @@ func newLoneRig(t *testing.T, size int, tuning cluster.Tuning) *rig {
 func (r *rig) add(name string) *node {
 	n := &node{rig: r, name: name, path: filepath.Join(r.t.TempDir(), name), address: name + ":1", version: "1", tuning: r.tuning}
 	n.tuning.Clock = func() time.Time { return time.Now().Add(time.Duration(n.clockOffset.Load())) }
-	n.tuning.WrapLog(func(log raft.LogStore) raft.LogStore { return faultyLog{log, n} })
+	n.tuning.BeforeLogWrite(n.onLog.Run)
 	r.nodes = append(r.nodes, n)
 	r.t.Cleanup(n.kill)
 	n.start()
@@ -169,7 +142,7 @@ func (n *node) tryStart() error {
 		return errors.Join(transport.Close(), <-served, dir.Close())
 	}
 	opened, err := cluster.Open(config)
-	if n.repairs && cluster.NeedsRepair(err) {
+	if n.repairs && repair.Needed(err) {
 		opened, err = cluster.Repair(r.ctx, config, err)
 	}
 	if err != nil {
@@ -240,71 +213,7 @@ func (n *node) wantCorrections(cause string, want int) {
 	}
 }
 
-type faultyLog struct {
-	raft.LogStore
-	node *node
-}
-
-func (l faultyLog) before(deleting bool) error {
-	if hook := l.node.onLog.Load(); hook != nil {
-		return (*hook)(deleting)
-	}
-	return nil
-}
-
-func (l faultyLog) StoreLogs(entries []*raft.Log) error {
-	if err := l.before(false); err != nil {
-		return err
-	}
-	return l.LogStore.StoreLogs(entries)
-}
-
-func (l faultyLog) DeleteRange(from, through uint64) error {
-	if err := l.before(true); err != nil {
-		return err
-	}
-	return l.LogStore.DeleteRange(from, through)
-}
-
-// gate returns a channel and what closes it. It opens by itself before the nodes stop.
-func (r *rig) gate() (opened <-chan struct{}, open func()) {
-	gate := make(chan struct{})
-	open = sync.OnceFunc(func() { close(gate) })
-	r.t.Cleanup(open)
-	return gate, open
-}
-
-// hangLog blocks the node's writes to its Raft log.
-func (n *node) hangLog() (release func()) {
-	released, release := n.rig.gate()
-	n.onLog.Store(new(func(bool) error { <-released; return nil }))
-	return release
-}
-
-func (r *rig) eventually(what string, done func() bool) {
-	r.t.Helper()
-	for deadline := time.Now().Add(limit); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func receive[T any](r *rig, from <-chan T) (value T) {
-	r.t.Helper()
-	select {
-	case value = <-from:
-	case <-time.After(limit):
-		r.t.Fatal("gave up waiting for a call to return")
-	}
-	return value
-}
-
-func background(call func() error) <-chan error {
-	outcome := make(chan error, 1)
-	go func() { outcome <- call() }()
-	return outcome
-}
+func (n *node) hangLog() (release func()) { return n.onLog.Hang(n.rig.t) }
 
 func (r *rig) up() []*node {
 	return slices.DeleteFunc(slices.Clone(r.nodes), func(n *node) bool { return n.Node == nil })

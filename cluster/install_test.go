@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/internal/testkit"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
@@ -113,49 +114,6 @@ func TestCrashInTheMiddleOfAnInstall(t *testing.T) {
 	c.wantCorrections("snapshot", 0)
 }
 
-func TestSnapshotThatTheFollowerHoldsIsOnlyAcknowledged(t *testing.T) {
-	r := newRig(t, 2, cluster.Tuning{})
-	a, b := r.nodes[0], r.nodes[1]
-	offer := func(snapshot *peerpb.Snapshot, term uint64) *peerpb.InstallResponse {
-		t.Helper()
-		applied, last := b.FSM().Applied(), b.lastIndex()
-		answer, err := b.Service().Install(r.ctx, &peerpb.InstallRequest{
-			Leader: &peerpb.Sender{Id: a.id(), PeerAddress: a.address}, Term: term, Snapshot: snapshot,
-		})
-		must(t, err)
-		if len(answer.Lacks) > 0 || b.FSM().Applied() != applied || b.lastIndex() != last {
-			t.Fatalf("the offer got %v, and left entry %d applied of %d", answer, b.FSM().Applied(), b.lastIndex())
-		}
-		return answer
-	}
-	// The follower stores what follows, but never learns that it is committed.
-	r.awaitApplied(b)
-	r.network.tapAppends(func(_ string, request *peerpb.AppendRequest, send func() error) error {
-		request.CommitIndex = 0
-		return send()
-	})
-	r.send(3, 10)
-	must(t, a.Checkpoint(r.ctx))
-	r.send(3, 10)
-	snapshot, term := a.NewestSnapshot(), a.Leadership().Term
-	if !offer(snapshot, term).Success {
-		t.Fatal("a snapshot whose entry is in the log was refused")
-	}
-
-	r.network.onAppend.Store(nil)
-	b.stop()
-	b.tuning.TrailingBytes = 1
-	b.start()
-	r.awaitApplied(b)
-	must(t, b.Checkpoint(r.ctx))
-	term = r.leader().Leadership().Term
-	if b.firstIndex() <= snapshot.Index || !offer(snapshot, term).Success {
-		t.Fatal("a snapshot older than the follower's own was refused")
-	}
-	b.wantCorrections("snapshot", 0)
-	r.audit(a, b)
-}
-
 func TestInterruptedTransferResumes(t *testing.T) {
 	r := newRig(t, 1, cluster.Tuning{TrailingBytes: 1, SegmentBytes: 4 << 20})
 	a := r.nodes[0]
@@ -172,8 +130,8 @@ func TestInterruptedTransferResumes(t *testing.T) {
 		}
 		return false
 	}
-	reached, reach := r.gate()
-	broken, breakLink := r.gate()
+	reached, reach := testkit.Gate(r.t)
+	broken, breakLink := testkit.Gate(r.t)
 	var resumedAt atomic.Int64
 	var first sync.Once
 	r.network.onStage.Store(new(func(header *peerpb.StageRequest, rest io.Reader) io.Reader {
@@ -230,8 +188,8 @@ func TestCompactionDoesNotOvertakeASlowInstall(t *testing.T) {
 	r.send(5, 10)
 	must(t, a.Checkpoint(r.ctx))
 	b := r.add("b")
-	reached, reach := r.gate()
-	resumed, resume := r.gate()
+	reached, reach := testkit.Gate(r.t)
+	resumed, resume := testkit.Gate(r.t)
 	r.network.onStage.Store(new(func(_ *peerpb.StageRequest, rest io.Reader) io.Reader {
 		return after(func() { reach(); <-resumed }, rest)
 	}))

@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 func (r *rig) remove(name string) error {
@@ -198,7 +200,7 @@ func TestStatusNeedsNoLeader(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	c := r.nodes[2]
 	r.eventually("the node has a checkpoint of all three members", func() bool {
-		return len(raft.DecodeConfiguration(c.NewestSnapshot().Configuration).Servers) == 3
+		return len(c.NewestSnapshot().Configuration.Servers) == 3
 	})
 	for _, n := range r.nodes {
 		n.kill()
@@ -209,4 +211,28 @@ func TestStatusNeedsNoLeader(t *testing.T) {
 	if status := c.Status(r.ctx); status.Leader != "" || status.Nodes[2].DiskFree == 0 || status.Nodes[2].AppliedIndex == 0 {
 		t.Fatalf("got %v", status)
 	}
+}
+
+func TestMalformedCallsOfPeersChangeNothing(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	a, b := r.nodes[0], r.nodes[1]
+	service, leader := b.Service(), &peerpb.Sender{Id: a.id(), PeerAddress: a.address}
+	brief, cancel := context.WithTimeout(r.ctx, time.Millisecond)
+	defer cancel()
+	must(t, a.Checkpoint(r.ctx))
+	junk := &peerpb.Snapshot{Index: 99, Term: a.Leadership().Term, Configuration: raft.EncodeConfiguration(a.NewestSnapshot().Configuration), Manifest: []byte("junk")}
+	failed := func(_ any, err error) error { return err }
+	for i, err := range []error{
+		failed(service.Vote(r.ctx, &peerpb.VoteRequest{})),
+		failed(service.Install(r.ctx, &peerpb.InstallRequest{Leader: leader, Term: junk.Term, Snapshot: junk})),
+		failed(service.Hash(brief, &peerpb.HashRequest{Index: 99})),
+		failed(service.Adopt(r.ctx, &peerpb.AdoptRequest{Leader: leader})),
+		failed(service.Announce(r.ctx, &peerpb.AnnounceRequest{})),
+		failed(service.Leave(r.ctx, &peerpb.LeaveRequest{})),
+	} {
+		if err == nil {
+			t.Errorf("call %d was accepted", i)
+		}
+	}
+	r.audit(a, b)
 }

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -29,9 +28,8 @@ type network struct {
 
 	// Each tap may change or hold a call, and decides whether to pass it on.
 	onAppend atomic.Pointer[func(to string, request *peerpb.AppendRequest, send func() error) error]
-	// onCall runs before a vote or a fetch is sent.
-	onCall  atomic.Pointer[func(ctx context.Context, request any)]
-	onStage atomic.Pointer[func(header *peerpb.StageRequest, rest io.Reader) io.Reader]
+	onFetch  atomic.Pointer[func(ctx context.Context)]
+	onStage  atomic.Pointer[func(header *peerpb.StageRequest, rest io.Reader) io.Reader]
 }
 
 func newNetwork() *network {
@@ -56,7 +54,7 @@ func (w *network) unlisten(address string) {
 func (w *network) dial(ctx context.Context, from, to string) (net.Conn, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.isolated[from] || w.isolated[to] || w.isolated[from+to] || w.isolated[to+from] || w.ports[to] == "" {
+	if w.isolated[from] || w.isolated[to] || w.ports[to] == "" {
 		return nil, fmt.Errorf("no route to %s", to)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", w.ports[to])
@@ -72,18 +70,6 @@ func (w *network) isolate(n *node) {
 	w.isolated[n.address] = true
 	for _, conn := range w.open[n.address] {
 		_ = conn.Close() // Some are closed already.
-	}
-}
-
-// cut parts two nodes, which both still reach the others.
-func (w *network) cut(a, b *node) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.isolated[a.address+b.address] = true
-	for _, conn := range w.open[a.address] {
-		if slices.Contains(w.open[b.address], conn) {
-			_ = conn.Close() // Some are closed already.
-		}
 	}
 }
 
@@ -103,7 +89,7 @@ func (w *network) tapAppends(tap func(to string, request *peerpb.AppendRequest, 
 	w.onAppend.Store(&tap)
 }
 
-// dropAppendsFrom lets a leader keep its office but commit nothing.
+// dropAppendsFrom lets a leader stay leader but commit nothing.
 func (w *network) dropAppendsFrom(leader *node) (restore func()) {
 	id := leader.id()
 	w.tapAppends(func(_ string, request *peerpb.AppendRequest, send func() error) error {
@@ -116,16 +102,16 @@ func (w *network) dropAppendsFrom(leader *node) (restore func()) {
 }
 
 type tapped struct {
-	cluster.Transport
+	rpc.Transport
 	network *network
 }
 
-func (t tapped) Peer(id, address string) cluster.Peer {
+func (t tapped) Peer(id, address string) rpc.Peer {
 	return tappedPeer{t.Transport.Peer(id, address), t.network, address}
 }
 
 type tappedPeer struct {
-	cluster.Peer
+	rpc.Peer
 	network *network
 	address string
 }
@@ -150,16 +136,9 @@ func (p tappedPeer) Stage(ctx context.Context, header *peerpb.StageRequest, rest
 	return p.Peer.Stage(ctx, header, rest)
 }
 
-func (p tappedPeer) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
-	if tap := p.network.onCall.Load(); tap != nil {
-		(*tap)(ctx, request)
-	}
-	return p.Peer.Vote(ctx, request)
-}
-
 func (p tappedPeer) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
-	if tap := p.network.onCall.Load(); tap != nil {
-		(*tap)(ctx, request)
+	if tap := p.network.onFetch.Load(); tap != nil {
+		(*tap)(ctx)
 	}
 	return p.Peer.Fetch(ctx, request)
 }

@@ -3,86 +3,34 @@ package cluster
 import (
 	"context"
 	"errors"
-	"path/filepath"
+	"io"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/ferrymq/ferry/cluster/raftstore"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/cluster/backup"
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
+	"github.com/ferrymq/ferry/cluster/member"
+	"github.com/ferrymq/ferry/cluster/repair"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/proposal"
 )
 
 // Node is one member of a cluster, or a node that waits to become one.
 type Node struct {
-	dir       *datadir.Dir
-	self      *apipb.Member
-	transport Transport
-	logger    hclog.Logger
-	metrics   *metrics.Set
-	fatal     func(error)
-	reopen    func(error)
-	tuning    Tuning
-	opened    time.Time
-	// complaints is the logger for what may go wrong several times a second.
-	complaints hclog.Logger
+	// Shard is the only one today.
+	*Shard
 
-	store     *raftstore.Store
-	fsm       *fsm.FSM
-	machine   *machine
-	inFlight  *proposal.Table
-	shelf     *shelf
-	clock     *clock
-	disk      *disk
-	addresses addressBook
-	contacts  *contacts
-	progress  progress
-	disputes  *disputes
-	witness   *witness
-
-	// The locks, in the order in which they are taken. Staging and membership
-	// are never held together.
-	staging    *staging
-	membership semaphore
-	// lifecycle covers starting and stopping Raft, and each checkpoint.
-	lifecycle semaphore
-	// rewriting keeps a checkpoint from being captured during a compaction, which
-	// it would then wait for while keyed writes pile up in memory.
-	rewriting sync.Mutex
-	// publishing covers replacing the view, and is taken on Raft's goroutine.
-	publishing sync.Mutex
-
-	// instance is nil while Raft is not running.
-	instance atomic.Pointer[instance]
-	view     atomic.Pointer[view]
-	failure  atomic.Pointer[error]
-	stalled  atomic.Bool
-	leaving  atomic.Bool
-	// disowned says that a leader has denied that this node is a member.
-	disowned atomic.Bool
-	// These three are explained in succession.go.
-	heard, stood atomic.Pointer[time.Time]
-	gaveUp       atomic.Bool
-	// damaged says that the node runs on with files that it knows to be damaged.
-	damaged  atomic.Bool
-	suspects suspects
-
-	checkpointDue signal
-	// ctx ends when Close has handed over leadership.
-	ctx        context.Context
-	cancel     context.CancelFunc
-	background sync.WaitGroup
+	host       *host
+	membership *membership
+	health     *health
+	backups    *backup.Source
 	close      func() error
 }
 
-// Open recovers the node's state and, if it has a cluster, rejoins it. If it fails
-// for damaged files or a diverged history, NeedsRepair says so.
+// Open recovers the node's state and, if the node has a cluster, rejoins that. If Open fails
+// for damaged files or a diverged history, repair.Needed says so.
 func Open(config Config) (*Node, error) {
 	config, err := config.withDefaults()
 	if err != nil {
@@ -93,230 +41,135 @@ func Open(config Config) (*Node, error) {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "it holds a history that was set aside; to read it, first run `ferry cluster recover` on it")
 	}
 	if reason, diverged := config.Dir.Diverged(); diverged {
-		return nil, &divergedError{reason}
+		return nil, &repair.DivergedError{Reason: reason}
 	}
-	if err := examine(config.Dir, smallestFirst); err != nil {
+	if err := repair.CheckSome(config.Dir); err != nil {
 		return nil, err
 	}
-	opened, err := open(config, opening{})
-	if err != nil && !NeedsRepair(err) {
+	opened, err := open(config, repair.Outcome{})
+	if err != nil && !repair.Needed(err) {
 		// One wrong bit can pass for a newer format, or for anything else.
-		if found, damaged := errors.AsType[*damageError](examine(config.Dir, everyFile)); damaged {
+		if found, damaged := errors.AsType[*repair.DamageError](repair.CheckAll(config.Dir)); damaged {
 			err = found
 		}
 	}
 	return opened, err
 }
 
-// opening is what Repair has to tell a node.
-type opening struct {
-	// unrepaired is the damaged files that it must live with for now.
-	unrepaired []fsm.File
-	// These say why the node's history has just been set aside.
-	recovered, diverged bool
-}
-
-func open(config Config, how opening) (_ *Node, err error) {
-	n := &Node{
-		dir: config.Dir, self: config.member(), transport: config.Transport,
-		logger: config.Logger, metrics: config.Metrics, fatal: config.Fatal, reopen: config.Reopen, tuning: config.Tuning,
-		staging: &staging{lock: newSemaphore()}, membership: newSemaphore(), lifecycle: newSemaphore(),
-		inFlight: proposal.NewTable(), checkpointDue: newSignal(), complaints: newQuietLogger(config.Logger),
-	}
-	n.contacts = newContacts(n.dir, n.complaints, n.tuning)
-	n.disputes, n.witness = &disputes{node: n, raised: newSignal()}, &witness{node: n, asked: make(chan struct{})}
-	n.suspects.raised = newSignal()
-	n.setDamaged(len(how.unrepaired) > 0)
-	n.hear()
-	n.clock = newClock(n.self.Id, n.tuning.Clock)
-	n.view.Store(newView(Leadership{}, nil))
-	if n.disk, err = openDisk(n); err != nil {
+// Repair opens a node that Open refused, or that Config.Reopen reported, for a cause.
+// See repair.Run for the ways.
+func Repair(ctx context.Context, config Config, cause error) (opened *Node, err error) {
+	if config, err = config.withDefaults(); err != nil {
 		return nil, err
 	}
-	openStorage := n.openStorage
-	if n.dir.Restored() {
-		openStorage = n.openRestored
+	err = repair.Run(ctx, config.forRepair(), cause, func(outcome repair.Outcome) (err error) {
+		opened, err = open(config, outcome)
+		return err
+	})
+	return opened, err
+}
+
+func open(config Config, outcome repair.Outcome) (*Node, error) {
+	// The host needs these two, and they need the host. They are filled in before anything runs.
+	shard, local := &Shard{}, &service{}
+	h, err := openHost(config, func() []*apipb.Member { return shard.fsm.Members() }, local)
+	if err != nil {
+		return nil, err
 	}
-	if err := openStorage(how); err != nil {
-		return nil, errors.Join(err, n.disk.close())
+	if err := shard.open(h, config, outcome); err != nil {
+		return nil, errors.Join(err, h.disk.Close())
 	}
-	n.noteRewrite(n.dir.Mend())
-	n.opened = time.Now()
-	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n := &Node{
+		Shard: shard, host: h,
+		membership: &membership{host: h, shard: shard, lock: lifecycle.NewLock("another change of members or leader")},
+		health:     &health{host: h, shard: shard, wall: config.Tuning.Clock, opened: time.Now()},
+		backups: &backup.Source{
+			Dir: h.dir, Self: h.self, Life: h.life, Replica: shard.replica, State: shard.fsm, Logger: h.logger, Suspect: h.suspects.Add,
+		},
+	}
 	n.close = sync.OnceValue(n.shutDown)
-	if n.clusterID() != "" {
-		if err := n.startRaft(); err != nil {
-			return nil, errors.Join(err, n.Close())
-		}
+	*local = service{Handler: shard.replica.Handler(), host: h, shard: shard, membership: n.membership, health: n.health}
+
+	repairs := config.forRepair()
+	monitor := repair.NewMonitor(repairs, repair.Running{
+		Life: h.life, Replica: shard.replica, State: shard.fsm, Peers: h.peers, Directory: h.directory, Suspects: h.suspects,
+		ScrubEvery: config.Tuning.ScrubEvery, CanReopen: config.Reopen != nil,
+		Transfer: func() error {
+			_, err := n.membership.transfer(h.life.Context(), "")
+			return err
+		},
+	}, outcome.Unrepaired)
+	repairs.NoteRewrite(h.dir.Mend())
+
+	if err := shard.replica.Start(func() { config.Transport.Attach(local, rpc.Route(h.dir)) }); err != nil {
+		return nil, errors.Join(err, n.Close())
 	}
-	n.background.Go(n.checkpointWhenDue)
-	n.background.Go(n.keepUp)
-	n.background.Go(n.watchDisk)
-	n.background.Go(n.tendDisk)
-	n.background.Go(n.watchClock)
-	n.background.Go(n.announceWhenNeeded)
-	n.background.Go(n.watchLeader)
-	n.background.Go(n.scrubWhenDue)
-	n.background.Go(func() { n.tendDamage(how.unrepaired) })
-	n.background.Go(n.rejoin)
-	n.background.Go(n.tendHistory)
-	n.background.Go(n.disputes.settle)
-	n.transport.Attach(service{n}, n.route)
-	n.background.Go(n.witness.askPeers)
+	monitor.Start()
+	h.life.Go(shard.compactWhenDue)
+	h.life.Go(announcer{h, shard}.run)
+	h.life.Go(func() { h.disk.Run(shard.fsm, n.membership.transferIfShortOfSpace) })
+	h.life.Go(n.health.watchClock)
+	h.life.Go(n.health.countSetAside)
 	return n, nil
 }
 
-func (n *Node) openStorage(how opening) (err error) {
-	n.store, err = raftstore.Open(raftstore.Config{
-		Layout:   raftLayout(n.dir, n.tuning),
-		Fresh:    n.clusterID() == "",
-		Fail:     n.fail,
-		Conflict: func(from uint64) error { return n.machine.conflict(from) },
-		Storing:  n.giveHeadStart,
-		Synced:   func(took time.Duration) { n.metrics.FsyncDuration.Observe(took.Seconds()) },
-		WrapLog:  n.tuning.wrapLog,
-	})
-	if err != nil {
-		return err
-	}
-	snapshot := n.store.Snapshots.Newest()
-	n.fsm, err = fsm.Open(fsm.Config{
-		Dir: string(stateFolder(n.dir)), Manifest: snapshot.Manifest, InFlight: n.inFlight,
-		Logger: n.logger, Metrics: n.metrics, SegmentBytes: n.tuning.SegmentBytes, Disk: n.tuning.Disk, KeyedWrite: n.tuning.KeyedWrite,
-		Suspect: n.suspect, Salvage: filepath.Join(n.dir.DamagedShardPath(), stateName), Recovered: how.recovered, Diverged: how.diverged,
-		MemoryBytes: n.tuning.MemoryBytes, Reserve: n.dir.Reserve(),
-	})
-	if err != nil {
-		return errors.Join(err, n.store.Close())
-	}
-	n.machine = &machine{node: n}
-	n.shelf = &shelf{node: n, loans: map[*loan]struct{}{}}
-	if err := errors.Join(n.machine.resume(snapshot), inferCommitted(n.store)); err != nil {
-		return errors.Join(err, n.fsm.Close(), n.store.Close())
-	}
-	return nil
-}
-
-const stateName = "state"
-
-func raftPath(dir *datadir.Dir) string { return filepath.Join(dir.ShardPath(), "raft") }
-
-func raftLayout(dir *datadir.Dir, tuning Tuning) raftstore.Layout {
-	return raftstore.Layout{Dir: raftPath(dir), Bolt: dir.RaftLog() == datadir.BoltLog, SegmentBytes: max(tuning.SegmentBytes, 0), Reserve: dir.Reserve()}
-}
-
-func stateFolder(dir *datadir.Dir) fsm.Folder {
-	return fsm.Folder(filepath.Join(dir.ShardPath(), stateName))
-}
-
-// Close hands over leadership if it can, and takes a final checkpoint so that the
+// Close transfers leadership if it can, and takes a last checkpoint so that the
 // next start has nothing to replay.
 func (n *Node) Close() error { return n.close() }
 
 func (n *Node) shutDown() error {
-	n.leaving.Store(true)
-	n.resign()
-	n.cancel()
-	// Both stay held, so whatever arrives from now on ends with n.ctx.
-	n.staging.lock.hold()
-	n.lifecycle.hold()
-	n.stopRaft()
-	n.background.Wait()
-	var err error
-	if n.failed() == nil {
-		n.notePeers()
-		err = n.checkpoint()
+	err := n.replica.Close()
+	if diskErr := n.host.disk.Close(); n.host.life.Failed() == nil {
+		return errors.Join(err, diskErr)
 	}
-	closeErr := errors.Join(n.fsm.Close(), n.store.Close(), n.disk.close())
-	if n.failed() != nil {
-		// Fatal has had the cause, and these errors only repeat it.
-		return err
-	}
-	return closeErr
+	return err
 }
-
-// FSM returns the state machine, for reading. It is the same for the Node's life.
-func (n *Node) FSM() *fsm.FSM { return n.fsm }
 
 // Identity describes the node, member or not.
 func (n *Node) Identity() *apipb.Identity {
-	return &apipb.Identity{Member: n.self.CloneVT(), ClusterId: n.clusterID()}
+	return &apipb.Identity{Member: n.host.self.CloneVT(), ClusterId: n.host.clusterID()}
 }
 
-func (n *Node) clusterID() string {
-	id, _ := n.dir.Cluster()
-	return id
-}
+// Ready returns nil while the node is a member that has caught up and knows a
+// leader. Otherwise it says which of these is lacking.
+func (n *Node) Ready() error { return n.health.ready() }
 
-// fail silences the node for good: once it returns, nothing more is sent, answered
-// or applied. Any goroutine may call it, Raft's included.
-func (n *Node) fail(cause error) {
-	why, report := "after a storage failure", n.fatal
-	if n.reopen != nil && NeedsRepair(cause) {
-		why, report = "to repair itself", n.reopen
+// Init makes a waiting node a one-node cluster, and returns once the node serves. On a
+// node that has a cluster it changes nothing, and returns once that cluster has a leader.
+func (n *Node) Init(ctx context.Context) error {
+	self, clusterID := n.host.self, datadir.NewID()
+	if err := member.Check(self); err != nil {
+		return err
 	}
-	if HasDiverged(cause) {
-		why = "to set its history aside"
+	if err := n.replica.Bootstrap(ctx, clusterID, func() error { return n.host.dir.Bind(clusterID, member.FirstEpoch) }); err != nil {
+		return err
 	}
-	failure := fault.New(apipb.Code_UNAVAILABLE, "node %q has stopped %s: %v", n.self.Name, why, cause)
-	if !n.failure.CompareAndSwap(nil, &failure) {
-		return
-	}
-	n.logger.Error("stopping "+why, "error", cause)
-	n.publish()
-	if running := n.instance.Load(); running != nil {
-		running.interrupt()
-	}
-	report(cause)
-}
-
-func (n *Node) failed() error {
-	if failure := n.failure.Load(); failure != nil {
-		return *failure
+	if _, led := n.replica.AwaitLeadership(ctx, func(l Leadership) bool { return l.Local || l.LeaderID != "" && l.LeaderID != self.Id }); !led {
+		return n.Ready()
 	}
 	return nil
 }
 
-// running returns Raft's instance, or why there is none.
-func (n *Node) running() (*instance, error) {
-	if err := n.failed(); err != nil {
-		return nil, err
-	}
-	if running := n.instance.Load(); running != nil {
-		return running, nil
-	}
-	switch {
-	case n.ctx.Err() != nil:
-		return nil, n.errClosed()
-	case n.clusterID() == "":
-		return nil, fault.New(apipb.Code_UNAVAILABLE,
-			"node %q is not part of a cluster yet; run `ferry cluster init` on it, or `ferry cluster join` on a member", n.self.Name)
-	default:
-		return nil, fault.New(apipb.Code_UNAVAILABLE, "node %q is loading its state", n.self.Name)
-	}
+// Join adds a waiting node, as its Identity describes it, and returns once that node
+// votes. Until it has caught up it is a learner, which no commit waits for. Only
+// the leader can do this. Repeating the call resumes it.
+func (n *Node) Join(ctx context.Context, joiner *apipb.Member) error {
+	return n.membership.join(ctx, joiner)
 }
 
-func (n *Node) errClosed() error {
-	return fault.New(apipb.Code_UNAVAILABLE, "node %q is shutting down", n.self.Name)
+// Remove takes a node out of the cluster and frees its name. Only the leader can do this; to
+// remove itself it first transfers leadership. Repeating the call finishes a removal that was
+// interrupted, and gives NOT_FOUND after one that was not.
+func (n *Node) Remove(ctx context.Context, name string) error { return n.membership.remove(ctx, name) }
+
+// Transfer hands leadership to the named voter, or to the best placed one if name
+// is empty, and returns the new leader's name. Only the leader can do this. Requests
+// in flight finish first, and those that arrive meanwhile get NOT_LEADER.
+func (n *Node) Transfer(ctx context.Context, name string) (newLeader string, err error) {
+	return n.membership.transfer(ctx, name)
 }
 
-const busyLifecycle = "a checkpoint"
-
-// acquire takes one of the node's long-held locks, unless the node or ctx ends first.
-func (n *Node) acquire(ctx context.Context, lock semaphore, holder string) error {
-	select {
-	case lock <- struct{}{}:
-	case <-n.ctx.Done():
-		return n.errClosed()
-	case <-ctx.Done():
-		return fault.New(apipb.Code_UNAVAILABLE, "node %q is still busy with %s; try again", n.self.Name, holder)
-	}
-	err := n.failed()
-	if err == nil && n.ctx.Err() != nil {
-		err = n.errClosed()
-	}
-	if err != nil {
-		lock.release()
-	}
-	return err
+// Backup returns an archive of a new checkpoint. It works on any node. See backup.Source.Open.
+func (n *Node) Backup(ctx context.Context, timeout time.Duration, barrier func(context.Context) (uint64, error)) (io.ReadCloser, error) {
+	return n.backups.Open(ctx, timeout, barrier)
 }

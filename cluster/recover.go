@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/ferrymq/ferry/cluster/internal/layout"
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
 	"github.com/ferrymq/ferry/cluster/raftstore"
+	"github.com/ferrymq/ferry/cluster/repair"
+	"github.com/ferrymq/ferry/cluster/replica"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -19,10 +22,10 @@ import (
 
 // Recovery describes the history that a recovery keeps.
 type Recovery struct {
-	// LastIndex and LastTerm are of its last entry. Of several survivors, the one
+	// LastIndex and LastTerm are of the history's last entry. Of several survivors, the one
 	// with the highest term, and then index, has the most.
 	LastIndex, LastTerm uint64
-	// LastEntry is when that was written, or zero if that is not known.
+	// LastEntry is when that entry was written, or zero if that is not known.
 	LastEntry time.Time
 	// Epoch is the history's. Dropped names the other members.
 	Epoch   uint64
@@ -33,22 +36,22 @@ type Recovery struct {
 
 // RecoverOptions is what an operator chooses of a recovery.
 type RecoverOptions struct {
-	// Separate gives the cluster a new id, so the old nodes neither join it nor give way to it.
+	// Separate gives the cluster a new id, so the old nodes neither join it nor yield to it.
 	Separate bool
 	// HoldTimers pauses firing in each topic that has a pending timer, whose cancel may be lost.
 	HoldTimers bool
 }
 
-// NamesLeader reports whether a peer of a node that is not open leads, or follows a
-// leader. One that is up and names none is asked until ctx ends, since an election may be
-// under way. It needs a transport of its own.
-func NamesLeader(ctx context.Context, dir *datadir.Dir, transport Transport, peer datadir.Peer) (named bool) {
-	transport.Attach(nil, func() *peerpb.Route { return routeOf(dir, dir.NodeID()) })
-	poll(ctx, 100*time.Millisecond, func() bool {
-		answer, err := transport.Peer(peer.ID, peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+// NamesLeader reports whether a peer of a node that is not open leads, or follows a leader. A peer
+// that is up and names none is asked until ctx ends, since an election may be under way.
+// NamesLeader needs a transport of its own.
+func NamesLeader(ctx context.Context, dir *datadir.Dir, transport rpc.Transport, other datadir.Peer) (named bool) {
+	transport.Attach(nil, rpc.Route(dir))
+	lifecycle.Poll(ctx, 100*time.Millisecond, func() bool {
+		answer, err := transport.Peer(other.ID, other.Address).Probe(ctx, &peerpb.ProbeRequest{})
 		if err != nil {
 			// The node at that address may have been replaced since, or have rejoined.
-			answer, err = transport.Peer("", peer.Address).Probe(ctx, &peerpb.ProbeRequest{})
+			answer, err = transport.Peer("", other.Address).Probe(ctx, &peerpb.ProbeRequest{})
 		}
 		// Below feature level 3, readiness is the only sign that a follower gives.
 		named = answer.GetLeading() || answer.GetNamesLeader() || answer.GetReady() && !answer.GetLeaderless()
@@ -68,11 +71,11 @@ func PlanRecovery(config Config) (Recovery, error) {
 	if dir.Restored() {
 		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "%s was just restored, so it is a one-node cluster already; start it with `ferry serve`", dir.Path())
 	}
-	end, err := raftstore.Inspect(raftLayout(dir, config.Tuning))
+	end, err := raftstore.Inspect(config.raftFiles())
 	if err == nil {
-		err = examine(dir, everyFile)
+		err = repair.CheckAll(dir)
 	}
-	if NeedsRepair(err) {
+	if repair.Needed(err) {
 		return Recovery{}, fmt.Errorf("%w; recover from another node's folder", err)
 	} else if err != nil {
 		return Recovery{}, err
@@ -81,16 +84,16 @@ func PlanRecovery(config Config) (Recovery, error) {
 		return Recovery{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q has not been sent any of its cluster's history; recover from another node's folder", dir.Name())
 	}
 	plan := Recovery{LastIndex: end.Index, LastTerm: end.Term, LastEntry: end.At, Epoch: epoch}
-	for _, peer := range dir.Peers() {
-		plan.Dropped = append(plan.Dropped, peer.Name)
+	for _, other := range dir.Peers() {
+		plan.Dropped = append(plan.Dropped, other.Name)
 	}
 	return plan, nil
 }
 
-// Recover makes a node that is not open a one-node cluster, with all that is in its
-// log, committed or not. It is for when a majority is lost for good: what only they
-// had is lost, and any of them that returns gives up its history. Config.Transport
-// is never used to reach another node. If Recover is cut short, run it again.
+// Recover makes a node that is not open a one-node cluster, with all that is in its log, committed
+// or not. It is for when a quorum is lost for good: what only the lost nodes had is gone, and any
+// of them that returns gives up its history. Config.Transport is never used to reach another node.
+// If Recover is interrupted, run it again.
 func Recover(ctx context.Context, config Config, options RecoverOptions) (Recovery, error) {
 	config, err := config.withDefaults()
 	if err != nil {
@@ -100,93 +103,69 @@ func Recover(ctx context.Context, config Config, options RecoverOptions) (Recove
 	if err != nil {
 		return Recovery{}, err
 	}
-	// The time keeps apart two nodes that were each recovered. The epoch comes first,
+	// Using the time keeps apart two nodes that were each recovered. The epoch changes first,
 	// so that no old peer ever sees the entry that follows.
 	plan.Epoch = max(plan.Epoch+1, uint64(config.Tuning.Clock().UnixMilli()))
 	if err := config.Dir.BeginEpoch(plan.Epoch, options.Separate); err != nil {
 		return Recovery{}, err
 	}
-	if err := appendSoleVoter(config); err != nil {
+	if err := replica.AppendSoleVoter(config.raftFiles(), config.record(), config.Tuning.Clock()); err != nil {
 		return Recovery{}, err
 	}
 	failures := make(chan error, 1)
 	config.Fatal, config.Reopen = func(err error) { failures <- err }, nil
-	n, err := open(config, opening{})
+	n, err := open(config, repair.Outcome{})
 	if err != nil {
 		return Recovery{}, err
 	}
-	err = errors.Join(n.dropOthers(ctx), n.Close())
+	err = errors.Join(n.removeOthers(ctx), n.Close())
 	select {
 	case err = <-failures:
 	default:
 	}
 	if err == nil {
-		err = (&repair{Config: config}).withReserve(func() error { return forkHistory(config, &plan, options.HoldTimers) })
+		err = config.forRepair().WithReserve(func() error { return forkHistory(config, &plan, options.HoldTimers) })
 	}
 	return plan, err
 }
 
-// withStore lends out the store of a node that is not open.
-func withStore(config Config, use func(*raftstore.Store) error) error {
-	var failure error
-	store, err := raftstore.Open(raftstore.Config{
-		Layout: raftLayout(config.Dir, config.Tuning), Fail: func(err error) { failure = err }, Synced: func(time.Duration) {},
-	})
-	if err != nil {
-		return err
+func (n *Node) removeOthers(ctx context.Context) error {
+	if _, leads := n.replica.AwaitLeadership(ctx, func(l Leadership) bool { return l.Local }); !leads {
+		return cmp.Or(n.host.life.Failed(), ctx.Err())
 	}
-	err = use(store)
-	return errors.Join(cmp.Or(failure, err), store.Close())
-}
-
-// forkHistory keeps the handles that the lost nodes gave out from naming what comes next.
-// It follows a last checkpoint. The log goes first, or a joiner could replay its way to
-// the state before the fork.
-func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
-	return withStore(config, func(store *raftstore.Store) (err error) {
-		snapshot := *store.Snapshots.Newest()
-		if snapshot.Index < plan.LastIndex {
-			return fmt.Errorf("the last checkpoint is of entry %d, and the history goes to %d; run the command again", snapshot.Index, plan.LastIndex)
-		}
-		if err := store.Log.Reset(snapshot.Index); err != nil {
-			return err
-		}
-		folder := stateFolder(config.Dir)
-		if holdTimers {
-			summary, err := folder.Summarize(snapshot.Manifest, config.Tuning.Clock().UnixMilli())
-			if err != nil {
-				return err
-			}
-			plan.HeldTopics = summary.TimerTopics
-		}
-		if snapshot.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: snapshot.Manifest, HoldTimers: holdTimers}); err != nil {
-			return err
-		}
-		return store.Snapshots.Commit(&snapshot)
-	})
-}
-
-// appendSoleVoter adds a change of members. Raft goes by the newest in its log,
-// so the node then elects itself, and commits all that came before.
-func appendSoleVoter(config Config) error {
-	return withStore(config, func(store *raftstore.Store) error {
-		return store.Log.StoreLog(&raft.Log{
-			Index: store.End().Index + 1, Term: store.Votes.Term(), Type: raft.LogConfiguration, AppendedAt: config.Tuning.Clock(),
-			Data: raft.EncodeConfiguration(raft.Configuration{Servers: servers{serverFor(config.member(), raft.Voter)}}),
-		})
-	})
-}
-
-func (n *Node) dropOthers(ctx context.Context) error {
-	if _, leads := n.awaitLeadership(ctx, func(l Leadership) bool { return l.Local }); !leads {
-		return cmp.Or(n.failed(), ctx.Err())
-	}
-	for _, member := range n.fsm.Members() {
-		if member.Id != n.self.Id {
-			if err := n.Remove(ctx, member.Name); err != nil {
+	for _, record := range n.fsm.Members() {
+		if record.Id != n.host.self.Id {
+			if err := n.Remove(ctx, record.Name); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// forkHistory keeps the receipt handles that the lost nodes gave out from naming new messages.
+// It follows a last checkpoint. The log is emptied first, or a joiner could replay its way to
+// the state before the fork.
+func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
+	return raftstore.With(config.raftFiles(), func(store *raftstore.Store) (err error) {
+		newest := *store.Snapshots.Newest()
+		if newest.Index < plan.LastIndex {
+			return fmt.Errorf("the last checkpoint is of entry %d, and the history goes to %d; run the command again", newest.Index, plan.LastIndex)
+		}
+		if err := store.Log.Reset(newest.Index); err != nil {
+			return err
+		}
+		folder := layout.State(config.Dir)
+		if holdTimers {
+			summary, err := folder.Summarize(newest.Manifest, config.Tuning.Clock().UnixMilli())
+			if err != nil {
+				return err
+			}
+			plan.HeldTopics = summary.TimerTopics
+		}
+		if newest.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers}); err != nil {
+			return err
+		}
+		return store.Snapshots.Commit(&newest)
+	})
 }

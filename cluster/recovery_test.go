@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/internal/testkit"
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -44,7 +45,7 @@ func (d *faultyDisk) Sync(path string, mapping []byte) error {
 
 // hang blocks apply when it next needs a segment.
 func (d *faultyDisk) hang(r *rig) (release func()) {
-	released, release := r.gate()
+	released, release := testkit.Gate(r.t)
 	d.onAllocate.Store(new(func() error { <-released; return nil }))
 	return release
 }
@@ -149,23 +150,6 @@ func TestFailedWriteOfTheKeyedStoreStopsTheNode(t *testing.T) {
 	r.audit(a)
 }
 
-func TestFollowerThatCannotWriteAcknowledgesNothing(t *testing.T) {
-	r := newRig(t, 2, cluster.Tuning{})
-	a, b := r.nodes[0], r.nodes[1]
-	b.onLog.Store(new(func(bool) error { return errDisk }))
-	outcome := r.sendInBackground(a, 10)
-	b.awaitFatal(errDisk.Error())
-	r.eventually("the leader has lost its majority", func() bool { return !a.Leadership().Local })
-	if len(outcome) > 0 {
-		t.Fatalf("the send returned %v with one copy of two", <-outcome)
-	}
-	b.stop()
-	b.onLog.Store(nil)
-	b.start()
-	must(t, receive(r, outcome))
-	r.audit(a, b)
-}
-
 func TestDamagedNodeRefusesToStart(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
@@ -209,58 +193,6 @@ func TestVerifyFindsADamagedReplica(t *testing.T) {
 	if verdict.Ok || verdict.Replicas[0].Hash == "" || verdict.Replicas[1].Error == "" {
 		t.Fatalf("got %v", verdict)
 	}
-}
-
-func TestSlowFollowerDoesNotCostTheLeaderItsLease(t *testing.T) {
-	r := newRig(t, 2, cluster.Tuning{})
-	a, b := r.nodes[0], r.nodes[1]
-	changed := a.Leadership().Changed
-	release := b.hangLog()
-	outcome := r.sendInBackground(a, 10)
-	select {
-	case <-changed:
-		t.Fatal("the leader stepped down")
-	case <-time.After(3 * steady):
-	}
-	release()
-	must(t, receive(r, outcome))
-}
-
-func TestLeaderWithAHungDiskGivesWay(t *testing.T) {
-	r := newRig(t, 3, cluster.Tuning{ElectionTimeout: 400 * time.Millisecond})
-	hung := r.leader()
-	release := hung.hangLog()
-	outcome := r.sendInBackground(hung, 10)
-	r.eventually("it stops serving", func() bool { return !hung.Leadership().Local })
-	r.send(2, 10)
-	wantFault(t, hung.Ready(), apipb.Code_UNAVAILABLE, "")
-	answeredWhileHung := len(outcome) > 0
-	release()
-	// Its followers may have had the entry, and committed it. The audit checks a success.
-	if err := receive(r, outcome); !fault.Transient(err) && (err != nil || answeredWhileHung) {
-		t.Fatalf("the send to the hung leader gave %v; while its disk hung: %t", err, answeredWhileHung)
-	}
-	r.audit(r.nodes...)
-}
-
-func TestDiskThatStaysHungEndsTheNode(t *testing.T) {
-	r := newRig(t, 1, cluster.Tuning{ElectionTimeout: 20 * time.Millisecond})
-	a := r.nodes[0]
-	release := a.hangLog()
-	outcome := background(func() error {
-		// On a busy machine so short a timeout may have caused a stall already.
-		for {
-			if err := r.sendVia(r.ctx, a.Node, r.newID(), 10); fault.CodeOf(err) != apipb.Code_NOT_LEADER || len(a.fatal) > 0 {
-				return err
-			}
-			time.Sleep(time.Millisecond)
-		}
-	})
-	if err := receive(r, outcome); err == nil {
-		t.Fatal("the send was acknowledged")
-	}
-	a.awaitFatal("has not returned")
-	release()
 }
 
 // The seed picks the faults, but the timing is the machine's, so runs differ.

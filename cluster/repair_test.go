@@ -26,7 +26,7 @@ func TestASlowRepairStillAsksTheLeader(t *testing.T) {
 	must(t, err)
 	must(t, file.Close())
 
-	r.network.onCall.Store(new(func(ctx context.Context, _ any) { <-ctx.Done() }))
+	r.network.onFetch.Store(new(func(ctx context.Context) { <-ctx.Done() }))
 	c.repairs, c.tuning.ElectionTimeout = true, 15*time.Millisecond
 	if c.start(); c.id() == before {
 		t.Fatal("the node opened with its damage, though a leader was up")

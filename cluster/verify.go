@@ -8,8 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
+	"github.com/ferrymq/ferry/cluster/member"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -18,38 +19,38 @@ import (
 // hashTimeout lets a replica read all of a large state.
 const hashTimeout = 30 * time.Minute
 
-// Verify has every replica hash its state at one log index, and compares the hashes.
-// A replica that is down does not count; one that is up and gives no hash fails the
-// check. Only the leader can do this.
-func (n *Node) Verify(ctx context.Context) (*apipb.VerifyResponse, error) {
-	result, err := n.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Verify{Verify: &statepb.Verify{}}})
+// Verify has every replica hash its state at one log index, and compares the hashes. A replica
+// that is down does not count; a replica that is up and gives no hash fails the check. Only the
+// leader can do this.
+func (s *Shard) Verify(ctx context.Context) (*apipb.VerifyResponse, error) {
+	result, err := s.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Verify{Verify: &statepb.Verify{}}})
 	if err != nil {
 		return nil, err
 	}
-	timeout := hashTimeout
+	timeout, life := hashTimeout, s.host.life
 	if deadline, ok := ctx.Deadline(); ok {
 		// Stop early enough to report which replica was too slow.
 		timeout = min(timeout, time.Until(deadline)*9/10)
 	}
-	hashing, cancel := within(ctx, n.ctx, timeout)
+	hashing, cancel := lifecycle.Within(ctx, life.Context(), timeout)
 	defer cancel()
 
-	configuration, _ := n.committed()
-	response := &apipb.VerifyResponse{Ok: true, Index: result.Index, Replicas: make([]*apipb.ReplicaHash, len(configuration))}
+	servers := s.replica.Committed()
+	response := &apipb.VerifyResponse{Ok: true, Index: result.Index, Replicas: make([]*apipb.ReplicaHash, len(servers))}
 	var calls sync.WaitGroup
-	for i, server := range configuration {
-		calls.Go(func() { response.Replicas[i] = n.hashOf(hashing, server, result.Index) })
+	for i, server := range servers {
+		calls.Go(func() { response.Replicas[i] = hashOf(hashing, s.host.peers, server, result.Index) })
 	}
 	calls.Wait()
-	if n.ctx.Err() != nil {
-		return nil, n.errClosed()
+	if life.Context().Err() != nil {
+		return nil, life.ErrClosed()
 	}
 
 	var agreed string
-	for _, replica := range response.Replicas {
-		if replica.Reachable {
-			agreed = cmp.Or(agreed, replica.Hash)
-			response.Ok = response.Ok && replica.Hash != "" && replica.Hash == agreed
+	for _, answer := range response.Replicas {
+		if answer.Reachable {
+			agreed = cmp.Or(agreed, answer.Hash)
+			response.Ok = response.Ok && answer.Hash != "" && answer.Hash == agreed
 		}
 	}
 	response.Ok = response.Ok && agreed != ""
@@ -57,27 +58,19 @@ func (n *Node) Verify(ctx context.Context) (*apipb.VerifyResponse, error) {
 	return response, nil
 }
 
-func (n *Node) hashOf(ctx context.Context, server raft.Server, index uint64) *apipb.ReplicaHash {
-	replica := &apipb.ReplicaHash{Name: n.nameOf(server.ID)}
-	status := n.askPeer(ctx, n.peer(server), &peerpb.ProbeRequest{ForStatus: true})
-	err := status.err
-	replica.Reachable, replica.SetAside = err == nil, status.GetSetAside()
+func hashOf(ctx context.Context, peers *rpc.Client, server member.Server, index uint64) *apipb.ReplicaHash {
+	status := peers.Ask(ctx, peers.Peer(server), &peerpb.ProbeRequest{ForStatus: true})
+	err := status.Err
+	hashed := &apipb.ReplicaHash{Name: peers.NameOf(server.ID), Reachable: err == nil, SetAside: status.GetSetAside()}
 	if status.GetTrouble() == apipb.Trouble_TROUBLE_DIVERGED {
 		err = errors.New("its history differs from the leader's, or went back in time; it mends that by itself")
-	} else if replica.Reachable {
+	} else if hashed.Reachable {
 		var answer *peerpb.HashResponse
-		answer, err = n.peer(server).Hash(ctx, &peerpb.HashRequest{Index: index})
-		replica.Hash = answer.GetHash()
+		answer, err = peers.Peer(server).Hash(ctx, &peerpb.HashRequest{Index: index})
+		hashed.Hash = answer.GetHash()
 	}
 	if err != nil {
-		replica.Error = err.Error()
+		hashed.Error = err.Error()
 	}
-	return replica
-}
-
-func (s service) Hash(ctx context.Context, request *peerpb.HashRequest) (*peerpb.HashResponse, error) {
-	ctx, cancel := within(ctx, s.ctx, hashTimeout)
-	defer cancel()
-	hash, err := s.fsm.Hash(ctx, request.Index)
-	return &peerpb.HashResponse{Hash: hash}, err
+	return hashed
 }

@@ -10,7 +10,7 @@ type Activity struct {
 // Begin notes the start of an operation.
 func (a *Activity) Begin() { a.begun.Add(1) }
 
-// End notes that one has returned.
+// End notes that an operation has returned.
 func (a *Activity) End() { a.ended.Add(1) }
 
 // Sample returns how many operations have ended, and whether any is running.

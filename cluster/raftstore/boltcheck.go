@@ -40,7 +40,7 @@ var native = binary.NativeEndian
 
 // checkBolt walks a file that bbolt has yet to open. bbolt trusts its pages: on a
 // bad one it panics on a goroutine of its own, where nothing can recover. And past
-// a bad meta page it goes back one transaction without a word, which could be a vote.
+// a bad meta page it goes back one transaction silently, which could undo a vote.
 func checkBolt(path string) (err error) {
 	file, err := os.Open(path)
 	if err != nil {

@@ -25,7 +25,7 @@ func TestNoFlippedBitIsTakenForGood(t *testing.T) {
 	for _, name := range []string{logFile, voteFile} {
 		whole := f.read(name)
 		for range 120 {
-			// The headers and the elements are what no entry's seal covers.
+			// The headers and the elements are what no entry's checksum covers.
 			at := random.IntN(len(whole)/pageBytes)*pageBytes + random.IntN(16<<random.IntN(5))
 			spoiled := bytes.Clone(whole)
 			spoiled[at] ^= 1 << random.IntN(8)
@@ -54,7 +54,7 @@ func TestNoFlippedBitIsTakenForGood(t *testing.T) {
 func TestScrubFindsWhatTheCacheHides(t *testing.T) { eachLog(t, scrubFindsWhatTheCacheHides) }
 
 func scrubFindsWhatTheCacheHides(t *testing.T, bolt bool) {
-	for name, text := range map[string][]byte{theLog: body(2), voteFile: []byte(ballotKey)} {
+	for name, text := range map[string][]byte{theLog: body(2), voteFile: []byte(hardStateKey)} {
 		f := newFixture(t, bolt)
 		f.append(1, 3, 1, 0)
 		if f.Scrub(t.Context()); len(f.failures) > 0 {
@@ -67,16 +67,16 @@ func scrubFindsWhatTheCacheHides(t *testing.T, bolt bool) {
 	}
 }
 
-func TestADamagedMarkIsWrittenAgain(t *testing.T) {
+func TestADamagedLastIndexFileIsWrittenAgain(t *testing.T) {
 	f := newFixture(t, false)
 	f.append(1, 3, 1, 0)
-	must(t, os.Truncate(f.path(markFile), 3))
+	must(t, os.Truncate(f.path(lastIndexName), 3))
 	for _, want := range []bool{true, false} {
-		if mended, err := f.Log.MendMark(); err != nil || mended != want {
+		if mended, err := f.Log.MendLastIndex(); err != nil || mended != want {
 			t.Fatalf("got %t, %v", mended, err)
 		}
 	}
-	if reached, err := readMark(f.path(markFile)); err != nil || reached != 3 {
-		t.Fatalf("the mark is %d, %v", reached, err)
+	if reached, err := readLastIndex(f.path(lastIndexName)); err != nil || reached != 3 {
+		t.Fatalf("the last index is %d, %v", reached, err)
 	}
 }

@@ -36,11 +36,11 @@ func Check(layout Layout, seeded bool) Findings {
 	}
 	_, err = inspectVotes(layout.path(voteFile))
 	note(layout.path(voteFile), err)
-	_, markErr := readMark(layout.path(markFile))
-	if markErr != nil {
-		note(layout.path(markFile), damaged(layout.path(markFile), markErr))
+	_, lastIndexErr := readLastIndex(layout.path(lastIndexName))
+	if lastIndexErr != nil {
+		note(layout.path(lastIndexName), damaged(layout.path(lastIndexName), lastIndexErr))
 	}
-	if found.Snapshot == nil || markErr != nil {
+	if found.Snapshot == nil || lastIndexErr != nil {
 		note(layout.logPath(), inspectEntries(layout))
 	} else {
 		_, err = inspectLog(layout, found.Snapshot, math.MaxUint64)
@@ -59,7 +59,7 @@ func inspectEntries(layout Layout) error {
 	err := layout.inspectBackend(func(log raft.LogStore) error {
 		first, err := log.FirstIndex()
 		if err == nil {
-			_, err = surveyLog(log, &Snapshot{Index: first}, 0)
+			_, err = scanLog(log, &Snapshot{Index: first}, 0)
 		}
 		return err
 	})

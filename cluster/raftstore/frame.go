@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// The mark, the vote and the snapshot share one frame:
+// Every file but the log itself holds one frame:
 //
 //	0        4         5
 //	+--------+---------+---------+

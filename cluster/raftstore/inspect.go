@@ -45,21 +45,21 @@ func Inspect(layout Layout) (end End, err error) {
 	return end, err
 }
 
-func inspectLog(layout Layout, snapshot *Snapshot, term uint64) (found survey, err error) {
-	path, markPath := layout.logPath(), layout.path(markFile)
-	reached, err := readMark(markPath)
+func inspectLog(layout Layout, snapshot *Snapshot, term uint64) (found scan, err error) {
+	path, lastIndexPath := layout.logPath(), layout.path(lastIndexName)
+	reached, err := readLastIndex(lastIndexPath)
 	if err != nil {
-		return survey{}, damaged(markPath, err)
+		return scan{}, damaged(lastIndexPath, err)
 	}
 	err = layout.inspectBackend(func(log raft.LogStore) (err error) {
-		found, err = surveyLog(log, snapshot, reached)
+		found, err = scanLog(log, snapshot, reached)
 		return err
 	})
 	if err != nil {
-		return survey{}, damaged(path, err)
+		return scan{}, damaged(path, err)
 	}
 	if seen := max(found.lastTerm, snapshot.Term); term < seen {
-		return survey{}, damaged(layout.path(voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
+		return scan{}, damaged(layout.path(voteFile), fmt.Errorf("it is at term %d, but the log has seen term %d", term, seen))
 	}
 	return found, nil
 }
@@ -81,7 +81,7 @@ func (s *Store) Scrub(ctx context.Context) {
 	defer s.Votes.mu.Unlock()
 	err := checkBolt(s.Votes.path)
 	if err == nil {
-		_, err = readBallot(s.Votes.bolt)
+		_, err = readHardState(s.Votes.bolt)
 	}
 	if err != nil {
 		_ = s.Votes.writer.halt(damaged(s.Votes.path, err))
@@ -90,7 +90,7 @@ func (s *Store) Scrub(ctx context.Context) {
 
 func (l *Log) scrub(ctx context.Context) {
 	// A start needs every record of a segment, and not only the entries that live.
-	if segments, ok := l.unwrapped.(*segmentLog); ok {
+	if segments, ok := l.backend.(*segmentLog); ok {
 		if err := segments.journal.Check(); err != nil {
 			_ = l.writer.halt(damaged(l.path, err))
 		}
@@ -121,18 +121,18 @@ func (s *Snapshots) Mend() (bool, error) {
 	return true, s.Commit(newest)
 }
 
-// MendMark does the same for the note of the log's last index.
-func (l *Log) MendMark() (bool, error) {
+// MendLastIndex is Snapshots.Mend for the last-index file.
+func (l *Log) MendLastIndex() (bool, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if _, err := readMark(l.mark.file.Name()); err == nil || l.writer.failure.Load() != nil {
+	if _, err := readLastIndex(l.lastIndex.file.Name()); err == nil || l.writer.failure.Load() != nil {
 		return false, nil
 	}
-	file, err := os.OpenFile(l.mark.file.Name(), os.O_WRONLY|os.O_CREATE, disk.FileMode)
+	file, err := os.OpenFile(l.lastIndex.file.Name(), os.O_WRONLY|os.O_CREATE, disk.FileMode)
 	if err != nil {
 		return false, err
 	}
-	_ = l.mark.file.Close() // What it holds is being replaced.
-	l.mark.file = file
-	return true, l.mark.lower(l.extent.next() - 1)
+	_ = l.lastIndex.file.Close() // What it holds is being replaced.
+	l.lastIndex.file = file
+	return true, l.lastIndex.lower(l.extent.next() - 1)
 }

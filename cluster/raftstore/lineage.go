@@ -12,21 +12,21 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-// mostSpans is how many terms a lineage remembers.
-const mostSpans = 1024
+// maxSpans is how many terms a lineage remembers.
+const maxSpans = 1024
 
 // Span is a run of entries that one leader wrote in one term. It is stored as:
 //
 //	0       8      16     24        32
 //	+-------+------+------+---------+
-//	| first | last | term | founded |
+//	| first | last | term |  began  |
 //	+-------+------+------+---------+
 type Span struct {
 	First, Last, Term uint64
-	// Founded is when the leader wrote its first entry, in Unix milliseconds. It tells
+	// BeganMs is when the leader wrote its first entry, in Unix milliseconds. It tells
 	// apart two leaders of one term, which there can be once a voter has forgotten its
 	// vote. It is 0 if that entry was never seen, and the run may then start before First.
-	Founded int64
+	BeganMs int64
 }
 
 const spanBytes = 32
@@ -40,7 +40,7 @@ type Lineage []Span
 func SpanOf(entry *raft.Log) Span {
 	span := Span{First: entry.Index, Last: entry.Index, Term: entry.Term}
 	if entry.Type == raft.LogNoop {
-		span.Founded = entry.AppendedAt.UnixMilli()
+		span.BeganMs = entry.AppendedAt.UnixMilli()
 	}
 	return span
 }
@@ -91,7 +91,7 @@ func (l *Lineage) Add(span Span) {
 		// What was known is of a history that has been overwritten since.
 		*l = Lineage{span}
 	default:
-		*l = append((*l)[max(len(*l)+1-mostSpans, 0):], span)
+		*l = append((*l)[max(len(*l)+1-maxSpans, 0):], span)
 	}
 }
 
@@ -101,8 +101,8 @@ func (l Lineage) Covers(index uint64) bool { return index > 0 && l.Through(index
 // Contradicts reports whether no one history can have both lineages.
 func (l Lineage) Contradicts(other Lineage) bool { return l.anyPair(other, Span.Contradicts) }
 
-// HasTwinIn reports whether the two have different leaders for one term.
-func (l Lineage) HasTwinIn(other Lineage) bool { return l.anyPair(other, Span.isTwin) }
+// HasOtherLeaderIn reports whether the two have different leaders for one term.
+func (l Lineage) HasOtherLeaderIn(other Lineage) bool { return l.anyPair(other, Span.hasOtherLeader) }
 
 func (l Lineage) anyPair(other Lineage, test func(a, b Span) bool) bool {
 	return slices.ContainsFunc(l, func(a Span) bool {
@@ -118,21 +118,21 @@ func (s Span) Contradicts(other Span) bool {
 	case s.Term > other.Term:
 		return other.Last >= s.First
 	}
-	return s.isTwin(other)
+	return s.hasOtherLeader(other)
 }
 
-func (s Span) isTwin(other Span) bool {
+func (s Span) hasOtherLeader(other Span) bool {
 	switch {
 	case s.Term != other.Term:
 		return false
-	case s.Founded != 0 && other.First < s.First, other.Founded != 0 && s.First < other.First:
+	case s.BeganMs != 0 && other.First < s.First, other.BeganMs != 0 && s.First < other.First:
 		return true
 	}
-	return s.Founded != 0 && other.Founded != 0 && s.Founded != other.Founded
+	return s.BeganMs != 0 && other.BeganMs != 0 && s.BeganMs != other.BeganMs
 }
 
 func (s Span) appendTo(payload []byte) []byte {
-	for _, field := range []uint64{s.First, s.Last, s.Term, uint64(s.Founded)} {
+	for _, field := range []uint64{s.First, s.Last, s.Term, uint64(s.BeganMs)} {
 		payload = binary.LittleEndian.AppendUint64(payload, field)
 	}
 	return payload
@@ -140,12 +140,12 @@ func (s Span) appendTo(payload []byte) []byte {
 
 func decodeSpan(encoded []byte) Span {
 	field := func(i int) uint64 { return binary.LittleEndian.Uint64(encoded[8*i:]) }
-	return Span{First: field(0), Last: field(1), Term: field(2), Founded: int64(field(3))}
+	return Span{First: field(0), Last: field(1), Term: field(2), BeganMs: int64(field(3))}
 }
 
-// readNote returns nil for a file that is missing or damaged. The node has broken no
-// promise by that: it only knows less when it compares histories.
-func readNote(path string, shortest int) ([]byte, error) {
+// readOptional returns nil for a file that is missing or damaged. That is safe:
+// the node only knows less when it compares histories.
+func readOptional(path string, shortest int) ([]byte, error) {
 	framed, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !disk.IsDamage(err) {
 		return nil, err
@@ -155,7 +155,7 @@ func readNote(path string, shortest int) ([]byte, error) {
 }
 
 func readLineage(path string) (saved Lineage, err error) {
-	payload, err := readNote(path, 0)
+	payload, err := readOptional(path, 0)
 	for ; len(payload) >= spanBytes; payload = payload[spanBytes:] {
 		saved.Add(decodeSpan(payload))
 	}
@@ -182,29 +182,29 @@ func (l *Log) SpanThrough(index uint64) Span {
 	return Span{}
 }
 
-// Remember durably notes the lineage of committed entries that the log will not hold.
+// SaveLineage durably notes the lineage of committed entries that the log will not hold.
 // It comes before a Reset, and before the commit of the snapshot that leads to one.
-func (l *Log) Remember(lineage Lineage) error {
+func (l *Log) SaveLineage(lineage Lineage) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return l.remember(lineage)
+	return l.saveLineage(lineage)
 }
 
-func (l *Log) remember(lineage Lineage) error {
+func (l *Log) saveLineage(lineage Lineage) error {
 	return l.writer.do("store the log's lineage", func() error {
 		var payload []byte
 		for _, span := range lineage {
 			payload = span.appendTo(payload)
 		}
-		l.remembered = lineage
+		l.saved = lineage
 		return l.config.Reserve.WriteFileAtomic(l.config.path(lineageFile), frame(payload))
 	})
 }
 
 // Fingerprint tells an entry from another of the same index and term. It is never 0.
 func Fingerprint(entry *raft.Log) uint64 {
-	if len(entry.Extensions) != sealBytes {
+	if len(entry.Extensions) != checksumBytes {
 		return 1
 	}
-	return uint64(binary.LittleEndian.Uint32(entry.Extensions))<<32 | uint64(uint32(SpanOf(entry).Founded)<<1|1)
+	return uint64(binary.LittleEndian.Uint32(entry.Extensions))<<32 | uint64(uint32(SpanOf(entry).BeganMs)<<1|1)
 }

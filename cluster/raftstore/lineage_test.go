@@ -10,19 +10,19 @@ import (
 )
 
 func TestLineagesContradictOnlyIfNoHistoryHasBoth(t *testing.T) {
-	own := Lineage{{First: 2, Last: 9, Term: 2, Founded: 100}, {First: 10, Last: 20, Term: 4, Founded: 200}}
+	own := Lineage{{First: 2, Last: 9, Term: 2, BeganMs: 100}, {First: 10, Last: 20, Term: 4, BeganMs: 200}}
 	for name, c := range map[string]struct {
 		other Span
 		want  bool
 	}{
-		"a prefix":                         {Span{First: 10, Last: 12, Term: 4, Founded: 200}, false},
+		"a prefix":                         {Span{First: 10, Last: 12, Term: 4, BeganMs: 200}, false},
 		"more of the last term":            {Span{First: 30, Last: 40, Term: 4}, false},
-		"the next term":                    {Span{First: 21, Last: 21, Term: 5, Founded: 300}, false},
-		"the next term, over the last one": {Span{First: 20, Last: 21, Term: 5, Founded: 300}, true},
-		"more of an earlier term":          {Span{First: 2, Last: 10, Term: 2, Founded: 100}, true},
+		"the next term":                    {Span{First: 21, Last: 21, Term: 5, BeganMs: 300}, false},
+		"the next term, over the last one": {Span{First: 20, Last: 21, Term: 5, BeganMs: 300}, true},
+		"more of an earlier term":          {Span{First: 2, Last: 10, Term: 2, BeganMs: 100}, true},
 		"a term in between":                {Span{First: 10, Last: 10, Term: 3}, true},
-		"another leader of a term":         {Span{First: 10, Last: 20, Term: 4, Founded: 201}, true},
-		"a term that began later":          {Span{First: 30, Last: 40, Term: 4, Founded: 200}, true},
+		"another leader of a term":         {Span{First: 10, Last: 20, Term: 4, BeganMs: 201}, true},
+		"a term that began later":          {Span{First: 30, Last: 40, Term: 4, BeganMs: 200}, true},
 	} {
 		if other := (Lineage{c.other}); own.Contradicts(other) != c.want || other.Contradicts(own) != c.want {
 			t.Errorf("%s: want %t", name, c.want)
@@ -51,7 +51,7 @@ func lineageOutlivesCutsCompactionAndRestarts(t *testing.T, bolt bool) {
 	model := func() (lineage Lineage) {
 		for _, entry := range history {
 			if entry.Type == raft.LogNoop {
-				lineage = append(lineage, Span{First: entry.Index, Term: entry.Term, Founded: entry.AppendedAt.UnixMilli()})
+				lineage = append(lineage, Span{First: entry.Index, Term: entry.Term, BeganMs: entry.AppendedAt.UnixMilli()})
 			}
 			lineage[len(lineage)-1].Last = entry.Index
 		}
@@ -76,7 +76,7 @@ func lineageOutlivesCutsCompactionAndRestarts(t *testing.T, bolt bool) {
 		case step == 7:
 			write(random.IntN(2) == 0)
 			committed = write(false).Index
-			must(t, f.Log.Remember(model()))
+			must(t, f.Log.SaveLineage(model()))
 			f.snapshot(committed, term)
 			// A crash may come here, and the start then does the rest.
 			if random.IntN(2) == 0 {

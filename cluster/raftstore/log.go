@@ -13,27 +13,26 @@ import (
 // compactionStep is how much one transaction deletes. Appends wait for it.
 const compactionStep = 2 << 20
 
-// Log is a raft.LogStore that seals its entries, has no gaps, and notices when it
+// Log is a raft.LogStore that checksums its entries, has no gaps, and notices when it
 // comes back shorter. Raft must be set never to compact it: then every deletion
 // that Raft asks for is a conflict.
 type Log struct {
 	path      string
 	config    Config
-	backend   raft.LogStore
-	unwrapped backend
-	mark      mark
+	backend   backend
+	lastIndex lastIndexFile
 	writer    *writer
 
 	// writing orders changes. Readers never take it.
 	writing sync.Mutex
-	// remembered is what the lineage's file holds.
-	remembered Lineage
+	// saved is what the lineage's file holds.
+	saved Lineage
 
 	mu      sync.RWMutex
 	extent  extent
 	lineage Lineage
-	// cuts tells a reader that an entry went missing for a good reason.
-	cuts uint64
+	// truncations tells a reader that an entry went missing for a good reason.
+	truncations uint64
 }
 
 // FirstIndex implements raft.LogStore.
@@ -84,7 +83,7 @@ func (l *Log) GetLog(index uint64, entry *raft.Log) error { return l.read(index,
 
 func (l *Log) read(index uint64, entry *raft.Log, useCache bool) error {
 	l.mu.RLock()
-	exists, cached, cuts := l.extent.has(index), l.extent.cached(index), l.cuts
+	exists, cached, truncations := l.extent.has(index), l.extent.cached(index), l.truncations
 	l.mu.RUnlock()
 	if !exists {
 		return raft.ErrLogNotFound
@@ -98,13 +97,13 @@ func (l *Log) read(index uint64, entry *raft.Log, useCache bool) error {
 		return nil
 	}
 	l.mu.RLock()
-	deleted := !l.extent.has(index) || l.cuts != cuts
+	deleted := !l.extent.has(index) || l.truncations != truncations
 	l.mu.RUnlock()
 	if deleted && errors.Is(err, raft.ErrLogNotFound) {
 		return raft.ErrLogNotFound
 	}
 	// Raft would panic on the error. The node is silent from here on, so the
-	// stand-in is never sent or applied.
+	// placeholder is never sent or applied.
 	_ = l.writer.halt(damaged(l.path, err))
 	*entry = raft.Log{Index: index, Type: raft.LogNoop}
 	return nil
@@ -115,7 +114,7 @@ func readEntry(backend raft.LogStore, index uint64, entry *raft.Log) error {
 	*entry = raft.Log{}
 	err := guarded(func() error { return backend.GetLog(index, entry) })
 	if err == nil {
-		err = CheckSeal(entry)
+		err = VerifyChecksum(entry)
 	}
 	if err == nil && entry.Index != index {
 		err = fmt.Errorf("entry %d is in its place", entry.Index)
@@ -135,33 +134,33 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	defer l.writing.Unlock()
 	return l.writer.do("append to the Raft log", func() error {
 		next := l.extent.next()
-		sealed := make([]*raft.Log, len(entries))
+		stored := make([]*raft.Log, len(entries))
 		for i, entry := range entries {
 			if entry.Index != next {
 				return fmt.Errorf("got entry %d where %d is due", entry.Index, next)
 			}
 			next++
 			// A copy, because the leader's entry is part of a future.
-			sealed[i] = new(*entry)
+			stored[i] = new(*entry)
 			if len(entry.Extensions) == 0 {
-				Seal(sealed[i])
+				SetChecksum(stored[i])
 			}
 		}
 		if l.config.Storing != nil {
-			l.config.Storing(sealed)
+			l.config.Storing(stored)
 		}
 		start := time.Now()
-		if err := l.config.Reserve.WithRoom(func() error { return l.backend.StoreLogs(sealed) }); err != nil {
+		if err := l.write(false, func() error { return l.backend.StoreLogs(stored) }); err != nil {
 			return err
 		}
 		l.config.Synced(time.Since(start))
 		l.mu.Lock()
-		for _, entry := range sealed {
+		for _, entry := range stored {
 			l.extent.push(entry)
 			l.lineage.Add(SpanOf(entry))
 		}
 		l.mu.Unlock()
-		return l.mark.raise(next - 1)
+		return l.lastIndex.raise(next - 1)
 	})
 }
 
@@ -176,13 +175,13 @@ func (l *Log) DeleteRange(from, through uint64) error {
 		if err := l.config.Conflict(from); err != nil {
 			return err
 		}
-		if err := l.mark.lower(from - 1); err != nil {
+		if err := l.lastIndex.lower(from - 1); err != nil {
 			return err
 		}
 		l.mu.Lock()
 		l.extent.dropFrom(from)
 		l.lineage = l.lineage.Through(from - 1)
-		l.cuts++
+		l.truncations++
 		l.mu.Unlock()
 		return l.delete(from, through)
 	})
@@ -206,9 +205,9 @@ func (l *Log) compactStep(before uint64) (done bool, err error) {
 	if before <= first {
 		return true, nil
 	}
-	// The entry that stays says how far the newest term that is remembered goes on.
-	if known := l.lineage.Through(before); known.End().Term != l.remembered.End().Term {
-		if err := l.remember(known); err != nil {
+	// The first entry that stays shows where the last saved term continues.
+	if known := l.lineage.Through(before); known.End().Term != l.saved.End().Term {
+		if err := l.saveLineage(known); err != nil {
 			return false, err
 		}
 	}
@@ -229,27 +228,36 @@ func (l *Log) Reset(snapshotIndex uint64) error {
 }
 
 func (l *Log) reset(snapshotIndex uint64) error {
-	if err := l.mark.lower(snapshotIndex); err != nil {
+	if err := l.lastIndex.lower(snapshotIndex); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	l.extent, l.lineage = emptyExtent(snapshotIndex+1), l.remembered.Through(snapshotIndex)
-	l.cuts++
+	l.extent, l.lineage = emptyExtent(snapshotIndex+1), l.saved.Through(snapshotIndex)
+	l.truncations++
 	l.mu.Unlock()
-	// In one transaction: a stale rest that began just after the snapshot would
+	// In one transaction: a stale remainder that began just after the snapshot would
 	// pass for a good log at the next start.
 	return l.delete(0, math.MaxUint64)
 }
 
 // delete needs room too, since bbolt writes each changed page to a new place.
 func (l *Log) delete(from, through uint64) error {
-	return l.config.Reserve.WithRoom(func() error { return l.backend.DeleteRange(from, through) })
+	return l.write(true, func() error { return l.backend.DeleteRange(from, through) })
+}
+
+func (l *Log) write(deleting bool, change func() error) error {
+	if l.config.BeforeWrite != nil {
+		if err := l.config.BeforeWrite(deleting); err != nil {
+			return err
+		}
+	}
+	return l.config.Reserve.WithRoom(change)
 }
 
 func (l *Log) close() error {
 	var err error
 	if l.writer.failure.Load() == nil {
-		err = l.mark.file.Sync()
+		err = l.lastIndex.file.Sync()
 	}
-	return errors.Join(err, l.mark.file.Close(), l.unwrapped.Close())
+	return errors.Join(err, l.lastIndex.file.Close(), l.backend.Close())
 }

@@ -16,9 +16,9 @@ const (
 	progressHeader = spanBytes + 2
 	idBytes        = 8
 	reachedBytes   = idBytes + 16
-	mostReached    = 16
+	maxReached     = 16
 	// progressBytes keeps the frame inside one sector, which a power cut does not tear.
-	progressBytes = progressHeader + mostReached*reachedBytes
+	progressBytes = progressHeader + maxReached*reachedBytes
 )
 
 // Position is the place of an entry in a history.
@@ -30,24 +30,24 @@ func (p Position) Before(other Position) bool {
 }
 
 // Progress is how far this node and the others are known to have come. Raft forgets
-// its commit index at each start, and would then cut applied entries like any others.
+// its commit index at each start, and would then truncate applied entries like any others.
 // The frame's payload is:
 //
-//	0           32          33      34
-//	+-----------+-----------+-------+---------------------------------+
-//	| committed | went back | count | 16 times: node id, term, index  |
-//	+-----------+-----------+-------+---------------------------------+
+//	0           32            33      34
+//	+-----------+-------------+-------+--------------------------------+
+//	| committed | rolled back | count | 16 times: node id, term, index |
+//	+-----------+-------------+-------+--------------------------------+
 //
 // Committed is a Span. The file is rewritten in place before entries are applied, and
 // synced by Flush. So a kill loses none of it, and a power cut leaves it too low.
 type Progress struct {
 	file *os.File
 	log  *Log
-	// writer is its own, so that the watchdog takes no write here for one of the log's.
+	// writer is separate, so that the watchdog does not count these writes as the log's.
 	writer    *writer
 	committed atomic.Uint64
-	// wentBack is read without mu, which a slow disk can hold.
-	wentBack atomic.Bool
+	// rolledBack is read without mu, which a slow disk can hold.
+	rolledBack atomic.Bool
 	// reached is replaced, never changed.
 	reached atomic.Pointer[map[string]Position]
 	dirty   atomic.Bool
@@ -63,7 +63,7 @@ func ReadCommitted(layout Layout) Lineage {
 	if snapshot, err := ReadSnapshot(layout.Dir); err == nil {
 		lineage = lineage.Through(snapshot.Index).Then(At(snapshot.Index, snapshot.Term))
 	}
-	if payload, _ := readNote(layout.path(progressFile), progressBytes); payload != nil {
+	if payload, _ := readOptional(layout.path(progressFile), progressBytes); payload != nil {
 		if span := decodeSpan(payload); span.Last > 0 && span.Last >= lineage.End().Last {
 			lineage = lineage.Through(span.First - 1).Then(Lineage{span})
 		}
@@ -72,18 +72,18 @@ func ReadCommitted(layout Layout) Lineage {
 }
 
 func openProgress(path string, log *Log, snapshot *Snapshot) (*Progress, error) {
-	p := &Progress{log: log, writer: &writer{fail: log.writer.fail}}
+	p := &Progress{log: log, writer: &writer{fail: log.writer.fail, reserve: log.writer.reserve}}
 	p.committed.Store(snapshot.Index)
 	reached := map[string]Position{}
 	p.reached.Store(&reached)
-	payload, err := readNote(path, progressBytes)
+	payload, err := readOptional(path, progressBytes)
 	if payload != nil {
 		// A release that does not keep this file may have run on the folder since.
 		if span, lineage := decodeSpan(payload), log.Lineage(); lineage.Covers(span.Last) && !lineage.Contradicts(Lineage{span}) {
 			p.committed.Store(max(snapshot.Index, span.Last))
 		}
-		p.wentBack.Store(payload[spanBytes] != 0)
-		for i := range min(int(payload[spanBytes+1]), mostReached) {
+		p.rolledBack.Store(payload[spanBytes] != 0)
+		for i := range min(int(payload[spanBytes+1]), maxReached) {
 			row := payload[progressHeader+i*reachedBytes:]
 			reached[hex.EncodeToString(row[:idBytes])] = Position{binary.LittleEndian.Uint64(row[idBytes:]), binary.LittleEndian.Uint64(row[idBytes+8:])}
 		}
@@ -98,7 +98,7 @@ func openProgress(path string, log *Log, snapshot *Snapshot) (*Progress, error) 
 
 func (p *Progress) encode() []byte {
 	payload := append(p.log.SpanThrough(p.Committed()).appendTo(make([]byte, 0, progressBytes)), 0, 0)
-	if p.WentBack() {
+	if p.RolledBack() {
 		payload[spanBytes] = 1
 	}
 	for id, at := range p.Reached() {
@@ -123,7 +123,7 @@ func (p *Progress) write() error {
 // Committed is the last index that is known to be committed, even before a restart.
 func (p *Progress) Committed() uint64 { return p.committed.Load() }
 
-// Commit raises that.
+// Commit raises Committed.
 func (p *Progress) Commit(index uint64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -139,8 +139,8 @@ func (p *Progress) Commit(index uint64) error {
 // not change it.
 func (p *Progress) Reached() map[string]Position { return *p.reached.Load() }
 
-// Witness raises those, and drops each that no longer counts. It never waits for the disk.
-func (p *Progress) Witness(seen map[string]Position, counts func(id string, at Position) bool) {
+// NoteReached raises positions in Reached, and drops each that no longer counts. It never waits for the disk.
+func (p *Progress) NoteReached(seen map[string]Position, counts func(id string, at Position) bool) {
 	for {
 		old := p.reached.Load()
 		next := maps.Clone(*old)
@@ -160,19 +160,19 @@ func (p *Progress) Witness(seen map[string]Position, counts func(id string, at P
 	}
 }
 
-// WentBack says that the node is known to have lost entries, and has not caught up since.
-func (p *Progress) WentBack() bool { return p.wentBack.Load() }
+// RolledBack says that the node is known to have lost entries, and has not caught up since.
+func (p *Progress) RolledBack() bool { return p.rolledBack.Load() }
 
-// SetWentBack durably changes that, and reports whether it was otherwise.
-func (p *Progress) SetWentBack(wentBack bool) (changed bool) {
-	if changed = p.wentBack.Swap(wentBack) != wentBack; changed {
+// SetRolledBack changes RolledBack durably.
+func (p *Progress) SetRolledBack(rolledBack bool) (changed bool) {
+	if changed = p.rolledBack.Swap(rolledBack) != rolledBack; changed {
 		p.dirty.Store(true)
 		_ = p.Flush() // Fail has silenced the node.
 	}
 	return changed
 }
 
-// Flush makes all of it durable. Commit does not wait for the sync.
+// Flush makes the file durable. Commit does not wait for the sync.
 func (p *Progress) Flush() error {
 	p.flushing.Lock()
 	defer p.flushing.Unlock()

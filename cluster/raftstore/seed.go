@@ -28,9 +28,9 @@ func Seed(layout Layout, snapshot *Snapshot) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(votes.save(ballot{term: snapshot.Term}), votes.bolt.Close()); err != nil {
+	if err := errors.Join(votes.save(hardState{term: snapshot.Term}), votes.bolt.Close()); err != nil {
 		return err
 	}
-	return errors.Join(layout.Reserve.WriteFileAtomic(layout.path(markFile), encodeMark(0)),
+	return errors.Join(layout.Reserve.WriteFileAtomic(layout.path(lastIndexName), encodeLastIndex(0)),
 		layout.Reserve.WriteFileAtomic(layout.path(snapshotFile), snapshot.encode()))
 }

@@ -17,10 +17,10 @@ import (
 // The segment log is a journal of what was done to the log, so no byte of it is
 // ever rewritten. A record is an entry or a deletion:
 //
-//	0   1       9      17               25     26          27
-//	+---+-------+------+----------------+------+-----------+------+------+
-//	| 1 | index | term | appended at ms | type | seal size | seal | data |
-//	+---+-------+------+----------------+------+-----------+------+------+
+//	0   1       9      17               25     26              27
+//	+---+-------+------+----------------+------+---------------+----------+------+
+//	| 1 | index | term | appended at ms | type | checksum size | checksum | data |
+//	+---+-------+------+----------------+------+---------------+----------+------+
 //
 //	0   1      9         17
 //	+---+------+---------+
@@ -155,7 +155,7 @@ func (s *segmentLog) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raf
 func (s *segmentLog) StoreLogs(entries []*raft.Log) error {
 	for _, entry := range entries {
 		if len(entry.Extensions) > math.MaxUint8 {
-			return fmt.Errorf("entry %d has a seal of %d bytes", entry.Index, len(entry.Extensions))
+			return fmt.Errorf("entry %d has a checksum of %d bytes", entry.Index, len(entry.Extensions))
 		}
 	}
 	positions, err := s.journal.Append(len(entries), func(i int, record []byte) []byte { return appendEntry(record, entries[i]) })

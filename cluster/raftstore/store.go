@@ -17,6 +17,7 @@
 package raftstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,13 +37,13 @@ import (
 )
 
 const (
-	logFolder    = "log"
-	logFile      = "log.db"
-	markFile     = "log.mark"
-	voteFile     = "vote.db"
-	snapshotFile = "snapshot"
-	lineageFile  = "lineage"
-	progressFile = "progress"
+	logFolder     = "log"
+	logFile       = "log.db"
+	lastIndexName = "log.mark"
+	voteFile      = "vote.db"
+	snapshotFile  = "snapshot"
+	lineageFile   = "lineage"
+	progressFile  = "progress"
 )
 
 // Config says where a Store lives and whom it tells. The functions are called
@@ -55,14 +56,14 @@ type Config struct {
 	// Fail must silence the node before it returns. Raft panics on some errors,
 	// so after Fail the stores may feign success instead of returning one.
 	Fail func(error)
-	// Conflict is called before the log's suffix is cut. An error is fatal.
+	// Conflict is called before the log's suffix is truncated. An error is fatal.
 	Conflict func(from uint64) error
-	// Storing, if set, sees sealed entries just before they are written. It must not change them.
+	// Storing, if set, sees checksummed entries just before they are written. It must not change them.
 	Storing func([]*raft.Log)
 	// Synced is told how long each append took.
 	Synced func(time.Duration)
-	// WrapLog, if set, lets a test put faults under the log.
-	WrapLog func(raft.LogStore) raft.LogStore
+	// BeforeWrite, if set, lets a test block or fail a change to the log.
+	BeforeWrite func(deleting bool) error
 }
 
 // Store is one shard's Raft state.
@@ -103,6 +104,17 @@ func Open(config Config) (*Store, error) {
 	return &Store{Log: log, Votes: votes, Snapshots: snapshots, Progress: progress, Writes: &writer.activity}, nil
 }
 
+// With opens the store of a node that is not running, for one call.
+func With(layout Layout, use func(*Store) error) error {
+	var failure error
+	store, err := Open(Config{Layout: layout, Fail: func(err error) { failure = err }, Synced: func(time.Duration) {}})
+	if err != nil {
+		return err
+	}
+	err = use(store)
+	return errors.Join(cmp.Or(failure, err), store.Close())
+}
+
 // Close must follow Raft's shutdown.
 func (s *Store) Close() error {
 	return errors.Join(s.Progress.close(), s.Log.close(), s.Votes.bolt.Close())
@@ -111,7 +123,7 @@ func (s *Store) Close() error {
 // Create makes the files of a node that has no history, unless there is one.
 func Create(layout Layout) error {
 	dir := layout.Dir
-	reached, _ := readMark(filepath.Join(dir, markFile))
+	reached, _ := readLastIndex(filepath.Join(dir, lastIndexName))
 	if _, err := os.Stat(filepath.Join(dir, snapshotFile)); reached > 1 || err == nil {
 		return damaged(dir, errors.New("it holds a cluster's history, but the node's identity file names no cluster"))
 	}
@@ -128,7 +140,7 @@ func Create(layout Layout) error {
 		return err
 	}
 	// This syncs the folder, and so the names of the other two.
-	return layout.Reserve.WriteFileAtomic(filepath.Join(dir, markFile), encodeMark(0))
+	return layout.Reserve.WriteFileAtomic(filepath.Join(dir, lastIndexName), encodeLastIndex(0))
 }
 
 // damaged explains why a file cannot be used. Errors that say nothing about its

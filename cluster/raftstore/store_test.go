@@ -218,14 +218,14 @@ func lostDataIsRefusedAtStart(t *testing.T, bolt bool) {
 			must(f.t, f.Votes.SetUint64([]byte(termKey), 10))
 			f.append(21, 21, 10, 0)
 		}), "at term 9"},
-		"emptied log":    {cut(theLog, 0), theLog},
-		"truncated log":  {cut(theLog, 4*int64(os.Getpagesize())), theLog},
-		"truncated mark": {cut(markFile, 7), markFile},
-		"no log":         {remove(theLog), theLog},
-		"no mark":        {remove(markFile), markFile},
-		"no vote":        {remove(voteFile), voteFile},
-		"no snapshot":    {remove(snapshotFile), "starts at entry 10"},
-		"no cluster id":  {func(f *fixture) { f.config.Fresh = true }, "names no cluster"},
+		"emptied log":          {cut(theLog, 0), theLog},
+		"truncated log":        {cut(theLog, 4*int64(os.Getpagesize())), theLog},
+		"truncated last index": {cut(lastIndexName, 7), lastIndexName},
+		"no log":               {remove(theLog), theLog},
+		"no last index":        {remove(lastIndexName), lastIndexName},
+		"no vote":              {remove(voteFile), voteFile},
+		"no snapshot":          {remove(snapshotFile), "starts at entry 10"},
+		"no cluster id":        {func(f *fixture) { f.config.Fresh = true }, "names no cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, bolt)
@@ -334,13 +334,13 @@ func logRefusesGapsAndCutsInTheMiddle(t *testing.T, bolt bool) {
 }
 
 type deletionCounter struct {
-	raft.LogStore
+	backend
 	sizes *[]uint64
 }
 
 func (c deletionCounter) DeleteRange(from, through uint64) error {
 	*c.sizes = append(*c.sizes, through-from+1)
-	return c.LogStore.DeleteRange(from, through)
+	return c.backend.DeleteRange(from, through)
 }
 
 func TestCompactionGoesInStepsAndIsNoConflict(t *testing.T) {
@@ -350,8 +350,7 @@ func TestCompactionGoesInStepsAndIsNoConflict(t *testing.T) {
 func compactionGoesInStepsAndIsNoConflict(t *testing.T, bolt bool) {
 	f := newFixture(t, bolt)
 	var sizes []uint64
-	f.config.WrapLog = func(log raft.LogStore) raft.LogStore { return deletionCounter{log, &sizes} }
-	must(t, f.reopen())
+	f.Log.backend = deletionCounter{f.Log.backend, &sizes}
 	f.append(1, 10, 1, compactionStep/2)
 	f.snapshot(10, 1)
 	must(t, f.Log.Compact(f.Log.Reach(10, 3*compactionStep/2)))

@@ -15,10 +15,10 @@ const (
 	termKey      = "CurrentTerm"
 	voteTermKey  = "LastVoteTerm"
 	candidateKey = "LastVoteCand"
-	ballotKey    = "ballot"
+	hardStateKey = "ballot"
 )
 
-// ballot is stored as one record. Raft writes a vote's term and its candidate
+// hardState is the term and the vote, stored as one record. Raft writes a vote's term and its candidate
 // separately, and a crash between the two would hand the new term's vote to the
 // previous candidate, whatever its log. The frame's payload is:
 //
@@ -26,23 +26,23 @@ const (
 //	+------+-----------+-----------+
 //	| term | vote term | candidate |
 //	+------+-----------+-----------+
-type ballot struct {
+type hardState struct {
 	term, voteTerm uint64
 	candidate      []byte
 }
 
-func (b ballot) encode() []byte {
+func (b hardState) encode() []byte {
 	payload := binary.LittleEndian.AppendUint64(nil, b.term)
 	payload = binary.LittleEndian.AppendUint64(payload, b.voteTerm)
 	return frame(append(payload, b.candidate...))
 }
 
-func decodeBallot(framed []byte) (ballot, error) {
+func decodeHardState(framed []byte) (hardState, error) {
 	payload, err := unframe(framed, 16)
 	if err != nil {
-		return ballot{}, err
+		return hardState{}, err
 	}
-	return ballot{term: binary.LittleEndian.Uint64(payload), voteTerm: binary.LittleEndian.Uint64(payload[8:]), candidate: payload[16:]}, nil
+	return hardState{term: binary.LittleEndian.Uint64(payload), voteTerm: binary.LittleEndian.Uint64(payload[8:]), candidate: payload[16:]}, nil
 }
 
 // Votes is a raft.StableStore. It has a file of its own, so that an election
@@ -51,7 +51,7 @@ type Votes struct {
 	path   string
 	bolt   *raftboltdb.BoltStore
 	writer *writer
-	stored atomic.Pointer[ballot]
+	stored atomic.Pointer[hardState]
 
 	mu sync.Mutex
 	// voteTerm waits here for its candidate.
@@ -63,27 +63,27 @@ func createVotes(path string) error {
 	if err != nil {
 		return fmt.Errorf("create %s: %w", path, err)
 	}
-	return errors.Join(bolt.Set([]byte(ballotKey), ballot{}.encode()), bolt.Close())
+	return errors.Join(bolt.Set([]byte(hardStateKey), hardState{}.encode()), bolt.Close())
 }
 
-func readBallot(bolt *raftboltdb.BoltStore) (stored ballot, err error) {
+func readHardState(bolt *raftboltdb.BoltStore) (stored hardState, err error) {
 	err = guarded(func() error {
-		framed, err := bolt.Get([]byte(ballotKey))
+		framed, err := bolt.Get([]byte(hardStateKey))
 		if err == nil {
-			stored, err = decodeBallot(framed)
+			stored, err = decodeHardState(framed)
 		}
 		return err
 	})
 	return stored, err
 }
 
-func inspectVotes(path string) (stored ballot, err error) {
+func inspectVotes(path string) (stored hardState, err error) {
 	err = inspectBolt(path, func(bolt *raftboltdb.BoltStore) (err error) {
-		stored, err = readBallot(bolt)
+		stored, err = readHardState(bolt)
 		return err
 	})
 	if err != nil {
-		return ballot{}, damaged(path, err)
+		return hardState{}, damaged(path, err)
 	}
 	return stored, nil
 }
@@ -149,12 +149,12 @@ func (v *Votes) Set(key, value []byte) error {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.save(ballot{term: v.Term(), voteTerm: v.voteTerm, candidate: value})
+	return v.save(hardState{term: v.Term(), voteTerm: v.voteTerm, candidate: value})
 }
 
-func (v *Votes) save(next ballot) error {
+func (v *Votes) save(next hardState) error {
 	return v.writer.do("store Raft's term and vote", func() error {
-		if err := v.writer.reserve.WithRoom(func() error { return v.bolt.Set([]byte(ballotKey), next.encode()) }); err != nil {
+		if err := v.writer.reserve.WithRoom(func() error { return v.bolt.Set([]byte(hardStateKey), next.encode()) }); err != nil {
 			return err
 		}
 		v.stored.Store(&next)

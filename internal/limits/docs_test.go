@@ -73,7 +73,7 @@ var stated = map[string]string{
 	"Lite subscriptions":                             "LiteSubscriptions",
 	"Undecided transactions":                         "Transactions",
 	"Users; grants of one user":                      "Users GrantsPerUser",
-	"Nodes":                                          "maxMembers",
+	"Nodes":                                          "MaxNodes",
 
 	"Connections to the client port":     "DefaultMaxConnections connectionShare",
 	"Connections to the HTTP port":       "MaxHTTPConnections",

@@ -60,8 +60,8 @@ func (s *Store) Keep(old []Timer) {
 		name:  "index-and-term-trusted",
 		story: "A node goes by index and term, as Raft does. One that returns with a send which the cluster has lost keeps no copy, and tells nobody.",
 		edits: []edit{
-			{"cluster/dispute.go", "if term < d.node.store.Votes.Term() {", "if true {"},
-			{"cluster/machine.go", "from <= applied {", "from <= applied && false {"},
+			{"cluster/replica/divergence.go", "if term < g.store.Votes.Term() {", "if true {"},
+			{"cluster/replica/apply.go", "from <= applied {", "from <= applied && false {"},
 		},
 		workload: "queue", faults: "revert-unseen", duration: 10 * time.Second,
 		expect: []string{"divergence-found"},
@@ -70,7 +70,7 @@ func (s *Store) Keep(old []Timer) {
 		name:  "reverted-node-votes",
 		story: "A node whose folder was put back from a copy votes at once, and elects a leader that lacks acknowledged sends.",
 		edits: []edit{
-			{"cluster/witness.go", "n, seen := w.node, map[string]raftstore.Position{}", "told = nil\nn, seen := w.node, map[string]raftstore.Position{}"},
+			{"cluster/replica/rollback.go", "for _, reached := range positions {", "for _, reached := range positions[:0] {"},
 		},
 		workload: "queue", faults: "revert-deciding", duration: 5 * time.Second,
 		expect: []string{"no-vote-before-repair", "lost"},
@@ -132,7 +132,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 			// Direct writes would land between the lost ones, and nodes refuse a log with holes.
 			{"commitlog/journal_tail.go", "disk.OpenDirect(file.Name())", "nil"},
 			// The side file would tell a node that its log came back short.
-			{"cluster/raftstore/log.go", "return l.mark.raise(next - 1)", "return nil"},
+			{"cluster/raftstore/log.go", "return l.lastIndex.raise(next - 1)", "return nil"},
 		},
 		workload: "timers", faults: "power-all", duration: 8 * time.Second,
 		expect: []string{"lost"},

@@ -1,0 +1,225 @@
+// Package diskguard keeps a node alive on a volume that fills. Writes draw on a reserve,
+// and the node stops taking entries before the last of that is gone. A leader also refuses
+// sends that would take a quorum of the voters past the disk watermark. A Guard is safe
+// for concurrent use.
+package diskguard
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
+	"github.com/ferrymq/ferry/internal/disk"
+	"github.com/ferrymq/ferry/internal/metrics"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
+)
+
+const (
+	period = 100 * time.Millisecond
+	// amplification is the disk that a byte of an entry can take: in the Raft log, in
+	// the commit log, and in the indexes.
+	amplification = 3
+	// These are the default sizes of a segment, in the commit log and the Raft log.
+	usualSegmentBytes = 64 << 20
+	usualJournalBytes = 16 << 20
+)
+
+// Config is what Open needs.
+type Config struct {
+	// Name is the node's, and Path its data folder's.
+	Name, Path string
+	Reserve    *disk.Reserve
+	// SegmentBytes is the size of a log segment, if it is not the default.
+	SegmentBytes int64
+	// Usage, if set, stands in for the volume's figures, and no reserve is kept.
+	Usage func() (used, available int64)
+
+	Life              *lifecycle.State
+	Logger, Throttled hclog.Logger
+	Metrics           *metrics.Set
+}
+
+// Machine is the state machine whose writes fill the volume.
+type Machine interface {
+	Applied() uint64
+	// DirtyBytes is what its next checkpoint will write.
+	DirtyBytes() int64
+}
+
+// Guard watches one node's volume.
+type Guard struct {
+	config Config
+	// reserve is nil if Config.Usage gives the figures.
+	reserve *disk.Reserve
+	// latest lets a heartbeat be answered without touching the file system.
+	latest atomic.Pointer[Space]
+	peers  reports
+
+	// wantedRoom and wantedFree are what the entries, and the snapshot, that were
+	// last refused needed. They are 0 once something has been accepted.
+	wantedRoom, wantedFree atomic.Int64
+	waitedAt               atomic.Pointer[time.Time]
+	sendsRefused           atomic.Bool
+}
+
+// Space is one measurement.
+type Space struct {
+	disk.Volume
+	// Applied and dirty were read before the volume, so that no write is missed in between.
+	Applied uint64
+	dirty   int64
+	// room is all that entries may still take, of the volume and of the reserve.
+	room int64
+}
+
+// Open fills the reserve, as far as there is room.
+func Open(config Config) (*Guard, error) {
+	g := &Guard{config: config}
+	g.latest.Store(&Space{})
+	if config.Usage == nil {
+		g.reserve = config.Reserve
+		if err := g.reserve.Open(g.awaitRoom); err != nil {
+			return nil, fmt.Errorf("reserve disk space: %w", err)
+		}
+	}
+	g.refill()
+	g.measure(0, 0)
+	return g, nil
+}
+
+// Close leaves the reserve on disk, for the next start.
+func (g *Guard) Close() error {
+	if g.reserve == nil {
+		return nil
+	}
+	return g.reserve.Close()
+}
+
+// Run keeps the reserve, the figures and the gauges current until the node stops. After
+// each measurement it calls measured, so that a leader acts even when nothing is written.
+func (g *Guard) Run(machine Machine, measured func()) {
+	var warned bool
+	lifecycle.Poll(g.config.Life.Context(), period, func() bool {
+		g.refill()
+		space := g.Measure(machine)
+		pressure := g.Report().Pressure
+		out := pressure == peerpb.Pressure_PRESSURE_OUT_OF_ROOM
+		switch {
+		case out && !warned:
+			g.config.Logger.Warn("this node is out of disk space, and falls behind until there is room", "folder", g.config.Path)
+			warned = true
+		case warned && pressure == peerpb.Pressure_PRESSURE_UNSPECIFIED:
+			g.config.Logger.Info("this node has disk space again")
+			warned = false
+		}
+		measured()
+		one := map[bool]float64{true: 1}
+		g.config.Metrics.DiskUsed.Set(usedRatio(space.Used, space.Available))
+		g.config.Metrics.DiskOutOfRoom.Set(one[out])
+		g.config.Metrics.SendsRefused.Set(one[g.SendsRefused()])
+		return false
+	})
+}
+
+func (g *Guard) refill() {
+	if g.reserve == nil {
+		return
+	}
+	if err := g.reserve.Refill(); err != nil {
+		g.config.Throttled.Error("cannot reserve disk space", "error", err)
+	}
+}
+
+// Measure asks the file system.
+func (g *Guard) Measure(machine Machine) *Space {
+	return g.measure(machine.Applied(), machine.DirtyBytes())
+}
+
+func (g *Guard) measure(applied uint64, dirty int64) *Space {
+	volume, reserved, err := g.volume()
+	if err != nil {
+		g.config.Throttled.Error("cannot measure the free disk space", "error", err)
+	}
+	if volume.Capacity() <= 0 {
+		// A file system that gives no figures is no reason to refuse anything.
+		volume = disk.Volume{Available: 1 << 50}
+	}
+	space := &Space{Volume: volume, Applied: applied, dirty: dirty, room: volume.Available + reserved - disk.Floor(volume)}
+	g.latest.Store(space)
+	return space
+}
+
+func (g *Guard) volume() (volume disk.Volume, reserved int64, err error) {
+	if g.reserve != nil {
+		return g.reserve.Measure()
+	}
+	volume.Used, volume.Available = g.config.Usage()
+	return volume, disk.ReserveFor(volume), nil
+}
+
+// Share lowers a size in bytes to what a small or nearly full volume can afford.
+func (g *Guard) Share(wanted int64) int64 { return g.latest.Load().Share(wanted) }
+
+// Report is the last measurement, as a node tells its leader.
+func (g *Guard) Report() *peerpb.Disk {
+	space, segment := g.latest.Load(), g.config.SegmentBytes
+	if segment <= 0 {
+		segment = usualSegmentBytes
+	}
+	report := &peerpb.Disk{
+		Used: space.Used, Available: space.Available, Room: space.room,
+		AppliedIndex: space.Applied, Owed: space.Share(segment) + space.Share(min(segment, usualJournalBytes)) + space.dirty,
+	}
+	wantedFree := g.wantedFree.Load()
+	switch {
+	case space.room <= g.wantedRoom.Load() || wantedFree > 0 && space.Available < wantedFree || g.Waiting():
+		report.Pressure = peerpb.Pressure_PRESSURE_OUT_OF_ROOM
+	case space.Available < disk.Floor(space.Volume):
+		report.Pressure = peerpb.Pressure_PRESSURE_CRAMPED
+	}
+	return report
+}
+
+// Full reports whether the volume is under pressure, or at a watermark.
+func (g *Guard) Full(watermarkPercent uint32) bool {
+	report := g.Report()
+	return report.Pressure != peerpb.Pressure_PRESSURE_UNSPECIFIED || belowWatermark(report, watermarkPercent) <= 0
+}
+
+// belowWatermark is how many more bytes a volume takes before it reaches the watermark.
+func belowWatermark(report *peerpb.Disk, percent uint32) int64 {
+	return (report.Used+report.Available)/100*int64(percent) - report.Used - report.Owed
+}
+
+// awaitRoom blocks a write that has found the disk full and the reserve spent.
+func (g *Guard) awaitRoom(cause error) (again bool) {
+	life := g.config.Life
+	if life.Stopping() {
+		life.Fail(cause)
+	}
+	if life.Failed() != nil {
+		return false
+	}
+	if !g.Waiting() {
+		g.config.Logger.Warn("the disk is full and the reserve is spent; waiting for room", "error", cause)
+	}
+	g.waitedAt.Store(new(time.Now()))
+	time.Sleep(period)
+	return true
+}
+
+// Waiting reports whether a write is blocked until there is room.
+func (g *Guard) Waiting() bool {
+	at := g.waitedAt.Load()
+	return at != nil && time.Since(*at) < 10*period
+}
+
+func usedRatio(used, available int64) float64 {
+	return min(float64(used)/float64(used+available), 1)
+}
+
+// MiB formats a size for an error about disk space.
+func MiB(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(max(bytes, 0))/(1<<20)) }
