@@ -33,7 +33,7 @@ func (a announcer) run() {
 			return
 		case <-ticker.C:
 		}
-		servers, err := group.Configuration()
+		servers, err := group.RunningServers()
 		if err != nil {
 			continue
 		}
@@ -84,7 +84,7 @@ func (s *service) Announce(ctx context.Context, request *peerpb.AnnounceRequest)
 	if err := member.Check(caller); err != nil {
 		return nil, err
 	}
-	if _, err := group.Configuration(); err != nil {
+	if _, err := group.RunningServers(); err != nil {
 		return nil, err
 	}
 	if err := s.membership.checkMove(ctx, caller); err != nil {
@@ -92,7 +92,7 @@ func (s *service) Announce(ctx context.Context, request *peerpb.AnnounceRequest)
 	}
 	s.host.directory.NoteAnnouncement(caller, group.Servers().Without(s.host.self.Id))
 	err := s.membership.change(ctx, func(ctx context.Context, leader *replica.Leader) error {
-		if !group.Committed().Has(caller.Id) {
+		if !group.CommittedServers().Has(caller.Id) {
 			return fault.New(apipb.Code_NOT_FOUND, "node %q is not a member", caller.Name)
 		}
 		return s.shard.putRecord(ctx, leader, caller)

@@ -53,7 +53,7 @@ func TestOnlyNodeRestartsOnAnotherPort(t *testing.T) {
 	r.audit(a, b)
 }
 
-func TestNodeThatTheMajorityNeedsCanMove(t *testing.T) {
+func TestLongNodeThatTheMajorityNeedsCanMove(t *testing.T) {
 	r := newRig(t, 2, cluster.Tuning{})
 	a, b := r.nodes[0], r.nodes[1]
 	// With the shorter log it cannot win, so the other must find it at its new address.
@@ -86,7 +86,7 @@ func TestCopyOfARunningNodeIsRefused(t *testing.T) {
 	r.audit(a, b)
 }
 
-func TestMovedNodeFindsALeaderThatMovedWithoutIt(t *testing.T) {
+func TestLongMovedNodeFindsALeaderThatMovedWithoutIt(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, c := r.nodes[0], r.nodes[2]
 	c.kill()
@@ -98,7 +98,7 @@ func TestMovedNodeFindsALeaderThatMovedWithoutIt(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestMovedNodeFindsALeaderThatJoinedWithoutIt(t *testing.T) {
+func TestLongMovedNodeFindsALeaderThatJoinedWithoutIt(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	c := r.nodes[2]
 	c.kill()
@@ -110,7 +110,7 @@ func TestMovedNodeFindsALeaderThatJoinedWithoutIt(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestNodesMeetThroughTheOneThatStayed(t *testing.T) {
+func TestLongNodesMeetThroughTheOneThatStayed(t *testing.T) {
 	r := newRig(t, 5, cluster.Tuning{})
 	// It misses an entry, so it cannot lead.
 	stays := r.nodes[4]
@@ -122,7 +122,7 @@ func TestNodesMeetThroughTheOneThatStayed(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestNodesMeetThroughOneThatAwaitsRepair(t *testing.T) {
+func TestLongNodesMeetThroughOneThatAwaitsRepair(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	r.send(1, 10)
@@ -148,7 +148,7 @@ func TestNodesCanTradeAddresses(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestNodesMeetThroughOneThatIsEmpty(t *testing.T) {
+func TestLongNodesMeetThroughOneThatIsEmpty(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	r.send(1, 10)
@@ -169,7 +169,7 @@ func TestNodesMeetThroughOneThatIsEmpty(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestNodesMeetThroughOneThatKnowsNeither(t *testing.T) {
+func TestLongNodesMeetThroughOneThatKnowsNeither(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	c := r.nodes[2]
 	c.kill()
@@ -186,7 +186,7 @@ func TestNodesMeetThroughOneThatKnowsNeither(t *testing.T) {
 	r.audit(c, d, e)
 }
 
-func TestACrashForgetsNoFollowersAddress(t *testing.T) {
+func TestLongACrashForgetsNoFollowersAddress(t *testing.T) {
 	r := newRig(t, 2, cluster.Tuning{})
 	a, b := r.nodes[0], r.nodes[1]
 	// With the shorter log it cannot win.
@@ -217,7 +217,7 @@ func TestACrashForgetsNoLeadersAddress(t *testing.T) {
 	r.audit(a, b)
 }
 
-func TestRepairFindsPeersThatAllMoved(t *testing.T) {
+func TestLongRepairFindsPeersThatAllMoved(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	c.stop()
@@ -234,7 +234,7 @@ func TestRepairFindsPeersThatAllMoved(t *testing.T) {
 	r.audit(r.nodes...)
 }
 
-func TestJoinFindsANodeThatKnowsNobody(t *testing.T) {
+func TestLongJoinFindsANodeThatKnowsNobody(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	c.kill()

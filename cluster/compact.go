@@ -22,7 +22,7 @@ func (s *Shard) compactWhenDue() {
 			again, wantsCheckpoint bool
 			err                    error
 		)
-		checkpoints.Rewrite(func() {
+		checkpoints.WithoutCheckpoint(func() {
 			started = time.Now()
 			again, wantsCheckpoint, err = s.fsm.Upkeep()
 		})

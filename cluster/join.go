@@ -110,7 +110,7 @@ func (m *membership) awaitCatchUp(ctx context.Context, leader *replica.Leader, j
 	var applied uint64
 	var failure error
 	finished := lifecycle.Poll(ctx, m.timeouts.Election/10, func() bool {
-		server, listed := m.shard.replica.Committed().Find(joiner.Id)
+		server, listed := m.shard.replica.CommittedServers().Find(joiner.Id)
 		if !listed {
 			failure = errRemovedMeanwhile(joiner)
 			return true
@@ -151,7 +151,7 @@ func (s *service) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*pee
 	if !datadir.IsID(wanted.GetClusterId()) {
 		return nil, rpc.Malformed("%s is not a cluster id", fault.Quote(wanted.GetClusterId()))
 	}
-	if err := s.shard.replica.Join(ctx, wanted.ClusterId, func() error { return h.dir.Bind(wanted.ClusterId, wanted.Epoch) }); err != nil {
+	if err := s.shard.replica.Enter(ctx, wanted.ClusterId, func() error { return h.dir.Bind(wanted.ClusterId, wanted.Epoch) }); err != nil {
 		return nil, err
 	}
 	// A leader of a newer epoch stops this node, whose repair then needs that leader's address.

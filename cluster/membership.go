@@ -65,7 +65,7 @@ func (m *membership) transferToNamed(ctx context.Context, leader *replica.Leader
 	if err != nil {
 		return Leadership{}, err
 	}
-	target, votes := m.shard.replica.Committed().Voters().Find(record.Id)
+	target, votes := m.shard.replica.CommittedServers().Voters().Find(record.Id)
 	if !votes {
 		return Leadership{}, fault.New(apipb.Code_FAILED_PRECONDITION, "node %q is not a voter, so it cannot lead; repeat its join first", name)
 	}

@@ -37,10 +37,10 @@ func (s *Shard) savePeers() {
 	})
 }
 
-// servers returns the newest configuration that this node knows. On the leader it adds the
+// members returns the newest configuration that this node knows. On the leader it adds the
 // members whose join or removal was interrupted, which have only a record. Anywhere else such
 // a record may merely be out of date.
-func (s *Shard) servers() member.Servers {
+func (s *Shard) members() member.Servers {
 	listed := s.replica.Servers()
 	if !s.Leadership().Local {
 		return listed

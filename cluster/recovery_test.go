@@ -12,11 +12,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/cluster/internal/testkit"
+	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 var errDisk = errors.New("input/output error")
@@ -196,7 +201,7 @@ func TestVerifyFindsADamagedReplica(t *testing.T) {
 }
 
 // The seed picks the faults, but the timing is the machine's, so runs differ.
-func TestRandomFaultsLoseNothing(t *testing.T) {
+func TestLongRandomFaultsLoseNothing(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{ElectionTimeout: 250 * time.Millisecond, CheckpointBytes: 64 << 10, TrailingBytes: 8 << 10})
 	ctx, stopSending := context.WithCancel(r.ctx)
 	var targets [3]atomic.Pointer[cluster.Node]
@@ -252,4 +257,41 @@ func TestRandomFaultsLoseNothing(t *testing.T) {
 	stopSending()
 	senders.Wait()
 	r.audit(r.nodes...)
+}
+
+// appendAlone kills the leader of a two-node cluster, and returns an append of one entry for the
+// follower, from another leader.
+func appendAlone(r *rig, entry func(last, term uint64) raft.Log) (*node, *peerpb.AppendRequest) {
+	b := r.nodes[1]
+	r.awaitApplied(b)
+	term, last := b.Leadership().Term, b.lastIndex()
+	r.nodes[0].kill()
+	next := entry(last, term)
+	raftstore.SetChecksum(&next)
+	return b, &peerpb.AppendRequest{
+		Leader: &peerpb.Sender{Id: datadir.NewID(), PeerAddress: "other:1"}, History: &peerpb.History{},
+		Term: next.Term, PreviousIndex: next.Index - 1, PreviousTerm: term, CommitIndex: next.Index,
+		Entries: []*peerpb.Entry{{Index: next.Index, Term: next.Term, Data: next.Data, Seal: next.Extensions}},
+	}
+}
+
+func TestUnknownCommandIsFatal(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	b, request := appendAlone(r, func(last, term uint64) raft.Log {
+		return raft.Log{Index: last + 1, Term: term + 1, Data: []byte{0xff, 0xff}}
+	})
+	_, _ = b.Service().Append(r.ctx, request) // The answer races with apply.
+	b.awaitFatal("apply entr")
+}
+
+func TestANodeThatRefusesALeaderReportsDivergence(t *testing.T) {
+	r := newRig(t, 2, cluster.Tuning{})
+	b, request := appendAlone(r, func(last, term uint64) raft.Log { return raft.Log{Index: last, Term: term + 1} })
+	_, err := b.Service().Append(r.ctx, request)
+	wantFault(t, err, apipb.Code_UNAVAILABLE, "another history")
+	// The old leader's last append may still be on its way, so the refused one calls again.
+	r.eventually("the node reports it", func() bool {
+		_, _ = b.Service().Heartbeat(r.ctx, &peerpb.HeartbeatRequest{Leader: request.Leader, Term: request.Term})
+		return b.Status(r.ctx).Nodes[1].Trouble == apipb.Trouble_TROUBLE_DIVERGED
+	})
 }

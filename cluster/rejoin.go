@@ -50,7 +50,7 @@ func (s *service) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*p
 // records, so a repeated call can tell its own work from an operator's removal. A recovery removed
 // all the other members, so a node of an earlier epoch needs no record.
 func (m *membership) replace(ctx context.Context, leader *replica.Leader, oldID string, successor *apipb.Member, earlierEpoch bool) error {
-	if m.shard.replica.Committed().Has(successor.Id) || oldID == m.self.Id {
+	if m.shard.replica.CommittedServers().Has(successor.Id) || oldID == m.self.Id {
 		// If the caller started empty now, it would forget its votes and entries under that id.
 		return fault.New(apipb.Code_ALREADY_EXISTS, "node %q is running, so the caller must be a copy of its data folder; give that one an empty folder", successor.Name)
 	}

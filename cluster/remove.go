@@ -47,7 +47,7 @@ func drop(ctx context.Context, leader *replica.Leader, id string, successor *api
 
 // checkRemoval refuses to leave the cluster without a quorum that is up.
 func (m *membership) checkRemoval(ctx context.Context, record *apipb.Member) error {
-	voters := m.shard.replica.Committed().Voters()
+	voters := m.shard.replica.CommittedServers().Voters()
 	if !voters.Has(record.Id) {
 		return nil
 	}

@@ -27,7 +27,7 @@ func (s *service) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerp
 	if err := rpc.CheckSender(request.Candidate, s.host.self.Id); err != nil {
 		return nil, err
 	}
-	servers, err := s.shard.replica.Configuration()
+	servers, err := s.shard.replica.RunningServers()
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 	h := n.host
 	status := &apipb.ClusterStatusResponse{ClusterId: h.clusterID(), Term: n.replica.Store().Votes.Term()}
-	listed := n.servers()
+	listed := n.members()
 	answers := h.peers.AskAll(ctx, listed, &peerpb.ProbeRequest{ForStatus: true})
 	var voterOffsets []int64
 	for i, answer := range answers {
@@ -77,7 +77,7 @@ func (n *Node) ShortestUptime(ctx context.Context) (shortest time.Duration, allU
 func (n *Node) probeOthers(ctx context.Context) []rpc.Probed {
 	ctx, cancel := context.WithTimeout(ctx, n.host.timeouts.Election)
 	defer cancel()
-	return n.host.peers.ProbeAll(ctx, n.servers().Without(n.host.self.Id))
+	return n.host.peers.ProbeAll(ctx, n.members().Without(n.host.self.Id))
 }
 
 // Lag is how well one member keeps up with its leader.
@@ -96,7 +96,7 @@ func (s *Shard) Lags() (lags []Lag) {
 		return nil
 	}
 	applied := s.fsm.Applied()
-	for _, server := range s.servers() {
+	for _, server := range s.members() {
 		lag := Lag{Name: s.host.directory.NameOf(server.ID), Up: true}
 		if server.ID != s.host.self.Id {
 			lag.Up = leader.Hears(server.ID)

@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-func TestFailedTransferLeavesTheLeaderServing(t *testing.T) {
+func TestLongFailedTransferLeavesTheLeaderServing(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
 	transfer := func(name string) error {

@@ -35,7 +35,7 @@ func (s *Shard) Verify(ctx context.Context) (*apipb.VerifyResponse, error) {
 	hashing, cancel := lifecycle.Within(ctx, life.Context(), timeout)
 	defer cancel()
 
-	servers := s.replica.Committed()
+	servers := s.replica.CommittedServers()
 	response := &apipb.VerifyResponse{Ok: true, Index: result.Index, Replicas: make([]*apipb.ReplicaHash, len(servers))}
 	var calls sync.WaitGroup
 	for i, server := range servers {

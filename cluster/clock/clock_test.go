@@ -39,3 +39,10 @@ func TestClockEstimates(t *testing.T) {
 		want("old readings", 0, false)
 	})
 }
+
+func TestReadingTheTimeAllocatesNothing(t *testing.T) {
+	c := newTwoOfThree()
+	if allocations := testing.AllocsPerRun(100, func() { c.AsLeader() }); allocations > 0 {
+		t.Fatalf("it took %v allocations", allocations)
+	}
+}

@@ -20,8 +20,8 @@ func (c *Clock) SetOffset(millis int64) {
 	c.fromLeader = reading{c.Local() + millis, time.Now()}
 }
 
-// Monotonic reads the monotonic clock. The leader echoes the reading in its next heartbeat,
-// which bounds that heartbeat's age.
+// Monotonic is the Unix milliseconds at New, carried forward on the monotonic clock. The leader
+// echoes the reading in its next heartbeat, which bounds that heartbeat's age.
 func (c *Clock) Monotonic() int64 {
 	return c.started.UnixMilli() + time.Since(c.started).Milliseconds()
 }

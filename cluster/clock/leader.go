@@ -3,6 +3,8 @@ package clock
 import (
 	"slices"
 	"time"
+
+	"github.com/ferrymq/ferry/cluster/member"
 )
 
 // SetVoters says whose clocks count.
@@ -56,7 +58,7 @@ func (c *Clock) AsLeader() int64 {
 func (c *Clock) Settled() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	clocks := c.voterClocks(c.Local(), time.Now())
+	clocks := c.appendClocks(nil, c.Local(), time.Now())
 	return len(clocks) == len(c.voters) || len(clocks) > len(c.voters)/2 && slices.Max(clocks)-slices.Min(clocks) <= toleranceMillis
 }
 
@@ -90,8 +92,8 @@ func (c *Clock) peerClock(id string, now time.Time) (millis int64, counts bool) 
 	return millis, fresh && (!outlier || now.Sub(sampled.at) <= outlierLife)
 }
 
-func (c *Clock) voterClocks(local int64, now time.Time) []int64 {
-	clocks := make([]int64, 0, len(c.voters))
+// appendClocks adds the voters' clocks that are known.
+func (c *Clock) appendClocks(clocks []int64, local int64, now time.Time) []int64 {
 	for _, id := range c.voters {
 		if id == c.self {
 			clocks = append(clocks, local)
@@ -105,7 +107,8 @@ func (c *Clock) voterClocks(local int64, now time.Time) []int64 {
 // votersTime returns the voters' median, and how many of their clocks are known. Without a
 // quorum of clocks it extrapolates the last median.
 func (c *Clock) votersTime(local int64, now time.Time) (millis int64, heard int) {
-	clocks := c.voterClocks(local, now)
+	// A constant capacity keeps the slice on the stack. Every request reads the time.
+	clocks := c.appendClocks(make([]int64, 0, member.MaxNodes), local, now)
 	if len(clocks) == 0 {
 		return local, 0
 	}

@@ -116,10 +116,9 @@ func (g *Guard) Run(machine Machine, measured func()) {
 			warned = false
 		}
 		measured()
-		one := map[bool]float64{true: 1}
 		g.config.Metrics.DiskUsed.Set(usedRatio(space.Used, space.Available))
-		g.config.Metrics.DiskOutOfRoom.Set(one[out])
-		g.config.Metrics.SendsRefused.Set(one[g.SendsRefused()])
+		g.config.Metrics.DiskOutOfRoom.Set(metrics.OneIf(out))
+		g.config.Metrics.SendsRefused.Set(metrics.OneIf(g.SendsRefused()))
 		return false
 	})
 }

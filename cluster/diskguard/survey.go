@@ -15,7 +15,7 @@ import (
 const (
 	// copyRoom is the most that one command copies, to dead-letter, redrive or commit.
 	copyRoom = 12 << 20
-	// resumeBytes must fit before sends count as resumed, so that a volume that
+	// resumeBytes, a full entry, must fit before sends count as resumed, so that a volume that
 	// hovers at the watermark does not flood the log.
 	resumeBytes = 1 << 20
 )

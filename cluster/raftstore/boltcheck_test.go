@@ -14,7 +14,7 @@ import (
 
 // A flip either is refused as damage, or lies where it changes nothing. A panic in
 // bbolt would end the test binary.
-func TestNoFlippedBitIsTakenForGood(t *testing.T) {
+func TestLongNoFlippedBitIsTakenForGood(t *testing.T) {
 	f := newFixture(t, true)
 	f.append(1, 30, 1, 300)
 	f.append(31, 32, 2, 9000)

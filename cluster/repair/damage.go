@@ -75,8 +75,8 @@ func (m *Monitor) confirm(list func() []fsm.File, suspects []fsm.File) *DamageEr
 		return nil
 	}
 	checkpoints := m.node.Replica.Checkpoints()
-	found, _ := errors.AsType[*DamageError](checkpoints.Exclude(m.node.Life.Context(), func() (err error) {
-		checkpoints.Rewrite(func() { err = findDamage(sameNames(suspects)(list()), layout.State(m.config.Dir).Check) })
+	found, _ := errors.AsType[*DamageError](checkpoints.WithFilesStable(m.node.Life.Context(), func() (err error) {
+		checkpoints.WithoutCheckpoint(func() { err = findDamage(sameNames(suspects)(list()), layout.State(m.config.Dir).Check) })
 		return err
 	}))
 	return found

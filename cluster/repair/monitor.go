@@ -8,6 +8,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/replica"
 	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/metrics"
 )
 
 // State is what a Monitor needs of the state machine.
@@ -60,5 +61,5 @@ func (m *Monitor) Start() {
 
 func (m *Monitor) setDamaged(damaged bool) {
 	m.node.Replica.SetDamaged(damaged)
-	m.config.Metrics.Damaged.Set(map[bool]float64{true: 1}[damaged])
+	m.config.Metrics.Damaged.Set(metrics.OneIf(damaged))
 }

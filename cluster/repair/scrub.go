@@ -25,7 +25,7 @@ func (m *Monitor) scrubWhenDue() {
 // scrub finds damage in what nobody reads, while another node still has an intact copy.
 func (m *Monitor) scrub() {
 	life, store := m.node.Life, m.node.Replica.Store()
-	err := m.node.Replica.Checkpoints().Exclude(life.Context(), func() error {
+	err := m.node.Replica.Checkpoints().WithFilesStable(life.Context(), func() error {
 		m.config.NoteRewrite(store.Snapshots.Mend())
 		m.config.NoteRewrite(store.Log.MendLastIndex())
 		return nil

@@ -16,7 +16,7 @@ import (
 // runs before it, and a replica that opens without a cluster discards Raft's files.
 func (r *Replica) Bootstrap(ctx context.Context, clusterID string, commit func() error) error {
 	c := r.core
-	return r.Join(ctx, clusterID, func() error {
+	return r.Enter(ctx, clusterID, func() error {
 		if err := raft.BootstrapCluster(r.runner.config(), c.store.Log, c.store.Votes, r.runner.snapshots, nil, soleVoter(c.self)); err != nil {
 			return err
 		}
@@ -24,8 +24,8 @@ func (r *Replica) Bootstrap(ctx context.Context, clusterID string, commit func()
 	})
 }
 
-// Join is Bootstrap for a cluster that exists: the replica starts empty, and waits for its leader.
-func (r *Replica) Join(ctx context.Context, clusterID string, commit func() error) error {
+// Enter is Bootstrap for a cluster that exists: the replica starts empty, and waits for its leader.
+func (r *Replica) Enter(ctx context.Context, clusterID string, commit func() error) error {
 	c := r.core
 	if err := c.life.Acquire(ctx, r.checkpoints.lock); err != nil {
 		return err

@@ -47,8 +47,8 @@ func (k *Checkpointer) TakePinned(ctx context.Context) (pin *Pin, err error) {
 	return pin, err
 }
 
-// Exclude runs work while no checkpoint or install can replace a file.
-func (k *Checkpointer) Exclude(ctx context.Context, work func() error) error {
+// WithFilesStable runs work while no checkpoint or install can replace a file.
+func (k *Checkpointer) WithFilesStable(ctx context.Context, work func() error) error {
 	if err := k.life.Acquire(ctx, k.lock); err != nil {
 		return err
 	}
@@ -56,8 +56,8 @@ func (k *Checkpointer) Exclude(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// Rewrite runs work while no checkpoint is captured or persisted, and no other Rewrite runs.
-func (k *Checkpointer) Rewrite(work func()) {
+// WithoutCheckpoint runs work while no checkpoint is captured or persisted, and no other such work runs.
+func (k *Checkpointer) WithoutCheckpoint(work func()) {
 	k.rewriting.Lock()
 	defer k.rewriting.Unlock()
 	work()
@@ -79,7 +79,7 @@ func (k *Checkpointer) run(beforeCheckpoint func()) {
 }
 
 func (k *Checkpointer) takeAndCompact(ctx context.Context, take func() error) error {
-	return k.Exclude(ctx, func() error {
+	return k.WithFilesStable(ctx, func() error {
 		if err := take(); err != nil {
 			return err
 		}

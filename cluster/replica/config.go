@@ -74,7 +74,7 @@ type Config struct {
 	// Self gives the node's Id, Name and PeerAddress.
 	Self   *apipb.Member
 	Layout raftstore.Layout
-	// HasCluster reports false while the node waits for Bootstrap or Join.
+	// HasCluster reports false while the node waits for Bootstrap or Enter.
 	HasCluster func() bool
 	// OpenMachine opens the state at a snapshot, or empty if manifest is nil.
 	OpenMachine func(manifest []byte, inFlight *proposal.Table) (StateMachine, error)
@@ -84,6 +84,7 @@ type Config struct {
 	WatermarkPercent func() uint32
 	Hooks            Hooks
 
+	// Life is this replica's, and Close ends it. The host runs its work for the replica under it.
 	Life     *lifecycle.State
 	Peers    *rpc.Client
 	Clock    *clock.Clock

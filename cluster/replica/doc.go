@@ -1,10 +1,10 @@
 // Package replica runs one member of one Raft group: group commit, elections, checkpoints
 // and snapshot transfer. Commands and results are opaque to it. A command that Propose
-// acknowledges is on the disks of a quorum and has been applied here. Everything that is
-// exported is safe for concurrent use.
+// acknowledges is on the disks of a quorum and has been applied here. Between Start and Close
+// everything is safe for concurrent use.
 //
-// This package wraps hashicorp/raft, so that nothing above it meets that library's types or
-// traps. The library does elections and log replication. The following are done here instead,
+// This package wraps hashicorp/raft, so that nothing above it imports that library or meets
+// its traps. The library does elections and log replication. The following are done here instead,
 // since the library's own way can lose data, stall or wait:
 //
 //   - Checkpoints and log compaction are triggered by bytes (checkpoint.go). Raft never

@@ -36,7 +36,7 @@ func TestOneVoterThatHearsNothingDeposesNobody(t *testing.T) {
 	}
 }
 
-func TestNoSecondVoterCampaignsWhileVotesAreSlow(t *testing.T) {
+func TestLongNoSecondVoterCampaignsWhileVotesAreSlow(t *testing.T) {
 	const timeout = 3 * time.Second
 	r := newRig(t, 5, options{electionTimeout: timeout})
 	r.send(1, 10)

@@ -116,14 +116,14 @@ func (r *rig) add(name string) *node {
 
 func (r *rig) join(n *node) {
 	r.t.Helper()
-	must(r.t, n.Join(r.ctx, "cluster", n.bind))
+	must(r.t, n.Enter(r.ctx, "cluster", n.bind))
 	r.onLeader(func(leader *Leader) error { return leader.AddLearner(r.ctx, member.Learner(n.self)) })
 	r.awaitApplied(n)
 	r.onLeader(func(leader *Leader) error {
 		_, err := leader.Promote(r.ctx, n.self.Id)
 		return err
 	})
-	r.eventually(n.self.Name+" votes", func() bool { return n.Committed().Voters().Has(n.self.Id) && n.Ready() == nil })
+	r.eventually(n.self.Name+" votes", func() bool { return n.CommittedServers().Voters().Has(n.self.Id) && n.Ready() == nil })
 }
 
 func (n *node) bind() error {

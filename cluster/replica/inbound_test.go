@@ -25,7 +25,7 @@ type script struct {
 func newScript(t *testing.T, tuning options) script {
 	r := newRig(t, 0, tuning)
 	follower := r.add("b")
-	must(t, follower.Join(r.ctx, "cluster", follower.bind))
+	must(t, follower.Enter(r.ctx, "cluster", follower.bind))
 	return script{r, follower, &peerpb.Sender{Id: datadir.NewID(), PeerAddress: "a:1"}}
 }
 

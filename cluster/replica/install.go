@@ -60,7 +60,7 @@ func (h *Handler) Install(ctx context.Context, request *peerpb.InstallRequest) (
 	}
 	if !h.installer.holds(snapshot) {
 		// Under the lock, so that no checkpoint deletes a file that is counted as present.
-		err = h.installer.checkpoints.Exclude(ctx, func() (err error) {
+		err = h.installer.checkpoints.WithFilesStable(ctx, func() (err error) {
 			answer.Lacks, err = h.installer.install(snapshot, lineage)
 			return err
 		})

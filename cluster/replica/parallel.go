@@ -12,8 +12,9 @@ import (
 // has answered. A follower may get an entry that the leader then loses in a crash, which is safe
 // because that node never leads in the same term again.
 
-// appendInParallel runs on Raft's main goroutine, just before an entry is written.
-func (l *Leader) appendInParallel(entry *raft.Log) {
+// appendInParallel runs on Raft's main goroutine, just before a write. It takes that write's first entry.
+func (l *Leader) appendInParallel(only []*raft.Log) {
+	entry := only[0]
 	if entry.Term != l.term || entry.Type != raft.LogCommand || raftstore.Weight(entry) > appendBytes {
 		return
 	}
@@ -28,7 +29,7 @@ func (l *Leader) appendInParallel(entry *raft.Log) {
 		}
 		// A term opens with an entry of Raft's own, so the entry before is of this term.
 		request := &raft.AppendEntriesRequest{
-			PrevLogEntry: entry.Index - 1, PrevLogTerm: l.term, Entries: []*raft.Log{entry}, LeaderCommitIndex: l.running.raft.CommitIndex(),
+			PrevLogEntry: entry.Index - 1, PrevLogTerm: l.term, Entries: only, LeaderCommitIndex: l.running.raft.CommitIndex(),
 		}
 		l.life.Go(func() {
 			defer to.follower.appending.Unlock()

@@ -72,7 +72,7 @@ func (r *Replica) openStorage(config Config) (err error) {
 		Conflict: r.applier.truncate,
 		Storing: func(entries []*raft.Log) {
 			if leader := c.elected(); leader != nil {
-				leader.appendInParallel(entries[0])
+				leader.appendInParallel(entries[:1])
 			}
 		},
 		Synced:      func(took time.Duration) { c.metrics.FsyncDuration.Observe(took.Seconds()) },
@@ -163,9 +163,9 @@ func (r *Replica) Now() int64 {
 // ClockSkew is how far this node's clock is ahead of the voters'.
 func (r *Replica) ClockSkew() time.Duration { return r.core.clock.Skew(r.core.elected() != nil) }
 
-// Configuration returns the newest configuration in the log, which may not be committed, or
+// RunningServers returns the newest configuration in the log, which may not be committed, or
 // why Raft is not running.
-func (r *Replica) Configuration() (member.Servers, error) {
+func (r *Replica) RunningServers() (member.Servers, error) {
 	running, err := r.core.running()
 	if err != nil {
 		return nil, err
@@ -173,16 +173,16 @@ func (r *Replica) Configuration() (member.Servers, error) {
 	return running.configuration(), nil
 }
 
-// Servers is Configuration, except that it falls back to Committed while Raft is stopped.
+// Servers is RunningServers, except that it falls back to CommittedServers while Raft is stopped.
 func (r *Replica) Servers() member.Servers {
 	if running := r.core.instance.Load(); running != nil {
 		return running.configuration()
 	}
-	return r.Committed()
+	return r.CommittedServers()
 }
 
-// Committed returns the configuration that has been applied.
-func (r *Replica) Committed() member.Servers {
+// CommittedServers returns the configuration that has been applied.
+func (r *Replica) CommittedServers() member.Servers {
 	return serversOf(r.applier.position.Load().Configuration)
 }
 
@@ -221,7 +221,7 @@ func (r *Replica) Health() Health {
 func (r *Replica) SetDamaged(damaged bool) { r.core.damaged.Store(damaged) }
 
 // SetRemoved notes a leader's word on whether this replica is still a member, and returns
-// the last. A new leader's first call clears it.
+// the last. The note is cleared when a leader of a new term is known.
 func (r *Replica) SetRemoved(removed bool) (was bool) { return r.core.removed.Swap(removed) }
 
 // Removed returns what SetRemoved noted.

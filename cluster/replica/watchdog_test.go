@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func TestLongBatchThatAdvancesIsNotAHungDisk(t *testing.T) {
+func TestABatchThatAdvancesIsNotAHungDisk(t *testing.T) {
 	var applied uint64
 	w := watch{activity: &raftstore.Activity{}, steps: func() uint64 { return applied }}
 	w.activity.Begin()
@@ -24,7 +24,7 @@ func TestLongBatchThatAdvancesIsNotAHungDisk(t *testing.T) {
 	}
 }
 
-func TestLeaderWithAHungDiskStepsDown(t *testing.T) {
+func TestLongLeaderWithAHungDiskStepsDown(t *testing.T) {
 	r := newRig(t, 3, options{electionTimeout: 400 * time.Millisecond})
 	hung := r.leader()
 	release := hung.hangLog()
