@@ -20,7 +20,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name target -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-install test-clients test-console test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-console test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -44,10 +44,17 @@ uninstall: ## remove what install put under PREFIX
 dist: build ## build tarballs and .deb files in dist/, for PLATFORMS
 	GO='$(GO)' bash packaging/dist.sh '$(VERSION)' $(PLATFORMS)
 
-test: ## run the Go tests, with the race detector if there is a C compiler
-	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m ./...
-	$(GO) -C scripts/jepsen test -timeout 20m ./...
-	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
+test: ## run the Go tests but for the long ones, with the race detector if there is a C compiler
+	$(call go-test,-skip '^TestLong')
+
+test-long: ## run the Go tests whose names start with TestLong
+	$(call go-test,-run '^TestLong')
+
+define go-test
+	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m $(1) ./...
+	$(GO) -C scripts/jepsen test -timeout 20m $(1) ./...
+	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test $(1) ./...)
+endef
 
 test-install: ## install from a git URL and from this machine's tarball, run each, and then the demo; needs git
 	bash scripts/test-install.sh
