@@ -121,7 +121,7 @@ func TestCallsAreHeldThroughElectionsAndTakeEffectOnce(t *testing.T) {
 			return err
 		}
 		for _, want := range []string{name + "0", name + "1"} {
-			response, err := b.Receive(ctx, pollOf("", nodetest.Patience/2))
+			response, err := b.Receive(ctx, pollOf("", nodetest.Timeout/2))
 			if got := nodetest.Bodies(response.GetDeliveries()); err != nil || !slices.Equal(got, []string{want}) {
 				return fmt.Errorf("received %v, not %s: %w", got, want, err)
 			}
@@ -131,7 +131,7 @@ func TestCallsAreHeldThroughElectionsAndTakeEffectOnce(t *testing.T) {
 	rounds := 0
 	go func() {
 		for ; ; rounds++ {
-			ctx, cancel := context.WithTimeout(context.Background(), nodetest.Patience)
+			ctx, cancel := context.WithTimeout(context.Background(), nodetest.Timeout)
 			err := round(ctx, fmt.Sprintf("r%d-", rounds))
 			cancel()
 			select {

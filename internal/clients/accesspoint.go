@@ -14,7 +14,8 @@ type AccessPoint struct {
 	OutlivesANode bool
 }
 
-// AccessPoints takes the addresses of all the nodes, and that of one which is up.
+// AccessPoints takes the addresses of all the nodes, and the address of a node that is up. It
+// answers for the newest release of each library.
 func AccessPoints(nodes []string, up string, tls bool) (points []AccessPoint) {
 	ipv4, ipv6 := 0, 0
 	for _, node := range nodes {
@@ -24,15 +25,10 @@ func AccessPoints(nodes []string, up string, tls bool) (points []AccessPoint) {
 			ipv6++
 		}
 	}
-	takesList := map[Language]bool{
-		// Java takes a list that begins with a name for one of IPv6 addresses, and still looks the names up.
-		Java:   true,
-		Go:     ipv4+ipv6 == len(nodes),
-		Python: ipv4 == len(nodes) && !tls,
-	}
+	takes := map[AccessList]bool{AnyHosts: true, IPsOnly: ipv4+ipv6 == len(nodes), PlaintextIPv4Only: ipv4 == len(nodes) && !tls}
 	for _, language := range []Language{Java, Go, Python, Node, Rust, Other} {
 		point := AccessPoint{Language: language, Address: up}
-		if takesList[language] && len(nodes) > 1 {
+		if releases := table[language]; len(releases) > 0 && takes[releases[len(releases)-1].traits.AccessList] && len(nodes) > 1 {
 			point.Address, point.OutlivesANode = strings.Join(nodes, ";"), true
 		}
 		points = append(points, point)

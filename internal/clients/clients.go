@@ -80,6 +80,17 @@ const (
 	PrefixedList
 )
 
+// AccessList says which lists of addresses a client can be configured with, and fail over among.
+type AccessList int
+
+// From no list at all to the most general.
+const (
+	OneAddress AccessList = iota
+	PlaintextIPv4Only
+	IPsOnly
+	AnyHosts
+)
+
 // Reopening says what makes a producer open a Telemetry stream in place of a broken one.
 // Until it has, it cannot be asked about its transactions.
 type Reopening int
@@ -97,7 +108,8 @@ const (
 
 // Traits are the ways in which libraries differ. Those of the table are shared, and never changed.
 type Traits struct {
-	Route RouteForm
+	Route      RouteForm
+	AccessList AccessList
 	// CallsDeadAddresses: it spreads its calls over all the addresses of a list, up or down.
 	CallsDeadAddresses bool
 	// KnowsLite and KnowsPriority say that a route may list that type of message. Other

@@ -16,8 +16,9 @@ type step struct {
 
 // table lists each language's releases, oldest first. A version newer than all is taken to be like the last.
 var table = map[Language][]release{
+	// It takes a list that begins with a name for one of IPv6 addresses, and still looks the names up.
 	Java: history(
-		Traits{Route: List, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
+		Traits{Route: List, AccessList: AnyHosts, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
 		step{"v5.1.0", func(t *Traits) { t.KnowsLite, t.IdlesIfAssignedEarly = true, true }},
 		step{"v5.2.0", func(t *Traits) { t.KnowsPriority = true }},
 	),
@@ -25,7 +26,7 @@ var table = map[Language][]release{
 	// of a route, and makes no other call while it waits for a dead one.
 	Go: history(
 		Traits{
-			KnowsLite: true, KnowsPriority: true, HidesRefusedSettings: true,
+			AccessList: IPsOnly, KnowsLite: true, KnowsPriority: true, HidesRefusedSettings: true,
 			Reopens: OnRefusedHeartbeat, AnswersAtEachAddress: true, CallsWithin: 10 * time.Second,
 		},
 		step{"v5.1.4", func(t *Traits) {
@@ -35,7 +36,7 @@ var table = map[Language][]release{
 	),
 	Python: history(
 		Traits{
-			Route: PlaintextList, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
+			Route: PlaintextList, AccessList: PlaintextIPv4Only, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
 			WholeSeconds: true, SplitsLiteTopic: true, CallsWithin: 10 * time.Second,
 		},
 		step{"v5.1.1", func(t *Traits) { t.Reopens = OnNewEndpoints }},

@@ -12,18 +12,18 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Bounded returns the codec for the gate of a server that anyone may call. It is that of
+// Bounded returns the codec for the gate of a server that anyone may call. It is like
 // Sharing, but refuses to decode a request that would take far more memory than its frame.
 func Bounded(shares func(request any) bool) encoding.CodecV2 {
 	return codec{shares: shares, bounded: true}
 }
 
-// admit returns an error unless a frame may be decoded.
-func admit(frame []byte, request proto.Message) error {
-	if len(frame) <= harmlessBytes {
+// checkDecodeLimit returns an error unless a frame may be decoded.
+func checkDecodeLimit(frame []byte, request proto.Message) error {
+	if len(frame) <= uncountedBytes {
 		return nil
 	}
-	switch err := new(census).take(frame, shapeOf(request.ProtoReflect().Descriptor())); {
+	switch err := new(decodeCounter).count(frame, shapeOf(request.ProtoReflect().Descriptor())); {
 	case errors.Is(err, errTooManyParts):
 		return tooLarge("the request has over %d nested protobuf messages, which is the limit; put at most %d messages or entries in one",
 			limits.RequestParts, limits.Batch)

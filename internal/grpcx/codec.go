@@ -26,8 +26,8 @@ type generated interface {
 }
 
 // Sharing returns a Codec that decodes some messages with one copy and few
-// allocations. All the texts and bytes of such a message share its memory, so
-// whoever keeps one for long must clone it.
+// allocations. All the strings and bytes of such a message share its memory, so
+// whoever keeps one of them for long must clone it.
 func Sharing(shares func(message any) bool) encoding.CodecV2 { return codec{shares: shares} }
 
 type codec struct {
@@ -83,7 +83,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 		frame = buffer.ReadOnlyData()
 	}
 	if c.bounded {
-		if err := admit(frame, message); err != nil {
+		if err := checkDecodeLimit(frame, message); err != nil {
 			return err
 		}
 	}

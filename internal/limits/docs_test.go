@@ -83,7 +83,7 @@ var stated = map[string]string{
 	"Writes queued on the leader":        "unappliedBytes reserveBytes",
 	"Forwarded calls open on the leader": "forwardedCalls",
 
-	"Unauthenticated calls to a [secured](security.md) node": "MaxStrangers strangerTime",
+	"Unauthenticated calls to a [secured](security.md) node": "MaxUnauthenticatedCalls unauthenticatedTimeout",
 
 	"Concurrent [backups](backup.md#back-up)": "maxBackups",
 	"Wait for a backup's reader":              "defaultStall",

@@ -48,7 +48,7 @@ func Either(inner net.Listener, config *tls.Config) net.Listener {
 			if conn, err := inner.Accept(); err != nil {
 				l.offer(accepted{err: err})
 			} else {
-				go l.sort(conn)
+				go l.classify(conn)
 			}
 		}
 	}()
@@ -68,7 +68,7 @@ type accepted struct {
 	err  error
 }
 
-func (l *either) sort(raw net.Conn) {
+func (l *either) classify(raw net.Conn) {
 	waiting, cancel := context.WithTimeout(l.open, firstByteTimeout)
 	defer cancel()
 	keep := context.AfterFunc(waiting, func() { _ = raw.Close() })

@@ -10,8 +10,8 @@ import (
 
 // Limit bounds the connections that are open at once, over any number of listeners.
 type Limit struct {
-	Most int64
-	// Refused, if set, hears of each connection that is closed for being past Most.
+	Max int64
+	// Refused, if set, hears of each connection that is closed for being past Max.
 	Refused func()
 
 	open atomic.Int64
@@ -35,7 +35,7 @@ func (l limited) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if l.limit.open.Add(1) <= l.limit.Most {
+		if l.limit.open.Add(1) <= l.limit.Max {
 			limitUnsent(conn)
 			return &counted{Conn: conn, limit: l.limit}, nil
 		}

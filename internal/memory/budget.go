@@ -80,7 +80,7 @@ type lane int
 const (
 	mediumRequests lane = iota
 	largeRequests
-	strangerRequests
+	unauthenticatedRequests
 	mediumReplies
 	largeReplies
 	lanes
@@ -97,9 +97,10 @@ func New(config Config) *Budget {
 	b.calls.limit = share(8, mostCallBytes)
 	b.pools[largeRequests].limit, b.pools[mediumRequests].limit = requests, requests/2
 	b.pools[largeReplies].limit, b.pools[mediumReplies].limit = replies, replies/4
-	b.pools[strangerRequests].limit, b.forwarded.limit, b.proposed.limit = leastPoolBytes, requests/2, 2*leastPoolBytes
+	b.pools[unauthenticatedRequests].limit, b.forwarded.limit, b.proposed.limit = leastPoolBytes, requests/2, 2*leastPoolBytes
 	b.waitingLarge.limit, b.waitingMedium.limit, b.waitingPeers.limit = requests, share(16, mostWaitingBytes), 2*requests
-	b.local, b.watchdog.budget = b.Watch(nil, true, nil), b
+	b.watchdog = watchdog{pools: &b.pools, calls: &b.calls}
+	b.local = b.Watch(nil, true, nil)
 	return b
 }
 

@@ -36,8 +36,8 @@ type Call struct {
 }
 
 type (
-	callKey     struct{}
-	strangerKey struct{}
+	callKey            struct{}
+	unauthenticatedKey struct{}
 )
 
 // Value implements context.Context.
@@ -54,10 +54,10 @@ func CallOf(ctx context.Context) *Call {
 	return call
 }
 
-// AsStranger marks the context of a call with no sound credential. Its request then
+// AsUnauthenticated marks the context of a call with no sound credential. Its request then
 // takes none of the room that users wait for.
-func AsStranger(ctx context.Context) context.Context {
-	return context.WithValue(ctx, strangerKey{}, true)
+func AsUnauthenticated(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unauthenticatedKey{}, true)
 }
 
 // Begin opens a call that already holds some bytes, such as its headers. One from inside
@@ -131,8 +131,8 @@ func (c *Call) awaitRequest(bytes, arrived int64) (grant, error) {
 	}
 	if c.connection.trusted {
 		waiting = &b.waitingPeers
-	} else if c.Value(strangerKey{}) != nil {
-		in = strangerRequests
+	} else if c.Value(unauthenticatedKey{}) != nil {
+		in = unauthenticatedRequests
 	}
 	until := time.Now().Add(longestWait)
 	if deadline, ok := c.Deadline(); ok && time.Until(deadline) < 2*longestWait {

@@ -141,7 +141,7 @@ func TestWaitingIsBoundedInBytesAndInTime(t *testing.T) {
 func TestStrangersTakeNothingThatUsersWaitFor(t *testing.T) {
 	inBubble(t, func(r rig) {
 		from := r.connect(false)
-		r.check(r.begin(AsStranger(r.t.Context()), from).Admit(16*mib, window))
+		r.check(r.begin(AsUnauthenticated(r.t.Context()), from).Admit(16*mib, window))
 		_, user := r.admit(from, 16*mib)
 		r.expect("a user's request", user, "passes")
 	})

@@ -41,7 +41,8 @@ func (p *pace) tooSlow(moved int64) bool {
 
 // The watchdog takes room back from slow clients. It runs only while some is wanted.
 type watchdog struct {
-	budget *Budget
+	pools *[lanes]pool
+	calls *quota
 	// connections has a *Connection for each key.
 	connections sync.Map
 	awake       atomic.Bool
@@ -58,11 +59,11 @@ func (w *watchdog) sweep() {
 	w.awake.Store(false)
 	wanted := map[*pool]bool{}
 	for lane := range lanes {
-		if p := &w.budget.pools[lane]; p.wanted() {
+		if p := &w.pools[lane]; p.wanted() {
 			wanted[p] = true
 		}
 	}
-	crowded := w.budget.calls.recent()
+	crowded := w.calls.recent()
 	again := crowded || len(wanted) > 0
 	w.connections.Range(func(key, _ any) bool {
 		connection := key.(*Connection)

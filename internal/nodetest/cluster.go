@@ -23,9 +23,9 @@ import (
 	"github.com/ferrymq/ferry/internal/server"
 )
 
-// Patience bounds every wait. It is far more than any step needs, so that a
+// Timeout bounds every wait. It is far more than any step needs, so that a
 // busy machine fails no test.
-const Patience = 60 * time.Second
+const Timeout = 60 * time.Second
 
 // Cluster is some nodes that have joined one another.
 type Cluster struct {
@@ -142,7 +142,7 @@ func (c *Cluster) close() {
 
 // Context is for one call.
 func (c *Cluster) Context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	c.t.Cleanup(cancel)
 	return ctx
 }
@@ -150,13 +150,13 @@ func (c *Cluster) Context() context.Context {
 // Eventually waits until check returns nil.
 func (c *Cluster) Eventually(check func() error) {
 	c.t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); ; time.Sleep(10 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			c.t.Fatalf("after %s: %v", Patience, err)
+			c.t.Fatalf("after %s: %v", Timeout, err)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func check(t *testing.T, err error) {
 // backUp takes a backup as the command does, through a node's client port.
 func backUp(t *testing.T, n *nodetest.Node) []byte {
 	t.Helper()
-	through, err := client.New(client.Config{Servers: []string{n.Address}, Timeout: nodetest.Patience})
+	through, err := client.New(client.Config{Servers: []string{n.Address}, Timeout: nodetest.Timeout})
 	check(t, err)
 	defer through.Close()
 	stream, err := through.Backup(t.Context())
@@ -313,11 +313,11 @@ func TestABackupKeepsItsFilesOnlyUntilItEnds(t *testing.T) {
 	n.Send("t", sent...)
 	var opened []io.ReadCloser
 	for range 2 {
-		backup, err := openBackup(t, n, nodetest.Patience)
+		backup, err := openBackup(t, n, nodetest.Timeout)
 		check(t, err)
 		opened = append(opened, backup)
 	}
-	if _, err := openBackup(t, n, nodetest.Patience); fault.CodeOf(err) != apipb.Code_LIMIT_REACHED {
+	if _, err := openBackup(t, n, nodetest.Timeout); fault.CodeOf(err) != apipb.Code_LIMIT_REACHED {
 		t.Fatalf("a third backup gave %v", err)
 	}
 	taken := c.Now()
@@ -336,7 +336,7 @@ func TestABackupKeepsItsFilesOnlyUntilItEnds(t *testing.T) {
 
 	check(t, opened[0].Close())
 	check(t, opened[0].Close())
-	third, err := openBackup(t, n, nodetest.Patience)
+	third, err := openBackup(t, n, nodetest.Timeout)
 	check(t, err)
 	check(t, third.Close())
 	restored, _ := restore(t, opened[1], taken, false)
@@ -353,7 +353,7 @@ func TestABackupNeverHoldsDamage(t *testing.T) {
 	c, _ := filled(t, 3)
 	n := c.Follower()
 	for i, truncate := range []bool{false, true} {
-		backup, err := openBackup(t, n, nodetest.Patience)
+		backup, err := openBackup(t, n, nodetest.Timeout)
 		check(t, err)
 		spoil(t, n, indexFiles, truncate)
 		got, err := io.ReadAll(backup)
@@ -371,7 +371,7 @@ func TestABackupNeverHoldsDamage(t *testing.T) {
 func TestANodeThatIsBehindGivesNoBackup(t *testing.T) {
 	c, _ := filled(t, 3, smallFiles)
 	n := c.Follower()
-	overtaken, err := openBackup(t, n, nodetest.Patience)
+	overtaken, err := openBackup(t, n, nodetest.Timeout)
 	check(t, err)
 	n.Isolate()
 	for i := range 10 {

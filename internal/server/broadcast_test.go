@@ -126,7 +126,7 @@ func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.
 	if topic := via.Topic("t"); topic.FirstOffset != 0 || topic.Holder.GetGroup() != "g" {
 		t.Fatalf("the topic is %v", topic)
 	}
-	if worst := via.Group("g").BroadcastClients[0]; worst.ClientId != "dead" || worst.Topics[0].Backlog != 3 || worst.SilentMs > nodetest.Patience.Milliseconds() {
+	if worst := via.Group("g").BroadcastClients[0]; worst.ClientId != "dead" || worst.Topics[0].Backlog != 3 || worst.SilentMs > nodetest.Timeout.Milliseconds() {
 		t.Fatalf("the client that is furthest behind is %v", worst)
 	}
 

@@ -49,7 +49,7 @@ func (b browser) signIn(key, secret string) consoleReply {
 
 func newBrowser(t *testing.T, url string, transport *http.Transport) browser {
 	t.Cleanup(transport.CloseIdleConnections)
-	return browser{t: t, url: url, client: &http.Client{Transport: transport, Timeout: nodetest.Patience}}
+	return browser{t: t, url: url, client: &http.Client{Transport: transport, Timeout: nodetest.Timeout}}
 }
 
 // consoleCalls has a request for each call that the console may offer. Any user may

@@ -9,4 +9,6 @@ import (
 func (n *Node) Logger() hclog.Logger { return n.logger }
 
 // Services is what the client port serves.
-func (n *Node) Services() map[string]grpc.ServiceInfo { return n.life.Load().server.GetServiceInfo() }
+func (n *Node) Services() map[string]grpc.ServiceInfo {
+	return n.current.Load().server.GetServiceInfo()
+}

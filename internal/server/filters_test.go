@@ -27,7 +27,7 @@ func TestWaitingPollsWithDifferentFiltersEachGetTheirs(t *testing.T) {
 	for _, tag := range tags {
 		consumers.Go(func() {
 			for got := 0; got < each; {
-				reply, err := n.Admin().Receive(c.Context(), poll(tag, nodetest.Patience.Milliseconds()))
+				reply, err := n.Admin().Receive(c.Context(), poll(tag, nodetest.Timeout.Milliseconds()))
 				if len(reply.GetDeliveries()) == 0 {
 					t.Errorf("the consumer of %s got %d messages, and then %v", tag, got, err)
 					return

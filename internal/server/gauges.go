@@ -39,17 +39,21 @@ var (
 )
 
 // stateCollector measures the replicated state at each scrape, so its gauges
-// are true on every node and cannot drift. What it cannot measure it leaves out,
-// since a missing series is truer than a zero.
-type stateCollector struct{ node *Node }
+// are right on every node and cannot drift. It leaves out what it cannot measure,
+// since a zero would mislead.
+type stateCollector struct {
+	version string
+	// replica returns nil during a repair.
+	replica func() *cluster.Node
+}
 
 // Describe names nothing, which tells the registry not to check.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out := scrape(metrics)
-	out.emit(buildInfo, 1, c.node.config.Version, runtime.Version())
-	replica := c.node.Cluster()
+	out.emit(buildInfo, 1, c.version, runtime.Version())
+	replica := c.replica()
 	if replica == nil {
 		for _, desc := range []*prometheus.Desc{isReady, hasLeader, isLeader} {
 			out.emit(desc, 0)

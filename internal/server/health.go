@@ -8,28 +8,32 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
+
+	"github.com/ferrymq/ferry/transport/clientport"
 )
 
 // healthPeriod is how soon a watcher hears of a change.
 const healthPeriod = 100 * time.Millisecond
 
-// registerHealth adds gRPC's health and reflection services. It comes after the
-// others, whose names the first answers for.
-func (n *Node) registerHealth(l *life) {
-	service := &healthService{Server: health.NewServer(), life: l}
-	for name := range l.server.GetServiceInfo() {
+// registerHealth adds gRPC's health and reflection services. Call it last: the health
+// service answers for the services that are registered by then.
+func registerHealth(running context.Context, server *clientport.Server, ready func() error) *healthService {
+	service := &healthService{Server: health.NewServer(), running: running, ready: ready}
+	for name := range server.GetServiceInfo() {
 		service.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
 	}
 	service.refresh()
-	healthpb.RegisterHealthServer(l.server, service)
-	reflection.Register(l.server)
-	n.serving.Go(service.follow)
+	healthpb.RegisterHealthServer(server, service)
+	reflection.Register(server)
+	return service
 }
 
 // healthService says SERVING while the node is ready.
 type healthService struct {
 	*health.Server
-	life *life
+	// running ends as the instance begins to stop.
+	running context.Context
+	ready   func() error
 	// refreshing keeps an older answer from overwriting a newer.
 	refreshing sync.Mutex
 }
@@ -37,7 +41,7 @@ type healthService struct {
 func (h *healthService) refresh() {
 	h.refreshing.Lock()
 	defer h.refreshing.Unlock()
-	if h.life.lasting.Err() == nil && h.life.cluster.Ready() == nil {
+	if h.running.Err() == nil && h.ready() == nil {
 		h.Resume()
 	} else {
 		h.Shutdown()
@@ -48,7 +52,7 @@ func (h *healthService) follow() {
 	for ticks := time.Tick(healthPeriod); ; h.refresh() {
 		select {
 		case <-ticks:
-		case <-h.life.lasting.Done():
+		case <-h.running.Done():
 			return
 		}
 	}
@@ -59,11 +63,11 @@ func (h *healthService) Check(ctx context.Context, request *healthpb.HealthCheck
 	return h.Server.Check(ctx, request)
 }
 
-// Watch ends with the life, whose stop would otherwise wait for it.
+// Watch ends with the instance, whose stop would otherwise wait for it.
 func (h *healthService) Watch(request *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	defer context.AfterFunc(h.life.lasting, cancel)()
+	defer context.AfterFunc(h.running, cancel)()
 	return h.Server.Watch(request, &boundedWatch{stream, ctx})
 }
 

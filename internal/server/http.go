@@ -16,13 +16,13 @@ import (
 )
 
 func (n *Node) serveHTTP() {
-	port := (&listener.Limit{Most: MaxHTTPConnections}).Apply(n.ports.http)
+	port := (&listener.Limit{Max: MaxHTTPConnections}).Apply(n.ports.http)
 	if n.config.TLSCert != "" {
 		port = listener.Either(port, n.keyring.ForBrowsers())
 	}
 	web := &http.Server{
 		Handler: n.httpHandler(), ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		// It reports each failed handshake, which any stranger can cause.
+		// The server reports each failed handshake, which anyone can cause.
 		ErrorLog: n.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	n.atStop(web.Close)
@@ -56,19 +56,19 @@ func (n *Node) guardedBy(need access.Need, handlerFor func(access.Caller) http.H
 		return handlerFor(access.Caller{})
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		guard := n.lastGuard.Load()
+		latest := n.latest.Load()
 		key, secret, given := r.BasicAuth()
 		switch {
 		case r.TLS == nil: // A challenge would ask for the secret in plaintext.
 			http.Error(w, "this node is secured; use https", http.StatusForbidden)
-		case guard == nil:
+		case latest == nil:
 			http.Error(w, "this node cannot read its users until it has been repaired", http.StatusServiceUnavailable)
 		case !given:
 			challenge(w, "give an access key and its secret, as user and password")
 		default:
-			admit := guard.Admit
+			admit := latest.guard.Admit
 			if need == access.AnyUser { // Monitoring matters most when there is no leader.
-				admit = guard.AdmitLocal
+				admit = latest.guard.AdmitLocal
 			}
 			switch caller, err := admit(access.WithPassword(r.Context(), key, secret), nil, need); fault.CodeOf(err) {
 			case apipb.Code_CODE_UNSPECIFIED:

@@ -15,7 +15,7 @@ import (
 
 // fetch returns an error unless a page has a status, and holds each text.
 func fetch(address, path string, status int, texts ...string) error {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: nodetest.Patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: nodetest.Timeout}
 	response, err := client.Get("http://" + address + path)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ func (n *Node) mountMetrics(mux *http.ServeMux) {
 		return
 	}
 	mux.Handle("GET /metrics", n.guardedBy(access.AnyUser, func(caller access.Caller) http.Handler {
-		if n.lastGuard.Load().MayMonitor(caller) {
+		if n.latest.Load().guard.MayMonitor(caller) {
 			return whole
 		}
 		return health

@@ -8,38 +8,40 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/transport/admin"
 )
 
 // secured reports whether callers need credentials.
 func (n *Node) secured() bool { return n.config.PeerCA != "" }
 
-func (n *Node) registerSecurityMetrics() {
-	with := promauto.With(n.metrics.Registry)
-	n.refusals = with.NewCounterVec(prometheus.CounterOpts{
+func newSecurityMetrics(with promauto.Factory, config Config, keyring *certs.Keyring) (refusals *prometheus.CounterVec) {
+	refusals = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "ferry_auth_refusals_total", Help: "Calls refused for their credential or their grants.",
 	}, []string{"reason"})
 	for _, reason := range access.Reasons {
-		n.refusals.WithLabelValues(reason)
+		refusals.WithLabelValues(reason)
 	}
-	if n.config.TLSCert != "" {
+	if config.TLSCert != "" {
 		with.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "ferry_certificate_expiry_timestamp_seconds", Help: "When this node's certificate, or its authority, runs out.",
-		}, func() float64 { return float64(n.keyring.Expires().Unix()) })
+		}, func() float64 { return float64(keyring.Expires().Unix()) })
 	}
+	return refusals
 }
 
 // newGuard returns nil unless the node is secured.
-func (n *Node) newGuard(l *life) *access.Guard {
+func (n *Node) newGuard(replica *cluster.Node, users access.Directory) *access.Guard {
 	if !n.secured() {
 		return nil
 	}
 	return access.NewGuard(access.Config{
-		Directory: l.broker.Directory(), Now: l.cluster.Now, Level: l.cluster.FSM().ClusterLevel, Logger: n.logger.Named("access"),
+		Directory: users, Now: replica.Now, Level: replica.FSM().ClusterLevel, Logger: n.logger.Named("access"),
 		Refused: func(reason string) { n.refusals.WithLabelValues(reason).Inc() },
 	})
 }
@@ -48,7 +50,7 @@ func (n *Node) newGuard(l *life) *access.Guard {
 // user who has this access key and secret. Its errors are those of package fault.
 func (n *Node) adminAs(key, secret string) apipb.AdminClient {
 	return admin.Local(func() (admin.Config, error) {
-		current := n.life.Load()
+		current := n.current.Load()
 		if current == nil {
 			return admin.Config{}, fault.New(apipb.Code_UNAVAILABLE, "this node is being repaired from its peers; use another")
 		}
@@ -56,8 +58,8 @@ func (n *Node) adminAs(key, secret string) apipb.AdminClient {
 	}, key, secret)
 }
 
-// guardOtherServices covers each service that does not check its callers by itself,
-// from the day it is registered.
+// guardOtherServices guards each service that does not check its callers itself. A
+// service that is not listed here needs a cluster administrator.
 func guardOtherServices(guard *access.Guard) []grpc.ServerOption {
 	if guard == nil {
 		return nil
@@ -77,7 +79,7 @@ func guardOtherServices(guard *access.Guard) []grpc.ServerOption {
 		return nil
 	}
 	return []grpc.ServerOption{
-		grpc.InTapHandle(boundStrangers(guard)),
+		grpc.InTapHandle(limitUnauthenticated(guard)),
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 			if err := admit(ctx, info.FullMethod); err != nil {
 				return nil, err

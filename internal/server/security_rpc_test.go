@@ -136,7 +136,7 @@ func name(message protoreflect.Message, own string) {
 }
 
 func (v visitor) call(t *testing.T, method protoreflect.MethodDescriptor) verdict {
-	ctx, cancel := context.WithTimeout(v.context(t.Context()), nodetest.Patience)
+	ctx, cancel := context.WithTimeout(v.context(t.Context()), nodetest.Timeout)
 	defer cancel()
 	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
 	name(request, map[bool]string{true: "billing", false: "orders"}[strings.HasSuffix(string(method.Name()), "Group")])

@@ -373,7 +373,7 @@ func TestATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
 		if !strings.Contains(who, "Credential=shop,") {
 			t.Fatalf("the check went to %s", who)
 		}
-	case <-time.After(nodetest.Patience / 2):
+	case <-time.After(nodetest.Timeout / 2):
 		t.Fatal("nobody was asked")
 	}
 }
@@ -399,7 +399,7 @@ func TestStrangersHoldFewCallsAndNotForLong(t *testing.T) {
 	conn := connect(t, c.Leader().Address, c.TLS())
 	// Each opens a call, and never sends its request.
 	var silent []grpc.ClientStream
-	for range server.MaxStrangers {
+	for range server.MaxUnauthenticatedCalls {
 		stream, err := conn.NewStream(c.Context(), &grpc.StreamDesc{ClientStreams: true}, apipb.Admin_Send_FullMethodName)
 		must(t, err)
 		silent = append(silent, stream)

@@ -11,9 +11,11 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/cluster"
@@ -24,7 +26,6 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/transport/peer"
 )
@@ -66,19 +67,19 @@ type Node struct {
 	metrics *metrics.Set
 	peers   *peer.Transport
 	keyring *certs.Keyring
-	clients listener.Limit
+	clients *listener.Limit
 	memory  *memory.Budget
-	// lastGuard outlives its life, so that /metrics can be read during a repair.
-	lastGuard atomic.Pointer[access.Guard]
-	refusals  *prometheus.CounterVec
-	// replica is how the cluster's node is opened, each time.
+	// refusals counts the calls that a guard refused.
+	refusals *prometheus.CounterVec
+	// replica is the config with which each instance's replica is opened.
 	replica cluster.Config
 
-	// life is nil while the node is being repaired, and ailment then says for what.
-	life    atomic.Pointer[life]
-	ailment atomic.Pointer[error]
-	// ailing gets the cause that ends a life.
-	ailing chan error
+	// current is nil while the node is being repaired, and repairCause then says why. latest
+	// keeps the stopped instance meanwhile, whose guard lets /metrics be read.
+	current, latest atomic.Pointer[instance]
+	repairCause     atomic.Pointer[error]
+	// repairNeeded gets the cause for which the replica has stopped.
+	repairNeeded chan error
 
 	// stops run in reverse.
 	stops   []func() error
@@ -90,7 +91,7 @@ type Node struct {
 // or joined, or rejoins the cluster that it has. If its files are damaged it is
 // first repaired from its peers, which may go on after Start has returned.
 func Start(config Config) (*Node, error) {
-	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), ailing: make(chan error, 1)}
+	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), repairNeeded: make(chan error, 1)}
 	if n.logger == nil {
 		n.logger = hclog.NewNullLogger()
 	}
@@ -108,9 +109,10 @@ func (n *Node) start(config Config) (err error) {
 	if n.keyring, err = certs.Open(certs.Files{Cert: config.TLSCert, Key: config.TLSKey, CA: config.PeerCA}, n.logger); err != nil {
 		return err
 	}
-	n.registerSecurityMetrics()
-	n.budgetMemory()
-	n.limitClients()
+	with := promauto.With(n.metrics.Registry)
+	n.refusals = newSecurityMetrics(with, config, n.keyring)
+	n.memory = newMemoryBudget(with, config.Tuning.MemoryBytes, n.logger)
+	n.clients = newClientLimit(with, cmp.Or(config.MaxConnections, min(DefaultMaxConnections, n.memory.Connections())), n.logger)
 	n.atStop(n.ports.close)
 	portsErr := n.ports.open(config)
 	// A second start on one folder finds its ports taken too. The folder is the
@@ -127,7 +129,7 @@ func (n *Node) start(config Config) (err error) {
 		return portsErr
 	}
 
-	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory}
+	peers := peer.Config{Logger: n.logger.Named("peer"), Dial: config.DialPeer, Memory: n.memory, Forwarded: n.serveForwarded}
 	if n.secured() {
 		peers.ServeTLS, peers.DialTLS = n.keyring.ForPeers(), n.keyring.ToPeers()
 	}
@@ -135,13 +137,13 @@ func (n *Node) start(config Config) (err error) {
 	n.atStop(n.peers.Close)
 	n.replica = cluster.Config{
 		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
-		Reopen: func(cause error) { n.ailing <- cause },
+		Reopen: func(cause error) { n.repairNeeded <- cause },
 		Self: &apipb.Member{
 			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
 		},
 	}
-	n.metrics.Registry.MustRegister(stateCollector{n})
-	if err := n.begin(); err != nil {
+	n.metrics.Registry.MustRegister(stateCollector{version: config.Version, replica: n.Cluster})
+	if err := n.open(); err != nil {
 		return fmt.Errorf("open %s: %w", dir.Path(), err)
 	}
 
@@ -188,17 +190,17 @@ func (n *Node) HTTPAddress() string {
 }
 
 // Admin is the admin API, with no network in between. It is nil during a repair,
-// and another one after.
+// and a new value afterwards.
 func (n *Node) Admin() apipb.AdminServer {
-	if current := n.life.Load(); current != nil {
+	if current := n.current.Load(); current != nil {
 		return current.broker
 	}
 	return nil
 }
 
-// Cluster is the node's replica. It is nil during a repair, and another one after.
+// Cluster is the node's replica. It is nil during a repair, and a new value afterwards.
 func (n *Node) Cluster() *cluster.Node {
-	if current := n.life.Load(); current != nil {
+	if current := n.current.Load(); current != nil {
 		return current.cluster
 	}
 	return nil
@@ -209,8 +211,21 @@ func (n *Node) Ready() error {
 	if replica := n.Cluster(); replica != nil {
 		return replica.Ready()
 	}
-	return fmt.Errorf("the node is being repaired from its peers: %w", *n.ailment.Load())
+	return fmt.Errorf("the node is being repaired from its peers: %w", *n.repairCause.Load())
 }
 
 // Metrics is what /metrics serves.
 func (n *Node) Metrics() *metrics.Set { return n.metrics }
+
+// redialTime is how long gRPC clients avoid an address that has refused them once.
+const redialTime = 1500 * time.Millisecond
+
+// Linger is called before a planned stop, and keeps serving until clients are willing to try
+// some other node. In a quick rolling restart they may still be avoiding all the others.
+func (n *Node) Linger() {
+	if replica := n.Cluster(); replica != nil {
+		if uptime, answered := replica.LongestPeerUptime(context.Background()); answered {
+			time.Sleep(redialTime - uptime)
+		}
+	}
+}

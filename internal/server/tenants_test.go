@@ -122,7 +122,7 @@ func TestAnUpgradeKeepsWhatStoredUsersMayDo(t *testing.T) {
 func TestAWaitingPollGetsNothingOnceItsGrantIsRevoked(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
-	conn, wait := connect(t, c.Follower().Address, c.TLS()), nodetest.Patience/2
+	conn, wait := connect(t, c.Follower().Address, c.TLS()), nodetest.Timeout/2
 	polls := map[string]func(v visitor, name string) (refused bool){
 		"ferry": func(v visitor, name string) bool {
 			_, err := v.admin().Receive(v.context(c.Context()), &apipb.ReceiveRequest{

@@ -26,7 +26,7 @@ type Config struct {
 // Register adds the Admin service to server. Each failure reaches the caller as a
 // gRPC status that fits it, with the Fault as a detail.
 func Register(server grpc.ServiceRegistrar, config Config) {
-	// Wrapping the descriptor covers a method on the day it is added to the API.
+	// Wrapping the descriptor covers every method, including any that is added later.
 	service := apipb.Admin_ServiceDesc
 	service.Methods = slices.Clone(service.Methods)
 	for i := range service.Methods {

@@ -29,7 +29,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 	nameUser(request, caller)
 	page, _ := request.(*apipb.Page)
-	most := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
+	limit := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))
 	if page != nil {
 		page.Grants = caller.Grants()
 	}
@@ -42,7 +42,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 			return nil, fault.HideHolder(err, caller.SeesHolder)
 		}
 		// An empty page would end a list, so one that trimming has emptied is passed over.
-		reply, emptiedAt := trim(reply, caller, most)
+		reply, emptiedAt := trim(reply, caller, limit)
 		if emptiedAt == "" {
 			return reply, nil
 		}
@@ -76,16 +76,16 @@ func (c Config) readmit(ctx context.Context, poll *apipb.ReceiveRequest, deliver
 }
 
 // trim also returns the last name in a page of which it leaves nothing.
-func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt string) {
+func trim(reply any, caller access.Caller, limit int) (trimmed any, emptiedAt string) {
 	hidesTopic := func(name string) bool { return !caller.SeesTopic(name) }
 	hidesGroup := func(name string) bool { return !caller.SeesGroup(name) }
 	switch reply := reply.(type) {
 	case *apipb.Identity:
 		reply.Secured = true
 	case *apipb.TopicList:
-		reply.Topics, emptiedAt = trimPage(reply.Topics, hidesTopic, most)
+		reply.Topics, emptiedAt = trimPage(reply.Topics, hidesTopic, limit)
 	case *apipb.GroupList:
-		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup, most)
+		reply.Groups, emptiedAt = trimPage(reply.Groups, hidesGroup, limit)
 	case *apipb.Topic:
 		caller.NarrowTopic(reply)
 	case *apipb.Group:
@@ -104,7 +104,7 @@ func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt str
 			return !caller.May(access.Consume().Topic(found.GetDelivery().GetTopic()))
 		})
 		for _, found := range reply.Found {
-			found.Fates = slices.DeleteFunc(found.Fates, func(fate *apipb.Fate) bool { return hidesGroup(fate.Group) })
+			found.Fates = slices.DeleteFunc(found.Fates, func(status *apipb.Fate) bool { return hidesGroup(status.Group) })
 			if hidesGroup(found.RedrivenTo) {
 				found.RedrivenTo, found.RedrivenToClient = "", ""
 			}
@@ -117,12 +117,12 @@ func trim(reply any, caller access.Caller, most int) (trimmed any, emptiedAt str
 	return reply, emptiedAt
 }
 
-func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool, most int) (_ []Item, emptiedAt string) {
+func trimPage[Item interface{ GetName() string }](page []Item, hides func(name string) bool, limit int) (_ []Item, emptiedAt string) {
 	if len(page) > 0 {
 		emptiedAt = page[len(page)-1].GetName()
 	}
 	if page = slices.DeleteFunc(page, func(item Item) bool { return hides(item.GetName()) }); len(page) > 0 {
-		return page[:min(len(page), most)], ""
+		return page[:min(len(page), limit)], ""
 	}
 	return nil, emptiedAt
 }

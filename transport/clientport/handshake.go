@@ -12,7 +12,7 @@ const handshakeTimeout = 20 * time.Second
 
 // Serve is grpc.Server's.
 func (s *Server) Serve(listener net.Listener) error {
-	return s.Server.Serve(greeter{listener, s.stopping})
+	return s.Server.Serve(handshakeListener{listener, s.stopping})
 }
 
 // Stop is grpc.Server's, but waits for no handshake.
@@ -27,27 +27,27 @@ func (s *Server) GracefulStop() {
 	s.Server.GracefulStop()
 }
 
-// greeter closes the connections that are still in their handshake when the server stops.
-type greeter struct {
+// handshakeListener closes the connections that are still in their handshake when the server stops.
+type handshakeListener struct {
 	net.Listener
 	stopping context.Context
 }
 
-func (g greeter) Accept() (net.Conn, error) {
+func (g handshakeListener) Accept() (net.Conn, error) {
 	conn, err := g.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &greeting{conn, context.AfterFunc(g.stopping, func() { _ = conn.Close() })}, nil
+	return &handshakeConn{conn, context.AfterFunc(g.stopping, func() { _ = conn.Close() })}, nil
 }
 
-type greeting struct {
+type handshakeConn struct {
 	net.Conn
 	end func() bool
 }
 
 // SetDeadline hears of the handshake's end, good or bad, when gRPC lifts its deadline.
-func (g *greeting) SetDeadline(deadline time.Time) error {
+func (g *handshakeConn) SetDeadline(deadline time.Time) error {
 	if deadline.IsZero() {
 		g.end()
 	}

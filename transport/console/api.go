@@ -15,8 +15,8 @@ import (
 
 const (
 	requestBytes = 64 << 10
-	// mostCalls bounds the memory of replies, each of which may hold megabytes.
-	mostCalls = 32
+	// maxCalls bounds the memory of replies, each of which may hold megabytes.
+	maxCalls = 32
 )
 
 type object = map[string]any
@@ -66,7 +66,7 @@ func (c *console) serveCall(w http.ResponseWriter, r *http.Request, user credent
 	case c.calling <- struct{}{}:
 		defer func() { <-c.calling }()
 	default:
-		return fault.New(apipb.Code_OVERLOADED, "the console has %d calls under way, which is its limit; try again shortly", mostCalls)
+		return fault.New(apipb.Code_OVERLOADED, "the console has %d calls under way, which is its limit; try again shortly", maxCalls)
 	}
 	room, err := c.Memory.Begin(r.Context(), nil, len(request))
 	defer room.End()
@@ -78,7 +78,7 @@ func (c *console) serveCall(w http.ResponseWriter, r *http.Request, user credent
 		return err
 	}
 	// A browser that has stopped reading must not keep its place and its memory.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(atLength)) // Every server's writer can.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(longTimeout)) // Every server's writer can.
 	if call.changes {
 		c.Logger.Info("carried out an action", "call", name, "user", user.Key, "from", r.RemoteAddr)
 	}

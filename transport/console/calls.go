@@ -13,25 +13,25 @@ import (
 )
 
 const (
-	// briefly is short, so that a view soon says that there is no leader.
-	briefly = 5 * time.Second
-	// atLength is for a change, which should outlast an election, and for a scan of the log.
-	atLength = 30 * time.Second
+	// shortTimeout lets a view soon say that there is no leader.
+	shortTimeout = 5 * time.Second
+	// longTimeout is for a change, which should outlast an election, and for a scan of the log.
+	longTimeout = 30 * time.Second
 )
 
 // calls is all of the admin API that a browser can reach. Nothing here leases a
-// message, so looking spends no attempt.
+// message, so reading spends no attempt.
 var calls = map[string]call{
-	"ClusterStatus":    look(apipb.AdminClient.ClusterStatus, briefly),
-	"ListTopics":       look(apipb.AdminClient.ListTopics, briefly),
-	"DescribeTopic":    look(apipb.AdminClient.DescribeTopic, briefly),
-	"ListGroups":       look(apipb.AdminClient.ListGroups, briefly),
-	"DescribeGroup":    look(apipb.AdminClient.DescribeGroup, briefly),
-	"ListTimers":       look(apipb.AdminClient.ListTimers, briefly),
-	"ListDeadLetters":  look(apipb.AdminClient.ListDeadLetters, briefly),
-	"ListLiteTopics":   look(apipb.AdminClient.ListLiteTopics, briefly),
-	"ListTransactions": look(apipb.AdminClient.ListTransactions, briefly),
-	"FindMessages":     look(apipb.AdminClient.FindMessages, atLength),
+	"ClusterStatus":    read(apipb.AdminClient.ClusterStatus, shortTimeout),
+	"ListTopics":       read(apipb.AdminClient.ListTopics, shortTimeout),
+	"DescribeTopic":    read(apipb.AdminClient.DescribeTopic, shortTimeout),
+	"ListGroups":       read(apipb.AdminClient.ListGroups, shortTimeout),
+	"DescribeGroup":    read(apipb.AdminClient.DescribeGroup, shortTimeout),
+	"ListTimers":       read(apipb.AdminClient.ListTimers, shortTimeout),
+	"ListDeadLetters":  read(apipb.AdminClient.ListDeadLetters, shortTimeout),
+	"ListLiteTopics":   read(apipb.AdminClient.ListLiteTopics, shortTimeout),
+	"ListTransactions": read(apipb.AdminClient.ListTransactions, shortTimeout),
+	"FindMessages":     read(apipb.AdminClient.FindMessages, longTimeout),
 
 	"CancelTimers":       change(apipb.AdminClient.CancelTimers),
 	"RescheduleTimer":    change(apipb.AdminClient.RescheduleTimer),
@@ -54,18 +54,18 @@ type pointerTo[T any] interface {
 
 type method[Request, Response any] = func(apipb.AdminClient, context.Context, Request, ...grpc.CallOption) (Response, error)
 
-func look[In any, Request pointerTo[In], Response proto.Message](invoke method[Request, Response], patience time.Duration) call {
+func read[In any, Request pointerTo[In], Response proto.Message](invoke method[Request, Response], timeout time.Duration) call {
 	return call{run: func(ctx context.Context, admin apipb.AdminClient, encoded []byte) (proto.Message, error) {
 		request := Request(new(In))
 		if err := protojson.Unmarshal(encoded, request); err != nil {
 			return nil, fault.New(apipb.Code_BAD_REQUEST, "the request is not a %s in JSON: %s", proto.MessageName(request).Name(), fault.Quote(err.Error()))
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		return invoke(admin, ctx, request)
 	}}
 }
 
 func change[In any, Request pointerTo[In], Response proto.Message](invoke method[Request, Response]) call {
-	return call{run: look(invoke, atLength).run, changes: true}
+	return call{run: read(invoke, longTimeout).run, changes: true}
 }

@@ -45,7 +45,7 @@ type console struct {
 
 // Mount adds the console's routes to mux.
 func Mount(mux *http.ServeMux, config Config) {
-	c := &console{Config: config, calling: make(chan struct{}, mostCalls)}
+	c := &console{Config: config, calling: make(chan struct{}, maxCalls)}
 	mux.Handle("GET /{$}", c.guard(serveFile))
 	mux.Handle("GET /console/{file...}", c.guard(serveFile))
 	mux.Handle("POST /console/api/{call}", c.guard(c.serveAPI))

@@ -204,13 +204,13 @@ func TestABadRequestIsRefusedWithItsReason(t *testing.T) {
 }
 
 func TestCallsUnderWayAreBounded(t *testing.T) {
-	r, entered, release := newRig(false), make(chan bool, mostCalls+1), make(chan bool)
+	r, entered, release := newRig(false), make(chan bool, maxCalls+1), make(chan bool)
 	r.during = func() {
 		entered <- true
 		<-release
 	}
 	var held sync.WaitGroup
-	for range mostCalls {
+	for range maxCalls {
 		held.Go(func() { r.ask(loopback, api+"ListTopics", "{}", nil) })
 		<-entered
 	}
@@ -275,11 +275,11 @@ func TestSessionsEndAndAreBounded(t *testing.T) {
 	if open(own[0], start) || !open(own[1], start) || !open(bystander, start) || open("", start) {
 		t.Error("one sign-in too many must end that user's oldest session, and no other")
 	}
-	if end := start.Add(sessionLife); !open(bystander, end.Add(-1)) || open(bystander, end) {
+	if end := start.Add(sessionTTL); !open(bystander, end.Add(-1)) || open(bystander, end) {
 		t.Error("a session must end when its life does")
 	}
 
-	for i := len(all.open); i < mostSessions; i++ {
+	for i := len(all.open); i < maxSessions; i++ {
 		all.open[[32]byte{byte(i), byte(i >> 8)}] = session{user: credential{Key: fmt.Sprint(i)}, ends: start.Add(time.Hour)}
 	}
 	if _, err := all.begin(credential{Key: "late"}, start); err == nil {

@@ -26,8 +26,8 @@ var safetyHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-// exchangePatience bounds a whole request, so that a stalled browser holds nothing.
-const exchangePatience = 2 * time.Minute
+// requestTimeout bounds a whole request, so that a stalled browser holds nothing.
+const requestTimeout = 2 * time.Minute
 
 // guard passes on only what the console's own page, or no page, has asked for.
 func (c *console) guard(next http.HandlerFunc) http.HandlerFunc {
@@ -36,7 +36,7 @@ func (c *console) guard(next http.HandlerFunc) http.HandlerFunc {
 			w.Header().Set(name, value)
 		}
 		// These fail only on a writer that is no connection.
-		connection, deadline := http.NewResponseController(w), time.Now().Add(exchangePatience)
+		connection, deadline := http.NewResponseController(w), time.Now().Add(requestTimeout)
 		_, _ = connection.SetReadDeadline(deadline), connection.SetWriteDeadline(deadline)
 
 		switch err := c.admit(r); {
@@ -71,7 +71,7 @@ func (c *console) admit(r *http.Request) error {
 	case fromAnotherSite(r) && !followsLink(r), origins.Check(r) != nil:
 		return errCrossSite
 	case r.Method == http.MethodPost && contentType != "application/json":
-		// No form can send this type, and another site's script must first ask leave, which is never given.
+		// No form can send this type, and another site's script must first pass a CORS preflight, which always fails.
 		return errNotJSON
 	case c.Secured && r.TLS == nil:
 		return errPlaintext

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	sessionLife  = 12 * time.Hour
-	mostSessions = 4096
+	sessionTTL  = 12 * time.Hour
+	maxSessions = 4096
 	// A user's next sign-in ends their own oldest session, so nobody ends another's.
 	sessionsEach = 16
 )
@@ -52,11 +52,11 @@ func (s *sessions) begin(user credential, now time.Time) (token string, _ error)
 	if own >= sessionsEach {
 		delete(s.open, oldest)
 	}
-	if len(s.open) >= mostSessions {
-		return "", fault.New(apipb.Code_OVERLOADED, "this node has %d console sessions, which is its limit; sign in to another node", mostSessions)
+	if len(s.open) >= maxSessions {
+		return "", fault.New(apipb.Code_OVERLOADED, "this node has %d console sessions, which is its limit; sign in to another node", maxSessions)
 	}
 	token = rand.Text()
-	s.open[sha256.Sum256([]byte(token))] = session{user: user, ends: now.Add(sessionLife)}
+	s.open[sha256.Sum256([]byte(token))] = session{user: user, ends: now.Add(sessionTTL)}
 	return token, nil
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// appendStream carries one append at a time. It outlives the call, which spares the
-// next one its headers and its goroutine. Any failure ends it.
+// appendStream carries one append at a time. It outlives the call, which saves the
+// next append its headers and its goroutine. Any failure ends the stream.
 type appendStream struct {
 	peerpb.Peer_AppendClient
 	end context.CancelFunc
@@ -23,22 +23,22 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 		return nil, fromStatus(err, c.address, false)
 	}
 	request.Route = c.route()
-	borrowed, err := c.connect(ctx, appendLane)
+	conn, err := c.connect(ctx, appendLane)
 	if err != nil {
 		return nil, err
 	}
-	defer c.transport.pool.giveBack(borrowed)
-	if idle := borrowed.idleAppends.Swap(nil); idle != nil {
-		// It may have broken while it was idle.
-		if response, sent, err := borrowed.append(ctx, idle, request); sent {
+	defer c.transport.pool.release(conn)
+	if idle := conn.idleAppends.Swap(nil); idle != nil {
+		// The stream may have broken while it was idle.
+		if response, sent, err := conn.append(ctx, idle, request); sent {
 			return response, fromStatus(err, c.address, true)
 		}
 	}
-	fresh, err := borrowed.openAppends(ctx)
+	fresh, err := conn.openAppends(ctx)
 	if err != nil {
 		return nil, fromStatus(err, c.address, false)
 	}
-	response, _, err := borrowed.append(ctx, fresh, request)
+	response, _, err := conn.append(ctx, fresh, request)
 	return response, fromStatus(err, c.address, true)
 }
 
@@ -65,7 +65,7 @@ func (c *connection) append(ctx context.Context, stream *appendStream, request *
 	return response, sent, err
 }
 
-func (s server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {
+func (s *server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {
 	for {
 		request, err := stream.Recv()
 		if errors.Is(err, io.EOF) {

@@ -13,12 +13,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// replyWindow is how much of a forwarded call's reply comes before this node has room for
+// replyWindow is how much of a forwarded call's reply arrives before this node has memory for
 // it. The rest stays with the node that built it, in that node's budget.
 const replyWindow = 64 << 10
 
-// newGate is for forwarded calls alone. Raft's are bounded by their senders, and must never
-// wait behind a client's.
+// newGate is for forwarded calls alone. Raft's calls are bounded by their senders, and must
+// never wait behind a client's call.
 func newGate(budget *memory.Budget) *grpcx.Gate {
 	if budget == nil {
 		budget = memory.New(memory.Config{})
@@ -42,41 +42,41 @@ func (c client) forward(ctx context.Context, request *peerpb.ForwardRequest) (*p
 		return nil, err
 	}
 	defer done()
-	room := memory.CallOf(ctx)
-	if !room.ExpectsBulk() {
+	reservation := memory.CallOf(ctx)
+	if !reservation.ExpectsBulk() {
 		return call[peerpb.ForwardResponse](ctx, c, forwardLane, peerpb.Peer_Forward_FullMethodName, request)
 	}
-	borrowed, err := c.connect(ctx, forwardLane)
+	conn, err := c.connect(ctx, forwardLane)
 	if err != nil {
 		return nil, err
 	}
-	defer c.transport.pool.giveBack(borrowed)
+	defer c.transport.pool.release(conn)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// On the wire this is the same call, but a stream shows the headers before the reply is read.
-	stream, err := borrowed.NewStream(ctx, new(grpc.StreamDesc), peerpb.Peer_Forward_FullMethodName, sharingReplies)
+	stream, err := conn.NewStream(ctx, new(grpc.StreamDesc), peerpb.Peer_Forward_FullMethodName, sharingReplies)
 	if err != nil {
 		return nil, fromStatus(err, c.address, false)
 	}
 	response := new(peerpb.ForwardResponse)
 	// After io.EOF, RecvMsg says why the stream ended.
 	if err = stream.SendMsg(request); err == nil || errors.Is(err, io.EOF) {
-		if err = awaitRoom(ctx, room, stream); err == nil {
+		if err = reserveReply(ctx, reservation, stream); err == nil {
 			err = stream.RecvMsg(response)
 		}
 	}
 	if err == nil {
 		// An older node does not announce a size.
-		err = room.Resize(ctx, len(response.Payload))
+		err = reservation.Resize(ctx, len(response.Payload))
 	}
 	if err != nil {
-		_ = room.Resize(ctx, 0) // The next try may be a long poll. Giving back cannot fail.
+		_ = reservation.Resize(ctx, 0) // The next try may be a long poll. Shrinking cannot fail.
 		return nil, fromStatus(err, c.address, true)
 	}
 	return response, nil
 }
 
-func awaitRoom(ctx context.Context, room *memory.Call, stream grpc.ClientStream) error {
+func reserveReply(ctx context.Context, reservation *memory.Call, stream grpc.ClientStream) error {
 	header, _ := stream.Header() // RecvMsg will fail too.
 	announced := header[grpcx.ReplyBytesHeader]
 	if len(announced) == 0 {
@@ -86,6 +86,6 @@ func awaitRoom(ctx context.Context, room *memory.Call, stream grpc.ClientStream)
 	if err != nil {
 		return err
 	}
-	room.Holding(min(bytes, replyWindow))
-	return room.Resize(ctx, bytes)
+	reservation.Holding(min(bytes, replyWindow))
+	return reservation.Resize(ctx, bytes)
 }

@@ -23,7 +23,7 @@ func (p *pair) await(t *testing.T, what string, done func() bool) {
 
 func TestALargeReplyStaysWithItsNodeUntilTheCallerHasRoom(t *testing.T) {
 	p := newPair(t)
-	p.callee.HandleForwarded(func(context.Context, string, []byte) ([]byte, error) { return make([]byte, 3*mib), nil })
+	p.handleForwarded(func(context.Context, string, []byte) ([]byte, error) { return make([]byte, 3*mib), nil })
 	here, there := p.caller.gate.Budget, p.callee.gate.Budget
 	hog, err := here.Begin(p.ctx, nil, 0)
 	must(t, err)
@@ -58,7 +58,7 @@ func TestLargeRequestsAreForwardedAFewAtATimeAndCountedThere(t *testing.T) {
 		callers       sync.WaitGroup
 	)
 	release := make(chan struct{})
-	p.callee.HandleForwarded(func(ctx context.Context, _ string, request []byte) ([]byte, error) {
+	p.handleForwarded(func(ctx context.Context, _ string, request []byte) ([]byte, error) {
 		if len(request) > 0 && memory.CallOf(ctx) != nil {
 			defer serving.Add(-1)
 			if now := serving.Add(1); now > atOnce {

@@ -25,27 +25,27 @@ func (c client) route() *peerpb.Route {
 	return route
 }
 
-// connect returns a connection for the pool's giveBack. After a failure gRPC refuses
-// calls until its next attempt, so a peer that has just come back gets the time for
-// one. A forwarded call does not wait: its caller can look for another leader.
+// connect returns a connection that the caller must release. After a failure gRPC refuses
+// calls until its next dial, so connect waits for that dial, in case the peer has just
+// come back. A forwarded call does not wait: its caller can look for another leader.
 func (c client) connect(ctx context.Context, lane lane) (*connection, error) {
-	borrowed, err := c.transport.pool.borrow(c.address, lane)
-	if err == nil && lane != forwardLane && borrowed.GetState() == connectivity.TransientFailure {
-		borrowed.awaitRedial(ctx)
+	conn, err := c.transport.pool.acquire(c.address, lane)
+	if err == nil && lane != forwardLane && conn.GetState() == connectivity.TransientFailure {
+		conn.awaitRedial(ctx)
 	}
-	return borrowed, err
+	return conn, err
 }
 
 func call[Response any](ctx context.Context, c client, lane lane, method string, request any) (*Response, error) {
-	borrowed, err := c.connect(ctx, lane)
+	conn, err := c.connect(ctx, lane)
 	if err != nil {
 		return nil, err
 	}
-	defer c.transport.pool.giveBack(borrowed)
+	defer c.transport.pool.release(conn)
 	// gRPC fills this in only if the call got as far as a connection.
 	var reached grpcpeer.Peer
 	response := new(Response)
-	if err := borrowed.Invoke(ctx, method, request, response, grpc.Peer(&reached)); err != nil {
+	if err := conn.Invoke(ctx, method, request, response, grpc.Peer(&reached)); err != nil {
 		return nil, fromStatus(err, c.address, reached.Addr != nil)
 	}
 	return response, nil

@@ -16,7 +16,7 @@ func toStatus(err error) error {
 	return grpcx.WithFault(codes.Aborted, err).Err()
 }
 
-// fromStatus returns the peer's own refusal, or else what is known of the call's fate.
+// fromStatus returns the peer's own refusal, or else whether the call may have been served.
 func fromStatus(err error, address string, sent bool) error {
 	if err == nil {
 		return nil

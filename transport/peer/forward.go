@@ -12,17 +12,9 @@ import (
 // forwardedCalls bounds the calls, mostly long polls, that a node serves for its peers.
 const forwardedCalls = 100_000
 
-type forwardHandler = func(ctx context.Context, method string, request []byte) ([]byte, error)
-
-// HandleForwarded sets what serves the calls that peers forward to this node. The
-// handler's context has the caller's deadline, and ends when the caller gives up.
-func (t *Transport) HandleForwarded(handler func(ctx context.Context, method string, request []byte) ([]byte, error)) {
-	t.forwarded.Store(&handler)
-}
-
 // Forward has another node serve a call, on a connection that Raft does not use.
 // The handler's fault comes back unchanged. A call that certainly was not served
-// fails as UNAVAILABLE, and one that may have been as OUTCOME_UNKNOWN.
+// fails as UNAVAILABLE, and a call that may have been served as OUTCOME_UNKNOWN.
 func (t *Transport) Forward(ctx context.Context, nodeID, address, method string, request []byte) ([]byte, error) {
 	if len(request) > payloadBytes {
 		return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request is %d bytes, and nodes pass on at most %d; send less at a time", len(request), payloadBytes)
@@ -35,7 +27,7 @@ func (t *Transport) Forward(ctx context.Context, nodeID, address, method string,
 	return response.Payload, fault.Decode(response.Fault)
 }
 
-func (s server) Forward(ctx context.Context, request *peerpb.ForwardRequest) (*peerpb.ForwardResponse, error) {
+func (s *server) Forward(ctx context.Context, request *peerpb.ForwardRequest) (*peerpb.ForwardResponse, error) {
 	payload, err := s.serveForwarded(ctx, request)
 	if err != nil {
 		return &peerpb.ForwardResponse{Fault: fault.Encode(err)}, nil
@@ -43,19 +35,18 @@ func (s server) Forward(ctx context.Context, request *peerpb.ForwardRequest) (*p
 	return &peerpb.ForwardResponse{Payload: payload}, nil
 }
 
-func (s server) serveForwarded(ctx context.Context, request *peerpb.ForwardRequest) ([]byte, error) {
+func (s *server) serveForwarded(ctx context.Context, request *peerpb.ForwardRequest) ([]byte, error) {
 	if _, err := s.admit(request); err != nil {
 		return nil, err
 	}
-	handler := s.forwarded.Load()
-	if handler == nil {
-		return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
+	if s.forwarded == nil {
+		return nil, ErrStarting
 	}
 	defer s.forwarding.Add(-1)
 	if s.forwarding.Add(1) > forwardedCalls {
 		return nil, fault.New(apipb.Code_OVERLOADED, "the leader is serving %d forwarded calls, which is its limit; try again shortly", forwardedCalls)
 	}
-	payload, err := (*handler)(ctx, request.Method, request.Payload)
+	payload, err := s.forwarded(ctx, request.Method, request.Payload)
 	switch {
 	case fault.CodeOf(err) == apipb.Code_INTERNAL && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)):
 		return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the forwarded call was cut short: %v", err)

@@ -75,12 +75,12 @@ func (c *connection) awaitRedial(ctx context.Context) {
 	}
 }
 
-func newPool(dial func(context.Context, string) (net.Conn, error), proof credentials.TransportCredentials) *pool {
-	return &pool{dial: dial, credentials: proof, connections: map[connectionKey]*connection{}}
+func newPool(dial func(context.Context, string) (net.Conn, error), creds credentials.TransportCredentials) *pool {
+	return &pool{dial: dial, credentials: creds, connections: map[connectionKey]*connection{}}
 }
 
-// borrow must be followed by giveBack, unless it fails.
-func (p *pool) borrow(address string, lane lane) (*connection, error) {
+// acquire must be followed by release, unless it fails.
+func (p *pool) acquire(address string, lane lane) (*connection, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.connections == nil {
@@ -99,11 +99,11 @@ func (p *pool) borrow(address string, lane lane) (*connection, error) {
 	return p.connections[key], nil
 }
 
-func (p *pool) giveBack(borrowed *connection) {
+func (p *pool) release(conn *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	borrowed.users--
-	borrowed.lastUsed = time.Now()
+	conn.users--
+	conn.lastUsed = time.Now()
 }
 
 func (p *pool) open(address string, lane lane) (*connection, error) {

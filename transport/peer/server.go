@@ -3,7 +3,11 @@ package peer
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -11,12 +15,24 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// server hands each call that is meant for this node to it.
-type server struct{ *Transport }
+// ErrStarting refuses a call that comes before the node can serve it.
+var ErrStarting = fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
+
+// server implements the Peer service. It checks each call's route, and passes the call to the attached node.
+type server struct {
+	node      *atomic.Pointer[attachment]
+	forwarded ForwardHandler
+	// forwarding counts the forwarded calls in flight.
+	forwarding atomic.Int64
+	// stall is how long a file's transfer may make no progress.
+	stall      time.Duration
+	logger     hclog.Logger
+	refusalLog rate.Sometimes
+}
 
 // admit is all that keeps Raft from taking entries or votes from another cluster,
 // or for the node that had this address before.
-func (s server) admit(request routed) (cluster.Peer, error) {
+func (s *server) admit(request routed) (cluster.Peer, error) {
 	route := request.GetRoute()
 	_, adopting := request.(*peerpb.AdoptRequest)
 	_, probing := request.(*peerpb.ProbeRequest)
@@ -25,7 +41,7 @@ func (s server) admit(request routed) (cluster.Peer, error) {
 	_, announcing := request.(*peerpb.AnnounceRequest)
 	node := s.node.Load()
 	if node == nil {
-		return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting")
+		return nil, ErrStarting
 	}
 	var reason string
 	switch self := node.self(); {
@@ -45,10 +61,7 @@ func (s server) admit(request routed) (cluster.Peer, error) {
 	default:
 		return node.local, nil
 	}
-	if last := s.lastRefusal.Load(); last == nil || time.Since(*last) > time.Minute {
-		s.lastRefusal.Store(new(time.Now()))
-		s.logger.Warn("refused a peer's call", "reason", reason)
-	}
+	s.logRefusal(reason)
 	if adopting {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "%s; check its peer address, or start it on an empty data folder", reason)
 	}
@@ -56,10 +69,14 @@ func (s server) admit(request routed) (cluster.Peer, error) {
 	return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer refused: %s", reason)
 }
 
+func (s *server) logRefusal(reason string) {
+	s.refusalLog.Do(func() { s.logger.Warn("refused a peer's call", "reason", reason) })
+}
+
 type routed interface{ GetRoute() *peerpb.Route }
 
 func serve[Request routed, Response any](
-	ctx context.Context, s server, request Request, handle func(cluster.Peer, context.Context, Request) (*Response, error),
+	ctx context.Context, s *server, request Request, handle func(cluster.Peer, context.Context, Request) (*Response, error),
 ) (*Response, error) {
 	local, err := s.admit(request)
 	if err != nil {
@@ -69,46 +86,46 @@ func serve[Request routed, Response any](
 	return response, toStatus(err)
 }
 
-func (s server) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
+func (s *server) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Heartbeat)
 }
 
-func (s server) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
+func (s *server) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Vote)
 }
 
-func (s server) Campaign(ctx context.Context, request *peerpb.CampaignRequest) (*peerpb.Done, error) {
+func (s *server) Campaign(ctx context.Context, request *peerpb.CampaignRequest) (*peerpb.Done, error) {
 	return serve(ctx, s, request, cluster.Peer.Campaign)
 }
 
-func (s server) Install(ctx context.Context, request *peerpb.InstallRequest) (*peerpb.InstallResponse, error) {
+func (s *server) Install(ctx context.Context, request *peerpb.InstallRequest) (*peerpb.InstallResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Install)
 }
 
-func (s server) Probe(ctx context.Context, request *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
+func (s *server) Probe(ctx context.Context, request *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Probe)
 }
 
-func (s server) Hash(ctx context.Context, request *peerpb.HashRequest) (*peerpb.HashResponse, error) {
+func (s *server) Hash(ctx context.Context, request *peerpb.HashRequest) (*peerpb.HashResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Hash)
 }
 
-func (s server) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
+func (s *server) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Adopt)
 }
 
-func (s server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
+func (s *server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Announce)
 }
 
-func (s server) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerpb.Done, error) {
+func (s *server) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerpb.Done, error) {
 	return serve(ctx, s, request, cluster.Peer.Leave)
 }
 
-func (s server) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+func (s *server) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Rejoin)
 }
 
-func (s server) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
+func (s *server) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
 	return serve(ctx, s, request, cluster.Peer.Fetch)
 }

@@ -13,21 +13,21 @@ import (
 
 const chunkBytes = 256 << 10
 
-func (t *Transport) errStalled() error {
-	return fault.New(apipb.Code_UNAVAILABLE, "a file's transfer made no progress for %s", t.stall)
+func errStalled(stall time.Duration) error {
+	return fault.New(apipb.Code_UNAVAILABLE, "a file's transfer made no progress for %s", stall)
 }
 
 // Stage has no deadline, since a file can be of any size and a link of any speed.
 // Instead each chunk, and then the answer, must come in time.
 func (c client) Stage(ctx context.Context, header *peerpb.StageRequest, rest io.Reader) error {
-	borrowed, err := c.connect(ctx, bulkLane)
+	conn, err := c.connect(ctx, bulkLane)
 	if err != nil {
 		return err
 	}
-	defer c.transport.pool.giveBack(borrowed)
+	defer c.transport.pool.release(conn)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := c.transport.errStalled()
+	stalled := errStalled(c.transport.stall)
 	watchdog := time.AfterFunc(c.transport.stall, func() { cancel(stalled) })
 	defer watchdog.Stop()
 	failure := func(err error, sent bool) error {
@@ -37,7 +37,7 @@ func (c client) Stage(ctx context.Context, header *peerpb.StageRequest, rest io.
 		return fromStatus(err, c.address, sent)
 	}
 
-	stream, err := peerpb.NewPeerClient(borrowed).Stage(ctx)
+	stream, err := peerpb.NewPeerClient(conn).Stage(ctx)
 	if err != nil {
 		return failure(err, false)
 	}
@@ -60,7 +60,7 @@ func (c client) Stage(ctx context.Context, header *peerpb.StageRequest, rest io.
 	return nil
 }
 
-func (s server) Stage(stream peerpb.Peer_StageServer) error {
+func (s *server) Stage(stream peerpb.Peer_StageServer) error {
 	header, err := stream.Recv()
 	if err != nil {
 		return err
@@ -79,9 +79,9 @@ func (s server) Stage(stream peerpb.Peer_StageServer) error {
 	return stream.SendAndClose(&peerpb.Done{})
 }
 
-func (s server) receive(stream peerpb.Peer_StageServer, pipe *io.PipeWriter) error {
+func (s *server) receive(stream peerpb.Peer_StageServer, pipe *io.PipeWriter) error {
 	for {
-		watchdog := time.AfterFunc(s.stall, func() { pipe.CloseWithError(s.errStalled()) })
+		watchdog := time.AfterFunc(s.stall, func() { pipe.CloseWithError(errStalled(s.stall)) })
 		chunk, err := stream.Recv()
 		watchdog.Stop()
 		if err != nil {

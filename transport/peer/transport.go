@@ -1,9 +1,9 @@
 // Package peer carries calls between a cluster's nodes over gRPC: Raft's, the files
 // of a snapshot, and clients' calls on their way to the leader. Every call names
-// its cluster, epoch, shard and target, and any other node refuses it, but for the few
+// its cluster, epoch, shard and target, and any other node refuses it, except for the few
 // calls by which a node returns to its cluster. A Transport is safe for concurrent use.
 //
-// A peer that gets a connection is trusted wholly. So either both ends have TLS
+// A peer that can connect is fully trusted. So either both ends have TLS
 // configs that demand the cluster's certificate, or the port is open to its nodes only.
 package peer
 
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
@@ -51,22 +52,24 @@ type Config struct {
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 	// Memory is the budget that forwarded calls keep within.
 	Memory *memory.Budget
+	// Forwarded serves the calls that peers forward to this node. Its context has the
+	// caller's deadline, and ends when the caller gives up.
+	Forwarded ForwardHandler
 }
+
+// ForwardHandler takes and returns the payloads of a forwarded call.
+type ForwardHandler func(ctx context.Context, method string, request []byte) ([]byte, error)
 
 // Transport is both ends of a node's peer traffic.
 type Transport struct {
-	logger hclog.Logger
-	server *grpc.Server
-	pool   *pool
-	gate   *grpcx.Gate
+	server  *grpc.Server
+	service *server
+	pool    *pool
+	gate    *grpcx.Gate
 	// stall is how long a file's transfer may make no progress.
 	stall time.Duration
-
-	node       atomic.Pointer[attachment]
-	forwarded  atomic.Pointer[forwardHandler]
-	forwarding atomic.Int64
-	// lastRefusal is when a misrouted call was last logged.
-	lastRefusal atomic.Pointer[time.Time]
+	// node is shared with the service, and nil until Attach.
+	node *atomic.Pointer[attachment]
 }
 
 type attachment struct {
@@ -88,9 +91,10 @@ func New(config Config) *Transport {
 	}
 	serving, dialling := insecure.NewCredentials(), insecure.NewCredentials()
 	if config.ServeTLS != nil {
-		serving, dialling = newLoudCredentials(config.ServeTLS, config.Logger), newLoudCredentials(config.DialTLS, config.Logger)
+		serving, dialling = newLoggingCredentials(config.ServeTLS, config.Logger), newLoggingCredentials(config.DialTLS, config.Logger)
 	}
-	t := &Transport{logger: config.Logger, pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute}
+	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, node: new(atomic.Pointer[attachment])}
+	t.service = &server{node: t.node, forwarded: config.Forwarded, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
 	t.server = grpc.NewServer(
 		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
@@ -104,7 +108,7 @@ func New(config Config) *Transport {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 	)
-	t.server.RegisterService(t.gate.Unary(&peerpb.Peer_ServiceDesc, "Forward"), server{t})
+	t.server.RegisterService(t.gate.Unary(&peerpb.Peer_ServiceDesc, "Forward"), t.service)
 	return t
 }
 

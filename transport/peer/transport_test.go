@@ -115,7 +115,10 @@ type pair struct {
 	node           *recorder
 	address        string
 	dials          atomic.Int64
+	forwarded      atomic.Pointer[ForwardHandler]
 }
+
+func (p *pair) handleForwarded(handler ForwardHandler) { p.forwarded.Store(&handler) }
 
 func attach(transport *Transport, node cluster.Peer, self *peerpb.Route) {
 	transport.Attach(node, func() *peerpb.Route { return self })
@@ -125,14 +128,17 @@ func newPair(t *testing.T, prepare ...func(*pair)) *pair {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	p := &pair{ctx: ctx, callee: New(Config{}), node: &recorder{}, address: listener.Addr().String()}
+	p := &pair{ctx: ctx, node: &recorder{}, address: listener.Addr().String()}
+	p.callee = New(Config{Forwarded: func(ctx context.Context, method string, request []byte) ([]byte, error) {
+		return (*p.forwarded.Load())(ctx, method, request)
+	}})
 	p.caller = New(Config{Dial: func(ctx context.Context, address string) (net.Conn, error) {
 		p.dials.Add(1)
 		return new(net.Dialer).DialContext(ctx, "tcp", address)
 	}})
 	attach(p.caller, nil, &peerpb.Route{ClusterId: "c", Epoch: 1, NodeId: "a"})
 	attach(p.callee, p.node, &peerpb.Route{ClusterId: "c", Epoch: 1, NodeId: "b"})
-	p.callee.HandleForwarded(func(context.Context, string, []byte) ([]byte, error) { return nil, p.node.reach() })
+	p.handleForwarded(func(context.Context, string, []byte) ([]byte, error) { return nil, p.node.reach() })
 	for _, step := range prepare {
 		step(p)
 	}
@@ -228,7 +234,7 @@ func TestCallWithNoRouteOrNoNodeIsRefused(t *testing.T) {
 func TestForwardCarriesPayloadsAndFaults(t *testing.T) {
 	p := newPair(t)
 	refusal := fault.New(apipb.Code_TOPIC_NOT_FOUND, "no topic \xff")
-	p.callee.HandleForwarded(func(_ context.Context, method string, request []byte) ([]byte, error) {
+	p.handleForwarded(func(_ context.Context, method string, request []byte) ([]byte, error) {
 		if len(request) == 0 || method != "method" {
 			return nil, refusal
 		}
@@ -242,7 +248,7 @@ func TestForwardCarriesPayloadsAndFaults(t *testing.T) {
 	if _, err := p.forward(p.ctx, nil); fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND || err.Error() != refusal.Error() {
 		t.Fatalf("the fault came back as %q", err)
 	}
-	p.callee.forwarding.Store(forwardedCalls)
+	p.callee.service.forwarding.Store(forwardedCalls)
 	wantFault(t, failed(p.forward(p.ctx, []byte{1})), apipb.Code_OVERLOADED, "limit")
 }
 
@@ -251,7 +257,7 @@ func TestForwardPassesOnDeadlineAndCancellation(t *testing.T) {
 	ctx, cancel := context.WithTimeout(p.ctx, 30*time.Second)
 	defer cancel()
 	left := make(chan time.Duration, 1)
-	p.callee.HandleForwarded(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
+	p.handleForwarded(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
 		cancel()
 		<-ctx.Done()
 		deadline, _ := ctx.Deadline()
@@ -267,7 +273,7 @@ func TestForwardPassesOnDeadlineAndCancellation(t *testing.T) {
 func TestFailureSaysWhetherTheCallMayHaveArrived(t *testing.T) {
 	p := newPair(t)
 	var closing sync.WaitGroup
-	p.callee.HandleForwarded(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
+	p.handleForwarded(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
 		closing.Go(func() { _ = p.callee.Close() })
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -287,7 +293,7 @@ func TestThousandsOfLongPollsLeaveRaftItsWay(t *testing.T) {
 	var arrived, finished sync.WaitGroup
 	arrived.Add(polls)
 	release := make(chan struct{})
-	p.callee.HandleForwarded(func(_ context.Context, _ string, request []byte) ([]byte, error) {
+	p.handleForwarded(func(_ context.Context, _ string, request []byte) ([]byte, error) {
 		arrived.Done()
 		<-release
 		return request, nil
@@ -348,7 +354,7 @@ func TestSenderGivesUpOnAReceiverThatStopsReading(t *testing.T) {
 func TestReceiverGivesUpOnASenderThatFallsSilent(t *testing.T) {
 	silent, speaker := io.Pipe()
 	p := newPair(t, func(p *pair) {
-		p.callee.stall = 100 * time.Millisecond
+		p.callee.service.stall = 100 * time.Millisecond
 		p.node.stage = func(rest io.Reader) error {
 			_, err := io.ReadAll(rest)
 			return errors.Join(err, speaker.Close())
@@ -361,16 +367,16 @@ func TestUnusedConnectionsAreDropped(t *testing.T) {
 	connections := newPool(nil, insecure.NewCredentials())
 	defer connections.close()
 	for _, address := range []string{"idle:1", "busy:1"} {
-		borrowed, err := connections.borrow(address, controlLane)
+		conn, err := connections.acquire(address, controlLane)
 		must(t, err)
 		if address == "idle:1" {
-			connections.giveBack(borrowed)
+			connections.release(conn)
 		}
 	}
 	for _, held := range connections.connections {
 		held.lastUsed = time.Now().Add(-2 * idleAfter)
 	}
-	must(t, failed(connections.borrow("new:1", controlLane)))
+	must(t, failed(connections.acquire("new:1", controlLane)))
 	if len(connections.connections) != 2 || connections.connections[connectionKey{"busy:1", controlLane}] == nil {
 		t.Fatalf("the pool holds %v", connections.connections)
 	}

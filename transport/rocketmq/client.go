@@ -19,7 +19,7 @@ const (
 	versionHeader  = "x-mq-client-version"
 )
 
-// client is what a call reveals about its maker.
+// client is what a call reveals about its client.
 type client struct {
 	clients.Library
 	// authority is the host and port that the client believes it dialled.
@@ -40,17 +40,16 @@ func clientOf(ctx context.Context) client {
 	return caller
 }
 
-func libraryOf(ctx context.Context) clients.Library {
-	return clients.Identify(grpcx.Header(ctx, languageHeader), grpcx.Header(ctx, versionHeader))
-}
+// libraryOf identifies the caller's library by its headers.
+func libraryOf(ctx context.Context) clients.Library { return libraryIn(ctx, nil) }
 
-// libraryIn believes a client's settings over its headers.
+// libraryIn prefers the language in a client's settings, which may be nil, to its header.
 func libraryIn(ctx context.Context, settings *rmqpb.Settings) clients.Library {
-	agent := settings.GetUserAgent()
-	if agent.GetLanguage() == rmqpb.Language_LANGUAGE_UNSPECIFIED {
-		return libraryOf(ctx)
+	language, version := grpcx.Header(ctx, languageHeader), grpcx.Header(ctx, versionHeader)
+	if agent := settings.GetUserAgent(); agent.GetLanguage() != rmqpb.Language_LANGUAGE_UNSPECIFIED {
+		language, version = agent.Language.String(), cmp.Or(version, agent.Version)
 	}
-	return clients.Identify(agent.Language.String(), cmp.Or(grpcx.Header(ctx, versionHeader), agent.Version))
+	return clients.Identify(language, version)
 }
 
 // requireClientID is for calls that mean nothing without knowing who made them.

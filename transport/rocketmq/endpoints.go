@@ -9,15 +9,21 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
+// endpointPicker decides which addresses a route gives a client.
+type endpointPicker struct {
+	broker Broker
+	names  *nameCache
+}
+
 // endpointsFor returns the Endpoints of each queue in a route. They list the
 // members, so that the client outlives any one of them, if it can reach them and
 // use such a list. Otherwise they repeat its access point, which is known to work.
-func (h *handler) endpointsFor(ctx context.Context, caller client, access *rmqpb.Endpoints) []*rmqpb.Endpoints {
+func (e *endpointPicker) endpointsFor(ctx context.Context, caller client, access *rmqpb.Endpoints) []*rmqpb.Endpoints {
 	echo := []*rmqpb.Endpoints{access}
 	if !takesList(caller, access) {
 		return echo
 	}
-	members, entry := h.reachableMembers(ctx, caller, access)
+	members, entry := e.reachableMembers(ctx, caller, access)
 	switch {
 	case len(members) < 2:
 		return echo

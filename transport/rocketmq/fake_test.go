@@ -22,8 +22,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// patience ends a test that would otherwise hang.
-const patience = 60 * time.Second
+// timeout ends a test that would otherwise hang.
+const timeout = 60 * time.Second
 
 // fakeBroker records requests and gives set answers.
 type fakeBroker struct {
@@ -172,7 +172,7 @@ func serve(t *testing.T, broker *fakeBroker) fakeServer {
 
 // callContext carries the given headers, as name and value.
 func callContext(t *testing.T, headers ...string) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	t.Cleanup(cancel)
 	return metadata.AppendToOutgoingContext(ctx, headers...)
 }

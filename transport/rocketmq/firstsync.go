@@ -14,19 +14,19 @@ import (
 const (
 	// afterSync lets the client finish its start.
 	afterSync = 200 * time.Millisecond
-	// syncPatience is for a stream that is not a start's. Its client's next sync comes in this time.
-	syncPatience = 30 * time.Second
+	// syncTimeout is for a stream that is not a start's. Its client's next sync comes in this time.
+	syncTimeout = 30 * time.Second
 )
 
 func (h *handler) noteSync(ctx context.Context) {
-	for _, stream := range h.ownStreams(ctx) {
+	for _, stream := range h.streams.openedBy(h.auth.senderOf(ctx)) {
 		stream.noteSynced()
 	}
 }
 
 // awaitFirstSync leaves time for an answer to reach the client.
 func (h *handler) awaitFirstSync(ctx context.Context) {
-	streams := h.ownStreams(ctx)
+	streams := h.streams.openedBy(h.auth.senderOf(ctx))
 	if !libraryOf(ctx).IdlesIfAssignedEarly || len(streams) == 0 {
 		return
 	}
@@ -34,14 +34,14 @@ func (h *handler) awaitFirstSync(ctx context.Context) {
 	if h.streams.roleOf(newest).clientType != rmqpb.ClientType_LITE_PUSH_CONSUMER || newest.synced.Err() != nil {
 		return
 	}
-	patience := syncPatience
+	timeout := syncTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)-3*afterSync)
+		timeout = min(timeout, time.Until(deadline)-3*afterSync)
 	}
 	select {
 	case <-newest.synced.Done():
 		time.Sleep(afterSync)
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	case <-newest.closed:
 	case <-ctx.Done():
 	}

@@ -14,51 +14,54 @@ import (
 // another with the secret that it has by then, and so goes on getting notices.
 const recheckEvery = time.Second
 
-func (h *handler) admit(ctx context.Context, request access.Request, need access.Need) error {
-	_, err := h.guard.Admit(ctx, request, need)
+// authorizer checks callers against their grants. Its guard is nil on a node that is not secured.
+type authorizer struct{ guard *access.Guard }
+
+func (a authorizer) admit(ctx context.Context, request access.Request, need access.Need) error {
+	_, err := a.guard.Admit(ctx, request, need)
 	return err
 }
 
 // admitLocal is for the calls that let a client start, and stay, during an election.
-func (h *handler) admitLocal(ctx context.Context, request access.Request, need access.Need) error {
-	_, err := h.guard.AdmitLocal(ctx, request, need)
+func (a authorizer) admitLocal(ctx context.Context, request access.Request, need access.Need) error {
+	_, err := a.guard.AdmitLocal(ctx, request, need)
 	return err
 }
 
-// toSend returns the whole name of a topic that the caller may send to.
-func (h *handler) toSend(ctx context.Context, request access.Request, topic *rmqpb.Resource) (target, error) {
+// toSend returns the qualified name of a topic that the caller may send to.
+func (a authorizer) toSend(ctx context.Context, request access.Request, topic *rmqpb.Resource) (target, error) {
 	to, err := targetOf(ctx, topic, nil)
 	if err != nil {
 		return to, err
 	}
-	return to, h.admit(ctx, request, access.Send().Topic(to.topic))
+	return to, a.admit(ctx, request, access.Send().Topic(to.topic))
 }
 
-// toConsume returns the whole names of a topic and a group that the caller may consume.
-func (h *handler) toConsume(ctx context.Context, request access.Request, topic, group *rmqpb.Resource) (target, error) {
+// toConsume returns the qualified names of a topic and a group that the caller may consume.
+func (a authorizer) toConsume(ctx context.Context, request access.Request, topic, group *rmqpb.Resource) (target, error) {
 	from, err := targetOf(ctx, topic, group)
 	if err != nil {
 		return from, err
 	}
-	return from, h.admit(ctx, request, from.consuming())
+	return from, a.admit(ctx, request, from.consuming())
 }
 
 func (t target) consuming() access.Need { return access.Consume().Topic(t.topic).Group(t.group) }
 
 // rechecks ticks on a secured node only.
-func (h *handler) rechecks() <-chan time.Time {
-	if h.guard == nil {
+func (a authorizer) rechecks() <-chan time.Time {
+	if a.guard == nil {
 		return nil
 	}
 	return time.Tick(recheckEvery)
 }
 
-// sender names the maker of a call among the open streams. Any user can claim any id.
+// sender identifies a caller among the open streams. Any user can claim any id.
 type sender struct{ clientID, key string }
 
 // listable reports whether the id is fit to be kept.
 func (s sender) listable() bool { return s.clientID != "" && limits.CheckClientID(s.clientID) == nil }
 
-func (h *handler) senderOf(ctx context.Context) sender {
-	return sender{grpcx.Header(ctx, clientIDHeader), h.guard.KeyOf(ctx)}
+func (a authorizer) senderOf(ctx context.Context) sender {
+	return sender{grpcx.Header(ctx, clientIDHeader), a.guard.KeyOf(ctx)}
 }

@@ -40,7 +40,7 @@ func (h *handler) AckMessage(ctx context.Context, request *rmqpb.AckMessageReque
 
 // ack returns one result for each entry, and at least one, or an error.
 func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]*apipb.Fault, error) {
-	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	from, err := h.auth.toConsume(ctx, request, request.Topic, request.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (h *handler) ChangeInvisibleDuration(ctx context.Context, request *rmqpb.Ch
 }
 
 func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvisibleDurationRequest) error {
-	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	from, err := h.auth.toConsume(ctx, request, request.Topic, request.Group)
 	if err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 // handles once its cluster has been made anew. OK loses nothing: a message that
 // was not moved is delivered again.
 func (h *handler) ForwardMessageToDeadLetterQueue(ctx context.Context, request *rmqpb.ForwardMessageToDeadLetterQueueRequest) (*rmqpb.ForwardMessageToDeadLetterQueueResponse, error) {
-	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	from, err := h.auth.toConsume(ctx, request, request.Topic, request.Group)
 	if err != nil {
 		return &rmqpb.ForwardMessageToDeadLetterQueueResponse{Status: h.status(err)}, nil
 	}

@@ -29,7 +29,7 @@ func (h *handler) SyncLiteSubscription(ctx context.Context, request *rmqpb.SyncL
 }
 
 func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscriptionRequest) error {
-	from, err := h.toConsume(ctx, request, request.Topic, request.Group)
+	from, err := h.auth.toConsume(ctx, request, request.Topic, request.Group)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (h *handler) addLite(ctx context.Context, add *apipb.SyncLiteRequest) error
 	return nil
 }
 
-// addedNames mends a subscribe of the Python client, which adds one name at a time, and
+// addedNames repairs a subscribe of the Python client, which adds one name at a time, and
 // in 5.1.2 sends each of its characters as a name. Those may be other clients' lite topics.
 func addedNames(ctx context.Context, names []string) []string {
 	isWhole := func(name string) bool { return utf8.RuneCountInString(name) != 1 }
@@ -126,7 +126,7 @@ func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription
 	if len(entries) > 1 {
 		return refuse(rmqpb.Code_BAD_REQUEST, "the lite consumer subscribes to %d topics, limit 1; use a consumer and a group for each", len(entries))
 	}
-	from, err := h.toConsume(ctx, subscription, entries[0].GetTopic(), subscription.Group)
+	from, err := h.auth.toConsume(ctx, subscription, entries[0].GetTopic(), subscription.Group)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription
 	if err != nil {
 		return err
 	}
-	_, err = await(ctx, h.broker.SyncLite, &apipb.SyncLiteRequest{
+	_, err = retryTransient(ctx, h.broker.SyncLite, &apipb.SyncLiteRequest{
 		Topic:    from.topic,
 		Group:    from.group,
 		ClientId: id,

@@ -12,9 +12,9 @@ import (
 // expected to reach, and the index of the one that it came in by. The evidence is
 // that its access point is a member's advertised address. Behind a port mapping or
 // a load balancer it is not, and the result is empty.
-func (h *handler) reachableMembers(ctx context.Context, caller client, access *rmqpb.Endpoints) (reachable []netip.AddrPort, entry int) {
+func (e *endpointPicker) reachableMembers(ctx context.Context, caller client, access *rmqpb.Endpoints) (reachable []netip.AddrPort, entry int) {
 	var advertised []*rmqpb.Address
-	for _, member := range h.broker.Members() {
+	for _, member := range e.broker.Members() {
 		if address, ok := parseAddress(member.GetAddress()); ok && address.Host != "" {
 			advertised = append(advertised, address)
 		}
@@ -26,7 +26,7 @@ func (h *handler) reachableMembers(ctx context.Context, caller client, access *r
 	if len(advertised) < 2 || len(candidates) == 0 {
 		return nil, 0
 	}
-	resolved := h.resolve(ctx, slices.Concat(advertised, candidates))
+	resolved := e.resolve(ctx, slices.Concat(advertised, candidates))
 	members, dialled := resolved[:len(advertised)], slices.Concat(resolved[len(advertised):]...)
 
 	var entries []netip.AddrPort
@@ -64,14 +64,14 @@ func sameReach(known, other netip.Addr) bool {
 
 // resolve returns, for each address, the IPs and port that a client could dial.
 // There are none for a wildcard, or for a name that has no answer yet.
-func (h *handler) resolve(ctx context.Context, addresses []*rmqpb.Address) [][]netip.AddrPort {
+func (e *endpointPicker) resolve(ctx context.Context, addresses []*rmqpb.Address) [][]netip.AddrPort {
 	var names []string
 	for _, address := range addresses {
 		if _, ok := parseIP(address.Host); !ok {
 			names = append(names, address.Host)
 		}
 	}
-	answers := h.names.resolve(ctx, names)
+	answers := e.names.resolve(ctx, names)
 	resolved := make([][]netip.AddrPort, len(addresses))
 	for i, address := range addresses {
 		ips := answers[address.Host]

@@ -111,7 +111,7 @@ func encodeDelivery(delivery *apipb.Delivery, within namespace, topic *rmqpb.Res
 		system.DeliveryTimestamp = timestampOf(*message.DueMs)
 	}
 	if delivery.Origin != nil {
-		origin, _ := within.shown(delivery.Origin.Topic)
+		origin, _ := within.unqualify(delivery.Origin.Topic)
 		system.DeadLetterQueue = &rmqpb.DeadLetterQueue{Topic: origin, MessageId: message.Id}
 	}
 	return &rmqpb.Message{Topic: topic, UserProperties: message.Properties, SystemProperties: system, Body: message.Body}

@@ -5,10 +5,12 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 const (
-	// cachedNames bounds the cache, and so the look-ups in flight. Clients choose
+	// cachedNames bounds the cache, and the look-ups in flight. Clients choose
 	// some of the names.
 	cachedNames = 256
 	// nameIPs bounds one answer.
@@ -31,8 +33,9 @@ type nameCache struct {
 	closing context.Context
 
 	mu      sync.Mutex
-	entries map[string]*nameEntry
-	uses    uint64
+	entries *simplelru.LRU[string, *nameEntry]
+	// lookups counts those in flight.
+	lookups int
 }
 
 type nameEntry struct {
@@ -41,11 +44,11 @@ type nameEntry struct {
 	ips     []netip.Addr
 	expires time.Time
 	looking bool
-	lastUse uint64
 }
 
 func newNameCache(closing context.Context, lookup lookupFunc) *nameCache {
-	return &nameCache{lookup: lookup, closing: closing, entries: make(map[string]*nameEntry)}
+	entries, _ := simplelru.NewLRU[string, *nameEntry](cachedNames, nil) // It fails only for a size below 1.
+	return &nameCache{lookup: lookup, closing: closing, entries: entries}
 }
 
 // resolve returns what is known of each name. The caller must not change the IPs.
@@ -76,41 +79,25 @@ func (c *nameCache) resolve(ctx context.Context, names []string) map[string][]ne
 	return answers
 }
 
-// use returns name's entry, and starts a look-up if one is due. It returns nil
-// if the cache is full of look-ups in flight.
+// use returns name's entry, and starts a look-up if one is due. It returns nil for a
+// new name while the look-ups in flight are at their limit.
 func (c *nameCache) use(name string) *nameEntry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry := c.entries[name]
-	if entry == nil {
-		if len(c.entries) >= cachedNames && !c.evict() {
-			return nil
-		}
-		entry = &nameEntry{settled: make(chan struct{})}
-		c.entries[name] = entry
+	entry, cached := c.entries.Get(name)
+	if c.lookups == cachedNames {
+		return entry
 	}
-	c.uses++
-	entry.lastUse = c.uses
+	if !cached {
+		entry = &nameEntry{settled: make(chan struct{})}
+		c.entries.Add(name, entry)
+	}
 	if !entry.looking && !time.Now().Before(entry.expires) {
 		entry.looking = true
+		c.lookups++
 		go c.refresh(name, entry)
 	}
 	return entry
-}
-
-// evict drops the idle entry that was used longest ago, if there is one.
-func (c *nameCache) evict() bool {
-	var victim *nameEntry
-	var victimName string
-	for name, entry := range c.entries {
-		if !entry.looking && (victim == nil || entry.lastUse < victim.lastUse) {
-			victim, victimName = entry, name
-		}
-	}
-	if victim != nil {
-		delete(c.entries, victimName)
-	}
-	return victim != nil
 }
 
 func (c *nameCache) refresh(name string, entry *nameEntry) {
@@ -126,5 +113,6 @@ func (c *nameCache) refresh(name string, entry *nameEntry) {
 	if entry.expires.IsZero() {
 		close(entry.settled)
 	}
+	c.lookups--
 	entry.looking, entry.expires = false, time.Now().Add(nameLifetime)
 }

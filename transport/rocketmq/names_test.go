@@ -65,8 +65,8 @@ func TestNameCacheIsBoundedWhileDNSHangs(t *testing.T) {
 			t.Errorf("waited %v on %d look-ups, want %v on %d", waited, hanging.Load(), lookupWait, cachedNames)
 		}
 		time.Sleep(lookupTimeout)
-		if got := cache.resolve(t.Context(), []string{"b.test"}); len(got["b.test"]) != 1 || len(cache.entries) != cachedNames {
-			t.Errorf("got %v with %d names cached, want an answer with %d", got, len(cache.entries), cachedNames)
+		if got := cache.resolve(t.Context(), []string{"b.test"}); len(got["b.test"]) != 1 || cache.entries.Len() != cachedNames {
+			t.Errorf("got %v with %d names cached, want an answer with %d", got, cache.entries.Len(), cachedNames)
 		}
 	})
 }

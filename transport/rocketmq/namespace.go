@@ -12,12 +12,12 @@ import (
 
 const namespaceHeader = "x-mq-namespace"
 
-// namespace scopes the names that a client gives. The broker knows only whole names:
+// namespace scopes the names that a client gives. The broker knows only qualified names:
 //
 //	orders        in prod is  prod%orders
 //	%DLQ%billing  in prod is  %DLQ%prod%billing, the dead letters of prod%billing
 //
-// A namespace holds no %, so no name in one is the whole name of anything in another.
+// A namespace holds no %, so no name in one is the qualified name of anything in another.
 // The empty namespace leaves names as they are.
 type namespace string
 
@@ -40,26 +40,26 @@ func mixedNamespaces(one, other string) error {
 	return refuse(rmqpb.Code_BAD_REQUEST, "the call mixes namespaces %s and %s; use a client for each", fault.Quote(one), fault.Quote(other))
 }
 
-// whole leaves an empty name empty, so that it is still refused.
-func (n namespace) whole(name string) string {
+// qualify leaves an empty name empty, so that it is still refused.
+func (n namespace) qualify(name string) string {
 	if n == "" || name == "" {
 		return name
 	}
 	return string(n) + "%" + name
 }
 
-func (n namespace) group(named *rmqpb.Resource) string { return n.whole(named.GetName()) }
+func (n namespace) group(named *rmqpb.Resource) string { return n.qualify(named.GetName()) }
 
 func (n namespace) topic(named *rmqpb.Resource) string {
 	if group, deadLetters := strings.CutPrefix(named.GetName(), limits.DeadLetterPrefix); deadLetters {
-		return limits.DeadLetterPrefix + n.whole(group)
+		return limits.DeadLetterPrefix + n.qualify(group)
 	}
-	return n.whole(named.GetName())
+	return n.qualify(named.GetName())
 }
 
-// shown undoes topic. It reports whether the topic is in the namespace, and else
-// returns the whole name.
-func (n namespace) shown(topic string) (_ string, inside bool) {
+// unqualify undoes topic. It reports whether the topic is in the namespace, and else
+// returns the qualified name.
+func (n namespace) unqualify(topic string) (_ string, inside bool) {
 	if n == "" {
 		return topic, true
 	}
@@ -73,7 +73,7 @@ func (n namespace) shown(topic string) (_ string, inside bool) {
 	return name, true
 }
 
-// target is the whole names of what a call is about.
+// target is the qualified names of what a call is about.
 type target struct {
 	namespace    namespace
 	topic, group string

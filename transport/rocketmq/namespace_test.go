@@ -104,7 +104,7 @@ func apartInMessages(s stage, prod, staging caller) {
 	prod.change(ok, s.topic, s.topic, handleOf(received), time.Minute)
 	prod.ack(ok, s.topic, s.topic, handleOf(received))
 	if group := s.Leader().Group("prod%" + s.topic); len(group.Topics) != 1 || group.Topics[0].Topic != "prod%"+s.topic || group.Backlog != 0 {
-		s.t.Errorf("under its whole name the group is %v", group)
+		s.t.Errorf("under its qualified name the group is %v", group)
 	}
 }
 

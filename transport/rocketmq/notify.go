@@ -23,7 +23,7 @@ func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.Notic
 	outcome := &apipb.NoticeOutcome{}
 	streams := r.find(notice.GetClientId(), func(as role) bool {
 		if notice.Half != nil {
-			_, inside := as.namespace.shown(notice.Half.Topic)
+			_, inside := as.namespace.unqualify(notice.Half.Topic)
 			return as.produces() && inside
 		}
 		// The notice panics a Go client that is not a lite consumer.
@@ -37,7 +37,7 @@ func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.Notic
 	if len(streams) == 0 || !streams[0].guard.Current(ctx) {
 		return outcome
 	}
-	for _, stream := range slices.DeleteFunc(streams, func(o *outlet) bool { return !o.may(need) }) {
+	for _, stream := range slices.DeleteFunc(streams, func(o *clientStream) bool { return !o.may(need) }) {
 		command := encodeNotice(notice, r.roleOf(stream).namespace)
 		// It would break the stream. Without its body, a checker might roll back what was done.
 		if size := command.SizeVT(); size > limits.SmallFrameBytes && stream.tooLarge != nil {
@@ -59,7 +59,7 @@ func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryComman
 		}
 		return command
 	}
-	topic, _ := within.shown(notice.Half.Topic)
+	topic, _ := within.unqualify(notice.Half.Topic)
 	command.Command = &rmqpb.TelemetryCommand_RecoverOrphanedTransactionCommand{
 		RecoverOrphanedTransactionCommand: &rmqpb.RecoverOrphanedTransactionCommand{
 			Message:       encodeDelivery(notice.Half, within, &rmqpb.Resource{ResourceNamespace: string(within), Name: topic}),
@@ -76,7 +76,7 @@ func (r *Streams) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
 	found := make(map[string]*apipb.ProducerList_Producer)
 	named := make(map[string]bool)
 	for _, id := range query.GetClientIds() {
-		if slices.ContainsFunc(r.find(id, role.produces), func(o *outlet) bool { return !o.stuck() }) {
+		if slices.ContainsFunc(r.find(id, role.produces), func(o *clientStream) bool { return !o.stuck() }) {
 			named[id], found[id] = true, &apipb.ProducerList_Producer{ClientId: id}
 		}
 	}

@@ -225,9 +225,9 @@ func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
 	for i := range topics {
 		topics[i] = resource(fmt.Sprint("t", i))
 	}
-	var all []*outlet
+	var all []*clientStream
 	open := func(clientID string) {
-		all = append(all, newOutlet(sender{clientID: clientID}))
+		all = append(all, newClientStream(sender{clientID: clientID}))
 		r.open(all[len(all)-1])
 	}
 	for range clientStreams + 1 {
@@ -241,13 +241,13 @@ func TestTheRegistryIsBoundedAndEmptiesAgain(t *testing.T) {
 	if r.infer(sender{clientID: "me"}, producing, "extra"); len(all[1].topics) != streamTopics || len(all[2].topics) != 1 {
 		t.Errorf("two streams have %d and %d topics", len(all[1].topics), len(all[2].topics))
 	}
-	for i := range mostStreams {
+	for i := range maxStreams {
 		open(fmt.Sprint(i))
-		if i <= mostTopics/streamTopics {
+		if i <= maxTopics/streamTopics {
 			r.declare(all[len(all)-1], producing, topics)
 		}
 	}
-	if r.streams != mostStreams || r.topics != mostTopics {
+	if r.streams != maxStreams || r.topics != maxTopics {
 		t.Errorf("it holds %d streams and %d topics", r.streams, r.topics)
 	}
 	for _, o := range all {

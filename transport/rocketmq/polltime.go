@@ -17,42 +17,36 @@ const (
 	shortestGuess = time.Second
 )
 
-// pace is what a consumer's Settings say of its polls. Java before 5.0.5, Go's simple
+// pollSettings is what a consumer's Settings say of its polls. Java before 5.0.5, Go's simple
 // consumer and early C++ put no time in a poll. Its deadline is their wait plus their timeout.
-type pace struct {
+type pollSettings struct {
 	// wait is nil if they name none.
 	wait    *time.Duration
 	timeout time.Duration
 }
 
-// notePace must see the settings before they are completed.
-func (h *handler) notePace(ctx context.Context, settings *rmqpb.Settings) {
-	declared := &pace{timeout: usualTimeout}
+// notePollSettings must see the settings before they are completed.
+func (h *handler) notePollSettings(ctx context.Context, settings *rmqpb.Settings) {
+	declared := &pollSettings{timeout: usualTimeout}
 	if settings.RequestTimeout != nil {
 		declared.timeout = max(0, settings.RequestTimeout.AsDuration())
 	}
 	if wait := settings.GetSubscription().GetLongPollingTimeout(); wait != nil {
 		declared.wait = new(wait.AsDuration())
 	}
-	for _, stream := range h.ownStreams(ctx) {
-		stream.pace.Store(declared)
+	for _, stream := range h.streams.openedBy(h.auth.senderOf(ctx)) {
+		stream.pollSettings.Store(declared)
 	}
 }
 
-// paceOf assumes the usual for a client whose Settings have not come to this node.
-func (h *handler) paceOf(ctx context.Context) *pace {
-	for _, stream := range h.ownStreams(ctx) {
-		if declared := stream.pace.Load(); declared != nil {
+// pollSettingsOf assumes the usual for a client whose Settings have not come to this node.
+func (h *handler) pollSettingsOf(ctx context.Context) *pollSettings {
+	for _, stream := range h.streams.openedBy(h.auth.senderOf(ctx)) {
+		if declared := stream.pollSettings.Load(); declared != nil {
 			return declared
 		}
 	}
-	return &pace{timeout: usualTimeout}
-}
-
-func (h *handler) ownStreams(ctx context.Context) []*outlet {
-	h.streams.mu.RLock()
-	defer h.streams.mu.RUnlock()
-	return h.streams.own(h.senderOf(ctx))
+	return &pollSettings{timeout: usualTimeout}
 }
 
 // pollMillis is how long a receive waits, cut to the limit. The broker also ends it ahead of the deadline.
@@ -68,7 +62,7 @@ func (h *handler) impliedWait(ctx context.Context, request *rmqpb.ReceiveMessage
 	if request.AutoRenew { // It has been told this one.
 		return defaultPoll
 	}
-	declared := h.paceOf(ctx)
+	declared := h.pollSettingsOf(ctx)
 	if declared.wait != nil {
 		return *declared.wait
 	}

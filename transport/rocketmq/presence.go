@@ -13,13 +13,13 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// reportPatience bounds a report that no client's deadline does.
-const reportPatience = 2 * time.Second
+// reportTimeout bounds a report that has no client's deadline.
+const reportTimeout = 2 * time.Second
 
 func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest) (*rmqpb.HeartbeatResponse, error) {
 	of, err := h.presence(ctx, request.Group, false)
 	if err == nil {
-		h.streams.infer(h.senderOf(ctx), role{request.ClientType, of.namespace, of.group}, "")
+		h.streams.infer(h.auth.senderOf(ctx), role{request.ClientType, of.namespace, of.group}, "")
 		if request.ClientType == rmqpb.ClientType_PRODUCER {
 			err = h.promptByHeartbeat(ctx)
 		}
@@ -30,7 +30,7 @@ func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest
 func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.NotifyClientTerminationRequest) (*rmqpb.NotifyClientTerminationResponse, error) {
 	_, err := h.presence(ctx, request.Group, true)
 	if err == nil {
-		h.streams.dismiss(h.senderOf(ctx))
+		h.streams.unregister(h.auth.senderOf(ctx))
 	}
 	return &rmqpb.NotifyClientTerminationResponse{Status: h.status(err)}, nil
 }
@@ -42,13 +42,13 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	}
 	// The official consumers name their group, but for the heartbeat with which
 	// the Go client tests a stream that has failed.
-	group := cmp.Or(of.group, h.streams.groupOf(h.senderOf(ctx)))
+	group := cmp.Or(of.group, h.streams.groupOf(h.auth.senderOf(ctx)))
 	if group == "" {
-		return of, h.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
+		return of, h.auth.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
 	}
-	admit := h.admitLocal
+	admit := h.auth.admitLocal
 	if leaving { // That ends leases.
-		admit = h.admit
+		admit = h.auth.admit
 	}
 	if err := admit(ctx, nil, access.Consume().Group(group)); err != nil {
 		return of, err
@@ -57,32 +57,32 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	if err != nil {
 		return of, err
 	}
-	_, err = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: h.guard.KeyOf(ctx), Leaving: leaving})
+	_, err = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: h.auth.guard.KeyOf(ctx), Leaving: leaving})
 	return of, err
 }
 
 // noteArrival marks where a client that has asked for a route would start in a broadcast
 // group. Python's simple consumer waits for nothing more before its start-up returns.
 func (h *handler) noteArrival(ctx context.Context) {
-	if !libraryOf(ctx).ReusesID { // The mark might be its last process's.
-		h.broker.Arrive(ctx, h.senderOf(ctx).clientID)
+	if !libraryOf(ctx).ReusesID { // The arrival might be that of an earlier process with this id.
+		h.broker.Arrive(ctx, h.auth.senderOf(ctx).clientID)
 	}
 }
 
-// hangUp forgets a stream that has ended. If it was a consumer's last, the broker
-// learns that the consumer may have gone, long before its silence would tell.
-func (h *handler) hangUp(ended *outlet, library *clients.Traits) {
+// streamEnded unlists a stream that has ended. If it was a consumer's last, the broker starts
+// a grace period, which is far shorter than the session timeout.
+func (h *handler) streamEnded(ended *clientStream, library *clients.Traits) {
 	id, group := ended.clientID, h.streams.close(ended).group
 	if group == "" || h.closing.Err() != nil || h.streams.consumes(id, group) {
 		return
 	}
-	// Any grace would let the next process keep alive the leases of messages that it never had.
+	// A grace period would let the next process keep alive the leases of messages that it never had.
 	if library.ReusesID {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, Leaving: true, Presumed: true})
 		return
 	}
 	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, GraceMs: library.Grace().Milliseconds()})
-	// The Settings of its next stream may have overtaken that.
+	// The Settings of its next stream may have overtaken that report.
 	if h.streams.consumes(id, group) {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key})
 	}
@@ -93,8 +93,8 @@ func (h *handler) report(ctx context.Context, presence *apipb.Presence) {
 	if presence.ClientId == "" {
 		return
 	}
-	presence.User = cmp.Or(presence.User, h.guard.KeyOf(ctx))
-	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	presence.User = cmp.Or(presence.User, h.auth.guard.KeyOf(ctx))
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	if _, err := h.broker.Presence(ctx, presence); err != nil {
 		h.lostReports.Do(func() { h.logger.Debug("a consumer's presence went unreported", "error", hclog.Quote(err.Error())) })

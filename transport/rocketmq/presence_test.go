@@ -94,7 +94,7 @@ type slowGrace struct{ *fakeBroker }
 
 func (b slowGrace) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
 	if presence.GraceMs > 0 {
-		time.Sleep(reportPatience / 2)
+		time.Sleep(reportTimeout / 2)
 	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
@@ -108,7 +108,7 @@ func TestALateGraceIsNotTheLastWordOnAClientThatIsBack(t *testing.T) {
 		node.handler.broker = slowGrace{node.broker}
 		node.start("me", pushConsumer()).drop()
 		node.start("me", pushConsumer())
-		time.Sleep(reportPatience)
+		time.Sleep(reportTimeout)
 		node.broker.expect(t, present(0), present(0), present(35_000), present(0))
 		node.Close()
 	})

@@ -30,8 +30,8 @@ const (
 
 const (
 	problemLogEvery = time.Minute
-	// mostProblemSeries bounds what made-up versions can cost. Past it, a new version counts as "other".
-	mostProblemSeries = 256
+	// maxProblemSeries bounds what made-up versions can cost. Past it, a new version counts as "other".
+	maxProblemSeries = 256
 )
 
 type problemSeries struct {
@@ -89,7 +89,7 @@ func isClientsFault(err error) bool {
 func (p *problems) admit(series problemSeries) (problemSeries, *rate.Sometimes) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.logs[series] == nil && len(p.logs) >= mostProblemSeries {
+	if p.logs[series] == nil && len(p.logs) >= maxProblemSeries {
 		series.version = "other"
 	}
 	if p.logs[series] == nil {

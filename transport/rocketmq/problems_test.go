@@ -56,7 +56,7 @@ func TestARefusedClientIsCountedEachTimeAndLoggedOnceAMinute(t *testing.T) {
 		expectCount(t, total, 6, "go", "5.1.4", "route_refused")
 		expectCount(t, total, 1, "rust", "5.0.0", "access_point")
 
-		for i := range mostProblemSeries + 100 {
+		for i := range maxProblemSeries + 100 {
 			ask(missing, "10.0.0.1:1", languageHeader, "GO", versionHeader, fmt.Sprintf("9.0.%d", i))
 		}
 		expectCount(t, total, 102, "go", "other", "route_refused")

@@ -21,7 +21,7 @@ func (h *handler) RecallMessage(ctx context.Context, request *rmqpb.RecallMessag
 }
 
 func (h *handler) recall(ctx context.Context, request *rmqpb.RecallMessageRequest) (messageID string, err error) {
-	to, err := h.toSend(ctx, request, request.Topic)
+	to, err := h.auth.toSend(ctx, request, request.Topic)
 	if err != nil {
 		return "", err
 	}

@@ -35,7 +35,7 @@ func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream re
 		request.AttemptId = new(fmt.Sprintf("%x", sha256.Sum256([]byte(id))))
 	}
 	var found *apipb.ReceiveResponse
-	from, err := h.toConsume(ctx, request, request.GetMessageQueue().GetTopic(), request.Group)
+	from, err := h.auth.toConsume(ctx, request, request.GetMessageQueue().GetTopic(), request.Group)
 	if err == nil {
 		found, err = h.receive(ctx, from, request)
 	}
@@ -106,7 +106,7 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		h.pauseRefusal(ctx)
 		return nil, nil
 	}
-	poll.Lite, poll.User = h.streams.readsLite(h.senderOf(ctx), from.group), h.guard.KeyOf(ctx)
+	poll.Lite, poll.User = h.streams.readsLite(h.auth.senderOf(ctx), from.group), h.auth.guard.KeyOf(ctx)
 	response, err := h.broker.Receive(ctx, poll)
 	if err != nil {
 		if h.closing.Err() != nil {
@@ -122,7 +122,7 @@ func (h *handler) ifStillAdmitted(ctx context.Context, from target, found *apipb
 	if len(found.GetDeliveries())+len(found.GetTooLarge()) == 0 {
 		return nil, nil
 	}
-	refusal := h.admitLocal(ctx, nil, from.consuming())
+	refusal := h.auth.admitLocal(ctx, nil, from.consuming())
 	if refusal == nil {
 		return found, nil
 	}

@@ -21,15 +21,15 @@ const (
 	// promptEvery is over the 30 s between a client's routes. So a route with the
 	// prompt is followed by one without, and the next prompt is news again.
 	promptEvery = 45 * time.Second
-	// mostStreamless bounds the producers that wait for a prompt. Any more reopen in their own time.
-	mostStreamless = 10_000
+	// maxStreamless bounds the producers that wait for a prompt. Any more reopen in their own time.
+	maxStreamless = 10_000
 )
 
 // promptByHeartbeat takes a producer's heartbeat. That shares a connection with its
 // stream, so the stream is on this node or broken. An error is the prompt.
 func (h *handler) promptByHeartbeat(ctx context.Context) error {
-	from, reopens := h.senderOf(ctx), libraryOf(ctx).Reopens
-	if reopens == clients.ByItself || h.streams.has(from) {
+	from, reopens := h.auth.senderOf(ctx), libraryOf(ctx).Reopens
+	if reopens == clients.ByItself || len(h.streams.openedBy(from)) > 0 {
 		return nil
 	}
 	switch reopens {
@@ -43,7 +43,7 @@ func (h *handler) promptByHeartbeat(ctx context.Context) error {
 
 // promptByRoute adds a queue that nothing is sent to, whose endpoints the client has not seen.
 func (h *handler) promptByRoute(ctx context.Context, queues []*rmqpb.MessageQueue) []*rmqpb.MessageQueue {
-	if from := h.senderOf(ctx); len(queues) == 0 || h.streams.has(from) || !h.streamless.take(from) {
+	if from := h.auth.senderOf(ctx); len(queues) == 0 || len(h.streams.openedBy(from)) > 0 || !h.streamless.take(from) {
 		return queues
 	}
 	var local net.Addr
@@ -98,7 +98,7 @@ func (s *streamless) note(from sender) {
 		maps.DeleteFunc(s.waiting, func(_ sender, p prompt) bool { return time.Since(p.needed) > 2*promptEvery })
 		s.swept = time.Now()
 	}
-	if p, known := s.waiting[from]; known || len(s.waiting) < mostStreamless && from.listable() {
+	if p, known := s.waiting[from]; known || len(s.waiting) < maxStreamless && from.listable() {
 		p.needed = time.Now()
 		s.waiting[from] = p
 	}

@@ -20,19 +20,19 @@ const (
 	resetNotice = 50 * time.Millisecond
 	// deadlineSlack allows for a client's deadline being earlier than it looks here.
 	deadlineSlack = 200 * time.Millisecond
-	// crossing is how long after a reply a client's bytes may still be older than it.
-	crossing = time.Second
-	// verdictAfter is inside the first lease, of 30 s, and past the 24 s in which some
+	// crossingTime is how long after a reply a client's bytes may still be older than it.
+	crossingTime = time.Second
+	// decideAfter is inside the first lease, of 30 s, and past the 24 s in which some
 	// clients regain a lost reply by repeating its attempt id.
-	verdictAfter = 25 * time.Second
+	decideAfter = 25 * time.Second
 	// A reply past this many handles is not followed, and keeps its short leases.
-	mostFollowedHandles = 250_000
+	maxTrackedHandles = 250_000
 )
 
 // replies follows the replies to push consumers until each is known to have arrived,
-// or is given up for lost. That one was written proves nothing, and the protocol has
-// no receipt for it. But a consumer polls a queue again as soon as it has the reply,
-// and a connection that has lost one carries no more polls.
+// or is given up for lost. A successful write proves nothing, and the protocol has
+// no receipt for a reply. But a consumer polls a queue again as soon as it has the reply,
+// and a connection that has lost a reply carries no more polls.
 type replies struct {
 	broker Broker
 
@@ -56,12 +56,12 @@ func loopOf(ctx context.Context, from target, request *rmqpb.ReceiveMessageReque
 	return loop
 }
 
-// sign is what a client has shown of one reply.
-type sign int
+// evidence is what a client's later polls show about one reply.
+type evidence int
 
 const (
-	noSign sign = iota
-	pollsOn
+	noEvidence evidence = iota
+	polledAgain
 	missed
 )
 
@@ -72,9 +72,9 @@ type reply struct {
 	// deadline is when its client stops waiting for it, or zero.
 	written, deadline time.Time
 	// quiet is for a client that may send nothing for a whole lease.
-	quiet   bool
-	sign    sign
-	verdict *time.Timer
+	quiet    bool
+	evidence evidence
+	decision *time.Timer
 }
 
 func newReplies(broker Broker) *replies {
@@ -94,15 +94,15 @@ func (r *replies) follow(ctx context.Context, from target, request *rmqpb.Receiv
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.handles+len(deliveries) > mostFollowedHandles {
+	if r.handles+len(deliveries) > maxTrackedHandles {
 		return
 	}
 	r.handles += len(deliveries)
-	sent.verdict = time.AfterFunc(verdictAfter, func() { r.judge(sent) })
+	sent.decision = time.AfterFunc(decideAfter, func() { r.decide(sent) })
 	if whole {
 		r.waiting[sent.loop] = append(r.waiting[sent.loop], sent)
 	} else {
-		sent.sign = missed
+		sent.evidence = missed
 	}
 }
 
@@ -114,16 +114,16 @@ func (r *replies) polled(ctx context.Context, from target, request *rmqpb.Receiv
 	for _, sent := range r.waiting[loop] {
 		timedOut := !sent.deadline.IsZero() && time.Until(sent.deadline) < deadlineSlack
 		if repeated := sent.attemptID != "" && sent.attemptID == request.GetAttemptId(); repeated || timedOut {
-			sent.sign = missed
-		} else if sent.sign = pollsOn; sent.verdict.Stop() {
-			sent.verdict.Reset(resetNotice)
+			sent.evidence = missed
+		} else if sent.evidence = polledAgain; sent.decision.Stop() {
+			sent.decision.Reset(resetNotice)
 		}
 	}
 	delete(r.waiting, loop)
 }
 
-func (r *replies) judge(sent *reply) {
-	switch arrived, final := r.weigh(sent); {
+func (r *replies) decide(sent *reply) {
+	switch arrived, final := r.evaluate(sent); {
 	case arrived:
 		r.broker.Delivered(sent.leases)
 	case final:
@@ -131,23 +131,23 @@ func (r *replies) judge(sent *reply) {
 	}
 }
 
-// weigh leaves a reply that seems lost its full time, since it may yet be acked.
-func (r *replies) weigh(sent *reply) (arrived, final bool) {
+// evaluate waits the full decideAfter for a reply that seems lost, since it may still be acked.
+func (r *replies) evaluate(sent *reply) (arrived, final bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	link := sent.loop.link
-	if sent.sign == noSign {
+	if sent.evidence == noEvidence {
 		// A consumer with no room for more does not poll, but its connection goes on working.
-		arrived = link.Open() && (sent.quiet || link.HeardSince(sent.written.Add(crossing)))
+		arrived = link.Open() && (sent.quiet || link.HeardSince(sent.written.Add(crossingTime)))
 		if r.waiting[sent.loop] = slices.DeleteFunc(r.waiting[sent.loop], func(other *reply) bool { return other == sent }); len(r.waiting[sent.loop]) == 0 {
 			delete(r.waiting, sent.loop)
 		}
 	} else {
-		arrived = link.Open() && sent.sign == pollsOn
+		arrived = link.Open() && sent.evidence == polledAgain
 	}
-	if left := verdictAfter - time.Since(sent.written); !arrived && left > 0 {
-		sent.sign = missed
-		sent.verdict.Reset(left)
+	if left := decideAfter - time.Since(sent.written); !arrived && left > 0 {
+		sent.evidence = missed
+		sent.decision.Reset(left)
 		return false, false
 	}
 	r.handles -= len(sent.leases.Handles)

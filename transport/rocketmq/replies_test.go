@@ -103,26 +103,26 @@ func TestAPushReplyIsConfirmedOnlyOnceItHasArrived(t *testing.T) {
 		at   time.Duration
 	}{
 		"it polls on":         {func(p *pusher) { p.poll(); p.poll() }, arrived, resetNotice},
-		"its cache is full":   {func(p *pusher) { p.poll(); p.heartbeatAfter(10 * time.Second) }, arrived, verdictAfter},
-		"Rust says nothing":   {func(p *pusher) { p.language = "RUST"; p.poll() }, arrived, verdictAfter},
-		"Rust is reset":       {func(p *pusher) { p.language = "RUST"; p.poll(); p.reset() }, lost, verdictAfter},
-		"a reset":             {func(p *pusher) { p.poll(); p.reset(); p.connect(); p.poll() }, lost, verdictAfter},
-		"a poll crosses it":   {func(p *pusher) { p.poll(); p.poll(); p.reset() }, lost, verdictAfter},
-		"a call crosses it":   {func(p *pusher) { p.poll(); p.heartbeatAfter(crossing / 2) }, lost, verdictAfter},
-		"the network is dead": {func(p *pusher) { p.poll(); p.connect(); p.poll() }, lost, verdictAfter},
-		"it comes too late":   {func(p *pusher) { p.poll(); p.heartbeatAfter(pollDeadline); p.poll() }, lost, verdictAfter},
+		"its cache is full":   {func(p *pusher) { p.poll(); p.heartbeatAfter(10 * time.Second) }, arrived, decideAfter},
+		"Rust says nothing":   {func(p *pusher) { p.language = "RUST"; p.poll() }, arrived, decideAfter},
+		"Rust is reset":       {func(p *pusher) { p.language = "RUST"; p.poll(); p.reset() }, lost, decideAfter},
+		"a reset":             {func(p *pusher) { p.poll(); p.reset(); p.connect(); p.poll() }, lost, decideAfter},
+		"a poll crosses it":   {func(p *pusher) { p.poll(); p.poll(); p.reset() }, lost, decideAfter},
+		"a call crosses it":   {func(p *pusher) { p.poll(); p.heartbeatAfter(crossingTime / 2) }, lost, decideAfter},
+		"the network is dead": {func(p *pusher) { p.poll(); p.connect(); p.poll() }, lost, decideAfter},
+		"it comes too late":   {func(p *pusher) { p.poll(); p.heartbeatAfter(pollDeadline); p.poll() }, lost, decideAfter},
 		"it is asked for again": {func(p *pusher) {
 			p.poll()
 			p.poll(func(r *request) { r.AttemptId = new("0") })
-		}, lost, verdictAfter},
+		}, lost, decideAfter},
 		"another queue is polled": {func(p *pusher) {
 			p.poll()
 			p.poll(func(r *request) { r.MessageQueue.Broker = &rmqpb.Broker{Name: "ferry-1"} })
-		}, lost, verdictAfter},
-		"a message fails":      {func(p *pusher) { p.failAt = 3; p.poll(); p.poll() }, lost, verdictAfter},
-		"the last frame fails": {func(p *pusher) { p.failAt = 4; p.poll(); p.poll() }, lost, verdictAfter},
-		"the client has left":  {func(p *pusher) { p.quit = 4; p.poll(); p.poll() }, lost, verdictAfter},
-		"a simple consumer":    {func(p *pusher) { p.poll(func(r *request) { r.AutoRenew = false }); p.poll() }, nil, verdictAfter},
+		}, lost, decideAfter},
+		"a message fails":      {func(p *pusher) { p.failAt = 3; p.poll(); p.poll() }, lost, decideAfter},
+		"the last frame fails": {func(p *pusher) { p.failAt = 4; p.poll(); p.poll() }, lost, decideAfter},
+		"the client has left":  {func(p *pusher) { p.quit = 4; p.poll(); p.poll() }, lost, decideAfter},
+		"a simple consumer":    {func(p *pusher) { p.poll(func(r *request) { r.AutoRenew = false }); p.poll() }, nil, decideAfter},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteRequest) (*rmqpb.QueryRouteResponse, error) {
 	to, err := targetOf(ctx, request.Topic, nil)
 	if err == nil {
-		err = h.admitLocal(ctx, request, access.Any().Topic(to.topic))
+		err = h.auth.admitLocal(ctx, request, access.Any().Topic(to.topic))
 	}
 	var queues []*rmqpb.MessageQueue
 	if err == nil {
@@ -31,7 +31,7 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssignmentRequest) (*rmqpb.QueryAssignmentResponse, error) {
 	from, err := targetOf(ctx, request.Topic, request.Group)
 	if err == nil {
-		err = h.admitLocal(ctx, request, from.consuming())
+		err = h.auth.admitLocal(ctx, request, from.consuming())
 	}
 	if err == nil {
 		h.awaitFirstSync(ctx)
@@ -67,7 +67,7 @@ func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, r
 	}
 	accepted := acceptedTypes(topicType, caller.Traits)
 	var queues []*rmqpb.MessageQueue
-	for i, endpoints := range h.endpointsFor(ctx, caller, entry) {
+	for i, endpoints := range h.endpoints.endpointsFor(ctx, caller, entry) {
 		queues = append(queues, &rmqpb.MessageQueue{
 			Topic:              topic,
 			Permission:         rmqpb.Permission_READ_WRITE,

@@ -100,11 +100,11 @@ func TestRouteEndpoints(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := newHandler(t.Context(), Config{Broker: &fakeBroker{members: strings.Fields(c.members)}})
-			h.names = newNameCache(t.Context(), fakeLookup)
+			h.endpoints.names = newNameCache(t.Context(), fakeLookup)
 			access, err := accessPoint(endpointsOf(c.access), "")
 			check(t, err)
 			var got []string
-			for _, endpoints := range h.endpointsFor(t.Context(), c.caller, access) {
+			for _, endpoints := range h.endpoints.endpointsFor(t.Context(), c.caller, access) {
 				got = append(got, render(endpoints))
 			}
 			if got := strings.Join(got, " | "); got != c.want {

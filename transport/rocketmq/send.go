@@ -56,7 +56,7 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	if len(messages) > 0 {
 		topic = messages[0].GetTopic() // The others must have the same.
 	}
-	to, err := h.toSend(ctx, sent, topic)
+	to, err := h.auth.toSend(ctx, sent, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -64,14 +64,14 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	if err != nil {
 		return nil, err
 	}
-	from := h.senderOf(ctx)
+	from := h.auth.senderOf(ctx)
 	request.ClientId = from.clientID
 	if request.Messages[0].Transactional {
 		h.noteTransacting(ctx)
 	}
 	response, err := h.broker.Send(ctx, request)
 	if err != nil {
-		return nil, fault.HideHolder(err, h.guard.CallerOf(ctx).SeesHolder)
+		return nil, fault.HideHolder(err, h.auth.guard.CallerOf(ctx).SeesHolder)
 	}
 	h.streams.infer(from, role{clientType: rmqpb.ClientType_PRODUCER, namespace: to.namespace}, request.Topic)
 	if len(response.GetReceipts()) != len(messages) {

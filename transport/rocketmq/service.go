@@ -9,7 +9,7 @@
 // node keeps only a registry of open streams, and the replies to push consumers
 // that are not yet known to have arrived.
 //
-// A client in a namespace gives short names and is shown them. Only whole names go on
+// A client in a namespace gives short names and is shown them. Only qualified names go on
 // to the guard and the broker.
 //
 // Calls that no official client makes answer NOT_IMPLEMENTED. A Service is safe
@@ -55,7 +55,7 @@ type Broker interface {
 	EndTransaction(context.Context, *apipb.EndTransactionRequest) (*apipb.Transaction, error)
 	// CancelTimers takes recall handles, and "key:" with a message key.
 	CancelTimers(context.Context, *apipb.CancelRequest) (*apipb.CancelResponse, error)
-	// Presence notes a consumer's sign of life, broken stream or farewell.
+	// Presence notes a consumer's heartbeat, broken stream or unregistration.
 	Presence(context.Context, *apipb.Presence) (*apipb.Empty, error)
 	// Arrive notes that a client has asked for a route.
 	Arrive(ctx context.Context, clientID string)
@@ -104,14 +104,14 @@ const logEvery = 10 * time.Second
 // handler holds the RPC methods, which keeps protocol types off Service.
 type handler struct {
 	broker Broker
-	guard  *access.Guard
+	auth   authorizer
 	logger hclog.Logger
 	// Each of these bounds a log line that any call could cause.
 	failures, staleForwards, lostReports rate.Sometimes
 	streamless                           *streamless
-	starts                               *starts
+	spares                               *spareStreams
 	problems                             *problems
-	names                                *nameCache
+	endpoints                            *endpointPicker
 	streams                              *Streams
 	replies                              *replies
 	closing                              context.Context
@@ -124,15 +124,15 @@ func newHandler(closing context.Context, config Config) *handler {
 	}
 	return &handler{
 		broker:        config.Broker,
-		guard:         config.Guard,
+		auth:          authorizer{config.Guard},
 		logger:        logger,
 		failures:      rate.Sometimes{Interval: logEvery},
 		staleForwards: rate.Sometimes{Interval: logEvery},
 		lostReports:   rate.Sometimes{Interval: logEvery},
 		streamless:    newStreamless(),
-		starts:        &starts{broker: config.Broker},
+		spares:        &spareStreams{broker: config.Broker, closing: closing},
 		problems:      newProblems(logger, config.Problems),
-		names:         newNameCache(closing, net.DefaultResolver.LookupNetIP),
+		endpoints:     &endpointPicker{config.Broker, newNameCache(closing, net.DefaultResolver.LookupNetIP)},
 		streams:       config.Streams,
 		replies:       newReplies(config.Broker),
 		closing:       closing,

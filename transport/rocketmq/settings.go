@@ -22,10 +22,10 @@ const (
 	longestSendPauseMs = 1000
 	pushBatch          = 32
 
-	// groupPatience is how long Settings wait for a cluster that cannot answer.
+	// groupTimeout is how long Settings wait for a cluster that cannot answer.
 	// A guess will not do: a consumer fixes its ordering when it starts.
-	groupPatience = 30 * time.Second
-	groupRetry    = 250 * time.Millisecond
+	groupTimeout = 30 * time.Second
+	groupRetry   = 250 * time.Millisecond
 )
 
 // resourcesOf lists the topics and the group that settings name.
@@ -43,7 +43,7 @@ func (h *handler) completeSettings(ctx context.Context, within namespace, settin
 	if group := settings.GetSubscription().GetGroup(); group != nil {
 		need = access.Consume().Group(within.group(group))
 	}
-	if err := h.admitLocal(ctx, settings, need); err != nil {
+	if err := h.auth.admitLocal(ctx, settings, need); err != nil {
 		return err
 	}
 	settings.Metric = &rmqpb.Metric{}
@@ -59,23 +59,23 @@ func (h *handler) completeSettings(ctx context.Context, within namespace, settin
 	case settings.GetSubscription().GetGroup() == nil:
 		return refuse(rmqpb.Code_ILLEGAL_CONSUMER_GROUP, "a consumer's settings need a subscription with a group")
 	}
-	ctx, cancel := context.WithTimeout(ctx, groupPatience)
+	ctx, cancel := context.WithTimeout(ctx, groupTimeout)
 	defer cancel()
 	subscription := settings.GetSubscription()
-	group, err := await(ctx, h.broker.GroupConfig, within.group(subscription.Group))
+	group, err := retryTransient(ctx, h.broker.GroupConfig, within.group(subscription.Group))
 	if err == nil && isLite(clientType) {
 		err = h.bindLite(ctx, subscription)
 	}
 	if err != nil {
 		return err
 	}
-	h.notePace(ctx, settings)
+	h.notePollSettings(ctx, settings)
 	completeConsumer(settings, group, library)
 	return nil
 }
 
-// await repeats a call until the cluster can answer it, or ctx ends.
-func await[Request, Response any](ctx context.Context, call func(context.Context, Request) (Response, error), request Request) (Response, error) {
+// retryTransient repeats a call until the cluster can answer it, or ctx ends.
+func retryTransient[Request, Response any](ctx context.Context, call func(context.Context, Request) (Response, error), request Request) (Response, error) {
 	for {
 		response, err := call(ctx, request)
 		if !fault.Transient(err) {

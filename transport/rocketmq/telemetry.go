@@ -39,18 +39,18 @@ const headersAfter = 200 * time.Millisecond
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
-	self, library := newOutlet(h.senderOf(ctx)), libraryOf(ctx)
-	self.guard = h.guard
-	self.may = func(need access.Need) bool { return h.guard.StillMay(ctx, need) }
+	self, library := newClientStream(h.auth.senderOf(ctx)), libraryOf(ctx)
+	self.guard = h.auth.guard
+	self.may = func(need access.Need) bool { return h.auth.guard.StillMay(ctx, need) }
 	if !library.LargeFrames {
 		self.tooLarge = func(why error) { h.problems.report(ctx, problemFrame, why) }
 	}
-	// A stranger's stream is not listed, and ends once it has been told why.
-	refusal := h.admitLocal(ctx, nil, access.AnyUser)
+	// An unauthenticated stream is not listed, and ends once its client has been told why.
+	refusal := h.auth.admitLocal(ctx, nil, access.AnyUser)
 	if refusal == nil {
 		h.streams.open(self)
 	}
-	defer func() { h.hangUp(self, library.Traits) }()
+	defer func() { h.streamEnded(self, library.Traits) }()
 	if refusal != nil {
 		h.problems.refused(ctx, problemSettings, refusal)
 		told := &rmqpb.TelemetryCommand{Status: h.status(refusal)}
@@ -64,7 +64,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 		answer  *rmqpb.TelemetryCommand
 		repeats []time.Duration
 		repeat  <-chan time.Time
-		recheck = h.rechecks()
+		recheck = h.auth.rechecks()
 		headers = time.After(headersAfter)
 	)
 	for {
@@ -147,7 +147,7 @@ func readSettings(ctx context.Context, stream telemetryStream) (<-chan *rmqpb.Se
 	return requests, ended
 }
 
-func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rmqpb.Settings, library *clients.Traits) *rmqpb.TelemetryCommand {
+func (h *handler) answerSettings(ctx context.Context, self *clientStream, settings *rmqpb.Settings, library *clients.Traits) *rmqpb.TelemetryCommand {
 	within, err := namespaceOf(ctx, resourcesOf(settings)...)
 	if err == nil {
 		err = h.completeSettings(ctx, within, settings, library)
@@ -163,7 +163,7 @@ func (h *handler) answerSettings(ctx context.Context, self *outlet, settings *rm
 	if publishing := settings.GetPublishing(); publishing != nil {
 		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER, namespace: within}, publishing.Topics)
 		if library.AnswersAtEachAddress {
-			h.spareIfTransacting(ctx, self, within, publishing.Topics)
+			h.spares.spareIfTransacting(ctx, self, within, publishing.Topics)
 		}
 	} else {
 		group := within.group(settings.GetSubscription().GetGroup())

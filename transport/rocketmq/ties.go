@@ -10,41 +10,41 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// tiePatience is how long a consumer's start waits for its ties. They go on after that,
+// tieTimeout is how long a consumer's start waits for its ties. They go on after that,
 // so that a consumer can start during an election.
-const tiePatience = time.Second
+const tieTimeout = time.Second
 
 // tieSubscriptions has a group hold the messages that a consumer subscribes to, from
 // its start and not from its first poll of each topic. Whatever refuses a tie refuses
 // that poll too, which is where clients show the reason.
 //
-// A consumer of a broadcast group waits for its place there, however long that takes.
+// A consumer of a broadcast group waits until it is a member, however long that takes.
 func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscription *rmqpb.Subscription) {
 	var ties []*apipb.ReceiveRequest
-	id, user, group := grpcx.Header(ctx, clientIDHeader), h.guard.KeyOf(ctx), within.group(subscription.Group)
+	id, user, group := grpcx.Header(ctx, clientIDHeader), h.auth.guard.KeyOf(ctx), within.group(subscription.Group)
 	for _, entry := range subscription.Subscriptions[:min(len(subscription.Subscriptions), streamTopics)] {
 		tie := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: group, ClientId: id, User: user}
 		if setFilter(tie, entry.GetExpression()) == nil {
 			ties = append(ties, tie)
 		}
 	}
-	patience, done := time.After(tiePatience), make(chan struct{})
+	timeout, done := time.After(tieTimeout), make(chan struct{})
 	if config, _ := h.broker.GroupConfig(ctx, group); config.GetBroadcast() {
 		_, _ = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: user, Starting: true, Subscribed: subscribedBy(within, subscription)})
 	}
 	go func() {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(ctx, groupPatience)
+		ctx, cancel := context.WithTimeout(ctx, groupTimeout)
 		defer cancel()
 		for _, tie := range ties {
 			if ctx.Err() == nil {
-				_, _ = await(ctx, h.tie, tie)
+				_, _ = retryTransient(ctx, h.tie, tie)
 			}
 		}
 	}()
 	select {
 	case <-done:
-	case <-patience:
+	case <-timeout:
 	}
 }
 
@@ -62,10 +62,10 @@ func subscribedBy(within namespace, subscription *rmqpb.Subscription) *apipb.Sub
 
 func (h *handler) tie(ctx context.Context, tie *apipb.ReceiveRequest) (*apipb.Empty, error) {
 	need := access.Consume().Topic(tie.Topic).Group(tie.Group)
-	if !h.guard.StillMay(ctx, need) { // Admit would count a refusal that the client is not told of.
+	if !h.auth.guard.StillMay(ctx, need) { // Admit would count a refusal that the client is not told of.
 		return nil, nil
 	}
-	if err := h.admit(ctx, tie, need); err != nil {
+	if err := h.auth.admit(ctx, tie, need); err != nil {
 		return nil, err
 	}
 	return nil, h.broker.Tie(ctx, tie)

@@ -42,7 +42,7 @@ func TestSettingsTieAGroupToItsSubscriptions(t *testing.T) {
 
 func TestAConsumerStartsDuringAnElectionAndIsTiedAfterIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const election = 5 * tiePatience
+		const election = 5 * tieTimeout
 		node := newFakeNode(t, &fakeBroker{tieErrs: slices.Repeat([]error{fault.New(apipb.Code_UNAVAILABLE, "no")}, int(election/groupRetry))})
 		node.start("me", subscribed(rmqpb.ClientType_PUSH_CONSUMER, "billing", "orders"))
 		node.broker.expectTies(t)
@@ -51,13 +51,13 @@ func TestAConsumerStartsDuringAnElectionAndIsTiedAfterIt(t *testing.T) {
 	})
 }
 
-// slowToPlace is a broker whose cluster takes a while to give a starting client its place.
-type slowToPlace struct {
+// slowToJoin is a broker whose cluster takes a while to give a starting client its place.
+type slowToJoin struct {
 	*fakeBroker
 	election time.Duration
 }
 
-func (b slowToPlace) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
+func (b slowToJoin) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
 	if presence.Starting {
 		time.Sleep(b.election)
 	}
@@ -67,7 +67,7 @@ func (b slowToPlace) Presence(ctx context.Context, presence *apipb.Presence) (*a
 func TestABroadcastConsumerStartsOnlyOnceItHasAPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{group: &apipb.GroupConfig{Broadcast: new(true)}})
-		node.handler.broker = slowToPlace{node.broker, 2 * groupPatience}
+		node.handler.broker = slowToJoin{node.broker, 2 * groupTimeout}
 		node.start("me", consumerSettings(rmqpb.ClientType_SIMPLE_CONSUMER, "caches")) // It names no topic yet.
 		node.broker.expect(t, &apipb.Presence{ClientId: "me", Group: "caches"}, &apipb.Presence{ClientId: "me", Group: "caches", Starting: true, Subscribed: &apipb.Subscribed{}})
 	})

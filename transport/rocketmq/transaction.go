@@ -17,7 +17,7 @@ func (h *handler) EndTransaction(ctx context.Context, request *rmqpb.EndTransact
 }
 
 func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransactionRequest) error {
-	to, err := h.toSend(ctx, request, request.Topic)
+	to, err := h.auth.toSend(ctx, request, request.Topic)
 	if err != nil {
 		return err
 	}
@@ -36,15 +36,17 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 	return err
 }
 
-// noteTransacting takes an admitted call that begins or ends a transaction.
+// noteTransacting marks the caller's streams as able to answer a check. The call must be
+// admitted, and begin or end a transaction.
 func (h *handler) noteTransacting(ctx context.Context) {
-	from, library := h.senderOf(ctx), libraryOf(ctx)
-	for _, stream := range h.streams.noteTransacting(from) {
-		if library.AnswersAtEachAddress {
-			h.spare(stream)
+	from, library := h.auth.senderOf(ctx), libraryOf(ctx)
+	streams := h.streams.openedBy(from)
+	for _, stream := range streams {
+		if first := !stream.transacts.Swap(true); first && library.AnswersAtEachAddress && h.streams.hasDeclared(stream) {
+			h.spares.spare(stream)
 		}
 	}
-	if library.Reopens == clients.Never && !h.streams.has(from) {
+	if library.Reopens == clients.Never && len(streams) == 0 {
 		h.problems.report(ctx, problemNoStream, errors.New(
 			"its Telemetry stream has ended and it opens no other, so it cannot be asked about undecided transactions; have it make a new producer"))
 	}

@@ -11,7 +11,7 @@ import (
 
 // notImplemented answers the calls that no official client makes.
 func (h *handler) notImplemented(ctx context.Context, method string) *rmqpb.Status {
-	if err := h.admitLocal(ctx, nil, access.AnyUser); err != nil {
+	if err := h.auth.admitLocal(ctx, nil, access.AnyUser); err != nil {
 		return h.status(err)
 	}
 	err := refuse(rmqpb.Code_NOT_IMPLEMENTED, "Ferry does not implement %s: consume with ReceiveMessage and AckMessage, which keep the group's position", method)

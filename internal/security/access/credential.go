@@ -40,11 +40,11 @@ func signature(secret, date string) []byte {
 
 // credential is what a caller has shown.
 type credential struct {
-	// exposed means that it came in plaintext.
-	exposed     bool
+	// unencrypted means that it came in plaintext.
+	unencrypted bool
 	certificate bool
 	key         string
-	// It has either a password, or a date and its signature.
+	// A credential has either a password, or a date and its signature.
 	password, date string
 	signature      []byte
 }
@@ -52,7 +52,7 @@ type credential struct {
 type passwordKey struct{}
 
 // WithPassword marks a call from inside the process as made with this access key
-// and secret. The caller answers for how they travelled.
+// and secret. The caller must have received them securely.
 func WithPassword(ctx context.Context, key, secret string) context.Context {
 	return context.WithValue(ctx, passwordKey{}, credential{key: key, password: secret})
 }
@@ -63,10 +63,10 @@ func credentialOf(ctx context.Context) credential {
 	}
 	connection, _ := peer.FromContext(ctx)
 	if connection == nil {
-		return credential{exposed: true}
+		return credential{unencrypted: true}
 	}
 	session, encrypted := connection.AuthInfo.(credentials.TLSInfo)
-	shown := credential{exposed: !encrypted, certificate: len(session.State.VerifiedChains) > 0, date: grpcx.Header(ctx, dateHeader)}
+	shown := credential{unencrypted: !encrypted, certificate: len(session.State.VerifiedChains) > 0, date: grpcx.Header(ctx, dateHeader)}
 	fields, signed := strings.CutPrefix(grpcx.Header(ctx, authorizationHeader), scheme)
 	if !signed {
 		return shown
@@ -84,7 +84,7 @@ func credentialOf(ctx context.Context) credential {
 	return shown
 }
 
-// proves takes the same time wherever a wrong guess differs.
+// proves compares in constant time.
 func (c credential) proves(secret string) bool {
 	if c.password != "" {
 		shown, kept := sha256.Sum256([]byte(c.password)), sha256.Sum256([]byte(secret))

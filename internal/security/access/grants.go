@@ -59,8 +59,8 @@ func shellWord(pattern string) string {
 	return pattern
 }
 
-// usualGroups is what a grant that names no groups is for.
-func usualGroups(grant *apipb.Grant) string {
+// defaultGroups is what a grant that names no groups is for.
+func defaultGroups(grant *apipb.Grant) string {
 	switch grant.Right {
 	case apipb.Right_RIGHT_CONSUME: // CheckGrant refuses these, but a log may hold older ones.
 		return Everything
@@ -75,7 +75,7 @@ func usualGroups(grant *apipb.Grant) string {
 // It runs in apply, so changing what it does takes a new feature level.
 func ChangeGrants(grants []*apipb.Grant, request *apipb.GrantRequest) ([]*apipb.Grant, error) {
 	asked := request.Grant
-	groups := cmp.Or(asked.Groups, usualGroups(asked))
+	groups := cmp.Or(asked.Groups, defaultGroups(asked))
 	same := func(held *apipb.Grant) bool {
 		anyGroups := request.Revoke && asked.Groups == ""
 		return held.Right == asked.Right && held.Topics == asked.Topics && (anyGroups || held.Groups == groups)

@@ -9,10 +9,10 @@ package access
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/peer"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -38,12 +38,12 @@ const (
 
 // Directory is a node's copy of the users.
 type Directory interface {
-	// User returns nil for a name that is nobody's.
+	// User returns nil for an unknown name.
 	User(name string) *statepb.User
 	// AwaitUsers returns nil once the copy has every change that has been
-	// acknowledged. Unless patient, it does not wait for an election. The request,
+	// acknowledged. Unless awaitLeader is set, it does not wait for an election. The request,
 	// which may be nil, counts against the node's bound on waiting calls.
-	AwaitUsers(ctx context.Context, patient bool, request Request) error
+	AwaitUsers(ctx context.Context, awaitLeader bool, request Request) error
 }
 
 // Request is a call's message.
@@ -62,12 +62,14 @@ type Config struct {
 
 // Guard admits calls. A nil Guard admits them all.
 type Guard struct {
-	config   Config
-	loggedAt atomic.Int64
+	config     Config
+	refusalLog rate.Sometimes
 }
 
 // NewGuard returns a Guard for a secured node.
-func NewGuard(config Config) *Guard { return &Guard{config: config} }
+func NewGuard(config Config) *Guard {
+	return &Guard{config: config, refusalLog: rate.Sometimes{Interval: logEvery}}
+}
 
 // Caller is who made a call. The zero Caller may do everything.
 type Caller struct{ user *statepb.User }
@@ -93,19 +95,19 @@ func (c Caller) May(need Need) bool {
 	return c.user == nil || need == AnyUser || !need.certificate && slices.ContainsFunc(c.user.Grants, need.metBy)
 }
 
-// Admit returns the maker of the call in ctx, if it meets every need. It goes by the
+// Admit returns the caller in ctx, if it meets every need. It uses the
 // leader's users, and waits for a leader as the call itself would have to.
 func (g *Guard) Admit(ctx context.Context, request Request, needs ...Need) (Caller, error) {
 	return g.admit(ctx, request, true, needs)
 }
 
 // AdmitLocal is Admit for a call that this node answers by itself. If the node's
-// copy of the users cannot be confirmed, it admits whom that copy does.
+// copy of the users cannot be confirmed, it trusts that copy.
 func (g *Guard) AdmitLocal(ctx context.Context, request Request, needs ...Need) (Caller, error) {
 	return g.admit(ctx, request, false, needs)
 }
 
-// Current reports whether StillMay now goes by every change to the users.
+// Current reports whether StillMay now reflects every change to the users.
 func (g *Guard) Current(ctx context.Context) bool {
 	return g == nil || g.config.Directory.AwaitUsers(ctx, false, nil) == nil
 }
@@ -118,22 +120,23 @@ func (g *Guard) KeyOf(ctx context.Context) string {
 	return credentialOf(ctx).key
 }
 
-// CallerOf returns the maker of a call by this node's copy of the users. A stranger has no grant.
+// CallerOf returns the caller by this node's copy of the users. An
+// unauthenticated caller has no grant.
 func (g *Guard) CallerOf(ctx context.Context) Caller {
 	if g == nil {
 		return Caller{}
 	}
-	caller, _, _ := g.judge(credentialOf(ctx), nil)
+	caller, _, _ := g.authorize(credentialOf(ctx), nil)
 	return caller
 }
 
-// StillMay reports whether the maker of a call meets a need, by this node's copy of
+// StillMay reports whether the caller meets a need, by this node's copy of
 // the users. It does not wait.
 func (g *Guard) StillMay(ctx context.Context, need Need) bool {
 	if g == nil {
 		return true
 	}
-	_, _, err := g.judge(credentialOf(ctx), []Need{need})
+	_, _, err := g.authorize(credentialOf(ctx), []Need{need})
 	return err == nil
 }
 
@@ -143,22 +146,22 @@ func (g *Guard) admit(ctx context.Context, request Request, needsLeader bool, ne
 	}
 	shown := credentialOf(ctx)
 	var stale error
-	if shown.key != "" && !shown.exposed && !shown.certificate {
+	if shown.key != "" && !shown.unencrypted && !shown.certificate {
 		stale = g.config.Directory.AwaitUsers(ctx, false, request)
 	}
-	caller, reason, err := g.judge(shown, needs)
-	// A stranger is not kept waiting, since that would hold memory for it.
+	caller, reason, err := g.authorize(shown, needs)
+	// A caller with a wrong credential is not kept waiting, since that would hold memory.
 	if stale != nil && needsLeader && reason != wrong {
 		if err := g.config.Directory.AwaitUsers(ctx, true, request); err != nil {
 			return nobody, err
 		}
 		stale = nil
-		caller, reason, err = g.judge(shown, needs)
+		caller, reason, err = g.authorize(shown, needs)
 	}
 	if err == nil {
 		return caller, nil
 	}
-	g.note(ctx, reason, g.config.Directory.User(shown.key).GetName())
+	g.noteRefusal(ctx, reason, g.config.Directory.User(shown.key).GetName())
 	if stale != nil { // A node that has just started may not have replayed that user yet.
 		err = fault.New(apipb.Code_UNAVAILABLE, "this node cannot confirm with a leader that its users are current, and by its own copy %v", err)
 	}
@@ -168,9 +171,9 @@ func (g *Guard) admit(ctx context.Context, request Request, needsLeader bool, ne
 // nobody comes with an error, and has no grant.
 var nobody = Caller{user: &statepb.User{}}
 
-func (g *Guard) judge(shown credential, needs []Need) (_ Caller, reason string, _ error) {
+func (g *Guard) authorize(shown credential, needs []Need) (_ Caller, reason string, _ error) {
 	switch {
-	case shown.exposed:
+	case shown.unencrypted:
 		return nobody, plaintext, fault.New(apipb.Code_UNAUTHENTICATED,
 			"this node is secured, and takes calls only over TLS; turn TLS on in the client, or give the ferry command --ca")
 	case shown.certificate:
@@ -180,7 +183,7 @@ func (g *Guard) judge(shown credential, needs []Need) (_ Caller, reason string, 
 			"this node is secured, and the call has no credential; give the client an access key and its secret, or the ferry command --access-key and --secret-file")
 	}
 	user := g.config.Directory.User(shown.key)
-	// An unknown key costs the same work, and gets the same words.
+	// An unknown key costs the same work, and gets the same error.
 	proven := shown.proves(user.GetSecret()) && user != nil
 	if !proven && user.GetPreviousSecret() != "" {
 		proven = shown.proves(user.PreviousSecret) && g.config.Now() < user.GraceUntilMs
@@ -198,15 +201,13 @@ func (g *Guard) judge(shown credential, needs []Need) (_ Caller, reason string, 
 	return caller, "", nil
 }
 
-func (g *Guard) note(ctx context.Context, reason, user string) {
+func (g *Guard) noteRefusal(ctx context.Context, reason, user string) {
 	g.config.Refused(reason)
-	now, last := time.Now().UnixNano(), g.loggedAt.Load()
-	if time.Duration(now-last).Abs() < logEvery || !g.loggedAt.CompareAndSwap(last, now) {
-		return
-	}
-	from := "HTTP"
-	if connection, ok := peer.FromContext(ctx); ok {
-		from = connection.Addr.String()
-	}
-	g.config.Logger.Warn("refused a caller; ferry_auth_refusals_total counts them all", "reason", reason, "user", user, "from", from)
+	g.refusalLog.Do(func() {
+		from := "HTTP"
+		if connection, ok := peer.FromContext(ctx); ok {
+			from = connection.Addr.String()
+		}
+		g.config.Logger.Warn("refused a caller; ferry_auth_refusals_total counts them all", "reason", reason, "user", user, "from", from)
+	})
 }

@@ -28,7 +28,7 @@ func madeOf(text, characters string, longest int) bool {
 	return text != "" && len(text) <= longest && strings.Trim(text, characters) == ""
 }
 
-// CheckName refuses a name that no user may have. What it leaves out would break
+// CheckName refuses a name that no user may have. Other characters would break
 // a signature's header, or HTTP's Basic scheme.
 func CheckName(name string) error {
 	if madeOf(name, alphanumeric+"_-.@", NameBytes) && name[0] != '-' {
@@ -48,7 +48,7 @@ func CheckSecret(secret string) error {
 	return nil
 }
 
-// CheckGrant refuses a grant that could match nothing, or that leaves its reach unsaid.
+// CheckGrant refuses a grant that could match nothing, or that does not state its scope.
 func CheckGrant(request *apipb.GrantRequest) error {
 	grant := request.Grant
 	switch right := grant.GetRight(); {

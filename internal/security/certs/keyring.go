@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 )
 
 // rereadAfter is how old the files' content may be at a handshake.
@@ -26,16 +27,17 @@ type Files struct {
 	CA string
 }
 
-// Keyring holds the last sound content of some Files.
+// Keyring holds the last valid content of some Files.
 type Keyring struct {
 	files  Files
 	logger hclog.Logger
 
 	mu sync.Mutex
 	// held was parsed from seen.
-	held                 *keys
-	seen                 [][]byte
-	readAt, complainedAt time.Time
+	held       *keys
+	seen       [][]byte
+	readAt     time.Time
+	failureLog rate.Sometimes
 }
 
 type keys struct {
@@ -48,7 +50,7 @@ type keys struct {
 // Open reads the files. With none, the Keyring has a self-signed certificate, which
 // suits only clients that do not verify it.
 func Open(files Files, logger hclog.Logger) (*Keyring, error) {
-	k := &Keyring{files: files, logger: logger, readAt: time.Now()}
+	k := &Keyring{files: files, logger: logger, readAt: time.Now(), failureLog: rate.Sometimes{Interval: time.Minute}}
 	if files == (Files{}) {
 		certificate, err := selfSigned()
 		k.held = &keys{certificate: certificate}
@@ -126,7 +128,7 @@ func (k *keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) ([]*x50
 	return verified[0], nil
 }
 
-// current keeps what it has if the files are unsound, as they are between the
+// current keeps the old keys if the files are invalid, as they are between the
 // writes of a certificate and its key.
 func (k *Keyring) current() *keys {
 	k.mu.Lock()
@@ -139,16 +141,15 @@ func (k *Keyring) current() *keys {
 	if slices.EqualFunc(contents, k.seen, bytes.Equal) {
 		return k.held
 	}
-	// Unsound files are tried again, since a certificate may only be early.
+	// Invalid files are tried again, since a certificate may just not be valid yet.
 	var fresh *keys
 	if err == nil {
 		fresh, err = k.files.parse(contents)
 	}
 	if err != nil {
-		if time.Since(k.complainedAt) > time.Minute {
-			k.complainedAt = time.Now()
+		k.failureLog.Do(func() {
 			k.logger.Error("the TLS files have changed and cannot be used; keeping the old certificate", "error", err)
-		}
+		})
 		return k.held
 	}
 	k.held, k.seen = fresh, contents
@@ -156,6 +157,6 @@ func (k *Keyring) current() *keys {
 	return k.held
 }
 
-// Expires is when the certificate, or an authority that it rests on, runs out. It
-// is zero for a self-signed one.
+// Expires is when the certificate, or an authority in its chain, expires. It
+// is zero for a self-signed certificate.
 func (k *Keyring) Expires() time.Time { return k.current().expires }

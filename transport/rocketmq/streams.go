@@ -11,20 +11,20 @@ import (
 )
 
 const (
-	// A stream past mostStreams gets answers, but no notices.
-	mostStreams = 100_000
+	// A stream past maxStreams gets answers, but no notices.
+	maxStreams = 100_000
 	// A stream past clientStreams takes the place of that client's oldest.
 	clientStreams = 16
 	// A topic past these is not noted. Its producer can still be asked for by id.
 	streamTopics = 1000
-	mostTopics   = 500_000
+	maxTopics    = 500_000
 )
 
 // role is what the client at the end of a stream is. The zero role is unknown.
 type role struct {
 	clientType rmqpb.ClientType
 	namespace  namespace
-	// group is a whole name.
+	// group is a qualified name.
 	group string
 }
 
@@ -36,41 +36,47 @@ func (r role) produces() bool { return r.clientType == rmqpb.ClientType_PRODUCER
 type Streams struct {
 	mu sync.RWMutex
 	// byClient has each client's streams, oldest first.
-	byClient map[string][]*outlet
-	byTopic  map[string]map[*outlet]struct{}
+	byClient map[string][]*clientStream
+	byTopic  map[string]map[*clientStream]struct{}
 	// streams and topics count the entries of those two.
 	streams, topics int
 }
 
 // NewStreams returns an empty registry. A Service fills it, and the broker reaches clients through it.
 func NewStreams() *Streams {
-	return &Streams{byClient: make(map[string][]*outlet), byTopic: make(map[string]map[*outlet]struct{})}
+	return &Streams{byClient: make(map[string][]*clientStream), byTopic: make(map[string]map[*clientStream]struct{})}
 }
 
-// open lists the outlet of a new stream, if it can.
-func (r *Streams) open(o *outlet) {
+// open lists a new stream, if it can.
+func (r *Streams) open(o *clientStream) {
 	clientID := o.clientID
 	if !o.listable() {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if others := r.own(o.sender); len(others) == clientStreams {
+	if others := r.openedByLocked(o.sender); len(others) == clientStreams {
 		r.unlist(others[0])
 	}
-	if r.streams < mostStreams {
+	if r.streams < maxStreams {
 		r.byClient[clientID], o.listed = append(r.byClient[clientID], o), true
 		r.streams++
 	}
 }
 
-// own returns the streams that a sender opened, oldest first.
-func (r *Streams) own(from sender) []*outlet {
-	return slices.DeleteFunc(slices.Clone(r.byClient[from.clientID]), func(o *outlet) bool { return o.sender != from })
+// openedBy returns the streams that a sender opened, oldest first.
+func (r *Streams) openedBy(from sender) []*clientStream {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.openedByLocked(from)
+}
+
+func (r *Streams) openedByLocked(from sender) []*clientStream {
+	return slices.DeleteFunc(slices.Clone(r.byClient[from.clientID]), func(o *clientStream) bool { return o.sender != from })
 }
 
 // close returns the role that the stream had, if it was listed.
-func (r *Streams) close(o *outlet) role {
+func (r *Streams) close(o *clientStream) role {
 	close(o.closed)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -79,31 +85,31 @@ func (r *Streams) close(o *outlet) role {
 	return was
 }
 
-// dismiss unlists the streams of a client that has said farewell. So it is asked
-// nothing more, and their end is no news.
-func (r *Streams) dismiss(from sender) {
+// unregister unlists the streams of a client that has unregistered. So the client is sent
+// no more notices, and the end of its streams is not reported.
+func (r *Streams) unregister(from sender) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, o := range r.own(from) {
+	for _, o := range r.openedByLocked(from) {
 		r.unlist(o)
 	}
 }
 
-func (r *Streams) unlist(o *outlet) {
+func (r *Streams) unlist(o *clientStream) {
 	if !o.listed {
 		return
 	}
 	r.assign(o, role{})
 	o.listed = false
 	r.streams--
-	r.byClient[o.clientID] = slices.DeleteFunc(r.byClient[o.clientID], func(other *outlet) bool { return other == o })
+	r.byClient[o.clientID] = slices.DeleteFunc(r.byClient[o.clientID], func(other *clientStream) bool { return other == o })
 	if len(r.byClient[o.clientID]) == 0 {
 		delete(r.byClient, o.clientID)
 	}
 }
 
 // assign gives a stream a role, and drops the topics of its last one.
-func (r *Streams) assign(o *outlet, to role) {
+func (r *Streams) assign(o *clientStream, to role) {
 	if o.role == to {
 		return
 	}
@@ -117,7 +123,7 @@ func (r *Streams) assign(o *outlet, to role) {
 }
 
 // declare notes what a stream's Settings say.
-func (r *Streams) declare(o *outlet, as role, topics []*rmqpb.Resource) {
+func (r *Streams) declare(o *clientStream, as role, topics []*rmqpb.Resource) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !o.listed {
@@ -139,16 +145,16 @@ func (r *Streams) infer(from sender, as role, topic string) {
 	if as.produces() != (as.group == "") {
 		return // It does not say what it is.
 	}
-	// Nearly every call teaches nothing, and those share the lock.
+	// Nearly every call changes nothing, so look under the read lock first.
 	r.mu.RLock()
-	news := slices.ContainsFunc(r.byClient[from.clientID], func(o *outlet) bool { return o.sender == from && (o.role == role{} || r.lacks(o, topic)) })
+	news := slices.ContainsFunc(r.byClient[from.clientID], func(o *clientStream) bool { return o.sender == from && (o.role == role{} || r.lacks(o, topic)) })
 	r.mu.RUnlock()
 	if !news {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, o := range r.own(from) {
+	for _, o := range r.openedByLocked(from) {
 		if o.role == (role{}) {
 			r.assign(o, as)
 		}
@@ -157,21 +163,21 @@ func (r *Streams) infer(from sender, as role, topic string) {
 }
 
 // lacks reports whether publish would note the topic.
-func (r *Streams) lacks(o *outlet, topic string) bool {
+func (r *Streams) lacks(o *clientStream, topic string) bool {
 	if _, noted := r.byTopic[topic][o]; noted || topic == "" {
 		return false
 	}
-	_, inside := o.role.namespace.shown(topic)
-	return inside && o.role.produces() && len(o.topics) < streamTopics && r.topics < mostTopics
+	_, inside := o.role.namespace.unqualify(topic)
+	return inside && o.role.produces() && len(o.topics) < streamTopics && r.topics < maxTopics
 }
 
-func (r *Streams) publish(o *outlet, topic string) {
+func (r *Streams) publish(o *clientStream, topic string) {
 	if !r.lacks(o, topic) {
 		return
 	}
 	topic = strings.Clone(topic) // It may be part of a large request.
 	if r.byTopic[topic] == nil {
-		r.byTopic[topic] = make(map[*outlet]struct{})
+		r.byTopic[topic] = make(map[*clientStream]struct{})
 	}
 	r.byTopic[topic][o] = struct{}{}
 	o.topics = append(o.topics, topic)
@@ -179,7 +185,7 @@ func (r *Streams) publish(o *outlet, topic string) {
 }
 
 // find returns those of a client's streams whose role fits, newest first.
-func (r *Streams) find(clientID string, fits func(role) bool) (found []*outlet) {
+func (r *Streams) find(clientID string, fits func(role) bool) (found []*clientStream) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, o := range slices.Backward(r.byClient[clientID]) {
@@ -190,26 +196,14 @@ func (r *Streams) find(clientID string, fits func(role) bool) (found []*outlet) 
 	return found
 }
 
-func (r *Streams) has(from sender) bool {
+// hasDeclared reports whether a stream has sent Settings.
+func (r *Streams) hasDeclared(o *clientStream) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.ContainsFunc(r.byClient[from.clientID], func(o *outlet) bool { return o.sender == from })
+	return o.declared
 }
 
-// noteTransacting marks a client's streams. It returns those of them that have sent Settings, and were not marked before.
-func (r *Streams) noteTransacting(from sender) (fresh []*outlet) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, o := range r.own(from) {
-		if !o.transacts && o.declared {
-			fresh = append(fresh, o)
-		}
-		o.transacts = true
-	}
-	return fresh
-}
-
-func (r *Streams) roleOf(o *outlet) role {
+func (r *Streams) roleOf(o *clientStream) role {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return o.role
@@ -220,8 +214,8 @@ func (r *Streams) consumes(clientID, group string) bool {
 }
 
 // readsLite says whether a group's consumer is a lite one, which a poll does not show.
-// It returns nil if this node cannot tell. Only Settings are believed that say no, since
-// a wrong no would refuse the poll.
+// It returns nil if this node cannot tell. It says no only on the evidence of Settings,
+// since a wrong no would refuse the poll.
 func (r *Streams) readsLite(from sender, group string) *bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -240,7 +234,7 @@ func (r *Streams) readsLite(from sender, group string) *bool {
 func (r *Streams) groupOf(from sender) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if streams := r.own(from); len(streams) > 0 {
+	if streams := r.openedByLocked(from); len(streams) > 0 {
 		return streams[len(streams)-1].role.group
 	}
 	return ""
@@ -253,7 +247,7 @@ func (r *Streams) publishers(topic string) (transacts map[string]bool) {
 	transacts = make(map[string]bool)
 	for o := range r.byTopic[topic] {
 		if !o.stuck() && o.may(access.Send().Topic(topic)) {
-			transacts[o.clientID] = transacts[o.clientID] || o.transacts
+			transacts[o.clientID] = transacts[o.clientID] || o.transacts.Load()
 		}
 	}
 	return transacts

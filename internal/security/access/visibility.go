@@ -36,7 +36,7 @@ func (c Caller) SeesHolder(holder *apipb.Holder) bool {
 	return c.SeesTopic(holder.Topic) && (holder.Group == "" || c.SeesGroup(holder.Group))
 }
 
-// NarrowTopic takes from a topic the groups that the caller may not know of.
+// NarrowTopic removes from a topic the groups that the caller may not know of.
 func (c Caller) NarrowTopic(topic *apipb.Topic) {
 	if all := len(topic.Readers); all > 0 {
 		topic.Readers = slices.DeleteFunc(topic.Readers, func(reader *apipb.Progress) bool { return !c.SeesGroup(reader.Group) })
@@ -47,7 +47,7 @@ func (c Caller) NarrowTopic(topic *apipb.Topic) {
 	}
 }
 
-// NarrowGroup takes from a group, and from its totals, the topics that the caller may
+// NarrowGroup removes from a group, and from its totals, the topics that the caller may
 // not know of. It changes nothing that the group points to.
 func (c Caller) NarrowGroup(group *apipb.Group) {
 	if parent := group.Config.GetLiteParent(); parent != "" && !c.SeesTopic(parent) {
@@ -72,7 +72,7 @@ func (c Caller) NarrowGroup(group *apipb.Group) {
 		group.OldestAgeMs = max(group.OldestAgeMs, read.OldestAgeMs)
 		group.Fault = cmp.Or(group.Fault, read.Fault)
 	}
-	// They are not counted by origin, so only a caller that can read them all is told.
+	// Dead letters are not counted by topic, so only a caller that can read them all is told.
 	if !c.SeesTopic(limits.DeadLetterPrefix + group.Name) {
 		group.DeadLetters = 0
 	}

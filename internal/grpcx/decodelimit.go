@@ -11,23 +11,24 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 )
 
-// harmlessBytes is the longest frame that is decoded unseen. At worst it costs
+// uncountedBytes is the longest frame that is decoded without a count. At worst it costs
 // about 2 MiB.
-const harmlessBytes = 4 << 10
+const uncountedBytes = 4 << 10
 
 var (
 	errTooManyParts = errors.New("too many nested messages")
 	errTooManyItems = errors.New("too many items")
 )
 
-// A census counts what decoding a frame would allocate, and allocates nothing.
+// A decodeCounter enforces the decode limit. It counts what decoding a frame would
+// allocate, and allocates nothing itself.
 //
 // It also refuses a map entry that is not well formed. The generated decoder lets
-// the key of one run on past the entry's end, so each of many entries could copy
+// the key of such an entry run on past the entry's end, so each of many entries could copy
 // the rest of the frame.
-type census struct{ parts, items int }
+type decodeCounter struct{ parts, items int }
 
-func (c *census) take(frame []byte, of *shape) error {
+func (c *decodeCounter) count(frame []byte, of *shape) error {
 	for len(frame) > 0 {
 		number, wireType, tagBytes := protowire.ConsumeTag(frame)
 		if tagBytes < 0 {
@@ -58,7 +59,7 @@ func (c *census) take(frame []byte, of *shape) error {
 	return nil
 }
 
-func (c *census) add(field field, content []byte) error {
+func (c *decodeCounter) add(field field, content []byte) error {
 	switch {
 	case field.item && field.delimited:
 		c.items++
@@ -74,12 +75,12 @@ func (c *census) add(field field, content []byte) error {
 	case c.items > limits.RequestItems:
 		return errTooManyItems
 	case field.nested != nil:
-		return c.take(content, field.nested)
+		return c.count(content, field.nested)
 	}
 	return nil
 }
 
-// A shape is what a census needs of a message's descriptor, by field number.
+// A shape is what a decodeCounter needs of a message's descriptor, by field number.
 type shape struct{ fields []field }
 
 type field struct {
@@ -108,7 +109,7 @@ func shapeOf(message protoreflect.MessageDescriptor) *shape {
 	return known.(*shape)
 }
 
-// newShape notes its result in begun first, since a message may hold its own kind.
+// newShape records its result in begun first, since a message type may be recursive.
 func newShape(message protoreflect.MessageDescriptor, begun map[protoreflect.FullName]*shape) *shape {
 	if s := begun[message.FullName()]; s != nil {
 		return s

@@ -18,12 +18,12 @@ import (
 	"github.com/ferrymq/ferry/transport/peer"
 )
 
-// surveyTimeout is the silence after which a peer counts as lost, and the time that
+// peerTimeout is the silence after which a peer counts as lost, and the time that
 // those which are up have to elect a leader.
-const surveyTimeout = 5 * time.Second
+const peerTimeout = 5 * time.Second
 
-// checkNoLeader asks each peer that a stopped node knew. One that is up and cannot be
-// asked counts as one that names a leader.
+// checkNoLeader asks each peer that a stopped node knew. A peer that is up and cannot be
+// asked is assumed to know a leader.
 func checkNoLeader(ctx context.Context, dir *datadir.Dir, files certs.Files) error {
 	peers := dir.Peers()
 	refusals := make([]error, len(peers))
@@ -46,7 +46,7 @@ func askPeer(ctx context.Context, dir *datadir.Dir, other datadir.Peer, files ce
 	}
 	transport := peer.New(config)
 	defer func() { err = errors.Join(err, transport.Close()) }()
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	if cluster.NamesLeader(ctx, dir, transport, other) {
 		return fault.New(apipb.Code_FAILED_PRECONDITION, "the cluster has a leader, says node %q at %s, and a recovery would undo what it has acknowledged since %s stopped. "+
@@ -56,7 +56,7 @@ func askPeer(ctx context.Context, dir *datadir.Dir, other datadir.Peer, files ce
 	return nil
 }
 
-// demandsCertificate tells a secured node from a plain one, and from none. It sends and
+// demandsCertificate reports whether a secured node listens at an address. It sends and
 // trusts nothing, so it need not verify.
 func demandsCertificate(ctx context.Context, address string) (demanded bool) {
 	_ = handshake(ctx, address, &tls.Config{ // Only the demand matters.
@@ -81,7 +81,7 @@ func credentialsFor(ctx context.Context, address string, files certs.Files) (*tl
 }
 
 func handshake(ctx context.Context, address string, config *tls.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
 	if err == nil {

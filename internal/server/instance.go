@@ -1,0 +1,97 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"time"
+
+	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/transport/admin"
+	"github.com/ferrymq/ferry/transport/clientport"
+	"github.com/ferrymq/ferry/transport/peer"
+	"github.com/ferrymq/ferry/transport/rocketmq"
+)
+
+const (
+	// drainTime is how long calls in flight may take to finish at a stop. It outlasts
+	// the deadline that the official clients start with, 3 s.
+	drainTime = 5 * time.Second
+	// refusalTime is how long the calls that are left may take to write their refusals.
+	refusalTime = time.Second
+)
+
+// instance is the layers that serve clients from one opening of the replica. A repair
+// stops it, and starts another.
+type instance struct {
+	cluster  *cluster.Node
+	broker   *broker.Broker
+	guard    *access.Guard
+	server   *clientport.Server
+	protocol *rocketmq.Service
+	// cancel tells the health service that the instance is stopping.
+	cancel context.CancelFunc
+}
+
+// startInstance serves clients from a replica.
+func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
+	streams := rocketmq.NewStreams()
+	calls := broker.New(broker.Config{
+		Host: replica, Router: broker.SingleShard{Only: replica}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
+		Memory: n.memory, Logger: n.logger.Named("broker"),
+	})
+	guard := n.newGuard(replica, calls.Directory())
+	server := clientport.NewServer(clientport.Config{
+		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger, Memory: n.memory, Refusal: rocketmq.RefuseUnread,
+		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(guard)...),
+	})
+	admin.Register(server, admin.Config{Backend: calls, Guard: guard})
+	protocol := rocketmq.Register(server, rocketmq.Config{
+		Broker: calls, Streams: streams, Guard: guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
+	})
+	admin.RegisterBackups(server, admin.BackupConfig{Open: calls.Backup})
+	running, cancel := context.WithCancel(context.Background())
+	n.serving.Go(registerHealth(running, server, replica.Ready).follow)
+
+	started := &instance{cluster: replica, broker: calls, guard: guard, server: server, protocol: protocol, cancel: cancel}
+	n.latest.Store(started)
+	n.serve("client", func() error { return server.Serve(n.clients.Apply(listener)) })
+	n.current.Store(started)
+}
+
+// serveForwarded answers a call from another node's broker.
+func (n *Node) serveForwarded(ctx context.Context, method string, request []byte) ([]byte, error) {
+	latest := n.latest.Load()
+	if latest == nil {
+		return nil, peer.ErrStarting
+	}
+	return latest.broker.Serve(ctx, method, request)
+}
+
+// stop gives the calls in flight a grace period while the broker still works, and then
+// fails those that are only waiting. A nil instance has stopped already.
+func (i *instance) stop(grace time.Duration) error {
+	if i == nil {
+		return nil
+	}
+	i.cancel()
+	i.protocol.Close()
+	i.broker.EndPolls()
+	drained := make(chan struct{})
+	go func() {
+		i.server.GracefulStop()
+		close(drained)
+	}()
+	for _, abort := range []func(){i.broker.Close, i.server.Stop} {
+		select {
+		case <-drained:
+		case <-time.After(grace):
+		}
+		abort()
+		grace = refusalTime
+	}
+	<-drained
+	return i.cluster.Close()
+}
