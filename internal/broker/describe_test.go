@@ -47,7 +47,7 @@ func TestDescribingAGroupCountsEachMessageOnce(t *testing.T) {
 	expectEqual(t, "the listed backlog", listed.Backlog, 8)
 }
 
-func TestAClientIsListedUntilItSaysFarewell(t *testing.T) {
+func TestAClientIsListedUntilItUnregisters(t *testing.T) {
 	t.Parallel()
 	c, n := alone(t)
 	n.Receive(pollOf("", 0))
@@ -62,7 +62,7 @@ func TestAClientIsListedUntilItSaysFarewell(t *testing.T) {
 	}
 	expectClients("beating", "client0")
 
-	// A client says farewell first, and drops its connection, and so its poll, later.
+	// A client unregisters first, and drops its connection, and so its poll, later.
 	must(brokerOf(n).Presence(c.Context(), &apipb.Presence{Group: "g", ClientId: "client0", Leaving: true}))(t)
 	waiting.cancel()
 	<-waiting.answers

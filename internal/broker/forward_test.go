@@ -104,7 +104,7 @@ func TestAFollowerServesMembership(t *testing.T) {
 	joined.Stop()
 	c.Verify()
 	expectEqual(t, "the count of members", len(b.Members()), 2)
-	expectCode(t, "removing a stranger", errorOf(b.RemoveNode(c.Context(), &apipb.Name{Name: "stranger"})), apipb.Code_NOT_FOUND)
+	expectCode(t, "removing an unknown node", errorOf(b.RemoveNode(c.Context(), &apipb.Name{Name: "unknown"})), apipb.Code_NOT_FOUND)
 }
 
 func TestCallsAreHeldThroughElectionsAndTakeEffectOnce(t *testing.T) {

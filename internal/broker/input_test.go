@@ -27,7 +27,7 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 	sendTo := func(topic string, messages ...*message) error {
 		return errorOf(b.Send(ctx, &apipb.SendRequest{Topic: topic, Messages: messages}))
 	}
-	// The bad message follows a sound one, which must not be stored either.
+	// The bad message follows a valid one, which must not be stored either.
 	send := func(spoil func(*message)) error {
 		messages := nodetest.Messages("m", 2)
 		spoil(messages[1])
@@ -43,10 +43,10 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 		spoil(request)
 		return errorOf(b.SyncLite(ctx, request))
 	}
-	sound, big := nodetest.Messages("m", 1)[0], &message{Id: "big", Body: make([]byte, 3<<20)}
+	valid, big := nodetest.Messages("m", 1)[0], &message{Id: "big", Body: make([]byte, 3<<20)}
 
 	for code, errs := range map[apipb.Code][]error{
-		apipb.Code_BODY_EMPTY:     {send(func(m *message) { m.Body = nil }), sendTo("t", nil, sound)},
+		apipb.Code_BODY_EMPTY:     {send(func(m *message) { m.Body = nil }), sendTo("t", nil, valid)},
 		apipb.Code_BODY_TOO_LARGE: {send(func(m *message) { m.Body = make([]byte, limits.BodyBytes+1) })},
 		apipb.Code_REQUEST_TOO_LARGE: {
 			sendTo("t", big, big, big), sendTo("t", nodetest.Messages("m", limits.ClientBatch+1)...),
@@ -81,7 +81,7 @@ func TestBadInputGetsItsCodeAndReachesNoLog(t *testing.T) {
 			send(func(m *message) { m.DueMs = new(c.Now().AddDate(11, 0, 0).UnixMilli()) }),
 		},
 		apipb.Code_ILLEGAL_TOPIC: {
-			sendTo("", sound), sendTo("../t", sound), sendTo("%DLQ%", sound), receive(func(p *poll) { p.Topic = "a b" }),
+			sendTo("", valid), sendTo("../t", valid), sendTo("%DLQ%", valid), receive(func(p *poll) { p.Topic = "a b" }),
 			errorOf(b.CreateTopic(ctx, &apipb.TopicRequest{Name: "%DLQ%g"})), errorOf(b.UpdateTopic(ctx, &apipb.TopicRequest{})),
 			errorOf(b.DeleteTopic(ctx, &apipb.Name{})), errorOf(b.DescribeTopic(ctx, &apipb.Name{})), errorOf(b.TopicType(ctx, "")),
 			errorOf(b.Ack(ctx, &apipb.AckRequest{})), errorOf(b.ChangeInvisible(ctx, &apipb.ChangeInvisibleRequest{})),
@@ -135,7 +135,7 @@ func TestABatchWithAMessageOfTheWrongTypeStoresNothing(t *testing.T) {
 	if topic := n.Topic("t"); topic.NextOffset != 0 || topic.TimersPending != 0 {
 		t.Errorf("the topic is %v", topic)
 	}
-	expectEqual(t, "whether the sound message counts as sent", n.Send("t", messages[0])[0].Duplicate, false)
+	expectEqual(t, "whether the valid message counts as sent", n.Send("t", messages[0])[0].Duplicate, false)
 }
 
 func TestOnlyItsOwnHandleFinishesAMessage(t *testing.T) {

@@ -40,7 +40,7 @@ func stall(t *testing.T, c *nodetest.Cluster, n *nodetest.Node) {
 	}
 }
 
-func TestAReceiveWithNoRoomForItsReplySpendsNoAttempt(t *testing.T) {
+func TestAReceiveWithNoMemoryForItsReplySpendsNoAttempt(t *testing.T) {
 	c := nodetest.Start(t, 1, oneLargeReply)
 	n := c.Leader()
 	n.Send("t", &apipb.Message{Id: "large", Body: make([]byte, 3<<20)})
@@ -52,7 +52,7 @@ func TestAReceiveWithNoRoomForItsReplySpendsNoAttempt(t *testing.T) {
 	defer cancel()
 	expectCode(t, "a receive with no room", errorOf(n.Admin().Receive(ctx, pollOf("hurried", 0))), apipb.Code_OVERLOADED)
 	n.Take("small", "g", 1, lease)
-	if got := n.Receive(pollOf("patient", time.Minute)); len(got) != 1 || got[0].Attempt != 1 {
+	if got := n.Receive(pollOf("waiting", time.Minute)); len(got) != 1 || got[0].Attempt != 1 {
 		t.Errorf("got %d messages, and not one at its first attempt", len(got))
 	}
 	if refusals := n.Metric("ferry_memory_refusals_total"); refusals != 2 {
@@ -60,7 +60,7 @@ func TestAReceiveWithNoRoomForItsReplySpendsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestAWaitingPollLeasesALargeMessageOnlyOnceItHasRoom(t *testing.T) {
+func TestAWaitingPollLeasesALargeMessageOnlyOnceItHasMemory(t *testing.T) {
 	c := nodetest.Start(t, 1, oneLargeReply)
 	n := c.Leader()
 	n.Send("t", &apipb.Message{Id: "first", Body: make([]byte, 3<<20)})
@@ -77,7 +77,7 @@ func TestAWaitingPollLeasesALargeMessageOnlyOnceItHasRoom(t *testing.T) {
 	if err := <-polled; err != nil {
 		expectCode(t, "a receive with no room", err, apipb.Code_OVERLOADED)
 	}
-	if got := n.Receive(pollOf("patient", time.Minute)); len(got) != 1 || got[0].Attempt != 1 {
+	if got := n.Receive(pollOf("waiting", time.Minute)); len(got) != 1 || got[0].Attempt != 1 {
 		t.Errorf("got %d messages, and not one at its first attempt", len(got))
 	}
 }

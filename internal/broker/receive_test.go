@@ -186,7 +186,7 @@ func TestEmptyPollsAndHeartbeatsWriteNothing(t *testing.T) {
 	n.Take("t", "g", 1, lease)
 
 	before := applied(n)
-	// The last wait spans a round of each of the leader's chores.
+	// The last wait spans a round of each of the leader's loops.
 	for _, wait := range []time.Duration{0, 0, 10 * time.Millisecond, 1200 * time.Millisecond} {
 		started := time.Now()
 		expectBodies(t, n.Receive(pollOf("client", wait)))
@@ -230,7 +230,7 @@ func TestATagFilterFindsAMatchBehindALongBacklog(t *testing.T) {
 	for batch := range slices.Chunk(messages, limits.Batch) {
 		n.Send("t", batch...)
 	}
-	for group, wait := range map[string]time.Duration{"g": 0, "new-and-hasty": 0, "new-and-patient": limits.LongestPoll} {
+	for group, wait := range map[string]time.Duration{"g": 0, "new-no-wait": 0, "new-long-poll": limits.LongestPoll} {
 		poll := pollOf("", wait)
 		poll.Group, poll.TagFilter, poll.MaxMessages = group, first.TagFilter, 32
 		if got := nodetest.Bodies(n.Receive(poll)); !slices.Equal(got, []string{"m16999"}) {

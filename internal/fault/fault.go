@@ -20,8 +20,8 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// New returns a refusal. Its message should name the value, the limit and the
-// way out.
+// New returns a refusal. Its message should name the value, the limit and what
+// to do about it.
 func New(code apipb.Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }

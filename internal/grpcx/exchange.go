@@ -29,7 +29,7 @@ type exchange struct {
 	gate   *Gate
 	stream transportStream
 	call   *memory.Call
-	// refusal is set if the call has no room. A stream's is set only at its start.
+	// refusal is set if the call has no memory. A stream's is set only at its start.
 	refusal error
 	// header is a flag for compression, and then the message's length.
 	header [5]byte
@@ -40,8 +40,8 @@ type refusedError struct{ error }
 
 func (e refusedError) Unwrap() error { return e.error }
 
-// next returns a message of at most some bytes. Single says that it must be the only one.
-func (e *exchange) next(most int, single bool) (mem.BufferSlice, error) {
+// next returns a message of at most limit bytes. With single set, it must be the only message.
+func (e *exchange) next(limit int, single bool) (mem.BufferSlice, error) {
 	defer e.call.Arrived()
 	if single {
 		e.call.Arriving(false)
@@ -55,13 +55,13 @@ func (e *exchange) next(most int, single bool) (mem.BufferSlice, error) {
 	switch {
 	case e.header[0] != 0:
 		return nil, status.Error(codes.Unimplemented, "the request is compressed, and Ferry takes no gRPC compression; compress the message's body instead")
-	case int64(announced) > int64(most):
-		return nil, tooLarge("the request has %d bytes, and the limit for this call is %d; send less at a time", announced, most)
+	case int64(announced) > int64(limit):
+		return nil, tooLarge("the request has %d bytes, and the limit for this call is %d; send less at a time", announced, limit)
 	}
 	length := int(announced)
 	large := length > memory.SmallBytes
 	if large {
-		e.call.Arrived() // The wait for room is not the client's doing.
+		e.call.Arrived() // The wait for memory is not the client's doing.
 	}
 	if err := e.call.Admit(length, e.gate.Window); err != nil {
 		return nil, refusedError{err}

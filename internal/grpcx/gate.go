@@ -21,7 +21,7 @@ import (
 const ReplyBytesHeader = "ferry-reply-bytes"
 
 // A Gate keeps a server's calls within a memory budget. It reads each request itself, once
-// there is room for the length that the request begins with, and follows each reply until
+// there is memory for the length that the request begins with, and follows each reply until
 // it is written. The server needs the gate's Credentials, a codec of this package, Unary
 // around each unary method, and Stream as its first interceptor of streams.
 type Gate struct {

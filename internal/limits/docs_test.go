@@ -89,13 +89,13 @@ var stated = map[string]string{
 	"Wait for a backup's reader":              "defaultStall",
 	"A file of messages":                      "FileBytes",
 
-	"Open calls":         "mostCallBytes callBytes SmallBytes",
-	"Large requests":     "MediumBytes mostRequestBytes",
-	"Requests that wait": "clientport.streamWindow mostRequestBytes mostWaitingBytes",
+	"Open calls":         "maxCallBytes callBytes SmallBytes",
+	"Large requests":     "MediumBytes maxRequestBytes",
+	"Requests that wait": "clientport.streamWindow maxRequestBytes maxWaitingBytes",
 	"A request's wait":   "longestWait",
-	"Large replies":      "MediumBytes mostReplyBytes",
+	"Large replies":      "MediumBytes maxReplyBytes",
 	"A receive's wait":   "memoryTimeout",
-	"A slow client, while others wait for memory": "slowestRate mostLag longestTransfer",
+	"A slow client, while others wait for memory": "slowestRate maxLag longestTransfer",
 }
 
 var (

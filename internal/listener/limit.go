@@ -11,7 +11,7 @@ import (
 // Limit bounds the connections that are open at once, over any number of listeners.
 type Limit struct {
 	Max int64
-	// Refused, if set, hears of each connection that is closed for being past Max.
+	// Refused, if set, is called for each connection that is closed for being past Max.
 	Refused func()
 
 	open atomic.Int64

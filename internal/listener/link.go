@@ -8,7 +8,7 @@ import (
 
 // Link tells a call what has become of the connection that it came on, even after
 // the call has ended. It travels as the connection's local address, which is all
-// that gRPC shows of a connection. A nil Link is open, and never heard from.
+// that gRPC shows of a connection. A nil Link is open, and has read nothing.
 type Link struct {
 	net.Addr
 	opened time.Time

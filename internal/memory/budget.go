@@ -1,17 +1,17 @@
 // Package memory shares a node's memory among the calls that it serves.
 //
-// A Call takes room before it holds bytes: for itself, for its request before that is
-// read, and for its reply before that is built. It keeps the room until the reply is
-// written. Sizes are kept apart, so that a call never waits behind a much larger one:
+// A Call reserves memory before it holds bytes: for itself, for its request before that is
+// read, and for its reply before that is built. It keeps the reservation until the reply is
+// written. Each size class has its own pool, so that a call never waits behind a much larger one:
 //
 //	          request            reply
 //	small     part of the call   part of the call
-//	medium    a pool, in order   a pool, in order
-//	large     a pool, in order   a pool, in order
+//	medium    a FIFO pool        a FIFO pool
+//	large     a FIFO pool        a FIFO pool
 //
-// A call never waits for a reply's room while it has some, nor for a request's once it
-// has begun its work, so waits cannot form a cycle. One connection gets only a share of a
-// pool, and while others want the pool it must keep its bytes moving, or be cut off.
+// A call never waits for a reply's memory while it has some, nor for a request's once it
+// has begun its work, so waits cannot deadlock. One connection gets only a share of a
+// pool, and while other calls wait for the pool it must keep its bytes moving, or be closed.
 //
 // Everything here is safe for concurrent use.
 package memory
@@ -28,7 +28,7 @@ import (
 const (
 	// SmallBytes is the largest request or reply that never waits.
 	SmallBytes = 8 << 10
-	// MediumBytes is the largest that never waits behind a large one.
+	// MediumBytes is the largest request or reply that never waits behind a large one.
 	MediumBytes = 256 << 10
 	// callBytes is what an open call costs, with its goroutine's stack.
 	callBytes = 12 << 10
@@ -37,24 +37,24 @@ const (
 
 	// More than these would only make queues longer, so a large budget leaves the rest
 	// to the node's state.
-	mostCallBytes    = 512 << 20
-	mostRequestBytes = 32 << 20
-	mostWaitingBytes = 64 << 20
-	mostReplyBytes   = 64 << 20
-	// leastPoolBytes is the largest body. A claim that is larger is granted once it is alone.
-	leastPoolBytes = 4 << 20
+	maxCallBytes    = 512 << 20
+	maxRequestBytes = 32 << 20
+	maxWaitingBytes = 64 << 20
+	maxReplyBytes   = 64 << 20
+	// minPoolBytes is the largest body. A larger reservation is granted once the pool is empty.
+	minPoolBytes = 4 << 20
 
 	// connectionShare is the budget for each connection, whose buffers and goroutines
 	// take a third of it.
 	connectionShare = 256 << 10
-	// unstatedBytes is the budget of a node that is given none.
-	unstatedBytes = 2 << 30
+	// defaultBytes is the budget of a node that is configured with none.
+	defaultBytes = 2 << 30
 )
 
 // Config is what New needs. All of it is optional.
 type Config struct {
 	Bytes int64
-	// Refused hears why a call was refused or cut off.
+	// Refused is told why a call was refused or cut off.
 	Refused func(reason error)
 }
 
@@ -66,7 +66,7 @@ type Budget struct {
 	pools [lanes]pool
 	// These bound the large requests on their way to another node, and to the log.
 	forwarded, proposed pool
-	// These bound what has arrived, unasked, of the requests that wait.
+	// These bound the bytes that waiting requests have sent within their flow-control windows.
 	waitingMedium, waitingLarge, waitingPeers quota
 
 	// local stands for the calls from inside the process.
@@ -89,16 +89,16 @@ const (
 // New divides a budget.
 func New(config Config) *Budget {
 	if config.Bytes == 0 {
-		config.Bytes = unstatedBytes
+		config.Bytes = defaultBytes
 	}
-	share := func(parts, most int64) int64 { return min(max(config.Bytes/parts, leastPoolBytes), most) }
-	requests, replies := share(16, mostRequestBytes), share(8, mostReplyBytes)
+	share := func(parts, most int64) int64 { return min(max(config.Bytes/parts, minPoolBytes), most) }
+	requests, replies := share(16, maxRequestBytes), share(8, maxReplyBytes)
 	b := &Budget{config: config}
-	b.calls.limit = share(8, mostCallBytes)
+	b.calls.limit = share(8, maxCallBytes)
 	b.pools[largeRequests].limit, b.pools[mediumRequests].limit = requests, requests/2
 	b.pools[largeReplies].limit, b.pools[mediumReplies].limit = replies, replies/4
-	b.pools[unauthenticatedRequests].limit, b.forwarded.limit, b.proposed.limit = leastPoolBytes, requests/2, 2*leastPoolBytes
-	b.waitingLarge.limit, b.waitingMedium.limit, b.waitingPeers.limit = requests, share(16, mostWaitingBytes), 2*requests
+	b.pools[unauthenticatedRequests].limit, b.forwarded.limit, b.proposed.limit = minPoolBytes, requests/2, 2*minPoolBytes
+	b.waitingLarge.limit, b.waitingMedium.limit, b.waitingPeers.limit = requests, share(16, maxWaitingBytes), 2*requests
 	b.watchdog = watchdog{pools: &b.pools, calls: &b.calls}
 	b.local = b.Watch(nil, true, nil)
 	return b
@@ -107,10 +107,10 @@ func New(config Config) *Budget {
 // Bytes is the whole budget.
 func (b *Budget) Bytes() int64 { return b.config.Bytes }
 
-// Connections is how many connections the budget has room for.
+// Connections is how many connections the budget allows.
 func (b *Budget) Connections() int { return int(b.config.Bytes / connectionShare) }
 
-// InFlight is the room that calls hold now.
+// InFlight is the memory that calls hold now.
 func (b *Budget) InFlight() (bytes int64) {
 	for _, q := range []*quota{&b.calls, &b.waitingMedium, &b.waitingLarge, &b.waitingPeers} {
 		bytes += q.used.Load()
@@ -123,25 +123,25 @@ func (b *Budget) InFlight() (bytes int64) {
 }
 
 // Forwarding waits until a large request may go to another node, which has to hold it
-// whether or not it has room. The caller calls done when it has the answer.
+// whether or not it has memory. The caller calls done when it has the answer.
 func (b *Budget) Forwarding(ctx context.Context, bytes int) (done func(), err error) {
-	return b.takeTurn(ctx, &b.forwarded, bytes)
+	return b.acquire(ctx, &b.forwarded, bytes)
 }
 
 // Proposing is Forwarding for the way to the log. Large requests wait here, before they are
-// copied, so that a small one finds few of them ahead of it there.
+// copied, so that few of them are ahead of a small request in the proposer's queue.
 func (b *Budget) Proposing(ctx context.Context, bytes int) (done func(), err error) {
-	return b.takeTurn(ctx, &b.proposed, bytes)
+	return b.acquire(ctx, &b.proposed, bytes)
 }
 
-func (b *Budget) takeTurn(ctx context.Context, in *pool, bytes int) (done func(), err error) {
+func (b *Budget) acquire(ctx context.Context, in *pool, bytes int) (done func(), err error) {
 	if bytes <= MediumBytes {
 		return func() {}, nil
 	}
-	if place := in.join(int64(bytes), false); place != nil && !in.await(ctx, place) {
+	if queued := in.join(int64(bytes), false); queued != nil && !in.await(ctx, queued) {
 		return nil, b.giveUp(ctx, "the call's time ran out behind other large requests, of which this node works on %.1f MiB at once", mebibytes(in.limit))
 	}
-	return func() { in.giveBack(int64(bytes)) }, nil
+	return func() { in.release(int64(bytes)) }, nil
 }
 
 func (b *Budget) refuse(format string, args ...any) error {
@@ -150,7 +150,7 @@ func (b *Budget) refuse(format string, args ...any) error {
 	return err
 }
 
-// giveUp is refuse after a wait, which was no refusal if the call was cancelled.
+// giveUp is refuse after a wait. A cancelled call does not count as refused.
 func (b *Budget) giveUp(ctx context.Context, format string, args ...any) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return fault.New(apipb.Code_UNAVAILABLE, "the call was cancelled while it waited for memory")
@@ -164,7 +164,7 @@ func (b *Budget) report(reason error) {
 	}
 }
 
-// A quota is bytes that are taken at once or not at all.
+// A quota is bytes that are reserved at once or not at all.
 type quota struct {
 	limit int64
 	used  atomic.Int64

@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-// longestWait bounds a request's wait for room. It also ends half-way to the call's
+// longestWait bounds a request's wait for memory. It also ends half-way to the call's
 // deadline, which leaves time to do the work or to try another node.
 const longestWait = 30 * time.Second
 
-// A Call is the room that one call holds. It is also the call's context, from which
+// A Call is the memory that one call holds. It is also the call's context, from which
 // CallOf gets it back.
 type Call struct {
 	context.Context
@@ -54,30 +54,30 @@ func CallOf(ctx context.Context) *Call {
 	return call
 }
 
-// AsUnauthenticated marks the context of a call with no sound credential. Its request then
-// takes none of the room that users wait for.
+// AsUnauthenticated marks the context of a call with no valid credential. Its request then
+// waits in a pool of its own, and takes no memory from users.
 func AsUnauthenticated(ctx context.Context) context.Context {
 	return context.WithValue(ctx, unauthenticatedKey{}, true)
 }
 
-// Begin opens a call that already holds some bytes, such as its headers. One from inside
-// the process has no connection. It returns a call even with a refusal, since that has to be
-// written too. End must follow.
+// Begin opens a call that already holds some bytes, such as its headers. A call from inside
+// the process has no connection. Begin returns a call even with a refusal, since the refusal
+// has to be written too. End must follow.
 func (b *Budget) Begin(ctx context.Context, from *Connection, bytes int) (*Call, error) {
 	from = cmp.Or(from, b.local)
 	c := &Call{Context: ctx, budget: b, connection: from}
 	from.add(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.takeOfCalls(callBytes+int64(bytes), from.ceiling(&b.calls)); err != nil {
-		c.turnAway()
+	if err := c.takeCallQuota(callBytes+int64(bytes), from.ceiling(&b.calls)); err != nil {
+		c.markRefused()
 		return c, err
 	}
 	c.fixed = callBytes + int64(bytes)
 	return c, nil
 }
 
-func (c *Call) takeOfCalls(bytes, ceiling int64) error {
+func (c *Call) takeCallQuota(bytes, ceiling int64) error {
 	b := c.budget
 	if b.calls.take(bytes, ceiling) {
 		return nil
@@ -87,7 +87,7 @@ func (c *Call) takeOfCalls(bytes, ceiling int64) error {
 	return b.refuse("the open calls on this node take %.1f MiB, which is all that its --memory has for one like this", mebibytes(ceiling))
 }
 
-// Admit takes room for a request that has not been read, and may wait for it. The sender
+// Admit reserves memory for a request that has not been read, and may wait for it. The sender
 // may have sent as much as its window without being asked.
 func (c *Call) Admit(bytes, window int) error {
 	taken, err := grant{}, error(nil)
@@ -107,7 +107,7 @@ func (c *Call) Admit(bytes, window int) error {
 		err = c.raisePayload(copies*int64(bytes), c.connection.ceiling(&c.budget.calls))
 	}
 	if err != nil {
-		c.turnAway()
+		c.markRefused()
 	}
 	return err
 }
@@ -116,7 +116,7 @@ func (c *Call) raisePayload(to, ceiling int64) error {
 	if to <= c.payload {
 		return nil
 	}
-	err := c.takeOfCalls(to-c.payload, ceiling)
+	err := c.takeCallQuota(to-c.payload, ceiling)
 	if err == nil {
 		c.payload = to
 	}
@@ -138,14 +138,14 @@ func (c *Call) awaitRequest(bytes, arrived int64) (grant, error) {
 	if deadline, ok := c.Deadline(); ok && time.Until(deadline) < 2*longestWait {
 		until = deadline.Add(-time.Until(deadline) / 2)
 	}
-	room, taken := c.connection.take(in, bytes, false, func(from *pool, place *list.Element) bool {
+	room, taken := c.connection.take(in, bytes, false, func(from *pool, queued *list.Element) bool {
 		if !waiting.take(arrived, max(c.connection.ceiling(waiting), arrived)) {
-			return !from.leave(place)
+			return !from.leave(queued)
 		}
 		defer waiting.used.Add(-arrived)
 		ctx, cancel := context.WithDeadline(c.Context, until)
 		defer cancel()
-		return from.await(ctx, place)
+		return from.await(ctx, queued)
 	})
 	if !taken {
 		return room, b.giveUp(c, "this node has no room for a request of %d bytes, as others take the %.1f MiB that it has for them, or this connection's share",
@@ -155,7 +155,7 @@ func (c *Call) awaitRequest(bytes, arrived int64) (grant, error) {
 }
 
 // Arriving says that the call waits for its client's bytes, until Arrived. If they come
-// too slowly while others want its room, the returned channel is closed, and the call should
+// too slowly while other calls wait for memory, the returned channel is closed, and the call should
 // give up with TooSlow. A call that cannot be interrupted loses its connection instead.
 func (c *Call) Arriving(interruptible bool) (abandoned <-chan struct{}) {
 	c.mu.Lock()
@@ -179,11 +179,11 @@ func (c *Call) Arrived() {
 func (c *Call) TooSlow() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.turnAway()
+	c.markRefused()
 	return c.budget.refuse("the request came at under %d KiB a second, or took %s, while other calls waited for its memory", slowestRate>>10, longestTransfer)
 }
 
-// Keep moves the request's room out of its pool, since the call will last.
+// Keep moves the request's memory out of its pool, since the call is long-lived.
 func (c *Call) Keep() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -195,10 +195,10 @@ func (c *Call) keep() error {
 	if c.ended {
 		return nil
 	}
-	return c.raisePayload(c.request.bytes, c.budget.lastingLimit())
+	return c.raisePayload(c.request.bytes, c.budget.longLivedLimit())
 }
 
-// Linger is Keep for a long poll. Polls stop short of the limit, or they could keep out
+// Linger is Keep for a long poll. Polls get only part of the limit, or they could keep out
 // the sends and acks that they are waiting for.
 func (c *Call) Linger() error {
 	c.mu.Lock()
@@ -206,23 +206,23 @@ func (c *Call) Linger() error {
 	if err := c.keep(); err != nil {
 		return err
 	}
-	return c.takeOfCalls(0, c.budget.lastingLimit())
+	return c.takeCallQuota(0, c.budget.longLivedLimit())
 }
 
-func (b *Budget) lastingLimit() int64 { return b.calls.limit * 3 / 4 }
+func (b *Budget) longLivedLimit() int64 { return b.calls.limit * 3 / 4 }
 
-// End says that the call's handler has returned. The room is free once the replies are written.
+// End says that the call's handler has returned. The memory is free once the replies are written.
 func (c *Call) End() {
 	c.mu.Lock()
 	c.ended, c.abandon = true, nil
 	if !c.refused {
 		c.request.release()
 	}
-	c.unlockAndSettle()
+	c.unlockAndFree()
 }
 
-// unlockAndSettle frees the room of a call that has no more use for it.
-func (c *Call) unlockAndSettle() {
+// unlockAndFree frees the memory of a call that has no more use for it.
+func (c *Call) unlockAndFree() {
 	done := c.ended && !c.freed && (c.unwritten == 0 || c.connection.closed.Load())
 	if done {
 		c.freed = true

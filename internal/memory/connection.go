@@ -8,15 +8,15 @@ import (
 	"sync/atomic"
 )
 
-// fewCalls is how many open calls a connection may have, and still get the last of the room.
+// fewCalls is how many open calls a connection may have, and still use the whole of a quota.
 const fewCalls = 16
 
 // A Connection counts the bytes that pass through it, and knows its open calls.
 type Connection struct {
 	net.Conn
 	budget *Budget
-	// trusted is for another node's, which is never cut off: it carries many clients' calls,
-	// and that node cuts off the slow ones among them.
+	// trusted is for another node's connection, which is never cut off: it carries many clients' calls,
+	// and that node cuts off the slow clients.
 	trusted bool
 	onClose func()
 	// cutOff is made once, so that a call need not allocate it.
@@ -54,7 +54,7 @@ func (b *Budget) Watch(conn net.Conn, trusted bool, onClose func()) *Connection 
 	return c
 }
 
-// ceiling keeps the last of a quota from busy connections, so that one client's flood keeps
+// ceiling withholds the last part of a quota from busy connections, so that one client's flood keeps
 // out neither another's calls nor those that a node forwards.
 func (c *Connection) ceiling(q *quota) int64 {
 	switch {
@@ -72,14 +72,14 @@ func (c *Connection) ceiling(q *quota) int64 {
 func (c *Connection) take(l lane, bytes int64, first bool, wait func(*pool, *list.Element) bool) (_ grant, taken bool) {
 	g := grant{&c.budget.pools[l], &c.shares[l], bytes}
 	// A client that waits only for itself is no reason to cut anyone off.
-	if place := g.share.join(bytes, first); place != nil && !wait(g.share, place) {
+	if queued := g.share.join(bytes, first); queued != nil && !wait(g.share, queued) {
 		return grant{}, false
 	}
-	if place := g.pool.join(bytes, first); place != nil {
+	if queued := g.pool.join(bytes, first); queued != nil {
 		c.budget.watchdog.wake()
-		if !wait(g.pool, place) {
+		if !wait(g.pool, queued) {
 			g.pool.note()
-			g.share.giveBack(bytes)
+			g.share.release(bytes)
 			return grant{}, false
 		}
 	}
@@ -105,14 +105,14 @@ func (c *Connection) Write(buffer []byte) (int, error) {
 	return count, err
 }
 
-// Close also frees the room of the replies that will now never be written.
+// Close also frees the memory of the replies that will now never be written.
 func (c *Connection) Close() error {
 	if !c.closed.Swap(true) {
 		c.budget.watchdog.connections.Delete(c)
 		c.onClose()
 		for _, call := range c.calls() {
 			call.mu.Lock()
-			call.unlockAndSettle()
+			call.unlockAndFree()
 		}
 	}
 	return c.Conn.Close()

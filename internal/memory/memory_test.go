@@ -138,7 +138,7 @@ func TestWaitingIsBoundedInBytesAndInTime(t *testing.T) {
 	})
 }
 
-func TestStrangersTakeNothingThatUsersWaitFor(t *testing.T) {
+func TestUnauthenticatedCallsTakeNothingThatUsersWaitFor(t *testing.T) {
 	inBubble(t, func(r rig) {
 		from := r.connect(false)
 		r.check(r.begin(AsUnauthenticated(r.t.Context()), from).Admit(16*mib, window))
@@ -205,7 +205,7 @@ func TestUnreadRepliesThatHadNoRoomKeepTheirClientsCallsOut(t *testing.T) {
 			call.End()
 		}
 		r.begin(r.t.Context(), r.connect(false))
-		if time.Sleep(mostLag + sweepPeriod); !from.closed.Load() {
+		if time.Sleep(maxLag + sweepPeriod); !from.closed.Load() {
 			t.Error("the client was not cut off")
 		}
 	})
@@ -222,7 +222,7 @@ func (r rig) flow(move func([]byte) (int, error), rate int) {
 }
 
 func TestASlowRequestKeepsItsRoomOnlyWhileNobodyWantsIt(t *testing.T) {
-	for rate, lasts := range map[int]time.Duration{0: mostLag, slowestRate / 2: 2 * mostLag, 2 * slowestRate: longestTransfer} {
+	for rate, lasts := range map[int]time.Duration{0: maxLag, slowestRate / 2: 2 * maxLag, 2 * slowestRate: longestTransfer} {
 		inBubble(t, func(r rig) {
 			from := r.connect(false)
 			r.flow(from.Read, rate)
@@ -252,7 +252,7 @@ func TestAReplyKeepsItsRoomUntilItIsWrittenOrItsClientIsCutOff(t *testing.T) {
 				time.Sleep(time.Minute)
 				next := r.begin(ctx, idle)
 				reserved := started(func() error { return next.Resize(ctx, mib) })
-				time.Sleep(mostLag - sweepPeriod)
+				time.Sleep(maxLag - sweepPeriod)
 				r.expect("the next reply", reserved, "waits")
 				time.Sleep(sweepPeriod)
 				if trusted {
@@ -313,14 +313,14 @@ func TestRefusalsSlowAConnectionUntilTheirRepliesJam(t *testing.T) {
 		if _, inReply := refuse(); !inReply {
 			t.Error("the jam outlasted a written reply")
 		}
-		if time.Sleep(mostLag + sweepPeriod); !from.closed.Load() {
+		if time.Sleep(maxLag + sweepPeriod); !from.closed.Load() {
 			t.Error("a client that reads nothing was not cut off")
 		}
 	})
 }
 
 func TestTheDefaultIsTheContainersLimitOrHalfOfTheMachine(t *testing.T) {
-	for _, test := range [][3]uint64{{512 * mib, 8192 * mib, 512 * mib}, {0, 8192 * mib, 4096 * mib}, {1 << 62, 8192 * mib, 4096 * mib}, {512 * mib, 0, 512 * mib}, {0, 0, unstatedBytes}} {
+	for _, test := range [][3]uint64{{512 * mib, 8192 * mib, 512 * mib}, {0, 8192 * mib, 4096 * mib}, {1 << 62, 8192 * mib, 4096 * mib}, {512 * mib, 0, 512 * mib}, {0, 0, defaultBytes}} {
 		if got := defaultOf(test[0], test[1]); got != int64(test[2]) {
 			t.Errorf("a container of %d on a machine of %d gets %d", test[0], test[1], got)
 		}

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// A pool is bytes that callers wait for in order. Unlike a semaphore's, a claim larger
-// than the whole pool is granted once it is alone, and a claim can go first.
+// A pool is a FIFO semaphore of bytes. Unlike x/sync's, it grants a reservation larger than
+// the whole pool once the pool is empty, and lets a waiter go to the front.
 type pool struct {
 	limit int64
 	demand
@@ -32,8 +32,8 @@ func (g *grant) release() { g.shrink(0) }
 
 func (g *grant) shrink(to int64) {
 	if g.pool != nil {
-		g.pool.giveBack(g.bytes - to)
-		g.share.giveBack(g.bytes - to)
+		g.pool.release(g.bytes - to)
+		g.share.release(g.bytes - to)
 	}
 	if g.bytes = to; to == 0 {
 		*g = grant{}
@@ -42,7 +42,7 @@ func (g *grant) shrink(to int64) {
 
 func (p *pool) fits(bytes int64) bool { return p.used == 0 || p.used+bytes <= p.limit }
 
-// join takes the bytes and returns nil, or returns a place in line for await.
+// join takes the bytes and returns nil, or enqueues a waiter and returns it for await.
 func (p *pool) join(bytes int64, first bool) *list.Element {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -58,30 +58,30 @@ func (p *pool) join(bytes int64, first bool) *list.Element {
 }
 
 // await reports whether the bytes were taken before ctx ended.
-func (p *pool) await(ctx context.Context, place *list.Element) bool {
+func (p *pool) await(ctx context.Context, queued *list.Element) bool {
 	select {
-	case <-place.Value.(*waiter).granted:
+	case <-queued.Value.(*waiter).granted:
 		return true
 	case <-ctx.Done():
-		return !p.leave(place)
+		return !p.leave(queued)
 	}
 }
 
-// leave gives up a place, unless its bytes have just been taken.
-func (p *pool) leave(place *list.Element) (left bool) {
+// leave dequeues a waiter, unless its bytes have just been granted.
+func (p *pool) leave(queued *list.Element) (left bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
-	case <-place.Value.(*waiter).granted:
+	case <-queued.Value.(*waiter).granted:
 		return false
 	default:
-		p.waiters.Remove(place)
+		p.waiters.Remove(queued)
 		p.serve()
 		return true
 	}
 }
 
-func (p *pool) giveBack(bytes int64) {
+func (p *pool) release(bytes int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.used -= bytes
@@ -102,7 +102,7 @@ func (p *pool) inUse() int64 {
 	return p.used
 }
 
-// wanted reports whether a call waits for the pool, or lately found it full.
+// wanted reports whether a call waits for the pool, or recently found it full.
 func (p *pool) wanted() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

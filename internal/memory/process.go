@@ -33,7 +33,7 @@ func defaultOf(container, machine uint64) int64 {
 	case machine > 0:
 		return int64(machine / 2)
 	default:
-		return unstatedBytes
+		return defaultBytes
 	}
 }
 

@@ -6,23 +6,23 @@ import (
 )
 
 const (
-	// A connection with manyRefusals under way is read only once in each refusalPause.
+	// A connection with manyRefusals in flight is read only once in each refusalPause.
 	manyRefusals = 4
 	refusalPause = 20 * time.Millisecond
-	// refusingReplies is how many of those may be unwritten replies.
+	// refusingReplies is how many of those refusals may be unwritten replies.
 	refusingReplies = 8
-	// A connection that writes none of those in jamTime is jammed.
+	// A connection that writes none of those replies in jamTime is jammed.
 	jamTime = 250 * time.Millisecond
 )
 
-// refusals is a connection's refused calls. Each goes on taking in its window of bytes
-// until its refusal is written, so they slow the connection down. But a reply may need a
+// refusals is a connection's refused calls. Each goes on buffering its window of bytes
+// until its refusal is written, so reads from the connection are throttled meanwhile. But a reply may need a
 // window update, which is behind all that the client has sent. So a connection whose
 // replies are jammed is read freely, and is refused without replies.
 type refusals struct {
 	count    atomic.Int32
 	relieved chan struct{}
-	// replies holds a token for each that is unwritten.
+	// replies holds a token for each unwritten refusal.
 	replies chan struct{}
 	// moved is when a token last came or went.
 	moved atomic.Pointer[time.Time]
@@ -39,7 +39,7 @@ func (r *refusals) isJammed() bool {
 	return len(r.replies) > 0 && time.Since(*r.moved.Load()) >= jamTime
 }
 
-// pause goes before each read.
+// pause throttles a read.
 func (r *refusals) pause() {
 	if r.count.Load() >= manyRefusals && !r.isJammed() {
 		select {
@@ -62,9 +62,9 @@ func (r *refusals) end(replied bool) {
 	}
 }
 
-// turnAway notes that the call's request is refused unread. The call then leaves its room to
+// markRefused notes that the call's request is refused unread. The call then leaves its memory to
 // others, since refusals has its own bounds.
-func (c *Call) turnAway() {
+func (c *Call) markRefused() {
 	if !c.refused && !c.freed {
 		c.budget.calls.used.Add(-c.fixed)
 		c.refused, c.fixed = true, 0
@@ -83,7 +83,7 @@ func (c *Call) MayRefuseInReply() bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			c.repliesRefusal = true
-			c.turnAway()
+			c.markRefused()
 			return true
 		case <-c.Done():
 			return false

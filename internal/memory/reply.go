@@ -23,8 +23,8 @@ func (c *Call) ExpectsBulk() bool {
 	return c.bulky
 }
 
-// Reserve waits, until a time at most, for room to build a reply of about this size. It
-// replaces the room that the call had for one. Call it before doing what cannot be undone.
+// Reserve waits, until a time at most, for memory to build a reply of about this size. It
+// replaces the reservation that the call had for a reply. Call it before doing what cannot be undone.
 func (c *Call) Reserve(ctx context.Context, bytes int, until time.Time) error {
 	return c.reserve(ctx, int64(bytes), until, false)
 }
@@ -43,13 +43,13 @@ func (c *Call) reserve(ctx context.Context, bytes int64, until time.Time, first 
 	if bytes <= MediumBytes {
 		in = mediumReplies
 	}
-	room, taken := c.connection.take(in, bytes, first, func(from *pool, place *list.Element) bool {
+	room, taken := c.connection.take(in, bytes, first, func(from *pool, queued *list.Element) bool {
 		if until.IsZero() {
-			return from.await(ctx, place)
+			return from.await(ctx, queued)
 		}
 		ctx, cancel := context.WithDeadline(ctx, until)
 		defer cancel()
-		return from.await(ctx, place)
+		return from.await(ctx, queued)
 	})
 	if !taken {
 		return c.budget.giveUp(ctx, "this node has no room for a reply of %d bytes, as unwritten ones take the %.1f MiB that it has for them, or this connection's share",
@@ -64,7 +64,7 @@ func (c *Call) reserve(ctx context.Context, bytes int64, until time.Time, first 
 	return nil
 }
 
-// shrinkReply reports whether the call has room enough. If not, it is left with none.
+// shrinkReply reports whether the call has enough reserved. If not, it releases what it had.
 func (c *Call) shrinkReply(bytes int64) (enough bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -76,7 +76,7 @@ func (c *Call) shrinkReply(bytes int64) (enough bool) {
 	return bytes <= SmallBytes
 }
 
-// Holding counts bytes that the call has in memory beyond its room, until it ends.
+// Holding counts bytes that the call has in memory beyond its reservation, until it ends.
 func (c *Call) Holding(bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -91,7 +91,7 @@ func (c *Call) holding(bytes int64) {
 }
 
 // Writing says that a reply is on its way out, until Written. What it takes beyond its
-// room counts as part of the call, so unread replies of any kind keep further calls out.
+// reservation counts as part of the call, so unread replies of any kind keep further calls out.
 func (c *Call) Writing(bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -105,5 +105,5 @@ func (c *Call) Writing(bytes int) {
 func (c *Call) Written() {
 	c.mu.Lock()
 	c.unwritten--
-	c.unlockAndSettle()
+	c.unlockAndFree()
 }

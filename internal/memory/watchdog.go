@@ -9,37 +9,37 @@ import (
 )
 
 const (
-	// While others want a call's room, its connection must move slowestRate bytes a second,
-	// and may fall mostLag behind that. Other calls on the connection can keep up the rate,
+	// While other calls wait for a call's memory, its connection must move slowestRate bytes a second,
+	// and may fall maxLag behind that. Other calls on the connection can keep up the rate,
 	// so the call must also be done in longestTransfer.
 	slowestRate     = 128 << 10
-	mostLag         = 2 * time.Second
+	maxLag          = 2 * time.Second
 	longestTransfer = 30 * time.Second
 
 	// Time is counted in sweeps, so a pause of this process is not held against its clients.
-	sweepPeriod = mostLag / 8
+	sweepPeriod = maxLag / 8
 )
 
-// demand remembers that a call found no room, for long enough to tell who is slow.
+// demand remembers that a call found no memory, for long enough to find the slow clients.
 type demand struct{ last atomic.Pointer[time.Time] }
 
 func (d *demand) note() { d.last.Store(new(time.Now())) }
 
 func (d *demand) recent() bool {
 	last := d.last.Load()
-	return last != nil && time.Since(*last) < 2*mostLag
+	return last != nil && time.Since(*last) < 2*maxLag
 }
 
-// pace is how a transfer has gone while its room was wanted.
+// pace is how a transfer has gone while other calls waited for its memory.
 type pace struct{ lag, spent time.Duration }
 
 func (p *pace) tooSlow(moved int64) bool {
-	earned := time.Duration(min(moved, slowestRate*int64(mostLag/time.Second))) * time.Second / slowestRate
+	earned := time.Duration(min(moved, slowestRate*int64(maxLag/time.Second))) * time.Second / slowestRate
 	p.lag, p.spent = max(0, p.lag+sweepPeriod-earned), p.spent+sweepPeriod
-	return p.lag >= mostLag || p.spent >= longestTransfer
+	return p.lag >= maxLag || p.spent >= longestTransfer
 }
 
-// The watchdog takes room back from slow clients. It runs only while some is wanted.
+// The watchdog takes memory back from slow clients. It runs only while calls wait for memory.
 type watchdog struct {
 	pools *[lanes]pool
 	calls *quota
@@ -55,7 +55,7 @@ func (w *watchdog) wake() {
 }
 
 func (w *watchdog) sweep() {
-	// First, so that a call that wants room from here on is not missed.
+	// First, so that a call that wants memory from here on is not missed.
 	w.awake.Store(false)
 	wanted := map[*pool]bool{}
 	for lane := range lanes {
@@ -69,7 +69,7 @@ func (w *watchdog) sweep() {
 		connection := key.(*Connection)
 		read, written := connection.read.Swap(0), connection.written.Swap(0)
 		for _, call := range connection.calls() {
-			if cut := call.judge(wanted, crowded, read, written); cut != nil {
+			if cut := call.reclaimIfSlow(wanted, crowded, read, written); cut != nil {
 				cut()
 			}
 		}
@@ -81,8 +81,8 @@ func (w *watchdog) sweep() {
 	}
 }
 
-// judge returns what takes back the call's room, if that is due.
-func (c *Call) judge(wanted map[*pool]bool, crowded bool, read, written int64) (cut func()) {
+// reclaimIfSlow returns the function that takes back the call's memory, if that is due.
+func (c *Call) reclaimIfSlow(wanted map[*pool]bool, crowded bool, read, written int64) (cut func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reply.pool == nil {

@@ -22,7 +22,7 @@ import (
 
 // MeterCalls returns the options that make a server count and time its calls.
 // They go before any interceptor that refuses calls, so that they see it do so.
-// Refusal names the code in a reply that says no under gRPC's OK, and gives ""
+// Refusal names the code in a reply that refuses a call under gRPC's OK, and gives ""
 // for any other.
 func (s *Set) MeterCalls(refusal func(reply any) string) []grpc.ServerOption {
 	m := meter{s.calls, refusal}

@@ -47,8 +47,8 @@ func backUp(t *testing.T, n *nodetest.Node) []byte {
 }
 
 // openBackup has no network, and so no buffer, between the reader and the node's files.
-func openBackup(t *testing.T, n *nodetest.Node, patience time.Duration) (io.ReadCloser, error) {
-	opened, err := n.Admin().(*broker.Broker).Backup(t.Context(), &apipb.BackupRequest{PatienceMs: patience.Milliseconds()})
+func openBackup(t *testing.T, n *nodetest.Node, timeout time.Duration) (io.ReadCloser, error) {
+	opened, err := n.Admin().(*broker.Broker).Backup(t.Context(), &apipb.BackupRequest{PatienceMs: timeout.Milliseconds()})
 	if err == nil {
 		t.Cleanup(func() { _ = opened.Close() })
 	}
@@ -81,17 +81,17 @@ func padded(prefix string, count int) []*apipb.Message {
 // load sends messages and timers, acks and cancels some, and notes what was acknowledged.
 type load struct {
 	mu sync.Mutex
-	// fates has "sent", "acked", "timer" or "cancelled" by message id.
-	fates  map[string]string
-	rounds atomic.Int64
+	// outcomes has "sent", "acked", "timer" or "cancelled" by message id.
+	outcomes map[string]string
+	rounds   atomic.Int64
 }
 
-func (l *load) note(fate string, ids ...string) {
+func (l *load) note(outcome string, ids ...string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, id := range ids {
-		if l.fates[id] != "acked" {
-			l.fates[id] = fate
+		if l.outcomes[id] != "acked" {
+			l.outcomes[id] = outcome
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (l *load) round(ctx context.Context, api apipb.AdminServer, prefix string) 
 func (l *load) acknowledged() map[string]string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return maps.Clone(l.fates)
+	return maps.Clone(l.outcomes)
 }
 
 func idsIn(n *nodetest.Node, topic, group string) map[string]bool {
@@ -150,7 +150,7 @@ func TestABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
 	c := nodetest.Start(t, 3, smallFiles)
 	_, err := c.Leader().Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "churn", Config: &apipb.TopicConfig{RetentionMs: new(int64(1)), KeepUnacked: new(false)}})
 	check(t, err)
-	l, backups, promised := &load{fates: map[string]string{}}, [][]byte{}, []map[string]string{}
+	l, backups, promised := &load{outcomes: map[string]string{}}, [][]byte{}, []map[string]string{}
 	ctx, stop := context.WithCancel(c.Context())
 	var writers sync.WaitGroup
 	defer writers.Wait()
@@ -189,9 +189,9 @@ func TestABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
 		restored.AwaitMetric("ferry_timers_pending", 0)
 		n := restored.Leader()
 		stored, unacked, fired := idsIn(n, "t", "audit"), idsIn(n, "t", "g"), idsIn(n, "timers", "audit")
-		for id, fate := range promised[i] {
-			if kept := map[string]bool{"sent": stored[id], "acked": stored[id] && !unacked[id], "timer": fired[id], "cancelled": !fired[id]}; !kept[fate] {
-				t.Fatalf("backup %d: %s was acknowledged as %s, and is not", i, id, fate)
+		for id, outcome := range promised[i] {
+			if kept := map[string]bool{"sent": stored[id], "acked": stored[id] && !unacked[id], "timer": fired[id], "cancelled": !fired[id]}; !kept[outcome] {
+				t.Fatalf("backup %d: %s was acknowledged as %s, and is not", i, id, outcome)
 			}
 		}
 		// Each writer may have had one ack under way as it stopped.
@@ -298,9 +298,9 @@ func TestTheOldClusterCannotReachIntoTheNew(t *testing.T) {
 	fresh := restored.Leader()
 	expectLostHandlesToNameNothing(t, c, old, fresh)
 
-	stranger := old.Running.Cluster().Identity().Member
-	stranger.Name = "old"
-	if _, err := fresh.Admin().JoinCluster(c.Context(), stranger); err == nil || !strings.Contains(err.Error(), "belongs to cluster") {
+	outsider := old.Running.Cluster().Identity().Member
+	outsider.Name = "old"
+	if _, err := fresh.Admin().JoinCluster(c.Context(), outsider); err == nil || !strings.Contains(err.Error(), "belongs to cluster") {
 		t.Errorf("joining a node of the old cluster gave %v", err)
 	}
 }

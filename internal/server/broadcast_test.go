@@ -150,7 +150,7 @@ func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.
 		t.Errorf("an ack from before the cleanup got %v", reply)
 	}
 
-	// A goodbye ends the poll too, and a heartbeat that it overtook brings nobody back.
+	// Unregistering ends the poll too, and a heartbeat that it overtook brings nobody back.
 	announce(t, c, via, &apipb.Presence{ClientId: "beating", Leaving: true})
 	announce(t, c, via, &apipb.Presence{ClientId: "beating"})
 	_, err = via.Admin().LeaveGroup(c.Context(), &apipb.LeaveRequest{Group: "g", ClientId: "waiting"})

@@ -92,7 +92,7 @@ func TestEveryConsoleCallNeedsASessionAndAGrantOnLeaderAndFollower(t *testing.T)
 	leader.Send("t", nodetest.Messages("m", 1)...)
 	leader.Take("t", "g", 1, lease)
 	rootSecret := c.AddUser("root", everything)
-	strangerSecret := c.AddUser("stranger", &apipb.Grant{Right: apipb.Right_RIGHT_ADMIN, Topics: "other"})
+	outsiderSecret := c.AddUser("outsider", &apipb.Grant{Right: apipb.Right_RIGHT_ADMIN, Topics: "other"})
 
 	browsers := map[*nodetest.Node]browser{}
 	for _, n := range c.Nodes {
@@ -102,13 +102,13 @@ func TestEveryConsoleCallNeedsASessionAndAGrantOnLeaderAndFollower(t *testing.T)
 
 	for n, b := range browsers {
 		plain := newBrowser(t, "http://"+n.HTTPAddress, &http.Transport{})
-		for _, reply := range []consoleReply{b.signIn("", ""), b.signIn("root", ""), b.signIn("root", strangerSecret), b.signIn("nobody", rootSecret), plain.signIn("root", rootSecret)} {
+		for _, reply := range []consoleReply{b.signIn("", ""), b.signIn("root", ""), b.signIn("root", outsiderSecret), b.signIn("nobody", rootSecret), plain.signIn("root", rootSecret)} {
 			if reply.Code != "UNAUTHENTICATED" || reply.Token != "" {
 				t.Errorf("a bad sign-in to %s: %+v", n.Name, reply)
 			}
 		}
 
-		root, stranger, signedOut := b.signIn("root", rootSecret).Token, b.signIn("stranger", strangerSecret).Token, b.signIn("root", rootSecret).Token
+		root, outsider, signedOut := b.signIn("root", rootSecret).Token, b.signIn("outsider", outsiderSecret).Token, b.signIn("root", rootSecret).Token
 		b.call("SignOut", signedOut, "{}")
 
 		for _, method := range apipb.Admin_ServiceDesc.Methods {
@@ -127,12 +127,12 @@ func TestEveryConsoleCallNeedsASessionAndAGrantOnLeaderAndFollower(t *testing.T)
 				expect("as root", b.call(name, root, "{}"), "UNSUPPORTED")
 				continue
 			}
-			expect("with other grants", b.call(name, stranger, body), map[bool]string{true: "FORBIDDEN"}[body != "{}"])
+			expect("with other grants", b.call(name, outsider, body), map[bool]string{true: "FORBIDDEN"}[body != "{}"])
 			// Two of the requests name nothing that exists, which only the broker can tell.
 			expect("as root", b.call(name, root, body), map[string]string{"RescheduleTimer": "INVALID_HANDLE", "EndTransaction": "INVALID_TRANSACTION"}[name])
 		}
 	}
-	for _, secret := range []string{rootSecret, strangerSecret} {
+	for _, secret := range []string{rootSecret, outsiderSecret} {
 		if lines := c.Logged(secret); len(lines) > 0 {
 			t.Errorf("a secret was logged: %q", lines)
 		}

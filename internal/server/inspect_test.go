@@ -48,7 +48,7 @@ func TestInspectNamesEachDamagedFile(t *testing.T) {
 		t.Fatalf("after a crash: %+v, %+v", found, found.Summary)
 	}
 
-	sound := filesOf(t, n.Dir)
+	intact := filesOf(t, n.Dir)
 	const vote, mark, snapshot = "shard-0/raft/vote.db", "shard-0/raft/log.mark", "shard-0/raft/snapshot"
 	for _, test := range []struct {
 		remedy   string
@@ -79,7 +79,7 @@ func TestInspectNamesEachDamagedFile(t *testing.T) {
 			if len(findings) != len(test.patterns) {
 				t.Errorf("with damage in %v, found %+v", test.patterns, findings)
 			}
-			for path, content := range sound {
+			for path, content := range intact {
 				check(t, os.WriteFile(path, []byte(content), 0o600))
 			}
 		}

@@ -30,7 +30,7 @@ func TestDamageToManyMessagesIsNotLoggedForEach(t *testing.T) {
 	n := c.Leader()
 	n.Send("t", nodetest.Messages("doomed", count)...)
 	c.Advance(time.Hour) // Past the dedup window, whose records every start reads.
-	n.Send("t", nodetest.Messages("sound", 1)...)
+	n.Send("t", nodetest.Messages("intact", 1)...)
 	n.Stop()
 	names, err := filepath.Glob(filepath.Join(n.Dir, segmentFiles))
 	must(t, err)

@@ -73,7 +73,7 @@ func TestRecoveryWaitsOutAnElection(t *testing.T) {
 	}
 }
 
-func TestLongerHistoriesGiveWayToARecoveredOne(t *testing.T) {
+func TestARecoveredHistoryOverrulesLongerOnes(t *testing.T) {
 	c, shared := filled(t, 3)
 	survivor := c.Follower()
 	survivor.Crash()

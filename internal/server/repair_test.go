@@ -249,7 +249,7 @@ func TestLookingAtADamagedIndexStopsNoLoneNode(t *testing.T) {
 	n := c.Leader()
 	n.Take("t", "hurt", 1, lease)
 	n.Send("u", nodetest.Messages("u", 2)...)
-	n.Take("u", "sound", 1, lease)
+	n.Take("u", "intact", 1, lease)
 	n.Stop()
 	spoil(t, n, indexFiles, false) // Its first entry says how old the group's backlog is.
 	for range 2 {
@@ -268,7 +268,7 @@ func TestLookingAtADamagedIndexStopsNoLoneNode(t *testing.T) {
 			t.Fatalf("a poll of the damaged topic gave %v", err)
 		}
 		n.Send("u", nodetest.Messages(fmt.Sprint(n.Topic("u").NextOffset, "-"), 1)...)
-		if n.Take("u", "sound", 1, lease); n.Failure() != nil {
+		if n.Take("u", "intact", 1, lease); n.Failure() != nil {
 			t.Fatal(n.Failure())
 		}
 		n.Crash()

@@ -47,13 +47,13 @@ var tableUsers = map[string][]*apipb.Grant{
 }
 
 const (
-	strangersToo = "anyone"
-	everyUser    = "idle monitor sender consumer other-group other-topic team-admin other-admin topics-admin root"
+	anyone    = "anyone"
+	everyUser = "idle monitor sender consumer other-group other-topic team-admin other-admin topics-admin root"
 )
 
 // admitted lists, for the users that may call them, every RPC of the client port.
 var admitted = map[string]string{
-	strangersToo: "Check List Watch",
+	anyone: "Check List Watch",
 	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
 	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListLiteTopics QueryRoute",
@@ -181,10 +181,10 @@ func TestEveryRPCChecksItsCaller(t *testing.T) {
 		encrypted, plain := connect(t, n.Address, c.TLS()), connect(t, n.Address, nil)
 		undated := signed(encrypted, "root", secrets["root"])
 		delete(undated.headers, "x-mq-date-time")
-		strangers := map[string]visitor{
+		invalid := map[string]visitor{
 			"no credential":            {conn: encrypted},
 			"plaintext":                {conn: plain},
-			"a sound key in plaintext": signed(plain, "root", secrets["root"]),
+			"a valid key in plaintext": signed(plain, "root", secrets["root"]),
 			"another's secret":         signed(encrypted, "root", secrets["idle"]),
 			"an empty secret":          signed(encrypted, "root", ""),
 			"an unknown key":           signed(encrypted, "nobody", ""),
@@ -206,15 +206,15 @@ func TestEveryRPCChecksItsCaller(t *testing.T) {
 					continue
 				}
 				expect := func(who string, v visitor, want verdict) {
-					if users == strangersToo {
+					if users == anyone {
 						want = letIn
 					}
 					if got := v.call(t, method); got != want {
 						t.Errorf("%s on the %s, with %s: %s, want %s", method.FullName(), role, who, got, want)
 					}
 				}
-				for who, stranger := range strangers {
-					expect(who, stranger, unauthenticated)
+				for who, caller := range invalid {
+					expect(who, caller, unauthenticated)
 				}
 				for user, secret := range secrets {
 					expect(user, signed(encrypted, user, secret), map[bool]verdict{true: letIn, false: forbidden}[slices.Contains(strings.Fields(users), user)])

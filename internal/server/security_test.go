@@ -117,15 +117,15 @@ func TestAPeerNeedsTheClustersCertificate(t *testing.T) {
 	must(t, os.WriteFile(both, append(readFile(t, foreign.CA), readFile(t, c.Certs.CA)...), 0o600))
 	for who, config := range map[string]server.Config{"unsecured": {}, "foreign": {TLSCert: foreign.Cert, TLSKey: foreign.Key, PeerCA: both}} {
 		config.Dir, config.Name, config.Listen, config.PeerListen = t.TempDir(), who, "127.0.0.1:0", "127.0.0.1:0"
-		stranger, err := server.Start(config)
+		outsider, err := server.Start(config)
 		must(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		_, err = n.Admin().JoinCluster(ctx, stranger.Cluster().Identity().Member)
+		_, err = n.Admin().JoinCluster(ctx, outsider.Cluster().Identity().Member)
 		cancel()
-		if err == nil || stranger.Cluster().Identity().ClusterId != "" {
+		if err == nil || outsider.Cluster().Identity().ClusterId != "" {
 			t.Errorf("the %s node was adopted: %v", who, err)
 		}
-		must(t, stranger.Close())
+		must(t, outsider.Close())
 	}
 }
 
@@ -356,7 +356,7 @@ func TestATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
 			checked <- who.headers["authorization"]
 		}()
 	}
-	// Nor can a third say farewell for them, or crowd their streams out.
+	// Nor can a third unregister them, or crowd their streams out.
 	idle := signed(conn, "idle", c.AddUser("idle")).context(c.Context())
 	_, err = rmqpb.NewMessagingServiceClient(conn).NotifyClientTermination(idle, &rmqpb.NotifyClientTerminationRequest{})
 	must(t, err)
@@ -393,7 +393,7 @@ func TestAStreamEndsWithItsSecret(t *testing.T) {
 	}
 }
 
-func TestStrangersHoldFewCallsAndNotForLong(t *testing.T) {
+func TestUnauthenticatedCallsAreFewAndTimeOut(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1)
 	conn := connect(t, c.Leader().Address, c.TLS())
@@ -408,8 +408,8 @@ func TestStrangersHoldFewCallsAndNotForLong(t *testing.T) {
 		_, err := v.admin().Identify(v.context(c.Context()), &apipb.Empty{})
 		return status.Code(err)
 	}
-	if stranger, user := identify(visitor{conn: conn}), identify(signed(conn, "shop", c.AddUser("shop"))); stranger != codes.Unavailable || user != codes.OK {
-		t.Fatalf("past the limit a stranger got %v, and a user %v", stranger, user)
+	if outsider, user := identify(visitor{conn: conn}), identify(signed(conn, "shop", c.AddUser("shop"))); outsider != codes.Unavailable || user != codes.OK {
+		t.Fatalf("past the limit an unauthenticated call got %v, and a user %v", outsider, user)
 	}
 	for _, stream := range silent {
 		if err := stream.RecvMsg(&apipb.SendResponse{}); status.Code(err) != codes.DeadlineExceeded || errors.Is(stream.Context().Err(), context.DeadlineExceeded) {
@@ -418,7 +418,7 @@ func TestStrangersHoldFewCallsAndNotForLong(t *testing.T) {
 	}
 	c.Eventually(func() error {
 		if got := identify(visitor{conn: conn}); got != codes.Unauthenticated {
-			return fmt.Errorf("a stranger got %v", got)
+			return fmt.Errorf("an unauthenticated call got %v", got)
 		}
 		return nil
 	})

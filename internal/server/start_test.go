@@ -44,9 +44,9 @@ func TestAFailedStartHoldsNoPortOrLock(t *testing.T) {
 	c := nodetest.Start(t, 1)
 	n := c.Leader()
 	n.Send("t", nodetest.Messages("m", 1)...)
-	sound := loopbackConfig(t)
-	sound.Dir, sound.Name = n.Dir, n.Name
-	sound.Listen, sound.PeerListen, sound.HTTPListen = n.Address, n.Running.PeerAddress(), n.HTTPAddress
+	valid := loopbackConfig(t)
+	valid.Dir, valid.Name = n.Dir, n.Name
+	valid.Listen, valid.PeerListen, valid.HTTPListen = n.Address, n.Running.PeerAddress(), n.HTTPAddress
 	n.Stop()
 
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
@@ -71,7 +71,7 @@ func TestAFailedStartHoldsNoPortOrLock(t *testing.T) {
 		{func(c *server.Config) { c.Dir, c.Name = locked.Dir, locked.Name }, locked.Dir},
 		{func(c *server.Config) { c.Tuning.CheckpointBytes = -1 }, "checkpoint bytes"},
 	} {
-		config := sound
+		config := valid
 		test.spoil(&config)
 		expectRefusal(t, config, test.want)
 	}
@@ -85,7 +85,7 @@ func TestAFailedStartHoldsNoPortOrLock(t *testing.T) {
 	if err := os.Rename(segments[0], aside); err != nil {
 		t.Fatal(err)
 	}
-	expectRefusal(t, sound, filepath.Base(segments[0]))
+	expectRefusal(t, valid, filepath.Base(segments[0]))
 	if err := os.Rename(aside, segments[0]); err != nil {
 		t.Fatal(err)
 	}

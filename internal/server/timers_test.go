@@ -52,8 +52,8 @@ func TestTimersSentToBothSidesOfAPartitionFireOnce(t *testing.T) {
 	}
 
 	old.Isolate()
-	impatient, giveUp := context.WithCancel(c.Context())
-	awaitHeld, awaitAbandoned := sendAtOnce(c.Context(), old, held, 10), sendAtOnce(impatient, old, abandoned, 10)
+	cancellable, giveUp := context.WithCancel(c.Context())
+	awaitHeld, awaitAbandoned := sendAtOnce(c.Context(), old, held, 10), sendAtOnce(cancellable, old, abandoned, 10)
 	c.Leader().Send(timerTopic, l.timers("majority", 1000, 2*time.Second, time.Millisecond)...)
 	giveUp()
 	if refused := awaitAbandoned(); len(refused) != 50 {

@@ -33,8 +33,8 @@ func Own(status *apipb.ClusterStatusResponse, self *apipb.Member) Verdict {
 	return judge(status, self)
 }
 
-// Named judges a member. An unknown name is an error, so that a slip of the
-// keyboard is never told that it is safe.
+// Named judges a member. An unknown name is an error, so that a typing
+// mistake is never answered with "safe".
 func Named(status *apipb.ClusterStatusResponse, name string) (Verdict, error) {
 	if status.ClusterId == "" {
 		return Verdict{}, fault.New(apipb.Code_FAILED_PRECONDITION, "the node at --server is in no cluster, so it knows nothing of %s; ask a member", fault.Quote(name))
@@ -54,7 +54,7 @@ func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
 		return Verdict{member.GetName(), safe, fmt.Sprintf(format, args...)}
 	}
 	voters := slices.DeleteFunc(slices.Clone(status.Nodes), func(node *apipb.NodeStatus) bool { return !node.Voter })
-	var sound int
+	var healthy int
 	var flaws string
 	votes := false
 	for _, node := range voters {
@@ -63,7 +63,7 @@ func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
 		} else if flaw := Flaw(node); flaw != "" {
 			flaws += fmt.Sprintf("; %s %s", node.GetMember().GetName(), flaw)
 		} else {
-			sound++
+			healthy++
 		}
 	}
 	majority := len(voters)/2 + 1
@@ -76,7 +76,7 @@ func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
 	case len(voters) == 1:
 		return verdict(false, "it is the only voter")
 	}
-	return verdict(sound >= majority, "that leaves %d of %d voters sound, and a majority is %d%s", sound, len(voters), majority, flaws)
+	return verdict(healthy >= majority, "that leaves %d of %d voters sound, and a majority is %d%s", healthy, len(voters), majority, flaws)
 }
 
 var troubles = map[apipb.Trouble]string{
@@ -88,7 +88,8 @@ var troubles = map[apipb.Trouble]string{
 	apipb.Trouble_TROUBLE_STOPPING:  "is stopping",
 }
 
-// Flaw says, to follow a node's name, why it cannot be counted on. It is empty for a sound one.
+// Flaw says why a node cannot count towards a quorum, as words to follow its name. It is
+// empty for a healthy node.
 func Flaw(node *apipb.NodeStatus) string {
 	switch flaw, known := troubles[node.Trouble]; {
 	case node.Role == apipb.Role_ROLE_DOWN:

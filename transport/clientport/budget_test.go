@@ -63,7 +63,7 @@ type tight struct {
 }
 
 func startTight(t *testing.T) *tight {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	s := &tight{t: t, ctx: ctx, sink: sink{gate: make(chan struct{})}}
 	s.budget = memory.New(memory.Config{Bytes: 64 * mib, Refused: func(error) { s.refusals.Add(1) }})
@@ -154,7 +154,7 @@ func TestRequestsWithNoRoomStayWithTheirSender(t *testing.T) {
 	s.await("all the room given back", func() bool { return s.budget.InFlight() == 0 })
 }
 
-func TestAStalledSendGivesWay(t *testing.T) {
+func TestAStalledSendLosesItsMemory(t *testing.T) {
 	s := startTight(t)
 	stalling, _ := s.dial(mib)
 	stalled := make(chan error, 1)
@@ -222,7 +222,7 @@ func TestRefusalsGetPastAShutWindow(t *testing.T) {
 	conn, err := net.Dial("tcp", s.address)
 	check(t, err)
 	defer func() { _ = conn.Close() }()
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	_, err = conn.Write([]byte(http2.ClientPreface))
 	check(t, err)
 	framer := http2.NewFramer(conn, conn)

@@ -25,7 +25,7 @@ import (
 
 const (
 	// A stream's window is what a client may send unasked, so it is the least that gRPC
-	// allows. It is widened to a whole request once there is room for that.
+	// allows. It is widened to a whole request once there is memory for that.
 	streamWindow     = 64 << 10
 	connectionWindow = 16 << 20
 	// connectionStreams is high since each long poll holds a stream, and all the
@@ -52,7 +52,7 @@ type Config struct {
 	// piece of memory, since their handlers keep none of them.
 	Shares func(request any) bool
 	// Refusal, if set, returns the reply with which a method refuses a call that there is no
-	// room for, or nil for a gRPC status.
+	// memory for, or nil for a gRPC status.
 	Refusal func(method string, reason error) any
 	// Memory and Logger may be nil.
 	Memory *memory.Budget

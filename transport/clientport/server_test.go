@@ -25,7 +25,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/certs"
 )
 
-const patience = 60 * time.Second
+const testTimeout = 60 * time.Second
 
 // probe serves a check of "tls" or "insecure" only over such a connection.
 type probe struct {
@@ -77,7 +77,7 @@ func dial(t *testing.T, address string, with credentials.TransportCredentials) g
 
 func expect(t *testing.T, client grpc_health_v1.HealthClient, service string, want codes.Code) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	if _, err := client.Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: service}); status.Code(err) != want {
 		t.Fatalf("got %v, want %v", err, want)
@@ -89,7 +89,7 @@ func dialRaw(t *testing.T, address string) net.Conn {
 	conn, err := net.Dial("tcp", address)
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return conn
 }
 

@@ -276,7 +276,7 @@ func TestSessionsEndAndAreBounded(t *testing.T) {
 		t.Error("one sign-in too many must end that user's oldest session, and no other")
 	}
 	if end := start.Add(sessionTTL); !open(bystander, end.Add(-1)) || open(bystander, end) {
-		t.Error("a session must end when its life does")
+		t.Error("a session must end after sessionTTL")
 	}
 
 	for i := len(all.open); i < maxSessions; i++ {

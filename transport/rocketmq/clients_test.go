@@ -99,9 +99,9 @@ func (s stage) awaitRenewalUnder(prefix string, holder caller, id string) {
 		if err != nil || len(list.Found) != 1 || len(list.Found[0].Fates) != 1 {
 			return cmp.Or(err, fmt.Errorf("found %v", list))
 		}
-		fate := list.Found[0].Fates[0]
-		if short := fate.NextVisibleMs != nil && *fate.NextVisibleMs < s.Now().Add(time.Minute).UnixMilli(); short || fate.State != apipb.GroupState_GROUP_STATE_IN_FLIGHT {
-			return fmt.Errorf("the lease of %s has not been renewed: %v", id, fate)
+		delivery := list.Found[0].Fates[0]
+		if short := delivery.NextVisibleMs != nil && *delivery.NextVisibleMs < s.Now().Add(time.Minute).UnixMilli(); short || delivery.State != apipb.GroupState_GROUP_STATE_IN_FLIGHT {
+			return fmt.Errorf("the lease of %s has not been renewed: %v", id, delivery)
 		}
 		return nil
 	})
@@ -201,8 +201,8 @@ func (c caller) forward(topic, handle string) {
 	c.expect(fmt.Sprintf("forward %q", handle), response.GetStatus(), err, ok)
 }
 
-func (c caller) farewell(group string) {
+func (c caller) unregister(group string) {
 	c.t.Helper()
 	response, err := c.NotifyClientTermination(c.ctx, &rmqpb.NotifyClientTerminationRequest{Group: named(group)})
-	c.expect("farewell", response.GetStatus(), err, ok)
+	c.expect("unregister", response.GetStatus(), err, ok)
 }

@@ -202,9 +202,9 @@ func apartInPresence(s stage, prod, staging caller) {
 	prod.send(ok, message(s.topic, "a"))
 	prod.receive(s.push(0), "a")
 	s.awaitRenewalUnder("prod%", prod, "a")
-	staging.farewell(s.topic)
+	staging.unregister(s.topic)
 	prod.receive(s.push(0))
-	prod.farewell(s.topic)
+	prod.unregister(s.topic)
 	prod.receive(s.push(longPoll), "a")
 }
 

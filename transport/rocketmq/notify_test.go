@@ -147,15 +147,15 @@ func TestAStuckStreamHoldsUpNobody(t *testing.T) {
 func TestANoticeIsNeverWrittenTwiceNorLostToOneBadStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{})
-		sound := node.start("me", producer())
+		working := node.start("me", producer())
 		node.start("me", producer())
 		node.expectNotify(checkBack("me"), true) // This fills the newer pipe.
 		node.expectNotify(checkBack("me"), false)
-		if sound.read() != nil {
+		if working.read() != nil {
 			t.Error("a notice that one stream was still writing went on another too")
 		}
 		node.expectNotify(checkBack("me"), true)
-		if sound.read() == nil {
+		if working.read() == nil {
 			t.Error("a stuck stream was not passed over")
 		}
 
@@ -163,7 +163,7 @@ func TestANoticeIsNeverWrittenTwiceNorLostToOneBadStream(t *testing.T) {
 		node.expectNotify(checkBack("me"), true)
 		time.AfterFunc(time.Millisecond, breaking.cancel)
 		node.expectNotify(checkBack("me"), true)
-		if sound.read() == nil {
+		if working.read() == nil {
 			t.Error("a failed write counted as sent")
 		}
 	})

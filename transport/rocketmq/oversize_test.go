@@ -135,7 +135,7 @@ func waitsForAnother(s stage) {
 
 func failsOnceTheOtherGoes(s stage) {
 	able, unable := leftForAnother(s)
-	able.farewell(s.topic)
+	able.unregister(s.topic)
 	s.expectTooLarge(unable, s.push(0))
 	unable.receive(s.push(longPoll), "behind")
 	s.awaitDeadLetter()

@@ -23,9 +23,9 @@ func TestOnlyAKnownConsumersPresenceReachesTheBroker(t *testing.T) {
 	beat, err = client.Heartbeat(known, &rmqpb.HeartbeatRequest{Group: resource("billing")})
 	check(t, err)
 	expectCode(t, beat.Status, rmqpb.Code_OK)
-	farewell, err := client.NotifyClientTermination(known, &rmqpb.NotifyClientTerminationRequest{Group: resource("billing")})
+	unregistered, err := client.NotifyClientTermination(known, &rmqpb.NotifyClientTerminationRequest{Group: resource("billing")})
 	check(t, err)
-	expectCode(t, farewell.Status, rmqpb.Code_OK)
+	expectCode(t, unregistered.Status, rmqpb.Code_OK)
 
 	broker.expect(t, &apipb.Presence{ClientId: "me", Group: "billing"}, &apipb.Presence{ClientId: "me", Group: "billing", Leaving: true})
 }
@@ -84,7 +84,7 @@ func TestAStreamNamesTheGroupThatACallLeavesOut(t *testing.T) {
 		check(t, err)
 		_, err = node.handler.NotifyClientTermination(incoming(t, "me"), &rmqpb.NotifyClientTerminationRequest{})
 		check(t, err)
-		stream.drop() // After the farewell, this is no news.
+		stream.drop() // The client has unregistered, so this is not reported.
 		node.broker.expect(t, present(0), present(0), &apipb.Presence{ClientId: "me", Group: "billing", Leaving: true})
 	})
 }

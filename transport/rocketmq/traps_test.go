@@ -89,16 +89,16 @@ func rustSendsBatches(s stage) {
 	}
 }
 
-// A restarted client has its last life's id, and sends no request id.
+// A restarted client has its last process's id, and sends no request id.
 func rustRepeatsItsID(s stage) {
 	before := s.client(s.Follower(), "RUST", "c")
 	before.start(s.consuming(rmqpb.ClientType_PUSH_CONSUMER))
 	before.send(ok, message(s.topic, "a"))
 	before.receive(s.push(0), "a")
 	s.awaitRenewal(before, "a")
-	before.farewell(s.topic)
+	before.unregister(s.topic)
 
-	// Its old stream is still open, and its farewell must not count against it now.
+	// Its old stream is still open, and its unregistration must not count against it now.
 	after := s.client(s.Follower(), "RUST", "c")
 	after.start(s.consuming(rmqpb.ClientType_PUSH_CONSUMER))
 	again := after.receive(s.push(longPoll), "a")[0]

@@ -844,7 +844,7 @@ type Topic struct {
 	Bytes         uint64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	TimersPending uint64 `protobuf:"varint,7,opt,name=timers_pending,json=timersPending,proto3" json:"timers_pending,omitempty"`
 	TimersPaused  bool   `protobuf:"varint,8,opt,name=timers_paused,json=timersPaused,proto3" json:"timers_paused,omitempty"`
-	// It was a restore that paused them.
+	// A restore paused the timers.
 	TimersHeld bool `protobuf:"varint,30,opt,name=timers_held,json=timersHeld,proto3" json:"timers_held,omitempty"`
 	// The size of the pending timers' messages.
 	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
@@ -1044,7 +1044,7 @@ type GroupRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Config *GroupConfig           `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
-	// Ties the group to these topics too. From feature level 3.
+	// Subscribes the group to these topics too, so that they keep its messages. From feature level 3.
 	Topics        []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1302,7 +1302,7 @@ type Progress struct {
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Visible to the group, and neither acked nor dead-lettered.
 	Backlog uint64 `protobuf:"varint,2,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	// Under a running lease.
+	// Leased, and not yet expired.
 	InFlight    uint64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	OldestAgeMs int64  `protobuf:"varint,4,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
 	// Set among a topic's readers only.
@@ -1424,7 +1424,7 @@ type Group struct {
 	PartlyHidden bool `protobuf:"varint,11,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	// The first fault among its topics.
 	Fault *Fault `protobuf:"bytes,12,opt,name=fault,proto3" json:"fault,omitempty"`
-	// How many clients a broadcast group keeps a place for.
+	// How many members a broadcast group has.
 	BroadcastClientCount uint32 `protobuf:"varint,13,opt,name=broadcast_client_count,json=broadcastClientCount,proto3" json:"broadcast_client_count,omitempty"`
 	// From DescribeGroup only: those clients, the greatest backlog first, up to 4 MiB.
 	BroadcastClients []*BroadcastClient `protobuf:"bytes,14,rep,name=broadcast_clients,json=broadcastClients,proto3" json:"broadcast_clients,omitempty"`
@@ -1560,7 +1560,7 @@ func (x *Group) GetBroadcastClients() []*BroadcastClient {
 	return nil
 }
 
-// A client for which a broadcast group keeps a place.
+// A member of a broadcast group.
 type BroadcastClient struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	ClientId string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
@@ -2702,7 +2702,7 @@ func (x *FindRequest) GetPage() string {
 	return ""
 }
 
-// What became of a message in one group.
+// A message's delivery status in one group.
 type Fate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2715,7 +2715,7 @@ type Fate struct {
 	NextVisibleMs *int64 `protobuf:"varint,5,opt,name=next_visible_ms,json=nextVisibleMs,proto3,oneof" json:"next_visible_ms,omitempty"`
 	// A message id.
 	BlockedBy string `protobuf:"bytes,6,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
-	// In a broadcast group: the client whose fate this is.
+	// In a broadcast group: the client whose status this is.
 	ClientId      string `protobuf:"bytes,7,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3748,7 +3748,7 @@ func (x *SyncLiteRequest) GetStart() *LiteStart {
 	return nil
 }
 
-// A place in a lite topic. One outside it means the nearer end.
+// A position in a lite topic. A position outside it means the nearer end.
 type LiteStart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Place:
@@ -4405,7 +4405,7 @@ type User struct {
 	SecretMs int64 `protobuf:"varint,4,opt,name=secret_ms,json=secretMs,proto3" json:"secret_ms,omitempty"`
 	// The secret before it works until then.
 	GraceUntilMs *int64 `protobuf:"varint,5,opt,name=grace_until_ms,json=graceUntilMs,proto3,oneof" json:"grace_until_ms,omitempty"`
-	// Only in the answer to the call that made it up.
+	// Only in the answer to the call that generated it.
 	Secret        string `protobuf:"bytes,6,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4530,7 +4530,7 @@ func (x *UserList) GetUsers() []*User {
 type CreateUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Empty to have one made up.
+	// If empty, the secret is generated.
 	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// Makes an administrator of everything, unless the cluster has a user already.
 	First         bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
@@ -4592,7 +4592,7 @@ func (x *CreateUserRequest) GetFirst() bool {
 type RotateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Empty to have one made up.
+	// If empty, the secret is generated.
 	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// How long the present secret goes on working.
 	GraceMs       int64 `protobuf:"varint,3,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`

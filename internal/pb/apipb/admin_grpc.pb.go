@@ -76,10 +76,10 @@ const (
 type AdminClient interface {
 	// Describes the node that answers, member or not.
 	Identify(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Identity, error)
-	// Makes the node that answers a one-node cluster. Safe to repeat.
+	// Makes the node that answers a one-node cluster. Idempotent.
 	InitCluster(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Identity, error)
 	// Adds a waiting node, as Identify described it, and returns once it votes.
-	// Safe to repeat.
+	// Idempotent.
 	JoinCluster(ctx context.Context, in *Member, opts ...grpc.CallOption) (*Empty, error)
 	RemoveNode(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
 	// Hands leadership to the named node, or to any if the name is empty.
@@ -117,9 +117,9 @@ type AdminClient interface {
 	RedriveDeadLetters(ctx context.Context, in *DeadLetterSelection, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
 	// Deletes a page of dead letters.
 	PurgeDeadLetters(ctx context.Context, in *DeadLetterSelection, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
-	// Moves a group's place in a topic, and ends its leases there.
+	// Moves a group's cursor in a topic, and ends its leases there.
 	ResetGroup(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*Progress, error)
-	// Drops a group's place in a topic, so that it holds no message there.
+	// Drops a group's cursor in a topic, so that it holds no message there.
 	ForgetTopic(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Takes a client out of a broadcast group, with all that it has not finished.
 	LeaveGroup(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Empty, error)
@@ -145,7 +145,7 @@ type AdminClient interface {
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
 	// Holds or resumes a topic's firing. Everything else goes on.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
-	// Once one of these four has returned, every node goes by it.
+	// Once one of these four has returned, every node enforces the change.
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error)
 	RotateSecret(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*User, error)
 	ChangeGrant(ctx context.Context, in *GrantRequest, opts ...grpc.CallOption) (*User, error)
@@ -627,10 +627,10 @@ func (c *adminClient) ListUsers(ctx context.Context, in *Page, opts ...grpc.Call
 type AdminServer interface {
 	// Describes the node that answers, member or not.
 	Identify(context.Context, *Empty) (*Identity, error)
-	// Makes the node that answers a one-node cluster. Safe to repeat.
+	// Makes the node that answers a one-node cluster. Idempotent.
 	InitCluster(context.Context, *Empty) (*Identity, error)
 	// Adds a waiting node, as Identify described it, and returns once it votes.
-	// Safe to repeat.
+	// Idempotent.
 	JoinCluster(context.Context, *Member) (*Empty, error)
 	RemoveNode(context.Context, *Name) (*Empty, error)
 	// Hands leadership to the named node, or to any if the name is empty.
@@ -668,9 +668,9 @@ type AdminServer interface {
 	RedriveDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error)
 	// Deletes a page of dead letters.
 	PurgeDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error)
-	// Moves a group's place in a topic, and ends its leases there.
+	// Moves a group's cursor in a topic, and ends its leases there.
 	ResetGroup(context.Context, *ResetRequest) (*Progress, error)
-	// Drops a group's place in a topic, so that it holds no message there.
+	// Drops a group's cursor in a topic, so that it holds no message there.
 	ForgetTopic(context.Context, *ForgetRequest) (*Empty, error)
 	// Takes a client out of a broadcast group, with all that it has not finished.
 	LeaveGroup(context.Context, *LeaveRequest) (*Empty, error)
@@ -696,7 +696,7 @@ type AdminServer interface {
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
 	// Holds or resumes a topic's firing. Everything else goes on.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
-	// Once one of these four has returned, every node goes by it.
+	// Once one of these four has returned, every node enforces the change.
 	CreateUser(context.Context, *CreateUserRequest) (*User, error)
 	RotateSecret(context.Context, *RotateRequest) (*User, error)
 	ChangeGrant(context.Context, *GrantRequest) (*User, error)

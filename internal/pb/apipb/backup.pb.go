@@ -26,7 +26,7 @@ const (
 
 type BackupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How long the node may wait for a leader and to catch up with it. 0 is 90 s.
+	// The timeout: how long the node may wait for a leader and to catch up with it. 0 is 90 s.
 	PatienceMs    int64 `protobuf:"varint,1,opt,name=patience_ms,json=patienceMs,proto3" json:"patience_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

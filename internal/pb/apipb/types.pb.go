@@ -63,7 +63,7 @@ const (
 	Code_OVERLOADED Code = 27
 	// This node does not lead. Nothing was done.
 	Code_NOT_LEADER Code = 28
-	// The change may or may not take effect. Repeating the call is safe.
+	// The change may or may not take effect. The call is idempotent, so retry it.
 	Code_OUTCOME_UNKNOWN Code = 29
 	// No leader, or a peer, could be reached in time.
 	Code_UNAVAILABLE Code = 30
@@ -260,7 +260,7 @@ func (TopicType) EnumDescriptor() ([]byte, []int) {
 	return file_ferry_v1_types_proto_rawDescGZIP(), []int{1}
 }
 
-// What keeps a node that answers from doing its part in a majority.
+// What keeps a node that answers from counting towards a quorum.
 type Trouble int32
 
 const (
@@ -1024,7 +1024,7 @@ type GroupConfig struct {
 	// Each client gets every message that is sent while it is connected. It implies
 	// start_latest, and rules out lite_parent. From feature level 3.
 	Broadcast *bool `protobuf:"varint,9,opt,name=broadcast,proto3,oneof" json:"broadcast,omitempty"`
-	// For how long a broadcast group keeps the place of a client that is silent.
+	// For how long a broadcast group keeps a silent client as a member.
 	BroadcastTimeoutMs *int64 `protobuf:"varint,10,opt,name=broadcast_timeout_ms,json=broadcastTimeoutMs,proto3,oneof" json:"broadcast_timeout_ms,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache

@@ -29,7 +29,7 @@ type Pressure int32
 
 const (
 	Pressure_PRESSURE_UNSPECIFIED Pressure = 0
-	// The node lives on its reserve, or is about to.
+	// The node is using its disk reserve, or is about to.
 	Pressure_PRESSURE_CRAMPED Pressure = 1
 	// It refuses the entries or the snapshot that it needs.
 	Pressure_PRESSURE_OUT_OF_ROOM Pressure = 2
@@ -365,8 +365,8 @@ func (x *Reached) GetIndex() uint64 {
 	return 0
 }
 
-// What two nodes compare, to find that they have diverged or that one has gone back
-// in time. A node below feature level 3 sends none.
+// What two nodes compare, to find that they have diverged or that one's log has
+// regressed. A node below feature level 3 sends none.
 type History struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order, to the end of the sender's log.
@@ -982,7 +982,7 @@ type VoteRequest struct {
 	LastTerm  uint64                 `protobuf:"varint,5,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	// Asks whether the vote would be granted, and changes nothing.
 	PreVote bool `protobuf:"varint,6,opt,name=pre_vote,json=preVote,proto3" json:"pre_vote,omitempty"`
-	// The leader told the candidate to stand.
+	// The leader told the candidate to campaign.
 	Transfer      bool     `protobuf:"varint,7,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	History       *History `protobuf:"bytes,8,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1164,7 +1164,7 @@ func (x *VoteResponse) GetHistory() *History {
 type CampaignRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
-	// The term that the leader gives up. In any other the call is refused.
+	// The term in which the leader steps down. In any other the call is refused.
 	Term          uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1625,23 +1625,23 @@ type ProbeResponse struct {
 	ClockMs      int64  `protobuf:"varint,6,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	Ready        bool   `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
 	Epoch        uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// It has given up on its leader, or has none.
+	// The node's leader has timed out, or it has none.
 	Leaderless bool `protobuf:"varint,9,opt,name=leaderless,proto3" json:"leaderless,omitempty"`
-	// It will not stand for election.
+	// The node will not campaign.
 	Unfit bool `protobuf:"varint,10,opt,name=unfit,proto3" json:"unfit,omitempty"`
 	// The end of its Raft log.
 	LastIndex uint64 `protobuf:"varint,11,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
 	LastTerm  uint64 `protobuf:"varint,12,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
-	// It has only just stood for election.
+	// The node has only just begun a campaign.
 	Standing bool          `protobuf:"varint,13,opt,name=standing,proto3" json:"standing,omitempty"`
 	UptimeMs int64         `protobuf:"varint,14,opt,name=uptime_ms,json=uptimeMs,proto3" json:"uptime_ms,omitempty"`
 	Trouble  apipb.Trouble `protobuf:"varint,15,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
 	History  *History      `protobuf:"bytes,16,opt,name=history,proto3" json:"history,omitempty"`
-	// It gives no vote until it has caught up.
+	// The node's log has regressed, so it gives no vote until it has caught up.
 	WentBack bool `protobuf:"varint,17,opt,name=went_back,json=wentBack,proto3" json:"went_back,omitempty"`
 	// How many histories it keeps in set-aside/.
 	SetAside uint32 `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
-	// It follows a leader that it has not given up on, or leads.
+	// The node leads, or follows a leader that has not timed out.
 	NamesLeader   bool `protobuf:"varint,19,opt,name=names_leader,json=namesLeader,proto3" json:"names_leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -42,12 +42,12 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type PeerClient interface {
-	// Keeps a leader in office. It is answered without touching the disk.
+	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
 	// Each request is answered before the next is sent. A refusal ends the stream.
 	Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error)
 	Vote(ctx context.Context, in *VoteRequest, opts ...grpc.CallOption) (*VoteResponse, error)
-	// Tells a follower to stand for election at once.
+	// Tells a follower to campaign at once, as Raft's TimeoutNow does.
 	Campaign(ctx context.Context, in *CampaignRequest, opts ...grpc.CallOption) (*Done, error)
 	// Installs a snapshot, or lists the files that must be staged first.
 	Install(ctx context.Context, in *InstallRequest, opts ...grpc.CallOption) (*InstallResponse, error)
@@ -59,8 +59,8 @@ type PeerClient interface {
 	// Binds a waiting node to the caller's cluster. It is the only call that a
 	// node takes before it has a cluster.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
-	// Says where the caller can be reached now. A leader replicates the news, and
-	// another node says whom else to tell. Any node of the cluster takes it.
+	// Says where the caller can be reached now. A leader replicates the address, and
+	// a follower returns other addresses to announce to. Any node of the cluster takes it.
 	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Done, error)
@@ -69,7 +69,7 @@ type PeerClient interface {
 	Rejoin(ctx context.Context, in *RejoinRequest, opts ...grpc.CallOption) (*RejoinResponse, error)
 	// Reads part of a file, for a node whose own copy is damaged.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
-	// Carries a client's call to the leader.
+	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error)
 }
 
@@ -231,12 +231,12 @@ func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...gr
 // All implementations should embed UnimplementedPeerServer
 // for forward compatibility.
 type PeerServer interface {
-	// Keeps a leader in office. It is answered without touching the disk.
+	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
 	// Each request is answered before the next is sent. A refusal ends the stream.
 	Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error
 	Vote(context.Context, *VoteRequest) (*VoteResponse, error)
-	// Tells a follower to stand for election at once.
+	// Tells a follower to campaign at once, as Raft's TimeoutNow does.
 	Campaign(context.Context, *CampaignRequest) (*Done, error)
 	// Installs a snapshot, or lists the files that must be staged first.
 	Install(context.Context, *InstallRequest) (*InstallResponse, error)
@@ -248,8 +248,8 @@ type PeerServer interface {
 	// Binds a waiting node to the caller's cluster. It is the only call that a
 	// node takes before it has a cluster.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
-	// Says where the caller can be reached now. A leader replicates the news, and
-	// another node says whom else to tell. Any node of the cluster takes it.
+	// Says where the caller can be reached now. A leader replicates the address, and
+	// a follower returns other addresses to announce to. Any node of the cluster takes it.
 	Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error)
 	// Asks the caller's successor to remove it from the cluster.
 	Leave(context.Context, *LeaveRequest) (*Done, error)
@@ -258,7 +258,7 @@ type PeerServer interface {
 	Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error)
 	// Reads part of a file, for a node whose own copy is damaged.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
-	// Carries a client's call to the leader.
+	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(context.Context, *ForwardRequest) (*ForwardResponse, error)
 }
 

@@ -13,19 +13,19 @@ import (
 	"time"
 )
 
-const authorityLife = 20 * 365 * 24 * time.Hour
+const authorityValidity = 20 * 365 * 24 * time.Hour
 
 // loopbackHosts are in every certificate, so that a node can be asked on its own machine.
 var loopbackHosts = []string{"localhost", "127.0.0.1", "::1"}
 
 // issue signs a template with a new key. A nil signer makes it self-signed.
-func issue(template *x509.Certificate, life time.Duration, signer *tls.Certificate) (tls.Certificate, error) {
+func issue(template *x509.Certificate, validity time.Duration, signer *tls.Certificate) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, fmt.Errorf("make a TLS key: %w", err)
 	}
 	template.NotBefore = time.Now().AddDate(0, 0, -1) // Another machine's clock may be behind.
-	template.NotAfter = time.Now().Add(life)
+	template.NotAfter = time.Now().Add(validity)
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
@@ -45,7 +45,7 @@ func newAuthority() (tls.Certificate, error) {
 		// Two clusters' authorities can then stand in one file, and be told apart.
 		Subject: pkix.Name{CommonName: "Ferry cluster CA " + rand.Text()[:8]},
 		IsCA:    true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-	}, authorityLife, nil)
+	}, authorityValidity, nil)
 }
 
 func nodeTemplate(name string, hosts []string) *x509.Certificate {
@@ -73,5 +73,5 @@ func hostsIn(certificate *x509.Certificate) []string {
 
 // selfSigned makes a certificate that lives only in this process.
 func selfSigned() (tls.Certificate, error) {
-	return issue(nodeTemplate("Ferry (self-signed)", nil), authorityLife, nil)
+	return issue(nodeTemplate("Ferry (self-signed)", nil), authorityValidity, nil)
 }
