@@ -23,7 +23,7 @@ func TestARefusedClientIsCountedEachTimeAndLoggedOnceAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		broker, total := &fakeBroker{}, problemCounter()
-		h := newHandler(t.Context(), Config{Broker: broker, Problems: total, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
+		h := newHandler(t.Context(), Config{Streams: NewStreams(), Broker: broker, Problems: total, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
 		ask := func(err error, access string, headers ...string) {
 			broker.err = err
 			ctx := peer.NewContext(incoming(t, "me\x1b[2J", headers...), &peer.Peer{Addr: &net.TCPAddr{IP: net.ParseIP("192.0.2.7"), Port: 4321}})

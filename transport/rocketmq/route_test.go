@@ -99,7 +99,7 @@ func TestRouteEndpoints(t *testing.T) {
 		{"an unknown library", three, "10.0.0.2:1", using("", "", false), "IPv4 10.0.0.2:1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := newHandler(t.Context(), Config{Broker: &fakeBroker{members: strings.Fields(c.members)}})
+			h := newHandler(t.Context(), Config{Streams: NewStreams(), Broker: &fakeBroker{members: strings.Fields(c.members)}})
 			h.endpoints.names = newNameCache(t.Context(), fakeLookup)
 			access, err := accessPoint(endpointsOf(c.access), "")
 			check(t, err)

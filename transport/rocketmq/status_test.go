@@ -73,7 +73,7 @@ func TestAFailureThatEveryCallMeetsIsLoggedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
 		broker := &fakeBroker{}
-		h := newHandler(t.Context(), Config{Broker: broker, Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug})})
+		h := newHandler(t.Context(), Config{Streams: NewStreams(), Broker: broker, Logger: hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Debug})})
 		for range 100 {
 			broker.err = errors.New("a surprise")
 			h.status(broker.err)
