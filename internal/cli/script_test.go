@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,9 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 func TestMain(m *testing.M) {
@@ -43,7 +47,7 @@ func TestScripts(t *testing.T) {
 			"address": addressCommand, "node": nodeCommand, "start": startCommand, "signal": signalCommand,
 			"json": jsonCommand, "jsonl": jsonLinesCommand, "save": saveCommand, "await": awaitCommand,
 			"exits": exitsCommand, "get": getCommand, "repeat": repeatCommand, "replace": replaceCommand,
-			"certificate": certificateCommand, "handshake": handshakeCommand,
+			"certificate": certificateCommand, "handshake": handshakeCommand, "apisend": apiSendCommand,
 		},
 	})
 }
@@ -78,9 +82,9 @@ func exitsCommand(ts *testscript.TestScript, _ bool, args []string) {
 
 // get STATUS URL waits for that status, and makes the body stdout.
 func getCommand(ts *testscript.TestScript, _ bool, args []string) {
-	client := http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	web := http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	eventually(ts, func() error {
-		response, err := client.Get(args[1])
+		response, err := web.Get(args[1])
 		ts.Check(err)
 		defer func() { _ = response.Body.Close() }()
 		if strconv.Itoa(response.StatusCode) != args[0] {
@@ -117,4 +121,13 @@ func replaceCommand(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("nothing to replace in %s", args[0])
 	}
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(after), 0o600))
+}
+
+// apisend TOPIC ID sends a message through the admin API, without the checks of `ferry send`.
+func apiSendCommand(ts *testscript.TestScript, _ bool, args []string) {
+	cluster, err := client.New(client.Config{Servers: []string{ts.Getenv("FERRY_SERVER")}, Timeout: waitTimeout})
+	ts.Check(err)
+	defer cluster.Close()
+	_, err = cluster.Send(context.Background(), &apipb.SendRequest{Topic: args[0], Messages: []*apipb.Message{{Id: args[1], Body: []byte("body")}}})
+	ts.Check(err)
 }

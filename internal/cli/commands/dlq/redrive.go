@@ -164,7 +164,8 @@ func reportLeftovers(env *cmdutil.Env, s *sweep, err error) error {
 	}
 	if len(s.stranded) > 0 {
 		err = errors.Join(err, fmt.Errorf("%s stayed in the queue, since the topic to return to no longer exists, or the group now reads only its lite topics, "+
-			"or it is a broadcast group and the client that failed has left; read with `ferry dlq list`, and delete with `ferry dlq purge`", units.Count(len(s.stranded), "dead letter")))
+			"or it is a broadcast group and the client that failed has left, or a client sent it straight to the queue; "+
+			"read with `ferry dlq list`, and delete with `ferry dlq purge`", units.Count(len(s.stranded), "dead letter")))
 	}
 	return err
 }
