@@ -101,7 +101,7 @@ func (m fakeMember) JoinCluster(_ context.Context, joiner *apipb.Member) (*apipb
 
 // A node that repairs itself during a join closes its port, and returns with a new id and the same
 // name.
-func TestJoinWaitsForRepair(t *testing.T) {
+func TestLongJoinWaitsForRepair(t *testing.T) {
 	t.Parallel()
 	joiner, stop := serveFake(t, "127.0.0.1:0", fakeMember{id: "old"})
 	refused := make(chan struct{})

@@ -24,12 +24,16 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"ferry": func() { os.Exit(Main("1.2.3-test")) }})
 }
 
-// TestScripts runs testdata/*.txtar, in which every node and every command is a
-// real process. The commands that it adds to testscript's are documented on
-// their functions.
-func TestScripts(t *testing.T) {
+func TestScripts(t *testing.T) { runScripts(t, "testdata") }
+
+// TestLongScripts runs the scripts that take more than a few seconds under the race detector.
+func TestLongScripts(t *testing.T) { runScripts(t, "testdata/long") }
+
+// runScripts runs a folder's .txtar files, in which every node and every command is a real
+// process. The commands that it adds to testscript's are documented on their functions.
+func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
+		Dir:                 dir,
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			// A script that forgets an address must not reach a default port.

@@ -84,7 +84,7 @@ func (s *source) awaitClose(t *testing.T) {
 	}
 }
 
-func TestABackupOutlastsTheTimeout(t *testing.T) {
+func TestLongBackupOutlastsTheTimeout(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
 	reads := 0

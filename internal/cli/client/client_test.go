@@ -235,7 +235,7 @@ func TestEveryCallHasADeadline(t *testing.T) {
 	}
 }
 
-func TestALongPollOutlastsTheTimeoutAndTheWatchdog(t *testing.T) {
+func TestLongPollOutlastsTheTimeoutAndTheWatchdog(t *testing.T) {
 	t.Parallel()
 	first, second := new(fakeNode), new(fakeNode)
 	reply, err := connect(t, 3*time.Second, first, second).Receive(t.Context(), &apipb.ReceiveRequest{WaitMs: 3500})

@@ -19,7 +19,7 @@ type bodyRow struct{ Body string }
 
 func (r bodyRow) Cells() []any { return []any{r.Body} }
 
-func TestLargeRowsAreNotAllHeldAtOnce(t *testing.T) {
+func TestLongLargeRowsAreNotAllHeldAtOnce(t *testing.T) {
 	const rows, bodyBytes = 6, 3 << 20
 	for _, asJSON := range []bool{false, true} {
 		var written countingWriter
