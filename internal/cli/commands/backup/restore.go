@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/cluster"
+	clusterbackup "github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
@@ -79,16 +79,16 @@ func restore(ctx context.Context, env *cmdutil.Env, options restoreOptions) erro
 	}
 	defer func() { _ = source.Close() }() // It was only read.
 
-	var restored cluster.Restored
+	var restored clusterbackup.Restored
 	var backup *archive.Reader
 	if options.dryRun {
 		backup, err = readBackup(ctx, env, "checking", source, func(backup *archive.Reader) (err error) {
-			restored.Summary, err = cluster.PlanRestore(backup, time.Now())
+			restored.Summary, err = clusterbackup.PlanRestore(backup, time.Now())
 			return err
 		})
 	} else if err = verifyBeforeRestore(ctx, env, source); err == nil {
 		backup, err = readBackup(ctx, env, "restoring", source, func(backup *archive.Reader) (err error) {
-			restored, err = cluster.Restore(cluster.RestoreConfig{Backup: backup, Dir: options.dir, HoldTimers: options.holdTimers, Now: time.Now()})
+			restored, err = clusterbackup.Restore(clusterbackup.RestoreConfig{Backup: backup, Dir: options.dir, HoldTimers: options.holdTimers, Now: time.Now()})
 			return err
 		})
 	}
@@ -125,7 +125,7 @@ func verifyBeforeRestore(ctx context.Context, env *cmdutil.Env, source *os.File)
 	}
 	start, err := source.Seek(0, io.SeekCurrent)
 	if err == nil {
-		_, err = readBackup(ctx, env, "checking", source, cluster.CheckBackup)
+		_, err = readBackup(ctx, env, "checking", source, clusterbackup.Check)
 	}
 	if err == nil {
 		_, err = source.Seek(start, io.SeekStart)
@@ -133,7 +133,7 @@ func verifyBeforeRestore(ctx context.Context, env *cmdutil.Env, source *os.File)
 	return err
 }
 
-func reportRestore(env *cmdutil.Env, options restoreOptions, backup backupView, restored cluster.Restored) {
+func reportRestore(env *cmdutil.Env, options restoreOptions, backup backupView, restored clusterbackup.Restored) {
 	view := restoreView{
 		Backup: backup, DryRun: options.dryRun, Data: options.dir, ClusterID: restored.ClusterID,
 		contentView: viewContent(restored.Summary), HeldTopics: []string{},
@@ -167,7 +167,7 @@ func reportRestore(env *cmdutil.Env, options restoreOptions, backup backupView, 
 	views.PrintHeldTopics(env.Out, view.HeldTopics, resumeFlag)
 }
 
-func overdueNotice(options restoreOptions, restored cluster.Restored) string {
+func overdueNotice(options restoreOptions, restored clusterbackup.Restored) string {
 	overdue, firing := int64(restored.TimersOverdue), int64(restored.TimersOverdue-restored.TimersPaused)
 	notice := units.Count(overdue, "timer") + " are overdue"
 	if overdue == 1 {
