@@ -1,4 +1,4 @@
-// Works the Node client for the tests. lib/driver.js describes the exchange.
+// Drives the Node client for the tests. lib/driver.js describes the protocol.
 const readline = require('node:readline');
 
 const {

@@ -47,10 +47,10 @@ compile_java() {
 
 # Two runs of Maven must not fill its cache at once.
 install_java() {
-	local versions newest old forgetful starter
-	versions=$(node --print 'const { java, oldJava, forgetfulJava, starter } = require("./lib/versions"); [java, oldJava, forgetfulJava, starter].join(" ")')
-	read -r newest old forgetful starter <<<"$versions"
-	for version in "$newest" "$old" "$forgetful"; do
+	local versions newest old new_attempt_id starter
+	versions=$(node --print 'const { java, oldJava, newAttemptIdJava, starter } = require("./lib/versions"); [java, oldJava, newAttemptIdJava, starter].join(" ")')
+	read -r newest old new_attempt_id starter <<<"$versions"
+	for version in "$newest" "$old" "$new_attempt_id"; do
 		fetch_jars java "$version"
 	done
 	fetch_jars spring "$starter"

@@ -1,4 +1,4 @@
-// Has the Node client ping its connections, and so give up a dead one within 20 s.
+// Turns on gRPC keepalive in the Node client, so that it drops a dead connection within 20 s.
 const stubs = require('rocketmq-client-nodejs/proto/apache/rocketmq/v2/service_grpc_pb');
 
 stubs.MessagingServiceClient = new Proxy(stubs.MessagingServiceClient, {

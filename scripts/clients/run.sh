@@ -4,7 +4,7 @@
 #   scripts/clients/run.sh [test/NAME.test.js ...]
 #
 # FERRY names the binary (default: bin/ferry), and JOBS how many files run at once.
-# CLIENTS picks those that play the features and the outages, as CLIENTS=spring,rust.
+# CLIENTS picks the clients of the feature and outage suites, as CLIENTS=spring,rust.
 # OLD_JAVA and SPRING_STARTER name other versions, as OLD_JAVA=5.0.3 CLIENTS=java503.
 # Needs Go, openssl and what install.sh asks for. After a failure the logs are kept.
 set -euo pipefail

@@ -1,5 +1,5 @@
-// Gives three nodes a shop's traffic, and photographs the console: docs/console.png, and
-// every view in light and dark if given a folder. Run it through run.sh --screenshot.
+// Sends three nodes a shop's traffic, and takes screenshots of the console: docs/console.png, and every view in
+// light and dark if given a folder. Run it through run.sh --screenshot.
 const path = require('node:path');
 
 const { sleep } = require('../clients/lib/wait');

@@ -1,4 +1,4 @@
-// Driver works the Go client for the tests. lib/driver.js describes the exchange.
+// Driver drives the Go client for the tests. lib/driver.js describes the protocol.
 package main
 
 import (

@@ -21,8 +21,8 @@ import org.apache.rocketmq.client.apis.producer.SendReceipt;
 import org.apache.rocketmq.client.apis.producer.Transaction;
 
 /**
- * Works a Java client from 5.0.3 on. It is compiled once, against the newest, so
- * it calls what an older one lacks only when a request asks for that.
+ * Drives a Java client from 5.0.3 on. It is compiled once, against the newest version, so it calls
+ * a newer API only when a request needs it.
  */
 class Driver extends Exchange {
     static final Duration AWAIT = Duration.ofSeconds(1);

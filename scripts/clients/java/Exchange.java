@@ -22,9 +22,9 @@ import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 
-/** A Java driver's side of the exchange that lib/driver.js describes. */
+/** A Java driver's side of the protocol that lib/driver.js describes. */
 public abstract class Exchange {
-    /** A line of input. What it leaves out is null. */
+    /** A line of input. Omitted fields are null. */
     public record Request(
         Integer call, String op, Integer client, Integer question, Object answer,
         String kind, String endpoints, String topic, String group, String tags, String sql, Long timeout,
@@ -49,7 +49,7 @@ public abstract class Exchange {
 
     /** Answers requests until the input ends, and then ends the process. */
     protected final void serve() throws IOException {
-        // Whatever else is printed must stay out of the exchange.
+        // Keep all other output out of the protocol's stream.
         System.setOut(System.err);
         ExecutorService calls = Executors.newCachedThreadPool();
         var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));

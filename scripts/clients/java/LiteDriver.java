@@ -15,7 +15,7 @@ import org.apache.rocketmq.client.apis.consumer.OffsetOption;
 import org.apache.rocketmq.client.apis.message.MessageBuilder;
 import org.apache.rocketmq.client.apis.message.MessageView;
 
-/** Works the newest Java client, which adds lite topics and priorities. */
+/** Drives the newest Java client, which adds lite topics and priorities. */
 final class LiteDriver extends Driver {
     public static void main(String[] args) throws IOException {
         new LiteDriver().serve();

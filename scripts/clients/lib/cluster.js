@@ -12,7 +12,7 @@ const { Producer, PushConsumer, SimpleConsumer } = require('rocketmq-client-node
 const { FERRY, Node } = require('./node');
 const { until } = require('./wait');
 
-// The push consumer opens a log under the home folder even when given a logger.
+// The push consumer opens a log under the home folder even when it is given a logger.
 process.env.HOME = os.tmpdir();
 
 class Cluster {
@@ -49,11 +49,11 @@ class Cluster {
   }
 
   /**
-   * Adds to a client's options what this cluster asks of it.
+   * Adds the TLS setting and credentials that this cluster needs to a client's options.
    * @param {import('./driver').Options} options
    * @returns {Promise<import('./driver').Options>}
    */
-  async admitted(options) {
+  async withCredentials(options) {
     return options;
   }
 
@@ -99,7 +99,7 @@ class Cluster {
     /** @type {{ ok: boolean, replicas: { hash: string }[] }[]} */
     const [verdict] = await this.ferry('cluster', 'verify');
     assert.equal(verdict.ok, true);
-    // The command passes over a replica that it cannot reach.
+    // `cluster verify` skips a replica that it cannot reach.
     assert.equal(verdict.replicas.filter(({ hash }) => hash).length, this.nodes.length, JSON.stringify(verdict));
   }
 

@@ -1,27 +1,27 @@
-// A cluster laid out as a deployed one is: each node on a host of its own, all on the
-// same ports, with one name for them all and load balancers.
+// A cluster laid out as in production: each node on its own host, all on the same ports, with one DNS name for
+// them all and load balancers.
 const { spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const path = require('node:path');
 
 const { Cluster } = require('./cluster');
 const { Node } = require('./node');
-const { Mapping, freeAddress } = require('./ports');
+const { TcpProxy, freeAddress } = require('./ports');
 
-// Every certificate is good for 127.0.0.1, so only other addresses put the names
-// in it to the test. macOS has no others.
+// Every certificate is valid for 127.0.0.1, so only other addresses test host name verification. macOS has no
+// others.
 const SEVERAL_HOSTS = process.platform === 'linux';
 const [BALANCER_HOST, ...NODE_HOSTS] = [2, 3, 4, 5].map((last) => `127.0.0.${SEVERAL_HOSTS ? last : 1}`);
-const NAME_OF_ALL = 'ferry.test';
+const CLUSTER_DNS_NAME = 'ferry.test';
 
 /**
- * Returns a command that runs another with a hosts file that has the name, or nothing
- * if this machine does not let it have a mount namespace.
+ * Returns a wrapper command that gives a program a hosts file with the cluster's name, or nothing if this
+ * machine allows no mount namespace.
  * @param {string} folder
  */
-function launcherWithName(folder) {
+function wrapperWithClusterDns(folder) {
   const hosts = path.join(folder, 'hosts-of-all');
-  fs.writeFileSync(hosts, `127.0.0.1 localhost\n${NODE_HOSTS.map((host) => `${host} ${NAME_OF_ALL}\n`).join('')}`);
+  fs.writeFileSync(hosts, `127.0.0.1 localhost\n${NODE_HOSTS.map((host) => `${host} ${CLUSTER_DNS_NAME}\n`).join('')}`);
   const inside = [
     '--map-root-user', '--mount', 'sh', '-c', 'mount --bind "$0" /etc/hosts && exec "$@"', hosts,
     // gRPC's own resolver would also ask a name server, for an IPv6 address.
@@ -33,9 +33,9 @@ function launcherWithName(folder) {
 class DeployedCluster extends Cluster {
   /** @type {string[]} */
   #addresses = [];
-  /** @type {Mapping[]} */
+  /** @type {TcpProxy[]} */
   #balancers = [];
-  #launcher = launcherWithName(this.folder);
+  #wrapper = wrapperWithClusterDns(this.folder);
 
   /** @param {string} name */
   async newNode(name) {
@@ -43,7 +43,7 @@ class DeployedCluster extends Cluster {
     if (this.nodes.length === 0 || !SEVERAL_HOSTS) this.#addresses = [await freeAddress(), await freeAddress(), await freeAddress()];
     const addresses = this.#addresses.map((address) => address.replace(/.*:/, `${host}:`));
     // A node looks up the name that a client was given.
-    return new Node(this.folder, name, this.flagsFor(host), addresses, this.#launcher);
+    return new Node(this.folder, name, this.flagsFor(host), addresses, this.#wrapper);
   }
 
   /**
@@ -54,26 +54,26 @@ class DeployedCluster extends Cluster {
     return [];
   }
 
-  /** Puts a TCP load balancer before the nodes. */
+  /** Puts a TCP load balancer in front of the nodes. */
   async balancer() {
-    const balancer = await Mapping.open(this.nodes.map((node) => node.address), BALANCER_HOST);
+    const balancer = await TcpProxy.open(this.nodes.map((node) => node.address), BALANCER_HOST);
     this.#balancers.push(balancer);
     return balancer;
   }
 
-  /** One DNS name for all the nodes, with their port. Only a client from knowingTheName resolves it. */
-  get nameOfAll() {
-    return this.nodes[0].address.replace(/.*:/, `${NAME_OF_ALL}:`);
+  /** One DNS name for all the nodes, with their port. Only a client from withClusterDns resolves it. */
+  get clusterDnsName() {
+    return this.nodes[0].address.replace(/.*:/, `${CLUSTER_DNS_NAME}:`);
   }
 
   /**
-   * Returns a language whose programs resolve the name, or nothing if that cannot be had here.
+   * Returns a language whose programs resolve the cluster's name, or nothing if this machine cannot do that.
    * @param {import('./languages').Language} language
    * @returns {import('./languages').Language | undefined}
    */
-  knowingTheName(language) {
-    const launcher = this.#launcher;
-    return launcher && { ...language, command: (program, home) => [...launcher, ...language.command(program, home)] };
+  withClusterDns(language) {
+    const wrapper = this.#wrapper;
+    return wrapper && { ...language, command: (program, home) => [...wrapper, ...language.command(program, home)] };
   }
 
   async stop() {
@@ -82,4 +82,4 @@ class DeployedCluster extends Cluster {
   }
 }
 
-module.exports = { BALANCER_HOST, DeployedCluster, NAME_OF_ALL, NODE_HOSTS };
+module.exports = { BALANCER_HOST, DeployedCluster, CLUSTER_DNS_NAME, NODE_HOSTS };

@@ -55,7 +55,7 @@ function factsOf(sources) {
 }
 
 /**
- * Returns one line for each thing that the two describe differently, in order.
+ * Returns a sorted list of the definitions that differ.
  * @param {Facts} ours
  * @param {Facts} theirs
  */

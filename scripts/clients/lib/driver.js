@@ -1,4 +1,4 @@
-// An official client in a process of its own, worked from here. Each has a thin
+// An official client in a process of its own, driven from here. Each has a thin
 // driver (driver.js, and the folders named for the others), so that one test serves
 // all. They exchange JSON, an object a line:
 //
@@ -14,7 +14,7 @@ const fs = require('node:fs');
 const path = require('node:path');
 const readline = require('node:readline');
 
-const { PATIENCE_MS, sleep, until } = require('./wait');
+const { WAIT_TIMEOUT_MS, sleep, until } = require('./wait');
 
 /**
  * @typedef {object} Message Times are Unix milliseconds.
@@ -47,14 +47,17 @@ const { PATIENCE_MS, sleep, until } = require('./wait');
  * @property {boolean} [tls] in place of the client's default
  * @property {string} [accessKey]
  * @property {string} [secret]
- * @property {boolean} [hasty] does not wait for settings that the client itself would not wait for
+ * @property {boolean} [skipSettings] does not wait for settings that the client itself would not wait for
  * @property {boolean} [preempted] Python only: its thread stalls until each route has arrived
  * @property {Handler} [handler]
  */
 
 const HOUR = 3_600_000;
-/** A node allows a handshake 5 s, which a busy process cannot keep for dozens at once. So starts take turns, of at most this. */
-const TURN_MS = 250;
+/**
+ * A node allows 5 s for a handshake, which a busy process misses with dozens at once. So clients start one at a
+ * time, each delaying the next by at most this.
+ */
+const START_STAGGER_MS = 250;
 
 class Driver {
   /** @type {Client[]} */
@@ -97,7 +100,7 @@ class Driver {
     this.#clients.push(client);
     const turn = this.#turn;
     const opened = turn.then(() => client.call('open', options));
-    this.#turn = turn.then(() => Promise.race([opened.catch(() => {}), sleep(TURN_MS)]));
+    this.#turn = turn.then(() => Promise.race([opened.catch(() => {}), sleep(START_STAGGER_MS)]));
     await opened;
     return client;
   }
@@ -111,7 +114,7 @@ class Driver {
     /** @type {NodeJS.Timeout} */
     let stuck;
     return new Promise((resolve, reject) => {
-      stuck = setTimeout(() => reject(new Error(`${this.name} never finished ${JSON.stringify(request)}: see ${this.#home}`)), PATIENCE_MS);
+      stuck = setTimeout(() => reject(new Error(`${this.name} never finished ${JSON.stringify(request)}: see ${this.#home}`)), WAIT_TIMEOUT_MS);
       this.#waiting.set(call, { resolve, reject });
       this.#write({ call, ...request });
     }).finally(() => {
@@ -120,17 +123,17 @@ class Driver {
     });
   }
 
-  /** All that its clients have logged. */
+  /** Returns the logs of all its clients. */
   logs() {
     const names = fs.readdirSync(this.#home, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.log'));
     return names.map((name) => fs.readFileSync(path.join(this.#home, name), 'utf8')).join('');
   }
 
   /**
-   * Keeps the process from running until work is done, as a busy machine may.
+   * Pauses the process until work is done, as a busy machine may.
    * @param {() => Promise<void>} work
    */
-  async frozenDuring(work) {
+  async pausedDuring(work) {
     this.#child.kill('SIGSTOP');
     await work().finally(() => this.#child.kill('SIGCONT'));
   }

@@ -6,11 +6,11 @@ const path = require('node:path');
 const versions = require('./versions');
 
 /**
- * @typedef {'error' | 'log' | 'nowhere'} Told
+ * @typedef {'error' | 'log' | 'nowhere'} ReportedIn
  *
  * @typedef {object} Language
  * @property {string} name
- * @property {boolean} fullDriver its driver has all that the client has, and so can play the features
+ * @property {boolean} fullDriver its driver has all that the client has, and so can run the feature suite
  * @property {boolean} push has a push consumer
  * @property {boolean} changes can change a message's invisible time
  * @property {boolean} recalls
@@ -25,15 +25,15 @@ const versions = require('./versions');
  * @property {string[]} addsProperties what it adds to a message's own
  * @property {boolean} decidesAgain can end a transaction more than once
  * @property {boolean} countsRetries raises the attempt number when it retries in memory
- * @property {boolean} heedsEviction drops a lite topic when told that it has lost it
+ * @property {boolean} handlesEviction drops a lite topic when told that it has lost it
  * @property {boolean} resends sends a message again by itself, after an error
  * @property {'soon' | 'late' | 'never'} checksResume when a producer gets transaction checks again, after every node has restarted
  * @property {Record<'kill' | 'restart', string[]>} mayFail the calls that can fail if they are under way as their node goes
  * @property {boolean} takesList copes with an access point of several addresses, of which one is dead
  * @property {boolean} listsOverTLS can use several IPs over TLS, from a route or, if it takesList, as its access point
- * @property {Told} tellsRouteRefusal where it says why it was refused a route
- * @property {Told} tellsSendRefusal where it says why a send was refused
- * @property {Told} tellsGroupRefusal where it says why a push consumer was refused its group
+ * @property {ReportedIn} routeRefusalIn where it says why it was refused a route
+ * @property {ReportedIn} sendRefusalIn where it says why a send was refused
+ * @property {ReportedIn} groupRefusalIn where it says why a push consumer was refused its group
  * @property {(program: 'driver' | 'example', home: string) => string[]} command home takes the client's logs
  */
 
@@ -75,20 +75,20 @@ const javaName = (version) => `java${version.replaceAll('.', '')}`;
 /** @param {string} version */
 const oldJavaIsFrom = (version) => versions.oldJava.localeCompare(version, 'en', { numeric: true }) >= 0;
 
-/** No client repeats these. Begin is the send of a half message, and end its commit or rollback. */
-const NEVER_REPEATED = ['receive', 'ack', 'recall', 'end'];
-const BEGINS_ONCE = { mayFail: { kill: [...NEVER_REPEATED, 'begin'], restart: [] } };
+/** No client retries these calls. 'begin' sends a half message, and 'end' commits it or rolls it back. */
+const NEVER_RETRIED = ['receive', 'ack', 'recall', 'end'];
+const BEGINS_ONCE = { mayFail: { kill: [...NEVER_RETRIED, 'begin'], restart: [] } };
 
 /**
- * It has everything, so the others are told by how they differ.
+ * Java has every feature, so the others are described by their differences from it.
  * @type {Language}
  */
 const JAVA = {
   name: 'java', fullDriver: true,
   push: true, changes: true, recalls: true, priority: true, lite: true, liteSimple: true, liteOffsets: true, suspends: true,
-  plaintext: true, severalKeys: true, exactDue: true, addsProperties: [], decidesAgain: true, countsRetries: true, heedsEviction: true,
-  resends: true, checksResume: 'soon', mayFail: { kill: NEVER_REPEATED, restart: [] },
-  takesList: true, listsOverTLS: true, tellsRouteRefusal: 'error', tellsSendRefusal: 'error', tellsGroupRefusal: 'log',
+  plaintext: true, severalKeys: true, exactDue: true, addsProperties: [], decidesAgain: true, countsRetries: true, handlesEviction: true,
+  resends: true, checksResume: 'soon', mayFail: { kill: NEVER_RETRIED, restart: [] },
+  takesList: true, listsOverTLS: true, routeRefusalIn: 'error', sendRefusalIn: 'error', groupRefusalIn: 'log',
   command: java(versions.java, 'ferry.LiteDriver'),
 };
 
@@ -102,12 +102,12 @@ const OLDER_PROTOCOL = { priority: false, lite: false, liteSimple: false, liteOf
 const LANGUAGES = [
   JAVA,
   {
-    ...JAVA, name: 'python', liteOffsets: false, suspends: false, countsRetries: false, heedsEviction: false,
-    listsOverTLS: false, tellsRouteRefusal: 'log', tellsGroupRefusal: 'nowhere',
+    ...JAVA, name: 'python', liteOffsets: false, suspends: false, countsRetries: false, handlesEviction: false,
+    listsOverTLS: false, routeRefusalIn: 'log', groupRefusalIn: 'nowhere',
     command: (program) => [local('python/.venv/bin/python'), local('python/loopback.py'), local(`python/${program}.py`)],
   },
   {
-    ...JAVA, ...BEGINS_ONCE, name: 'node', liteSimple: false, heedsEviction: false, takesList: false, tellsGroupRefusal: 'error',
+    ...JAVA, ...BEGINS_ONCE, name: 'node', liteSimple: false, handlesEviction: false, takesList: false, groupRefusalIn: 'error',
     command: (program) => [process.execPath, '--require', local('loopback.js'), local(`${program}.js`)],
   },
 ];
@@ -115,8 +115,8 @@ const LANGUAGES = [
 /** @type {Language} */
 const RUST = {
   ...JAVA, ...OLDER_PROTOCOL, name: 'rust', push: false, changes: false, recalls: false, decidesAgain: false, takesList: false, listsOverTLS: false,
-  // Its HTTP/2 library also fails the next call on a connection that is being closed in good order.
-  resends: false, checksResume: 'never', mayFail: { kill: [...NEVER_REPEATED, 'send', 'begin'], restart: [...NEVER_REPEATED, 'send', 'begin'] },
+  // Its HTTP/2 library also fails the next call on a connection that is closing gracefully.
+  resends: false, checksResume: 'never', mayFail: { kill: [...NEVER_RETRIED, 'send', 'begin'], restart: [...NEVER_RETRIED, 'send', 'begin'] },
   command: () => [local('rust/target/debug/driver')],
 };
 
@@ -130,12 +130,12 @@ const EVERY_CLIENT = [
     ...JAVA, ...OLDER_PROTOCOL, ...oldJavaIsFrom('5.0.8') ? {} : BEGINS_ONCE,
     name: javaName(versions.oldJava), recalls: oldJavaIsFrom('5.0.8'), plaintext: oldJavaIsFrom('5.0.5'),
     // The jar of 5.0.8 finds no logger, and so writes no log.
-    tellsGroupRefusal: versions.oldJava === '5.0.8' ? 'nowhere' : 'log',
+    groupRefusalIn: versions.oldJava === '5.0.8' ? 'nowhere' : 'log',
     command: java(versions.oldJava),
   },
   {
     ...JAVA, ...OLDER_PROTOCOL, ...BEGINS_ONCE, name: 'spring', recalls: false, plaintext: false, severalKeys: false, exactDue: false,
-    addsProperties: ['rocketmq_KEYS', 'contentType', 'id', 'timestamp'], tellsSendRefusal: 'log',
+    addsProperties: ['rocketmq_KEYS', 'contentType', 'id', 'timestamp'], sendRefusalIn: 'log',
     command: spring,
   },
   RUST,
@@ -144,7 +144,7 @@ const EVERY_CLIENT = [
 
 const chosen = process.env.CLIENTS?.split(',') ?? EVERY_CLIENT.map(({ name }) => name);
 
-/** Those that play the features and the outages. */
+/** The clients that run the feature and outage suites. */
 const CLIENTS = chosen.map((name) => {
   const client = EVERY_CLIENT.find((language) => language.name === name);
   if (!client) throw new Error(`CLIENTS names ${name}, which is none of ${EVERY_CLIENT.map((language) => language.name).join(', ')}`);
@@ -152,12 +152,12 @@ const CLIENTS = chosen.map((name) => {
 });
 
 /**
- * Two more, for what their push consumers do differently.
+ * Two more clients, whose push consumers behave differently.
  * @type {Pick<Language, 'name' | 'command'>[]}
  */
 const PUSH_ONLY = [
   GO,
-  { name: javaName(versions.forgetfulJava), command: java(versions.forgetfulJava) },
+  { name: javaName(versions.newAttemptIdJava), command: java(versions.newAttemptIdJava) },
 ];
 
 module.exports = { CLIENTS, LANGUAGES, PUSH_ONLY };

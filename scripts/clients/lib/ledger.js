@@ -1,5 +1,4 @@
-// A record of what was sent to one topic and what came out of it, to hold the
-// two against each other.
+// Records the sends to one topic and its deliveries, to check one against the other.
 const assert = require('node:assert/strict');
 const { createHash } = require('node:crypto');
 
@@ -12,7 +11,7 @@ const { inParallel, until } = require('./wait');
 const LEASE_MS = 10_000;
 
 /**
- * A body that its key determines, so that any delivery can be checked.
+ * Derives a body from its key, so that any delivery can be checked.
  * @param {string} key
  */
 function bodyOf(key) {
@@ -20,12 +19,12 @@ function bodyOf(key) {
 }
 
 /**
- * Passes over an error that a node's death explains, and throws any other.
+ * Ignores an error that a node's death explains, and throws any other.
  * @param {any} error
  */
 function tolerateOutage(error) {
-  // RocketMQ's statuses for no leader and for time-outs; then gRPC's CANCELLED,
-  // DEADLINE_EXCEEDED, INTERNAL (a reset stream) and UNAVAILABLE.
+  // RocketMQ's statuses for no leader and for timeouts; then gRPC's CANCELLED, DEADLINE_EXCEEDED, INTERNAL (a
+  // reset stream) and UNAVAILABLE.
   const outage = error instanceof ClientException ? [50002, 50400, 50401] : [1, 4, 13, 14];
   if (!outage.includes(error.code)) throw error;
 }
@@ -36,7 +35,7 @@ class Ledger {
    * @type {Map<string, { key: string, offset: number, due?: number }>}
    */
   sent = new Map();
-  /** Sends that failed in the end. Each may or may not have been stored. */
+  /** Sends with an unknown outcome. Each may or may not have been stored. */
   unknown = 0;
   inFlight = 0;
   /**
@@ -98,9 +97,9 @@ class Ledger {
    * @param {import('./cluster').Cluster} cluster
    * @param {import('rocketmq-client-nodejs').SimpleConsumer} consumer
    */
-  async settle(cluster, consumer) {
+  async drainAndCheck(cluster, consumer) {
     let length = -1;
-    // Each new message renews the patience, so only a stall runs it out.
+    // Each new message restarts the timeout, so only a stall fails.
     while (length < 0) {
       const seen = this.stored.size;
       await until(`the rest of ${this.topic}`, async () => {

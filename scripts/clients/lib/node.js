@@ -34,10 +34,10 @@ class Node {
    * @param {string} name
    * @param {string[]} flags
    * @param {string[]} addresses for clients, peers and HTTP
-   * @param {string[]} launcher a command that becomes the one after it
+   * @param {string[]} wrapper a command that execs its arguments
    */
-  constructor(folder, name, flags, [address, peerAddress, httpAddress], launcher = []) {
-    this.launcher = launcher;
+  constructor(folder, name, flags, [address, peerAddress, httpAddress], wrapper = []) {
+    this.wrapper = wrapper;
     this.name = name;
     this.address = address;
     this.httpAddress = httpAddress;
@@ -50,7 +50,7 @@ class Node {
   /** Starts the process, and waits until its ports are open. */
   async start() {
     const log = fs.openSync(this.log, 'a');
-    const [program, ...args] = [...this.launcher, FERRY, ...this.command];
+    const [program, ...args] = [...this.wrapper, FERRY, ...this.command];
     const child = spawn(program, args, { stdio: ['ignore', log, log] });
     fs.closeSync(log);
     this.#child = child;
@@ -86,7 +86,7 @@ class Node {
     await this.#end('SIGKILL');
   }
 
-  /** Stops the node, if it was left running, and checks that it went cleanly. */
+  /** Stops the node if it is running, and checks that it exited cleanly. */
   async stop() {
     if (!this.#child) return;
     this.signal('SIGCONT');

@@ -1,4 +1,4 @@
-// Loopback ports: finding free ones, and mapping one to another.
+// Finds free loopback ports, and proxies one port to others.
 const { randomInt } = require('node:crypto');
 const { once } = require('node:events');
 const net = require('node:net');
@@ -16,9 +16,8 @@ function occupy(port) {
 }
 
 /**
- * Yields free ports. They are below the range used for outgoing connections, and
- * in a block whose first port this process holds, so that neither a connection nor
- * a test beside this one takes one while its node is down.
+ * Yields free ports. They are below the ephemeral range, and in a block whose first port this process holds as
+ * a lock, so that neither an outgoing connection nor a concurrent test takes one while its node is down.
  */
 async function* freePorts() {
   for (let tries = 0; tries < 100; tries++) {
@@ -41,14 +40,11 @@ async function freeAddress() {
   return `${HOST}:${(await ports.next()).value}`;
 }
 
-/**
- * A port that passes each connection on to the next of its targets that takes it,
- * as a port mapping or a TCP load balancer does.
- */
-class Mapping {
+/** A round-robin TCP proxy with failover, which stands for a port mapping or a load balancer. */
+class TcpProxy {
   address = '';
   connections = 0;
-  /** What clients have sent in. */
+  /** Bytes received from clients. */
   bytes = 0;
   #server = net.createServer({ noDelay: true });
   /** @type {{ outer: net.Socket, inner: net.Socket }[]} */
@@ -58,7 +54,7 @@ class Mapping {
 
   /** @param {string[]} targets */
   static async open(targets, host = HOST) {
-    const mapping = new Mapping();
+    const mapping = new TcpProxy();
     mapping.#server.on('connection', (outer) => {
       const first = mapping.connections++ % targets.length;
       mapping.#link(outer, [...targets.slice(first), ...targets.slice(0, first)]);
@@ -74,9 +70,9 @@ class Mapping {
   }
 
   /**
-   * Resets the next connection on which a reply of this size comes, in place of that reply.
+   * Resets the next connection that carries a reply of at least this size, and drops that reply.
    * @param {number} bytes
-   * @returns {Promise<void>} settles once it has
+   * @returns {Promise<void>} resolves after the reset
    */
   resetAtReply(bytes) {
     return new Promise((resolve) => (this.#trap = { bytes, resolve }));
@@ -98,7 +94,7 @@ class Mapping {
     }
   }
 
-  /** Takes no more connections. */
+  /** Stops accepting connections. */
   close() {
     this.#server.close();
   }
@@ -129,4 +125,4 @@ class Mapping {
   }
 }
 
-module.exports = { Mapping, freeAddress };
+module.exports = { TcpProxy, freeAddress };

@@ -1,9 +1,8 @@
-// A cluster with certificates and users. Each client gets a user whose one grant
-// is the least that its kind should need.
+// A cluster with TLS and users. Each client gets a user with the least privilege that its kind should need.
 const { execFileSync } = require('node:child_process');
 const path = require('node:path');
 
-const { BALANCER_HOST, DeployedCluster, NAME_OF_ALL, NODE_HOSTS } = require('./deployed');
+const { BALANCER_HOST, DeployedCluster, CLUSTER_DNS_NAME, NODE_HOSTS } = require('./deployed');
 const { FERRY } = require('./node');
 
 class SecuredCluster extends DeployedCluster {
@@ -13,11 +12,11 @@ class SecuredCluster extends DeployedCluster {
   #certs = path.join(this.folder, 'certs');
   #ca = path.join(this.#certs, 'ca.pem');
 
-  /** Make it before any driver. */
+  /** Construct this before any driver, since drivers inherit the variables that it sets. */
   constructor() {
     super();
-    execFileSync(FERRY, ['cert', 'init', this.#certs, '--host', NODE_HOSTS.join(), '--alias', `${BALANCER_HOST},${NAME_OF_ALL}`], { stdio: 'pipe' });
-    // No client has an option for an authority. Python and Node read the first, and Rust the second.
+    execFileSync(FERRY, ['cert', 'init', this.#certs, '--host', NODE_HOSTS.join(), '--alias', `${BALANCER_HOST},${CLUSTER_DNS_NAME}`], { stdio: 'pipe' });
+    // No client has an option for a CA. Python and Node read the first variable, and Rust the second.
     process.env.GRPC_DEFAULT_SSL_ROOTS_FILE_PATH = this.#ca;
     process.env.SSL_CERT_FILE = this.#ca;
   }
@@ -36,7 +35,7 @@ class SecuredCluster extends DeployedCluster {
    * Returns the credentials of a user with one grant, and adds it if it is new.
    * @param {string[]} grant as `ferry user grant` takes it
    */
-  userWho(...grant) {
+  userWithGrant(...grant) {
     const add = async (/** @type {string} */ accessKey) => {
       const [{ secret }] = await this.ferry('user', 'add', accessKey);
       await this.ferry('user', 'grant', accessKey, ...grant);
@@ -48,12 +47,12 @@ class SecuredCluster extends DeployedCluster {
   }
 
   /**
-   * Scenes are named LANGUAGE-NUMBER, so one language's share their users.
+   * Fixtures are named LANGUAGE-NUMBER, so all fixtures of a language share their users.
    * @param {import('./driver').Options} options
    */
-  async admitted(options) {
+  async withCredentials(options) {
     const [topics, groups] = [options.topic, options.group ?? ''].map((name) => name.replace(/-.*/, '-*'));
-    const user = await (options.kind === 'producer' ? this.userWho('send', topics) : this.userWho('consume', topics, '--group', groups));
+    const user = await (options.kind === 'producer' ? this.userWithGrant('send', topics) : this.userWithGrant('consume', topics, '--group', groups));
     return { tls: true, ...user, ...options };
   }
 

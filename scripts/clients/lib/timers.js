@@ -1,5 +1,5 @@
-// A ledger of timers that may be recalled. One whose recall was answered OK
-// counts as never sent, so settling fails if it fires.
+// A ledger of timers that may be recalled. A timer whose recall succeeded counts as never sent, so
+// drainAndCheck fails if it fires.
 const assert = require('node:assert/strict');
 
 const { Ledger, bodyOf, tolerateOutage } = require('./ledger');
@@ -19,7 +19,7 @@ function statusOf(error) {
 }
 
 class Timers extends Ledger {
-  /** Recalls that got no definite answer, and were repeated. */
+  /** Recalls that got no definite answer, and were retried. */
   repeated = 0;
   #keys = 0;
 
@@ -49,7 +49,7 @@ class Timers extends Ledger {
         return { ok: true };
       } catch (error) {
         if (statusOf(error) === NOT_PENDING) return { ok: false };
-        // No leader, and the two time-outs.
+        // No leader, and the two timeouts.
         if (![50002, 50400, 50401].includes(statusOf(error))) tolerateOutage(error);
         this.repeated++;
         return undefined;

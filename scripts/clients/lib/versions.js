@@ -4,6 +4,6 @@ module.exports = {
   /** Spring's starter brings the same one. */
   oldJava: process.env.OLD_JAVA || '5.0.7',
   /** Polls with a new attempt id after a broken connection. */
-  forgetfulJava: '5.0.8',
+  newAttemptIdJava: '5.0.8',
   starter: process.env.SPRING_STARTER || '2.3.1',
 };

@@ -1,8 +1,8 @@
-// Waiting for what must happen sooner or later, with a bound.
+// Polling with a timeout, and bounded concurrency.
 const { setTimeout: sleep } = require('node:timers/promises');
 
-/** Long enough for a busy machine; it only ends a test that is stuck. */
-const PATIENCE_MS = 90_000;
+/** Long enough for a busy machine. It only turns a hang into a failure. */
+const WAIT_TIMEOUT_MS = 90_000;
 
 /**
  * Calls probe until it gives a truthy value, and returns that.
@@ -13,11 +13,11 @@ const PATIENCE_MS = 90_000;
  * @returns {Promise<NonNullable<T>>}
  */
 async function until(what, probe, pause = 50) {
-  const deadline = Date.now() + PATIENCE_MS;
+  const deadline = Date.now() + WAIT_TIMEOUT_MS;
   for (;;) {
     const value = await probe();
     if (value) return value;
-    if (Date.now() > deadline) throw new Error(`waited ${PATIENCE_MS} ms in vain for ${what}`);
+    if (Date.now() > deadline) throw new Error(`waited ${WAIT_TIMEOUT_MS} ms in vain for ${what}`);
     await sleep(pause);
   }
 }
@@ -42,4 +42,4 @@ async function inParallel(count, width, work) {
   await Promise.all(Array.from({ length: width }, worker));
 }
 
-module.exports = { PATIENCE_MS, inParallel, sleep, until };
+module.exports = { WAIT_TIMEOUT_MS, inParallel, sleep, until };

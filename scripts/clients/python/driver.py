@@ -1,4 +1,4 @@
-"""Works the Python client for the tests. lib/driver.js describes the exchange."""
+"""Drives the Python client for the tests. lib/driver.js describes the protocol."""
 
 import asyncio
 import itertools
@@ -149,7 +149,8 @@ def run(request: Line) -> object:
     if request["op"] == "open":
         clients[request["client"]] = make(request)
     client = clients[request["client"]]
-    # If a route arrives early, the client opens its Telemetry stream on this thread, which takes a loop.
+    # If a route arrives early, the client opens its Telemetry stream on this thread, which needs an
+    # event loop.
     asyncio.set_event_loop(RpcClient.get_channel_io_loop())
     match request["op"]:
         case "open":
@@ -157,7 +158,7 @@ def run(request: Line) -> object:
                 preempt(client)
             client.startup()
             # Only a push consumer waits for the broker's settings. Without them the lite quota is 0.
-            if not request.get("hasty"):
+            if not request.get("skipSettings"):
                 client._init_settings_event.wait()
         case "close":
             client.shutdown()

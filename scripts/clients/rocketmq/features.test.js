@@ -1,11 +1,11 @@
-// The scenarios of test/features, played against RocketMQ. One that needs a Ferry
-// command is skipped there, and one that meets a known difference must fail on it.
+// The scenarios of test/features, run against RocketMQ. A scenario that needs a Ferry command is skipped, and
+// one that meets a known difference must fail on it.
 const assert = require('node:assert/strict');
 const { after, before, describe, test } = require('node:test');
 
 const { Driver } = require('../lib/driver');
 const { LANGUAGES } = require('../lib/languages');
-const { NeedsFerry, RocketMQScene, folder } = require('./scene');
+const { NeedsFerry, RocketMQFixture, folder } = require('./fixture');
 
 const FEATURES = ['sending', 'push', 'transactions', 'lite'];
 
@@ -34,15 +34,15 @@ for (const language of LANGUAGES) {
     before(() => (driver = new Driver(language, folder)));
     after(() => driver.kill());
 
-    const scenario = (title, play) => test(`${language.name}: ${title}`, async (t) => {
+    const scenario = (title, runScenario) => test(`${language.name}: ${title}`, async (t) => {
       const [reason, failure] = [lookUp(LEFT_OUT, t.name), lookUp(DIFFERENT, t.name)];
       if (reason) return t.skip(`left out: ${reason}`);
-      const played = play(new RocketMQScene(driver), t);
+      const finished = runScenario(new RocketMQFixture(driver), t);
       if (failure) {
-        await assert.rejects(played, failure);
+        await assert.rejects(finished, failure);
         return t.skip('differs, as documented');
       }
-      await played.catch((error) => {
+      await finished.catch((error) => {
         if (!(error instanceof NeedsFerry)) throw error;
         t.skip(`needs ${error.message}`);
       });

@@ -17,7 +17,7 @@ import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
 
-/** Works Spring's v5 starter. Each client is a run of Application, with properties of its own. */
+/** Drives Spring's v5 starter. Each client is a run of Application, with its own properties. */
 public final class SpringDriver extends Exchange {
     private static final Map<String, String> PREFIXES = Map.of(
         "producer", "rocketmq.producer.", "simple", "rocketmq.simple-consumer.", "push", "rocketmq.push-consumer.");
@@ -27,7 +27,7 @@ public final class SpringDriver extends Exchange {
     private final Map<Integer, ConfigurableApplicationContext> applications = new ConcurrentHashMap<>();
 
     public static void main(String[] args) throws IOException {
-        // Each run would set the process's logging up anew, under the others.
+        // Otherwise each application would reconfigure the logging that the others are using.
         System.setProperty("org.springframework.boot.logging.LoggingSystem", "none");
         new SpringDriver().serve();
     }

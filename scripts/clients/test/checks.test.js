@@ -1,12 +1,12 @@
-// A producer is asked about its transactions soon after the node with its stream has gone,
-// though its library would take minutes to open another.
+// A producer gets transaction checks soon after the node with its Telemetry stream has died, although its
+// library would take minutes to open another stream.
 const { after, before, describe, test } = require('node:test');
 
 const { Cluster } = require('../lib/cluster');
 const { Driver } = require('../lib/driver');
 const { LANGUAGES, PUSH_ONLY } = require('../lib/languages');
-const { Mapping } = require('../lib/ports');
-const { Scene } = require('../lib/scene');
+const { TcpProxy } = require('../lib/ports');
+const { Fixture } = require('../lib/fixture');
 const { SecuredCluster } = require('../lib/secured');
 const { until } = require('../lib/wait');
 
@@ -15,18 +15,18 @@ const HEARTBEATS = 'ferry_calls_total{code="OK",method="Heartbeat",service="Mess
 const everyNode = (cluster) => cluster.nodes.map((node) => node.address).join(';');
 
 /** Begins a transaction, and has the checker commit it once stop has broken the stream. */
-async function play(t, cluster, driver, endpoints, stop) {
+async function expectCheckBack(t, cluster, driver, endpoints, stop) {
   t.after(() => driver.kill());
-  const scene = new Scene(cluster, driver, { endpoints, timeout: 20_000 });
-  await cluster.ferry('topic', 'create', scene.name);
+  const fixture = new Fixture(cluster, driver, { endpoints, timeout: 20_000 });
+  await cluster.ferry('topic', 'create', fixture.name);
   let answer = 'unknown';
-  const producer = await scene.open('producer', { handler: () => answer });
+  const producer = await fixture.open('producer', { handler: () => answer });
   await producer.begin('half');
   await producer.called(1);
   await stop();
   const stoppedAt = Date.now();
   answer = 'commit';
-  await until('the commit', async () => (await cluster.describe('topic', scene.name)).next_offset === 1, 500);
+  await until('the commit', async () => (await cluster.describe('topic', fixture.name)).next_offset === 1, 500);
   t.diagnostic(`asked after ${producer.seen.at(-1).at - stoppedAt} ms`);
   await producer.send('its route still works');
 }
@@ -42,7 +42,7 @@ describe('checks after a stream has broken', { concurrency: true }, () => {
       const cluster = new Cluster();
       t.after(() => cluster.stop());
       await form(cluster, 3);
-      await play(t, cluster, new Driver(language, cluster.folder), everyNode(cluster), async () => {
+      await expectCheckBack(t, cluster, new Driver(language, cluster.folder), everyNode(cluster), async () => {
         // Its heartbeats share a connection with its stream.
         const node = await until('a heartbeat', async () => {
           const counts = await Promise.all(cluster.nodes.map((each) => each.metric(HEARTBEATS)));
@@ -60,15 +60,15 @@ describe('checks after a stream has broken', { concurrency: true }, () => {
 
     test('python, through a load balancer', async (t) => {
       const balancer = await cluster.balancer();
-      await play(t, cluster, new Driver(python, cluster.folder), balancer.address, () => balancer.cut());
+      await expectCheckBack(t, cluster, new Driver(python, cluster.folder), balancer.address, () => balancer.cut());
     });
 
-    const named = cluster.knowingTheName(python);
+    const named = cluster.withClusterDns(python);
     test('python, given one name for all nodes', { skip: !named && 'it takes Linux, and unshare for a hosts file of its own' }, async (t) => {
-      const mapping = await Mapping.open([cluster.nodes[0].address], cluster.nodes[0].address.replace(/:.*/, ''));
+      const mapping = await TcpProxy.open([cluster.nodes[0].address], cluster.nodes[0].address.replace(/:.*/, ''));
       t.after(() => mapping.close());
-      const endpoints = cluster.nameOfAll.replace(/:.*/, mapping.address.replace(/.*:/, ':'));
-      await play(t, cluster, new Driver(named, cluster.folder), endpoints, () => mapping.cut());
+      const endpoints = cluster.clusterDnsName.replace(/:.*/, mapping.address.replace(/.*:/, ':'));
+      await expectCheckBack(t, cluster, new Driver(named, cluster.folder), endpoints, () => mapping.cut());
     });
   });
 });

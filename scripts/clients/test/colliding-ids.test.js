@@ -1,5 +1,5 @@
-// The clients build an id from the MAC address, the process id, the second and a counter.
-// Two that share the first two make the same ids, for messages that are no repeats.
+// The clients build an id from the MAC address, the process id, the second and a counter. Two clients that
+// share the first two generate the same ids for different messages.
 const assert = require('node:assert/strict');
 const { spawnSync } = require('node:child_process');
 const os = require('node:os');
@@ -8,7 +8,7 @@ const { after, before, describe, test } = require('node:test');
 const { Cluster } = require('../lib/cluster');
 const { Driver } = require('../lib/driver');
 const { LANGUAGES } = require('../lib/languages');
-const { openTwin } = require('../lib/twin');
+const { openThreadProducer } = require('../lib/thread-producer');
 
 const EACH = 100;
 const AS_PID_1 = ['--map-root-user', '--pid', '--fork', '--kill-child'];
@@ -32,7 +32,7 @@ describe('colliding ids', () => {
       return receipts;
     };
     for (let i = 0; i < EACH; i++) {
-      // With equal bodies, only the client tells the two apart.
+      // With equal bodies, only the client id distinguishes the two.
       const [kind, bodies] = i % 2 ? ['alike', [`both-${i}`, `both-${i}`]] : ['different', [`one-${i}`, `other-${i}`]];
       await together(kind, bodies);
       sent.push(...bodies);
@@ -50,9 +50,9 @@ describe('colliding ids', () => {
   }
 
   test('two worker threads of Node lose no message', async (t) => {
-    const twins = [await openTwin(endpoints, 'threads'), await openTwin(endpoints, 'threads')];
-    t.after(() => Promise.all(twins.map((twin) => twin.close())));
-    await expectAllStored('threads', twins);
+    const threads = [await openThreadProducer(endpoints, 'threads'), await openThreadProducer(endpoints, 'threads')];
+    t.after(() => Promise.all(threads.map((thread) => thread.close())));
+    await expectAllStored('threads', threads);
   });
 
   const possible = hasMAC && spawnSync('unshare', [...AS_PID_1, 'true']).status === 0;

@@ -7,12 +7,12 @@ const path = require('node:path');
 const { after, before, describe, test } = require('node:test');
 const { promisify } = require('node:util');
 
-// Before lib/cluster replaces it.
+// Read HOME before lib/cluster replaces it.
 const { HOME } = process.env;
 
 const { Cluster } = require('../lib/cluster');
 const { CLIENTS } = require('../lib/languages');
-const { PATIENCE_MS, until } = require('../lib/wait');
+const { WAIT_TIMEOUT_MS, until } = require('../lib/wait');
 
 const PRINTED = 'order 42 is unpaid\n';
 /** The files under each heading of the page, by the language of their listing. */
@@ -33,7 +33,7 @@ describe('examples', () => {
 
   before(async () => {
     await cluster.grow(3);
-    options = { env: { ...process.env, HOME: cluster.folder, FERRY_SERVER: (await cluster.follower()).address }, timeout: PATIENCE_MS };
+    options = { env: { ...process.env, HOME: cluster.folder, FERRY_SERVER: (await cluster.follower()).address }, timeout: WAIT_TIMEOUT_MS };
   });
   after(() => cluster.stop());
 

@@ -1,10 +1,10 @@
-// A client outlives any one node, and nothing acknowledged is lost or doubled.
+// A client survives the loss of any one node, and no acknowledged message is lost or duplicated.
 const assert = require('node:assert/strict');
 const { test } = require('node:test');
 
 const { Cluster } = require('../lib/cluster');
 const { Ledger } = require('../lib/ledger');
-const { Mapping } = require('../lib/ports');
+const { TcpProxy } = require('../lib/ports');
 const { inParallel, until } = require('../lib/wait');
 
 const COUNT = 10_000;
@@ -30,7 +30,7 @@ test('10,000 normal and 10,000 delayed messages outlive kill -9 of the leader', 
   });
   let atKill;
   const kill = async () => {
-    // Each step renews the patience, so only a stall runs it out.
+    // Each step restarts the timeout, so only a stall fails.
     for (let sent = 500; sent <= COUNT * 0.4; sent += 500) await until(`${sent} sends`, () => normal.sent.size >= sent);
     assert.equal((await cluster.leader()).name, leader.name, 'the access point no longer leads');
     atKill = progress();
@@ -44,21 +44,21 @@ test('10,000 normal and 10,000 delayed messages outlive kill -9 of the leader', 
   assert.deepEqual([normal.sent.size, delayed.sent.size], [COUNT, COUNT]);
 
   // The consumers finish while their access point is still dead.
-  await delayed.settle(cluster, delayedConsumer);
-  await normal.settle(cluster, normalConsumer);
+  await delayed.drainAndCheck(cluster, delayedConsumer);
+  await normal.drainAndCheck(cluster, normalConsumer);
   t.diagnostic(`sends that failed: ${normal.unknown + delayed.unknown}; least lateness: ${delayed.leastLateness} ms`);
 
   await leader.start();
   await cluster.verify();
 });
 
-// A kill seldom lands between a send's commit and its reply, so this one is aimed.
+// A kill seldom falls between a send's commit and its reply, so this test arranges it.
 test('a send whose reply died with the leader is stored once', async (t) => {
   const cluster = new Cluster();
   t.after(() => cluster.stop());
   await cluster.grow(3);
   const [leader, follower] = [await cluster.leader(), await cluster.follower()];
-  const mapping = await Mapping.open([follower.address]);
+  const mapping = await TcpProxy.open([follower.address]);
   t.after(() => mapping.close());
   const ledger = new Ledger('resent');
   const producer = await cluster.producer(mapping.address, [ledger.topic], { requestTimeout: 60_000 });
@@ -76,7 +76,7 @@ test('a send whose reply died with the leader is stored once', async (t) => {
   await sends;
 
   assert.equal(ledger.unknown, 0, 'the client did not repeat the sends itself');
-  await ledger.settle(cluster, await cluster.consumer(follower.address, 'resent', ledger.topic));
+  await ledger.drainAndCheck(cluster, await cluster.consumer(follower.address, 'resent', ledger.topic));
 });
 
 test('sends go on while the access point is frozen', async (t) => {
@@ -94,7 +94,7 @@ test('sends go on while the access point is frozen', async (t) => {
 
   frozen.signal('SIGCONT');
   await cluster.verify();
-  await ledger.settle(cluster, await cluster.consumer(frozen.address, 'frozen', ledger.topic));
+  await ledger.drainAndCheck(cluster, await cluster.consumer(frozen.address, 'frozen', ledger.topic));
 });
 
 test('clients carry on through a clean restart of each node in turn', async (t) => {
@@ -122,6 +122,6 @@ test('clients carry on through a clean restart of each node in turn', async (t) 
     roll().finally(() => (rolling = false)), meanwhile(() => ledger.send(producer)), meanwhile(() => ledger.receive(consumer)),
   ]);
   t.diagnostic(`sends that failed: ${ledger.unknown} of ${ledger.unknown + ledger.sent.size}`);
-  await ledger.settle(cluster, consumer);
+  await ledger.drainAndCheck(cluster, consumer);
   await cluster.verify();
 });

@@ -1,5 +1,5 @@
 // Every feature, on topics that are made on first use, with each client's default TLS setting and no credentials.
 const { Cluster } = require('../lib/cluster');
-const { DefaultScene } = require('../lib/scene');
+const { DefaultFixture } = require('../lib/fixture');
 
-require('./suites/features')(new Cluster(), DefaultScene);
+require('./suites/features')(new Cluster(), DefaultFixture);

@@ -6,12 +6,12 @@ const { after, before, describe, test } = require('node:test');
 const { Cluster } = require('../lib/cluster');
 const { Driver } = require('../lib/driver');
 const { LANGUAGES, PUSH_ONLY } = require('../lib/languages');
-const { Mapping } = require('../lib/ports');
-const { Scene, attempts, bodies } = require('../lib/scene');
+const { TcpProxy } = require('../lib/ports');
+const { Fixture, attempts, bodies } = require('../lib/fixture');
 const { sleep } = require('../lib/wait');
 
 const FIRST_LEASE_MS = 30_000;
-/** Under TLS a reply is known only by its size. */
+/** Under TLS the proxy can recognize a reply only by its size. */
 const LARGE = 'x'.repeat(8000);
 
 describe('a push reply', { concurrency: true }, () => {
@@ -29,18 +29,18 @@ describe('a push reply', { concurrency: true }, () => {
     await cluster.stop();
   });
 
-  const newScene = () => new Scene(cluster, drivers.get('node'), { endpoints, timeout: 20_000 });
+  const newFixture = () => new Fixture(cluster, drivers.get('node'), { endpoints, timeout: 20_000 });
 
   for (const { name } of [...LANGUAGES, ...PUSH_ONLY]) {
     test(`${name}: that is lost comes again, in order, and spends no attempt`, async (t) => {
-      const scene = newScene();
-      const producer = await scene.create('fifo', '--max-attempts', '1');
-      const mapping = await Mapping.open([endpoints]);
+      const fixture = newFixture();
+      const producer = await fixture.create('fifo', '--max-attempts', '1');
+      const mapping = await TcpProxy.open([endpoints]);
       t.after(() => mapping.close());
-      const consumer = await scene.open('push', { endpoints: mapping.address }, drivers.get(name));
+      const consumer = await fixture.open('push', { endpoints: mapping.address }, drivers.get(name));
       await producer.send('before', { messageGroup: 'order-42' });
       await consumer.called(1);
-      await scene.drained();
+      await fixture.drained();
 
       const reset = mapping.resetAtReply(LARGE.length);
       await producer.send(LARGE, { messageGroup: 'order-42' });
@@ -53,18 +53,18 @@ describe('a push reply', { concurrency: true }, () => {
     });
   }
 
-  // With a full cache the consumer does not poll again, which is the usual sign.
+  // With a full cache the consumer does not poll again, and a new poll is the usual sign that a reply was lost.
   for (const [name, cache] of [...[...LANGUAGES, ...PUSH_ONLY].map((language) => [language.name]), ['go', 1]]) {
     test(`${name}: that arrived stays with a slow handler${cache ? ' whose cache is full' : ''}`, async () => {
-      const scene = newScene();
-      await (await scene.create('normal')).send('slow');
+      const fixture = newFixture();
+      await (await fixture.create('normal')).send('slow');
       const handler = () => sleep(FIRST_LEASE_MS + 3000, 'success');
-      const holder = await scene.open('push', { cache, handler }, drivers.get(name));
+      const holder = await fixture.open('push', { cache, handler }, drivers.get(name));
       await holder.called(1);
-      const rival = await scene.open('push');
+      const rival = await fixture.open('push');
       await handler();
       assert.deepEqual([bodies(holder.seen), rival.seen], [['slow'], []]);
-      await scene.drained();
+      await fixture.drained();
     });
   }
 });

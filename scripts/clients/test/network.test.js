@@ -18,7 +18,7 @@ process.env.GRPC_DEFAULT_SSL_ROOTS_FILE_PATH = cert;
 
 const { Cluster } = require('../lib/cluster');
 const { Ledger } = require('../lib/ledger');
-const { Mapping } = require('../lib/ports');
+const { TcpProxy } = require('../lib/ports');
 const { inParallel } = require('../lib/wait');
 
 describe('network', () => {
@@ -26,9 +26,9 @@ describe('network', () => {
   before(() => cluster.grow(3));
   after(() => cluster.stop());
 
-  /** Makes a round trip by way of targets, and checks that no call went around. */
+  /** Sends and receives through a proxy to targets, and checks that no call bypassed it. */
   async function roundTripThrough(t, targets, topic, options) {
-    const mapping = await Mapping.open(targets.map((node) => node.address));
+    const mapping = await TcpProxy.open(targets.map((node) => node.address));
     t.after(() => mapping.close());
     const producer = await cluster.producer(mapping.address, [topic], options);
     const body = randomBytes(100_000);
@@ -39,7 +39,7 @@ describe('network', () => {
     assert.ok(mapping.bytes > 3 * body.length, `only ${mapping.bytes} bytes went through the mapping`);
     const ledger = new Ledger(topic);
     await inParallel(50, 8, () => ledger.send(producer));
-    await ledger.settle(cluster, await cluster.consumer(mapping.address, topic, topic, options));
+    await ledger.drainAndCheck(cluster, await cluster.consumer(mapping.address, topic, topic, options));
     assert.equal(ledger.unknown, 0);
     assert.ok(mapping.connections >= targets.length, 'a node behind the mapping was never used');
     await cluster.closeClients();
@@ -59,7 +59,7 @@ describe('network', () => {
     await inParallel(50, 8, () => ledger.send(producer));
     await accessPoint.kill();
     await inParallel(50, 8, () => ledger.send(producer));
-    await ledger.settle(cluster, consumer);
+    await ledger.drainAndCheck(cluster, consumer);
     await accessPoint.start();
     await cluster.verify();
   });

@@ -1,4 +1,4 @@
-// Clients outlive each node, on their default TLS setting.
+// Clients survive the loss of each node, on their default TLS setting.
 const { DeployedCluster } = require('../lib/deployed');
 
 require('./suites/outage')(new DeployedCluster(), { oneNode: ['java', 'python', 'node'] });

@@ -5,7 +5,7 @@ const { after, before, describe, test } = require('node:test');
 const { Cluster } = require('../lib/cluster');
 const { Driver } = require('../lib/driver');
 const { CLIENTS } = require('../lib/languages');
-const { Scene, attempts } = require('../lib/scene');
+const { Fixture, attempts } = require('../lib/fixture');
 const { until } = require('../lib/wait');
 
 const LARGEST = 'x'.repeat(4 * 1024 * 1024);
@@ -24,41 +24,41 @@ describe('a message too large for its client', { concurrency: true }, () => {
     await cluster.stop();
   });
 
-  const newScene = () => new Scene(cluster, node, { endpoints: follower.address, timeout: 20_000 });
+  const newFixture = () => new Fixture(cluster, node, { endpoints: follower.address, timeout: 20_000 });
 
   /** The command prints the whole body, so this only counts. */
-  const deadLettered = (scene) => until('a dead letter', async () => (await cluster.describe('group', scene.name)).dead_letters === 1, 500);
+  const deadLettered = (fixture) => until('a dead letter', async () => (await cluster.describe('group', fixture.name)).dead_letters === 1, 500);
 
   for (const name of ['node', 'rust']) {
     test(`fails alone in a simple consumer of ${name}, which is told why`, async () => {
-      const scene = newScene();
-      const producer = await scene.create('normal', '--max-attempts', '1');
+      const fixture = newFixture();
+      const producer = await fixture.create('normal', '--max-attempts', '1');
       await producer.send('before');
       const { id } = await producer.send(LARGEST);
       await producer.send('after');
-      const consumer = await scene.open('simple', {}, { node, rust }[name]);
+      const consumer = await fixture.open('simple', {}, { node, rust }[name]);
       assert.deepEqual(attempts(await consumer.receive()), ['before#1']);
       await assert.rejects(consumer.receive(32, 1000), new RegExp(`${id}.* has 419\\d+ bytes, and this client can receive`));
       assert.deepEqual(attempts(await consumer.receive()), ['after#1']);
-      await deadLettered(scene);
+      await deadLettered(fixture);
     });
   }
 
   test('is dead-lettered for a push consumer, and its message group goes on', async () => {
-    const scene = newScene();
-    const producer = await scene.create('fifo', '--fifo', '--max-attempts', '2', '--backoff', '100ms');
-    const consumer = await scene.open('push');
+    const fixture = newFixture();
+    const producer = await fixture.create('fifo', '--fifo', '--max-attempts', '2', '--backoff', '100ms');
+    const consumer = await fixture.open('push');
     for (const body of ['before', LARGEST, 'after']) await producer.send(body, { messageGroup: 'order-42' });
     assert.deepEqual(attempts(await consumer.called(2)), ['before#1', 'after#1']);
-    await deadLettered(scene);
+    await deadLettered(fixture);
   });
 
   test('waits for a Java consumer of the group, and spends no attempt', async () => {
-    const scene = newScene();
-    const producer = await scene.create('normal', '--max-attempts', '1');
-    const able = await scene.open('simple', {}, java);
+    const fixture = newFixture();
+    const producer = await fixture.create('normal', '--max-attempts', '1');
+    const able = await fixture.open('simple', {}, java);
     await able.receive();
-    const unable = await scene.open('push');
+    const unable = await fixture.open('push');
     for (const body of [LARGEST, 'after']) await producer.send(body);
     assert.deepEqual(attempts(await unable.called(1)), ['after#1']);
     const [{ body, attempt }] = await able.take(1);
@@ -66,14 +66,14 @@ describe('a message too large for its client', { concurrency: true }, () => {
   });
 
   test('is not asked about as a transaction, and the checks of others go on', async () => {
-    const scene = newScene();
+    const fixture = newFixture();
     await cluster.ferry('cluster', 'set', 'txn-check-after=500ms', 'txn-check-every=1s');
-    await cluster.ferry('topic', 'create', scene.name, '--type', 'transaction');
-    const unable = await scene.open('producer', { handler: () => 'commit' });
+    await cluster.ferry('topic', 'create', fixture.name, '--type', 'transaction');
+    const unable = await fixture.open('producer', { handler: () => 'commit' });
     const { id } = await unable.begin(LARGEST);
     await unable.begin('small');
     assert.deepEqual((await unable.called(1)).map(({ body }) => body), ['small']);
-    const able = await scene.open('producer', { handler: () => 'commit' }, java);
+    const able = await fixture.open('producer', { handler: () => 'commit' }, java);
     assert.equal((await able.called(1))[0].id, id);
     assert.equal(unable.seen.length, 1);
   });

@@ -1,4 +1,4 @@
-// A recall that is answered OK never fires, and any other fires once.
+// A timer whose recall succeeds never fires, and any other fires once.
 const assert = require('node:assert/strict');
 const { after, before, describe, test } = require('node:test');
 
@@ -14,7 +14,7 @@ describe('recall', () => {
   before(() => cluster.grow(3));
   after(() => cluster.stop());
 
-  /** The client recalls only at its access point, so that is one that stays up. */
+  /** The client sends recalls only to its access point, so that must be a node that stays up. */
   async function open(t, topic) {
     const { address } = await cluster.follower();
     t.after(() => cluster.closeClients());
@@ -25,7 +25,8 @@ describe('recall', () => {
     const [timers, producer, consumer] = await open(t, 'levels');
     for (const by of WAYS) {
       for (const delay of [700, 2500, HOUR, 400 * 24 * HOUR]) {
-        // A near one may beat its recall. Then it must fire, and another is tried.
+        // A timer that is nearly due may fire before its recall. It must then be delivered, and the test tries
+        // another.
         const timer = await until(`a recall ${delay} ms ahead`, async () => {
           const due = Date.now() + delay;
           const candidate = await timers.schedule(producer, due);
@@ -39,7 +40,7 @@ describe('recall', () => {
     }
     // Timers fire in order, so this one shows that the near ones' time has passed.
     await timers.schedule(producer, Date.now() + 2600);
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
   });
 
   test('a key takes all of its timers, and no others', async (t) => {
@@ -59,7 +60,7 @@ describe('recall', () => {
   test('after firing, for another topic or for nothing, it is an error', async (t) => {
     const [timers, producer, consumer] = await open(t, 'refused');
     const fired = [await timers.schedule(producer, Date.now() + 200), await timers.schedule(producer, Date.now() - HOUR)];
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
     for (const timer of fired) for (const by of WAYS) assert.equal(await timers.recall(producer, timer, by), false);
 
     const foreign = await new Timers('foreign').schedule(producer, Date.now() + HOUR, 'foreign');
@@ -87,7 +88,7 @@ describe('recall', () => {
 
     const [moved] = await cluster.ferry('timer', 'reschedule', timers.topic, kept.handle, '--delay', '100ms');
     timers.sent.get(kept.id).due = Date.parse(moved.due);
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
   });
 
   test('racing the deadline across kill -9 of the leader, the answer is true', async (t) => {
@@ -120,7 +121,7 @@ describe('recall', () => {
     assert.ok(cancelled > 0 && cancelled < COUNT, 'the recalls did not race the deadlines');
     await leader.start();
     await inParallel(COUNT, 32, async (i) => assert.equal(await timers.recall(producer, scheduled[i], WAYS[i % 2]), answers[i], `the answer for timer ${i} changed`));
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
     assert.equal(timers.stored.size, COUNT - cancelled);
     await cluster.verify();
   });

@@ -1,4 +1,4 @@
-// State reaches a late joiner, and outlives the death of every node.
+// State reaches a node that joins late, and survives the death of every node.
 const assert = require('node:assert/strict');
 const { test } = require('node:test');
 
@@ -30,7 +30,7 @@ test('a node that joins after the log was compacted catches up by snapshot', asy
   // As the leader, it serves from its own copy.
   await cluster.ferry('cluster', 'transfer', joiner.name);
   await until('the joiner to lead', async () => (await cluster.leader()) === joiner);
-  for (const ledger of [delayed, normal]) await ledger.settle(cluster, await cluster.consumer(joiner.address, ledger.topic, ledger.topic));
+  for (const ledger of [delayed, normal]) await ledger.drainAndCheck(cluster, await cluster.consumer(joiner.address, ledger.topic, ledger.topic));
   await cluster.verify();
 });
 
@@ -45,7 +45,7 @@ test('kill -9 of all three nodes loses no message, timer or ack', async (t) => {
   const delayedConsumer = await cluster.consumer(address, 'delayed', delayed.topic);
   await inParallel(100, 16, () => far.send(producer, DAY));
   await inParallel(1000, 16, () => normal.send(producer));
-  await normal.settle(cluster, normalConsumer);
+  await normal.drainAndCheck(cluster, normalConsumer);
   await inParallel(1000, 16, () => normal.send(producer));
   // Some fall due while the cluster is down, and some after it is back.
   await inParallel(500, 16, (i) => delayed.send(producer, 20 * i));
@@ -60,8 +60,8 @@ test('kill -9 of all three nodes loses no message, timer or ack', async (t) => {
   assert.equal((await cluster.describe('group', 'normal')).backlog, normal.sent.size - normal.stored.size, 'acks were lost');
   // The clients from before the kill carry on.
   await normal.send(producer);
-  await delayed.settle(cluster, delayedConsumer);
-  await normal.settle(cluster, normalConsumer);
+  await delayed.drainAndCheck(cluster, delayedConsumer);
+  await normal.drainAndCheck(cluster, normalConsumer);
   const { timers_pending: pending, next_offset: fired } = await cluster.describe('topic', far.topic);
   assert.deepEqual({ pending, fired }, { pending: 100, fired: 0 });
 });

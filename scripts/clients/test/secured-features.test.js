@@ -1,5 +1,6 @@
-// Every feature on topics of its own type, over TLS, for users with one grant each; and what the others are told.
-const { Scene } = require('../lib/scene');
+// Every feature on topics of its own type, over TLS, for users with one grant each; and the errors that other
+// users get.
+const { Fixture } = require('../lib/fixture');
 const { SecuredCluster } = require('../lib/secured');
 
-require('./suites/features')(new SecuredCluster(), Scene, 'refusals', 'echoed-route');
+require('./suites/features')(new SecuredCluster(), Fixture, 'refusals', 'echoed-route');

@@ -1,11 +1,11 @@
-// A node that is killed can leave a client with a reply to read and a reset behind it. The
-// client's next write then meets the reset before any read does. See ../keepalive.js.
+// A killed node can leave a client with an unread reply followed by a TCP reset. The client's next write then
+// hits the reset before any read does. See ../keepalive.js.
 const assert = require('node:assert/strict');
 const { after, before, describe, test } = require('node:test');
 
 const { Driver } = require('../lib/driver');
 const { LANGUAGES } = require('../lib/languages');
-const { Scene, bodies } = require('../lib/scene');
+const { Fixture, bodies } = require('../lib/fixture');
 const { SecuredCluster } = require('../lib/secured');
 const { until } = require('../lib/wait');
 
@@ -30,20 +30,20 @@ describe('a TLS connection that is reset just after a reply', { concurrency: tru
       const driver = new Driver(language, cluster.folder);
       t.after(() => driver.kill());
       const balancer = await cluster.balancer();
-      const scene = new Scene(cluster, sender, { endpoints: cluster.nodes[0].address, timeout: 20_000 });
-      const producer = await scene.create('normal');
-      const consumer = await scene.open('push', { endpoints: balancer.address }, driver);
+      const fixture = new Fixture(cluster, sender, { endpoints: cluster.nodes[0].address, timeout: 20_000 });
+      const producer = await fixture.create('normal');
+      const consumer = await fixture.open('push', { endpoints: balancer.address }, driver);
       await producer.send('before');
-      await scene.drained();
+      await fixture.drained();
 
-      await driver.frozenDuring(async () => {
+      await driver.pausedDuring(async () => {
         await producer.send(LONG);
-        await until('the open poll to be answered', async () => (await cluster.describe('group', scene.name)).in_flight === 1);
+        await until('the open poll to be answered', async () => (await cluster.describe('group', fixture.name)).in_flight === 1);
         balancer.reset();
       });
       const resetAt = Date.now();
       await producer.send('after');
-      await scene.drained();
+      await fixture.drained();
       t.diagnostic(`went on after ${consumer.seen.at(-1).at - resetAt} ms`);
       assert.deepEqual(new Set(bodies(consumer.seen)), new Set(['before', LONG, 'after']));
     });

@@ -21,7 +21,7 @@ describe('timers', { concurrency: true }, () => {
   test('deadlines on and beside round times keep their millisecond, and are never early', async (t) => {
     const timers = new Timers('exact');
     const [producer, consumer] = [await cluster.producer(address, ['exact']), await cluster.consumer(address, 'exact', 'exact')];
-    // A multiple of 1,000 and one of 1,024 each come round in a little over a second.
+    // A multiple of 1,000 ms and one of 1,024 ms each occur within about a second.
     const soon = Date.now() + 2000;
     const rounds = [10, 64, 100, 256, 1000, 1024].flatMap((tick) => [0, 1].map((later) => (Math.ceil(soon / tick) + later) * tick));
     const dues = rounds.flatMap((round) => [round - 1, round, round + 1]);
@@ -30,10 +30,10 @@ describe('timers', { concurrency: true }, () => {
       await until('every timer', () => timers.stored.size === dues.length);
     };
     await timers.watch(consumer, run());
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
     t.diagnostic(`least lateness: ${timers.leastLateness} ms`);
 
-    // A slow consumer would hide a timer that was a little early. The broker's own stamp does not.
+    // A slow consumer would hide a slightly early timer. The broker's store time does not.
     const stamped = await cluster.ferry('receive', 'exact', '--group', 'stamps', '--count', `${dues.length}`, '--wait', '1m');
     assert.equal(stamped.length, dues.length);
     assert.deepEqual(stamped.filter(({ due, visible_at: visible }) => !(visible >= due)), []);
@@ -59,7 +59,7 @@ describe('timers', { concurrency: true }, () => {
     await until('the last to fire', async () => (await cluster.describe('topic', 'brief')).timers_pending === 0);
     await sleep(RETENTION_MS / 4);
     assert.ok((await cluster.describe('topic', 'brief')).first_offset >= 250, 'retention left what was sent after the latest timer');
-    await timers.settle(cluster, consumer);
+    await timers.drainAndCheck(cluster, consumer);
     const fired = [...timers.stored].sort(([a], [b]) => a - b).filter(([, { due }]) => due !== undefined);
     assert.deepEqual(fired.map(([, { id }]) => id), sent.map(({ id }) => id).reverse());
     await cluster.verify();

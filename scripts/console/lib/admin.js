@@ -64,7 +64,7 @@ class Admin {
   }
 
   /**
-   * Leases up to so many of the messages that are ready, for an hour.
+   * Leases up to maxMessages ready messages, for an hour.
    * @param {string} topic
    * @param {string} group
    * @param {number} maxMessages
@@ -88,7 +88,7 @@ class Admin {
   }
 
   /**
-   * Sends messages to a topic that has no others ready, and has a group give up on them.
+   * Sends messages to a topic that has no others ready, and dead-letters them in a group.
    * @param {string} topic
    * @param {string} group
    * @param {Parameters<Admin['send']>[1]} messages

@@ -8,10 +8,10 @@ const { until } = require('../../clients/lib/wait');
 
 /** @import { Browser, BrowserContextOptions, Locator, Page } from 'playwright-core' */
 
-/** Long enough for a busy machine; it only ends a test that is stuck. */
-const PATIENCE_MS = 30_000;
+/** Long enough for a busy machine. It only turns a hang into a failure. */
+const WAIT_TIMEOUT_MS = 30_000;
 
-/** Names under .test lead to loopback, and no other leads anywhere. */
+/** Names under .test resolve to loopback, and no other name resolves. */
 const launch = () => chromium.launch({
   executablePath: process.env.CHROMIUM,
   args: ['--disable-quic', '--disable-gpu', '--disable-software-rasterizer', '--no-proxy-server', '--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
@@ -19,7 +19,8 @@ const launch = () => chromium.launch({
 
 class Tab {
   /**
-   * What no page of the console may do: throw, break its policy, raise an alert or ask another origin.
+   * What no page of the console may do: throw, violate its Content-Security-Policy, open an alert or call
+   * another origin.
    * @type {string[]}
    */
   faults = [];
@@ -35,9 +36,9 @@ class Tab {
    * @param {BrowserContextOptions} options
    */
   static async open(browser, url, options = {}) {
-    // The browser does not know the cluster's authority.
+    // The browser does not trust the cluster's CA.
     const context = await browser.newContext({ ignoreHTTPSErrors: true, timezoneId: 'UTC', viewport: { width: 1280, height: 800 }, ...options });
-    context.setDefaultTimeout(PATIENCE_MS);
+    context.setDefaultTimeout(WAIT_TIMEOUT_MS);
     return new Tab(await context.newPage(), url);
   }
 
@@ -71,7 +72,7 @@ class Tab {
 
   /** Waits until the page shows what was last asked of it. */
   async loaded() {
-    // The change of address is an event, which the page must hear first.
+    // Let the page handle the address change event first.
     await this.page.evaluate(() => new Promise((resolve) => setTimeout(resolve)));
     await this.page.locator('main[aria-busy=false]').waitFor();
   }
@@ -114,7 +115,7 @@ class Tab {
   }
 
   /**
-   * Agrees to the open dialog, and waits for the action's report and for the view to follow.
+   * Confirms the open dialog, and waits for the action's report and the refreshed view.
    * @param {string} verb
    * @param {string | RegExp} report
    */
@@ -169,7 +170,7 @@ class Tab {
   }
 
   /**
-   * Waits until the page, by itself, comes to show something.
+   * Waits, without reloading, until read gives the expected value.
    * @param {() => Promise<unknown>} read
    * @param {unknown} expected
    */

@@ -2,9 +2,9 @@
 const assert = require('node:assert/strict');
 
 const { HOUR, times } = require('../lib/admin');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { test } = scene();
+const { test } = fixture();
 
 const DAY = 24 * HOUR;
 const midnight = Math.ceil(Date.now() / DAY + 2) * DAY;
@@ -63,7 +63,7 @@ test('a cancel asks first, and reports a timer that has fired meanwhile', async 
   const [, , raced] = await admin.send('cancels', ['kept', 'dropped', 'raced'].map((id) => ({ id, delayMs: HOUR })));
   await tab.visit('timers/cancels');
   await tab.press('Cancel', tab.row('kept'));
-  await tab.page.keyboard.press('Enter'); // The focus starts on the way back.
+  await tab.page.keyboard.press('Enter'); // The focus starts on the button that dismisses the dialog.
   await tab.dialog.waitFor({ state: 'hidden' });
   await tab.press('Cancel', tab.row('kept'));
   await tab.page.keyboard.press('Escape');

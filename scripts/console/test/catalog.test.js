@@ -3,9 +3,9 @@ const assert = require('node:assert/strict');
 
 const { inParallel } = require('../../clients/lib/wait');
 const { HOUR, times } = require('../lib/admin');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { test } = scene();
+const { test } = fixture();
 
 const numbered = (prefix, count) => times(count, (i) => `${prefix}${String(i).padStart(4, '0')}`);
 
@@ -220,7 +220,7 @@ test('with Live off, the page asks for nothing', async (tab) => {
   await tab.refresh();
   const before = tab.calls.length;
   await tab.page.clock.runFor(60_000);
-  // Any call that the clock set off would be noted before this one.
+  // Any call that the refresh timer made would be recorded before this one.
   await tab.visit('transactions');
   assert.deepEqual(tab.calls.slice(before), ['ListTransactions']);
 }, {});

@@ -4,9 +4,9 @@ const { once } = require('node:events');
 const http = require('node:http');
 
 const { HOUR } = require('../lib/admin');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { test } = scene({ flags: ['--console-hosts', 'ferry.test'] });
+const { test } = fixture({ flags: ['--console-hosts', 'ferry.test'] });
 
 /** Runs a function with a page from another port, under each kind of host that a browser tells apart. */
 async function fromOtherSites(tab, run) {
@@ -43,7 +43,7 @@ test('another site\'s script or form cannot act', async (tab, admin) => {
       assert.equal(await page.evaluate(cancel, [url, 'orders']), 'blocked');
       await page.evaluate((to) => fetch(to, { method: 'POST', mode: 'no-cors', body: '{"topic":"orders","handles":["key:k"]}' }).catch(() => {}), action);
 
-      // In plain text a form sends NAME=VALUE, which can be made to spell JSON.
+      // A text/plain form sends NAME=VALUE, which can be made to form valid JSON.
       await page.setContent(`<form method=post enctype=text/plain action="${action}"><button name='{"topic":"orders","handles":["key:k","' value='"]}'>Win`);
       const [response] = await Promise.all([page.waitForResponse(action), page.getByRole('button').click()]);
       assert.equal(response.status(), 403);
@@ -78,7 +78,7 @@ test('a name that was pointed at the node gets nothing, unless the operator gave
   assert.equal(refusal.status(), 403);
   assert.match(await refusal.text(), /--console-hosts/);
 
-  // This page has no policy of its own, like one that the name's owner served a moment ago.
+  // This page has no Content-Security-Policy, like one that the name's owner served before rebinding its DNS.
   await page.goto(`${rebound}livez`);
   assert.equal(await page.evaluate(cancel, [rebound, 'rebound']), 403);
   assert.equal(await pending(admin, 'rebound'), 1);

@@ -2,9 +2,9 @@
 // test goes on from the one before.
 const assert = require('node:assert/strict');
 
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { cluster, test } = scene({ size: 0 });
+const { cluster, test } = fixture({ size: 0 });
 
 test('a node that is in no cluster says how to make one', async (tab) => {
   await tab.page.goto(tab.url);

@@ -4,9 +4,9 @@ const { execFileSync } = require('node:child_process');
 const fs = require('node:fs');
 
 const { FERRY } = require('../../clients/lib/node');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { cluster, test } = scene();
+const { cluster, test } = fixture();
 
 const HOUR = 3_600_000;
 const HELD = /Timers are held since a restore.*ferry timer resume --held/;

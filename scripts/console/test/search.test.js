@@ -5,9 +5,9 @@ const fs = require('node:fs');
 const zlib = require('node:zlib');
 
 const { HOUR, times } = require('../lib/admin');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { test } = scene();
+const { test } = fixture();
 
 const search = (tab, id) => tab.visit(`search?q=${encodeURIComponent(id)}`);
 
@@ -178,7 +178,7 @@ test('markup in any part of a message, or in an address, stays text', async (tab
   await search(tab, 'unseen');
   assert.equal(await tab.main.locator('pre').textContent(), 'a\\u202eb\\u001b[2Jc\n');
 
-  // Should a view ever try, the page's policy is a second guard.
+  // The Content-Security-Policy is a second guard, should a view ever insert markup.
   await assert.rejects(tab.page.evaluate(() => (document.body.innerHTML = '<b>')), /TrustedHTML/);
   await tab.settles(async () => tab.faults.length, 1);
   assert.match(tab.faults.pop(), /TrustedHTML/);

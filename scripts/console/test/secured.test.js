@@ -3,9 +3,9 @@ const assert = require('node:assert/strict');
 const fs = require('node:fs');
 
 const { HOUR } = require('../lib/admin');
-const { scene } = require('../lib/scene');
+const { fixture } = require('../lib/fixture');
 
-const { cluster, test } = scene({ size: 2, secured: true, flags: ['--log-level', 'debug'] });
+const { cluster, test } = fixture({ size: 2, secured: true, flags: ['--log-level', 'debug'] });
 
 async function addUser(admin, name, right, topics) {
   const { secret } = await admin.call('CreateUser', { name });

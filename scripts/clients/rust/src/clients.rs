@@ -19,7 +19,7 @@ use tokio::task::block_in_place;
 use crate::exchange::{Exchange, Op, Options};
 use crate::messages::{build, describe};
 
-/// For a test that sets its own time-outs. It cannot be short, as the client takes it for the poll's deadline too.
+/// The poll time when a test sets its own timeouts. The client also uses it as the poll's deadline.
 const POLL: Duration = Duration::from_secs(8);
 
 enum Client {
@@ -28,7 +28,8 @@ enum Client {
 }
 
 type Ending = Pin<Box<dyn Future<Output = Result<(), ClientError>> + Send>>;
-/// Commits or rolls back. The client's type for a transaction has no name, and either call uses it up.
+/// Commits or rolls back. The client's transaction type cannot be named, and either call consumes
+/// it.
 type Decider = Box<dyn FnOnce(bool) -> Ending + Send>;
 
 pub struct Clients {

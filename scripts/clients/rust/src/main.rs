@@ -1,4 +1,4 @@
-//! Works the Rust client for the tests. lib/driver.js describes the exchange.
+//! Drives the Rust client for the tests. lib/driver.js describes the protocol.
 
 mod clients;
 mod exchange;

@@ -1,4 +1,4 @@
-//! Messages, between the exchange's form and the client's.
+//! Converts messages between the protocol's form and the client's.
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -9,7 +9,7 @@ use serde_json::{json, Value};
 
 use crate::exchange::Outgoing;
 
-/// Builds a message the usual way, in which the client makes up its id.
+/// Builds a message the usual way, in which the client generates its id.
 pub fn build(mut from: Outgoing) -> Result<impl Message, ClientError> {
     let mut message = MessageBuilder::builder()
         .set_topic(from.take_topic())
@@ -31,7 +31,8 @@ pub fn build(mut from: Outgoing) -> Result<impl Message, ClientError> {
     message.build()
 }
 
-/// The builder cannot give two messages one id. So a send that is to be repeated, and stored once, needs a type of its own.
+/// The builder cannot set an id. So an idempotent send, retried under one id, needs its own message
+/// type.
 impl Message for Outgoing {
     fn take_message_id(&mut self) -> String {
         self.id.clone().unwrap_or_default()

@@ -1,10 +1,10 @@
-// Lite topics: subscribing, where to start, putting off, failing and taking over.
+// Lite topics: subscriptions, start offsets, suspension, failures and take-overs.
 const assert = require('node:assert/strict');
 
-const { attempts, bodies } = require('../../lib/scene');
+const { attempts, bodies } = require('../../lib/fixture');
 const { sleep, until } = require('../../lib/wait');
 
-/** How often a client restates its subscriptions. */
+/** How often a client syncs its subscriptions. */
 const SYNC_MS = 30_000;
 
 const of = (liteTopic, messages) => messages.filter((message) => message.liteTopic === liteTopic);
@@ -17,10 +17,10 @@ async function send(producer, ...texts) {
 module.exports = (scenario, language) => {
   if (!language.lite) return;
 
-  scenario('a lite push consumer gets what it subscribes to, in order, and resumes', async (scene) => {
-    const producer = await scene.create('lite');
+  scenario('a lite push consumer gets what it subscribes to, in order, and resumes', async (fixture) => {
+    const producer = await fixture.create('lite');
     await send(producer, 'a1', 'x1', 'a2', 'b1');
-    const consumer = await scene.open('lite-push');
+    const consumer = await fixture.open('lite-push');
     await consumer.subscribe('a');
     await consumer.subscribe('b');
     await send(producer, 'b2', 'a3');
@@ -38,20 +38,20 @@ module.exports = (scenario, language) => {
     assert.deepEqual(bodies(consumer.seen).filter((body) => body === 'a1'), ['a1']);
   });
 
-  scenario('a lite push consumer forwards a failed message to the dead letters and goes on', async (scene) => {
-    const producer = await scene.create('lite', '--lite-parent', scene.name, '--max-attempts', '2', '--backoff', '1s');
+  scenario('a lite push consumer forwards a failed message to the dead letters and goes on', async (fixture) => {
+    const producer = await fixture.create('lite', '--lite-parent', fixture.name, '--max-attempts', '2', '--backoff', '1s');
     await send(producer, 'a1', 'a2');
-    const consumer = await scene.open('lite-push', { handler: ({ body }) => (body === 'a1' ? 'failure' : 'success') });
+    const consumer = await fixture.open('lite-push', { handler: ({ body }) => (body === 'a1' ? 'failure' : 'success') });
     await consumer.subscribe('a');
     assert.deepEqual(bodies(await consumer.called(3)), ['a1', 'a1', 'a2']);
-    const letters = await scene.deadLetters();
-    assert.deepEqual(letters.map((letter) => [letter.body, letter.origin_topic]), [['a1', scene.name]]);
+    const letters = await fixture.deadLetters();
+    assert.deepEqual(letters.map((letter) => [letter.body, letter.origin_topic]), [['a1', fixture.name]]);
   });
 
-  scenario('an exclusive lite topic passes to the newest subscriber, and stays there until it is taken back', async (scene) => {
-    const producer = await scene.create('lite', '--lite-parent', scene.name, '--exclusive');
-    const listed = async () => (await scene.cluster.ferry('lite', 'list', scene.name)).find(({ name }) => name === 'a');
-    const loser = await scene.open('lite-push');
+  scenario('an exclusive lite topic passes to the newest subscriber, and stays there until it is taken back', async (fixture) => {
+    const producer = await fixture.create('lite', '--lite-parent', fixture.name, '--exclusive');
+    const listed = async () => (await fixture.cluster.ferry('lite', 'list', fixture.name)).find(({ name }) => name === 'a');
+    const loser = await fixture.open('lite-push');
     const opened = Date.now();
     await loser.subscribe('a');
     await loser.subscribe('z');
@@ -59,13 +59,13 @@ module.exports = (scenario, language) => {
     await until('the ack of a0', async () => loser.seen.length > 0 && (await listed()).backlog === 0, 500);
     const { owner: oldOwner } = await listed();
 
-    const winner = await scene.open('lite-push');
+    const winner = await fixture.open('lite-push');
     await winner.subscribe('a');
     const { owner } = await listed();
     assert.ok(oldOwner && owner && owner !== oldOwner, `the owner was ${oldOwner}, and is ${owner}`);
     await send(producer, 'a1', 'a2', 'a3', 'a4');
-    if (language.heedsEviction) await until('the notice', async () => (await loser.call('subscriptions')).join() === 'z');
-    // Otherwise the loser still lists the name when it next restates its subscriptions.
+    if (language.handlesEviction) await until('the notice', async () => (await loser.call('subscriptions')).join() === 'z');
+    // Otherwise the evicted client still lists the name in its next full sync.
     else await sleep(opened + SYNC_MS + 3000 - Date.now());
 
     await send(producer, 'a5', 'a6', 'a7', 'a8', 'z1');
@@ -82,14 +82,14 @@ module.exports = (scenario, language) => {
   });
 
   if (language.liteOffsets) {
-    scenario('a lite subscription starts where its offset option says', async (scene) => {
-      const producer = await scene.create('lite');
+    scenario('a lite subscription starts where its offset option says', async (fixture) => {
+      const producer = await fixture.create('lite');
       await send(producer, 'm0', 'o0', 'n0', 't0', 'm1', 'o1', 'n1', 't1');
       await sleep(20);
       const between = Date.now();
       await sleep(20);
       await send(producer, 'o2', 'n2', 't2');
-      const consumer = await scene.open('lite-push');
+      const consumer = await fixture.open('lite-push');
       await consumer.subscribe('m', 'max');
       await consumer.subscribe('o', 'offset', 1);
       await consumer.subscribe('n', 'tail', 2);
@@ -105,10 +105,10 @@ module.exports = (scenario, language) => {
   }
 
   if (language.suspends) {
-    scenario('a suspend puts off one lite topic, and spends no attempt', async (scene) => {
-      const producer = await scene.create('lite', '--lite-parent', scene.name, '--max-attempts', '1');
+    scenario('a suspend puts off one lite topic, and spends no attempt', async (fixture) => {
+      const producer = await fixture.create('lite', '--lite-parent', fixture.name, '--max-attempts', '1');
       let suspends = 2;
-      const consumer = await scene.open('lite-push', { handler: ({ body }) => (body === 'a1' && suspends-- > 0 ? 2000 : 'success') });
+      const consumer = await fixture.open('lite-push', { handler: ({ body }) => (body === 'a1' && suspends-- > 0 ? 2000 : 'success') });
       await consumer.subscribe('a');
       await send(producer, 'a1', 'a2');
       const calls = await consumer.called(4);
@@ -118,10 +118,10 @@ module.exports = (scenario, language) => {
   }
 
   if (language.liteSimple) {
-    scenario('a lite simple consumer has one message of each lite topic at a time, until it is evicted', async (scene) => {
-      const producer = await scene.create('lite', '--lite-parent', scene.name, '--exclusive');
+    scenario('a lite simple consumer has one message of each lite topic at a time, until it is evicted', async (fixture) => {
+      const producer = await fixture.create('lite', '--lite-parent', fixture.name, '--exclusive');
       await send(producer, 'a1', 'a2', 'x1', 'b1', 'a3');
-      const consumer = await scene.open('lite-simple');
+      const consumer = await fixture.open('lite-simple');
       await consumer.subscribe('a');
       await consumer.subscribe('b');
       const heads = await consumer.take(2);
@@ -135,7 +135,7 @@ module.exports = (scenario, language) => {
       assert.deepEqual(attempts(again), [language.suspends ? 'a2#1' : 'a2#2']);
       await consumer.ack(again[0]);
 
-      const winner = await scene.open('lite-simple');
+      const winner = await fixture.open('lite-simple');
       await winner.subscribe('a');
       assert.deepEqual(await consumer.receive(), []);
       assert.deepEqual(attempts(await winner.take(1)), ['a3#1']);

@@ -4,12 +4,12 @@
 const TRIES = 20;
 
 class Calls {
-  /** Each has its op, its fault, whether it was a repeat, and its error. */
+  /** Each has its op, its fault, whether it was a retry, and its error. */
   failures = [];
   #made = 0;
   #faults;
 
-  /** faults.latest is the one that a failure is put down to. */
+  /** A failure is attributed to faults.latest. */
   constructor(faults) {
     this.#faults = faults;
   }
@@ -25,7 +25,7 @@ class Calls {
     }
   }
 
-  /** Makes a call that is safe to repeat, until it succeeds. */
+  /** Retries an idempotent call until it succeeds. */
   async repeated(op, call) {
     for (let i = 0; i < TRIES; i++) {
       const outcome = await this.once(op, call, i > 0);
@@ -34,7 +34,10 @@ class Calls {
     return undefined;
   }
 
-  /** Describes each failure but the first of a call that mayFail lists for its kind of fault. */
+  /**
+   * Describes the unexpected failures: all except a first attempt of a call that mayFail lists for that kind of
+   * fault.
+   */
   failuresBeyond(mayFail) {
     return this.failures.filter(({ op, fault, isRepeat }) => isRepeat || !mayFail[fault?.kind]?.includes(op))
       .map(({ op, fault, isRepeat, error }) => `${fault?.title ?? 'before any fault'}: ${op}${isRepeat ? ', repeated' : ''}: ${error}`);

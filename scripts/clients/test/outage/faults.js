@@ -1,4 +1,4 @@
-// What is done to a cluster of three nodes, one node at a time.
+// Faults for a cluster of three nodes, applied to one node at a time.
 const { until } = require('../../lib/wait');
 
 class Faults {
@@ -15,11 +15,11 @@ class Faults {
 
   /** kill -9 of a node, once it has the role. It stays down until the next fault. */
   async kill(node, role) {
-    await this.revive();
-    const heir = role === 'leader' ? node : this.#cluster.nodes.find((other) => other !== node);
+    await this.restartKilled();
+    const successor = role === 'leader' ? node : this.#cluster.nodes.find((other) => other !== node);
     await until(`${node.name} to be a ${role}`, async () => {
       if (((await this.#cluster.leader()) === node) === (role === 'leader')) return true;
-      await this.#cluster.ferry('cluster', 'transfer', heir.name);
+      await this.#cluster.ferry('cluster', 'transfer', successor.name);
       return false;
     });
     this.latest = { kind: 'kill', title: `kill -9 of ${node.name}, a ${role}` };
@@ -28,9 +28,9 @@ class Faults {
     if (role === 'leader') this.leaderKilledAt = Date.now();
   }
 
-  /** As docs/operating.md has it for an upgrade, with no pause of its own. */
+  /** Restarts the nodes as docs/operating.md does for an upgrade, with no extra pause. */
   async restartInTurn() {
-    await this.revive();
+    await this.restartKilled();
     for (const node of this.#cluster.nodes) {
       await this.#cluster.ferry('cluster', 'can-stop', node.name, '--wait', '90s');
       this.latest = { kind: 'restart', title: `restart of ${node.name}` };
@@ -40,7 +40,7 @@ class Faults {
     await Promise.all(this.#cluster.nodes.map((node) => node.ready()));
   }
 
-  async revive() {
+  async restartKilled() {
     const node = this.#down;
     this.#down = undefined;
     await node?.start();

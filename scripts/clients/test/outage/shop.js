@@ -8,7 +8,7 @@ const { sleep, until } = require('../../lib/wait');
 const { expectInOrder } = require('./stream');
 
 const PAUSE_MS = 200;
-/** Far longer than a send and its recall can take, with their repeats. */
+/** Far longer than a send and its recall can take, with their retries. */
 const DELAY_MS = 25_000;
 /** A message whose reply was lost comes again after this. */
 const INVISIBLE_MS = 5000;
@@ -37,14 +37,14 @@ class Shop {
     this.#calls = calls;
   }
 
-  async open(scene) {
-    this.scene = scene;
+  async open(fixture) {
+    this.fixture = fixture;
     this.producer = await this.newProducer();
-    this.consumer = await scene.open('simple');
+    this.consumer = await fixture.open('simple');
   }
 
   newProducer(options = {}) {
-    return this.scene.open('producer', { ...options, handler: ({ body }) => this.#decisions.get(body) });
+    return this.fixture.open('producer', { ...options, handler: ({ body }) => this.#decisions.get(body) });
   }
 
   start() {
@@ -58,7 +58,10 @@ class Shop {
     this.#consume();
   }
 
-  /** A client that never sends again leaves that to its user, who must keep the id for the repeat to be stored once. */
+  /**
+   * If the client does not retry sends, the application must, and must keep the id so that the retry is
+   * deduplicated.
+   */
   async #send(op, body, send) {
     const id = randomUUID();
     const sent = await (this.#language.resends ? this.#calls.once(op, () => send({})) : this.#calls.repeated(op, () => send({ id })));
@@ -88,7 +91,7 @@ class Shop {
     const half = await this.#send('begin', body, (more) => this.producer.begin(body, more));
     const decision = half && i % 2 === 0 ? 'commit' : 'rollback';
     this.#decide(body, decision);
-    // What is left open here is for the checker.
+    // The transaction checker decides what is left open here.
     if (half) await (this.#language.decidesAgain ? this.#calls.repeated('end', half[decision]) : this.#calls.once('end', half[decision]));
   }
 
@@ -120,7 +123,7 @@ class Shop {
   /** Waits until each loop has done a whole round from now on. */
   async flows() {
     const from = new Map(this.#rounds);
-    await until(`every loop of ${this.scene.name} to go on`, () => [...this.#rounds].every(([loop, i]) => i >= from.get(loop) + 2), 200);
+    await until(`every loop of ${this.fixture.name} to go on`, () => [...this.#rounds].every(([loop, i]) => i >= from.get(loop) + 2), 200);
   }
 
   /** The consumer goes on until close. */
@@ -134,13 +137,13 @@ class Shop {
   }
 
   async verify(t) {
-    const { cluster, name } = this.scene;
+    const { cluster, name } = this.fixture;
     await until(`all that ${name} is owed`, () => [...this.#owed].every((body) => this.#acked.has(body)), 500);
     await until(`${name} to have no timers or open transactions`, async () => {
       const [topic, open] = await Promise.all([cluster.describe('topic', name), cluster.ferry('txn', 'list')]);
       return topic.timers_pending === 0 && open.every((transaction) => transaction.topic !== name);
     }, 1000);
-    await this.scene.drained();
+    await this.fixture.drained();
     t.diagnostic(`${this.#owed.size} arrived, and ${this.#withdrawn.size} were recalled or rolled back`);
 
     const arrived = this.#arrivals.map(({ body }) => body);

@@ -1,20 +1,21 @@
 // A producer that numbers the messages of each key, and a push consumer of them.
 const assert = require('node:assert/strict');
 
-const { bodies } = require('../../lib/scene');
+const { bodies } = require('../../lib/fixture');
 const { sleep, until } = require('../../lib/wait');
 
-/** Each sender takes its keys in turn. A reply that a kill loses holds up only some of them, for a lease. */
+/** Each sender uses its keys round-robin. A reply lost in a kill blocks only some keys, for one lease. */
 const SENDERS = ['abcd', 'efgh', 'ijkl'];
 const KEYS = [...SENDERS.join('')];
 /** How far sending may run ahead of consuming. */
 const WINDOW = 300;
-/** The whole suite must leave a busy machine time to keep the clients' deadlines. */
+/** Pace the load, so that a busy machine can still meet the clients' deadlines. */
 const PAUSE_MS = 250;
 
 /** Checks that one key's acknowledged messages all arrived, in order. */
 function expectInOrder(arrived, acknowledged, failed) {
-  // A failed send may have been stored, at any point. A message whose ack was lost may repeat, but not later.
+  // A failed send may have been stored at any position. A message whose ack was lost may be redelivered, but
+  // only before its successor.
   const known = arrived.filter((body) => !failed.has(body));
   assert.deepEqual(known.filter((body, i) => body !== known[i - 1]), acknowledged);
 }
@@ -33,11 +34,11 @@ class Stream {
     this.#calls = calls;
   }
 
-  async open(scene) {
+  async open(fixture) {
     const lite = this.#field === 'liteTopic';
-    this.scene = scene;
-    this.producer = await (lite ? scene.create('lite') : scene.create('fifo', '--fifo'));
-    this.consumer = await scene.open(lite ? 'lite-push' : 'push');
+    this.fixture = fixture;
+    this.producer = await (lite ? fixture.create('lite') : fixture.create('fifo', '--fifo'));
+    this.consumer = await fixture.open(lite ? 'lite-push' : 'push');
     if (lite) for (const key of KEYS) await this.consumer.subscribe(key);
   }
 
@@ -55,7 +56,7 @@ class Stream {
   /** Waits until a message that is sent from now on has arrived. */
   async flows() {
     const from = this.#acknowledged.length + SENDERS.length;
-    await until(`messages to flow through ${this.scene.name}`, () => {
+    await until(`messages to flow through ${this.fixture.name}`, () => {
       const fresh = new Set(this.#acknowledged.slice(from));
       return this.consumer.seen.some(({ body }) => fresh.has(body));
     }, 200);
@@ -67,7 +68,7 @@ class Stream {
   }
 
   async verify(t) {
-    await this.scene.drained();
+    await this.fixture.drained();
     t.diagnostic(`${this.#acknowledged.length} sends acknowledged, ${this.#failed.size} failed; ${this.consumer.seen.length} deliveries`);
     for (const key of KEYS) {
       const ofKey = (body) => body[0] === key;

@@ -7,7 +7,7 @@ const { Cluster } = require('./cluster');
 /**
  * @param {{ size?: number } & ConstructorParameters<typeof Cluster>[0]} options with size 0, one node waits for a cluster
  */
-function scene({ size = 1, ...options } = {}) {
+function fixture({ size = 1, ...options } = {}) {
   const cluster = new Cluster(options);
   /** @type {import('playwright-core').Browser} */
   let browser;
@@ -41,4 +41,4 @@ function scene({ size = 1, ...options } = {}) {
   };
 }
 
-module.exports = { scene };
+module.exports = { fixture };

@@ -1,11 +1,11 @@
-// A scene on the RocketMQ cluster that run.sh starts. It makes the topic and the
-// group that Ferry's flags describe, and has none of Ferry's other commands.
+// A fixture on the RocketMQ cluster that run.sh starts. It creates the topic and the group that Ferry's flags
+// describe, and supports none of Ferry's other commands.
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { parseArgs } = require('node:util');
 
-const { Scene } = require('../lib/scene');
+const { Fixture } = require('../lib/fixture');
 const { sleep } = require('../lib/wait');
 
 const { ROCKETMQ_PROXY, ROCKETMQ_ADMIN } = process.env;
@@ -24,7 +24,7 @@ const cluster = {
   /** @param {string} kind */
   describe: (kind) => cluster.ferry(kind, 'describe'),
   /** @param {import('../lib/driver').Options} options */
-  admitted: async (options) => options,
+  withCredentials: async (options) => options,
 };
 
 /**
@@ -62,7 +62,7 @@ function groupSettings(args, liteParent) {
   };
 }
 
-class RocketMQScene extends Scene {
+class RocketMQFixture extends Fixture {
   /** @param {import('../lib/driver').Driver} driver */
   constructor(driver) {
     super(/** @type {any} */ (cluster), driver, { endpoints: String(ROCKETMQ_PROXY), timeout: TIMEOUT_MS });
@@ -86,4 +86,4 @@ class RocketMQScene extends Scene {
   }
 }
 
-module.exports = { NeedsFerry, RocketMQScene, folder: cluster.folder };
+module.exports = { NeedsFerry, RocketMQFixture, folder: cluster.folder };

@@ -9,12 +9,12 @@ const { Producer } = require('rocketmq-client-nodejs');
  * @param {string} endpoints
  * @param {string} topic
  */
-async function openTwin(endpoints, topic) {
+async function openThreadProducer(endpoints, topic) {
   const worker = new Worker(__filename, { workerData: { endpoints, topic } });
   await once(worker, 'message');
   return {
     /**
-     * Takes one call at a time.
+     * Not safe for concurrent calls.
      * @param {string} body
      * @param {{ due?: number }} more
      * @returns {Promise<{ id: string, handle?: string }>}
@@ -41,4 +41,4 @@ async function serve(parent) {
 
 if (!isMainThread && parentPort) serve(parentPort);
 
-module.exports = { openTwin };
+module.exports = { openThreadProducer };

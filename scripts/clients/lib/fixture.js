@@ -1,13 +1,12 @@
-// One test's corner of a shared cluster: a topic and a group of the same name,
-// and clients of one language on them.
+// One test's fixture in a shared cluster: a topic and a group of the same name, and clients of one language.
 const { until } = require('./wait');
 
 /** @typedef {import('./driver').Driver} Driver */
 /** @typedef {import('./driver').Options} Options */
 
-let scenes = 0;
+let fixtures = 0;
 
-class Scene {
+class Fixture {
   #common;
 
   /**
@@ -17,7 +16,7 @@ class Scene {
    */
   constructor(cluster, driver, common) {
     this.cluster = cluster;
-    this.name = `${driver.name}-${scenes++}`;
+    this.name = `${driver.name}-${fixtures++}`;
     this.driver = driver;
     this.#common = common;
   }
@@ -39,12 +38,12 @@ class Scene {
    * @param {Driver} driver
    */
   async open(kind, options = {}, driver = this.driver) {
-    return driver.open(await this.cluster.admitted({ kind, topic: this.name, group: this.name, ...this.#common, ...options }));
+    return driver.open(await this.cluster.withCredentials({ kind, topic: this.name, group: this.name, ...this.#common, ...options }));
   }
 
   /** Waits until the group has finished every message. */
   async drained(group = this.name) {
-    // Each look is a process, so these are paced.
+    // Each check starts a process, so poll slowly.
     await until(`${group} to have no backlog`, async () => (await this.cluster.describe('group', group)).backlog === 0, 500);
   }
 
@@ -57,8 +56,8 @@ class Scene {
   }
 }
 
-/** A scene that leaves its topic to be made on first use, and its group too unless that has settings. */
-class DefaultScene extends Scene {
+/** A fixture that relies on auto-creation for its topic, and for its group unless that has settings. */
+class DefaultFixture extends Fixture {
   /**
    * @param {string} _type
    * @param {string[]} flags
@@ -82,4 +81,4 @@ function attempts(messages) {
   return messages.map(({ body, attempt }) => `${body}#${attempt}`);
 }
 
-module.exports = { DefaultScene, Scene, attempts, bodies };
+module.exports = { DefaultFixture, Fixture, attempts, bodies };
