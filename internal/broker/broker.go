@@ -46,7 +46,7 @@ func (s SingleShard) Shards() []Shard { return []Shard{s.Only} }
 
 // Host is this node as a member of its cluster. See cluster.Node.
 type Host interface {
-	Identity() *apipb.Identity
+	leader.Host
 	Init(context.Context) error
 	Status(context.Context) *apipb.ClusterStatusResponse
 	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
@@ -106,10 +106,10 @@ func New(config Config) *Broker {
 	b.node = &nodeService{streams: config.Streams, arrivals: b.arrivals}
 	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
 	for _, shard := range config.Router.Shards() {
-		d := newDispatcher(b.ctx, shard, config.Forwarder, config.Memory)
+		d := newDispatcher(b.ctx, shard, config)
 		b.dispatchers[shard] = d
 		b.running.Go(func() {
-			d.followLeadership(leader.Config{Shard: shard, Nodes: nodes, Memory: config.Memory, Logger: config.Logger})
+			d.followLeadership(leader.Config{Host: config.Host, Shard: shard, Nodes: nodes, Memory: config.Memory, Logger: config.Logger})
 		})
 	}
 	b.meta = b.shardOf("")

@@ -19,6 +19,7 @@ import (
 type dispatcher struct {
 	// ctx ends when the broker is closed.
 	ctx       context.Context
+	host      Host
 	shard     Shard
 	fsm       *fsm.FSM
 	selfID    string
@@ -43,8 +44,11 @@ type route struct {
 	changed chan struct{}
 }
 
-func newDispatcher(ctx context.Context, shard Shard, forwarder Forwarder, budget *memory.Budget) *dispatcher {
-	d := &dispatcher{ctx: ctx, shard: shard, fsm: shard.FSM(), selfID: shard.Identity().Member.Id, forwarder: forwarder, memory: budget}
+func newDispatcher(ctx context.Context, shard Shard, config Config) *dispatcher {
+	d := &dispatcher{
+		ctx: ctx, host: config.Host, shard: shard, fsm: shard.FSM(),
+		selfID: config.Host.Identity().Member.Id, forwarder: config.Forwarder, memory: config.Memory,
+	}
 	d.route.Store(&route{replace: func() {}, changed: make(chan struct{})})
 	d.fsm.Watch(func(changes []fsm.Change) {
 		if local := d.route.Load().local; local != nil {
@@ -91,7 +95,7 @@ func (d *dispatcher) followLeadership(config leader.Config) {
 	}
 }
 
-func (d *dispatcher) inCluster() bool { return d.shard.Identity().ClusterId != "" }
+func (d *dispatcher) inCluster() bool { return d.host.Identity().ClusterId != "" }
 
 // reserveMemory enters a call in the node's memory budget, unless its transport has done so.
 func (d *dispatcher) reserveMemory(ctx context.Context, class forwardpb.Memory, requestBytes int) (_ context.Context, release func(), err error) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/cli/client"
@@ -56,12 +57,12 @@ func openBackup(t *testing.T, n *nodetest.Node, timeout time.Duration) (io.ReadC
 }
 
 // restore makes a new cluster of a backup, at a time.
-func restore(t *testing.T, source io.Reader, now time.Time, holdTimers bool) (*nodetest.Cluster, cluster.Restored) {
+func restore(t *testing.T, source io.Reader, now time.Time, holdTimers bool) (*nodetest.Cluster, backup.Restored) {
 	t.Helper()
-	backup, err := archive.NewReader(source)
+	opened, err := archive.NewReader(source)
 	check(t, err)
 	dir := filepath.Join(t.TempDir(), "restored")
-	restored, err := cluster.Restore(cluster.RestoreConfig{Backup: backup, Dir: dir, HoldTimers: holdTimers, Now: now})
+	restored, err := backup.Restore(backup.RestoreConfig{Backup: opened, Dir: dir, HoldTimers: holdTimers, Now: now})
 	check(t, err)
 	return nodetest.Serve(t, dir, now), restored
 }

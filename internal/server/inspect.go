@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/repair"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
 
@@ -21,7 +21,7 @@ type Inspected struct {
 	Peers                            []string
 	// Restored says that a restore made the folder, and no node has run on it.
 	Restored bool
-	cluster.Inspection
+	repair.Inspection
 	// Findings has one for each damaged file, those of the identity too.
 	Findings []Finding
 }
@@ -49,7 +49,7 @@ func Inspect(ctx context.Context, path string, progress func(done, total int64))
 		return Inspected{}, err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	if result.Inspection, err = cluster.Inspect(ctx, dir, time.Now(), progress); err != nil {
+	if result.Inspection, err = repair.Inspect(ctx, dir, time.Now(), progress); err != nil {
 		return Inspected{}, err
 	}
 	if result.NodeID = dir.NodeID(); result.NodeID != "" {
@@ -68,7 +68,7 @@ func Inspect(ctx context.Context, path string, progress func(done, total int64))
 	return result, nil
 }
 
-func remedyFor(damage cluster.Damage, alone bool) string {
+func remedyFor(damage repair.Damage, alone bool) string {
 	switch {
 	case alone && damage.Raft:
 		return remedyRestore

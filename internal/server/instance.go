@@ -39,7 +39,7 @@ type instance struct {
 func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	streams := rocketmq.NewStreams()
 	calls := broker.New(broker.Config{
-		Host: replica, Router: broker.SingleShard{Only: replica}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
+		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Memory: n.memory, Logger: n.logger.Named("broker"),
 	})
 	guard := n.newGuard(replica, calls.Directory())

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/repair"
 )
 
 // A node that needs more than maxRepairs in repairPeriod has a fault that repairs do not cure.
@@ -20,11 +21,11 @@ const (
 // open starts the first instance, or the repair that must come before it.
 func (n *Node) open() error {
 	replica, err := cluster.Open(n.replica)
-	if cluster.NeedsRepair(err) && len(n.replica.Dir.Peers()) == 0 {
+	if repair.Needed(err) && len(n.replica.Dir.Peers()) == 0 {
 		// With no peer to wait for, the repair is quick, so Start can report its result.
 		replica, err = cluster.Repair(context.Background(), n.replica, err)
-	} else if cluster.NeedsRepair(err) {
-		if !cluster.HasDiverged(err) {
+	} else if repair.Needed(err) {
+		if !repair.IsDiverged(err) {
 			n.logger.Error("found damage", "error", err)
 		}
 		n.repairCause.Store(new(err))

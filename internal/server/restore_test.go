@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/disk"
@@ -21,20 +21,20 @@ import (
 )
 
 func checkBackup(data []byte) error {
-	backup, err := archive.NewReader(bytes.NewReader(data))
+	opened, err := archive.NewReader(bytes.NewReader(data))
 	if err != nil {
 		return err
 	}
-	return cluster.CheckBackup(backup)
+	return backup.Check(opened)
 }
 
 // refusal restores with no check first, as from a pipe. That must fail, and leave nothing.
 func refusal(t *testing.T, data []byte) error {
 	t.Helper()
 	outer := t.TempDir()
-	backup, err := archive.NewReader(bytes.NewReader(data))
+	opened, err := archive.NewReader(bytes.NewReader(data))
 	if err == nil {
-		_, err = cluster.Restore(cluster.RestoreConfig{Backup: backup, Dir: filepath.Join(outer, "data"), Now: time.Now()})
+		_, err = backup.Restore(backup.RestoreConfig{Backup: opened, Dir: filepath.Join(outer, "data"), Now: time.Now()})
 	}
 	if left, _ := os.ReadDir(outer); err == nil || len(left) > 0 {
 		t.Fatalf("the restore gave %v, and left %v", err, left)
@@ -72,11 +72,11 @@ func TestNoSpoiltBackupIsRestored(t *testing.T) {
 
 // forge changes a backup, and makes its own checksums right again.
 func forge(t *testing.T, data []byte, change func(*statepb.ArchiveHeader, *statepb.Manifest, []byte)) []byte {
-	backup, err := archive.NewReader(bytes.NewReader(data))
+	opened, err := archive.NewReader(bytes.NewReader(data))
 	check(t, err)
-	files, err := io.ReadAll(backup)
+	files, err := io.ReadAll(opened)
 	check(t, err)
-	header, manifest := backup.Header, &statepb.Manifest{}
+	header, manifest := opened.Header, &statepb.Manifest{}
 	check(t, manifest.UnmarshalVT(header.Manifest[12:]))
 	change(header, manifest, files)
 	body, err := manifest.MarshalVT()

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
@@ -73,7 +73,7 @@ func (s *server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, pe
 		} else if err != nil {
 			return err
 		}
-		response, err := serve(stream.Context(), s, request, cluster.Peer.Append)
+		response, err := serve(stream.Context(), s, request, rpc.Peer.Append)
 		if err == nil {
 			err = stream.Send(response)
 		}

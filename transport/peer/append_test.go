@@ -4,14 +4,14 @@ import (
 	"context"
 	"testing"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
 // echo answers an append with its term, and holds that of term 0 until it is given up.
 type echo struct {
-	cluster.Peer
+	rpc.Peer
 	streams chan context.Context
 }
 

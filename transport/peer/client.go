@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// client is a remote node as a cluster.Peer. It fills in each request's route.
+// client is a remote node as a rpc.Peer. It fills in each request's route.
 type client struct {
 	transport   *Transport
 	id, address string

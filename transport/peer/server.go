@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -32,7 +32,7 @@ type server struct {
 
 // admit is all that keeps Raft from taking entries or votes from another cluster,
 // or for the node that had this address before.
-func (s *server) admit(request routed) (cluster.Peer, error) {
+func (s *server) admit(request routed) (rpc.Peer, error) {
 	route := request.GetRoute()
 	_, adopting := request.(*peerpb.AdoptRequest)
 	_, probing := request.(*peerpb.ProbeRequest)
@@ -76,7 +76,7 @@ func (s *server) logRefusal(reason string) {
 type routed interface{ GetRoute() *peerpb.Route }
 
 func serve[Request routed, Response any](
-	ctx context.Context, s *server, request Request, handle func(cluster.Peer, context.Context, Request) (*Response, error),
+	ctx context.Context, s *server, request Request, handle func(rpc.Peer, context.Context, Request) (*Response, error),
 ) (*Response, error) {
 	local, err := s.admit(request)
 	if err != nil {
@@ -87,45 +87,45 @@ func serve[Request routed, Response any](
 }
 
 func (s *server) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Heartbeat)
+	return serve(ctx, s, request, rpc.Peer.Heartbeat)
 }
 
 func (s *server) Vote(ctx context.Context, request *peerpb.VoteRequest) (*peerpb.VoteResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Vote)
+	return serve(ctx, s, request, rpc.Peer.Vote)
 }
 
 func (s *server) Campaign(ctx context.Context, request *peerpb.CampaignRequest) (*peerpb.Done, error) {
-	return serve(ctx, s, request, cluster.Peer.Campaign)
+	return serve(ctx, s, request, rpc.Peer.Campaign)
 }
 
 func (s *server) Install(ctx context.Context, request *peerpb.InstallRequest) (*peerpb.InstallResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Install)
+	return serve(ctx, s, request, rpc.Peer.Install)
 }
 
 func (s *server) Probe(ctx context.Context, request *peerpb.ProbeRequest) (*peerpb.ProbeResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Probe)
+	return serve(ctx, s, request, rpc.Peer.Probe)
 }
 
 func (s *server) Hash(ctx context.Context, request *peerpb.HashRequest) (*peerpb.HashResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Hash)
+	return serve(ctx, s, request, rpc.Peer.Hash)
 }
 
 func (s *server) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Adopt)
+	return serve(ctx, s, request, rpc.Peer.Adopt)
 }
 
 func (s *server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Announce)
+	return serve(ctx, s, request, rpc.Peer.Announce)
 }
 
 func (s *server) Leave(ctx context.Context, request *peerpb.LeaveRequest) (*peerpb.Done, error) {
-	return serve(ctx, s, request, cluster.Peer.Leave)
+	return serve(ctx, s, request, rpc.Peer.Leave)
 }
 
 func (s *server) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Rejoin)
+	return serve(ctx, s, request, rpc.Peer.Rejoin)
 }
 
 func (s *server) Fetch(ctx context.Context, request *peerpb.FetchRequest) (*peerpb.FetchResponse, error) {
-	return serve(ctx, s, request, cluster.Peer.Fetch)
+	return serve(ctx, s, request, rpc.Peer.Fetch)
 }

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -73,11 +73,11 @@ type Transport struct {
 }
 
 type attachment struct {
-	local cluster.Peer
+	local rpc.Peer
 	self  func() *peerpb.Route
 }
 
-var _ cluster.Transport = (*Transport)(nil)
+var _ rpc.Transport = (*Transport)(nil)
 
 // New returns a Transport that refuses every call until a node is attached.
 func New(config Config) *Transport {
@@ -120,13 +120,13 @@ func carriesMessages(request any) bool {
 	return false
 }
 
-// Attach implements cluster.Transport.
-func (t *Transport) Attach(local cluster.Peer, self func() *peerpb.Route) {
+// Attach implements rpc.Transport.
+func (t *Transport) Attach(local rpc.Peer, self func() *peerpb.Route) {
 	t.node.Store(&attachment{local: local, self: self})
 }
 
-// Peer implements cluster.Transport.
-func (t *Transport) Peer(id, address string) cluster.Peer {
+// Peer implements rpc.Transport.
+func (t *Transport) Peer(id, address string) rpc.Peer {
 	return client{transport: t, id: id, address: address}
 }
 

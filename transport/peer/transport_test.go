@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
@@ -120,7 +120,7 @@ type pair struct {
 
 func (p *pair) handleForwarded(handler ForwardHandler) { p.forwarded.Store(&handler) }
 
-func attach(transport *Transport, node cluster.Peer, self *peerpb.Route) {
+func attach(transport *Transport, node rpc.Peer, self *peerpb.Route) {
 	transport.Attach(node, func() *peerpb.Route { return self })
 }
 

@@ -8,21 +8,21 @@ import (
 
 // JoinCluster adds a waiting node, and returns once it votes.
 func (l *Leader) JoinCluster(ctx context.Context, member *apipb.Member) (*apipb.Empty, error) {
-	return &apipb.Empty{}, l.shard.Join(ctx, member.CloneVT())
+	return &apipb.Empty{}, l.host.Join(ctx, member.CloneVT())
 }
 
 // RemoveNode takes a node out of the cluster.
 func (l *Leader) RemoveNode(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	return &apipb.Empty{}, l.shard.Remove(ctx, name.Name)
+	return &apipb.Empty{}, l.host.Remove(ctx, name.Name)
 }
 
 // TransferLeader steps down in favour of the named node, or of any.
 func (l *Leader) TransferLeader(ctx context.Context, request *apipb.Member) (*apipb.Name, error) {
-	if self := l.shard.Identity().Member; request.Name == "" && request.Id != self.Id {
+	if self := l.host.Identity().Member; request.Name == "" && request.Id != self.Id {
 		// This is a retry of the transfer that made this node the leader.
 		return &apipb.Name{Name: self.Name}, nil
 	}
-	name, err := l.shard.Transfer(ctx, request.Name)
+	name, err := l.host.Transfer(ctx, request.Name)
 	return &apipb.Name{Name: name}, err
 }
 

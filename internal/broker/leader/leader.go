@@ -25,19 +25,22 @@ import (
 // ErrNotLeader says that nothing was done, and that the call should go to the next leader.
 var ErrNotLeader = fault.New(apipb.Code_NOT_LEADER, "this node does not lead")
 
-// Shard is this node's replica of the Raft group that it leads. See cluster.Node.
+// Shard is this node's replica of the Raft group that it leads. See cluster.Shard.
 type Shard interface {
 	FSM() *fsm.FSM
 	// Now is cluster time, in Unix milliseconds.
 	Now() int64
 	Propose(context.Context, *statepb.Command) (*statepb.Result, error)
-	StandBy(topicID uint64, lease *statepb.Command) *cluster.Standby
+	Piggyback(topicID uint64, lease *statepb.Command) *cluster.PiggybackLease
+	Verify(context.Context) (*apipb.VerifyResponse, error)
+}
 
+// Host is this node as a member of its cluster. See cluster.Node.
+type Host interface {
 	Identity() *apipb.Identity
 	Join(context.Context, *apipb.Member) error
 	Remove(ctx context.Context, name string) error
 	Transfer(ctx context.Context, name string) (newLeader string, err error)
-	Verify(context.Context) (*apipb.VerifyResponse, error)
 }
 
 // Nodes calls the Node service of forward.proto on any member. A call returns nil if the
@@ -50,6 +53,7 @@ type Nodes interface {
 
 // Config is what New needs.
 type Config struct {
+	Host   Host
 	Shard  Shard
 	Term   uint64
 	Nodes  Nodes
@@ -62,6 +66,7 @@ type Config struct {
 type Leader struct {
 	*term
 	stop   context.CancelFunc
+	host   Host
 	memory *memory.Budget
 	// ready is closed once the state has the key that signs handles.
 	ready <-chan struct{}
@@ -88,7 +93,7 @@ func New(ctx context.Context, config Config) *Leader {
 	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})
 	members := &groupMembers{term: t, sessions: sessions}
 	return &Leader{
-		term: t, stop: stop, memory: config.Memory, ready: ready,
+		term: t, stop: stop, host: config.Host, memory: config.Memory, ready: ready,
 		sessions: sessions, queues: queues, members: members,
 		receiver:  &receiver{term: t, sessions: sessions, queues: queues, members: members},
 		evictions: &evictionNotifier{term: t},

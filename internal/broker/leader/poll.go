@@ -129,7 +129,7 @@ func (p *poll) backOff(ctx context.Context) bool {
 
 // wait blocks in the poll's wait queue until there is a reason to peek again, the poll is
 // over, or its command has been piggybacked on an entry.
-func (p *poll) wait(ctx context.Context, command *statepb.Command, peek fsm.Prospect, left time.Duration) (piggybacked *cluster.Standby, over bool, err error) {
+func (p *poll) wait(ctx context.Context, command *statepb.Command, peek fsm.Prospect, left time.Duration) (piggybacked *cluster.PiggybackLease, over bool, err error) {
 	added, first := p.queues.enqueue(&p.waiter, queueOf(command.GetLease(), peek))
 	if added {
 		return nil, false, nil // Peek again after enqueueing, to avoid a lost wakeup.
@@ -140,10 +140,10 @@ func (p *poll) wait(ctx context.Context, command *statepb.Command, peek fsm.Pros
 	if peek.Busy {
 		left = min(left, maxBackoff)
 	}
-	var offer *cluster.Standby
+	var offer *cluster.PiggybackLease
 	// A lite poll does not piggyback: most sends to its topic are for other clients.
 	if first && peek.Where.Client == "" && !peek.Busy {
-		offer = p.shard.StandBy(peek.Where.Topic, command)
+		offer = p.shard.Piggyback(peek.Where.Topic, command)
 	}
 	select {
 	case <-offer.Taken():
