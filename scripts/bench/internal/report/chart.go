@@ -57,7 +57,7 @@ func (r *Results) Chart() string {
 	canvas := vgsvg.New(chartWidth, vg.Length(80+barPitch*(float64(len(r.caveats()))-p.Y.Min)))
 	whole := draw.New(canvas)
 	whole.SetColor(color.White)
-	whole.Fill(whole.Rectangle.Path())
+	whole.Fill(whole.Path())
 	p.Draw(draw.Crop(whole, 10, -rightMargin, 10, -10))
 	var out strings.Builder
 	_, _ = canvas.WriteTo(&out) // A Builder never fails.
