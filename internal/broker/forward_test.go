@@ -76,7 +76,7 @@ func TestAFollowerServesTheCatalogAndMessages(t *testing.T) {
 	c.Verify()
 }
 
-func TestAFollowerServesMembership(t *testing.T) {
+func TestLongAFollowerServesMembership(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 2)
 	n := c.Follower()
@@ -107,7 +107,7 @@ func TestAFollowerServesMembership(t *testing.T) {
 	expectCode(t, "removing an unknown node", errorOf(b.RemoveNode(c.Context(), &apipb.Name{Name: "unknown"})), apipb.Code_NOT_FOUND)
 }
 
-func TestCallsAreHeldThroughElectionsAndTakeEffectOnce(t *testing.T) {
+func TestLongCallsAreHeldThroughElectionsAndTakeEffectOnce(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	via := c.Follower()
@@ -186,7 +186,7 @@ func TestAForwardedCallWhoseAnswerWasLostGetsItFromTheNextLeader(t *testing.T) {
 	expectBodies(t, serve(2).Deliveries, "m1")
 }
 
-func TestWithNoMajorityACallSaysWhetherItMayLand(t *testing.T) {
+func TestLongWithNoMajorityACallSaysWhetherItMayLand(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	n := c.Leader()

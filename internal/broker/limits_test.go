@@ -141,7 +141,7 @@ func TestWhatAnOlderNodeCannotTakeWaitsForTheUpgrade(t *testing.T) {
 	expectEqual(t, "the priorities, all of one level", fmt.Sprint(got), "[9 9 300]")
 }
 
-func TestCancellingTimersWithVeryManyKeysTakesSeveralCommands(t *testing.T) {
+func TestLongCancellingTimersWithVeryManyKeysTakesSeveralCommands(t *testing.T) {
 	t.Parallel()
 	c, n := alone(t)
 	for _, byKey := range []bool{false, true} {

@@ -82,7 +82,7 @@ func TestAWaitingPollLeasesALargeMessageOnlyOnceItHasMemory(t *testing.T) {
 	}
 }
 
-func TestSendsAreRefusedRatherThanForgotten(t *testing.T) {
+func TestLongSendsAreRefusedRatherThanForgotten(t *testing.T) {
 	c := nodetest.Start(t, 1, func(_ string, tuning *cluster.Tuning) { tuning.MemoryBytes = 4 << 20 })
 	n := c.Leader()
 	n.Set(&apipb.Settings{DedupWindowMs: new(time.Hour.Milliseconds())})

@@ -30,7 +30,7 @@ func createTopic(t *testing.T, c *nodetest.Cluster, name string, config *apipb.T
 	}
 }
 
-func TestBurstOnOneTopicHoldsUpNoOther(t *testing.T) {
+func TestLongBurstOnOneTopicHoldsUpNoOther(t *testing.T) {
 	const burst = 12_000 // It takes three fire commands.
 	c := nodetest.Start(t, 3)
 	n, due := c.Leader(), c.Now().Add(time.Hour).UnixMilli()
@@ -50,7 +50,7 @@ func TestBurstOnOneTopicHoldsUpNoOther(t *testing.T) {
 	c.Verify()
 }
 
-func TestShortTimersFireBesideABacklogAndARestart(t *testing.T) {
+func TestLongShortTimersFireBesideABacklogAndARestart(t *testing.T) {
 	const backlog = 10_000
 	c := nodetest.Start(t, 3)
 	l, n := newLedger(t, c), c.Leader()
@@ -68,7 +68,7 @@ func TestShortTimersFireBesideABacklogAndARestart(t *testing.T) {
 	c.Verify()
 }
 
-func TestRetentionCountsFromFiringAndFreesTheDiskAroundFarTimers(t *testing.T) {
+func TestLongRetentionCountsFromFiringAndFreesTheDiskAroundFarTimers(t *testing.T) {
 	const segment, retained, rounds = 64 << 10, 256 << 10, 80
 	c := nodetest.Start(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.SegmentBytes = segment })
 	n, start := c.Follower(), c.Now()

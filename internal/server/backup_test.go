@@ -146,7 +146,7 @@ func idsIn(n *nodetest.Node, topic, group string) map[string]bool {
 	}
 }
 
-func TestABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
+func TestLongABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3, smallFiles)
 	_, err := c.Leader().Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "churn", Config: &apipb.TopicConfig{RetentionMs: new(int64(1)), KeepUnacked: new(false)}})
@@ -208,7 +208,7 @@ func TestABackupUnderLoadRestoresWithNothingMissing(t *testing.T) {
 	}
 }
 
-func TestEveryKindOfStateComesBackYearsLater(t *testing.T) {
+func TestLongEveryKindOfStateComesBackYearsLater(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	made := makeSpecimen(t, c, "a")
@@ -260,7 +260,7 @@ func expectLostHandlesToNameNothing(t *testing.T, c *nodetest.Cluster, old, fres
 	}
 }
 
-func TestARecoveredClusterHonoursNoLostHandle(t *testing.T) {
+func TestLongARecoveredClusterHonoursNoLostHandle(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	c.Leader().Send("t", nodetest.Messages("before", 1)...)

@@ -43,7 +43,7 @@ func announce(t *testing.T, c *nodetest.Cluster, n *nodetest.Node, presence *api
 	must(t, err)
 }
 
-func TestEachBroadcastClientGetsEveryMessageAcrossFailovers(t *testing.T) {
+func TestLongEachBroadcastClientGetsEveryMessageAcrossFailovers(t *testing.T) {
 	t.Parallel()
 	const rounds, each, listeners = 3, 20, 4
 	c := nodetest.Start(t, 3)
@@ -97,7 +97,7 @@ func TestEachBroadcastClientGetsEveryMessageAcrossFailovers(t *testing.T) {
 	c.Verify()
 }
 
-func TestASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.T) {
+func TestLongASilentBroadcastClientGoesOnEveryReplicaAndFreesItsMessages(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	_, err := c.Leader().Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "t", Config: &apipb.TopicConfig{RetentionMs: new(int64(1))}})

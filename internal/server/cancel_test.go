@@ -16,7 +16,7 @@ func cancelTimers(c *nodetest.Cluster, via apipb.AdminServer, topic string, hand
 	return response.GetResults(), err
 }
 
-func TestCancelThatRacesTheDeadlineAndAFailoverIsTruthful(t *testing.T) {
+func TestLongCancelThatRacesTheDeadlineAndAFailoverIsTruthful(t *testing.T) {
 	const count = 200
 	c := nodetest.Start(t, 3)
 	l, leader, via := newLedger(t, c), c.Leader(), c.Follower()
@@ -158,7 +158,7 @@ func TestBadTimerCallsChangeNothing(t *testing.T) {
 	}
 }
 
-func TestCancellingAKeyOfManyTimersTakesBoundedSteps(t *testing.T) {
+func TestLongCancellingAKeyOfManyTimersTakesBoundedSteps(t *testing.T) {
 	const count = 20_000
 	c := nodetest.Start(t, 1)
 	n := c.Leader()

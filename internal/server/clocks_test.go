@@ -116,7 +116,7 @@ func (r *clockRig) expectSkew(wrong *nodetest.Node, by time.Duration) {
 	})
 }
 
-func TestOneWrongClockHarmsNoTimerOrLease(t *testing.T) {
+func TestLongOneWrongClockHarmsNoTimerOrLease(t *testing.T) {
 	// Each leaves n1 leading, with a wrong clock.
 	ways := map[string]func(r *clockRig, by time.Duration){
 		"elected": func(r *clockRig, by time.Duration) {
@@ -173,7 +173,7 @@ func TestOneWrongClockHarmsNoTimerOrLease(t *testing.T) {
 	}
 }
 
-func TestAStepBackOfEveryClockRefiresNothingAndFreezesNoLease(t *testing.T) {
+func TestLongAStepBackOfEveryClockRefiresNothingAndFreezesNoLease(t *testing.T) {
 	t.Parallel()
 	r := newClockRig(t)
 	r.fireOnTime()

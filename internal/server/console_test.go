@@ -85,7 +85,7 @@ func sessionsOfRemovedUsers(t *testing.T, c *nodetest.Cluster, browsers map[*nod
 	return tokens
 }
 
-func TestEveryConsoleCallNeedsASessionAndAGrantOnLeaderAndFollower(t *testing.T) {
+func TestLongEveryConsoleCallNeedsASessionAndAGrantOnLeaderAndFollower(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
 	leader, everything := c.Leader(), &apipb.Grant{Right: apipb.Right_RIGHT_ADMIN, Topics: "*"}

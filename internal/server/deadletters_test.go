@@ -48,7 +48,7 @@ func expectAttempt(t *testing.T, deliveries []*apipb.Delivery, attempt uint32, b
 	}
 }
 
-func TestAnAckedMessageIsNotDeadLetteredWithItsBatch(t *testing.T) {
+func TestLongAnAckedMessageIsNotDeadLetteredWithItsBatch(t *testing.T) {
 	t.Parallel()
 	for name, betweenRounds := range map[string]func(*nodetest.Cluster){
 		"one leader": func(*nodetest.Cluster) {}, "failovers": failOver,
@@ -83,7 +83,7 @@ func TestAnAckedMessageIsNotDeadLetteredWithItsBatch(t *testing.T) {
 	}
 }
 
-func TestEveryMessageEndsAckedOrDeadLetteredAndNeverBoth(t *testing.T) {
+func TestLongEveryMessageEndsAckedOrDeadLetteredAndNeverBoth(t *testing.T) {
 	t.Parallel()
 	const total = 300
 	c := nodetest.Start(t, 3)
@@ -144,7 +144,7 @@ func TestEveryMessageEndsAckedOrDeadLetteredAndNeverBoth(t *testing.T) {
 	c.Verify()
 }
 
-func TestAMessageThatKillsItsConsumersIsDeadLettered(t *testing.T) {
+func TestLongAMessageThatKillsItsConsumersIsDeadLettered(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	c.Leader().CreateGroup("g", &apipb.GroupConfig{MaxAttempts: new(uint32(3))})
@@ -161,7 +161,7 @@ func TestAMessageThatKillsItsConsumersIsDeadLettered(t *testing.T) {
 	c.Verify()
 }
 
-func TestDeadLettersSurviveALeaderKilledAsTheyExpire(t *testing.T) {
+func TestLongDeadLettersSurviveALeaderKilledAsTheyExpire(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	n, messages := c.Leader(), nodetest.Messages("m", 200)

@@ -83,7 +83,7 @@ func (r *diskRig) expectSendsToResume() {
 	r.Eventually(func() error { return r.trySend(r.Leader(), 1) })
 }
 
-func TestFullDisksStopSendsAndNothingElse(t *testing.T) {
+func TestLongFullDisksStopSendsAndNothingElse(t *testing.T) {
 	for name, used := range map[string]int64{"95.0%": overWatermark, "100.0%": lastByte} {
 		t.Run(name, func(t *testing.T) {
 			r := newDiskRig(t, 3)
@@ -155,7 +155,7 @@ func TestTheWatermarkIsTheReplicatedSetting(t *testing.T) {
 	}
 }
 
-func TestANodeThatIsDownDoesNotCountAsHavingRoom(t *testing.T) {
+func TestLongANodeThatIsDownDoesNotCountAsHavingRoom(t *testing.T) {
 	r := newDiskRig(t, 3)
 	r.fill(overWatermark, r.Nodes[1])
 	r.expectSendsToResume()
@@ -179,7 +179,7 @@ func allocated(folder string) (bytes int64) {
 	return bytes
 }
 
-func TestABurstStopsAtTheWatermark(t *testing.T) {
+func TestLongABurstStopsAtTheWatermark(t *testing.T) {
 	const watermark, spare = volumeBytes / 100 * 90, 16 << 20
 	var folders sync.Map
 	r := newDiskRig(t, 3, func(name string, tuning *cluster.Tuning) {
@@ -221,7 +221,7 @@ func TestABurstStopsAtTheWatermark(t *testing.T) {
 	}
 }
 
-func TestANodeOutOfRoomFallsBehindAndCatchesUp(t *testing.T) {
+func TestLongANodeOutOfRoomFallsBehindAndCatchesUp(t *testing.T) {
 	for _, way := range []string{"by entries", "by a snapshot"} {
 		t.Run(way, func(t *testing.T) {
 			r := newDiskRig(t, 3, func(_ string, tuning *cluster.Tuning) {

@@ -161,7 +161,7 @@ func TestDivergedNodeSetsItsHistoryAside(t *testing.T) {
 	}
 }
 
-func TestNodeThatWentBackInTimeGivesNoVote(t *testing.T) {
+func TestLongNodeThatWentBackInTimeGivesNoVote(t *testing.T) {
 	f := newFork(t)
 	f.c.Start()
 	f.Leader().Send("t", nodetest.Messages("seen", 1)...)
@@ -212,7 +212,7 @@ func TestNodeThatWentBackInTimeGivesNoVote(t *testing.T) {
 	}
 }
 
-func TestPairWithARevertedNodeElectsTheOther(t *testing.T) {
+func TestLongPairWithARevertedNodeElectsTheOther(t *testing.T) {
 	c, sent := filled(t, 2)
 	a, b := c.Nodes[0], c.Nodes[1]
 	b.Stop()
@@ -235,7 +235,7 @@ func TestPairWithARevertedNodeElectsTheOther(t *testing.T) {
 	}
 }
 
-func TestRecoveredNodeForgetsHowFarItOnceCame(t *testing.T) {
+func TestLongRecoveredNodeForgetsHowFarItOnceCame(t *testing.T) {
 	f := newFork(t)
 	f.raiseTerm(termOf(f.a)+8, f.a, f.b)
 	f.c.Start()
@@ -267,7 +267,7 @@ func TestRecoveredNodeForgetsHowFarItOnceCame(t *testing.T) {
 	expectAllFrom(t, f.Cluster, f.b, "g", f.shared)
 }
 
-func TestSettingAsideOutlivesACrash(t *testing.T) {
+func TestLongSettingAsideOutlivesACrash(t *testing.T) {
 	t.Parallel()
 	for _, step := range []string{"marked", "moved"} {
 		t.Run(step, func(t *testing.T) {

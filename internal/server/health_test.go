@@ -104,7 +104,7 @@ func TestReflectionDescribesEveryService(t *testing.T) {
 	}
 }
 
-func TestANodeCanStopOnlyWhileTheOthersAreSound(t *testing.T) {
+func TestLongANodeCanStopOnlyWhileTheOthersAreSound(t *testing.T) {
 	r := newDiskRig(t, 3)
 	asked, other := r.Nodes[0], r.Nodes[2]
 	expect := func(n *nodetest.Node, status int, says ...string) {

@@ -33,7 +33,7 @@ func inspect(t *testing.T, dir string) server.Inspected {
 	return found
 }
 
-func TestInspectNamesEachDamagedFile(t *testing.T) {
+func TestLongInspectNamesEachDamagedFile(t *testing.T) {
 	c, sent := filled(t, 3)
 	n := c.Follower()
 	if _, err := server.Inspect(t.Context(), n.Dir, nil); err == nil || !strings.Contains(err.Error(), "locked") {

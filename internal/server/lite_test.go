@@ -143,7 +143,7 @@ func TestHeartbeatsKeepALiteClient(t *testing.T) {
 	})
 }
 
-func TestANewLeaderGrantsLiteClientsAFullTimeout(t *testing.T) {
+func TestLongANewLeaderGrantsLiteClientsAFullTimeout(t *testing.T) {
 	t.Parallel()
 	const timeout = 4 * time.Second
 	c := nodetest.Start(t, 3)

@@ -55,7 +55,7 @@ func TestEveryNodeCountsWhatBecomesOfMessages(t *testing.T) {
 	}
 }
 
-func TestAMemberThatIsCutOffAndATimerThatIsOverdueShow(t *testing.T) {
+func TestLongAMemberThatIsCutOffAndATimerThatIsOverdueShow(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	leader, cutOff := c.Leader(), c.Follower()

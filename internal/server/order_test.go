@@ -55,7 +55,7 @@ func (o *ordered) drain(t *testing.T, c *nodetest.Cluster, total int64) {
 	consumers.Wait()
 }
 
-func TestAStuckMessageGroupHoldsUpOnlyItself(t *testing.T) {
+func TestLongAStuckMessageGroupHoldsUpOnlyItself(t *testing.T) {
 	t.Parallel()
 	const keys = 1000
 	c := nodetest.Start(t, 3)

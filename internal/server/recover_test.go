@@ -54,7 +54,7 @@ func TestRecoveryIsRefusedWhileAPeerNamesALeader(t *testing.T) {
 	expectAllFrom(t, c, stopped, "g", slices.Concat(shared, later))
 }
 
-func TestRecoveryWaitsOutAnElection(t *testing.T) {
+func TestLongRecoveryWaitsOutAnElection(t *testing.T) {
 	c, _ := filled(t, 3)
 	stopped, up, late := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	for _, n := range c.Nodes {
@@ -73,7 +73,7 @@ func TestRecoveryWaitsOutAnElection(t *testing.T) {
 	}
 }
 
-func TestARecoveredHistoryOverrulesLongerOnes(t *testing.T) {
+func TestLongARecoveredHistoryOverrulesLongerOnes(t *testing.T) {
 	c, shared := filled(t, 3)
 	survivor := c.Follower()
 	survivor.Crash()

@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func TestSuspendingSpendsNoAttempt(t *testing.T) {
+func TestLongSuspendingSpendsNoAttempt(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	c.Leader().CreateGroup("g", &apipb.GroupConfig{MaxAttempts: new(uint32(3))})
@@ -38,7 +38,7 @@ func TestSuspendingSpendsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestARedriveCutShortAndRepeatedReturnsEachOnceToItsGroup(t *testing.T) {
+func TestLongARedriveCutShortAndRepeatedReturnsEachOnceToItsGroup(t *testing.T) {
 	t.Parallel()
 	const count, purged = 1000, 10
 	c := nodetest.Start(t, 3)

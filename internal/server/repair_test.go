@@ -82,7 +82,7 @@ func filled(t *testing.T, size int, tune ...func(string, *cluster.Tuning)) (*nod
 	return c, sent
 }
 
-func TestDamageFoundAtStartIsRepaired(t *testing.T) {
+func TestLongDamageFoundAtStartIsRepaired(t *testing.T) {
 	c, sent := filled(t, 3)
 	for i, damage := range []struct{ pattern, repair string }{
 		{segmentFiles, "fetch"}, {indexFiles, "fetch"}, {"identity", "rewrite"}, {tableFiles, "rejoin"},
@@ -107,7 +107,7 @@ func TestDamageFoundAtStartIsRepaired(t *testing.T) {
 	}
 }
 
-func TestScrubFindsWhatNobodyReads(t *testing.T) {
+func TestLongScrubFindsWhatNobodyReads(t *testing.T) {
 	c, sent := filled(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.ScrubEvery = 200 * time.Millisecond })
 	n := c.Follower()
 	if err := n.Running.Cluster().Checkpoint(c.Context()); err != nil {
@@ -123,7 +123,7 @@ func TestScrubFindsWhatNobodyReads(t *testing.T) {
 	expectAllFrom(t, c, n, "g", sent)
 }
 
-func TestALeaderThatReadsDamageCostsTheConsumerNothing(t *testing.T) {
+func TestLongALeaderThatReadsDamageCostsTheConsumerNothing(t *testing.T) {
 	c, sent := filled(t, 3)
 	leader := c.Leader()
 	spoil(t, leader, segmentFiles, false)
@@ -137,7 +137,7 @@ func TestALeaderThatReadsDamageCostsTheConsumerNothing(t *testing.T) {
 	expectAllFrom(t, c, leader, "h", sent)
 }
 
-func TestDamageThatApplyMeetsEndsNoProcess(t *testing.T) {
+func TestLongDamageThatApplyMeetsEndsNoProcess(t *testing.T) {
 	c, sent := filled(t, 3)
 	n := c.Follower()
 	if err := n.Running.Cluster().Checkpoint(c.Context()); err != nil {
@@ -165,7 +165,7 @@ func TestNodesWithDifferentDamageMendEachOther(t *testing.T) {
 }
 
 // Its vote would elect a node that lacks what the two others acknowledged.
-func TestANodeThatMayHaveForgottenDoesNotVote(t *testing.T) {
+func TestLongANodeThatMayHaveForgottenDoesNotVote(t *testing.T) {
 	c, sent := filled(t, 3)
 	leader, behind := c.Leader(), c.Follower()
 	behind.Stop()

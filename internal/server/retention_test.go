@@ -36,7 +36,7 @@ func TestAGroupThatIsAwayLosesNothing(t *testing.T) {
 	c.Verify()
 }
 
-func TestAnUnfinishedMessageKeepsNoIndexFile(t *testing.T) {
+func TestLongAnUnfinishedMessageKeepsNoIndexFile(t *testing.T) {
 	c := nodetest.Start(t, 1)
 	n, files := c.Leader(), func() []string {
 		names, _ := filepath.Glob(filepath.Join(c.Nodes[0].Dir, indexFiles))

@@ -164,7 +164,7 @@ func (v visitor) call(t *testing.T, method protoreflect.MethodDescriptor) verdic
 	return letIn
 }
 
-func TestEveryRPCChecksItsCaller(t *testing.T) {
+func TestLongEveryRPCChecksItsCaller(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
 	secrets := map[string]string{}

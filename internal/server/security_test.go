@@ -40,7 +40,7 @@ func restartWith(n *nodetest.Node, configure func(*server.Config)) {
 	n.Start()
 }
 
-func TestEveryHTTPRouteChecksItsCaller(t *testing.T) {
+func TestLongEveryHTTPRouteChecksItsCaller(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
 	idle, root := c.AddUser("idle"), c.AddUser("root", grant(apipb.Right_RIGHT_ADMIN, "*", ""))
@@ -136,7 +136,7 @@ func readFile(t *testing.T, path string) []byte {
 	return content
 }
 
-func TestTheAuthorityChangesWithNoRestart(t *testing.T) {
+func TestLongTheAuthorityChangesWithNoRestart(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
 	old, next := c.TLS(), nodetest.NewCerts(t)
@@ -184,7 +184,7 @@ func (c stallingConn) Write(data []byte) (int, error) {
 	return c.Conn.Write(data)
 }
 
-func TestAFollowerThatLagsAdmitsNoRemovedUser(t *testing.T) {
+func TestLongAFollowerThatLagsAdmitsNoRemovedUser(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 3)
 	secret, leader, behind := c.AddUser("shop", grant(apipb.Right_RIGHT_SEND, "*", "")), c.Nodes[0], c.Nodes[1]
@@ -236,7 +236,7 @@ func TestANodeInNoClusterCallsNoCredentialWrong(t *testing.T) {
 	}
 }
 
-func TestUsersOutliveCrashesSnapshotsAndTheLeader(t *testing.T) {
+func TestLongUsersOutliveCrashesSnapshotsAndTheLeader(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1, func(_ string, tuning *cluster.Tuning) { tuning.CheckpointBytes, tuning.TrailingBytes = 1, 1 })
 	old := c.AddUser("shop", grant(apipb.Right_RIGHT_SEND, "orders", ""))
@@ -333,7 +333,7 @@ func TestListsHoldOnlyWhatTheCallerHasAGrantOn(t *testing.T) {
 	}
 }
 
-func TestATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
+func TestLongATransactionCheckGoesOnlyToASenderOfItsTopic(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1)
 	conn := connect(t, c.Leader().Address, c.TLS())
@@ -393,7 +393,7 @@ func TestAStreamEndsWithItsSecret(t *testing.T) {
 	}
 }
 
-func TestUnauthenticatedCallsAreFewAndTimeOut(t *testing.T) {
+func TestLongUnauthenticatedCallsAreFewAndTimeOut(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1)
 	conn := connect(t, c.Leader().Address, c.TLS())
@@ -424,7 +424,7 @@ func TestUnauthenticatedCallsAreFewAndTimeOut(t *testing.T) {
 	})
 }
 
-func TestANewCommandWaitsUntilEveryMemberKnowsIt(t *testing.T) {
+func TestLongANewCommandWaitsUntilEveryMemberKnowsIt(t *testing.T) {
 	t.Parallel()
 	levels := map[string]uint32{"n1": 1, "n2": 1, "n3": 1}
 	c := nodetest.Start(t, 3, func(name string, tuning *cluster.Tuning) { tuning.FeatureLevel = levels[name] })

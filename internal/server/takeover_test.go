@@ -25,7 +25,7 @@ func pollAs(n *nodetest.Node, client string, wait time.Duration) []*apipb.Delive
 	})
 }
 
-func TestAnEvictedClientIsHandedNothingOnAnyLeader(t *testing.T) {
+func TestLongAnEvictedClientIsHandedNothingOnAnyLeader(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	setLiteTimeout(c, time.Hour)
@@ -66,7 +66,7 @@ func TestAnEvictedClientIsHandedNothingOnAnyLeader(t *testing.T) {
 	c.Verify()
 }
 
-func TestTakeOversAndIdleLiteTopicsLeaveNothingBehind(t *testing.T) {
+func TestLongTakeOversAndIdleLiteTopicsLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
 	const clients, names = 100, 100
 	c := nodetest.Start(t, 3)

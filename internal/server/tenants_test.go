@@ -52,7 +52,7 @@ func expectMonitor(t *testing.T, c *nodetest.Cluster, key, secret string, want b
 	}
 }
 
-func TestSeriesWithNamesNeedTheMonitorRight(t *testing.T) {
+func TestLongSeriesWithNamesNeedTheMonitorRight(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 1)
 	c.Leader().CreateGroup("payroll", nil)
@@ -70,7 +70,7 @@ func TestSeriesWithNamesNeedTheMonitorRight(t *testing.T) {
 	}
 }
 
-func TestAnUpgradeKeepsWhatStoredUsersMayDo(t *testing.T) {
+func TestLongAnUpgradeKeepsWhatStoredUsersMayDo(t *testing.T) {
 	t.Parallel()
 	level := uint32(2)
 	c := nodetest.StartSecured(t, 2, func(_ string, tuning *cluster.Tuning) { tuning.FeatureLevel = level })
@@ -119,7 +119,7 @@ func TestAnUpgradeKeepsWhatStoredUsersMayDo(t *testing.T) {
 	expectMonitor(t, c, "prometheus", prometheus, false)
 }
 
-func TestAWaitingPollGetsNothingOnceItsGrantIsRevoked(t *testing.T) {
+func TestLongAWaitingPollGetsNothingOnceItsGrantIsRevoked(t *testing.T) {
 	t.Parallel()
 	c := nodetest.StartSecured(t, 2)
 	conn, wait := connect(t, c.Follower().Address, c.TLS()), nodetest.Timeout/2

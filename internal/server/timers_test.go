@@ -39,7 +39,7 @@ func sendAtOnce(ctx context.Context, via *nodetest.Node, timers []*apipb.Message
 	}
 }
 
-func TestTimersSentToBothSidesOfAPartitionFireOnce(t *testing.T) {
+func TestLongTimersSentToBothSidesOfAPartitionFireOnce(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	l, old := newLedger(t, c), c.Leader()
@@ -82,7 +82,7 @@ func (d *fillingDisk) Allocate(file *os.File, size int64) error {
 	return d.SystemDisk.Allocate(file, size)
 }
 
-func TestAFailedWriteAtASegmentBoundaryDoublesNoTimer(t *testing.T) {
+func TestLongAFailedWriteAtASegmentBoundaryDoublesNoTimer(t *testing.T) {
 	t.Parallel()
 	for role, pick := range map[string]func(*nodetest.Cluster) *nodetest.Node{
 		"leader": (*nodetest.Cluster).Leader, "follower": (*nodetest.Cluster).Follower,
@@ -132,7 +132,7 @@ func TestAFailedWriteAtASegmentBoundaryDoublesNoTimer(t *testing.T) {
 	}
 }
 
-func TestTimersFireOnceThroughAFailoverAndALostMajority(t *testing.T) {
+func TestLongTimersFireOnceThroughAFailoverAndALostMajority(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	l := newLedger(t, c)
@@ -155,7 +155,7 @@ func TestTimersFireOnceThroughAFailoverAndALostMajority(t *testing.T) {
 	l.expectEachFiredOnce()
 }
 
-func TestARestartKeepsDelaysAndBackOffs(t *testing.T) {
+func TestLongARestartKeepsDelaysAndBackOffs(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	l, n := newLedger(t, c), c.Leader()

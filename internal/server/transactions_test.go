@@ -94,7 +94,7 @@ func (p *silentProducer) Producers(query *apipb.ProducerQuery) *apipb.ProducerLi
 	return &apipb.ProducerList{Producers: []*apipb.ProducerList_Producer{{ClientId: "silent", Topics: query.Topics, Unproven: p.unproven.Load()}}}
 }
 
-func TestOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
+func TestLongOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)
 	c.Leader().Set(&apipb.Settings{TxnCheckAfterMs: new(int64(1)), TxnCheckEveryMs: new(int64(1))})
@@ -136,7 +136,7 @@ func TestOnlySentChecksCountAndAParkedTransactionCanStillCommit(t *testing.T) {
 }
 
 // A service that only sends plain messages to the topic has no checker.
-func TestChecksToAProducerThatMayHaveNoCheckerParkNothing(t *testing.T) {
+func TestLongChecksToAProducerThatMayHaveNoCheckerParkNothing(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 1)
 	c.Leader().Set(&apipb.Settings{TxnCheckAfterMs: new(int64(1)), TxnCheckEveryMs: new(time.Hour.Milliseconds())})

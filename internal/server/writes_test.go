@@ -12,7 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-func TestAnIdleClusterWritesNothing(t *testing.T) {
+func TestLongAnIdleClusterWritesNothing(t *testing.T) {
 	t.Parallel()
 	// An election is a write, so leave a busy machine no cause for one.
 	c := nodetest.Start(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.ElectionTimeout = 2 * time.Second })
@@ -53,7 +53,7 @@ func TestAnIdleClusterWritesNothing(t *testing.T) {
 	}
 }
 
-func TestTheRaftLogStaysSmallUnderSustainedWrites(t *testing.T) {
+func TestLongTheRaftLogStaysSmallUnderSustainedWrites(t *testing.T) {
 	t.Parallel()
 	const kept, written = 1 << 20, 64 << 20
 	c := nodetest.Start(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.CheckpointBytes, tuning.TrailingBytes = kept, kept })

@@ -24,7 +24,7 @@ func greet(conn net.Conn) error {
 	return tls.Client(conn, &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}}).Handshake()
 }
 
-func TestAClientThatIsShortOfProcessorTimeStillConnects(t *testing.T) {
+func TestLongAClientThatIsShortOfProcessorTimeStillConnects(t *testing.T) {
 	t.Parallel()
 	_, address := start(t, Config{})
 	conn := connect(t, address)

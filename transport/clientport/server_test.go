@@ -99,7 +99,7 @@ func TestTLSAndPlaintextShareThePort(t *testing.T) {
 	expect(t, dial(t, address, credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})), "tls", codes.OK)
 }
 
-func TestBadConnectionsAreDroppedAndHarmNoOther(t *testing.T) {
+func TestLongBadConnectionsAreDroppedAndHarmNoOther(t *testing.T) {
 	t.Parallel()
 	_, address := start(t, Config{})
 	var conns []net.Conn

@@ -140,9 +140,9 @@ func poll(topic string, wait time.Duration) *rmqpb.ReceiveMessageRequest {
 
 func handleOf(message *rmqpb.Message) string { return message.SystemProperties.GetReceiptHandle() }
 
-// TestCluster runs each case through the leader in plaintext and through a
+// TestLongCluster runs each case through the leader in plaintext and through a
 // follower over TLS, on one cluster, which must outlive all the bad input.
-func TestCluster(t *testing.T) {
+func TestLongCluster(t *testing.T) {
 	cluster := nodetest.Start(t, 3)
 	for _, way := range []struct {
 		name, address string

@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// TestFeatures takes each through a follower, from the protocol to the replicas.
-func TestFeatures(t *testing.T) {
+// TestLongFeatures takes each through a follower, from the protocol to the replicas.
+func TestLongFeatures(t *testing.T) {
 	cluster := nodetest.Start(t, 3)
 	for name, run := range map[string]func(stage){
 		"check-back": checkBackToAnother, "check-back-without-settings": checkBackWithoutSettings, "eviction": eviction, "lite-offsets": liteOffsets,

@@ -68,7 +68,7 @@ func (s stampingStream) SendMsg(request any) error {
 	return s.ClientStream.SendMsg(s.conn.stamp(request))
 }
 
-func TestNamespaces(t *testing.T) {
+func TestLongNamespaces(t *testing.T) {
 	cluster := nodetest.Start(t, 2)
 	for way, in := range map[string]tenancy{"header": byHeader, "field": byField} {
 		for name, run := range map[string]func(s stage, prod, staging caller){

@@ -19,7 +19,7 @@ import (
 const tooLarge = rmqpb.Code_MESSAGE_BODY_TOO_LARGE
 
 // These callers have gRPC's default limit, as the Rust and C# clients do, so a large frame fails the test.
-func TestAMessageTooLargeForAClient(t *testing.T) {
+func TestLongAMessageTooLargeForAClient(t *testing.T) {
 	cluster := nodetest.Start(t, 3)
 	for name, run := range map[string]func(stage){
 		"fails-alone": failsAlone, "frees-its-key": freesItsKey, "waits-for-another": waitsForAnother,

@@ -12,7 +12,7 @@ import (
 )
 
 // TestGoAndRustClients acts out, through a follower, what those two do unlike the
-// others. TestCluster has their polls that end at the deadline with a bare OK.
+// others. TestLongCluster has their polls that end at the deadline with a bare OK.
 func TestGoAndRustClients(t *testing.T) {
 	cluster := nodetest.Start(t, 3)
 	for name, run := range map[string]func(stage){
