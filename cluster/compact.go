@@ -24,7 +24,7 @@ func (s *Shard) compactWhenDue() {
 		)
 		checkpoints.WithoutCheckpoint(func() {
 			started = time.Now()
-			again, wantsCheckpoint, err = s.fsm.Upkeep()
+			again, wantsCheckpoint, err = s.fsm.Compact()
 		})
 		if err != nil && life.Failed() == nil {
 			s.host.logger.Warn("cannot compact the commit log", "error", err)

@@ -63,8 +63,8 @@ type Tuning struct {
 	// SegmentBytes and Disk go to the commit log. The first also caps the Raft log's segments.
 	SegmentBytes int64
 	Disk         commitlog.Disk
-	// KeyedWrite runs before each write to a file of the key-value store, and may fail it.
-	KeyedWrite func(path string) error
+	// BeforeKVWrite runs before each write to a file of the key-value store, and may fail it.
+	BeforeKVWrite func(path string) error
 	// DiskUsage stands in for the volume's figures in bytes, and the node then
 	// keeps no reserve. A negative available is that much of a reserve spent.
 	DiskUsage func() (used, available int64)

@@ -21,7 +21,7 @@ type machine struct {
 func openFSM(h *host, tuning Tuning, outcome repair.Outcome, manifest []byte, inFlight *proposal.Table) (*fsm.FSM, error) {
 	state, err := fsm.Open(fsm.Config{
 		Dir: string(layout.State(h.dir)), Manifest: manifest, InFlight: inFlight, Reserve: h.dir.Reserve(), Logger: h.logger, Metrics: h.metrics,
-		SegmentBytes: tuning.SegmentBytes, MemoryBytes: tuning.MemoryBytes, Disk: tuning.Disk, KeyedWrite: tuning.KeyedWrite,
+		SegmentBytes: tuning.SegmentBytes, MemoryBytes: tuning.MemoryBytes, Disk: tuning.Disk, BeforeKVWrite: tuning.BeforeKVWrite,
 		Suspect: h.suspects.Add, Salvage: layout.DamagedState(h.dir), Recovered: outcome.Recovered, Diverged: outcome.Diverged,
 	})
 	if err != nil || !h.dir.Restored() {

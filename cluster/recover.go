@@ -157,13 +157,13 @@ func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
 		}
 		folder := layout.State(config.Dir)
 		if holdTimers {
-			summary, err := folder.Summarize(newest.Manifest, config.Tuning.Clock().UnixMilli())
+			summary, err := fsm.Summarize(folder, newest.Manifest, config.Tuning.Clock().UnixMilli())
 			if err != nil {
 				return err
 			}
 			plan.HeldTopics = summary.TimerTopics
 		}
-		if newest.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers}); err != nil {
+		if newest.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers}); err != nil {
 			return err
 		}
 		return store.Snapshots.Commit(&newest)

@@ -1,62 +1,67 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/proposal"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// Apply applies committed entries, skipping any that it has applied before, and
-// answers the requests that wait for them. An error means that this replica's
-// state is undefined: the process must end, and recover by replay.
+// Encode returns a command as the log holds it. Its result is a *statepb.Result, which the
+// caller must not change.
+func Encode(command *statepb.Command) ([]byte, error) {
+	if command.GetKind() == nil {
+		// Applying it would stop every replica, as an unknown command must.
+		return nil, refusal.EmptyCommand()
+	}
+	return command.MarshalVT()
+}
+
+// Apply applies committed entries, skipping any that it has applied before, and answers the
+// requests that wait for them. An error means that this replica's state is undefined: the
+// process must end, and recover by replay.
 func (f *FSM) Apply(entries []proposal.Entry) error {
-	f.mu.Lock()
+	f.guard.Lock()
 	defer f.unlockAndNotify()
 	for _, entry := range entries {
-		if f.err == nil && entry.Index > f.Applied() {
+		if f.guard.Err() == nil && entry.Index > f.Applied() {
 			if err := f.applyEntry(entry); err != nil {
-				f.fail(fmt.Errorf("apply entry %d: %w", entry.Index, err))
+				f.guard.Fail(fmt.Errorf("apply entry %d: %w", entry.Index, err))
 			}
 		}
 	}
-	if f.err == nil {
-		f.fail(f.keyed.Commit())
-		f.publishDirty()
+	if f.guard.Err() == nil {
+		f.guard.Fail(f.state.KV.Commit())
+		f.state.PublishDirty()
 	}
-	return f.err
-}
-
-// fail records a storage failure, if err is one.
-func (f *FSM) fail(err error) {
-	if err != nil && f.err == nil {
-		f.err = err
-		f.inFlight.Close(errors.New("the node's storage failed"))
-	}
+	return f.guard.Err()
 }
 
 func (f *FSM) applyEntry(entry proposal.Entry) error {
+	s := f.state
 	if entry.Data == nil {
-		f.applied.Store(entry.Index)
+		s.SetApplied(entry.Index)
 		return nil
 	}
 	header, commands, err := decodeEntry(entry.Data)
 	if err != nil {
 		return err
 	}
-	f.unsavedBytes += int64(len(entry.Data))
-	f.advanceTime(header.StampMillis)
-	f.filtered = 0
+	s.UnsavedBytes += int64(len(entry.Data))
+	f.handlers.beginEntry(header.StampMillis)
 	results := make([]*statepb.Result, len(commands))
 	verify := false
 	for i, command := range commands {
-		results[i] = f.applyCommand(entry, command)
+		results[i], err = f.handlers.apply(entry, command)
 		verify = verify || command.GetVerify() != nil
-		f.queues.Trim()
-		if err := f.keyed.Err(); err != nil {
+		s.Queues.Trim()
+		// The KV store's failure comes first, since it can cause the handler's.
+		if err := cmp.Or(s.KV.Err(), err); err != nil {
 			return err
 		}
 	}
@@ -65,57 +70,69 @@ func (f *FSM) applyEntry(entry proposal.Entry) error {
 			return err
 		}
 	}
-	f.applied.Store(entry.Index)
+	s.SetApplied(entry.Index)
 	f.inFlight.Complete(header.Batch, func(i int) (any, error) {
-		if rejection := fault.Decode(results[i].Fault); rejection != nil {
-			return nil, rejection
+		if refused := fault.Decode(results[i].Fault); refused != nil {
+			return nil, refused
 		}
 		return results[i], nil
 	})
 	return nil
 }
 
-// advanceTime takes an entry's stamp. Timers compare against the stamp, which
-// may step back. Leases and expiries compare against the clock, which counts
-// only its forward steps, so a corrected wall clock freezes none of them.
-func (f *FSM) advanceTime(stamp int64) {
+// beginEntry takes an entry's stamp. Timers compare against the stamp, which may step back.
+// Leases and expiries compare against the lease clock, which counts only the stamp's forward
+// steps, so a corrected wall clock freezes none of them.
+func (h *handlers) beginEntry(stamp int64) {
+	s := h.state
 	stamp = max(stamp, 0)
-	f.root.Clock, f.root.StampMs = f.clockAt(stamp), stamp
-	f.root.DedupFloorClock = max(f.root.DedupFloorClock, f.root.Clock-f.dedupWindow(f.root.Clock))
+	s.Root.Clock, s.Root.StampMs = s.ClockAt(stamp), stamp
+	s.Dedup.Advance()
+	h.consume.filterWork = 0
 }
 
-// clockAt is what the clock would read in an entry stamped now.
-func (f *FSM) clockAt(now int64) int64 { return f.root.Clock + max(0, now-f.root.StampMs) }
-
-func (f *FSM) applyCommand(entry proposal.Entry, command *statepb.Command) *statepb.Result {
-	result := &statepb.Result{Index: entry.Index}
+// apply runs a command's handler, unless the command is stale or a retry. A refusal is
+// returned in the result, and the error is a storage failure.
+func (h *handlers) apply(entry proposal.Entry, command *statepb.Command) (*statepb.Result, error) {
+	s, row, result := h.state, rowOf(command), &statepb.Result{Index: entry.Index}
 	if command.Term != 0 && command.Term != entry.Term {
-		result.Fault = fault.Encode(fault.New(apipb.Code_NOT_LEADER,
-			"a command decided in term %d reached the log in term %d", command.Term, entry.Term))
-		return result
+		result.Fault = fault.Encode(refusal.StaleTerm(command.Term, entry.Term))
+		return result, nil
 	}
-	if earlier := f.recall(command.RequestId, f.root.Clock); earlier != nil {
-		return f.retell(command, earlier)
+	if cached := s.Results.Get(command.RequestId, s.Root.Clock); cached != nil {
+		return replay(s, row, command, cached), nil
 	}
-	if rejection := f.dispatch(command, result); rejection != nil {
-		return &statepb.Result{Index: entry.Index, Fault: fault.Encode(rejection)}
-	}
-	// An empty poll, or a command that is not finished, goes on under the same id.
-	if len(command.RequestId) > 0 && (len(result.Leased) > 0 || command.GetLease() == nil && !result.Unfinished) {
-		f.memos.add(&statepb.Memo{RequestId: command.RequestId, Clock: f.root.Clock, Result: f.storedForm(result)})
-		f.expireMemos()
-	}
-	return result
-}
-
-// dispatch returns only rejections, which every replica reaches alike. Storage
-// failures stick in the keyed store.
-func (f *FSM) dispatch(command *statepb.Command, result *statepb.Result) (rejection error) {
-	row := rowOf(command)
 	if row == nil {
 		// Skipping it would leave this replica different from the others.
-		f.keyed.Fail(errors.New("a command is unknown to this program; run a newer Ferry"))
-		return nil
+		return nil, errors.New("a command is unknown to this program; run a newer Ferry")
 	}
-	return row.apply(f, command, result)
+	if err := row.apply(h, command, result); err != nil {
+		return &statepb.Result{Index: entry.Index, Fault: fault.Encode(err)}, state.StorageError(err)
+	}
+	// An empty poll, or a command that is not finished, goes on under the same request id.
+	if len(command.RequestId) > 0 && (len(result.Leased) > 0 || command.GetLease() == nil && !result.Unfinished) {
+		s.Results.Put(command.RequestId, cachedForm(result, s.Root.FeatureLevel), s.Root.Clock)
+	}
+	return result, nil
+}
+
+func decodeEntry(data []byte) (header proposal.Header, commands []*statepb.Command, err error) {
+	header, err = proposal.Decode(data, func(encoded []byte) error {
+		command, err := decodeCommand(encoded)
+		commands = append(commands, command)
+		return err
+	})
+	return header, commands, err
+}
+
+// decodeCommand lets a produce share the entry's memory, which saves copying its bodies, and
+// an ack has only numbers. The other commands are small and are copied, since the state keeps
+// parts of them.
+func decodeCommand(data []byte) (*statepb.Command, error) {
+	command := &statepb.Command{}
+	if err := command.UnmarshalVTUnsafe(data); err != nil || command.GetProduce() != nil || command.GetAck() != nil {
+		return command, err
+	}
+	command = &statepb.Command{}
+	return command, command.UnmarshalVT(data)
 }

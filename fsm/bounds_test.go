@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -96,7 +97,7 @@ func TestASeekGoesBackOverAnotherGroupsRedrives(t *testing.T) {
 			Topic: "t", Group: "failing", TopicOffset: offset, MessageId: fmt.Sprint("a", offset),
 		}}})
 	}
-	page, err := r.DeadLetters(&apipb.DeadLettersRequest{Group: "failing"})
+	page, err := r.Query().DeadLetters(&apipb.DeadLettersRequest{Group: "failing"})
 	r.must(err)
 	take.GroupId, take.TopicId = page.GroupID, page.TopicID
 	r.finish(subscribeAt("g", 1<<40, "a"), 2)
@@ -145,7 +146,7 @@ func TestAFilterLooksAtOnlySoMuchInOneCommand(t *testing.T) {
 			}
 			poll := pollOf("g", 1, test.selection)
 			r.wantLeased(r.finish(poll, 2, func() {
-				if prospect, err := r.Prospect(poll, r.now); err != nil || prospect.Ready == 0 {
+				if prospect, err := r.Plan().Peek(poll, r.now); err != nil || prospect.Ready == 0 {
 					t.Fatalf("a poll that stopped looking would now sleep: %+v, %v", prospect, err)
 				}
 			}), "red0")
@@ -177,10 +178,10 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	r.wantLeased(r.do(pollOf("g", 1, nil)), "unread1")
 
 	for range 3 {
-		r.now += r.defaultTopicConfig("t").GetRetentionMs()
+		r.now += state.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
 		r.expireDue()
 	}
-	cleanup, err := r.DueCleanup(r.now, func(string, string) bool { return true })
+	cleanup, err := r.Plan().DueCleanup(r.now, func(string, string) bool { return true })
 	r.must(err)
 	r.do(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
 	r.wantTables(bare)

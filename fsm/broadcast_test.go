@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ferrymq/ferry/fsm/plan"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -30,8 +32,8 @@ func TestABroadcastClientIsAGroupOfItsOwn(t *testing.T) {
 			s.dismiss(client)
 		}
 		s.do(&statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: "all"}}})
-		if left := s.tables(); strings.ContainsAny(left, "Bbcqs") || s.queues.CursorCount() != 0 {
-			t.Errorf("the group has left rows in the tables %q, and %d cursors", left, s.queues.CursorCount())
+		if left := s.tables(); strings.ContainsAny(left, "Bbcqs") || s.state.Queues.CursorCount() != 0 {
+			t.Errorf("the group has left rows in the tables %q, and %d cursors", left, s.state.Queues.CursorCount())
 		}
 		s.agreesWith(s.follower)
 	})
@@ -151,7 +153,7 @@ func (s *twins) arrive() (client string, isNew bool) {
 }
 
 func (s *twins) announce() {
-	since, err := s.Moment(s.now + int64(s.intN(3)))
+	since, err := s.Plan().Moment(s.now + int64(s.intN(3)))
 	s.must(err)
 	client, isNew := s.arrive()
 	join := joinGroup("all", client)
@@ -183,7 +185,7 @@ func (s *twins) receive() {
 	for side, r := range []*rig{s.rig, s.plain} {
 		poll.Group = []string{"all", client}[side]
 		command := &statepb.Command{Kind: &statepb.Command_Lease{Lease: poll}}
-		prospect, err := r.Prospect(command, r.now)
+		prospect, err := r.Plan().Peek(command, r.now)
 		s.must(err)
 		results[side] = r.do(command)
 		if len(results[side].Leased) > 0 && prospect.Where != (Change{}) && (prospect.Ready == 0 || prospect.Where.Group != results[side].GroupId) {
@@ -257,10 +259,10 @@ type letter struct {
 
 // lettersOf lists a client's dead letters in a group, by name.
 func lettersOf(r *rig, group, client string) (letters []letter) {
-	page, err := r.DeadLetters(&apipb.DeadLettersRequest{Group: group})
+	page, err := r.Query().DeadLetters(&apipb.DeadLettersRequest{Group: group})
 	r.must(err)
 	for _, at := range page.Letters {
-		read, err := r.Read(page.TopicID, at)
+		read, err := r.Query().Read(page.TopicID, at)
 		if r.must(err); group == client || read.Origin.ClientId == client {
 			letters = append(letters, letter{
 				fmt.Sprint(read.Message.Id, " ", read.Origin.Topic, "@", read.Origin.Offset, "#", read.Origin.Attempts),
@@ -297,12 +299,12 @@ func (s *twins) leave() {
 
 func (s *twins) dismiss(client string) {
 	if s.intN(2) == 0 {
-		leave, err := s.Farewell("all", client, false)
+		leave, err := s.Plan().Unregister("all", client, false)
 		s.must(err)
 		s.do(&statepb.Command{Kind: &statepb.Command_Leave{Leave: leave}})
 		s.done["goodbye"]++
 	} else {
-		silent, err := s.SilentClients(s.now, func(quiet QuietClient) bool { return quiet.ClientID == client })
+		silent, err := s.Plan().SilentClients(s.now, func(quiet plan.QuietClient) bool { return quiet.ClientID == client })
 		s.must(err)
 		s.do(&statepb.Command{Term: s.term, Kind: &statepb.Command_Cleanup{Cleanup: &statepb.Cleanup{SilentClients: silent}}})
 		s.done["silence"]++
@@ -323,7 +325,7 @@ func (s *twins) dismiss(client string) {
 // release ends the leases of the push consumer d.
 func (s *twins) release() {
 	for _, r := range []*rig{s.rig, s.plain} {
-		leave, err := r.DueLeave(func(_, client string) bool { return client == "d" })
+		leave, err := r.Plan().DueLeave(func(_, client string) bool { return client == "d" })
 		if s.must(err); leave != nil {
 			s.done["released"] += int(r.do(&statepb.Command{Kind: &statepb.Command_Leave{Leave: leave}}).Count)
 		}
@@ -333,8 +335,8 @@ func (s *twins) release() {
 // readers lists the clients that have polled a topic.
 func (s *twins) readers(topic string) []string {
 	return slices.DeleteFunc(s.connected(), func(client string) bool {
-		t, g, _ := s.plain.catalog.pair(topic, client)
-		return s.plain.queues.Cursor(g.Id, t.Id) == nil
+		t, g, _ := s.plain.state.Catalog.Pair(topic, client)
+		return s.plain.state.Queues.Cursor(g.Id, t.Id) == nil
 	})
 }
 
@@ -408,14 +410,14 @@ func (s *twins) compare() {
 			s.t.Fatalf("retention has left %v in %s, and with a group for each client %v", got, topic, want)
 		}
 	}
-	group, err := s.Group("all", s.now)
+	group, err := s.Query().Group("all", s.now)
 	if s.must(err); len(group.BroadcastClients) != len(s.tags) || int(group.BroadcastClientCount) != len(s.tags) {
 		s.t.Fatalf("the group has the clients %v, want %v", group.BroadcastClients, s.connected())
 	}
 	var inFlight uint64
 	worst := make(map[string]uint64)
 	for _, client := range group.BroadcastClients {
-		own, err := s.plain.Group(client.ClientId, s.now)
+		own, err := s.plain.Query().Group(client.ClientId, s.now)
 		s.must(err)
 		for _, progress := range own.Topics {
 			progress.Finished, worst[progress.Topic] = 0, max(worst[progress.Topic], progress.Backlog)
@@ -424,7 +426,7 @@ func (s *twins) compare() {
 			s.t.Fatalf("client %s is at %v, and a group of its own at %v", client.ClientId, client.Topics, own.Topics)
 		}
 	}
-	arrears, err := s.GroupArrears(s.now)
+	arrears, err := s.Query().GroupLag(s.now)
 	if s.must(err); group.Backlog != worst["t"]+worst["u"] || group.InFlight != inFlight || arrears[0].Backlog != group.Backlog || arrears[0].OldestAgeMs != group.OldestAgeMs {
 		s.t.Fatalf("the group is at %v and %+v, want the backlogs %v and %d in flight", group.Topics, arrears[0], worst, inFlight)
 	}
@@ -459,27 +461,27 @@ func TestBroadcastClientsAreBounded(t *testing.T) {
 	r := newBroadcastRig(t)
 	refused := func(group, limit string) {
 		t.Helper()
-		_, early := r.Prospect(pollAs(group, "one more"), r.now)
+		_, early := r.Plan().Peek(pollAs(group, "one more"), r.now)
 		_, polled := r.try(pollAs(group, "one more"))
 		_, joined := r.try(joinGroup(group, "one more"))
-		for _, err := range []error{early, r.CheckRoomToJoin(group), polled, joined} {
+		for _, err := range []error{early, r.Plan().CheckRoomToJoin(group), polled, joined} {
 			if fault.CodeOf(err) != apipb.Code_LIMIT_REACHED || !strings.Contains(err.Error(), limit) {
 				t.Fatalf("one client too many got %v", err)
 			}
 		}
 	}
-	r.connect("all", clientsInGroup)
+	r.connect("all", state.ClientsInGroup)
 	refused("all", "the limit is 5000;")
 	r.do(pollAs("all", "c0"))
-	for i := range clientsInCluster / clientsInGroup {
+	for i := range state.ClientsInCluster / state.ClientsInGroup {
 		if r.do(createGroup(fmt.Sprint("g", i), &apipb.GroupConfig{Broadcast: new(true)})); i > 0 {
-			r.connect(fmt.Sprint("g", i), clientsInGroup)
+			r.connect(fmt.Sprint("g", i), state.ClientsInGroup)
 		}
 	}
 	refused("g0", "the limit is 50000;")
 
-	silent, err := r.SilentClients(r.now, func(QuietClient) bool { return true })
-	if r.must(err); len(silent) == 0 || len(silent) > cleanupRows {
+	silent, err := r.Plan().SilentClients(r.now, func(plan.QuietClient) bool { return true })
+	if r.must(err); len(silent) == 0 || len(silent) > state.CleanupRows {
 		t.Fatalf("one cleanup takes %d clients", len(silent))
 	}
 	r.do(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: &statepb.Cleanup{SilentClients: silent}}})
@@ -491,11 +493,11 @@ func TestASendWritesNothingForABroadcastClient(t *testing.T) {
 	written := func(clients int) int64 {
 		r := newBroadcastRig(t)
 		r.connect("all", clients)
-		r.flush()
-		before := r.keyed.DirtyBytes()
+		r.state.Flush()
+		before := r.state.KV.DirtyBytes()
 		r.do(produce("t", &apipb.Message{Id: "m"}))
-		r.queues.Flush()
-		return r.keyed.DirtyBytes() - before
+		r.state.Queues.Flush()
+		return r.state.KV.DirtyBytes() - before
 	}
 	if one, many := written(1), written(1000); many != one {
 		t.Fatalf("a send writes %d keyed bytes with one client, and %d with 1,000", one, many)
@@ -512,7 +514,7 @@ func TestASkipForManyClientsTakesSeveralCommands(t *testing.T) {
 	if first, second := r.do(skip), r.do(skip); !first.Unfinished || second.Unfinished {
 		t.Fatalf("the commands gave %v and %v", first, second)
 	}
-	if group, _ := r.Group("all", r.now); group.Backlog != 0 || group.DeadLetters != clients {
+	if group, _ := r.Query().Group("all", r.now); group.Backlog != 0 || group.DeadLetters != clients {
 		t.Fatalf("the group has a backlog of %d and %d dead letters", group.Backlog, group.DeadLetters)
 	}
 }
@@ -528,11 +530,11 @@ func TestARestoreKeepsABroadcastClientsPlace(t *testing.T) {
 	r.must(r.Close())
 	var err error
 	r.now += 24 * time.Hour.Milliseconds()
-	r.snapshot, err = Folder(r.dir).Fork(ForkConfig{Manifest: r.snapshot, RestoredAt: time.UnixMilli(r.now)})
+	r.snapshot, err = Fork(r.folder, ForkConfig{Manifest: r.snapshot, RestoredAt: time.UnixMilli(r.now)})
 	r.must(err)
 	r.open()
 
-	silent, err := r.SilentClients(r.now, func(quiet QuietClient) bool { return quiet.Idle >= quiet.Timeout })
+	silent, err := r.Plan().SilentClients(r.now, func(quiet plan.QuietClient) bool { return quiet.Idle >= quiet.Timeout })
 	if r.must(err); len(silent) > 0 {
 		t.Errorf("the time since the backup counts as the silence of %d clients", len(silent))
 	}

@@ -30,7 +30,7 @@ func TestAClusterHoldsOnlySoManyTopics(t *testing.T) {
 		return &statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: &apipb.TopicRequest{Name: name}}}
 	}
 	for i := range limits.Topics - 1 {
-		r.catalog.topics.Set(fmt.Sprint(i), &statepb.Topic{})
+		r.state.Catalog.Topics.Set(fmt.Sprint(i), &statepb.Topic{})
 	}
 	r.do(create("last"))
 	r.wantFull(create("extra"), apipb.Code_LIMIT_REACHED, limits.Topics)
@@ -45,7 +45,7 @@ func TestAClusterHoldsOnlySoManyGroups(t *testing.T) {
 		return &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: &apipb.GroupRequest{Name: name}}}
 	}
 	for i := range limits.Groups - 1 {
-		r.catalog.groups.Set(fmt.Sprint(i), &statepb.Group{})
+		r.state.Catalog.Groups.Set(fmt.Sprint(i), &statepb.Group{})
 	}
 	r.do(create("last"))
 	r.wantFull(create("extra"), apipb.Code_LIMIT_REACHED, limits.Groups)
@@ -57,7 +57,7 @@ func TestAClusterHoldsOnlySoManyCursors(t *testing.T) {
 	r := newRig(t, 4<<20)
 	crowded := r.do(produce("crowded", &apipb.Message{Id: "m"})).TopicId
 	for group := range uint64(limits.Cursors - 1) {
-		r.queues.CreateCursor(1<<32+group, crowded, false)
+		r.state.Queues.CreateCursor(1<<32+group, crowded, false)
 	}
 	r.do(pollOf("last", 1, nil))
 	r.wantFull(pollOf("extra", 1, nil), apipb.Code_LIMIT_REACHED, limits.Cursors)
@@ -67,9 +67,9 @@ func TestAClusterHoldsOnlySoManyCursors(t *testing.T) {
 func TestAClusterHoldsOnlySoManyTransactions(t *testing.T) {
 	r := newRig(t, 4<<20)
 	// A closed store drops the writes, which leaves only the table in memory.
-	r.transactions = txn.Load(kv.New(kv.Config{Dir: t.TempDir()}))
+	r.state.Transactions = txn.Load(kv.New(kv.Config{Dir: t.TempDir()}))
 	for position := range uint64(limits.Transactions - 1) {
-		r.transactions.Add(&statepb.Transaction{Position: 1<<40 + position})
+		r.state.Transactions.Add(&statepb.Transaction{Position: 1<<40 + position})
 	}
 	half := func(id string) *apipb.Message { return &apipb.Message{Id: id, Transactional: true} }
 	r.wantFull(produce("t", half("a"), half("b")), apipb.Code_LIMIT_REACHED, limits.Transactions)
@@ -82,8 +82,8 @@ func TestAParentHoldsOnlySoManyLiteTopics(t *testing.T) {
 	r := newRig(t, 4<<20)
 	to := func(id, name string) *apipb.Message { return &apipb.Message{Id: id, LiteTopic: name} }
 	parent := r.do(produce("t", to("m0", "first"))).TopicId
-	r.keyed.Set(kv.TableLiteParents.Key().Uint(parent), kv.Key(nil).Uint(limits.LiteTopics-1))
-	*r.liteTopics = *lite.LoadTopics(lite.Config{Keyed: r.keyed})
+	r.state.KV.Set(kv.TableLiteParents.Key().Uint(parent), kv.Key(nil).Uint(limits.LiteTopics-1))
+	*r.state.LiteTopics = *lite.LoadTopics(lite.Config{KV: r.state.KV})
 
 	r.wantFull(produce("t", to("m1", "a"), to("m2", "b")), apipb.Code_LITE_TOPIC_QUOTA_EXCEEDED, limits.LiteTopics)
 	r.do(produce("t", to("m1", "a"), to("m2", "a")))

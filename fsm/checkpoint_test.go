@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -39,12 +40,12 @@ func TestFollowerFetchesOnlyWhatItLacks(t *testing.T) {
 	leader.schedule("old", 100, 0)
 	follower.follow(leader)
 	follower.checkpoint()
-	shared := len(follower.log.Load().Extents()) - 1
+	shared := len(follower.state.Log().Extents()) - 1
 	leader.schedule("new", 30, 0)
 
 	fetched := follower.install(leader, leader.checkpoint())
-	segments := slices.DeleteFunc(fetched, func(name string) bool { return !strings.HasPrefix(name, commitLogDir) })
-	if want := len(leader.log.Load().Extents()) - shared; len(segments) != want || shared < 5 {
+	segments := slices.DeleteFunc(fetched, func(name string) bool { return !strings.HasPrefix(name, snapshot.CommitLogDir) })
+	if want := len(leader.state.Log().Extents()) - shared; len(segments) != want || shared < 5 {
 		t.Fatalf("fetched %v with %d whole segments at hand; want %d", segments, shared, want)
 	}
 	leader.agreesWith(follower)
@@ -54,10 +55,10 @@ func TestStagingResumesAndRefusesBadBytes(t *testing.T) {
 	leader, follower := newRig(t, 1<<20), newRig(t, 1<<20)
 	leader.schedule("m", 100, 0)
 	manifest := leader.checkpoint()
-	segment := func() File {
+	segment := func() snapshot.File {
 		lacking, err := follower.Lacks(manifest)
 		follower.must(err)
-		return lacking[slices.IndexFunc(lacking, func(file File) bool { return strings.HasPrefix(file.Name, commitLogDir) })]
+		return lacking[slices.IndexFunc(lacking, func(file snapshot.File) bool { return strings.HasPrefix(file.Name, snapshot.CommitLogDir) })]
 	}
 
 	file := segment()
@@ -78,7 +79,7 @@ func TestStagingResumesAndRefusesBadBytes(t *testing.T) {
 	follower.install(leader, manifest)
 	leader.agreesWith(follower)
 
-	for _, name := range []string{"../" + file.Name, runningMarker, "", commitLogDir + "/../" + file.Name} {
+	for _, name := range []string{"../" + file.Name, snapshot.RunningMarker, "", snapshot.CommitLogDir + "/../" + file.Name} {
 		if _, err := leader.OpenFile(manifest, name, 0); err == nil {
 			t.Errorf("opened %q, which the manifest does not list", name)
 		}
@@ -96,10 +97,10 @@ func TestInstallRollsForwardAfterACrash(t *testing.T) {
 	// The snapshot is committed, and the node dies having moved only some files.
 	follower.stage(leader, manifest)
 	follower.must(follower.Close())
-	decoded, err := decodeManifest(manifest)
+	decoded, err := snapshot.DecodeManifest(manifest)
 	leader.must(err)
 	decoded.Files = decoded.Files[:len(decoded.Files)-3]
-	follower.must(follower.adoptStaged(decoded))
+	follower.must(follower.files.AdoptStaged(decoded))
 	follower.snapshot = manifest
 	follower.open()
 	if follower.Applied() != leader.Applied() {
@@ -156,8 +157,8 @@ func TestRetainKeepsWhatAReaderNeeds(t *testing.T) {
 	follower.wantTopic(0, ids)
 
 	r.must(r.Retain())
-	indexes, _ := filepath.Glob(r.path(indexDir, "*"))
-	checkpoints, _ := filepath.Glob(r.path(checkpointsDir, "*"))
+	indexes, _ := filepath.Glob(r.folder.Path(snapshot.IndexDir, "*"))
+	checkpoints, _ := filepath.Glob(r.folder.Path(snapshot.CheckpointsDir, "*"))
 	if len(indexes) != 0 || len(checkpoints) != 1 || r.DirtyBytes() != 0 {
 		t.Fatalf("left %v and %v, with %d dirty bytes", indexes, checkpoints, r.DirtyBytes())
 	}
@@ -178,11 +179,11 @@ func flipByte(t *testing.T, path string, offset int64) {
 }
 
 func TestDamageIsNeverServedAndFailsTheHash(t *testing.T) {
-	for _, dir := range []string{commitLogDir, indexDir} {
+	for _, dir := range []string{snapshot.CommitLogDir, snapshot.IndexDir} {
 		r := newRig(t, 1024)
 		r.schedule("m", 1, 0)
 		r.checkpoint()
-		files, _ := filepath.Glob(r.path(dir, "*"))
+		files, _ := filepath.Glob(r.folder.Path(dir, "*"))
 		flipByte(t, files[0], 50)
 
 		if hash, err := r.Hash(t.Context(), r.do(verify()).Index); err == nil || !strings.Contains(err.Error(), "checksum") {
@@ -192,7 +193,7 @@ func TestDamageIsNeverServedAndFailsTheHash(t *testing.T) {
 		_ = r.commit(flight)
 		result, err := r.wait(waiting[0])
 		if err == nil {
-			_, err = r.Read(result.TopicId, result.Leased[0])
+			_, err = r.Query().Read(result.TopicId, result.Leased[0])
 		}
 		if code := fault.CodeOf(err); code != apipb.Code_DAMAGED && code != apipb.Code_OUTCOME_UNKNOWN {
 			t.Errorf("%s: a receive gave %v", dir, err)
@@ -233,9 +234,9 @@ func TestNewerAndBrokenInputIsRefused(t *testing.T) {
 	r.do(barrier())
 	sound := r.checkpoint()
 	newer, flipped := slices.Clone(sound), slices.Clone(sound)
-	binary.LittleEndian.PutUint32(newer[4:], manifestVersion+1)
+	binary.LittleEndian.PutUint32(newer[4:], binary.LittleEndian.Uint32(sound[4:])+1)
 	flipped[len(flipped)-1] ^= 1
-	escaping, err := encodeManifest(&statepb.Manifest{KeyedDir: "checkpoints/1", Files: []*statepb.Manifest_File{{Name: "index/.."}}})
+	escaping, err := snapshot.EncodeManifest(&statepb.Manifest{KeyedDir: "checkpoints/1", Files: []*statepb.Manifest_File{{Name: "index/.."}}})
 	r.must(err)
 	for want, manifest := range map[string][]byte{"newer Ferry": newer, "checksum": flipped, "not a manifest": {}, "names the file": escaping} {
 		if _, err := Open(Config{Dir: t.TempDir(), Manifest: manifest}); err == nil || !strings.Contains(err.Error(), want) {

@@ -5,136 +5,138 @@ import (
 	"math"
 	"reflect"
 
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
-
-var commands = map[reflect.Type]*commandRow{
-	reflect.TypeFor[*statepb.Command_Barrier](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Verify](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Produce](): {level(1), sends, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.produce(c.GetProduce(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Fire](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.fire(c.GetFire(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Cancel](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.cancel(c.GetCancel(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Reschedule](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.reschedule(c.GetReschedule(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Pause](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.pause(c.GetPause(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Expire](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.expire(c.GetExpire(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Lease](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.lease(c.GetLease(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Ack](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.ack(c.GetAck(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_ChangeInvisible](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.changeInvisible(c.GetChangeInvisible())
-	}},
-	reflect.TypeFor[*statepb.Command_DeadLetter](): {level(1), copies, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.deadLetter(c.GetDeadLetter(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Reject](): {level(1), copies, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.reject(c.GetReject())
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Skip](): {clientLevel, copies, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.skip(c.GetSkip(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_TakeDeadLetters](): {level(1), copiesIfRedrive, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.takeDeadLetters(c.GetTakeDeadLetters(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Renew](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.renew(c.GetRenew())
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_Join](): {level(3), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.join(c.GetJoin())
-	}},
-	reflect.TypeFor[*statepb.Command_Leave](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.leave(c.GetLeave(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_ResetGroup](): {clientLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.resetGroup(c, r)
-	}},
-	reflect.TypeFor[*statepb.Command_Forget](): {level(3), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.forget(c.GetForget())
-	}},
-	reflect.TypeFor[*statepb.Command_EndTransaction](): {level(1), copiesIfCommit, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.endTransaction(c.GetEndTransaction(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Checked](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.checked(c.GetChecked())
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_DeleteLiteTopic](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.deleteLiteTopic(c.GetDeleteLiteTopic(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_Cleanup](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.cleanup(c.GetCleanup(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_SyncLite](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.syncLite(c.GetSyncLite(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_CreateTopic](): {topicLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.createTopic(c.GetCreateTopic(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_UpdateTopic](): {topicLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.updateTopic(c.GetUpdateTopic(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_DeleteTopic](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.deleteTopic(c.GetDeleteTopic().GetName())
-	}},
-	reflect.TypeFor[*statepb.Command_CreateGroup](): {groupLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.createGroup(c.GetCreateGroup(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_UpdateGroup](): {groupLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.updateGroup(c.GetUpdateGroup(), c.Connected, r)
-	}},
-	reflect.TypeFor[*statepb.Command_DeleteGroup](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.deleteGroup(c.GetDeleteGroup().GetName())
-	}},
-	reflect.TypeFor[*statepb.Command_SetSettings](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		f.setSettings(c.GetSetSettings(), r)
-		return nil
-	}},
-	reflect.TypeFor[*statepb.Command_ChangeUser](): {userLevel, ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.changeUser(c.GetChangeUser(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_PutMember](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.putMember(c.GetPutMember())
-	}},
-	reflect.TypeFor[*statepb.Command_RemoveMember](): {level(1), ordinary, func(f *FSM, c *statepb.Command, r *statepb.Result) error {
-		return f.removeMember(c.GetRemoveMember())
-	}},
-}
 
 // commandRow is all that the program knows of one kind of command.
 type commandRow struct {
 	// level is the feature level that the cluster needs before the command is proposed.
 	level func(*statepb.Command) uint32
 	class func(*statepb.Command) Class
-	apply func(*FSM, *statepb.Command, *statepb.Result) error
+	// replay restores, for a retry, the part of a result that the idempotency cache does not
+	// keep. It is nil if the cache keeps everything.
+	replay func(*state.State, *statepb.Command, *statepb.Result)
+	// apply calls the handler.
+	apply func(*handlers, *statepb.Command, *statepb.Result) error
 }
+
+// commands has a row for each kind in command.proto.
+var commands = map[reflect.Type]*commandRow{
+	reflect.TypeFor[*statepb.Command_Barrier](): {level(1), ordinary, nil, changeNothing},
+	reflect.TypeFor[*statepb.Command_Verify]():  {level(1), ordinary, nil, changeNothing},
+
+	reflect.TypeFor[*statepb.Command_Produce](): {level(1), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.send.produce(c.GetProduce(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_EndTransaction](): {level(1), copiesIfCommit, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.transactions.end(c.GetEndTransaction(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Checked](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.transactions.checked(c.GetChecked())
+	}},
+
+	reflect.TypeFor[*statepb.Command_Fire](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.timers.fire(c.GetFire(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Cancel](): {level(1), ordinary, replayCancel, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.timers.cancel(c.GetCancel(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Reschedule](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.timers.reschedule(c.GetReschedule(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Pause](): {level(1), ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.timers.pause(c.GetPause(), r)
+	}},
+
+	reflect.TypeFor[*statepb.Command_Lease](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.consume.lease(c.GetLease(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Ack](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.consume.ack(c.GetAck(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_ChangeInvisible](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.consume.changeInvisible(c.GetChangeInvisible())
+	}},
+	reflect.TypeFor[*statepb.Command_Renew](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.consume.renew(c.GetRenew())
+	}},
+	reflect.TypeFor[*statepb.Command_Leave](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.consume.leave(c.GetLeave(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_ResetGroup](): {clientLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.consume.reset(c, r)
+	}},
+	reflect.TypeFor[*statepb.Command_Join](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.broadcast.join(c.GetJoin())
+	}},
+
+	reflect.TypeFor[*statepb.Command_DeadLetter](): {level(1), copies, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.deadLetters.deadLetter(c.GetDeadLetter(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Reject](): {level(1), copies, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.deadLetters.reject(c.GetReject())
+	}},
+	reflect.TypeFor[*statepb.Command_Skip](): {clientLevel, copies, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.deadLetters.skip(c.GetSkip(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_TakeDeadLetters](): {level(1), copiesIfRedrive, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.deadLetters.take(c.GetTakeDeadLetters(), r)
+	}},
+
+	reflect.TypeFor[*statepb.Command_SyncLite](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.lite.sync(c.GetSyncLite(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_DeleteLiteTopic](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.lite.deleteTopic(c.GetDeleteLiteTopic(), r)
+	}},
+
+	reflect.TypeFor[*statepb.Command_Expire](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.expiry.expire(c.GetExpire(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Cleanup](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.expiry.cleanup(c.GetCleanup(), r)
+	}},
+
+	reflect.TypeFor[*statepb.Command_CreateTopic](): {topicLevel, ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.catalog.createTopic(c.GetCreateTopic(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_UpdateTopic](): {topicLevel, ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.catalog.updateTopic(c.GetUpdateTopic(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_DeleteTopic](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.catalog.deleteTopic(c.GetDeleteTopic().GetName())
+	}},
+	reflect.TypeFor[*statepb.Command_CreateGroup](): {groupLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.catalog.createGroup(c.GetCreateGroup(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_UpdateGroup](): {groupLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.catalog.updateGroup(c.GetUpdateGroup(), c.Connected, r)
+	}},
+	reflect.TypeFor[*statepb.Command_DeleteGroup](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.catalog.deleteGroup(c.GetDeleteGroup().GetName())
+	}},
+	reflect.TypeFor[*statepb.Command_Forget](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.catalog.forget(c.GetForget())
+	}},
+
+	reflect.TypeFor[*statepb.Command_SetSettings](): {level(1), ordinary, replaySettings, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.cluster.setSettings(c.GetSetSettings(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_PutMember](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.cluster.putMember(c.GetPutMember())
+	}},
+	reflect.TypeFor[*statepb.Command_RemoveMember](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.cluster.removeMember(c.GetRemoveMember())
+	}},
+	reflect.TypeFor[*statepb.Command_ChangeUser](): {userLevel, ordinary, replayUser, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.users.change(c.GetChangeUser(), r)
+	}},
+}
+
+// changeNothing serves a barrier, and a verify, whose hash applyEntry starts after the whole entry.
+func changeNothing(*handlers, *statepb.Command, *statepb.Result) error { return nil }
 
 // rowOf returns nil for a command that this program does not know.
 func rowOf(command *statepb.Command) *commandRow { return commands[reflect.TypeOf(command.GetKind())] }
@@ -196,7 +198,7 @@ func level(fixed uint32) func(*statepb.Command) uint32 {
 // topicLevel: level 3 brought unlimited retention, and settings for dead-letter queues.
 func topicLevel(command *statepb.Command) uint32 {
 	request := cmp.Or(command.GetCreateTopic(), command.GetUpdateTopic())
-	if config := request.GetConfig(); config != nil && config.RetentionMs != nil && *config.RetentionMs == 0 || isDeadLetters(request.GetName()) {
+	if config := request.GetConfig(); config != nil && config.RetentionMs != nil && *config.RetentionMs == 0 || state.IsDeadLetterTopic(request.GetName()) {
 		return 3
 	}
 	return 1

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ferrymq/ferry/fsm/record"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -17,7 +19,7 @@ const year = 365 * 24 * 3_600_000
 
 func (r *rig) diskUse(dir string) (files int, bytes int64) {
 	r.t.Helper()
-	r.must(filepath.WalkDir(r.path(dir), func(_ string, entry fs.DirEntry, err error) error {
+	r.must(filepath.WalkDir(r.folder.Path(dir), func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -33,7 +35,7 @@ func (r *rig) leaveDedupWindow() {
 	r.t.Helper()
 	r.now += 2*60_000 + 1
 	for _, due := range []bool{true, false} {
-		cleanup, err := r.DueCleanup(r.now, nil)
+		cleanup, err := r.Plan().DueCleanup(r.now, nil)
 		if r.must(err); (cleanup != nil) != due {
 			r.t.Fatalf("the cleanup is %v; exactly one should be due", cleanup)
 		}
@@ -50,7 +52,7 @@ func TestFarTimersDoNotPinTheDisk(t *testing.T) {
 		Name: "t", Config: &apipb.TopicConfig{MaxBytes: new(int64(retained))},
 	}}})
 	var far []string
-	for round := 0; r.log.Load().End() < 20*retained; round++ {
+	for round := 0; r.state.Log().End() < 20*retained; round++ {
 		far = append(far, r.schedule(fmt.Sprint("far", round), 1, year)...)
 		r.schedule(fmt.Sprint("now", round), 80, 0)
 		r.now += 30_000
@@ -58,9 +60,9 @@ func TestFarTimersDoNotPinTheDisk(t *testing.T) {
 		if round%8 != 0 {
 			continue
 		}
-		r.upkeep()
-		if files, bytes := r.diskUse(commitLogDir); bytes > 2*retained || files > 2*retained/segment {
-			t.Fatalf("after %d bytes the commit log takes %d, in %d files", r.log.Load().End(), bytes, files)
+		r.compactAll()
+		if files, bytes := r.diskUse(snapshot.CommitLogDir); bytes > 2*retained || files > 2*retained/segment {
+			t.Fatalf("after %d bytes the commit log takes %d, in %d files", r.state.Log().End(), bytes, files)
 		}
 	}
 	r.crash(rand.New(rand.NewPCG(1, 1)))
@@ -75,7 +77,7 @@ func TestCancelledTimersGiveTheirDiskBack(t *testing.T) {
 	r := newRig(t, 32<<10)
 	messages, ids := timers("timer", 3000, year)
 	result := r.do(produce("t", messages...))
-	_, before := r.diskUse(commitLogDir)
+	_, before := r.diskUse(snapshot.CommitLogDir)
 	cancel, kept := &statepb.Cancel{Topic: "t"}, []string(nil)
 	for i, stored := range result.Stored {
 		if i%10 == 0 {
@@ -87,8 +89,8 @@ func TestCancelledTimersGiveTheirDiskBack(t *testing.T) {
 	r.do(&statepb.Command{Kind: &statepb.Command_Cancel{Cancel: cancel}})
 
 	// Dedup keeps a stub of each, which is enough to refuse a resend.
-	r.upkeep()
-	_, withStubs := r.diskUse(commitLogDir)
+	r.compactAll()
+	_, withStubs := r.diskUse(snapshot.CommitLogDir)
 	r.crash(rand.New(rand.NewPCG(1, 1)))
 	again := r.do(produce("t", messages...)).Stored
 	if slices.ContainsFunc(again, func(stored *statepb.Stored) bool { return !stored.Duplicate }) {
@@ -96,8 +98,8 @@ func TestCancelledTimersGiveTheirDiskBack(t *testing.T) {
 	}
 
 	r.leaveDedupWindow()
-	r.upkeep()
-	if _, after := r.diskUse(commitLogDir); withStubs > before/2 || after > before/5 {
+	r.compactAll()
+	if _, after := r.diskUse(snapshot.CommitLogDir); withStubs > before/2 || after > before/5 {
 		t.Fatalf("the commit log went from %d bytes to %d, and then to %d", before, withStubs, after)
 	}
 	follower := newRig(t, 1024)
@@ -118,9 +120,9 @@ func TestDeletedTopicGivesItsDiskBack(t *testing.T) {
 	r.checkpoint()
 	r.crash(rand.New(rand.NewPCG(1, 1)))
 	r.leaveDedupWindow()
-	r.upkeep()
-	segments, bytes := r.diskUse(commitLogDir)
-	if indexes, _ := r.diskUse(indexDir); segments != 2 || bytes > 9<<10 || indexes != 1 || len(r.ids("other")) != 1 {
+	r.compactAll()
+	segments, bytes := r.diskUse(snapshot.CommitLogDir)
+	if indexes, _ := r.diskUse(snapshot.IndexDir); segments != 2 || bytes > 9<<10 || indexes != 1 || len(r.ids("other")) != 1 {
 		t.Fatalf("%d segments of %d bytes, and %d indexes, are left", segments, bytes, indexes)
 	}
 }
@@ -131,15 +133,15 @@ func TestLeaseThatRetentionOvertakesIsNotDamage(t *testing.T) {
 	result := r.do(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t", Group: "g", MaxMessages: 1}}})
 	r.now += year
 	r.expireDue()
-	r.upkeep()
-	if delivery, err := r.Read(result.TopicId, result.Leased[0]); delivery != nil || err != nil {
+	r.compactAll()
+	if delivery, err := r.Query().Read(result.TopicId, result.Leased[0]); delivery != nil || err != nil {
 		t.Fatalf("read %v, %v", delivery, err)
 	}
 	if r.logged.count("retention took unread messages: topic=t group=g count=5") != 1 {
 		t.Fatalf("the log says:\n%s", r.logged.text.String())
 	}
 	// The same record missing from under a live offset is damage.
-	if _, err := r.Read(result.TopicId, &statepb.Leased{Offset: 5, Position: result.Leased[0].Position}); err == nil {
+	if _, err := r.Query().Read(result.TopicId, &statepb.Leased{Offset: 5, Position: result.Leased[0].Position}); err == nil {
 		t.Fatal("a dead reference was skipped")
 	}
 }
@@ -157,9 +159,9 @@ func TestAPackThatHasStoppedDyingIsRewrittenToo(t *testing.T) {
 			command.Names = append(command.Names, &statepb.TimerName{TopicId: sent.TopicId, Position: stored.Position})
 		}
 		r.do(&statepb.Command{Kind: &statepb.Command_Cancel{Cancel: command}})
-		r.upkeep()
-		r.upkeep()
-		return r.log.Load().Extents()[0].Length
+		r.compactAll()
+		r.compactAll()
+		return r.state.Log().Extents()[0].Length
 	}
 	if first, second := cancel(0, count*6/10), cancel(count*6/10, count*7/10); first >= 1<<20 || second > first*9/10 {
 		t.Fatalf("the first segment went to %d bytes, and then to %d", first, second)
@@ -170,7 +172,7 @@ func TestAPackThatHasStoppedDyingIsRewrittenToo(t *testing.T) {
 func TestARecordThatApplyCannotFindIsDamage(t *testing.T) {
 	r := newRig(t, 32<<10)
 	r.schedule("m", 1, 0)
-	if r.mustRead(r.log.Load().End() + 1); !disk.IsDamage(r.keyed.Err()) {
-		t.Fatalf("the failure is %v", r.keyed.Err())
+	if _, err := record.ReadLive(r.state.Log(), r.state.Log().End()+1); !disk.IsDamage(err) {
+		t.Fatalf("the failure is %v", err)
 	}
 }

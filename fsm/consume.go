@@ -1,175 +1,277 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/record"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 	"github.com/ferrymq/ferry/lite"
 )
 
-// leaseBytes bounds what one command hands out. Replicas must agree on it, so it
-// does not follow the limit that users see.
-const leaseBytes = 4 << 20
+// Replicas must agree on these.
+const (
+	// leaseBytes bounds what one command hands out. It does not follow the limit that users
+	// see, which may change.
+	leaseBytes = 4 << 20
+	// leaveLeases bounds what one leave command releases in each topic.
+	leaveLeases = 8192
+)
 
-func (f *FSM) lease(command *statepb.Lease, result *statepb.Result) error {
-	if _, err := f.conditions.parse(command.Filter.GetSql()); err != nil {
+// consumeHandler leases messages to consumers, and takes their answers.
+type consumeHandler struct {
+	state     *state.State
+	metrics   *metrics.Set
+	events    *eventLogs
+	catalog   *catalogHandler
+	broadcast *broadcastHandler
+	lite      *liteHandler
+	// filterWork is what the SQL filters of the entry being applied have cost so far.
+	filterWork int
+}
+
+// holdMillis is the longest that a group's push consumers keep a message.
+func holdMillis(config *apipb.GroupConfig) int64 {
+	return cmp.Or(config.GetMaxHoldMs(), state.DefaultHoldMillis)
+}
+
+// lease is a poll.
+func (h *consumeHandler) lease(command *statepb.Lease, result *statepb.Result) error {
+	s := h.state
+	if _, err := s.SQL.Parse(command.Filter.GetSql()); err != nil {
 		return err
 	}
-	cursor, err := f.cursorToPoll(command)
+	cursor, err := h.cursorToPoll(command)
 	if err != nil {
 		return err
 	}
-	config, invisible := f.groupOf(cursor.Group).Config, command.InvisibleMs
-	if command.Push && f.root.FeatureLevel >= 3 {
+	config, invisible := s.GroupOf(cursor.Group).Config, command.InvisibleMs
+	if command.Push && s.Root.FeatureLevel >= 3 {
 		invisible = min(invisible, holdMillis(config))
 	}
 	batch := cursor.Lease(queue.Poll{
 		MaxMessages: int(command.MaxMessages), MaxBytes: leaseBytes,
-		Filter: command.Filter, Satisfies: f.satisfier(), Spent: f.filtered,
+		Filter: command.Filter, MatchesSQL: sqlMatcher(&s.View), Spent: h.filterWork,
 		MaxAttempts: config.GetMaxAttempts(), Holder: command.Holder, Push: command.Push, Whole: invisible == holdMillis(config),
-		Clock: f.root.Clock, Until: f.root.Clock + invisible,
+		Clock: s.Root.Clock, Until: s.Root.Clock + invisible,
 	})
 	if cursor.Lite() {
-		f.leaseLite(cursor, command, batch)
+		err = h.lite.fill(batch, cursor, command)
+	}
+	if err := cmp.Or(err, batch.Err()); err != nil {
+		return err
 	}
 	for _, leased := range batch.Leased {
-		f.metrics.Delivered.Inc()
+		h.metrics.Delivered.Inc()
 		if leased.Attempt > 1 {
-			f.metrics.Redelivered.Inc()
+			h.metrics.Redelivered.Inc()
 		}
 	}
-	f.filtered += batch.Read
+	h.filterWork += batch.Read
 	result.TopicId, result.GroupId = cursor.Topic, cursor.Group
 	result.Leased, result.Unfinished, result.Crowded = batch.Leased, batch.Unfinished, batch.Crowded
-	f.changed(cursor.Topic, cursor.Group)
+	s.Changes.AddCursor(cursor)
 	return nil
 }
 
-// cursorToPoll ties a poll's group to its topic, and has it remember the filter.
-func (f *FSM) cursorToPoll(poll *statepb.Lease) (cursor *queue.Cursor, err error) {
-	if f.root.FeatureLevel >= 3 && poll.GetLite() {
-		// Its group may have been deleted, and must not come back as one that reads everything.
-		cursor, _, err = f.bind(poll.Topic, poll.Group)
-	} else if topic, group, missing := f.pairOrCreate(poll.Topic, poll.Group); missing != nil {
+// sqlMatcher tests messages against SQL that is known to parse. It reads a message once for
+// all of a group's filters.
+func sqlMatcher(v *state.View) func(sql string, entry queue.Entry) (bool, error) {
+	var (
+		last    queue.Entry
+		subject filter.Subject
+	)
+	return func(sql string, entry queue.Entry) (bool, error) {
+		if entry != last {
+			stored, err := record.ReadLive(v.Log(), entry.Position)
+			if err != nil {
+				return false, err
+			}
+			message, err := record.Message(stored)
+			if err != nil {
+				return false, err
+			}
+			last, subject = entry, v.Subject(stored, message)
+		}
+		condition, _ := v.SQL.Parse(sql)
+		return condition.Matches(subject), nil
+	}
+}
+
+// cursorToPoll ties a poll's group to its topic, and has the cursor remember the filter.
+func (h *consumeHandler) cursorToPoll(poll *statepb.Lease) (cursor *queue.Cursor, err error) {
+	level3 := h.state.Root.FeatureLevel >= 3
+	if level3 && poll.GetLite() {
+		// The group may have been deleted, and must not come back as one that reads everything.
+		cursor, _, err = h.lite.bind(poll.Topic, poll.Group)
+	} else if topic, group, missing := h.catalog.pairOrCreate(poll.Topic, poll.Group); missing != nil {
 		return nil, missing
 	} else if group.Config.GetBroadcast() {
-		cursor, err = f.clientCursor(topic, group, poll)
+		cursor, err = h.broadcast.cursorOrCreate(topic, group, poll)
 	} else {
-		cursor, err = f.cursorOrCreate(topic, group)
+		cursor, err = h.catalog.cursorOrCreate(topic, group)
 	}
-	if err != nil || f.root.FeatureLevel < 3 {
+	if err != nil || !level3 {
 		return cursor, err
 	}
-	if err := f.checkKind(cursor, poll); err != nil {
+	if err := h.state.CheckPollKind(cursor, poll); err != nil {
 		return nil, err
 	}
-	return cursor, f.rememberFilter(cursor, poll.Filter)
+	return cursor, h.rememberFilter(cursor, poll.Filter)
 }
 
-// checkKind refuses an ordinary consumer of a lite group, which would wait for ever.
-func (f *FSM) checkKind(cursor *queue.Cursor, poll *statepb.Lease) error {
-	if !cursor.Lite() || poll.Lite == nil || *poll.Lite || f.lites.Knows(lite.Client{Group: cursor.Group, ID: poll.Holder}) {
-		return nil
+// rememberFilter records a poll's filter, or refuses it as one too many. Even a refused poll
+// ages the other filters, which makes room in the end.
+func (h *consumeHandler) rememberFilter(cursor *queue.Cursor, polled *statepb.Filter) error {
+	s, forgetMillis := h.state, int64(queue.GroupFilterMillis)
+	if s.Clients.ByID[cursor.Group] != nil {
+		forgetMillis = queue.ClientFilterMillis
 	}
-	return fault.New(apipb.Code_FAILED_PRECONDITION,
-		"group %[1]q reads only the lite topics of %[2]q that its clients subscribe to; subscribe to one, use another group, "+
-			"or have it read the whole topic, with the other messages that it passed over, by `ferry group update %[1]s --lite-parent ''`",
-		poll.Group, poll.Topic)
+	remembered, gained, forgotten := cursor.Remember(polled, s.Root.Clock, forgetMillis)
+	h.reportForgotten(cursor, forgotten, "the polls have long gone on without it")
+	if gained && cursor.Lite() {
+		s.Subscriptions.ChangedAll(cursor.Group)
+		s.Changes.AddEverything()
+	}
+	if !remembered {
+		return refusal.TooManyFilters(s.GroupOf(cursor.Group).Name, s.Catalog.TopicsByID[cursor.Topic].Name, forgetMillis)
+	}
+	return nil
 }
 
-func (f *FSM) claimed(claim *statepb.Claim) (*queue.Cursor, error) {
-	cursor := f.queues.Cursor(claim.GetGroupId(), claim.GetTopicId())
+func (h *consumeHandler) reportForgotten(cursor *queue.Cursor, forgotten []*statepb.Filter, why string) {
+	for _, selection := range forgotten {
+		h.metrics.FiltersForgotten.Inc()
+		h.events.forgottenFilters.add(func() []any {
+			tags, sql := filter.Describe(selection)
+			return []any{
+				"group", h.state.GroupOf(cursor.Group).Name, "topic", h.state.Catalog.TopicsByID[cursor.Topic].Name,
+				"filter", fault.Quote(cmp.Or(sql, tags, "*")), "why", why,
+			}
+		})
+	}
+}
+
+// claimedCursor returns the cursor that a consumer's handle names, or refuses the handle.
+func claimedCursor(s *state.State, claim *statepb.Claim) (*queue.Cursor, error) {
+	cursor := s.Queues.Cursor(claim.GetGroupId(), claim.GetTopicId())
 	if cursor == nil {
-		return nil, fault.New(apipb.Code_INVALID_HANDLE, "the handle's topic or group has been deleted, or its client has lost its place in a broadcast group")
+		return nil, refusal.HandleOrphaned()
 	}
-	if client := f.audience.byID[cursor.Group]; client != nil {
-		client.activeClock = f.root.Clock
+	if client := s.Clients.ByID[cursor.Group]; client != nil {
+		client.ActiveClock = s.Root.Clock
 	}
 	if cursor.Lost(claim.Token) {
-		return nil, errLostReceipt
+		return nil, refusal.HandleFromLostHistory()
 	}
-	f.changed(cursor.Topic, cursor.Group)
+	s.Changes.AddCursor(cursor)
 	return cursor, nil
 }
 
-func (f *FSM) ack(command *statepb.Ack, result *statepb.Result) {
+// ack answers each claim by itself.
+func (h *consumeHandler) ack(command *statepb.Ack, result *statepb.Result) error {
 	result.Acks = make([]*apipb.Fault, len(command.Claims))
 	accepted := fault.Encode(nil)
 	for i, claim := range command.Claims {
-		cursor, err := f.claimed(claim)
+		cursor, err := claimedCursor(h.state, claim)
 		if err == nil {
 			repeat := cursor.Finished(claim.Offset)
-			if err = cursor.Ack(claim.Offset, claim.Token, f.root.Clock); err == nil && !repeat {
-				f.metrics.Acked.Inc()
+			if err = cursor.Ack(claim.Offset, claim.Token, h.state.Root.Clock); err == nil && !repeat {
+				h.metrics.Acked.Inc()
 			}
 		}
 		if result.Acks[i] = accepted; err != nil {
 			result.Acks[i] = fault.Encode(err)
 		}
 	}
+	return nil
 }
 
-func (f *FSM) changeInvisible(command *statepb.ChangeInvisible) error {
-	cursor, err := f.claimed(command.Claim)
+func (h *consumeHandler) changeInvisible(command *statepb.ChangeInvisible) error {
+	cursor, err := claimedCursor(h.state, command.Claim)
 	if err != nil {
 		return err
 	}
-	config := f.groupOf(cursor.Group).Config
+	config := h.state.GroupOf(cursor.Group).Config
 	return cursor.Postpone(command.Claim.Offset, command.Claim.Token, queue.Delay{
-		Clock: f.root.Clock, Millis: command.InvisibleMs, Suspend: command.Suspend,
+		Clock: h.state.Root.Clock, Millis: command.InvisibleMs, Suspend: command.Suspend,
 		MaxAttempts: config.GetMaxAttempts(), Backoff: config.BackoffMs,
 	})
 }
 
-func (f *FSM) resetGroup(whole *statepb.Command, result *statepb.Result) error {
-	command := whole.GetResetGroup()
-	topic, group, err := f.catalog.pair(command.Topic, command.Group)
-	if err != nil {
-		return err
-	}
-	cursors, err := f.cursorsToReset(topic, group, command.ClientId)
-	if err != nil {
-		return err
-	}
-	index := f.queues.Index(topic.Id)
-	offset := index.Next()
-	if command.FromMs != nil {
-		offset, err = index.Search(*command.FromMs)
-		f.keyed.Fail(err)
-	}
-	for _, cursor := range cursors {
-		if cursor.Reset(offset); !whole.KeepFilters {
-			f.reportForgotten(cursor, cursor.ForgetFilters(whole.FiltersInUse), "the group was reset")
+// renew extends the leases of deliveries that have reached their push consumer.
+func (h *consumeHandler) renew(command *statepb.Renew) error {
+	s := h.state
+	for _, claim := range command.Claims {
+		if cursor := s.Queues.Cursor(claim.GroupId, claim.TopicId); cursor != nil {
+			cursor.Renew(claim.Offset, claim.Token, s.Root.Clock, holdMillis(s.GroupOf(cursor.Group).Config))
 		}
-	}
-	if cursors[0].Lite() {
-		f.liteTopics.ClearProgress(group.Id)
-		f.lites.ChangedAll(group.Id)
-	}
-	f.changed(0, 0)
-	if f.root.FeatureLevel < 3 {
-		result.Progress = f.describeProgress(topic.Id, f.root.Clock, cursors...)
-		result.Progress.Fault = nil
 	}
 	return nil
 }
 
-func (f *FSM) cursorsToReset(topic *statepb.Topic, group *statepb.Group, clientID string) ([]*queue.Cursor, error) {
-	if group.Config.GetBroadcast() || clientID != "" {
-		return f.clientCursors(group, topic, clientID)
+// leave ends the leases of consumers that have gone. One that unregistered also loses its
+// lite subscriptions, or its place in a broadcast group.
+func (h *consumeHandler) leave(command *statepb.Leave, result *statepb.Result) error {
+	s, unregistered := h.state, command.Farewell
+	for _, consumer := range command.Consumers {
+		if client := s.Clients.ByID[consumer.GroupId]; client != nil && unregistered {
+			h.broadcast.dropClient(client, leftByUnregistering)
+			continue
+		}
+		gone := queue.Departure{Group: consumer.GroupId, Holder: consumer.ClientId, Unregistered: unregistered, Clock: s.Root.Clock}
+		s.Queues.Release(gone, leaveLeases, func(cursor *queue.Cursor, count int) {
+			result.Count += uint32(count)
+			s.Changes.AddCursor(cursor)
+		})
+		if unregistered {
+			s.Subscriptions.RemoveClient(lite.Client{Group: consumer.GroupId, ID: consumer.ClientId}, s.Root.Clock)
+		}
 	}
-	cursor, err := f.cursorOrCreate(topic, group)
-	return []*queue.Cursor{cursor}, err
+	return nil
 }
 
-// CheckReset refuses a reset that would meet damage, at which apply would have to stop.
-func (f *FSM) CheckReset(request *apipb.ResetRequest) error {
-	_, err := look(f, func() (_ any, err error) {
-		if topic, exists := f.catalog.topics.Get(request.Topic); exists && request.FromMs != nil {
-			_, err = f.queues.Index(topic.Id).Search(*request.FromMs)
+// reset moves a group, or some of its broadcast clients, to a time or to the end of a topic.
+func (h *consumeHandler) reset(command *statepb.Command, result *statepb.Result) error {
+	s, request := h.state, command.GetResetGroup()
+	topic, group, err := s.Catalog.Pair(request.Topic, request.Group)
+	if err != nil {
+		return err
+	}
+	cursors, err := s.TargetCursors(group, topic, request.ClientId)
+	if err == nil && len(cursors) == 0 {
+		cursors = make([]*queue.Cursor, 1)
+		cursors[0], err = h.catalog.cursorOrCreate(topic, group)
+	}
+	if err != nil {
+		return err
+	}
+	index := s.Queues.Index(topic.Id)
+	offset := index.Next()
+	if request.FromMs != nil {
+		if offset, err = index.Search(*request.FromMs); err != nil {
+			return err
 		}
-		return nil, f.damage(err)
-	})
-	return err
+	}
+	for _, cursor := range cursors {
+		if cursor.Reset(offset); !command.KeepFilters {
+			h.reportForgotten(cursor, cursor.ForgetFilters(command.FiltersInUse), "the group was reset")
+		}
+	}
+	if cursors[0].Lite() {
+		s.LiteTopics.ClearProgress(group.Id)
+		s.Subscriptions.ChangedAll(group.Id)
+	}
+	s.Changes.AddEverything()
+	if s.Root.FeatureLevel < 3 {
+		result.Progress = s.DescribeProgress(topic.Id, s.Root.Clock, cursors...)
+		result.Progress.Fault = nil
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -26,9 +27,9 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 			want = append(want, p)
 		}
 	}
-	var got []Sighting
+	var got []query.Hit
 	for {
-		page, next, err := s.Find(request, s.now)
+		page, next, err := s.Query().Find(request, s.now)
 		s.must(err)
 		if got, request.Page = append(got, page...), next; next == "" {
 			break
@@ -92,7 +93,7 @@ func (s *consumers) compare() {
 				}
 			}
 		}
-		group, err := s.Group(name, s.now)
+		group, err := s.Query().Group(name, s.now)
 		s.must(err)
 		s.same("the backlog and leases of "+name, []uint64{group.Backlog, group.InFlight}, []int{backlog, inFlight})
 		for _, progress := range group.Topics {

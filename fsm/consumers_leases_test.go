@@ -60,7 +60,7 @@ func (s *consumers) lease(poll *pastPoll) {
 	s.count("several heads", len(given) > 1 && r.lite())
 	// Else the leader would propose this poll again and again.
 	if len(given) == 0 && !crowded && s.intN(2) == 0 {
-		prospect, err := s.Prospect(poll.command, s.now)
+		prospect, err := s.Plan().Peek(poll.command, s.now)
 		s.must(err)
 		s.same("what is ready and needed after an empty poll", []any{prospect.Ready, prospect.Needed}, []any{0, false})
 	}
@@ -85,7 +85,7 @@ func (s *consumers) repeatPoll() {
 			want = append(want, t.claim.Token)
 		}
 	}
-	prospect, err := s.Prospect(poll.command, s.now)
+	prospect, err := s.Plan().Peek(poll.command, s.now)
 	s.must(err)
 	// A poll may also be needed for its filter's sake.
 	if s.same("the prospect of a repeat", prospect.Needed, len(want) > 0 || s.world.modern && prospect.Needed); len(want) == 0 {
@@ -155,7 +155,7 @@ func (s *consumers) change() {
 
 func (s *consumers) renew() {
 	tickets, claims := s.someTickets(8)
-	due, err := s.DueRenewal(slices.Clone(claims))
+	due, err := s.Plan().DueRenewal(slices.Clone(claims))
 	s.must(err)
 	s.propose(&statepb.Command{Kind: &statepb.Command_Renew{Renew: &statepb.Renew{Claims: claims}}})
 	renewed := false
@@ -172,7 +172,7 @@ func (s *consumers) renew() {
 }
 
 func (s *consumers) groupID(name string) uint64 {
-	group, _ := s.catalog.groups.Get(name)
+	group, _ := s.state.Catalog.Groups.Get(name)
 	return group.Id
 }
 
@@ -181,9 +181,9 @@ func (s *consumers) leave() {
 	if tickets, _ := s.someTickets(1); len(tickets) > 0 && s.current(tickets[0]) {
 		g, client = tickets[0].reader.team, tickets[0].turn().holder
 	}
-	due, err := s.DueLeave(func(group, id string) bool { return group == g.name && id == client })
+	due, err := s.Plan().DueLeave(func(group, id string) bool { return group == g.name && id == client })
 	s.must(err)
-	goodbye, err := s.Farewell(g.name, client, false)
+	goodbye, err := s.Plan().Unregister(g.name, client, false)
 	s.must(err)
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
 		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},

@@ -14,7 +14,7 @@ import (
 // The steps that make dead letters and take them.
 
 func (s *consumers) deadLetters() {
-	command, err := s.DueDeadLetters(s.now)
+	command, err := s.Plan().DueDeadLetters(s.now)
 	if s.must(err); command != nil {
 		// They come in a map's order, which a seed could not repeat.
 		slices.SortFunc(command.Sources, func(a, b *statepb.DeadLetter_Source) int {
@@ -23,7 +23,7 @@ func (s *consumers) deadLetters() {
 		s.propose(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: command}})
 	}
 	for _, source := range command.GetSources() {
-		r := s.world.existing(s.catalog.topicsByID[source.TopicId].Name, s.catalog.groupsByID[source.GroupId].Name)
+		r := s.world.existing(s.state.Catalog.TopicsByID[source.TopicId].Name, s.state.Catalog.GroupsByID[source.GroupId].Name)
 		for _, t := range s.world.runOut(r, true) {
 			if s.world.settleUnanswered(t); r.onLastAttempt(t) {
 				s.world.bury(r, t)
@@ -75,7 +75,7 @@ func (s *consumers) takeLetters() {
 	if letters == nil || len(letters.posts) == 0 {
 		return
 	}
-	page, err := s.DeadLetters(&apipb.DeadLettersRequest{Group: g.name})
+	page, err := s.Query().DeadLetters(&apipb.DeadLettersRequest{Group: g.name})
 	s.must(err)
 	command := &statepb.TakeDeadLetters{GroupId: page.GroupID, TopicId: page.TopicID, Redrive: s.intN(4) > 0}
 	for range 1 + s.intN(3) {

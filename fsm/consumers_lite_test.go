@@ -55,7 +55,7 @@ func (s *consumers) sync() {
 	if request.Action == add {
 		request.Start, kind = s.liteStart(request.LiteTopics)
 	}
-	foretold, unchanged, err := s.UnchangedSync(request, s.now)
+	foretold, unchanged, err := s.Plan().UnchangedSync(request, s.now)
 	s.must(err)
 	result, err := s.attempt(&statepb.Command{Kind: &statepb.Command_SyncLite{SyncLite: request}})
 
@@ -139,7 +139,7 @@ func (s *consumers) compareLite(topic *stream) {
 				names = slices.AppendSeq(names, maps.Keys(g.member(client).holds))
 				for _, name := range liteNames {
 					_, evicted := g.member(client).tombstones[name]
-					s.same("a tombstone", s.lites.Evicted(lite.Client{Group: s.groupID(g.name), ID: client}, name), evicted)
+					s.same("a tombstone", s.state.Subscriptions.Evicted(lite.Client{Group: s.groupID(g.name), ID: client}, name), evicted)
 				}
 			}
 		}
@@ -163,7 +163,7 @@ func (s *consumers) compareLite(topic *stream) {
 		}
 	}
 	for request := (&apipb.LiteTopicsRequest{Topic: topic.name, Limit: 3}); ; {
-		list, err := s.LiteTopics(request)
+		list, err := s.Query().LiteTopics(request)
 		s.must(err)
 		if got, request.Page = append(got, list.LiteTopics...), list.NextPage; list.NextPage == "" {
 			break

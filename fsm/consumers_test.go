@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -258,7 +259,7 @@ func (s *consumers) deleteEverything() {
 			s.deleteTopic(name)
 		}
 	}
-	s.now += memory + recentSlackMillis + 1
+	s.now += memory + plan.RecentSlackMillis + 1
 	s.cleanUp()
 	s.wantTables("er") // The timer store's eras and the root are one row each.
 }
@@ -358,7 +359,7 @@ func (s *consumers) drive() {
 func (s *consumers) cleanUp() {
 	s.propose(barrier())
 	silent := pick(s, clientNames...)
-	command, err := s.DueCleanup(s.now, func(_, client string) bool { return client == silent })
+	command, err := s.Plan().DueCleanup(s.now, func(_, client string) bool { return client == silent })
 	if s.must(err); command != nil {
 		s.propose(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: command}})
 		for _, h := range s.halves {

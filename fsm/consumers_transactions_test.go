@@ -104,7 +104,7 @@ func (s *consumers) compareTransactions() {
 		}
 	}
 	for request := (&apipb.TransactionsRequest{Limit: 7}); ; {
-		page, next, err := s.Transactions(request)
+		page, next, err := s.Query().Transactions(request)
 		s.must(err)
 		for _, open := range page {
 			got = append(got, fmt.Sprint(open.MessageId, " ", open.Checks, open.State == apipb.TransactionState_TRANSACTION_STATE_PARKED))
@@ -113,10 +113,10 @@ func (s *consumers) compareTransactions() {
 			break
 		}
 	}
-	due, err := s.DueChecks(s.now, 0, len(s.halves)+1, func(string, string) bool { return true })
+	due, err := s.Plan().DueChecks(s.now, 0, len(s.halves)+1, func(string, string) bool { return true })
 	s.must(err)
 	for _, open := range due {
-		message, err := s.ReadHalf(open.Position)
+		message, err := s.Query().ReadHalf(open.Position)
 		s.must(err)
 		gotDue = append(gotDue, message.GetMessage().GetId())
 	}

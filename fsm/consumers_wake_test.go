@@ -49,7 +49,7 @@ func (s *consumers) settle() {
 
 func (s *consumers) prospect(pair [2]string, client string, now int64) {
 	sieve := s.sieveOf(pair[1])
-	prospect, err := s.Prospect(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
+	prospect, err := s.Plan().Peek(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: pair[0], Group: pair[1], Holder: client, Filter: filters[sieve],
 	}}}, now)
 	s.must(err)

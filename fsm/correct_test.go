@@ -64,7 +64,7 @@ func cutUnderTimers(t *testing.T, prepare func(*rig)) (r *rig, kept []string, se
 	kept = slices.Concat(r.schedule("kept-fired", 5, 100), r.schedule("kept-flying", 5, 200), r.schedule("kept-near", 5, 500))
 	kept = append(kept, r.schedule("kept-far", 5, 60_000)...)
 	manifest := r.checkpoint()
-	end := r.log.Load().End()
+	end := r.state.Log().End()
 
 	r.schedule("cut-flying", 5, 150)
 	r.schedule("cut-near", 5, 400)
@@ -72,14 +72,14 @@ func cutUnderTimers(t *testing.T, prepare func(*rig)) (r *rig, kept []string, se
 	r.now = epoch + 100
 	r.fireDue()
 	r.now = epoch + 200
-	fire, settle, _, err := r.DueTimers(r.now)
+	fire, settle, _, err := r.Plan().DueTimers(r.now)
 	if err != nil || fire.GetShares()[0].Count != 10 {
 		t.Fatalf("the fire command is %v, %v; want 10 timers", fire, err)
 	}
 	_, waiting := r.pack(&statepb.Command{Term: 1, Kind: &statepb.Command_Fire{Fire: fire}}, produce("t", &apipb.Message{Id: "unanswered"}))
 
 	r.install(r, manifest)
-	if got := r.log.Load().End(); got != end || r.corrections(causeSnapshot) != 1 {
+	if got := r.state.Log().End(); got != end || r.corrections(causeSnapshot) != 1 {
 		t.Fatalf("the commit log ends at %d after %d corrections; want %d after 1", got, r.corrections(causeSnapshot), end)
 	}
 	wantUnknownNow(t, waiting...)
@@ -156,7 +156,7 @@ func TestReadPastTheCutFailsAtOnceAndIsLoggedOnce(t *testing.T) {
 	dead := &statepb.Leased{Position: r.do(produce("t", &apipb.Message{Id: "cut"})).Stored[0].Position}
 	r.install(r, manifest)
 	for range 3 {
-		if delivery, err := r.Read(1, dead); fault.CodeOf(err) != apipb.Code_DAMAGED || !strings.Contains(err.Error(), "outside the commit log") {
+		if delivery, err := r.Query().Read(1, dead); fault.CodeOf(err) != apipb.Code_DAMAGED || !strings.Contains(err.Error(), "outside the commit log") {
 			t.Fatalf("read %v, %v", delivery, err)
 		}
 	}
@@ -168,8 +168,8 @@ func TestReadPastTheCutFailsAtOnceAndIsLoggedOnce(t *testing.T) {
 func TestDeadReferenceInReplicatedStateStopsTheNode(t *testing.T) {
 	r := newRig(t, 1024)
 	topic := r.do(produce("t", &apipb.Message{Id: "a"})).TopicId
-	r.timers.Add(timer.Timer{Topic: topic, Due: epoch, Position: 1 << 30, Length: 10})
-	fire, _, _, err := r.DueTimers(r.now)
+	r.state.Timers.Add(timer.Timer{Topic: topic, Due: epoch, Position: 1 << 30, Length: 10})
+	fire, _, _, err := r.Plan().DueTimers(r.now)
 	r.must(err)
 	flight, _ := r.pack(&statepb.Command{Kind: &statepb.Command_Fire{Fire: fire}})
 	if err := r.commit(flight); err == nil || !strings.Contains(err.Error(), "damaged state") {
@@ -181,23 +181,23 @@ func TestConflictCutsNothingAndReleasesOnlyStaleRequests(t *testing.T) {
 	r := newRig(t, 1024)
 	ids := r.schedule("timer", 3, 100)
 	r.now = epoch + 100
-	fire, _, _, err := r.DueTimers(r.now)
+	fire, _, _, err := r.Plan().DueTimers(r.now)
 	r.must(err)
 	lost, stale := r.pack(&statepb.Command{Term: 1, Kind: &statepb.Command_Fire{Fire: fire}}, barrier())
-	end := r.log.Load().End()
+	end := r.state.Log().End()
 
 	// Raft's goroutine must get on while apply is busy.
-	r.mu.Lock()
+	r.guard.Lock()
 	r.Truncated(r.Applied() + 1)
 	later, current := r.pack(barrier())
-	r.mu.Unlock()
+	r.guard.Unlock()
 
 	wantUnknownNow(t, stale...)
 	lost.Fail(errors.New("a second answer, which would panic"))
 	r.term = 3
 	r.must(r.commit(later))
-	if _, err := current[0].Wait(t.Context()); err != nil || r.log.Load().End() != end || r.corrections(causeConflict) != 1 {
-		t.Fatalf("the later request got %v; the log ends at %d, and ended at %d", err, r.log.Load().End(), end)
+	if _, err := current[0].Wait(t.Context()); err != nil || r.state.Log().End() != end || r.corrections(causeConflict) != 1 {
+		t.Fatalf("the later request got %v; the log ends at %d, and ended at %d", err, r.state.Log().End(), end)
 	}
 	r.fireDue()
 	r.wantTopic(0, ids)
@@ -243,10 +243,10 @@ func TestFailedWriteInABatchDoublesNoTimer(t *testing.T) {
 		messages, batch := timers("batch", 90, 1000)
 
 		r.disk.allocationsUntilFailure = boundary
-		before := r.log.Load().End()
+		before := r.state.Log().End()
 		flight, waiting := r.pack(produce("t", messages...))
-		if err := r.commit(flight); !errors.Is(err, syscall.ENOSPC) || r.log.Load().End() == before {
-			t.Fatalf("apply returned %v, having written %d bytes; want a failure in mid-batch", err, r.log.Load().End()-before)
+		if err := r.commit(flight); !errors.Is(err, syscall.ENOSPC) || r.state.Log().End() == before {
+			t.Fatalf("apply returned %v, having written %d bytes; want a failure in mid-batch", err, r.state.Log().End()-before)
 		}
 		wantUnknownNow(t, waiting...)
 		if err := r.Apply(r.entries); err == nil {
@@ -264,7 +264,7 @@ func TestFailedWriteInABatchDoublesNoTimer(t *testing.T) {
 		r.wantTopic(102)
 
 		r.now = epoch + 1000
-		fire, settle, _, err := r.DueTimers(r.now)
+		fire, settle, _, err := r.Plan().DueTimers(r.now)
 		r.must(err)
 		for range 2 {
 			r.do(&statepb.Command{Term: 1, Kind: &statepb.Command_Fire{Fire: fire}})

@@ -1,15 +1,18 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/fsm/queue"
-	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/fsm/record"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 // One command dead-letters no more than this. Replicas must agree on these.
@@ -18,227 +21,207 @@ const (
 	deadLetterBytes    = 8 << 20
 )
 
-// deadLetter asks each cursor what has run out, message by message, so neither
-// the batch that a message came in nor a stale command can take an acked one.
-func (f *FSM) deadLetter(command *statepb.DeadLetter, result *statepb.Result) {
-	bytes := 0
+// deadLetterHandler moves messages into a group's dead-letter queue, and out of it.
+type deadLetterHandler struct {
+	state    *state.State
+	metrics  *metrics.Set
+	messages *messageWriter
+	catalog  *catalogHandler
+}
+
+// deadLetter asks each cursor which last attempts have run out, message by message. So
+// neither the batch that a message came in nor a stale command can dead-letter an acked one.
+func (h *deadLetterHandler) deadLetter(command *statepb.DeadLetter, result *statepb.Result) error {
+	s, bytes := h.state, 0
 	for _, source := range command.Sources {
-		cursor := f.queues.Cursor(source.GroupId, source.TopicId)
+		cursor := s.Queues.Cursor(source.GroupId, source.TopicId)
 		if cursor == nil {
 			continue
 		}
-		maxAttempts, move := f.groupOf(cursor.Group).Config.GetMaxAttempts(), f.mover(cursor)
-		cursor.DeadLetter(f.root.Clock, maxAttempts, deadLetterMessages-int(result.Count), func(offset uint64, entry queue.Entry, attempts uint32) bool {
+		maxAttempts, move := s.GroupOf(cursor.Group).Config.GetMaxAttempts(), h.mover(cursor)
+		err := cursor.DeadLetterExhausted(s.Root.Clock, maxAttempts, deadLetterMessages-int(result.Count), func(offset uint64, entry queue.Entry, attempts uint32) (bool, error) {
 			if bytes >= deadLetterBytes {
-				return false
+				return false, nil
 			}
 			bytes += int(entry.Length)
 			result.Count++
 			return move(offset, entry, attempts)
 		})
-		f.changed(cursor.Topic, cursor.Group)
-	}
-}
-
-// reject has no answer but success, since clients repeat any other for ever.
-func (f *FSM) reject(claim *statepb.Claim) {
-	if cursor, err := f.claimed(claim); err == nil {
-		cursor.Reject(claim.Offset, claim.Token, f.root.Clock, f.mover(cursor))
-	}
-}
-
-func (f *FSM) skip(command *apipb.SkipRequest, result *statepb.Result) error {
-	topic, group, err := f.catalog.pair(command.Topic, command.Group)
-	if err != nil {
-		return err
-	}
-	offset, id := command.TopicOffset, fault.Quote(command.MessageId)
-	if !f.queues.Index(topic.Id).Holds(offset) || f.mustRead(f.entryAt(topic.Id, offset).Position).GetId() != command.MessageId {
-		return fault.New(apipb.Code_NOT_FOUND, "topic %q has no message %s at offset %d; look it up again with `ferry message get`", topic.Name, id, offset)
-	}
-	cursors, entry := f.cursorsIn(group, topic.Id, ""), f.entryAt(topic.Id, offset)
-	if group.Config.GetBroadcast() || command.ClientId != "" {
-		if cursors, err = f.clientCursors(group, topic, command.ClientId); err != nil {
+		if err != nil {
 			return err
 		}
-	}
-	if cursors = slices.DeleteFunc(cursors, func(cursor *queue.Cursor) bool { return !entry.IsFor(cursor.Group) }); len(cursors) == 0 {
-		return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q does not read message %s of topic %q, so it is not stuck there", group.Name, id, topic.Name)
-	}
-	dead, moved := false, 0
-	for _, cursor := range cursors {
-		switch cursor.Fate(offset, entry, f.root.Clock).State {
-		case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
-			dead = true
-		case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
-		default:
-			// Each client of a broadcast group gets a copy of its own.
-			if result.Unfinished = moved == deadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
-				return nil
-			}
-			cursor.Bury(offset, f.root.Clock, f.mover(cursor))
-			f.changed(topic.Id, cursor.Group)
-			dead, moved = true, moved+1
-		}
-	}
-	if !dead {
-		return fault.New(apipb.Code_FAILED_PRECONDITION, "group %q has already finished message %s; see `ferry message get`", group.Name, id)
+		s.Changes.AddCursor(cursor)
 	}
 	return nil
 }
 
+// reject dead-letters a delivery at its consumer's request. It refuses nothing, because
+// clients retry a refusal for ever.
+func (h *deadLetterHandler) reject(claim *statepb.Claim) error {
+	if cursor, _ := claimedCursor(h.state, claim); cursor != nil {
+		return cursor.Reject(claim.Offset, claim.Token, h.state.Root.Clock, h.mover(cursor))
+	}
+	return nil
+}
+
+// skip dead-letters a message at an operator's request.
+func (h *deadLetterHandler) skip(command *apipb.SkipRequest, result *statepb.Result) error {
+	s, offset := h.state, command.TopicOffset
+	topic, group, err := s.Catalog.Pair(command.Topic, command.Group)
+	if err != nil {
+		return err
+	}
+	entry, found, err := h.messageAt(topic.Id, offset, command.MessageId)
+	if !found {
+		return cmp.Or(err, refusal.MessageNotAtOffset(topic.Name, command.MessageId, offset))
+	}
+	cursors, err := s.TargetCursors(group, topic, command.ClientId)
+	if err != nil {
+		return err
+	}
+	if cursors = slices.DeleteFunc(cursors, func(cursor *queue.Cursor) bool { return !entry.IsFor(cursor.Group) }); len(cursors) == 0 {
+		return refusal.MessageNotForGroup(group.Name, command.MessageId, topic.Name)
+	}
+	dead, moved := false, 0
+	for _, cursor := range cursors {
+		switch cursor.Status(offset, entry, s.Root.Clock).State {
+		case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
+			dead = true
+		case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
+		default:
+			// Each client of a broadcast group gets a copy of its own, so the work needs a bound.
+			if result.Unfinished = moved == deadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
+				return nil
+			}
+			if _, err := cursor.DeadLetter(offset, s.Root.Clock, h.mover(cursor)); err != nil {
+				return err
+			}
+			s.Changes.AddCursor(cursor)
+			dead, moved = true, moved+1
+		}
+	}
+	if !dead {
+		return refusal.MessageFinished(group.Name, command.MessageId)
+	}
+	return nil
+}
+
+// messageAt reports whether a topic holds the message with an id at an offset.
+func (h *deadLetterHandler) messageAt(topic, offset uint64, id string) (_ queue.Entry, found bool, _ error) {
+	if !h.state.Queues.Index(topic).Holds(offset) {
+		return queue.Entry{}, false, nil
+	}
+	entry, stored, err := h.state.ReadAt(topic, offset)
+	return entry, err == nil && stored.Id == id, err
+}
+
 // mover copies the record, so that the dead letter outlives its source topic.
-func (f *FSM) mover(cursor *queue.Cursor) queue.Mover {
-	return func(offset uint64, entry queue.Entry, attempts uint32) bool {
-		record := f.mustRead(entry.Position)
-		if record == nil {
-			return false
+func (h *deadLetterHandler) mover(cursor *queue.Cursor) queue.Mover {
+	return func(offset uint64, entry queue.Entry, attempts uint32) (bool, error) {
+		s := h.state
+		source, err := record.ReadLive(s.Log(), entry.Position)
+		if err != nil {
+			return false, err
 		}
-		group := f.groupOf(cursor.Group)
-		name := limits.DeadLetterPrefix + group.Name
-		topic, exists := f.catalog.topics.Get(name)
-		// It is in this queue already, or came from there. Another copy would come round again.
-		if f.root.FeatureLevel >= 3 && (topic.GetId() == cursor.Topic || slices.Contains(record.DeadIn, group.Id)) {
-			return true
+		group := s.GroupOf(cursor.Group)
+		topic := s.Catalog.DeadLetterTopic(group.Name)
+		// A message that is in this queue already, or came from it, would loop if copied again.
+		if s.Root.FeatureLevel >= 3 && (topic.GetId() == cursor.Topic || slices.Contains(source.DeadIn, group.Id)) {
+			return true, nil
 		}
-		if !exists {
-			topic = f.addTopic(name, nil)
+		if topic == nil {
+			topic = h.catalog.addTopic(limits.DeadLetterPrefix+group.Name, nil)
 		}
 		letter := &statepb.Record{
-			TopicId: topic.Id, Id: record.Id, DueMs: record.DueMs, Message: record.Message, Fingerprint: record.Fingerprint,
-			Origin: &apipb.Origin{Topic: f.catalog.topicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts, ClientId: f.audience.nameOf(cursor.Group)},
+			TopicId: topic.Id, Id: source.Id, DueMs: source.DueMs, Message: source.Message, Fingerprint: source.Fingerprint,
+			Origin: &apipb.Origin{Topic: s.Catalog.TopicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts, ClientId: s.Clients.NameOf(cursor.Group)},
 		}
-		if f.root.FeatureLevel >= 3 {
-			letter.DeadIn = append(record.DeadIn, group.Id)
+		if s.Root.FeatureLevel >= 3 {
+			letter.DeadIn = append(source.DeadIn, group.Id)
 		}
 		if entry.Due != 0 {
 			letter.DueMs = new(entry.Due)
 		}
-		_, err := f.publish(letter, queue.Entry{Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
-		f.keyed.Fail(err)
-		f.metrics.DeadLettered.Inc()
-		return err == nil
+		_, err = h.messages.publish(letter, queue.Entry{Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
+		h.metrics.DeadLettered.Inc()
+		return err == nil, err
 	}
 }
 
-// takeDeadLetters takes each out of the queue in the step that redrives it, so a
-// repeat cannot return one twice.
-func (f *FSM) takeDeadLetters(command *statepb.TakeDeadLetters, result *statepb.Result) {
-	index := f.queues.Index(command.TopicId)
-	if index == nil || f.catalog.groupsByID[command.GroupId] == nil {
-		return
+// take purges or redrives dead letters. Each leaves the queue in the step that redrives it,
+// so a retry cannot redrive it twice.
+func (h *deadLetterHandler) take(command *statepb.TakeDeadLetters, result *statepb.Result) error {
+	s := h.state
+	index, group := s.Queues.Index(command.TopicId), s.Catalog.GroupsByID[command.GroupId]
+	if index == nil || group == nil {
+		return nil
 	}
 	for _, offset := range command.Offsets {
 		if !index.Holds(offset) {
 			continue
 		}
-		entry := f.entryAt(command.TopicId, offset)
-		record := f.mustRead(entry.Position)
-		if record == nil {
-			return
+		entry, stored, err := s.ReadAt(command.TopicId, offset)
+		if err != nil {
+			return err
 		}
-		letter := &statepb.Letter{Offset: offset, MessageId: strings.Clone(record.Id)}
+		letter := &statepb.Letter{Offset: offset, MessageId: strings.Clone(stored.Id)}
 		result.Letters = append(result.Letters, letter)
-		if letter.Stranded = command.Redrive && !f.redrive(command.GroupId, record, entry); !letter.Stranded {
-			f.remove(command.TopicId, offset, entry)
+		if command.Redrive {
+			redriven, err := h.redrive(group, stored, entry)
+			if err != nil {
+				return err
+			}
+			letter.Stranded = !redriven
+		}
+		if !letter.Stranded {
+			h.messages.remove(command.TopicId, offset, entry)
 		}
 	}
+	return nil
 }
 
-// redrive reports whether the dead letter had somewhere to go.
-func (f *FSM) redrive(group uint64, record *statepb.Record, entry queue.Entry) bool {
-	topic, exists := f.catalog.topics.Get(record.Origin.GetTopic()) // A client may have sent it to the queue.
+// redrive returns a dead letter to the group, and reports whether it had somewhere to go.
+func (h *deadLetterHandler) redrive(group *statepb.Group, letter *statepb.Record, entry queue.Entry) (bool, error) {
+	s := h.state
+	topic, exists := s.Catalog.Topics.Get(letter.Origin.GetTopic()) // A message that was sent to the queue has no origin.
 	if !exists {
-		return false
+		return false, nil
 	}
-	isLetter, liteTopic := isDeadLetters(topic.Name), f.mustDecode(record).LiteTopic
-	// A group that has since been bound to the topic would pass the message over.
-	if f.catalog.groupsByID[group].Config.GetLiteParent() == topic.Name && (isLetter || liteTopic == "") {
-		return false
+	message, err := record.Message(letter)
+	if err != nil {
+		return false, err
 	}
-	reader := group
-	if f.catalog.groupsByID[group].Config.GetBroadcast() {
-		// The other clients have had it, or came later.
-		client := f.audience.get(group, record.Origin.ClientId)
-		if client == nil || f.queues.Cursor(client.Id, topic.Id) == nil {
-			return false
+	fromQueue := state.IsDeadLetterTopic(topic.Name)
+	// A group that has since become a lite group of the topic would pass the message over.
+	if group.Config.GetLiteParent() == topic.Name && (fromQueue || message.LiteTopic == "") {
+		return false, nil
+	}
+	reader := group.Id
+	if group.Config.GetBroadcast() {
+		// The other clients have had the message, or joined after it.
+		client := s.Clients.Get(group.Id, letter.Origin.ClientId)
+		if client == nil || s.Queues.Cursor(client.Id, topic.Id) == nil {
+			return false, nil
 		}
 		reader = client.Id
 	}
-	if isLetter {
-		// A copy there would count as another group's dead letter.
-		cursor, offset := f.queues.Cursor(reader, topic.Id), record.Origin.Offset
-		if cursor == nil || !f.queues.Index(topic.Id).Holds(offset) || f.mustRead(f.entryAt(topic.Id, offset).Position).GetId() != record.Id {
-			return false
+	if fromQueue {
+		// A copy in another group's queue would count as a dead letter of that group.
+		cursor := s.Queues.Cursor(reader, topic.Id)
+		if cursor == nil {
+			return false, nil
 		}
-		cursor.Revive(offset, f.root.Clock)
-		f.changed(topic.Id, reader)
+		if _, found, err := h.messageAt(topic.Id, letter.Origin.Offset, letter.Id); !found {
+			return false, err
+		}
+		cursor.Revive(letter.Origin.Offset, s.Root.Clock)
+		s.Changes.AddCursor(cursor)
 	} else {
-		record.TopicId, record.RedrivenTo, record.LiteTopic, record.DeadIn = topic.Id, reader, liteTopic, nil
-		_, err := f.publish(record, queue.Entry{Only: reader, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
-		f.keyed.Fail(err)
+		letter.TopicId, letter.RedrivenTo, letter.LiteTopic, letter.DeadIn = topic.Id, reader, message.LiteTopic, nil
+		if _, err := h.messages.publish(letter, queue.Entry{Only: reader, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority}); err != nil {
+			return false, err
+		}
 	}
-	f.recent.Put(redrivenKey(group, record.Id), nil, f.root.Clock)
-	return true
-}
-
-func redrivenKey(group uint64, id string) kv.Key { return kv.Key("D").Uint(group).Text(id) }
-
-// remove deletes a message that is no timer from its topic.
-func (f *FSM) remove(topic, offset uint64, entry queue.Entry) {
-	f.queues.Index(topic).Remove(offset, entry, f.root.Clock)
-	f.addGarbage(entry.Position, entry.Length)
-	f.changed(topic, 0)
-}
-
-// DeadLetterPage is some of a group's dead letters, named for Read.
-type DeadLetterPage struct {
-	// TopicID is 0 if the group has never had one.
-	TopicID, GroupID uint64
-	Letters          []*statepb.Leased
-	// End is the offset that the queue's next dead letter gets.
-	End uint64
-}
-
-// DeadLetters returns a page of a group's dead letters. An empty one is the end.
-func (f *FSM) DeadLetters(request *apipb.DeadLettersRequest) (DeadLetterPage, error) {
-	return look(f, func() (page DeadLetterPage, _ error) {
-		group, err := f.catalog.group(request.Group)
-		if err != nil {
-			return page, err
-		}
-		page.GroupID = group.Id
-		topic, exists := f.catalog.topics.Get(limits.DeadLetterPrefix + request.Group)
-		if !exists {
-			return page, nil
-		}
-		index, bytes := f.queues.Index(topic.Id), 0
-		page.TopicID, page.End = topic.Id, index.Next()
-		for offset := max(request.FromOffset, index.First()); offset < index.Next() && len(page.Letters) < pageSize(request.Limit); offset = index.SkipSwept(offset + 1) {
-			if !index.Holds(offset) {
-				continue
-			}
-			entry, err := index.Get(offset)
-			if err != nil {
-				return page, f.damage(err)
-			}
-			if bytes += int(entry.Length); bytes > limits.ReplyBytes && len(page.Letters) > 0 {
-				break
-			}
-			page.Letters = append(page.Letters, &statepb.Leased{Offset: offset, Position: entry.Position, VisibleMs: entry.Visible})
-		}
-		return page, nil
-	})
-}
-
-// Redriven returns those of some message ids that were lately redriven to a group.
-func (f *FSM) Redriven(group uint64, ids []string) ([]string, error) {
-	return query(f, func() (redriven []string, _ error) {
-		for _, id := range ids {
-			if _, found := f.recent.Get(redrivenKey(group, id)); found {
-				redriven = append(redriven, id)
-			}
-		}
-		return redriven, nil
-	})
+	s.Recent.Put(state.RedrivenKey(group.Id, letter.Id), nil, s.Root.Clock)
+	return true, nil
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -31,12 +33,12 @@ func TestTheDefaultDedupWindowHoldsAtAnyRate(t *testing.T) {
 		return r.do(r.fingerprinted("", produce("t", &apipb.Message{Id: "once"}))).Stored[0].Duplicate
 	}
 	held := func() int64 {
-		dedup, err := r.Dedup(r.now)
+		window, err := r.Plan().DedupWindow(r.now)
 		r.must(err)
-		return dedup.HeldMillis
+		return window.HeldMillis
 	}
 	repeats()
-	r.flood("other", dedupSends+2*sendsPerMark, 38_000)
+	r.flood("other", dedup.MaxSends+2*dedup.SendsPerMark, 38_000)
 	if r.now = epoch + 120_000; !repeats() || held() != 120_000 {
 		t.Fatalf("a repeat within 2 minutes is stored again, or the window shows as %d ms", held())
 	}
@@ -65,20 +67,20 @@ func TestDedupTableShrinksToTheWindow(t *testing.T) {
 	r.now += 2*60_000 + 1
 	recent := r.schedule("recent", 10, 0)
 	r.checkpoint()
-	if r.dedup.Len() != 10 || r.dedup.Bytes() > 32<<10 {
-		t.Fatalf("%d sends in %d bytes", r.dedup.Len(), r.dedup.Bytes())
+	if r.state.Dedup.Len() != 10 || r.state.Dedup.Bytes() > 32<<10 {
+		t.Fatalf("%d sends in %d bytes", r.state.Dedup.Len(), r.state.Dedup.Bytes())
 	}
 	r.crash(rand.New(rand.NewPCG(1, 1)))
-	if !r.do(produce("t", &apipb.Message{Id: recent[0]})).Stored[0].Duplicate || r.dedup.Len() != 10 {
-		t.Fatalf("after a restart the table has %d sends, and missed a repeat", r.dedup.Len())
+	if !r.do(produce("t", &apipb.Message{Id: recent[0]})).Stored[0].Duplicate || r.state.Dedup.Len() != 10 {
+		t.Fatalf("after a restart the table has %d sends, and missed a repeat", r.state.Dedup.Len())
 	}
 }
 
-func TestUpkeepOutlivesADamagedRecord(t *testing.T) {
+func TestCompactionOutlivesADamagedRecord(t *testing.T) {
 	r := newRig(t, 1024)
 	r.schedule("m", 1, 0)
-	flipByte(t, r.path(commitLogDir, r.log.Load().Extents()[0].Name), 50)
-	r.upkeep()
+	flipByte(t, r.folder.Path(snapshot.CommitLogDir, r.state.Log().Extents()[0].Name), 50)
+	r.compactAll()
 	r.checkpoint()
 	r.leaveDedupWindow()
 	r.checkpoint()

@@ -1,44 +1,30 @@
-// Package fsm is Ferry's replicated state machine. Each change of state is one
-// command, applied atomically, and replicas that apply the same entries hold
-// the same state: apply reads no clock, random source, map order or local
-// setting. The one exception is Folder.Fork, which starts a new history.
+// Package fsm is Ferry's replicated state machine. Each change of state is one command,
+// applied atomically, and replicas that apply the same entries hold the same state: apply
+// reads no clock, random source, map order or local setting. The one exception is Fork,
+// which starts a new history.
 //
-// An FSM is safe for concurrent use. One lock serialises apply, queries
-// and the correction path; message bodies are read, and checkpoints are made
-// durable, outside it.
+// Start reading at apply.go, which applies an entry, and commands.go, which has a row for
+// each command and names its handler. Every truncation goes through correct.go.
 //
-// Package proposal draws the bytes of a Raft entry. Each command in one is a
-// statepb.Command.
+// This package has the handlers, each of which serves one subject, and the FSM, which
+// wires them to these parts:
 //
-// A checkpoint, which is Raft's snapshot, is a manifest of files:
+//	state        the replicated data, its lock, and the lookups that all share
+//	query        the read model: describe, find, read, lag
+//	plan         what the leader should propose next
+//	snapshot     checkpoints, manifests and the files of a snapshot
+//	compact      compaction of the commit log
+//	statehash    the hash by which replicas are compared
+//	queue        topic indexes, cursors, leases and acks
+//	txn, dedup   undecided transactions; the window of recent sends
+//	record, kv   the commit log's payloads; the Pebble store
 //
-//	0        4         8        12
-//	+--------+---------+--------+------------------+
-//	| "FMAN" | version | crc32c | statepb.Manifest |
-//	+--------+---------+--------+------------------+
+// An FSM is safe for concurrent use. One lock serialises apply, reads and the correction
+// path. Message bodies are read, and checkpoints are made durable, outside it.
 //
-// Fixed-size integers are little-endian. The files are in these folders:
+// A handler returns one of two kinds of error. A refusal is a *fault.Error from package
+// refusal, which has the wording. It is a result that every replica reaches alike. Any
+// other error is a storage failure, and stops this replica.
 //
-//	commitlog/      segments; a record's payload is a statepb.Record
-//	index/          topic indexes
-//	checkpoints/    the keyed store as of a checkpoint, a folder for each
-//	keyed/          its working copy, made anew at each start
-//	staging/        files of a snapshot that is being fetched
-//
-// Beside them is an empty file, "running", which only a clean stop removes.
-//
-// This package's own rows in the keyed store are:
-//
-//	r         statepb.Root
-//	t id      statepb.Topic
-//	g id      statepb.Group
-//	U name    statepb.User
-//	B id      statepb.BroadcastClient
-//
-// And in a store.Recent it keeps:
-//
-//	X position            a decided transaction: 1 if committed, and its message id
-//	x topic message-id    the same if it was named by its message: its topic and position
-//	D group message-id    a dead letter that was redriven
-//	B group client-hash   a broadcast client that lost its place
+// Package proposal draws the bytes of a Raft entry. Each command in one is a statepb.Command.
 package fsm

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -38,8 +39,8 @@ func TestOneCleanupLapsesOnlySoManySubscriptions(t *testing.T) {
 		}}})
 	}
 	r.now += year
-	cleanup, err := r.DueCleanup(r.now, func(string, string) bool { return true })
-	if r.must(err); len(cleanup.Lapsed) == 0 || len(cleanup.Lapsed)*each > cleanupRows+each {
+	cleanup, err := r.Plan().DueCleanup(r.now, func(string, string) bool { return true })
+	if r.must(err); len(cleanup.Lapsed) == 0 || len(cleanup.Lapsed)*each > state.CleanupRows+each {
 		t.Errorf("one cleanup names %d clients", len(cleanup.Lapsed))
 	}
 }
@@ -60,7 +61,7 @@ func TestOtherTrafficDoesNotMakeAHeldPollForgotten(t *testing.T) {
 	poll := pollOf("g", 1, nil)
 	poll.RequestId = []byte("attempt")
 	r.wantLeased(r.do(poll), "m0")
-	for i := range 2 * memoBytes / 100_000 {
+	for i := range 2 * state.ResultBytes / 100_000 {
 		command := barrier()
 		command.RequestId = fmt.Append(make([]byte, 100_000), i)
 		r.do(command)

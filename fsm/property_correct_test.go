@@ -16,7 +16,7 @@ import (
 func (s *simulation) loseFireCommand() {
 	s.send()
 	s.now += 20
-	fire, _, _, err := s.DueTimers(s.now)
+	fire, _, _, err := s.Plan().DueTimers(s.now)
 	if s.must(err); fire == nil {
 		return
 	}
@@ -100,15 +100,15 @@ func simulateWithoutHook(t *testing.T, seed uint64, skipped cause) (failure stri
 
 // skipHook takes the hook out for one cause. Only a snapshot starts a generation.
 func (r *rig) skipHook(skipped cause) {
-	f, seen := r.FSM, r.generation
+	f, seen := r.FSM, r.state.Generation
 	f.correctTimers = func(cut uint64) timer.Correction {
 		why := causeConflict
-		if f.generation != seen {
-			why, seen = causeSnapshot, f.generation
+		if f.state.Generation != seen {
+			why, seen = causeSnapshot, f.state.Generation
 		}
 		if why == skipped {
 			return timer.Correction{}
 		}
-		return f.timers.Correct(cut)
+		return f.state.Timers.Correct(cut)
 	}
 }

@@ -301,7 +301,7 @@ func (s *simulation) compare() {
 		s.t.Fatalf("%d timers are pending, want %d", got, pending)
 	}
 	for _, name := range groupNames {
-		group, err := s.Group(name, s.now)
+		group, err := s.Query().Group(name, s.now)
 		s.must(err)
 		if backlog, inFlight := s.model.progress(name); group.Backlog != backlog || group.InFlight != inFlight {
 			s.t.Fatalf("group %s has %v, want a backlog of %d and %d in flight", name, group.Topics, backlog, inFlight)

@@ -106,12 +106,12 @@ func (s *simulation) configure() {
 
 // compactOnce leaves a rewrite that no checkpoint names yet.
 func (s *simulation) compactOnce() {
-	_, _, err := s.Upkeep()
+	_, _, err := s.Compact()
 	s.must(errors.Join(err, s.Retain()))
 }
 
 func (s *simulation) compactOne() {
-	pick(s, s.upkeep, s.follower.upkeep, s.compactOnce)()
+	pick(s, s.compactAll, s.follower.compactAll, s.compactOnce)()
 	s.count("compacted", testutil.ToFloat64(s.set.Compactions) > 0)
 }
 
@@ -125,10 +125,10 @@ func (s *simulation) compareTimers(name string, topic *modelTopic) {
 		}
 	}
 	for request := (&apipb.TimersRequest{Topic: name, Key: key, Limit: 3}); ; {
-		page, next, err := s.Timers(request)
+		page, next, err := s.Query().Timers(request)
 		s.must(err)
 		for _, pending := range page {
-			listed, err := s.ReadTimer(pending.Position, pending.Due)
+			listed, err := s.Query().ReadTimer(pending.Position, pending.Due)
 			s.must(err)
 			got = append(got, fmt.Sprint(listed.GetMessageId(), "@", listed.GetDueMs()))
 		}

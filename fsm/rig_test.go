@@ -20,6 +20,8 @@ import (
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/dedup"
 	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/metrics"
@@ -136,15 +138,15 @@ func (r *rig) crash(random *rand.Rand) {
 	r.must(r.Close())
 	synced := make(map[string]int64)
 	if r.snapshot != nil {
-		manifest, err := decodeManifest(r.snapshot)
+		manifest, err := snapshot.DecodeManifest(r.snapshot)
 		r.must(err)
 		for _, file := range manifest.Files {
-			synced[r.path(file.Name)] = file.Length
+			synced[r.folder.Path(file.Name)] = file.Length
 		}
 	}
 	r.must(filepath.WalkDir(r.dir, func(path string, entry fs.DirEntry, err error) error {
 		length, named := synced[path]
-		if err != nil || entry.IsDir() || entry.Name() == runningMarker || strings.Contains(path, stagingDir) {
+		if err != nil || entry.IsDir() || entry.Name() == snapshot.RunningMarker || strings.Contains(path, snapshot.StagingDir) {
 			return err
 		}
 		switch fate := random.IntN(3); {
@@ -221,7 +223,7 @@ func (r *rig) agreesWith(follower *rig) {
 func (r *rig) fireDue() (commands int) {
 	r.t.Helper()
 	for ; commands < 1000; commands++ {
-		fire, settle, _, err := r.DueTimers(r.now)
+		fire, settle, _, err := r.Plan().DueTimers(r.now)
 		r.must(err)
 		if fire == nil {
 			return commands
@@ -236,7 +238,7 @@ func (r *rig) fireDue() (commands int) {
 func (r *rig) expireDue() (expired uint32) {
 	r.t.Helper()
 	for {
-		command, err := r.DueExpiry(r.now)
+		command, err := r.Plan().DueExpiry(r.now)
 		r.must(err)
 		if command == nil {
 			return expired
@@ -245,11 +247,11 @@ func (r *rig) expireDue() (expired uint32) {
 	}
 }
 
-// upkeep compacts and takes checkpoints until neither would free anything.
-func (r *rig) upkeep() {
+// compactAll compacts and takes checkpoints until neither would free anything.
+func (r *rig) compactAll() {
 	r.t.Helper()
 	for range 10_000 {
-		again, wantsCheckpoint, err := r.Upkeep()
+		again, wantsCheckpoint, err := r.Compact()
 		r.must(err)
 		if !again && !wantsCheckpoint {
 			return
@@ -257,13 +259,13 @@ func (r *rig) upkeep() {
 			r.checkpoint()
 		}
 	}
-	r.t.Fatal("upkeep never ends")
+	r.t.Fatal("compaction never ends")
 }
 
 func (r *rig) deadLetterDue() (moved uint32) {
 	r.t.Helper()
 	for {
-		command, err := r.DueDeadLetters(r.now)
+		command, err := r.Plan().DueDeadLetters(r.now)
 		r.must(err)
 		if command == nil {
 			return moved
@@ -275,11 +277,11 @@ func (r *rig) deadLetterDue() (moved uint32) {
 // ids lists a topic's messages, and checks that each has its own body.
 func (r *rig) ids(topicName string) (ids []string) {
 	r.t.Helper()
-	topic, exists := r.catalog.topics.Get(topicName)
+	topic, exists := r.state.Catalog.Topics.Get(topicName)
 	if !exists {
 		return nil
 	}
-	index := r.queues.Index(topic.Id)
+	index := r.state.Queues.Index(topic.Id)
 	for offset := index.First(); offset < index.Next(); offset++ {
 		if !index.Holds(offset) {
 			continue
@@ -293,7 +295,7 @@ func (r *rig) ids(topicName string) (ids []string) {
 
 func (r *rig) idAt(topic uint64, at *statepb.Leased) string {
 	r.t.Helper()
-	delivery, err := r.Read(topic, at)
+	delivery, err := r.Query().Read(topic, at)
 	if r.must(err); delivery == nil {
 		r.t.Fatalf("the message at offset %d is gone", at.Offset)
 	}
@@ -307,17 +309,17 @@ func (r *rig) idAt(topic uint64, at *statepb.Leased) string {
 func (r *rig) tables() string {
 	r.t.Helper()
 	var tables []byte
-	r.flush()
-	r.keyed.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, _ []byte) bool {
+	r.state.Flush()
+	r.state.KV.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, _ []byte) bool {
 		tables = append(tables, key[0])
 		return true
 	})
 	return string(slices.Compact(tables))
 }
 
-func (r *rig) gauges() Gauges {
+func (r *rig) gauges() query.Gauges {
 	r.t.Helper()
-	gauges, err := r.Gauges()
+	gauges, err := r.Query().Gauges()
 	r.must(err)
 	return gauges
 }

@@ -21,8 +21,8 @@ var sentence = regexp.MustCompile(` [a-z]{2,} [a-z]{2,} `)
 // wantNoSentenceStored fails if the keyed store has words that no command brought.
 func (r *rig) wantNoSentenceStored() {
 	r.t.Helper()
-	r.flush()
-	r.keyed.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, value []byte) bool {
+	r.state.Flush()
+	r.state.KV.Scan(kv.Key{0}, kv.Key{0xff}, func(key kv.Key, value []byte) bool {
 		for _, words := range sentence.FindAll(slices.Concat(key, value), -1) {
 			if !slices.ContainsFunc(r.entries, func(entry proposal.Entry) bool { return bytes.Contains(entry.Data, words) }) {
 				r.t.Errorf("table %q holds the words %q; store a code", key[0], words)
@@ -54,7 +54,7 @@ func TestOnlyTextThatACommandGaveIsStored(t *testing.T) {
 	}
 	everything := &statepb.Result{}
 	setText(everything.ProtoReflect())
-	noteSetText(r.storedForm(everything).ProtoReflect(), stored)
+	noteSetText(cachedForm(everything, 3).ProtoReflect(), stored)
 
 	for _, name := range strings.Fields(givenText) {
 		if !stored[name] {

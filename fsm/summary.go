@@ -2,56 +2,53 @@ package fsm
 
 import (
 	"errors"
-	"path"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/fsm/snapshot"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/timer"
 )
 
 // Summary is what a checkpoint holds.
 type Summary struct {
-	Gauges
+	query.Gauges
 	// Messages are in topics, and include the dead letters.
 	Messages uint64
 	Users    int
-	// TimersOverdue are the pending timers that were due at the time given, and
-	// TimersPaused those of them in topics whose firing is paused.
+	// TimersOverdue are the pending timers that were due at the time given, and TimersPaused
+	// those of them in topics whose firing is paused.
 	TimersOverdue, TimersPaused uint64
-	// TimerTopics have pending timers that are free to fire, or that an earlier restore
-	// holds. They are in order.
+	// TimerTopics have pending timers that are free to fire, or that an earlier restore holds.
+	// They are in name order.
 	TimerTopics []string
-	// PausedTopics counts those that an operator has paused.
+	// PausedTopics counts the topics that an operator has paused.
 	PausedTopics int
 }
 
-// InSummary reports whether Summarize reads the file.
-func (f File) InSummary() bool { return path.Dir(path.Dir(f.Name)) == checkpointsDir }
-
-// Summarize reads a checkpoint of a state that is not open, and changes nothing.
-func (d Folder) Summarize(manifest []byte, nowMillis int64) (summary Summary, err error) {
-	decoded, err := decodeManifest(manifest)
+// Summarize reads a checkpoint of a state that is not open, and changes nothing. It needs
+// only the files that are InSummary.
+func Summarize(folder snapshot.Folder, manifest []byte, nowMillis int64) (summary Summary, err error) {
+	decoded, err := snapshot.DecodeManifest(manifest)
 	if err != nil {
 		return Summary{}, err
 	}
-	keyed, err := kv.ReadSaved(d.path(decoded.KeyedDir))
+	store, err := kv.ReadSaved(folder.Path(decoded.KeyedDir))
 	if err != nil {
 		return Summary{}, err
 	}
-	defer func() { err = errors.Join(err, keyed.Close()) }()
-	f := &FSM{config: Config{Dir: string(d)}, keyed: keyed, timers: timer.New(timer.Config{Keyed: keyed, Logger: hclog.NewNullLogger()})}
-	if err := f.loadKeyed(); err != nil {
+	defer func() { err = errors.Join(err, store.Close()) }()
+	s := state.New(state.Config{KV: store, IndexDir: folder.Path(snapshot.IndexDir), Logger: hclog.NewNullLogger(), OnDamage: func() {}})
+	if err := s.Load(); err != nil {
 		return Summary{}, err
 	}
-	if summary.Gauges, err = f.Gauges(); err != nil {
-		return Summary{}, err
-	}
-	summary.Users = len(f.users.Load().byName)
-	for _, topic := range f.catalog.topics.Values() {
-		summary.Messages += f.queues.Index(topic.Id).Count()
-		lane, overdue := f.timers.Lane(topic.Id), f.countDue(topic.Id, nowMillis)
+	summary.Gauges, summary.Users = query.Measure(&s.View), len(s.Users.All())
+	for _, topic := range s.Catalog.Topics.Values() {
+		summary.Messages += s.Queues.Index(topic.Id).Count()
+		lane, overdue := s.Timers.Lane(topic.Id), countDue(s.Timers, topic.Id, nowMillis)
 		if summary.TimersOverdue += overdue; lane.Paused {
 			summary.TimersPaused += overdue
 		}
@@ -61,13 +58,13 @@ func (d Folder) Summarize(manifest []byte, nowMillis int64) (summary Summary, er
 			summary.TimerTopics = append(summary.TimerTopics, topic.Name)
 		}
 	}
-	return summary, keyed.Err()
+	return summary, store.Err()
 }
 
-func (f *FSM) countDue(topic uint64, nowMillis int64) (count uint64) {
+func countDue(timers *timer.Store, topic uint64, nowMillis int64) (count uint64) {
 	selected := timer.Query{Topic: topic, To: nowMillis, Limit: limits.Batch}
 	for {
-		page, next := f.timers.List(selected)
+		page, next := timers.List(selected)
 		if count += uint64(len(page)); next == nil {
 			return count
 		}

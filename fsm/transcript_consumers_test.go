@@ -46,9 +46,9 @@ func (s *script) renew(a args) error {
 }
 
 func (s *script) leave(a args) ([]string, error) {
-	group, _ := s.catalog.groups.Get(a.text("group"))
+	group, _ := s.state.Catalog.Groups.Get(a.text("group"))
 	id := group.Id
-	if client := s.audience.get(id, a.text("client")); client != nil {
+	if client := s.state.Clients.Get(id, a.text("client")); client != nil {
 		id = client.Id
 	}
 	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Leave{Leave: leaveOf(id, a.text("client"), a.HasArg("farewell"))}})
@@ -69,7 +69,7 @@ func (s *script) check(a args) (lines []string, err error) {
 		if round > 0 {
 			s.now += a.millis("every")
 		}
-		due, err := s.DueChecks(s.now, 0, 1000, func(string, string) bool { return true })
+		due, err := s.Plan().DueChecks(s.now, 0, 1000, func(string, string) bool { return true })
 		s.must(err)
 		checked := &statepb.Checked{}
 		for _, open := range due {
@@ -77,7 +77,7 @@ func (s *script) check(a args) (lines []string, err error) {
 		}
 		s.do(&statepb.Command{Term: s.term, Kind: &statepb.Command_Checked{Checked: checked}})
 	}
-	page, _, err := s.Transactions(&apipb.TransactionsRequest{})
+	page, _, err := s.Query().Transactions(&apipb.TransactionsRequest{})
 	for _, open := range page {
 		lines = append(lines, fmt.Sprintf("%s %s checks=%d", open.MessageId, word(open.State), open.Checks))
 	}
@@ -85,7 +85,7 @@ func (s *script) check(a args) (lines []string, err error) {
 }
 
 func (s *script) takeDeadLetters(a args) (lines []string, err error) {
-	page, err := s.DeadLetters(&apipb.DeadLettersRequest{Group: a.text("group")})
+	page, err := s.Query().DeadLetters(&apipb.DeadLettersRequest{Group: a.text("group")})
 	s.must(err)
 	take := &statepb.TakeDeadLetters{GroupId: page.GroupID, TopicId: page.TopicID, Redrive: a.Cmd == "redrive"}
 	// Offsets that were taken before are named too, as in a repeat.
@@ -103,7 +103,7 @@ func (s *script) takeDeadLetters(a args) (lines []string, err error) {
 }
 
 func (s *script) liteTopics(a args) (lines []string, err error) {
-	list, err := s.LiteTopics(&apipb.LiteTopicsRequest{Topic: a.text("topic")})
+	list, err := s.Query().LiteTopics(&apipb.LiteTopicsRequest{Topic: a.text("topic")})
 	for _, row := range list.GetLiteTopics() {
 		lines = append(lines, fmt.Sprintf("%s offsets=[%d,%d) group=%s subscribers=%d owner=%s backlog=%d",
 			row.Name, row.FirstOffset, row.NextOffset, row.Group, row.Subscribers, cmp.Or(row.Owner, "-"), row.Backlog))
@@ -113,7 +113,7 @@ func (s *script) liteTopics(a args) (lines []string, err error) {
 
 // find prints a line for each copy, and under it one for each group.
 func (s *script) find(a args) (lines []string, err error) {
-	page, _, err := s.Find(&apipb.FindRequest{MessageId: a.text("id"), Topic: a.text("topic"), Key: a.text("key")}, s.now)
+	page, _, err := s.Query().Find(&apipb.FindRequest{MessageId: a.text("id"), Topic: a.text("topic"), Key: a.text("key")}, s.now)
 	detail := func(present bool, name string, value any) {
 		if present {
 			lines[len(lines)-1] += fmt.Sprintf(" %s=%v", name, value)
@@ -139,7 +139,7 @@ func (s *script) find(a args) (lines []string, err error) {
 }
 
 func (s *script) showFilters(name string) (lines []string, err error) {
-	group, err := s.Group(name, s.now)
+	group, err := s.Query().Group(name, s.now)
 	for _, progress := range group.GetTopics() {
 		for _, use := range progress.Filters {
 			lines = append(lines, fmt.Sprintf("%s: %s waiting=%d", progress.Topic, cmp.Or(use.Sql, use.Tags, "*"), use.Waiting))
@@ -150,7 +150,7 @@ func (s *script) showFilters(name string) (lines []string, err error) {
 
 // showClients prints a line for each client of a broadcast group, and what those that left have missed.
 func (s *script) showClients(name string) (lines []string, err error) {
-	group, err := s.Group(name, s.now)
+	group, err := s.Query().Group(name, s.now)
 	for _, client := range group.GetBroadcastClients() {
 		line := fmt.Sprintf("%s silent=%s", client.ClientId, since(epoch+client.SilentMs))
 		for _, progress := range client.Topics {
@@ -159,5 +159,9 @@ func (s *script) showClients(name string) (lines []string, err error) {
 		lines = append(lines, line)
 	}
 	dropped := func(why string) float64 { return testutil.ToFloat64(s.set.BroadcastDropped.WithLabelValues(why)) }
-	return append(lines, fmt.Sprintf("dropped: goodbye=%v silence=%v", dropped(leftByGoodbye), dropped(leftBySilence))), err
+	return append(lines, fmt.Sprintf("dropped: goodbye=%v silence=%v", dropped(leftByUnregistering), dropped(leftBySilence))), err
+}
+
+func leaveOf(id uint64, clientID string, unregister bool) *statepb.Leave {
+	return &statepb.Leave{Farewell: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -126,7 +127,7 @@ func (s *script) run(a args) (lines []string, err error) {
 	case "drive": // All that the leader would propose by itself.
 		return s.drive(), nil
 	case "fire":
-		topic, _ := s.catalog.topics.Get(a.text("topic"))
+		topic, _ := s.state.Catalog.Topics.Get(a.text("topic"))
 		result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Fire{Fire: &statepb.Fire{
 			UntilMs: epoch + a.millis("until"), Shares: []*statepb.Fire_Share{{TopicId: topic.Id, Count: a.number("count", 1000)}},
 		}}})
@@ -140,7 +141,7 @@ func (s *script) run(a args) (lines []string, err error) {
 	case "list":
 		return s.list(a)
 	case "compact":
-		s.upkeep()
+		s.compactAll()
 	case "show":
 		return s.show(a)
 	case "lite":
@@ -287,7 +288,7 @@ func (s *script) receive(a args) (lines []string, err error) {
 		s.claims[name] = claimOf(result, leased)
 		s.claims[a.text("client")+"/"+name] = s.claims[name]
 		if a.HasArg("with-due") {
-			delivery, err := s.Read(result.TopicId, leased)
+			delivery, err := s.Query().Read(result.TopicId, leased)
 			s.must(err)
 			name += "@" + since(delivery.Message.GetDueMs()).String()
 		}
@@ -338,10 +339,10 @@ func (s *script) list(a args) (lines []string, err error) {
 		FromMs: a.stamp("from"), ToMs: a.stamp("to"),
 	}
 	for {
-		page, next, err := s.Timers(request)
+		page, next, err := s.Query().Timers(request)
 		names := []string{}
 		for _, pending := range page {
-			listed, err := s.ReadTimer(pending.Position, pending.Due)
+			listed, err := s.Query().ReadTimer(pending.Position, pending.Due)
 			s.must(err)
 			names = append(names, fmt.Sprint(listed.MessageId, "@", since(listed.DueMs), listed.Keys))
 		}
@@ -364,9 +365,9 @@ func (s *script) drive() (lines []string) {
 	if expired = testutil.ToFloat64(s.set.Expired) - expired; expired > 0 {
 		lines = append(lines, fmt.Sprintf("expired %v, unread %v", expired, testutil.ToFloat64(s.set.ExpiredUnread)-unread))
 	}
-	cleanup, err := s.DueCleanup(s.now, func(_, client string) bool { return strings.HasPrefix(client, "silent") })
+	cleanup, err := s.Plan().DueCleanup(s.now, func(_, client string) bool { return strings.HasPrefix(client, "silent") })
 	s.must(err)
-	silent, err := s.SilentClients(s.now, func(quiet QuietClient) bool {
+	silent, err := s.Plan().SilentClients(s.now, func(quiet plan.QuietClient) bool {
 		return strings.HasPrefix(quiet.ClientID, "silent") && quiet.Idle >= quiet.Timeout
 	})
 	if s.must(err); len(silent) > 0 {
@@ -385,23 +386,23 @@ func (s *script) drive() (lines []string) {
 func (s *script) show(a args) ([]string, error) {
 	switch {
 	case a.HasArg("holder"):
-		_, holder, err := s.Readers(a.text("holder"), s.now)
+		_, holder, err := s.Query().Readers(a.text("holder"), s.now)
 		return []string{fmt.Sprintf("group=%s messages=%d overdue=%d", holder.GetGroup(), holder.GetMessages(), holder.GetOverdue())}, err
 	case a.HasArg("clients"):
 		return s.showClients(a.text("clients"))
 	case a.HasArg("filters"):
 		return s.showFilters(a.text("filters"))
 	case a.HasArg("topic"):
-		topic, err := s.Topic(a.text("topic"))
+		topic, err := s.Query().Topic(a.text("topic"))
 		return []string{fmt.Sprintf("%v pending=%d", s.ids(a.text("topic")), topic.GetTimersPending())}, err
 	case a.HasArg("group"):
-		group, err := s.Group(a.text("group"), s.now)
+		group, err := s.Query().Group(a.text("group"), s.now)
 		lines := []string{fmt.Sprintf("backlog=%d in-flight=%d dead-letters=%d oldest=%s",
 			group.GetBacklog(), group.GetInFlight(), group.GetDeadLetters(), since(epoch+group.GetOldestAgeMs()))}
-		page, _ := s.DeadLetters(&apipb.DeadLettersRequest{Group: a.text("group")})
+		page, _ := s.Query().DeadLetters(&apipb.DeadLettersRequest{Group: a.text("group")})
 		topic := page.TopicID
 		for _, at := range page.Letters {
-			letter, err := s.Read(topic, at)
+			letter, err := s.Query().Read(topic, at)
 			s.must(err)
 			lines = append(lines, fmt.Sprintf("dead: %s from %s offset=%d attempts=%d",
 				s.idAt(topic, at), letter.Origin.Topic, letter.Origin.Offset, letter.Origin.Attempts))
@@ -438,13 +439,13 @@ func (s *script) lite(a args) (lines []string, err error) {
 			lines = append(lines, fmt.Sprintf("notify %s of %s", eviction.ClientId, eviction.LiteTopic))
 		}
 	}
-	group, _ := s.catalog.groups.Get(a.text("group"))
+	group, _ := s.state.Catalog.Groups.Get(a.text("group"))
 	client, holds, tombstones := lite.Client{Group: group.Id, ID: a.text("client")}, []string{}, []string{}
 	for _, name := range []string{"a", "b", "c"} {
-		if s.lites.Subscribed(client, name) {
+		if s.state.Subscriptions.Subscribed(client, name) {
 			holds = append(holds, name)
 		}
-		if s.lites.Evicted(client, name) {
+		if s.state.Subscriptions.Evicted(client, name) {
 			tombstones = append(tombstones, name)
 		}
 	}

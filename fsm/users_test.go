@@ -13,14 +13,14 @@ import (
 func TestAUserPastTheLimitIsRefused(t *testing.T) {
 	r := newRig(t, 1<<20)
 	for i := range access.Users - 1 {
-		r.users.Load().byName[fmt.Sprint(i)] = &statepb.User{Name: fmt.Sprint(i)}
+		r.state.Users.All()[fmt.Sprint(i)] = &statepb.User{Name: fmt.Sprint(i)}
 	}
 	for _, step := range []struct {
 		name string
 		want apipb.Code
 	}{{"last", apipb.Code_CODE_UNSPECIFIED}, {"extra", apipb.Code_LIMIT_REACHED}} {
 		create := &statepb.ChangeUser{Change: &statepb.ChangeUser_Create{Create: &apipb.CreateUserRequest{Name: step.name}}}
-		if err := r.changeUser(create, &statepb.Result{}); fault.CodeOf(err) != step.want {
+		if err := r.handlers.users.change(create, &statepb.Result{}); fault.CodeOf(err) != step.want {
 			t.Fatalf("user %s gave %v", step.name, err)
 		}
 	}

@@ -7,9 +7,9 @@
 // expires even if its client is never heard from again.
 //
 // The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the keyed store.
+// in and serialises every call. Storage failures stick in the KV store.
 //
-// All replicated state is in the keyed store, so a lite topic costs no file and
+// All replicated state is in the KV store, so a lite topic costs no file and
 // a few bytes of memory. A group or a parent is its id. These values are varints:
 //
 //	L parent name               a lite topic: first, next, last sent, filed, newest

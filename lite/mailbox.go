@@ -53,7 +53,7 @@ type Head struct {
 
 // Mailbox returns a client's mailbox, or nil if it has no subscription.
 func (r *Registry) Mailbox(client Client, parent uint64) *Mailbox {
-	if box := r.boxes[client]; box != nil || !r.keyed.Has(client.key(kv.TableLiteClients)) {
+	if box := r.boxes[client]; box != nil || !r.kv.Has(client.key(kv.TableLiteClients)) {
 		return box
 	}
 	client.ID = strings.Clone(client.ID)

@@ -2,9 +2,8 @@ package lite
 
 import (
 	"github.com/ferrymq/ferry/fsm/kv"
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 // freshMillis shields a new subscription from a full sync that omits it. A
@@ -14,16 +13,17 @@ const freshMillis = 5000
 
 // Config is what a Registry or Topics needs.
 type Config struct {
-	Keyed *kv.Store
+	KV *kv.Store
+	// ForkClock is when a restore or a recovery began this history, or 0. An owner from before
+	// then may have been evicted in the lost history, so it yields to another client's full
+	// sync until it has made its own.
+	ForkClock int64
 }
 
 // Registry holds the subscriptions and tombstones of every group.
 type Registry struct {
-	// ForkClock is when a restore or a recovery began this history. An older owner may have
-	// been evicted in the lost one, so it yields to a full sync until it has made its own.
-	ForkClock int64
-
-	keyed                     *kv.Store
+	forkClock                 int64
+	kv                        *kv.Store
 	subscriptions, tombstones uint64
 	// No tombstone is older than oldest. Scans by age start there, so they do
 	// not pass the same deleted keys again and again.
@@ -52,9 +52,9 @@ type Eviction struct {
 	ClientID, Name string
 }
 
-// Load reads the registry from the keyed store.
+// Load reads the registry from the KV store.
 func Load(config Config) *Registry {
-	r := &Registry{keyed: config.Keyed, boxes: make(map[Client]*Mailbox), watchers: make(map[watched][]*watch)}
+	r := &Registry{kv: config.KV, forkClock: config.ForkClock, boxes: make(map[Client]*Mailbox), watchers: make(map[watched][]*watch)}
 	r.subscriptions, r.tombstones = r.readPair(kv.TableLiteCounts.Key())
 	return r
 }
@@ -73,7 +73,7 @@ func ownerKey(group uint64, name string) kv.Key {
 }
 
 func (r *Registry) readPair(key kv.Key) (first, second uint64) {
-	if value, found := r.keyed.Get(key); found {
+	if value, found := r.kv.Get(key); found {
 		first, rest := kv.Key(value).CutUint()
 		second, _ = rest.CutUint()
 		return first, second
@@ -83,21 +83,21 @@ func (r *Registry) readPair(key kv.Key) (first, second uint64) {
 
 func (r *Registry) saveCounts() {
 	if key := kv.TableLiteCounts.Key(); r.subscriptions+r.tombstones == 0 {
-		r.keyed.Delete(key)
+		r.kv.Delete(key)
 	} else {
-		r.keyed.Set(key, kv.Key(nil).Uint(r.subscriptions, r.tombstones))
+		r.kv.Set(key, kv.Key(nil).Uint(r.subscriptions, r.tombstones))
 	}
 }
 
 // Subscribed reports whether a client holds a lite topic.
 func (r *Registry) Subscribed(client Client, name string) bool {
-	return r.keyed.Has(client.subscriptionKey(name))
+	return r.kv.Has(client.subscriptionKey(name))
 }
 
 // Subscribers counts a lite topic's subscribers in a group, and names its owner
 // if the group is exclusive.
 func (r *Registry) Subscribers(group uint64, name string) (count uint64, owner string) {
-	value, found := r.keyed.Get(ownerKey(group, name))
+	value, found := r.kv.Get(ownerKey(group, name))
 	if !found {
 		return 0, ""
 	}
@@ -107,12 +107,12 @@ func (r *Registry) Subscribers(group uint64, name string) (count uint64, owner s
 
 // Names returns up to limit of the lite topics that a group subscribes to, after a name.
 func (r *Registry) Names(group uint64, after string, limit int) []string {
-	return namesAfter(r.keyed, kv.TableLiteOwners.Key().Uint(group), after, limit)
+	return namesAfter(r.kv, kv.TableLiteOwners.Key().Uint(group), after, limit)
 }
 
 // Knows reports whether a client has a subscription or a tombstone.
 func (r *Registry) Knows(client Client) bool {
-	return r.keyed.Has(client.key(kv.TableLiteClients)) || len(namesAfter(r.keyed, client.key(kv.TableTombstones), "", 1)) > 0
+	return r.kv.Has(client.key(kv.TableLiteClients)) || len(namesAfter(r.kv, client.key(kv.TableTombstones), "", 1)) > 0
 }
 
 // Admission is leave for a client to subscribe to some lite topics. It holds
@@ -143,10 +143,10 @@ func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Evict
 			loser := Client{Group: client.Group, ID: owner}
 			r.release(loser, name, clock)
 			others--
-			r.bury(loser, name, clock)
+			r.addTombstone(loser, name, clock)
 			evictions = append(evictions, Eviction{ClientID: loser.ID, Name: name})
 		}
-		r.unbury(client, name)
+		r.removeTombstone(client, name)
 		r.add(client, rules, name, others, clock)
 	}
 	r.saveCounts()
@@ -155,8 +155,8 @@ func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Evict
 
 // fullSync is what a client's whole set differs by.
 type fullSync struct {
-	added, dropped, unburied, confirmed []string
-	refused                             []Eviction
+	added, dropped, cleared, confirmed []string
+	refused                            []Eviction
 }
 
 func (r *Registry) compare(client Client, rules Rules, names []string, clock int64) (sync fullSync, err error) {
@@ -170,7 +170,7 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 		} else {
 			sync.dropped = append(sync.dropped, name)
 		}
-		if listed[name] && rules.Exclusive && made < r.ForkClock {
+		if listed[name] && rules.Exclusive && made < r.forkClock {
 			sync.confirmed = append(sync.confirmed, name)
 		}
 	})
@@ -187,7 +187,7 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 	}
 	r.eachName(client.key(kv.TableTombstones), func(name string, _ int64) {
 		if _, isListed := listed[name]; !isListed {
-			sync.unburied = append(sync.unburied, name)
+			sync.cleared = append(sync.cleared, name)
 		}
 	})
 	return sync, r.admit(client, rules, len(held), len(sync.added))
@@ -195,18 +195,18 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 
 // inDoubt reports whether a subscription is from before the fork.
 func (r *Registry) inDoubt(owner Client, name string) bool {
-	if r.ForkClock == 0 {
+	if r.forkClock == 0 {
 		return false
 	}
-	value, _ := r.keyed.Get(owner.subscriptionKey(name))
+	value, _ := r.kv.Get(owner.subscriptionKey(name))
 	made, _ := kv.Key(value).CutUint()
-	return int64(made) < r.ForkClock
+	return int64(made) < r.forkClock
 }
 
 // Unchanged reports whether Replace would change nothing, and what it would return.
 func (r *Registry) Unchanged(client Client, rules Rules, names []string, clock int64) (refused []Eviction, unchanged bool) {
 	sync, _ := r.compare(client, rules, names, clock)
-	return sync.refused, len(sync.added)+len(sync.dropped)+len(sync.unburied)+len(sync.confirmed) == 0
+	return sync.refused, len(sync.added)+len(sync.dropped)+len(sync.cleared)+len(sync.confirmed) == 0
 }
 
 // Replace is a full sync: the client's whole set. It evicts only owners that are in
@@ -220,10 +220,10 @@ func (r *Registry) Replace(client Client, rules Rules, names []string, clock int
 		r.remove(client, name, clock)
 	}
 	for _, name := range sync.confirmed {
-		r.keyed.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
+		r.kv.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
 	}
-	for _, name := range sync.unburied {
-		r.unbury(client, name)
+	for _, name := range sync.cleared {
+		r.removeTombstone(client, name)
 	}
 	return append(sync.refused, r.Subscribe(Admission{client, rules, sync.added}, clock)...), nil
 }
@@ -234,7 +234,7 @@ func (r *Registry) Unsubscribe(client Client, names []string, clock int64) {
 		if r.Subscribed(client, name) {
 			r.remove(client, name, clock)
 		}
-		r.unbury(client, name)
+		r.removeTombstone(client, name)
 	}
 	r.saveCounts()
 }
@@ -242,7 +242,7 @@ func (r *Registry) Unsubscribe(client Client, names []string, clock int64) {
 // RemoveClient drops all of a client's subscriptions and tombstones.
 func (r *Registry) RemoveClient(client Client, clock int64) {
 	r.eachName(client.key(kv.TableLiteByClient), func(name string, _ int64) { r.remove(client, name, clock) })
-	r.eachName(client.key(kv.TableTombstones), func(name string, _ int64) { r.unbury(client, name) })
+	r.eachName(client.key(kv.TableTombstones), func(name string, _ int64) { r.removeTombstone(client, name) })
 	r.saveCounts()
 }
 
@@ -252,7 +252,7 @@ func (r *Registry) Clients(visit func(client Client, held uint64, changed int64)
 	if r.subscriptions == 0 {
 		return
 	}
-	r.keyed.ScanPrefix(kv.TableLiteClients.Key(), func(key kv.Key, value []byte) bool {
+	r.kv.ScanPrefix(kv.TableLiteClients.Key(), func(key kv.Key, value []byte) bool {
 		group, rest := key.CutUint()
 		id, _ := rest.CutText()
 		held, rest := kv.Key(value).CutUint()
@@ -275,7 +275,7 @@ func (r *Registry) Lapse(client Client, changed, clock int64) bool {
 // DeleteGroup drops all of a group's subscriptions and tombstones.
 func (r *Registry) DeleteGroup(group uint64) {
 	before := r.subscriptions
-	r.keyed.ScanPrefix(kv.TableLiteClients.Key().Uint(group), func(key kv.Key, value []byte) bool {
+	r.kv.ScanPrefix(kv.TableLiteClients.Key().Uint(group), func(key kv.Key, value []byte) bool {
 		id, _ := key.CutText()
 		held, _ := kv.Key(value).CutUint()
 		r.subscriptions -= held
@@ -288,10 +288,10 @@ func (r *Registry) DeleteGroup(group uint64) {
 	})
 	if r.subscriptions < before {
 		for _, table := range []kv.Table{kv.TableLiteClients, kv.TableLiteByClient, kv.TableLiteOwners} {
-			r.keyed.DeletePrefix(table.Key().Uint(group))
+			r.kv.DeletePrefix(table.Key().Uint(group))
 		}
 	}
-	r.unburyGroup(group)
+	r.removeGroupTombstones(group)
 	r.saveCounts()
 }
 
@@ -300,12 +300,9 @@ func (r *Registry) admit(client Client, rules Rules, held, added int) error {
 	case added == 0:
 		return nil
 	case held+added > rules.Quota:
-		return fault.New(apipb.Code_LITE_QUOTA_EXCEEDED,
-			"client %s would hold %d lite topics, and its group allows %d; unsubscribe from some or raise --lite-quota",
-			fault.Quote(client.ID), held+added, rules.Quota)
+		return refusal.LiteQuotaExceeded(client.ID, held+added, rules.Quota)
 	case r.subscriptions+uint64(added) > limits.LiteSubscriptions:
-		return fault.New(apipb.Code_LITE_QUOTA_EXCEEDED,
-			"the cluster has %d lite subscriptions, and the limit is %d; unsubscribe from some", r.subscriptions, limits.LiteSubscriptions)
+		return refusal.TooManyLiteSubscriptions(r.subscriptions)
 	}
 	return nil
 }
@@ -323,7 +320,7 @@ func (r *Registry) missing(client Client, names []string) (missing []string) {
 }
 
 func (r *Registry) eachName(prefix kv.Key, visit func(name string, made int64)) {
-	r.keyed.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
+	r.kv.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
 		name, _ := key.CutText()
 		made, _ := kv.Key(value).CutUint()
 		visit(name, int64(made))
@@ -332,28 +329,28 @@ func (r *Registry) eachName(prefix kv.Key, visit func(name string, made int64)) 
 }
 
 func (r *Registry) add(client Client, rules Rules, name string, others uint64, clock int64) {
-	r.keyed.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
+	r.kv.Set(client.subscriptionKey(name), kv.Key(nil).Uint(uint64(clock)))
 	subscribers := kv.Key(nil).Uint(others + 1)
 	if rules.Exclusive {
 		subscribers = append(subscribers, client.ID...)
 	}
-	r.keyed.Set(ownerKey(client.Group, name), subscribers)
+	r.kv.Set(ownerKey(client.Group, name), subscribers)
 	r.watch(client, name)
 	r.count(client, +1, clock)
 }
 
 func (r *Registry) remove(client Client, name string, clock int64) {
 	if count, _ := r.Subscribers(client.Group, name); count > 1 {
-		r.keyed.Set(ownerKey(client.Group, name), kv.Key(nil).Uint(count-1))
+		r.kv.Set(ownerKey(client.Group, name), kv.Key(nil).Uint(count-1))
 	} else {
-		r.keyed.Delete(ownerKey(client.Group, name))
+		r.kv.Delete(ownerKey(client.Group, name))
 	}
 	r.release(client, name, clock)
 }
 
 // release is remove, less the count of the name's subscribers.
 func (r *Registry) release(client Client, name string, clock int64) {
-	r.keyed.Delete(client.subscriptionKey(name))
+	r.kv.Delete(client.subscriptionKey(name))
 	r.unwatch(client, name)
 	r.count(client, -1, clock)
 }
@@ -363,8 +360,8 @@ func (r *Registry) count(client Client, change int, clock int64) {
 	held, _ := r.readPair(key)
 	r.subscriptions += uint64(change)
 	if held += uint64(change); held == 0 {
-		r.keyed.Delete(key)
+		r.kv.Delete(key)
 	} else {
-		r.keyed.Set(key, kv.Key(nil).Uint(held, uint64(clock)))
+		r.kv.Set(key, kv.Key(nil).Uint(held, uint64(clock)))
 	}
 }

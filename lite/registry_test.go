@@ -14,17 +14,17 @@ import (
 // fsm show each rule by itself.
 func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 	const timeout = 20_000
-	keyed := kv.New(kv.Config{Dir: t.TempDir()})
-	if err := keyed.Load(""); err != nil {
+	store := kv.New(kv.Config{Dir: t.TempDir()})
+	if err := store.Load(""); err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = keyed.Close() }()
+	defer func() { _ = store.Close() }()
 	random, rules := rand.New(rand.NewPCG(5, 5)), Rules{Exclusive: true, Quota: 2}
 	clients, names := []string{"a", "ab", "b", "c"}, []string{"x", "xy", "y"}
 	type pair struct{ client, name string }
 	evictedAt, expired := make(map[pair]int64), 0
 
-	r, clock := Load(Config{Keyed: keyed}), int64(0)
+	r, clock := Load(Config{KV: store}), int64(0)
 	for range 1500 {
 		clock += random.Int64N(3000)
 		client := Client{Group: 1, ID: clients[random.IntN(len(clients))]}
@@ -40,7 +40,7 @@ func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 		case 5:
 			r.Unsubscribe(client, listed, clock)
 		case 6:
-			r = Load(Config{Keyed: keyed})
+			r = Load(Config{KV: store})
 		default:
 			want := maps.Clone(evictedAt)
 			maps.DeleteFunc(want, func(_ pair, at int64) bool { return at > clock-timeout })
@@ -61,7 +61,7 @@ func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 		if subscriptions, tombstones := r.Counts(); subscriptions != uint64(owned) || tombstones != uint64(len(evictedAt)) {
 			t.Fatalf("counted %d and %d, want %d and %d", subscriptions, tombstones, owned, len(evictedAt))
 		}
-		if err := keyed.Commit(); err != nil {
+		if err := store.Commit(); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -72,7 +72,7 @@ func TestRandomCallsKeepOneOwnerAndLeakNothing(t *testing.T) {
 		}
 	})
 	r.Expire(clock, 100)
-	keyed.Scan(kv.Key{0}, kv.Key{255}, func(key kv.Key, _ []byte) bool {
+	store.Scan(kv.Key{0}, kv.Key{255}, func(key kv.Key, _ []byte) bool {
 		if kv.Table(key[0]) != kv.TableLiteCounts {
 			t.Errorf("the key %q is left", key)
 		}

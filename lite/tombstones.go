@@ -17,34 +17,34 @@ func (c Client) ageKey(name string, made int64) kv.Key {
 
 // Evicted reports whether a client has a tombstone for a lite topic.
 func (r *Registry) Evicted(client Client, name string) bool {
-	return r.keyed.Has(client.tombstoneKey(name))
+	return r.kv.Has(client.tombstoneKey(name))
 }
 
-// bury takes a client that held the name, and so has no tombstone for it.
-func (r *Registry) bury(client Client, name string, clock int64) {
-	r.keyed.Set(client.tombstoneKey(name), kv.Key(nil).Uint(uint64(clock)))
-	r.keyed.Set(client.ageKey(name, clock), nil)
+// addTombstone takes a client that held the name, and so has no tombstone for it.
+func (r *Registry) addTombstone(client Client, name string, clock int64) {
+	r.kv.Set(client.tombstoneKey(name), kv.Key(nil).Uint(uint64(clock)))
+	r.kv.Set(client.ageKey(name, clock), nil)
 	r.tombstones++
 	r.oldest = min(r.oldest, clock)
 }
 
-func (r *Registry) unbury(client Client, name string) {
-	value, found := r.keyed.Get(client.tombstoneKey(name))
+func (r *Registry) removeTombstone(client Client, name string) {
+	value, found := r.kv.Get(client.tombstoneKey(name))
 	if !found {
 		return
 	}
 	made, _ := kv.Key(value).CutUint()
-	r.keyed.Delete(client.tombstoneKey(name))
-	r.keyed.Delete(client.ageKey(name, int64(made)))
+	r.kv.Delete(client.tombstoneKey(name))
+	r.kv.Delete(client.ageKey(name, int64(made)))
 	r.tombstones--
 }
 
-// unburyGroup does not look each row up again, and deletes in key order, which
+// removeGroupTombstones does not look each row up again, and deletes in key order, which
 // is many times quicker. A fleet's take-overs can leave a million rows.
-func (r *Registry) unburyGroup(group uint64) {
+func (r *Registry) removeGroupTombstones(group uint64) {
 	prefix := kv.TableTombstones.Key().Uint(group)
 	var byAge []kv.Key
-	r.keyed.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
+	r.kv.ScanPrefix(prefix, func(key kv.Key, value []byte) bool {
 		id, rest := key.CutText()
 		name, _ := rest.CutText()
 		made, _ := kv.Key(value).CutUint()
@@ -54,11 +54,11 @@ func (r *Registry) unburyGroup(group uint64) {
 	if len(byAge) == 0 {
 		return
 	}
-	r.keyed.DeletePrefix(prefix)
+	r.kv.DeletePrefix(prefix)
 	r.tombstones -= uint64(len(byAge))
 	slices.SortFunc(byAge, func(a, b kv.Key) int { return bytes.Compare(a, b) })
 	for _, key := range byAge {
-		r.keyed.Delete(key)
+		r.kv.Delete(key)
 	}
 }
 
@@ -75,7 +75,7 @@ func (r *Registry) HasExpired(madeBy int64) (found bool) {
 // first, and returns how many it dropped.
 func (r *Registry) Expire(madeBy int64, limit int) (count int) {
 	r.scanByAge(madeBy, func(client Client, name string) bool {
-		r.unbury(client, name)
+		r.removeTombstone(client, name)
 		count++
 		return count < limit
 	})
@@ -91,7 +91,7 @@ func (r *Registry) scanByAge(madeBy int64, visit func(client Client, name string
 	}
 	from := ageKey(r.oldest)
 	r.oldest = madeBy + 1
-	r.keyed.Scan(from, ageKey(madeBy+1), func(key kv.Key, _ []byte) bool {
+	r.kv.Scan(from, ageKey(madeBy+1), func(key kv.Key, _ []byte) bool {
 		made, rest := key[1:].CutUint()
 		group, rest := rest.CutUint()
 		id, rest := rest.CutText()

@@ -24,7 +24,7 @@ type Topic struct {
 
 // Topics holds the lite topics of every parent.
 type Topics struct {
-	keyed   *kv.Store
+	kv      *kv.Store
 	parents map[uint64]*parent
 }
 
@@ -35,7 +35,7 @@ type parent struct {
 	oldest     int64
 	noneSpared bool
 	changed    bool
-	// names spares the first send to a lite topic a search of the keyed store. It
+	// names spares the first send to a lite topic a search of the KV store. It
 	// is nil until a send needs it.
 	names *nameFilter
 }
@@ -62,10 +62,10 @@ func (f *nameFilter) add(name string) bool {
 	return f.hashes.CheckedAdd(uint32(filter.Hash(name) >> 36))
 }
 
-// LoadTopics reads what the last Flush left in the keyed store.
+// LoadTopics reads what the last Flush left in the KV store.
 func LoadTopics(config Config) *Topics {
-	t := &Topics{keyed: config.Keyed, parents: make(map[uint64]*parent)}
-	t.keyed.ScanPrefix(kv.TableLiteParents.Key(), func(key kv.Key, value []byte) bool {
+	t := &Topics{kv: config.KV, parents: make(map[uint64]*parent)}
+	t.kv.ScanPrefix(kv.TableLiteParents.Key(), func(key kv.Key, value []byte) bool {
 		id, _ := key.CutUint()
 		count, _ := kv.Key(value).CutUint()
 		t.parents[id] = &parent{count: count}
@@ -74,15 +74,15 @@ func LoadTopics(config Config) *Topics {
 	return t
 }
 
-// Flush writes what is kept in memory to the keyed store.
+// Flush writes what is kept in memory to the KV store.
 func (t *Topics) Flush() {
 	for id, p := range t.parents {
 		switch key := kv.TableLiteParents.Key().Uint(id); {
 		case p.count == 0:
-			t.keyed.Delete(key)
+			t.kv.Delete(key)
 			delete(t.parents, id)
 		case p.changed:
-			t.keyed.Set(key, kv.Key(nil).Uint(p.count))
+			t.kv.Set(key, kv.Key(nil).Uint(p.count))
 			p.changed = false
 			if p.names != nil && p.names.hashes.GetCardinality() > 2*p.count+staleNames {
 				p.names = nil
@@ -114,7 +114,7 @@ func (t *Topics) Count(parent uint64) uint64 {
 // Get returns a lite topic, which is empty if it does not exist.
 func (t *Topics) Get(parent uint64, name string) (topic *Topic, exists bool) {
 	topic = &Topic{Parent: parent, Name: name}
-	value, exists := t.keyed.Get(topic.key(kv.TableLiteTopics))
+	value, exists := t.kv.Get(topic.key(kv.TableLiteTopics))
 	var sent, filed uint64
 	kv.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
 	topic.sent, topic.filed = int64(sent), int64(filed)
@@ -122,18 +122,18 @@ func (t *Topics) Get(parent uint64, name string) (topic *Topic, exists bool) {
 }
 
 func (t *Topics) save(topic *Topic) {
-	t.keyed.Set(topic.key(kv.TableLiteTopics), kv.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
+	t.kv.Set(topic.key(kv.TableLiteTopics), kv.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
 }
 
 func (t *Topics) file(topic *Topic, clock int64) {
 	topic.filed = clock
-	t.keyed.Set(filedKey(topic.Parent, clock).Text(topic.Name), nil)
+	t.kv.Set(filedKey(topic.Parent, clock).Text(topic.Name), nil)
 	p := t.parents[topic.Parent]
 	p.oldest, p.noneSpared = min(p.oldest, clock), p.noneSpared && clock != spared
 }
 
 func (t *Topics) unfile(topic *Topic) {
-	t.keyed.DeleteOnce(filedKey(topic.Parent, topic.filed).Text(topic.Name))
+	t.kv.DeleteOnce(filedKey(topic.Parent, topic.filed).Text(topic.Name))
 }
 
 // Append adds the message at an offset of the parent to a lite topic, which it
@@ -158,7 +158,7 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 		p.count, p.changed = p.count+1, true
 		t.file(topic, clock)
 	} else if topic.First < topic.Next {
-		t.keyed.Set(topic.messageKey(topic.Next-1), kv.Varints(topic.newest))
+		t.kv.Set(topic.messageKey(topic.Next-1), kv.Varints(topic.newest))
 	}
 	topic.Next, topic.sent, topic.newest = topic.Next+1, clock, parentOffset
 	t.save(topic)
@@ -179,9 +179,9 @@ func (t *Topics) At(topic *Topic, offset uint64) (parentOffset uint64) {
 	if offset+1 == topic.Next {
 		return topic.newest
 	}
-	value, found := t.keyed.Get(topic.messageKey(offset))
+	value, found := t.kv.Get(topic.messageKey(offset))
 	if !found {
-		t.keyed.Fail(fmt.Errorf("damaged state: lite topic %q of topic %d has no message %d", topic.Name, topic.Parent, offset))
+		t.kv.Fail(fmt.Errorf("damaged state: lite topic %q of topic %d has no message %d", topic.Name, topic.Parent, offset))
 	}
 	kv.CutVarints(value, &parentOffset)
 	return parentOffset
@@ -191,7 +191,7 @@ func (t *Topics) At(topic *Topic, offset uint64) (parentOffset uint64) {
 func (t *Topics) Trim(topic *Topic, count uint64) {
 	for range count {
 		if topic.First++; topic.First < topic.Next {
-			t.keyed.DeleteOnce(topic.messageKey(topic.First - 1))
+			t.kv.DeleteOnce(topic.messageKey(topic.First - 1))
 		}
 	}
 	if topic.First == topic.Next && topic.filed == spared {
@@ -202,7 +202,7 @@ func (t *Topics) Trim(topic *Topic, count uint64) {
 
 // Delete drops a lite topic that has been trimmed of every message.
 func (t *Topics) Delete(topic *Topic) {
-	t.keyed.Delete(topic.key(kv.TableLiteTopics))
+	t.kv.Delete(topic.key(kv.TableLiteTopics))
 	t.unfile(topic)
 	p := t.parents[topic.Parent]
 	p.count, p.changed = p.count-1, true
@@ -214,18 +214,18 @@ func (t *Topics) DeleteParent(id uint64) {
 		return
 	}
 	for _, table := range []kv.Table{kv.TableLiteTopics, kv.TableLiteMessages, kv.TableLiteByAge} {
-		t.keyed.DeletePrefix(table.Key().Uint(id))
+		t.kv.DeletePrefix(table.Key().Uint(id))
 	}
 	t.parents[id].count = 0
 }
 
 // Names returns up to limit of a parent's lite topics that follow a name.
 func (t *Topics) Names(parent uint64, after string, limit int) []string {
-	return namesAfter(t.keyed, kv.TableLiteTopics.Key().Uint(parent), after, limit)
+	return namesAfter(t.kv, kv.TableLiteTopics.Key().Uint(parent), after, limit)
 }
 
-func namesAfter(keyed *kv.Store, prefix kv.Key, after string, limit int) (names []string) {
-	keyed.Scan(prefix.Text(after).End(), prefix.End(), func(key kv.Key, _ []byte) bool {
+func namesAfter(store *kv.Store, prefix kv.Key, after string, limit int) (names []string) {
+	store.Scan(prefix.Text(after).End(), prefix.End(), func(key kv.Key, _ []byte) bool {
 		name, _ := key[len(prefix):].CutText()
 		names = append(names, name)
 		return len(names) < limit
@@ -244,8 +244,8 @@ type Idleness struct {
 	Parent uint64
 	// SentBy is the latest last send of one that is idle.
 	SentBy int64
-	// Patient spares those that still have messages.
-	Patient bool
+	// KeepNonEmpty spares those that still have messages.
+	KeepNonEmpty bool
 }
 
 // MayBeIdle reports whether Idle has anything to look at.
@@ -264,7 +264,7 @@ func (t *Topics) Idle(idle Idleness, limit int, expire func(*Topic) (goOn bool))
 		switch topic, _ := t.Get(idle.Parent, name); {
 		case topic.sent > idle.SentBy:
 			t.refile(topic, topic.sent)
-		case idle.Patient && topic.First < topic.Next:
+		case idle.KeepNonEmpty && topic.First < topic.Next:
 			t.refile(topic, spared)
 		case !expire(topic):
 			limit = 0
@@ -287,7 +287,7 @@ func (t *Topics) scanIdle(idle Idleness, visit func(name string) bool) {
 		return
 	}
 	scan := func(from, to int64, seen func(filed int64) (visitIt bool)) {
-		t.keyed.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key kv.Key, _ []byte) bool {
+		t.kv.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key kv.Key, _ []byte) bool {
 			filed, rest := key[len(filedKey(0, 0))-8:].CutUint()
 			name, _ := rest.CutText()
 			if !seen(int64(filed)) {
@@ -304,7 +304,7 @@ func (t *Topics) scanIdle(idle Idleness, visit func(name string) bool) {
 			return filed <= idle.SentBy
 		})
 	}
-	if goOn && !idle.Patient && !p.noneSpared {
+	if goOn && !idle.KeepNonEmpty && !p.noneSpared {
 		p.noneSpared = true
 		scan(spared, spared+1, func(int64) bool {
 			p.noneSpared = false
@@ -319,20 +319,20 @@ func progressKey(group uint64, name string) kv.Key {
 
 // Progress returns what SetProgress last recorded.
 func (t *Topics) Progress(group uint64, name string) (offset uint64, known bool) {
-	value, known := t.keyed.Get(progressKey(group, name))
+	value, known := t.kv.Get(progressKey(group, name))
 	kv.CutVarints(value, &offset)
 	return offset, known
 }
 
 // SetProgress records that a group has finished every lite offset before one.
 func (t *Topics) SetProgress(group uint64, name string, offset uint64) {
-	t.keyed.Set(progressKey(group, name), kv.Varints(offset))
+	t.kv.Set(progressKey(group, name), kv.Varints(offset))
 }
 
 // ForgetProgress undoes SetProgress.
-func (t *Topics) ForgetProgress(group uint64, name string) { t.keyed.Delete(progressKey(group, name)) }
+func (t *Topics) ForgetProgress(group uint64, name string) { t.kv.Delete(progressKey(group, name)) }
 
 // ClearProgress forgets a group's place in every lite topic.
 func (t *Topics) ClearProgress(group uint64) {
-	t.keyed.DeletePrefix(kv.TableLiteProgress.Key().Uint(group))
+	t.kv.DeletePrefix(kv.TableLiteProgress.Key().Uint(group))
 }

@@ -14,12 +14,12 @@ import (
 
 func emptyStore(t *testing.T) Config {
 	t.Helper()
-	keyed := kv.New(kv.Config{Dir: t.TempDir()})
-	if err := keyed.Load(""); err != nil {
+	store := kv.New(kv.Config{Dir: t.TempDir()})
+	if err := store.Load(""); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = keyed.Close() })
-	return Config{Keyed: keyed}
+	t.Cleanup(func() { _ = store.Close() })
+	return Config{KV: store}
 }
 
 func TestASendAfterARestartLoadsOnlySoManyNames(t *testing.T) {

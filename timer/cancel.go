@@ -22,7 +22,7 @@ type Memory struct {
 
 // find returns the pending timer at a position, or why there is none.
 func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
-	value, known := s.keyed.Get(positionKey(topic, position))
+	value, known := s.kv.Get(positionKey(topic, position))
 	if !known {
 		if s.recall(handleMemo(position), memory) > 0 {
 			return Timer{}, ErrCancelled
@@ -40,20 +40,20 @@ func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 // Due returns when the timer at a position is or was due, if it is pending or its
 // message is still in the topic.
 func (s *Store) Due(topic, position uint64) (due int64, pending, known bool) {
-	value, known := s.keyed.Get(positionKey(topic, position))
+	value, known := s.kv.Get(positionKey(topic, position))
 	if !known {
 		return 0, false, false
 	}
 	var stored uint64
 	kv.CutVarints(value, &stored)
-	return int64(stored), s.keyed.Has(timerKey(topic, mark{int64(stored), position})), true
+	return int64(stored), s.kv.Has(timerKey(topic, mark{int64(stored), position})), true
 }
 
 // withdraw takes a pending timer out of its lane.
 func (s *Store) withdraw(t Timer) {
 	l := s.lanes[t.Topic]
-	s.keyed.DeleteOnce(timerKey(t.Topic, t.mark()))
-	s.keyed.DeleteOnce(positionKey(t.Topic, t.Position))
+	s.kv.DeleteOnce(timerKey(t.Topic, t.mark()))
+	s.kv.DeleteOnce(positionKey(t.Topic, t.Position))
 	s.deleteKeyRows(t)
 	s.removed(l, t)
 	if t.mark() == l.first {
@@ -97,7 +97,7 @@ func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) 
 		if hasOtherKeys {
 			var pending bool
 			if t, pending = s.pendingAt(step.Topic, t.mark()); !pending {
-				s.keyed.Fail(fmt.Errorf("damaged state: a key of topic %d names a timer that is not pending", step.Topic))
+				s.kv.Fail(fmt.Errorf("damaged state: a key of topic %d names a timer that is not pending", step.Topic))
 				return false
 			}
 		}
@@ -159,13 +159,13 @@ func (s *Store) remember(memo kv.Key, count uint64, memory Memory) {
 	if count > 1 {
 		value = append(value, kv.Varints(count)...)
 	}
-	s.keyed.Set(current.key(memo), value)
+	s.kv.Set(current.key(memo), value)
 }
 
 // recall returns how many timers a remembered cancel took, or 0.
 func (s *Store) recall(memo kv.Key, memory Memory) uint64 {
 	for i := len(s.eras) - 1; i >= 0; i-- {
-		if value, found := s.keyed.Get(s.eras[i].key(memo)); found {
+		if value, found := s.kv.Get(s.eras[i].key(memo)); found {
 			var since, count uint64
 			if kv.CutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
 				return 0
@@ -181,8 +181,8 @@ func (s *Store) recall(memo kv.Key, memory Memory) uint64 {
 func (s *Store) KeysUsed(topic uint64, tokens []string) {
 	for _, e := range s.eras {
 		for _, token := range tokens {
-			if key := e.key(keyMemo(topic, token)); s.keyed.Has(key) {
-				s.keyed.Delete(key)
+			if key := e.key(keyMemo(topic, token)); s.kv.Has(key) {
+				s.kv.Delete(key)
 			}
 		}
 	}
@@ -196,14 +196,14 @@ func (s *Store) CanForget(memory Memory) bool {
 // Forget drops the eras whose cancels are all too old.
 func (s *Store) Forget(memory Memory) {
 	for s.CanForget(memory) {
-		s.keyed.DeletePrefix(s.eras[0].key(nil))
+		s.kv.DeletePrefix(s.eras[0].key(nil))
 		s.eras = s.eras[1:]
 	}
 }
 
 func (s *Store) loadEras() {
 	s.eras = nil
-	for rest, _ := s.keyed.Get(kv.TableCancelEras.Key()); len(rest) > 0; {
+	for rest, _ := s.kv.Get(kv.TableCancelEras.Key()); len(rest) > 0; {
 		var first, last uint64
 		rest = kv.CutVarints(rest, &first, &last)
 		s.eras = append(s.eras, era{int64(first), int64(last)})
@@ -215,5 +215,5 @@ func (s *Store) flushEras() {
 	for _, e := range s.eras {
 		value = append(value, kv.Varints(uint64(e.first), uint64(e.last))...)
 	}
-	s.keyed.Set(kv.TableCancelEras.Key(), value)
+	s.kv.Set(kv.TableCancelEras.Key(), value)
 }

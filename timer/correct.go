@@ -15,7 +15,7 @@ func (s *Store) Correct(cut uint64) (found Correction) {
 	w := &s.wheel
 	for _, l := range s.lanes {
 		found.Purged += len(w.purge(l, endOfTime, func(m mark) bool {
-			return m.position >= cut || !s.keyed.Has(timerKey(l.topic, m))
+			return m.position >= cut || !s.kv.Has(timerKey(l.topic, m))
 		}))
 		l.ascend(mark{}, func(m mark) bool {
 			if m.before(l.fired) {

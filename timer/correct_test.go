@@ -21,7 +21,7 @@ type saved struct {
 func (b *bench) save() saved {
 	b.Flush()
 	state := saved{dir: filepath.Join(b.t.TempDir(), "saved"), cut: b.position + 1}
-	if err := errors.Join(b.keyed.Commit(), b.keyed.Save(state.dir)); err != nil {
+	if err := errors.Join(b.kv.Commit(), b.kv.Save(state.dir)); err != nil {
 		b.t.Fatal(err)
 	}
 	return state
@@ -29,7 +29,7 @@ func (b *bench) save() saved {
 
 // install replaces the state under the wheel, as the state machine does. Positions from the cut on are used again.
 func (b *bench) install(state saved) Correction {
-	if err := b.keyed.Load(state.dir); err != nil {
+	if err := b.kv.Load(state.dir); err != nil {
 		b.t.Fatal(err)
 	}
 	b.Load()

@@ -3,9 +3,9 @@
 // that returns it, so none fires twice, and none both fires and is cancelled.
 //
 // The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the keyed store.
+// in and serialises every call. Storage failures stick in the KV store.
 //
-// Two kinds of state live here. The replicated kind is in the keyed store, and
+// Two kinds of state live here. The replicated kind is in the KV store, and
 // alone decides what a command does. Keys are on the left, and values are
 // varints but for the tokens, which each end in a zero byte:
 //

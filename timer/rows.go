@@ -93,35 +93,35 @@ func (s *Store) writeRows(t Timer) {
 	value := kv.Varints(uint64(t.Length), t.Tag)
 	for _, token := range t.Tokens {
 		value = append(append(value, token...), 0)
-		s.keyed.Set(tokenPrefix(t.Topic, token).Uint(t.Position), kv.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
+		s.kv.Set(tokenPrefix(t.Topic, token).Uint(t.Position), kv.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
 	}
-	s.keyed.Set(timerKey(t.Topic, t.mark()), value)
-	s.keyed.Set(positionKey(t.Topic, t.Position), kv.Varints(uint64(t.Due)))
+	s.kv.Set(timerKey(t.Topic, t.mark()), value)
+	s.kv.Set(positionKey(t.Topic, t.Position), kv.Varints(uint64(t.Due)))
 }
 
 func (s *Store) deleteKeyRows(t Timer) {
 	for _, token := range t.Tokens {
-		s.keyed.DeleteOnce(tokenPrefix(t.Topic, token).Uint(t.Position))
+		s.kv.DeleteOnce(tokenPrefix(t.Topic, token).Uint(t.Position))
 	}
 }
 
 // pendingAt returns a timer, if it is pending.
 func (s *Store) pendingAt(topic uint64, m mark) (Timer, bool) {
 	key := timerKey(topic, m)
-	value, found := s.keyed.Get(key)
+	value, found := s.kv.Get(key)
 	if !found {
 		return Timer{}, false
 	}
 	t, err := Decode(key, value)
-	s.keyed.Fail(err)
+	s.kv.Fail(err)
 	return t, err == nil
 }
 
 // scan visits a topic's pending timers from one mark up to, not with, another.
 func (s *Store) scan(topic uint64, from, to mark, visit func(Timer) bool) {
-	s.keyed.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, value []byte) bool {
+	s.kv.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, value []byte) bool {
 		t, err := Decode(key, value)
-		s.keyed.Fail(err)
+		s.kv.Fail(err)
 		return err == nil && visit(t)
 	})
 }
@@ -130,7 +130,7 @@ func (s *Store) scan(topic uint64, from, to mark, visit func(Timer) bool) {
 // gives neither their tags nor their other tokens, only whether they have any.
 func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t Timer, hasOtherKeys bool) bool) {
 	prefix := tokenPrefix(topic, token)
-	s.keyed.Scan(prefix.Uint(from), prefix.End(), func(key kv.Key, value []byte) bool {
+	s.kv.Scan(prefix.Uint(from), prefix.End(), func(key kv.Key, value []byte) bool {
 		var due, length, tokens uint64
 		kv.CutVarints(value, &due, &length, &tokens)
 		position, _ := key[len(prefix):].CutUint()
@@ -138,7 +138,7 @@ func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t 
 	})
 }
 
-// Needed lists in order, from a view of the keyed store, the records from one
+// Needed lists in order, from a view of the KV store, the records from one
 // position up to another that were stored as a topic's timers and are still
 // pending or in the topic.
 func Needed(view *kv.View, topic, from, to uint64) (positions []uint64, err error) {

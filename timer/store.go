@@ -15,7 +15,7 @@ const rangeDeleteFrom = 512
 
 // Config is what a Store needs.
 type Config struct {
-	Keyed  *kv.Store
+	KV     *kv.Store
 	Logger hclog.Logger
 	// wheelTimers is about how many timers the wheel holds, 131,072 if zero.
 	wheelTimers int
@@ -23,7 +23,7 @@ type Config struct {
 
 // Store holds the pending timers of every topic.
 type Store struct {
-	keyed   *kv.Store
+	kv      *kv.Store
 	logger  hclog.Logger
 	lanes   map[uint64]*lane
 	changed map[*lane]struct{}
@@ -63,14 +63,14 @@ type lane struct {
 // New returns an empty store. Load fills it.
 func New(config Config) *Store {
 	s := &Store{
-		keyed: config.Keyed, logger: config.Logger,
+		kv: config.KV, logger: config.Logger,
 		lanes: make(map[uint64]*lane), changed: make(map[*lane]struct{}), floors: make(map[topicKey]uint64),
 	}
 	s.wheel.init(cmp.Or(config.wheelTimers, 128<<10))
 	return s
 }
 
-// Load reads the replicated state that the last Flush left in the keyed store.
+// Load reads the replicated state that the last Flush left in the KV store.
 // It leaves the wheel alone: that is for Correct.
 func (s *Store) Load() {
 	for _, l := range s.lanes {
@@ -79,7 +79,7 @@ func (s *Store) Load() {
 	s.pending = 0
 	clear(s.floors)
 	clear(s.changed)
-	s.keyed.ScanPrefix(kv.TableTimerLanes.Key(), func(key kv.Key, value []byte) bool {
+	s.kv.ScanPrefix(kv.TableTimerLanes.Key(), func(key kv.Key, value []byte) bool {
 		topic, _ := key.CutUint()
 		l := s.lane(topic)
 		var due, paused uint64
@@ -92,7 +92,7 @@ func (s *Store) Load() {
 	s.loadEras()
 }
 
-// Flush writes what is kept in memory to the keyed store.
+// Flush writes what is kept in memory to the KV store.
 func (s *Store) Flush() {
 	for l := range s.changed {
 		var paused uint64
@@ -102,9 +102,9 @@ func (s *Store) Flush() {
 			paused = 1
 		}
 		if l.Lane == (Lane{}) {
-			s.keyed.Delete(laneKey(l.topic))
+			s.kv.Delete(laneKey(l.topic))
 		} else {
-			s.keyed.Set(laneKey(l.topic), kv.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
+			s.kv.Set(laneKey(l.topic), kv.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
 		}
 	}
 	clear(s.changed)
@@ -160,16 +160,16 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 		return len(fired) < limit && extra < limit
 	})
 	if len(fired) == 0 {
-		s.keyed.Fail(fmt.Errorf("damaged state: the first timer of topic %d is not on disk", topic))
+		s.kv.Fail(fmt.Errorf("damaged state: the first timer of topic %d is not on disk", topic))
 		return nil
 	}
 	end := fired[len(fired)-1].mark().successor()
 	if len(fired) >= rangeDeleteFrom {
-		s.keyed.DeleteRange(timerKey(topic, l.first), timerKey(topic, end))
+		s.kv.DeleteRange(timerKey(topic, l.first), timerKey(topic, end))
 	}
 	for _, t := range fired {
 		if len(fired) < rangeDeleteFrom {
-			s.keyed.DeleteOnce(timerKey(topic, t.mark()))
+			s.kv.DeleteOnce(timerKey(topic, t.mark()))
 		}
 		s.deleteKeyRows(t)
 		s.removed(l, t)
@@ -199,7 +199,7 @@ func (s *Store) findFirst(l *lane, from mark) {
 		search(resume, endOfTime)
 	}
 	if l.first == endOfTime {
-		s.keyed.Fail(fmt.Errorf("damaged state: topic %d counts %d timers that are not on disk", l.topic, l.Pending))
+		s.kv.Fail(fmt.Errorf("damaged state: topic %d counts %d timers that are not on disk", l.topic, l.Pending))
 	}
 	l.gap.learn(from, l.first)
 }
@@ -247,13 +247,13 @@ func (s *Store) Hold(topic uint64) {
 }
 
 // Expired says that retention has taken the message of a timer that fired.
-func (s *Store) Expired(topic, position uint64) { s.keyed.DeleteOnce(positionKey(topic, position)) }
+func (s *Store) Expired(topic, position uint64) { s.kv.DeleteOnce(positionKey(topic, position)) }
 
 // DeleteTopic drops a topic's timers. What it remembers of their cancels goes
 // in its own time, and matches no other topic's id.
 func (s *Store) DeleteTopic(topic uint64) {
 	for _, table := range []kv.Table{kv.TableTimers, kv.TableTimersByKey, kv.TableTimersByPosition, kv.TableTimerLanes} {
-		s.keyed.DeletePrefix(table.Key().Uint(topic))
+		s.kv.DeletePrefix(table.Key().Uint(topic))
 	}
 	if l := s.lanes[topic]; l != nil {
 		s.pending -= l.Pending

@@ -21,16 +21,16 @@ type bench struct {
 }
 
 func newBench(t *testing.T, wheelTimers int) *bench {
-	keyed, warnings := kv.New(kv.Config{Dir: t.TempDir()}), &strings.Builder{}
-	if err := keyed.Load(""); err != nil {
+	store, warnings := kv.New(kv.Config{Dir: t.TempDir()}), &strings.Builder{}
+	if err := store.Load(""); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := keyed.Err(); err != nil || keyed.Close() != nil || warnings.Len() > 0 {
+		if err := store.Err(); err != nil || store.Close() != nil || warnings.Len() > 0 {
 			t.Errorf("the store ended with %v, having logged:\n%s", err, warnings)
 		}
 	})
-	return &bench{t: t, topics: make(map[uint64]uint64), Store: New(Config{Keyed: keyed, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), wheelTimers: wheelTimers})}
+	return &bench{t: t, topics: make(map[uint64]uint64), Store: New(Config{KV: store, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), wheelTimers: wheelTimers})}
 }
 
 func (b *bench) add(topic uint64, due int64) Timer {
@@ -46,7 +46,7 @@ func (b *bench) apply(batch *Batch) (fired []Timer) {
 		fired = append(fired, b.Fire(share.Topic, batch.Until, share.Count)...)
 	}
 	b.Settle(batch)
-	if err := b.keyed.Commit(); err != nil {
+	if err := b.kv.Commit(); err != nil {
 		b.t.Fatal(err)
 	}
 	return fired
@@ -133,7 +133,7 @@ func TestFarTimersStayOnDisk(t *testing.T) {
 		t.Fatalf("planned %v, with %d timers in the wheel", batch, b.inWheel())
 	}
 	b.Flush()
-	reloaded := New(Config{Keyed: b.keyed, Logger: b.logger})
+	reloaded := New(Config{KV: b.kv, Logger: b.logger})
 	if reloaded.Load(); reloaded.Lane(1).Pending != 1000 || len(reloaded.Fire(1, start+lookaheadMillis+9, 100)) != 10 {
 		t.Fatalf("%d timers are pending after a load", reloaded.Pending())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/cluster/replica"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
@@ -70,14 +71,14 @@ func Restore(config RestoreConfig) (restored Restored, err error) {
 	}
 	restored.ClusterID, _ = dir.Cluster()
 	folder := layout.State(dir.Dir)
-	if err := unpack(config.Backup, folder, func(fsm.File) bool { return true }); err != nil {
+	if err := unpack(config.Backup, folder, func(snapshot.File) bool { return true }); err != nil {
 		return Restored{}, err
 	}
-	if restored.Summary, err = folder.Summarize(header.Manifest, config.Now.UnixMilli()); err != nil {
+	if restored.Summary, err = fsm.Summarize(folder, header.Manifest, config.Now.UnixMilli()); err != nil {
 		return Restored{}, err
 	}
 	first := &raftstore.Snapshot{Index: header.Index, Term: firstTerm, ConfigurationIndex: header.Index}
-	if first.Manifest, err = folder.Fork(fsm.ForkConfig{Manifest: header.Manifest, RestoredAt: config.Now, HoldTimers: config.HoldTimers}); err != nil {
+	if first.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: header.Manifest, RestoredAt: config.Now, HoldTimers: config.HoldTimers}); err != nil {
 		return Restored{}, err
 	}
 	if err := raftstore.WriteSnapshot(layout.RaftPath(dir.Dir), first); err != nil {
@@ -100,7 +101,9 @@ func Seed(files raftstore.Layout, self *apipb.Member) error {
 }
 
 // Check reads a backup to its end, and writes nothing.
-func Check(from *archive.Reader) error { return unpack(from, "", func(fsm.File) bool { return false }) }
+func Check(from *archive.Reader) error {
+	return unpack(from, "", func(snapshot.File) bool { return false })
+}
 
 // PlanRestore is Check, and says what Restore would bring back. For that it copies the
 // key-value store to a temporary folder, which it removes.
@@ -110,14 +113,14 @@ func PlanRestore(from *archive.Reader, now time.Time) (_ fsm.Summary, err error)
 		return fsm.Summary{}, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	if err := unpack(from, fsm.Folder(scratch), fsm.File.InSummary); err != nil {
+	if err := unpack(from, snapshot.Folder(scratch), snapshot.File.InSummary); err != nil {
 		return fsm.Summary{}, err
 	}
-	return fsm.Folder(scratch).Summarize(from.Header.Manifest, now.UnixMilli())
+	return fsm.Summarize(snapshot.Folder(scratch), from.Header.Manifest, now.UnixMilli())
 }
 
 // unpack checks all of a backup, and writes the files that are wanted.
-func unpack(from *archive.Reader, folder fsm.Folder, wanted func(fsm.File) bool) error {
+func unpack(from *archive.Reader, folder snapshot.Folder, wanted func(snapshot.File) bool) error {
 	files, err := listFiles(from.Header)
 	if err != nil {
 		return err
@@ -139,16 +142,16 @@ func unpack(from *archive.Reader, folder fsm.Folder, wanted func(fsm.File) bool)
 }
 
 // listFiles refuses a header that no node of this version could have written.
-func listFiles(header *statepb.ArchiveHeader) ([]fsm.File, error) {
+func listFiles(header *statepb.ArchiveHeader) ([]snapshot.File, error) {
 	if header.FeatureLevel > fsm.FeatureLevel {
 		return nil, fault.New(apipb.Code_UNSUPPORTED, "the backup is at feature level %d, and this program knows %d; use Ferry %s or newer",
 			header.FeatureLevel, fsm.FeatureLevel, fault.Quote(header.Version))
 	}
-	files, err := fsm.Files(header.Manifest)
+	files, err := snapshot.Files(header.Manifest)
 	if err != nil {
 		return nil, fault.New(apipb.Code_BAD_REQUEST, "the backup cannot be used: %v", err)
 	}
-	if index := fsm.IndexOf(header.Manifest); index != header.Index || index == 0 || index > maxIndex {
+	if index := snapshot.IndexOf(header.Manifest); index != header.Index || index == 0 || index > maxIndex {
 		return nil, archive.Damaged("it claims to be of entry %d, and its files of entry %d", header.Index, index)
 	}
 	left, seen := header.FilesBytes, map[string]bool{}

@@ -14,7 +14,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/internal/layout"
 	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
 	"github.com/ferrymq/ferry/cluster/replica"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -67,7 +67,7 @@ func (s *Source) Open(ctx context.Context, timeout time.Duration, barrier Barrie
 		files.pin, err = s.Replica.Checkpoints().TakePinned(ctx)
 	}
 	if err == nil {
-		files.unread, err = fsm.Files(files.pin.Snapshot.Manifest)
+		files.unread, err = snapshot.Files(files.pin.Snapshot.Manifest)
 	}
 	if err != nil {
 		return nil, errors.Join(err, files.Close())

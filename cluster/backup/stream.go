@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/ferrymq/ferry/cluster/replica"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -14,7 +14,7 @@ import (
 
 // stream reads a pinned checkpoint's files, one after another.
 type stream struct {
-	folder  fsm.Folder
+	folder  snapshot.Folder
 	node    string
 	pin     *replica.Pin
 	suspect func(name string)
@@ -23,7 +23,7 @@ type stream struct {
 
 	mu sync.Mutex
 	// current reads the first of the unread files.
-	unread  []fsm.File
+	unread  []snapshot.File
 	current io.ReadCloser
 	done    bool
 }

@@ -10,7 +10,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -19,7 +19,7 @@ import (
 // DamageError lists damaged files of the state. Raft's own files are not among
 // them, so the node has forgotten no vote and no entry.
 type DamageError struct {
-	files []fsm.File
+	files []snapshot.File
 	cause error
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster/internal/layout"
 	"github.com/ferrymq/ferry/cluster/raftstore"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
@@ -22,12 +22,12 @@ func CheckSome(dir *datadir.Dir) error { return check(dir, smallestFirst) }
 func CheckAll(dir *datadir.Dir) error { return check(dir, everyFile) }
 
 // selection picks the files that are worth the time to read back.
-type selection func([]fsm.File) []fsm.File
+type selection func([]snapshot.File) []snapshot.File
 
-func everyFile(files []fsm.File) []fsm.File { return files }
+func everyFile(files []snapshot.File) []snapshot.File { return files }
 
-func smallestFirst(files []fsm.File) []fsm.File {
-	slices.SortStableFunc(files, func(a, b fsm.File) int { return cmp.Compare(a.Length, b.Length) })
+func smallestFirst(files []snapshot.File) []snapshot.File {
+	slices.SortStableFunc(files, func(a, b snapshot.File) int { return cmp.Compare(a.Length, b.Length) })
 	var total int64
 	for i, file := range files {
 		if total += file.Length; total > startCheckBytes {
@@ -38,10 +38,10 @@ func smallestFirst(files []fsm.File) []fsm.File {
 }
 
 // sameNames picks files by name, since a file may have grown in a later checkpoint.
-func sameNames(suspects []fsm.File) selection {
-	return func(files []fsm.File) []fsm.File {
-		return slices.DeleteFunc(files, func(file fsm.File) bool {
-			return !slices.ContainsFunc(suspects, func(suspect fsm.File) bool { return suspect.SameName(file) })
+func sameNames(suspects []snapshot.File) selection {
+	return func(files []snapshot.File) []snapshot.File {
+		return slices.DeleteFunc(files, func(file snapshot.File) bool {
+			return !slices.ContainsFunc(suspects, func(suspect snapshot.File) bool { return suspect.SameName(file) })
 		})
 	}
 }
@@ -51,13 +51,13 @@ func check(dir *datadir.Dir, pick selection) error {
 	if err != nil {
 		return err
 	}
-	files, err := fsm.Files(newest.Manifest)
+	files, err := snapshot.Files(newest.Manifest)
 	if err != nil {
 		return err
 	}
 	folder := layout.State(dir)
 	// A crash may have stopped an install before it moved its files into place.
-	return findDamage(pick(files), func(file fsm.File) error {
+	return findDamage(pick(files), func(file snapshot.File) error {
 		if folder.IsStaged(file) {
 			return nil
 		}
@@ -66,7 +66,7 @@ func check(dir *datadir.Dir, pick selection) error {
 }
 
 // findDamage returns a DamageError, nil, or the error that kept it from looking.
-func findDamage(files []fsm.File, checkFile func(fsm.File) error) error {
+func findDamage(files []snapshot.File, checkFile func(snapshot.File) error) error {
 	var found DamageError
 	for _, file := range files {
 		if err := checkFile(file); disk.IsDamage(err) {

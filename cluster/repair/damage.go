@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/internal/layout"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
@@ -54,15 +54,15 @@ func (m *Monitor) handleDamage() {
 }
 
 // checkSuspects returns the damage among the suspects and the files known to be damaged.
-func (m *Monitor) checkSuspects(known []fsm.File) *DamageError {
+func (m *Monitor) checkSuspects(known []snapshot.File) *DamageError {
 	picked, all := m.node.Suspects.take(m.stateFiles())
 	// The first pass takes no lock, so it may fail on a file that is being replaced.
-	failed := slices.DeleteFunc(picked, func(file fsm.File) bool {
+	failed := slices.DeleteFunc(picked, func(file snapshot.File) bool {
 		return m.node.Life.Context().Err() != nil || layout.State(m.config.Dir).Check(file) == nil
 	})
 	found := m.confirm(m.stateFiles, append(failed, known...))
 	if found == nil && all {
-		if err := m.node.State.CheckKeyed(); disk.IsDamage(err) {
+		if err := m.node.State.CheckKV(); disk.IsDamage(err) {
 			found = &DamageError{cause: err}
 		}
 	}
@@ -70,7 +70,7 @@ func (m *Monitor) checkSuspects(known []fsm.File) *DamageError {
 }
 
 // confirm checks files again while no checkpoint, install or compaction can replace them.
-func (m *Monitor) confirm(list func() []fsm.File, suspects []fsm.File) *DamageError {
+func (m *Monitor) confirm(list func() []snapshot.File, suspects []snapshot.File) *DamageError {
 	if len(suspects) == 0 {
 		return nil
 	}

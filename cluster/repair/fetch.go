@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/internal/layout"
 	"github.com/ferrymq/ferry/cluster/internal/timeouts"
 	"github.com/ferrymq/ferry/cluster/rpc"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -23,7 +23,7 @@ const fetchBytes = 1 << 20
 // fetchFiles stages an intact copy of each file, from whichever peer has one. Replicas
 // have the same indexes, and the same segments until one compacts. The checksum in
 // this node's own manifest decides, so no peer is trusted.
-func fetchFiles(ctx context.Context, config Config, files []fsm.File) error {
+func fetchFiles(ctx context.Context, config Config, files []snapshot.File) error {
 	folder := layout.State(config.Dir)
 	for _, file := range files {
 		staged, failure := folder.IsStaged(file), errors.New("the cluster has no other node")
@@ -44,7 +44,7 @@ func fetchFiles(ctx context.Context, config Config, files []fsm.File) error {
 type remoteFile struct {
 	ctx     context.Context
 	from    rpc.Peer
-	file    fsm.File
+	file    snapshot.File
 	timeout time.Duration
 	offset  int64
 	unread  []byte

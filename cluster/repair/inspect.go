@@ -11,6 +11,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/internal/layout"
 	"github.com/ferrymq/ferry/cluster/raftstore"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
 
@@ -71,8 +72,8 @@ func (i *Inspection) note(damage Damage) error {
 	return nil
 }
 
-func (i *Inspection) checkState(ctx context.Context, folder fsm.Folder, manifest []byte, now time.Time, progress func(done, total int64)) error {
-	files, err := fsm.Files(manifest)
+func (i *Inspection) checkState(ctx context.Context, folder snapshot.Folder, manifest []byte, now time.Time, progress func(done, total int64)) error {
+	files, err := snapshot.Files(manifest)
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func (i *Inspection) checkState(ctx context.Context, folder fsm.Folder, manifest
 	}
 	if readable {
 		i.Summary = &fsm.Summary{}
-		*i.Summary, err = folder.Summarize(manifest, now.UnixMilli())
+		*i.Summary, err = fsm.Summarize(folder, manifest, now.UnixMilli())
 	}
 	return err
 }

@@ -7,16 +7,16 @@ import (
 	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
 	"github.com/ferrymq/ferry/cluster/replica"
 	"github.com/ferrymq/ferry/cluster/rpc"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/metrics"
 )
 
 // State is what a Monitor needs of the state machine.
 type State interface {
 	// Segments lists the commit log as it is now.
-	Segments() []fsm.File
-	// CheckKeyed reads all of the key-value store.
-	CheckKeyed() error
+	Segments() []snapshot.File
+	// CheckKV reads all of the key-value store.
+	CheckKV() error
 }
 
 // Running is the parts of an open node that a Monitor needs.
@@ -41,11 +41,11 @@ type Monitor struct {
 	config Config
 	node   Running
 	// unrepaired is the damage that the node opened with.
-	unrepaired []fsm.File
+	unrepaired []snapshot.File
 }
 
 // NewMonitor must come before the replica starts, so that a damaged replica does not lead.
-func NewMonitor(config Config, node Running, unrepaired []fsm.File) *Monitor {
+func NewMonitor(config Config, node Running, unrepaired []snapshot.File) *Monitor {
 	m := &Monitor{config, node, unrepaired}
 	m.setDamaged(len(unrepaired) > 0)
 	return m

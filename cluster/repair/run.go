@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/rpc"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -16,7 +16,7 @@ import (
 // Outcome is what Run has to tell the node that it opens.
 type Outcome struct {
 	// Unrepaired is the damaged files that the node must live with for now.
-	Unrepaired []fsm.File
+	Unrepaired []snapshot.File
 	// These say why the node's history has just been set aside.
 	Recovered, Diverged bool
 }
@@ -90,7 +90,7 @@ func (r *run) try(ctx context.Context) (opened bool, err error) {
 		case err != nil:
 			r.mustRejoin = err
 		case found == nil || alone || !r.stuckSince.IsZero() && time.Since(r.stuckSince) > 6*r.Timeouts.Stall():
-			var unrepaired []fsm.File
+			var unrepaired []snapshot.File
 			if found != nil {
 				unrepaired = found.files
 			}
@@ -144,7 +144,7 @@ func (r *run) fetch(ctx context.Context) (*DamageError, error) {
 }
 
 // reopen says to go again if the node failed on files that have not been checked.
-func (r *run) reopen(unrepaired []fsm.File) (opened, again bool, err error) {
+func (r *run) reopen(unrepaired []snapshot.File) (opened, again bool, err error) {
 	err = r.open(Outcome{Unrepaired: unrepaired})
 	opened = err == nil
 	switch {

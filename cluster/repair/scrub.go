@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/internal/layout"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 )
 
 const (
@@ -35,7 +35,7 @@ func (m *Monitor) scrub() {
 	}
 	m.config.NoteRewrite(m.config.Dir.Mend())
 	store.Scrub(life.Context())
-	if m.node.State.CheckKeyed() != nil {
+	if m.node.State.CheckKV() != nil {
 		m.node.Suspects.Add("")
 	}
 	for _, file := range m.stateFiles() {
@@ -50,16 +50,16 @@ func (m *Monitor) scrub() {
 	m.config.Metrics.Scrubs.Inc()
 }
 
-func (m *Monitor) checkpointFiles() []fsm.File {
-	files, _ := fsm.Files(m.node.Replica.Store().Snapshots.Newest().Manifest) // The state was opened from this manifest.
+func (m *Monitor) checkpointFiles() []snapshot.File {
+	files, _ := snapshot.Files(m.node.Replica.Store().Snapshots.Newest().Manifest) // The state was opened from this manifest.
 	return files
 }
 
 // stateFiles lists the last checkpoint's files, and the commit log as it is now.
-func (m *Monitor) stateFiles() []fsm.File {
+func (m *Monitor) stateFiles() []snapshot.File {
 	files, listed := m.node.State.Segments(), map[string]bool{}
 	for _, segment := range files {
 		listed[segment.Name] = true
 	}
-	return append(files, slices.DeleteFunc(m.checkpointFiles(), func(file fsm.File) bool { return listed[file.Name] })...)
+	return append(files, slices.DeleteFunc(m.checkpointFiles(), func(file snapshot.File) bool { return listed[file.Name] })...)
 }

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 )
 
 // Suspects queues the files of the state that may be damaged, for a Monitor to check. It is safe
@@ -30,12 +30,12 @@ func (s *Suspects) Add(name string) {
 }
 
 // take selects the suspects among files, and empties the queue.
-func (s *Suspects) take(files []fsm.File) (picked []fsm.File, all bool) {
+func (s *Suspects) take(files []snapshot.File) (picked []snapshot.File, all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer clear(s.names)
 	if s.names[""] {
 		return files, true
 	}
-	return slices.DeleteFunc(files, func(file fsm.File) bool { return !s.names[file.Name] }), false
+	return slices.DeleteFunc(files, func(file snapshot.File) bool { return !s.names[file.Name] }), false
 }

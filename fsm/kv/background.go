@@ -45,7 +45,7 @@ func (b *background) flushEnded(info pebble.FlushInfo) {
 }
 
 func (b *background) failed(err error) {
-	// The node reports a full disk once, and keyedFile has paused.
+	// The node reports a full disk once, and storeFile has paused.
 	if disk.IsFull(err) {
 		return
 	}

@@ -12,9 +12,9 @@ import (
 // compactionPause slows Pebble, which starts a failed compaction again at once.
 const compactionPause = time.Second
 
-// keyedFS lets Pebble's writes draw on the reserve. Without it a full disk hangs
+// storeFS lets Pebble's writes draw on the reserve. Without it a full disk hangs
 // a flush, and ends the process at a write to Pebble's manifest.
-type keyedFS struct {
+type storeFS struct {
 	vfs.FS
 	ledger  *ledger
 	reserve *disk.Reserve
@@ -24,9 +24,9 @@ type keyedFS struct {
 	beforeWrite func(path string) error
 }
 
-func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (fs storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.background.pauseAfterFailure()
-	file := &keyedFile{name: name, ledger: fs.ledger, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
+	file := &storeFile{name: name, ledger: fs.ledger, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
 	err := fs.reserve.WithRoom(func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err
@@ -37,11 +37,11 @@ func (fs keyedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File,
 	return file, nil
 }
 
-func (fs keyedFS) Link(from, to string) error {
+func (fs storeFS) Link(from, to string) error {
 	return fs.reserve.WithRoom(func() error { return fs.FS.Link(from, to) })
 }
 
-func (fs keyedFS) Rename(from, to string) error {
+func (fs storeFS) Rename(from, to string) error {
 	content, known := fs.ledger.forget(from)
 	err := fs.reserve.WithRoom(func() error { return fs.FS.Rename(from, to) })
 	if known && err == nil {
@@ -50,16 +50,16 @@ func (fs keyedFS) Rename(from, to string) error {
 	return err
 }
 
-func (fs keyedFS) Remove(name string) error {
+func (fs storeFS) Remove(name string) error {
 	fs.ledger.forget(name)
 	return fs.FS.Remove(name)
 }
 
-func (fs keyedFS) MkdirAll(dir string, mode os.FileMode) error {
+func (fs storeFS) MkdirAll(dir string, mode os.FileMode) error {
 	return fs.reserve.WithRoom(func() error { return fs.FS.MkdirAll(dir, mode) })
 }
 
-type keyedFile struct {
+type storeFile struct {
 	vfs.File
 	name    string
 	vital   bool
@@ -69,7 +69,7 @@ type keyedFile struct {
 	content written
 }
 
-func (f *keyedFile) Write(data []byte) (int, error) {
+func (f *storeFile) Write(data []byte) (int, error) {
 	if f.before != nil {
 		if err := f.before(f.name); err != nil {
 			return 0, err

@@ -8,14 +8,14 @@ import "math"
 //	R key          | when | value |
 //	Y when key     the same, by age
 type Recent struct {
-	keyed *Store
+	store *Store
 	// oldest is when the first row by age was put.
 	oldest int64
 }
 
-// LoadRecent reads the memory from the keyed store.
-func LoadRecent(keyed *Store) *Recent {
-	r := &Recent{keyed: keyed}
+// LoadRecent reads the memory from the KV store.
+func LoadRecent(store *Store) *Recent {
+	r := &Recent{store: store}
 	r.Forget(-1, 0)
 	return r
 }
@@ -26,14 +26,14 @@ func recentAge(clock int64) Key { return TableRecentByAge.Key().Uint(uint64(cloc
 
 // Put remembers a value, on a clock that never steps back.
 func (r *Recent) Put(key Key, value []byte, clock int64) {
-	r.keyed.Set(recentKey(key), append(Key(nil).Uint(uint64(clock)), value...))
-	r.keyed.Set(append(recentAge(clock), key...), nil)
+	r.store.Set(recentKey(key), append(Key(nil).Uint(uint64(clock)), value...))
+	r.store.Set(append(recentAge(clock), key...), nil)
 	r.oldest = min(r.oldest, clock)
 }
 
 // Get returns what was last put under a key, unless it is forgotten.
 func (r *Recent) Get(key Key) (value []byte, found bool) {
-	if value, found = r.keyed.Get(recentKey(key)); found {
+	if value, found = r.store.Get(recentKey(key)); found {
 		return value[8:], true
 	}
 	return nil, false
@@ -49,16 +49,16 @@ func (r *Recent) Forget(putBy int64, limit int) {
 	}
 	from := recentAge(r.oldest)
 	r.oldest = math.MaxInt64
-	r.keyed.Scan(from, TableRecentByAge.Key().End(), func(row Key, _ []byte) bool {
+	r.store.Scan(from, TableRecentByAge.Key().End(), func(row Key, _ []byte) bool {
 		when, key := row[1:].CutUint()
 		if limit--; int64(when) > putBy || limit < 0 {
 			r.oldest = int64(when)
 			return false
 		}
-		r.keyed.Delete(row)
-		if value, found := r.keyed.Get(recentKey(key)); found {
+		r.store.Delete(row)
+		if value, found := r.store.Get(recentKey(key)); found {
 			if latest, _ := Key(value).CutUint(); latest == when {
-				r.keyed.Delete(recentKey(key))
+				r.store.Delete(recentKey(key))
 			}
 		}
 		return true

@@ -23,13 +23,14 @@ import (
 // Store is an ordered map on Pebble, with no write-ahead log: only Save makes
 // it durable, and the Raft log covers the time between saves.
 //
-// The caller serialises every method but Save. Reads and writes return no
-// error, which keeps the state machine's logic plain. The first failure sticks
-// instead, and the caller checks Err before it acts on any result.
+// The caller serialises every method but Save. As with a bufio.Writer, single reads and
+// writes return no error: the first failure of Pebble, or of a row that makes no sense,
+// makes every later call do nothing, and Err and Commit return it. The caller checks Err
+// before it acts on any result. Errors of other files do not belong here.
 type Store struct {
 	dir    string
 	logger hclog.Logger
-	fs     keyedFS
+	fs     storeFS
 	config Config
 
 	db         *pebble.DB
@@ -52,7 +53,7 @@ const rowBytes = 128
 
 const leastCacheBytes, mostCacheBytes = 14 << 20, 56 << 20
 
-var errKeyedClosed = errors.New("the keyed store is closed")
+var errClosed = errors.New("the keyed store is closed")
 
 // Config says where a Store works. Only Dir is required.
 type Config struct {
@@ -71,8 +72,8 @@ type Config struct {
 // New returns a store that is closed until Load.
 func New(config Config) *Store {
 	return &Store{
-		dir: config.Dir, logger: cmp.Or(config.Logger, hclog.NewNullLogger()), config: config, err: errKeyedClosed,
-		fs: keyedFS{FS: vfs.Default, ledger: newLedger(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
+		dir: config.Dir, logger: cmp.Or(config.Logger, hclog.NewNullLogger()), config: config, err: errClosed,
+		fs: storeFS{FS: vfs.Default, ledger: newLedger(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
 	}
 }
 
@@ -109,7 +110,7 @@ func (k *Store) Load(saved string) error {
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  keyedFS{k.fs.FS, k.fs.ledger, k.fs.reserve, k.background, k.fs.beforeWrite},
+		FS:                  storeFS{k.fs.FS, k.fs.ledger, k.fs.reserve, k.background, k.fs.beforeWrite},
 		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
 			// Pebble's own answer is to end the process.
 			if k.config.OnDamage != nil {
@@ -162,7 +163,7 @@ func (k *Store) Close() error {
 		return nil
 	}
 	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
-	k.db, k.batch, k.err = nil, nil, errKeyedClosed
+	k.db, k.batch, k.err = nil, nil, errClosed
 	k.fs.ledger.clear()
 	return err
 }
@@ -170,19 +171,18 @@ func (k *Store) Close() error {
 // Err returns the first failure since Load.
 func (k *Store) Err() error { return k.err }
 
-// Fail records a failure that the caller found in stored state. Nil is none.
+// Fail records that one of the store's own rows cannot be decoded, or contradicts another.
+// A nil error is ignored.
 func (k *Store) Fail(err error) {
 	if k.err == nil {
 		k.err = translate(err)
 	}
 }
 
-// TakeDamage returns and clears a failure that is damage. It is for a caller that
-// has only read since Err was nil.
-func (k *Store) TakeDamage() (err error) {
-	if disk.IsDamage(k.err) {
-		err, k.err = k.err, nil
-	}
+// TakeErr returns and clears the failure. It is for a caller that has only read since Err
+// was nil, so that the content is still intact.
+func (k *Store) TakeErr() (err error) {
+	err, k.err = k.err, nil
 	return err
 }
 
@@ -302,6 +302,20 @@ func (k *Store) ScanPrefix(prefix Key, visit Visitor) {
 	k.Scan(prefix, prefix.End(), func(key Key, value []byte) bool { return visit(key[len(prefix):], value) })
 }
 
+// ScanValues decodes and visits the value of each key that starts with prefix.
+func ScanValues[T any, P interface {
+	*T
+	Value
+}](k *Store, prefix Key, visit func(P)) {
+	k.ScanPrefix(prefix, func(_ Key, encoded []byte) bool {
+		value := P(new(T))
+		if k.Fail(value.UnmarshalVT(encoded)); k.err == nil {
+			visit(value)
+		}
+		return k.err == nil
+	})
+}
+
 func walk(iterator *pebble.Iterator, from, to Key, visit Visitor) {
 	iterator.SetBounds(from, to)
 	for valid := iterator.First(); valid && visit(iterator.Key(), iterator.Value()); {
@@ -333,6 +347,9 @@ func (k *Store) Hold() error {
 	k.held, k.dirty = true, 0
 	return err
 }
+
+// Held reports whether a Hold is in force.
+func (k *Store) Held() bool { return k.held }
 
 // Release ends a Hold.
 func (k *Store) Release() { k.held = false }

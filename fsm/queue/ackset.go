@@ -30,20 +30,20 @@ func decodeAckSet(floor uint64, encoded []byte) (ackSet, error) {
 	return set, set.above.UnmarshalBinary(encoded)
 }
 
-func (q *Queues) encodeBitmap(bitmap *roaring64.Bitmap) []byte {
+func (q *shared) encodeBitmap(bitmap *roaring64.Bitmap) []byte {
 	if bitmap == nil || bitmap.IsEmpty() {
 		return nil
 	}
 	bitmap.RunOptimize()
 	encoded, err := bitmap.MarshalBinary()
-	q.keyed.Fail(err)
+	q.kv.Fail(err)
 	return encoded
 }
 
 // decodeBitmap takes a bitmap out of the row that was read.
-func (q *Queues) decodeBitmap(encoded *[]byte) *roaring64.Bitmap {
+func (q *shared) decodeBitmap(encoded *[]byte) *roaring64.Bitmap {
 	set, err := decodeAckSet(0, *encoded)
-	q.keyed.Fail(err)
+	q.kv.Fail(err)
 	*encoded = nil
 	return set.above
 }

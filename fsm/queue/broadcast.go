@@ -37,13 +37,13 @@ func (q *Queues) Tied(group, topic uint64) bool {
 func (q *Queues) Tie(group, topic uint64) {
 	if _, tied := q.ties[group][topic]; !tied {
 		q.addTie(group, topic)
-		q.keyed.Set(tieKey(group, topic), nil)
+		q.kv.Set(tieKey(group, topic), nil)
 	}
 }
 
 // Untie undoes Tie, which must have been done.
 func (q *Queues) Untie(group, topic uint64) {
-	q.keyed.Delete(tieKey(group, topic))
+	q.kv.Delete(tieKey(group, topic))
 	if delete(q.ties[group], topic); len(q.ties[group]) == 0 {
 		delete(q.ties, group)
 	}

@@ -1,15 +1,13 @@
 package queue
 
 import (
-	"cmp"
 	"math"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/fsm/kv"
-	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
 // Cursor is one group's progress in one topic. Each offset that a poll has looked
@@ -20,14 +18,18 @@ type Cursor struct {
 	// Group is the id of a group, or of one client of a broadcast group.
 	Group, Topic uint64
 
-	queues *Queues
+	shared *shared
 	index  *Index
-	prefix kv.Key
+	// siblings has the group's cursors by topic, including this one.
+	siblings map[uint64]*Cursor
+	prefix   kv.Key
 	// The sets and the counts of leases are put in state only by Flush.
-	state     *statepb.Cursor
-	finished  ackSet
-	leases    leases
-	selectors []selector
+	state    *statepb.Cursor
+	finished ackSet
+	leases   leases
+	outcomes outcomes
+	lines    lines
+	filters  filterSet
 	// passed is nil, or the messages that the group finished only because it is a lite one.
 	passed  *roaring64.Bitmap
 	checked checked
@@ -45,12 +47,6 @@ func (c *Cursor) Start() uint64 { return c.state.Start }
 // Finished reports whether the group is done with an offset, in any way.
 func (c *Cursor) Finished(offset uint64) bool { return c.finished.has(offset) }
 
-func (c *Cursor) entry(offset uint64) (Entry, bool) {
-	entry, err := c.index.Get(offset)
-	c.queues.keyed.Fail(err)
-	return entry, err == nil
-}
-
 func (c *Cursor) leaseAt(offset uint64) *statepb.LeaseState {
 	if offset >= c.state.Reach {
 		return nil
@@ -62,17 +58,31 @@ func (c *Cursor) hold(offset uint64, lease *statepb.LeaseState) {
 	c.leases.add(offset, lease)
 	c.state.Reach = max(c.state.Reach, offset+1)
 	if lease.LastAttempt {
-		c.queues.onLastAttempt[c] = struct{}{}
+		c.shared.onLastAttempt[c] = struct{}{}
 	}
 	if lease.Held {
-		c.queues.holding[c] = struct{}{}
+		c.shared.holding[c] = struct{}{}
+		if lease.Strikes > 0 {
+			c.countSuspect(+1)
+		}
 	}
 	c.changed(lease.OrderHash)
 }
 
+// release undoes hold, for a lease that has not been changed since.
+func (c *Cursor) release(offset uint64, lease *statepb.LeaseState) {
+	if lease.Held && lease.Strikes > 0 {
+		c.countSuspect(-1)
+	}
+	if lease.Parked {
+		c.filters.assign(ranked(lease.Priority, offset), 0)
+	}
+	c.leases.remove(offset, lease)
+}
+
 // amend changes a lease, whose fields decide where it is filed. It is then not parked.
 func (c *Cursor) amend(offset uint64, lease *statepb.LeaseState, change func()) {
-	c.leases.remove(offset, lease)
+	c.release(offset, lease)
 	lease.Parked = false
 	change()
 	c.hold(offset, lease)
@@ -105,7 +115,7 @@ func (c *Cursor) FreeAt(offset uint64, polled *statepb.Filter) int64 {
 // Ack returns nil exactly when the message is now acked for good. A lease that
 // ran out still counts, until the message is handed out again or dead-lettered.
 func (c *Cursor) Ack(offset, token uint64, clock int64) error {
-	if c.finished.has(offset) && c.unacked(offset) == "" {
+	if c.finished.has(offset) && c.ending(offset) == refusal.Acked {
 		return nil
 	}
 	lease, err := c.claim(offset, token)
@@ -152,22 +162,20 @@ func (c *Cursor) Postpone(offset, token uint64, delay Delay) error {
 
 func (c *Cursor) claim(offset, token uint64) (*statepb.LeaseState, error) {
 	lease := c.leaseAt(offset)
-	var reason string
+	how := refusal.NotLeased
 	switch {
 	case lease != nil && lease.Token == token && lease.Attempt > 0:
 		return lease, nil
 	case lease != nil:
-		reason = "was handed out again after this lease ran out; use the newest handle, and ask for a longer invisible time"
+		how = refusal.Redelivered
 	case c.finished.has(offset):
-		reason = cmp.Or(c.unacked(offset), "is already acked")
-	default:
-		reason = "is not leased to this group, which may have been reset; receive it again"
+		how = c.ending(offset)
 	}
-	return nil, fault.New(apipb.Code_INVALID_HANDLE, "the message at offset %d %s", offset, reason)
+	return nil, refusal.LeaseEnded(offset, how)
 }
 
 func (c *Cursor) finish(offset uint64, lease *statepb.LeaseState, clock int64) {
-	c.leases.remove(offset, lease)
+	c.release(offset, lease)
 	c.finished.add(offset)
 	c.admitNext(lease.OrderHash, offset, clock)
 	c.changed(lease.OrderHash)
@@ -184,7 +192,7 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 		return lease.Attempt
 	}
 	if entry.Order != 0 && offset < c.state.Next && !c.state.Lite {
-		c.queues.keyed.Delete(c.linePrefix(entry.Order).Uint(offset))
+		c.shared.kv.Delete(c.lines.prefixOf(entry.Order).Uint(offset))
 	}
 	c.finished.add(offset)
 	c.changed(entry.Order)
@@ -228,11 +236,11 @@ func (c *Cursor) InFlight(clock int64) (count uint64) {
 // Oldest returns the first message of the backlog, which must not be empty.
 func (c *Cursor) Oldest() (Entry, error) { return c.index.Get(c.finished.floor) }
 
-func (c *Cursor) touch() { c.queues.changed[c], c.index.noneReleased = struct{}{}, false }
+func (c *Cursor) touch() { c.shared.changed[c], c.index.noneReleased = struct{}{}, false }
 
 func (c *Cursor) changed(order uint64) {
 	c.touch()
 	if c.state.Lite {
-		c.queues.OnLiteChange(c, order)
+		c.shared.onLiteChange(c, order)
 	}
 }

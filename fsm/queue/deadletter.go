@@ -1,40 +1,46 @@
 package queue
 
-// Mover copies a message to the dead-letter topic, and reports whether it did.
-type Mover func(offset uint64, entry Entry, attempts uint32) bool
+// Mover copies a message to the dead-letter topic. It may decline, for want of room in the command.
+type Mover func(offset uint64, entry Entry, attempts uint32) (moved bool, err error)
 
-// DeadLetter finishes up to limit messages whose last attempt has run out. It
-// stops before one that is not moved.
-func (c *Cursor) DeadLetter(clock int64, maxAttempts uint32, limit int, move Mover) {
+// DeadLetterExhausted dead-letters up to limit messages whose last attempt has run out. It
+// stops at the first that is not moved.
+func (c *Cursor) DeadLetterExhausted(clock int64, maxAttempts uint32, limit int, move Mover) error {
 	due, _ := c.leases.expired(lastAttempt, clock, limit)
 	for _, d := range due {
 		lease := c.leases.listed(d.offset)
 		if lease == nil {
-			return
+			return c.shared.kv.Err()
 		}
 		switch c.settleUnanswered(d.offset, lease, clock); {
 		case !lease.LastAttempt:
 		case lease.Attempt < maxAttempts: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })
-		case !c.Bury(d.offset, clock, move):
-			return
+		default:
+			if moved, err := c.DeadLetter(d.offset, clock, move); !moved {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
-// Reject dead-letters a delivery now, unless the message has moved on since.
-func (c *Cursor) Reject(offset, token uint64, clock int64, move Mover) {
-	if _, err := c.claim(offset, token); err == nil {
-		c.Bury(offset, clock, move)
+// Reject dead-letters a delivery now. It does nothing if the delivery's lease is over.
+func (c *Cursor) Reject(offset, token uint64, clock int64, move Mover) (err error) {
+	if lease, _ := c.claim(offset, token); lease != nil {
+		_, err = c.DeadLetter(offset, clock, move)
 	}
+	return err
 }
 
-// Bury dead-letters an unfinished message, wherever it waits.
-func (c *Cursor) Bury(offset uint64, clock int64, move Mover) bool {
-	entry, ok := c.entry(offset)
-	if !ok || !move(offset, entry, c.leaseAt(offset).GetAttempt()) {
-		return false
+// DeadLetter dead-letters an unfinished message, wherever it waits.
+func (c *Cursor) DeadLetter(offset uint64, clock int64, move Mover) (moved bool, _ error) {
+	entry, err := c.index.Get(offset)
+	if err == nil {
+		moved, err = move(offset, entry, c.leaseAt(offset).GetAttempt())
 	}
-	c.mark(offset, markDead, c.Drop(offset, entry, clock))
-	return true
+	if moved {
+		c.outcomes.set(offset, outcomeDead, c.Drop(offset, entry, clock))
+	}
+	return moved, err
 }

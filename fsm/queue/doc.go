@@ -1,7 +1,7 @@
 // Package queue keeps each topic's index, and each group's leases and acks in
 // it. It is part of the replicated state: the same calls in the same order give
 // the same answers, whatever is cached. It has no lock; the state machine
-// serialises every call. Storage failures stick in the keyed store.
+// serialises every call. Storage failures stick in the KV store.
 //
 // An index is a series of files named "<topic id>-<first offset>.idx":
 //
@@ -21,7 +21,7 @@
 // entry's offset. Files are written only by checkpoints; newer entries are in
 // memory, and in the Raft log.
 //
-// The rest is in the keyed store:
+// The rest is in the KV store:
 //
 //	i topic                              statepb.Index
 //	u topic priority offset              a message above the lowest priority

@@ -31,21 +31,26 @@ func (x *Index) FinishedByAll() uint64 {
 	return floor
 }
 
-// Expire drops the oldest offsets, one at a time, as long as goes says so of the
-// oldest. Groups that had not finished them now have.
-func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
+// Expire drops the oldest offsets, one at a time, as long as expires says so of the oldest.
+// It first calls leaving for each that still has a message. Every group has then finished them.
+func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offset uint64, entry Entry) error) (unread []Unread, _ error) {
 	before, unclaimed := x.First(), uint64(0)
 	for {
 		if x.state.First = x.SkipSwept(x.state.First); x.state.First == x.state.Next {
 			break
 		}
 		entry, err := x.Get(x.state.First)
-		x.queues.keyed.Fail(err)
+		if err != nil {
+			return nil, err
+		}
 		x.state.FirstClock = entry.Clock
-		if err != nil || !goes(entry) {
+		if !expires(entry) {
 			break
 		}
 		if x.Holds(x.state.First) {
+			if err := leaving(x.state.First, entry); err != nil {
+				return nil, err
+			}
 			x.state.Bytes -= uint64(entry.Length)
 			if x.state.First >= x.state.ReleasedEnd {
 				unclaimed++
@@ -56,28 +61,27 @@ func (x *Index) Expire(clock int64, goes func(Entry) bool) (unread []Unread) {
 	}
 	defer x.forget(clock)
 	if x.First() == before {
-		return nil
+		return nil, nil
 	}
 	if x.removed != nil {
 		x.removed.RemoveRange(before, x.First())
 	}
-	x.queues.unflushed[x] = struct{}{}
+	x.shared.unflushed[x] = struct{}{}
 	if !x.HasGroups() && unclaimed > 0 {
-		return []Unread{{Count: unclaimed}}
+		return []Unread{{Count: unclaimed}}, nil
 	}
+	lost := roaring64.New()
+	lost.AddRange(before, x.First())
 	for _, c := range x.cursors {
+		c.dropPassed(lost)
 		if count := c.expire(x.First(), clock); count > 0 {
 			unread = append(unread, Unread{Group: c.Group, Count: count})
 		}
 	}
-	return unread
+	return unread, nil
 }
 
 func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
-	if c.passed != nil && !c.passed.IsEmpty() && c.passed.Minimum() < first {
-		c.passed.RemoveRange(c.passed.Minimum(), first)
-		c.touch()
-	}
 	// The oldest unfinished message is never in a line. Finishing it may lease the next.
 	for ; c.finished.floor < min(first, c.state.Reach); count++ {
 		offset := c.finished.floor
@@ -88,7 +92,7 @@ func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
 			continue
 		}
 		if lease.Attempt > 0 {
-			c.mark(offset, markExpired, lease.Attempt)
+			c.outcomes.set(offset, outcomeExpired, lease.Attempt)
 		}
 		c.finish(offset, lease, clock)
 	}
@@ -97,6 +101,14 @@ func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
 		c.touch()
 	}
 	return count
+}
+
+// dropPassed forgets that a lite group passed over some messages, which the index has lost.
+func (c *Cursor) dropPassed(lost *roaring64.Bitmap) {
+	if c.passed != nil && c.passed.Intersects(lost) {
+		c.passed.AndNot(lost)
+		c.touch()
+	}
 }
 
 // forgetsAt is when the cursor takes its next step in dropping the rows of
@@ -126,9 +138,9 @@ func (x *Index) forget(clock int64) {
 			continue
 		}
 		state := c.state
-		x.queues.keyed.DeleteRange(c.markKey(state.Forgotten), c.markKey(state.ForgetNext))
-		if _, from := c.filterAt(x.First()); from > 0 {
-			x.queues.keyed.DeleteRange(c.filterKey(from-1), c.prefix.Byte('f').End())
+		x.shared.kv.DeleteRange(c.outcomes.key(state.Forgotten), c.outcomes.key(state.ForgetNext))
+		if _, from := c.outcomes.filterAt(x.First()); from > 0 {
+			x.shared.kv.DeleteRange(c.outcomes.filterKey(from-1), c.prefix.Byte('f').End())
 		}
 		state.Forgotten, state.ForgetNext, state.ForgetClock = state.ForgetNext, x.First(), clock
 		c.touch()
@@ -139,12 +151,11 @@ func (x *Index) forget(clock int64) {
 // until it is the oldest.
 func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 	x.vacate(offset, entry)
+	lost := roaring64.BitmapOf(offset)
 	for _, c := range x.cursors {
-		if c.passed != nil && c.passed.CheckedRemove(offset) {
-			c.touch()
-		}
+		c.dropPassed(lost)
 		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
-			c.mark(offset, markRemoved, attempts)
+			c.outcomes.set(offset, outcomeRemoved, attempts)
 		}
 	}
 }
@@ -155,7 +166,7 @@ func (x *Index) vacate(offset uint64, entry Entry) {
 	}
 	x.removed.Add(offset)
 	x.state.Bytes -= uint64(entry.Length)
-	x.queues.unflushed[x] = struct{}{}
+	x.shared.unflushed[x] = struct{}{}
 	if offset < x.state.KeptEnd {
 		x.dropEntry(offset, entry)
 	}

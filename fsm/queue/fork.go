@@ -4,20 +4,22 @@ import "math"
 
 // Fork starts a new history, and returns its TokenFloor. That lies a gap past every
 // token so far, where the lost history did not get.
-func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64) {
+func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64, _ error) {
 	var cursors []*Cursor
 	for group := range q.groups {
 		for c := range q.CursorsOf(group) {
-			cursors, q.TokenFloor = append(cursors, c), max(q.TokenFloor, c.state.LastToken)
+			cursors, q.tokenFloor = append(cursors, c), max(q.tokenFloor, c.state.LastToken)
 		}
 	}
-	q.TokenFloor += gap
+	q.tokenFloor += gap
 	for _, c := range cursors {
-		c.state.KeptToken, c.state.LastToken = c.state.LastToken, q.TokenFloor
-		c.spareLastAttempts(clock)
+		c.state.KeptToken, c.state.LastToken = c.state.LastToken, q.tokenFloor
+		if err := spareLastAttempts(c, clock); err != nil {
+			return 0, err
+		}
 		c.touch()
 	}
-	return q.TokenFloor
+	return q.tokenFloor, nil
 }
 
 // sparedPushMillis is what a push consumer that outlives a fork gets to finish a last attempt.
@@ -25,7 +27,7 @@ const sparedPushMillis = 30_000
 
 // spareLastAttempts has each last attempt that still runs repeated, if it runs out.
 // Its ack may be in the lost history, and nothing says that it failed.
-func (c *Cursor) spareLastAttempts(clock int64) {
+func spareLastAttempts(c *Cursor, clock int64) error {
 	all, _ := c.leases.expired(lastAttempt, Never, math.MaxInt)
 	for _, end := range all {
 		if lease := c.leases.listed(end.offset); lease != nil && end.until > clock {
@@ -34,13 +36,16 @@ func (c *Cursor) spareLastAttempts(clock int64) {
 			if lease.Push {
 				delay.Millis = min(delay.Millis, sparedPushMillis)
 			}
-			c.queues.keyed.Fail(c.Postpone(end.offset, lease.Token, delay))
+			if err := c.Postpone(end.offset, lease.Token, delay); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
 // Lost reports whether a token is from a history that a fork gave up.
 func (c *Cursor) Lost(token uint64) bool {
-	floor := c.queues.TokenFloor
+	floor := c.shared.tokenFloor
 	return floor > 0 && token > c.state.KeptToken && (token <= floor || token > c.state.LastToken)
 }

@@ -6,13 +6,12 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/fsm/kv"
-	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
 // A push consumer never extends a lease. Its lease is short until the delivery
 // is known to have arrived, and then lasts until it answers or goes.
 
-func (l *leases) holderKey(offset uint64) kv.Key { return l.cursor.prefix.Byte('h').Uint(offset) }
+func (l *leases) holderKey(offset uint64) kv.Key { return l.prefix.Byte('h').Uint(offset) }
 
 func (l *leases) addHolder(holder string, offset uint64) {
 	if l.holders == nil {
@@ -24,18 +23,9 @@ func (l *leases) addHolder(holder string, offset uint64) {
 	l.holders[holder].Add(offset)
 }
 
-func (l *leases) addHeld(offset uint64, lease *statepb.LeaseState) {
-	if l.addHolder(lease.Holder, offset); lease.Strikes > 0 {
-		l.cursor.countSuspect(+1)
-	}
-}
-
-func (l *leases) removeHeld(offset uint64, lease *statepb.LeaseState) {
-	if l.holders[lease.Holder].Remove(offset); l.holders[lease.Holder].IsEmpty() {
-		delete(l.holders, lease.Holder)
-	}
-	if lease.Strikes > 0 {
-		l.cursor.countSuspect(-1)
+func (l *leases) removeHolder(holder string, offset uint64) {
+	if l.holders[holder].Remove(offset); l.holders[holder].IsEmpty() {
+		delete(l.holders, holder)
 	}
 }
 
@@ -46,11 +36,10 @@ func (l *leases) heldCount() (count uint64) {
 	return count
 }
 
-func (c *Cursor) loadHolders() {
-	c.queues.holding[c] = struct{}{}
-	c.queues.keyed.ScanPrefix(c.prefix.Byte('h'), func(key kv.Key, holder []byte) bool {
+func (l *leases) loadHolders() {
+	l.shared.kv.ScanPrefix(l.prefix.Byte('h'), func(key kv.Key, holder []byte) bool {
 		offset, _ := key.CutUint()
-		c.leases.addHolder(string(holder), offset)
+		l.addHolder(string(holder), offset)
 		return true
 	})
 }
@@ -83,9 +72,9 @@ func (c *Cursor) HeldBy(holder string) bool { return c.leases.holders[holder] !=
 type Departure struct {
 	Group  uint64
 	Holder string
-	// Farewell says that it shut down, which a message seldom brings about.
-	Farewell bool
-	Clock    int64
+	// Unregistered says that it shut down, which a message seldom brings about.
+	Unregistered bool
+	Clock        int64
 }
 
 // Release ends the leases that a push consumer holds, up to limit in each topic, and
@@ -105,7 +94,7 @@ func (q *Queues) Release(gone Departure, limit int, released func(c *Cursor, cou
 			if lease == nil {
 				return
 			}
-			c.abandon(offset, lease, held == 1 && (!gone.Farewell || lease.Strikes >= aloneStrikes), gone.Clock)
+			c.abandon(offset, lease, held == 1 && (!gone.Unregistered || lease.Strikes >= aloneStrikes), gone.Clock)
 		}
 		if count > 0 {
 			released(c, count)

@@ -31,7 +31,7 @@ const (
 
 // Index lists a topic's messages in the order that they became visible.
 type Index struct {
-	queues *Queues
+	shared *shared
 	topic  uint64
 	state  *statepb.Index
 	// Offsets below saved are in files. The others are encoded in tail, which
@@ -71,8 +71,8 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 	}
 	x.state.Next++
 	x.state.Bytes += uint64(entry.Length)
-	x.queues.unflushed[x] = struct{}{}
-	x.queues.dirtyBytes += entryBytes
+	x.shared.unflushed[x] = struct{}{}
+	x.shared.dirtyBytes += entryBytes
 	if entry.Priority > 0 {
 		x.rank(entry.Priority, offset)
 	}
@@ -95,7 +95,7 @@ func (x *Index) Get(offset uint64) (Entry, error) {
 	if offset < x.state.KeptEnd {
 		return x.keptEntry(offset)
 	}
-	return x.reader(&x.queues.blocks).Get(offset)
+	return x.reader(&x.shared.blocks).Get(offset)
 }
 
 // Holds reports whether the topic has a message at an offset.
@@ -159,7 +159,7 @@ func (x *Index) Snapshot(blocks *BlockCache) Reader {
 // Reader reads an index as it was at one moment.
 type Reader struct {
 	// The index held the offsets from First up to, not with, Next.
-	// The entries of those before Filed are in the keyed store, which it does not read.
+	// The entries of those before Filed are in the KV store, which it does not read.
 	Topic, First, Filed, Next uint64
 
 	dir     string
@@ -172,7 +172,7 @@ type Reader struct {
 func (x *Index) reader(blocks *BlockCache) Reader {
 	return Reader{
 		Topic: x.topic, First: x.state.First, Filed: x.filed(), Next: x.state.Next,
-		dir: x.queues.dir, saved: x.saved, tail: x.tail, blocks: blocks, removed: x.removed,
+		dir: x.shared.dir, saved: x.saved, tail: x.tail, blocks: blocks, removed: x.removed,
 	}
 }
 

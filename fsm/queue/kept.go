@@ -10,7 +10,7 @@ import (
 )
 
 // Retention goes on past a message that some group has not finished. That
-// message's entry moves from its index file to a row of the keyed store, so it
+// message's entry moves from its index file to a row of the KV store, so it
 // keeps neither the messages behind it nor their entries on disk.
 
 func keptKey(topic, offset uint64) kv.Key { return kv.TableKept.Key().Uint(topic, offset) }
@@ -58,7 +58,7 @@ func (x *Index) loadKept() {
 }
 
 func (x *Index) keptEntry(offset uint64) (Entry, error) {
-	value, found := x.queues.keyed.Get(keptKey(x.topic, offset))
+	value, found := x.shared.kv.Get(keptKey(x.topic, offset))
 	if !found {
 		return Entry{}, fmt.Errorf("the index of topic %d is %w: it has kept no entry for offset %d", x.topic, disk.ErrDamaged, offset)
 	}
@@ -83,10 +83,10 @@ func (x *Index) SkipSwept(offset uint64) uint64 {
 // dropEntry deletes the rows of an offset whose entry is no longer needed.
 func (x *Index) dropEntry(offset uint64, entry Entry) {
 	if entry.Priority > 0 {
-		x.queues.keyed.DeleteOnce(x.priorityKey(entry.Priority, offset))
+		x.shared.kv.DeleteOnce(x.priorityKey(entry.Priority, offset))
 	}
 	if offset < x.state.KeptEnd {
-		x.queues.keyed.DeleteOnce(keptKey(x.topic, offset))
+		x.shared.kv.DeleteOnce(keptKey(x.topic, offset))
 		x.kept.Remove(offset)
 	}
 }
@@ -163,29 +163,30 @@ func (x *Index) CanSweep(visibleBy int64) bool {
 
 // Sweep goes through the messages that were visible by a time, as long as step allows
 // one more. It removes those that every group has finished, and first tells leaving.
-func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uint64, entry Entry)) {
-	next := func(offset uint64) (Entry, bool) {
-		entry, err := x.Get(offset)
-		x.queues.keyed.Fail(err)
+func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uint64, entry Entry) error) (err error) {
+	next := func(offset uint64) (entry Entry, goOn bool) {
+		if err == nil {
+			entry, err = x.Get(offset)
+		}
 		return entry, err == nil && entry.Clock <= visibleBy && step()
 	}
 	from, taken := x.filed(), roaring64.New()
 	take := func(offset uint64, entry Entry) {
-		leaving(offset, entry)
+		err = leaving(offset, entry)
 		x.vacate(offset, entry)
 		taken.Add(offset)
 	}
 	defer func() {
 		for _, c := range x.cursors {
 			c.dropPassed(taken)
-			c.dropSweptMarks(from, x.filed())
+			c.outcomes.dropSwept(x, from, x.filed())
 		}
 	}()
 	for offsets := x.released().Iterator(); offsets.HasNext(); {
 		offset := offsets.Next()
 		entry, goOn := next(offset)
 		if !goOn {
-			return
+			return err
 		}
 		take(offset, entry)
 	}
@@ -195,20 +196,14 @@ func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uin
 	for offset := from; offset < end; offset++ {
 		entry, goOn := next(offset)
 		if !goOn {
-			return
+			return err
 		}
 		if x.Holds(offset) && finished.Contains(offset) {
 			take(offset, entry)
 		}
 		x.passOver(offset, entry)
 	}
-}
-
-func (c *Cursor) dropPassed(offsets *roaring64.Bitmap) {
-	if c.passed != nil && c.passed.Intersects(offsets) {
-		c.passed.AndNot(offsets)
-		c.touch()
-	}
+	return err
 }
 
 // passOver takes the first filed entry out of its file.
@@ -217,25 +212,11 @@ func (x *Index) passOver(offset uint64, entry Entry) {
 		x.kept = roaring64.New()
 	}
 	if x.Holds(offset) {
-		x.queues.keyed.Set(keptKey(x.topic, offset), entry.AppendTo(nil, offset))
+		x.shared.kv.Set(keptKey(x.topic, offset), entry.AppendTo(nil, offset))
 		x.kept.Add(offset)
 	} else {
 		x.dropEntry(offset, entry)
 	}
 	x.state.KeptEnd = offset + 1
-	x.queues.unflushed[x] = struct{}{}
-}
-
-// dropSweptMarks deletes the marks that only a look-up of a message would read.
-func (c *Cursor) dropSweptMarks(from, to uint64) {
-	if from == to {
-		return
-	}
-	c.queues.keyed.Scan(c.markKey(from), c.markKey(to), func(key kv.Key, value []byte) bool {
-		offset, _ := key[len(key)-8:].CutUint()
-		if why := value[0]; !c.index.Holds(offset) && (why == markFiltered || why == markSkipped || why == markReopened) {
-			c.queues.keyed.Delete(key)
-		}
-		return true
-	})
+	x.shared.unflushed[x] = struct{}{}
 }

@@ -48,9 +48,10 @@ func (d deadline) compare(other deadline) int {
 
 // leases is one cursor's leases, by offset and by their end. A new lease is hot:
 // in memory only. Most are acked there and never cost a write. The others turn
-// cold, in the keyed store only, when spill is called.
+// cold, in the KV store only, when spill is called.
 type leases struct {
-	cursor *Cursor
+	shared *shared
+	prefix kv.Key
 	count  [classes]uint64
 
 	hot      map[uint64]*statepb.LeaseState
@@ -62,9 +63,9 @@ type leases struct {
 	holders map[string]*roaring64.Bitmap
 }
 
-func (l *leases) leaseKey(offset uint64) kv.Key { return l.cursor.prefix.Byte('l').Uint(offset) }
+func (l *leases) leaseKey(offset uint64) kv.Key { return l.prefix.Byte('l').Uint(offset) }
 
-func (l *leases) orderPrefix(kind class) kv.Key { return l.cursor.prefix.Byte("rxp"[kind]) }
+func (l *leases) orderPrefix(kind class) kv.Key { return l.prefix.Byte("rxp"[kind]) }
 
 func (l *leases) orderKey(kind class, d deadline) kv.Key {
 	return l.orderPrefix(kind).Uint(uint64(d.until), d.offset)
@@ -87,7 +88,7 @@ func (l *leases) get(offset uint64) *statepb.LeaseState {
 		return nil
 	}
 	lease := &statepb.LeaseState{}
-	if !l.cursor.queues.keyed.Read(l.leaseKey(offset), lease) {
+	if !l.shared.kv.Read(l.leaseKey(offset), lease) {
 		return nil
 	}
 	return lease
@@ -97,7 +98,7 @@ func (l *leases) get(offset uint64) *statepb.LeaseState {
 func (l *leases) listed(offset uint64) *statepb.LeaseState {
 	lease := l.get(offset)
 	if lease == nil {
-		l.cursor.queues.keyed.Fail(fmt.Errorf("damaged state: offset %d has the end of a lease, but no lease", offset))
+		l.shared.kv.Fail(fmt.Errorf("damaged state: offset %d has the end of a lease, but no lease", offset))
 	}
 	return lease
 }
@@ -115,9 +116,9 @@ func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
 	l.hot[offset] = lease
 	l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
 	l.count[kind]++
-	l.cursor.queues.hotLeases++
+	l.shared.hotLeases++
 	if lease.Held {
-		l.addHeld(offset, lease)
+		l.addHolder(lease.Holder, offset)
 	}
 }
 
@@ -126,37 +127,34 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	kind, end := classOf(lease), deadline{lease.UntilClock, offset}
 	l.count[kind]--
 	if lease.Held {
-		l.removeHeld(offset, lease)
-	}
-	if lease.Parked {
-		l.cursor.unpark(offset, lease)
+		l.removeHolder(lease.Holder, offset)
 	}
 	if l.hot[offset] != nil {
 		delete(l.hot, offset)
 		l.hotOrder[kind].Delete(end)
-		l.cursor.queues.hotLeases--
+		l.shared.hotLeases--
 		return
 	}
-	l.cursor.queues.keyed.Delete(l.leaseKey(offset))
-	l.cursor.queues.keyed.Delete(l.orderKey(kind, end))
+	l.shared.kv.Delete(l.leaseKey(offset))
+	l.shared.kv.Delete(l.orderKey(kind, end))
 	if lease.Held {
-		l.cursor.queues.keyed.Delete(l.holderKey(offset))
+		l.shared.kv.Delete(l.holderKey(offset))
 	}
 }
 
 func (l *leases) spill() {
 	for offset, lease := range l.hot {
 		kind, end := classOf(lease), deadline{lease.UntilClock, offset}
-		l.cursor.queues.keyed.Write(l.leaseKey(offset), lease)
-		l.cursor.queues.keyed.Set(l.orderKey(kind, end), nil)
+		l.shared.kv.Write(l.leaseKey(offset), lease)
+		l.shared.kv.Set(l.orderKey(kind, end), nil)
 		if lease.Held {
-			l.cursor.queues.keyed.Set(l.holderKey(offset), []byte(lease.Holder))
+			l.shared.kv.Set(l.holderKey(offset), []byte(lease.Holder))
 		}
 		if end.compare(l.coldFloor[kind]) < 0 {
 			l.coldFloor[kind] = end
 		}
 	}
-	l.cursor.queues.hotLeases -= len(l.hot)
+	l.shared.hotLeases -= len(l.hot)
 	l.hot, l.hotOrder = nil, [classes]*btree.BTreeG[deadline]{}
 }
 
@@ -196,7 +194,7 @@ func (l *leases) expired(kind class, clock int64, limit int) (found []deadline, 
 
 func (l *leases) scanCold(kind class, visit func(deadline) bool) {
 	prefix, first := l.orderPrefix(kind), true
-	l.cursor.queues.keyed.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key kv.Key, _ []byte) bool {
+	l.shared.kv.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key kv.Key, _ []byte) bool {
 		until, rest := key[len(prefix):].CutUint()
 		offset, _ := rest.CutUint()
 		d := deadline{int64(until), offset}

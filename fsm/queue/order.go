@@ -8,21 +8,27 @@ import (
 // A message group has one message under way at a time. The others wait in a
 // line of their own, which polls never scan, so a stuck group costs nothing.
 
-func (c *Cursor) busyKey(order uint64) kv.Key { return c.prefix.Byte('b').Uint(order) }
+// lines holds a cursor's FIFO state. An order is the hash of a message group.
+type lines struct {
+	kv     *kv.Store
+	prefix kv.Key
+}
 
-func (c *Cursor) linePrefix(order uint64) kv.Key { return c.prefix.Byte('w').Uint(order) }
+func (l lines) currentKey(order uint64) kv.Key { return l.prefix.Byte('b').Uint(order) }
 
-// underWay returns the message that has a message group's turn.
-func (c *Cursor) underWay(order uint64) (offset uint64, busy bool) {
-	value, busy := c.queues.keyed.Get(c.busyKey(order))
+func (l lines) prefixOf(order uint64) kv.Key { return l.prefix.Byte('w').Uint(order) }
+
+// current returns the message that has a message group's turn.
+func (l lines) current(order uint64) (offset uint64, busy bool) {
+	value, busy := l.kv.Get(l.currentKey(order))
 	if busy {
 		offset, _ = kv.Key(value).CutUint()
 	}
 	return offset, busy
 }
 
-func (c *Cursor) giveTurn(order, offset uint64) {
-	c.queues.keyed.Set(c.busyKey(order), kv.Key(nil).Uint(offset))
+func (l lines) setCurrent(order, offset uint64) {
+	l.kv.Set(l.currentKey(order), kv.Key(nil).Uint(offset))
 }
 
 // admit reports whether a message may be handed out now, and else lines it up.
@@ -33,16 +39,16 @@ func (b *Batch) admit(order, offset uint64) bool {
 	}
 	busy := b.busy[order]
 	if !busy {
-		_, busy = c.underWay(order)
+		_, busy = c.lines.current(order)
 		if b.busy == nil {
 			b.busy = make(map[uint64]bool)
 		}
 		b.busy[order] = true
 	}
 	if busy {
-		c.queues.keyed.Set(c.linePrefix(order).Uint(offset), nil)
+		c.shared.kv.Set(c.lines.prefixOf(order).Uint(offset), nil)
 	} else {
-		c.giveTurn(order, offset)
+		c.lines.setCurrent(order, offset)
 	}
 	return !busy
 }
@@ -53,16 +59,16 @@ func (c *Cursor) admitNext(order, finished uint64, clock int64) {
 	if order == 0 || c.state.Lite {
 		return
 	}
-	keyed, line, found := c.queues.keyed, c.linePrefix(order), false
-	keyed.Scan(line.Uint(finished), line.End(), func(key kv.Key, _ []byte) bool {
+	store, line, found := c.shared.kv, c.lines.prefixOf(order), false
+	store.Scan(line.Uint(finished), line.End(), func(key kv.Key, _ []byte) bool {
 		offset, _ := key[len(line):].CutUint()
-		keyed.Delete(key)
-		c.giveTurn(order, offset)
+		store.Delete(key)
+		c.lines.setCurrent(order, offset)
 		c.hold(offset, &statepb.LeaseState{UntilClock: clock, OrderHash: order})
 		found = true
 		return false
 	})
 	if !found {
-		keyed.Delete(c.busyKey(order))
+		store.Delete(c.lines.currentKey(order))
 	}
 }

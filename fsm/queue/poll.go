@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"cmp"
+
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -27,9 +29,9 @@ type Poll struct {
 	MaxMessages int
 	// MaxBytes may be passed by the first message alone.
 	MaxBytes uint64
-	// Filter is nil for every message. Satisfies tests one against some SQL.
-	Filter    *statepb.Filter
-	Satisfies func(sql string, entry Entry) bool
+	// Filter is nil for every message. MatchesSQL tests one against some SQL.
+	Filter     *statepb.Filter
+	MatchesSQL func(sql string, entry Entry) (bool, error)
 	// Spent is what the entry's earlier polls gave as Read.
 	Spent       int
 	MaxAttempts uint32
@@ -53,6 +55,7 @@ type Batch struct {
 
 	cursor        *Cursor
 	poll          Poll
+	err           error
 	bytes         uint64
 	closed        bool
 	looked        int
@@ -92,13 +95,13 @@ func (b *Batch) takeUrgent() {
 	due, _ := c.leases.expired(retry, b.poll.Clock, limit)
 	entries := make([]Entry, len(due))
 	for i, d := range due {
-		entries[i], _ = c.entry(d.offset)
+		entries[i], _ = b.entry(d.offset)
 	}
-	if top > 0 && len(due) == limit && c.queues.Level >= 3 {
+	if top > 0 && len(due) == limit && c.shared.level >= 3 {
 		for i, d := range due {
 			if lease := c.leases.listed(d.offset); lease != nil {
 				c.settleUnanswered(d.offset, lease, b.poll.Clock)
-				c.park(d.offset, entries[i], lease, everyFilter)
+				b.park(d.offset, entries[i], lease, everyFilter)
 			}
 		}
 		b.looked, b.setAside = b.looked+len(due), true
@@ -119,9 +122,21 @@ func (b *Batch) takeUrgent() {
 	}
 }
 
+// Err returns the first failure to read an index entry or a message. The batch takes no
+// more after it, and the cursor is then undefined.
+func (b *Batch) Err() error { return b.err }
+
+func (b *Batch) entry(offset uint64) (Entry, bool) {
+	entry, err := b.cursor.index.Get(offset)
+	if err != nil {
+		b.err = cmp.Or(b.err, err)
+	}
+	return entry, err == nil
+}
+
 // Full reports whether the batch takes no more.
 func (b *Batch) Full() bool {
-	if b.closed || len(b.Leased) >= b.poll.MaxMessages || b.cursor.queues.keyed.Err() != nil {
+	if b.closed || len(b.Leased) >= b.poll.MaxMessages || b.err != nil || b.cursor.shared.kv.Err() != nil {
 		return true
 	}
 	if b.looked >= scanEntries || b.Read > 0 && b.poll.Spent+b.Read >= scanBytes {
@@ -145,7 +160,7 @@ func (b *Batch) Offer(offset uint64, entry Entry) {
 func (b *Batch) scan() {
 	c := b.cursor
 	for c.state.Next = c.unseen(); c.state.Next < c.index.Next() && !b.Full(); c.state.Next = c.index.SkipSwept(c.state.Next + 1) {
-		entry, ok := c.entry(c.state.Next)
+		entry, ok := b.entry(c.state.Next)
 		if !b.filterIsNoted {
 			c.noteFilter(b.poll.Filter)
 			b.filterIsNoted = true
@@ -163,8 +178,8 @@ func (b *Batch) passOverPlain() {
 	c.state.Next = c.unseen()
 	for looked := 0; c.state.Next < c.index.state.PlainEnd && looked < scanEntries; looked++ {
 		offset := c.state.Next
-		if entry, ok := c.entry(offset); ok && (!entry.Lite || !entry.IsFor(c.Group)) && !c.finished.has(offset) {
-			if c.finished.add(offset); c.queues.Level >= 3 && entry.IsFor(c.Group) {
+		if entry, ok := b.entry(offset); ok && (!entry.Lite || !entry.IsFor(c.Group)) && !c.finished.has(offset) {
+			if c.finished.add(offset); c.shared.level >= 3 && entry.IsFor(c.Group) {
 				if c.passed == nil {
 					c.passed = roaring64.New()
 				}
@@ -189,14 +204,14 @@ func (b *Batch) look(offset uint64, entry Entry) (dealtWith bool) {
 	}
 	switch mine, others := b.wantedBy(entry, entry.Only != 0); {
 	case !mine && others == 0:
-		c.filterOut(offset, entry)
+		b.filterOut(offset, entry)
 	case mine && !b.fits(entry, 0):
 		return false
 	case !b.admit(entry.Order, offset):
 	case mine:
 		b.grant(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, Attempt: 1})
 	default:
-		c.park(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, UntilClock: b.poll.Clock}, others)
+		b.park(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, UntilClock: b.poll.Clock}, others)
 	}
 	return true
 }
@@ -215,19 +230,19 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 		return
 	}
 	c.settleUnanswered(offset, lease, b.poll.Clock)
-	mine, others := b.wantedBy(entry, c.queues.Level < 3 || lease.Attempt > 0 || entry.Only != 0)
+	mine, others := b.wantedBy(entry, c.shared.level < 3 || lease.Attempt > 0 || entry.Only != 0)
 	if !mine && others == 0 {
-		why, _ := c.marked(offset)
-		mine = why == markReopened && !c.state.Lite // It was revived.
+		why, _ := c.outcomes.get(offset)
+		mine = why == outcomeReopened && !c.state.Lite // It was revived.
 	}
 	switch {
 	case !mine:
 		b.looked++
 		b.setAside = b.setAside || !lease.Parked || others == 0 && lease.OrderHash != 0
 		if others != 0 {
-			c.park(offset, entry, lease, others)
+			b.park(offset, entry, lease, others)
 		} else {
-			c.mark(offset, markFiltered, 0)
+			c.outcomes.set(offset, outcomeFiltered, 0)
 			c.finish(offset, lease, b.poll.Clock)
 		}
 	case !b.fits(entry, lease.Strikes):
@@ -239,7 +254,7 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 			next.Attempt++
 		}
 		if b.closed = b.goesAlone(next.Attempt); !b.closed || len(b.Leased) == 0 {
-			c.leases.remove(offset, lease)
+			c.release(offset, lease)
 			b.grant(offset, entry, next)
 		}
 	}
@@ -251,7 +266,7 @@ func (b *Batch) grant(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	c.state.LastToken++
 	lease.Token, lease.UntilClock, lease.Holder = c.state.LastToken, poll.Until, poll.Holder
 	lease.LastAttempt, lease.Push, lease.Held = lease.Attempt >= poll.MaxAttempts, poll.Push, poll.Push
-	if poll.Push && c.queues.Level >= 3 {
+	if poll.Push && c.shared.level >= 3 {
 		lease.GrantedClock, lease.Renewed = poll.Clock, poll.Whole
 	}
 	c.hold(offset, lease)

@@ -18,7 +18,7 @@ func slot(list *[]uint64, level uint8) *uint64 {
 }
 
 func (x *Index) rank(level uint8, offset uint64) {
-	x.queues.keyed.Set(x.priorityKey(level, offset), nil)
+	x.shared.kv.Set(x.priorityKey(level, offset), nil)
 	*slot(&x.state.PriorityEnds, level) = offset + 1
 }
 
@@ -28,9 +28,9 @@ func (b *Batch) scanPriority(level uint8) {
 	if *next = max(*next, c.finished.floor); *next >= end || b.Full() {
 		return
 	}
-	c.queues.keyed.Scan(c.index.priorityKey(level, *next), c.index.priorityKey(level, end), func(key kv.Key, _ []byte) bool {
+	c.shared.kv.Scan(c.index.priorityKey(level, *next), c.index.priorityKey(level, end), func(key kv.Key, _ []byte) bool {
 		offset, _ := key[len(key)-8:].CutUint()
-		if entry, ok := c.entry(offset); !ok || !b.look(offset, entry) {
+		if entry, ok := b.entry(offset); !ok || !b.look(offset, entry) {
 			return false
 		}
 		*next = offset + 1

@@ -21,13 +21,13 @@ func must(t *testing.T, err error) {
 }
 
 func newQueues(t *testing.T, messages int, order func(offset int) uint64) *Queues {
-	keyed := kv.New(kv.Config{Dir: t.TempDir()})
-	must(t, keyed.Load(""))
+	store := kv.New(kv.Config{Dir: t.TempDir()})
+	must(t, store.Load(""))
 	t.Cleanup(func() {
-		must(t, keyed.Err())
-		must(t, keyed.Close())
+		must(t, store.Err())
+		must(t, store.Close())
 	})
-	q := Load(t.TempDir(), keyed)
+	q := Load(Config{Dir: t.TempDir(), KV: store})
 	q.CreateTopic(topic)
 	for offset := range messages {
 		q.Index(topic).Append(Entry{Position: uint64(offset), Length: 100, Order: order(offset)})
@@ -114,7 +114,7 @@ func TestMoreHolesThanMemoryHolds(t *testing.T) {
 		if q.Trim(); q.hotLeases > maxHotLeases {
 			t.Fatalf("%d leases are in memory", q.hotLeases)
 		}
-		must(t, q.keyed.Commit())
+		must(t, q.kv.Commit())
 	}
 	if ready, next := cursor.Ready(nil, 9, 1); ready != 0 || next != 10 || cursor.InFlight(9) != count/2 || q.hotLeases == 0 {
 		t.Fatalf("%d are ready, the next at %d, with %d in flight and %d in memory", ready, next, cursor.InFlight(9), q.hotLeases)
@@ -130,7 +130,7 @@ func TestMoreHolesThanMemoryHolds(t *testing.T) {
 			must(t, cursor.Ack(l.Offset, l.Token, 10))
 			want += 2
 		}
-		must(t, q.keyed.Commit())
+		must(t, q.kv.Commit())
 	}
 	if _, next := cursor.Ready(nil, 20, 1); want != count || cursor.Backlog() != 0 || next != Never {
 		t.Fatalf("%d returned, leaving a backlog of %d", want/2, cursor.Backlog())
@@ -166,7 +166,7 @@ func TestDeletingLeavesNoKey(t *testing.T) {
 	q.Flush()
 	q.DeleteTopic(topic, []uint64{group + 1})
 	q.Flush()
-	q.keyed.Scan(kv.Key{0}, kv.Key{255}, func(key kv.Key, _ []byte) bool {
+	q.kv.Scan(kv.Key{0}, kv.Key{255}, func(key kv.Key, _ []byte) bool {
 		t.Errorf("the key %q is left", key)
 		return true
 	})

@@ -14,18 +14,22 @@ import (
 // maxHotLeases bounds the leases in memory, and so the pause to write them out.
 const maxHotLeases = 32 << 10
 
+// Config is what Load needs.
+type Config struct {
+	// Dir has the index files, which must match the KV store.
+	Dir string
+	KV  *kv.Store
+	// Level is the state's feature level, and TokenFloor what the last Fork returned.
+	Level      uint32
+	TokenFloor uint64
+	// OnLiteChange is called when a lite group's lease or ack changes, with the hash of the
+	// lite topic's name.
+	OnLiteChange func(c *Cursor, order uint64)
+}
+
 // Queues holds every index and cursor.
 type Queues struct {
-	dir   string
-	keyed *kv.Store
-	// TokenFloor is what the last Fork returned. A new cursor's tokens start above it.
-	TokenFloor uint64
-	// OnLiteChange is told when a lite group's lease or ack changes, with the
-	// hash of the lite topic's name.
-	OnLiteChange func(c *Cursor, order uint64)
-	// Level is the state's feature level.
-	Level uint32
-
+	*shared
 	indexes map[uint64]*Index
 	// groups maps a group and a topic to their cursor.
 	groups map[uint64]map[uint64]*Cursor
@@ -33,7 +37,19 @@ type Queues struct {
 	ties map[uint64]map[uint64]struct{}
 	// cursors counts the ties too.
 	cursors int
+}
 
+// shared is the storage, settings and dirty sets that all indexes and cursors use.
+type shared struct {
+	dir    string
+	kv     *kv.Store
+	blocks BlockCache
+	level  uint32
+	// A new cursor's tokens start above tokenFloor.
+	tokenFloor   uint64
+	onLiteChange func(c *Cursor, order uint64)
+
+	// unflushed and changed have what the next Flush must write.
 	unflushed map[*Index]struct{}
 	changed   map[*Cursor]struct{}
 	// onLastAttempt has every cursor with a last attempt, and maybe others.
@@ -44,42 +60,43 @@ type Queues struct {
 	suspects   map[uint64]int
 	hotLeases  int
 	dirtyBytes int64
-	blocks     BlockCache
 }
 
-// Load reads the state that the last Flush left in the keyed store. The index
-// files in dir must match it.
-func Load(dir string, keyed *kv.Store) *Queues {
+// Load reads the state that the last Flush left in the KV store.
+func Load(config Config) *Queues {
+	store := config.KV
 	q := &Queues{
-		dir: dir, keyed: keyed,
 		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
-		unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
-		onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
+		shared: &shared{
+			dir: config.Dir, kv: store, level: config.Level, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
+			unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
+			onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
+		},
 	}
-	keyed.ScanPrefix(kv.TableIndexes.Key(), func(key kv.Key, value []byte) bool {
+	store.ScanPrefix(kv.TableIndexes.Key(), func(key kv.Key, value []byte) bool {
 		topic, _ := key.CutUint()
 		state := &statepb.Index{}
-		keyed.Fail(state.UnmarshalVT(value))
+		store.Fail(state.UnmarshalVT(value))
 		q.addIndex(topic, state)
 		return true
 	})
-	keyed.ScanPrefix(kv.TableCursors.Key(), func(key kv.Key, value []byte) bool {
+	store.ScanPrefix(kv.TableCursors.Key(), func(key kv.Key, value []byte) bool {
 		group, rest := key.CutUint()
 		topic, _ := rest.CutUint()
 		state := &statepb.Cursor{}
-		keyed.Fail(state.UnmarshalVT(value))
+		store.Fail(state.UnmarshalVT(value))
 		if q.indexes[topic] == nil {
-			keyed.Fail(fmt.Errorf("damaged state: group %d has a cursor in topic %d, which has no index", group, topic))
+			store.Fail(fmt.Errorf("damaged state: group %d has a cursor in topic %d, which has no index", group, topic))
 			return false
 		}
 		q.addCursor(group, topic, state)
 		return true
 	})
-	keyed.ScanPrefix(kv.TableBroadcastTies.Key(), func(key kv.Key, _ []byte) bool {
+	store.ScanPrefix(kv.TableBroadcastTies.Key(), func(key kv.Key, _ []byte) bool {
 		group, rest := key.CutUint()
 		topic, _ := rest.CutUint()
 		if q.indexes[topic] == nil {
-			keyed.Fail(fmt.Errorf("damaged state: group %d is tied to topic %d, which has no index", group, topic))
+			store.Fail(fmt.Errorf("damaged state: group %d is tied to topic %d, which has no index", group, topic))
 			return false
 		}
 		q.addTie(group, topic)
@@ -89,7 +106,7 @@ func Load(dir string, keyed *kv.Store) *Queues {
 }
 
 func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
-	x := &Index{queues: q, topic: topic, state: state, saved: state.Next, cursors: make(map[uint64]*Cursor)}
+	x := &Index{shared: q.shared, topic: topic, state: state, saved: state.Next, cursors: make(map[uint64]*Cursor)}
 	if len(state.Removed) > 0 {
 		x.removed = q.decodeBitmap(&state.Removed)
 	}
@@ -100,28 +117,29 @@ func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
 
 func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 	finished, err := decodeAckSet(state.Floor, state.Finished)
-	q.keyed.Fail(err)
+	q.kv.Fail(err)
 	prefix := kv.TableCursorItems.Key().Uint(group, topic)
-	c := &Cursor{
-		Group: group, Topic: topic, queues: q, index: q.indexes[topic], prefix: prefix,
-		state: state, finished: finished,
+	if q.groups[group] == nil {
+		q.groups[group] = make(map[uint64]*Cursor)
 	}
-	c.leases = leases{cursor: c, count: [classes]uint64{
+	c := &Cursor{
+		Group: group, Topic: topic, shared: q.shared, index: q.indexes[topic], siblings: q.groups[group], prefix: prefix,
+		state: state, finished: finished, outcomes: outcomes{q.kv, prefix}, lines: lines{q.kv, prefix},
+	}
+	c.leases = leases{shared: q.shared, prefix: prefix, count: [classes]uint64{
 		retry: state.Leases - state.LastAttempts - state.Parked, lastAttempt: state.LastAttempts, parked: state.Parked,
 	}}
 	state.Finished = nil
 	if len(state.Passed) > 0 {
 		c.passed = q.decodeBitmap(&state.Passed)
 	}
-	c.loadSelectors()
+	c.filters, state.Selectors = loadFilters(q.shared, state.Selectors), nil
 	if state.Suspects > 0 {
 		q.suspects[group] += int(state.Suspects)
 	}
 	if state.Held > 0 {
-		c.loadHolders()
-	}
-	if q.groups[group] == nil {
-		q.groups[group] = make(map[uint64]*Cursor)
+		q.holding[c] = struct{}{}
+		c.leases.loadHolders()
 	}
 	q.groups[group][topic], c.index.cursors[group] = c, c
 	q.cursors++
@@ -130,6 +148,9 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 	}
 	return c
 }
+
+// SetLevel follows a rise of the feature level.
+func (q *Queues) SetLevel(level uint32) { q.level = level }
 
 // CreateTopic gives a new topic its empty index.
 func (q *Queues) CreateTopic(topic uint64) {
@@ -152,7 +173,7 @@ func (q *Queues) CursorsOf(group uint64) iter.Seq[*Cursor] { return maps.Values(
 // after what they hold now, or at their oldest message.
 func (q *Queues) SetStart(group uint64, skipExisting bool) {
 	if !skipExisting {
-		q.keyed.DeletePrefix(kv.TableStarts.Key().Uint(group))
+		q.kv.DeletePrefix(kv.TableStarts.Key().Uint(group))
 		return
 	}
 	for topic, x := range q.indexes {
@@ -166,12 +187,12 @@ func startKey(group, topic uint64) kv.Key { return kv.TableStarts.Key().Uint(gro
 
 // SkipExisting has a group start in one topic after what that holds now.
 func (q *Queues) SkipExisting(group, topic uint64) {
-	q.keyed.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, q.indexes[topic].Next()))
+	q.kv.Set(startKey(group, topic), binary.BigEndian.AppendUint64(nil, q.indexes[topic].Next()))
 }
 
 // Start is the first offset that a group gets of a topic, and whether one was noted for it.
 func (q *Queues) Start(group, topic uint64) (start uint64, noted bool) {
-	value, noted := q.keyed.Get(startKey(group, topic))
+	value, noted := q.kv.Get(startKey(group, topic))
 	if noted {
 		start = binary.BigEndian.Uint64(value)
 	}
@@ -183,7 +204,7 @@ func (q *Queues) Start(group, topic uint64) (start uint64, noted bool) {
 func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
 	start, noted := q.Start(group, topic)
 	if noted {
-		q.keyed.Delete(startKey(group, topic))
+		q.kv.Delete(startKey(group, topic))
 	}
 	return q.CreateCursorAt(group, topic, start, lite)
 }
@@ -191,7 +212,7 @@ func (q *Queues) CreateCursor(group, topic uint64, lite bool) *Cursor {
 // CreateCursorAt is CreateCursor at an offset from the topic's First to its Next.
 func (q *Queues) CreateCursorAt(group, topic, start uint64, lite bool) *Cursor {
 	c := q.addCursor(group, topic, &statepb.Cursor{Next: start, Start: start, Lite: lite})
-	c.finished, c.state.LastToken = newAckSet(start, c.index.removed), max(q.TokenFloor, c.index.state.ForgottenToken)
+	c.finished, c.state.LastToken = newAckSet(start, c.index.removed), max(q.tokenFloor, c.index.state.ForgottenToken)
 	c.touch()
 	return c
 }
@@ -201,20 +222,20 @@ func (q *Queues) CreateCursorAt(group, topic, start uint64, lite bool) *Cursor {
 func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	x := q.indexes[topic]
 	for _, c := range x.cursors {
-		q.deleteCursor(c, q.keyed.DeletePrefix)
+		q.deleteCursor(c, q.kv.DeletePrefix)
 	}
 	for group := range x.ties {
 		q.Untie(group, topic)
 	}
 	for _, group := range skipping {
-		q.keyed.Delete(startKey(group, topic))
+		q.kv.Delete(startKey(group, topic))
 	}
-	q.keyed.Delete(kv.TableIndexes.Key().Uint(topic))
+	q.kv.Delete(kv.TableIndexes.Key().Uint(topic))
 	if len(x.state.PriorityEnds) > 0 {
-		q.keyed.DeletePrefix(kv.TablePriorities.Key().Uint(topic))
+		q.kv.DeletePrefix(kv.TablePriorities.Key().Uint(topic))
 	}
 	if x.state.KeptEnd > 0 {
-		q.keyed.DeletePrefix(kv.TableKept.Key().Uint(topic))
+		q.kv.DeletePrefix(kv.TableKept.Key().Uint(topic))
 	}
 	delete(q.indexes, topic)
 	delete(q.unflushed, x)
@@ -224,7 +245,7 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 // DeleteGroup drops a group's progress in every topic.
 func (q *Queues) DeleteGroup(group uint64) {
 	for _, c := range q.groups[group] {
-		q.deleteCursor(c, q.keyed.DeletePrefix)
+		q.deleteCursor(c, q.kv.DeletePrefix)
 	}
 	delete(q.groups, group)
 	for topic := range q.ties[group] {
@@ -236,9 +257,9 @@ func (q *Queues) DeleteGroup(group uint64) {
 // DeleteClient is DeleteGroup for a broadcast client, of which many come and go.
 func (q *Queues) DeleteClient(client uint64) {
 	for _, c := range q.groups[client] {
-		q.deleteCursor(c, q.keyed.ClearPrefix)
+		q.deleteCursor(c, q.kv.ClearPrefix)
 	}
-	q.keyed.ClearPrefix(kv.TableStarts.Key().Uint(client))
+	q.kv.ClearPrefix(kv.TableStarts.Key().Uint(client))
 	delete(q.groups, client)
 }
 
@@ -246,12 +267,12 @@ func (q *Queues) DeleteClient(client uint64) {
 func (q *Queues) ForgetCursor(c *Cursor) {
 	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
 	q.unflushed[c.index] = struct{}{}
-	q.deleteCursor(c, q.keyed.DeletePrefix)
+	q.deleteCursor(c, q.kv.DeletePrefix)
 }
 
 func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
 	c.countSuspect(-int(c.state.Suspects))
-	q.keyed.Delete(kv.TableCursors.Key().Uint(c.Group, c.Topic))
+	q.kv.Delete(kv.TableCursors.Key().Uint(c.Group, c.Topic))
 	deleteRows(c.prefix)
 	delete(q.groups[c.Group], c.Topic)
 	delete(c.index.cursors, c.Group)
@@ -264,9 +285,9 @@ func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
 }
 
 func (x *Index) readerLeft() {
-	if x.noneReleased = false; x.queues.Level >= 3 && !x.HasGroups() {
+	if x.noneReleased = false; x.shared.level >= 3 && !x.HasGroups() {
 		x.state.ReleasedEnd = x.Next()
-		x.queues.unflushed[x] = struct{}{}
+		x.shared.unflushed[x] = struct{}{}
 	}
 }
 
@@ -293,11 +314,11 @@ func (q *Queues) Trim() {
 	}
 }
 
-// Flush writes everything but index entries to the keyed store.
+// Flush writes everything but index entries to the KV store.
 func (q *Queues) Flush() {
 	for x := range q.unflushed {
 		x.state.Removed = q.encodeBitmap(x.removed)
-		q.keyed.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
+		q.kv.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
 		x.state.Removed = nil
 	}
 	for c := range q.changed {
@@ -305,8 +326,8 @@ func (q *Queues) Flush() {
 		state := c.state
 		state.Floor, state.Held = c.finished.floor, c.leases.heldCount()
 		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
-		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.encodeSelectors()
-		q.keyed.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
+		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.filters.encode(q.shared)
+		q.kv.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
 		state.Finished, state.Passed, state.Selectors = nil, nil, nil
 	}
 	clear(q.unflushed)

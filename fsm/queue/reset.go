@@ -4,7 +4,7 @@ import "github.com/ferrymq/ferry/internal/pb/statepb"
 
 // Reset has the group finish everything before an offset, and nothing from it on.
 func (c *Cursor) Reset(offset uint64) {
-	c.queues.keyed.DeletePrefix(c.prefix)
+	c.shared.kv.DeletePrefix(c.prefix)
 	c.finished = newAckSet(offset, c.index.removed)
 	c.state.Start, c.state.Filter, c.passed = offset, nil, nil
 	// What became of the messages that retention took went with the rows.
@@ -16,7 +16,7 @@ func (c *Cursor) Reset(offset uint64) {
 // finished stays so, but for the messages that it passed over as a lite group.
 func (c *Cursor) SetLite(lite bool) {
 	for _, kind := range []byte("lrxphbw") {
-		c.queues.keyed.DeletePrefix(c.prefix.Byte(kind))
+		c.shared.kv.DeletePrefix(c.prefix.Byte(kind))
 	}
 	// A lite group marks what it filters, so the last filter's run ends here.
 	c.noteFilter(nil)
@@ -31,10 +31,10 @@ func (c *Cursor) SetLite(lite bool) {
 
 // restart forgets the leases, whose rows are deleted, and what polls have seen.
 func (c *Cursor) restart() {
-	c.queues.hotLeases -= len(c.leases.hot)
-	c.leases = leases{cursor: c}
+	c.shared.hotLeases -= len(c.leases.hot)
+	c.leases = leases{shared: c.shared, prefix: c.prefix}
 	c.countSuspect(-int(c.state.Suspects))
-	for _, s := range c.selectors {
+	for _, s := range c.filters {
 		s.waiting.Clear()
 	}
 	c.state.Next, c.state.Reach, c.state.PriorityNext = c.finished.floor, 0, nil
@@ -44,17 +44,17 @@ func (c *Cursor) restart() {
 // Reopen makes a message of a lite group new again, whatever became of it.
 func (c *Cursor) Reopen(offset uint64, entry Entry) {
 	if lease := c.leaseAt(offset); lease != nil {
-		c.leases.remove(offset, lease)
+		c.release(offset, lease)
 	}
 	c.finished.remove(offset)
-	c.mark(offset, markReopened, 0)
+	c.outcomes.set(offset, outcomeReopened, 0)
 	c.changed(entry.Order)
 }
 
 // PassOver moves a lite group past a message, unless it has finished it.
 func (c *Cursor) PassOver(offset uint64, entry Entry, clock int64) {
 	if !c.finished.has(offset) {
-		c.mark(offset, markSkipped, c.Drop(offset, entry, clock))
+		c.outcomes.set(offset, outcomeSkipped, c.Drop(offset, entry, clock))
 	}
 }
 
@@ -63,7 +63,7 @@ func (c *Cursor) Revive(offset uint64, clock int64) {
 	if !c.finished.has(offset) {
 		return
 	}
-	c.mark(offset, markReopened, 0)
+	c.outcomes.set(offset, outcomeReopened, 0)
 	// Polls need not go back for it, now that the floor may.
 	c.state.Next = c.unseen()
 	c.finished.remove(offset)

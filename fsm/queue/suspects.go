@@ -41,7 +41,7 @@ func (c *Cursor) abandon(offset uint64, lease *statepb.LeaseState, blamed bool, 
 	c.amend(offset, lease, func() {
 		lease.Held, lease.UntilClock = false, min(lease.UntilClock, clock)
 		switch {
-		case c.queues.Level < 3:
+		case c.shared.level < 3:
 		case blamed:
 			lease.Strikes = max(lease.Strikes, aloneStrikes)
 		default:
@@ -55,7 +55,7 @@ func (c *Cursor) abandon(offset uint64, lease *statepb.LeaseState, blamed bool, 
 // the consumer died or never got it.
 func (c *Cursor) settleUnanswered(offset uint64, lease *statepb.LeaseState, clock int64) {
 	switch {
-	case c.queues.Level < 3 || !lease.Held:
+	case c.shared.level < 3 || !lease.Held:
 	case lease.Renewed:
 		c.amend(offset, lease, func() { lease.Held, lease.Strikes = false, 0 })
 	default:
@@ -66,9 +66,9 @@ func (c *Cursor) settleUnanswered(offset uint64, lease *statepb.LeaseState, cloc
 // load is what a push consumer holds on trial, and how much those messages allow.
 type load struct{ held, allowed int }
 
-func (q *Queues) loadOf(group uint64, holder string, clock int64) load {
+func loadOf(cursors map[uint64]*Cursor, holder string, clock int64) load {
 	sum := load{allowed: math.MaxInt}
-	for _, c := range q.groups[group] {
+	for _, c := range cursors {
 		if !c.HeldBy(holder) {
 			continue
 		}
@@ -86,21 +86,21 @@ func (q *Queues) loadOf(group uint64, holder string, clock int64) load {
 
 // Busy reports whether a push consumer holds as much as its suspects allow.
 func (c *Cursor) Busy(holder string, clock int64) bool {
-	if c.queues.suspects[c.Group] == 0 {
+	if c.shared.suspects[c.Group] == 0 {
 		return false
 	}
-	sum := c.queues.loadOf(c.Group, holder, clock)
+	sum := loadOf(c.siblings, holder, clock)
 	return sum.held >= sum.allowed
 }
 
 // hasRoomFor reports whether the poll's consumer may be given a message with so many strikes.
 func (b *Batch) hasRoomFor(strikes uint32) bool {
 	c := b.cursor
-	if !b.poll.Push || strikes == 0 && c.queues.suspects[c.Group] == 0 {
+	if !b.poll.Push || strikes == 0 && c.shared.suspects[c.Group] == 0 {
 		return true
 	}
 	if b.load == nil {
-		b.load = new(c.queues.loadOf(c.Group, b.poll.Holder, b.poll.Clock))
+		b.load = new(loadOf(c.siblings, b.poll.Holder, b.poll.Clock))
 	}
 	return b.load.held < min(b.load.allowed, allowance(strikes))
 }
@@ -108,12 +108,12 @@ func (b *Batch) hasRoomFor(strikes uint32) bool {
 // goesAlone reports whether an attempt takes a reply of its own. A simple consumer fails
 // a message by saying nothing, as it does for a whole batch when one of them kills it.
 func (b *Batch) goesAlone(attempt uint32) bool {
-	return b.cursor.queues.Level >= 3 && !b.poll.Push && attempt > 1 && attempt >= b.poll.MaxAttempts
+	return b.cursor.shared.level >= 3 && !b.poll.Push && attempt > 1 && attempt >= b.poll.MaxAttempts
 }
 
 func (c *Cursor) countSuspect(change int) {
 	c.state.Suspects += uint64(change)
-	if c.queues.suspects[c.Group] += change; c.queues.suspects[c.Group] == 0 {
-		delete(c.queues.suspects, c.Group)
+	if c.shared.suspects[c.Group] += change; c.shared.suspects[c.Group] == 0 {
+		delete(c.shared.suspects, c.Group)
 	}
 }

@@ -2,10 +2,10 @@
 // it is ended or its topic is deleted, however long that takes.
 //
 // The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the keyed store.
+// in and serialises every call. Storage failures stick in the KV store.
 //
 // A transaction is named by the position of its half message. All are in memory,
-// and written through to the keyed store:
+// and written through to the KV store:
 //
 //	X position    statepb.Transaction
 package txn
@@ -14,6 +14,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -21,26 +22,27 @@ import (
 // parked. Replicas must agree on it.
 const MaxChecks = 15
 
+// Undecided describes a transaction, with what its id is made from.
+type Undecided struct {
+	*apipb.Transaction
+	TopicID, Position uint64
+}
+
 // Table holds the undecided transactions. An entry is replaced, never changed,
 // so it can be handed out.
 type Table struct {
-	keyed *kv.Store
-	open  btree.Map[uint64, *statepb.Transaction]
+	kv   *kv.Store
+	open btree.Map[uint64, *statepb.Transaction]
 	// parked counts those of open that are checked no more.
 	parked int
 }
 
 func key(position uint64) kv.Key { return kv.TableTransactions.Key().Uint(position) }
 
-// Load reads the table from the keyed store.
-func Load(keyed *kv.Store) *Table {
-	t := &Table{keyed: keyed}
-	keyed.ScanPrefix(kv.TableTransactions.Key(), func(_ kv.Key, value []byte) bool {
-		transaction := &statepb.Transaction{}
-		keyed.Fail(transaction.UnmarshalVT(value))
-		t.set(transaction)
-		return true
-	})
+// Load reads the table from the KV store.
+func Load(store *kv.Store) *Table {
+	t := &Table{kv: store}
+	kv.ScanValues(store, kv.TableTransactions.Key(), t.set)
 	return t
 }
 
@@ -71,7 +73,7 @@ func (t *Table) Each(from uint64, visit func(*statepb.Transaction) bool) {
 // Add opens a transaction.
 func (t *Table) Add(transaction *statepb.Transaction) {
 	t.set(transaction)
-	t.keyed.Write(key(transaction.Position), transaction)
+	t.kv.Write(key(transaction.Position), transaction)
 }
 
 // Checked counts a check, unless the transaction is decided or parked.
@@ -86,7 +88,7 @@ func (t *Table) Checked(position uint64, clock int64) {
 // Remove drops a transaction that Get returned.
 func (t *Table) Remove(transaction *statepb.Transaction) {
 	t.open.Delete(transaction.Position)
-	t.keyed.Delete(key(transaction.Position))
+	t.kv.Delete(key(transaction.Position))
 	if Parked(transaction) {
 		t.parked--
 	}
@@ -109,7 +111,7 @@ func Position(key kv.Key) uint64 {
 	return position
 }
 
-// Needed lists in order, from a view of the keyed store, the undecided half
+// Needed lists in order, from a view of the KV store, the undecided half
 // messages from one position up to another.
 func Needed(view *kv.View, from, to uint64) (positions []uint64, err error) {
 	err = view.Scan(key(from), key(to), func(key kv.Key, _ []byte) bool {

@@ -36,7 +36,7 @@ func (b *Broker) Arrive(ctx context.Context, clientID string) {
 	defer cancel()
 	moment, err := momentCall.call(ctx, b.meta, &apipb.Empty{})
 	if err != nil {
-		moment, err = b.meta.fsm.MomentByTime(b.meta.shard.Now())
+		moment, err = b.meta.fsm.Plan().MomentByTime(b.meta.shard.Now())
 	}
 	if err == nil {
 		b.arrivals.add(clientID, moment)

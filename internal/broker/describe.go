@@ -74,7 +74,7 @@ func (b *Broker) TopicType(ctx context.Context, name string) (apipb.TopicType, e
 	if err := limits.CheckTopic(name); err != nil {
 		return 0, err
 	}
-	config, err := lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.TopicConfig)
+	config, err := lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.Query().TopicConfig)
 	return config.GetType(), err
 }
 
@@ -83,7 +83,7 @@ func (b *Broker) GroupConfig(ctx context.Context, name string) (*apipb.GroupConf
 	if err := limits.CheckGroup(name); err != nil {
 		return nil, err
 	}
-	return lookUp(ctx, b.meta, groupConfigCall, name, b.meta.fsm.GroupConfig)
+	return lookUp(ctx, b.meta, groupConfigCall, name, b.meta.fsm.Query().GroupConfig)
 }
 
 // lookUp prefers the leader's answer, since a client caches what it is told and this replica

@@ -25,7 +25,7 @@ func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb
 		return nil, err
 	}
 	if presence.Starting {
-		if membership, _ := b.meta.fsm.Membership(presence.Group, presence.ClientId, presence.User); !membership.Joined {
+		if membership, _ := b.meta.fsm.Plan().Membership(presence.Group, presence.ClientId, presence.User); !membership.Joined {
 			return &apipb.Empty{}, awaitMembership(ctx, b.meta, presence)
 		}
 	}
@@ -58,6 +58,6 @@ func (b *Broker) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*
 	if err := cmp.Or(limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId)); err != nil {
 		return nil, err
 	}
-	membership, _ := b.meta.fsm.Membership(request.Group, request.ClientId, "")
+	membership, _ := b.meta.fsm.Plan().Membership(request.Group, request.ClientId, "")
 	return callRemoval(ctx, b.meta, leaveGroupCall, request, membership.Joined)
 }

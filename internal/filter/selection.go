@@ -1,7 +1,9 @@
 package filter
 
 import (
+	"cmp"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,8 +20,21 @@ const (
 	shownSQLBytes = 4096
 )
 
-// ShownSQL cuts a long condition short, for people to read.
-func ShownSQL(expression string) string { return shown(expression, shownSQLBytes) }
+// Describe returns a filter's tags or SQL for people to read, with its size limit if it has one.
+func Describe(selection *statepb.Filter) (tags, sql string) {
+	tags, sql = selection.GetTags(), shown(selection.GetSql(), shownSQLBytes)
+	if tags == "" && len(selection.GetTagHashes()) > 0 {
+		tags = "(tags from before the upgrade)"
+	}
+	if most := selection.GetMaxBytes(); most > 0 {
+		if note := fmt.Sprintf(" (up to %d bytes)", most); sql != "" {
+			sql += note
+		} else {
+			tags = cmp.Or(tags, "*") + note
+		}
+	}
+	return tags, sql
+}
 
 func shown(text string, bytes int) string {
 	if len(text) > bytes {

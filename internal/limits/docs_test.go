@@ -68,7 +68,7 @@ var stated = map[string]string{
 
 	"Topic subscriptions of all groups and broadcast clients": "Cursors",
 
-	"Broadcast clients in one group; in the cluster": "clientsInGroup clientsInCluster",
+	"Broadcast clients in one group; in the cluster": "ClientsInGroup ClientsInCluster",
 	"Lite topics of one parent":                      "LiteTopics",
 	"Lite subscriptions":                             "LiteSubscriptions",
 	"Undecided transactions":                         "Transactions",

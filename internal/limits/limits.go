@@ -46,6 +46,14 @@ const (
 	SmallFrameBytes = 4<<20 - 1<<10
 )
 
+// PageSize is the size of a page for which a caller has asked. Zero asks for the largest.
+func PageSize(asked uint32) int {
+	if asked == 0 {
+		return Batch
+	}
+	return int(min(asked, Batch))
+}
+
 // Bounds on a filter.
 const (
 	// Filters is how many one group may use on one topic. Replicas must agree on it.

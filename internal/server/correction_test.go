@@ -25,7 +25,7 @@ func loseFireCommand(t *testing.T, c *nodetest.Cluster, n *nodetest.Node) (settl
 		}
 		return nil
 	})
-	fire, settle, _, err := n.Running.Cluster().FSM().DueTimers(c.Now().Add(2 * time.Hour).UnixMilli())
+	fire, settle, _, err := n.Running.Cluster().FSM().Plan().DueTimers(c.Now().Add(2 * time.Hour).UnixMilli())
 	if fire == nil {
 		t.Fatalf("%s has no timers to fire: %v", n.Name, err)
 	}

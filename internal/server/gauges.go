@@ -91,7 +91,7 @@ func (out scrape) raft(replica *cluster.Node) {
 }
 
 func (out scrape) sizes(replica *cluster.Node) {
-	gauges, err := replica.FSM().Gauges()
+	gauges, err := replica.FSM().Query().Gauges()
 	if err != nil {
 		return
 	}
@@ -107,7 +107,7 @@ func (out scrape) sizes(replica *cluster.Node) {
 }
 
 func (out scrape) transactions(replica *cluster.Node) {
-	oldest, _, err := replica.FSM().Transactions(&apipb.TransactionsRequest{Limit: 1})
+	oldest, _, err := replica.FSM().Query().Transactions(&apipb.TransactionsRequest{Limit: 1})
 	if err != nil {
 		return
 	}
@@ -119,7 +119,7 @@ func (out scrape) transactions(replica *cluster.Node) {
 }
 
 func (out scrape) timers(replica *cluster.Node) {
-	arrears, err := replica.FSM().TimerArrears(replica.Now())
+	arrears, err := replica.FSM().Query().TimerLag(replica.Now())
 	if err != nil {
 		return
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/query"
 )
 
 var (
@@ -20,14 +20,14 @@ var (
 // worstGroups is how many groups each measure names, once there are too many to name all.
 const worstGroups = 100
 
-var groupMeasures = []func(fsm.GroupArrears) uint64{
-	func(group fsm.GroupArrears) uint64 { return group.Backlog },
-	func(group fsm.GroupArrears) uint64 { return uint64(group.OldestAgeMs) },
-	func(group fsm.GroupArrears) uint64 { return group.DeadLetters },
+var groupMeasures = []func(query.GroupLag) uint64{
+	func(group query.GroupLag) uint64 { return group.Backlog },
+	func(group query.GroupLag) uint64 { return uint64(group.OldestAgeMs) },
+	func(group query.GroupLag) uint64 { return group.DeadLetters },
 }
 
 func (out scrape) groups(replica *cluster.Node) {
-	groups, err := replica.FSM().GroupArrears(replica.Now())
+	groups, err := replica.FSM().Query().GroupLag(replica.Now())
 	if err != nil {
 		return
 	}
@@ -48,12 +48,12 @@ func (out scrape) groups(replica *cluster.Node) {
 
 // groupsToName bounds the label. It keeps the worst by each measure, so an alert
 // on a threshold fires whenever any group is past it. It reorders its argument.
-func groupsToName(groups []fsm.GroupArrears) (named []fsm.GroupArrears) {
+func groupsToName(groups []query.GroupLag) (named []query.GroupLag) {
 	if len(groups) <= worstGroups*len(groupMeasures) {
 		return groups
 	}
 	for _, measure := range groupMeasures {
-		slices.SortFunc(groups, func(a, b fsm.GroupArrears) int {
+		slices.SortFunc(groups, func(a, b query.GroupLag) int {
 			if order := cmp.Compare(measure(b), measure(a)); order != 0 {
 				return order
 			}

@@ -5,15 +5,15 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/limits"
 )
 
 func TestTheWorstGroupsByEachMeasureAreNamedOnce(t *testing.T) {
-	groups := make([]fsm.GroupArrears, limits.Groups)
+	groups := make([]query.GroupLag, limits.Groups)
 	var worst []string
 	for i := range groups {
-		groups[i] = fsm.GroupArrears{Name: fmt.Sprint("g", i), Backlog: 1, OldestAgeMs: 1, DeadLetters: 1}
+		groups[i] = query.GroupLag{Name: fmt.Sprint("g", i), Backlog: 1, OldestAgeMs: 1, DeadLetters: 1}
 		// Of each measure's worst, the first few are every measure's.
 		switch rank, kind := i/500, i%500; {
 		case kind == 497 && rank < 10:

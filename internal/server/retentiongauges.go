@@ -16,7 +16,7 @@ var (
 
 // retention names the topics that hold the most past their time.
 func (out scrape) retention(replica *cluster.Node) {
-	holders, _ := replica.FSM().Holders(replica.Now())
+	holders, _ := replica.FSM().Query().Holders(replica.Now())
 	holders = slices.DeleteFunc(holders, func(holder *apipb.Holder) bool { return holder.Overdue == 0 })
 	slices.SortStableFunc(holders, func(a, b *apipb.Holder) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for _, holder := range holders[:min(len(holders), worstGroups)] {
@@ -25,7 +25,7 @@ func (out scrape) retention(replica *cluster.Node) {
 }
 
 func (out scrape) dedup(replica *cluster.Node) {
-	if dedup, err := replica.FSM().Dedup(replica.Now()); err == nil {
+	if dedup, err := replica.FSM().Plan().DedupWindow(replica.Now()); err == nil {
 		out.emit(dedupWindow, seconds(dedup.WindowMillis))
 		out.emit(dedupHeld, seconds(dedup.HeldMillis))
 	}

@@ -135,7 +135,7 @@ func makeFixture(t *testing.T, kind string) ([]byte, fixture) {
 	_, err = n.Admin().DeleteTopic(c.Context(), &apipb.Name{Name: "deleted"})
 	check(t, err)
 	c.Eventually(func() error {
-		if _, wantsCheckpoint, _ := n.Running.Cluster().FSM().Upkeep(); wantsCheckpoint || n.Metric("ferry_compactions_total") == 0 {
+		if _, wantsCheckpoint, _ := n.Running.Cluster().FSM().Compact(); wantsCheckpoint || n.Metric("ferry_compactions_total") == 0 {
 			return errors.Join(errors.New("compaction has not finished"), n.Running.Cluster().Checkpoint(c.Context()))
 		}
 		return nil

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/ferrymq/ferry/cluster/raftstore"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 )
 
@@ -21,13 +21,15 @@ func Raft(dir *datadir.Dir, segmentBytes int64) raftstore.Layout {
 }
 
 // State is the state machine's folder.
-func State(dir *datadir.Dir) fsm.Folder { return fsm.Folder(filepath.Join(dir.ShardPath(), stateName)) }
+func State(dir *datadir.Dir) snapshot.Folder {
+	return snapshot.Folder(filepath.Join(dir.ShardPath(), stateName))
+}
 
 // DamagedState is the state machine's folder from before the node rejoined.
 func DamagedState(dir *datadir.Dir) string { return filepath.Join(dir.DamagedShardPath(), stateName) }
 
 // TotalLength adds up the lengths of some files of the state.
-func TotalLength(files []fsm.File) (total int64) {
+func TotalLength(files []snapshot.File) (total int64) {
 	for _, file := range files {
 		total += file.Length
 	}

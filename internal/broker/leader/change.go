@@ -13,7 +13,7 @@ import (
 func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.Result, error) {
 	command, reset := &statepb.Command{RequestId: requestID(ctx), Kind: asked.Kind}, asked.GetResetGroup()
 	if reset != nil {
-		if err := l.fsm.CheckReset(reset); err != nil {
+		if err := l.fsm.Plan().CheckReset(reset); err != nil {
 			return nil, err
 		}
 		command.FiltersInUse, command.KeepFilters = l.sessions.filtersInUse(reset.Group, reset.Topic)
@@ -29,7 +29,7 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 	if err != nil || name == "" || result.Group != nil || result.Progress != nil {
 		return result, err
 	}
-	group, err := l.fsm.Group(name, l.shard.Now())
+	group, err := l.fsm.Query().Group(name, l.shard.Now())
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -68,7 +68,7 @@ func (c *transactionChecker) checkDue(live producers) (count int) {
 	c.retries = make(map[uint64]checkRetry)
 	every := c.fsm.Settings().GetTxnCheckEveryMs()
 	for from := uint64(0); c.active.Err() == nil; {
-		due, _ := c.fsm.DueChecks(c.shard.Now(), from, checkBatch, live.canAsk)
+		due, _ := c.fsm.Plan().DueChecks(c.shard.Now(), from, checkBatch, live.canAsk)
 		if len(due) == 0 {
 			break
 		}
@@ -92,7 +92,7 @@ func (c *transactionChecker) checkDue(live producers) (count int) {
 	return count
 }
 
-func (c *transactionChecker) checkConcurrently(due []fsm.Undecided, live producers, retries map[uint64]checkRetry, now int64, failed *sync.Map) []checkOutcome {
+func (c *transactionChecker) checkConcurrently(due []txn.Undecided, live producers, retries map[uint64]checkRetry, now int64, failed *sync.Map) []checkOutcome {
 	outcomes := make([]checkOutcome, len(due))
 	var workers sync.WaitGroup
 	for worker := range checkWorkers {
@@ -113,11 +113,11 @@ func (c *transactionChecker) checkConcurrently(due []fsm.Undecided, live produce
 
 // check tries producers until the check is sent to one that has a checker. A producer that cannot
 // be reached goes into failed, so that it costs one timeout and not one for each transaction.
-func (c *transactionChecker) check(open fsm.Undecided, candidates []producer, failed *sync.Map) (outcome checkOutcome) {
+func (c *transactionChecker) check(open txn.Undecided, candidates []producer, failed *sync.Map) (outcome checkOutcome) {
 	if len(candidates) == 0 {
 		return unsent
 	}
-	half, _ := c.fsm.ReadHalf(open.Position)
+	half, _ := c.fsm.Query().ReadHalf(open.Position)
 	if half == nil {
 		return unsent
 	}

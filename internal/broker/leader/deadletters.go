@@ -16,12 +16,12 @@ import (
 func (l *Leader) ListDeadLetters(_ context.Context, request *apipb.DeadLettersRequest) (*apipb.DeadLetterList, error) {
 	// Letters that are deleted meanwhile are left out. If all are, read again: an empty page would end the list.
 	for list := (&apipb.DeadLetterList{}); ; {
-		page, err := l.fsm.DeadLetters(request)
+		page, err := l.fsm.Query().DeadLetters(request)
 		if err != nil {
 			return nil, err
 		}
 		for _, at := range page.Letters {
-			letter, err := l.fsm.Read(page.TopicID, at)
+			letter, err := l.fsm.Query().Read(page.TopicID, at)
 			if err != nil {
 				return nil, err
 			} else if letter != nil {
@@ -101,14 +101,14 @@ func takeDeadLetters(ctx context.Context, t *term, request *apipb.DeadLetterSele
 	if left.from < left.end {
 		outcome.NextPage = fmt.Sprintf(pageFormat(t.fsm.History()), left.from, left.end)
 	} else {
-		outcome.Redriven, err = t.fsm.Redriven(command.GroupId, request.MessageIds)
+		outcome.Redriven, err = t.fsm.Query().Redriven(command.GroupId, request.MessageIds)
 	}
 	return outcome, err
 }
 
 // selectDeadLetters scans one page of the queue, and also returns the range that is left.
 func selectDeadLetters(t *term, request *apipb.DeadLetterSelection, left offsetRange) (*statepb.TakeDeadLetters, offsetRange, error) {
-	page, err := t.fsm.DeadLetters(&apipb.DeadLettersRequest{Group: request.Group, FromOffset: left.from})
+	page, err := t.fsm.Query().DeadLetters(&apipb.DeadLettersRequest{Group: request.Group, FromOffset: left.from})
 	if err != nil {
 		return nil, left, err
 	}
@@ -127,7 +127,7 @@ func selectDeadLetters(t *term, request *apipb.DeadLetterSelection, left offsetR
 			break
 		}
 		if len(wanted) > 0 {
-			letter, err := t.fsm.Read(page.TopicID, at)
+			letter, err := t.fsm.Query().Read(page.TopicID, at)
 			if err != nil {
 				return nil, left, err
 			} else if !wanted[letter.GetMessage().GetId()] {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -25,13 +25,13 @@ type groupMembers struct {
 }
 
 // join makes a client a member of a broadcast group, or notes that a member sends heartbeats.
-func (g *groupMembers) join(ctx context.Context, join *statepb.Join, current fsm.Membership) (err error) {
+func (g *groupMembers) join(ctx context.Context, join *statepb.Join, current plan.Membership) (err error) {
 	if !current.Broadcast || join.ClientId == "" || current.Joined && (current.Heartbeats || !join.Heartbeats) {
 		return nil
 	}
 	if !current.Joined {
 		// Without this check, a full group would cost a write for each heartbeat.
-		if err = g.fsm.CheckRoomToJoin(join.Group); err == nil {
+		if err = g.fsm.Plan().CheckRoomToJoin(join.Group); err == nil {
 			join.Since, err = g.arrivalOf(ctx, join.ClientId)
 		}
 	}
@@ -43,7 +43,7 @@ func (g *groupMembers) join(ctx context.Context, join *statepb.Join, current fsm
 
 // arrivalOf returns the moment of a client's first route query to any node, or else the present moment.
 func (g *groupMembers) arrivalOf(ctx context.Context, clientID string) (*statepb.Moment, error) {
-	earliest, err := g.fsm.Moment(g.shard.Now())
+	earliest, err := g.fsm.Plan().Moment(g.shard.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (g *groupMembers) arrivalOf(ctx context.Context, clientID string) (*statepb
 // unregister ends the leases, subscriptions and membership of a consumer that has shut down.
 // If the command fails, the session timeout ends them.
 func (g *groupMembers) unregister(gone *apipb.Presence) {
-	if leave, _ := g.fsm.Farewell(gone.Group, gone.ClientId, gone.Presumed); leave != nil {
+	if leave, _ := g.fsm.Plan().Unregister(gone.Group, gone.ClientId, gone.Presumed); leave != nil {
 		// The command is tiny and its work is not, so those of a whole fleet must not share an entry.
 		g.unregistering.Lock()
 		defer g.unregistering.Unlock()
@@ -75,7 +75,7 @@ func (g *groupMembers) unregister(gone *apipb.Presence) {
 
 // connectedTo lists the consumers that become members when a group becomes a broadcast group.
 func (g *groupMembers) connectedTo(name string) (connected []*statepb.Connected, _ error) {
-	group, err := g.fsm.Group(name, g.shard.Now())
+	group, err := g.fsm.Query().Group(name, g.shard.Now())
 	if err != nil || group.Config.GetBroadcast() {
 		return nil, nil // Apply decides both cases.
 	}
@@ -102,7 +102,7 @@ func (g *groupMembers) connectedTo(name string) (connected []*statepb.Connected,
 // for its group's timeout, since nobody else would finish that backlog. The client names its topics
 // every few minutes, so a failure here is retried then.
 func (g *groupMembers) dropUnsubscribed(ctx context.Context, presence *apipb.Presence) {
-	topics, timeout, _ := g.fsm.TopicsOf(presence.Group, presence.ClientId)
+	topics, timeout, _ := g.fsm.Plan().TopicsOf(presence.Group, presence.ClientId)
 	cutoff := g.shard.Now() - (timeout + limits.LongestPoll).Milliseconds()
 	for _, topic := range topics {
 		idle := false

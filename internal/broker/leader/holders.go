@@ -31,7 +31,7 @@ func (h *topHolder) explain(err error) error {
 	defer h.mu.Unlock()
 	if time.Since(h.scanned) >= holderPeriod {
 		h.holder = nil
-		if holders, _ := h.fsm.Holders(h.shard.Now()); len(holders) > 0 {
+		if holders, _ := h.fsm.Query().Holders(h.shard.Now()); len(holders) > 0 {
 			h.holder = slices.MaxFunc(holders, func(a, b *apipb.Holder) int { return cmp.Compare(a.Bytes, b.Bytes) })
 		}
 		h.scanned = time.Now()

@@ -18,7 +18,7 @@ func (l *Leader) SyncLite(ctx context.Context, request *apipb.SyncLiteRequest) (
 	_, done := l.sessions.beginCall(request.Group, request.ClientId)
 	defer done()
 	l.sessions.withProfile(request.Group, request.ClientId, func(p *profile) { p.lite = true })
-	evictions, unchanged, err := l.fsm.UnchangedSync(request, l.shard.Now())
+	evictions, unchanged, err := l.fsm.Plan().UnchangedSync(request, l.shard.Now())
 	if err == nil && !unchanged {
 		var result *statepb.Result
 		result, err = l.proposeUntilFinished(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_SyncLite{SyncLite: request}})
@@ -38,7 +38,7 @@ func (l *Leader) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 
 // ListLiteTopics returns a page of a parent's lite topics.
 func (l *Leader) ListLiteTopics(_ context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	return l.fsm.LiteTopics(request)
+	return l.fsm.Query().LiteTopics(request)
 }
 
 // evictionNotifier tells clients that they have lost an exclusive lite topic.

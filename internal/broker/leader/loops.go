@@ -32,12 +32,12 @@ type loops struct {
 func (l *loops) fireTimers() {
 	for l.active.Err() == nil {
 		now := l.shard.Now()
-		fire, settle, again, err := l.fsm.DueTimers(now)
+		fire, settle, again, err := l.fsm.Plan().DueTimers(now)
 		switch {
 		case err != nil:
 			return
 		case fire == nil:
-			l.sleep(time.Duration(again-now)*time.Millisecond, l.fsm.TimersWake())
+			l.sleep(time.Duration(again-now)*time.Millisecond, l.fsm.Plan().TimersWake())
 		default:
 			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Fire{Fire: fire}})
 			settle()
@@ -48,7 +48,7 @@ func (l *loops) fireTimers() {
 func (l *loops) enforceRetention() {
 	for more := false; l.active.Err() == nil && (more || l.sleep(retentionPeriod, nil)); {
 		more = false
-		if expire, _ := l.fsm.DueExpiry(l.shard.Now()); expire != nil {
+		if expire, _ := l.fsm.Plan().DueExpiry(l.shard.Now()); expire != nil {
 			// Only a full batch is followed at once by another, or each send would cost a write.
 			result := l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Expire{Expire: expire}})
 			more = result.GetCount() >= limits.Batch || result.GetUnfinished() || len(expire.TopicIds) > 100
@@ -59,7 +59,7 @@ func (l *loops) enforceRetention() {
 // releaseLeases ends the leases of push consumers that have gone.
 func (l *loops) releaseLeases() {
 	for more := false; l.active.Err() == nil && (more || l.sleep(releasePeriod, nil)); {
-		leave, _ := l.fsm.DueLeave(l.sessions.losesLeases)
+		leave, _ := l.fsm.Plan().DueLeave(l.sessions.losesLeases)
 		if more = leave != nil; more {
 			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Leave{Leave: leave}})
 		}
@@ -81,14 +81,14 @@ func (l *loops) cleanUp() {
 		if time.Since(checkedAt) >= livenessPeriod {
 			checkedAt = time.Now()
 			timeout := time.Duration(l.fsm.Settings().GetLiteSubscriptionTimeoutMs()) * time.Millisecond
-			broadcastTimeouts, _ := l.fsm.BroadcastTimeouts()
+			broadcastTimeouts, _ := l.fsm.Plan().BroadcastTimeouts()
 			l.sessions.discountStall(livenessPeriod)
 			l.sessions.removeSilent(timeout, broadcastTimeouts)
 			silent = l.sessions.silentFor(timeout)
-			gone, _ = l.fsm.SilentClients(l.shard.Now(), l.sessions.losesMembership)
+			gone, _ = l.fsm.Plan().SilentClients(l.shard.Now(), l.sessions.losesMembership)
 		}
-		deadLetter, _ := l.fsm.DueDeadLetters(l.shard.Now())
-		cleanup, _ := l.fsm.DueCleanup(l.shard.Now(), silent)
+		deadLetter, _ := l.fsm.Plan().DueDeadLetters(l.shard.Now())
+		cleanup, _ := l.fsm.Plan().DueCleanup(l.shard.Now(), silent)
 		if len(gone) > 0 {
 			cleanup = &statepb.Cleanup{Lapsed: cleanup.GetLapsed(), SilentClients: gone}
 		}

@@ -20,7 +20,7 @@ import (
 // oversizeBytes returns the size of a leased message that is too large for a receive, or else 0.
 func (r *receiver) oversizeBytes(request *apipb.ReceiveRequest, leased *statepb.Leased) (bytes uint32) {
 	if request.MaxMessageBytes > 0 {
-		if bytes = uint32(r.fsm.LeasedBytes([]*statepb.Leased{leased})); bytes > request.MaxMessageBytes {
+		if bytes = uint32(r.fsm.Query().LeasedBytes([]*statepb.Leased{leased})); bytes > request.MaxMessageBytes {
 			return bytes
 		}
 	}
@@ -55,7 +55,7 @@ func (r *receiver) withhold(ctx context.Context, request *apipb.ReceiveRequest, 
 // In a lite group the consumer that could take a message may never subscribe to it, and in a
 // broadcast group each consumer has its own copy.
 func (r *receiver) sharesMessages(group string) bool {
-	config, err := r.fsm.GroupConfig(group)
+	config, err := r.fsm.Query().GroupConfig(group)
 	return err == nil && config.GetLiteParent() == "" && !config.GetBroadcast() && r.fsm.ClusterLevel() >= 3
 }
 

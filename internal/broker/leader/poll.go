@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -36,7 +36,7 @@ type poll struct {
 
 // queueOf is where a poll waits: with the polls that share its filter, or alone while its
 // consumer is busy.
-func queueOf(lease *statepb.Lease, peek fsm.Prospect) queueKey {
+func queueOf(lease *statepb.Lease, peek plan.Peek) queueKey {
 	if peek.Busy {
 		return queueKey{peek.Where, ^filter.Hash(lease.Holder)}
 	}
@@ -50,7 +50,7 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 	lease := command.GetLease()
 	wanted := uint64(lease.MaxMessages)
 	for {
-		peek, err := p.fsm.Prospect(command, p.shard.Now())
+		peek, err := p.fsm.Plan().Peek(command, p.shard.Now())
 		if err != nil {
 			return nil, err
 		}
@@ -92,12 +92,12 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 
 // propose proposes the lease command once there is memory for its likely reply. Waiting for
 // memory afterwards would use up the leases' time, and a refusal then would cost an attempt.
-func (p *poll) propose(ctx context.Context, command *statepb.Command, peek fsm.Prospect) (*statepb.Result, error) {
+func (p *poll) propose(ctx context.Context, command *statepb.Command, peek plan.Peek) (*statepb.Result, error) {
 	messages := uint64(command.GetLease().MaxMessages)
 	if peek.Ready > 0 && !peek.Needed {
 		messages = min(messages, peek.Ready)
 	}
-	likely := min(messages*(p.fsm.MeanMessageBytes(command.GetLease().Topic)+deliveryBytes), limits.ReplyBytes)
+	likely := min(messages*(p.fsm.Query().MeanMessageBytes(command.GetLease().Topic)+deliveryBytes), limits.ReplyBytes)
 	call := memory.CallOf(ctx)
 	if err := call.Reserve(ctx, int(likely), memoryDeadline(ctx, p.end)); err != nil {
 		return nil, err
@@ -129,7 +129,7 @@ func (p *poll) backOff(ctx context.Context) bool {
 
 // wait blocks in the poll's wait queue until there is a reason to peek again, the poll is
 // over, or its command has been piggybacked on an entry.
-func (p *poll) wait(ctx context.Context, command *statepb.Command, peek fsm.Prospect, left time.Duration) (piggybacked *cluster.PiggybackLease, over bool, err error) {
+func (p *poll) wait(ctx context.Context, command *statepb.Command, peek plan.Peek, left time.Duration) (piggybacked *cluster.PiggybackLease, over bool, err error) {
 	added, first := p.queues.enqueue(&p.waiter, queueOf(command.GetLease(), peek))
 	if added {
 		return nil, false, nil // Peek again after enqueueing, to avoid a lost wakeup.

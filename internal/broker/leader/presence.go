@@ -11,7 +11,7 @@ import (
 // Presence notes a consumer's heartbeat, broken stream or unregistration.
 func (l *Leader) Presence(ctx context.Context, presence *apipb.Presence) (*apipb.Empty, error) {
 	group, id := presence.Group, presence.ClientId
-	membership, err := l.fsm.Membership(group, id, presence.User)
+	membership, err := l.fsm.Plan().Membership(group, id, presence.User)
 	switch {
 	case err != nil:
 	case presence.Leaving:
@@ -34,7 +34,7 @@ func (l *Leader) Presence(ctx context.Context, presence *apipb.Presence) (*apipb
 
 // LeaveGroup removes a client from a broadcast group.
 func (l *Leader) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*apipb.Empty, error) {
-	leave, err := l.fsm.Removal(request)
+	leave, err := l.fsm.Plan().Removal(request)
 	if err != nil {
 		return nil, err
 	}
@@ -45,5 +45,5 @@ func (l *Leader) LeaveGroup(ctx context.Context, request *apipb.LeaveRequest) (*
 
 // Moment returns the position from which a client that arrives now would read a broadcast group.
 func (l *Leader) Moment(context.Context, *apipb.Empty) (*statepb.Moment, error) {
-	return l.fsm.Moment(l.shard.Now())
+	return l.fsm.Plan().Moment(l.shard.Now())
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -26,7 +26,7 @@ type producer struct {
 }
 
 // hasChecker reports whether the producer is known to have a checker. A transaction's sender has one.
-func (p producer) hasChecker(open fsm.Undecided) bool {
+func (p producer) hasChecker(open txn.Undecided) bool {
 	return !p.unproven || p.clientID == open.Producer
 }
 
@@ -37,7 +37,7 @@ type producers struct {
 // findProducers asks every node for its producers, if any check is due.
 func (c *transactionChecker) findProducers() (live producers, due bool) {
 	topics, senders := make(map[string]bool), make(map[string]bool)
-	_, _ = c.fsm.DueChecks(c.shard.Now(), 0, 1, func(topic, sender string) bool {
+	_, _ = c.fsm.Plan().DueChecks(c.shard.Now(), 0, 1, func(topic, sender string) bool {
 		if topics[topic] = true; sender != "" && len(senders) < maxQueriedSenders {
 			senders[sender] = true
 		}
@@ -75,7 +75,7 @@ func (p producers) canAsk(topic, sender string) bool {
 }
 
 // candidates lists the producers to try for a transaction's next check, in order.
-func (p producers) candidates(open fsm.Undecided, tries int) []producer {
+func (p producers) candidates(open txn.Undecided, tries int) []producer {
 	sender, others := p.byID[open.Producer], p.byTopic[open.Topic]
 	if len(others) > 0 {
 		turn := (int(open.Checks) + tries) % len(others)

@@ -10,7 +10,7 @@ import (
 
 // Renew extends the leases of a delivered reply, until their push consumer answers or goes.
 func (l *Leader) Renew(ctx context.Context, request *apipb.AckRequest) (*apipb.Empty, error) {
-	renew, err := l.fsm.DueRenewal(validClaims(l.term, request))
+	renew, err := l.fsm.Plan().DueRenewal(validClaims(l.term, request))
 	if renew != nil {
 		_, err = l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Renew{Renew: renew}})
 	}
@@ -20,7 +20,7 @@ func (l *Leader) Renew(ctx context.Context, request *apipb.AckRequest) (*apipb.E
 // TakeBack ends the leases of a lost reply, and spends no attempt. It leaves those of a
 // consumer that has fallen silent, since one of the messages may have crashed it.
 func (l *Leader) TakeBack(ctx context.Context, request *apipb.AckRequest) (*apipb.Empty, error) {
-	claims, err := l.fsm.Unconfirmed(validClaims(l.term, request), func(holder string) bool { return l.sessions.calledRecently(request.Group, holder) })
+	claims, err := l.fsm.Plan().Unconfirmed(validClaims(l.term, request), func(holder string) bool { return l.sessions.calledRecently(request.Group, holder) })
 	for _, claim := range claims {
 		suspend := &statepb.ChangeInvisible{Claim: claim, Suspend: true}
 		_, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_ChangeInvisible{ChangeInvisible: suspend}})

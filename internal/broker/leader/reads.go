@@ -11,7 +11,7 @@ import (
 // GetSettings returns the replicated settings.
 func (l *Leader) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
 	settings := l.fsm.Settings().CloneVT()
-	window, err := l.fsm.Dedup(l.shard.Now())
+	window, err := l.fsm.Plan().DedupWindow(l.shard.Now())
 	if window.HeldMillis < window.WindowMillis {
 		settings.DedupHeldMs = &window.HeldMillis
 	}
@@ -20,22 +20,22 @@ func (l *Leader) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, er
 
 // DescribeTopic returns a topic's config, size and readers.
 func (l *Leader) DescribeTopic(_ context.Context, name *apipb.Name) (*apipb.Topic, error) {
-	topic, err := l.fsm.Topic(name.Name)
+	topic, err := l.fsm.Query().Topic(name.Name)
 	if err == nil {
-		topic.Readers, topic.Holder, err = l.fsm.Readers(name.Name, l.shard.Now())
+		topic.Readers, topic.Holder, err = l.fsm.Query().Readers(name.Name, l.shard.Now())
 	}
 	return topic, err
 }
 
 // ListTopics returns a page of topics.
 func (l *Leader) ListTopics(_ context.Context, page *apipb.Page) (*apipb.TopicList, error) {
-	topics, err := l.fsm.Topics(page)
+	topics, err := l.fsm.Query().Topics(page)
 	return &apipb.TopicList{Topics: topics}, err
 }
 
 // DescribeGroup returns a group's config, progress and consumers.
 func (l *Leader) DescribeGroup(_ context.Context, name *apipb.Name) (*apipb.Group, error) {
-	group, err := l.fsm.Group(name.Name, l.shard.Now())
+	group, err := l.fsm.Query().Group(name.Name, l.shard.Now())
 	if err == nil {
 		l.members.describe(group)
 	}
@@ -44,7 +44,7 @@ func (l *Leader) DescribeGroup(_ context.Context, name *apipb.Name) (*apipb.Grou
 
 // ListGroups returns a page of groups, whose totals cover only the topics of the page's grants.
 func (l *Leader) ListGroups(_ context.Context, page *apipb.Page) (*apipb.GroupList, error) {
-	groups, err := l.fsm.Groups(page, l.shard.Now())
+	groups, err := l.fsm.Query().Groups(page, l.shard.Now())
 	caller := access.WithGrants(page.Grants)
 	for _, group := range groups {
 		caller.NarrowGroup(group)
@@ -55,7 +55,7 @@ func (l *Leader) ListGroups(_ context.Context, page *apipb.Page) (*apipb.GroupLi
 
 // FindMessages returns a page of the messages with an id or a key.
 func (l *Leader) FindMessages(_ context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
-	page, next, err := l.fsm.Find(request, l.shard.Now())
+	page, next, err := l.fsm.Query().Find(request, l.shard.Now())
 	list := &apipb.FoundList{NextPage: next}
 	for _, hit := range page {
 		switch hit.State {
@@ -76,12 +76,12 @@ func (l *Leader) ListUsers(_ context.Context, page *apipb.Page) (*apipb.UserList
 
 // TopicConfig returns the config that a topic has, or would get by being used.
 func (l *Leader) TopicConfig(_ context.Context, name *apipb.Name) (*apipb.TopicConfig, error) {
-	return l.fsm.TopicConfig(name.Name)
+	return l.fsm.Query().TopicConfig(name.Name)
 }
 
 // GroupConfig returns the config that a group has, or would get by being used.
 func (l *Leader) GroupConfig(_ context.Context, name *apipb.Name) (*apipb.GroupConfig, error) {
-	return l.fsm.GroupConfig(name.Name)
+	return l.fsm.Query().GroupConfig(name.Name)
 }
 
 // UsersIndex returns the index of the latest change to a user.

@@ -38,7 +38,7 @@ func (l *Leader) Tie(ctx context.Context, request *apipb.ReceiveRequest) (*apipb
 	command := &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, Filter: selection, Holder: request.ClientId, Lite: new(false), User: request.User,
 	}}}
-	peek, err := l.fsm.Prospect(command, l.shard.Now())
+	peek, err := l.fsm.Plan().Peek(command, l.shard.Now())
 	if err == nil && (peek.Needed || peek.Where == fsm.Change{}) {
 		_, err = l.shard.Propose(ctx, command)
 	}
@@ -63,7 +63,7 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 		selection.Tags = ""
 	}
 	// Membership is checked first, so that another user's call does not keep the session alive.
-	membership, err := r.fsm.Membership(request.Group, request.ClientId, request.User)
+	membership, err := r.fsm.Plan().Membership(request.Group, request.ClientId, request.User)
 	if err != nil || membership.Broadcast && request.SharedId {
 		return &apipb.ReceiveResponse{NeedsOwnId: err == nil}, err
 	}
@@ -96,7 +96,7 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 		User: request.User, SharedId: request.SharedId,
 	}}})
 	if err != nil && request.SharedId { // The group may have become a broadcast group during the wait.
-		if membership, _ := r.fsm.Membership(request.Group, "", ""); membership.Broadcast {
+		if membership, _ := r.fsm.Plan().Membership(request.Group, "", ""); membership.Broadcast {
 			return &apipb.ReceiveResponse{NeedsOwnId: true}, nil
 		}
 	}
@@ -121,12 +121,12 @@ func leaseID(ctx context.Context, request *apipb.ReceiveRequest) []byte {
 
 // readLeased reads the leased messages from the commit log, once there is memory for them.
 func (r *receiver) readLeased(ctx context.Context, request *apipb.ReceiveRequest, selection *statepb.Filter, result *statepb.Result) (_ *apipb.ReceiveResponse, err error) {
-	if memory.CallOf(ctx).Resize(ctx, r.fsm.LeasedBytes(result.Leased)+len(result.Leased)*deliveryBytes) != nil {
+	if memory.CallOf(ctx).Resize(ctx, r.fsm.Query().LeasedBytes(result.Leased)+len(result.Leased)*deliveryBytes) != nil {
 		return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "messages were leased, but the call ended before the node had memory to read them; they return when their leases run out")
 	}
 	response, signer := &apipb.ReceiveResponse{}, r.signer(request.Topic, request.Group)
 	for _, leased := range result.Leased {
-		delivery, readErr := r.fsm.Read(result.TopicId, leased)
+		delivery, readErr := r.fsm.Query().Read(result.TopicId, leased)
 		if fault.CodeOf(readErr) == apipb.Code_DAMAGED && err == nil && r.awaitStepDown(ctx) {
 			// The next leader finds the leases by the request id, and reads its own copies.
 			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "%v", readErr)

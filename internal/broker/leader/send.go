@@ -61,7 +61,7 @@ func (l *Leader) checkDedupMemory(ctx context.Context) error {
 	// The dedup window advances only when an entry is applied.
 	err := l.barrier(ctx)
 	if err == nil {
-		_, err = l.fsm.Dedup(l.shard.Now())
+		_, err = l.fsm.Plan().DedupWindow(l.shard.Now())
 	}
 	if taken := l.fsm.DedupBytes(); err == nil && taken > limit {
 		return fault.New(apipb.Code_OVERLOADED,

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
 )
 
 const (
@@ -198,7 +198,7 @@ func (s *sessions) losesLeases(group, id string) bool {
 }
 
 // losesMembership reports whether a broadcast group's client has gone.
-func (s *sessions) losesMembership(quiet fsm.QuietClient) bool {
+func (s *sessions) losesMembership(quiet plan.QuietClient) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	client, timeout := s.byGroup[quiet.Group][quiet.ClientID], quiet.Timeout

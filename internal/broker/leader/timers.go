@@ -57,7 +57,7 @@ func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 func noteCancelled(t *term, answer *apipb.Cancelled, applied *statepb.Cancelled) {
 	if answer.MessageId == "" && answer.Count == 0 && applied.Count > 0 && !applied.Repeat {
 		// The cancel has succeeded even if its message can no longer be read.
-		cancelled, _ := t.fsm.ReadTimer(applied.Position, 0)
+		cancelled, _ := t.fsm.Query().ReadTimer(applied.Position, 0)
 		answer.MessageId = cancelled.GetMessageId()
 	}
 	answer.Fault, answer.Count, answer.Repeat = applied.Fault, applied.Count, applied.Repeat
@@ -87,7 +87,7 @@ func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 		return nil, err
 	}
 	// The timer has moved even if its message can no longer be read.
-	moved, _ := l.fsm.ReadTimer(name.Position, result.DueMs)
+	moved, _ := l.fsm.Query().ReadTimer(name.Position, result.DueMs)
 	if moved == nil {
 		moved = &apipb.Timer{MessageId: messageID, DueMs: result.DueMs}
 	}
@@ -97,13 +97,13 @@ func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 
 // ListTimers returns a page of a topic's pending timers, with their recall handles.
 func (l *Leader) ListTimers(_ context.Context, request *apipb.TimersRequest) (*apipb.TimerList, error) {
-	page, next, err := l.fsm.Timers(request)
+	page, next, err := l.fsm.Query().Timers(request)
 	if err != nil {
 		return nil, err
 	}
 	list, signer := &apipb.TimerList{NextPage: next}, l.signer(request.Topic, "")
 	for _, pending := range page {
-		listed, err := l.fsm.ReadTimer(pending.Position, pending.Due)
+		listed, err := l.fsm.Query().ReadTimer(pending.Position, pending.Due)
 		if err != nil {
 			return nil, err
 		}

@@ -12,7 +12,7 @@ import (
 func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransactionRequest) (_ *apipb.Transaction, err error) {
 	signer, command := l.signer("", ""), &statepb.EndTransaction{Commit: request.Commit}
 	if request.Topic != "" {
-		if command.TopicId, err = l.fsm.TopicID(request.Topic); err != nil {
+		if command.TopicId, err = l.fsm.Query().TopicID(request.Topic); err != nil {
 			return nil, err
 		}
 	}
@@ -36,7 +36,7 @@ func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 
 // ListTransactions returns a page of the undecided transactions, with their signed ids.
 func (l *Leader) ListTransactions(_ context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
-	page, next, err := l.fsm.Transactions(request)
+	page, next, err := l.fsm.Query().Transactions(request)
 	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
 	for _, open := range page {
 		open.TransactionId = signer.Transaction(open.TopicID, open.Position)

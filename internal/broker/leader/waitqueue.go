@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
 )
 
 // waitQueues holds the waiting polls, by topic and group, or in a lite group by client.
@@ -46,7 +47,7 @@ func newWaitQueues() *waitQueues {
 
 // tryReserve decides whether a poll should propose, and returns nil if not. On its last try a
 // poll ignores others' reservations, since they may take less than they reserved.
-func (w *waitQueues) tryReserve(peek fsm.Prospect, key queueKey, messages uint64, lastTry bool) (release func()) {
+func (w *waitQueues) tryReserve(peek plan.Peek, key queueKey, messages uint64, lastTry bool) (release func()) {
 	if peek.Where == (fsm.Change{}) || peek.Needed {
 		return func() {}
 	}

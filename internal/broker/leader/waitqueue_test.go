@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
 )
 
 // woken takes a waiter's pending wakeup, if it has one.
@@ -45,7 +46,7 @@ func TestAChangeWakesOneWaiterOfEachFilterAndLeavingWakesTheNext(t *testing.T) {
 
 func TestAPollProposesOnlyForMessagesThatAreNotReserved(t *testing.T) {
 	queues, key := newWaitQueues(), queueKey{Change: fsm.Change{Topic: 1, Group: 2}}
-	peek := fsm.Prospect{Where: key.Change, Ready: 1}
+	peek := plan.Peek{Where: key.Change, Ready: 1}
 	release := queues.tryReserve(peek, key, 1, false)
 	if release == nil {
 		t.Fatal("the first poll may not propose")

@@ -25,7 +25,7 @@ var plants = []plant{
 		story: "Tombstones are cleaned up only for clients that still subscribe to something. One that lost all and vanished leaves its own for good.",
 		edits: []edit{
 			{"lite/tombstones.go", "return visit(Client{Group: group, ID: id}, name)", `client := Client{Group: group, ID: id}
-return !r.keyed.Has(client.key(kv.TableLiteClients)) || visit(client, name)`},
+return !r.kv.Has(client.key(kv.TableLiteClients)) || visit(client, name)`},
 		},
 		workload: "lite", faults: "none", duration: 8 * time.Second,
 		expect: []string{"tombstones"},
@@ -34,8 +34,8 @@ return !r.keyed.Has(client.key(kv.TableLiteClients)) || visit(client, name)`},
 		name:  "stale-timer-index",
 		story: "A replica's log is replaced, and its timer index keeps the old entries. They fire again once it leads.",
 		edits: []edit{
-			{"fsm/correct.go", "f.generation++", "f.generation++\noutliving := f.timers.All()"},
-			{"fsm/correct.go", "f.dedup, err = loadDedup(", "f.timers.Keep(outliving)\nf.dedup, err = loadDedup("},
+			{"fsm/correct.go", "s.Generation++", "s.Generation++\noutliving := s.Timers.All()"},
+			{"fsm/correct.go", "err = s.Dedup.Load(", "s.Timers.Keep(outliving)\nerr = s.Dedup.Load("},
 			{"timer/correct.go", "found.Purged += len(w.purge(l, endOfTime,", "found.Purged += len(w.purge(l, mark{},"},
 			{"timer/correct.go", "", `
 func (s *Store) All() (all []Timer) {
@@ -79,20 +79,20 @@ func (s *Store) Keep(old []Timer) {
 		name:  "batch-retried-whole",
 		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
 		edits: []edit{
-			{"fsm/produce.go", "fresh); err != nil {\n\t\t\tf.keyed.Fail(err)", "fresh); err != nil {\nappendFailed = true"},
-			{"fsm/apply.go", "results[i] = f.applyCommand(entry, command)", `results[i] = f.applyCommand(entry, command)
+			{"fsm/send.go", "fresh); err != nil {\n\t\t\treturn err", "fresh); err != nil {\nappendFailed = true\nbreak"},
+			{"fsm/apply.go", "results[i], err = f.handlers.apply(entry, command)", `results[i], err = f.handlers.apply(entry, command)
 for appendFailed {
 	appendFailed, retrying = false, true
 	for j, again := range commands[:i+1] {
 		if again.GetProduce() != nil {
-			results[j] = f.applyCommand(entry, again)
+			results[j], err = f.handlers.apply(entry, again)
 		}
 	}
 	retrying = false
 }`},
 			{"fsm/apply.go", "", "var appendFailed, retrying bool"},
 			// Dedup would absorb the retry, so the retry runs below it.
-			{"fsm/produce.go", "if first != nil ||", "if first != nil && !retrying ||"},
+			{"fsm/send.go", "; first != nil ||", "; first != nil && !retrying ||"},
 		},
 		workload: "timers", faults: "disk-failed-write", duration: 20 * time.Second,
 		expect: []string{"stored-twice", "cancel-final"},
@@ -108,11 +108,12 @@ if lease.Attempt >= poll.MaxAttempts {
 }`},
 			{"fsm/queue/deadletter.go", "lease := c.leases.listed(d.offset)", `lease := c.leases.listed(d.offset)
 for _, mate := range lastBatches[lastBatch{c, d.until}] {
-	if entry, ok := c.entry(mate); ok && c.finished.has(mate) && c.unacked(mate) == "" {
+	if entry, err := c.index.Get(mate); err == nil && c.finished.has(mate) && c.ending(mate) == refusal.Acked {
 		move(mate, entry, maxAttempts)
 	}
 }
 delete(lastBatches, lastBatch{c, d.until})`},
+			{"fsm/queue/deadletter.go", "package queue\n", "package queue\nimport \"github.com/ferrymq/ferry/internal/refusal\"\n"},
 			{"fsm/queue/deadletter.go", "", `
 type lastBatch struct {
 	cursor *Cursor
@@ -160,7 +161,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "retention-takes-unfinished",
 		story: "Retention looks only at a message's age, and takes what a group that was away has not read.",
 		edits: []edit{
-			{"fsm/retention.go", "keepsUnfinished: config.GetKeepUnacked(),", ""},
+			{"fsm/state/expiry.go", "KeepsUnfinished: config.GetKeepUnacked(),", ""},
 		},
 		workload: "retention", faults: "none", duration: 8 * time.Second,
 		expect: []string{"lost"},
@@ -187,7 +188,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "one-filter-decides",
 		story: "A poll finishes every message that its own filter does not match, though another consumer of the group wants it.",
 		edits: []edit{
-			{"fsm/queue/selectors.go", "others |= 1 << i", "_ = i"},
+			{"fsm/queue/filters.go", "others |= 1 << i", "_ = i"},
 		},
 		workload: "filters", faults: "none", duration: 8 * time.Second,
 		expect: []string{"unfinished"},
@@ -196,7 +197,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "broadcast-shares-a-place",
 		story: "Every poll of a broadcast group is served from the place of its first client, so one client's ack finishes a message for all.",
 		edits: []edit{
-			{"fsm/audience.go", "client, _ = clients.Get(clientID)", "_, client, _ = clients.Min()"},
+			{"fsm/state/broadcast.go", "client, _ = clients.Get(clientID)", "_, client, _ = clients.Min()"},
 		},
 		workload: "broadcast", faults: "none", duration: 8 * time.Second,
 		expect: []string{"unfinished"},
@@ -205,7 +206,7 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		name:  "no-dedup",
 		story: "A send that is repeated with the same message id is stored again.",
 		edits: []edit{
-			{"fsm/dedup.go", "table.Add(dedup.Key(record.TopicId, record.Id, dedup.Fingerprint(record.Fingerprint)), position, record.Clock)", ""},
+			{"fsm/dedup/window.go", "w.table.Add(Key(sent.TopicId, sent.Id, Fingerprint(sent.Fingerprint)), position, sent.Clock)", ""},
 		},
 		workload: "queue", faults: "none", duration: 8 * time.Second,
 		expect: []string{"stored-twice"},

@@ -24,6 +24,6 @@ func hookFaults(ctx context.Context, settings *server.Config) error {
 	if err != nil {
 		return err
 	}
-	settings.Tuning.Clock, settings.Tuning.Disk, settings.Tuning.KeyedWrite = hooks.Now, hooks, hooks.KeyedWrite
+	settings.Tuning.Clock, settings.Tuning.Disk, settings.Tuning.BeforeKVWrite = hooks.Now, hooks, hooks.KeyedWrite
 	return nil
 }

@@ -1,0 +1,41 @@
+package fsm
+
+import (
+	"github.com/ferrymq/ferry/fsm/compact"
+	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/metrics"
+)
+
+// handlers holds the command handlers, one for each subject. They run under the state's
+// lock. Each is built only from those above it here, so the calls between them run one way.
+type handlers struct {
+	state *state.State
+
+	broadcast    *broadcastHandler
+	catalog      *catalogHandler
+	send         *sendHandler
+	timers       *timerHandler
+	transactions *transactionHandler
+	lite         *liteHandler
+	consume      *consumeHandler
+	deadLetters  *deadLetterHandler
+	expiry       *expiryHandler
+	users        *userHandler
+	cluster      *clusterHandler
+}
+
+func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, events *eventLogs) *handlers {
+	h, messages := &handlers{state: s}, &messageWriter{state: s, picker: picker}
+	h.broadcast = &broadcastHandler{state: s, metrics: set, events: events}
+	h.catalog = &catalogHandler{state: s, picker: picker, broadcast: h.broadcast}
+	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
+	h.timers = &timerHandler{state: s, metrics: set, messages: messages}
+	h.transactions = &transactionHandler{state: s, messages: messages}
+	h.lite = &liteHandler{state: s, messages: messages, catalog: h.catalog}
+	h.consume = &consumeHandler{state: s, metrics: set, events: events, catalog: h.catalog, broadcast: h.broadcast, lite: h.lite}
+	h.deadLetters = &deadLetterHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
+	h.expiry = &expiryHandler{state: s, metrics: set, events: events, messages: messages, broadcast: h.broadcast, lite: h.lite}
+	h.users = &userHandler{state: s}
+	h.cluster = &clusterHandler{state: s, catalog: h.catalog, users: h.users}
+	return h
+}

@@ -1,0 +1,123 @@
+package query
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/fsm/txn"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
+	"github.com/ferrymq/ferry/timer"
+)
+
+// Timers returns a page of pending timers, for ReadTimer, and the next page's token.
+func (r *Reader) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextPage string, err error) {
+	const pageFormat = "%d.%d"
+	selected := timer.Query{From: request.GetFromMs(), To: math.MaxInt64, Limit: limits.PageSize(request.Limit)}
+	if request.ToMs != nil {
+		selected.To = *request.ToMs
+	}
+	if request.Key != "" {
+		selected.Token = filter.KeyToken(request.Key)
+	}
+	if request.Page != "" {
+		if _, err := fmt.Sscanf(request.Page, pageFormat, &selected.StartDue, &selected.StartPosition); err != nil {
+			return nil, "", refusal.BadTimerPage(request.Page)
+		}
+	}
+	page, err = state.Read(r.state, func(v *state.View) ([]timer.Timer, error) {
+		topic, err := v.Catalog.Topic(request.Topic)
+		if err != nil {
+			return nil, err
+		}
+		selected.Topic = topic.Id
+		page, next := v.Timers.List(selected)
+		if next != nil {
+			nextPage = fmt.Sprintf(pageFormat, next.Due, next.Position)
+		}
+		return page, nil
+	})
+	return page, nextPage, err
+}
+
+// Transactions returns a page of the undecided transactions, and the next page's token.
+func (r *Reader) Transactions(request *apipb.TransactionsRequest) (page []txn.Undecided, nextPage string, err error) {
+	from, err := strconv.ParseUint(cmp.Or(request.Page, "0"), 10, 64)
+	if err != nil {
+		return nil, "", refusal.BadPage(request.Page)
+	}
+	page, err = state.Read(r.state, func(v *state.View) (page []txn.Undecided, _ error) {
+		topic, err := v.Catalog.Topic(request.Topic)
+		if err != nil && request.Topic != "" {
+			return nil, err
+		}
+		v.Transactions.Each(from, func(open *statepb.Transaction) bool {
+			if len(page) == limits.PageSize(request.Limit) {
+				nextPage = strconv.FormatUint(open.Position, 10)
+			} else if topic == nil || topic.Id == open.TopicId {
+				page = append(page, v.DescribeTransaction(open))
+			}
+			return nextPage == ""
+		})
+		return page, nil
+	})
+	return page, nextPage, err
+}
+
+// DeadLetterPage is some of a group's dead letters, in the form that Read takes.
+type DeadLetterPage struct {
+	// TopicID is 0 if the group has never had a dead letter.
+	TopicID, GroupID uint64
+	Letters          []*statepb.Leased
+	// End is the offset that the queue's next dead letter gets.
+	End uint64
+}
+
+// DeadLetters returns a page of a group's dead letters. An empty page is the last.
+func (r *Reader) DeadLetters(request *apipb.DeadLettersRequest) (DeadLetterPage, error) {
+	return state.Read(r.state, func(v *state.View) (page DeadLetterPage, _ error) {
+		group, err := v.Catalog.Group(request.Group)
+		if err != nil {
+			return page, err
+		}
+		page.GroupID = group.Id
+		topic := v.Catalog.DeadLetterTopic(request.Group)
+		if topic == nil {
+			return page, nil
+		}
+		index, limit, bytes := v.Queues.Index(topic.Id), limits.PageSize(request.Limit), 0
+		page.TopicID, page.End = topic.Id, index.Next()
+		for offset := max(request.FromOffset, index.First()); offset < index.Next() && len(page.Letters) < limit; offset = index.SkipSwept(offset + 1) {
+			if !index.Holds(offset) {
+				continue
+			}
+			entry, err := index.Get(offset)
+			if err != nil {
+				return page, v.Damage.Report(err)
+			}
+			if bytes += int(entry.Length); bytes > limits.ReplyBytes && len(page.Letters) > 0 {
+				break
+			}
+			page.Letters = append(page.Letters, &statepb.Leased{Offset: offset, Position: entry.Position, VisibleMs: entry.Visible})
+		}
+		return page, nil
+	})
+}
+
+// Redriven returns those of some message ids that were recently redriven to a group.
+func (r *Reader) Redriven(group uint64, ids []string) ([]string, error) {
+	return state.Read(r.state, func(v *state.View) (redriven []string, _ error) {
+		for _, id := range ids {
+			if _, found := v.Recent.Get(state.RedrivenKey(group, id)); found {
+				redriven = append(redriven, id)
+			}
+		}
+		return redriven, nil
+	})
+}

@@ -1,0 +1,138 @@
+package query
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Topic describes a topic.
+func (r *Reader) Topic(name string) (*apipb.Topic, error) {
+	return state.Read(r.state, func(v *state.View) (*apipb.Topic, error) {
+		topic, err := v.Catalog.Topic(name)
+		if err != nil {
+			return nil, err
+		}
+		return describeTopic(v, topic), nil
+	})
+}
+
+// Topics describes a page of topics.
+func (r *Reader) Topics(page *apipb.Page) ([]*apipb.Topic, error) {
+	return state.Read(r.state, func(v *state.View) ([]*apipb.Topic, error) {
+		return describePage(&v.Catalog.Topics, page, func(topic *statepb.Topic) *apipb.Topic { return describeTopic(v, topic) }), nil
+	})
+}
+
+func describeTopic(v *state.View, topic *statepb.Topic) *apipb.Topic {
+	described := v.DescribeTopic(topic)
+	described.Gaps = described.NextOffset - described.FirstOffset - v.Queues.Index(topic.Id).Count()
+	return described
+}
+
+// TopicID returns the id of a topic that exists.
+func (r *Reader) TopicID(name string) (uint64, error) {
+	return state.Read(r.state, func(v *state.View) (uint64, error) {
+		topic, err := v.Catalog.Topic(name)
+		return topic.GetId(), err
+	})
+}
+
+// TopicConfig returns the config that a topic has, or would get by being used.
+func (r *Reader) TopicConfig(name string) (*apipb.TopicConfig, error) {
+	return state.Read(r.state, func(v *state.View) (*apipb.TopicConfig, error) {
+		topic, err := v.UsableTopic(name)
+		if topic == nil && err == nil {
+			return state.DefaultTopicConfig(name, v.Root.FeatureLevel), nil
+		}
+		return topic.GetConfig(), err
+	})
+}
+
+// MeanMessageBytes is the mean size of a topic's messages, or 0 if it has none.
+func (r *Reader) MeanMessageBytes(name string) uint64 {
+	mean, _ := state.Read(r.state, func(v *state.View) (uint64, error) {
+		topic, _ := v.Catalog.Topics.Get(name)
+		if index := v.Queues.Index(topic.GetId()); index != nil && index.Count() > 0 {
+			return index.Bytes() / index.Count(), nil
+		}
+		return 0, nil
+	})
+	return mean
+}
+
+// Readers describes, at a cluster time, the first page of a topic's groups, and the group
+// that holds back the most messages from retention.
+func (r *Reader) Readers(name string, now int64) (readers []*apipb.Progress, holder *apipb.Holder, err error) {
+	readers, err = state.Read(r.state, func(v *state.View) (readers []*apipb.Progress, _ error) {
+		topic, err := v.Catalog.Topic(name)
+		if err != nil {
+			return nil, err
+		}
+		clock, index := v.ClockAt(now), v.Queues.Index(topic.Id)
+		holder = holderOf(v, topic, clock)
+		cursors := v.CursorsByGroup(index)
+		groups := slices.SortedFunc(maps.Keys(cursors), byName)
+		for _, group := range groups[:min(len(groups), limits.Batch)] {
+			progress := v.DescribeProgress(topic.Id, clock, cursors[group]...)
+			progress.Group, progress.Finished = group.Name, index.Next()-progress.Backlog
+			readers = append(readers, progress)
+		}
+		return readers, nil
+	})
+	return readers, holder, err
+}
+
+func byName(a, b *statepb.Group) int { return strings.Compare(a.Name, b.Name) }
+
+// LiteTopics describes a page of a parent's lite topics, with a row for each lite group.
+func (r *Reader) LiteTopics(request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
+	return state.Read(r.state, func(v *state.View) (*apipb.LiteTopicList, error) {
+		parent, err := v.Catalog.Topic(request.Topic)
+		if err != nil {
+			return nil, err
+		}
+		groups := slices.SortedFunc(slices.Values(v.Catalog.LiteGroups(parent.Name)), byName)
+		limit := max(1, min(limits.PageSize(request.Limit), 4*limits.Batch/max(len(groups), 1)))
+		names := v.LiteTopics.Names(parent.Id, request.Page, limit+1)
+		for _, group := range groups {
+			names = append(names, v.Subscriptions.Names(group.Id, request.Page, limit+1)...)
+		}
+		slices.Sort(names)
+		list := &apipb.LiteTopicList{}
+		if names = slices.Compact(names); len(names) > limit {
+			names, list.NextPage = names[:limit], names[limit-1]
+		}
+		if len(groups) == 0 {
+			groups = []*statepb.Group{{}}
+		}
+		for _, name := range names {
+			for _, group := range groups {
+				described, err := describeLiteTopic(v, parent.Id, name, group)
+				if err != nil {
+					return nil, err
+				}
+				list.LiteTopics = append(list.LiteTopics, described)
+			}
+		}
+		return list, nil
+	})
+}
+
+func describeLiteTopic(v *state.View, parent uint64, name string, group *statepb.Group) (*apipb.LiteTopic, error) {
+	topic, _ := v.LiteTopics.Get(parent, name)
+	described := &apipb.LiteTopic{Name: name, Group: group.Name, FirstOffset: topic.First, NextOffset: topic.Next, Backlog: topic.Next - topic.First}
+	described.Subscribers, described.Owner = v.Subscriptions.Subscribers(group.Id, name)
+	cursor := v.Queues.Cursor(group.Id, parent)
+	if cursor == nil {
+		return described, nil
+	}
+	head, err := v.LiteHead(cursor, name)
+	described.Backlog = topic.Next - head.LiteOffset
+	return described, err
+}

@@ -1,0 +1,37 @@
+package refusal
+
+import (
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// StateUnreadable fails a read on a node whose storage has failed or is closed.
+func StateUnreadable(cause error) error {
+	return fault.New(apipb.Code_UNAVAILABLE, "this node cannot read its state (%v); try another", cause)
+}
+
+// StateDamaged fails a read that met a corrupt index or KV store.
+func StateDamaged(cause error) error {
+	return fault.New(apipb.Code_DAMAGED, "this node's copy is damaged (%v); it is repaired from another node, if there is one", cause)
+}
+
+// MessageDamaged fails a read that met a corrupt record.
+func MessageDamaged(cause error) error {
+	return fault.New(apipb.Code_DAMAGED, "this node's copy of a message is damaged (%v); it is repaired from another node, if there is one", cause)
+}
+
+// LogClosed fails a read of a commit log that was closed under it.
+func LogClosed() error {
+	return fault.New(apipb.Code_UNAVAILABLE, "this node is stopping or loading a snapshot; try again")
+}
+
+// FiredTimerNotIndexed fails a search that could not locate a fired timer's message.
+func FiredTimerNotIndexed(cause error) error {
+	return fault.New(apipb.Code_UNAVAILABLE, "a timer that has fired is not in its topic's index (%v); try again", cause)
+}
+
+// BadPage refuses a page token of a list of messages or transactions.
+func BadPage(page string) error { return fault.BadPage(page, "this list") }
+
+// BadTimerPage refuses a page token of a list of timers.
+func BadTimerPage(page string) error { return fault.BadPage(page, "a list of timers") }

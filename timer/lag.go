@@ -1,0 +1,24 @@
+package timer
+
+// Lag sums up the timers that wait for something other than their time.
+type Lag struct {
+	// OverdueMillis is how long ago the earliest timer of a topic that is not
+	// paused fell due, or 0.
+	OverdueMillis int64
+	PausedTopics  int
+	// Paused counts those topics' timers, due or not.
+	Paused uint64
+}
+
+// Lag goes by the replicated state, so it shows a wheel that has stalled.
+func (s *Store) Lag(now int64) (lag Lag) {
+	for _, l := range s.lanes {
+		if l.Paused {
+			lag.PausedTopics++
+			lag.Paused += l.Pending
+		} else if l.Pending > 0 {
+			lag.OverdueMillis = max(lag.OverdueMillis, now-l.first.due)
+		}
+	}
+	return lag
+}
