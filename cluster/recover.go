@@ -163,7 +163,7 @@ func forkHistory(config Config, plan *Recovery, holdTimers bool) error {
 			}
 			plan.HeldTopics = summary.TimerTopics
 		}
-		if newest.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers}); err != nil {
+		if newest.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: newest.Manifest, HoldTimers: holdTimers, Reserve: config.Dir.Reserve()}); err != nil {
 			return err
 		}
 		return store.Snapshots.Commit(&newest)

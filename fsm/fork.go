@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/fsm/snapshot"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -29,6 +30,8 @@ type ForkConfig struct {
 	RestoredAt time.Time
 	// HoldTimers pauses firing in each topic that has a pending timer.
 	HoldTimers bool
+	// Reserve, if set, gives space to a write that finds the disk full.
+	Reserve *disk.Reserve
 }
 
 // Fork makes the first checkpoint of a new history, and returns its manifest. The old
@@ -38,7 +41,7 @@ type ForkConfig struct {
 // earlier entry, and every other replica must start from a snapshot.
 func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 	// No record is appended, so no segment needs room.
-	f, err := Open(Config{Dir: string(folder), Manifest: config.Manifest, SegmentBytes: 1})
+	f, err := Open(Config{Dir: string(folder), Manifest: config.Manifest, SegmentBytes: 1, Reserve: config.Reserve})
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func Restore(config RestoreConfig) (restored Restored, err error) {
 		return Restored{}, err
 	}
 	first := &raftstore.Snapshot{Index: header.Index, Term: firstTerm, ConfigurationIndex: header.Index}
-	if first.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: header.Manifest, RestoredAt: config.Now, HoldTimers: config.HoldTimers}); err != nil {
+	if first.Manifest, err = fsm.Fork(folder, fsm.ForkConfig{Manifest: header.Manifest, RestoredAt: config.Now, HoldTimers: config.HoldTimers, Reserve: dir.Reserve()}); err != nil {
 		return Restored{}, err
 	}
 	if err := raftstore.WriteSnapshot(layout.RaftPath(dir.Dir), first); err != nil {

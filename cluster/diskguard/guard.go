@@ -77,7 +77,7 @@ type Space struct {
 
 // Open fills the reserve, as far as there is room.
 func Open(config Config) (*Guard, error) {
-	g := &Guard{config: config}
+	g := &Guard{config: config, reserve: nil}
 	g.latest.Store(&Space{})
 	if config.Usage == nil {
 		g.reserve = config.Reserve

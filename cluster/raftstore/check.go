@@ -3,6 +3,7 @@ package raftstore
 import (
 	"math"
 	"os"
+	"path/filepath"
 
 	"github.com/hashicorp/raft"
 )
@@ -72,6 +73,6 @@ func inspectEntries(layout Layout) error {
 // HasBolt reports whether a store keeps its log in raft-boltdb, for a caller that has
 // lost its own record of that.
 func HasBolt(dir string) bool {
-	_, err := os.Stat(Layout{Dir: dir}.path(logFile))
+	_, err := os.Stat(filepath.Join(dir, logFile))
 	return err == nil
 }

@@ -11,7 +11,7 @@ import (
 // ReadSaved opens, where it lies, a folder that Save wrote. No file is made or
 // changed, so the store must never be committed or saved.
 func ReadSaved(dir string) (*Store, error) {
-	k := New(Config{Dir: dir})
+	k := New(Config{Dir: dir, Reserve: nil})
 	db, err := pebble.Open(dir, &pebble.Options{
 		ReadOnly: true, ErrorIfNotExists: true, DisableTableStats: true, Logger: pebbleLogger{k.logger}, FS: unlockedFS{vfs.Default},
 		// The read fails too, and Pebble's own answer is to end the process.

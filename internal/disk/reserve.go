@@ -46,12 +46,15 @@ func NewReserve(path string) *Reserve {
 // Open lets writes draw on the reserve. A write that finds no space once the reserve is
 // spent calls wait, which pauses and reports whether to retry.
 func (r *Reserve) Open(wait func(error) bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.file != nil {
+		return errors.New("the disk reserve is open already")
+	}
 	file, err := os.OpenFile(r.path, os.O_RDWR|os.O_CREATE, FileMode)
 	if err != nil {
 		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.file, r.wait, r.drawnAt = file, wait, time.Time{}
 	info, err := file.Stat()
 	if err == nil {

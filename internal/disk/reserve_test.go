@@ -95,3 +95,14 @@ func TestOnlyAWriteThatFoundNoSpaceIsRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestAReserveOpensOnceAtATime(t *testing.T) {
+	r := newReserveRig(t)
+	never := func(error) bool { return false }
+	if err := r.reserve.Open(never); err == nil {
+		t.Fatal("an open reserve was opened again")
+	}
+	if err := errors.Join(r.reserve.Close(), r.reserve.Open(never)); err != nil {
+		t.Fatal(err)
+	}
+}

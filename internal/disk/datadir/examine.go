@@ -14,7 +14,7 @@ import (
 // wrong with each damaged identity file, by path. If neither is sound, the Dir has an
 // empty identity.
 func Examine(path string) (_ *Dir, damaged map[string]error, err error) {
-	dir := &Dir{}
+	dir := &Dir{reserve: nil} // Nothing is written.
 	if dir.path, err = filepath.Abs(path); err != nil {
 		return nil, nil, fmt.Errorf("data folder: %w", err)
 	}
