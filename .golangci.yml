@@ -54,17 +54,22 @@ linters:
     # A package imports only from the rows below its own:
     #
     #   cmd/node
-    #   internal/cli, then internal/nodetest (for tests), internal/server, transport/console
-    #   transport/*                    (not each other)
-    #   internal/broker
+    #   internal/cli
+    #   internal/server                          (and internal/nodetest, for tests)
+    #   transport/*                              (not each other)
+    #   internal/broker, then its leader
     #   cluster
-    #   fsm
-    #   timer, lite, fsm/queue, fsm/txn    (not each other)
+    #   cluster/repair, cluster/backup
+    #   cluster/replica                          fsm
+    #   the rest of cluster/                     fsm/query, fsm/plan
+    #                                            fsm/state
+    #                                            fsm/compact, fsm/snapshot, fsm/statehash
+    #                                            timer, lite, fsm/queue, fsm/txn, fsm/dedup (not each other)
     #   commitlog
     #   every other package, a leaf
     #
-    # Each rule names a package and, after "!", the folders that may import it.
-    # So a new package is a leaf until it is listed. Tests may import upward.
+    # The two columns do not import each other. A rule with "!" folders lists the only ones
+    # that may import a package, so a new package is a leaf until it is listed. Tests may import upward.
     depguard:
       rules:
         cli:
@@ -77,37 +82,36 @@ linters:
               desc: only cmd/node imports the commands
             - pkg: github.com/ferrymq/ferry/internal/cli/
               desc: only cmd/node imports the commands
-        nodetest:
+        test-helpers:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/internal/nodetest/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/nodetest
               desc: only tests import it
-        node:
+            - pkg: github.com/ferrymq/ferry/cluster/internal/testkit
+              desc: only tests import it
+        server:
           files:
             - $all
             - "!$test"
             - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server}/**"
           deny:
-            - pkg: github.com/ferrymq/ferry/internal/server$
-              desc: it is in a higher row
-            - pkg: github.com/ferrymq/ferry/transport/console
+            - pkg: github.com/ferrymq/ferry/internal/server
               desc: it is in a higher row
         transport:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/transport/
-              desc: only assembly imports a transport; inject an interface
+              desc: only the server imports a transport; inject an interface
         broker:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport,internal/broker}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/broker
               desc: it is in a higher row
@@ -115,37 +119,81 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport,internal/broker,cluster}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/cluster
               desc: it is in a higher row
+        replica:
+          files:
+            - $all
+            - "!$test"
+            - "!${base-path}/{cluster/repair,cluster/backup,cluster/replica}/**"
+            - "!${base-path}/cluster/*.go"
+          deny:
+            - pkg: github.com/ferrymq/ferry/cluster/replica
+              desc: only the host, repair and backup use the replica
+        replica-knows-no-command:
+          files:
+            - "${base-path}/{cluster/replica,cluster/raftstore,cluster/clock,cluster/diskguard,cluster/discovery,cluster/member,cluster/rpc}/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/ferrymq/ferry/fsm
+              desc: commands and results are opaque below the host
+            - pkg: github.com/ferrymq/ferry/timer
+              desc: commands and results are opaque below the host
+            - pkg: github.com/ferrymq/ferry/lite
+              desc: commands and results are opaque below the host
+            - pkg: github.com/ferrymq/ferry/internal/pb/statepb
+              desc: commands and results are opaque below the host
+            - pkg: github.com/ferrymq/ferry/cluster/internal/layout
+              desc: commands and results are opaque below the host
         fsm:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,internal/broker,cluster,fsm,timer,lite}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/fsm
               desc: it is in a higher row
+        state:
+          files:
+            - $all
+            - "!$test"
+            - "!${base-path}/{fsm/query,fsm/plan}/**"
+            - "!${base-path}/fsm/*.go"
+          deny:
+            - pkg: github.com/ferrymq/ferry/fsm/state$
+              desc: only the handlers, query and plan see the whole state; pass a narrow view
         stores:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,internal/broker,fsm}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/timer
-              desc: only fsm and the rows above it import a store
+              desc: it is in a higher row
             - pkg: github.com/ferrymq/ferry/lite
-              desc: only fsm and the rows above it import a store
-            - pkg: github.com/ferrymq/ferry/fsm/txn
-              desc: only fsm and the rows above it import a store
+              desc: it is in a higher row
+        stores-stand-alone:
+          files:
+            - "${base-path}/{timer,lite,fsm/queue,fsm/txn,fsm/dedup,fsm/kv,fsm/record}/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/ferrymq/ferry/timer
+              desc: a store imports no other store
+            - pkg: github.com/ferrymq/ferry/lite
+              desc: a store imports no other store
             - pkg: github.com/ferrymq/ferry/fsm/queue
-              desc: only fsm and the rows above it import a store
+              desc: a store imports no other store
+            - pkg: github.com/ferrymq/ferry/fsm/txn
+              desc: a store imports no other store
+            - pkg: github.com/ferrymq/ferry/fsm/dedup
+              desc: a store imports no other store
         commitlog:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/console,transport,internal/broker,cluster,fsm,timer,lite,fsm/queue,fsm/txn,commitlog}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,cluster,fsm}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/commitlog
               desc: it is in a higher row
@@ -161,7 +209,15 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/cluster/**"
+            - "!${base-path}/{cluster/replica,cluster/raftstore}/**"
           deny:
             - pkg: github.com/hashicorp/raft
-              desc: cluster wraps Raft
+              desc: only the replica and its stores import Raft
+        pebble:
+          files:
+            - $all
+            - "!$test"
+            - "!${base-path}/fsm/kv/**"
+          deny:
+            - pkg: github.com/cockroachdb/pebble
+              desc: fsm/kv wraps Pebble

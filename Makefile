@@ -103,9 +103,9 @@ lint: lint-go lint-proto lint-scripts ## run every linter
 lint-go: lint-tools
 	$(GO) mod tidy -diff
 	$(GO) vet ./...
-	$(GO) vet -tags faults ./cmd/... ./internal/cli
+	$(GO) vet -tags faults ./cmd/... ./internal/cli/...
 	'$(TOOLS)/golangci-lint' run ./...
-	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli
+	'$(TOOLS)/golangci-lint' run --build-tags faults ./internal/cli/commands/serve
 	for module in scripts/bench scripts/jepsen; do \
 		(cd $$module && $(GO) mod tidy -diff && export GOOS=linux && $(GO) vet ./... && '$(TOOLS)/golangci-lint' run ./...) || exit; \
 	done
