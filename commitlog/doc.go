@@ -51,6 +51,6 @@
 //	| start | the caller's payload |
 //	+-------+----------------------+
 //
-// So an unsound record is a torn append if no later append follows it, and damage
-// if one does. Each of its segments opens with a record that holds the file's size.
+// So a bad record is a torn write if no later append follows it, and corruption if one does.
+// Each segment of a journal opens with a record that holds the file's size.
 package commitlog

@@ -10,7 +10,7 @@ import (
 )
 
 // A checksum keeps random bytes from reaching far into the decoder, so this
-// starts from a sound record.
+// starts from an intact record.
 func FuzzDamagedRecord(f *testing.F) {
 	for at := range uint16(recordHeaderBytes + 2) {
 		f.Add([]byte("payload"), uint64(at)<<30, at, byte(0x80))

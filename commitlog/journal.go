@@ -24,7 +24,8 @@ const (
 	startBytes = 8
 	// openingBytes is a segment's header and its opening record.
 	openingBytes = segmentHeaderBytes + recordHeaderBytes + startBytes + 8
-	// keptBufferBytes lets the memory of an unusually large append go.
+	// keptBufferBytes bounds the buffer that is reused, so an unusually large append does not pin
+	// its memory.
 	keptBufferBytes = 4 << 20
 )
 
@@ -46,7 +47,7 @@ type Journal struct {
 	config JournalConfig
 	buffer []byte
 	tail   tail
-	// failure sticks: after a failed flush the kernel may have dropped the pages.
+	// failure is permanent, because after a failed fsync the kernel may have dropped the pages.
 	failure error
 
 	mu    sync.RWMutex
@@ -54,8 +55,8 @@ type Journal struct {
 	end   uint64
 }
 
-// A journalFile is written through its descriptor. A flush of a mapping would
-// write each large folio that was touched, whole, many times over.
+// A journalFile is written through its descriptor, and not mapped. Flushing a mapping would
+// rewrite each large folio that was touched, whole, at every append.
 type journalFile struct {
 	*os.File
 	base uint64
@@ -71,7 +72,7 @@ func CreateJournal(config JournalConfig) error {
 	if err := config.Reserve.MkdirDurable(config.Dir); err != nil {
 		return err
 	}
-	// Nobody who writes a payload knows the positions, so none can pass for a record.
+	// The first position is random, so that no payload can be crafted to pass for a record.
 	j := &Journal{config: config, tail: tail{reserve: config.Reserve}, end: rand.Uint64() >> 2}
 	j.config.SegmentBytes = min(cmp.Or(config.SegmentBytes, firstJournalBytes), firstJournalBytes)
 	return errors.Join(j.startSegment(0), j.Close())
@@ -84,9 +85,9 @@ func (j *Journal) End() uint64 {
 	return j.end
 }
 
-// Append adds count records, and returns their positions once they are durable.
-// Fill appends the i-th payload to the bytes that it is given. After a crash in
-// between, the journal has some first few of them.
+// Append adds count records, and returns their positions once they are durable. Fill appends
+// the i-th payload to the bytes that it is given. After a crash during the call, the journal
+// has a prefix of the records.
 func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint64, error) {
 	if j.failure != nil {
 		return nil, j.failure
@@ -107,7 +108,7 @@ func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint6
 		}
 	}
 	for i := range count {
-		sealJournalRecord(buffer[bounds[i]:bounds[i+1]], j.end+bounds[i], j.end)
+		writeJournalHeader(buffer[bounds[i]:bounds[i+1]], j.end+bounds[i], j.end)
 		bounds[i] += j.end
 	}
 	if j.failure = j.tail.append(buffer); j.failure != nil {
@@ -119,9 +120,9 @@ func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint6
 	return bounds[:count], nil
 }
 
-func sealJournalRecord(record []byte, position, start uint64) {
+func writeJournalHeader(record []byte, position, start uint64) {
 	binary.LittleEndian.PutUint64(record[recordHeaderBytes:], start)
-	sealRecord(record, position)
+	writeHeader(record, position)
 }
 
 func (j *Journal) newest() *journalFile { return j.files[len(j.files)-1] }
@@ -140,7 +141,7 @@ func (j *Journal) startSegment(room int64) (err error) {
 	path := filepath.Join(j.config.Dir, segmentName(f.base))
 	opening := append(segmentHeader(segmentMagic, f.base), make([]byte, recordHeaderBytes+startBytes)...)
 	opening = binary.LittleEndian.AppendUint64(opening, uint64(f.size))
-	sealJournalRecord(opening[segmentHeaderBytes:], f.base, f.base)
+	writeJournalHeader(opening[segmentHeaderBytes:], f.base, f.base)
 	if err := j.config.Reserve.CreateAllocated(path, opening, f.size); err != nil {
 		return err
 	}

@@ -15,10 +15,10 @@ import (
 
 var errReadOnly = errors.New("the journal is open for reading only")
 
-// OpenJournal visits every record in order, and drops what a crash left of the last
-// append. A payload is valid only during its visit. Damage is ErrCorrupt, except in
-// the last append, where it looks like a crash: the caller must know what it was
-// promised. A journal that is refused stays as it was.
+// OpenJournal visits every record in order, and drops what a crash left of the last append. A
+// payload is valid only during its visit. Corruption is ErrCorrupt, except in the last append,
+// where it looks like a torn write: the caller must know how far the journal should reach. A
+// journal that is refused stays as it was.
 func OpenJournal(config JournalConfig, visit func(position uint64, payload []byte) error) (*Journal, error) {
 	j := &Journal{config: config, tail: tail{reserve: config.Reserve}}
 	if config.ReadOnly {
@@ -61,11 +61,11 @@ func (j *Journal) load(visit func(position uint64, payload []byte) error) error 
 	if len(j.files) == 0 {
 		return fmt.Errorf("%w: %s has no segment", ErrCorrupt, j.config.Dir)
 	}
-	return j.settleTail(found)
+	return j.recoverTail(found)
 }
 
-// settleTail deals with what follows the last sound record.
-func (j *Journal) settleTail(last scanned) error {
+// recoverTail checks and clears what follows the last intact record.
+func (j *Journal) recoverTail(last scanned) error {
 	written := max(last.end, len(bytes.TrimRight(last.content, "\x00")))
 	// An append begins only once the one before it is durable.
 	for offset := last.end + 1; offset < written; offset++ {
@@ -76,8 +76,9 @@ func (j *Journal) settleTail(last scanned) error {
 	if j.config.ReadOnly {
 		return nil
 	}
-	// The rest of a torn append could pass for the rest of the next one. And a whole
-	// one may be only in the page cache, even marked clean if its flush failed.
+	// The remains of a torn append could pass for the end of the next one, so they are zeroed. And
+	// a whole append may be only in the page cache, even marked clean if its fsync failed, so it
+	// is written again.
 	clear(last.content[last.end:written])
 	err := errors.Join(
 		j.tail.follow(j.newest(), last.content[:last.lastAppend]),
@@ -96,7 +97,7 @@ func (j *Journal) settleTail(last scanned) error {
 type scanned struct {
 	base    uint64
 	content []byte
-	// end follows the last sound record, and lastAppend is where its append began.
+	// end follows the last intact record, and lastAppend is where its append began.
 	end, lastAppend int
 }
 
@@ -116,7 +117,7 @@ func (s scanned) beginsAppend(offset int) bool {
 	return !errors.Is(err, ErrCorrupt)
 }
 
-// scanSegment reads a file into buffer, and visits its records up to the first unsound one.
+// scanSegment reads a file into buffer, and visits its records up to the first corrupt one.
 func scanSegment(path string, base uint64, buffer []byte, visit func(position uint64, payload []byte) error) (s scanned, err error) {
 	s = scanned{base: base, end: openingBytes, lastAppend: segmentHeaderBytes}
 	if s.content, err = readWhole(path, buffer); err != nil {

@@ -10,11 +10,11 @@ import (
 
 const (
 	blockBytes = 4 << 10
-	// A write of directBytes goes around the page cache, where it would only push
-	// out messages. Below that, the cache is as quick.
+	// A write of at least directBytes uses O_DIRECT, since in the page cache it would only evict
+	// messages. Below that, the cache is as fast.
 	directBytes = 32 << 10
-	// The first write to a preallocated block makes the file system flush its own
-	// records too. So a small append brings zerosAhead along, which spares the next ones.
+	// The first write to a preallocated block makes the file system flush its metadata too. So a
+	// small append also writes zerosAhead bytes of zeros, which spares the next appends that.
 	zerosAhead = 256 << 10
 )
 
@@ -23,7 +23,7 @@ const (
 type tail struct {
 	file    *journalFile
 	reserve *disk.Reserve
-	// direct is nil where the file system has no direct writes.
+	// direct is nil where the file system lacks O_DIRECT.
 	direct *os.File
 	// blocks holds the file's bytes from offset from to its last record's end.
 	blocks []byte
@@ -32,7 +32,7 @@ type tail struct {
 	reached int64
 }
 
-// follow turns to a segment whose used bytes these are.
+// follow moves to a segment, given the bytes of it that are in use.
 func (t *tail) follow(file *journalFile, used []byte) error {
 	err := t.close()
 	t.file, t.direct = file, disk.OpenDirect(file.Name())
@@ -67,8 +67,8 @@ func (t *tail) append(records []byte) error {
 	return err
 }
 
-// withRoom returns the blocks, lengthened. A direct write needs memory that starts
-// on a page, as every allocation of over 32 KiB does.
+// withRoom returns the blocks, lengthened. O_DIRECT needs page-aligned memory, which every
+// allocation of over 32 KiB is.
 func (t *tail) withRoom(length int) []byte {
 	if length <= cap(t.blocks) {
 		return t.blocks[:length]

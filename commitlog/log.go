@@ -63,13 +63,13 @@ type Log struct {
 	dir          string
 	segmentBytes int64
 	disk         device
-	resident     residence
+	resident     residentSet
 
-	// syncing lets Sync work on mappings without blocking appends. Whatever
-	// unmaps a segment takes it, and then mu.
+	// syncing lets Sync work on mappings without blocking appends. Code that unmaps a segment
+	// takes syncing, and then mu.
 	syncing sync.Mutex
-	// syncErr sticks: after a failed fsync the kernel may have dropped the
-	// pages, and a second one would report success.
+	// syncErr is permanent: after a failed fsync the kernel may have dropped the pages, and a
+	// second fsync would report success.
 	syncErr error
 
 	mu       sync.RWMutex
@@ -209,8 +209,8 @@ func (l *Log) Read(position uint64, buffer []byte) ([]byte, error) {
 	return payload, err
 }
 
-// Scan visits, in order, the records from a record's position up to, not with,
-// another. A payload is valid only during its visit.
+// Scan visits, in order, the records in [from, to). From must be a record's position. A
+// payload is valid only during its visit.
 func (l *Log) Scan(from, to uint64, visit func(position uint64, payload []byte) error) error {
 	buffer := make([]byte, 0, 64<<10)
 	for from < to {

@@ -178,8 +178,7 @@ func (w *summingWriter) write(data []byte) {
 	w.length, w.checksum = w.length+int64(len(data)), disk.Checksum(w.checksum, data)
 }
 
-// Sweep deletes the files that the log no longer uses, but for those that spare
-// claims.
+// Sweep deletes the files that the log no longer uses, except those that spare picks.
 func (l *Log) Sweep(spare func(name string) bool) error {
 	// Listed first, so that a segment which starts meanwhile is safe.
 	entries, err := os.ReadDir(l.dir)

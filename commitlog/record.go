@@ -23,11 +23,11 @@ func recordChecksum(position uint64, record []byte) uint32 {
 // encodeRecord fills record, which has exactly the room for the payload.
 func encodeRecord(record []byte, position uint64, payload []byte) {
 	copy(record[recordHeaderBytes:], payload)
-	sealRecord(record, position)
+	writeHeader(record, position)
 }
 
-// sealRecord writes the header before a payload that is in place.
-func sealRecord(record []byte, position uint64) {
+// writeHeader writes the header before a payload that is in place.
+func writeHeader(record []byte, position uint64) {
 	binary.LittleEndian.PutUint32(record[4:], uint32(len(record)-recordHeaderBytes))
 	record[8] = recordVersion
 	binary.LittleEndian.PutUint32(record, recordChecksum(position, record))

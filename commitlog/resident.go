@@ -13,9 +13,9 @@ const (
 	faultBytes = 64 << 10
 )
 
-// residence estimates how much of the log the process has mapped in. Left alone that grows
-// with the log, and counts as the process's memory although the system could take it back.
-type residence struct {
+// residentSet estimates how much of the log the process has mapped in. Unchecked, that grows
+// with the log, and counts towards the process's RSS although the kernel could reclaim it.
+type residentSet struct {
 	limit int64
 	bytes atomic.Int64
 	// lastRead is where the latest read ended.

@@ -146,8 +146,8 @@ func TestAFilterLooksAtOnlySoMuchInOneCommand(t *testing.T) {
 			}
 			poll := pollOf("g", 1, test.selection)
 			r.wantLeased(r.finish(poll, 2, func() {
-				if prospect, err := r.Plan().Peek(poll, r.now); err != nil || prospect.Ready == 0 {
-					t.Fatalf("a poll that stopped looking would now sleep: %+v, %v", prospect, err)
+				if peek, err := r.Plan().Peek(poll, r.now); err != nil || peek.Ready == 0 {
+					t.Fatalf("a poll that stopped looking would now sleep: %+v, %v", peek, err)
 				}
 			}), "red0")
 		})

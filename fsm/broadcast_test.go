@@ -21,28 +21,32 @@ import (
 // check, for its model. A client must get exactly what a group gets that is created at
 // its join with --start latest, and deleted when it leaves. The broadcast side alone
 // crashes, installs snapshots and fails over.
-func TestABroadcastClientIsAGroupOfItsOwn(t *testing.T) {
-	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
-		s := newTwins(t, seed, done)
-		for range simulationSteps {
-			s.step()
-		}
-		s.compare()
-		for _, client := range s.connected() {
-			s.dismiss(client)
-		}
-		s.do(&statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: "all"}}})
-		if left := s.tables(); strings.ContainsAny(left, "Bbcqs") || s.state.Queues.CursorCount() != 0 {
-			t.Errorf("the group has left rows in the tables %q, and %d cursors", left, s.state.Queues.CursorCount())
-		}
-		s.agreesWith(s.follower)
-	})
+func TestABroadcastClientIsAGroupOfItsOwn(t *testing.T) { runFirstSeed(t, simulateBroadcast) }
+
+func simulateBroadcast(t *testing.T, seed uint64, done events) {
+	s := newBroadcastSimulation(t, seed, done)
+	for range simulationSteps {
+		s.step()
+	}
+	s.compare()
+	for _, client := range s.connected() {
+		s.dismiss(client)
+	}
+	s.do(&statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: "all"}}})
+	if left := s.tables(); strings.ContainsAny(left, "Bbcqs") || s.state.Queues.CursorCount() != 0 {
+		t.Errorf("the group has left rows in the tables %q, and %d cursors", left, s.state.Queues.CursorCount())
+	}
+	s.agreesWith(s.follower)
+}
+
+func TestLongABroadcastClientIsAGroupOfItsOwn(t *testing.T) {
+	done := runSeeds(t, simulateBroadcast)
 	done.require(t, "joined before its poll", "joined by a poll", "redelivered", "acked", "ack refused", "released", "dead-lettered", "redriven",
 		"stranded", "goodbye", "silence", "came back", "reset", "forgot", "unsubscribed", "deleted", "expired", "crash", "install", "fail-over")
 }
 
-// twins runs the broadcast group "all" on its rig, and a group for each client on plain.
-type twins struct {
+// broadcastSimulation runs the broadcast group "all" on its rig, and a group for each client on plain.
+type broadcastSimulation struct {
 	*rig
 	follower, plain *rig
 	random          *rand.Rand
@@ -58,9 +62,9 @@ func twinConfig() *apipb.GroupConfig {
 	return &apipb.GroupConfig{MaxAttempts: new(uint32(2)), BackoffMs: []int64{300}, StartLatest: new(true)}
 }
 
-func newTwins(t testing.TB, seed uint64, done events) *twins {
+func newBroadcastSimulation(t testing.TB, seed uint64, done events) *broadcastSimulation {
 	random := rand.New(rand.NewPCG(seed, 0))
-	s := &twins{
+	s := &broadcastSimulation{
 		rig: newRig(t, 256<<random.IntN(8)), follower: newRig(t, 256<<random.IntN(8)), plain: newRig(t, 1<<20),
 		random: random, done: done, tags: make(map[string]string), left: make(map[string]bool),
 	}
@@ -91,27 +95,27 @@ func resetTo(group, client, topic string, from *int64) *statepb.Command {
 	return &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: &apipb.ResetRequest{Group: group, ClientId: client, Topic: topic, FromMs: from}}}
 }
 
-func (s *twins) intN(n int) int { return s.random.IntN(n) }
+func (s *broadcastSimulation) intN(n int) int { return s.random.IntN(n) }
 
-func (s *twins) both(command *statepb.Command) {
+func (s *broadcastSimulation) both(command *statepb.Command) {
 	s.do(command)
 	s.plain.do(command)
 }
 
-func (s *twins) connected() []string { return slices.Sorted(maps.Keys(s.tags)) }
+func (s *broadcastSimulation) connected() []string { return slices.Sorted(maps.Keys(s.tags)) }
 
-func (s *twins) createTopic(name string) {
+func (s *broadcastSimulation) createTopic(name string) {
 	s.both(&statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: &apipb.TopicRequest{Name: name, Config: &apipb.TopicConfig{RetentionMs: new(int64(3000))}}}})
 	s.do(tieGroup("all", name))
 }
 
-func (s *twins) advance(millis int64) {
+func (s *broadcastSimulation) advance(millis int64) {
 	s.now += millis
 	s.plain.now = s.now
 	s.both(barrier())
 }
 
-func (s *twins) step() {
+func (s *broadcastSimulation) step() {
 	s.advance(pick[int64](s, 0, 0, 1, 20, 150, 400, -300))
 	if s.intN(100) < 85 {
 		pick(s, s.send, s.send, s.receive, s.receive, s.receive, s.receive, s.ack, s.ack, s.change, s.drive, s.redrive)()
@@ -120,7 +124,7 @@ func (s *twins) step() {
 	pick(s, s.announce, s.announce, s.leave, s.leave, s.release, s.reset, s.rarely, s.compare, s.compare, s.disturb, s.disturb)()
 }
 
-func (s *twins) send() {
+func (s *broadcastSimulation) send() {
 	var messages []*apipb.Message
 	for range 1 + s.intN(4) {
 		s.sends++
@@ -139,7 +143,7 @@ func (s *twins) send() {
 }
 
 // arrive picks a client, and makes its group on plain if it is new.
-func (s *twins) arrive() (client string, isNew bool) {
+func (s *broadcastSimulation) arrive() (client string, isNew bool) {
 	client = pick(s, "a", "b", "c", "d")
 	if _, connected := s.tags[client]; connected {
 		return client, false
@@ -152,7 +156,7 @@ func (s *twins) arrive() (client string, isNew bool) {
 	return client, true
 }
 
-func (s *twins) announce() {
+func (s *broadcastSimulation) announce() {
 	since, err := s.Plan().Moment(s.now + int64(s.intN(3)))
 	s.must(err)
 	client, isNew := s.arrive()
@@ -167,7 +171,7 @@ func (s *twins) announce() {
 	}
 }
 
-func (s *twins) receive() {
+func (s *broadcastSimulation) receive() {
 	client, isNew := s.arrive()
 	if isNew {
 		s.done["joined by a poll"]++
@@ -185,11 +189,11 @@ func (s *twins) receive() {
 	for side, r := range []*rig{s.rig, s.plain} {
 		poll.Group = []string{"all", client}[side]
 		command := &statepb.Command{Kind: &statepb.Command_Lease{Lease: poll}}
-		prospect, err := r.Plan().Peek(command, r.now)
+		peek, err := r.Plan().Peek(command, r.now)
 		s.must(err)
 		results[side] = r.do(command)
-		if len(results[side].Leased) > 0 && prospect.Where != (Change{}) && (prospect.Ready == 0 || prospect.Where.Group != results[side].GroupId) {
-			s.t.Fatalf("a poll of %s would have waited with %+v, and there were messages", poll.Group, prospect)
+		if len(results[side].Leased) > 0 && peek.Where != (Change{}) && (peek.Ready == 0 || peek.Where.Group != results[side].GroupId) {
+			s.t.Fatalf("a poll of %s would have waited with %+v, and there were messages", poll.Group, peek)
 		}
 		for _, at := range results[side].Leased {
 			got[side] = append(got[side], fmt.Sprint(r.idAt(results[side].TopicId, at), "@", at.Offset, "#", at.Attempt))
@@ -206,7 +210,7 @@ func (s *twins) receive() {
 	}
 }
 
-func (s *twins) ack() {
+func (s *broadcastSimulation) ack() {
 	for range min(len(s.handed), 1+s.intN(10)) {
 		claims := pick(s, s.handed...)
 		var codes [2]apipb.Code
@@ -220,7 +224,7 @@ func (s *twins) ack() {
 	}
 }
 
-func (s *twins) change() {
+func (s *broadcastSimulation) change() {
 	if len(s.handed) == 0 {
 		return
 	}
@@ -236,7 +240,7 @@ func (s *twins) change() {
 	}
 }
 
-func (s *twins) drive() {
+func (s *broadcastSimulation) drive() {
 	for _, topic := range topicNames { // So it stands for the broadcast group's tie.
 		s.plain.do(resetTo("idle", "", topic, nil))
 	}
@@ -278,7 +282,7 @@ func (l letter) run(r *rig) (stranded bool) {
 	return r.do(&statepb.Command{Kind: &statepb.Command_TakeDeadLetters{TakeDeadLetters: l.take}}).Letters[0].Stranded
 }
 
-func (s *twins) redrive() {
+func (s *broadcastSimulation) redrive() {
 	for _, client := range s.connected() {
 		mine, theirs := lettersOf(s.rig, "all", client), lettersOf(s.plain, client, client)
 		if !slices.EqualFunc(mine, theirs, func(a, b letter) bool { return a.name == b.name }) {
@@ -291,13 +295,13 @@ func (s *twins) redrive() {
 	}
 }
 
-func (s *twins) leave() {
+func (s *broadcastSimulation) leave() {
 	if clients := s.connected(); len(clients) > 0 {
 		s.dismiss(pick(s, clients...))
 	}
 }
 
-func (s *twins) dismiss(client string) {
+func (s *broadcastSimulation) dismiss(client string) {
 	if s.intN(2) == 0 {
 		leave, err := s.Plan().Unregister("all", client, false)
 		s.must(err)
@@ -323,7 +327,7 @@ func (s *twins) dismiss(client string) {
 }
 
 // release ends the leases of the push consumer d.
-func (s *twins) release() {
+func (s *broadcastSimulation) release() {
 	for _, r := range []*rig{s.rig, s.plain} {
 		leave, err := r.Plan().DueLeave(func(_, client string) bool { return client == "d" })
 		if s.must(err); leave != nil {
@@ -333,14 +337,14 @@ func (s *twins) release() {
 }
 
 // readers lists the clients that have polled a topic.
-func (s *twins) readers(topic string) []string {
+func (s *broadcastSimulation) readers(topic string) []string {
 	return slices.DeleteFunc(s.connected(), func(client string) bool {
 		t, g, _ := s.plain.state.Catalog.Pair(topic, client)
 		return s.plain.state.Queues.Cursor(g.Id, t.Id) == nil
 	})
 }
 
-func (s *twins) reset() {
+func (s *broadcastSimulation) reset() {
 	topic, from, only := pick(s, topicNames...), pick(s, nil, new(s.now-1000)), ""
 	clients := s.readers(topic)
 	if len(clients) > 0 && s.intN(2) == 0 {
@@ -357,7 +361,7 @@ func (s *twins) reset() {
 }
 
 // rarely deletes or forgets a topic.
-func (s *twins) rarely() {
+func (s *broadcastSimulation) rarely() {
 	topic := pick(s, topicNames...)
 	forget := func(group string) *statepb.Command {
 		return &statepb.Command{Kind: &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Group: group, Topic: topic}}}
@@ -386,7 +390,7 @@ func (s *twins) rarely() {
 	}
 }
 
-func (s *twins) disturb() {
+func (s *broadcastSimulation) disturb() {
 	switch s.intN(4) {
 	case 0:
 		s.checkpoint(s.send, s.receive, s.leave)
@@ -404,7 +408,7 @@ func (s *twins) disturb() {
 	}
 }
 
-func (s *twins) compare() {
+func (s *broadcastSimulation) compare() {
 	for _, topic := range topicNames {
 		if got, want := s.ids(topic), s.plain.ids(topic); !slices.Equal(got, want) {
 			s.t.Fatalf("retention has left %v in %s, and with a group for each client %v", got, topic, want)
@@ -452,8 +456,8 @@ func (r *rig) connect(group string, count int) {
 	for i := range count {
 		polls = append(polls, pollAs(group, fmt.Sprint("c", i)))
 	}
-	flight, _ := r.pack(polls...)
-	r.must(r.commit(flight))
+	batch, _ := r.pack(polls...)
+	r.must(r.commit(batch))
 }
 
 func TestBroadcastClientsAreBounded(t *testing.T) {

@@ -53,7 +53,7 @@ func TestAClusterHoldsOnlySoManyGroups(t *testing.T) {
 	r.do(pollOf("last", 1, nil))
 }
 
-func TestAClusterHoldsOnlySoManyCursors(t *testing.T) {
+func TestLongAClusterHoldsOnlySoManyCursors(t *testing.T) {
 	r := newRig(t, 4<<20)
 	crowded := r.do(produce("crowded", &apipb.Message{Id: "m"})).TopicId
 	for group := range uint64(limits.Cursors - 1) {

@@ -14,6 +14,7 @@ import (
 	"testing/iotest"
 
 	"github.com/ferrymq/ferry/fsm/snapshot"
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -189,8 +190,8 @@ func TestDamageIsNeverServedAndFailsTheHash(t *testing.T) {
 		if hash, err := r.Hash(t.Context(), r.do(verify()).Index); err == nil || !strings.Contains(err.Error(), "checksum") {
 			t.Errorf("%s: the hash is %q, %v", dir, hash, err)
 		}
-		flight, waiting := r.pack(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t", Group: "g", MaxMessages: 1}}})
-		_ = r.commit(flight)
+		batch, waiting := r.pack(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t", Group: "g", MaxMessages: 1}}})
+		_ = r.commit(batch)
 		result, err := r.wait(waiting[0])
 		if err == nil {
 			_, err = r.Query().Read(result.TopicId, result.Leased[0])
@@ -255,4 +256,23 @@ func TestNewerAndBrokenInputIsRefused(t *testing.T) {
 			t.Errorf("apply returned %v, want %q", err, want)
 		}
 	}
+}
+
+func TestAQueryThatMeetsDamageLeavesTheNodeRunning(t *testing.T) {
+	r := newRig(t, 1024)
+	r.schedule("m", 1, 0)
+	r.checkpoint()
+	files, _ := filepath.Glob(r.folder.Path(snapshot.IndexDir, "*"))
+	flipByte(t, files[0], 50)
+	if _, _, err := r.Query().Find(&apipb.FindRequest{MessageId: "m-000"}, r.now); fault.CodeOf(err) != apipb.Code_DAMAGED {
+		t.Errorf("a search through a damaged index gave %v", err)
+	}
+	_, err := state.Read(r.guard.ReadOnly(), func(*state.View) (any, error) {
+		r.state.KV.Fail(syscall.EMFILE)
+		return nil, nil
+	})
+	if fault.CodeOf(err) != apipb.Code_UNAVAILABLE {
+		t.Errorf("a query whose KV read failed gave %v", err)
+	}
+	r.do(produce("other", &apipb.Message{Id: "later"}))
 }

@@ -45,7 +45,7 @@ func (r *rig) leaveDedupWindow() {
 	}
 }
 
-func TestFarTimersDoNotPinTheDisk(t *testing.T) {
+func TestLongFarTimersDoNotPinTheDisk(t *testing.T) {
 	const segment, retained = 32 << 10, 256 << 10
 	r := newRig(t, segment)
 	r.do(&statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: &apipb.TopicRequest{
@@ -146,7 +146,7 @@ func TestLeaseThatRetentionOvertakesIsNotDamage(t *testing.T) {
 	}
 }
 
-func TestAPackThatHasStoppedDyingIsRewrittenToo(t *testing.T) {
+func TestAColdPackIsCompactedAtLessGarbage(t *testing.T) {
 	const count = 7000
 	r := newRig(t, 2<<20)
 	messages, _ := timers("timer", count, year)

@@ -20,10 +20,10 @@ func (s *consumers) lookUp() {
 }
 
 func (s *consumers) compareFound(request *apipb.FindRequest) {
-	var want []*post
+	var want []*messageCopy
 	for _, p := range slices.Backward(s.world.log) {
-		orphan := p.only != nil && s.world.teams[p.only.name] != p.only
-		if s.stored(p) && !orphan && (p.Id == request.MessageId || p.stream.name == request.Topic) {
+		orphan := p.only != nil && s.world.groups[p.only.name] != p.only
+		if s.stored(p) && !orphan && (p.Id == request.MessageId || p.topicModel.name == request.Topic) {
 			want = append(want, p)
 		}
 	}
@@ -43,27 +43,27 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 		}
 		s.same("the message found",
 			[]any{found.Delivery.Message.Id, found.Delivery.Topic, found.GetTopicOffset(), found.RedrivenTo, found.State == apipb.MessageState_MESSAGE_STATE_HALF},
-			[]any{p.Id, p.stream.name, p.offset, only, p.half})
+			[]any{p.Id, p.topicModel.name, p.offset, only, p.half})
 		s.count("found a half message", p.half)
 		s.compareFates(p, found.Fates)
 	}
 }
 
-func (s *consumers) compareFates(p *post, got []*apipb.Fate) {
+func (s *consumers) compareFates(p *messageCopy, got []*apipb.Fate) {
 	var readers []*reader
 	for _, name := range teamNames {
-		if r := s.world.existing(p.stream.name, name); r != nil && !p.half && r.mayHave(r.turns[p.offset]) {
+		if r := s.world.existing(p.topicModel.name, name); r != nil && !p.half && r.mayHave(r.deliveries[p.offset]) {
 			readers = append(readers, r)
 		}
 	}
 	s.same("how many groups read "+p.Id, len(got), len(readers))
 	for i, r := range readers {
-		want := s.world.fate(r, r.turns[p.offset])
+		want := s.world.status(r, r.deliveries[p.offset])
 		if blurred := []apipb.GroupState{isAcked, isFiltered}; r.wasLite && slices.Contains(blurred, want.State) && slices.Contains(blurred, got[i].State) {
 			continue
 		}
 		if !proto.Equal(got[i], want) {
-			s.t.Fatalf("at index %d, %s at offset %d of %s is {%v}, want {%v}", s.Applied(), p.Id, p.offset, p.stream.name, got[i], want)
+			s.t.Fatalf("at index %d, %s at offset %d of %s is {%v}, want {%v}", s.Applied(), p.Id, p.offset, p.topicModel.name, got[i], want)
 		}
 		s.count(want.State.String(), true)
 	}
@@ -71,7 +71,7 @@ func (s *consumers) compareFates(p *post, got []*apipb.Fate) {
 
 func (s *consumers) compare() {
 	s.propose(barrier())
-	for name, topic := range s.world.streams {
+	for name, topic := range s.world.topicModels {
 		s.compareFound(&apipb.FindRequest{Topic: name, Key: commonKey})
 		s.compareLite(topic)
 	}
@@ -79,12 +79,12 @@ func (s *consumers) compare() {
 	for _, name := range teamNames {
 		var backlog, inFlight int
 		var waiting, wantWaiting []string
-		for _, r := range s.readersOf(s.world.teams[name]) {
-			for sieve := range r.absent {
-				left := slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return !t.leftFor[sieve] })
-				wantWaiting = append(wantWaiting, fmt.Sprint(r.stream.name, filters[sieve].GetSql(), sieve == "red", len(left)))
+		for _, r := range s.readersOf(s.world.groups[name]) {
+			for filterName := range r.absent {
+				left := slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return !t.leftFor[filterName] })
+				wantWaiting = append(wantWaiting, fmt.Sprint(r.topicModel.name, filters[filterName].GetSql(), filterName == "red", len(left)))
 			}
-			for _, t := range r.turns {
+			for _, t := range r.deliveries {
 				if t.phase != ended {
 					backlog++
 				}

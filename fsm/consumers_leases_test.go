@@ -13,31 +13,31 @@ import (
 
 var filters = map[string]*statepb.Filter{"red": {TagHashes: []uint64{filter.Hash("red")}}, "large": {Sql: "NOT (size < 5)"}}
 
-// sieveOf changes a group's filters every hour or two, so that some are forgotten.
-func (s *consumers) sieveOf(group string) string {
+// filterOf changes a group's filters every hour or two, so that some are forgotten.
+func (s *consumers) filterOf(group string) string {
 	return pick(s, [][]string{{"all", "all", "all", "red", "large"}, {"red", "large"}, {"red"}, {"all"}}[(s.world.clock/(3*hour/2)+int64(len(group)))%4]...)
 }
 
 func (s *consumers) receive() { s.receiveFrom(pick(s, pairs...), pick(s, 1, 1, 2, 3, 8)) }
 
 func (s *consumers) receiveFrom(pair [2]string, count int) {
-	a := ask{
+	a := pollModel{
 		topic: pair[0], group: pair[1], client: pick(s, clientNames...), count: count,
-		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, sieve: s.sieveOf(pair[1]),
+		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, filterName: s.filterOf(pair[1]),
 	}
-	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push, Filter: filters[a.sieve]}
-	poll := &pastPoll{ask: a, command: &statepb.Command{Kind: &statepb.Command_Lease{Lease: lease}}}
+	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push, Filter: filters[a.filterName]}
+	poll := &pastPoll{pollModel: a, command: &statepb.Command{Kind: &statepb.Command_Lease{Lease: lease}}}
 	s.polls = latest(append(s.polls, poll), 8)
 	s.lease(poll)
 }
 
 func (s *consumers) lease(poll *pastPoll) {
 	result, lease := s.propose(poll.command), poll.command.GetLease()
-	r := s.world.reader(poll.ask.topic, poll.ask.group)
-	s.count("filter forgotten", s.world.remember(r, poll.ask.sieve))
-	given, crowded := s.world.poll(poll.ask)
+	r := s.world.reader(poll.pollModel.topic, poll.pollModel.group)
+	s.count("filter forgotten", s.world.remember(r, poll.pollModel.filterName))
+	given, crowded := s.world.poll(poll.pollModel)
 	s.count("crowded", crowded)
-	s.count("left for another filter", slices.ContainsFunc(r.turns, func(t *turn) bool { return t.leftFor != nil }))
+	s.count("left for another filter", slices.ContainsFunc(r.deliveries, func(t *deliveryState) bool { return t.leftFor != nil }))
 	var got, want []string
 	for _, at := range result.Leased {
 		got = append(got, fmt.Sprint(s.idAt(result.TopicId, at), "@", at.Offset, "#", at.Attempt))
@@ -47,30 +47,32 @@ func (s *consumers) lease(poll *pastPoll) {
 	}
 	s.same(fmt.Sprint("the poll ", lease), got, want)
 	s.same("the poll is crowded", result.Crowded, crowded && len(given) == 0)
-	poll.tickets = nil
+	poll.receipts = nil
 	for i, t := range given {
-		t.ticket = &ticket{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
-		poll.tickets = append(poll.tickets, t.ticket)
+		t.receipt = &receipt{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
+		poll.receipts = append(poll.receipts, t.receipt)
 		s.count("redelivered", t.attempt > 1)
 		s.count("overtaken", i > 0 && t.GetPriority() < given[i-1].GetPriority() && t.offset < given[i-1].offset)
 	}
-	s.tickets = latest(append(s.tickets, poll.tickets...), 16)
+	s.receipts = latest(append(s.receipts, poll.receipts...), 16)
 	s.count("tag filter", len(given) > 0 && len(lease.Filter.GetTagHashes()) > 0)
 	s.count("SQL filter", len(given) > 0 && lease.Filter.GetSql() != "")
 	s.count("several heads", len(given) > 1 && r.lite())
 	// Else the leader would propose this poll again and again.
 	if len(given) == 0 && !crowded && s.intN(2) == 0 {
-		prospect, err := s.Plan().Peek(poll.command, s.now)
+		peek, err := s.Plan().Peek(poll.command, s.now)
 		s.must(err)
-		s.same("what is ready and needed after an empty poll", []any{prospect.Ready, prospect.Needed}, []any{0, false})
+		s.same("what is ready and needed after an empty poll", []any{peek.Ready, peek.Needed}, []any{0, false})
 	}
 }
 
-func (s *consumers) exists(r *reader) bool { return s.world.existing(r.stream.name, r.team.name) == r }
+func (s *consumers) exists(r *reader) bool {
+	return s.world.existing(r.topicModel.name, r.groupModel.name) == r
+}
 
 // current reports whether nothing has become of a delivery's message since.
-func (s *consumers) current(t *ticket) bool {
-	return s.exists(t.reader) && t.turn().phase == out && t.turn().ticket == t
+func (s *consumers) current(t *receipt) bool {
+	return s.exists(t.reader) && t.deliveryState().phase == out && t.deliveryState().receipt == t
 }
 
 func (s *consumers) repeatPoll() {
@@ -80,16 +82,16 @@ func (s *consumers) repeatPoll() {
 	s.propose(barrier())
 	poll := pick(s, s.polls...)
 	var got, want []uint64
-	for _, t := range poll.tickets {
-		if s.current(t) && t.turn().until > s.world.clock && !t.turn().givenBack() {
+	for _, t := range poll.receipts {
+		if s.current(t) && t.deliveryState().until > s.world.clock && !t.deliveryState().givenBack() {
 			want = append(want, t.claim.Token)
 		}
 	}
-	prospect, err := s.Plan().Peek(poll.command, s.now)
+	peek, err := s.Plan().Peek(poll.command, s.now)
 	s.must(err)
 	// A poll may also be needed for its filter's sake.
-	if s.same("the prospect of a repeat", prospect.Needed, len(want) > 0 || s.world.modern && prospect.Needed); len(want) == 0 {
-		s.count("repeat outlived its leases", len(poll.tickets) > 0)
+	if s.same("the prospect of a repeat", peek.Needed, len(want) > 0 || s.world.level3 && peek.Needed); len(want) == 0 {
+		s.count("repeat outlived its leases", len(poll.receipts) > 0)
 		s.lease(poll)
 		return
 	}
@@ -100,26 +102,26 @@ func (s *consumers) repeatPoll() {
 	s.count("poll repeated", true)
 }
 
-func (s *consumers) someTickets(most int) (tickets []*ticket, claims []*statepb.Claim) {
-	for range min(len(s.tickets), 1+s.intN(most)) {
-		t := pick(s, s.tickets...)
-		tickets, claims = append(tickets, t), append(claims, t.claim)
+func (s *consumers) someTickets(most int) (receipts []*receipt, claims []*statepb.Claim) {
+	for range min(len(s.receipts), 1+s.intN(most)) {
+		t := pick(s, s.receipts...)
+		receipts, claims = append(receipts, t), append(claims, t.claim)
 	}
-	return tickets, claims
+	return receipts, claims
 }
 
 func (s *consumers) ack() {
-	tickets, claims := s.someTickets(5)
+	receipts, claims := s.someTickets(5)
 	for i, verdict := range s.propose(&statepb.Command{Kind: &statepb.Command_Ack{Ack: &statepb.Ack{Claims: claims}}}).Acks {
-		r, t, err := tickets[i].reader, tickets[i].turn(), fault.Decode(verdict)
-		if s.current(tickets[i]) {
+		r, t, err := receipts[i].reader, receipts[i].deliveryState(), fault.Decode(verdict)
+		if s.current(receipts[i]) {
 			s.world.end(r, t, isAcked)
 		}
-		if again := s.world.existing(r.stream.name, r.team.name); again != nil && again.stream == r.stream && again.team == r.team {
-			r, t = again, again.turns[t.offset] // It may have forgotten the topic, and come back.
+		if again := s.world.existing(r.topicModel.name, r.groupModel.name); again != nil && again.topicModel == r.topicModel && again.groupModel == r.groupModel {
+			r, t = again, again.deliveries[t.offset] // It may have forgotten the topic, and come back.
 		}
 		// Once a group has been moved, an old handle for what it has left behind may get either answer.
-		if moved := t.ending == isSkipped || t.ticket == nil && t.ending != isDead; s.exists(r) && t.phase == ended && moved {
+		if moved := t.ending == isSkipped || t.receipt == nil && t.ending != isDead; s.exists(r) && t.phase == ended && moved {
 			continue
 		}
 		s.same(fmt.Sprint("the ack of ", t.Id, " gave ", err), err == nil, s.exists(r) && t.phase == ended && t.ending == isAcked)
@@ -129,16 +131,16 @@ func (s *consumers) ack() {
 }
 
 func (s *consumers) change() {
-	if len(s.tickets) == 0 {
+	if len(s.receipts) == 0 {
 		return
 	}
-	chosen := pick(s, s.tickets...)
+	chosen := pick(s, s.receipts...)
 	change := &statepb.ChangeInvisible{Claim: chosen.claim, InvisibleMs: pick[int64](s, 0, 300, 4000), Suspend: s.intN(3) == 0}
 	_, err := s.attempt(&statepb.Command{Kind: &statepb.Command_ChangeInvisible{ChangeInvisible: change}})
 	if s.same(fmt.Sprint("the change gave ", err), err == nil, s.current(chosen)); err != nil {
 		return
 	}
-	t := chosen.turn()
+	t := chosen.deliveryState()
 	if t.held, t.suspended, t.until, t.leftFor = false, change.Suspend, s.world.clock, nil; !change.Suspend {
 		t.strikes = 0
 	}
@@ -154,15 +156,15 @@ func (s *consumers) change() {
 }
 
 func (s *consumers) renew() {
-	tickets, claims := s.someTickets(8)
+	receipts, claims := s.someTickets(8)
 	due, err := s.Plan().DueRenewal(slices.Clone(claims))
 	s.must(err)
 	s.propose(&statepb.Command{Kind: &statepb.Command_Renew{Renew: &statepb.Renew{Claims: claims}}})
 	renewed := false
-	for _, chosen := range tickets {
-		if t := chosen.turn(); s.current(chosen) && t.held && !t.renewed {
+	for _, chosen := range receipts {
+		if t := chosen.deliveryState(); s.current(chosen) && t.held && !t.renewed {
 			t.renewed, t.until, renewed = true, s.world.clock+3*hour, true
-			if s.world.modern {
+			if s.world.level3 {
 				t.until = t.granted + 3*hour
 			}
 		}
@@ -177,27 +179,27 @@ func (s *consumers) groupID(name string) uint64 {
 }
 
 func (s *consumers) leave() {
-	g, client, farewell := s.world.teams[pick(s, teamNames...)], pick(s, clientNames...), s.intN(3) == 0
-	if tickets, _ := s.someTickets(1); len(tickets) > 0 && s.current(tickets[0]) {
-		g, client = tickets[0].reader.team, tickets[0].turn().holder
+	g, client, farewell := s.world.groups[pick(s, teamNames...)], pick(s, clientNames...), s.intN(3) == 0
+	if receipts, _ := s.someTickets(1); len(receipts) > 0 && s.current(receipts[0]) {
+		g, client = receipts[0].reader.groupModel, receipts[0].deliveryState().holder
 	}
 	due, err := s.Plan().DueLeave(func(group, id string) bool { return group == g.name && id == client })
 	s.must(err)
 	goodbye, err := s.Plan().Unregister(g.name, client, false)
 	s.must(err)
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
-		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
+		Unregistered: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
 	}}})
-	var held []*turn
+	var held []*deliveryState
 	for _, r := range s.readersOf(g) {
-		held = append(held, slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != out || !t.held || t.holder != client })...)
+		held = append(held, slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return t.phase != out || !t.held || t.holder != client })...)
 	}
 	released := len(held)
 	for _, t := range held {
 		blamed := released == 1 && (!farewell || t.strikes >= 2)
 		s.world.abandon(t, blamed)
-		s.count("released blamed", s.world.modern && blamed)
-		s.count("released unblamed", s.world.modern && !blamed)
+		s.count("released blamed", s.world.level3 && blamed)
+		s.count("released unblamed", s.world.level3 && !blamed)
 	}
 	known := len(g.member(client).holds)+len(g.member(client).tombstones) > 0
 	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released, released > 0, released > 0 || known})

@@ -31,7 +31,7 @@ func (s *consumers) deadLetters() {
 			}
 		}
 	}
-	for _, topic := range s.world.streams {
+	for _, topic := range s.world.topicModels {
 		for _, r := range topic.readers {
 			s.same("last attempts that ran out and were left", len(s.world.runOut(r, true)), 0)
 		}
@@ -39,29 +39,29 @@ func (s *consumers) deadLetters() {
 }
 
 func (s *consumers) reject() {
-	if len(s.tickets) == 0 {
+	if len(s.receipts) == 0 {
 		return
 	}
-	chosen := pick(s, s.tickets...)
+	chosen := pick(s, s.receipts...)
 	s.propose(&statepb.Command{Kind: &statepb.Command_Reject{Reject: chosen.claim}})
 	s.count("reject ignored", !s.current(chosen))
 	if s.current(chosen) {
-		s.world.bury(chosen.reader, chosen.turn())
+		s.world.bury(chosen.reader, chosen.deliveryState())
 		s.count("rejected", true)
 	}
 }
 
 func (s *consumers) skip() {
-	pair := pick(s, pick(s, pairs...), pick(s, pairs...), [2]string{morgue, "medic"})
+	pair := pick(s, pick(s, pairs...), pick(s, pairs...), [2]string{deadLetterTopic, "medic"})
 	r := s.world.existing(pair[0], pair[1])
-	if r == nil || len(r.turns) == 0 {
+	if r == nil || len(r.deliveries) == 0 {
 		return
 	}
-	t := pick(s, latest(r.turns, 10)...)
+	t := pick(s, latest(r.deliveries, 10)...)
 	_, err := s.attempt(&statepb.Command{Kind: &statepb.Command_Skip{Skip: &apipb.SkipRequest{
 		Topic: pair[0], Group: pair[1], TopicOffset: uint64(t.offset), MessageId: t.Id,
 	}}})
-	read := !t.gone && r.mayHave(t) && (!r.lite() || t.thread != nil)
+	read := !t.gone && r.mayHave(t) && (!r.lite() || t.liteTopicModel != nil)
 	s.same(fmt.Sprint("skipping ", t.Id, " gave ", err), err == nil, read && (t.phase != ended || t.ending == isDead))
 	if s.count("skip refused", err != nil); err == nil && t.phase != ended {
 		s.world.bury(r, t)
@@ -70,21 +70,21 @@ func (s *consumers) skip() {
 }
 
 func (s *consumers) takeLetters() {
-	g := s.world.teams[pick(s, "medic", "plain", pick(s, teamNames...), pick(s, teamNames...))]
-	letters := s.world.streams[limits.DeadLetterPrefix+g.name]
-	if letters == nil || len(letters.posts) == 0 {
+	g := s.world.groups[pick(s, "medic", "plain", pick(s, teamNames...), pick(s, teamNames...))]
+	letters := s.world.topicModels[limits.DeadLetterPrefix+g.name]
+	if letters == nil || len(letters.copies) == 0 {
 		return
 	}
 	page, err := s.Query().DeadLetters(&apipb.DeadLettersRequest{Group: g.name})
 	s.must(err)
 	command := &statepb.TakeDeadLetters{GroupId: page.GroupID, TopicId: page.TopicID, Redrive: s.intN(4) > 0}
 	for range 1 + s.intN(3) {
-		command.Offsets = append(command.Offsets, uint64(pick(s, latest(letters.posts, 8)...).offset))
+		command.Offsets = append(command.Offsets, uint64(pick(s, latest(letters.copies, 8)...).offset))
 	}
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_TakeDeadLetters{TakeDeadLetters: command}})
 	var want []*statepb.Letter
 	for _, offset := range command.Offsets {
-		letter, event := letters.posts[offset], "purged"
+		letter, event := letters.copies[offset], "purged"
 		if s.count("taken twice", letter.gone); letter.gone {
 			continue
 		} else if command.Redrive {

@@ -23,8 +23,8 @@ func (s *consumers) liteStart(names []string) (start *apipb.LiteStart, kind stri
 	case 2:
 		stamp := s.now - pick[int64](s, 300, 2500, 20_000)
 		for _, name := range names {
-			th := cmp.Or(s.world.stream("t").lites[name], &thread{})
-			if _, exact := firstSince(th.posts, th.first(), stamp); !exact {
+			th := cmp.Or(s.world.topicModel("t").lites[name], &liteTopicModel{})
+			if _, exact := firstSince(th.copies, th.first(), stamp); !exact {
 				return nil, ""
 			}
 		}
@@ -41,7 +41,7 @@ func notices(evictions []*apipb.Eviction) (list []string) {
 }
 
 func (s *consumers) sync() {
-	g, client := s.world.teams[pick(s, "shared", "shared", "owned", "owned", "owned", "late")], pick(s, clientNames...)
+	g, client := s.world.groups[pick(s, "shared", "shared", "owned", "owned", "owned", "late")], pick(s, clientNames...)
 	if g.parent == "" && s.intN(3) > 0 {
 		return
 	}
@@ -60,7 +60,7 @@ func (s *consumers) sync() {
 	result, err := s.attempt(&statepb.Command{Kind: &statepb.Command_SyncLite{SyncLite: request}})
 
 	if polled := s.world.existing("t", g.name); g.parent == "" && polled != nil &&
-		slices.ContainsFunc(polled.stream.posts, func(p *post) bool { return p.thread == nil || p.only != nil }) {
+		slices.ContainsFunc(polled.topicModel.copies, func(p *messageCopy) bool { return p.liteTopicModel == nil || p.only != nil }) {
 		s.same("binding a group that reads plain messages", fault.CodeOf(err), apipb.Code_FAILED_PRECONDITION)
 		s.propose(&statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: &apipb.GroupRequest{
 			Name: g.name, Config: &apipb.GroupConfig{LiteParent: new("t")},
@@ -100,7 +100,7 @@ func (s *consumers) sync() {
 		s.same("a sync that need not be proposed", []any{before, notices(foretold)}, []any{*g.member(client), evictions})
 	}
 	for _, name := range request.LiteTopics {
-		if th := r.stream.lites[name]; th != nil && request.Start != nil {
+		if th := r.topicModel.lites[name]; th != nil && request.Start != nil {
 			moved := s.world.seek(r, th, request.Start)
 			s.count(kind+" back", moved < 0)
 			s.count(kind+" on", moved > 0)
@@ -109,7 +109,7 @@ func (s *consumers) sync() {
 }
 
 func (s *consumers) unbind() {
-	g := s.world.teams["late"]
+	g := s.world.groups["late"]
 	s.propose(&statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: &apipb.GroupRequest{
 		Name: g.name, Config: &apipb.GroupConfig{LiteParent: new("")},
 	}}})
@@ -118,7 +118,7 @@ func (s *consumers) unbind() {
 }
 
 func (s *consumers) deleteLiteTopic() {
-	topic, name := s.world.streams[pick(s, "t", "t", "u")], pick(s, liteNames...)
+	topic, name := s.world.topicModels[pick(s, "t", "t", "u")], pick(s, liteNames...)
 	if topic == nil {
 		return
 	}
@@ -129,11 +129,11 @@ func (s *consumers) deleteLiteTopic() {
 	}
 }
 
-func (s *consumers) compareLite(topic *stream) {
-	var bound []*team
+func (s *consumers) compareLite(topic *topicModel) {
+	var bound []*groupModel
 	names := slices.Collect(maps.Keys(topic.lites))
 	for _, name := range teamNames {
-		if g := s.world.teams[name]; g.parent == topic.name {
+		if g := s.world.groups[name]; g.parent == topic.name {
 			bound = append(bound, g)
 			for _, client := range clientNames {
 				names = slices.AppendSeq(names, maps.Keys(g.member(client).holds))
@@ -145,20 +145,20 @@ func (s *consumers) compareLite(topic *stream) {
 		}
 	}
 	if bound == nil {
-		bound = []*team{{}}
+		bound = []*groupModel{{}}
 	}
 	slices.Sort(names)
 	var got, want []*apipb.LiteTopic
 	for _, name := range slices.Compact(names) {
 		for _, g := range bound {
-			th := cmp.Or(topic.lites[name], &thread{})
+			th := cmp.Or(topic.lites[name], &liteTopicModel{})
 			place := th.first()
 			if r := topic.readers[g]; r != nil {
 				place = r.place(th)
 			}
 			want = append(want, &apipb.LiteTopic{
 				Name: name, Group: g.name, Owner: g.owner(name), Subscribers: uint64(len(g.subscribers(name))),
-				Backlog: uint64(len(th.posts) - place), FirstOffset: uint64(th.first()), NextOffset: uint64(len(th.posts)),
+				Backlog: uint64(len(th.copies) - place), FirstOffset: uint64(th.first()), NextOffset: uint64(len(th.copies)),
 			})
 		}
 	}

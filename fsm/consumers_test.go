@@ -15,22 +15,22 @@ import (
 )
 
 const (
-	// morgue is the one dead-letter topic that a group reads.
-	morgue    = limits.DeadLetterPrefix + "plain"
-	memory    = 4000
-	commonKey = "every"
+	// deadLetterTopic is the one dead-letter topic that a group reads.
+	deadLetterTopic = limits.DeadLetterPrefix + "plain"
+	memory          = 4000
+	commonKey       = "every"
 )
 
 var (
 	// The group late starts as an ordinary one, and is bound and unbound.
 	teamNames   = []string{"late", "medic", "owned", "plain", "shared"}
-	streamNames = []string{"t", "u", morgue}
+	streamNames = []string{"t", "u", deadLetterTopic}
 	clientNames = []string{"ann", "bob", "cy"}
 	liteNames   = []string{"a", "b", "c", "d"}
 	backoff     = []int64{200, 900}
 	// pairs are the topics and groups that are polled.
 	pairs = [][2]string{
-		{"t", "plain"}, {"t", "plain"}, {"u", "plain"}, {"t", "late"}, {"u", "late"}, {morgue, "medic"},
+		{"t", "plain"}, {"t", "plain"}, {"u", "plain"}, {"t", "late"}, {"u", "late"}, {deadLetterTopic, "medic"},
 		{"t", "shared"}, {"t", "shared"}, {"t", "owned"}, {"t", "owned"},
 	}
 )
@@ -40,17 +40,21 @@ var (
 // puts its result in the state hash. So the hashes agree only if queries, and the
 // caches that they fill, change no result. One seed in four runs at the first
 // feature level, whose behaviour a cluster keeps until its last node is upgraded.
-func TestConsumersAgainstAModel(t *testing.T) {
-	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
-		s := newConsumers(t, seed, done)
-		for range 1500 {
-			s.step()
-		}
-		s.compare()
-		s.agreesWith(s.follower)
-		s.agreesWith(newRig(t, 1<<20))
-		s.deleteEverything()
-	})
+func TestConsumersAgainstAModel(t *testing.T) { runFirstSeed(t, simulateConsumers) }
+
+func simulateConsumers(t *testing.T, seed uint64, done events) {
+	s := newConsumers(t, seed, done)
+	for range 1500 {
+		s.step()
+	}
+	s.compare()
+	s.agreesWith(s.follower)
+	s.agreesWith(newRig(t, 1<<20))
+	s.deleteEverything()
+}
+
+func TestLongConsumersAgainstAModel(t *testing.T) {
+	done := runSeeds(t, simulateConsumers)
 	done.require(t,
 		"crash", "install", "fail-over", "compacted", "topic deleted", "group deleted",
 		"overtaken", "redelivered", "tag filter", "SQL filter", "poll repeated", "repeat outlived its leases",
@@ -70,33 +74,33 @@ func TestConsumersAgainstAModel(t *testing.T) {
 	done.require(t, slices.Collect(maps.Values(states))...)
 }
 
-// consumers borrows the replicas of a simulation, and what befalls them.
+// consumers borrows the replicas of a simulation, and their faults.
 type consumers struct {
 	*simulation
 	world    *world
 	requests int
 	// These have the latest of each, stale ones too.
-	tickets []*ticket
-	polls   []*pastPoll
-	halves  []*half
+	receipts []*receipt
+	polls    []*pastPoll
+	halves   []*half
 
-	sleepers []sleeper
-	changes  []Change
+	waitingPolls []waitingPoll
+	changes      []Change
 }
 
-// ticket is one delivery.
-type ticket struct {
+// receipt is one delivery.
+type receipt struct {
 	claim  *statepb.Claim
 	reader *reader
 	offset int
 }
 
-func (t *ticket) turn() *turn { return t.reader.turns[t.offset] }
+func (t *receipt) deliveryState() *deliveryState { return t.reader.deliveries[t.offset] }
 
 type pastPoll struct {
-	ask     ask
-	command *statepb.Command
-	tickets []*ticket
+	pollModel pollModel
+	command   *statepb.Command
+	receipts  []*receipt
 }
 
 func latest[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }
@@ -107,10 +111,10 @@ func newConsumers(t *testing.T, seed uint64, done events) *consumers {
 		simulation: &simulation{
 			rig: newRig(t, 16<<10<<random.IntN(4)), follower: newRig(t, 16<<10<<random.IntN(4)), random: random, done: done, model: time,
 		},
-		world: &world{model: time, modern: seed%4 != 0, streams: make(map[string]*stream), teams: make(map[string]*team)},
+		world: &world{model: time, level3: seed%4 != 0, topicModels: make(map[string]*topicModel), groups: make(map[string]*groupModel)},
 	}
 	s.listen()
-	if s.world.modern {
+	if s.world.level3 {
 		s.propose(upgrade())
 	}
 	s.propose(&statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: &apipb.Settings{
@@ -167,7 +171,7 @@ func (s *consumers) step() {
 	s.checkSleepers()
 	for range s.intN(3) {
 		// Looking far ahead must leave nothing in a cache that is wrong for now.
-		s.prospect(pick(s, pairs...), pick(s, clientNames...), s.now+pick[int64](s, 0, 0, 0, 5000))
+		s.peek(pick(s, pairs...), pick(s, clientNames...), s.now+pick[int64](s, 0, 0, 0, 5000))
 	}
 }
 
@@ -179,21 +183,21 @@ func (s *consumers) installSnapshot() {
 }
 
 func (s *consumers) createGroup(name string) {
-	g := &team{
+	g := &groupModel{
 		name: name, maxAttempts: pick[uint32](s, 1, 2, 3), exclusive: name == "owned",
-		starts: make(map[*stream]int), members: make(map[string]*member),
+		starts: make(map[*topicModel]int), members: make(map[string]*member),
 	}
 	if name == "owned" || name == "shared" {
 		g.parent = "t"
 	}
 	startLatest := s.intN(2) == 0
 	g.startLatest = startLatest
-	for _, topic := range s.world.streams {
+	for _, topic := range s.world.topicModels {
 		if startLatest {
-			g.starts[topic] = len(topic.posts)
+			g.starts[topic] = len(topic.copies)
 		}
 	}
-	s.world.teams[name] = g
+	s.world.groups[name] = g
 	s.world.tieToParent(g)
 	s.propose(&statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: &apipb.GroupRequest{Name: name, Config: &apipb.GroupConfig{
 		MaxAttempts: &g.maxAttempts, BackoffMs: backoff, StartLatest: &startLatest,
@@ -203,8 +207,8 @@ func (s *consumers) createGroup(name string) {
 
 func (s *consumers) deleteTopic(name string) {
 	s.propose(&statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: &apipb.Name{Name: name}}})
-	delete(s.world.streams, name)
-	for _, g := range s.world.teams {
+	delete(s.world.topicModels, name)
+	for _, g := range s.world.groups {
 		if g.parent == name {
 			clear(g.members)
 		}
@@ -213,31 +217,31 @@ func (s *consumers) deleteTopic(name string) {
 
 func (s *consumers) deleteGroup(name string) {
 	s.propose(&statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: &apipb.Name{Name: name}}})
-	delete(s.world.streams, limits.DeadLetterPrefix+name)
-	for _, topic := range s.world.streams {
-		s.world.untie(topic, s.world.teams[name])
+	delete(s.world.topicModels, limits.DeadLetterPrefix+name)
+	for _, topic := range s.world.topicModels {
+		s.world.untie(topic, s.world.groups[name])
 	}
-	delete(s.world.teams, name)
+	delete(s.world.groups, name)
 }
 
 func (s *consumers) forget() {
 	pair := pick(s, []string{"t", "plain"}, []string{"u", "plain"}, []string{"t", "late"}, []string{"u", "late"})
 	r := s.world.existing(pair[0], pair[1])
-	if r == nil || !s.world.modern {
+	if r == nil || !s.world.level3 {
 		return
 	}
 	s.propose(&statepb.Command{Kind: &statepb.Command_Forget{Forget: &apipb.ForgetRequest{Topic: pair[0], Group: pair[1]}}})
 	if r.lite() {
-		s.world.bind(r.team, "")
+		s.world.bind(r.groupModel, "")
 	}
-	if s.world.untie(r.stream, r.team); r.team.startLatest {
-		r.team.starts[r.stream] = len(r.stream.posts)
+	if s.world.untie(r.topicModel, r.groupModel); r.groupModel.startLatest {
+		r.groupModel.starts[r.topicModel] = len(r.topicModel.copies)
 	}
 	s.count("topic forgotten", true)
 }
 
 func (s *consumers) deleteOne() {
-	if name := pick(s, "t", "u", "u", morgue); s.intN(2) == 0 && s.world.streams[name] != nil {
+	if name := pick(s, "t", "u", "u", deadLetterTopic); s.intN(2) == 0 && s.world.topicModels[name] != nil {
 		s.deleteTopic(name)
 		s.count("topic deleted", true)
 		return
@@ -253,9 +257,9 @@ func (s *consumers) deleteEverything() {
 	names := slices.Concat(teamNames, streamNames)
 	s.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	for _, name := range names {
-		if s.world.teams[name] != nil {
+		if s.world.groups[name] != nil {
 			s.deleteGroup(name)
-		} else if s.world.streams[name] != nil {
+		} else if s.world.topicModels[name] != nil {
 			s.deleteTopic(name)
 		}
 	}
@@ -265,7 +269,7 @@ func (s *consumers) deleteEverything() {
 }
 
 func (s *consumers) configure() {
-	topic := s.world.streams[pick(s, "t", "t", "u")]
+	topic := s.world.topicModels[pick(s, "t", "t", "u")]
 	if topic == nil {
 		return
 	}
@@ -299,11 +303,11 @@ func (s *consumers) send() {
 	}
 	result := s.propose(produce(topic, messages...))
 	for i, stored := range result.Stored {
-		p := &post{Message: messages[i], stream: s.world.stream(topic), half: messages[i].Transactional}
+		p := &messageCopy{Message: messages[i], topicModel: s.world.topicModel(topic), half: messages[i].Transactional}
 		if s.same("half", stored.Half, p.half); p.half {
 			s.world.log = append(s.world.log, p)
-			s.halves = append(s.halves, &half{post: p, topicID: result.TopicId, position: stored.Position, since: s.world.clock})
-		} else if s.world.publish(p.stream, p); p.thread != nil {
+			s.halves = append(s.halves, &half{messageCopy: p, topicID: result.TopicId, position: stored.Position, since: s.world.clock})
+		} else if s.world.publish(p.topicModel, p); p.liteTopicModel != nil {
 			s.same("the lite offset", *stored.Offset, p.liteOffset)
 		} else {
 			s.same("the offset", *stored.Offset, p.offset)
@@ -311,8 +315,8 @@ func (s *consumers) send() {
 	}
 }
 
-func (s *consumers) readersOf(g *team) (readers []*reader) {
-	for _, name := range slices.Sorted(maps.Keys(s.world.streams)) {
+func (s *consumers) readersOf(g *groupModel) (readers []*reader) {
+	for _, name := range slices.Sorted(maps.Keys(s.world.topicModels)) {
 		if r := s.world.existing(name, g.name); r != nil {
 			readers = append(readers, r)
 		}
@@ -322,20 +326,20 @@ func (s *consumers) readersOf(g *team) (readers []*reader) {
 
 func (s *consumers) reset() {
 	pair := pick(s, pairs...)
-	topic := s.world.streams[pair[0]]
+	topic := s.world.topicModels[pair[0]]
 	if topic == nil {
 		return
 	}
 	request := &apipb.ResetRequest{Topic: pair[0], Group: pair[1], FromMs: pick(s, nil, new(int64), new(s.now-1000))}
-	offset, exact := len(topic.posts), true
+	offset, exact := len(topic.copies), true
 	if request.FromMs != nil {
-		offset, exact = firstSince(topic.posts, topic.first, *request.FromMs)
+		offset, exact = firstSince(topic.copies, topic.first, *request.FromMs)
 	}
 	if exact {
 		s.propose(&statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: request}})
 		s.world.reader(pair[0], pair[1]).startAt(offset)
 		s.count("reset", true)
-		s.count("reset to a time", offset > topic.first && offset < len(topic.posts))
+		s.count("reset to a time", offset > topic.first && offset < len(topic.copies))
 	}
 }
 
@@ -344,11 +348,11 @@ func (s *consumers) drive() {
 	s.propose(barrier())
 	s.deadLetters()
 	s.expireDue()
-	for _, topic := range s.world.streams {
+	for _, topic := range s.world.topicModels {
 		for again := true; again; {
 			taken, idle := s.world.retain(topic), s.world.expireIdle(topic)
 			s.count("expired", taken > 0)
-			s.count("expired behind a kept message", taken > 0 && topic.first < len(topic.posts) && s.world.clock-topic.posts[topic.first].clock >= topic.retention)
+			s.count("expired behind a kept message", taken > 0 && topic.first < len(topic.copies) && s.world.clock-topic.copies[topic.first].clock >= topic.retention)
 			s.count("lite topic idle", idle > 0)
 			again = idle > 0
 		}
@@ -366,7 +370,7 @@ func (s *consumers) cleanUp() {
 			h.forgotten = h.gone && s.world.clock-h.since > memory
 		}
 	}
-	for _, g := range s.world.teams {
+	for _, g := range s.world.groups {
 		if m := g.member(silent); len(m.holds) > 0 && s.world.clock-m.changed >= liteTimeout {
 			delete(g.members, silent)
 			s.count("lite client lapsed", true)

@@ -13,9 +13,9 @@ import (
 
 const checkAfter, checkEvery = 1000, 300
 
-// half is a transaction. Its post is gone once it is decided.
+// half is a transaction. Its message is gone once it is decided.
 type half struct {
-	*post
+	*messageCopy
 	topicID, position uint64
 	checks            uint32
 	// since is when it was stored, last checked or decided.
@@ -23,8 +23,8 @@ type half struct {
 	committed, byID, forgotten bool
 }
 
-func (s *consumers) stored(p *post) bool {
-	return !p.gone && s.world.streams[p.stream.name] == p.stream
+func (s *consumers) stored(p *messageCopy) bool {
+	return !p.gone && s.world.topicModels[p.topicModel.name] == p.topicModel
 }
 
 func (s *consumers) endTransaction() {
@@ -38,15 +38,15 @@ func (s *consumers) endTransaction() {
 	}
 	result, err := s.attempt(&statepb.Command{Kind: &statepb.Command_EndTransaction{EndTransaction: command}})
 	switch {
-	case s.stored(h.post):
+	case s.stored(h.messageCopy):
 		h.gone, h.committed, h.byID, h.since = true, command.Commit, byID, s.world.clock
 		if h.committed {
-			s.world.publish(h.stream, &post{Message: h.Message})
+			s.world.publish(h.topicModel, &messageCopy{Message: h.Message})
 		}
 		s.count("committed", h.committed)
 		s.count("rolled back", !h.committed)
 		s.count("parked one ended", h.checks == txn.MaxChecks)
-	case s.world.streams[h.stream.name] != h.stream || h.forgotten || byID && !h.byID:
+	case s.world.topicModels[h.topicModel.name] != h.topicModel || h.forgotten || byID && !h.byID:
 		s.same("ending an unknown transaction", fault.CodeOf(err), apipb.Code_INVALID_TRANSACTION)
 		s.count("no such transaction", true)
 		return
@@ -75,7 +75,7 @@ func (s *consumers) check() {
 	}
 	s.propose(&statepb.Command{Kind: &statepb.Command_Checked{Checked: command}})
 	for _, h := range chosen {
-		if s.stored(h.post) && h.checks < txn.MaxChecks {
+		if s.stored(h.messageCopy) && h.checks < txn.MaxChecks {
 			h.checks, h.since = h.checks+1, s.world.clock
 			s.count("checked", true)
 			s.count("parked", h.checks == txn.MaxChecks)
@@ -87,7 +87,7 @@ func (s *consumers) compareTransactions() {
 	var got, want, gotDue, wantDue []string
 	parked := 0
 	for _, h := range s.halves {
-		if !s.stored(h.post) {
+		if !s.stored(h.messageCopy) {
 			continue
 		}
 		want = append(want, fmt.Sprint(h.Id, " ", h.checks, h.checks == txn.MaxChecks))

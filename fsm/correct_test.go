@@ -171,8 +171,8 @@ func TestDeadReferenceInReplicatedStateStopsTheNode(t *testing.T) {
 	r.state.Timers.Add(timer.Timer{Topic: topic, Due: epoch, Position: 1 << 30, Length: 10})
 	fire, _, _, err := r.Plan().DueTimers(r.now)
 	r.must(err)
-	flight, _ := r.pack(&statepb.Command{Kind: &statepb.Command_Fire{Fire: fire}})
-	if err := r.commit(flight); err == nil || !strings.Contains(err.Error(), "damaged state") {
+	batch, _ := r.pack(&statepb.Command{Kind: &statepb.Command_Fire{Fire: fire}})
+	if err := r.commit(batch); err == nil || !strings.Contains(err.Error(), "damaged state") {
 		t.Fatalf("apply returned %v", err)
 	}
 }
@@ -240,12 +240,12 @@ func TestFailedWriteInABatchDoublesNoTimer(t *testing.T) {
 		first := r.schedule("first", 5, 1000)
 		r.checkpoint()
 		second := r.schedule("second", 5, 1000)
-		messages, batch := timers("batch", 90, 1000)
+		messages, batchIDs := timers("batch", 90, 1000)
 
 		r.disk.allocationsUntilFailure = boundary
 		before := r.state.Log().End()
-		flight, waiting := r.pack(produce("t", messages...))
-		if err := r.commit(flight); !errors.Is(err, syscall.ENOSPC) || r.state.Log().End() == before {
+		batch, waiting := r.pack(produce("t", messages...))
+		if err := r.commit(batch); !errors.Is(err, syscall.ENOSPC) || r.state.Log().End() == before {
 			t.Fatalf("apply returned %v, having written %d bytes; want a failure in mid-batch", err, r.state.Log().End()-before)
 		}
 		wantUnknownNow(t, waiting...)
@@ -271,7 +271,7 @@ func TestFailedWriteInABatchDoublesNoTimer(t *testing.T) {
 		}
 		settle()
 		r.fireDue()
-		r.wantTopic(0, first, second, batch, extraIDs)
+		r.wantTopic(0, first, second, batchIDs, extraIDs)
 		r.agreesWith(newRig(t, 1<<20))
 	}
 }

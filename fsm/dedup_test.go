@@ -24,7 +24,7 @@ func (r *rig) flood(topic string, count int, millis int64) {
 	}
 }
 
-func TestTheDefaultDedupWindowHoldsAtAnyRate(t *testing.T) {
+func TestLongTheDefaultDedupWindowHoldsAtAnyRate(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 64<<20)
 	r.do(upgrade())

@@ -29,8 +29,8 @@ func (r *rig) failingCancel() *statepb.Command {
 	}}}}
 }
 
-// leaveMemos leaves one of each kind of result that is remembered.
-func (r *rig) leaveMemos() (commands []*statepb.Command, results []*statepb.Result) {
+// fillCache leaves one of each kind of result that is remembered.
+func (r *rig) fillCache() (commands []*statepb.Command, results []*statepb.Result) {
 	r.do(produce("t", &apipb.Message{Id: "m0"}, &apipb.Message{Id: "m1"}))
 	take := func(client string) *statepb.Command {
 		return &statepb.Command{Kind: &statepb.Command_SyncLite{SyncLite: &apipb.SyncLiteRequest{Topic: "chats", Group: "gw", ClientId: client, LiteTopics: []string{"a"}}}}
@@ -60,14 +60,14 @@ func (r *rig) leaveMemos() (commands []*statepb.Command, results []*statepb.Resu
 	return commands, results
 }
 
-func TestMemosBelowLevelThreeAreThoseOfTheLastRelease(t *testing.T) {
+func TestCachedResultsBelowLevelThreeAreThoseOfTheLastRelease(t *testing.T) {
 	// What this test gives at the last commit of level 2. Nodes of that release compute the same.
 	const released = "9d7c1faf2a77b84b"
 	r := newRig(t, 1<<20)
-	r.leaveMemos()
-	encoded, err := (&statepb.Root{Memos: r.state.Results.Recent()}).MarshalVT()
+	r.fillCache()
+	encoded, err := (&statepb.Root{CachedResults: r.state.Results.Recent()}).MarshalVT()
 	if r.must(err); fmt.Sprintf("%.8x", sha256.Sum256(encoded)) != released {
-		t.Fatalf("the memos hash to %.8x, not %s; keep what changed for level 3:\n%v", sha256.Sum256(encoded), released, r.state.Results.Recent())
+		t.Fatalf("the cached results hash to %.8x, not %s; keep what changed for level 3:\n%v", sha256.Sum256(encoded), released, r.state.Results.Recent())
 	}
 }
 
@@ -97,7 +97,7 @@ func TestRewordingChangesNeitherTheHashNorEvictions(t *testing.T) {
 			}
 			reworded(func() { other.follow(r) })
 			if mine, theirs := len(r.state.Results.Recent()), len(other.state.Results.Recent()); mine != theirs || mine == repeats {
-				t.Errorf("of %d memos one version keeps %d, and the other %d", repeats, mine, theirs)
+				t.Errorf("of %d results one version keeps %d, and the other %d", repeats, mine, theirs)
 			}
 			r.agreesWith(other)
 
@@ -112,14 +112,14 @@ func TestRewordingChangesNeitherTheHashNorEvictions(t *testing.T) {
 	}
 }
 
-func TestARepeatIsToldWhatTheFirstWas(t *testing.T) {
+func TestARetryGetsTheFirstResult(t *testing.T) {
 	for name, early := range map[string]bool{"at level 3": true, "across the rise": false} {
 		t.Run(name, func(t *testing.T) {
 			r, other := newRig(t, 1<<20), newRig(t, 1<<20)
 			if early {
 				r.do(upgrade())
 			}
-			commands, results := r.leaveMemos()
+			commands, results := r.fillCache()
 			r.do(upgrade())
 			other.install(r, r.checkpoint())
 			for i, command := range commands {
@@ -134,10 +134,10 @@ func TestARepeatIsToldWhatTheFirstWas(t *testing.T) {
 	}
 }
 
-func TestARepeatOutlivesWhatItDescribes(t *testing.T) {
+func TestARetryOutlivesWhatItDescribes(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.do(upgrade())
-	commands, _ := r.leaveMemos()
+	commands, _ := r.fillCache()
 	r.do(&statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: &apipb.Name{Name: "chats"}}})
 	r.do(&statepb.Command{Kind: &statepb.Command_ChangeUser{ChangeUser: &statepb.ChangeUser{Change: &statepb.ChangeUser_Delete{Delete: &apipb.Name{Name: "ann"}}}}})
 	made := func(is func(*statepb.Command) bool) *statepb.Result {

@@ -21,7 +21,7 @@ func (r *rig) backlogs() map[string]uint64 {
 	return backlogs
 }
 
-func TestASurveyInManyStepsAgreesWithDescribe(t *testing.T) {
+func TestALagScanInManyStepsAgreesWithDescribe(t *testing.T) {
 	const count = query.ScanSteps + 100
 	r := newRig(t, 4<<20)
 	r.fill("old", 2, &apipb.Message{})
@@ -42,7 +42,7 @@ func TestASurveyInManyStepsAgreesWithDescribe(t *testing.T) {
 
 	groups, err := r.Query().GroupLag(r.now)
 	if r.must(err); len(groups) != count || len(r.backlogs()) != count {
-		t.Fatalf("the survey has %d groups, not %d", len(groups), count)
+		t.Fatalf("the scan has %d groups, not %d", len(groups), count)
 	}
 	for _, got := range groups {
 		described, err := r.Query().Group(got.Name, r.now)

@@ -18,8 +18,8 @@ func TestCostlyFiltersShareOneBudgetInAnEntry(t *testing.T) {
 	r := newRig(t, 4<<20)
 	r.fill("m", count, &apipb.Message{Properties: map[string]string{"a": "2"}})
 	costly := &statepb.Filter{Sql: "a IN (" + strings.Repeat("1,", 2000) + "1)"}
-	flight, _ := r.pack(pollOf("first", 1, costly), pollOf("second", 1, costly))
-	r.must(r.commit(flight))
+	batch, _ := r.pack(pollOf("first", 1, costly), pollOf("second", 1, costly))
+	r.must(r.commit(batch))
 	backlogs := r.backlogs()
 	if first, second := count-backlogs["first"], count-backlogs["second"]; first > count/10 || first <= second || second == 0 {
 		t.Errorf("the polls looked at %d and %d messages", first, second)

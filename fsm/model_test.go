@@ -28,8 +28,8 @@ type modelTopic struct {
 	keepUnacked, paused bool
 	// cancelledKeys has when each key was cancelled, if it was not used since.
 	cancelledKeys map[string]int64
-	// fates has, for each group that has polled, one for each message looked at.
-	fates map[string][]*fate
+	// statuses has, for each group that has polled, one for each message looked at.
+	statuses map[string][]*status
 }
 
 type modelMessage struct {
@@ -41,10 +41,10 @@ type modelMessage struct {
 	cancelledAt    *int64
 }
 
-type fateKind int
+type statusKind int
 
 const (
-	inLine fateKind = iota
+	inLine statusKind = iota
 	leased
 	acked
 	dead
@@ -52,8 +52,8 @@ const (
 	expired
 )
 
-type fate struct {
-	kind    fateKind
+type status struct {
+	kind    statusKind
 	message *modelMessage
 	offset  int
 	attempt uint32
@@ -67,7 +67,7 @@ func (m *model) advance(stamp int64) {
 
 func (m *model) topic(name string) *modelTopic {
 	if m.topics[name] == nil {
-		m.topics[name] = &modelTopic{fates: make(map[string][]*fate), cancelledKeys: make(map[string]int64), retention: 1 << 40}
+		m.topics[name] = &modelTopic{statuses: make(map[string][]*status), cancelledKeys: make(map[string]int64), retention: 1 << 40}
 	}
 	return m.topics[name]
 }
@@ -116,18 +116,18 @@ func (topic *modelTopic) sortTimers() {
 
 func (m *model) expire(topic *modelTopic) {
 	for ; topic.first < len(topic.visible) && m.clock-topic.visible[topic.first].visibleAt >= topic.retention; topic.first++ {
-		unfinished := len(topic.fates) == 0
-		for _, fates := range topic.fates {
-			unfinished = unfinished || topic.first >= len(fates) || fates[topic.first].kind <= leased
+		unfinished := len(topic.statuses) == 0
+		for _, statuses := range topic.statuses {
+			unfinished = unfinished || topic.first >= len(statuses) || statuses[topic.first].kind <= leased
 		}
 		if topic.keepUnacked && unfinished {
 			return
 		}
-		for group, fates := range topic.fates {
-			if topic.first == len(fates) {
-				topic.fates[group] = append(fates, &fate{kind: expired, message: topic.visible[topic.first]})
-			} else if fates[topic.first].kind <= leased {
-				m.finish(topic, group, fates[topic.first], expired)
+		for group, statuses := range topic.statuses {
+			if topic.first == len(statuses) {
+				topic.statuses[group] = append(statuses, &status{kind: expired, message: topic.visible[topic.first]})
+			} else if statuses[topic.first].kind <= leased {
+				m.finish(topic, group, statuses[topic.first], expired)
 			}
 		}
 	}
@@ -144,37 +144,37 @@ func (m *model) fire() {
 }
 
 // runOut lists the leases that have ended, earliest first.
-func (m *model) runOut(topic *modelTopic, group string, lastAttempt bool) (found []*fate) {
-	for _, f := range topic.fates[group] {
+func (m *model) runOut(topic *modelTopic, group string, lastAttempt bool) (found []*status) {
+	for _, f := range topic.statuses[group] {
 		if f.kind == leased && f.until <= m.clock && (f.attempt >= m.groups[group].maxAttempts) == lastAttempt {
 			found = append(found, f)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *fate) int { return cmp.Compare(a.until, b.until) })
+	slices.SortStableFunc(found, func(a, b *status) int { return cmp.Compare(a.until, b.until) })
 	return found
 }
 
-func (m *model) receive(topicName, group string, count int, invisible int64) []*fate {
+func (m *model) receive(topicName, group string, count int, invisible int64) []*status {
 	topic := m.topic(topicName)
 	given := m.runOut(topic, group, false)
 	given = given[:min(count, len(given))]
-	fates := append([]*fate{}, topic.fates[group]...)
-	for len(fates) < topic.first || len(fates) < len(topic.visible) && len(given) < count {
-		next := &fate{kind: leased, message: topic.visible[len(fates)], offset: len(fates)}
-		blocks := func(f *fate) bool { return f.message.order == next.message.order && f.kind <= leased }
+	statuses := append([]*status{}, topic.statuses[group]...)
+	for len(statuses) < topic.first || len(statuses) < len(topic.visible) && len(given) < count {
+		next := &status{kind: leased, message: topic.visible[len(statuses)], offset: len(statuses)}
+		blocks := func(f *status) bool { return f.message.order == next.message.order && f.kind <= leased }
 		switch tag := m.groups[group].tag; {
 		case next.offset < topic.first:
 			next.kind = expired
 		case tag != "" && tag != next.message.tag:
 			next.kind = filtered
-		case next.message.order != "" && slices.ContainsFunc(fates, blocks):
+		case next.message.order != "" && slices.ContainsFunc(statuses, blocks):
 			next.kind = inLine
 		default:
 			given = append(given, next)
 		}
-		fates = append(fates, next)
+		statuses = append(statuses, next)
 	}
-	topic.fates[group] = fates
+	topic.statuses[group] = statuses
 	for _, f := range given {
 		f.attempt++
 		f.until = m.clock + invisible
@@ -182,9 +182,9 @@ func (m *model) receive(topicName, group string, count int, invisible int64) []*
 	return given
 }
 
-func (m *model) finish(topic *modelTopic, group string, f *fate, kind fateKind) {
+func (m *model) finish(topic *modelTopic, group string, f *status, kind statusKind) {
 	f.kind = kind
-	for _, next := range topic.fates[group] {
+	for _, next := range topic.statuses[group] {
 		if next.kind == inLine && next.message.order == f.message.order {
 			next.kind, next.until = leased, m.clock
 			return
@@ -203,11 +203,11 @@ func (m *model) deadLetter(topic *modelTopic, group string) (ids []string) {
 
 func (m *model) progress(group string) (backlog, inFlight uint64) {
 	for _, topic := range m.topics {
-		fates, polled := topic.fates[group]
+		statuses, polled := topic.statuses[group]
 		if polled {
-			backlog += uint64(len(topic.visible) - len(fates))
+			backlog += uint64(len(topic.visible) - len(statuses))
 		}
-		for _, f := range fates {
+		for _, f := range statuses {
 			if f.kind <= leased {
 				backlog++
 			}

@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("first-seed", 1, "the property test's first seed")
-	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds the property test runs")
+	firstSeed = flag.Uint64("first-seed", 1, "a simulation's first seed")
+	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds a long simulation runs")
 
 	topicNames = []string{"t", "u"}
 	groupNames = []string{"all", "red", "once"}
@@ -26,15 +26,19 @@ const defaultSeeds, simulationSteps = 10, 800
 
 // TestAgainstAModel runs random commands on two replicas that crash, take
 // checkpoints, install each other's snapshots and swap the lead.
-func TestAgainstAModel(t *testing.T) {
-	done := runSeeds(t, func(t *testing.T, seed uint64, done events) {
-		s := newSimulation(t, seed, done)
-		for range simulationSteps {
-			s.step()
-		}
-		s.compare()
-		s.agreesWith(s.follower)
-	})
+func TestAgainstAModel(t *testing.T) { runFirstSeed(t, simulate) }
+
+func simulate(t *testing.T, seed uint64, done events) {
+	s := newSimulation(t, seed, done)
+	for range simulationSteps {
+		s.step()
+	}
+	s.compare()
+	s.agreesWith(s.follower)
+}
+
+func TestLongAgainstAModel(t *testing.T) {
+	done := runSeeds(t, simulate)
 	done.require(t,
 		"duplicate", "fired", "redelivered", "acked", "ack refused", "changed", "dead-lettered", "crash", "install", "fail-over",
 		"cancelled in the wheel", "cancelled beyond the wheel", "cancelled by key", "cancel repeated", "cancel refused",
@@ -45,12 +49,19 @@ func TestAgainstAModel(t *testing.T) {
 // events counts what happened, over all the seeds.
 type events map[string]int
 
+// runFirstSeed is the quick form of a simulation's TestLong, which runs every seed and requires
+// every event.
+func runFirstSeed(t *testing.T, run func(t *testing.T, seed uint64, done events)) {
+	t.Parallel()
+	run(t, *firstSeed, make(events))
+}
+
 // runSeeds runs a simulation on each seed that the flags name.
-func runSeeds(t *testing.T, simulate func(t *testing.T, seed uint64, done events)) events {
+func runSeeds(t *testing.T, run func(t *testing.T, seed uint64, done events)) events {
 	t.Parallel() // Much of its time is spent waiting for fsync.
 	done := make(events)
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { simulate(t, seed, done) })
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { run(t, seed, done) })
 	}
 	return done
 }
@@ -83,7 +94,7 @@ type handed struct {
 	topicName string
 	topic     *modelTopic
 	group     string
-	fate      *fate
+	status    *status
 	attempt   uint32
 }
 
@@ -171,19 +182,19 @@ func (s *simulation) receive() {
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: topic, Group: group, MaxMessages: uint32(count), InvisibleMs: invisible, Filter: &statepb.Filter{TagHashes: tags},
 	}}})
-	fates := s.model.receive(topic, group, count, invisible)
+	statuses := s.model.receive(topic, group, count, invisible)
 	var got, want []string
 	for _, at := range result.Leased {
 		got = append(got, fmt.Sprint(s.idAt(result.TopicId, at), "@", at.Offset, "#", at.Attempt))
 	}
-	for _, f := range fates {
+	for _, f := range statuses {
 		want = append(want, fmt.Sprint(f.message.id, "@", f.offset, "#", f.attempt))
 		s.count("redelivered", f.attempt > 1)
 	}
 	if !slices.Equal(got, want) {
 		s.t.Fatalf("%s received %v from %s, want %v", group, got, topic, want)
 	}
-	for i, f := range fates {
+	for i, f := range statuses {
 		s.handed = append(s.handed, handed{claimOf(result, result.Leased[i]), topic, s.model.topics[topic], group, f, f.attempt})
 	}
 	s.handed = s.handed[max(0, len(s.handed)-40):]
@@ -192,7 +203,7 @@ func (s *simulation) receive() {
 func (s *simulation) exists(h handed) bool { return s.model.topics[h.topicName] == h.topic }
 
 func (s *simulation) current(h handed) bool {
-	return s.exists(h) && h.fate.kind == leased && h.fate.attempt == h.attempt
+	return s.exists(h) && h.status.kind == leased && h.status.attempt == h.attempt
 }
 
 func (s *simulation) ack() {
@@ -205,11 +216,11 @@ func (s *simulation) ack() {
 	for i, verdict := range s.propose(&statepb.Command{Kind: &statepb.Command_Ack{Ack: command}}).Acks {
 		h := chosen[i]
 		if s.current(h) {
-			s.model.finish(h.topic, h.group, h.fate, acked)
+			s.model.finish(h.topic, h.group, h.status, acked)
 		}
-		want := s.exists(h) && h.fate.kind == acked
+		want := s.exists(h) && h.status.kind == acked
 		if err := fault.Decode(verdict); (err == nil) != want {
-			s.t.Fatalf("ack of %s by %s: %v; its fate is %+v", h.fate.message.id, h.group, err, h.fate)
+			s.t.Fatalf("ack of %s by %s: %v; its fate is %+v", h.status.message.id, h.group, err, h.status)
 		}
 		s.count("acked", want)
 		s.count("ack refused", !want)
@@ -226,10 +237,10 @@ func (s *simulation) change() {
 		ChangeInvisible: &statepb.ChangeInvisible{Claim: h.claim, InvisibleMs: invisible},
 	}})
 	if (err == nil) != s.current(h) {
-		s.t.Fatalf("change of %s: %v; its fate is %+v", h.fate.message.id, err, h.fate)
+		s.t.Fatalf("change of %s: %v; its fate is %+v", h.status.message.id, err, h.status)
 	}
 	if err == nil {
-		h.fate.until = s.model.clock + invisible
+		h.status.until = s.model.clock + invisible
 		s.count("changed", true)
 	}
 }

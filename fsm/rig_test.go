@@ -91,16 +91,16 @@ func (r *rig) pack(commands ...*statepb.Command) (*proposal.Batch, []*proposal.R
 	return r.inFlight.Pack(r.now, requests), requests
 }
 
-func (r *rig) commit(flight *proposal.Batch) error {
-	entry := proposal.Entry{Index: uint64(len(r.entries) + 1), Term: r.term, Data: flight.Data()}
+func (r *rig) commit(batch *proposal.Batch) error {
+	entry := proposal.Entry{Index: uint64(len(r.entries) + 1), Term: r.term, Data: batch.Data()}
 	r.entries = append(r.entries, entry)
 	return r.Apply([]proposal.Entry{entry})
 }
 
 func (r *rig) try(command *statepb.Command) (*statepb.Result, error) {
 	r.t.Helper()
-	flight, requests := r.pack(command)
-	r.must(r.commit(flight))
+	batch, requests := r.pack(command)
+	r.must(r.commit(batch))
 	return r.wait(requests[0])
 }
 
@@ -149,10 +149,10 @@ func (r *rig) crash(random *rand.Rand) {
 		if err != nil || entry.IsDir() || entry.Name() == snapshot.RunningMarker || strings.Contains(path, snapshot.StagingDir) {
 			return err
 		}
-		switch fate := random.IntN(3); {
-		case !named && fate == 0:
+		switch status := random.IntN(3); {
+		case !named && status == 0:
 			return os.Remove(path)
-		case strings.HasSuffix(path, ".sst") || fate == 1: // A table may be a link to a synced one.
+		case strings.HasSuffix(path, ".sst") || status == 1: // A table may be a link to a synced one.
 			return nil
 		default:
 			return errors.Join(os.Truncate(path, length), appendBytes(path, bytes.Repeat([]byte{0xa5}, random.IntN(200))))
@@ -305,7 +305,7 @@ func (r *rig) idAt(topic uint64, at *statepb.Leased) string {
 	return delivery.Message.Id
 }
 
-// tables lists the first bytes of the keys in the keyed store.
+// tables lists the first bytes of the keys in the KV store.
 func (r *rig) tables() string {
 	r.t.Helper()
 	var tables []byte

@@ -18,7 +18,7 @@ import (
 
 var sentence = regexp.MustCompile(` [a-z]{2,} [a-z]{2,} `)
 
-// wantNoSentenceStored fails if the keyed store has words that no command brought.
+// wantNoSentenceStored fails if the KV store has words that no command brought.
 func (r *rig) wantNoSentenceStored() {
 	r.t.Helper()
 	r.state.Flush()
@@ -71,12 +71,12 @@ func shortName(field protoreflect.FieldDescriptor) string {
 	return string(field.Parent().Name() + "." + field.Name())
 }
 
-// noteText notes the strings that a type can hold, but for those of a memo's result.
+// noteText notes the strings that a type can hold, except those of a cached result.
 func noteText(message protoreflect.MessageDescriptor, names map[string]bool) {
 	for i := range message.Fields().Len() {
 		if field := message.Fields().Get(i); field.Kind() == protoreflect.StringKind {
 			names[shortName(field)] = true
-		} else if field.Message() != nil && shortName(field) != "Memo.result" {
+		} else if field.Message() != nil && shortName(field) != "CachedResult.result" {
 			noteText(field.Message(), names)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // The transcripts' lines for push consumers, transactions, lite topics, dead
-// letters and look-up.
+// letters and lookup.
 
 func (a args) stamp(key string) *int64 {
 	return ifGiven(a, key, func() int64 { return epoch + a.millis(key) })
@@ -123,13 +123,13 @@ func (s *script) find(a args) (lines []string, err error) {
 		lines = append(lines, fmt.Sprintf("%s %s in %s", found.Delivery.Message.Id, word(found.State), found.Delivery.Topic))
 		detail(found.TopicOffset != nil, "offset", found.GetTopicOffset())
 		detail(found.RedrivenTo != "", "redriven-to", found.RedrivenTo)
-		for _, fate := range found.Fates {
-			lines = append(lines, fmt.Sprintf("  %s: %s", fate.Group, word(fate.State)))
-			detail(fate.ClientId != "", "client", fate.ClientId)
-			detail(fate.Attempt > 0, "attempt", fate.Attempt)
-			detail(fate.Holder != "", "holder", fate.Holder)
-			detail(fate.NextVisibleMs != nil, "until", since(fate.GetNextVisibleMs()))
-			detail(fate.BlockedBy != "", "by", fate.BlockedBy)
+		for _, status := range found.Fates {
+			lines = append(lines, fmt.Sprintf("  %s: %s", status.Group, word(status.State)))
+			detail(status.ClientId != "", "client", status.ClientId)
+			detail(status.Attempt > 0, "attempt", status.Attempt)
+			detail(status.Holder != "", "holder", status.Holder)
+			detail(status.NextVisibleMs != nil, "until", since(status.GetNextVisibleMs()))
+			detail(status.BlockedBy != "", "by", status.BlockedBy)
 		}
 	}
 	if lines == nil {
@@ -163,5 +163,5 @@ func (s *script) showClients(name string) (lines []string, err error) {
 }
 
 func leaveOf(id uint64, clientID string, unregister bool) *statepb.Leave {
-	return &statepb.Leave{Farewell: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
+	return &statepb.Leave{Unregistered: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
 }

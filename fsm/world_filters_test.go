@@ -11,18 +11,18 @@ import (
 
 const hour = 60 * 60 * 1000
 
-// sieves are the filters in use, by name.
-var sieves = map[string]func(*post) bool{
-	"all": func(*post) bool { return true },
-	"red": func(p *post) bool { return p.Tag == "red" },
+// testFilters are the filters in use, by name.
+var testFilters = map[string]func(*messageCopy) bool{
+	"all": func(*messageCopy) bool { return true },
+	"red": func(p *messageCopy) bool { return p.Tag == "red" },
 	// A message with no size is neither small nor not.
-	"large": func(p *post) bool { return p.Properties["size"] == "9" },
+	"large": func(p *messageCopy) bool { return p.Properties["size"] == "9" },
 }
 
 // remember notes a poll's filter, and reports whether that made the group forget another.
 func (w *world) remember(r *reader, mine string) (forgot bool) {
 	_, known := r.absent[mine]
-	if !w.modern || known && len(r.absent) == 1 {
+	if !w.level3 || known && len(r.absent) == 1 {
 		return false
 	}
 	for name, absent := range r.absent {
@@ -31,7 +31,7 @@ func (w *world) remember(r *reader, mine string) (forgot bool) {
 		}
 	}
 	r.absent[mine], r.polled = 0, w.clock
-	for _, t := range r.turns {
+	for _, t := range r.deliveries {
 		for name := range maps.Clone(t.leftFor) {
 			if !known {
 				t.leftFor[mine] = true
@@ -50,28 +50,28 @@ func (w *world) remember(r *reader, mine string) (forgot bool) {
 }
 
 // wantedBy says whether a poll takes a message, and else which other filters would.
-func (w *world) wantedBy(r *reader, t *turn, sieve string) (mine bool, others map[string]bool) {
-	if sieves[sieve](t.post) {
+func (w *world) wantedBy(r *reader, t *deliveryState, filterName string) (mine bool, others map[string]bool) {
+	if testFilters[filterName](t.messageCopy) {
 		return true, nil
 	}
 	for name := range r.absent {
-		if sieves[name](t.post) {
+		if testFilters[name](t.messageCopy) {
 			if others == nil {
 				others = make(map[string]bool)
 			}
 			others[name] = true
 		}
 	}
-	owed := t.only != nil || t.phase == out && (!w.modern || t.attempt > 0 || t.outOfOrder)
+	owed := t.only != nil || t.phase == out && (!w.level3 || t.attempt > 0 || t.outOfOrder)
 	return owed && others == nil, others
 }
 
 // hasRoom reports whether a push consumer may be given a message beside those it holds.
-func (w *world) hasRoom(g *team, client string, strikes uint32) bool {
+func (w *world) hasRoom(g *groupModel, client string, strikes uint32) bool {
 	allowed := func(strikes uint32) int { return []int{math.MaxInt, 32, 1}[min(strikes, 2)] }
 	held, most := 0, allowed(strikes)
-	for _, s := range w.streams {
-		for _, t := range cmp.Or(s.readers[g], &reader{}).turns {
+	for _, s := range w.topicModels {
+		for _, t := range cmp.Or(s.readers[g], &reader{}).deliveries {
 			trial := int64(5*60*1000) << (max(t.strikes, 2) - 2)
 			if t.phase == out && t.held && t.holder == client && t.until > w.clock && w.clock-t.granted < trial {
 				held, most = held+1, min(most, allowed(t.strikes))
@@ -82,18 +82,18 @@ func (w *world) hasRoom(g *team, client string, strikes uint32) bool {
 }
 
 // abandon ends a lease that its push consumer has not answered.
-func (w *world) abandon(t *turn, blamed bool) {
+func (w *world) abandon(t *deliveryState, blamed bool) {
 	t.held, t.until = false, min(t.until, w.clock)
-	if w.modern && blamed {
+	if w.level3 && blamed {
 		t.strikes = max(t.strikes, 2)
-	} else if w.modern {
+	} else if w.level3 {
 		t.strikes, t.suspended = t.strikes+1, true
 	}
 }
 
-func (w *world) settleUnanswered(t *turn) {
+func (w *world) settleUnanswered(t *deliveryState) {
 	switch {
-	case !w.modern || t.phase != out || !t.held:
+	case !w.level3 || t.phase != out || !t.held:
 	case t.renewed:
 		t.held, t.strikes = false, 0
 	default:
@@ -102,36 +102,36 @@ func (w *world) settleUnanswered(t *turn) {
 }
 
 // next returns what an ordinary group's poll comes to next, or nil.
-func (w *world) next(r *reader, sieve string) *turn {
+func (w *world) next(r *reader, filterName string) *deliveryState {
 	waiting := slices.Concat(w.runOut(r, false),
-		slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != out || !t.leftFor[sieve] }),
-		slices.DeleteFunc(slices.Clone(r.turns), func(t *turn) bool { return t.phase != fresh }))
+		slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return t.phase != out || !t.leftFor[filterName] }),
+		slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return t.phase != fresh }))
 	if len(waiting) == 0 {
 		return nil
 	}
-	return slices.MaxFunc(waiting, func(a, b *turn) int { return cmp.Compare(a.GetPriority(), b.GetPriority()) })
+	return slices.MaxFunc(waiting, func(a, b *deliveryState) int { return cmp.Compare(a.GetPriority(), b.GetPriority()) })
 }
 
 // poll is crowded if it stops at a message that its consumer has no room for.
-func (w *world) poll(a ask) (given []*turn, crowded bool) {
+func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 	r := w.reader(a.topic, a.group)
-	next := func() *turn { return w.next(r, a.sieve) }
+	next := func() *deliveryState { return w.next(r, a.filterName) }
 	if r.lite() {
-		for _, t := range r.turns {
-			if t.phase != ended && (t.thread == nil || !r.mayHave(t)) {
+		for _, t := range r.deliveries {
+			if t.phase != ended && (t.liteTopicModel == nil || !r.mayHave(t)) {
 				w.end(r, t, isFiltered)
-				t.passed = w.modern && r.mayHave(t)
+				t.passed = w.level3 && r.mayHave(t)
 			}
 		}
-		next = func() *turn { return w.oldestFreeHead(r, a.client, a.sieve) }
+		next = func() *deliveryState { return w.oldestFreeHead(r, a.client, a.filterName) }
 	}
 	for t := next(); t != nil && len(given) < a.count; t = next() {
 		w.settleUnanswered(t)
-		mine, others := w.wantedBy(r, t, a.sieve)
+		mine, others := w.wantedBy(r, t, a.filterName)
 		switch {
 		case !r.mayHave(t) || !mine && others == nil:
 			w.end(r, t, isFiltered)
-		case mine && a.push && !w.hasRoom(r.team, a.client, t.strikes):
+		case mine && a.push && !w.hasRoom(r.groupModel, a.client, t.strikes):
 			return given, true
 		case t.phase == fresh && !r.lite() && r.underWay(t) != nil:
 			t.phase = lined
@@ -144,7 +144,7 @@ func (w *world) poll(a ask) (given []*turn, crowded bool) {
 			if !t.suspended {
 				attempt++
 			}
-			if w.modern && !a.push && attempt > 1 && attempt >= r.team.maxAttempts {
+			if w.level3 && !a.push && attempt > 1 && attempt >= r.groupModel.maxAttempts {
 				if a.count = 1; len(given) > 0 {
 					return given, false
 				}

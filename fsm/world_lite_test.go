@@ -17,18 +17,18 @@ const (
 	shieldMillis = 5000
 )
 
-// thread is a lite topic.
-type thread struct {
-	posts    []*post
+// liteTopicModel is a lite topic.
+type liteTopicModel struct {
+	copies   []*messageCopy
 	idleFrom int64
 }
 
 // first is the lite offset of its oldest message.
-func (th *thread) first() int {
-	if at := slices.IndexFunc(th.posts, func(p *post) bool { return !p.gone }); at >= 0 {
+func (th *liteTopicModel) first() int {
+	if at := slices.IndexFunc(th.copies, func(p *messageCopy) bool { return !p.gone }); at >= 0 {
 		return at
 	}
-	return len(th.posts)
+	return len(th.copies)
 }
 
 // member is a client of a lite group. The maps have when each was made.
@@ -37,14 +37,14 @@ type member struct {
 	changed           int64
 }
 
-func (g *team) member(client string) *member {
+func (g *groupModel) member(client string) *member {
 	if g.members[client] == nil {
 		g.members[client] = &member{holds: make(map[string]int64), tombstones: make(map[string]int64)}
 	}
 	return g.members[client]
 }
 
-func (g *team) subscribers(name string) (clients []string) {
+func (g *groupModel) subscribers(name string) (clients []string) {
 	for client, m := range g.members {
 		if _, holds := m.holds[name]; holds {
 			clients = append(clients, client)
@@ -53,23 +53,23 @@ func (g *team) subscribers(name string) (clients []string) {
 	return clients
 }
 
-func (g *team) owner(name string) string {
+func (g *groupModel) owner(name string) string {
 	if clients := g.subscribers(name); g.exclusive && len(clients) > 0 {
 		return clients[0]
 	}
 	return ""
 }
 
-func (w *world) join(p *post) {
-	p.thread = cmp.Or(p.stream.lites[p.LiteTopic], &thread{})
-	p.stream.lites[p.LiteTopic], p.liteOffset = p.thread, len(p.thread.posts)
-	p.thread.posts, p.thread.idleFrom = append(p.thread.posts, p), w.clock
+func (w *world) join(p *messageCopy) {
+	p.liteTopicModel = cmp.Or(p.topicModel.lites[p.LiteTopic], &liteTopicModel{})
+	p.topicModel.lites[p.LiteTopic], p.liteOffset = p.liteTopicModel, len(p.liteTopicModel.copies)
+	p.liteTopicModel.copies, p.liteTopicModel.idleFrom = append(p.liteTopicModel.copies, p), w.clock
 }
 
 // head returns the first message of a lite topic that the group has to finish, or nil.
-func (r *reader) head(th *thread) *turn {
-	for _, p := range cmp.Or(th, &thread{}).posts {
-		if t := r.turns[p.offset]; t.phase != ended && r.mayHave(t) {
+func (r *reader) head(th *liteTopicModel) *deliveryState {
+	for _, p := range cmp.Or(th, &liteTopicModel{}).copies {
+		if t := r.deliveries[p.offset]; t.phase != ended && r.mayHave(t) {
 			return t
 		}
 	}
@@ -77,25 +77,25 @@ func (r *reader) head(th *thread) *turn {
 }
 
 // place is the lite offset of the head, or the end.
-func (r *reader) place(th *thread) int {
+func (r *reader) place(th *liteTopicModel) int {
 	if t := r.head(th); t != nil {
 		return t.liteOffset
 	}
-	return len(th.posts)
+	return len(th.copies)
 }
 
-func (r *reader) heads(client string) (heads []*turn) {
-	for name := range r.team.member(client).holds {
-		if t := r.head(r.stream.lites[name]); t != nil {
+func (r *reader) heads(client string) (heads []*deliveryState) {
+	for name := range r.groupModel.member(client).holds {
+		if t := r.head(r.topicModel.lites[name]); t != nil {
 			heads = append(heads, t)
 		}
 	}
 	return heads
 }
 
-func (w *world) oldestFreeHead(r *reader, client, sieve string) (oldest *turn) {
+func (w *world) oldestFreeHead(r *reader, client, filterName string) (oldest *deliveryState) {
 	for _, t := range r.heads(client) {
-		if r.freeAt(t, sieve) <= w.clock && (oldest == nil || t.offset < oldest.offset) {
+		if r.freeAt(t, filterName) <= w.clock && (oldest == nil || t.offset < oldest.offset) {
 			oldest = t
 		}
 	}
@@ -103,16 +103,16 @@ func (w *world) oldestFreeHead(r *reader, client, sieve string) (oldest *turn) {
 }
 
 // bind changes a group's parent, which ends its subscriptions, and its leases in both.
-func (w *world) bind(g *team, parent string) {
+func (w *world) bind(g *groupModel, parent string) {
 	if g.parent == parent {
 		return
 	}
 	for _, name := range []string{g.parent, parent} {
 		if r := w.existing(name, g.name); r != nil {
 			r.wasLite = r.wasLite || r.lite()
-			for _, t := range r.turns {
+			for _, t := range r.deliveries {
 				if t.phase != ended || t.passed && !t.gone {
-					*t = turn{post: t.post}
+					*t = deliveryState{messageCopy: t.messageCopy}
 				}
 			}
 		}
@@ -123,34 +123,34 @@ func (w *world) bind(g *team, parent string) {
 }
 
 // seek moves a group in a lite topic, and says how far.
-func (w *world) seek(r *reader, th *thread, start *apipb.LiteStart) (moved int) {
-	from, to := r.place(th), len(th.posts)
+func (w *world) seek(r *reader, th *liteTopicModel, start *apipb.LiteStart) (moved int) {
+	from, to := r.place(th), len(th.copies)
 	switch place := start.Place.(type) {
 	case *apipb.LiteStart_Offset:
 		to = min(to, int(place.Offset))
 	case *apipb.LiteStart_Tail:
 		to -= int(place.Tail)
 	case *apipb.LiteStart_TimeMs:
-		to, _ = firstSince(th.posts, th.first(), place.TimeMs)
+		to, _ = firstSince(th.copies, th.first(), place.TimeMs)
 	}
 	to = max(to, th.first())
-	for _, p := range th.posts {
-		switch t := r.turns[p.offset]; {
+	for _, p := range th.copies {
+		switch t := r.deliveries[p.offset]; {
 		case p.liteOffset < to && p.liteOffset >= from && t.phase != ended:
 			w.end(r, t, isSkipped)
 		case to < from && p.liteOffset >= to && p.liteOffset <= from && r.mayHave(t) && !p.gone:
-			*t = turn{post: p}
+			*t = deliveryState{messageCopy: p}
 		}
 	}
 	return to - from
 }
 
-// firstSince finds a time among posts. That is not exact if their stamps cross it twice.
-func firstSince(posts []*post, from int, stamp int64) (at int, exact bool) {
-	for at = from; at < len(posts) && posts[at].stamp < stamp; {
+// firstSince finds a time among copies. That is not exact if their stamps cross it twice.
+func firstSince(copies []*messageCopy, from int, stamp int64) (at int, exact bool) {
+	for at = from; at < len(copies) && copies[at].stamp < stamp; {
 		at++
 	}
-	return at, !slices.ContainsFunc(posts[at:], func(p *post) bool { return p.stamp < stamp })
+	return at, !slices.ContainsFunc(copies[at:], func(p *messageCopy) bool { return p.stamp < stamp })
 }
 
 func (w *world) subscribe(m *member, name string) { m.holds[name], m.changed = w.clock, w.clock }
@@ -167,7 +167,7 @@ func (m *member) lacks(names []string) []string {
 }
 
 // add returns the evictions, each a client and a name.
-func (w *world) add(g *team, client string, names []string) (evictions []string, overQuota bool) {
+func (w *world) add(g *groupModel, client string, names []string) (evictions []string, overQuota bool) {
 	m := g.member(client)
 	if len(m.holds)+len(m.lacks(names)) > liteQuota {
 		return nil, true
@@ -183,7 +183,7 @@ func (w *world) add(g *team, client string, names []string) (evictions []string,
 	return evictions, false
 }
 
-func (w *world) replace(g *team, client string, names []string) (refused []string, overQuota bool) {
+func (w *world) replace(g *groupModel, client string, names []string) (refused []string, overQuota bool) {
 	m := g.member(client)
 	var added, dropped []string
 	for name, made := range m.holds {
@@ -211,19 +211,19 @@ func (w *world) replace(g *team, client string, names []string) (refused []strin
 	return refused, false
 }
 
-func (w *world) deleteThread(s *stream, name string) {
-	for _, p := range s.lites[name].posts {
+func (w *world) deleteThread(s *topicModel, name string) {
+	for _, p := range s.lites[name].copies {
 		w.remove(p)
 	}
 	delete(s.lites, name)
 }
 
 // expireIdle counts the lite topics that it deletes.
-func (w *world) expireIdle(s *stream) (count int) {
+func (w *world) expireIdle(s *topicModel) (count int) {
 	for name, th := range s.lites {
 		switch {
 		case w.clock-th.idleFrom < cmp.Or(s.idle, s.retention):
-		case s.idle == 0 && s.keepUnacked && th.first() < len(th.posts):
+		case s.idle == 0 && s.keepUnacked && th.first() < len(th.copies):
 		default:
 			w.deleteThread(s, name)
 			count++

@@ -10,17 +10,17 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// world is the model of consuming. It keeps one turn for each message and group,
+// world is the model of consuming. It keeps one deliveryState for each message and group,
 // and finds everything by searching those from the start.
 type world struct {
-	// model lends its stamp and clock.
+	// model supplies the stamp and clock.
 	*model
-	// modern is true at feature level 3.
-	modern  bool
-	streams map[string]*stream
-	teams   map[string]*team
+	// level3 is true at feature level 3.
+	level3      bool
+	topicModels map[string]*topicModel
+	groups      map[string]*groupModel
 	// log has every copy of every message, oldest first.
-	log []*post
+	log []*messageCopy
 }
 
 const (
@@ -38,60 +38,60 @@ const (
 	isGone apipb.GroupState = -1
 )
 
-// stream is a topic.
-type stream struct {
-	name  string
-	posts []*post
+// topicModel is a topic.
+type topicModel struct {
+	name   string
+	copies []*messageCopy
 	// first is how many offsets retention has taken.
 	first int
 	// released is where it ended when its last group left.
 	released        int
 	retention, idle int64
 	keepUnacked     bool
-	lites           map[string]*thread
-	readers         map[*team]*reader
+	lites           map[string]*liteTopicModel
+	readers         map[*groupModel]*reader
 }
 
-// team is a group.
-type team struct {
+// groupModel is a group.
+type groupModel struct {
 	name                   string
 	maxAttempts            uint32
 	parent                 string
 	exclusive, startLatest bool
 	// starts has where it will start in the topics that are older than it.
-	starts  map[*stream]int
+	starts  map[*topicModel]int
 	members map[string]*member
 }
 
-// post is one copy of a message.
-type post struct {
+// messageCopy is one copy of a message.
+type messageCopy struct {
 	*apipb.Message
-	stream             *stream
+	topicModel         *topicModel
 	offset, liteOffset int
 	stamp, clock       int64
-	// thread is its lite topic. A dead letter is in none, but keeps its order.
-	thread     *thread
-	half, gone bool
+	// liteTopicModel is its lite topic. A dead letter is in none, but keeps its order.
+	liteTopicModel *liteTopicModel
+	half, gone     bool
 	// origin is what a dead letter, or its redriven copy, was made from.
-	origin *post
-	only   *team
+	origin *messageCopy
+	only   *groupModel
 }
 
-func (p *post) order() string { return cmp.Or(p.MessageGroup, p.LiteTopic) }
+func (p *messageCopy) order() string { return cmp.Or(p.MessageGroup, p.LiteTopic) }
 
 // reader is one group in one topic.
 type reader struct {
-	team   *team
-	stream *stream
-	turns  []*turn
-	// wasLite blurs the look-up of how a message ended: acked, or filtered.
+	groupModel *groupModel
+	topicModel *topicModel
+	deliveries []*deliveryState
+	// wasLite blurs the lookup of how a message ended: acked, or filtered.
 	wasLite bool
 	// absent has, for each filter that it remembers, for how long it has polled without.
 	absent map[string]int64
 	polled int64
 }
 
-func (r *reader) lite() bool { return r.team.parent == r.stream.name }
+func (r *reader) lite() bool { return r.groupModel.parent == r.topicModel.name }
 
 type phase int
 
@@ -102,13 +102,13 @@ const (
 	ended
 )
 
-// turn is one message in one group.
-type turn struct {
-	*post
+// deliveryState is one message in one group.
+type deliveryState struct {
+	*messageCopy
 	phase  phase
 	ending apipb.GroupState
 	// The rest is its last lease.
-	ticket                         *ticket
+	receipt                        *receipt
 	attempt                        uint32
 	until                          int64
 	holder                         string
@@ -123,49 +123,51 @@ type turn struct {
 	passed bool
 }
 
-func (r *reader) mayHave(t *turn) bool { return t.only == nil || t.only == r.team }
+func (r *reader) mayHave(t *deliveryState) bool { return t.only == nil || t.only == r.groupModel }
 
-func (r *reader) onLastAttempt(t *turn) bool { return !t.suspended && t.attempt >= r.team.maxAttempts }
+func (r *reader) onLastAttempt(t *deliveryState) bool {
+	return !t.suspended && t.attempt >= r.groupModel.maxAttempts
+}
 
-func (t *turn) givenBack() bool { return t.suspended || t.push && !t.held }
+func (t *deliveryState) givenBack() bool { return t.suspended || t.push && !t.held }
 
-// ask is a poll.
-type ask struct {
+// pollModel is a poll.
+type pollModel struct {
 	topic, group, client string
 	count                int
 	invisible            int64
 	push                 bool
-	sieve                string
+	filterName           string
 }
 
-func (w *world) stream(name string) *stream {
-	if w.streams[name] == nil {
-		w.streams[name] = &stream{name: name, retention: 1 << 40, lites: make(map[string]*thread), readers: make(map[*team]*reader)}
-		w.streams[name].keepUnacked = w.modern
-		for _, g := range w.teams {
+func (w *world) topicModel(name string) *topicModel {
+	if w.topicModels[name] == nil {
+		w.topicModels[name] = &topicModel{name: name, retention: 1 << 40, lites: make(map[string]*liteTopicModel), readers: make(map[*groupModel]*reader)}
+		w.topicModels[name].keepUnacked = w.level3
+		for _, g := range w.groups {
 			w.tieToParent(g)
 		}
 	}
-	return w.streams[name]
+	return w.topicModels[name]
 }
 
-func (w *world) tieToParent(g *team) {
-	if w.modern && w.streams[g.parent] != nil {
+func (w *world) tieToParent(g *groupModel) {
+	if w.level3 && w.topicModels[g.parent] != nil {
 		w.reader(g.parent, g.name)
 	}
 }
 
-func (w *world) untie(s *stream, g *team) {
-	if _, tied := s.readers[g]; tied && w.modern && len(s.readers) == 1 {
-		s.released = len(s.posts)
+func (w *world) untie(s *topicModel, g *groupModel) {
+	if _, tied := s.readers[g]; tied && w.level3 && len(s.readers) == 1 {
+		s.released = len(s.copies)
 	}
 	delete(s.readers, g)
 }
 
 func (w *world) reader(topic, group string) *reader {
-	s, g := w.stream(topic), w.teams[group]
+	s, g := w.topicModel(topic), w.groups[group]
 	if s.readers[g] == nil {
-		s.readers[g] = &reader{team: g, stream: s}
+		s.readers[g] = &reader{groupModel: g, topicModel: s}
 		s.readers[g].startAt(g.starts[s])
 	}
 	return s.readers[g]
@@ -173,41 +175,41 @@ func (w *world) reader(topic, group string) *reader {
 
 // existing is reader without creating one.
 func (w *world) existing(topic, group string) *reader {
-	if s := w.streams[topic]; s != nil {
-		return s.readers[w.teams[group]]
+	if s := w.topicModels[topic]; s != nil {
+		return s.readers[w.groups[group]]
 	}
 	return nil
 }
 
 func (r *reader) startAt(offset int) {
-	r.turns, r.wasLite, r.absent = nil, false, make(map[string]int64)
-	for _, p := range r.stream.posts {
-		t := &turn{post: p}
+	r.deliveries, r.wasLite, r.absent = nil, false, make(map[string]int64)
+	for _, p := range r.topicModel.copies {
+		t := &deliveryState{messageCopy: p}
 		if p.gone || p.offset < offset {
 			t.phase, t.ending = ended, isSkipped
 		}
-		r.turns = append(r.turns, t)
+		r.deliveries = append(r.deliveries, t)
 	}
 }
 
-func (w *world) publish(s *stream, p *post) *post {
-	p.stream, p.offset, p.stamp, p.clock = s, len(s.posts), w.stamp, w.clock
+func (w *world) publish(s *topicModel, p *messageCopy) *messageCopy {
+	p.topicModel, p.offset, p.stamp, p.clock = s, len(s.copies), w.stamp, w.clock
 	if p.LiteTopic != "" && !strings.HasPrefix(s.name, limits.DeadLetterPrefix) {
 		w.join(p)
 	}
-	s.posts, w.log = append(s.posts, p), append(w.log, p)
+	s.copies, w.log = append(s.copies, p), append(w.log, p)
 	for _, r := range s.readers {
-		t := &turn{post: p}
-		if r.turns = append(r.turns, t); !r.mayHave(t) {
+		t := &deliveryState{messageCopy: p}
+		if r.deliveries = append(r.deliveries, t); !r.mayHave(t) {
 			t.phase, t.ending = ended, isFiltered
 		}
 	}
 	return p
 }
 
-// underWay returns the message that a turn's message group is busy with, or nil.
-func (r *reader) underWay(t *turn) *turn {
-	for _, other := range r.turns {
+// underWay returns the message that a delivery's message group is busy with, or nil.
+func (r *reader) underWay(t *deliveryState) *deliveryState {
+	for _, other := range r.deliveries {
 		if other.phase == out && !other.outOfOrder && t.order() != "" && other.order() == t.order() {
 			return other
 		}
@@ -215,9 +217,9 @@ func (r *reader) underWay(t *turn) *turn {
 	return nil
 }
 
-func (w *world) end(r *reader, t *turn, how apipb.GroupState) {
+func (w *world) end(r *reader, t *deliveryState, how apipb.GroupState) {
 	t.phase, t.ending, t.leftFor = ended, how, nil
-	for _, next := range r.turns {
+	for _, next := range r.deliveries {
 		if next.phase == lined && next.order() == t.order() && r.underWay(next) == nil {
 			next.phase, next.until = out, w.clock
 		}
@@ -225,20 +227,20 @@ func (w *world) end(r *reader, t *turn, how apipb.GroupState) {
 }
 
 // runOut lists the leases that have ended, earliest first.
-func (w *world) runOut(r *reader, lastAttempt bool) (found []*turn) {
-	for _, t := range r.turns {
+func (w *world) runOut(r *reader, lastAttempt bool) (found []*deliveryState) {
+	for _, t := range r.deliveries {
 		if t.phase == out && t.until <= w.clock && t.leftFor == nil && r.onLastAttempt(t) == lastAttempt {
 			found = append(found, t)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *turn) int { return cmp.Compare(a.until, b.until) })
+	slices.SortStableFunc(found, func(a, b *deliveryState) int { return cmp.Compare(a.until, b.until) })
 	return found
 }
 
-// freeAt is when a turn can be handed out, if it is first in its lite topic.
-func (r *reader) freeAt(t *turn, sieve string) int64 {
+// freeAt is when a delivery can be handed out, if it is first in its lite topic.
+func (r *reader) freeAt(t *deliveryState, filterName string) int64 {
 	switch {
-	case t.leftFor != nil && t.leftFor[sieve]:
+	case t.leftFor != nil && t.leftFor[filterName]:
 		return 0
 	case t.leftFor != nil:
 	case t.phase == fresh && r.mayHave(t) && (r.lite() || r.underWay(t) == nil):
@@ -250,25 +252,25 @@ func (r *reader) freeAt(t *turn, sieve string) int64 {
 }
 
 // nextDelivery is when a client's poll gets something, if no command comes first.
-func (r *reader) nextDelivery(client, sieve string) (at int64) {
-	turns := r.turns
+func (r *reader) nextDelivery(client, filterName string) (at int64) {
+	deliveries := r.deliveries
 	if at = never; r.lite() {
-		turns = r.heads(client)
+		deliveries = r.heads(client)
 	}
-	for _, t := range turns {
-		at = min(at, r.freeAt(t, sieve))
+	for _, t := range deliveries {
+		at = min(at, r.freeAt(t, filterName))
 	}
 	return at
 }
 
-func (w *world) bury(r *reader, t *turn) {
-	w.publish(w.stream(limits.DeadLetterPrefix+r.team.name), &post{Message: t.Message, origin: t.post})
+func (w *world) bury(r *reader, t *deliveryState) {
+	w.publish(w.topicModel(limits.DeadLetterPrefix+r.groupModel.name), &messageCopy{Message: t.Message, origin: t.messageCopy})
 	w.end(r, t, isDead)
 }
 
 // redrive returns the event that it is.
-func (w *world) redrive(g *team, letter *post) (event string) {
-	from, r := w.streams[letter.origin.stream.name], w.existing(letter.origin.stream.name, g.name)
+func (w *world) redrive(g *groupModel, letter *messageCopy) (event string) {
+	from, r := w.topicModels[letter.origin.topicModel.name], w.existing(letter.origin.topicModel.name, g.name)
 	switch {
 	case from == nil:
 		return "stranded"
@@ -276,42 +278,42 @@ func (w *world) redrive(g *team, letter *post) (event string) {
 		if g.parent == from.name && letter.LiteTopic == "" {
 			return "stranded by a binding"
 		}
-		w.publish(from, &post{Message: letter.Message, origin: letter.origin, only: g})
+		w.publish(from, &messageCopy{Message: letter.Message, origin: letter.origin, only: g})
 		return "redriven"
-	case r == nil || from != letter.origin.stream || letter.origin.gone:
+	case r == nil || from != letter.origin.topicModel || letter.origin.gone:
 		return "stranded"
 	}
-	if t := r.turns[letter.origin.offset]; t.phase == ended {
-		*t = turn{post: t.post, phase: out, until: w.clock, outOfOrder: true}
+	if t := r.deliveries[letter.origin.offset]; t.phase == ended {
+		*t = deliveryState{messageCopy: t.messageCopy, phase: out, until: w.clock, outOfOrder: true}
 	}
 	return "revived"
 }
 
-func (w *world) remove(p *post) {
+func (w *world) remove(p *messageCopy) {
 	p.gone = true
-	for _, r := range p.stream.readers {
-		if t := r.turns[p.offset]; t.phase != ended {
+	for _, r := range p.topicModel.readers {
+		if t := r.deliveries[p.offset]; t.phase != ended {
 			w.end(r, t, isGone)
 		}
 	}
 }
 
 // retain counts the messages that retention takes.
-func (w *world) retain(s *stream) (count int) {
+func (w *world) retain(s *topicModel) (count int) {
 	defer func() {
-		for s.first < len(s.posts) && s.posts[s.first].gone {
+		for s.first < len(s.copies) && s.copies[s.first].gone {
 			s.first++
 		}
 	}()
-	for at := s.first; at < len(s.posts); at++ {
-		p, unfinished := s.posts[at], len(s.readers) == 0 && at >= s.released
+	for at := s.first; at < len(s.copies); at++ {
+		p, unfinished := s.copies[at], len(s.readers) == 0 && at >= s.released
 		if p.gone {
 			continue
 		}
 		for _, r := range s.readers {
-			unfinished = unfinished || r.turns[p.offset].phase != ended
+			unfinished = unfinished || r.deliveries[p.offset].phase != ended
 		}
-		if strings.HasPrefix(s.name, limits.DeadLetterPrefix) || w.clock-p.clock < s.retention || s.keepUnacked && unfinished && !w.modern {
+		if strings.HasPrefix(s.name, limits.DeadLetterPrefix) || w.clock-p.clock < s.retention || s.keepUnacked && unfinished && !w.level3 {
 			break
 		} else if s.keepUnacked && unfinished {
 			continue
@@ -322,11 +324,11 @@ func (w *world) retain(s *stream) (count int) {
 	return count
 }
 
-// fate is what a look-up should say.
-func (w *world) fate(r *reader, t *turn) *apipb.Fate {
-	f := &apipb.Fate{Group: r.team.name, Attempt: t.attempt}
+// status is what a lookup should say.
+func (w *world) status(r *reader, t *deliveryState) *apipb.Fate {
+	f := &apipb.Fate{Group: r.groupModel.name, Attempt: t.attempt}
 	switch {
-	case r.lite() && t.thread == nil:
+	case r.lite() && t.liteTopicModel == nil:
 		f.State, f.Attempt = apipb.GroupState_GROUP_STATE_NOT_LITE, 0
 	case t.phase == ended:
 		if f.State = t.ending; t.ending != isDead {
@@ -338,10 +340,10 @@ func (w *world) fate(r *reader, t *turn) *apipb.Fate {
 		if f.State, f.NextVisibleMs = isBackingOff, new(w.stamp+t.until-w.clock); !t.givenBack() {
 			f.State, f.Holder = isInFlight, t.holder
 		}
-	case r.lite() && len(r.team.subscribers(t.LiteTopic)) == 0:
+	case r.lite() && len(r.groupModel.subscribers(t.LiteTopic)) == 0:
 		f.State = isUnsubscribed
-	case r.lite() && r.head(t.thread) != t:
-		f.State, f.BlockedBy = isBlocked, r.head(t.thread).Id
+	case r.lite() && r.head(t.liteTopicModel) != t:
+		f.State, f.BlockedBy = isBlocked, r.head(t.liteTopicModel).Id
 	case !r.lite() && t.phase != out && r.underWay(t) != nil:
 		f.State, f.BlockedBy = isBlocked, r.underWay(t).Id
 	}

@@ -6,8 +6,8 @@
 // sync from taking the topic back. A tombstone is indexed by its own age, so it
 // expires even if its client is never heard from again.
 //
-// The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the KV store.
+// The package reads no clock and has no lock: the state machine passes the time in and
+// serialises every call. A failure of the KV store is left in the store's Err.
 //
 // All replicated state is in the KV store, so a lite topic costs no file and
 // a few bytes of memory. A group or a parent is its id. These values are varints:

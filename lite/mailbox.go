@@ -15,17 +15,18 @@ import (
 // Mailbox finds which of a client's subscriptions has the oldest message to hand
 // out, without looking at them all.
 //
-// It is a cache, in memory only. It holds hints, which may be too early but never
-// too late, and Next checks each against the state. So a replica that has just
-// built it gives the same answers as one that has kept it up.
+// A mailbox is a cache, in memory only. Its hints may be too early but never too late, and
+// Next checks each against the state. So a replica that has just built a mailbox gives the
+// same answers as a replica that has maintained one.
 type Mailbox struct {
 	Client Client
 	Parent uint64
 
-	// asked stands for the filter that the hints are true of.
+	// asked is the key of the filter for which the hints hold.
 	asked   uint64
 	watches map[string]*watch
-	// A watch is in at most one of these. In neither, it has nothing unfinished.
+	// A watch is in at most one of these. If it is in neither, its lite topic has nothing
+	// unfinished.
 	ready, later *btree.BTreeG[*watch]
 }
 
@@ -39,8 +40,8 @@ type watch struct {
 	freeAt int64
 }
 
-// watched names a lite topic by its hash, as an index entry does. A collision
-// only costs a look.
+// watched names a lite topic by its hash, as an index entry does. A collision only costs a
+// lookup.
 type watched struct{ parent, hash uint64 }
 
 // Head is the first message of a lite topic that a group has not finished.
@@ -119,7 +120,7 @@ func (r *Registry) Arrived(parent, hash, offset uint64, wake func(*Mailbox)) {
 	}
 }
 
-// Changed notes any other change to what a group can have of a lite topic.
+// Changed notes any other change to what a group can receive from a lite topic.
 func (r *Registry) Changed(parent, group, hash uint64, wake func(*Mailbox)) {
 	for _, w := range r.watchers[watched{parent, hash}] {
 		if w.box.Client.Group == group {
@@ -144,8 +145,8 @@ func (m *Mailbox) forgetHints() {
 	}
 }
 
-// Next reports whether a subscription has a head that is free for a filter, given by
-// its key. If so, the oldest such head is the one that look gave last.
+// Next reports whether a subscription has a head that a poll could lease, with the filter that
+// has this key. If so, the oldest such head is the one that look returned last.
 func (m *Mailbox) Next(clock int64, filter uint64, look func(name string) Head) bool {
 	if filter != m.asked {
 		m.asked = filter
@@ -170,8 +171,8 @@ func (m *Mailbox) Next(clock int64, filter uint64, look func(name string) Head) 
 	return false
 }
 
-// FreeAt is, once Next has found nothing, a time before which it will not
-// unless something changes.
+// FreeAt is, once Next has found nothing, the earliest time at which Next could find something
+// without another change.
 func (m *Mailbox) FreeAt() int64 {
 	if w, found := m.later.Min(); found {
 		return w.freeAt

@@ -6,9 +6,9 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// freshMillis shields a new subscription from a full sync that omits it. A
-// client lists a name only once the subscribe is answered, so a sync can be
-// older than the subscription that it follows in the log.
+// freshMillis protects a new subscription from a full sync that omits it. A client lists a
+// name only once its subscribe is answered, so a sync can be older than a subscription that
+// precedes it in the log.
 const freshMillis = 5000
 
 // Config is what a Registry or Topics needs.
@@ -25,8 +25,8 @@ type Registry struct {
 	forkClock                 int64
 	kv                        *kv.Store
 	subscriptions, tombstones uint64
-	// No tombstone is older than oldest. Scans by age start there, so they do
-	// not pass the same deleted keys again and again.
+	// No tombstone is older than oldest. Scans by age start there, so they do not pass the same
+	// deleted rows again and again.
 	oldest int64
 
 	boxes    map[Client]*Mailbox
@@ -115,15 +115,15 @@ func (r *Registry) Knows(client Client) bool {
 	return r.kv.Has(client.key(kv.TableLiteClients)) || len(namesAfter(r.kv, client.key(kv.TableTombstones), "", 1)) > 0
 }
 
-// Admission is leave for a client to subscribe to some lite topics. It holds
-// until the next change of any subscription.
+// Admission is permission for a client to subscribe to some lite topics. It is valid until the
+// next change of any subscription.
 type Admission struct {
 	client  Client
 	rules   Rules
 	missing []string
 }
 
-// Admit checks an explicit claim against the quotas, and changes nothing.
+// Admit checks an explicit subscribe against the quotas, and changes nothing.
 func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission, error) {
 	held, _ := r.readPair(client.key(kv.TableLiteClients))
 	missing := r.missing(client, names)
@@ -133,13 +133,14 @@ func (r *Registry) Admit(client Client, rules Rules, names []string) (Admission,
 	return Admission{client, rules, missing}, nil
 }
 
-// Subscribe carries out an explicit claim. In an exclusive group it evicts the holders.
+// Subscribe carries out an admitted subscribe. In an exclusive group it evicts the owners.
 func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Eviction) {
 	client, rules := admitted.client, admitted.rules
 	for _, name := range admitted.missing {
 		others, owner := r.Subscribers(client.Group, name)
 		if owner != "" {
-			// The owner's row is overwritten. Reading a deleted row passes all its versions.
+			// The owner's row is overwritten, not deleted, since reading a deleted row passes all its
+			// versions.
 			loser := Client{Group: client.Group, ID: owner}
 			r.release(loser, name, clock)
 			others--
@@ -153,7 +154,7 @@ func (r *Registry) Subscribe(admitted Admission, clock int64) (evictions []Evict
 	return evictions
 }
 
-// fullSync is what a client's whole set differs by.
+// fullSync is the difference between a client's list and its stored subscriptions.
 type fullSync struct {
 	added, dropped, cleared, confirmed []string
 	refused                            []Eviction
@@ -179,7 +180,7 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 			continue
 		}
 		listed[name] = false // A name may be listed twice.
-		if _, owner := r.Subscribers(client.Group, name); owner != "" && !r.inDoubt(Client{client.Group, owner}, name) || r.Evicted(client, name) {
+		if _, owner := r.Subscribers(client.Group, name); owner != "" && !r.predatesFork(Client{client.Group, owner}, name) || r.Evicted(client, name) {
 			sync.refused = append(sync.refused, Eviction{ClientID: client.ID, Name: name})
 		} else {
 			sync.added = append(sync.added, name)
@@ -193,8 +194,8 @@ func (r *Registry) compare(client Client, rules Rules, names []string, clock int
 	return sync, r.admit(client, rules, len(held), len(sync.added))
 }
 
-// inDoubt reports whether a subscription is from before the fork.
-func (r *Registry) inDoubt(owner Client, name string) bool {
+// predatesFork reports whether a subscription is from before the fork.
+func (r *Registry) predatesFork(owner Client, name string) bool {
 	if r.forkClock == 0 {
 		return false
 	}
@@ -209,8 +210,8 @@ func (r *Registry) Unchanged(client Client, rules Rules, names []string, clock i
 	return sync.refused, len(sync.added)+len(sync.dropped)+len(sync.cleared)+len(sync.confirmed) == 0
 }
 
-// Replace is a full sync: the client's whole set. It evicts only owners that are in
-// doubt, and also returns the listed names that the client cannot have.
+// Replace is a full sync: names is the client's whole set. It evicts only owners from before a
+// fork, and also returns the listed names that the client cannot have.
 func (r *Registry) Replace(client Client, rules Rules, names []string, clock int64) ([]Eviction, error) {
 	sync, err := r.compare(client, rules, names, clock)
 	if err != nil {
@@ -348,7 +349,7 @@ func (r *Registry) remove(client Client, name string, clock int64) {
 	r.release(client, name, clock)
 }
 
-// release is remove, less the count of the name's subscribers.
+// release is remove without the update of the name's subscriber count.
 func (r *Registry) release(client Client, name string, clock int64) {
 	r.kv.Delete(client.subscriptionKey(name))
 	r.unwatch(client, name)

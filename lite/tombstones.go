@@ -20,7 +20,7 @@ func (r *Registry) Evicted(client Client, name string) bool {
 	return r.kv.Has(client.tombstoneKey(name))
 }
 
-// addTombstone takes a client that held the name, and so has no tombstone for it.
+// addTombstone takes a client that held the name, and so has no tombstone for it yet.
 func (r *Registry) addTombstone(client Client, name string, clock int64) {
 	r.kv.Set(client.tombstoneKey(name), kv.Key(nil).Uint(uint64(clock)))
 	r.kv.Set(client.ageKey(name, clock), nil)

@@ -14,9 +14,9 @@ import (
 type Topic struct {
 	Parent uint64
 	Name   string
-	// It holds the lite offsets from First up to, not with, Next.
+	// The lite topic holds the lite offsets in [First, Next).
 	First, Next uint64
-	// sent is when it was last sent to, and filed its place among the rows by age.
+	// sent is the time of its last send, and filed the time in its row by age.
 	sent, filed int64
 	// newest is the parent's offset of its last message, which has no row yet.
 	newest uint64
@@ -30,13 +30,13 @@ type Topics struct {
 
 type parent struct {
 	count uint64
-	// These two only save scans, and are not replicated. No lite topic is filed
-	// before oldest.
+	// These two only save scans, and are not replicated. No row by age is before oldest, and
+	// noneSpared says that no lite topic is filed under spared.
 	oldest     int64
 	noneSpared bool
 	changed    bool
-	// names spares the first send to a lite topic a search of the KV store. It
-	// is nil until a send needs it.
+	// names saves the first send to a lite topic a lookup in the KV store. It is nil until a send
+	// needs it.
 	names *nameFilter
 }
 
@@ -233,18 +233,18 @@ func namesAfter(store *kv.Store, prefix kv.Key, after string, limit int) (names 
 	return names
 }
 
-// A send does not move a lite topic's row by age. Idle does, when it comes to one
-// that has been sent to since, so a busy lite topic costs one move a period.
+// A send does not update a lite topic's row by age. Idle does, when it reaches a lite topic
+// that has had a send since. So a busy lite topic costs one update in each idle period.
 
-// spared is where an idle lite topic is filed while its messages are kept.
+// spared is the time under which an idle lite topic is filed while its messages are kept.
 const spared = math.MaxInt64 - 1
 
-// Idleness says which of a parent's lite topics have had their time.
+// Idleness says which of a parent's lite topics have expired.
 type Idleness struct {
 	Parent uint64
-	// SentBy is the latest last send of one that is idle.
+	// A lite topic is idle if its last send was at or before SentBy.
 	SentBy int64
-	// KeepNonEmpty spares those that still have messages.
+	// KeepNonEmpty keeps idle lite topics that still have messages.
 	KeepNonEmpty bool
 }
 
@@ -257,8 +257,8 @@ func (t *Topics) MayBeIdle(idle Idleness) (found bool) {
 	return found
 }
 
-// Idle looks at up to limit lite topics, and calls expire for those that have had
-// their time. It returns how many it looked at.
+// Idle looks at up to limit lite topics, and calls expire for those that have expired. It
+// returns how many it looked at.
 func (t *Topics) Idle(idle Idleness, limit int, expire func(*Topic) (goOn bool)) (looked int) {
 	t.scanIdle(idle, func(name string) bool {
 		switch topic, _ := t.Get(idle.Parent, name); {

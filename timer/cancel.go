@@ -14,8 +14,8 @@ var (
 	errUnknown   = errors.New("the timer is unknown")
 )
 
-// Memory says when a cancel happens, and how long it is remembered, on a clock
-// that never steps back.
+// Memory is the time of a cancel, on a clock that never steps back, and for how long the
+// cancel is remembered so that a retry succeeds.
 type Memory struct {
 	Clock, Millis int64
 }
@@ -24,14 +24,14 @@ type Memory struct {
 func (s *Store) find(topic, position uint64, memory Memory) (Timer, error) {
 	value, known := s.kv.Get(positionKey(topic, position))
 	if !known {
-		if s.recall(handleMemo(position), memory) > 0 {
+		if s.recall(cancelByHandle(position), memory) > 0 {
 			return Timer{}, ErrCancelled
 		}
 		return Timer{}, errUnknown
 	}
 	var due uint64
 	kv.CutVarints(value, &due)
-	if t, pending := s.pendingAt(topic, mark{int64(due), position}); pending {
+	if t, pending := s.pendingAt(topic, dueKey{int64(due), position}); pending {
 		return t, nil
 	}
 	return Timer{}, ErrFired
@@ -46,24 +46,24 @@ func (s *Store) Due(topic, position uint64) (due int64, pending, known bool) {
 	}
 	var stored uint64
 	kv.CutVarints(value, &stored)
-	return int64(stored), s.kv.Has(timerKey(topic, mark{int64(stored), position})), true
+	return int64(stored), s.kv.Has(timerKey(topic, dueKey{int64(stored), position})), true
 }
 
 // withdraw takes a pending timer out of its lane.
 func (s *Store) withdraw(t Timer) {
 	l := s.lanes[t.Topic]
-	s.kv.DeleteOnce(timerKey(t.Topic, t.mark()))
+	s.kv.DeleteOnce(timerKey(t.Topic, t.dueKey()))
 	s.kv.DeleteOnce(positionKey(t.Topic, t.Position))
 	s.deleteKeyRows(t)
 	s.removed(l, t)
-	if t.mark() == l.first {
+	if t.dueKey() == l.first {
 		s.findFirst(l, l.first.successor())
 	}
 }
 
 func (s *Store) cancel(t Timer, memory Memory) {
 	s.withdraw(t)
-	s.remember(handleMemo(t.Position), 1, memory)
+	s.remember(cancelByHandle(t.Position), 1, memory)
 }
 
 // Cancel removes and returns the timer at a position, or says why it is not pending.
@@ -84,9 +84,8 @@ type KeyCancel struct {
 	Limit int
 }
 
-// CancelKey removes timers with a key, oldest first, and returns how many all
-// the steps have taken. If that is none, it returns the count of a remembered
-// cancel as a repeat, or 0.
+// CancelKey removes timers with a key, oldest first, and returns how many all the steps have
+// removed. If that is none, it returns the count of a remembered cancel as a repeat, or 0.
 func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) (count uint64, repeat, unfinished bool) {
 	key := topicKey{step.Topic, step.Token}
 	count, floor, weight := step.Taken, s.floors[key], 0
@@ -96,7 +95,7 @@ func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) 
 		}
 		if hasOtherKeys {
 			var pending bool
-			if t, pending = s.pendingAt(step.Topic, t.mark()); !pending {
+			if t, pending = s.pendingAt(step.Topic, t.dueKey()); !pending {
 				s.kv.Fail(fmt.Errorf("damaged state: a key of topic %d names a timer that is not pending", step.Topic))
 				return false
 			}
@@ -113,10 +112,10 @@ func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) 
 	switch {
 	case unfinished:
 	case count == 0:
-		count = s.recall(keyMemo(step.Topic, step.Token), memory)
+		count = s.recall(cancelByKey(step.Topic, step.Token), memory)
 		repeat = count > 0
 	default:
-		s.remember(keyMemo(step.Topic, step.Token), count, memory)
+		s.remember(cancelByKey(step.Topic, step.Token), count, memory)
 	}
 	return count, repeat, unfinished
 }
@@ -133,22 +132,22 @@ func (s *Store) Reschedule(topic, position uint64, due int64, memory Memory) err
 	return err
 }
 
-// era is a stretch of time whose cancels share a key prefix. So they expire by
-// one deletion, and need no index by age, which would double their size.
+// era is a time bucket whose cancels share a key prefix. So they expire by one range deletion,
+// and need no index by age, which would double their size.
 type era struct{ first, last int64 }
 
-// erasPerMemory trades look-ups for a repeat against disk kept past its time.
+// More eras mean more lookups for a retry, and less disk kept past its time.
 const erasPerMemory = 4
 
-func (e era) key(memo kv.Key) kv.Key {
-	return append(kv.TableCancels.Key().Uint(uint64(e.first)), memo...)
+func (e era) key(cancel kv.Key) kv.Key {
+	return append(kv.TableCancels.Key().Uint(uint64(e.first)), cancel...)
 }
 
-func handleMemo(position uint64) kv.Key { return kv.Key{'h'}.Uint(position) }
+func cancelByHandle(position uint64) kv.Key { return kv.Key{'h'}.Uint(position) }
 
-func keyMemo(topic uint64, token string) kv.Key { return kv.Key{'k'}.Uint(topic).Text(token) }
+func cancelByKey(topic uint64, token string) kv.Key { return kv.Key{'k'}.Uint(topic).Text(token) }
 
-func (s *Store) remember(memo kv.Key, count uint64, memory Memory) {
+func (s *Store) remember(cancel kv.Key, count uint64, memory Memory) {
 	if len(s.eras) == 0 || memory.Clock-s.eras[len(s.eras)-1].first > memory.Millis/erasPerMemory {
 		s.Forget(memory)
 		s.eras = append(s.eras, era{first: memory.Clock})
@@ -159,13 +158,13 @@ func (s *Store) remember(memo kv.Key, count uint64, memory Memory) {
 	if count > 1 {
 		value = append(value, kv.Varints(count)...)
 	}
-	s.kv.Set(current.key(memo), value)
+	s.kv.Set(current.key(cancel), value)
 }
 
 // recall returns how many timers a remembered cancel took, or 0.
-func (s *Store) recall(memo kv.Key, memory Memory) uint64 {
+func (s *Store) recall(cancel kv.Key, memory Memory) uint64 {
 	for i := len(s.eras) - 1; i >= 0; i-- {
-		if value, found := s.kv.Get(s.eras[i].key(memo)); found {
+		if value, found := s.kv.Get(s.eras[i].key(cancel)); found {
 			var since, count uint64
 			if kv.CutVarints(value, &since, &count); memory.Clock-s.eras[i].first-int64(since) > memory.Millis {
 				return 0
@@ -176,12 +175,12 @@ func (s *Store) recall(memo kv.Key, memory Memory) uint64 {
 	return 0
 }
 
-// KeysUsed says that a delayed message with these keys was sent. An earlier
-// cancel of a key says nothing about it, so a repeat must no longer succeed.
+// KeysUsed records that a delayed message with these keys was sent. An earlier cancel of a key
+// did not cover that message, so a retry of the cancel must no longer succeed.
 func (s *Store) KeysUsed(topic uint64, tokens []string) {
 	for _, e := range s.eras {
 		for _, token := range tokens {
-			if key := e.key(keyMemo(topic, token)); s.kv.Has(key) {
+			if key := e.key(cancelByKey(topic, token)); s.kv.Has(key) {
 				s.kv.Delete(key)
 			}
 		}

@@ -2,8 +2,8 @@
 // A pending timer is on disk, and Fire or a cancel removes it in the same step
 // that returns it, so none fires twice, and none both fires and is cancelled.
 //
-// The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the KV store.
+// The package reads no clock and has no lock: the state machine passes the time in and
+// serialises every call. A failure of the KV store is left in the store's Err.
 //
 // Two kinds of state live here. The replicated kind is in the KV store, and
 // alone decides what a command does. Keys are on the left, and values are
@@ -17,15 +17,15 @@
 //	x era k topic token       | when | count                cancelled by key
 //	e                         | first | last | ...          the eras
 //
-// A token stands for a message key. A record's position never changes and is
-// never reused, so it names the timer for good. A p row lasts until its timer is
-// cancelled or retention takes the message, so it also tells compaction that the
-// record is needed. An n row is a topic's lane, with its first pending timer.
-// Paused is 1, or 2 if a restore holds it.
+// A token stands for a message key. A record's position never changes and is never reused, so
+// it identifies the timer. A p row lasts until its timer is cancelled or retention deletes the
+// message, so it also tells compaction that the record is live. A lane is one topic's timers,
+// and its n row has the first that is pending. Paused is 1, or 2 if a restore holds the lane.
+// An era is a time bucket of remembered cancels.
 //
-// The local kind is the wheel: the next second's timers, bounded by count, and
-// for each topic a cursor for how far it has loaded and one for how far it has
-// fired. It only tells the leader when to propose a fire command, and for how
-// many timers. When the state under it is cut, Correct repairs it. Should that
-// be missed, Plan finds the same damage against the lane's first timer.
+// The local kind is the timing wheel: the next second's timers, bounded by count, and for each
+// lane a cursor for how far it has loaded and a cursor for how far it has fired. The wheel
+// only tells the leader when to propose a fire command, and for how many timers. After a
+// truncation, the correction hook, Correct, repairs it. If that were missed, Plan would find
+// the same inconsistency by checking the lane's first timer.
 package timer

@@ -1,6 +1,6 @@
 package timer
 
-// Lag sums up the timers that wait for something other than their time.
+// Lag sums up the timers that are overdue or paused.
 type Lag struct {
 	// OverdueMillis is how long ago the earliest timer of a topic that is not
 	// paused fell due, or 0.
@@ -10,7 +10,7 @@ type Lag struct {
 	Paused uint64
 }
 
-// Lag goes by the replicated state, so it shows a wheel that has stalled.
+// Lag reads the replicated state and not the wheel, so it shows a wheel that has stalled.
 func (s *Store) Lag(now int64) (lag Lag) {
 	for _, l := range s.lanes {
 		if l.Paused {

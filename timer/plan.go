@@ -79,7 +79,7 @@ func (s *Store) sweep(now int64) {
 
 // load reads timers into the wheel, up to the horizon or the lane's share.
 func (s *Store) load(l *lane) {
-	from, end := l.loaded, mark{due: s.wheel.horizon + 1}
+	from, end := l.loaded, dueKey{due: s.wheel.horizon + 1}
 	if !from.before(end) {
 		return
 	}
@@ -88,9 +88,9 @@ func (s *Store) load(l *lane) {
 	}
 	full := false
 	s.scan(l.topic, from, end, func(t Timer) bool {
-		l.loaded = t.mark().successor()
-		s.wheel.insert(l, t.mark())
-		full = !t.mark().before(l.loaded)
+		l.loaded = t.dueKey().successor()
+		s.wheel.insert(l, t.dueKey())
+		full = !t.dueKey().before(l.loaded)
 		return !full
 	})
 	if !full {
@@ -98,9 +98,9 @@ func (s *Store) load(l *lane) {
 	}
 }
 
-// take puts up to limit armed timers that are due in flight.
+// take marks up to limit timers that are due as in flight.
 func (l *lane) take(now int64, limit int) (count int) {
-	l.ascend(l.fired, func(m mark) bool {
+	l.ascend(l.fired, func(m dueKey) bool {
 		if m.due > now || count == limit {
 			return false
 		}
@@ -111,12 +111,12 @@ func (l *lane) take(now int64, limit int) (count int) {
 	return count
 }
 
-// Settle ends a batch's flight, whatever became of its command. Timers that it
-// did not fire are armed again.
+// Settle ends a batch, whether or not its command was applied. Timers that it did not fire are
+// armed again.
 func (s *Store) Settle(batch *Batch) {
 	for _, share := range batch.Shares {
 		if l := s.lanes[share.Topic]; l != nil {
-			l.fired = mark{}
+			l.fired = dueKey{}
 			s.wheel.refill[l] = struct{}{}
 		}
 	}

@@ -22,40 +22,40 @@ type Timer struct {
 	Tokens []string
 }
 
-// UsualKeys is how many keys a timer may have, and still count as one against the work that
-// a command may do. None had more before feature level 3. Replicas must agree on it.
+// UsualKeys is how many keys a timer may have and still count as one unit of a command's work.
+// No timer has more below feature level 3. Replicas must agree on it.
 const UsualKeys = 32
 
 // Weight is the work of firing or cancelling the timer, in usual timers.
 func (t Timer) Weight() int { return max(1, (len(t.Tokens)+UsualKeys-1)/UsualKeys) }
 
-// mark orders one topic's timers.
-type mark struct {
+// dueKey orders one topic's timers: by due time, and then by position.
+type dueKey struct {
 	due      int64
 	position uint64
 }
 
 // endOfTime is the first timer of a topic that has none.
-var endOfTime = mark{due: math.MaxInt64}
+var endOfTime = dueKey{due: math.MaxInt64}
 
-func (t Timer) mark() mark { return mark{t.Due, t.Position} }
+func (t Timer) dueKey() dueKey { return dueKey{t.Due, t.Position} }
 
-func (m mark) compare(other mark) int {
+func (m dueKey) compare(other dueKey) int {
 	return cmp.Or(cmp.Compare(m.due, other.due), cmp.Compare(m.position, other.position))
 }
 
-func (m mark) before(other mark) bool { return m.compare(other) < 0 }
+func (m dueKey) before(other dueKey) bool { return m.compare(other) < 0 }
 
-func (m mark) successor() mark { return mark{m.due, m.position + 1} }
+func (m dueKey) successor() dueKey { return dueKey{m.due, m.position + 1} }
 
-func earlier(a, b mark) mark {
+func earlier(a, b dueKey) dueKey {
 	if b.before(a) {
 		return b
 	}
 	return a
 }
 
-func timerKey(topic uint64, m mark) kv.Key {
+func timerKey(topic uint64, m dueKey) kv.Key {
 	return kv.TableTimers.Key().Uint(topic, uint64(m.due), m.position)
 }
 
@@ -95,7 +95,7 @@ func (s *Store) writeRows(t Timer) {
 		value = append(append(value, token...), 0)
 		s.kv.Set(tokenPrefix(t.Topic, token).Uint(t.Position), kv.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))
 	}
-	s.kv.Set(timerKey(t.Topic, t.mark()), value)
+	s.kv.Set(timerKey(t.Topic, t.dueKey()), value)
 	s.kv.Set(positionKey(t.Topic, t.Position), kv.Varints(uint64(t.Due)))
 }
 
@@ -106,7 +106,7 @@ func (s *Store) deleteKeyRows(t Timer) {
 }
 
 // pendingAt returns a timer, if it is pending.
-func (s *Store) pendingAt(topic uint64, m mark) (Timer, bool) {
+func (s *Store) pendingAt(topic uint64, m dueKey) (Timer, bool) {
 	key := timerKey(topic, m)
 	value, found := s.kv.Get(key)
 	if !found {
@@ -117,8 +117,8 @@ func (s *Store) pendingAt(topic uint64, m mark) (Timer, bool) {
 	return t, err == nil
 }
 
-// scan visits a topic's pending timers from one mark up to, not with, another.
-func (s *Store) scan(topic uint64, from, to mark, visit func(Timer) bool) {
+// scan visits a topic's pending timers in [from, to).
+func (s *Store) scan(topic uint64, from, to dueKey, visit func(Timer) bool) {
 	s.kv.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, value []byte) bool {
 		t, err := Decode(key, value)
 		s.kv.Fail(err)

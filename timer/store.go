@@ -9,8 +9,8 @@ import (
 	"github.com/ferrymq/ferry/fsm/kv"
 )
 
-// rangeDeleteFrom is the size from which one range deletion beats many of
-// single keys. Each range makes later reads a little dearer.
+// rangeDeleteFrom is the count from which one range deletion is cheaper than deleting each
+// key. Each range tombstone makes later reads a little slower.
 const rangeDeleteFrom = 512
 
 // Config is what a Store needs.
@@ -29,9 +29,8 @@ type Store struct {
 	changed map[*lane]struct{}
 	pending uint64
 	eras    []era
-	// floors has, for some keys, a position below which none of their timers is
-	// pending. A key that is cancelled again and again would else pass all its
-	// deleted rows each time.
+	// floors has, for some keys, a position below which none of their timers is pending. Otherwise
+	// a key that is cancelled again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
 	wheel  wheel
 }
@@ -46,16 +45,16 @@ const maxFloors = 8192
 // Lane sums up one topic's pending timers.
 type Lane struct {
 	Pending, Bytes uint64
-	// Held says that it was Hold that paused it.
+	// Held says that Hold paused the lane, and not an operator.
 	Paused, Held bool
 }
 
 type lane struct {
 	Lane
 	topic uint64
-	// first is the earliest pending timer. Fire starts there, so it never
-	// passes the keys that it deleted before.
-	first mark
+	// first is the earliest pending timer. Fire starts there, so it never passes its own
+	// tombstones.
+	first dueKey
 	gap   gap
 	near
 }
@@ -70,8 +69,8 @@ func New(config Config) *Store {
 	return s
 }
 
-// Load reads the replicated state that the last Flush left in the KV store.
-// It leaves the wheel alone: that is for Correct.
+// Load reads the replicated state that the last Flush left in the KV store. It leaves the
+// wheel to Correct.
 func (s *Store) Load() {
 	for _, l := range s.lanes {
 		l.Lane, l.first, l.gap = Lane{}, endOfTime, gap{}
@@ -122,7 +121,7 @@ func (s *Store) lane(topic uint64) *lane {
 
 // Add makes a timer pending.
 func (s *Store) Add(t Timer) {
-	l, m := s.lane(t.Topic), t.mark()
+	l, m := s.lane(t.Topic), t.dueKey()
 	s.writeRows(t)
 	l.Pending++
 	l.Bytes += uint64(t.Length)
@@ -143,7 +142,7 @@ func (s *Store) removed(l *lane, t Timer) {
 	l.Bytes -= uint64(t.Length)
 	s.pending--
 	s.changed[l] = struct{}{}
-	s.wheel.remove(l, t.mark())
+	s.wheel.remove(l, t.dueKey())
 	s.wheel.refill[l] = struct{}{}
 }
 
@@ -155,7 +154,7 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 		return nil
 	}
 	extra := 0
-	s.scan(topic, l.first, mark{due: until + 1}, func(t Timer) bool {
+	s.scan(topic, l.first, dueKey{due: until + 1}, func(t Timer) bool {
 		fired, extra = append(fired, t), extra+t.Weight()-1
 		return len(fired) < limit && extra < limit
 	})
@@ -163,13 +162,13 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 		s.kv.Fail(fmt.Errorf("damaged state: the first timer of topic %d is not on disk", topic))
 		return nil
 	}
-	end := fired[len(fired)-1].mark().successor()
+	end := fired[len(fired)-1].dueKey().successor()
 	if len(fired) >= rangeDeleteFrom {
 		s.kv.DeleteRange(timerKey(topic, l.first), timerKey(topic, end))
 	}
 	for _, t := range fired {
 		if len(fired) < rangeDeleteFrom {
-			s.kv.DeleteOnce(timerKey(topic, t.mark()))
+			s.kv.DeleteOnce(timerKey(topic, t.dueKey()))
 		}
 		s.deleteKeyRows(t)
 		s.removed(l, t)
@@ -178,15 +177,15 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 	return fired
 }
 
-// findFirst takes a mark before which nothing is pending.
-func (s *Store) findFirst(l *lane, from mark) {
+// findFirst sets the lane's first timer. Nothing may be pending before from.
+func (s *Store) findFirst(l *lane, from dueKey) {
 	l.first = endOfTime
 	if l.Pending == 0 {
 		return
 	}
-	search := func(from, to mark) {
+	search := func(from, to dueKey) {
 		s.scan(l.topic, from, to, func(t Timer) bool {
-			l.first = t.mark()
+			l.first = t.dueKey()
 			return false
 		})
 	}
@@ -204,21 +203,21 @@ func (s *Store) findFirst(l *lane, from mark) {
 	l.gap.learn(from, l.first)
 }
 
-// gap is a stretch of a lane that is known to hold no timer. Cancelled timers
-// leave deleted keys, which a search has to pass. Without it, each short timer
-// that fired would pass all those between it and the next long one.
-type gap struct{ from, to mark }
+// gap is a range of a lane that is known to hold no timer. Cancelled timers leave tombstones,
+// which a search has to pass. Without the gap, each short timer that fired would pass all the
+// tombstones between it and the next long timer.
+type gap struct{ from, to dueKey }
 
 func (g gap) width() int64 { return g.to.due - g.from.due }
 
-func (g *gap) learn(from, to mark) {
+func (g *gap) learn(from, to dueKey) {
 	if empty := (gap{from, to}); to != endOfTime && (empty.width() >= g.width() || !from.before(g.to)) {
 		*g = empty
 	}
 }
 
-// exclude keeps the wider side of a new timer.
-func (g *gap) exclude(m mark) {
+// exclude splits the gap at a new timer, and keeps the wider side.
+func (g *gap) exclude(m dueKey) {
 	if m.before(g.from) || !m.before(g.to) {
 		return
 	}
@@ -249,8 +248,8 @@ func (s *Store) Hold(topic uint64) {
 // Expired says that retention has taken the message of a timer that fired.
 func (s *Store) Expired(topic, position uint64) { s.kv.DeleteOnce(positionKey(topic, position)) }
 
-// DeleteTopic drops a topic's timers. What it remembers of their cancels goes
-// in its own time, and matches no other topic's id.
+// DeleteTopic drops a topic's timers. Its remembered cancels expire as usual, and match no
+// other topic's id.
 func (s *Store) DeleteTopic(topic uint64) {
 	for _, table := range []kv.Table{kv.TableTimers, kv.TableTimersByKey, kv.TableTimersByPosition, kv.TableTimerLanes} {
 		s.kv.DeletePrefix(table.Key().Uint(topic))
@@ -310,11 +309,11 @@ func (s *Store) List(query Query) (page []Timer, next *Timer) {
 		return page, next
 	}
 	from := l.first
-	for _, later := range []mark{{due: query.From}, {query.StartDue, query.StartPosition}} {
+	for _, later := range []dueKey{{due: query.From}, {query.StartDue, query.StartPosition}} {
 		if from.before(later) {
 			from = later
 		}
 	}
-	s.scan(query.Topic, from, mark{due: min(max(query.To, -1), endOfTime.due-1) + 1}, visit)
+	s.scan(query.Topic, from, dueKey{due: min(max(query.To, -1), endOfTime.due-1) + 1}, visit)
 	return page, next
 }

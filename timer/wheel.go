@@ -12,14 +12,14 @@ const (
 	mostPerLane  = 8 << 10
 )
 
-// near is a lane's part of the wheel.
+// near is the part of a lane that is loaded into the wheel.
 type near struct {
-	timers *btree.BTreeG[mark]
+	timers *btree.BTreeG[dueKey]
 	// Every pending timer before loaded is in timers.
-	loaded mark
+	loaded dueKey
 	// The timers before fired are in a fire command that is not settled yet.
 	// The others are armed.
-	fired mark
+	fired dueKey
 	// The lane is in the slot of wakeAt, its first armed timer's due time, if
 	// it has one.
 	wakeAt  int64
@@ -39,7 +39,7 @@ type wheel struct {
 	horizon int64
 	// refill is the lanes that may have such timers on disk only.
 	refill map[*lane]struct{}
-	// wake is signalled when the last Plan's answer, planned, is too late.
+	// wake is signalled when a timer is due before planned, the time that the last Plan gave.
 	wake    chan struct{}
 	planned int64
 }
@@ -57,7 +57,7 @@ func (w *wheel) signal() {
 	}
 }
 
-func (w *wheel) added(l *lane, m mark) {
+func (w *wheel) added(l *lane, m dueKey) {
 	switch {
 	case m.before(l.loaded):
 		w.insert(l, m)
@@ -72,9 +72,9 @@ func (w *wheel) added(l *lane, m mark) {
 
 // insert keeps the lane's earliest timers, and sends the loading cursor back
 // for any that it has to drop.
-func (w *wheel) insert(l *lane, m mark) {
+func (w *wheel) insert(l *lane, m dueKey) {
 	if l.timers == nil {
-		l.timers = btree.NewBTreeGOptions(mark.before, btree.Options{NoLocks: true})
+		l.timers = btree.NewBTreeGOptions(dueKey.before, btree.Options{NoLocks: true})
 		w.occupied++
 	}
 	l.timers.Load(m) // As Set, and quicker for a new last.
@@ -88,7 +88,7 @@ func (w *wheel) trim(l *lane) {
 	}
 }
 
-func (w *wheel) remove(l *lane, m mark) {
+func (w *wheel) remove(l *lane, m dueKey) {
 	if l.timers == nil {
 		return
 	}
@@ -104,8 +104,8 @@ func (w *wheel) remove(l *lane, m mark) {
 }
 
 // purge removes the lane's timers that dead picks, looking no further than end.
-func (w *wheel) purge(l *lane, end mark, dead func(mark) bool) (purged []mark) {
-	l.ascend(mark{}, func(m mark) bool {
+func (w *wheel) purge(l *lane, end dueKey, dead func(dueKey) bool) (purged []dueKey) {
+	l.ascend(dueKey{}, func(m dueKey) bool {
 		if m.before(end) && dead(m) {
 			purged = append(purged, m)
 		}
@@ -126,13 +126,13 @@ func (w *wheel) forget(l *lane) {
 	delete(w.refill, l)
 }
 
-func (n *near) ascend(from mark, visit func(mark) bool) {
+func (n *near) ascend(from dueKey, visit func(dueKey) bool) {
 	if n.timers != nil {
 		n.timers.Ascend(from, visit)
 	}
 }
 
-func (n *near) holds(m mark) bool {
+func (n *near) holds(m dueKey) bool {
 	if n.timers == nil {
 		return false
 	}
@@ -151,7 +151,7 @@ func (w *wheel) reslot(l *lane) {
 	if l.Paused {
 		return
 	}
-	l.ascend(l.fired, func(m mark) bool {
+	l.ascend(l.fired, func(m dueKey) bool {
 		slot := w.slot(m.due)
 		if *slot == nil {
 			*slot = make(map[*lane]struct{})

@@ -9,12 +9,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Fingerprint tells a repeated send from another message with the same id. It is
-// stored, so how it is made never changes. It is 0 only for a message that was
-// sent before feature level 3, which its id alone names.
+// Fingerprint tells a retried send from a different message with the same id. It is stored, so
+// its computation never changes. It is 0 only for a message that was sent below feature level
+// 3, which is identified by its id alone.
 type Fingerprint uint64
 
-// mayCollide is the bit that marks an id which an official client made up.
+// mayCollide is the bit that marks an id which an official client generated.
 const mayCollide = 1
 
 // FingerprintOf covers what an application gave its client. It leaves out the
@@ -47,7 +47,7 @@ func FingerprintOf(message *apipb.Message, clientID string) Fingerprint {
 func (f Fingerprint) MayCollide() bool { return f&mayCollide != 0 }
 
 // Key is what a Table files a send under. Messages whose ids collide get keys of
-// their own, so that a look-up never has to read them all.
+// their own, so that a lookup never has to read them all.
 func Key(topic uint64, id string, fingerprint Fingerprint) uint64 {
 	if !fingerprint.MayCollide() {
 		fingerprint = 0

@@ -1,8 +1,9 @@
-// Package dedup helps to find the earlier copy of a send that is repeated.
+// Package dedup makes sends idempotent, by finding the earlier copy of a send that is retried.
 //
-// A Table only says where in the commit log to look: the record decides. So
-// replicas may trim and lay out their tables differently, and still give the
-// same answers. It is in memory only, at about six bytes a send, and has no lock.
+// A Window is the state machine's interface. Its Table only says where in the commit log to
+// look, and the record there decides. So replicas may trim and lay out their tables
+// differently, and still give the same answers. A Table is in memory only, at about six bytes
+// a send, and has no lock.
 package dedup
 
 import (
@@ -12,8 +13,8 @@ import (
 	"slices"
 )
 
-// A block ends at any of these, which bound a look at it and how long it outlives
-// its first send.
+// A block ends at any of these limits. They bound the cost of scanning it, and how long it
+// outlives its first send.
 const (
 	blockSends  = 32
 	blockBytes  = 32 << 10
@@ -72,7 +73,8 @@ func (t *Table) Add(key, position uint64, clock int64) {
 	if len(t.generations) == 0 || t.newest().full() {
 		// A quarter of what is held keeps both the waste and the number of tables small.
 		wanted := t.Len() / 4
-		// Past the processor's cache each table costs every send a miss, so they grow faster for a while.
+		// Beyond the CPU's cache each generation costs every send a cache miss, so generations grow
+		// faster for a while.
 		if t.Len() >= cachedSends {
 			wanted = max(wanted, min(2*t.Len(), quickSlots-1))
 		}
@@ -139,7 +141,7 @@ func (t *Table) Trim(outdated func(Block) bool) {
 	}
 }
 
-// Mark notes that the newest send is of a rare kind.
+// Mark notes that the newest send has no fingerprint, which is rare.
 func (t *Table) Mark() { t.marked = t.sends }
 
 // HasMarked reports whether any such send is not forgotten.

@@ -8,32 +8,34 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
 const (
-	// retryPause slows Pebble, which starts failed work again at once, for ever.
+	// retryPause slows Pebble, which retries failed work at once, for ever.
 	retryPause = 100 * time.Millisecond
 	logEvery   = time.Minute
 	// emptyFlush is what Pebble reports for a flush whose writes cancelled out.
 	emptyFlush = "pebble: empty table"
 )
 
-// background hears how the work of one Pebble instance goes. Its listeners run under
-// Pebble's main lock, so they must not wait.
+// background tracks the flushes and compactions of one Pebble instance. Its listeners run
+// under Pebble's main lock, so they must not wait.
 type background struct {
 	logger hclog.Logger
-	// flushing ends at the first failed flush, with that as its cause. A merge can be
-	// put off, but writes and saves would wait for a flush.
+	// flushing is cancelled at the first failed flush, with that as its cause. A compaction can be
+	// retried later, but writes and saves would wait for a flush for ever.
 	flushing  context.Context
 	failFlush context.CancelCauseFunc
 
-	failedAt, loggedAt atomic.Pointer[time.Time]
+	failedAt atomic.Pointer[time.Time]
+	errorLog rate.Sometimes
 }
 
 func newBackground(logger hclog.Logger) *background {
-	b := &background{logger: logger}
+	b := &background{logger: logger, errorLog: rate.Sometimes{Interval: logEvery}}
 	b.flushing, b.failFlush = context.WithCancelCause(context.Background())
 	return b
 }
@@ -50,16 +52,11 @@ func (b *background) failed(err error) {
 		return
 	}
 	b.failedAt.Store(new(time.Now()))
-	if !isWithin(b.loggedAt.Load(), logEvery) {
-		b.loggedAt.Store(new(time.Now()))
-		b.logger.Error("background work failed", "error", err)
-	}
+	b.errorLog.Do(func() { b.logger.Error("background work failed", "error", err) })
 }
 
 func (b *background) pauseAfterFailure() {
-	if isWithin(b.failedAt.Load(), retryPause) {
+	if at := b.failedAt.Load(); at != nil && time.Since(*at) < retryPause {
 		time.Sleep(retryPause)
 	}
 }
-
-func isWithin(at *time.Time, span time.Duration) bool { return at != nil && time.Since(*at) < span }

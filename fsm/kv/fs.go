@@ -16,8 +16,8 @@ const compactionPause = time.Second
 // a flush, and ends the process at a write to Pebble's manifest.
 type storeFS struct {
 	vfs.FS
-	ledger  *ledger
-	reserve *disk.Reserve
+	checksums *checksums
+	reserve   *disk.Reserve
 	// background is set in the copy that Pebble has.
 	background *background
 	// beforeWrite may be nil.
@@ -26,7 +26,7 @@ type storeFS struct {
 
 func (fs storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.background.pauseAfterFailure()
-	file := &storeFile{name: name, ledger: fs.ledger, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
+	file := &storeFile{name: name, checksums: fs.checksums, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
 	err := fs.reserve.WithRoom(func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err
@@ -42,16 +42,16 @@ func (fs storeFS) Link(from, to string) error {
 }
 
 func (fs storeFS) Rename(from, to string) error {
-	content, known := fs.ledger.forget(from)
+	content, known := fs.checksums.forget(from)
 	err := fs.reserve.WithRoom(func() error { return fs.FS.Rename(from, to) })
 	if known && err == nil {
-		fs.ledger.set(to, content)
+		fs.checksums.set(to, content)
 	}
 	return err
 }
 
 func (fs storeFS) Remove(name string) error {
-	fs.ledger.forget(name)
+	fs.checksums.forget(name)
 	return fs.FS.Remove(name)
 }
 
@@ -61,12 +61,12 @@ func (fs storeFS) MkdirAll(dir string, mode os.FileMode) error {
 
 type storeFile struct {
 	vfs.File
-	name    string
-	vital   bool
-	ledger  *ledger
-	reserve *disk.Reserve
-	before  func(path string) error
-	content written
+	name      string
+	vital     bool
+	checksums *checksums
+	reserve   *disk.Reserve
+	before    func(path string) error
+	content   written
 }
 
 func (f *storeFile) Write(data []byte) (int, error) {
@@ -75,12 +75,12 @@ func (f *storeFile) Write(data []byte) (int, error) {
 			return 0, err
 		}
 	}
-	// Summed first, since a vfs.File may change what it is given.
+	// The checksum comes first, since a vfs.File may change the bytes that it is given.
 	next := written{f.content.length + int64(len(data)), disk.Checksum(f.content.sum, data)}
 	count, err := f.reserve.WriteAll(f.vital, f.File.Write, data)
 	if err == nil {
 		f.content = next
-		f.ledger.set(f.name, next)
+		f.checksums.set(f.name, next)
 	} else if disk.IsFull(err) {
 		time.Sleep(compactionPause)
 	}

@@ -2,7 +2,7 @@ package kv
 
 import "encoding/binary"
 
-// Table is a key's first byte. The package that owns a table draws its keys.
+// Table is a key's first byte. The package that owns a table documents its keys.
 type Table byte
 
 // The tables. Their values are stored, so they never change.

@@ -2,8 +2,8 @@ package kv
 
 import "math"
 
-// Recent remembers what was done for a while, so that a repeat can be told so.
-// Its rows are:
+// Recent remembers for a while what was done, so that a retry gets the same answer. Its rows
+// are:
 //
 //	R key          | when | value |
 //	Y when key     the same, by age

@@ -73,7 +73,7 @@ type Config struct {
 func New(config Config) *Store {
 	return &Store{
 		dir: config.Dir, logger: cmp.Or(config.Logger, hclog.NewNullLogger()), config: config, err: errClosed,
-		fs: storeFS{FS: vfs.Default, ledger: newLedger(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
+		fs: storeFS{FS: vfs.Default, checksums: newChecksums(config.Dir), reserve: config.Reserve, beforeWrite: config.BeforeWrite},
 	}
 }
 
@@ -97,20 +97,20 @@ func (k *Store) Load(saved string) error {
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Memtables are charged to the cache, so this is Pebble's whole budget.
 		CacheSize: cacheBytes,
-		// Rows are small, so a flush makes a small table. With a small first
-		// level, merging it down rewrites little.
+		// Rows are small, so a flush makes a small table. With a small base level, compacting it
+		// rewrites little.
 		MemTableSize:  uint64(cacheBytes * 2 / 7),
 		LBaseMaxBytes: 12 << 20,
 		// A write stall would stall apply, so let flushes and compactions lag.
 		MemTableStopWritesThreshold: 3,
 		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       200,
-		// Else an idle store would keep the disk of what a range deletion covers.
+		// Otherwise an idle store would never free the disk that a range deletion covers.
 		FlushDelayDeleteRange: 5 * time.Second,
 		// Every Save copies Pebble's manifest whole.
 		MaxManifestFileSize: 256 << 10,
 		Logger:              pebbleLogger{k.logger},
-		FS:                  storeFS{k.fs.FS, k.fs.ledger, k.fs.reserve, k.background, k.fs.beforeWrite},
+		FS:                  storeFS{k.fs.FS, k.fs.checksums, k.fs.reserve, k.background, k.fs.beforeWrite},
 		EventListener: &pebble.EventListener{FlushEnd: k.background.flushEnded, BackgroundError: k.background.failed, DataCorruption: func(info pebble.DataCorruptionInfo) {
 			// Pebble's own answer is to end the process.
 			if k.config.OnDamage != nil {
@@ -118,8 +118,8 @@ func (k *Store) Load(saved string) error {
 			}
 		}},
 	}
-	// Cancels are spread over the whole table of timers. Merging their deletions
-	// down early, or because a scan passed them, rewrites all of it each time.
+	// Cancels are spread over the whole table of timers. Compacting their tombstones early, or
+	// because a scan passed them, would rewrite the whole table each time.
 	options.Experimental.TombstoneDenseCompactionThreshold = -1
 	options.Experimental.ReadSamplingMultiplier = -1
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
@@ -164,7 +164,7 @@ func (k *Store) Close() error {
 	}
 	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
 	k.db, k.batch, k.err = nil, nil, errClosed
-	k.fs.ledger.clear()
+	k.fs.checksums.clear()
 	return err
 }
 
@@ -239,9 +239,9 @@ func (k *Store) Delete(key Key) {
 	}
 }
 
-// DeleteOnce is Delete for a key that was set exactly once since it was last
-// deleted. The two then vanish as they meet, where Delete's mark has to sink
-// through every level and slows each scan on its way.
+// DeleteOnce is Pebble's SingleDelete, for a key that was set exactly once since it was last
+// deleted. The set and the delete cancel out when they meet, whereas Delete's tombstone sinks
+// through every level and slows scans on its way.
 func (k *Store) DeleteOnce(key Key) {
 	if k.writable(len(key)) {
 		k.Fail(k.batch.SingleDelete(key, nil))
@@ -252,7 +252,7 @@ func (k *Store) DeleteOnce(key Key) {
 func (k *Store) DeletePrefix(prefix Key) { k.DeleteRange(prefix, prefix.End()) }
 
 // ClearPrefix is DeletePrefix for a caller that deletes small prefixes often. Each range
-// that is deleted slows every read until the next flush, so a few keys go one by one.
+// tombstone slows every read until the next flush, so a few keys are deleted one by one.
 func (k *Store) ClearPrefix(prefix Key) {
 	const fewKeys = 64
 	count := 0
@@ -266,7 +266,7 @@ func (k *Store) ClearPrefix(prefix Key) {
 	})
 }
 
-// DeleteRange removes the keys from from up to, not with, to, in constant time.
+// DeleteRange removes the keys in [from, to), in constant time.
 func (k *Store) DeleteRange(from, to Key) {
 	if bytes.Compare(from, to) < 0 && k.writable(len(from)+len(to)) {
 		k.Fail(k.batch.DeleteRange(from, to, nil))
@@ -282,8 +282,8 @@ func (k *Store) writable(bytes int) bool {
 // returns false to stop.
 type Visitor func(key Key, value []byte) bool
 
-// Scan visits the keys from from up to, not with, to. The visitor may write;
-// the scan does not see those writes.
+// Scan visits the keys in [from, to). The visitor may write, and the scan does not see those
+// writes.
 func (k *Store) Scan(from, to Key, visit Visitor) {
 	if k.err != nil || bytes.Compare(from, to) >= 0 {
 		return
@@ -337,7 +337,7 @@ func (k *Store) Commit() error {
 	return k.err
 }
 
-// DirtyBytes weighs what was written since the last Hold.
+// DirtyBytes estimates the cost of replaying what was written since the last Hold.
 func (k *Store) DirtyBytes() int64 { return k.dirty }
 
 // Hold fixes the content that Save will write. Later writes go on, but stay out
@@ -368,13 +368,13 @@ func (k *Store) Save(dir string) error {
 		return context.Cause(k.background.flushing)
 	}
 	// Pebble copies its manifest, and would take one cut short for a whole one.
-	return errors.Join(translate(k.db.Checkpoint(dir)), k.fs.ledger.check(func(path string) bool { return !Immutable(path) }))
+	return errors.Join(translate(k.db.Checkpoint(dir)), k.fs.checksums.check(func(path string) bool { return !Immutable(path) }))
 }
 
 // ChecksumSaved returns the length and CRC-32C of a file that Save wrote, or
 // ErrDamaged for a table that has changed since Pebble made it.
 func (k *Store) ChecksumSaved(path string) (length int64, sum uint32, err error) {
-	made, known := k.fs.ledger.get(filepath.Join(k.dir, filepath.Base(path)))
+	made, known := k.fs.checksums.get(filepath.Join(k.dir, filepath.Base(path)))
 	length, sum, err = disk.ChecksumFile(path)
 	if err == nil && known && Immutable(path) && made != (written{length, sum}) {
 		err = fmt.Errorf("%s is %w: it has changed since it was written", path, disk.ErrDamaged)
@@ -383,7 +383,7 @@ func (k *Store) ChecksumSaved(path string) (length int64, sum uint32, err error)
 }
 
 // Check reads back the files written since Load. It may run beside any method.
-func (k *Store) Check() error { return k.fs.ledger.check(func(string) bool { return true }) }
+func (k *Store) Check() error { return k.fs.checksums.check(func(string) bool { return true }) }
 
 // View is the store's content at one moment. One goroutine may read it while
 // the store goes on.
@@ -411,7 +411,7 @@ func (k *Store) View() (*View, error) {
 // Walk visits every key in order.
 func (v *View) Walk(visit Visitor) error { return v.Scan(nil, nil, visit) }
 
-// Scan visits the keys from from up to, not with, to.
+// Scan visits the keys in [from, to).
 func (v *View) Scan(from, to Key, visit Visitor) error {
 	walk(v.iterator, from, to, visit)
 	return translate(v.iterator.Error())

@@ -114,7 +114,7 @@ func TestKeysSortAsTheirParts(t *testing.T) {
 	}
 }
 
-func TestAnIdleStoreGivesBackWhatARangeDeletionCovers(t *testing.T) {
+func TestLongAnIdleStoreGivesBackWhatARangeDeletionCovers(t *testing.T) {
 	t.Parallel()
 	k := openKeyed(t)
 	for i := range 10_000 {

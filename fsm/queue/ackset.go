@@ -4,8 +4,8 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
 
-// ackSet is the offsets that a group has finished with: acked, dead-lettered or
-// passed over by its filter. Any number of holes is fine.
+// ackSet is the offsets that a group has finished: acked, dead-lettered or filtered out. It is
+// a floor, below which all are members, and a bitmap of the members above it.
 type ackSet struct {
 	floor uint64
 	above *roaring64.Bitmap
@@ -40,7 +40,7 @@ func (q *shared) encodeBitmap(bitmap *roaring64.Bitmap) []byte {
 	return encoded
 }
 
-// decodeBitmap takes a bitmap out of the row that was read.
+// decodeBitmap decodes a field of a stored row, and clears the field.
 func (q *shared) decodeBitmap(encoded *[]byte) *roaring64.Bitmap {
 	set, err := decodeAckSet(0, *encoded)
 	q.kv.Fail(err)
@@ -56,7 +56,7 @@ func (s *ackSet) end() uint64 {
 	return s.above.Maximum() + 1
 }
 
-// lacksBelow counts the offsets below one that are no members.
+// lacksBelow counts the offsets below end that are not members.
 func (s *ackSet) lacksBelow(end uint64) uint64 {
 	if end <= s.floor {
 		return 0
@@ -64,7 +64,7 @@ func (s *ackSet) lacksBelow(end uint64) uint64 {
 	return end - s.floor - s.above.Rank(end-1)
 }
 
-// removeAll takes some members out, of which there must be one.
+// removeAll takes some members out. The set of offsets must not be empty.
 func (s *ackSet) removeAll(offsets *roaring64.Bitmap) {
 	s.remove(offsets.Minimum())
 	s.above.AndNot(offsets)
@@ -81,7 +81,7 @@ func (s *ackSet) add(offset uint64) {
 	}
 }
 
-// raise adds every offset below a new floor, and counts those that it lacked.
+// raise adds every offset below a new floor, and counts those that were not yet members.
 func (s *ackSet) raise(floor uint64) (added uint64) {
 	if floor <= s.floor {
 		return 0
@@ -102,7 +102,7 @@ func (s *ackSet) remove(offset uint64) {
 	s.floor = offset
 }
 
-// settle lifts the floor over the run of members that touches it.
+// settle raises the floor over the run of members that starts at it.
 func (s *ackSet) settle() {
 	if !s.above.Contains(s.floor) {
 		return

@@ -8,10 +8,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// Each client of a broadcast group has an id and cursors of its own, and is a group
-// to the rest of this package. The broadcast group itself has no cursor, only a tie
-// to each topic. A tie holds no message. It says that the topic has a reader, so that
-// its messages do not wait for a first group while no client is connected.
+// Each client of a broadcast group has an id and cursors of its own, so the rest of this
+// package treats it as a group. The broadcast group itself has no cursor, only a tie to each
+// topic. A tie holds back no message. It records that the topic has a reader, so that
+// retention does not wait for a first group while no client is connected.
 
 func tieKey(group, topic uint64) kv.Key { return kv.TableBroadcastTies.Key().Uint(group, topic) }
 

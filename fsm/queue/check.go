@@ -1,9 +1,9 @@
 package queue
 
-// Apply has to stop at an entry that is damaged, since other replicas go on. So the
-// leader first reads the entries that a command would, and proposes it only if it can.
+// Apply has to stop at a damaged index entry, because other replicas go on. So the leader
+// first reads the entries that a command would read, and proposes the command only if it can.
 
-// checked is a range of an index that was read and found sound. It is not replicated.
+// checked is a range of an index that was read and found intact. It is not replicated.
 type checked struct{ from, to uint64 }
 
 func (x *Index) check(known *checked, from uint64) error {
@@ -18,8 +18,8 @@ func (x *Index) check(known *checked, from uint64) error {
 	return nil
 }
 
-// CheckOldest reads the entries that retention, or a new group, comes to next.
+// CheckOldest reads the entries that retention, or a new group, would read next.
 func (x *Index) CheckOldest() error { return x.check(&x.checked, x.First()) }
 
-// CheckNext reads the entries that a poll comes to next.
+// CheckNext reads the entries that a poll would read next.
 func (c *Cursor) CheckNext() error { return c.index.check(&c.checked, c.unseen()) }

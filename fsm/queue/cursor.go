@@ -10,10 +10,9 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// Cursor is one group's progress in one topic. Each offset that a poll has looked
-// at is in exactly one place: the ack set, a lease, or the line behind its message
-// group. A lite group has no lines: its caller offers each lite topic's first
-// unfinished message.
+// Cursor is one group's progress in one topic. Each offset that a poll has looked at is in
+// exactly one place: the ack set, a lease, or the FIFO line of its message group. A lite group
+// has no lines, because its caller offers only each lite topic's first unfinished message.
 type Cursor struct {
 	// Group is the id of a group, or of one client of a broadcast group.
 	Group, Topic uint64
@@ -23,7 +22,7 @@ type Cursor struct {
 	// siblings has the group's cursors by topic, including this one.
 	siblings map[uint64]*Cursor
 	prefix   kv.Key
-	// The sets and the counts of leases are put in state only by Flush.
+	// The bitmaps and the counts of leases are copied into state only by Flush.
 	state    *statepb.Cursor
 	finished ackSet
 	leases   leases
@@ -80,7 +79,7 @@ func (c *Cursor) release(offset uint64, lease *statepb.LeaseState) {
 	c.leases.remove(offset, lease)
 }
 
-// amend changes a lease, whose fields decide where it is filed. It is then not parked.
+// amend changes a lease and indexes it anew. The lease is no longer parked afterwards.
 func (c *Cursor) amend(offset uint64, lease *statepb.LeaseState, change func()) {
 	c.release(offset, lease)
 	lease.Parked = false
@@ -94,7 +93,7 @@ func (c *Cursor) Holds(offset, token uint64, clock int64) bool {
 	return lease != nil && lease.Token == token && lease.UntilClock > clock && !waits(lease)
 }
 
-// waits reports whether a lease's consumer has given the message back.
+// waits reports whether a lease's consumer has returned the message, for a later retry.
 func waits(lease *statepb.LeaseState) bool { return lease.Suspended || lease.Push && !lease.Held }
 
 // FreeAt is when an unfinished message can be handed out to a poll with a filter.
@@ -112,8 +111,8 @@ func (c *Cursor) FreeAt(offset uint64, polled *statepb.Filter) int64 {
 	}
 }
 
-// Ack returns nil exactly when the message is now acked for good. A lease that
-// ran out still counts, until the message is handed out again or dead-lettered.
+// Ack is idempotent: it returns nil exactly when the message is now acked. A lease that has
+// run out can still be acked, until the message is redelivered or dead-lettered.
 func (c *Cursor) Ack(offset, token uint64, clock int64) error {
 	if c.finished.has(offset) && c.ending(offset) == refusal.Acked {
 		return nil
@@ -125,10 +124,10 @@ func (c *Cursor) Ack(offset, token uint64, clock int64) error {
 	return err
 }
 
-// Delay says how a consumer puts a message off.
+// Delay says how a consumer changes a message's invisible time.
 type Delay struct {
 	Clock, Millis int64
-	// Suspend spends no attempt.
+	// Suspend does not count the delivery as an attempt.
 	Suspend     bool
 	MaxAttempts uint32
 	Backoff     []int64
@@ -199,9 +198,9 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 	return 0
 }
 
-// Ready counts the messages that a poll with a filter could look at now, and says
-// before when no lease runs out. Leases that have run out are counted up to limit.
-// For a lite group it counts only what Lease would pass over.
+// Ready counts the messages that a poll with a filter could look at now, and returns a time
+// before which no lease runs out. Leases that have run out are counted up to limit. For a lite
+// group it counts only what Lease would pass over.
 func (c *Cursor) Ready(polled *statepb.Filter, clock int64, limit int) (count uint64, next int64) {
 	if c.state.Lite {
 		return c.index.state.PlainEnd - min(c.unseen(), c.index.state.PlainEnd), Never
@@ -213,7 +212,7 @@ func (c *Cursor) Ready(polled *statepb.Filter, clock int64, limit int) (count ui
 	return count + c.index.Next() - c.unseen() + uint64(len(due)), next
 }
 
-// unseen is where polls go on looking.
+// unseen is the first offset that no poll has looked at.
 func (c *Cursor) unseen() uint64 { return c.index.SkipSwept(max(c.state.Next, c.finished.floor)) }
 
 // Backlog counts the messages that the group has not finished.

@@ -12,7 +12,7 @@ func (c *Cursor) DeadLetterExhausted(clock int64, maxAttempts uint32, limit int,
 		if lease == nil {
 			return c.shared.kv.Err()
 		}
-		switch c.settleUnanswered(d.offset, lease, clock); {
+		switch c.resolveUnanswered(d.offset, lease, clock); {
 		case !lease.LastAttempt:
 		case lease.Attempt < maxAttempts: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })

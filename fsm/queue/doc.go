@@ -1,7 +1,8 @@
-// Package queue keeps each topic's index, and each group's leases and acks in
-// it. It is part of the replicated state: the same calls in the same order give
-// the same answers, whatever is cached. It has no lock; the state machine
-// serialises every call. Storage failures stick in the KV store.
+// Package queue keeps each topic's index, and each group's leases and acks in that topic. It
+// is part of the replicated state: the same calls in the same order give the same answers,
+// whatever is cached. It has no lock, and the state machine serialises every call. A failure
+// to read an index or a message is returned. A failure of the KV store is left in the store's
+// Err.
 //
 // An index is a series of files named "<topic id>-<first offset>.idx":
 //
@@ -34,6 +35,6 @@
 //	q group topic h offset               the push consumer that holds a lease
 //	q group topic b order                the offset under way in a message group
 //	q group topic w order offset         a message waiting behind it
-//	q group topic d offset               finished but not acked, or reopened: a letter for why, and attempts
+//	q group topic d offset               finished but not acked, or reopened: the outcome, and attempts
 //	q group topic f ^offset              the statepb.Filter that looked at messages from there on
 package queue

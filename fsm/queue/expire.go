@@ -2,12 +2,12 @@ package queue
 
 import "github.com/RoaringBitmap/roaring/v2/roaring64"
 
-// An ack for a message that retention has taken is answered truly for at least
+// A late ack for a message that retention has deleted gets an accurate answer for at least
 // this long. Replicas must agree on it.
 const rememberMillis = 12 * 60 * 60 * 1000
 
-// Unread counts the messages that retention took before a group finished them.
-// Group is 0 if the topic was waiting for its first group.
+// Unread counts the messages that retention deleted before a group finished them. Group is 0
+// if the topic was waiting for its first group.
 type Unread struct {
 	Group, Count uint64
 }
@@ -82,7 +82,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 }
 
 func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
-	// The oldest unfinished message is never in a line. Finishing it may lease the next.
+	// The oldest unfinished message is never in a FIFO line. Finishing it may lease its successor.
 	for ; c.finished.floor < min(first, c.state.Reach); count++ {
 		offset := c.finished.floor
 		lease := c.leaseAt(offset)
@@ -111,8 +111,7 @@ func (c *Cursor) dropPassed(lost *roaring64.Bitmap) {
 	}
 }
 
-// forgetsAt is when the cursor takes its next step in dropping the rows of
-// messages that retention took.
+// forgetsAt is when the cursor next drops the outcome rows of messages that retention deleted.
 func (c *Cursor) forgetsAt() int64 {
 	if c.state.Forgotten == c.index.First() {
 		return Never
@@ -120,7 +119,7 @@ func (c *Cursor) forgetsAt() int64 {
 	return c.state.ForgetClock + rememberMillis + 1
 }
 
-// CanForget reports whether Expire has rows to drop, even if it takes no message.
+// CanForget reports whether Expire has rows to drop, even if it deletes no message.
 func (x *Index) CanForget(clock int64) bool {
 	if x.forgetsAt <= clock {
 		x.forgetsAt = Never

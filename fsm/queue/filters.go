@@ -12,19 +12,19 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// A cursor remembers the filters that its group polls with. A message that only
-// other filters match is parked: it gets a lease that never runs out, and a place
-// in each of their sets. Parked, it keeps its turn in its message group.
+// A cursor remembers the filters that its group polls with. A message that only other filters
+// match is parked: it gets a lease that never runs out, and joins the waiting set of each such
+// filter. A parked message keeps its turn in its FIFO message group.
 //
-// A set may hold more than its filter matches, since a poll tests what it takes from
-// it. So a filter can be added or forgotten without a look at any message.
+// A waiting set may hold more than its filter matches, since a poll tests what it takes from
+// the set. So a filter can be added or forgotten without reading any message.
 
 // Replicas must agree on these.
 const (
 	// GroupFilterMillis is for how long a group polls without a filter before that is forgotten.
 	GroupFilterMillis = 60 * 60 * 1000
-	// ClientFilterMillis is the same for a broadcast client. Nobody else will come for
-	// what it has left, so this need only outlast the polls that it made before a change.
+	// ClientFilterMillis is the same for a broadcast client. No other consumer shares its cursor,
+	// so this need only outlast the polls that it made before it changed its filter.
 	ClientFilterMillis = 5 * 60 * 1000
 	// The time between two polls counts for at most this share of either, so that the
 	// first consumer to return after a night does not forget the others.
@@ -80,9 +80,9 @@ func (set filterSet) assign(member, filters uint64) {
 	}
 }
 
-// Remember notes a poll's filter, unless the cursor has too many others. It
-// returns those that the group has now done without for forgetMillis, and says whether
-// any parked message has come within this filter's reach.
+// Remember records a poll's filter, unless the cursor has too many others. It forgets and
+// returns the filters that no poll has used for forgetMillis. Gained says that parked messages
+// have joined this filter's waiting set.
 func (c *Cursor) Remember(polled *statepb.Filter, clock, forgetMillis int64) (remembered, gained bool, forgotten []*statepb.Filter) {
 	c.touch()
 	mine := c.filters.indexOf(polled)
@@ -160,7 +160,8 @@ func (c *Cursor) ForgetFilters(inUse []uint64) (forgotten []*statepb.Filter) {
 	return forgotten
 }
 
-// RememberLastFilter starts what a group from before feature level 3 remembers.
+// RememberLastFilter migrates a cursor to feature level 3, by remembering the filter that it
+// last saw.
 func (c *Cursor) RememberLastFilter() {
 	if last := c.state.Filter; !c.state.Lite && c.state.Next > c.state.Start {
 		hashes := slices.Compact(slices.Sorted(slices.Values(last.GetTagHashes())))
@@ -180,7 +181,7 @@ func (c *Cursor) waitingFor(polled *statepb.Filter) *roaring64.Bitmap {
 
 const everyFilter = math.MaxUint64
 
-// park leaves a message, whose lease is filed or new, to the filters with these bits.
+// park leaves a message to the filters whose bits are set. Its lease may be new.
 func (b *Batch) park(offset uint64, entry Entry, lease *statepb.LeaseState, filters uint64) {
 	c := b.cursor
 	if !lease.Parked {
@@ -210,9 +211,10 @@ func (b *Batch) takeParked(level uint8) {
 	}
 }
 
-// wantedBy says whether the poll takes a message, and if not, which other filters
-// would, as bits. One that the group is owed goes to this poll if to no other. So does
-// one that matches but is too large for it, which then fails in the open.
+// wantedBy says whether the poll takes a message, and if not, which other filters would, as
+// bits. An owed message, which is a retry or a redrive, goes to this poll if no other filter
+// wants it. So does a message that matches but is too large for the consumer, which then fails
+// visibly.
 func (b *Batch) wantedBy(entry Entry, owed bool) (mine bool, others uint64) {
 	c := b.cursor
 	if owed && len(c.filters) <= 1 {

@@ -2,8 +2,8 @@ package queue
 
 import "math"
 
-// Fork starts a new history, and returns its TokenFloor. That lies a gap past every
-// token so far, where the lost history did not get.
+// Fork starts a new history, and returns its token floor. The floor is gap above every token
+// so far, which is further than the lost history can have got.
 func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64, _ error) {
 	var cursors []*Cursor
 	for group := range q.groups {
@@ -25,8 +25,8 @@ func (q *Queues) Fork(gap uint64, clock int64) (tokenFloor uint64, _ error) {
 // sparedPushMillis is what a push consumer that outlives a fork gets to finish a last attempt.
 const sparedPushMillis = 30_000
 
-// spareLastAttempts has each last attempt that still runs repeated, if it runs out.
-// Its ack may be in the lost history, and nothing says that it failed.
+// spareLastAttempts grants one more delivery to each message whose last attempt is still
+// running. Its ack may be in the lost history, and nothing says that the attempt failed.
 func spareLastAttempts(c *Cursor, clock int64) error {
 	all, _ := c.leases.expired(lastAttempt, Never, math.MaxInt)
 	for _, end := range all {

@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// A bitmap's encoding depends on when checkpoints ran, so the stored bytes of a
-// row that holds one will not do for the state hash.
+// A bitmap's encoding depends on when checkpoints ran, so the state hash cannot use the stored
+// bytes of a row that holds one.
 
 // HashCursor writes a stored cursor's logical content.
 func HashCursor(hash io.Writer, level uint32, stored []byte) error {
@@ -52,20 +52,23 @@ func hashRow(hash io.Writer, level uint32, row kv.Value, bitmaps ...*[]byte) err
 	return err
 }
 
-// invertIfDense turns a set into its bounds and its gaps, if those are fewer. Behind
-// an unfinished message a set has every offset since, long after their messages went.
+// invertIfDense turns a set into its bounds and its gaps, if those are fewer. Behind an
+// unfinished message an ack set has every later offset, long after retention has deleted those
+// messages.
 func invertIfDense(hash io.Writer, set *roaring64.Bitmap) {
 	if set.IsEmpty() {
 		return
 	}
 	if first, last := set.Minimum(), set.Maximum(); (last-first)/2 < set.GetCardinality() {
-		// Members rise, so the last before the first is no other set's start.
+		// Members are written in rising order, so this falling pair cannot be the start of another
+		// set.
 		_ = binary.Write(hash, binary.LittleEndian, []uint64{last + 1, first})
 		set.Flip(first, last+1)
 	}
 }
 
-// writeMembers, unlike encodeBitmap, gives the same bytes for the same set, however that was reached.
+// writeMembers gives the same bytes for the same set, however it was built, which encodeBitmap
+// does not.
 func writeMembers(hash io.Writer, set *roaring64.Bitmap) {
 	members := make([]uint64, 512)
 	for iterator := set.ManyIterator(); ; {

@@ -8,8 +8,8 @@ import (
 	"github.com/ferrymq/ferry/fsm/kv"
 )
 
-// A push consumer never extends a lease. Its lease is short until the delivery
-// is known to have arrived, and then lasts until it answers or goes.
+// A push consumer never extends a lease. So its lease is short until the delivery is known to
+// have arrived, and is then renewed until the consumer answers or disconnects.
 
 func (l *leases) holderKey(offset uint64) kv.Key { return l.prefix.Byte('h').Uint(offset) }
 
@@ -72,13 +72,14 @@ func (c *Cursor) HeldBy(holder string) bool { return c.leases.holders[holder] !=
 type Departure struct {
 	Group  uint64
 	Holder string
-	// Unregistered says that it shut down, which a message seldom brings about.
+	// Unregistered says that the consumer shut down cleanly, so no message is likely to be the
+	// cause.
 	Unregistered bool
 	Clock        int64
 }
 
-// Release ends the leases that a push consumer holds, up to limit in each topic, and
-// reports how many in which.
+// Release ends the leases that a push consumer holds, up to limit in each topic, and reports
+// how many for each cursor.
 func (q *Queues) Release(gone Departure, limit int, released func(c *Cursor, count int)) {
 	var held uint64
 	for _, c := range q.groups[gone.Group] {

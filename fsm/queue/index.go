@@ -45,10 +45,10 @@ type Index struct {
 	removed *roaring64.Bitmap
 	// kept is nil, or the offsets below KeptEnd that the topic holds.
 	kept *roaring64.Bitmap
-	// These spare CanForget and CanSweep a look at each cursor, and are not replicated.
+	// These cache the answers of CanForget and CanSweep, and are not replicated.
 	forgetsAt    int64
 	noneReleased bool
-	// These spare CanSweep and the checks a look at the files.
+	// These cache reads of the index files, for CanSweep and the checks.
 	filedClock, releasedClock entryClock
 	checked                   checked
 }
@@ -109,7 +109,7 @@ func (x *Index) Count() uint64 {
 	return x.Next() - x.First() - x.removed.GetCardinality()
 }
 
-// CountBetween is how many messages the topic holds from one offset up to, not with, another.
+// CountBetween is how many messages the topic holds in [from, to).
 func (x *Index) CountBetween(from, to uint64) uint64 {
 	holes := newAckSet(from, x.removed)
 	return holes.lacksBelow(to)
@@ -121,8 +121,8 @@ func (x *Index) HasHadPlain() bool { return x.state.PlainEnd > 0 }
 // Cursors yields the cursors of the groups that read the topic, in no fixed order.
 func (x *Index) Cursors() iter.Seq[*Cursor] { return maps.Values(x.cursors) }
 
-// Search returns the first offset that became visible at or after a time, or
-// Next. Around a step back of the cluster's clock it is only near.
+// Search returns the first offset that became visible at or after a time, or Next. It is
+// approximate where the cluster's clock stepped back.
 func (x *Index) Search(visible int64) (uint64, error) {
 	return x.search(func(entry Entry) bool { return entry.Visible >= visible })
 }
@@ -158,8 +158,8 @@ func (x *Index) Snapshot(blocks *BlockCache) Reader {
 
 // Reader reads an index as it was at one moment.
 type Reader struct {
-	// The index held the offsets from First up to, not with, Next.
-	// The entries of those before Filed are in the KV store, which it does not read.
+	// The index held the offsets in [First, Next). The entries of those before Filed are in the KV
+	// store, which a Reader does not read.
 	Topic, First, Filed, Next uint64
 
 	dir     string

@@ -9,9 +9,9 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-// Retention goes on past a message that some group has not finished. That
-// message's entry moves from its index file to a row of the KV store, so it
-// keeps neither the messages behind it nor their entries on disk.
+// Retention sweeps past a message that some group has not finished. That message is kept: its
+// entry moves from the index file to a row of the KV store. So it pins neither the messages
+// behind it nor their entries on disk.
 
 func keptKey(topic, offset uint64) kv.Key { return kv.TableKept.Key().Uint(topic, offset) }
 
@@ -22,8 +22,8 @@ func DecodeKept(key kv.Key, value []byte) (offset uint64, entry Entry, err error
 	return offset, entry, err
 }
 
-// Find returns the offset of the message at a position, or nil. It looks first from an
-// offset on. The view must be of the reader's moment.
+// Find returns the offset of the message at a position, or nil. It searches from near on, and
+// then before near. The view must have been taken together with the Reader.
 func (r Reader) Find(view *kv.View, near, position uint64) (found *uint64, err error) {
 	for _, part := range [][2]uint64{{near, r.Next}, {r.First, near}} {
 		if to := min(part[1], r.Filed); part[0] < to {
@@ -65,10 +65,11 @@ func (x *Index) keptEntry(offset uint64) (Entry, error) {
 	return decodeEntry(value, offset)
 }
 
-// Swept reports whether retention has gone past an offset.
+// Swept reports whether retention has swept past an offset.
 func (x *Index) Swept(offset uint64) bool { return offset < x.state.KeptEnd }
 
-// SkipSwept returns the first offset, from one on, that still has an entry, or Next.
+// SkipSwept returns the first offset at or after the given one that still has an entry, or
+// Next.
 func (x *Index) SkipSwept(offset uint64) uint64 {
 	if offset >= x.state.KeptEnd || x.kept.Contains(offset) {
 		return offset
@@ -99,7 +100,7 @@ func (x *Index) released() *roaring64.Bitmap {
 	return x.finishedByAll(x.kept.Clone())
 }
 
-// finishedByAll takes out of a set what some group has not finished.
+// finishedByAll removes from a set the offsets that some group has not finished.
 func (x *Index) finishedByAll(set *roaring64.Bitmap) *roaring64.Bitmap {
 	for _, c := range x.cursors {
 		if !set.IsEmpty() && c.finished.floor <= set.Maximum() {
@@ -111,8 +112,8 @@ func (x *Index) finishedByAll(set *roaring64.Bitmap) *roaring64.Bitmap {
 	return set
 }
 
-// sweepEnd is an offset from which on no message is finished by every group. So
-// the backlog of a group that is away stays in its files.
+// sweepEnd is an offset from which on no message is finished by every group. Sweep stops
+// there, so the backlog of an absent group stays in its index files.
 func (x *Index) sweepEnd() uint64 {
 	if len(x.cursors) == 0 {
 		return 0
@@ -161,8 +162,9 @@ func (x *Index) CanSweep(visibleBy int64) bool {
 	return !x.noneReleased && x.visibleBy(&x.releasedClock, released.Minimum(), visibleBy)
 }
 
-// Sweep goes through the messages that were visible by a time, as long as step allows
-// one more. It removes those that every group has finished, and first tells leaving.
+// Sweep goes through the messages that were visible by a time, as long as step allows one
+// more. It removes those that every group has finished, after calling leaving, and keeps the
+// others.
 func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uint64, entry Entry) error) (err error) {
 	next := func(offset uint64) (entry Entry, goOn bool) {
 		if err == nil {
@@ -206,7 +208,8 @@ func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uin
 	return err
 }
 
-// passOver takes the first filed entry out of its file.
+// passOver moves the first entry that is in a file to the KV store, or drops it if its message
+// is gone.
 func (x *Index) passOver(offset uint64, entry Entry) {
 	if x.kept == nil {
 		x.kept = roaring64.New()

@@ -16,7 +16,7 @@ import (
 // Never is the time of an event that is not coming.
 const Never = math.MaxInt64
 
-// class is what follows when a lease runs out.
+// class says what happens when a lease runs out.
 type class int
 
 const (
@@ -46,9 +46,9 @@ func (d deadline) compare(other deadline) int {
 	return cmp.Or(cmp.Compare(d.until, other.until), cmp.Compare(d.offset, other.offset))
 }
 
-// leases is one cursor's leases, by offset and by their end. A new lease is hot:
-// in memory only. Most are acked there and never cost a write. The others turn
-// cold, in the KV store only, when spill is called.
+// leases is one cursor's leases, indexed by offset and by deadline. A new lease is hot: in
+// memory only. Most are acked while hot, and never cost a write. Spill moves the others to the
+// KV store, where they are cold.
 type leases struct {
 	shared *shared
 	prefix kv.Key
@@ -56,8 +56,8 @@ type leases struct {
 
 	hot      map[uint64]*statepb.LeaseState
 	hotOrder [classes]*btree.BTreeG[deadline]
-	// No cold lease ends before coldFloor. Scans start there, so they do not
-	// pass the same deleted keys again and again.
+	// No cold lease ends before coldFloor. Scans start there, so they do not pass the same
+	// tombstones again and again.
 	coldFloor [classes]deadline
 	// holders has, hot or cold, the offsets that each push consumer holds.
 	holders map[string]*roaring64.Bitmap
@@ -94,7 +94,7 @@ func (l *leases) get(offset uint64) *statepb.LeaseState {
 	return lease
 }
 
-// listed is get for an offset that expired returned.
+// listed is get for an offset that must have a lease. It fails the KV store if there is none.
 func (l *leases) listed(offset uint64) *statepb.LeaseState {
 	lease := l.get(offset)
 	if lease == nil {

@@ -5,8 +5,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// A message group has one message under way at a time. The others wait in a
-// line of their own, which polls never scan, so a stuck group costs nothing.
+// A FIFO message group has one message in flight at a time. The others wait in a line of their
+// own, which polls never scan, so a stuck message group costs nothing.
 
 // lines holds a cursor's FIFO state. An order is the hash of a message group.
 type lines struct {
@@ -31,7 +31,7 @@ func (l lines) setCurrent(order, offset uint64) {
 	l.kv.Set(l.currentKey(order), kv.Key(nil).Uint(offset))
 }
 
-// admit reports whether a message may be handed out now, and else lines it up.
+// admit reports whether a message may be handed out now, and otherwise adds it to its line.
 func (b *Batch) admit(order, offset uint64) bool {
 	c := b.cursor
 	if order == 0 || c.state.Lite {
@@ -53,8 +53,8 @@ func (b *Batch) admit(order, offset uint64) bool {
 	return !busy
 }
 
-// admitNext passes a finished message's turn on. Its successor gets a lease of
-// attempt 0 that has already run out, so the next poll takes it.
+// admitNext gives a finished message's turn to the next in its line. That message gets a lease
+// of attempt 0 which has already run out, so the next poll takes it.
 func (c *Cursor) admitNext(order, finished uint64, clock int64) {
 	if order == 0 || c.state.Lite {
 		return

@@ -16,41 +16,42 @@ const (
 	// costs as much as reading filterWeight bytes.
 	scanBytes    = 8 << 20
 	filterWeight = 32
-	// weighedBytes holds the most CONTAINS that a filter may have. Its other tests are cheap,
-	// and each entry of a poll carries the whole filter.
+	// weighedBytes caps the length that a filter is charged for. It has room for the most CONTAINS
+	// tests that a filter may have, and the other tests are cheap.
 	weighedBytes = 4096
-	// rankedRetries is how many leases that ran out a poll puts in order of priority
-	// by itself. More are parked, which ranks them once for all polls.
+	// rankedRetries is how many expired leases a poll sorts by priority itself. If there are more
+	// they are parked, which sorts them once for all polls.
 	rankedRetries = 1000
 )
 
 // Poll says what a consumer wants.
 type Poll struct {
 	MaxMessages int
-	// MaxBytes may be passed by the first message alone.
+	// MaxBytes may be exceeded by the first message alone.
 	MaxBytes uint64
 	// Filter is nil for every message. MatchesSQL tests one against some SQL.
 	Filter     *statepb.Filter
 	MatchesSQL func(sql string, entry Entry) (bool, error)
-	// Spent is what the entry's earlier polls gave as Read.
+	// Spent is the sum of Read for the earlier polls of the same Raft entry.
 	Spent       int
 	MaxAttempts uint32
 	// The leases run from Clock to Until.
 	Clock, Until int64
 	Holder       string
 	Push         bool
-	// Whole says that a push consumer's leases are as long as they get, and need no renewal.
+	// Whole says that a push consumer's leases already have their full length, and need no
+	// renewal.
 	Whole bool
 }
 
 // Batch is what one poll has got.
 type Batch struct {
 	Leased []*statepb.Leased
-	// Unfinished means that it stopped looking, and another may find more.
+	// Unfinished means that the poll stopped at a bound on its work, and another may find more.
 	Unfinished bool
-	// Read is the work of its SQL filter, in bytes.
+	// Read is the work of the poll's SQL filters, in bytes.
 	Read int
-	// Crowded means that its consumer holds too much to be given the next message.
+	// Crowded means that the consumer holds too many messages to be given the next.
 	Crowded bool
 
 	cursor        *Cursor
@@ -60,16 +61,16 @@ type Batch struct {
 	closed        bool
 	looked        int
 	filterIsNoted bool
-	// setAside says that a lease which had run out was parked, or its message passed over.
+	// setAside says that an expired lease was parked, or its message filtered out.
 	setAside bool
 	load     *load
 	// busy has the message groups known to have a message under way.
 	busy map[uint64]bool
 }
 
-// Lease hands out messages, highest priority first, and within a priority those
-// whose lease ran out before new ones. For a lite group it only passes over what
-// no subscription leads to, and the caller goes on with Offer.
+// Lease hands out messages, highest priority first, and within a priority redeliveries before
+// new messages. For a lite group it only passes over the messages that are in no lite topic,
+// and the caller goes on with Offer. The caller must check the batch's Err.
 func (c *Cursor) Lease(poll Poll) *Batch {
 	c.touch()
 	b := &Batch{cursor: c, poll: poll}
@@ -79,14 +80,14 @@ func (c *Cursor) Lease(poll Poll) *Batch {
 	}
 	for b.setAside = true; b.setAside && !b.Full(); {
 		b.setAside = false
-		b.takeUrgent()
+		b.offerRetriesAndPriorities()
 	}
 	b.scan()
 	return b
 }
 
-// takeUrgent offers the poll all that goes before a new message of the lowest priority.
-func (b *Batch) takeUrgent() {
+// offerRetriesAndPriorities offers the poll all that goes before a new message of the lowest priority.
+func (b *Batch) offerRetriesAndPriorities() {
 	c := b.cursor
 	limit, top := b.poll.MaxMessages, uint8(len(c.index.state.PriorityEnds))
 	if top > 0 {
@@ -100,7 +101,7 @@ func (b *Batch) takeUrgent() {
 	if top > 0 && len(due) == limit && c.shared.level >= 3 {
 		for i, d := range due {
 			if lease := c.leases.listed(d.offset); lease != nil {
-				c.settleUnanswered(d.offset, lease, b.poll.Clock)
+				c.resolveUnanswered(d.offset, lease, b.poll.Clock)
 				b.park(d.offset, entries[i], lease, everyFilter)
 			}
 		}
@@ -146,7 +147,7 @@ func (b *Batch) Full() bool {
 	return false
 }
 
-// Offer puts forward an unfinished message that is free, for a lite group.
+// Offer offers a lite group's poll a message that is unfinished and not in flight.
 func (b *Batch) Offer(offset uint64, entry Entry) {
 	if lease := b.cursor.leaseAt(offset); lease != nil {
 		b.retry(offset, entry, lease)
@@ -190,11 +191,12 @@ func (b *Batch) passOverPlain() {
 	}
 }
 
-// look deals with a message for the first time, unless there is no room for it.
+// look handles a message that no poll has seen, and returns false if the batch has no room for
+// it.
 func (b *Batch) look(offset uint64, entry Entry) (dealtWith bool) {
 	c := b.cursor
 	b.looked++
-	// One with a lease was skipped and revived before any poll came to it.
+	// A new message has a lease if it was skipped and revived before any poll reached it.
 	if c.finished.has(offset) || !c.state.Lite && c.leaseAt(offset) != nil {
 		return true
 	}
@@ -223,13 +225,13 @@ func (b *Batch) fits(entry Entry, strikes uint32) bool {
 	return !b.closed
 }
 
-// retry deals with a message whose lease has run out.
+// retry handles a message whose lease has run out.
 func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	c := b.cursor
 	if lease == nil {
 		return
 	}
-	c.settleUnanswered(offset, lease, b.poll.Clock)
+	c.resolveUnanswered(offset, lease, b.poll.Clock)
 	mine, others := b.wantedBy(entry, c.shared.level < 3 || lease.Attempt > 0 || entry.Only != 0)
 	if !mine && others == 0 {
 		why, _ := c.outcomes.get(offset)

@@ -100,7 +100,7 @@ func TestAckSetAgainstAList(t *testing.T) {
 	}
 }
 
-func TestMoreHolesThanMemoryHolds(t *testing.T) {
+func TestLongMoreHolesThanMemoryHolds(t *testing.T) {
 	const count = 2*maxHotLeases + 4000
 	q := newQueues(t, count, unordered)
 	cursor := q.CreateCursor(group, topic, false)

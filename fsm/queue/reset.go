@@ -2,29 +2,30 @@ package queue
 
 import "github.com/ferrymq/ferry/internal/pb/statepb"
 
-// Reset has the group finish everything before an offset, and nothing from it on.
+// Reset marks everything before an offset as finished, and nothing from that offset on.
 func (c *Cursor) Reset(offset uint64) {
 	c.shared.kv.DeletePrefix(c.prefix)
 	c.finished = newAckSet(offset, c.index.removed)
 	c.state.Start, c.state.Filter, c.passed = offset, nil, nil
-	// What became of the messages that retention took went with the rows.
+	// The outcomes of the messages that retention deleted were in the rows.
 	c.state.Forgotten, c.state.ForgetNext = c.index.First(), c.index.First()
 	c.restart()
 }
 
-// SetLite changes how the group reads the topic. Its leases end. What it has
-// finished stays so, but for the messages that it passed over as a lite group.
+// SetLite changes how the group reads the topic, and ends its leases. What it has finished
+// stays finished, except the messages that it passed over as a lite group.
 func (c *Cursor) SetLite(lite bool) {
 	for _, kind := range []byte("lrxphbw") {
 		c.shared.kv.DeletePrefix(c.prefix.Byte(kind))
 	}
-	// A lite group marks what it filters, so the last filter's run ends here.
+	// A lite group records an outcome for each message that it filters out, so the last filter's
+	// range ends here.
 	c.noteFilter(nil)
 	if c.passed != nil && !c.passed.IsEmpty() {
 		c.finished.removeAll(c.passed)
 	}
 	c.passed = nil
-	// The caller's record of the lite topics in which the group went back goes too.
+	// The caller also clears its record of the lite topics in which the group has sought back.
 	c.state.Lite, c.state.Start = lite, min(c.state.Start, c.finished.floor)
 	c.restart()
 }
@@ -58,15 +59,15 @@ func (c *Cursor) PassOver(offset uint64, entry Entry, clock int64) {
 	}
 }
 
-// Revive has an ordinary group get a finished message again, out of turn.
+// Revive redelivers a finished message to an ordinary group, outside FIFO order.
 func (c *Cursor) Revive(offset uint64, clock int64) {
 	if !c.finished.has(offset) {
 		return
 	}
 	c.outcomes.set(offset, outcomeReopened, 0)
-	// Polls need not go back for it, now that the floor may.
+	// The floor may now move back, and polls must not rescan from there.
 	c.state.Next = c.unseen()
 	c.finished.remove(offset)
-	// With no order hash, its end passes on no turn that another message has.
+	// The lease has no order hash, so finishing it does not pass on another message's turn.
 	c.hold(offset, &statepb.LeaseState{UntilClock: clock})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// Why a message is finished, if not by an ack. These are stored.
+// The outcomes: why a message is finished, if not by an ack. These are stored.
 const (
 	outcomeDead     = 'd'
 	outcomeExpired  = 'e'
@@ -112,7 +112,7 @@ func (b *Batch) filterOut(offset uint64, entry Entry) {
 	c.changed(entry.Order)
 }
 
-// Status is what became of a message in a group, as far as a cursor knows.
+// Status is a message's delivery status in a group, as far as a cursor knows it.
 type Status struct {
 	State   apipb.GroupState
 	Attempt uint32
@@ -121,11 +121,13 @@ type Status struct {
 	Until int64
 	// Behind is the offset that a blocked message waits for.
 	Behind uint64
-	// Filter is set on an ack that was none if the message fails this filter.
+	// Filter may be set if the state is acked. The message was then filtered out instead, unless
+	// it matches.
 	Filter *statepb.Filter
 }
 
-// Status looks a message up. In a lite group, it does not know what is ahead of it.
+// Status looks a message up. For a lite group it does not know whether an earlier message
+// blocks this one.
 func (c *Cursor) Status(offset uint64, entry Entry, clock int64) Status {
 	if c.state.Lite && !entry.Lite {
 		return Status{State: apipb.GroupState_GROUP_STATE_NOT_LITE}

@@ -6,21 +6,22 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// When a push consumer dies with many messages held, nobody can say which one was
-// to blame. So none spends an attempt, and each gets a strike. A message with one
-// strike is handed out among few others, and one with more is handed out alone.
+// Poison messages. When a push consumer dies holding many messages, the cause is unknown. So
+// none spends an attempt, and each gets a strike, which makes it a suspect. A message with one
+// strike is delivered among few others, and a message with more is delivered alone.
 
 // Replicas must agree on these.
 const (
 	fewOthers    = 32
 	aloneStrikes = 2
-	// trialMillis is for how long a delivery keeps others from its consumer, lest a
-	// handler that hangs stop the rest. It doubles with each further strike, so a
-	// slow crash is caught in the end.
-	trialMillis = 5 * 60 * 1000
+	// isolationMillis is for how long a delivery counts against its consumer's allowance, so that
+	// a handler which hangs does not stop the rest for good. It doubles with each further strike,
+	// so a slow crash is caught in the end.
+	isolationMillis = 5 * 60 * 1000
 )
 
-// allowance is how many messages a consumer may hold together with one.
+// allowance is how many messages a consumer may hold in all, if one of them has so many
+// strikes.
 func allowance(strikes uint32) int {
 	switch {
 	case strikes == 0:
@@ -31,9 +32,9 @@ func allowance(strikes uint32) int {
 	return 1
 }
 
-func onTrial(lease *statepb.LeaseState, clock int64) bool {
+func isolating(lease *statepb.LeaseState, clock int64) bool {
 	doublings := min(max(lease.Strikes, aloneStrikes)-aloneStrikes, 16)
-	return lease.UntilClock > clock && clock-lease.GrantedClock < trialMillis<<doublings
+	return lease.UntilClock > clock && clock-lease.GrantedClock < isolationMillis<<doublings
 }
 
 // abandon ends a lease that its push consumer has not answered.
@@ -50,10 +51,10 @@ func (c *Cursor) abandon(offset uint64, lease *statepb.LeaseState, blamed bool, 
 	})
 }
 
-// settleUnanswered judges a lease that has run out in a push consumer's hands. If
-// it was renewed, the consumer lives and the message has had its attempt. If not,
-// the consumer died or never got it.
-func (c *Cursor) settleUnanswered(offset uint64, lease *statepb.LeaseState, clock int64) {
+// resolveUnanswered handles a lease that has run out while a push consumer held it. If the
+// lease was renewed, the consumer is alive and the attempt counts. If not, the consumer died
+// or never got the message.
+func (c *Cursor) resolveUnanswered(offset uint64, lease *statepb.LeaseState, clock int64) {
 	switch {
 	case c.shared.level < 3 || !lease.Held:
 	case lease.Renewed:
@@ -63,7 +64,8 @@ func (c *Cursor) settleUnanswered(offset uint64, lease *statepb.LeaseState, cloc
 	}
 }
 
-// load is what a push consumer holds on trial, and how much those messages allow.
+// load is how many messages count against a push consumer's allowance, and the least allowance
+// among them.
 type load struct{ held, allowed int }
 
 func loadOf(cursors map[uint64]*Cursor, holder string, clock int64) load {
@@ -73,7 +75,7 @@ func loadOf(cursors map[uint64]*Cursor, holder string, clock int64) load {
 			continue
 		}
 		for offsets := c.leases.holders[holder].Iterator(); offsets.HasNext(); {
-			if lease := c.leases.listed(offsets.Next()); lease != nil && onTrial(lease, clock) {
+			if lease := c.leases.listed(offsets.Next()); lease != nil && isolating(lease, clock) {
 				sum = load{sum.held + 1, min(sum.allowed, allowance(lease.Strikes))}
 			}
 			if sum.held > fewOthers { // Then none of them is a suspect.
@@ -105,8 +107,9 @@ func (b *Batch) hasRoomFor(strikes uint32) bool {
 	return b.load.held < min(b.load.allowed, allowance(strikes))
 }
 
-// goesAlone reports whether an attempt takes a reply of its own. A simple consumer fails
-// a message by saying nothing, as it does for a whole batch when one of them kills it.
+// goesAlone reports whether an attempt takes a reply of its own, which a last attempt does. A
+// simple consumer fails a message by not acking it, so a poison message would otherwise take
+// its whole batch to the dead letters.
 func (b *Batch) goesAlone(attempt uint32) bool {
 	return b.cursor.shared.level >= 3 && !b.poll.Push && attempt > 1 && attempt >= b.poll.MaxAttempts
 }

@@ -1,8 +1,8 @@
-// Package txn keeps the transactions that are not decided yet. One stays until
-// it is ended or its topic is deleted, however long that takes.
+// Package txn keeps the undecided transactions. A transaction stays until it is ended or its
+// topic is deleted, however long that takes.
 //
-// The package reads no clock and has no lock: the state machine passes the time
-// in and serialises every call. Storage failures stick in the KV store.
+// The package reads no clock and has no lock: the state machine passes the time in and
+// serialises every call. A failure of the KV store is left in the store's Err.
 //
 // A transaction is named by the position of its half message. All are in memory,
 // and written through to the KV store:
@@ -28,8 +28,8 @@ type Undecided struct {
 	TopicID, Position uint64
 }
 
-// Table holds the undecided transactions. An entry is replaced, never changed,
-// so it can be handed out.
+// Table holds the undecided transactions. An entry is copied on write, so it can be handed
+// out.
 type Table struct {
 	kv   *kv.Store
 	open btree.Map[uint64, *statepb.Transaction]

@@ -14,10 +14,10 @@ const (
 	smallReserve = 32 << 20
 	largeReserve = 256 << 20
 	nearlyFull   = 4 << 30
-	// firstSlice is given up for a write that found no space, and twice as much
-	// each time that it still finds none.
+	// firstSlice is released for a write that found no space, and twice as much each time that the
+	// write still finds none.
 	firstSlice = 256 << 10
-	// A refill leaves refillSlack free, and a slice alone for refillAfter.
+	// A refill leaves refillSlack free, and waits refillAfter since the last release.
 	refillSlack = 1 << 20
 	refillAfter = time.Second
 )
@@ -88,13 +88,12 @@ func ReserveFor(v Volume) int64 {
 	return min(size, v.Capacity()/8)
 }
 
-// Floor is the last of a reserve. It is kept for finishing what has been begun,
-// and for a restart.
+// Floor is the last part of a reserve. It is kept for finishing the writes under way, and for
+// a restart.
 func Floor(v Volume) int64 { return min(v.Capacity()/32, smallReserve/4) }
 
-// Measure returns the volume as it would be with the reserve whole, and the
-// reserve's size then. So spending it never passes for having room, and Available
-// can be negative.
+// Measure returns the volume as it would be with the reserve full, and the reserve's size
+// then. So spending the reserve never looks like free space, and Available can be negative.
 func (r *Reserve) Measure() (v Volume, whole int64, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -35,8 +35,8 @@ func SyncData(file *os.File) error {
 	}
 }
 
-// OpenDirect opens a file for writes that go around the page cache, or returns nil
-// if it cannot. They must be of whole blocks, and still need SyncData.
+// OpenDirect opens a file with O_DIRECT, or returns nil if it cannot. Writes must be of whole
+// blocks, and still need SyncData.
 func OpenDirect(path string) *os.File {
 	file, _ := os.OpenFile(path, os.O_WRONLY|unix.O_DIRECT, 0)
 	return file

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// smallestShare keeps files and checkpoints from getting so small that their
-// number is the burden.
+// smallestShare keeps files and checkpoints from getting so small that their number becomes
+// the problem.
 const smallestShare = 1 << 20
 
 // Volume is how full a file system is, as df counts it. Blocks that it keeps for

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-// manyWrites is from where one flush of the whole file system beats one for each file.
+// manyWrites is the count from which one syncfs is faster than an fsync for each file.
 const manyWrites = 64
 
 // Write is some bytes for a file, which is made if need be.
@@ -47,8 +47,8 @@ func (r *Reserve) writeTogether(dir string, writes []Write) error {
 	if err := flushVolume(dir); err != nil {
 		return err
 	}
-	// Only these make the promise, since an older kernel's flush hides its failures.
-	// They now find little left to do.
+	// Only these fsyncs guarantee durability, since syncfs hides failures on older kernels. They
+	// now find little left to do.
 	for _, write := range writes {
 		if err := SyncFile(filepath.Join(dir, write.Name)); err != nil {
 			return err

@@ -1,7 +1,6 @@
-// Package logs bounds how often a node repeats a warning or an error. Any of them may
-// have a cause that recurs for each topic, message or call, and a log that fills its
-// disk, or rotates its first lines away, hides the fault. Its loggers are safe for
-// concurrent use.
+// Package logs rate-limits a node's warnings and errors. Any of them may have a cause that
+// recurs for each topic, message or call, and a log that fills its disk, or rotates its first
+// lines away, hides the fault. Its loggers are safe for concurrent use.
 package logs
 
 import (
@@ -21,9 +20,9 @@ const (
 // mostMessages is far more than the program has. Any beyond it share one allowance.
 const mostMessages = 1000
 
-// Bounded returns a logger that writes a warning or an error at debug level once its
-// message has had its lines for the period. The last line that is written says so, and
-// the next says how many were left out.
+// Bounded returns a logger that demotes a warning or an error to debug level once its message
+// has been written Lines times in a Period. The last line before that says so, and the first
+// line of the next period says how many were left out.
 func Bounded(parent hclog.Logger) hclog.Logger {
 	return bounded{parent, &allowances{byMessage: make(map[string]*allowance)}}
 }

@@ -312,7 +312,7 @@ func (d *Dir) Bind(clusterID string, epoch uint64) error {
 // Peers returns the other members as last noted. The caller must not change them.
 func (d *Dir) Peers() []Peer { return d.current().peers }
 
-// NotePeers durably replaces them.
+// NotePeers durably replaces the peers.
 func (d *Dir) NotePeers(peers []Peer) error {
 	return d.update(func(next *identity) error {
 		next.peers = peers

@@ -11,7 +11,7 @@ import (
 )
 
 // Examine locks a used folder for a caller that will only read it. It returns what is
-// wrong with each damaged identity file, by path. If neither is sound, the Dir has an
+// wrong with each damaged identity file, by path. If neither is intact, the Dir has an
 // empty identity.
 func Examine(path string) (_ *Dir, damaged map[string]error, err error) {
 	dir := &Dir{reserve: nil} // Nothing is written.
@@ -33,7 +33,7 @@ func Examine(path string) (_ *Dir, damaged map[string]error, err error) {
 func (d *Dir) examineIdentity() (map[string]error, error) {
 	damaged := map[string]error{}
 	d.identity.Store(&identity{raftLog: SegmentLog})
-	// The first file counts if both are sound, so it comes last.
+	// The first file counts if both are intact, so it comes last.
 	for _, name := range []string{copyFile, identityFile} {
 		found, err := d.read(name)
 		switch path, code := filepath.Join(d.path, name), fault.CodeOf(err); {

@@ -70,10 +70,10 @@ func (d *Dir) DamagedPath() string { return filepath.Join(d.path, damagedFolder)
 // DamagedShardPath is that shard.
 func (d *Dir) DamagedShardPath() string { return filepath.Join(d.DamagedPath(), shardFolder) }
 
-// Rejoining reports whether the node has succeeded itself, and does not vote yet.
+// Rejoining reports whether the node has taken its successor id, and does not vote yet.
 func (d *Dir) Rejoining() bool { return d.current().rejoining }
 
-// Rejoined ends that, and deletes the damaged shard.
+// Rejoined ends rejoining, and deletes the damaged shard.
 func (d *Dir) Rejoined() error {
 	return d.update(func(next *identity) error {
 		next.rejoining = false

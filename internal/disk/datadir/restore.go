@@ -77,7 +77,7 @@ func BeginRestore(path string, epoch uint64) (*Restoring, error) {
 	return r, nil
 }
 
-// empty durably removes all but the mark.
+// empty durably removes all but the marker file.
 func (r *Restoring) empty() error {
 	err := disk.RemoveAllBut(r.path, func(name string) bool { return name == restoringFile || name == lostAndFound })
 	return errors.Join(err, disk.SyncDir(r.path))
@@ -127,7 +127,7 @@ func (d *Dir) choose(options Options) error {
 // Restored reports whether a restore made the folder, and no node has run on it yet.
 func (d *Dir) Restored() bool { return d.current().restored }
 
-// Settle ends that, and so fixes the name and the kind of Raft log.
+// Settle clears Restored, and so fixes the name and the kind of Raft log.
 func (d *Dir) Settle() error {
 	return d.update(func(next *identity) error {
 		next.restored = false

@@ -28,7 +28,7 @@ func (d *Dir) MarkDiverged(reason string) error {
 // Diverged returns what MarkDiverged noted.
 func (d *Dir) Diverged() (reason string, diverged bool) {
 	path := filepath.Join(d.ShardPath(), divergedFile)
-	text, _ := os.ReadFile(path) // The mark counts, even if its text is lost.
+	text, _ := os.ReadFile(path) // The marker counts, even if its text is lost.
 	return string(text), exists(path)
 }
 
@@ -37,7 +37,7 @@ func (d *Dir) IsSetAside() bool { return exists(filepath.Join(d.path, noteFile))
 
 // CountSetAside returns how many histories the node keeps.
 func (d *Dir) CountSetAside() (count int) {
-	entries, _ := os.ReadDir(filepath.Join(d.path, setAsideFolder)) // Mostly there is none.
+	entries, _ := os.ReadDir(filepath.Join(d.path, setAsideFolder)) // Usually there is none.
 	for _, entry := range entries {
 		if exists(filepath.Join(d.path, setAsideFolder, entry.Name(), shardFolder)) {
 			count++

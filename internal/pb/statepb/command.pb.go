@@ -87,7 +87,7 @@ func (NotPending) EnumDescriptor() ([]byte, []int) {
 
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set on a call that is not idempotent. A repeat gets the first result.
+	// Set on a call that is not idempotent. A retry gets the first result.
 	RequestId []byte `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Set on what a leader decides by itself. In another term it does nothing.
 	Term uint64 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
@@ -1787,9 +1787,9 @@ func (x *Moment) GetPosition() uint64 {
 type Leave struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Consumers []*Leave_Consumer      `protobuf:"bytes,1,rep,name=consumers,proto3" json:"consumers,omitempty"`
-	// They said so themselves, so their lite subscriptions end too, and their places
+	// The consumers shut down cleanly, so their lite subscriptions end too, and their places
 	// in broadcast groups.
-	Farewell      bool `protobuf:"varint,2,opt,name=farewell,proto3" json:"farewell,omitempty"`
+	Unregistered  bool `protobuf:"varint,2,opt,name=unregistered,proto3" json:"unregistered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1831,9 +1831,9 @@ func (x *Leave) GetConsumers() []*Leave_Consumer {
 	return nil
 }
 
-func (x *Leave) GetFarewell() bool {
+func (x *Leave) GetUnregistered() bool {
 	if x != nil {
-		return x.Farewell
+		return x.Unregistered
 	}
 	return false
 }
@@ -2400,7 +2400,7 @@ type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The log index of the entry that held the command.
 	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// Set if the command was rejected. It then did no more than auto-create.
+	// Set if the command was refused. It then did no more than auto-create.
 	Fault     *apipb.Fault      `protobuf:"bytes,2,opt,name=fault,proto3" json:"fault,omitempty"`
 	TopicId   uint64            `protobuf:"varint,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	GroupId   uint64            `protobuf:"varint,4,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
@@ -2678,7 +2678,7 @@ type Cancelled struct {
 	Position uint64 `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
 	// The key has more timers than one command may take. Count is those so far.
 	Unfinished bool `protobuf:"varint,5,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
-	// Why nothing was cancelled. From feature level 3 a memo has this, and no fault.
+	// Why nothing was cancelled. From feature level 3 a cached result has this, and no fault.
 	NotPending    NotPending `protobuf:"varint,6,opt,name=not_pending,json=notPending,proto3,enum=ferry.state.v1.NotPending" json:"not_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3274,10 +3274,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x05since\x18\x05 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\":\n" +
 	"\x06Moment\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x04R\bposition\"\xa5\x01\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\"\xad\x01\n" +
 	"\x05Leave\x12<\n" +
-	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\x1a\n" +
-	"\bfarewell\x18\x02 \x01(\bR\bfarewell\x1aB\n" +
+	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\"\n" +
+	"\funregistered\x18\x02 \x01(\bR\funregistered\x1aB\n" +
 	"\bConsumer\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\"~\n" +

@@ -907,7 +907,7 @@ func (m *Leave) CloneVT() *Leave {
 		return (*Leave)(nil)
 	}
 	r := new(Leave)
-	r.Farewell = m.Farewell
+	r.Unregistered = m.Unregistered
 	if rhs := m.Consumers; rhs != nil {
 		tmpContainer := make([]*Leave_Consumer, len(rhs))
 		for k, v := range rhs {
@@ -3700,9 +3700,9 @@ func (m *Leave) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Farewell {
+	if m.Unregistered {
 		i--
-		if m.Farewell {
+		if m.Unregistered {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -6070,7 +6070,7 @@ func (m *Leave) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Farewell {
+	if m.Unregistered {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -11095,7 +11095,7 @@ func (m *Leave) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Farewell", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Unregistered", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -11112,7 +11112,7 @@ func (m *Leave) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Farewell = bool(v != 0)
+			m.Unregistered = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -18547,7 +18547,7 @@ func (m *Leave) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Farewell", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Unregistered", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -18564,7 +18564,7 @@ func (m *Leave) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Farewell = bool(v != 0)
+			m.Unregistered = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

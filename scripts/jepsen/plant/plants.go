@@ -36,11 +36,11 @@ return !r.kv.Has(client.key(kv.TableLiteClients)) || visit(client, name)`},
 		edits: []edit{
 			{"fsm/correct.go", "s.Generation++", "s.Generation++\noutliving := s.Timers.All()"},
 			{"fsm/correct.go", "err = s.Dedup.Load(", "s.Timers.Keep(outliving)\nerr = s.Dedup.Load("},
-			{"timer/correct.go", "found.Purged += len(w.purge(l, endOfTime,", "found.Purged += len(w.purge(l, mark{},"},
+			{"timer/correct.go", "found.Purged += len(w.purge(l, endOfTime,", "found.Purged += len(w.purge(l, dueKey{},"},
 			{"timer/correct.go", "", `
 func (s *Store) All() (all []Timer) {
 	for _, l := range s.lanes {
-		s.scan(l.topic, mark{}, endOfTime, func(t Timer) bool { all = append(all, t); return true })
+		s.scan(l.topic, dueKey{}, endOfTime, func(t Timer) bool { all = append(all, t); return true })
 	}
 	return all
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-// ledger has the length and checksum of what Pebble wrote to each file of its
-// working folder. A checksum read back from the file later would bless damage
-// done in between, and a snapshot would then carry it to other nodes.
-type ledger struct {
+// checksums has the length and checksum of what Pebble wrote to each file of its working
+// folder. A checksum computed later, from the file, would cover damage done in between, and a
+// snapshot would then carry that damage to other nodes.
+type checksums struct {
 	dir   string
 	mu    sync.Mutex
 	files map[string]written
@@ -23,11 +23,11 @@ type written struct {
 	sum    uint32
 }
 
-func newLedger(dir string) *ledger {
-	return &ledger{dir: filepath.Clean(dir), files: make(map[string]written)}
+func newChecksums(dir string) *checksums {
+	return &checksums{dir: filepath.Clean(dir), files: make(map[string]written)}
 }
 
-func (l *ledger) set(path string, content written) {
+func (l *checksums) set(path string, content written) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if filepath.Dir(path) == l.dir {
@@ -35,14 +35,14 @@ func (l *ledger) set(path string, content written) {
 	}
 }
 
-func (l *ledger) get(path string) (content written, found bool) {
+func (l *checksums) get(path string) (content written, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	content, found = l.files[path]
 	return content, found
 }
 
-func (l *ledger) forget(path string) (content written, found bool) {
+func (l *checksums) forget(path string) (content written, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	content, found = l.files[path]
@@ -50,14 +50,14 @@ func (l *ledger) forget(path string) (content written, found bool) {
 	return content, found
 }
 
-func (l *ledger) clear() {
+func (l *checksums) clear() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	clear(l.files)
 }
 
 // check reads back the files that wanted picks. Pebble may go on meanwhile.
-func (l *ledger) check(wanted func(path string) bool) (err error) {
+func (l *checksums) check(wanted func(path string) bool) (err error) {
 	l.mu.Lock()
 	files := maps.Clone(l.files)
 	l.mu.Unlock()
