@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"reflect"
 	"testing"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -59,5 +60,70 @@ func TestOnlyCommandsThatStoreMessagesHaveAClass(t *testing.T) {
 		if got := ClassOf(command); got != ClassCopy {
 			t.Errorf("%v has class %d, and copies messages", command, got)
 		}
+	}
+}
+
+// neverCached has the fields of a result that a retry does not get from the idempotency cache.
+var neverCached = map[protoreflect.Name]string{
+	"fault":       "a refusal is not cached",
+	"stored":      "a send is deduplicated by message id",
+	"acks":        "an ack is idempotent",
+	"transaction": "the end of a transaction is idempotent",
+	"position":    "the end of a transaction is idempotent",
+	"unfinished":  "the command goes on under the same request id",
+	"crowded":     "an empty poll goes on under the same request id",
+	"group":       "the leader describes it from feature level 3",
+	"progress":    "the leader describes it from feature level 3",
+}
+
+// wantReplayable fails if a retry of a command would lose part of its result. The rig calls it
+// for every command of every test.
+func (r *rig) wantReplayable(command *statepb.Command, result *statepb.Result) {
+	r.t.Helper()
+	replayed := cachedForm(result, 3)
+	if row := rowOf(command); row.replay != nil {
+		row.replay(r.state, command, replayed)
+	}
+	for field := range result.ProtoReflect().Range {
+		if !replayed.ProtoReflect().Has(field) && neverCached[field.Name()] == "" {
+			r.t.Fatalf("a retry of %T loses Result.%s; keep it in cachedForm, or restore it in the row's replay", command.Kind, field.Name())
+		}
+	}
+}
+
+func TestEveryFieldOfAResultIsCachedReplayedOrListed(t *testing.T) {
+	replayed := map[protoreflect.Name]bool{"topic": true, "user": true, "settings": true}
+	fields := (&statepb.Result{}).ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		field, result := fields.Get(i), &statepb.Result{}
+		setField(result.ProtoReflect(), field)
+		cached := cachedForm(result, FeatureLevel).ProtoReflect().Has(field)
+		if listed := replayed[field.Name()] || neverCached[field.Name()] != ""; cached == listed {
+			t.Errorf("Result.%s must be either kept by cachedForm or listed here; kept: %t", field.Name(), cached)
+		}
+	}
+}
+
+// setField gives a field some value other than its default.
+func setField(message protoreflect.Message, field protoreflect.FieldDescriptor) {
+	switch {
+	case field.IsList():
+		list := message.Mutable(field).List()
+		list.Append(list.NewElement())
+	case field.Message() != nil:
+		message.Mutable(field)
+	default:
+		one := reflect.New(reflect.TypeOf(field.Default().Interface())).Elem()
+		switch {
+		case one.CanInt():
+			one.SetInt(1)
+		case one.CanUint():
+			one.SetUint(1)
+		case one.Kind() == reflect.Bool:
+			one.SetBool(true)
+		default:
+			one.Set(reflect.ValueOf("x").Convert(one.Type()))
+		}
+		message.Set(field, protoreflect.ValueOf(one.Interface()))
 	}
 }

@@ -101,7 +101,11 @@ func (r *rig) try(command *statepb.Command) (*statepb.Result, error) {
 	r.t.Helper()
 	batch, requests := r.pack(command)
 	r.must(r.commit(batch))
-	return r.wait(requests[0])
+	result, err := r.wait(requests[0])
+	if err == nil {
+		r.wantReplayable(command, result)
+	}
+	return result, err
 }
 
 func (r *rig) wait(request *proposal.Request) (*statepb.Result, error) {
