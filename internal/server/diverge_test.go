@@ -117,7 +117,7 @@ func (f *fork) readSetAside() {
 	expectAllFrom(t, apart, apart.Nodes[0], "reader", slices.Concat(f.shared, f.lost))
 }
 
-func TestDivergedNodeSetsItsHistoryAside(t *testing.T) {
+func TestLongDivergedNodeSetsItsHistoryAside(t *testing.T) {
 	t.Parallel()
 	ways := map[string]func(*nodetest.Node){"killed": (*nodetest.Node).Crash, "cut off": (*nodetest.Node).Isolate, "stopped": func(n *nodetest.Node) {
 		n.Isolate()
@@ -299,7 +299,7 @@ func TestLongSettingAsideOutlivesACrash(t *testing.T) {
 	}
 }
 
-func TestDamagedHistoryThatHasDivergedIsKept(t *testing.T) {
+func TestLongDamagedHistoryThatHasDivergedIsKept(t *testing.T) {
 	f := newFork(t)
 	f.sendLost()
 	f.a.Crash()

@@ -119,13 +119,13 @@ func (out scrape) transactions(replica *cluster.Node) {
 }
 
 func (out scrape) timers(replica *cluster.Node) {
-	arrears, err := replica.FSM().Query().TimerLag(replica.Now())
+	lag, err := replica.FSM().Query().TimerLag(replica.Now())
 	if err != nil {
 		return
 	}
-	out.emit(timersOverdue, seconds(arrears.OverdueMillis))
-	out.emit(timersPaused, float64(arrears.Paused))
-	out.emit(topicsPaused, float64(arrears.PausedTopics))
+	out.emit(timersOverdue, seconds(lag.OverdueMillis))
+	out.emit(timersPaused, float64(lag.Paused))
+	out.emit(topicsPaused, float64(lag.PausedTopics))
 }
 
 func seconds(millis int64) float64 { return float64(millis) / 1000 }

@@ -225,7 +225,7 @@ func TestTheOnlyNodeServesWhatIsSound(t *testing.T) {
 	}
 }
 
-func TestRejoiningFetchesOnlyWhatDiffers(t *testing.T) {
+func TestLongRejoiningFetchesOnlyWhatDiffers(t *testing.T) {
 	const bodyBytes, count = 256 << 10, 24
 	c, _ := filled(t, 3, func(_ string, tuning *cluster.Tuning) { tuning.CheckpointBytes, tuning.TrailingBytes = 1<<20, 1 })
 	for _, message := range nodetest.Messages("big", count) {

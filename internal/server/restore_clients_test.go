@@ -37,7 +37,7 @@ func expectReceiptsToNameNothing(t *testing.T, n *nodetest.Node, group string, l
 	}
 }
 
-func TestReceiptsFromAfterTheBackupNameNothing(t *testing.T) {
+func TestLongReceiptsFromAfterTheBackupNameNothing(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 1)
 	old := c.Leader()
