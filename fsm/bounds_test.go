@@ -86,7 +86,7 @@ func TestALongSeekTakesSeveralCommands(t *testing.T) {
 	}
 }
 
-func TestASeekGoesBackOverAnotherGroupsRedrives(t *testing.T) {
+func TestLongASeekGoesBackOverAnotherGroupsRedrives(t *testing.T) {
 	r := newRig(t, 4<<20)
 	r.fill("a", seekMessages+1, &apipb.Message{LiteTopic: "a"})
 	r.do(pollOf("failing", 1, nil))
@@ -125,7 +125,7 @@ func TestDeletingALongLiteTopicTakesSeveralCommands(t *testing.T) {
 	r.wantLeased(r.do(pollOf("g", 9, nil)), "new")
 }
 
-func TestAFilterLooksAtOnlySoMuchInOneCommand(t *testing.T) {
+func TestLongAFilterLooksAtOnlySoMuchInOneCommand(t *testing.T) {
 	red := &statepb.Filter{TagHashes: []uint64{filter.Hash("red")}}
 	for name, test := range map[string]struct {
 		count     int

@@ -162,7 +162,7 @@ func TestCorrectWakesTheDriver(t *testing.T) {
 
 // The state jumps back, ahead and across between histories, with commands in flight
 // that are never settled. What fires must depend on the state alone.
-func TestCorrectLeavesNothingOfAnotherHistory(t *testing.T) {
+func TestLongCorrectLeavesNothingOfAnotherHistory(t *testing.T) {
 	type history struct {
 		saved
 		pending map[uint64]Timer
