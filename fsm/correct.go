@@ -48,7 +48,7 @@ func (f *FSM) correct(why cause, to *statepb.Manifest, stale uint64) error {
 	f.config.Metrics.Corrections.WithLabelValues(string(why)).Inc()
 	f.config.Logger.Info("corrected after a truncation", "cause", why, "applied", f.Applied(), "commit_log_end", cut,
 		"timers_purged", timers.Purged, "timers_rearmed", timers.Rearmed, "requests_released", released)
-	return nil
+	return f.state.KV.Err() // The hook reads the KV store, which keeps its first error.
 }
 
 // Truncated reports that the Raft log was cut from an index on. It returns at once, because

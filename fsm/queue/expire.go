@@ -150,9 +150,10 @@ func (x *Index) forget(clock int64) {
 // until it is the oldest.
 func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 	x.vacate(offset, entry)
-	lost := roaring64.BitmapOf(offset)
 	for _, c := range x.cursors {
-		c.dropPassed(lost)
+		if c.passed != nil && c.passed.Contains(offset) { // A bitmap for each removal would be costly.
+			c.dropPassed(roaring64.BitmapOf(offset))
+		}
 		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
 			c.outcomes.set(offset, outcomeRemoved, attempts)
 		}

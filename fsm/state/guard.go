@@ -19,9 +19,10 @@ import (
 // the first storage failure, after which the state is undefined.
 type Guard struct {
 	sync.Mutex
-	state     *State
-	err       error
-	onFailure func()
+	state      *State
+	err        error
+	onFailure  func()
+	failureLog rate.Sometimes
 }
 
 // ErrClosed is a Guard's error after Close.
@@ -29,7 +30,7 @@ var ErrClosed = errors.New("the state machine is closed")
 
 // NewGuard guards a state. It calls onFailure, under the lock, at the first storage failure.
 func NewGuard(state *State, onFailure func()) *Guard {
-	return &Guard{state: state, onFailure: onFailure}
+	return &Guard{state: state, onFailure: onFailure, failureLog: rate.Sometimes{Interval: LogPeriod}}
 }
 
 // Err returns the first storage failure, or ErrClosed. The caller holds the lock.
@@ -97,6 +98,7 @@ func Read[T any](r ReadOnly, read func(*View) (T, error)) (none T, _ error) {
 	case disk.IsDamage(failure):
 		return none, g.state.Damage.Report(failure)
 	default:
+		g.failureLog.Do(func() { g.state.Damage.logger.Error("a query failed on storage", "error", failure) })
 		return none, refusal.StateUnreadable(failure)
 	}
 }

@@ -2,6 +2,8 @@ package state
 
 import (
 	"errors"
+	"io"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,9 +16,9 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-func newGuard(t *testing.T) (guard *Guard, damageReports *int) {
+func newGuard(t *testing.T, log io.Writer) (guard *Guard, damageReports *int) {
 	store, damageReports := kv.New(kv.Config{Dir: t.TempDir()}), new(int)
-	s := New(Config{KV: store, Logger: hclog.NewNullLogger(), OnDamage: func() { *damageReports++ }})
+	s := New(Config{KV: store, Logger: hclog.New(&hclog.LoggerOptions{Output: log}), OnDamage: func() { *damageReports++ }})
 	if err := errors.Join(store.Load(""), s.Load()); err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +37,7 @@ func TestOnlyAStorageErrorInInspectStopsTheMachine(t *testing.T) {
 		"corruption":    {disk.ErrDamaged, apipb.Code_DAMAGED, apipb.Code_UNAVAILABLE, true, 1},
 		"another error": {syscall.EMFILE, apipb.Code_UNAVAILABLE, apipb.Code_UNAVAILABLE, true, 0},
 	} {
-		guard, reports := newGuard(t)
+		guard, reports := newGuard(t, io.Discard)
 		_, err := Read(guard.ReadOnly(), func(*View) (any, error) { return nil, c.err })
 		if fault.CodeOf(err) != c.read || guard.Err() != nil || *reports != c.reports {
 			t.Errorf("%s: Read gave %v, with %d reports, and left %v", name, err, *reports, guard.Err())
@@ -44,5 +46,16 @@ func TestOnlyAStorageErrorInInspectStopsTheMachine(t *testing.T) {
 		if fault.CodeOf(err) != c.inspect || (guard.Err() != nil) != c.stops {
 			t.Errorf("%s: Inspect gave %v, and left %v", name, err, guard.Err())
 		}
+	}
+}
+
+func TestAReadThatFailsOnStorageIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	guard, _ := newGuard(t, &log)
+	for range 3 {
+		_, _ = Read(guard.ReadOnly(), func(*View) (any, error) { return nil, errors.New("a row does not decode") })
+	}
+	if lines := strings.Count(log.String(), "a row does not decode"); lines != 1 {
+		t.Fatalf("three failures made %d lines: %s", lines, log.String())
 	}
 }
