@@ -28,6 +28,8 @@ type directory struct {
 	meta *dispatcher
 	// checks has all waiting calls share one question to the leader.
 	checks singleflight.Group
+	// checking spares a call that does not wait the cost of joining a check.
+	checking atomic.Bool
 	// leasedAt is when the latest check that found this node current began.
 	leasedAt atomic.Pointer[time.Time]
 }
@@ -37,7 +39,7 @@ func (d *directory) User(name string) *statepb.User { return d.meta.fsm.User(nam
 func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request access.Request) error {
 	arrived := time.Now()
 	if leasedAt := d.leasedAt.Load(); leasedAt != nil && arrived.Sub(*leasedAt) < usersLease {
-		if arrived.Sub(*leasedAt) > usersLease/2 {
+		if arrived.Sub(*leasedAt) > usersLease/2 && !d.checking.Load() {
 			d.check() // Renew early, so that under steady use no call waits.
 		}
 		return nil
@@ -80,6 +82,8 @@ func (d *directory) AwaitUsers(ctx context.Context, awaitLeader bool, request ac
 // check joins the check in flight, or starts one. The result's value is the time at which it began.
 func (d *directory) check() <-chan singleflight.Result {
 	return d.checks.DoChan("", func() (any, error) {
+		d.checking.Store(true)
+		defer d.checking.Store(false)
 		began := time.Now()
 		err := d.catchUp()
 		if err == nil {

@@ -10,48 +10,48 @@ import (
 )
 
 // Nodes of two versions exchange these during a rolling upgrade, and `buf breaking` does not
-// compare options. No line ever changes.
+// compare options. No name or type ever changes, and a call that lost "linearizable" would read stale state.
 const wireCalls = `
 Leader ack Ack AckRequest AckResponse
-Leader applied ReadIndex Empty Result
+Leader applied ReadIndex Empty Result linearizable
 Leader cancel CancelTimers CancelRequest CancelResponse
 Leader change Change Command Result
 Leader change-3 ChangeLevel3 Command Result
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
 Leader change-user ChangeUser ChangeUser Result
-Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList
+Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList MEMORY_MESSAGES linearizable
 Leader delete-lite-topic DeleteLiteTopic LiteTopicName Empty
 Leader end-transaction EndTransaction EndTransactionRequest Transaction
-Leader find FindMessages FindRequest FoundList
-Leader group DescribeGroup Name Group
+Leader find FindMessages FindRequest FoundList MEMORY_MESSAGES linearizable
+Leader group DescribeGroup Name Group linearizable
 Leader group-config GroupConfig Name GroupConfig
-Leader groups ListGroups Page GroupList
+Leader groups ListGroups Page GroupList MEMORY_PAGE linearizable
 Leader join JoinCluster Member Empty
 Leader leave-group LeaveGroup LeaveRequest Empty
-Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList
+Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader moment Moment Empty Moment
 Leader presence Presence Presence Empty
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
-Leader receive Receive ReceiveRequest ReceiveResponse
+Leader receive Receive ReceiveRequest ReceiveResponse MEMORY_LONG_POLL
 Leader redrive RedriveDeadLetters DeadLetterSelection DeadLetterOutcome
 Leader reject DeadLetter DeadLetterRequest Empty
 Leader remove RemoveNode Name Empty
 Leader renew Renew AckRequest Empty
 Leader reschedule RescheduleTimer RescheduleRequest Timer
-Leader send Send SendRequest SendResponse
-Leader settings GetSettings Empty Settings
-Leader settle Settle Empty Empty
+Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
+Leader settings GetSettings Empty Settings linearizable
+Leader settle Settle Empty Empty linearizable
 Leader sync-lite SyncLite SyncLiteRequest Empty
 Leader take-back TakeBack AckRequest Empty
 Leader tie Tie ReceiveRequest Empty
-Leader timers ListTimers TimersRequest TimerList
-Leader topic DescribeTopic Name Topic
+Leader timers ListTimers TimersRequest TimerList MEMORY_PAGE linearizable
+Leader topic DescribeTopic Name Topic linearizable
 Leader topic-config TopicConfig Name TopicConfig
-Leader topics ListTopics Page TopicList
-Leader transactions ListTransactions TransactionsRequest TransactionList
+Leader topics ListTopics Page TopicList MEMORY_PAGE linearizable
+Leader transactions ListTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
 Leader transfer TransferLeader Member Name
-Leader users ListUsers Page UserList
+Leader users ListUsers Page UserList MEMORY_PAGE linearizable
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
 Node arrival Arrival Name Join
@@ -70,7 +70,14 @@ func TestForwardedCallsKeepTheirNamesAndTypes(t *testing.T) {
 	} {
 		for name, m := range server.table.byGoName {
 			rpc, _ := server.methods.MethodByName(name)
-			declared[strings.Join([]string{service, m.options.Name, name, rpc.Type.In(1).Elem().Name(), rpc.Type.Out(0).Elem().Name()}, " ")] = true
+			fields := []string{service, m.options.Name, name, rpc.Type.In(1).Elem().Name(), rpc.Type.Out(0).Elem().Name()}
+			if m.options.Memory != forwardpb.Memory_MEMORY_NONE {
+				fields = append(fields, m.options.Memory.String())
+			}
+			if m.options.Linearizable {
+				fields = append(fields, "linearizable")
+			}
+			declared[strings.Join(fields, " ")] = true
 		}
 	}
 	for line := range strings.SplitSeq(strings.TrimSpace(wireCalls), "\n") {
