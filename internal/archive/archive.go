@@ -48,17 +48,17 @@ func Encode(header *statepb.ArchiveHeader, files io.Reader) (io.Reader, error) {
 		return nil, fmt.Errorf("the list of the backup's files takes %d bytes, and the limit is %d", len(encoded), longestHeader)
 	}
 	start := binary.LittleEndian.AppendUint32([]byte(magic), version)
-	start = summed(binary.LittleEndian.AppendUint32(start, uint32(len(encoded))))
-	start = summed(append(start, encoded...))
+	start = appendChecksum(binary.LittleEndian.AppendUint32(start, uint32(len(encoded))))
+	start = appendChecksum(append(start, encoded...))
 	digest := sha256.New()
 	return io.MultiReader(io.TeeReader(io.MultiReader(bytes.NewReader(start), files), digest), &trailer{digest: digest}), nil
 }
 
-func summed(data []byte) []byte {
+func appendChecksum(data []byte) []byte {
 	return binary.LittleEndian.AppendUint32(data, disk.Checksum(0, data))
 }
 
-// trailer yields a digest as it is at the first read.
+// trailer is a reader of the digest's sum, which it takes at the first Read.
 type trailer struct {
 	digest hash.Hash
 	sum    *bytes.Reader

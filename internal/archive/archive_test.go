@@ -39,7 +39,7 @@ func decode(source io.Reader) (string, error) {
 }
 
 func preamble(version, length uint32) []byte {
-	return summed(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(magic), version), length))
+	return appendChecksum(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(magic), version), length))
 }
 
 func TestAnArchiveReadsBackHoweverItArrives(t *testing.T) {
@@ -81,7 +81,7 @@ func TestRefusalsSayWhy(t *testing.T) {
 		"version 2, and this":            preamble(2, 0),
 		"header of 4294967295 bytes":     preamble(1, 1<<32-1),
 		"cut short, after 20 bytes":      preamble(1, longestHeader),
-		"header does not parse":          summed(append(preamble(1, 1), 0xff)),
+		"header does not parse":          appendChecksum(append(preamble(1, 1), 0xff)),
 		"claims -1 bytes":                encode(t, -1),
 		"claims 9223372036854775807":     encode(t, 1<<63-1),
 		"more bytes follow its end":      append(encode(t, int64(len(files))), 0),
@@ -106,7 +106,7 @@ func FuzzReader(f *testing.F) {
 	sound := encode(f, int64(len(files)))
 	f.Add(sound)
 	f.Add(preamble(1, 100))
-	f.Add(summed(preamble(1, 0)))
+	f.Add(appendChecksum(preamble(1, 0)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// No mutation finds another input with the right SHA-256.
 		if content, err := decode(bytes.NewReader(data)); (err == nil) != bytes.Equal(data, sound) || err == nil && content != files {

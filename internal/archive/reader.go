@@ -14,24 +14,25 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// Reader yields an archive's files as one stream. Its own errors have the code
-// BAD_REQUEST for what is no archive, UNSUPPORTED for a newer one, and else DAMAGED.
+// Reader yields an archive's files as one stream. Its own errors have the code BAD_REQUEST
+// for input that is not an archive, UNSUPPORTED for a newer version, and otherwise
+// DAMAGED.
 type Reader struct {
 	Header *statepb.ArchiveHeader
-	// Size is that of the whole archive.
+	// Size is the size of the whole archive.
 	Size int64
 
 	source io.Reader
 	digest hash.Hash
 	offset int64
-	// err sticks. It is io.EOF once the archive has proved whole.
+	// err is sticky. It is io.EOF once the whole archive has been verified.
 	err error
 }
 
 // NewReader reads and checks the header.
 func NewReader(source io.Reader) (*Reader, error) {
 	r := &Reader{Header: &statepb.ArchiveHeader{}, source: source, digest: sha256.New()}
-	// The buffer grows with what arrives, and not with what a length claims.
+	// Grow the buffer as bytes arrive; the length field is not trusted.
 	var start bytes.Buffer
 	err := r.take(&start, preambleBytes)
 	if err == nil || fault.CodeOf(err) == apipb.Code_DAMAGED {
@@ -44,7 +45,7 @@ func NewReader(source io.Reader) (*Reader, error) {
 	}
 	found, length := binary.LittleEndian.Uint32(start.Bytes()[8:]), int64(binary.LittleEndian.Uint32(start.Bytes()[12:]))
 	switch {
-	case !isSummed(start.Bytes()) || found == 0:
+	case !hasValidChecksum(start.Bytes()) || found == 0:
 		return nil, Damaged("its first bytes fail their checksum")
 	case found > version:
 		return nil, fault.New(apipb.Code_UNSUPPORTED, "the backup has format version %d, and this program reads up to %d; use a newer ferry", found, version)
@@ -54,7 +55,7 @@ func NewReader(source io.Reader) (*Reader, error) {
 	if err := r.take(&start, length+sumBytes); err != nil {
 		return nil, err
 	}
-	if !isSummed(start.Bytes()) {
+	if !hasValidChecksum(start.Bytes()) {
 		return nil, Damaged("its header fails its checksum")
 	}
 	if err := r.Header.UnmarshalVT(start.Bytes()[preambleBytes:][:length]); err != nil {
@@ -67,8 +68,8 @@ func NewReader(source io.Reader) (*Reader, error) {
 	return r, nil
 }
 
-// packers are the first bytes of what people compress a backup with.
-var packers = map[string]string{"\x1f\x8b": "gzip", "\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2"}
+// compressors maps the magic numbers of common compression formats to their names.
+var compressors = map[string]string{"\x1f\x8b": "gzip", "\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2"}
 
 func checkMagic(start []byte) error {
 	if len(start) == 0 {
@@ -77,7 +78,7 @@ func checkMagic(start []byte) error {
 	if bytes.HasPrefix([]byte(magic), start[:min(len(start), len(magic))]) {
 		return nil
 	}
-	for prefix, program := range packers {
+	for prefix, program := range compressors {
 		if bytes.HasPrefix(start, []byte(prefix)) {
 			return fault.New(apipb.Code_BAD_REQUEST, "it is compressed; unpack it, as in `%s -dc FILE | ferry restore - --data DIR`", program)
 		}
@@ -85,12 +86,12 @@ func checkMagic(start []byte) error {
 	return fault.New(apipb.Code_BAD_REQUEST, "it is not a Ferry backup, or its first bytes are damaged; give a file that `ferry backup` wrote")
 }
 
-func isSummed(data []byte) bool {
+func hasValidChecksum(data []byte) bool {
 	end := len(data) - sumBytes
 	return binary.LittleEndian.Uint32(data[end:]) == disk.Checksum(0, data[:end])
 }
 
-// Damaged refuses an archive, and says why.
+// Damaged returns a DAMAGED error for an archive.
 func Damaged(format string, args ...any) error {
 	return fault.New(apipb.Code_DAMAGED, "the backup is damaged: "+format+"; use another copy, or another backup", args...)
 }
@@ -123,7 +124,7 @@ func (r *Reader) checkEnd() error {
 	return Damaged("more bytes follow its end, at byte %d", r.Size)
 }
 
-// read is for bytes that must be there.
+// read reads and hashes bytes that must be present.
 func (r *Reader) read(into []byte) (int, error) {
 	count, err := r.source.Read(into)
 	_, _ = r.digest.Write(into[:count])

@@ -9,13 +9,14 @@ import (
 type AccessPoint struct {
 	Language Language
 	Address  string
-	// OutlivesANode is false for a client that takes one address. That needs a name for
-	// all the nodes, or a load balancer, and a cluster knows of neither.
+	// OutlivesANode is false for a client that accepts only one address. To fail over,
+	// such a client needs a DNS name for all nodes or a load balancer, and the cluster
+	// knows of neither.
 	OutlivesANode bool
 }
 
-// AccessPoints takes the addresses of all the nodes, and the address of a node that is up. It
-// answers for the newest release of each library.
+// AccessPoints returns an access point for the newest release of each library, given the
+// addresses of all nodes and of one that is up.
 func AccessPoints(nodes []string, up string, tls bool) (points []AccessPoint) {
 	ipv4, ipv6 := 0, 0
 	for _, node := range nodes {

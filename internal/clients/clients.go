@@ -1,8 +1,8 @@
-// Package clients is what Ferry knows about RocketMQ's gRPC client libraries, by
-// language and version. Code elsewhere asks for a trait, and never for a language.
+// Package clients describes RocketMQ's gRPC client libraries, by language and version.
+// Other packages test for a trait, never for a language.
 //
-// The zero value of each trait is the answer that is safe for a library that nobody
-// has read, so a row lists only what was read in its source or seen in a run.
+// Each trait's zero value is the safe choice for an unknown library, so the table lists
+// only behaviour that was read in a library's source or seen in a run.
 package clients
 
 import (
@@ -13,7 +13,7 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// Language names a library. It is one of the constants, so it is fit for a label.
+// Language names a library. It is always one of the constants, so it is safe as a metric label.
 type Language string
 
 // The languages that have an official library, and one for all the rest.
@@ -29,7 +29,7 @@ const (
 	Other  Language = "other"
 )
 
-// spellings are what the libraries call themselves, in a header or in their settings.
+// spellings maps the language names that libraries send, in a header or in Settings.
 var spellings = map[string]Language{
 	"JAVA": Java, "GO": Go, "GOLANG": Go, "PYTHON": Python, "RUST": Rust, "CPP": CPP, "PHP": PHP,
 	"HTTP": Node, "NODEJS": Node, "NODE_JS": Node, "DOTNET": CSharp, "DOT_NET": CSharp,
@@ -41,7 +41,7 @@ const longestVersion = 32
 // Library is one version of one language's client.
 type Library struct {
 	Language Language
-	// Version is a semantic version without its build, or "unknown".
+	// Version is a semantic version without build metadata, or "unknown".
 	Version string
 	*Traits
 }
@@ -72,9 +72,10 @@ type RouteForm int
 const (
 	// Echo is the client's own access point, which is known to work.
 	Echo RouteForm = iota
-	// List is every member's IP. The client passes over dead ones, and verifies no certificate.
+	// List is every member's IP. The client skips dead addresses, and verifies no certificate.
 	List
-	// PlaintextList is List without TLS. A certificate may be good for the access point alone.
+	// PlaintextList is List, but only without TLS, since a certificate may be valid for
+	// the access point alone.
 	PlaintextList
 	// PrefixedList is a list whose first host has a gRPC scheme in front.
 	PrefixedList
@@ -91,64 +92,71 @@ const (
 	AnyHosts
 )
 
-// Reopening says what makes a producer open a Telemetry stream in place of a broken one.
-// Until it has, it cannot be asked about its transactions.
+// Reopening says what makes a producer reopen a broken Telemetry stream. Until then the
+// producer gets no transaction checks.
 type Reopening int
 
 const (
-	// ByItself needs no help, or can be given none.
+	// ByItself means that the client needs no prompt, or cannot be prompted.
 	ByItself Reopening = iota
-	// OnRefusedHeartbeat is on the code UNRECOGNIZED_CLIENT_TYPE.
+	// OnRefusedHeartbeat reopens when a heartbeat gets UNRECOGNIZED_CLIENT_TYPE.
 	OnRefusedHeartbeat
-	// OnNewEndpoints is on a route with endpoints that its last one lacked.
+	// OnNewEndpoints reopens when a route has endpoints that the previous route lacked.
 	OnNewEndpoints
-	// Never means that only a new producer has a stream.
+	// Never means that the application must create a new producer.
 	Never
 )
 
-// Traits are the ways in which libraries differ. Those of the table are shared, and never changed.
+// Traits are the ways in which libraries differ. The table's Traits are shared, and must
+// not be modified.
 type Traits struct {
 	Route      RouteForm
 	AccessList AccessList
-	// CallsDeadAddresses: it spreads its calls over all the addresses of a list, up or down.
+	// CallsDeadAddresses: the client spreads calls over all addresses of a list, up or down.
 	CallsDeadAddresses bool
-	// KnowsLite and KnowsPriority say that a route may list that type of message. Other
-	// libraries fail on the whole route.
+	// KnowsLite and KnowsPriority mean that a route may list that message type. Other
+	// libraries reject the whole route.
 	KnowsLite, KnowsPriority bool
-	// LowestPriorityIsNormal: it labels priority 0 NORMAL, and checks the label against the route.
+	// LowestPriorityIsNormal: the client labels priority 0 NORMAL, and validates the label
+	// against the route.
 	LowestPriorityIsNormal bool
 
-	// LargeFrames: it can receive a gRPC message over gRPC's default limit of 4 MiB.
+	// LargeFrames: the client can receive a message over gRPC's default limit of 4 MiB.
 	LargeFrames bool
-	// EmptyPollNotFound: it takes a bare OK for an error, and needs MESSAGE_NOT_FOUND.
-	// With the Go client it is the other way round.
+	// EmptyPollNotFound: the client treats an empty OK as an error, and needs
+	// MESSAGE_NOT_FOUND. The Go client is the opposite.
 	EmptyPollNotFound bool
 
-	// WholeSeconds: it drops the fractions of a second in a back-off.
+	// WholeSeconds: the client truncates a back-off to whole seconds.
 	WholeSeconds bool
-	// CurveInMillis: it ignores a back-off that is a list, and reads a curve's seconds as milliseconds.
+	// CurveInMillis: the client ignores a list back-off, and reads an exponential
+	// back-off's seconds as milliseconds.
 	CurveInMillis bool
-	// MissesFirstSettings: it may not yet be listening when the answer to its settings comes.
+	// MissesFirstSettings: the client may not be listening yet when the Settings answer arrives.
 	MissesFirstSettings bool
-	// HidesRefusedSettings: it fails to start, or hangs, with no reason, however they are refused.
+	// HidesRefusedSettings: if its Settings are refused, in any way, the client fails to
+	// start or hangs without showing the reason.
 	HidesRefusedSettings bool
-	// HangsOnRefusedSettings: its start never returns, unless the stream ends with an error.
+	// HangsOnRefusedSettings: after refused Settings, start-up hangs unless the stream
+	// ends with an error.
 	HangsOnRefusedSettings bool
-	// PanicsOnNewCodes: a status code that RocketMQ 5.0 lacked ends its process.
+	// PanicsOnNewCodes: the client crashes on a status code that RocketMQ 5.0 lacked.
 	PanicsOnNewCodes bool
-	// IdlesIfAssignedEarly: its lite push consumer does not poll an assignment that comes during its start.
+	// IdlesIfAssignedEarly: the lite push consumer does not poll an assignment that
+	// arrives during start-up.
 	IdlesIfAssignedEarly bool
-	// SplitsLiteTopic: it sends each character of a lite topic's name as a name.
+	// SplitsLiteTopic: the client sends each character of a lite topic's name as a separate name.
 	SplitsLiteTopic bool
 
 	Reopens Reopening
-	// AnswersAtEachAddress: it answers a command on a stream to each address of the list, and keeps those streams.
+	// AnswersAtEachAddress: the client answers a command by opening a stream to every
+	// address of the list, and keeps those streams open.
 	AnswersAtEachAddress bool
-	// CallsWithin is how soon it calls again after its Telemetry stream broke.
+	// CallsWithin is how soon the client calls again after its Telemetry stream breaks.
 	CallsWithin time.Duration
-	// RareHeartbeat: it may be silent for 30 s while it works on messages.
+	// RareHeartbeat: the client may be silent for 30 s while it processes messages.
 	RareHeartbeat bool
-	// ReusesID: a restarted process can have the id of the last.
+	// ReusesID: a restarted process can have the same client id as its predecessor.
 	ReusesID bool
 }
 

@@ -14,16 +14,16 @@ type step struct {
 	change func(*Traits)
 }
 
-// table lists each language's releases, oldest first. A version newer than all is taken to be like the last.
+// table lists each language's releases, oldest first. A newer version gets the traits of the last.
 var table = map[Language][]release{
-	// It takes a list that begins with a name for one of IPv6 addresses, and still looks the names up.
+	// Java labels a list that begins with a host name as IPv6, but still resolves the names.
 	Java: history(
 		Traits{Route: List, AccessList: AnyHosts, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
 		step{"v5.1.0", func(t *Traits) { t.KnowsLite, t.IdlesIfAssignedEarly = true, true }},
 		step{"v5.2.0", func(t *Traits) { t.KnowsPriority = true }},
 	),
-	// 5.1.2 and 5.1.3 call themselves 5.0.1-rc1. The first of them dials each address
-	// of a route, and makes no other call while it waits for a dead one.
+	// 5.1.2 and 5.1.3 report their version as 5.0.1-rc1. 5.1.2 dials each address of a
+	// route, and blocks its other calls while it dials a dead address.
 	Go: history(
 		Traits{
 			AccessList: IPsOnly, KnowsLite: true, KnowsPriority: true, HidesRefusedSettings: true,
@@ -41,7 +41,7 @@ var table = map[Language][]release{
 		},
 		step{"v5.1.1", func(t *Traits) { t.Reopens = OnNewEndpoints }},
 	),
-	// The list relies on a quirk, so only the version that was run gets it.
+	// PrefixedList relies on a quirk, so only the tested version gets it.
 	Node: history(
 		Traits{
 			KnowsLite: true, KnowsPriority: true, LowestPriorityIsNormal: true,
@@ -54,12 +54,12 @@ var table = map[Language][]release{
 		CallsDeadAddresses: true, KnowsLite: true, KnowsPriority: true, PanicsOnNewCodes: true,
 		Reopens: Never, RareHeartbeat: true, ReusesID: true,
 	}),
-	// It uses only the first address of a list.
+	// C# uses only the first address of a list.
 	CSharp: history(
 		Traits{Reopens: Never, CallsWithin: 10 * time.Second},
 		step{"v5.2.1", func(t *Traits) { t.KnowsLite, t.KnowsPriority = true, true }},
 	),
-	// Every release calls itself 5.0.0.
+	// Every C++ release reports its version as 5.0.0.
 	CPP: history(Traits{KnowsLite: true, KnowsPriority: true, LargeFrames: true, EmptyPollNotFound: true, CallsWithin: 10 * time.Second}),
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Bounded returns the codec for the gate of a server that anyone may call. It is like
-// Sharing, but refuses to decode a request that would take far more memory than its frame.
+// Bounded returns the codec for a public server's gate. It is like Sharing, but rejects a
+// request whose decoded form would take far more memory than its frame.
 func Bounded(shares func(request any) bool) encoding.CodecV2 {
 	return codec{shares: shares, bounded: true}
 }

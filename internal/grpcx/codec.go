@@ -97,7 +97,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, value any) error {
 	}
 }
 
-// join is Materialize, less the zeroing of memory that is about to be filled.
+// join is Materialize without zeroing the destination first.
 func join(data mem.BufferSlice) []byte {
 	parts := make([][]byte, 0, 8)
 	for _, buffer := range data {

@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 )
 
-// uncountedBytes is the longest frame that is decoded without a count. At worst it costs
-// about 2 MiB.
+// uncountedBytes is the longest frame that skips the decode limit. At worst such a frame
+// decodes to about 2 MiB.
 const uncountedBytes = 4 << 10
 
 var (
@@ -84,9 +84,9 @@ func (c *decodeCounter) add(field field, content []byte) error {
 type shape struct{ fields []field }
 
 type field struct {
-	// delimited is for a text, bytes, a message or a map.
+	// delimited is true for a string, bytes, a message or a map.
 	delimited bool
-	// item is for a map, or a list of anything but messages.
+	// item is true for a map, or a repeated field of anything but messages.
 	item   bool
 	nested *shape
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 )
 
-// transportStream is what gRPC's own stream can do beyond its public interface, which
-// can read a message only whole.
+// transportStream exposes methods of gRPC's internal stream. The public interface can only
+// read a whole message at once.
 type transportStream interface {
 	ReadMessageHeader(header []byte) error
 	// Read also opens the sender's window for that many bytes.
@@ -24,18 +24,18 @@ type transportStream interface {
 	HeaderWireLength() int
 }
 
-// An exchange is one call's messages, on their way through a gate.
+// An exchange holds the state of one call that goes through a gate.
 type exchange struct {
 	gate   *Gate
 	stream transportStream
 	call   *memory.Call
-	// refusal is set if the call has no memory. A stream's is set only at its start.
+	// refusal is set if the call was denied memory. For a stream it is set only at the start.
 	refusal error
 	// header is a flag for compression, and then the message's length.
 	header [5]byte
 }
 
-// refusedError is a refusal on its way through a handler.
+// refusedError marks a refusal that is returned through a handler.
 type refusedError struct{ error }
 
 func (e refusedError) Unwrap() error { return e.error }
@@ -61,7 +61,7 @@ func (e *exchange) next(limit int, single bool) (mem.BufferSlice, error) {
 	length := int(announced)
 	large := length > memory.SmallBytes
 	if large {
-		e.call.Arrived() // The wait for memory is not the client's doing.
+		e.call.Arrived() // Do not count the wait for memory against the client.
 	}
 	if err := e.call.Admit(length, e.gate.Window); err != nil {
 		return nil, refusedError{err}
@@ -75,7 +75,7 @@ func (e *exchange) next(limit int, single bool) (mem.BufferSlice, error) {
 	return e.body(length, single)
 }
 
-// awaitBody reads on another goroutine, which ends with the call at the latest.
+// awaitBody reads on another goroutine, which exits when the call ends at the latest.
 func (e *exchange) awaitBody(length int, single bool) (mem.BufferSlice, error) {
 	var (
 		frame mem.BufferSlice
@@ -119,7 +119,7 @@ func readError(err error) error {
 	return err
 }
 
-// read returns a unary call's request, unless it has set the refusal.
+// read returns a unary call's request, or sets e.refusal.
 func (e *exchange) read() (mem.BufferSlice, error) {
 	if e.refusal != nil {
 		return nil, nil
@@ -131,7 +131,7 @@ func (e *exchange) read() (mem.BufferSlice, error) {
 	return frame, err
 }
 
-// decode frees the frame.
+// decode unmarshals a frame and frees it.
 func (e *exchange) decode(frame mem.BufferSlice, request any) error {
 	defer frame.Free()
 	err := e.gate.Codec.Unmarshal(frame, request)
@@ -150,8 +150,8 @@ type gatedStream struct {
 
 func (s *gatedStream) Context() context.Context { return s.exchange.call }
 
-// RecvMsg takes only a short request, since a stream's handler may keep it for as long
-// as a long poll or a client lasts.
+// RecvMsg accepts only short requests, since a stream's handler may retain a request for a
+// whole long poll or client session.
 func (s *gatedStream) RecvMsg(request any) error {
 	frame, err := s.exchange.next(limits.StreamedBytes, s.single)
 	if err != nil {

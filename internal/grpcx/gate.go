@@ -17,7 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 )
 
-// ReplyBytesHeader gives the size of a reply that is not small, ahead of it, to a peer.
+// ReplyBytesHeader tells a peer the size of a medium or large reply before the reply is sent.
 const ReplyBytesHeader = "ferry-reply-bytes"
 
 // A Gate keeps a server's calls within a memory budget. It reads each request itself, once
@@ -30,16 +30,16 @@ type Gate struct {
 	Codec encoding.CodecV2
 	// Window is the server's window for a stream, and FrameBytes its largest request.
 	Window, FrameBytes int
-	// Peers says that the callers are other nodes.
+	// Peers is true if the callers are other nodes.
 	Peers bool
 	// Refusal, if set, returns the reply that refuses a call of a method, or nil for a gRPC status.
 	Refusal func(method string, reason error) any
 
-	// connections has a *memory.Connection for each remote address, by identity.
+	// connections maps each remote address, by pointer identity, to its *memory.Connection.
 	connections sync.Map
 }
 
-// Credentials wraps a server's, so that the gate sees each connection.
+// Credentials wraps a server's transport credentials, so that the gate sees each connection.
 func (g *Gate) Credentials(inner credentials.TransportCredentials) credentials.TransportCredentials {
 	return gateCredentials{inner, g}
 }
@@ -54,7 +54,7 @@ func (c gateCredentials) Clone() credentials.TransportCredentials {
 }
 
 func (c gateCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	// The address is all of a connection that gRPC passes on to its calls.
+	// gRPC shows a call only the address of its connection, so the address is the key.
 	address := raw.RemoteAddr()
 	if _, unique := address.(*net.TCPAddr); !unique {
 		address = &struct{ net.Addr }{address}
@@ -101,8 +101,9 @@ func (e *exchange) refuse(method string, reason error) (any, error) {
 	return nil, Status(reason).Err()
 }
 
-// Unary returns a service whose unary methods go through the gate: those named, or else all.
-// An interceptor would come too late, after the request was read.
+// Unary returns a copy of service in which the named unary methods, or all if none is
+// named, go through the gate. An interceptor would run too late, after the request is
+// read.
 func (g *Gate) Unary(service *grpc.ServiceDesc, names ...string) *grpc.ServiceDesc {
 	gated := *service
 	gated.Methods = slices.Clone(service.Methods)

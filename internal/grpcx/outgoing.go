@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/memory"
 )
 
-// outgoing is an encoded reply. gRPC only queues a reply when it is sent, and gives no
-// sign of having written it but to free its buffer, so this is that buffer.
+// outgoing is the buffer of an encoded reply. gRPC's send only queues a reply, and freeing
+// the buffer is the only signal that the reply was written.
 type outgoing struct {
 	mem.Buffer
 	call       *memory.Call
@@ -35,8 +35,9 @@ func (e *exchange) encode(reply any) (*outgoing, error) {
 func (o *outgoing) Ref() { o.references.Add(1) }
 
 func (o *outgoing) Free() {
-	// gRPC drops a reply, and never frees it, if its stream was reset just before it was
-	// queued. The first Free comes before any orderly end of the stream, so it can tell.
+	// gRPC leaks a reply whose stream was reset just before the reply was queued. The
+	// first Free precedes any orderly end of the stream, so a context that has ended by
+	// then means a reset.
 	dropped := !o.freedOnce.Swap(true) && o.call.Err() != nil
 	last := o.references.Add(-1) == 0
 	if last {

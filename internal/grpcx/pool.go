@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// largestPooled is the exponent of the largest buffer that is used again.
+// largestPooled is log2 of the size of the largest pooled buffer.
 const largestPooled = 22
 
 // Buffers is a pool for gRPC with a size for each power of two. The default one has
@@ -16,7 +16,7 @@ type bufferPool struct {
 	bySize [largestPooled + 1]sync.Pool
 }
 
-// Get returns a buffer with old content, which the caller must overwrite.
+// Get returns a buffer that is not zeroed. The caller must overwrite it.
 func (p *bufferPool) Get(length int) *[]byte {
 	exponent := bits.Len(uint(max(length, 1) - 1))
 	if exponent > largestPooled {
@@ -30,7 +30,7 @@ func (p *bufferPool) Get(length int) *[]byte {
 	return buffer
 }
 
-// Put takes back what Get returned.
+// Put returns a buffer from Get to the pool.
 func (p *bufferPool) Put(buffer *[]byte) {
 	if exponent := bits.Len(uint(cap(*buffer))) - 1; exponent >= 0 && exponent <= largestPooled {
 		p.bySize[exponent].Put(buffer)

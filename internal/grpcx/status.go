@@ -12,8 +12,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Status is err as callers of Ferry's own services get it: a gRPC status that fits,
-// with the Fault as a detail.
+// Status converts err for callers of Ferry's own services: a matching gRPC code, with the
+// Fault as a detail.
 func Status(err error) *status.Status {
 	_, refused := errors.AsType[*fault.Error](err)
 	if !refused && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {

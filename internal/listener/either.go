@@ -38,8 +38,8 @@ func (c *peeked) Read(buffer []byte) (int, error) {
 	return n, nil
 }
 
-// Either returns a listener that gives a *tls.Conn for a connection that begins
-// with TLS, and any other as it is. A silent connection holds up no other.
+// Either returns a listener that yields a *tls.Conn for a connection that begins with TLS,
+// and any other connection as plaintext. A silent connection does not block Accept.
 func Either(inner net.Listener, config *tls.Config) net.Listener {
 	l := &either{Listener: inner, config: config, accepted: make(chan accepted)}
 	l.open, l.close = context.WithCancel(context.Background())

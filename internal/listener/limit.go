@@ -17,11 +17,11 @@ type Limit struct {
 	open atomic.Int64
 }
 
-// Open counts the connections.
+// Open returns the number of open connections.
 func (l *Limit) Open() int64 { return l.open.Load() }
 
-// Apply returns a listener that closes a connection past the limit at once. Left
-// waiting, its client would not try another node.
+// Apply returns a listener that closes connections over the limit at once. A client left
+// in the accept queue would not try another node.
 func (l *Limit) Apply(inner net.Listener) net.Listener { return limited{inner, l} }
 
 type limited struct {

@@ -6,15 +6,15 @@ import (
 	"time"
 )
 
-// Link tells a call what has become of the connection that it came on, even after
-// the call has ended. It travels as the connection's local address, which is all
-// that gRPC shows of a connection. A nil Link is open, and has read nothing.
+// Link exposes the state of a call's connection, even after the call has ended. It is
+// passed as the connection's local address, since gRPC exposes only addresses. A nil Link
+// is open, and has read nothing.
 type Link struct {
 	net.Addr
 	opened time.Time
-	// heard is the time of the last read, after opened.
-	heard  atomic.Int64
-	closed atomic.Bool
+	// lastRead is the time of the last read, as an offset from opened.
+	lastRead atomic.Int64
+	closed   atomic.Bool
 }
 
 // Watch returns conn with a Link as its local address.
@@ -27,7 +27,7 @@ func (l *Link) Open() bool { return l == nil || !l.closed.Load() }
 
 // HeardSince reports whether anything has been read since a time.
 func (l *Link) HeardSince(moment time.Time) bool {
-	return l != nil && l.opened.Add(time.Duration(l.heard.Load())).After(moment)
+	return l != nil && l.opened.Add(time.Duration(l.lastRead.Load())).After(moment)
 }
 
 type watched struct {
@@ -40,7 +40,7 @@ func (c *watched) LocalAddr() net.Addr { return c.link }
 func (c *watched) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if n > 0 {
-		c.link.heard.Store(int64(time.Since(c.link.opened)))
+		c.link.lastRead.Store(int64(time.Since(c.link.opened)))
 	}
 	return n, err
 }

@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// unsentBytes bounds what the system holds for a client that has stopped reading, which
-// would otherwise be megabytes, and count against a container's memory. Bytes on their way
-// are not bounded, so a fast link stays fast.
+// unsentBytes is TCP_NOTSENT_LOWAT. It bounds the kernel's buffer for a client that has
+// stopped reading, which would otherwise take megabytes of a container's memory. Bytes in
+// flight are not bounded, so throughput is unaffected.
 const unsentBytes = 128 << 10
 
 func limitUnsent(conn net.Conn) {
@@ -16,7 +16,7 @@ func limitUnsent(conn net.Conn) {
 	if !ok {
 		return
 	}
-	// The connection works without it.
+	// Best effort: the connection works without the option.
 	if raw, err := tcp.SyscallConn(); err == nil {
 		_ = raw.Control(func(socket uintptr) {
 			_ = unix.SetsockoptInt(int(socket), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)

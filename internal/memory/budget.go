@@ -30,13 +30,13 @@ const (
 	SmallBytes = 8 << 10
 	// MediumBytes is the largest request or reply that never waits behind a large one.
 	MediumBytes = 256 << 10
-	// callBytes is what an open call costs, with its goroutine's stack.
+	// callBytes is the fixed cost of an open call, including its goroutine's stack.
 	callBytes = 12 << 10
-	// copies is how many times over a request is in memory on its way to the log.
+	// copies is how many copies of a request are in memory on its way to the log.
 	copies = 4
 
-	// More than these would only make queues longer, so a large budget leaves the rest
-	// to the node's state.
+	// Caps on the pools. Larger pools would only lengthen queues, so the rest of a large
+	// budget is left to the node's state.
 	maxCallBytes    = 512 << 20
 	maxRequestBytes = 32 << 20
 	maxWaitingBytes = 64 << 20
@@ -54,7 +54,7 @@ const (
 // Config is what New needs. All of it is optional.
 type Config struct {
 	Bytes int64
-	// Refused is told why a call was refused or cut off.
+	// Refused is called with the reason whenever a call is refused or a connection is cut off.
 	Refused func(reason error)
 }
 
@@ -69,12 +69,12 @@ type Budget struct {
 	// These bound the bytes that waiting requests have sent within their flow-control windows.
 	waitingMedium, waitingLarge, waitingPeers quota
 
-	// local stands for the calls from inside the process.
+	// local is the pseudo-connection of in-process calls.
 	local    *Connection
 	watchdog watchdog
 }
 
-// A lane is the requests or replies that wait for one pool.
+// A lane selects a pool by direction and size class.
 type lane int
 
 const (
@@ -86,7 +86,7 @@ const (
 	lanes
 )
 
-// New divides a budget.
+// New divides a budget into pools and quotas.
 func New(config Config) *Budget {
 	if config.Bytes == 0 {
 		config.Bytes = defaultBytes
@@ -115,21 +115,22 @@ func (b *Budget) InFlight() (bytes int64) {
 	for _, q := range []*quota{&b.calls, &b.waitingMedium, &b.waitingLarge, &b.waitingPeers} {
 		bytes += q.used.Load()
 	}
-	// The bytes of forwarded and proposed are those of requests.
+	// forwarded and proposed are left out: their bytes are already counted as requests.
 	for lane := range lanes {
 		bytes += b.pools[lane].inUse()
 	}
 	return bytes
 }
 
-// Forwarding waits until a large request may go to another node, which has to hold it
-// whether or not it has memory. The caller calls done when it has the answer.
+// Forwarding waits until a large request may be forwarded. The limit is on the sender
+// because the receiver must buffer the request whether or not it has memory. Call done
+// once the answer has arrived.
 func (b *Budget) Forwarding(ctx context.Context, bytes int) (done func(), err error) {
 	return b.acquire(ctx, &b.forwarded, bytes)
 }
 
-// Proposing is Forwarding for the way to the log. Large requests wait here, before they are
-// copied, so that few of them are ahead of a small request in the proposer's queue.
+// Proposing waits until a large request may be proposed. Large requests wait here, before
+// they are copied, so that few are ahead of a small request in the proposer's queue.
 func (b *Budget) Proposing(ctx context.Context, bytes int) (done func(), err error) {
 	return b.acquire(ctx, &b.proposed, bytes)
 }
@@ -139,7 +140,7 @@ func (b *Budget) acquire(ctx context.Context, in *pool, bytes int) (done func(),
 		return func() {}, nil
 	}
 	if queued := in.join(int64(bytes), false); queued != nil && !in.await(ctx, queued) {
-		return nil, b.giveUp(ctx, "the call's time ran out behind other large requests, of which this node works on %.1f MiB at once", mebibytes(in.limit))
+		return nil, b.refuseAfterWait(ctx, "the call's time ran out behind other large requests, of which this node works on %.1f MiB at once", mebibytes(in.limit))
 	}
 	return func() { in.release(int64(bytes)) }, nil
 }
@@ -150,8 +151,8 @@ func (b *Budget) refuse(format string, args ...any) error {
 	return err
 }
 
-// giveUp is refuse after a wait. A cancelled call does not count as refused.
-func (b *Budget) giveUp(ctx context.Context, format string, args ...any) error {
+// refuseAfterWait returns the error for a failed wait. A cancelled call does not count as refused.
+func (b *Budget) refuseAfterWait(ctx context.Context, format string, args ...any) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return fault.New(apipb.Code_UNAVAILABLE, "the call was cancelled while it waited for memory")
 	}
@@ -164,7 +165,7 @@ func (b *Budget) report(reason error) {
 	}
 }
 
-// A quota is bytes that are reserved at once or not at all.
+// A quota is a byte counter with a limit. Taking from it never blocks.
 type quota struct {
 	limit int64
 	used  atomic.Int64

@@ -8,16 +8,15 @@ import (
 	"time"
 )
 
-// longestWait bounds a request's wait for memory. It also ends half-way to the call's
-// deadline, which leaves time to do the work or to try another node.
+// longestWait bounds a request's wait for memory. The wait also ends half-way to the
+// call's deadline, which leaves time to do the work or to try another node.
 const longestWait = 30 * time.Second
 
-// A Call is the memory that one call holds. It is also the call's context, from which
-// CallOf gets it back.
+// A Call is one call's memory reservation. It is also the call's context; see CallOf.
 type Call struct {
 	context.Context
 	budget *Budget
-	// The connection's lock guards the links.
+	// Connection.mu guards previous and next.
 	connection     *Connection
 	previous, next *Call
 
@@ -28,9 +27,9 @@ type Call struct {
 	ended, freed            bool
 	refused, repliesRefusal bool
 	bulky                   bool
-	// unwritten counts replies.
+	// unwritten counts the replies that are queued but not yet written.
 	unwritten int
-	// abandon is set while the call waits for its request's bytes.
+	// abandon aborts the read of the request. It is set only during that read.
 	abandon          func()
 	reading, writing pace
 }
@@ -60,9 +59,9 @@ func AsUnauthenticated(ctx context.Context) context.Context {
 	return context.WithValue(ctx, unauthenticatedKey{}, true)
 }
 
-// Begin opens a call that already holds some bytes, such as its headers. A call from inside
-// the process has no connection. Begin returns a call even with a refusal, since the refusal
-// has to be written too. End must follow.
+// Begin opens a call that already holds some bytes, such as its headers. from is nil for
+// an in-process call. Begin returns a Call even with an error, since the refusal must be
+// written too. The caller must call End.
 func (b *Budget) Begin(ctx context.Context, from *Connection, bytes int) (*Call, error) {
 	from = cmp.Or(from, b.local)
 	c := &Call{Context: ctx, budget: b, connection: from}
@@ -87,8 +86,8 @@ func (c *Call) takeCallQuota(bytes, ceiling int64) error {
 	return b.refuse("the open calls on this node take %.1f MiB, which is all that its --memory has for one like this", mebibytes(ceiling))
 }
 
-// Admit reserves memory for a request that has not been read, and may wait for it. The sender
-// may have sent as much as its window without being asked.
+// Admit reserves memory for a request that has not been read, and may block. window is the
+// flow-control window, which the sender may already have filled.
 func (c *Call) Admit(bytes, window int) error {
 	taken, err := grant{}, error(nil)
 	if bytes > SmallBytes {
@@ -148,15 +147,16 @@ func (c *Call) awaitRequest(bytes, arrived int64) (grant, error) {
 		return from.await(ctx, queued)
 	})
 	if !taken {
-		return room, b.giveUp(c, "this node has no room for a request of %d bytes, as others take the %.1f MiB that it has for them, or this connection's share",
+		return room, b.refuseAfterWait(c, "this node has no room for a request of %d bytes, as others take the %.1f MiB that it has for them, or this connection's share",
 			bytes, mebibytes(b.pools[in].limit))
 	}
 	return room, nil
 }
 
-// Arriving says that the call waits for its client's bytes, until Arrived. If they come
-// too slowly while other calls wait for memory, the returned channel is closed, and the call should
-// give up with TooSlow. A call that cannot be interrupted loses its connection instead.
+// Arriving marks the call as reading from its client, until Arrived. If the bytes come too
+// slowly while other calls wait for memory, the returned channel is closed, and the call
+// should fail with TooSlow. If the read is not interruptible, the connection is closed
+// instead.
 func (c *Call) Arriving(interruptible bool) (abandoned <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -168,14 +168,14 @@ func (c *Call) Arriving(interruptible bool) (abandoned <-chan struct{}) {
 	return abandoned
 }
 
-// Arrived ends what Arriving began.
+// Arrived marks the end of the read.
 func (c *Call) Arrived() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.abandon = nil
 }
 
-// TooSlow is the refusal of a request that was abandoned.
+// TooSlow returns the error for a request whose read was aborted.
 func (c *Call) TooSlow() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -183,7 +183,8 @@ func (c *Call) TooSlow() error {
 	return c.budget.refuse("the request came at under %d KiB a second, or took %s, while other calls waited for its memory", slowestRate>>10, longestTransfer)
 }
 
-// Keep moves the request's memory out of its pool, since the call is long-lived.
+// Keep moves the request's reservation from its pool to the call quota, so that a
+// long-lived call does not block the pool.
 func (c *Call) Keep() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -198,8 +199,8 @@ func (c *Call) keep() error {
 	return c.raisePayload(c.request.bytes, c.budget.longLivedLimit())
 }
 
-// Linger is Keep for a long poll. Polls get only part of the limit, or they could keep out
-// the sends and acks that they are waiting for.
+// Linger is Keep for a long poll. Long polls get only part of the call quota, or they
+// could starve the sends and acks that they are waiting for.
 func (c *Call) Linger() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -221,7 +222,8 @@ func (c *Call) End() {
 	c.unlockAndFree()
 }
 
-// unlockAndFree frees the memory of a call that has no more use for it.
+// unlockAndFree unlocks c.mu, and frees the call's memory if the handler has returned and
+// no reply remains to be written.
 func (c *Call) unlockAndFree() {
 	done := c.ended && !c.freed && (c.unwritten == 0 || c.connection.closed.Load())
 	if done {

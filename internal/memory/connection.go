@@ -8,21 +8,22 @@ import (
 	"sync/atomic"
 )
 
-// fewCalls is how many open calls a connection may have, and still use the whole of a quota.
+// A connection with at most fewCalls open calls may use the whole of a quota.
 const fewCalls = 16
 
 // A Connection counts the bytes that pass through it, and knows its open calls.
 type Connection struct {
 	net.Conn
 	budget *Budget
-	// trusted is for another node's connection, which is never cut off: it carries many clients' calls,
-	// and that node cuts off the slow clients.
+	// trusted is true for a peer's connection, which is never cut off: it carries many
+	// clients' calls, and the peer cuts off its own slow clients.
 	trusted bool
 	onClose func()
-	// cutOff is made once, so that a call need not allocate it.
+	// cutOff closes the connection of a slow client. The closure is built once, to save
+	// each call an allocation.
 	cutOff func()
 
-	// shares bounds what its calls take of each pool, so that one client cannot take it all.
+	// shares bounds this connection's part of each pool, so that one client cannot take a whole pool.
 	shares [lanes]pool
 
 	read, written atomic.Int64
@@ -34,7 +35,7 @@ type Connection struct {
 	first *Call
 }
 
-// Watch wraps a connection, until it is closed. It then calls onClose.
+// Watch wraps a connection for accounting. onClose is called when the connection is closed.
 func (b *Budget) Watch(conn net.Conn, trusted bool, onClose func()) *Connection {
 	c := &Connection{Conn: conn, budget: b, trusted: trusted, onClose: onClose}
 	c.refusals.init()
@@ -54,8 +55,9 @@ func (b *Budget) Watch(conn net.Conn, trusted bool, onClose func()) *Connection 
 	return c
 }
 
-// ceiling withholds the last part of a quota from busy connections, so that one client's flood keeps
-// out neither another's calls nor those that a node forwards.
+// ceiling returns how much of a quota this connection may use. Busy connections are denied
+// the last part, so that one client's flood starves neither other clients nor forwarded
+// calls.
 func (c *Connection) ceiling(q *quota) int64 {
 	switch {
 	case c.open.Load() <= fewCalls:
@@ -71,7 +73,7 @@ func (c *Connection) ceiling(q *quota) int64 {
 // is full it calls wait, which reports whether the bytes were taken.
 func (c *Connection) take(l lane, bytes int64, first bool, wait func(*pool, *list.Element) bool) (_ grant, taken bool) {
 	g := grant{&c.budget.pools[l], &c.shares[l], bytes}
-	// A client that waits only for itself is no reason to cut anyone off.
+	// Waiting for the connection's own share does not wake the watchdog: no other client is at fault.
 	if queued := g.share.join(bytes, first); queued != nil && !wait(g.share, queued) {
 		return grant{}, false
 	}
@@ -92,7 +94,7 @@ func (c *Connection) Read(buffer []byte) (int, error) {
 	}
 	count, err := c.Conn.Read(buffer)
 	c.read.Add(int64(count))
-	// The calls that have begun should be refused before more of their bytes are read.
+	// Under memory pressure, yield so that new calls are refused before more of their bytes are read.
 	if count > SmallBytes && !c.trusted && c.budget.watchdog.awake.Load() {
 		runtime.Gosched()
 	}

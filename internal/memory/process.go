@@ -10,8 +10,8 @@ import (
 const (
 	// LeastBytes is the smallest budget that may be asked for.
 	LeastBytes = 128 << 20
-	// The collector counts the ballast as live, so a small heap is not collected many
-	// times a second. It is never touched, and so takes no memory itself.
+	// The ballast counts as live heap, so a small heap is not collected many times a
+	// second. Its pages are never touched, so it uses no physical memory.
 	ballastBytes = 64 << 20
 )
 
@@ -37,11 +37,11 @@ func defaultOf(container, machine uint64) int64 {
 	}
 }
 
-// TuneCollector sets the pace of Go's garbage collector, unless GOGC has. It and
-// LimitProcess are for the main goroutine.
+// TuneCollector sets the garbage collector's target, unless GOGC is set. Call
+// TuneCollector and LimitProcess from the main goroutine only.
 func TuneCollector() {
-	// Most of the heap is tables and caches with no pointers, which are cheap to
-	// collect around. The default would keep as much again in garbage.
+	// Most of the heap is pointer-free tables and caches, which are cheap to mark. The
+	// default, 100, would let garbage double the heap.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 		ballast = make([]byte, ballastBytes)

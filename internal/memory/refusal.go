@@ -6,25 +6,26 @@ import (
 )
 
 const (
-	// A connection with manyRefusals in flight is read only once in each refusalPause.
+	// A connection with manyRefusals in flight is read at most once per refusalPause.
 	manyRefusals = 4
 	refusalPause = 20 * time.Millisecond
-	// refusingReplies is how many of those refusals may be unwritten replies.
+	// refusingReplies bounds a connection's unwritten refusal replies.
 	refusingReplies = 8
-	// A connection that writes none of those replies in jamTime is jammed.
-	jamTime = 250 * time.Millisecond
+	// A connection that writes none of those replies within stallTime is stalled.
+	stallTime = 250 * time.Millisecond
 )
 
-// refusals is a connection's refused calls. Each goes on buffering its window of bytes
-// until its refusal is written, so reads from the connection are throttled meanwhile. But a reply may need a
-// window update, which is behind all that the client has sent. So a connection whose
-// replies are jammed is read freely, and is refused without replies.
+// refusals tracks a connection's refused calls. Each call keeps buffering up to its
+// flow-control window until the refusal is written, so reads from the connection are
+// throttled meanwhile. But writing a reply may need a window update that is queued behind
+// the client's data. So a stalled connection is read at full speed, and its calls are
+// refused without a reply message.
 type refusals struct {
 	count    atomic.Int32
 	relieved chan struct{}
 	// replies holds a token for each unwritten refusal.
 	replies chan struct{}
-	// moved is when a token last came or went.
+	// moved is when a token was last added or removed.
 	moved atomic.Pointer[time.Time]
 }
 
@@ -35,13 +36,13 @@ func (r *refusals) init() {
 
 func (r *refusals) noteMove() { r.moved.Store(new(time.Now())) }
 
-func (r *refusals) isJammed() bool {
-	return len(r.replies) > 0 && time.Since(*r.moved.Load()) >= jamTime
+func (r *refusals) isStalled() bool {
+	return len(r.replies) > 0 && time.Since(*r.moved.Load()) >= stallTime
 }
 
 // pause throttles a read.
 func (r *refusals) pause() {
-	if r.count.Load() >= manyRefusals && !r.isJammed() {
+	if r.count.Load() >= manyRefusals && !r.isStalled() {
 		select {
 		case <-r.relieved:
 		case <-time.After(refusalPause):
@@ -62,8 +63,8 @@ func (r *refusals) end(replied bool) {
 	}
 }
 
-// markRefused notes that the call's request is refused unread. The call then leaves its memory to
-// others, since refusals has its own bounds.
+// markRefused records that the request is refused unread, and releases the call's fixed
+// cost, since refusals has its own bounds.
 func (c *Call) markRefused() {
 	if !c.refused && !c.freed {
 		c.budget.calls.used.Add(-c.fixed)
@@ -72,11 +73,11 @@ func (c *Call) markRefused() {
 	}
 }
 
-// MayRefuseInReply waits for the call's turn to put its refusal in a reply. If it reports
-// false, the refusal must take a form that flow control cannot hold back.
+// MayRefuseInReply waits for a slot to send the refusal as a reply message. If it reports
+// false, send a gRPC status instead, which flow control cannot block.
 func (c *Call) MayRefuseInReply() bool {
 	r := &c.connection.refusals
-	for len(r.replies) < refusingReplies || !r.isJammed() {
+	for len(r.replies) < refusingReplies || !r.isStalled() {
 		select {
 		case r.replies <- struct{}{}:
 			r.noteMove()
@@ -87,7 +88,7 @@ func (c *Call) MayRefuseInReply() bool {
 			return true
 		case <-c.Done():
 			return false
-		case <-time.After(jamTime):
+		case <-time.After(stallTime):
 		}
 	}
 	return false

@@ -23,14 +23,15 @@ func (c *Call) ExpectsBulk() bool {
 	return c.bulky
 }
 
-// Reserve waits, until a time at most, for memory to build a reply of about this size. It
-// replaces the reservation that the call had for a reply. Call it before doing what cannot be undone.
+// Reserve waits, at most until the given time, for memory to build a reply of about this
+// size. It replaces the call's previous reply reservation. Call it before any step that
+// cannot be undone.
 func (c *Call) Reserve(ctx context.Context, bytes int, until time.Time) error {
 	return c.reserve(ctx, int64(bytes), until, false)
 }
 
-// Resize is Reserve once the work is done and the size is known. It goes ahead of the
-// calls that have done nothing yet, and waits until ctx ends.
+// Resize is Reserve for when the work is done and the size is known. It goes to the front
+// of the queue, and waits until ctx ends.
 func (c *Call) Resize(ctx context.Context, bytes int) error {
 	return c.reserve(ctx, int64(bytes), time.Time{}, true)
 }
@@ -52,7 +53,7 @@ func (c *Call) reserve(ctx context.Context, bytes int64, until time.Time, first 
 		return from.await(ctx, queued)
 	})
 	if !taken {
-		return c.budget.giveUp(ctx, "this node has no room for a reply of %d bytes, as unwritten ones take the %.1f MiB that it has for them, or this connection's share",
+		return c.budget.refuseAfterWait(ctx, "this node has no room for a reply of %d bytes, as unwritten ones take the %.1f MiB that it has for them, or this connection's share",
 			bytes, mebibytes(c.budget.pools[in].limit))
 	}
 	c.mu.Lock()
@@ -64,7 +65,8 @@ func (c *Call) reserve(ctx context.Context, bytes int64, until time.Time, first 
 	return nil
 }
 
-// shrinkReply reports whether the call has enough reserved. If not, it releases what it had.
+// shrinkReply shrinks the reply reservation to bytes and reports true, or releases a
+// reservation that is too small and reports false.
 func (c *Call) shrinkReply(bytes int64) (enough bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,8 +92,8 @@ func (c *Call) holding(bytes int64) {
 	}
 }
 
-// Writing says that a reply is on its way out, until Written. What it takes beyond its
-// reservation counts as part of the call, so unread replies of any kind keep further calls out.
+// Writing marks a reply as queued, until Written. Bytes beyond the reply's reservation
+// count against the call quota, so unread replies apply backpressure to new calls.
 func (c *Call) Writing(bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

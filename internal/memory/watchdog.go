@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// While other calls wait for a call's memory, its connection must move slowestRate bytes a second,
-	// and may fall maxLag behind that. Other calls on the connection can keep up the rate,
-	// so the call must also be done in longestTransfer.
+	// While other calls wait for a call's memory, its connection must transfer slowestRate
+	// bytes a second, and may fall at most maxLag behind. Other calls on the connection
+	// could supply that rate, so the call must also finish within longestTransfer.
 	slowestRate     = 128 << 10
 	maxLag          = 2 * time.Second
 	longestTransfer = 30 * time.Second
@@ -20,7 +20,7 @@ const (
 	sweepPeriod = maxLag / 8
 )
 
-// demand remembers that a call found no memory, for long enough to find the slow clients.
+// demand remembers that a call recently found no memory, for long enough to detect slow clients.
 type demand struct{ last atomic.Pointer[time.Time] }
 
 func (d *demand) note() { d.last.Store(new(time.Now())) }
@@ -30,7 +30,7 @@ func (d *demand) recent() bool {
 	return last != nil && time.Since(*last) < 2*maxLag
 }
 
-// pace is how a transfer has gone while other calls waited for its memory.
+// pace tracks a transfer's progress while other calls wait for its memory.
 type pace struct{ lag, spent time.Duration }
 
 func (p *pace) tooSlow(moved int64) bool {
@@ -43,7 +43,7 @@ func (p *pace) tooSlow(moved int64) bool {
 type watchdog struct {
 	pools *[lanes]pool
 	calls *quota
-	// connections has a *Connection for each key.
+	// connections is a set of *Connection.
 	connections sync.Map
 	awake       atomic.Bool
 }
@@ -55,7 +55,7 @@ func (w *watchdog) wake() {
 }
 
 func (w *watchdog) sweep() {
-	// First, so that a call that wants memory from here on is not missed.
+	// Clear the flag before scanning, to avoid a lost wakeup.
 	w.awake.Store(false)
 	wanted := map[*pool]bool{}
 	for lane := range lanes {
@@ -63,13 +63,13 @@ func (w *watchdog) sweep() {
 			wanted[p] = true
 		}
 	}
-	crowded := w.calls.recent()
-	again := crowded || len(wanted) > 0
+	callsFull := w.calls.recent()
+	again := callsFull || len(wanted) > 0
 	w.connections.Range(func(key, _ any) bool {
 		connection := key.(*Connection)
 		read, written := connection.read.Swap(0), connection.written.Swap(0)
 		for _, call := range connection.calls() {
-			if cut := call.reclaimIfSlow(wanted, crowded, read, written); cut != nil {
+			if cut := call.reclaimIfSlow(wanted, callsFull, read, written); cut != nil {
 				cut()
 			}
 		}
@@ -81,8 +81,9 @@ func (w *watchdog) sweep() {
 	}
 }
 
-// reclaimIfSlow returns the function that takes back the call's memory, if that is due.
-func (c *Call) reclaimIfSlow(wanted map[*pool]bool, crowded bool, read, written int64) (cut func()) {
+// reclaimIfSlow returns a function that reclaims the call's memory, or nil if the call is
+// not too slow.
+func (c *Call) reclaimIfSlow(wanted map[*pool]bool, callsFull bool, read, written int64) (cut func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reply.pool == nil {
@@ -90,9 +91,9 @@ func (c *Call) reclaimIfSlow(wanted map[*pool]bool, crowded bool, read, written 
 		written = max(written, read)
 	}
 	switch {
-	case !crowded && !c.refused && !wanted[c.request.pool] && !wanted[c.reply.pool]:
+	case !callsFull && !c.refused && !wanted[c.request.pool] && !wanted[c.reply.pool]:
 	case c.unwritten > 0 && c.writing.tooSlow(written):
-		// gRPC has no way to take back a reply that it has queued.
+		// gRPC cannot cancel a queued reply, so close the connection.
 		return c.connection.cutOff
 	case c.abandon != nil && c.reading.tooSlow(read):
 		cut, c.abandon = c.abandon, nil

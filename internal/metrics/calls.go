@@ -20,10 +20,9 @@ import (
 	"github.com/ferrymq/ferry/internal/grpcx"
 )
 
-// MeterCalls returns the options that make a server count and time its calls.
-// They go before any interceptor that refuses calls, so that they see it do so.
-// Refusal names the code in a reply that refuses a call under gRPC's OK, and gives ""
-// for any other.
+// MeterCalls returns the options that make a server count and time its calls. Put them
+// before any interceptor that refuses calls, so that refusals are counted. refusal returns
+// the error code inside a reply sent under gRPC's OK, or "".
 func (s *Set) MeterCalls(refusal func(reply any) string) []grpc.ServerOption {
 	m := meter{s.calls, refusal}
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(m.unary), grpc.ChainStreamInterceptor(m.stream)}
@@ -34,13 +33,13 @@ func (s *Set) MeterCalls(refusal func(reply any) string) []grpc.ServerOption {
 type calls struct {
 	total    *prometheus.CounterVec
 	duration *prometheus.HistogramVec
-	// methods is by full name. It is replaced, never changed, so reading takes no lock.
+	// methods is keyed by full name. It is copy-on-write, so reading takes no lock.
 	methods atomic.Pointer[map[string]*method]
-	// origin spares a call the wall clock, which time.Now would read too.
+	// origin lets a call read only the monotonic clock; time.Now reads the wall clock too.
 	origin time.Time
 }
 
-// method holds the series of a call that succeeds, so that it looks up no labels.
+// method caches the series of a successful call, to avoid label look-ups.
 type method struct {
 	service, name string
 	succeeded     prometheus.Counter
@@ -89,7 +88,7 @@ func (c *calls) ended(fullName string, began time.Duration, refusal string, err 
 	c.total.WithLabelValues(m.service, m.name, cmp.Or(refusal, codeOf(err))).Inc()
 }
 
-// codeOf prefers Ferry's code to gRPC's, which says less.
+// codeOf prefers Ferry's code to gRPC's, which is less specific.
 func codeOf(err error) string {
 	if refused, ok := errors.AsType[*fault.Error](err); ok {
 		return refused.Code.String()
@@ -104,7 +103,7 @@ func codeOf(err error) string {
 	return failure.Code().String()
 }
 
-// errPanicked is what a call counts as if its handler never returns.
+// errPanicked is the result recorded for a handler that panics.
 var errPanicked = status.Error(codes.Internal, "the handler panicked")
 
 type meter struct {
@@ -125,7 +124,7 @@ func (m meter) stream(service any, stream grpc.ServerStream, info *grpc.StreamSe
 	return handle(service, watched)
 }
 
-// watchedStream keeps the last refusal sent. The sender may outlive the handler.
+// watchedStream records the last refusal sent. The sending goroutine may outlive the handler.
 type watchedStream struct {
 	grpc.ServerStream
 	refusal func(reply any) string

@@ -1,6 +1,6 @@
 package metrics
 
-// OneIf is the value of a gauge that says yes or no.
+// OneIf converts a boolean to a gauge value.
 func OneIf(condition bool) float64 {
 	if condition {
 		return 1

@@ -115,7 +115,7 @@ func New() *Set {
 
 		calls: newCalls(with),
 	}
-	// An alert on a series that does not exist yet would miss its first rise.
+	// Create the series up front, or an alert would miss their first increase.
 	for _, cause := range []string{"conflict", "crash", "snapshot", "recovery", "divergence"} {
 		set.Corrections.WithLabelValues(cause)
 	}

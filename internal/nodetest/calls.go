@@ -7,7 +7,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// These are the calls that a test expects to succeed. Each fails it otherwise.
+// The helpers in this file fail the test if their call fails.
 
 // Messages makes messages whose id and body are both the prefix and a number.
 func Messages(prefix string, count int) []*apipb.Message {

@@ -8,10 +8,10 @@ import (
 // Now is the wall clock of every node. It runs as the real one does.
 func (c *Cluster) Now() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
 
-// Advance moves every node's wall clock forward, and waits until a leader, if
-// there is one, goes by it. So a test can use delays and leases too long for a
-// busy machine to outlast. It ends no sleep: a poll that waits for a lease to
-// run out does not notice.
+// Advance moves every node's wall clock forward, and waits until the leader, if any, uses
+// the new time. Tests can then use delays and leases too long to expire by accident on a
+// busy machine. Advance wakes no sleeper: a poll that is waiting for a lease to expire
+// does not notice.
 func (c *Cluster) Advance(by time.Duration) {
 	c.t.Helper()
 	c.ahead.Add(int64(by))

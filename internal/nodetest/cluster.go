@@ -1,6 +1,6 @@
-// Package nodetest runs real clusters inside a test's process, on loopback
-// ports, and does to them what failures do. Only the test's own goroutine may
-// start, stop or wait for nodes.
+// Package nodetest runs real clusters inside a test's process, on loopback ports, and
+// injects crashes and partitions. Only the test's own goroutine may start, stop or wait
+// for nodes.
 package nodetest
 
 import (
@@ -27,7 +27,7 @@ import (
 // busy machine fails no test.
 const Timeout = 60 * time.Second
 
-// Cluster is some nodes that have joined one another.
+// Cluster is a set of nodes that have joined one another.
 type Cluster struct {
 	Nodes []*Node
 	// Certs is zero unless the cluster is secured. The nodes share these files.
@@ -140,7 +140,7 @@ func (c *Cluster) close() {
 	}
 }
 
-// Context is for one call.
+// Context returns a context with Timeout, for one call.
 func (c *Cluster) Context() context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	c.t.Cleanup(cancel)
@@ -171,7 +171,7 @@ func (c *Cluster) Reachable() (nodes []*Node) {
 	return nodes
 }
 
-// Leader waits until the reachable nodes follow one of themselves.
+// Leader waits until the reachable nodes agree on a reachable leader, and returns it.
 func (c *Cluster) Leader() (leader *Node) {
 	c.t.Helper()
 	c.Eventually(func() error {
@@ -255,7 +255,7 @@ func (n *Node) Start() {
 	c := n.cluster
 	c.t.Helper()
 	tuning := cluster.Tuning{SegmentBytes: 1 << 20, Clock: c.Now}
-	// How full the developer's own disk is must not decide a test.
+	// Tests must not depend on how full the developer's disk is.
 	tuning.DiskUsage = func() (used, available int64) { return 0, 1 << 40 }
 	for _, tune := range c.tune {
 		tune(n.Name, &tuning)
@@ -292,8 +292,7 @@ func (n *Node) Stop() {
 	n.Running = nil
 }
 
-// Crash stops a node as a kill would: it tells nobody, and its state machine
-// takes no last checkpoint.
+// Crash simulates a kill: peers are not told, and the state machine takes no final checkpoint.
 func (n *Node) Crash() {
 	n.Isolate()
 	_ = n.Running.Cluster().FSM().Close() // What goes wrong from here on is the point.
@@ -315,11 +314,11 @@ func (n *Node) Failure() error {
 	return nil
 }
 
-// Admin is the running node's API, with no network in between.
+// Admin returns the running node's in-process API.
 func (n *Node) Admin() apipb.AdminServer { return n.Running.Admin() }
 
-// Metric sums a metric's series, or a histogram's counts, over those with a label of the
-// given value if there is one.
+// Metric sums a metric's series, or a histogram's counts. With a labelValue, only series
+// that have a label of that value are included.
 func (n *Node) Metric(name string, labelValue ...string) (sum float64) {
 	n.cluster.t.Helper()
 	families, err := n.Running.Metrics().Registry.Gather()

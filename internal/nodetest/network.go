@@ -11,8 +11,7 @@ import (
 	"testing"
 )
 
-// A stopped node must find its ports free again, so they lie below the range
-// from which the system gives ports to connections and to listeners on port 0.
+// A restarted node must find its ports still free, so they lie below the ephemeral range.
 const firstPort, portCount = 10000, 20000
 
 var (

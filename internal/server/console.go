@@ -26,8 +26,8 @@ func (n *Node) ownNames() []string {
 			names[i] = host
 		}
 	}
-	// Any machine on the same link can answer for a bare host name, so a node that
-	// only loopback reaches does without it.
+	// Any machine on the local network can answer for a bare host name, so a loopback-only
+	// node does not accept that name.
 	if host, _, _ := net.SplitHostPort(n.HTTPAddress()); !net.ParseIP(host).IsLoopback() {
 		names = append(names, hostName())
 	}

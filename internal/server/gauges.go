@@ -47,7 +47,7 @@ type stateCollector struct {
 	replica func() *cluster.Node
 }
 
-// Describe names nothing, which tells the registry not to check.
+// Describe sends no descriptors, which makes this an unchecked collector.
 func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
@@ -69,7 +69,7 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.dedup(replica)
 }
 
-// scrape takes the gauges of one collection.
+// scrape receives the gauges of one collection.
 type scrape chan<- prometheus.Metric
 
 func (out scrape) emit(desc *prometheus.Desc, value float64, labels ...string) {

@@ -17,7 +17,7 @@ var (
 	totalDeadLetters = gauge("ferry_dead_letters", "The dead letters of all groups, the omitted ones among them.")
 )
 
-// worstGroups is how many groups each measure names, once there are too many to name all.
+// worstGroups is how many groups are exported per measure when there are too many to export all.
 const worstGroups = 100
 
 var groupMeasures = []func(query.GroupLag) uint64{
@@ -46,8 +46,9 @@ func (out scrape) groups(replica *cluster.Node) {
 	out.emit(totalDeadLetters, float64(deadLetters))
 }
 
-// groupsToName bounds the label. It keeps the worst by each measure, so an alert
-// on a threshold fires whenever any group is past it. It reorders its argument.
+// groupsToName bounds the cardinality of the group label. It keeps the worst groups by
+// each measure, so a threshold alert fires whenever any group is past the threshold. It
+// reorders its argument.
 func groupsToName(groups []query.GroupLag) (named []query.GroupLag) {
 	if len(groups) <= worstGroups*len(groupMeasures) {
 		return groups

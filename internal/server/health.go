@@ -12,7 +12,7 @@ import (
 	"github.com/ferrymq/ferry/transport/clientport"
 )
 
-// healthPeriod is how soon a watcher hears of a change.
+// healthPeriod is how often the health status is refreshed for watchers.
 const healthPeriod = 100 * time.Millisecond
 
 // registerHealth adds gRPC's health and reflection services. Call it last: the health
@@ -63,7 +63,7 @@ func (h *healthService) Check(ctx context.Context, request *healthpb.HealthCheck
 	return h.Server.Check(ctx, request)
 }
 
-// Watch ends with the instance, whose stop would otherwise wait for it.
+// Watch ends when the instance stops, so that it does not block the stop.
 func (h *healthService) Watch(request *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()

@@ -45,12 +45,12 @@ func (n *Node) httpHandler() http.Handler {
 	return mux
 }
 
-// guarded asks, on a secured node, for an access key and its secret in HTTP's Basic scheme.
+// guarded requires HTTP Basic authentication with an access key and secret, on a secured node.
 func (n *Node) guarded(need access.Need, handler http.Handler) http.Handler {
 	return n.guardedBy(need, func(access.Caller) http.Handler { return handler })
 }
 
-// guardedBy is guarded for a page that depends on who asks.
+// guardedBy is guarded for a page whose content depends on the caller.
 func (n *Node) guardedBy(need access.Need, handlerFor func(access.Caller) http.Handler) http.Handler {
 	if !n.secured() {
 		return handlerFor(access.Caller{})

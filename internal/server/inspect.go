@@ -19,10 +19,10 @@ type Inspected struct {
 	Name, NodeID, ClusterID, RaftLog string
 	Epoch                            uint64
 	Peers                            []string
-	// Restored says that a restore made the folder, and no node has run on it.
+	// Restored is true if a restore created the folder and no node has run on it.
 	Restored bool
 	repair.Inspection
-	// Findings has one for each damaged file, those of the identity too.
+	// Findings has an entry for each damaged file, identity files included.
 	Findings []Finding
 }
 
@@ -38,8 +38,9 @@ const (
 	remedySalvage = remedyRestore + " Until then the node serves what is sound, if it can start."
 )
 
-// Inspect reads every file that a start of the node would rely on, and changes nothing.
-// Damage is no error. Progress hears how many of the bytes have been read.
+// Inspect reads every file that the node needs to start, and changes nothing. Damage is
+// reported in the result, not as an error. progress is called with the number of bytes
+// read.
 func Inspect(ctx context.Context, path string, progress func(done, total int64)) (result Inspected, err error) {
 	if err := checkUsed(path); err != nil {
 		return Inspected{}, err

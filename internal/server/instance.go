@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// drainTime is how long calls in flight may take to finish at a stop. It outlasts
-	// the deadline that the official clients start with, 3 s.
+	// drainTime is how long calls in flight may take to finish at a stop. It exceeds the
+	// official clients' default deadline of 3 s.
 	drainTime = 5 * time.Second
-	// refusalTime is how long the calls that are left may take to write their refusals.
+	// refusalTime is how long the remaining calls then get to write their errors.
 	refusalTime = time.Second
 )
 
@@ -70,8 +70,8 @@ func (n *Node) serveForwarded(ctx context.Context, method string, request []byte
 	return latest.broker.Serve(ctx, method, request)
 }
 
-// stop gives the calls in flight a grace period while the broker still works, and then
-// fails those that are only waiting. A nil instance has stopped already.
+// stop drains calls in flight for a grace period while the broker still runs, and then
+// fails the calls that are still waiting. It does nothing on a nil instance.
 func (i *instance) stop(grace time.Duration) error {
 	if i == nil {
 		return nil

@@ -18,12 +18,12 @@ import (
 	"github.com/ferrymq/ferry/transport/peer"
 )
 
-// peerTimeout is the silence after which a peer counts as lost, and the time that
-// those which are up have to elect a leader.
+// peerTimeout is how long a peer may be silent before it counts as lost, and how long live
+// peers get to elect a leader.
 const peerTimeout = 5 * time.Second
 
-// checkNoLeader asks each peer that a stopped node knew. A peer that is up and cannot be
-// asked is assumed to know a leader.
+// checkNoLeader fails if any of a stopped node's peers knows a leader. A peer that is up
+// but cannot be queried is assumed to know a leader.
 func checkNoLeader(ctx context.Context, dir *datadir.Dir, files certs.Files) error {
 	peers := dir.Peers()
 	refusals := make([]error, len(peers))
@@ -56,8 +56,8 @@ func askPeer(ctx context.Context, dir *datadir.Dir, other datadir.Peer, files ce
 	return nil
 }
 
-// demandsCertificate reports whether a secured node listens at an address. It sends and
-// trusts nothing, so it need not verify.
+// demandsCertificate reports whether a secured node listens at an address. No data is sent
+// or trusted, so the server's certificate is not verified.
 func demandsCertificate(ctx context.Context, address string) (demanded bool) {
 	_ = handshake(ctx, address, &tls.Config{ // Only the demand matters.
 		MinVersion: tls.VersionTLS13, InsecureSkipVerify: true,

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// ports is the listeners that are open.
+// ports holds the node's open listeners.
 type ports struct {
 	client, peer, http net.Listener
 }
@@ -64,8 +64,7 @@ func (p *ports) close() error {
 	return nil
 }
 
-// peerAdvertised is what other nodes dial. A wildcard is no such address, so
-// the host's name stands in for it.
+// peerAdvertised returns the address that other nodes dial. A wildcard is replaced by the host name.
 func (p *ports) peerAdvertised(config Config) string {
 	address := p.peer.Addr().(*net.TCPAddr)
 	if config.PeerAdvertise == "" && address.IP.IsUnspecified() {

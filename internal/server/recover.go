@@ -18,7 +18,7 @@ import (
 // Recovered is what a recovery did, or would do, to one node.
 type Recovered struct {
 	Name, ClusterID string
-	// Separate says that the cluster is a new one, which no old node joins.
+	// Separate is true if the result is a new cluster, which no old node joins.
 	Separate bool
 	cluster.Recovery
 }
@@ -28,7 +28,8 @@ type RecoverConfig struct {
 	Dir, Version string
 	// DryRun only makes the checks, and says what would be kept.
 	DryRun bool
-	// Separate leaves the folder's cluster alone. It is implied for one that was set aside.
+	// Separate makes a new cluster, and leaves the folder's original cluster alone. It is
+	// implied for a folder that was set aside.
 	Separate bool
 	// HoldTimers pauses firing in each topic that has a pending timer.
 	HoldTimers bool
@@ -48,7 +49,7 @@ func Recover(ctx context.Context, asked RecoverConfig) (result Recovered, err er
 	}
 	peers := peer.New(peer.Config{Dial: func(context.Context, string) (net.Conn, error) { return nil, errors.New("the node is offline") }})
 	defer func() { err = errors.Join(err, peers.Close(), dir.Close()) }()
-	// The node gives its true addresses when it is next served.
+	// A placeholder: the node announces its real addresses at its next start.
 	config := cluster.Config{Dir: dir, Transport: peers, Self: &apipb.Member{PeerAddress: "offline.invalid:1", Version: asked.Version}}
 	result.Name, result.Separate = dir.Name(), asked.Separate || dir.IsSetAside()
 	if !result.Separate {
@@ -65,7 +66,7 @@ func Recover(ctx context.Context, asked RecoverConfig) (result Recovered, err er
 	return result, err
 }
 
-// checkUsed keeps an offline command from making a data folder of a mistyped path.
+// checkUsed keeps an offline command from creating a data folder at a mistyped path.
 func checkUsed(path string) error {
 	if datadir.IsUsed(path) {
 		return nil

@@ -30,7 +30,7 @@ func (n *Node) open() error {
 		}
 		n.repairCause.Store(new(err))
 		n.repairNeeded <- err
-		// A refused connection sends clients to another node at once.
+		// Close the client port, so that clients fail over to another node at once.
 		err = n.ports.client.Close()
 	}
 	if replica != nil {

@@ -14,7 +14,7 @@ var (
 	dedupHeld   = gauge("ferry_dedup_held_seconds", "For how long a send is really remembered.")
 )
 
-// retention names the topics that hold the most past their time.
+// retention exports the topics with the most messages held past their retention.
 func (out scrape) retention(replica *cluster.Node) {
 	holders, _ := replica.FSM().Query().Holders(replica.Now())
 	holders = slices.DeleteFunc(holders, func(holder *apipb.Holder) bool { return holder.Overdue == 0 })

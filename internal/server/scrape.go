@@ -13,8 +13,8 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// healthPrefixes start the names of the metrics that say nothing of anyone's topics and
-// groups, which any user may read. So a new metric is hidden until it is listed.
+// healthPrefixes are the name prefixes of the metrics that reveal no topics or groups,
+// which any user may read. A new metric is hidden until it is listed here.
 var healthPrefixes = strings.Fields(`go_ process_
 	ferry_build_info ferry_ready ferry_has_leader ferry_is_leader ferry_leader_ ferry_applied_index ferry_member_
 	ferry_call ferry_connections ferry_auth_ ferry_certificate_ ferry_memory_ ferry_clock_
@@ -35,7 +35,8 @@ func (n *Node) mountMetrics(mux *http.ServeMux) {
 	}))
 }
 
-// metricsPage has its own limit on scrapes, so that other users cannot crowd out a monitor.
+// metricsPage returns a handler with its own limit on concurrent scrapes, so that other
+// users cannot starve a monitor.
 func metricsPage(source prometheus.Gatherer, hidden float64) http.Handler {
 	own := prometheus.NewRegistry()
 	promauto.With(own).NewGauge(prometheus.GaugeOpts{

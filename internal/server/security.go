@@ -46,8 +46,8 @@ func (n *Node) newGuard(replica *cluster.Node, users access.Directory) *access.G
 	})
 }
 
-// adminAs is the admin API with no network in between, and with the rights of the
-// user who has this access key and secret. Its errors are those of package fault.
+// adminAs returns an in-process admin client with the rights of the given access key and
+// secret. Its errors are those of package fault.
 func (n *Node) adminAs(key, secret string) apipb.AdminClient {
 	return admin.Local(func() (admin.Config, error) {
 		current := n.current.Load()

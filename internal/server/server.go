@@ -42,10 +42,10 @@ type Config struct {
 	TLSCert, TLSKey, PeerCA string
 	// PublicMetrics serves /metrics to anyone, although the node is secured.
 	PublicMetrics bool
-	// MaxConnections bounds the client port's. Zero means DefaultMaxConnections, or
-	// fewer if Tuning.MemoryBytes has no room for them.
+	// MaxConnections bounds the client port's connections. Zero means
+	// DefaultMaxConnections, or fewer if Tuning.MemoryBytes is too small for that many.
 	MaxConnections int
-	// ConsoleHosts is more names, with commas between, by which an unsecured node's console may be opened.
+	// ConsoleHosts is a comma-separated list of extra host names for an unsecured node's console.
 	ConsoleHosts string
 	// Profiles serves Go's profiles under /debug/pprof/ on the HTTP port.
 	Profiles bool
@@ -74,14 +74,14 @@ type Node struct {
 	// replica is the config with which each instance's replica is opened.
 	replica cluster.Config
 
-	// current is nil while the node is being repaired, and repairCause then says why. latest
-	// keeps the stopped instance meanwhile, whose guard lets /metrics be read.
+	// current is nil during a repair, and repairCause then says why. latest keeps the
+	// stopped instance meanwhile, so that its guard can still authorize /metrics.
 	current, latest atomic.Pointer[instance]
 	repairCause     atomic.Pointer[error]
 	// repairNeeded gets the cause for which the replica has stopped.
 	repairNeeded chan error
 
-	// stops run in reverse.
+	// stops are run in reverse order.
 	stops   []func() error
 	serving sync.WaitGroup
 	close   func() error
@@ -105,7 +105,7 @@ func Start(config Config) (*Node, error) {
 }
 
 func (n *Node) start(config Config) (err error) {
-	// A bad certificate should be refused before anything is made.
+	// Reject a bad certificate before creating any files.
 	if n.keyring, err = certs.Open(certs.Files{Cert: config.TLSCert, Key: config.TLSKey, CA: config.PeerCA}, n.logger); err != nil {
 		return err
 	}
@@ -115,8 +115,8 @@ func (n *Node) start(config Config) (err error) {
 	n.clients = newClientLimit(with, cmp.Or(config.MaxConnections, min(DefaultMaxConnections, n.memory.Connections())), n.logger)
 	n.atStop(n.ports.close)
 	portsErr := n.ports.open(config)
-	// A second start on one folder finds its ports taken too. The folder is the
-	// cause, so report that, but do not make one for a node that cannot run.
+	// A second start on the same folder also finds its ports taken. The folder is the real
+	// cause, so report that error, but do not create a folder for a node that cannot run.
 	if portsErr != nil && !used(config.Dir) {
 		return portsErr
 	}
@@ -189,8 +189,7 @@ func (n *Node) HTTPAddress() string {
 	return n.ports.http.Addr().String()
 }
 
-// Admin is the admin API, with no network in between. It is nil during a repair,
-// and a new value afterwards.
+// Admin returns the in-process admin API. It is nil during a repair, and a new value afterwards.
 func (n *Node) Admin() apipb.AdminServer {
 	if current := n.current.Load(); current != nil {
 		return current.broker
@@ -217,11 +216,12 @@ func (n *Node) Ready() error {
 // Metrics is what /metrics serves.
 func (n *Node) Metrics() *metrics.Set { return n.metrics }
 
-// redialTime is how long gRPC clients avoid an address that has refused them once.
+// redialTime is how long gRPC clients back off from an address after one refused connection.
 const redialTime = 1500 * time.Millisecond
 
-// Linger is called before a planned stop, and keeps serving until clients are willing to try
-// some other node. In a quick rolling restart they may still be avoiding all the others.
+// Linger is called before a planned stop, and keeps serving until clients are willing to
+// dial some other node. In a quick rolling restart they may still be backing off from all
+// the others.
 func (n *Node) Linger() {
 	if replica := n.Cluster(); replica != nil {
 		if uptime, answered := replica.LongestPeerUptime(context.Background()); answered {

@@ -21,9 +21,9 @@ const (
 	unauthenticatedTimeout  = 10 * time.Second
 )
 
-// limitUnauthenticated looks at a call's headers, before its request is read. An
-// unauthenticated call is not refused outright, since RocketMQ's clients look for the reason
-// inside a reply, and its user may be too new for this node to know.
+// limitUnauthenticated bounds unauthenticated calls by their headers, before the request
+// is read. Such a call is not rejected outright: RocketMQ's clients look for the reason
+// inside a reply, and the user may not have been replicated to this node yet.
 func limitUnauthenticated(guard *access.Guard) tap.ServerInHandle {
 	callers, checkers := make(chan struct{}, MaxUnauthenticatedCalls), make(chan struct{}, MaxUnauthenticatedCalls)
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {

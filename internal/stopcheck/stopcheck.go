@@ -1,5 +1,5 @@
-// Package stopcheck says whether a cluster would go on taking sends without one
-// of its nodes. It has no state, and judges only the status that it is given.
+// Package stopcheck decides whether a cluster would still accept sends without one of its
+// nodes. It has no state, and uses only the status that it is given.
 package stopcheck
 
 import (
@@ -25,7 +25,7 @@ func (v Verdict) String() string {
 	return fmt.Sprintf("%s cannot be stopped safely: %s", v.Name, v.Reason)
 }
 
-// Own judges the node that gave the status, which need not be a member.
+// Own returns the verdict for the node that reported the status, which need not be a member.
 func Own(status *apipb.ClusterStatusResponse, self *apipb.Member) Verdict {
 	if status.ClusterId == "" {
 		return Verdict{self.GetName(), true, "it is in no cluster"}
@@ -33,8 +33,8 @@ func Own(status *apipb.ClusterStatusResponse, self *apipb.Member) Verdict {
 	return judge(status, self)
 }
 
-// Named judges a member. An unknown name is an error, so that a typing
-// mistake is never answered with "safe".
+// Named returns the verdict for a member. An unknown name is an error, so that a typo is
+// never answered with "safe".
 func Named(status *apipb.ClusterStatusResponse, name string) (Verdict, error) {
 	if status.ClusterId == "" {
 		return Verdict{}, fault.New(apipb.Code_FAILED_PRECONDITION, "the node at --server is in no cluster, so it knows nothing of %s; ask a member", fault.Quote(name))
@@ -68,7 +68,7 @@ func judge(status *apipb.ClusterStatusResponse, member *apipb.Member) Verdict {
 	}
 	majority := len(voters)/2 + 1
 	switch {
-	// Without a leader, even who votes may be out of date.
+	// Without a leader, even the list of voters may be stale.
 	case status.Leader == "":
 		return verdict(false, "the cluster has no leader%s", flaws)
 	case !votes:

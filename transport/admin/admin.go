@@ -35,8 +35,7 @@ func Register(server grpc.ServiceRegistrar, config Config) {
 	server.RegisterService(&service, config.Backend)
 }
 
-// wrap works inside the server's interceptors, so that they see the code that the
-// caller will.
+// wrap runs inside the server's interceptors, so that they see the same status code as the caller.
 func (c Config) wrap(method grpc.MethodHandler) grpc.MethodHandler {
 	return func(backend any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) {
 		return method(backend, ctx, decode, func(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {

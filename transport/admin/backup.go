@@ -16,16 +16,16 @@ import (
 
 const (
 	chunkBytes = 256 << 10
-	// alivePeriod spaces the empty chunks that go out while a backup is prepared.
+	// alivePeriod is the interval of the empty keepalive chunks sent while a backup is prepared.
 	alivePeriod  = 200 * time.Millisecond
 	defaultStall = 2 * time.Minute
 )
 
 // BackupConfig is what RegisterBackups needs.
 type BackupConfig struct {
-	// Open returns an archive, whose Close may be called beside a Read, and twice.
+	// Open returns an archive. Its Close must be idempotent, and safe to call during a Read.
 	Open func(context.Context, *apipb.BackupRequest) (io.ReadCloser, error)
-	// Stall is how long a client may take no data before its archive is closed: 2 minutes if zero.
+	// Stall is how long a client may read nothing before its archive is closed. Zero means 2 minutes.
 	Stall time.Duration
 }
 
@@ -77,7 +77,7 @@ func (b backups) send(archive io.ReadCloser, stream apipb.Backups_TakeServer) er
 		if err != nil && !last {
 			return err
 		}
-		// Nothing can interrupt a Send, but what it holds up can be let go.
+		// A blocked Send cannot be interrupted, but closing the archive releases its resources.
 		stalled := time.AfterFunc(b.Stall, func() { _ = archive.Close() })
 		err = stream.Send(&apipb.BackupChunk{Data: buffer[:count]})
 		if !stalled.Stop() && !last {

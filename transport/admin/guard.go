@@ -13,7 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// guarded makes a call if its caller may, and trims the reply to what it may see.
+// guarded authorizes a call, makes it, and trims the reply to what the caller may see.
 func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 	if c.Guard == nil {
 		nameUser(request, access.Caller{})
@@ -41,7 +41,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		if err != nil {
 			return nil, fault.HideHolder(err, caller.SeesHolder)
 		}
-		// An empty page would end a list, so one that trimming has emptied is passed over.
+		// An empty page ends a list, so fetch the next page if trimming emptied this one.
 		reply, emptiedAt := trim(reply, caller, limit)
 		if emptiedAt == "" {
 			return reply, nil
@@ -50,7 +50,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 }
 
-// nameUser says who acts for a client of a broadcast group, whatever the caller put there.
+// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups.
 func nameUser(request any, caller access.Caller) {
 	switch request := request.(type) {
 	case *apipb.ReceiveRequest:
@@ -62,7 +62,7 @@ func nameUser(request any, caller access.Caller) {
 	}
 }
 
-// readmit gives back what a poll found after its user lost the grant or the secret.
+// readmit releases a poll's messages if the user's grant or secret was revoked while the poll waited.
 func (c Config) readmit(ctx context.Context, poll *apipb.ReceiveRequest, deliveries []*apipb.Delivery) error {
 	_, refusal := c.Guard.AdmitLocal(ctx, nil, access.Consume().Topic(poll.Topic).Group(poll.Group))
 	if refusal == nil {
@@ -75,7 +75,8 @@ func (c Config) readmit(ctx context.Context, poll *apipb.ReceiveRequest, deliver
 	return refusal
 }
 
-// trim also returns the last name in a page of which it leaves nothing.
+// trim removes from a reply what the caller may not see. If that empties a page, emptiedAt
+// is the page's last name.
 func trim(reply any, caller access.Caller, limit int) (trimmed any, emptiedAt string) {
 	hidesTopic := func(name string) bool { return !caller.SeesTopic(name) }
 	hidesGroup := func(name string) bool { return !caller.SeesGroup(name) }

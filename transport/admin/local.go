@@ -13,9 +13,9 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// Local is the API with no network in between, and with the rights of the user who
-// has this access key and secret. Its errors are those of package fault. Each call
-// asks for the config anew, since a repair replaces a node's backend.
+// Local returns an in-process admin client with the rights of the given access key and
+// secret. Its errors are those of package fault. Each call fetches the config again, since
+// a repair replaces the node's backend.
 func Local(config func() (Config, error), key, secret string) apipb.AdminClient {
 	return apipb.NewAdminClient(localConn{config, key, secret})
 }

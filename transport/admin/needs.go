@@ -6,8 +6,8 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// needsOf returns what a call asks of its caller. A method that is not listed is
-// for administrators of the whole cluster.
+// needsOf returns the permissions that a call requires. An unlisted method requires a
+// cluster administrator.
 func needsOf(method string, request any) []access.Need {
 	var name, topic, group string
 	if named, ok := request.(interface{ GetName() string }); ok {
@@ -39,7 +39,7 @@ func needsOf(method string, request any) []access.Need {
 	case apipb.Admin_CreateGroup_FullMethodName, apipb.Admin_UpdateGroup_FullMethodName, apipb.Admin_DeleteGroup_FullMethodName:
 		need = access.Admin().Group(name)
 		if change, ok := request.(*apipb.GroupRequest); ok {
-			return append([]access.Need{need}, needsToTie(change)...)
+			return append([]access.Need{need}, needsToSubscribe(change)...)
 		}
 	case apipb.Admin_RedriveDeadLetters_FullMethodName, apipb.Admin_PurgeDeadLetters_FullMethodName:
 		need = access.Admin().Group(group)
@@ -59,7 +59,7 @@ func needsOf(method string, request any) []access.Need {
 		apipb.Admin_DeadLetter_FullMethodName, apipb.Admin_SyncLite_FullMethodName:
 		need = access.Consume().Topic(topic).Group(group)
 
-	// With no topic, these two return what the caller may see.
+	// With no topic, these two calls return only what the caller may see.
 	case apipb.Admin_FindMessages_FullMethodName:
 		if need = access.Consume(); topic != "" {
 			need = need.Topic(topic)
@@ -72,8 +72,9 @@ func needsOf(method string, request any) []access.Need {
 	return []access.Need{need}
 }
 
-// needsToTie is what a poll of each topic would need, since a tie holds its messages too.
-func needsToTie(change *apipb.GroupRequest) (needs []access.Need) {
+// needsToSubscribe requires the same permissions as a poll of each topic, since a
+// subscription also retains the topic's messages.
+func needsToSubscribe(change *apipb.GroupRequest) (needs []access.Need) {
 	if parent := change.Config.GetLiteParent(); parent != "" {
 		needs = append(needs, access.Consume().Topic(parent).Group(change.Name))
 	}

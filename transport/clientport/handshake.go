@@ -6,22 +6,22 @@ import (
 	"time"
 )
 
-// handshakeTimeout covers the first byte, TLS and HTTP/2's preface. It is what gRPC's
-// clients allow themselves, and one that starts on a busy machine needs much of it.
+// handshakeTimeout covers the first byte, TLS and the HTTP/2 preface. It matches the
+// connect timeout of gRPC's clients, much of which a client on a busy machine needs.
 const handshakeTimeout = 20 * time.Second
 
-// Serve is grpc.Server's.
+// Serve is like grpc.Server.Serve.
 func (s *Server) Serve(listener net.Listener) error {
 	return s.Server.Serve(handshakeListener{listener, s.stopping})
 }
 
-// Stop is grpc.Server's, but waits for no handshake.
+// Stop is like grpc.Server.Stop, but does not wait for handshakes.
 func (s *Server) Stop() {
 	s.beginStop()
 	s.Server.Stop()
 }
 
-// GracefulStop is grpc.Server's, but waits for no handshake.
+// GracefulStop is like grpc.Server.GracefulStop, but does not wait for handshakes.
 func (s *Server) GracefulStop() {
 	s.beginStop()
 	s.Server.GracefulStop()
@@ -46,7 +46,7 @@ type handshakeConn struct {
 	end func() bool
 }
 
-// SetDeadline hears of the handshake's end, good or bad, when gRPC lifts its deadline.
+// SetDeadline detects the end of the handshake: gRPC clears the deadline then, on success or failure.
 func (g *handshakeConn) SetDeadline(deadline time.Time) error {
 	if deadline.IsZero() {
 		g.end()

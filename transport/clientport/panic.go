@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// panicGuard turns a handler's panic into a failed call. Clients retry on the
-// other nodes, so a request that ended one process would end them all.
+// panicGuard turns a handler's panic into a failed call. Clients retry on the other nodes,
+// so a request that crashed one node would crash them all.
 type panicGuard struct {
 	logger hclog.Logger
 }

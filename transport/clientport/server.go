@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	// A stream's window is what a client may send unasked, so it is the least that gRPC
-	// allows. It is widened to a whole request once there is memory for that.
+	// streamWindow is gRPC's minimum, because a client may fill the window before memory
+	// is reserved. The window grows to the whole request after the reservation.
 	streamWindow     = 64 << 10
 	connectionWindow = 16 << 20
 	// connectionStreams is high since each long poll holds a stream, and all the
@@ -34,10 +34,10 @@ const (
 	headerBytes       = 64 << 10
 	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.
 	streamWorkers = 512
-	// shortestPing is well under any official client's interval. gRPC's default
-	// would hang up on the Java client, which pings while idle.
+	// shortestPing is well under any official client's ping interval. gRPC's default would
+	// disconnect the Java client, which pings while idle.
 	shortestPing = 5 * time.Second
-	// A client that vanished is dropped, with its streams, after these two.
+	// A dead client's connection is closed after idleBeforePing plus pingTimeout.
 	idleBeforePing = time.Minute
 	pingTimeout    = 30 * time.Second
 )
@@ -48,11 +48,11 @@ type Config struct {
 	TLS *tls.Config
 	// Options come after the server's own, so their interceptors run inside its guard against panics.
 	Options []grpc.ServerOption
-	// Shares, if set, picks the requests whose texts and bytes may all share one
-	// piece of memory, since their handlers keep none of them.
+	// Shares, if set, selects the requests to decode with one shared buffer for all
+	// strings and bytes. Their handlers must retain none of those.
 	Shares func(request any) bool
-	// Refusal, if set, returns the reply with which a method refuses a call that there is no
-	// memory for, or nil for a gRPC status.
+	// Refusal, if set, builds the reply to a call that is refused for lack of memory. If
+	// it returns nil, a gRPC status is sent.
 	Refusal func(method string, reason error) any
 	// Memory and Logger may be nil.
 	Memory *memory.Budget
@@ -73,8 +73,8 @@ func (s *Server) RegisterService(service *grpc.ServiceDesc, handler any) {
 	s.Server.RegisterService(s.gate.Unary(service), handler)
 }
 
-// NewServer returns a server with no services. Its Stop, like its GracefulStop,
-// returns only when every handler has.
+// NewServer returns a server with no services. Stop and GracefulStop both wait for all
+// handlers to return.
 func NewServer(config Config) *Server {
 	guard := panicGuard{logger: config.Logger}
 	if guard.logger == nil {

@@ -55,7 +55,7 @@ func (c *console) serveAPI(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serveCall has written nothing if it fails.
+// serveCall writes nothing to w if it returns an error.
 func (c *console) serveCall(w http.ResponseWriter, r *http.Request, user credential, request []byte) error {
 	name := r.PathValue("call")
 	call, allowed := calls[name]
@@ -77,7 +77,7 @@ func (c *console) serveCall(w http.ResponseWriter, r *http.Request, user credent
 	if err != nil {
 		return err
 	}
-	// A browser that has stopped reading must not keep its place and its memory.
+	// A browser that has stopped reading must not hold a call slot and its memory.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(longTimeout)) // Every server's writer can.
 	if call.changes {
 		c.Logger.Info("carried out an action", "call", name, "user", user.Key, "from", r.RemoteAddr)
@@ -94,7 +94,7 @@ func (c *console) signIn(r *http.Request, request []byte) (object, error) {
 	case json.Unmarshal(request, &user) != nil: // Its error could quote the secret.
 		return nil, fault.New(apipb.Code_BAD_REQUEST, "a sign-in is a JSON object with a key and a secret")
 	}
-	// Any user may ask this, and it needs no leader.
+	// Check the credential with ClusterStatus, which any user may call and which needs no leader.
 	if _, err := calls["ClusterStatus"].run(r.Context(), c.Admin(user.Key, user.Secret), []byte("{}")); err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (c *console) signIn(r *http.Request, request []byte) (object, error) {
 
 func (c *console) reply(w http.ResponseWriter, answer object, err error) {
 	w.Header().Set("Content-Type", "application/json")
-	// The page counts from this, as a browser's clock may be far out.
+	// The page uses this time, since the browser's clock may be wrong.
 	w.Header().Set("Ferry-Time", strconv.FormatInt(c.Now().UnixMilli(), 10))
 	if err != nil {
 		answer = object{"code": fault.CodeOf(err).String(), "message": err.Error()}
@@ -113,7 +113,7 @@ func (c *console) reply(w http.ResponseWriter, answer object, err error) {
 	_ = json.NewEncoder(w).Encode(answer) // The browser has gone.
 }
 
-// statusOf is for proxies and logs. The page reads the code.
+// statusOf returns an HTTP status for proxies and logs. The page itself reads the fault code.
 func statusOf(code apipb.Code) int {
 	switch code {
 	case apipb.Code_UNAUTHENTICATED:

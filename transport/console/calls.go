@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// shortTimeout lets a view soon say that there is no leader.
+	// shortTimeout lets a view report quickly that there is no leader.
 	shortTimeout = 5 * time.Second
 	// longTimeout is for a change, which should outlast an election, and for a scan of the log.
 	longTimeout = 30 * time.Second
 )
 
-// calls is all of the admin API that a browser can reach. Nothing here leases a
-// message, so reading spends no attempt.
+// calls lists the admin calls that a browser may make. None leases a message, so browsing
+// uses up no delivery attempt.
 var calls = map[string]call{
 	"ClusterStatus":    read(apipb.AdminClient.ClusterStatus, shortTimeout),
 	"ListTopics":       read(apipb.AdminClient.ListTopics, shortTimeout),

@@ -10,7 +10,7 @@ import (
 //go:embed web/*.html web/*.css web/*.svg web/*.js web/views/*.js
 var files embed.FS
 
-// Package mime would ask the machine, which may call a script plain text.
+// contentTypes is fixed because package mime reads system files, which may map .js to text/plain.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8",
 	".css":  "text/css; charset=utf-8",

@@ -26,16 +26,16 @@ var safetyHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-// requestTimeout bounds a whole request, so that a stalled browser holds nothing.
+// requestTimeout bounds a whole request, so that a stalled browser releases its resources.
 const requestTimeout = 2 * time.Minute
 
-// guard passes on only what the console's own page, or no page, has asked for.
+// guard rejects cross-site requests, and sets security headers and deadlines.
 func (c *console) guard(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range safetyHeaders {
 			w.Header().Set(name, value)
 		}
-		// These fail only on a writer that is no connection.
+		// These fail only on a writer with no underlying connection.
 		connection, deadline := http.NewResponseController(w), time.Now().Add(requestTimeout)
 		_, _ = connection.SetReadDeadline(deadline), connection.SetWriteDeadline(deadline)
 
@@ -57,7 +57,7 @@ var (
 	errCrossSite = fault.New(apipb.Code_FORBIDDEN, "the console answers only its own page, and another made this request; open the console itself")
 	errNotJSON   = fault.New(apipb.Code_FORBIDDEN, "a call's Content-Type must be application/json")
 
-	// It compares Origin with Host, for a browser that sends no Sec-Fetch-Site.
+	// origins compares Origin with Host, for a browser that sends no Sec-Fetch-Site.
 	origins http.CrossOriginProtection
 )
 
@@ -79,8 +79,9 @@ func (c *console) admit(r *http.Request) error {
 	return nil
 }
 
-// answersTo stops DNS rebinding: a site that points its own name at this node is, to
-// the browser, the console's origin. On a secured node it would still lack a session.
+// answersTo checks the Host header against DNS rebinding: a site that points its own name
+// at this node would share the console's origin. A secured node is safe anyway, since that
+// site has no session.
 func (c *console) answersTo(host string) bool {
 	host = strings.TrimSuffix(host, ".")
 	same := func(name string) bool { return name != "" && strings.EqualFold(strings.TrimSuffix(name, "."), host) }
@@ -88,12 +89,13 @@ func (c *console) answersTo(host string) bool {
 	return err == nil || same("localhost") || slices.ContainsFunc(c.Hosts, same)
 }
 
-// fromAnotherSite counts another port of the same host, which browsers call same-site.
+// fromAnotherSite is also true for another port of the same host, which browsers call same-site.
 func fromAnotherSite(r *http.Request) bool {
 	return !slices.Contains([]string{"", "none", "same-origin"}, r.Header.Get("Sec-Fetch-Site"))
 }
 
-// followsLink lets an alert or a runbook link to a view. Opening one changes nothing.
+// followsLink allows navigation from another site, so that an alert or a runbook can link
+// to a view. Opening a view changes nothing.
 func followsLink(r *http.Request) bool {
 	return r.Method == http.MethodGet && r.URL.Path == "/" && r.Header.Get("Sec-Fetch-Dest") == "document"
 }

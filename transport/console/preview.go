@@ -15,11 +15,11 @@ const (
 
 // preview is the start of a body: Text, or else Bytes.
 type preview struct {
-	// Size is as stored.
+	// Size is the stored size of the body.
 	Size  int    `json:"size"`
 	Text  string `json:"text,omitempty"`
 	Bytes []byte `json:"bytes,omitempty"`
-	// Cut says that more follows, and Inflated that the sender's compression was undone.
+	// Cut is true if the body was truncated, and Inflated if it was decompressed.
 	Cut      bool   `json:"cut"`
 	Inflated bool   `json:"inflated"`
 	Whole    []byte `json:"whole,omitempty"`

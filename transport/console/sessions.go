@@ -14,7 +14,7 @@ import (
 const (
 	sessionTTL  = 12 * time.Hour
 	maxSessions = 4096
-	// A user's next sign-in ends their own oldest session, so nobody ends another's.
+	// Past sessionsEach, a sign-in evicts that user's oldest session, never another user's.
 	sessionsEach = 16
 )
 
@@ -25,11 +25,11 @@ type session struct {
 	ends time.Time
 }
 
-// sessions lets a browser keep a token in place of the secret. The token is no
-// cookie, since a cookie would also go to every other port of the node's host.
+// sessions lets a browser keep a token in place of the secret. The token is not a cookie,
+// since a cookie would also be sent to every other port of the node's host.
 type sessions struct {
 	mu sync.Mutex
-	// By the token's hash, so that the time of a look-up says nothing of a token.
+	// open is keyed by the token's hash, so that look-up timing reveals nothing about a token.
 	open map[[sha256.Size]byte]session
 }
 

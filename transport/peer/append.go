@@ -11,8 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// appendStream carries one append at a time. It outlives the call, which saves the
-// next append its headers and its goroutine. Any failure ends the stream.
+// appendStream carries one append at a time. Reusing the stream saves each append its
+// headers and a goroutine. Any failure ends the stream.
 type appendStream struct {
 	peerpb.Peer_AppendClient
 	end context.CancelFunc

@@ -13,12 +13,12 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// replyWindow is how much of a forwarded call's reply arrives before this node has memory for
-// it. The rest stays with the node that built it, in that node's budget.
+// replyWindow is how much of a forwarded call's reply can arrive before this node has
+// reserved memory. The rest stays in the sending node's budget.
 const replyWindow = 64 << 10
 
-// newGate is for forwarded calls alone. Raft's calls are bounded by their senders, and must
-// never wait behind a client's call.
+// newGate returns the gate for forwarded calls only. Raft's calls are bounded by their
+// senders, and must never wait behind a client's call.
 func newGate(budget *memory.Budget) *grpcx.Gate {
 	if budget == nil {
 		budget = memory.New(memory.Config{})
@@ -35,7 +35,7 @@ func (l lane) window() int32 {
 
 var sharingReplies = grpc.ForceCodecV2(grpcx.Sharing(func(any) bool { return true }))
 
-// forward is call, within this node's budget.
+// forward makes a Forward call within this node's memory budget.
 func (c client) forward(ctx context.Context, request *peerpb.ForwardRequest) (*peerpb.ForwardResponse, error) {
 	done, err := c.transport.gate.Budget.Forwarding(ctx, len(request.Payload))
 	if err != nil {
@@ -53,7 +53,8 @@ func (c client) forward(ctx context.Context, request *peerpb.ForwardRequest) (*p
 	defer c.transport.pool.release(conn)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// On the wire this is the same call, but a stream shows the headers before the reply is read.
+	// A stream is the same as a unary call on the wire, but exposes the headers before the
+	// reply is read.
 	stream, err := conn.NewStream(ctx, new(grpc.StreamDesc), peerpb.Peer_Forward_FullMethodName, sharingReplies)
 	if err != nil {
 		return nil, fromStatus(err, c.address, false)

@@ -25,9 +25,9 @@ func (c client) route() *peerpb.Route {
 	return route
 }
 
-// connect returns a connection that the caller must release. After a failure gRPC refuses
+// connect returns a connection that the caller must release. After a failure gRPC fails
 // calls until its next dial, so connect waits for that dial, in case the peer has just
-// come back. A forwarded call does not wait: its caller can look for another leader.
+// come back. A forwarded call does not wait, since its caller can look for another leader.
 func (c client) connect(ctx context.Context, lane lane) (*connection, error) {
 	conn, err := c.transport.pool.acquire(c.address, lane)
 	if err == nil && lane != forwardLane && conn.GetState() == connectivity.TransientFailure {

@@ -16,7 +16,8 @@ func toStatus(err error) error {
 	return grpcx.WithFault(codes.Aborted, err).Err()
 }
 
-// fromStatus returns the peer's own refusal, or else whether the call may have been served.
+// fromStatus returns the peer's own error if there is one, and otherwise an error that
+// says whether the call may have been served.
 func fromStatus(err error, address string, sent bool) error {
 	if err == nil {
 		return nil

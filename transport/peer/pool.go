@@ -22,13 +22,13 @@ const (
 	connectTimeout = 3 * time.Second
 	// redialAfter caps the pause between attempts, which gRPC lets grow to minutes.
 	redialAfter = 200 * time.Millisecond
-	// idleAfter ends an unused connection, and with it the attempts to reach a node
+	// idleAfter is when an unused connection is closed, which also stops redialling a node
 	// that has left.
 	idleAfter = 5 * time.Minute
 )
 
-// lane is one of the TCP connections to a peer. Nothing small and urgent ever
-// queues behind something large.
+// lane is one of the TCP connections to a peer. Separate connections avoid head-of-line
+// blocking of small, urgent calls.
 type lane int
 
 const (
@@ -60,8 +60,9 @@ type connection struct {
 	lastUsed    time.Time
 }
 
-// awaitRedial waits until a failed connection works, or a new attempt has failed too.
-// gRPC does not announce the latter, so the start of the next one is the sign.
+// awaitRedial waits until a failed connection is ready, or a new dial has failed too. gRPC
+// does not signal a repeated failure, so the start of the following dial is taken as the
+// signal.
 func (c *connection) awaitRedial(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()

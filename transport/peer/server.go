@@ -30,13 +30,13 @@ type server struct {
 	refusalLog rate.Sometimes
 }
 
-// admit is all that keeps Raft from taking entries or votes from another cluster,
-// or for the node that had this address before.
+// admit checks a call's route. It is the only check that keeps Raft from accepting entries
+// or votes from another cluster, or meant for a previous node at this address.
 func (s *server) admit(request routed) (rpc.Peer, error) {
 	route := request.GetRoute()
 	_, adopting := request.(*peerpb.AdoptRequest)
 	_, probing := request.(*peerpb.ProbeRequest)
-	// A node that has been away may not know who has an address now.
+	// A node that has been offline may not know which node has an address now.
 	_, rejoining := request.(*peerpb.RejoinRequest)
 	_, announcing := request.(*peerpb.AnnounceRequest)
 	node := s.node.Load()
@@ -55,7 +55,7 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 		reason = "this node is not part of a cluster yet"
 	case route.ClusterId != self.ClusterId:
 		reason = fmt.Sprintf("the call is from cluster %s, but this node belongs to cluster %s", fault.Quote(route.ClusterId), self.ClusterId)
-	// These three carry no history, and are how a node crosses to a newer epoch.
+	// These three calls carry no log entries, and are how a node moves to a newer epoch.
 	case route.Epoch != self.Epoch && !probing && !rejoining && !adopting:
 		reason = fmt.Sprintf("the call is from history epoch %d, but this node is in epoch %d", route.Epoch, self.Epoch)
 	default:
@@ -65,7 +65,7 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	if adopting {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "%s; check its peer address, or start it on an empty data folder", reason)
 	}
-	// To the caller, the node that it wanted is not there.
+	// UNAVAILABLE, because the node that the caller wants is not at this address.
 	return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer refused: %s", reason)
 }
 

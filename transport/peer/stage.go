@@ -17,8 +17,8 @@ func errStalled(stall time.Duration) error {
 	return fault.New(apipb.Code_UNAVAILABLE, "a file's transfer made no progress for %s", stall)
 }
 
-// Stage has no deadline, since a file can be of any size and a link of any speed.
-// Instead each chunk, and then the answer, must come in time.
+// Stage has no overall deadline, since file sizes and link speeds vary. Instead each
+// chunk, and then the answer, has a timeout.
 func (c client) Stage(ctx context.Context, header *peerpb.StageRequest, rest io.Reader) error {
 	conn, err := c.connect(ctx, bulkLane)
 	if err != nil {
@@ -69,7 +69,8 @@ func (s *server) Stage(stream peerpb.Peer_StageServer) error {
 	if err != nil {
 		return toStatus(err)
 	}
-	// Recv cannot be interrupted, so it runs beside the reader. Returning ends it.
+	// Recv cannot be interrupted, so it runs in its own goroutine, which exits when the
+	// handler returns.
 	rest, pipe := io.Pipe()
 	defer func() { _ = rest.Close() }()
 	go func() { pipe.CloseWithError(s.receive(stream, pipe)) }()

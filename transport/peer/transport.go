@@ -33,7 +33,7 @@ const (
 	payloadBytes = 20 << 20
 	// frameBytes is the largest message of any kind. A manifest can be that long.
 	frameBytes = 64 << 20
-	// Fixed windows spare each call the ping that gRPC sizes them with.
+	// Fixed windows turn off gRPC's bandwidth-estimation pings.
 	streamWindow     = 4 << 20
 	connectionWindow = 16 << 20
 	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.

@@ -16,8 +16,9 @@ const (
 	hostBytes       = 255
 )
 
-// accessPoint returns the address that the client was configured with, in a form
-// that it can take back. If it named none that can be dialled, the one it did dial stands in.
+// accessPoint returns the client's configured address, in a form that the client can parse
+// in a route. If the request has no usable address, it falls back to the :authority
+// header.
 func accessPoint(requested *rmqpb.Endpoints, authority string) (*rmqpb.Endpoints, error) {
 	addresses := slices.DeleteFunc(slices.Clone(requested.GetAddresses()), unusable)
 	dialled, _ := parseAddress(authority)
@@ -28,7 +29,7 @@ func accessPoint(requested *rmqpb.Endpoints, authority string) (*rmqpb.Endpoints
 		}
 		addresses = []*rmqpb.Address{dialled}
 	}
-	// If any must go, the address that is known to work stays.
+	// If the list must be cut, keep the dialled address, which is known to work.
 	works := addresses[max(0, slices.IndexFunc(addresses, func(address *rmqpb.Address) bool {
 		return address.Host == dialled.GetHost() && address.Port == dialled.GetPort()
 	}))]

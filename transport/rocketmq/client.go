@@ -25,7 +25,7 @@ type client struct {
 	// authority is the host and port that the client believes it dialled.
 	authority string
 	tls       bool
-	// remote means that the connection came from beyond this machine's loopback.
+	// remote is true if the connection is not from loopback.
 	remote bool
 }
 
@@ -52,7 +52,7 @@ func libraryIn(ctx context.Context, settings *rmqpb.Settings) clients.Library {
 	return clients.Identify(language, version)
 }
 
-// requireClientID is for calls that mean nothing without knowing who made them.
+// requireClientID returns the caller's client id, and fails if the header is missing.
 func requireClientID(ctx context.Context) (string, error) {
 	id := grpcx.Header(ctx, clientIDHeader)
 	if id == "" {

@@ -11,40 +11,41 @@ import (
 )
 
 const (
-	// stuckAfter is how long a write may wait for a client that does not read,
-	// before its stream is passed over.
+	// stuckAfter is how long a write may block on a client that does not read before
+	// notices skip the stream.
 	stuckAfter = time.Second
 	// noticeTimeout bounds the wait for one stream, whatever the caller's deadline.
 	noticeTimeout = 5 * time.Second
 )
 
-// clientStream lets other goroutines write to one Telemetry stream. It has no
-// queue, so a stuck stream holds only the notice that it is writing.
+// clientStream lets other goroutines write to one Telemetry stream. There is no queue, so
+// a stuck stream retains only the notice being written.
 type clientStream struct {
 	sender
 	// guard is nil on a node that is not secured.
 	guard *access.Guard
-	// may says what the credential that opened the stream can do now.
+	// may checks the current grants of the credential that opened the stream.
 	may func(access.Need) bool
 	// tooLarge reports a notice that the client cannot receive. It is nil if the client has no limit.
-	tooLarge func(error)
-	notices  chan pendingNotice
-	closed   chan struct{}
-	spared   sync.Once
-	// synced ends once a lite sync of its client has been answered.
+	tooLarge    func(error)
+	notices     chan pendingNotice
+	closed      chan struct{}
+	standbyOnce sync.Once
+	// synced is cancelled once the client's first SyncLiteSubscription has been answered.
 	synced     context.Context
 	noteSynced context.CancelFunc
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
 	// pollSettings is nil until a consumer's Settings have come.
 	pollSettings atomic.Pointer[pollSettings]
-	// transacts says that its client has made a transactional call, and so can answer a check.
+	// transacts is true once the client has made a transactional call, and so can answer a
+	// transaction check.
 	transacts atomic.Bool
 
-	// The lock of Streams guards the rest.
+	// Streams.mu guards the remaining fields.
 	listed bool
 	role   role
-	// declared says that the role is from the stream's own Settings.
+	// declared is true if the role came from the stream's Settings and was not inferred.
 	declared bool
 	topics   []string
 }
@@ -61,7 +62,7 @@ func newClientStream(from sender) *clientStream {
 	return o
 }
 
-// write is for the stream's own goroutine.
+// write must be called only from the stream's handler goroutine.
 func (o *clientStream) write(stream telemetryStream, command *rmqpb.TelemetryCommand) error {
 	o.writingSince.Store(new(time.Now()))
 	defer o.writingSince.Store(nil)
@@ -73,8 +74,8 @@ func (o *clientStream) stuck() bool {
 	return since != nil && time.Since(*since) >= stuckAfter
 }
 
-// offer has the stream write a command. A pending command was taken and may still be
-// written, so it must not be offered to another stream.
+// offer hands a command to the stream's goroutine. If pending is true, the write is still
+// in progress, and the command must not be offered to another stream.
 func (o *clientStream) offer(ctx context.Context, command *rmqpb.TelemetryCommand) (written, pending bool) {
 	if ctx.Err() != nil || o.stuck() {
 		return false, false

@@ -15,9 +15,9 @@ type endpointPicker struct {
 	names  *nameCache
 }
 
-// endpointsFor returns the Endpoints of each queue in a route. They list the
-// members, so that the client outlives any one of them, if it can reach them and
-// use such a list. Otherwise they repeat its access point, which is known to work.
+// endpointsFor returns the Endpoints of each queue in a route. A client that can reach the
+// members and use an address list gets all members, so that it can fail over. Any other
+// client gets its own access point, which is known to work.
 func (e *endpointPicker) endpointsFor(ctx context.Context, caller client, access *rmqpb.Endpoints) []*rmqpb.Endpoints {
 	echo := []*rmqpb.Endpoints{access}
 	if !takesList(caller, access) {
@@ -30,13 +30,13 @@ func (e *endpointPicker) endpointsFor(ctx context.Context, caller client, access
 	case caller.Route != clients.PrefixedList:
 		return []*rmqpb.Endpoints{listEndpoints(members)}
 	case caller.tls:
-		// It checks every member's certificate against the first host. With the
-		// access point first, that member is sure to pass, and so is any other
-		// that shares its certificate.
+		// The Node client checks every member's certificate against the first host. With
+		// the access point first, that member passes, as does any member that shares its
+		// certificate.
 		return []*rmqpb.Endpoints{nodeEndpoints(rotate(members, entry))}
 	}
-	// It never redials a node that is frozen rather than dead, but retries a send
-	// on the next queue. So start each queue at a different member.
+	// The Node client never redials a frozen node, but retries a send on the next queue.
+	// So start each queue's list at a different member.
 	rotations := make([]*rmqpb.Endpoints, len(members))
 	for i := range members {
 		rotations[i] = nodeEndpoints(rotate(members, i))
@@ -44,14 +44,14 @@ func (e *endpointPicker) endpointsFor(ctx context.Context, caller client, access
 	return rotations
 }
 
-// takesList reports whether a list of IPs is safe to give to this client.
+// takesList reports whether the client can safely be given a list of IPs.
 func takesList(caller client, access *rmqpb.Endpoints) bool {
 	switch caller.Route {
 	case clients.List:
 		return true
 	case clients.PlaintextList:
 		return !caller.tls
-	case clients.PrefixedList: // It would look for the name in every member's certificate.
+	case clients.PrefixedList: // The client would look for the name in every member's certificate.
 		return !caller.tls || access.Scheme != rmqpb.AddressScheme_DOMAIN_NAME
 	default:
 		return false
@@ -62,7 +62,7 @@ func rotate(members []netip.AddrPort, first int) []netip.AddrPort {
 	return slices.Concat(members[first:], members[:first])
 }
 
-// listEndpoints takes addresses of one family.
+// listEndpoints converts addresses, which must all be IPv4 or all IPv6.
 func listEndpoints(members []netip.AddrPort) *rmqpb.Endpoints {
 	endpoints := &rmqpb.Endpoints{Scheme: rmqpb.AddressScheme_IPv6}
 	if members[0].Addr().Is4() {
@@ -74,9 +74,9 @@ func listEndpoints(members []netip.AddrPort) *rmqpb.Endpoints {
 	return endpoints
 }
 
-// nodeEndpoints is listEndpoints for the Node client. That joins the addresses
-// into "host:port,host:port" and dials the result, which gRPC takes for one DNS
-// name. A scheme written into the first host makes it a list of IPs.
+// nodeEndpoints is listEndpoints for the Node client, which dials "host:port,host:port" as
+// one target. gRPC would treat that as a DNS name; an ipv4: or ipv6: prefix on the first
+// host makes it a list of IPs.
 func nodeEndpoints(members []netip.AddrPort) *rmqpb.Endpoints {
 	endpoints := listEndpoints(members)
 	prefix := "ipv4:"

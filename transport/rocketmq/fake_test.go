@@ -37,13 +37,13 @@ type fakeBroker struct {
 	group      *apipb.GroupConfig
 	members    []string
 
-	mu        sync.Mutex
-	groupErrs []error
-	syncErrs  []error
-	tieErrs   []error
-	requests  []proto.Message
-	ties      []*apipb.ReceiveRequest
-	lastStart time.Time
+	mu         sync.Mutex
+	groupErrs  []error
+	syncErrs   []error
+	tieErrs    []error
+	requests   []proto.Message
+	subscribed []*apipb.ReceiveRequest
+	lastStart  time.Time
 }
 
 func (b *fakeBroker) record(request proto.Message) error {
@@ -79,7 +79,7 @@ func (b *fakeBroker) Tie(_ context.Context, request *apipb.ReceiveRequest) error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err == nil {
-		b.ties = append(b.ties, request)
+		b.subscribed = append(b.subscribed, request)
 	}
 	return err
 }

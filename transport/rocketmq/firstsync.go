@@ -7,14 +7,16 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// Java's lite push consumer asks for its assignment a second into its start, which ends with
-// its first sync. If that is slow, as in an election, and the assignment comes first, the
-// consumer polls nothing for over a minute. So the assignment waits for the sync.
+// Java's lite push consumer queries its assignment one second into start-up, and start-up
+// ends with the first lite sync. If the sync is slow, as in an election, and the
+// assignment arrives first, the consumer does not poll for over a minute. So
+// QueryAssignment waits for the sync.
 
 const (
-	// afterSync lets the client finish its start.
+	// afterSync gives the client time to finish starting.
 	afterSync = 200 * time.Millisecond
-	// syncTimeout is for a stream that is not a start's. Its client's next sync comes in this time.
+	// syncTimeout bounds the wait on a reopened stream, whose client has already started.
+	// Clients sync at least this often.
 	syncTimeout = 30 * time.Second
 )
 
@@ -24,7 +26,8 @@ func (h *handler) noteSync(ctx context.Context) {
 	}
 }
 
-// awaitFirstSync leaves time for an answer to reach the client.
+// awaitFirstSync waits for the client's first lite sync, but returns early enough to
+// answer before the deadline.
 func (h *handler) awaitFirstSync(ctx context.Context) {
 	streams := h.streams.openedBy(h.auth.senderOf(ctx))
 	if !libraryOf(ctx).IdlesIfAssignedEarly || len(streams) == 0 {

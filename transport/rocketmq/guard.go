@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// recheckEvery is how long a stream can outlive its credential. Its client then opens
-// another with the secret that it has by then, and so goes on getting notices.
+// recheckEvery bounds how long a stream stays open after its credential is revoked. The
+// client then reopens the stream with its current secret, and keeps getting notices.
 const recheckEvery = time.Second
 
 // authorizer checks callers against their grants. Its guard is nil on a node that is not secured.
@@ -22,7 +22,8 @@ func (a authorizer) admit(ctx context.Context, request access.Request, need acce
 	return err
 }
 
-// admitLocal is for the calls that let a client start, and stay, during an election.
+// admitLocal needs no leader. It is for the calls that a client needs to start and stay
+// connected during an election.
 func (a authorizer) admitLocal(ctx context.Context, request access.Request, need access.Need) error {
 	_, err := a.guard.AdmitLocal(ctx, request, need)
 	return err
@@ -48,7 +49,7 @@ func (a authorizer) toConsume(ctx context.Context, request access.Request, topic
 
 func (t target) consuming() access.Need { return access.Consume().Topic(t.topic).Group(t.group) }
 
-// rechecks ticks on a secured node only.
+// rechecks returns a ticker for rechecking a stream's credential, or nil on an unsecured node.
 func (a authorizer) rechecks() <-chan time.Time {
 	if a.guard == nil {
 		return nil
@@ -56,10 +57,11 @@ func (a authorizer) rechecks() <-chan time.Time {
 	return time.Tick(recheckEvery)
 }
 
-// sender identifies a caller among the open streams. Any user can claim any id.
+// sender identifies a caller among the open streams. It includes the access key because
+// any user can claim any client id.
 type sender struct{ clientID, key string }
 
-// listable reports whether the id is fit to be kept.
+// listable reports whether the client id is valid, and so may be registered.
 func (s sender) listable() bool { return s.clientID != "" && limits.CheckClientID(s.clientID) == nil }
 
 func (a authorizer) senderOf(ctx context.Context) sender {

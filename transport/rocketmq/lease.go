@@ -50,7 +50,7 @@ func (h *handler) ack(ctx context.Context, request *rmqpb.AckMessageRequest) ([]
 	if len(request.Entries) > limits.ClientBatch {
 		return nil, refuse(rmqpb.Code_PAYLOAD_TOO_LARGE, "the ack holds %d entries, limit %d; split it", len(request.Entries), limits.ClientBatch)
 	}
-	// If a later part fails, it is safe to repeat the whole.
+	// Acks are idempotent, so if a later chunk fails the client can retry the whole request.
 	var results []*apipb.Fault
 	for entries := range slices.Chunk(request.Entries, limits.Batch) {
 		handles := make([]string, len(entries))
@@ -106,11 +106,10 @@ func (h *handler) changeInvisible(ctx context.Context, request *rmqpb.ChangeInvi
 	return err
 }
 
-// ForwardMessageToDeadLetterQueue answers OK for a handle that names nothing,
-// even a forged one. Clients repeat the call after any refusal, for ever, with
-// the rest of that message group waiting behind it, and an honest one holds such
-// handles once its cluster has been made anew. OK loses nothing: a message that
-// was not moved is delivered again.
+// ForwardMessageToDeadLetterQueue answers OK even for an unknown or forged handle. Clients
+// retry any error for ever, which blocks the rest of the message group, and a legitimate
+// client holds unknown handles after its cluster is recreated. OK is safe: a message that
+// was not moved is redelivered.
 func (h *handler) ForwardMessageToDeadLetterQueue(ctx context.Context, request *rmqpb.ForwardMessageToDeadLetterQueueRequest) (*rmqpb.ForwardMessageToDeadLetterQueueResponse, error) {
 	from, err := h.auth.toConsume(ctx, request, request.Topic, request.Group)
 	if err != nil {

@@ -49,12 +49,14 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 		LiteTopics: request.LiteTopicSet,
 	}
 	if action != apipb.LiteAction_LITE_ACTION_ADD {
-		// No lite topic has a bad name. One in a client's list must not cost it the others.
+		// Drop invalid names, which no lite topic can have, so that one bad name does not
+		// fail the client's whole list.
 		change.LiteTopics = slices.DeleteFunc(change.LiteTopics, func(name string) bool { return limits.CheckLiteTopic(name) != nil })
 		_, err = h.broker.SyncLite(ctx, change)
 		return err
 	}
-	// Only an add has a start. A full sync comes every 30 s, and must not move the group each time.
+	// Only an add has a start position. A full sync comes every 30 s, and must not reset
+	// the group's offset each time.
 	if change.Start, err = liteStart(request.OffsetOption); err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func (h *handler) syncLite(ctx context.Context, request *rmqpb.SyncLiteSubscript
 	return h.addLite(ctx, change)
 }
 
-// addLite splits an add that moves the group in more lite topics than one command may.
+// addLite splits an add with a start position into commands of at most limits.Batch lite topics.
 func (h *handler) addLite(ctx context.Context, add *apipb.SyncLiteRequest) error {
 	if add.Start == nil || len(add.LiteTopics) <= limits.Batch {
 		_, err := h.broker.SyncLite(ctx, add)
@@ -80,8 +82,9 @@ func (h *handler) addLite(ctx context.Context, add *apipb.SyncLiteRequest) error
 	return nil
 }
 
-// addedNames repairs a subscribe of the Python client, which adds one name at a time, and
-// in 5.1.2 sends each of its characters as a name. Those may be other clients' lite topics.
+// addedNames works around the Python client 5.1.2, which subscribes to one name at a time
+// but sends each character as a separate name. Those single characters may be other
+// clients' lite topics.
 func addedNames(ctx context.Context, names []string) []string {
 	isWhole := func(name string) bool { return utf8.RuneCountInString(name) != 1 }
 	if len(names) < 2 || !libraryOf(ctx).SplitsLiteTopic || slices.ContainsFunc(names, isWhole) {
@@ -92,7 +95,8 @@ func addedNames(ctx context.Context, names []string) []string {
 
 // liteStart returns nil for a subscription that resumes.
 func liteStart(option *rmqpb.OffsetOption) (*apipb.LiteStart, error) {
-	// All but one of the three read as 0. A negative one names no place, and resuming skips nothing.
+	// At most one of the three is set. A negative value is no position, so resume, which
+	// skips nothing.
 	if min(option.GetOffset(), option.GetTailN(), option.GetTimestamp()) < 0 {
 		return nil, nil
 	}
@@ -116,12 +120,12 @@ func liteStart(option *rmqpb.OffsetOption) (*apipb.LiteStart, error) {
 	}
 }
 
-// bindLite binds a lite consumer's group before the consumer starts to poll. An
-// unbound group is an ordinary one, which is handed every lite topic's messages.
+// bindLite binds a lite consumer's group to its parent topic before the first poll. An
+// unbound group would receive every lite topic's messages.
 func (h *handler) bindLite(ctx context.Context, subscription *rmqpb.Subscription) error {
 	entries := subscription.Subscriptions
 	if len(entries) == 0 {
-		return nil // It has nothing to poll.
+		return nil // The consumer has nothing to poll.
 	}
 	if len(entries) > 1 {
 		return refuse(rmqpb.Code_BAD_REQUEST, "the lite consumer subscribes to %d topics, limit 1; use a consumer and a group for each", len(entries))

@@ -8,10 +8,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// reachableMembers returns an IP and port for each member that the client can be
-// expected to reach, and the index of the one that it came in by. The evidence is
-// that its access point is a member's advertised address. Behind a port mapping or
-// a load balancer it is not, and the result is empty.
+// reachableMembers returns an IP and port for each member that the client should be able
+// to reach, and the index of the member that it dialled. Members count as reachable only
+// if the access point is a member's advertised address, so behind a port mapping or a load
+// balancer the result is empty.
 func (e *endpointPicker) reachableMembers(ctx context.Context, caller client, access *rmqpb.Endpoints) (reachable []netip.AddrPort, entry int) {
 	var advertised []*rmqpb.Address
 	for _, member := range e.broker.Members() {
@@ -19,7 +19,7 @@ func (e *endpointPicker) reachableMembers(ctx context.Context, caller client, ac
 			advertised = append(advertised, address)
 		}
 	}
-	// Comparing ports first spares most mappings a name look-up.
+	// Compare ports first, which avoids a DNS look-up for most port mappings.
 	candidates := slices.DeleteFunc(slices.Clone(access.Addresses), func(candidate *rmqpb.Address) bool {
 		return !slices.ContainsFunc(advertised, func(member *rmqpb.Address) bool { return member.Port == candidate.Port })
 	})
@@ -39,7 +39,8 @@ func (e *endpointPicker) reachableMembers(ctx context.Context, caller client, ac
 	case len(entries) == 0:
 		return nil, 0
 	case len(entries) > 1 && access.Scheme == rmqpb.AddressScheme_DOMAIN_NAME:
-		// A name for several members already outlives one, and a change of IPs too.
+		// A name that resolves to several members already gives failover, and survives a
+		// change of IPs.
 		return nil, 0
 	case entries[0].Addr().IsLoopback() && caller.remote:
 		return nil, 0 // The client's loopback is not ours.
@@ -79,12 +80,12 @@ func (e *endpointPicker) resolve(ctx context.Context, addresses []*rmqpb.Address
 			ips = []netip.Addr{ip}
 		}
 		for _, ip := range ips {
-			// A zone names an interface of this machine, not of the client's.
+			// An IPv6 zone names an interface of this machine, which means nothing to the client.
 			if ip = ip.Unmap(); !ip.IsUnspecified() && ip.Zone() == "" {
 				resolved[i] = append(resolved[i], netip.AddrPortFrom(ip, uint16(address.Port)))
 			}
 		}
-		// DNS shuffles its answers, and a route must not change by itself.
+		// DNS shuffles its answers; sort them to keep the route stable.
 		slices.SortFunc(resolved[i], netip.AddrPort.Compare)
 	}
 	return resolved

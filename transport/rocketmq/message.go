@@ -49,9 +49,10 @@ func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		message.CheckAfterMs = new(max(0, forgiveFraction(after, wait, limits.LongestCheckAfter, time.Second)))
+		message.CheckAfterMs = new(max(0, clampFraction(after, wait, limits.LongestCheckAfter, time.Second)))
 	}
-	// Any other type outranks a priority, which would break its order.
+	// Every other message type takes precedence over a priority, which would break that
+	// type's ordering.
 	if message.GetPriority() > 0 && (message.Transactional || typeByFields(message) != rmqpb.MessageType_PRIORITY) {
 		message.Priority = nil
 	}
@@ -73,7 +74,7 @@ func typeByFields(message *apipb.Message) rmqpb.MessageType {
 	}
 }
 
-// encodeDelivery converts a stored message for a client that knows it by topic.
+// encodeDelivery converts a stored message for a client. topic is the topic as that client names it.
 func encodeDelivery(delivery *apipb.Delivery, within namespace, topic *rmqpb.Resource) *rmqpb.Message {
 	message := delivery.GetMessage()
 	if message == nil {
@@ -83,7 +84,7 @@ func encodeDelivery(delivery *apipb.Delivery, within namespace, topic *rmqpb.Res
 		Tag:       unlessEmpty(&message.Tag),
 		Keys:      message.Keys,
 		MessageId: message.Id,
-		// MD5 is the one digest that every client spells the same way.
+		// MD5 is the only digest that every client formats the same way.
 		BodyDigest:      &rmqpb.Digest{Type: rmqpb.DigestType_MD5, Checksum: md5Text(message.Body)},
 		BodyEncoding:    rmqpb.Encoding_IDENTITY,
 		MessageType:     typeByFields(message),

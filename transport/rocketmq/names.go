@@ -13,20 +13,20 @@ const (
 	// cachedNames bounds the cache, and the look-ups in flight. Clients choose
 	// some of the names.
 	cachedNames = 256
-	// nameIPs bounds one answer.
+	// nameIPs is the most IPs kept for one name.
 	nameIPs       = 64
 	nameLifetime  = 30 * time.Second
 	lookupTimeout = 5 * time.Second
-	// lookupWait is how much of a call's 3 s a first look-up may take.
+	// lookupWait is how long a call, whose usual deadline is 3 s, waits for a name's first look-up.
 	lookupWait = 500 * time.Millisecond
 )
 
 type lookupFunc func(ctx context.Context, network, host string) ([]netip.Addr, error)
 
-// nameCache resolves host names without making a route depend on DNS being
-// quick or up. Only a name's first look-up is waited for. After that the last
-// good answer is served while a fresh one is sought, so a member whose name
-// vanishes when it stops stays in the route.
+// nameCache resolves host names so that routes do not depend on DNS being fast or up.
+// Callers wait only for a name's first look-up. After that the last good answer is served
+// during each refresh, so a stopped member stays in the route even if its DNS record is
+// gone.
 type nameCache struct {
 	lookup lookupFunc
 	// closing ends the look-ups in flight.
@@ -34,12 +34,12 @@ type nameCache struct {
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[string, *nameEntry]
-	// lookups counts those in flight.
+	// lookups counts the look-ups in flight.
 	lookups int
 }
 
 type nameEntry struct {
-	// settled is closed when the first look-up ends, well or not.
+	// settled is closed when the first look-up succeeds or fails.
 	settled chan struct{}
 	ips     []netip.Addr
 	expires time.Time

@@ -40,7 +40,8 @@ func mixedNamespaces(one, other string) error {
 	return refuse(rmqpb.Code_BAD_REQUEST, "the call mixes namespaces %s and %s; use a client for each", fault.Quote(one), fault.Quote(other))
 }
 
-// qualify leaves an empty name empty, so that it is still refused.
+// qualify prefixes a name with the namespace. An empty name stays empty, so that
+// validation still rejects it.
 func (n namespace) qualify(name string) string {
 	if n == "" || name == "" {
 		return name
@@ -57,8 +58,8 @@ func (n namespace) topic(named *rmqpb.Resource) string {
 	return n.qualify(named.GetName())
 }
 
-// unqualify undoes topic. It reports whether the topic is in the namespace, and else
-// returns the qualified name.
+// unqualify is the inverse of namespace.topic. For a topic outside the namespace it
+// returns the qualified name and false.
 func (n namespace) unqualify(topic string) (_ string, inside bool) {
 	if n == "" {
 		return topic, true
@@ -73,7 +74,7 @@ func (n namespace) unqualify(topic string) (_ string, inside bool) {
 	return name, true
 }
 
-// target is the qualified names of what a call is about.
+// target holds the qualified topic and group of a call.
 type target struct {
 	namespace    namespace
 	topic, group string

@@ -13,12 +13,13 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// topicProducers is the most of each sort that Producers picks for one topic.
+// topicProducers is how many transactional producers, and how many others, Producers
+// returns per topic.
 const topicProducers = 16
 
-// Notify writes a notice on one stream that its client has open on this node,
-// and reports whether it did. It returns by the end of ctx. A write that was under
-// way then is reported as not sent, though it may still finish.
+// Notify writes a notice to one of the client's streams on this node, and reports the
+// outcome. A write that is still in progress when ctx ends is reported as not sent, though
+// it may yet finish.
 func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.NoticeOutcome {
 	outcome := &apipb.NoticeOutcome{}
 	streams := r.find(notice.GetClientId(), func(as role) bool {
@@ -29,7 +30,8 @@ func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.Notic
 		// The notice panics a Go client that is not a lite consumer.
 		return notice.LiteTopic != "" && isLite(as.clientType) && as.group == notice.Group
 	})
-	// Any user can claim a client's id, and a check holds the whole message.
+	// Check grants: any user can claim a client id, and a transaction check contains the
+	// whole message.
 	need := access.Consume().Group(notice.GetGroup())
 	if notice.GetHalf() != nil {
 		need = access.Send().Topic(notice.Half.Topic)
@@ -39,7 +41,8 @@ func (r *Streams) Notify(ctx context.Context, notice *apipb.Notice) *apipb.Notic
 	}
 	for _, stream := range slices.DeleteFunc(streams, func(o *clientStream) bool { return !o.may(need) }) {
 		command := encodeNotice(notice, r.roleOf(stream).namespace)
-		// It would break the stream. Without its body, a checker might roll back what was done.
+		// An oversized frame would break the stream. Sending the check without the body is
+		// unsafe too: the checker might roll back work that was done.
 		if size := command.SizeVT(); size > limits.SmallFrameBytes && stream.tooLarge != nil {
 			stream.tooLarge(fmt.Errorf("the check of transaction %s has %d bytes, and this client can receive %d, so it is not asked; "+
 				"settle it with `ferry txn`, or connect a producer of topic %q with no such limit, such as Java's or Python's", notice.TransactionId, size, limits.SmallFrameBytes, notice.Half.Topic))
@@ -69,9 +72,9 @@ func encodeNotice(notice *apipb.Notice, within namespace) *rmqpb.TelemetryComman
 	return command
 }
 
-// Producers lists, in order of id, the producers with a stream open on this node that the
-// query names. For each of its topics it adds up to 16 others that are known to use
-// transactions, and as many that are not. It leaves out those that have stopped reading.
+// Producers lists the producers that the query names and that have a stream open on this
+// node, sorted by id. For each topic in the query it adds up to 16 known transactional
+// producers and up to 16 others. It skips streams that are stuck.
 func (r *Streams) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
 	found := make(map[string]*apipb.ProducerList_Producer)
 	named := make(map[string]bool)
@@ -81,7 +84,7 @@ func (r *Streams) Producers(query *apipb.ProducerQuery) *apipb.ProducerList {
 		}
 	}
 	for _, topic := range slices.Compact(slices.Sorted(slices.Values(query.GetTopics()))) {
-		// A map's order varies, so in time every producer has its turn.
+		// Map order is random, so every producer is picked eventually.
 		others := make(map[bool]int)
 		for id, transacts := range r.publishers(topic) {
 			if !named[id] {

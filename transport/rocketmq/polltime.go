@@ -9,23 +9,24 @@ import (
 )
 
 const (
-	// defaultPoll is the long poll of push consumers, and of a receive that shows no other.
+	// defaultPoll is the long-poll time of push consumers, and of a receive that implies no other.
 	defaultPoll = 20 * time.Second
-	// usualTimeout is the request timeout that the official clients start with.
+	// usualTimeout is the official clients' default request timeout.
 	usualTimeout = 3 * time.Second
-	// shortestGuess keeps a consumer from spinning when its wait is guessed too short.
+	// shortestGuess is the floor of an inferred wait, so that a consumer does not spin.
 	shortestGuess = time.Second
 )
 
-// pollSettings is what a consumer's Settings say of its polls. Java before 5.0.5, Go's simple
-// consumer and early C++ put no time in a poll. Its deadline is their wait plus their timeout.
+// pollSettings holds the poll times from a consumer's Settings. Java before 5.0.5, Go's
+// simple consumer and early C++ send no long-poll time in a receive; their deadline is the
+// wait plus the request timeout.
 type pollSettings struct {
-	// wait is nil if they name none.
+	// wait is nil if the Settings have no long-poll time.
 	wait    *time.Duration
 	timeout time.Duration
 }
 
-// notePollSettings must see the settings before they are completed.
+// notePollSettings must be called before completeConsumer overwrites the client's values.
 func (h *handler) notePollSettings(ctx context.Context, settings *rmqpb.Settings) {
 	declared := &pollSettings{timeout: usualTimeout}
 	if settings.RequestTimeout != nil {
@@ -39,7 +40,7 @@ func (h *handler) notePollSettings(ctx context.Context, settings *rmqpb.Settings
 	}
 }
 
-// pollSettingsOf assumes the usual for a client whose Settings have not come to this node.
+// pollSettingsOf returns defaults for a client whose Settings have not reached this node.
 func (h *handler) pollSettingsOf(ctx context.Context) *pollSettings {
 	for _, stream := range h.streams.openedBy(h.auth.senderOf(ctx)) {
 		if declared := stream.pollSettings.Load(); declared != nil {
@@ -59,7 +60,7 @@ func (h *handler) pollMillis(ctx context.Context, request *rmqpb.ReceiveMessageR
 }
 
 func (h *handler) impliedWait(ctx context.Context, request *rmqpb.ReceiveMessageRequest) time.Duration {
-	if request.AutoRenew { // It has been told this one.
+	if request.AutoRenew { // Settings gave push consumers this wait.
 		return defaultPoll
 	}
 	declared := h.pollSettingsOf(ctx)

@@ -13,7 +13,7 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// reportTimeout bounds a report that has no client's deadline.
+// reportTimeout bounds a presence report that no client is waiting for.
 const reportTimeout = 2 * time.Second
 
 func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest) (*rmqpb.HeartbeatResponse, error) {
@@ -40,14 +40,14 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	if err != nil {
 		return of, err
 	}
-	// The official consumers name their group, but for the heartbeat with which
-	// the Go client tests a stream that has failed.
+	// The official consumers name their group, except in the heartbeat that the Go client
+	// sends after a stream fails.
 	group := cmp.Or(of.group, h.streams.groupOf(h.auth.senderOf(ctx)))
 	if group == "" {
 		return of, h.auth.admitLocal(ctx, nil, access.AnyUser) // A producer: the broker keeps nothing about it.
 	}
 	admit := h.auth.admitLocal
-	if leaving { // That ends leases.
+	if leaving { // Leaving ends leases, so check with the leader.
 		admit = h.auth.admit
 	}
 	if err := admit(ctx, nil, access.Consume().Group(group)); err != nil {
@@ -61,34 +61,35 @@ func (h *handler) presence(ctx context.Context, named *rmqpb.Resource, leaving b
 	return of, err
 }
 
-// noteArrival marks where a client that has asked for a route would start in a broadcast
-// group. Python's simple consumer waits for nothing more before its start-up returns.
+// noteArrival records, on a route query, where the client would start in a broadcast
+// group. Python's simple consumer finishes start-up as soon as it has a route.
 func (h *handler) noteArrival(ctx context.Context) {
 	if !libraryOf(ctx).ReusesID { // The arrival might be that of an earlier process with this id.
 		h.broker.Arrive(ctx, h.auth.senderOf(ctx).clientID)
 	}
 }
 
-// streamEnded unlists a stream that has ended. If it was a consumer's last, the broker starts
-// a grace period, which is far shorter than the session timeout.
+// streamEnded unregisters a closed stream. If that was a consumer's last stream, the
+// broker starts a grace period, which is far shorter than the session timeout.
 func (h *handler) streamEnded(ended *clientStream, library *clients.Traits) {
 	id, group := ended.clientID, h.streams.close(ended).group
 	if group == "" || h.closing.Err() != nil || h.streams.consumes(id, group) {
 		return
 	}
-	// A grace period would let the next process keep alive the leases of messages that it never had.
+	// No grace period: a restarted process with the same id would renew the leases of
+	// messages that it never received.
 	if library.ReusesID {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, Leaving: true, Presumed: true})
 		return
 	}
 	h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key, GraceMs: library.Grace().Milliseconds()})
-	// The Settings of its next stream may have overtaken that report.
+	// The client may have opened a new stream meanwhile. If so, cancel the grace period.
 	if h.streams.consumes(id, group) {
 		h.report(h.closing, &apipb.Presence{ClientId: id, Group: group, User: ended.key})
 	}
 }
 
-// report is Presence where no client waits for the outcome.
+// report calls Broker.Presence and only logs a failure.
 func (h *handler) report(ctx context.Context, presence *apipb.Presence) {
 	if presence.ClientId == "" {
 		return

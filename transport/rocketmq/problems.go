@@ -15,7 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// problem is a reason for which a client cannot work. It is a label.
+// problem is a reason why a client cannot work. It is used as a metric label.
 type problem string
 
 const (
@@ -30,7 +30,8 @@ const (
 
 const (
 	problemLogEvery = time.Minute
-	// maxProblemSeries bounds what made-up versions can cost. Past it, a new version counts as "other".
+	// maxProblemSeries bounds label cardinality, since clients choose the version. Past
+	// the limit, a new version counts as "other".
 	maxProblemSeries = 256
 )
 
@@ -40,9 +41,9 @@ type problemSeries struct {
 	problem  problem
 }
 
-// problems tells the operator of clients that cannot work. Many clients hide the reason
-// from their users, or try again for ever in silence.
-type problems struct {
+// problemReporter logs and counts clients that cannot work. Many clients hide the reason
+// from their users, or retry silently for ever.
+type problemReporter struct {
 	logger hclog.Logger
 	// total may be nil.
 	total *prometheus.CounterVec
@@ -51,12 +52,12 @@ type problems struct {
 	logs map[problemSeries]*rate.Sometimes
 }
 
-func newProblems(logger hclog.Logger, total *prometheus.CounterVec) *problems {
-	return &problems{logger: logger, total: total, logs: make(map[problemSeries]*rate.Sometimes)}
+func newProblemReporter(logger hclog.Logger, total *prometheus.CounterVec) *problemReporter {
+	return &problemReporter{logger: logger, total: total, logs: make(map[problemSeries]*rate.Sometimes)}
 }
 
 // report counts a problem of the client that made the call, and logs it once a minute for each library.
-func (p *problems) report(ctx context.Context, what problem, cause error) {
+func (p *problemReporter) report(ctx context.Context, what problem, cause error) {
 	library := libraryOf(ctx)
 	series, log := p.admit(problemSeries{library.Language, library.Version, what})
 	if p.total != nil {
@@ -73,8 +74,8 @@ func (p *problems) report(ctx context.Context, what problem, cause error) {
 	})
 }
 
-// refused reports err, unless it is nil or will pass by itself.
-func (p *problems) refused(ctx context.Context, what problem, err error) {
+// refused reports err, unless it is nil, transient or the server's fault.
+func (p *problemReporter) refused(ctx context.Context, what problem, err error) {
 	if err != nil && isClientsFault(err) {
 		p.report(ctx, what, err)
 	}
@@ -86,7 +87,7 @@ func isClientsFault(err error) bool {
 	return code < rmqpb.Code_INTERNAL_ERROR && code != rmqpb.Code_TOO_MANY_REQUESTS
 }
 
-func (p *problems) admit(series problemSeries) (problemSeries, *rate.Sometimes) {
+func (p *problemReporter) admit(series problemSeries) (problemSeries, *rate.Sometimes) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.logs[series] == nil && len(p.logs) >= maxProblemSeries {

@@ -10,11 +10,11 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// noMessageID answers a recall that names no message, as a repeat by key does.
-// It has the shape of an id, for clients that parse it.
+// noMessageID is returned by a recall that has no message id, such as a repeated recall by
+// key. It is well formed because some clients parse the id.
 const noMessageID = "0000000000000000000000000000000000"
 
-// RecallMessage answers OK only if what the handle names will never fire.
+// RecallMessage answers OK only if the recalled timer will never fire.
 func (h *handler) RecallMessage(ctx context.Context, request *rmqpb.RecallMessageRequest) (*rmqpb.RecallMessageResponse, error) {
 	id, err := h.recall(ctx, request)
 	return &rmqpb.RecallMessageResponse{Status: h.status(err), MessageId: id}, nil

@@ -20,7 +20,7 @@ import (
 const (
 	// refusalPause slows a refused push consumer. Some poll again within 1 ms.
 	refusalPause = time.Second
-	// keptAttemptBytes is the longest attempt id that is kept as it is.
+	// keptAttemptBytes is the longest attempt id kept verbatim. Longer ids are hashed.
 	keptAttemptBytes = 128
 )
 
@@ -54,12 +54,13 @@ func (h *handler) ReceiveMessage(request *rmqpb.ReceiveMessageRequest, stream re
 	}
 	err = writeReply(stream, from, request, status, deliveries)
 	if request.AutoRenew && len(deliveries) > 0 {
-		h.replies.follow(ctx, from, request, deliveries, err == nil && ctx.Err() == nil)
+		h.replies.track(ctx, from, request, deliveries, err == nil && ctx.Err() == nil)
 	}
 	return err
 }
 
-// reportTooLarge tells the operator of each message that the client could not be given, and returns why of the last.
+// reportTooLarge reports each message that exceeded the client's frame limit, and returns
+// the error for the last.
 func (h *handler) reportTooLarge(ctx context.Context, from target, messages []*apipb.TooLarge) (err error) {
 	for _, message := range messages {
 		err = refuse(rmqpb.Code_MESSAGE_BODY_TOO_LARGE,
@@ -117,7 +118,8 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 	return h.ifStillAdmitted(ctx, from, response)
 }
 
-// ifStillAdmitted gives back what a poll found after its user lost the grant or the secret.
+// ifStillAdmitted releases a poll's messages if the user's grant or secret was revoked
+// while the poll waited.
 func (h *handler) ifStillAdmitted(ctx context.Context, from target, found *apipb.ReceiveResponse) (*apipb.ReceiveResponse, error) {
 	if len(found.GetDeliveries())+len(found.GetTooLarge()) == 0 {
 		return nil, nil

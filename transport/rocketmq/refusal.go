@@ -9,9 +9,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// RefuseUnread returns the reply with which one of the protocol's methods refuses a request
-// that it has not read, or nil for a method of another service. It suits
-// clientport.Config.Refusal.
+// RefuseUnread builds the error reply for a request that was rejected before being read.
+// It returns nil for a method of another service. Use it as clientport.Config.Refusal.
 func RefuseUnread(method string, reason error) any {
 	name, ours := strings.CutPrefix(method, "/"+rmqpb.MessagingService_ServiceDesc.ServiceName+"/")
 	if !ours {

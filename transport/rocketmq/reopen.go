@@ -14,19 +14,22 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// A producer is asked about its transactions on its Telemetry stream, which dies with
-// its node. Several libraries take minutes to open another, so they are prompted.
+// Transaction checks reach a producer over its Telemetry stream, which breaks when the
+// node stops. Several libraries take minutes to reopen the stream, so Ferry prompts them
+// to.
 
 const (
-	// promptEvery is over the 30 s between a client's routes. So a route with the
-	// prompt is followed by one without, and the next prompt is news again.
+	// promptEvery exceeds the 30 s between a client's route queries. A route with the
+	// prompt is then followed by a route without, so the next prompt again looks like new
+	// endpoints.
 	promptEvery = 45 * time.Second
-	// maxStreamless bounds the producers that wait for a prompt. Any more reopen in their own time.
+	// maxStreamless bounds the producers waiting for a prompt. Any others reopen unprompted, later.
 	maxStreamless = 10_000
 )
 
-// promptByHeartbeat takes a producer's heartbeat. That shares a connection with its
-// stream, so the stream is on this node or broken. An error is the prompt.
+// promptByHeartbeat handles a producer's heartbeat. Heartbeats share a connection with the
+// Telemetry stream, so a stream that is not on this node is broken. The returned error is
+// the prompt to reopen.
 func (h *handler) promptByHeartbeat(ctx context.Context) error {
 	from, reopens := h.auth.senderOf(ctx), libraryOf(ctx).Reopens
 	if reopens == clients.ByItself || len(h.streams.openedBy(from)) > 0 {
@@ -41,7 +44,8 @@ func (h *handler) promptByHeartbeat(ctx context.Context) error {
 	return nil
 }
 
-// promptByRoute adds a queue that nothing is sent to, whose endpoints the client has not seen.
+// promptByRoute appends an unusable queue with endpoints that the client has not seen,
+// which makes the client open a stream to them.
 func (h *handler) promptByRoute(ctx context.Context, queues []*rmqpb.MessageQueue) []*rmqpb.MessageQueue {
 	if from := h.auth.senderOf(ctx); len(queues) == 0 || len(h.streams.openedBy(from)) > 0 || !h.streamless.take(from) {
 		return queues
@@ -53,12 +57,12 @@ func (h *handler) promptByRoute(ctx context.Context, queues []*rmqpb.MessageQueu
 	return append(queues, &rmqpb.MessageQueue{
 		Topic:      queues[0].Topic,
 		Permission: rmqpb.Permission_NONE,
-		Broker:     &rmqpb.Broker{Name: "ferry-telemetry", Endpoints: respell(queues[0].Broker.Endpoints, local)},
+		Broker:     &rmqpb.Broker{Name: "ferry-telemetry", Endpoints: aliasEndpoints(queues[0].Broker.Endpoints, local)},
 	})
 }
 
-// respell returns other endpoints that lead where these do, and to this node if it is among them.
-func respell(known *rmqpb.Endpoints, local net.Addr) *rmqpb.Endpoints {
+// aliasEndpoints returns a different spelling of one of the known addresses, preferring this node's.
+func aliasEndpoints(known *rmqpb.Endpoints, local net.Addr) *rmqpb.Endpoints {
 	address := known.Addresses[0].CloneVT()
 	if local != nil {
 		self, _ := parseAddress(local.String())
@@ -68,7 +72,7 @@ func respell(known *rmqpb.Endpoints, local net.Addr) *rmqpb.Endpoints {
 			}
 		}
 	}
-	// An IP can pass for a name, and a name's case means nothing to DNS or a certificate.
+	// An IP is accepted as a domain name, and DNS and certificates ignore case.
 	switch upper := strings.ToUpper(address.Host); {
 	case known.Scheme == rmqpb.AddressScheme_IPv6:
 		address.Host = "[" + strings.Trim(address.Host, "[]") + "]"
@@ -80,7 +84,7 @@ func respell(known *rmqpb.Endpoints, local net.Addr) *rmqpb.Endpoints {
 	return &rmqpb.Endpoints{Scheme: rmqpb.AddressScheme_DOMAIN_NAME, Addresses: []*rmqpb.Address{address}}
 }
 
-// streamless holds the producers that have lately called with no stream.
+// streamless tracks the producers that recently sent a heartbeat with no stream open.
 type streamless struct {
 	mu      sync.Mutex
 	waiting map[sender]prompt

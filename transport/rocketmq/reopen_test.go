@@ -93,7 +93,7 @@ func TestRespell(t *testing.T) {
 	} {
 		endpoints, err := accessPoint(endpointsOf(known), "")
 		check(t, err)
-		if got := render(respell(endpoints, local)); got != "DOMAIN_NAME "+want {
+		if got := render(aliasEndpoints(endpoints, local)); got != "DOMAIN_NAME "+want {
 			t.Errorf("%s became %s, want %s", known, got, want)
 		}
 	}
@@ -116,17 +116,17 @@ func TestAGoProducerThatTransactsIsMadeToOpenSpareStreams(t *testing.T) {
 		node.transact("java", languageHeader, "JAVA")
 		expectQuestion("after its first", true)
 
-		spare := node.open("me", newGo...)
+		standby := node.open("me", newGo...)
 		node.transact("me", newGo...)
 		expectQuestion("after its second", false)
 		node.broker.restarted(time.Time{})
 		expectQuestion("while a node is down", false)
 		node.broker.restarted(time.Now())
 		expectQuestion("once that is back", true)
-		if spare.read() != nil {
+		if standby.read() != nil {
 			t.Error("a spare stream was asked too")
 		}
-		time.Sleep(sparesEvery - 90*time.Second)
+		time.Sleep(standbyRefreshEvery - 90*time.Second)
 		expectQuestion("when it may have closed them as idle", true)
 
 		main.drop()

@@ -15,25 +15,26 @@ import (
 )
 
 const (
-	// resetNotice lets a reset follow a poll that crossed the reply. It also lets most
-	// messages be acked, which saves their renewal.
-	resetNotice = 50 * time.Millisecond
+	// resetWait allows for a connection reset that follows a poll which crossed the reply
+	// in flight. Most messages are also acked in this time, and need no renewal.
+	resetWait = 50 * time.Millisecond
 	// deadlineSlack allows for a client's deadline being earlier than it looks here.
 	deadlineSlack = 200 * time.Millisecond
-	// crossingTime is how long after a reply a client's bytes may still be older than it.
+	// crossingTime is how long after a reply the bytes read from a client may still
+	// predate that reply.
 	crossingTime = time.Second
-	// decideAfter is inside the first lease, of 30 s, and past the 24 s in which some
-	// clients regain a lost reply by repeating its attempt id.
+	// decideAfter is shorter than the first lease, 30 s, and longer than the 24 s in which
+	// some clients recover a lost reply by repeating its attempt id.
 	decideAfter = 25 * time.Second
-	// A reply past this many handles is not followed, and keeps its short leases.
+	// Past this many handles, replies are not tracked and keep their short leases.
 	maxTrackedHandles = 250_000
 )
 
-// replies follows the replies to push consumers until each is known to have arrived,
-// or is given up for lost. A successful write proves nothing, and the protocol has
-// no receipt for a reply. But a consumer polls a queue again as soon as it has the reply,
-// and a connection that has lost a reply carries no more polls.
-type replies struct {
+// replyTracker tracks each reply to a push consumer until it is known to have arrived or
+// is presumed lost. A successful write proves nothing, and the protocol does not
+// acknowledge replies. But a consumer polls a queue again as soon as it has the reply, and
+// a connection that lost a reply carries no more polls.
+type replyTracker struct {
 	broker Broker
 
 	mu      sync.Mutex
@@ -69,20 +70,20 @@ type reply struct {
 	loop      pollLoop
 	leases    *apipb.AckRequest
 	attemptID string
-	// deadline is when its client stops waiting for it, or zero.
+	// deadline is the poll's deadline, or zero.
 	written, deadline time.Time
-	// quiet is for a client that may send nothing for a whole lease.
+	// quiet is true for a client that may send nothing for a whole lease.
 	quiet    bool
 	evidence evidence
 	decision *time.Timer
 }
 
-func newReplies(broker Broker) *replies {
-	return &replies{broker: broker, waiting: make(map[pollLoop][]*reply)}
+func newReplyTracker(broker Broker) *replyTracker {
+	return &replyTracker{broker: broker, waiting: make(map[pollLoop][]*reply)}
 }
 
-// follow takes a reply that has just been written, whole or not.
-func (r *replies) follow(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery, whole bool) {
+// track starts tracking a reply that was just written. whole is false if the write failed.
+func (r *replyTracker) track(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest, deliveries []*apipb.Delivery, whole bool) {
 	sent := &reply{
 		loop: loopOf(ctx, from, request), attemptID: request.GetAttemptId(), written: time.Now(),
 		quiet: libraryOf(ctx).RareHeartbeat,
@@ -106,8 +107,8 @@ func (r *replies) follow(ctx context.Context, from target, request *rmqpb.Receiv
 	}
 }
 
-// polled notes what a new poll shows of the replies before it.
-func (r *replies) polled(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) {
+// polled records what a new poll implies about the earlier replies of the same loop.
+func (r *replyTracker) polled(ctx context.Context, from target, request *rmqpb.ReceiveMessageRequest) {
 	loop := loopOf(ctx, from, request)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -116,13 +117,13 @@ func (r *replies) polled(ctx context.Context, from target, request *rmqpb.Receiv
 		if repeated := sent.attemptID != "" && sent.attemptID == request.GetAttemptId(); repeated || timedOut {
 			sent.evidence = missed
 		} else if sent.evidence = polledAgain; sent.decision.Stop() {
-			sent.decision.Reset(resetNotice)
+			sent.decision.Reset(resetWait)
 		}
 	}
 	delete(r.waiting, loop)
 }
 
-func (r *replies) decide(sent *reply) {
+func (r *replyTracker) decide(sent *reply) {
 	switch arrived, final := r.evaluate(sent); {
 	case arrived:
 		r.broker.Delivered(sent.leases)
@@ -131,13 +132,14 @@ func (r *replies) decide(sent *reply) {
 	}
 }
 
-// evaluate waits the full decideAfter for a reply that seems lost, since it may still be acked.
-func (r *replies) evaluate(sent *reply) (arrived, final bool) {
+// evaluate decides whether a reply arrived. A reply that seems lost gets the full
+// decideAfter, since its messages may still be acked.
+func (r *replyTracker) evaluate(sent *reply) (arrived, final bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	link := sent.loop.link
 	if sent.evidence == noEvidence {
-		// A consumer with no room for more does not poll, but its connection goes on working.
+		// A consumer whose buffer is full does not poll, but its connection stays active.
 		arrived = link.Open() && (sent.quiet || link.HeardSince(sent.written.Add(crossingTime)))
 		if r.waiting[sent.loop] = slices.DeleteFunc(r.waiting[sent.loop], func(other *reply) bool { return other == sent }); len(r.waiting[sent.loop]) == 0 {
 			delete(r.waiting, sent.loop)

@@ -102,7 +102,7 @@ func TestAPushReplyIsConfirmedOnlyOnceItHasArrived(t *testing.T) {
 		want proto.Message
 		at   time.Duration
 	}{
-		"it polls on":         {func(p *pusher) { p.poll(); p.poll() }, arrived, resetNotice},
+		"it polls on":         {func(p *pusher) { p.poll(); p.poll() }, arrived, resetWait},
 		"its cache is full":   {func(p *pusher) { p.poll(); p.heartbeatAfter(10 * time.Second) }, arrived, decideAfter},
 		"Rust says nothing":   {func(p *pusher) { p.language = "RUST"; p.poll() }, arrived, decideAfter},
 		"Rust is reset":       {func(p *pusher) { p.language = "RUST"; p.poll(); p.reset() }, lost, decideAfter},

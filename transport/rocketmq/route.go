@@ -26,8 +26,8 @@ func (h *handler) QueryRoute(ctx context.Context, request *rmqpb.QueryRouteReque
 	return &rmqpb.QueryRouteResponse{Status: h.status(err), MessageQueues: h.promptByRoute(ctx, queues)}, nil
 }
 
-// QueryAssignment gives every consumer the whole route. Leases share a topic
-// out, so nothing is rebalanced when consumers come and go.
+// QueryAssignment gives every consumer the whole route. Leases distribute the messages, so
+// there is no rebalancing when consumers come and go.
 func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssignmentRequest) (*rmqpb.QueryAssignmentResponse, error) {
 	from, err := targetOf(ctx, request.Topic, request.Group)
 	if err == nil {
@@ -49,8 +49,8 @@ func (h *handler) QueryAssignment(ctx context.Context, request *rmqpb.QueryAssig
 	return response, nil
 }
 
-// route returns at least one queue, or an error. Each leads to the whole topic.
-// The answer does not depend on which node gives it, leads or is down.
+// route returns at least one queue, or an error. Every queue serves the whole topic. The
+// route is the same whichever node answers, leads or is down.
 func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, requested *rmqpb.Endpoints) ([]*rmqpb.MessageQueue, error) {
 	topicType, err := h.broker.TopicType(ctx, to.topic)
 	if err != nil {
@@ -78,7 +78,7 @@ func (h *handler) route(ctx context.Context, to target, topic *rmqpb.Resource, r
 	return queues, nil
 }
 
-// acceptedTypes leaves out what the library does not know, which may be all.
+// acceptedTypes omits the message types that the library does not know. The result may be empty.
 func acceptedTypes(topicType apipb.TopicType, library *clients.Traits) []rmqpb.MessageType {
 	types := typesOf(topicType)
 	if topicType == apipb.TopicType_TOPIC_TYPE_PRIORITY && library.LowestPriorityIsNormal {

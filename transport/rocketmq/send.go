@@ -14,8 +14,8 @@ import (
 // another message.
 const noOffset = -1
 
-// KeepsNothingOf reports whether the service lets go of all of a request once it
-// has answered. It suits clientport.Config.Shares.
+// KeepsNothingOf reports whether the service retains no part of a request after answering.
+// Use it as clientport.Config.Shares.
 func KeepsNothingOf(request any) bool {
 	switch request.(type) {
 	case *rmqpb.SendMessageRequest, *rmqpb.AckMessageRequest:
@@ -27,7 +27,7 @@ func KeepsNothingOf(request any) bool {
 func (h *handler) SendMessage(ctx context.Context, request *rmqpb.SendMessageRequest) (*rmqpb.SendMessageResponse, error) {
 	receipts, err := h.send(ctx, request)
 	response := &rmqpb.SendMessageResponse{Status: h.sendStatus(ctx, err)}
-	// Each entry would repeat the reason.
+	// Omit the entries of a large failed batch: each would repeat the error text.
 	if err != nil && len(request.Messages) > limits.Batch {
 		return response, nil
 	}

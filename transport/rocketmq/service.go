@@ -39,10 +39,11 @@ type Broker interface {
 	// Receive is a long poll that ends before the context's deadline. Finding
 	// nothing is not an error.
 	Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error)
-	// Tie has a group hold a topic's messages and remember a filter, as a poll would.
+	// Tie subscribes a group to a topic with a filter, as a first poll would, so that the
+	// topic retains messages for the group.
 	Tie(context.Context, *apipb.ReceiveRequest) error
-	// Delivered says that these messages have reached their push consumer, so their
-	// leases may last while it lives. Undelivered says that they seem not to have.
+	// Delivered reports that messages reached their push consumer, so their leases may be
+	// renewed while the consumer is alive. Undelivered reports that they seem lost.
 	Delivered(*apipb.AckRequest)
 	Undelivered(*apipb.AckRequest)
 	Ack(context.Context, *apipb.AckRequest) (*apipb.AckResponse, error)
@@ -59,13 +60,13 @@ type Broker interface {
 	Presence(context.Context, *apipb.Presence) (*apipb.Empty, error)
 	// Arrive notes that a client has asked for a route.
 	Arrive(ctx context.Context, clientID string)
-	// TopicType and GroupConfig answer for a name that first use would create
-	// as if it existed.
+	// TopicType and GroupConfig answer as if a name that first use would auto-create already existed.
 	TopicType(ctx context.Context, topic string) (apipb.TopicType, error)
 	GroupConfig(ctx context.Context, group string) (*apipb.GroupConfig, error)
 	// Members is this node's view of the cluster, in a stable order.
 	Members() []*apipb.Member
-	// ShortestUptime is how long the youngest member has been up, if all of them are.
+	// ShortestUptime returns the uptime of the member that started last. It is valid only
+	// if allUp is true.
 	ShortestUptime(context.Context) (shortest time.Duration, allUp bool)
 }
 
@@ -94,9 +95,9 @@ func Register(server grpc.ServiceRegistrar, config Config) *Service {
 	return &Service{close: cancel}
 }
 
-// Close ends the Telemetry streams, which would otherwise hold up the server's
-// GracefulStop. Other calls are still served, and a poll that the Broker then ends
-// has just found nothing. It does not wait, and is safe to repeat.
+// Close ends the Telemetry streams, which would otherwise block the server's GracefulStop.
+// Other calls are still served, and a poll that the Broker then cancels returns empty.
+// Close does not wait, and is idempotent.
 func (s *Service) Close() { s.close() }
 
 const logEvery = 10 * time.Second
@@ -106,14 +107,14 @@ type handler struct {
 	broker Broker
 	auth   authorizer
 	logger hclog.Logger
-	// Each of these bounds a log line that any call could cause.
+	// Rate limiters for log lines that any call could trigger.
 	failures, staleForwards, lostReports rate.Sometimes
 	streamless                           *streamless
-	spares                               *spareStreams
-	problems                             *problems
+	standbys                             *standbyStreams
+	problems                             *problemReporter
 	endpoints                            *endpointPicker
 	streams                              *Streams
-	replies                              *replies
+	replies                              *replyTracker
 	closing                              context.Context
 }
 
@@ -130,11 +131,11 @@ func newHandler(closing context.Context, config Config) *handler {
 		staleForwards: rate.Sometimes{Interval: logEvery},
 		lostReports:   rate.Sometimes{Interval: logEvery},
 		streamless:    newStreamless(),
-		spares:        &spareStreams{broker: config.Broker, closing: closing},
-		problems:      newProblems(logger, config.Problems),
+		standbys:      &standbyStreams{broker: config.Broker, closing: closing},
+		problems:      newProblemReporter(logger, config.Problems),
 		endpoints:     &endpointPicker{config.Broker, newNameCache(closing, net.DefaultResolver.LookupNetIP)},
 		streams:       config.Streams,
-		replies:       newReplies(config.Broker),
+		replies:       newReplyTracker(config.Broker),
 		closing:       closing,
 	}
 }

@@ -22,8 +22,9 @@ const (
 	longestSendPauseMs = 1000
 	pushBatch          = 32
 
-	// groupTimeout is how long Settings wait for a cluster that cannot answer.
-	// A guess will not do: a consumer fixes its ordering when it starts.
+	// groupTimeout is how long Settings wait for an unavailable cluster. Defaults cannot
+	// be sent instead: a consumer chooses FIFO or concurrent consumption once, at
+	// start-up.
 	groupTimeout = 30 * time.Second
 	groupRetry   = 250 * time.Millisecond
 )
@@ -93,10 +94,11 @@ func completeProducer(settings *rmqpb.Settings, library *clients.Traits) {
 	settings.PubSub = &rmqpb.Settings_Publishing{Publishing: &rmqpb.Publishing{
 		Topics:      settings.GetPublishing().GetTopics(),
 		MaxBodySize: limits.BodyBytes,
-		// A route that leaves types out must not be the judge. The broker checks each send anyway.
+		// The client must not validate against a route that omits types. The broker checks
+		// each send anyway.
 		ValidateMessageType: library.KnowsLite && library.KnowsPriority,
 	}}
-	// Some clients adopt the count that comes back, so keep the user's.
+	// Some clients adopt the attempt count in the answer, so echo the user's.
 	attempts := settings.GetBackoffPolicy().GetMaxAttempts()
 	if attempts < 1 {
 		attempts = sendAttempts
@@ -114,7 +116,7 @@ func completeConsumer(settings *rmqpb.Settings, group *apipb.GroupConfig, librar
 	if subscription.GetReceiveBatchSize() < 1 {
 		subscription.ReceiveBatchSize = new(int32(pushBatch))
 	}
-	// A push consumer polls for as long as it is told to here.
+	// A push consumer takes its long-poll time from this answer.
 	push := clientType == rmqpb.ClientType_PUSH_CONSUMER || clientType == rmqpb.ClientType_LITE_PUSH_CONSUMER
 	if push || subscription.LongPollingTimeout == nil {
 		subscription.LongPollingTimeout = durationpb.New(defaultPoll)
@@ -122,9 +124,9 @@ func completeConsumer(settings *rmqpb.Settings, group *apipb.GroupConfig, librar
 	settings.BackoffPolicy = consumerPolicy(group, library)
 }
 
-// consumerPolicy is the group's back-off in the form that the client can read.
-// It paces only the retries that an ordered push consumer makes in memory: for
-// every other, the broker applies the group's own schedule.
+// consumerPolicy returns the group's back-off in a form that the client can read. The
+// policy paces only the in-memory retries of a FIFO push consumer; the broker schedules
+// all other retries.
 func consumerPolicy(group *apipb.GroupConfig, library *clients.Traits) *rmqpb.RetryPolicy {
 	attempts := int32(max(group.GetMaxAttempts(), 1))
 	steps := slices.Clone(group.GetBackoffMs())

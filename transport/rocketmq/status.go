@@ -17,9 +17,9 @@ import (
 // statusOK is shared by all responses, and never changed.
 var statusOK = &rmqpb.Status{Code: rmqpb.Code_OK}
 
-// statusCodes has an entry for every fault. None is MESSAGE_NOT_FOUND or
-// MULTIPLE_RESULTS, which some clients take for success. Only a refusal that
-// passes by itself is TOO_MANY_REQUESTS, since clients soon try that again.
+// statusCodes maps every fault code. None maps to MESSAGE_NOT_FOUND or MULTIPLE_RESULTS,
+// which some clients treat as success. Only transient errors map to TOO_MANY_REQUESTS,
+// since clients retry that code quickly.
 var statusCodes = map[apipb.Code]rmqpb.Code{
 	apipb.Code_BAD_REQUEST:               rmqpb.Code_BAD_REQUEST,
 	apipb.Code_ILLEGAL_TOPIC:             rmqpb.Code_ILLEGAL_TOPIC,
@@ -89,8 +89,7 @@ func statusCode(err error) rmqpb.Code {
 	return rmqpb.Code_INTERNAL_SERVER_ERROR
 }
 
-// status reports err, which may be nil, to a client. It logs what is the
-// server's own failure.
+// status converts err, which may be nil, for a client. It logs internal errors.
 func (h *handler) status(err error) *rmqpb.Status {
 	if err == nil {
 		return statusOK
@@ -104,14 +103,14 @@ func (h *handler) status(err error) *rmqpb.Status {
 	return &rmqpb.Status{Code: code, Message: validText(err.Error())}
 }
 
-// olderCodes stand in for those that a send can get, and RocketMQ 5.0 lacked.
+// olderCodes replaces the send errors that RocketMQ 5.0 lacked.
 var olderCodes = map[rmqpb.Code]rmqpb.Code{
 	rmqpb.Code_MESSAGE_BODY_EMPTY:        rmqpb.Code_BAD_REQUEST,
 	rmqpb.Code_ILLEGAL_LITE_TOPIC:        rmqpb.Code_BAD_REQUEST,
 	rmqpb.Code_LITE_TOPIC_QUOTA_EXCEEDED: rmqpb.Code_FORBIDDEN,
 }
 
-// sendStatus is status in a code that the sender knows.
+// sendStatus is status, limited to the codes that the sender's library knows.
 func (h *handler) sendStatus(ctx context.Context, err error) *rmqpb.Status {
 	status := h.status(err)
 	if older, isNew := olderCodes[status.Code]; isNew && libraryOf(ctx).PanicsOnNewCodes {
@@ -120,9 +119,9 @@ func (h *handler) sendStatus(ctx context.Context, err error) *rmqpb.Status {
 	return status
 }
 
-// leaseStatus is status for a call about a receipt handle. A handle dies with
-// its topic or group, and a push consumer repeats the call for ever unless it
-// hears exactly that.
+// leaseStatus is status for a call that takes a receipt handle. Deleting a topic or group
+// invalidates its handles, and a push consumer retries for ever on any code but
+// INVALID_RECEIPT_HANDLE.
 func (h *handler) leaseStatus(err error) *rmqpb.Status {
 	if code := fault.CodeOf(err); code == apipb.Code_TOPIC_NOT_FOUND || code == apipb.Code_GROUP_NOT_FOUND {
 		err = refuse(rmqpb.Code_INVALID_RECEIPT_HANDLE, "the receipt handle is not valid: %v", err)
@@ -130,8 +129,7 @@ func (h *handler) leaseStatus(err error) *rmqpb.Status {
 	return h.status(err)
 }
 
-// validText makes text fit for a response: a client drops a whole frame that
-// holds a string which is not UTF-8.
+// validText replaces invalid UTF-8, which would make a client drop the whole frame.
 func validText(text string) string {
 	if utf8.ValidString(text) { // Many times faster than the call below.
 		return text
@@ -139,8 +137,8 @@ func validText(text string) string {
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
 
-// Refusal names the code in a reply that is not OK, and gives "" for any other
-// reply, of any service.
+// Refusal returns the name of a reply's status code, or "" if the code is OK or the reply
+// is another service's.
 func Refusal(reply any) string {
 	if reply, ok := reply.(interface{ GetStatus() *rmqpb.Status }); ok {
 		if status := reply.GetStatus(); status != nil && status.Code != rmqpb.Code_OK {

@@ -13,14 +13,14 @@ import (
 const (
 	// A stream past maxStreams gets answers, but no notices.
 	maxStreams = 100_000
-	// A stream past clientStreams takes the place of that client's oldest.
+	// A stream past clientStreams replaces that client's oldest.
 	clientStreams = 16
-	// A topic past these is not noted. Its producer can still be asked for by id.
+	// Topics past these limits are not indexed. Their producers can still be found by id.
 	streamTopics = 1000
 	maxTopics    = 500_000
 )
 
-// role is what the client at the end of a stream is. The zero role is unknown.
+// role is the kind of client at the end of a stream. The zero role is unknown.
 type role struct {
 	clientType rmqpb.ClientType
 	namespace  namespace
@@ -38,7 +38,7 @@ type Streams struct {
 	// byClient has each client's streams, oldest first.
 	byClient map[string][]*clientStream
 	byTopic  map[string]map[*clientStream]struct{}
-	// streams and topics count the entries of those two.
+	// streams and topics count the entries of byClient and byTopic.
 	streams, topics int
 }
 
@@ -47,7 +47,7 @@ func NewStreams() *Streams {
 	return &Streams{byClient: make(map[string][]*clientStream), byTopic: make(map[string]map[*clientStream]struct{})}
 }
 
-// open lists a new stream, if it can.
+// open registers a new stream, unless its client id is invalid or the registry is full.
 func (r *Streams) open(o *clientStream) {
 	clientID := o.clientID
 	if !o.listable() {
@@ -75,7 +75,7 @@ func (r *Streams) openedByLocked(from sender) []*clientStream {
 	return slices.DeleteFunc(slices.Clone(r.byClient[from.clientID]), func(o *clientStream) bool { return o.sender != from })
 }
 
-// close returns the role that the stream had, if it was listed.
+// close unregisters a stream and returns its role, which is zero if the stream was not registered.
 func (r *Streams) close(o *clientStream) role {
 	close(o.closed)
 	r.mu.Lock()
@@ -108,7 +108,7 @@ func (r *Streams) unlist(o *clientStream) {
 	}
 }
 
-// assign gives a stream a role, and drops the topics of its last one.
+// assign sets a stream's role. A change of role drops the stream's topics.
 func (r *Streams) assign(o *clientStream, to role) {
 	if o.role == to {
 		return
@@ -138,12 +138,12 @@ func (r *Streams) declare(o *clientStream, as role, topics []*rmqpb.Resource) {
 	}
 }
 
-// infer notes what another call shows about a client, and the topic that it sent
-// to if any. The Python client reopens a stream minutes before it repeats its
-// Settings, and a producer need not list its topics in them.
+// infer records the role that another call implies, and the topic of a send. The Python
+// client reopens a stream minutes before it repeats its Settings, and a producer's
+// Settings need not list its topics.
 func (r *Streams) infer(from sender, as role, topic string) {
 	if as.produces() != (as.group == "") {
-		return // It does not say what it is.
+		return // The call does not identify a role.
 	}
 	// Nearly every call changes nothing, so look under the read lock first.
 	r.mu.RLock()
@@ -162,7 +162,7 @@ func (r *Streams) infer(from sender, as role, topic string) {
 	}
 }
 
-// lacks reports whether publish would note the topic.
+// lacks reports whether publish would add the topic to the index.
 func (r *Streams) lacks(o *clientStream, topic string) bool {
 	if _, noted := r.byTopic[topic][o]; noted || topic == "" {
 		return false
@@ -175,7 +175,7 @@ func (r *Streams) publish(o *clientStream, topic string) {
 	if !r.lacks(o, topic) {
 		return
 	}
-	topic = strings.Clone(topic) // It may be part of a large request.
+	topic = strings.Clone(topic) // Do not retain a large request.
 	if r.byTopic[topic] == nil {
 		r.byTopic[topic] = make(map[*clientStream]struct{})
 	}
@@ -213,9 +213,9 @@ func (r *Streams) consumes(clientID, group string) bool {
 	return len(r.find(clientID, func(as role) bool { return as.group == group })) > 0
 }
 
-// readsLite says whether a group's consumer is a lite one, which a poll does not show.
-// It returns nil if this node cannot tell. It says no only on the evidence of Settings,
-// since a wrong no would refuse the poll.
+// readsLite reports whether the caller is a lite consumer of the group, which a poll does
+// not show. It returns nil if this node cannot tell. False requires the stream's Settings,
+// since a wrong false would fail the poll.
 func (r *Streams) readsLite(from sender, group string) *bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()

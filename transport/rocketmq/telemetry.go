@@ -18,24 +18,26 @@ import (
 
 type telemetryStream = grpc.BidiStreamingServer[rmqpb.TelemetryCommand, rmqpb.TelemetryCommand]
 
-// nodeRepeats are the pauses between repeats of a stream's first answer to the
-// Node client. It sends Settings after fetching its first topic's route, but
-// listens for the answer only after fetching the last. If the one answer came in
-// between, its start-up would hang for five minutes.
+// nodeRepeats are the pauses between resends of the first Settings answer to the Node
+// client. That client sends Settings after fetching its first topic's route, but listens
+// only after fetching the last. If a single answer arrived in between, start-up would hang
+// for five minutes.
 var nodeRepeats = []time.Duration{
 	50 * time.Millisecond, 200 * time.Millisecond, 750 * time.Millisecond,
 	2 * time.Second, 5 * time.Second, 20 * time.Second,
 }
 
-// headersAfter is how long a stream's headers wait to go with the answer to its Settings.
-// The Rust client takes them for the end of its start, which the answer really is.
+// headersAfter is how long a stream's headers are held back to go with the Settings
+// answer. The Rust client considers itself started once it has the headers, but is ready
+// only after the answer.
 const headersAfter = 200 * time.Millisecond
 
-// Telemetry answers each Settings, and writes the notices that Notify hands it.
-// Only this goroutine sends on the stream.
+// Telemetry answers each Settings, and writes the notices from Notify. Only this goroutine
+// sends on the stream.
 //
-// It ends with gRPC's status OK, unless the stream itself broke or the library needs an
-// error. The Node client stops listening for errors when it lets a stream go, and would die of one.
+// The stream ends with gRPC status OK, unless it broke or the library needs an error. The
+// Node client removes its error listener when it releases a stream, so an error would
+// crash it.
 func (h *handler) Telemetry(stream telemetryStream) error {
 	ctx, cancel := h.untilClose(stream.Context())
 	defer cancel()
@@ -83,7 +85,7 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 			}
 		case <-repeat:
 		case <-headers:
-			_ = stream.SendHeader(nil) // It fails if an answer has taken them along.
+			_ = stream.SendHeader(nil) // Fails if an answer has already sent the headers.
 			continue
 		case <-recheck:
 			if !self.may(access.AnyUser) {
@@ -115,7 +117,8 @@ func (h *handler) Telemetry(stream telemetryStream) error {
 	}
 }
 
-// endingFor returns the error that must end a stream for its client to hear of a refusal, or nil.
+// endingFor returns the gRPC error that must end the stream for this library to notice a
+// refusal, or nil.
 func endingFor(library *clients.Traits, answer *rmqpb.Status) error {
 	if answer.Code == rmqpb.Code_OK || !library.HangsOnRefusedSettings {
 		return nil
@@ -123,9 +126,8 @@ func endingFor(library *clients.Traits, answer *rmqpb.Status) error {
 	return status.Errorf(codes.FailedPrecondition, "%s: %s", answer.Code, answer.Message)
 }
 
-// readSettings yields the Settings on stream, and then why it ended. The other
-// commands from a client answer questions that Ferry never asks. The goroutine
-// ends when the handler returns, which fails its Recv.
+// readSettings yields the Settings on stream, and then the error that ended it. Other
+// commands are ignored. The goroutine exits when the handler returns, which fails Recv.
 func readSettings(ctx context.Context, stream telemetryStream) (<-chan *rmqpb.Settings, <-chan error) {
 	requests, ended := make(chan *rmqpb.Settings), make(chan error, 1)
 	go func() {
@@ -154,7 +156,8 @@ func (h *handler) answerSettings(ctx context.Context, self *clientStream, settin
 	}
 	if err != nil {
 		h.problems.refused(ctx, problemSettings, err)
-		// A simple consumer needs no settings, so let it start and hear why from its first receive.
+		// A simple consumer needs no settings, so let it start and get the error from its
+		// first receive.
 		if library.HidesRefusedSettings && settings.GetClientType() == rmqpb.ClientType_SIMPLE_CONSUMER && isClientsFault(err) {
 			return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}
 		}
@@ -163,14 +166,14 @@ func (h *handler) answerSettings(ctx context.Context, self *clientStream, settin
 	if publishing := settings.GetPublishing(); publishing != nil {
 		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER, namespace: within}, publishing.Topics)
 		if library.AnswersAtEachAddress {
-			h.spares.spareIfTransacting(ctx, self, within, publishing.Topics)
+			h.standbys.startIfTransactional(ctx, self, within, publishing.Topics)
 		}
 	} else {
 		group := within.group(settings.GetSubscription().GetGroup())
 		h.streams.declare(self, role{settings.GetClientType(), within, group}, nil)
 		h.report(ctx, &apipb.Presence{ClientId: self.clientID, Group: group})
 		if !isLite(settings.GetClientType()) {
-			h.tieSubscriptions(ctx, within, settings.GetSubscription())
+			h.subscribeAll(ctx, within, settings.GetSubscription())
 		}
 	}
 	return &rmqpb.TelemetryCommand{Status: statusOK, Command: &rmqpb.TelemetryCommand_Settings{Settings: settings}}

@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// ceilMillis rounds up, so that nothing happens before the client asked. It
-// cannot overflow on a valid Timestamp or Duration: they span 10,000 years.
+// ceilMillis rounds up, so that nothing happens earlier than the client asked. It cannot
+// overflow on a valid Timestamp or Duration, which span 10,000 years.
 func ceilMillis(seconds int64, nanos int32) int64 {
 	return seconds*1000 + (int64(nanos)+999_999)/1_000_000
 }
@@ -38,9 +38,9 @@ func durationMillis(field string, value *durationpb.Duration, code rmqpb.Code) (
 	return ceilMillis(value.GetSeconds(), value.GetNanos()), nil
 }
 
-// forgiveFraction gives the limit for a value that passes it by less than a unit, which
-// RocketMQ drops before it compares. For any other it gives millis.
-func forgiveFraction(millis int64, value *durationpb.Duration, limit, unit time.Duration) int64 {
+// clampFraction returns the limit for a value that exceeds it by less than one unit,
+// because RocketMQ truncates to the unit before comparing. Otherwise it returns millis.
+func clampFraction(millis int64, value *durationpb.Duration, limit, unit time.Duration) int64 {
 	if value.AsDuration() < limit+unit {
 		return min(millis, limit.Milliseconds())
 	}
@@ -50,7 +50,7 @@ func forgiveFraction(millis int64, value *durationpb.Duration, limit, unit time.
 // invisibleMillis converts the invisible time of a receive or a change. The broker checks its range.
 func invisibleMillis(value *durationpb.Duration) (int64, error) {
 	millis, err := durationMillis("invisible_duration", value, rmqpb.Code_ILLEGAL_INVISIBLE_TIME)
-	return forgiveFraction(millis, value, limits.LongestInvisible, time.Millisecond), err
+	return clampFraction(millis, value, limits.LongestInvisible, time.Millisecond), err
 }
 
 func timestampOf(millis int64) *timestamppb.Timestamp {

@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
-// EndTransaction ignores the request's source, which the Go client leaves unset:
-// a producer's own decision and its answer to a check weigh the same.
+// EndTransaction ignores the request's source, which the Go client leaves unset. A
+// producer's own decision and its answer to a check are treated alike.
 func (h *handler) EndTransaction(ctx context.Context, request *rmqpb.EndTransactionRequest) (*rmqpb.EndTransactionResponse, error) {
 	return &rmqpb.EndTransactionResponse{Status: h.status(h.endTransaction(ctx, request))}, nil
 }
@@ -26,7 +26,7 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 		return refuse(rmqpb.Code_INVALID_TRANSACTION_ID, "transaction_id is blank; pass the one that the send returned")
 	}
 	if request.Resolution != rmqpb.TransactionResolution_COMMIT && request.Resolution != rmqpb.TransactionResolution_ROLLBACK {
-		return nil // The producer does not know yet, and is asked again.
+		return nil // The producer has not decided yet, and will be checked again.
 	}
 	_, err = h.broker.EndTransaction(ctx, &apipb.EndTransactionRequest{
 		TransactionId: request.TransactionId,
@@ -36,14 +36,14 @@ func (h *handler) endTransaction(ctx context.Context, request *rmqpb.EndTransact
 	return err
 }
 
-// noteTransacting marks the caller's streams as able to answer a check. The call must be
-// admitted, and begin or end a transaction.
+// noteTransacting marks the caller's streams as able to answer a transaction check. Call
+// it only for an authorized call that begins or ends a transaction.
 func (h *handler) noteTransacting(ctx context.Context) {
 	from, library := h.auth.senderOf(ctx), libraryOf(ctx)
 	streams := h.streams.openedBy(from)
 	for _, stream := range streams {
 		if first := !stream.transacts.Swap(true); first && library.AnswersAtEachAddress && h.streams.hasDeclared(stream) {
-			h.spares.spare(stream)
+			h.standbys.start(stream)
 		}
 	}
 	if library.Reopens == clients.Never && len(streams) == 0 {

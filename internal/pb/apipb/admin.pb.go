@@ -128,23 +128,23 @@ func (MessageState) EnumDescriptor() ([]byte, []int) {
 type GroupState int32
 
 const (
-	// A poll can take it.
+	// A poll can lease the message.
 	GroupState_GROUP_STATE_READY     GroupState = 0
 	GroupState_GROUP_STATE_IN_FLIGHT GroupState = 1
-	// It failed or was suspended, and waits until next_visible_ms.
+	// The message failed or was suspended, and waits until next_visible_ms.
 	GroupState_GROUP_STATE_BACKOFF GroupState = 2
-	// It waits for blocked_by, which is ahead in its message group or lite topic.
+	// The message waits for blocked_by, which is ahead in its message group or lite topic.
 	GroupState_GROUP_STATE_BLOCKED GroupState = 3
 	// No client of the group subscribes to its lite topic.
 	GroupState_GROUP_STATE_UNSUBSCRIBED  GroupState = 4
 	GroupState_GROUP_STATE_ACKED         GroupState = 5
 	GroupState_GROUP_STATE_DEAD_LETTERED GroupState = 6
 	GroupState_GROUP_STATE_FILTERED      GroupState = 7
-	// The group started, or was moved, past it.
+	// The group started, or was reset, past the message.
 	GroupState_GROUP_STATE_SKIPPED GroupState = 8
-	// It waits for a consumer whose filter matches it.
+	// The message waits for a consumer with a matching filter.
 	GroupState_GROUP_STATE_AWAITING_FILTER GroupState = 9
-	// It is in no lite topic, and the group reads only those.
+	// The message is in no lite topic, and the group reads only lite topics.
 	GroupState_GROUP_STATE_NOT_LITE GroupState = 10
 	// The group is a broadcast one, and none of its clients reads the topic now.
 	GroupState_GROUP_STATE_NO_CLIENT GroupState = 11
@@ -342,14 +342,14 @@ func (x *Name) GetName() string {
 	return ""
 }
 
-// Lists are in name order. An empty page ends one.
+// Lists are in name order. An empty page ends a list.
 type Page struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	After string                 `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
 	// 0, or more than 1,000, means 1,000.
 	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
-	// If there are any, a group's totals cover only the topics that these are on.
-	// A secured node puts its caller's here.
+	// If set, a group's totals cover only the topics that these grants match. A
+	// secured node fills in its caller's grants.
 	Grants        []*Grant `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -474,12 +474,12 @@ type NodeStatus struct {
 	Role         Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=ferry.v1.Role" json:"role,omitempty"`
 	AppliedIndex uint64                 `protobuf:"varint,3,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	DiskFree     uint64                 `protobuf:"varint,4,opt,name=disk_free,json=diskFree,proto3" json:"disk_free,omitempty"`
-	// Its clock minus the median of the voters' clocks.
+	// The node's clock minus the median of the voters' clocks.
 	ClockSkewMs int64 `protobuf:"varint,5,opt,name=clock_skew_ms,json=clockSkewMs,proto3" json:"clock_skew_ms,omitempty"`
-	// It has a vote, whether or not it is down.
+	// The node is a voter, whether or not it is down.
 	Voter   bool    `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
 	Trouble Trouble `protobuf:"varint,7,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
-	// How many histories it keeps in set-aside/.
+	// How many histories the node keeps in set-aside/.
 	SetAside      uint32 `protobuf:"varint,8,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -647,7 +647,7 @@ type ReplicaHash struct {
 	Hash      string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
 	Error     string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	Reachable bool   `protobuf:"varint,4,opt,name=reachable,proto3" json:"reachable,omitempty"`
-	// How many histories it keeps in set-aside/.
+	// How many histories the node keeps in set-aside/.
 	SetAside      uint32 `protobuf:"varint,5,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -837,7 +837,7 @@ type Topic struct {
 	// Every field is set.
 	Config    *TopicConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	CreatedMs int64        `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	// The topic holds the offsets from first_offset up to, not with, next_offset.
+	// The topic holds the offsets from first_offset, inclusive, to next_offset, exclusive.
 	FirstOffset uint64 `protobuf:"varint,4,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	NextOffset  uint64 `protobuf:"varint,5,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
 	// The size of those messages.
@@ -849,7 +849,7 @@ type Topic struct {
 	// The size of the pending timers' messages.
 	TimerBytes uint64 `protobuf:"varint,9,opt,name=timer_bytes,json=timerBytes,proto3" json:"timer_bytes,omitempty"`
 	LiteTopics uint64 `protobuf:"varint,10,opt,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
-	// From DescribeTopic only: the first 1,000 groups, by name, that are tied to it.
+	// From DescribeTopic only: the first 1,000 subscribed groups, by name.
 	Readers []*Progress `protobuf:"bytes,11,rep,name=readers,proto3" json:"readers,omitempty"`
 	// The caller's grants hide some of its readers, or its holder.
 	PartlyHidden bool `protobuf:"varint,12,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
@@ -1229,9 +1229,9 @@ type FilterUse struct {
 	// At most one is set. With neither, it matches every message.
 	Tags string `protobuf:"bytes,1,opt,name=tags,proto3" json:"tags,omitempty"`
 	Sql  string `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
-	// The messages that other filters have left for it.
+	// The messages that other filters skipped and that wait for this filter.
 	Waiting uint64 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// For how long the group has polled without it.
+	// How long the group has been polling without this filter.
 	AbsentMs      int64 `protobuf:"varint,4,opt,name=absent_ms,json=absentMs,proto3" json:"absent_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1295,8 +1295,9 @@ func (x *FilterUse) GetAbsentMs() int64 {
 	return 0
 }
 
-// A group's progress in one topic that it is tied to. A broadcast group has the backlog
-// and the age of the client that is furthest behind, and the leases of all.
+// A group's progress in one subscribed topic. A broadcast group reports the
+// backlog and age of the client that is furthest behind, and the leases of all
+// clients.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1406,7 +1407,7 @@ func (x *Progress) GetFault() *Fault {
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Every field is set, but for the two of broadcast in a group that never had them.
+	// Every field is set, except the two broadcast fields in a group that never had them.
 	Config    *GroupConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	CreatedMs int64        `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	// Totals over all topics; oldest_age_ms is the greatest.
@@ -1567,7 +1568,7 @@ type BroadcastClient struct {
 	// The user that it belongs to, on a secured cluster.
 	User        string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	ConnectedMs int64  `protobuf:"varint,3,opt,name=connected_ms,json=connectedMs,proto3" json:"connected_ms,omitempty"`
-	// For how long it has made no call. A new leader starts that time again.
+	// How long the client has made no call. A change of leader resets this.
 	SilentMs      int64       `protobuf:"varint,4,opt,name=silent_ms,json=silentMs,proto3" json:"silent_ms,omitempty"`
 	Topics        []*Progress `protobuf:"bytes,5,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1900,8 +1901,8 @@ type ReceiveRequest struct {
 	// True from a consumer of lite topics, which gets nothing but its subscriptions.
 	// False from any other, which is refused by a group that reads lite topics.
 	Lite *bool `protobuf:"varint,11,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
-	// Set by the node that takes the call, if it is secured: who made it. A client of a
-	// broadcast group belongs to one user.
+	// The authenticated caller, set by a secured node. A client of a broadcast
+	// group belongs to one user.
 	User string `protobuf:"bytes,12,opt,name=user,proto3" json:"user,omitempty"`
 	// Other processes use this client id too, so it must not join a broadcast group.
 	SharedId bool `protobuf:"varint,13,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
@@ -2224,7 +2225,7 @@ func (x *AckRequest) GetHandles() []string {
 
 type AckResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each handle, in order. An empty Fault means acked for good.
+	// One for each handle, in order. An empty Fault means that the ack is durable.
 	Results       []*Fault `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2408,8 +2409,8 @@ func (x *DeadLetterRequest) GetHandle() string {
 type DeadLetterSelection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The last outcome's next_page. All pages end where the queue did at the
-	// first, so a message that fails again is not taken twice.
+	// The last outcome's next_page. Paging stops at the queue's end as of the
+	// first page, so a message that fails again is not taken twice.
 	Page string `protobuf:"bytes,2,opt,name=page,proto3" json:"page,omitempty"`
 	// The most to take. 0, or more than 1,000, means 1,000.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
@@ -2707,7 +2708,7 @@ type Fate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	State GroupState             `protobuf:"varint,2,opt,name=state,proto3,enum=ferry.v1.GroupState" json:"state,omitempty"`
-	// How often it has been handed out. An ack keeps no count, so then it is 0.
+	// How many times the message was delivered. 0 after an ack, which keeps no count.
 	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The client that has it in flight.
 	Holder string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
@@ -2815,7 +2816,8 @@ type Found struct {
 	RedrivenTo string `protobuf:"bytes,5,opt,name=redriven_to,json=redrivenTo,proto3" json:"redriven_to,omitempty"`
 	// A scheduled message's recall handle, or a half message's transaction id.
 	Handle string `protobuf:"bytes,6,opt,name=handle,proto3" json:"handle,omitempty"`
-	// Tells apart messages to which official clients gave the same id. All copies of one message have the same.
+	// Distinguishes messages to which official clients gave the same id. All
+	// copies of one message have the same value.
 	Twin uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
 	// With redriven_to, in a broadcast group: the one client.
 	RedrivenToClient string `protobuf:"bytes,8,opt,name=redriven_to_client,json=redrivenToClient,proto3" json:"redriven_to_client,omitempty"`
@@ -2911,7 +2913,8 @@ func (x *Found) GetRedrivenToClient() string {
 
 type FoundList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Newest first. A search by id ends at the first original, or a minute before it if it may have twins.
+	// Newest first. A search by id ends at the first original, or a minute earlier
+	// if other messages may share the id.
 	Found []*Found `protobuf:"bytes,1,rep,name=found,proto3" json:"found,omitempty"`
 	// Empty at the end. A page before the end may hold nothing.
 	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
@@ -3207,7 +3210,7 @@ type Cancelled struct {
 	// For a key: the id of its oldest timer, or empty on a repeat.
 	MessageId string `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	Count     uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
-	// An earlier cancel did it, and count is that one's.
+	// An earlier cancel already succeeded, and count is from that cancel.
 	Repeat        bool `protobuf:"varint,4,opt,name=repeat,proto3" json:"repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3670,7 +3673,7 @@ type SyncLiteRequest struct {
 	ClientId   string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	Action     LiteAction             `protobuf:"varint,4,opt,name=action,proto3,enum=ferry.v1.LiteAction" json:"action,omitempty"`
 	LiteTopics []string               `protobuf:"bytes,5,rep,name=lite_topics,json=liteTopics,proto3" json:"lite_topics,omitempty"`
-	// For LITE_ACTION_ADD: where the group goes on in each. Unset resumes.
+	// For LITE_ACTION_ADD: the group's start position in each lite topic. Unset resumes.
 	Start         *LiteStart `protobuf:"bytes,6,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3834,7 +3837,7 @@ type LiteStart_Offset struct {
 }
 
 type LiteStart_Tail struct {
-	// So many messages before the end.
+	// This many messages before the end.
 	Tail uint64 `protobuf:"varint,2,opt,name=tail,proto3,oneof"`
 }
 
@@ -4403,7 +4406,7 @@ type User struct {
 	CreatedMs int64    `protobuf:"varint,3,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	// When the secret was set.
 	SecretMs int64 `protobuf:"varint,4,opt,name=secret_ms,json=secretMs,proto3" json:"secret_ms,omitempty"`
-	// The secret before it works until then.
+	// The previous secret is valid until this time.
 	GraceUntilMs *int64 `protobuf:"varint,5,opt,name=grace_until_ms,json=graceUntilMs,proto3,oneof" json:"grace_until_ms,omitempty"`
 	// Only in the answer to the call that generated it.
 	Secret        string `protobuf:"bytes,6,opt,name=secret,proto3" json:"secret,omitempty"`

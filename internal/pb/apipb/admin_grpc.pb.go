@@ -143,7 +143,7 @@ type AdminClient interface {
 	// Gives a pending timer a new due time, in one step. Its handle stays valid.
 	RescheduleTimer(ctx context.Context, in *RescheduleRequest, opts ...grpc.CallOption) (*Timer, error)
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
-	// Holds or resumes a topic's firing. Everything else goes on.
+	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
 	// Once one of these four has returned, every node enforces the change.
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error)
@@ -694,7 +694,7 @@ type AdminServer interface {
 	// Gives a pending timer a new due time, in one step. Its handle stays valid.
 	RescheduleTimer(context.Context, *RescheduleRequest) (*Timer, error)
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
-	// Holds or resumes a topic's firing. Everything else goes on.
+	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
 	// Once one of these four has returned, every node enforces the change.
 	CreateUser(context.Context, *CreateUserRequest) (*User, error)

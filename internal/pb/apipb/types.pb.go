@@ -265,14 +265,14 @@ type Trouble int32
 
 const (
 	Trouble_TROUBLE_NONE Trouble = 0
-	// It has not caught up, or knows no leader.
+	// The node has not caught up, or knows no leader.
 	Trouble_TROUBLE_LAGGING Trouble = 1
 	Trouble_TROUBLE_DAMAGED Trouble = 2
-	// It is past disk-watermark, or has no room left.
+	// The node is past disk-watermark, or has no room left.
 	Trouble_TROUBLE_DISK_FULL Trouble = 3
 	Trouble_TROUBLE_DISK_HUNG Trouble = 4
 	Trouble_TROUBLE_STOPPING  Trouble = 5
-	// Its history differs from the leader's, or went back in time.
+	// The node's history differs from the leader's, or has regressed.
 	Trouble_TROUBLE_DIVERGED Trouble = 6
 )
 
@@ -385,7 +385,7 @@ const (
 	Right_RIGHT_UNSPECIFIED Right = 0
 	Right_RIGHT_SEND        Right = 1
 	Right_RIGHT_CONSUME     Right = 2
-	// Includes the other two.
+	// Includes RIGHT_SEND and RIGHT_CONSUME.
 	Right_RIGHT_ADMIN Right = 3
 	// May read every metric. It has no patterns. From feature level 3.
 	Right_RIGHT_MONITOR Right = 4
@@ -441,7 +441,7 @@ type Fault struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Code    Code                   `protobuf:"varint,1,opt,name=code,proto3,enum=ferry.v1.Code" json:"code,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	// With DISK_FULL: the group that the message names.
+	// With DISK_FULL: the group that the error message names.
 	Holder        *Holder `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -505,9 +505,9 @@ type Holder struct {
 	// Empty if the messages wait for the topic's first group.
 	Group    string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Messages uint64 `protobuf:"varint,3,opt,name=messages,proto3" json:"messages,omitempty"`
-	// Those of them that are older than the retention.
+	// How many of those messages are older than the retention.
 	Overdue uint64 `protobuf:"varint,4,opt,name=overdue,proto3" json:"overdue,omitempty"`
-	// Their size, if they are of the topic's mean size.
+	// An estimate of their size, from the topic's mean message size.
 	Bytes         uint64 `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1141,8 +1141,8 @@ type Settings struct {
 	LiteSubscriptionTimeoutMs *int64                 `protobuf:"varint,6,opt,name=lite_subscription_timeout_ms,json=liteSubscriptionTimeoutMs,proto3,oneof" json:"lite_subscription_timeout_ms,omitempty"`
 	TxnCheckAfterMs           *int64                 `protobuf:"varint,7,opt,name=txn_check_after_ms,json=txnCheckAfterMs,proto3,oneof" json:"txn_check_after_ms,omitempty"`
 	TxnCheckEveryMs           *int64                 `protobuf:"varint,8,opt,name=txn_check_every_ms,json=txnCheckEveryMs,proto3,oneof" json:"txn_check_every_ms,omitempty"`
-	// Only in an answer, while sends come too fast to be remembered for all of
-	// dedup_window_ms: for how long they are.
+	// Only in an answer: the effective dedup window, while the send rate is too
+	// high to remember ids for all of dedup_window_ms.
 	DedupHeldMs   *int64 `protobuf:"varint,9,opt,name=dedup_held_ms,json=dedupHeldMs,proto3,oneof" json:"dedup_held_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -31,7 +31,7 @@ const (
 	Pressure_PRESSURE_UNSPECIFIED Pressure = 0
 	// The node is using its disk reserve, or is about to.
 	Pressure_PRESSURE_CRAMPED Pressure = 1
-	// It refuses the entries or the snapshot that it needs.
+	// The node refuses the entries or the snapshot that it needs.
 	Pressure_PRESSURE_OUT_OF_ROOM Pressure = 2
 )
 
@@ -442,7 +442,8 @@ type HeartbeatRequest struct {
 	// No majority has room for new messages.
 	SendsRefused bool       `protobuf:"varint,7,opt,name=sends_refused,json=sendsRefused,proto3" json:"sends_refused,omitempty"`
 	Reached      []*Reached `protobuf:"bytes,8,rep,name=reached,proto3" json:"reached,omitempty"`
-	// The mark of the receiver's last answer, or 0. It bounds how late this call is.
+	// The mark from the receiver's last answer, or 0. The receiver uses it to
+	// bound this call's delay.
 	Mark          int64 `protobuf:"varint,9,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -613,15 +614,15 @@ func (x *HeartbeatResponse) GetMark() int64 {
 // How full a node's volume is, in bytes.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As df counts them, were the node's reserve whole. So available is negative
-	// once the reserve is being spent.
+	// As df would report them if the node's disk reserve were intact. So available
+	// is negative once the reserve is in use.
 	Used      int64 `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
 	Available int64 `protobuf:"varint,2,opt,name=available,proto3" json:"available,omitempty"`
-	// What the entries up to applied_index may still take: a new segment, and a
-	// checkpoint.
+	// The space that the entries up to applied_index may still need: a new
+	// segment, and a checkpoint.
 	Owed         int64  `protobuf:"varint,3,opt,name=owed,proto3" json:"owed,omitempty"`
 	AppliedIndex uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
-	// What the node can still give to entries, its reserve included.
+	// The space left for entries, including the reserve.
 	Room          int64    `protobuf:"varint,5,opt,name=room,proto3" json:"room,omitempty"`
 	Pressure      Pressure `protobuf:"varint,6,opt,name=pressure,proto3,enum=ferry.peer.v1.Pressure" json:"pressure,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -795,9 +796,10 @@ type AppendRequest struct {
 	PreviousTerm  uint64                 `protobuf:"varint,5,opt,name=previous_term,json=previousTerm,proto3" json:"previous_term,omitempty"`
 	Entries       []*Entry               `protobuf:"bytes,6,rep,name=entries,proto3" json:"entries,omitempty"`
 	CommitIndex   uint64                 `protobuf:"varint,7,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"`
-	// Of the entry at previous_index, or 0 if the leader no longer has it.
+	// The fingerprint of the entry at previous_index, or 0 if the leader no longer
+	// has that entry.
 	PreviousFingerprint uint64 `protobuf:"fixed64,8,opt,name=previous_fingerprint,json=previousFingerprint,proto3" json:"previous_fingerprint,omitempty"`
-	// Left out while the follower takes every append.
+	// Omitted while the follower accepts every append.
 	History       *History `protobuf:"bytes,9,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1080,10 +1082,10 @@ type VoteResponse struct {
 	Term    uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	Granted bool                   `protobuf:"varint,2,opt,name=granted,proto3" json:"granted,omitempty"`
 	ClockMs int64                  `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
-	// The median of the voters' clocks as this one remembers it, or 0.
+	// The median of the voters' clocks as this voter last knew it, or 0.
 	ClusterMs int64 `protobuf:"varint,4,opt,name=cluster_ms,json=clusterMs,proto3" json:"cluster_ms,omitempty"`
 	Disk      *Disk `protobuf:"bytes,5,opt,name=disk,proto3" json:"disk,omitempty"`
-	// Only with a refusal.
+	// Set only if the vote is refused.
 	History       *History `protobuf:"bytes,6,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1556,8 +1558,8 @@ type ProbeRequest struct {
 	// With no node id, any node of the cluster answers.
 	Route       *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
 	WithHistory bool   `protobuf:"varint,2,opt,name=with_history,json=withHistory,proto3" json:"with_history,omitempty"`
-	// The answer is for an operator. A node that has stopped because it diverged then
-	// says so, and otherwise refuses as one that is down would.
+	// The probe is for an operator. A node that stopped because it diverged then
+	// reports that; otherwise it refuses the probe as if it were down.
 	ForStatus     bool `protobuf:"varint,3,opt,name=for_status,json=forStatus,proto3" json:"for_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1639,7 +1641,7 @@ type ProbeResponse struct {
 	History  *History      `protobuf:"bytes,16,opt,name=history,proto3" json:"history,omitempty"`
 	// The node's log has regressed, so it gives no vote until it has caught up.
 	WentBack bool `protobuf:"varint,17,opt,name=went_back,json=wentBack,proto3" json:"went_back,omitempty"`
-	// How many histories it keeps in set-aside/.
+	// How many histories the node keeps in set-aside/.
 	SetAside uint32 `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	// The node leads, or follows a leader that has not timed out.
 	NamesLeader   bool `protobuf:"varint,19,opt,name=names_leader,json=namesLeader,proto3" json:"names_leader,omitempty"`
@@ -1813,7 +1815,7 @@ func (x *ProbeResponse) GetNamesLeader() bool {
 type HashRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
-	// Of the entry that held a Verify command.
+	// The index of the entry that held a Verify command.
 	Index         uint64 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2165,8 +2167,8 @@ type RejoinRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Route  *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
 	Member *apipb.Member          `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
-	// With this, the member takes the place of the node with this id, and the call
-	// returns. Without it, the call returns once the member votes.
+	// If set, the member replaces the node with this id, and the call returns at
+	// once. If empty, the call returns once the member is a voter.
 	Replaces string `protobuf:"bytes,3,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	// The epoch of the node's history.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -2313,10 +2315,10 @@ func (x *RejoinResponse) GetHistory() *History {
 type FetchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
-	// As a manifest names it.
+	// The file's name in a manifest.
 	Name   string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Offset int64  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The answer holds the start of what lies between the offset and this.
+	// The answer holds a prefix of the bytes from offset to end.
 	End           int64 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

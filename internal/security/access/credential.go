@@ -21,9 +21,9 @@ const (
 	scheme              = "MQv2-HMAC-SHA1 "
 )
 
-// Sign returns the headers with which RocketMQ's clients prove a secret. They sign
-// the date alone, and in their own time zones, so whoever sees the headers can use
-// them for as long as the secret works.
+// Sign returns the authentication headers that RocketMQ's clients send. The signature
+// covers only the date, in the client's time zone, so anyone who sees the headers can
+// replay them for as long as the secret is valid.
 func Sign(key, secret string, now time.Time) map[string]string {
 	date := now.UTC().Format("20060102T150405Z")
 	return map[string]string{
@@ -38,9 +38,9 @@ func signature(secret, date string) []byte {
 	return mac.Sum(nil)
 }
 
-// credential is what a caller has shown.
+// credential is what a caller presented.
 type credential struct {
-	// unencrypted means that it came in plaintext.
+	// unencrypted is true if the call came without TLS.
 	unencrypted bool
 	certificate bool
 	key         string
@@ -84,7 +84,7 @@ func credentialOf(ctx context.Context) credential {
 	return shown
 }
 
-// proves compares in constant time.
+// proves reports whether the credential matches secret, in constant time.
 func (c credential) proves(secret string) bool {
 	if c.password != "" {
 		shown, kept := sha256.Sum256([]byte(c.password)), sha256.Sum256([]byte(secret))

@@ -9,8 +9,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Everything is the pattern that matches every name. As a name, only that pattern
-// matches it.
+// Everything is the pattern that matches every name. Used as a name, it is matched only by
+// that pattern.
 const Everything = "*"
 
 // matches reports whether name is pattern, with any text in place of each star.
@@ -35,7 +35,7 @@ func matches(pattern, name string) bool {
 	}
 }
 
-// Word returns a right as commands spell it.
+// Word returns a right's name on the command line.
 func Word(right apipb.Right) string {
 	return strings.ToLower(strings.TrimPrefix(right.String(), "RIGHT_"))
 }
@@ -59,7 +59,7 @@ func shellWord(pattern string) string {
 	return pattern
 }
 
-// defaultGroups is what a grant that names no groups is for.
+// defaultGroups returns the group pattern for a grant that names none.
 func defaultGroups(grant *apipb.Grant) string {
 	switch grant.Right {
 	case apipb.Right_RIGHT_CONSUME: // CheckGrant refuses these, but a log may hold older ones.
@@ -71,8 +71,8 @@ func defaultGroups(grant *apipb.Grant) string {
 	}
 }
 
-// ChangeGrants returns a user's grants after a request that CheckGrant has passed.
-// It runs in apply, so changing what it does takes a new feature level.
+// ChangeGrants returns a user's grants after a request that passed CheckGrant. It runs in
+// apply, so any change of behaviour needs a new feature level.
 func ChangeGrants(grants []*apipb.Grant, request *apipb.GrantRequest) ([]*apipb.Grant, error) {
 	asked := request.Grant
 	groups := cmp.Or(asked.Groups, defaultGroups(asked))
@@ -82,7 +82,7 @@ func ChangeGrants(grants []*apipb.Grant, request *apipb.GrantRequest) ([]*apipb.
 	}
 	switch held := slices.ContainsFunc(grants, same); {
 	case request.Revoke && !held:
-		// Success would suggest that a wider grant had been narrowed.
+		// Fail, since success would suggest that a wider grant had been narrowed.
 		return nil, fault.New(apipb.Code_NOT_FOUND, "user %q has no grant %s; revoke one just as `ferry user list` shows it", request.Name, Spell(asked))
 	case request.Revoke:
 		return slices.DeleteFunc(slices.Clone(grants), same), nil

@@ -1,7 +1,7 @@
-// Package access decides who may do what. A caller is a user, proven by RocketMQ's
-// signature over TLS or by a password, or the holder of a cluster certificate, who
-// may do everything. No error or log line of this package holds a secret, or an
-// access key that is not a user's: that may be a secret in the wrong place.
+// Package access authenticates and authorizes callers. A caller is either a user,
+// authenticated by RocketMQ's signature over TLS or by a password, or the holder of a
+// cluster certificate, who may do everything. Errors and log lines never contain a secret
+// or an unknown access key, which may be a secret in the wrong field.
 //
 // Everything here is safe for concurrent use.
 package access
@@ -26,7 +26,7 @@ const logEvery = 10 * time.Second
 // monitorLevel is the feature level that brought the monitor right.
 const monitorLevel = 3
 
-// Reasons are all that Config.Refused is given.
+// Reasons lists every value that is passed to Config.Refused.
 var Reasons = []string{plaintext, missing, wrong, forbidden}
 
 const (
@@ -71,14 +71,14 @@ func NewGuard(config Config) *Guard {
 	return &Guard{config: config, refusalLog: rate.Sometimes{Interval: logEvery}}
 }
 
-// Caller is who made a call. The zero Caller may do everything.
+// Caller identifies who made a call. The zero Caller may do everything.
 type Caller struct{ user *statepb.User }
 
-// Name is the user's, or empty.
+// Name returns the user's name, or "".
 func (c Caller) Name() string { return c.user.GetName() }
 
-// MayMonitor reports whether a caller may read every metric. Until the upgrade has
-// given them the right, the users with no grant have it.
+// MayMonitor reports whether a caller may read every metric. Below monitorLevel, users
+// with no grants may; the upgrade then gives them the monitor right.
 func (g *Guard) MayMonitor(caller Caller) bool {
 	if caller.May(Monitor) {
 		return true
@@ -95,14 +95,14 @@ func (c Caller) May(need Need) bool {
 	return c.user == nil || need == AnyUser || !need.certificate && slices.ContainsFunc(c.user.Grants, need.metBy)
 }
 
-// Admit returns the caller in ctx, if it meets every need. It uses the
-// leader's users, and waits for a leader as the call itself would have to.
+// Admit returns the caller in ctx, if it meets every need. It checks against the leader's
+// current users, and waits for a leader if there is none.
 func (g *Guard) Admit(ctx context.Context, request Request, needs ...Need) (Caller, error) {
 	return g.admit(ctx, request, true, needs)
 }
 
-// AdmitLocal is Admit for a call that this node answers by itself. If the node's
-// copy of the users cannot be confirmed, it trusts that copy.
+// AdmitLocal is Admit for a call that needs no leader. If the leader cannot confirm this
+// node's copy of the users, the copy is trusted.
 func (g *Guard) AdmitLocal(ctx context.Context, request Request, needs ...Need) (Caller, error) {
 	return g.admit(ctx, request, false, needs)
 }
@@ -112,7 +112,7 @@ func (g *Guard) Current(ctx context.Context) bool {
 	return g == nil || g.config.Directory.AwaitUsers(ctx, false, nil) == nil
 }
 
-// KeyOf returns the access key that a call names, whether or not it proves it.
+// KeyOf returns the access key that a call claims, without authenticating it.
 func (g *Guard) KeyOf(ctx context.Context) string {
 	if g == nil {
 		return ""
@@ -150,7 +150,7 @@ func (g *Guard) admit(ctx context.Context, request Request, needsLeader bool, ne
 		stale = g.config.Directory.AwaitUsers(ctx, false, request)
 	}
 	caller, reason, err := g.authorize(shown, needs)
-	// A caller with a wrong credential is not kept waiting, since that would hold memory.
+	// Do not wait for a leader on a wrong credential: the waiting call would hold memory.
 	if stale != nil && needsLeader && reason != wrong {
 		if err := g.config.Directory.AwaitUsers(ctx, true, request); err != nil {
 			return nobody, err
@@ -168,7 +168,7 @@ func (g *Guard) admit(ctx context.Context, request Request, needsLeader bool, ne
 	return nobody, err
 }
 
-// nobody comes with an error, and has no grant.
+// nobody is the Caller returned with an error. It has no grants.
 var nobody = Caller{user: &statepb.User{}}
 
 func (g *Guard) authorize(shown credential, needs []Need) (_ Caller, reason string, _ error) {
@@ -183,7 +183,7 @@ func (g *Guard) authorize(shown credential, needs []Need) (_ Caller, reason stri
 			"this node is secured, and the call has no credential; give the client an access key and its secret, or the ferry command --access-key and --secret-file")
 	}
 	user := g.config.Directory.User(shown.key)
-	// An unknown key costs the same work, and gets the same error.
+	// An unknown key takes the same time and gets the same error as a wrong secret.
 	proven := shown.proves(user.GetSecret()) && user != nil
 	if !proven && user.GetPreviousSecret() != "" {
 		proven = shown.proves(user.PreviousSecret) && g.config.Now() < user.GraceUntilMs

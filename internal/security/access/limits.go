@@ -13,10 +13,10 @@ const (
 	Users         = 10_000
 	GrantsPerUser = 256
 	NameBytes     = 64
-	// ShortestSecret and LongestSecret bound a secret that an operator brings.
+	// ShortestSecret and LongestSecret bound a secret that an operator supplies.
 	ShortestSecret = 16
 	LongestSecret  = 256
-	// UsersInPage keeps a page of users with the most grants within a reply.
+	// UsersInPage keeps a page within the reply limit even if every user has the most grants.
 	UsersInPage = 50
 
 	patternBytes = 127
@@ -71,7 +71,7 @@ func CheckGrant(request *apipb.GrantRequest) error {
 }
 
 func checkPattern(pattern string) error {
-	// Only a namespace has dots. One elsewhere is from a regular expression.
+	// Only a namespace may contain dots. A dot elsewhere suggests a regular expression.
 	name := pattern[strings.LastIndexByte(pattern, '%')+1:]
 	if madeOf(pattern, alphanumeric+"%_-|.*", patternBytes) && !strings.Contains(name, ".") {
 		return nil

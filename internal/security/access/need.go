@@ -10,7 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Need is what a call asks of its caller. The zero Need is met by any user.
+// Need is the permission that a call requires. Any user meets the zero Need.
 type Need struct {
 	// right is unspecified if any will do.
 	right        apipb.Right
@@ -26,26 +26,26 @@ var (
 	Certificate  = Need{certificate: true}
 )
 
-// Send needs that right, over what Topic adds.
+// Send requires the send right. Scope it with Topic.
 func Send() Need { return Need{right: apipb.Right_RIGHT_SEND} }
 
-// Consume needs that right, over what Topic and Group add.
+// Consume requires the consume right. Scope it with Topic and Group.
 func Consume() Need { return Need{right: apipb.Right_RIGHT_CONSUME} }
 
-// Admin needs that right, over what Topic and Group add.
+// Admin requires the admin right. Scope it with Topic and Group.
 func Admin() Need { return Need{right: apipb.Right_RIGHT_ADMIN} }
 
-// Any needs some right, over what Topic and Group add.
+// Any requires any right. Scope it with Topic and Group.
 func Any() Need { return Need{} }
 
-// Topic adds a topic to the need. An empty name is taken for Everything, so that
-// leaving one out never gains anything.
+// Topic scopes the need to a topic. An empty name means Everything, so omitting a name
+// never widens access.
 func (n Need) Topic(name string) Need {
 	n.topic = cmp.Or(name, Everything)
 	return n
 }
 
-// Group adds a group to the need. One grant must cover both it and the topic.
+// Group scopes the need to a group. A single grant must cover both the group and the topic.
 func (n Need) Group(name string) Need {
 	n.group = cmp.Or(name, Everything)
 	return n
@@ -59,7 +59,8 @@ func (n Need) metBy(grant *apipb.Grant) bool {
 		(n.topic == "" || coversTopic(grant, n.topic)) && (n.group == "" || matches(grant.Groups, n.group))
 }
 
-// coversTopic lets a group's administrator have its dead letters too.
+// coversTopic reports whether a grant covers a topic. An admin grant on a group also
+// covers that group's dead-letter topic.
 func coversTopic(grant *apipb.Grant, topic string) bool {
 	group, deadLetters := strings.CutPrefix(topic, limits.DeadLetterPrefix)
 	return matches(grant.Topics, topic) || deadLetters && grant.Right == apipb.Right_RIGHT_ADMIN && matches(grant.Groups, group)

@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// Grants returns what limits the topics that a caller sees, or nil if nothing does.
+// Grants returns the grants that limit which topics the caller sees, or nil if the caller sees all.
 func (c Caller) Grants() []*apipb.Grant {
 	if c.SeesTopic(Everything) {
 		return nil
@@ -17,7 +17,7 @@ func (c Caller) Grants() []*apipb.Grant {
 	return c.user.Grants
 }
 
-// WithGrants undoes Grants, on another node.
+// WithGrants rebuilds a Caller from the result of Grants, on another node.
 func WithGrants(grants []*apipb.Grant) Caller {
 	if len(grants) == 0 {
 		return Caller{}
@@ -47,8 +47,8 @@ func (c Caller) NarrowTopic(topic *apipb.Topic) {
 	}
 }
 
-// NarrowGroup removes from a group, and from its totals, the topics that the caller may
-// not know of. It changes nothing that the group points to.
+// NarrowGroup removes the topics that the caller may not see from a group and its totals.
+// Messages that the group points to are cloned, not modified.
 func (c Caller) NarrowGroup(group *apipb.Group) {
 	if parent := group.Config.GetLiteParent(); parent != "" && !c.SeesTopic(parent) {
 		group.Config, group.PartlyHidden = group.Config.CloneVT(), true
@@ -72,7 +72,8 @@ func (c Caller) NarrowGroup(group *apipb.Group) {
 		group.OldestAgeMs = max(group.OldestAgeMs, read.OldestAgeMs)
 		group.Fault = cmp.Or(group.Fault, read.Fault)
 	}
-	// Dead letters are not counted by topic, so only a caller that can read them all is told.
+	// Dead letters are not counted per topic, so show the count only to a caller that can
+	// read them all.
 	if !c.SeesTopic(limits.DeadLetterPrefix + group.Name) {
 		group.DeadLetters = 0
 	}

@@ -29,9 +29,10 @@ const (
 // Order says which certificates to make.
 type Order struct {
 	Dir string
-	// Hosts get a certificate each. Aliases, such as a load balancer's name, do not.
-	// Every certificate names both, and all that the folder's others name, because a
-	// client may check any node against the host that it first dialled.
+	// Hosts get a certificate each. Aliases, such as a load balancer's name, do not. Every
+	// certificate lists all hosts, all aliases, and the names in the folder's other
+	// certificates, because a client may verify any node against the host that it first
+	// dialled.
 	Hosts, Aliases []string
 	Life           time.Duration
 }
@@ -41,7 +42,7 @@ type Issued struct {
 	Host string
 	Files
 	Expires time.Time
-	// Kept means that they were there already.
+	// Kept is true if the files already existed.
 	Kept bool
 }
 
@@ -127,7 +128,7 @@ func (o Order) fill(renew bool) (issued []Issued, _ error) {
 	return issued, nil
 }
 
-// existing returns the hosts' certificates. It passes over files that are something else.
+// existing returns the hosts' certificates, and skips other files.
 func (o Order) existing() map[string]*x509.Certificate {
 	found := make(map[string]*x509.Certificate)
 	entries, _ := os.ReadDir(o.Dir)
@@ -147,7 +148,7 @@ func (o Order) existing() map[string]*x509.Certificate {
 	return found
 }
 
-// write puts the key first, so that a certificate never lacks one.
+// write stores the key first, so that a certificate never exists without its key.
 func write(files Files, certificate tls.Certificate) error {
 	key, err := x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
 	if err == nil {

@@ -15,7 +15,7 @@ import (
 
 const authorityValidity = 20 * 365 * 24 * time.Hour
 
-// loopbackHosts are in every certificate, so that a node can be asked on its own machine.
+// loopbackHosts are in every certificate, so that a node can be called from its own machine.
 var loopbackHosts = []string{"localhost", "127.0.0.1", "::1"}
 
 // issue signs a template with a new key. A nil signer makes it self-signed.
@@ -42,7 +42,7 @@ func issue(template *x509.Certificate, validity time.Duration, signer *tls.Certi
 
 func newAuthority() (tls.Certificate, error) {
 	return issue(&x509.Certificate{
-		// Two clusters' authorities can then stand in one file, and be told apart.
+		// The random suffix distinguishes two clusters' authorities in one CA file.
 		Subject: pkix.Name{CommonName: "Ferry cluster CA " + rand.Text()[:8]},
 		IsCA:    true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}, authorityValidity, nil)

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// rereadAfter is how old the files' content may be at a handshake.
+// rereadAfter is how long the files are cached before a handshake reads them again.
 const rereadAfter = time.Second
 
 // Files are the PEM files of a node, or of a command that acts as one.
@@ -33,7 +33,7 @@ type Keyring struct {
 	logger hclog.Logger
 
 	mu sync.Mutex
-	// held was parsed from seen.
+	// held is the keys parsed from the file contents in seen.
 	held       *keys
 	seen       [][]byte
 	readAt     time.Time
@@ -97,7 +97,8 @@ func (f Files) parse(contents [][]byte) (*keys, error) {
 		}
 		chain = append(chain, link)
 	}
-	// A node is a client of its peers too. Finding out now beats a cluster that cannot form.
+	// A node is also a TLS client of its peers. Check both usages now, or the cluster
+	// would fail to form later.
 	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
 		verified, err := held.verify(chain, usage)
 		if err != nil {

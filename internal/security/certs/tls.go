@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// ForBrowsers asks for no certificate, since that would make a browser ask its user.
+// ForBrowsers requests no client certificate, since a browser would prompt its user for one.
 func (k *Keyring) ForBrowsers() *tls.Config { return k.serving(tls.NoClientCert, tls.VersionTLS12) }
 
 // ForClients verifies the certificate of a client that shows one.
@@ -36,9 +36,9 @@ func (k *Keyring) serving(clients tls.ClientAuthType, oldest uint16) *tls.Config
 	}}
 }
 
-// ToPeers is for dialling a peer. It checks who signed the peer's certificate, and
-// not the host in it. Any of the cluster's certificates may do everything, each call
-// names the node that it is for, and this way a node can move.
+// ToPeers is the config for dialling a peer. It verifies the certificate's chain but not
+// its host name, so that a node can change address. That is safe because every cluster
+// certificate has full rights, and each call names its target node.
 func (k *Keyring) ToPeers() *tls.Config {
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS13,

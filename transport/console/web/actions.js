@@ -40,7 +40,7 @@ export const rescheduleButton = (topic, { messageId, handle, dueMs }) => button(
 }, async ({ fields: { delay, unit, at } }) => {
   if (Boolean(delay) === Boolean(at)) throw new Error('give either a delay or a time');
   const due = delay ? { delayMs: Math.ceil(Number(delay) * Number(unit)) } : { dueMs: new Date(at).getTime() };
-  // A slip in the date should not deliver the message.
+  // A typo in the date must not deliver the message at once.
   if (due.dueMs !== undefined && due.dueMs < now()) throw new Error(`${moment(due.dueMs)} has passed; to fire the timer now, give a delay of 0`);
   const moved = await call('RescheduleTimer', { topic, handle, ...due });
   return `${messageId} is now due at ${moment(moved.dueMs)}.`;

@@ -25,7 +25,7 @@ export const now = () => Date.now() + clockAheadMs;
  */
 export async function call(name, request = {}, { signal, wholeBodies } = {}) {
   const token = sessionStorage.getItem(TOKEN);
-  // Longer than the node takes to give up, so this is for one that has frozen.
+  // Longer than the node's own timeout, so this fires only if the node is frozen.
   const patience = AbortSignal.timeout(40_000);
   let response, reply;
   try {
@@ -52,7 +52,7 @@ export async function call(name, request = {}, { signal, wholeBodies } = {}) {
 export const refused = (error, ...codes) => error instanceof Refusal && codes.includes(error.code);
 
 /**
- * For what adds to a view, but which the user may not see or which has just gone.
+ * For optional data in a view, which may be forbidden to the user or just deleted.
  * @template T
  * @param {Promise<T>} reply
  */

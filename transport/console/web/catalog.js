@@ -34,7 +34,7 @@ const NAMES = { characters: '%-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijkl
  * @param {typeof NAMES} names
  */
 export function justBefore(prefix, { characters, longest }) {
-  // No name has such a prefix, so any place will do.
+  // No name can have such a prefix, so any start position will do.
   if (prefix.length > longest || [...prefix].some((character) => !characters.includes(character))) return '';
   const stem = prefix.slice(0, -1), lower = characters[characters.indexOf(prefix.slice(-1)) - 1];
   return lower ? `${stem}${lower}`.padEnd(longest, characters.slice(-1)) : stem;

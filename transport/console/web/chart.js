@@ -11,7 +11,7 @@ import { KEPT_MS, sampleTime } from './samples.js';
  * @typedef {{ label: string, samples: Sample[] }} Line
  */
 
-/** As many as there are colours. */
+/** One line for each colour. */
 export const MOST_LINES = 5;
 
 /**

@@ -31,7 +31,7 @@ export function storiesOf(found) {
 function storyOf(copies) {
   const principal = copies.find(isOriginal) ?? copies.find((copy) => copy.redrivenTo) ?? copies[0];
   const redriven = copies.filter((copy) => copy.redrivenTo && copy.delivery.topic === principal.delivery.topic);
-  // Of two for one group the later stays, so the newest copy comes last.
+  // If a group has two statuses, keep the later; the newest copy comes last.
   const latest = new Map([principal, ...redriven.reverse()].flatMap((copy) => copy.fates.map((fate) => [readerOf(fate), { fate, copy }])));
   return { principal, standings: [...latest.values()].sort((a, b) => (readerOf(a.fate) < readerOf(b.fate) ? -1 : 1)) };
 }

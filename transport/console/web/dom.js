@@ -4,7 +4,7 @@
 
 /**
  * @typedef {Record<string, string | number | boolean | undefined | ((event: any) => unknown)>} Props
- *   Attributes, and handlers such as onclick. A key tells an element from its siblings.
+ *   Attributes, and handlers such as onclick. A key distinguishes an element from its siblings.
  * @typedef {{ tag: string, props: Props, children: Child[] }} Tag
  * @typedef {Tag | string | false | null | undefined | Children} Child
  * @typedef {Child[]} Children
@@ -51,7 +51,7 @@ export function render(parent, content) {
     spare.set(alike, [...spare.get(alike) ?? [], node]);
   }
   const nodes = flatten(content).map((child) => update(spare.get(identity(child))?.shift() ?? create(child, parent), child));
-  // Removing first means that no element which stays is moved, and so loses the focus.
+  // Remove first, so that no remaining element is moved, which would lose the focus.
   for (const node of [...spare.values()].flat()) node.remove();
   nodes.forEach((node, i) => parent.childNodes[i] === node || parent.insertBefore(node, parent.childNodes[i] ?? null));
 }

@@ -48,7 +48,7 @@ export function explainMessage({ principal, standings }, topic) {
       ` gave up on it after ${plural(delivery.origin.attempts, 'attempt')}. It came from `, link('topics', delivery.origin.topic), '.'];
     return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: messageId, offset: principal.topicOffset }) };
   }
-  // A due time before the send is the sender's doing, and no lateness of the timer's.
+  // A due time before the send is the sender's choice, and does not count as lateness.
   const late = delivery.visibleMs - Math.max(dueMs, delivery.storedMs);
   return {
     ...headline(standings),

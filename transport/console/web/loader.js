@@ -10,7 +10,7 @@ import { now, refused } from './api.js';
  */
 
 const REFRESH_MS = 2000;
-/** A view that is slow to load rests this many times as long, which spares a busy cluster. */
+/** A slow view waits this multiple of its load time before it reloads, to spare a busy cluster. */
 const REST = 4;
 
 export class Loader {
@@ -84,7 +84,7 @@ export class Loader {
     } catch (error) {
       if (signal.aborted) return;
       this.error = error;
-      // Old figures are worth keeping through an outage, but not of something that has gone.
+      // Keep stale figures through an outage, but not for something that was deleted or is forbidden.
       if (!this.#current || refused(error, 'TOPIC_NOT_FOUND', 'GROUP_NOT_FOUND', 'FORBIDDEN')) this.page = undefined;
     }
     this.busy = false;

@@ -18,7 +18,7 @@ import { transactionsView } from './views/transactions.js';
 /** @import { View } from './loader.js' */
 
 /**
- * A section's one is for an address that names a topic or a group.
+ * A section's `one` is the view for an address that names a topic or a group.
  * @type {Map<string, { label: string, all: View, one?: View }>}
  */
 const SECTIONS = new Map([

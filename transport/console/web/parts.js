@@ -108,7 +108,7 @@ export function table(rows, keyOf, columns) {
 }
 
 /**
- * The cluster's lists go only forward, so the way back is noted on the way.
+ * The cluster's lists page only forward, so earlier page tokens are remembered.
  * @type {Map<string, string>}
  */
 const previousPages = new Map();

@@ -44,7 +44,7 @@ export function go(address) {
   else location.hash = address;
 }
 
-/** Has the present view load again. */
+/** Reloads the current view. */
 export const reload = () => dispatchEvent(new Event('reload'));
 
 /**

@@ -1,17 +1,18 @@
-// What this tab has seen of each figure. The cluster keeps no history, so the charts have only this.
+// The samples that this tab has collected. The cluster keeps no history, so the charts
+// show only these.
 import { MINUTE, SECOND } from './format.js';
 
 /** @typedef {{ at: number, value: number | undefined }} Sample An undefined value is a gap. */
 
 export const KEPT_MS = 10 * MINUTE;
 const MOST_SERIES = 500;
-/** A rate over less time than this is noise, and over more than the next it would hide what happened. */
+/** Bounds on the window of a rate: a shorter one is noisy, and a longer one hides changes. */
 const CLOSEST_MS = SECOND / 2, FURTHEST_MS = MINUTE;
 
 /** @type {Map<string, Sample[]>} */
 const series = new Map();
 
-/** Unlike the wall clock, it never steps. */
+/** A monotonic clock. */
 export const sampleTime = () => performance.now();
 
 /**
@@ -25,7 +26,7 @@ export function gauge(name, value) {
   const last = samples.at(-1);
   if (last && at - last.at > FURTHEST_MS) samples.push({ at: last.at + 1, value: undefined });
   samples.push({ at, value });
-  // A map keeps the order of insertion, so its first is the one least lately seen.
+  // A Map keeps insertion order, so its first entry is the least recently updated.
   series.delete(name);
   series.set(name, samples);
   if (series.size > MOST_SERIES) series.delete([...series.keys()][0]);

@@ -14,7 +14,7 @@ import { amended } from './route.js';
  */
 
 const MOST_BARS = 48;
-/** What one call reads. The leader reads each timer's whole message, so large ones make a smaller sample. */
+/** The sample that one call reads. The leader reads each timer's whole message, so large ones make a smaller sample. */
 const SAMPLE = 250, SAMPLE_BYTES = 8 << 20;
 const BAR_WIDTHS = [1, 5, 25, 100, 250, SECOND, 5 * SECOND, 15 * SECOND, 30 * SECOND, MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE,
   30 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 90 * DAY, 360 * DAY];
@@ -29,7 +29,7 @@ async function spanOfAll({ name: topic, signal }, limit) {
   const { timers, nextPage } = await call('ListTimers', { topic, limit }, { signal });
   const from = Math.min(now(), timers[0]?.dueMs ?? Infinity);
   let to = Math.max(now() + MINUTE, timers.at(-1)?.dueMs ?? 0);
-  // The last timer cannot be asked for, so leap until there is none beyond.
+  // The API cannot return the last timer, so double the range until no timer lies beyond it.
   for (let more = nextPage !== ''; more;) {
     const [beyond] = (await call('ListTimers', { topic, fromMs: to + 1, limit: 1 }, { signal })).timers;
     if ((more = beyond !== undefined)) to = Math.max(beyond.dueMs, from + 2 * (to - from));
@@ -52,7 +52,7 @@ function emptyBars({ from, to }) {
 }
 
 /**
- * Reads timers in order. Once a whole sample has fallen in one bar, it leaps to the next.
+ * Reads timers in order. Once a whole sample has fallen in one bar, it skips to the next bar.
  * @param {Visit} visit
  * @param {Span | undefined} chosen
  * @param {Ferry.Topic} totals
@@ -78,7 +78,7 @@ export async function countTimers(visit, chosen, { timersPending, timerBytes }) 
   for (const bar of bars) {
     if (bar.estimate !== undefined && guessed > unseen) bar.estimate = bar.seen + (bar.estimate - bar.seen) * unseen / guessed;
   }
-  // The last leap may have gone twice too far.
+  // Doubling may have overshot by up to half of the range.
   return chosen ? bars : bars.slice(0, Math.max(bars.findLastIndex(({ seen }) => seen > 0) + 1, bars.length / 2, 1));
 }
 

@@ -52,7 +52,7 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
 });
 
 /**
- * Is left out for a group that takes every message.
+ * This section is omitted for a group with no filter.
  * @param {Ferry.Progress[]} topics
  */
 function filtersCard(topics) {
@@ -64,7 +64,7 @@ function filtersCard(topics) {
       ['On', ({ topic }) => link('topics', topic)],
       ['Filter', ({ tags, sql }) => code(sql || tags || '*'), 'wide'],
       ['Waiting', ({ waiting }) => figure(waiting), 'number'],
-      // A filter is unused from the moment that another polls, which says nothing.
+      // A filter counts as unused as soon as another filter polls, so short times mean nothing.
       ['Unused for', ({ absentMs }) => (absentMs >= MINUTE ? duration(absentMs) : h('span.muted', {}, '–')), 'number'],
     ]),
     footnote('A message waits for a consumer whose filter matches it. A filter is forgotten once the group has polled for an hour without it.'));

@@ -10,7 +10,7 @@ import { wholeNumber } from '../route.js';
 
 /** @import { View } from '../loader.js' */
 
-/** A page of large letters is not read again unasked. */
+/** A page of large letters is not refreshed automatically. */
 const LIVE_BYTES = 1 << 20;
 
 const NONE = empty('No dead letters', 'A message comes here when a group has used all its attempts on it.');

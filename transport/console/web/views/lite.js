@@ -32,7 +32,7 @@ function ownerCell({ owner, subscribers, backlog }) {
 /** @type {View} */
 export async function liteView(visit) {
   const { name: topic, signal, query: { prefix = '', page } } = visit;
-  // This list's page is the last name before it.
+  // This list's page token is the name that precedes the page.
   const { liteTopics, nextPage } = await call('ListLiteTopics', { topic, page: page || justBefore(prefix, NAMES), limit: PAGE }, { signal });
   const rows = liteTopics.filter(({ name }) => name.startsWith(prefix));
   const none = prefix || page ? empty('Nothing matches', 'Try a shorter start of a name.') : empty('No lite topics', 'Nothing has been sent or subscribed to in this topic.');

@@ -25,7 +25,7 @@ export async function searchView(visit) {
     field('Id or key', { name: 'q', value: q, required: true, autocomplete: 'off' }),
     field('Topic, which a key needs', { name: 'topic', value: topic, autocomplete: 'off' }),
     h('button.primary', {}, 'Search'));
-  // A search reads the log, so it is never repeated unasked.
+  // A search scans the log, so it is never refreshed automatically.
   return { still: true, body: [form, await results(visit).catch((error) => {
     if (!(error instanceof Refusal) || refused(error, 'UNAUTHENTICATED')) throw error;
     return notice('bad', 'The search failed.', sentence(error));

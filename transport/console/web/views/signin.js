@@ -13,7 +13,7 @@ export function askToSignIn(root) {
   return new Promise((resolve) => {
     const onsubmit = submitted(async ({ key, secret }) => {
       try {
-        // A secret that is pasted often brings a space or a line's end.
+        // A pasted secret often has a stray space or newline.
         await signIn(key.trim(), secret.trim());
         render(root, []);
         resolve();

@@ -16,15 +16,15 @@ func (b *fakeBroker) expectTies(t *testing.T, want ...*apipb.ReceiveRequest) {
 	t.Helper()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.ties) != len(want) {
-		t.Fatalf("the broker tied %v, want %v", b.ties, want)
+	if len(b.subscribed) != len(want) {
+		t.Fatalf("the broker tied %v, want %v", b.subscribed, want)
 	}
 	for i := range want {
-		expectEqual(t, b.ties[i], want[i])
+		expectEqual(t, b.subscribed[i], want[i])
 	}
 }
 
-func TestSettingsTieAGroupToItsSubscriptions(t *testing.T) {
+func TestSettingsSubscribeAGroupToItsTopics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{tieErrs: []error{fault.New(apipb.Code_TOPIC_NOT_FOUND, "no")}})
 		settings := subscribed(rmqpb.ClientType_SIMPLE_CONSUMER, "billing", "absent", "orders", "odd", "refunds")
@@ -40,9 +40,9 @@ func TestSettingsTieAGroupToItsSubscriptions(t *testing.T) {
 	})
 }
 
-func TestAConsumerStartsDuringAnElectionAndIsTiedAfterIt(t *testing.T) {
+func TestAConsumerStartsDuringAnElectionAndIsSubscribedAfterIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const election = 5 * tieTimeout
+		const election = 5 * subscribeTimeout
 		node := newFakeNode(t, &fakeBroker{tieErrs: slices.Repeat([]error{fault.New(apipb.Code_UNAVAILABLE, "no")}, int(election/groupRetry))})
 		node.start("me", subscribed(rmqpb.ClientType_PUSH_CONSUMER, "billing", "orders"))
 		node.broker.expectTies(t)
@@ -64,7 +64,7 @@ func (b slowToJoin) Presence(ctx context.Context, presence *apipb.Presence) (*ap
 	return b.fakeBroker.Presence(ctx, presence)
 }
 
-func TestABroadcastConsumerStartsOnlyOnceItHasAPlace(t *testing.T) {
+func TestABroadcastConsumerStartsOnlyOnceItIsAMember(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{group: &apipb.GroupConfig{Broadcast: new(true)}})
 		node.handler.broker = slowToJoin{node.broker, 2 * groupTimeout}

@@ -10,25 +10,25 @@ import (
 	"github.com/ferrymq/ferry/internal/security/access"
 )
 
-// tieTimeout is how long a consumer's start waits for its ties. They go on after that,
-// so that a consumer can start during an election.
-const tieTimeout = time.Second
+// subscribeTimeout is how long a consumer's start-up waits for its subscriptions. They
+// then continue in the background, so that a consumer can start during an election.
+const subscribeTimeout = time.Second
 
-// tieSubscriptions has a group hold the messages that a consumer subscribes to, from
-// its start and not from its first poll of each topic. Whatever refuses a tie refuses
-// that poll too, which is where clients show the reason.
+// subscribeAll subscribes the group to the consumer's topics at start-up, so that messages
+// are retained from then and not from the first poll of each topic. Errors are dropped:
+// the poll fails for the same reason, and clients show that error.
 //
 // A consumer of a broadcast group waits until it is a member, however long that takes.
-func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscription *rmqpb.Subscription) {
-	var ties []*apipb.ReceiveRequest
+func (h *handler) subscribeAll(ctx context.Context, within namespace, subscription *rmqpb.Subscription) {
+	var requests []*apipb.ReceiveRequest
 	id, user, group := grpcx.Header(ctx, clientIDHeader), h.auth.guard.KeyOf(ctx), within.group(subscription.Group)
 	for _, entry := range subscription.Subscriptions[:min(len(subscription.Subscriptions), streamTopics)] {
-		tie := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: group, ClientId: id, User: user}
-		if setFilter(tie, entry.GetExpression()) == nil {
-			ties = append(ties, tie)
+		request := &apipb.ReceiveRequest{Topic: within.topic(entry.GetTopic()), Group: group, ClientId: id, User: user}
+		if setFilter(request, entry.GetExpression()) == nil {
+			requests = append(requests, request)
 		}
 	}
-	timeout, done := time.After(tieTimeout), make(chan struct{})
+	timeout, done := time.After(subscribeTimeout), make(chan struct{})
 	if config, _ := h.broker.GroupConfig(ctx, group); config.GetBroadcast() {
 		_, _ = h.broker.Presence(ctx, &apipb.Presence{ClientId: id, Group: group, User: user, Starting: true, Subscribed: subscribedBy(within, subscription)})
 	}
@@ -36,9 +36,9 @@ func (h *handler) tieSubscriptions(ctx context.Context, within namespace, subscr
 		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, groupTimeout)
 		defer cancel()
-		for _, tie := range ties {
+		for _, request := range requests {
 			if ctx.Err() == nil {
-				_, _ = retryTransient(ctx, h.tie, tie)
+				_, _ = retryTransient(ctx, h.subscribe, request)
 			}
 		}
 	}()
@@ -60,13 +60,13 @@ func subscribedBy(within namespace, subscription *rmqpb.Subscription) *apipb.Sub
 	return subscribed
 }
 
-func (h *handler) tie(ctx context.Context, tie *apipb.ReceiveRequest) (*apipb.Empty, error) {
-	need := access.Consume().Topic(tie.Topic).Group(tie.Group)
+func (h *handler) subscribe(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.Empty, error) {
+	need := access.Consume().Topic(request.Topic).Group(request.Group)
 	if !h.auth.guard.StillMay(ctx, need) { // Admit would count a refusal that the client is not told of.
 		return nil, nil
 	}
-	if err := h.auth.admit(ctx, tie, need); err != nil {
+	if err := h.auth.admit(ctx, request, need); err != nil {
 		return nil, err
 	}
-	return nil, h.broker.Tie(ctx, tie)
+	return nil, h.broker.Tie(ctx, request)
 }
