@@ -46,9 +46,13 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Reschedule](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.reschedule(c.GetReschedule(), r)
 	}},
-	reflect.TypeFor[*statepb.Command_Pause](): {level(1), ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
-		return h.timers.pause(c.GetPause(), r)
-	}},
+	reflect.TypeFor[*statepb.Command_Pause](): {
+		level(1), ordinary,
+		replayTopic(func(c *statepb.Command) string { return c.GetPause().GetTopic() }),
+		func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+			return h.timers.pause(c.GetPause(), r)
+		},
+	},
 
 	reflect.TypeFor[*statepb.Command_Lease](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.consume.lease(c.GetLease(), r)
@@ -99,12 +103,20 @@ var commands = map[reflect.Type]*commandRow{
 		return h.expiry.cleanup(c.GetCleanup(), r)
 	}},
 
-	reflect.TypeFor[*statepb.Command_CreateTopic](): {topicLevel, ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
-		return h.catalog.createTopic(c.GetCreateTopic(), r)
-	}},
-	reflect.TypeFor[*statepb.Command_UpdateTopic](): {topicLevel, ordinary, replayTopic, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
-		return h.catalog.updateTopic(c.GetUpdateTopic(), r)
-	}},
+	reflect.TypeFor[*statepb.Command_CreateTopic](): {
+		topicLevel, ordinary,
+		replayTopic(func(c *statepb.Command) string { return c.GetCreateTopic().GetName() }),
+		func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+			return h.catalog.createTopic(c.GetCreateTopic(), r)
+		},
+	},
+	reflect.TypeFor[*statepb.Command_UpdateTopic](): {
+		topicLevel, ordinary,
+		replayTopic(func(c *statepb.Command) string { return c.GetUpdateTopic().GetName() }),
+		func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+			return h.catalog.updateTopic(c.GetUpdateTopic(), r)
+		},
+	},
 	reflect.TypeFor[*statepb.Command_DeleteTopic](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
 		return h.catalog.deleteTopic(c.GetDeleteTopic().GetName())
 	}},

@@ -4,8 +4,10 @@ import (
 	"reflect"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -87,6 +89,46 @@ func (r *rig) wantReplayable(command *statepb.Command, result *statepb.Result) {
 	for field := range result.ProtoReflect().Range {
 		if !replayed.ProtoReflect().Has(field) && neverCached[field.Name()] == "" {
 			r.t.Fatalf("a retry of %T loses Result.%s; keep it in cachedForm, or restore it in the row's replay", command.Kind, field.Name())
+		}
+	}
+	if got, want := replayed.Topic.GetName()+"/"+replayed.User.GetName(), result.Topic.GetName()+"/"+result.User.GetName(); got != want {
+		r.t.Fatalf("a retry of %T describes the topic and user %q, not %q; mend the row's replay", command.Kind, got, want)
+	}
+}
+
+// wantCatalogStored fails if a command has changed a topic or a group only in memory. No state
+// hash would show that, and a restart would lose the change.
+func (r *rig) wantCatalogStored(command *statepb.Command) {
+	r.t.Helper()
+	r.guard.Lock()
+	defer r.guard.Unlock()
+	want := func(row kv.Key, inMemory, stored interface {
+		proto.Message
+		kv.Value
+	}) {
+		if !r.state.KV.Read(row, stored) || !proto.Equal(inMemory, stored) {
+			r.t.Fatalf("after %T, memory has %v, and the KV store %v; store the change through the Catalog", command.Kind, inMemory, stored)
+		}
+	}
+	for id, topic := range r.state.Catalog.TopicsByID {
+		want(kv.TableTopics.Key().Uint(id), topic, &statepb.Topic{})
+	}
+	for id, group := range r.state.Catalog.GroupsByID {
+		want(kv.TableGroups.Key().Uint(id), group, &statepb.Group{})
+	}
+}
+
+// notInTranscripts says where else a command meets the rig, or why it need not.
+var notInTranscripts = map[reflect.Type]string{
+	reflect.TypeFor[*statepb.Command_Barrier]():    "it changes nothing",
+	reflect.TypeFor[*statepb.Command_ChangeUser](): "idempotency_test.go",
+}
+
+// wantEveryCommandApplied sees to it that a new command meets the rig's checks.
+func wantEveryCommandApplied(t *testing.T, applied map[reflect.Type]int) {
+	for kind := range commands {
+		if applied[kind] == 0 && notInTranscripts[kind] == "" {
+			t.Errorf("no transcript applies %v; add one, or name its test in notInTranscripts", kind)
 		}
 	}
 }

@@ -51,7 +51,7 @@ func (f *FSM) correct(why cause, to *statepb.Manifest, stale uint64) error {
 	return f.state.KV.Err() // The hook reads the KV store, which keeps its first error.
 }
 
-// Truncated reports that the Raft log was cut from an index on. It returns at once, because
+// Truncated reports that the Raft log is about to be cut from an index on. It returns at once, because
 // Raft calls it on a goroutine that must not wait for apply.
 func (f *FSM) Truncated(from uint64) {
 	// Later batches belong to a later term, which the cut does not touch.

@@ -73,11 +73,13 @@ func replayCancel(_ *state.State, _ *statepb.Command, result *statepb.Result) {
 	}
 }
 
-func replayTopic(s *state.State, command *statepb.Command, result *statepb.Result) {
-	name := cmp.Or(command.GetCreateTopic().GetName(), command.GetUpdateTopic().GetName(), command.GetPause().GetTopic())
-	result.Topic = &apipb.Topic{Name: name}
-	if topic, exists := s.Catalog.Topics.Get(name); exists {
-		result.Topic = s.DescribeTopic(topic)
+// replayTopic describes the topic that nameOf finds in a command.
+func replayTopic(nameOf func(*statepb.Command) string) func(*state.State, *statepb.Command, *statepb.Result) {
+	return func(s *state.State, command *statepb.Command, result *statepb.Result) {
+		result.Topic = &apipb.Topic{Name: nameOf(command)}
+		if topic, exists := s.Catalog.Topics.Get(result.Topic.Name); exists {
+			result.Topic = s.DescribeTopic(topic)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -46,12 +47,14 @@ type rig struct {
 	term     uint64
 	entries  []proposal.Entry
 	snapshot []byte
+	// applied counts the commands that succeeded, by kind.
+	applied map[reflect.Type]int
 }
 
 func newRig(t testing.TB, segmentBytes int64) *rig {
 	r := &rig{
 		t: t, dir: t.TempDir(), segment: segmentBytes, now: epoch, term: 1,
-		disk: &failingDisk{}, logged: &syncBuffer{}, set: metrics.New(),
+		disk: &failingDisk{}, logged: &syncBuffer{}, set: metrics.New(), applied: map[reflect.Type]int{},
 	}
 	r.open()
 	t.Cleanup(func() { r.must(r.Close()) })
@@ -104,6 +107,11 @@ func (r *rig) try(command *statepb.Command) (*statepb.Result, error) {
 	result, err := r.wait(requests[0])
 	if err == nil {
 		r.wantReplayable(command, result)
+		// A few of each kind are enough, and keep the long tests quick.
+		kind := reflect.TypeOf(command.Kind)
+		if r.applied[kind]++; r.applied[kind] <= 8 {
+			r.wantCatalogStored(command)
+		}
 	}
 	return result, err
 }

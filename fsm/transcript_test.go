@@ -2,7 +2,10 @@ package fsm
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"os"
+	"reflect"
 	"strconv"
 	"strings"
 	"testing"
@@ -22,6 +25,7 @@ import (
 // TestTranscripts runs the files in testdata. Any line may set the time with
 // now=, counted from the start. Regenerate with -rewrite, then read the diff.
 func TestTranscripts(t *testing.T) {
+	applied, ran := map[reflect.Type]int{}, 0
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		s := &script{rig: newRig(t, 512), claims: make(map[string]*statepb.Claim), handles: make(map[string]*statepb.TimerName)}
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
@@ -40,7 +44,13 @@ func TestTranscripts(t *testing.T) {
 		})
 		// Whatever the transcript did to this replica, plain replay agrees.
 		s.agreesWith(newRig(t, 1<<20))
+		maps.Copy(applied, s.applied)
+		ran++
 	})
+	// With -run, only some of the transcripts may have run.
+	if all, err := os.ReadDir("testdata"); err != nil || ran == len(all) {
+		wantEveryCommandApplied(t, applied)
+	}
 }
 
 type script struct {
@@ -153,7 +163,7 @@ func (s *script) run(a args) (lines []string, err error) {
 	case "fail-over": // A new replica takes a snapshot, and leads from there.
 		next := newRig(a.t, 2048)
 		next.install(s.rig, s.checkpoint())
-		next.now, next.term, s.rig = s.now, s.term+1, next
+		next.now, next.term, next.applied, s.rig = s.now, s.term+1, s.applied, next
 	default:
 		_, err = s.propose(a, adminCommand(a))
 	}

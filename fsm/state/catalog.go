@@ -20,8 +20,8 @@ import (
 // must agree on it.
 const DefaultHoldMillis = 3 * 60 * 60 * 1000
 
-// Catalog is the topics and groups, all in memory and written through to the KV store.
-// A config is copied on write, so it can be handed out.
+// Catalog is the topics and groups, all in memory. A change to one is lost at restart unless
+// ConfigureTopic or SetGroupConfig stores it. A config is copied on write, so it can be handed out.
 type Catalog struct {
 	Topics     btree.Map[string, *statepb.Topic]
 	Groups     btree.Map[string, *statepb.Group]

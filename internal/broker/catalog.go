@@ -18,34 +18,34 @@ const (
 
 // CreateTopic makes a topic.
 func (b *Broker) CreateTopic(ctx context.Context, request *apipb.TopicRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: known(request)}},
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: request}},
 		limits.CheckOwnTopic(request.Name), limits.CheckTopicConfig(request.Config))
 	return result.GetTopic(), err
 }
 
 // UpdateTopic changes the fields that are set.
 func (b *Broker) UpdateTopic(ctx context.Context, request *apipb.TopicRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateTopic{UpdateTopic: known(request)}},
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateTopic{UpdateTopic: request}},
 		limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config))
 	return result.GetTopic(), err
 }
 
 // DeleteTopic drops a topic, its timers and every group's progress in it.
 func (b *Broker) DeleteTopic(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: known(name)}}, limits.CheckTopic(name.Name))
+	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: name}}, limits.CheckTopic(name.Name))
 	return &apipb.Empty{}, err
 }
 
 // CreateGroup makes a group.
 func (b *Broker) CreateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: known(request)}},
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: request}},
 		checkGroupRequest(request))
 	return result.GetGroup(), err
 }
 
 // UpdateGroup changes the fields that are set.
 func (b *Broker) UpdateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: known(request)}},
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: request}},
 		checkGroupRequest(request))
 	return result.GetGroup(), err
 }
@@ -60,27 +60,27 @@ func checkGroupRequest(request *apipb.GroupRequest) error {
 
 // DeleteGroup drops a group, its progress and its dead letters.
 func (b *Broker) DeleteGroup(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: known(name)}}, limits.CheckGroup(name.Name))
+	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: name}}, limits.CheckGroup(name.Name))
 	return &apipb.Empty{}, err
 }
 
 // ForgetTopic drops a group's progress in one topic.
 func (b *Broker) ForgetTopic(ctx context.Context, request *apipb.ForgetRequest) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Forget{Forget: known(request)}},
+	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Forget{Forget: request}},
 		limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic), limits.CheckClientID(request.ClientId))
 	return &apipb.Empty{}, err
 }
 
 // ResetGroup moves a group's cursor in a topic.
 func (b *Broker) ResetGroup(ctx context.Context, request *apipb.ResetRequest) (*apipb.Progress, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: known(request)}},
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_ResetGroup{ResetGroup: request}},
 		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId))
 	return result.GetProgress(), err
 }
 
 // SkipMessage dead-letters a message that a group has not finished.
 func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Skip{Skip: known(request)}},
+	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Skip{Skip: request}},
 		limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckMessageID(request.MessageId), limits.CheckClientID(request.ClientId))
 	return &apipb.Empty{}, err
 }
@@ -89,6 +89,6 @@ func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*
 func (b *Broker) SetSettings(ctx context.Context, settings *apipb.Settings) (*apipb.Settings, error) {
 	settings = settings.CloneVT()
 	settings.DedupHeldMs = nil // A caller may send back what it was told.
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: known(settings)}}, limits.CheckSettings(settings))
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: settings}}, limits.CheckSettings(settings))
 	return result.GetSettings(), err
 }

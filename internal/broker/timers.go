@@ -50,6 +50,6 @@ func (b *Broker) ListTimers(ctx context.Context, request *apipb.TimersRequest) (
 
 // PauseTimers holds or resumes a topic's firing.
 func (b *Broker) PauseTimers(ctx context.Context, request *apipb.PauseRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Pause{Pause: known(request)}}, limits.CheckTopic(request.Topic))
+	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Pause{Pause: request}}, limits.CheckTopic(request.Topic))
 	return result.GetTopic(), err
 }
