@@ -430,9 +430,9 @@ func (s *broadcastSimulation) compare() {
 			s.t.Fatalf("client %s is at %v, and a group of its own at %v", client.ClientId, client.Topics, own.Topics)
 		}
 	}
-	arrears, err := s.Query().GroupLag(s.now)
-	if s.must(err); group.Backlog != worst["t"]+worst["u"] || group.InFlight != inFlight || arrears[0].Backlog != group.Backlog || arrears[0].OldestAgeMs != group.OldestAgeMs {
-		s.t.Fatalf("the group is at %v and %+v, want the backlogs %v and %d in flight", group.Topics, arrears[0], worst, inFlight)
+	lags, err := s.Query().GroupLag(s.now)
+	if s.must(err); group.Backlog != worst["t"]+worst["u"] || group.InFlight != inFlight || lags[0].Backlog != group.Backlog || lags[0].OldestAgeMs != group.OldestAgeMs {
+		s.t.Fatalf("the group is at %v and %+v, want the backlogs %v and %d in flight", group.Topics, lags[0], worst, inFlight)
 	}
 	if s.intN(3) == 0 {
 		s.agreesWith(s.follower)

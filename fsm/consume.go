@@ -219,7 +219,7 @@ func (h *consumeHandler) renew(command *statepb.Renew) error {
 // leave ends the leases of consumers that have gone. One that unregistered also loses its
 // lite subscriptions, or its place in a broadcast group.
 func (h *consumeHandler) leave(command *statepb.Leave, result *statepb.Result) error {
-	s, unregistered := h.state, command.Unregistered
+	s, unregistered := h.state, command.Farewell
 	for _, consumer := range command.Consumers {
 		if client := s.Clients.ByID[consumer.GroupId]; client != nil && unregistered {
 			h.broadcast.dropClient(client, leftByUnregistering)

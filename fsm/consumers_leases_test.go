@@ -188,7 +188,7 @@ func (s *consumers) leave() {
 	goodbye, err := s.Plan().Unregister(g.name, client, false)
 	s.must(err)
 	result := s.propose(&statepb.Command{Kind: &statepb.Command_Leave{Leave: &statepb.Leave{
-		Unregistered: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
+		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
 	}}})
 	var held []*deliveryState
 	for _, r := range s.readersOf(g) {

@@ -65,7 +65,7 @@ func TestCachedResultsBelowLevelThreeAreThoseOfTheLastRelease(t *testing.T) {
 	const released = "9d7c1faf2a77b84b"
 	r := newRig(t, 1<<20)
 	r.fillCache()
-	encoded, err := (&statepb.Root{CachedResults: r.state.Results.Recent()}).MarshalVT()
+	encoded, err := (&statepb.Root{Memos: r.state.Results.Recent()}).MarshalVT()
 	if r.must(err); fmt.Sprintf("%.8x", sha256.Sum256(encoded)) != released {
 		t.Fatalf("the cached results hash to %.8x, not %s; keep what changed for level 3:\n%v", sha256.Sum256(encoded), released, r.state.Results.Recent())
 	}

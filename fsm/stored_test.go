@@ -76,7 +76,7 @@ func noteText(message protoreflect.MessageDescriptor, names map[string]bool) {
 	for i := range message.Fields().Len() {
 		if field := message.Fields().Get(i); field.Kind() == protoreflect.StringKind {
 			names[shortName(field)] = true
-		} else if field.Message() != nil && shortName(field) != "CachedResult.result" {
+		} else if field.Message() != nil && shortName(field) != "Memo.result" {
 			noteText(field.Message(), names)
 		}
 	}

@@ -163,5 +163,5 @@ func (s *script) showClients(name string) (lines []string, err error) {
 }
 
 func leaveOf(id uint64, clientID string, unregister bool) *statepb.Leave {
-	return &statepb.Leave{Unregistered: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
+	return &statepb.Leave{Farewell: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
 }

@@ -68,5 +68,5 @@ func (p *Planner) Unregister(groupName, clientID string, presumed bool) (*statep
 }
 
 func leaveOf(id uint64, clientID string, unregister bool) *statepb.Leave {
-	return &statepb.Leave{Unregistered: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
+	return &statepb.Leave{Farewell: unregister, Consumers: []*statepb.Leave_Consumer{{GroupId: id, ClientId: clientID}}}
 }

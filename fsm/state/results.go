@@ -27,27 +27,27 @@ type ResultCache struct {
 
 // resultList is a FIFO cache, oldest first.
 type resultList struct {
-	list  []*statepb.CachedResult
-	byID  map[string]*statepb.CachedResult
+	list  []*statepb.Memo
+	byID  map[string]*statepb.Memo
 	bytes int
 }
 
-func newResultList(list []*statepb.CachedResult) resultList {
-	l := resultList{byID: make(map[string]*statepb.CachedResult, len(list))}
+func newResultList(list []*statepb.Memo) resultList {
+	l := resultList{byID: make(map[string]*statepb.Memo, len(list))}
 	for _, cached := range list {
 		l.add(cached)
 	}
 	return l
 }
 
-func (l *resultList) add(cached *statepb.CachedResult) {
+func (l *resultList) add(cached *statepb.Memo) {
 	l.list = append(l.list, cached)
 	l.byID[string(cached.RequestId)] = cached
 	l.bytes += cached.SizeVT()
 }
 
 // expire calls evicted, which may be nil, for each result that goes before its time.
-func (l *resultList) expire(clock int64, evicted func(*statepb.CachedResult)) {
+func (l *resultList) expire(clock int64, evicted func(*statepb.Memo)) {
 	for len(l.list) > 0 && (l.bytes > ResultBytes || clock-l.list[0].Clock > resultMillis) {
 		oldest := l.list[0]
 		if l.byID[string(oldest.RequestId)] == oldest {
@@ -63,13 +63,13 @@ func (l *resultList) expire(clock int64, evicted func(*statepb.CachedResult)) {
 
 // Put caches a request's result.
 func (c *ResultCache) Put(requestID []byte, result *statepb.Result, clock int64) {
-	c.recent.add(&statepb.CachedResult{RequestId: requestID, Clock: clock, Result: result})
+	c.recent.add(&statepb.Memo{RequestId: requestID, Clock: clock, Result: result})
 	c.Expire(clock)
 }
 
 // Expire drops the results that are too old, or too many.
 func (c *ResultCache) Expire(clock int64) {
-	c.recent.expire(clock, func(cached *statepb.CachedResult) {
+	c.recent.expire(clock, func(cached *statepb.Memo) {
 		if c.stillHeld(cached.Result, clock) != nil {
 			c.heldPolls.add(cached)
 		}
@@ -102,7 +102,7 @@ func (c *ResultCache) stillHeld(earlier *statepb.Result, clock int64) *statepb.R
 }
 
 // Recent lists the cached results, oldest first, without the polls that were evicted.
-func (c *ResultCache) Recent() []*statepb.CachedResult { return c.recent.list }
+func (c *ResultCache) Recent() []*statepb.Memo { return c.recent.list }
 
 // Rewrite replaces each result with its form at a new feature level, and evicts none.
 func (c *ResultCache) Rewrite(convert func(*statepb.Result) *statepb.Result) {

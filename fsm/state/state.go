@@ -121,8 +121,8 @@ func (s *State) Load() error {
 	if !s.KV.Read(kv.TableRoot.Key(), root) {
 		root = newRoot()
 	}
-	s.Root, s.Results = root, ResultCache{recent: newResultList(root.CachedResults), heldPolls: newResultList(root.HeldPolls)}
-	root.CachedResults, root.HeldPolls = nil, nil
+	s.Root, s.Results = root, ResultCache{recent: newResultList(root.Memos), heldPolls: newResultList(root.HeldPolls)}
+	root.Memos, root.HeldPolls = nil, nil
 	s.PublishCluster()
 	s.Users.load(s.KV, root.UsersIndex)
 	if root.FeatureLevel > FeatureLevel {
@@ -146,9 +146,9 @@ func (s *State) Load() error {
 
 // Flush writes to the KV store what has changed only in memory.
 func (s *State) Flush() {
-	s.Root.CachedResults, s.Root.HeldPolls = s.Results.recent.list, s.Results.heldPolls.list
+	s.Root.Memos, s.Root.HeldPolls = s.Results.recent.list, s.Results.heldPolls.list
 	s.KV.Write(kv.TableRoot.Key(), s.Root)
-	s.Root.CachedResults, s.Root.HeldPolls = nil, nil
+	s.Root.Memos, s.Root.HeldPolls = nil, nil
 	s.Queues.Flush()
 	s.Timers.Flush()
 	s.LiteTopics.Flush()

@@ -1789,7 +1789,7 @@ type Leave struct {
 	Consumers []*Leave_Consumer      `protobuf:"bytes,1,rep,name=consumers,proto3" json:"consumers,omitempty"`
 	// The consumers shut down cleanly, so their lite subscriptions end too, and their places
 	// in broadcast groups.
-	Unregistered  bool `protobuf:"varint,2,opt,name=unregistered,proto3" json:"unregistered,omitempty"`
+	Farewell      bool `protobuf:"varint,2,opt,name=farewell,proto3" json:"farewell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1831,9 +1831,9 @@ func (x *Leave) GetConsumers() []*Leave_Consumer {
 	return nil
 }
 
-func (x *Leave) GetUnregistered() bool {
+func (x *Leave) GetFarewell() bool {
 	if x != nil {
-		return x.Unregistered
+		return x.Farewell
 	}
 	return false
 }
@@ -3274,10 +3274,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x05since\x18\x05 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\":\n" +
 	"\x06Moment\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x04R\bposition\"\xad\x01\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\"\xa5\x01\n" +
 	"\x05Leave\x12<\n" +
-	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\"\n" +
-	"\funregistered\x18\x02 \x01(\bR\funregistered\x1aB\n" +
+	"\tconsumers\x18\x01 \x03(\v2\x1e.ferry.state.v1.Leave.ConsumerR\tconsumers\x12\x1a\n" +
+	"\bfarewell\x18\x02 \x01(\bR\bfarewell\x1aB\n" +
 	"\bConsumer\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\"~\n" +

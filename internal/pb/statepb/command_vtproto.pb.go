@@ -907,7 +907,7 @@ func (m *Leave) CloneVT() *Leave {
 		return (*Leave)(nil)
 	}
 	r := new(Leave)
-	r.Unregistered = m.Unregistered
+	r.Farewell = m.Farewell
 	if rhs := m.Consumers; rhs != nil {
 		tmpContainer := make([]*Leave_Consumer, len(rhs))
 		for k, v := range rhs {
@@ -3700,9 +3700,9 @@ func (m *Leave) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Unregistered {
+	if m.Farewell {
 		i--
-		if m.Unregistered {
+		if m.Farewell {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -6070,7 +6070,7 @@ func (m *Leave) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Unregistered {
+	if m.Farewell {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -11095,7 +11095,7 @@ func (m *Leave) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Unregistered", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Farewell", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -11112,7 +11112,7 @@ func (m *Leave) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Unregistered = bool(v != 0)
+			m.Farewell = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -18547,7 +18547,7 @@ func (m *Leave) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Unregistered", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Farewell", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -18564,7 +18564,7 @@ func (m *Leave) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Unregistered = bool(v != 0)
+			m.Farewell = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

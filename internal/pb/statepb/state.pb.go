@@ -206,10 +206,10 @@ type Root struct {
 	Members      []*apipb.Member `protobuf:"bytes,7,rep,name=members,proto3" json:"members,omitempty"`
 	FeatureLevel uint32          `protobuf:"varint,8,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	// The idempotency cache, oldest first.
-	CachedResults []*CachedResult `protobuf:"bytes,9,rep,name=cached_results,json=cachedResults,proto3" json:"cached_results,omitempty"`
-	LastSendClock int64           `protobuf:"varint,10,opt,name=last_send_clock,json=lastSendClock,proto3" json:"last_send_clock,omitempty"`
-	// Polls that were evicted from cached_results while their leases still ran.
-	HeldPolls []*CachedResult `protobuf:"bytes,11,rep,name=held_polls,json=heldPolls,proto3" json:"held_polls,omitempty"`
+	Memos         []*Memo `protobuf:"bytes,9,rep,name=memos,proto3" json:"memos,omitempty"`
+	LastSendClock int64   `protobuf:"varint,10,opt,name=last_send_clock,json=lastSendClock,proto3" json:"last_send_clock,omitempty"`
+	// Polls that were evicted from memos while their leases still ran.
+	HeldPolls []*Memo `protobuf:"bytes,11,rep,name=held_polls,json=heldPolls,proto3" json:"held_polls,omitempty"`
 	// Set once a restore or a recovery has started a new history. From feature level 3.
 	Fork *Fork `protobuf:"bytes,30,opt,name=fork,proto3" json:"fork,omitempty"`
 	// The log index of the last change to a user.
@@ -306,9 +306,9 @@ func (x *Root) GetFeatureLevel() uint32 {
 	return 0
 }
 
-func (x *Root) GetCachedResults() []*CachedResult {
+func (x *Root) GetMemos() []*Memo {
 	if x != nil {
-		return x.CachedResults
+		return x.Memos
 	}
 	return nil
 }
@@ -320,7 +320,7 @@ func (x *Root) GetLastSendClock() int64 {
 	return 0
 }
 
-func (x *Root) GetHeldPolls() []*CachedResult {
+func (x *Root) GetHeldPolls() []*Memo {
 	if x != nil {
 		return x.HeldPolls
 	}
@@ -405,7 +405,7 @@ func (x *SendMarks) GetSendsSince() uint32 {
 
 // The result of a recent command, kept for a retry of its request. From feature
 // level 3 it has no sentence and no description, which may differ between versions.
-type CachedResult struct {
+type Memo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     []byte                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Clock         int64                  `protobuf:"varint,2,opt,name=clock,proto3" json:"clock,omitempty"`
@@ -414,20 +414,20 @@ type CachedResult struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CachedResult) Reset() {
-	*x = CachedResult{}
+func (x *Memo) Reset() {
+	*x = Memo{}
 	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CachedResult) String() string {
+func (x *Memo) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CachedResult) ProtoMessage() {}
+func (*Memo) ProtoMessage() {}
 
-func (x *CachedResult) ProtoReflect() protoreflect.Message {
+func (x *Memo) ProtoReflect() protoreflect.Message {
 	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -439,26 +439,26 @@ func (x *CachedResult) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CachedResult.ProtoReflect.Descriptor instead.
-func (*CachedResult) Descriptor() ([]byte, []int) {
+// Deprecated: Use Memo.ProtoReflect.Descriptor instead.
+func (*Memo) Descriptor() ([]byte, []int) {
 	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *CachedResult) GetRequestId() []byte {
+func (x *Memo) GetRequestId() []byte {
 	if x != nil {
 		return x.RequestId
 	}
 	return nil
 }
 
-func (x *CachedResult) GetClock() int64 {
+func (x *Memo) GetClock() int64 {
 	if x != nil {
 		return x.Clock
 	}
 	return 0
 }
 
-func (x *CachedResult) GetResult() *Result {
+func (x *Memo) GetResult() *Result {
 	if x != nil {
 		return x.Result
 	}
@@ -1770,7 +1770,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vfingerprint\x18\x0e \x01(\x06R\vfingerprint\x12\x17\n" +
 	"\adead_in\x18\x0f \x03(\x04R\x06deadInB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xcb\x04\n" +
+	"\a_due_ms\"\xaa\x04\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -1780,12 +1780,12 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"handle_key\x18\x05 \x01(\fR\thandleKey\x12.\n" +
 	"\bsettings\x18\x06 \x01(\v2\x12.ferry.v1.SettingsR\bsettings\x12*\n" +
 	"\amembers\x18\a \x03(\v2\x10.ferry.v1.MemberR\amembers\x12#\n" +
-	"\rfeature_level\x18\b \x01(\rR\ffeatureLevel\x12C\n" +
-	"\x0ecached_results\x18\t \x03(\v2\x1c.ferry.state.v1.CachedResultR\rcachedResults\x12&\n" +
+	"\rfeature_level\x18\b \x01(\rR\ffeatureLevel\x12*\n" +
+	"\x05memos\x18\t \x03(\v2\x14.ferry.state.v1.MemoR\x05memos\x12&\n" +
 	"\x0flast_send_clock\x18\n" +
-	" \x01(\x03R\rlastSendClock\x12;\n" +
+	" \x01(\x03R\rlastSendClock\x123\n" +
 	"\n" +
-	"held_polls\x18\v \x03(\v2\x1c.ferry.state.v1.CachedResultR\theldPolls\x12(\n" +
+	"held_polls\x18\v \x03(\v2\x14.ferry.state.v1.MemoR\theldPolls\x12(\n" +
 	"\x04fork\x18\x1e \x01(\v2\x14.ferry.state.v1.ForkR\x04fork\x12\x1f\n" +
 	"\vusers_index\x18\f \x01(\x04R\n" +
 	"usersIndex\x128\n" +
@@ -1794,8 +1794,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\tSendMarks\x12\x16\n" +
 	"\x06clocks\x18\x01 \x03(\x03R\x06clocks\x12\x1f\n" +
 	"\vsends_since\x18\x02 \x01(\rR\n" +
-	"sendsSince\"s\n" +
-	"\fCachedResult\x12\x1d\n" +
+	"sendsSince\"k\n" +
+	"\x04Memo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12.\n" +
@@ -1947,7 +1947,7 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
 	(*SendMarks)(nil),         // 2: ferry.state.v1.SendMarks
-	(*CachedResult)(nil),      // 3: ferry.state.v1.CachedResult
+	(*Memo)(nil),              // 3: ferry.state.v1.Memo
 	(*Fork)(nil),              // 4: ferry.state.v1.Fork
 	(*User)(nil),              // 5: ferry.state.v1.User
 	(*Topic)(nil),             // 6: ferry.state.v1.Topic
@@ -1975,11 +1975,11 @@ var file_ferry_state_v1_state_proto_depIdxs = []int32{
 	17, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
 	18, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
 	19, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
-	3,  // 3: ferry.state.v1.Root.cached_results:type_name -> ferry.state.v1.CachedResult
-	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.CachedResult
+	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
+	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	20, // 7: ferry.state.v1.CachedResult.result:type_name -> ferry.state.v1.Result
+	20, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
 	21, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
 	22, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	23, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig

@@ -110,15 +110,15 @@ func (m *Root) CloneVT() *Root {
 		}
 		r.Members = tmpContainer
 	}
-	if rhs := m.CachedResults; rhs != nil {
-		tmpContainer := make([]*CachedResult, len(rhs))
+	if rhs := m.Memos; rhs != nil {
+		tmpContainer := make([]*Memo, len(rhs))
 		for k, v := range rhs {
 			tmpContainer[k] = v.CloneVT()
 		}
-		r.CachedResults = tmpContainer
+		r.Memos = tmpContainer
 	}
 	if rhs := m.HeldPolls; rhs != nil {
-		tmpContainer := make([]*CachedResult, len(rhs))
+		tmpContainer := make([]*Memo, len(rhs))
 		for k, v := range rhs {
 			tmpContainer[k] = v.CloneVT()
 		}
@@ -157,11 +157,11 @@ func (m *SendMarks) CloneMessageVT() proto.Message {
 	return m.CloneVT()
 }
 
-func (m *CachedResult) CloneVT() *CachedResult {
+func (m *Memo) CloneVT() *Memo {
 	if m == nil {
-		return (*CachedResult)(nil)
+		return (*Memo)(nil)
 	}
-	r := new(CachedResult)
+	r := new(Memo)
 	r.Clock = m.Clock
 	r.Result = m.Result.CloneVT()
 	if rhs := m.RequestId; rhs != nil {
@@ -176,7 +176,7 @@ func (m *CachedResult) CloneVT() *CachedResult {
 	return r
 }
 
-func (m *CachedResult) CloneMessageVT() proto.Message {
+func (m *Memo) CloneMessageVT() proto.Message {
 	return m.CloneVT()
 }
 
@@ -776,9 +776,9 @@ func (m *Root) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x50
 	}
-	if len(m.CachedResults) > 0 {
-		for iNdEx := len(m.CachedResults) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.CachedResults[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Memos) > 0 {
+		for iNdEx := len(m.Memos) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Memos[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -928,7 +928,7 @@ func (m *SendMarks) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *CachedResult) MarshalVT() (dAtA []byte, err error) {
+func (m *Memo) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -941,12 +941,12 @@ func (m *CachedResult) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *CachedResult) MarshalToVT(dAtA []byte) (int, error) {
+func (m *Memo) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *CachedResult) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *Memo) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2205,8 +2205,8 @@ func (m *Root) SizeVT() (n int) {
 	if m.FeatureLevel != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.FeatureLevel))
 	}
-	if len(m.CachedResults) > 0 {
-		for _, e := range m.CachedResults {
+	if len(m.Memos) > 0 {
+		for _, e := range m.Memos {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2255,7 +2255,7 @@ func (m *SendMarks) SizeVT() (n int) {
 	return n
 }
 
-func (m *CachedResult) SizeVT() (n int) {
+func (m *Memo) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -3445,7 +3445,7 @@ func (m *Root) UnmarshalVT(dAtA []byte) error {
 			}
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CachedResults", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Memos", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -3472,8 +3472,8 @@ func (m *Root) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.CachedResults = append(m.CachedResults, &CachedResult{})
-			if err := m.CachedResults[len(m.CachedResults)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Memos = append(m.Memos, &Memo{})
+			if err := m.Memos[len(m.Memos)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -3525,7 +3525,7 @@ func (m *Root) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.HeldPolls = append(m.HeldPolls, &CachedResult{})
+			m.HeldPolls = append(m.HeldPolls, &Memo{})
 			if err := m.HeldPolls[len(m.HeldPolls)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -3789,7 +3789,7 @@ func (m *SendMarks) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *CachedResult) UnmarshalVT(dAtA []byte) error {
+func (m *Memo) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3812,10 +3812,10 @@ func (m *CachedResult) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: CachedResult: wiretype end group for non-group")
+			return fmt.Errorf("proto: Memo: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: CachedResult: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Memo: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -7582,7 +7582,7 @@ func (m *Root) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field CachedResults", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Memos", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7609,8 +7609,8 @@ func (m *Root) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.CachedResults = append(m.CachedResults, &CachedResult{})
-			if err := m.CachedResults[len(m.CachedResults)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+			m.Memos = append(m.Memos, &Memo{})
+			if err := m.Memos[len(m.Memos)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -7662,7 +7662,7 @@ func (m *Root) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.HeldPolls = append(m.HeldPolls, &CachedResult{})
+			m.HeldPolls = append(m.HeldPolls, &Memo{})
 			if err := m.HeldPolls[len(m.HeldPolls)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -7926,7 +7926,7 @@ func (m *SendMarks) UnmarshalVTUnsafe(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *CachedResult) UnmarshalVTUnsafe(dAtA []byte) error {
+func (m *Memo) UnmarshalVTUnsafe(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -7949,10 +7949,10 @@ func (m *CachedResult) UnmarshalVTUnsafe(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: CachedResult: wiretype end group for non-group")
+			return fmt.Errorf("proto: Memo: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: CachedResult: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: Memo: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
