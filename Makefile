@@ -14,6 +14,7 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 
 # The race detector needs a C compiler that has its headers.
 HAVE_CC = $(shell $$($(GO) env CC) -include stdlib.h -fsyntax-only -x c /dev/null >/dev/null 2>&1 && echo yes)
+GO_TEST = $(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test)
 
 # Not every shell expands the tilde in PREFIX=~/.local.
 DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
@@ -45,16 +46,15 @@ dist: build ## build tarballs and .deb files in dist/, for PLATFORMS
 	GO='$(GO)' bash packaging/dist.sh '$(VERSION)' $(PLATFORMS)
 
 test: ## run the Go tests but for the long ones, with the race detector if there is a C compiler
-	$(call go-test,-skip '^TestLong')
+	$(GO_TEST) -timeout 20m -skip '^TestLong' ./...
+	$(GO) -C scripts/jepsen test -timeout 20m -skip '^TestLong' ./...
+	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test ./...)
 
+# Only the packages that have such a test are linked. The reverse order starts the slowest early.
 test-long: ## run the Go tests whose names start with TestLong
-	$(call go-test,-run '^TestLong')
-
-define go-test
-	$(if $(HAVE_CC),CGO_ENABLED=1 $(GO) test -race,$(GO) test) -timeout 20m $(1) ./...
-	$(GO) -C scripts/jepsen test -timeout 20m $(1) ./...
-	$(if $(filter linux,$(shell $(GO) env GOOS)),$(GO) -C scripts/bench test $(1) ./...)
-endef
+	$(GO_TEST) -timeout 20m -run '^TestLong' $$($(GO) list ./... | sed "s,^$$($(GO) list -m),.," | sort -r | \
+		while read -r package; do grep -qs '^func TestLong' "$$package"/*_test.go && echo "$$package"; done)
+	$(GO) -C scripts/jepsen test -timeout 20m -run '^TestLong' ./...
 
 test-install: ## install from a git URL and from this machine's tarball, run each, and then the demo; needs git
 	bash scripts/test-install.sh
