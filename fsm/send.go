@@ -36,6 +36,9 @@ func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) 
 			return refusal.WrongMessageType(topic.Name, kind, message.Id, message.Type)
 		}
 	}
+	if len(command.Messages) > 1 {
+		h.state.Dedup.Prefetch(topic.Id, command.Messages)
+	}
 	fresh, err := h.checkIDs(topic, command.Messages)
 	if err := cmp.Or(state.StorageError(err), h.checkRoomForLiteTopics(topic, command.Messages), h.checkRoomForTransactions(command.Messages), err); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"math"
 	"math/bits"
+	"runtime"
 	"slices"
 )
 
@@ -99,6 +100,18 @@ func (t *Table) Add(key, position uint64, clock int64) {
 }
 
 func (t *Table) newest() *generation { return t.generations[len(t.generations)-1] }
+
+// Prefetch reads the slots at which Find starts for some keys. No branch depends on the reads,
+// so their cache misses overlap, which those of one Find after another cannot.
+func (t *Table) Prefetch(keys []uint64) {
+	var homes uint32
+	for _, g := range t.generations {
+		for _, key := range keys {
+			homes |= g.slots[key&uint64(len(g.slots)-1)]
+		}
+	}
+	runtime.KeepAlive(homes)
+}
 
 // Find yields each block that has a send with this key, and rarely another.
 func (t *Table) Find(key uint64) iter.Seq[Block] {

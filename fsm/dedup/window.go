@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/ferrymq/ferry/commitlog"
@@ -46,6 +47,17 @@ func (w *Window) From() uint64 {
 		return oldest.Position
 	}
 	return w.log.End()
+}
+
+// Prefetch speeds up a Find for each message of a batch. It changes nothing.
+func (w *Window) Prefetch(topic uint64, messages []*statepb.Produced) {
+	var keys [64]uint64
+	for chunk := range slices.Chunk(messages, len(keys)) {
+		for i, message := range chunk {
+			keys[i] = Key(topic, message.Id, Fingerprint(message.Fingerprint))
+		}
+		w.table.Prefetch(keys[:len(chunk)])
+	}
 }
 
 // Find returns the receipt of the send that a message repeats, or nil. A conflict is a
