@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -119,10 +120,7 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 	if err != nil {
 		return err
 	}
-	if admin := running.Admin(); admin == nil {
-		env.Out.Linef("The node's files are damaged. It takes clients once it has been repaired from its peers.")
-		_ = env.Out.Flush()
-	} else if identity, err := admin.Identify(ctx, &apipb.Empty{}); err == nil {
+	if identity := awaitRepair(ctx, env, running); identity != nil {
 		env.Out.Linef("Node %s is running: clients %s, peers %s, HTTP %s", identity.GetMember().GetName(),
 			running.Address(), running.PeerAddress(), cmp.Or(running.HTTPAddress(), "off"))
 		if identity.ClusterId == "" {
@@ -140,4 +138,23 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 	<-ctx.Done()
 	running.Linger()
 	return running.Close()
+}
+
+// awaitRepair returns the node's identity once the node takes clients, or nil if ctx ends first.
+// A repair may begin at any moment of a start, as when a peer tells of a recovery.
+func awaitRepair(ctx context.Context, env *cmdutil.Env, running *server.Node) *apipb.Identity {
+	for told := false; ; told = true {
+		if node := running.Cluster(); node != nil {
+			return node.Identity()
+		}
+		if !told {
+			env.Out.Linef("The node needs repair. It takes clients once it has been repaired from its peers.")
+			_ = env.Out.Flush()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
 }
