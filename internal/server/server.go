@@ -197,6 +197,20 @@ func (n *Node) Admin() apipb.AdminServer {
 	return nil
 }
 
+// AwaitAdmin is Admin, once the node is not being repaired. If ctx ends first, it says why.
+func (n *Node) AwaitAdmin(ctx context.Context) (apipb.AdminServer, error) {
+	for {
+		if admin := n.Admin(); admin != nil {
+			return admin, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(ctx.Err(), n.Ready())
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+}
+
 // Cluster is the node's replica. It is nil during a repair, and a new value afterwards.
 func (n *Node) Cluster() *cluster.Node {
 	if current := n.current.Load(); current != nil {

@@ -19,7 +19,7 @@ func (c *Cluster) bootstrap(ctx context.Context) error {
 	defer cancel()
 	identities := make([]*apipb.Identity, len(c.Members))
 	for i, member := range c.Members {
-		admin, err := member.awaitRepair(ctx)
+		admin, err := member.AwaitAdmin(ctx)
 		if err == nil {
 			identities[i], err = admin.Identify(ctx, &apipb.Empty{})
 		}
@@ -47,19 +47,6 @@ func (c *Cluster) bootstrap(ctx context.Context) error {
 	// A linearizable read waits until the leader has applied all earlier entries.
 	_, err = leader.GetSettings(ctx, &apipb.Empty{})
 	return err
-}
-
-func (m Member) awaitRepair(ctx context.Context) (apipb.AdminServer, error) {
-	for {
-		if admin := m.Admin(); admin != nil {
-			return admin, nil
-		}
-		select {
-		case <-ctx.Done():
-			return nil, errors.Join(ctx.Err(), m.Ready())
-		case <-time.After(25 * time.Millisecond):
-		}
-	}
 }
 
 // awaitLeader asks every node, since any one of them may have been removed.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -120,7 +119,7 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 	if err != nil {
 		return err
 	}
-	if identity := awaitRepair(ctx, env, running); identity != nil {
+	if identity, err := identify(ctx, env, running); err == nil {
 		env.Out.Linef("Node %s is running: clients %s, peers %s, HTTP %s", identity.GetMember().GetName(),
 			running.Address(), running.PeerAddress(), cmp.Or(running.HTTPAddress(), "off"))
 		if identity.ClusterId == "" {
@@ -140,21 +139,16 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 	return running.Close()
 }
 
-// awaitRepair returns the node's identity once the node takes clients, or nil if ctx ends first.
-// A repair may begin at any moment of a start, as when a peer tells of a recovery.
-func awaitRepair(ctx context.Context, env *cmdutil.Env, running *server.Node) *apipb.Identity {
-	for told := false; ; told = true {
-		if node := running.Cluster(); node != nil {
-			return node.Identity()
-		}
-		if !told {
-			env.Out.Linef("The node needs repair. It takes clients once it has been repaired from its peers.")
-			_ = env.Out.Flush()
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(50 * time.Millisecond):
-		}
+// identify waits until the node takes clients. A repair may begin at any moment of a start, as
+// when a peer tells of a recovery.
+func identify(ctx context.Context, env *cmdutil.Env, running *server.Node) (*apipb.Identity, error) {
+	if running.Admin() == nil {
+		env.Out.Linef("The node needs repair. It takes clients once it has been repaired from its peers.")
+		_ = env.Out.Flush()
 	}
+	admin, err := running.AwaitAdmin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return admin.Identify(ctx, &apipb.Empty{})
 }
