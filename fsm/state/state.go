@@ -32,6 +32,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/record"
+	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -55,6 +56,7 @@ type View struct {
 	Subscriptions *lite.Registry
 	LiteTopics    *lite.Topics
 	Transactions  *txn.Table
+	Roster        *roster.Table
 	// Recent has the latest decisions of transactions, redrives and departures of broadcast clients.
 	Recent *kv.Recent
 
@@ -140,6 +142,7 @@ func (s *State) Load() error {
 	})
 	s.Results.queues = s.Queues
 	s.Transactions, s.Recent = txn.Load(s.KV), kv.LoadRecent(s.KV)
+	s.Roster = &roster.Table{}
 	s.Timers.Load()
 	return s.KV.Err()
 }

@@ -21,7 +21,7 @@ func CheckTopicConfig(config *apipb.TopicConfig) error {
 	if config.GetMaxBytes() < 0 {
 		return fault.New(apipb.Code_BAD_REQUEST, "max-bytes is %d; give a size, or 0 for no limit", config.GetMaxBytes())
 	}
-	return cmp.Or(CheckMillis(apipb.Code_BAD_REQUEST, "retention", config.GetRetentionMs(), 0, LongestDuration),
+	return cmp.Or(CheckMillis(apipb.Code_BAD_REQUEST, "retention", config.GetRetentionMs(), 0, LongestDuration), checkCount("queues", config.Queues, Queues),
 		CheckMillis(apipb.Code_BAD_REQUEST, "lite-idle", config.GetLiteIdleMs(), 0, LongestDuration))
 }
 
@@ -113,4 +113,15 @@ func Millis(millis int64) string {
 		}
 	}
 	return fmt.Sprintf("%dms", millis)
+}
+
+// DefaultQueues is how many queues classic clients see in a topic. Replicas must agree on it.
+const DefaultQueues = 16
+
+// QueuesOf is how many queues classic clients see in a topic with this config, which may be nil.
+func QueuesOf(topic string, config *apipb.TopicConfig) uint32 {
+	if strings.HasPrefix(topic, DeadLetterPrefix) {
+		return cmp.Or(config.GetQueues(), 1)
+	}
+	return cmp.Or(config.GetQueues(), DefaultQueues)
 }

@@ -77,6 +77,8 @@ const (
 	Attempts     = 10_000
 	BackoffSteps = 64
 	LiteQuota    = 100_000
+	// Queues is the most that classic clients see in a topic. An index entry has no room for more.
+	Queues = 1000
 	// LiteTopics is for each parent topic, and the next two for the cluster.
 	LiteTopics        = 10_000_000
 	LiteSubscriptions = 1_000_000

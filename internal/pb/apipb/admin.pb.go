@@ -1757,6 +1757,8 @@ type Receipt struct {
 	// An earlier send stored the message. This is that send's receipt.
 	Duplicate     bool   `protobuf:"varint,5,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	TransactionId string `protobuf:"bytes,6,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
+	// For a message that named a queue, if it is visible and its topic's queues are listed.
+	Placement     *Placement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1831,6 +1833,13 @@ func (x *Receipt) GetTransactionId() string {
 		return x.TransactionId
 	}
 	return ""
+}
+
+func (x *Receipt) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
 }
 
 type SendResponse struct {
@@ -4841,7 +4850,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12-\n" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
-	"\tclient_id\x18\x03 \x01(\tR\bclientId\"\xd4\x01\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\"\x87\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x1b\n" +
@@ -4849,7 +4858,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06handle\x18\x03 \x01(\tR\x06handle\x12\x1a\n" +
 	"\x06due_ms\x18\x04 \x01(\x03H\x01R\x05dueMs\x88\x01\x01\x12\x1c\n" +
 	"\tduplicate\x18\x05 \x01(\bR\tduplicate\x12%\n" +
-	"\x0etransaction_id\x18\x06 \x01(\tR\rtransactionIdB\t\n" +
+	"\x0etransaction_id\x18\x06 \x01(\tR\rtransactionId\x121\n" +
+	"\tplacement\x18\a \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_ms\"=\n" +
 	"\fSendResponse\x12-\n" +
@@ -5265,9 +5275,10 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*GroupConfig)(nil),            // 71: ferry.v1.GroupConfig
 	(*Fault)(nil),                  // 72: ferry.v1.Fault
 	(*Message)(nil),                // 73: ferry.v1.Message
-	(*Delivery)(nil),               // 74: ferry.v1.Delivery
-	(LiteAction)(0),                // 75: ferry.v1.LiteAction
-	(*Settings)(nil),               // 76: ferry.v1.Settings
+	(*Placement)(nil),              // 74: ferry.v1.Placement
+	(*Delivery)(nil),               // 75: ferry.v1.Delivery
+	(LiteAction)(0),                // 76: ferry.v1.LiteAction
+	(*Settings)(nil),               // 77: ferry.v1.Settings
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	66, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -5292,124 +5303,125 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
 	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
 	73, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	24, // 22: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	74, // 23: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	28, // 24: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	72, // 25: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 26: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	74, // 27: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 28: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	37, // 29: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	38, // 30: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	74, // 31: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	72, // 32: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	44, // 33: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	47, // 34: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	75, // 35: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	52, // 36: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	54, // 37: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 38: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	58, // 39: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	66, // 40: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	61, // 41: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	66, // 42: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 43: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 44: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	67, // 45: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 46: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 47: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 48: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 49: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 50: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	76, // 51: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 52: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 53: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 54: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 55: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 56: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 57: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 58: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 59: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 60: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 61: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 62: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 63: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 64: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 65: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	41, // 66: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	32, // 67: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	33, // 68: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	33, // 69: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35, // 70: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 71: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 72: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	36, // 73: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 74: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	51, // 75: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	53, // 76: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	56, // 77: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	57, // 78: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	59, // 79: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	43, // 80: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	46, // 81: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	48, // 82: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	50, // 83: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	63, // 84: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	64, // 85: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	65, // 86: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 87: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 88: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 89: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 90: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 91: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 92: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 93: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 94: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 95: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	76, // 96: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	76, // 97: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 98: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 99: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 100: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 101: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 102: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 103: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 104: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 105: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 106: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 107: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 108: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 109: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 110: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 111: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 112: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 113: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 114: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 115: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 116: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 117: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 118: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 119: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 120: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 121: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	55, // 122: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 123: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	58, // 124: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	60, // 125: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 126: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 127: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 128: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 129: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	61, // 130: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	61, // 131: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	61, // 132: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 133: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	62, // 134: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	89, // [89:135] is the sub-list for method output_type
-	43, // [43:89] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	74, // 22: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	24, // 23: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	75, // 24: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	28, // 25: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	72, // 26: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 27: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	75, // 28: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 29: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	37, // 30: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	38, // 31: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	75, // 32: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	72, // 33: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	44, // 34: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	47, // 35: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	76, // 36: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	52, // 37: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	54, // 38: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 39: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	58, // 40: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	66, // 41: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	61, // 42: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	66, // 43: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 44: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 45: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	67, // 46: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 47: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 48: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 49: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 50: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 51: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	77, // 52: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 53: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 54: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 55: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 56: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 57: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 58: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 59: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 60: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 61: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 62: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 63: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 64: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 65: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 66: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	41, // 67: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	32, // 68: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	33, // 69: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	33, // 70: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35, // 71: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 72: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 73: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	36, // 74: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 75: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	51, // 76: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	53, // 77: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	56, // 78: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	57, // 79: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	59, // 80: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	43, // 81: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	46, // 82: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	48, // 83: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	50, // 84: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	63, // 85: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	64, // 86: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	65, // 87: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 88: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 89: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 90: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 91: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 92: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 93: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 94: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 95: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 96: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	77, // 97: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	77, // 98: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 99: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 100: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 101: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 102: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 103: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 104: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 105: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 106: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 107: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 108: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 109: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 110: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 111: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 112: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 113: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 114: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 115: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 116: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 117: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 118: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 119: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 120: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 121: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 122: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	55, // 123: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 124: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	58, // 125: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	60, // 126: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 127: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 128: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 129: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 130: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	61, // 131: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	61, // 132: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	61, // 133: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 134: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	62, // 135: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	90, // [90:136] is the sub-list for method output_type
+	44, // [44:90] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }

@@ -605,7 +605,15 @@ type Message struct {
 	Transactional bool `protobuf:"varint,15,opt,name=transactional,proto3" json:"transactional,omitempty"`
 	// For a transaction: the wait before its first check, up to an hour, in place
 	// of txn-check-after.
-	CheckAfterMs  *int64 `protobuf:"varint,16,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
+	CheckAfterMs *int64 `protobuf:"varint,16,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
+	// The rest is from feature level 3. The queue that a classic client chose, which counts
+	// modulo the topic's queues. It is not set in a Delivery.
+	Queue *uint32 `protobuf:"varint,17,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// A number that a classic client sends with the message, and that only such clients can read.
+	Flag int32 `protobuf:"varint,18,opt,name=flag,proto3" json:"flag,omitempty"`
+	// From a sender that uses one id for several sends: a repeat is then only a message
+	// with the same id and send_id. It is not set in a Delivery.
+	SendId        uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -752,6 +760,27 @@ func (x *Message) GetCheckAfterMs() int64 {
 	return 0
 }
 
+func (x *Message) GetQueue() uint32 {
+	if x != nil && x.Queue != nil {
+		return *x.Queue
+	}
+	return 0
+}
+
+func (x *Message) GetFlag() int32 {
+	if x != nil {
+		return x.Flag
+	}
+	return 0
+}
+
+func (x *Message) GetSendId() uint64 {
+	if x != nil {
+		return x.SendId
+	}
+	return 0
+}
+
 // Where a dead letter came from.
 type Origin struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -836,7 +865,9 @@ type Delivery struct {
 	Handle  string `protobuf:"bytes,6,opt,name=handle,proto3" json:"handle,omitempty"`
 	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Set on dead letters only.
-	Origin        *Origin `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	Origin *Origin `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Set for classic clients only.
+	Placement     *Placement `protobuf:"bytes,9,opt,name=placement,proto3" json:"placement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -927,6 +958,75 @@ func (x *Delivery) GetOrigin() *Origin {
 	return nil
 }
 
+func (x *Delivery) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+// Where a message is, as classic clients count.
+type Placement struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Queue       uint32                 `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	QueueOffset uint64                 `protobuf:"varint,2,opt,name=queue_offset,json=queueOffset,proto3" json:"queue_offset,omitempty"`
+	// It counts in the topic even for a lite message.
+	TopicOffset   uint64 `protobuf:"varint,3,opt,name=topic_offset,json=topicOffset,proto3" json:"topic_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Placement) GetQueue() uint32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *Placement) GetQueueOffset() uint64 {
+	if x != nil {
+		return x.QueueOffset
+	}
+	return 0
+}
+
+func (x *Placement) GetTopicOffset() uint64 {
+	if x != nil {
+		return x.TopicOffset
+	}
+	return 0
+}
+
 // An unset field takes its default on create, and stays as it is on update.
 type TopicConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -937,14 +1037,17 @@ type TopicConfig struct {
 	MaxBytes    *int64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	KeepUnacked *bool  `protobuf:"varint,4,opt,name=keep_unacked,json=keepUnacked,proto3,oneof" json:"keep_unacked,omitempty"`
 	// 0 means the retention.
-	LiteIdleMs    *int64 `protobuf:"varint,5,opt,name=lite_idle_ms,json=liteIdleMs,proto3,oneof" json:"lite_idle_ms,omitempty"`
+	LiteIdleMs *int64 `protobuf:"varint,5,opt,name=lite_idle_ms,json=liteIdleMs,proto3,oneof" json:"lite_idle_ms,omitempty"`
+	// How many queues classic clients see. From feature level 3. Unset means 16, or 1 in a
+	// dead-letter queue.
+	Queues        *uint32 `protobuf:"varint,6,opt,name=queues,proto3,oneof" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TopicConfig) Reset() {
 	*x = TopicConfig{}
-	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	mi := &file_ferry_v1_types_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1059,7 @@ func (x *TopicConfig) String() string {
 func (*TopicConfig) ProtoMessage() {}
 
 func (x *TopicConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[5]
+	mi := &file_ferry_v1_types_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1072,7 @@ func (x *TopicConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicConfig.ProtoReflect.Descriptor instead.
 func (*TopicConfig) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{5}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TopicConfig) GetType() TopicType {
@@ -1007,6 +1110,13 @@ func (x *TopicConfig) GetLiteIdleMs() int64 {
 	return 0
 }
 
+func (x *TopicConfig) GetQueues() uint32 {
+	if x != nil && x.Queues != nil {
+		return *x.Queues
+	}
+	return 0
+}
+
 // An unset field takes its default on create, and stays as it is on update.
 type GroupConfig struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -1032,7 +1142,7 @@ type GroupConfig struct {
 
 func (x *GroupConfig) Reset() {
 	*x = GroupConfig{}
-	mi := &file_ferry_v1_types_proto_msgTypes[6]
+	mi := &file_ferry_v1_types_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1154,7 @@ func (x *GroupConfig) String() string {
 func (*GroupConfig) ProtoMessage() {}
 
 func (x *GroupConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[6]
+	mi := &file_ferry_v1_types_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1167,7 @@ func (x *GroupConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupConfig.ProtoReflect.Descriptor instead.
 func (*GroupConfig) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{6}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GroupConfig) GetMaxAttempts() uint32 {
@@ -1150,7 +1260,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_ferry_v1_types_proto_msgTypes[7]
+	mi := &file_ferry_v1_types_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1272,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[7]
+	mi := &file_ferry_v1_types_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1285,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{7}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Settings) GetAutoCreate() bool {
@@ -1259,7 +1369,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_ferry_v1_types_proto_msgTypes[8]
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1381,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[8]
+	mi := &file_ferry_v1_types_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1394,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{8}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Member) GetId() string {
@@ -1340,7 +1450,7 @@ type Eviction struct {
 
 func (x *Eviction) Reset() {
 	*x = Eviction{}
-	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	mi := &file_ferry_v1_types_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1462,7 @@ func (x *Eviction) String() string {
 func (*Eviction) ProtoMessage() {}
 
 func (x *Eviction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[9]
+	mi := &file_ferry_v1_types_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1475,7 @@ func (x *Eviction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
 func (*Eviction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{9}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Eviction) GetClientId() string {
@@ -1396,7 +1506,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_ferry_v1_types_proto_msgTypes[10]
+	mi := &file_ferry_v1_types_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1518,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_types_proto_msgTypes[10]
+	mi := &file_ferry_v1_types_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1531,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_types_proto_rawDescGZIP(), []int{10}
+	return file_ferry_v1_types_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetRight() Right {
@@ -1459,7 +1569,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x04R\bmessages\x12\x18\n" +
 	"\aoverdue\x18\x04 \x01(\x04R\aoverdue\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xee\x04\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xc0\x05\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x10\n" +
@@ -1480,19 +1590,23 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\rtrace_context\x18\r \x01(\tR\ftraceContext\x12\x12\n" +
 	"\x04gzip\x18\x0e \x01(\bR\x04gzip\x12$\n" +
 	"\rtransactional\x18\x0f \x01(\bR\rtransactional\x12)\n" +
-	"\x0echeck_after_ms\x18\x10 \x01(\x03H\x03R\fcheckAfterMs\x88\x01\x01\x1a=\n" +
+	"\x0echeck_after_ms\x18\x10 \x01(\x03H\x03R\fcheckAfterMs\x88\x01\x01\x12\x19\n" +
+	"\x05queue\x18\x11 \x01(\rH\x04R\x05queue\x88\x01\x01\x12\x12\n" +
+	"\x04flag\x18\x12 \x01(\x05R\x04flag\x12\x17\n" +
+	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
 	"\t_priorityB\t\n" +
 	"\a_due_msB\v\n" +
 	"\t_delay_msB\x11\n" +
-	"\x0f_check_after_ms\"o\n" +
+	"\x0f_check_after_msB\b\n" +
+	"\x06_queue\"o\n" +
 	"\x06Origin\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x03 \x01(\rR\battempts\x12\x1b\n" +
-	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xfd\x01\n" +
+	"\tclient_id\x18\x04 \x01(\tR\bclientId\"\xb0\x02\n" +
 	"\bDelivery\x12+\n" +
 	"\amessage\x18\x01 \x01(\v2\x11.ferry.v1.MessageR\amessage\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x16\n" +
@@ -1502,20 +1616,27 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"visible_ms\x18\x05 \x01(\x03R\tvisibleMs\x12\x16\n" +
 	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x18\n" +
 	"\aattempt\x18\a \x01(\rR\aattempt\x12(\n" +
-	"\x06origin\x18\b \x01(\v2\x10.ferry.v1.OriginR\x06origin\"\x9e\x02\n" +
+	"\x06origin\x18\b \x01(\v2\x10.ferry.v1.OriginR\x06origin\x121\n" +
+	"\tplacement\x18\t \x01(\v2\x13.ferry.v1.PlacementR\tplacement\"g\n" +
+	"\tPlacement\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\rR\x05queue\x12!\n" +
+	"\fqueue_offset\x18\x02 \x01(\x04R\vqueueOffset\x12!\n" +
+	"\ftopic_offset\x18\x03 \x01(\x04R\vtopicOffset\"\xc6\x02\n" +
 	"\vTopicConfig\x12,\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x13.ferry.v1.TopicTypeH\x00R\x04type\x88\x01\x01\x12&\n" +
 	"\fretention_ms\x18\x02 \x01(\x03H\x01R\vretentionMs\x88\x01\x01\x12 \n" +
 	"\tmax_bytes\x18\x03 \x01(\x03H\x02R\bmaxBytes\x88\x01\x01\x12&\n" +
 	"\fkeep_unacked\x18\x04 \x01(\bH\x03R\vkeepUnacked\x88\x01\x01\x12%\n" +
 	"\flite_idle_ms\x18\x05 \x01(\x03H\x04R\n" +
-	"liteIdleMs\x88\x01\x01B\a\n" +
+	"liteIdleMs\x88\x01\x01\x12\x1b\n" +
+	"\x06queues\x18\x06 \x01(\rH\x05R\x06queues\x88\x01\x01B\a\n" +
 	"\x05_typeB\x0f\n" +
 	"\r_retention_msB\f\n" +
 	"\n" +
 	"_max_bytesB\x0f\n" +
 	"\r_keep_unackedB\x0f\n" +
-	"\r_lite_idle_ms\"\x90\x04\n" +
+	"\r_lite_idle_msB\t\n" +
+	"\a_queues\"\x90\x04\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x12\x1d\n" +
 	"\n" +
@@ -1666,7 +1787,7 @@ func file_ferry_v1_types_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ferry_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ferry_v1_types_proto_goTypes = []any{
 	(Code)(0),           // 0: ferry.v1.Code
 	(TopicType)(0),      // 1: ferry.v1.TopicType
@@ -1678,27 +1799,29 @@ var file_ferry_v1_types_proto_goTypes = []any{
 	(*Message)(nil),     // 7: ferry.v1.Message
 	(*Origin)(nil),      // 8: ferry.v1.Origin
 	(*Delivery)(nil),    // 9: ferry.v1.Delivery
-	(*TopicConfig)(nil), // 10: ferry.v1.TopicConfig
-	(*GroupConfig)(nil), // 11: ferry.v1.GroupConfig
-	(*Settings)(nil),    // 12: ferry.v1.Settings
-	(*Member)(nil),      // 13: ferry.v1.Member
-	(*Eviction)(nil),    // 14: ferry.v1.Eviction
-	(*Grant)(nil),       // 15: ferry.v1.Grant
-	nil,                 // 16: ferry.v1.Message.PropertiesEntry
+	(*Placement)(nil),   // 10: ferry.v1.Placement
+	(*TopicConfig)(nil), // 11: ferry.v1.TopicConfig
+	(*GroupConfig)(nil), // 12: ferry.v1.GroupConfig
+	(*Settings)(nil),    // 13: ferry.v1.Settings
+	(*Member)(nil),      // 14: ferry.v1.Member
+	(*Eviction)(nil),    // 15: ferry.v1.Eviction
+	(*Grant)(nil),       // 16: ferry.v1.Grant
+	nil,                 // 17: ferry.v1.Message.PropertiesEntry
 }
 var file_ferry_v1_types_proto_depIdxs = []int32{
 	0,  // 0: ferry.v1.Fault.code:type_name -> ferry.v1.Code
 	6,  // 1: ferry.v1.Fault.holder:type_name -> ferry.v1.Holder
-	16, // 2: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
+	17, // 2: ferry.v1.Message.properties:type_name -> ferry.v1.Message.PropertiesEntry
 	7,  // 3: ferry.v1.Delivery.message:type_name -> ferry.v1.Message
 	8,  // 4: ferry.v1.Delivery.origin:type_name -> ferry.v1.Origin
-	1,  // 5: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
-	4,  // 6: ferry.v1.Grant.right:type_name -> ferry.v1.Right
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	10, // 5: ferry.v1.Delivery.placement:type_name -> ferry.v1.Placement
+	1,  // 6: ferry.v1.TopicConfig.type:type_name -> ferry.v1.TopicType
+	4,  // 7: ferry.v1.Grant.right:type_name -> ferry.v1.Right
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_types_proto_init() }
@@ -1707,16 +1830,16 @@ func file_ferry_v1_types_proto_init() {
 		return
 	}
 	file_ferry_v1_types_proto_msgTypes[2].OneofWrappers = []any{}
-	file_ferry_v1_types_proto_msgTypes[5].OneofWrappers = []any{}
 	file_ferry_v1_types_proto_msgTypes[6].OneofWrappers = []any{}
 	file_ferry_v1_types_proto_msgTypes[7].OneofWrappers = []any{}
+	file_ferry_v1_types_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_types_proto_rawDesc), len(file_ferry_v1_types_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1028,7 +1028,9 @@ type Produced struct {
 	LiteTopic    string   `protobuf:"bytes,9,opt,name=lite_topic,json=liteTopic,proto3" json:"lite_topic,omitempty"`
 	CheckAfterMs *int64   `protobuf:"varint,10,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
 	// From feature level 3: a dedup.Fingerprint.
-	Fingerprint   uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Fingerprint uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// From feature level 3: the queue that its sender chose.
+	Queue         *uint32 `protobuf:"varint,12,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1136,6 +1138,13 @@ func (x *Produced) GetCheckAfterMs() int64 {
 func (x *Produced) GetFingerprint() uint64 {
 	if x != nil {
 		return x.Fingerprint
+	}
+	return 0
+}
+
+func (x *Produced) GetQueue() uint32 {
+	if x != nil && x.Queue != nil {
+		return *x.Queue
 	}
 	return 0
 }
@@ -2757,12 +2766,14 @@ func (x *Cancelled) GetNotPending() NotPending {
 }
 
 type Stored struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Position      uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
-	Offset        *uint64                `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
-	DueMs         *int64                 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3,oneof" json:"due_ms,omitempty"`
-	Duplicate     bool                   `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
-	Half          bool                   `protobuf:"varint,5,opt,name=half,proto3" json:"half,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Position  uint64                 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	Offset    *uint64                `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	DueMs     *int64                 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3,oneof" json:"due_ms,omitempty"`
+	Duplicate bool                   `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	Half      bool                   `protobuf:"varint,5,opt,name=half,proto3" json:"half,omitempty"`
+	// As in ferry.v1.Receipt.
+	Placement     *apipb.Placement `protobuf:"bytes,6,opt,name=placement,proto3" json:"placement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2832,14 +2843,23 @@ func (x *Stored) GetHalf() bool {
 	return false
 }
 
+func (x *Stored) GetPlacement() *apipb.Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
 type Leased struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Offset        uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
-	Position      uint64                 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	VisibleMs     int64                  `protobuf:"varint,3,opt,name=visible_ms,json=visibleMs,proto3" json:"visible_ms,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Token         uint64                 `protobuf:"varint,5,opt,name=token,proto3" json:"token,omitempty"`
-	DueMs         int64                  `protobuf:"varint,6,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Offset    uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Position  uint64                 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	VisibleMs int64                  `protobuf:"varint,3,opt,name=visible_ms,json=visibleMs,proto3" json:"visible_ms,omitempty"`
+	Attempt   uint32                 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Token     uint64                 `protobuf:"varint,5,opt,name=token,proto3" json:"token,omitempty"`
+	DueMs     int64                  `protobuf:"varint,6,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// From a pull: the delivery's offset in the queue that was pulled.
+	QueueOffset   uint64 `protobuf:"varint,7,opt,name=queue_offset,json=queueOffset,proto3" json:"queue_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2912,6 +2932,13 @@ func (x *Leased) GetToken() uint64 {
 func (x *Leased) GetDueMs() int64 {
 	if x != nil {
 		return x.DueMs
+	}
+	return 0
+}
+
+func (x *Leased) GetQueueOffset() uint64 {
+	if x != nil {
+		return x.QueueOffset
 	}
 	return 0
 }
@@ -3204,7 +3231,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\aProduce\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x124\n" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
-	"\bproducer\x18\x03 \x01(\tR\bproducer\"\xf8\x02\n" +
+	"\bproducer\x18\x03 \x01(\tR\bproducer\"\x9d\x03\n" +
 	"\bProduced\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.ferry.v1.TopicTypeR\x04type\x12\x1a\n" +
@@ -3220,9 +3247,11 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"lite_topic\x18\t \x01(\tR\tliteTopic\x12)\n" +
 	"\x0echeck_after_ms\x18\n" +
 	" \x01(\x03H\x01R\fcheckAfterMs\x88\x01\x01\x12 \n" +
-	"\vfingerprint\x18\v \x01(\x06R\vfingerprintB\t\n" +
+	"\vfingerprint\x18\v \x01(\x06R\vfingerprint\x12\x19\n" +
+	"\x05queue\x18\f \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
 	"\a_due_msB\x11\n" +
-	"\x0f_check_after_ms\"\x8f\x01\n" +
+	"\x0f_check_after_msB\b\n" +
+	"\x06_queue\"\x8f\x01\n" +
 	"\x04Fire\x12\x19\n" +
 	"\buntil_ms\x18\x01 \x01(\x03R\auntilMs\x122\n" +
 	"\x06shares\x18\x02 \x03(\v2\x1a.ferry.state.v1.Fire.ShareR\x06shares\x1a8\n" +
@@ -3363,15 +3392,16 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"unfinished\x18\x05 \x01(\bR\n" +
 	"unfinished\x12;\n" +
 	"\vnot_pending\x18\x06 \x01(\x0e2\x1a.ferry.state.v1.NotPendingR\n" +
-	"notPending\"\xa5\x01\n" +
+	"notPending\"\xd8\x01\n" +
 	"\x06Stored\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1b\n" +
 	"\x06offset\x18\x02 \x01(\x04H\x00R\x06offset\x88\x01\x01\x12\x1a\n" +
 	"\x06due_ms\x18\x03 \x01(\x03H\x01R\x05dueMs\x88\x01\x01\x12\x1c\n" +
 	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x12\n" +
-	"\x04half\x18\x05 \x01(\bR\x04halfB\t\n" +
+	"\x04half\x18\x05 \x01(\bR\x04half\x121\n" +
+	"\tplacement\x18\x06 \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xa2\x01\n" +
+	"\a_due_ms\"\xc5\x01\n" +
 	"\x06Leased\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1d\n" +
@@ -3379,7 +3409,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"visible_ms\x18\x03 \x01(\x03R\tvisibleMs\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05token\x18\x05 \x01(\x04R\x05token\x12\x15\n" +
-	"\x06due_ms\x18\x06 \x01(\x03R\x05dueMs*\xb1\x01\n" +
+	"\x06due_ms\x18\x06 \x01(\x03R\x05dueMs\x12!\n" +
+	"\fqueue_offset\x18\a \x01(\x04R\vqueueOffset*\xb1\x01\n" +
 	"\n" +
 	"NotPending\x12\x1b\n" +
 	"\x17NOT_PENDING_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -3463,6 +3494,7 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*apipb.Progress)(nil),          // 56: ferry.v1.Progress
 	(*apipb.Transaction)(nil),       // 57: ferry.v1.Transaction
 	(*apipb.User)(nil),              // 58: ferry.v1.User
+	(*apipb.Placement)(nil),         // 59: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
@@ -3534,11 +3566,12 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	58, // 66: ferry.state.v1.Result.user:type_name -> ferry.v1.User
 	52, // 67: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
 	0,  // 68: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	59, // 69: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }

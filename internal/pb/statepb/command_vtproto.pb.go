@@ -633,6 +633,10 @@ func (m *Produced) CloneVT() *Produced {
 		tmpVal := *rhs
 		r.CheckAfterMs = &tmpVal
 	}
+	if rhs := m.Queue; rhs != nil {
+		tmpVal := *rhs
+		r.Queue = &tmpVal
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1372,6 +1376,13 @@ func (m *Stored) CloneVT() *Stored {
 		tmpVal := *rhs
 		r.DueMs = &tmpVal
 	}
+	if rhs := m.Placement; rhs != nil {
+		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.Placement }); ok {
+			r.Placement = vtpb.CloneVT()
+		} else {
+			r.Placement = proto.Clone(rhs).(*apipb.Placement)
+		}
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1394,6 +1405,7 @@ func (m *Leased) CloneVT() *Leased {
 	r.Attempt = m.Attempt
 	r.Token = m.Token
 	r.DueMs = m.DueMs
+	r.QueueOffset = m.QueueOffset
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -2909,6 +2921,11 @@ func (m *Produced) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Queue != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Queue))
+		i--
+		dAtA[i] = 0x60
 	}
 	if m.Fingerprint != 0 {
 		i -= 8
@@ -4892,6 +4909,28 @@ func (m *Stored) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Placement != nil {
+		if vtmsg, ok := interface{}(m.Placement).(interface {
+			MarshalToSizedBufferVT([]byte) (int, error)
+		}); ok {
+			size, err := vtmsg.MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+		} else {
+			encoded, err := proto.Marshal(m.Placement)
+			if err != nil {
+				return 0, err
+			}
+			i -= len(encoded)
+			copy(dAtA[i:], encoded)
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(encoded)))
+		}
+		i--
+		dAtA[i] = 0x32
+	}
 	if m.Half {
 		i--
 		if m.Half {
@@ -4959,6 +4998,11 @@ func (m *Leased) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.QueueOffset != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.QueueOffset))
+		i--
+		dAtA[i] = 0x38
 	}
 	if m.DueMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DueMs))
@@ -5791,6 +5835,9 @@ func (m *Produced) SizeVT() (n int) {
 	if m.Fingerprint != 0 {
 		n += 9
 	}
+	if m.Queue != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Queue))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -6542,6 +6589,16 @@ func (m *Stored) SizeVT() (n int) {
 	if m.Half {
 		n += 2
 	}
+	if m.Placement != nil {
+		if size, ok := interface{}(m.Placement).(interface {
+			SizeVT() int
+		}); ok {
+			l = size.SizeVT()
+		} else {
+			l = proto.Size(m.Placement)
+		}
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -6569,6 +6626,9 @@ func (m *Leased) SizeVT() (n int) {
 	}
 	if m.DueMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.DueMs))
+	}
+	if m.QueueOffset != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.QueueOffset))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -9322,6 +9382,26 @@ func (m *Produced) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Fingerprint = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Queue", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Queue = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -13769,6 +13849,50 @@ func (m *Stored) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Half = bool(v != 0)
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Placement", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Placement == nil {
+				m.Placement = &apipb.Placement{}
+			}
+			if unmarshal, ok := interface{}(m.Placement).(interface {
+				UnmarshalVT([]byte) error
+			}); ok {
+				if err := unmarshal.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+					return err
+				}
+			} else {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Placement); err != nil {
+					return err
+				}
+			}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -13930,6 +14054,25 @@ func (m *Leased) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.DueMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field QueueOffset", wireType)
+			}
+			m.QueueOffset = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.QueueOffset |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -16726,6 +16869,26 @@ func (m *Produced) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.Fingerprint = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Queue", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Queue = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -21234,6 +21397,50 @@ func (m *Stored) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Half = bool(v != 0)
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Placement", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Placement == nil {
+				m.Placement = &apipb.Placement{}
+			}
+			if unmarshal, ok := interface{}(m.Placement).(interface {
+				UnmarshalVTUnsafe([]byte) error
+			}); ok {
+				if err := unmarshal.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+					return err
+				}
+			} else {
+				if err := proto.Unmarshal(dAtA[iNdEx:postIndex], m.Placement); err != nil {
+					return err
+				}
+			}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -21395,6 +21602,25 @@ func (m *Leased) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.DueMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field QueueOffset", wireType)
+			}
+			m.QueueOffset = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.QueueOffset |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

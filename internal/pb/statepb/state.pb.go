@@ -51,7 +51,9 @@ type Record struct {
 	// As in Produced.
 	Fingerprint uint64 `protobuf:"fixed64,14,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// On a copy of a dead letter: the ids of the groups whose queues it came through.
-	DeadIn        []uint64 `protobuf:"varint,15,rep,packed,name=dead_in,json=deadIn,proto3" json:"dead_in,omitempty"`
+	DeadIn []uint64 `protobuf:"varint,15,rep,packed,name=dead_in,json=deadIn,proto3" json:"dead_in,omitempty"`
+	// As in Produced.
+	Queue         *uint32 `protobuf:"varint,16,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,6 +191,13 @@ func (x *Record) GetDeadIn() []uint64 {
 		return x.DeadIn
 	}
 	return nil
+}
+
+func (x *Record) GetQueue() uint32 {
+	if x != nil && x.Queue != nil {
+		return *x.Queue
+	}
+	return 0
 }
 
 // The state that belongs to no topic or group.
@@ -1748,7 +1757,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\xc7\x03\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\xec\x03\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -1768,9 +1777,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vredriven_to\x18\r \x01(\x04R\n" +
 	"redrivenTo\x12 \n" +
 	"\vfingerprint\x18\x0e \x01(\x06R\vfingerprint\x12\x17\n" +
-	"\adead_in\x18\x0f \x03(\x04R\x06deadInB\t\n" +
+	"\adead_in\x18\x0f \x03(\x04R\x06deadIn\x12\x19\n" +
+	"\x05queue\x18\x10 \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xaa\x04\n" +
+	"\a_due_msB\b\n" +
+	"\x06_queue\"\xaa\x04\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
