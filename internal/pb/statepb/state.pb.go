@@ -691,11 +691,13 @@ func (x *Topic) GetCreatedMs() int64 {
 }
 
 type Group struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Config        *apipb.GroupConfig     `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
-	CreatedMs     int64                  `protobuf:"varint,4,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Config    *apipb.GroupConfig     `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	CreatedMs int64                  `protobuf:"varint,4,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// From feature level 3: the offset of the next delivery from its retry queue.
+	RetryEnd      uint64 `protobuf:"varint,5,opt,name=retry_end,json=retryEnd,proto3" json:"retry_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +756,13 @@ func (x *Group) GetConfig() *apipb.GroupConfig {
 func (x *Group) GetCreatedMs() int64 {
 	if x != nil {
 		return x.CreatedMs
+	}
+	return 0
+}
+
+func (x *Group) GetRetryEnd() uint64 {
+	if x != nil {
+		return x.RetryEnd
 	}
 	return 0
 }
@@ -875,8 +884,10 @@ type Index struct {
 	// The highest lease token of the groups that have forgotten the topic. One that
 	// comes back goes on above it, so that its old handles name nothing.
 	ForgottenToken uint64 `protobuf:"varint,10,opt,name=forgotten_token,json=forgottenToken,proto3" json:"forgotten_token,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From feature level 3. Unset until a classic client uses the topic.
+	Lists         *QueueLists `protobuf:"bytes,11,opt,name=lists,proto3" json:"lists,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Index) Reset() {
@@ -979,6 +990,75 @@ func (x *Index) GetForgottenToken() uint64 {
 	return 0
 }
 
+func (x *Index) GetLists() *QueueLists {
+	if x != nil {
+		return x.Lists
+	}
+	return nil
+}
+
+// The extent of the lists that divide a topic into queues.
+type QueueLists struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Spreads []*QueueLists_Spread   `protobuf:"bytes,1,rep,name=spreads,proto3" json:"spreads,omitempty"`
+	Extents []*QueueLists_Extent   `protobuf:"bytes,2,rep,name=extents,proto3" json:"extents,omitempty"`
+	// Every message below this topic offset is in a list.
+	End           uint64 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueLists) Reset() {
+	*x = QueueLists{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueLists) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueLists) ProtoMessage() {}
+
+func (x *QueueLists) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueLists.ProtoReflect.Descriptor instead.
+func (*QueueLists) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *QueueLists) GetSpreads() []*QueueLists_Spread {
+	if x != nil {
+		return x.Spreads
+	}
+	return nil
+}
+
+func (x *QueueLists) GetExtents() []*QueueLists_Extent {
+	if x != nil {
+		return x.Extents
+	}
+	return nil
+}
+
+func (x *QueueLists) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // A group's progress in one topic.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1019,14 +1099,24 @@ type Cursor struct {
 	Parked   uint64 `protobuf:"varint,18,opt,name=parked,proto3" json:"parked,omitempty"`
 	Suspects uint64 `protobuf:"varint,19,opt,name=suspects,proto3" json:"suspects,omitempty"`
 	// The messages in no lite topic that a lite group has passed over, as in finished.
-	Passed        []byte `protobuf:"bytes,20,opt,name=passed,proto3" json:"passed,omitempty"`
+	Passed []byte `protobuf:"bytes,20,opt,name=passed,proto3" json:"passed,omitempty"`
+	// For each queue that a classic consumer has read.
+	Queues []*QueueProgress `protobuf:"bytes,21,rep,name=queues,proto3" json:"queues,omitempty"`
+	// How many leases pulls have taken.
+	Pulled uint64 `protobuf:"varint,22,opt,name=pulled,proto3" json:"pulled,omitempty"`
+	// A queue's first pull says where the group starts in it.
+	ClientStarts bool `protobuf:"varint,23,opt,name=client_starts,json=clientStarts,proto3" json:"client_starts,omitempty"`
+	// Messages that their senders put in one queue are a message group, unless they have one.
+	QueueOrder bool `protobuf:"varint,24,opt,name=queue_order,json=queueOrder,proto3" json:"queue_order,omitempty"`
+	// Its last classic consumer was a push consumer.
+	PullsLease    bool `protobuf:"varint,25,opt,name=pulls_lease,json=pullsLease,proto3" json:"pulls_lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1038,7 +1128,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1051,7 +1141,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -1201,6 +1291,94 @@ func (x *Cursor) GetPassed() []byte {
 	return nil
 }
 
+func (x *Cursor) GetQueues() []*QueueProgress {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *Cursor) GetPulled() uint64 {
+	if x != nil {
+		return x.Pulled
+	}
+	return 0
+}
+
+func (x *Cursor) GetClientStarts() bool {
+	if x != nil {
+		return x.ClientStarts
+	}
+	return false
+}
+
+func (x *Cursor) GetQueueOrder() bool {
+	if x != nil {
+		return x.QueueOrder
+	}
+	return false
+}
+
+func (x *Cursor) GetPullsLease() bool {
+	if x != nil {
+		return x.PullsLease
+	}
+	return false
+}
+
+type QueueProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each message below this queue offset is finished, or has a lease.
+	Frontier      uint64 `protobuf:"varint,1,opt,name=frontier,proto3" json:"frontier,omitempty"`
+	Started       bool   `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueProgress) Reset() {
+	*x = QueueProgress{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueProgress) ProtoMessage() {}
+
+func (x *QueueProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueProgress.ProtoReflect.Descriptor instead.
+func (*QueueProgress) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *QueueProgress) GetFrontier() uint64 {
+	if x != nil {
+		return x.Frontier
+	}
+	return 0
+}
+
+func (x *QueueProgress) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
+}
+
 // A filter that a group remembers.
 type Selector struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1216,7 +1394,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1406,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1419,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Selector) GetFilter() *Filter {
@@ -1287,14 +1465,20 @@ type LeaseState struct {
 	// How often a push consumer went while it held this message among others.
 	Strikes uint32 `protobuf:"varint,13,opt,name=strikes,proto3" json:"strikes,omitempty"`
 	// When a push consumer was given it.
-	GrantedClock  int64 `protobuf:"varint,14,opt,name=granted_clock,json=grantedClock,proto3" json:"granted_clock,omitempty"`
+	GrantedClock int64 `protobuf:"varint,14,opt,name=granted_clock,json=grantedClock,proto3" json:"granted_clock,omitempty"`
+	// Set if a pull took it: its offset in the queue that holder names. It then never runs out.
+	QueueOffset *uint64 `protobuf:"varint,15,opt,name=queue_offset,json=queueOffset,proto3,oneof" json:"queue_offset,omitempty"`
+	// It was pulled, and waits in the line of its message group.
+	InLine bool `protobuf:"varint,16,opt,name=in_line,json=inLine,proto3" json:"in_line,omitempty"`
+	// It is a last attempt whatever the group's limit.
+	Rejected      bool `protobuf:"varint,17,opt,name=rejected,proto3" json:"rejected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1490,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1503,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1420,6 +1604,27 @@ func (x *LeaseState) GetGrantedClock() int64 {
 	return 0
 }
 
+func (x *LeaseState) GetQueueOffset() uint64 {
+	if x != nil && x.QueueOffset != nil {
+		return *x.QueueOffset
+	}
+	return 0
+}
+
+func (x *LeaseState) GetInLine() bool {
+	if x != nil {
+		return x.InLine
+	}
+	return false
+}
+
+func (x *LeaseState) GetRejected() bool {
+	if x != nil {
+		return x.Rejected
+	}
+	return false
+}
+
 // An undecided transaction.
 type Transaction struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1440,7 +1645,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1657,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1670,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1555,7 +1760,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1772,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1785,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1633,7 +1838,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1850,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1863,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -1682,6 +1887,113 @@ func (x *Garbage) GetSuspect() bool {
 	return false
 }
 
+// From a topic offset on, messages are spread over so many queues.
+type QueueLists_Spread struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	Queues        uint32                 `protobuf:"varint,2,opt,name=queues,proto3" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueLists_Spread) Reset() {
+	*x = QueueLists_Spread{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueLists_Spread) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueLists_Spread) ProtoMessage() {}
+
+func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueLists_Spread.ProtoReflect.Descriptor instead.
+func (*QueueLists_Spread) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 0}
+}
+
+func (x *QueueLists_Spread) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *QueueLists_Spread) GetQueues() uint32 {
+	if x != nil {
+		return x.Queues
+	}
+	return 0
+}
+
+// Of one queue's list, in queue offsets.
+type QueueLists_Extent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where its first stored chunk starts.
+	Stored        uint64 `protobuf:"varint,1,opt,name=stored,proto3" json:"stored,omitempty"`
+	End           uint64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueLists_Extent) Reset() {
+	*x = QueueLists_Extent{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueLists_Extent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueLists_Extent) ProtoMessage() {}
+
+func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueLists_Extent.ProtoReflect.Descriptor instead.
+func (*QueueLists_Extent) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 1}
+}
+
+func (x *QueueLists_Extent) GetStored() uint64 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+func (x *QueueLists_Extent) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 type Manifest_File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Relative to the state folder, with forward slashes.
@@ -1697,7 +2009,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +2021,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +2034,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -1829,13 +2141,14 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"y\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\x96\x01\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xd8\x01\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x1b\n" +
+	"\tretry_end\x18\x05 \x01(\x04R\bretryEnd\"\xd8\x01\n" +
 	"\x0fBroadcastClient\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
@@ -1845,7 +2158,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x05since\x18\x06 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\x12\x1e\n" +
 	"\n" +
 	"heartbeats\x18\a \x01(\bR\n" +
-	"heartbeats\"\xab\x02\n" +
+	"heartbeats\"\xdd\x02\n" +
 	"\x05Index\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x14\n" +
@@ -1858,7 +2171,19 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\bkept_end\x18\b \x01(\x04R\akeptEnd\x12!\n" +
 	"\freleased_end\x18\t \x01(\x04R\vreleasedEnd\x12'\n" +
 	"\x0fforgotten_token\x18\n" +
-	" \x01(\x04R\x0eforgottenToken\"\xfb\x04\n" +
+	" \x01(\x04R\x0eforgottenToken\x120\n" +
+	"\x05lists\x18\v \x01(\v2\x1a.ferry.state.v1.QueueListsR\x05lists\"\x82\x02\n" +
+	"\n" +
+	"QueueLists\x12;\n" +
+	"\aspreads\x18\x01 \x03(\v2!.ferry.state.v1.QueueLists.SpreadR\aspreads\x12;\n" +
+	"\aextents\x18\x02 \x03(\v2!.ferry.state.v1.QueueLists.ExtentR\aextents\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x04R\x03end\x1a4\n" +
+	"\x06Spread\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x16\n" +
+	"\x06queues\x18\x02 \x01(\rR\x06queues\x1a2\n" +
+	"\x06Extent\x12\x16\n" +
+	"\x06stored\x18\x01 \x01(\x04R\x06stored\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\xb1\x06\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
@@ -1884,11 +2209,21 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\fpolled_clock\x18\x11 \x01(\x03R\vpolledClock\x12\x16\n" +
 	"\x06parked\x18\x12 \x01(\x04R\x06parked\x12\x1a\n" +
 	"\bsuspects\x18\x13 \x01(\x04R\bsuspects\x12\x16\n" +
-	"\x06passed\x18\x14 \x01(\fR\x06passed\"q\n" +
+	"\x06passed\x18\x14 \x01(\fR\x06passed\x125\n" +
+	"\x06queues\x18\x15 \x03(\v2\x1d.ferry.state.v1.QueueProgressR\x06queues\x12\x16\n" +
+	"\x06pulled\x18\x16 \x01(\x04R\x06pulled\x12#\n" +
+	"\rclient_starts\x18\x17 \x01(\bR\fclientStarts\x12\x1f\n" +
+	"\vqueue_order\x18\x18 \x01(\bR\n" +
+	"queueOrder\x12\x1f\n" +
+	"\vpulls_lease\x18\x19 \x01(\bR\n" +
+	"pullsLease\"E\n" +
+	"\rQueueProgress\x12\x1a\n" +
+	"\bfrontier\x18\x01 \x01(\x04R\bfrontier\x12\x18\n" +
+	"\astarted\x18\x02 \x01(\bR\astarted\"q\n" +
 	"\bSelector\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x1b\n" +
 	"\tabsent_ms\x18\x02 \x01(\x03R\babsentMs\x12\x18\n" +
-	"\awaiting\x18\x03 \x01(\fR\awaiting\"\x8a\x03\n" +
+	"\awaiting\x18\x03 \x01(\fR\awaiting\"\xf8\x03\n" +
 	"\n" +
 	"LeaseState\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
@@ -1907,7 +2242,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06parked\x18\v \x01(\bR\x06parked\x12\x1a\n" +
 	"\bpriority\x18\f \x01(\rR\bpriority\x12\x18\n" +
 	"\astrikes\x18\r \x01(\rR\astrikes\x12#\n" +
-	"\rgranted_clock\x18\x0e \x01(\x03R\fgrantedClock\"\xbb\x02\n" +
+	"\rgranted_clock\x18\x0e \x01(\x03R\fgrantedClock\x12&\n" +
+	"\fqueue_offset\x18\x0f \x01(\x04H\x00R\vqueueOffset\x88\x01\x01\x12\x17\n" +
+	"\ain_line\x18\x10 \x01(\bR\x06inLine\x12\x1a\n" +
+	"\brejected\x18\x11 \x01(\bR\brejectedB\x0f\n" +
+	"\r_queue_offset\"\xbb\x02\n" +
 	"\vTransaction\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x1d\n" +
@@ -1953,7 +2292,7 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
@@ -1965,46 +2304,54 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Group)(nil),             // 7: ferry.state.v1.Group
 	(*BroadcastClient)(nil),   // 8: ferry.state.v1.BroadcastClient
 	(*Index)(nil),             // 9: ferry.state.v1.Index
-	(*Cursor)(nil),            // 10: ferry.state.v1.Cursor
-	(*Selector)(nil),          // 11: ferry.state.v1.Selector
-	(*LeaseState)(nil),        // 12: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 13: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 14: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 15: ferry.state.v1.Garbage
-	(*Manifest_File)(nil),     // 16: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 17: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 18: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 19: ferry.v1.Member
-	(*Result)(nil),            // 20: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 21: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 22: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 23: ferry.v1.GroupConfig
-	(*Moment)(nil),            // 24: ferry.state.v1.Moment
-	(*Filter)(nil),            // 25: ferry.state.v1.Filter
+	(*QueueLists)(nil),        // 10: ferry.state.v1.QueueLists
+	(*Cursor)(nil),            // 11: ferry.state.v1.Cursor
+	(*QueueProgress)(nil),     // 12: ferry.state.v1.QueueProgress
+	(*Selector)(nil),          // 13: ferry.state.v1.Selector
+	(*LeaseState)(nil),        // 14: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 15: ferry.state.v1.Transaction
+	(*Manifest)(nil),          // 16: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 17: ferry.state.v1.Garbage
+	(*QueueLists_Spread)(nil), // 18: ferry.state.v1.QueueLists.Spread
+	(*QueueLists_Extent)(nil), // 19: ferry.state.v1.QueueLists.Extent
+	(*Manifest_File)(nil),     // 20: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 21: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 22: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 23: ferry.v1.Member
+	(*Result)(nil),            // 24: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 25: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 26: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 27: ferry.v1.GroupConfig
+	(*Moment)(nil),            // 28: ferry.state.v1.Moment
+	(*Filter)(nil),            // 29: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	17, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	18, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	19, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	21, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	22, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	23, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	20, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	21, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	22, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	23, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	24, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
-	25, // 12: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	11, // 13: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	25, // 14: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	16, // 15: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	15, // 16: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	24, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	25, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	26, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	27, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	28, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	10, // 12: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
+	18, // 13: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
+	19, // 14: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
+	29, // 15: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	13, // 16: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	12, // 17: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
+	29, // 18: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	20, // 19: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	17, // 20: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -2014,14 +2361,15 @@ func file_ferry_state_v1_state_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[13].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[14].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
