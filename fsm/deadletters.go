@@ -133,7 +133,7 @@ func (h *deadLetterHandler) mover(cursor *queue.Cursor) queue.Mover {
 			topic = h.catalog.addTopic(limits.DeadLetterPrefix+group.Name, nil)
 		}
 		letter := &statepb.Record{
-			TopicId: topic.Id, Id: source.Id, DueMs: source.DueMs, Message: source.Message, Fingerprint: source.Fingerprint,
+			TopicId: topic.Id, Id: source.Id, DueMs: source.DueMs, Message: source.Message, Fingerprint: source.Fingerprint, Queue: source.Queue,
 			Origin: &apipb.Origin{Topic: s.Catalog.TopicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts, ClientId: s.Clients.NameOf(cursor.Group)},
 		}
 		if s.Root.FeatureLevel >= 3 {

@@ -23,7 +23,7 @@ type messageWriter struct {
 func (w *messageWriter) publish(stored *statepb.Record, entry queue.Entry) (position uint64, err error) {
 	s := w.state
 	offset := s.Queues.Index(stored.TopicId).Next()
-	stored.Offset, stored.LiteOffset = &offset, 0
+	stored.Offset, stored.LiteOffset, entry.Queue = &offset, 0, queue.SentTo(stored.Queue)
 	if entry.Lite = stored.LiteTopic != ""; entry.Lite {
 		stored.LiteOffset = s.LiteTopics.Append(stored.TopicId, stored.LiteTopic, offset, s.Root.Clock)
 		s.Subscriptions.Arrived(stored.TopicId, entry.Order, offset, s.Changes.AddMailbox)

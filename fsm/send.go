@@ -46,7 +46,10 @@ func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) 
 	result.TopicId = topic.Id
 	result.Stored = make([]*statepb.Stored, len(command.Messages))
 	for i, message := range command.Messages {
-		if result.Stored[i], err = h.store(topic.Id, command.Producer, message, fresh); err != nil {
+		if result.Stored[i], err = h.store(topic, command.Producer, message, fresh); err == nil {
+			err = h.place(topic.Id, message, result.Stored[i])
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -61,8 +64,8 @@ func accepts(kind apipb.TopicType, message *statepb.Produced) bool {
 
 // store adds one message as a half message, a timer or a visible message. Unless the message
 // is known to be fresh, it first looks for an earlier copy.
-func (h *sendHandler) store(topic uint64, producer string, message *statepb.Produced, fresh bool) (_ *statepb.Stored, err error) {
-	s := h.state
+func (h *sendHandler) store(to *statepb.Topic, producer string, message *statepb.Produced, fresh bool) (_ *statepb.Stored, err error) {
+	s, topic := h.state, to.Id
 	var first *statepb.Stored
 	if !fresh {
 		first, _, err = s.Dedup.Find(topic, message)
@@ -73,6 +76,12 @@ func (h *sendHandler) store(topic uint64, producer string, message *statepb.Prod
 	stored := statepb.Record{
 		TopicId: topic, Id: message.Id, DueMs: message.DueMs, Message: message.Message, Fingerprint: message.Fingerprint,
 		LiteTopic: message.LiteTopic, Half: message.Type == apipb.TopicType_TOPIC_TYPE_TRANSACTION,
+	}
+	if message.Queue != nil {
+		stored.Queue = new(*message.Queue % limits.QueuesOf(to.Name, to.Config))
+		if index := s.Queues.Index(topic); index.Next() == 0 { // A topic that has messages is listed in steps.
+			index.SetQueues(limits.QueuesOf(to.Name, to.Config))
+		}
 	}
 	var (
 		position uint64
@@ -92,6 +101,7 @@ func (h *sendHandler) store(topic uint64, producer string, message *statepb.Prod
 		if position, length, err = h.messages.appendRecord(&stored); err == nil {
 			s.Timers.Add(timer.Timer{
 				Topic: topic, Due: max(*message.DueMs, 1), Position: position, Length: length, Tag: message.TagHash, Tokens: message.KeyTokens,
+				Queue: queue.SentTo(stored.Queue),
 			})
 		}
 	default:
@@ -104,6 +114,21 @@ func (h *sendHandler) store(topic uint64, producer string, message *statepb.Prod
 	s.Dedup.Add(position, &stored)
 	h.metrics.Sent.Inc()
 	return record.Receipt(position, &stored), nil
+}
+
+// place says where a visible message is in the queue that its sender chose. The list of a
+// retried one may have been trimmed, and its receipt then has no placement.
+func (h *sendHandler) place(topic uint64, message *statepb.Produced, stored *statepb.Stored) error {
+	index := h.state.Queues.Index(topic)
+	if message.Queue == nil || message.LiteTopic != "" || stored.Offset == nil || !index.Listed() || !index.Holds(*stored.Offset) {
+		return nil
+	}
+	entry, err := index.Get(*stored.Offset)
+	if err == nil {
+		stored.Placement = &apipb.Placement{TopicOffset: *stored.Offset}
+		stored.Placement.Queue, stored.Placement.QueueOffset = index.Place(*stored.Offset, entry)
+	}
+	return err
 }
 
 // checkIDs refuses a send in which a message has the id of a different one. Fresh says that

@@ -34,7 +34,7 @@ func (h *timerHandler) fire(command *statepb.Fire, result *statepb.Result) error
 			if t.Position+uint64(t.Length) > logEnd {
 				return fmt.Errorf("damaged state: a pending timer points at position %d, and the commit log ends at %d", t.Position, logEnd)
 			}
-			h.messages.makeVisible(t.Topic, queue.Entry{Position: t.Position, Length: t.Length, Tag: t.Tag, Due: t.Due})
+			h.messages.makeVisible(t.Topic, queue.Entry{Position: t.Position, Length: t.Length, Tag: t.Tag, Queue: t.Queue, Due: t.Due})
 			h.metrics.TimerLateness.Observe((time.Duration(now-t.Due) * time.Millisecond).Seconds())
 			result.Count++
 		}

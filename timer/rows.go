@@ -18,6 +18,8 @@ type Timer struct {
 	Position uint64
 	Length   uint32
 	Tag      uint64
+	// Queue is as in the index entry. It is stored above the length's 32 bits.
+	Queue uint16
 	// Tokens stand for its keys. They differ, and hold no zero byte.
 	Tokens []string
 }
@@ -80,7 +82,7 @@ func Decode(key kv.Key, value []byte) (Timer, error) {
 	topic, rest := key[1:].CutUint()
 	due, rest := rest.CutUint()
 	t.Position, _ = rest.CutUint()
-	t.Topic, t.Due, t.Length = topic, int64(due), uint32(length)
+	t.Topic, t.Due, t.Length, t.Queue = topic, int64(due), uint32(length), uint16(length>>32)
 	for len(tokens) > 0 {
 		var token string
 		token, tokens = tokens.CutText()
@@ -90,7 +92,7 @@ func Decode(key kv.Key, value []byte) (Timer, error) {
 }
 
 func (s *Store) writeRows(t Timer) {
-	value := kv.Varints(uint64(t.Length), t.Tag)
+	value := kv.Varints(uint64(t.Queue)<<32|uint64(t.Length), t.Tag)
 	for _, token := range t.Tokens {
 		value = append(append(value, token...), 0)
 		s.kv.Set(tokenPrefix(t.Topic, token).Uint(t.Position), kv.Varints(uint64(t.Due), uint64(t.Length), uint64(len(t.Tokens))))

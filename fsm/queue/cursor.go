@@ -11,8 +11,9 @@ import (
 )
 
 // Cursor is one group's progress in one topic. Each offset that a poll has looked at is in
-// exactly one place: the ack set, a lease, or the FIFO line of its message group. A lite group
-// has no lines, because its caller offers only each lite topic's first unfinished message.
+// exactly one place: the ack set, a lease, or the FIFO line of its message group. Only a pulled
+// message may have both a lease and a place in a line. A lite group has no lines, because its
+// caller offers only each lite topic's first unfinished message.
 type Cursor struct {
 	// Group is the id of a group, or of one client of a broadcast group.
 	Group, Topic uint64
@@ -58,6 +59,9 @@ func (c *Cursor) hold(offset uint64, lease *statepb.LeaseState) {
 	c.state.Reach = max(c.state.Reach, offset+1)
 	if lease.LastAttempt {
 		c.shared.onLastAttempt[c] = struct{}{}
+	}
+	if isPulled(lease) {
+		c.shared.pulling[c] = struct{}{}
 	}
 	if lease.Held {
 		c.shared.holding[c] = struct{}{}
@@ -176,7 +180,11 @@ func (c *Cursor) claim(offset, token uint64) (*statepb.LeaseState, error) {
 func (c *Cursor) finish(offset uint64, lease *statepb.LeaseState, clock int64) {
 	c.release(offset, lease)
 	c.finished.add(offset)
-	c.admitNext(lease.OrderHash, offset, clock)
+	if lease.InLine {
+		c.lines.remove(lease.OrderHash, offset)
+	} else {
+		c.admitNext(lease.OrderHash, offset, clock)
+	}
 	c.changed(lease.OrderHash)
 }
 
@@ -190,8 +198,8 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 		c.finish(offset, lease, clock)
 		return lease.Attempt
 	}
-	if entry.Order != 0 && offset < c.state.Next && !c.state.Lite {
-		c.shared.kv.Delete(c.lines.prefixOf(entry.Order).Uint(offset))
+	if order := c.lineOf(offset, entry); order != 0 {
+		c.lines.remove(order, offset)
 	}
 	c.finished.add(offset)
 	c.changed(entry.Order)

@@ -14,7 +14,7 @@ func (c *Cursor) DeadLetterExhausted(clock int64, maxAttempts uint32, limit int,
 		}
 		switch c.resolveUnanswered(d.offset, lease, clock); {
 		case !lease.LastAttempt:
-		case lease.Attempt < maxAttempts: // The limit was raised.
+		case lease.Attempt < maxAttempts && !lease.Rejected: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })
 		default:
 			if moved, err := c.DeadLetter(d.offset, clock, move); !moved {

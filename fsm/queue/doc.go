@@ -16,7 +16,8 @@
 //	| position | visible | clock | due | tag | order | length | priority | flags | crc32c |
 //	+----------+---------+-------+-----+-----+-------+--------+----------+-------+--------+
 //
-// Flag 1 marks a lite message, and flag 2 says that due holds a group's id.
+// Flag 1 marks a lite message, and flag 2 says that due holds a group's id. The six high bits
+// of flags, followed by the four of priority, hold Entry.Queue.
 // Nothing reads the header, so a new layout needs a new version of the manifest.
 // Integers are little-endian. The checksum starts from the low half of the
 // entry's offset. Files are written only by checkpoints; newer entries are in
@@ -27,12 +28,14 @@
 //	i topic                              statepb.Index
 //	u topic priority offset              a message above the lowest priority
 //	z topic offset                       the entry of a message that retention has gone past
+//	Q topic queue first                  256 topic offsets of a queue's list, as varint differences
 //	c group topic                        statepb.Cursor
 //	s group topic                        where a group that skips old messages starts
 //	b group topic                        a broadcast group reads the topic
 //	q group topic l offset               statepb.LeaseState
 //	q group topic r|x|p until offset     leases by their end; x for last attempts, p for parked ones
 //	q group topic h offset               the push consumer that holds a lease
+//	q group topic n offset               the queue offset and the holder of a pulled lease
 //	q group topic b order                the offset under way in a message group
 //	q group topic w order offset         a message waiting behind it
 //	q group topic d offset               finished but not acked, or reopened: the outcome, and attempts

@@ -30,8 +30,18 @@ type Entry struct {
 	// topic, or 0 for none.
 	Tag, Order uint64
 	Length     uint32
-	Priority   uint8
-	Lite       bool
+	// Queue is the queue that its sender chose, plus one, or 0.
+	Queue    uint16
+	Priority uint8
+	Lite     bool
+}
+
+// SentTo returns the Queue of a message whose sender may have chosen one.
+func SentTo(queue *uint32) uint16 {
+	if queue == nil {
+		return 0
+	}
+	return uint16(*queue + 1)
 }
 
 // IsFor reports whether a group may be handed the message.
@@ -49,7 +59,7 @@ func (e Entry) AppendTo(data []byte, offset uint64) []byte {
 	for _, field := range [...]uint64{e.Position, uint64(e.Visible), uint64(e.Clock), due, e.Tag, e.Order} {
 		data = binary.LittleEndian.AppendUint64(data, field)
 	}
-	data = append(binary.LittleEndian.AppendUint32(data, e.Length), e.Priority, flags)
+	data = append(binary.LittleEndian.AppendUint32(data, e.Length), e.Priority|byte(e.Queue)<<4, flags|byte(e.Queue>>4)<<2)
 	return binary.LittleEndian.AppendUint32(data, disk.Checksum(uint32(offset), data[start:]))
 }
 
@@ -66,7 +76,8 @@ func decodeEntry(data []byte, offset uint64) (Entry, error) {
 		Tag:      binary.LittleEndian.Uint64(data[32:]),
 		Order:    binary.LittleEndian.Uint64(data[40:]),
 		Length:   binary.LittleEndian.Uint32(data[48:]),
-		Priority: data[52],
+		Queue:    uint16(data[53]>>2)<<4 | uint16(data[52]>>4),
+		Priority: data[52] & 0xf,
 		Lite:     data[53]&flagLite != 0,
 	}
 	if data[53]&flagOnly != 0 {

@@ -66,6 +66,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 	if x.removed != nil {
 		x.removed.RemoveRange(before, x.First())
 	}
+	x.trimLists()
 	x.shared.unflushed[x] = struct{}{}
 	if !x.HasGroups() && unclaimed > 0 {
 		return []Unread{{Count: unclaimed}}, nil

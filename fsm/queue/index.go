@@ -69,6 +69,9 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 	if offset == x.state.First {
 		x.state.FirstClock = entry.Clock
 	}
+	if x.Listed() {
+		x.list(entry)
+	}
 	x.state.Next++
 	x.state.Bytes += uint64(entry.Length)
 	x.shared.unflushed[x] = struct{}{}

@@ -61,6 +61,8 @@ type leases struct {
 	coldFloor [classes]deadline
 	// holders has, hot or cold, the offsets that each push consumer holds.
 	holders map[string]*roaring64.Bitmap
+	// pulled has, for each holder of pulled leases, their topic offsets by queue offset.
+	pulled map[string]*btree.Map[uint64, uint64]
 }
 
 func (l *leases) leaseKey(offset uint64) kv.Key { return l.prefix.Byte('l').Uint(offset) }
@@ -120,6 +122,9 @@ func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
 	if lease.Held {
 		l.addHolder(lease.Holder, offset)
 	}
+	if isPulled(lease) {
+		l.addPulled(lease.Holder, *lease.QueueOffset, offset)
+	}
 }
 
 // remove drops a lease that get returned and that has not been changed since.
@@ -128,6 +133,9 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	l.count[kind]--
 	if lease.Held {
 		l.removeHolder(lease.Holder, offset)
+	}
+	if isPulled(lease) {
+		l.removePulled(lease.Holder, *lease.QueueOffset)
 	}
 	if l.hot[offset] != nil {
 		delete(l.hot, offset)
@@ -140,6 +148,9 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	if lease.Held {
 		l.shared.kv.Delete(l.holderKey(offset))
 	}
+	if isPulled(lease) {
+		l.shared.kv.Delete(l.pulledKey(offset))
+	}
 }
 
 func (l *leases) spill() {
@@ -149,6 +160,9 @@ func (l *leases) spill() {
 		l.shared.kv.Set(l.orderKey(kind, end), nil)
 		if lease.Held {
 			l.shared.kv.Set(l.holderKey(offset), []byte(lease.Holder))
+		}
+		if isPulled(lease) {
+			l.shared.kv.Set(l.pulledKey(offset), append(kv.Varints(*lease.QueueOffset), lease.Holder...))
 		}
 		if end.compare(l.coldFloor[kind]) < 0 {
 			l.coldFloor[kind] = end

@@ -31,6 +31,50 @@ func (l lines) setCurrent(order, offset uint64) {
 	l.kv.Set(l.currentKey(order), kv.Key(nil).Uint(offset))
 }
 
+func (l lines) remove(order, offset uint64) { l.kv.Delete(l.prefixOf(order).Uint(offset)) }
+
+// OrderByQueue makes the messages that senders put in one queue a message group, from now on.
+// That is how RocketMQ orders them, for an orderly consumer or a FIFO group.
+func (c *Cursor) OrderByQueue() {
+	if !c.state.QueueOrder && !c.state.Lite {
+		c.state.QueueOrder = true
+		c.touch()
+	}
+}
+
+// orderOf returns a message's order in this group, or 0.
+func (c *Cursor) orderOf(entry Entry) uint64 {
+	if entry.Order == 0 && entry.Priority == 0 && c.state.QueueOrder && !c.state.Lite {
+		return uint64(entry.Queue) // A message group whose hash is as small only shares the line.
+	}
+	return entry.Order
+}
+
+// lineOf returns the order of the line that an unfinished message without a lease is in, or 0.
+func (c *Cursor) lineOf(offset uint64, entry Entry) uint64 {
+	if offset >= c.state.Next || c.state.Lite {
+		return 0
+	}
+	return c.orderOf(entry)
+}
+
+// leaveLine is a change for amend. The message is then outside FIFO order, unless it has the turn.
+func (c *Cursor) leaveLine(offset uint64, lease *statepb.LeaseState) {
+	if lease.InLine {
+		c.lines.remove(lease.OrderHash, offset)
+		lease.InLine, lease.OrderHash = false, 0
+	}
+}
+
+// admitPulled gives a message that was pulled before any poll saw it its turn, or its place in
+// line. So a group with only classic consumers keeps no lines, and a mixed one stays in order.
+func (b *Batch) admitPulled(offset uint64, entry Entry, lease *statepb.LeaseState) {
+	if order := b.cursor.orderOf(entry); order != 0 && isPulled(lease) {
+		hasTurn := b.admit(order, offset)
+		b.cursor.amend(offset, lease, func() { lease.OrderHash, lease.InLine = order, !hasTurn })
+	}
+}
+
 // admit reports whether a message may be handed out now, and otherwise adds it to its line.
 func (b *Batch) admit(order, offset uint64) bool {
 	c := b.cursor
@@ -54,7 +98,7 @@ func (b *Batch) admit(order, offset uint64) bool {
 }
 
 // admitNext gives a finished message's turn to the next in its line. That message gets a lease
-// of attempt 0 which has already run out, so the next poll takes it.
+// of attempt 0 which has already run out, so the next poll takes it, unless it has been pulled.
 func (c *Cursor) admitNext(order, finished uint64, clock int64) {
 	if order == 0 || c.state.Lite {
 		return
@@ -64,7 +108,11 @@ func (c *Cursor) admitNext(order, finished uint64, clock int64) {
 		offset, _ := key[len(line):].CutUint()
 		store.Delete(key)
 		c.lines.setCurrent(order, offset)
-		c.hold(offset, &statepb.LeaseState{UntilClock: clock, OrderHash: order})
+		if lease := c.pulledAt(offset); lease != nil {
+			c.amend(offset, lease, func() { lease.InLine = false })
+		} else {
+			c.hold(offset, &statepb.LeaseState{UntilClock: clock, OrderHash: order})
+		}
 		found = true
 		return false
 	})

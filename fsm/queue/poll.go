@@ -66,6 +66,8 @@ type Batch struct {
 	load     *load
 	// busy has the message groups known to have a message under way.
 	busy map[uint64]bool
+	// queueOffset is nil for a poll. For a pull, it is the offset that the next delivery gets.
+	queueOffset *uint64
 }
 
 // Lease hands out messages, highest priority first, and within a priority redeliveries before
@@ -78,12 +80,16 @@ func (c *Cursor) Lease(poll Poll) *Batch {
 		b.passOverPlain()
 		return b
 	}
+	b.offerWaiting()
+	b.scan()
+	return b
+}
+
+func (b *Batch) offerWaiting() {
 	for b.setAside = true; b.setAside && !b.Full(); {
 		b.setAside = false
 		b.offerRetriesAndPriorities()
 	}
-	b.scan()
-	return b
 }
 
 // offerRetriesAndPriorities offers the poll all that goes before a new message of the lowest priority.
@@ -117,7 +123,7 @@ func (b *Batch) offerRetriesAndPriorities() {
 		if b.takeParked(uint8(level)); b.setAside { // Others have moved up, and may go first.
 			return
 		}
-		if level > 0 {
+		if level > 0 && b.queueOffset == nil {
 			b.scanPriority(uint8(level))
 		}
 	}
@@ -196,24 +202,31 @@ func (b *Batch) passOverPlain() {
 func (b *Batch) look(offset uint64, entry Entry) (dealtWith bool) {
 	c := b.cursor
 	b.looked++
-	// A new message has a lease if it was skipped and revived before any poll reached it.
-	if c.finished.has(offset) || !c.state.Lite && c.leaseAt(offset) != nil {
+	if c.finished.has(offset) {
 		return true
+	}
+	// A new message has a lease if it was pulled, or skipped and revived, before any poll reached it.
+	if !c.state.Lite {
+		if lease := c.leaseAt(offset); lease != nil {
+			b.admitPulled(offset, entry, lease)
+			return true
+		}
 	}
 	if !entry.IsFor(c.Group) {
 		c.finished.add(offset)
 		return true
 	}
+	order := c.orderOf(entry)
 	switch mine, others := b.wantedBy(entry, entry.Only != 0); {
 	case !mine && others == 0:
 		b.filterOut(offset, entry)
 	case mine && !b.fits(entry, 0):
 		return false
-	case !b.admit(entry.Order, offset):
+	case !b.admit(order, offset):
 	case mine:
-		b.grant(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, Attempt: 1})
+		b.grant(offset, entry, &statepb.LeaseState{OrderHash: order, Attempt: 1})
 	default:
-		b.park(offset, entry, &statepb.LeaseState{OrderHash: entry.Order, UntilClock: b.poll.Clock}, others)
+		b.park(offset, entry, &statepb.LeaseState{OrderHash: order, UntilClock: b.poll.Clock}, others)
 	}
 	return true
 }
@@ -271,13 +284,21 @@ func (b *Batch) grant(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	if poll.Push && c.shared.level >= 3 {
 		lease.GrantedClock, lease.Renewed = poll.Clock, poll.Whole
 	}
+	if b.queueOffset != nil {
+		lease.QueueOffset, lease.Priority = new(*b.queueOffset), uint32(entry.Priority)
+		*b.queueOffset++
+	}
 	c.hold(offset, lease)
 	if b.load != nil {
 		*b.load = load{b.load.held + 1, min(b.load.allowed, allowance(lease.Strikes))}
 	}
+	b.add(offset, entry, lease)
+}
+
+func (b *Batch) add(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	b.bytes += uint64(entry.Length)
 	b.Leased = append(b.Leased, &statepb.Leased{
 		Offset: offset, Position: entry.Position, VisibleMs: entry.Visible, DueMs: entry.Due,
-		Attempt: lease.Attempt, Token: lease.Token,
+		Attempt: lease.Attempt, Token: lease.Token, QueueOffset: lease.GetQueueOffset(),
 	})
 }

@@ -44,6 +44,7 @@ type shared struct {
 	dir    string
 	kv     *kv.Store
 	blocks BlockCache
+	chunks chunkStore
 	level  uint32
 	// A new cursor's tokens start above tokenFloor.
 	tokenFloor   uint64
@@ -56,6 +57,8 @@ type shared struct {
 	onLastAttempt map[*Cursor]struct{}
 	// holding has every cursor with a lease that a push consumer holds, and maybe others.
 	holding map[*Cursor]struct{}
+	// pulling is the same for the leases that pulls have taken.
+	pulling map[*Cursor]struct{}
 	// suspects counts, for each group that has any, the held leases with strikes.
 	suspects   map[uint64]int
 	hotLeases  int
@@ -71,6 +74,7 @@ func Load(config Config) *Queues {
 			dir: config.Dir, kv: store, level: config.Level, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
 			unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
 			onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
+			pulling: make(map[*Cursor]struct{}), chunks: chunkStore{kv: store, growing: make(map[chunkID][]uint64)},
 		},
 	}
 	store.ScanPrefix(kv.TableIndexes.Key(), func(key kv.Key, value []byte) bool {
@@ -140,6 +144,10 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 	if state.Held > 0 {
 		q.holding[c] = struct{}{}
 		c.leases.loadHolders()
+	}
+	if state.Pulled > 0 {
+		q.pulling[c] = struct{}{}
+		c.leases.loadPulled()
 	}
 	q.groups[group][topic], c.index.cursors[group] = c, c
 	q.cursors++
@@ -237,6 +245,9 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	if x.state.KeptEnd > 0 {
 		q.kv.DeletePrefix(kv.TableKept.Key().Uint(topic))
 	}
+	if x.QueuesInUse() {
+		q.chunks.deleteTopic(topic)
+	}
 	delete(q.indexes, topic)
 	delete(q.unflushed, x)
 	q.dirtyBytes -= int64(len(x.tail))
@@ -279,6 +290,7 @@ func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
 	delete(q.changed, c)
 	delete(q.onLastAttempt, c)
 	delete(q.holding, c)
+	delete(q.pulling, c)
 	q.hotLeases -= len(c.leases.hot)
 	q.cursors--
 	c.index.readerLeft()
@@ -316,6 +328,7 @@ func (q *Queues) Trim() {
 
 // Flush writes everything but index entries to the KV store.
 func (q *Queues) Flush() {
+	q.chunks.flush()
 	for x := range q.unflushed {
 		x.state.Removed = q.encodeBitmap(x.removed)
 		q.kv.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
@@ -324,7 +337,7 @@ func (q *Queues) Flush() {
 	for c := range q.changed {
 		c.leases.spill()
 		state := c.state
-		state.Floor, state.Held = c.finished.floor, c.leases.heldCount()
+		state.Floor, state.Held, state.Pulled = c.finished.floor, c.leases.heldCount(), c.leases.pulledCount()
 		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
 		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.filters.encode(q.shared)
 		q.kv.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)

@@ -15,7 +15,7 @@ func (c *Cursor) Reset(offset uint64) {
 // SetLite changes how the group reads the topic, and ends its leases. What it has finished
 // stays finished, except the messages that it passed over as a lite group.
 func (c *Cursor) SetLite(lite bool) {
-	for _, kind := range []byte("lrxphbw") {
+	for _, kind := range []byte("lrxphnbw") {
 		c.shared.kv.DeletePrefix(c.prefix.Byte(kind))
 	}
 	// A lite group records an outcome for each message that it filters out, so the last filter's
@@ -39,6 +39,7 @@ func (c *Cursor) restart() {
 		s.waiting.Clear()
 	}
 	c.state.Next, c.state.Reach, c.state.PriorityNext = c.finished.floor, 0, nil
+	c.state.Queues, c.state.ClientStarts = nil, false
 	c.touch()
 }
 
@@ -64,9 +65,13 @@ func (c *Cursor) Revive(offset uint64, clock int64) {
 	if !c.finished.has(offset) {
 		return
 	}
-	c.outcomes.set(offset, outcomeReopened, 0)
 	// The floor may now move back, and polls must not rescan from there.
 	c.state.Next = c.unseen()
+	c.revive(offset, clock)
+}
+
+func (c *Cursor) revive(offset uint64, clock int64) {
+	c.outcomes.set(offset, outcomeReopened, 0)
 	c.finished.remove(offset)
 	// The lease has no order hash, so finishing it does not pass on another message's turn.
 	c.hold(offset, &statepb.LeaseState{UntilClock: clock})

@@ -139,11 +139,13 @@ func (c *Cursor) Status(offset uint64, entry Entry, clock int64) Status {
 	status := Status{State: apipb.GroupState_GROUP_STATE_READY, Attempt: lease.GetAttempt()}
 	switch {
 	case lease == nil:
-		if ahead, busy := c.lines.current(entry.Order); busy {
+		if ahead, busy := c.lines.current(c.orderOf(entry)); busy {
 			status.State, status.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, ahead
 		}
 	case lease.Parked && len(c.filters) > 1:
 		status.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
+	case isPulled(lease):
+		status.State, status.Holder = apipb.GroupState_GROUP_STATE_IN_FLIGHT, lease.Holder
 	case lease.UntilClock <= clock:
 	case waits(lease):
 		status.State, status.Until = apipb.GroupState_GROUP_STATE_BACKOFF, lease.UntilClock

@@ -1,0 +1,148 @@
+package queue
+
+import "github.com/ferrymq/ferry/internal/pb/statepb"
+
+// The ack set is a group's only progress. A queue's position follows from it, and moving the
+// position changes it.
+
+// movedEntries bounds the messages that one Move finishes or reopens. Replicas must agree on it.
+const movedEntries = 8192
+
+func (c *Cursor) progress(queue uint32) *statepb.QueueProgress {
+	for len(c.state.Queues) <= int(queue) {
+		c.state.Queues = append(c.state.Queues, &statepb.QueueProgress{})
+	}
+	return c.state.Queues[queue]
+}
+
+func (c *Cursor) storedProgress(queue uint32) *statepb.QueueProgress {
+	if int(queue) < len(c.state.Queues) {
+		return c.state.Queues[queue]
+	}
+	return nil
+}
+
+// LetClientStart leaves it to each queue's first pull to say where a new cursor starts.
+func (c *Cursor) LetClientStart() { c.state.ClientStarts = true }
+
+// AwaitsStart reports whether that pull is still to come.
+func (c *Cursor) AwaitsStart(queue uint32) bool {
+	return c.state.ClientStarts && !c.storedProgress(queue).GetStarted()
+}
+
+// PullsLease reports whether the group's last classic consumer was a push consumer.
+func (c *Cursor) PullsLease() bool { return c.state.PullsLease }
+
+// Frontier is the queue offset from which a pull takes new messages.
+func (c *Cursor) Frontier(queue uint32) uint64 {
+	list, stored := c.index.Queue(queue), c.storedProgress(queue).GetFrontier()
+	if stored == list.End() || stored >= list.extent.Stored && list.At(stored) >= c.finished.floor {
+		return stored
+	}
+	return list.Search(c.finished.floor)
+}
+
+// Position is the queue offset at which a consumer that takes over a queue starts.
+func (c *Cursor) Position(queue uint32) uint64 {
+	if first, found := c.FirstPulled(QueueHolder(queue), 0); found {
+		return first
+	}
+	return c.Frontier(queue)
+}
+
+// FirstUnfinished is Position, past a bounded run of messages that other consumers have finished.
+func (c *Cursor) FirstUnfinished(queue uint32) uint64 {
+	list, at := c.index.Queue(queue), c.Position(queue)
+	for end := min(list.End(), at+movedEntries); at < end && c.finished.has(list.At(at)); {
+		at++
+	}
+	return at
+}
+
+// committed is the position that Move starts from. Once a queue has started, that is where its own
+// consumer left it, so that a repeated commit reopens nothing that others have finished since.
+func (c *Cursor) committed(queue uint32) uint64 {
+	progress := c.storedProgress(queue)
+	if _, pulled := c.FirstPulled(QueueHolder(queue), 0); pulled || !progress.GetStarted() {
+		return c.Position(queue)
+	}
+	return max(progress.Frontier, c.index.Queue(queue).First())
+}
+
+// WouldMove reports whether Move would change anything.
+func (c *Cursor) WouldMove(queue uint32, to uint64) bool {
+	return !c.storedProgress(queue).GetStarted() || c.state.PullsLease || max(to, c.index.Queue(queue).First()) != c.committed(queue)
+}
+
+// Move is the commit of a consumer that reads without leases. It finishes the messages that a queue's
+// position passes on its way up, or reopens those on its way down. The poll has that consumer's
+// filter. To is at most the queue's end. An unfinished move goes on when it is repeated.
+func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batch) {
+	list := c.index.Queue(queue)
+	at, to := c.committed(queue), max(to, list.First())
+	c.Lapse(QueueHolder(queue), poll.Clock)
+	poll.MaxMessages = 1
+	b := c.newPull(poll)
+	for ; at < to && b.looked < movedEntries && !b.Full(); at, b.looked = at+1, b.looked+1 {
+		if b.pass(list.At(at)) {
+			finished++
+		}
+	}
+	for ; at > to && b.looked < movedEntries && !b.Full(); at, b.looked = at-1, b.looked+1 {
+		b.reopen(list.At(at - 1))
+	}
+	progress := c.progress(queue)
+	// Until a queue has started, a move that was cut short goes on from its frontier.
+	progress.Frontier, progress.Started, c.state.PullsLease = at, progress.Started || at == to || !c.state.ClientStarts, false
+	b.Unfinished = at != to
+	return finished, b
+}
+
+// pass finishes a message that the position has passed, unless it was sent back or is for other filters.
+func (b *Batch) pass(offset uint64) (finished bool) {
+	c := b.cursor
+	if c.finished.has(offset) {
+		return false
+	}
+	if c.leases.total() == 0 && len(c.filters) <= 1 { // Then there are no lines either.
+		c.finished.add(offset)
+		return true
+	}
+	entry, ok := b.entry(offset)
+	lease := c.leaseAt(offset)
+	if !ok || lease != nil && (lease.LastAttempt || isPulled(lease) || lease.Push && !lease.Held && !lease.Suspended) {
+		return false
+	}
+	switch mine, others := b.wantedBy(entry, true); {
+	case mine:
+		c.Drop(offset, entry, b.poll.Clock)
+		return true
+	case lease == nil:
+		b.leaveToOthers(offset, entry, others)
+	}
+	return false
+}
+
+// reopen makes a finished message part of the backlog again.
+func (b *Batch) reopen(offset uint64) {
+	c := b.cursor
+	if !c.finished.has(offset) || !c.index.Holds(offset) {
+		return
+	}
+	entry, ok := b.entry(offset)
+	if !ok || !entry.IsFor(c.Group) {
+		return
+	}
+	if c.leases.total() == 0 { // With no leases and no lines, polls can simply look again.
+		c.state.Next, c.state.PriorityNext = min(c.state.Next, offset), nil
+	}
+	if offset < c.state.Next || entry.Priority > 0 && c.state.PriorityNext != nil {
+		c.revive(offset, b.poll.Clock)
+		return
+	}
+	if why, _ := c.outcomes.get(offset); why != 0 {
+		c.outcomes.set(offset, outcomeReopened, 0)
+	}
+	c.finished.remove(offset)
+	c.state.Start = min(c.state.Start, offset)
+}
