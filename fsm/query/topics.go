@@ -32,6 +32,10 @@ func (r *Reader) Topics(page *apipb.Page) ([]*apipb.Topic, error) {
 func describeTopic(v *state.View, topic *statepb.Topic) *apipb.Topic {
 	described := v.DescribeTopic(topic)
 	described.Gaps = described.NextOffset - described.FirstOffset - v.Queues.Index(topic.Id).Count()
+	if described.Config.Queues == nil && v.Root.FeatureLevel >= 3 {
+		described.Config = described.Config.CloneVT()
+		described.Config.Queues = new(limits.QueuesOf(topic.Name, nil))
+	}
 	return described
 }
 

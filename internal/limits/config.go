@@ -29,7 +29,7 @@ func CheckTopicConfig(config *apipb.TopicConfig) error {
 func CheckDeadLetterConfig(name string, config *apipb.TopicConfig) error {
 	if strings.HasPrefix(name, DeadLetterPrefix) && (config.GetType() != apipb.TopicType_TOPIC_TYPE_MIXED || config.GetLiteIdleMs() != 0) {
 		return fault.New(apipb.Code_BAD_REQUEST,
-			"topic %q takes dead letters of every type and has no lite topics; set only its --retention, --max-bytes and --keep-unacked", name)
+			"topic %q takes dead letters of every type and has no lite topics; set only its --retention, --max-bytes, --keep-unacked and --queues", name)
 	}
 	return nil
 }

@@ -60,6 +60,7 @@ var stated = map[string]string{
 	"A secret that you supply":          "ShortestSecret LongestSecret",
 
 	"`--max-attempts`; steps of `--backoff`": "Attempts BackoffSteps",
+	"`--queues`":                             "1 Queues DefaultQueues",
 	"`--lite-quota`":                         "LiteQuota",
 	"`--max-hold`":                           "ShortestInvisible LongestHold",
 	"Any duration":                           "LongestDuration",

@@ -28,6 +28,7 @@ type Message struct {
 	MessageGroup string `json:"message_group,omitempty"`
 	LiteTopic    string `json:"lite_topic,omitempty"`
 	Priority     *int32 `json:"priority,omitempty"`
+	Flag         int32  `json:"flag,omitempty"`
 	StoredAt     string `json:"stored_at"`
 	Due          string `json:"due,omitempty"`
 	VisibleAt    string `json:"visible_at"`
@@ -42,7 +43,7 @@ func NewMessage(delivery *apipb.Delivery) Message {
 	view := Message{
 		MessageID: message.Id, Topic: delivery.Topic, Offset: delivery.Offset,
 		Tag: message.Tag, Keys: OrEmpty(message.Keys), Properties: map[string]string{},
-		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority,
+		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Flag: message.Flag,
 		StoredAt: units.FormatTime(delivery.StoredMs), VisibleAt: units.FormatTime(delivery.VisibleMs),
 	}
 	maps.Copy(view.Properties, message.Properties)

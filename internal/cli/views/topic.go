@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -40,6 +41,7 @@ type Topic struct {
 	MaxBytes      int64        `json:"max_bytes"`
 	KeepUnacked   bool         `json:"keep_unacked"`
 	LiteIdleMs    int64        `json:"lite_idle_ms"`
+	Queues        uint32       `json:"queues"`
 	Holder        *TopicHolder `json:"holder,omitempty"`
 	// PartlyHidden is set if the topic has groups on which the user has no grant.
 	PartlyHidden bool `json:"partly_hidden,omitempty"`
@@ -60,7 +62,8 @@ func NewTopic(topic *apipb.Topic) Topic {
 		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset - topic.Gaps,
 		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
 		LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
-		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), PartlyHidden: topic.PartlyHidden,
+		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), Queues: limits.QueuesOf(topic.Name, config),
+		PartlyHidden: topic.PartlyHidden,
 	}
 	if holder := topic.Holder; holder != nil {
 		view.Holder = &TopicHolder{holder.Group, holder.Messages, holder.Overdue}
@@ -107,6 +110,7 @@ func (t Topic) Describe(out *output.Printer) {
 	table.Row("Max bytes", maxBytes)
 	table.Row("Keep unacked", t.KeepUnacked)
 	table.Row("Lite idle", liteIdle)
+	table.Row("Queues", t.Queues)
 	if holder := t.Holder; holder != nil {
 		table.Row("Held most by", fmt.Sprintf("%s: %d unfinished, %d of them past the retention", cmp.Or(holder.Group, "(no group yet)"), holder.Messages, holder.Overdue))
 	}

@@ -83,6 +83,12 @@ export function explainFate({ fate, copy }, group) {
     case 'GROUP_STATE_READY':
       return { tone: 'info', state: 'ready', remedies, why: [redriven, fate.attempt > 0 && 'Its last attempt ended with no ack. ', fate.clientId ? 'It waits for this client to poll.' : whyNotPolled(topic, group)] };
     case 'GROUP_STATE_IN_FLIGHT':
+      if (fate.nextVisibleMs === undefined) {
+        return {
+          tone: 'warn', state: 'pulled', remedies,
+          why: [redriven, 'A classic consumer has pulled it from ', code(fate.holder), ' and has not committed past it.'],
+        };
+      }
       return {
         tone: 'warn', state: 'leased', remedies,
         why: [redriven, fate.holder ? code(fate.holder) : 'A consumer', ' has it and has not acked. ',
@@ -93,8 +99,7 @@ export function explainFate({ fate, copy }, group) {
     case 'GROUP_STATE_BLOCKED':
       return {
         tone: 'warn', state: 'blocked', remedies,
-        why: [redriven, 'It must wait for ', messageLink(fate.blockedBy, topic), ', which is ahead of it in the ',
-          message.liteTopic ? 'lite topic ' : 'message group ', code(message.liteTopic || message.messageGroup), '.'],
+        why: [redriven, 'It must wait for ', messageLink(fate.blockedBy, topic), ', which is ahead of it in ', lineOf(message), '.'],
       };
     case 'GROUP_STATE_UNSUBSCRIBED':
       return { tone: 'warn', state: 'unsubscribed', remedies, why: [redriven, 'No consumer of the group subscribes to the lite topic ', code(message.liteTopic), '.'] };
@@ -121,6 +126,12 @@ export function explainFate({ fate, copy }, group) {
     default:
       return { tone: 'plain', state: word(fate.state, 'GROUP_STATE_'), why: 'This node is too old to explain that state. Upgrade it.' };
   }
+}
+
+/** @param {Ferry.Message} message */
+function lineOf({ liteTopic, messageGroup }) {
+  if (liteTopic) return ['the lite topic ', code(liteTopic)];
+  return messageGroup ? ['the message group ', code(messageGroup)] : 'a queue that the group reads in order';
 }
 
 /**

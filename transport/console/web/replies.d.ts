@@ -19,7 +19,7 @@ declare namespace Ferry {
     name: string; createdMs: number; firstOffset: number; nextOffset: number; bytes: number;
     timersPending: number; timersPaused: boolean; timersHeld: boolean; timerBytes: number; liteTopics: number; readers: Progress[];
     gaps: number; holder?: Holder; partlyHidden: boolean;
-    config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean };
+    config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean; queues?: number };
   }
 
   interface BroadcastClient { clientId: string; user: string; connectedMs: number; silentMs: number; topics: Progress[] }
@@ -39,7 +39,7 @@ declare namespace Ferry {
 
   interface Message {
     id: string; body: Body; tag: string; keys: string[]; properties: Record<string, string>;
-    messageGroup: string; liteTopic: string; priority?: number; dueMs?: number; bornHost: string; gzip: boolean;
+    messageGroup: string; liteTopic: string; priority?: number; dueMs?: number; bornHost: string; gzip: boolean; flag: number;
   }
 
   interface Delivery {

@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ type foundView struct {
 	MessageGroup  string       `json:"message_group"`
 	LiteTopic     string       `json:"lite_topic"`
 	Priority      *int32       `json:"priority"`
+	Flag          int32        `json:"flag"`
 	Handle        string       `json:"handle"`
 	TransactionID string       `json:"transaction_id"`
 	OriginTopic   string       `json:"origin_topic"`
@@ -45,7 +47,7 @@ func viewFound(all copies) foundView {
 	message := views.NewMessage(found.Delivery)
 	view := foundView{
 		Message: message, State: views.EnumName(found.State, "MESSAGE_STATE_"), OriginTopic: found.Delivery.GetOrigin().GetTopic(),
-		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Groups: []statusView{},
+		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Flag: message.Flag, Groups: []statusView{},
 	}
 	if message.Due != "" {
 		view.Due = &message.Due
@@ -81,15 +83,18 @@ func explainStatus(status *apipb.Fate, message views.Message) string {
 	case apipb.GroupState_GROUP_STATE_READY:
 		return "waits for a consumer to poll"
 	case apipb.GroupState_GROUP_STATE_IN_FLIGHT:
-		if status.Holder == "" {
-			return "a consumer has it, and has not acked; its lease runs until " + until
+		if status.NextVisibleMs == nil {
+			return "a classic consumer has pulled it from " + status.Holder + ", and has not committed past it"
 		}
-		return status.Holder + " has it, and has not acked; its lease runs until " + until
+		return cmp.Or(status.Holder, "a consumer") + " has it, and has not acked; its lease runs until " + until
 	case apipb.GroupState_GROUP_STATE_BACKOFF:
 		return "a consumer failed it or put it off; it comes back at " + until
 	case apipb.GroupState_GROUP_STATE_BLOCKED:
 		if message.LiteTopic != "" {
 			return "waits for " + status.BlockedBy + ", which is ahead of it in the lite topic " + message.LiteTopic
+		}
+		if message.MessageGroup == "" {
+			return "waits for " + status.BlockedBy + ", which is ahead of it in a queue that the group reads in order"
 		}
 		return "waits for " + status.BlockedBy + ", which is ahead of it in the message group " + message.MessageGroup
 	case apipb.GroupState_GROUP_STATE_UNSUBSCRIBED:
@@ -141,6 +146,9 @@ func (f foundView) describe(out *output.Printer) {
 	optional("Message group", f.MessageGroup)
 	optional("Lite topic", f.LiteTopic)
 	optional("Priority", f.PriorityCell())
+	if f.Flag != 0 {
+		table.Row("Flag", f.Flag)
+	}
 	table.Row("Stored", f.StoredAt)
 	optional("Due", f.Message.Due)
 	switch {

@@ -3,6 +3,7 @@ package topic
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -32,6 +34,9 @@ func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
 	flagtype.Size.OptionalVar(flags, &config.MaxBytes, "max-bytes", "the most that is kept, or 0 for no limit (at first 0)")
 	flagtype.Bool.OptionalVar(flags, &config.KeepUnacked, "keep-unacked", "keep what any group has not finished past the retention (at first true)")
 	flagtype.Millis.OptionalVar(flags, &config.LiteIdleMs, "lite-idle", "delete a lite topic this long after its last send, or 0 for the retention (at first 0)")
+	flagtype.Number[uint32](1, limits.Queues).OptionalVar(flags, &config.Queues, "queues",
+		fmt.Sprintf("how many queues classic clients see; once they use the topic it can only grow (at first %d)", limits.DefaultQueues))
+	cmdutil.CompleteChoices(cmd, "queues", "1", "4", "8", "16", "32", "64")
 }
 
 func parseRetention(text string) (int64, error) {
@@ -61,7 +66,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 	var config apipb.TopicConfig
 	cmd := &cobra.Command{
 		Use: "update NAME", Short: "Change the given settings of a topic, and keep the rest",
-		Example:           cmdutil.Examples("ferry topic update orders --retention 30d --keep-unacked=false"),
+		Example:           cmdutil.Examples("ferry topic update orders --retention 30d --keep-unacked=false", "ferry topic update orders --queues 32"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
 	addConfigFlags(cmd, &config)

@@ -103,7 +103,7 @@ function storyCard(story, { topics, groups }, request) {
       'Stored': when(delivery.storedMs), 'Due': message.dueMs !== undefined && when(message.dueMs),
       'Keys': chips(message.keys), 'Tag': chips([message.tag]),
       'Message group': chips([message.messageGroup]), 'Lite topic': chips([message.liteTopic]),
-      'Priority': message.priority?.toString(), 'Sent from': chips([message.bornHost]),
+      'Priority': message.priority?.toString(), 'Flag': message.flag !== 0 && message.flag.toString(), 'Sent from': chips([message.bornHost]),
       'Properties': chips(Object.entries(message.properties).map(([name, value]) => `${name}=${value}`)),
     }),
     bodyView(story.principal, request));

@@ -72,6 +72,7 @@ export async function topicView({ name, signal }) {
     card('Settings', null, facts({
       'Type': word(config.type, 'TOPIC_TYPE_'), 'Retention': config.retentionMs > 0 ? duration(config.retentionMs) : 'Forever',
       'Size limit': config.maxBytes > 0 ? size(config.maxBytes) : 'None', 'Keeps unacked': config.keepUnacked ? 'Yes' : 'No',
+      'Queues for classic clients': config.queues !== undefined && count(config.queues),
       'Held most by': holder && [holder.group ? link('groups', holder.group) : 'No group yet', `, ${count(holder.messages)} unfinished`],
       'Next offset': count(topic.nextOffset), 'Created': when(topic.createdMs),
     })),
