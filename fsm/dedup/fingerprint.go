@@ -24,6 +24,26 @@ const mayCollide = 1
 // and a counter from 0. Threads and containers share those, so such an id names a
 // message only together with its client.
 func FingerprintOf(message *apipb.Message, clientID string) Fingerprint {
+	if message.SendId != 0 {
+		return FingerprintOfSend(ContentOf(message), message.SendId)
+	}
+	sum := sumOf(message)
+	if clientID != "" && isGenerated(message.Id) {
+		return Fingerprint(mix(sum, xxhash.Sum64String(clientID)) | mayCollide)
+	}
+	return Fingerprint(max(sum&^mayCollide, 2))
+}
+
+// FingerprintOfSend is for a classic client, which keeps a message's id when its application
+// sends the message again. So only the send id tells Ferry's own retry from a new send.
+func FingerprintOfSend(content, sendID uint64) Fingerprint {
+	return Fingerprint(mix(content, sendID) | mayCollide)
+}
+
+// ContentOf covers what stays the same when a classic client retries a send. Its queue does not.
+func ContentOf(message *apipb.Message) uint64 { return mix(sumOf(message), uint64(message.Flag)) }
+
+func sumOf(message *apipb.Message) uint64 {
 	// Clients keep keys and properties in sets, whose order may differ between tries.
 	var labels uint64
 	for _, key := range message.Keys {
@@ -32,15 +52,11 @@ func FingerprintOf(message *apipb.Message, clientID string) Fingerprint {
 	for name, value := range message.Properties {
 		labels += mix(xxhash.Sum64String(name), xxhash.Sum64String(value))
 	}
-	sum := mix(
+	return mix(
 		xxhash.Sum64(message.Body), bit(message.Gzip), labels, xxhash.Sum64String(message.Tag),
 		xxhash.Sum64String(message.MessageGroup), xxhash.Sum64String(message.LiteTopic), uint64(message.GetPriority()), bit(message.Transactional),
 		bit(message.DueMs != nil), uint64(message.GetDueMs()), bit(message.DelayMs != nil), uint64(message.GetDelayMs()),
 	)
-	if clientID != "" && isGenerated(message.Id) {
-		return Fingerprint(mix(sum, xxhash.Sum64String(clientID)) | mayCollide)
-	}
-	return Fingerprint(max(sum&^mayCollide, 2))
 }
 
 // MayCollide reports whether other messages may have the same id, with nobody at fault.

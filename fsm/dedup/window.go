@@ -68,6 +68,7 @@ func (w *Window) Find(topic uint64, message *statepb.Produced) (first *statepb.S
 		switch theirs := Fingerprint(sent.Fingerprint); {
 		case sent.TopicId != topic || sent.Id != message.Id || sent.Clock < w.root.DedupFloorClock:
 		case theirs == 0 && newer >= MaxSends:
+		case theirs == 0 && message.Queue != nil: // No classic client's send was stored below feature level 3.
 		case theirs == mine || theirs == 0 || mine == 0 && !theirs.MayCollide():
 			first = record.Receipt(position, sent)
 			first.Duplicate = true

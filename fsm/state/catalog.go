@@ -180,7 +180,8 @@ func (v *View) UsableTopic(name string) (*statepb.Topic, error) {
 	}
 	// A consumer may wait for a group's first dead letter.
 	owner, isQueue := strings.CutPrefix(name, limits.DeadLetterPrefix)
-	if _, ownerExists := v.Catalog.Groups.Get(owner); v.Root.Settings.GetAutoCreate() || isQueue && ownerExists {
+	_, ownerExists := v.Catalog.Groups.Get(owner)
+	if v.Root.Settings.GetAutoCreate() || isQueue && ownerExists || name == limits.TraceTopic && v.Root.FeatureLevel >= 3 {
 		err = v.Catalog.CheckRoomForTopic()
 	}
 	return nil, err
@@ -204,6 +205,10 @@ func DefaultTopicConfig(name string, level uint32) *apipb.TopicConfig {
 	}
 	if IsDeadLetterTopic(name) && level >= 3 {
 		config.RetentionMs = new(int64)
+	}
+	// Clients write traces whether or not anybody reads them.
+	if name == limits.TraceTopic && level >= 3 {
+		config.KeepUnacked, config.MaxBytes = new(false), new(int64(limits.TraceTopicBytes))
 	}
 	return config
 }

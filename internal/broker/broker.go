@@ -71,6 +71,7 @@ type Config struct {
 	Router    Router
 	Forwarder Forwarder
 	Streams   Streams
+	Producers ClassicProducers
 	Logger    hclog.Logger
 	Memory    *memory.Budget
 }
@@ -83,10 +84,11 @@ type Broker struct {
 	router      Router
 	dispatchers map[Shard]*dispatcher
 	// meta is the dispatcher of the shard that holds what belongs to the whole cluster.
-	meta      *dispatcher
-	node      *nodeService
-	arrivals  *arrivals
-	directory *directory
+	meta       *dispatcher
+	node       *nodeService
+	arrivals   *arrivals
+	directory  *directory
+	unanswered *unansweredReporter
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -103,7 +105,7 @@ func New(config Config) *Broker {
 	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
-	b.node = &nodeService{streams: config.Streams, arrivals: b.arrivals}
+	b.node = &nodeService{streams: config.Streams, producers: config.Producers, arrivals: b.arrivals}
 	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
 	for _, shard := range config.Router.Shards() {
 		d := newDispatcher(b.ctx, shard, config)
@@ -116,6 +118,8 @@ func New(config Config) *Broker {
 	b.clusterAdmin = clusterAdmin{host: config.Host, meta: b.meta}
 	b.userAdmin = userAdmin{meta: b.meta}
 	b.directory = &directory{meta: b.meta}
+	b.unanswered = newUnansweredReporter(b.meta)
+	b.running.Go(b.unanswered.run)
 	return b
 }
 

@@ -51,12 +51,14 @@ Leader topic-config TopicConfig Name TopicConfig
 Leader topics ListTopics Page TopicList MEMORY_PAGE linearizable
 Leader transactions ListTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
 Leader transfer TransferLeader Member Name
+Leader unanswered NoteUnanswered UnansweredSends Empty
 Leader users ListUsers Page UserList MEMORY_PAGE linearizable
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
 Node arrival Arrival Name Join
 Node notify Notify Notice NoticeOutcome
 Node producers Producers ProducerQuery ProducerList
+Node push-reply PushReply Reply NoticeOutcome
 `
 
 func TestForwardedCallsKeepTheirNamesAndTypes(t *testing.T) {

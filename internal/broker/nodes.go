@@ -20,16 +20,9 @@ var (
 
 // nodeService implements the Node service: what a leader asks this node about its clients.
 type nodeService struct {
-	streams  Streams
-	arrivals *arrivals
-}
-
-func (s *nodeService) Notify(ctx context.Context, notice *apipb.Notice) (*apipb.NoticeOutcome, error) {
-	return s.streams.Notify(ctx, notice), nil
-}
-
-func (s *nodeService) Producers(_ context.Context, query *apipb.ProducerQuery) (*apipb.ProducerList, error) {
-	return s.streams.Producers(query), nil
+	streams   Streams
+	producers ClassicProducers
+	arrivals  *arrivals
 }
 
 func (s *nodeService) Arrival(_ context.Context, client *apipb.Name) (*statepb.Join, error) {

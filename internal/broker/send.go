@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -19,13 +20,34 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 		return nil, err
 	}
 	shard := b.shardOf(request.Topic)
-	if shard.fsm.ClusterLevel() < 3 {
-		var err error
+	if level := shard.fsm.ClusterLevel(); level < 3 {
+		err := limits.CheckSendLevel(request, level)
+		if err != nil {
+			return nil, err
+		}
 		if request, err = fitLevel2(request); err != nil {
 			return nil, err
 		}
 	}
 	return sendCall.call(ctx, shard, request)
+}
+
+// SendClassic is Send for messages that have each passed limits.CheckSend, with send ids. It waits
+// for an election only until leaderBy, which leaves their client the time to try another node.
+func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest, leaderBy time.Time) (*apipb.SendResponse, error) {
+	shard := b.shardOf(request.Topic)
+	if err := limits.CheckSendLevel(request, shard.fsm.ClusterLevel()); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(time.Until(leaderBy), func() {
+		if !shard.route.Load().known {
+			cancel()
+		}
+	}).Stop()
+	// The send may be the retry of one that this node has yet to report.
+	return sendCall.callWith(ctx, shard, request, b.unanswered.report)
 }
 
 // fitLevel2 keeps a send within what a node of feature level 2 can take. It runs on the node

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/ferrymq/ferry/internal/fault"
@@ -60,6 +61,17 @@ func checkCountOf(things string, count, most int) error {
 
 // CheckMessage refuses a message that is bad in any cluster.
 func CheckMessage(message *apipb.Message) error {
+	if IsClassic(message) {
+		return checkClassic(message)
+	}
+	if err := checkBody(message); err != nil {
+		return err
+	}
+	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkTrace(message), checkLabels(message), checkPriority(message),
+		checkKind(message, LongestCheckAfter))
+}
+
+func checkBody(message *apipb.Message) error {
 	switch size := len(message.GetBody()); {
 	case size == 0:
 		return fault.New(apipb.Code_BODY_EMPTY, "the body is empty; send at least 1 byte")
@@ -67,7 +79,7 @@ func CheckMessage(message *apipb.Message) error {
 		return fault.New(apipb.Code_BODY_TOO_LARGE,
 			"the body has %d bytes, and the limit is %d; store it elsewhere and send a reference", size, BodyBytes)
 	}
-	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkTrace(message), checkLabels(message), checkKind(message))
+	return nil
 }
 
 // checkLetter refuses what a dead-letter queue cannot hold: its letters are all visible, and in no lite topic.
@@ -97,14 +109,18 @@ func checkProperties(message *apipb.Message) error {
 			len(message.Properties), size, Properties, PropertyBytes)
 	}
 	for name, value := range message.Properties {
-		if reservedProperties[name] {
-			return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property name %q is reserved; choose another", name)
-		}
-		err := cmp.Or(checkPrintable(apipb.Code_ILLEGAL_PROPERTY, "property name", name),
+		err := cmp.Or(checkReserved(name), checkPrintable(apipb.Code_ILLEGAL_PROPERTY, "property name", name),
 			checkPrintable(apipb.Code_ILLEGAL_PROPERTY, "property value", value))
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func checkReserved(name string) error {
+	if reservedProperties[name] {
+		return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property name %q is reserved; choose another", name)
 	}
 	return nil
 }
@@ -138,20 +154,24 @@ func checkLabels(message *apipb.Message) (err error) {
 	if message.LiteTopic != "" {
 		err = cmp.Or(err, CheckLiteTopic(message.LiteTopic))
 	}
-	if priority := message.GetPriority(); priority < 0 {
-		err = cmp.Or(err, fault.New(apipb.Code_BAD_REQUEST, "priority %d is negative; use 0 to %d", priority, HighestPriority))
-	}
 	return err
+}
+
+func checkPriority(message *apipb.Message) error {
+	if priority := message.GetPriority(); priority < 0 {
+		return fault.New(apipb.Code_BAD_REQUEST, "priority %d is negative; use 0 to %d", priority, HighestPriority)
+	}
+	return nil
 }
 
 // CheckKey refuses a key that no message may have.
 func CheckKey(key string) error { return checkText(apipb.Code_ILLEGAL_KEY, "key", key, PropertyBytes) }
 
-func checkKind(message *apipb.Message) error {
+func checkKind(message *apipb.Message, longestCheckAfter time.Duration) error {
 	if message.DueMs != nil && message.DelayMs != nil {
 		return fault.New(apipb.Code_ILLEGAL_DELIVERY_TIME, "the message has both a due time and a delay; give one")
 	}
-	if err := CheckMillis(apipb.Code_BAD_REQUEST, "the wait before a transaction's first check", message.GetCheckAfterMs(), 0, LongestCheckAfter); err != nil {
+	if err := CheckMillis(apipb.Code_BAD_REQUEST, "the wait before a transaction's first check", message.GetCheckAfterMs(), 0, longestCheckAfter); err != nil {
 		return err
 	}
 	if _, count := typesOf(message); count > 1 {

@@ -79,6 +79,8 @@ type Leader struct {
 	topHolder *topHolder
 	loops     *loops
 	checker   *transactionChecker
+
+	unanswered unansweredSends
 }
 
 var _ forwardpb.LeaderServer = (*Leader)(nil)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ferrymq/ferry/fsm/txn"
@@ -12,10 +13,25 @@ import (
 
 const (
 	maxQueriedSenders = 4096
-	// The first senderChecks go to the sender, which is likeliest to know. Then the topic's
+	// SenderChecks is how many go first to the sender, which is likeliest to know. Then the topic's
 	// producers take turns, so that one which cannot answer blocks nothing.
-	senderChecks = 3
+	SenderChecks = 3
 )
+
+// groupPrefix marks a sender that stands for a classic producer group.
+const groupPrefix = "group:"
+
+// GroupSender names the sender of a classic client's transaction, so that the name is stored with it.
+// Only members of the group are asked about such a transaction. clientID may be empty.
+func GroupSender(group, clientID string) string { return groupPrefix + group + " " + clientID }
+
+// CutGroupSender undoes GroupSender.
+func CutGroupSender(sender string) (group, clientID string, isGroup bool) {
+	if rest, marked := strings.CutPrefix(sender, groupPrefix); marked {
+		return strings.Cut(rest, " ")
+	}
+	return "", "", false
+}
 
 // producer is a connected producer, and a node that has its stream.
 type producer struct {
@@ -71,17 +87,25 @@ func (c *transactionChecker) findProducers() (live producers, due bool) {
 }
 
 func (p producers) canAsk(topic, sender string) bool {
+	if _, _, isGroup := CutGroupSender(sender); isGroup {
+		return len(p.byID[sender]) > 0
+	}
 	return len(p.byID[sender])+len(p.byTopic[topic]) > 0
 }
 
 // candidates lists the producers to try for a transaction's next check, in order.
 func (p producers) candidates(open txn.Undecided, tries int) []producer {
 	sender, others := p.byID[open.Producer], p.byTopic[open.Topic]
+	if _, _, isGroup := CutGroupSender(open.Producer); isGroup {
+		// Each entry is a node that has members of the group, and is proven if the sender is one.
+		others = slices.SortedFunc(slices.Values(sender), func(a, b producer) int { return cmp.Compare(a.node.Id, b.node.Id) })
+		sender = slices.DeleteFunc(slices.Clone(others), func(node producer) bool { return node.unproven })
+	}
 	if len(others) > 0 {
 		turn := (int(open.Checks) + tries) % len(others)
 		others = slices.Concat(others[turn:], others[:turn])
 	}
-	if open.Checks < senderChecks {
+	if open.Checks < SenderChecks {
 		return slices.Concat(sender, others)
 	}
 	return slices.Concat(others, sender)

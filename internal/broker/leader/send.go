@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/fsm/dedup"
@@ -19,15 +20,9 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err := l.checkDedupMemory(ctx); err != nil {
 		return nil, err
 	}
-	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
-	for i, message := range request.Messages {
-		var err error
-		if produce.Messages[i], err = encodeMessage(l.term, message); err != nil {
-			return nil, limits.InBatch(err, i, len(request.Messages))
-		}
-		if l.fsm.ClusterLevel() >= 3 {
-			produce.Messages[i].Fingerprint = uint64(dedup.FingerprintOf(message, request.ClientId))
-		}
+	produce, err := l.produceFor(request)
+	if err != nil {
+		return nil, err
 	}
 	result, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}})
 	if err != nil {
@@ -36,7 +31,9 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored))}
 	var signer *handle.Signer
 	for i, stored := range result.Stored {
-		receipt := &apipb.Receipt{MessageId: request.Messages[i].Id, Offset: stored.Offset, DueMs: stored.DueMs, Duplicate: stored.Duplicate}
+		receipt := &apipb.Receipt{
+			MessageId: request.Messages[i].Id, Offset: stored.Offset, DueMs: stored.DueMs, Duplicate: stored.Duplicate, Placement: stored.Placement,
+		}
 		if stored.DueMs != nil {
 			if signer == nil {
 				signer = new(l.signer(request.Topic, ""))
@@ -49,6 +46,37 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 		response.Receipts[i] = receipt
 	}
 	return response, nil
+}
+
+func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, err error) {
+	level := l.fsm.ClusterLevel()
+	if err := limits.CheckSendLevel(request, level); err != nil {
+		return nil, err
+	}
+	var config *apipb.TopicConfig
+	if slices.ContainsFunc(request.Messages, limits.IsClassic) {
+		// Apply refuses a topic that cannot be used.
+		config, _ = l.fsm.Query().TopicConfig(request.Topic)
+	}
+	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
+	for i, message := range request.Messages {
+		var fingerprint dedup.Fingerprint
+		if limits.IsClassic(message) {
+			content := dedup.ContentOf(message)
+			fingerprint = dedup.FingerprintOfSend(content, l.unanswered.idFor(sendKey{request.Topic, message.Id, content}, message.SendId, time.Now))
+			message, err = fitToTopic(message, request.Topic, config, l.shard.Now)
+		} else if level >= 3 {
+			fingerprint = dedup.FingerprintOf(message, request.ClientId)
+		}
+		if err == nil {
+			produce.Messages[i], err = encodeMessage(l.term, message)
+		}
+		if err != nil {
+			return nil, limits.InBatch(err, i, len(request.Messages))
+		}
+		produce.Messages[i].Fingerprint = uint64(fingerprint)
+	}
+	return produce, nil
 }
 
 // checkDedupMemory refuses sends while the dedup table takes over a quarter of the memory
@@ -74,7 +102,7 @@ func encodeMessage(t *term, message *apipb.Message) (produced *statepb.Produced,
 	produced = &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message),
 		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
-		LiteTopic: message.LiteTopic, Priority: uint32(min(message.GetPriority(), limits.HighestPriority)),
+		LiteTopic: message.LiteTopic, Priority: uint32(min(message.GetPriority(), limits.HighestPriority)), Queue: message.Queue,
 	}
 	var priority *int32
 	switch produced.Type {
@@ -92,7 +120,7 @@ func encodeMessage(t *term, message *apipb.Message) (produced *statepb.Produced,
 	produced.Message, err = (&apipb.Message{
 		Body: message.Body, Tag: message.Tag, Keys: message.Keys, Properties: message.Properties,
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: priority, Transactional: message.Transactional, Gzip: message.Gzip,
-		BornMs: message.BornMs, BornHost: message.BornHost, TraceContext: message.TraceContext,
+		BornMs: message.BornMs, BornHost: message.BornHost, TraceContext: message.TraceContext, Flag: message.Flag,
 	}).MarshalVT()
 	return produced, err
 }

@@ -175,7 +175,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -185,10 +185,13 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xfb\x18\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xd3\x19\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
-	"\x04send\x18\x01\x12O\n" +
+	"\x04send\x18\x01\x12V\n" +
+	"\x0eNoteUnanswered\x12!.ferry.forward.v1.UnansweredSends\x1a\x0f.ferry.v1.Empty\"\x10\x8a\xb5\x18\f\n" +
+	"\n" +
+	"unanswered\x12O\n" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\"\x0f\x8a\xb5\x18\v\n" +
 	"\areceive\x18\x02\x12;\n" +
 	"\x03Tie\x12\x18.ferry.v1.ReceiveRequest\x1a\x0f.ferry.v1.Empty\"\t\x8a\xb5\x18\x05\n" +
@@ -285,12 +288,15 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xd8\x01\n" +
+	"\x06moment2\xa9\x02\n" +
 	"\x04Node\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
 	"\x06notify\x12M\n" +
 	"\tProducers\x12\x17.ferry.v1.ProducerQuery\x1a\x16.ferry.v1.ProducerList\"\x0f\x8a\xb5\x18\v\n" +
-	"\tproducers\x12>\n" +
+	"\tproducers\x12O\n" +
+	"\tPushReply\x12\x17.ferry.forward.v1.Reply\x1a\x17.ferry.v1.NoticeOutcome\"\x10\x8a\xb5\x18\f\n" +
+	"\n" +
+	"push-reply\x12>\n" +
 	"\aArrival\x12\x0e.ferry.v1.Name\x1a\x14.ferry.state.v1.Join\"\r\x8a\xb5\x18\t\n" +
 	"\aarrival:L\n" +
 	"\x04call\x12\x1e.google.protobuf.MethodOptions\x18ц\x03 \x01(\v2\x16.ferry.forward.v1.CallR\x04callB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
@@ -314,154 +320,160 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*Call)(nil),                         // 1: ferry.forward.v1.Call
 	(*descriptorpb.MethodOptions)(nil),   // 2: google.protobuf.MethodOptions
 	(*apipb.SendRequest)(nil),            // 3: ferry.v1.SendRequest
-	(*apipb.ReceiveRequest)(nil),         // 4: ferry.v1.ReceiveRequest
-	(*apipb.AckRequest)(nil),             // 5: ferry.v1.AckRequest
-	(*apipb.ChangeInvisibleRequest)(nil), // 6: ferry.v1.ChangeInvisibleRequest
-	(*apipb.Presence)(nil),               // 7: ferry.v1.Presence
-	(*apipb.LeaveRequest)(nil),           // 8: ferry.v1.LeaveRequest
-	(*statepb.Command)(nil),              // 9: ferry.state.v1.Command
-	(*statepb.ChangeUser)(nil),           // 10: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 11: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 12: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 13: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 14: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 15: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 16: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 17: ferry.v1.RescheduleRequest
-	(*apipb.Member)(nil),                 // 18: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 19: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 20: ferry.v1.Empty
-	(*apipb.Page)(nil),                   // 21: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 22: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 23: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 24: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 25: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 26: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 27: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 28: ferry.v1.ProducerQuery
-	(*apipb.SendResponse)(nil),           // 29: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 30: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 31: ferry.v1.AckResponse
-	(*statepb.Result)(nil),               // 32: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 33: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 34: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 35: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 36: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 37: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 38: ferry.v1.Settings
-	(*apipb.Topic)(nil),                  // 39: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 40: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 41: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 42: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 43: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 44: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 45: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 46: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 47: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 48: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 49: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 50: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 51: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 52: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 53: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 54: ferry.state.v1.Join
+	(*UnansweredSends)(nil),              // 4: ferry.forward.v1.UnansweredSends
+	(*apipb.ReceiveRequest)(nil),         // 5: ferry.v1.ReceiveRequest
+	(*apipb.AckRequest)(nil),             // 6: ferry.v1.AckRequest
+	(*apipb.ChangeInvisibleRequest)(nil), // 7: ferry.v1.ChangeInvisibleRequest
+	(*apipb.Presence)(nil),               // 8: ferry.v1.Presence
+	(*apipb.LeaveRequest)(nil),           // 9: ferry.v1.LeaveRequest
+	(*statepb.Command)(nil),              // 10: ferry.state.v1.Command
+	(*statepb.ChangeUser)(nil),           // 11: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 12: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 13: ferry.v1.DeadLetterSelection
+	(*apipb.SyncLiteRequest)(nil),        // 14: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 15: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 16: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 17: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 18: ferry.v1.RescheduleRequest
+	(*apipb.Member)(nil),                 // 19: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 20: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 21: ferry.v1.Empty
+	(*apipb.Page)(nil),                   // 22: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 23: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 24: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 25: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 26: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 27: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 28: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 29: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 30: ferry.forward.v1.Reply
+	(*apipb.SendResponse)(nil),           // 31: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 32: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 33: ferry.v1.AckResponse
+	(*statepb.Result)(nil),               // 34: ferry.state.v1.Result
+	(*apipb.DeadLetterOutcome)(nil),      // 35: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 36: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 37: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 38: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 39: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 40: ferry.v1.Settings
+	(*apipb.Topic)(nil),                  // 41: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 42: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 43: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 44: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 45: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 46: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 47: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 48: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 49: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 50: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 51: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 52: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 53: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 54: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 55: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 56: ferry.state.v1.Join
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
 	2,  // 1: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
 	1,  // 2: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
 	3,  // 3: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
-	4,  // 4: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
-	4,  // 5: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
-	5,  // 6: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
-	6,  // 7: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	5,  // 8: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
-	5,  // 9: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
-	7,  // 10: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
-	8,  // 11: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	9,  // 12: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	9,  // 13: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	10, // 14: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	10, // 15: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	11, // 16: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	12, // 17: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	12, // 18: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	13, // 19: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	14, // 20: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	15, // 21: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	16, // 22: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	17, // 23: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	18, // 24: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	19, // 25: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	18, // 26: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	20, // 27: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	20, // 28: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	19, // 29: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	19, // 30: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	21, // 31: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	21, // 32: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	21, // 33: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	22, // 34: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	23, // 35: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	24, // 36: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	25, // 37: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	26, // 38: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	20, // 39: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	20, // 40: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	19, // 41: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	19, // 42: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	20, // 43: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	20, // 44: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	27, // 45: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	28, // 46: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	19, // 47: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	29, // 48: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	30, // 49: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	20, // 50: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	31, // 51: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	20, // 52: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	20, // 53: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	20, // 54: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	20, // 55: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	20, // 56: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	32, // 57: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	32, // 58: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	32, // 59: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	32, // 60: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	20, // 61: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	33, // 62: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	33, // 63: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	20, // 64: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	20, // 65: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	34, // 66: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	35, // 67: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	36, // 68: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	20, // 69: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	20, // 70: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	19, // 71: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	37, // 72: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	38, // 73: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	39, // 74: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	40, // 75: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	41, // 76: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	42, // 77: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	43, // 78: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	44, // 79: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	45, // 80: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	46, // 81: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	47, // 82: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	48, // 83: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	32, // 84: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	20, // 85: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	49, // 86: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	50, // 87: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	32, // 88: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	51, // 89: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	52, // 90: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	53, // 91: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	54, // 92: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	48, // [48:93] is the sub-list for method output_type
-	3,  // [3:48] is the sub-list for method input_type
+	4,  // 4: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
+	5,  // 5: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
+	5,  // 6: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
+	6,  // 7: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
+	7,  // 8: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	6,  // 9: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
+	6,  // 10: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
+	8,  // 11: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
+	9,  // 12: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	10, // 13: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	10, // 14: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	11, // 15: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	11, // 16: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	12, // 17: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	13, // 18: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	13, // 19: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	14, // 20: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	15, // 21: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	16, // 22: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	17, // 23: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	18, // 24: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	19, // 25: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	20, // 26: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	19, // 27: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	21, // 28: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	21, // 29: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	20, // 30: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	20, // 31: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	22, // 32: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	22, // 33: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	22, // 34: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	23, // 35: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	24, // 36: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	25, // 37: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	26, // 38: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	27, // 39: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	21, // 40: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	21, // 41: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	20, // 42: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	20, // 43: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	21, // 44: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	21, // 45: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	28, // 46: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	29, // 47: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	30, // 48: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	20, // 49: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	31, // 50: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	21, // 51: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	32, // 52: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	21, // 53: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	33, // 54: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	21, // 55: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	21, // 56: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	21, // 57: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	21, // 58: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	21, // 59: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	34, // 60: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	34, // 61: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	34, // 62: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	34, // 63: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	21, // 64: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	35, // 65: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	35, // 66: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	21, // 67: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	21, // 68: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	36, // 69: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	37, // 70: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	38, // 71: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	21, // 72: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	21, // 73: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	20, // 74: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	39, // 75: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	40, // 76: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	41, // 77: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	42, // 78: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	43, // 79: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	44, // 80: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	45, // 81: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	46, // 82: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	47, // 83: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	48, // 84: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	49, // 85: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	50, // 86: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	34, // 87: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	21, // 88: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	51, // 89: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	52, // 90: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	34, // 91: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	53, // 92: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	54, // 93: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	55, // 94: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	54, // 95: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	56, // 96: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	50, // [50:97] is the sub-list for method output_type
+	3,  // [3:50] is the sub-list for method input_type
 	2,  // [2:3] is the sub-list for extension type_name
 	1,  // [1:2] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name
@@ -472,6 +484,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	if File_ferry_forward_v1_forward_proto != nil {
 		return
 	}
+	file_ferry_forward_v1_producers_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

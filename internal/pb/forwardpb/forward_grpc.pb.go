@@ -29,6 +29,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Leader_Send_FullMethodName               = "/ferry.forward.v1.Leader/Send"
+	Leader_NoteUnanswered_FullMethodName     = "/ferry.forward.v1.Leader/NoteUnanswered"
 	Leader_Receive_FullMethodName            = "/ferry.forward.v1.Leader/Receive"
 	Leader_Tie_FullMethodName                = "/ferry.forward.v1.Leader/Tie"
 	Leader_Ack_FullMethodName                = "/ferry.forward.v1.Leader/Ack"
@@ -80,6 +81,8 @@ const (
 // the caller's grants. An RPC without a comment does what its namesake in ferry.v1.Admin does.
 type LeaderClient interface {
 	Send(ctx context.Context, in *apipb.SendRequest, opts ...grpc.CallOption) (*apipb.SendResponse, error)
+	// Lets the next identical send stand for each of these. It is never retried.
+	NoteUnanswered(ctx context.Context, in *UnansweredSends, opts ...grpc.CallOption) (*apipb.Empty, error)
 	Receive(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*apipb.ReceiveResponse, error)
 	// Subscribes a group to a topic with a filter, as a first poll would, and leases nothing.
 	Tie(ctx context.Context, in *apipb.ReceiveRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
@@ -152,6 +155,16 @@ func (c *leaderClient) Send(ctx context.Context, in *apipb.SendRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.SendResponse)
 	err := c.cc.Invoke(ctx, Leader_Send_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) NoteUnanswered(ctx context.Context, in *UnansweredSends, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_NoteUnanswered_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -576,6 +589,8 @@ func (c *leaderClient) Moment(ctx context.Context, in *apipb.Empty, opts ...grpc
 // the caller's grants. An RPC without a comment does what its namesake in ferry.v1.Admin does.
 type LeaderServer interface {
 	Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error)
+	// Lets the next identical send stand for each of these. It is never retried.
+	NoteUnanswered(context.Context, *UnansweredSends) (*apipb.Empty, error)
 	Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error)
 	// Subscribes a group to a topic with a filter, as a first poll would, and leases nothing.
 	Tie(context.Context, *apipb.ReceiveRequest) (*apipb.Empty, error)
@@ -645,6 +660,9 @@ type UnimplementedLeaderServer struct{}
 
 func (UnimplementedLeaderServer) Send(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Send not implemented")
+}
+func (UnimplementedLeaderServer) NoteUnanswered(context.Context, *UnansweredSends) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteUnanswered not implemented")
 }
 func (UnimplementedLeaderServer) Receive(context.Context, *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Receive not implemented")
@@ -803,6 +821,24 @@ func _Leader_Send_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).Send(ctx, req.(*apipb.SendRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_NoteUnanswered_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnansweredSends)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).NoteUnanswered(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_NoteUnanswered_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).NoteUnanswered(ctx, req.(*UnansweredSends))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1557,6 +1593,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_Send_Handler,
 		},
 		{
+			MethodName: "NoteUnanswered",
+			Handler:    _Leader_NoteUnanswered_Handler,
+		},
+		{
 			MethodName: "Receive",
 			Handler:    _Leader_Receive_Handler,
 		},
@@ -1728,6 +1768,7 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 const (
 	Node_Notify_FullMethodName    = "/ferry.forward.v1.Node/Notify"
 	Node_Producers_FullMethodName = "/ferry.forward.v1.Node/Producers"
+	Node_PushReply_FullMethodName = "/ferry.forward.v1.Node/PushReply"
 	Node_Arrival_FullMethodName   = "/ferry.forward.v1.Node/Arrival"
 )
 
@@ -1740,6 +1781,8 @@ type NodeClient interface {
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(ctx context.Context, in *apipb.Notice, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	Producers(ctx context.Context, in *apipb.ProducerQuery, opts ...grpc.CallOption) (*apipb.ProducerList, error)
+	// Writes a reply to a classic client that waits for it. Any node may ask this.
+	PushReply(ctx context.Context, in *Reply, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.Join, error)
 }
@@ -1772,6 +1815,16 @@ func (c *nodeClient) Producers(ctx context.Context, in *apipb.ProducerQuery, opt
 	return out, nil
 }
 
+func (c *nodeClient) PushReply(ctx context.Context, in *Reply, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.NoticeOutcome)
+	err := c.cc.Invoke(ctx, Node_PushReply_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeClient) Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.Join, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(statepb.Join)
@@ -1791,6 +1844,8 @@ type NodeServer interface {
 	// Writes a notice to a stream that a client has open on this node.
 	Notify(context.Context, *apipb.Notice) (*apipb.NoticeOutcome, error)
 	Producers(context.Context, *apipb.ProducerQuery) (*apipb.ProducerList, error)
+	// Writes a reply to a classic client that waits for it. Any node may ask this.
+	PushReply(context.Context, *Reply) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(context.Context, *apipb.Name) (*statepb.Join, error)
 }
@@ -1807,6 +1862,9 @@ func (UnimplementedNodeServer) Notify(context.Context, *apipb.Notice) (*apipb.No
 }
 func (UnimplementedNodeServer) Producers(context.Context, *apipb.ProducerQuery) (*apipb.ProducerList, error) {
 	return nil, status.Error(codes.Unimplemented, "method Producers not implemented")
+}
+func (UnimplementedNodeServer) PushReply(context.Context, *Reply) (*apipb.NoticeOutcome, error) {
+	return nil, status.Error(codes.Unimplemented, "method PushReply not implemented")
 }
 func (UnimplementedNodeServer) Arrival(context.Context, *apipb.Name) (*statepb.Join, error) {
 	return nil, status.Error(codes.Unimplemented, "method Arrival not implemented")
@@ -1867,6 +1925,24 @@ func _Node_Producers_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_PushReply_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Reply)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).PushReply(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_PushReply_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).PushReply(ctx, req.(*Reply))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_Arrival_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Name)
 	if err := dec(in); err != nil {
@@ -1899,6 +1975,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Producers",
 			Handler:    _Node_Producers_Handler,
+		},
+		{
+			MethodName: "PushReply",
+			Handler:    _Node_PushReply_Handler,
 		},
 		{
 			MethodName: "Arrival",
