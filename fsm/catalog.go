@@ -2,12 +2,14 @@ package fsm
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/fsm/compact"
 	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -60,7 +62,24 @@ func (h *catalogHandler) addTopic(name string, config *apipb.TopicConfig) *state
 	for _, group := range s.Catalog.LiteGroups(name) {
 		h.tieToLiteParent(group)
 	}
+	h.tieToWaitingConsumers(topic)
 	return topic
+}
+
+// tieToWaitingConsumers ties a new topic to the groups whose classic members subscribe to its
+// name, so that they miss none of its messages.
+func (h *catalogHandler) tieToWaitingConsumers(topic *statepb.Topic) {
+	s := h.state
+	for _, id := range s.Roster.Readers(topic.Name) {
+		if s.CheckRoomForCursors(1) != nil {
+			return
+		}
+		if slices.ContainsFunc(s.Roster.Members(id), func(m *statepb.Consumer) bool { return roster.Shares(m) && roster.SubscriptionTo(m, topic.Name) != nil }) {
+			h.tie(topic, s.Catalog.GroupsByID[id])
+		} else {
+			s.Queues.Tie(id, topic.Id)
+		}
+	}
 }
 
 func (h *catalogHandler) removeTopic(topic *statepb.Topic) {
@@ -124,7 +143,7 @@ func (h *catalogHandler) createGroup(command *apipb.GroupRequest, result *statep
 func (h *catalogHandler) updateGroup(command *apipb.GroupRequest, connected []*statepb.Connected, result *statepb.Result) error {
 	group, err := h.state.Catalog.Group(command.Name)
 	if err == nil {
-		err = h.broadcast.checkChange(group, command, connected)
+		err = cmp.Or(h.state.CheckRosterAllows(group, command.Config), h.broadcast.checkChange(group, command, connected))
 	}
 	if err != nil {
 		return err
@@ -151,6 +170,7 @@ func (h *catalogHandler) deleteGroup(name string) error {
 		h.removeTopic(deadLetters)
 	}
 	h.broadcast.removeClients(group)
+	s.Roster.DeleteGroup(group.Id)
 	s.Queues.DeleteGroup(group.Id)
 	h.dropLiteState(group)
 	s.Catalog.RemoveGroup(group)
@@ -217,7 +237,7 @@ func (h *catalogHandler) topicsToTie(request *apipb.GroupRequest) (topics []*sta
 		if err != nil {
 			return nil, err
 		}
-		if !h.state.Queues.Tied(group.GetId(), topic.Id) {
+		if queues := h.state.Queues; queues.Cursor(group.GetId(), topic.Id) == nil && (!group.GetConfig().GetBroadcast() || !queues.HasTie(group.Id, topic.Id)) {
 			topics = append(topics, topic)
 		}
 	}
@@ -253,7 +273,7 @@ func (h *catalogHandler) cursorOrCreate(topic *statepb.Topic, group *statepb.Gro
 
 func (h *catalogHandler) tie(topic *statepb.Topic, group *statepb.Group) {
 	switch queues := h.state.Queues; {
-	case queues.Tied(group.Id, topic.Id):
+	case queues.Cursor(group.Id, topic.Id) != nil:
 	case group.Config.GetBroadcast():
 		queues.Tie(group.Id, topic.Id)
 	default:
@@ -288,7 +308,7 @@ func (h *catalogHandler) forget(command *apipb.ForgetRequest) error {
 		}
 		s.Queues.ForgetCursor(cursor)
 	}
-	if group.Config.GetBroadcast() {
+	if s.Queues.HasTie(group.Id, topic.Id) {
 		s.Queues.Untie(group.Id, topic.Id)
 	}
 	if group.Config.GetStartLatest() {

@@ -76,6 +76,22 @@ var commands = map[reflect.Type]*commandRow{
 		return h.broadcast.join(c.GetJoin())
 	}},
 
+	reflect.TypeFor[*statepb.Command_JoinRoster](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.roster.join(c.GetJoinRoster(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_LeaveRoster](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.roster.leave(c.GetLeaveRoster(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_LockQueues](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.roster.lock(c.GetLockQueues(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_ExpireLocks](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.roster.expireLocks(c.GetExpireLocks(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_RetireCursor](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.roster.retireCursor(c.GetRetireCursor(), r)
+	}},
+
 	reflect.TypeFor[*statepb.Command_DeadLetter](): {level(1), copies, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.deadLetters.deadLetter(c.GetDeadLetter(), r)
 	}},

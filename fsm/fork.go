@@ -26,7 +26,7 @@ const (
 // ForkConfig says where a new history starts.
 type ForkConfig struct {
 	Manifest []byte
-	// RestoredAt is set if the checkpoint is from a backup. Its members are then dropped.
+	// RestoredAt is set if the checkpoint is from a backup. Its members and classic consumers are then dropped.
 	RestoredAt time.Time
 	// HoldTimers pauses firing in each topic that has a pending timer.
 	HoldTimers bool
@@ -52,6 +52,7 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 	f.handlers.cluster.raiseLevel(FeatureLevel)
 	if !config.RestoredAt.IsZero() {
 		f.handlers.cluster.setMembers(nil)
+		s.Roster.Clear()
 		root.StampMs = max(root.StampMs, config.RestoredAt.Add(-countedOutage).UnixMilli())
 	}
 	if config.HoldTimers {

@@ -82,7 +82,11 @@ func (h *liteHandler) bind(topicName, groupName string) (*queue.Cursor, *statepb
 		if queues := h.state.Queues; queues.Cursor(group.Id, topic.Id) != nil && queues.Index(topic.Id).HasHadPlain() {
 			return nil, nil, refusal.GroupReadsPlainMessages(group.Name, topic.Name)
 		}
-		h.catalog.configureGroup(group, &apipb.GroupConfig{LiteParent: &topic.Name})
+		change := &apipb.GroupConfig{LiteParent: &topic.Name}
+		if err := h.state.CheckRosterAllows(group, change); err != nil {
+			return nil, nil, err
+		}
+		h.catalog.configureGroup(group, change)
 	default:
 		return nil, nil, refusal.GroupHasAnotherParent(group.Name, parent, topic.Name)
 	}

@@ -130,6 +130,8 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.endTransaction(a)
 	case "check":
 		return s.check(a)
+	case "heartbeat", "unregister", "lock", "unlock", "expire-locks", "retire-cursor", "roster":
+		return s.roster(a)
 	case "lite-topics":
 		return s.liteTopics(a)
 	case "find":

@@ -21,6 +21,7 @@ const (
 	TableKept             Table = 'z' // fsm/queue
 	TableQueueLists       Table = 'Q' // fsm/queue
 	TableTransactions     Table = 'X' // fsm/txn
+	TableRoster           Table = 'J' // fsm/roster
 	TableRecent           Table = 'R' // fsm/kv
 	TableRecentByAge      Table = 'Y' // fsm/kv
 	TableTimerLanes       Table = 'n' // timer

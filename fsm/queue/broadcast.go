@@ -29,8 +29,14 @@ func (q *Queues) addTie(group, topic uint64) {
 
 // Tied reports whether a group has a cursor in a topic, or a tie to it.
 func (q *Queues) Tied(group, topic uint64) bool {
+	return q.HasTie(group, topic) || q.Cursor(group, topic) != nil
+}
+
+// HasTie reports whether a group has a tie to a topic. An ordinary group has one, beside any
+// cursor, where classic consumers broadcast.
+func (q *Queues) HasTie(group, topic uint64) bool {
 	_, tied := q.ties[group][topic]
-	return tied || q.Cursor(group, topic) != nil
+	return tied
 }
 
 // Tie notes that a broadcast group reads a topic.

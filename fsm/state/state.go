@@ -142,7 +142,7 @@ func (s *State) Load() error {
 	})
 	s.Results.queues = s.Queues
 	s.Transactions, s.Recent = txn.Load(s.KV), kv.LoadRecent(s.KV)
-	s.Roster = &roster.Table{}
+	s.Roster = roster.Load(s.KV)
 	s.Timers.Load()
 	return s.KV.Err()
 }

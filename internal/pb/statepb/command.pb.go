@@ -135,6 +135,11 @@ type Command struct {
 	//	*Command_ChangeUser
 	//	*Command_Forget
 	//	*Command_Join
+	//	*Command_JoinRoster
+	//	*Command_LeaveRoster
+	//	*Command_LockQueues
+	//	*Command_ExpireLocks
+	//	*Command_RetireCursor
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -527,6 +532,51 @@ func (x *Command) GetJoin() *Join {
 	return nil
 }
 
+func (x *Command) GetJoinRoster() *JoinRoster {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_JoinRoster); ok {
+			return x.JoinRoster
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLeaveRoster() *LeaveRoster {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_LeaveRoster); ok {
+			return x.LeaveRoster
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLockQueues() *LockQueues {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_LockQueues); ok {
+			return x.LockQueues
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetExpireLocks() *ExpireLocks {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ExpireLocks); ok {
+			return x.ExpireLocks
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRetireCursor() *RetireCursor {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RetireCursor); ok {
+			return x.RetireCursor
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -675,6 +725,26 @@ type Command_Join struct {
 	Join *Join `protobuf:"bytes,37,opt,name=join,proto3,oneof"`
 }
 
+type Command_JoinRoster struct {
+	JoinRoster *JoinRoster `protobuf:"bytes,50,opt,name=join_roster,json=joinRoster,proto3,oneof"`
+}
+
+type Command_LeaveRoster struct {
+	LeaveRoster *LeaveRoster `protobuf:"bytes,51,opt,name=leave_roster,json=leaveRoster,proto3,oneof"`
+}
+
+type Command_LockQueues struct {
+	LockQueues *LockQueues `protobuf:"bytes,52,opt,name=lock_queues,json=lockQueues,proto3,oneof"`
+}
+
+type Command_ExpireLocks struct {
+	ExpireLocks *ExpireLocks `protobuf:"bytes,53,opt,name=expire_locks,json=expireLocks,proto3,oneof"`
+}
+
+type Command_RetireCursor struct {
+	RetireCursor *RetireCursor `protobuf:"bytes,54,opt,name=retire_cursor,json=retireCursor,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -744,6 +814,16 @@ func (*Command_ChangeUser) isCommand_Kind() {}
 func (*Command_Forget) isCommand_Kind() {}
 
 func (*Command_Join) isCommand_Kind() {}
+
+func (*Command_JoinRoster) isCommand_Kind() {}
+
+func (*Command_LeaveRoster) isCommand_Kind() {}
+
+func (*Command_LockQueues) isCommand_Kind() {}
+
+func (*Command_ExpireLocks) isCommand_Kind() {}
+
+func (*Command_RetireCursor) isCommand_Kind() {}
 
 // A consumer of a group, as far as the leader has seen it.
 type Connected struct {
@@ -1540,78 +1620,6 @@ func (x *Lease) GetSharedId() bool {
 	return false
 }
 
-// With no hashes and no SQL it matches every message.
-type Filter struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	TagHashes []uint64               `protobuf:"varint,1,rep,packed,name=tag_hashes,json=tagHashes,proto3" json:"tag_hashes,omitempty"`
-	Sql       string                 `protobuf:"bytes,2,opt,name=sql,proto3" json:"sql,omitempty"`
-	// From feature level 3: the tags, to show to people. A long list is cut short.
-	Tags string `protobuf:"bytes,3,opt,name=tags,proto3" json:"tags,omitempty"`
-	// From feature level 3: a longer record is left to the group's other filters, if
-	// one of them can take it. 0 means no limit.
-	MaxBytes      uint32 `protobuf:"varint,4,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Filter) Reset() {
-	*x = Filter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Filter) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Filter) ProtoMessage() {}
-
-func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Filter.ProtoReflect.Descriptor instead.
-func (*Filter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *Filter) GetTagHashes() []uint64 {
-	if x != nil {
-		return x.TagHashes
-	}
-	return nil
-}
-
-func (x *Filter) GetSql() string {
-	if x != nil {
-		return x.Sql
-	}
-	return ""
-}
-
-func (x *Filter) GetTags() string {
-	if x != nil {
-		return x.Tags
-	}
-	return ""
-}
-
-func (x *Filter) GetMaxBytes() uint32 {
-	if x != nil {
-		return x.MaxBytes
-	}
-	return 0
-}
-
 // These deliveries have reached their push consumer, so their leases last for
 // as long as it does.
 type Renew struct {
@@ -1623,7 +1631,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1643,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1656,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Renew) GetClaims() []*Claim {
@@ -1674,7 +1682,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1694,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1707,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Join) GetGroup() string {
@@ -1750,7 +1758,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1770,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1783,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Moment) GetClock() int64 {
@@ -1805,7 +1813,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1825,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1838,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1861,7 +1869,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1881,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1894,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -1927,7 +1935,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +1947,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +1960,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -1977,7 +1985,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +1997,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2010,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -2047,7 +2055,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2067,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2080,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -2112,7 +2120,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2132,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2145,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -2158,7 +2166,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2178,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2191,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -2217,7 +2225,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2237,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2250,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2266,7 +2274,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2278,7 +2286,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2291,7 +2299,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2326,7 +2334,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2346,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2359,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2377,7 +2385,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2397,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2410,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 type Result struct {
@@ -2434,14 +2442,16 @@ type Result struct {
 	Letters     []*Letter          `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
 	User        *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
 	// The poll stopped at a suspect, which its consumer holds too much to be given.
-	Crowded       bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	Crowded bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	// The queues whose locks were granted or renewed.
+	Locked        []*QueueName `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2453,7 +2463,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2466,7 +2476,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2616,6 +2626,13 @@ func (x *Result) GetCrowded() bool {
 	return false
 }
 
+func (x *Result) GetLocked() []*QueueName {
+	if x != nil {
+		return x.Locked
+	}
+	return nil
+}
+
 // A dead letter that was still in its queue when a command came to take it.
 type Letter struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2629,7 +2646,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +2658,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2671,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2695,7 +2712,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2724,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2737,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2780,7 +2797,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2792,7 +2809,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2805,7 +2822,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2866,7 +2883,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2878,7 +2895,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2891,7 +2908,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{31}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -2953,7 +2970,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +2982,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3006,7 +3023,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3018,7 +3035,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3031,7 +3048,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -3058,7 +3075,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3070,7 +3087,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3083,7 +3100,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -3113,7 +3130,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3125,7 +3142,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3138,7 +3155,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -3166,7 +3183,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xee\x10\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xb5\x13\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -3215,7 +3232,14 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vchange_user\x18# \x01(\v2\x1a.ferry.state.v1.ChangeUserH\x00R\n" +
 	"changeUser\x121\n" +
 	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forget\x12*\n" +
-	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04joinB\x06\n" +
+	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04join\x12=\n" +
+	"\vjoin_roster\x182 \x01(\v2\x1a.ferry.state.v1.JoinRosterH\x00R\n" +
+	"joinRoster\x12@\n" +
+	"\fleave_roster\x183 \x01(\v2\x1b.ferry.state.v1.LeaveRosterH\x00R\vleaveRoster\x12=\n" +
+	"\vlock_queues\x184 \x01(\v2\x1a.ferry.state.v1.LockQueuesH\x00R\n" +
+	"lockQueues\x12@\n" +
+	"\fexpire_locks\x185 \x01(\v2\x1b.ferry.state.v1.ExpireLocksH\x00R\vexpireLocks\x12C\n" +
+	"\rretire_cursor\x186 \x01(\v2\x1c.ferry.state.v1.RetireCursorH\x00R\fretireCursorB\x06\n" +
 	"\x04kind\"@\n" +
 	"\tConnected\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
@@ -3284,13 +3308,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04user\x18\t \x01(\tR\x04user\x12\x1b\n" +
 	"\tshared_id\x18\n" +
 	" \x01(\bR\bsharedIdB\a\n" +
-	"\x05_lite\"j\n" +
-	"\x06Filter\x12\x1d\n" +
-	"\n" +
-	"tag_hashes\x18\x01 \x03(\x04R\ttagHashes\x12\x10\n" +
-	"\x03sql\x18\x02 \x01(\tR\x03sql\x12\x12\n" +
-	"\x04tags\x18\x03 \x01(\tR\x04tags\x12\x1b\n" +
-	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\"6\n" +
+	"\x05_lite\"6\n" +
 	"\x05Renew\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\x9b\x01\n" +
 	"\x04Join\x12\x14\n" +
@@ -3352,7 +3370,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\xab\x06\n" +
+	"\x06Verify\"\xde\x06\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -3377,7 +3395,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\bposition\x18\x13 \x01(\x04R\bposition\x120\n" +
 	"\aletters\x18\x12 \x03(\v2\x16.ferry.state.v1.LetterR\aletters\x12\"\n" +
 	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\x12\x18\n" +
-	"\acrowded\x18\x1e \x01(\bR\acrowded\"[\n" +
+	"\acrowded\x18\x1e \x01(\bR\acrowded\x121\n" +
+	"\x06locked\x182 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06locked\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
@@ -3433,7 +3452,7 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
@@ -3448,53 +3467,59 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*Reschedule)(nil),              // 10: ferry.state.v1.Reschedule
 	(*Expire)(nil),                  // 11: ferry.state.v1.Expire
 	(*Lease)(nil),                   // 12: ferry.state.v1.Lease
-	(*Filter)(nil),                  // 13: ferry.state.v1.Filter
-	(*Renew)(nil),                   // 14: ferry.state.v1.Renew
-	(*Join)(nil),                    // 15: ferry.state.v1.Join
-	(*Moment)(nil),                  // 16: ferry.state.v1.Moment
-	(*Leave)(nil),                   // 17: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 18: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 19: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 20: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 21: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 22: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 23: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 24: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 25: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 26: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 27: ferry.state.v1.Verify
-	(*Result)(nil),                  // 28: ferry.state.v1.Result
-	(*Letter)(nil),                  // 29: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 30: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 31: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 32: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 33: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 34: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 35: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 36: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 37: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 38: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 39: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 40: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 41: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 42: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 43: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 44: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 45: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 46: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 47: ferry.v1.ForgetRequest
-	(*apipb.CreateUserRequest)(nil), // 48: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 49: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 50: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 51: ferry.v1.TopicType
-	(*apipb.Fault)(nil),             // 52: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 53: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 54: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 55: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 56: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 57: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 58: ferry.v1.User
-	(*apipb.Placement)(nil),         // 59: ferry.v1.Placement
+	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
+	(*Join)(nil),                    // 14: ferry.state.v1.Join
+	(*Moment)(nil),                  // 15: ferry.state.v1.Moment
+	(*Leave)(nil),                   // 16: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 17: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 18: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 19: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 20: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 21: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 22: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 23: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 24: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 25: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 26: ferry.state.v1.Verify
+	(*Result)(nil),                  // 27: ferry.state.v1.Result
+	(*Letter)(nil),                  // 28: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 29: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 30: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 31: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 32: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 33: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 34: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 35: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 36: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 37: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 38: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 39: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 40: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 41: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 42: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 43: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 44: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 45: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 46: ferry.v1.ForgetRequest
+	(*JoinRoster)(nil),              // 47: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 48: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 49: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 50: ferry.state.v1.ExpireLocks
+	(*RetireCursor)(nil),            // 51: ferry.state.v1.RetireCursor
+	(*apipb.CreateUserRequest)(nil), // 52: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 53: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 54: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 55: ferry.v1.TopicType
+	(*Filter)(nil),                  // 56: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 57: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 58: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 59: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 60: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 61: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 62: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 63: ferry.v1.User
+	(*QueueName)(nil),               // 64: ferry.state.v1.QueueName
+	(*apipb.Placement)(nil),         // 65: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
@@ -3502,76 +3527,82 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	5,  // 2: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
 	7,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
 	12, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	22, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	23, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	24, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	25, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	37, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	38, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	38, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	39, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	40, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	40, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	39, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	41, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	42, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	26, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	27, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	21, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	22, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	23, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	24, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	36, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	37, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	37, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	38, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	39, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	39, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	38, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	40, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	41, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	25, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	26, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
 	9,  // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
 	10, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	43, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	42, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
 	11, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	14, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	17, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	18, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	19, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	20, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	44, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	45, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	46, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	21, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	13, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	16, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	17, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	18, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	19, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	43, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	44, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	45, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	20, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	47, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	15, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	48, // 36: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	49, // 37: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	50, // 38: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	39, // 39: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 40: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	51, // 41: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	33, // 42: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	8,  // 43: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	8,  // 44: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	13, // 45: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	21, // 46: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	16, // 47: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	34, // 48: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	21, // 49: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	21, // 50: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	35, // 51: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	36, // 52: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	42, // 53: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	52, // 54: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	31, // 55: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	32, // 56: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	52, // 57: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	53, // 58: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	54, // 59: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	55, // 60: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	41, // 61: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	30, // 62: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	56, // 63: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	57, // 64: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	29, // 65: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	58, // 66: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	52, // 67: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 68: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	59, // 69: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	46, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	14, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	47, // 36: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	48, // 37: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	49, // 38: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	50, // 39: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	51, // 40: ferry.state.v1.Command.retire_cursor:type_name -> ferry.state.v1.RetireCursor
+	52, // 41: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	53, // 42: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	54, // 43: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	38, // 44: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 45: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	55, // 46: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	32, // 47: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	8,  // 48: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	8,  // 49: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	56, // 50: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	20, // 51: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	15, // 52: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	33, // 53: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	20, // 54: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	20, // 55: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	34, // 56: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	35, // 57: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	41, // 58: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	57, // 59: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	30, // 60: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	31, // 61: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	57, // 62: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	58, // 63: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	59, // 64: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	60, // 65: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	40, // 66: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	29, // 67: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	61, // 68: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	62, // 69: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	28, // 70: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	63, // 71: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	64, // 72: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	57, // 73: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 74: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	65, // 75: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	76, // [76:76] is the sub-list for method output_type
+	76, // [76:76] is the sub-list for method input_type
+	76, // [76:76] is the sub-list for extension type_name
+	76, // [76:76] is the sub-list for extension extendee
+	0,  // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3579,6 +3610,8 @@ func file_ferry_state_v1_command_proto_init() {
 	if File_ferry_state_v1_command_proto != nil {
 		return
 	}
+	file_ferry_state_v1_filter_proto_init()
+	file_ferry_state_v1_roster_proto_init()
 	file_ferry_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Barrier)(nil),
 		(*Command_Produce)(nil),
@@ -3615,6 +3648,11 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_ChangeUser)(nil),
 		(*Command_Forget)(nil),
 		(*Command_Join)(nil),
+		(*Command_JoinRoster)(nil),
+		(*Command_LeaveRoster)(nil),
+		(*Command_LockQueues)(nil),
+		(*Command_ExpireLocks)(nil),
+		(*Command_RetireCursor)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
@@ -3624,14 +3662,14 @@ func file_ferry_state_v1_command_proto_init() {
 	}
 	file_ferry_state_v1_command_proto_msgTypes[5].OneofWrappers = []any{}
 	file_ferry_state_v1_command_proto_msgTypes[11].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[30].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   36,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -217,7 +217,9 @@ type Subscription struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Unset for every message.
-	Filter        *Filter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	Filter *Filter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The topic that the join found under this name, or 0 if there was none. Apply sets it.
+	TopicId       uint64 `protobuf:"varint,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,21 +268,605 @@ func (x *Subscription) GetFilter() *Filter {
 	return nil
 }
 
+func (x *Subscription) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
+}
+
+// What a group keeps beside its members.
+type RosterState struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	GroupId uint64                 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	// When a member last joined, changed or left, on the lease clock.
+	ChangedClock int64 `protobuf:"varint,2,opt,name=changed_clock,json=changedClock,proto3" json:"changed_clock,omitempty"`
+	// Since when the group has had members, all of which broadcast.
+	BroadcastClock *int64 `protobuf:"varint,3,opt,name=broadcast_clock,json=broadcastClock,proto3,oneof" json:"broadcast_clock,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *RosterState) Reset() {
+	*x = RosterState{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RosterState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RosterState) ProtoMessage() {}
+
+func (x *RosterState) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RosterState.ProtoReflect.Descriptor instead.
+func (*RosterState) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RosterState) GetGroupId() uint64 {
+	if x != nil {
+		return x.GroupId
+	}
+	return 0
+}
+
+func (x *RosterState) GetChangedClock() int64 {
+	if x != nil {
+		return x.ChangedClock
+	}
+	return 0
+}
+
+func (x *RosterState) GetBroadcastClock() int64 {
+	if x != nil && x.BroadcastClock != nil {
+		return *x.BroadcastClock
+	}
+	return 0
+}
+
+// One client's exclusive right to a queue, which orderly consumers take.
+type QueueLock struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	GroupId  uint64                 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Queue    *QueueName             `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	ClientId string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User     string                 `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	// The log index at which it was last renewed, or its holder left the group.
+	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueLock) Reset() {
+	*x = QueueLock{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueLock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueLock) ProtoMessage() {}
+
+func (x *QueueLock) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueLock.ProtoReflect.Descriptor instead.
+func (*QueueLock) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *QueueLock) GetGroupId() uint64 {
+	if x != nil {
+		return x.GroupId
+	}
+	return 0
+}
+
+func (x *QueueLock) GetQueue() *QueueName {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
+}
+
+func (x *QueueLock) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *QueueLock) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *QueueLock) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+type QueueName struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the group's retry queue.
+	Topic         string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Id            uint32 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueName) Reset() {
+	*x = QueueName{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueName) ProtoMessage() {}
+
+func (x *QueueName) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueName.ProtoReflect.Descriptor instead.
+func (*QueueName) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *QueueName) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *QueueName) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// Adds a member to a group, or replaces the one with its client id.
+type JoinRoster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Without the ids of its group and topics.
+	Consumer      *Consumer `protobuf:"bytes,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinRoster) Reset() {
+	*x = JoinRoster{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinRoster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinRoster) ProtoMessage() {}
+
+func (x *JoinRoster) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinRoster.ProtoReflect.Descriptor instead.
+func (*JoinRoster) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *JoinRoster) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *JoinRoster) GetConsumer() *Consumer {
+	if x != nil {
+		return x.Consumer
+	}
+	return nil
+}
+
+// Takes members out of their groups. Their locks stay.
+type LeaveRoster struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*LeaveRoster_Member  `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveRoster) Reset() {
+	*x = LeaveRoster{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveRoster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveRoster) ProtoMessage() {}
+
+func (x *LeaveRoster) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveRoster.ProtoReflect.Descriptor instead.
+func (*LeaveRoster) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LeaveRoster) GetMembers() []*LeaveRoster_Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// Grants or renews the locks that no other client holds, or frees those that this one does.
+type LockQueues struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Queues        []*QueueName           `protobuf:"bytes,4,rep,name=queues,proto3" json:"queues,omitempty"`
+	Unlock        bool                   `protobuf:"varint,5,opt,name=unlock,proto3" json:"unlock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LockQueues) Reset() {
+	*x = LockQueues{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LockQueues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LockQueues) ProtoMessage() {}
+
+func (x *LockQueues) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LockQueues.ProtoReflect.Descriptor instead.
+func (*LockQueues) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LockQueues) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LockQueues) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *LockQueues) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *LockQueues) GetQueues() []*QueueName {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *LockQueues) GetUnlock() bool {
+	if x != nil {
+		return x.Unlock
+	}
+	return false
+}
+
+// Frees locks that were not renewed. Their age is given in log indexes, which the leader has
+// timed on its monotonic clock, so no step of a wall clock can free a lock early.
+type ExpireLocks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Frees a lock whose index is at most this.
+	Through uint64 `protobuf:"varint,1,opt,name=through,proto3" json:"through,omitempty"`
+	// The same, for a lock whose holder is no member of the group.
+	DepartedThrough uint64 `protobuf:"varint,2,opt,name=departed_through,json=departedThrough,proto3" json:"departed_through,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ExpireLocks) Reset() {
+	*x = ExpireLocks{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpireLocks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpireLocks) ProtoMessage() {}
+
+func (x *ExpireLocks) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpireLocks.ProtoReflect.Descriptor instead.
+func (*ExpireLocks) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ExpireLocks) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *ExpireLocks) GetDepartedThrough() uint64 {
+	if x != nil {
+		return x.DepartedThrough
+	}
+	return 0
+}
+
+// Drops a group's shared progress in a topic that it has long read only by broadcast.
+type RetireCursor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireCursor) Reset() {
+	*x = RetireCursor{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireCursor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireCursor) ProtoMessage() {}
+
+func (x *RetireCursor) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireCursor.ProtoReflect.Descriptor instead.
+func (*RetireCursor) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RetireCursor) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RetireCursor) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+type LeaveRoster_Member struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveRoster_Member) Reset() {
+	*x = LeaveRoster_Member{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveRoster_Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveRoster_Member) ProtoMessage() {}
+
+func (x *LeaveRoster_Member) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveRoster_Member.ProtoReflect.Descriptor instead.
+func (*LeaveRoster_Member) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{6, 0}
+}
+
+func (x *LeaveRoster_Member) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LeaveRoster_Member) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *LeaveRoster_Member) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 var File_ferry_state_v1_roster_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\n" +
-	"\x1bferry/state/v1/roster.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\"\xfd\x01\n" +
+	"\x1bferry/state/v1/roster.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"\xfd\x01\n" +
 	"\bConsumer\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x120\n" +
 	"\x04kind\x18\x04 \x01(\x0e2\x1c.ferry.state.v1.ConsumerKindR\x04kind\x12B\n" +
 	"\rsubscriptions\x18\x05 \x03(\v2\x1c.ferry.state.v1.SubscriptionR\rsubscriptions\x12/\n" +
-	"\x05start\x18\x06 \x01(\x0e2\x19.ferry.state.v1.StartFromR\x05start\"T\n" +
+	"\x05start\x18\x06 \x01(\x0e2\x19.ferry.state.v1.StartFromR\x05start\"o\n" +
 	"\fSubscription\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
-	"\x06filter\x18\x02 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter*[\n" +
+	"\x06filter\x18\x02 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"\x8f\x01\n" +
+	"\vRosterState\x12\x19\n" +
+	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12#\n" +
+	"\rchanged_clock\x18\x02 \x01(\x03R\fchangedClock\x12,\n" +
+	"\x0fbroadcast_clock\x18\x03 \x01(\x03H\x00R\x0ebroadcastClock\x88\x01\x01B\x12\n" +
+	"\x10_broadcast_clock\"\x9e\x01\n" +
+	"\tQueueLock\x12\x19\n" +
+	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12/\n" +
+	"\x05queue\x18\x02 \x01(\v2\x19.ferry.state.v1.QueueNameR\x05queue\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x04 \x01(\tR\x04user\x12\x14\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\"1\n" +
+	"\tQueueName\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\rR\x02id\"X\n" +
+	"\n" +
+	"JoinRoster\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x124\n" +
+	"\bconsumer\x18\x02 \x01(\v2\x18.ferry.state.v1.ConsumerR\bconsumer\"\x9c\x01\n" +
+	"\vLeaveRoster\x12<\n" +
+	"\amembers\x18\x01 \x03(\v2\".ferry.state.v1.LeaveRoster.MemberR\amembers\x1aO\n" +
+	"\x06Member\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\"\x9e\x01\n" +
+	"\n" +
+	"LockQueues\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x121\n" +
+	"\x06queues\x18\x04 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06queues\x12\x16\n" +
+	"\x06unlock\x18\x05 \x01(\bR\x06unlock\"R\n" +
+	"\vExpireLocks\x12\x18\n" +
+	"\athrough\x18\x01 \x01(\x04R\athrough\x12)\n" +
+	"\x10departed_through\x18\x02 \x01(\x04R\x0fdepartedThrough\":\n" +
+	"\fRetireCursor\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic*[\n" +
 	"\fConsumerKind\x12\x16\n" +
 	"\x12CONSUMER_KIND_PUSH\x10\x00\x12\x16\n" +
 	"\x12CONSUMER_KIND_PULL\x10\x01\x12\x1b\n" +
@@ -303,24 +889,37 @@ func file_ferry_state_v1_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_ferry_state_v1_roster_proto_goTypes = []any{
-	(ConsumerKind)(0),    // 0: ferry.state.v1.ConsumerKind
-	(StartFrom)(0),       // 1: ferry.state.v1.StartFrom
-	(*Consumer)(nil),     // 2: ferry.state.v1.Consumer
-	(*Subscription)(nil), // 3: ferry.state.v1.Subscription
-	(*Filter)(nil),       // 4: ferry.state.v1.Filter
+	(ConsumerKind)(0),          // 0: ferry.state.v1.ConsumerKind
+	(StartFrom)(0),             // 1: ferry.state.v1.StartFrom
+	(*Consumer)(nil),           // 2: ferry.state.v1.Consumer
+	(*Subscription)(nil),       // 3: ferry.state.v1.Subscription
+	(*RosterState)(nil),        // 4: ferry.state.v1.RosterState
+	(*QueueLock)(nil),          // 5: ferry.state.v1.QueueLock
+	(*QueueName)(nil),          // 6: ferry.state.v1.QueueName
+	(*JoinRoster)(nil),         // 7: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),        // 8: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),         // 9: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),        // 10: ferry.state.v1.ExpireLocks
+	(*RetireCursor)(nil),       // 11: ferry.state.v1.RetireCursor
+	(*LeaveRoster_Member)(nil), // 12: ferry.state.v1.LeaveRoster.Member
+	(*Filter)(nil),             // 13: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_roster_proto_depIdxs = []int32{
-	0, // 0: ferry.state.v1.Consumer.kind:type_name -> ferry.state.v1.ConsumerKind
-	3, // 1: ferry.state.v1.Consumer.subscriptions:type_name -> ferry.state.v1.Subscription
-	1, // 2: ferry.state.v1.Consumer.start:type_name -> ferry.state.v1.StartFrom
-	4, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	0,  // 0: ferry.state.v1.Consumer.kind:type_name -> ferry.state.v1.ConsumerKind
+	3,  // 1: ferry.state.v1.Consumer.subscriptions:type_name -> ferry.state.v1.Subscription
+	1,  // 2: ferry.state.v1.Consumer.start:type_name -> ferry.state.v1.StartFrom
+	13, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
+	6,  // 4: ferry.state.v1.QueueLock.queue:type_name -> ferry.state.v1.QueueName
+	2,  // 5: ferry.state.v1.JoinRoster.consumer:type_name -> ferry.state.v1.Consumer
+	12, // 6: ferry.state.v1.LeaveRoster.members:type_name -> ferry.state.v1.LeaveRoster.Member
+	6,  // 7: ferry.state.v1.LockQueues.queues:type_name -> ferry.state.v1.QueueName
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_roster_proto_init() }
@@ -328,14 +927,15 @@ func file_ferry_state_v1_roster_proto_init() {
 	if File_ferry_state_v1_roster_proto != nil {
 		return
 	}
-	file_ferry_state_v1_command_proto_init()
+	file_ferry_state_v1_filter_proto_init()
+	file_ferry_state_v1_roster_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_roster_proto_rawDesc), len(file_ferry_state_v1_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   2,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

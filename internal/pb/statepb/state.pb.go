@@ -2069,7 +2069,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\xec\x03\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x14ferry/v1/types.proto\"\xec\x03\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -2360,6 +2360,7 @@ func file_ferry_state_v1_state_proto_init() {
 		return
 	}
 	file_ferry_state_v1_command_proto_init()
+	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[14].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[15].OneofWrappers = []any{}
