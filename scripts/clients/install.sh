@@ -12,12 +12,6 @@ for tool in npm python3 javac mvn go cargo; do
 done
 
 # Each install ends by copying its lock file, which marks it as complete and current.
-install_node() {
-	cmp -s package-lock.json node_modules/.installed-lock.json && return
-	npm ci --include=dev
-	cp package-lock.json node_modules/.installed-lock.json
-}
-
 install_python() {
 	cd python
 	cmp -s requirements.txt .venv/installed.txt && return
@@ -58,7 +52,7 @@ install_java() {
 	compile_java spring "java/target/classes:spring/target/$starter/*"
 }
 
-install_node &
+bash install-node.sh &
 installs=($!)
 install_python &
 installs+=($!)

@@ -1,0 +1,53 @@
+// The faults of the failover tests, and a run of one under traffic.
+const { Fixture } = require('./fixture');
+const { startTraffic } = require('./traffic');
+
+/** @typedef {import('../../clients/lib/cluster').Cluster} Cluster */
+
+/**
+ * Each returns the nodes that it leaves dead.
+ * @type {Record<string, (cluster: Cluster) => Promise<import('../../clients/lib/node').Node[]>>}
+ */
+const FAULTS = {
+  'kill -9 of the leader': (cluster) => cluster.leader().then((node) => node.kill().then(() => [node])),
+  'kill -9 of a follower': (cluster) => cluster.follower().then((node) => node.kill().then(() => [node])),
+  'a rolling restart': async (cluster) => {
+    for (const node of cluster.nodes) {
+      await cluster.ferry('cluster', 'can-stop', node.name, '--wait', '60s');
+      await node.stop();
+      await node.start();
+      await node.ready();
+    }
+    return [];
+  },
+};
+
+/**
+ * Runs a fault under the traffic of several clients, checks that nothing was lost, and returns what it cost each.
+ * A killed node stays dead until every client has recovered.
+ * @param {import('./site').Site} site
+ * @param {import('./fixture').Drivers} drivers
+ * @param {{ client: import('./clients').Classic, routeInterval?: number }[]} loads
+ * @param {(cluster: Cluster) => ReturnType<typeof FAULTS[string]>} fault
+ */
+async function underTraffic(site, drivers, loads, fault) {
+  const fixtures = loads.map(({ client }) => new Fixture(site, drivers, client));
+  const traffic = await Promise.all(loads.map(({ routeInterval }, index) => startTraffic(fixtures[index], { routeInterval })));
+  const streams = traffic.flatMap(Object.values);
+  try {
+    await Promise.all(streams.map((stream) => stream.flowing()));
+    const since = Date.now();
+    const dead = await fault(site.cluster);
+    await Promise.all(streams.map((stream) => stream.flowing()));
+    await Promise.all(streams.map((stream) => stream.finish()));
+    for (const node of dead) await node.start();
+    await site.cluster.verify();
+    await Promise.all(streams.map(({ consumer }) => site.drained(consumer.topic)));
+    return traffic.map(({ plain, selector }, index) => ({ ...loads[index], plain: plain.cost(since), selector: selector.cost(since) }));
+  } finally {
+    await Promise.all(streams.map((stream) => stream.stop()));
+    await Promise.all(fixtures.map((fixture) => fixture.close()));
+  }
+}
+
+module.exports = { FAULTS, underTraffic };
