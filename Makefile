@@ -21,7 +21,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name target -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-console test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-classic test-console test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -62,6 +62,9 @@ test-install: ## install from a git URL and from this machine's tarball, run eac
 
 test-clients: build ## run the official RocketMQ clients against real nodes; needs Node.js, Python, Java and Rust
 	bash scripts/clients/run.sh
+
+test-classic: build ## run RocketMQ's classic clients against real nodes; needs Node.js, Java and Maven
+	bash scripts/classic/run.sh
 
 test-console: build ## drive the web console in headless Chromium
 	bash scripts/console/run.sh
@@ -121,6 +124,7 @@ lint-proto: has-release buf-tools proto-tools
 lint-scripts:
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	bash scripts/clients/lint.sh
+	bash scripts/classic/lint.sh
 	bash scripts/console/lint.sh
 
 generate: buf-tools proto-tools ## regenerate the Go code from proto/
