@@ -112,3 +112,15 @@ func TestFingerprintsNeverChange(t *testing.T) {
 		t.Fatalf("the fingerprint is %#x", got)
 	}
 }
+
+func TestEachSendOfAClassicClientHasItsOwnFingerprint(t *testing.T) {
+	of := func(sendID uint64, flag int32, queue uint32, client string) Fingerprint {
+		message := sample()
+		message.SendId, message.Flag, message.Queue = sendID, flag, &queue
+		return FingerprintOf(message, client)
+	}
+	first := of(1, 0, 0, "ann")
+	if !first.MayCollide() || first == of(2, 0, 0, "ann") || first == of(1, 7, 0, "ann") || first != of(1, 0, 5, "") {
+		t.Fatal("a fingerprint must follow the send id and the flag, and neither the queue nor the client")
+	}
+}

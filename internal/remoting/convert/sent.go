@@ -104,4 +104,6 @@ func (i *instructions) delay(message *apipb.Message) error {
 }
 
 // millis does not overflow: it stops just past the longest duration that any setting allows.
-func millis(seconds int64) int64 { return min(seconds, int64(limits.LongestDuration.Seconds())+1) * 1000 }
+func millis(seconds int64) int64 {
+	return min(seconds, int64(limits.LongestDuration.Seconds())+1) * 1000
+}
