@@ -35,6 +35,11 @@ var stated = map[string]string{
 
 	"In the admin API: handles in an ack or a cancel; ids in a redrive; lite topics in a subscribe with an offset": "Batch",
 
+	"Properties from a classic client": "ClassicPropertyBytes",
+	"Traces in `RMQ_SYS_TRACE_TOPIC`":  "TraceTopicBytes",
+
+	"Classic sends that got no OK, remembered for their retries": "leader.UnansweredSends UnansweredTimeout",
+
 	"Bytes in a send":      "RequestBytes CommandBytes",
 	"Bytes in any request": "FrameBytes",
 	"Bytes in a RocketMQ receive, or a client's settings": "StreamedBytes",
