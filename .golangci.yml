@@ -86,8 +86,11 @@ linters:
           files:
             - $all
             - "!$test"
+            - "!${base-path}/transport/remoting/remotingtest/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/nodetest
+              desc: only tests import it
+            - pkg: github.com/ferrymq/ferry/transport/remoting/remotingtest
               desc: only tests import it
             - pkg: github.com/ferrymq/ferry/cluster/internal/testkit
               desc: only tests import it
@@ -103,7 +106,17 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server}/**"
+            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport/remoting}/**"
+          deny:
+            - pkg: github.com/ferrymq/ferry/transport/
+              desc: only the server imports a transport; inject an interface
+        remoting:
+          list-mode: lax
+          files:
+            - "${base-path}/transport/remoting/**"
+            - "!$test"
+          allow:
+            - github.com/ferrymq/ferry/transport/remoting/
           deny:
             - pkg: github.com/ferrymq/ferry/transport/
               desc: only the server imports a transport; inject an interface

@@ -62,7 +62,7 @@ func (c gateCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.Au
 	watched := c.gate.Budget.Watch(addressed{raw, address}, c.gate.Peers, func() { c.gate.connections.Delete(address) })
 	c.gate.connections.Store(address, watched)
 	conn, info, err := c.TransportCredentials.ServerHandshake(watched)
-	if err != nil {
+	if err != nil && !errors.Is(err, credentials.ErrConnDispatched) {
 		_ = watched.Close() // The handshake's error says more.
 	}
 	return conn, info, err

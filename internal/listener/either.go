@@ -9,20 +9,23 @@ import (
 )
 
 const (
-	// tlsHandshakeRecord is the first byte of TLS. HTTP starts with a letter.
-	tlsHandshakeRecord = 0x16
-	firstByteTimeout   = 10 * time.Second
+	// TLSFirstByte marks a handshake record. HTTP starts with a letter.
+	TLSFirstByte     = 0x16
+	firstByteTimeout = 10 * time.Second
 )
 
-// Peek waits for a connection's first byte, and reports whether it begins TLS. The
+// Peek waits for a connection's first byte, and returns it. The
 // connection that it returns still has that byte.
-func Peek(raw net.Conn) (_ net.Conn, isTLS bool, _ error) {
+func Peek(raw net.Conn) (net.Conn, byte, error) {
 	var first [1]byte
 	if _, err := io.ReadFull(raw, first[:]); err != nil {
-		return nil, false, err
+		return nil, 0, err
 	}
-	return &peeked{Conn: raw, unread: first[:]}, first[0] == tlsHandshakeRecord, nil
+	return Unread(raw, first[:]), first[0], nil
 }
+
+// Unread returns a connection from which some bytes are read again.
+func Unread(conn net.Conn, read []byte) net.Conn { return &peeked{Conn: conn, unread: read} }
 
 type peeked struct {
 	net.Conn
@@ -34,7 +37,9 @@ func (c *peeked) Read(buffer []byte) (int, error) {
 		return c.Conn.Read(buffer)
 	}
 	n := copy(buffer, c.unread)
-	c.unread = c.unread[n:]
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+	}
 	return n, nil
 }
 
@@ -72,8 +77,8 @@ func (l *either) classify(raw net.Conn) {
 	waiting, cancel := context.WithTimeout(l.open, firstByteTimeout)
 	defer cancel()
 	keep := context.AfterFunc(waiting, func() { _ = raw.Close() })
-	conn, isTLS, err := Peek(raw)
-	if isTLS {
+	conn, first, err := Peek(raw)
+	if first == TLSFirstByte {
 		conn = tls.Server(conn, l.config)
 	}
 	if !keep() || err != nil || !l.offer(accepted{conn: conn}) {

@@ -88,6 +88,22 @@ func (c *calls) ended(fullName string, began time.Duration, refusal string, err 
 	c.total.WithLabelValues(m.service, m.name, cmp.Or(refusal, codeOf(err))).Inc()
 }
 
+// CountCall counts and times a call that did not come over gRPC. An empty refusal is a success.
+// The caller must bound the values of all three labels.
+func (s *Set) CountCall(service, name string, took time.Duration, refusal string) {
+	var room [64]byte
+	fullName := append(append(append(room[:0], service...), '/'), name...)
+	m := (*s.calls.methods.Load())[string(fullName)]
+	if m == nil {
+		m = s.calls.method(string(fullName))
+	}
+	if m.duration.Observe(took.Seconds()); refusal == "" {
+		m.succeeded.Inc()
+	} else {
+		s.calls.total.WithLabelValues(service, name, refusal).Inc()
+	}
+}
+
 // codeOf prefers Ferry's code to gRPC's, which is less specific.
 func codeOf(err error) string {
 	if refused, ok := errors.AsType[*fault.Error](err); ok {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
@@ -12,6 +13,8 @@ import (
 	"github.com/ferrymq/ferry/transport/admin"
 	"github.com/ferrymq/ferry/transport/clientport"
 	"github.com/ferrymq/ferry/transport/peer"
+	"github.com/ferrymq/ferry/transport/remoting"
+	"github.com/ferrymq/ferry/transport/remoting/serve"
 	"github.com/ferrymq/ferry/transport/rocketmq"
 )
 
@@ -31,21 +34,26 @@ type instance struct {
 	guard    *access.Guard
 	server   *clientport.Server
 	protocol *rocketmq.Service
+	classic  *remoting.Service
 	// cancel tells the health service that the instance is stopping.
 	cancel context.CancelFunc
 }
 
 // startInstance serves clients from a replica.
 func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
-	streams := rocketmq.NewStreams()
+	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Memory: n.memory, Logger: n.logger.Named("broker"),
 	})
 	guard := n.newGuard(replica, calls.Directory())
+	classic := remoting.New(remoting.Config{Env: serve.Env{
+		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns,
+		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
+	}})
 	server := clientport.NewServer(clientport.Config{
 		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger, Memory: n.memory, Refusal: rocketmq.RefuseUnread,
-		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(guard)...),
+		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(guard)...), Remoting: classic.Serve,
 	})
 	admin.Register(server, admin.Config{Backend: calls, Guard: guard})
 	protocol := rocketmq.Register(server, rocketmq.Config{
@@ -55,7 +63,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	running, cancel := context.WithCancel(context.Background())
 	n.serving.Go(registerHealth(running, server, replica.Ready).follow)
 
-	started := &instance{cluster: replica, broker: calls, guard: guard, server: server, protocol: protocol, cancel: cancel}
+	started := &instance{cluster: replica, broker: calls, guard: guard, server: server, protocol: protocol, classic: classic, cancel: cancel}
 	n.latest.Store(started)
 	n.serve("client", func() error { return server.Serve(n.clients.Apply(listener)) })
 	n.current.Store(started)
@@ -81,7 +89,10 @@ func (i *instance) stop(grace time.Duration) error {
 	i.broker.EndPolls()
 	drained := make(chan struct{})
 	go func() {
-		i.server.GracefulStop()
+		var both sync.WaitGroup
+		both.Go(i.server.GracefulStop)
+		both.Go(i.classic.Drain)
+		both.Wait()
 		close(drained)
 	}()
 	for _, abort := range []func(){i.broker.Close, i.server.Stop} {
@@ -92,6 +103,7 @@ func (i *instance) stop(grace time.Duration) error {
 		abort()
 		grace = refusalTime
 	}
+	i.classic.Close()
 	<-drained
 	return i.cluster.Close()
 }

@@ -1,6 +1,6 @@
 // Package clientport makes the gRPC server that clients connect to. It takes TLS
 // and plaintext on one port, because RocketMQ's clients differ in which they use
-// by default. A slow, silent or malformed connection, or a handler that panics,
+// by default, and hands the connections of classic clients on. A slow, silent or malformed connection, or a handler that panics,
 // costs only that connection or call, and all of them share one memory budget.
 //
 // The package has no state of its own; the server is safe for concurrent use.
@@ -20,6 +20,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/memory"
 )
 
@@ -54,6 +55,8 @@ type Config struct {
 	// Refusal, if set, builds the reply to a call that is refused for lack of memory. If
 	// it returns nil, a gRPC status is sent.
 	Refusal func(method string, reason error) any
+	// Remoting, if set, takes over each connection of a classic client. It must not wait.
+	Remoting func(listener.Accepted)
 	// Memory and Logger may be nil.
 	Memory *memory.Budget
 	Logger hclog.Logger
@@ -86,7 +89,7 @@ func NewServer(config Config) *Server {
 	gate := &grpcx.Gate{Budget: config.Memory, Codec: grpcx.Bounded(config.Shares), Window: streamWindow, FrameBytes: limits.FrameBytes, Refusal: config.Refusal}
 	stopping, beginStop := context.WithCancel(context.Background())
 	return &Server{gate: gate, stopping: stopping, beginStop: beginStop, Server: grpc.NewServer(slices.Concat([]grpc.ServerOption{
-		grpc.Creds(gate.Credentials(eitherCredentials{credentials.NewTLS(config.TLS)})),
+		grpc.Creds(gate.Credentials(eitherCredentials{credentials.NewTLS(config.TLS), config.TLS, config.Remoting})),
 		grpc.ForceServerCodecV2(gate.Codec),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		experimental.BufferPool(grpcx.Buffers),

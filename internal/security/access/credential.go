@@ -5,7 +5,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha1"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/hex"
+	"net"
 	"strings"
 	"time"
 
@@ -44,9 +46,29 @@ type credential struct {
 	unencrypted bool
 	certificate bool
 	key         string
-	// A credential has either a password, or a date and its signature.
+	// A credential has either a password, or a date and its signature, or madeWith.
 	password, date string
 	signature      []byte
+	madeWith       func(secret string) bool
+	// from is set with madeWith.
+	from net.Addr
+}
+
+// Signature is what a classic client presented, which signs each whole request.
+type Signature struct {
+	Key      string
+	MadeWith func(secret string) bool
+	// TLS is nil for a connection without it.
+	TLS  *tls.ConnectionState
+	From net.Addr
+}
+
+// WithSignature marks a call as a classic client's.
+func WithSignature(ctx context.Context, shown Signature) context.Context {
+	return context.WithValue(ctx, passwordKey{}, credential{
+		unencrypted: shown.TLS == nil, certificate: shown.TLS != nil && len(shown.TLS.VerifiedChains) > 0,
+		key: shown.Key, madeWith: shown.MadeWith, from: shown.From,
+	})
 }
 
 type passwordKey struct{}
@@ -86,6 +108,9 @@ func credentialOf(ctx context.Context) credential {
 
 // proves reports whether the credential matches secret, in constant time.
 func (c credential) proves(secret string) bool {
+	if c.madeWith != nil {
+		return c.madeWith(secret)
+	}
 	if c.password != "" {
 		shown, kept := sha256.Sum256([]byte(c.password)), sha256.Sum256([]byte(secret))
 		return hmac.Equal(shown[:], kept[:])

@@ -207,6 +207,8 @@ func (g *Guard) noteRefusal(ctx context.Context, reason, user string) {
 		from := "HTTP"
 		if connection, ok := peer.FromContext(ctx); ok {
 			from = connection.Addr.String()
+		} else if address := credentialOf(ctx).from; address != nil {
+			from = address.String()
 		}
 		g.config.Logger.Warn("refused a caller; ferry_auth_refusals_total counts them all", "reason", reason, "user", user, "from", from)
 	})
