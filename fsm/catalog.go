@@ -37,11 +37,18 @@ func (h *catalogHandler) createTopic(command *apipb.TopicRequest, result *statep
 
 func (h *catalogHandler) updateTopic(command *apipb.TopicRequest, result *statepb.Result) error {
 	topic, err := h.state.Catalog.Topic(command.Name)
-	if err == nil {
-		h.state.Catalog.ConfigureTopic(topic, command.Config)
-		result.Topic = h.state.DescribeTopic(topic)
+	if err != nil {
+		return err
 	}
-	return err
+	if index, queues := h.state.Queues.Index(topic.Id), command.Config.GetQueues(); queues > 0 && index.Queues() > 0 {
+		if queues < index.Queues() && index.QueuesInUse() {
+			return refusal.FewerQueues(topic.Name, queues, index.Queues())
+		}
+		index.SetQueues(queues)
+	}
+	h.state.Catalog.ConfigureTopic(topic, command.Config)
+	result.Topic = h.state.DescribeTopic(topic)
+	return nil
 }
 
 func (h *catalogHandler) deleteTopic(name string) error {

@@ -92,6 +92,22 @@ var commands = map[reflect.Type]*commandRow{
 		return h.roster.retireCursor(c.GetRetireCursor(), r)
 	}},
 
+	reflect.TypeFor[*statepb.Command_ListQueues](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.pulls.listQueues(c.GetListQueues().GetName(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Pull](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.pulls.pull(c.GetPull(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_Commit](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.pulls.commit(c.GetCommit(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_SendBack](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		return h.pulls.sendBack(c.GetSendBack())
+	}},
+	reflect.TypeFor[*statepb.Command_Lapse](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.pulls.lapse(c.GetLapse(), r)
+	}},
+
 	reflect.TypeFor[*statepb.Command_DeadLetter](): {level(1), copies, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.deadLetters.deadLetter(c.GetDeadLetter(), r)
 	}},
@@ -223,10 +239,10 @@ func level(fixed uint32) func(*statepb.Command) uint32 {
 	return func(*statepb.Command) uint32 { return fixed }
 }
 
-// topicLevel: level 3 brought unlimited retention, and settings for dead-letter queues.
+// topicLevel: level 3 brought unlimited retention, queues, and settings for dead-letter queues.
 func topicLevel(command *statepb.Command) uint32 {
 	request := cmp.Or(command.GetCreateTopic(), command.GetUpdateTopic())
-	if config := request.GetConfig(); config != nil && config.RetentionMs != nil && *config.RetentionMs == 0 || state.IsDeadLetterTopic(request.GetName()) {
+	if config := request.GetConfig(); config != nil && (config.RetentionMs != nil && *config.RetentionMs == 0 || config.Queues != nil) || state.IsDeadLetterTopic(request.GetName()) {
 		return 3
 	}
 	return 1

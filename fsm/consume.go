@@ -55,6 +55,9 @@ func (h *consumeHandler) lease(command *statepb.Lease, result *statepb.Result) e
 	if command.Push && s.Root.FeatureLevel >= 3 {
 		invisible = min(invisible, holdMillis(config))
 	}
+	if config.GetFifo() && s.Root.FeatureLevel >= 3 {
+		cursor.OrderByQueue()
+	}
 	batch := cursor.Lease(queue.Poll{
 		MaxMessages: int(command.MaxMessages), MaxBytes: leaseBytes,
 		Filter: command.Filter, MatchesSQL: sqlMatcher(&s.View), Spent: h.filterWork,
@@ -64,7 +67,12 @@ func (h *consumeHandler) lease(command *statepb.Lease, result *statepb.Result) e
 	if cursor.Lite() {
 		err = h.lite.fill(batch, cursor, command)
 	}
-	if err := cmp.Or(err, batch.Err()); err != nil {
+	return cmp.Or(err, h.deliver(cursor, batch, result))
+}
+
+// deliver puts what a poll or a pull has leased in its result.
+func (h *consumeHandler) deliver(cursor *queue.Cursor, batch *queue.Batch, result *statepb.Result) error {
+	if err := batch.Err(); err != nil {
 		return err
 	}
 	for _, leased := range batch.Leased {
@@ -76,7 +84,7 @@ func (h *consumeHandler) lease(command *statepb.Lease, result *statepb.Result) e
 	h.filterWork += batch.Read
 	result.TopicId, result.GroupId = cursor.Topic, cursor.Group
 	result.Leased, result.Unfinished, result.Crowded = batch.Leased, batch.Unfinished, batch.Crowded
-	s.Changes.AddCursor(cursor)
+	h.state.Changes.AddCursor(cursor)
 	return nil
 }
 

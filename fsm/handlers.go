@@ -19,6 +19,7 @@ type handlers struct {
 	lite         *liteHandler
 	consume      *consumeHandler
 	deadLetters  *deadLetterHandler
+	pulls        *pullHandler
 	roster       *rosterHandler
 	expiry       *expiryHandler
 	users        *userHandler
@@ -35,7 +36,8 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h.lite = &liteHandler{state: s, messages: messages, catalog: h.catalog}
 	h.consume = &consumeHandler{state: s, metrics: set, events: events, catalog: h.catalog, broadcast: h.broadcast, lite: h.lite}
 	h.deadLetters = &deadLetterHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
-	h.roster = &rosterHandler{state: s, events: events, catalog: h.catalog}
+	h.pulls = &pullHandler{state: s, metrics: set, catalog: h.catalog, consume: h.consume}
+	h.roster = &rosterHandler{state: s, events: events, catalog: h.catalog, pulls: h.pulls}
 	h.expiry = &expiryHandler{state: s, metrics: set, events: events, messages: messages, broadcast: h.broadcast, lite: h.lite}
 	h.users = &userHandler{state: s}
 	h.cluster = &clusterHandler{state: s, catalog: h.catalog, users: h.users}

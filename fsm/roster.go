@@ -13,6 +13,7 @@ type rosterHandler struct {
 	state   *state.State
 	events  *eventLogs
 	catalog *catalogHandler
+	pulls   *pullHandler
 }
 
 // join creates what auto-create allows. A topic that is missing is tied when it is created.
@@ -34,7 +35,7 @@ func (h *rosterHandler) join(command *statepb.JoinRoster, result *statepb.Result
 		}
 		if subscription.TopicId = topic.Id; !roster.Shares(member) {
 			s.Queues.Tie(group.Id, topic.Id)
-		} else if _, err := h.catalog.cursorOrCreate(topic, group); err != nil {
+		} else if err := h.pulls.subscribe(group, topic, member, subscription.Filter); err != nil {
 			return err
 		}
 	}

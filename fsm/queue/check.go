@@ -21,5 +21,13 @@ func (x *Index) check(known *checked, from uint64) error {
 // CheckOldest reads the entries that retention, or a new group, would read next.
 func (x *Index) CheckOldest() error { return x.check(&x.checked, x.First()) }
 
+// CheckUnlisted reads the entries that ListMore would read.
+func (x *Index) CheckUnlisted() error {
+	if x.Listed() {
+		return nil
+	}
+	return x.check(&x.checked, x.state.Lists.GetEnd())
+}
+
 // CheckNext reads the entries that a poll would read next.
 func (c *Cursor) CheckNext() error { return c.index.check(&c.checked, c.unseen()) }

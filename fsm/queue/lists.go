@@ -12,7 +12,7 @@ import (
 // the index in bounded steps.
 
 // listEntries bounds one such step. Replicas must agree on it.
-const listEntries = 32 << 10
+const listEntries = scanEntries
 
 // Listed reports whether every message of the topic is in the list of a queue.
 func (x *Index) Listed() bool { return x.state.Lists != nil && x.state.Lists.End == x.Next() }
@@ -81,7 +81,11 @@ func (x *Index) queueOf(offset uint64, entry Entry) uint32 {
 // Place returns the queue and the queue offset of a message that the topic holds and has listed.
 func (x *Index) Place(offset uint64, entry Entry) (queue uint32, queueOffset uint64) {
 	queue = x.queueOf(offset, entry)
-	return queue, x.Queue(queue).Search(offset)
+	list := x.Queue(queue)
+	if list.End() > list.extent.Stored && list.At(list.End()-1) == offset { // As for a send's receipt.
+		return queue, list.End() - 1
+	}
+	return queue, list.Search(offset)
 }
 
 // trimLists drops the chunks of messages that retention has deleted.

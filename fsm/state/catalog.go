@@ -80,8 +80,13 @@ func (c *Catalog) SetGroupConfig(group *statepb.Group, config *apipb.GroupConfig
 		c.moveLiteGroup(group, from, to)
 	}
 	group.Config = config
-	c.kv.Write(kv.TableGroups.Key().Uint(group.Id), group)
+	c.StoreGroup(group)
 	c.noteBroadcast(group)
+}
+
+// StoreGroup stores a change to a group's other fields.
+func (c *Catalog) StoreGroup(group *statepb.Group) {
+	c.kv.Write(kv.TableGroups.Key().Uint(group.Id), group)
 }
 
 // RemoveGroup undoes AddGroup and SetGroupConfig.

@@ -80,6 +80,7 @@ type Config struct {
 type Broker struct {
 	clusterAdmin
 	userAdmin
+	queueCalls
 
 	router      Router
 	dispatchers map[Shard]*dispatcher
@@ -117,6 +118,7 @@ func New(config Config) *Broker {
 	b.meta = b.shardOf("")
 	b.clusterAdmin = clusterAdmin{host: config.Host, meta: b.meta}
 	b.userAdmin = userAdmin{meta: b.meta}
+	b.queueCalls = queueCalls{shards: b.shardOf, stopping: b.polling}
 	b.directory = &directory{meta: b.meta}
 	b.unanswered = newUnansweredReporter(b.meta)
 	b.running.Go(b.unanswered.run)

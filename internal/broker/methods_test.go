@@ -20,6 +20,7 @@ Leader change-3 ChangeLevel3 Command Result
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
 Leader change-user ChangeUser ChangeUser Result
+Leader commit Commit CommitRequest Empty
 Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList MEMORY_MESSAGES linearizable
 Leader delete-lite-topic DeleteLiteTopic LiteTopicName Empty
 Leader end-transaction EndTransaction EndTransactionRequest Transaction
@@ -32,7 +33,11 @@ Leader leave-group LeaveGroup LeaveRequest Empty
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader moment Moment Empty Moment
 Leader presence Presence Presence Empty
+Leader pull Pull PullRequest PullResponse MEMORY_LONG_POLL
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
+Leader queue-position QueuePosition Queue Position linearizable
+Leader queues DescribeQueues QueuesRequest QueueList linearizable
+Leader read-messages ReadMessages ReadRequest ReadResponse MEMORY_MESSAGES linearizable
 Leader receive Receive ReceiveRequest ReceiveResponse MEMORY_LONG_POLL
 Leader redrive RedriveDeadLetters DeadLetterSelection DeadLetterOutcome
 Leader reject DeadLetter DeadLetterRequest Empty
@@ -40,6 +45,7 @@ Leader remove RemoveNode Name Empty
 Leader renew Renew AckRequest Empty
 Leader reschedule RescheduleTimer RescheduleRequest Timer
 Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
+Leader send-back SendBack SendBackRequest Empty
 Leader settings GetSettings Empty Settings linearizable
 Leader settle Settle Empty Empty linearizable
 Leader sync-lite SyncLite SyncLiteRequest Empty

@@ -71,14 +71,15 @@ type Leader struct {
 	// ready is closed once the state has the key that signs handles.
 	ready <-chan struct{}
 
-	sessions  *sessions
-	queues    *waitQueues
-	members   *groupMembers
-	receiver  *receiver
-	evictions *evictionNotifier
-	topHolder *topHolder
-	loops     *loops
-	checker   *transactionChecker
+	sessions    *sessions
+	queues      *waitQueues
+	members     *groupMembers
+	receiver    *receiver
+	queueReader *queueReader
+	evictions   *evictionNotifier
+	topHolder   *topHolder
+	loops       *loops
+	checker     *transactionChecker
 
 	unanswered unansweredSends
 }
@@ -97,11 +98,12 @@ func New(ctx context.Context, config Config) *Leader {
 	return &Leader{
 		term: t, stop: stop, host: config.Host, memory: config.Memory, ready: ready,
 		sessions: sessions, queues: queues, members: members,
-		receiver:  &receiver{term: t, sessions: sessions, queues: queues, members: members},
-		evictions: &evictionNotifier{term: t},
-		topHolder: &topHolder{term: t},
-		loops:     &loops{term: t, sessions: sessions, ready: ready},
-		checker:   &transactionChecker{term: t},
+		receiver:    &receiver{term: t, sessions: sessions, queues: queues, members: members},
+		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}},
+		evictions:   &evictionNotifier{term: t},
+		topHolder:   &topHolder{term: t},
+		loops:       &loops{term: t, sessions: sessions, ready: ready},
+		checker:     &transactionChecker{term: t},
 	}
 }
 
@@ -112,6 +114,7 @@ func (l *Leader) Run() {
 	running.Go(l.loops.cleanUp)
 	running.Go(l.loops.enforceRetention)
 	running.Go(l.loops.releaseLeases)
+	running.Go(l.queueReader.lapseLeases)
 	running.Go(l.checker.run)
 	running.Wait()
 }

@@ -45,6 +45,7 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 		}
 		response.Receipts[i] = receipt
 	}
+	l.queueReader.placeFirstSends(ctx, request, response.Receipts)
 	return response, nil
 }
 

@@ -175,7 +175,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -185,7 +185,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xd3\x19\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xe9\x1d\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -209,7 +209,20 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\bpresence\x12H\n" +
 	"\n" +
 	"LeaveGroup\x12\x16.ferry.v1.LeaveRequest\x1a\x0f.ferry.v1.Empty\"\x11\x8a\xb5\x18\r\n" +
-	"\vleave-group\x12G\n" +
+	"\vleave-group\x12S\n" +
+	"\x04Pull\x12\x1d.ferry.forward.v1.PullRequest\x1a\x1e.ferry.forward.v1.PullResponse\"\f\x8a\xb5\x18\b\n" +
+	"\x04pull\x18\x02\x12H\n" +
+	"\x06Commit\x12\x1f.ferry.forward.v1.CommitRequest\x1a\x0f.ferry.v1.Empty\"\f\x8a\xb5\x18\b\n" +
+	"\x06commit\x12O\n" +
+	"\bSendBack\x12!.ferry.forward.v1.SendBackRequest\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
+	"\tsend-back\x12\\\n" +
+	"\rQueuePosition\x12\x17.ferry.forward.v1.Queue\x1a\x1a.ferry.forward.v1.Position\"\x16\x8a\xb5\x18\x12\n" +
+	"\x0equeue-position\x10\x01\x12^\n" +
+	"\x0eDescribeQueues\x12\x1f.ferry.forward.v1.QueuesRequest\x1a\x1b.ferry.forward.v1.QueueList\"\x0e\x8a\xb5\x18\n" +
+	"\n" +
+	"\x06queues\x10\x01\x12f\n" +
+	"\fReadMessages\x12\x1d.ferry.forward.v1.ReadRequest\x1a\x1e.ferry.forward.v1.ReadResponse\"\x17\x8a\xb5\x18\x13\n" +
+	"\rread-messages\x10\x01\x18\x04\x12G\n" +
 	"\x06Change\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\f\x8a\xb5\x18\b\n" +
 	"\x06change\x12O\n" +
 	"\fChangeLevel3\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\x0e\x8a\xb5\x18\n" +
@@ -326,53 +339,63 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.ChangeInvisibleRequest)(nil), // 7: ferry.v1.ChangeInvisibleRequest
 	(*apipb.Presence)(nil),               // 8: ferry.v1.Presence
 	(*apipb.LeaveRequest)(nil),           // 9: ferry.v1.LeaveRequest
-	(*statepb.Command)(nil),              // 10: ferry.state.v1.Command
-	(*statepb.ChangeUser)(nil),           // 11: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 12: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 13: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 14: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 15: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 16: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 17: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 18: ferry.v1.RescheduleRequest
-	(*apipb.Member)(nil),                 // 19: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 20: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 21: ferry.v1.Empty
-	(*apipb.Page)(nil),                   // 22: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 23: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 24: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 25: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 26: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 27: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 28: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 29: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 30: ferry.forward.v1.Reply
-	(*apipb.SendResponse)(nil),           // 31: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 32: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 33: ferry.v1.AckResponse
-	(*statepb.Result)(nil),               // 34: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 35: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 36: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 37: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 38: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 39: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 40: ferry.v1.Settings
-	(*apipb.Topic)(nil),                  // 41: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 42: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 43: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 44: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 45: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 46: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 47: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 48: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 49: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 50: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 51: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 52: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 53: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 54: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 55: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 56: ferry.state.v1.Join
+	(*PullRequest)(nil),                  // 10: ferry.forward.v1.PullRequest
+	(*CommitRequest)(nil),                // 11: ferry.forward.v1.CommitRequest
+	(*SendBackRequest)(nil),              // 12: ferry.forward.v1.SendBackRequest
+	(*Queue)(nil),                        // 13: ferry.forward.v1.Queue
+	(*QueuesRequest)(nil),                // 14: ferry.forward.v1.QueuesRequest
+	(*ReadRequest)(nil),                  // 15: ferry.forward.v1.ReadRequest
+	(*statepb.Command)(nil),              // 16: ferry.state.v1.Command
+	(*statepb.ChangeUser)(nil),           // 17: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 18: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 19: ferry.v1.DeadLetterSelection
+	(*apipb.SyncLiteRequest)(nil),        // 20: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 21: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 22: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 23: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 24: ferry.v1.RescheduleRequest
+	(*apipb.Member)(nil),                 // 25: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 26: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 27: ferry.v1.Empty
+	(*apipb.Page)(nil),                   // 28: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 29: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 30: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 31: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 32: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 33: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 34: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 35: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 36: ferry.forward.v1.Reply
+	(*apipb.SendResponse)(nil),           // 37: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 38: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 39: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 40: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 41: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 42: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 43: ferry.forward.v1.ReadResponse
+	(*statepb.Result)(nil),               // 44: ferry.state.v1.Result
+	(*apipb.DeadLetterOutcome)(nil),      // 45: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 46: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 47: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 48: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 49: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 50: ferry.v1.Settings
+	(*apipb.Topic)(nil),                  // 51: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 52: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 53: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 54: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 55: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 56: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 57: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 58: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 59: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 60: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 61: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 62: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 63: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 64: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 65: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 66: ferry.state.v1.Join
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -388,92 +411,104 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	6,  // 10: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
 	8,  // 11: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
 	9,  // 12: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	10, // 13: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	10, // 14: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	11, // 15: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	11, // 16: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	12, // 17: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	13, // 18: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	13, // 19: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	14, // 20: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	15, // 21: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	16, // 22: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	17, // 23: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	18, // 24: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	19, // 25: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	20, // 26: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	19, // 27: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	21, // 28: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	21, // 29: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	20, // 30: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	20, // 31: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	22, // 32: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	22, // 33: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	22, // 34: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	23, // 35: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	24, // 36: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	25, // 37: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	26, // 38: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	27, // 39: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	21, // 40: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	21, // 41: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	20, // 42: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	20, // 43: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	21, // 44: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	21, // 45: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	28, // 46: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	29, // 47: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	30, // 48: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	20, // 49: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	31, // 50: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	21, // 51: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	32, // 52: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	21, // 53: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	33, // 54: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	21, // 55: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	21, // 56: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	21, // 57: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	21, // 58: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	21, // 59: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	34, // 60: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	34, // 61: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	34, // 62: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	34, // 63: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	21, // 64: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	35, // 65: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	35, // 66: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	21, // 67: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	21, // 68: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	36, // 69: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	37, // 70: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	38, // 71: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	21, // 72: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	21, // 73: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	20, // 74: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	39, // 75: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	40, // 76: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	41, // 77: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	42, // 78: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	43, // 79: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	44, // 80: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	45, // 81: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	46, // 82: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	47, // 83: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	48, // 84: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	49, // 85: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	50, // 86: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	34, // 87: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	21, // 88: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	51, // 89: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	52, // 90: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	34, // 91: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	53, // 92: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	54, // 93: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	55, // 94: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	54, // 95: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	56, // 96: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	50, // [50:97] is the sub-list for method output_type
-	3,  // [3:50] is the sub-list for method input_type
+	10, // 13: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	11, // 14: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	12, // 15: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	13, // 16: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	14, // 17: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	15, // 18: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	16, // 19: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	16, // 20: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	17, // 21: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	17, // 22: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	18, // 23: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	19, // 24: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	19, // 25: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	20, // 26: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	21, // 27: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	22, // 28: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	23, // 29: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	24, // 30: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	25, // 31: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	26, // 32: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	25, // 33: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	27, // 34: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	27, // 35: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	26, // 36: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	26, // 37: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	28, // 38: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	28, // 39: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	28, // 40: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	29, // 41: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	30, // 42: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	31, // 43: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	32, // 44: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	33, // 45: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	27, // 46: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	27, // 47: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	26, // 48: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	26, // 49: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	27, // 50: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	27, // 51: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	34, // 52: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	35, // 53: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	36, // 54: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	26, // 55: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	37, // 56: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	27, // 57: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	38, // 58: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	27, // 59: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	39, // 60: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	27, // 61: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	27, // 62: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	27, // 63: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	27, // 64: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	27, // 65: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	40, // 66: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	27, // 67: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	27, // 68: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	41, // 69: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	42, // 70: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	43, // 71: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	44, // 72: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	44, // 73: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	44, // 74: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	44, // 75: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	27, // 76: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	45, // 77: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	45, // 78: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	27, // 79: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	27, // 80: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	46, // 81: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	47, // 82: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	48, // 83: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	27, // 84: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	27, // 85: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	26, // 86: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	49, // 87: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	50, // 88: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	51, // 89: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	52, // 90: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	53, // 91: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	54, // 92: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	55, // 93: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	56, // 94: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	57, // 95: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	58, // 96: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	59, // 97: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	60, // 98: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	44, // 99: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	27, // 100: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	61, // 101: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	62, // 102: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	44, // 103: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	63, // 104: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	64, // 105: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	65, // 106: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	64, // 107: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	66, // 108: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	56, // [56:109] is the sub-list for method output_type
+	3,  // [3:56] is the sub-list for method input_type
 	2,  // [2:3] is the sub-list for extension type_name
 	1,  // [1:2] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name
@@ -485,6 +520,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 		return
 	}
 	file_ferry_forward_v1_producers_proto_init()
+	file_ferry_forward_v1_queues_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -38,6 +38,12 @@ const (
 	Leader_TakeBack_FullMethodName           = "/ferry.forward.v1.Leader/TakeBack"
 	Leader_Presence_FullMethodName           = "/ferry.forward.v1.Leader/Presence"
 	Leader_LeaveGroup_FullMethodName         = "/ferry.forward.v1.Leader/LeaveGroup"
+	Leader_Pull_FullMethodName               = "/ferry.forward.v1.Leader/Pull"
+	Leader_Commit_FullMethodName             = "/ferry.forward.v1.Leader/Commit"
+	Leader_SendBack_FullMethodName           = "/ferry.forward.v1.Leader/SendBack"
+	Leader_QueuePosition_FullMethodName      = "/ferry.forward.v1.Leader/QueuePosition"
+	Leader_DescribeQueues_FullMethodName     = "/ferry.forward.v1.Leader/DescribeQueues"
+	Leader_ReadMessages_FullMethodName       = "/ferry.forward.v1.Leader/ReadMessages"
 	Leader_Change_FullMethodName             = "/ferry.forward.v1.Leader/Change"
 	Leader_ChangeLevel3_FullMethodName       = "/ferry.forward.v1.Leader/ChangeLevel3"
 	Leader_ChangeUser_FullMethodName         = "/ferry.forward.v1.Leader/ChangeUser"
@@ -94,6 +100,13 @@ type LeaderClient interface {
 	TakeBack(ctx context.Context, in *apipb.AckRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
 	Presence(ctx context.Context, in *apipb.Presence, opts ...grpc.CallOption) (*apipb.Empty, error)
 	LeaveGroup(ctx context.Context, in *apipb.LeaveRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
+	// The calls of classic consumers. See queues.proto.
+	Pull(ctx context.Context, in *PullRequest, opts ...grpc.CallOption) (*PullResponse, error)
+	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
+	SendBack(ctx context.Context, in *SendBackRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
+	QueuePosition(ctx context.Context, in *Queue, opts ...grpc.CallOption) (*Position, error)
+	DescribeQueues(ctx context.Context, in *QueuesRequest, opts ...grpc.CallOption) (*QueueList, error)
+	ReadMessages(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (*ReadResponse, error)
 	// Applies an administrator's command once.
 	Change(ctx context.Context, in *statepb.Command, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -245,6 +258,66 @@ func (c *leaderClient) LeaveGroup(ctx context.Context, in *apipb.LeaveRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Empty)
 	err := c.cc.Invoke(ctx, Leader_LeaveGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) Pull(ctx context.Context, in *PullRequest, opts ...grpc.CallOption) (*PullResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PullResponse)
+	err := c.cc.Invoke(ctx, Leader_Pull_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_Commit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) SendBack(ctx context.Context, in *SendBackRequest, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_SendBack_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) QueuePosition(ctx context.Context, in *Queue, opts ...grpc.CallOption) (*Position, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Position)
+	err := c.cc.Invoke(ctx, Leader_QueuePosition_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) DescribeQueues(ctx context.Context, in *QueuesRequest, opts ...grpc.CallOption) (*QueueList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(QueueList)
+	err := c.cc.Invoke(ctx, Leader_DescribeQueues_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ReadMessages(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (*ReadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadResponse)
+	err := c.cc.Invoke(ctx, Leader_ReadMessages_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -602,6 +675,13 @@ type LeaderServer interface {
 	TakeBack(context.Context, *apipb.AckRequest) (*apipb.Empty, error)
 	Presence(context.Context, *apipb.Presence) (*apipb.Empty, error)
 	LeaveGroup(context.Context, *apipb.LeaveRequest) (*apipb.Empty, error)
+	// The calls of classic consumers. See queues.proto.
+	Pull(context.Context, *PullRequest) (*PullResponse, error)
+	Commit(context.Context, *CommitRequest) (*apipb.Empty, error)
+	SendBack(context.Context, *SendBackRequest) (*apipb.Empty, error)
+	QueuePosition(context.Context, *Queue) (*Position, error)
+	DescribeQueues(context.Context, *QueuesRequest) (*QueueList, error)
+	ReadMessages(context.Context, *ReadRequest) (*ReadResponse, error)
 	// Applies an administrator's command once.
 	Change(context.Context, *statepb.Command) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -687,6 +767,24 @@ func (UnimplementedLeaderServer) Presence(context.Context, *apipb.Presence) (*ap
 }
 func (UnimplementedLeaderServer) LeaveGroup(context.Context, *apipb.LeaveRequest) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method LeaveGroup not implemented")
+}
+func (UnimplementedLeaderServer) Pull(context.Context, *PullRequest) (*PullResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pull not implemented")
+}
+func (UnimplementedLeaderServer) Commit(context.Context, *CommitRequest) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Commit not implemented")
+}
+func (UnimplementedLeaderServer) SendBack(context.Context, *SendBackRequest) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method SendBack not implemented")
+}
+func (UnimplementedLeaderServer) QueuePosition(context.Context, *Queue) (*Position, error) {
+	return nil, status.Error(codes.Unimplemented, "method QueuePosition not implemented")
+}
+func (UnimplementedLeaderServer) DescribeQueues(context.Context, *QueuesRequest) (*QueueList, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeQueues not implemented")
+}
+func (UnimplementedLeaderServer) ReadMessages(context.Context, *ReadRequest) (*ReadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadMessages not implemented")
 }
 func (UnimplementedLeaderServer) Change(context.Context, *statepb.Command) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method Change not implemented")
@@ -983,6 +1081,114 @@ func _Leader_LeaveGroup_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).LeaveGroup(ctx, req.(*apipb.LeaveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_Pull_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PullRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Pull(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Pull_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Pull(ctx, req.(*PullRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_Commit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CommitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Commit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Commit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Commit(ctx, req.(*CommitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_SendBack_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SendBackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SendBack(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SendBack_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SendBack(ctx, req.(*SendBackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_QueuePosition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Queue)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).QueuePosition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_QueuePosition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).QueuePosition(ctx, req.(*Queue))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_DescribeQueues_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(QueuesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).DescribeQueues(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_DescribeQueues_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).DescribeQueues(ctx, req.(*QueuesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ReadMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ReadMessages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ReadMessages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ReadMessages(ctx, req.(*ReadRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1627,6 +1833,30 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "LeaveGroup",
 			Handler:    _Leader_LeaveGroup_Handler,
+		},
+		{
+			MethodName: "Pull",
+			Handler:    _Leader_Pull_Handler,
+		},
+		{
+			MethodName: "Commit",
+			Handler:    _Leader_Commit_Handler,
+		},
+		{
+			MethodName: "SendBack",
+			Handler:    _Leader_SendBack_Handler,
+		},
+		{
+			MethodName: "QueuePosition",
+			Handler:    _Leader_QueuePosition_Handler,
+		},
+		{
+			MethodName: "DescribeQueues",
+			Handler:    _Leader_DescribeQueues_Handler,
+		},
+		{
+			MethodName: "ReadMessages",
+			Handler:    _Leader_ReadMessages_Handler,
 		},
 		{
 			MethodName: "Change",

@@ -135,6 +135,11 @@ type Command struct {
 	//	*Command_ChangeUser
 	//	*Command_Forget
 	//	*Command_Join
+	//	*Command_ListQueues
+	//	*Command_Pull
+	//	*Command_Commit
+	//	*Command_SendBack
+	//	*Command_Lapse
 	//	*Command_JoinRoster
 	//	*Command_LeaveRoster
 	//	*Command_LockQueues
@@ -532,6 +537,51 @@ func (x *Command) GetJoin() *Join {
 	return nil
 }
 
+func (x *Command) GetListQueues() *apipb.Name {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ListQueues); ok {
+			return x.ListQueues
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPull() *Pull {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Pull); ok {
+			return x.Pull
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetCommit() *Commit {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Commit); ok {
+			return x.Commit
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetSendBack() *SendBack {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SendBack); ok {
+			return x.SendBack
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLapse() *Lapse {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Lapse); ok {
+			return x.Lapse
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetJoinRoster() *JoinRoster {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_JoinRoster); ok {
@@ -725,6 +775,27 @@ type Command_Join struct {
 	Join *Join `protobuf:"bytes,37,opt,name=join,proto3,oneof"`
 }
 
+type Command_ListQueues struct {
+	// Adds some of a topic's messages to the lists of its queues.
+	ListQueues *apipb.Name `protobuf:"bytes,38,opt,name=list_queues,json=listQueues,proto3,oneof"`
+}
+
+type Command_Pull struct {
+	Pull *Pull `protobuf:"bytes,39,opt,name=pull,proto3,oneof"`
+}
+
+type Command_Commit struct {
+	Commit *Commit `protobuf:"bytes,40,opt,name=commit,proto3,oneof"`
+}
+
+type Command_SendBack struct {
+	SendBack *SendBack `protobuf:"bytes,41,opt,name=send_back,json=sendBack,proto3,oneof"`
+}
+
+type Command_Lapse struct {
+	Lapse *Lapse `protobuf:"bytes,42,opt,name=lapse,proto3,oneof"`
+}
+
 type Command_JoinRoster struct {
 	JoinRoster *JoinRoster `protobuf:"bytes,50,opt,name=join_roster,json=joinRoster,proto3,oneof"`
 }
@@ -814,6 +885,16 @@ func (*Command_ChangeUser) isCommand_Kind() {}
 func (*Command_Forget) isCommand_Kind() {}
 
 func (*Command_Join) isCommand_Kind() {}
+
+func (*Command_ListQueues) isCommand_Kind() {}
+
+func (*Command_Pull) isCommand_Kind() {}
+
+func (*Command_Commit) isCommand_Kind() {}
+
+func (*Command_SendBack) isCommand_Kind() {}
+
+func (*Command_Lapse) isCommand_Kind() {}
 
 func (*Command_JoinRoster) isCommand_Kind() {}
 
@@ -2443,6 +2524,8 @@ type Result struct {
 	User        *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
 	// The poll stopped at a suspect, which its consumer holds too much to be given.
 	Crowded bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	// Where the next pull starts.
+	Next uint64 `protobuf:"varint,31,opt,name=next,proto3" json:"next,omitempty"`
 	// The queues whose locks were granted or renewed.
 	Locked        []*QueueName `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2624,6 +2707,13 @@ func (x *Result) GetCrowded() bool {
 		return x.Crowded
 	}
 	return false
+}
+
+func (x *Result) GetNext() uint64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
 }
 
 func (x *Result) GetLocked() []*QueueName {
@@ -3183,7 +3273,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xb5\x13\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xae\x15\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -3232,7 +3322,13 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vchange_user\x18# \x01(\v2\x1a.ferry.state.v1.ChangeUserH\x00R\n" +
 	"changeUser\x121\n" +
 	"\x06forget\x18$ \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\x06forget\x12*\n" +
-	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04join\x12=\n" +
+	"\x04join\x18% \x01(\v2\x14.ferry.state.v1.JoinH\x00R\x04join\x121\n" +
+	"\vlist_queues\x18& \x01(\v2\x0e.ferry.v1.NameH\x00R\n" +
+	"listQueues\x12*\n" +
+	"\x04pull\x18' \x01(\v2\x14.ferry.state.v1.PullH\x00R\x04pull\x120\n" +
+	"\x06commit\x18( \x01(\v2\x16.ferry.state.v1.CommitH\x00R\x06commit\x127\n" +
+	"\tsend_back\x18) \x01(\v2\x18.ferry.state.v1.SendBackH\x00R\bsendBack\x12-\n" +
+	"\x05lapse\x18* \x01(\v2\x15.ferry.state.v1.LapseH\x00R\x05lapse\x12=\n" +
 	"\vjoin_roster\x182 \x01(\v2\x1a.ferry.state.v1.JoinRosterH\x00R\n" +
 	"joinRoster\x12@\n" +
 	"\fleave_roster\x183 \x01(\v2\x1b.ferry.state.v1.LeaveRosterH\x00R\vleaveRoster\x12=\n" +
@@ -3370,7 +3466,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\xde\x06\n" +
+	"\x06Verify\"\xf2\x06\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -3395,7 +3491,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\bposition\x18\x13 \x01(\x04R\bposition\x120\n" +
 	"\aletters\x18\x12 \x03(\v2\x16.ferry.state.v1.LetterR\aletters\x12\"\n" +
 	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\x12\x18\n" +
-	"\acrowded\x18\x1e \x01(\bR\acrowded\x121\n" +
+	"\acrowded\x18\x1e \x01(\bR\acrowded\x12\x12\n" +
+	"\x04next\x18\x1f \x01(\x04R\x04next\x121\n" +
 	"\x06locked\x182 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06locked\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
@@ -3501,25 +3598,29 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*apipb.LiteTopicName)(nil),     // 44: ferry.v1.LiteTopicName
 	(*apipb.SkipRequest)(nil),       // 45: ferry.v1.SkipRequest
 	(*apipb.ForgetRequest)(nil),     // 46: ferry.v1.ForgetRequest
-	(*JoinRoster)(nil),              // 47: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),             // 48: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),              // 49: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),             // 50: ferry.state.v1.ExpireLocks
-	(*RetireCursor)(nil),            // 51: ferry.state.v1.RetireCursor
-	(*apipb.CreateUserRequest)(nil), // 52: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 53: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 54: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 55: ferry.v1.TopicType
-	(*Filter)(nil),                  // 56: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 57: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 58: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 59: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 60: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 61: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 62: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 63: ferry.v1.User
-	(*QueueName)(nil),               // 64: ferry.state.v1.QueueName
-	(*apipb.Placement)(nil),         // 65: ferry.v1.Placement
+	(*Pull)(nil),                    // 47: ferry.state.v1.Pull
+	(*Commit)(nil),                  // 48: ferry.state.v1.Commit
+	(*SendBack)(nil),                // 49: ferry.state.v1.SendBack
+	(*Lapse)(nil),                   // 50: ferry.state.v1.Lapse
+	(*JoinRoster)(nil),              // 51: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 52: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 53: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 54: ferry.state.v1.ExpireLocks
+	(*RetireCursor)(nil),            // 55: ferry.state.v1.RetireCursor
+	(*apipb.CreateUserRequest)(nil), // 56: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 57: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 58: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 59: ferry.v1.TopicType
+	(*Filter)(nil),                  // 60: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 61: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 62: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 63: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 64: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 65: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 66: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 67: ferry.v1.User
+	(*QueueName)(nil),               // 68: ferry.state.v1.QueueName
+	(*apipb.Placement)(nil),         // 69: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
@@ -3558,51 +3659,56 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
 	46, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
 	14, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	47, // 36: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	48, // 37: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	49, // 38: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	50, // 39: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	51, // 40: ferry.state.v1.Command.retire_cursor:type_name -> ferry.state.v1.RetireCursor
-	52, // 41: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	53, // 42: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	54, // 43: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	38, // 44: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 45: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	55, // 46: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	32, // 47: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	8,  // 48: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	8,  // 49: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	56, // 50: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	20, // 51: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	15, // 52: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	33, // 53: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	20, // 54: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	20, // 55: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	34, // 56: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	35, // 57: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	41, // 58: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	57, // 59: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	30, // 60: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	31, // 61: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	57, // 62: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	58, // 63: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	59, // 64: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	60, // 65: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	40, // 66: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	29, // 67: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	61, // 68: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	62, // 69: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	28, // 70: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	63, // 71: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	64, // 72: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	57, // 73: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 74: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	65, // 75: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	76, // [76:76] is the sub-list for method output_type
-	76, // [76:76] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	38, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
+	47, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
+	48, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
+	49, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
+	50, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
+	51, // 41: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	52, // 42: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	53, // 43: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	54, // 44: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	55, // 45: ferry.state.v1.Command.retire_cursor:type_name -> ferry.state.v1.RetireCursor
+	56, // 46: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	57, // 47: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	58, // 48: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	38, // 49: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 50: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	59, // 51: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	32, // 52: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	8,  // 53: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	8,  // 54: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	60, // 55: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	20, // 56: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	15, // 57: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	33, // 58: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	20, // 59: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	20, // 60: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	34, // 61: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	35, // 62: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	41, // 63: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	61, // 64: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	30, // 65: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	31, // 66: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	61, // 67: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	62, // 68: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	63, // 69: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	64, // 70: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	40, // 71: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	29, // 72: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	65, // 73: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	66, // 74: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	28, // 75: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	67, // 76: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	68, // 77: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	61, // 78: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 79: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	69, // 80: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	81, // [81:81] is the sub-list for method output_type
+	81, // [81:81] is the sub-list for method input_type
+	81, // [81:81] is the sub-list for extension type_name
+	81, // [81:81] is the sub-list for extension extendee
+	0,  // [0:81] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3611,6 +3717,7 @@ func file_ferry_state_v1_command_proto_init() {
 		return
 	}
 	file_ferry_state_v1_filter_proto_init()
+	file_ferry_state_v1_pull_proto_init()
 	file_ferry_state_v1_roster_proto_init()
 	file_ferry_state_v1_command_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Barrier)(nil),
@@ -3648,6 +3755,11 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_ChangeUser)(nil),
 		(*Command_Forget)(nil),
 		(*Command_Join)(nil),
+		(*Command_ListQueues)(nil),
+		(*Command_Pull)(nil),
+		(*Command_Commit)(nil),
+		(*Command_SendBack)(nil),
+		(*Command_Lapse)(nil),
 		(*Command_JoinRoster)(nil),
 		(*Command_LeaveRoster)(nil),
 		(*Command_LockQueues)(nil),

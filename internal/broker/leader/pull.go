@@ -1,0 +1,209 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/fsm/plan"
+	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// repeekPeriod is for a pull that no change wakes: one of a retry queue, whose messages wait for
+// longer anyway, or one whose caller is not yet known.
+const repeekPeriod = 500 * time.Millisecond
+
+// Pull reads a queue, and waits for messages if there are none. It needs no request id, since a
+// repeat gets the same leases.
+func (l *Leader) Pull(ctx context.Context, request *forwardpb.PullRequest) (*forwardpb.PullResponse, error) {
+	p := pull{
+		queueReader: l.queueReader, request: request, end: time.Now().Add(time.Duration(request.WaitMs) * time.Millisecond),
+		command: &statepb.Pull{
+			Queue: groupQueue(request.Queue), From: request.Offset, Commit: request.Commit,
+			MaxMessages: min(request.MaxMessages, limits.Batch), MaxBytes: min(cmp.Or(request.MaxBytes, limits.ReplyBytes), limits.ReplyBytes),
+		},
+	}
+	defer p.queues.leave(&p.waiter)
+	response, err := p.run(ctx)
+	if fault.CodeOf(err) == apipb.Code_DAMAGED && l.receiver.awaitStepDown(ctx) {
+		return nil, ErrNotLeader
+	}
+	return response, err
+}
+
+// pull is one call's wait for messages.
+type pull struct {
+	*queueReader
+	request *forwardpb.PullRequest
+	// command's From moves past the messages that the caller does not get.
+	command *statepb.Pull
+	end     time.Time
+	waiter  waiter
+}
+
+func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
+	for {
+		peek, err := p.fsm.Plan().PeekPull(p.command, p.request.Lite, p.request.Filter != nil, p.shard.Now())
+		if err != nil {
+			return nil, err
+		}
+		p.holders.heard(p.command.Queue, peek.Holder)
+		response, over := &forwardpb.PullResponse{First: peek.First, End: peek.End, Next: peek.Next}, time.Until(p.end) <= 0
+		switch peek.Step {
+		case plan.PullNotSubscribed:
+			response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_NOT_SUBSCRIBED
+			return response, nil
+		case plan.PullMoved:
+			response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_MOVED
+			return response, nil
+		case plan.PullList:
+			over, err = false, p.list(ctx, p.command.Queue.Topic)
+		case plan.PullPropose:
+			err = p.lease(ctx, response)
+			over = over && response.Next != p.request.Offset // It may only have committed.
+		case plan.PullPlainly:
+			err = p.readPlainly(ctx, peek, response)
+		case plan.PullWait:
+			if !over {
+				over, err = p.wait(ctx, peek)
+			}
+		}
+		if err != nil || over || len(response.Deliveries) > 0 {
+			response.End = max(response.End, response.Next)
+			return response, err
+		}
+		if peek.Step != plan.PullList {
+			p.command.From = response.Next
+		}
+	}
+}
+
+func (p *pull) lease(ctx context.Context, response *forwardpb.PullResponse) error {
+	p.queues.leave(&p.waiter)
+	result, err := p.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Pull{Pull: p.command}})
+	if err != nil {
+		return err
+	}
+	p.command.Commit, response.Next = nil, result.Next
+	return p.read(ctx, result.TopicId, result.Leased, response)
+}
+
+// readPlainly reads on, or waits if the caller is at the queue's end.
+func (p *pull) readPlainly(ctx context.Context, peek plan.PullPeek, response *forwardpb.PullResponse) error {
+	selection, err := plainFilter(p.request, peek.Member)
+	if err == nil && (peek.AwaitsStart || p.command.Commit != nil) {
+		commit := &statepb.Commit{Queue: p.command.Queue, Offset: p.command.From, Start: true}
+		if !peek.AwaitsStart {
+			commit.Offset, commit.Start, p.command.Commit = *p.command.Commit, false, nil
+		}
+		err = p.commit(ctx, commit)
+	}
+	if err != nil {
+		return err
+	}
+	if p.command.From == peek.End {
+		if time.Until(p.end) > 0 {
+			_, err = p.wait(ctx, peek)
+		}
+		return err
+	}
+	p.queues.leave(&p.waiter) // This wakes the queue's next reader.
+	found, next, err := p.fsm.Query().PullPlainly(query.PlainPull{
+		TopicID: peek.Where.Topic, Group: p.command.Queue.Group, Queue: p.command.Queue.Id, From: p.command.From,
+		Filter: selection, MaxMessages: int(p.command.MaxMessages), MaxBytes: uint64(p.command.MaxBytes),
+	})
+	if response.Next = next; err == nil {
+		err = p.read(ctx, peek.Where.Topic, found, response)
+	}
+	if err != nil || selection.GetSql() == "" {
+		return err
+	}
+	return keepMatching(response, selection.Sql)
+}
+
+// read adds the messages to the response. It ends the response before one that is damaged, since
+// the caller would commit past it.
+func (p *pull) read(ctx context.Context, topicID uint64, leased []*statepb.Leased, response *forwardpb.PullResponse) (err error) {
+	call, name := memory.CallOf(ctx), p.command.Queue
+	if err = call.Resize(ctx, 0); err != nil || len(leased) == 0 {
+		return err
+	}
+	if err := call.Reserve(ctx, p.fsm.Query().LeasedBytes(leased)+len(leased)*deliveryBytes, memoryDeadline(ctx, p.end)); err != nil {
+		return err
+	}
+	topic := name.Topic
+	if topic == "" {
+		if topic, err = p.fsm.Query().TopicName(topicID); err != nil {
+			return err
+		}
+	}
+	for i, at := range leased {
+		delivery, err := p.readPlaced(topicID, topic, query.Placed{Leased: at, Queue: name.Id})
+		switch {
+		case err != nil && i == 0:
+			return err
+		case err != nil:
+			response.Next = at.QueueOffset
+			return nil
+		case delivery != nil:
+			response.Deliveries = append(response.Deliveries, delivery)
+		}
+	}
+	return nil
+}
+
+// wait blocks until there is a reason to peek again, or the call is over.
+func (p *pull) wait(ctx context.Context, peek plan.PullPeek) (over bool, _ error) {
+	left := time.Until(p.end)
+	if peek.Where == (fsm.Change{}) {
+		p.queues.leave(&p.waiter)
+		left = min(left, repeekPeriod)
+	} else if added, _ := p.queues.enqueue(&p.waiter, queueKey{peek.Where, ^uint64(p.command.Queue.Id)}); added {
+		return false, nil // Peek again after enqueueing, to avoid a lost wakeup.
+	}
+	if peek.WaitMillis > 0 {
+		left = min(left, time.Duration(peek.WaitMillis)*time.Millisecond)
+	}
+	select {
+	case <-p.waiter.wake:
+	case <-time.After(left):
+	case <-p.active.Done():
+		return true, ErrNotLeader
+	case <-ctx.Done():
+		p.end = time.Now()
+		return true, nil
+	}
+	return false, nil
+}
+
+// plainFilter is the pull's own filter, or else that of its member's heartbeat.
+func plainFilter(request *forwardpb.PullRequest, member *statepb.Consumer) (*statepb.Filter, error) {
+	own := request.Filter
+	for _, subscribed := range member.GetSubscriptions() {
+		// Go's pulls call their SQL tags.
+		if sql := subscribed.Filter.GetSql(); subscribed.Topic == request.Queue.Topic && (own == nil || sql != "" && sql == own.Tags) {
+			return subscribed.Filter, nil
+		}
+	}
+	if own == nil {
+		return nil, nil
+	}
+	return filter.Of(&apipb.ReceiveRequest{TagFilter: own.Tags, SqlFilter: own.Sql})
+}
+
+func keepMatching(response *forwardpb.PullResponse, sql string) error {
+	condition, err := filter.ParseSQL(sql)
+	if err == nil {
+		response.Deliveries = slices.DeleteFunc(response.Deliveries, func(d *apipb.Delivery) bool { return !condition.Matches(query.Subject(d.Message)) })
+	}
+	return err
+}
