@@ -201,6 +201,7 @@ const (
 	Decided       Refusal = "decided otherwise"
 	NoTransaction Refusal = "no such transaction"
 	UnknownUser   Refusal = "unknown user or wrong secret"
+	Forbidden     Refusal = "no permission"
 	IDTaken       Refusal = "id taken"
 )
 

@@ -9,7 +9,7 @@ import (
 
 // access finds an unauthorized client that was served, and a valid user that was rejected as unknown. A lagging
 // node must answer that it is unavailable instead.
-func access(x *index, report report) {
+func access(x *index, report Report) {
 	for _, op := range x.ops {
 		switch unauthorized := slices.Contains(x.Unauthorized, op.Client); {
 		case unauthorized && succeeded(op):

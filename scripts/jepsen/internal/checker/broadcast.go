@@ -47,7 +47,7 @@ func (x *index) sentWhileConnected(m *message) bool {
 }
 
 // broadcastOld finds a client that got a message which was acknowledged before its first call.
-func broadcastOld(x *index, report report) {
+func broadcastOld(x *index, report Report) {
 	if x.whole == nil {
 		return
 	}

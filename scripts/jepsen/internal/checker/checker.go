@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// tolerance is how far cluster time may be from the true time, and 2 ms for
+	// Tolerance is how far cluster time may be from the true time, and 2 ms for
 	// readings that are rounded to the millisecond.
-	tolerance = 252 * time.Millisecond
+	Tolerance = 252 * time.Millisecond
 	// maxAnomalies bounds the anomalies of one check, since one bug can cause thousands.
 	maxAnomalies = 5
 )
@@ -48,12 +48,12 @@ type Spec struct {
 	Recoveries []history.Span
 }
 
-// report notes an anomaly. Evidence may hold nils and repeats.
-type report func(message string, evidence ...*history.Op)
+// Report notes an anomaly. Evidence may hold nils and repeats.
+type Report func(message string, evidence ...*history.Op)
 
 var checks = []struct {
 	name string
-	run  func(*index, report)
+	run  func(*index, Report)
 }{
 	{"lost", lost},
 	{"invented", invented},
@@ -94,17 +94,27 @@ var checks = []struct {
 func All(spec Spec, ops []history.Op) (anomalies []history.Anomaly) {
 	indexes := spec.indexes(ops)
 	for _, check := range checks {
-		count := 0
-		for _, x := range indexes {
-			check.run(x, func(message string, evidence ...*history.Op) {
-				if count++; count <= maxAnomalies {
-					anomalies = append(anomalies, history.Anomaly{Check: check.name, Message: cmp.Or(x.listener, spec.Workload) + ": " + message, Evidence: sortEvidence(evidence)})
-				}
-			})
+		anomalies = append(anomalies, Collect(check.name, func(report Report) {
+			for _, x := range indexes {
+				check.run(x, func(message string, evidence ...*history.Op) {
+					report(cmp.Or(x.listener, spec.Workload)+": "+message, evidence...)
+				})
+			}
+		})...)
+	}
+	return anomalies
+}
+
+// Collect runs one check, and returns the first few anomalies that it reports.
+func Collect(check string, run func(Report)) (anomalies []history.Anomaly) {
+	count := 0
+	run(func(message string, evidence ...*history.Op) {
+		if count++; count <= maxAnomalies {
+			anomalies = append(anomalies, history.Anomaly{Check: check, Message: message, Evidence: sortEvidence(evidence)})
 		}
-		if count > maxAnomalies {
-			anomalies[len(anomalies)-1].Message += fmt.Sprintf(" (and %d more like it)", count-maxAnomalies)
-		}
+	})
+	if count > maxAnomalies {
+		anomalies[len(anomalies)-1].Message += fmt.Sprintf(" (and %d more like it)", count-maxAnomalies)
 	}
 	return anomalies
 }

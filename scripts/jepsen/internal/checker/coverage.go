@@ -48,11 +48,13 @@ const (
 // Coverage is how often each event must happen for a run to be meaningful.
 type Coverage map[Event]int
 
-func tooLittle(x *index, report report) {
-	tally := x.tally()
-	for _, event := range slices.Sorted(maps.Keys(x.Coverage)) {
-		if tally[event] < x.Coverage[event] {
-			report(fmt.Sprintf("%s: %d, and a run needs %d; run for longer, or with fewer faults", event, tally[event], x.Coverage[event]))
+func tooLittle(x *index, report Report) { x.Coverage.Check(x.tally(), report) }
+
+// Check reports each event that a tally has too few of.
+func (c Coverage) Check(tally map[Event]int, report Report) {
+	for _, event := range slices.Sorted(maps.Keys(c)) {
+		if tally[event] < c[event] {
+			report(fmt.Sprintf("%s: %d, and a run needs %d; run for longer, or with fewer faults", event, tally[event], c[event]))
 		}
 	}
 }
@@ -123,7 +125,7 @@ func (x *index) tally() map[Event]int {
 }
 
 // undrained finds what was still outstanding, or not known, when the drain ended.
-func undrained(x *index, report report) {
+func undrained(x *index, report Report) {
 	for _, needed := range [][2]string{{x.Topic, x.Group}, {x.Topic, x.Audit}, {call.DeadLetters(x.Group), x.Audit}} {
 		if x.counts[call.Count{Of: call.Backlog, Topic: needed[0], Group: needed[1]}] == nil {
 			report(fmt.Sprintf("group %s never read %s to its end", needed[1], needed[0]))

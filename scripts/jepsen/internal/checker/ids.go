@@ -34,7 +34,7 @@ func (m *message) stored() *history.Op {
 
 // idConflict finds a caller-chosen id that was accepted for two contents, and a refusal of an id that no other
 // message had. A generated id is never refused. All sends of an id fall inside one dedup window.
-func idConflict(x *index, report report) {
+func idConflict(x *index, report Report) {
 	colliding := make(map[*message][]*message)
 	for _, group := range x.collisions() {
 		if call.IsGenerated(group[0].id) {

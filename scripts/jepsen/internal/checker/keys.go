@@ -23,7 +23,7 @@ func (x *index) reusesKey(m *message) bool {
 
 // cancelByKey finds a timer that fired although it was pending throughout a completed cancel of its key, and a
 // successful cancel that cancelled nothing. The lost check reports a timer that was wrongly cancelled.
-func cancelByKey(x *index, report report) {
+func cancelByKey(x *index, report Report) {
 	// spared has the keys of which some timer did not fire.
 	spared := make(map[string]bool)
 	for _, m := range x.messages {
@@ -34,7 +34,7 @@ func cancelByKey(x *index, report report) {
 		sent := m.acknowledged()
 		missed := find(x.keyCancels[m.sent.Key], func(op *history.Op) bool {
 			answered := succeeded(op) || refused(op, call.NotPending)
-			return answered && sent != nil && sent.Completed.Before(op.Invoked) && m.sent.Due.Sub(op.Completed) > tolerance
+			return answered && sent != nil && sent.Completed.Before(op.Invoked) && m.sent.Due.Sub(op.Completed) > Tolerance
 		})
 		if missed != nil {
 			report(fmt.Sprintf("timer %s was pending when its key %s was cancelled, and fired", m.id, m.sent.Key), sent, missed, m.deliveries[0].op)

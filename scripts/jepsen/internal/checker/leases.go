@@ -48,7 +48,7 @@ func (r *consumption) leaseEnd(d delivery) (end time.Time, change *history.Op) {
 			end, change = moved, op
 		}
 	}
-	return end.Add(-tolerance), change
+	return end.Add(-Tolerance), change
 }
 
 func (x *index) eachConsumption(visit func(*message, *consumption)) {
@@ -60,7 +60,7 @@ func (x *index) eachConsumption(visit func(*message, *consumption)) {
 }
 
 // ackedReturned finds a redelivery after an ack, by real time or by attempt number.
-func ackedReturned(x *index, report report) {
+func ackedReturned(x *index, report Report) {
 	x.eachConsumption(func(m *message, r *consumption) {
 		acked, last := r.acked(), 0
 		if acked == nil {
@@ -85,7 +85,7 @@ func ackedReturned(x *index, report report) {
 	})
 }
 
-func ackedAndDead(x *index, report report) {
+func ackedAndDead(x *index, report Report) {
 	for _, m := range x.messages {
 		for _, r := range x.allWork(m) {
 			if acked, dead := r.acked(), x.deadLetter(m); acked != nil && dead != nil {
@@ -102,7 +102,7 @@ func (x *index) mayBeFinished(m *message) bool {
 
 // unfinished finds stored messages that the group's filters select, and that were neither acked nor
 // dead-lettered. The lost check reports a message that nobody received.
-func unfinished(x *index, report report) {
+func unfinished(x *index, report Report) {
 	for _, m := range x.messages {
 		r := x.work(m)
 		if len(m.deliveries) == 0 || x.mayBeFinished(m) || !x.wanted(m) {
@@ -125,7 +125,7 @@ func unfinished(x *index, report report) {
 // attempts finds attempt numbers that repeat, decrease or exceed the limit. Numbers may be skipped, since a
 // reply can be lost. A push consumer's attempt may repeat, since the consumer may have died, and so may a last
 // attempt that a recovery interrupted.
-func attempts(x *index, report report) {
+func attempts(x *index, report Report) {
 	x.eachConsumption(func(m *message, r *consumption) {
 		for i, d := range r.deliveries {
 			if d.Attempt < 1 || r.group == x.Group && d.Attempt > x.MaxAttempts {
@@ -151,14 +151,14 @@ func (x *index) recoveredBetween(first, second *history.Op) bool {
 }
 
 // leaseOverlap finds a message that was redelivered or dead-lettered before its lease expired.
-func leaseOverlap(x *index, report report) {
+func leaseOverlap(x *index, report Report) {
 	x.eachConsumption(func(m *message, r *consumption) {
 		dead := x.deadLetter(m)
 		for _, held := range r.deliveries {
 			end, change := r.leaseEnd(held)
 			overlaps := func(how string, next *history.Op) bool {
 				if next.Completed.Before(end) {
-					early := (end.Sub(next.Completed) + tolerance).Round(time.Millisecond)
+					early := (end.Sub(next.Completed) + Tolerance).Round(time.Millisecond)
 					report(fmt.Sprintf("message %s was %s at least %s before the lease of attempt %d ended", m.id, how, early, held.Attempt), held.op, change, next)
 				}
 				return next.Completed.Before(end)

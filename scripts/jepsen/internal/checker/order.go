@@ -11,7 +11,7 @@ import (
 
 // sendOrder finds a message stored ahead of one that was acknowledged before it
 // was sent, or that came before it in its batch.
-func sendOrder(x *index, report report) {
+func sendOrder(x *index, report Report) {
 	for _, sequence := range x.sequences(func(m *message) (string, bool) { return m.sent.Lite, !m.isTimer() && !m.sent.Half }) {
 		// newest is the message with the latest send so far.
 		newest := sequence[0]
@@ -40,7 +40,7 @@ func (x *index) keySequences() [][]located {
 
 // deliveryOrder finds a message that was handed out before an earlier one of its
 // message group or lite topic can have been acked or dead-lettered.
-func deliveryOrder(x *index, report report) {
+func deliveryOrder(x *index, report Report) {
 	for _, sequence := range x.keySequences() {
 		var (
 			blocker located

@@ -78,9 +78,9 @@ var ownerModel = (&porcupine.NondeterministicModel{
 
 // oneOwner checks with porcupine that each lite topic's history is linearizable, as a register that holds one
 // owner.
-func oneOwner(x *index, report report) { x.checkOwners(ownersTimeout, report) }
+func oneOwner(x *index, report Report) { x.checkOwners(ownersTimeout, report) }
 
-func (x *index) checkOwners(timeout time.Duration, report report) {
+func (x *index) checkOwners(timeout time.Duration, report Report) {
 	byName, end := x.ownerSteps(), time.Now().Add(timeout)
 	linearizable := func(steps []porcupine.Operation) porcupine.CheckResult {
 		left := min(time.Until(end), ownerTimeout)

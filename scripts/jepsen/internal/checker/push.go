@@ -10,7 +10,7 @@ import (
 
 // crashBlamed finds a message that was charged an attempt for a crash of a consumer that held several. It skips
 // a message that may have been redelivered since in a lost reply.
-func crashBlamed(x *index, report report) {
+func crashBlamed(x *index, report Report) {
 	var lostReplies []*history.Op
 	for _, op := range x.ops {
 		if _, isPoll := op.Request.(call.Receive); isPoll && op.Outcome == history.Unknown {
@@ -56,7 +56,7 @@ func (x *index) nextAttempt(client string, lease call.Lease) (got, again *histor
 }
 
 // suspectAlone finds a message that was held in two crashes, and then handed out with others.
-func suspectAlone(x *index, report report) {
+func suspectAlone(x *index, report Report) {
 	crashes := make(map[string][]*history.Op)
 	for _, crash := range x.crashes {
 		for _, lease := range crash.Request.(call.Crash).Held {

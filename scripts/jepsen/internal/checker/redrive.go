@@ -38,7 +38,7 @@ func originals(spec Spec, ops []history.Op) map[string]int64 {
 
 // redriveOnce finds a copy that went to another group, that no redrive can have made, or that was live together
 // with an earlier copy. The unfinished check reports a redriven message that vanishes.
-func redriveOnce(x *index, report report) {
+func redriveOnce(x *index, report Report) {
 	// redrivesOf has the redrives that took an id, or may have. Those that may have taken any id are under "".
 	redrivesOf := make(map[string][]*history.Op)
 	for _, op := range x.redrives {

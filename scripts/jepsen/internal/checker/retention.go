@@ -17,7 +17,7 @@ func (x *index) mayHaveExpired(m *message) bool {
 	if x.Retention == 0 || !x.mayBeFinished(m) {
 		return false
 	}
-	return x.auditBegun == nil || x.auditBegun.Completed.Sub(m.sends[0].Invoked) > x.Retention-tolerance
+	return x.auditBegun == nil || x.auditBegun.Completed.Sub(m.sends[0].Invoked) > x.Retention-Tolerance
 }
 
 func (x *index) beginsAudit(op *history.Op, poll call.Receive) bool {
@@ -32,7 +32,7 @@ func (x *index) outlivedRetention(m *message) bool {
 
 // retentionStalled finds a message that was still in its topic long after it was
 // finished and old enough to go.
-func retentionStalled(x *index, report report) {
+func retentionStalled(x *index, report Report) {
 	if x.Retention == 0 || x.auditBegun == nil {
 		return
 	}

@@ -13,7 +13,7 @@ func (x *index) wanted(m *message) bool {
 	return selected && x.sentWhileConnected(m)
 }
 
-func filterMismatch(x *index, report report) {
+func filterMismatch(x *index, report Report) {
 	for _, m := range x.messages {
 		for _, d := range m.deliveries {
 			if len(m.sends) > 0 && !d.from.Filter.Matches(m.sent) {
@@ -56,7 +56,7 @@ func (x *index) firstDeliveries() (firstDeliveries []firstDelivery) {
 
 // pollOrder finds a poll that took a message, and left one that was waiting with a
 // higher priority, or with the same one and a lower offset.
-func pollOrder(x *index, report report) {
+func pollOrder(x *index, report Report) {
 	firstDeliveries := x.firstDeliveries()
 	for i, left := range firstDeliveries {
 		sent := left.acknowledged()

@@ -9,7 +9,7 @@ import (
 
 // lost finds messages that must be in the topic or among the dead letters, and that the final read did not
 // find. If the final read did not finish, it finds the messages that nobody ever received.
-func lost(x *index, report report) {
+func lost(x *index, report Report) {
 	audited, letters := x.finished(x.Topic, x.Audit), call.DeadLetters(x.Group)
 	for _, m := range x.messages {
 		why, proof := x.mustExist(m)
@@ -69,7 +69,7 @@ func (m *message) observations() (seen []observed) {
 	return seen
 }
 
-func invented(x *index, report report) {
+func invented(x *index, report Report) {
 	for _, m := range x.messages {
 		if seen := m.observations(); len(seen) > 0 && len(m.sends) == 0 {
 			report(fmt.Sprintf("message %q was never sent", m.id), seen[0].op)
@@ -77,7 +77,7 @@ func invented(x *index, report report) {
 	}
 }
 
-func damaged(x *index, report report) {
+func damaged(x *index, report Report) {
 	for _, m := range x.messages {
 		for _, seen := range m.observations() {
 			// A dead letter need not keep its message group or lite topic.
@@ -91,7 +91,7 @@ func damaged(x *index, report report) {
 	}
 }
 
-func storedAfterFailure(x *index, report report) {
+func storedAfterFailure(x *index, report Report) {
 	for _, m := range x.messages {
 		first := find(m.sends, possible)
 		for _, seen := range m.observations() {
@@ -136,7 +136,7 @@ func (x *index) claims(m *message) (claims []claim) {
 }
 
 // storedTwice finds a message with two receipts, two transactions or two offsets.
-func storedTwice(x *index, report report) {
+func storedTwice(x *index, report Report) {
 	for _, m := range x.messages {
 		if what, first, second := x.findDuplicate(m); first != nil {
 			report(fmt.Sprintf("message %s %s", m.id, what), first, second)
@@ -175,7 +175,7 @@ func (x *index) findDuplicate(m *message) (what string, first, second *history.O
 	return "", nil, nil
 }
 
-func offsetReused(x *index, report report) {
+func offsetReused(x *index, report Report) {
 	type holder struct {
 		id string
 		op *history.Op

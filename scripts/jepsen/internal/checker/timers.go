@@ -46,7 +46,7 @@ func (m *message) dueTimes() (dueTimes []dueTime) {
 func byDue(a, b dueTime) int { return a.due.Compare(b.due) }
 
 // timerEarly finds timers that were delivered, or no longer pending, before they were due.
-func timerEarly(x *index, report report) {
+func timerEarly(x *index, report Report) {
 	for _, m := range x.messages {
 		if !m.isTimer() {
 			continue
@@ -61,14 +61,14 @@ func timerEarly(x *index, report report) {
 				gone, how = d.op, "was delivered"
 			}
 		}
-		if gone != nil && soonest.due.Sub(gone.Completed) > tolerance {
+		if gone != nil && soonest.due.Sub(gone.Completed) > Tolerance {
 			report(fmt.Sprintf("timer %s %s %s before it was due", m.id, how, soonest.due.Sub(gone.Completed).Round(time.Millisecond)), soonest.op, gone)
 		}
 	}
 }
 
 // timerDue finds timers that fired with a due time that had been replaced, or never set.
-func timerDue(x *index, report report) {
+func timerDue(x *index, report Report) {
 	for _, m := range x.messages {
 		d := m.earliest(x.Topic)
 		if d == nil || !m.isTimer() {
@@ -83,7 +83,7 @@ func timerDue(x *index, report report) {
 
 func clock(t time.Time) string { return t.UTC().Format("15:04:05.000") }
 
-func cancelFinal(x *index, report report) {
+func cancelFinal(x *index, report Report) {
 	for _, m := range x.messages {
 		cancel := find(m.cancels, succeeded)
 		if cancel == nil {
@@ -112,7 +112,7 @@ func (x *index) timerSequence() []located {
 // timerStalled finds timers that stayed overdue while the leader accepted sends. A message that is due when
 // sent goes straight into the topic, so its offset shows that a timer had not fired, and its store time shows
 // the cluster time.
-func timerStalled(x *index, report report) {
+func timerStalled(x *index, report Report) {
 	type marker struct {
 		stored time.Time
 		send   *history.Op
@@ -145,7 +145,7 @@ func timerStalled(x *index, report report) {
 }
 
 // timerOrder finds a timer that fired while one due before it was pending.
-func timerOrder(x *index, report report) {
+func timerOrder(x *index, report Report) {
 	var (
 		// passed fired later than the current timer, and should have preceded any timer that is due after
 		// since.
@@ -160,7 +160,7 @@ func timerOrder(x *index, report report) {
 			report(fmt.Sprintf("timer %s fired before %s, which was due %s sooner", timer.id, passed.id, timer.sent.Due.Sub(passed.sent.Due)),
 				passed.acknowledged(), timer.op, passed.op)
 		}
-		if from := later(timer.sent.Due, timer.acknowledged().Completed.Add(tolerance)); passed.message == nil || from.Before(since) {
+		if from := later(timer.sent.Due, timer.acknowledged().Completed.Add(Tolerance)); passed.message == nil || from.Before(since) {
 			passed, since = timer, from
 		}
 	}

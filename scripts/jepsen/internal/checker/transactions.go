@@ -22,7 +22,7 @@ func (m *message) decided(commit bool) (first *history.Op) {
 }
 
 // txnOutcome finds transactions with two outcomes, or with one that nobody had asked for.
-func txnOutcome(x *index, report report) {
+func txnOutcome(x *index, report Report) {
 	for _, m := range x.messages {
 		if !m.sent.Half {
 			continue
