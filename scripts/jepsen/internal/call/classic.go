@@ -65,11 +65,11 @@ type Position struct {
 // QueueEnd asks for the offset after a queue's last message, and is answered by an int64.
 type QueueEnd struct{ Queue }
 
-// Handle is an application's work on a message, from its start to its end. It is not a call.
+// Handle is an application's work on a message, from its start to its end. It is not a call, and its outcome
+// is the application's.
 type Handle struct {
 	Group   string `json:"group"`
 	Message Placed `json:"message"`
-	Success bool   `json:"success"`
 	// GRPC means that the consumer is not a classic client.
 	GRPC bool `json:"grpc,omitempty"`
 }

@@ -14,11 +14,9 @@ import (
 // pullLease is a lower bound on how long a pull's leases last. After that, a commit may find nothing to ack.
 const pullLease = 30 * time.Second
 
-func successful(handle *history.Op) bool { return handle.Request.(call.Handle).Success }
-
 // handled returns the successful handling that ended first, or nil.
 func (p *progress) handled() *history.Op {
-	if handles := filter(p.handles, successful); len(handles) > 0 {
+	if handles := filter(p.handles, succeeded); len(handles) > 0 {
 		return slices.MinFunc(handles, func(a, b *history.Op) int { return a.Completed.Compare(b.Completed) })
 	}
 	return nil
@@ -101,7 +99,9 @@ func (x *index) finishes(s *stored, p *progress, commits map[int64][]*history.Op
 	for _, op := range p.deliveries {
 		pull, classic := op.Request.(call.Pull)
 		// A send-back takes the lease from the queue, and a commit then leaves the message for its retry.
-		if !classic || find(p.sendBacks, func(back *history.Op) bool { return possible(back) && !(succeeded(back) && back.Completed.Before(op.Invoked)) }) != nil {
+		if !classic || find(p.sendBacks, func(back *history.Op) bool {
+			return possible(back) && !(succeeded(back) && back.Completed.Before(op.Invoked))
+		}) != nil {
 			continue
 		}
 		messages := replyOf[call.Pulled](op).Messages

@@ -48,9 +48,20 @@ func (x *index) lockEvents() (events []lockEvent) {
 // client had let go.
 func (x *index) eachHandover(visit func(last, next lockEvent, released bool)) {
 	grants, released := map[lockName]lockEvent{}, map[lockName]bool{}
+	type holder struct {
+		lockName
+		client string
+	}
+	unlocked := map[holder]time.Time{}
 	for _, event := range x.lockEvents() {
 		last, known := grants[event.lock]
-		switch same := known && last.op.Client == event.op.Client; {
+		by := holder{event.lock, event.op.Client}
+		if _, is := event.op.Request.(call.Unlock); is {
+			unlocked[by] = event.op.Completed
+		}
+		switch same := known && last.op.Client == by.client; {
+		case event.granted && unlocked[by].After(event.op.Invoked):
+			// A renewal raced the client's own unlock, and the client has dropped the queue.
 		case event.granted:
 			if known && !same {
 				visit(last, event, released[event.lock])

@@ -52,9 +52,9 @@ func newChart(run Run) chart {
 // svg stacks the panels in one <svg> element.
 func (c chart) svg() string {
 	panels := []*plot.Plot{
-		c.latency("Latency of all calls but receive, by when they began", false),
+		c.latency("Latency of all calls but receive and pull, by when they began", false),
 		c.throughput(),
-		c.latency("Latency of receive, which waits for messages", true),
+		c.latency("Latency of receive and pull, which wait for messages", true),
 	}
 	heights := []vg.Length{panelHeight, panelHeight, panelHeight}
 	if lanes := len(c.faultNames); lanes > 0 {

@@ -30,7 +30,7 @@ var latencyTicks = plot.ConstantTicks{
 	{Value: 1, Label: "1 s"}, {Value: 10, Label: "10 s"}, {Value: maxLatency, Label: "100 s"},
 }
 
-// latency plots either the receives or all other calls.
+// latency plots either the receives and pulls, or all other calls.
 func (c chart) latency(title string, receives bool) *plot.Plot {
 	p := c.panel(title, minLatency, maxLatency)
 	p.Y.Scale, p.Y.Tick.Marker = plot.LogScale{}, latencyTicks
@@ -38,7 +38,7 @@ func (c chart) latency(title string, receives bool) *plot.Plot {
 		dots := binnedScatter{colour: outcome.colour}
 		for i := range c.run.Ops {
 			op := &c.run.Ops[i]
-			if op.Outcome != outcome.name || (op.Call == "receive") != receives {
+			if op.Outcome != outcome.name || (op.Call == "receive" || op.Call == "pull") != receives {
 				continue
 			}
 			latency := maxLatency

@@ -11,9 +11,19 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
 )
 
-// encode derives a message's content from the seed and its id, so a retry is identical. Only the born time
-// differs, as with the Go client.
-func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
+// Content is what a message's checksum covers, in either protocol.
+type Content struct {
+	Tag        string
+	Keys       []string
+	Properties map[string]string
+	Body       []byte
+}
+
+// Salt is the one property that every message has.
+const Salt = "salt"
+
+// ContentOf derives a message's content from the seed and its id, so a retry is identical.
+func ContentOf(seed uint64, message call.Message) Content {
 	random := Random(seed, "body "+cmp.Or(message.ContentID, message.ID))
 	size := 1 + random.IntN(300)
 	switch n := random.IntN(100); {
@@ -26,9 +36,24 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 	for i := range body {
 		body[i] = byte(random.Uint32())
 	}
+	return Content{
+		Tag: cmp.Or(message.Tag, fmt.Sprint("tag-", random.IntN(8))), Keys: []string{cmp.Or(message.Key, fmt.Sprint("key-", random.Uint32()))},
+		Properties: map[string]string{Salt: fmt.Sprint(random.Uint32())}, Body: body,
+	}
+}
+
+// Sum returns the checksum.
+func (c Content) Sum() uint64 {
+	labels := fmt.Sprintf("%q %q %q", c.Tag, c.Keys, c.Properties)
+	return xxhash.Sum64(append([]byte(labels), c.Body...))
+}
+
+// encode gives a retry a new born time, as the Go client does.
+func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
+	content := ContentOf(seed, message)
 	system := &rmqpb.SystemProperties{
 		MessageId: call.WireID(message.ID), BornTimestamp: bornTime(message.ID), MessageType: rmqpb.MessageType_NORMAL, BodyEncoding: rmqpb.Encoding_IDENTITY,
-		Tag: new(cmp.Or(message.Tag, fmt.Sprint("tag-", random.IntN(8)))), Keys: []string{cmp.Or(message.Key, fmt.Sprint("key-", random.Uint32()))},
+		Tag: &content.Tag, Keys: content.Keys,
 	}
 	switch {
 	case message.Group != "":
@@ -42,10 +67,7 @@ func encode(seed uint64, topic string, message call.Message) *rmqpb.Message {
 	case message.Half:
 		system.MessageType = rmqpb.MessageType_TRANSACTION
 	}
-	return &rmqpb.Message{
-		Topic: named(topic), SystemProperties: system, Body: body,
-		UserProperties: map[string]string{"salt": fmt.Sprint(random.Uint32())},
-	}
+	return &rmqpb.Message{Topic: named(topic), SystemProperties: system, Body: content.Body, UserProperties: content.Properties}
 }
 
 // bornTime puts a collision number in the seconds of the born time. That is the only field which is returned to
@@ -76,8 +98,7 @@ func decode(message *rmqpb.Message) call.Message {
 
 func sum(message *rmqpb.Message) uint64 {
 	system := message.GetSystemProperties()
-	labels := fmt.Sprintf("%q %q %q", system.GetTag(), system.GetKeys(), message.GetUserProperties())
-	return xxhash.Sum64(append([]byte(labels), message.GetBody()...))
+	return Content{Tag: system.GetTag(), Keys: system.GetKeys(), Properties: message.GetUserProperties(), Body: message.GetBody()}.Sum()
 }
 
 func named(name string) *rmqpb.Resource { return &rmqpb.Resource{Name: name} }

@@ -37,6 +37,13 @@ type Config struct {
 	Security *Security
 }
 
+// As returns the config of clients that sign as user.
+func (c Config) As(user User) Config {
+	security := *c.Security
+	security.App, c.Security = user, &security
+	return c
+}
+
 // Pool holds a connection to each node, for one workload's clients.
 type Pool struct {
 	config Config
@@ -51,11 +58,7 @@ func NewPool(config Config) *Pool {
 }
 
 // As returns a new pool, with its own connections, whose clients sign as user.
-func (p *Pool) As(user User) *Pool {
-	config, security := p.config, *p.config.Security
-	security.App, config.Security = user, &security
-	return NewPool(config)
-}
+func (p *Pool) As(user User) *Pool { return NewPool(p.config.As(user)) }
 
 // Close ends the connections. A later call makes new ones.
 func (p *Pool) Close() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,39 +42,50 @@ func newBase(env Env, name string, topicType apipb.TopicType, maxAttempts int, c
 	return &base{
 		Spec: checker.Spec{Workload: name, Topic: topic, Group: topic + "-work", Audit: topic + "-audit", MaxAttempts: maxAttempts, Coverage: coverage},
 		seed: env.Seed, topic: &apipb.TopicConfig{Type: &topicType}, group: &apipb.GroupConfig{MaxAttempts: new(uint32(maxAttempts))},
-		pool: wire.NewPool(wire.Config{Workload: name, Addresses: env.Addresses, Recorder: env.Recorder, Seed: env.Seed, Gate: env.Gate, Security: env.Security}),
+		pool: wire.NewPool(env.clientConfig(name)),
 	}
+}
+
+func (env Env) clientConfig(workload string) wire.Config {
+	return wire.Config{Workload: workload, Addresses: env.Addresses, Recorder: env.Recorder, Seed: env.Seed, Gate: env.Gate, Security: env.Security}
 }
 
 func (b *base) Name() string { return b.Workload }
 
 func (b *base) Check(ops []history.Op, faults []history.Span) []history.Anomaly {
 	spec := b.Spec
-	for _, span := range faults {
-		if span.Fault == "recover" {
-			spec.Recoveries = append(spec.Recoveries, span)
-		}
-	}
+	spec.Recoveries = recoveries(faults)
 	return checker.All(spec, ops)
 }
 
+func recoveries(faults []history.Span) []history.Span {
+	return slices.DeleteFunc(slices.Clone(faults), func(span history.Span) bool { return span.Fault != "recover" })
+}
+
 func (b *base) Setup(ctx context.Context) error {
+	if err := b.createTopic(ctx, b.Topic, b.topic); err != nil {
+		return err
+	}
+	if err := b.createGroup(ctx, b.Group, b.group); err != nil {
+		return err
+	}
+	return b.createReader(ctx, b.Audit)
+}
+
+func (b *base) createTopic(ctx context.Context, name string, config *apipb.TopicConfig) error {
 	err := b.pool.Client(b.Workload+"-setup").Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
 		if b.settings != nil {
 			if _, err := admin.SetSettings(ctx, b.settings); err != nil {
 				return err
 			}
 		}
-		_, err := admin.CreateTopic(ctx, &apipb.TopicRequest{Name: b.Topic, Config: b.topic})
+		_, err := admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config})
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("set up topic %s: %w", b.Topic, err)
+		return fmt.Errorf("set up topic %s: %w", name, err)
 	}
-	if err := b.createGroup(ctx, b.Group, b.group); err != nil {
-		return err
-	}
-	return b.createReader(ctx, b.Audit)
+	return nil
 }
 
 func (b *base) createReader(ctx context.Context, name string) error {

@@ -30,13 +30,18 @@ func (b *base) drain(ctx context.Context, a process, own ...func(context.Context
 // drainBy is drain with another way to finish the working group.
 func (b *base) drainBy(ctx context.Context, a process, finish func(context.Context) error, own ...func(context.Context) error) error {
 	defer b.pool.Close()
+	err := runStages(ctx, append(own, b.retryIndeterminate, finish, b.retryIndeterminate)...)
+	return errors.Join(err, b.readAll(ctx, a, b.Topic, b.Audit), b.readAll(ctx, a, call.DeadLetters(b.Group), b.Audit))
+}
+
+func runStages(ctx context.Context, stages ...func(context.Context) error) error {
 	var errs []error
-	for _, stage := range append(own, b.retryIndeterminate, finish, b.retryIndeterminate) {
+	for _, stage := range stages {
 		stageCtx, cancel := halve(ctx)
 		errs = append(errs, stage(stageCtx))
 		cancel()
 	}
-	return errors.Join(append(errs, b.readAll(ctx, a, b.Topic, b.Audit), b.readAll(ctx, a, call.DeadLetters(b.Group), b.Audit))...)
+	return errors.Join(errs...)
 }
 
 func halve(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -6,7 +6,7 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast"}
+var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting"}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -39,6 +39,8 @@ func New(name string, env Env) (Workload, error) {
 		return newCrash(env), nil
 	case "broadcast":
 		return newBroadcast(env), nil
+	case "remoting":
+		return newRemoting(env), nil
 	default:
 		return nil, fmt.Errorf("there is no workload %q; choose from %s", name, strings.Join(Names, ", "))
 	}

@@ -22,8 +22,12 @@ func newTxn(env Env) txn {
 	t := txn{newBase(env, "txn", apipb.TopicType_TOPIC_TYPE_TRANSACTION, 5, checker.Coverage{
 		checker.Sent: 15, checker.Commits: 3, checker.Rollbacks: 3, checker.DecisionConflicts: 1, checker.CheckBacks: 1,
 	})}
-	t.settings = &apipb.Settings{TxnCheckAfterMs: new(checkBackAfter.Milliseconds()), TxnCheckEveryMs: new(checkBackAfter.Milliseconds())}
+	t.settings = quickCheckBacks()
 	return t
+}
+
+func quickCheckBacks() *apipb.Settings {
+	return &apipb.Settings{TxnCheckAfterMs: new(checkBackAfter.Milliseconds()), TxnCheckEveryMs: new(checkBackAfter.Milliseconds())}
 }
 
 // shouldCommit returns the intended outcome of a message's transaction.

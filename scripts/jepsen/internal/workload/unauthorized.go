@@ -9,9 +9,14 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
 )
 
-// addUnauthorized returns a client with a wrong secret, and one with no grant on the topic.
+// outsiders returns, by role, a user with a wrong secret and one with no grant on the topic.
+func outsiders(security *wire.Security) map[string]wire.User {
+	return map[string]wire.User{"mistyped": {Key: security.App.Key, Secret: security.Unprivileged.Secret}, "stranger": security.Unprivileged}
+}
+
+// addUnauthorized returns a client for each of the outsiders.
 func (b *base) addUnauthorized(security *wire.Security) (unauthorized []*wire.Client) {
-	for role, user := range map[string]wire.User{"mistyped": {Key: security.App.Key, Secret: security.Unprivileged.Secret}, "stranger": security.Unprivileged} {
+	for role, user := range outsiders(security) {
 		name := b.Workload + "-" + role
 		b.Unauthorized, unauthorized = append(b.Unauthorized, name), append(unauthorized, b.pool.As(user).Client(name))
 	}

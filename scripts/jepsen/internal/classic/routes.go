@@ -1,0 +1,95 @@
+package classic
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/remoting"
+)
+
+// routePeriod is 30 s in the Java client.
+const routePeriod = time.Second
+
+// route returns a topic's route, and asks for it on first use. It is empty until a name server has answered.
+func (c *Client) route(topic string) *remoting.Route {
+	c.mu.Lock()
+	known := c.routes[topic]
+	c.mu.Unlock()
+	if known != nil {
+		return known
+	}
+	return c.fetchRoute(topic)
+}
+
+func (c *Client) refreshRoutes() {
+	c.mu.Lock()
+	topics := slices.Sorted(maps.Keys(c.routes))
+	c.mu.Unlock()
+	for _, topic := range topics {
+		c.fetchRoute(topic)
+	}
+}
+
+// fetchRoute asks one name server. The client stays with that one until its connection fails.
+func (c *Client) fetchRoute(topic string) *remoting.Route {
+	route := &remoting.Route{}
+	err := c.do(exchange{
+		name: "route", request: topic, address: c.pickNameServer(), frame: newFrame(remoting.GetRoute, nil, "topic", topic),
+		parse: func(reply *remoting.Frame) (any, error) {
+			if err := refusal(reply, remoting.GetRoute); err != nil {
+				return nil, err
+			}
+			err := remoting.Unmarshal(reply.Body, route)
+			return route.Brokers, err
+		},
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		return &remoting.Route{}
+	}
+	c.routes[topic] = route
+	for _, broker := range route.Brokers {
+		c.brokers[broker.Name] = route.Master(broker.Name)
+	}
+	return route
+}
+
+func (c *Client) pickNameServer() string {
+	addresses := c.config.Addresses()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if conn := c.conns[c.nameServer]; conn == nil || conn.Err() != nil || !slices.Contains(addresses, c.nameServer) {
+		next := slices.Index(addresses, c.nameServer) + 1
+		if next == 0 {
+			next = c.random.IntN(len(addresses))
+		}
+		c.nameServer = addresses[next%len(addresses)]
+	}
+	return c.nameServer
+}
+
+// addressOf returns "" for a broker name that no route has given.
+func (c *Client) addressOf(broker string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.brokers[broker]
+}
+
+// tellAll makes a call at each broker name in turn, as heartbeats and farewells do.
+func (c *Client) tellAll(name string, frame *remoting.Frame) {
+	c.mu.Lock()
+	brokers := maps.Clone(c.brokers)
+	c.mu.Unlock()
+	for _, broker := range slices.Sorted(maps.Keys(brokers)) {
+		_ = c.do(exchange{name: name, request: brokers[broker], address: brokers[broker], frame: frame})
+	}
+}
+
+// keepHeartbeats sends one now, and then one each period. That is 30 s in the Java client. Here it differs from
+// client to client, so that some use a new connection for seconds before they say who they are.
+func (c *Client) keepHeartbeats(heartbeat func()) {
+	heartbeat()
+	c.every(time.Second+time.Duration(c.intN(3000))*time.Millisecond, heartbeat)
+}

@@ -1,0 +1,160 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/call"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/classic"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/classiccheck"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/wire"
+)
+
+// dice is a random source that goroutines may share.
+type dice struct {
+	mu     sync.Mutex
+	random *rand.Rand
+}
+
+func newDice(seed uint64, name string) *dice { return &dice{random: wire.Random(seed, name)} }
+
+func (d *dice) intN(n int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.random.IntN(n)
+}
+
+func (d *dice) chance(percent int) bool { return d.intN(100) < percent }
+
+// listener returns an application that fails some attempts, and each attempt at a poison message. A slow message
+// holds back a concurrent consumer's commits, while later ones finish.
+func (r *remoting) listener(name string, group classiccheck.Group) func(id string) (time.Duration, bool) {
+	d := newDice(r.seed, name+" listener")
+	return func(id string) (time.Duration, bool) {
+		work := time.Duration(d.intN(20)) * time.Millisecond
+		if !group.Orderly && d.chance(10) {
+			work *= 75
+		}
+		poison := strings.HasSuffix(id, "7.0") && wire.Random(r.seed, "poison "+id).IntN(100) < 50 || strings.HasSuffix(id, "-3.0")
+		return work, !poison && !d.chance(10)
+	}
+}
+
+// member is a place in a group, which one classic consumer after another fills.
+type member struct {
+	group classiccheck.Group
+	// settled is closed once the run is over. From then on, last is the consumer, and pastIDs are final.
+	settled chan struct{}
+	last    *classic.Consumer
+	pastIDs []string
+}
+
+func (r *remoting) startConsumers(ctx context.Context) {
+	var alive context.Context
+	alive, r.stopConsumers = context.WithCancel(context.WithoutCancel(ctx))
+	for _, group := range r.spec.Groups {
+		role := strings.TrimPrefix(group.Name, r.Topic+"-")
+		for i := range 2 {
+			m := &member{group: group, settled: make(chan struct{})}
+			r.members = append(r.members, m)
+			r.consuming.Go(func() {
+				r.comeAndGo(ctx, m, r.process(role, i), i)
+				<-alive.Done()
+				m.last.Close()
+			})
+		}
+		if group.Mixed {
+			r.consuming.Go(func() { r.consumeByGRPC(alive, r.process(role+"-grpc", 0), group) })
+		}
+	}
+}
+
+// comeAndGo runs consumers that leave and crash by turns, and returns with one running once ctx ends.
+func (r *remoting) comeAndGo(ctx context.Context, m *member, a process, turn int) {
+	defer close(m.settled)
+	config := classic.ConsumerConfig{
+		Group: m.group.Name, Topic: m.group.Topic, Orderly: m.group.Orderly, MaxReconsume: remotingRetries,
+		Listener: r.listener(a.name, m.group), Assignments: &r.assignments,
+	}
+	if m.group.Mixed {
+		// The group starts on gRPC, as when a team moves its consumers.
+		sleep(ctx, time.Second)
+	}
+	for longest := 3 * time.Second; ; turn, longest = turn+1, 12*time.Second {
+		id := fmt.Sprintf("%s-%d", a.name, len(m.pastIDs))
+		config.AwaitCommits = turn%3 != 2
+		m.last = classic.NewConsumer(r.clients, id, config)
+		if !sleep(ctx, a.between(2*time.Second, longest)) {
+			return
+		}
+		crashes := turn%2 == 1
+		if crashes {
+			m.last.Crash()
+		} else {
+			m.last.Leave()
+		}
+		// A crashed orderly consumer mostly keeps its id, as with a fixed instance name. Otherwise its queues
+		// stand still until its locks expire.
+		if !crashes || !m.group.Orderly || turn > 1 && a.chance(20) {
+			m.pastIDs = append(m.pastIDs, id)
+		}
+		sleep(ctx, a.between(0, 2*time.Second))
+	}
+}
+
+func (r *remoting) consumeByGRPC(ctx context.Context, a process, group classiccheck.Group) {
+	listener, recorder := r.listener(a.name, group), r.clients.Recorder
+	a.pace(ctx, 150*time.Millisecond, func() {
+		from := call.Receive{Topic: group.Topic, Group: group.Name, Invisible: longestLease}
+		deliveries, _ := a.Receive(ctx, from, 4)
+		for _, delivery := range deliveries {
+			placed := call.Placed{Message: delivery.Message, Topic: group.Topic, TopicOffset: delivery.Offset}
+			op := recorder.Invoke(r.Workload, a.name, "handle", call.Handle{Group: group.Name, Message: placed, GRPC: true})
+			if _, success := listener(delivery.ID); success {
+				recorder.Complete(op, history.OK, nil, nil)
+				a.Ack(ctx, from, []call.Delivery{delivery})
+			} else {
+				recorder.Complete(op, history.Failed, nil, nil)
+				a.Extend(ctx, from, delivery, pushBackoff)
+			}
+		}
+	})
+}
+
+// finishGroups waits for the backlogs to empty. It gives up the locks that consumers left behind, since waiting
+// for those to expire would add a minute to each run.
+func (r *remoting) finishGroups(ctx context.Context, a process) (err error) {
+	for _, m := range r.members {
+		<-m.settled
+		for i := 0; i < len(m.pastIDs) && m.group.Orderly; i++ {
+			ghost := classic.NewClient(r.clients, m.pastIDs[i])
+			err = errors.Join(err, until(ctx, "an unlock", func() bool { return ghost.UnlockAll(m.group.Name, m.group.Topic) }))
+			ghost.Close()
+		}
+	}
+	for _, group := range r.spec.Groups {
+		var unlocked time.Time
+		err = errors.Join(err, until(ctx, "the consumers of "+group.Name+" to finish", func() bool {
+			if group.Orderly && time.Since(unlocked) > time.Second {
+				unlocked = time.Now()
+				r.unlockUnused(group)
+			}
+			return a.Empty(ctx, call.Count{Of: call.Backlog, Topic: group.Topic, Group: group.Name})
+		}))
+	}
+	return err
+}
+
+func (r *remoting) unlockUnused(group classiccheck.Group) {
+	for _, m := range r.members {
+		if m.group == group {
+			m.last.UnlockUnused()
+		}
+	}
+}
