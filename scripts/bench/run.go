@@ -129,17 +129,23 @@ func newResults(o options) *report.Results {
 
 func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 	s := j.subject
-	cold := s.longLived && s.cluster == nil
 	if err := s.up(ctx, r.root); err != nil {
 		s.startFailed = s.longLived
 		return report.Sample{}, fmt.Errorf("start: %w", err)
 	}
 	trial := rows.Trial{Kind: s.Kind, Variant: j.variant, Cluster: s.cluster, Dir: s.dir, Duration: r.duration, Scale: r.scale, Verify: r.verify}
-	if cold {
-		if err := warm(ctx, s, trial); err != nil {
+	if j.row.Classic {
+		trial.Cluster = s.cluster.(system.ClassicServer).Classic()
+		// A proxy that an earlier row started is idle in this one.
+		serving := trial.Cluster.PIDs()
+		trial.IdlePIDs = slices.DeleteFunc(s.cluster.PIDs(), func(pid int) bool { return slices.Contains(serving, pid) })
+	}
+	if s.longLived && !s.warmed[j.row.Classic] {
+		if err := warm(ctx, s, j.row.Warm(), trial); err != nil {
 			s.startFailed = true
 			return report.Sample{}, fmt.Errorf("warm up: %w", err)
 		}
+		s.warmed[j.row.Classic] = true
 	}
 	for _, other := range r.subjects {
 		if other != s && other.cluster != nil {
@@ -161,12 +167,12 @@ func (r *run) attempt(ctx context.Context, j job) (report.Sample, error) {
 }
 
 // warm tries twice, since a cold JVM can stall for longer than its own timeouts.
-func warm(ctx context.Context, s *subject, trial rows.Trial) error {
+func warm(ctx context.Context, s *subject, row rows.Row, trial rows.Trial) error {
 	progress("warming %s", s.Name)
-	_, err := rows.Warm.Run(ctx, trial)
+	_, err := row.Run(ctx, trial)
 	if err != nil && ctx.Err() == nil {
 		progress("warming %s again, after: %v", s.Name, err)
-		_, err = rows.Warm.Run(ctx, trial)
+		_, err = row.Run(ctx, trial)
 	}
 	return err
 }

@@ -25,6 +25,8 @@ type subject struct {
 	cluster system.Cluster
 	// startFailed is set once a long-lived system has failed to start.
 	startFailed bool
+	// warmed says, by a row's Classic, whether a long-lived system has been warmed for that protocol.
+	warmed map[bool]bool
 }
 
 // standardSubjects lists Ferry first.
@@ -76,6 +78,7 @@ func (s *subject) up(ctx context.Context, root string) (err error) {
 	if s.dir, err = os.MkdirTemp(root, string(s.Kind)); err != nil || s.start == nil {
 		return err
 	}
+	s.warmed = map[bool]bool{}
 	s.cluster, err = s.start(ctx, s.dir)
 	return err
 }

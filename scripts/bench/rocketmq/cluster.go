@@ -10,8 +10,8 @@
 // network namespace that has nothing else: call Isolate first. The ports are
 // fixed, so a namespace holds one cluster at a time. Linux only.
 //
-// A Cluster's methods are safe for concurrent use, but KillLeader must not
-// overlap another KillLeader or Close.
+// A Cluster's methods are safe for concurrent use, but KillLeader and StartProxy
+// must not overlap themselves or Close.
 package rocketmq
 
 import (
@@ -22,6 +22,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/ferrymq/ferry/internal/remoting"
 )
 
 const (
@@ -38,6 +40,8 @@ type Config struct {
 	Dir string
 	// BrokerSettings adds to, or overrides, each broker's properties.
 	BrokerSettings map[string]string
+	// NoProxy leaves out the proxy, which only gRPC clients need, until StartProxy.
+	NoProxy bool
 }
 
 // Cluster is a running RocketMQ. Its processes die with the calling process.
@@ -47,10 +51,10 @@ type Cluster struct {
 	proxy      *server
 
 	mu      sync.Mutex
-	created []request // lookups of the created topics and groups, to check the replicas with
+	created []*remoting.Frame // lookups of the created topics and groups, to check the replicas with
 }
 
-// Start returns once all three brokers are in sync and the proxy listens.
+// Start returns once all three brokers are in sync and any proxy listens.
 // Cancelling ctx afterwards does not stop the cluster.
 func Start(ctx context.Context, config Config) (*Cluster, error) {
 	if err := requireIsolation(); err != nil {
@@ -75,7 +79,10 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 	for index := range replicas {
 		c.brokers = append(c.brokers, newBroker(dir, jars, index, config.BrokerSettings))
 	}
-	if err := c.start(ctx); err != nil {
+	if err = c.start(ctx); err == nil && !config.NoProxy {
+		err = c.StartProxy(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -88,19 +95,20 @@ func (c *Cluster) start(ctx context.Context) error {
 	if err := c.awaitSuccess(ctx, "the controller", controllerAddress, syncStateRequest); err != nil {
 		return err
 	}
-	if _, err := c.startBrokers(ctx); err != nil {
-		return err
+	_, err := c.startBrokers(ctx)
+	return err
+}
+
+// StartProxy starts the proxy, unless it is running. It tries again if the proxy
+// exits, as it does on a busy machine when one of its first requests times out.
+func (c *Cluster) StartProxy(ctx context.Context) error {
+	if _, running := c.proxy.pid(); running {
+		return nil
 	}
 	// The proxy exits unless it can make its own topic at once.
 	if err := c.awaitRoute(ctx, nameServerAddress, clusterName); err != nil {
 		return err
 	}
-	return c.startProxy(ctx)
-}
-
-// startProxy tries again if the proxy exits, as it does on a busy machine when
-// one of its first requests times out.
-func (c *Cluster) startProxy(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		if err := c.proxy.start(); err != nil {
 			return err
@@ -118,13 +126,22 @@ func (c *Cluster) startProxy(ctx context.Context) error {
 // self-signed certificate.
 func (c *Cluster) Endpoint() string { return proxyAddress }
 
+// NameServer is where classic clients ask for routes.
+func (c *Cluster) NameServer() string { return nameServerAddress }
+
 // Brokers is the number of replicas, counting one that KillLeader left dead.
 func (c *Cluster) Brokers() int { return len(c.brokers) }
 
 // PIDs lists the processes that are running now.
-func (c *Cluster) PIDs() []int {
-	var pids []int
-	for _, s := range c.servers() {
+func (c *Cluster) PIDs() []int { return pidsOf(c.servers()) }
+
+// PIDsWithoutProxy lists those that serve classic clients.
+func (c *Cluster) PIDsWithoutProxy() []int {
+	return pidsOf(append([]*server{c.nameServer}, c.brokers...))
+}
+
+func pidsOf(servers []*server) (pids []int) {
+	for _, s := range servers {
 		if pid, ok := s.pid(); ok {
 			pids = append(pids, pid)
 		}
@@ -167,9 +184,9 @@ func (c *Cluster) await(ctx context.Context, what string, probe func(context.Con
 	}
 }
 
-func (c *Cluster) awaitSuccess(ctx context.Context, what, address string, req request) error {
+func (c *Cluster) awaitSuccess(ctx context.Context, what, address string, request *remoting.Frame) error {
 	return c.await(ctx, what, func(ctx context.Context) error {
-		_, err := call(ctx, address, req)
+		_, err := call(ctx, address, request)
 		return err
 	})
 }

@@ -5,9 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/ferrymq/ferry/internal/remoting"
 )
 
-var syncStateRequest = request{code: codeSyncState, body: []string{brokerName}}
+// getSyncState is a request that only the controller takes.
+const getSyncState = 1006
+
+var syncStateRequest = remoting.NewFrame(getSyncState, []byte(`["`+brokerName+`"]`))
 
 // KillLeader sends SIGKILL to the master broker. It first calls Heal, which can
 // take many seconds, so time a failover from when it returns.

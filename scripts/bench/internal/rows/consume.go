@@ -24,6 +24,12 @@ func consume(reading system.ConsumeConfig, perSecond float64) func(context.Conte
 	}
 }
 
+// push gives every system the same backlog.
+func push(ctx context.Context, t *Trial) error {
+	const perSecond = 100_000
+	return t.drain(ctx, pushConsumer, 1, t.scaled(int(perSecond*t.Duration.Seconds())))
+}
+
 // drain fills a topic, and has several groups each read all of it. It measures from the first poll to the last
 // confirmed ack.
 func (t *Trial) drain(ctx context.Context, reading system.ConsumeConfig, groups, backlog int) error {

@@ -21,6 +21,8 @@ var (
 	// liveConsumers keeps up with messages as they come.
 	liveConsumers     = system.ConsumeConfig{Pollers: 4, Batch: 100, Acks: system.BatchAcks}
 	readBackConsumers = system.ConsumeConfig{Pollers: 4, Batch: 500, Acks: system.AnyAcks}
+	// pushConsumer is a classic one, with the Java client's pulls of 32.
+	pushConsumer = system.ConsumeConfig{Batch: 32}
 )
 
 // reader is one group, which checks what it gets against a ledger.
@@ -100,8 +102,12 @@ func (t *Trial) readBack(ctx context.Context, topics ...*topic) error {
 	if !t.Verify || t.Kind == system.Bare {
 		return nil
 	}
+	reading := readBackConsumers
+	if t.classic {
+		reading = pushConsumer
+	}
 	for _, topic := range topics {
-		reader, err := subscribe(ctx, topic, readBackConsumers)
+		reader, err := subscribe(ctx, topic, reading)
 		if err == nil {
 			reader.start(ctx)
 			err = reader.finish(ctx)

@@ -27,13 +27,16 @@ type Row struct {
 	MaxRounds int
 	// Batches means that NATS is tried both ways.
 	Batches bool
+	// Classic means that it uses the remoting protocol.
+	Classic bool
 	run     func(context.Context, *Trial) error
 }
 
 var (
-	brokers   = []system.Kind{system.Ferry, system.NATS, system.RocketMQ}
-	senders   = []system.Kind{system.Ferry, system.NATS, system.RocketMQ, system.Bare}
-	onlyFerry = []system.Kind{system.Ferry}
+	brokers         = []system.Kind{system.Ferry, system.NATS, system.RocketMQ}
+	senders         = []system.Kind{system.Ferry, system.NATS, system.RocketMQ, system.Bare}
+	remotingServers = []system.Kind{system.Ferry, system.RocketMQ}
+	onlyFerry       = []system.Kind{system.Ferry}
 )
 
 // All lists the rows in the order of running, the slow ones last. Failover is
@@ -48,6 +51,8 @@ var All = []Row{
 	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleAckConsumers, 15_000)},
 	{Name: "end-to-end", About: "send to receive at 5,000 msg/s", Kinds: brokers, run: endToEnd},
 	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
+	{Name: "remoting-send", About: "a classic producer with 256 in flight, and the cluster's memory", Kinds: remotingServers, Classic: true, run: send(256, 1)},
+	{Name: "remoting-push", About: "drain a backlog with a classic push consumer", Kinds: remotingServers, Classic: true, run: push},
 	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MaxRounds: 2, run: timerLateness},
 	{Name: "timer-memory", About: "a million pending timers", Kinds: brokers, MaxRounds: 1, run: timerMemory},
 	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MaxRounds: 3, run: failover},
@@ -81,12 +86,14 @@ type Trial struct {
 	Scale  float64
 	Verify bool
 
-	sample report.Sample
-	topics []system.Topic
+	classic bool
+	sample  report.Sample
+	topics  []system.Topic
 }
 
 // Run does one trial. The error is a system.Unsupported if the system cannot run the row.
 func (r Row) Run(ctx context.Context, t Trial) (report.Sample, error) {
+	t.classic = r.Classic
 	t.sample = report.Sample{Figures: make(map[string]float64), Series: make(map[string][]float64)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

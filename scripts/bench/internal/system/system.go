@@ -64,6 +64,13 @@ type Topic interface {
 	Close()
 }
 
+// ClassicServer is a cluster that serves RocketMQ's remoting protocol too.
+type ClassicServer interface {
+	// Classic returns the cluster as classic clients use it: its topics speak that protocol, and its PIDs are
+	// only the processes that serve it.
+	Classic() Cluster
+}
+
 // LeaderKiller is a cluster whose leader can be killed.
 type LeaderKiller interface {
 	// KillLeader returns once the leader of the last topic created is dead.
