@@ -134,7 +134,7 @@ func (h *pullHandler) pollFor(command *statepb.Pull, holder string, selection *s
 
 // pullRetries answers from one topic, and the topics take turns.
 func (h *pullHandler) pullRetries(group *statepb.Group, command *statepb.Pull, result *statepb.Result) error {
-	retries, reading := h.state.RetriesOf(group.Id, command.Queue.ClientId)
+	retries, reading := h.state.RetriesOf(group.Id, command.Queue)
 	if reading != state.WithLeases || command.From > group.RetryEnd {
 		return nil
 	}
@@ -164,7 +164,7 @@ func (h *pullHandler) commit(command *statepb.Commit, result *statepb.Result) er
 	s, name := h.state, command.GetQueue()
 	group, _ := s.Catalog.Groups.Get(name.GetGroup())
 	if name.GetTopic() == "" {
-		if retries, reading := s.RetriesOf(group.GetId(), name.GetClientId()); reading == state.WithLeases {
+		if retries, reading := s.RetriesOf(group.GetId(), name); reading == state.WithLeases {
 			h.ackRetries(group, retries, command.Offset)
 		}
 		return nil

@@ -108,7 +108,7 @@ func (peek *PullPeek) leasesIn(s *state.State, cursor *queue.Cursor, command *st
 }
 
 func peekRetries(s *state.State, group *statepb.Group, command *statepb.Pull, clock int64) (peek PullPeek) {
-	retries, reading := s.RetriesOf(group.GetId(), command.Queue.ClientId)
+	retries, reading := s.RetriesOf(group.GetId(), command.Queue)
 	peek = PullPeek{End: group.GetRetryEnd(), Next: command.From, Holder: retries.Holder}
 	switch {
 	case reading == state.NotSubscribed:
@@ -161,7 +161,7 @@ func (p *Planner) PeekCommit(command *statepb.Commit) (CommitPeek, error) {
 		name := command.Queue
 		group, _ := s.Catalog.Groups.Get(name.Group)
 		if name.Topic == "" {
-			retries, _ := s.RetriesOf(group.GetId(), name.ClientId)
+			retries, _ := s.RetriesOf(group.GetId(), name)
 			return CommitPeek{Needed: acksRetries(group, retries, command.Offset), Holder: retries.Holder}, nil
 		}
 		topic, _ := s.Catalog.Topics.Get(name.Topic)

@@ -95,19 +95,22 @@ type RetrySource struct {
 	Filter *statepb.Filter
 }
 
-// RetriesOf is Puller for the retry queue, which is always read with leases.
-func (v *View) RetriesOf(group uint64, clientID string) (retries Retries, _ Reading) {
-	member := v.Roster.Member(group, clientID)
+// RetriesOf is Puller for the retry queue, which is always read with leases. Its calls name no
+// topic to check a grant against, so they stand only for a member of the caller's own user.
+func (v *View) RetriesOf(group uint64, name *statepb.GroupQueue) (retries Retries, _ Reading) {
+	member := v.Roster.Member(group, name.GetClientId())
 	if member == nil {
 		for _, other := range v.Roster.Members(group) {
-			if member == nil {
+			switch {
+			case other.User != name.GetUser() || !roster.Shares(other):
+			case member == nil:
 				member = other
-			} else if !slices.EqualFunc(member.Subscriptions, other.Subscriptions, sameSubscription) {
+			case !slices.EqualFunc(member.Subscriptions, other.Subscriptions, sameSubscription):
 				return retries, Ambiguous
 			}
 		}
 	}
-	if member == nil {
+	if member == nil || member.User != name.GetUser() {
 		return retries, NotSubscribed
 	}
 	var topics strings.Builder

@@ -6,6 +6,7 @@
 package remoting
 
 import (
+	"github.com/ferrymq/ferry/transport/remoting/pull"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
@@ -23,6 +24,7 @@ type Service struct {
 func New(config Config) *Service {
 	s := &Service{}
 	s.Server = serve.New(config.Env, func(env serve.Env, table serve.Table) {
+		pull.Register(env.Broker, table)
 	})
 	return s
 }
