@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferrymq/ferry/cluster/clock"
@@ -20,6 +21,8 @@ type health struct {
 	shard  *Shard
 	wall   func() time.Time
 	opened time.Time
+	// leaving is set ahead of a planned stop.
+	leaving atomic.Bool
 }
 
 func (h *health) ready() error {
@@ -33,7 +36,7 @@ func (h *health) ready() error {
 // lag that it leads to. It waits for nothing.
 func (h *health) trouble() apipb.Trouble {
 	switch state := h.shard.replica.Health(); {
-	case h.life.Stopping():
+	case h.life.Stopping() || h.leaving.Load():
 		return apipb.Trouble_TROUBLE_STOPPING
 	case state.Diverged:
 		return apipb.Trouble_TROUBLE_DIVERGED

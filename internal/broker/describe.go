@@ -71,11 +71,16 @@ func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 
 // TopicType returns the type that a topic has, or would get by being used.
 func (b *Broker) TopicType(ctx context.Context, name string) (apipb.TopicType, error) {
-	if err := limits.CheckTopic(name); err != nil {
-		return 0, err
-	}
-	config, err := lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.Query().TopicConfig)
+	config, err := b.TopicConfig(ctx, name)
 	return config.GetType(), err
+}
+
+// TopicConfig returns the config that a topic has, or would get by being used.
+func (b *Broker) TopicConfig(ctx context.Context, name string) (*apipb.TopicConfig, error) {
+	if err := limits.CheckTopic(name); err != nil {
+		return nil, err
+	}
+	return lookUp(ctx, b.meta, topicConfigCall, name, b.meta.fsm.Query().TopicConfig)
 }
 
 // GroupConfig returns the config that a group has, or would get by being used.

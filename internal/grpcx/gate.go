@@ -74,6 +74,7 @@ type addressed struct {
 }
 
 func (a addressed) RemoteAddr() net.Addr { return a.remote }
+func (a addressed) NetConn() net.Conn    { return a.Conn }
 
 // begin returns no exchange if the call cannot be answered.
 func (g *Gate) begin(ctx context.Context) (*exchange, error) {

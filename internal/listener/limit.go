@@ -53,6 +53,8 @@ type counted struct {
 	closed sync.Once
 }
 
+func (c *counted) NetConn() net.Conn { return c.Conn }
+
 func (c *counted) Close() error {
 	c.closed.Do(func() { c.limit.open.Add(-1) })
 	return c.Conn.Close()

@@ -47,7 +47,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 		Memory: n.memory, Logger: n.logger.Named("broker"),
 	})
 	guard := n.newGuard(replica, calls.Directory())
-	classic := remoting.New(remoting.Config{Env: serve.Env{
+	classic := remoting.New(remoting.Config{Address: n.config.ClassicAddress, Env: serve.Env{
 		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns,
 		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
 	}})

@@ -37,6 +37,10 @@ type Config struct {
 	Listen, PeerListen, HTTPListen string
 	// These default to the addresses listened on.
 	Advertise, PeerAdvertise string
+	// ClassicAddress, if set, is the only address that routes give classic clients.
+	ClassicAddress string
+	// ClassicLinger bounds LeaveRoutes. Zero turns that off.
+	ClassicLinger time.Duration
 	// TLSCert and TLSKey replace the client port's self-signed certificate. PeerCA
 	// secures the node: peers need a certificate that it signed, and callers a credential.
 	TLSCert, TLSKey, PeerCA string

@@ -46,6 +46,8 @@ type handshakeConn struct {
 	end func() bool
 }
 
+func (g *handshakeConn) NetConn() net.Conn { return g.Conn }
+
 // SetDeadline detects the end of the handshake: gRPC clears the deadline then, on success or failure.
 func (g *handshakeConn) SetDeadline(deadline time.Time) error {
 	if deadline.IsZero() {

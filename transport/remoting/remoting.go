@@ -7,23 +7,30 @@ package remoting
 
 import (
 	"github.com/ferrymq/ferry/transport/remoting/pull"
+	"github.com/ferrymq/ferry/transport/remoting/route"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
 // Config is what New needs.
 type Config struct {
 	serve.Env
+	// Address, if set, is the only one that routes give, such as a load balancer's.
+	Address string
 }
 
 // Service is the protocol on one node. It is safe for concurrent use.
 type Service struct {
 	*serve.Server
+	conns  *serve.Registry
+	routes *route.Router
 }
 
 // New starts the service.
 func New(config Config) *Service {
-	s := &Service{}
+	s := &Service{conns: config.Conns}
 	s.Server = serve.New(config.Env, func(env serve.Env, table serve.Table) {
+		s.routes = route.New(env, config.Address)
+		s.routes.Register(table)
 		pull.Register(env.Broker, table)
 	})
 	return s

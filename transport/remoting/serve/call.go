@@ -79,6 +79,10 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 		c.written(false)
 		conn.Close()
 	default:
+		// A client stays with its name server for as long as the connection lasts.
+		if c.Request.Code == remoting.GetRoute && fault.Transient(err) {
+			time.AfterFunc(flushTime, conn.Close)
+		}
 		answer := c.answer(reply, err)
 		c.memory.Writing(len(answer.Body))
 		conn.out.add(outgoing{frame: answer, call: c})

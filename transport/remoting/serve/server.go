@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,7 +29,8 @@ const (
 	// writeTimeout closes a connection whose client takes none of what it is sent.
 	writeTimeout = time.Minute
 	sweepEvery   = 10 * time.Second
-	drainEvery   = 5 * time.Millisecond
+	// flushTime lets the last replies leave before the reset that closes a connection.
+	flushTime = 20 * time.Millisecond
 )
 
 var (
@@ -43,6 +45,7 @@ var (
 type Host interface {
 	Identity() *apipb.Identity
 	Leadership() cluster.Leadership
+	Presences(context.Context) []cluster.Presence
 }
 
 // Env is what handlers are built from.
@@ -104,6 +107,8 @@ func New(env Env, handlers func(Env, Table)) *Server {
 
 // Serve takes over a connection, and returns at once.
 func (s *Server) Serve(socket listener.Accepted) {
+	// Java 4.9 retries its calls at once after a reset. After an orderly close it waits until they time out.
+	listener.ResetOnClose(socket.Memory.Conn)
 	conn := &Conn{
 		ID: lastID.Add(1), server: s, socket: socket, host: s.hostOf(socket),
 		idle: make(chan struct{}, 1), queued: make(chan struct{}, mostQueued),
@@ -139,12 +144,11 @@ func (s *Server) hostOf(socket listener.Accepted) netip.AddrPort {
 func (s *Server) Drain() {
 	s.refuseNew()
 	for conns := s.config.Conns.All(); len(conns) > 0; conns = s.config.Conns.All() {
-		for _, conn := range conns {
-			if conn.isIdle() {
-				conn.Close()
-			}
+		idle := slices.DeleteFunc(conns, func(conn *Conn) bool { return !conn.isIdle() })
+		time.Sleep(flushTime)
+		for _, conn := range idle {
+			conn.Close()
 		}
-		time.Sleep(drainEvery)
 	}
 	s.conns.Wait()
 }

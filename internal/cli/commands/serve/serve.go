@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -74,6 +76,8 @@ the config file. A flag beats a variable, which beats the file.`,
 	flagtype.ListenAddress.Var(flags, &settings.PeerListen, "peer-listen", cmdutil.DefaultPeerListen, "address for the other nodes")
 	flagtype.RemoteAddress.Var(flags, &settings.Advertise, "advertise", "", "where clients reach this node, if not at --listen")
 	flagtype.RemoteAddress.Var(flags, &settings.PeerAdvertise, "peer-advertise", "", "where the other nodes reach it, if not at --peer-listen")
+	flagtype.RemoteAddress.Var(flags, &settings.ClassicAddress, "classic-address", "", "the one address that routes give classic clients, such as a load balancer's (default: the nodes' own)")
+	flagtype.Duration.Var(flags, &settings.ClassicLinger, "classic-linger", server.DefaultClassicLinger.String(), "how long a stopping node serves on while its classic clients move to others")
 	flagtype.FilePath.Var(flags, &settings.TLSCert, "tls-cert", "", "a PEM `FILE` with this node's certificate; it is read again when it changes")
 	flagtype.FilePath.Var(flags, &settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	flagtype.FilePath.Var(flags, &settings.PeerCA, "peer-ca", "", "secure the node: peers need a certificate from the authority in this `FILE`, and callers a credential")
@@ -135,8 +139,16 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 		_ = env.Out.Flush()
 	}
 	<-ctx.Done()
+	leaveRoutes(running)
 	running.Linger()
 	return running.Close()
+}
+
+// leaveRoutes lets a second signal end the wait for classic clients, and not the process.
+func leaveRoutes(running *server.Node) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	running.LeaveRoutes(ctx)
 }
 
 // identify waits until the node takes clients. A repair may begin at any moment of a start, as

@@ -1,0 +1,120 @@
+// Package route is the name server: it tells classic clients which nodes to call.
+//
+// A route has up to three broker names, and every node serves every queue, whatever name a
+// call gives. The first name has all the queues that consumers read, and points at the leader.
+// The others point at other nodes, and have the same queues for writing only. So a producer has
+// another name to try when a node dies, and a hash over all its queues still picks one queue id.
+//
+// A Router is safe for concurrent use.
+package route
+
+import (
+	"context"
+	"strings"
+
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/remoting"
+	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/transport/remoting/serve"
+)
+
+// names never change, since applications and recall handles keep them.
+var names = [...]string{serve.BrokerName, serve.BrokerName + "-1", serve.BrokerName + "-2"}
+
+// Router answers route queries.
+type Router struct {
+	env serve.Env
+	// only is the one address to give, or "".
+	only  string
+	nodes *nodeCache
+}
+
+// New returns a Router. If only is not empty, routes give that address alone.
+func New(env serve.Env, only string) *Router {
+	return &Router{env: env, only: only, nodes: newNodeCache(env)}
+}
+
+// Register adds the handler.
+func (r *Router) Register(table serve.Table) {
+	table.Add(serve.Handler{Name: "GetRoute", Serve: r.route}, remoting.GetRoute)
+}
+
+func (r *Router) route(call *serve.Call) (*remoting.Frame, error) {
+	fields := call.Read()
+	topic := call.Namespace.Topic(fields.Text("topic"))
+	if err := fields.Err(); err != nil {
+		return nil, err
+	}
+	queues, err := r.queuesOf(call, topic)
+	if err != nil {
+		return nil, err
+	}
+	brokers, distinct := r.Brokers(call, call.Conn)
+	route := remoting.Route{Brokers: brokers}
+	// Java tries only to avoid the name that has just failed, so no node may have two.
+	for i, broker := range brokers[:distinct] {
+		listed := remoting.RouteQueues{Broker: broker.Name, Write: queues, Perm: remoting.PermWrite}
+		// A producer that borrows this route takes its count from the read queues.
+		if i == 0 || topic == remoting.DefaultTopic {
+			listed.Read = queues
+		}
+		if i == 0 {
+			listed.Perm |= remoting.PermRead
+		}
+		route.Queues = append(route.Queues, listed)
+	}
+	return serve.ReplyJSON(route)
+}
+
+// queuesOf answers for any name that first use would create, and creates nothing.
+func (r *Router) queuesOf(call *serve.Call, topic string) (int32, error) {
+	if group, retries := strings.CutPrefix(topic, remoting.RetryPrefix); retries {
+		_, err := call.AdmitLocal(access.Any().Group(group))
+		if err == nil {
+			_, err = r.env.Broker.GroupConfig(call, group)
+		}
+		return 1, asMissingTopic(err)
+	}
+	switch topic {
+	case serve.ReplyTopic:
+		return 1, nil
+	case remoting.DefaultTopic:
+		// A producer hides why it got no route. With this one it sends, and shows why that is refused.
+		return limits.DefaultQueues, nil
+	case remoting.TraceTopic:
+	default:
+		if _, err := call.AdmitLocal(access.Any().Topic(topic)); err != nil {
+			return 0, err
+		}
+	}
+	config, err := r.env.Broker.TopicConfig(call, topic)
+	return int32(limits.QueuesOf(topic, config)), err
+}
+
+// asMissingTopic turns a missing group into the one refusal that clients expect of a name server.
+func asMissingTopic(err error) error {
+	if serve.CodeOf(err) == remoting.GroupNotFound {
+		return serve.Refuse(remoting.TopicNotFound, "%v", err)
+	}
+	return err
+}
+
+// Brokers returns the broker names and their addresses, for the client of a connection. The first
+// few, at least one, are distinct nodes. Any others repeat one, since a client may still use their names.
+func (r *Router) Brokers(ctx context.Context, conn *serve.Conn) (brokers []remoting.Broker, distinct int) {
+	addresses, count := []string{r.only}, 1
+	if r.only == "" {
+		view := r.nodes.get(ctx)
+		addresses, count = view.addresses(addressOf(conn.LocalAddr()), addressOf(conn.RemoteAddr())), len(view.nodes)
+	}
+	for i, name := range names[:max(1, min(count, len(names)))] {
+		address := addresses[min(i, len(addresses)-1)]
+		brokers = append(brokers, remoting.Broker{Cluster: serve.ClusterName, Name: name, Addresses: map[int64]string{0: address}})
+	}
+	return brokers, min(len(addresses), len(brokers))
+}
+
+// HasAlternative reports whether routes can send this node's clients to others that can do without it.
+func (r *Router) HasAlternative(ctx context.Context) bool {
+	return r.only == "" && r.nodes.get(ctx).hasAlternative()
+}
