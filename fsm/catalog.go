@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/fsm/compact"
+	"github.com/ferrymq/ferry/fsm/imports"
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/fsm/state"
@@ -105,6 +106,7 @@ func (h *catalogHandler) removeTopic(topic *statepb.Topic) {
 	s.LiteTopics.DeleteParent(topic.Id)
 	s.Queues.DeleteTopic(topic.Id, startLatest)
 	s.Timers.DeleteTopic(topic.Id)
+	imports.Of(s.KV, topic.Id).Delete()
 	s.Catalog.RemoveTopic(topic)
 	s.Changes.AddEverything()
 }

@@ -30,6 +30,9 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Produce](): {level(1), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.send.produce(c.GetProduce(), r)
 	}},
+	reflect.TypeFor[*statepb.Command_Import](): {level(3), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.imports.store(c.GetImport(), r)
+	}},
 	reflect.TypeFor[*statepb.Command_EndTransaction](): {level(1), copiesIfCommit, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.transactions.end(c.GetEndTransaction(), r)
 	}},

@@ -46,7 +46,7 @@ func TestEveryCommandHasARow(t *testing.T) {
 }
 
 func TestOnlyCommandsThatStoreMessagesHaveAClass(t *testing.T) {
-	want := map[protoreflect.Name]Class{"produce": ClassSend, "dead_letter": ClassCopy, "reject": ClassCopy, "skip": ClassCopy}
+	want := map[protoreflect.Name]Class{"produce": ClassSend, "import": ClassSend, "dead_letter": ClassCopy, "reject": ClassCopy, "skip": ClassCopy}
 	kinds := (&statepb.Command{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
 	for i := range kinds.Len() {
 		kind, command := kinds.Get(i), &statepb.Command{}
@@ -70,6 +70,7 @@ var neverCached = map[protoreflect.Name]string{
 	"fault":       "a refusal is not cached",
 	"stored":      "a send is deduplicated by message id",
 	"acks":        "an ack is idempotent",
+	"imported":    "an import is idempotent by its expected position",
 	"transaction": "the end of a transaction is idempotent",
 	"position":    "the end of a transaction is idempotent",
 	"locked":      "a lock is idempotent",

@@ -14,6 +14,7 @@ type handlers struct {
 	broadcast    *broadcastHandler
 	catalog      *catalogHandler
 	send         *sendHandler
+	imports      *importHandler
 	timers       *timerHandler
 	transactions *transactionHandler
 	lite         *liteHandler
@@ -31,6 +32,7 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h.broadcast = &broadcastHandler{state: s, metrics: set, events: events}
 	h.catalog = &catalogHandler{state: s, picker: picker, broadcast: h.broadcast}
 	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
+	h.imports = &importHandler{state: s, messages: messages, catalog: h.catalog, send: h.send}
 	h.timers = &timerHandler{state: s, metrics: set, messages: messages}
 	h.transactions = &transactionHandler{state: s, messages: messages}
 	h.lite = &liteHandler{state: s, messages: messages, catalog: h.catalog}

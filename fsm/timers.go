@@ -30,13 +30,17 @@ type timerHandler struct {
 func (h *timerHandler) fire(command *statepb.Fire, result *statepb.Result) error {
 	now, logEnd := h.state.Root.StampMs, h.state.Log().End()
 	for _, share := range command.Shares {
-		for _, t := range h.state.Timers.Fire(share.TopicId, min(command.UntilMs, now), int(share.Count)) {
+		fired := h.state.Timers.Fire(share.TopicId, min(command.UntilMs, now), int(share.Count))
+		for _, t := range fired {
 			if t.Position+uint64(t.Length) > logEnd {
 				return fmt.Errorf("damaged state: a pending timer points at position %d, and the commit log ends at %d", t.Position, logEnd)
 			}
 			h.messages.makeVisible(t.Topic, queue.Entry{Position: t.Position, Length: t.Length, Tag: t.Tag, Queue: t.Queue, Due: t.Due})
 			h.metrics.TimerLateness.Observe((time.Duration(now-t.Due) * time.Millisecond).Seconds())
 			result.Count++
+		}
+		if err := noteImportedTimers(h.state, share.TopicId, fired); err != nil {
+			return err
 		}
 	}
 	return nil

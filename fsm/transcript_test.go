@@ -134,6 +134,10 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.roster(a)
 	case "lite-topics":
 		return s.liteTopics(a)
+	case "import":
+		return s.importItems(a)
+	case "import-status":
+		return s.importStatus(a)
 	case "find":
 		return s.find(a)
 	case "drive": // All that the leader would propose by itself.

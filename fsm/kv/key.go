@@ -22,6 +22,7 @@ const (
 	TableQueueLists       Table = 'Q' // fsm/queue
 	TableTransactions     Table = 'X' // fsm/txn
 	TableRoster           Table = 'J' // fsm/roster
+	TableImports          Table = 'E' // fsm/imports
 	TableRecent           Table = 'R' // fsm/kv
 	TableRecentByAge      Table = 'Y' // fsm/kv
 	TableTimerLanes       Table = 'n' // timer

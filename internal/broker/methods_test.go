@@ -28,6 +28,8 @@ Leader find FindMessages FindRequest FoundList MEMORY_MESSAGES linearizable
 Leader group DescribeGroup Name Group linearizable
 Leader group-config GroupConfig Name GroupConfig
 Leader groups ListGroups Page GroupList MEMORY_PAGE linearizable
+Leader import Import ImportRequest ImportResponse MEMORY_PROPOSAL
+Leader import-status DescribeImport ImportStatusRequest ImportStatus MEMORY_PAGE linearizable
 Leader join JoinCluster Member Empty
 Leader leave-group LeaveGroup LeaveRequest Empty
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable

@@ -66,7 +66,7 @@ var admitted = map[string]string{
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters",
 	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage ForgetTopic",
 	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take " +
-		"CreateUser RotateSecret ChangeGrant DeleteUser ListUsers",
+		"CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport",
 	"": "InitCluster JoinCluster",
 }
 

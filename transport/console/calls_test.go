@@ -12,7 +12,7 @@ import (
 var notInConsole = strings.Fields(`Identify InitCluster JoinCluster RemoveNode TransferLeader VerifyCluster GetSettings SetSettings
 	CreateTopic UpdateTopic DeleteTopic CreateGroup UpdateGroup DeleteGroup ResetGroup ForgetTopic LeaveGroup
 	Send Receive Ack ChangeInvisible DeadLetter SyncLite DeleteLiteTopic
-	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers`)
+	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport`)
 
 func TestEveryRPCIsEitherOfferedOrLeftOut(t *testing.T) {
 	for _, method := range apipb.Admin_ServiceDesc.Methods {

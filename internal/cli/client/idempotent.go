@@ -35,6 +35,8 @@ var idempotent = map[string]bool{
 	apipb.Admin_ListLiteTopics_FullMethodName:     true,
 	apipb.Admin_EndTransaction_FullMethodName:     true, // the first decision stands
 	apipb.Admin_ListTransactions_FullMethodName:   true,
+	apipb.Admin_Import_FullMethodName:             true, // a repeat finds the position moved
+	apipb.Admin_DescribeImport_FullMethodName:     true,
 	apipb.Admin_ListUsers_FullMethodName:          true,
 
 	apipb.Admin_InitCluster_FullMethodName:     false,

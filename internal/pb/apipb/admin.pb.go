@@ -4729,7 +4729,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5128,7 +5128,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x82\x15\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x88\x16\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -5177,7 +5177,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\x12:\n" +
 	"\n" +
 	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\x126\n" +
-	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x129\n" +
+	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x12;\n" +
+	"\x06Import\x12\x17.ferry.v1.ImportRequest\x1a\x18.ferry.v1.ImportResponse\x12G\n" +
+	"\x0eDescribeImport\x12\x1d.ferry.v1.ImportStatusRequest\x1a\x16.ferry.v1.ImportStatus\x129\n" +
 	"\n" +
 	"CreateUser\x12\x1b.ferry.v1.CreateUserRequest\x1a\x0e.ferry.v1.User\x127\n" +
 	"\fRotateSecret\x12\x17.ferry.v1.RotateRequest\x1a\x0e.ferry.v1.User\x125\n" +
@@ -5279,6 +5281,10 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Delivery)(nil),               // 75: ferry.v1.Delivery
 	(LiteAction)(0),                // 76: ferry.v1.LiteAction
 	(*Settings)(nil),               // 77: ferry.v1.Settings
+	(*ImportRequest)(nil),          // 78: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 79: ferry.v1.ImportStatusRequest
+	(*ImportResponse)(nil),         // 80: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 81: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	66, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -5366,59 +5372,63 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	46, // 82: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
 	48, // 83: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
 	50, // 84: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	63, // 85: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	64, // 86: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	65, // 87: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 88: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 89: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 90: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 91: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 92: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 93: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 94: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 95: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 96: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	77, // 97: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	77, // 98: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 99: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 100: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 101: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 102: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 103: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 104: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 105: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 106: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 107: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 108: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 109: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 110: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 111: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 112: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 113: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 114: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 115: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 116: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 117: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 118: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 119: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 120: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 121: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 122: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	55, // 123: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 124: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	58, // 125: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	60, // 126: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 127: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 128: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 129: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 130: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	61, // 131: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	61, // 132: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	61, // 133: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 134: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	62, // 135: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	90, // [90:136] is the sub-list for method output_type
-	44, // [44:90] is the sub-list for method input_type
+	78, // 85: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	79, // 86: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	63, // 87: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	64, // 88: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	65, // 89: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 90: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 91: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 92: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 93: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 94: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 95: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 96: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 97: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 98: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	77, // 99: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	77, // 100: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 101: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 102: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 103: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 104: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 105: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 106: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 107: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 108: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 109: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 110: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 111: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 112: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 113: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 114: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 115: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 116: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 117: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 118: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 119: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 120: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 121: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 122: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 123: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 124: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	55, // 125: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 126: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	58, // 127: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	60, // 128: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 129: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 130: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 131: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 132: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	80, // 133: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	81, // 134: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	61, // 135: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	61, // 136: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	61, // 137: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 138: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	62, // 139: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	92, // [92:140] is the sub-list for method output_type
+	44, // [44:92] is the sub-list for method input_type
 	44, // [44:44] is the sub-list for extension type_name
 	44, // [44:44] is the sub-list for extension extendee
 	0,  // [0:44] is the sub-list for field type_name
@@ -5429,6 +5439,7 @@ func file_ferry_v1_admin_proto_init() {
 	if File_ferry_v1_admin_proto != nil {
 		return
 	}
+	file_ferry_v1_import_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[22].OneofWrappers = []any{}

@@ -63,6 +63,8 @@ const (
 	Admin_RescheduleTimer_FullMethodName    = "/ferry.v1.Admin/RescheduleTimer"
 	Admin_ListTimers_FullMethodName         = "/ferry.v1.Admin/ListTimers"
 	Admin_PauseTimers_FullMethodName        = "/ferry.v1.Admin/PauseTimers"
+	Admin_Import_FullMethodName             = "/ferry.v1.Admin/Import"
+	Admin_DescribeImport_FullMethodName     = "/ferry.v1.Admin/DescribeImport"
 	Admin_CreateUser_FullMethodName         = "/ferry.v1.Admin/CreateUser"
 	Admin_RotateSecret_FullMethodName       = "/ferry.v1.Admin/RotateSecret"
 	Admin_ChangeGrant_FullMethodName        = "/ferry.v1.Admin/ChangeGrant"
@@ -145,6 +147,10 @@ type AdminClient interface {
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
 	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
+	// Stores a stretch of another broker's queue, and the position after it, in one step. A
+	// repeat does nothing.
+	Import(ctx context.Context, in *ImportRequest, opts ...grpc.CallOption) (*ImportResponse, error)
+	DescribeImport(ctx context.Context, in *ImportStatusRequest, opts ...grpc.CallOption) (*ImportStatus, error)
 	// Once one of these four has returned, every node enforces the change.
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error)
 	RotateSecret(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*User, error)
@@ -571,6 +577,26 @@ func (c *adminClient) PauseTimers(ctx context.Context, in *PauseRequest, opts ..
 	return out, nil
 }
 
+func (c *adminClient) Import(ctx context.Context, in *ImportRequest, opts ...grpc.CallOption) (*ImportResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImportResponse)
+	err := c.cc.Invoke(ctx, Admin_Import_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DescribeImport(ctx context.Context, in *ImportStatusRequest, opts ...grpc.CallOption) (*ImportStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImportStatus)
+	err := c.cc.Invoke(ctx, Admin_DescribeImport_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*User, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(User)
@@ -696,6 +722,10 @@ type AdminServer interface {
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
 	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
+	// Stores a stretch of another broker's queue, and the position after it, in one step. A
+	// repeat does nothing.
+	Import(context.Context, *ImportRequest) (*ImportResponse, error)
+	DescribeImport(context.Context, *ImportStatusRequest) (*ImportStatus, error)
 	// Once one of these four has returned, every node enforces the change.
 	CreateUser(context.Context, *CreateUserRequest) (*User, error)
 	RotateSecret(context.Context, *RotateRequest) (*User, error)
@@ -833,6 +863,12 @@ func (UnimplementedAdminServer) ListTimers(context.Context, *TimersRequest) (*Ti
 }
 func (UnimplementedAdminServer) PauseTimers(context.Context, *PauseRequest) (*Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseTimers not implemented")
+}
+func (UnimplementedAdminServer) Import(context.Context, *ImportRequest) (*ImportResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Import not implemented")
+}
+func (UnimplementedAdminServer) DescribeImport(context.Context, *ImportStatusRequest) (*ImportStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeImport not implemented")
 }
 func (UnimplementedAdminServer) CreateUser(context.Context, *CreateUserRequest) (*User, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
@@ -1607,6 +1643,42 @@ func _Admin_PauseTimers_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Import_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Import(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Import_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Import(ctx, req.(*ImportRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DescribeImport_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImportStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DescribeImport(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DescribeImport_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DescribeImport(ctx, req.(*ImportStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateUserRequest)
 	if err := dec(in); err != nil {
@@ -1867,6 +1939,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PauseTimers",
 			Handler:    _Admin_PauseTimers_Handler,
+		},
+		{
+			MethodName: "Import",
+			Handler:    _Admin_Import_Handler,
+		},
+		{
+			MethodName: "DescribeImport",
+			Handler:    _Admin_DescribeImport_Handler,
 		},
 		{
 			MethodName: "CreateUser",

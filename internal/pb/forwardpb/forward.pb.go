@@ -175,7 +175,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -185,7 +185,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xe9\x1d\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x98\x1f\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -263,7 +263,12 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\rVerifyCluster\x12\x0f.ferry.v1.Empty\x1a\x18.ferry.v1.VerifyResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x06verify\x12D\n" +
 	"\vGetSettings\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Settings\"\x10\x8a\xb5\x18\f\n" +
-	"\bsettings\x10\x01\x12?\n" +
+	"\bsettings\x10\x01\x12K\n" +
+	"\x06Import\x12\x17.ferry.v1.ImportRequest\x1a\x18.ferry.v1.ImportResponse\"\x0e\x8a\xb5\x18\n" +
+	"\n" +
+	"\x06import\x18\x01\x12`\n" +
+	"\x0eDescribeImport\x12\x1d.ferry.v1.ImportStatusRequest\x1a\x16.ferry.v1.ImportStatus\"\x17\x8a\xb5\x18\x13\n" +
+	"\rimport-status\x10\x01\x18\x03\x12?\n" +
 	"\rDescribeTopic\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Topic\"\r\x8a\xb5\x18\t\n" +
 	"\x05topic\x10\x01\x12?\n" +
 	"\rDescribeGroup\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Group\"\r\x8a\xb5\x18\t\n" +
@@ -357,45 +362,49 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.Member)(nil),                 // 25: ferry.v1.Member
 	(*apipb.Name)(nil),                   // 26: ferry.v1.Name
 	(*apipb.Empty)(nil),                  // 27: ferry.v1.Empty
-	(*apipb.Page)(nil),                   // 28: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 29: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 30: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 31: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 32: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 33: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 34: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 35: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 36: ferry.forward.v1.Reply
-	(*apipb.SendResponse)(nil),           // 37: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 38: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 39: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 40: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 41: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 42: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 43: ferry.forward.v1.ReadResponse
-	(*statepb.Result)(nil),               // 44: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 45: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 46: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 47: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 48: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 49: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 50: ferry.v1.Settings
-	(*apipb.Topic)(nil),                  // 51: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 52: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 53: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 54: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 55: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 56: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 57: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 58: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 59: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 60: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 61: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 62: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 63: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 64: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 65: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 66: ferry.state.v1.Join
+	(*apipb.ImportRequest)(nil),          // 28: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 29: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 30: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 31: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 32: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 33: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 34: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 35: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 36: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 37: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 38: ferry.forward.v1.Reply
+	(*apipb.SendResponse)(nil),           // 39: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 40: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 41: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 42: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 43: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 44: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 45: ferry.forward.v1.ReadResponse
+	(*statepb.Result)(nil),               // 46: ferry.state.v1.Result
+	(*apipb.DeadLetterOutcome)(nil),      // 47: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 48: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 49: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 50: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 51: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 52: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 53: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 54: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 55: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 56: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 57: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 58: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 59: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 60: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 61: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 62: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 63: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 64: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 65: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 66: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 67: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 68: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 69: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 70: ferry.state.v1.Join
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -434,81 +443,85 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	25, // 33: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
 	27, // 34: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
 	27, // 35: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	26, // 36: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	26, // 37: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	28, // 38: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	28, // 39: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	28, // 40: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	29, // 41: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	30, // 42: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	31, // 43: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	32, // 44: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	33, // 45: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	27, // 46: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	27, // 47: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	26, // 48: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	26, // 49: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	27, // 50: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	27, // 51: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	34, // 52: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	35, // 53: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	36, // 54: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	26, // 55: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	37, // 56: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	27, // 57: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	38, // 58: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	27, // 59: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	39, // 60: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	27, // 61: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	27, // 62: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	27, // 63: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	27, // 64: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	27, // 65: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	40, // 66: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	27, // 67: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	27, // 68: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	41, // 69: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	42, // 70: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	43, // 71: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	44, // 72: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	44, // 73: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	44, // 74: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	44, // 75: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	27, // 76: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	45, // 77: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	45, // 78: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	27, // 79: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	27, // 80: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	46, // 81: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	47, // 82: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	48, // 83: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	27, // 84: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	27, // 85: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	26, // 86: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	49, // 87: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	50, // 88: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	51, // 89: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	52, // 90: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	53, // 91: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	54, // 92: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	55, // 93: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	56, // 94: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	57, // 95: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	58, // 96: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	59, // 97: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	60, // 98: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	44, // 99: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	27, // 100: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	61, // 101: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	62, // 102: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	44, // 103: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	63, // 104: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	64, // 105: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	65, // 106: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	64, // 107: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	66, // 108: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	56, // [56:109] is the sub-list for method output_type
-	3,  // [3:56] is the sub-list for method input_type
+	28, // 36: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	29, // 37: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	26, // 38: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	26, // 39: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	30, // 40: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	30, // 41: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	30, // 42: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	31, // 43: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	32, // 44: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	33, // 45: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	34, // 46: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	35, // 47: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	27, // 48: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	27, // 49: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	26, // 50: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	26, // 51: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	27, // 52: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	27, // 53: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	36, // 54: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	37, // 55: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	38, // 56: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	26, // 57: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	39, // 58: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	27, // 59: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	40, // 60: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	27, // 61: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	41, // 62: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	27, // 63: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	27, // 64: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	27, // 65: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	27, // 66: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	27, // 67: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	42, // 68: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	27, // 69: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	27, // 70: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	43, // 71: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	44, // 72: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	45, // 73: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	46, // 74: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	46, // 75: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	46, // 76: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	46, // 77: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	27, // 78: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	47, // 79: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	47, // 80: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	27, // 81: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	27, // 82: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	48, // 83: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	49, // 84: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	50, // 85: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	27, // 86: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	27, // 87: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	26, // 88: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	51, // 89: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	52, // 90: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	53, // 91: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	54, // 92: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	55, // 93: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	56, // 94: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	57, // 95: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	58, // 96: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	59, // 97: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	60, // 98: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	61, // 99: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	62, // 100: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	63, // 101: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	64, // 102: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	46, // 103: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	27, // 104: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	65, // 105: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	66, // 106: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	46, // 107: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	67, // 108: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	68, // 109: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	69, // 110: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	68, // 111: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	70, // 112: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	58, // [58:113] is the sub-list for method output_type
+	3,  // [3:58] is the sub-list for method input_type
 	2,  // [2:3] is the sub-list for extension type_name
 	1,  // [1:2] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name

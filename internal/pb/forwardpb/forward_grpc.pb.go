@@ -61,6 +61,8 @@ const (
 	Leader_TransferLeader_FullMethodName     = "/ferry.forward.v1.Leader/TransferLeader"
 	Leader_VerifyCluster_FullMethodName      = "/ferry.forward.v1.Leader/VerifyCluster"
 	Leader_GetSettings_FullMethodName        = "/ferry.forward.v1.Leader/GetSettings"
+	Leader_Import_FullMethodName             = "/ferry.forward.v1.Leader/Import"
+	Leader_DescribeImport_FullMethodName     = "/ferry.forward.v1.Leader/DescribeImport"
 	Leader_DescribeTopic_FullMethodName      = "/ferry.forward.v1.Leader/DescribeTopic"
 	Leader_DescribeGroup_FullMethodName      = "/ferry.forward.v1.Leader/DescribeGroup"
 	Leader_ListTopics_FullMethodName         = "/ferry.forward.v1.Leader/ListTopics"
@@ -131,6 +133,8 @@ type LeaderClient interface {
 	TransferLeader(ctx context.Context, in *apipb.Member, opts ...grpc.CallOption) (*apipb.Name, error)
 	VerifyCluster(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.VerifyResponse, error)
 	GetSettings(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Settings, error)
+	Import(ctx context.Context, in *apipb.ImportRequest, opts ...grpc.CallOption) (*apipb.ImportResponse, error)
+	DescribeImport(ctx context.Context, in *apipb.ImportStatusRequest, opts ...grpc.CallOption) (*apipb.ImportStatus, error)
 	DescribeTopic(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Topic, error)
 	DescribeGroup(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Group, error)
 	ListTopics(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.TopicList, error)
@@ -494,6 +498,26 @@ func (c *leaderClient) GetSettings(ctx context.Context, in *apipb.Empty, opts ..
 	return out, nil
 }
 
+func (c *leaderClient) Import(ctx context.Context, in *apipb.ImportRequest, opts ...grpc.CallOption) (*apipb.ImportResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.ImportResponse)
+	err := c.cc.Invoke(ctx, Leader_Import_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) DescribeImport(ctx context.Context, in *apipb.ImportStatusRequest, opts ...grpc.CallOption) (*apipb.ImportStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.ImportStatus)
+	err := c.cc.Invoke(ctx, Leader_DescribeImport_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) DescribeTopic(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Topic, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Topic)
@@ -706,6 +730,8 @@ type LeaderServer interface {
 	TransferLeader(context.Context, *apipb.Member) (*apipb.Name, error)
 	VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error)
 	GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error)
+	Import(context.Context, *apipb.ImportRequest) (*apipb.ImportResponse, error)
+	DescribeImport(context.Context, *apipb.ImportStatusRequest) (*apipb.ImportStatus, error)
 	DescribeTopic(context.Context, *apipb.Name) (*apipb.Topic, error)
 	DescribeGroup(context.Context, *apipb.Name) (*apipb.Group, error)
 	ListTopics(context.Context, *apipb.Page) (*apipb.TopicList, error)
@@ -836,6 +862,12 @@ func (UnimplementedLeaderServer) VerifyCluster(context.Context, *apipb.Empty) (*
 }
 func (UnimplementedLeaderServer) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSettings not implemented")
+}
+func (UnimplementedLeaderServer) Import(context.Context, *apipb.ImportRequest) (*apipb.ImportResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Import not implemented")
+}
+func (UnimplementedLeaderServer) DescribeImport(context.Context, *apipb.ImportStatusRequest) (*apipb.ImportStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeImport not implemented")
 }
 func (UnimplementedLeaderServer) DescribeTopic(context.Context, *apipb.Name) (*apipb.Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeTopic not implemented")
@@ -1499,6 +1531,42 @@ func _Leader_GetSettings_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_Import_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ImportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).Import(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_Import_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).Import(ctx, req.(*apipb.ImportRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_DescribeImport_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ImportStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).DescribeImport(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_DescribeImport_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).DescribeImport(ctx, req.(*apipb.ImportStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_DescribeTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Name)
 	if err := dec(in); err != nil {
@@ -1925,6 +1993,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetSettings",
 			Handler:    _Leader_GetSettings_Handler,
+		},
+		{
+			MethodName: "Import",
+			Handler:    _Leader_Import_Handler,
+		},
+		{
+			MethodName: "DescribeImport",
+			Handler:    _Leader_DescribeImport_Handler,
 		},
 		{
 			MethodName: "DescribeTopic",

@@ -145,6 +145,7 @@ type Command struct {
 	//	*Command_LockQueues
 	//	*Command_ExpireLocks
 	//	*Command_RetireCursor
+	//	*Command_Import
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -627,6 +628,15 @@ func (x *Command) GetRetireCursor() *RetireCursor {
 	return nil
 }
 
+func (x *Command) GetImport() *Import {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Import); ok {
+			return x.Import
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -816,6 +826,10 @@ type Command_RetireCursor struct {
 	RetireCursor *RetireCursor `protobuf:"bytes,54,opt,name=retire_cursor,json=retireCursor,proto3,oneof"`
 }
 
+type Command_Import struct {
+	Import *Import `protobuf:"bytes,70,opt,name=import,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -905,6 +919,8 @@ func (*Command_LockQueues) isCommand_Kind() {}
 func (*Command_ExpireLocks) isCommand_Kind() {}
 
 func (*Command_RetireCursor) isCommand_Kind() {}
+
+func (*Command_Import) isCommand_Kind() {}
 
 // A consumer of a group, as far as the leader has seen it.
 type Connected struct {
@@ -1310,6 +1326,61 @@ func (x *Produced) GetQueue() uint32 {
 	return 0
 }
 
+// Stores a stretch of another broker's queue.
+type Import struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its items have no messages.
+	Request *apipb.ImportRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// One for each item. It is empty for an item that has none.
+	Messages      []*Produced `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Import) Reset() {
+	*x = Import{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Import) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Import) ProtoMessage() {}
+
+func (x *Import) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Import.ProtoReflect.Descriptor instead.
+func (*Import) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Import) GetRequest() *apipb.ImportRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Import) GetMessages() []*Produced {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
 // Moves timers that are due by until_ms, and by the entry's stamp, into their
 // topics.
 type Fire struct {
@@ -1322,7 +1393,7 @@ type Fire struct {
 
 func (x *Fire) Reset() {
 	*x = Fire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1405,7 @@ func (x *Fire) String() string {
 func (*Fire) ProtoMessage() {}
 
 func (x *Fire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1418,7 @@ func (x *Fire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire.ProtoReflect.Descriptor instead.
 func (*Fire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fire) GetUntilMs() int64 {
@@ -1378,7 +1449,7 @@ type TimerName struct {
 
 func (x *TimerName) Reset() {
 	*x = TimerName{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1461,7 @@ func (x *TimerName) String() string {
 func (*TimerName) ProtoMessage() {}
 
 func (x *TimerName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1474,7 @@ func (x *TimerName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerName.ProtoReflect.Descriptor instead.
 func (*TimerName) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TimerName) GetTopicId() uint64 {
@@ -1444,7 +1515,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1527,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1540,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cancel) GetTopic() string {
@@ -1496,7 +1567,7 @@ type Reschedule struct {
 
 func (x *Reschedule) Reset() {
 	*x = Reschedule{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +1579,7 @@ func (x *Reschedule) String() string {
 func (*Reschedule) ProtoMessage() {}
 
 func (x *Reschedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +1592,7 @@ func (x *Reschedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reschedule.ProtoReflect.Descriptor instead.
 func (*Reschedule) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reschedule) GetName() *TimerName {
@@ -1549,7 +1620,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1561,7 +1632,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1574,7 +1645,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Expire) GetTopicIds() []uint64 {
@@ -1603,7 +1674,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1686,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1699,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lease) GetTopic() string {
@@ -1712,7 +1783,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1724,7 +1795,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1737,7 +1808,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Renew) GetClaims() []*Claim {
@@ -1763,7 +1834,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1846,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1859,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Join) GetGroup() string {
@@ -1839,7 +1910,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1922,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1935,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Moment) GetClock() int64 {
@@ -1894,7 +1965,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +1977,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +1990,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -1950,7 +2021,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2033,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2046,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -2016,7 +2087,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2099,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2112,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -2066,7 +2137,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2078,7 +2149,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2091,7 +2162,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -2136,7 +2207,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2219,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2232,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -2201,7 +2272,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2284,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2297,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -2247,7 +2318,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2330,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2343,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -2306,7 +2377,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2389,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2402,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2355,7 +2426,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2367,7 +2438,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2451,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2415,7 +2486,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2498,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2511,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2466,7 +2537,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +2549,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +2562,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 type Result struct {
@@ -2527,14 +2598,15 @@ type Result struct {
 	// Where the next pull starts.
 	Next uint64 `protobuf:"varint,31,opt,name=next,proto3" json:"next,omitempty"`
 	// The queues whose locks were granted or renewed.
-	Locked        []*QueueName `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
+	Locked        []*QueueName          `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
+	Imported      *apipb.ImportResponse `protobuf:"bytes,70,opt,name=imported,proto3" json:"imported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2618,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2631,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2723,6 +2795,13 @@ func (x *Result) GetLocked() []*QueueName {
 	return nil
 }
 
+func (x *Result) GetImported() *apipb.ImportResponse {
+	if x != nil {
+		return x.Imported
+	}
+	return nil
+}
+
 // A dead letter that was still in its queue when a command came to take it.
 type Letter struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2736,7 +2815,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +2827,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +2840,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2802,7 +2881,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +2893,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +2906,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -2887,7 +2966,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2899,7 +2978,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2912,7 +2991,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -2973,7 +3052,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3064,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3077,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -3060,7 +3139,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3072,7 +3151,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3085,7 +3164,7 @@ func (x *Fire_Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fire_Share.ProtoReflect.Descriptor instead.
 func (*Fire_Share) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{6, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *Fire_Share) GetTopicId() uint64 {
@@ -3113,7 +3192,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3125,7 +3204,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3138,7 +3217,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -3165,7 +3244,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3177,7 +3256,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3269,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -3220,7 +3299,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3232,7 +3311,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3245,7 +3324,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -3273,7 +3352,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x14ferry/v1/types.proto\"\xae\x15\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xe0\x15\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -3335,7 +3414,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vlock_queues\x184 \x01(\v2\x1a.ferry.state.v1.LockQueuesH\x00R\n" +
 	"lockQueues\x12@\n" +
 	"\fexpire_locks\x185 \x01(\v2\x1b.ferry.state.v1.ExpireLocksH\x00R\vexpireLocks\x12C\n" +
-	"\rretire_cursor\x186 \x01(\v2\x1c.ferry.state.v1.RetireCursorH\x00R\fretireCursorB\x06\n" +
+	"\rretire_cursor\x186 \x01(\v2\x1c.ferry.state.v1.RetireCursorH\x00R\fretireCursor\x120\n" +
+	"\x06import\x18F \x01(\v2\x16.ferry.state.v1.ImportH\x00R\x06importB\x06\n" +
 	"\x04kind\"@\n" +
 	"\tConnected\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
@@ -3371,7 +3451,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x05queue\x18\f \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
 	"\a_due_msB\x11\n" +
 	"\x0f_check_after_msB\b\n" +
-	"\x06_queue\"\x8f\x01\n" +
+	"\x06_queue\"q\n" +
+	"\x06Import\x121\n" +
+	"\arequest\x18\x01 \x01(\v2\x17.ferry.v1.ImportRequestR\arequest\x124\n" +
+	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\"\x8f\x01\n" +
 	"\x04Fire\x12\x19\n" +
 	"\buntil_ms\x18\x01 \x01(\x03R\auntilMs\x122\n" +
 	"\x06shares\x18\x02 \x03(\v2\x1a.ferry.state.v1.Fire.ShareR\x06shares\x1a8\n" +
@@ -3466,7 +3549,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\fRemoveMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\tsuccessor\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\tsuccessor\"\b\n" +
-	"\x06Verify\"\xf2\x06\n" +
+	"\x06Verify\"\xa8\a\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12%\n" +
 	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x12\x19\n" +
@@ -3493,7 +3576,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04user\x18\x14 \x01(\v2\x0e.ferry.v1.UserR\x04user\x12\x18\n" +
 	"\acrowded\x18\x1e \x01(\bR\acrowded\x12\x12\n" +
 	"\x04next\x18\x1f \x01(\x04R\x04next\x121\n" +
-	"\x06locked\x182 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06locked\"[\n" +
+	"\x06locked\x182 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06locked\x124\n" +
+	"\bimported\x18F \x01(\v2\x18.ferry.v1.ImportResponseR\bimported\"[\n" +
 	"\x06Letter\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1d\n" +
 	"\n" +
@@ -3549,7 +3633,7 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
@@ -3558,157 +3642,164 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*ChangeUser)(nil),              // 4: ferry.state.v1.ChangeUser
 	(*Produce)(nil),                 // 5: ferry.state.v1.Produce
 	(*Produced)(nil),                // 6: ferry.state.v1.Produced
-	(*Fire)(nil),                    // 7: ferry.state.v1.Fire
-	(*TimerName)(nil),               // 8: ferry.state.v1.TimerName
-	(*Cancel)(nil),                  // 9: ferry.state.v1.Cancel
-	(*Reschedule)(nil),              // 10: ferry.state.v1.Reschedule
-	(*Expire)(nil),                  // 11: ferry.state.v1.Expire
-	(*Lease)(nil),                   // 12: ferry.state.v1.Lease
-	(*Renew)(nil),                   // 13: ferry.state.v1.Renew
-	(*Join)(nil),                    // 14: ferry.state.v1.Join
-	(*Moment)(nil),                  // 15: ferry.state.v1.Moment
-	(*Leave)(nil),                   // 16: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 17: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 18: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 19: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 20: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 21: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 22: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 23: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 24: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 25: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 26: ferry.state.v1.Verify
-	(*Result)(nil),                  // 27: ferry.state.v1.Result
-	(*Letter)(nil),                  // 28: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 29: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 30: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 31: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 32: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 33: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 34: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 35: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 36: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 37: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 38: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 39: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 40: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 41: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 42: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 43: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 44: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 45: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 46: ferry.v1.ForgetRequest
-	(*Pull)(nil),                    // 47: ferry.state.v1.Pull
-	(*Commit)(nil),                  // 48: ferry.state.v1.Commit
-	(*SendBack)(nil),                // 49: ferry.state.v1.SendBack
-	(*Lapse)(nil),                   // 50: ferry.state.v1.Lapse
-	(*JoinRoster)(nil),              // 51: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),             // 52: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),              // 53: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),             // 54: ferry.state.v1.ExpireLocks
-	(*RetireCursor)(nil),            // 55: ferry.state.v1.RetireCursor
-	(*apipb.CreateUserRequest)(nil), // 56: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 57: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 58: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 59: ferry.v1.TopicType
-	(*Filter)(nil),                  // 60: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 61: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 62: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 63: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 64: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 65: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 66: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 67: ferry.v1.User
-	(*QueueName)(nil),               // 68: ferry.state.v1.QueueName
-	(*apipb.Placement)(nil),         // 69: ferry.v1.Placement
+	(*Import)(nil),                  // 7: ferry.state.v1.Import
+	(*Fire)(nil),                    // 8: ferry.state.v1.Fire
+	(*TimerName)(nil),               // 9: ferry.state.v1.TimerName
+	(*Cancel)(nil),                  // 10: ferry.state.v1.Cancel
+	(*Reschedule)(nil),              // 11: ferry.state.v1.Reschedule
+	(*Expire)(nil),                  // 12: ferry.state.v1.Expire
+	(*Lease)(nil),                   // 13: ferry.state.v1.Lease
+	(*Renew)(nil),                   // 14: ferry.state.v1.Renew
+	(*Join)(nil),                    // 15: ferry.state.v1.Join
+	(*Moment)(nil),                  // 16: ferry.state.v1.Moment
+	(*Leave)(nil),                   // 17: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 18: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 19: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 20: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 21: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 22: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 23: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 24: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 25: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 26: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 27: ferry.state.v1.Verify
+	(*Result)(nil),                  // 28: ferry.state.v1.Result
+	(*Letter)(nil),                  // 29: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 30: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 31: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 32: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 33: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 34: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 35: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 36: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 37: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 38: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 39: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 40: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 41: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 42: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 43: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 44: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 45: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 46: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 47: ferry.v1.ForgetRequest
+	(*Pull)(nil),                    // 48: ferry.state.v1.Pull
+	(*Commit)(nil),                  // 49: ferry.state.v1.Commit
+	(*SendBack)(nil),                // 50: ferry.state.v1.SendBack
+	(*Lapse)(nil),                   // 51: ferry.state.v1.Lapse
+	(*JoinRoster)(nil),              // 52: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 53: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 54: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 55: ferry.state.v1.ExpireLocks
+	(*RetireCursor)(nil),            // 56: ferry.state.v1.RetireCursor
+	(*apipb.CreateUserRequest)(nil), // 57: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 58: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 59: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 60: ferry.v1.TopicType
+	(*apipb.ImportRequest)(nil),     // 61: ferry.v1.ImportRequest
+	(*Filter)(nil),                  // 62: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 63: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 64: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 65: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 66: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 67: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 68: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 69: ferry.v1.User
+	(*QueueName)(nil),               // 70: ferry.state.v1.QueueName
+	(*apipb.ImportResponse)(nil),    // 71: ferry.v1.ImportResponse
+	(*apipb.Placement)(nil),         // 72: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
 	3,  // 1: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
 	5,  // 2: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
-	7,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	12, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	21, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	22, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	23, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	24, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	36, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	37, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	37, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	38, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	39, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	39, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	38, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	40, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	41, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	25, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	26, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
-	9,  // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
-	10, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	42, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	11, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	13, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	16, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	17, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	18, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	19, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	43, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	44, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	45, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	20, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	8,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
+	13, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	22, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	23, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	24, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	25, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	37, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	38, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	38, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	39, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	40, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	40, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	39, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	41, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	42, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	26, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	27, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	10, // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
+	11, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
+	43, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	12, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	14, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	17, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	18, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	19, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	20, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	44, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	45, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	46, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	21, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	46, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	14, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	38, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
-	47, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
-	48, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
-	49, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
-	50, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
-	51, // 41: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	52, // 42: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	53, // 43: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	54, // 44: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	55, // 45: ferry.state.v1.Command.retire_cursor:type_name -> ferry.state.v1.RetireCursor
-	56, // 46: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	57, // 47: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	58, // 48: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	38, // 49: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 50: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	59, // 51: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	32, // 52: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	8,  // 53: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	8,  // 54: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	60, // 55: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	20, // 56: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	15, // 57: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	33, // 58: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	20, // 59: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	20, // 60: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	34, // 61: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	35, // 62: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	41, // 63: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	61, // 64: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	30, // 65: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	31, // 66: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	61, // 67: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	62, // 68: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	63, // 69: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	64, // 70: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	40, // 71: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	29, // 72: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	65, // 73: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	66, // 74: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	28, // 75: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	67, // 76: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	68, // 77: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	61, // 78: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 79: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	69, // 80: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	81, // [81:81] is the sub-list for method output_type
-	81, // [81:81] is the sub-list for method input_type
-	81, // [81:81] is the sub-list for extension type_name
-	81, // [81:81] is the sub-list for extension extendee
-	0,  // [0:81] is the sub-list for field type_name
+	47, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	15, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	39, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
+	48, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
+	49, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
+	50, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
+	51, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
+	52, // 41: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	53, // 42: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	54, // 43: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	55, // 44: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	56, // 45: ferry.state.v1.Command.retire_cursor:type_name -> ferry.state.v1.RetireCursor
+	7,  // 46: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
+	57, // 47: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	58, // 48: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	59, // 49: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	39, // 50: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 51: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	60, // 52: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	61, // 53: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,  // 54: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	33, // 55: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,  // 56: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,  // 57: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	62, // 58: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	21, // 59: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	16, // 60: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	34, // 61: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	21, // 62: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	21, // 63: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	35, // 64: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	36, // 65: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	42, // 66: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	63, // 67: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	31, // 68: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	32, // 69: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	63, // 70: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	64, // 71: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	65, // 72: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	66, // 73: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	41, // 74: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	30, // 75: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	67, // 76: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	68, // 77: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	29, // 78: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	69, // 79: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	70, // 80: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	71, // 81: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	63, // 82: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 83: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	72, // 84: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	85, // [85:85] is the sub-list for method output_type
+	85, // [85:85] is the sub-list for method input_type
+	85, // [85:85] is the sub-list for extension type_name
+	85, // [85:85] is the sub-list for extension extendee
+	0,  // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3765,6 +3856,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_LockQueues)(nil),
 		(*Command_ExpireLocks)(nil),
 		(*Command_RetireCursor)(nil),
+		(*Command_Import)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
@@ -3773,15 +3865,15 @@ func file_ferry_state_v1_command_proto_init() {
 		(*ChangeUser_Delete)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[5].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[11].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[29].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
