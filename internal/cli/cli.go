@@ -23,6 +23,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/commands/group"
 	"github.com/ferrymq/ferry/internal/cli/commands/lite"
 	"github.com/ferrymq/ferry/internal/cli/commands/message"
+	"github.com/ferrymq/ferry/internal/cli/commands/migrate"
 	"github.com/ferrymq/ferry/internal/cli/commands/receive"
 	"github.com/ferrymq/ferry/internal/cli/commands/send"
 	"github.com/ferrymq/ferry/internal/cli/commands/serve"
@@ -76,7 +77,7 @@ func newRoot(env *cmdutil.Env) *cobra.Command {
 		timer.Command(env), lite.Command(env), txn.Command(env), dlq.Command(env), bench.Command(env))
 	section("Manage a cluster", cluster.Command(env), topic.Command(env), group.Command(env))
 	section("Secure a cluster", cert.Command(env), user.Command(env))
-	section("Keep data safe", backup.Command(env), backup.RestoreCommand(env), backup.InspectCommand(env))
+	section("Keep data safe", backup.Command(env), backup.RestoreCommand(env), backup.InspectCommand(env), migrate.Command(env))
 	root.AddCommand(versionCommand(env), completionCommand(env))
 	root.SetHelpCommand(helpCommand())
 	cmdutil.CompleteByPlaceholder(root)

@@ -31,6 +31,7 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 	for _, family := range families {
 		sources.check(modulePrefix+"internal/cli/"+family, "*.go", info)
 	}
+	sources.check(modulePrefix+"internal/importer", "*.go", info) // It is the body of `ferry import`.
 	used := map[string]bool{}
 	for _, object := range info.Uses {
 		if method, ok := object.(*types.Func); ok {
