@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -32,20 +31,12 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	return sendCall.call(ctx, shard, request)
 }
 
-// SendClassic is Send for messages that have each passed limits.CheckSend, with send ids. It waits
-// for an election only until leaderBy, which leaves their client the time to try another node.
-func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest, leaderBy time.Time) (*apipb.SendResponse, error) {
+// SendClassic is Send for messages that have each passed limits.CheckSend, with send ids.
+func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
 	shard := b.shardOf(request.Topic)
 	if err := limits.CheckSendLevel(request, shard.fsm.ClusterLevel()); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer time.AfterFunc(time.Until(leaderBy), func() {
-		if !shard.route.Load().known {
-			cancel()
-		}
-	}).Stop()
 	// The send may be the retry of one that this node has yet to report.
 	return sendCall.callWith(ctx, shard, request, b.unanswered.report)
 }

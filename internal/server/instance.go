@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/transport/clientport"
 	"github.com/ferrymq/ferry/transport/peer"
 	"github.com/ferrymq/ferry/transport/remoting"
+	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 	"github.com/ferrymq/ferry/transport/rocketmq"
 )
@@ -44,7 +45,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
-		Memory: n.memory, Logger: n.logger.Named("broker"),
+		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"),
 	})
 	guard := n.newGuard(replica, calls.Directory())
 	classic := remoting.New(remoting.Config{Address: n.config.ClassicAddress, Env: serve.Env{

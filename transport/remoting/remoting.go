@@ -6,6 +6,7 @@
 package remoting
 
 import (
+	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/pull"
 	"github.com/ferrymq/ferry/transport/remoting/route"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
@@ -31,6 +32,7 @@ func New(config Config) *Service {
 	s.Server = serve.New(config.Env, func(env serve.Env, table serve.Table) {
 		s.routes = route.New(env, config.Address)
 		s.routes.Register(table)
+		produce.Register(env.Broker, table)
 		pull.Register(env.Broker, table)
 	})
 	return s
