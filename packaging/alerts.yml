@@ -147,6 +147,13 @@ groups:
         annotations:
           summary: '{{ $value | humanize }} messages of {{ $labels.topic }} stay past their retention for group "{{ $labels.group }}".'
           action: Run its consumers, or `ferry group forget`. With no group named, they wait for the topic's first.
+      - alert: FerryClassicConsumersConflict
+        expr: max by (job, kind) (ferry_classic_conflicts and on (job, instance) ferry_is_leader == 1) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The classic consumers of {{ $value }} groups of {{ $labels.job }} are in conflict ({{ $labels.kind }}), so messages wait or come twice.
+          action: The leader's log names each group, and `ferry group describe` says what to change.
       - alert: FerryDedupWindowShort
         expr: max by (job) ((ferry_dedup_held_seconds < ferry_dedup_window_seconds) and on (job, instance) ferry_is_leader == 1)
         for: 5m

@@ -46,6 +46,7 @@ func New(config Config) *Reader {
 // Gauges is the size of the replicated state.
 type Gauges struct {
 	Topics, Groups, BroadcastClients  int
+	ClassicConsumers, QueueLocks      int
 	TimersPending                     uint64
 	LiteSubscriptions, LiteTombstones uint64
 	LiteTopics                        uint64
@@ -62,6 +63,7 @@ func (r *Reader) Gauges() (Gauges, error) {
 func Measure(v *state.View) Gauges {
 	gauges := Gauges{Topics: v.Catalog.Topics.Len(), Groups: v.Catalog.Groups.Len(), BroadcastClients: len(v.Clients.ByID), TimersPending: v.Timers.Pending()}
 	gauges.LiteSubscriptions, gauges.LiteTombstones = v.Subscriptions.Counts()
+	gauges.ClassicConsumers, gauges.QueueLocks = v.Roster.Counts()
 	gauges.Transactions, gauges.Parked = v.Transactions.Counts()
 	for id := range v.Catalog.TopicsByID {
 		gauges.LiteTopics += v.LiteTopics.Count(id)

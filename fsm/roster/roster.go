@@ -91,7 +91,11 @@ func search(members []*statepb.Consumer, clientID string) (int, bool) {
 
 // Member returns one member, or nil.
 func (t *Table) Member(groupID uint64, clientID string) *statepb.Consumer {
-	members := t.Members(groupID)
+	return Find(t.Members(groupID), clientID)
+}
+
+// Find is Member for a list that Members returned.
+func Find(members []*statepb.Consumer, clientID string) *statepb.Consumer {
 	if i, found := search(members, clientID); found {
 		return members[i]
 	}

@@ -102,7 +102,9 @@ func (v *View) Lockable(command *statepb.LockQueues) (groupID uint64, queues []*
 	for _, name := range command.Queues {
 		switch lock := v.Roster.LockOn(group.Id, roster.QueueOf(name)); {
 		case lock != nil && lock.ClientId == command.ClientId && sameUser(lock.User, command.User):
-			queues = append(queues, name)
+			if command.Through == nil || lock.Index <= *command.Through {
+				queues = append(queues, name)
+			}
 		case lock != nil || command.Unlock || !v.hasQueue(name):
 		case locks >= roster.QueueLocks:
 			full = true

@@ -10,9 +10,11 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker/leader"
@@ -72,6 +74,9 @@ type Config struct {
 	Forwarder Forwarder
 	Streams   Streams
 	Producers ClassicProducers
+	Consumers ClassicConsumers
+	// Conflicts is as in leader.Config.
+	Conflicts *prometheus.GaugeVec
 	Logger    hclog.Logger
 	Memory    *memory.Budget
 }
@@ -80,6 +85,7 @@ type Config struct {
 type Broker struct {
 	clusterAdmin
 	userAdmin
+	rosterCalls
 	queueCalls
 
 	router      Router
@@ -106,19 +112,20 @@ func New(config Config) *Broker {
 	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
-	b.node = &nodeService{streams: config.Streams, producers: config.Producers, arrivals: b.arrivals}
+	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, arrivals: b.arrivals}
 	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
 	for _, shard := range config.Router.Shards() {
 		d := newDispatcher(b.ctx, shard, config)
 		b.dispatchers[shard] = d
 		b.running.Go(func() {
-			d.followLeadership(leader.Config{Host: config.Host, Shard: shard, Nodes: nodes, Memory: config.Memory, Logger: config.Logger})
+			d.followLeadership(leader.Config{Host: config.Host, Shard: shard, Nodes: nodes, Conflicts: config.Conflicts, Memory: config.Memory, Logger: config.Logger})
 		})
 	}
 	b.meta = b.shardOf("")
 	b.clusterAdmin = clusterAdmin{host: config.Host, meta: b.meta}
 	b.userAdmin = userAdmin{meta: b.meta}
 	b.queueCalls = queueCalls{shards: b.shardOf, stopping: b.polling}
+	b.rosterCalls = rosterCalls{meta: b.meta, granted: new(atomic.Uint64)}
 	b.directory = &directory{meta: b.meta}
 	b.unanswered = newUnansweredReporter(b.meta)
 	b.running.Go(b.unanswered.run)

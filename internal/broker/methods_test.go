@@ -31,9 +31,13 @@ Leader groups ListGroups Page GroupList MEMORY_PAGE linearizable
 Leader import Import ImportRequest ImportResponse MEMORY_PROPOSAL
 Leader import-status DescribeImport ImportStatusRequest ImportStatus MEMORY_PAGE linearizable
 Leader join JoinCluster Member Empty
+Leader join-roster JoinRoster JoinRoster Empty
 Leader leave-group LeaveGroup LeaveRequest Empty
+Leader leave-roster LeaveRoster LeaveRoster_Member Empty
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
+Leader lock-queues LockQueues LockQueues Result
 Leader moment Moment Empty Moment
+Leader peers ListPeers PeersRequest Peers
 Leader presence Presence Presence Empty
 Leader pull Pull PullRequest PullResponse MEMORY_LONG_POLL
 Leader purge PurgeDeadLetters DeadLetterSelection DeadLetterOutcome
@@ -64,9 +68,13 @@ Leader users ListUsers Page UserList MEMORY_PAGE linearizable
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
 Node arrival Arrival Name Join
+Node attendance ReportAttendance Empty Attendance
+Node consumers ListConsumers Name ConnectedConsumers
+Node move-consumers MoveConsumers Reposition Names
 Node notify Notify Notice NoticeOutcome
 Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
+Node rebalance Rebalance Names Empty
 `
 
 func TestForwardedCallsKeepTheirNamesAndTypes(t *testing.T) {

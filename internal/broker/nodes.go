@@ -22,6 +22,7 @@ var (
 type nodeService struct {
 	streams   Streams
 	producers ClassicProducers
+	consumers ClassicConsumers
 	arrivals  *arrivals
 }
 

@@ -42,6 +42,8 @@ type Set struct {
 
 	// ClientProblems has the labels language, version and problem.
 	ClientProblems *prometheus.CounterVec
+	// ClassicConflicts has the label kind. Only a leader's is above 0.
+	ClassicConflicts *prometheus.GaugeVec
 
 	calls *calls
 }
@@ -96,6 +98,9 @@ func New() *Set {
 
 		FiltersForgotten: counter("ferry_filters_forgotten_total", "Filters that a group no longer keeps messages for."),
 
+		ClassicConflicts: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "ferry_classic_conflicts", Help: "Groups whose classic consumers are set up wrongly, as the leader finds.",
+		}, []string{"kind"}),
 		BroadcastDepartures: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "ferry_broadcast_departures_total", Help: "Clients that lost their place in a broadcast group.",
 		}, []string{"reason"}),
@@ -120,6 +125,9 @@ func New() *Set {
 		set.Corrections.WithLabelValues(cause)
 	}
 	set.BroadcastDropped.WithLabelValues("unsubscribed")
+	for _, kind := range []string{"topics", "filters", "models", "client_id", "idle_backlog"} {
+		set.ClassicConflicts.WithLabelValues(kind)
+	}
 	for _, reason := range []string{"goodbye", "silence"} {
 		set.BroadcastDepartures.WithLabelValues(reason)
 		set.BroadcastDropped.WithLabelValues(reason)

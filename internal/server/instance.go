@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/transport/clientport"
 	"github.com/ferrymq/ferry/transport/peer"
 	"github.com/ferrymq/ferry/transport/remoting"
+	"github.com/ferrymq/ferry/transport/remoting/members"
 	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 	"github.com/ferrymq/ferry/transport/rocketmq"
@@ -43,12 +44,13 @@ type instance struct {
 // startInstance serves clients from a replica.
 func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
+	presence := members.NewPresence(time.Now)
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
-		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"),
+		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
 	})
 	guard := n.newGuard(replica, calls.Directory())
-	classic := remoting.New(remoting.Config{Address: n.config.ClassicAddress, Env: serve.Env{
+	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{
 		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns,
 		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
 	}})

@@ -6,6 +6,7 @@
 package remoting
 
 import (
+	"github.com/ferrymq/ferry/transport/remoting/members"
 	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/pull"
 	"github.com/ferrymq/ferry/transport/remoting/route"
@@ -15,6 +16,8 @@ import (
 // Config is what New needs.
 type Config struct {
 	serve.Env
+	// Presence is the broker's too.
+	Presence *members.Presence
 	// Address, if set, is the only one that routes give, such as a load balancer's.
 	Address string
 }
@@ -30,6 +33,7 @@ type Service struct {
 func New(config Config) *Service {
 	s := &Service{conns: config.Conns}
 	s.Server = serve.New(config.Env, func(env serve.Env, table serve.Table) {
+		members.Register(env, table, config.Presence)
 		s.routes = route.New(env, config.Address)
 		s.routes.Register(table)
 		produce.Register(env.Broker, table)

@@ -16,6 +16,9 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 		if err := l.fsm.Plan().CheckReset(reset); err != nil {
 			return nil, err
 		}
+		if only, _ := l.fsm.Plan().ResetsOnlyBroadcasters(reset); only {
+			return &statepb.Result{Progress: &apipb.Progress{Topic: reset.Topic}}, l.rosters.notices.reposition(ctx, reset, l.DescribeQueues)
+		}
 		command.FiltersInUse, command.KeepFilters = l.sessions.filtersInUse(reset.Group, reset.Topic)
 	}
 	if update := asked.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
@@ -34,7 +37,7 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 		return nil, err
 	}
 	if reset != nil {
-		return &statepb.Result{Progress: progressAfter(reset, group)}, nil
+		return &statepb.Result{Progress: progressAfter(reset, group)}, l.rosters.notices.reposition(ctx, reset, l.DescribeQueues)
 	}
 	group.BroadcastClients = nil
 	return &statepb.Result{Group: group}, nil

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/fsm"
@@ -46,6 +47,7 @@ type Host interface {
 // Nodes calls the Node service of forward.proto on any member. A call returns nil if the
 // member does not answer.
 type Nodes interface {
+	ConsumerNodes
 	Notify(context.Context, *apipb.Member, *apipb.Notice) *apipb.NoticeOutcome
 	Producers(context.Context, *apipb.Member, *apipb.ProducerQuery) *apipb.ProducerList
 	Arrival(ctx context.Context, node *apipb.Member, client *apipb.Name) *statepb.Join
@@ -59,6 +61,8 @@ type Config struct {
 	Nodes  Nodes
 	Memory *memory.Budget
 	Logger hclog.Logger
+	// Conflicts, if set, counts by kind the groups whose classic consumers are in conflict.
+	Conflicts *prometheus.GaugeVec
 }
 
 // Leader implements the Leader service of forward.proto. A call must pass Admit first,
@@ -80,6 +84,7 @@ type Leader struct {
 	topHolder   *topHolder
 	loops       *loops
 	checker     *transactionChecker
+	rosters     *rosterKeeper
 
 	unanswered unansweredSends
 }
@@ -101,6 +106,7 @@ func New(ctx context.Context, config Config) *Leader {
 		receiver:    &receiver{term: t, sessions: sessions, queues: queues, members: members},
 		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}},
 		evictions:   &evictionNotifier{term: t},
+		rosters:     &rosterKeeper{term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}},
 		topHolder:   &topHolder{term: t},
 		loops:       &loops{term: t, sessions: sessions, ready: ready},
 		checker:     &transactionChecker{term: t},
@@ -116,6 +122,8 @@ func (l *Leader) Run() {
 	running.Go(l.loops.releaseLeases)
 	running.Go(l.queueReader.lapseLeases)
 	running.Go(l.checker.run)
+	running.Go(l.rosters.run)
+	running.Go(l.rosters.notices.run)
 	running.Wait()
 }
 

@@ -34,10 +34,11 @@ func (l *Leader) ListTopics(_ context.Context, page *apipb.Page) (*apipb.TopicLi
 }
 
 // DescribeGroup returns a group's config, progress and consumers.
-func (l *Leader) DescribeGroup(_ context.Context, name *apipb.Name) (*apipb.Group, error) {
+func (l *Leader) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Group, error) {
 	group, err := l.fsm.Query().Group(name.Name, l.shard.Now())
 	if err == nil {
 		l.members.describe(group)
+		err = l.rosters.describe(ctx, group)
 	}
 	return group, err
 }

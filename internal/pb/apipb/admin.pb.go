@@ -1429,8 +1429,10 @@ type Group struct {
 	BroadcastClientCount uint32 `protobuf:"varint,13,opt,name=broadcast_client_count,json=broadcastClientCount,proto3" json:"broadcast_client_count,omitempty"`
 	// From DescribeGroup only: those clients, the greatest backlog first, up to 4 MiB.
 	BroadcastClients []*BroadcastClient `protobuf:"bytes,14,rep,name=broadcast_clients,json=broadcastClients,proto3" json:"broadcast_clients,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// From DescribeGroup only, and unset if it has no classic consumers. client_ids lists them too.
+	Classic       *ClassicRoster `protobuf:"bytes,20,opt,name=classic,proto3" json:"classic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -1557,6 +1559,13 @@ func (x *Group) GetBroadcastClientCount() uint32 {
 func (x *Group) GetBroadcastClients() []*BroadcastClient {
 	if x != nil {
 		return x.BroadcastClients
+	}
+	return nil
+}
+
+func (x *Group) GetClassic() *ClassicRoster {
+	if x != nil {
+		return x.Classic
 	}
 	return nil
 }
@@ -4729,7 +4738,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -4820,7 +4829,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
 	"\bfinished\x18\x06 \x01(\x04R\bfinished\x12-\n" +
 	"\afilters\x18\a \x03(\v2\x13.ferry.v1.FilterUseR\afilters\x12%\n" +
-	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\x98\x04\n" +
+	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xcb\x04\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -4838,7 +4847,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rpartly_hidden\x18\v \x01(\bR\fpartlyHidden\x12%\n" +
 	"\x05fault\x18\f \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x124\n" +
 	"\x16broadcast_client_count\x18\r \x01(\rR\x14broadcastClientCount\x12F\n" +
-	"\x11broadcast_clients\x18\x0e \x03(\v2\x19.ferry.v1.BroadcastClientR\x10broadcastClients\"\xae\x01\n" +
+	"\x11broadcast_clients\x18\x0e \x03(\v2\x19.ferry.v1.BroadcastClientR\x10broadcastClients\x121\n" +
+	"\aclassic\x18\x14 \x01(\v2\x17.ferry.v1.ClassicRosterR\aclassic\"\xae\x01\n" +
 	"\x0fBroadcastClient\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12!\n" +
@@ -5276,15 +5286,16 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Holder)(nil),                 // 70: ferry.v1.Holder
 	(*GroupConfig)(nil),            // 71: ferry.v1.GroupConfig
 	(*Fault)(nil),                  // 72: ferry.v1.Fault
-	(*Message)(nil),                // 73: ferry.v1.Message
-	(*Placement)(nil),              // 74: ferry.v1.Placement
-	(*Delivery)(nil),               // 75: ferry.v1.Delivery
-	(LiteAction)(0),                // 76: ferry.v1.LiteAction
-	(*Settings)(nil),               // 77: ferry.v1.Settings
-	(*ImportRequest)(nil),          // 78: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 79: ferry.v1.ImportStatusRequest
-	(*ImportResponse)(nil),         // 80: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 81: ferry.v1.ImportStatus
+	(*ClassicRoster)(nil),          // 73: ferry.v1.ClassicRoster
+	(*Message)(nil),                // 74: ferry.v1.Message
+	(*Placement)(nil),              // 75: ferry.v1.Placement
+	(*Delivery)(nil),               // 76: ferry.v1.Delivery
+	(LiteAction)(0),                // 77: ferry.v1.LiteAction
+	(*Settings)(nil),               // 78: ferry.v1.Settings
+	(*ImportRequest)(nil),          // 79: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 80: ferry.v1.ImportStatusRequest
+	(*ImportResponse)(nil),         // 81: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 82: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	66, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -5306,132 +5317,133 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
 	72, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	19, // 19: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20, // 20: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	73, // 21: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	74, // 22: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	24, // 23: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	75, // 24: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	28, // 25: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	72, // 26: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 27: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	75, // 28: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 29: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	37, // 30: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	38, // 31: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	75, // 32: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	72, // 33: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	44, // 34: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	47, // 35: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	76, // 36: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	52, // 37: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	54, // 38: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 39: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	58, // 40: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	66, // 41: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	61, // 42: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	66, // 43: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 44: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 45: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	67, // 46: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 47: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 48: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 49: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 50: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 51: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	77, // 52: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 53: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 54: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 55: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 56: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 57: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 58: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 59: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 60: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 61: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 62: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 63: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 64: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 65: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 66: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	41, // 67: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	32, // 68: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	33, // 69: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	33, // 70: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35, // 71: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 72: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 73: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	36, // 74: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 75: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	51, // 76: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	53, // 77: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	56, // 78: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	57, // 79: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	59, // 80: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	43, // 81: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	46, // 82: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	48, // 83: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	50, // 84: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	78, // 85: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	79, // 86: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	63, // 87: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	64, // 88: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	65, // 89: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 90: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 91: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 92: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 93: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 94: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 95: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 96: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 97: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 98: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	77, // 99: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	77, // 100: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 101: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 102: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 103: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 104: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 105: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 106: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 107: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 108: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 109: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 110: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 111: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 112: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 113: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 114: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 115: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 116: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 117: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 118: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 119: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 120: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 121: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 122: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 123: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 124: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	55, // 125: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 126: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	58, // 127: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	60, // 128: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 129: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 130: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 131: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 132: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	80, // 133: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	81, // 134: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	61, // 135: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	61, // 136: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	61, // 137: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 138: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	62, // 139: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	92, // [92:140] is the sub-list for method output_type
-	44, // [44:92] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	73, // 19: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	19, // 20: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20, // 21: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	74, // 22: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	75, // 23: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	24, // 24: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	76, // 25: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	28, // 26: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	72, // 27: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 28: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	76, // 29: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 30: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	37, // 31: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	38, // 32: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	76, // 33: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	72, // 34: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	44, // 35: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	47, // 36: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	77, // 37: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	52, // 38: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	54, // 39: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 40: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	58, // 41: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	66, // 42: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	61, // 43: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	66, // 44: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 45: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 46: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	67, // 47: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 48: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 49: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 50: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 51: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 52: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	78, // 53: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 54: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 55: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 56: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 57: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 58: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 59: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 60: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 61: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 62: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 63: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 64: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 65: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 66: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 67: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	41, // 68: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	32, // 69: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	33, // 70: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	33, // 71: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	35, // 72: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 73: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 74: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	36, // 75: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 76: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	51, // 77: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	53, // 78: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	56, // 79: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	57, // 80: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	59, // 81: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	43, // 82: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	46, // 83: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	48, // 84: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	50, // 85: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	79, // 86: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	80, // 87: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	63, // 88: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	64, // 89: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	65, // 90: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 91: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 92: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 93: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 94: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 95: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 96: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 97: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 98: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 99: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	78, // 100: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	78, // 101: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 102: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 103: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 104: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 105: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 106: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 107: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 108: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 109: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 110: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 111: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 112: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 113: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 114: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 115: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	42, // 116: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 117: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	34, // 118: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	34, // 119: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 120: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 121: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 122: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	39, // 123: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 124: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 125: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	55, // 126: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 127: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	58, // 128: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	60, // 129: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	45, // 130: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	47, // 131: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	49, // 132: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 133: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	81, // 134: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	82, // 135: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	61, // 136: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	61, // 137: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	61, // 138: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 139: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	62, // 140: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	93, // [93:141] is the sub-list for method output_type
+	45, // [45:93] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5439,6 +5451,7 @@ func file_ferry_v1_admin_proto_init() {
 	if File_ferry_v1_admin_proto != nil {
 		return
 	}
+	file_ferry_v1_classic_proto_init()
 	file_ferry_v1_import_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}

@@ -399,6 +399,7 @@ func (m *Group) CloneVT() *Group {
 	r.PartlyHidden = m.PartlyHidden
 	r.Fault = m.Fault.CloneVT()
 	r.BroadcastClientCount = m.BroadcastClientCount
+	r.Classic = m.Classic.CloneVT()
 	if rhs := m.Topics; rhs != nil {
 		tmpContainer := make([]*Progress, len(rhs))
 		for k, v := range rhs {
@@ -2564,6 +2565,18 @@ func (m *Group) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Classic != nil {
+		size, err := m.Classic.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa2
 	}
 	if len(m.BroadcastClients) > 0 {
 		for iNdEx := len(m.BroadcastClients) - 1; iNdEx >= 0; iNdEx-- {
@@ -5921,6 +5934,10 @@ func (m *Group) SizeVT() (n int) {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Classic != nil {
+		l = m.Classic.SizeVT()
+		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -10037,6 +10054,42 @@ func (m *Group) UnmarshalVT(dAtA []byte) error {
 			}
 			m.BroadcastClients = append(m.BroadcastClients, &BroadcastClient{})
 			if err := m.BroadcastClients[len(m.BroadcastClients)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 20:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Classic", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Classic == nil {
+				m.Classic = &ClassicRoster{}
+			}
+			if err := m.Classic.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -20279,6 +20332,42 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.BroadcastClients = append(m.BroadcastClients, &BroadcastClient{})
 			if err := m.BroadcastClients[len(m.BroadcastClients)-1].UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 20:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Classic", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Classic == nil {
+				m.Classic = &ClassicRoster{}
+			}
+			if err := m.Classic.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex

@@ -175,7 +175,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -185,7 +185,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x98\x1f\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xe6!\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -222,7 +222,17 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"\x06queues\x10\x01\x12f\n" +
 	"\fReadMessages\x12\x1d.ferry.forward.v1.ReadRequest\x1a\x1e.ferry.forward.v1.ReadResponse\"\x17\x8a\xb5\x18\x13\n" +
-	"\rread-messages\x10\x01\x18\x04\x12G\n" +
+	"\rread-messages\x10\x01\x18\x04\x12L\n" +
+	"\n" +
+	"JoinRoster\x12\x1a.ferry.state.v1.JoinRoster\x1a\x0f.ferry.v1.Empty\"\x11\x8a\xb5\x18\r\n" +
+	"\vjoin-roster\x12V\n" +
+	"\vLeaveRoster\x12\".ferry.state.v1.LeaveRoster.Member\x1a\x0f.ferry.v1.Empty\"\x12\x8a\xb5\x18\x0e\n" +
+	"\fleave-roster\x12Q\n" +
+	"\tListPeers\x12\x1e.ferry.forward.v1.PeersRequest\x1a\x17.ferry.forward.v1.Peers\"\v\x8a\xb5\x18\a\n" +
+	"\x05peers\x12S\n" +
+	"\n" +
+	"LockQueues\x12\x1a.ferry.state.v1.LockQueues\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
+	"\vlock-queues\x12G\n" +
 	"\x06Change\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\f\x8a\xb5\x18\b\n" +
 	"\x06change\x12O\n" +
 	"\fChangeLevel3\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\x0e\x8a\xb5\x18\n" +
@@ -306,7 +316,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xa9\x02\n" +
+	"\x06moment2\xfc\x04\n" +
 	"\x04Node\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
 	"\x06notify\x12M\n" +
@@ -316,7 +326,16 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"push-reply\x12>\n" +
 	"\aArrival\x12\x0e.ferry.v1.Name\x1a\x14.ferry.state.v1.Join\"\r\x8a\xb5\x18\t\n" +
-	"\aarrival:L\n" +
+	"\aarrival\x12S\n" +
+	"\x10ReportAttendance\x12\x0f.ferry.v1.Empty\x1a\x1c.ferry.forward.v1.Attendance\"\x10\x8a\xb5\x18\f\n" +
+	"\n" +
+	"attendance\x12V\n" +
+	"\rListConsumers\x12\x0e.ferry.v1.Name\x1a$.ferry.forward.v1.ConnectedConsumers\"\x0f\x8a\xb5\x18\v\n" +
+	"\tconsumers\x12F\n" +
+	"\tRebalance\x12\x17.ferry.forward.v1.Names\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
+	"\trebalance\x12\\\n" +
+	"\rMoveConsumers\x12\x1c.ferry.forward.v1.Reposition\x1a\x17.ferry.forward.v1.Names\"\x14\x8a\xb5\x18\x10\n" +
+	"\x0emove-consumers:L\n" +
 	"\x04call\x12\x1e.google.protobuf.MethodOptions\x18ц\x03 \x01(\v2\x16.ferry.forward.v1.CallR\x04callB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
 
 var (
@@ -350,61 +369,70 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*Queue)(nil),                        // 13: ferry.forward.v1.Queue
 	(*QueuesRequest)(nil),                // 14: ferry.forward.v1.QueuesRequest
 	(*ReadRequest)(nil),                  // 15: ferry.forward.v1.ReadRequest
-	(*statepb.Command)(nil),              // 16: ferry.state.v1.Command
-	(*statepb.ChangeUser)(nil),           // 17: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 18: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 19: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 20: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 21: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 22: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 23: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 24: ferry.v1.RescheduleRequest
-	(*apipb.Member)(nil),                 // 25: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 26: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 27: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 28: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 29: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 30: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 31: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 32: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 33: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 34: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 35: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 36: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 37: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 38: ferry.forward.v1.Reply
-	(*apipb.SendResponse)(nil),           // 39: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 40: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 41: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 42: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 43: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 44: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 45: ferry.forward.v1.ReadResponse
-	(*statepb.Result)(nil),               // 46: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 47: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 48: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 49: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 50: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 51: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 52: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 53: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 54: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 55: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 56: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 57: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 58: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 59: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 60: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 61: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 62: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 63: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 64: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 65: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 66: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 67: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 68: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 69: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 70: ferry.state.v1.Join
+	(*statepb.JoinRoster)(nil),           // 16: ferry.state.v1.JoinRoster
+	(*statepb.LeaveRoster_Member)(nil),   // 17: ferry.state.v1.LeaveRoster.Member
+	(*PeersRequest)(nil),                 // 18: ferry.forward.v1.PeersRequest
+	(*statepb.LockQueues)(nil),           // 19: ferry.state.v1.LockQueues
+	(*statepb.Command)(nil),              // 20: ferry.state.v1.Command
+	(*statepb.ChangeUser)(nil),           // 21: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 22: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 23: ferry.v1.DeadLetterSelection
+	(*apipb.SyncLiteRequest)(nil),        // 24: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 25: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 26: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 27: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 28: ferry.v1.RescheduleRequest
+	(*apipb.Member)(nil),                 // 29: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 30: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 31: ferry.v1.Empty
+	(*apipb.ImportRequest)(nil),          // 32: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 33: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 34: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 35: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 36: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 37: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 38: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 39: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 40: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 41: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 42: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 43: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 44: ferry.forward.v1.Reposition
+	(*apipb.SendResponse)(nil),           // 45: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 46: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 47: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 48: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 49: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 50: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 51: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 52: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 53: ferry.state.v1.Result
+	(*apipb.DeadLetterOutcome)(nil),      // 54: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 55: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 56: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 57: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 58: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 59: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 60: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 61: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 62: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 63: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 64: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 65: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 66: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 67: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 68: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 69: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 70: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 71: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 72: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 73: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 74: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 75: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 76: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 77: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 78: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 79: ferry.forward.v1.ConnectedConsumers
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -426,102 +454,118 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	13, // 16: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
 	14, // 17: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
 	15, // 18: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	16, // 19: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	16, // 20: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	17, // 21: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	17, // 22: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	18, // 23: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	19, // 24: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	19, // 25: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	20, // 26: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	21, // 27: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	22, // 28: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	23, // 29: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	24, // 30: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	25, // 31: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	26, // 32: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	25, // 33: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	27, // 34: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	27, // 35: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	28, // 36: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	29, // 37: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	26, // 38: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	26, // 39: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	30, // 40: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	30, // 41: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	30, // 42: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	31, // 43: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	32, // 44: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	33, // 45: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	34, // 46: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	35, // 47: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	27, // 48: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	27, // 49: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	26, // 50: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	26, // 51: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	27, // 52: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	27, // 53: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	36, // 54: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	37, // 55: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	38, // 56: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	26, // 57: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	39, // 58: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	27, // 59: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	40, // 60: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	27, // 61: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	41, // 62: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	27, // 63: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	27, // 64: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	27, // 65: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	27, // 66: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	27, // 67: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	42, // 68: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	27, // 69: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	27, // 70: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	43, // 71: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	44, // 72: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	45, // 73: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	46, // 74: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	46, // 75: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	46, // 76: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	46, // 77: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	27, // 78: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	47, // 79: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	47, // 80: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	27, // 81: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	27, // 82: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	48, // 83: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	49, // 84: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	50, // 85: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	27, // 86: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	27, // 87: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	26, // 88: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	51, // 89: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	52, // 90: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	53, // 91: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	54, // 92: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	55, // 93: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	56, // 94: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	57, // 95: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	58, // 96: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	59, // 97: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	60, // 98: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	61, // 99: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	62, // 100: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	63, // 101: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	64, // 102: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	46, // 103: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	27, // 104: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	65, // 105: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	66, // 106: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	46, // 107: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	67, // 108: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	68, // 109: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	69, // 110: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	68, // 111: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	70, // 112: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	58, // [58:113] is the sub-list for method output_type
-	3,  // [3:58] is the sub-list for method input_type
+	16, // 19: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	17, // 20: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	18, // 21: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	19, // 22: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	20, // 23: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	20, // 24: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	21, // 25: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	21, // 26: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	22, // 27: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	23, // 28: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	23, // 29: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	24, // 30: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	25, // 31: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	26, // 32: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	27, // 33: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	28, // 34: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	29, // 35: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	30, // 36: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	29, // 37: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	31, // 38: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	31, // 39: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	32, // 40: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	33, // 41: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	30, // 42: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	30, // 43: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	34, // 44: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	34, // 45: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	34, // 46: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	35, // 47: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	36, // 48: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	37, // 49: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	38, // 50: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	39, // 51: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	31, // 52: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	31, // 53: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	30, // 54: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	30, // 55: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	31, // 56: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	31, // 57: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	40, // 58: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	41, // 59: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	42, // 60: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	30, // 61: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	31, // 62: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	30, // 63: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	43, // 64: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	44, // 65: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	45, // 66: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	31, // 67: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	46, // 68: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	31, // 69: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	47, // 70: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	31, // 71: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	31, // 72: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	31, // 73: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	31, // 74: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	31, // 75: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	48, // 76: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	31, // 77: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	31, // 78: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	49, // 79: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	50, // 80: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	51, // 81: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	31, // 82: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	31, // 83: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	52, // 84: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	53, // 85: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	53, // 86: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	53, // 87: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	53, // 88: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	53, // 89: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	31, // 90: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	54, // 91: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	54, // 92: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	31, // 93: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	31, // 94: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	55, // 95: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	56, // 96: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	57, // 97: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	31, // 98: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	31, // 99: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	30, // 100: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	58, // 101: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	59, // 102: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	60, // 103: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	61, // 104: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	62, // 105: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	63, // 106: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	64, // 107: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	65, // 108: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	66, // 109: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	67, // 110: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	68, // 111: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	69, // 112: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	70, // 113: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	71, // 114: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	53, // 115: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	31, // 116: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	72, // 117: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	73, // 118: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	53, // 119: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	74, // 120: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	75, // 121: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	76, // 122: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	75, // 123: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	77, // 124: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	78, // 125: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	79, // 126: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	31, // 127: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	43, // 128: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	66, // [66:129] is the sub-list for method output_type
+	3,  // [3:66] is the sub-list for method input_type
 	2,  // [2:3] is the sub-list for extension type_name
 	1,  // [1:2] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name
@@ -532,6 +576,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	if File_ferry_forward_v1_forward_proto != nil {
 		return
 	}
+	file_ferry_forward_v1_consumers_proto_init()
 	file_ferry_forward_v1_producers_proto_init()
 	file_ferry_forward_v1_queues_proto_init()
 	type x struct{}

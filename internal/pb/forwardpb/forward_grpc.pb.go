@@ -44,6 +44,10 @@ const (
 	Leader_QueuePosition_FullMethodName      = "/ferry.forward.v1.Leader/QueuePosition"
 	Leader_DescribeQueues_FullMethodName     = "/ferry.forward.v1.Leader/DescribeQueues"
 	Leader_ReadMessages_FullMethodName       = "/ferry.forward.v1.Leader/ReadMessages"
+	Leader_JoinRoster_FullMethodName         = "/ferry.forward.v1.Leader/JoinRoster"
+	Leader_LeaveRoster_FullMethodName        = "/ferry.forward.v1.Leader/LeaveRoster"
+	Leader_ListPeers_FullMethodName          = "/ferry.forward.v1.Leader/ListPeers"
+	Leader_LockQueues_FullMethodName         = "/ferry.forward.v1.Leader/LockQueues"
 	Leader_Change_FullMethodName             = "/ferry.forward.v1.Leader/Change"
 	Leader_ChangeLevel3_FullMethodName       = "/ferry.forward.v1.Leader/ChangeLevel3"
 	Leader_ChangeUser_FullMethodName         = "/ferry.forward.v1.Leader/ChangeUser"
@@ -109,6 +113,11 @@ type LeaderClient interface {
 	QueuePosition(ctx context.Context, in *Queue, opts ...grpc.CallOption) (*Position, error)
 	DescribeQueues(ctx context.Context, in *QueuesRequest, opts ...grpc.CallOption) (*QueueList, error)
 	ReadMessages(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (*ReadResponse, error)
+	// A classic consumer's heartbeat.
+	JoinRoster(ctx context.Context, in *statepb.JoinRoster, opts ...grpc.CallOption) (*apipb.Empty, error)
+	LeaveRoster(ctx context.Context, in *statepb.LeaveRoster_Member, opts ...grpc.CallOption) (*apipb.Empty, error)
+	ListPeers(ctx context.Context, in *PeersRequest, opts ...grpc.CallOption) (*Peers, error)
+	LockQueues(ctx context.Context, in *statepb.LockQueues, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Applies an administrator's command once.
 	Change(ctx context.Context, in *statepb.Command, opts ...grpc.CallOption) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -322,6 +331,46 @@ func (c *leaderClient) ReadMessages(ctx context.Context, in *ReadRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReadResponse)
 	err := c.cc.Invoke(ctx, Leader_ReadMessages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) JoinRoster(ctx context.Context, in *statepb.JoinRoster, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_JoinRoster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) LeaveRoster(ctx context.Context, in *statepb.LeaveRoster_Member, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_LeaveRoster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ListPeers(ctx context.Context, in *PeersRequest, opts ...grpc.CallOption) (*Peers, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Peers)
+	err := c.cc.Invoke(ctx, Leader_ListPeers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) LockQueues(ctx context.Context, in *statepb.LockQueues, opts ...grpc.CallOption) (*statepb.Result, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(statepb.Result)
+	err := c.cc.Invoke(ctx, Leader_LockQueues_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -706,6 +755,11 @@ type LeaderServer interface {
 	QueuePosition(context.Context, *Queue) (*Position, error)
 	DescribeQueues(context.Context, *QueuesRequest) (*QueueList, error)
 	ReadMessages(context.Context, *ReadRequest) (*ReadResponse, error)
+	// A classic consumer's heartbeat.
+	JoinRoster(context.Context, *statepb.JoinRoster) (*apipb.Empty, error)
+	LeaveRoster(context.Context, *statepb.LeaveRoster_Member) (*apipb.Empty, error)
+	ListPeers(context.Context, *PeersRequest) (*Peers, error)
+	LockQueues(context.Context, *statepb.LockQueues) (*statepb.Result, error)
 	// Applies an administrator's command once.
 	Change(context.Context, *statepb.Command) (*statepb.Result, error)
 	// Change, for a command of feature level 3. An older leader refuses this name,
@@ -811,6 +865,18 @@ func (UnimplementedLeaderServer) DescribeQueues(context.Context, *QueuesRequest)
 }
 func (UnimplementedLeaderServer) ReadMessages(context.Context, *ReadRequest) (*ReadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadMessages not implemented")
+}
+func (UnimplementedLeaderServer) JoinRoster(context.Context, *statepb.JoinRoster) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method JoinRoster not implemented")
+}
+func (UnimplementedLeaderServer) LeaveRoster(context.Context, *statepb.LeaveRoster_Member) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method LeaveRoster not implemented")
+}
+func (UnimplementedLeaderServer) ListPeers(context.Context, *PeersRequest) (*Peers, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPeers not implemented")
+}
+func (UnimplementedLeaderServer) LockQueues(context.Context, *statepb.LockQueues) (*statepb.Result, error) {
+	return nil, status.Error(codes.Unimplemented, "method LockQueues not implemented")
 }
 func (UnimplementedLeaderServer) Change(context.Context, *statepb.Command) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method Change not implemented")
@@ -1221,6 +1287,78 @@ func _Leader_ReadMessages_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).ReadMessages(ctx, req.(*ReadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_JoinRoster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(statepb.JoinRoster)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).JoinRoster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_JoinRoster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).JoinRoster(ctx, req.(*statepb.JoinRoster))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_LeaveRoster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(statepb.LeaveRoster_Member)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).LeaveRoster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_LeaveRoster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).LeaveRoster(ctx, req.(*statepb.LeaveRoster_Member))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ListPeers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PeersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ListPeers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ListPeers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ListPeers(ctx, req.(*PeersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_LockQueues_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(statepb.LockQueues)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).LockQueues(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_LockQueues_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).LockQueues(ctx, req.(*statepb.LockQueues))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1927,6 +2065,22 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_ReadMessages_Handler,
 		},
 		{
+			MethodName: "JoinRoster",
+			Handler:    _Leader_JoinRoster_Handler,
+		},
+		{
+			MethodName: "LeaveRoster",
+			Handler:    _Leader_LeaveRoster_Handler,
+		},
+		{
+			MethodName: "ListPeers",
+			Handler:    _Leader_ListPeers_Handler,
+		},
+		{
+			MethodName: "LockQueues",
+			Handler:    _Leader_LockQueues_Handler,
+		},
+		{
 			MethodName: "Change",
 			Handler:    _Leader_Change_Handler,
 		},
@@ -2072,10 +2226,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Node_Notify_FullMethodName    = "/ferry.forward.v1.Node/Notify"
-	Node_Producers_FullMethodName = "/ferry.forward.v1.Node/Producers"
-	Node_PushReply_FullMethodName = "/ferry.forward.v1.Node/PushReply"
-	Node_Arrival_FullMethodName   = "/ferry.forward.v1.Node/Arrival"
+	Node_Notify_FullMethodName           = "/ferry.forward.v1.Node/Notify"
+	Node_Producers_FullMethodName        = "/ferry.forward.v1.Node/Producers"
+	Node_PushReply_FullMethodName        = "/ferry.forward.v1.Node/PushReply"
+	Node_Arrival_FullMethodName          = "/ferry.forward.v1.Node/Arrival"
+	Node_ReportAttendance_FullMethodName = "/ferry.forward.v1.Node/ReportAttendance"
+	Node_ListConsumers_FullMethodName    = "/ferry.forward.v1.Node/ListConsumers"
+	Node_Rebalance_FullMethodName        = "/ferry.forward.v1.Node/Rebalance"
+	Node_MoveConsumers_FullMethodName    = "/ferry.forward.v1.Node/MoveConsumers"
 )
 
 // NodeClient is the client API for Node service.
@@ -2091,6 +2249,13 @@ type NodeClient interface {
 	PushReply(ctx context.Context, in *Reply, opts ...grpc.CallOption) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*statepb.Join, error)
+	// The next four are about the classic consumers that are connected to this node.
+	ReportAttendance(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Attendance, error)
+	ListConsumers(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*ConnectedConsumers, error)
+	// Takes the groups whose members have changed.
+	Rebalance(ctx context.Context, in *Names, opts ...grpc.CallOption) (*apipb.Empty, error)
+	// Returns the ids of the clients that were told.
+	MoveConsumers(ctx context.Context, in *Reposition, opts ...grpc.CallOption) (*Names, error)
 }
 
 type nodeClient struct {
@@ -2141,6 +2306,46 @@ func (c *nodeClient) Arrival(ctx context.Context, in *apipb.Name, opts ...grpc.C
 	return out, nil
 }
 
+func (c *nodeClient) ReportAttendance(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Attendance, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Attendance)
+	err := c.cc.Invoke(ctx, Node_ReportAttendance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) ListConsumers(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*ConnectedConsumers, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConnectedConsumers)
+	err := c.cc.Invoke(ctx, Node_ListConsumers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Rebalance(ctx context.Context, in *Names, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Node_Rebalance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) MoveConsumers(ctx context.Context, in *Reposition, opts ...grpc.CallOption) (*Names, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Names)
+	err := c.cc.Invoke(ctx, Node_MoveConsumers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServer is the server API for Node service.
 // All implementations should embed UnimplementedNodeServer
 // for forward compatibility.
@@ -2154,6 +2359,13 @@ type NodeServer interface {
 	PushReply(context.Context, *Reply) (*apipb.NoticeOutcome, error)
 	// Returns, in since, the moment of a client's first route query to this node, if that was recent.
 	Arrival(context.Context, *apipb.Name) (*statepb.Join, error)
+	// The next four are about the classic consumers that are connected to this node.
+	ReportAttendance(context.Context, *apipb.Empty) (*Attendance, error)
+	ListConsumers(context.Context, *apipb.Name) (*ConnectedConsumers, error)
+	// Takes the groups whose members have changed.
+	Rebalance(context.Context, *Names) (*apipb.Empty, error)
+	// Returns the ids of the clients that were told.
+	MoveConsumers(context.Context, *Reposition) (*Names, error)
 }
 
 // UnimplementedNodeServer should be embedded to have
@@ -2174,6 +2386,18 @@ func (UnimplementedNodeServer) PushReply(context.Context, *Reply) (*apipb.Notice
 }
 func (UnimplementedNodeServer) Arrival(context.Context, *apipb.Name) (*statepb.Join, error) {
 	return nil, status.Error(codes.Unimplemented, "method Arrival not implemented")
+}
+func (UnimplementedNodeServer) ReportAttendance(context.Context, *apipb.Empty) (*Attendance, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportAttendance not implemented")
+}
+func (UnimplementedNodeServer) ListConsumers(context.Context, *apipb.Name) (*ConnectedConsumers, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListConsumers not implemented")
+}
+func (UnimplementedNodeServer) Rebalance(context.Context, *Names) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rebalance not implemented")
+}
+func (UnimplementedNodeServer) MoveConsumers(context.Context, *Reposition) (*Names, error) {
+	return nil, status.Error(codes.Unimplemented, "method MoveConsumers not implemented")
 }
 func (UnimplementedNodeServer) testEmbeddedByValue() {}
 
@@ -2267,6 +2491,78 @@ func _Node_Arrival_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ReportAttendance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ReportAttendance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ReportAttendance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ReportAttendance(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_ListConsumers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Name)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ListConsumers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ListConsumers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ListConsumers(ctx, req.(*apipb.Name))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Rebalance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Names)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Rebalance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Rebalance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Rebalance(ctx, req.(*Names))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_MoveConsumers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Reposition)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).MoveConsumers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_MoveConsumers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).MoveConsumers(ctx, req.(*Reposition))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Node_ServiceDesc is the grpc.ServiceDesc for Node service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2289,6 +2585,22 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Arrival",
 			Handler:    _Node_Arrival_Handler,
+		},
+		{
+			MethodName: "ReportAttendance",
+			Handler:    _Node_ReportAttendance_Handler,
+		},
+		{
+			MethodName: "ListConsumers",
+			Handler:    _Node_ListConsumers_Handler,
+		},
+		{
+			MethodName: "Rebalance",
+			Handler:    _Node_Rebalance_Handler,
+		},
+		{
+			MethodName: "MoveConsumers",
+			Handler:    _Node_MoveConsumers_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -570,12 +570,14 @@ func (x *LeaveRoster) GetMembers() []*LeaveRoster_Member {
 
 // Grants or renews the locks that no other client holds, or frees those that this one does.
 type LockQueues struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
-	Queues        []*QueueName           `protobuf:"bytes,4,rep,name=queues,proto3" json:"queues,omitempty"`
-	Unlock        bool                   `protobuf:"varint,5,opt,name=unlock,proto3" json:"unlock,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Group    string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User     string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Queues   []*QueueName           `protobuf:"bytes,4,rep,name=queues,proto3" json:"queues,omitempty"`
+	Unlock   bool                   `protobuf:"varint,5,opt,name=unlock,proto3" json:"unlock,omitempty"`
+	// With unlock: a lock whose index is greater was granted since, through another node, and stays.
+	Through       *uint64 `protobuf:"varint,6,opt,name=through,proto3,oneof" json:"through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +645,13 @@ func (x *LockQueues) GetUnlock() bool {
 		return x.Unlock
 	}
 	return false
+}
+
+func (x *LockQueues) GetThrough() uint64 {
+	if x != nil && x.Through != nil {
+		return *x.Through
+	}
+	return 0
 }
 
 // Frees locks that were not renewed. Their age is given in log indexes, which the leader has
@@ -853,14 +862,17 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"\x9e\x01\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\"\xc9\x01\n" +
 	"\n" +
 	"LockQueues\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x121\n" +
 	"\x06queues\x18\x04 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06queues\x12\x16\n" +
-	"\x06unlock\x18\x05 \x01(\bR\x06unlock\"R\n" +
+	"\x06unlock\x18\x05 \x01(\bR\x06unlock\x12\x1d\n" +
+	"\athrough\x18\x06 \x01(\x04H\x00R\athrough\x88\x01\x01B\n" +
+	"\n" +
+	"\b_through\"R\n" +
 	"\vExpireLocks\x12\x18\n" +
 	"\athrough\x18\x01 \x01(\x04R\athrough\x12)\n" +
 	"\x10departed_through\x18\x02 \x01(\x04R\x0fdepartedThrough\":\n" +
@@ -929,6 +941,7 @@ func file_ferry_state_v1_roster_proto_init() {
 	}
 	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_roster_proto_msgTypes[2].OneofWrappers = []any{}
+	file_ferry_state_v1_roster_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -204,6 +204,10 @@ func (m *LockQueues) CloneVT() *LockQueues {
 		}
 		r.Queues = tmpContainer
 	}
+	if rhs := m.Through; rhs != nil {
+		tmpVal := *rhs
+		r.Through = &tmpVal
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -719,6 +723,11 @@ func (m *LockQueues) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Through != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Through))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.Unlock {
 		i--
 		if m.Unlock {
@@ -1055,6 +1064,9 @@ func (m *LockQueues) SizeVT() (n int) {
 	}
 	if m.Unlock {
 		n += 2
+	}
+	if m.Through != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Through))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2368,6 +2380,26 @@ func (m *LockQueues) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Unlock = bool(v != 0)
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Through", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Through = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3920,6 +3952,26 @@ func (m *LockQueues) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Unlock = bool(v != 0)
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Through", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Through = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

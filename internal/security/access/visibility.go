@@ -50,6 +50,7 @@ func (c Caller) NarrowTopic(topic *apipb.Topic) {
 // NarrowGroup removes the topics that the caller may not see from a group and its totals.
 // Messages that the group points to are cloned, not modified.
 func (c Caller) NarrowGroup(group *apipb.Group) {
+	c.narrowClassic(group)
 	if parent := group.Config.GetLiteParent(); parent != "" && !c.SeesTopic(parent) {
 		group.Config, group.PartlyHidden = group.Config.CloneVT(), true
 		group.Config.LiteParent = new("")

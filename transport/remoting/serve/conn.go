@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"strings"
@@ -41,6 +42,8 @@ type Conn struct {
 	library   atomic.Pointer[Library]
 	user      atomic.Pointer[user]
 	closeOnce sync.Once
+	// closedHere is set by Close, and byClient if the reader failed before that.
+	closedHere, byClient atomic.Bool
 }
 
 // Library is what a client's requests say of its library.
@@ -85,11 +88,15 @@ func (c *Conn) May(need access.Need) bool {
 
 // Close closes the connection at once. Unwritten replies are dropped.
 func (c *Conn) Close() {
+	c.closedHere.Store(true)
 	c.closeOnce.Do(func() {
 		c.cancel()
 		_ = c.socket.Memory.Close() // TLS's own Close could wait for a client that does not read.
 	})
 }
+
+// ClosedByClient reports whether the connection has ended, and not by an act of this node.
+func (c *Conn) ClosedByClient() bool { return c.byClient.Load() }
 
 func (c *Conn) serve() {
 	var writing sync.WaitGroup
@@ -98,6 +105,7 @@ func (c *Conn) serve() {
 		_ = c.out.run(c.ctx, c.socket) // The reader finds the cause too, after the oneway calls that came before it.
 	})
 	err := (&reader{conn: c, from: bufio.NewReaderSize(c.socket, readBytes)}).run()
+	c.byClient.Store(!c.closedHere.Load() && c.server.ctx.Err() == nil && !errors.Is(err, net.ErrClosed))
 	c.server.observer.unreadable(c, err)
 	c.Close()
 	writing.Wait()
