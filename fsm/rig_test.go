@@ -352,7 +352,7 @@ func produced(message *apipb.Message) *statepb.Produced {
 	return &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message), DueMs: message.DueMs, Message: encoded, KeyTokens: tokens,
 		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
-		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()), CheckAfterMs: message.CheckAfterMs,
+		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()), CheckAfterMs: message.CheckAfterMs, Queue: message.Queue,
 	}
 }
 

@@ -132,6 +132,8 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.check(a)
 	case "heartbeat", "unregister", "lock", "unlock", "expire-locks", "retire-cursor", "roster":
 		return s.roster(a)
+	case "pull", "commit-offset", "send-back", "lapse", "position", "queues":
+		return s.pulls(a)
 	case "lite-topics":
 		return s.liteTopics(a)
 	case "import":
@@ -185,6 +187,7 @@ func adminCommand(a args) *statepb.Command {
 		RetentionMs: ifGiven(a, "retention", func() int64 { return a.millis("retention") }),
 		LiteIdleMs:  ifGiven(a, "lite-idle", func() int64 { return a.millis("lite-idle") }),
 		MaxBytes:    ifGiven(a, "max-bytes", func() int64 { return int64(a.number("max-bytes", 0)) }),
+		Queues:      ifGiven(a, "queues", func() uint32 { return a.number("queues", 0) }),
 		KeepUnacked: ifGiven(a, "keep-unacked", func() bool { return a.text("keep-unacked") != "false" }),
 	}}
 	group := &apipb.GroupRequest{Name: name.Name, Topics: a.list("topics"), Config: &apipb.GroupConfig{
@@ -193,6 +196,7 @@ func adminCommand(a args) *statepb.Command {
 		LiteQuota:   ifGiven(a, "lite-quota", func() uint32 { return a.number("lite-quota", 0) }),
 		StartLatest: ifGiven(a, "start", func() bool { return a.text("start") == "latest" }),
 		LiteParent:  ifGiven(a, "lite-parent", func() string { return a.text("lite-parent") }),
+		Fifo:        ifGiven(a, "fifo", func() bool { return true }),
 		Exclusive:   ifGiven(a, "exclusive", func() bool { return true }),
 		Broadcast:   ifGiven(a, "broadcast", func() bool { return a.text("broadcast") != "false" }),
 
@@ -264,6 +268,7 @@ func (s *script) send(a args) (lines []string, err error) {
 		messages = append(messages, &apipb.Message{
 			Id: id, Tag: a.text("tag"), MessageGroup: a.text("order"), Keys: a.list("keys"),
 			DueMs: a.stamp("due"), LiteTopic: a.text("lite"), Transactional: a.HasArg("half"),
+			Queue:    ifGiven(a, "queue", func() uint32 { return a.number("queue", 0) }),
 			Priority: ifGiven(a, "priority", func() int32 { return int32(a.number("priority", 0)) }),
 		})
 	}
@@ -275,6 +280,9 @@ func (s *script) send(a args) (lines []string, err error) {
 		}
 		if stored.DueMs != nil {
 			line += fmt.Sprintf(" due=%s position=%d", since(*stored.DueMs), stored.Position)
+		}
+		if place := stored.Placement; place != nil {
+			line += fmt.Sprintf(" queue=%d/%d", place.Queue, place.QueueOffset)
 		}
 		if stored.Half {
 			line += " half"
