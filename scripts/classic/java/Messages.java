@@ -38,6 +38,7 @@ public final class Messages {
             "reconsumes", message.getReconsumeTimes(), "queue", message.getQueueId(), "offset", message.getQueueOffset(),
             "bornAt", message.getBornTimestamp(), "storedAt", message.getStoreTimestamp()));
         fields.put("broker", message.getBrokerName());
+        fields.put("transactionId", message.getTransactionId());
         fields.put("tag", message.getTags());
         fields.put("keys", message.getKeys() == null ? List.of() : List.of(message.getKeys().split(" ")));
         return fields;

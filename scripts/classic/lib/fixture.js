@@ -60,7 +60,7 @@ class Fixture {
    * @param {Partial<Options>} options
    */
   async open(kind, options = {}, driver = this.drivers.of(this.client)) {
-    const all = { kind, endpoints: this.site.nameServers, topic: this.name, group: this.name, ...options };
+    const all = { kind, endpoints: this.site.nameServers, topic: this.name, group: this.name, ...this.site.defaults, ...options };
     return this.#start(driver, all);
   }
 
@@ -71,6 +71,18 @@ class Fixture {
    */
   grpc(kind, options = {}) {
     return this.#start(this.drivers.of(GRPC), { kind, endpoints: this.site.accessPoint, topic: this.name, group: this.name, ...options });
+  }
+
+  /**
+   * Waits until the client's process has loaded what it needs to send and to consume. Until then, a JVM on a busy
+   * machine can spend a send's 3 s on that.
+   */
+  async warmUp() {
+    await this.site.provide(this.name);
+    const [producer, consumer] = [await this.open('producer'), await this.open('push')];
+    await producer.send('first').catch((error) => (/timeout/i.test(error.message) ? producer.send('second') : Promise.reject(error)));
+    await consumer.called(1);
+    await this.close();
   }
 
   /** Starts a process of this client that only this scenario uses, and so may kill. */
@@ -170,8 +182,7 @@ async function settled(producer, consumers, more = {}) {
   const marks = consumers.map(({ seen }) => seen.length);
   let probes = 0;
   await until(`every consumer of ${producer.topic} to get a message`, async () => {
-    await producer.send(`probe ${probes}`, { ...more, ...'shard' in more && { shard: `probe ${probes}` } });
-    probes++;
+    await producer.send(`probe ${probes++}`, more);
     return consumers.every(({ seen }, index) => seen.length > marks[index]);
   }, 200);
 }

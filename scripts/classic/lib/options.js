@@ -64,6 +64,7 @@
  * @property {number} offset
  * @property {number} bornAt
  * @property {number} storedAt
+ * @property {string} [transactionId] in a check
  * @property {number} at when the test heard of it
  *
  * @typedef {Pick<Delivery, 'topic' | 'broker' | 'queue' | 'offset'>} Place

@@ -13,6 +13,8 @@ const COMMITS_LAND_MS = 11_000;
 class RocketMQSite {
   isFerry = false;
   broker = 'broker';
+  /** On the default, a new group skips what is sent to an empty queue between its asking for a position and for the end. */
+  defaults = { from: 'first' };
   folder = fs.mkdtempSync(path.join(os.tmpdir(), 'clients-'));
   /** The cluster has its network namespace to itself, so its ports are fixed. */
   nameServers = '127.0.0.1:9876';

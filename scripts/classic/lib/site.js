@@ -11,6 +11,8 @@ class Site {
   isFerry = true;
   /** The broker name of the queues that consumers read. */
   broker = 'ferry';
+  /** @type {Partial<Options>} for every classic client */
+  defaults = {};
   /** @type {Promise<{ name: string, backlog: number }[]> | undefined} */
   #listing;
 

@@ -2,8 +2,13 @@
 const fs = require('node:fs');
 const { after, before, describe, test } = require('node:test');
 
+const { sleep } = require('../../clients/lib/wait');
+
 const { local } = require('./clients');
 const { Drivers, Fixture } = require('./fixture');
+
+/** Between the starts of one client's scenarios, so that they do not all want the CPU at once. */
+const STAGGER_MS = 600;
 
 /**
  * Each file of scenarios exports a function that is given this, and the client.
@@ -23,16 +28,22 @@ function suite(title, site, clients, files = fs.readdirSync(local('scenarios')))
   const only = new RegExp(process.env.ONLY ?? '');
   describe(title, { concurrency: true, skip: clients.length === 0 }, () => {
     const drivers = new Drivers(site.folder);
-    before(() => site.start());
+    before(async () => {
+      await site.start();
+      await Promise.all(clients.map((client) => new Fixture(site, drivers, client).warmUp()));
+    });
     after(() => drivers.kill().then(() => site.stop()));
 
     for (const client of clients) {
+      let count = 0;
       /** @type {Scenario} */
       const scenario = (name, run) => {
         if (!only.test(name)) return;
         const fixture = new Fixture(site, drivers, client);
+        const delay = STAGGER_MS * count++;
         test(`${fixture.name}: ${name}`, async (t) => {
           t.after(() => fixture.close());
+          await sleep(delay);
           await site.provide(fixture.name);
           await run(fixture, t);
         });

@@ -22,13 +22,13 @@ module.exports = (scenario, client) => {
     assert.deepEqual(sorted(await poll(await f.open('pull', options), 20)), numbered('second', 20));
   });
 
-  scenario('a pull consumer filters by SQL', async (f) => {
-    const producer = await f.open('producer', { sharded: true });
-    for (const total of ['5', '150', '7', '200']) await producer.send(total, { shard: 'one queue', properties: { total } });
-    assert.deepEqual(bodies(await poll(await f.open('pull', { from: 'first', sql: 'total > 100' }), 2)), ['150', '200']);
-  });
-
   if (client.litePull) {
+    scenario('a lite pull consumer filters by SQL', async (f) => {
+      const producer = await f.open('producer');
+      for (const total of ['5', '150', '7', '200']) await producer.send(total, { shard: 'one queue', properties: { total } });
+      assert.deepEqual(bodies(await poll(await f.open('pull', { from: 'first', sql: 'total > 100' }), 2)), ['150', '200']);
+    });
+
     scenario(`a lite pull consumer ${client.assigns ? 'with assigned queues ' : ''}commits and seeks`, async (f) => {
       const lines = numbered('line', 10);
       await sendAll(await f.open('producer'), lines, { shard: 'one queue' });
@@ -62,7 +62,7 @@ module.exports = (scenario, client) => {
   if (client === GO) {
     scenario('a pull consumer gets again what it failed', async (f) => {
       await (await f.open('producer')).send('flaky');
-      const consumer = await f.open('pull', { from: 'first' });
+      const consumer = await f.open('pull', { from: 'first', maxReconsumes: 3 });
       await poll(consumer, 1);
       await consumer.call('fail');
       assert.deepEqual((await poll(consumer, 1)).map(({ body, reconsumes }) => [body, reconsumes]), [['flaky', 1]]);

@@ -3,7 +3,6 @@ const { TRACE_TOPIC } = require('../lib/site');
 
 module.exports = (scenario) => {
   scenario('a traced message leaves records of its send and its consumption', async (f) => {
-    await f.site.provide(TRACE_TOPIC);
     const reader = await f.open('push', { topic: TRACE_TOPIC, group: `${f.name}-reader`, from: 'first' });
     const [producer, consumer] = [await f.open('producer', { trace: true }), await f.open('push', { trace: true })];
     const { id } = await producer.send('traced');

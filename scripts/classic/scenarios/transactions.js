@@ -31,7 +31,7 @@ module.exports = (scenario) => {
     await decided(f);
 
     assert.deepEqual(sorted(consumer.seen), ['commits', 'hesitates']);
-    for (const { id, body, topic } of producer.seen) assert.deepEqual([id, topic], [ids[body], f.name]);
+    for (const { transactionId, body, topic } of producer.seen) assert.deepEqual([transactionId, topic], [ids[body], f.name]);
     const [, second] = producer.seen.filter(({ body }) => body === 'hesitates');
     assert.ok(consumer.seen.find(({ body }) => body === 'hesitates').at >= second.at);
   });

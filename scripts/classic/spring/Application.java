@@ -84,7 +84,7 @@ class Application {
         public RocketMQLocalTransactionState checkLocalTransaction(Message message) {
             var headers = message.getHeaders();
             return state(exchange.ask(opening, Map.of("body", new String((byte[]) message.getPayload(), UTF_8),
-                "id", headers.get("rocketmq_MESSAGE_ID"), "topic", headers.get("rocketmq_TOPIC"))));
+                "transactionId", headers.get("rocketmq_TRANSACTION_ID"), "topic", headers.get("rocketmq_TOPIC"))));
         }
 
         private static RocketMQLocalTransactionState state(String decision) {

@@ -112,7 +112,7 @@ func describe(m *primitive.MessageExt) map[string]any {
 	fields := map[string]any{
 		"id": m.MsgId, "topic": m.Topic, "body": string(m.Body), "flag": m.Flag, "keys": strings.Fields(m.GetKeys()),
 		"properties": m.GetProperties(), "reconsumes": m.ReconsumeTimes, "broker": m.Queue.BrokerName, "queue": m.Queue.QueueId,
-		"offset": m.QueueOffset, "bornAt": m.BornTimestamp, "storedAt": m.StoreTimestamp,
+		"offset": m.QueueOffset, "bornAt": m.BornTimestamp, "storedAt": m.StoreTimestamp, "transactionId": m.TransactionId,
 	}
 	if tag := m.GetTags(); tag != "" {
 		fields["tag"] = tag
