@@ -38,10 +38,9 @@ final class Driver extends Exchange {
     }
 
     private DefaultMQProducer producer(Request request) throws MQClientException {
-        DefaultMQProducer producer = request.transactional()
-            ? transactional(request) : new DefaultMQProducer(request.group(), Settings.signer(request), request.trace(), null);
+        DefaultMQProducer producer = Release.withCodec(request.codec(), () -> request.transactional()
+            ? transactional(request) : new DefaultMQProducer(request.group(), Settings.signer(request), request.trace(), null));
         Settings.apply(producer, request);
-        Optional.ofNullable(request.codec()).ifPresent(codec -> Release.setCodec(producer, codec));
         producer.start();
         return producer;
     }

@@ -37,7 +37,8 @@ class RocketMQSite {
 
   /** @param {string} name */
   async allowPop(name) {
-    await mqadmin(this, 'setConsumeMode', '-c', 'DefaultCluster', '-t', name, '-g', name, '-m', 'POP', '-q', '8');
+    const printed = await mqadmin(this, 'setConsumeMode', '-c', 'DefaultCluster', '-t', name, '-g', name, '-m', 'POP', '-q', '8');
+    if (!printed.includes('success')) throw new Error(printed);
   }
 
   async credentials() {

@@ -86,8 +86,8 @@ module.exports = (scenario, client) => {
     const replier = await f.open('push', { replies: true, handler: ({ body }) => `re: ${body}` });
     const producer = await f.open('producer');
     const questions = numbered('question', 5);
-    // RocketMQ drops the replies to a Go producer until its first heartbeat.
-    if (client === GO && !f.site.isFerry) await until('a reply', () => producer.send('probe 0', { mode: 'request' }).catch(() => {}));
+    // RocketMQ drops the replies to a producer until its first heartbeat.
+    if (!f.site.isFerry) await until('a reply', () => producer.send('probe 0', { mode: 'request' }).catch(() => {}));
     const answers = [await producer.send(questions[0], { mode: 'request' })];
     answers.push(...await Promise.all(questions.slice(1).map((body) => producer.send(body, { mode: 'request' }))));
     assert.deepEqual(answers.map(({ reply }) => reply), questions.map((body) => `re: ${body}`));

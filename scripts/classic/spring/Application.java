@@ -123,8 +123,8 @@ class Application {
                 if (bean instanceof ClientConfig client && opening.routeInterval() != null) {
                     client.setPollNameServerInterval(opening.routeInterval());
                 }
-                if (bean instanceof DefaultMQProducer producer && opening.codec() != null) {
-                    Release.setCodec(producer, opening.codec());
+                if (bean instanceof DefaultMQProducer producer) {
+                    Release.withCodec(opening.codec(), () -> producer);
                 }
                 if (bean instanceof DefaultLitePullConsumer consumer) {
                     consumer.setAutoCommit(false);

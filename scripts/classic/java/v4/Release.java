@@ -1,10 +1,11 @@
 package ferry;
 
+import java.util.function.Supplier;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.common.compression.CompressionType;
+import org.apache.rocketmq.common.MixAll;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.protocol.heartbeat.MessageModel;
 
@@ -13,9 +14,17 @@ final class Release {
     private Release() {
     }
 
-    @SuppressWarnings("deprecation") // there is no other way to one producer's codec
-    static void setCodec(DefaultMQProducer producer, String codec) {
-        producer.getDefaultMQProducerImpl().setCompressType(CompressionType.of(codec));
+    /** A producer reads its codec from a property as it is made. The setter changes only the label on its bodies. */
+    static synchronized DefaultMQProducer withCodec(String codec, Supplier<DefaultMQProducer> make) {
+        if (codec == null) {
+            return make.get();
+        }
+        System.setProperty(MixAll.MESSAGE_COMPRESS_TYPE, codec);
+        try {
+            return make.get();
+        } finally {
+            System.clearProperty(MixAll.MESSAGE_COMPRESS_TYPE);
+        }
     }
 
     static void setBroadcasting(DefaultMQPushConsumer consumer) {

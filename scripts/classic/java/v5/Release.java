@@ -1,6 +1,7 @@
 package ferry;
 
 import java.util.Optional;
+import java.util.function.Supplier;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
@@ -14,8 +15,10 @@ public final class Release {
     private Release() {
     }
 
-    public static void setCodec(DefaultMQProducer producer, String codec) {
-        producer.setCompressType(CompressionType.of(codec));
+    public static DefaultMQProducer withCodec(String codec, Supplier<DefaultMQProducer> make) {
+        DefaultMQProducer producer = make.get();
+        Optional.ofNullable(codec).map(CompressionType::of).ifPresent(producer::setCompressType);
+        return producer;
     }
 
     static void setBroadcasting(DefaultMQPushConsumer consumer) {
