@@ -32,7 +32,8 @@ func ParseBatch(data []byte) ([]BatchItem, error) {
 		if len(items) == limits.ClientBatch {
 			return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the batch has more than %d messages, which is the limit; split it", limits.ClientBatch)
 		}
-		start, size, _ := from.at, int(from.int32()), from.int64()
+		start := from.at
+		size, _ := int(from.int32()), from.int64()
 		item := BatchItem{Flag: from.int32(), Body: from.bytes(int(from.int32()))}
 		item.Properties = Properties(from.bytes(from.uint16()))
 		if from.short || from.at-start != size {

@@ -1,5 +1,7 @@
 package remoting
 
+import "fmt"
+
 // Requests that a client makes.
 const (
 	SendMessage         = 10
@@ -95,6 +97,16 @@ const (
 
 // Version is the version that Ferry gives for itself. Java clients use SQL filters only with 4.1's or later.
 const Version = 475
+
+// Release returns the RocketMQ release that a header's version stands for, from 4.0.0 on, or "".
+func Release(version int) string {
+	// Each release has one digit in each place, and follows a snapshot.
+	const first, digits = 213, 400
+	if number := digits + (version-first+1)/2; version >= first && number < 600 {
+		return fmt.Sprintf("%d.%d.%d", number/100, number/10%10, number%10)
+	}
+	return ""
+}
 
 // The bits of a pull's sysFlag.
 const (

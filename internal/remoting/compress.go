@@ -52,6 +52,8 @@ func InflateTo(to io.Writer, body []byte, flags SysFlag, most int) (int, error) 
 	switch {
 	case size > int64(most):
 		return 0, fault.New(apipb.Code_BODY_TOO_LARGE, "the body inflates to more than %d bytes, which is the limit; store it elsewhere and send a reference", most)
+	case len(body) == 0:
+		return 0, malformed("the body is marked as compressed with %s, but is empty", name)
 	case err != nil:
 		return 0, malformed("the body is marked as compressed with %s, but cannot be inflated: %s", name, fault.Quote(err.Error()))
 	}
@@ -82,9 +84,6 @@ func readZlib(body []byte, drain func(io.Reader) error) (err error) {
 }
 
 func readLZ4(body []byte, drain func(io.Reader) error) error {
-	if len(body) == 0 {
-		return io.ErrUnexpectedEOF
-	}
 	plain := lz4.NewReader(bytes.NewReader(body))
 	defer plain.Reset(nil) // This returns its blocks to the library's pool.
 	return drain(plain)

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"sync/atomic"
@@ -38,6 +39,8 @@ type Call struct {
 	onWritten func(maybe bool)
 }
 
+var errTimedOut = fault.New(apipb.Code_UNAVAILABLE, "the call was not finished in time; a majority of the nodes must be up, see `ferry cluster status`")
+
 // Read returns a reader of the request's fields.
 func (c *Call) Read() remoting.FieldReader { return c.Request.Fields.Read() }
 
@@ -70,12 +73,15 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 	if c.finished.Swap(true) {
 		return
 	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		err = errTimedOut
+	}
 	conn := c.Conn
 	conn.server.observer.ended(c, err)
 	switch {
 	case c.Request.IsOneway():
 		c.written(false)
-	case err != nil && hangsUp(c.Request.Code, err):
+	case err != nil && hangsUp(&c.Request, err):
 		c.written(false)
 		conn.Close()
 	default:

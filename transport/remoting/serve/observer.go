@@ -2,7 +2,6 @@ package serve
 
 import (
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -69,8 +68,13 @@ func (o *observer) unreadable(conn *Conn, err error) {
 // Report counts a client that cannot work in ferry_client_problems_total, and logs it once a minute for each library.
 func (c *Conn) Report(problem Problem, cause error) {
 	library := c.Library()
+	language, version := clients.Identify(library.Language, "").Language, "classic"
+	// Other libraries give the version of a Java release that they imitate.
+	if release := remoting.Release(library.Version); language == clients.Java && release != "" {
+		version += "-" + release
+	}
 	c.server.observer.problems.Report(clients.Problem{
-		Language: clients.Identify(library.Language, "").Language, Version: "remoting-" + strconv.Itoa(library.Version), Kind: string(problem),
+		Language: language, Version: version, Kind: string(problem),
 		Address: c.RemoteAddr().String(), ClientID: c.Client().ID, Cause: cause,
 	})
 }

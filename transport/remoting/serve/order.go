@@ -1,15 +1,18 @@
 package serve
 
+import "hash/maphash"
+
 // order starts a connection's calls as their handlers ask. Only the reader uses it.
 type order struct {
 	// sequential is made for the first such call. It has room for all that may be queued.
 	sequential chan *Call
 	// queues has the end of each queue's latest PerQueue call, and barrier that of the latest AfterQueues call.
-	queues  map[queueKey]chan struct{}
+	queues  map[uint64]chan struct{}
 	barrier chan struct{}
 }
 
-type queueKey struct{ namespace, group, topic, queue string }
+// queueSeed makes a key that keeps no header in memory. A collision only orders two more calls.
+var queueSeed = maphash.MakeSeed()
 
 func (o *order) start(call *Call) {
 	switch call.handler.Order {
@@ -23,7 +26,7 @@ func (o *order) start(call *Call) {
 		o.sequential <- call
 	case PerQueue:
 		fields := call.Request.Fields
-		key := queueKey{string(call.Namespace), fields.Get("consumerGroup"), fields.Get("topic"), fields.Get("queueId")}
+		key := maphash.Comparable(queueSeed, [...]string{string(call.Namespace), fields.Get("consumerGroup"), fields.Get("topic"), fields.Get("queueId")})
 		o.forgetEnded()
 		earlier := o.queues[key]
 		call.ended = make(chan struct{})
@@ -41,10 +44,10 @@ func (o *order) start(call *Call) {
 	}
 }
 
-// forgetEnded keeps the table to the calls that are open. Its keys hold their requests' headers.
+// forgetEnded keeps the table to the calls that are open.
 func (o *order) forgetEnded() {
 	if o.queues == nil {
-		o.queues = make(map[queueKey]chan struct{})
+		o.queues = make(map[uint64]chan struct{})
 	}
 	for key, ended := range o.queues {
 		select {

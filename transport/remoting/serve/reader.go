@@ -19,11 +19,11 @@ import (
 const (
 	// readBytes is the reader's buffer. A header that fits is read before memory is reserved, so
 	// that a call with no memory can be refused by its opaque.
-	readBytes = 48 << 10
+	readBytes = 32 << 10
 	// mostQueued bounds a connection's calls that are oneway or ordered. Held pulls are bounded by memory alone.
 	mostQueued = 1024
-	// onewayPause spaces a oneway call's tries for memory. A refusal would lose it unseen.
-	onewayPause = 20 * time.Millisecond
+	// memoryPause spaces the tries of a call that waits for memory.
+	memoryPause = 20 * time.Millisecond
 )
 
 // reader turns a connection's bytes into calls.
@@ -94,13 +94,8 @@ func (r *reader) read(call *Call, prefix remoting.Prefix) (refusal, err error) {
 	if prefix.Header <= readBytes {
 		header, err = r.from.Peek(prefix.Header)
 		_, _ = r.from.Discard(len(header))
-	} else {
-		// The call's context depends on its header, so the header has a reservation of its own.
-		long := &Call{}
-		if err = r.reserve(long, r.conn.ctx, prefix.Header); err == nil {
-			header, err = r.fill(long, prefix.Header)
-		}
-		long.memory.End()
+	} else if err = r.reserve(call, r.conn.ctx, size); err == nil {
+		header, err = r.fill(call, prefix.Header)
 	}
 	if err != nil {
 		return nil, err
@@ -113,7 +108,11 @@ func (r *reader) read(call *Call, prefix remoting.Prefix) (refusal, err error) {
 		refusal = cmp.Or(refusal, err)
 	}
 	r.conn.heard(call)
-	refusal = cmp.Or(refusal, r.reserve(call, &call.deadline, size))
+	if call.memory == nil {
+		refusal = cmp.Or(refusal, r.reserve(call, &call.deadline, size))
+	} else {
+		call.memory.Context = &call.deadline // Only the header could tell the call's deadline.
+	}
 	if refusal != nil {
 		_, err = r.from.Discard(prefix.Body)
 	} else if prefix.Body > 0 {
@@ -136,11 +135,24 @@ func (r *reader) reserve(call *Call, ctx context.Context, size int) (err error) 
 		if call.memory, err = conn.server.config.Memory.Begin(ctx, conn.socket.Memory, 0); err == nil {
 			err = call.memory.Admit(size, 0)
 		}
-		if call.Context = call.memory; err == nil || !call.Request.IsOneway() || time.Since(call.Arrived()) > callTimeout/2 || conn.ctx.Err() != nil {
+		if call.Context = call.memory; err == nil || !r.waitsForMemory(call) {
 			return err
 		}
 		call.memory.End()
-		time.Sleep(onewayPause)
+		time.Sleep(memoryPause)
+	}
+}
+
+// waitsForMemory prefers slowing a client down to refusing it. A refused oneway call is lost unseen,
+// and no client retries an async send, so a burst waits for the connection's earlier calls.
+func (r *reader) waitsForMemory(call *Call) bool {
+	switch waited := time.Since(call.Arrived()); {
+	case r.conn.server.ctx.Err() != nil:
+		return false
+	case call.Request.IsOneway():
+		return waited < callTimeout/2
+	default:
+		return waited < electionWait && call.handler.Order == Sequential && len(r.conn.queued) > 0
 	}
 }
 

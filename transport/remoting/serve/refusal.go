@@ -107,9 +107,19 @@ func mayPass(err error) bool {
 
 // hangsUp reports whether an error must close the connection. After an error to a position, Java 4.9 skips
 // to the queue's end. Go takes any reply to a send-back as success, and drops its queues if it gets no members.
-func hangsUp(request int, err error) bool {
+func hangsUp(request *remoting.Frame, err error) bool {
 	if _, asked := errors.AsType[hangUp](err); asked {
 		return true
 	}
-	return (request == remoting.QueryConsumerOffset || request == remoting.SendBack || request == remoting.GetConsumerList) && mayPass(err)
+	switch request.Code {
+	case remoting.SendBack:
+		// A grant may return before the commit that would then pass the failed message.
+		return mayPass(err) || request.Language == "GO" && request.Version == goVersion && CodeOf(err) == remoting.NoPermission
+	case remoting.QueryConsumerOffset, remoting.GetConsumerList:
+		return mayPass(err)
+	}
+	return false
 }
+
+// goVersion is what every release of the Go client gives.
+const goVersion = 317

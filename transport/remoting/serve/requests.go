@@ -50,9 +50,19 @@ func (c *Conn) request(ctx context.Context, request remoting.Frame, replied chan
 		return nil, errBehind
 	}
 	defer r.forget(request.Opaque)
+	// The request may stay queued after its caller has given up, so it has memory of its own.
+	held, err := c.server.config.Memory.Begin(c.ctx, c.socket.Memory, 0)
+	if err != nil {
+		held.End()
+		r.release(size)
+		return nil, err
+	}
+	held.Writing(size)
+	held.End()
 	written := make(chan bool, 1)
 	c.out.add(outgoing{frame: request, written: func(maybe bool) {
 		r.release(size)
+		held.Written()
 		written <- maybe
 	}})
 	for {
