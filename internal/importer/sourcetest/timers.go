@@ -46,7 +46,7 @@ func restored(waiting *remoting.Message) remoting.Message {
 func (b *Broker) Recall(timer *remoting.Message) {
 	defer b.cluster.lock()()
 	topic, id := timer.Properties.Get(remoting.PropertyRealTopic), timer.Properties.Get(remoting.PropertyID)
-	if slot := number(timer, remoting.PropertyTimerOutMs); slot >= b.now() {
+	if slot := number(timer, remoting.PropertyTimerOutMs); slot > b.now()+slotMillis {
 		b.put(remoting.Message{Topic: topic, Body: []byte("0"), BornMs: b.now(), Properties: remoting.NewProperties(
 			remoting.PropertyID, id, "TIMER_DEL_UNIQKEY", topic+"+"+id, remoting.PropertyTimerDeliverMs, fmt.Sprint(slot+1))})
 	}
