@@ -146,7 +146,7 @@ func (h *pullHandler) pullRetries(group *statepb.Group, command *statepb.Pull, r
 		result.Next = next
 		return h.consume.deliver(source.Cursor, batch, result)
 	}
-	turn := int(h.state.Applied() % uint64(max(len(retries.Sources), 1)))
+	turn := int(result.Index % uint64(max(len(retries.Sources), 1)))
 	for _, source := range slices.Concat(retries.Sources[turn:], retries.Sources[:turn]) {
 		if ready, _ := source.Cursor.RetriesReady(retries.Holder, source.Filter, h.state.Root.Clock); ready {
 			batch := source.Cursor.PullRetries(h.pollFor(command, retries.Holder, source.Filter), group.RetryEnd)

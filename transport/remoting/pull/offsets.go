@@ -10,8 +10,11 @@ import (
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
-// firstVersion5 is the version in the requests of the earliest Java 5.x client.
-const firstVersion5 = 412
+// predates5 reports whether a call is from a language's client that gives a version before 5.0, as all of Go's do.
+func predates5(call *serve.Call, language string) bool {
+	const version5 = 412
+	return call.Request.Language == language && call.Request.Version > 0 && call.Request.Version < version5
+}
 
 func (h handlers) position(call *serve.Call) (*remoting.Frame, error) {
 	fields := call.Read()
@@ -22,7 +25,7 @@ func (h handlers) position(call *serve.Call) (*remoting.Frame, error) {
 	}
 	switch {
 	// Such a client takes even a lasting refusal to mean that the group is new, and skips to the end.
-	case err != nil && call.Request.Language == "JAVA" && call.Request.Version > 0 && call.Request.Version < firstVersion5:
+	case err != nil && predates5(call, "JAVA"):
 		return nil, serve.HangUp(err)
 	case err != nil:
 		return nil, err
