@@ -57,6 +57,9 @@ func describeQueue(index *queue.Index, cursor *queue.Cursor, described *forwardp
 		return entry.Visible
 	}
 	described.First, described.End = list.First(), list.End()
+	if described.First < described.End {
+		described.FirstMs = visibleBefore(described.First + 1)
+	}
 	if described.LastMs = visibleBefore(list.End()); cursor != nil {
 		position := cursor.FirstUnfinished(described.Queue)
 		described.Position, described.Pulled = &position, max(position, cursor.Frontier(described.Queue))

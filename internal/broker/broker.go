@@ -75,6 +75,7 @@ type Config struct {
 	Streams   Streams
 	Producers ClassicProducers
 	Consumers ClassicConsumers
+	Clients   ClassicClients
 	// Conflicts is as in leader.Config.
 	Conflicts *prometheus.GaugeVec
 	Logger    hclog.Logger
@@ -87,6 +88,7 @@ type Broker struct {
 	userAdmin
 	rosterCalls
 	queueCalls
+	clientCalls
 
 	router      Router
 	dispatchers map[Shard]*dispatcher
@@ -112,7 +114,7 @@ func New(config Config) *Broker {
 	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
-	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, arrivals: b.arrivals}
+	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, clients: config.Clients, arrivals: b.arrivals}
 	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
 	for _, shard := range config.Router.Shards() {
 		d := newDispatcher(b.ctx, shard, config)
@@ -126,6 +128,7 @@ func New(config Config) *Broker {
 	b.userAdmin = userAdmin{meta: b.meta}
 	b.queueCalls = queueCalls{shards: b.shardOf, stopping: b.polling}
 	b.rosterCalls = rosterCalls{meta: b.meta, granted: new(atomic.Uint64)}
+	b.clientCalls = clientCalls{nodes: nodes, meta: b.meta}
 	b.directory = &directory{meta: b.meta}
 	b.unanswered = newUnansweredReporter(b.meta)
 	b.running.Go(b.unanswered.run)

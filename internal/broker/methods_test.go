@@ -68,10 +68,12 @@ Leader users ListUsers Page UserList MEMORY_PAGE linearizable
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
 Node arrival Arrival Name Join
+Node ask-consumer AskConsumer ReportRequest ClientReport
 Node attendance ReportAttendance Empty Attendance
 Node consumers ListConsumers Name ConnectedConsumers
 Node move-consumers MoveConsumers Reposition Names
 Node notify Notify Notice NoticeOutcome
+Node producer-group ListProducers ProducerGroupQuery ConnectedProducers
 Node producers Producers ProducerQuery ProducerList
 Node push-reply PushReply Reply NoticeOutcome
 Node rebalance Rebalance Names Empty

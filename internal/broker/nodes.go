@@ -23,6 +23,7 @@ type nodeService struct {
 	streams   Streams
 	producers ClassicProducers
 	consumers ClassicConsumers
+	clients   ClassicClients
 	arrivals  *arrivals
 }
 

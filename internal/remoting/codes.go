@@ -30,7 +30,9 @@ const (
 	CheckClientConfig   = 46
 	GetTimerCheckpoint  = 60
 	GetTimerMetrics     = 61
+	PutKVConfig         = 100
 	GetKVConfig         = 101
+	DeleteKVConfig      = 102
 	GetRoute            = 105
 	GetClusterInfo      = 106
 	CreateGroup         = 200
@@ -39,8 +41,14 @@ const (
 	GetConsumerConns    = 203
 	GetProducerConns    = 204
 	GetTopicList        = 206
+	DeleteGroup         = 207
 	GetConsumeStats     = 208
+	DeleteTopic         = 215
+	DeleteRoute         = 216
+	ResetOffset         = 222
+	GetTopicsOfCluster  = 224
 	GetGroupsOfTopic    = 300
+	GetSystemTopics     = 304
 	SendMessageV2       = 310
 	SendBatch           = 320
 	SendReply           = 324
@@ -50,6 +58,7 @@ const (
 	LitePullMessage     = 361
 	RecallMessage       = 370
 	QueryAssignment     = 400
+	SetConsumeMode      = 401
 	PopMessage          = 200050
 	AckMessage          = 200051
 	ChangeInvisibleTime = 200053

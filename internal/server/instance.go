@@ -15,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/transport/peer"
 	"github.com/ferrymq/ferry/transport/remoting"
 	"github.com/ferrymq/ferry/transport/remoting/members"
+	"github.com/ferrymq/ferry/transport/remoting/mqadmin"
 	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 	"github.com/ferrymq/ferry/transport/rocketmq"
@@ -48,6 +49,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
+		Clients: mqadmin.Clients{Conns: conns},
 	})
 	guard := n.newGuard(replica, calls.Directory())
 	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{

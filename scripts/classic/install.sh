@@ -13,7 +13,7 @@ for tool in npm javac mvn go; do
 		exit 1
 	fi
 done
-(($# > 0)) || set -- java4 java5 spring mqadmin
+(($# > 0)) || set -- java4 java5 spring mqadmin mqadmin4
 
 # fetch_jars PROFILE puts its jars in target/PROFILE. A copy of the pom marks them as complete and current.
 fetch_jars() {
@@ -41,6 +41,7 @@ install_java() {
 		java4) compile java4 java/*.java java/v4/*.java ;;
 		java5) compile java5 java/*.java java/v5/*.java ;;
 		spring) compile spring java/*.java java/v5/*.java spring/*.java ;;
+		mqadmin | mqadmin4) compile "$profile" mqadmin/*.java ;;
 		stream) compile stream stream/*.java ;;
 		esac
 	done

@@ -74,6 +74,16 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>mqadmin4</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>4.9.8</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 
   <build>
@@ -89,6 +99,7 @@
           <configLocation>../clients/java/checkstyle.xml</configLocation>
           <sourceDirectories>
             <sourceDirectory>java</sourceDirectory>
+            <sourceDirectory>mqadmin</sourceDirectory>
             <sourceDirectory>spring</sourceDirectory>
             <sourceDirectory>stream</sourceDirectory>
           </sourceDirectories>

@@ -7,6 +7,8 @@ package remoting
 
 import (
 	"github.com/ferrymq/ferry/transport/remoting/members"
+	"github.com/ferrymq/ferry/transport/remoting/mqadmin"
+	"github.com/ferrymq/ferry/transport/remoting/pop"
 	"github.com/ferrymq/ferry/transport/remoting/produce"
 	"github.com/ferrymq/ferry/transport/remoting/pull"
 	"github.com/ferrymq/ferry/transport/remoting/route"
@@ -38,6 +40,8 @@ func New(config Config) *Service {
 		s.routes.Register(table)
 		produce.Register(env.Broker, table)
 		pull.Register(env.Broker, table)
+		pop.Register(env, table)
+		mqadmin.Register(env, table, s.routes)
 	})
 	return s
 }

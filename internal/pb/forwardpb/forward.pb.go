@@ -175,7 +175,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -316,7 +316,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"UsersIndex\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vusers-index\x12?\n" +
 	"\x06Moment\x12\x0f.ferry.v1.Empty\x1a\x16.ferry.state.v1.Moment\"\f\x8a\xb5\x18\b\n" +
-	"\x06moment2\xfc\x04\n" +
+	"\x06moment2\xd3\x06\n" +
 	"\x04Node\x12A\n" +
 	"\x06Notify\x12\x10.ferry.v1.Notice\x1a\x17.ferry.v1.NoticeOutcome\"\f\x8a\xb5\x18\b\n" +
 	"\x06notify\x12M\n" +
@@ -335,7 +335,11 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\tRebalance\x12\x17.ferry.forward.v1.Names\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
 	"\trebalance\x12\\\n" +
 	"\rMoveConsumers\x12\x1c.ferry.forward.v1.Reposition\x1a\x17.ferry.forward.v1.Names\"\x14\x8a\xb5\x18\x10\n" +
-	"\x0emove-consumers:L\n" +
+	"\x0emove-consumers\x12q\n" +
+	"\rListProducers\x12$.ferry.forward.v1.ProducerGroupQuery\x1a$.ferry.forward.v1.ConnectedProducers\"\x14\x8a\xb5\x18\x10\n" +
+	"\x0eproducer-group\x12b\n" +
+	"\vAskConsumer\x12\x1f.ferry.forward.v1.ReportRequest\x1a\x1e.ferry.forward.v1.ClientReport\"\x12\x8a\xb5\x18\x0e\n" +
+	"\fask-consumer:L\n" +
 	"\x04call\x12\x1e.google.protobuf.MethodOptions\x18ц\x03 \x01(\v2\x16.ferry.forward.v1.CallR\x04callB0Z.github.com/ferrymq/ferry/internal/pb/forwardpbb\x06proto3"
 
 var (
@@ -398,41 +402,45 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*Reply)(nil),                        // 42: ferry.forward.v1.Reply
 	(*Names)(nil),                        // 43: ferry.forward.v1.Names
 	(*Reposition)(nil),                   // 44: ferry.forward.v1.Reposition
-	(*apipb.SendResponse)(nil),           // 45: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 46: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 47: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 48: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 49: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 50: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 51: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 52: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 53: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 54: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 55: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 56: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 57: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 58: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 59: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 60: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 61: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 62: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 63: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 64: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 65: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 66: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 67: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 68: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 69: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 70: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 71: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 72: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 73: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 74: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 75: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 76: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 77: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 78: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 79: ferry.forward.v1.ConnectedConsumers
+	(*ProducerGroupQuery)(nil),           // 45: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 46: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 47: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 48: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 49: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 50: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 51: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 52: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 53: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 54: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 55: ferry.state.v1.Result
+	(*apipb.DeadLetterOutcome)(nil),      // 56: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 57: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 58: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 59: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 60: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 61: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 62: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 63: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 64: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 65: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 66: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 67: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 68: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 69: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 70: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 71: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 72: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 73: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 74: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 75: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 76: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 77: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 78: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 79: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 80: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 81: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 82: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 83: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -501,71 +509,75 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	30, // 63: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
 	43, // 64: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
 	44, // 65: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	45, // 66: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	31, // 67: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	46, // 68: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	31, // 69: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	47, // 70: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	31, // 71: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	31, // 72: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	31, // 73: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	31, // 74: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	31, // 75: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	48, // 76: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	31, // 77: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	31, // 78: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	49, // 79: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	50, // 80: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	51, // 81: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	31, // 82: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	31, // 83: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	52, // 84: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	53, // 85: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	53, // 86: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	53, // 87: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	53, // 88: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	53, // 89: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	31, // 90: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	54, // 91: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	54, // 92: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	31, // 93: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	31, // 94: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	55, // 95: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	56, // 96: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	57, // 97: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	31, // 98: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	31, // 99: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	30, // 100: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	58, // 101: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	59, // 102: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	60, // 103: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	61, // 104: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	62, // 105: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	63, // 106: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	64, // 107: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	65, // 108: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	66, // 109: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	67, // 110: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	68, // 111: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	69, // 112: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	70, // 113: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	71, // 114: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	53, // 115: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	31, // 116: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	72, // 117: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	73, // 118: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	53, // 119: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	74, // 120: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	75, // 121: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	76, // 122: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	75, // 123: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	77, // 124: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	78, // 125: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	79, // 126: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	31, // 127: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	43, // 128: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	66, // [66:129] is the sub-list for method output_type
-	3,  // [3:66] is the sub-list for method input_type
+	45, // 66: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	46, // 67: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	47, // 68: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	31, // 69: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	48, // 70: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	31, // 71: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	49, // 72: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	31, // 73: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	31, // 74: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	31, // 75: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	31, // 76: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	31, // 77: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	50, // 78: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	31, // 79: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	31, // 80: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	51, // 81: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	52, // 82: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	53, // 83: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	31, // 84: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	31, // 85: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	54, // 86: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	55, // 87: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	55, // 88: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	55, // 89: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	55, // 90: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	55, // 91: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	31, // 92: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	56, // 93: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	56, // 94: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	31, // 95: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	31, // 96: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	57, // 97: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	58, // 98: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	59, // 99: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	31, // 100: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	31, // 101: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	30, // 102: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	60, // 103: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	61, // 104: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	62, // 105: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	63, // 106: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	64, // 107: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	65, // 108: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	66, // 109: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	67, // 110: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	68, // 111: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	69, // 112: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	70, // 113: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	71, // 114: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	72, // 115: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	73, // 116: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	55, // 117: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	31, // 118: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	74, // 119: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	75, // 120: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	55, // 121: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	76, // 122: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	77, // 123: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	78, // 124: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	77, // 125: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	79, // 126: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	80, // 127: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	81, // 128: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	31, // 129: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	43, // 130: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	82, // 131: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	83, // 132: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	68, // [68:133] is the sub-list for method output_type
+	3,  // [3:68] is the sub-list for method input_type
 	2,  // [2:3] is the sub-list for extension type_name
 	1,  // [1:2] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name
@@ -576,6 +588,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 	if File_ferry_forward_v1_forward_proto != nil {
 		return
 	}
+	file_ferry_forward_v1_clients_proto_init()
 	file_ferry_forward_v1_consumers_proto_init()
 	file_ferry_forward_v1_producers_proto_init()
 	file_ferry_forward_v1_queues_proto_init()

@@ -2234,6 +2234,8 @@ const (
 	Node_ListConsumers_FullMethodName    = "/ferry.forward.v1.Node/ListConsumers"
 	Node_Rebalance_FullMethodName        = "/ferry.forward.v1.Node/Rebalance"
 	Node_MoveConsumers_FullMethodName    = "/ferry.forward.v1.Node/MoveConsumers"
+	Node_ListProducers_FullMethodName    = "/ferry.forward.v1.Node/ListProducers"
+	Node_AskConsumer_FullMethodName      = "/ferry.forward.v1.Node/AskConsumer"
 )
 
 // NodeClient is the client API for Node service.
@@ -2256,6 +2258,9 @@ type NodeClient interface {
 	Rebalance(ctx context.Context, in *Names, opts ...grpc.CallOption) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(ctx context.Context, in *Reposition, opts ...grpc.CallOption) (*Names, error)
+	// These two are for RocketMQ's tools, and any node may call them.
+	ListProducers(ctx context.Context, in *ProducerGroupQuery, opts ...grpc.CallOption) (*ConnectedProducers, error)
+	AskConsumer(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ClientReport, error)
 }
 
 type nodeClient struct {
@@ -2346,6 +2351,26 @@ func (c *nodeClient) MoveConsumers(ctx context.Context, in *Reposition, opts ...
 	return out, nil
 }
 
+func (c *nodeClient) ListProducers(ctx context.Context, in *ProducerGroupQuery, opts ...grpc.CallOption) (*ConnectedProducers, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConnectedProducers)
+	err := c.cc.Invoke(ctx, Node_ListProducers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) AskConsumer(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ClientReport, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClientReport)
+	err := c.cc.Invoke(ctx, Node_AskConsumer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServer is the server API for Node service.
 // All implementations should embed UnimplementedNodeServer
 // for forward compatibility.
@@ -2366,6 +2391,9 @@ type NodeServer interface {
 	Rebalance(context.Context, *Names) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(context.Context, *Reposition) (*Names, error)
+	// These two are for RocketMQ's tools, and any node may call them.
+	ListProducers(context.Context, *ProducerGroupQuery) (*ConnectedProducers, error)
+	AskConsumer(context.Context, *ReportRequest) (*ClientReport, error)
 }
 
 // UnimplementedNodeServer should be embedded to have
@@ -2398,6 +2426,12 @@ func (UnimplementedNodeServer) Rebalance(context.Context, *Names) (*apipb.Empty,
 }
 func (UnimplementedNodeServer) MoveConsumers(context.Context, *Reposition) (*Names, error) {
 	return nil, status.Error(codes.Unimplemented, "method MoveConsumers not implemented")
+}
+func (UnimplementedNodeServer) ListProducers(context.Context, *ProducerGroupQuery) (*ConnectedProducers, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListProducers not implemented")
+}
+func (UnimplementedNodeServer) AskConsumer(context.Context, *ReportRequest) (*ClientReport, error) {
+	return nil, status.Error(codes.Unimplemented, "method AskConsumer not implemented")
 }
 func (UnimplementedNodeServer) testEmbeddedByValue() {}
 
@@ -2563,6 +2597,42 @@ func _Node_MoveConsumers_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ListProducers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ProducerGroupQuery)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ListProducers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ListProducers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ListProducers(ctx, req.(*ProducerGroupQuery))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_AskConsumer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).AskConsumer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_AskConsumer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).AskConsumer(ctx, req.(*ReportRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Node_ServiceDesc is the grpc.ServiceDesc for Node service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2601,6 +2671,14 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MoveConsumers",
 			Handler:    _Node_MoveConsumers_Handler,
+		},
+		{
+			MethodName: "ListProducers",
+			Handler:    _Node_ListProducers_Handler,
+		},
+		{
+			MethodName: "AskConsumer",
+			Handler:    _Node_AskConsumer_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -709,7 +709,9 @@ type QueueState struct {
 	Position *uint64 `protobuf:"varint,6,opt,name=position,proto3,oneof" json:"position,omitempty"`
 	Pulled   uint64  `protobuf:"varint,7,opt,name=pulled,proto3" json:"pulled,omitempty"`
 	// When the message before position became visible, or 0.
-	PositionMs    int64 `protobuf:"varint,8,opt,name=position_ms,json=positionMs,proto3" json:"position_ms,omitempty"`
+	PositionMs int64 `protobuf:"varint,8,opt,name=position_ms,json=positionMs,proto3" json:"position_ms,omitempty"`
+	// As last_ms, for its first message.
+	FirstMs       int64 `protobuf:"varint,9,opt,name=first_ms,json=firstMs,proto3" json:"first_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +798,13 @@ func (x *QueueState) GetPulled() uint64 {
 func (x *QueueState) GetPositionMs() int64 {
 	if x != nil {
 		return x.PositionMs
+	}
+	return 0
+}
+
+func (x *QueueState) GetFirstMs() int64 {
+	if x != nil {
+		return x.FirstMs
 	}
 	return 0
 }
@@ -955,7 +964,7 @@ const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\n" +
 	"\b_from_ms\"A\n" +
 	"\tQueueList\x124\n" +
-	"\x06queues\x18\x01 \x03(\v2\x1c.ferry.forward.v1.QueueStateR\x06queues\"\xe0\x01\n" +
+	"\x06queues\x18\x01 \x03(\v2\x1c.ferry.forward.v1.QueueStateR\x06queues\"\xfb\x01\n" +
 	"\n" +
 	"QueueState\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\rR\x05queue\x12\x14\n" +
@@ -966,7 +975,8 @@ const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\bposition\x18\x06 \x01(\x04H\x00R\bposition\x88\x01\x01\x12\x16\n" +
 	"\x06pulled\x18\a \x01(\x04R\x06pulled\x12\x1f\n" +
 	"\vposition_ms\x18\b \x01(\x03R\n" +
-	"positionMsB\v\n" +
+	"positionMs\x12\x19\n" +
+	"\bfirst_ms\x18\t \x01(\x03R\afirstMsB\v\n" +
 	"\t_position\"H\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12#\n" +

@@ -245,6 +245,7 @@ func (m *QueueState) CloneVT() *QueueState {
 	r.Found = m.Found
 	r.Pulled = m.Pulled
 	r.PositionMs = m.PositionMs
+	r.FirstMs = m.FirstMs
 	if rhs := m.Position; rhs != nil {
 		tmpVal := *rhs
 		r.Position = &tmpVal
@@ -877,6 +878,11 @@ func (m *QueueState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.FirstMs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FirstMs))
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.PositionMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PositionMs))
 		i--
@@ -1283,6 +1289,9 @@ func (m *QueueState) SizeVT() (n int) {
 	}
 	if m.PositionMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.PositionMs))
+	}
+	if m.FirstMs != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.FirstMs))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2841,6 +2850,25 @@ func (m *QueueState) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.PositionMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstMs", wireType)
+			}
+			m.FirstMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstMs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4669,6 +4697,25 @@ func (m *QueueState) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.PositionMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstMs", wireType)
+			}
+			m.FirstMs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FirstMs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
