@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferrymq/ferry/scripts/jepsen/internal/classic"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/lab"
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/report"
@@ -33,7 +34,9 @@ func runInside(ctx context.Context, o options) (code int, err error) {
 	if err != nil {
 		return exitNotRun, err
 	}
-	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Secured: o.secured, ServeFlags: append(o.plan.ServeFlags(), "--raft-log", o.raftLog)}
+	// A stopping node waits for its classic clients' next route, which here comes sooner than by default.
+	flags := append(o.plan.ServeFlags(), "--raft-log", o.raftLog, "--classic-linger", classic.RoutePeriod.String())
+	config := lab.Config{Ferry: o.ferry, Out: o.out, Nodes: o.nodes, Secured: o.secured, ServeFlags: flags}
 	if !o.plan.Measures {
 		// A volume uses memory only for what is written. A longer run stores more.
 		config.VolumeBytes = 1<<30 + int64(o.duration.Minutes())*(64<<20)

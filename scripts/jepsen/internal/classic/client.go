@@ -61,7 +61,7 @@ func newClient(config wire.Config, id string, onRequest func(address string, req
 		conns: map[string]*remoting.Conn{}, routes: map[string]*remoting.Route{}, brokers: map[string]string{},
 	}
 	c.alive, c.kill = context.WithCancel(context.Background())
-	c.every(routePeriod, c.refreshRoutes)
+	c.every(RoutePeriod, c.refreshRoutes)
 	return c
 }
 

@@ -111,9 +111,21 @@ func (c *Consumer) Leave() {
 		c.unlock(c.Group, queuesOf(held), false)
 	}
 	c.commitAll()
-	c.tellAll("unregister", newFrame(remoting.UnregisterClient, nil, "clientID", c.id, "consumerGroup", c.Group))
+	c.unregister(c.Group)
 	c.rebalancing.Unlock()
 	c.Close()
+}
+
+func (c *Client) unregister(group string) bool {
+	return c.tellAll("unregister", newFrame(remoting.UnregisterClient, nil, "clientID", c.id, "consumerGroup", group))
+}
+
+// LeaveFor gives up the locks and the membership of a consumer that has ended, as if it had come back to shut
+// down. It reports whether that was acknowledged.
+func LeaveFor(config wire.Config, id, group, topic string) bool {
+	c := NewClient(config, id)
+	defer c.Close()
+	return c.unlockBut(group, topic, nil) && c.unregister(group)
 }
 
 // Crash ends the process with whatever it holds.

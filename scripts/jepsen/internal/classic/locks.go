@@ -65,11 +65,8 @@ func (c *Client) unlock(group string, queues []remoting.Queue, oneway bool) bool
 	return c.do(e) == nil
 }
 
-// UnlockAll gives up every lock that this client id may have in a group, and reports whether that was
-// acknowledged. The Java client has no such call, and leaves a lock that it has forgotten to expire.
-func (c *Client) UnlockAll(group, topic string) bool { return c.unlockBut(group, topic, nil) }
-
-// UnlockUnused is UnlockAll, but for the queues that the consumer has now.
+// UnlockUnused gives up any lock on a queue that the consumer does not have now. The Java client has no such
+// call, and leaves a lock that it has forgotten to expire.
 func (c *Consumer) UnlockUnused() {
 	c.rebalancing.Lock()
 	defer c.rebalancing.Unlock()

@@ -8,8 +8,8 @@ import (
 	"github.com/ferrymq/ferry/internal/remoting"
 )
 
-// routePeriod is 30 s in the Java client.
-const routePeriod = time.Second
+// RoutePeriod is 30 s in the Java client.
+const RoutePeriod = time.Second
 
 // route returns a topic's route, and asks for it on first use. It is empty until a name server has answered.
 func (c *Client) route(topic string) *remoting.Route {
@@ -77,14 +77,15 @@ func (c *Client) addressOf(broker string) string {
 	return c.brokers[broker]
 }
 
-// tellAll makes a call at each broker name in turn, as heartbeats and farewells do.
-func (c *Client) tellAll(name string, frame *remoting.Frame) {
+// tellAll makes a call at each broker name in turn, and reports whether any succeeded.
+func (c *Client) tellAll(name string, frame *remoting.Frame) (told bool) {
 	c.mu.Lock()
 	brokers := maps.Clone(c.brokers)
 	c.mu.Unlock()
 	for _, broker := range slices.Sorted(maps.Keys(brokers)) {
-		_ = c.do(exchange{name: name, request: brokers[broker], address: brokers[broker], frame: frame})
+		told = c.do(exchange{name: name, request: brokers[broker], address: brokers[broker], frame: frame}) == nil || told
 	}
+	return told
 }
 
 // keepHeartbeats sends one now, and then one each period. That is 30 s in the Java client. Here it differs from

@@ -108,6 +108,9 @@ func (r *remoting) Drain(ctx context.Context) error {
 	err := runStages(ctx, func(ctx context.Context) error { return r.finishSends(ctx, a) }, func(ctx context.Context) error { return r.finishGroups(ctx, a) })
 	r.stopConsumers()
 	r.consuming.Wait()
+	for _, m := range r.members {
+		m.last.Close()
+	}
 	for _, producer := range r.producers {
 		producer.Close()
 	}

@@ -49,10 +49,8 @@ func (r *remoting) listener(name string, group classiccheck.Group) func(id strin
 // member is a place in a group, which one classic consumer after another fills.
 type member struct {
 	group classiccheck.Group
-	// settled is closed once the run is over. From then on, last is the consumer, and pastIDs are final.
-	settled chan struct{}
-	last    *classic.Consumer
-	pastIDs []string
+	// last may be read once Run has returned.
+	last *classic.Consumer
 }
 
 func (r *remoting) startConsumers(ctx context.Context) {
@@ -61,13 +59,9 @@ func (r *remoting) startConsumers(ctx context.Context) {
 	for _, group := range r.spec.Groups {
 		role := strings.TrimPrefix(group.Name, r.Topic+"-")
 		for i := range 2 {
-			m := &member{group: group, settled: make(chan struct{})}
+			m := &member{group: group}
 			r.members = append(r.members, m)
-			r.consuming.Go(func() {
-				r.comeAndGo(ctx, m, r.process(role, i), i)
-				<-alive.Done()
-				m.last.Close()
-			})
+			r.tasks.Go(func() { r.comeAndGo(ctx, m, r.process(role, i), i) })
 		}
 		if group.Mixed {
 			r.consuming.Go(func() { r.consumeByGRPC(alive, r.process(role+"-grpc", 0), group) })
@@ -77,7 +71,6 @@ func (r *remoting) startConsumers(ctx context.Context) {
 
 // comeAndGo runs consumers that leave and crash by turns, and returns with one running once ctx ends.
 func (r *remoting) comeAndGo(ctx context.Context, m *member, a process, turn int) {
-	defer close(m.settled)
 	config := classic.ConsumerConfig{
 		Group: m.group.Name, Topic: m.group.Topic, Orderly: m.group.Orderly, MaxReconsume: remotingRetries,
 		Listener: r.listener(a.name, m.group), Assignments: &r.assignments,
@@ -86,8 +79,8 @@ func (r *remoting) comeAndGo(ctx context.Context, m *member, a process, turn int
 		// The group starts on gRPC, as when a team moves its consumers.
 		sleep(ctx, time.Second)
 	}
+	id := a.name
 	for longest := 3 * time.Second; ; turn, longest = turn+1, 12*time.Second {
-		id := fmt.Sprintf("%s-%d", a.name, len(m.pastIDs))
 		config.AwaitCommits = turn%3 != 2
 		m.last = classic.NewConsumer(r.clients, id, config)
 		if !sleep(ctx, a.between(2*time.Second, longest)) {
@@ -102,10 +95,29 @@ func (r *remoting) comeAndGo(ctx context.Context, m *member, a process, turn int
 		// A crashed orderly consumer mostly keeps its id, as with a fixed instance name. Otherwise its queues
 		// stand still until its locks expire.
 		if !crashes || !m.group.Orderly || turn > 1 && a.chance(20) {
-			m.pastIDs = append(m.pastIDs, id)
+			r.leaveLater(ctx, a, id, m.group)
+			id = fmt.Sprintf("%s-%d", a.name, turn)
 		}
 		sleep(ctx, a.between(0, 2*time.Second))
 	}
+}
+
+// leaveLater cleans up after a consumer that has ended. The broker would too, but each new leader starts its wait
+// afresh, so under frequent faults the group's queues would stand still. Some are left for long enough to expire.
+func (r *remoting) leaveLater(ctx context.Context, a process, id string, group classiccheck.Group) {
+	delay := 5 * time.Second
+	if a.chance(10) {
+		delay = call.LockTrust + 10*time.Second
+	}
+	leave := func(context.Context) bool { return classic.LeaveFor(r.clients, id, group.Name, group.Topic) }
+	r.tasks.Go(func() {
+		for ; sleep(ctx, delay); delay = time.Second {
+			if leave(ctx) {
+				return
+			}
+		}
+		r.retryLater(leave)
+	})
 }
 
 func (r *remoting) consumeByGRPC(ctx context.Context, a process, group classiccheck.Group) {
@@ -127,17 +139,9 @@ func (r *remoting) consumeByGRPC(ctx context.Context, a process, group classicch
 	})
 }
 
-// finishGroups waits for the backlogs to empty. It gives up the locks that consumers left behind, since waiting
-// for those to expire would add a minute to each run.
+// finishGroups waits for the backlogs to empty. It gives up the locks that consumers have forgotten, since
+// waiting for those to expire would add a minute to a run.
 func (r *remoting) finishGroups(ctx context.Context, a process) (err error) {
-	for _, m := range r.members {
-		<-m.settled
-		for i := 0; i < len(m.pastIDs) && m.group.Orderly; i++ {
-			ghost := classic.NewClient(r.clients, m.pastIDs[i])
-			err = errors.Join(err, until(ctx, "an unlock", func() bool { return ghost.UnlockAll(m.group.Name, m.group.Topic) }))
-			ghost.Close()
-		}
-	}
 	for _, group := range r.spec.Groups {
 		var unlocked time.Time
 		err = errors.Join(err, until(ctx, "the consumers of "+group.Name+" to finish", func() bool {
