@@ -40,6 +40,7 @@ type fullGroupView struct {
 	ClientIDs        []string              `json:"client_ids"`
 	Topics           []progressView        `json:"topics"`
 	BroadcastMembers []broadcastClientView `json:"places"`
+	classicView
 }
 
 // broadcastClientView is one client of a broadcast group.
@@ -98,7 +99,7 @@ func viewProgress(progress *apipb.Progress) progressView {
 }
 
 func viewGroupInFull(group *apipb.Group) fullGroupView {
-	view := fullGroupView{viewGroup(group), len(group.ClientIds), views.OrEmpty(group.ClientIds), viewTopics(group.Topics), []broadcastClientView{}}
+	view := fullGroupView{viewGroup(group), len(group.ClientIds), views.OrEmpty(group.ClientIds), viewTopics(group.Topics), []broadcastClientView{}, viewClassic(group.Classic)}
 	for _, client := range group.BroadcastClients {
 		view.BroadcastMembers = append(view.BroadcastMembers, broadcastClientView{client.ClientId, client.User, units.FormatTime(client.ConnectedMs), client.SilentMs, viewTopics(client.Topics)})
 	}
@@ -165,6 +166,7 @@ func (g fullGroupView) describe(out *output.Printer) {
 	table.Print()
 	g.describeFilters(out)
 	g.describeBroadcastClients(out)
+	g.describeClassic(out)
 }
 
 // describeBroadcastClients prints a row for each topic of each client of a broadcast group.
