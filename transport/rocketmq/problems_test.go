@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
@@ -50,13 +51,13 @@ func TestARefusedClientIsCountedEachTimeAndLoggedOnceAMinute(t *testing.T) {
 		}
 		ask(nil, "10.0.0.1:1 10.0.0.2:1", rust...)
 		expectLines(2)
-		time.Sleep(problemLogEvery)
+		time.Sleep(time.Minute)
 		ask(missing, "10.0.0.1:1", newGo...)
 		expectLines(3)
 		expectCount(t, total, 6, "go", "5.1.4", "route_refused")
 		expectCount(t, total, 1, "rust", "5.0.0", "access_point")
 
-		for i := range maxProblemSeries + 100 {
+		for i := range clients.MaxProblemSeries + 100 {
 			ask(missing, "10.0.0.1:1", languageHeader, "GO", versionHeader, fmt.Sprintf("9.0.%d", i))
 		}
 		expectCount(t, total, 102, "go", "other", "route_refused")

@@ -141,7 +141,7 @@ func TestARustProducerThatCannotBeCheckedIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newFakeNode(t, &fakeBroker{})
 		total := problemCounter()
-		node.handler.problems.total = total
+		node.handler.problems = newProblemReporter(node.handler.logger, total)
 		stream := node.open("me", rust...)
 		node.transact("me", rust...)
 		expectCount(t, total, 0, "rust", "5.0.0", "no_transaction_checks")
