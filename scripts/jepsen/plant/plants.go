@@ -76,6 +76,34 @@ func (s *Store) Keep(old []Timer) {
 		expect: []string{"no-vote-before-repair", "lost"},
 	},
 	{
+		name:  "commit-acks-all-pulled",
+		story: "A classic consumer's commit acks all that its queue has handed out, so a crash loses the messages that it was still working on.",
+		edits: []edit{
+			{"fsm/queue/pulled.go", "if !found || queueOffset >= before {", "if _ = queueOffset; !found {"},
+		},
+		workload: "remoting", faults: "none", duration: 20 * time.Second,
+		expect: []string{"unfinished"},
+	},
+	{
+		name:  "orderly-pull-skips",
+		story: "An orderly pull passes over a message that a gRPC consumer of its group has, as a concurrent pull does.",
+		edits: []edit{
+			{"fsm/queue/pull.go", "return !orderly", "return true"},
+			{"fsm/queue/pull.go", "} else if pull.Orderly {", "} else if false {"},
+		},
+		workload: "remoting", faults: "none", duration: 20 * time.Second,
+		expect: []string{"delivery-order"},
+	},
+	{
+		name:  "lock-taken-over",
+		story: "A queue's lock goes to whoever asks for it last, though its holder trusts it for 30 s.",
+		edits: []edit{
+			{"fsm/state/roster.go", "case lock != nil || command.Unlock", "case command.Unlock"},
+		},
+		workload: "remoting", faults: "none", duration: 20 * time.Second,
+		expect: []string{"lock-shared"},
+	},
+	{
 		name:  "batch-retried-whole",
 		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
 		edits: []edit{
