@@ -24,10 +24,17 @@ declare namespace Ferry {
 
   interface BroadcastClient { clientId: string; user: string; connectedMs: number; silentMs: number; topics: Progress[] }
 
+  interface ClassicConsumer {
+    clientId: string; kind: string; address: string; language: string; locks: number;
+    subscriptions: { topic: string; tags: string; sql: string }[];
+  }
+
+  interface ClassicRoster { consumers: ClassicConsumer[]; count: number; conflicts: { message: string; clientIds: string[] }[] }
+
   interface Group {
     name: string; createdMs: number; backlog: number; inFlight: number; oldestAgeMs: number; deadLetters: number; finished: number;
     topics: Progress[]; clientIds: string[]; partlyHidden: boolean; fault?: Fault;
-    broadcastClientCount: number; broadcastClients: BroadcastClient[];
+    broadcastClientCount: number; broadcastClients: BroadcastClient[]; classic?: ClassicRoster;
     config: {
       maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean;
       broadcast?: boolean; broadcastTimeoutMs?: number;

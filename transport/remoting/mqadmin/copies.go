@@ -46,7 +46,8 @@ func isFirstCopy(call *serve.Call, wanted search, brokers []remoting.Broker) boo
 		return true
 	}
 	s := serve.StateOf(call.Conn, func() *searchCopies { return &searchCopies{seed: maphash.MakeSeed(), open: map[uint64]awaitedCopies{}} })
-	key := maphash.String(s.seed, fmt.Sprintf("%q %q %q %d %d %d", wanted.find.Topic, wanted.find.Key, wanted.find.MessageId, wanted.fromMs, wanted.toMs, wanted.most))
+	key := maphash.String(s.seed, fmt.Sprintf("%q %q %q %q %d %d %d",
+		wanted.after, wanted.find.Topic, wanted.find.Key, wanted.find.MessageId, wanted.fromMs, wanted.toMs, wanted.most))
 	return s.admit(key, others, call.Arrived())
 }
 

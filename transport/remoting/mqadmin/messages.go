@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/broker"
@@ -33,6 +34,8 @@ type search struct {
 	find         *apipb.FindRequest
 	fromMs, toMs int64
 	most         int
+	// after is the offset of the last message of the page before, in decimal, or empty.
+	after string
 }
 
 func (c messageCalls) query(call *serve.Call) (*remoting.Frame, error) {
@@ -50,6 +53,8 @@ func (c messageCalls) query(call *serve.Call) (*remoting.Frame, error) {
 	case index != "" && index != "K":
 		return nil, unsupported("Ferry finds messages by key or by unique key, and has no index of type %s", fault.Quote(index))
 	}
+	lastKey := call.Request.Fields.Get("lastKey") // time@topic@type@key@id@offset
+	wanted.after = lastKey[strings.LastIndexByte(lastKey, '@')+1:]
 	brokers, distinct := c.routes.Brokers(call, call.Conn)
 	if distinct > 1 && !c.isAt(brokers[0].Addresses[0], call.Conn) || !isFirstCopy(call, wanted, brokers) {
 		return remoting.NewFrame(remoting.QueryNotFound, nil), nil
@@ -79,7 +84,11 @@ func (c messageCalls) offsetsOf(ctx context.Context, wanted search) (offsets []u
 			return nil, err
 		}
 		for _, found := range page.Found {
-			if at := found.Delivery.VisibleMs; found.State == apipb.MessageState_MESSAGE_STATE_VISIBLE && at >= wanted.fromMs && at <= wanted.toMs {
+			switch at := found.Delivery.VisibleMs; {
+			case found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE:
+			case wanted.after == strconv.FormatUint(found.GetTopicOffset(), 10):
+				wanted.after = ""
+			case wanted.after == "" && at >= wanted.fromMs && at <= wanted.toMs:
 				offsets = append(offsets, found.GetTopicOffset())
 			}
 		}

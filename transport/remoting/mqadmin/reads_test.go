@@ -104,6 +104,7 @@ func TestLookUps(t *testing.T) {
 		expect(t, "by key", bodies(found), []string{"m2", "m1", "m0"})
 		expect(t, "the first one's place", []int64{int64(found[0].Queue), found[0].QueueOffset, found[0].PhysicalOffset}, []int64{0, 1, 2})
 		expect(t, "by id", bodies(search(t, client, conns, searchFields("orders", "again", "_UNIQUE_KEY_QUERY", "true")...)), []string{"again1", "again0"})
+		expect(t, "the next page", bodies(search(t, client, conns, searchFields("orders", "order-1", "lastKey", "1@orders@K@order-1@m1@1")...)), []string{"m0"})
 		some := func(most, from, to int64) []string {
 			return bodies(search(t, client, conns, "topic", "orders", "key", "order-1", "maxNum", fmt.Sprint(most), "beginTimestamp", fmt.Sprint(from), "endTimestamp", fmt.Sprint(to)))
 		}

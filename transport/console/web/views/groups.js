@@ -3,7 +3,7 @@ import { call } from '../api.js';
 import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide, trend } from '../chart.js';
 import { h } from '../dom.js';
-import { MINUTE, SECOND, count, duration, plural, sentence } from '../format.js';
+import { MINUTE, SECOND, count, duration, plural, sentence, word } from '../format.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, rate } from '../samples.js';
@@ -90,6 +90,20 @@ function clientsCard({ broadcastClients, broadcastClientCount, config }) {
       broadcastClientCount > shown.length && ` These are the ${shown.length} of ${count(broadcastClientCount)} with the most left.`));
 }
 
+/** @param {Ferry.ClassicRoster} roster */
+function classicCard({ consumers, count: all }) {
+  const shown = consumers.slice(0, PAGE);
+  return shown.length > 0 && card('Classic consumers', null,
+    table(shown, ({ clientId }) => clientId, [
+      ['Client', ({ clientId }) => code(clientId), 'wide'],
+      ['Kind', ({ kind }) => word(kind, 'CLASSIC_KIND_')],
+      ['From', ({ address, language }) => (address ? `${address}, ${language}` : badge('warn', 'not connected'))],
+      ['Reads', ({ subscriptions }) => subscriptions.map(({ topic, tags, sql }) => h('div', {}, link('topics', topic), (tags || sql) && [' ', code(sql || tags)]))],
+      ['Locked queues', ({ locks }) => figure(locks), 'number'],
+    ]),
+    all > shown.length && footnote(`${shown.length} of ${count(all)}. `, code('ferry group describe'), ' lists more.'));
+}
+
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
@@ -97,6 +111,7 @@ export async function groupView(visit) {
   return { body: [
     group.fault && notice('bad', 'Part of this group cannot be read.', sentence(group.fault.message)),
     group.partlyHidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
+    group.classic?.conflicts.map(({ message, clientIds: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
     group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.',
       config.broadcast ? 'The backlog is that of silent clients, and goes with their places.' : 'The backlog waits until one polls.'),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.inFlight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
@@ -111,6 +126,7 @@ export async function groupView(visit) {
     filtersCard(topics.slice(skip, skip + PAGE)),
     config.broadcast ? clientsCard(group) : clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
       clientIds.length > PAGE && footnote(`${PAGE} of ${count(clientIds.length)}. `, code('ferry group describe'), ' lists them all.')),
+    group.classic && classicCard(group.classic),
     card('Settings', null, facts({
       'Attempts': count(config.maxAttempts), 'Starts at': config.startLatest ? 'latest' : 'earliest', 'FIFO': config.fifo ? 'Yes' : 'No',
       'Lite parent': config.liteParent && [link('lite', config.liteParent), config.exclusive ? ', exclusive' : ', shared'],
