@@ -51,7 +51,7 @@ func runScripts(t *testing.T, dir string) {
 			"address": addressCommand, "node": nodeCommand, "start": startCommand, "signal": signalCommand,
 			"json": jsonCommand, "jsonl": jsonLinesCommand, "save": saveCommand, "await": awaitCommand,
 			"exits": exitsCommand, "get": getCommand, "repeat": repeatCommand, "replace": replaceCommand,
-			"certificate": certificateCommand, "handshake": handshakeCommand, "apisend": apiSendCommand, "lingers": lingersCommand,
+			"certificate": certificateCommand, "handshake": handshakeCommand, "classic": classicCommand, "apisend": apiSendCommand, "lingers": lingersCommand,
 		},
 	})
 }

@@ -31,7 +31,7 @@ func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 		return nil, err
 	}
 	result.Transaction.TransactionId = signer.Transaction(result.TopicId, result.Position)
-	return result.Transaction, nil
+	return withProducerGroup(result.Transaction), nil
 }
 
 // ListTransactions returns a page of the undecided transactions, with their signed ids.
@@ -40,7 +40,15 @@ func (l *Leader) ListTransactions(_ context.Context, request *apipb.Transactions
 	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
 	for _, open := range page {
 		open.TransactionId = signer.Transaction(open.TopicID, open.Position)
-		list.Transactions = append(list.Transactions, open.Transaction)
+		list.Transactions = append(list.Transactions, withProducerGroup(open.Transaction))
 	}
 	return list, err
+}
+
+// withProducerGroup splits the stored name of a classic sender.
+func withProducerGroup(transaction *apipb.Transaction) *apipb.Transaction {
+	if group, clientID, classic := CutGroupSender(transaction.Producer); classic {
+		transaction.ProducerGroup, transaction.Producer = group, clientID
+	}
+	return transaction
 }

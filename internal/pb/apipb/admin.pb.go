@@ -4216,7 +4216,9 @@ type Transaction struct {
 	Checks   uint32 `protobuf:"varint,5,opt,name=checks,proto3" json:"checks,omitempty"`
 	StoredMs int64  `protobuf:"varint,6,opt,name=stored_ms,json=storedMs,proto3" json:"stored_ms,omitempty"`
 	// The client id of its sender.
-	Producer      string `protobuf:"bytes,7,opt,name=producer,proto3" json:"producer,omitempty"`
+	Producer string `protobuf:"bytes,7,opt,name=producer,proto3" json:"producer,omitempty"`
+	// From a classic sender: the producer group, any member of which may be asked about it.
+	ProducerGroup string `protobuf:"bytes,8,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4296,6 +4298,13 @@ func (x *Transaction) GetStoredMs() int64 {
 func (x *Transaction) GetProducer() string {
 	if x != nil {
 		return x.Producer
+	}
+	return ""
+}
+
+func (x *Transaction) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
 	}
 	return ""
 }
@@ -5070,7 +5079,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"message_id\x18\x02 \x01(\tR\tmessageId\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06commit\x18\x04 \x01(\bR\x06commit\"\xec\x01\n" +
+	"\x06commit\x18\x04 \x01(\bR\x06commit\"\x93\x02\n" +
 	"\vTransaction\x12%\n" +
 	"\x0etransaction_id\x18\x01 \x01(\tR\rtransactionId\x12\x1d\n" +
 	"\n" +
@@ -5079,7 +5088,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\x0e2\x1a.ferry.v1.TransactionStateR\x05state\x12\x16\n" +
 	"\x06checks\x18\x05 \x01(\rR\x06checks\x12\x1b\n" +
 	"\tstored_ms\x18\x06 \x01(\x03R\bstoredMs\x12\x1a\n" +
-	"\bproducer\x18\a \x01(\tR\bproducer\"U\n" +
+	"\bproducer\x18\a \x01(\tR\bproducer\x12%\n" +
+	"\x0eproducer_group\x18\b \x01(\tR\rproducerGroup\"U\n" +
 	"\x13TransactionsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +

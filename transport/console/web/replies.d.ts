@@ -67,7 +67,7 @@ declare namespace Ferry {
 
   interface LiteTopic { name: string; group: string; owner: string; subscribers: number; backlog: number; firstOffset: number; nextOffset: number }
 
-  interface Transaction { transactionId: string; messageId: string; topic: string; state: string; checks: number; storedMs: number; producer: string }
+  interface Transaction { transactionId: string; messageId: string; topic: string; state: string; checks: number; storedMs: number; producer: string; producerGroup: string }
 
   interface Outcome { taken: string[]; stranded: string[]; nextPage: string }
 

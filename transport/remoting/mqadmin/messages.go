@@ -104,6 +104,9 @@ func (c messageCalls) view(call *serve.Call) (*remoting.Frame, error) {
 	if !fields.Has("topic") {
 		return nil, unsupported("an offset id names a message only within its topic, which this client does not send; look it up by its unique key, or use a 5.x client")
 	}
+	if fields.Int64Or("offset", 0) == -1 {
+		return nil, fault.New(apipb.Code_NOT_FOUND, "a delayed or transactional message has no offset when it is sent; look it up by its unique key")
+	}
 	topic, offset := call.Namespace.Topic(fields.Text("topic")), fields.Uint64("offset")
 	if _, err := admit(call, &fields, access.Consume().Topic(topic)); err != nil {
 		return nil, err

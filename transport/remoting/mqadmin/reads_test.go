@@ -116,7 +116,8 @@ func TestLookUps(t *testing.T) {
 		expect(t, "by offset", bodies(client.Messages(client.Must(remoting.ViewMessage, nil, "topic", "orders", "offset", "1"))), []string{"m1"})
 		expectRemark(t, client.Call(remoting.ViewMessage, nil, "offset", "1"), "unique key")
 		expectRemark(t, client.Call(remoting.ViewMessage, nil, "topic", "orders", "offset", "9223372036854775807"), "no message at offset")
-		expectRemark(t, client.Call(remoting.ViewMessage, nil, "topic", "orders", "offset", "-1"), "offset")
+		expectRemark(t, client.Call(remoting.ViewMessage, nil, "topic", "orders", "offset", "-1"), "delayed")
+		expectRemark(t, client.Call(remoting.ViewMessage, nil, "topic", "orders", "offset", "-2"), "offset")
 		client.Expect(remoting.TopicNotFound, remoting.ViewMessage, nil, "topic", "other", "offset", "1")
 		expect(t, "damaged reads", c.Leader().Metric("ferry_damaged_reads_total"), 0)
 	}

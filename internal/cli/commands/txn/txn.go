@@ -40,14 +40,20 @@ type undecidedView struct {
 	Checks   uint32 `json:"checks"`
 	StoredAt string `json:"stored_at"`
 	Producer string `json:"producer"`
+	// ProducerGroup is set for a classic client.
+	ProducerGroup string `json:"producer_group,omitempty"`
 }
 
 func viewUndecided(txn *apipb.Transaction) undecidedView {
-	return undecidedView{viewTxn(txn), txn.Checks, units.FormatTime(txn.StoredMs), txn.Producer}
+	return undecidedView{viewTxn(txn), txn.Checks, units.FormatTime(txn.StoredMs), txn.Producer, txn.ProducerGroup}
 }
 
 func (u undecidedView) Cells() []any {
-	return []any{u.ID, u.MessageID, u.Topic, u.State, u.Checks, u.StoredAt, u.Producer}
+	producer := u.Producer
+	if u.ProducerGroup != "" {
+		producer = strings.TrimPrefix(producer+" in group "+u.ProducerGroup, " in ")
+	}
+	return []any{u.ID, u.MessageID, u.Topic, u.State, u.Checks, u.StoredAt, producer}
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
