@@ -26,6 +26,7 @@ const (
 
 var (
 	errNotSent = errors.New("the request was not sent")
+	errCutOff  = errors.New("the client is cut off")
 	errEnded   = errors.New("the client has ended")
 )
 
@@ -39,9 +40,11 @@ type Client struct {
 	tasks     sync.WaitGroup
 	onRequest func(address string, request *remoting.Frame)
 
-	mu         sync.Mutex
-	random     *rand.Rand
-	conns      map[string]*remoting.Conn
+	mu     sync.Mutex
+	random *rand.Rand
+	conns  map[string]*remoting.Conn
+	// cutOff is until when no connection can be made.
+	cutOff     time.Time
 	nameServer string
 	routes     map[string]*remoting.Route
 	// brokers has each broker name's address, from the latest route of any topic.
@@ -68,14 +71,19 @@ func newClient(config wire.Config, id string, onRequest func(address string, req
 // Close drops the connections without a word, as a crash does.
 func (c *Client) Close() {
 	c.kill()
+	c.CutOff(0)
+	c.tasks.Wait()
+}
+
+// CutOff closes the connections, and allows no new one for a while. The process works on with what it has.
+func (c *Client) CutOff(duration time.Duration) {
 	c.mu.Lock()
 	conns := c.conns
-	c.conns = map[string]*remoting.Conn{}
+	c.conns, c.cutOff = map[string]*remoting.Conn{}, time.Now().Add(duration)
 	c.mu.Unlock()
 	for _, conn := range conns {
 		_ = conn.Close()
 	}
-	c.tasks.Wait()
 }
 
 // sleep reports whether the process is still alive afterwards.
@@ -104,8 +112,11 @@ func (c *Client) intN(n int) int {
 // connect returns the connection to an address, and dials if there is none.
 func (c *Client) connect(ctx context.Context, address string) (*remoting.Conn, error) {
 	c.mu.Lock()
-	known := c.conns[address]
+	known, cutOff := c.conns[address], time.Now().Before(c.cutOff)
 	c.mu.Unlock()
+	if cutOff {
+		return nil, errCutOff
+	}
 	if known != nil && known.Err() == nil {
 		return known, nil
 	}
@@ -127,7 +138,7 @@ func (c *Client) connect(ctx context.Context, address string) (*remoting.Conn, e
 		_ = dialed.Close()
 	}
 	if kept == nil {
-		return nil, errEnded
+		return nil, errCutOff
 	}
 	return kept, nil
 }

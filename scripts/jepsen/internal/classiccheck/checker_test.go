@@ -264,6 +264,17 @@ var cases = map[string][]struct {
 			s.commit(45_000, ok, 1, 1)
 			s.pull(46_000, queue, 2, a)
 		}},
+		{good, "its consumer was cut off for long enough to be dropped", func(s *script) {
+			s.pull(0, queue, 1, a)
+			s.commit(20, failed, 1, 1)
+			s.commit(3000, ok, 1, 1)
+			s.pull(4000, queue, 2, a)
+		}},
+		{bad, "its consumer was slow, but connected", func(s *script) {
+			s.pull(0, queue, 1, a)
+			s.commit(3000, ok, 1, 1)
+			s.pull(4000, queue, 2, a)
+		}},
 		{good, "a recovery came between", func(s *script) {
 			s.spec.Recoveries = []history.Span{{From: at(12), To: at(18)}}
 			s.pull(0, queue, 1, a)
@@ -368,6 +379,10 @@ var cases = map[string][]struct {
 		{bad, "an outsider's pull is served", func(s *script) {
 			s.spec.Unauthorized = []string{"x"}
 			s.by("x").read(0)
+		}},
+		{bad, "a user is refused", func(s *script) {
+			s.try(0, failed, a)
+			s.ops[0].Reply = call.Forbidden
 		}},
 		{good, "an outsider's send is refused", func(s *script) {
 			s.spec.Unauthorized = []string{"x"}

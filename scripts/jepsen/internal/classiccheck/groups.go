@@ -11,8 +11,11 @@ import (
 	"github.com/ferrymq/ferry/scripts/jepsen/internal/history"
 )
 
-// pullLease is a lower bound on how long a pull's leases last. After that, a commit may find nothing to ack.
-const pullLease = 30 * time.Second
+// Lower bounds on how long a pull's leases last, and on that once their group has lost all its members.
+const (
+	pullLease     = 30 * time.Second
+	desertedLease = 2 * time.Second
+)
 
 // handled returns the successful handling that ended first, or nil.
 func (p *progress) handled() *history.Op {
@@ -109,11 +112,28 @@ func (x *index) finishes(s *stored, p *progress, commits map[int64][]*history.Op
 		commit := find(commits[pull.Assignment], func(commit *history.Op) bool {
 			return commit.Invoked.After(op.Completed) && commit.Request.(call.Commit).Offset > offset
 		})
-		if commit != nil && commit.Completed.Sub(op.Invoked) < pullLease && !x.recoveredBetween(op, commit) {
+		if commit != nil && !x.mayHaveLapsed(op, commit) {
 			finishes = append(finishes, finish{op, commit})
 		}
 	}
 	return finishes
+}
+
+// mayHaveLapsed reports whether a pull's leases can have ended before a commit, which then finds nothing to ack.
+func (x *index) mayHaveLapsed(pull, commit *history.Op) bool {
+	held := commit.Completed.Sub(pull.Invoked)
+	// A consumer that has lost its connections may have been dropped from its group.
+	disconnected := func(op *history.Op) bool { return op.Client == pull.Client && op.Error != "" }
+	return held >= pullLease || x.recoveredBetween(pull, commit) || held >= desertedLease && find(x.between(pull, commit), disconnected) != nil
+}
+
+// between returns the calls from one to just before another.
+func (x *index) between(first, last *history.Op) []*history.Op {
+	position := func(op *history.Op) int {
+		at, _ := slices.BinarySearchFunc(x.ops, op.ID, func(other *history.Op, id int) int { return other.ID - id })
+		return at
+	}
+	return x.ops[position(first):position(last)]
 }
 
 func (x *index) recoveredBetween(first, second *history.Op) bool {

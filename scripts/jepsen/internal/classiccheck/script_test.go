@@ -56,6 +56,8 @@ func (s *script) call(when int, outcome history.Outcome, request, reply any) {
 	op := history.Op{Workload: "w", Client: s.client, Invoked: at(when), Completed: at(when + 10), Outcome: outcome, Request: request}
 	if outcome == ok {
 		op.Reply = reply
+	} else {
+		op.Error = "an error"
 	}
 	s.ops = append(s.ops, op)
 }

@@ -80,11 +80,14 @@ func txnOutcome(x *index, report checker.Report) {
 	}
 }
 
-// access finds an unauthorized client whose send or pull was served.
+// access finds an unauthorized client whose send or pull was served, and any other client that was refused
+// permission. A lagging node must answer that it is unavailable instead.
 func access(x *index, report checker.Report) {
 	for _, op := range x.ops {
 		if x.isOutsiders(op) && succeeded(op) {
 			report(fmt.Sprintf("%s has no right to the topic, and its %s was answered OK", op.Client, op.Call), op)
+		} else if op.Reply == call.Forbidden && !slices.Contains(x.Unauthorized, op.Client) {
+			report(fmt.Sprintf("%s has every right that it needs, and its %s was refused", op.Client, op.Call), op)
 		}
 	}
 }

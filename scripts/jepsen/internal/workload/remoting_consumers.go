@@ -86,6 +86,13 @@ func (r *remoting) comeAndGo(ctx context.Context, m *member, a process, turn int
 		if !sleep(ctx, a.between(2*time.Second, longest)) {
 			return
 		}
+		if a.chance(30) && turn > 1 {
+			// It comes back with offsets and locks from before the broker dropped it.
+			away := a.between(time.Second, 6*time.Second)
+			if m.last.CutOff(away); !sleep(ctx, away+3*time.Second) {
+				return
+			}
+		}
 		crashes := turn%2 == 1
 		if crashes {
 			m.last.Crash()
