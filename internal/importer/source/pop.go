@@ -63,6 +63,10 @@ func ParsePop(message *remoting.Message) *PopRecord {
 		Pop: body.Pop, DueMs: body.Millis + body.Invisible, suspended: body.Suspended,
 		reviveQueue: int32(number(message, remoting.PropertyRealQueue)), slotMs: number(message, remoting.PropertyTimerOutMs),
 	}
+	// A rolled record only repeats one that is hours old at most, and its acks may not have rolled.
+	if number(message, propertyRolls) > 0 {
+		return record
+	}
 	switch message.Properties.Get(remoting.PropertyTag) {
 	case "ack":
 		record.IsAck, record.Offsets = true, []uint64{body.Ack}

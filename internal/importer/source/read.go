@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/remoting"
 )
@@ -12,37 +14,70 @@ import (
 const (
 	// pullMessages is what a request asks for. A broker gives at most 32 by default.
 	pullMessages = 256
+	// A read has up to pagesAhead requests in flight, once a page has had leastStride messages.
+	pagesAhead, leastStride = 8, 8
 	// queryQueue is the request for a queue's index entries.
 	queryQueue = 321
 )
 
+// A page is the messages of a queue from one offset up to another.
+type page struct {
+	from, next uint64
+	messages   []remoting.Message
+}
+
 // Read visits a queue's messages in [from, to), in order. It passes over those that retention
 // has deleted. A visitor may keep a message.
 func (b *Broker) Read(ctx context.Context, queue Queue, from, to uint64, visit func(*remoting.Message) error) error {
+	// A 4.x broker stores an event for each pull outside the queue.
+	next, to := max(from, queue.Min), min(to, queue.Max)
+	for stride := uint64(0); next < to; {
+		pages, err := b.readPages(ctx, queue, next, to, stride)
+		if err != nil {
+			return err
+		}
+		if pages[0].next <= next {
+			return b.explain(fmt.Errorf("queue %d of topic %s ended at offset %d a moment ago, and now gives nothing at %d; run the import again",
+				queue.ID, fault.Quote(queue.Topic), queue.Max, next))
+		}
+		stride = uint64(len(pages[0].messages))
+		for _, page := range pages {
+			if page.from > next { // The page before was shorter than the last.
+				break
+			}
+			for i := range page.messages {
+				if offset := uint64(page.messages[i].QueueOffset); offset >= next && offset < to {
+					if err := visit(&page.messages[i]); err != nil {
+						return err
+					}
+				}
+			}
+			next = max(next, page.next)
+		}
+	}
+	return nil
+}
+
+// readPages asks for several pages at once, since they are small, and a broker has all its timers
+// in one queue. It guesses that each will hold stride messages, and with 0 asks for one page.
+func (b *Broker) readPages(ctx context.Context, queue Queue, from, to, stride uint64) ([]page, error) {
 	fetch := b.pull
 	if _, hasGroup := b.Groups[toolsGroup]; !hasGroup || queue.ID >= b.Topics[queue.Topic].ReadQueues {
 		fetch = b.lookUp
 	}
-	// A 4.x broker stores an event for each pull outside the queue.
-	for next, to := max(from, queue.Min), min(to, queue.Max); next < to; {
-		messages, after, err := fetch(ctx, queue, next, min(to-next, pullMessages))
-		if err != nil {
-			return err
-		}
-		if after <= next {
-			return b.explain(fmt.Errorf("queue %d of topic %s ended at offset %d a moment ago, and now gives nothing at %d; run the import again",
-				queue.ID, fault.Quote(queue.Topic), queue.Max, next))
-		}
-		for i := range messages {
-			if offset := uint64(messages[i].QueueOffset); offset >= next && offset < to {
-				if err := visit(&messages[i]); err != nil {
-					return err
-				}
-			}
-		}
-		next = after
+	pages := []page{{from: from}}
+	// A few messages a page are large ones, which take memory and gain nothing.
+	for from += stride; stride >= leastStride && from < to && len(pages) < pagesAhead; from += stride {
+		pages = append(pages, page{from: from})
 	}
-	return nil
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range pages {
+		group.Go(func() (err error) {
+			pages[i].messages, pages[i].next, err = fetch(ctx, queue, pages[i].from, min(to-pages[i].from, pullMessages))
+			return err
+		})
+	}
+	return pages, group.Wait()
 }
 
 // ReadOne returns the message at an offset, or nil if the queue does not hold it.

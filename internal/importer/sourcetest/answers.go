@@ -103,7 +103,8 @@ func (b *Broker) pull(request *remoting.Frame, q *queue) *remoting.Frame {
 	case offset < q.min || offset >= q.max():
 		return b.cluster.forbid("a pull outside its queue, which 4.x stores an event for")
 	}
-	messages := q.from(offset, min(fields.Int64("maxMsgNums"), pullMessages))
+	// A broker also ends a reply by its size, so replies differ in length.
+	messages := q.from(offset, min(fields.Int64("maxMsgNums"), pullMessages-offset/500%2*11))
 	b.served += len(messages)
 	return remoting.NewFrame(remoting.Success, b.encode(messages...), "nextBeginOffset", strconv.FormatInt(offset+int64(len(messages)), 10))
 }

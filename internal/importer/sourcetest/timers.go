@@ -56,7 +56,7 @@ func (b *Broker) Recall(timer *remoting.Message) {
 func (b *Broker) Roll() {
 	defer b.cluster.lock()()
 	for _, record := range b.queue(wheelTopic, 0).messages {
-		if !b.turned[record] && record.Properties.Get(remoting.PropertyRealTopic) != reviveTopic {
+		if !b.turned[record] {
 			rolled := *record
 			rolled.Properties = with(rolled.Properties, "TIMER_ROLL_TIMES", fmt.Sprint(number(record, "TIMER_ROLL_TIMES")+1))
 			b.turned[record] = true
