@@ -2,26 +2,38 @@ package cli
 
 import (
 	"context"
-	"strconv"
+	"errors"
 	"strings"
+	"syscall"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/ferrymq/ferry/internal/remoting"
 )
 
-// classicCommand is `classic CODE BODY [NAME VALUE]...`, a classic client's request that must succeed.
-// Its connection stays open until the script ends. In a value, = and ; separate properties.
-func classicCommand(ts *testscript.TestScript, _ bool, args []string) {
+// lingers NAME connects a classic client to a node, and sends the node SIGTERM. It returns once
+// the node has said that it waits for the client, and has then served it.
+func lingersCommand(ts *testscript.TestScript, _ bool, args []string) {
+	name := args[0]
 	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
-	code, err := strconv.Atoi(args[0])
-	ts.Check(err)
-	conn, err := remoting.Dial(ctx, ts.Getenv("FERRY_SERVER"), remoting.Options{})
+	conn, err := remoting.Dial(ctx, ts.Getenv(name), remoting.Options{})
 	ts.Check(err)
 	ts.Defer(func() { _ = conn.Close() })
-	request := remoting.NewFrame(code, []byte(args[1]), args[2:]...)
-	request.Fields.Set("properties", strings.NewReplacer("=", "\x01", ";", "\x02", `\e`, "\x1b").Replace(request.Fields.Get("properties")))
-	_, err = conn.Do(ctx, request)
+	eventually(ts, func() error {
+		route, err := conn.Route(ctx, "orders")
+		if err == nil && len(route.Queues) < 3 {
+			err = errors.New("the route lacks a node")
+		}
+		return err
+	})
+	ts.Check(daemons(ts)[name].process.Signal(syscall.SIGTERM))
+	eventually(ts, func() error {
+		if !strings.Contains(ts.ReadFile(name+".log"), "signal again to stop now") {
+			return errors.New("the node does not wait for its classic client")
+		}
+		return nil
+	})
+	_, err = conn.Route(ctx, "orders")
 	ts.Check(err)
 }
