@@ -67,12 +67,14 @@ func checkRequest(conn *serve.Conn, group string, check *apipb.Notice) (*remotin
 	half, writer := check.Half, record.ForConn(conn)
 	writer.SysFlag = remoting.TransactionHalf
 	group, _ = writer.Namespace.ShownGroup(group)
+	// Java echoes the id in the header, and Go 2.1.2 the one in the message.
+	id := transactionID(check.TransactionId, half.Topic, conn)
 	message := writer.Message(half, remoting.PropertyTransaction, "true", remoting.PropertyProducerGroup, group,
-		remoting.PropertyCheckTimes, strconv.Itoa(int(half.Attempt)))
+		remoting.PropertyTransactionID, id, remoting.PropertyCheckTimes, strconv.Itoa(int(half.Attempt)))
 	message.ReconsumeTimes, message.QueueOffset, message.PhysicalOffset = 0, noOffset, noOffset
 	body, err := message.Append(nil)
 	return remoting.NewFrame(remoting.CheckTransaction, body,
-		"transactionId", transactionID(check.TransactionId, half.Topic, conn), "msgId", half.Message.GetId(), "offsetMsgId", message.OffsetID(),
+		"transactionId", id, "msgId", half.Message.GetId(), "offsetMsgId", message.OffsetID(),
 		"topic", message.Topic, "bname", serve.BrokerName, "commitLogOffset", "-1", "tranStateTableOffset", "-1"), err
 }
 

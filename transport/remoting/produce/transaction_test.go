@@ -45,7 +45,7 @@ func TestTransactionsEndOnAnyNodeAndAreCheckedWithTheirGroup(t *testing.T) {
 	check := sender.Await(remoting.CheckTransaction)
 	asked := sender.Messages(check)[0]
 	if got := asked.Properties; string(asked.Body) != "asked" || asked.Topic != "t" || got.Get("PGROUP") != "bank" ||
-		got.Get("TRANSACTION_CHECK_TIMES") != "1" || got.Get("__transactionId__") != "" {
+		got.Get("TRANSACTION_CHECK_TIMES") != "1" || got.Get("__transactionId__") != check.Fields.Get("transactionId") {
 		t.Errorf("the check holds %+v", asked)
 	}
 
