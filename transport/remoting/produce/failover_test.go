@@ -64,46 +64,39 @@ func TestSendsAreStoredOnceAndInOrderAcrossLeaders(t *testing.T) {
 
 func TestLongOnlyASureRetryIsDropped(t *testing.T) {
 	t.Parallel()
-	c := nodetest.Start(t, 3)
-	for _, topic := range []string{"refused", "cut", "oneway", "flush"} {
-		createTopic(t, c, topic, apipb.TopicType_TOPIC_TYPE_MIXED)
-	}
-	leader := c.Leader()
-	client, cut := remotingtest.Dial(t, leader), remotingtest.Dial(t, leader)
-	followers := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *nodetest.Node) bool { return n == leader })
-	for _, n := range followers {
-		n.Isolate()
-	}
-	// The first of these is in the leader's log. The others wait for it.
-	refused := start(t, client, message("refused", "m"))
-	start(t, cut, message("cut", "m"))
-	if err := client.Conn.Oneway(client.Context(), message("oneway", "m")); err != nil {
-		t.Fatal(err)
-	}
-	if reply := <-refused; reply.Code != remoting.Unavailable {
-		t.Fatalf("with no quorum a send got %d: %s", reply.Code, reply.Remark)
-	}
-	cut.Close()
-	followers[0].Heal() // Only the old leader can win, as its log is longer.
-	awaitBodies(t, c, "oneway", "m")
-	c.Eventually(func() error {
-		if len(contents(t, c, "refused"))+len(contents(t, c, "cut")) == 0 {
-			return errors.New("no send that got no OK was stored, so nothing is tested")
-		}
-		return nil
-	})
-	must(t, client, message("flush", "m")) // A node reports such sends before its next.
+	for _, first := range []string{"refused", "cut off"} {
+		t.Run(first, func(t *testing.T) {
+			t.Parallel()
+			c := nodetest.Start(t, 2)
+			createTopic(t, c, "t", apipb.TopicType_TOPIC_TYPE_MIXED)
+			leader, follower := c.Leader(), c.Follower()
+			client := remotingtest.Dial(t, leader)
+			follower.Isolate()
+			// The try goes into the leader's log, and is committed after the heal, which only that node can win.
+			replied := start(t, client, message("t", "m"))
+			if first == "cut off" {
+				c.Eventually(func() error {
+					if leader.Running.Cluster().Leadership().Local {
+						return errors.New("the leader has not stepped down")
+					}
+					return nil
+				})
+				client.Close()
+			} else if reply := <-replied; reply.Code != remoting.Unavailable {
+				t.Fatalf("with no quorum a send got %d: %s", reply.Code, reply.Remark)
+			}
+			follower.Heal()
+			c.Leader().Topic("t")
+			must(t, remotingtest.Dial(t, leader), message("other", "A node reports such a try before its next send."))
 
-	other := remotingtest.Dial(t, followers[0])
-	for _, topic := range []string{"refused", "cut"} {
-		if offset := offsetsOf(t, must(t, other, with(message(topic, "m"), "e", "5", "g", "1700000009999")))[0]; offset != 0 {
-			t.Errorf("the retry to %s is at offset %d", topic, offset)
-		}
-		must(t, other, message(topic, "m"))
-		expectBodies(t, c, topic, "m", "m")
+			other := remotingtest.Dial(t, follower)
+			if offset := offsetsOf(t, must(t, other, with(message("t", "m"), "e", "5", "g", "1700000009999")))[0]; offset != 0 {
+				t.Errorf("the retry is at offset %d", offset)
+			}
+			must(t, other, message("t", "m"))
+			expectBodies(t, c, "t", "m", "m")
+		})
 	}
-	must(t, other, message("oneway", "m"))
-	expectBodies(t, c, "oneway", "m", "m")
 }
 
 func TestAnUnansweredSendStandsForOneIdenticalSend(t *testing.T) {

@@ -116,6 +116,9 @@ func TestOnewaySendsOutliveTheirConnection(t *testing.T) {
 	}
 	client.Close()
 	awaitBodies(t, c, "t", want...)
+	// No reply was written, but a oneway send is never retried.
+	must(t, remotingtest.Dial(t, c.Leader()), message("t", "0"))
+	expectBodies(t, c, "t", append(want, "0")...)
 }
 
 func TestAMessageIsFittedToItsTopicsType(t *testing.T) {
