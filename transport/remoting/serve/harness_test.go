@@ -53,8 +53,6 @@ type rig struct {
 	level atomic.Uint32
 }
 
-type serveFunc = func(*Call) (*remoting.Frame, error)
-
 func newRig(t *testing.T, handlers map[int]Handler) *rig {
 	r := &rig{t: t, host: &fakeHost{lost: make(chan struct{})}}
 	r.host.lose = sync.OnceFunc(func() { close(r.host.lost) })
