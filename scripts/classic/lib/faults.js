@@ -4,6 +4,9 @@ const { startTraffic } = require('./traffic');
 
 /** @typedef {import('../../clients/lib/cluster').Cluster} Cluster */
 
+/** Go retries on the next queue, even of a dead node. With a retry for each of a node's queues, it reaches the next node. */
+const GO_RETRIES = { sendRetries: 16 };
+
 /**
  * Each returns the nodes that it leaves dead.
  * @type {Record<string, (cluster: Cluster) => Promise<import('../../clients/lib/node').Node[]>>}
@@ -27,12 +30,12 @@ const FAULTS = {
  * A killed node stays dead until every client has recovered.
  * @param {import('./site').Site} site
  * @param {import('./fixture').Drivers} drivers
- * @param {{ client: import('./clients').Classic, routeInterval?: number }[]} loads
+ * @param {{ client: import('./clients').Classic, options?: Partial<import('./options').Options> }[]} loads
  * @param {(cluster: Cluster) => ReturnType<typeof FAULTS[string]>} fault
  */
 async function underTraffic(site, drivers, loads, fault) {
   const fixtures = loads.map(({ client }) => new Fixture(site, drivers, client));
-  const traffic = await Promise.all(loads.map(({ routeInterval }, index) => startTraffic(fixtures[index], { routeInterval })));
+  const traffic = await Promise.all(loads.map(({ options }, index) => startTraffic(fixtures[index], options)));
   const streams = traffic.flatMap(Object.values);
   try {
     await Promise.all(streams.map((stream) => stream.flowing()));
@@ -50,4 +53,4 @@ async function underTraffic(site, drivers, loads, fault) {
   }
 }
 
-module.exports = { FAULTS, underTraffic };
+module.exports = { FAULTS, GO_RETRIES, underTraffic };

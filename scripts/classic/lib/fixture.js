@@ -80,7 +80,7 @@ class Fixture {
   async warmUp() {
     await this.site.provide(this.name);
     const [producer, consumer] = [await this.open('producer'), await this.open('push')];
-    await producer.send('first').catch((error) => (/timeout/i.test(error.message) ? producer.send('second') : Promise.reject(error)));
+    await until('a send in time', () => producer.send('probe').catch((error) => /timeout/i.test(error.message) ? undefined : Promise.reject(error)));
     await consumer.called(1);
     await this.close();
   }

@@ -15,6 +15,7 @@
  * @property {string} [secret]
  * @property {boolean} [trace]
  * @property {number} [routeInterval] pollNameServerInterval, in milliseconds
+ * @property {number} [sendRetries] Go only
  * @property {boolean} [transactional]
  * @property {boolean} [sharded] its sends will have a shard; Go chooses a selector for the whole producer
  * @property {'ZLIB' | 'LZ4' | 'ZSTD'} [codec]

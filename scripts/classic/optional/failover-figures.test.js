@@ -1,17 +1,16 @@
-// Measures what each fault costs each client, on its defaults and with a shorter pollNameServerInterval.
+// Measures what each fault costs each client, on its defaults and with a shorter pollNameServerInterval, or in Go more retries.
 // ROUNDS says how often (3). Each round starts new clients, so the fault comes at the worst time: some 5 s after
 // their first routes, which they refresh every 30 s.
 const os = require('node:os');
 const { after, describe, test } = require('node:test');
 
 const { CLIENTS } = require('../lib/clients');
-const { FAULTS, underTraffic } = require('../lib/faults');
+const { FAULTS, GO_RETRIES, underTraffic } = require('../lib/faults');
 const { Drivers } = require('../lib/fixture');
 const { Site } = require('../lib/site');
 const { describeCost } = require('../lib/traffic');
 
-const SHORTER_MS = 2000;
-const LOADS = CLIENTS.flatMap((client) => [{ client }, ...client.routeInterval ? [{ client, routeInterval: SHORTER_MS }] : []]);
+const LOADS = CLIENTS.flatMap((client) => [{ client }, { client, options: client.routeInterval ? { routeInterval: 2000 } : GO_RETRIES }]);
 
 describe('failover figures', () => {
   const drivers = new Drivers(os.tmpdir());
@@ -23,8 +22,8 @@ describe('failover figures', () => {
         const site = new Site();
         t.after(() => site.stop());
         await site.start();
-        for (const { client, routeInterval, plain, selector } of await underTraffic(site, drivers, LOADS, fault)) {
-          const load = `${client.name}, ${routeInterval ? `routes every ${routeInterval} ms` : 'defaults'}`;
+        for (const { client, options, plain, selector } of await underTraffic(site, drivers, LOADS, fault)) {
+          const load = `${client.name}, ${options ? JSON.stringify(options) : 'defaults'}`;
           t.diagnostic(`${load}, plain: ${describeCost(plain)}`);
           t.diagnostic(`${load}, selector: ${describeCost(selector)}`);
         }

@@ -1,10 +1,11 @@
-// Every client, on its defaults, through the death of a node and through a planned restart. Each fault has a cluster.
+// Every client through the death of a node and through a planned restart, on its defaults but for GO_RETRIES.
+// Each fault has a cluster of its own.
 const assert = require('node:assert/strict');
 const os = require('node:os');
 const { after, describe, test } = require('node:test');
 
-const { CLIENTS } = require('../lib/clients');
-const { FAULTS, underTraffic } = require('../lib/faults');
+const { CLIENTS, GO } = require('../lib/clients');
+const { FAULTS, GO_RETRIES, underTraffic } = require('../lib/faults');
 const { Drivers } = require('../lib/fixture');
 const { Site } = require('../lib/site');
 const { describeCost } = require('../lib/traffic');
@@ -19,7 +20,8 @@ describe('failover', { concurrency: true }, () => {
       const site = new Site();
       t.after(() => site.stop());
       await site.start();
-      const costs = await underTraffic(site, drivers, CLIENTS.map((client) => ({ client })), fault);
+      const loads = CLIENTS.map((client) => ({ client, options: client === GO && !planned ? GO_RETRIES : {} }));
+      const costs = await underTraffic(site, drivers, loads, fault);
       for (const { client, plain, selector } of costs) {
         t.diagnostic(`${client.name}, plain: ${describeCost(plain)}`);
         t.diagnostic(`${client.name}, selector: ${describeCost(selector)}`);

@@ -22,7 +22,7 @@ type request struct {
 	Trace, Transactional, Sharded, Orderly, Broadcast, Replies            bool
 	Tags, SQL, From, Timestamp                                            string
 	MaxReconsumes                                                         *int32
-	RetryLevel                                                            int
+	RetryLevel, SendRetries                                               int
 
 	Mode, Body, Tag, Shard, Decision string
 	Batch, Keys                      []string

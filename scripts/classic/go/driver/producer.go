@@ -25,6 +25,9 @@ func producerOptions(opening request) []producer.Option {
 	if opening.Sharded {
 		options = append(options, producer.WithQueueSelector(producer.NewHashQueueSelector()))
 	}
+	if opening.SendRetries > 0 {
+		options = append(options, producer.WithRetry(opening.SendRetries))
+	}
 	if opening.Trace {
 		options = append(options, producer.WithTrace(&primitive.TraceConfig{NamesrvAddrs: opening.nameServers()}))
 	}
