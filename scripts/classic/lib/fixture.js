@@ -13,6 +13,8 @@ class Drivers {
   /** @type {Map<string, Driver>} */
   #running = new Map();
   #folder;
+  /** @type {Promise<unknown>} */
+  #turn = Promise.resolve();
 
   /** @param {string} folder takes their logs */
   constructor(folder) {
@@ -27,6 +29,18 @@ class Drivers {
     const driver = this.#running.get(client.name + process) ?? new Driver(client, this.#folder);
     this.#running.set(client.name + process, driver);
     return driver;
+  }
+
+  /**
+   * Runs work after all that was given before it. Starting a client takes most of the CPU that the scenarios use, so
+   * starting one at a time paces them to the machine, and leaves the others time to meet their timeouts.
+   * @template T
+   * @param {() => Promise<T>} work
+   */
+  inTurn(work) {
+    const done = this.#turn.then(work);
+    this.#turn = done.catch(() => {});
+    return done;
   }
 
   async kill() {
@@ -127,7 +141,8 @@ class Fixture {
    * @param {any} options
    */
   async #start(driver, options) {
-    const client = await driver.open({ ...await this.site.credentials(options), ...options });
+    const credentials = await this.site.credentials(options);
+    const client = await this.drivers.inTurn(() => driver.open({ ...credentials, ...options }));
     this.#open.set(client, driver);
     return client;
   }

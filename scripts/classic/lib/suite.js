@@ -7,14 +7,15 @@ const { sleep } = require('../../clients/lib/wait');
 const { local } = require('./clients');
 const { Drivers, Fixture } = require('./fixture');
 
-/** Between the starts of one client's scenarios, so that they do not all want the CPU at once. */
-const STAGGER_MS = 600;
+/** The least time between the starts of two scenarios. */
+const STAGGER_MS = 150;
 
 /**
  * Each file of scenarios exports a function that is given this, and the client.
  * @callback Scenario
  * @param {string} title
  * @param {(fixture: Fixture, t: import('node:test').TestContext) => Promise<void>} run
+ * @param {{ slow?: boolean }} [options] one that waits for most of a minute starts early
  * @returns {void}
  */
 
@@ -34,21 +35,27 @@ function suite(title, site, clients, files = fs.readdirSync(local('scenarios')))
     });
     after(() => drivers.kill().then(() => site.stop()));
 
-    for (const client of clients) {
-      let count = 0;
-      /** @type {Scenario} */
-      const scenario = (name, run) => {
-        if (!only.test(name)) return;
-        const fixture = new Fixture(site, drivers, client);
-        const delay = STAGGER_MS * count++;
-        test(`${fixture.name}: ${name}`, async (t) => {
-          t.after(() => fixture.close());
-          await sleep(delay);
-          await site.provide(fixture.name);
-          await run(fixture, t);
-        });
-      };
-      for (const file of files) require(local(`scenarios/${file}`))(scenario, client, site);
+    /** @type {{ fixture: Fixture, name: string, run: Parameters<Scenario>[1], slow: boolean }[]} */
+    const scenarios = [];
+    for (const file of files) {
+      for (const client of clients) {
+        /** @type {Scenario} */
+        const scenario = (name, run, { slow = false } = {}) => {
+          if (only.test(name)) scenarios.push({ fixture: new Fixture(site, drivers, client), name, run, slow });
+        };
+        require(local(`scenarios/${file}`))(scenario, client, site);
+      }
+    }
+
+    // A scenario starts only when the clients that the earlier ones have asked for have started.
+    let admitted = Promise.resolve();
+    for (const { fixture, name, run } of scenarios.sort((a, b) => Number(b.slow) - Number(a.slow))) {
+      test(`${fixture.name}: ${name}`, async (t) => {
+        t.after(() => fixture.close());
+        admitted = admitted.then(() => sleep(STAGGER_MS)).then(() => drivers.inTurn(() => site.provide(fixture.name)));
+        await admitted;
+        await run(fixture, t);
+      });
     }
   });
 }

@@ -7,11 +7,12 @@ const { Site } = require('../lib/site');
 module.exports = (scenario, client, { isFerry }) => {
   if (!isFerry) return;
 
-  scenario('the example runs', async (_, t) => {
+  scenario('the example runs', async (f, t) => {
     const site = new Site();
     t.after(() => site.stop());
     await site.cluster.grow(1);
-    assert.deepEqual(await printedBy(t, site, (home) => client.command('example', home), 1), ['order 42 is unpaid']);
+    const printed = await f.drivers.inTurn(() => printedBy(t, site, (home) => client.command('example', home), 1));
+    assert.deepEqual(printed, ['order 42 is unpaid']);
     await site.drained('billing');
-  });
+  }, { slow: true });
 };

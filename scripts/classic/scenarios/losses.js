@@ -27,7 +27,7 @@ module.exports = (scenario, client, site) => {
     const lost = [...RED, ...BLUE].filter((body) => !got.has(body));
     if (site.isFerry) assert.deepEqual(lost, []);
     else assert.notDeepEqual(lost, []);
-  });
+  }, { slow: true });
 
   if (!site.isFerry) return;
 
@@ -39,7 +39,7 @@ module.exports = (scenario, client, site) => {
     await Promise.all([sendAll(producers[0], RED), sendAll(producers[1], BLUE)]);
     await Promise.all([heard([members[0]], RED), heard([members[1]], BLUE)]);
     await f.drained();
-  });
+  }, { slow: true });
 
   scenario('members with the same client id leave no queue unread', async (f) => {
     const producer = await f.open('producer');
@@ -53,7 +53,7 @@ module.exports = (scenario, client, site) => {
     await sendAll(producer, BLUE);
     await heard([twins[0]], BLUE);
     await f.drained();
-  });
+  }, { slow: true });
 
   scenario('a group reset moves a running consumer back, and forward', async (f) => {
     const producer = await f.open('producer');
@@ -74,5 +74,5 @@ module.exports = (scenario, client, site) => {
     await sendAll(producer, numbered('green', 32));
     await heard([consumer], numbered('green', 32));
     await f.drained();
-  });
+  }, { slow: true });
 };

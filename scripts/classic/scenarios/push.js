@@ -27,7 +27,7 @@ module.exports = (scenario) => {
     await heard([later], numbered('later', 16));
     await f.drained();
     assert.deepEqual(later.seen.map(({ body }) => body).sort(), numbered('later', 16));
-  });
+  }, { slow: true });
 
   scenario('what a killed consumer held goes to the survivor, in order if it is orderly', async (f) => {
     const process = f.ownProcess();
@@ -44,7 +44,7 @@ module.exports = (scenario) => {
     for (const survivor of survivors) await heard([survivor], all);
     await Promise.all(groups.map(({ group }) => f.drained(group)));
     for (const key of keys) assert.deepEqual(bodies(survivors[1].seen).filter((body) => body.startsWith(key)), numbered(key, 4));
-  });
+  }, { slow: true });
 
   scenario('each broadcasting consumer gets every message, and a failure is not retried', async (f) => {
     const producer = await f.open('producer');

@@ -68,7 +68,7 @@ func send(p rocketmq.Producer, mode string, message *primitive.Message) (any, er
 	ctx := context.Background()
 	switch mode {
 	case "async":
-		outcome := make(chan func() (any, error), 2) // after an error, the client calls back twice
+		outcome := make(chan func() (any, error), 1)
 		err := p.SendAsync(ctx, func(_ context.Context, result *primitive.SendResult, err error) {
 			outcome <- func() (any, error) { return receipt(result, err) }
 		}, message)
