@@ -5,7 +5,9 @@ import ferry.Messages;
 import ferry.Request;
 import ferry.Sender;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.apache.rocketmq.spring.support.RocketMQHeaders;
 import org.springframework.messaging.Message;
@@ -38,8 +40,10 @@ record TemplateSender(RocketMQTemplate template, Runnable close) implements Clie
                 template.sendOneWay(destination, message);
                 return null;
             case "request":
-                String reply = template.sendAndReceive(destination, message, String.class, Sender.REPLY_TIMEOUT_MS);
-                return Map.of("reply", reply);
+                // The starter's client, 5.3.2, ends a blocking request as soon as it is sent, whatever the broker.
+                var reply = new Reply();
+                template.sendAndReceive(destination, message, reply, Sender.REPLY_TIMEOUT_MS);
+                return Map.of("reply", reply.get());
             default:
                 return Messages.receipt(sendSync(request, destination, message));
         }
@@ -65,5 +69,17 @@ record TemplateSender(RocketMQTemplate template, Runnable close) implements Clie
             .setHeader(RocketMQHeaders.FLAG, request.flag())
             .setHeader(RocketMQHeaders.KEYS, request.keys() == null ? null : String.join(" ", request.keys()))
             .build();
+    }
+
+    private static final class Reply extends CompletableFuture<String> implements RocketMQLocalRequestCallback<String> {
+        @Override
+        public void onSuccess(String body) {
+            complete(body);
+        }
+
+        @Override
+        public void onException(Throwable error) {
+            completeExceptionally(error);
+        }
     }
 }
