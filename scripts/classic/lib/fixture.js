@@ -2,7 +2,7 @@
 const { Driver } = require('../../clients/lib/driver');
 const { until } = require('../../clients/lib/wait');
 
-const { GRPC } = require('./clients');
+const { GO, GRPC } = require('./clients');
 
 /** @typedef {import('./options').Options} Options */
 /** @typedef {import('./options').Delivery} Delivery */
@@ -49,6 +49,8 @@ class Drivers {
 }
 
 let fixtures = 0;
+/** @type {WeakMap<Driver, Promise<void>>} */
+const warm = new WeakMap();
 
 class Fixture {
   /** @type {Map<Client, Driver>} */
@@ -75,6 +77,8 @@ class Fixture {
    */
   async open(kind, options = {}, driver = this.drivers.of(this.client)) {
     const all = { kind, endpoints: this.site.nameServers, topic: this.name, group: this.name, ...this.site.defaults, ...options };
+    if (driver.name !== GO.name && !warm.has(driver)) warm.set(driver, this.#warmUp(driver));
+    await warm.get(driver);
     return this.#start(driver, all);
   }
 
@@ -85,18 +89,6 @@ class Fixture {
    */
   grpc(kind, options = {}) {
     return this.#start(this.drivers.of(GRPC), { kind, endpoints: this.site.accessPoint, topic: this.name, group: this.name, ...options });
-  }
-
-  /**
-   * Waits until the client's process has loaded what it needs to send and to consume. Until then, a JVM on a busy
-   * machine can spend a send's 3 s on that.
-   */
-  async warmUp() {
-    await this.site.provide(this.name);
-    const [producer, consumer] = [await this.open('producer'), await this.open('push')];
-    await until('a send in time', () => producer.send('probe').catch((error) => /timeout/i.test(error.message) ? undefined : Promise.reject(error)));
-    await consumer.called(1);
-    await this.close();
   }
 
   /** Starts a process of this client that only this scenario uses, and so may kill. */
@@ -134,6 +126,20 @@ class Fixture {
       this.#open.delete(client);
       if (driver && !this.#killed.has(driver)) await client.close();
     }));
+  }
+
+  /**
+   * Sends from a new JVM until that succeeds. On a busy machine, loading its classes can take more than a call's 3 s.
+   * @param {Driver} driver
+   */
+  async #warmUp(driver) {
+    const name = `${this.name}-warm`;
+    await this.site.provide(name);
+    const producer = await this.#start(driver, { kind: 'producer', endpoints: this.site.nameServers, topic: name, group: name });
+    let failure = '';
+    await this.drivers.inTurn(() => until('a first send', () => producer.send('probe').catch((error) => void (failure = error.message))))
+      .catch((error) => Promise.reject(new Error(`${error.message}: ${failure}`)));
+    await this.close(producer);
   }
 
   /**

@@ -29,10 +29,7 @@ function suite(title, site, clients, files = fs.readdirSync(local('scenarios')))
   const only = new RegExp(process.env.ONLY ?? '');
   describe(title, { concurrency: true, skip: clients.length === 0 }, () => {
     const drivers = new Drivers(site.folder);
-    before(async () => {
-      await site.start();
-      await Promise.all(clients.map((client) => new Fixture(site, drivers, client).warmUp()));
-    });
+    before(() => site.start());
     after(() => drivers.kill().then(() => site.stop()));
 
     /** @type {{ fixture: Fixture, name: string, run: Parameters<Scenario>[1], slow: boolean }[]} */
