@@ -104,6 +104,7 @@ func (w Writer) Message(delivery *apipb.Delivery, extra ...string) remoting.Mess
 
 	var room [512]byte
 	own := append(room[:0], remoting.PropertyCluster+"\x01"+serve.ClusterName+"\x02"...)
+	own = remoting.AppendProperty(own, remoting.PropertyRegion, "DefaultRegion") // A 5.x consumer traces no message without one.
 	own = remoting.AppendProperty(own, remoting.PropertyID, message.Id)
 	if message.Gzip {
 		if body, framed := asZlib(message.Body); framed {

@@ -38,7 +38,7 @@ func TestARetryShowsTheWholeMessage(t *testing.T) {
 	}, "POP_CK", "handle")
 	wantProperties := map[string]string{
 		"UNIQ_KEY": "id", "TAGS": "paid", "KEYS": "k1 k2", "__SHARDINGKEY": "g", "TIMER_DELIVER_MS": "29", "TRACE_CONTEXT": "trace", "colour": "red", "POP_CK": "handle",
-		"CLUSTER": "DefaultCluster", "RETRY_TOPIC": "orders", "ORIGIN_MESSAGE_ID": "7F00000100001F9100000000000000FF", "__FERRY_OFFSET": "255",
+		"CLUSTER": "DefaultCluster", "MSG_REGION": "DefaultRegion", "RETRY_TOPIC": "orders", "ORIGIN_MESSAGE_ID": "7F00000100001F9100000000000000FF", "__FERRY_OFFSET": "255",
 	}
 	if !reflect.DeepEqual(got.Properties.Map(), wantProperties) {
 		t.Errorf("got %q", got.Properties.Map())
