@@ -44,5 +44,5 @@ test('classic consumers, their conflicts, and what they have pulled are shown', 
   const half = { producerGroup: 'shop', topic: 'orders', queueId: '0', sysFlag: '4', bornTimestamp: '1', flag: '0' };
   await classic(10, { ...half, properties: 'UNIQ_KEY\x01half\x02TRAN_MSG\x01true\x02PGROUP\x01shop' }, 'half');
   await tab.visit('transactions');
-  assert.deepEqual(await tab.column('Producer'), ['group shop']);
+  assert.match((await tab.column('Producer'))[0], /^\S+ in group shop$/);
 });

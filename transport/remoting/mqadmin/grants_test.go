@@ -76,7 +76,7 @@ func TestCallersKeepToTheirGrantsAndNamespaces(t *testing.T) {
 	expect(t, "names in a namespace", read[names](ann, remoting.GetTopicList, asAnn()...).Topics, []string{"orders", "%RETRY%billing"})
 	expect(t, "names in another's", read[names](bob, remoting.GetTopicList, asAnn()...).Topics, []string{})
 	expect(t, "the readers", read[names](ann, remoting.GetGroupsOfTopic, "topic", "ann%orders").Groups, []string{"ann%billing"})
-	expect(t, "the lags", read[offsets](ann, remoting.GetConsumeStats, "consumerGroup", "ann%billing").lags(), map[string]int64{"ann%orders": 1, "%RETRY%ann%billing": 0})
+	expect(t, "the lags", read[offsets](ann, remoting.GetConsumeStats, "consumerGroup", "ann%billing").lags(), map[string]int64{"ann%orders": 1})
 	keys := func(code int, table string) []string {
 		return slices.Collect(maps.Keys(read[map[string]map[string]any](ann, code)[table]))
 	}

@@ -108,7 +108,7 @@ func (c offsetCalls) progress(call *serve.Call) (*remoting.Frame, error) {
 		}
 		retrying += behind
 	}
-	if len(wanted) == 0 && len(table) > 0 || retrying > 0 {
+	if retrying > 0 { // cloneGroupOffset fails at this row, so it is left out when it can be.
 		table[shownQueue(call, remoting.RetryPrefix+group.Name, 0)] = queueProgress{End: retrying}
 	}
 	return serve.ReplyJSON(map[string]any{"offsetTable": table})
@@ -133,6 +133,9 @@ func (c offsetCalls) reset(call *serve.Call) (*remoting.Frame, error) {
 	if err != nil {
 		return nil, err
 	}
+	if id >= 0 || offset >= 0 {
+		return confirmCommit(call, topic, list.Queues, id, offset)
+	}
 	targets, forwards := remoting.QueueMap[uint64]{}, false
 	for _, queue := range list.Queues {
 		target := queue.End
@@ -142,14 +145,20 @@ func (c offsetCalls) reset(call *serve.Call) (*remoting.Frame, error) {
 		targets[shownQueue(call, topic, queue.Queue)] = target
 		forwards = forwards || queue.Position != nil && target > *queue.Position
 	}
-	switch {
-	case id >= 0 || offset >= 0:
-		return nil, unsupported("Ferry resets all of a topic's queues together; leave out the queue and the offset, and give a time")
-	case forwards && !fields.Bool("isForce"):
+	if forwards && !fields.Bool("isForce") {
 		return nil, unsupported("that time is past the group's position in some queue, and Ferry resets all queues together; give an earlier time, or force the reset")
 	}
 	if _, err := c.broker.ResetGroup(call, request); err != nil {
 		return nil, err
 	}
 	return serve.ReplyJSON(map[string]any{"offsetTable": targets})
+}
+
+// confirmCommit answers the reset of one queue. Tools first commit that offset, which moves a queue
+// that no push consumer reads.
+func confirmCommit(call *serve.Call, topic string, queues []*forwardpb.QueueState, id int32, offset int64) (*remoting.Frame, error) {
+	if id < 0 || int(id) >= len(queues) || queues[id].Position == nil || int64(*queues[id].Position) != offset {
+		return nil, unsupported("the group is not at offset %d of queue %d; to move one queue, first stop its consumers, or reset all queues together to a time", offset, id)
+	}
+	return serve.ReplyJSON(map[string]any{"offsetTable": remoting.QueueMap[int64]{shownQueue(call, topic, uint32(id)): offset}})
 }

@@ -59,13 +59,15 @@ func TestProgressAndReset(t *testing.T) {
 	}
 	expectRemark(t, reset(between, "false"), "force the reset")
 	expectRemark(t, reset("0", "true", "queueId", "1", "offset", "1"), "queues together")
+	expectRemark(t, reset("0", "true", "queueId", "2", "offset", "0"), "queues together")
+	expect(t, "the reset of a queue that a commit has moved", reset("0", "true", "queueId", "0", "offset", "4").Code, remoting.Success)
 	expect(t, "the backlog", node.Group("billing").Backlog, 4)
 	var moved struct {
 		Table remoting.QueueMap[int64] `json:"offsetTable"`
 	}
 	client.JSON(reset(between, "true"), &moved)
 	expect(t, "the new offset", moved.Table[queue], 2)
-	expect(t, "the lags", lags(), map[string]int64{"orders": 3, "%RETRY%billing": 0})
+	expect(t, "the lags", lags(), map[string]int64{"orders": 3})
 	reset("-1", "true")
 	expect(t, "the backlog after a skip", node.Group("billing").Backlog, 0)
 	reset("0", "false")

@@ -51,7 +51,7 @@ func viewUndecided(txn *apipb.Transaction) undecidedView {
 func (u undecidedView) Cells() []any {
 	producer := u.Producer
 	if u.ProducerGroup != "" {
-		producer = strings.TrimPrefix(producer+" in group "+u.ProducerGroup, " in ")
+		producer += " in group " + u.ProducerGroup
 	}
 	return []any{u.ID, u.MessageID, u.Topic, u.State, u.Checks, u.StoredAt, producer}
 }

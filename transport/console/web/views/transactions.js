@@ -13,7 +13,7 @@ export async function transactionsView(visit) {
     ['Topic', (open) => link('topics', open.topic)],
     ['State', (open) => badge(open.state === 'TRANSACTION_STATE_PARKED' ? 'warn' : 'info', word(open.state, 'TRANSACTION_STATE_'))],
     ['Sent', (open) => relative(open.storedMs)],
-    ['Producer', ({ producer, producerGroup }) => [producer && code(producer), producerGroup && [producer ? ' in group ' : 'group ', code(producerGroup)]]],
+    ['Producer', ({ producer, producerGroup }) => [code(producer), producerGroup && [' in group ', code(producerGroup)]]],
     ['Checks', (open) => figure(open.checks), 'number'],
     ['Actions', (open) => actions(decisionButtons(open)), 'tools'],
   ]);
