@@ -286,7 +286,10 @@ func (h *catalogHandler) tie(topic *statepb.Topic, group *statepb.Group) {
 	case group.Config.GetBroadcast():
 		queues.Tie(group.Id, topic.Id)
 	default:
-		queues.CreateCursor(group.Id, topic.Id, group.Config.GetLiteParent() == topic.Name)
+		cursor := queues.CreateCursor(group.Id, topic.Id, group.Config.GetLiteParent() == topic.Name)
+		for selection := range h.state.MemberFilters(cursor) {
+			cursor.Remember(selection, h.state.Root.Clock, queue.GroupFilterMillis)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/record"
@@ -137,12 +138,19 @@ func (h *consumeHandler) cursorToPoll(poll *statepb.Lease) (cursor *queue.Cursor
 // rememberFilter records a poll's filter, or refuses it as one too many. Even a refused poll
 // ages the other filters, which makes room in the end.
 func (h *consumeHandler) rememberFilter(cursor *queue.Cursor, polled *statepb.Filter) error {
+	const longUnused = "the polls have long gone on without it"
 	s, forgetMillis := h.state, int64(queue.GroupFilterMillis)
 	if s.Clients.ByID[cursor.Group] != nil {
 		forgetMillis = queue.ClientFilterMillis
 	}
+	if cursor.FilterCount() > 1 { // A classic member's filter is in use even if it has no queue to pull.
+		for selection := range s.MemberFilters(cursor) {
+			_, _, forgotten := cursor.Remember(selection, s.Root.Clock, forgetMillis)
+			h.reportForgotten(cursor, forgotten, longUnused)
+		}
+	}
 	remembered, gained, forgotten := cursor.Remember(polled, s.Root.Clock, forgetMillis)
-	h.reportForgotten(cursor, forgotten, "the polls have long gone on without it")
+	h.reportForgotten(cursor, forgotten, longUnused)
 	if gained && cursor.Lite() {
 		s.Subscriptions.ChangedAll(cursor.Group)
 		s.Changes.AddEverything()
@@ -269,7 +277,11 @@ func (h *consumeHandler) reset(command *statepb.Command, result *statepb.Result)
 	}
 	for _, cursor := range cursors {
 		if cursor.Reset(offset); !command.KeepFilters {
-			h.reportForgotten(cursor, cursor.ForgetFilters(command.FiltersInUse), "the group was reset")
+			inUse := slices.Clone(command.FiltersInUse)
+			for selection := range s.MemberFilters(cursor) {
+				inUse = append(inUse, filter.Key(selection))
+			}
+			h.reportForgotten(cursor, cursor.ForgetFilters(inUse), "the group was reset")
 		}
 	}
 	if cursors[0].Lite() {

@@ -58,7 +58,7 @@ func (h *pullHandler) cursorFor(group *statepb.Group, topic *statepb.Topic, memb
 	switch start, pushed := member.GetStart(), member != nil && member.Kind == statepb.ConsumerKind_CONSUMER_KIND_PUSH; {
 	case err != nil, group.Config.GetStartLatest():
 	case pushed && start == statepb.StartFrom_START_FROM_TIME, !pushed && !young: // Only the client knows where.
-		cursor.LetClientStart()
+		cursor.LetClientStart(limits.QueuesOf(topic.Name, topic.Config))
 	case pushed && start == statepb.StartFrom_START_FROM_LAST && !young:
 		cursor.Reset(queues.Index(topic.Id).Next())
 	}
@@ -76,12 +76,12 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 	if result.GroupId, result.Next = group.Id, command.From; name.Topic == "" {
 		return h.pullRetries(group, command, result)
 	}
-	member, reading := s.Puller(group.Id, name.Topic, name.ClientId)
+	topic, _ := s.Catalog.Topics.Get(name.Topic)
+	member, reading := s.Puller(group.Id, s.Queues.Cursor(group.Id, topic.GetId()), name)
 	if reading != state.WithLeases {
 		return nil
 	}
-	topic, err := h.catalog.topicOrCreate(name.Topic)
-	if err != nil {
+	if topic, err = h.catalog.topicOrCreate(name.Topic); err != nil {
 		return err
 	}
 	cursor, err := h.cursorFor(group, topic, member)
@@ -89,11 +89,11 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 		return err
 	}
 	selection := roster.SubscriptionTo(member, name.Topic).Filter
-	if err := h.rememberFilters(cursor, name.Topic, selection); err != nil {
+	if err := h.consume.rememberFilter(cursor, selection); err != nil {
 		return err
 	}
 	if cursor.AwaitsStart(name.Id) {
-		if err := h.move(cursor, name.Id, command.From, selection, result); err != nil || result.Unfinished {
+		if err := h.move(cursor, name.Id, command.From, nil, result); err != nil || result.Unfinished {
 			return err
 		}
 	}
@@ -110,19 +110,6 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 	batch, next := cursor.Pull(pull, h.pollFor(command, "", selection))
 	result.Next = next
 	return h.consume.deliver(cursor, batch, result)
-}
-
-// rememberFilters records a pull's filter. While the members differ it records theirs too, since
-// one that has no queue never pulls.
-func (h *pullHandler) rememberFilters(cursor *queue.Cursor, topic string, selection *statepb.Filter) error {
-	if len(cursor.Filters()) > 1 {
-		for _, member := range h.state.Roster.Members(cursor.Group) {
-			if subscribed := roster.SubscriptionTo(member, topic); subscribed != nil {
-				_ = h.consume.rememberFilter(cursor, subscribed.Filter) // A filter too many fails its own pulls.
-			}
-		}
-	}
-	return h.consume.rememberFilter(cursor, selection)
 }
 
 func (h *pullHandler) pollFor(command *statepb.Pull, holder string, selection *statepb.Filter) queue.Poll {
@@ -187,8 +174,15 @@ func (h *pullHandler) commit(command *statepb.Commit, result *statepb.Result) er
 	if cursor, err = h.cursorFor(group, topic, nil); err != nil {
 		return err
 	}
-	member, _ := s.Puller(group.Id, name.Topic, name.ClientId)
-	return h.move(cursor, name.Id, command.Offset, roster.SubscriptionTo(member, name.Topic).GetFilter(), result)
+	if cursor.AwaitsStart(name.Id) { // The group skips what is before its start, whatever the filters.
+		return h.move(cursor, name.Id, command.Offset, nil, result)
+	}
+	member, _ := s.Puller(group.Id, cursor, name)
+	selection := cmp.Or(command.Filter, roster.SubscriptionTo(member, name.Topic).GetFilter())
+	if err := h.consume.rememberFilter(cursor, selection); err != nil {
+		return err
+	}
+	return h.move(cursor, name.Id, command.Offset, selection, result)
 }
 
 func (h *pullHandler) move(cursor *queue.Cursor, id uint32, to uint64, selection *statepb.Filter, result *statepb.Result) error {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -86,7 +87,8 @@ func (s *script) pulls(a args) (lines []string, err error) {
 	case "pull":
 		return s.pullLine(a, name)
 	case "commit-offset":
-		return nil, s.commitQueue(&statepb.Commit{Queue: name, Offset: uint64(a.number("offset", 0))})
+		selection, _ := filter.Of(&apipb.ReceiveRequest{TagFilter: a.text("tags")})
+		return nil, s.commitQueue(&statepb.Commit{Queue: name, Offset: uint64(a.number("offset", 0)), Filter: selection})
 	case "send-back":
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_SendBack{SendBack: &statepb.SendBack{
 			Topic: name.Topic, Group: name.Group, Offset: uint64(a.number("offset", 0)), MaxAttempts: a.number("max-attempts", 0),

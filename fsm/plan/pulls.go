@@ -63,7 +63,7 @@ func (p *Planner) PeekPull(command *statepb.Pull, lite, hasFilter bool, now int6
 		if name.Id >= index.Queues() {
 			return peek, refusal.NoSuchQueueOffset(topic.Name, name.Id, command.From, index.Queues(), 0)
 		}
-		member, reading := s.Puller(group.GetId(), name.Topic, name.ClientId)
+		member, reading := s.Puller(group.GetId(), cursor, name)
 		peek = PullPeek{
 			First: index.Queue(name.Id).First(), End: index.Queue(name.Id).End(), Next: command.From,
 			Member: member, AwaitsStart: cursor != nil && cursor.AwaitsStart(name.Id),

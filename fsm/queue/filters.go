@@ -132,6 +132,9 @@ func (c *Cursor) MustRecord(polled *statepb.Filter, clock int64) bool {
 	return mine < 0 || len(c.filters) > 1 && max(clock-c.state.PolledClock, c.filters[mine].AbsentMs) >= refreshMillis
 }
 
+// FilterCount is how many filters the group remembers.
+func (c *Cursor) FilterCount() int { return len(c.filters) }
+
 // FilterUse is one filter that a group remembers.
 type FilterUse struct {
 	Filter       *statepb.Filter

@@ -22,12 +22,13 @@ func (c *Cursor) storedProgress(queue uint32) *statepb.QueueProgress {
 	return nil
 }
 
-// LetClientStart leaves it to each queue's first pull to say where a new cursor starts.
-func (c *Cursor) LetClientStart() { c.state.ClientStarts = true }
+// LetClientStart leaves it to the first pull of each of the topic's queues to say where a new
+// cursor starts. A queue that is added later is read from its start.
+func (c *Cursor) LetClientStart(queues uint32) { c.state.ClientStarts = queues }
 
 // AwaitsStart reports whether that pull is still to come.
 func (c *Cursor) AwaitsStart(queue uint32) bool {
-	return c.state.ClientStarts && !c.storedProgress(queue).GetStarted()
+	return queue < c.state.ClientStarts && !c.storedProgress(queue).GetStarted()
 }
 
 // PullsLease reports whether the group's last classic consumer was a push consumer.
@@ -91,9 +92,10 @@ func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batc
 	for ; at > to && b.looked < movedEntries && !b.Full(); at, b.looked = at-1, b.looked+1 {
 		b.reopen(list.At(at - 1))
 	}
+	b.dropUnwanted()
 	progress := c.progress(queue)
 	// Until a queue has started, a move that was cut short goes on from its frontier.
-	progress.Frontier, progress.Started, c.state.PullsLease = at, progress.Started || at == to || !c.state.ClientStarts, false
+	progress.Frontier, progress.Started, c.state.PullsLease = at, at == to || !c.AwaitsStart(queue), false
 	b.Unfinished = at != to
 	return finished, b
 }
@@ -121,6 +123,39 @@ func (b *Batch) pass(offset uint64) (finished bool) {
 		b.leaveToOthers(offset, entry, others)
 	}
 	return false
+}
+
+// dropUnwanted finishes some of the messages that were parked for filters since forgotten. A poll would
+// come upon them, but this group may have no consumer that polls or reads the retry queue.
+func (b *Batch) dropUnwanted() {
+	c := b.cursor
+	waiting := c.waitingFor(b.poll.Filter)
+	if waiting == nil {
+		return
+	}
+	var some [peekedEntries * 4]uint64
+	members := waiting.Iterator()
+	members.AdvanceIfNeeded(c.state.ParkedNext)
+	count := 0
+	for ; count < len(some) && members.HasNext(); count++ {
+		some[count] = members.Next()
+	}
+	if c.state.ParkedNext = 0; members.HasNext() {
+		c.state.ParkedNext = members.PeekNext()
+	}
+	for _, member := range some[:count] {
+		offset := member & offsetMask
+		entry, ok := b.entry(offset)
+		lease := c.leases.listed(offset)
+		if !ok || lease == nil || b.Full() {
+			c.state.ParkedNext = member
+			return
+		}
+		if mine, others := b.wantedBy(entry, lease.Attempt > 0 || entry.Only != 0); !mine && others == 0 {
+			c.outcomes.set(offset, outcomeFiltered, 0)
+			c.finish(offset, lease, b.poll.Clock)
+		}
+	}
 }
 
 // reopen makes a finished message part of the backlog again.

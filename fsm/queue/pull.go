@@ -133,6 +133,9 @@ func (b *Batch) repeat(from, before uint64) (next uint64, stopped bool) {
 // PullReady reports whether a pull would do something now, and otherwise when it may.
 func (c *Cursor) PullReady(pull Pull, clock int64) (ready bool, next int64, _ error) {
 	holder, list := QueueHolder(pull.Queue), c.index.Queue(pull.Queue)
+	if pull.Orderly && !c.state.QueueOrder { // Polls must keep the order before a message comes.
+		return true, Never, nil
+	}
 	if _, repeats := c.FirstPulled(holder, pull.From); repeats || c.room(holder) == 0 {
 		return repeats, Never, nil
 	}

@@ -39,7 +39,7 @@ func (c *Cursor) restart() {
 		s.waiting.Clear()
 	}
 	c.state.Next, c.state.Reach, c.state.PriorityNext = c.finished.floor, 0, nil
-	c.state.Queues, c.state.ClientStarts = nil, false
+	c.state.Queues, c.state.ClientStarts = nil, 0
 	c.touch()
 }
 

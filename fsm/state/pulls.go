@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -41,8 +42,10 @@ func CheckPullable(group *statepb.Group, topic string) error {
 }
 
 // Puller returns the member that a call for a topic's queue comes from, or one that reads alike.
-func (v *View) Puller(group uint64, topic, clientID string) (member *statepb.Consumer, _ Reading) {
-	if member = v.Roster.Member(group, clientID); member == nil {
+// The cursor may be nil.
+func (v *View) Puller(group uint64, cursor *queue.Cursor, name *statepb.GroupQueue) (member *statepb.Consumer, _ Reading) {
+	topic := name.GetTopic()
+	if member = v.Roster.Member(group, name.GetClientId()); name.GetClientId() == "" {
 		for _, other := range v.Roster.Members(group) {
 			switch subscribed := roster.SubscriptionTo(other, topic); {
 			case subscribed == nil:
@@ -58,6 +61,9 @@ func (v *View) Puller(group uint64, topic, clientID string) (member *statepb.Con
 		return member, Plainly
 	case roster.SubscriptionTo(member, topic) == nil:
 		return nil, NotSubscribed
+	// It may be a consumer that has lost its place, and would drop what another's filter gives it.
+	case name.GetClientId() == "" && cursor != nil && cursor.FilterCount() > 1:
+		return nil, Ambiguous
 	}
 	return member, WithLeases
 }
@@ -65,7 +71,7 @@ func (v *View) Puller(group uint64, topic, clientID string) (member *statepb.Con
 // CommitsPlainly reports whether a commit in a topic's queue moves the position, rather than acking leases.
 // In doubt it does not, since a push consumer's offset says nothing of what it was not given. The cursor may be nil.
 func (v *View) CommitsPlainly(group uint64, cursor *queue.Cursor, name *statepb.GroupQueue) bool {
-	if _, reading := v.Puller(group, name.Topic, name.ClientId); reading != NotSubscribed {
+	if _, reading := v.Puller(group, cursor, name); reading != NotSubscribed {
 		return reading == Plainly
 	}
 	members := v.Roster.Members(group)
@@ -73,6 +79,18 @@ func (v *View) CommitsPlainly(group uint64, cursor *queue.Cursor, name *statepb.
 		return cursor == nil || !cursor.PullsLease()
 	}
 	return !slices.ContainsFunc(members, func(m *statepb.Consumer) bool { return m.Kind == statepb.ConsumerKind_CONSUMER_KIND_PUSH })
+}
+
+// MemberFilters yields the filter of each classic member that shares a cursor.
+func (v *View) MemberFilters(cursor *queue.Cursor) iter.Seq[*statepb.Filter] {
+	return func(yield func(*statepb.Filter) bool) {
+		for _, member := range v.Roster.Members(cursor.Group) {
+			subscribed := roster.SubscriptionTo(member, v.Catalog.TopicsByID[cursor.Topic].Name)
+			if subscribed != nil && roster.Shares(member) && !yield(subscribed.Filter) {
+				return
+			}
+		}
+	}
 }
 
 // PullOf completes a pull of a topic's queue. Only an orderly consumer locks a queue.
@@ -99,7 +117,7 @@ type RetrySource struct {
 // topic to check a grant against, so they stand only for a member of the caller's own user.
 func (v *View) RetriesOf(group uint64, name *statepb.GroupQueue) (retries Retries, _ Reading) {
 	member := v.Roster.Member(group, name.GetClientId())
-	if member == nil {
+	if name.GetClientId() == "" {
 		for _, other := range v.Roster.Members(group) {
 			switch {
 			case other.User != name.GetUser() || !roster.Shares(other):

@@ -104,7 +104,7 @@ func New(ctx context.Context, config Config) *Leader {
 		term: t, stop: stop, host: config.Host, memory: config.Memory, ready: ready,
 		sessions: sessions, queues: queues, members: members,
 		receiver:    &receiver{term: t, sessions: sessions, queues: queues, members: members},
-		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}},
+		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}, filters: newPlainFilters()},
 		evictions:   &evictionNotifier{term: t},
 		rosters:     &rosterKeeper{term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}},
 		topHolder:   &topHolder{term: t},

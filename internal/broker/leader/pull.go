@@ -3,14 +3,12 @@ package leader
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
-	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -51,7 +49,7 @@ type pull struct {
 }
 
 func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
-	for {
+	for first := true; ; first = false {
 		peek, err := p.fsm.Plan().PeekPull(p.command, p.request.Lite, p.request.Filter != nil, p.shard.Now())
 		if err != nil {
 			return nil, err
@@ -60,13 +58,18 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 		response, over := &forwardpb.PullResponse{First: peek.First, End: peek.End, Next: peek.Next}, time.Until(p.end) <= 0
 		switch peek.Step {
 		case plan.PullNotSubscribed:
-			response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_NOT_SUBSCRIBED
+			if first { // Otherwise its consumer has just shut down, which is no error.
+				response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_NOT_SUBSCRIBED
+			}
 			return response, nil
 		case plan.PullMoved:
 			response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_MOVED
 			return response, nil
 		case plan.PullList:
-			over, err = false, p.list(ctx, p.command.Queue.Topic)
+			if err := p.list(ctx, p.command.Queue.Topic); err != nil {
+				return nil, err
+			}
+			return p.run(ctx)
 		case plan.PullPropose:
 			err = p.lease(ctx, response)
 			over = over && response.Next != p.request.Offset // It may only have committed.
@@ -81,9 +84,7 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 			response.End = max(response.End, response.Next)
 			return response, err
 		}
-		if peek.Step != plan.PullList {
-			p.command.From = response.Next
-		}
+		p.command.From = response.Next
 	}
 }
 
@@ -100,6 +101,9 @@ func (p *pull) lease(ctx context.Context, response *forwardpb.PullResponse) erro
 // readPlainly reads on, or waits if the caller is at the queue's end.
 func (p *pull) readPlainly(ctx context.Context, peek plan.PullPeek, response *forwardpb.PullResponse) error {
 	selection, err := plainFilter(p.request, peek.Member)
+	if err == nil {
+		p.filters.note(p.command.Queue, selection)
+	}
 	if err == nil && (peek.AwaitsStart || p.command.Commit != nil) {
 		commit := &statepb.Commit{Queue: p.command.Queue, Offset: p.command.From, Start: true}
 		if !peek.AwaitsStart {
@@ -183,27 +187,4 @@ func (p *pull) wait(ctx context.Context, peek plan.PullPeek) (over bool, _ error
 		return true, nil
 	}
 	return false, nil
-}
-
-// plainFilter is the pull's own filter, or else that of its member's heartbeat.
-func plainFilter(request *forwardpb.PullRequest, member *statepb.Consumer) (*statepb.Filter, error) {
-	own := request.Filter
-	for _, subscribed := range member.GetSubscriptions() {
-		// Go's pulls call their SQL tags.
-		if sql := subscribed.Filter.GetSql(); subscribed.Topic == request.Queue.Topic && (own == nil || sql != "" && sql == own.Tags) {
-			return subscribed.Filter, nil
-		}
-	}
-	if own == nil {
-		return nil, nil
-	}
-	return filter.Of(&apipb.ReceiveRequest{TagFilter: own.Tags, SqlFilter: own.Sql})
-}
-
-func keepMatching(response *forwardpb.PullResponse, sql string) error {
-	condition, err := filter.ParseSQL(sql)
-	if err == nil {
-		response.Deliveries = slices.DeleteFunc(response.Deliveries, func(d *apipb.Delivery) bool { return !condition.Matches(query.Subject(d.Message)) })
-	}
-	return err
 }

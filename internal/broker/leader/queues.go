@@ -25,6 +25,7 @@ type queueReader struct {
 	*term
 	queues  *waitQueues
 	holders *pullHolders
+	filters plainFilters
 	// listing has the topics whose queues are being listed.
 	listing singleflight.Group
 }
@@ -91,6 +92,7 @@ func (r *queueReader) commit(ctx context.Context, command *statepb.Commit) error
 		return err
 	}
 	if peek.Plain {
+		command.Filter = r.filters.of(command.Queue)
 		if err := r.list(ctx, command.Queue.Topic); err != nil {
 			return err
 		}

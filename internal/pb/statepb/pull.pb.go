@@ -186,7 +186,9 @@ type Commit struct {
 	Queue  *GroupQueue            `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	Offset uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Only if the group has yet to start in the queue: it starts there.
-	Start         bool `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	Start bool `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	// The filter of the queue's last plain pull, if the leader has seen one with a filter.
+	Filter        *Filter `protobuf:"bytes,4,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -240,6 +242,13 @@ func (x *Commit) GetStart() bool {
 		return x.Start
 	}
 	return false
+}
+
+func (x *Commit) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
 }
 
 // Fails the current attempt at a message.
@@ -430,7 +439,7 @@ var File_ferry_state_v1_pull_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_pull_proto_rawDesc = "" +
 	"\n" +
-	"\x19ferry/state/v1/pull.proto\x12\x0eferry.state.v1\"y\n" +
+	"\x19ferry/state/v1/pull.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"y\n" +
 	"\n" +
 	"GroupQueue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
@@ -444,11 +453,12 @@ const file_ferry_state_v1_pull_proto_rawDesc = "" +
 	"\fmax_messages\x18\x03 \x01(\rR\vmaxMessages\x12\x1b\n" +
 	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\x12\x1b\n" +
 	"\x06commit\x18\x05 \x01(\x04H\x00R\x06commit\x88\x01\x01B\t\n" +
-	"\a_commit\"h\n" +
+	"\a_commit\"\x98\x01\n" +
 	"\x06Commit\x120\n" +
 	"\x05queue\x18\x01 \x01(\v2\x1a.ferry.state.v1.GroupQueueR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
-	"\x05start\x18\x03 \x01(\bR\x05start\"\x9e\x01\n" +
+	"\x05start\x18\x03 \x01(\bR\x05start\x12.\n" +
+	"\x06filter\x18\x04 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\"\x9e\x01\n" +
 	"\bSendBack\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
@@ -483,16 +493,18 @@ var file_ferry_state_v1_pull_proto_goTypes = []any{
 	(*SendBack)(nil),     // 3: ferry.state.v1.SendBack
 	(*Lapse)(nil),        // 4: ferry.state.v1.Lapse
 	(*Lapse_Holder)(nil), // 5: ferry.state.v1.Lapse.Holder
+	(*Filter)(nil),       // 6: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_pull_proto_depIdxs = []int32{
 	0, // 0: ferry.state.v1.Pull.queue:type_name -> ferry.state.v1.GroupQueue
 	0, // 1: ferry.state.v1.Commit.queue:type_name -> ferry.state.v1.GroupQueue
-	5, // 2: ferry.state.v1.Lapse.holders:type_name -> ferry.state.v1.Lapse.Holder
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 2: ferry.state.v1.Commit.filter:type_name -> ferry.state.v1.Filter
+	5, // 3: ferry.state.v1.Lapse.holders:type_name -> ferry.state.v1.Lapse.Holder
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_pull_proto_init() }
@@ -500,6 +512,7 @@ func file_ferry_state_v1_pull_proto_init() {
 	if File_ferry_state_v1_pull_proto != nil {
 		return
 	}
+	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_pull_proto_msgTypes[1].OneofWrappers = []any{}
 	file_ferry_state_v1_pull_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

@@ -1104,12 +1104,14 @@ type Cursor struct {
 	Queues []*QueueProgress `protobuf:"bytes,21,rep,name=queues,proto3" json:"queues,omitempty"`
 	// How many leases pulls have taken.
 	Pulled uint64 `protobuf:"varint,22,opt,name=pulled,proto3" json:"pulled,omitempty"`
-	// A queue's first pull says where the group starts in it.
-	ClientStarts bool `protobuf:"varint,23,opt,name=client_starts,json=clientStarts,proto3" json:"client_starts,omitempty"`
+	// In each of so many queues, the first pull says where the group starts.
+	ClientStarts uint32 `protobuf:"varint,23,opt,name=client_starts,json=clientStarts,proto3" json:"client_starts,omitempty"`
 	// Messages that their senders put in one queue are a message group, unless they have one.
 	QueueOrder bool `protobuf:"varint,24,opt,name=queue_order,json=queueOrder,proto3" json:"queue_order,omitempty"`
 	// Its last classic consumer was a push consumer.
-	PullsLease    bool `protobuf:"varint,25,opt,name=pulls_lease,json=pullsLease,proto3" json:"pulls_lease,omitempty"`
+	PullsLease bool `protobuf:"varint,25,opt,name=pulls_lease,json=pullsLease,proto3" json:"pulls_lease,omitempty"`
+	// Where a plain commit goes on looking for parked messages that no filter wants, as in Selector.waiting.
+	ParkedNext    uint64 `protobuf:"varint,26,opt,name=parked_next,json=parkedNext,proto3" json:"parked_next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1305,11 +1307,11 @@ func (x *Cursor) GetPulled() uint64 {
 	return 0
 }
 
-func (x *Cursor) GetClientStarts() bool {
+func (x *Cursor) GetClientStarts() uint32 {
 	if x != nil {
 		return x.ClientStarts
 	}
-	return false
+	return 0
 }
 
 func (x *Cursor) GetQueueOrder() bool {
@@ -1324,6 +1326,13 @@ func (x *Cursor) GetPullsLease() bool {
 		return x.PullsLease
 	}
 	return false
+}
+
+func (x *Cursor) GetParkedNext() uint64 {
+	if x != nil {
+		return x.ParkedNext
+	}
+	return 0
 }
 
 type QueueProgress struct {
@@ -2183,7 +2192,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06queues\x18\x02 \x01(\rR\x06queues\x1a2\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06stored\x18\x01 \x01(\x04R\x06stored\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x04R\x03end\"\xb1\x06\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\xd2\x06\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
@@ -2212,11 +2221,13 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06passed\x18\x14 \x01(\fR\x06passed\x125\n" +
 	"\x06queues\x18\x15 \x03(\v2\x1d.ferry.state.v1.QueueProgressR\x06queues\x12\x16\n" +
 	"\x06pulled\x18\x16 \x01(\x04R\x06pulled\x12#\n" +
-	"\rclient_starts\x18\x17 \x01(\bR\fclientStarts\x12\x1f\n" +
+	"\rclient_starts\x18\x17 \x01(\rR\fclientStarts\x12\x1f\n" +
 	"\vqueue_order\x18\x18 \x01(\bR\n" +
 	"queueOrder\x12\x1f\n" +
 	"\vpulls_lease\x18\x19 \x01(\bR\n" +
-	"pullsLease\"E\n" +
+	"pullsLease\x12\x1f\n" +
+	"\vparked_next\x18\x1a \x01(\x04R\n" +
+	"parkedNext\"E\n" +
 	"\rQueueProgress\x12\x1a\n" +
 	"\bfrontier\x18\x01 \x01(\x04R\bfrontier\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\bR\astarted\"q\n" +

@@ -439,6 +439,7 @@ func (m *Cursor) CloneVT() *Cursor {
 	r.ClientStarts = m.ClientStarts
 	r.QueueOrder = m.QueueOrder
 	r.PullsLease = m.PullsLease
+	r.ParkedNext = m.ParkedNext
 	if rhs := m.Finished; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -1760,6 +1761,13 @@ func (m *Cursor) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xf0
 	}
+	if m.ParkedNext != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ParkedNext))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xd0
+	}
 	if m.PullsLease {
 		i--
 		if m.PullsLease {
@@ -1784,13 +1792,8 @@ func (m *Cursor) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xc0
 	}
-	if m.ClientStarts {
-		i--
-		if m.ClientStarts {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
+	if m.ClientStarts != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ClientStarts))
 		i--
 		dAtA[i] = 0x1
 		i--
@@ -3038,14 +3041,17 @@ func (m *Cursor) SizeVT() (n int) {
 	if m.Pulled != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Pulled))
 	}
-	if m.ClientStarts {
-		n += 3
+	if m.ClientStarts != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ClientStarts))
 	}
 	if m.QueueOrder {
 		n += 3
 	}
 	if m.PullsLease {
 		n += 3
+	}
+	if m.ParkedNext != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ParkedNext))
 	}
 	if m.KeptToken != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.KeptToken))
@@ -6634,7 +6640,7 @@ func (m *Cursor) UnmarshalVT(dAtA []byte) error {
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field ClientStarts", wireType)
 			}
-			var v int
+			m.ClientStarts = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6644,12 +6650,11 @@ func (m *Cursor) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				m.ClientStarts |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.ClientStarts = bool(v != 0)
 		case 24:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field QueueOrder", wireType)
@@ -6690,6 +6695,25 @@ func (m *Cursor) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.PullsLease = bool(v != 0)
+		case 26:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ParkedNext", wireType)
+			}
+			m.ParkedNext = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ParkedNext |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		case 30:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field KeptToken", wireType)
@@ -11441,7 +11465,7 @@ func (m *Cursor) UnmarshalVTUnsafe(dAtA []byte) error {
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field ClientStarts", wireType)
 			}
-			var v int
+			m.ClientStarts = 0
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11451,12 +11475,11 @@ func (m *Cursor) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				m.ClientStarts |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.ClientStarts = bool(v != 0)
 		case 24:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field QueueOrder", wireType)
@@ -11497,6 +11520,25 @@ func (m *Cursor) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.PullsLease = bool(v != 0)
+		case 26:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ParkedNext", wireType)
+			}
+			m.ParkedNext = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ParkedNext |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		case 30:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field KeptToken", wireType)

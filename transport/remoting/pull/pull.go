@@ -3,8 +3,8 @@
 package pull
 
 import (
+	"cmp"
 	"context"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -29,6 +29,9 @@ type Broker interface {
 
 // pullMargin is how long a pull may wait for a leader or for memory after its own wait. Clients allow 10 s or more.
 const pullMargin = 8 * time.Second
+
+// defaultBatch is for Go's pull consumer, which asks for 0 messages by default.
+const defaultBatch = 32
 
 // Register adds the handlers.
 func Register(broker Broker, table serve.Table) {
@@ -101,7 +104,7 @@ func decodePull(call *serve.Call) (_ *forwardpb.PullRequest, err error) {
 	fields := call.Read()
 	flags := fields.Int32Or("sysFlag", 0)
 	request := &forwardpb.PullRequest{
-		Offset: fields.Uint64("queueOffset"), MaxMessages: uint32(fields.Between("maxMsgNums", 1, math.MaxInt32)),
+		Offset: fields.Uint64("queueOffset"), MaxMessages: cmp.Or(fields.Uint32("maxMsgNums"), defaultBatch),
 		MaxBytes: uint32(max(fields.Int32Or("maxMsgBytes", 0), 0)), Lite: flags&remoting.PullLite != 0 || call.Request.Code == remoting.LitePullMessage,
 	}
 	if flags&remoting.PullWaits != 0 {

@@ -74,6 +74,23 @@ func (c consumer) commit(topic string, offset int) {
 	c.Must(remoting.CommitOffset, nil, "consumerGroup", "g", "topic", topic, "queueId", "0", "commitOffset", strconv.Itoa(offset))
 }
 
+// holdAfterCommit starts a pull that commits and then waits, and returns once its commit has left a backlog.
+func (c consumer) holdAfterCommit(cluster *nodetest.Cluster, node *nodetest.Node, from, commit int, backlog uint64) <-chan *remoting.Frame {
+	held := make(chan *remoting.Frame, 1)
+	go func() {
+		fields := pullFields("t", from, remoting.PullWaits|remoting.PullCommits, "commitOffset", strconv.Itoa(commit))
+		reply, _ := c.Conn.Call(c.t.Context(), remoting.NewFrame(remoting.PullMessage, nil, fields...))
+		held <- reply
+	}()
+	cluster.Eventually(func() error {
+		if got := node.Group("g").Backlog; got != backlog {
+			return fmt.Errorf("the backlog is %d", got)
+		}
+		return nil
+	})
+	return held
+}
+
 func send(node *nodetest.Node, tag string, bodies ...string) {
 	for _, body := range bodies {
 		node.Send("t", &apipb.Message{Id: body, Body: []byte(body), Tag: tag, Properties: map[string]string{"name": body}})
@@ -95,17 +112,7 @@ func TestAHeldPullOutlastsItsLeader(t *testing.T) {
 	client.wantOffset(remoting.QueryConsumerOffset, "0")
 	client.wantPull(remoting.Success, "2", pullFields("t", 0, 0), "a", "b")
 
-	held := make(chan *remoting.Frame, 1)
-	go func() {
-		reply, _ := client.Conn.Call(t.Context(), remoting.NewFrame(remoting.PullMessage, nil, pullFields("t", 2, remoting.PullWaits|remoting.PullCommits, "commitOffset", "1")...))
-		held <- reply
-	}()
-	c.Eventually(func() error { // The pull commits before it waits.
-		if backlog := follower.Group("g").Backlog; backlog != 1 {
-			return fmt.Errorf("the backlog is %d", backlog)
-		}
-		return nil
-	})
+	held := client.holdAfterCommit(c, follower, 2, 1, 1)
 	c.Leader().Crash()
 	send(follower, "", "c")
 	if reply := <-held; reply == nil || reply.Code != remoting.Success || string(client.Messages(reply)[0].Body) != "c" {
@@ -194,6 +201,35 @@ func TestLitePullsSeekAndFilter(t *testing.T) {
 		case <-time.After(15 * time.Second):
 			t.Fatalf("the reader of %s was not woken", tag)
 		}
+	}
+}
+
+func TestAHeldPullEndsEmptyWhenItsConsumerLeaves(t *testing.T) {
+	c := start(t, 1)
+	node := c.Nodes[0]
+	client := dial(t, node).join("TAG", "*")
+	send(node, "", "a")
+	unbounded := []string{"consumerGroup", "g", "topic", "t", "queueId", "0", "queueOffset", "0", "maxMsgNums", "0"}
+	client.wantPull(remoting.Success, "1", unbounded, "a")
+	held := client.holdAfterCommit(c, node, 1, 1, 0)
+	client.Must(remoting.UnregisterClient, nil, "clientID", "one", "consumerGroup", "g")
+	if reply := <-held; reply == nil || reply.Code != remoting.PullNotFound {
+		t.Fatalf("the held pull got %+v", reply)
+	}
+}
+
+func TestALiteCommitLeavesWhatItsFilterSkippedToAnother(t *testing.T) {
+	c := start(t, 1)
+	node := c.Nodes[0]
+	red := &apipb.ReceiveRequest{Topic: "t", Group: "g", MaxMessages: 1, InvisibleMs: 60_000, TagFilter: "red"}
+	node.Receive(red)
+	send(node, "red", "a")
+	send(node, "blue", "b")
+	client := dial(t, node)
+	client.wantPull(remoting.Success, "2", pullFields("t", 0, remoting.PullLite|remoting.PullFilters, "subscription", "blue"), "b")
+	client.commit("t", 2)
+	if got := nodetest.Bodies(node.Receive(red)); !slices.Equal(got, []string{"a"}) {
+		t.Fatalf("the other consumer got %q", got)
 	}
 }
 
