@@ -13,9 +13,9 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
 
+// How many unanswered sends the leader remembers, and for how long. Past either limit a
+// client's retry is stored as a second copy.
 const (
-	// UnansweredSends is how many the leader remembers, and for how long. Past either limit a
-	// client's retry is stored as a second copy.
 	UnansweredSends   = 16_384
 	UnansweredTimeout = time.Minute
 	// sameUnanswered bounds the search among the tries of one message.

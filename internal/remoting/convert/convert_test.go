@@ -3,11 +3,12 @@ package convert
 import (
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/remoting"
-	"google.golang.org/protobuf/proto"
 )
 
 type properties = map[string]string

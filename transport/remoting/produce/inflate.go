@@ -93,7 +93,7 @@ type ring []byte
 func (r ring) ReadFrom(from io.Reader) (total int64, _ error) {
 	for {
 		n, err := from.Read(r[total%int64(len(r)):])
-		if total += int64(n); err == io.EOF { //nolint:errorlint // A wrapped EOF is a body that was cut short.
+		if total += int64(n); err == io.EOF { // A wrapped EOF is a body that was cut short.
 			return total, nil
 		} else if err != nil {
 			return total, err
