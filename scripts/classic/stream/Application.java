@@ -1,8 +1,10 @@
 package stream;
 
+import java.io.PrintStream;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
+import org.apache.rocketmq.client.producer.MessageQueueSelector;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.cloud.stream.function.StreamBridge;
@@ -15,10 +17,13 @@ import org.springframework.messaging.support.MessageBuilder;
 class Application {
     private static final int STEPS = 12;
     private static final int ACCOUNTS = 3;
+    private static final PrintStream OUTPUT = System.out;
 
     private final Set<String> failed = ConcurrentHashMap.newKeySet();
 
     public static void main(String[] args) {
+        // Libraries print too.
+        System.setOut(System.err);
         var bridge = SpringApplication.run(Application.class, args).getBean(StreamBridge.class);
         bridge.send("orders-out-0", order("plain", "paid").build());
         bridge.send("orders-out-0", order("filtered", "draft").build());
@@ -39,12 +44,17 @@ class Application {
             if (message.getPayload().equals("flaky") && failed.add(message.getPayload())) {
                 throw new IllegalStateException("the first delivery fails");
             }
-            System.out.println("orders " + message.getPayload() + " " + message.getHeaders().get("region"));
+            OUTPUT.println("orders " + message.getPayload() + " " + message.getHeaders().get("region"));
         };
     }
 
     @Bean
+    MessageQueueSelector byAccount() {
+        return (queues, message, headers) -> queues.get(Integer.parseInt(message.getProperty("account")) % queues.size());
+    }
+
+    @Bean
     Consumer<Message<String>> ledger() {
-        return message -> System.out.println("ledger " + message.getHeaders().get("account") + " " + message.getPayload());
+        return message -> OUTPUT.println("ledger " + message.getHeaders().get("account") + " " + message.getPayload());
     }
 }
