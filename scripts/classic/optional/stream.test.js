@@ -14,7 +14,7 @@ test('Spring Cloud Stream filters, delays, retries, keeps order and traces', asy
   const command = (home) => java('stream', home, ...QUIET_SPRING, `-Dspring.config.location=${local('stream/application.properties')}`, 'stream.Application');
   const lines = await printedBy(t, site, command, 15);
 
-  assert.deepEqual(lines.filter((line) => line.startsWith('orders')).sort(), ['orders delayed eu', 'orders flaky eu', 'orders plain eu']);
+  assert.deepEqual(lines.filter((line) => line.startsWith('orders')).sort(), ['orders delayed eu', 'orders plain eu', 'orders retried eu']);
   for (const account of [0, 1, 2]) {
     assert.deepEqual(lines.filter((line) => line.startsWith(`ledger ${account} `)), [0, 3, 6, 9].map((step) => `ledger ${account} ${account + step}`));
   }

@@ -28,7 +28,7 @@ class Application {
         bridge.send("orders-out-0", order("plain", "paid").build());
         bridge.send("orders-out-0", order("filtered", "draft").build());
         bridge.send("orders-out-0", order("delayed", "paid").setHeader("DELAY", 1).build());
-        bridge.send("orders-out-0", order("flaky", "paid").build());
+        bridge.send("orders-out-0", order("retried", "paid").build());
         for (int step = 0; step < STEPS; step++) {
             bridge.send("ledger-out-0", MessageBuilder.withPayload("" + step).setHeader("account", step % ACCOUNTS).build());
         }
@@ -41,7 +41,7 @@ class Application {
     @Bean
     Consumer<Message<String>> orders() {
         return message -> {
-            if (message.getPayload().equals("flaky") && failed.add(message.getPayload())) {
+            if (message.getPayload().equals("retried") && failed.add(message.getPayload())) {
                 throw new IllegalStateException("the first delivery fails");
             }
             OUTPUT.println("orders " + message.getPayload() + " " + message.getHeaders().get("region"));
