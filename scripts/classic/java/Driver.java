@@ -39,7 +39,8 @@ final class Driver extends Exchange {
 
     private DefaultMQProducer producer(Request request) throws MQClientException {
         DefaultMQProducer producer = Release.withCodec(request.codec(), () -> request.transactional()
-            ? transactional(request) : new DefaultMQProducer(request.group(), Settings.signer(request), request.trace(), null));
+            ? transactional(request)
+            : new DefaultMQProducer(request.group(), Settings.signer(request), request.trace(), null));
         Settings.apply(producer, request);
         producer.start();
         return producer;

@@ -37,7 +37,8 @@ public final class Pullers {
     /** The pull consumer that the lite one replaced, which older connectors still use. */
     @SuppressWarnings("deprecation")
     static Client manual(Request opening) throws Exception {
-        var consumer = new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(opening.group(), Settings.signer(opening));
+        var consumer = new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(
+            opening.group(), Settings.signer(opening));
         Settings.apply(consumer, opening);
         consumer.start();
         return request -> request.op().equals("pullFrom")

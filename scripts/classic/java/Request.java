@@ -13,8 +13,9 @@ public record Request(
     String tags, String sql, boolean orderly, boolean broadcast, boolean pop, boolean replies, boolean assign,
     String from, String timestamp, Integer maxReconsumes, int retryLevel,
 
-    String mode, String body, List<String> batch, boolean again, String tag, List<String> keys, Map<String, String> properties,
-    int flag, String shard, String decision, int delayLevel, Long delaySeconds, Long delayMs, Long due,
+    String mode, String body, List<String> batch, boolean again, String tag, List<String> keys,
+    Map<String, String> properties, int flag, String shard, String decision,
+    int delayLevel, Long delaySeconds, Long delayMs, Long due,
 
     String handle, String broker, int queue, long offset) {
 }

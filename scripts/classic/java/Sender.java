@@ -28,7 +28,8 @@ public final class Sender implements Client {
     }
 
     private Object sendBatch(Request request) throws Exception {
-        return Messages.receipt(producer.send(request.batch().stream().map(body -> Messages.compose(request, body)).toList()));
+        var batch = request.batch().stream().map(body -> Messages.compose(request, body)).toList();
+        return Messages.receipt(producer.send(batch));
     }
 
     private Object send(Request request) throws Exception {

@@ -12,7 +12,10 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
-/** Runs many of mqadmin's commands in one JVM. Each line in is a JSON list of arguments, and each line out is what it printed. */
+/**
+ * Runs many of mqadmin's commands in one JVM. Each line in is a JSON list of arguments, and each line out is
+ * what it printed.
+ */
 final class Shell {
     private Shell() {
     }
@@ -48,7 +51,8 @@ final class Shell {
             var sent = producer.send(new Message(topic, "tag", "key", "body".getBytes(UTF_8)));
             var found = producer.queryMessage(topic, "key", 32, 0, Long.MAX_VALUE).getMessageList();
             var queue = sent.getMessageQueue();
-            System.out.printf("queues=%d found=%d offsets=%d..%d earliest=%b", queues.size(), found.size(), producer.minOffset(queue),
+            System.out.printf("queues=%d found=%d offsets=%d..%d earliest=%b",
+                queues.size(), found.size(), producer.minOffset(queue),
                 producer.maxOffset(queue), producer.earliestMsgStoreTime(queue) == found.get(0).getStoreTimestamp());
             var byUniqueKey = producer.getDefaultMQProducerImpl().queryMessageByUniqKey(topic, sent.getMsgId());
             System.out.printf(" unique=%s", new String(byUniqueKey.getBody(), UTF_8));

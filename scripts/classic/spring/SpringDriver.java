@@ -35,7 +35,8 @@ final class SpringDriver extends Exchange {
         var template = application.getBean(RocketMQTemplate.class);
         return request.kind().equals("producer")
             ? new TemplateSender(template, application::close)
-            : Pullers.lite(template.getConsumer(), () -> template.receive(MessageExt.class, Pullers.POLL_MS), application::close);
+            : Pullers.lite(template.getConsumer(), () -> template.receive(MessageExt.class, Pullers.POLL_MS),
+                application::close);
     }
 
     private static Map<String, Object> properties(Request request) {
@@ -53,7 +54,8 @@ final class SpringDriver extends Exchange {
                 properties.put(prefix + "group", request.group());
                 properties.put(prefix + "topic", request.topic());
                 properties.put(prefix + "selector-type", request.sql() == null ? "TAG" : "SQL92");
-                properties.put(prefix + "selector-expression", request.sql() == null ? Settings.tags(request) : request.sql());
+                properties.put(prefix + "selector-expression",
+                    request.sql() == null ? Settings.tags(request) : request.sql());
             }
             case "push" -> {
                 prefix = "rocketmq.consumer.";
