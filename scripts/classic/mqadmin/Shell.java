@@ -8,6 +8,9 @@ import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.util.Arrays;
+import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
@@ -21,6 +24,7 @@ final class Shell {
     }
 
     public static void main(String[] args) throws IOException {
+        hastenShutdowns(Thread.currentThread());
         var gson = new Gson();
         PrintStream answers = System.out;
         var lines = new BufferedReader(new InputStreamReader(System.in, UTF_8));
@@ -37,6 +41,16 @@ final class Shell {
             answers.println(gson.toJson(printed.toString(UTF_8)));
         }
         System.exit(0);
+    }
+
+    /** As each command ends, 5.x waits up to 3 s for an idle thread to see that it was stopped. This wakes that thread. */
+    private static void hastenShutdowns(Thread commands) {
+        Executors.newSingleThreadScheduledExecutor().scheduleWithFixedDelay(() -> {
+            if (Arrays.stream(commands.getStackTrace()).anyMatch(frame -> frame.getClassName().endsWith(".ServiceThread"))) {
+                Thread.getAllStackTraces().keySet().stream()
+                    .filter(thread -> thread.getName().equals("NettyEventExecutor")).forEach(Thread::interrupt);
+            }
+        }, 0, 100, TimeUnit.MILLISECONDS);
     }
 
     /** Makes the administrative calls that an ordinary client has, on a new topic. */

@@ -37,8 +37,8 @@ test('classic consumers, their conflicts, and what they have pulled are shown', 
   assert.equal(await tab.value('Flag'), '7');
   await tab.visit('topics/orders');
   assert.equal(await tab.value('Queues for classic clients'), '16');
-  await tab.follow('billing');
-  assert.deepEqual(await tab.columns('Client', 'Kind', 'Reads'), [['host@1', 'push', 'orders'], ['host@2', 'push', 'orders paid']]);
+  await tab.visit('groups/billing');
+  await tab.shows(/host@1\s*push.*orders.*host@2\s*push.*orders paid/s, tab.card('Classic consumers'));
   await tab.shows(/set up wrongly.*filter topic "orders" differently/);
 
   const half = { producerGroup: 'shop', topic: 'orders', queueId: '0', sysFlag: '4', bornTimestamp: '1', flag: '0' };
