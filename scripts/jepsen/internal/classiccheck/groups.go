@@ -103,7 +103,7 @@ func (x *index) finishes(s *stored, p *progress, commits map[int64][]*history.Op
 		pull, classic := op.Request.(call.Pull)
 		// A send-back takes the lease from the queue, and a commit then leaves the message for its retry.
 		if !classic || find(p.sendBacks, func(back *history.Op) bool {
-			return possible(back) && !(succeeded(back) && back.Completed.Before(op.Invoked))
+			return back.Outcome == history.Unknown || succeeded(back) && back.Completed.After(op.Invoked)
 		}) != nil {
 			continue
 		}
