@@ -64,10 +64,25 @@ func (b *broker) createGroup(name string) {
 // body is what a message with an id carries.
 func body(id string) []byte { return fmt.Appendf(nil, "%-200s", id) }
 
+func propertiesOf(id string, more ...string) remoting.Properties {
+	return remoting.NewProperties(append(more, "UNIQ_KEY", id, "TAGS", "paid", "KEYS", "key-"+id, "region", "eu")...)
+}
+
 func (b *broker) send(topic string, queue int, id string, sysFlag remoting.SysFlag, properties ...string) *remoting.Frame {
-	return b.do(remoting.SendMessage, body(id), "producerGroup", "shop", "topic", topic, "defaultTopic", remoting.DefaultTopic, "defaultTopicQueueNums", 4,
-		"queueId", queue, "sysFlag", int(sysFlag), "bornTimestamp", time.Now().UnixMilli(), "flag", 0, "reconsumeTimes", 0,
-		"properties", remoting.NewProperties(append(properties, "UNIQ_KEY", id, "TAGS", "paid", "KEYS", "key-"+id, "region", "eu")...))
+	return b.sendBody(topic, queue, body(id), "sysFlag", int(sysFlag), "properties", propertiesOf(id, properties...))
+}
+
+func (b *broker) sendBatch(topic string, queue int, ids []string) {
+	var batch []byte
+	for _, id := range ids {
+		batch = remoting.BatchItem{Body: body(id), Properties: propertiesOf(id)}.Append(batch)
+	}
+	b.sendBody(topic, queue, batch, "sysFlag", 0, "properties", remoting.NewProperties("WAIT", "true"), "batch", true)
+}
+
+func (b *broker) sendBody(topic string, queue int, content []byte, fields ...any) *remoting.Frame {
+	return b.do(remoting.SendMessage, content, append(fields, "producerGroup", "shop", "topic", topic, "queueId", queue, "defaultTopic", remoting.DefaultTopic,
+		"defaultTopicQueueNums", 4, "bornTimestamp", time.Now().UnixMilli(), "flag", 0, "reconsumeTimes", 0)...)
 }
 
 func (b *broker) pull(group, topic string, queue int, offset int64, count int) []remoting.Message {

@@ -86,8 +86,8 @@ func fill(brokers []*broker, l *ledger) (all []*orders) {
 	}
 	share := messages / len(all)
 	eachQueue(all, func(q *orders) {
-		for range share {
-			q.send()
+		for range share / 100 {
+			q.send(100)
 		}
 		q.consume("billing", share/2, 0)
 		q.consume("audit", share*3/4, 0)
@@ -112,7 +112,7 @@ func cutOver(t *testing.T, cluster *ferry, all []*orders, whileFollowing func())
 	applications.Go(func() {
 		eachQueue(all, func(q *orders) {
 			for turn := 0; !stopped.Load(); turn++ {
-				if q.send(); turn%10 == 0 {
+				if q.send(1); turn%10 == 0 {
 					q.sendTimer(timers + turn/10)
 					q.consume("billing", 3, 0)
 					q.consume("audit", 100, 0) // It soon reaches the timers that have fired.

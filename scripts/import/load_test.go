@@ -52,12 +52,15 @@ type orders struct {
 	consumed map[string]int64
 }
 
-// send gives ids that sort in the queue's order.
-func (q *orders) send() {
-	id := fmt.Sprintf("%s/%d/%07d", q.name, q.id, q.sent)
-	q.sent++
-	q.ledger.owe(id, owed{attempt: 1}, "billing", "audit")
-	q.broker.send("orders", q.id, id, 0)
+// send sends one batch, with ids that sort in the queue's order.
+func (q *orders) send(count int) {
+	ids := make([]string, count)
+	for i := range ids {
+		ids[i] = fmt.Sprintf("%s/%d/%07d", q.name, q.id, q.sent+i)
+		q.ledger.owe(ids[i], owed{attempt: 1}, "billing", "audit")
+	}
+	q.sent += count
+	q.sendBatch("orders", q.id, ids)
 }
 
 // sendTimer uses the wheel and the delay levels in turn, and recalls a few.
