@@ -40,6 +40,8 @@ var stated = map[string]string{
 
 	"Classic sends that got no OK, remembered for their retries": "leader.UnansweredSends UnansweredTimeout",
 
+	"In one call of an import: messages finished for groups; a key's name; a source queue's name": "ImportFinishes ImportNameBytes streamBytes",
+
 	"Bytes in a send":      "RequestBytes CommandBytes",
 	"Bytes in any request": "FrameBytes",
 	"Bytes in a RocketMQ receive, or a client's settings": "StreamedBytes",

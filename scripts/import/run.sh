@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Imports a real RocketMQ of two brokers while it is in use, and checks what then arrives from
-# Ferry. Both run in a network namespace that has only loopback. It takes about 4 minutes.
+# Ferry. Both run in a network namespace that has only loopback. It takes at least 4 minutes.
 #
 #   scripts/import/run.sh [VERSION]      5.5.0 by default; 4.9.7 works too
 #
