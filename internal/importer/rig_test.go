@@ -108,8 +108,6 @@ func (r *rig) send(bodies ...string) {
 	}
 }
 
-func (r *rig) in(delay time.Duration) string { return fmt.Sprint(r.Now().Add(delay).UnixMilli()) }
-
 // drain takes and acks all that a group can get now.
 func (r *rig) drain(topic, group string) (all []*apipb.Delivery) {
 	r.t.Helper()
