@@ -146,8 +146,12 @@ func (s *send) refuseIfStale() bool {
 	if s.call.Request.IsOneway() {
 		return false
 	}
+	gone := s.call.Conn.Done()
+	if s.call.MayBeOneway() {
+		gone = nil
+	}
 	select {
-	case <-s.call.Conn.Done():
+	case <-gone:
 		s.call.Finish(nil, errClientGone)
 	default:
 		if time.Since(s.call.Arrived()) < longestQueueing {

@@ -236,3 +236,36 @@ func FuzzConnection(f *testing.F) {
 		}
 	})
 }
+
+// A call that waits for its reply to be written still has its request.
+func TestUnreadRepliesKeepNoRequestsOutsideTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var kept atomic.Int64
+		r := newRig(t, map[int]Handler{tested: {Serve: func(call *Call) (*remoting.Frame, error) {
+			kept.Add(int64(len(call.Request.Body)))
+			return nil, nil
+		}}})
+		deaf := r.pipe()
+		go func() { _, _ = deaf.Write(bytes.Repeat(rawFrame(`{"code":9001}`, make([]byte, 1<<20)), 16)) }()
+		if synctest.Wait(); kept.Load() == 0 || kept.Load() > r.config.Memory.InFlight() {
+			t.Errorf("%d bytes are kept, and %d reserved", kept.Load(), r.config.Memory.InFlight())
+		}
+		r.Close()
+		time.Sleep(timeout)
+	})
+}
+
+// A refused call may have no reservation for its header.
+func TestUnreadRefusalsAreFew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deaf := newRig(t, nil).pipe()
+		for written := 0; ; written++ {
+			if _, err := deaf.Write(rawFrame(`{"code":9000,"opaque":1,"extFields":{"ns":"%"}}`, nil)); err != nil {
+				break
+			} else if written > 8 {
+				t.Fatalf("%d requests were read", written)
+			}
+			synctest.Wait()
+		}
+	})
+}

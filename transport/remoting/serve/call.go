@@ -63,6 +63,16 @@ func (c *Call) AdmitLocal(needs ...access.Need) (access.Caller, error) {
 	return c.Conn.server.config.Guard.AdmitLocal(c, c, needs...)
 }
 
+// MayBeOneway reports whether the client may have taken the call as done once it wrote it. Such a call
+// runs even if its connection closes. The Go client marks none of its oneway calls, and ignores their replies.
+func (c *Call) MayBeOneway() bool {
+	switch c.Request.Code {
+	case remoting.SendMessage, remoting.SendBatch, remoting.CommitOffset, remoting.EndTransaction, remoting.UnlockQueues:
+		return c.Request.IsOneway() || isFromGo(&c.Request)
+	}
+	return c.Request.IsOneway()
+}
+
 // OnWritten has a function called once the reply has been written, or never will be. Its argument is
 // false if the client surely did not get the reply, as for a oneway call. The function must not wait.
 func (c *Call) OnWritten(then func(maybe bool)) { c.onWritten = then }
@@ -81,12 +91,15 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 	switch {
 	case c.Request.IsOneway():
 		c.written(false)
+		c.memory.End()
 	case err != nil && hangsUp(&c.Request, err):
 		c.written(false)
+		c.memory.End()
 		conn.Close()
 	default:
-		// A client stays with its name server for as long as the connection lasts.
-		if c.Request.Code == remoting.GetRoute && fault.Transient(err) {
+		// A client stays with its name server for as long as the connection lasts. At a stop, Drain
+		// closes it, once the calls that share it have been answered.
+		if c.Request.Code == remoting.GetRoute && fault.Transient(err) && !conn.server.stopping.Load() {
 			time.AfterFunc(flushTime, conn.Close)
 		}
 		answer := c.answer(reply, err)
@@ -94,7 +107,6 @@ func (c *Call) Finish(reply *remoting.Frame, err error) {
 		conn.out.add(outgoing{frame: answer, call: c})
 	}
 	c.deadline.stop()
-	c.memory.End()
 	if c.ended != nil {
 		close(c.ended)
 	}

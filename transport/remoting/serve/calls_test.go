@@ -241,3 +241,42 @@ func TestNamespaces(t *testing.T) {
 		}
 	}
 }
+
+func TestGoCallsThatMayBeOnewayOutliveTheirConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var done journal
+		codes := []int{remoting.SendMessage, remoting.SendBatch, remoting.CommitOffset, remoting.EndTransaction, remoting.UnlockQueues, remoting.PullMessage}
+		handlers := map[int]Handler{}
+		for _, code := range codes {
+			handlers[code] = Handler{Serve: done.slowly}
+		}
+		r := newRig(t, handlers)
+		conn := r.dial(remoting.Options{})
+		for i, code := range codes {
+			request := &remoting.Frame{Code: code, Version: goVersion, Fields: remoting.NewFields("name", strconv.Itoa(code), "takes", strconv.Itoa(i+1))}
+			r.check(conn.Start(t.Context(), request, func(*remoting.Frame, error) {}))
+		}
+		synctest.Wait()
+		r.check(conn.Close())
+		if time.Sleep(time.Second); done.String() != "10 320 15 37 42" {
+			t.Errorf("these ran: %s", &done)
+		}
+	})
+}
+
+// A client has one connection for a node's two roles.
+func TestARouteRefusedAtAStopCostsNoOpenCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var done journal
+		r := newRig(t, map[int]Handler{tested: {Serve: done.slowly}})
+		conn := r.dial(remoting.Options{})
+		r.check(conn.Start(t.Context(), remoting.NewFrame(tested, nil, "name", "open", "takes", "900"), func(_ *remoting.Frame, err error) { done.add(fmt.Sprint(err)) }))
+		synctest.Wait()
+		go r.Drain()
+		synctest.Wait()
+		refused := r.call(conn, remoting.GetRoute)
+		if time.Sleep(timeout); refused.Code != remoting.Unavailable || done.String() != "open <nil>" || conn.Err() == nil {
+			t.Errorf("the route got %d, the open call %s, and the connection %v", refused.Code, &done, conn.Err())
+		}
+	})
+}

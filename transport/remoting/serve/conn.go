@@ -120,9 +120,10 @@ func (c *Conn) heard(call *Call) {
 	call.handler = cmp.Or(c.server.config.Handlers[request.Code], unknownHandler)
 	d.parent, d.began = c.ctx, time.Now()
 	d.end = d.began.Add(cmp.Or(call.handler.Timeout, callTimeout))
-	if request.IsOneway() {
+	if call.MayBeOneway() {
 		d.parent = c.server.ctx
-	} else if call.handler.Timeout == 0 {
+	}
+	if !request.IsOneway() && call.handler.Timeout == 0 {
 		d.leaderless = c.server.leaderless
 	}
 	c.lastRead.Store(int64(d.began.Sub(c.server.started)))
@@ -143,7 +144,7 @@ func (c *Conn) authenticated(key string, secret *string) {
 // begin counts a call as open. If it is to run, begin may wait for room, and may refuse it.
 func (c *Conn) begin(call *Call, runs bool) error {
 	c.open.Add(1)
-	oneway := call.Request.IsOneway()
+	oneway := call.MayBeOneway()
 	switch {
 	case !runs:
 	case c.server.stopping.Load() && !oneway:

@@ -6,7 +6,7 @@
 // stops reading while too many calls or replies are queued, so TCP slows the client down.
 // The writer joins the replies that are ready into one write.
 //
-// A oneway call that has been read runs even if its connection closes. Any other call is
+// A call that may be oneway runs, once read, even if its connection closes. Any other call is
 // cancelled then. Bad input or a panic costs one call, and a frame with no readable
 // header costs its connection.
 //

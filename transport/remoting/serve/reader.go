@@ -37,9 +37,7 @@ type reader struct {
 func (r *reader) run() error {
 	defer r.order.close()
 	for {
-		if err := r.conn.out.awaitRoom(r.conn.ctx); err != nil {
-			return err
-		}
+		r.conn.out.awaitRoom(mostUnwritten)
 		if err := r.next(); err != nil {
 			return err
 		}
@@ -75,6 +73,7 @@ func (r *reader) next() error {
 	}
 	if refusal != nil {
 		call.Finish(nil, refusal)
+		r.conn.out.awaitRoom(mostAfterRefusal)
 	} else {
 		r.order.start(call)
 	}

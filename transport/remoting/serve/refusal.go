@@ -114,7 +114,7 @@ func hangsUp(request *remoting.Frame, err error) bool {
 	switch request.Code {
 	case remoting.SendBack:
 		// A grant may return before the commit that would then pass the failed message.
-		return mayPass(err) || request.Language == "GO" && request.Version == goVersion && CodeOf(err) == remoting.NoPermission
+		return mayPass(err) || isFromGo(request) && CodeOf(err) == remoting.NoPermission
 	case remoting.QueryConsumerOffset, remoting.GetConsumerList:
 		return mayPass(err)
 	}
@@ -123,3 +123,7 @@ func hangsUp(request *remoting.Frame, err error) bool {
 
 // goVersion is what every release of the Go client gives.
 const goVersion = 317
+
+func isFromGo(request *remoting.Frame) bool {
+	return request.Language == "GO" && request.Version == goVersion
+}

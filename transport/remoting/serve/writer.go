@@ -18,6 +18,8 @@ const (
 	copiedBytes = 32 << 10
 	// mostUnwritten is how many frames may wait before the connection is no longer read.
 	mostUnwritten = 1024
+	// mostAfterRefusal replaces it after a refused call, which may have no reservation, or be a stranger's.
+	mostAfterRefusal = 4
 )
 
 var writeBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, writeBytes)) }}
@@ -36,6 +38,7 @@ func (o *outgoing) done(maybe bool) {
 		return
 	}
 	o.call.written(maybe)
+	o.call.memory.End() // Until now the call has kept its request in memory.
 	o.call.memory.Written()
 }
 
@@ -72,16 +75,11 @@ func (w *writer) add(next outgoing) {
 	signal(w.wake)
 }
 
-// awaitRoom is for the reader alone.
-func (w *writer) awaitRoom(ctx context.Context) error {
-	for w.unwritten.Load() >= mostUnwritten {
-		select {
-		case <-w.room:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// awaitRoom is for the reader alone. It also returns when the writer ends, which drops every frame.
+func (w *writer) awaitRoom(most int32) {
+	for w.unwritten.Load() >= most {
+		<-w.room
 	}
-	return nil
 }
 
 // run writes until a write fails or ctx ends. Later frames are dropped.
