@@ -104,7 +104,8 @@ func asMissingTopic(err error) error {
 func (r *Router) Brokers(ctx context.Context, conn *serve.Conn) (brokers []remoting.Broker, distinct int) {
 	addresses, count := []string{r.only}, 1
 	if r.only == "" {
-		view := r.nodes.get(ctx)
+		// With no leader a call ends before a probe does, and that is when an old view misleads.
+		view := r.nodes.get(context.WithoutCancel(ctx))
 		addresses, count = view.addresses(addressOf(conn.LocalAddr()), addressOf(conn.RemoteAddr())), len(view.nodes)
 	}
 	for i, name := range names[:max(1, min(count, len(names)))] {

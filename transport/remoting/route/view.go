@@ -36,7 +36,10 @@ func (v *view) addresses(local, remote netip.AddrPort) (addresses []string) {
 
 // usable has the leader first, and the rest by name, so that every node gives the same route.
 func (v *view) usable() []cluster.Presence {
-	usable := v.where(func(node cluster.Presence) bool { return serves(node) && node.Led })
+	// A node that is catching up may lack the feature level or the users, and would refuse every call.
+	usable := v.where(func(node cluster.Presence) bool {
+		return serves(node) && node.Led && node.Trouble != apipb.Trouble_TROUBLE_LAGGING
+	})
 	connected := v.majority(func(node cluster.Presence) bool { return node.Up })
 	if len(usable) == 0 && connected {
 		usable = v.where(serves) // An election is under way.

@@ -46,6 +46,7 @@ func TestWhichNodesAreListed(t *testing.T) {
 	}{
 		"a follower is down":       {func(_, _, c *cluster.Presence) { down(c) }, "b a", false},
 		"a follower has no leader": {func(_, _, c *cluster.Presence) { c.Led, c.Trouble = false, apipb.Trouble_TROUBLE_LAGGING }, "b a", true},
+		"a node is catching up":    {func(_, _, c *cluster.Presence) { c.Trouble = apipb.Trouble_TROUBLE_LAGGING }, "b a", true},
 		"a disk is full":           {func(_, _, c *cluster.Presence) { c.Trouble = apipb.Trouble_TROUBLE_DISK_FULL }, "b a c", true},
 		"this node is stopping":    {func(a, _, _ *cluster.Presence) { a.Trouble = apipb.Trouble_TROUBLE_STOPPING }, "b c", true},
 		"the leader is stopping":   {func(_, b, _ *cluster.Presence) { b.Trouble = apipb.Trouble_TROUBLE_STOPPING }, "a c", false},
