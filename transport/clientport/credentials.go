@@ -17,6 +17,9 @@ import (
 // remotingFirstByte starts the length of any remoting frame below 16 MiB. HTTP/2 starts with a letter.
 const remotingFirstByte = 0
 
+// helloBytes bounds what is kept of a stranger's first records. A hello takes a few KiB.
+const helloBytes = 32 << 10
+
 // eitherCredentials picks the protocol, and TLS or plaintext, by a connection's first bytes.
 // gRPC runs each handshake on a goroutine of its own and under a deadline, so waiting
 // for those never holds up Accept.
@@ -68,7 +71,7 @@ func (c eitherCredentials) Clone() credentials.TransportCredentials {
 // protocol. The connection that it returns still has the hello.
 func peekHello(conn net.Conn) (_ net.Conn, plain bool) {
 	var read bytes.Buffer
-	_ = tls.Server(helloReader{conn, io.TeeReader(conn, &read)}, &tls.Config{ // It always fails, after the hello at the latest.
+	_ = tls.Server(helloReader{conn, io.TeeReader(io.LimitReader(conn, helloBytes), &read)}, &tls.Config{ // It always fails, after the hello at the latest.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			plain = len(hello.SupportedProtos) == 0
 			return nil, io.EOF

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,5 +58,20 @@ func TestClassicClientsShareThePort(t *testing.T) {
 			t.Errorf("got %q, %v", got, err)
 		}
 		check(t, conn.Memory.Close())
+	}
+}
+
+// TLS allows records that bring nothing between those of a hello, so its size does not bound theirs.
+func TestLittleIsKeptOfAPaddedHello(t *testing.T) {
+	t.Parallel()
+	const warning, oneByte = "\x15\x03\x01\x00\x02\x01\x5a", "\x16\x03\x01\x00\x01\x00"
+	padded := "\x16\x03\x01\x00\x04\x01\x00\xff\xff" + strings.Repeat(strings.Repeat(warning, 15)+oneByte, 10_000)
+	source := strings.NewReader(padded)
+	conn, plain := peekHello(helloReader{from: source})
+	if kept := len(padded) - source.Len(); plain || kept > 64<<10 {
+		t.Errorf("%d bytes are kept, and plain is %v", kept, plain)
+	}
+	if again, err := io.ReadAll(conn); err != nil || string(again) != padded {
+		t.Errorf("%d of %d bytes can be read again: %v", len(again), len(padded), err)
 	}
 }
