@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,4 +83,15 @@ func clusterOf(e *engine, service string) string {
 		e.t.Fatalf("the status is %s: %v", printed, err)
 	}
 	return status.ID
+}
+
+// A classic client dials what its route says, and the host cannot resolve a service's name.
+func TestComposeRoutesClassicClientsToPublishedPorts(t *testing.T) {
+	e := newEngine(t)
+	for name := range e.hosts {
+		s := e.services[name]
+		if address := s.Environment["FERRY_CLASSIC_ADDRESS"]; !slices.Contains(s.Ports, address+":8081") {
+			t.Errorf("%s gives classic clients the address %q, and publishes %v", name, address, s.Ports)
+		}
+	}
 }

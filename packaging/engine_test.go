@@ -175,7 +175,12 @@ func (e *engine) inside(name string, args ...string) *exec.Cmd {
 	cmd := e.process(args...)
 	for _, variables := range []map[string]string{e.image.Environment, e.services[name].Environment} {
 		for variable, value := range variables {
-			cmd.Env = append(cmd.Env, variable+"="+e.translate(name, value))
+			if variable == "FERRY_CLASSIC_ADDRESS" {
+				value = e.published(value)
+			} else {
+				value = e.translate(name, value)
+			}
+			cmd.Env = append(cmd.Env, variable+"="+value)
 		}
 	}
 	return cmd
