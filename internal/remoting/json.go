@@ -68,6 +68,7 @@ func quoteKeys(data []byte, parts, items int) ([]byte, error) {
 		atKey            bool
 		key, keyDepth    = -1, 0 // where the key that needs quotes starts
 		objects, members int
+		keyBytes         int // Quoting may make them six times as many.
 	)
 	for i := 0; i < len(data); i++ {
 		c := data[i]
@@ -91,6 +92,9 @@ func quoteKeys(data []byte, parts, items int) ([]byte, error) {
 			atKey, members = len(open) > 0 && open[len(open)-1] == '{', members+1
 		case ':':
 			if key >= 0 && len(open) == keyDepth {
+				if keyBytes += i - key; keyBytes > items {
+					return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the JSON body has over %d bytes of keys that are not strings, which is the limit; quote them", items)
+				}
 				standard = appendQuoted(append(standard, data[copied:key]...), strings.TrimSpace(string(data[key:i])))
 				copied, key = i, -1
 			}

@@ -81,3 +81,11 @@ func refusal(t *testing.T, err error) {
 		t.Fatalf("got %v: %v, want a refusal", code, err)
 	}
 }
+
+// Quoting a control character takes six bytes.
+func TestARequestCannotGrowByItsBareKeys(t *testing.T) {
+	key := "a" + strings.Repeat("\x01", 1000) + "a:1,"
+	if err := UnmarshalRequest([]byte("{"+strings.Repeat(key, 1000)+"0:1}"), &struct{}{}); err == nil || !strings.Contains(err.Error(), "keys that are not strings") {
+		t.Errorf("got %v", err)
+	}
+}
