@@ -12,6 +12,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -118,4 +119,10 @@ func (r *Router) Brokers(ctx context.Context, conn *serve.Conn) (brokers []remot
 // HasAlternative reports whether routes can send this node's clients to others that can do without it.
 func (r *Router) HasAlternative(ctx context.Context) bool {
 	return r.only == "" && r.nodes.get(ctx).hasAlternative()
+}
+
+// CouldHaveAlternative reports whether HasAlternative would hold if every other node answered.
+func (r *Router) CouldHaveAlternative(ctx context.Context) bool {
+	const fewestVoters = 3
+	return r.only == "" && len(r.nodes.get(ctx).where(func(node cluster.Presence) bool { return node.Voter })) >= fewestVoters
 }
