@@ -91,9 +91,6 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_ExpireLocks](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.roster.expireLocks(c.GetExpireLocks(), r)
 	}},
-	reflect.TypeFor[*statepb.Command_RetireCursor](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
-		return h.roster.retireCursor(c.GetRetireCursor(), r)
-	}},
 
 	reflect.TypeFor[*statepb.Command_ListQueues](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.pulls.listQueues(c.GetListQueues().GetName(), r)

@@ -19,7 +19,7 @@ const logLines = 10
 type eventLogs struct {
 	logger hclog.Logger
 
-	forgottenFilters, silentClients, retiredCursors eventLog
+	forgottenFilters, silentClients eventLog
 	// unread sums, for each topic and group, the messages that retention deleted unread.
 	unread    map[[2]string]uint64
 	unreadLog rate.Sometimes
@@ -27,7 +27,7 @@ type eventLogs struct {
 
 func newEventLogs(logger hclog.Logger) *eventLogs {
 	e := &eventLogs{logger: logger, unread: make(map[[2]string]uint64)}
-	for _, limit := range []*rate.Sometimes{&e.forgottenFilters.limit, &e.silentClients.limit, &e.retiredCursors.limit, &e.unreadLog} {
+	for _, limit := range []*rate.Sometimes{&e.forgottenFilters.limit, &e.silentClients.limit, &e.unreadLog} {
 		limit.Interval = state.LogPeriod
 	}
 	return e
@@ -40,7 +40,6 @@ func (e *eventLogs) flush() {
 	}
 	e.forgottenFilters.flush(e.logger, "a group has forgotten a filter, and passes over what only that matched")
 	e.silentClients.flush(e.logger, "a broadcast client was silent for too long, and has lost its place")
-	e.retiredCursors.flush(e.logger, "a group has only broadcast for its topic's retention time, and gives up the backlog of its clustering consumers")
 }
 
 // logUnread names the pairs that lost the most.

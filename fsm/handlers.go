@@ -39,7 +39,7 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h.consume = &consumeHandler{state: s, metrics: set, events: events, catalog: h.catalog, broadcast: h.broadcast, lite: h.lite}
 	h.deadLetters = &deadLetterHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
 	h.pulls = &pullHandler{state: s, metrics: set, catalog: h.catalog, consume: h.consume}
-	h.roster = &rosterHandler{state: s, events: events, catalog: h.catalog, pulls: h.pulls}
+	h.roster = &rosterHandler{state: s, catalog: h.catalog, pulls: h.pulls}
 	h.expiry = &expiryHandler{state: s, metrics: set, events: events, messages: messages, broadcast: h.broadcast, lite: h.lite}
 	h.users = &userHandler{state: s}
 	h.cluster = &clusterHandler{state: s, catalog: h.catalog, users: h.users}

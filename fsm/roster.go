@@ -11,7 +11,6 @@ import (
 // rosterHandler adds and removes classic consumers, and grants their locks.
 type rosterHandler struct {
 	state   *state.State
-	events  *eventLogs
 	catalog *catalogHandler
 	pulls   *pullHandler
 }
@@ -87,22 +86,4 @@ func (h *rosterHandler) expireLocks(command *statepb.ExpireLocks, result *statep
 		result.Count++
 	}
 	return nil
-}
-
-// retireCursor lets retention take what a group's earlier, clustering consumers left behind.
-func (h *rosterHandler) retireCursor(command *statepb.RetireCursor, result *statepb.Result) error {
-	s := h.state
-	topic, group, err := s.Catalog.Pair(command.Topic, command.Group)
-	if err != nil {
-		return err
-	}
-	cursor, due, err := s.IdleCursor(group, topic, s.Root.Clock)
-	if due {
-		backlog := cursor.Backlog()
-		h.events.retiredCursors.add(func() []any { return []any{"group", group.Name, "topic", topic.Name, "backlog", backlog} })
-		s.Queues.ForgetCursor(cursor)
-		s.Changes.AddEverything()
-		result.Count = 1
-	}
-	return err
 }

@@ -31,9 +31,6 @@ func (s *script) roster(a args) ([]string, error) {
 			ExpireLocks: &statepb.ExpireLocks{Through: ago("all"), DepartedThrough: ago("departed")},
 		}})
 		return []string{fmt.Sprint("freed ", result.GetCount())}, err
-	case "retire-cursor":
-		result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_RetireCursor{RetireCursor: &statepb.RetireCursor{Group: group, Topic: a.text("topic")}}})
-		return []string{fmt.Sprint("retired ", result.GetCount())}, err
 	}
 	return s.showRoster(group), nil
 }
@@ -89,6 +86,9 @@ func (s *script) showRoster(name string) (lines []string) {
 			}
 		}
 		lines = append(lines, line)
+	}
+	if seen, _ := s.Plan().Roster(name, s.state.Root.StampMs); len(seen.Idle) > 0 {
+		lines = append(lines, fmt.Sprint("idle backlog in ", seen.Idle))
 	}
 	members, locks := table.Counts()
 	return append(lines, fmt.Sprintf("locks=%v; in all: members=%d locks=%d", table.LocksByClient(group.GetId()), members, locks))

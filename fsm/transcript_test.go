@@ -130,7 +130,7 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.endTransaction(a)
 	case "check":
 		return s.check(a)
-	case "heartbeat", "unregister", "lock", "unlock", "expire-locks", "retire-cursor", "roster":
+	case "heartbeat", "unregister", "lock", "unlock", "expire-locks", "roster":
 		return s.roster(a)
 	case "pull", "commit-offset", "send-back", "lapse", "position", "queues":
 		return s.pulls(a)

@@ -16,9 +16,9 @@ type Roster struct {
 	Members []*statepb.Consumer
 	// UnchangedMillis is the time since a member last joined, changed or left.
 	UnchangedMillis int64
-	// Idle lists, in order, the topics in which the group has a state.View.IdleCursor, and
-	// Retiring those where it is due.
-	Idle, Retiring []string
+	// Idle lists, in order, the topics in which the group has a backlog that its members do not
+	// finish, as they all broadcast. It is kept, since a consumer that is down may still want it.
+	Idle []string
 }
 
 // Member returns one member, or nil.
@@ -46,17 +46,12 @@ func (p *Planner) Rosters(now int64) ([]Roster, error) {
 
 func rosterOf(v *state.View, group *statepb.Group, clock int64) Roster {
 	r := Roster{Group: group.Name, Members: v.Roster.Members(group.Id), UnchangedMillis: clock - v.Roster.ChangedClock(group.Id)}
-	if _, only := v.Roster.BroadcastSince(group.Id); !only {
+	if !v.Roster.OnlyBroadcasts(group.Id) {
 		return r
 	}
 	for cursor := range v.Queues.CursorsOf(group.Id) {
-		topic := v.Catalog.TopicsByID[cursor.Topic]
-		idle, due, err := v.IdleCursor(group, topic, clock)
-		if idle != nil {
-			r.Idle = append(r.Idle, topic.Name)
-		}
-		if v.Damage.Report(err) == nil && due {
-			r.Retiring = append(r.Retiring, topic.Name)
+		if cursor.Backlog() > 0 && v.Queues.HasTie(group.Id, cursor.Topic) {
+			r.Idle = append(r.Idle, v.Catalog.TopicsByID[cursor.Topic].Name)
 		}
 	}
 	slices.Sort(r.Idle)

@@ -44,6 +44,8 @@ type group struct {
 	state *statepb.RosterState
 	// members is in order of client id. It is copied on write, so it can be handed out.
 	members []*statepb.Consumer
+	// sharing counts the members that do not broadcast.
+	sharing int
 	locks   map[Queue]*statepb.QueueLock
 }
 
@@ -110,12 +112,10 @@ func (t *Table) ChangedClock(groupID uint64) int64 {
 	return 0
 }
 
-// BroadcastSince is since when a group has had members that all broadcast, if it has.
-func (t *Table) BroadcastSince(groupID uint64) (clock int64, only bool) {
-	if g := t.groups[groupID]; g != nil && g.state.BroadcastClock != nil {
-		return *g.state.BroadcastClock, true
-	}
-	return 0, false
+// OnlyBroadcasts reports whether a group has members, and they all broadcast.
+func (t *Table) OnlyBroadcasts(groupID uint64) bool {
+	g := t.groups[groupID]
+	return g != nil && len(g.members) > 0 && g.sharing == 0
 }
 
 // Groups lists the groups that have members, in no fixed order.
@@ -178,17 +178,15 @@ func (t *Table) Remove(member *statepb.Consumer, clock int64, index uint64) {
 
 func (t *Table) setMembers(g *group, members []*statepb.Consumer, clock int64) {
 	g.members, g.state.ChangedClock = members, clock
-	if len(members) == 0 || slices.ContainsFunc(members, Shares) {
-		g.state.BroadcastClock = nil
-	} else if g.state.BroadcastClock == nil {
-		g.state.BroadcastClock = &clock
-	}
 	t.kv.Write(rows('g').Uint(g.state.GroupId), g.state)
 }
 
 // tally counts a member in, with a sign of 1, or out, with -1.
 func (t *Table) tally(member *statepb.Consumer, sign int) {
 	t.count, t.bytes = t.count+sign, t.bytes+sign*member.SizeVT()
+	if Shares(member) {
+		t.groups[member.GroupId].sharing += sign
+	}
 	for _, subscription := range member.Subscriptions {
 		groups := t.readers[subscription.Topic]
 		if groups == nil {

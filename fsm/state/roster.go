@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -124,20 +123,4 @@ func (v *View) hasQueue(name *statepb.QueueName) bool {
 	}
 	topic, exists := v.Catalog.Topics.Get(name.Topic)
 	return exists && name.Id < limits.QueuesOf(topic.Name, topic.Config)
-}
-
-// IdleCursor returns a group's cursor in a topic that its classic members, who all broadcast, read
-// without it. It is due for retirement once both that state and the cursor's oldest message are as
-// old as the topic's retention time. By then RocketMQ would have deleted the message.
-func (v *View) IdleCursor(group *statepb.Group, topic *statepb.Topic, clock int64) (cursor *queue.Cursor, due bool, _ error) {
-	since, only := v.Roster.BroadcastSince(group.Id)
-	if cursor = v.Queues.Cursor(group.Id, topic.Id); !only || cursor == nil || cursor.Backlog() == 0 || !v.Queues.HasTie(group.Id, topic.Id) {
-		return nil, false, nil
-	}
-	expiredBy := v.RetentionOf(topic, clock).VisibleBy
-	if since > expiredBy {
-		return cursor, false, nil
-	}
-	oldest, err := cursor.Oldest()
-	return cursor, err == nil && oldest.Clock <= expiredBy, err
 }

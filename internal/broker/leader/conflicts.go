@@ -116,6 +116,6 @@ func explain(group string, conflict *apipb.Conflict) string {
 	case apipb.ConflictKind_CONFLICT_KIND_CLIENT_ID:
 		return fmt.Sprintf("several processes use the client id %s, so they read the same queues, and get messages twice; give each its own instanceName", client(0))
 	}
-	return fmt.Sprintf("its consumers all broadcast, so none finishes its backlog in topic %[2]q, which is given up after the topic's retention time; "+
-		"run a clustering consumer to finish it, or give it up now with `ferry group forget %[1]s --topic %[2]s`", group, conflict.Topic)
+	return fmt.Sprintf("its consumers all broadcast, so none finishes its backlog in topic %[2]q, which stays on disk; "+
+		"run a clustering consumer to finish it, or give it up with `ferry group forget %[1]s --topic %[2]s`", group, conflict.Topic)
 }

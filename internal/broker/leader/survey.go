@@ -47,7 +47,7 @@ func (k *rosterKeeper) run() {
 		elapsed := time.Since(last)
 		last = last.Add(elapsed)
 		k.dropAbsent(groups, seen, elapsed)
-		k.retireCursors(groups)
+		k.excuseIdle(groups)
 		k.conflicts.update(groups, seen.doubled)
 	}
 }
@@ -112,19 +112,11 @@ func (k *rosterKeeper) expireLocks() {
 	}
 }
 
-// retireCursors passes over a group that has consumers of the gRPC protocol, or may have, and
-// takes away its idle topics, since those consumers use the cursors.
-func (k *rosterKeeper) retireCursors(groups []plan.Roster) {
+// excuseIdle clears the idle topics of each group that has gRPC consumers, which finish its backlog.
+func (k *rosterKeeper) excuseIdle(groups []plan.Roster) {
 	for i, group := range groups {
-		if len(group.Idle) == 0 {
-			continue
-		}
-		if len(k.sessions.liveIDs(group.Group)) > 0 {
+		if len(group.Idle) > 0 && len(k.sessions.liveIDs(group.Group)) > 0 {
 			groups[i].Idle = nil
-		} else if k.sessions.silence("", "") >= sessionTimeout {
-			for _, topic := range group.Retiring {
-				k.proposeOwn(&statepb.Command{Kind: &statepb.Command_RetireCursor{RetireCursor: &statepb.RetireCursor{Group: group.Group, Topic: topic}}})
-			}
 		}
 	}
 }

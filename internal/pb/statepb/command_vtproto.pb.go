@@ -546,15 +546,6 @@ func (m *Command_ExpireLocks) CloneVT() isCommand_Kind {
 	return r
 }
 
-func (m *Command_RetireCursor) CloneVT() isCommand_Kind {
-	if m == nil {
-		return (*Command_RetireCursor)(nil)
-	}
-	r := new(Command_RetireCursor)
-	r.RetireCursor = m.RetireCursor.CloneVT()
-	return r
-}
-
 func (m *Command_Import) CloneVT() isCommand_Kind {
 	if m == nil {
 		return (*Command_Import)(nil)
@@ -2947,33 +2938,6 @@ func (m *Command_ExpireLocks) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		dAtA[i] = 0x3
 		i--
 		dAtA[i] = 0xaa
-	}
-	return len(dAtA) - i, nil
-}
-func (m *Command_RetireCursor) MarshalToVT(dAtA []byte) (int, error) {
-	size := m.SizeVT()
-	return m.MarshalToSizedBufferVT(dAtA[:size])
-}
-
-func (m *Command_RetireCursor) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
-	i := len(dAtA)
-	if m.RetireCursor != nil {
-		size, err := m.RetireCursor.MarshalToSizedBufferVT(dAtA[:i])
-		if err != nil {
-			return 0, err
-		}
-		i -= size
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
-		i--
-		dAtA[i] = 0x3
-		i--
-		dAtA[i] = 0xb2
-	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, 0)
-		i--
-		dAtA[i] = 0x3
-		i--
-		dAtA[i] = 0xb2
 	}
 	return len(dAtA) - i, nil
 }
@@ -6250,20 +6214,6 @@ func (m *Command_ExpireLocks) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *Command_RetireCursor) SizeVT() (n int) {
-	if m == nil {
-		return 0
-	}
-	var l int
-	_ = l
-	if m.RetireCursor != nil {
-		l = m.RetireCursor.SizeVT()
-		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
-	} else {
-		n += 3
-	}
-	return n
-}
 func (m *Command_Import) SizeVT() (n int) {
 	if m == nil {
 		return 0
@@ -9410,47 +9360,6 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 				m.Kind = &Command_ExpireLocks{ExpireLocks: v}
-			}
-			iNdEx = postIndex
-		case 54:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field RetireCursor", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if oneof, ok := m.Kind.(*Command_RetireCursor); ok {
-				if err := oneof.RetireCursor.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-					return err
-				}
-			} else {
-				v := &RetireCursor{}
-				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-					return err
-				}
-				m.Kind = &Command_RetireCursor{RetireCursor: v}
 			}
 			iNdEx = postIndex
 		case 70:
@@ -17355,47 +17264,6 @@ func (m *Command) UnmarshalVTUnsafe(dAtA []byte) error {
 					return err
 				}
 				m.Kind = &Command_ExpireLocks{ExpireLocks: v}
-			}
-			iNdEx = postIndex
-		case 54:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field RetireCursor", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if oneof, ok := m.Kind.(*Command_RetireCursor); ok {
-				if err := oneof.RetireCursor.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
-					return err
-				}
-			} else {
-				v := &RetireCursor{}
-				if err := v.UnmarshalVTUnsafe(dAtA[iNdEx:postIndex]); err != nil {
-					return err
-				}
-				m.Kind = &Command_RetireCursor{RetireCursor: v}
 			}
 			iNdEx = postIndex
 		case 70:

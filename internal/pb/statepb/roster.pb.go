@@ -280,11 +280,9 @@ type RosterState struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	GroupId uint64                 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
 	// When a member last joined, changed or left, on the lease clock.
-	ChangedClock int64 `protobuf:"varint,2,opt,name=changed_clock,json=changedClock,proto3" json:"changed_clock,omitempty"`
-	// Since when the group has had members, all of which broadcast.
-	BroadcastClock *int64 `protobuf:"varint,3,opt,name=broadcast_clock,json=broadcastClock,proto3,oneof" json:"broadcast_clock,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	ChangedClock  int64 `protobuf:"varint,2,opt,name=changed_clock,json=changedClock,proto3" json:"changed_clock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RosterState) Reset() {
@@ -327,13 +325,6 @@ func (x *RosterState) GetGroupId() uint64 {
 func (x *RosterState) GetChangedClock() int64 {
 	if x != nil {
 		return x.ChangedClock
-	}
-	return 0
-}
-
-func (x *RosterState) GetBroadcastClock() int64 {
-	if x != nil && x.BroadcastClock != nil {
-		return *x.BroadcastClock
 	}
 	return 0
 }
@@ -710,59 +701,6 @@ func (x *ExpireLocks) GetDepartedThrough() uint64 {
 	return 0
 }
 
-// Drops a group's shared progress in a topic that it has long read only by broadcast.
-type RetireCursor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RetireCursor) Reset() {
-	*x = RetireCursor{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RetireCursor) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RetireCursor) ProtoMessage() {}
-
-func (x *RetireCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RetireCursor.ProtoReflect.Descriptor instead.
-func (*RetireCursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *RetireCursor) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *RetireCursor) GetTopic() string {
-	if x != nil {
-		return x.Topic
-	}
-	return ""
-}
-
 type LeaveRoster_Member struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -774,7 +712,7 @@ type LeaveRoster_Member struct {
 
 func (x *LeaveRoster_Member) Reset() {
 	*x = LeaveRoster_Member{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +724,7 @@ func (x *LeaveRoster_Member) String() string {
 func (*LeaveRoster_Member) ProtoMessage() {}
 
 func (x *LeaveRoster_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,12 +776,10 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\fSubscription\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
 	"\x06filter\x18\x02 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x19\n" +
-	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"\x8f\x01\n" +
+	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"M\n" +
 	"\vRosterState\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12#\n" +
-	"\rchanged_clock\x18\x02 \x01(\x03R\fchangedClock\x12,\n" +
-	"\x0fbroadcast_clock\x18\x03 \x01(\x03H\x00R\x0ebroadcastClock\x88\x01\x01B\x12\n" +
-	"\x10_broadcast_clock\"\x9e\x01\n" +
+	"\rchanged_clock\x18\x02 \x01(\x03R\fchangedClock\"\x9e\x01\n" +
 	"\tQueueLock\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12/\n" +
 	"\x05queue\x18\x02 \x01(\v2\x19.ferry.state.v1.QueueNameR\x05queue\x12\x1b\n" +
@@ -875,10 +811,7 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\b_through\"R\n" +
 	"\vExpireLocks\x12\x18\n" +
 	"\athrough\x18\x01 \x01(\x04R\athrough\x12)\n" +
-	"\x10departed_through\x18\x02 \x01(\x04R\x0fdepartedThrough\":\n" +
-	"\fRetireCursor\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic*[\n" +
+	"\x10departed_through\x18\x02 \x01(\x04R\x0fdepartedThrough*[\n" +
 	"\fConsumerKind\x12\x16\n" +
 	"\x12CONSUMER_KIND_PUSH\x10\x00\x12\x16\n" +
 	"\x12CONSUMER_KIND_PULL\x10\x01\x12\x1b\n" +
@@ -901,7 +834,7 @@ func file_ferry_state_v1_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ferry_state_v1_roster_proto_goTypes = []any{
 	(ConsumerKind)(0),          // 0: ferry.state.v1.ConsumerKind
 	(StartFrom)(0),             // 1: ferry.state.v1.StartFrom
@@ -914,18 +847,17 @@ var file_ferry_state_v1_roster_proto_goTypes = []any{
 	(*LeaveRoster)(nil),        // 8: ferry.state.v1.LeaveRoster
 	(*LockQueues)(nil),         // 9: ferry.state.v1.LockQueues
 	(*ExpireLocks)(nil),        // 10: ferry.state.v1.ExpireLocks
-	(*RetireCursor)(nil),       // 11: ferry.state.v1.RetireCursor
-	(*LeaveRoster_Member)(nil), // 12: ferry.state.v1.LeaveRoster.Member
-	(*Filter)(nil),             // 13: ferry.state.v1.Filter
+	(*LeaveRoster_Member)(nil), // 11: ferry.state.v1.LeaveRoster.Member
+	(*Filter)(nil),             // 12: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_roster_proto_depIdxs = []int32{
 	0,  // 0: ferry.state.v1.Consumer.kind:type_name -> ferry.state.v1.ConsumerKind
 	3,  // 1: ferry.state.v1.Consumer.subscriptions:type_name -> ferry.state.v1.Subscription
 	1,  // 2: ferry.state.v1.Consumer.start:type_name -> ferry.state.v1.StartFrom
-	13, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
+	12, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
 	6,  // 4: ferry.state.v1.QueueLock.queue:type_name -> ferry.state.v1.QueueName
 	2,  // 5: ferry.state.v1.JoinRoster.consumer:type_name -> ferry.state.v1.Consumer
-	12, // 6: ferry.state.v1.LeaveRoster.members:type_name -> ferry.state.v1.LeaveRoster.Member
+	11, // 6: ferry.state.v1.LeaveRoster.members:type_name -> ferry.state.v1.LeaveRoster.Member
 	6,  // 7: ferry.state.v1.LockQueues.queues:type_name -> ferry.state.v1.QueueName
 	8,  // [8:8] is the sub-list for method output_type
 	8,  // [8:8] is the sub-list for method input_type
@@ -940,7 +872,6 @@ func file_ferry_state_v1_roster_proto_init() {
 		return
 	}
 	file_ferry_state_v1_filter_proto_init()
-	file_ferry_state_v1_roster_proto_msgTypes[2].OneofWrappers = []any{}
 	file_ferry_state_v1_roster_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -948,7 +879,7 @@ func file_ferry_state_v1_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_roster_proto_rawDesc), len(file_ferry_state_v1_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
