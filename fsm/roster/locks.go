@@ -31,11 +31,6 @@ func older(a, b *statepb.QueueLock) bool {
 	) < 0
 }
 
-// Locked reports whether some client holds a queue's lock.
-func (t *Table) Locked(groupID uint64, queue Queue, _ int64) bool {
-	return t.LockOn(groupID, queue) != nil
-}
-
 // LockOn returns a queue's lock, or nil. The caller must not change it.
 func (t *Table) LockOn(groupID uint64, queue Queue) *statepb.QueueLock {
 	if g := t.groups[groupID]; g != nil {

@@ -94,9 +94,9 @@ func (v *View) MemberFilters(cursor *queue.Cursor) iter.Seq[*statepb.Filter] {
 }
 
 // PullOf completes a pull of a topic's queue. Only an orderly consumer locks a queue.
-func (v *View) PullOf(group uint64, command *statepb.Pull, clock int64) queue.Pull {
+func (v *View) PullOf(group uint64, command *statepb.Pull) queue.Pull {
 	name := command.Queue
-	return queue.Pull{Queue: name.Id, From: command.From, Orderly: v.Roster.Locked(group, roster.Queue{Topic: name.Topic, ID: name.Id}, clock)}
+	return queue.Pull{Queue: name.Id, From: command.From, Orderly: v.Roster.LockOn(group, roster.Queue{Topic: name.Topic, ID: name.Id}) != nil}
 }
 
 // Retries is a group's retry queue, as one member sees it. The queue is virtual: each delivery
