@@ -57,6 +57,9 @@ func (v *View) Puller(group uint64, cursor *queue.Cursor, name *statepb.GroupQue
 		}
 	}
 	switch {
+	// The caller has subscribed anew, or shares its id. It would drop what the member's filter gives it.
+	case name.GetFingerprint() != 0 && name.GetFingerprint() != member.GetFingerprint():
+		return nil, NotSubscribed
 	case member != nil && member.Kind != statepb.ConsumerKind_CONSUMER_KIND_PUSH:
 		return member, Plainly
 	case roster.SubscriptionTo(member, topic) == nil:

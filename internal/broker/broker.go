@@ -76,8 +76,9 @@ type Config struct {
 	Producers ClassicProducers
 	Consumers ClassicConsumers
 	Clients   ClassicClients
-	// Conflicts is as in leader.Config.
+	// Conflicts and LockClock are as in leader.Config.
 	Conflicts *prometheus.GaugeVec
+	LockClock func() time.Time
 	Logger    hclog.Logger
 	Memory    *memory.Budget
 }
@@ -120,7 +121,9 @@ func New(config Config) *Broker {
 		d := newDispatcher(b.ctx, shard, config)
 		b.dispatchers[shard] = d
 		b.running.Go(func() {
-			d.followLeadership(leader.Config{Host: config.Host, Shard: shard, Nodes: nodes, Conflicts: config.Conflicts, Memory: config.Memory, Logger: config.Logger})
+			d.followLeadership(leader.Config{
+				Host: config.Host, Shard: shard, Nodes: nodes, Conflicts: config.Conflicts, LockClock: config.LockClock, Memory: config.Memory, Logger: config.Logger,
+			})
 		})
 	}
 	b.meta = b.shardOf("")

@@ -49,7 +49,7 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
-		Clients: mqadmin.Clients{Conns: conns},
+		Clients: mqadmin.Clients{Conns: conns}, LockClock: n.config.LockClock,
 	})
 	guard := n.newGuard(replica, calls.Directory())
 	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{

@@ -58,9 +58,10 @@ type Config struct {
 	Tuning   cluster.Tuning
 
 	// Tests replace these: see cluster.Config, peer.Config and broker.Config.
-	Fatal    func(error)
-	DialPeer func(ctx context.Context, address string) (net.Conn, error)
-	Streams  broker.Streams
+	Fatal     func(error)
+	DialPeer  func(ctx context.Context, address string) (net.Conn, error)
+	Streams   broker.Streams
+	LockClock func() time.Time
 }
 
 // Node is a running node.

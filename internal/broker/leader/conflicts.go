@@ -84,9 +84,8 @@ func (w *conflictWatch) others(group plan.Roster) (conflicts []*apipb.Conflict) 
 	w.mu.Lock()
 	doubled := w.doubled
 	w.mu.Unlock()
-	// Broadcasters on one host have one id by default, and that does no harm.
 	isDoubled := func(m *statepb.Consumer) bool {
-		return len(doubled) > 0 && roster.Shares(m) && doubled[MemberKey(group.Group, m.ClientId, m.User)]
+		return len(doubled) > 0 && doubled[MemberKey(group.Group, m.ClientId, m.User)]
 	}
 	if i := slices.IndexFunc(group.Members, isDoubled); i >= 0 {
 		conflicts = append(conflicts, &apipb.Conflict{Kind: apipb.ConflictKind_CONFLICT_KIND_CLIENT_ID, ClientIds: []string{group.Members[i].ClientId}})

@@ -10,6 +10,7 @@ package leader
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
@@ -63,6 +64,8 @@ type Config struct {
 	Logger hclog.Logger
 	// Conflicts, if set, counts by kind the groups whose classic consumers are in conflict.
 	Conflicts *prometheus.GaugeVec
+	// LockClock, if set, replaces time.Now for the ages of queue locks. It must be monotonic.
+	LockClock func() time.Time
 }
 
 // Leader implements the Leader service of forward.proto. A call must pass Admit first,
@@ -100,16 +103,21 @@ func New(ctx context.Context, config Config) *Leader {
 	}
 	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})
 	members := &groupMembers{term: t, sessions: sessions}
+	if config.LockClock == nil {
+		config.LockClock = time.Now
+	}
 	return &Leader{
 		term: t, stop: stop, host: config.Host, memory: config.Memory, ready: ready,
 		sessions: sessions, queues: queues, members: members,
 		receiver:    &receiver{term: t, sessions: sessions, queues: queues, members: members},
 		queueReader: &queueReader{term: t, queues: queues, holders: &pullHolders{}, filters: newPlainFilters()},
 		evictions:   &evictionNotifier{term: t},
-		rosters:     &rosterKeeper{term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}},
-		topHolder:   &topHolder{term: t},
-		loops:       &loops{term: t, sessions: sessions, ready: ready},
-		checker:     &transactionChecker{term: t},
+		rosters: &rosterKeeper{
+			term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}, lockClock: config.LockClock,
+		},
+		topHolder: &topHolder{term: t},
+		loops:     &loops{term: t, sessions: sessions, ready: ready},
+		checker:   &transactionChecker{term: t},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/memory"
@@ -58,7 +59,7 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 		response, over := &forwardpb.PullResponse{First: peek.First, End: peek.End, Next: peek.Next}, time.Until(p.end) <= 0
 		switch peek.Step {
 		case plan.PullNotSubscribed:
-			if first { // Otherwise its consumer has just shut down, which is no error.
+			if first { // Otherwise its consumer has just shut down or subscribed anew, which is no error.
 				response.Outcome = forwardpb.PullOutcome_PULL_OUTCOME_NOT_SUBSCRIBED
 			}
 			return response, nil
@@ -101,10 +102,12 @@ func (p *pull) lease(ctx context.Context, response *forwardpb.PullResponse) erro
 // readPlainly reads on, or waits if the caller is at the queue's end.
 func (p *pull) readPlainly(ctx context.Context, peek plan.PullPeek, response *forwardpb.PullResponse) error {
 	selection, err := plainFilter(p.request, peek.Member)
-	if err == nil {
+	// A broadcaster has no say in its group's progress.
+	shares := peek.Member == nil || roster.Shares(peek.Member)
+	if err == nil && shares {
 		p.filters.note(p.command.Queue, selection)
 	}
-	if err == nil && (peek.AwaitsStart || p.command.Commit != nil) {
+	if err == nil && shares && (peek.AwaitsStart || p.command.Commit != nil) {
 		commit := &statepb.Commit{Queue: p.command.Queue, Offset: p.command.From, Start: true}
 		if !peek.AwaitsStart {
 			commit.Offset, commit.Start, p.command.Commit = *p.command.Commit, false, nil

@@ -31,7 +31,9 @@ type queueReader struct {
 }
 
 func groupQueue(queue *forwardpb.Queue) *statepb.GroupQueue {
-	return &statepb.GroupQueue{Topic: queue.GetTopic(), Group: queue.GetGroup(), Id: queue.GetQueue(), ClientId: queue.GetClientId(), User: queue.GetUser()}
+	return &statepb.GroupQueue{
+		Topic: queue.GetTopic(), Group: queue.GetGroup(), Id: queue.GetQueue(), ClientId: queue.GetClientId(), User: queue.GetUser(), Fingerprint: queue.GetFingerprint(),
+	}
 }
 
 // list divides a topic into queues, and creates it if need be. The work goes on if the caller gives up.

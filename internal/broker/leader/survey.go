@@ -20,6 +20,7 @@ type rosterKeeper struct {
 	sessions  *sessions
 	notices   *rosterNotifier
 	conflicts *conflictWatch
+	lockClock func() time.Time
 	applied   indexTimes
 
 	// mu is held while a drop is proposed. So a heartbeat either prevents the drop, or sees its result.
@@ -103,7 +104,7 @@ func (k *rosterKeeper) dropAbsent(groups []plan.Roster, seen attendance, elapsed
 
 func (k *rosterKeeper) expireLocks() {
 	index := k.fsm.Applied()
-	now := time.Now()
+	now := k.lockClock()
 	k.applied.note(index, now)
 	for command := k.applied.expiry(now); ; k.notices.locksExpired() {
 		if due, _ := k.fsm.Plan().LocksExpire(command); !due || k.proposeOwn(&statepb.Command{Kind: &statepb.Command_ExpireLocks{ExpireLocks: command}}) == nil {

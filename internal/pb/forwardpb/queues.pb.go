@@ -86,7 +86,9 @@ type Queue struct {
 	// The caller, if its connection has sent a heartbeat.
 	ClientId string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	// Empty on a cluster that is not secured.
-	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	// As in ferry.state.v1.GroupQueue.
+	Fingerprint   uint64 `protobuf:"fixed64,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,6 +156,13 @@ func (x *Queue) GetUser() string {
 		return x.User
 	}
 	return ""
+}
+
+func (x *Queue) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
 }
 
 type PullRequest struct {
@@ -911,13 +920,14 @@ var File_ferry_forward_v1_queues_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/forward/v1/queues.proto\x12\x10ferry.forward.v1\x1a\x14ferry/v1/types.proto\"z\n" +
+	"\x1dferry/forward/v1/queues.proto\x12\x10ferry.forward.v1\x1a\x14ferry/v1/types.proto\"\x9c\x01\n" +
 	"\x05Queue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x1b\n" +
 	"\tclient_id\x18\x04 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\"\x9f\x02\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12 \n" +
+	"\vfingerprint\x18\x06 \x01(\x06R\vfingerprint\"\x9f\x02\n" +
 	"\vPullRequest\x12-\n" +
 	"\x05queue\x18\x01 \x01(\v2\x17.ferry.forward.v1.QueueR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12!\n" +

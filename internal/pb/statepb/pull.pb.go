@@ -31,8 +31,10 @@ type GroupQueue struct {
 	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Id    uint32 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
 	// The caller, if it is known.
-	ClientId      string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	ClientId string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	User     string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	// Unless 0, the Consumer.fingerprint of the last heartbeat on the connection of a pull.
+	Fingerprint   uint64 `protobuf:"fixed64,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,6 +102,13 @@ func (x *GroupQueue) GetUser() string {
 		return x.User
 	}
 	return ""
+}
+
+func (x *GroupQueue) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
 }
 
 // A push consumer's pull, which takes leases.
@@ -439,14 +448,15 @@ var File_ferry_state_v1_pull_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_pull_proto_rawDesc = "" +
 	"\n" +
-	"\x19ferry/state/v1/pull.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"y\n" +
+	"\x19ferry/state/v1/pull.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"\x9b\x01\n" +
 	"\n" +
 	"GroupQueue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\rR\x02id\x12\x1b\n" +
 	"\tclient_id\x18\x04 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04user\x18\x05 \x01(\tR\x04user\"\xb4\x01\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12 \n" +
+	"\vfingerprint\x18\x06 \x01(\x06R\vfingerprint\"\xb4\x01\n" +
 	"\x04Pull\x120\n" +
 	"\x05queue\x18\x01 \x01(\v2\x1a.ferry.state.v1.GroupQueueR\x05queue\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12!\n" +

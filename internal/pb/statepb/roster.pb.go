@@ -137,6 +137,8 @@ type Consumer struct {
 	// In order of topic, without the group's retry topic.
 	Subscriptions []*Subscription `protobuf:"bytes,5,rep,name=subscriptions,proto3" json:"subscriptions,omitempty"`
 	Start         StartFrom       `protobuf:"varint,6,opt,name=start,proto3,enum=ferry.state.v1.StartFrom" json:"start,omitempty"`
+	// A hash of the kind and the subscriptions, by the node that took the heartbeat.
+	Fingerprint   uint64 `protobuf:"fixed64,7,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +213,13 @@ func (x *Consumer) GetStart() StartFrom {
 		return x.Start
 	}
 	return StartFrom_START_FROM_LAST
+}
+
+func (x *Consumer) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
 }
 
 type Subscription struct {
@@ -765,14 +774,15 @@ var File_ferry_state_v1_roster_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\n" +
-	"\x1bferry/state/v1/roster.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"\xfd\x01\n" +
+	"\x1bferry/state/v1/roster.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\"\x9f\x02\n" +
 	"\bConsumer\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x120\n" +
 	"\x04kind\x18\x04 \x01(\x0e2\x1c.ferry.state.v1.ConsumerKindR\x04kind\x12B\n" +
 	"\rsubscriptions\x18\x05 \x03(\v2\x1c.ferry.state.v1.SubscriptionR\rsubscriptions\x12/\n" +
-	"\x05start\x18\x06 \x01(\x0e2\x19.ferry.state.v1.StartFromR\x05start\"o\n" +
+	"\x05start\x18\x06 \x01(\x0e2\x19.ferry.state.v1.StartFromR\x05start\x12 \n" +
+	"\vfingerprint\x18\a \x01(\x06R\vfingerprint\"o\n" +
 	"\fSubscription\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
 	"\x06filter\x18\x02 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x19\n" +

@@ -44,6 +44,9 @@ type membership struct {
 	namespace      serve.Namespace
 	clientID, user string
 	key            uint64
+	// These are from its latest heartbeat.
+	kind        statepb.ConsumerKind
+	fingerprint uint64
 	// These are the times of its first and latest heartbeats, and of its latest request for locks.
 	first, last, locking time.Time
 }
@@ -86,7 +89,7 @@ func (p *Presence) set(conn *serve.Conn, namespace serve.Namespace, joins []*sta
 			m = &membership{conn: conn, namespace: namespace, clientID: join.Consumer.ClientId, user: join.Consumer.User, key: keys[join.Group], first: now}
 			p.add(join.Group, m)
 		}
-		m.last = now
+		m.kind, m.fingerprint, m.last = join.Consumer.Kind, join.Consumer.Fingerprint, now
 		delete(p.departed, m.key)
 	}
 	p.publish(conn)
@@ -125,7 +128,15 @@ func (p *Presence) prune() {
 
 // publish tells other handlers a connection's groups.
 func (p *Presence) publish(conn *serve.Conn) {
-	conn.ChangeClient(func(client *serve.Client) { client.Consumers = slices.Sorted(maps.Keys(p.byConn[conn])) })
+	fingerprints := make(map[string]uint64)
+	for group, m := range p.byConn[conn] {
+		if m.kind != statepb.ConsumerKind_CONSUMER_KIND_PULL { // Its pulls carry their filters.
+			fingerprints[group] = m.fingerprint
+		}
+	}
+	conn.ChangeClient(func(client *serve.Client) {
+		client.Consumers, client.Fingerprints = slices.Sorted(maps.Keys(p.byConn[conn])), fingerprints
+	})
 }
 
 // remove takes a connection out of one group.
@@ -152,6 +163,14 @@ func (p *Presence) heldElsewhere(conn *serve.Conn, group, clientID, user string)
 	return len(p.where(group, func(m *membership) bool { return m.key == key && m.conn != conn })) > 0
 }
 
+// broadcasts reports whether a connection's consumer in a group does.
+func (p *Presence) broadcasts(conn *serve.Conn, group string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m := p.byConn[conn][group]
+	return m != nil && m.kind == statepb.ConsumerKind_CONSUMER_KIND_BROADCAST
+}
+
 // mayLock keeps locks exclusive between processes that have one client id, which the replicated
 // state cannot tell apart. The first to ask holds them all, for as long as it goes on asking.
 func (p *Presence) mayLock(conn *serve.Conn, command *statepb.LockQueues) bool {
@@ -170,7 +189,7 @@ func (p *Presence) mayLock(conn *serve.Conn, command *statepb.LockQueues) bool {
 }
 
 // where returns those of a group's memberships that are not silent, and that a function picks.
-// Their times must not be read.
+// What a heartbeat changes in them must not be read.
 func (p *Presence) where(group string, pick func(*membership) bool) (picked []*membership) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -197,6 +216,8 @@ func (p *Presence) Attendance() *forwardpb.Attendance {
 				answer.Departed = append(answer.Departed, m.key)
 			case other == nil:
 				seen[m.key], answer.Present = m, append(answer.Present, m.key)
+			// Broadcasters on one host have one id by default, which does no harm while they subscribe alike.
+			case m.kind == statepb.ConsumerKind_CONSUMER_KIND_BROADCAST && m.fingerprint == other.fingerprint:
 			// A client that has reconnected may leave a dead connection, whose heartbeats all came earlier.
 			case other.last.After(m.first) && m.last.After(other.first):
 				answer.Doubled = append(answer.Doubled, m.key)

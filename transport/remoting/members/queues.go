@@ -84,8 +84,14 @@ func (h handlers) changeLocks(call *serve.Call, unlock bool) ([]remoting.Queue, 
 		asked[name{topic, uint32(queue.ID)}] = queue
 	}
 	caller, err := call.Admit(slices.Compact(needs)...)
-	if command.User = caller.Name(); err != nil || !h.presence.mayLock(call.Conn, command) {
+	switch command.User = caller.Name(); {
+	case err != nil:
 		return nil, err
+	// Some orderly consumers read no queue without its lock even when they broadcast, and then each must read all.
+	case !unlock && h.presence.broadcasts(call.Conn, command.Group):
+		return body.Queues, nil
+	case !h.presence.mayLock(call.Conn, command):
+		return nil, nil
 	}
 	locked, err := h.broker.LockQueues(call, command)
 	var granted []remoting.Queue

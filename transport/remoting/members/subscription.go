@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -57,7 +59,9 @@ func (c consumerData) member(within serve.Namespace) (*statepb.Consumer, error) 
 		member.Subscriptions = append(member.Subscriptions, &statepb.Subscription{Topic: within.Topic(subscription.Topic), Filter: selection})
 	}
 	slices.SortFunc(member.Subscriptions, func(a, b *statepb.Subscription) int { return strings.Compare(a.Topic, b.Topic) })
-	return member, nil
+	encoded, err := member.MarshalVT()
+	member.Fingerprint = xxhash.Sum64(encoded)
+	return member, err
 }
 
 func (s subscriptionData) filter() (*statepb.Filter, error) {

@@ -119,7 +119,9 @@ func decodePull(call *serve.Call) (_ *forwardpb.PullRequest, err error) {
 			request.Filter = &forwardpb.PullFilter{Sql: &expression}
 		}
 	}
-	request.Queue, err = admitQueue(call, &fields)
+	if request.Queue, err = admitQueue(call, &fields); err == nil {
+		request.Queue.Fingerprint = call.Conn.Client().Fingerprints[request.Queue.Group]
+	}
 	return request, err
 }
 
