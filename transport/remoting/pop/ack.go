@@ -16,8 +16,9 @@ import (
 // admitAnswer reads and authorizes a consumer's answer about one message.
 func admitAnswer(call *serve.Call) (source, receipt, error) {
 	fields := call.Read()
-	from := sourceOf(call, fields.Text("topic"), fields.Text("consumerGroup"))
+	topic, group := fields.Text("topic"), fields.Text("consumerGroup")
 	lease, err := parseReceipt(fields.Text("extraInfo"))
+	from := sourceOf(call, lease.poppedTopic(topic, group), group)
 	if err = cmp.Or(fields.Err(), err); err == nil {
 		_, err = call.Admit(from.need())
 	}

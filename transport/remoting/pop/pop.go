@@ -124,6 +124,7 @@ func decodePop(call *serve.Call) (source, *apipb.ReceiveRequest, error) {
 // records writes the deliveries that are within the consumer's retry limit, and dead-letters the others.
 func (h *handlers) records(call *serve.Call, from source, lease receipt, deliveries []*apipb.Delivery) ([]byte, error) {
 	limit := limitFor(call, deliveries)
+	lease.prefixed = isPrefixed(call.Request.Fields.Get("topic"), call.Request.Fields.Get("consumerGroup"))
 	writer, body := record.For(call), make([]byte, 0, record.Size(deliveries))
 	for _, delivery := range deliveries {
 		if limit.exceededBy(delivery) {

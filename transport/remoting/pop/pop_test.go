@@ -312,3 +312,21 @@ func TestPopsKeepToGrantsAndNamespaces(t *testing.T) {
 		t.Fatalf("got %v", late)
 	}
 }
+
+// With a namespace of the old kind, Java answers with the group's whole name and the topic's short one.
+func TestAnAnswerMayLeaveOutItsTopicsNamespace(t *testing.T) {
+	t.Parallel()
+	node := nodetest.Start(t, 1).Nodes[0]
+	client := remotingtest.Dial(t, node)
+	for _, c := range []struct{ group, popped, answered string }{
+		{"prod%a", "prod%orders", "orders"}, {"prod%b", "%DLQ%prod%a", "%DLQ%a"}, {"test%a", "test%orders", "test%orders"}, {"prod%c", "orders", "orders"},
+	} {
+		node.Send(c.popped, nodetest.Messages("m", 2)...)
+		popper := consumer{Client: client, group: c.group}
+		got := popper.pop("topic", c.popped)
+		expectBodies(t, got, "m0#0", "m1#0")
+		client.Must(remoting.AckMessage, nil, "topic", c.answered, "consumerGroup", c.group, "extraInfo", receiptOf(got[0]))
+		client.Must(remoting.ChangeInvisibleTime, nil, "topic", c.answered, "consumerGroup", c.group, "extraInfo", receiptOf(got[1]), "invisibleTime", "100")
+		expectBodies(t, popper.pop("topic", c.popped, "pollTime", "30000"), "m1#1")
+	}
+}
