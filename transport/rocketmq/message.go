@@ -99,7 +99,8 @@ func encodeDelivery(delivery *apipb.Delivery, within namespace, topic *rmqpb.Res
 		LiteTopic:       unlessEmpty(&message.LiteTopic),
 		Priority:        message.Priority,
 	}
-	if message.BornMs == 0 {
+	// A classic sender can give any number, and Java's decoder throws on a time beyond the year 9999.
+	if message.BornMs == 0 || !system.BornTimestamp.IsValid() {
 		system.BornTimestamp = system.StoreTimestamp
 	}
 	if message.Gzip {
