@@ -90,6 +90,14 @@ func (l *lanes) take(topic string) []*send {
 	return taken
 }
 
+// weigh returns what messages count towards gatherBytes.
+func weigh(messages []*apipb.Message) (bytes int) {
+	for _, message := range messages {
+		bytes += message.SizeVT() + messageOverhead
+	}
+	return bytes
+}
+
 // goesWith keeps oneway sends apart, since they outlive their connection and wait longer for a leader.
 func (s *send) goesWith(other *send) bool {
 	return s.sender == other.sender && s.call.Request.IsOneway() == other.call.Request.IsOneway()

@@ -90,10 +90,7 @@ func (h *handlers) prepare(call *serve.Call, header header, from *producer) (*se
 			awaitReply(call, header, first)
 		}
 	}
-	for _, message := range messages {
-		next.bytes += len(message.Body) + messageOverhead
-	}
-	next.bytes += len(header.properties)
+	next.bytes = weigh(messages)
 	return next, limits.CheckSend(&apipb.SendRequest{Topic: header.topic, Messages: messages, ClientId: next.sender})
 }
 

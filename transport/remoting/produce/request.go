@@ -69,11 +69,15 @@ func readMessages(h header, body []byte, from string) (_ []*apipb.Message, group
 	if err != nil {
 		return nil, "", err
 	}
-	messages := make([]*apipb.Message, len(items))
+	messages, labels := make([]*apipb.Message, len(items)), 0
 	for i, item := range items {
 		message, _, err := convert.Sent(item.Properties, item.Body)
 		if err != nil {
 			return nil, "", limits.InBatch(err, i, len(items))
+		}
+		// These take far more memory than their part of the frame, which is all that has been reserved.
+		if labels += len(message.Keys) + len(message.Properties); labels > limits.RequestItems {
+			return nil, "", fault.New(apipb.Code_REQUEST_TOO_LARGE, "the batch has over %d keys and properties, which is the limit; split it", limits.RequestItems)
 		}
 		// As in RocketMQ. No client could end such a transaction.
 		message.Transactional, message.CheckAfterMs = false, nil

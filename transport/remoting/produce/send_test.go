@@ -77,6 +77,20 @@ func TestABatchIsStoredTogetherOrNotAtAll(t *testing.T) {
 	expectBodies(t, c, "t", "a", "a", "go", "")
 }
 
+// A key takes 2 bytes to send and far more to hold, and the memory budget counts only the frame.
+func TestABatchsKeysAndPropertiesAreBounded(t *testing.T) {
+	c, _, client := alone(t)
+	const each = 1 << 12
+	item := remoting.BatchItem{Body: []byte("b"), Properties: remoting.NewProperties("KEYS", strings.Repeat("k ", each-1), "p", "v")}
+	items := slices.Repeat([]remoting.BatchItem{item}, limits.RequestItems/each)
+	must(t, client, batchOf(items...))
+	oneMore := remoting.BatchItem{Body: []byte("b"), Properties: remoting.NewProperties("p", "v")}
+	if remark := expect(t, client, remoting.MessageIllegal, batchOf(append(items, oneMore)...)).Remark; !strings.Contains(remark, strconv.Itoa(limits.RequestItems)) {
+		t.Errorf("the refusal says %q", remark)
+	}
+	expectBodies(t, c, "t", slices.Repeat([]string{"b"}, len(items))...)
+}
+
 func TestSendsKeepTheirOrderAndABadOneFailsAlone(t *testing.T) {
 	c, n, client := alone(t)
 	createTopic(t, c, "t", apipb.TopicType_TOPIC_TYPE_NORMAL)
