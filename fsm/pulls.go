@@ -103,7 +103,7 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 	if command.From > cursor.Frontier(name.Id) {
 		return nil
 	}
-	pull := s.PullOf(group.Id, command)
+	pull := s.PullOf(cursor, command)
 	if pull.Orderly {
 		cursor.OrderByQueue()
 	}

@@ -97,7 +97,7 @@ func (peek *PullPeek) leasesIn(s *state.State, cursor *queue.Cursor, command *st
 		peek.Step, peek.Next = PullMoved, cursor.Position(id)
 		return nil
 	}
-	ready, next, err := cursor.PullReady(s.PullOf(cursor.Group, command), clock)
+	ready, next, err := cursor.PullReady(s.PullOf(cursor, command), clock)
 	selection := roster.SubscriptionTo(peek.Member, command.Queue.Topic).Filter
 	if ready || command.Commit != nil && acksInQueue(cursor, id, *command.Commit) || cursor.MustRecord(selection, clock) {
 		peek.Step = PullPropose

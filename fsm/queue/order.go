@@ -42,6 +42,9 @@ func (c *Cursor) OrderByQueue() {
 	}
 }
 
+// OrdersByQueue reports whether OrderByQueue has taken effect.
+func (c *Cursor) OrdersByQueue() bool { return c.state.QueueOrder }
+
 // orderOf returns a message's order in this group, or 0.
 func (c *Cursor) orderOf(entry Entry) uint64 {
 	if entry.Order == 0 && entry.Priority == 0 && c.state.QueueOrder && !c.state.Lite {

@@ -96,10 +96,12 @@ func (v *View) MemberFilters(cursor *queue.Cursor) iter.Seq[*statepb.Filter] {
 	}
 }
 
-// PullOf completes a pull of a topic's queue. Only an orderly consumer locks a queue.
-func (v *View) PullOf(group uint64, command *statepb.Pull) queue.Pull {
+// PullOf completes a pull of a topic's queue. Only an orderly consumer locks a queue. Its last pull may
+// outlast its lock, so a cursor that is ordered by queue stays orderly.
+func (v *View) PullOf(cursor *queue.Cursor, command *statepb.Pull) queue.Pull {
 	name := command.Queue
-	return queue.Pull{Queue: name.Id, From: command.From, Orderly: v.Roster.LockOn(group, roster.Queue{Topic: name.Topic, ID: name.Id}) != nil}
+	locked := v.Roster.LockOn(cursor.Group, roster.Queue{Topic: name.Topic, ID: name.Id}) != nil
+	return queue.Pull{Queue: name.Id, From: command.From, Orderly: locked || cursor.OrdersByQueue()}
 }
 
 // Retries is a group's retry queue, as one member sees it. The queue is virtual: each delivery
