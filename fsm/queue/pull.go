@@ -61,7 +61,7 @@ func (b *Batch) take(offset uint64, orderly bool) bool {
 	c := b.cursor
 	b.looked++
 	lease := c.leaseAt(offset)
-	if lease != nil && (!orderly || freeAt(lease) > b.poll.Clock) {
+	if orderly = orderly && !isSentBack(lease); lease != nil && (!orderly || freeAt(lease) > b.poll.Clock) {
 		return !orderly
 	}
 	entry, ok := b.entry(offset)
@@ -96,6 +96,11 @@ func (b *Batch) leaveToOthers(offset uint64, entry Entry, others uint64) {
 	} else {
 		b.park(offset, entry, &statepb.LeaseState{UntilClock: b.poll.Clock}, others)
 	}
+}
+
+// isSentBack reports whether a message has failed and has no turn to keep, so no pull waits for it.
+func isSentBack(lease *statepb.LeaseState) bool {
+	return lease.GetPush() && !lease.Held && !lease.Suspended && lease.OrderHash == 0
 }
 
 // freeAt is when an orderly pull may take over a lease.
@@ -150,6 +155,8 @@ func (c *Cursor) PullReady(pull Pull, clock int64) (ready bool, next int64, _ er
 		if lease := c.leaseAt(offset); lease == nil {
 			_, err := c.index.Get(offset)
 			return true, Never, err
+		} else if isSentBack(lease) {
+			continue
 		} else if pull.Orderly {
 			return freeAt(lease) <= clock, freeAt(lease), nil
 		}
