@@ -109,6 +109,17 @@ func TestSettingsAndQueuesCarryOver(t *testing.T) {
 	}
 }
 
+func TestQueuesThatTakeNoMoreSendsAreCopied(t *testing.T) {
+	r := newRig(t, 1)
+	r.send("written")
+	r.broker.Send(message("orders", 1, "consumed"))
+	r.broker.Send(message("orders", 1, "draining"))
+	r.broker.Commit("billing", "orders", 1, 1)
+	r.broker.CreateTopic("orders", sourcetest.Topic{Queues: 2, Draining: 1})
+	r.importAll()
+	r.wantOwed("orders", "billing", "written#1 draining#1")
+}
+
 func TestTimersKeepTheirDueTimes(t *testing.T) {
 	r := newRig(t, 1)
 	r.broker.HideWheel()

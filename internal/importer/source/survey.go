@@ -164,7 +164,8 @@ func (b *Broker) readQueues(ctx context.Context, wanted func(*Broker, string) bo
 		if name == DelayTopic || name == WheelTopic || topic.Static || !wanted(b, name) {
 			continue
 		}
-		if b.Queues[name], err = b.queuesOf(ctx, name, 0); err != nil {
+		// A 4.x broker lists only the queues that take sends, and consumers may read more.
+		if b.Queues[name], err = b.queuesOf(ctx, name, int(topic.ReadQueues)); err != nil {
 			return err
 		}
 	}

@@ -38,7 +38,8 @@ func (b *Broker) answer(request *remoting.Frame) *remoting.Frame {
 		return success(`{"table":{"commitLogMaxOffset":"%d","dispatchBehindBytes":"0"}}`, len(b.log))
 	case remoting.GetAllTopicConfig:
 		return success(`{"topicConfigTable":{%s}}`, joined(b.topics, ",", func(name string, t Topic) string {
-			return fmt.Sprintf(`%q:{"attributes":{"message.type":%q},"perm":%d,"readQueueNums":%d,"writeQueueNums":%[4]d}`, name, t.Type, t.Perm, t.Queues)
+			return fmt.Sprintf(`%q:{"attributes":{"message.type":%q},"perm":%d,"readQueueNums":%d,"writeQueueNums":%d}`,
+				name, t.Type, t.Perm, t.Queues, t.Queues-t.Draining)
 		}))
 	case remoting.GetAllGroupConfig:
 		return success(`{"subscriptionGroupTable":{%s}}`, joined(b.groups, ",", func(name, config string) string { return fmt.Sprintf("%q:%s", name, config) }))
@@ -76,9 +77,10 @@ func (b *Broker) answer(request *remoting.Frame) *remoting.Frame {
 	return c.forbid("request %d", request.Code)
 }
 
+// stats lists only the queues that take sends, as 4.x does.
 func (b *Broker) stats(topic string) *remoting.Frame {
 	var rows []string
-	for id := range b.topics[topic].Queues {
+	for id := range b.topics[topic].Queues - b.topics[topic].Draining {
 		q := b.queue(topic, id)
 		rows = append(rows, fmt.Sprintf(`{"brokerName":%q,"queueId":%d,"topic":%q}:{"maxOffset":%d,"minOffset":%d}`, b.name, id, topic, q.max(), q.min))
 	}

@@ -23,6 +23,8 @@ const (
 type Topic struct {
 	Queues, Perm int32
 	Type         string
+	// Draining is how many of the last queues may only be read, as while a topic shrinks.
+	Draining int32
 }
 
 // Broker is one master.
