@@ -107,6 +107,7 @@ func (h *catalogHandler) removeTopic(topic *statepb.Topic) {
 	s.Queues.DeleteTopic(topic.Id, startLatest)
 	s.Timers.DeleteTopic(topic.Id)
 	imports.Of(s.KV, topic.Id).Delete()
+	delete(s.Imported, topic.Id)
 	s.Catalog.RemoveTopic(topic)
 	s.Changes.AddEverything()
 }

@@ -36,6 +36,7 @@ func (h *importHandler) store(command *statepb.Import, result *statepb.Result) e
 		if err != nil {
 			return err
 		}
+		s.Imported[topic.Id] = true
 		if stream = rows.Stream(request.Stream); stream == nil {
 			stream = &statepb.ImportStream{Oldest: request.Oldest, Queue: request.Queue}
 		}

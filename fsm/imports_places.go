@@ -15,7 +15,7 @@ import (
 
 // noteImportedTimers follows a Fire, whose timers are the last messages of the topic.
 func noteImportedTimers(s *state.State, topic uint64, fired []timer.Timer) error {
-	if len(fired) == 0 {
+	if len(fired) == 0 || !s.Imported[topic] {
 		return nil
 	}
 	rows := imports.Of(s.KV, topic)

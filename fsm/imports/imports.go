@@ -31,6 +31,21 @@ func Of(store *kv.Store, topic uint64) Topic { return Topic{store, prefixOf(topi
 
 func prefixOf(topic uint64) kv.Key { return kv.TableImports.Key().Uint(topic) }
 
+// Topics returns the ids of the topics that have rows. It reads one row of each.
+func Topics(store *kv.Store) map[uint64]bool {
+	topics, table := make(map[uint64]bool), kv.TableImports.Key()
+	for from := table; from != nil; {
+		var next kv.Key
+		store.Scan(from, table.End(), func(key kv.Key, _ []byte) bool {
+			topic, _ := key[len(table):].CutUint()
+			topics[topic], next = true, prefixOf(topic).End()
+			return false
+		})
+		from = next
+	}
+	return topics
+}
+
 // Delete drops all the rows.
 func (t Topic) Delete() { t.kv.ClearPrefix(t.prefix) }
 

@@ -29,6 +29,7 @@ import (
 
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/dedup"
+	"github.com/ferrymq/ferry/fsm/imports"
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/record"
@@ -75,6 +76,9 @@ type State struct {
 	Dedup   dedup.Window
 	Results ResultCache
 	Changes Changes
+
+	// Imported has the topics with rows of an import, so that the others need not look for any.
+	Imported map[uint64]bool
 
 	// Generation counts the times that the state was replaced. Work begun in an older one is void.
 	Generation uint64
@@ -143,6 +147,7 @@ func (s *State) Load() error {
 	s.Results.queues = s.Queues
 	s.Transactions, s.Recent = txn.Load(s.KV), kv.LoadRecent(s.KV)
 	s.Roster = roster.Load(s.KV)
+	s.Imported = imports.Topics(s.KV)
 	s.Timers.Load()
 	return s.KV.Err()
 }
