@@ -46,8 +46,9 @@ func TestSentMapsProperties(t *testing.T) {
 			properties{"TRAN_MSG": "true", "CHECK_IMMUNITY_TIME_IN_SECONDS": "30"},
 			&apipb.Message{Transactional: true, CheckAfterMs: new(int64(30_000)), Properties: properties{"CHECK_IMMUNITY_TIME_IN_SECONDS": "30"}},
 		},
-		"a priority": {properties{"_SYS_MSG_PRIORITY_": "3"}, &apipb.Message{Priority: new(int32(3))}},
-		"lite":       {properties{"__LITE_TOPIC": "l"}, &apipb.Message{LiteTopic: "l"}},
+		"a consumed timer in a transaction": {properties{"TRAN_MSG": "true", "TIMER_DELIVER_MS": "99"}, &apipb.Message{Transactional: true}},
+		"a priority":                        {properties{"_SYS_MSG_PRIORITY_": "3"}, &apipb.Message{Priority: new(int32(3))}},
+		"lite":                              {properties{"__LITE_TOPIC": "l"}, &apipb.Message{LiteTopic: "l"}},
 	} {
 		if got, _, err := Sent(remoting.PropertiesOf(test.sent), nil); err != nil || !proto.Equal(got, test.want) {
 			t.Errorf("%s: got %v (%v), want %v", name, got, err, test.want)

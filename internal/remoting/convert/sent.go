@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -59,6 +60,9 @@ func Sent(properties remoting.Properties, body []byte) (_ *apipb.Message, produc
 		return nil, "", err
 	}
 	if message.Transactional = strings.EqualFold(asked.transaction, "true"); message.Transactional {
+		if message.GetDueMs() <= time.Now().UnixMilli() { // A consumed message still has the time at which it was due.
+			message.DueMs = nil
+		}
 		if message.DueMs != nil || message.DelayMs != nil {
 			return nil, "", fault.New(apipb.Code_TYPE_CONFLICT, "the message has both a transaction and a delay; give one, or have its consumer send the delayed message")
 		}

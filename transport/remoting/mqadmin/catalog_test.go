@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -40,7 +41,12 @@ func TestChangesMayBeRepeatedOnEveryNode(t *testing.T) {
 	expect(t, "the group, saved again", node.Group("billing").Config.String(), group.String())
 	expect(t, "the list", read[names](client, remoting.GetTopicList).Topics, []string{"orders", "%RETRY%billing"})
 
-	everywhere(remoting.DeleteGroup, nil, "groupName", "billing")
+	// RocketMQ would keep the offsets of a group that is deleted without -r.
+	node.Send("orders", &apipb.Message{Id: "unpaid", Body: []byte("42"), MessageGroup: "k"})
+	node.Take("orders", "billing", 1, time.Minute)
+	client.Expect(remoting.SystemError, remoting.DeleteGroup, nil, "groupName", "billing")
+	expect(t, "the backlog", node.Group("billing").Backlog, uint64(1))
+	everywhere(remoting.DeleteGroup, nil, "groupName", "billing", "cleanOffset", "true")
 	for _, topic := range []string{"%RETRY%billing", "%DLQ%billing", "orders"} {
 		everywhere(remoting.DeleteTopic, nil, "topic", topic)
 		everywhere(remoting.DeleteRoute, nil, "topic", topic)

@@ -124,7 +124,15 @@ func (c groupCalls) remove(call *serve.Call) (*remoting.Frame, error) {
 	if _, err := admit(call, &fields, access.Admin().Group(name)); err != nil {
 		return nil, err
 	}
-	if _, err := c.broker.DeleteGroup(call, &apipb.Name{Name: name}); fault.CodeOf(err) != apipb.Code_GROUP_NOT_FOUND {
+	group, err := c.broker.DescribeGroup(call, &apipb.Name{Name: name})
+	// Without this option RocketMQ keeps the offsets, and Ferry's go with their group.
+	if cleans := fields.Bool("cleanOffset") || fields.Bool("removeOffset"); !cleans && group.GetBacklog()+group.GetDeadLetters() > 0 {
+		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "group %q has a backlog or dead letters, which deleting it would drop; to drop them, add `-r true`", name)
+	}
+	if err == nil {
+		_, err = c.broker.DeleteGroup(call, &apipb.Name{Name: name})
+	}
+	if fault.CodeOf(err) != apipb.Code_GROUP_NOT_FOUND {
 		return nil, err
 	}
 	return nil, nil
