@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [fulldisk, memory, upgrade]
+  build-tags: [fulldisk, memory, rocketmq, upgrade]
   allow-parallel-runners: true
   relative-path-mode: cfg
 

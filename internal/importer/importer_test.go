@@ -120,6 +120,13 @@ func TestQueuesThatTakeNoMoreSendsAreCopied(t *testing.T) {
 	r.wantOwed("orders", "billing", "written#1 draining#1")
 }
 
+func TestARetryOfAGroupThatTheSurveyMissedIsReported(t *testing.T) {
+	r := newRig(t, 1)
+	r.send("failed")
+	r.broker.Consume("late", "orders", 0, 1, failWith(5))
+	r.wantGaps(r.run(importer.Config{}), "Group:late")
+}
+
 func TestTimersKeepTheirDueTimes(t *testing.T) {
 	r := newRig(t, 1)
 	r.broker.HideWheel()

@@ -3,6 +3,7 @@ package importer
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/importer/source"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -52,6 +53,9 @@ func (t *popTracker) take(message *remoting.Message) bool {
 		first: uint64(message.QueueOffset) * source.MostPopped, settled: make([]bool, len(parsed.Offsets)),
 	}
 	if t.scatter.plan.groups[record.Group] == nil {
+		if !record.IsAck && record.DueMs > time.Now().UnixMilli() && t.scatter.plan.topics[record.topic] != nil {
+			t.tally.addUnplannedRetry(record.topic, record.Group)
+		}
 		return true
 	}
 	for i, offset := range record.Offsets {

@@ -82,6 +82,11 @@ func (t *tally) addRefused(gap Gap) {
 	}
 }
 
+// addUnplannedRetry reports a waiting retry that the import passes, as its group started after the survey or is gone.
+func (t *tally) addUnplannedRetry(topic, group string) {
+	t.addRefused(Gap{Topic: topic, Group: group, Reason: "it has retries that wait, and was not known to read the topic; if it does, import again once they are due"})
+}
+
 // Summary is what the run has done so far, with no comparison.
 func (im *Importer) Summary() *Report {
 	t := im.tally

@@ -84,6 +84,7 @@ func (j *scheduleJob) add(ctx context.Context, message *remoting.Message) error 
 	item.Action, item.Rolls = apipb.ImportAction_IMPORT_ACTION_SCHEDULE, scheduled.Rolls
 	if scheduled.Group != "" {
 		if j.plan.groups[scheduled.Group] == nil {
+			j.tally.addUnplannedRetry(scheduled.Topic, scheduled.Group)
 			return nil
 		}
 		item.Group, item.Attempts = scheduled.Group, uint32(max(message.ReconsumeTimes, 0))
