@@ -2,6 +2,7 @@ package importer
 
 import (
 	"context"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/importer/source"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -74,6 +75,10 @@ func (j *scheduleJob) copy(ctx context.Context, read func(uint64)) error {
 // add passes on even a recall that is in the past, since an earlier run may have stored its timer.
 func (j *scheduleJob) add(ctx context.Context, message *remoting.Message) error {
 	scheduled, offset := j.broker.Scheduled(message), uint64(message.QueueOffset)
+	// The retry of a group that the broker did not list has no topic.
+	if origin := message.Properties.Get(remoting.PropertyRetryTopic); scheduled.Topic == "" && !scheduled.Fired && j.plan.topics[origin] != nil {
+		j.tally.addUnplannedRetry(origin, strings.TrimPrefix(message.Properties.Get(remoting.PropertyRealTopic), remoting.RetryPrefix))
+	}
 	if scheduled.Fired && !scheduled.Recall || !j.timers.wants(scheduled.Topic, offset) {
 		return nil
 	}
