@@ -12,7 +12,7 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// importHandler stores what `ferry import` has read from another broker.
+// importHandler stores what an import has read from another broker.
 type importHandler struct {
 	state    *state.State
 	messages *messageWriter

@@ -1,4 +1,4 @@
-// Package imports remembers what `ferry import` has brought to each topic, so that a resumed,
+// Package imports remembers what an import has brought to each topic, so that a resumed,
 // repeated or concurrent import stores nothing twice. It is part of the replicated state, keeps
 // nothing in memory and has no lock. A failure of the KV store is left in the store's Err.
 //
