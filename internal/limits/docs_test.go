@@ -97,6 +97,11 @@ var stated = map[string]string{
 	"Writes queued on the leader":        "unappliedBytes reserveBytes",
 	"Forwarded calls open on the leader": "forwardedCalls",
 
+	"A classic request's body; its header":                                    "RequestBytes HeaderBytes MostFields",
+	"JSON in a classic request":                                               "JSONDepth RequestParts RequestItems",
+	"Oneway or ordered calls, and unwritten replies, on a classic connection": "mostQueued",
+	"A classic connection with no frame; that takes no bytes":                 "serve.idleTimeout serve.writeTimeout",
+
 	"Unauthenticated calls to a [secured](security.md) node": "MaxUnauthenticatedCalls unauthenticatedTimeout",
 
 	"Concurrent [backups](backup.md#back-up)": "maxBackups",

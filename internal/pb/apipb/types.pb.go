@@ -603,14 +603,15 @@ type Message struct {
 	Gzip bool `protobuf:"varint,14,opt,name=gzip,proto3" json:"gzip,omitempty"`
 	// The message stays hidden until its transaction is committed.
 	Transactional bool `protobuf:"varint,15,opt,name=transactional,proto3" json:"transactional,omitempty"`
+	// From feature level 3: a number that a classic client sends with the message, and that only
+	// such clients can read. It stands here to fill the generated struct's padding.
+	Flag int32 `protobuf:"varint,18,opt,name=flag,proto3" json:"flag,omitempty"`
 	// For a transaction: the wait before its first check, up to an hour, in place
 	// of txn-check-after.
 	CheckAfterMs *int64 `protobuf:"varint,16,opt,name=check_after_ms,json=checkAfterMs,proto3,oneof" json:"check_after_ms,omitempty"`
 	// The rest is from feature level 3. The queue that a classic client chose, which counts
 	// modulo the topic's queues. It is not set in a Delivery.
 	Queue *uint32 `protobuf:"varint,17,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
-	// A number that a classic client sends with the message, and that only such clients can read.
-	Flag int32 `protobuf:"varint,18,opt,name=flag,proto3" json:"flag,omitempty"`
 	// From a sender that uses one id for several sends: a repeat is then only a message
 	// with the same id and send_id. It is not set in a Delivery.
 	SendId        uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
@@ -753,6 +754,13 @@ func (x *Message) GetTransactional() bool {
 	return false
 }
 
+func (x *Message) GetFlag() int32 {
+	if x != nil {
+		return x.Flag
+	}
+	return 0
+}
+
 func (x *Message) GetCheckAfterMs() int64 {
 	if x != nil && x.CheckAfterMs != nil {
 		return *x.CheckAfterMs
@@ -763,13 +771,6 @@ func (x *Message) GetCheckAfterMs() int64 {
 func (x *Message) GetQueue() uint32 {
 	if x != nil && x.Queue != nil {
 		return *x.Queue
-	}
-	return 0
-}
-
-func (x *Message) GetFlag() int32 {
-	if x != nil {
-		return x.Flag
 	}
 	return 0
 }
@@ -1589,10 +1590,10 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\tborn_host\x18\f \x01(\tR\bbornHost\x12#\n" +
 	"\rtrace_context\x18\r \x01(\tR\ftraceContext\x12\x12\n" +
 	"\x04gzip\x18\x0e \x01(\bR\x04gzip\x12$\n" +
-	"\rtransactional\x18\x0f \x01(\bR\rtransactional\x12)\n" +
+	"\rtransactional\x18\x0f \x01(\bR\rtransactional\x12\x12\n" +
+	"\x04flag\x18\x12 \x01(\x05R\x04flag\x12)\n" +
 	"\x0echeck_after_ms\x18\x10 \x01(\x03H\x03R\fcheckAfterMs\x88\x01\x01\x12\x19\n" +
-	"\x05queue\x18\x11 \x01(\rH\x04R\x05queue\x88\x01\x01\x12\x12\n" +
-	"\x04flag\x18\x12 \x01(\x05R\x04flag\x12\x17\n" +
+	"\x05queue\x18\x11 \x01(\rH\x04R\x05queue\x88\x01\x01\x12\x17\n" +
 	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
