@@ -177,8 +177,7 @@ func (h *pullHandler) commit(command *statepb.Commit, result *statepb.Result) er
 	if cursor.AwaitsStart(name.Id) { // The group skips what is before its start, whatever the filters.
 		return h.move(cursor, name.Id, command.Offset, nil, result)
 	}
-	member, _ := s.Puller(group.Id, cursor, name)
-	selection := cmp.Or(command.Filter, roster.SubscriptionTo(member, name.Topic).GetFilter())
+	selection := s.CommitFilter(group.Id, cursor, command)
 	if err := h.consume.rememberFilter(cursor, selection); err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type Peek struct {
 	Needed bool
 	// Busy is true for a push consumer that gets nothing until it has answered.
 	Busy bool
+	// Shared is true if the group has classic consumers too.
+	Shared bool
 	// WaitMillis, if positive, is the least time until a lease runs out.
 	WaitMillis int64
 }
@@ -41,6 +43,7 @@ func (p *Planner) Peek(command *statepb.Command, now int64) (Peek, error) {
 		peek := Peek{
 			Where: state.Change{Topic: cursor.Topic, Group: cursor.Group}, Ready: ready, Busy: poll.Push && cursor.Busy(poll.Holder, clock),
 			Needed: s.Results.Get(command.RequestId, clock) != nil || level3 && cursor.MustRecord(poll.Filter, clock),
+			Shared: len(s.Roster.Members(cursor.Group)) > 0,
 		}
 		if cursor.Lite() {
 			// No client has the id "\x00", which keeps a poll without one out of the group's wait queue.

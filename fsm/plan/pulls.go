@@ -169,7 +169,8 @@ func (p *Planner) PeekCommit(command *statepb.Commit) (CommitPeek, error) {
 		if !s.CommitsPlainly(group.GetId(), cursor, name) {
 			return CommitPeek{Needed: cursor != nil && acksInQueue(cursor, name.Id, command.Offset), Holder: queue.QueueHolder(name.Id)}, nil
 		}
-		return CommitPeek{Needed: cursor == nil || cursor.WouldMove(name.Id, command.Offset), Plain: true}, state.CheckPullable(group, name.Topic)
+		filters := s.CommitFilter(group.GetId(), cursor, command) != nil
+		return CommitPeek{Needed: cursor == nil || cursor.WouldMove(name.Id, command.Offset, filters), Plain: true}, state.CheckPullable(group, name.Topic)
 	})
 }
 

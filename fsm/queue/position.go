@@ -70,9 +70,11 @@ func (c *Cursor) committed(queue uint32) uint64 {
 	return max(progress.Frontier, c.index.Queue(queue).First())
 }
 
-// WouldMove reports whether Move would change anything.
-func (c *Cursor) WouldMove(queue uint32, to uint64) bool {
-	return !c.storedProgress(queue).GetStarted() || c.state.PullsLease || max(to, c.index.Queue(queue).First()) != c.committed(queue)
+// WouldMove reports whether Move may change anything, for a consumer with or without a filter.
+func (c *Cursor) WouldMove(queue uint32, to uint64, filters bool) bool {
+	list, progress := c.index.Queue(queue), c.storedProgress(queue)
+	return !progress.GetStarted() || c.state.PullsLease || max(to, list.First()) != c.committed(queue) ||
+		filters && max(to, progress.UnwantedEnd) < list.End()
 }
 
 // Move is the commit of a consumer that reads without leases. It finishes the messages that a queue's
@@ -81,6 +83,10 @@ func (c *Cursor) WouldMove(queue uint32, to uint64) bool {
 func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batch) {
 	list := c.index.Queue(queue)
 	at, to := c.committed(queue), max(to, list.First())
+	progress := c.progress(queue)
+	if at > to {
+		progress.UnwantedEnd = 0
+	}
 	c.Lapse(QueueHolder(queue), poll.Clock)
 	poll.MaxMessages = 1
 	b := c.newPull(poll)
@@ -92,12 +98,37 @@ func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batc
 	for ; at > to && b.looked < movedEntries && !b.Full(); at, b.looked = at-1, b.looked+1 {
 		b.reopen(list.At(at - 1))
 	}
-	b.dropUnwanted()
-	progress := c.progress(queue)
 	// Until a queue has started, a move that was cut short goes on from its frontier.
 	progress.Frontier, progress.Started, c.state.PullsLease = at, at == to || !c.AwaitsStart(queue), false
-	b.Unfinished = at != to
+	done := at == to && (poll.Filter == nil || b.skipUnwanted(list, progress))
+	b.dropUnwanted()
+	b.Unfinished = !done
 	return finished, b
+}
+
+// skipUnwanted goes on past the position, up to the next message that the filter wants. A client commits
+// only past what it was given, so those before it would stay in the backlog. It returns false at its bound.
+func (b *Batch) skipUnwanted(list List, progress *statepb.QueueProgress) (done bool) {
+	c := b.cursor
+	for progress.UnwantedEnd = max(progress.UnwantedEnd, progress.Frontier); progress.UnwantedEnd < list.End(); progress.UnwantedEnd++ {
+		if b.looked++; b.Full() {
+			return false
+		}
+		offset := list.At(progress.UnwantedEnd)
+		if c.finished.has(offset) || c.leaseAt(offset) != nil {
+			continue
+		}
+		entry, ok := b.entry(offset)
+		if !ok {
+			break
+		}
+		mine, others := b.wantedBy(entry, entry.Only != 0)
+		if mine {
+			break
+		}
+		b.leaveToOthers(offset, entry, others)
+	}
+	return true
 }
 
 // pass finishes a message that the position has passed, unless it was sent back or is for other filters.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -82,6 +83,12 @@ func (v *View) CommitsPlainly(group uint64, cursor *queue.Cursor, name *statepb.
 		return cursor == nil || !cursor.PullsLease()
 	}
 	return !slices.ContainsFunc(members, func(m *statepb.Consumer) bool { return m.Kind == statepb.ConsumerKind_CONSUMER_KIND_PUSH })
+}
+
+// CommitFilter is the filter of the consumer that a plain commit comes from, as far as that is known.
+func (v *View) CommitFilter(group uint64, cursor *queue.Cursor, command *statepb.Commit) *statepb.Filter {
+	member, _ := v.Puller(group, cursor, command.Queue)
+	return cmp.Or(command.Filter, roster.SubscriptionTo(member, command.Queue.GetTopic()).GetFilter())
 }
 
 // MemberFilters yields the filter of each classic member that shares a cursor.

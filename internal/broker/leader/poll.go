@@ -141,8 +141,9 @@ func (p *poll) wait(ctx context.Context, command *statepb.Command, peek plan.Pee
 		left = min(left, maxBackoff)
 	}
 	var offer *cluster.PiggybackLease
-	// A lite poll does not piggyback: most sends to its topic are for other clients.
-	if first && peek.Where.Client == "" && !peek.Busy {
+	// A lite poll does not piggyback: most sends to its topic are for other clients. Nor does one
+	// beside classic consumers, whose pulls it would always beat.
+	if first && peek.Where.Client == "" && !peek.Busy && !peek.Shared {
 		offer = p.shard.Piggyback(peek.Where.Topic, command)
 	}
 	select {

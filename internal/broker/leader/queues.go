@@ -88,13 +88,13 @@ func (r *queueReader) placeFirstSends(ctx context.Context, request *apipb.SendRe
 }
 
 func (r *queueReader) commit(ctx context.Context, command *statepb.Commit) error {
+	command.Filter = r.filters.of(command.Queue)
 	peek, err := r.fsm.Plan().PeekCommit(command)
 	r.holders.heard(command.Queue, peek.Holder)
 	if err != nil || !peek.Needed && !command.Start {
 		return err
 	}
 	if peek.Plain {
-		command.Filter = r.filters.of(command.Queue)
 		if err := r.list(ctx, command.Queue.Topic); err != nil {
 			return err
 		}

@@ -1338,8 +1338,10 @@ func (x *Cursor) GetParkedNext() uint64 {
 type QueueProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each message below this queue offset is finished, or has a lease.
-	Frontier      uint64 `protobuf:"varint,1,opt,name=frontier,proto3" json:"frontier,omitempty"`
-	Started       bool   `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
+	Frontier uint64 `protobuf:"varint,1,opt,name=frontier,proto3" json:"frontier,omitempty"`
+	Started  bool   `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
+	// From the frontier up to here, a plain commit has found no message for its filter.
+	UnwantedEnd   uint64 `protobuf:"varint,3,opt,name=unwanted_end,json=unwantedEnd,proto3" json:"unwanted_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1386,6 +1388,13 @@ func (x *QueueProgress) GetStarted() bool {
 		return x.Started
 	}
 	return false
+}
+
+func (x *QueueProgress) GetUnwantedEnd() uint64 {
+	if x != nil {
+		return x.UnwantedEnd
+	}
+	return 0
 }
 
 // A filter that a group remembers.
@@ -2227,10 +2236,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vpulls_lease\x18\x19 \x01(\bR\n" +
 	"pullsLease\x12\x1f\n" +
 	"\vparked_next\x18\x1a \x01(\x04R\n" +
-	"parkedNext\"E\n" +
+	"parkedNext\"h\n" +
 	"\rQueueProgress\x12\x1a\n" +
 	"\bfrontier\x18\x01 \x01(\x04R\bfrontier\x12\x18\n" +
-	"\astarted\x18\x02 \x01(\bR\astarted\"q\n" +
+	"\astarted\x18\x02 \x01(\bR\astarted\x12!\n" +
+	"\funwanted_end\x18\x03 \x01(\x04R\vunwantedEnd\"q\n" +
 	"\bSelector\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x1b\n" +
 	"\tabsent_ms\x18\x02 \x01(\x03R\babsentMs\x12\x18\n" +

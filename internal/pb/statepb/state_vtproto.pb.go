@@ -487,6 +487,7 @@ func (m *QueueProgress) CloneVT() *QueueProgress {
 	r := new(QueueProgress)
 	r.Frontier = m.Frontier
 	r.Started = m.Started
+	r.UnwantedEnd = m.UnwantedEnd
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1999,6 +2000,11 @@ func (m *QueueProgress) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.UnwantedEnd != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UnwantedEnd))
+		i--
+		dAtA[i] = 0x18
+	}
 	if m.Started {
 		i--
 		if m.Started {
@@ -3071,6 +3077,9 @@ func (m *QueueProgress) SizeVT() (n int) {
 	}
 	if m.Started {
 		n += 2
+	}
+	if m.UnwantedEnd != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.UnwantedEnd))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -6823,6 +6832,25 @@ func (m *QueueProgress) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Started = bool(v != 0)
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UnwantedEnd", wireType)
+			}
+			m.UnwantedEnd = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UnwantedEnd |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -11648,6 +11676,25 @@ func (m *QueueProgress) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Started = bool(v != 0)
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UnwantedEnd", wireType)
+			}
+			m.UnwantedEnd = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UnwantedEnd |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -35,7 +35,8 @@ module.exports = (scenario) => {
     const producer = await f.open('producer', { sharded: true });
     const keys = numbered('key', 12);
     const all = keys.flatMap((key) => numbered(key, 4));
-    await Promise.all(keys.map((shard) => sendAll(producer, numbered(shard, 4), { shard })));
+    // Go's client can fail first sends that run at once: only one of them stores the route.
+    for (const shard of keys) await sendAll(producer, numbered(shard, 4), { shard });
 
     for (const options of groups) await (await f.open('push', { ...options, handler: never }, process)).called(1);
     const survivors = await Promise.all(groups.map((options) => f.open('push', options)));

@@ -47,7 +47,9 @@ module.exports = (scenario, client) => {
   scenario('a selector keeps each key in one queue, and an orderly consumer reads it in order', async (f) => {
     const [producer, consumer] = [await f.open('producer', { sharded: true }), await f.open('push', { orderly: true })];
     const keys = ['ann', 'bob', 'cyd', 'dee'];
-    const receipts = await Promise.all(keys.map((shard) => sendAll(producer, numbered(shard, 25), { shard })));
+    const sendKey = (/** @type {string} */ shard) => sendAll(producer, numbered(shard, 25), { shard });
+    // The first goes alone, since Go's client can fail first sends that run at once.
+    const receipts = [await sendKey(keys[0]), ...await Promise.all(keys.slice(1).map(sendKey))];
     await consumer.called(100);
     await f.drained();
     for (const [index, key] of keys.entries()) {
