@@ -107,7 +107,7 @@ func (s *Store) Keep(old []Timer) {
 		name:  "batch-retried-whole",
 		story: "One append fails, and the node stores its whole batch again instead of ending. The neighbours fire twice.",
 		edits: []edit{
-			{"fsm/send.go", "fresh); err != nil {\n\t\t\treturn err", "fresh); err != nil {\nappendFailed = true\nbreak"},
+			{"fsm/send.go", "result.Stored[i])\n\t\t}\n\t\tif err != nil {\n\t\t\treturn err", "result.Stored[i])\n}\nif err != nil {\nappendFailed = true\nbreak"},
 			{"fsm/apply.go", "results[i], err = f.handlers.apply(entry, command)", `results[i], err = f.handlers.apply(entry, command)
 for appendFailed {
 	appendFailed, retrying = false, true
@@ -129,7 +129,7 @@ for appendFailed {
 		name:  "acked-yet-dead",
 		story: "A last attempt is noted for a whole delivered batch. When one message runs out, its acked neighbours are dead-lettered too.",
 		edits: []edit{
-			{"fsm/queue/poll.go", "b.bytes += uint64(entry.Length)", `b.bytes += uint64(entry.Length)
+			{"fsm/queue/poll.go", "c.state.LastToken++", `c.state.LastToken++
 if lease.Attempt >= poll.MaxAttempts {
 	batch := lastBatch{c, poll.Until}
 	lastBatches[batch] = append(lastBatches[batch], offset)
