@@ -76,8 +76,8 @@ func (h *consumeHandler) deliver(cursor *queue.Cursor, batch *queue.Batch, resul
 	if err := batch.Err(); err != nil {
 		return err
 	}
+	h.metrics.Delivered.Add(float64(len(batch.Leased)))
 	for _, leased := range batch.Leased {
-		h.metrics.Delivered.Inc()
 		if leased.Attempt > 1 {
 			h.metrics.Redelivered.Inc()
 		}

@@ -92,7 +92,7 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 	if err := h.consume.rememberFilter(cursor, selection); err != nil {
 		return err
 	}
-	if cursor.AwaitsStart(name.Id) {
+	if cursor.Queue(name.Id).AwaitsStart() {
 		if err := h.move(cursor, name.Id, command.From, nil, result); err != nil || result.Unfinished {
 			return err
 		}
@@ -100,22 +100,22 @@ func (h *pullHandler) pull(command *statepb.Pull, result *statepb.Result) error 
 	if command.Commit != nil {
 		h.ackQueue(cursor, name.Id, *command.Commit)
 	}
-	if command.From > cursor.Frontier(name.Id) {
+	if command.From > cursor.Queue(name.Id).Frontier() {
 		return nil
 	}
 	pull := s.PullOf(cursor, command)
 	if pull.Orderly {
 		cursor.OrderByQueue()
 	}
-	batch, next := cursor.Pull(pull, h.pollFor(command, "", selection))
+	batch, next := cursor.Queue(name.Id).Pull(pull, h.pollFor(command, selection))
 	result.Next = next
 	return h.consume.deliver(cursor, batch, result)
 }
 
-func (h *pullHandler) pollFor(command *statepb.Pull, holder string, selection *statepb.Filter) queue.Poll {
+func (h *pullHandler) pollFor(command *statepb.Pull, selection *statepb.Filter) queue.Poll {
 	return queue.Poll{
 		MaxMessages: int(command.GetMaxMessages()), MaxBytes: uint64(min(cmp.Or(command.GetMaxBytes(), leaseBytes), leaseBytes)),
-		Filter: selection, MatchesSQL: sqlMatcher(&h.state.View), Spent: h.consume.filterWork, Holder: holder, Clock: h.state.Root.Clock,
+		Filter: selection, MatchesSQL: sqlMatcher(&h.state.View), Spent: h.consume.filterWork, Clock: h.state.Root.Clock,
 	}
 }
 
@@ -129,14 +129,15 @@ func (h *pullHandler) pullRetries(group *statepb.Group, command *statepb.Pull, r
 		h.ackRetries(group, retries, *command.Commit)
 	}
 	if source, before := retries.FirstHeld(command.From, group.RetryEnd); source != nil {
-		batch, next := source.Cursor.RepeatRetries(h.pollFor(command, retries.Holder, source.Filter), command.From, before)
+		batch, next := source.Cursor.PulledBy(retries.Holder).RepeatRetries(h.pollFor(command, source.Filter), command.From, before)
 		result.Next = next
 		return h.consume.deliver(source.Cursor, batch, result)
 	}
 	turn := int(result.Index % uint64(max(len(retries.Sources), 1)))
 	for _, source := range slices.Concat(retries.Sources[turn:], retries.Sources[:turn]) {
-		if ready, _ := source.Cursor.RetriesReady(retries.Holder, source.Filter, h.state.Root.Clock); ready {
-			batch := source.Cursor.PullRetries(h.pollFor(command, retries.Holder, source.Filter), group.RetryEnd)
+		held := source.Cursor.PulledBy(retries.Holder)
+		if ready, _ := held.RetriesReady(source.Filter, h.state.Root.Clock); ready {
+			batch := held.PullRetries(h.pollFor(command, source.Filter), group.RetryEnd)
 			group.RetryEnd += uint64(len(batch.Leased))
 			h.state.Catalog.StoreGroup(group)
 			result.Next = group.RetryEnd
@@ -159,7 +160,7 @@ func (h *pullHandler) commit(command *statepb.Commit, result *statepb.Result) er
 	topic, _ := s.Catalog.Topics.Get(name.Topic)
 	cursor := s.Queues.Cursor(group.GetId(), topic.GetId())
 	switch {
-	case command.Start && (cursor == nil || !cursor.AwaitsStart(name.Id)):
+	case command.Start && (cursor == nil || !cursor.Queue(name.Id).AwaitsStart()):
 		return nil
 	case !command.Start && !s.CommitsPlainly(group.GetId(), cursor, name):
 		if cursor != nil {
@@ -174,7 +175,7 @@ func (h *pullHandler) commit(command *statepb.Commit, result *statepb.Result) er
 	if cursor, err = h.cursorFor(group, topic, nil); err != nil {
 		return err
 	}
-	if cursor.AwaitsStart(name.Id) { // The group skips what is before its start, whatever the filters.
+	if cursor.Queue(name.Id).AwaitsStart() { // The group skips what is before its start, whatever the filters.
 		return h.move(cursor, name.Id, command.Offset, nil, result)
 	}
 	selection := s.CommitFilter(group.Id, cursor, command)
@@ -190,8 +191,8 @@ func (h *pullHandler) move(cursor *queue.Cursor, id uint32, to uint64, selection
 	if id >= index.Queues() || to > index.Queue(id).End() {
 		return refusal.NoSuchQueueOffset(s.Catalog.TopicsByID[cursor.Topic].Name, id, to, index.Queues(), index.Queue(id).End())
 	}
-	starting := cursor.AwaitsStart(id)
-	finished, batch := cursor.Move(id, to, h.pollFor(nil, "", selection))
+	starting := cursor.Queue(id).AwaitsStart()
+	finished, batch := cursor.Queue(id).Move(to, h.pollFor(nil, selection))
 	if !starting {
 		h.metrics.Acked.Add(float64(finished))
 	}
@@ -203,7 +204,7 @@ func (h *pullHandler) move(cursor *queue.Cursor, id uint32, to uint64, selection
 
 // ackQueue ignores an offset that no pull has answered with. It dates from before a reset or a lapse.
 func (h *pullHandler) ackQueue(cursor *queue.Cursor, id uint32, offset uint64) {
-	if offset <= cursor.Frontier(id) {
+	if offset <= cursor.Queue(id).Frontier() {
 		h.ack(cursor, queue.QueueHolder(id), offset)
 	}
 }
@@ -217,7 +218,7 @@ func (h *pullHandler) ackRetries(group *statepb.Group, retries state.Retries, of
 }
 
 func (h *pullHandler) ack(cursor *queue.Cursor, holder string, before uint64) {
-	if acked := cursor.AckPulled(holder, before, h.state.Root.Clock); acked > 0 {
+	if acked := cursor.PulledBy(holder).Ack(before, h.state.Root.Clock); acked > 0 {
 		h.metrics.Acked.Add(float64(acked))
 		h.state.Changes.AddCursor(cursor)
 	}
@@ -259,7 +260,7 @@ func (h *pullHandler) lapse(command *statepb.Lapse, result *statepb.Result) erro
 	s := h.state
 	for _, holder := range command.Holders {
 		if cursor := s.Queues.Cursor(holder.GroupId, holder.TopicId); cursor != nil && result.Count < queue.MaxPulled {
-			result.Count += uint32(cursor.Lapse(holder.Name, s.Root.Clock))
+			result.Count += uint32(cursor.PulledBy(holder.Name).Lapse(s.Root.Clock))
 			s.Changes.AddCursor(cursor)
 		}
 	}

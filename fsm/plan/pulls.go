@@ -66,7 +66,7 @@ func (p *Planner) PeekPull(command *statepb.Pull, lite, hasFilter bool, now int6
 		member, reading := s.Puller(group.GetId(), cursor, name)
 		peek = PullPeek{
 			First: index.Queue(name.Id).First(), End: index.Queue(name.Id).End(), Next: command.From,
-			Member: member, AwaitsStart: cursor != nil && cursor.AwaitsStart(name.Id),
+			Member: member, AwaitsStart: cursor != nil && cursor.Queue(name.Id).AwaitsStart(),
 		}
 		switch {
 		case lite || reading == state.Plainly || reading == state.NotSubscribed && hasFilter:
@@ -93,15 +93,15 @@ func (peek *PullPeek) leasesIn(s *state.State, cursor *queue.Cursor, command *st
 	case peek.AwaitsStart && command.From <= peek.End:
 		peek.Step = PullPropose
 		return nil
-	case command.From > cursor.Frontier(id):
-		peek.Step, peek.Next = PullMoved, cursor.Position(id)
+	case command.From > cursor.Queue(id).Frontier():
+		peek.Step, peek.Next = PullMoved, cursor.Queue(id).Position()
 		return nil
 	}
-	ready, next, err := cursor.PullReady(s.PullOf(cursor, command), clock)
+	ready, next, err := cursor.Queue(id).PullReady(s.PullOf(cursor, command), clock)
 	selection := roster.SubscriptionTo(peek.Member, command.Queue.Topic).Filter
 	if ready || command.Commit != nil && acksInQueue(cursor, id, *command.Commit) || cursor.MustRecord(selection, clock) {
 		peek.Step = PullPropose
-	} else if peek.Next = cursor.Frontier(id); next != queue.Never {
+	} else if peek.Next = cursor.Queue(id).Frontier(); next != queue.Never {
 		peek.WaitMillis = next - clock
 	}
 	return err
@@ -126,7 +126,7 @@ func peekRetries(s *state.State, group *statepb.Group, command *statepb.Pull, cl
 	}
 	peek.Next = peek.End
 	for _, source := range retries.Sources {
-		if ready, next := source.Cursor.RetriesReady(retries.Holder, source.Filter, clock); ready {
+		if ready, next := source.Cursor.PulledBy(retries.Holder).RetriesReady(source.Filter, clock); ready {
 			peek.Step = PullPropose
 		} else if next != queue.Never {
 			peek.WaitMillis = min(cmp.Or(peek.WaitMillis, next-clock), next-clock)
@@ -136,8 +136,8 @@ func peekRetries(s *state.State, group *statepb.Group, command *statepb.Pull, cl
 }
 
 func acksInQueue(cursor *queue.Cursor, id uint32, offset uint64) bool {
-	first, found := cursor.FirstPulled(queue.QueueHolder(id), 0)
-	return found && first < offset && offset <= cursor.Frontier(id)
+	first, found := cursor.Queue(id).Pulled().First(0)
+	return found && first < offset && offset <= cursor.Queue(id).Frontier()
 }
 
 func acksRetries(group *statepb.Group, retries state.Retries, offset uint64) bool {
@@ -170,7 +170,7 @@ func (p *Planner) PeekCommit(command *statepb.Commit) (CommitPeek, error) {
 			return CommitPeek{Needed: cursor != nil && acksInQueue(cursor, name.Id, command.Offset), Holder: queue.QueueHolder(name.Id)}, nil
 		}
 		filters := s.CommitFilter(group.GetId(), cursor, command) != nil
-		return CommitPeek{Needed: cursor == nil || cursor.WouldMove(name.Id, command.Offset, filters), Plain: true}, state.CheckPullable(group, name.Topic)
+		return CommitPeek{Needed: cursor == nil || cursor.Queue(name.Id).WouldMove(command.Offset, filters), Plain: true}, state.CheckPullable(group, name.Topic)
 	})
 }
 

@@ -61,8 +61,8 @@ func describeQueue(index *queue.Index, cursor *queue.Cursor, described *forwardp
 		described.FirstMs = visibleBefore(described.First + 1)
 	}
 	if described.LastMs = visibleBefore(list.End()); cursor != nil {
-		position := cursor.FirstUnfinished(described.Queue)
-		described.Position, described.Pulled = &position, max(position, cursor.Frontier(described.Queue))
+		position := cursor.Queue(described.Queue).FirstUnfinished()
+		described.Position, described.Pulled = &position, max(position, cursor.Queue(described.Queue).Frontier())
 		described.PositionMs = visibleBefore(position)
 	}
 	return err
@@ -90,10 +90,10 @@ func (r *Reader) Position(name *forwardpb.Queue, now int64) (Position, error) {
 			return Position{Offset: new(uint64)}, err
 		} else if cursor := v.Queues.Cursor(group.GetId(), topic.Id); cursor == nil {
 			return Position{Offset: startIn(v, group, topic.Id, name.Queue)}, nil
-		} else if cursor.AwaitsStart(name.Queue) {
+		} else if cursor.Queue(name.Queue).AwaitsStart() {
 			return position, nil
 		} else {
-			position.Offset, end = new(cursor.Position(name.Queue)), cursor.Frontier(name.Queue)
+			position.Offset, end = new(cursor.Queue(name.Queue).Position()), cursor.Queue(name.Queue).Frontier()
 		}
 		if *position.Offset < end {
 			position.HandoverMillis = v.Roster.ChangedClock(group.Id) + handoverMillis - v.ClockAt(now)

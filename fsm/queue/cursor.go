@@ -33,6 +33,8 @@ type Cursor struct {
 	// passed is nil, or the messages that the group finished only because it is a lite one.
 	passed  *roaring64.Bitmap
 	checked checked
+	// dirty says that the cursor is in the changed set.
+	dirty bool
 }
 
 // Lite reports whether the group reads the topic through lite subscriptions.
@@ -55,13 +57,13 @@ func (c *Cursor) leaseAt(offset uint64) *statepb.LeaseState {
 }
 
 func (c *Cursor) hold(offset uint64, lease *statepb.LeaseState) {
+	if isPulled(lease) && len(c.leases.pulled) == 0 {
+		c.shared.pulling[c] = struct{}{}
+	}
 	c.leases.add(offset, lease)
 	c.state.Reach = max(c.state.Reach, offset+1)
 	if lease.LastAttempt {
 		c.shared.onLastAttempt[c] = struct{}{}
-	}
-	if isPulled(lease) {
-		c.shared.pulling[c] = struct{}{}
 	}
 	if lease.Held {
 		c.shared.holding[c] = struct{}{}
@@ -243,7 +245,11 @@ func (c *Cursor) InFlight(clock int64) (count uint64) {
 // Oldest returns the first message of the backlog, which must not be empty.
 func (c *Cursor) Oldest() (Entry, error) { return c.index.Get(c.finished.floor) }
 
-func (c *Cursor) touch() { c.shared.changed[c], c.index.noneReleased = struct{}{}, false }
+func (c *Cursor) touch() {
+	if c.index.noneReleased = false; !c.dirty {
+		c.shared.changed[c], c.dirty = struct{}{}, true
+	}
+}
 
 func (c *Cursor) changed(order uint64) {
 	c.touch()

@@ -43,7 +43,10 @@ type deadline struct {
 }
 
 func (d deadline) compare(other deadline) int {
-	return cmp.Or(cmp.Compare(d.until, other.until), cmp.Compare(d.offset, other.offset))
+	if d.until != other.until {
+		return cmp.Compare(d.until, other.until)
+	}
+	return cmp.Compare(d.offset, other.offset)
 }
 
 // leases is one cursor's leases, indexed by offset and by deadline. A new lease is hot: in
@@ -55,14 +58,16 @@ type leases struct {
 	count  [classes]uint64
 
 	hot      map[uint64]*statepb.LeaseState
+	hotCount [classes]uint64
+	// hotOrder leaves out the endless leases, which no scan would return.
 	hotOrder [classes]*btree.BTreeG[deadline]
 	// No cold lease ends before coldFloor. Scans start there, so they do not pass the same
 	// tombstones again and again.
 	coldFloor [classes]deadline
 	// holders has, hot or cold, the offsets that each push consumer holds.
 	holders map[string]*roaring64.Bitmap
-	// pulled has, for each holder of pulled leases, their topic offsets by queue offset.
-	pulled map[string]*btree.Map[uint64, uint64]
+	// pulled has, hot or cold, the leases that pulls have taken, by holder.
+	pulled map[string]*pulledSet
 }
 
 func (l *leases) leaseKey(offset uint64) kv.Key { return l.prefix.Byte('l').Uint(offset) }
@@ -75,11 +80,8 @@ func (l *leases) orderKey(kind class, d deadline) kv.Key {
 
 func (l *leases) total() uint64 { return l.count[retry] + l.count[lastAttempt] + l.count[parked] }
 
-func (l *leases) hotCount(kind class) uint64 {
-	if l.hotOrder[kind] == nil {
-		return 0
-	}
-	return uint64(l.hotOrder[kind].Len())
+func isEndless(lease *statepb.LeaseState) bool {
+	return lease.UntilClock == Never && classOf(lease) == retry
 }
 
 func (l *leases) get(offset uint64) *statepb.LeaseState {
@@ -111,12 +113,15 @@ func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
 	if l.hot == nil {
 		l.hot = make(map[uint64]*statepb.LeaseState)
 	}
-	if l.hotOrder[kind] == nil {
-		l.hotOrder[kind] = btree.NewBTreeGOptions(
-			func(a, b deadline) bool { return a.compare(b) < 0 }, btree.Options{NoLocks: true})
+	if !isEndless(lease) {
+		if l.hotOrder[kind] == nil {
+			l.hotOrder[kind] = btree.NewBTreeGOptions(
+				func(a, b deadline) bool { return a.compare(b) < 0 }, btree.Options{NoLocks: true})
+		}
+		l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
 	}
 	l.hot[offset] = lease
-	l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
+	l.hotCount[kind]++
 	l.count[kind]++
 	l.shared.hotLeases++
 	if lease.Held {
@@ -139,7 +144,10 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	}
 	if l.hot[offset] != nil {
 		delete(l.hot, offset)
-		l.hotOrder[kind].Delete(end)
+		if !isEndless(lease) {
+			l.hotOrder[kind].Delete(end)
+		}
+		l.hotCount[kind]--
 		l.shared.hotLeases--
 		return
 	}
@@ -169,7 +177,7 @@ func (l *leases) spill() {
 		}
 	}
 	l.shared.hotLeases -= len(l.hot)
-	l.hot, l.hotOrder = nil, [classes]*btree.BTreeG[deadline]{}
+	l.hot, l.hotCount, l.hotOrder = nil, [classes]uint64{}, [classes]*btree.BTreeG[deadline]{}
 }
 
 // expired returns the first leases of a class that have run out, and a time
@@ -188,11 +196,11 @@ func (l *leases) expired(kind class, clock int64, limit int) (found []deadline, 
 			return true
 		}
 	}
-	if l.hotCount(kind) > 0 {
+	if l.hotOrder[kind] != nil {
 		l.hotOrder[kind].Scan(collect())
 	}
 	switch {
-	case l.count[kind] == l.hotCount(kind):
+	case l.count[kind] == l.hotCount[kind]:
 		l.coldFloor[kind] = deadline{until: Never}
 	case l.coldFloor[kind].until > clock:
 		next = min(next, l.coldFloor[kind].until)

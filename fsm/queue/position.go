@@ -8,53 +8,68 @@ import "github.com/ferrymq/ferry/internal/pb/statepb"
 // movedEntries bounds the messages that one Move finishes or reopens. Replicas must agree on it.
 const movedEntries = 8192
 
-func (c *Cursor) progress(queue uint32) *statepb.QueueProgress {
-	for len(c.state.Queues) <= int(queue) {
-		c.state.Queues = append(c.state.Queues, &statepb.QueueProgress{})
-	}
-	return c.state.Queues[queue]
-}
-
-func (c *Cursor) storedProgress(queue uint32) *statepb.QueueProgress {
-	if int(queue) < len(c.state.Queues) {
-		return c.state.Queues[queue]
-	}
-	return nil
-}
-
 // LetClientStart leaves it to the first pull of each of the topic's queues to say where a new
 // cursor starts. A queue that is added later is read from its start.
 func (c *Cursor) LetClientStart(queues uint32) { c.state.ClientStarts = queues }
 
-// AwaitsStart reports whether that pull is still to come.
-func (c *Cursor) AwaitsStart(queue uint32) bool {
-	return queue < c.state.ClientStarts && !c.storedProgress(queue).GetStarted()
-}
-
 // PullsLease reports whether the group's last classic consumer was a push consumer.
 func (c *Cursor) PullsLease() bool { return c.state.PullsLease }
 
+// QueueCursor is a cursor's progress in one queue of its topic.
+type QueueCursor struct {
+	cursor *Cursor
+	id     uint32
+}
+
+// Queue returns the cursor's progress in a queue.
+func (c *Cursor) Queue(id uint32) QueueCursor { return QueueCursor{c, id} }
+
+// Pulled returns the leases that the queue holds.
+func (q QueueCursor) Pulled() Holding { return q.cursor.PulledBy(QueueHolder(q.id)) }
+
+func (q QueueCursor) list() List { return q.cursor.index.Queue(q.id) }
+
+func (q QueueCursor) progress() *statepb.QueueProgress {
+	state := q.cursor.state
+	for len(state.Queues) <= int(q.id) {
+		state.Queues = append(state.Queues, &statepb.QueueProgress{})
+	}
+	return state.Queues[q.id]
+}
+
+func (q QueueCursor) storedProgress() *statepb.QueueProgress {
+	if queues := q.cursor.state.Queues; int(q.id) < len(queues) {
+		return queues[q.id]
+	}
+	return nil
+}
+
+// AwaitsStart reports whether the queue's first pull is still to say where the cursor starts.
+func (q QueueCursor) AwaitsStart() bool {
+	return q.id < q.cursor.state.ClientStarts && !q.storedProgress().GetStarted()
+}
+
 // Frontier is the queue offset from which a pull takes new messages.
-func (c *Cursor) Frontier(queue uint32) uint64 {
-	list, stored := c.index.Queue(queue), c.storedProgress(queue).GetFrontier()
-	if stored == list.End() || stored >= list.extent.Stored && list.At(stored) >= c.finished.floor {
+func (q QueueCursor) Frontier() uint64 {
+	list, stored := q.list(), q.storedProgress().GetFrontier()
+	if stored == list.End() || stored >= list.extent.Stored && list.At(stored) >= q.cursor.finished.floor {
 		return stored
 	}
-	return list.Search(c.finished.floor)
+	return list.Search(q.cursor.finished.floor)
 }
 
 // Position is the queue offset at which a consumer that takes over a queue starts.
-func (c *Cursor) Position(queue uint32) uint64 {
-	if first, found := c.FirstPulled(QueueHolder(queue), 0); found {
+func (q QueueCursor) Position() uint64 {
+	if first, found := q.Pulled().First(0); found {
 		return first
 	}
-	return c.Frontier(queue)
+	return q.Frontier()
 }
 
 // FirstUnfinished is Position, past a bounded run of messages that other consumers have finished.
-func (c *Cursor) FirstUnfinished(queue uint32) uint64 {
-	list, at := c.index.Queue(queue), c.Position(queue)
-	for end := min(list.End(), at+movedEntries); at < end && c.finished.has(list.At(at)); {
+func (q QueueCursor) FirstUnfinished() uint64 {
+	list, at := q.list(), q.Position()
+	for end := min(list.End(), at+movedEntries); at < end && q.cursor.finished.has(list.At(at)); {
 		at++
 	}
 	return at
@@ -62,34 +77,34 @@ func (c *Cursor) FirstUnfinished(queue uint32) uint64 {
 
 // committed is the position that Move starts from. Once a queue has started, that is where its own
 // consumer left it, so that a repeated commit reopens nothing that others have finished since.
-func (c *Cursor) committed(queue uint32) uint64 {
-	progress := c.storedProgress(queue)
-	if _, pulled := c.FirstPulled(QueueHolder(queue), 0); pulled || !progress.GetStarted() {
-		return c.Position(queue)
+func (q QueueCursor) committed() uint64 {
+	progress := q.storedProgress()
+	if _, pulled := q.Pulled().First(0); pulled || !progress.GetStarted() {
+		return q.Position()
 	}
-	return max(progress.Frontier, c.index.Queue(queue).First())
+	return max(progress.Frontier, q.list().First())
 }
 
 // WouldMove reports whether Move may change anything, for a consumer with or without a filter.
-func (c *Cursor) WouldMove(queue uint32, to uint64, filters bool) bool {
-	list, progress := c.index.Queue(queue), c.storedProgress(queue)
-	return !progress.GetStarted() || c.state.PullsLease || max(to, list.First()) != c.committed(queue) ||
+func (q QueueCursor) WouldMove(to uint64, filters bool) bool {
+	list, progress := q.list(), q.storedProgress()
+	return !progress.GetStarted() || q.cursor.state.PullsLease || max(to, list.First()) != q.committed() ||
 		filters && max(to, progress.UnwantedEnd) < list.End()
 }
 
 // Move is the commit of a consumer that reads without leases. It finishes the messages that a queue's
 // position passes on its way up, or reopens those on its way down. The poll has that consumer's
 // filter. To is at most the queue's end. An unfinished move goes on when it is repeated.
-func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batch) {
-	list := c.index.Queue(queue)
-	at, to := c.committed(queue), max(to, list.First())
-	progress := c.progress(queue)
+func (q QueueCursor) Move(to uint64, poll Poll) (finished int, _ *Batch) {
+	c, list := q.cursor, q.list()
+	at, to := q.committed(), max(to, list.First())
+	progress := q.progress()
 	if at > to {
 		progress.UnwantedEnd = 0
 	}
-	c.Lapse(QueueHolder(queue), poll.Clock)
+	q.Pulled().Lapse(poll.Clock)
 	poll.MaxMessages = 1
-	b := c.newPull(poll)
+	b := q.Pulled().newPull(poll)
 	for ; at < to && b.looked < movedEntries && !b.Full(); at, b.looked = at+1, b.looked+1 {
 		if b.pass(list.At(at)) {
 			finished++
@@ -99,7 +114,7 @@ func (c *Cursor) Move(queue uint32, to uint64, poll Poll) (finished int, _ *Batc
 		b.reopen(list.At(at - 1))
 	}
 	// Until a queue has started, a move that was cut short goes on from its frontier.
-	progress.Frontier, progress.Started, c.state.PullsLease = at, at == to || !c.AwaitsStart(queue), false
+	progress.Frontier, progress.Started, c.state.PullsLease = at, at == to || !q.AwaitsStart(), false
 	done := at == to && (poll.Filter == nil || b.skipUnwanted(list, progress))
 	b.dropUnwanted()
 	b.Unfinished = !done

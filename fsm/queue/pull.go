@@ -18,31 +18,31 @@ const (
 	peekedEntries = 256
 )
 
-// Pull says which queue a classic push consumer reads. From is at most the queue's frontier.
+// Pull says how a classic push consumer reads a queue. From is at most the queue's frontier.
 type Pull struct {
-	Queue uint32
-	From  uint64
+	From uint64
 	// Orderly passes over no message that another consumer has, but waits for it.
 	Orderly bool
 }
 
-// newPull needs the poll's limits, filter, clock and holder.
-func (c *Cursor) newPull(poll Poll) *Batch {
+// newPull needs the poll's limits, filter and clock.
+func (h Holding) newPull(poll Poll) *Batch {
 	// The consumer's send-back says when the attempts are used up.
-	poll.Until, poll.MaxAttempts = Never, math.MaxUint32
-	c.touch()
-	return &Batch{cursor: c, poll: poll, queueOffset: new(uint64)}
+	poll.Holder, poll.Until, poll.MaxAttempts = h.holder, Never, math.MaxUint32
+	h.cursor.touch()
+	return &Batch{cursor: h.cursor, poll: poll, queueOffset: new(uint64)}
 }
 
-// Pull leases a queue's next messages, and returns where the next pull starts.
-func (c *Cursor) Pull(pull Pull, poll Poll) (_ *Batch, next uint64) {
-	poll.Holder, c.state.PullsLease = QueueHolder(pull.Queue), true
-	b, list, progress := c.newPull(poll), c.index.Queue(pull.Queue), c.progress(pull.Queue)
-	progress.Frontier, progress.Started = c.Frontier(pull.Queue), true
+// Pull leases the queue's next messages, and returns where the next pull starts.
+func (q QueueCursor) Pull(pull Pull, poll Poll) (_ *Batch, next uint64) {
+	c, held := q.cursor, q.Pulled()
+	c.state.PullsLease = true
+	b, list, progress := held.newPull(poll), q.list(), q.progress()
+	progress.Frontier, progress.Started = q.Frontier(), true
 	if next, stopped := b.repeat(pull.From, Never); stopped {
 		return b, next
 	}
-	b.poll.MaxMessages = min(b.poll.MaxMessages, len(b.Leased)+c.room(poll.Holder))
+	b.poll.MaxMessages = min(b.poll.MaxMessages, len(b.Leased)+held.room())
 	c.state.Next = c.unseen()
 	c.noteFilter(poll.Filter)
 	for skipped := 0; progress.Frontier < list.End() && skipped < skippedEntries; progress.Frontier++ {
@@ -115,7 +115,7 @@ func freeAt(lease *statepb.LeaseState) int64 {
 func (b *Batch) repeat(from, before uint64) (next uint64, stopped bool) {
 	c := b.cursor
 	for {
-		queueOffset, offset, found := c.leases.firstPulled(b.poll.Holder, from)
+		queueOffset, offset, found := c.PulledBy(b.poll.Holder).first(from)
 		if !found || queueOffset >= before {
 			return 0, false
 		}
@@ -136,15 +136,15 @@ func (b *Batch) repeat(from, before uint64) (next uint64, stopped bool) {
 }
 
 // PullReady reports whether a pull would do something now, and otherwise when it may.
-func (c *Cursor) PullReady(pull Pull, clock int64) (ready bool, next int64, _ error) {
-	holder, list := QueueHolder(pull.Queue), c.index.Queue(pull.Queue)
+func (q QueueCursor) PullReady(pull Pull, clock int64) (ready bool, next int64, _ error) {
+	c, held, list := q.cursor, q.Pulled(), q.list()
 	if pull.Orderly && !c.state.QueueOrder { // Polls must keep the order before a message comes.
 		return true, Never, nil
 	}
-	if _, repeats := c.FirstPulled(holder, pull.From); repeats || c.room(holder) == 0 {
+	if _, repeats := held.First(pull.From); repeats || held.room() == 0 {
 		return repeats, Never, nil
 	}
-	frontier := c.Frontier(pull.Queue)
+	frontier := q.Frontier()
 	for at := frontier; at < list.End(); at++ {
 		offset := list.At(at)
 		if at-frontier == peekedEntries {
@@ -162,34 +162,4 @@ func (c *Cursor) PullReady(pull Pull, clock int64) (ready bool, next int64, _ er
 		}
 	}
 	return false, Never, nil
-}
-
-// RepeatRetries hands out again what the poll's holder has from the retry queue, in a range of
-// that queue's offsets. It returns where the next pull starts.
-func (c *Cursor) RepeatRetries(poll Poll, from, before uint64) (_ *Batch, next uint64) {
-	b := c.newPull(poll)
-	if next, stopped := b.repeat(from, before); stopped {
-		return b, next
-	}
-	return b, before
-}
-
-// PullRetries leases the messages whose leases have run out, and those that are parked for the
-// poll's filter. They get the retry queue's offsets from end on.
-func (c *Cursor) PullRetries(poll Poll, end uint64) *Batch {
-	poll.MaxMessages = min(poll.MaxMessages, c.room(poll.Holder))
-	b := c.newPull(poll)
-	*b.queueOffset = end
-	b.offerWaiting()
-	return b
-}
-
-// RetriesReady reports whether PullRetries would do something now, and otherwise when it may.
-func (c *Cursor) RetriesReady(holder string, polled *statepb.Filter, clock int64) (ready bool, next int64) {
-	if c.room(holder) == 0 {
-		return false, Never
-	}
-	due, next := c.leases.expired(retry, clock, 1)
-	waiting := c.waitingFor(polled)
-	return len(due) > 0 || waiting != nil && !waiting.IsEmpty(), next
 }

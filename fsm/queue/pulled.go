@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/tidwall/btree"
-
-	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -24,52 +21,6 @@ func QueueHolder(queue uint32) string { return "queue " + strconv.FormatUint(uin
 
 func isPulled(lease *statepb.LeaseState) bool { return lease != nil && lease.QueueOffset != nil }
 
-func (l *leases) pulledKey(offset uint64) kv.Key { return l.prefix.Byte('n').Uint(offset) }
-
-func (l *leases) addPulled(holder string, queueOffset, offset uint64) {
-	if l.pulled == nil {
-		l.pulled = make(map[string]*btree.Map[uint64, uint64])
-	}
-	if l.pulled[holder] == nil {
-		l.pulled[holder] = &btree.Map[uint64, uint64]{}
-	}
-	l.pulled[holder].Set(queueOffset, offset)
-}
-
-func (l *leases) removePulled(holder string, queueOffset uint64) {
-	if l.pulled[holder].Delete(queueOffset); l.pulled[holder].Len() == 0 {
-		delete(l.pulled, holder)
-	}
-}
-
-func (l *leases) pulledCount() (count uint64) {
-	for _, offsets := range l.pulled {
-		count += uint64(offsets.Len())
-	}
-	return count
-}
-
-func (l *leases) loadPulled() {
-	l.shared.kv.ScanPrefix(l.prefix.Byte('n'), func(key kv.Key, value []byte) bool {
-		var queueOffset uint64
-		offset, _ := key.CutUint()
-		holder := kv.CutVarints(value, &queueOffset)
-		l.addPulled(string(holder), queueOffset, offset)
-		return true
-	})
-}
-
-// firstPulled returns a holder's first lease from a queue offset on.
-func (l *leases) firstPulled(holder string, from uint64) (queueOffset, offset uint64, found bool) {
-	if offsets := l.pulled[holder]; offsets != nil {
-		offsets.Ascend(from, func(key, value uint64) bool {
-			queueOffset, offset, found = key, value, true
-			return false
-		})
-	}
-	return queueOffset, offset, found
-}
-
 // pulledAt returns a message's lease if a pull took it.
 func (c *Cursor) pulledAt(offset uint64) *statepb.LeaseState {
 	if len(c.leases.pulled) > 0 {
@@ -80,27 +31,36 @@ func (c *Cursor) pulledAt(offset uint64) *statepb.LeaseState {
 	return nil
 }
 
-// FirstPulled returns the queue offset of a holder's first lease from a queue offset on.
-func (c *Cursor) FirstPulled(holder string, from uint64) (queueOffset uint64, found bool) {
-	queueOffset, _, found = c.leases.firstPulled(holder, from)
-	return queueOffset, found
-}
-
 // PulledHolders lists, in order, the holders of the leases that pulls have taken.
 func (c *Cursor) PulledHolders() []string { return slices.Sorted(maps.Keys(c.leases.pulled)) }
 
-// room is how many more leases a holder may take.
-func (c *Cursor) room(holder string) int {
-	if offsets := c.leases.pulled[holder]; offsets != nil {
-		return MaxPulled - offsets.Len()
-	}
-	return MaxPulled
+// Holding is the leases that pulls have taken from a cursor for one holder.
+type Holding struct {
+	cursor *Cursor
+	holder string
 }
 
-// AckPulled acks a holder's leases below a queue offset.
-func (c *Cursor) AckPulled(holder string, before uint64, clock int64) (acked int) {
+// PulledBy returns a holder's leases.
+func (c *Cursor) PulledBy(holder string) Holding { return Holding{c, holder} }
+
+func (h Holding) first(from uint64) (queueOffset, offset uint64, found bool) {
+	return h.cursor.leases.pulled[h.holder].first(from)
+}
+
+// First returns the queue offset of the first lease from a queue offset on.
+func (h Holding) First(from uint64) (queueOffset uint64, found bool) {
+	queueOffset, _, found = h.first(from)
+	return queueOffset, found
+}
+
+// room is how many more leases the holder may take.
+func (h Holding) room() int { return MaxPulled - h.cursor.leases.pulled[h.holder].len() }
+
+// Ack acks the leases below a queue offset.
+func (h Holding) Ack(before uint64, clock int64) (acked int) {
+	c := h.cursor
 	for ; ; acked++ {
-		queueOffset, offset, found := c.leases.firstPulled(holder, 0)
+		queueOffset, offset, found := h.first(0)
 		if !found || queueOffset >= before {
 			return acked
 		}
@@ -112,16 +72,16 @@ func (c *Cursor) AckPulled(holder string, before uint64, clock int64) (acked int
 	}
 }
 
-// Lapse ends a holder's leases, and spends no attempt.
-func (c *Cursor) Lapse(holder string, clock int64) (lapsed int) {
-	fromQueue := false
+// Lapse ends the leases, and spends no attempt.
+func (h Holding) Lapse(clock int64) (lapsed int) {
+	c, fromQueue := h.cursor, false
 	for queue, progress := range c.state.Queues {
-		if first, found := c.FirstPulled(holder, 0); found && holder == QueueHolder(uint32(queue)) {
+		if first, found := h.First(0); found && h.holder == QueueHolder(uint32(queue)) {
 			progress.Frontier, fromQueue = first, true
 		}
 	}
 	for ; ; lapsed++ {
-		_, offset, found := c.leases.firstPulled(holder, 0)
+		_, offset, found := h.first(0)
 		if !found {
 			return lapsed
 		}

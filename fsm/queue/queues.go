@@ -341,7 +341,7 @@ func (q *Queues) Flush() {
 		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
 		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.filters.encode(q.shared)
 		q.kv.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
-		state.Finished, state.Passed, state.Selectors = nil, nil, nil
+		state.Finished, state.Passed, state.Selectors, c.dirty = nil, nil, nil, false
 	}
 	clear(q.unflushed)
 	clear(q.changed)

@@ -108,7 +108,7 @@ func (v *View) MemberFilters(cursor *queue.Cursor) iter.Seq[*statepb.Filter] {
 func (v *View) PullOf(cursor *queue.Cursor, command *statepb.Pull) queue.Pull {
 	name := command.Queue
 	locked := v.Roster.LockOn(cursor.Group, roster.Queue{Topic: name.Topic, ID: name.Id}) != nil
-	return queue.Pull{Queue: name.Id, From: command.From, Orderly: locked || cursor.OrdersByQueue()}
+	return queue.Pull{From: command.From, Orderly: locked || cursor.OrdersByQueue()}
 }
 
 // Retries is a group's retry queue, as one member sees it. The queue is virtual: each delivery
@@ -169,7 +169,7 @@ func sameSubscription(a, b *statepb.Subscription) bool {
 func (r Retries) FirstHeld(from, end uint64) (source *RetrySource, before uint64) {
 	first, before := end, end
 	for i := range r.Sources {
-		switch at, found := r.Sources[i].Cursor.FirstPulled(r.Holder, from); {
+		switch at, found := r.Sources[i].Cursor.PulledBy(r.Holder).First(from); {
 		case found && at < first:
 			source, first, before = &r.Sources[i], at, first
 		case found:
@@ -184,7 +184,7 @@ func (v *View) RetryPosition(group *statepb.Group) uint64 {
 	position := group.GetRetryEnd()
 	for cursor := range v.Queues.CursorsOf(group.GetId()) {
 		for _, holder := range cursor.PulledHolders() {
-			if first, _ := cursor.FirstPulled(holder, 0); IsRetryHolder(holder) {
+			if first, _ := cursor.PulledBy(holder).First(0); IsRetryHolder(holder) {
 				position = min(position, first)
 			}
 		}
