@@ -57,7 +57,8 @@ func (p *Planner) PeekPull(command *statepb.Pull, lite, hasFilter bool, now int6
 		}
 		topic, err := s.UsableTopic(name.Topic)
 		if err != nil || topic == nil || !s.Queues.Index(topic.Id).Listed() {
-			return PullPeek{Step: PullList}, err
+			member, _ := s.Puller(group.GetId(), nil, name)
+			return PullPeek{Step: PullList, Member: member}, err
 		}
 		index, cursor := s.Queues.Index(topic.Id), s.Queues.Cursor(group.GetId(), topic.Id)
 		if name.Id >= index.Queues() {

@@ -83,11 +83,11 @@ var stated = map[string]string{
 	"Users; grants of one user":                      "Users GrantsPerUser",
 	"Nodes":                                          "MaxNodes",
 
-	"Classic consumers in one group; in the cluster":         "ConsumersInGroup ConsumersInCluster ConsumerBytes",
-	"Topics of one classic consumer":                         "consumerTopics subscriptionBytes",
-	"Producer groups; consumer groups of one classic client": "heartbeatProducers heartbeatConsumers",
-	"Consumer groups of all classic connections to one node": "nodeMemberships",
-	"Locked queues; queues in one lock request":              "QueueLocks queuesInALock",
+	"Classic consumers in one group; in the cluster":                        "ConsumersInGroup ConsumersInCluster ConsumerBytes",
+	"Topics of one classic consumer":                                        "consumerTopics subscriptionBytes",
+	"Producer groups; consumer groups of one classic client":                "heartbeatProducers heartbeatConsumers",
+	"Consumer groups; subscriptions of all classic connections to one node": "nodeMemberships nodeSubscriptions",
+	"Locked queues; queues in one lock request":                             "QueueLocks queuesInALock",
 
 	"Connections to the client port":     "DefaultMaxConnections connectionShare",
 	"Connections to the HTTP port":       "MaxHTTPConnections",

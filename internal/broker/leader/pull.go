@@ -47,6 +47,7 @@ type pull struct {
 	command *statepb.Pull
 	end     time.Time
 	waiter  waiter
+	assumed assumedMember
 }
 
 func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
@@ -54,6 +55,9 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 		peek, err := p.fsm.Plan().PeekPull(p.command, p.request.Lite, p.request.Filter != nil, p.shard.Now())
 		if err != nil {
 			return nil, err
+		}
+		if p.assumed.changed(p.request, peek.Member) {
+			return &forwardpb.PullResponse{First: peek.First, End: peek.End, Next: p.command.From}, nil
 		}
 		p.holders.heard(p.command.Queue, peek.Holder)
 		response, over := &forwardpb.PullResponse{First: peek.First, End: peek.End, Next: peek.Next}, time.Until(p.end) <= 0

@@ -41,13 +41,27 @@ func (f plainFilters) note(queue *statepb.GroupQueue, selection *statepb.Filter)
 	if filter.Same(f.of(queue), selection) {
 		return
 	}
-	// The texts share the memory of a request.
-	kept := &statepb.Filter{TagHashes: selection.GetTagHashes(), Tags: strings.Clone(selection.GetTags()), Sql: strings.Clone(selection.GetSql())}
-	if key := (plainQueue{strings.Clone(queue.Group), strings.Clone(queue.Topic), queue.Id}); selection == nil {
-		f.last.Remove(key)
-	} else {
-		f.last.Add(key, kept)
+	if selection == nil {
+		f.last.Remove(plainQueue{queue.Group, queue.Topic, queue.Id})
+		return
 	}
+	// The texts share the memory of a request.
+	kept := &statepb.Filter{TagHashes: selection.TagHashes, Tags: strings.Clone(selection.Tags), Sql: strings.Clone(selection.Sql)}
+	f.last.Add(plainQueue{strings.Clone(queue.Group), strings.Clone(queue.Topic), queue.Id}, kept)
+}
+
+// assumedMember is whom a pull was first taken to be from, if no heartbeat on its connection has said.
+type assumedMember struct {
+	noted       bool
+	fingerprint uint64
+}
+
+// changed reports whether such a pull must end, because its client may have subscribed anew since it sent it.
+func (a *assumedMember) changed(request *forwardpb.PullRequest, member *statepb.Consumer) bool {
+	if !a.noted {
+		a.noted, a.fingerprint = true, member.GetFingerprint()
+	}
+	return request.Queue.ClientId == "" && !request.Lite && a.fingerprint != member.GetFingerprint()
 }
 
 // plainFilter is the pull's own filter, or else that of its member's heartbeat.

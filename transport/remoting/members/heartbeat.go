@@ -73,18 +73,20 @@ func (h handlers) heartbeat(call *serve.Call) (*remoting.Frame, error) {
 	var (
 		joins    []*statepb.JoinRoster
 		refusals []error
+		filters  = make(map[string]groupFilters)
 	)
 	for _, consumer := range data.Consumers {
 		if join, err := joinOf(call, data.ClientID, consumer); err != nil {
 			refusals = append(refusals, err)
 		} else {
-			joins = append(joins, join)
+			joins, filters[join.Group] = append(joins, join), consumer.filters(join.Consumer, call.Namespace)
 		}
 	}
 	// The connection is listed first, so that it gets the notice of its own join.
 	if err := h.presence.set(call.Conn, call.Namespace, joins); err != nil {
 		return nil, err
 	}
+	filtersOf(call.Conn).set(filters, call.Arrived())
 	for _, join := range joins {
 		if err := h.broker.JoinRoster(call, join); err != nil {
 			if refusals = append(refusals, err); !mayPass(err) {

@@ -23,6 +23,8 @@ const (
 	lockTrust = 32 * time.Second
 	// nodeMemberships bounds the pairs of a connection and a consumer group on one node.
 	nodeMemberships = 100_000
+	// nodeSubscriptions bounds the topics of those pairs.
+	nodeSubscriptions = 1_000_000
 )
 
 // Presence knows which members of groups are connected to this node. It implements broker.ClassicConsumers.
@@ -32,7 +34,8 @@ type Presence struct {
 	mu      sync.Mutex
 	byGroup map[string]map[*serve.Conn]*membership
 	byConn  map[*serve.Conn]map[string]*membership
-	count   int
+	// count is of memberships, and topics of their subscriptions.
+	count, topics int
 	// departed has when each member left a connection by its own act, by broker.MemberKey.
 	departed map[uint64]time.Time
 	prunedAt time.Time
@@ -47,6 +50,7 @@ type membership struct {
 	// These are from its latest heartbeat.
 	kind        statepb.ConsumerKind
 	fingerprint uint64
+	topics      int
 	// These are the times of its first and latest heartbeats, and of its latest request for locks.
 	first, last, locking time.Time
 }
@@ -66,6 +70,16 @@ func (p *Presence) set(conn *serve.Conn, namespace serve.Namespace, joins []*sta
 	old, now := p.byConn[conn], p.now()
 	if p.count-len(old)+len(joins) > nodeMemberships {
 		return fault.New(apipb.Code_LIMIT_REACHED, "this node's connections are in %d consumer groups in all, and the limit is %d; stop some consumers", p.count, nodeMemberships)
+	}
+	topics := p.topics
+	for _, m := range old {
+		topics -= m.topics
+	}
+	for _, join := range joins {
+		topics += len(join.Consumer.Subscriptions)
+	}
+	if topics > nodeSubscriptions {
+		return fault.New(apipb.Code_LIMIT_REACHED, "this node's connections would have %d subscriptions in all, and the limit is %d; stop some consumers", topics, nodeSubscriptions)
 	}
 	if old == nil {
 		if len(joins) == 0 {
@@ -90,6 +104,7 @@ func (p *Presence) set(conn *serve.Conn, namespace serve.Namespace, joins []*sta
 			p.add(join.Group, m)
 		}
 		m.kind, m.fingerprint, m.last = join.Consumer.Kind, join.Consumer.Fingerprint, now
+		p.topics, m.topics = p.topics-m.topics+len(join.Consumer.Subscriptions), len(join.Consumer.Subscriptions)
 		delete(p.departed, m.key)
 	}
 	p.publish(conn)
@@ -113,7 +128,7 @@ func (p *Presence) drop(conn *serve.Conn, group string, byClient bool) {
 	if delete(p.byGroup[group], conn); len(p.byGroup[group]) == 0 {
 		delete(p.byGroup, group)
 	}
-	p.count--
+	p.count, p.topics = p.count-1, p.topics-m.topics
 	if p.prune(); byClient && len(p.departed) < nodeMemberships {
 		p.departed[m.key] = p.now()
 	}
@@ -128,15 +143,7 @@ func (p *Presence) prune() {
 
 // publish tells other handlers a connection's groups.
 func (p *Presence) publish(conn *serve.Conn) {
-	fingerprints := make(map[string]uint64)
-	for group, m := range p.byConn[conn] {
-		if m.kind != statepb.ConsumerKind_CONSUMER_KIND_PULL { // Its pulls carry their filters.
-			fingerprints[group] = m.fingerprint
-		}
-	}
-	conn.ChangeClient(func(client *serve.Client) {
-		client.Consumers, client.Fingerprints = slices.Sorted(maps.Keys(p.byConn[conn])), fingerprints
-	})
+	conn.ChangeClient(func(client *serve.Client) { client.Consumers = slices.Sorted(maps.Keys(p.byConn[conn])) })
 }
 
 // remove takes a connection out of one group.
@@ -145,6 +152,7 @@ func (p *Presence) remove(conn *serve.Conn, group string) {
 	defer p.mu.Unlock()
 	p.drop(conn, group, true)
 	p.publish(conn)
+	filtersOf(conn).remove(group)
 }
 
 // closed counts no departure if this node closed the connection, since the client will be back.

@@ -75,6 +75,20 @@ func TestANodeHoldsABoundedNumberOfMemberships(t *testing.T) {
 	}
 }
 
+func TestANodeHoldsABoundedNumberOfSubscriptions(t *testing.T) {
+	p, conn, joins := NewPresence(time.Now), &serve.Conn{}, joinsOf("g")
+	p.topics = nodeSubscriptions - 2
+	for _, topics := range []int{2, 2, 1, 3, 2} {
+		joins[0].Consumer.Subscriptions = make([]*statepb.Subscription, topics)
+		if err := p.set(conn, "", joins); (fault.CodeOf(err) == apipb.Code_LIMIT_REACHED) != (topics == 3) {
+			t.Errorf("%d subscriptions, with room for 2, gave %v", topics, err)
+		}
+	}
+	if p.closed(conn); p.topics != nodeSubscriptions-2 {
+		t.Errorf("%d subscriptions are counted after the close", p.topics)
+	}
+}
+
 func FuzzHeartbeat(f *testing.F) {
 	f.Add(`{"clientID":"a","producerDataSet":[{"groupName":"p"}],"consumerDataSet":[{"groupName":"g","subscriptionDataSet":[` +
 		`{"topic":"u","subString":"a||b"},{"topic":"t","subString":"n > 1","expressionType":"SQL92"}]}]}`)

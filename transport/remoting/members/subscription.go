@@ -24,12 +24,15 @@ type consumerData struct {
 	Subscriptions []subscriptionData `json:"subscriptionDataSet"`
 }
 
-// subscriptionData leaves out subVersion, which changes at each rebalance.
+const pullConsumer = "CONSUME_ACTIVELY"
+
 type subscriptionData struct {
 	Topic       string `json:"topic"`
 	Expression  string `json:"subString"`
 	Type        string `json:"expressionType"`
 	ClassFilter bool   `json:"classFilterMode"`
+	// Version changes at each rebalance, so it is not replicated.
+	Version int64 `json:"subVersion"`
 }
 
 // member converts all but the client id and the user.
@@ -38,7 +41,7 @@ func (c consumerData) member(within serve.Namespace) (*statepb.Consumer, error) 
 	switch {
 	case strings.EqualFold(c.Model, "BROADCASTING"):
 		member.Kind = statepb.ConsumerKind_CONSUMER_KIND_BROADCAST
-	case c.Type == "CONSUME_ACTIVELY":
+	case c.Type == pullConsumer:
 		member.Kind = statepb.ConsumerKind_CONSUMER_KIND_PULL
 	}
 	switch {

@@ -14,6 +14,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/transport/remoting/members"
 	"github.com/ferrymq/ferry/transport/remoting/record"
 	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
@@ -120,7 +121,7 @@ func decodePull(call *serve.Call) (_ *forwardpb.PullRequest, err error) {
 		}
 	}
 	if request.Queue, err = admitQueue(call, &fields); err == nil {
-		request.Queue.Fingerprint = call.Conn.Client().Fingerprints[request.Queue.Group]
+		err = members.IdentifyPull(call, request)
 	}
 	return request, err
 }

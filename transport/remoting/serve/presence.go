@@ -6,13 +6,11 @@ import (
 	"sync/atomic"
 )
 
-// Client is what a connection's heartbeats have said. Its slices and its map must not be changed.
+// Client is what a connection's heartbeats have said. Its slices must not be changed.
 type Client struct {
 	ID string
 	// Producers and Consumers are the whole names of groups.
 	Producers, Consumers []string
-	// Fingerprints has, by group, the statepb.Consumer.Fingerprint of each consumer whose pulls rely on its heartbeat's filters.
-	Fingerprints map[string]uint64
 }
 
 // presence is the state that handlers keep for a connection.
