@@ -46,6 +46,7 @@ var All = []Row{
 	{Name: "send-1", About: "one sender", Kinds: senders, run: send(1, 1)},
 	{Name: "send-64", About: "64 in flight", Kinds: senders, run: send(64, 1)},
 	{Name: "send-256", About: "256 in flight, and the cluster's memory", Kinds: senders, run: send(256, 1)},
+	{Name: "send-follower", About: "256 in flight through a follower, against the leader's rate", Kinds: onlyFerry, run: sendViaFollower},
 	{Name: "send-batch", About: "16 batches of 100 in flight", Kinds: senders, Batches: true, run: send(bulkInFlight, bulkBatch)},
 	{Name: "consume-batch", About: "drain a backlog, with acks in batches", Kinds: brokers, run: consume(batchConsumers, 50_000)},
 	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleAckConsumers, 15_000)},

@@ -22,6 +22,27 @@ func send(inFlight, batch int) func(context.Context, *Trial) error {
 	}
 }
 
+// sendViaFollower measures through the leader, and then through a follower of the same cluster.
+func sendViaFollower(ctx context.Context, t *Trial) error {
+	var rates []float64
+	for _, spec := range []system.Spec{{}, {ViaFollower: true}} {
+		topic, err := t.create(ctx, spec)
+		if err != nil {
+			return err
+		}
+		if err := t.saturate(ctx, topic, &load{inFlight: 256, batch: 1}); err != nil {
+			return err
+		}
+		rates = append(rates, t.sample.Figures[report.Rate])
+		if err := t.readBack(ctx, topic); err != nil {
+			return err
+		}
+	}
+	t.set(report.Baseline, rates[0])
+	t.set(report.Kept, rates[1]/rates[0])
+	return nil
+}
+
 // saturate runs a closed loop, and measures it once it is warm.
 func (t *Trial) saturate(ctx context.Context, to *topic, sends *load) error {
 	var latencies latencyRecorder
