@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/broker/deadline"
@@ -44,16 +43,12 @@ func (c leaderCall[Request, Response]) call(ctx context.Context, d *dispatcher, 
 
 // callWith is call with a hook that may update the request before each try.
 func (c leaderCall[Request, Response]) callWith(ctx context.Context, d *dispatcher, request Request, beforeTry func(*route)) (none Response, _ error) {
-	size := request.SizeVT()
-	ctx, release, err := d.reserveMemory(ctx, c.options.Memory, size)
+	ctx, release, err := d.reserveMemory(ctx, c.options.Memory, request.SizeVT())
 	if err != nil {
 		return none, err
 	}
 	defer release()
-	ctx, cancel := context.WithDeadline(ctx, deadline.Before(ctx, deadline.ReplyMargin))
-	defer cancel()
-	var id leader.RequestID
-	rand.Read(id[:])
+	end, id := deadline.Before(ctx, deadline.ReplyMargin), leader.NewRequestID()
 
 	// unknown is the error of a try that may still be applied.
 	var unknown error
@@ -61,7 +56,7 @@ func (c leaderCall[Request, Response]) callWith(ctx context.Context, d *dispatch
 		route := d.route.Load()
 		if route.known {
 			beforeTry(route)
-			response, tryErr := c.try(ctx, d, route, id, request, size)
+			response, tryErr := c.try(ctx, end, d, route, id, request)
 			if fault.CodeOf(tryErr) == apipb.Code_OUTCOME_UNKNOWN {
 				unknown = tryErr
 			}
@@ -79,11 +74,11 @@ func (c leaderCall[Request, Response]) callWith(ctx context.Context, d *dispatch
 		}
 		select {
 		case <-route.changed:
-		case <-time.After(retryPause):
+		case <-time.After(min(retryPause, time.Until(end))):
 		case <-ctx.Done():
 		case <-d.ctx.Done():
 		}
-		if ctx.Err() != nil || d.ctx.Err() != nil {
+		if time.Until(end) <= 0 || ctx.Err() != nil || d.ctx.Err() != nil {
 			return none, d.timeoutError(unknown, err)
 		}
 	}
@@ -100,8 +95,11 @@ func callRemoval[Request message](ctx context.Context, d *dispatcher, c leaderCa
 	return response, err
 }
 
-// try makes the call once: directly if this node leads, and else through the forwarder.
-func (c leaderCall[Request, Response]) try(ctx context.Context, d *dispatcher, route *route, id leader.RequestID, request Request, size int) (none Response, _ error) {
+// try makes the call once, until end: directly if this node leads, and else through the forwarder.
+func (c leaderCall[Request, Response]) try(ctx context.Context, end time.Time, d *dispatcher, route *route, id leader.RequestID, request Request) (none Response, _ error) {
+	ctx, cancel := context.WithDeadline(ctx, end)
+	defer cancel()
+	size := request.SizeVT()
 	if route.local != nil {
 		done, err := route.local.Admit(ctx, c.options, size)
 		if err != nil {
@@ -113,14 +111,12 @@ func (c leaderCall[Request, Response]) try(ctx context.Context, d *dispatcher, r
 	if route.leaderID == d.selfID {
 		return none, leader.ErrNotLeader
 	}
-	payload := make([]byte, len(id)+request.SizeVT())
+	payload := make([]byte, len(id)+size)
 	copy(payload, id[:])
 	if _, err := request.MarshalToSizedBufferVT(payload[len(id):]); err != nil {
 		return none, err
 	}
 	// A frozen leader never answers, so cancel the call when it is replaced.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	defer context.AfterFunc(route.replaced, cancel)()
 	reply, err := d.forwarder.Forward(ctx, route.leaderID, route.leaderAddress, c.options.Name, payload)
 	if err != nil {

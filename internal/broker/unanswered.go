@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -90,16 +89,15 @@ func (r *unansweredReporter) report(to *route) {
 	if r.pending.Load() == 0 || !to.known {
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.shard.ctx, shortTimeout)
-	defer cancel()
+	ctx, end := r.shard.ctx, time.Now().Add(shortTimeout)
 	r.reporting.Lock()
 	defer r.reporting.Unlock()
-	for ctx.Err() == nil {
+	for ctx.Err() == nil && time.Now().Before(end) {
 		request := &forwardpb.UnansweredSends{Sends: r.take()}
 		if len(request.Sends) == 0 {
 			return
 		}
-		_, err := noteUnansweredCall.try(ctx, r.shard, to, leader.RequestID{}, request, request.SizeVT())
+		_, err := noteUnansweredCall.try(ctx, end, r.shard, to, leader.RequestID{}, request)
 		if code := fault.CodeOf(err); code == apipb.Code_NOT_LEADER || code == apipb.Code_UNAVAILABLE {
 			r.mu.Lock()
 			r.waiting = slices.Concat(request.Sends, r.waiting)
