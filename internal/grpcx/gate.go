@@ -76,19 +76,28 @@ type addressed struct {
 func (a addressed) RemoteAddr() net.Addr { return a.remote }
 func (a addressed) NetConn() net.Conn    { return a.Conn }
 
+// ConnectionOf returns the connection that a call came on. It fails if that has closed.
+func (g *Gate) ConnectionOf(ctx context.Context) (*memory.Connection, error) {
+	caller, _ := peer.FromContext(ctx)
+	connection, open := g.connections.Load(caller.Addr)
+	if !open {
+		return nil, context.Canceled
+	}
+	return connection.(*memory.Connection), nil
+}
+
 // begin returns no exchange if the call cannot be answered.
 func (g *Gate) begin(ctx context.Context) (*exchange, error) {
 	stream, ok := grpc.ServerTransportStreamFromContext(ctx).(transportStream)
 	if !ok {
 		return nil, errors.New("this version of gRPC does not let Ferry read a request's length first")
 	}
-	caller, _ := peer.FromContext(ctx)
-	connection, open := g.connections.Load(caller.Addr)
-	if !open {
-		return nil, context.Canceled
+	connection, err := g.ConnectionOf(ctx)
+	if err != nil {
+		return nil, err
 	}
 	e := &exchange{gate: g, stream: stream}
-	e.call, e.refusal = g.Budget.Begin(ctx, connection.(*memory.Connection), stream.HeaderWireLength())
+	e.call, e.refusal = g.Budget.Begin(ctx, connection, stream.HeaderWireLength())
 	return e, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
@@ -20,6 +21,13 @@ func (t *Transport) Forward(ctx context.Context, nodeID, address, method string,
 		return nil, fault.New(apipb.Code_REQUEST_TOO_LARGE, "the request is %d bytes, and nodes pass on at most %d; send less at a time", len(request), payloadBytes)
 	}
 	remote := client{transport: t, id: nodeID, address: address}
+	// Small calls share a stream. Any other has its own, so that it can wait for memory at
+	// either end, or take long to arrive, and delay no other.
+	if len(request) <= memory.SmallBytes && !memory.CallOf(ctx).ExpectsBulk() {
+		if reply, err := remote.forwardInBatch(ctx, method, request); !errors.Is(err, errNoBatches) {
+			return reply, err
+		}
+	}
 	response, err := remote.forward(ctx, &peerpb.ForwardRequest{Route: remote.route(), Method: method, Payload: request})
 	if err != nil {
 		return nil, err
@@ -28,17 +36,18 @@ func (t *Transport) Forward(ctx context.Context, nodeID, address, method string,
 }
 
 func (s *server) Forward(ctx context.Context, request *peerpb.ForwardRequest) (*peerpb.ForwardResponse, error) {
-	payload, err := s.serveForwarded(ctx, request)
+	if _, err := s.admit(request); err != nil {
+		return &peerpb.ForwardResponse{Fault: fault.Encode(err)}, nil
+	}
+	payload, err := s.serveForwarded(ctx, request.Method, request.Payload)
 	if err != nil {
 		return &peerpb.ForwardResponse{Fault: fault.Encode(err)}, nil
 	}
 	return &peerpb.ForwardResponse{Payload: payload}, nil
 }
 
-func (s *server) serveForwarded(ctx context.Context, request *peerpb.ForwardRequest) ([]byte, error) {
-	if _, err := s.admit(request); err != nil {
-		return nil, err
-	}
+// serveForwarded runs a call whose route has been checked.
+func (s *server) serveForwarded(ctx context.Context, method string, request []byte) ([]byte, error) {
 	if s.forwarded == nil {
 		return nil, ErrStarting
 	}
@@ -46,12 +55,12 @@ func (s *server) serveForwarded(ctx context.Context, request *peerpb.ForwardRequ
 	if s.forwarding.Add(1) > forwardedCalls {
 		return nil, fault.New(apipb.Code_OVERLOADED, "the leader is serving %d forwarded calls, which is its limit; try again shortly", forwardedCalls)
 	}
-	payload, err := s.forwarded(ctx, request.Method, request.Payload)
+	payload, err := s.forwarded(ctx, method, request)
 	switch {
 	case fault.CodeOf(err) == apipb.Code_INTERNAL && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)):
 		return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the forwarded call was cut short: %v", err)
 	case len(payload) > payloadBytes:
-		return nil, fault.New(apipb.Code_INTERNAL, "the answer to %s is %d bytes, and nodes pass on at most %d", fault.Quote(request.Method), len(payload), payloadBytes)
+		return nil, fault.New(apipb.Code_INTERNAL, "the answer to %s is %d bytes, and nodes pass on at most %d", fault.Quote(method), len(payload), payloadBytes)
 	}
 	return payload, err
 }

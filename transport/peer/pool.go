@@ -55,6 +55,7 @@ type connectionKey struct {
 type connection struct {
 	*grpc.ClientConn
 	idleAppends atomic.Pointer[appendStream]
+	batches     atomic.Pointer[batchStream]
 	attempts    atomic.Int64
 	users       int
 	lastUsed    time.Time

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster/rpc"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
@@ -21,6 +22,7 @@ var ErrStarting = fault.New(apipb.Code_UNAVAILABLE, "the peer is still starting"
 // server implements the Peer service. It checks each call's route, and passes the call to the attached node.
 type server struct {
 	node      *atomic.Pointer[attachment]
+	gate      *grpcx.Gate
 	forwarded ForwardHandler
 	// forwarding counts the forwarded calls in flight.
 	forwarding atomic.Int64

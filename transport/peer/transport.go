@@ -94,7 +94,7 @@ func New(config Config) *Transport {
 		serving, dialling = newLoggingCredentials(config.ServeTLS, config.Logger), newLoggingCredentials(config.DialTLS, config.Logger)
 	}
 	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, node: new(atomic.Pointer[attachment])}
-	t.service = &server{node: t.node, forwarded: config.Forwarded, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
+	t.service = &server{node: t.node, gate: t.gate, forwarded: config.Forwarded, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
 	t.server = grpc.NewServer(
 		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),

@@ -1,7 +1,7 @@
 // The calls that one node's broker makes of another's.
 //
 // No gRPC server registers these services. Each call travels inside
-// ferry.peer.v1.Peer/Forward: ForwardRequest.method is the name in the call's option, and
+// a ferry.peer.v1.ForwardRequest, whose method is the name in the call's option, and
 // the payloads are the encoded request and response. For Leader, the request's payload
 // starts with a 16-byte request id, which is the same in every retry.
 

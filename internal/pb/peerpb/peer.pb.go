@@ -2538,6 +2538,244 @@ func (x *ForwardResponse) GetFault() *apipb.Fault {
 	return nil
 }
 
+type CallBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It holds for each of the calls.
+	Route *Route         `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Calls []*BatchedCall `protobuf:"bytes,2,rep,name=calls,proto3" json:"calls,omitempty"`
+	// The ids of earlier calls whose callers have given up.
+	Cancelled     []uint64 `protobuf:"varint,3,rep,packed,name=cancelled,proto3" json:"cancelled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallBatch) Reset() {
+	*x = CallBatch{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallBatch) ProtoMessage() {}
+
+func (x *CallBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallBatch.ProtoReflect.Descriptor instead.
+func (*CallBatch) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CallBatch) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *CallBatch) GetCalls() []*BatchedCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *CallBatch) GetCancelled() []uint64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return nil
+}
+
+// A ForwardRequest in a batch.
+type BatchedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique in its stream.
+	Id      uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Method  string `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	Payload []byte `protobuf:"bytes,3,opt,name=payload,proto3" json:"payload,omitempty"`
+	// The time left to the caller's deadline, or 0 if it has none.
+	TimeoutUs     int64 `protobuf:"varint,4,opt,name=timeout_us,json=timeoutUs,proto3" json:"timeout_us,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchedCall) Reset() {
+	*x = BatchedCall{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchedCall) ProtoMessage() {}
+
+func (x *BatchedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchedCall.ProtoReflect.Descriptor instead.
+func (*BatchedCall) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *BatchedCall) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *BatchedCall) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *BatchedCall) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+func (x *BatchedCall) GetTimeoutUs() int64 {
+	if x != nil {
+		return x.TimeoutUs
+	}
+	return 0
+}
+
+type ReplyBatch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replies       []*BatchedReply        `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplyBatch) Reset() {
+	*x = ReplyBatch{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplyBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplyBatch) ProtoMessage() {}
+
+func (x *ReplyBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplyBatch.ProtoReflect.Descriptor instead.
+func (*ReplyBatch) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *ReplyBatch) GetReplies() []*BatchedReply {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
+// A ForwardResponse in a batch.
+type BatchedReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Payload       []byte                 `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
+	Fault         *apipb.Fault           `protobuf:"bytes,3,opt,name=fault,proto3" json:"fault,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchedReply) Reset() {
+	*x = BatchedReply{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchedReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchedReply) ProtoMessage() {}
+
+func (x *BatchedReply) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchedReply.ProtoReflect.Descriptor instead.
+func (*BatchedReply) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *BatchedReply) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *BatchedReply) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+func (x *BatchedReply) GetFault() *apipb.Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return nil
+}
+
 var File_ferry_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_ferry_peer_v1_peer_proto_rawDesc = "" +
@@ -2732,11 +2970,28 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\apayload\x18\x03 \x01(\fR\apayload\"R\n" +
 	"\x0fForwardResponse\x12\x18\n" +
 	"\apayload\x18\x01 \x01(\fR\apayload\x12%\n" +
-	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault*T\n" +
+	"\x05fault\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\x87\x01\n" +
+	"\tCallBatch\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x120\n" +
+	"\x05calls\x18\x02 \x03(\v2\x1a.ferry.peer.v1.BatchedCallR\x05calls\x12\x1c\n" +
+	"\tcancelled\x18\x03 \x03(\x04R\tcancelled\"n\n" +
+	"\vBatchedCall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06method\x18\x02 \x01(\tR\x06method\x12\x18\n" +
+	"\apayload\x18\x03 \x01(\fR\apayload\x12\x1d\n" +
+	"\n" +
+	"timeout_us\x18\x04 \x01(\x03R\ttimeoutUs\"C\n" +
+	"\n" +
+	"ReplyBatch\x125\n" +
+	"\areplies\x18\x01 \x03(\v2\x1b.ferry.peer.v1.BatchedReplyR\areplies\"_\n" +
+	"\fBatchedReply\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
+	"\apayload\x18\x02 \x01(\fR\apayload\x12%\n" +
+	"\x05fault\x18\x03 \x01(\v2\x0f.ferry.v1.FaultR\x05fault*T\n" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xd0\a\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\x9b\b\n" +
 	"\x04Peer\x12N\n" +
 	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12I\n" +
 	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse(\x010\x01\x12?\n" +
@@ -2751,7 +3006,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12E\n" +
 	"\x06Rejoin\x12\x1c.ferry.peer.v1.RejoinRequest\x1a\x1d.ferry.peer.v1.RejoinResponse\x12B\n" +
 	"\x05Fetch\x12\x1b.ferry.peer.v1.FetchRequest\x1a\x1c.ferry.peer.v1.FetchResponse\x12H\n" +
-	"\aForward\x12\x1d.ferry.peer.v1.ForwardRequest\x1a\x1e.ferry.peer.v1.ForwardResponseB-Z+github.com/ferrymq/ferry/internal/pb/peerpbb\x06proto3"
+	"\aForward\x12\x1d.ferry.peer.v1.ForwardRequest\x1a\x1e.ferry.peer.v1.ForwardResponse\x12I\n" +
+	"\x0eForwardBatches\x12\x18.ferry.peer.v1.CallBatch\x1a\x19.ferry.peer.v1.ReplyBatch(\x010\x01B-Z+github.com/ferrymq/ferry/internal/pb/peerpbb\x06proto3"
 
 var (
 	file_ferry_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -2766,7 +3022,7 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
@@ -2804,9 +3060,13 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*FetchResponse)(nil),     // 33: ferry.peer.v1.FetchResponse
 	(*ForwardRequest)(nil),    // 34: ferry.peer.v1.ForwardRequest
 	(*ForwardResponse)(nil),   // 35: ferry.peer.v1.ForwardResponse
-	(*apipb.Member)(nil),      // 36: ferry.v1.Member
-	(apipb.Trouble)(0),        // 37: ferry.v1.Trouble
-	(*apipb.Fault)(nil),       // 38: ferry.v1.Fault
+	(*CallBatch)(nil),         // 36: ferry.peer.v1.CallBatch
+	(*BatchedCall)(nil),       // 37: ferry.peer.v1.BatchedCall
+	(*ReplyBatch)(nil),        // 38: ferry.peer.v1.ReplyBatch
+	(*BatchedReply)(nil),      // 39: ferry.peer.v1.BatchedReply
+	(*apipb.Member)(nil),      // 40: ferry.v1.Member
+	(apipb.Trouble)(0),        // 41: ferry.v1.Trouble
+	(*apipb.Fault)(nil),       // 42: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	4,  // 0: ferry.peer.v1.History.lineage:type_name -> ferry.peer.v1.Span
@@ -2835,56 +3095,62 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 23: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
 	18, // 24: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
 	1,  // 25: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	36, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	37, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	40, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	41, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
 	6,  // 28: ferry.peer.v1.ProbeResponse.history:type_name -> ferry.peer.v1.History
 	1,  // 29: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 30: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
 	2,  // 31: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	36, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	40, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
 	1,  // 33: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	36, // 34: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	40, // 34: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
 	1,  // 35: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 36: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	36, // 37: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	36, // 38: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	40, // 37: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	40, // 38: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
 	6,  // 39: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
 	1,  // 40: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 41: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	38, // 42: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	7,  // 43: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	11, // 44: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	13, // 45: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	15, // 46: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	17, // 47: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	20, // 48: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	21, // 49: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	23, // 50: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	25, // 51: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	27, // 52: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	29, // 53: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	30, // 54: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	32, // 55: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	34, // 56: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	8,  // 57: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	12, // 58: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	14, // 59: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 60: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	19, // 61: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 62: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	22, // 63: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	24, // 64: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	26, // 65: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	28, // 66: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
-	3,  // 67: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	31, // 68: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	33, // 69: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	35, // 70: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	57, // [57:71] is the sub-list for method output_type
-	43, // [43:57] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	42, // 42: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	1,  // 43: ferry.peer.v1.CallBatch.route:type_name -> ferry.peer.v1.Route
+	37, // 44: ferry.peer.v1.CallBatch.calls:type_name -> ferry.peer.v1.BatchedCall
+	39, // 45: ferry.peer.v1.ReplyBatch.replies:type_name -> ferry.peer.v1.BatchedReply
+	42, // 46: ferry.peer.v1.BatchedReply.fault:type_name -> ferry.v1.Fault
+	7,  // 47: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	11, // 48: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	13, // 49: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	15, // 50: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	17, // 51: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	20, // 52: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	21, // 53: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	23, // 54: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	25, // 55: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	27, // 56: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	29, // 57: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	30, // 58: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	32, // 59: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	34, // 60: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	36, // 61: ferry.peer.v1.Peer.ForwardBatches:input_type -> ferry.peer.v1.CallBatch
+	8,  // 62: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	12, // 63: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	14, // 64: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 65: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	19, // 66: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 67: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	22, // 68: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	24, // 69: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	26, // 70: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	28, // 71: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
+	3,  // 72: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	31, // 73: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	33, // 74: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	35, // 75: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	38, // 76: ferry.peer.v1.Peer.ForwardBatches:output_type -> ferry.peer.v1.ReplyBatch
+	62, // [62:77] is the sub-list for method output_type
+	47, // [47:62] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }
@@ -2898,7 +3164,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

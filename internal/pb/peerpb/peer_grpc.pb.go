@@ -22,20 +22,21 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Peer_Heartbeat_FullMethodName = "/ferry.peer.v1.Peer/Heartbeat"
-	Peer_Append_FullMethodName    = "/ferry.peer.v1.Peer/Append"
-	Peer_Vote_FullMethodName      = "/ferry.peer.v1.Peer/Vote"
-	Peer_Campaign_FullMethodName  = "/ferry.peer.v1.Peer/Campaign"
-	Peer_Install_FullMethodName   = "/ferry.peer.v1.Peer/Install"
-	Peer_Stage_FullMethodName     = "/ferry.peer.v1.Peer/Stage"
-	Peer_Probe_FullMethodName     = "/ferry.peer.v1.Peer/Probe"
-	Peer_Hash_FullMethodName      = "/ferry.peer.v1.Peer/Hash"
-	Peer_Adopt_FullMethodName     = "/ferry.peer.v1.Peer/Adopt"
-	Peer_Announce_FullMethodName  = "/ferry.peer.v1.Peer/Announce"
-	Peer_Leave_FullMethodName     = "/ferry.peer.v1.Peer/Leave"
-	Peer_Rejoin_FullMethodName    = "/ferry.peer.v1.Peer/Rejoin"
-	Peer_Fetch_FullMethodName     = "/ferry.peer.v1.Peer/Fetch"
-	Peer_Forward_FullMethodName   = "/ferry.peer.v1.Peer/Forward"
+	Peer_Heartbeat_FullMethodName      = "/ferry.peer.v1.Peer/Heartbeat"
+	Peer_Append_FullMethodName         = "/ferry.peer.v1.Peer/Append"
+	Peer_Vote_FullMethodName           = "/ferry.peer.v1.Peer/Vote"
+	Peer_Campaign_FullMethodName       = "/ferry.peer.v1.Peer/Campaign"
+	Peer_Install_FullMethodName        = "/ferry.peer.v1.Peer/Install"
+	Peer_Stage_FullMethodName          = "/ferry.peer.v1.Peer/Stage"
+	Peer_Probe_FullMethodName          = "/ferry.peer.v1.Peer/Probe"
+	Peer_Hash_FullMethodName           = "/ferry.peer.v1.Peer/Hash"
+	Peer_Adopt_FullMethodName          = "/ferry.peer.v1.Peer/Adopt"
+	Peer_Announce_FullMethodName       = "/ferry.peer.v1.Peer/Announce"
+	Peer_Leave_FullMethodName          = "/ferry.peer.v1.Peer/Leave"
+	Peer_Rejoin_FullMethodName         = "/ferry.peer.v1.Peer/Rejoin"
+	Peer_Fetch_FullMethodName          = "/ferry.peer.v1.Peer/Fetch"
+	Peer_Forward_FullMethodName        = "/ferry.peer.v1.Peer/Forward"
+	Peer_ForwardBatches_FullMethodName = "/ferry.peer.v1.Peer/ForwardBatches"
 )
 
 // PeerClient is the client API for Peer service.
@@ -71,6 +72,9 @@ type PeerClient interface {
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(ctx context.Context, in *ForwardRequest, opts ...grpc.CallOption) (*ForwardResponse, error)
+	// Forward, for many small calls at once. Replies come in any order. The receiver sends its
+	// headers first, so the caller has sent nothing if it finds that an older node lacks this RPC.
+	ForwardBatches(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CallBatch, ReplyBatch], error)
 }
 
 type peerClient struct {
@@ -227,6 +231,19 @@ func (c *peerClient) Forward(ctx context.Context, in *ForwardRequest, opts ...gr
 	return out, nil
 }
 
+func (c *peerClient) ForwardBatches(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CallBatch, ReplyBatch], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[2], Peer_ForwardBatches_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CallBatch, ReplyBatch]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ForwardBatchesClient = grpc.BidiStreamingClient[CallBatch, ReplyBatch]
+
 // PeerServer is the server API for Peer service.
 // All implementations should embed UnimplementedPeerServer
 // for forward compatibility.
@@ -260,6 +277,9 @@ type PeerServer interface {
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
 	// Carries one of the calls of ferry/forward/v1/forward.proto.
 	Forward(context.Context, *ForwardRequest) (*ForwardResponse, error)
+	// Forward, for many small calls at once. Replies come in any order. The receiver sends its
+	// headers first, so the caller has sent nothing if it finds that an older node lacks this RPC.
+	ForwardBatches(grpc.BidiStreamingServer[CallBatch, ReplyBatch]) error
 }
 
 // UnimplementedPeerServer should be embedded to have
@@ -310,6 +330,9 @@ func (UnimplementedPeerServer) Fetch(context.Context, *FetchRequest) (*FetchResp
 }
 func (UnimplementedPeerServer) Forward(context.Context, *ForwardRequest) (*ForwardResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forward not implemented")
+}
+func (UnimplementedPeerServer) ForwardBatches(grpc.BidiStreamingServer[CallBatch, ReplyBatch]) error {
+	return status.Error(codes.Unimplemented, "method ForwardBatches not implemented")
 }
 func (UnimplementedPeerServer) testEmbeddedByValue() {}
 
@@ -561,6 +584,13 @@ func _Peer_Forward_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_ForwardBatches_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServer).ForwardBatches(&grpc.GenericServerStream[CallBatch, ReplyBatch]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ForwardBatchesServer = grpc.BidiStreamingServer[CallBatch, ReplyBatch]
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -627,6 +657,12 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Stage",
 			Handler:       _Peer_Stage_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "ForwardBatches",
+			Handler:       _Peer_ForwardBatches_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 	},
