@@ -1,7 +1,6 @@
 package commitlog
 
 import (
-	"encoding/binary"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -18,16 +17,18 @@ const (
 type residentSet struct {
 	limit int64
 	bytes atomic.Int64
-	// lastRead is where the latest read ended.
-	lastRead atomic.Uint64
+	// counted has, plus one, the numbers of some blocks of faultBytes that bytes includes.
+	counted [mostResidentBytes / faultBytes]atomic.Uint64
 }
 
-// noteRead is note for a read, which maps the pages around it unless the last one did.
+// noteRead is note for a read, which maps the pages around it unless an earlier one did.
 func (l *Log) noteRead(s *segment, position uint64, bytes int) {
-	if last := l.resident.lastRead.Swap(position + uint64(bytes)); last/faultBytes != position/faultBytes {
-		bytes += faultBytes
+	for block := position / faultBytes; block <= (position+uint64(bytes))/faultBytes; block++ {
+		if slot := &l.resident.counted[block%uint64(len(l.resident.counted))]; slot.Load() != block+1 || !s.touched.Load() {
+			slot.Store(block + 1)
+			l.note(s, faultBytes)
+		}
 	}
-	l.note(s, int64(bytes))
 }
 
 // note counts an access, and at the limit unmaps every page. They stay in the system's
@@ -39,26 +40,12 @@ func (l *Log) note(s *segment, bytes int64) {
 	if l.resident.bytes.Add(bytes) < l.resident.limit || l.resident.bytes.Swap(0) < l.resident.limit {
 		return
 	}
+	for i := range l.resident.counted {
+		l.resident.counted[i].Store(0)
+	}
 	for _, s := range l.segments {
 		if s.touched.Swap(false) {
 			_ = unix.Madvise(s.mapping, unix.MADV_DONTNEED) // It is only advice.
 		}
 	}
-}
-
-// Length is the size that the record at a position claims, unchecked, or 0 if Read would
-// find none. Read takes no more memory than that.
-func (l *Log) Length(position uint64) (bytes int) {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	if l.checkBounds(position, l.End()) != nil {
-		return 0
-	}
-	s := l.segments[l.indexOf(position)]
-	_ = s.touch(func() { // Read will report it.
-		if found, data := s.locate(position); found == position && len(data) >= recordHeaderBytes {
-			bytes = int(min(int64(binary.LittleEndian.Uint32(data[4:])), int64(len(data))))
-		}
-	})
-	return bytes
 }

@@ -48,8 +48,8 @@ func TestOnlyALittleOfTheLogStaysMappedIn(t *testing.T) {
 	// Nothing was synced, so this also shows that unmapping loses no write.
 	for i, position := range positions {
 		payload, err := log.Read(position, nil)
-		if err != nil || !bytes.Equal(payload, bytes.Repeat([]byte{byte(i)}, recordBytes)) || log.Length(position) != recordBytes {
-			t.Fatalf("record %d has %d bytes, claims %d, and gave %v", i, len(payload), log.Length(position), err)
+		if err != nil || !bytes.Equal(payload, bytes.Repeat([]byte{byte(i)}, recordBytes)) || log.Header(position).Length != recordBytes {
+			t.Fatalf("record %d has %d bytes, claims %d, and gave %v", i, len(payload), log.Header(position).Length, err)
 		}
 	}
 	if resident := residentIn(t, dir); resident > most {

@@ -6,38 +6,14 @@ import (
 
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/record"
-	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// Read returns the message that a lease or DeadLetters named in a topic, or nil if retention
-// or a deletion has removed it since. It does not wait for apply. A read outside the commit
-// log, or of a damaged record, fails at once.
+// Read is Batch.Read for a single message.
 func (r *Reader) Read(topicID uint64, at *statepb.Leased) (*apipb.Delivery, error) {
-	stored, message, err := record.ReadMessage(r.state.Log(), at.Position)
-	if errors.Is(err, record.ErrCompacted) {
-		if gone, _ := state.Read(r.state, func(v *state.View) (bool, error) {
-			index := v.Queues.Index(topicID)
-			return index == nil || at.Offset < index.Next() && !index.Holds(at.Offset), nil
-		}); gone {
-			return nil, nil
-		}
-	}
-	if err != nil {
-		return nil, r.unreadable(at.Position, err)
-	}
-	return delivery(stored, message, at), nil
-}
-
-// LeasedBytes is the memory that Read will take for some messages. It does not wait for apply.
-func (r *Reader) LeasedBytes(leased []*statepb.Leased) (bytes int) {
-	log := r.state.Log()
-	for _, at := range leased {
-		bytes += log.Length(at.Position)
-	}
-	return bytes
+	return r.Batch(topicID, []*statepb.Leased{at}).Read(0)
 }
 
 // ReadHalf returns a transaction's half message, or nil if it has ended and been compacted.
@@ -86,11 +62,16 @@ func (r *Reader) unreadable(position uint64, err error) error {
 }
 
 func delivery(stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
+	return fillDelivery(&apipb.Delivery{}, stored, message, at)
+}
+
+func fillDelivery(delivery *apipb.Delivery, stored *statepb.Record, message *apipb.Message, at *statepb.Leased) *apipb.Delivery {
 	message.Id, message.DueMs = stored.Id, stored.DueMs
 	if at.DueMs != 0 { // The timer may have been rescheduled.
 		message.DueMs = new(at.DueMs)
 	}
-	delivery := &apipb.Delivery{Message: message, Offset: at.Offset, StoredMs: stored.StoredMs, VisibleMs: at.VisibleMs, Attempt: at.Attempt}
+	delivery.Message, delivery.Offset, delivery.Attempt = message, at.Offset, at.Attempt
+	delivery.StoredMs, delivery.VisibleMs = stored.StoredMs, at.VisibleMs
 	if stored.LiteTopic != "" {
 		delivery.Offset = stored.LiteOffset
 	}

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -64,6 +65,8 @@ type Batch struct {
 	// setAside says that an expired lease was parked, or its message filtered out.
 	setAside bool
 	load     *load
+	// spare is room for more of Leased, allocated several at a time.
+	spare []statepb.Leased
 	// busy has the message groups known to have a message under way.
 	busy map[uint64]bool
 	// queueOffset is nil for a poll. For a pull, it is the offset that the next delivery gets.
@@ -297,8 +300,12 @@ func (b *Batch) grant(offset uint64, entry Entry, lease *statepb.LeaseState) {
 
 func (b *Batch) add(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	b.bytes += uint64(entry.Length)
-	b.Leased = append(b.Leased, &statepb.Leased{
-		Offset: offset, Position: entry.Position, VisibleMs: entry.Visible, DueMs: entry.Due,
-		Attempt: lease.Attempt, Token: lease.Token, QueueOffset: lease.GetQueueOffset(),
-	})
+	if len(b.spare) == 0 {
+		count := max(min(b.poll.MaxMessages-len(b.Leased), 4+3*len(b.Leased)), 1)
+		b.spare, b.Leased = make([]statepb.Leased, count), slices.Grow(b.Leased, count)
+	}
+	leased := &b.spare[0]
+	leased.Offset, leased.Position, leased.VisibleMs, leased.DueMs = offset, entry.Position, entry.Visible, entry.Due
+	leased.Attempt, leased.Token, leased.QueueOffset = lease.Attempt, lease.Token, lease.GetQueueOffset()
+	b.spare, b.Leased = b.spare[1:], append(b.Leased, leased)
 }

@@ -14,34 +14,44 @@ import (
 // ErrCompacted says that compaction has dropped a record, or left only its dedup stub.
 var ErrCompacted = errors.New("compaction has taken the message")
 
-func read(log *commitlog.Log, position uint64) (*statepb.Record, error) {
-	payload, err := log.Read(position, nil)
+func read(log *commitlog.Log, position uint64, buffer []byte, record *statepb.Record) error {
+	payload, err := log.Read(position, buffer)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	record := &statepb.Record{}
 	if err := record.UnmarshalVTUnsafe(payload); err != nil {
-		return nil, fmt.Errorf("decode the record at position %d: %w", position, err)
+		return fmt.Errorf("decode the record at position %d: %w", position, err)
 	}
-	return record, nil
+	return nil
 }
 
 // ReadLive reads a record that the state refers to, so its absence is damage.
 func ReadLive(log *commitlog.Log, position uint64) (*statepb.Record, error) {
-	record, err := read(log, position)
-	return record, AsDamage(err)
+	record := &statepb.Record{}
+	if err := read(log, position, nil, record); err != nil {
+		return nil, AsDamage(err)
+	}
+	return record, nil
 }
 
 // ReadMessage reads a record that compaction may have dropped, and decodes its message.
 func ReadMessage(log *commitlog.Log, position uint64) (*statepb.Record, *apipb.Message, error) {
-	record, err := read(log, position)
-	if errors.Is(err, commitlog.ErrRemoved) || err == nil && len(record.Message) == 0 {
-		return nil, nil, ErrCompacted
-	} else if err != nil {
+	record, message := &statepb.Record{}, &apipb.Message{}
+	if err := ReadInto(log, position, nil, record, message); err != nil {
 		return nil, nil, err
 	}
-	message, err := Message(record)
-	return record, message, err
+	return record, message, nil
+}
+
+// ReadInto is ReadMessage with the caller's memory. The record and the message share buffer, if that has room.
+func ReadInto(log *commitlog.Log, position uint64, buffer []byte, record *statepb.Record, message *apipb.Message) error {
+	err := read(log, position, buffer, record)
+	if errors.Is(err, commitlog.ErrRemoved) || err == nil && len(record.Message) == 0 {
+		return ErrCompacted
+	} else if err != nil {
+		return err
+	}
+	return message.UnmarshalVTUnsafe(record.Message)
 }
 
 // Message decodes a record's message, which shares the record's memory.

@@ -8,6 +8,7 @@ import (
 	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 )
@@ -57,11 +58,36 @@ func (c queueCalls) Pull(ctx context.Context, request *forwardpb.PullRequest) (*
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.stopping, cancel)()
-	response, err := pullCall.callWith(ctx, c.shards(request.Queue.Topic), request, func(*route) { request.WaitMs = max(0, time.Until(end).Milliseconds()) })
+	response, err := pullUntil(ctx, c.shards(request.Queue.Topic), request, end)
 	if c.stopping.Err() != nil && len(response.GetDeliveries()) == 0 {
 		return nil, errStopping
 	}
 	return response, err
+}
+
+// pullUntil has the leader serve a pull. A follower reads a backlog from its own commit log, which spares
+// the leader the bodies. If it cannot, it pulls again, and gets the same messages from the leader's.
+func pullUntil(ctx context.Context, shard *dispatcher, request *forwardpb.PullRequest, end time.Time) (*forwardpb.PullResponse, error) {
+	for ownLog := true; ; ownLog = false {
+		response, err := pullCall.callWith(ctx, shard, request, func(to *route) {
+			if request.WaitMs, request.LogEnd = max(0, time.Until(end).Milliseconds()), 0; ownLog && to.local == nil {
+				request.LogEnd = shard.fsm.Query().LogEnd()
+			}
+		})
+		positions := response.GetPositions()
+		if err != nil || positions == nil {
+			return response, err
+		}
+		batch := shard.fsm.Query().Batch(0, positions.Leased)
+		if call := memory.CallOf(ctx); call != nil {
+			if err := call.Reserve(ctx, batch.Bytes(), deadline.Before(ctx, deadline.PollMargin)); err != nil {
+				return nil, err
+			}
+		}
+		if response.Deliveries = batch.ReadIdentical(positions.Checksums, positions.Topic, request.Queue.Queue); response.Deliveries != nil {
+			return response, nil
+		}
+	}
 }
 
 // Commit says that a consumer is done with a queue below an offset.

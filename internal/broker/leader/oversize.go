@@ -17,16 +17,6 @@ import (
 //
 // No such message is stored before feature level 3: see fitLevel2 in package broker.
 
-// oversizeBytes returns the size of a leased message that is too large for a receive, or else 0.
-func (r *receiver) oversizeBytes(request *apipb.ReceiveRequest, leased *statepb.Leased) (bytes uint32) {
-	if request.MaxMessageBytes > 0 {
-		if bytes = uint32(r.fsm.Query().LeasedBytes([]*statepb.Leased{leased})); bytes > request.MaxMessageBytes {
-			return bytes
-		}
-	}
-	return 0
-}
-
 // addSizeLimit adds a client's limit to its filter, while it yields to another consumer.
 func (r *receiver) addSizeLimit(request *apipb.ReceiveRequest, selection *statepb.Filter) *statepb.Filter {
 	if request.MaxMessageBytes == 0 || !r.sessions.yields(request, selection, false) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/fsm/plan"
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/broker/deadline"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -97,7 +98,7 @@ func (p *poll) propose(ctx context.Context, command *statepb.Command, peek plan.
 	if peek.Ready > 0 && !peek.Needed {
 		messages = min(messages, peek.Ready)
 	}
-	likely := min(messages*(p.fsm.Query().MeanMessageBytes(command.GetLease().Topic)+deliveryBytes), limits.ReplyBytes)
+	likely := min(messages*(p.fsm.Query().MeanMessageBytes(command.GetLease().Topic)+query.DeliveryBytes), limits.ReplyBytes)
 	call := memory.CallOf(ctx)
 	if err := call.Reserve(ctx, int(likely), memoryDeadline(ctx, p.end)); err != nil {
 		return nil, err

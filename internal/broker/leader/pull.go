@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferrymq/ferry/fsm"
@@ -85,7 +86,7 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 				over, err = p.wait(ctx, peek)
 			}
 		}
-		if err != nil || over || len(response.Deliveries) > 0 {
+		if err != nil || over || len(response.Deliveries) > 0 || response.Positions != nil {
 			response.End = max(response.End, response.Next)
 			return response, err
 		}
@@ -100,7 +101,7 @@ func (p *pull) lease(ctx context.Context, response *forwardpb.PullResponse) erro
 		return err
 	}
 	p.command.Commit, response.Next = nil, result.Next
-	return p.read(ctx, result.TopicId, result.Leased, response)
+	return p.read(ctx, result.TopicId, result.Leased, p.request.LogEnd, response)
 }
 
 // readPlainly reads on, or waits if the caller is at the queue's end.
@@ -132,33 +133,40 @@ func (p *pull) readPlainly(ctx context.Context, peek plan.PullPeek, response *fo
 		TopicID: peek.Where.Topic, Group: p.command.Queue.Group, Queue: p.command.Queue.Id, From: p.command.From,
 		Filter: selection, MaxMessages: int(p.command.MaxMessages), MaxBytes: uint64(p.command.MaxBytes),
 	})
-	if response.Next = next; err == nil {
-		err = p.read(ctx, peek.Where.Topic, found, response)
+	if response.Next = next; err != nil {
+		return err
+	} else if selection.GetSql() == "" {
+		return p.read(ctx, peek.Where.Topic, found, p.request.LogEnd, response)
 	}
-	if err != nil || selection.GetSql() == "" {
+	if err := p.read(ctx, peek.Where.Topic, found, 0, response); err != nil {
 		return err
 	}
 	return keepMatching(response, selection.Sql)
 }
 
-// read adds the messages to the response. It ends the response before one that is damaged, since
-// the caller would commit past it.
-func (p *pull) read(ctx context.Context, topicID uint64, leased []*statepb.Leased, response *forwardpb.PullResponse) (err error) {
+// read adds the messages to the response, or only their positions if all are below logEnd. It ends the
+// response before one that is damaged, since the caller would commit past it.
+func (p *pull) read(ctx context.Context, topicID uint64, leased []*statepb.Leased, logEnd uint64, response *forwardpb.PullResponse) (err error) {
 	call, name := memory.CallOf(ctx), p.command.Queue
 	if err = call.Resize(ctx, 0); err != nil || len(leased) == 0 {
 		return err
 	}
-	if err := call.Reserve(ctx, p.fsm.Query().LeasedBytes(leased)+len(leased)*deliveryBytes, memoryDeadline(ctx, p.end)); err != nil {
-		return err
-	}
-	topic := name.Topic
+	topic, batch := name.Topic, p.fsm.Query().Batch(topicID, leased)
 	if topic == "" {
 		if topic, err = p.fsm.Query().TopicName(topicID); err != nil {
 			return err
 		}
 	}
+	if topic != "" && !slices.ContainsFunc(leased, func(at *statepb.Leased) bool { return at.Position >= logEnd }) {
+		response.Positions = &forwardpb.Positions{Topic: topic, Leased: leased, Checksums: batch.Checksums()}
+		return nil
+	}
+	if err := call.Reserve(ctx, batch.Bytes(), memoryDeadline(ctx, p.end)); err != nil {
+		return err
+	}
+	response.Deliveries = make([]*apipb.Delivery, 0, len(leased))
 	for i, at := range leased {
-		delivery, err := p.readPlaced(topicID, topic, query.Placed{Leased: at, Queue: name.Id})
+		delivery, err := batch.Read(i)
 		switch {
 		case err != nil && i == 0:
 			return err
@@ -166,6 +174,7 @@ func (p *pull) read(ctx context.Context, topicID uint64, leased []*statepb.Lease
 			response.Next = at.QueueOffset
 			return nil
 		case delivery != nil:
+			batch.Place(i, topic, name.Id)
 			response.Deliveries = append(response.Deliveries, delivery)
 		}
 	}

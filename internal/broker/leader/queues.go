@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -103,15 +102,6 @@ func (r *queueReader) commit(ctx context.Context, command *statepb.Commit) error
 	return err
 }
 
-// readPlaced returns nil if retention has deleted the message since it was found.
-func (r *queueReader) readPlaced(topicID uint64, topic string, at query.Placed) (*apipb.Delivery, error) {
-	delivery, err := r.fsm.Query().Read(topicID, at.Leased)
-	if delivery != nil {
-		delivery.Topic, delivery.Placement = topic, at.Placement()
-	}
-	return delivery, err
-}
-
 // Commit acks what a push consumer has pulled, or moves another consumer's position. A commit that
 // changes nothing proposes nothing.
 func (l *Leader) Commit(ctx context.Context, request *forwardpb.CommitRequest) (*apipb.Empty, error) {
@@ -162,10 +152,11 @@ func (l *Leader) ReadMessages(ctx context.Context, request *forwardpb.ReadReques
 	}
 	response := &forwardpb.ReadResponse{}
 	for _, at := range placed {
-		delivery, err := l.queueReader.readPlaced(topicID, request.Topic, at)
+		delivery, err := l.fsm.Query().Read(topicID, at.Leased)
 		if err != nil {
 			return nil, err
 		} else if delivery != nil {
+			delivery.Topic, delivery.Placement = request.Topic, at.Placement()
 			response.Deliveries = append(response.Deliveries, delivery)
 		}
 	}

@@ -17,12 +17,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-const (
-	// pollTick aligns the ends of long polls, which wakes an idle node far less often.
-	pollTick = deadline.PollMargin / 4
-	// deliveryBytes is the memory that a delivery takes beside its message.
-	deliveryBytes = 512
-)
+// pollTick aligns the ends of long polls, which wakes an idle node far less often.
+const pollTick = deadline.PollMargin / 4
 
 // Receive leases messages, and waits for some if there are none.
 func (l *Leader) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*apipb.ReceiveResponse, error) {
@@ -121,12 +117,13 @@ func leaseID(ctx context.Context, request *apipb.ReceiveRequest) []byte {
 
 // readLeased reads the leased messages from the commit log, once there is memory for them.
 func (r *receiver) readLeased(ctx context.Context, request *apipb.ReceiveRequest, selection *statepb.Filter, result *statepb.Result) (_ *apipb.ReceiveResponse, err error) {
-	if memory.CallOf(ctx).Resize(ctx, r.fsm.Query().LeasedBytes(result.Leased)+len(result.Leased)*deliveryBytes) != nil {
+	batch := r.fsm.Query().Batch(result.TopicId, result.Leased)
+	if memory.CallOf(ctx).Resize(ctx, batch.Bytes()) != nil {
 		return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "messages were leased, but the call ended before the node had memory to read them; they return when their leases run out")
 	}
-	response, signer := &apipb.ReceiveResponse{}, r.signer(request.Topic, request.Group)
-	for _, leased := range result.Leased {
-		delivery, readErr := r.fsm.Query().Read(result.TopicId, leased)
+	response, signer := &apipb.ReceiveResponse{Deliveries: make([]*apipb.Delivery, 0, len(result.Leased))}, r.signer(request.Topic, request.Group)
+	for i, leased := range result.Leased {
+		delivery, readErr := batch.Read(i)
 		if fault.CodeOf(readErr) == apipb.Code_DAMAGED && err == nil && r.awaitStepDown(ctx) {
 			// The next leader finds the leases by the request id, and reads its own copies.
 			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "%v", readErr)
@@ -138,7 +135,7 @@ func (r *receiver) readLeased(ctx context.Context, request *apipb.ReceiveRequest
 			continue
 		}
 		claim := &statepb.Claim{TopicId: result.TopicId, GroupId: result.GroupId, Offset: leased.Offset, Token: leased.Token}
-		if bytes := r.oversizeBytes(request, leased); bytes > 0 {
+		if bytes := uint32(batch.Length(i)); request.MaxMessageBytes > 0 && bytes > request.MaxMessageBytes {
 			if r.withhold(ctx, request, selection, claim) {
 				response.TooLarge = append(response.TooLarge, &apipb.TooLarge{MessageId: delivery.Message.Id, Bytes: bytes, Attempt: leased.Attempt})
 			}

@@ -10,6 +10,7 @@ package forwardpb
 
 import (
 	apipb "github.com/ferrymq/ferry/internal/pb/apipb"
+	statepb "github.com/ferrymq/ferry/internal/pb/statepb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -178,7 +179,9 @@ type PullRequest struct {
 	// Unset if the pull has no filter. The caller's heartbeat then has it.
 	Filter *PullFilter `protobuf:"bytes,7,opt,name=filter,proto3" json:"filter,omitempty"`
 	// It comes from a lite pull consumer.
-	Lite          bool `protobuf:"varint,8,opt,name=lite,proto3" json:"lite,omitempty"`
+	Lite bool `protobuf:"varint,8,opt,name=lite,proto3" json:"lite,omitempty"`
+	// The end of a follower's own commit log. It may be told where messages below that are, in place of getting them.
+	LogEnd        uint64 `protobuf:"varint,10,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +272,13 @@ func (x *PullRequest) GetLite() bool {
 	return false
 }
 
+func (x *PullRequest) GetLogEnd() uint64 {
+	if x != nil {
+		return x.LogEnd
+	}
+	return 0
+}
+
 // As in ferry.v1.ReceiveRequest.
 type PullFilter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -331,7 +341,9 @@ type PullResponse struct {
 	First uint64 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
 	End   uint64 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
 	// Each has its placement, and its own topic, also in the retry queue.
-	Deliveries    []*apipb.Delivery `protobuf:"bytes,5,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	Deliveries []*apipb.Delivery `protobuf:"bytes,5,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// Set in place of the deliveries.
+	Positions     *Positions `protobuf:"bytes,6,opt,name=positions,proto3" json:"positions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +413,75 @@ func (x *PullResponse) GetDeliveries() []*apipb.Delivery {
 	return nil
 }
 
+func (x *PullResponse) GetPositions() *Positions {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
+// Messages of one topic that the caller reads from its own commit log.
+type Positions struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Leased []*statepb.Leased      `protobuf:"bytes,2,rep,name=leased,proto3" json:"leased,omitempty"`
+	// Those of the leader's records, in the same order.
+	Checksums     []uint32 `protobuf:"fixed32,3,rep,packed,name=checksums,proto3" json:"checksums,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Positions) Reset() {
+	*x = Positions{}
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Positions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Positions) ProtoMessage() {}
+
+func (x *Positions) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Positions.ProtoReflect.Descriptor instead.
+func (*Positions) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Positions) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Positions) GetLeased() []*statepb.Leased {
+	if x != nil {
+		return x.Leased
+	}
+	return nil
+}
+
+func (x *Positions) GetChecksums() []uint32 {
+	if x != nil {
+		return x.Checksums
+	}
+	return nil
+}
+
 // The caller is done with everything that it has pulled below an offset.
 type CommitRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -412,7 +493,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -424,7 +505,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[4]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -437,7 +518,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{4}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CommitRequest) GetQueue() *Queue {
@@ -464,7 +545,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[5]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +557,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[5]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +570,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{5}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Position) GetOffset() uint64 {
@@ -517,7 +598,7 @@ type SendBackRequest struct {
 
 func (x *SendBackRequest) Reset() {
 	*x = SendBackRequest{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[6]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +610,7 @@ func (x *SendBackRequest) String() string {
 func (*SendBackRequest) ProtoMessage() {}
 
 func (x *SendBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[6]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +623,7 @@ func (x *SendBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendBackRequest.ProtoReflect.Descriptor instead.
 func (*SendBackRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{6}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SendBackRequest) GetTopic() string {
@@ -603,7 +684,7 @@ type QueuesRequest struct {
 
 func (x *QueuesRequest) Reset() {
 	*x = QueuesRequest{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +696,7 @@ func (x *QueuesRequest) String() string {
 func (*QueuesRequest) ProtoMessage() {}
 
 func (x *QueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[7]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +709,7 @@ func (x *QueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuesRequest.ProtoReflect.Descriptor instead.
 func (*QueuesRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{7}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *QueuesRequest) GetTopic() string {
@@ -668,7 +749,7 @@ type QueueList struct {
 
 func (x *QueueList) Reset() {
 	*x = QueueList{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[8]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +761,7 @@ func (x *QueueList) String() string {
 func (*QueueList) ProtoMessage() {}
 
 func (x *QueueList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[8]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +774,7 @@ func (x *QueueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueList.ProtoReflect.Descriptor instead.
 func (*QueueList) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{8}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *QueueList) GetQueues() []*QueueState {
@@ -727,7 +808,7 @@ type QueueState struct {
 
 func (x *QueueState) Reset() {
 	*x = QueueState{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[9]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +820,7 @@ func (x *QueueState) String() string {
 func (*QueueState) ProtoMessage() {}
 
 func (x *QueueState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[9]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +833,7 @@ func (x *QueueState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueState.ProtoReflect.Descriptor instead.
 func (*QueueState) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{9}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *QueueState) GetQueue() uint32 {
@@ -829,7 +910,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[10]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +922,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[10]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +935,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{10}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadRequest) GetTopic() string {
@@ -881,7 +962,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[11]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +974,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_queues_proto_msgTypes[11]
+	mi := &file_ferry_forward_v1_queues_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +987,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{11}
+	return file_ferry_forward_v1_queues_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadResponse) GetDeliveries() []*apipb.Delivery {
@@ -920,14 +1001,14 @@ var File_ferry_forward_v1_queues_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\n" +
-	"\x1dferry/forward/v1/queues.proto\x12\x10ferry.forward.v1\x1a\x14ferry/v1/types.proto\"\x9c\x01\n" +
+	"\x1dferry/forward/v1/queues.proto\x12\x10ferry.forward.v1\x1a\x1cferry/state/v1/command.proto\x1a\x14ferry/v1/types.proto\"\x9c\x01\n" +
 	"\x05Queue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\rR\x05queue\x12\x1b\n" +
 	"\tclient_id\x18\x04 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12 \n" +
-	"\vfingerprint\x18\x06 \x01(\x06R\vfingerprint\"\x9f\x02\n" +
+	"\vfingerprint\x18\x06 \x01(\x06R\vfingerprint\"\xb8\x02\n" +
 	"\vPullRequest\x12-\n" +
 	"\x05queue\x18\x01 \x01(\v2\x17.ferry.forward.v1.QueueR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12!\n" +
@@ -936,13 +1017,15 @@ const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\await_ms\x18\x05 \x01(\x03R\x06waitMs\x12\x1b\n" +
 	"\x06commit\x18\x06 \x01(\x04H\x00R\x06commit\x88\x01\x01\x124\n" +
 	"\x06filter\x18\a \x01(\v2\x1c.ferry.forward.v1.PullFilterR\x06filter\x12\x12\n" +
-	"\x04lite\x18\b \x01(\bR\x04liteB\t\n" +
+	"\x04lite\x18\b \x01(\bR\x04lite\x12\x17\n" +
+	"\alog_end\x18\n" +
+	" \x01(\x04R\x06logEndB\t\n" +
 	"\a_commit\"?\n" +
 	"\n" +
 	"PullFilter\x12\x12\n" +
 	"\x04tags\x18\x01 \x01(\tR\x04tags\x12\x15\n" +
 	"\x03sql\x18\x02 \x01(\tH\x00R\x03sql\x88\x01\x01B\x06\n" +
-	"\x04_sql\"\xb7\x01\n" +
+	"\x04_sql\"\xf2\x01\n" +
 	"\fPullResponse\x127\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1d.ferry.forward.v1.PullOutcomeR\aoutcome\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x14\n" +
@@ -950,7 +1033,12 @@ const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\x03end\x18\x04 \x01(\x04R\x03end\x122\n" +
 	"\n" +
 	"deliveries\x18\x05 \x03(\v2\x12.ferry.v1.DeliveryR\n" +
-	"deliveries\"V\n" +
+	"deliveries\x129\n" +
+	"\tpositions\x18\x06 \x01(\v2\x1b.ferry.forward.v1.PositionsR\tpositions\"o\n" +
+	"\tPositions\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
+	"\x06leased\x18\x02 \x03(\v2\x16.ferry.state.v1.LeasedR\x06leased\x12\x1c\n" +
+	"\tchecksums\x18\x03 \x03(\aR\tchecksums\"V\n" +
 	"\rCommitRequest\x12-\n" +
 	"\x05queue\x18\x01 \x01(\v2\x17.ferry.forward.v1.QueueR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\"2\n" +
@@ -1013,36 +1101,40 @@ func file_ferry_forward_v1_queues_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_forward_v1_queues_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_forward_v1_queues_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ferry_forward_v1_queues_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ferry_forward_v1_queues_proto_goTypes = []any{
 	(PullOutcome)(0),        // 0: ferry.forward.v1.PullOutcome
 	(*Queue)(nil),           // 1: ferry.forward.v1.Queue
 	(*PullRequest)(nil),     // 2: ferry.forward.v1.PullRequest
 	(*PullFilter)(nil),      // 3: ferry.forward.v1.PullFilter
 	(*PullResponse)(nil),    // 4: ferry.forward.v1.PullResponse
-	(*CommitRequest)(nil),   // 5: ferry.forward.v1.CommitRequest
-	(*Position)(nil),        // 6: ferry.forward.v1.Position
-	(*SendBackRequest)(nil), // 7: ferry.forward.v1.SendBackRequest
-	(*QueuesRequest)(nil),   // 8: ferry.forward.v1.QueuesRequest
-	(*QueueList)(nil),       // 9: ferry.forward.v1.QueueList
-	(*QueueState)(nil),      // 10: ferry.forward.v1.QueueState
-	(*ReadRequest)(nil),     // 11: ferry.forward.v1.ReadRequest
-	(*ReadResponse)(nil),    // 12: ferry.forward.v1.ReadResponse
-	(*apipb.Delivery)(nil),  // 13: ferry.v1.Delivery
+	(*Positions)(nil),       // 5: ferry.forward.v1.Positions
+	(*CommitRequest)(nil),   // 6: ferry.forward.v1.CommitRequest
+	(*Position)(nil),        // 7: ferry.forward.v1.Position
+	(*SendBackRequest)(nil), // 8: ferry.forward.v1.SendBackRequest
+	(*QueuesRequest)(nil),   // 9: ferry.forward.v1.QueuesRequest
+	(*QueueList)(nil),       // 10: ferry.forward.v1.QueueList
+	(*QueueState)(nil),      // 11: ferry.forward.v1.QueueState
+	(*ReadRequest)(nil),     // 12: ferry.forward.v1.ReadRequest
+	(*ReadResponse)(nil),    // 13: ferry.forward.v1.ReadResponse
+	(*apipb.Delivery)(nil),  // 14: ferry.v1.Delivery
+	(*statepb.Leased)(nil),  // 15: ferry.state.v1.Leased
 }
 var file_ferry_forward_v1_queues_proto_depIdxs = []int32{
 	1,  // 0: ferry.forward.v1.PullRequest.queue:type_name -> ferry.forward.v1.Queue
 	3,  // 1: ferry.forward.v1.PullRequest.filter:type_name -> ferry.forward.v1.PullFilter
 	0,  // 2: ferry.forward.v1.PullResponse.outcome:type_name -> ferry.forward.v1.PullOutcome
-	13, // 3: ferry.forward.v1.PullResponse.deliveries:type_name -> ferry.v1.Delivery
-	1,  // 4: ferry.forward.v1.CommitRequest.queue:type_name -> ferry.forward.v1.Queue
-	10, // 5: ferry.forward.v1.QueueList.queues:type_name -> ferry.forward.v1.QueueState
-	13, // 6: ferry.forward.v1.ReadResponse.deliveries:type_name -> ferry.v1.Delivery
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	14, // 3: ferry.forward.v1.PullResponse.deliveries:type_name -> ferry.v1.Delivery
+	5,  // 4: ferry.forward.v1.PullResponse.positions:type_name -> ferry.forward.v1.Positions
+	15, // 5: ferry.forward.v1.Positions.leased:type_name -> ferry.state.v1.Leased
+	1,  // 6: ferry.forward.v1.CommitRequest.queue:type_name -> ferry.forward.v1.Queue
+	11, // 7: ferry.forward.v1.QueueList.queues:type_name -> ferry.forward.v1.QueueState
+	14, // 8: ferry.forward.v1.ReadResponse.deliveries:type_name -> ferry.v1.Delivery
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_ferry_forward_v1_queues_proto_init() }
@@ -1052,17 +1144,17 @@ func file_ferry_forward_v1_queues_proto_init() {
 	}
 	file_ferry_forward_v1_queues_proto_msgTypes[1].OneofWrappers = []any{}
 	file_ferry_forward_v1_queues_proto_msgTypes[2].OneofWrappers = []any{}
-	file_ferry_forward_v1_queues_proto_msgTypes[5].OneofWrappers = []any{}
 	file_ferry_forward_v1_queues_proto_msgTypes[6].OneofWrappers = []any{}
 	file_ferry_forward_v1_queues_proto_msgTypes[7].OneofWrappers = []any{}
-	file_ferry_forward_v1_queues_proto_msgTypes[9].OneofWrappers = []any{}
+	file_ferry_forward_v1_queues_proto_msgTypes[8].OneofWrappers = []any{}
+	file_ferry_forward_v1_queues_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_queues_proto_rawDesc), len(file_ferry_forward_v1_queues_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
