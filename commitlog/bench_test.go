@@ -91,7 +91,7 @@ func BenchmarkJournalAppend(b *testing.B) {
 		b.SetBytes(int64(len(payload)))
 		for err == nil && b.Loop() {
 			var positions []uint64
-			if positions, err = journal.Append(1, func(_ int, to []byte) []byte { return append(to, payload...) }); err == nil {
+			if positions, err = journal.Append(Parts{Body: payload}); err == nil {
 				err = journal.DeleteBefore(positions[0])
 			}
 		}

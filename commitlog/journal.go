@@ -45,7 +45,6 @@ type JournalConfig struct {
 // own end after a crash. One goroutine appends and deletes; any number may read.
 type Journal struct {
 	config JournalConfig
-	buffer []byte
 	tail   tail
 	// failure is permanent, because after a failed fsync the kernel may have dropped the pages.
 	failure error
@@ -85,39 +84,47 @@ func (j *Journal) End() uint64 {
 	return j.end
 }
 
-// Append adds count records, and returns their positions once they are durable. Fill appends
-// the i-th payload to the bytes that it is given. After a crash during the call, the journal
-// has a prefix of the records.
-func (j *Journal) Append(count int, fill func(i int, to []byte) []byte) ([]uint64, error) {
+// Parts is a payload in pieces, which spares its owner joining them.
+type Parts struct{ Head, Body []byte }
+
+func (p Parts) recordBytes() int { return recordHeaderBytes + startBytes + len(p.Head) + len(p.Body) }
+
+// Append adds records, and returns their positions once they are durable. After a crash during
+// the call, the journal has a prefix of the records.
+func (j *Journal) Append(payloads ...Parts) ([]uint64, error) {
 	if j.failure != nil {
 		return nil, j.failure
 	}
-	buffer, bounds := j.buffer[:0], make([]uint64, count+1)
-	for i := range count {
-		buffer = fill(i, append(buffer, make([]byte, recordHeaderBytes+startBytes)...))
-		if bounds[i+1] = uint64(len(buffer)); bounds[i+1]-bounds[i] > maxPayloadBytes {
-			return nil, fmt.Errorf("a record of %d bytes is over the limit of %d", bounds[i+1]-bounds[i], maxPayloadBytes)
+	total := 0
+	for _, payload := range payloads {
+		if payload.recordBytes() > maxPayloadBytes {
+			return nil, fmt.Errorf("a record of %d bytes is over the limit of %d", payload.recordBytes(), maxPayloadBytes)
 		}
+		total += payload.recordBytes()
 	}
-	if cap(buffer) <= keptBufferBytes {
-		j.buffer = buffer
-	}
-	if last := j.newest(); last.offsetOf(j.end)+int64(len(buffer)) > last.size {
-		if err := j.startSegment(int64(len(buffer))); err != nil {
+	if last := j.newest(); last.offsetOf(j.end)+int64(total) > last.size {
+		if err := j.startSegment(int64(total)); err != nil {
 			return nil, fmt.Errorf("start a journal segment: %w", err)
 		}
 	}
-	for i := range count {
-		writeJournalHeader(buffer[bounds[i]:bounds[i+1]], j.end+bounds[i], j.end)
-		bounds[i] += j.end
-	}
-	if j.failure = j.tail.append(buffer); j.failure != nil {
+	positions := make([]uint64, len(payloads))
+	j.failure = j.tail.append(total, func(room []byte) {
+		position := j.end
+		for i, payload := range payloads {
+			record := room[position-j.end:][:payload.recordBytes()]
+			parts := record[recordHeaderBytes+startBytes:]
+			copy(parts[copy(parts, payload.Head):], payload.Body)
+			writeJournalHeader(record, position, j.end)
+			positions[i], position = position, position+uint64(len(record))
+		}
+	})
+	if j.failure != nil {
 		return nil, j.failure
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.end += uint64(len(buffer))
-	return bounds[:count], nil
+	j.end += uint64(total)
+	return positions, nil
 }
 
 func writeJournalHeader(record []byte, position, start uint64) {

@@ -82,7 +82,7 @@ func (j *Journal) recoverTail(last scanned) error {
 	clear(last.content[last.end:written])
 	err := errors.Join(
 		j.tail.follow(j.newest(), last.content[:last.lastAppend]),
-		j.tail.append(last.content[last.lastAppend:written]),
+		j.tail.append(written-last.lastAppend, func(room []byte) { copy(room, last.content[last.lastAppend:]) }),
 		j.tail.follow(j.newest(), last.content[:last.end]))
 	if err != nil {
 		return err

@@ -45,16 +45,18 @@ func blockStart(offset int64) int64 { return offset - offset%blockBytes }
 
 func blockEnd(offset int64) int64 { return blockStart(offset + blockBytes - 1) }
 
-// append returns once the records are durable. They must fit in the segment.
-func (t *tail) append(records []byte) error {
-	end := t.from + int64(len(t.blocks)+len(records))
+// append has fill write some bytes of records, and returns once they are durable. They must fit
+// in the segment.
+func (t *tail) append(bytes int, fill func(room []byte)) error {
+	end := t.from + int64(len(t.blocks)+bytes)
 	padded := blockEnd(end)
-	if padded > t.reached && len(records) < directBytes {
+	if padded > t.reached && bytes < directBytes {
 		padded += zerosAhead
 	}
 	padded = min(padded, t.file.size)
 	blocks := t.withRoom(int(padded - t.from))
-	clear(blocks[len(t.blocks)+copy(blocks[len(t.blocks):], records):])
+	fill(blocks[len(t.blocks):][:bytes])
+	clear(blocks[len(t.blocks)+bytes:])
 	// A copy-on-write file system needs room even for blocks that are allocated.
 	err := t.reserve.WithRoom(func() error {
 		if err := t.write(blocks); err != nil {

@@ -44,7 +44,11 @@ func (r *journalRig) reopen() (err error) {
 }
 
 func (r *journalRig) add(payloads ...string) []uint64 {
-	positions, err := r.Append(len(payloads), func(i int, to []byte) []byte { return append(to, payloads[i]...) })
+	var parts []Parts
+	for _, payload := range payloads {
+		parts = append(parts, Parts{Head: []byte(payload[:len(payload)/2]), Body: []byte(payload[len(payload)/2:])})
+	}
+	positions, err := r.Append(parts...)
 	must(r.t, err)
 	return positions
 }

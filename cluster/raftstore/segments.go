@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -88,13 +87,13 @@ func (s *segmentLog) drop(from, through uint64) error {
 	return nil
 }
 
-func appendEntry(record []byte, entry *raft.Log) []byte {
-	record = append(slices.Grow(record, entryHeader+len(entry.Extensions)+len(entry.Data)), entryRecord)
+func encodeEntry(entry *raft.Log) commitlog.Parts {
+	record := append(make([]byte, 0, entryHeader+len(entry.Extensions)), entryRecord)
 	record = binary.LittleEndian.AppendUint64(record, entry.Index)
 	record = binary.LittleEndian.AppendUint64(record, entry.Term)
 	record = binary.LittleEndian.AppendUint64(record, uint64(entry.AppendedAt.UnixMilli()))
 	record = append(record, byte(entry.Type), byte(len(entry.Extensions)))
-	return append(append(record, entry.Extensions...), entry.Data...)
+	return commitlog.Parts{Head: append(record, entry.Extensions...), Body: entry.Data}
 }
 
 // decodeEntry shares the record's memory.
@@ -153,12 +152,14 @@ func (s *segmentLog) GetLog(index uint64, entry *raft.Log) error {
 func (s *segmentLog) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
 
 func (s *segmentLog) StoreLogs(entries []*raft.Log) error {
-	for _, entry := range entries {
+	records := make([]commitlog.Parts, len(entries))
+	for i, entry := range entries {
 		if len(entry.Extensions) > math.MaxUint8 {
 			return fmt.Errorf("entry %d has a checksum of %d bytes", entry.Index, len(entry.Extensions))
 		}
+		records[i] = encodeEntry(entry)
 	}
-	positions, err := s.journal.Append(len(entries), func(i int, record []byte) []byte { return appendEntry(record, entries[i]) })
+	positions, err := s.journal.Append(records...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := 0; err == nil && i < len(entries); i++ {
@@ -168,9 +169,8 @@ func (s *segmentLog) StoreLogs(entries []*raft.Log) error {
 }
 
 func (s *segmentLog) DeleteRange(from, through uint64) error {
-	_, err := s.journal.Append(1, func(_ int, record []byte) []byte {
-		return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(append(record, deletionRecord), from), through)
-	})
+	record := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64([]byte{deletionRecord}, from), through)
+	_, err := s.journal.Append(commitlog.Parts{Head: record})
 	if err != nil {
 		return err
 	}
