@@ -7,6 +7,7 @@ import (
 	"github.com/ferrymq/ferry/cluster/repair"
 	"github.com/ferrymq/ferry/cluster/replica"
 	"github.com/ferrymq/ferry/fsm"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/proposal"
@@ -59,14 +60,33 @@ func (s *Shard) open(h *host, config Config, outcome repair.Outcome) (err error)
 // linearizable read: once it returns, the FSM reflects everything that was acknowledged before
 // the call. See replica.Leader.Propose for the errors.
 func (s *Shard) Propose(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	leader, err := s.leaderFor(command)
+	if err != nil {
+		return nil, err
+	}
+	return propose(ctx, leader, command)
+}
+
+// ProposeSend is Propose for the arguments of fsm.EncodeSend.
+func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messages []*apipb.Message) (*statepb.Result, error) {
+	command := &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}}
+	leader, err := s.leaderFor(command)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := fsm.EncodeSend(produce, messages)
+	if err != nil {
+		return nil, err
+	}
+	return asResult(leader.Propose(ctx, proposalOf(command, encoded)))
+}
+
+func (s *Shard) leaderFor(command *statepb.Command) (*replica.Leader, error) {
 	leader, err := s.replica.Leader()
 	if err != nil {
 		return nil, err
 	}
-	if err := s.fsm.CheckLevel(command); err != nil {
-		return nil, err
-	}
-	return propose(ctx, leader, command)
+	return leader, s.fsm.CheckLevel(command)
 }
 
 var admission = [...]replica.Class{fsm.ClassOrdinary: replica.Ordinary, fsm.ClassSend: replica.Send, fsm.ClassCopy: replica.Copy}
@@ -76,9 +96,11 @@ func propose(ctx context.Context, leader *replica.Leader, command *statepb.Comma
 	if err != nil {
 		return nil, err
 	}
-	return asResult(leader.Propose(ctx, replica.Proposal{
-		Command: encoded, Class: admission[fsm.ClassOf(command)], Triggers: triggersOf(command, len(encoded)),
-	}))
+	return asResult(leader.Propose(ctx, proposalOf(command, encoded)))
+}
+
+func proposalOf(command *statepb.Command, encoded []byte) replica.Proposal {
+	return replica.Proposal{Command: encoded, Class: admission[fsm.ClassOf(command)], Triggers: triggersOf(command, len(encoded))}
 }
 
 func asResult(outcome any, err error) (*statepb.Result, error) {

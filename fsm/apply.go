@@ -12,16 +12,6 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// Encode returns a command as the log holds it. Its result is a *statepb.Result, which the
-// caller must not change.
-func Encode(command *statepb.Command) ([]byte, error) {
-	if command.GetKind() == nil {
-		// Applying it would stop every replica, as an unknown command must.
-		return nil, refusal.EmptyCommand()
-	}
-	return command.MarshalVT()
-}
-
 // Apply applies committed entries, skipping any that it has applied before, and answers the
 // requests that wait for them. An error means that this replica's state is undefined: the
 // process must end, and recover by replay.
@@ -64,6 +54,11 @@ func (f *FSM) applyEntry(entry proposal.Entry) error {
 		if err := cmp.Or(s.KV.Err(), err); err != nil {
 			return err
 		}
+	}
+	s.Dedup.Trim()
+	// The scrub and a peer's repair read the files, and not the log's buffer.
+	if err := s.Log().Flush(); err != nil {
+		return err
 	}
 	if verify {
 		if err := f.startHash(entry.Index); err != nil {
@@ -123,16 +118,4 @@ func decodeEntry(data []byte) (header proposal.Header, commands []*statepb.Comma
 		return err
 	})
 	return header, commands, err
-}
-
-// decodeCommand lets a produce share the entry's memory, which saves copying its bodies, and
-// an ack has only numbers. The other commands are small and are copied, since the state keeps
-// parts of them.
-func decodeCommand(data []byte) (*statepb.Command, error) {
-	command := &statepb.Command{}
-	if err := command.UnmarshalVTUnsafe(data); err != nil || command.GetProduce() != nil || command.GetAck() != nil {
-		return command, err
-	}
-	command = &statepb.Command{}
-	return command, command.UnmarshalVT(data)
 }

@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"slices"
-
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/compact"
 	"github.com/ferrymq/ferry/fsm/queue"
@@ -14,9 +12,8 @@ import (
 // messageWriter is how every handler adds a message to the commit log and a topic, or
 // takes one out.
 type messageWriter struct {
-	state   *state.State
-	picker  *compact.Picker
-	scratch []byte
+	state  *state.State
+	picker *compact.Picker
 }
 
 // publish stores a record at the end of its topic, and of its lite topic.
@@ -41,11 +38,7 @@ func (w *messageWriter) publish(stored *statepb.Record, entry queue.Entry) (posi
 func (w *messageWriter) appendRecord(stored *statepb.Record) (position uint64, length uint32, err error) {
 	stored.StoredMs, stored.Clock = w.state.Root.StampMs, w.state.Root.Clock
 	size := stored.SizeVT()
-	w.scratch = slices.Grow(w.scratch[:0], size)[:size]
-	if _, err := stored.MarshalToSizedBufferVT(w.scratch); err != nil {
-		return 0, 0, err
-	}
-	position, err = w.state.Log().Append(w.scratch)
+	position, err = w.state.Log().AppendWith(size, stored.MarshalToSizedBufferVT)
 	return position, uint32(commitlog.RecordBytes(size)), err
 }
 

@@ -22,6 +22,8 @@ type sendHandler struct {
 	metrics  *metrics.Set
 	messages *messageWriter
 	catalog  *catalogHandler
+	// inSend is checkIDs' map from id to fingerprint, which is empty between calls.
+	inSend map[string]uint64
 }
 
 // produce stores all of a send's messages, or refuses them all.
@@ -134,14 +136,14 @@ func (h *sendHandler) place(topic uint64, message *statepb.Produced, stored *sta
 // checkIDs refuses a send in which a message has the id of a different one. Fresh says that
 // no message is a retry, which spares store a second lookup.
 func (h *sendHandler) checkIDs(topic *statepb.Topic, messages []*statepb.Produced) (fresh bool, _ error) {
-	var inSend map[string]uint64
+	defer func() { clear(h.inSend) }()
 	fresh = true
 	for _, message := range messages {
 		if fingerprint := dedup.Fingerprint(message.Fingerprint); fingerprint == 0 || fingerprint.MayCollide() {
 			fresh = false
 			continue
 		}
-		earlier, repeated := inSend[message.Id]
+		earlier, repeated := h.inSend[message.Id]
 		first, conflict, err := h.state.Dedup.Find(topic.Id, message)
 		if err != nil {
 			return false, err
@@ -150,10 +152,10 @@ func (h *sendHandler) checkIDs(topic *statepb.Topic, messages []*statepb.Produce
 			return false, refusal.MessageIDTaken(message.Id, topic.Name, h.state.Root.Settings.GetDedupWindowMs())
 		}
 		if fresh = fresh && first == nil && !repeated; len(messages) > 1 {
-			if inSend == nil {
-				inSend = make(map[string]uint64, len(messages))
+			if h.inSend == nil {
+				h.inSend = make(map[string]uint64)
 			}
-			inSend[message.Id] = message.Fingerprint
+			h.inSend[message.Id] = message.Fingerprint
 		}
 	}
 	return fresh, nil

@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -39,6 +40,23 @@ func TestTableFindsEverySendUntilItIsTrimmed(t *testing.T) {
 	}
 	if table.Trim(func(Block) bool { return true }); table.Len() != 0 || table.Bytes() != 0 {
 		t.Fatalf("an emptied table has %d sends in %d bytes", table.Len(), table.Bytes())
+	}
+}
+
+// The keys share the last bucket, so they overflow into the first.
+func TestTableFindsKeysThatCollide(t *testing.T) {
+	var table Table
+	keyOf := func(send uint64) uint64 { return send<<48 | 1<<48 - 1 }
+	for send := range uint64(5 * bucketSlots) {
+		table.Add(keyOf(send), send*blockBytes, 0)
+	}
+	for send := range table.Sends() {
+		if !slices.ContainsFunc(slices.Collect(table.Find(keyOf(send))), func(block Block) bool { return block.Number == send }) {
+			t.Errorf("send %d is not found", send)
+		}
+	}
+	if strays := slices.Collect(table.Find(keyOf(table.Sends()))); len(strays) > 0 {
+		t.Errorf("a new key is found in %v", strays)
 	}
 }
 

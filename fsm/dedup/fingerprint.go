@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -68,7 +69,9 @@ func Key(topic uint64, id string, fingerprint Fingerprint) uint64 {
 	if !fingerprint.MayCollide() {
 		fingerprint = 0
 	}
-	return mix(topic, xxhash.Sum64String(id), uint64(fingerprint))
+	// The id's hash and the fingerprint are well mixed already, and no key is stored.
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return xxhash.Sum64String(id) ^ bits.RotateLeft64(uint64(fingerprint), 32) ^ topic*goldenRatio
 }
 
 // isGenerated reports whether an id has version 1 of the official clients' form.

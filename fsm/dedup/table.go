@@ -8,7 +8,6 @@ package dedup
 
 import (
 	"iter"
-	"math"
 	"math/bits"
 	"runtime"
 	"slices"
@@ -54,21 +53,6 @@ type Table struct {
 	marked uint64
 }
 
-type generation struct {
-	// A slot is 0, or a key's top 16 bits and then its block's place, from 1.
-	slots  []uint32
-	used   int
-	blocks []Block
-	// trimmed is how many of the blocks are forgotten.
-	trimmed int
-}
-
-func (g *generation) full() bool {
-	return g.used >= len(g.slots)*3/4 || len(g.blocks) == math.MaxUint16
-}
-
-func tagOf(key uint64) uint32 { return uint32(key >> 48) }
-
 // Add notes the newest send.
 func (t *Table) Add(key, position uint64, clock int64) {
 	if len(t.generations) == 0 || t.newest().full() {
@@ -80,7 +64,7 @@ func (t *Table) Add(key, position uint64, clock int64) {
 			wanted = max(wanted, min(2*t.Len(), quickSlots-1))
 		}
 		slots := min(max(1<<bits.Len64(wanted), leastSlots), mostSlots)
-		t.generations = append(t.generations, &generation{slots: make([]uint32, slots)})
+		t.generations = append(t.generations, newGeneration(slots))
 	}
 	g := t.newest()
 	if last := len(g.blocks) - 1; last < 0 || g.blocks[last].Count == blockSends ||
@@ -89,25 +73,19 @@ func (t *Table) Add(key, position uint64, clock int64) {
 	}
 	block := &g.blocks[len(g.blocks)-1]
 	block.Count, block.Clock = block.Count+1, clock
-	mask := uint64(len(g.slots) - 1)
-	at := key & mask
-	for g.slots[at] != 0 {
-		at = (at + 1) & mask
-	}
-	g.slots[at] = tagOf(key)<<16 | uint32(len(g.blocks))
-	g.used++
+	g.add(key)
 	t.sends++
 }
 
 func (t *Table) newest() *generation { return t.generations[len(t.generations)-1] }
 
-// Prefetch reads the slots at which Find starts for some keys. No branch depends on the reads,
+// Prefetch reads the buckets at which Find starts for some keys. No branch depends on the reads,
 // so their cache misses overlap, which those of one Find after another cannot.
 func (t *Table) Prefetch(keys []uint64) {
-	var homes uint32
+	var homes uint64
 	for _, g := range t.generations {
 		for _, key := range keys {
-			homes |= g.slots[key&uint64(len(g.slots)-1)]
+			homes |= g.buckets[g.home(key)][0]
 		}
 	}
 	runtime.KeepAlive(homes)
@@ -117,20 +95,16 @@ func (t *Table) Prefetch(keys []uint64) {
 func (t *Table) Find(key uint64) iter.Seq[Block] {
 	return func(yield func(Block) bool) {
 		// With no branch between these reads, their cache misses overlap.
-		var homes uint32
+		var homes uint64
 		for _, g := range t.generations {
-			homes |= g.slots[key&uint64(len(g.slots)-1)]
+			homes |= g.buckets[g.home(key)][0]
 		}
 		if homes == 0 {
 			return
 		}
 		for _, g := range t.generations {
-			mask := uint64(len(g.slots) - 1)
-			for at := key & mask; g.slots[at] != 0; at = (at + 1) & mask {
-				slot := g.slots[at]
-				if place := int(uint16(slot)); slot>>16 == tagOf(key) && place > g.trimmed && !yield(g.blocks[place-1]) {
-					return
-				}
+			if !g.find(key, yield) {
+				return
 			}
 		}
 	}
@@ -174,7 +148,7 @@ func (t *Table) Len() uint64 {
 // Bytes is the table's memory.
 func (t *Table) Bytes() (bytes int64) {
 	for _, g := range t.generations {
-		bytes += int64(len(g.slots)*slotBytes + cap(g.blocks)*blockSize)
+		bytes += int64(len(g.places)*slotBytes + cap(g.blocks)*blockSize)
 	}
 	return bytes
 }

@@ -128,7 +128,6 @@ func (w *Window) Add(position uint64, sent *statepb.Record) {
 			marks.Clocks = append(marks.Clocks[max(0, len(marks.Clocks)-MaxSends/SendsPerMark):], w.root.Clock)
 		}
 	}
-	w.Trim()
 }
 
 // Advance moves the start of the window after the lease clock has moved.

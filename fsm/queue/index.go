@@ -27,6 +27,8 @@ const (
 	// entriesPerBlock divides entriesPerFile, so a block lies in one file.
 	entriesPerBlock = 128
 	cachedBlocks    = 1024
+	// tailStepBytes is the size up to which a tail doubles when it is full.
+	tailStepBytes = 2 << 20
 )
 
 // Index lists a topic's messages in the order that they became visible.
@@ -65,6 +67,9 @@ func (x *Index) Bytes() uint64 { return x.state.Bytes }
 // Append makes a message visible.
 func (x *Index) Append(entry Entry) (offset uint64) {
 	offset = x.state.Next
+	if cap(x.tail)-len(x.tail) < entryBytes { // By itself, append would copy each entry four times.
+		x.tail = slices.Grow(x.tail, min(len(x.tail), tailStepBytes))
+	}
 	x.tail = entry.AppendTo(x.tail, offset)
 	if offset == x.state.First {
 		x.state.FirstClock = entry.Clock

@@ -15,6 +15,7 @@
 package proposal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -39,17 +40,16 @@ type Header struct {
 }
 
 func encode(header Header, requests []*Request) []byte {
-	size := headerBytes
+	// Join does not zero the entry first, as make would.
+	parts, framing := make([][]byte, 0, 1+2*len(requests)), make([]byte, 0, headerBytes+len(requests)*binary.MaxVarintLen32)
+	framing = binary.LittleEndian.AppendUint64(append(framing, entryVersion), uint64(header.StampMillis))
+	framing = binary.LittleEndian.AppendUint64(framing, header.Batch)
+	parts = append(parts, framing)
 	for _, request := range requests {
-		size += binary.MaxVarintLen32 + len(request.command)
+		framing = binary.AppendUvarint(framing[len(framing):], uint64(len(request.command)))
+		parts = append(parts, framing, request.command)
 	}
-	data := append(make([]byte, 0, size), entryVersion)
-	data = binary.LittleEndian.AppendUint64(data, uint64(header.StampMillis))
-	data = binary.LittleEndian.AppendUint64(data, header.Batch)
-	for _, request := range requests {
-		data = append(binary.AppendUvarint(data, uint64(len(request.command))), request.command...)
-	}
-	return data
+	return bytes.Join(parts, nil)
 }
 
 // Decode visits an entry's commands in order. They share the memory of data.

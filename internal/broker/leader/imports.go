@@ -57,9 +57,10 @@ func (l *Leader) encodeImported(message *apipb.Message, topic string, config *ap
 			return nil, err
 		}
 	}
-	produced, err := encodeMessage(l.term, message)
+	produced, stored, err := splitMessage(l.term, message)
 	if err == nil {
 		produced.Fingerprint = uint64(fingerprint)
+		produced.Message, err = stored.MarshalVT()
 	}
 	return produced, err
 }

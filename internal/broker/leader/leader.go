@@ -33,6 +33,7 @@ type Shard interface {
 	// Now is cluster time, in Unix milliseconds.
 	Now() int64
 	Propose(context.Context, *statepb.Command) (*statepb.Result, error)
+	ProposeSend(context.Context, *statepb.Produce, []*apipb.Message) (*statepb.Result, error)
 	Piggyback(topicID uint64, lease *statepb.Command) *cluster.PiggybackLease
 	Verify(context.Context) (*apipb.VerifyResponse, error)
 }

@@ -20,11 +20,11 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err := l.checkDedupMemory(ctx); err != nil {
 		return nil, err
 	}
-	produce, err := l.produceFor(request)
+	produce, messages, err := l.produceFor(request)
 	if err != nil {
 		return nil, err
 	}
-	result, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}})
+	result, err := l.shard.ProposeSend(ctx, produce, messages)
 	if err != nil {
 		return nil, l.topHolder.explain(err)
 	}
@@ -49,10 +49,10 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	return response, nil
 }
 
-func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, err error) {
+func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, messages []*apipb.Message, err error) {
 	level := l.fsm.ClusterLevel()
 	if err := limits.CheckSendLevel(request, level); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var config *apipb.TopicConfig
 	if slices.ContainsFunc(request.Messages, limits.IsClassic) {
@@ -60,6 +60,7 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, err
 		config, _ = l.fsm.Query().TopicConfig(request.Topic)
 	}
 	produce := &statepb.Produce{Topic: request.Topic, Producer: request.ClientId, Messages: make([]*statepb.Produced, len(request.Messages))}
+	messages = make([]*apipb.Message, len(request.Messages))
 	for i, message := range request.Messages {
 		var fingerprint dedup.Fingerprint
 		if limits.IsClassic(message) {
@@ -70,14 +71,14 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, err
 			fingerprint = dedup.FingerprintOf(message, request.ClientId)
 		}
 		if err == nil {
-			produce.Messages[i], err = encodeMessage(l.term, message)
+			produce.Messages[i], messages[i], err = splitMessage(l.term, message)
 		}
 		if err != nil {
-			return nil, limits.InBatch(err, i, len(request.Messages))
+			return nil, nil, limits.InBatch(err, i, len(request.Messages))
 		}
 		produce.Messages[i].Fingerprint = uint64(fingerprint)
 	}
-	return produce, nil
+	return produce, messages, nil
 }
 
 // checkDedupMemory refuses sends while the dedup table takes over a quarter of the memory
@@ -99,7 +100,8 @@ func (l *Leader) checkDedupMemory(ctx context.Context) error {
 	return err
 }
 
-func encodeMessage(t *term, message *apipb.Message) (produced *statepb.Produced, err error) {
+// splitMessage returns what apply needs of a message, and what apply stores without decoding it.
+func splitMessage(t *term, message *apipb.Message) (produced *statepb.Produced, stored *apipb.Message, err error) {
 	produced = &statepb.Produced{
 		Id: message.Id, Type: limits.TypeOf(message),
 		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
@@ -113,17 +115,16 @@ func encodeMessage(t *term, message *apipb.Message) (produced *statepb.Produced,
 		produced.CheckAfterMs = message.CheckAfterMs
 	case apipb.TopicType_TOPIC_TYPE_DELAY:
 		if produced.DueMs, err = dueTime(t, message); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		produced.KeyTokens = filter.KeyTokens(message.Keys)
 	}
 	// The id and the due time are left out, because the record's header holds them.
-	produced.Message, err = (&apipb.Message{
+	return produced, &apipb.Message{
 		Body: message.Body, Tag: message.Tag, Keys: message.Keys, Properties: message.Properties,
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: priority, Transactional: message.Transactional, Gzip: message.Gzip,
 		BornMs: message.BornMs, BornHost: message.BornHost, TraceContext: message.TraceContext, Flag: message.Flag,
-	}).MarshalVT()
-	return produced, err
+	}, nil
 }
 
 // dueTime turns a message's delay or due time into cluster time, and checks it against max-delay.
