@@ -19,6 +19,9 @@ import (
 
 const (
 	period = 100 * time.Millisecond
+	// No disk writes ampleBytes within freshFor.
+	ampleBytes = 1 << 30
+	freshFor   = 10 * time.Millisecond
 	// amplification is the disk that a byte of an entry can take: in the Raft log, in
 	// the commit log, and in the indexes.
 	amplification = 3
@@ -73,6 +76,7 @@ type Space struct {
 	dirty   int64
 	// room is all that entries may still take, of the volume and of the reserve.
 	room int64
+	at   time.Time
 }
 
 // Open fills the reserve, as far as there is room.
@@ -137,6 +141,14 @@ func (g *Guard) Measure(machine Machine) *Space {
 	return g.measure(machine.Applied(), machine.DirtyBytes())
 }
 
+// Recent is Measure for each entry. It reuses a fresh measurement of a volume that is far from full.
+func (g *Guard) Recent(machine Machine) *Space {
+	if space := g.latest.Load(); g.reserve != nil && space.Available >= ampleBytes && time.Since(space.at) < freshFor {
+		return space
+	}
+	return g.Measure(machine)
+}
+
 func (g *Guard) measure(applied uint64, dirty int64) *Space {
 	volume, reserved, err := g.volume()
 	if err != nil {
@@ -146,7 +158,7 @@ func (g *Guard) measure(applied uint64, dirty int64) *Space {
 		// A file system that gives no figures is no reason to refuse anything.
 		volume = disk.Volume{Available: 1 << 50}
 	}
-	space := &Space{Volume: volume, Applied: applied, dirty: dirty, room: volume.Available + reserved - disk.Floor(volume)}
+	space := &Space{Volume: volume, Applied: applied, dirty: dirty, room: volume.Available + reserved - disk.Floor(volume), at: time.Now()}
 	g.latest.Store(space)
 	return space
 }

@@ -24,7 +24,7 @@ type diskAdmission struct {
 }
 
 func (a diskAdmission) survey() diskguard.Survey {
-	a.disk.Measure(a.machine)
+	a.disk.Recent(a.machine)
 	_, last := a.store.Log.Bounds()
 	return a.disk.Survey(diskguard.Quorum{
 		SelfID: a.self.Id, Voters: a.running.configuration().Voters().IDs(), WatermarkPercent: a.watermarkPercent(), Timeout: a.timeouts.RPC(),

@@ -144,7 +144,7 @@ func (h *Handler) admitToDisk(entries []*raft.Log, committed uint64) error {
 	for _, entry := range entries {
 		bytes += raftstore.Weight(entry)
 	}
-	space := h.disk.Measure(h.machine)
+	space := h.disk.Recent(h.machine)
 	return h.disk.AdmitEntries(space, h.store.Log.Bytes(space.Applied, committed), bytes)
 }
 

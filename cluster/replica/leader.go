@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/ferrymq/ferry/cluster/internal/lifecycle"
 )
 
 // Leader is a replica's leader state in one term. All that a leader holds lives here, so
@@ -18,6 +20,7 @@ type Leader struct {
 	disks     diskAdmission
 	proposer  *proposer
 	followers followers
+	appenders lifecycle.Workers
 	serving   atomic.Bool
 
 	// ctx ends on step-down, and with it every call that the leader has out.

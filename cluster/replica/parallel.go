@@ -31,7 +31,7 @@ func (l *Leader) appendInParallel(only []*raft.Log) {
 		request := &raft.AppendEntriesRequest{
 			PrevLogEntry: entry.Index - 1, PrevLogTerm: l.term, Entries: only, LeaderCommitIndex: l.running.raft.CommitIndex(),
 		}
-		l.life.Go(func() {
+		l.appenders.Go(func() {
 			defer to.follower.appending.Unlock()
 			var response raft.AppendEntriesResponse
 			// Raft's own call meets any failure again.

@@ -110,6 +110,7 @@ func (p *proposer) batchReady() bool {
 }
 
 func (p *proposer) run(ctx context.Context) {
+	waiters := p.life.NewWorkers(ctx)
 	for {
 		p.mu.Lock()
 		ready := p.batchReady()
@@ -118,7 +119,7 @@ func (p *proposer) run(ctx context.Context) {
 			// Yield, so that callers that are ready to run get into this entry.
 			runtime.Gosched()
 			if requests, bytes := p.takeBatch(p.disks.survey()); len(requests) > 0 {
-				p.submit(requests, bytes)
+				p.submit(waiters, requests, bytes)
 			}
 			continue
 		}
@@ -175,10 +176,10 @@ func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Reque
 }
 
 // submit stamps a batch with cluster time, and gives it to Raft as one entry.
-func (p *proposer) submit(requests []*proposal.Request, bytes int) {
+func (p *proposer) submit(waiters lifecycle.Workers, requests []*proposal.Request, bytes int) {
 	batch := p.inFlight.Pack(p.clock.AsLeader(), requests)
 	future := p.running.raft.Apply(batch.Data(), p.timeouts.Stall())
-	p.life.Go(func() {
+	waiters.Go(func() {
 		err := p.running.await(future)
 		p.complete(bytes)
 		if errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) {

@@ -120,7 +120,7 @@ func (r *roles) becomeLeader(running *instance, term uint64) *Leader {
 	disks := diskAdmission{r.core, running, r.watermarkPercent}
 	leader := &Leader{
 		core: r.core, applier: r.applier, rollback: r.rollback, running: running, term: term,
-		disks: disks, proposer: newProposer(r.core, running, disks), ctx: ctx, cancel: cancel,
+		disks: disks, proposer: newProposer(r.core, running, disks), appenders: r.life.NewWorkers(ctx), ctx: ctx, cancel: cancel,
 	}
 	r.clock.SetVoters(running.configuration().Voters().IDs())
 	r.life.Go(func() { leader.proposer.run(ctx) })

@@ -45,7 +45,7 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 func (c *connection) openAppends(ctx context.Context) (*appendStream, error) {
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	stream, err := peerpb.NewPeerClient(c).Append(lasting)
+	stream, err := peerpb.NewPeerClient(c).Append(lasting, sharingEntries)
 	if err != nil {
 		end()
 		return nil, err
