@@ -80,6 +80,26 @@ func FuzzFrame(f *testing.F) {
 	})
 }
 
+func FuzzCompactHeader(f *testing.F) {
+	if !parseCompactHeader(new(Frame), javaSend) {
+		f.Error("the Java client's header takes the slow path")
+	}
+	for _, seed := range []string{
+		javaSend, `{"code":-0,"language":9,"remark":"é\"\\","extFields":{}}`, `{"code":01}`, `{"x":-}`, `{"x":1.5}`, `{"code":1,}`, `{"code":1}x`, `{"code":"7"}`,
+		`{"extFields":{"\u0061":"\ud800","b":3}}`, `{"extFields":{"a":"\x"}}`, `{"extFields":"a"}`, "{\"remark\":\"\n\"}", "{\"remark\":\"\xff\"}", `{"remark":"\`,
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, header string) {
+		var fast, general Frame
+		if parseCompactHeader(&fast, header) {
+			if err := parseAnyHeader(&general, []byte(header), header); err != nil || !reflect.DeepEqual(fast, general) {
+				t.Fatalf("read %+v, not %+v, %v", fast, general, err)
+			}
+		}
+	})
+}
+
 func BenchmarkParseJSONHeader(b *testing.B) {
 	var frame Frame
 	header := []byte(javaSend)

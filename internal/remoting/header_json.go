@@ -34,6 +34,9 @@ func appendJSONHeader(to []byte, f *Frame) []byte {
 }
 
 func appendQuoted(to []byte, text string) []byte {
+	if plainPrefix(text) == len(text) {
+		return append(append(append(to, '"'), text...), '"')
+	}
 	to, _ = jsontext.AppendQuote(to, text) // It replaces what is not UTF-8.
 	return to
 }
@@ -54,8 +57,17 @@ var (
 )
 
 func parseJSONHeader(f *Frame, header []byte) error {
+	text := string(header)
+	if parseCompactHeader(f, text) {
+		return nil
+	}
+	*f = Frame{Fields: f.Fields[:0]}
+	return parseAnyHeader(f, header, text)
+}
+
+func parseAnyHeader(f *Frame, header []byte, text string) error {
 	p := headerParsers.Get().(*headerParser)
-	p.input, p.text = *bytes.NewBuffer(header), string(header)
+	p.input, p.text = *bytes.NewBuffer(header), text
 	p.decoder.Reset(&p.input, headerOptions...)
 	err := p.object(func(name string) error { return p.member(f, name) })
 	if err == nil && strings.TrimSpace(p.text[p.decoder.InputOffset():]) != "" {
@@ -108,6 +120,11 @@ func (p *headerParser) member(f *Frame, name string) error {
 	if err != nil || null {
 		return err
 	}
+	return f.setMember(name, value)
+}
+
+// setMember ignores a name that it does not know.
+func (f *Frame) setMember(name, value string) (err error) {
 	var number int32
 	switch name {
 	case "code":
