@@ -123,6 +123,7 @@ func (p *pool) open(address string, lane lane) (*connection, error) {
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcx.Codec), grpc.MaxCallRecvMsgSize(frameBytes)),
 		grpc.WithStaticStreamWindowSize(lane.window()),
 		grpc.WithStaticConnWindowSize(connectionWindow),
+		grpc.WithWriteBufferSize(socketBuffer),
 		grpc.WithIdleTimeout(idleAfter),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout, PermitWithoutStream: true}),
 		grpc.WithConnectParams(grpc.ConnectParams{

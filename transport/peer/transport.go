@@ -36,6 +36,8 @@ const (
 	// Fixed windows turn off gRPC's bandwidth-estimation pings.
 	streamWindow     = 4 << 20
 	connectionWindow = 16 << 20
+	// socketBuffer lets a typical entry go in one system call, where gRPC's default would take several.
+	socketBuffer = 256 << 10
 	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.
 	streamWorkers = 8
 	// A connection that is silent for pingAfter is tested, and gets pingTimeout to answer.
@@ -101,6 +103,7 @@ func New(config Config) *Transport {
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(frameBytes),
+		grpc.ReadBufferSize(socketBuffer),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.ConnectionTimeout(connectTimeout),

@@ -102,7 +102,7 @@ func (i *instructions) delay(message *apipb.Message) error {
 		}
 	}
 	if delay > 0 {
-		message.DelayMs = &delay
+		message.DelayMs = new(delay)
 	}
 	return bad
 }
