@@ -1,18 +1,14 @@
 package produce
 
 import (
-	"context"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/remoting"
-	"github.com/ferrymq/ferry/transport/remoting/serve"
 )
 
 const (
@@ -20,73 +16,103 @@ const (
 	gatherBytes = 1 << 20
 	// messageOverhead keeps a proposal within limits.ClientBatch messages too.
 	messageOverhead = gatherBytes/limits.ClientBatch + 1
-	// longestQueueing is how long a send may wait for its turn. A client waits 3 s by default,
-	// and its application may then send the message again, or another in its place.
-	longestQueueing = 5 * time.Second
+	// A lane lingers only with busySends open, so light traffic is never delayed. It then waits
+	// for at most a lingerShare of the time that its last proposal took, and at most longestLinger.
+	busySends     = 16
+	lingerShare   = 3
+	longestLinger = 10 * time.Millisecond
 )
-
-var (
-	errWaitedTooLong = fault.New(apipb.Code_OVERLOADED,
-		"the send waited over %s behind earlier ones, and was not stored; try again, with fewer sends at once", longestQueueing)
-	errClientGone = fault.New(apipb.Code_UNAVAILABLE, "the connection closed before the send's turn")
-	errAbandoned  = fault.New(apipb.Code_INTERNAL, "the call hit a bug in Ferry; the node's log has the details")
-)
-
-// store is the part of the broker that lanes use.
-type store interface {
-	SendClassic(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error)
-	Unanswered(topic string, messages []*apipb.Message)
-}
 
 // lanes has a connection's sends that wait, by topic. A topic is there while a goroutine serves it.
 // The connection bounds how many sends are open.
 type lanes struct {
 	mu      sync.Mutex
-	waiting map[string]*[]*send
+	byTopic map[string]*lane
+}
+
+type lane struct {
+	waiting []*send
+	bytes   int
+	// gathered is set while the lane lingers, and is closed once awaited sends wait.
+	gathered chan struct{}
+	awaited  int
+}
+
+func (l *lane) add(next *send) {
+	l.waiting, l.bytes = append(l.waiting, next), l.bytes+next.bytes
+	if l.gathered != nil && (len(l.waiting) >= l.awaited || l.bytes >= gatherBytes) {
+		close(l.gathered)
+		l.gathered = nil
+	}
 }
 
 func (l *lanes) add(to store, next *send) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if lane := l.waiting[next.topic]; lane != nil {
-		*lane = append(*lane, next)
+	if l.byTopic[next.topic] == nil {
+		if l.byTopic == nil {
+			l.byTopic = make(map[string]*lane)
+		}
+		topic := strings.Clone(next.topic)
+		l.byTopic[topic] = new(lane)
+		go l.serve(to, topic)
+	}
+	l.byTopic[next.topic].add(next)
+}
+
+func (l *lanes) serve(to store, topic string) {
+	for {
+		runtime.Gosched() // Let the frames that have been read join this proposal.
+		sends := l.take(topic)
+		if sends == nil {
+			return
+		}
+		began, answered := time.Now(), len(sends)
+		if sends[0].call.Request.IsOneway() {
+			answered = 0
+		}
+		proposeSafely(to, sends)
+		l.linger(topic, answered, time.Since(began))
+	}
+}
+
+// linger waits briefly for the sends that follow those just answered. A busy client sends one for
+// each answer. Without the wait they would just miss the next proposal, so half of the client's
+// sends would always stand in the lane, and entries would be half as large.
+func (l *lanes) linger(topic string, answered int, took time.Duration) {
+	l.mu.Lock()
+	lane := l.byTopic[topic]
+	if lane.awaited = len(lane.waiting) + answered; answered == 0 || lane.awaited < busySends || lane.bytes >= gatherBytes {
+		l.mu.Unlock()
 		return
 	}
-	if l.waiting == nil {
-		l.waiting = make(map[string]*[]*send)
+	gathered := make(chan struct{})
+	lane.gathered = gathered
+	l.mu.Unlock()
+	select {
+	case <-gathered:
+	case <-time.After(min(took/lingerShare, longestLinger)):
 	}
-	topic := strings.Clone(next.topic)
-	l.waiting[topic] = &[]*send{next}
-	go func() {
-		for {
-			runtime.Gosched() // Let the frames that have been read join this proposal.
-			sends := l.take(topic)
-			if sends == nil {
-				return
-			}
-			proposeSafely(to, sends)
-		}
-	}()
 }
 
 // take removes the sends of one proposal, or else the lane.
 func (l *lanes) take(topic string) []*send {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	lane := l.waiting[topic]
-	if len(*lane) == 0 {
-		delete(l.waiting, topic)
+	lane := l.byTopic[topic]
+	if len(lane.waiting) == 0 {
+		delete(l.byTopic, topic)
 		return nil
 	}
-	first, count, bytes := (*lane)[0], 0, 0
-	for _, next := range *lane {
-		if bytes += next.bytes; count > 0 && (bytes > gatherBytes || !first.goesWith(next)) {
+	first, count, bytes := lane.waiting[0], 0, 0
+	for _, next := range lane.waiting {
+		if count > 0 && (bytes+next.bytes > gatherBytes || !first.goesWith(next)) {
 			break
 		}
-		count++
+		count, bytes = count+1, bytes+next.bytes
 	}
-	taken := slices.Clone((*lane)[:count])
-	*lane = slices.Delete(*lane, 0, count)
+	taken := slices.Clone(lane.waiting[:count])
+	lane.waiting, lane.bytes, lane.gathered = slices.Delete(lane.waiting, 0, count), lane.bytes-bytes, nil
 	return taken
 }
 
@@ -101,71 +127,4 @@ func weigh(messages []*apipb.Message) (bytes int) {
 // goesWith keeps oneway sends apart, since they outlive their connection and wait longer for a leader.
 func (s *send) goesWith(other *send) bool {
 	return s.sender == other.sender && s.call.Request.IsOneway() == other.call.Request.IsOneway()
-}
-
-// proposeSafely answers every send even after a panic, so that the lane goes on.
-func proposeSafely(to store, sends []*send) {
-	defer func() {
-		for _, s := range sends {
-			s.call.Finish(nil, errAbandoned) // Only the first answer counts.
-		}
-	}()
-	defer sends[0].call.Recover()
-	propose(to, sends)
-}
-
-// propose stores sends of one topic, in order, and answers each.
-func propose(to store, sends []*send) {
-	// The oldest come first.
-	for len(sends) > 0 && sends[0].refuseIfStale() {
-		sends = sends[1:]
-	}
-	if len(sends) == 0 {
-		return
-	}
-	request := &apipb.SendRequest{Topic: sends[0].topic, ClientId: sends[0].sender, Messages: make([]*apipb.Message, 0, len(sends))}
-	for _, s := range sends {
-		request.Messages = append(request.Messages, s.messages...)
-	}
-	// A client that waits is answered in time, and a oneway send gets all the time that it has.
-	ctx := sends[0].call
-	if ctx.Request.IsOneway() {
-		ctx = sends[len(sends)-1].call
-	}
-	response, err := to.SendClassic(ctx, request)
-	if code := serve.CodeOf(err); err != nil && len(sends) > 1 && code != remoting.Unavailable && code != remoting.TopicNotFound {
-		// A refusal stores nothing, and may be the fault of one send.
-		propose(to, sends[:len(sends)/2])
-		propose(to, sends[len(sends)/2:])
-		return
-	}
-	receipts := response.GetReceipts()
-	for _, s := range sends {
-		if err != nil {
-			s.fail(to, err)
-			continue
-		}
-		s.succeed(to, receipts[:len(s.messages)])
-		receipts = receipts[len(s.messages):]
-	}
-}
-
-func (s *send) refuseIfStale() bool {
-	if s.call.Request.IsOneway() {
-		return false
-	}
-	gone := s.call.Conn.Done()
-	if s.call.MayBeOneway() {
-		gone = nil
-	}
-	select {
-	case <-gone:
-		s.call.Finish(nil, errClientGone)
-	default:
-		if time.Since(s.call.Arrived()) < longestQueueing {
-			return false
-		}
-		s.call.Finish(nil, errWaitedTooLong)
-	}
-	return true
 }

@@ -1,0 +1,95 @@
+package produce
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/remoting"
+	"github.com/ferrymq/ferry/transport/remoting/serve"
+)
+
+// longestQueueing is how long a send may wait for its turn. A client waits 3 s by default,
+// and its application may then send the message again, or another in its place.
+const longestQueueing = 5 * time.Second
+
+var (
+	errWaitedTooLong = fault.New(apipb.Code_OVERLOADED,
+		"the send waited over %s behind earlier ones, and was not stored; try again, with fewer sends at once", longestQueueing)
+	errClientGone = fault.New(apipb.Code_UNAVAILABLE, "the connection closed before the send's turn")
+	errAbandoned  = fault.New(apipb.Code_INTERNAL, "the call hit a bug in Ferry; the node's log has the details")
+)
+
+// store is the part of the broker that lanes use.
+type store interface {
+	SendClassic(context.Context, *apipb.SendRequest) (*apipb.SendResponse, error)
+	Unanswered(topic string, messages []*apipb.Message)
+}
+
+// proposeSafely answers every send even after a panic, so that the lane goes on.
+func proposeSafely(to store, sends []*send) {
+	defer func() {
+		for _, s := range sends {
+			s.call.Finish(nil, errAbandoned) // Only the first answer counts.
+		}
+	}()
+	defer sends[0].call.Recover()
+	propose(to, sends)
+}
+
+// propose stores sends of one topic, in order, and answers each.
+func propose(to store, sends []*send) {
+	// The oldest come first.
+	for len(sends) > 0 && sends[0].refuseIfStale() {
+		sends = sends[1:]
+	}
+	if len(sends) == 0 {
+		return
+	}
+	request := &apipb.SendRequest{Topic: sends[0].topic, ClientId: sends[0].sender, Messages: make([]*apipb.Message, 0, len(sends))}
+	for _, s := range sends {
+		request.Messages = append(request.Messages, s.messages...)
+	}
+	// A client that waits is answered in time, and a oneway send gets all the time that it has.
+	ctx := sends[0].call
+	if ctx.Request.IsOneway() {
+		ctx = sends[len(sends)-1].call
+	}
+	response, err := to.SendClassic(ctx, request)
+	if code := serve.CodeOf(err); err != nil && len(sends) > 1 && code != remoting.Unavailable && code != remoting.TopicNotFound {
+		// A refusal stores nothing, and may be the fault of one send.
+		propose(to, sends[:len(sends)/2])
+		propose(to, sends[len(sends)/2:])
+		return
+	}
+	receipts := response.GetReceipts()
+	for _, s := range sends {
+		if err != nil {
+			s.fail(to, err)
+			continue
+		}
+		s.succeed(to, receipts[:len(s.messages)])
+		receipts = receipts[len(s.messages):]
+	}
+}
+
+func (s *send) refuseIfStale() bool {
+	if s.call.Request.IsOneway() {
+		return false
+	}
+	gone := s.call.Conn.Done()
+	if s.call.MayBeOneway() {
+		gone = nil
+	}
+	select {
+	case <-gone:
+		s.call.Finish(nil, errClientGone)
+	default:
+		if time.Since(s.call.Arrived()) < longestQueueing {
+			return false
+		}
+		s.call.Finish(nil, errWaitedTooLong)
+	}
+	return true
+}
