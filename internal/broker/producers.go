@@ -65,10 +65,7 @@ func (s *nodeService) Notify(ctx context.Context, notice *apipb.Notice) (*apipb.
 // sender itself is not connected.
 func (s *nodeService) Producers(_ context.Context, query *apipb.ProducerQuery) (*apipb.ProducerList, error) {
 	list := s.streams.Producers(query)
-	list.Producers = slices.DeleteFunc(list.Producers, func(producer *apipb.ProducerList_Producer) bool {
-		_, _, claimsAGroup := leader.CutGroupSender(producer.ClientId)
-		return claimsAGroup
-	})
+	list.Producers = slices.DeleteFunc(list.Producers, func(producer *apipb.ProducerList_Producer) bool { return leader.IsGroupSender(producer.ClientId) })
 	for _, sender := range query.ClientIds {
 		if group, clientID, classic := leader.CutGroupSender(sender); classic && s.producers != nil {
 			if anyMember, thatClient := s.producers.InGroup(group, clientID); anyMember {

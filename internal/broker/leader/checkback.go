@@ -122,7 +122,7 @@ func (c *transactionChecker) check(open txn.Undecided, candidates []producer, fa
 		return unsent
 	}
 	half.Topic = open.Topic
-	if _, _, isGroup := CutGroupSender(open.Producer); isGroup {
+	if IsGroupSender(open.Producer) {
 		half.Attempt = open.Checks + 1 // A classic client is told which check this is.
 	}
 	id := c.signer("", "").Transaction(open.TopicID, open.Position)

@@ -33,6 +33,12 @@ func CutGroupSender(sender string) (group, clientID string, isGroup bool) {
 	return "", "", false
 }
 
+// IsGroupSender reports whether a sender's name is one of GroupSender's.
+func IsGroupSender(sender string) bool {
+	_, _, isGroup := CutGroupSender(sender)
+	return isGroup
+}
+
 // producer is a connected producer, and a node that has its stream.
 type producer struct {
 	clientID string
@@ -87,7 +93,7 @@ func (c *transactionChecker) findProducers() (live producers, due bool) {
 }
 
 func (p producers) canAsk(topic, sender string) bool {
-	if _, _, isGroup := CutGroupSender(sender); isGroup {
+	if IsGroupSender(sender) {
 		return len(p.byID[sender]) > 0
 	}
 	return len(p.byID[sender])+len(p.byTopic[topic]) > 0
@@ -96,7 +102,7 @@ func (p producers) canAsk(topic, sender string) bool {
 // candidates lists the producers to try for a transaction's next check, in order.
 func (p producers) candidates(open txn.Undecided, tries int) []producer {
 	sender, others := p.byID[open.Producer], p.byTopic[open.Topic]
-	if _, _, isGroup := CutGroupSender(open.Producer); isGroup {
+	if IsGroupSender(open.Producer) {
 		// Each entry is a node that has members of the group, and is proven if the sender is one.
 		others = slices.SortedFunc(slices.Values(sender), func(a, b producer) int { return cmp.Compare(a.node.Id, b.node.Id) })
 		sender = slices.DeleteFunc(slices.Clone(others), func(node producer) bool { return node.unproven })
