@@ -107,6 +107,10 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Lapse](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.pulls.lapse(c.GetLapse(), r)
 	}},
+	reflect.TypeFor[*statepb.Command_CountReads](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, _ *statepb.Result) error {
+		h.pulls.metrics.Delivered.Add(float64(c.GetCountReads().GetMessages()))
+		return nil
+	}},
 
 	reflect.TypeFor[*statepb.Command_DeadLetter](): {level(1), copies, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.deadLetters.deadLetter(c.GetDeadLetter(), r)

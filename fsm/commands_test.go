@@ -124,6 +124,7 @@ func (r *rig) wantCatalogStored(command *statepb.Command) {
 // notInTranscripts says where else a command meets the rig, or why it need not.
 var notInTranscripts = map[reflect.Type]string{
 	reflect.TypeFor[*statepb.Command_Barrier]():    "it changes nothing",
+	reflect.TypeFor[*statepb.Command_CountReads](): "it changes only a metric",
 	reflect.TypeFor[*statepb.Command_ChangeUser](): "idempotency_test.go",
 }
 

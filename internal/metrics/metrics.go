@@ -91,7 +91,7 @@ func New() *Set {
 		SetAside:    gauge("ferry_set_aside_histories", "Diverged histories that this node keeps in set-aside/."),
 
 		Sent:         counter("ferry_messages_sent_total", "Messages stored by a send. A repeat inside the dedup window is not counted."),
-		Delivered:    counter("ferry_messages_delivered_total", "Messages leased to a consumer."),
+		Delivered:    counter("ferry_messages_delivered_total", "Messages handed to a consumer."),
 		Redelivered:  counter("ferry_messages_redelivered_total", "Deliveries after a message's first attempt."),
 		Acked:        counter("ferry_messages_acked_total", "Messages acked, once for each group."),
 		DeadLettered: counter("ferry_messages_dead_lettered_total", "Messages moved to a dead-letter queue."),

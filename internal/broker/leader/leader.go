@@ -130,6 +130,7 @@ func (l *Leader) Run() {
 	running.Go(l.loops.enforceRetention)
 	running.Go(l.loops.releaseLeases)
 	running.Go(l.queueReader.lapseLeases)
+	running.Go(l.queueReader.countPlainReads)
 	running.Go(l.checker.run)
 	running.Go(l.rosters.run)
 	running.Go(l.rosters.notices.run)

@@ -80,7 +80,9 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 			err = p.lease(ctx, response)
 			over = over && response.Next != p.request.Offset // It may only have committed.
 		case plan.PullPlainly:
-			err = p.readPlainly(ctx, peek, response)
+			if err = p.readPlainly(ctx, peek, response); err == nil {
+				p.plainReads.Add(uint64(len(response.Deliveries)))
+			}
 		case plan.PullWait:
 			if !over {
 				over, err = p.wait(ctx, peek)

@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -25,6 +26,8 @@ type queueReader struct {
 	queues  *waitQueues
 	holders *pullHolders
 	filters plainFilters
+	// plainReads counts the messages read without leases, since they were last reported.
+	plainReads atomic.Uint64
 	// listing has the topics whose queues are being listed.
 	listing singleflight.Group
 }

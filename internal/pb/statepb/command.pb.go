@@ -140,6 +140,7 @@ type Command struct {
 	//	*Command_Commit
 	//	*Command_SendBack
 	//	*Command_Lapse
+	//	*Command_CountReads
 	//	*Command_JoinRoster
 	//	*Command_LeaveRoster
 	//	*Command_LockQueues
@@ -582,6 +583,15 @@ func (x *Command) GetLapse() *Lapse {
 	return nil
 }
 
+func (x *Command) GetCountReads() *CountReads {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_CountReads); ok {
+			return x.CountReads
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetJoinRoster() *JoinRoster {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_JoinRoster); ok {
@@ -796,6 +806,10 @@ type Command_Lapse struct {
 	Lapse *Lapse `protobuf:"bytes,42,opt,name=lapse,proto3,oneof"`
 }
 
+type Command_CountReads struct {
+	CountReads *CountReads `protobuf:"bytes,45,opt,name=count_reads,json=countReads,proto3,oneof"`
+}
+
 type Command_JoinRoster struct {
 	JoinRoster *JoinRoster `protobuf:"bytes,50,opt,name=join_roster,json=joinRoster,proto3,oneof"`
 }
@@ -895,6 +909,8 @@ func (*Command_Commit) isCommand_Kind() {}
 func (*Command_SendBack) isCommand_Kind() {}
 
 func (*Command_Lapse) isCommand_Kind() {}
+
+func (*Command_CountReads) isCommand_Kind() {}
 
 func (*Command_JoinRoster) isCommand_Kind() {}
 
@@ -3336,7 +3352,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\x9b\x15\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xda\x15\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -3392,6 +3408,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06commit\x18( \x01(\v2\x16.ferry.state.v1.CommitH\x00R\x06commit\x127\n" +
 	"\tsend_back\x18) \x01(\v2\x18.ferry.state.v1.SendBackH\x00R\bsendBack\x12-\n" +
 	"\x05lapse\x18* \x01(\v2\x15.ferry.state.v1.LapseH\x00R\x05lapse\x12=\n" +
+	"\vcount_reads\x18- \x01(\v2\x1a.ferry.state.v1.CountReadsH\x00R\n" +
+	"countReads\x12=\n" +
 	"\vjoin_roster\x182 \x01(\v2\x1a.ferry.state.v1.JoinRosterH\x00R\n" +
 	"joinRoster\x12@\n" +
 	"\fleave_roster\x183 \x01(\v2\x1b.ferry.state.v1.LeaveRosterH\x00R\vleaveRoster\x12=\n" +
@@ -3670,26 +3688,27 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*Commit)(nil),                  // 49: ferry.state.v1.Commit
 	(*SendBack)(nil),                // 50: ferry.state.v1.SendBack
 	(*Lapse)(nil),                   // 51: ferry.state.v1.Lapse
-	(*JoinRoster)(nil),              // 52: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),             // 53: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),              // 54: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),             // 55: ferry.state.v1.ExpireLocks
-	(*apipb.CreateUserRequest)(nil), // 56: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 57: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 58: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 59: ferry.v1.TopicType
-	(*apipb.ImportRequest)(nil),     // 60: ferry.v1.ImportRequest
-	(*Filter)(nil),                  // 61: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 62: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 63: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 64: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 65: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 66: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 67: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 68: ferry.v1.User
-	(*QueueName)(nil),               // 69: ferry.state.v1.QueueName
-	(*apipb.ImportResponse)(nil),    // 70: ferry.v1.ImportResponse
-	(*apipb.Placement)(nil),         // 71: ferry.v1.Placement
+	(*CountReads)(nil),              // 52: ferry.state.v1.CountReads
+	(*JoinRoster)(nil),              // 53: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 54: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 55: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 56: ferry.state.v1.ExpireLocks
+	(*apipb.CreateUserRequest)(nil), // 57: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 58: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 59: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 60: ferry.v1.TopicType
+	(*apipb.ImportRequest)(nil),     // 61: ferry.v1.ImportRequest
+	(*Filter)(nil),                  // 62: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 63: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 64: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 65: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 66: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 67: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 68: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 69: ferry.v1.User
+	(*QueueName)(nil),               // 70: ferry.state.v1.QueueName
+	(*apipb.ImportResponse)(nil),    // 71: ferry.v1.ImportResponse
+	(*apipb.Placement)(nil),         // 72: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
@@ -3733,54 +3752,55 @@ var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	49, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
 	50, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
 	51, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
-	52, // 41: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	53, // 42: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	54, // 43: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	55, // 44: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
-	7,  // 45: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
-	56, // 46: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	57, // 47: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	58, // 48: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	39, // 49: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 50: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	59, // 51: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	60, // 52: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
-	6,  // 53: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
-	33, // 54: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	9,  // 55: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	9,  // 56: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	61, // 57: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	21, // 58: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	16, // 59: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	34, // 60: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	21, // 61: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	21, // 62: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	35, // 63: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	36, // 64: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	42, // 65: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	62, // 66: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	31, // 67: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	32, // 68: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	62, // 69: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	63, // 70: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	64, // 71: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	65, // 72: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	41, // 73: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	30, // 74: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	66, // 75: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	67, // 76: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	29, // 77: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	68, // 78: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	69, // 79: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	70, // 80: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
-	62, // 81: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 82: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	71, // 83: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	84, // [84:84] is the sub-list for method output_type
-	84, // [84:84] is the sub-list for method input_type
-	84, // [84:84] is the sub-list for extension type_name
-	84, // [84:84] is the sub-list for extension extendee
-	0,  // [0:84] is the sub-list for field type_name
+	52, // 41: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
+	53, // 42: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	54, // 43: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	55, // 44: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	56, // 45: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	7,  // 46: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
+	57, // 47: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	58, // 48: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	59, // 49: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	39, // 50: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 51: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	60, // 52: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	61, // 53: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,  // 54: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	33, // 55: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,  // 56: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,  // 57: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	62, // 58: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	21, // 59: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	16, // 60: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	34, // 61: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	21, // 62: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	21, // 63: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	35, // 64: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	36, // 65: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	42, // 66: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	63, // 67: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	31, // 68: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	32, // 69: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	63, // 70: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	64, // 71: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	65, // 72: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	66, // 73: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	41, // 74: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	30, // 75: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	67, // 76: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	68, // 77: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	29, // 78: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	69, // 79: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	70, // 80: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	71, // 81: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	63, // 82: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 83: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	72, // 84: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	85, // [85:85] is the sub-list for method output_type
+	85, // [85:85] is the sub-list for method input_type
+	85, // [85:85] is the sub-list for extension type_name
+	85, // [85:85] is the sub-list for extension extendee
+	0,  // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3832,6 +3852,7 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_Commit)(nil),
 		(*Command_SendBack)(nil),
 		(*Command_Lapse)(nil),
+		(*Command_CountReads)(nil),
 		(*Command_JoinRoster)(nil),
 		(*Command_LeaveRoster)(nil),
 		(*Command_LockQueues)(nil),

@@ -384,6 +384,51 @@ func (x *Lapse) GetHolders() []*Lapse_Holder {
 	return nil
 }
 
+// Adds to the metric of deliveries the messages that pulls have read without leases. It changes no state.
+type CountReads struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Messages      uint64                 `protobuf:"varint,1,opt,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountReads) Reset() {
+	*x = CountReads{}
+	mi := &file_ferry_state_v1_pull_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountReads) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountReads) ProtoMessage() {}
+
+func (x *CountReads) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_pull_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountReads.ProtoReflect.Descriptor instead.
+func (*CountReads) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_pull_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CountReads) GetMessages() uint64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
 type Lapse_Holder struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	GroupId       uint64                 `protobuf:"varint,1,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
@@ -395,7 +440,7 @@ type Lapse_Holder struct {
 
 func (x *Lapse_Holder) Reset() {
 	*x = Lapse_Holder{}
-	mi := &file_ferry_state_v1_pull_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_pull_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +452,7 @@ func (x *Lapse_Holder) String() string {
 func (*Lapse_Holder) ProtoMessage() {}
 
 func (x *Lapse_Holder) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_pull_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_pull_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +526,10 @@ const file_ferry_state_v1_pull_proto_rawDesc = "" +
 	"\x06Holder\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04nameB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
+	"\x04name\x18\x03 \x01(\tR\x04name\"(\n" +
+	"\n" +
+	"CountReads\x12\x1a\n" +
+	"\bmessages\x18\x01 \x01(\x04R\bmessagesB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 
 var (
 	file_ferry_state_v1_pull_proto_rawDescOnce sync.Once
@@ -495,21 +543,22 @@ func file_ferry_state_v1_pull_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_pull_proto_rawDescData
 }
 
-var file_ferry_state_v1_pull_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ferry_state_v1_pull_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_ferry_state_v1_pull_proto_goTypes = []any{
 	(*GroupQueue)(nil),   // 0: ferry.state.v1.GroupQueue
 	(*Pull)(nil),         // 1: ferry.state.v1.Pull
 	(*Commit)(nil),       // 2: ferry.state.v1.Commit
 	(*SendBack)(nil),     // 3: ferry.state.v1.SendBack
 	(*Lapse)(nil),        // 4: ferry.state.v1.Lapse
-	(*Lapse_Holder)(nil), // 5: ferry.state.v1.Lapse.Holder
-	(*Filter)(nil),       // 6: ferry.state.v1.Filter
+	(*CountReads)(nil),   // 5: ferry.state.v1.CountReads
+	(*Lapse_Holder)(nil), // 6: ferry.state.v1.Lapse.Holder
+	(*Filter)(nil),       // 7: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_pull_proto_depIdxs = []int32{
 	0, // 0: ferry.state.v1.Pull.queue:type_name -> ferry.state.v1.GroupQueue
 	0, // 1: ferry.state.v1.Commit.queue:type_name -> ferry.state.v1.GroupQueue
-	6, // 2: ferry.state.v1.Commit.filter:type_name -> ferry.state.v1.Filter
-	5, // 3: ferry.state.v1.Lapse.holders:type_name -> ferry.state.v1.Lapse.Holder
+	7, // 2: ferry.state.v1.Commit.filter:type_name -> ferry.state.v1.Filter
+	6, // 3: ferry.state.v1.Lapse.holders:type_name -> ferry.state.v1.Lapse.Holder
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
@@ -531,7 +580,7 @@ func file_ferry_state_v1_pull_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_pull_proto_rawDesc), len(file_ferry_state_v1_pull_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -80,6 +80,25 @@ func TestAHeldPullEndsWhenItsConsumerSubscribesAnew(t *testing.T) {
 	want(t, "the next pull", pulled(conn, pulling("g", 1, 0)), 1)
 }
 
+func TestEveryNodeCountsWhatIsReadWithoutLeases(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	n := c.Follower()
+	if _, err := n.Admin().CreateTopic(c.Context(), &apipb.TopicRequest{Name: "t", Config: &apipb.TopicConfig{Queues: new(uint32(1))}}); err != nil {
+		t.Fatal(err)
+	}
+	for _, tag := range []string{"w", "x", "y"} {
+		sendTagged(n, tag)
+	}
+	broadcaster, lite := start(t, c.Nodes, "a", broadcasting("all", "t")).conns[0], remotingtest.Dial(t, n)
+	want(t, "the broadcaster's messages", pulled(broadcaster, pulling("all", 0, 0)), 3)
+	bySQL := pulling("lite", 0, remoting.PullLite|remoting.PullFilters, "expressionType", "SQL92", "subscription", "TAGS = 'y'")
+	want(t, "the lite pull consumer's messages", pulled(lite, bySQL), 1)
+	for _, node := range c.Nodes {
+		c.Eventually(func() error { return wantZero(node.Metric("ferry_messages_delivered_total") - 4) })
+	}
+}
+
 func TestABroadcasterDoesNotChooseWhereItsGroupStarts(t *testing.T) {
 	t.Parallel()
 	c, n := startWithOneQueue(t)
