@@ -42,6 +42,9 @@ final class Driver extends Exchange {
             ? transactional(request)
             : new DefaultMQProducer(request.group(), Settings.signer(request), request.trace(), null));
         Settings.apply(producer, request);
+        if (request.latencyFaults()) {
+            producer.setSendLatencyFaultEnable(true);
+        }
         producer.start();
         return producer;
     }

@@ -9,7 +9,7 @@ public record Request(
 
     String kind, String endpoints, String topic, String group, String instance, String namespace, String namespaceV2,
     boolean tls, String accessKey, String secret, boolean trace, Integer routeInterval,
-    boolean transactional, String codec,
+    boolean transactional, String codec, boolean latencyFaults,
     String tags, String sql, boolean orderly, boolean broadcast, boolean pop, boolean replies, boolean assign,
     String from, String timestamp, Integer maxReconsumes, int retryLevel,
 

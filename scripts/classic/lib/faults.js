@@ -3,17 +3,32 @@ const { Fixture } = require('./fixture');
 const { startTraffic } = require('./traffic');
 
 /** @typedef {import('../../clients/lib/cluster').Cluster} Cluster */
+/** @typedef {import('../../clients/lib/node').Node} Node */
 
 /** Go retries on the next queue, even of a dead node. With a retry for each of a node's queues, it reaches the next node. */
 const GO_RETRIES = { sendRetries: 16 };
 
 /**
- * Each returns the nodes that it leaves dead.
- * @type {Record<string, (cluster: Cluster) => Promise<import('../../clients/lib/node').Node[]>>}
+ * A fault may return what undoes it.
+ * @typedef {(cluster: Cluster) => Promise<(() => unknown) | void>} Fault
  */
+
+/** @param {Node} node */
+async function kill(node) {
+  await node.kill();
+  return () => node.start();
+}
+
+/** @param {Node} node */
+function freeze(node) {
+  node.signal('SIGSTOP');
+  return () => node.signal('SIGCONT');
+}
+
+/** @type {Record<string, Fault>} */
 const FAULTS = {
-  'kill -9 of the leader': (cluster) => cluster.leader().then((node) => node.kill().then(() => [node])),
-  'kill -9 of a follower': (cluster) => cluster.follower().then((node) => node.kill().then(() => [node])),
+  'kill -9 of the leader': (cluster) => cluster.leader().then(kill),
+  'kill -9 of a follower': (cluster) => cluster.follower().then(kill),
   'a rolling restart': async (cluster) => {
     for (const node of cluster.nodes) {
       await cluster.ferry('cluster', 'can-stop', node.name, '--wait', '60s');
@@ -21,17 +36,25 @@ const FAULTS = {
       await node.start();
       await node.ready();
     }
-    return [];
   },
 };
 
 /**
+ * These fail some sends of every client on its defaults, and take long.
+ * @type {Record<string, Fault>}
+ */
+const FREEZES = {
+  'a frozen leader': (cluster) => cluster.leader().then(freeze),
+  'a frozen follower': (cluster) => cluster.follower().then(freeze),
+};
+
+/**
  * Runs a fault under the traffic of several clients, checks that nothing was lost, and returns what it cost each.
- * A killed node stays dead until every client has recovered.
+ * A killed or frozen node stays so until every client has recovered.
  * @param {import('./site').Site} site
  * @param {import('./fixture').Drivers} drivers
  * @param {{ client: import('./clients').Classic, options?: Partial<import('./options').Options> }[]} loads
- * @param {(cluster: Cluster) => ReturnType<typeof FAULTS[string]>} fault
+ * @param {Fault} fault
  */
 async function underTraffic(site, drivers, loads, fault) {
   const fixtures = loads.map(({ client }) => new Fixture(site, drivers, client));
@@ -40,10 +63,10 @@ async function underTraffic(site, drivers, loads, fault) {
   try {
     await Promise.all(streams.map((stream) => stream.flowing()));
     const since = Date.now();
-    const dead = await fault(site.cluster);
+    const undo = await fault(site.cluster);
     await Promise.all(streams.map((stream) => stream.flowing()));
     await Promise.all(streams.map((stream) => stream.finish()));
-    for (const node of dead) await node.start();
+    if (undo) await undo();
     await site.cluster.verify();
     await Promise.all(streams.map(({ consumer }) => site.drained(consumer.topic)));
     return traffic.map(({ plain, selector }, index) => ({ ...loads[index], plain: plain.cost(since), selector: selector.cost(since) }));
@@ -53,4 +76,4 @@ async function underTraffic(site, drivers, loads, fault) {
   }
 }
 
-module.exports = { FAULTS, GO_RETRIES, underTraffic };
+module.exports = { FAULTS, FREEZES, GO_RETRIES, underTraffic };

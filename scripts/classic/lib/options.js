@@ -16,6 +16,7 @@
  * @property {boolean} [trace]
  * @property {number} [routeInterval] pollNameServerInterval, in milliseconds
  * @property {number} [sendRetries] Go only
+ * @property {boolean} [latencyFaults] sendLatencyFaultEnable; plain Java only
  * @property {boolean} [transactional]
  * @property {boolean} [sharded] its sends will have a shard; Go chooses a selector for the whole producer
  * @property {'ZLIB' | 'LZ4' | 'ZSTD'} [codec]

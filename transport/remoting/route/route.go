@@ -51,6 +51,11 @@ func (r *Router) route(call *serve.Call) (*remoting.Frame, error) {
 		return nil, err
 	}
 	brokers, distinct := r.Brokers(call, call.Conn)
+	if call.Request.Language == "JAVA" && len(brokers) > 1 {
+		for _, broker := range brokers {
+			broker.Addresses[0] = respell(broker.Addresses[0])
+		}
+	}
 	route := remoting.Route{Brokers: brokers}
 	// Java tries only to avoid the name that has just failed, so no node may have two.
 	for i, broker := range brokers[:distinct] {
@@ -65,6 +70,14 @@ func (r *Router) route(call *serve.Call) (*remoting.Frame, error) {
 		route.Queues = append(route.Queues, listed)
 	}
 	return serve.ReplyJSON(route)
+}
+
+// respell writes an address's port with a leading zero, so that Java has separate connections to a node as
+// broker and as name server. Java leaves a name server only if it has no open connection to that address.
+// A frozen process still accepts them, and each send would open one again, so no new route would ever come.
+func respell(address string) string {
+	port := strings.LastIndexByte(address, ':') + 1
+	return address[:port] + "0" + address[port:]
 }
 
 // queuesOf answers for any name that first use would create, and creates nothing.

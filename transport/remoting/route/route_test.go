@@ -67,6 +67,31 @@ func TestRoutesFollowTheLiveNodes(t *testing.T) {
 	})
 }
 
+// Java has one connection for each spelling of an address.
+func TestJavaGetsNoBrokerAddressThatIsSpeltAsItsNameServers(t *testing.T) {
+	t.Parallel()
+	for nodes, port := range map[int]string{1: ":", 3: ":0"} {
+		c := nodetest.Start(t, nodes)
+		leader, request := c.Leader(), remoting.NewFrame(remoting.GetRoute, nil, "topic", "orders")
+		client := remotingtest.Dial(t, leader)
+		if nodes > 1 {
+			awaitWriters(c, client, leaderFirst(c))
+		}
+		request.Language = "JAVA"
+		reply, err := client.Conn.Call(c.Context(), request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var route remoting.Route
+		client.JSON(reply, &route)
+		address := route.Master(serve.BrokerName)
+		if want := strings.Replace(leader.Address, ":", port, 1); address != want {
+			t.Fatalf("of %d nodes, the leader is given as %s, not %s", nodes, address, want)
+		}
+		routeOf(remotingtest.DialWith(t, address, remoting.Options{}), "orders")
+	}
+}
+
 func TestRouteOfEachKindOfTopic(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 1)
