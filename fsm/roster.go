@@ -66,7 +66,7 @@ func (h *rosterHandler) lock(command *statepb.LockQueues, result *statepb.Result
 	for _, name := range queues {
 		held := s.Roster.LockOn(groupID, roster.QueueOf(name))
 		if !command.Unlock {
-			s.Roster.Lock(&statepb.QueueLock{GroupId: groupID, Queue: name, ClientId: command.ClientId, User: command.User, Index: result.Index})
+			s.Roster.Lock(&statepb.QueueLock{GroupId: groupID, Queue: name, ClientId: command.ClientId, User: command.User, Index: result.Index, Process: command.Process})
 			result.Locked = append(result.Locked, name)
 		} else if held != nil { // The command may name a queue twice.
 			h.unlock(held)

@@ -39,6 +39,11 @@ func (t *Table) LockOn(groupID uint64, queue Queue) *statepb.QueueLock {
 	return nil
 }
 
+// SameProcess reports whether two calls under one client id are known to come from one consumer.
+func SameProcess(a, b *statepb.ConsumerProcess) bool {
+	return a.GetConnection() == b.GetConnection() || a.GetStartedMs() != 0 && a.GetStartedMs() == b.GetStartedMs()
+}
+
 // LocksByClient counts the locks that each client holds in a group.
 func (t *Table) LocksByClient(groupID uint64) map[string]uint32 {
 	counts := make(map[string]uint32)
@@ -78,7 +83,7 @@ func (t *Table) Expired(command *statepb.ExpireLocks, limit int) (expired []*sta
 		if lock.Index > max(command.Through, command.DepartedThrough) {
 			return false
 		}
-		if lock.Index <= command.Through || t.Member(lock.GroupId, lock.ClientId) == nil {
+		if lock.Index <= command.Through || lock.Departed || t.Member(lock.GroupId, lock.ClientId) == nil {
 			expired = append(expired, lock)
 		}
 		return len(expired) < limit

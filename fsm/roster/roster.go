@@ -171,7 +171,9 @@ func (t *Table) Remove(member *statepb.Consumer, clock int64, index uint64) {
 	t.setMembers(g, slices.Concat(g.members[:i], g.members[i+1:]), clock)
 	for _, lock := range g.locks {
 		if lock.ClientId == member.ClientId {
-			t.Lock(&statepb.QueueLock{GroupId: lock.GroupId, Queue: lock.Queue, ClientId: lock.ClientId, User: lock.User, Index: index})
+			left := lock.CloneVT()
+			left.Index, left.Departed = index, true
+			t.Lock(left)
 		}
 	}
 }

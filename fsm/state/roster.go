@@ -100,7 +100,7 @@ func (v *View) Lockable(command *statepb.LockQueues) (groupID uint64, queues []*
 	full := false
 	for _, name := range command.Queues {
 		switch lock := v.Roster.LockOn(group.Id, roster.QueueOf(name)); {
-		case lock != nil && lock.ClientId == command.ClientId && sameUser(lock.User, command.User):
+		case lock != nil && lock.ClientId == command.ClientId && sameUser(lock.User, command.User) && roster.SameProcess(lock.Process, command.Process):
 			if command.Through == nil || lock.Index <= *command.Through {
 				queues = append(queues, name)
 			}

@@ -346,7 +346,10 @@ type QueueLock struct {
 	ClientId string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	User     string                 `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// The log index at which it was last renewed, or its holder left the group.
-	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	Index   uint64           `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	Process *ConsumerProcess `protobuf:"bytes,6,opt,name=process,proto3" json:"process,omitempty"`
+	// Its holder has left the group since the last renewal. Another process may have joined under its id.
+	Departed      bool `protobuf:"varint,7,opt,name=departed,proto3" json:"departed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +419,75 @@ func (x *QueueLock) GetIndex() uint64 {
 	return 0
 }
 
+func (x *QueueLock) GetProcess() *ConsumerProcess {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+func (x *QueueLock) GetDeparted() bool {
+	if x != nil {
+		return x.Departed
+	}
+	return false
+}
+
+// Tells apart consumers that have one client id. Two are the same if either field is.
+type ConsumerProcess struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random for each connection.
+	Connection uint64 `protobuf:"fixed64,1,opt,name=connection,proto3" json:"connection,omitempty"`
+	// When the consumer started, by its own clock, or 0 if it has not said.
+	StartedMs     int64 `protobuf:"varint,2,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsumerProcess) Reset() {
+	*x = ConsumerProcess{}
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsumerProcess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsumerProcess) ProtoMessage() {}
+
+func (x *ConsumerProcess) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsumerProcess.ProtoReflect.Descriptor instead.
+func (*ConsumerProcess) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ConsumerProcess) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *ConsumerProcess) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
 type QueueName struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the group's retry queue.
@@ -427,7 +499,7 @@ type QueueName struct {
 
 func (x *QueueName) Reset() {
 	*x = QueueName{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +511,7 @@ func (x *QueueName) String() string {
 func (*QueueName) ProtoMessage() {}
 
 func (x *QueueName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +524,7 @@ func (x *QueueName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueName.ProtoReflect.Descriptor instead.
 func (*QueueName) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *QueueName) GetTopic() string {
@@ -481,7 +553,7 @@ type JoinRoster struct {
 
 func (x *JoinRoster) Reset() {
 	*x = JoinRoster{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +565,7 @@ func (x *JoinRoster) String() string {
 func (*JoinRoster) ProtoMessage() {}
 
 func (x *JoinRoster) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +578,7 @@ func (x *JoinRoster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRoster.ProtoReflect.Descriptor instead.
 func (*JoinRoster) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *JoinRoster) GetGroup() string {
@@ -533,7 +605,7 @@ type LeaveRoster struct {
 
 func (x *LeaveRoster) Reset() {
 	*x = LeaveRoster{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +617,7 @@ func (x *LeaveRoster) String() string {
 func (*LeaveRoster) ProtoMessage() {}
 
 func (x *LeaveRoster) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +630,7 @@ func (x *LeaveRoster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRoster.ProtoReflect.Descriptor instead.
 func (*LeaveRoster) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaveRoster) GetMembers() []*LeaveRoster_Member {
@@ -577,14 +649,15 @@ type LockQueues struct {
 	Queues   []*QueueName           `protobuf:"bytes,4,rep,name=queues,proto3" json:"queues,omitempty"`
 	Unlock   bool                   `protobuf:"varint,5,opt,name=unlock,proto3" json:"unlock,omitempty"`
 	// With unlock: a lock whose index is greater was granted since, through another node, and stays.
-	Through       *uint64 `protobuf:"varint,6,opt,name=through,proto3,oneof" json:"through,omitempty"`
+	Through       *uint64          `protobuf:"varint,6,opt,name=through,proto3,oneof" json:"through,omitempty"`
+	Process       *ConsumerProcess `protobuf:"bytes,7,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LockQueues) Reset() {
 	*x = LockQueues{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +669,7 @@ func (x *LockQueues) String() string {
 func (*LockQueues) ProtoMessage() {}
 
 func (x *LockQueues) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +682,7 @@ func (x *LockQueues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQueues.ProtoReflect.Descriptor instead.
 func (*LockQueues) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LockQueues) GetGroup() string {
@@ -654,13 +727,20 @@ func (x *LockQueues) GetThrough() uint64 {
 	return 0
 }
 
+func (x *LockQueues) GetProcess() *ConsumerProcess {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
 // Frees locks that were not renewed. Their age is given in log indexes, which the leader has
 // timed on its monotonic clock, so no step of a wall clock can free a lock early.
 type ExpireLocks struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Frees a lock whose index is at most this.
 	Through uint64 `protobuf:"varint,1,opt,name=through,proto3" json:"through,omitempty"`
-	// The same, for a lock whose holder is no member of the group.
+	// The same, for a lock whose holder has left the group, or is no member of it.
 	DepartedThrough uint64 `protobuf:"varint,2,opt,name=departed_through,json=departedThrough,proto3" json:"departed_through,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -668,7 +748,7 @@ type ExpireLocks struct {
 
 func (x *ExpireLocks) Reset() {
 	*x = ExpireLocks{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +760,7 @@ func (x *ExpireLocks) String() string {
 func (*ExpireLocks) ProtoMessage() {}
 
 func (x *ExpireLocks) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +773,7 @@ func (x *ExpireLocks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireLocks.ProtoReflect.Descriptor instead.
 func (*ExpireLocks) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ExpireLocks) GetThrough() uint64 {
@@ -721,7 +801,7 @@ type LeaveRoster_Member struct {
 
 func (x *LeaveRoster_Member) Reset() {
 	*x = LeaveRoster_Member{}
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +813,7 @@ func (x *LeaveRoster_Member) String() string {
 func (*LeaveRoster_Member) ProtoMessage() {}
 
 func (x *LeaveRoster_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_roster_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_roster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +826,7 @@ func (x *LeaveRoster_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRoster_Member.ProtoReflect.Descriptor instead.
 func (*LeaveRoster_Member) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{6, 0}
+	return file_ferry_state_v1_roster_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *LeaveRoster_Member) GetGroup() string {
@@ -789,13 +869,21 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"M\n" +
 	"\vRosterState\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12#\n" +
-	"\rchanged_clock\x18\x02 \x01(\x03R\fchangedClock\"\x9e\x01\n" +
+	"\rchanged_clock\x18\x02 \x01(\x03R\fchangedClock\"\xf5\x01\n" +
 	"\tQueueLock\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12/\n" +
 	"\x05queue\x18\x02 \x01(\v2\x19.ferry.state.v1.QueueNameR\x05queue\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x14\n" +
-	"\x05index\x18\x05 \x01(\x04R\x05index\"1\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\x129\n" +
+	"\aprocess\x18\x06 \x01(\v2\x1f.ferry.state.v1.ConsumerProcessR\aprocess\x12\x1a\n" +
+	"\bdeparted\x18\a \x01(\bR\bdeparted\"P\n" +
+	"\x0fConsumerProcess\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x01 \x01(\x06R\n" +
+	"connection\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x02 \x01(\x03R\tstartedMs\"1\n" +
 	"\tQueueName\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\rR\x02id\"X\n" +
@@ -808,7 +896,7 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"\xc9\x01\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\"\x84\x02\n" +
 	"\n" +
 	"LockQueues\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
@@ -816,7 +904,8 @@ const file_ferry_state_v1_roster_proto_rawDesc = "" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x121\n" +
 	"\x06queues\x18\x04 \x03(\v2\x19.ferry.state.v1.QueueNameR\x06queues\x12\x16\n" +
 	"\x06unlock\x18\x05 \x01(\bR\x06unlock\x12\x1d\n" +
-	"\athrough\x18\x06 \x01(\x04H\x00R\athrough\x88\x01\x01B\n" +
+	"\athrough\x18\x06 \x01(\x04H\x00R\athrough\x88\x01\x01\x129\n" +
+	"\aprocess\x18\a \x01(\v2\x1f.ferry.state.v1.ConsumerProcessR\aprocessB\n" +
 	"\n" +
 	"\b_through\"R\n" +
 	"\vExpireLocks\x12\x18\n" +
@@ -844,7 +933,7 @@ func file_ferry_state_v1_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_ferry_state_v1_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_ferry_state_v1_roster_proto_goTypes = []any{
 	(ConsumerKind)(0),          // 0: ferry.state.v1.ConsumerKind
 	(StartFrom)(0),             // 1: ferry.state.v1.StartFrom
@@ -852,28 +941,31 @@ var file_ferry_state_v1_roster_proto_goTypes = []any{
 	(*Subscription)(nil),       // 3: ferry.state.v1.Subscription
 	(*RosterState)(nil),        // 4: ferry.state.v1.RosterState
 	(*QueueLock)(nil),          // 5: ferry.state.v1.QueueLock
-	(*QueueName)(nil),          // 6: ferry.state.v1.QueueName
-	(*JoinRoster)(nil),         // 7: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),        // 8: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),         // 9: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),        // 10: ferry.state.v1.ExpireLocks
-	(*LeaveRoster_Member)(nil), // 11: ferry.state.v1.LeaveRoster.Member
-	(*Filter)(nil),             // 12: ferry.state.v1.Filter
+	(*ConsumerProcess)(nil),    // 6: ferry.state.v1.ConsumerProcess
+	(*QueueName)(nil),          // 7: ferry.state.v1.QueueName
+	(*JoinRoster)(nil),         // 8: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),        // 9: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),         // 10: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),        // 11: ferry.state.v1.ExpireLocks
+	(*LeaveRoster_Member)(nil), // 12: ferry.state.v1.LeaveRoster.Member
+	(*Filter)(nil),             // 13: ferry.state.v1.Filter
 }
 var file_ferry_state_v1_roster_proto_depIdxs = []int32{
 	0,  // 0: ferry.state.v1.Consumer.kind:type_name -> ferry.state.v1.ConsumerKind
 	3,  // 1: ferry.state.v1.Consumer.subscriptions:type_name -> ferry.state.v1.Subscription
 	1,  // 2: ferry.state.v1.Consumer.start:type_name -> ferry.state.v1.StartFrom
-	12, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
-	6,  // 4: ferry.state.v1.QueueLock.queue:type_name -> ferry.state.v1.QueueName
-	2,  // 5: ferry.state.v1.JoinRoster.consumer:type_name -> ferry.state.v1.Consumer
-	11, // 6: ferry.state.v1.LeaveRoster.members:type_name -> ferry.state.v1.LeaveRoster.Member
-	6,  // 7: ferry.state.v1.LockQueues.queues:type_name -> ferry.state.v1.QueueName
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	13, // 3: ferry.state.v1.Subscription.filter:type_name -> ferry.state.v1.Filter
+	7,  // 4: ferry.state.v1.QueueLock.queue:type_name -> ferry.state.v1.QueueName
+	6,  // 5: ferry.state.v1.QueueLock.process:type_name -> ferry.state.v1.ConsumerProcess
+	2,  // 6: ferry.state.v1.JoinRoster.consumer:type_name -> ferry.state.v1.Consumer
+	12, // 7: ferry.state.v1.LeaveRoster.members:type_name -> ferry.state.v1.LeaveRoster.Member
+	7,  // 8: ferry.state.v1.LockQueues.queues:type_name -> ferry.state.v1.QueueName
+	6,  // 9: ferry.state.v1.LockQueues.process:type_name -> ferry.state.v1.ConsumerProcess
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_roster_proto_init() }
@@ -882,14 +974,14 @@ func file_ferry_state_v1_roster_proto_init() {
 		return
 	}
 	file_ferry_state_v1_filter_proto_init()
-	file_ferry_state_v1_roster_proto_msgTypes[7].OneofWrappers = []any{}
+	file_ferry_state_v1_roster_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_roster_proto_rawDesc), len(file_ferry_state_v1_roster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -108,6 +108,9 @@ func TestConflictsAreServedAndReported(t *testing.T) {
 	want(t, "the peers beside a broadcaster", peers(sharing, "models"), "a")
 
 	first, second := join("twin", pushing("ids", "t")), join("twin", pushing("ids", "t"))
+	for _, twin := range []*remotingtest.Client{first, second} { // They started in the same millisecond.
+		twin.Report(object{"properties": object{"PROP_CONSUMER_START_TIMESTAMP": "1"}})
+	}
 	first.Must(remoting.Heartbeat, heartbeat("twin", pushing("ids", "t")))
 	want(t, "the peers of twins", peers(second, "ids"), "twin")
 	want(t, "the first twin's lock", lock(t, c, first, locking("twin", "ids", "t", 0)), "[0]")

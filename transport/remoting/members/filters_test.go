@@ -2,7 +2,6 @@ package members_test
 
 import (
 	"strconv"
-	"sync/atomic"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -11,38 +10,27 @@ import (
 	"github.com/ferrymq/ferry/transport/remoting/remotingtest"
 )
 
-// reporting connects a client that answers a request for its running info with what report returns.
-func reporting(t *testing.T, n *nodetest.Node, report func() object) *remotingtest.Client {
-	return remotingtest.DialWith(t, n.Address, remoting.Options{OnRequest: func(request *remoting.Frame) *remoting.Frame {
-		if request.Code != remoting.GetRunningInfo {
-			return nil
-		}
-		body, _ := remoting.Marshal(report())
-		return remoting.NewFrame(remoting.Success, body)
-	}})
-}
-
 // javaConsumer is a push consumer of topic t in group g, whose subscription has a version.
 type javaConsumer struct {
 	*remotingtest.Client
 	model   string
-	current atomic.Pointer[object]
+	current []object
 }
 
 func startJava(t *testing.T, n *nodetest.Node, model, tags string, version int) *javaConsumer {
-	j := &javaConsumer{model: model}
-	j.Client = reporting(t, n, func() object { return object{"subscriptionSet": []object{*j.current.Load()}} })
+	j := &javaConsumer{Client: remotingtest.Dial(t, n), model: model}
 	j.subscribe(tags, version)
 	j.heartbeat()
 	return j
 }
 
 func (j *javaConsumer) subscribe(tags string, version int) {
-	j.current.Store(&object{"topic": "t", "subString": tags, "expressionType": "TAG", "subVersion": version})
+	j.current = []object{{"topic": "t", "subString": tags, "expressionType": "TAG", "subVersion": version}}
+	j.Report(object{"subscriptionSet": j.current})
 }
 
 func (j *javaConsumer) heartbeat() {
-	j.Must(remoting.Heartbeat, heartbeat("a", with(with(pushing("g"), "messageModel", j.model), "subscriptionDataSet", []object{*j.current.Load()})))
+	j.Must(remoting.Heartbeat, heartbeat("a", with(with(pushing("g"), "messageModel", j.model), "subscriptionDataSet", j.current)))
 }
 
 func pullingAs(version, from int) []string {

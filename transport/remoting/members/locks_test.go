@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
+	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/server"
+	"github.com/ferrymq/ferry/transport/remoting/remotingtest"
 )
 
 func TestTheLeaderFreesLocksThatAreNotRenewed(t *testing.T) {
@@ -49,6 +51,7 @@ func TestTheLeaderFreesLocksThatAreNotRenewed(t *testing.T) {
 	take := func() []int32 { return lock(t, c, waiting, locking("waiting", "g", "t", 0, 1, 2)) }
 	killed.kill()
 	awaitPeers(t, waiting, "g", "renewing stuck waiting")
+	want(t, "the lock of a new process with the killed one's id", lock(t, c, join("killed").conns[0], locking("killed", "g", "t", 0)), "[]")
 	awaitRounds(2)
 
 	ahead.Store(int64(31 * time.Second))
@@ -59,6 +62,31 @@ func TestTheLeaderFreesLocksThatAreNotRenewed(t *testing.T) {
 	want(t, "the renewal", lock(t, c, renewing, locking("renewing", "g", "t", 2)), "[2]")
 	awaitLocks(time.Minute, 2)
 	want(t, "the locks that are free after 60 s", take(), "[0 1]")
+}
+
+func TestProcessesWithOneIDShareNoLockThroughDifferentNodes(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Start(t, 3)
+	first, second := start(t, c.Nodes[:1], "twin", pushing("g", "t")), start(t, c.Nodes[1:2], "twin", pushing("g", "t"))
+	take := func(conn *remotingtest.Client, queues ...int32) []int32 {
+		return lock(t, c, conn, locking("twin", "g", "t", queues...))
+	}
+	want(t, "the first's lock", take(first.conns[0], 0), "[0]")
+	want(t, "the second's locks", take(second.conns[0], 0, 1), "[1]")
+	second.conns[0].Must(remoting.UnlockQueues, locking("twin", "g", "t", 0))
+	want(t, "the second's lock after its unlock", take(second.conns[0], 0), "[]")
+
+	// Each moves to the other's node, and locks before its next heartbeat.
+	want(t, "the second's renewal", take(second.dial(t, c.Nodes[0]), 0, 1), "[1]")
+	want(t, "the first's renewal", take(first.dial(t, c.Nodes[1]), 0, 1), "[0]")
+	first.dial(t, c.Nodes[1]).Must(remoting.UnlockQueues, locking("twin", "g", "t", 0))
+	want(t, "the second's locks once the first has unlocked", take(second.conns[0], 0, 1), "[0 1]")
+
+	silent, another := remotingtest.Dial(t, c.Nodes[0]), remotingtest.Dial(t, c.Nodes[2])
+	for range 2 {
+		want(t, "the lock of a client that does not say when it started", take(silent, 2), "[2]")
+		want(t, "the lock of another such client", take(another, 2), "[]")
+	}
 }
 
 // Go's orderly consumers, and older Java ones, read no queue without its lock even when they broadcast.

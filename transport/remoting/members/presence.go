@@ -53,6 +53,8 @@ type membership struct {
 	topics      int
 	// These are the times of its first and latest heartbeats, and of its latest request for locks.
 	first, last, locking time.Time
+	// startedMs is from that request.
+	startedMs int64
 }
 
 // NewPresence returns an empty table. Now must be monotonic, as time.Now is.
@@ -179,19 +181,19 @@ func (p *Presence) broadcasts(conn *serve.Conn, group string) bool {
 	return m != nil && m.kind == statepb.ConsumerKind_CONSUMER_KIND_BROADCAST
 }
 
-// mayLock keeps locks exclusive between processes that have one client id, which the replicated
-// state cannot tell apart. The first to ask holds them all, for as long as it goes on asking.
+// mayLock keeps locks exclusive between processes that have one client id and started in one millisecond,
+// which the replicated state cannot tell apart. The first to ask holds them all, for as long as it goes on asking.
 func (p *Presence) mayLock(conn *serve.Conn, command *statepb.LockQueues) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key, now := broker.MemberKey(command.Group, command.ClientId, command.User), p.now()
 	for _, m := range p.byGroup[command.Group] {
-		if m.key == key && m.conn != conn && !m.locking.IsZero() && now.Sub(m.locking) < lockTrust {
+		if m.key == key && m.conn != conn && m.startedMs == command.Process.GetStartedMs() && !m.locking.IsZero() && now.Sub(m.locking) < lockTrust {
 			return false
 		}
 	}
 	if m := p.byConn[conn][command.Group]; m != nil && m.key == key && !command.Unlock {
-		m.locking = now
+		m.locking, m.startedMs = now, command.Process.GetStartedMs()
 	}
 	return true
 }

@@ -1,10 +1,12 @@
 package members
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -90,7 +92,11 @@ func (h handlers) changeLocks(call *serve.Call, unlock bool) ([]remoting.Queue, 
 	// Some orderly consumers read no queue without its lock even when they broadcast, and then each must read all.
 	case !unlock && h.presence.broadcasts(call.Conn, command.Group):
 		return body.Queues, nil
-	case !h.presence.mayLock(call.Conn, command):
+	}
+	if err := cmp.Or(limits.CheckGroup(command.Group), limits.CheckClientID(body.ClientID)); err != nil {
+		return nil, err
+	}
+	if command.Process = processOf(call, body.Group, body.ClientID); !h.presence.mayLock(call.Conn, command) {
 		return nil, nil
 	}
 	locked, err := h.broker.LockQueues(call, command)

@@ -9,6 +9,9 @@ import (
 
 // report is a part of what a consumer says of itself when asked, as by `mqadmin consumerStatus`.
 type report struct {
+	Properties struct {
+		StartedMs string `json:"PROP_CONSUMER_START_TIMESTAMP"`
+	} `json:"properties"`
 	Subscriptions []subscriptionData `json:"subscriptionSet"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -42,18 +43,27 @@ func heartbeat(id string, consumers ...object) object {
 
 // process is a client with a connection to each of some nodes.
 type process struct {
-	id    string
-	conns []*remotingtest.Client
+	id        string
+	startedMs int64
+	conns     []*remotingtest.Client
 }
+
+var lastStart atomic.Int64
 
 func start(t *testing.T, nodes []*nodetest.Node, id string, consumers ...object) *process {
 	t.Helper()
-	p := &process{id: id}
+	p := &process{id: id, startedMs: lastStart.Add(1)}
 	for _, node := range nodes {
-		p.conns = append(p.conns, remotingtest.Dial(t, node))
-		p.conns[len(p.conns)-1].Must(remoting.Heartbeat, heartbeat(id, consumers...))
+		p.dial(t, node).Must(remoting.Heartbeat, heartbeat(id, consumers...))
 	}
 	return p
+}
+
+func (p *process) dial(t *testing.T, node *nodetest.Node) *remotingtest.Client {
+	conn := remotingtest.Dial(t, node)
+	conn.Report(object{"properties": object{"PROP_CONSUMER_START_TIMESTAMP": fmt.Sprint(p.startedMs)}})
+	p.conns = append(p.conns, conn)
+	return conn
 }
 
 func (p *process) kill() {

@@ -4,6 +4,7 @@ package remotingtest
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -17,6 +18,7 @@ type Client struct {
 
 	t        testing.TB
 	requests chan *remoting.Frame
+	report   atomic.Pointer[[]byte]
 }
 
 // Dial connects to a node in plaintext.
@@ -37,6 +39,9 @@ func DialWith(t testing.TB, address string, options remoting.Options) *Client {
 	c := &Client{t: t, requests: make(chan *remoting.Frame, 10_000)}
 	if options.OnRequest == nil {
 		options.OnRequest = func(request *remoting.Frame) *remoting.Frame {
+			if report := c.report.Load(); report != nil && request.Code == remoting.GetRunningInfo {
+				return remoting.NewFrame(remoting.Success, *report)
+			}
 			select {
 			case c.requests <- request:
 			default:
@@ -51,6 +56,9 @@ func DialWith(t testing.TB, address string, options remoting.Options) *Client {
 	t.Cleanup(c.Close)
 	return c
 }
+
+// Report sets the answer to the node's requests for a consumer's running info. The body is as for Call.
+func (c *Client) Report(body any) { c.report.Store(&c.frame(remoting.Success, body, nil).Body) }
 
 // Close closes the connection.
 func (c *Client) Close() { _ = c.Conn.Close() }

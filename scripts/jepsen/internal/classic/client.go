@@ -30,6 +30,10 @@ var (
 	errEnded   = errors.New("the client has ended")
 )
 
+// runningInfo gives every process the same start time. So one that takes over a crashed one's id has its locks
+// at once, and its queues do not stand still under frequent faults.
+var runningInfo = []byte(`{"properties":{"PROP_CONSUMER_START_TIMESTAMP":"1"}}`)
+
 // Client is one process: a client id, its connections and its routes. It lives until Close.
 type Client struct {
 	config wire.Config
@@ -120,7 +124,13 @@ func (c *Client) connect(ctx context.Context, address string) (*remoting.Conn, e
 	if known != nil && known.Err() == nil {
 		return known, nil
 	}
-	options := remoting.Options{OnRequest: func(request *remoting.Frame) *remoting.Frame { c.onRequest(address, request); return nil }}
+	options := remoting.Options{OnRequest: func(request *remoting.Frame) *remoting.Frame {
+		if request.Code == remoting.GetRunningInfo {
+			return remoting.NewFrame(remoting.Success, runningInfo)
+		}
+		c.onRequest(address, request)
+		return nil
+	}}
 	if security := c.config.Security; security != nil {
 		options.TLS, options.Credentials = security.TLS, remoting.Credentials{AccessKey: security.App.Key, Secret: security.App.Secret}
 	}
