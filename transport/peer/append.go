@@ -6,15 +6,22 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/cluster/rpc"
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// appendStream carries one append at a time. Reusing the stream saves each append its
-// headers and a goroutine. Any failure ends the stream.
+// appendCalls is a direct connection, or a gRPC stream to an older node.
+type appendCalls interface {
+	Send(*peerpb.AppendRequest) error
+	Recv() (*peerpb.AppendResponse, error)
+}
+
+// appendStream carries one append at a time. Any failure ends the stream.
 type appendStream struct {
-	peerpb.Peer_AppendClient
+	appendCalls
 	end context.CancelFunc
 }
 
@@ -28,43 +35,51 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 		return nil, err
 	}
 	defer c.transport.pool.release(conn)
-	if idle := conn.idleAppends.Swap(nil); idle != nil {
-		// The stream may have broken while it was idle.
-		if response, sent, err := conn.append(ctx, idle, request); sent {
+	idle := conn.idleAppends.Swap(nil)
+	if idle != nil {
+		// The stream may have broken while it was idle. Raft takes a repeated append as it is.
+		response, err := conn.append(ctx, idle, request)
+		if err == nil || ctx.Err() != nil || grpcx.FaultIn(status.Convert(err)) != nil {
 			return response, fromStatus(err, c.address, true)
 		}
 	}
-	fresh, err := conn.openAppends(ctx)
+	fresh, err := c.openAppends(ctx, conn)
 	if err != nil {
-		return nil, fromStatus(err, c.address, false)
+		return nil, fromStatus(err, c.address, idle != nil)
 	}
-	response, _, err := conn.append(ctx, fresh, request)
+	response, err := conn.append(ctx, fresh, request)
 	return response, fromStatus(err, c.address, true)
 }
 
-func (c *connection) openAppends(ctx context.Context) (*appendStream, error) {
-	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
+func (c client) openAppends(ctx context.Context, conn *connection) (*appendStream, error) {
+	lasting, end := context.WithCancel(conn.open)
 	defer context.AfterFunc(ctx, end)()
-	stream, err := peerpb.NewPeerClient(c).Append(lasting, sharingEntries)
+	calls, err := c.transport.pool.openDirect(lasting, c.address)
+	if calls == nil && err == nil {
+		calls, err = peerpb.NewPeerClient(conn).Append(lasting)
+	}
 	if err != nil {
 		end()
 		return nil, err
 	}
-	return &appendStream{stream, end}, nil
+	return &appendStream{calls, end}, nil
 }
 
-func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, sent bool, err error) {
+func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, err error) {
 	keep := context.AfterFunc(ctx, stream.end)
 	if err = stream.Send(request); err == nil {
-		sent = true
 		response, err = stream.Recv()
 	}
 	if !keep() || err != nil || !c.idleAppends.CompareAndSwap(nil, stream) {
 		stream.end()
 	}
-	return response, sent, err
+	if err != nil && ctx.Err() != nil {
+		err = ctx.Err() // The stream's own error says only that it was closed.
+	}
+	return response, err
 }
 
+// Append serves a leader that is too old to open a direct connection.
 func (s *server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {
 	for {
 		request, err := stream.Recv()
