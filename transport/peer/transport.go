@@ -37,7 +37,7 @@ const (
 	// Fixed windows turn off gRPC's bandwidth-estimation pings.
 	streamWindow     = 4 << 20
 	connectionWindow = 16 << 20
-	// socketBuffer lets a typical entry go in one system call, where gRPC's default would take several.
+	// socketBuffer lets a large message go in one system call, where gRPC's default would take several.
 	socketBuffer = 256 << 10
 	// streamWorkers keep their grown stacks from call to call. Further calls get new goroutines.
 	streamWorkers = 8
