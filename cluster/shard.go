@@ -67,8 +67,8 @@ func (s *Shard) Propose(ctx context.Context, command *statepb.Command) (*statepb
 	return propose(ctx, leader, command)
 }
 
-// ProposeSend is Propose for the arguments of fsm.EncodeSend.
-func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messages []*apipb.Message) (*statepb.Result, error) {
+// ProposeSend is Propose for the arguments of fsm.EncodeSend. It calls onQueued once no later proposal can overtake this one.
+func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messages []*apipb.Message, onQueued func()) (*statepb.Result, error) {
 	command := &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}}
 	leader, err := s.leaderFor(command)
 	if err != nil {
@@ -78,7 +78,9 @@ func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messa
 	if err != nil {
 		return nil, err
 	}
-	return asResult(leader.Propose(ctx, proposalOf(command, encoded)))
+	next := proposalOf(command, encoded)
+	next.OnQueued = onQueued
+	return asResult(leader.Propose(ctx, next))
 }
 
 func (s *Shard) leaderFor(command *statepb.Command) (*replica.Leader, error) {

@@ -16,6 +16,10 @@ import (
 	"github.com/ferrymq/ferry/timer"
 )
 
+// sendTokens is how many sends are remembered for the pipelined ones behind them. Forgetting one
+// early costs its successor a retry. Replicas must agree on it.
+const sendTokens = 4096
+
 // sendHandler stores the messages of a send.
 type sendHandler struct {
 	state    *state.State
@@ -28,6 +32,10 @@ type sendHandler struct {
 
 // produce stores all of a send's messages, or refuses them all.
 func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) error {
+	root := h.state.Root
+	if after := command.After; after != 0 && (len(root.SendTokens) == 0 || root.SendTokens[after%sendTokens] != after) {
+		return refusal.SendOutOfOrder()
+	}
 	topic, err := h.catalog.topicOrCreate(command.Topic)
 	if err != nil {
 		return err
@@ -54,6 +62,12 @@ func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) 
 		if err != nil {
 			return err
 		}
+	}
+	if command.Token != 0 {
+		if len(root.SendTokens) == 0 {
+			root.SendTokens = make([]uint64, sendTokens)
+		}
+		root.SendTokens[command.Token%sendTokens] = command.Token
 	}
 	return nil
 }

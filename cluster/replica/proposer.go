@@ -37,6 +37,8 @@ type Proposal struct {
 	Class   Class
 	// Triggers names the piggybacks that should share the command's entry.
 	Triggers []Trigger
+	// OnQueued, if set, is called once the command has its place in the order of the log.
+	OnQueued func()
 }
 
 // proposer is the group commit. It has no timer: the requests that queue while one entry
@@ -77,6 +79,9 @@ func (p *proposer) propose(ctx context.Context, next Proposal) (any, error) {
 	request := proposal.NewRequest(next.Command)
 	if err := p.enqueue(queuedRequest{request, request.Size() + requestOverhead, ctx.Done(), next.Class, next.Triggers}); err != nil {
 		return nil, err
+	}
+	if next.OnQueued != nil {
+		next.OnQueued()
 	}
 	return request.Wait(ctx)
 }

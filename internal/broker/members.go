@@ -33,9 +33,11 @@ func (c *clusterAdmin) ShortestUptime(ctx context.Context) (time.Duration, bool)
 	return c.host.ShortestUptime(ctx)
 }
 
-// Identify describes this node.
+// Identify describes this node, and says where the others are.
 func (c *clusterAdmin) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error) {
-	return c.host.Identity(), nil
+	identity := c.host.Identity().CloneVT()
+	identity.Members, identity.LeaderId = c.Members(), c.meta.shard.Leadership().LeaderID
+	return identity, nil
 }
 
 // InitCluster makes this node a one-node cluster, unless it has a cluster.

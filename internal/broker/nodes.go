@@ -25,6 +25,7 @@ type nodeService struct {
 	consumers ClassicConsumers
 	clients   ClassicClients
 	arrivals  *arrivals
+	checks    checkPolls
 }
 
 func (s *nodeService) Arrival(_ context.Context, client *apipb.Name) (*statepb.Join, error) {

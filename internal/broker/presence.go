@@ -35,6 +35,23 @@ func (b *Broker) Presence(ctx context.Context, presence *apipb.Presence) (*apipb
 	return &apipb.Empty{}, nil
 }
 
+// Heartbeat is Presence for a push consumer of the admin API, which also says what it has received.
+func (b *Broker) Heartbeat(ctx context.Context, request *apipb.HeartbeatRequest) (*apipb.Empty, error) {
+	err := cmp.Or(limits.CheckTopic(request.Topic), limits.CheckGroup(request.Group), limits.CheckClientID(request.ClientId))
+	if err == nil && request.ClientId == "" {
+		err = fault.New(apipb.Code_BAD_REQUEST, "a heartbeat is from a client; give the client id of its receives")
+	}
+	if err == nil && len(request.Handles) > 0 {
+		if err = limits.CheckBatch("handles", len(request.Handles)); err == nil {
+			_, err = renewCall.call(ctx, b.shardOf(request.Topic), &apipb.AckRequest{Topic: request.Topic, Group: request.Group, Handles: request.Handles})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return presenceCall.call(ctx, b.meta, &apipb.Presence{Group: request.Group, ClientId: request.ClientId, User: request.User, Leaving: request.Leaving})
+}
+
 // awaitMembership retries through an election, because a starting client would miss what is
 // sent before it is a member.
 func awaitMembership(ctx context.Context, shard *dispatcher, presence *apipb.Presence) error {

@@ -58,6 +58,9 @@ func (s *nodeService) Notify(ctx context.Context, notice *apipb.Notice) (*apipb.
 		}
 		return &apipb.NoticeOutcome{Sent: s.producers != nil && s.producers.Check(ctx, group, clientID, notice)}, nil
 	}
+	if s.checks.offer(ctx, notice) {
+		return &apipb.NoticeOutcome{Sent: true}, nil
+	}
 	return s.streams.Notify(ctx, notice), nil
 }
 
@@ -66,6 +69,7 @@ func (s *nodeService) Notify(ctx context.Context, notice *apipb.Notice) (*apipb.
 func (s *nodeService) Producers(_ context.Context, query *apipb.ProducerQuery) (*apipb.ProducerList, error) {
 	list := s.streams.Producers(query)
 	list.Producers = slices.DeleteFunc(list.Producers, func(producer *apipb.ProducerList_Producer) bool { return leader.IsGroupSender(producer.ClientId) })
+	list.Producers = append(list.Producers, s.checks.producers(query.Topics)...)
 	for _, sender := range query.ClientIds {
 		if group, clientID, classic := leader.CutGroupSender(sender); classic && s.producers != nil {
 			if anyMember, thatClient := s.producers.InGroup(group, clientID); anyMember {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/fault"
 )
@@ -38,7 +38,7 @@ func explain(env *cmdutil.Env, cmd *cobra.Command, err error) (string, int) {
 // nextStep returns advice for an error that does not already suggest a command.
 func nextStep(err error) string {
 	switch {
-	case errors.Is(err, client.ErrUnreachable):
+	case errors.Is(err, adminclient.ErrUnreachable):
 		return "Start a node with `ferry dev`, or name a running one with --server or FERRY_SERVER."
 	case fault.Transient(err) && !strings.Contains(err.Error(), "`ferry "):
 		return "Look at the nodes with `ferry cluster status`, or allow more time with --timeout."

@@ -16,6 +16,8 @@ import (
 // rpcsWithoutACommand are the admin RPCs that no command calls, each with the reason.
 var rpcsWithoutACommand = map[string]string{
 	"ChangeInvisible": "it takes the handle of a live lease, which `ferry receive` does not print; --invisible sets the lease",
+	"Heartbeat":       "it is for a consumer with a handler, and `ferry receive` acks at once",
+	"AwaitChecks":     "it is for a producer that knows its transactions' outcomes; `ferry txn list` shows the undecided ones",
 	"DeadLetter":      "it takes the handle of a live lease too; `ferry message skip` dead-letters a message by its id",
 }
 
@@ -72,7 +74,7 @@ func (s *sourceImporter) Import(path string) (*types.Package, error) {
 	case s.packages[path] != nil:
 	case path == apiPackage:
 		s.packages[path] = s.check(path, "*_grpc.pb.go", nil)
-	case strings.HasPrefix(path, modulePrefix+"internal/cli/"):
+	case strings.HasPrefix(path, modulePrefix+"internal/cli/"), path == modulePrefix+"internal/adminclient":
 		s.packages[path] = s.check(path, "*.go", nil)
 	default:
 		return nil, errors.New("not needed")

@@ -16,7 +16,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -129,7 +129,7 @@ func replaceCommand(ts *testscript.TestScript, _ bool, args []string) {
 
 // apisend TOPIC ID sends a message through the admin API, without the checks of `ferry send`.
 func apiSendCommand(ts *testscript.TestScript, _ bool, args []string) {
-	cluster, err := client.New(client.Config{Servers: []string{ts.Getenv("FERRY_SERVER")}, Timeout: waitTimeout})
+	cluster, err := adminclient.New(adminclient.Config{Servers: []string{ts.Getenv("FERRY_SERVER")}, Timeout: waitTimeout})
 	ts.Check(err)
 	defer cluster.Close()
 	_, err = cluster.Send(context.Background(), &apipb.SendRequest{Topic: args[0], Messages: []*apipb.Message{{Id: args[1], Body: []byte("body")}}})

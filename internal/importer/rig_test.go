@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/importer"
 	"github.com/ferrymq/ferry/internal/importer/source"
 	"github.com/ferrymq/ferry/internal/importer/sourcetest"
@@ -36,7 +36,7 @@ func newRig(t *testing.T, nodes int) *rig {
 	for _, node := range r.Nodes {
 		addresses = append(addresses, node.Address)
 	}
-	admin, err := client.New(client.Config{Servers: addresses, Timeout: nodetest.Timeout})
+	admin, err := adminclient.New(adminclient.Config{Servers: addresses, Timeout: nodetest.Timeout})
 	r.must(err)
 	t.Cleanup(admin.Close)
 	r.admin = admin

@@ -31,6 +31,10 @@ func CheckSendLevel(request *apipb.SendRequest, level uint32) error {
 		return fault.New(apipb.Code_FAILED_PRECONDITION,
 			"a message with a queue, a flag or a send id needs feature level 3, and the cluster is at %d; upgrade every node, and see `ferry cluster status`", level)
 	}
+	if level < 3 && request.After != 0 {
+		return fault.New(apipb.Code_FAILED_PRECONDITION,
+			"a send that comes after another needs feature level 3, and the cluster is at %d; upgrade every node, and see `ferry cluster status`", level)
+	}
 	return nil
 }
 

@@ -15,6 +15,11 @@ func WrongMessageType(topic string, accepts apipb.TopicType, messageID string, g
 		topic, typeName(accepts), fault.Quote(messageID), typeName(got), topic)
 }
 
+// SendOutOfOrder refuses a pipelined send whose predecessor is not known to be stored.
+func SendOutOfOrder() error {
+	return fault.New(apipb.Code_FAILED_PRECONDITION, "the send that this one comes after has not just been stored; wait for its outcome, and send again without `after`")
+}
+
 func typeName(kind apipb.TopicType) string {
 	return strings.ToLower(strings.TrimPrefix(kind.String(), "TOPIC_TYPE_"))
 }

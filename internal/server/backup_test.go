@@ -16,9 +16,9 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/cluster/backup"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/broker"
-	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
@@ -36,7 +36,7 @@ func check(t *testing.T, err error) {
 // backUp takes a backup as the command does, through a node's client port.
 func backUp(t *testing.T, n *nodetest.Node) []byte {
 	t.Helper()
-	through, err := client.New(client.Config{Servers: []string{n.Address}, Timeout: nodetest.Timeout})
+	through, err := adminclient.New(adminclient.Config{Servers: []string{n.Address}, Timeout: nodetest.Timeout})
 	check(t, err)
 	defer through.Close()
 	stream, err := through.Backup(t.Context())

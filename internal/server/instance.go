@@ -57,8 +57,9 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
 	}})
 	server := clientport.NewServer(clientport.Config{
-		TLS: n.keyring.ForClients(), Shares: rocketmq.KeepsNothingOf, Logger: n.logger, Memory: n.memory, Refusal: rocketmq.RefuseUnread,
+		TLS: n.keyring.ForClients(), Logger: n.logger, Memory: n.memory, Refusal: rocketmq.RefuseUnread,
 		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(guard)...), Remoting: classic.Serve,
+		Shares: func(request any) bool { return rocketmq.KeepsNothingOf(request) || admin.KeepsNothingOf(request) },
 	})
 	admin.Register(server, admin.Config{Backend: calls, Guard: guard})
 	protocol := rocketmq.Register(server, rocketmq.Config{

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/scripts/internal/launch"
@@ -28,7 +28,7 @@ var (
 
 // testCluster is three `ferry serve` processes on default settings, each on its own volume.
 type testCluster struct {
-	*client.Client
+	*adminclient.Client
 	t     *testing.T
 	ctx   context.Context
 	nodes []*node
@@ -50,7 +50,7 @@ func newTestCluster(t *testing.T, kind string) *testCluster {
 	}
 	_, err := launch.StartCluster(r.ctx, r.launched())
 	must(t, err)
-	r.Client, err = client.New(client.Config{Servers: launch.Addresses(r.launched()), Timeout: launchtest.Timeout})
+	r.Client, err = adminclient.New(adminclient.Config{Servers: launch.Addresses(r.launched()), Timeout: launchtest.Timeout})
 	must(t, err)
 	t.Cleanup(r.Close)
 	return r

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/scripts/internal/launch"
 )
@@ -130,7 +130,7 @@ func startJava(t *testing.T, name, role, class string, settings ...string) {
 
 // ferry is a cluster of real processes.
 type ferry struct {
-	*client.Client
+	*adminclient.Client
 	cli launch.CLI
 }
 
@@ -145,7 +145,7 @@ func startFerry(t *testing.T, name string, size int) *ferry {
 	group, err := launch.StartCluster(t.Context(), nodes)
 	must(t, err)
 	t.Cleanup(group.Kill)
-	admin, err := client.New(client.Config{Servers: launch.Addresses(nodes), Timeout: time.Minute})
+	admin, err := adminclient.New(adminclient.Config{Servers: launch.Addresses(nodes), Timeout: time.Minute})
 	must(t, err)
 	t.Cleanup(admin.Close)
 	return &ferry{admin, launch.CLI{

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -25,7 +25,7 @@ func (r *testCluster) exceedOldLimits(name string) {
 	}
 	config, err := certs.ToNodes(r.certs)
 	must(r.t, err)
-	via, err := client.New(client.Config{Servers: []string{r.newest().Address}, Timeout: launchtest.Timeout, TLS: config})
+	via, err := adminclient.New(adminclient.Config{Servers: []string{r.newest().Address}, Timeout: launchtest.Timeout, TLS: config})
 	must(r.t, err)
 	defer via.Close()
 	topic := "com.example%" + name

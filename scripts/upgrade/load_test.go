@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/scripts/internal/launch/launchtest"
@@ -41,7 +41,7 @@ func (r *testCluster) initWorkers(c *workerGroup) {
 }
 
 // repeat calls step in a goroutine of the group, with a count from 1.
-func (r *testCluster) repeat(c *workerGroup, name string, as *client.Client, step func(context.Context, *client.Client, int) error) {
+func (r *testCluster) repeat(c *workerGroup, name string, as *adminclient.Client, step func(context.Context, *adminclient.Client, int) error) {
 	c.running.Go(func() {
 		for n := 1; ; n++ {
 			if err := step(r.ctx, as, n); err != nil {
@@ -60,7 +60,7 @@ func (r *testCluster) repeat(c *workerGroup, name string, as *client.Client, ste
 }
 
 // as connects with the secret that `user add --secret-out` wrote to a file.
-func (r *testCluster) as(user, secretFile string) *client.Client {
+func (r *testCluster) as(user, secretFile string) *adminclient.Client {
 	secret, err := os.ReadFile(secretFile)
 	must(r.t, err)
 	return r.connect(certs.Files{CA: r.certs.CA}, user, strings.TrimSpace(string(secret)))
@@ -84,7 +84,7 @@ func (r *testCluster) startLoad() *load {
 			r.repeat(&l.consumers, "group "+reader.poll.Group, r.as("shop", l.secretFile()), reader.receive)
 		}
 	}
-	r.repeat(&l.consumers, "the redrive", r.Client, func(ctx context.Context, c *client.Client, _ int) error {
+	r.repeat(&l.consumers, "the redrive", r.Client, func(ctx context.Context, c *adminclient.Client, _ int) error {
 		time.Sleep(200 * time.Millisecond) // Some dead letters wait through each step.
 		_, err := c.RedriveDeadLetters(ctx, &apipb.DeadLetterSelection{Group: "retrying"})
 		return err
@@ -132,7 +132,7 @@ func (l *load) awaitAcks() {
 }
 
 // audit has a new group read each stream from its start, which must deliver every expected message.
-func (r *testCluster) audit(as *client.Client, snapshotExpected map[*stream][]*apipb.Message) {
+func (r *testCluster) audit(as *adminclient.Client, snapshotExpected map[*stream][]*apipb.Message) {
 	r.t.Helper()
 	for s, expected := range snapshotExpected {
 		auditor := &reader{poll: &apipb.ReceiveRequest{Group: "audit-" + s.topic}}

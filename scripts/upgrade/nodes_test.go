@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/certs"
 	"github.com/ferrymq/ferry/scripts/internal/launch"
@@ -30,7 +30,7 @@ var must = launchtest.Must
 
 // testCluster is a secured cluster of `ferry serve` processes. Its Client has every right.
 type testCluster struct {
-	*client.Client
+	*adminclient.Client
 	t     *testing.T
 	ctx   context.Context
 	dir   string
@@ -52,12 +52,12 @@ func newTestCluster(t *testing.T, names ...string) *testCluster {
 }
 
 // connect prefers a node at random, so that calls are forwarded between versions both ways.
-func (r *testCluster) connect(files certs.Files, user, secret string) *client.Client {
+func (r *testCluster) connect(files certs.Files, user, secret string) *adminclient.Client {
 	config, err := certs.ToNodes(files)
 	must(r.t, err)
 	servers := launch.Addresses(r.nodes)
 	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
-	c, err := client.New(client.Config{Servers: servers, Timeout: launchtest.Timeout, TLS: config, AccessKey: user, Secret: secret})
+	c, err := adminclient.New(adminclient.Config{Servers: servers, Timeout: launchtest.Timeout, TLS: config, AccessKey: user, Secret: secret})
 	must(r.t, err)
 	r.t.Cleanup(c.Close)
 	return c

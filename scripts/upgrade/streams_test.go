@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -18,7 +18,7 @@ type stream struct {
 	// prepare fills in the nth message, and reports whether finish will withdraw it.
 	prepare func(n int, message *apipb.Message) (withdrawn bool)
 	// finish, if set, follows the nth send.
-	finish  func(ctx context.Context, c *client.Client, n int, receipt *apipb.Receipt) error
+	finish  func(ctx context.Context, c *adminclient.Client, n int, receipt *apipb.Receipt) error
 	readers []*reader
 }
 
@@ -78,7 +78,7 @@ func newStreams() []*stream {
 	}, {
 		topic:   "payments",
 		prepare: func(n int, m *apipb.Message) bool { m.Transactional = true; return n%3 == 0 },
-		finish: func(ctx context.Context, c *client.Client, n int, receipt *apipb.Receipt) error {
+		finish: func(ctx context.Context, c *adminclient.Client, n int, receipt *apipb.Receipt) error {
 			_, err := c.EndTransaction(ctx, &apipb.EndTransactionRequest{TransactionId: receipt.TransactionId, Commit: n%3 != 0})
 			return err
 		},
@@ -103,13 +103,13 @@ func (r *reader) attach(s *stream) {
 	r.poll.Topic, r.poll.ClientId, r.poll.MaxMessages, r.poll.InvisibleMs, r.poll.WaitMs = s.topic, "consumer", 32, 5000, 500
 }
 
-func subscribe(ctx context.Context, c *client.Client, topic, group, clientID string, names ...string) error {
+func subscribe(ctx context.Context, c *adminclient.Client, topic, group, clientID string, names ...string) error {
 	_, err := c.SyncLite(ctx, &apipb.SyncLiteRequest{Topic: topic, Group: group, ClientId: clientID, LiteTopics: names})
 	return err
 }
 
 // takeOver has a rival evict the consumer, which then takes its lite topics back.
-func takeOver(ctx context.Context, c *client.Client, n int, _ *apipb.Receipt) error {
+func takeOver(ctx context.Context, c *adminclient.Client, n int, _ *apipb.Receipt) error {
 	if n%10 != 1 {
 		return nil
 	}
@@ -119,7 +119,7 @@ func takeOver(ctx context.Context, c *client.Client, n int, _ *apipb.Receipt) er
 	return subscribe(ctx, c, "chats", "gateway", "consumer", rooms...)
 }
 
-func cancel(ctx context.Context, c *client.Client, topic, handle string, want apipb.Code) error {
+func cancel(ctx context.Context, c *adminclient.Client, topic, handle string, want apipb.Code) error {
 	response, err := c.CancelTimers(ctx, &apipb.CancelRequest{Topic: topic, Handles: []string{handle}})
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func cancel(ctx context.Context, c *client.Client, topic, handle string, want ap
 	return nil
 }
 
-func changeTimer(ctx context.Context, c *client.Client, n int, receipt *apipb.Receipt) error {
+func changeTimer(ctx context.Context, c *adminclient.Client, n int, receipt *apipb.Receipt) error {
 	switch n % 5 {
 	case 0:
 		return cancel(ctx, c, "timers", "key:unused", apipb.Code_NOT_PENDING)
@@ -153,7 +153,7 @@ func changeTimer(ctx context.Context, c *client.Client, n int, receipt *apipb.Re
 }
 
 // send sends the nth message. It sometimes resends an earlier one, which must be deduplicated.
-func (s *stream) send(ctx context.Context, c *client.Client, n int) error {
+func (s *stream) send(ctx context.Context, c *adminclient.Client, n int) error {
 	message := &apipb.Message{Id: fmt.Sprint(s.topic, "-", n)}
 	message.Body = bodyOf(message.Id)
 	withdrawn := s.prepare(n, message)
@@ -176,7 +176,7 @@ func (s *stream) send(ctx context.Context, c *client.Client, n int) error {
 }
 
 // receive polls once, and acks or nacks each message.
-func (r *reader) receive(ctx context.Context, c *client.Client, n int) error {
+func (r *reader) receive(ctx context.Context, c *adminclient.Client, n int) error {
 	poll := r.poll.CloneVT()
 	if poll.Push {
 		poll.AttemptId = fmt.Sprint(n) // Without an attempt id, a lost reply stalls its messages for a push lease.

@@ -35,6 +35,16 @@ func Register(server grpc.ServiceRegistrar, config Config) {
 	server.RegisterService(&service, config.Backend)
 }
 
+// KeepsNothingOf reports whether a request's handler retains none of its strings and bytes, so
+// that they may share one buffer.
+func KeepsNothingOf(request any) bool {
+	switch request.(type) {
+	case *apipb.SendRequest, *apipb.AckRequest:
+		return true
+	}
+	return false
+}
+
 // wrap runs inside the server's interceptors, so that they see the same status code as the caller.
 func (c Config) wrap(method grpc.MethodHandler) grpc.MethodHandler {
 	return func(backend any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) {

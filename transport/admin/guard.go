@@ -38,6 +38,9 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		if found, polled := reply.(*apipb.ReceiveResponse); polled && len(found.GetDeliveries()) > 0 {
 			err = c.readmit(ctx, request.(*apipb.ReceiveRequest), found.Deliveries)
 		}
+		if asked, polled := reply.(*apipb.CheckList); polled && len(asked.GetChecks()) > 0 { // The grant may have gone while it waited.
+			_, err = c.Guard.Admit(ctx, nil, needsOf(info.FullMethod, request)...)
+		}
 		if err != nil {
 			return nil, fault.HideHolder(err, caller.SeesHolder)
 		}
@@ -54,6 +57,8 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 func nameUser(request any, caller access.Caller) {
 	switch request := request.(type) {
 	case *apipb.ReceiveRequest:
+		request.User = caller.Name()
+	case *apipb.HeartbeatRequest:
 		request.User = caller.Name()
 	case *apipb.LeaveRequest:
 		if request.User = caller.Name(); caller.May(access.Admin().Group(request.Group)) {

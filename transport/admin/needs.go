@@ -53,10 +53,10 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Admin().Topic(topic).Group(group)
 
 	case apipb.Admin_Send_FullMethodName, apipb.Admin_CancelTimers_FullMethodName, apipb.Admin_RescheduleTimer_FullMethodName,
-		apipb.Admin_EndTransaction_FullMethodName:
+		apipb.Admin_EndTransaction_FullMethodName, apipb.Admin_AwaitChecks_FullMethodName:
 		need = access.Send().Topic(topic)
 	case apipb.Admin_Receive_FullMethodName, apipb.Admin_Ack_FullMethodName, apipb.Admin_ChangeInvisible_FullMethodName,
-		apipb.Admin_DeadLetter_FullMethodName, apipb.Admin_SyncLite_FullMethodName:
+		apipb.Admin_DeadLetter_FullMethodName, apipb.Admin_SyncLite_FullMethodName, apipb.Admin_Heartbeat_FullMethodName:
 		need = access.Consume().Topic(topic).Group(group)
 
 	// With no topic, these two calls return only what the caller may see.

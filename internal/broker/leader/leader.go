@@ -33,7 +33,7 @@ type Shard interface {
 	// Now is cluster time, in Unix milliseconds.
 	Now() int64
 	Propose(context.Context, *statepb.Command) (*statepb.Result, error)
-	ProposeSend(context.Context, *statepb.Produce, []*apipb.Message) (*statepb.Result, error)
+	ProposeSend(ctx context.Context, produce *statepb.Produce, messages []*apipb.Message, onQueued func()) (*statepb.Result, error)
 	Piggyback(topicID uint64, lease *statepb.Command) *cluster.PiggybackLease
 	Verify(context.Context) (*apipb.VerifyResponse, error)
 }
@@ -86,6 +86,7 @@ type Leader struct {
 	queueReader *queueReader
 	evictions   *evictionNotifier
 	topHolder   *topHolder
+	sendOrder   sendOrder
 	loops       *loops
 	checker     *transactionChecker
 	rosters     *rosterKeeper

@@ -24,11 +24,18 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err != nil {
 		return nil, err
 	}
-	result, err := l.shard.ProposeSend(ctx, produce, messages)
+	keepsOrder, onQueued := l.fsm.ClusterLevel() >= 3, func() {}
+	if keepsOrder && request.Token != 0 {
+		produce.Token, onQueued = request.Token, func() { l.sendOrder.noteQueued(request.Token) }
+	}
+	if produce.After = request.After; produce.After != 0 {
+		l.sendOrder.await(ctx, produce.After)
+	}
+	result, err := l.shard.ProposeSend(ctx, produce, messages, onQueued)
 	if err != nil {
 		return nil, l.topHolder.explain(err)
 	}
-	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored))}
+	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored)), KeepsOrder: keepsOrder}
 	var signer *handle.Signer
 	for i, stored := range result.Stored {
 		receipt := &apipb.Receipt{

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 )
 
 // shellSafeWord matches completions that are safe to hand to a shell. Senders choose ids, so an id
@@ -18,7 +18,7 @@ var shellSafeWord = regexp.MustCompile(`^[\w%|.:@=-]+$`)
 
 // A NameSource returns completion candidates for prefix, each with an optional description after a
 // tab. It returns none on an error, which a shell could not show.
-type NameSource func(ctx context.Context, cluster *client.Client, prefix string) []string
+type NameSource func(ctx context.Context, cluster *adminclient.Client, prefix string) []string
 
 // CompleteNames completes a value with names from the cluster.
 func (env *Env) CompleteNames(source NameSource) cobra.CompletionFunc {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -33,7 +33,7 @@ func (env *Env) AddGlobalFlags(flags *pflag.FlagSet) {
 }
 
 // An Action is the body of a command that talks to a cluster.
-type Action func(ctx context.Context, cluster *client.Client, args []string) error
+type Action func(ctx context.Context, cluster *adminclient.Client, args []string) error
 
 // Online sets cmd to run act with a cluster client. The client connects on its first call, so act
 // can validate its arguments first.
@@ -51,7 +51,7 @@ func (env *Env) Online(cmd *cobra.Command, act Action) *cobra.Command {
 	return cmd
 }
 
-func (env *Env) connect(cmd *cobra.Command) (*client.Client, error) {
+func (env *Env) connect(cmd *cobra.Command) (*adminclient.Client, error) {
 	var flags []*pflag.Flag
 	for _, name := range ConnectionFlags {
 		flags = append(flags, cmd.Flag(name))
@@ -63,27 +63,27 @@ func (env *Env) connect(cmd *cobra.Command) (*client.Client, error) {
 }
 
 // Dial returns a client of the given servers, with the credentials and timeout of the global flags.
-func (env *Env) Dial(servers ...string) (*client.Client, error) {
+func (env *Env) Dial(servers ...string) (*adminclient.Client, error) {
 	settings, err := env.clientConfig(servers)
 	if err != nil {
 		return nil, err
 	}
-	return client.New(settings)
+	return adminclient.New(settings)
 }
 
 // DialWithoutUser is Dial without the user's access key, for nodes that may be unjoined. Such a
 // node has no users to check a key against, and would answer UNAVAILABLE.
-func (env *Env) DialWithoutUser(servers ...string) (*client.Client, error) {
+func (env *Env) DialWithoutUser(servers ...string) (*adminclient.Client, error) {
 	settings, err := env.clientConfig(servers)
 	if err != nil {
 		return nil, err
 	}
 	settings.AccessKey, settings.Secret = "", ""
-	return client.New(settings)
+	return adminclient.New(settings)
 }
 
-func (env *Env) clientConfig(servers []string) (client.Config, error) {
-	settings := client.Config{Servers: servers, Timeout: env.Timeout}
+func (env *Env) clientConfig(servers []string) (adminclient.Config, error) {
+	settings := adminclient.Config{Servers: servers, Timeout: env.Timeout}
 	err := env.credentials.apply(&settings)
 	return settings, err
 }

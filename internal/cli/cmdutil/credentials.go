@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/internal/security/certs"
 )
@@ -30,7 +30,7 @@ func (c *credentials) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.files.Key, "tls-key", "", "a `FILE` with that certificate's key (FERRY_TLS_KEY)")
 }
 
-func (c *credentials) apply(settings *client.Config) (err error) {
+func (c *credentials) apply(settings *adminclient.Config) (err error) {
 	switch {
 	case *c == credentials{}:
 		return nil

@@ -6,13 +6,13 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 // A DeleteCall is the client's DeleteTopic or DeleteGroup method.
-type DeleteCall func(*client.Client, context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error)
+type DeleteCall func(*adminclient.Client, context.Context, *apipb.Name, ...grpc.CallOption) (*apipb.Empty, error)
 
 // DeleteCommand returns the delete subcommand for topics or groups. It takes --yes and never
 // prompts, so it behaves the same in a script and on a terminal.
@@ -24,7 +24,7 @@ func (env *Env) DeleteCommand(noun, contents string, names NameSource, call Dele
 		ValidArgsFunction: env.CompleteArgument(names),
 	}
 	AddYesFlag(cmd, &confirmed)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if !confirmed {
 			return Usagef("this deletes the %s %s with %s, for good; add --yes to go ahead", noun, fault.Quote(args[0]), contents)
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -20,7 +20,7 @@ func pageFrom(prefix string) *apipb.Page {
 }
 
 // TopicNames is a NameSource of topics.
-func TopicNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+func TopicNames(ctx context.Context, cluster *adminclient.Client, prefix string) (names []string) {
 	page, _ := cluster.ListTopics(ctx, pageFrom(prefix))
 	for _, topic := range page.GetTopics() {
 		names = append(names, topic.Name)
@@ -29,7 +29,7 @@ func TopicNames(ctx context.Context, cluster *client.Client, prefix string) (nam
 }
 
 // GroupNames is a NameSource of consumer groups.
-func GroupNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+func GroupNames(ctx context.Context, cluster *adminclient.Client, prefix string) (names []string) {
 	page, _ := cluster.ListGroups(ctx, pageFrom(prefix))
 	for _, group := range page.GetGroups() {
 		names = append(names, group.Name)
@@ -38,7 +38,7 @@ func GroupNames(ctx context.Context, cluster *client.Client, prefix string) (nam
 }
 
 // UserNames is a NameSource of users.
-func UserNames(ctx context.Context, cluster *client.Client, prefix string) (names []string) {
+func UserNames(ctx context.Context, cluster *adminclient.Client, prefix string) (names []string) {
 	page, _ := cluster.ListUsers(ctx, pageFrom(prefix))
 	for _, user := range page.GetUsers() {
 		names = append(names, user.Name)
@@ -49,7 +49,7 @@ func UserNames(ctx context.Context, cluster *client.Client, prefix string) (name
 // LiteNames returns a NameSource of a topic's lite topics. It offers the first page only, since
 // that list cannot start at a name.
 func LiteNames(topic string) NameSource {
-	return func(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+	return func(ctx context.Context, cluster *adminclient.Client, _ string) (names []string) {
 		page, _ := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: topic})
 		for _, lite := range page.GetLiteTopics() {
 			names = append(names, lite.Name)
@@ -60,7 +60,7 @@ func LiteNames(topic string) NameSource {
 
 // TimerHandles returns a NameSource of a topic's pending timers.
 func TimerHandles(topic string) NameSource {
-	return func(ctx context.Context, cluster *client.Client, _ string) (handles []string) {
+	return func(ctx context.Context, cluster *adminclient.Client, _ string) (handles []string) {
 		page, _ := cluster.ListTimers(ctx, &apipb.TimersRequest{Topic: topic})
 		for _, timer := range page.GetTimers() {
 			handles = append(handles, timer.Handle+"\tdue "+units.FormatTime(timer.DueMs))
@@ -71,7 +71,7 @@ func TimerHandles(topic string) NameSource {
 
 // DeadLetterIDs returns a NameSource of a group's dead letters.
 func DeadLetterIDs(group string) NameSource {
-	return func(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+	return func(ctx context.Context, cluster *adminclient.Client, _ string) (ids []string) {
 		page, _ := cluster.ListDeadLetters(ctx, &apipb.DeadLettersRequest{Group: group})
 		for _, letter := range page.GetDeliveries() {
 			ids = append(ids, letter.GetMessage().GetId())
@@ -81,7 +81,7 @@ func DeadLetterIDs(group string) NameSource {
 }
 
 // TransactionIDs is a NameSource of undecided transactions.
-func TransactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids []string) {
+func TransactionIDs(ctx context.Context, cluster *adminclient.Client, _ string) (ids []string) {
 	page, _ := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{})
 	for _, txn := range page.GetTransactions() {
 		ids = append(ids, txn.TransactionId)
@@ -90,7 +90,7 @@ func TransactionIDs(ctx context.Context, cluster *client.Client, _ string) (ids 
 }
 
 // NodeNames is a NameSource of the cluster's members.
-func NodeNames(ctx context.Context, cluster *client.Client, _ string) (names []string) {
+func NodeNames(ctx context.Context, cluster *adminclient.Client, _ string) (names []string) {
 	status, _ := cluster.ClusterStatus(ctx, &apipb.Empty{})
 	for _, node := range status.GetNodes() {
 		names = append(names, node.GetMember().GetName())

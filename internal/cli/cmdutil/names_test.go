@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
 )
@@ -34,7 +34,7 @@ func TestCompletionFindsAUserBeyondTheFirstPage(t *testing.T) {
 	for i := range access.UsersInPage {
 		names = append(names, fmt.Sprintf("app-%03d", i))
 	}
-	cluster := &client.Client{AdminClient: userPages{names: append(names, "shop")}}
+	cluster := &adminclient.Client{AdminClient: userPages{names: append(names, "shop")}}
 	if got := UserNames(t.Context(), cluster, "s"); !slices.Contains(got, "shop") {
 		t.Errorf("for the prefix s, got %v", got)
 	}

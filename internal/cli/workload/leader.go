@@ -4,17 +4,16 @@ import (
 	"context"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
-	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 // A Dialer connects to servers with the caller's credentials.
-type Dialer func(servers ...string) (*client.Client, error)
+type Dialer func(servers ...string) (*adminclient.Client, error)
 
 // LeaderAddress returns an address at which this machine reaches the leader, or
 // "" if there is none, as behind a port mapping.
-func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (string, error) {
+func LeaderAddress(ctx context.Context, cluster *adminclient.Client, dial Dialer) (string, error) {
 	// This call needs a leader, so it waits for any election to end.
 	if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
 		return "", err
@@ -28,7 +27,7 @@ func LeaderAddress(ctx context.Context, cluster *client.Client, dial Dialer) (st
 		if leader.GetName() != status.Leader {
 			continue
 		}
-		for _, address := range []string{cluster.Address(), units.WithHost(leader.GetAddress(), units.Host(leader.GetPeerAddress()))} {
+		for _, address := range []string{cluster.Address(), adminclient.AddressOf(leader)} {
 			if answersAs(ctx, dial, address, leader.GetId()) {
 				return address, nil
 			}

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -65,7 +65,7 @@ func Send(ctx context.Context, admin apipb.AdminClient, config SendConfig) (*Sen
 	if err != nil {
 		return nil, err
 	}
-	run := &sendRun{config: config, admin: admin, ids: client.NewIDs(), errors: map[apipb.Code]int64{}}
+	run := &sendRun{config: config, admin: admin, ids: adminclient.NewIDs(), errors: map[apipb.Code]int64{}}
 	run.randomData = make([]byte, randomBytes+config.Size)
 	rand.Read(run.randomData)
 	result := run.measure(ctx)
@@ -91,7 +91,7 @@ const randomBytes = 1 << 20
 type sendRun struct {
 	config     SendConfig
 	admin      apipb.AdminClient
-	ids        *client.IDs
+	ids        *adminclient.IDs
 	randomData []byte
 
 	claimed, acked atomic.Int64

@@ -412,7 +412,10 @@ type Identity struct {
 	// Empty while the node waits to be initialised or joined.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Whether this node asks for credentials.
-	Secured       bool `protobuf:"varint,3,opt,name=secured,proto3" json:"secured,omitempty"`
+	Secured bool `protobuf:"varint,3,opt,name=secured,proto3" json:"secured,omitempty"`
+	// From Identify only: the members as this node knows them, and the id of the leader, if it knows one.
+	Members       []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	LeaderId      string    `protobuf:"bytes,5,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -466,6 +469,20 @@ func (x *Identity) GetSecured() bool {
 		return x.Secured
 	}
 	return false
+}
+
+func (x *Identity) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Identity) GetLeaderId() string {
+	if x != nil {
+		return x.LeaderId
+	}
+	return ""
 }
 
 type NodeStatus struct {
@@ -1698,7 +1715,12 @@ type SendRequest struct {
 	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Messages []*Message             `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The producer that is asked first about a transaction.
-	ClientId      string `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	ClientId string `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// These keep pipelined sends in order. A send with a token, which is random, may be named by the
+	// next one's after. That one is then stored only if the first has just been, and else fails with
+	// FAILED_PRECONDITION. It may fail so needlessly: repeat it without after once the first has ended.
+	Token         uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
+	After         uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1752,6 +1774,20 @@ func (x *SendRequest) GetClientId() string {
 		return x.ClientId
 	}
 	return ""
+}
+
+func (x *SendRequest) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *SendRequest) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
 }
 
 type Receipt struct {
@@ -1854,7 +1890,9 @@ func (x *Receipt) GetPlacement() *Placement {
 type SendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each message, in order.
-	Receipts      []*Receipt `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	Receipts []*Receipt `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	// The cluster honours after, as it does from feature level 3.
+	KeepsOrder    bool `protobuf:"varint,2,opt,name=keeps_order,json=keepsOrder,proto3" json:"keeps_order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1896,6 +1934,13 @@ func (x *SendResponse) GetReceipts() []*Receipt {
 	return nil
 }
 
+func (x *SendResponse) GetKeepsOrder() bool {
+	if x != nil {
+		return x.KeepsOrder
+	}
+	return false
+}
+
 type ReceiveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1926,8 +1971,11 @@ type ReceiveRequest struct {
 	SharedId bool `protobuf:"varint,13,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
 	// The largest message, as stored, that the client can receive, or 0 for any.
 	MaxMessageBytes uint32 `protobuf:"varint,14,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The consumer works through each message group's or lite topic's messages in order, and stops at
+	// the first that fails. So it may be given this many of one in a reply. From feature level 3.
+	RunLength     uint32 `protobuf:"varint,15,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiveRequest) Reset() {
@@ -2054,6 +2102,13 @@ func (x *ReceiveRequest) GetSharedId() bool {
 func (x *ReceiveRequest) GetMaxMessageBytes() uint32 {
 	if x != nil {
 		return x.MaxMessageBytes
+	}
+	return 0
+}
+
+func (x *ReceiveRequest) GetRunLength() uint32 {
+	if x != nil {
+		return x.RunLength
 	}
 	return 0
 }
@@ -2364,6 +2419,93 @@ func (x *ChangeInvisibleRequest) GetSuspend() bool {
 	return false
 }
 
+type HeartbeatRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// Up to 1,000 deliveries that the consumer has. Their leases then last until it answers or goes.
+	Handles []string `protobuf:"bytes,4,rep,name=handles,proto3" json:"handles,omitempty"`
+	// The consumer has stopped. Its leases end, and spend no attempt.
+	Leaving bool `protobuf:"varint,5,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// As in ReceiveRequest.
+	User          string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatRequest) Reset() {
+	*x = HeartbeatRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatRequest) ProtoMessage() {}
+
+func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
+func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *HeartbeatRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetHandles() []string {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+func (x *HeartbeatRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 type DeadLetterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -2375,7 +2517,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2529,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2542,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -2442,7 +2584,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2596,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2609,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -2524,7 +2666,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2678,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2691,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -2595,7 +2737,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2607,7 +2749,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +2762,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -2665,7 +2807,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2677,7 +2819,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2690,7 +2832,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -2742,7 +2884,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +2896,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +2909,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Fate) GetGroup() string {
@@ -2845,7 +2987,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2857,7 +2999,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2870,7 +3012,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -2942,7 +3084,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2954,7 +3096,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2967,7 +3109,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -2999,7 +3141,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3011,7 +3153,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3024,7 +3166,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -3074,7 +3216,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3086,7 +3228,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3099,7 +3241,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -3133,7 +3275,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3145,7 +3287,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3158,7 +3300,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -3179,7 +3321,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3191,7 +3333,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3204,7 +3346,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -3236,7 +3378,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3248,7 +3390,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3261,7 +3403,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -3302,7 +3444,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3314,7 +3456,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3327,7 +3469,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -3350,7 +3492,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3362,7 +3504,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3375,7 +3517,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -3421,7 +3563,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3575,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3588,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -3509,7 +3651,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3521,7 +3663,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3534,7 +3676,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -3590,7 +3732,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3602,7 +3744,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3615,7 +3757,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -3642,7 +3784,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3654,7 +3796,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3667,7 +3809,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -3699,7 +3841,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3711,7 +3853,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3724,7 +3866,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3784,7 +3926,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3796,7 +3938,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3809,7 +3951,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -3883,7 +4025,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3895,7 +4037,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3908,7 +4050,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -3951,7 +4093,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3963,7 +4105,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3976,7 +4118,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4040,7 +4182,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4052,7 +4194,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4065,7 +4207,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4092,7 +4234,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4104,7 +4246,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4117,7 +4259,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4149,7 +4291,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4161,7 +4303,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4174,7 +4316,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4225,7 +4367,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4237,7 +4379,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4250,7 +4392,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4309,6 +4451,163 @@ func (x *Transaction) GetProducerGroup() string {
 	return ""
 }
 
+type ChecksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// As in SendRequest.
+	ClientId      string `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	WaitMs        int64  `protobuf:"varint,3,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChecksRequest) Reset() {
+	*x = ChecksRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChecksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChecksRequest) ProtoMessage() {}
+
+func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChecksRequest.ProtoReflect.Descriptor instead.
+func (*ChecksRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *ChecksRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ChecksRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *ChecksRequest) GetWaitMs() int64 {
+	if x != nil {
+		return x.WaitMs
+	}
+	return 0
+}
+
+type Check struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TransactionId string                 `protobuf:"bytes,1,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
+	Half          *Delivery              `protobuf:"bytes,2,opt,name=half,proto3" json:"half,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *Check) GetTransactionId() string {
+	if x != nil {
+		return x.TransactionId
+	}
+	return ""
+}
+
+func (x *Check) GetHalf() *Delivery {
+	if x != nil {
+		return x.Half
+	}
+	return nil
+}
+
+type CheckList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checks        []*Check               `protobuf:"bytes,1,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckList) Reset() {
+	*x = CheckList{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckList) ProtoMessage() {}
+
+func (x *CheckList) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
+func (*CheckList) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *CheckList) GetChecks() []*Check {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
 type TransactionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty means every topic.
@@ -4323,7 +4622,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4335,7 +4634,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4348,7 +4647,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4383,7 +4682,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4395,7 +4694,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4408,7 +4707,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4443,7 +4742,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4455,7 +4754,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4468,7 +4767,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *User) GetName() string {
@@ -4522,7 +4821,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4833,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +4846,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4570,7 +4869,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4582,7 +4881,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4595,7 +4894,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4632,7 +4931,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4644,7 +4943,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4657,7 +4956,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -4694,7 +4993,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4706,7 +5005,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4719,7 +5018,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -4754,12 +5053,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04Page\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12'\n" +
-	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"m\n" +
+	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"\xb6\x01\n" +
 	"\bIdentity\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x18\n" +
-	"\asecured\x18\x03 \x01(\bR\asecured\"\xa0\x02\n" +
+	"\asecured\x18\x03 \x01(\bR\asecured\x12*\n" +
+	"\amembers\x18\x04 \x03(\v2\x10.ferry.v1.MemberR\amembers\x12\x1b\n" +
+	"\tleader_id\x18\x05 \x01(\tR\bleaderId\"\xa0\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
@@ -4865,11 +5166,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tsilent_ms\x18\x04 \x01(\x03R\bsilentMs\x12*\n" +
 	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"4\n" +
 	"\tGroupList\x12'\n" +
-	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"o\n" +
+	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\x9b\x01\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12-\n" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
-	"\tclient_id\x18\x03 \x01(\tR\bclientId\"\x87\x02\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x14\n" +
+	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\"\x87\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x1b\n" +
@@ -4880,9 +5183,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0etransaction_id\x18\x06 \x01(\tR\rtransactionId\x121\n" +
 	"\tplacement\x18\a \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"=\n" +
+	"\a_due_ms\"^\n" +
 	"\fSendResponse\x12-\n" +
-	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\"\xbc\x03\n" +
+	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\x12\x1f\n" +
+	"\vkeeps_order\x18\x02 \x01(\bR\n" +
+	"keepsOrder\"\xdb\x03\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -4901,7 +5206,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04lite\x18\v \x01(\bH\x01R\x04lite\x88\x01\x01\x12\x12\n" +
 	"\x04user\x18\f \x01(\tR\x04user\x12\x1b\n" +
 	"\tshared_id\x18\r \x01(\bR\bsharedId\x12*\n" +
-	"\x11max_message_bytes\x18\x0e \x01(\rR\x0fmaxMessageBytesB\r\n" +
+	"\x11max_message_bytes\x18\x0e \x01(\rR\x0fmaxMessageBytes\x12\x1d\n" +
+	"\n" +
+	"run_length\x18\x0f \x01(\rR\trunLengthB\r\n" +
 	"\v_sql_filterB\a\n" +
 	"\x05_lite\"\x98\x01\n" +
 	"\x0fReceiveResponse\x122\n" +
@@ -4928,7 +5235,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
 	"\x06handle\x18\x03 \x01(\tR\x06handle\x12!\n" +
 	"\finvisible_ms\x18\x04 \x01(\x03R\vinvisibleMs\x12\x18\n" +
-	"\asuspend\x18\x05 \x01(\bR\asuspend\"W\n" +
+	"\asuspend\x18\x05 \x01(\bR\asuspend\"\xa3\x01\n" +
+	"\x10HeartbeatRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x18\n" +
+	"\ahandles\x18\x04 \x03(\tR\ahandles\x12\x18\n" +
+	"\aleaving\x18\x05 \x01(\bR\aleaving\x12\x12\n" +
+	"\x04user\x18\x06 \x01(\tR\x04user\"W\n" +
 	"\x11DeadLetterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
@@ -5089,7 +5403,16 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06checks\x18\x05 \x01(\rR\x06checks\x12\x1b\n" +
 	"\tstored_ms\x18\x06 \x01(\x03R\bstoredMs\x12\x1a\n" +
 	"\bproducer\x18\a \x01(\tR\bproducer\x12%\n" +
-	"\x0eproducer_group\x18\b \x01(\tR\rproducerGroup\"U\n" +
+	"\x0eproducer_group\x18\b \x01(\tR\rproducerGroup\"[\n" +
+	"\rChecksRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x17\n" +
+	"\await_ms\x18\x03 \x01(\x03R\x06waitMs\"V\n" +
+	"\x05Check\x12%\n" +
+	"\x0etransaction_id\x18\x01 \x01(\tR\rtransactionId\x12&\n" +
+	"\x04half\x18\x02 \x01(\v2\x12.ferry.v1.DeliveryR\x04half\"4\n" +
+	"\tCheckList\x12'\n" +
+	"\x06checks\x18\x01 \x03(\v2\x0f.ferry.v1.CheckR\x06checks\"U\n" +
 	"\x13TransactionsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
@@ -5148,7 +5471,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x88\x16\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xff\x16\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -5175,7 +5498,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\x12>\n" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\x122\n" +
 	"\x03Ack\x12\x14.ferry.v1.AckRequest\x1a\x15.ferry.v1.AckResponse\x12D\n" +
-	"\x0fChangeInvisible\x12 .ferry.v1.ChangeInvisibleRequest\x1a\x0f.ferry.v1.Empty\x12I\n" +
+	"\x0fChangeInvisible\x12 .ferry.v1.ChangeInvisibleRequest\x1a\x0f.ferry.v1.Empty\x128\n" +
+	"\tHeartbeat\x12\x1a.ferry.v1.HeartbeatRequest\x1a\x0f.ferry.v1.Empty\x12I\n" +
 	"\x0fListDeadLetters\x12\x1c.ferry.v1.DeadLettersRequest\x1a\x18.ferry.v1.DeadLetterList\x12:\n" +
 	"\n" +
 	"DeadLetter\x12\x1b.ferry.v1.DeadLetterRequest\x1a\x0f.ferry.v1.Empty\x12P\n" +
@@ -5191,7 +5515,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\x12F\n" +
 	"\x0eListLiteTopics\x12\x1b.ferry.v1.LiteTopicsRequest\x1a\x17.ferry.v1.LiteTopicList\x12;\n" +
 	"\x0fDeleteLiteTopic\x12\x17.ferry.v1.LiteTopicName\x1a\x0f.ferry.v1.Empty\x12H\n" +
-	"\x0eEndTransaction\x12\x1f.ferry.v1.EndTransactionRequest\x1a\x15.ferry.v1.Transaction\x12L\n" +
+	"\x0eEndTransaction\x12\x1f.ferry.v1.EndTransactionRequest\x1a\x15.ferry.v1.Transaction\x12;\n" +
+	"\vAwaitChecks\x12\x17.ferry.v1.ChecksRequest\x1a\x13.ferry.v1.CheckList\x12L\n" +
 	"\x10ListTransactions\x12\x1d.ferry.v1.TransactionsRequest\x1a\x19.ferry.v1.TransactionList\x12A\n" +
 	"\fCancelTimers\x12\x17.ferry.v1.CancelRequest\x1a\x18.ferry.v1.CancelResponse\x12?\n" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\x12:\n" +
@@ -5221,7 +5546,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5255,205 +5580,216 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*AckRequest)(nil),             // 29: ferry.v1.AckRequest
 	(*AckResponse)(nil),            // 30: ferry.v1.AckResponse
 	(*ChangeInvisibleRequest)(nil), // 31: ferry.v1.ChangeInvisibleRequest
-	(*DeadLetterRequest)(nil),      // 32: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 33: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 34: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 35: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 36: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 37: ferry.v1.Fate
-	(*Found)(nil),                  // 38: ferry.v1.Found
-	(*FoundList)(nil),              // 39: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 40: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 41: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 42: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 43: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 44: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 45: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 46: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 47: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 48: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 49: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 50: ferry.v1.PauseRequest
-	(*SyncLiteRequest)(nil),        // 51: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 52: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 53: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 54: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 55: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 56: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 57: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 58: ferry.v1.Transaction
-	(*TransactionsRequest)(nil),    // 59: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 60: ferry.v1.TransactionList
-	(*User)(nil),                   // 61: ferry.v1.User
-	(*UserList)(nil),               // 62: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 63: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 64: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 65: ferry.v1.GrantRequest
-	(*Grant)(nil),                  // 66: ferry.v1.Grant
-	(*Member)(nil),                 // 67: ferry.v1.Member
-	(Trouble)(0),                   // 68: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 69: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 70: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 71: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 72: ferry.v1.Fault
-	(*ClassicRoster)(nil),          // 73: ferry.v1.ClassicRoster
-	(*Message)(nil),                // 74: ferry.v1.Message
-	(*Placement)(nil),              // 75: ferry.v1.Placement
-	(*Delivery)(nil),               // 76: ferry.v1.Delivery
-	(LiteAction)(0),                // 77: ferry.v1.LiteAction
-	(*Settings)(nil),               // 78: ferry.v1.Settings
-	(*ImportRequest)(nil),          // 79: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 80: ferry.v1.ImportStatusRequest
-	(*ImportResponse)(nil),         // 81: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 82: ferry.v1.ImportStatus
+	(*HeartbeatRequest)(nil),       // 32: ferry.v1.HeartbeatRequest
+	(*DeadLetterRequest)(nil),      // 33: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 34: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 35: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 36: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 37: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 38: ferry.v1.Fate
+	(*Found)(nil),                  // 39: ferry.v1.Found
+	(*FoundList)(nil),              // 40: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 41: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 42: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 43: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 44: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 45: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 46: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 47: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 48: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 49: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 50: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 51: ferry.v1.PauseRequest
+	(*SyncLiteRequest)(nil),        // 52: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 53: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 54: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 55: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 56: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 57: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 58: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 59: ferry.v1.Transaction
+	(*ChecksRequest)(nil),          // 60: ferry.v1.ChecksRequest
+	(*Check)(nil),                  // 61: ferry.v1.Check
+	(*CheckList)(nil),              // 62: ferry.v1.CheckList
+	(*TransactionsRequest)(nil),    // 63: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 64: ferry.v1.TransactionList
+	(*User)(nil),                   // 65: ferry.v1.User
+	(*UserList)(nil),               // 66: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 67: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 68: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 69: ferry.v1.GrantRequest
+	(*Grant)(nil),                  // 70: ferry.v1.Grant
+	(*Member)(nil),                 // 71: ferry.v1.Member
+	(Trouble)(0),                   // 72: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 73: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 74: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 75: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 76: ferry.v1.Fault
+	(*ClassicRoster)(nil),          // 77: ferry.v1.ClassicRoster
+	(*Message)(nil),                // 78: ferry.v1.Message
+	(*Placement)(nil),              // 79: ferry.v1.Placement
+	(*Delivery)(nil),               // 80: ferry.v1.Delivery
+	(LiteAction)(0),                // 81: ferry.v1.LiteAction
+	(*Settings)(nil),               // 82: ferry.v1.Settings
+	(*ImportRequest)(nil),          // 83: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 84: ferry.v1.ImportStatusRequest
+	(*ImportResponse)(nil),         // 85: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 86: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	66, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	67, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	67, // 2: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
-	0,  // 3: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	68, // 4: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
-	8,  // 5: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	10, // 6: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	69, // 7: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	69, // 8: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	19, // 9: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	70, // 10: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	13, // 11: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	71, // 12: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	18, // 13: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	72, // 14: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	71, // 15: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	19, // 16: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	72, // 17: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	21, // 18: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	73, // 19: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	19, // 20: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20, // 21: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	74, // 22: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	75, // 23: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	24, // 24: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	76, // 25: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	28, // 26: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	72, // 27: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 28: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	76, // 29: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 30: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	37, // 31: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	38, // 32: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	76, // 33: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	72, // 34: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	44, // 35: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	47, // 36: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	77, // 37: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	52, // 38: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	54, // 39: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 40: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	58, // 41: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	66, // 42: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	61, // 43: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	66, // 44: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 45: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 46: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	67, // 47: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 48: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 49: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 50: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 51: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 52: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	78, // 53: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 54: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 55: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 56: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 57: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 58: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 59: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 60: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 61: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 62: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 63: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 64: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 65: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 66: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 67: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	41, // 68: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	32, // 69: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	33, // 70: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	33, // 71: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	35, // 72: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 73: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 74: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	36, // 75: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 76: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	51, // 77: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	53, // 78: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	56, // 79: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	57, // 80: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	59, // 81: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	43, // 82: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	46, // 83: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	48, // 84: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	50, // 85: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	79, // 86: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	80, // 87: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	63, // 88: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	64, // 89: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	65, // 90: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 91: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 92: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 93: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 94: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 95: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 96: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 97: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 98: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 99: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	78, // 100: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	78, // 101: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 102: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 103: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 104: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 105: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 106: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 107: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 108: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 109: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 110: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 111: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 112: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 113: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 114: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 115: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	42, // 116: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 117: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	34, // 118: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	34, // 119: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 120: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 121: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 122: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	39, // 123: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 124: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 125: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	55, // 126: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 127: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	58, // 128: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	60, // 129: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	45, // 130: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	47, // 131: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	49, // 132: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 133: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	81, // 134: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	82, // 135: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	61, // 136: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	61, // 137: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	61, // 138: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 139: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	62, // 140: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	93, // [93:141] is the sub-list for method output_type
-	45, // [45:93] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	70, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	71, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	71, // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
+	71, // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	0,  // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
+	72, // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	8,  // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	10, // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	73, // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	73, // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	19, // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	74, // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	13, // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	75, // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	18, // 14: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	76, // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	75, // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	19, // 17: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	76, // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	21, // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	77, // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	19, // 21: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20, // 22: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	78, // 23: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	79, // 24: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	24, // 25: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	80, // 26: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	28, // 27: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	76, // 28: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,  // 29: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	80, // 30: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,  // 31: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	38, // 32: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	39, // 33: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	80, // 34: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	76, // 35: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	45, // 36: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	48, // 37: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	81, // 38: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	53, // 39: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	55, // 40: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,  // 41: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	80, // 42: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	61, // 43: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	59, // 44: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	70, // 45: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	65, // 46: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	70, // 47: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	4,  // 48: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,  // 49: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	71, // 50: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,  // 51: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,  // 52: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,  // 53: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,  // 54: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,  // 55: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	82, // 56: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12, // 57: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12, // 58: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,  // 59: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,  // 60: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,  // 61: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15, // 62: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15, // 63: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,  // 64: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,  // 65: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,  // 66: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	23, // 67: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	26, // 68: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	29, // 69: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	31, // 70: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	32, // 71: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	42, // 72: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	33, // 73: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	34, // 74: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	34, // 75: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	36, // 76: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16, // 77: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17, // 78: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	37, // 79: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	41, // 80: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	52, // 81: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	54, // 82: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	57, // 83: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	58, // 84: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	60, // 85: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	63, // 86: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	44, // 87: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	47, // 88: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	49, // 89: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	51, // 90: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	83, // 91: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	84, // 92: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	67, // 93: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	68, // 94: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	69, // 95: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,  // 96: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,  // 97: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,  // 98: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,  // 99: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,  // 100: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,  // 101: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,  // 102: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,  // 103: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11, // 104: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	82, // 105: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	82, // 106: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13, // 107: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13, // 108: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,  // 109: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13, // 110: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14, // 111: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20, // 112: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20, // 113: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,  // 114: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20, // 115: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22, // 116: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	25, // 117: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	27, // 118: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	30, // 119: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,  // 120: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,  // 121: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	43, // 122: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,  // 123: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	35, // 124: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	35, // 125: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19, // 126: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,  // 127: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,  // 128: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	40, // 129: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,  // 130: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,  // 131: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	56, // 132: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,  // 133: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	59, // 134: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	62, // 135: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	64, // 136: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	46, // 137: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	48, // 138: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	50, // 139: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13, // 140: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	85, // 141: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	86, // 142: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	65, // 143: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	65, // 144: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	65, // 145: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,  // 146: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	66, // 147: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	98, // [98:148] is the sub-list for method output_type
+	48, // [48:98] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5466,25 +5802,25 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[22].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[33].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[32].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[42].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[44].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[48].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[35].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[45].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[57].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[61].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   62,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -45,6 +45,7 @@ const (
 	Admin_Receive_FullMethodName            = "/ferry.v1.Admin/Receive"
 	Admin_Ack_FullMethodName                = "/ferry.v1.Admin/Ack"
 	Admin_ChangeInvisible_FullMethodName    = "/ferry.v1.Admin/ChangeInvisible"
+	Admin_Heartbeat_FullMethodName          = "/ferry.v1.Admin/Heartbeat"
 	Admin_ListDeadLetters_FullMethodName    = "/ferry.v1.Admin/ListDeadLetters"
 	Admin_DeadLetter_FullMethodName         = "/ferry.v1.Admin/DeadLetter"
 	Admin_RedriveDeadLetters_FullMethodName = "/ferry.v1.Admin/RedriveDeadLetters"
@@ -58,6 +59,7 @@ const (
 	Admin_ListLiteTopics_FullMethodName     = "/ferry.v1.Admin/ListLiteTopics"
 	Admin_DeleteLiteTopic_FullMethodName    = "/ferry.v1.Admin/DeleteLiteTopic"
 	Admin_EndTransaction_FullMethodName     = "/ferry.v1.Admin/EndTransaction"
+	Admin_AwaitChecks_FullMethodName        = "/ferry.v1.Admin/AwaitChecks"
 	Admin_ListTransactions_FullMethodName   = "/ferry.v1.Admin/ListTransactions"
 	Admin_CancelTimers_FullMethodName       = "/ferry.v1.Admin/CancelTimers"
 	Admin_RescheduleTimer_FullMethodName    = "/ferry.v1.Admin/RescheduleTimer"
@@ -111,6 +113,8 @@ type AdminClient interface {
 	Ack(ctx context.Context, in *AckRequest, opts ...grpc.CallOption) (*AckResponse, error)
 	// Moves the end of a lease. The receipt handle stays valid.
 	ChangeInvisible(ctx context.Context, in *ChangeInvisibleRequest, opts ...grpc.CallOption) (*Empty, error)
+	// Says that a push consumer is alive, or has stopped.
+	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Reads a group's dead letters, and changes nothing.
 	ListDeadLetters(ctx context.Context, in *DeadLettersRequest, opts ...grpc.CallOption) (*DeadLetterList, error)
 	// Dead-letters a leased message now. A stale or repeated call does nothing.
@@ -137,6 +141,8 @@ type AdminClient interface {
 	DeleteLiteTopic(ctx context.Context, in *LiteTopicName, opts ...grpc.CallOption) (*Empty, error)
 	// The first decision stands: a repeat succeeds, and the opposite one fails.
 	EndTransaction(ctx context.Context, in *EndTransactionRequest, opts ...grpc.CallOption) (*Transaction, error)
+	// Waits until the cluster asks this producer about undecided transactions of a topic.
+	AwaitChecks(ctx context.Context, in *ChecksRequest, opts ...grpc.CallOption) (*CheckList, error)
 	// Lists the undecided transactions, oldest first.
 	ListTransactions(ctx context.Context, in *TransactionsRequest, opts ...grpc.CallOption) (*TransactionList, error)
 	// Once a cancel has succeeded, what it named never fires. A repeat within
@@ -397,6 +403,16 @@ func (c *adminClient) ChangeInvisible(ctx context.Context, in *ChangeInvisibleRe
 	return out, nil
 }
 
+func (c *adminClient) Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Admin_Heartbeat_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) ListDeadLetters(ctx context.Context, in *DeadLettersRequest, opts ...grpc.CallOption) (*DeadLetterList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeadLetterList)
@@ -521,6 +537,16 @@ func (c *adminClient) EndTransaction(ctx context.Context, in *EndTransactionRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Transaction)
 	err := c.cc.Invoke(ctx, Admin_EndTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) AwaitChecks(ctx context.Context, in *ChecksRequest, opts ...grpc.CallOption) (*CheckList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckList)
+	err := c.cc.Invoke(ctx, Admin_AwaitChecks_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -686,6 +712,8 @@ type AdminServer interface {
 	Ack(context.Context, *AckRequest) (*AckResponse, error)
 	// Moves the end of a lease. The receipt handle stays valid.
 	ChangeInvisible(context.Context, *ChangeInvisibleRequest) (*Empty, error)
+	// Says that a push consumer is alive, or has stopped.
+	Heartbeat(context.Context, *HeartbeatRequest) (*Empty, error)
 	// Reads a group's dead letters, and changes nothing.
 	ListDeadLetters(context.Context, *DeadLettersRequest) (*DeadLetterList, error)
 	// Dead-letters a leased message now. A stale or repeated call does nothing.
@@ -712,6 +740,8 @@ type AdminServer interface {
 	DeleteLiteTopic(context.Context, *LiteTopicName) (*Empty, error)
 	// The first decision stands: a repeat succeeds, and the opposite one fails.
 	EndTransaction(context.Context, *EndTransactionRequest) (*Transaction, error)
+	// Waits until the cluster asks this producer about undecided transactions of a topic.
+	AwaitChecks(context.Context, *ChecksRequest) (*CheckList, error)
 	// Lists the undecided transactions, oldest first.
 	ListTransactions(context.Context, *TransactionsRequest) (*TransactionList, error)
 	// Once a cancel has succeeded, what it named never fires. A repeat within
@@ -810,6 +840,9 @@ func (UnimplementedAdminServer) Ack(context.Context, *AckRequest) (*AckResponse,
 func (UnimplementedAdminServer) ChangeInvisible(context.Context, *ChangeInvisibleRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChangeInvisible not implemented")
 }
+func (UnimplementedAdminServer) Heartbeat(context.Context, *HeartbeatRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
+}
 func (UnimplementedAdminServer) ListDeadLetters(context.Context, *DeadLettersRequest) (*DeadLetterList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDeadLetters not implemented")
 }
@@ -848,6 +881,9 @@ func (UnimplementedAdminServer) DeleteLiteTopic(context.Context, *LiteTopicName)
 }
 func (UnimplementedAdminServer) EndTransaction(context.Context, *EndTransactionRequest) (*Transaction, error) {
 	return nil, status.Error(codes.Unimplemented, "method EndTransaction not implemented")
+}
+func (UnimplementedAdminServer) AwaitChecks(context.Context, *ChecksRequest) (*CheckList, error) {
+	return nil, status.Error(codes.Unimplemented, "method AwaitChecks not implemented")
 }
 func (UnimplementedAdminServer) ListTransactions(context.Context, *TransactionsRequest) (*TransactionList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTransactions not implemented")
@@ -1319,6 +1355,24 @@ func _Admin_ChangeInvisible_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HeartbeatRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Heartbeat(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Heartbeat_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Heartbeat(ctx, req.(*HeartbeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_ListDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeadLettersRequest)
 	if err := dec(in); err != nil {
@@ -1549,6 +1603,24 @@ func _Admin_EndTransaction_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).EndTransaction(ctx, req.(*EndTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_AwaitChecks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ChecksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).AwaitChecks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_AwaitChecks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).AwaitChecks(ctx, req.(*ChecksRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1869,6 +1941,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_ChangeInvisible_Handler,
 		},
 		{
+			MethodName: "Heartbeat",
+			Handler:    _Admin_Heartbeat_Handler,
+		},
+		{
 			MethodName: "ListDeadLetters",
 			Handler:    _Admin_ListDeadLetters_Handler,
 		},
@@ -1919,6 +1995,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "EndTransaction",
 			Handler:    _Admin_EndTransaction_Handler,
+		},
+		{
+			MethodName: "AwaitChecks",
+			Handler:    _Admin_AwaitChecks_Handler,
 		},
 		{
 			MethodName: "ListTransactions",

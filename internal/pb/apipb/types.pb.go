@@ -1137,8 +1137,10 @@ type GroupConfig struct {
 	Broadcast *bool `protobuf:"varint,9,opt,name=broadcast,proto3,oneof" json:"broadcast,omitempty"`
 	// For how long a broadcast group keeps a silent client as a member.
 	BroadcastTimeoutMs *int64 `protobuf:"varint,10,opt,name=broadcast_timeout_ms,json=broadcastTimeoutMs,proto3,oneof" json:"broadcast_timeout_ms,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Every consumer of the group is taken to have this run_length. From feature level 3.
+	OrderBatch    *uint32 `protobuf:"varint,11,opt,name=order_batch,json=orderBatch,proto3,oneof" json:"order_batch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupConfig) Reset() {
@@ -1237,6 +1239,13 @@ func (x *GroupConfig) GetBroadcast() bool {
 func (x *GroupConfig) GetBroadcastTimeoutMs() int64 {
 	if x != nil && x.BroadcastTimeoutMs != nil {
 		return *x.BroadcastTimeoutMs
+	}
+	return 0
+}
+
+func (x *GroupConfig) GetOrderBatch() uint32 {
+	if x != nil && x.OrderBatch != nil {
+		return *x.OrderBatch
 	}
 	return 0
 }
@@ -1637,7 +1646,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"_max_bytesB\x0f\n" +
 	"\r_keep_unackedB\x0f\n" +
 	"\r_lite_idle_msB\t\n" +
-	"\a_queues\"\x90\x04\n" +
+	"\a_queues\"\xc6\x04\n" +
 	"\vGroupConfig\x12&\n" +
 	"\fmax_attempts\x18\x01 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x12\x1d\n" +
 	"\n" +
@@ -1652,7 +1661,9 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\vmax_hold_ms\x18\b \x01(\x03H\x06R\tmaxHoldMs\x88\x01\x01\x12!\n" +
 	"\tbroadcast\x18\t \x01(\bH\aR\tbroadcast\x88\x01\x01\x125\n" +
 	"\x14broadcast_timeout_ms\x18\n" +
-	" \x01(\x03H\bR\x12broadcastTimeoutMs\x88\x01\x01B\x0f\n" +
+	" \x01(\x03H\bR\x12broadcastTimeoutMs\x88\x01\x01\x12$\n" +
+	"\vorder_batch\x18\v \x01(\rH\tR\n" +
+	"orderBatch\x88\x01\x01B\x0f\n" +
 	"\r_max_attemptsB\x0f\n" +
 	"\r_start_latestB\a\n" +
 	"\x05_fifoB\x0e\n" +
@@ -1663,7 +1674,8 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\f_max_hold_msB\f\n" +
 	"\n" +
 	"_broadcastB\x17\n" +
-	"\x15_broadcast_timeout_ms\"\x87\x05\n" +
+	"\x15_broadcast_timeout_msB\x0e\n" +
+	"\f_order_batch\"\x87\x05\n" +
 	"\bSettings\x12$\n" +
 	"\vauto_create\x18\x01 \x01(\bH\x00R\n" +
 	"autoCreate\x88\x01\x01\x12%\n" +

@@ -275,6 +275,10 @@ func (m *GroupConfig) CloneVT() *GroupConfig {
 		tmpVal := *rhs
 		r.BroadcastTimeoutMs = &tmpVal
 	}
+	if rhs := m.OrderBatch; rhs != nil {
+		tmpVal := *rhs
+		r.OrderBatch = &tmpVal
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -993,6 +997,11 @@ func (m *GroupConfig) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OrderBatch != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.OrderBatch))
+		i--
+		dAtA[i] = 0x58
+	}
 	if m.BroadcastTimeoutMs != nil {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.BroadcastTimeoutMs))
 		i--
@@ -1622,6 +1631,9 @@ func (m *GroupConfig) SizeVT() (n int) {
 	}
 	if m.BroadcastTimeoutMs != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.BroadcastTimeoutMs))
+	}
+	if m.OrderBatch != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.OrderBatch))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3704,6 +3716,26 @@ func (m *GroupConfig) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.BroadcastTimeoutMs = &v
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OrderBatch", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.OrderBatch = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6470,6 +6502,26 @@ func (m *GroupConfig) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.BroadcastTimeoutMs = &v
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OrderBatch", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.OrderBatch = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

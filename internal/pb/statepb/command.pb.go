@@ -1132,7 +1132,10 @@ type Produce struct {
 	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Messages []*Produced            `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The sender of transactions.
-	Producer      string `protobuf:"bytes,3,opt,name=producer,proto3" json:"producer,omitempty"`
+	Producer string `protobuf:"bytes,3,opt,name=producer,proto3" json:"producer,omitempty"`
+	// As in ferry.v1.SendRequest. From feature level 3.
+	Token         uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
+	After         uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1186,6 +1189,20 @@ func (x *Produce) GetProducer() string {
 		return x.Producer
 	}
 	return ""
+}
+
+func (x *Produce) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *Produce) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
 }
 
 // A message, with what apply needs of it lifted out, so that apply copies the
@@ -3428,11 +3445,13 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06rotate\x18\x02 \x01(\v2\x17.ferry.v1.RotateRequestH\x00R\x06rotate\x12.\n" +
 	"\x05grant\x18\x03 \x01(\v2\x16.ferry.v1.GrantRequestH\x00R\x05grant\x12(\n" +
 	"\x06delete\x18\x04 \x01(\v2\x0e.ferry.v1.NameH\x00R\x06deleteB\b\n" +
-	"\x06change\"q\n" +
+	"\x06change\"\x9d\x01\n" +
 	"\aProduce\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x124\n" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
-	"\bproducer\x18\x03 \x01(\tR\bproducer\"\x9d\x03\n" +
+	"\bproducer\x18\x03 \x01(\tR\bproducer\x12\x14\n" +
+	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\"\x9d\x03\n" +
 	"\bProduced\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.ferry.v1.TopicTypeR\x04type\x12\x1a\n" +

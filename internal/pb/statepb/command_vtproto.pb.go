@@ -690,6 +690,8 @@ func (m *Produce) CloneVT() *Produce {
 	r := new(Produce)
 	r.Topic = m.Topic
 	r.Producer = m.Producer
+	r.Token = m.Token
+	r.After = m.After
 	if rhs := m.Messages; rhs != nil {
 		tmpContainer := make([]*Produced, len(rhs))
 		for k, v := range rhs {
@@ -3297,6 +3299,18 @@ func (m *Produce) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.After != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.After))
+		i--
+		dAtA[i] = 0x29
+	}
+	if m.Token != 0 {
+		i -= 8
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(m.Token))
+		i--
+		dAtA[i] = 0x21
 	}
 	if len(m.Producer) > 0 {
 		i -= len(m.Producer)
@@ -6420,6 +6434,12 @@ func (m *Produce) SizeVT() (n int) {
 	l = len(m.Producer)
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Token != 0 {
+		n += 9
+	}
+	if m.After != 0 {
+		n += 9
 	}
 	n += len(m.unknownFields)
 	return n
@@ -10194,6 +10214,26 @@ func (m *Produce) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Producer = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
+		case 4:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Token", wireType)
+			}
+			m.Token = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 5:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field After", wireType)
+			}
+			m.After = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.After = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -18155,6 +18195,26 @@ func (m *Produce) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.Producer = stringValue
 			iNdEx = postIndex
+		case 4:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Token", wireType)
+			}
+			m.Token = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Token = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
+		case 5:
+			if wireType != 1 {
+				return fmt.Errorf("proto: wrong wireType = %d for field After", wireType)
+			}
+			m.After = 0
+			if (iNdEx + 8) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.After = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
+			iNdEx += 8
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -224,7 +224,9 @@ type Root struct {
 	// The log index of the last change to a user.
 	UsersIndex uint64 `protobuf:"varint,12,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
 	// From feature level 3.
-	SendMarks     *SendMarks `protobuf:"bytes,20,opt,name=send_marks,json=sendMarks,proto3" json:"send_marks,omitempty"`
+	SendMarks *SendMarks `protobuf:"bytes,20,opt,name=send_marks,json=sendMarks,proto3" json:"send_marks,omitempty"`
+	// Empty, or the tokens of recent sends, each at its remainder by the length. From feature level 3.
+	SendTokens    []uint64 `protobuf:"fixed64,21,rep,packed,name=send_tokens,json=sendTokens,proto3" json:"send_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -353,6 +355,13 @@ func (x *Root) GetUsersIndex() uint64 {
 func (x *Root) GetSendMarks() *SendMarks {
 	if x != nil {
 		return x.SendMarks
+	}
+	return nil
+}
+
+func (x *Root) GetSendTokens() []uint64 {
+	if x != nil {
+		return x.SendTokens
 	}
 	return nil
 }
@@ -2111,7 +2120,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x05queue\x18\x10 \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\b\n" +
-	"\x06_queue\"\xaa\x04\n" +
+	"\x06_queue\"\xcb\x04\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -2131,7 +2140,9 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vusers_index\x18\f \x01(\x04R\n" +
 	"usersIndex\x128\n" +
 	"\n" +
-	"send_marks\x18\x14 \x01(\v2\x19.ferry.state.v1.SendMarksR\tsendMarks\"D\n" +
+	"send_marks\x18\x14 \x01(\v2\x19.ferry.state.v1.SendMarksR\tsendMarks\x12\x1f\n" +
+	"\vsend_tokens\x18\x15 \x03(\x06R\n" +
+	"sendTokens\"D\n" +
 	"\tSendMarks\x12\x16\n" +
 	"\x06clocks\x18\x01 \x03(\x03R\x06clocks\x12\x1f\n" +
 	"\vsends_since\x18\x02 \x01(\rR\n" +

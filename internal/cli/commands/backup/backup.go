@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/archive"
-	"github.com/ferrymq/ferry/internal/cli/client"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/draft"
 	"github.com/ferrymq/ferry/internal/cli/output"
@@ -55,7 +55,7 @@ may read it. --timeout bounds a silence of the node, and not the whole backup.`,
 		Example: cmdutil.Examples("ferry backup monday.ferry", "ferry backup - --server 10.0.0.2:8081 | zstd > monday.ferry.zst"),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "replace FILE if it exists, once the new backup is whole")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if err := cmdutil.CheckPathArg(args[0]); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ may read it. --timeout bounds a silence of the node, and not the whole backup.`,
 	})
 }
 
-func backupToStdout(ctx context.Context, env *cmdutil.Env, cluster *client.Client) error {
+func backupToStdout(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client) error {
 	if output.Columns(os.Stdout) > 0 {
 		return cmdutil.Usagef("stdout is a terminal, and a backup is not text; redirect it, or give a FILE")
 	}
@@ -86,7 +86,7 @@ func backupToStdout(ctx context.Context, env *cmdutil.Env, cluster *client.Clien
 	return nil
 }
 
-func backupToFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client, path string, force bool) error {
+func backupToFile(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, path string, force bool) error {
 	file, err := draft.Create(path, force)
 	if err == nil {
 		defer file.Discard()
@@ -106,7 +106,7 @@ func backupToFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client,
 }
 
 // download copies a backup to out, and verifies its checksums on the way.
-func download(ctx context.Context, env *cmdutil.Env, cluster *client.Client, out io.Writer) (*archive.Reader, error) {
+func download(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, out io.Writer) (*archive.Reader, error) {
 	stream, err := cluster.Backup(ctx)
 	if err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/workload"
@@ -31,7 +31,7 @@ func addViaFlag(cmd *cobra.Command, via *string) {
 }
 
 // targetServers returns the servers to load, in order of preference.
-func targetServers(ctx context.Context, env *cmdutil.Env, cluster *client.Client, via string) ([]string, error) {
+func targetServers(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, via string) ([]string, error) {
 	if via != "leader" {
 		return env.Servers, nil
 	}

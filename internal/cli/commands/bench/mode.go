@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/workload"
@@ -74,7 +74,7 @@ func suiteCommand(env *cmdutil.Env, cmd *cobra.Command, suite benchSuite) *cobra
 	flagtype.Size.Var(cmd.Flags(), &bodySize, "size", "", "size of each body")
 	flagtype.PositiveDuration.Var(cmd.Flags(), &config.StallTimeout, "patience", "", "how long to wait for what is overdue")
 	addViaFlag(cmd, &via)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		mode := suite.modes[slices.Index(names, name)]
 		if err := mode.applyDefaults(cmd); err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
@@ -40,7 +40,7 @@ by as many. Exit 1 if a send failed or the check did. The messages stay in the t
 	flagtype.Number[int64](1, math.MaxInt32).Var(flags, &config.Count, "count", "", "stop after this many messages")
 	flagtype.PositiveDuration.Var(flags, &config.Duration, "duration", "", "stop after this long (default 10s, unless --count is given)")
 	addViaFlag(cmd, &via)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		if err := checkLoad(bodySize, int64(config.Batch), int64(config.InFlight)); err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -26,7 +26,7 @@ It reserves nothing, so stop one node at a time.`,
 		ValidArgsFunction: env.CompleteArgument(cmdutil.NodeNames),
 	}
 	flagtype.Duration.Var(cmd.Flags(), &wait, "wait", "", "wait this long for the answer to become yes")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if len(args) == 0 && len(env.Servers) > 1 {
 			return cmdutil.Usagef("NAME is missing: --server lists %d nodes, so say which one is to stop", len(env.Servers))
 		}
@@ -53,7 +53,7 @@ It reserves nothing, so stop one node at a time.`,
 // errNotYet has a transient code, so that retryUntilReady retries it.
 var errNotYet = fault.New(apipb.Code_UNAVAILABLE, "the node cannot be stopped yet")
 
-func checkStop(ctx context.Context, cluster *client.Client, names []string) (stopcheck.Verdict, error) {
+func checkStop(ctx context.Context, cluster *adminclient.Client, names []string) (stopcheck.Verdict, error) {
 	status, err := cluster.ClusterStatus(ctx, &apipb.Empty{})
 	if err != nil {
 		return stopcheck.Verdict{}, err

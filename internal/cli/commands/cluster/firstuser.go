@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -21,9 +21,9 @@ type firstUser struct {
 }
 
 // create returns a nil user if the cluster already has users.
-func (f *firstUser) create(ctx context.Context, cluster *client.Client) (*apipb.User, error) {
+func (f *firstUser) create(ctx context.Context, cluster *adminclient.Client) (*apipb.User, error) {
 	user, err := cluster.CreateUser(ctx, &apipb.CreateUserRequest{Name: firstAdministrator, First: true})
-	f.outcomeUnknown = f.outcomeUnknown || client.MayHaveHappened(err)
+	f.outcomeUnknown = f.outcomeUnknown || adminclient.MayHaveHappened(err)
 	switch {
 	case fault.CodeOf(err) != apipb.Code_ALREADY_EXISTS:
 		return user, err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -42,7 +42,7 @@ makes the user admin, and prints its secret once.`,
 	}
 	flagtype.Duration.Var(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node starts")
 	flagtype.FilePath.Var(cmd.Flags(), &secretOut, "secret-out", "", cmdutil.SecretOutUsage)
-	return env.Online(cmd, func(ctx context.Context, _ *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, _ *adminclient.Client, _ []string) error {
 		cluster, err := env.DialWithoutUser(env.Servers...)
 		if err != nil {
 			return err
@@ -53,7 +53,7 @@ makes the user admin, and prints its secret once.`,
 	})
 }
 
-func initialise(ctx context.Context, env *cmdutil.Env, cluster *client.Client, first *firstUser) error {
+func initialise(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, first *firstUser) error {
 	identity, err := cluster.Identify(ctx, &apipb.Empty{})
 	if fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED && env.CertFiles().Cert == "" {
 		return errNeedsCertificate
@@ -111,7 +111,7 @@ this only with --tls-cert.`,
 		Example: cmdutil.Examples("ferry cluster join 127.0.0.1:8091 --server 127.0.0.1:8081 --wait 30s"),
 	}
 	flagtype.Duration.Var(cmd.Flags(), &wait, "wait", "", "keep trying this long while the node or the cluster starts")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		address, err := units.ParseAddress(args[0])
 		if err != nil {
 			return cmdutil.Usage(err)
@@ -138,9 +138,9 @@ var errNoCluster = errors.New("the node at --server is in no cluster yet; run `f
 // errIdentityChanged means that the node rejoined by itself, with a new id, during the join.
 var errIdentityChanged = errors.New("the node took a new identity while it was being joined; repeat the command")
 
-func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *client.Client) error {
+func join(ctx context.Context, env *cmdutil.Env, cluster, joiner *adminclient.Client) error {
 	joining, err := joiner.Identify(ctx, &apipb.Empty{})
-	if errors.Is(err, client.ErrUnreachable) {
+	if errors.Is(err, adminclient.ErrUnreachable) {
 		return joinerDownError{err.Error()}
 	} else if fault.CodeOf(err) == apipb.Code_UNAUTHENTICATED && env.CertFiles().Cert == "" {
 		return errNeedsCertificate
@@ -177,7 +177,7 @@ const maxLearnerStall = 30 * time.Minute
 
 // awaitVoter retries the join for as long as the learner is catching up. A single long call would
 // hang without a word on a node that the leader cannot reach.
-func awaitVoter(ctx context.Context, env *cmdutil.Env, cluster *client.Client, member *apipb.Member) error {
+func awaitVoter(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, member *apipb.Member) error {
 	var applied uint64
 	for advanced := time.Now(); ; {
 		_, err := cluster.JoinCluster(ctx, member)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -115,7 +115,7 @@ func setCommand(env *cmdutil.Env) *cobra.Command {
 			}
 			return keys, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
 		},
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		changes, err := parseSettings(args)
 		if err != nil {
 			return err
@@ -133,7 +133,7 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "get [KEY]", Short: "Print the replicated settings, or one's value",
 		Example:           cmdutil.Examples("ferry cluster get", "ferry cluster get max-delay"),
 		ValidArgsFunction: cobra.FixedCompletions(settingNames(), cobra.ShellCompDirectiveNoFileComp),
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if len(args) > 0 {
 			if _, err := findSetting(&apipb.Settings{}, args[0]); err != nil {
 				return err

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
@@ -69,7 +69,7 @@ func statusCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "status", Short: "Show each node's role and progress, and the access points for clients",
 		Long:    "Show the cluster as the answering node sees it. This works with no leader.",
 		Example: cmdutil.Examples("ferry cluster status", "ferry cluster status --json"),
-	}, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		status, err := cluster.ClusterStatus(ctx, &apipb.Empty{})
 		if err != nil {
 			return err

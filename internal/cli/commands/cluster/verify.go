@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -37,7 +37,7 @@ func verifyCommand(env *cmdutil.Env) *cobra.Command {
 			"Unless --timeout is given, the hashing may take up to " + units.FormatDuration(verifyTimeout) + ".",
 		Example: cmdutil.Examples("ferry cluster verify"),
 	}
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		// Fail within the normal timeout if there is no leader.
 		if _, err := cluster.GetSettings(ctx, &apipb.Empty{}); err != nil {
 			return err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -49,7 +49,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
 	}
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		var from uint64
 		return env.List(limit, cmdutil.Lister{
 			Header: append([]string{"MESSAGE ID", "FROM TOPIC", "ATTEMPTS"}, views.ContentHeader...),

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -25,7 +25,7 @@ func addIDsFlag(env *cmdutil.Env, cmd *cobra.Command, ids *[]string) {
 }
 
 // newSweep rejects an empty id, which usually comes from an unset shell variable.
-func newSweep(env *cmdutil.Env, cluster *client.Client, group string, ids []string) (*sweep, error) {
+func newSweep(env *cmdutil.Env, cluster *adminclient.Client, group string, ids []string) (*sweep, error) {
 	if slices.Contains(ids, "") {
 		return nil, cmdutil.Usagef("--id is empty; give one from `ferry dlq list`")
 	}
@@ -34,7 +34,7 @@ func newSweep(env *cmdutil.Env, cluster *client.Client, group string, ids []stri
 
 // runSweep runs a sweep with a progress bar, whose total is the number of ids or the length of the
 // queue.
-func runSweep(ctx context.Context, env *cmdutil.Env, cluster *client.Client, s *sweep, label string) error {
+func runSweep(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, s *sweep, label string) error {
 	bar, total, haveTotal := env.Progress(label, units.FormatNumber), int64(len(s.ids)), len(s.ids) > 0
 	defer bar.Close()
 	s.progress = func(taken int64) {
@@ -80,7 +80,7 @@ stranded there: its topic or its client is gone, or the group now reads only lit
 	}
 	flagtype.Number[int64](0, math.MaxInt32).Var(cmd.Flags(), &rate, "rate", "", "at most this many messages a second (default no limit)")
 	addIDsFlag(env, cmd, &ids)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		s, err := newSweep(env, cluster, args[0], ids)
 		if err != nil {
 			return err
@@ -121,7 +121,7 @@ func purgeCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	cmdutil.AddYesFlag(cmd, &confirmed)
 	addIDsFlag(env, cmd, &ids)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if !confirmed {
 			return cmdutil.Usagef("this deletes dead letters of the group %s, for good; add --yes to go ahead", fault.Quote(args[0]))
 		}

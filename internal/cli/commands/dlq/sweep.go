@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -115,7 +115,7 @@ func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*
 		before := s.retries()
 		outcome, err := s.call(context.WithoutCancel(ctx), request)
 		repeats := s.retries() - before
-		if client.MayHaveHappened(err) {
+		if adminclient.MayHaveHappened(err) {
 			repeats++
 		}
 		// An attempt whose reply was lost may have taken a full page.

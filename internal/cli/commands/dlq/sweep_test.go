@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -105,7 +105,7 @@ func TestRedriveSurvivesOutageAndChargesLostReply(t *testing.T) {
 				take()
 				queue.retries++
 			case 3:
-				return client.ErrUnreachable
+				return adminclient.ErrUnreachable
 			}
 			return nil
 		}
@@ -117,7 +117,7 @@ func TestRedriveSurvivesOutageAndChargesLostReply(t *testing.T) {
 		queue = newFakeQueue(100)
 		queue.beforePage = func(page int, _ func()) error {
 			if page > 1 {
-				return client.ErrUnreachable
+				return adminclient.ErrUnreachable
 			}
 			return nil
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -28,7 +28,7 @@ With --client, take a dead client out of a broadcast group before its timeout do
 	env.AddTopicFlag(cmd, &request.Topic, "the topic to leave")
 	cmdutil.AddClientIDFlag(cmd, &request.ClientId, "only this client of a broadcast group; without --topic, in every topic")
 	cmdutil.AddYesFlag(cmd, &confirmed)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		switch request.Group = args[0]; {
 		case request.ClientId != "" && request.Topic == "":
 			return forgetClient(ctx, env, cluster, &apipb.LeaveRequest{Group: request.Group, ClientId: request.ClientId}, confirmed)
@@ -51,7 +51,7 @@ With --client, take a dead client out of a broadcast group before its timeout do
 	})
 }
 
-func forgetClient(ctx context.Context, env *cmdutil.Env, cluster *client.Client, request *apipb.LeaveRequest, confirmed bool) error {
+func forgetClient(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, request *apipb.LeaveRequest, confirmed bool) error {
 	if !confirmed {
 		return cmdutil.Usagef("this gives up what client %s of group %s has not finished, for good; add --yes to go ahead",
 			fault.Quote(request.ClientId), fault.Quote(request.Group))

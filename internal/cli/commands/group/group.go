@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -21,7 +21,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("group", "Create, inspect, reset and delete consumer groups",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env), resetCommand(env), forgetCommand(env),
-		env.DeleteCommand("group", "its progress and dead letters", cmdutil.GroupNames, (*client.Client).DeleteGroup))
+		env.DeleteCommand("group", "its progress and dead letters", cmdutil.GroupNames, (*adminclient.Client).DeleteGroup))
 }
 
 func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRequest) {
@@ -75,7 +75,7 @@ func createCommand(env *cmdutil.Env) *cobra.Command {
 			"ferry group create caches --broadcast"),
 	}
 	addConfigFlags(env, cmd, &request)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		request.Name = args[0]
 		group, err := cluster.CreateGroup(ctx, &request)
 		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
@@ -93,7 +93,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
 	}
 	addConfigFlags(env, cmd, &request)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if err := cmdutil.RequireChange(cmd); err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		Example: cmdutil.Examples("ferry group list", "ferry group list --json"),
 	}
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS"},
 			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
@@ -132,7 +132,7 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a group's settings, clients and progress in each topic",
 		Example:           cmdutil.Examples("ferry group describe billing"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		group, err := cluster.DescribeGroup(ctx, &apipb.Name{Name: args[0]})
 		if err != nil {
 			return err

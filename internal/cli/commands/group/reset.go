@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -51,7 +51,7 @@ each client that reads the topic now, or only --client.`,
 	flagtype.New("PLACE", parsePosition).Var(cmd.Flags(), &request.FromMs, "to", "", "earliest, latest, or a time such as 2030-01-31T09:00:00Z (required)")
 	cmdutil.AddClientIDFlag(cmd, &request.ClientId, "move only this client of a broadcast group")
 	cmdutil.CompleteChoices(cmd, "to", "earliest", "latest")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		switch request.Group = args[0]; {
 		case request.Topic == "":
 			return cmdutil.Usagef("--topic is required: a group has a place in each topic that it reads")

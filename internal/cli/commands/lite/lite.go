@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -48,7 +48,7 @@ exclusive group has owners.`,
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "GROUP", "OWNER", "BACKLOG", "SUBSCRIBERS", "MESSAGES"},
 			Empty:  "The topic has no lite topics. The first `ferry send --lite-topic NAME` makes one.",
@@ -68,7 +68,7 @@ func deleteCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.LiteNames),
 	}
 	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the other deletes take it")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		_, err := cluster.DeleteLiteTopic(ctx, &apipb.LiteTopicName{Topic: args[0], Name: args[1]})
 		if err == nil {
 			env.Report(map[string]any{"topic": args[0], "name": args[1], "deleted": true}, "deleted lite topic %s of %s", args[1], args[0])

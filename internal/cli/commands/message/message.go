@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/views"
@@ -27,7 +27,7 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 		Example: cmdutil.Examples(`ferry message get "$id"`, `ferry message get "$id" --topic orders --json`),
 	}
 	env.AddTopicFlag(cmd, &topic, "look only in this topic")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		all, err := findByID(ctx, cluster, args[0], topic)
 		if err != nil {
 			return err
@@ -61,7 +61,7 @@ func findCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "a key that they were sent with (required)")
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if key == "" {
 			return cmdutil.Usagef("--key is required; to look by id, use `ferry message get`")
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/views"
@@ -49,7 +49,7 @@ broadcast group it is skipped for each client that has not finished it, or only 
 	env.AddTopicFlag(cmd, &topic, "look only in this topic")
 	cmdutil.AddClientIDFlag(cmd, &clientID, "skip it only for this client of a broadcast group")
 	flagtype.Number[int64](0, math.MaxInt64).OptionalVar(cmd.Flags(), &offset, "offset", "which message, if clients gave the id to several")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if group == "" {
 			return cmdutil.Usagef("--group is required: a message is skipped for one group")
 		}

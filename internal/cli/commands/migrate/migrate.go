@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -55,7 +55,7 @@ SIGTERM. It then copies the rest, and compares.`,
 	flags.StringVar(&config.Name, "source-name", "", "a `NAME` for this source, if another with the same broker names was imported")
 	from.addSecurity(cmd)
 	cmdutil.CompleteFlag(cmd, "topic", cobra.NoFileCompletions)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		if err := checkFlags(config, follow); err != nil {
 			return err
 		}

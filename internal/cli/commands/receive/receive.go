@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
@@ -66,7 +66,7 @@ its place for the group's timeout, so the next run with that id misses nothing.`
 	flags.StringArrayVar(&options.liteTopics, "lite-topic", nil, "subscribe to the lite topic with this `NAME` until the command ends; repeat for more")
 	env.CompleteLiteTopicFlag(cmd)
 	cmdutil.AddClientIDFlag(cmd, &options.clientID, "the client id, under which a broadcast group keeps its place between runs")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if options.topic = args[0]; options.group == "" {
 			return cmdutil.Usagef("--group is required: each group receives every message once")
 		}
@@ -93,7 +93,7 @@ var errNeedsOwnID = errors.New("the group has become a broadcast group; receive 
 
 // receiveBroadcast joins a broadcast group under a unique client id, receives, and leaves the
 // group.
-func receiveBroadcast(ctx context.Context, env *cmdutil.Env, cluster *client.Client, options receiveOptions) error {
+func receiveBroadcast(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, options receiveOptions) error {
 	options.clientID, options.sharedID = options.clientID+"@"+rand.Text()[:8], false
 	env.Note("Group %s is a broadcast group, so this gets only what is sent from now on. Keep a place between runs with --client.", options.group)
 	err := receive(ctx, env, cluster, options)
@@ -105,7 +105,7 @@ func receiveBroadcast(ctx context.Context, env *cmdutil.Env, cluster *client.Cli
 }
 
 // receiveLite subscribes to the lite topics, receives, and unsubscribes.
-func receiveLite(ctx context.Context, env *cmdutil.Env, cluster *client.Client, options receiveOptions) error {
+func receiveLite(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, options receiveOptions) error {
 	// Subscriptions belong to a client id, so two runs must not share one.
 	options.clientID += "@" + rand.Text()[:8]
 	request := &apipb.SyncLiteRequest{
@@ -164,7 +164,7 @@ func extraColumns[T any](columns receivedColumns, liteTopic, priority T) (shown 
 	return shown
 }
 
-func receive(ctx context.Context, env *cmdutil.Env, cluster *client.Client, options receiveOptions) error {
+func receive(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, options receiveOptions) error {
 	if options.count == 0 {
 		options.count = math.MaxInt
 	}
@@ -205,7 +205,7 @@ func receive(ctx context.Context, env *cmdutil.Env, cluster *client.Client, opti
 }
 
 // poll waits up to options.wait for a message, in as many calls as that takes.
-func poll(ctx context.Context, cluster *client.Client, options receiveOptions, atMost int) ([]*apipb.Delivery, error) {
+func poll(ctx context.Context, cluster *adminclient.Client, options receiveOptions, atMost int) ([]*apipb.Delivery, error) {
 	for deadline := time.Now().Add(options.wait); ; {
 		reply, err := cluster.Receive(ctx, &apipb.ReceiveRequest{
 			Topic: options.topic, Group: options.group, TagFilter: options.tags, SqlFilter: options.sql, MaxMessages: uint32(atMost),
@@ -221,7 +221,7 @@ func poll(ctx context.Context, cluster *client.Client, options receiveOptions, a
 	}
 }
 
-func ack(ctx context.Context, cluster *client.Client, options receiveOptions, deliveries []*apipb.Delivery) error {
+func ack(ctx context.Context, cluster *adminclient.Client, options receiveOptions, deliveries []*apipb.Delivery) error {
 	request := &apipb.AckRequest{Topic: options.topic, Group: options.group}
 	for _, delivery := range deliveries {
 		request.Handles = append(request.Handles, delivery.Handle)

@@ -9,7 +9,7 @@ import (
 	"iter"
 	"os"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/cli/output"
@@ -28,7 +28,7 @@ type fileOptions struct {
 type fileEntries = iter.Seq2[msgfile.Entry, error]
 
 // sendFile makes two passes over the file: the first validates all of it, and the second sends it.
-func sendFile(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, options fileOptions, defaults *apipb.Message) error {
+func sendFile(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, topic string, options fileOptions, defaults *apipb.Message) error {
 	file, err := cmdutil.ReadInput(ctx, env, options.path, func(file io.Reader) (*msgfile.File, error) { return msgfile.Read(file, options.Options) })
 	if err != nil {
 		return nothingSent(err)
@@ -67,13 +67,13 @@ func nothingSent(cause error) error {
 	return fmt.Errorf("%w\nNothing was sent", cause)
 }
 
-func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
+func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
 	bar := env.Progress("sending", units.FormatNumber)
 	defer bar.Close()
 	if env.JSON && output.Columns(os.Stdout) > 0 {
 		bar.Close() // The bar would garble the receipts on the same terminal.
 	}
-	sent, ids := 0, client.NewIDs()
+	sent, ids := 0, adminclient.NewIDs()
 	for batch, err := range batches(entries) {
 		if err != nil {
 			return 0, err
@@ -174,7 +174,7 @@ func batches(entries fileEntries) iter.Seq2[[]msgfile.Entry, error] {
 func stoppedAt(batch []msgfile.Entry, sent, total int, cause error) error {
 	first, last := batch[0].Line, batch[len(batch)-1].Line
 	switch {
-	case client.MayHaveHappened(cause):
+	case adminclient.MayHaveHappened(cause):
 		return fmt.Errorf("%w\nSent %d of %d messages. Lines %d to %d may have been stored too, and no later one was",
 			cause, sent, total, first, last)
 	case sent == 0:

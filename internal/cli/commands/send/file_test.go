@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -36,7 +36,7 @@ func TestRequestsStayWithinTheLimits(t *testing.T) {
 		limits.RequestItems / keys: {Body: []byte("x"), Keys: slices.Repeat([]string{"k"}, keys)},
 	} {
 		var sizes []int
-		ids := client.NewIDs()
+		ids := adminclient.NewIDs()
 		for batch, err := range batches(linesOf(want+1, func(int) *apipb.Message { return &apipb.Message{Body: like.Body, Keys: like.Keys} })) {
 			if err != nil {
 				t.Fatal(err)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/textfile"
@@ -69,7 +69,7 @@ sends nothing.`,
 	flags.BoolVar(&message.Transactional, "transaction", false, "send it as a half message, hidden until it is committed with \"ferry txn commit\"")
 	flags.StringVar(&message.Id, "id", "", "the message's `ID`; inside the dedup window a repeat is stored once, and another message refused (default: a new one)")
 
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) (err error) {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) (err error) {
 		for _, pair := range [][2]string{{"delay", "at"}, {"file", "body-file"}, {"file", "id"}} {
 			if err := cmdutil.NotBoth(cmd, pair[0], pair[1]); err != nil {
 				return err
@@ -126,20 +126,20 @@ func readBody(file io.Reader) ([]byte, error) {
 
 // stamp sets a message's id, if it has none, and its born time. Retries reuse the id, which makes
 // a send idempotent.
-func stamp(message *apipb.Message, ids *client.IDs) {
+func stamp(message *apipb.Message, ids *adminclient.IDs) {
 	if message.Id == "" {
 		message.Id = ids.Next()
 	}
 	message.BornMs = time.Now().UnixMilli()
 }
 
-func sendOne(ctx context.Context, env *cmdutil.Env, cluster *client.Client, topic string, message *apipb.Message) error {
+func sendOne(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, topic string, message *apipb.Message) error {
 	if err := limits.CheckOwnTopic(topic); err != nil {
 		return err
 	}
-	stamp(message, client.NewIDs())
+	stamp(message, adminclient.NewIDs())
 	reply, err := cluster.Send(ctx, &apipb.SendRequest{Topic: topic, Messages: []*apipb.Message{message}})
-	if client.MayHaveHappened(err) {
+	if adminclient.MayHaveHappened(err) {
 		return fmt.Errorf("%w\nIt may have been stored. To repeat it without a double, add --id %s", err, message.Id)
 	}
 	for _, receipt := range reply.GetReceipts() {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -17,7 +17,7 @@ func pauseCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "pause TOPIC", Short: "Hold a topic's timers; all else goes on",
 		Example:           cmdutil.Examples("ferry timer pause reminders"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		return setPaused(ctx, env, cluster, args[0], true)
 	})
 }
@@ -34,7 +34,7 @@ before. Both are safe to repeat.`,
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "resume every topic that is paused")
 	cmd.Flags().BoolVar(&held, "held", false, "resume every topic that a restore or a recovery holds")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		switch {
 		case all && held || (all || held) == (len(args) > 0):
 			return cmdutil.Usagef("say what to resume: give one of TOPIC, --all and --held")
@@ -45,7 +45,7 @@ before. Both are safe to repeat.`,
 	})
 }
 
-func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *client.Client, wanted func(*apipb.Topic) bool) error {
+func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, wanted func(*apipb.Topic) bool) error {
 	found := false
 	for page := (&apipb.Page{}); ; {
 		list, err := cluster.ListTopics(ctx, page)
@@ -71,7 +71,7 @@ func resumeEach(ctx context.Context, env *cmdutil.Env, cluster *client.Client, w
 	return nil
 }
 
-func setPaused(ctx context.Context, env *cmdutil.Env, cluster *client.Client, name string, paused bool) error {
+func setPaused(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, name string, paused bool) error {
 	topic, err := cluster.PauseTimers(ctx, &apipb.PauseRequest{Topic: name, Paused: paused})
 	if err == nil {
 		verb := map[bool]string{true: "paused", false: "resumed"}[paused]

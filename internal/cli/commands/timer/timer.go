@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/units"
@@ -60,7 +60,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 	flagtype.Time.OptionalVar(cmd.Flags(), &request.ToMs, "to", "only those due at this time or earlier")
 	flagtype.MessageKey.Var(cmd.Flags(), &request.Key, "key", "", "only those with this key")
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if request.FromMs != nil && request.ToMs != nil && *request.FromMs > *request.ToMs {
 			return cmdutil.Usagef("--from %s is after --to %s; swap them", units.FormatTime(*request.FromMs), units.FormatTime(*request.ToMs))
 		}
@@ -96,7 +96,7 @@ nothing was pending.`,
 		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.TimerHandles),
 	}
 	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "cancel every pending timer with this key")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		request := &apipb.CancelRequest{Topic: args[0], Handles: args[1:]}
 		switch {
 		case key != "" && len(args) > 1:
@@ -115,10 +115,10 @@ nothing was pending.`,
 	})
 }
 
-func cancelOne(ctx context.Context, cluster *client.Client, request *apipb.CancelRequest) (*apipb.Cancelled, error) {
+func cancelOne(ctx context.Context, cluster *adminclient.Client, request *apipb.CancelRequest) (*apipb.Cancelled, error) {
 	reply, err := cluster.CancelTimers(ctx, request)
 	switch {
-	case client.MayHaveHappened(err):
+	case adminclient.MayHaveHappened(err):
 		return nil, fmt.Errorf("%w\nIt may have been cancelled. Repeat the command to find out", err)
 	case err != nil:
 		return nil, err
@@ -157,7 +157,7 @@ func rescheduleCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	flagtype.Millis.OptionalVar(cmd.Flags(), &request.DelayMs, "delay", "deliver it this long from now")
 	flagtype.Time.OptionalVar(cmd.Flags(), &request.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if err := cmp.Or(cmdutil.RequireChange(cmd), cmdutil.NotBoth(cmd, "delay", "at")); err != nil {
 			return err
 		}

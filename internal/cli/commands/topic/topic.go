@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/views"
@@ -20,7 +20,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("topic", "Create, inspect and delete topics",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env),
-		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, (*client.Client).DeleteTopic))
+		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, (*adminclient.Client).DeleteTopic))
 }
 
 func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
@@ -53,7 +53,7 @@ func createCommand(env *cmdutil.Env) *cobra.Command {
 		Example: cmdutil.Examples("ferry topic create orders", "ferry topic create reminders --type delay --retention 7d --max-bytes 10GiB"),
 	}
 	addConfigFlags(cmd, &config)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		topic, err := cluster.CreateTopic(ctx, &apipb.TopicRequest{Name: args[0], Config: &config})
 		if err == nil {
 			env.Report(views.NewTopic(topic), "created topic %s", topic.Name)
@@ -70,7 +70,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
 	addConfigFlags(cmd, &config)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if err := cmdutil.RequireChange(cmd); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 	var limit int
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics", Example: cmdutil.Examples("ferry topic list", "ferry topic list --json")}
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "TYPE", "MESSAGES", "SIZE", "TIMERS", "RETENTION"},
 			Empty:  "There are no topics. Make one with `ferry topic create NAME`.",
@@ -103,7 +103,7 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "describe NAME", SuggestFor: []string{"get", "info", "show"}, Short: "Show a topic's settings and contents",
 		Example:           cmdutil.Examples("ferry topic describe orders"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
-	}, func(ctx context.Context, cluster *client.Client, args []string) error {
+	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		topic, err := cluster.DescribeTopic(ctx, &apipb.Name{Name: args[0]})
 		if err != nil {
 			return err

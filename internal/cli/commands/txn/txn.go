@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
@@ -69,7 +69,7 @@ A parked one has had all its checks, and waits for a commit or a rollback.`,
 	}
 	env.AddTopicFlag(cmd, &topic, "only those in this topic")
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"ID", "MESSAGE ID", "TOPIC", "STATE", "CHECKS", "STORED", "PRODUCER"},
 			Empty:  "No transaction is undecided.",
@@ -105,12 +105,12 @@ and the opposite one fails.`,
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TransactionIDs),
 	}
 	env.AddTopicFlag(cmd, &topic, "the transaction must be in this topic")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if args[0] == "" {
 			return cmdutil.Usagef("ID is empty; give one from `ferry txn list`")
 		}
 		txn, err := cluster.EndTransaction(ctx, &apipb.EndTransactionRequest{TransactionId: args[0], MessageId: args[0], Topic: topic, Commit: commit})
-		if client.MayHaveHappened(err) {
+		if adminclient.MayHaveHappened(err) {
 			return fmt.Errorf("%w\nIt may have been decided. Repeat the command to find out", err)
 		}
 		if err == nil {

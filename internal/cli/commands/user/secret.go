@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -18,7 +18,7 @@ func addCommand(env *cmdutil.Env) *cobra.Command {
 		Long:    "Add a user, whose access key is NAME, and print its secret once. Until it has a\ngrant, it may read only the cluster's status and settings, and a node's health metrics.",
 		Example: cmdutil.Examples("ferry user add shop --secret-out shop.secret"),
 	}
-	return secretCommand(env, cmd, func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error) {
+	return secretCommand(env, cmd, func(ctx context.Context, cluster *adminclient.Client, name, secret string) (*apipb.User, error) {
 		user, err := cluster.CreateUser(ctx, &apipb.CreateUserRequest{Name: name, Secret: secret})
 		if err != nil {
 			return nil, err
@@ -40,7 +40,7 @@ func rotateCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteArgument(cmdutil.UserNames),
 	}
 	flagtype.Duration.Var(cmd.Flags(), &grace, "grace", "", "let the old secret work this much longer, while clients are changed")
-	return secretCommand(env, cmd, func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error) {
+	return secretCommand(env, cmd, func(ctx context.Context, cluster *adminclient.Client, name, secret string) (*apipb.User, error) {
 		user, err := cluster.RotateSecret(ctx, &apipb.RotateRequest{Name: name, Secret: secret, GraceMs: grace.Milliseconds()})
 		if err != nil {
 			return nil, err
@@ -56,11 +56,11 @@ func rotateCommand(env *cmdutil.Env) *cobra.Command {
 
 // secretCommand adds the flags and action of a command that sets a user's secret. Without --json,
 // the secret is all that it prints on stdout.
-func secretCommand(env *cmdutil.Env, cmd *cobra.Command, set func(ctx context.Context, cluster *client.Client, name, secret string) (*apipb.User, error)) *cobra.Command {
+func secretCommand(env *cmdutil.Env, cmd *cobra.Command, set func(ctx context.Context, cluster *adminclient.Client, name, secret string) (*apipb.User, error)) *cobra.Command {
 	var from, out string
 	flagtype.FilePath.Var(cmd.Flags(), &out, "secret-out", "", cmdutil.SecretOutUsage)
 	cmd.Flags().StringVar(&from, "secret-from", "", "use the secret in this `FILE`, and make none up")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) (err error) {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) (err error) {
 		if err := cmdutil.NotBoth(cmd, "secret-from", "secret-out"); err != nil {
 			return err
 		}

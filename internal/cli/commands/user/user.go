@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferrymq/ferry/internal/cli/client"
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -96,7 +96,7 @@ admin on '*' also monitors, and manages the cluster, its users and its backups.`
 	}
 	grant := &apipb.Grant{}
 	cmd.Flags().StringVar(&grant.Groups, "group", "", "the groups that match this `PATTERN`, which may be '*'")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		switch grant.Right = rights[strings.ToLower(args[1])]; {
 		case grant.Right == apipb.Right_RIGHT_UNSPECIFIED:
 			return cmdutil.Usagef("%s is not a right; use send, consume, admin or monitor", fault.Quote(args[1]))
@@ -128,7 +128,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		Example: cmdutil.Examples("ferry user list"),
 	}
 	cmdutil.AddLimitFlag(cmd, &limit)
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, _ []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "SECRET SET", "MAY"},
 			Empty:  "There are no users. Add one with `ferry user add NAME`.",
@@ -148,7 +148,7 @@ func removeCommand(env *cmdutil.Env) *cobra.Command {
 		ValidArgsFunction: env.CompleteArgument(cmdutil.UserNames),
 	}
 	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the deletes take it")
-	return env.Online(cmd, func(ctx context.Context, cluster *client.Client, args []string) error {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		_, err := cluster.DeleteUser(ctx, &apipb.Name{Name: args[0]})
 		if err == nil {
 			env.Report(map[string]any{"name": args[0], "deleted": true}, "removed user %s", args[0])

@@ -1,9 +1,10 @@
-package client
+package adminclient
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,9 @@ const (
 // failoverConn is the grpc.ClientConnInterface under the generated client. It sends each call to
 // the current server, and selects another when that server fails.
 type failoverConn struct {
-	timeout    time.Duration
-	servers    []*server
+	config     Config
+	seeds      []*server
+	discovery  discovery
 	current    atomic.Pointer[server] // nil until a server answers, and after it fails
 	searchLock chan struct{}          // a mutex whose wait can be cancelled
 	failed     atomic.Pointer[server] // the last server to fail, which is probed last
@@ -42,15 +44,17 @@ func (*failoverConn) NewStream(context.Context, *grpc.StreamDesc, string, ...grp
 }
 
 func (c *failoverConn) close() {
-	for _, s := range c.servers {
+	for _, s := range slices.Concat(c.seeds, c.discovery.close()) {
 		_ = s.conn.Close()
 	}
 }
 
+func (c *failoverConn) servers() []*server { return slices.Concat(c.seeds, c.discovery.members()) }
+
 func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, request, reply any) (err error) {
-	timeout := c.timeout
-	if receive, ok := request.(*apipb.ReceiveRequest); ok {
-		timeout += time.Duration(receive.WaitMs) * time.Millisecond
+	timeout := c.config.Timeout
+	if poll, ok := request.(interface{ GetWaitMs() int64 }); ok {
+		timeout += time.Duration(poll.GetWaitMs()) * time.Millisecond
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -65,13 +69,19 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 	}()
 	for delay := initialBackoff; ; delay = min(2*delay, maxBackoff) {
 		s, err := c.pick(ctx)
+		if c.config.Application && errors.Is(err, ErrUnreachable) && time.Until(deadline) > delay+maxBackoff && !c.discovery.isClosed() && sleep(ctx, delay) {
+			continue
+		}
 		if err != nil {
 			if fault.Transient(last) && !errors.Is(err, context.Canceled) {
 				return fmt.Errorf("%w; before that, %w", err, last)
 			}
 			return err
 		}
-		if idempotent[method] && len(c.servers) > 1 {
+		if c.config.Application {
+			c.discovery.refresh(c, s)
+		}
+		if idempotent[method] && (len(c.seeds) > 1 || c.config.Application) {
 			last = s.invokeWatched(ctx, method, request, reply)
 		} else {
 			last = s.invoke(ctx, method, request, reply)
@@ -85,12 +95,20 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 		if !mayRetry(method, last) || s.unjoined.Load() || time.Until(deadline) < delay+maxBackoff {
 			return last
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, delay) {
 			return ctx.Err()
-		case <-time.After(delay):
-			c.retries.Add(1)
 		}
+		c.retries.Add(1)
+	}
+}
+
+// sleep reports whether the context has lasted.
+func sleep(ctx context.Context, delay time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(delay):
+		return true
 	}
 }
 

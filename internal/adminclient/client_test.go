@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import (
 	"context"
@@ -108,7 +108,7 @@ func connect(t *testing.T, timeout time.Duration, nodes ...*fakeNode) *Client {
 		addresses = append(addresses, node.start(t).address)
 	}
 	c := dial(t, timeout, addresses...)
-	c.conn.current.Store(c.conn.servers[0])
+	c.conn.current.Store(c.conn.seeds[0])
 	return c
 }
 

@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import (
 	"context"
@@ -33,6 +33,8 @@ type server struct {
 	admin   apipb.AdminClient
 	// unjoined is set if the node was in no cluster at its last probe.
 	unjoined atomic.Bool
+	// memberID is set for a server that was discovered. No other node may answer at its address.
+	memberID string
 }
 
 func newServer(address string, config Config) (*server, error) {
@@ -54,11 +56,19 @@ func newServer(address string, config Config) (*server, error) {
 }
 
 func (s *server) identify(ctx context.Context) error {
-	identity, err := s.admin.Identify(ctx, &apipb.Empty{})
-	if err == nil {
-		s.unjoined.Store(identity.ClusterId == "")
-	}
+	_, err := s.identity(ctx)
 	return err
+}
+
+func (s *server) identity(ctx context.Context) (*apipb.Identity, error) {
+	identity, err := s.admin.Identify(ctx, &apipb.Empty{})
+	if err != nil {
+		return nil, err
+	} else if s.memberID != "" && identity.Member.GetId() != s.memberID {
+		return nil, errors.New("another node has its address")
+	}
+	s.unjoined.Store(identity.ClusterId == "")
+	return identity, nil
 }
 
 func (s *server) invoke(ctx context.Context, method string, request, reply any) error {

@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import (
 	"context"
@@ -13,14 +13,14 @@ import (
 // Backup streams an archive from one node. It fails over to the next node only until the first
 // byte arrives. The client's timeout is an idle timeout here, not a limit on the whole download.
 func (c *Client) Backup(ctx context.Context) (_ io.ReadCloser, err error) {
-	for range c.conn.servers {
-		picking, cancel := context.WithTimeout(ctx, c.conn.timeout)
+	for range c.conn.seeds {
+		picking, cancel := context.WithTimeout(ctx, c.conn.config.Timeout)
 		s, pickErr := c.conn.pick(picking)
 		if cancel(); pickErr != nil {
 			return nil, errors.Join(err, pickErr)
 		}
 		var started *download
-		if started, err = s.startBackup(ctx, c.conn.timeout); err == nil {
+		if started, err = s.startBackup(ctx, c.conn.config.Timeout); err == nil {
 			return started, nil
 		}
 		if code := fault.CodeOf(err); !fault.Transient(err) && code != apipb.Code_LIMIT_REACHED && code != apipb.Code_DAMAGED {

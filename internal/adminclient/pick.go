@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import (
 	"cmp"
@@ -45,8 +45,9 @@ type probeResult struct {
 func (c *failoverConn) search(ctx context.Context) (*server, error) {
 	probing, cancel := context.WithCancel(ctx)
 	defer cancel()
-	first := slices.Index(c.servers, c.failed.Load()) + 1
-	unprobed := slices.Concat(c.servers[first:], c.servers[:first])
+	servers := c.servers()
+	first := slices.Index(servers, c.failed.Load()) + 1
+	unprobed := slices.Concat(servers[first:], servers[:first])
 	answers := make(chan probeResult, len(unprobed))
 
 	var unjoined *server
@@ -66,7 +67,9 @@ func (c *failoverConn) search(ctx context.Context) (*server, error) {
 			outstanding--
 			switch {
 			case got.err != nil:
-				authErr = cmp.Or(authErr, asAuthError(got.server.address, got.err))
+				if got.server.memberID == "" { // A discovered address may lead elsewhere from here.
+					authErr = cmp.Or(authErr, asAuthError(got.server.address, got.err, c.config.Application))
+				}
 				reasons = append(reasons, got.server.address+" ("+reason(got.err)+")")
 			case !got.server.unjoined.Load():
 				return got.server, nil
@@ -96,7 +99,7 @@ func (c *failoverConn) unreachable(ctx context.Context, reasons []string) error 
 		return ctx.Err()
 	}
 	if reasons == nil {
-		for _, s := range c.servers {
+		for _, s := range c.seeds {
 			reasons = append(reasons, s.address)
 		}
 	}

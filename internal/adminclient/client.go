@@ -1,9 +1,10 @@
-// Package client is an admin API client that fails over between nodes. Every call has a deadline.
+// Package adminclient is an admin API client that fails over between nodes. Every call has a deadline.
 // An idempotent call is retried on another node if its node dies, hangs or loses the leader.
 // Errors are those of package fault. A Client is safe for concurrent use.
-package client
+package adminclient
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"time"
@@ -21,6 +22,9 @@ type Config struct {
 	TLS *tls.Config
 	// AccessKey, if set, signs each call with Secret. It needs TLS.
 	AccessKey, Secret string
+	// Application is for a client that lives long. It learns of the other nodes, calls the leader, waits
+	// out a time when no node answers, and names no flag in its errors.
+	Application bool
 }
 
 // Client is the admin API of a cluster.
@@ -34,16 +38,27 @@ func New(config Config) (*Client, error) {
 	if len(config.Servers) == 0 {
 		return nil, errors.New("no server was given")
 	}
-	conn := &failoverConn{timeout: config.Timeout, searchLock: make(chan struct{}, 1)}
+	conn := &failoverConn{config: config, searchLock: make(chan struct{}, 1)}
 	for _, address := range config.Servers {
 		s, err := newServer(address, config)
 		if err != nil {
 			conn.close()
 			return nil, err
 		}
-		conn.servers = append(conn.servers, s)
+		conn.seeds = append(conn.seeds, s)
 	}
 	return &Client{AdminClient: apipb.NewAdminClient(conn), conn: conn}, nil
+}
+
+// Connect finds a server now, and fails at once if none answers.
+func (c *Client) Connect(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.conn.config.Timeout)
+	defer cancel()
+	s, err := c.conn.pick(ctx)
+	if err == nil {
+		c.conn.discovery.moveToLeader(ctx, c.conn, s)
+	}
+	return err
 }
 
 // Close drops the connections.

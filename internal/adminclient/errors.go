@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import (
 	"context"
@@ -46,17 +46,21 @@ func fromStatus(address string, err error) error {
 
 // asAuthError returns an error if err is an authentication or TLS failure, which no retry would
 // fix. Otherwise it returns nil.
-func asAuthError(address string, err error) error {
+func asAuthError(address string, err error, application bool) error {
+	trustAdvice, certAdvice := "give --ca the ca.pem of its cluster, and --server a host", "give --tls-cert one"
+	if application {
+		trustAdvice, certAdvice = "put the ca.pem of its cluster in the TLS config's RootCAs, and connect to a host", "present one"
+	}
 	failure := status.Convert(err)
 	_, cause, unverified := strings.Cut(strings.ReplaceAll(failure.Message(), `\"`, `"`), "x509: ")
 	switch {
 	case failure.Code() == codes.Unauthenticated:
 		return fromStatus(address, err)
 	case unverified:
-		return fault.New(apipb.Code_UNAUTHENTICATED, "cannot trust %s: %s; give --ca the ca.pem of its cluster, and --server a host that its certificate names",
-			address, strings.TrimSuffix(cause, `"`))
+		return fault.New(apipb.Code_UNAUTHENTICATED, "cannot trust %s: %s; %s that its certificate names",
+			address, strings.TrimSuffix(cause, `"`), trustAdvice)
 	case strings.Contains(failure.Message(), "remote error: tls: "):
-		return fault.New(apipb.Code_UNAUTHENTICATED, "%s refuses the certificate (%s); give --tls-cert one that the cluster's authority signed", address, reason(err))
+		return fault.New(apipb.Code_UNAUTHENTICATED, "%s refuses the certificate (%s); %s that the cluster's authority signed", address, reason(err), certAdvice)
 	}
 	return nil
 }

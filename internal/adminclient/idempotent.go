@@ -1,4 +1,4 @@
-package client
+package adminclient
 
 import "github.com/ferrymq/ferry/internal/pb/apipb"
 
@@ -38,6 +38,8 @@ var idempotent = map[string]bool{
 	apipb.Admin_Import_FullMethodName:             true, // a repeat finds the position moved
 	apipb.Admin_DescribeImport_FullMethodName:     true,
 	apipb.Admin_ListUsers_FullMethodName:          true,
+	apipb.Admin_Heartbeat_FullMethodName:          true,
+	apipb.Admin_AwaitChecks_FullMethodName:        true,
 
 	apipb.Admin_InitCluster_FullMethodName:     false,
 	apipb.Admin_RemoveNode_FullMethodName:      false,
