@@ -1,0 +1,131 @@
+package client
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/ferrymq/ferry/internal/adminclient"
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+var messagesField = (*apipb.SendRequest)(nil).ProtoReflect().Descriptor().Fields().ByName("messages").Number()
+
+// batch is the messages of one request. The producer's lock guards it until it is sealed. It then
+// belongs to its sender until done is closed.
+type batch struct {
+	// encoded has the messages as the request's field, so their senders may reuse their memory at once.
+	encoded  *[]byte
+	messages []queued
+	atomic   bool
+	sealed   bool
+	// token is how the next batch names this one.
+	token    uint64
+	weight   int64
+	deadline time.Time
+	done     chan struct{}
+}
+
+type queued struct {
+	// end is where the message ends in encoded.
+	end      int
+	detached bool
+	receipt  *apipb.Receipt
+	err      error
+}
+
+func newBatch(buffer *[]byte, atomic bool) *batch {
+	*buffer = (*buffer)[:0]
+	return &batch{encoded: buffer, atomic: atomic, token: max(rand.Uint64(), 1), done: make(chan struct{})}
+}
+
+func (b *batch) add(message *apipb.Message, detached bool) {
+	size := message.SizeVT()
+	encoded := protowire.AppendVarint(protowire.AppendTag(*b.encoded, messagesField, protowire.BytesType), uint64(size))
+	encoded = slices.Grow(encoded, size)[:len(encoded)+size]
+	_, _ = message.MarshalToSizedBufferVT(encoded) // It fails for no message that has room.
+	*b.encoded, b.messages = encoded, append(b.messages, queued{end: len(encoded), detached: detached})
+}
+
+// sender gives each message of one batch its outcome.
+type sender struct {
+	api             *adminclient.Client
+	topic, clientID string
+	batch           *batch
+
+	keepsOrder bool
+	// unknown says that some try may have been stored, whatever later ones say.
+	unknown bool
+}
+
+// send returns only after the previous batch has ended. The first try goes out before that, and the
+// cluster stores it only behind the previous batch. Every later try waits for its turn.
+func (s *sender) send(previous *batch) {
+	b := s.batch
+	ctx, cancel := context.WithDeadline(context.Background(), b.deadline)
+	defer cancel()
+	if previous != nil {
+		err := s.try(ctx, 0, len(b.messages), previous.token)
+		if <-previous.done; err == nil {
+			return
+		}
+		if ctx.Err() != nil {
+			s.fail(0, len(b.messages), err)
+			return
+		}
+	}
+	s.store(ctx, 0, len(b.messages))
+}
+
+// store halves a range that is refused, until the messages at fault fail alone.
+func (s *sender) store(ctx context.Context, from, to int) {
+	switch err := s.try(ctx, from, to, 0); {
+	case err == nil:
+	case to-from > 1 && !s.batch.atomic && blamesAMessage(err):
+		s.store(ctx, from, (from+to)/2)
+		s.store(ctx, (from+to)/2, to)
+	default:
+		s.fail(from, to, err)
+	}
+}
+
+func blamesAMessage(err error) bool {
+	code := fault.CodeOf(err)
+	return kindOf(err) == ErrInvalid || kindOf(err) == ErrExists || code == apipb.Code_LITE_TOPIC_QUOTA_EXCEEDED || code == apipb.Code_LIMIT_REACHED //nolint:errorlint // kinds are not wrapped
+}
+
+func (s *sender) try(ctx context.Context, from, to int, after uint64) error {
+	b, start := s.batch, 0
+	if from > 0 {
+		start = b.messages[from-1].end
+	}
+	request := &apipb.SendRequest{Topic: s.topic, ClientId: s.clientID, After: after}
+	if to-from == len(b.messages) { // A part must not let the next batch in.
+		request.Token = b.token
+	}
+	request.ProtoReflect().SetUnknown((*b.encoded)[start:b.messages[to-1].end])
+	response, err := s.api.Send(ctx, request)
+	if err == nil && len(response.Receipts) != to-from {
+		err = fault.New(apipb.Code_INTERNAL, "%d messages got %d receipts", to-from, len(response.Receipts))
+	}
+	if err != nil {
+		s.unknown = s.unknown || adminclient.MayHaveHappened(err)
+		return err
+	}
+	for i, receipt := range response.Receipts {
+		b.messages[from+i].receipt = receipt
+	}
+	s.keepsOrder = response.KeepsOrder
+	return nil
+}
+
+func (s *sender) fail(from, to int, err error) {
+	err = &failure{cause: err, kind: kindOf(err), unknown: s.unknown}
+	for i := from; i < to; i++ {
+		s.batch.messages[i].err = err
+	}
+}

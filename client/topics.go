@@ -1,0 +1,124 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// TopicType is the kind of message that a topic takes.
+type TopicType string
+
+// The topic types. A Mixed topic takes every kind.
+const (
+	Mixed         TopicType = "mixed"
+	Normal        TopicType = "normal"
+	FIFO          TopicType = "fifo"
+	Delayed       TopicType = "delay"
+	Transactional TopicType = "transaction"
+	Lite          TopicType = "lite"
+	Prioritized   TopicType = "priority"
+)
+
+const typePrefix = "TOPIC_TYPE_"
+
+// TopicConfig has the settings of `ferry topic create`. One that is nil or empty takes its default
+// in CreateTopic, and stays as it is in UpdateTopic.
+type TopicConfig struct {
+	Type TopicType
+	// Retention of 0 is for ever, and MaxBytes of 0 is no limit.
+	Retention *time.Duration
+	MaxBytes  *int64
+	// KeepUnacked keeps a message past the retention until every group has finished it.
+	KeepUnacked *bool
+	// LiteIdle deletes a lite topic so long after its last send.
+	LiteIdle *time.Duration
+	// Queues is how many classic RocketMQ clients see.
+	Queues *uint32
+}
+
+// Topic describes a topic.
+type Topic struct {
+	Name    string
+	Config  TopicConfig
+	Created time.Time
+	// The topic holds the offsets from FirstOffset up to NextOffset, in Bytes.
+	FirstOffset, NextOffset, Bytes int64
+	PendingTimers, LiteTopics      int64
+}
+
+// CreateTopic fails with ErrExists if there is one of that name.
+func (a Admin) CreateTopic(ctx context.Context, name string, config TopicConfig) error {
+	request, err := config.request(name)
+	if err == nil {
+		_, err = a.api.CreateTopic(ctx, request)
+	}
+	return public(err)
+}
+
+// UpdateTopic changes the settings that are set.
+func (a Admin) UpdateTopic(ctx context.Context, name string, config TopicConfig) error {
+	request, err := config.request(name)
+	if err == nil {
+		_, err = a.api.UpdateTopic(ctx, request)
+	}
+	return public(err)
+}
+
+// DeleteTopic deletes a topic with its messages, timers and transactions.
+func (a Admin) DeleteTopic(ctx context.Context, name string) error {
+	_, err := a.api.DeleteTopic(ctx, &apipb.Name{Name: name})
+	return public(err)
+}
+
+// DeleteLiteTopic deletes a lite topic's messages and offsets.
+func (a Admin) DeleteLiteTopic(ctx context.Context, topic, liteTopic string) error {
+	_, err := a.api.DeleteLiteTopic(ctx, &apipb.LiteTopicName{Topic: topic, Name: liteTopic})
+	return public(err)
+}
+
+// Topic describes one topic.
+func (a Admin) Topic(ctx context.Context, name string) (Topic, error) {
+	topic, err := a.api.DescribeTopic(ctx, &apipb.Name{Name: name})
+	if err != nil {
+		return Topic{}, public(err)
+	}
+	return topicOf(topic), nil
+}
+
+// Topics lists the topics by name.
+func (a Admin) Topics(ctx context.Context) iter.Seq2[Topic, error] {
+	return paged(func(after string) ([]*apipb.Topic, string, error) {
+		list, err := a.api.ListTopics(ctx, &apipb.Page{After: after})
+		return list.GetTopics(), lastName(list.GetTopics()), err
+	}, topicOf)
+}
+
+func (c TopicConfig) request(name string) (*apipb.TopicRequest, error) {
+	config := &apipb.TopicConfig{
+		RetentionMs: optional(c.Retention, millisUp), MaxBytes: c.MaxBytes, KeepUnacked: c.KeepUnacked, LiteIdleMs: optional(c.LiteIdle, millisUp), Queues: c.Queues,
+	}
+	if c.Type != "" {
+		number, known := apipb.TopicType_value[typePrefix+strings.ToUpper(string(c.Type))]
+		if !known {
+			return nil, invalid("%q is not a topic type; use one of the TopicType constants", c.Type)
+		}
+		config.Type = new(apipb.TopicType(number))
+	}
+	return &apipb.TopicRequest{Name: name, Config: config}, nil
+}
+
+func topicOf(t *apipb.Topic) Topic {
+	c := t.Config
+	return Topic{
+		Name: t.Name, Created: time.UnixMilli(t.CreatedMs),
+		Config: TopicConfig{
+			Type:      TopicType(strings.ToLower(strings.TrimPrefix(c.GetType().String(), typePrefix))),
+			Retention: optional(c.RetentionMs, duration), MaxBytes: c.MaxBytes, KeepUnacked: c.KeepUnacked, LiteIdle: optional(c.LiteIdleMs, duration), Queues: c.Queues,
+		},
+		FirstOffset: int64(t.FirstOffset), NextOffset: int64(t.NextOffset), Bytes: int64(t.Bytes), PendingTimers: int64(t.TimersPending), LiteTopics: int64(t.LiteTopics),
+	}
+}

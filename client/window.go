@@ -1,0 +1,198 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+const (
+	// A consumer holds a message for each handler, and as many more as it has handled in about
+	// prefetchPeriod. So a fast one never waits for a poll, and a slow one keeps no work from the others.
+	prefetchPeriod = 100 * time.Millisecond
+	mostPrefetched = 4096
+	// heldBytes stops the polls. Those under way may each add a reply.
+	heldBytes = 16 << 20
+	// A message that has waited for staleAfter goes back to the group. So no handler starts on a
+	// message whose lease may have ended, and another consumer gets what this one is too slow for.
+	staleAfter = 10 * time.Second
+)
+
+// held is a message from its receipt until the cluster has its answer.
+type held struct {
+	wire     *apipb.Delivery
+	received time.Time
+	// These belong to the window.
+	bytes, slot int
+	renewed     bool
+}
+
+func (h *held) stale(now time.Time) bool { return now.Sub(h.received) > staleAfter }
+
+func handlesOf(messages []*held) []string {
+	handles := make([]string, len(messages))
+	for i, message := range messages {
+		handles[i] = message.wire.Handle
+	}
+	return handles
+}
+
+// window is the messages that a consumer holds. Those that wait for a handler are in runs: the
+// messages of one ordering key in one reply, or a single message.
+type window struct {
+	workers int
+
+	mu             sync.Mutex
+	room, nonEmpty sync.Cond
+	all            []*held
+	waiting        [][]*held
+	// reserved is what the polls under way have asked for.
+	reserved, bytes int
+	// recent and earlier count what was handled in the period from periodStart, and in the one before.
+	recent, earlier int
+	periodStart     time.Time
+	closed          bool
+}
+
+func newWindow(workers int) *window {
+	w := &window{workers: workers}
+	w.room.L, w.nonEmpty.L = &w.mu, &w.mu
+	return w
+}
+
+// prefetch needs the lock.
+func (w *window) prefetch() int {
+	if elapsed := time.Since(w.periodStart); elapsed >= prefetchPeriod {
+		w.earlier, w.recent = int(time.Duration(w.recent)*prefetchPeriod/elapsed), 0
+		w.periodStart = w.periodStart.Add(elapsed)
+	}
+	return min(max(w.recent, w.earlier), mostPrefetched)
+}
+
+// reserve waits for room, and returns how many messages a poll may take, in all and of one key.
+// It returns 0 once the window is closed.
+func (w *window) reserve() (count, runLength int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ; !w.closed; w.room.Wait() {
+		prefetch := w.prefetch()
+		if free := w.workers + prefetch - len(w.all) - w.reserved; free > prefetch/8 && w.bytes < heldBytes {
+			count = min(free, w.workers+prefetch/pollers, limits.Batch)
+			w.reserved += count
+			return count, min(1+prefetch, count)
+		}
+	}
+	return 0, 0
+}
+
+// fill ends a poll for which reserve gave a count.
+func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time) {
+	messages, runs := make([]held, len(deliveries)), make([][]*held, 0, len(deliveries))
+	pointers, runOf := make([]*held, len(deliveries)), map[string]int{}
+	for i, delivery := range deliveries {
+		messages[i], pointers[i] = held{wire: delivery, received: now, bytes: delivery.SizeVT()}, &messages[i]
+		key := cmp.Or(delivery.Message.GetMessageGroup(), delivery.Message.GetLiteTopic())
+		if at, begun := runOf[key]; begun {
+			runs[at] = append(runs[at], pointers[i])
+			continue
+		} else if key != "" {
+			runOf[key] = len(runs)
+		}
+		runs = append(runs, pointers[i:i+1:i+1])
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, message := range pointers {
+		message.slot, w.all, w.bytes = len(w.all), append(w.all, message), w.bytes+message.bytes
+	}
+	w.waiting, w.reserved = append(w.waiting, runs...), w.reserved-reserved
+	for range min(len(runs), w.workers) {
+		w.nonEmpty.Signal()
+	}
+	w.room.Broadcast()
+}
+
+// next waits for a run, and returns nil once the window is closed.
+func (w *window) next() []*held {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ; !w.closed; w.nonEmpty.Wait() {
+		if len(w.waiting) > 0 {
+			run := w.waiting[0]
+			w.waiting[0], w.waiting = nil, w.waiting[1:]
+			return run
+		}
+	}
+	return nil
+}
+
+func (w *window) handled() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.recent++
+}
+
+// takeWaiting removes the runs that were received by a time, and that no worker has begun.
+func (w *window) takeWaiting(receivedBy time.Time) (runs [][]*held) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.waiting) > 0 && !w.waiting[0][0].received.After(receivedBy) {
+		runs = append(runs, w.waiting[0])
+		w.waiting[0], w.waiting = nil, w.waiting[1:]
+	}
+	return runs
+}
+
+// remove takes out messages that have been answered.
+func (w *window) remove(messages []*held) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, message := range messages {
+		last := len(w.all) - 1
+		w.all[message.slot], w.all[last].slot = w.all[last], message.slot
+		w.all[last], w.all, w.bytes = nil, w.all[:last], w.bytes-message.bytes
+	}
+	w.room.Broadcast()
+}
+
+func (w *window) unrenewed() (messages []*held) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, message := range w.all {
+		if !message.renewed {
+			messages = append(messages, message)
+		}
+	}
+	return messages
+}
+
+func (w *window) renewed(messages []*held) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, message := range messages {
+		message.renewed = true
+	}
+}
+
+// close ends the waits of the pollers and the workers.
+func (w *window) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	w.room.Broadcast()
+	w.nonEmpty.Broadcast()
+}
+
+// awaitEmpty returns once every message has been answered, or ctx ends.
+func (w *window) awaitEmpty(ctx context.Context) {
+	defer context.AfterFunc(ctx, w.close)()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.all) > 0 && ctx.Err() == nil {
+		w.room.Wait()
+	}
+}
