@@ -29,13 +29,16 @@ type Row struct {
 	Batches bool
 	// Classic means that it uses the remoting protocol.
 	Classic bool
-	run     func(context.Context, *Trial) error
+	// GoClient means that Ferry is driven by its own client, as NATS always is.
+	GoClient bool
+	run      func(context.Context, *Trial) error
 }
 
 var (
 	brokers         = []system.Kind{system.Ferry, system.NATS, system.RocketMQ}
 	senders         = []system.Kind{system.Ferry, system.NATS, system.RocketMQ, system.Bare}
 	remotingServers = []system.Kind{system.Ferry, system.RocketMQ}
+	goServers       = []system.Kind{system.Ferry, system.NATS}
 	onlyFerry       = []system.Kind{system.Ferry}
 )
 
@@ -52,6 +55,9 @@ var All = []Row{
 	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleAckConsumers, 15_000)},
 	{Name: "end-to-end", About: "send to receive at 5,000 msg/s", Kinds: brokers, run: endToEnd},
 	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
+	{Name: "go-send-64", About: "each system's Go client, one message a call, 64 in flight", Kinds: goServers, GoClient: true, run: send(64, 1)},
+	{Name: "go-send-256", About: "the same with 256 in flight", Kinds: goServers, GoClient: true, run: send(256, 1)},
+	{Name: "go-consume", About: "drain a backlog with each system's Go client, one ack a message", Kinds: goServers, GoClient: true, run: consume(batchConsumers, 100_000)},
 	{Name: "remoting-send", About: "a classic producer with 256 in flight, and the cluster's memory", Kinds: remotingServers, Classic: true, run: send(256, 1)},
 	{Name: "remoting-push", About: "drain a backlog with a classic push consumer", Kinds: remotingServers, Classic: true, run: push},
 	{Name: "timer-lateness", About: "100,000 timers due over 10 s", Kinds: brokers, MaxRounds: 2, run: timerLateness},
@@ -95,6 +101,9 @@ type Trial struct {
 // Run does one trial. The error is a system.Unsupported if the system cannot run the row.
 func (r Row) Run(ctx context.Context, t Trial) (report.Sample, error) {
 	t.classic = r.Classic
+	if server, has := t.Cluster.(system.GoClientServer); has && r.GoClient {
+		t.Cluster = server.GoClient()
+	}
 	t.sample = report.Sample{Figures: make(map[string]float64), Series: make(map[string][]float64)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

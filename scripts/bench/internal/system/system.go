@@ -71,6 +71,12 @@ type ClassicServer interface {
 	Classic() Cluster
 }
 
+// GoClientServer is a cluster whose topics use RocketMQ's gRPC, and that has a Go client of its own too.
+type GoClientServer interface {
+	// GoClient returns the cluster with topics that use that client.
+	GoClient() Cluster
+}
+
 // LeaderKiller is a cluster whose leader can be killed.
 type LeaderKiller interface {
 	// KillLeader returns once the leader of the last topic created is dead.
