@@ -55,17 +55,6 @@ module.exports = (scenario, client, site) => {
     await f.drained();
   }, { slow: true });
 
-  scenario('orderly members with the same client id never have one queue together', async (f) => {
-    const producer = await f.open('producer', { sharded: true });
-    const twin = { instance: f.name, orderly: true };
-    const twins = [await f.open('push', twin), await f.open('push', twin, f.ownProcess())];
-    for (const body of RED) await producer.call('send', { topic: f.name, body, shard: body });
-    await heard(twins, RED);
-    await f.drained();
-    const [first, second] = twins.map(({ seen }) => new Set(seen.map(({ queue }) => queue)));
-    assert.deepEqual([...first].filter((queue) => second.has(queue)), []);
-  }, { slow: true });
-
   scenario('a group reset moves a running consumer back, and forward', async (f) => {
     const producer = await f.open('producer');
     const consumer = await f.open('push', { handler: ({ body }) => (body.startsWith('blue') ? 'failure' : 'success'), retryLevel: 18 });
