@@ -8,9 +8,9 @@ import (
 	"github.com/ferrymq/ferry/internal/disk"
 )
 
-// Appends collect in the newest segment's write buffer, and reach its file in one write. With
-// stores through the mapping, each page would be zeroed, faulted in, and write-protected again at
-// the next sync.
+// Appends collect in the newest segment's write buffer, and reach its file in one write. Stores
+// through the mapping would cost twice as much: each page would be zeroed, faulted in, and
+// write-protected again at the next sync.
 
 // writeBufferBytes is small enough to stay in the processor's cache. A larger record is
 // buffered alone.

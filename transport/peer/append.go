@@ -6,22 +6,15 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/cluster/rpc"
-	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// appendCalls is a direct connection, or a gRPC stream to an older node.
-type appendCalls interface {
-	Send(*peerpb.AppendRequest) error
-	Recv() (*peerpb.AppendResponse, error)
-}
-
-// appendStream carries one append at a time. Any failure ends the stream.
+// appendStream carries one append at a time. Reusing the stream saves each append its
+// headers and a goroutine. Any failure ends the stream.
 type appendStream struct {
-	appendCalls
+	peerpb.Peer_AppendClient
 	end context.CancelFunc
 }
 
@@ -35,51 +28,43 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 		return nil, err
 	}
 	defer c.transport.pool.release(conn)
-	idle := conn.idleAppends.Swap(nil)
-	if idle != nil {
-		// The stream may have broken while it was idle. Raft takes a repeated append as it is.
-		response, err := conn.append(ctx, idle, request)
-		if err == nil || ctx.Err() != nil || grpcx.FaultIn(status.Convert(err)) != nil {
+	if idle := conn.idleAppends.Swap(nil); idle != nil {
+		// The stream may have broken while it was idle.
+		if response, sent, err := conn.append(ctx, idle, request); sent {
 			return response, fromStatus(err, c.address, true)
 		}
 	}
-	fresh, err := c.openAppends(ctx, conn)
+	fresh, err := conn.openAppends(ctx)
 	if err != nil {
-		return nil, fromStatus(err, c.address, idle != nil)
+		return nil, fromStatus(err, c.address, false)
 	}
-	response, err := conn.append(ctx, fresh, request)
+	response, _, err := conn.append(ctx, fresh, request)
 	return response, fromStatus(err, c.address, true)
 }
 
-func (c client) openAppends(ctx context.Context, conn *connection) (*appendStream, error) {
-	lasting, end := context.WithCancel(conn.open)
+func (c *connection) openAppends(ctx context.Context) (*appendStream, error) {
+	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	calls, err := c.transport.pool.openDirect(lasting, c.address)
-	if calls == nil && err == nil {
-		calls, err = peerpb.NewPeerClient(conn).Append(lasting)
-	}
+	stream, err := peerpb.NewPeerClient(c).Append(lasting, sharingEntries)
 	if err != nil {
 		end()
 		return nil, err
 	}
-	return &appendStream{calls, end}, nil
+	return &appendStream{stream, end}, nil
 }
 
-func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, err error) {
+func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, sent bool, err error) {
 	keep := context.AfterFunc(ctx, stream.end)
 	if err = stream.Send(request); err == nil {
+		sent = true
 		response, err = stream.Recv()
 	}
 	if !keep() || err != nil || !c.idleAppends.CompareAndSwap(nil, stream) {
 		stream.end()
 	}
-	if err != nil && ctx.Err() != nil {
-		err = ctx.Err() // The stream's own error says only that it was closed.
-	}
-	return response, err
+	return response, sent, err
 }
 
-// Append serves a leader that is too old to open a direct connection.
 func (s *server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {
 	for {
 		request, err := stream.Recv()

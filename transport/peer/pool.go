@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// authority stands for every peer's name, in gRPC and in TLS.
-	authority      = "peer"
 	connectTimeout = 3 * time.Second
 	// redialAfter caps the pause between attempts, which gRPC lets grow to minutes.
 	redialAfter = 200 * time.Millisecond
@@ -56,20 +54,11 @@ type connectionKey struct {
 
 type connection struct {
 	*grpc.ClientConn
-	// open ends at Close, and with it each direct connection.
-	open   context.Context
-	cancel context.CancelFunc
-
 	idleAppends atomic.Pointer[appendStream]
 	batches     atomic.Pointer[batchStream]
 	attempts    atomic.Int64
 	users       int
 	lastUsed    time.Time
-}
-
-func (c *connection) Close() error {
-	c.cancel()
-	return c.ClientConn.Close()
 }
 
 // awaitRedial waits until a failed connection is ready, or a new dial has failed too. gRPC
@@ -121,11 +110,10 @@ func (p *pool) release(conn *connection) {
 
 func (p *pool) open(address string, lane lane) (*connection, error) {
 	counted := new(connection)
-	counted.open, counted.cancel = context.WithCancel(context.Background())
 	var err error
 	// The address goes to the dialer, never to gRPC, which would read it as a URL.
 	// So a host name is resolved again on each attempt.
-	counted.ClientConn, err = grpc.NewClient("passthrough:///"+authority,
+	counted.ClientConn, err = grpc.NewClient("passthrough:///peer",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			counted.attempts.Add(1)
 			return p.dial(ctx, address)

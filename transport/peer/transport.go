@@ -2,7 +2,6 @@
 // of a snapshot, and clients' calls on their way to the leader. Every call names
 // its cluster, epoch, shard and target, and any other node refuses it, except for the few
 // calls by which a node returns to its cluster. A Transport is safe for concurrent use.
-// Only appends bypass gRPC, in frames that direct.go describes.
 //
 // A peer that can connect is fully trusted. So either both ends have TLS
 // configs that demand the cluster's certificate, or the port is open to its nodes only.
@@ -66,7 +65,6 @@ type ForwardHandler func(ctx context.Context, method string, request []byte) ([]
 // Transport is both ends of a node's peer traffic.
 type Transport struct {
 	server  *grpc.Server
-	direct  *directServer
 	service *server
 	pool    *pool
 	gate    *grpcx.Gate
@@ -99,9 +97,8 @@ func New(config Config) *Transport {
 	}
 	t := &Transport{pool: newPool(config.Dial, dialling), gate: newGate(config.Memory), stall: time.Minute, node: new(atomic.Pointer[attachment])}
 	t.service = &server{node: t.node, gate: t.gate, forwarded: config.Forwarded, stall: t.stall, logger: config.Logger, refusalLog: rate.Sometimes{Interval: time.Minute}}
-	t.direct = newDirectServer(t.service)
 	t.server = grpc.NewServer(
-		grpc.Creds(t.gate.Credentials(dispatching{serving, t.direct})),
+		grpc.Creds(t.gate.Credentials(serving)),
 		grpc.ForceServerCodecV2(grpcx.Sharing(carriesMessages)),
 		experimental.BufferPool(grpcx.Buffers),
 		grpc.NumStreamWorkers(streamWorkers),
@@ -149,6 +146,5 @@ func (t *Transport) Serve(listener net.Listener) error {
 func (t *Transport) Close() error {
 	t.pool.close()
 	t.server.Stop()
-	t.direct.close()
 	return nil
 }

@@ -1,9 +1,12 @@
 package peer
 
 import (
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
@@ -13,8 +16,14 @@ const (
 	dataField    = 4
 )
 
-// marshalAppend shares each entry's data, where MarshalVT would copy it for each follower.
-func marshalAppend(request *peerpb.AppendRequest) (mem.BufferSlice, error) {
+var sharingEntries = grpc.ForceCodecV2(appendCodec{grpcx.Codec})
+
+// appendCodec gives gRPC each entry's data as it is, where Codec would copy it for each
+// follower. That is safe because an entry never changes.
+type appendCodec struct{ encoding.CodecV2 }
+
+func (appendCodec) Marshal(value any) (mem.BufferSlice, error) {
+	request := value.(*peerpb.AppendRequest)
 	head, err := (&peerpb.AppendRequest{
 		Route: request.Route, Leader: request.Leader, Term: request.Term, PreviousIndex: request.PreviousIndex, PreviousTerm: request.PreviousTerm,
 		CommitIndex: request.CommitIndex, PreviousFingerprint: request.PreviousFingerprint, History: request.History,

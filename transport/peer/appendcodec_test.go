@@ -9,7 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-func TestMarshalAppendKeepsEveryField(t *testing.T) {
+func TestTheAppendCodecSendsEveryField(t *testing.T) {
 	entry := &peerpb.Entry{Index: 1, Term: 2, Type: 3, Data: make([]byte, 300), Seal: []byte("seal"), AppendedMs: 4}
 	request := &peerpb.AppendRequest{
 		Route: &peerpb.Route{NodeId: "b"}, Leader: &peerpb.Sender{Id: "a"}, Term: 5, PreviousIndex: 6, PreviousTerm: 7,
@@ -18,11 +18,11 @@ func TestMarshalAppendKeepsEveryField(t *testing.T) {
 	for _, message := range []protoreflect.Message{entry.ProtoReflect(), request.ProtoReflect()} {
 		for fields, i := message.Descriptor().Fields(), 0; i < fields.Len(); i++ {
 			if !message.Has(fields.Get(i)) {
-				t.Errorf("%s is new: add it here, and to marshalAppend", fields.Get(i).FullName())
+				t.Errorf("%s is new: add it here, and to appendCodec", fields.Get(i).FullName())
 			}
 		}
 	}
-	parts, err := marshalAppend(request)
+	parts, err := appendCodec{}.Marshal(request)
 	if err != nil {
 		t.Fatal(err)
 	}
