@@ -2,8 +2,7 @@
 // segment files. A record survives power loss once Sync returns, and a damaged
 // record is never returned.
 //
-// One goroutine appends. Any number may read or sync beside it. Appends are buffered until
-// Flush or Sync, or until the buffer is full. Reads see them at once.
+// One goroutine appends. Any number may read or sync beside it.
 //
 // A record's position is the sum of the sizes of the records before it. Segment
 // headers and unused space do not count, so logs with the same records agree on
@@ -39,7 +38,7 @@
 // A slot is a record's position in eight bytes and its offset in the file in
 // four. Slots are in order, and their count takes four bytes.
 //
-// Cached pages reach the disk in any order, so nothing past a sync can be
+// Mapped pages reach the disk in any order, so nothing past a sync can be
 // trusted after a crash. The log therefore never scans for its end: the caller
 // stores the Extents that it synced, and Open cuts everything else.
 //

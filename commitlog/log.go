@@ -129,31 +129,33 @@ func (l *Log) start() uint64 {
 
 // Append adds a record and returns its position. A failure adds nothing.
 func (l *Log) Append(payload []byte) (position uint64, err error) {
-	return l.AppendWith(len(payload), func(to []byte) (int, error) { return copy(to, payload), nil })
+	return l.AppendWith(len(payload), func(to []byte) { copy(to, payload) })
 }
 
-// AppendWith is Append for a payload that marshal writes in place. It must fill all that it is given.
-func (l *Log) AppendWith(payloadBytes int, marshal func(to []byte) (int, error)) (position uint64, err error) {
+// AppendWith is Append for a payload that fill writes straight into the mapping.
+func (l *Log) AppendWith(payloadBytes int, fill func(to []byte)) (position uint64, err error) {
 	if payloadBytes > maxPayloadBytes {
 		return 0, fmt.Errorf("a record of %d bytes is over the limit of %d", payloadBytes, maxPayloadBytes)
 	}
-	size := RecordBytes(payloadBytes)
+	size := int64(RecordBytes(payloadBytes))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s, err := l.segmentWithRoom(int64(size))
+	s, err := l.segmentWithRoom(size)
 	if err != nil {
-		return 0, err
-	}
-	record, err := s.bufferRoom(l.disk.reserve, size)
-	if err != nil {
-		return 0, err
-	}
-	if _, err := marshal(record[recordHeaderBytes:]); err != nil {
 		return 0, err
 	}
 	position = s.end()
-	writeHeader(record, position)
-	s.buffer, s.used = s.buffer[:len(s.buffer)+size], s.used+int64(size)
+	err = s.touch(func() {
+		record := s.mapping[s.used : s.used+size]
+		fill(record[recordHeaderBytes:])
+		writeHeader(record, position)
+		s.checksum = disk.Checksum(s.checksum, record)
+	})
+	if err != nil {
+		return 0, err
+	}
+	s.used += size
+	l.note(s, size)
 	l.end.Store(s.end())
 	return position, nil
 }
@@ -178,9 +180,6 @@ func (l *Log) segmentWithRoom(size int64) (*segment, error) {
 				return nil, ErrClosed
 			}
 			return last, last.resize(l.disk, l.fileBytes(segmentHeaderBytes+size))
-		}
-		if err := last.retire(l.disk.reserve); err != nil {
-			return nil, err
 		}
 	}
 	s, err := createSegment(l.disk, l.dir, l.End(), l.fileBytes(segmentHeaderBytes+size))
@@ -286,34 +285,19 @@ func (l *Log) Extents() []Extent {
 	return extents
 }
 
-// Written is Extents without the newest records, which are still in the write buffer. So it
-// describes the files.
-func (l *Log) Written() []Extent {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	extents := make([]Extent, len(l.segments))
-	for i, s := range l.segments {
-		extents[i] = s.writtenExtent()
-	}
-	return extents
-}
-
 // Sync makes durable every record appended before the call. Appends and reads
 // go on meanwhile. After one failure it always fails.
 func (l *Log) Sync() error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
-	l.mu.Lock()
-	if l.syncErr == nil {
-		l.syncErr = l.flush()
-	}
+	l.mu.RLock()
 	closed, unsynced := l.closed, make(map[*segment]int64)
 	for _, s := range l.segments {
 		if s.synced < s.used {
 			unsynced[s] = s.used
 		}
 	}
-	l.mu.Unlock()
+	l.mu.RUnlock()
 	if closed {
 		return ErrClosed
 	}
@@ -344,9 +328,6 @@ func (l *Log) truncate(position uint64) error {
 	if err := l.checkBounds(position, l.End()+1); err != nil || len(l.segments) == 0 {
 		return err
 	}
-	if err := l.flush(); err != nil {
-		return err
-	}
 	keep := l.indexOf(position) + 1
 	last := l.segments[keep-1]
 	if last.pack != nil {
@@ -375,7 +356,7 @@ func removeSegments(segments []*segment) (err error) {
 	return err
 }
 
-// Close unmaps the log, and neither writes nor syncs it.
+// Close unmaps the log, and does not sync it.
 func (l *Log) Close() (err error) {
 	defer l.lockAll()()
 	for _, s := range l.segments {

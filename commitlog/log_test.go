@@ -88,7 +88,7 @@ func TestAgainstAList(t *testing.T) {
 		if len(files) != len(l.Extents()) {
 			t.Fatalf("%d files hold %d segments", len(files), len(l.Extents()))
 		}
-		for _, extent := range l.Written() {
+		for _, extent := range l.Extents() {
 			content, err := os.ReadFile(filepath.Join(config.Dir, extent.Name))
 			must(t, err)
 			if disk.Checksum(0, content[:extent.Length]) != extent.Checksum || len(bytes.Trim(content[extent.Length:], "\x00")) > 0 {
@@ -96,33 +96,6 @@ func TestAgainstAList(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestExtentsCountTheWriteBufferAndWrittenDoesNot(t *testing.T) {
-	l := open(t, Config{Dir: t.TempDir(), SegmentBytes: 1 << 20})
-	payloads := map[uint64]string{}
-	wantInFiles := func(extents []Extent) {
-		t.Helper()
-		for _, extent := range extents {
-			must(t, disk.CheckPrefix(filepath.Join(l.dir, extent.Name), extent.Length, extent.Checksum))
-		}
-		for position, want := range payloads {
-			if got, err := l.Read(position, nil); err != nil || string(got) != want {
-				t.Fatalf("position %d holds %d bytes, and not its %d: %v", position, len(got), len(want), err)
-			}
-		}
-	}
-	for i, size := range []int{0, 100, writeBufferBytes / 2, writeBufferBytes / 2, 2 * writeBufferBytes, 1, 2 * writeBufferBytes, 1} {
-		payload := string(bytes.Repeat([]byte{byte(1 + i)}, size))
-		payloads[appendTo(t, l, payload)] = payload
-		wantInFiles(l.Written())
-	}
-	extents := l.Extents()
-	if end := extents[len(extents)-1].End; end != l.End() {
-		t.Fatalf("the extents end at %d, and the log at %d", end, l.End())
-	}
-	must(t, l.Sync())
-	wantInFiles(extents)
 }
 
 func TestReadOutOfBounds(t *testing.T) {
@@ -154,7 +127,6 @@ func TestReadOutOfBounds(t *testing.T) {
 func TestNoDamagedRecordIsServed(t *testing.T) {
 	l := open(t, Config{Dir: t.TempDir(), SegmentBytes: 1 << 20})
 	first, second := appendTo(t, l, "the same"), appendTo(t, l, "size too")
-	must(t, l.Sync())
 	s := l.segments[0]
 	record := s.mapping[s.offsetOf(first):s.offsetOf(second)]
 	for bit := range 8 * len(record) {
@@ -171,10 +143,8 @@ func TestNoDamagedRecordIsServed(t *testing.T) {
 	must(t, os.Truncate(s.path, 0))
 	_, err = l.Read(first, nil)
 	wantError(t, err, ErrCorrupt)
-	appendTo(t, l, "buffered")
-	_, err = l.Append(make([]byte, writeBufferBytes))
+	_, err = l.Append([]byte("more"))
 	wantError(t, err, ErrCorrupt)
-	wantError(t, l.Sync(), ErrCorrupt)
 }
 
 func TestOpenRefusesWhatWasSyncedAndIsWrong(t *testing.T) {

@@ -25,8 +25,7 @@ const (
 type Disk interface {
 	// Allocate grows a file to size with real blocks.
 	Allocate(file *os.File, size int64) error
-	// Sync makes a file durable. The mapping is as old as the writes, so flushing it reports
-	// any of them that has failed.
+	// Sync makes a file durable, with what was stored through its mapping.
 	Sync(path string, mapping []byte) error
 }
 
@@ -50,18 +49,15 @@ type device struct {
 	reserve *disk.Reserve
 }
 
-// Only the newest segment holds a file descriptor beside its mapping, so a large log needs
+// A segment holds no file descriptor, only its mapping, so a large log needs
 // no raised limit.
 type segment struct {
 	path    string
 	base    uint64
 	mapping mmap.MMap
-	// These three count the header too. The checksum leaves out the buffer.
+	// These three count the header too.
 	used, synced int64
 	checksum     uint32
-	// buffer has the last of the used bytes, which the file lacks yet.
-	buffer []byte
-	file   *os.File
 	// pack is set once the segment has been rewritten, and then it never changes.
 	pack *pack
 	// touched is set while some of its pages may be mapped in.
@@ -88,16 +84,7 @@ func (s *segment) end() uint64 {
 }
 
 func (s *segment) extent() Extent {
-	extent := s.writtenExtent()
-	extent.Length, extent.Checksum, extent.End = s.used, disk.Checksum(s.checksum, s.buffer), s.end()
-	return extent
-}
-
-func (s *segment) writtenExtent() Extent {
-	return Extent{
-		Name: filepath.Base(s.path), Length: s.written(), Checksum: s.checksum,
-		Start: s.base, End: s.end() - uint64(len(s.buffer)), Packed: s.pack != nil,
-	}
+	return Extent{Name: filepath.Base(s.path), Length: s.used, Checksum: s.checksum, Start: s.base, End: s.end(), Packed: s.pack != nil}
 }
 
 // read returns the record at a position, or if it seeks, the first one from
@@ -116,16 +103,12 @@ func (s *segment) read(position uint64, seek bool, buffer []byte) (found uint64,
 	return found, payload, err
 }
 
-// locate returns the first record from a position, and maybe more. The caller is inside touch.
+// locate returns the first record from a position, and all that follows it. The caller is inside touch.
 func (s *segment) locate(position uint64) (found uint64, data []byte) {
 	if s.pack != nil {
 		return s.seekPacked(position)
 	}
-	offset, written := s.offsetOf(position), s.written()
-	if offset >= written {
-		return position, s.buffer[offset-written:]
-	}
-	return position, s.mapping[offset:written]
+	return position, s.mapping[s.offsetOf(position):s.used]
 }
 
 func (s *segment) offsetOf(position uint64) int64 {
@@ -231,7 +214,7 @@ func (s *segment) unmap() error {
 	if s.mapping == nil {
 		return nil
 	}
-	return errors.Join(s.closeFile(), s.mapping.Unmap())
+	return s.mapping.Unmap()
 }
 
 // touch runs an access to the mapping. A bad sector, or a file cut short from

@@ -18,11 +18,6 @@ func (l *Log) Skip(positions uint64) error {
 		return err
 	}
 	defer l.lockAll()()
-	if last := len(l.segments) - 1; last >= 0 {
-		if err := l.segments[last].retire(l.disk.reserve); err != nil {
-			return errors.Join(err, gap.unmap())
-		}
-	}
 	// An empty segment would start where the gap does.
 	if last := len(l.segments) - 1; last >= 0 && l.segments[last].base == start {
 		err = l.segments[last].unmap()

@@ -56,10 +56,6 @@ func (f *FSM) applyEntry(entry proposal.Entry) error {
 		}
 	}
 	s.Dedup.Trim()
-	// The scrub and a peer's repair read the files, and not the log's buffer.
-	if err := s.Log().Flush(); err != nil {
-		return err
-	}
 	if verify {
 		if err := f.startHash(entry.Index); err != nil {
 			return err

@@ -42,7 +42,7 @@ func (f *FSM) OpenFile(manifest []byte, name string, offset int64) (io.ReadClose
 
 // Segments lists the commit log's files as they are now, with what no checkpoint holds yet.
 func (f *FSM) Segments() (files []snapshot.File) {
-	for _, extent := range f.state.Log().Written() {
+	for _, extent := range f.state.Log().Extents() {
 		files = append(files, snapshot.SegmentFile(extent))
 	}
 	return files

@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/compact"
 	"github.com/ferrymq/ferry/fsm/queue"
@@ -38,8 +40,9 @@ func (w *messageWriter) publish(stored *statepb.Record, entry queue.Entry) (posi
 func (w *messageWriter) appendRecord(stored *statepb.Record) (position uint64, length uint32, err error) {
 	stored.StoredMs, stored.Clock = w.state.Root.StampMs, w.state.Root.Clock
 	size := stored.SizeVT()
-	position, err = w.state.Log().AppendWith(size, stored.MarshalToSizedBufferVT)
-	return position, uint32(commitlog.RecordBytes(size)), err
+	var unencodable error
+	position, err = w.state.Log().AppendWith(size, func(to []byte) { _, unencodable = stored.MarshalToSizedBufferVT(to) })
+	return position, uint32(commitlog.RecordBytes(size)), cmp.Or(err, unencodable)
 }
 
 // makeVisible adds a record that is in the commit log to its topic's index.
