@@ -193,6 +193,7 @@ func (h *catalogHandler) deleteGroup(name string) error {
 func (h *catalogHandler) addGroup(name string, config *apipb.GroupConfig) *statepb.Group {
 	s := h.state
 	group := &statepb.Group{Id: s.NewID(), Name: name, Config: state.DefaultGroupConfig(s.Root.FeatureLevel), CreatedMs: s.Root.StampMs}
+	group.AlwaysFifo = config.GetFifo() && s.Root.FeatureLevel >= 3
 	s.Catalog.AddGroup(group)
 	h.configureGroup(group, config)
 	return group
@@ -207,6 +208,7 @@ func (h *catalogHandler) configureGroup(group *statepb.Group, change *apipb.Grou
 	if proto.Merge(config, change); config.GetBroadcast() {
 		config.StartLatest, config.BroadcastTimeoutMs = new(true), cmp.Or(config.BroadcastTimeoutMs, new(int64(defaultSilenceMillis)))
 	}
+	group.AlwaysFifo = group.AlwaysFifo && config.GetFifo()
 	s.Catalog.SetGroupConfig(group, config)
 	switch {
 	case config.GetBroadcast() && !old.GetBroadcast():

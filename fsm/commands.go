@@ -252,11 +252,11 @@ func topicLevel(command *statepb.Command) uint32 {
 	return 1
 }
 
-// groupLevel: level 3 brought a group's list of topics, its hold limit and broadcast.
+// groupLevel: level 3 brought a group's list of topics, its hold limit, broadcast and runs.
 func groupLevel(command *statepb.Command) uint32 {
 	request := cmp.Or(command.GetCreateGroup(), command.GetUpdateGroup())
 	config := cmp.Or(request.GetConfig(), &apipb.GroupConfig{})
-	if len(request.GetTopics()) > 0 || config.GetMaxHoldMs() != 0 || config.Broadcast != nil || config.BroadcastTimeoutMs != nil {
+	if len(request.GetTopics()) > 0 || config.GetMaxHoldMs() != 0 || config.Broadcast != nil || config.BroadcastTimeoutMs != nil || config.OrderBatch != nil {
 		return 3
 	}
 	return 1

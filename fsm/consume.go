@@ -63,7 +63,7 @@ func (h *consumeHandler) lease(command *statepb.Lease, result *statepb.Result) e
 		MaxMessages: int(command.MaxMessages), MaxBytes: leaseBytes,
 		Filter: command.Filter, MatchesSQL: sqlMatcher(&s.View), Spent: h.filterWork,
 		MaxAttempts: config.GetMaxAttempts(), Holder: command.Holder, Push: command.Push, Whole: invisible == holdMillis(config),
-		Clock: s.Root.Clock, Until: s.Root.Clock + invisible,
+		Clock: s.Root.Clock, Until: s.Root.Clock + invisible, RunLength: s.RunLength(cursor, command), GoesOn: command.FifoPush,
 	})
 	if cursor.Lite() {
 		err = h.lite.fill(batch, cursor, command)

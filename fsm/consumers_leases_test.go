@@ -23,9 +23,10 @@ func (s *consumers) receive() { s.receiveFrom(pick(s, pairs...), pick(s, 1, 1, 2
 func (s *consumers) receiveFrom(pair [2]string, count int) {
 	a := pollModel{
 		topic: pair[0], group: pair[1], client: pick(s, clientNames...), count: count,
-		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, filterName: s.filterOf(pair[1]),
+		invisible: pick[int64](s, 100, 500, 3000), push: s.intN(3) == 0, filterName: s.filterOf(pair[1]), runLength: pick(s, 0, 1, 2, 3, 8, 8),
 	}
 	lease := &statepb.Lease{Topic: a.topic, Group: a.group, Holder: a.client, MaxMessages: uint32(a.count), InvisibleMs: a.invisible, Push: a.push, Filter: filters[a.filterName]}
+	lease.RunLength = uint32(a.runLength)
 	poll := &pastPoll{pollModel: a, command: &statepb.Command{Kind: &statepb.Command_Lease{Lease: lease}}}
 	s.polls = latest(append(s.polls, poll), 8)
 	s.lease(poll)
@@ -52,6 +53,9 @@ func (s *consumers) lease(poll *pastPoll) {
 		t.receipt = &receipt{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
 		poll.receipts = append(poll.receipts, t.receipt)
 		s.count("redelivered", t.attempt > 1)
+		s.count("run in a message group", t.ahead() != nil && !r.lite())
+		s.count("run in a lite topic", t.ahead() != nil && r.lite())
+		s.count("run behind a retry", t.attempt > 1 && len(t.rest()) > 0)
 		s.count("overtaken", i > 0 && t.GetPriority() < given[i-1].GetPriority() && t.offset < given[i-1].offset)
 	}
 	s.receipts = latest(append(s.receipts, poll.receipts...), 16)
@@ -82,9 +86,14 @@ func (s *consumers) repeatPoll() {
 	s.propose(barrier())
 	poll := pick(s, s.polls...)
 	var got, want []uint64
+	broken := make(map[string]bool)
 	for _, t := range poll.receipts {
-		if s.current(t) && t.deliveryState().until > s.world.clock && !t.deliveryState().givenBack() {
+		switch d := t.deliveryState(); {
+		case broken[d.order()]:
+		case s.current(t) && d.until > s.world.clock && !d.givenBack():
 			want = append(want, t.claim.Token)
+		case d.order() != "" && d.phase != ended && s.world.level3 && poll.pollModel.runLength > 1:
+			broken[d.order()] = true
 		}
 	}
 	peek, err := s.Plan().Peek(poll.command, s.now)
@@ -115,6 +124,7 @@ func (s *consumers) ack() {
 	for i, verdict := range s.propose(&statepb.Command{Kind: &statepb.Command_Ack{Ack: &statepb.Ack{Claims: claims}}}).Acks {
 		r, t, err := receipts[i].reader, receipts[i].deliveryState(), fault.Decode(verdict)
 		if s.current(receipts[i]) {
+			s.count("acked out of order", t.ahead() != nil)
 			s.world.end(r, t, isAcked)
 		}
 		if again := s.world.existing(r.topicModel.name, r.groupModel.name); again != nil && again.topicModel == r.topicModel && again.groupModel == r.groupModel {
@@ -141,6 +151,12 @@ func (s *consumers) change() {
 		return
 	}
 	t := chosen.deliveryState()
+	if t.push || change.Suspend {
+		s.count("failed in mid-run", t.ahead() != nil && len(t.rest()) > 0)
+		chosen.reader.returnRest(t)
+	}
+	s.count("run extended", len(t.rest()) > 0)
+	t.cutShort = !t.push && (t.ahead() != nil || len(t.rest()) > 0) && s.world.clock+change.InvisibleMs < t.until
 	if t.held, t.suspended, t.until, t.leftFor = false, change.Suspend, s.world.clock, nil; !change.Suspend {
 		t.strikes = 0
 	}
@@ -191,18 +207,32 @@ func (s *consumers) leave() {
 		Farewell: farewell, Consumers: []*statepb.Leave_Consumer{{GroupId: s.groupID(g.name), ClientId: client}},
 	}}})
 	var held []*deliveryState
+	readerOf, returned := make(map[*deliveryState]*reader), 0
 	for _, r := range s.readersOf(g) {
+		for _, t := range r.deliveries {
+			readerOf[t] = r
+		}
 		held = append(held, slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return t.phase != out || !t.held || t.holder != client })...)
 	}
 	released := len(held)
 	for _, t := range held {
+		if t.phase != out { // It followed another.
+			s.count("run released", true)
+			continue
+		}
+		for _, follower := range t.rest() {
+			if !follower.held {
+				returned++
+			}
+		}
+		readerOf[t].returnRest(t)
 		blamed := released == 1 && (!farewell || t.strikes >= 2)
 		s.world.abandon(t, blamed)
 		s.count("released blamed", s.world.level3 && blamed)
 		s.count("released unblamed", s.world.level3 && !blamed)
 	}
 	known := len(g.member(client).holds)+len(g.member(client).tombstones) > 0
-	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released, released > 0, released > 0 || known})
+	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released + returned, released > 0, released > 0 || known})
 	if farewell {
 		delete(g.members, client)
 	}

@@ -25,7 +25,7 @@ func (s *consumers) deadLetters() {
 	for _, source := range command.GetSources() {
 		r := s.world.existing(s.state.Catalog.TopicsByID[source.TopicId].Name, s.state.Catalog.GroupsByID[source.GroupId].Name)
 		for _, t := range s.world.runOut(r, true) {
-			if s.world.settleUnanswered(t); r.onLastAttempt(t) {
+			if s.world.settleUnanswered(r, t); r.onLastAttempt(t) {
 				s.world.bury(r, t)
 				s.count("dead-lettered", true)
 			}
@@ -46,6 +46,8 @@ func (s *consumers) reject() {
 	s.propose(&statepb.Command{Kind: &statepb.Command_Reject{Reject: chosen.claim}})
 	s.count("reject ignored", !s.current(chosen))
 	if s.current(chosen) {
+		s.count("rejected in mid-run", chosen.deliveryState().ahead() != nil && len(chosen.deliveryState().rest()) > 0)
+		chosen.reader.returnRest(chosen.deliveryState())
 		s.world.bury(chosen.reader, chosen.deliveryState())
 		s.count("rejected", true)
 	}

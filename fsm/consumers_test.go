@@ -66,6 +66,8 @@ func TestLongConsumersAgainstAModel(t *testing.T) {
 		"taken over", "name refused", "bound after polling", "unbound", "lite client lapsed", "several heads",
 		"offset back", "offset on", "tail back", "tail on", "time back", "time on", "lite topic deleted", "lite topic idle", "expired",
 		"left for another filter", "filter forgotten", "crowded", "released unblamed", "released blamed", "expired behind a kept message", "topic forgotten",
+		"run in a message group", "run in a lite topic", "run behind a retry", "acked out of order", "failed in mid-run", "rejected in mid-run",
+		"run extended", "run released",
 		"woken", "woken in a lite group", "slept through a change", "slept until a lease ran out", "found a half message",
 	)
 	// Look-ups must have found a message in each state that a group without broadcast has.
@@ -300,6 +302,12 @@ func (s *consumers) send() {
 			message.LiteTopic = pick(s, liteNames...)
 		}
 		messages = append(messages, message)
+		for len(messages) < 5 && message.MessageGroup+message.LiteTopic != "" && s.intN(3) == 0 { // So that runs are long.
+			s.sends++
+			message = message.CloneVT()
+			message.Id = fmt.Sprint("m", s.sends)
+			messages = append(messages, message)
+		}
 	}
 	result := s.propose(produce(topic, messages...))
 	for i, stored := range result.Stored {

@@ -105,7 +105,24 @@ func (h *liteHandler) fill(batch *queue.Batch, cursor *queue.Cursor, poll *state
 		if head.Progress != head.LiteOffset {
 			s.LiteTopics.SetProgress(cursor.Group, head.Topic.Name, head.LiteOffset)
 		}
-		batch.Offer(head.Offset, head.Entry)
+		if err := h.extend(batch.Offer(head.Offset, head.Entry), cursor, head); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// extend offers a run the messages that follow a lite topic's head.
+func (h *liteHandler) extend(run *queue.Run, cursor *queue.Cursor, head state.LiteHead) error {
+	for at := head.LiteOffset + 1; at < head.Topic.Next && run.Open(); at++ {
+		switch offset, entry, held, err := h.state.LiteMessage(head.Topic, at); {
+		case err != nil:
+			return err
+		case held && !cursor.Finished(offset) && entry.IsFor(cursor.Group):
+			run.Offer(offset, entry)
+		default:
+			run.Pass()
+		}
 	}
 	return nil
 }

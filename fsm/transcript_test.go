@@ -55,7 +55,8 @@ func TestTranscripts(t *testing.T) {
 
 type script struct {
 	*rig
-	// claims holds each delivery under "id#attempt", and under "client/id#attempt".
+	// claims holds each delivery under "id#attempt", and under "client/id#attempt". The one that it
+	// replaces is under "old/id#attempt".
 	claims map[string]*statepb.Claim
 	// handles holds each timer and transaction under its id.
 	handles map[string]*statepb.TimerName
@@ -193,10 +194,11 @@ func adminCommand(a args) *statepb.Command {
 	group := &apipb.GroupRequest{Name: name.Name, Topics: a.list("topics"), Config: &apipb.GroupConfig{
 		MaxAttempts: ifGiven(a, "max-attempts", func() uint32 { return a.number("max-attempts", 0) }),
 		MaxHoldMs:   ifGiven(a, "max-hold", func() int64 { return a.millis("max-hold") }),
+		OrderBatch:  ifGiven(a, "order-batch", func() uint32 { return a.number("order-batch", 0) }),
 		LiteQuota:   ifGiven(a, "lite-quota", func() uint32 { return a.number("lite-quota", 0) }),
 		StartLatest: ifGiven(a, "start", func() bool { return a.text("start") == "latest" }),
 		LiteParent:  ifGiven(a, "lite-parent", func() string { return a.text("lite-parent") }),
-		Fifo:        ifGiven(a, "fifo", func() bool { return true }),
+		Fifo:        ifGiven(a, "fifo", func() bool { return a.text("fifo") != "false" }),
 		Exclusive:   ifGiven(a, "exclusive", func() bool { return true }),
 		Broadcast:   ifGiven(a, "broadcast", func() bool { return a.text("broadcast") != "false" }),
 
@@ -304,11 +306,13 @@ func (s *script) receive(a args) (lines []string, err error) {
 	result, err := s.propose(a, &statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
 		Topic: a.text("topic"), Group: a.text("group"), MaxMessages: a.number("count", 32),
 		InvisibleMs: a.millis("lease"), Filter: selection, Push: a.HasArg("push"), Holder: a.text("client"), User: a.text("user"),
-		Lite: ifGiven(a, "lite", func() bool { return a.text("lite") != "false" }),
+		Lite:      ifGiven(a, "lite", func() bool { return a.text("lite") != "false" }),
+		RunLength: a.number("run", 0), FifoPush: a.HasArg("fifo-push"),
 	}}})
 	names := []string{}
 	for _, leased := range result.GetLeased() {
 		name := fmt.Sprintf("%s#%d", s.idAt(result.TopicId, leased), leased.Attempt)
+		s.claims["old/"+name] = s.claims[name]
 		s.claims[name] = claimOf(result, leased)
 		s.claims[a.text("client")+"/"+name] = s.claims[name]
 		if a.HasArg("with-due") {

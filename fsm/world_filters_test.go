@@ -91,7 +91,8 @@ func (w *world) abandon(t *deliveryState, blamed bool) {
 	}
 }
 
-func (w *world) settleUnanswered(t *deliveryState) {
+func (w *world) settleUnanswered(r *reader, t *deliveryState) {
+	r.returnRest(t)
 	switch {
 	case !w.level3 || t.phase != out || !t.held:
 	case t.renewed:
@@ -114,7 +115,7 @@ func (w *world) next(r *reader, filterName string) *deliveryState {
 
 // poll is crowded if it stops at a message that its consumer has no room for.
 func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
-	r := w.reader(a.topic, a.group)
+	r, asked := w.reader(a.topic, a.group), a.count
 	next := func() *deliveryState { return w.next(r, a.filterName) }
 	if r.lite() {
 		for _, t := range r.deliveries {
@@ -125,16 +126,21 @@ func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 		}
 		next = func() *deliveryState { return w.oldestFreeHead(r, a.client, a.filterName) }
 	}
+	// open has the runs that have taken all that waited of their keys.
+	open := make(map[string]*runModel)
 	for t := next(); t != nil && len(given) < a.count; t = next() {
-		w.settleUnanswered(t)
+		w.settleUnanswered(r, t)
 		mine, others := w.wantedBy(r, t, a.filterName)
 		switch {
 		case !r.mayHave(t) || !mine && others == nil:
 			w.end(r, t, isFiltered)
 		case mine && a.push && !w.hasRoom(r.groupModel, a.client, t.strikes):
 			return given, true
+		case mine && t.phase == fresh && open[t.order()].hasRoom(a):
+			given = append(given, w.grant(a, t, open[t.order()]))
 		case t.phase == fresh && !r.lite() && r.underWay(t) != nil:
 			t.phase = lined
+			delete(open, t.order())
 		case !mine:
 			if t.leftFor = others; t.phase == fresh {
 				t.phase, t.until = out, w.clock
@@ -144,15 +150,22 @@ func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 			if !t.suspended {
 				attempt++
 			}
-			if w.level3 && !a.push && attempt > 1 && attempt >= r.groupModel.maxAttempts {
+			inRuns := w.level3 && min(a.runLength, asked) > 1 && t.order() != ""
+			if w.level3 && !a.push && attempt > 1 && attempt >= r.groupModel.maxAttempts || inRuns && t.outOfOrder {
 				if a.count = 1; len(given) > 0 {
 					return given, false
 				}
 			}
-			t.attempt = attempt
-			t.phase, t.until, t.holder, t.granted, t.leftFor = out, w.clock+a.invisible, a.client, w.clock, nil
-			t.push, t.held, t.renewed, t.suspended = a.push, a.push, false, false
-			given = append(given, t)
+			run := &runModel{}
+			if given = append(given, w.grant(a, t, run)); !inRuns {
+				continue
+			}
+			switch w.extend(r, a, run, &given) {
+			case stoppedByLoad:
+				return given, true
+			case tookAll:
+				open[t.order()] = run
+			}
 		}
 	}
 	return given, false

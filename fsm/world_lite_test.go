@@ -139,6 +139,7 @@ func (w *world) seek(r *reader, th *liteTopicModel, start *apipb.LiteStart) (mov
 		case p.liteOffset < to && p.liteOffset >= from && t.phase != ended:
 			w.end(r, t, isSkipped)
 		case to < from && p.liteOffset >= to && p.liteOffset <= from && r.mayHave(t) && !p.gone:
+			r.returnRest(t)
 			*t = deliveryState{messageCopy: p}
 		}
 	}

@@ -121,6 +121,9 @@ type deliveryState struct {
 	granted int64
 	// passed is set on one that ended because its group was a lite one.
 	passed bool
+	// run is shared by the messages of one key that one poll took.
+	run      *runModel
+	cutShort bool
 }
 
 func (r *reader) mayHave(t *deliveryState) bool { return t.only == nil || t.only == r.groupModel }
@@ -138,6 +141,7 @@ type pollModel struct {
 	invisible            int64
 	push                 bool
 	filterName           string
+	runLength            int
 }
 
 func (w *world) topicModel(name string) *topicModel {
@@ -218,6 +222,7 @@ func (r *reader) underWay(t *deliveryState) *deliveryState {
 }
 
 func (w *world) end(r *reader, t *deliveryState, how apipb.GroupState) {
+	w.leaveRun(r, t, how)
 	t.phase, t.ending, t.leftFor = ended, how, nil
 	for _, next := range r.deliveries {
 		if next.phase == lined && next.order() == t.order() && r.underWay(next) == nil {
@@ -229,7 +234,7 @@ func (w *world) end(r *reader, t *deliveryState, how apipb.GroupState) {
 // runOut lists the leases that have ended, earliest first.
 func (w *world) runOut(r *reader, lastAttempt bool) (found []*deliveryState) {
 	for _, t := range r.deliveries {
-		if t.phase == out && t.until <= w.clock && t.leftFor == nil && r.onLastAttempt(t) == lastAttempt {
+		if t.phase == out && t.until <= w.clock && t.leftFor == nil && t.ahead() == nil && r.onLastAttempt(t) == lastAttempt {
 			found = append(found, t)
 		}
 	}
@@ -245,7 +250,7 @@ func (r *reader) freeAt(t *deliveryState, filterName string) int64 {
 	case t.leftFor != nil:
 	case t.phase == fresh && r.mayHave(t) && (r.lite() || r.underWay(t) == nil):
 		return 0
-	case t.phase == out && !r.onLastAttempt(t):
+	case t.phase == out && !r.onLastAttempt(t) && t.ahead() == nil:
 		return t.until
 	}
 	return never
@@ -340,6 +345,8 @@ func (w *world) status(r *reader, t *deliveryState) *apipb.Fate {
 		if f.State, f.NextVisibleMs = isBackingOff, new(w.stamp+t.until-w.clock); !t.givenBack() {
 			f.State, f.Holder = isInFlight, t.holder
 		}
+	case t.ahead() != nil:
+		f.State, f.BlockedBy = isBlocked, t.ahead().Id
 	case r.lite() && len(r.groupModel.subscribers(t.LiteTopic)) == 0:
 		f.State = isUnsubscribed
 	case r.lite() && r.head(t.liteTopicModel) != t:

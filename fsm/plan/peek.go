@@ -17,6 +17,8 @@ type Peek struct {
 	Where state.Change
 	// Ready counts the messages that a lease command would look at.
 	Ready uint64
+	// Behind is the most that may follow those in runs.
+	Behind uint64
 	// Needed is true if the command does something even with nothing ready: it returns the
 	// leases that its request already has, or records its filter.
 	Needed bool
@@ -58,6 +60,7 @@ func (p *Planner) Peek(command *statepb.Command, now int64) (Peek, error) {
 				next = box.FreeAt()
 			}
 		}
+		peek.Behind = min(peek.Ready*uint64(s.RunLength(cursor, poll)-1), cursor.Backlog())
 		if next != queue.Never {
 			peek.WaitMillis = next - clock
 		}

@@ -13,7 +13,7 @@ import (
 // Cursor is one group's progress in one topic. Each offset that a poll has looked at is in
 // exactly one place: the ack set, a lease, or the FIFO line of its message group. Only a pulled
 // message may have both a lease and a place in a line. A lite group has no lines, because its
-// caller offers only each lite topic's first unfinished message.
+// caller offers each lite topic's messages in order.
 type Cursor struct {
 	// Group is the id of a group, or of one client of a broadcast group.
 	Group, Topic uint64
@@ -139,14 +139,19 @@ type Delay struct {
 	Backoff     []int64
 }
 
-// Postpone moves the end of a lease.
+// Postpone moves the end of a lease. A failure or a suspension returns the rest of the message's run.
+// A simple consumer may be extending the lease, so it keeps the rest until that runs out.
 func (c *Cursor) Postpone(offset, token uint64, delay Delay) error {
 	lease, err := c.claim(offset, token)
 	if err != nil {
 		return err
 	}
+	if lease.Push || delay.Suspend {
+		c.returnRest(offset, lease)
+	}
 	c.amend(offset, lease, func() {
 		lease.Held, lease.Suspended = false, delay.Suspend
+		lease.CutShort = !lease.Push && inRun(lease) && delay.Clock+delay.Millis < lease.UntilClock
 		if !delay.Suspend { // Its consumer has lived through it.
 			lease.Strikes = 0
 		}
@@ -182,12 +187,24 @@ func (c *Cursor) claim(offset, token uint64) (*statepb.LeaseState, error) {
 func (c *Cursor) finish(offset uint64, lease *statepb.LeaseState, clock int64) {
 	c.release(offset, lease)
 	c.finished.add(offset)
-	if lease.InLine {
+	switch {
+	case inRun(lease):
+		c.leaveRun(offset, lease, clock)
+		return
+	case lease.InLine:
 		c.lines.remove(lease.OrderHash, offset)
-	} else {
+	default:
 		c.admitNext(lease.OrderHash, offset, clock)
 	}
 	c.changed(lease.OrderHash)
+}
+
+// discard is finish without an answer. The consumer keeps the rest of the run, unless it has given up.
+func (c *Cursor) discard(offset uint64, lease *statepb.LeaseState, clock int64) {
+	if lease.CutShort || !isFollower(lease) && lease.UntilClock <= clock {
+		c.returnRest(offset, lease)
+	}
+	c.finish(offset, lease, clock)
 }
 
 // Drop finishes a message wherever it waits, and returns how often it had been
@@ -197,7 +214,7 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 		return 0
 	}
 	if lease := c.leaseAt(offset); lease != nil {
-		c.finish(offset, lease, clock)
+		c.discard(offset, lease, clock)
 		return lease.Attempt
 	}
 	if order := c.lineOf(offset, entry); order != 0 {

@@ -33,7 +33,7 @@
 //	s group topic                        where a group that skips old messages starts
 //	b group topic                        a broadcast group reads the topic
 //	q group topic l offset               statepb.LeaseState
-//	q group topic r|x|p until offset     leases by their end; x for last attempts, p for parked ones
+//	q group topic r|x|g|p until offset   leases by their end; x for last attempts, g for followers, p for parked ones
 //	q group topic h offset               the push consumer that holds a lease
 //	q group topic n offset               the queue offset and the holder of a pulled lease
 //	q group topic b order                the offset under way in a message group

@@ -95,7 +95,7 @@ func (c *Cursor) expire(first uint64, clock int64) (count uint64) {
 		if lease.Attempt > 0 {
 			c.outcomes.set(offset, outcomeExpired, lease.Attempt)
 		}
-		c.finish(offset, lease, clock)
+		c.discard(offset, lease, clock)
 	}
 	if unseen := c.finished.raise(first); unseen > 0 {
 		count += unseen

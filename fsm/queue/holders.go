@@ -95,6 +95,7 @@ func (q *Queues) Release(gone Departure, limit int, released func(c *Cursor, cou
 			if lease == nil {
 				return
 			}
+			count += c.returnRest(offset, lease)
 			c.abandon(offset, lease, held == 1 && (!gone.Unregistered || lease.Strikes >= aloneStrikes), gone.Clock)
 		}
 		if count > 0 {

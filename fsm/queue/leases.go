@@ -22,6 +22,8 @@ type class int
 const (
 	retry class = iota
 	lastAttempt
+	// follower does nothing: it is behind another message of its run.
+	follower
 	// parked has run out already, and waits for a poll with another filter.
 	parked
 	classes
@@ -31,6 +33,8 @@ func classOf(lease *statepb.LeaseState) class {
 	switch {
 	case lease.Parked:
 		return parked
+	case isFollower(lease):
+		return follower
 	case lease.LastAttempt:
 		return lastAttempt
 	}
@@ -72,13 +76,15 @@ type leases struct {
 
 func (l *leases) leaseKey(offset uint64) kv.Key { return l.prefix.Byte('l').Uint(offset) }
 
-func (l *leases) orderPrefix(kind class) kv.Key { return l.prefix.Byte("rxp"[kind]) }
+func (l *leases) orderPrefix(kind class) kv.Key { return l.prefix.Byte("rxgp"[kind]) }
 
 func (l *leases) orderKey(kind class, d deadline) kv.Key {
 	return l.orderPrefix(kind).Uint(uint64(d.until), d.offset)
 }
 
-func (l *leases) total() uint64 { return l.count[retry] + l.count[lastAttempt] + l.count[parked] }
+func (l *leases) total() uint64 {
+	return l.count[retry] + l.count[lastAttempt] + l.count[follower] + l.count[parked]
+}
 
 func isEndless(lease *statepb.LeaseState) bool {
 	return lease.UntilClock == Never && classOf(lease) == retry

@@ -5,8 +5,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// A FIFO message group has one message in flight at a time. The others wait in a line of their
-// own, which polls never scan, so a stuck message group costs nothing.
+// A FIFO message group has one message or one run in flight at a time. The others wait in a line of
+// their own, which polls read only when its turn is free, so a stuck message group costs nothing.
 
 // lines holds a cursor's FIFO state. An order is the hash of a message group.
 type lines struct {
@@ -30,6 +30,8 @@ func (l lines) current(order uint64) (offset uint64, busy bool) {
 func (l lines) setCurrent(order, offset uint64) {
 	l.kv.Set(l.currentKey(order), kv.Key(nil).Uint(offset))
 }
+
+func (l lines) add(order, offset uint64) { l.kv.Set(l.prefixOf(order).Uint(offset), nil) }
 
 func (l lines) remove(order, offset uint64) { l.kv.Delete(l.prefixOf(order).Uint(offset)) }
 
@@ -93,7 +95,8 @@ func (b *Batch) admit(order, offset uint64) bool {
 		b.busy[order] = true
 	}
 	if busy {
-		c.shared.kv.Set(c.lines.prefixOf(order).Uint(offset), nil)
+		c.lines.add(order, offset)
+		delete(b.runs, order)
 	} else {
 		c.lines.setCurrent(order, offset)
 	}

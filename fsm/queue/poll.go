@@ -43,6 +43,10 @@ type Poll struct {
 	// Whole says that a push consumer's leases already have their full length, and need no
 	// renewal.
 	Whole bool
+	// RunLength is the most messages of one key. GoesOn says that the consumer keeps the rest of a
+	// run when one of them is dead-lettered.
+	RunLength int
+	GoesOn    bool
 }
 
 // Batch is what one poll has got.
@@ -69,6 +73,10 @@ type Batch struct {
 	spare []statepb.Leased
 	// busy has the message groups known to have a message under way.
 	busy map[uint64]bool
+	// runs has, by message group, the runs that nothing waits behind.
+	runs map[uint64]*Run
+	// started is the run of the last message that was granted its turn, or nil.
+	started *Run
 	// queueOffset is nil for a poll. For a pull, it is the offset that the next delivery gets.
 	queueOffset *uint64
 }
@@ -110,7 +118,7 @@ func (b *Batch) offerRetriesAndPriorities() {
 	if top > 0 && len(due) == limit && c.shared.level >= 3 {
 		for i, d := range due {
 			if lease := c.leases.listed(d.offset); lease != nil {
-				c.resolveUnanswered(d.offset, lease, b.poll.Clock)
+				b.resolve(d.offset, lease)
 				b.park(d.offset, entries[i], lease, everyFilter)
 			}
 		}
@@ -156,13 +164,16 @@ func (b *Batch) Full() bool {
 	return false
 }
 
-// Offer offers a lite group's poll a message that is unfinished and not in flight.
-func (b *Batch) Offer(offset uint64, entry Entry) {
+// Offer offers a lite group's poll a message that is unfinished and not in flight. It returns the
+// run that the message starts, or nil.
+func (b *Batch) Offer(offset uint64, entry Entry) *Run {
+	b.started = nil
 	if lease := b.cursor.leaseAt(offset); lease != nil {
 		b.retry(offset, entry, lease)
 	} else {
 		b.look(offset, entry)
 	}
+	return b.started
 }
 
 // scan goes through the topic in order. It runs only once no higher priority has
@@ -225,9 +236,14 @@ func (b *Batch) look(offset uint64, entry Entry) (dealtWith bool) {
 		b.filterOut(offset, entry)
 	case mine && !b.fits(entry, 0):
 		return false
+	case mine && b.runs[entry.Order] != nil && b.runs[entry.Order].room > 0:
+		b.runs[entry.Order].add(offset, entry)
 	case !b.admit(order, offset):
 	case mine:
-		b.grant(offset, entry, &statepb.LeaseState{OrderHash: order, Attempt: 1})
+		lease := &statepb.LeaseState{OrderHash: order, Attempt: 1}
+		b.grant(offset, entry, lease)
+		b.started = b.startRun(offset, entry, lease)
+		b.awaitScan(b.started)
 	default:
 		b.park(offset, entry, &statepb.LeaseState{OrderHash: order, UntilClock: b.poll.Clock}, others)
 	}
@@ -241,13 +257,20 @@ func (b *Batch) fits(entry Entry, strikes uint32) bool {
 	return !b.closed
 }
 
+// resolve settles a lease that has run out.
+func (b *Batch) resolve(offset uint64, lease *statepb.LeaseState) {
+	if returned := b.cursor.resolveUnanswered(offset, lease, b.poll.Clock); returned > 0 {
+		b.looked, b.load = b.looked+returned, nil
+	}
+}
+
 // retry handles a message whose lease has run out.
 func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	c := b.cursor
 	if lease == nil {
 		return
 	}
-	c.resolveUnanswered(offset, lease, b.poll.Clock)
+	b.resolve(offset, lease)
 	mine, others := b.wantedBy(entry, c.shared.level < 3 || lease.Attempt > 0 || entry.Only != 0)
 	if !mine && others == 0 {
 		why, _ := c.outcomes.get(offset)
@@ -271,9 +294,13 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 		if !lease.Suspended {
 			next.Attempt++
 		}
-		if b.closed = b.goesAlone(next.Attempt); !b.closed || len(b.Leased) == 0 {
+		if b.closed = b.goesAlone(next.Attempt) || b.isStray(entry, next); !b.closed || len(b.Leased) == 0 {
 			c.release(offset, lease)
 			b.grant(offset, entry, next)
+			if b.started = b.startRun(offset, entry, next); b.started.Open() && !c.state.Lite {
+				b.started.takeLine()
+				b.awaitScan(b.started)
+			}
 		}
 	}
 }

@@ -105,7 +105,7 @@ func isSentBack(lease *statepb.LeaseState) bool {
 
 // freeAt is when an orderly pull may take over a lease.
 func freeAt(lease *statepb.LeaseState) int64 {
-	if lease.LastAttempt {
+	if lease.LastAttempt || isFollower(lease) {
 		return Never
 	}
 	return lease.UntilClock

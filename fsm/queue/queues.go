@@ -131,7 +131,8 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 		state: state, finished: finished, outcomes: outcomes{q.kv, prefix}, lines: lines{q.kv, prefix},
 	}
 	c.leases = leases{shared: q.shared, prefix: prefix, count: [classes]uint64{
-		retry: state.Leases - state.LastAttempts - state.Parked, lastAttempt: state.LastAttempts, parked: state.Parked,
+		retry:       state.Leases - state.LastAttempts - state.Followers - state.Parked,
+		lastAttempt: state.LastAttempts, follower: state.Followers, parked: state.Parked,
 	}}
 	state.Finished = nil
 	if len(state.Passed) > 0 {
@@ -338,7 +339,8 @@ func (q *Queues) Flush() {
 		c.leases.spill()
 		state := c.state
 		state.Floor, state.Held, state.Pulled = c.finished.floor, c.leases.heldCount(), c.leases.pulledCount()
-		state.Leases, state.LastAttempts, state.Parked = c.leases.total(), c.leases.count[lastAttempt], c.leases.count[parked]
+		state.Leases, state.LastAttempts = c.leases.total(), c.leases.count[lastAttempt]
+		state.Followers, state.Parked = c.leases.count[follower], c.leases.count[parked]
 		state.Finished, state.Passed, state.Selectors = q.encodeBitmap(c.finished.above), q.encodeBitmap(c.passed), c.filters.encode(q.shared)
 		q.kv.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
 		state.Finished, state.Passed, state.Selectors, c.dirty = nil, nil, nil, false

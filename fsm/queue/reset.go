@@ -15,7 +15,7 @@ func (c *Cursor) Reset(offset uint64) {
 // SetLite changes how the group reads the topic, and ends its leases. What it has finished
 // stays finished, except the messages that it passed over as a lite group.
 func (c *Cursor) SetLite(lite bool) {
-	for _, kind := range []byte("lrxphnbw") {
+	for _, kind := range []byte("lrxgphnbw") {
 		c.shared.kv.DeletePrefix(c.prefix.Byte(kind))
 	}
 	// A lite group records an outcome for each message that it filters out, so the last filter's
@@ -45,6 +45,7 @@ func (c *Cursor) restart() {
 
 // Reopen makes a message of a lite group new again, whatever became of it.
 func (c *Cursor) Reopen(offset uint64, entry Entry) {
+	c.endRunAt(offset)
 	if lease := c.leaseAt(offset); lease != nil {
 		c.release(offset, lease)
 	}

@@ -25,7 +25,7 @@ func (c *Cursor) SendBack(offset uint64, entry Entry, failure Failure) {
 		c.Revive(offset, failure.Clock)
 	}
 	lease := c.leaseAt(offset)
-	if lease != nil && !isPulled(lease) && (lease.LastAttempt || lease.UntilClock > failure.Clock) {
+	if lease != nil && !isPulled(lease) && (lease.LastAttempt || isFollower(lease) || lease.UntilClock > failure.Clock) {
 		return
 	}
 	attempt := max(lease.GetAttempt(), 1)
@@ -42,6 +42,7 @@ func (c *Cursor) SendBack(offset uint64, entry Entry, failure Failure) {
 // Defer makes an unfinished message a retry, which has had some attempts and is due at a time.
 func (c *Cursor) Defer(offset uint64, entry Entry, attempts uint32, until int64) {
 	waiting := &statepb.LeaseState{Attempt: attempts, UntilClock: until, Push: true}
+	c.endRunAt(offset)
 	if lease := c.leaseAt(offset); lease != nil {
 		c.release(offset, lease)
 		c.leaveLine(offset, lease)

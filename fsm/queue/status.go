@@ -146,6 +146,8 @@ func (c *Cursor) Status(offset uint64, entry Entry, clock int64) Status {
 		status.State = apipb.GroupState_GROUP_STATE_AWAITING_FILTER
 	case isPulled(lease):
 		status.State, status.Holder = apipb.GroupState_GROUP_STATE_IN_FLIGHT, lease.Holder
+	case lease.UntilClock <= clock && isFollower(lease):
+		status.State, status.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, offset-lease.RunBefore
 	case lease.UntilClock <= clock:
 	case waits(lease):
 		status.State, status.Until = apipb.GroupState_GROUP_STATE_BACKOFF, lease.UntilClock

@@ -53,8 +53,9 @@ func (c *Cursor) abandon(offset uint64, lease *statepb.LeaseState, blamed bool, 
 
 // resolveUnanswered handles a lease that has run out while a push consumer held it. If the
 // lease was renewed, the consumer is alive and the attempt counts. If not, the consumer died
-// or never got the message.
-func (c *Cursor) resolveUnanswered(offset uint64, lease *statepb.LeaseState, clock int64) {
+// or never got the message. For any lease, it returns the rest of the run, and counts those.
+func (c *Cursor) resolveUnanswered(offset uint64, lease *statepb.LeaseState, clock int64) (returned int) {
+	returned = c.returnRest(offset, lease)
 	switch {
 	case c.shared.level < 3 || !lease.Held:
 	case lease.Renewed:
@@ -62,6 +63,7 @@ func (c *Cursor) resolveUnanswered(offset uint64, lease *statepb.LeaseState, clo
 	default:
 		c.abandon(offset, lease, lease.Strikes >= aloneStrikes, clock)
 	}
+	return returned
 }
 
 // load is how many messages count against a push consumer's allowance, and the least allowance

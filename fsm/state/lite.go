@@ -13,8 +13,8 @@ import (
 )
 
 // A lite group is handed only the head of a lite topic: the first message that it has not
-// finished. That keeps the order, and needs no state for a lite topic that the group has
-// never read.
+// finished, and any run that this starts. That keeps the order, and needs no state for a lite
+// topic that the group has never read.
 
 // LiteHead is a group's place in a lite topic.
 type LiteHead struct {

@@ -90,9 +90,18 @@ func (c *ResultCache) Get(requestID []byte, clock int64) *statepb.Result {
 func (c *ResultCache) stillHeld(earlier *statepb.Result, clock int64) *statepb.Result {
 	cursor := c.queues.Cursor(earlier.GroupId, earlier.TopicId)
 	still := &statepb.Result{Index: earlier.Index, TopicId: earlier.TopicId, GroupId: earlier.GroupId}
+	if cursor == nil {
+		return nil
+	}
+	// A run is repeated only up to its first unfinished message that is no longer held.
+	broken := make(map[uint32]bool)
 	for _, leased := range earlier.Leased {
-		if cursor != nil && cursor.Holds(leased.Offset, leased.Token, clock) {
+		switch {
+		case broken[leased.Run]:
+		case cursor.Holds(leased.Offset, leased.Token, clock):
 			still.Leased = append(still.Leased, leased)
+		case leased.Run != 0 && !cursor.Finished(leased.Offset):
+			broken[leased.Run] = true
 		}
 	}
 	if len(still.Leased) == 0 {

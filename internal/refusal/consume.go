@@ -40,7 +40,7 @@ const (
 var leaseEnds = [...]string{
 	Redelivered:    "was handed out again after this lease ran out; use the newest handle, and ask for a longer invisible time",
 	Acked:          "is already acked",
-	NotLeased:      "is not leased to this group, which may have been reset; receive it again",
+	NotLeased:      "is not leased to this group, which may have been reset, or an earlier message of its run failed; receive it again",
 	DeadLettered:   "was dead-lettered before this ack came; see `ferry dlq list`",
 	Expired:        "was taken by retention before it was acked; consume faster, or see the topic's --max-bytes and --keep-unacked",
 	ExpiredLongAgo: "was taken by retention so long ago that how it ended is no longer known",

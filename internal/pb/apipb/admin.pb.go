@@ -1972,8 +1972,12 @@ type ReceiveRequest struct {
 	// The largest message, as stored, that the client can receive, or 0 for any.
 	MaxMessageBytes uint32 `protobuf:"varint,14,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
 	// The consumer works through each message group's or lite topic's messages in order, and stops at
-	// the first that fails. So it may be given this many of one in a reply. From feature level 3.
-	RunLength     uint32 `protobuf:"varint,15,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
+	// the first that fails. So it may be given this many of one in a reply. 0 means the group's
+	// order_batch, or else 1. From feature level 3.
+	RunLength uint32 `protobuf:"varint,15,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
+	// From one of RocketMQ's push consumers. It works in order only if its group was FIFO when it
+	// started, and it goes on with a run after one of the messages is dead-lettered.
+	FifoPush      bool `protobuf:"varint,16,opt,name=fifo_push,json=fifoPush,proto3" json:"fifo_push,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2111,6 +2115,13 @@ func (x *ReceiveRequest) GetRunLength() uint32 {
 		return x.RunLength
 	}
 	return 0
+}
+
+func (x *ReceiveRequest) GetFifoPush() bool {
+	if x != nil {
+		return x.FifoPush
+	}
+	return false
 }
 
 type ReceiveResponse struct {
@@ -5187,7 +5198,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fSendResponse\x12-\n" +
 	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\x12\x1f\n" +
 	"\vkeeps_order\x18\x02 \x01(\bR\n" +
-	"keepsOrder\"\xdb\x03\n" +
+	"keepsOrder\"\xf8\x03\n" +
 	"\x0eReceiveRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -5208,7 +5219,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tshared_id\x18\r \x01(\bR\bsharedId\x12*\n" +
 	"\x11max_message_bytes\x18\x0e \x01(\rR\x0fmaxMessageBytes\x12\x1d\n" +
 	"\n" +
-	"run_length\x18\x0f \x01(\rR\trunLengthB\r\n" +
+	"run_length\x18\x0f \x01(\rR\trunLength\x12\x1b\n" +
+	"\tfifo_push\x18\x10 \x01(\bR\bfifoPushB\r\n" +
 	"\v_sql_filterB\a\n" +
 	"\x05_lite\"\x98\x01\n" +
 	"\x0fReceiveResponse\x122\n" +

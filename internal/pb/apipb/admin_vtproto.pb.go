@@ -586,6 +586,7 @@ func (m *ReceiveRequest) CloneVT() *ReceiveRequest {
 	r.SharedId = m.SharedId
 	r.MaxMessageBytes = m.MaxMessageBytes
 	r.RunLength = m.RunLength
+	r.FifoPush = m.FifoPush
 	if rhs := m.SqlFilter; rhs != nil {
 		tmpVal := *rhs
 		r.SqlFilter = &tmpVal
@@ -3157,6 +3158,18 @@ func (m *ReceiveRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.FifoPush {
+		i--
+		if m.FifoPush {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
 	}
 	if m.RunLength != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunLength))
@@ -6519,6 +6532,9 @@ func (m *ReceiveRequest) SizeVT() (n int) {
 	}
 	if m.RunLength != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.RunLength))
+	}
+	if m.FifoPush {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -11875,6 +11891,26 @@ func (m *ReceiveRequest) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FifoPush", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.FifoPush = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -22939,6 +22975,26 @@ func (m *ReceiveRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FifoPush", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.FifoPush = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1137,7 +1137,8 @@ type GroupConfig struct {
 	Broadcast *bool `protobuf:"varint,9,opt,name=broadcast,proto3,oneof" json:"broadcast,omitempty"`
 	// For how long a broadcast group keeps a silent client as a member.
 	BroadcastTimeoutMs *int64 `protobuf:"varint,10,opt,name=broadcast_timeout_ms,json=broadcastTimeoutMs,proto3,oneof" json:"broadcast_timeout_ms,omitempty"`
-	// Every consumer of the group is taken to have this run_length. From feature level 3.
+	// The run_length of a receive that gives none, and the limit of any other. 0 means neither.
+	// From feature level 3.
 	OrderBatch    *uint32 `protobuf:"varint,11,opt,name=order_batch,json=orderBatch,proto3,oneof" json:"order_batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

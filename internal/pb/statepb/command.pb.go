@@ -1685,6 +1685,8 @@ type Lease struct {
 	Lite          *bool  `protobuf:"varint,8,opt,name=lite,proto3,oneof" json:"lite,omitempty"`
 	User          string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
 	SharedId      bool   `protobuf:"varint,10,opt,name=shared_id,json=sharedId,proto3" json:"shared_id,omitempty"`
+	RunLength     uint32 `protobuf:"varint,11,opt,name=run_length,json=runLength,proto3" json:"run_length,omitempty"`
+	FifoPush      bool   `protobuf:"varint,12,opt,name=fifo_push,json=fifoPush,proto3" json:"fifo_push,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1785,6 +1787,20 @@ func (x *Lease) GetUser() string {
 func (x *Lease) GetSharedId() bool {
 	if x != nil {
 		return x.SharedId
+	}
+	return false
+}
+
+func (x *Lease) GetRunLength() uint32 {
+	if x != nil {
+		return x.RunLength
+	}
+	return 0
+}
+
+func (x *Lease) GetFifoPush() bool {
+	if x != nil {
+		return x.FifoPush
 	}
 	return false
 }
@@ -3062,7 +3078,9 @@ type Leased struct {
 	Token     uint64                 `protobuf:"varint,5,opt,name=token,proto3" json:"token,omitempty"`
 	DueMs     int64                  `protobuf:"varint,6,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
 	// From a pull: the delivery's offset in the queue that was pulled.
-	QueueOffset   uint64 `protobuf:"varint,7,opt,name=queue_offset,json=queueOffset,proto3" json:"queue_offset,omitempty"`
+	QueueOffset uint64 `protobuf:"varint,7,opt,name=queue_offset,json=queueOffset,proto3" json:"queue_offset,omitempty"`
+	// From feature level 3: a poll's deliveries with the same number, unless it is 0, are one run.
+	Run           uint32 `protobuf:"varint,8,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3142,6 +3160,13 @@ func (x *Leased) GetDueMs() int64 {
 func (x *Leased) GetQueueOffset() uint64 {
 	if x != nil {
 		return x.QueueOffset
+	}
+	return 0
+}
+
+func (x *Leased) GetRun() uint32 {
+	if x != nil {
+		return x.Run
 	}
 	return 0
 }
@@ -3494,7 +3519,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\"%\n" +
 	"\x06Expire\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xa8\x02\n" +
+	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xe4\x02\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -3506,7 +3531,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04lite\x18\b \x01(\bH\x00R\x04lite\x88\x01\x01\x12\x12\n" +
 	"\x04user\x18\t \x01(\tR\x04user\x12\x1b\n" +
 	"\tshared_id\x18\n" +
-	" \x01(\bR\bsharedIdB\a\n" +
+	" \x01(\bR\bsharedId\x12\x1d\n" +
+	"\n" +
+	"run_length\x18\v \x01(\rR\trunLength\x12\x1b\n" +
+	"\tfifo_push\x18\f \x01(\bR\bfifoPushB\a\n" +
 	"\x05_lite\"6\n" +
 	"\x05Renew\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\x9b\x01\n" +
@@ -3621,7 +3649,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x04half\x18\x05 \x01(\bR\x04half\x121\n" +
 	"\tplacement\x18\x06 \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"\xc5\x01\n" +
+	"\a_due_ms\"\xd7\x01\n" +
 	"\x06Leased\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1d\n" +
@@ -3630,7 +3658,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05token\x18\x05 \x01(\x04R\x05token\x12\x15\n" +
 	"\x06due_ms\x18\x06 \x01(\x03R\x05dueMs\x12!\n" +
-	"\fqueue_offset\x18\a \x01(\x04R\vqueueOffset*\xb1\x01\n" +
+	"\fqueue_offset\x18\a \x01(\x04R\vqueueOffset\x12\x10\n" +
+	"\x03run\x18\b \x01(\rR\x03run*\xb1\x01\n" +
 	"\n" +
 	"NotPending\x12\x1b\n" +
 	"\x17NOT_PENDING_UNSPECIFIED\x10\x00\x12\x15\n" +

@@ -924,6 +924,8 @@ func (m *Lease) CloneVT() *Lease {
 	r.Push = m.Push
 	r.User = m.User
 	r.SharedId = m.SharedId
+	r.RunLength = m.RunLength
+	r.FifoPush = m.FifoPush
 	if rhs := m.Lite; rhs != nil {
 		tmpVal := *rhs
 		r.Lite = &tmpVal
@@ -1534,6 +1536,7 @@ func (m *Leased) CloneVT() *Leased {
 	r.Token = m.Token
 	r.DueMs = m.DueMs
 	r.QueueOffset = m.QueueOffset
+	r.Run = m.Run
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -3843,6 +3846,21 @@ func (m *Lease) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.FifoPush {
+		i--
+		if m.FifoPush {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x60
+	}
+	if m.RunLength != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunLength))
+		i--
+		dAtA[i] = 0x58
+	}
 	if m.SharedId {
 		i--
 		if m.SharedId {
@@ -5488,6 +5506,11 @@ func (m *Leased) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Run != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Run))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.QueueOffset != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.QueueOffset))
 		i--
@@ -6676,6 +6699,12 @@ func (m *Lease) SizeVT() (n int) {
 	if m.SharedId {
 		n += 2
 	}
+	if m.RunLength != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.RunLength))
+	}
+	if m.FifoPush {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -7301,6 +7330,9 @@ func (m *Leased) SizeVT() (n int) {
 	}
 	if m.QueueOffset != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.QueueOffset))
+	}
+	if m.Run != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Run))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -11687,6 +11719,45 @@ func (m *Lease) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.SharedId = bool(v != 0)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunLength", wireType)
+			}
+			m.RunLength = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunLength |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FifoPush", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.FifoPush = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -15248,6 +15319,25 @@ func (m *Leased) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.QueueOffset |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Run", wireType)
+			}
+			m.Run = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Run |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -19701,6 +19791,45 @@ func (m *Lease) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.SharedId = bool(v != 0)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunLength", wireType)
+			}
+			m.RunLength = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunLength |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FifoPush", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.FifoPush = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -23291,6 +23420,25 @@ func (m *Leased) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.QueueOffset |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Run", wireType)
+			}
+			m.Run = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Run |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -706,7 +706,9 @@ type Group struct {
 	Config    *apipb.GroupConfig     `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	CreatedMs int64                  `protobuf:"varint,4,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	// From feature level 3: the offset of the next delivery from its retry queue.
-	RetryEnd      uint64 `protobuf:"varint,5,opt,name=retry_end,json=retryEnd,proto3" json:"retry_end,omitempty"`
+	RetryEnd uint64 `protobuf:"varint,5,opt,name=retry_end,json=retryEnd,proto3" json:"retry_end,omitempty"`
+	// From feature level 3: it has been FIFO since it was created.
+	AlwaysFifo    bool `protobuf:"varint,6,opt,name=always_fifo,json=alwaysFifo,proto3" json:"always_fifo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -774,6 +776,13 @@ func (x *Group) GetRetryEnd() uint64 {
 		return x.RetryEnd
 	}
 	return 0
+}
+
+func (x *Group) GetAlwaysFifo() bool {
+	if x != nil {
+		return x.AlwaysFifo
+	}
+	return false
 }
 
 // A client of a broadcast group. It has cursors of its own, under its id, as a group does.
@@ -1120,7 +1129,9 @@ type Cursor struct {
 	// Its last classic consumer was a push consumer.
 	PullsLease bool `protobuf:"varint,25,opt,name=pulls_lease,json=pullsLease,proto3" json:"pulls_lease,omitempty"`
 	// Where a plain commit goes on looking for parked messages that no filter wants, as in Selector.waiting.
-	ParkedNext    uint64 `protobuf:"varint,26,opt,name=parked_next,json=parkedNext,proto3" json:"parked_next,omitempty"`
+	ParkedNext uint64 `protobuf:"varint,26,opt,name=parked_next,json=parkedNext,proto3" json:"parked_next,omitempty"`
+	// How many leases follow another in a run.
+	Followers     uint64 `protobuf:"varint,27,opt,name=followers,proto3" json:"followers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1344,6 +1355,13 @@ func (x *Cursor) GetParkedNext() uint64 {
 	return 0
 }
 
+func (x *Cursor) GetFollowers() uint64 {
+	if x != nil {
+		return x.Followers
+	}
+	return 0
+}
+
 type QueueProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each message below this queue offset is finished, or has a lease.
@@ -1498,7 +1516,14 @@ type LeaseState struct {
 	// It was pulled, and waits in the line of its message group.
 	InLine bool `protobuf:"varint,16,opt,name=in_line,json=inLine,proto3" json:"in_line,omitempty"`
 	// It is a last attempt whatever the group's limit.
-	Rejected      bool `protobuf:"varint,17,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	Rejected bool `protobuf:"varint,17,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// How many offsets away the previous and the next message of its run are, or 0 for none.
+	RunBefore uint64 `protobuf:"varint,18,opt,name=run_before,json=runBefore,proto3" json:"run_before,omitempty"`
+	RunAfter  uint64 `protobuf:"varint,19,opt,name=run_after,json=runAfter,proto3" json:"run_after,omitempty"`
+	// Its simple consumer has moved the end forward, so it has given up on the run.
+	CutShort bool `protobuf:"varint,20,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
+	// Its consumer goes on with the run if this message is dead-lettered.
+	GoesOn        bool `protobuf:"varint,21,opt,name=goes_on,json=goesOn,proto3" json:"goes_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1648,6 +1673,34 @@ func (x *LeaseState) GetInLine() bool {
 func (x *LeaseState) GetRejected() bool {
 	if x != nil {
 		return x.Rejected
+	}
+	return false
+}
+
+func (x *LeaseState) GetRunBefore() uint64 {
+	if x != nil {
+		return x.RunBefore
+	}
+	return 0
+}
+
+func (x *LeaseState) GetRunAfter() uint64 {
+	if x != nil {
+		return x.RunAfter
+	}
+	return 0
+}
+
+func (x *LeaseState) GetCutShort() bool {
+	if x != nil {
+		return x.CutShort
+	}
+	return false
+}
+
+func (x *LeaseState) GetGoesOn() bool {
+	if x != nil {
+		return x.GoesOn
 	}
 	return false
 }
@@ -2170,14 +2223,16 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\x96\x01\n" +
+	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\"\xb7\x01\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\x04 \x01(\x03R\tcreatedMs\x12\x1b\n" +
-	"\tretry_end\x18\x05 \x01(\x04R\bretryEnd\"\xd8\x01\n" +
+	"\tretry_end\x18\x05 \x01(\x04R\bretryEnd\x12\x1f\n" +
+	"\valways_fifo\x18\x06 \x01(\bR\n" +
+	"alwaysFifo\"\xd8\x01\n" +
 	"\x0fBroadcastClient\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x1b\n" +
@@ -2212,7 +2267,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06queues\x18\x02 \x01(\rR\x06queues\x1a2\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06stored\x18\x01 \x01(\x04R\x06stored\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x04R\x03end\"\xd2\x06\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\xf0\x06\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
@@ -2247,7 +2302,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\vpulls_lease\x18\x19 \x01(\bR\n" +
 	"pullsLease\x12\x1f\n" +
 	"\vparked_next\x18\x1a \x01(\x04R\n" +
-	"parkedNext\"h\n" +
+	"parkedNext\x12\x1c\n" +
+	"\tfollowers\x18\x1b \x01(\x04R\tfollowers\"h\n" +
 	"\rQueueProgress\x12\x1a\n" +
 	"\bfrontier\x18\x01 \x01(\x04R\bfrontier\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\bR\astarted\x12!\n" +
@@ -2255,7 +2311,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\bSelector\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x1b\n" +
 	"\tabsent_ms\x18\x02 \x01(\x03R\babsentMs\x12\x18\n" +
-	"\awaiting\x18\x03 \x01(\fR\awaiting\"\xf8\x03\n" +
+	"\awaiting\x18\x03 \x01(\fR\awaiting\"\xea\x04\n" +
 	"\n" +
 	"LeaseState\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
@@ -2277,7 +2333,12 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\rgranted_clock\x18\x0e \x01(\x03R\fgrantedClock\x12&\n" +
 	"\fqueue_offset\x18\x0f \x01(\x04H\x00R\vqueueOffset\x88\x01\x01\x12\x17\n" +
 	"\ain_line\x18\x10 \x01(\bR\x06inLine\x12\x1a\n" +
-	"\brejected\x18\x11 \x01(\bR\brejectedB\x0f\n" +
+	"\brejected\x18\x11 \x01(\bR\brejected\x12\x1d\n" +
+	"\n" +
+	"run_before\x18\x12 \x01(\x04R\trunBefore\x12\x1b\n" +
+	"\trun_after\x18\x13 \x01(\x04R\brunAfter\x12\x1b\n" +
+	"\tcut_short\x18\x14 \x01(\bR\bcutShort\x12\x17\n" +
+	"\agoes_on\x18\x15 \x01(\bR\x06goesOnB\x0f\n" +
 	"\r_queue_offset\"\xbb\x02\n" +
 	"\vTransaction\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x19\n" +

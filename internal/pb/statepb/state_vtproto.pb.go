@@ -275,6 +275,7 @@ func (m *Group) CloneVT() *Group {
 	r.Name = m.Name
 	r.CreatedMs = m.CreatedMs
 	r.RetryEnd = m.RetryEnd
+	r.AlwaysFifo = m.AlwaysFifo
 	if rhs := m.Config; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.GroupConfig }); ok {
 			r.Config = vtpb.CloneVT()
@@ -445,6 +446,7 @@ func (m *Cursor) CloneVT() *Cursor {
 	r.QueueOrder = m.QueueOrder
 	r.PullsLease = m.PullsLease
 	r.ParkedNext = m.ParkedNext
+	r.Followers = m.Followers
 	if rhs := m.Finished; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -548,6 +550,10 @@ func (m *LeaseState) CloneVT() *LeaseState {
 	r.GrantedClock = m.GrantedClock
 	r.InLine = m.InLine
 	r.Rejected = m.Rejected
+	r.RunBefore = m.RunBefore
+	r.RunAfter = m.RunAfter
+	r.CutShort = m.CutShort
+	r.GoesOn = m.GoesOn
 	if rhs := m.QueueOffset; rhs != nil {
 		tmpVal := *rhs
 		r.QueueOffset = &tmpVal
@@ -1354,6 +1360,16 @@ func (m *Group) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.AlwaysFifo {
+		i--
+		if m.AlwaysFifo {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.RetryEnd != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RetryEnd))
 		i--
@@ -1778,6 +1794,13 @@ func (m *Cursor) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xf0
 	}
+	if m.Followers != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Followers))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xd8
+	}
 	if m.ParkedNext != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ParkedNext))
 		i--
@@ -2123,6 +2146,44 @@ func (m *LeaseState) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.GoesOn {
+		i--
+		if m.GoesOn {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa8
+	}
+	if m.CutShort {
+		i--
+		if m.CutShort {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
+	}
+	if m.RunAfter != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunAfter))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
+	if m.RunBefore != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RunBefore))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
 	}
 	if m.Rejected {
 		i--
@@ -2837,6 +2898,9 @@ func (m *Group) SizeVT() (n int) {
 	if m.RetryEnd != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.RetryEnd))
 	}
+	if m.AlwaysFifo {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -3078,6 +3142,9 @@ func (m *Cursor) SizeVT() (n int) {
 	if m.ParkedNext != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.ParkedNext))
 	}
+	if m.Followers != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Followers))
+	}
 	if m.KeptToken != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.KeptToken))
 	}
@@ -3181,6 +3248,18 @@ func (m *LeaseState) SizeVT() (n int) {
 		n += 3
 	}
 	if m.Rejected {
+		n += 3
+	}
+	if m.RunBefore != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.RunBefore))
+	}
+	if m.RunAfter != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.RunAfter))
+	}
+	if m.CutShort {
+		n += 3
+	}
+	if m.GoesOn {
 		n += 3
 	}
 	n += len(m.unknownFields)
@@ -5219,6 +5298,26 @@ func (m *Group) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AlwaysFifo", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.AlwaysFifo = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -6794,6 +6893,25 @@ func (m *Cursor) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 27:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Followers", wireType)
+			}
+			m.Followers = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Followers |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		case 30:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field KeptToken", wireType)
@@ -7458,6 +7576,84 @@ func (m *LeaseState) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Rejected = bool(v != 0)
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunBefore", wireType)
+			}
+			m.RunBefore = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunBefore |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunAfter", wireType)
+			}
+			m.RunAfter = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunAfter |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CutShort", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.CutShort = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field GoesOn", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.GoesOn = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -10116,6 +10312,26 @@ func (m *Group) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AlwaysFifo", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.AlwaysFifo = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -11690,6 +11906,25 @@ func (m *Cursor) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 27:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Followers", wireType)
+			}
+			m.Followers = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Followers |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		case 30:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field KeptToken", wireType)
@@ -12355,6 +12590,84 @@ func (m *LeaseState) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Rejected = bool(v != 0)
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunBefore", wireType)
+			}
+			m.RunBefore = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunBefore |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RunAfter", wireType)
+			}
+			m.RunAfter = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RunAfter |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CutShort", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.CutShort = bool(v != 0)
+		case 21:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field GoesOn", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.GoesOn = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1,0 +1,25 @@
+package state
+
+import (
+	"cmp"
+
+	"github.com/ferrymq/ferry/fsm/queue"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// RunLength is the most messages of one key that a poll may take.
+func (v *View) RunLength(cursor *queue.Cursor, poll *statepb.Lease) int {
+	group := v.GroupOf(cursor.Group)
+	length := poll.RunLength
+	if limit := group.Config.GetOrderBatch(); limit > 0 {
+		length = min(cmp.Or(length, limit), limit)
+	} else if poll.FifoPush && (!group.AlwaysFifo || cursor.Lite()) {
+		// The consumer may have started before the group was FIFO. And a lite one goes on with the
+		// run if its handler fails a message and then suspends it.
+		return 1
+	}
+	if v.Root.FeatureLevel < 3 || poll.FifoPush && !group.Config.GetFifo() && !cursor.Lite() {
+		return 1
+	}
+	return int(max(min(length, poll.MaxMessages), 1))
+}
