@@ -130,7 +130,16 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 			return nil, fmt.Errorf("create topic %s: %w", name, err)
 		}
 	}
-	return rmq.Open(ctx, rmq.Config{Address: c.nodes[node].Address, Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup})
+	topic := rmq.Config{Address: c.nodes[node].Address, Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup}
+	if spec.OneKey {
+		topic.MessageGroup, topic.CreateGroup = "key", c.createGroupForRuns
+	}
+	return rmq.Open(ctx, topic)
+}
+
+func (c *Cluster) createGroupForRuns(ctx context.Context, name string) error {
+	_, err := c.admin.CreateGroup(ctx, &apipb.GroupRequest{Name: name, Config: &apipb.GroupConfig{OrderBatch: new(uint32(limits.Batch))}})
+	return err
 }
 
 func (c *Cluster) createGroup(ctx context.Context, name string) error {

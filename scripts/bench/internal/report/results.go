@@ -27,6 +27,7 @@ const (
 	Outage        = "outage_ms"
 	Baseline      = "baseline_per_second"
 	Kept          = "ratio_to_baseline"
+	Slowdown      = "time_to_baseline"
 	SlowestSecond = "slowest_second_to_median"
 	Stolen        = "stolen_cpu_percent"
 	MemoryGrowth  = "memory_growth"

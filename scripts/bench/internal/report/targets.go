@@ -37,6 +37,7 @@ var lines = []line{
 	{row: "go-send-64", figure: Rate, title: "Go client, 64 in flight, msg/s", times: times{NATSFsync: 1.5, NATS: 1}},
 	{row: "go-send-256", figure: Rate, title: "Go client, 256 in flight, msg/s", times: times{NATSFsync: 1.5, NATS: 1}},
 	{row: "go-consume", figure: Rate, title: "Go client, consume, msg/s", times: times{NATSFsync: 1.5}},
+	{row: "one-key", figure: Slowdown, title: "20,000 messages of one key, time to that of none", lowerIsBetter: true, bound: new(5.0)},
 	{row: "end-to-end", figure: P99, title: "Send to receive at 5,000 msg/s, p99 ms", lowerIsBetter: true, times: times{NATSFsync: 1}},
 	{row: "timer-rate", figure: Rate, title: "Timers scheduled, msg/s", times: times{NATSFsync: 1, RocketMQ: 1}},
 	{row: "timer-lateness", figure: P99, title: "Timer lateness, p99 ms", lowerIsBetter: true, times: times{NATSFsync: 10}},

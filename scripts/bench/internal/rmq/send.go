@@ -52,6 +52,9 @@ func (t *Topic) fill(call *rmqpb.SendMessageRequest, sending system.SendConfig, 
 		message.Topic, message.Body = queue.Topic, sending.Ledger.Body(number)
 		properties.MessageId, properties.QueueId = sending.Ledger.ID(number), queue.Id
 		stamp(properties.BornTimestamp, request.Start)
+		if t.config.MessageGroup != "" {
+			properties.MessageType, properties.MessageGroup = rmqpb.MessageType_FIFO, &t.config.MessageGroup
+		}
 		if sending.Due != nil {
 			stamp(properties.DeliveryTimestamp, sending.Due(number))
 		}

@@ -43,6 +43,8 @@ type Config struct {
 	Credentials
 	// Names are the real topics, which must exist.
 	Names []string
+	// MessageGroup, if set, is that of every message.
+	MessageGroup string
 	// ReceiveLimit is the most messages that the server gives a poll.
 	ReceiveLimit int
 	CreateGroup  func(ctx context.Context, name string) error

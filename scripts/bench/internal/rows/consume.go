@@ -30,10 +30,28 @@ func push(ctx context.Context, t *Trial) error {
 	return t.drain(ctx, pushConsumer, 1, t.scaled(int(perSecond*t.Duration.Seconds())))
 }
 
-// drain fills a topic, and has several groups each read all of it. It measures from the first poll to the last
-// confirmed ack.
+// oneKey has the same consumers drain a backlog with no key, and then one with a single key.
+func oneKey(ctx context.Context, t *Trial) error {
+	var rates []float64
+	for _, spec := range []system.Spec{{}, {OneKey: true}} {
+		if err := t.drainTopic(ctx, spec, batchConsumers, 1, t.scaled(20_000)); err != nil {
+			return err
+		}
+		rates = append(rates, t.sample.Figures[report.Rate])
+	}
+	t.set(report.Baseline, rates[0])
+	t.set(report.Slowdown, rates[0]/rates[1])
+	return nil
+}
+
 func (t *Trial) drain(ctx context.Context, reading system.ConsumeConfig, groups, backlog int) error {
-	topic, err := t.create(ctx, system.Spec{})
+	return t.drainTopic(ctx, system.Spec{}, reading, groups, backlog)
+}
+
+// drainTopic fills a topic, and has several groups each read all of it. It measures from the first poll to the
+// last confirmed ack.
+func (t *Trial) drainTopic(ctx context.Context, spec system.Spec, reading system.ConsumeConfig, groups, backlog int) error {
+	topic, err := t.create(ctx, spec)
 	if err != nil {
 		return err
 	}

@@ -53,6 +53,7 @@ var All = []Row{
 	{Name: "send-batch", About: "16 batches of 100 in flight", Kinds: senders, Batches: true, run: send(bulkInFlight, bulkBatch)},
 	{Name: "consume-batch", About: "drain a backlog, with acks in batches", Kinds: brokers, run: consume(batchConsumers, 50_000)},
 	{Name: "consume-single", About: "drain a backlog, with one ack a request", Kinds: brokers, run: consume(singleAckConsumers, 15_000)},
+	{Name: "one-key", About: "drain 20,000 messages of one key with --order-batch, against none", Kinds: onlyFerry, run: oneKey},
 	{Name: "end-to-end", About: "send to receive at 5,000 msg/s", Kinds: brokers, run: endToEnd},
 	{Name: "timer-rate", About: "schedule timers, 256 in flight", Kinds: brokers, run: timerRate},
 	{Name: "go-send-64", About: "each system's Go client, one message a call, 64 in flight", Kinds: goServers, GoClient: true, run: send(64, 1)},

@@ -51,6 +51,8 @@ type Spec struct {
 	ViaFollower bool
 	// Spread is the number of topics that take the requests round-robin. Only Ferry supports more than one.
 	Spread int
+	// OneKey puts every message in one message group, which groups read in runs. Only Ferry has it.
+	OneKey bool
 	// MaxBytes is where retention starts. Only Ferry has it.
 	MaxBytes int64
 }
