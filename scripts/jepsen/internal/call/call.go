@@ -128,6 +128,9 @@ type Extend struct {
 	Group     string        `json:"group"`
 	Lease     Lease         `json:"lease"`
 	Invisible time.Duration `json:"invisible"`
+	// Suspend uses no attempt, and returns the Rest of the lease's run.
+	Suspend bool    `json:"suspend,omitempty"`
+	Rest    []Lease `json:"rest,omitempty"`
 }
 
 // Cancel recalls a timer.

@@ -29,6 +29,8 @@ type Spec struct {
 	// Group consumes Topic, and dead-letters a message after MaxAttempts.
 	Group       string
 	MaxAttempts int
+	// RunLength is Group's order-batch, if it has one.
+	RunLength int
 	// Audit is the group that makes the final read of Topic and of Group's dead letters.
 	Audit string
 	// LiteTimeout is the cluster's lite-subscription-timeout, if Group is exclusive.
@@ -75,6 +77,7 @@ var checks = []struct {
 	{"lease-overlap", leaseOverlap},
 	{"crash-blamed", crashBlamed},
 	{"suspect-alone", suspectAlone},
+	{"run-blamed", runBlamed},
 	{"filter-mismatch", filterMismatch},
 	{"broadcast-old", broadcastOld},
 	{"redrive-once", redriveOnce},
@@ -82,6 +85,7 @@ var checks = []struct {
 	{"poll-order", pollOrder},
 	{"send-order", sendOrder},
 	{"delivery-order", deliveryOrder},
+	{"run-length", runLength},
 	{"one-owner", oneOwner},
 	{"txn-outcome", txnOutcome},
 	{"access", access},

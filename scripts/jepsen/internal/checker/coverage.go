@@ -27,6 +27,8 @@ const (
 	LateCancels       Event = "cancels that came too late"
 	Reschedules       Event = "timers rescheduled"
 	OrderedDeliveries Event = "deliveries behind another of their key"
+	Followers         Event = "messages handed out behind another in a run"
+	Returns           Event = "messages returned from a run"
 	TakeOvers         Event = "take-overs"
 	EvictedSyncs      Event = "full syncs by an evicted client"
 	Commits           Event = "commits"
@@ -73,6 +75,9 @@ func (x *index) tally() map[Event]int {
 		count(Resends, len(m.receipts) > 1)
 		count(Acks, r.acked() != nil)
 		count(Redeliveries, len(r.deliveries) > 1)
+		follower := slices.IndexFunc(r.deliveries, func(d delivery) bool { return len(x.aheadInRun(d)) > 0 })
+		count(Followers, follower >= 0)
+		count(Returns, follower >= 0 && follower+1 < len(r.deliveries) && r.deliveries[follower+1].Attempt == 1)
 		count(Extensions, find(r.extends, succeeded) != nil)
 		count(LastAttemptAcks, slices.ContainsFunc(r.acks, func(a ack) bool { return a.result == call.Acked && a.Attempt == x.MaxAttempts }))
 		count(DeadLetters, x.deadLetter(m) != nil)

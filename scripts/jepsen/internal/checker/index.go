@@ -65,6 +65,8 @@ type consumption struct {
 	deliveries []delivery
 	acks       []ack
 	extends    []*history.Op
+	// returns are the suspensions of messages ahead of it in a run.
+	returns []*history.Op
 }
 
 type ack struct {
@@ -114,6 +116,10 @@ func (x *index) add(op *history.Op) {
 	case call.Extend:
 		r := x.open(request.Topic, request.Group, request.Lease)
 		r.extends = append(r.extends, op)
+		for _, lease := range request.Rest {
+			r := x.open(request.Topic, request.Group, lease)
+			r.returns = append(r.returns, op)
+		}
 	case call.Cancel:
 		m := x.message(request.ID)
 		m.cancels = append(m.cancels, op)

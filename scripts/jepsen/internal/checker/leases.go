@@ -48,6 +48,11 @@ func (r *consumption) leaseEnd(d delivery) (end time.Time, change *history.Op) {
 			end, change = moved, op
 		}
 	}
+	for _, op := range r.returns {
+		if possible(op) && op.Invoked.Before(end) && slices.Contains(op.Request.(call.Extend).Rest, d.Lease()) {
+			end, change = op.Invoked, op
+		}
+	}
 	return end.Add(-Tolerance), change
 }
 
@@ -123,8 +128,8 @@ func unfinished(x *index, report Report) {
 }
 
 // attempts finds attempt numbers that repeat, decrease or exceed the limit. Numbers may be skipped, since a
-// reply can be lost. A push consumer's attempt may repeat, since the consumer may have died, and so may a last
-// attempt that a recovery interrupted.
+// reply can be lost. A push consumer's attempt may repeat, since the consumer may have died, and so may one that was
+// suspended or returned, and a last attempt that a recovery interrupted.
 func attempts(x *index, report Report) {
 	x.eachConsumption(func(m *message, r *consumption) {
 		for i, d := range r.deliveries {
@@ -133,7 +138,7 @@ func attempts(x *index, report Report) {
 				return
 			}
 			for _, before := range r.deliveries[:i] {
-				repeated := before.Attempt == d.Attempt && !before.from.Push && !d.from.Push
+				repeated := before.Attempt == d.Attempt && !x.mayRepeat(r, before) && !x.mayRepeat(r, d)
 				spared := d.Attempt == x.MaxAttempts && x.recoveredBetween(before.op, d.op)
 				if repeated && !spared || before.Attempt > d.Attempt && before.op.Completed.Before(d.op.Invoked) {
 					report(fmt.Sprintf("group %s got message %s as attempt %d, and then as attempt %d", r.group, m.id, before.Attempt, d.Attempt), before.op, d.op)

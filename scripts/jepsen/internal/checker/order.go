@@ -39,7 +39,7 @@ func (x *index) keySequences() [][]located {
 }
 
 // deliveryOrder finds a message that was handed out before an earlier one of its
-// message group or lite topic can have been acked or dead-lettered.
+// message group or lite topic can have been acked or dead-lettered, except behind it in a run.
 func deliveryOrder(x *index, report Report) {
 	for _, sequence := range x.keySequences() {
 		var (
@@ -47,12 +47,12 @@ func deliveryOrder(x *index, report Report) {
 			free    time.Time
 			proof   *history.Op
 		)
-		for _, m := range sequence {
+		for i, m := range sequence {
 			if !x.wanted(m.message) {
 				continue
 			}
 			for _, d := range x.work(m.message).deliveries {
-				if d.op.Completed.Before(free) {
+				if d.op.Completed.Before(free) && !x.continuesRun(d, sequence[:i]) {
 					report(fmt.Sprintf("message %s of %s was handed out before %s, which is ahead of it, was finished", m.id, m.key(), blocker.id), blocker.op, proof, d.op)
 					break
 				}

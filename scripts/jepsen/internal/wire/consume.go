@@ -113,11 +113,23 @@ func (c *Client) Ack(ctx context.Context, from call.Receive, deliveries []call.D
 
 // Extend makes a lease end after invisible, counted from now.
 func (c *Client) Extend(ctx context.Context, from call.Receive, delivery call.Delivery, invisible time.Duration) Result {
-	recorded := call.Extend{Topic: from.Topic, Group: from.Group, Lease: delivery.Lease(), Invisible: invisible}
+	return c.changeInvisible(ctx, call.Extend{Topic: from.Topic, Group: from.Group, Lease: delivery.Lease(), Invisible: invisible})
+}
+
+// Suspend postpones the first of what is left of a run, which returns the others.
+func (c *Client) Suspend(ctx context.Context, from call.Receive, run []call.Delivery, pause time.Duration) Result {
+	recorded := call.Extend{Topic: from.Topic, Group: from.Group, Lease: run[0].Lease(), Invisible: pause, Suspend: true}
+	for _, delivery := range run[1:] {
+		recorded.Rest = append(recorded.Rest, delivery.Lease())
+	}
+	return c.changeInvisible(ctx, recorded)
+}
+
+func (c *Client) changeInvisible(ctx context.Context, recorded call.Extend) Result {
 	return c.do(ctx, "extend", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {
 		return nil, errorOf(rmqpb.NewMessagingServiceClient(node).ChangeInvisibleDuration(ctx, &rmqpb.ChangeInvisibleDurationRequest{
-			Topic: named(from.Topic), Group: named(from.Group), MessageId: call.WireID(delivery.ID),
-			ReceiptHandle: delivery.Handle, InvisibleDuration: durationpb.New(invisible),
+			Topic: named(recorded.Topic), Group: named(recorded.Group), MessageId: call.WireID(recorded.Lease.ID),
+			ReceiptHandle: recorded.Lease.Handle, InvisibleDuration: durationpb.New(recorded.Invisible), Suspend: &recorded.Suspend,
 		}))
 	})
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting"}
+var Names = []string{"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting"}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -17,6 +17,8 @@ func New(name string, env Env) (Workload, error) {
 		return newTimers(env), nil
 	case "fifo":
 		return newFIFO(env), nil
+	case "runs":
+		return newRuns(env), nil
 	case "lite":
 		return newLite(env), nil
 	case "txn":
