@@ -107,6 +107,19 @@ const (
 	Never
 )
 
+// FIFOOrder says how a push consumer of a FIFO group works through messages of one key that
+// come in one reply.
+type FIFOOrder int
+
+const (
+	// OrderUnproven leaves it to the group's order-batch.
+	OrderUnproven FIFOOrder = iota
+	// KeepsOrder starts on a message only once the one before is acked or dead-lettered.
+	KeepsOrder
+	// OvertakesRetries goes on to the next message while a failed one waits for its retry.
+	OvertakesRetries
+)
+
 // Traits are the ways in which libraries differ. The table's Traits are shared, and must
 // not be modified.
 type Traits struct {
@@ -126,6 +139,8 @@ type Traits struct {
 	// EmptyPollNotFound: the client treats an empty OK as an error, and needs
 	// MESSAGE_NOT_FOUND. The Go client is the opposite.
 	EmptyPollNotFound bool
+
+	FIFO FIFOOrder
 
 	// WholeSeconds: the client truncates a back-off to whole seconds.
 	WholeSeconds bool

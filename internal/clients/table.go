@@ -19,6 +19,7 @@ var table = map[Language][]release{
 	// Java labels a list that begins with a host name as IPv6, but still resolves the names.
 	Java: history(
 		Traits{Route: List, AccessList: AnyHosts, LargeFrames: true, HidesRefusedSettings: true, CallsWithin: time.Second},
+		step{"v5.0.3", func(t *Traits) { t.FIFO = KeepsOrder }},
 		step{"v5.1.0", func(t *Traits) { t.KnowsLite, t.IdlesIfAssignedEarly = true, true }},
 		step{"v5.2.0", func(t *Traits) { t.KnowsPriority = true }},
 	),
@@ -27,7 +28,7 @@ var table = map[Language][]release{
 	Go: history(
 		Traits{
 			AccessList: IPsOnly, KnowsLite: true, KnowsPriority: true, HidesRefusedSettings: true,
-			Reopens: OnRefusedHeartbeat, AnswersAtEachAddress: true, CallsWithin: 10 * time.Second,
+			Reopens: OnRefusedHeartbeat, AnswersAtEachAddress: true, CallsWithin: 10 * time.Second, FIFO: OvertakesRetries,
 		},
 		step{"v5.1.4", func(t *Traits) {
 			t.Route, t.LargeFrames, t.Reopens = List, true, ByItself
@@ -39,9 +40,11 @@ var table = map[Language][]release{
 			Route: PlaintextList, AccessList: PlaintextIPv4Only, KnowsLite: true, KnowsPriority: true, LargeFrames: true,
 			WholeSeconds: true, SplitsLiteTopic: true, CallsWithin: 10 * time.Second,
 		},
+		step{"v5.1.0", func(t *Traits) { t.FIFO = KeepsOrder }},
 		step{"v5.1.1", func(t *Traits) { t.Reopens = OnNewEndpoints }},
 	),
-	// PrefixedList relies on a quirk, so only the tested version gets it.
+	// PrefixedList relies on a quirk, so only the tested version gets it. A FIFO consumer keeps
+	// order, but counts all that it holds as failed when it shuts down.
 	Node: history(
 		Traits{
 			KnowsLite: true, KnowsPriority: true, LowestPriorityIsNormal: true,
@@ -56,7 +59,7 @@ var table = map[Language][]release{
 	}),
 	// C# uses only the first address of a list.
 	CSharp: history(
-		Traits{Reopens: Never, CallsWithin: 10 * time.Second},
+		Traits{Reopens: Never, CallsWithin: 10 * time.Second, FIFO: OvertakesRetries},
 		step{"v5.2.1", func(t *Traits) { t.KnowsLite, t.KnowsPriority = true, true }},
 	),
 	// Every C++ release reports its version as 5.0.0.

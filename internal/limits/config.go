@@ -54,6 +54,9 @@ func CheckGroupConfig(config *apipb.GroupConfig) error {
 	if config.MaxHoldMs != nil {
 		err = cmp.Or(err, CheckMillis(apipb.Code_BAD_REQUEST, "max-hold", *config.MaxHoldMs, ShortestInvisible, LongestHold))
 	}
+	if config.GetOrderBatch() > Batch {
+		return fault.New(apipb.Code_BAD_REQUEST, "order-batch is %d; use 1 to %d, or 0 to let each client choose", config.GetOrderBatch(), Batch)
+	}
 	if len(config.BackoffMs) > BackoffSteps {
 		return fault.New(apipb.Code_BAD_REQUEST, "backoff has %d steps, and the limit is %d; the last step repeats by itself",
 			len(config.BackoffMs), BackoffSteps)

@@ -69,6 +69,7 @@ var stated = map[string]string{
 	"`--max-attempts`; steps of `--backoff`": "Attempts BackoffSteps",
 	"`--queues`":                             "1 Queues DefaultQueues",
 	"`--lite-quota`":                         "LiteQuota",
+	"`--order-batch`":                        "Batch",
 	"`--max-hold`":                           "ShortestInvisible LongestHold",
 	"Any duration":                           "LongestDuration",
 	"Topics; groups":                         "Topics Groups",

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/ferrymq/ferry/internal/clients"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -108,6 +109,9 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		return nil, nil
 	}
 	poll.Lite, poll.User = h.streams.readsLite(h.auth.senderOf(ctx), from.group), h.auth.guard.KeyOf(ctx)
+	if poll.Push {
+		poll.FifoPush, poll.RunLength = true, pushRunLength(libraryOf(ctx).FIFO, poll.MaxMessages)
+	}
 	response, err := h.broker.Receive(ctx, poll)
 	if err != nil {
 		if h.closing.Err() != nil {
@@ -116,6 +120,19 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		return nil, err
 	}
 	return h.ifStillAdmitted(ctx, from, response)
+}
+
+// pushRunLength is how many messages of one key a push consumer can take if its group is FIFO, or 0
+// to leave that to the group.
+func pushRunLength(order clients.FIFOOrder, batch uint32) uint32 {
+	switch order {
+	case clients.OvertakesRetries:
+		return 1
+	case clients.KeepsOrder:
+		return batch
+	default:
+		return 0
+	}
 }
 
 // ifStillAdmitted releases a poll's messages if the user's grant or secret was revoked

@@ -96,7 +96,7 @@ func (p *poll) run(ctx context.Context, command *statepb.Command) (*statepb.Resu
 func (p *poll) propose(ctx context.Context, command *statepb.Command, peek plan.Peek) (*statepb.Result, error) {
 	messages := uint64(command.GetLease().MaxMessages)
 	if peek.Ready > 0 && !peek.Needed {
-		messages = min(messages, peek.Ready)
+		messages = min(messages, peek.Ready+peek.Behind)
 	}
 	likely := min(messages*(p.fsm.Query().MeanMessageBytes(command.GetLease().Topic)+query.DeliveryBytes), limits.ReplyBytes)
 	call := memory.CallOf(ctx)

@@ -86,11 +86,15 @@ func (r *receiver) receive(ctx context.Context, request *apipb.ReceiveRequest) (
 	}
 
 	poll := poll{term: r.term, sessions: r.sessions, queues: r.queues, end: end, unregistered: unregistered}
-	result, err := poll.run(ctx, &statepb.Command{RequestId: leaseID(ctx, request), Kind: &statepb.Command_Lease{Lease: &statepb.Lease{
+	lease := &statepb.Lease{
 		Topic: request.Topic, Group: request.Group, MaxMessages: min(request.MaxMessages, limits.Batch),
 		InvisibleMs: request.InvisibleMs, Filter: selection, Holder: request.ClientId, Push: request.Push, Lite: lite,
 		User: request.User, SharedId: request.SharedId,
-	}}})
+	}
+	if r.fsm.ClusterLevel() >= 3 {
+		lease.RunLength, lease.FifoPush = request.RunLength, request.FifoPush
+	}
+	result, err := poll.run(ctx, &statepb.Command{RequestId: leaseID(ctx, request), Kind: &statepb.Command_Lease{Lease: lease}})
 	if err != nil && request.SharedId { // The group may have become a broadcast group during the wait.
 		if membership, _ := r.fsm.Plan().Membership(request.Group, "", ""); membership.Broadcast {
 			return &apipb.ReceiveResponse{NeedsOwnId: true}, nil
@@ -122,7 +126,12 @@ func (r *receiver) readLeased(ctx context.Context, request *apipb.ReceiveRequest
 		return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "messages were leased, but the call ended before the node had memory to read them; they return when their leases run out")
 	}
 	response, signer := &apipb.ReceiveResponse{Deliveries: make([]*apipb.Delivery, 0, len(result.Leased))}, r.signer(request.Topic, request.Group)
+	// A run ends at a message that is left out. The rest is returned when that one fails.
+	cut := make(map[uint32]bool)
 	for i, leased := range result.Leased {
+		if leased.Run != 0 && cut[leased.Run] {
+			continue
+		}
 		delivery, readErr := batch.Read(i)
 		if fault.CodeOf(readErr) == apipb.Code_DAMAGED && err == nil && r.awaitStepDown(ctx) {
 			// The next leader finds the leases by the request id, and reads its own copies.
@@ -131,12 +140,12 @@ func (r *receiver) readLeased(ctx context.Context, request *apipb.ReceiveRequest
 		if delivery == nil {
 			// A damaged message's lease expires like any other. So the message is not
 			// lost, and the intact ones beside it are not held up.
-			err = cmp.Or(err, readErr)
+			err, cut[leased.Run] = cmp.Or(err, readErr), readErr != nil
 			continue
 		}
 		claim := &statepb.Claim{TopicId: result.TopicId, GroupId: result.GroupId, Offset: leased.Offset, Token: leased.Token}
 		if bytes := uint32(batch.Length(i)); request.MaxMessageBytes > 0 && bytes > request.MaxMessageBytes {
-			if r.withhold(ctx, request, selection, claim) {
+			if cut[leased.Run] = true; r.withhold(ctx, request, selection, claim) {
 				response.TooLarge = append(response.TooLarge, &apipb.TooLarge{MessageId: delivery.Message.Id, Bytes: bytes, Attempt: leased.Attempt})
 			}
 			continue

@@ -37,7 +37,7 @@ declare namespace Ferry {
     broadcastClientCount: number; broadcastClients: BroadcastClient[]; classic?: ClassicRoster;
     config: {
       maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean;
-      broadcast?: boolean; broadcastTimeoutMs?: number;
+      broadcast?: boolean; broadcastTimeoutMs?: number; orderBatch?: number;
     };
   }
 

@@ -38,6 +38,8 @@ func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRe
 	flagtype.Bool.OptionalVar(flags, &config.Broadcast, "broadcast", "give each client every message that is sent while it is connected")
 	flagtype.PositiveMillis.OptionalVar(flags, &config.BroadcastTimeoutMs, "broadcast-timeout", "how long a silent client of a broadcast group keeps its place (at first 5m)")
 	flagtype.Bool.OptionalVar(flags, &config.Fifo, "fifo", "tell clients to consume in order")
+	flagtype.Number[uint32](0, limits.Batch).OptionalVar(flags, &config.OrderBatch, "order-batch",
+		"the most messages of one message group or lite topic in a reply, if consumers work through each reply in order (at first 0: each client chooses)")
 	flagtype.Text("TOPIC").OptionalVar(flags, &config.LiteParent, "lite-parent", "the topic whose lite topics it consumes")
 	cmdutil.CompleteFlag(cmd, "lite-parent", env.CompleteNames(cmdutil.TopicNames))
 	flagtype.Bool.OptionalVar(flags, &config.Exclusive, "exclusive", "give each lite topic one consumer at a time")
@@ -56,9 +58,12 @@ func parseBackoff(text string) ([]int64, error) {
 	return steps, nil
 }
 
-// checkBroadcasts detects a node at feature level 2, as during a rolling upgrade, which silently
-// ignores the broadcast setting.
-func checkBroadcasts(request *apipb.GroupRequest, group *apipb.Group) error {
+// checkApplied detects a node at feature level 2, as during a rolling upgrade, which silently
+// ignores newer settings.
+func checkApplied(request *apipb.GroupRequest, group *apipb.Group) error {
+	if length := request.Config.GetOrderBatch(); length > 0 && group.GetConfig().GetOrderBatch() == 0 {
+		return fmt.Errorf("the node is too old to know --order-batch; upgrade every node, then run `ferry group update %s --order-batch %d`", request.Name, length)
+	}
 	if !request.Config.GetBroadcast() || group.GetConfig().GetBroadcast() {
 		return nil
 	}
@@ -78,7 +83,7 @@ func createCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		request.Name = args[0]
 		group, err := cluster.CreateGroup(ctx, &request)
-		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
+		if err = cmp.Or(err, checkApplied(&request, group)); err == nil {
 			env.Report(viewGroup(group), "created group %s", group.Name)
 		}
 		return err
@@ -99,7 +104,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 		}
 		request.Name = args[0]
 		group, err := cluster.UpdateGroup(ctx, &request)
-		if err = cmp.Or(err, checkBroadcasts(&request, group)); err == nil {
+		if err = cmp.Or(err, checkApplied(&request, group)); err == nil {
 			env.Report(viewGroup(group), "updated group %s", group.Name)
 			noteFaults(env, group)
 		}

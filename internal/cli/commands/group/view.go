@@ -22,6 +22,7 @@ type groupView struct {
 	MaxHoldMs   int64   `json:"max_hold_ms"`
 	Start       string  `json:"start"`
 	Fifo        bool    `json:"fifo"`
+	OrderBatch  uint32  `json:"order_batch"`
 	LiteParent  string  `json:"lite_parent"`
 	Exclusive   bool    `json:"exclusive"`
 	LiteQuota   uint32  `json:"lite_quota"`
@@ -75,7 +76,7 @@ func viewGroup(group *apipb.Group) groupView {
 		Backlog: group.Backlog, InFlight: group.InFlight, DeadLetters: group.DeadLetters, OldestAgeMs: group.OldestAgeMs,
 		MaxAttempts: config.GetMaxAttempts(), BackoffMs: views.OrEmpty(config.GetBackoffMs()), Start: "earliest", Fifo: config.GetFifo(),
 		LiteParent: config.GetLiteParent(), Exclusive: config.GetExclusive(), LiteQuota: config.GetLiteQuota(),
-		MaxHoldMs: config.GetMaxHoldMs(), PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
+		MaxHoldMs: config.GetMaxHoldMs(), OrderBatch: config.GetOrderBatch(), PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
 	}
 	if config.GetStartLatest() {
 		view.Start = "latest"
@@ -151,6 +152,9 @@ func (g fullGroupView) describe(out *output.Printer) {
 	table.Row("Max hold", units.FormatMillis(g.MaxHoldMs))
 	table.Row("Start", g.Start)
 	table.Row("FIFO", g.Fifo)
+	if g.OrderBatch > 0 {
+		table.Row("Order batch", g.OrderBatch)
+	}
 	table.Row("Lite parent", g.LiteParent)
 	table.Row("Exclusive", g.Exclusive)
 	table.Row("Lite quota", g.LiteQuota)

@@ -45,6 +45,9 @@ func Command(env *cmdutil.Env) *cobra.Command {
 		Long: `Receive messages until there have been --count of them, or --wait passes without
 one. Either is a success. A message is acked only after it has been printed.
 
+Several messages of one message group or lite topic come together, in order. With
+--no-ack only the first of them uses an attempt, and later ones wait for them.
+
 In a broadcast group a run gets only what is sent while it runs. With --client it keeps
 its place for the group's timeout, so the next run with that id misses nothing.`,
 		Example: cmdutil.Examples(
@@ -208,7 +211,7 @@ func receive(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client,
 func poll(ctx context.Context, cluster *adminclient.Client, options receiveOptions, atMost int) ([]*apipb.Delivery, error) {
 	for deadline := time.Now().Add(options.wait); ; {
 		reply, err := cluster.Receive(ctx, &apipb.ReceiveRequest{
-			Topic: options.topic, Group: options.group, TagFilter: options.tags, SqlFilter: options.sql, MaxMessages: uint32(atMost),
+			Topic: options.topic, Group: options.group, TagFilter: options.tags, SqlFilter: options.sql, MaxMessages: uint32(atMost), RunLength: uint32(atMost),
 			ClientId: options.clientID, SharedId: options.sharedID, Lite: new(len(options.liteTopics) > 0), InvisibleMs: units.Millis(options.invisible),
 			WaitMs: units.Millis(min(max(time.Until(deadline), 0), limits.LongestPoll)),
 		})

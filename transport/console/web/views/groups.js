@@ -129,6 +129,7 @@ export async function groupView(visit) {
     group.classic && classicCard(group.classic),
     card('Settings', null, facts({
       'Attempts': count(config.maxAttempts), 'Starts at': config.startLatest ? 'latest' : 'earliest', 'FIFO': config.fifo ? 'Yes' : 'No',
+      'Order batch': config.orderBatch ? count(config.orderBatch) : undefined,
       'Lite parent': config.liteParent && [link('lite', config.liteParent), config.exclusive ? ', exclusive' : ', shared'],
       'Back-off': config.backoffMs.map(duration).join(', '), 'Longest hold': config.maxHoldMs !== undefined && duration(config.maxHoldMs),
       'Created': when(group.createdMs),
