@@ -40,6 +40,7 @@ func (f *FSM) Checkpoint() (*Checkpoint, error) {
 		return nil, errors.New("another checkpoint is under way")
 	}
 	if f.guard.Err() == nil {
+		s.Queues.ChooseFiles()
 		s.Flush()
 		s.Dedup.Trim()
 		f.guard.Fail(s.KV.Hold())

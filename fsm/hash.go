@@ -19,7 +19,7 @@ func (f *FSM) startHash(index uint64) error {
 		return err
 	}
 	f.hashes.Start(statehash.Input{
-		Index: index, Level: s.Root.FeatureLevel, Rows: rows, Indexes: s.Queues.Snapshots(&queue.BlockCache{}), Log: s.Log(), Files: f.files.Last(),
+		Index: index, Level: s.Root.FeatureLevel, Rows: rows, Indexes: s.Queues.Snapshots(queue.NewBlockCache(rows)), Log: s.Log(), Files: f.files.Last(),
 	}, func() { f.config.Suspect("") })
 	return nil
 }

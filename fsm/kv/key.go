@@ -19,6 +19,7 @@ const (
 	TableStarts           Table = 's' // fsm/queue
 	TablePriorities       Table = 'u' // fsm/queue
 	TableKept             Table = 'z' // fsm/queue
+	TableUnfiled          Table = 'j' // fsm/queue
 	TableQueueLists       Table = 'Q' // fsm/queue
 	TableTransactions     Table = 'X' // fsm/txn
 	TableRoster           Table = 'J' // fsm/roster

@@ -164,8 +164,9 @@ func (r *Reader) firedAt(topic, position uint64) (*uint64, error) {
 		if near, err = v.Queues.Index(topic).Search(due); err != nil {
 			return nil, v.Damage.Report(err)
 		}
-		index = v.Queues.Index(topic).Snapshot(&queue.BlockCache{})
-		return v.KVSnapshot()
+		rows, err := v.KVSnapshot()
+		index = v.Queues.Index(topic).Snapshot(queue.NewBlockCache(rows))
+		return rows, err
 	})
 	if rows == nil {
 		return nil, err

@@ -26,6 +26,7 @@
 // The rest is in the KV store:
 //
 //	i topic                              statepb.Index
+//	j topic offset                       unfiled entries from there on, within one block of 128
 //	u topic priority offset              a message above the lowest priority
 //	z topic offset                       the entry of a message that retention has gone past
 //	Q topic queue first                  256 topic offsets of a queue's list, as varint differences

@@ -32,6 +32,7 @@ func HashIndex(hash io.Writer, level uint32, stored []byte) error {
 	if err := state.UnmarshalVT(stored); err != nil {
 		return err
 	}
+	state.Unfiled = 0
 	return hashRow(hash, level, state, &state.Removed)
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
+	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -36,7 +37,7 @@ type Index struct {
 	shared *shared
 	topic  uint64
 	state  *statepb.Index
-	// Offsets below saved are in files. The others are encoded in tail, which
+	// Offsets below saved are in files, or unfiled. The others are encoded in tail, which
 	// is only ever appended to or replaced, so a Reader can share it.
 	saved   uint64
 	tail    []byte
@@ -154,8 +155,8 @@ func (x *Index) search(reached func(Entry) bool) (offset uint64, err error) {
 	return x.First() + uint64(before), err
 }
 
-// Snapshot returns a Reader that one other goroutine may use, with a cache of
-// its own, while the index goes on.
+// Snapshot returns a Reader that one other goroutine may use, with a cache from
+// NewBlockCache, while the index goes on. With no cache it reads no entry.
 func (x *Index) Snapshot(blocks *BlockCache) Reader {
 	r := x.reader(blocks)
 	if r.removed != nil {
@@ -170,17 +171,18 @@ type Reader struct {
 	// store, which a Reader does not read.
 	Topic, First, Filed, Next uint64
 
-	dir     string
-	saved   uint64
-	tail    []byte
-	blocks  *BlockCache
-	removed *roaring64.Bitmap
+	dir             string
+	store           *kv.Store
+	filesEnd, saved uint64
+	tail            []byte
+	blocks          *BlockCache
+	removed         *roaring64.Bitmap
 }
 
 func (x *Index) reader(blocks *BlockCache) Reader {
 	return Reader{
 		Topic: x.topic, First: x.state.First, Filed: x.filed(), Next: x.state.Next,
-		dir: x.shared.dir, saved: x.saved, tail: x.tail, blocks: blocks, removed: x.removed,
+		dir: x.shared.dir, store: x.shared.kv, filesEnd: x.filesEnd(), saved: x.saved, tail: x.tail, blocks: blocks, removed: x.removed,
 	}
 }
 
@@ -210,28 +212,48 @@ func (r Reader) Get(offset uint64) (entry Entry, err error) {
 }
 
 // BlockCache holds recently read parts of index files, so that no file needs
-// to stay open. Its zero value is empty.
+// to stay open. Its zero value is empty, and is for use under the state's lock.
 type BlockCache struct {
+	view  *kv.View
 	slots [cachedBlocks]struct {
 		topic, first uint64
 		data         []byte
 	}
 }
 
+// NewBlockCache is for Readers that are taken together with a view of the KV store.
+func NewBlockCache(view *kv.View) *BlockCache { return &BlockCache{view: view} }
+
 func (c *BlockCache) entry(r Reader, offset uint64) ([]byte, error) {
 	first := offset - offset%entriesPerBlock
 	slot := &c.slots[(r.Topic*613+first/entriesPerBlock)%cachedBlocks]
 	at := int(offset-first) * entryBytes
 	if slot.topic != r.Topic || slot.first != first || at >= len(slot.data) {
-		size := int(min(r.saved-first, entriesPerBlock)) * entryBytes
-		slot.topic, slot.first, slot.data = r.Topic, first, slices.Grow(slot.data[:0], size)[:size]
-		name, start := locate(r.Topic, first)
-		if err := readAt(filepath.Join(r.dir, name), start, slot.data); err != nil {
+		var err error
+		slot.topic, slot.first = r.Topic, first
+		if slot.data, err = r.readBlock(slot.data[:0], first); err != nil {
 			slot.data = nil
 			return nil, err
 		}
 	}
 	return slot.data[at:], nil
+}
+
+// readBlock appends the saved entries of a block.
+func (r Reader) readBlock(data []byte, first uint64) ([]byte, error) {
+	end := min(r.saved, first+entriesPerBlock)
+	filesEnd := min(max(r.filesEnd, first), end)
+	if size := int(filesEnd-first) * entryBytes; size > 0 {
+		data = slices.Grow(data, size)[:size]
+		name, start := locate(r.Topic, first)
+		if err := readAt(filepath.Join(r.dir, name), start, data); err != nil {
+			return nil, err
+		}
+	}
+	if filesEnd == end {
+		return data, nil
+	}
+	return r.appendUnfiled(data, filesEnd, end)
 }
 
 func readAt(path string, start int64, into []byte) error {
@@ -278,7 +300,11 @@ func (r Reader) Unsaved() (writes []Write) {
 
 // Files names the files that hold the reader's entries once Unsaved is written.
 func (r Reader) Files() (names []string) {
-	for offset := r.Filed - r.Filed%entriesPerFile; offset < r.Next; offset += entriesPerFile {
+	end := r.Next
+	if r.filesEnd < r.saved {
+		end = r.filesEnd
+	}
+	for offset := r.Filed - r.Filed%entriesPerFile; offset < end; offset += entriesPerFile {
 		name, _ := locate(r.Topic, offset)
 		names = append(names, name)
 	}

@@ -174,3 +174,27 @@ func TestDeletingLeavesNoKey(t *testing.T) {
 		t.Errorf("%d cursors and %d bytes are left", q.CursorCount(), q.DirtyBytes())
 	}
 }
+
+func TestUnfiledEntriesDoNotContinueAFileThatRetentionHasPassed(t *testing.T) {
+	q := newQueues(t, 10, unordered)
+	save(t, q)
+	x := q.Index(topic)
+	for x.Next() < entriesPerFile+10 {
+		x.Append(Entry{Position: x.Next()})
+	}
+	x.moveTailToRows()
+	_, err := x.Expire(0, func(entry Entry) bool { return entry.Position < entriesPerFile+5 }, func(uint64, Entry) error { return nil })
+	must(t, err)
+	if files := x.Snapshot(nil).Files(); len(files) != 0 {
+		t.Fatalf("%v are still listed", files)
+	}
+	x.takeBackRows()
+	if writes := x.Snapshot(nil).Unsaved(); len(writes) != 1 || writes[0].Start != 0 {
+		t.Fatalf("there are %d writes, the first at %d", len(writes), writes[0].Start)
+	}
+	save(t, q)
+	q.blocks = BlockCache{}
+	if entry, err := x.Get(entriesPerFile + 9); err != nil || entry.Position != entriesPerFile+9 || q.DirtyBytes() != 0 {
+		t.Fatalf("got %+v, %v, with %d dirty bytes", entry, err, q.DirtyBytes())
+	}
+}

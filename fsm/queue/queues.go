@@ -2,10 +2,12 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -246,6 +248,9 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 	if x.state.KeptEnd > 0 {
 		q.kv.DeletePrefix(kv.TableKept.Key().Uint(topic))
 	}
+	if x.state.Unfiled > 0 {
+		q.kv.ClearPrefix(kv.TableUnfiled.Key().Uint(topic))
+	}
 	if x.QueuesInUse() {
 		q.chunks.deleteTopic(topic)
 	}
@@ -330,7 +335,8 @@ func (q *Queues) Trim() {
 // Flush writes everything but index entries to the KV store.
 func (q *Queues) Flush() {
 	q.chunks.flush()
-	for x := range q.unflushed {
+	// The KV store takes keys much faster in order.
+	for _, x := range sortedByTopic(maps.Keys(q.unflushed)) {
 		x.state.Removed = q.encodeBitmap(x.removed)
 		q.kv.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
 		x.state.Removed = nil
@@ -347,6 +353,10 @@ func (q *Queues) Flush() {
 	}
 	clear(q.unflushed)
 	clear(q.changed)
+}
+
+func sortedByTopic(indexes iter.Seq[*Index]) []*Index {
+	return slices.SortedFunc(indexes, func(a, b *Index) int { return cmp.Compare(a.topic, b.topic) })
 }
 
 // Snapshots returns a Reader of each index, in no fixed order. One other

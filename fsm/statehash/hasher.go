@@ -39,6 +39,9 @@ func (h *hasher) addRecord(position uint64) error {
 
 func (h *hasher) keys(ctx context.Context, view *kv.View) (err error) {
 	walkErr := view.Walk(func(key kv.Key, value []byte) bool {
+		if kv.Table(key[0]) == kv.TableUnfiled {
+			return ctx.Err() == nil
+		}
 		h.add(key)
 		switch kv.Table(key[0]) {
 		case kv.TableCursors:

@@ -81,7 +81,7 @@ func (s *Jobs) Start(input Input, onDamage func()) {
 	go func() {
 		defer close(job.done)
 		defer cancel()
-		job.err = errors.Join(h.keys(ctx, input.Rows), input.Rows.Close(), h.indexes(ctx, input.Indexes))
+		job.err = errors.Join(h.keys(ctx, input.Rows), h.indexes(ctx, input.Indexes), input.Rows.Close())
 		if disk.IsDamage(job.err) {
 			onDamage()
 		}

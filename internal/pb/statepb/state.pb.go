@@ -903,7 +903,9 @@ type Index struct {
 	// comes back goes on above it, so that its old handles name nothing.
 	ForgottenToken uint64 `protobuf:"varint,10,opt,name=forgotten_token,json=forgottenToken,proto3" json:"forgotten_token,omitempty"`
 	// From feature level 3. Unset until a classic client uses the topic.
-	Lists         *QueueLists `protobuf:"bytes,11,opt,name=lists,proto3" json:"lists,omitempty"`
+	Lists *QueueLists `protobuf:"bytes,11,opt,name=lists,proto3" json:"lists,omitempty"`
+	// From feature level 3. How many saved entries follow those in files, in rows. It differs between replicas.
+	Unfiled       uint64 `protobuf:"varint,12,opt,name=unfiled,proto3" json:"unfiled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1013,6 +1015,13 @@ func (x *Index) GetLists() *QueueLists {
 		return x.Lists
 	}
 	return nil
+}
+
+func (x *Index) GetUnfiled() uint64 {
+	if x != nil {
+		return x.Unfiled
+	}
+	return 0
 }
 
 // The extent of the lists that divide a topic into queues.
@@ -2242,7 +2251,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x05since\x18\x06 \x01(\v2\x16.ferry.state.v1.MomentR\x05since\x12\x1e\n" +
 	"\n" +
 	"heartbeats\x18\a \x01(\bR\n" +
-	"heartbeats\"\xdd\x02\n" +
+	"heartbeats\"\xf7\x02\n" +
 	"\x05Index\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x14\n" +
@@ -2256,7 +2265,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\freleased_end\x18\t \x01(\x04R\vreleasedEnd\x12'\n" +
 	"\x0fforgotten_token\x18\n" +
 	" \x01(\x04R\x0eforgottenToken\x120\n" +
-	"\x05lists\x18\v \x01(\v2\x1a.ferry.state.v1.QueueListsR\x05lists\"\x82\x02\n" +
+	"\x05lists\x18\v \x01(\v2\x1a.ferry.state.v1.QueueListsR\x05lists\x12\x18\n" +
+	"\aunfiled\x18\f \x01(\x04R\aunfiled\"\x82\x02\n" +
 	"\n" +
 	"QueueLists\x12;\n" +
 	"\aspreads\x18\x01 \x03(\v2!.ferry.state.v1.QueueLists.SpreadR\aspreads\x12;\n" +

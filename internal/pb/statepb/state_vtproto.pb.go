@@ -331,6 +331,7 @@ func (m *Index) CloneVT() *Index {
 	r.ReleasedEnd = m.ReleasedEnd
 	r.ForgottenToken = m.ForgottenToken
 	r.Lists = m.Lists.CloneVT()
+	r.Unfiled = m.Unfiled
 	if rhs := m.Removed; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -1528,6 +1529,11 @@ func (m *Index) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Unfiled != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Unfiled))
+		i--
+		dAtA[i] = 0x60
 	}
 	if m.Lists != nil {
 		size, err := m.Lists.MarshalToSizedBufferVT(dAtA[:i])
@@ -2983,6 +2989,9 @@ func (m *Index) SizeVT() (n int) {
 	if m.Lists != nil {
 		l = m.Lists.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Unfiled != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Unfiled))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5895,6 +5904,25 @@ func (m *Index) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unfiled", wireType)
+			}
+			m.Unfiled = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Unfiled |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -10914,6 +10942,25 @@ func (m *Index) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unfiled", wireType)
+			}
+			m.Unfiled = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Unfiled |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -4,12 +4,16 @@ package ferry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -125,10 +129,19 @@ func (c *Cluster) Create(ctx context.Context, spec system.Spec) (system.Topic, e
 	if spec.MaxBytes > 0 {
 		config.MaxBytes = &spec.MaxBytes
 	}
+	var creating errgroup.Group
+	creating.SetLimit(256)
 	for _, name := range names {
-		if _, err := c.admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config}); err != nil {
-			return nil, fmt.Errorf("create topic %s: %w", name, err)
-		}
+		creating.Go(func() error {
+			_, err := c.admin.CreateTopic(ctx, &apipb.TopicRequest{Name: name, Config: config})
+			if err != nil && status.Code(err) != codes.AlreadyExists {
+				return fmt.Errorf("create topic %s: %w", name, err)
+			}
+			return nil
+		})
+	}
+	if err := creating.Wait(); err != nil {
+		return nil, err
 	}
 	topic := rmq.Config{Address: c.nodes[node].Address, Credentials: c.client, Names: names, ReceiveLimit: limits.Batch, CreateGroup: c.createGroup}
 	if spec.OneKey {
@@ -172,6 +185,32 @@ func (c *Cluster) LeaderChanges(ctx context.Context) (total int, _ error) {
 		total += int(changes)
 	}
 	return total, nil
+}
+
+// Checkpoints implements system.CheckpointMeter.
+func (c *Cluster) Checkpoints(ctx context.Context) (count int, seconds float64, _ error) {
+	for _, node := range c.nodes {
+		taken, noCount := c.probe.Metric(ctx, node.HTTPAddress, "ferry_checkpoint_duration_seconds_count")
+		sum, noSum := c.probe.Metric(ctx, node.HTTPAddress, "ferry_checkpoint_duration_seconds_sum")
+		if err := errors.Join(noCount, noSum); err != nil {
+			return 0, 0, err
+		}
+		count, seconds = count+int(taken), seconds+sum
+	}
+	return count, seconds, nil
+}
+
+// StoredMessages implements system.CheckpointMeter.
+func (c *Cluster) StoredMessages(ctx context.Context) (total int, _ error) {
+	for page := (&apipb.Page{}); ; {
+		list, err := c.admin.ListTopics(ctx, page)
+		if len(list.GetTopics()) == 0 {
+			return total, err
+		}
+		for _, topic := range list.Topics {
+			total, page.After = total+int(topic.NextOffset), topic.Name
+		}
+	}
 }
 
 // Close kills the nodes.

@@ -52,6 +52,8 @@ var lines = []line{
 	{row: "remoting-push", figure: Anonymous, title: "Classic push consumer, anonymous MiB", lowerIsBetter: true, times: times{RocketMQ: 5}},
 	{row: "more-data", figure: Kept, title: "Ten times the data, rate to baseline", bound: new(0.8)},
 	{row: "more-topics", figure: Kept, title: "Ten times the topics, rate to baseline", bound: new(0.8)},
+	{row: "many-topics", figure: Slowdown, title: "Ten times the touched topics, a checkpoint's time to baseline", lowerIsBetter: true, bound: new(10.0)},
+	{row: "many-topics", figure: Longest, title: "50,000 touched topics, the longest send, ms", lowerIsBetter: true, bound: new(250.0)},
 	{row: "more-groups", figure: Kept, title: "Ten times the groups, rate to baseline", bound: new(0.8)},
 	{row: "steady", figure: Rate, title: "Steady load, msg/s"},
 	{row: "steady", figure: SlowestSecond, title: "Steady load, slowest second to median", bound: new(0.5), everyRound: true},

@@ -1,6 +1,7 @@
 package rows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ type topic struct {
 }
 
 func (t *Trial) create(ctx context.Context, spec system.Spec) (*topic, error) {
-	spec.Name, spec.FastBatch = newName("bench"), t.Variant == fastBatch
+	spec.Name, spec.FastBatch = cmp.Or(spec.Name, newName("bench")), t.Variant == fastBatch
 	created, err := t.Cluster.Create(ctx, spec)
 	if err != nil {
 		return nil, err

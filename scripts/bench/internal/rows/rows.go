@@ -66,6 +66,7 @@ var All = []Row{
 	{Name: "failover", About: "leader kill to next ack", Kinds: brokers, MaxRounds: 3, run: failover},
 	{Name: "more-data", About: "send with 50,000 and 500,000 messages stored", Kinds: onlyFerry, MaxRounds: 3, run: moreData},
 	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MaxRounds: 3, run: moreTopics},
+	{Name: "many-topics", About: "checkpoints with 5,000 and 50,000 topics, all touched", Kinds: onlyFerry, MaxRounds: 1, run: manyTopics},
 	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MaxRounds: 3, run: moreGroups},
 	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MaxRounds: 1, run: overload},
 	{Name: "steady", About: "five minutes of sending and consuming, with retention", Kinds: onlyFerry, MaxRounds: 1, run: steady},

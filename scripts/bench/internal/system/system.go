@@ -90,6 +90,13 @@ type TimerCounter interface {
 	PendingTimers(ctx context.Context, topic string) (int, error)
 }
 
+// CheckpointMeter is a cluster that times its checkpoints, and counts what its topics have taken.
+type CheckpointMeter interface {
+	// Checkpoints sums over the nodes.
+	Checkpoints(context.Context) (count int, seconds float64, _ error)
+	StoredMessages(context.Context) (int, error)
+}
+
 // ElectionCounter is a cluster that can count its changes of leader.
 type ElectionCounter interface {
 	LeaderChanges(context.Context) (int, error)
