@@ -28,6 +28,7 @@ const (
 	Baseline      = "baseline_per_second"
 	Kept          = "ratio_to_baseline"
 	Slowdown      = "time_to_baseline"
+	Longest       = "longest_ms"
 	SlowestSecond = "slowest_second_to_median"
 	Stolen        = "stolen_cpu_percent"
 	MemoryGrowth  = "memory_growth"

@@ -42,7 +42,6 @@ func manyTopics(ctx context.Context, t *Trial) error {
 		t.set(report.Longest, slices.Max(latencies.read()))
 		t.set(report.Errors, float64(sends.failed.Load()))
 	}
-	t.set(report.Baseline, checkpoints[0])
 	t.set(report.Slowdown, checkpoints[1]/checkpoints[0])
 	stored, err := meter.StoredMessages(ctx)
 	if err == nil && stored < acked {
