@@ -150,8 +150,9 @@ func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 			if !t.suspended {
 				attempt++
 			}
+			stray := w.level3 && a.runLength > 0 && t.order() != "" && t.outOfOrder
 			inRuns := w.level3 && min(a.runLength, asked) > 1 && t.order() != ""
-			if w.level3 && !a.push && attempt > 1 && attempt >= r.groupModel.maxAttempts || inRuns && t.outOfOrder {
+			if w.level3 && !a.push && attempt > 1 && attempt >= r.groupModel.maxAttempts || stray {
 				if a.count = 1; len(given) > 0 {
 					return given, false
 				}

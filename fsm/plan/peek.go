@@ -60,7 +60,7 @@ func (p *Planner) Peek(command *statepb.Command, now int64) (Peek, error) {
 				next = box.FreeAt()
 			}
 		}
-		peek.Behind = min(peek.Ready*uint64(s.RunLength(cursor, poll)-1), cursor.Backlog())
+		peek.Behind = min(peek.Ready*uint64(max(s.RunLength(cursor, poll)-1, 0)), cursor.Backlog())
 		if next != queue.Never {
 			peek.WaitMillis = next - clock
 		}

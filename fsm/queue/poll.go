@@ -43,8 +43,8 @@ type Poll struct {
 	// Whole says that a push consumer's leases already have their full length, and need no
 	// renewal.
 	Whole bool
-	// RunLength is the most messages of one key. GoesOn says that the consumer keeps the rest of a
-	// run when one of them is dead-lettered.
+	// RunLength is the most messages of one key, or 0 if the consumer knows nothing of runs. GoesOn
+	// says that it keeps the rest of a run when one of them is dead-lettered.
 	RunLength int
 	GoesOn    bool
 }

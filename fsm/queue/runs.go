@@ -53,9 +53,9 @@ func (b *Batch) awaitScan(run *Run) {
 }
 
 // isStray reports whether a message has a key but is outside its order, as a revived one is. It
-// takes a reply of its own, or a consumer of runs would count it as part of one.
+// takes a reply of its own. A consumer of runs would count it as part of one, and drop the rest if it failed.
 func (b *Batch) isStray(entry Entry, lease *statepb.LeaseState) bool {
-	return b.poll.RunLength > 1 && entry.Order != 0 && lease.OrderHash == 0
+	return b.poll.RunLength > 0 && !b.poll.GoesOn && entry.Order != 0 && lease.OrderHash == 0
 }
 
 // Open reports whether a run, which may be nil, takes more.

@@ -7,7 +7,8 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// RunLength is the most messages of one key that a poll may take.
+// RunLength is the most messages of one key that a poll may take. It is 0 for a consumer that knows
+// nothing of runs.
 func (v *View) RunLength(cursor *queue.Cursor, poll *statepb.Lease) int {
 	group := v.GroupOf(cursor.Group)
 	length := poll.RunLength
@@ -16,10 +17,10 @@ func (v *View) RunLength(cursor *queue.Cursor, poll *statepb.Lease) int {
 	} else if poll.FifoPush && (!group.AlwaysFifo || cursor.Lite()) {
 		// The consumer may have started before the group was FIFO. And a lite one goes on with the
 		// run if its handler fails a message and then suspends it.
-		return 1
+		return 0
 	}
 	if v.Root.FeatureLevel < 3 || poll.FifoPush && !group.Config.GetFifo() && !cursor.Lite() {
-		return 1
+		return 0
 	}
-	return int(max(min(length, poll.MaxMessages), 1))
+	return int(min(length, poll.MaxMessages))
 }
