@@ -18,7 +18,8 @@ type GroupConfig struct {
 	MaxHold *time.Duration
 	// StartLatest skips what the topics held when the group was created.
 	StartLatest *bool
-	// FIFO and OrderBatch are for RocketMQ's clients, since this one always keeps the order.
+	// FIFO is for RocketMQ's clients, since this one always keeps the order. OrderBatch lets those
+	// take several messages of one key at once, and limits how many this one takes.
 	FIFO       *bool
 	OrderBatch *uint32
 	// Broadcast gives each consumer every message, until it has been silent for BroadcastTimeout.

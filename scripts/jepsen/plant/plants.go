@@ -231,6 +231,15 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		expect: []string{"unfinished"},
 	},
 	{
+		name:  "run-overtaken",
+		story: "The ack of a run's first message passes the turn to the next one in line, while the rest of the run is still out.",
+		edits: []edit{
+			{"fsm/queue/runs.go", "c.lines.setCurrent(head.OrderHash, offset)", "c.admitNext(head.OrderHash, offset, 0)"},
+		},
+		workload: "runs", faults: "none", duration: 8 * time.Second,
+		expect: []string{"delivery-order"},
+	},
+	{
 		name:  "no-dedup",
 		story: "A send that is repeated with the same message id is stored again.",
 		edits: []edit{
