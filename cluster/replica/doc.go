@@ -13,6 +13,7 @@
 //     log (install.go). Raft's own install keeps a stale tail, or a stale memory of the tail.
 //   - Leadership is transferred once the log is idle (transfer.go). Raft's own transfer can
 //     leave a leader refusing writes for good.
+//   - Entries are sent during the leader's sync, and pipelined (parallel.go, pipeline.go).
 //   - Every call to and from Raft passes a gate (outbound.go, inbound.go).
 //   - A dead leader is told from a slow one by probing it (elections.go).
 //   - Replicas compare their histories (history.go). A leader that contradicts committed entries

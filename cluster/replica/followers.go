@@ -27,12 +27,8 @@ type follower struct {
 	// polled is raised after each heartbeat, answered or not.
 	polled lifecycle.Signal
 
-	// appending allows one append at a time, and guards the fields below.
-	appending sync.Mutex
-	// sentEarly is the last entry that the follower took before Raft had sent it.
-	sentEarly uint64
-	// inSync says that the last append succeeded.
-	inSync bool
+	roundTrip roundTrip
+	pipeline  *pipeline
 }
 
 func (f *followers) get(id string) *follower {
@@ -42,7 +38,7 @@ func (f *followers) get(id string) *follower {
 		f.byID = map[string]*follower{}
 	}
 	if f.byID[id] == nil {
-		f.byID[id] = &follower{polled: lifecycle.NewSignal()}
+		f.byID[id] = &follower{polled: lifecycle.NewSignal(), pipeline: newPipeline()}
 	}
 	return f.byID[id]
 }

@@ -15,8 +15,8 @@ import (
 // remember how far each other had come (rollback.go).
 
 // settledAfter is how many commands of its own term can follow an entry only once that entry
-// is committed, since a leader has few in flight.
-const settledAfter = 4 * maxInFlight
+// is committed, since a leader has few in flight. Stored logs and other nodes rely on it.
+const settledAfter = 16
 
 // inferCommitted reads from the log what the store's progress lacks after a power cut, or
 // after an upgrade from a release that kept none.

@@ -63,8 +63,11 @@ func (l link) heartbeat(response *raft.AppendEntriesResponse) error {
 	asked := time.Now()
 	answer, err := l.peer.Heartbeat(ctx, request)
 	if err != nil {
+		l.follower.roundTrip.fail()
 		return err
 	}
+	l.follower.roundTrip.sample(time.Since(asked))
+	l.leader.proposer.setRoundTrip(l.leader.quorumRoundTrip())
 	l.clock.Sample(l.id, answer.ClockMs, asked)
 	l.follower.echo.Store(answer.Mark)
 	l.disk.NotePeer(l.id, answer.Disk)
@@ -83,32 +86,42 @@ func (l link) append(request *raft.AppendEntriesRequest, response *raft.AppendEn
 			bytes += raftstore.Weight(rest[count])
 			count++
 		}
-		call := &peerpb.AppendRequest{
-			Leader: l.sender(), Term: l.leader.term, PreviousIndex: previousIndex, PreviousTerm: previousTerm,
-			PreviousFingerprint: fingerprintAt(l.store.Log, previousIndex, previousTerm),
-			Entries:             encodeEntries(rest[:count]), CommitIndex: request.LeaderCommitIndex,
-		}
-		if !l.follower.inSync {
+		call := l.appendRequest(previousIndex, previousTerm, rest[:count], request.LeaderCommitIndex)
+		turn := l.follower.pipeline.join(previousIndex+uint64(count), bytes)
+		if inSync := turn.begin(); !inSync {
 			call.History = l.history()
 		}
-		ctx, cancel := context.WithTimeout(l.leader.ctx, l.timeouts.Stall()+timeouts.Transfer(bytes))
-		answer, err := l.peer.Append(ctx, call)
-		cancel()
-		if l.follower.inSync = err == nil && answer.Success; err != nil {
+		answer, err := l.send(turn, call)
+		if err != nil {
 			return err
 		}
-		l.disk.NotePeer(l.id, answer.Disk)
-		l.follower.answered()
 		*response = raft.AppendEntriesResponse{Term: answer.Term, LastLog: answer.LastIndex, Success: answer.Success, NoRetryBackoff: answer.Mismatch}
-		if !answer.Success {
-			return nil
-		}
-		l.follower.matched(previousIndex+uint64(count), request.LeaderCommitIndex)
-		if count == len(rest) {
+		if !answer.Success || count == len(rest) {
 			return nil
 		}
 		previousIndex, previousTerm, rest = rest[count-1].Index, rest[count-1].Term, rest[count:]
 	}
+}
+
+func (l link) appendRequest(previousIndex, previousTerm uint64, entries []*raft.Log, committed uint64) *peerpb.AppendRequest {
+	return &peerpb.AppendRequest{
+		Leader: l.sender(), Term: l.leader.term, PreviousIndex: previousIndex, PreviousTerm: previousTerm,
+		PreviousFingerprint: fingerprintAt(l.store.Log, previousIndex, previousTerm),
+		Entries:             encodeEntries(entries), CommitIndex: committed,
+	}
+}
+
+// send makes the call of a turn that has begun, and ends the turn.
+func (l link) send(turn turn, call *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
+	ctx, cancel := context.WithTimeout(l.leader.ctx, l.timeouts.Stall()+timeouts.Transfer(turn.bytesAhead+turn.bytes))
+	defer cancel()
+	answer, err := l.peer.Append(rpc.OnSent(ctx, turn.pass), call)
+	if err == nil {
+		l.disk.NotePeer(l.id, answer.Disk)
+		l.follower.answered()
+	}
+	turn.end(err == nil && answer.Success, func(index uint64) { l.follower.matched(index, call.CommitIndex) })
+	return answer, err
 }
 
 // sendSnapshot offers a snapshot, and stages whatever the follower lacks of it.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ferrymq/ferry/cluster/member"
 	"github.com/ferrymq/ferry/cluster/rpc"
@@ -25,6 +26,8 @@ type network struct {
 	// down has addresses that are isolated, and pairs of addresses that are cut apart.
 	down    map[string]bool
 	appends atomic.Int64
+	// heartbeatDelay makes the replicas seem distant.
+	heartbeatDelay atomic.Int64
 
 	// onAppend may change or hold an append, and decides whether to pass it on.
 	onAppend atomic.Pointer[func(to string, request *peerpb.AppendRequest, send func() error) error]
@@ -110,6 +113,7 @@ func carry[Request interface{ CloneVT() Request }, Response any](ctx context.Con
 }
 
 func (w wire) Heartbeat(ctx context.Context, request *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error) {
+	time.Sleep(time.Duration(w.network.heartbeatDelay.Load()))
 	return carry(ctx, w, request, (*Handler).Heartbeat)
 }
 
@@ -143,6 +147,7 @@ func (w wire) Append(ctx context.Context, request *peerpb.AppendRequest) (respon
 	w.network.appends.Add(1)
 	send := func() (err error) {
 		response, err = carry(ctx, w, request, (*Handler).Append)
+		rpc.NoteSent(ctx)
 		return err
 	}
 	if tap := w.network.onAppend.Load(); tap != nil {

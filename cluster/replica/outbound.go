@@ -34,8 +34,9 @@ func (outbound) DecodePeer(encoded []byte) raft.ServerAddress {
 // off Raft's main goroutine. See Handler.Heartbeat.
 func (outbound) SetHeartbeatHandler(func(raft.RPC)) {}
 
-// AppendEntriesPipeline declines, since Raft's pipeline can deadlock a follower's
-// replication while its heartbeats go on.
+// AppendEntriesPipeline declines, and parallel.go pipelines instead. Raft's pipeline starts after
+// the leader's sync, and stops reading answers at the first refusal. A sender that waits for room
+// then waits for ever, while its heartbeats go on.
 func (outbound) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
 	return nil, raft.ErrPipelineReplicationNotSupported
 }

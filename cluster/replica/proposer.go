@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -26,8 +27,11 @@ const (
 	reserveBytes = 8 << 20
 	// requestOverhead makes the bound on bytes a bound on requests too.
 	requestOverhead = 512
-	// maxInFlight is how many entries may be pipelined, if all but one are full.
-	maxInFlight = 4
+	// maxInFlight is how many entries may be pipelined. The margin is for the barriers of a
+	// leader that stalls, and then serves again in the same term.
+	maxInFlight = settledAfter / 2
+	// fullInFlight is how many may be pipelined between near peers, if all but one are full.
+	fullInFlight = 4
 )
 
 // Proposal is a command for the state machine.
@@ -41,8 +45,8 @@ type Proposal struct {
 	OnQueued func()
 }
 
-// proposer is the group commit. It has no timer: the requests that queue while one entry
-// is in flight go into the next.
+// proposer is the group commit. Between near peers, the requests that queue while one entry is in
+// flight go into the next. Between distant ones, several entries are spread over each round trip.
 type proposer struct {
 	*core
 	running *instance
@@ -57,6 +61,9 @@ type proposer struct {
 	pauses          int
 	closed          bool
 	piggybacks      piggybacks
+	// roundTrip is the network's part of a commit.
+	roundTrip time.Duration
+	lastTaken time.Time
 }
 
 type queuedRequest struct {
@@ -108,19 +115,47 @@ func (p *proposer) enqueue(next queuedRequest) error {
 	return nil
 }
 
-// batchReady needs the lock. It holds back a second entry until that is full, as sending it
-// earlier would only cost more syncs for the same requests.
+// batchReady needs the lock. Between near peers it holds back a second entry until that is full,
+// as sending it earlier would only cost more syncs for the same requests.
 func (p *proposer) batchReady() bool {
-	return len(p.queue) > 0 && p.pauses == 0 && (p.inFlightEntries == 0 || p.inFlightEntries < maxInFlight && p.queuedBytes >= entryBytes)
+	depth := depthFor(p.roundTrip)
+	if p.queuedBytes >= entryBytes {
+		depth = max(depth, fullInFlight)
+	}
+	return len(p.queue) > 0 && p.pauses == 0 && p.inFlightEntries < depth
+}
+
+// untilSpaced needs the lock. Without the spacing, a burst would use up the pipeline in its first
+// moment, and the requests after that would wait out the round trip.
+func (p *proposer) untilSpaced() time.Duration {
+	depth := depthFor(p.roundTrip)
+	if depth == 1 || p.inFlightEntries == 0 || p.queuedBytes >= entryBytes {
+		return 0
+	}
+	return p.roundTrip/time.Duration(depth) - time.Since(p.lastTaken)
+}
+
+func (p *proposer) setRoundTrip(roundTrip time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.roundTrip = roundTrip; p.batchReady() {
+		p.wake.Raise()
+	}
 }
 
 func (p *proposer) run(ctx context.Context) {
 	waiters := p.life.NewWorkers(ctx)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	for {
 		p.mu.Lock()
-		ready := p.batchReady()
+		ready, wait := p.batchReady(), p.untilSpaced()
 		p.mu.Unlock()
-		if ready {
+		var spaced <-chan time.Time
+		if ready && wait > 0 {
+			timer.Reset(wait)
+			spaced = timer.C
+		} else if ready {
 			// Yield, so that callers that are ready to run get into this entry.
 			runtime.Gosched()
 			if requests, bytes := p.takeBatch(p.disks.survey()); len(requests) > 0 {
@@ -130,6 +165,7 @@ func (p *proposer) run(ctx context.Context) {
 		}
 		select {
 		case <-p.wake:
+		case <-spaced:
 		case <-ctx.Done():
 			return
 		}
@@ -176,6 +212,7 @@ func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Reque
 		requests, bytes = append(requests, extra...), bytes+extraBytes
 		p.inFlightEntries++
 		p.inFlightBytes += bytes
+		p.lastTaken = time.Now()
 	}
 	return requests, bytes
 }

@@ -72,7 +72,7 @@ func (r *Replica) openStorage(config Config) (err error) {
 		Conflict: r.applier.truncate,
 		Storing: func(entries []*raft.Log) {
 			if leader := c.elected(); leader != nil {
-				leader.appendInParallel(entries[:1])
+				leader.appendInParallel(entries[0])
 			}
 		},
 		Synced:      func(took time.Duration) { c.metrics.FsyncDuration.Observe(took.Seconds()) },

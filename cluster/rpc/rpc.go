@@ -29,6 +29,7 @@ type Transport interface {
 // as UNAVAILABLE, and one that may have as OUTCOME_UNKNOWN.
 type Peer interface {
 	Heartbeat(context.Context, *peerpb.HeartbeatRequest) (*peerpb.HeartbeatResponse, error)
+	// Appends may overlap. See OnSent for their order.
 	Append(context.Context, *peerpb.AppendRequest) (*peerpb.AppendResponse, error)
 	Vote(context.Context, *peerpb.VoteRequest) (*peerpb.VoteResponse, error)
 	Campaign(context.Context, *peerpb.CampaignRequest) (*peerpb.Done, error)

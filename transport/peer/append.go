@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 
 	"google.golang.org/grpc"
 
@@ -11,11 +12,32 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-// appendStream carries one append at a time. Reusing the stream saves each append its
-// headers and a goroutine. Any failure ends the stream.
+// appendStream carries appends in order, and their answers in the same order. Reusing the stream
+// saves each append its headers. Any failure ends the stream, and fails the appends behind it.
 type appendStream struct {
 	peerpb.Peer_AppendClient
-	end context.CancelFunc
+	lasting context.Context
+	end     context.CancelFunc
+	// newest is closed once the last append that was sent has stopped reading.
+	newest <-chan struct{}
+	// broken belongs to the append whose turn it is to read.
+	broken error
+}
+
+// appender is a connection's current appendStream.
+type appender struct {
+	// sending is held while an append is written. The end of that append's context frees it.
+	sending sync.Mutex
+	stream  *appendStream
+}
+
+// sentAppend is an append that awaits its answer.
+type sentAppend struct {
+	stream *appendStream
+	ahead  <-chan struct{}
+	read   chan struct{}
+	// keep stops the caller's context from ending the stream, unless it is too late.
+	keep func() bool
 }
 
 func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*peerpb.AppendResponse, error) {
@@ -28,41 +50,67 @@ func (c client) Append(ctx context.Context, request *peerpb.AppendRequest) (*pee
 		return nil, err
 	}
 	defer c.transport.pool.release(conn)
-	if idle := conn.idleAppends.Swap(nil); idle != nil {
-		// The stream may have broken while it was idle.
-		if response, sent, err := conn.append(ctx, idle, request); sent {
-			return response, fromStatus(err, c.address, true)
-		}
-	}
-	fresh, err := conn.openAppends(ctx)
+	sent, reached, err := conn.appends.send(ctx, conn, request)
 	if err != nil {
-		return nil, fromStatus(err, c.address, false)
+		return nil, fromStatus(err, c.address, reached)
 	}
-	response, _, err := conn.append(ctx, fresh, request)
+	rpc.NoteSent(ctx)
+	response, err := sent.await()
 	return response, fromStatus(err, c.address, true)
 }
 
-func (c *connection) openAppends(ctx context.Context) (*appendStream, error) {
+func (a *appender) send(ctx context.Context, conn grpc.ClientConnInterface, request *peerpb.AppendRequest) (_ sentAppend, reached bool, err error) {
+	a.sending.Lock()
+	defer a.sending.Unlock()
+	if a.stream != nil && a.stream.lasting.Err() == nil {
+		// The stream may have broken while it was idle.
+		if sent, err := a.stream.send(ctx, request); err == nil {
+			return sent, true, nil
+		}
+	}
+	if a.stream, err = openAppends(ctx, conn); err != nil {
+		return sentAppend{}, false, err
+	}
+	sent, err := a.stream.send(ctx, request)
+	return sent, true, err
+}
+
+func openAppends(ctx context.Context, conn grpc.ClientConnInterface) (*appendStream, error) {
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	stream, err := peerpb.NewPeerClient(c).Append(lasting, sharingEntries)
+	stream, err := peerpb.NewPeerClient(conn).Append(lasting, sharingEntries)
 	if err != nil {
 		end()
 		return nil, err
 	}
-	return &appendStream{stream, end}, nil
+	return &appendStream{Peer_AppendClient: stream, lasting: lasting, end: end}, nil
 }
 
-func (c *connection) append(ctx context.Context, stream *appendStream, request *peerpb.AppendRequest) (response *peerpb.AppendResponse, sent bool, err error) {
-	keep := context.AfterFunc(ctx, stream.end)
-	if err = stream.Send(request); err == nil {
-		sent = true
-		response, err = stream.Recv()
+func (s *appendStream) send(ctx context.Context, request *peerpb.AppendRequest) (sentAppend, error) {
+	keep := context.AfterFunc(ctx, s.end)
+	if err := s.Send(request); err != nil {
+		keep()
+		s.end()
+		return sentAppend{}, err
 	}
-	if !keep() || err != nil || !c.idleAppends.CompareAndSwap(nil, stream) {
-		stream.end()
+	sent := sentAppend{s, s.newest, make(chan struct{}), keep}
+	s.newest = sent.read
+	return sent, nil
+}
+
+// await reads nothing after a failed read, so that no append can get another's answer.
+func (a sentAppend) await() (response *peerpb.AppendResponse, err error) {
+	defer close(a.read)
+	if a.ahead != nil {
+		<-a.ahead
 	}
-	return response, sent, err
+	if a.stream.broken == nil {
+		response, a.stream.broken = a.stream.Recv()
+	}
+	if !a.keep() || a.stream.broken != nil {
+		a.stream.end()
+	}
+	return response, a.stream.broken
 }
 
 func (s *server) Append(stream grpc.BidiStreamingServer[peerpb.AppendRequest, peerpb.AppendResponse]) error {

@@ -50,3 +50,40 @@ func TestAppendsShareAStreamUntilOneIsGivenUp(t *testing.T) {
 		t.Fatal("a stream that owes an answer was used again")
 	}
 }
+
+func TestPipelinedAppendsGetTheirOwnAnswersOrNone(t *testing.T) {
+	node := echo{streams: make(chan context.Context)}
+	p := newPair(t, func(p *pair) { attach(p.callee, node, &peerpb.Route{ClusterId: "c", Epoch: 1, NodeId: "b"}) })
+	start := func(ctx context.Context, term uint64) <-chan error {
+		sent, outcome := make(chan struct{}), make(chan error, 1)
+		go func() {
+			response, err := p.caller.Peer("b", p.address).Append(rpc.OnSent(ctx, func() { close(sent) }), &peerpb.AppendRequest{Term: term})
+			if err == nil && response.Term != term {
+				t.Errorf("the append of term %d got %v", term, response)
+			}
+			outcome <- err
+		}()
+		<-sent
+		return outcome
+	}
+	ctx, giveUp := context.WithCancel(p.ctx)
+	defer giveUp()
+	answered, held, behind := []<-chan error{start(p.ctx, 1), start(p.ctx, 2), start(p.ctx, 3)}, start(ctx, 0), start(p.ctx, 4)
+	for _, outcome := range answered {
+		<-node.streams
+		if err := <-outcome; err != nil {
+			t.Fatal(err)
+		}
+	}
+	<-node.streams
+	giveUp()
+	wantFault(t, <-held, apipb.Code_OUTCOME_UNKNOWN, p.address)
+	wantFault(t, <-behind, apipb.Code_OUTCOME_UNKNOWN, p.address)
+	// The callee may still get to the last one.
+	go func() {
+		select {
+		case <-node.streams:
+		case <-p.ctx.Done():
+		}
+	}()
+}

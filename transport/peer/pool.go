@@ -54,11 +54,11 @@ type connectionKey struct {
 
 type connection struct {
 	*grpc.ClientConn
-	idleAppends atomic.Pointer[appendStream]
-	batches     atomic.Pointer[batchStream]
-	attempts    atomic.Int64
-	users       int
-	lastUsed    time.Time
+	appends  appender
+	batches  atomic.Pointer[batchStream]
+	attempts atomic.Int64
+	users    int
+	lastUsed time.Time
 }
 
 // awaitRedial waits until a failed connection is ready, or a new dial has failed too. gRPC

@@ -45,7 +45,7 @@ const (
 type PeerClient interface {
 	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
-	// Each request is answered before the next is sent. A refusal ends the stream.
+	// Requests may be pipelined, and are answered in order. A refusal ends the stream.
 	Append(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AppendRequest, AppendResponse], error)
 	Vote(ctx context.Context, in *VoteRequest, opts ...grpc.CallOption) (*VoteResponse, error)
 	// Tells a follower to campaign at once, as Raft's TimeoutNow does.
@@ -250,7 +250,7 @@ type Peer_ForwardBatchesClient = grpc.BidiStreamingClient[CallBatch, ReplyBatch]
 type PeerServer interface {
 	// Keeps followers from starting an election. It is answered without touching the disk.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
-	// Each request is answered before the next is sent. A refusal ends the stream.
+	// Requests may be pipelined, and are answered in order. A refusal ends the stream.
 	Append(grpc.BidiStreamingServer[AppendRequest, AppendResponse]) error
 	Vote(context.Context, *VoteRequest) (*VoteResponse, error)
 	// Tells a follower to campaign at once, as Raft's TimeoutNow does.
