@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -29,6 +31,9 @@ const size = 3
 // Cluster is three nodes.
 type Cluster struct {
 	launch.Group
+	dir              string
+	config           Config
+	proxies          []net.Listener
 	nodes            []*launch.Node
 	probe            launch.Probe
 	operator, client rmq.Credentials
@@ -42,43 +47,59 @@ type Config struct {
 	Binary     string
 	Flags, Env []string
 	Secured    bool
+
+	peerDelay time.Duration
 }
 
 // Start returns once all nodes are voters.
-func Start(ctx context.Context, dir string, config Config) (_ system.Cluster, err error) {
+func Start(ctx context.Context, dir string, config Config) (system.Cluster, error) {
+	c := &Cluster{dir: dir, config: config}
+	if err := c.start(ctx); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context) (err error) {
 	var files certs.Files
 	var initFlags []string
+	dir, config := c.dir, c.config
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
 	secretFile := filepath.Join(dir, "secret")
 	if config.Secured {
 		if files, err = launch.LoopbackCerts(ctx, config.Binary, filepath.Join(dir, "certs")); err != nil {
-			return nil, err
+			return err
 		}
 		config.Flags, initFlags = slices.Concat(config.Flags, []string{"--public-metrics"}), []string{"--secret-out", secretFile}
 	}
-	c := &Cluster{}
+	c.nodes = nil
 	for i := range size {
 		node, err := launch.NewNode(config.Binary, dir, fmt.Sprint("n", i+1))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		node.Certs, node.Flags, node.Env = files, config.Flags, config.Env
+		if config.peerDelay > 0 {
+			proxy, err := startProxy(node.PeerAddress, config.peerDelay)
+			if err != nil {
+				return err
+			}
+			c.proxies, node.Flags = append(c.proxies, proxy), slices.Concat(node.Flags, []string{"--peer-advertise", proxy.Addr().String()})
+		}
 		c.nodes = append(c.nodes, node)
 	}
 	if c.Group, err = launch.StartCluster(ctx, c.nodes, initFlags...); err != nil {
-		return nil, err
+		return err
 	}
 	if config.Secured {
-		c.operator, c.client, err = credentials(files, secretFile)
-	}
-	if err == nil {
-		err = c.connect(0)
-	}
-	if err != nil {
-		c.Kill()
-		return nil, err
+		if c.operator, c.client, err = credentials(files, secretFile); err != nil {
+			return err
+		}
 	}
 	c.probe = launch.NewProbe(c.client.TLS, time.Minute)
-	return c, nil
+	return c.connect(0)
 }
 
 func (c *Cluster) connect(node int) error {
@@ -219,5 +240,8 @@ func (c *Cluster) Close() error {
 		_ = c.conn.Close()
 	}
 	c.Kill()
+	for _, proxy := range c.proxies {
+		_ = proxy.Close()
+	}
 	return nil
 }

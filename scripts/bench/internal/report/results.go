@@ -34,6 +34,7 @@ const (
 	MemoryGrowth  = "memory_growth"
 	Offered       = "offered_to_capacity"
 	Refused       = "too_many_requests"
+	Calm          = "calm_ms"
 	Elections     = "leader_changes"
 )
 

@@ -68,6 +68,9 @@ var All = []Row{
 	{Name: "more-topics", About: "send to 100 and 1,000 topics", Kinds: onlyFerry, MaxRounds: 3, run: moreTopics},
 	{Name: "many-topics", About: "checkpoints with 5,000 and 50,000 topics, all touched", Kinds: onlyFerry, MaxRounds: 1, run: manyTopics},
 	{Name: "more-groups", About: "consume in 16 and 160 groups", Kinds: onlyFerry, MaxRounds: 3, run: moreGroups},
+	{Name: "wan", About: "one sender and 64 in flight, with 20 ms each way between peers", Kinds: onlyFerry, MaxRounds: 3, run: wan},
+	{Name: "large-bodies", About: "small sends beside 64 senders of 4 MiB", Kinds: onlyFerry, MaxRounds: 3, run: largeBodies},
+	{Name: "background", About: "sends while a million messages are dead-lettered, redriven and expired", Kinds: onlyFerry, MaxRounds: 1, run: background},
 	{Name: "overload", About: "twice the load that it can take", Kinds: onlyFerry, MaxRounds: 1, run: overload},
 	{Name: "steady", About: "five minutes of sending and consuming, with retention", Kinds: onlyFerry, MaxRounds: 1, run: steady},
 }

@@ -102,6 +102,24 @@ type ElectionCounter interface {
 	LeaderChanges(context.Context) (int, error)
 }
 
+// PeerDelayer is a cluster whose nodes can be put far apart.
+type PeerDelayer interface {
+	// DelayPeers starts the cluster afresh, with a delay on all that its nodes send each other.
+	DelayPeers(ctx context.Context, oneWay time.Duration) error
+}
+
+// NoisyNeighbour is a cluster that can do heavy work on a topic of its own.
+type NoisyNeighbour interface {
+	ElectionCounter
+	// SendLarge sends the largest bodies, on a connection for each sender, until ctx ends.
+	SendLarge(ctx context.Context, topic string, senders int, acked func()) error
+	// Chores fills a topic. The chores must be done in order.
+	Chores(ctx context.Context, topic string, count int) (deadLetter, redrive, expire Chore, _ error)
+}
+
+// Chore is background work. Start, if set, returns as the work begins, and Finish when it is done.
+type Chore struct{ Start, Finish func(context.Context) error }
+
 // SendConfig describes a send load.
 type SendConfig struct {
 	Ledger *ledger.Ledger
