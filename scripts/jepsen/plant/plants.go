@@ -76,6 +76,16 @@ func (s *Store) Keep(old []Timer) {
 		expect: []string{"no-vote-before-repair", "lost"},
 	},
 	{
+		name:  "pipelined-send-overtakes",
+		story: "A pipelined send is stored although the one before it was lost in a failover, and that one's retry lands behind it.",
+		edits: []edit{
+			{"fsm/send.go", "if after := command.After; after != 0 &&", "if after := command.After; false &&"},
+			{"internal/broker/leader/send.go", "l.sendOrder.await(ctx, produce.After)", ""},
+		},
+		workload: "go-client", faults: "kill-leader,transfer", duration: 20 * time.Second,
+		expect: []string{"send-order"},
+	},
+	{
 		name:  "commit-acks-all-pulled",
 		story: "A classic consumer's commit acks all that its queue has handed out, so a crash loses the messages that it was still working on.",
 		edits: []edit{

@@ -92,9 +92,9 @@ func (b *base) createReader(ctx context.Context, name string) error {
 	return b.createGroup(ctx, name, &apipb.GroupConfig{MaxAttempts: new(uint32(readerAttempts))})
 }
 
-func (b *base) createGroup(ctx context.Context, name string, config *apipb.GroupConfig) error {
+func (b *base) createGroup(ctx context.Context, name string, config *apipb.GroupConfig, topics ...string) error {
 	err := b.pool.Client(b.Workload+"-setup").Configure(ctx, func(ctx context.Context, admin apipb.AdminClient) error {
-		_, err := admin.CreateGroup(ctx, &apipb.GroupRequest{Name: name, Config: config})
+		_, err := admin.CreateGroup(ctx, &apipb.GroupRequest{Name: name, Config: config, Topics: topics})
 		return err
 	})
 	if err != nil {

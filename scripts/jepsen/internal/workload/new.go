@@ -6,7 +6,7 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting"}
+var Names = []string{"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting", "go-client"}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -43,6 +43,8 @@ func New(name string, env Env) (Workload, error) {
 		return newBroadcast(env), nil
 	case "remoting":
 		return newRemoting(env), nil
+	case "go-client":
+		return newGoClient(env), nil
 	default:
 		return nil, fmt.Errorf("there is no workload %q; choose from %s", name, strings.Join(Names, ", "))
 	}
