@@ -10,6 +10,8 @@ const (
 	// These bound what one command names.
 	deadLetterSources = 256
 	expireTopics      = 256
+	// expiryLookups bounds the topics that one DueExpiry looks at.
+	expiryLookups = 5000
 	// stepBackMillis is how far cluster time may fall behind the last stamp before an entry
 	// is needed to restart the lease clock.
 	stepBackMillis = 250
@@ -28,25 +30,33 @@ func (p *Planner) DueDeadLetters(now int64) (*statepb.DeadLetter, error) {
 	})
 }
 
-// DueExpiry returns the retention command, or nil.
+// DueExpiry returns the retention command, or nil. With many topics, each call looks at the next few
+// thousand, so that it holds the lock briefly.
 func (p *Planner) DueExpiry(now int64) (*statepb.Expire, error) {
 	return state.Inspect(p.guard, func(s *state.State) (command *statepb.Expire, _ error) {
-		clock := s.ClockAt(now)
-		// The map's random order gives every topic a turn when too many are due.
-		for id, topic := range s.Catalog.TopicsByID {
-			rules := s.RetentionOf(topic, clock)
-			index := rules.Index
-			due := rules.ExpiresOldest()(index.FirstClock()) || rules.Sweeps && index.FirstClock() <= rules.VisibleBy && index.CanSweep(rules.VisibleBy) ||
-				s.LiteTopics.MayBeIdle(state.LiteIdleness(topic, clock)) || index.CanForget(clock)
-			// Apply cannot go past damage, so a damaged topic waits for its repair.
-			if due && s.Damage.Report(index.CheckOldest()) == nil {
-				if command = (&statepb.Expire{TopicIds: append(command.GetTopicIds(), id)}); len(command.TopicIds) == expireTopics {
-					break
+		clock, left := s.ClockAt(now), min(s.Catalog.Topics.Len(), expiryLookups)
+		visit := func(name string, topic *statepb.Topic) bool {
+			if p.expiryAfter, left = name, left-1; expiryIsDue(s, topic, clock) {
+				if command = (&statepb.Expire{TopicIds: append(command.GetTopicIds(), topic.Id)}); len(command.TopicIds) == expireTopics {
+					left = 0
 				}
 			}
+			return left > 0
+		}
+		if s.Catalog.Topics.Ascend(p.expiryAfter+"\x00", visit); left > 0 {
+			s.Catalog.Topics.Scan(visit)
 		}
 		return command, nil
 	})
+}
+
+func expiryIsDue(s *state.State, topic *statepb.Topic, clock int64) bool {
+	rules := s.RetentionOf(topic, clock)
+	index := rules.Index
+	due := rules.ExpiresOldest()(index.FirstClock()) || rules.Sweeps && index.FirstClock() <= rules.VisibleBy && index.CanSweep(rules.VisibleBy) ||
+		s.LiteTopics.MayBeIdle(state.LiteIdleness(topic, clock)) || index.CanForget(clock)
+	// Apply cannot go past damage, so a damaged topic waits for its repair.
+	return due && s.Damage.Report(index.CheckOldest()) == nil
 }
 
 // DueCleanup returns the cleanup command, or nil. Unless silent is nil, it is asked whether

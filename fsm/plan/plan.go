@@ -20,6 +20,8 @@ type Planner struct {
 	// These two are for the lock-free calls.
 	catalog *state.Catalog
 	wake    <-chan struct{}
+	// expiryAfter is the last topic that DueExpiry looked at. The guard covers it.
+	expiryAfter string
 }
 
 // New returns the planner of a guarded state.
