@@ -65,6 +65,8 @@ type leases struct {
 	hotCount [classes]uint64
 	// hotOrder leaves out the endless leases, which no scan would return.
 	hotOrder [classes]*btree.BTreeG[deadline]
+	// The leases of one poll are neighbours, so each search starts where the last ended.
+	addedAt, removedAt btree.PathHint
 	// No cold lease ends before coldFloor. Scans start there, so they do not pass the same
 	// tombstones again and again.
 	coldFloor [classes]deadline
@@ -124,7 +126,7 @@ func (l *leases) add(offset uint64, lease *statepb.LeaseState) {
 			l.hotOrder[kind] = btree.NewBTreeGOptions(
 				func(a, b deadline) bool { return a.compare(b) < 0 }, btree.Options{NoLocks: true})
 		}
-		l.hotOrder[kind].Set(deadline{lease.UntilClock, offset})
+		l.hotOrder[kind].SetHint(deadline{lease.UntilClock, offset}, &l.addedAt)
 	}
 	l.hot[offset] = lease
 	l.hotCount[kind]++
@@ -151,7 +153,7 @@ func (l *leases) remove(offset uint64, lease *statepb.LeaseState) {
 	if l.hot[offset] != nil {
 		delete(l.hot, offset)
 		if !isEndless(lease) {
-			l.hotOrder[kind].Delete(end)
+			l.hotOrder[kind].DeleteHint(end, &l.removedAt)
 		}
 		l.hotCount[kind]--
 		l.shared.hotLeases--
