@@ -102,7 +102,7 @@ func (a *answers) send(messages []*held) {
 		response, err = a.client.api.Ack(a.ctx, request)
 		return err
 	})
-	var refused int
+	var refused []*held
 	var lastErr error
 	for i, message := range messages {
 		err := failure
@@ -110,14 +110,15 @@ func (a *answers) send(messages []*held) {
 			err = fault.Decode(response.Results[i])
 		}
 		if err != nil {
-			refused, lastErr = refused+1, err
+			refused, lastErr = append(refused, message), err
 		}
 		if a.onAck != nil {
 			a.onAck(message.wire.Message.GetId(), public(err))
 		}
 	}
-	if refused > 0 {
-		a.client.logger.Warn("ferry: handled messages were not acked, and may come again", "topic", a.topic, "group", a.group, "count", refused, "error", lastErr)
+	if len(refused) > 0 {
+		a.window.lose(refused)
+		a.client.logger.Warn("ferry: handled messages were not acked, and may come again", "topic", a.topic, "group", a.group, "count", len(refused), "error", lastErr)
 	}
 }
 

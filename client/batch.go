@@ -19,10 +19,10 @@ var messagesField = (*apipb.SendRequest)(nil).ProtoReflect().Descriptor().Fields
 // belongs to its sender until done is closed.
 type batch struct {
 	// encoded has the messages as the request's field, so their senders may reuse their memory at once.
-	encoded  *[]byte
-	messages []queued
-	atomic   bool
-	sealed   bool
+	encoded   *[]byte
+	messages  []queued
+	allOrNone bool
+	sealed    bool
 	// token is how the next batch names this one.
 	token    uint64
 	weight   int64
@@ -38,9 +38,9 @@ type queued struct {
 	err      error
 }
 
-func newBatch(buffer *[]byte, atomic bool) *batch {
+func newBatch(buffer *[]byte, allOrNone bool) *batch {
 	*buffer = (*buffer)[:0]
-	return &batch{encoded: buffer, atomic: atomic, token: max(rand.Uint64(), 1), done: make(chan struct{})}
+	return &batch{encoded: buffer, allOrNone: allOrNone, token: max(rand.Uint64(), 1), done: make(chan struct{})}
 }
 
 func (b *batch) add(message *apipb.Message, detached bool) {
@@ -85,7 +85,7 @@ func (s *sender) send(previous *batch) {
 func (s *sender) store(ctx context.Context, from, to int) {
 	switch err := s.try(ctx, from, to, 0); {
 	case err == nil:
-	case to-from > 1 && !s.batch.atomic && blamesAMessage(err):
+	case to-from > 1 && !s.batch.allOrNone && blamesAMessage(err):
 		s.store(ctx, from, (from+to)/2)
 		s.store(ctx, (from+to)/2, to)
 	default:

@@ -237,3 +237,38 @@ func TestTopicsAndGroupsKeepTheirSettings(t *testing.T) {
 	_, err := admin.Topic(ctx, "t")
 	wantKind(t, err, client.ErrNotFound)
 }
+
+func TestARunThatIsTakenBackIsNotContinued(t *testing.T) {
+	cluster, c := start(t, 1)
+	const stuck, count = 30, 33 // By then the consumer takes runs.
+	var messages []client.Message
+	for i := range count {
+		messages = append(messages, client.Message{ID: strconv.Itoa(i), MessageGroup: "k", Body: []byte("m")})
+	}
+	send(t, c, messages...)
+	release, got := make(chan struct{}), make(inbox, 2*count)
+	stop := consume(t, c, client.Subscription{}, func(ctx context.Context, d *client.Delivery) error {
+		if got <- d; d.Offset == stuck {
+			<-release
+		}
+		return nil
+	})
+	for range stuck + 1 {
+		receive(t, cluster, got)
+	}
+	cluster.Eventually(func() error {
+		if backlog := cluster.Leader().Group("g").Backlog; backlog != count-stuck {
+			return fmt.Errorf("the backlog is %d", backlog)
+		}
+		return nil
+	})
+	_, err := cluster.Leader().Admin().SkipMessage(t.Context(), &apipb.SkipRequest{Topic: "t", Group: "g", TopicOffset: stuck, MessageId: strconv.Itoa(stuck)})
+	must(t, err)
+	awaitGroup(cluster, c, 0, 0, 1)
+	close(release)
+	send(t, c, client.Message{MessageGroup: "k", Body: []byte("last")})
+	awaitGroup(cluster, c, 0, 0, 1)
+	if stop(); len(got) != count-stuck {
+		t.Errorf("%d messages came after the skipped one, in place of %d", len(got), count-stuck)
+	}
+}

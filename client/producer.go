@@ -33,8 +33,8 @@ const (
 	awaited mode = iota
 	detached
 	half
-	// atomic messages have a batch to themselves, which is never split.
-	atomic
+	// allOrNone messages have a batch to themselves, which is never split.
+	allOrNone
 )
 
 // producer gathers each topic's messages into batches, and pipelines those. A batch leaves at once if
@@ -97,12 +97,12 @@ func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.
 		l = &lane{topic: topic}
 		p.lanes[topic] = l
 	}
-	b := p.openBatch(l, size, how == atomic)
+	b := p.openBatch(l, size, how == allOrNone)
 	pending := Pending{b, len(b.messages)}
 	for _, message := range messages {
 		b.add(message, how == detached)
 	}
-	b.weight, b.deadline, b.sealed = b.weight+weight, now.Add(p.timeout), how == atomic || len(b.messages) == limits.Batch
+	b.weight, b.deadline, b.sealed = b.weight+weight, now.Add(p.timeout), how == allOrNone || len(b.messages) == limits.Batch
 	p.release(l, now)
 	return pending, nil
 }

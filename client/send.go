@@ -46,7 +46,7 @@ func (c *Client) SendBatch(ctx context.Context, topic string, messages []Message
 			wire[i].Id = c.producer.ids.Next()
 		}
 	}
-	pending, err := c.producer.enqueue(ctx, topic, wire, atomic, now)
+	pending, err := c.producer.enqueue(ctx, topic, wire, allOrNone, now)
 	if err != nil {
 		return nil, err
 	}

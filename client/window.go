@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/limits"
@@ -26,12 +27,19 @@ const (
 type held struct {
 	wire     *apipb.Delivery
 	received time.Time
+	// lost says that the cluster has taken the message's run back.
+	lost atomic.Bool
 	// These belong to the window.
 	bytes, slot int
 	renewed     bool
 }
 
-func (h *held) stale(now time.Time) bool { return now.Sub(h.received) > staleAfter }
+func (h *held) stale(now time.Time) bool { return h.lost.Load() || now.Sub(h.received) > staleAfter }
+
+// key is empty for a message that has no order.
+func (h *held) key() string {
+	return cmp.Or(h.wire.Message.GetMessageGroup(), h.wire.Message.GetLiteTopic())
+}
 
 func handlesOf(messages []*held) []string {
 	handles := make([]string, len(messages))
@@ -94,8 +102,9 @@ func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time)
 	messages, runs := make([]held, len(deliveries)), make([][]*held, 0, len(deliveries))
 	pointers, runOf := make([]*held, len(deliveries)), map[string]int{}
 	for i, delivery := range deliveries {
-		messages[i], pointers[i] = held{wire: delivery, received: now, bytes: delivery.SizeVT()}, &messages[i]
-		key := cmp.Or(delivery.Message.GetMessageGroup(), delivery.Message.GetLiteTopic())
+		message := &messages[i]
+		message.wire, message.received, message.bytes, pointers[i] = delivery, now, delivery.SizeVT(), message
+		key := message.key()
 		if at, begun := runOf[key]; begun {
 			runs[at] = append(runs[at], pointers[i])
 			continue
@@ -106,6 +115,13 @@ func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if len(runOf) > 0 { // A key comes again only once its last run is over.
+		for _, older := range w.all {
+			if _, again := runOf[older.key()]; again {
+				older.lost.Store(true)
+			}
+		}
+	}
 	for _, message := range pointers {
 		message.slot, w.all, w.bytes = len(w.all), append(w.all, message), w.bytes+message.bytes
 	}
@@ -114,6 +130,25 @@ func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time)
 		w.nonEmpty.Signal()
 	}
 	w.room.Broadcast()
+}
+
+// lose ends the runs of messages whose leases are known to have ended.
+func (w *window) lose(ended []*held) {
+	type run struct {
+		key      string
+		received time.Time
+	}
+	runs := make(map[run]bool)
+	for _, message := range ended {
+		runs[run{message.key(), message.received}] = message.key() != ""
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, message := range w.all {
+		if runs[run{message.key(), message.received}] {
+			message.lost.Store(true)
+		}
+	}
 }
 
 // next waits for a run, and returns nil once the window is closed.
