@@ -161,7 +161,7 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	bare := r.tables()
 
 	r.fill("a", 3, &apipb.Message{LiteTopic: "a"})
-	r.fill("unread", expireMessages+1, &apipb.Message{LiteTopic: "b"})
+	r.fill("unread", state.ExpireMessages+1, &apipb.Message{LiteTopic: "b"})
 	r.fill("urgent", 1, &apipb.Message{Priority: new(int32(9))})
 	half := r.do(produce("t", &apipb.Message{Id: "half", Transactional: true}))
 	r.do(&statepb.Command{Kind: &statepb.Command_EndTransaction{EndTransaction: &statepb.EndTransaction{TopicId: half.TopicId, MessageId: "half", Commit: true}}})
@@ -206,4 +206,25 @@ func TestARetryKeepsItsPriorityBehindAnyNumberOfOthers(t *testing.T) {
 		}
 	}
 	r.agreesWith(newRig(t, 1<<20))
+}
+
+func TestALimitLowersTheBoundOfABackgroundCommand(t *testing.T) {
+	r := newRig(t, 4<<20)
+	r.do(&statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: &apipb.GroupRequest{Name: "g", Config: &apipb.GroupConfig{MaxAttempts: new(uint32(1))}}}})
+	r.fill("m", 10, &apipb.Message{})
+	r.do(pollOf("g", 10, nil))
+	r.now += limits.LongestInvisible.Milliseconds()
+	deadLetter, err := r.Plan().DueDeadLetters(r.now)
+	r.must(err)
+	deadLetter.Limit = 3
+	if first, rest := r.do(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}}).Count, r.deadLetterDue(); first != 3 || rest != 7 {
+		t.Fatalf("%d and then %d were dead-lettered, want 3 and 7", first, rest)
+	}
+	r.now += state.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
+	expire, err := r.Plan().DueExpiry(r.now)
+	r.must(err)
+	expire.Limit = 4
+	if first := r.do(&statepb.Command{Kind: &statepb.Command_Expire{Expire: expire}}).Count; first != 4 {
+		t.Fatalf("%d expired, want 4", first)
+	}
 }

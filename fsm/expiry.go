@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"cmp"
+
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/metrics"
@@ -8,12 +10,11 @@ import (
 	"github.com/ferrymq/ferry/lite"
 )
 
-// These bound one retention command: its messages, and the bytes of those that it reads.
-// Replicas must agree on them.
-const (
-	expireMessages = 8192
-	expireBytes    = 64 << 20
-)
+// expireBytes bounds the messages that one retention command reads. Replicas must agree on it.
+const expireBytes = 64 << 20
+
+// lowered applies a command's own limit, if it has one, to a bound.
+func lowered(bound, limit uint32) uint32 { return min(bound, cmp.Or(limit, bound)) }
 
 // expiryHandler deletes what has had its time. It goes by the entry's stamp, so every replica
 // deletes the same things at the same index.
@@ -28,7 +29,7 @@ type expiryHandler struct {
 
 // expire applies retention to some topics, which share the command's budget equally.
 func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) error {
-	s, read := h.state, 0
+	s, read, limit := h.state, 0, lowered(state.ExpireMessages, command.Limit)
 	for i, id := range command.TopicIds {
 		topic := s.Catalog.TopicsByID[id]
 		if topic == nil {
@@ -36,7 +37,7 @@ func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) 
 		}
 		rules := s.RetentionOf(topic, s.Root.Clock)
 		index, expiresOldest := rules.Index, rules.ExpiresOldest()
-		until := result.Count + (expireMessages-result.Count)/uint32(len(command.TopicIds)-i)
+		until := result.Count + (limit-result.Count)/uint32(len(command.TopicIds)-i)
 		step := func() bool {
 			if result.Count == until || read >= expireBytes {
 				return false

@@ -46,12 +46,12 @@ func (l *Leader) DeadLetter(ctx context.Context, request *apipb.DeadLetterReques
 
 // RedriveDeadLetters moves a page of dead letters back to their topics.
 func (l *Leader) RedriveDeadLetters(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
-	return takeDeadLetters(ctx, l.term, request, true)
+	return takeDeadLetters(ctx, l.term, l.sweeps, request, true)
 }
 
 // PurgeDeadLetters deletes a page of dead letters.
 func (l *Leader) PurgeDeadLetters(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
-	return takeDeadLetters(ctx, l.term, request, false)
+	return takeDeadLetters(ctx, l.term, l.sweeps, request, false)
 }
 
 // offsetRange is the part of a dead-letter queue that a selection has yet to scan.
@@ -65,7 +65,7 @@ func pageFormat(history uint64) string {
 	return "%d-%d"
 }
 
-func takeDeadLetters(ctx context.Context, t *term, request *apipb.DeadLetterSelection, redrive bool) (*apipb.DeadLetterOutcome, error) {
+func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.DeadLetterSelection, redrive bool) (*apipb.DeadLetterOutcome, error) {
 	left := offsetRange{end: math.MaxUint64}
 	if request.Offset != nil {
 		left = offsetRange{from: *request.Offset, end: *request.Offset + 1}
@@ -75,13 +75,22 @@ func takeDeadLetters(ctx context.Context, t *term, request *apipb.DeadLetterSele
 			return nil, fault.BadPage(request.Page, "a redrive or a purge")
 		}
 	}
+	pace.await(ctx) // If ctx has ended, Propose says so.
 	command, left, err := selectDeadLetters(t, request, left)
 	if err != nil {
 		return nil, err
 	}
 	// Propose even an empty selection: this may be a retry, whose first result is remembered.
 	command.Redrive = redrive
-	result, err := t.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_TakeDeadLetters{TakeDeadLetters: command}})
+	var result *statepb.Result
+	pace.run(func(limit uint32) uint32 {
+		// A leader below feature level 3 would take a retry of the shorter page for the whole one.
+		if limit > 0 && int(limit) < len(command.Offsets) && t.fsm.ClusterLevel() >= 3 {
+			command.Offsets, left.from = command.Offsets[:limit], command.Offsets[limit]
+		}
+		result, err = t.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_TakeDeadLetters{TakeDeadLetters: command}})
+		return uint32(len(result.GetLetters()))
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +104,9 @@ func takeDeadLetters(ctx context.Context, t *term, request *apipb.DeadLetterSele
 		_, selected := slices.BinarySearch(command.Offsets, letter.Offset)
 		retried = retried || !selected
 	}
-	if retried { // The result is of an earlier selection, so the next page follows that selection.
-		left.from = result.Letters[len(result.Letters)-1].Offset + 1
+	// The result may be of an earlier selection, even a shorter one, and the next page follows that.
+	if count := len(result.Letters); retried || count > 0 && count < len(command.Offsets) {
+		left.from = result.Letters[count-1].Offset + 1
 	}
 	if left.from < left.end {
 		outcome.NextPage = fmt.Sprintf(pageFormat(t.fsm.History()), left.from, left.end)

@@ -18,6 +18,7 @@ import (
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -88,6 +89,7 @@ type Leader struct {
 	topHolder   *topHolder
 	sendOrder   sendOrder
 	loops       *loops
+	sweeps      *pacer
 	checker     *transactionChecker
 	rosters     *rosterKeeper
 
@@ -99,9 +101,10 @@ var _ forwardpb.LeaderServer = (*Leader)(nil)
 // New returns the leader of a term, which lasts until Stop or the end of ctx.
 func New(ctx context.Context, config Config) *Leader {
 	active, stop := context.WithCancel(ctx)
+	foreground := newForeground(config.Shard)
 	t := &term{
 		number: config.Term, startedMs: config.Shard.Now(), active: active,
-		shard: config.Shard, fsm: config.Shard.FSM(), nodes: config.Nodes, logger: config.Logger,
+		shard: foreground, fsm: config.Shard.FSM(), nodes: config.Nodes, logger: config.Logger,
 	}
 	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})
 	members := &groupMembers{term: t, sessions: sessions}
@@ -118,7 +121,8 @@ func New(ctx context.Context, config Config) *Leader {
 			term: t, sessions: sessions, notices: newRosterNotifier(t), conflicts: &conflictWatch{logger: t.logger, gauge: config.Conflicts}, lockClock: config.LockClock,
 		},
 		topHolder: &topHolder{term: t},
-		loops:     &loops{term: t, sessions: sessions, ready: ready},
+		loops:     &loops{term: t, sessions: sessions, foreground: foreground, ready: ready},
+		sweeps:    &pacer{foreground: foreground, least: leastDeadLetters, most: limits.Batch},
 		checker:   &transactionChecker{term: t},
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -16,6 +17,10 @@ const (
 	livenessPeriod  = time.Second
 	retentionPeriod = 250 * time.Millisecond
 	releasePeriod   = 250 * time.Millisecond
+	// These are the fewest messages that pacing leaves a command. Expiry shares them among its
+	// topics, and must still reach limits.Batch when half go to idle lite topics.
+	leastDeadLetters = 100
+	leastExpired     = 2048
 )
 
 // loops is the leader's periodic work. Each loop asks the state machine what is due, proposes
@@ -23,7 +28,8 @@ const (
 // the process is ending.
 type loops struct {
 	*term
-	sessions *sessions
+	sessions   *sessions
+	foreground *foreground
 	// ready is closed once the state has the key that signs handles.
 	ready chan<- struct{}
 }
@@ -45,12 +51,26 @@ func (l *loops) fireTimers() {
 	}
 }
 
+// proposePaced proposes a background command. A cluster below feature level 3 gets no limit,
+// since its older nodes would ignore that.
+func (l *loops) proposePaced(pace *pacer, command *statepb.Command, limit *uint32) (result *statepb.Result) {
+	pace.run(func(allowed uint32) uint32 {
+		if limit != nil && l.fsm.ClusterLevel() >= 3 {
+			*limit = allowed
+		}
+		result = l.proposeOwn(command)
+		return result.GetCount()
+	})
+	return result
+}
+
 func (l *loops) enforceRetention() {
-	for more := false; l.active.Err() == nil && (more || l.sleep(retentionPeriod, nil)); {
+	pace := &pacer{foreground: l.foreground, least: leastExpired, most: state.ExpireMessages, feed: &l.foreground.sent}
+	for more := false; pace.await(l.active) && (more || l.sleep(retentionPeriod, nil)); {
 		more = false
 		if expire, _ := l.fsm.Plan().DueExpiry(l.shard.Now()); expire != nil {
 			// Only a full batch is followed at once by another, or each send would cost a write.
-			result := l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Expire{Expire: expire}})
+			result := l.proposePaced(pace, &statepb.Command{Kind: &statepb.Command_Expire{Expire: expire}}, &expire.Limit)
 			more = result.GetCount() >= limits.Batch || result.GetUnfinished() || len(expire.TopicIds) > 100
 		}
 	}
@@ -73,7 +93,9 @@ func (l *loops) cleanUp() {
 		return
 	}
 	checkedAt := time.Now()
-	for more := false; l.active.Err() == nil && (more || l.sleep(cleanupPeriod, nil)); {
+	letters := &pacer{foreground: l.foreground, least: leastDeadLetters, most: state.DeadLetterMessages, feed: &l.foreground.leased}
+	rows := &pacer{foreground: l.foreground}
+	for more := false; letters.await(l.active) && rows.await(l.active) && (more || l.sleep(cleanupPeriod, nil)); {
 		var (
 			silent func(group, clientID string) bool
 			gone   []uint64
@@ -93,10 +115,10 @@ func (l *loops) cleanUp() {
 			cleanup = &statepb.Cleanup{Lapsed: cleanup.GetLapsed(), SilentClients: gone}
 		}
 		if deadLetter != nil {
-			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}})
+			l.proposePaced(letters, &statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}}, &deadLetter.Limit)
 		}
 		if cleanup != nil {
-			l.proposeOwn(&statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}})
+			l.proposePaced(rows, &statepb.Command{Kind: &statepb.Command_Cleanup{Cleanup: cleanup}}, nil)
 		}
 		if len(cleanup.GetLapsed()) > 0 || len(gone) > 0 {
 			checkedAt = time.Time{} // One command may not have held every silent client.

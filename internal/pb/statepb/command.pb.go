@@ -1629,8 +1629,10 @@ func (x *Reschedule) GetDueMs() int64 {
 // Retention: drops these topics' oldest messages, as far as their age or size
 // calls for at the entry's stamp, and their idle lite topics.
 type Expire struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicIds      []uint64               `protobuf:"varint,1,rep,packed,name=topic_ids,json=topicIds,proto3" json:"topic_ids,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	TopicIds []uint64               `protobuf:"varint,1,rep,packed,name=topic_ids,json=topicIds,proto3" json:"topic_ids,omitempty"`
+	// From feature level 3: if not 0, it lowers the bound on the command's messages.
+	Limit         uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1670,6 +1672,13 @@ func (x *Expire) GetTopicIds() []uint64 {
 		return x.TopicIds
 	}
 	return nil
+}
+
+func (x *Expire) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 type Lease struct {
@@ -2402,8 +2411,10 @@ func (x *ChangeInvisible) GetSuspend() bool {
 
 // Dead-letters messages whose last attempt has run out.
 type DeadLetter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sources       []*DeadLetter_Source   `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sources []*DeadLetter_Source   `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
+	// From feature level 3: if not 0, it lowers the bound on the command's messages.
+	Limit         uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2443,6 +2454,13 @@ func (x *DeadLetter) GetSources() []*DeadLetter_Source {
 		return x.Sources
 	}
 	return nil
+}
+
+func (x *DeadLetter) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 // Drops what has expired by the entry's stamp.
@@ -3517,9 +3535,10 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
 	"Reschedule\x12-\n" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
-	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\"%\n" +
+	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\";\n" +
 	"\x06Expire\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\"\xe4\x02\n" +
+	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\"\xe4\x02\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -3578,10 +3597,11 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x0fChangeInvisible\x12+\n" +
 	"\x05claim\x18\x01 \x01(\v2\x15.ferry.state.v1.ClaimR\x05claim\x12!\n" +
 	"\finvisible_ms\x18\x02 \x01(\x03R\vinvisibleMs\x12\x18\n" +
-	"\asuspend\x18\x03 \x01(\bR\asuspend\"\x89\x01\n" +
+	"\asuspend\x18\x03 \x01(\bR\asuspend\"\x9f\x01\n" +
 	"\n" +
 	"DeadLetter\x12;\n" +
-	"\asources\x18\x01 \x03(\v2!.ferry.state.v1.DeadLetter.SourceR\asources\x1a>\n" +
+	"\asources\x18\x01 \x03(\v2!.ferry.state.v1.DeadLetter.SourceR\asources\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x1a>\n" +
 	"\x06Source\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\"\xe3\x01\n" +
