@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -37,8 +38,12 @@ func (SystemDisk) Allocate(file *os.File, size int64) error { return disk.Alloca
 
 // Sync implements Disk.
 func (SystemDisk) Sync(path string, mapping []byte) error {
-	if err := mmap.MMap(mapping).Flush(); err != nil {
-		return fmt.Errorf("flush %s: %w", path, err)
+	// The Raft log's fsyncs wait for what the disk has queued, so it is given a step at a time.
+	const stepBytes = 2 << 20
+	for step := range slices.Chunk(mapping, stepBytes) {
+		if err := mmap.MMap(step).Flush(); err != nil {
+			return fmt.Errorf("flush %s: %w", path, err)
+		}
 	}
 	return disk.SyncFile(path)
 }
