@@ -67,7 +67,7 @@ func (s *Shard) Propose(ctx context.Context, command *statepb.Command) (*statepb
 	return propose(ctx, leader, command)
 }
 
-// ProposeSend is Propose for the arguments of fsm.EncodeSend. It calls onQueued once no later proposal can overtake this one.
+// ProposeSend is Propose for the arguments of fsm.EncodeSend. It calls onQueued once a send that names this one cannot overtake it.
 func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messages []*apipb.Message, onQueued func()) (*statepb.Result, error) {
 	command := &statepb.Command{Kind: &statepb.Command_Produce{Produce: produce}}
 	leader, err := s.leaderFor(command)
@@ -79,7 +79,7 @@ func (s *Shard) ProposeSend(ctx context.Context, produce *statepb.Produce, messa
 		return nil, err
 	}
 	next := proposalOf(command, encoded)
-	next.OnQueued = onQueued
+	next.Token, next.After, next.OnQueued = produce.Token, produce.After, onQueued
 	return asResult(leader.Propose(ctx, next))
 }
 

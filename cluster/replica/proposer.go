@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,7 +42,10 @@ type Proposal struct {
 	Class   Class
 	// Triggers names the piggybacks that should share the command's entry.
 	Triggers []Trigger
-	// OnQueued, if set, is called once the command has its place in the order of the log.
+	// Token, if set, names the command, and After one that it must not overtake if that is queued.
+	// Otherwise a small command may overtake a large send.
+	Token, After uint64
+	// OnQueued, if set, is called once the command is queued.
 	OnQueued func()
 }
 
@@ -61,17 +65,19 @@ type proposer struct {
 	pauses          int
 	closed          bool
 	piggybacks      piggybacks
+	large           largeSends
 	// roundTrip is the network's part of a commit.
 	roundTrip time.Duration
 	lastTaken time.Time
 }
 
 type queuedRequest struct {
-	request   *proposal.Request
-	bytes     int
-	abandoned <-chan struct{}
-	class     Class
-	triggers  []Trigger
+	request      *proposal.Request
+	bytes        int
+	abandoned    <-chan struct{}
+	class        Class
+	triggers     []Trigger
+	token, after uint64
 }
 
 func newProposer(c *core, running *instance, disks diskAdmission) *proposer {
@@ -84,7 +90,7 @@ func (p *proposer) propose(ctx context.Context, next Proposal) (any, error) {
 			size, limits.CommandBytes)
 	}
 	request := proposal.NewRequest(next.Command)
-	if err := p.enqueue(queuedRequest{request, request.Size() + requestOverhead, ctx.Done(), next.Class, next.Triggers}); err != nil {
+	if err := p.enqueue(queuedRequest{request, request.Size() + requestOverhead, ctx.Done(), next.Class, next.Triggers, next.Token, next.After}); err != nil {
 		return nil, err
 	}
 	if next.OnQueued != nil {
@@ -103,16 +109,38 @@ func (p *proposer) enqueue(next queuedRequest) error {
 	if p.closed {
 		return p.errNotLeader()
 	}
-	if held := p.queuedBytes + p.inFlightBytes; held+next.bytes > limit {
+	if held := p.large.waitingBytes + p.queuedBytes + p.inFlightBytes; held+next.bytes > limit {
 		return fault.New(apipb.Code_OVERLOADED, "the leader has %d bytes of requests waiting, and its limit is %d; nothing was done, so try again shortly",
 			held, limit)
 	}
+	if !p.large.hold(next) {
+		p.push(next)
+	}
+	p.wakeIfReady()
+	return nil
+}
+
+// push, releaseLarge and wakeIfReady need the lock.
+func (p *proposer) push(next queuedRequest) {
 	p.queue = append(p.queue, next)
 	p.queuedBytes += next.bytes
-	if p.batchReady() {
+}
+
+// releaseLarge returns how long the next large send pauses, or 0.
+func (p *proposer) releaseLarge() (wait time.Duration) {
+	for {
+		next, released, wait := p.large.release()
+		if !released {
+			return wait
+		}
+		p.push(next)
+	}
+}
+
+func (p *proposer) wakeIfReady() {
+	if p.releaseLarge() > 0 || p.batchReady() {
 		p.wake.Raise()
 	}
-	return nil
 }
 
 // batchReady needs the lock. Between near peers it holds back a second entry until that is full,
@@ -135,12 +163,20 @@ func (p *proposer) untilSpaced() time.Duration {
 	return p.roundTrip/time.Duration(depth) - time.Since(p.lastTaken)
 }
 
+// due needs the lock. It reports whether an entry may go now, or else may give a time after which to ask again.
+func (p *proposer) due() (ready bool, wait time.Duration) {
+	if wait = p.releaseLarge(); !p.batchReady() {
+		return false, wait
+	}
+	wait = p.untilSpaced()
+	return wait <= 0, wait
+}
+
 func (p *proposer) setRoundTrip(roundTrip time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.roundTrip = roundTrip; p.batchReady() {
-		p.wake.Raise()
-	}
+	p.roundTrip = roundTrip
+	p.wakeIfReady()
 }
 
 func (p *proposer) run(ctx context.Context) {
@@ -149,23 +185,24 @@ func (p *proposer) run(ctx context.Context) {
 	defer timer.Stop()
 	for {
 		p.mu.Lock()
-		ready, wait := p.batchReady(), p.untilSpaced()
+		ready, wait := p.due()
 		p.mu.Unlock()
-		var spaced <-chan time.Time
-		if ready && wait > 0 {
-			timer.Reset(wait)
-			spaced = timer.C
-		} else if ready {
+		if ready {
 			// Yield, so that callers that are ready to run get into this entry.
 			runtime.Gosched()
-			if requests, bytes := p.takeBatch(p.disks.survey()); len(requests) > 0 {
-				p.submit(waiters, requests, bytes)
+			if requests, bytes, large := p.takeBatch(p.disks.survey()); len(requests) > 0 {
+				p.submit(waiters, requests, bytes, large)
 			}
 			continue
 		}
+		var waited <-chan time.Time
+		if wait > 0 {
+			timer.Reset(wait)
+			waited = timer.C
+		}
 		select {
 		case <-p.wake:
-		case <-spaced:
+		case <-waited:
 		case <-ctx.Done():
 			return
 		}
@@ -173,12 +210,12 @@ func (p *proposer) run(ctx context.Context) {
 }
 
 // takeBatch removes one entry's worth of requests from the queue, if an entry may go now.
-// Sends meet disk admission here, as the disks may have filled while the sends waited.
-func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Request, bytes int) {
+// A large send is always alone in it.
+func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Request, bytes int, large bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.batchReady() {
-		return nil, 0
+		return nil, 0, false
 	}
 	taken := 0
 	var triggers []Trigger
@@ -188,18 +225,13 @@ func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Reque
 		}
 		taken++
 		p.queuedBytes -= next.bytes
-		select {
-		case <-next.abandoned: // Its caller has given up, so spare the cluster the work.
-			continue
-		default:
-		}
-		if next.class == Send {
-			if err := disks.AdmitSend(int64(p.inFlightBytes + bytes + next.bytes)); err != nil {
-				next.request.Fail(err)
-				continue
+		if !next.admit(disks, p.inFlightBytes+bytes) {
+			if next.isLarge() {
+				p.large.finish(0)
 			}
+			continue
 		}
-		requests = append(requests, next.request)
+		requests, large = append(requests, next.request), next.isLarge()
 		bytes += next.bytes
 		if len(p.piggybacks) > 0 {
 			triggers = append(triggers, next.triggers...)
@@ -214,16 +246,34 @@ func (p *proposer) takeBatch(disks diskguard.Survey) (requests []*proposal.Reque
 		p.inFlightBytes += bytes
 		p.lastTaken = time.Now()
 	}
-	return requests, bytes
+	return requests, bytes, large
+}
+
+// admit reports whether a request should still be proposed, behind some bytes that are not stored yet.
+// Sends meet disk admission here, as the disks may have filled while the sends waited.
+func (r queuedRequest) admit(disks diskguard.Survey, ahead int) bool {
+	select {
+	case <-r.abandoned: // Its caller has given up, so spare the cluster the work.
+		return false
+	default:
+	}
+	if r.class == Send {
+		if err := disks.AdmitSend(int64(ahead + r.bytes)); err != nil {
+			r.request.Fail(err)
+			return false
+		}
+	}
+	return true
 }
 
 // submit stamps a batch with cluster time, and gives it to Raft as one entry.
-func (p *proposer) submit(waiters lifecycle.Workers, requests []*proposal.Request, bytes int) {
+func (p *proposer) submit(waiters lifecycle.Workers, requests []*proposal.Request, bytes int, large bool) {
+	began := time.Now()
 	batch := p.inFlight.Pack(p.clock.AsLeader(), requests)
 	future := p.running.raft.Apply(batch.Data(), p.timeouts.Stall())
 	waiters.Go(func() {
 		err := p.running.await(future)
-		p.complete(bytes)
+		p.complete(bytes, large, began)
 		if errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) {
 			batch.Fail(p.errNotLeader())
 			return
@@ -238,14 +288,15 @@ func (p *proposer) submit(waiters lifecycle.Workers, requests []*proposal.Reques
 	})
 }
 
-func (p *proposer) complete(bytes int) {
+func (p *proposer) complete(bytes int, large bool, began time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlightEntries--
 	p.inFlightBytes -= bytes
-	if p.batchReady() {
-		p.wake.Raise()
+	if large {
+		p.large.finish(time.Since(began) - p.roundTrip)
 	}
+	p.wakeIfReady()
 }
 
 // pause lets requests queue, but sends no more entries until resume is called.
@@ -271,8 +322,9 @@ func (p *proposer) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	refusal := p.errNotLeader()
-	for _, queued := range p.queue {
+	for _, queued := range slices.Concat(p.queue, p.large.waiting) {
 		queued.request.Fail(refusal)
 	}
 	p.queue, p.queuedBytes, p.closed = nil, 0, true
+	p.large.waiting, p.large.waitingBytes = nil, 0
 }
