@@ -132,17 +132,22 @@ func (a *answers) postpone(run []*held, delay time.Duration) { a.changeInvisible
 func (a *answers) fail(run []*held) { a.changeInvisible(run, 0, false) }
 
 func (a *answers) changeInvisible(run []*held, delay time.Duration, suspend bool) {
-	a.other(run, func() error {
-		_, err := a.client.api.ChangeInvisible(a.ctx, &apipb.ChangeInvisibleRequest{
-			Topic: a.topic, Group: a.group, Handle: run[0].wire.Handle, InvisibleMs: millisUp(delay), Suspend: suspend,
-		})
-		return err
+	a.other(run, func() error { return a.endLease(run[0], delay, suspend) })
+}
+
+func (a *answers) endLease(message *held, delay time.Duration, suspend bool) error {
+	_, err := a.client.api.ChangeInvisible(a.ctx, &apipb.ChangeInvisibleRequest{
+		Topic: a.topic, Group: a.group, Handle: message.wire.Handle, InvisibleMs: millisUp(delay), Suspend: suspend,
 	})
+	return err
 }
 
 func (a *answers) reject(run []*held) {
 	a.other(run, func() error {
 		_, err := a.client.api.DeadLetter(a.ctx, &apipb.DeadLetterRequest{Topic: a.topic, Group: a.group, Handle: run[0].wire.Handle})
+		if fault.CodeOf(err) == apipb.Code_DISK_FULL { // There is no room for the dead letter, so it is only a failure.
+			return a.endLease(run[0], 0, false)
+		}
 		return err
 	})
 }

@@ -74,6 +74,9 @@ func (s *sender) send(previous *batch) {
 			return
 		}
 		if ctx.Err() != nil {
+			if fault.CodeOf(err) == apipb.Code_FAILED_PRECONDITION { // It was only out of order.
+				err = fault.New(apipb.Code_UNAVAILABLE, "the earlier sends to topic %q used up the timeout; send it again", s.topic)
+			}
 			s.fail(0, len(b.messages), err)
 			return
 		}

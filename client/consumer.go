@@ -92,11 +92,12 @@ func (c *consumer) poll(ctx context.Context) error {
 		// With the same attempt id, a retry gets the messages of a reply that was lost.
 		request.MaxMessages, request.RunLength, request.AttemptId = uint32(count), uint32(runLength), rand.Text()
 		var response *apipb.ReceiveResponse
+		began := time.Now()
 		err := c.client.persist(ctx, "receive from topic "+request.Topic, func() (err error) {
 			response, err = c.client.api.Receive(ctx, request)
 			return err
 		})
-		if c.window.fill(count, response.GetDeliveries(), time.Now()); err != nil {
+		if c.window.fill(count, response.GetDeliveries(), began); err != nil {
 			return err
 		}
 	}

@@ -28,7 +28,7 @@ var (
 	// ErrOutcomeUnknown comes with any other kind, and says that the call may have taken effect.
 	ErrOutcomeUnknown = errors.New("the outcome is unknown")
 	// ErrClosed is a call after Close.
-	ErrClosed = errors.New("the client is closed")
+	ErrClosed = adminclient.ErrClosed
 )
 
 // failure gives a cause its kinds.
@@ -59,7 +59,7 @@ func public(err error) error {
 func unknownOutcome(err error) error { return &failure{cause: err, kind: kindOf(err), unknown: true} }
 
 func kindOf(err error) error {
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, ErrClosed) {
 		return nil
 	}
 	switch fault.CodeOf(err) {

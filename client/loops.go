@@ -11,7 +11,7 @@ import (
 
 const (
 	// pollWait is the length of a long poll.
-	pollWait = 20 * time.Second
+	pollWait = 10 * time.Second
 	// retryPause follows a call whose own retries have failed.
 	retryPause = 500 * time.Millisecond
 )

@@ -76,7 +76,7 @@ func newProducer(api *adminclient.Client, timeout time.Duration) *producer {
 }
 
 // enqueue checks the messages first, so that few bad ones get into a batch with others.
-func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.Message, how mode, now time.Time) (Pending, error) {
+func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.Message, how mode) (Pending, error) {
 	request := apipb.SendRequest{Topic: topic, Messages: messages}
 	if err := limits.CheckSend(&request); err != nil {
 		return Pending{}, public(err)
@@ -92,7 +92,7 @@ func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.
 		p.room.Release(weight)
 		return Pending{}, ErrClosed
 	}
-	l := p.lanes[topic]
+	l, now := p.lanes[topic], time.Now()
 	if l == nil {
 		l = &lane{topic: topic}
 		p.lanes[topic] = l

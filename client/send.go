@@ -26,12 +26,11 @@ func (c *Client) SendAsync(ctx context.Context, topic string, message Message) (
 
 func (c *Client) send(ctx context.Context, topic string, message *Message, how mode) (Pending, error) {
 	var wire apipb.Message
-	now := time.Now()
-	if message.fill(&wire, now); wire.Id == "" {
+	if message.fill(&wire, time.Now()); wire.Id == "" {
 		wire.Id = c.producer.ids.Next()
 	}
 	wire.Transactional = how == half
-	return c.producer.enqueue(ctx, topic, []*apipb.Message{&wire}, how, now)
+	return c.producer.enqueue(ctx, topic, []*apipb.Message{&wire}, how)
 }
 
 // SendBatch stores all of the messages or none, and returns their receipts in order.
@@ -46,7 +45,7 @@ func (c *Client) SendBatch(ctx context.Context, topic string, messages []Message
 			wire[i].Id = c.producer.ids.Next()
 		}
 	}
-	pending, err := c.producer.enqueue(ctx, topic, wire, allOrNone, now)
+	pending, err := c.producer.enqueue(ctx, topic, wire, allOrNone)
 	if err != nil {
 		return nil, err
 	}

@@ -146,6 +146,9 @@ func TestTheBufferIsBoundedAndAnOutageEndsInErrors(t *testing.T) {
 	wantKind(t, c.Close(), client.ErrUnavailable)
 	_, err := c.Send(t.Context(), "t", text("late"))
 	wantKind(t, err, client.ErrClosed)
+	if err := c.Cancel(t.Context(), "t", "handle"); !errors.Is(err, client.ErrClosed) || errors.Is(err, client.ErrUnavailable) {
+		t.Errorf("a cancel after Close got %v", err)
+	}
 }
 
 func TestTimersAreCancelledAndRescheduled(t *testing.T) {

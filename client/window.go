@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,15 +19,17 @@ const (
 	mostPrefetched = 4096
 	// heldBytes stops the polls. Those under way may each add a reply.
 	heldBytes = 16 << 20
-	// A message that has waited for staleAfter goes back to the group. So no handler starts on a
-	// message whose lease may have ended, and another consumer gets what this one is too slow for.
-	staleAfter = 10 * time.Second
+	// A message that no handler has begun by staleAfter from the start of its poll goes back to the group.
+	// So none starts on a lease that may have ended, even if the reply came late or only on a retry, and
+	// another consumer gets what this one is too slow for.
+	staleAfter = pollWait + 10*time.Second
 )
 
 // held is a message from its receipt until the cluster has its answer.
 type held struct {
-	wire     *apipb.Delivery
-	received time.Time
+	wire *apipb.Delivery
+	// polled is when its poll began.
+	polled time.Time
 	// lost says that the cluster has taken the message's run back.
 	lost atomic.Bool
 	// These belong to the window.
@@ -34,7 +37,7 @@ type held struct {
 	renewed     bool
 }
 
-func (h *held) stale(now time.Time) bool { return h.lost.Load() || now.Sub(h.received) > staleAfter }
+func (h *held) stale(now time.Time) bool { return h.lost.Load() || now.Sub(h.polled) > staleAfter }
 
 // key is empty for a message that has no order.
 func (h *held) key() string {
@@ -98,12 +101,12 @@ func (w *window) reserve() (count, runLength int) {
 }
 
 // fill ends a poll for which reserve gave a count.
-func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time) {
+func (w *window) fill(reserved int, deliveries []*apipb.Delivery, polled time.Time) {
 	messages, runs := make([]held, len(deliveries)), make([][]*held, 0, len(deliveries))
 	pointers, runOf := make([]*held, len(deliveries)), map[string]int{}
 	for i, delivery := range deliveries {
 		message := &messages[i]
-		message.wire, message.received, message.bytes, pointers[i] = delivery, now, delivery.SizeVT(), message
+		message.wire, message.polled, message.bytes, pointers[i] = delivery, polled, delivery.SizeVT(), message
 		key := message.key()
 		if at, begun := runOf[key]; begun {
 			runs[at] = append(runs[at], pointers[i])
@@ -135,17 +138,17 @@ func (w *window) fill(reserved int, deliveries []*apipb.Delivery, now time.Time)
 // lose ends the runs of messages whose leases are known to have ended.
 func (w *window) lose(ended []*held) {
 	type run struct {
-		key      string
-		received time.Time
+		key    string
+		polled time.Time
 	}
 	runs := make(map[run]bool)
 	for _, message := range ended {
-		runs[run{message.key(), message.received}] = message.key() != ""
+		runs[run{message.key(), message.polled}] = message.key() != ""
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, message := range w.all {
-		if runs[run{message.key(), message.received}] {
+		if runs[run{message.key(), message.polled}] {
 			message.lost.Store(true)
 		}
 	}
@@ -171,14 +174,17 @@ func (w *window) handled() {
 	w.recent++
 }
 
-// takeWaiting removes the runs that were received by a time, and that no worker has begun.
-func (w *window) takeWaiting(receivedBy time.Time) (runs [][]*held) {
+// takeWaiting removes the runs whose poll began by a time, and that no worker has begun.
+func (w *window) takeWaiting(polledBy time.Time) (runs [][]*held) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for len(w.waiting) > 0 && !w.waiting[0][0].received.After(receivedBy) {
-		runs = append(runs, w.waiting[0])
-		w.waiting[0], w.waiting = nil, w.waiting[1:]
-	}
+	w.waiting = slices.DeleteFunc(w.waiting, func(run []*held) bool {
+		if run[0].polled.After(polledBy) {
+			return false
+		}
+		runs = append(runs, run)
+		return true
+	})
 	return runs
 }
 

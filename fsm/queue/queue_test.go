@@ -198,3 +198,18 @@ func TestUnfiledEntriesDoNotContinueAFileThatRetentionHasPassed(t *testing.T) {
 		t.Fatalf("got %+v, %v, with %d dirty bytes", entry, err, q.DirtyBytes())
 	}
 }
+
+func TestAnIdleTopicsManyUnfiledEntriesGoToItsFile(t *testing.T) {
+	q := newQueues(t, worthAFile, unordered)
+	q.SetLevel(3)
+	q.Index(topic).moveTailToRows()
+	q.ChooseFiles()
+	save(t, q)
+	q.kv.ScanPrefix(kv.TableUnfiled.Key(), func(key kv.Key, _ []byte) bool {
+		t.Errorf("the row %x is left", key)
+		return false
+	})
+	if entry, err := q.Index(topic).Get(worthAFile - 1); err != nil || entry.Position != worthAFile-1 {
+		t.Errorf("got %+v, %v", entry, err)
+	}
+}

@@ -18,9 +18,9 @@ const (
 	// With up to fewTopics changed, each gets its file. With more, those with worthAFile entries do.
 	fewTopics  = 64
 	worthAFile = 1024
-	// One checkpoint writes at most mostFiles, and stops taking back rows after mostRefiledRows.
-	mostFiles       = 256
-	mostRefiledRows = 16 << 10
+	// One checkpoint writes at most mostFiles, and takes back about refiledRows more than it adds.
+	mostFiles   = 256
+	refiledRows = 16 << 10
 )
 
 func unfiledKey(topic, offset uint64) kv.Key { return kv.TableUnfiled.Key().Uint(topic, offset) }
@@ -30,7 +30,7 @@ func (q *Queues) ChooseFiles() {
 	if q.level < 3 {
 		return
 	}
-	changed := slices.DeleteFunc(sortedByTopic(maps.Values(q.indexes)), func(x *Index) bool { return len(x.tail) == 0 })
+	changed := slices.DeleteFunc(sortedByTopic(maps.Values(q.indexes)), func(x *Index) bool { return len(x.tail) == 0 && x.state.Unfiled < worthAFile })
 	waiting := func(x *Index) uint64 { return x.Next() - x.filesEnd() }
 	var worthy []*Index
 	for _, x := range changed {
@@ -43,7 +43,7 @@ func (q *Queues) ChooseFiles() {
 	slices.SortStableFunc(worthy, func(a, b *Index) int { return cmp.Compare(waiting(b), waiting(a)) })
 	rows := 0
 	for i, x := range worthy {
-		if i < mostFiles && (x.state.Unfiled == 0 || rows < mostRefiledRows) {
+		if i < mostFiles && (x.state.Unfiled == 0 || rows < len(changed)+refiledRows) {
 			rows += x.takeBackRows()
 		} else {
 			x.moveTailToRows()
@@ -72,11 +72,12 @@ func (x *Index) takeBackRows() (rows int) {
 	}
 	store, from := x.shared.kv, x.filesEnd()
 	tail := make([]byte, 0, (x.Next()-from)*entryBytes)
-	store.Scan(unfiledKey(x.topic, from), unfiledKey(x.topic, x.saved), func(key kv.Key, entries []byte) bool {
+	first, end := unfiledKey(x.topic, from), unfiledKey(x.topic, x.saved)
+	store.Scan(first, end, func(_ kv.Key, entries []byte) bool {
 		tail, rows = append(tail, entries...), rows+1
-		store.Delete(key)
 		return true
 	})
+	store.DeleteRange(first, end)
 	if err := checkUnfiled(x.topic, tail, x.state.Unfiled); err != nil {
 		store.Fail(err)
 		return rows

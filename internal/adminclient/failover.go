@@ -19,6 +19,9 @@ const (
 	maxBackoff     = 500 * time.Millisecond
 )
 
+// ErrClosed is the error of a call after Close.
+var ErrClosed = errors.New("the client is closed")
+
 // failoverConn is the grpc.ClientConnInterface under the generated client. It sends each call to
 // the current server, and selects another when that server fails.
 type failoverConn struct {
@@ -68,8 +71,11 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 		}
 	}()
 	for delay := initialBackoff; ; delay = min(2*delay, maxBackoff) {
+		if c.discovery.isClosed() {
+			return ErrClosed
+		}
 		s, err := c.pick(ctx)
-		if c.config.Application && errors.Is(err, ErrUnreachable) && time.Until(deadline) > delay+maxBackoff && !c.discovery.isClosed() && sleep(ctx, delay) {
+		if c.config.Application && errors.Is(err, ErrUnreachable) && time.Until(deadline) > delay+maxBackoff && sleep(ctx, delay) {
 			continue
 		}
 		if err != nil {
