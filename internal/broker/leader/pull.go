@@ -81,7 +81,7 @@ func (p *pull) run(ctx context.Context) (*forwardpb.PullResponse, error) {
 			over = over && response.Next != p.request.Offset // It may only have committed.
 		case plan.PullPlainly:
 			if err = p.readPlainly(ctx, peek, response); err == nil {
-				p.plainReads.Add(uint64(len(response.Deliveries)))
+				p.plainReads.Add(uint64(len(response.Deliveries) + len(response.Positions.GetLeased())))
 			}
 		case plan.PullWait:
 			if !over {

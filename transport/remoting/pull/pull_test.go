@@ -290,3 +290,16 @@ func TestATenantReadsOnlyItsOwnTopics(t *testing.T) {
 		}
 	}
 }
+
+func TestAFollowerServesAPlainPullFromItsOwnLog(t *testing.T) {
+	c := start(t, 3)
+	send(c.Leader(), "", "a", "b")
+	c.Verify() // The follower has them now.
+	dial(t, c.Follower()).wantPull(remoting.Success, "2", pullFields("t", 0, remoting.PullLite|remoting.PullFilters, "subscription", "*"), "a", "b")
+	c.Eventually(func() error {
+		if delivered := c.Leader().Metric("ferry_messages_delivered_total"); delivered != 2 {
+			return fmt.Errorf("%v messages count as delivered", delivered)
+		}
+		return nil
+	})
+}
