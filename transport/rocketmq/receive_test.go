@@ -41,7 +41,7 @@ func TestReceiveRequest(t *testing.T) {
 		{
 			name:   "push",
 			change: func(r *request) { r.AutoRenew, r.InvisibleDuration = true, nil },
-			want:   func(r *apipb.ReceiveRequest) { r.Push, r.InvisibleMs = true, 0 },
+			want:   func(r *apipb.ReceiveRequest) { r.Push, r.FifoPush, r.InvisibleMs = true, true, 0 },
 		},
 		{
 			name: "tags",
