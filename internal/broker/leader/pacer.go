@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// pauseFactor leaves the foreground three quarters of the time.
-	pauseFactor = 3
+	// pauseFactor leaves room for the followers, which apply the command during the pause.
+	pauseFactor = 5
 	maxPause    = 500 * time.Millisecond
 	// minSlice is how long a background command may hold up the foreground. Where replication
 	// alone takes longer, it may take that long.

@@ -17,9 +17,9 @@ func TestBackgroundWorkYieldsOnlyToAnActiveForeground(t *testing.T) {
 		pause       time.Duration
 	}{
 		"idle":                     {replication: time.Millisecond},
-		"near peers":               {time.Millisecond, true, 0, 200, 12 * time.Millisecond},
-		"distant peers":            {40 * time.Millisecond, true, 0, 0, 60 * time.Millisecond},
-		"fed slowly":               {time.Millisecond, true, 300, 500, 12 * time.Millisecond},
+		"near peers":               {time.Millisecond, true, 0, 200, 20 * time.Millisecond},
+		"distant peers":            {40 * time.Millisecond, true, 0, 0, 100 * time.Millisecond},
+		"fed slowly":               {time.Millisecond, true, 300, 500, 20 * time.Millisecond},
 		"fed as fast as it can go": {time.Millisecond, true, most, 0, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -95,7 +95,7 @@ func (b *backlog) fill(ctx context.Context) error {
 	return nil
 }
 
-// abandon leases every message until one moment, and returns then.
+// abandon leases every message until one moment, and returns at the first dead letter.
 func (b *backlog) abandon(ctx context.Context) error {
 	allowed := 2*time.Second + 4*b.fillTook
 	ends := time.Now().Add(allowed)
@@ -110,13 +110,18 @@ func (b *backlog) abandon(ctx context.Context) error {
 		}
 		leased += len(got.Deliveries)
 	}
-	return await(ctx, func() (bool, error) { return !time.Now().Before(ends), nil })
-}
-
-func (b *backlog) awaitDeadLetters(ctx context.Context) error {
+	time.Sleep(time.Until(ends))
 	return await(ctx, func() (bool, error) {
 		group, err := b.admin.DescribeGroup(ctx, &apipb.Name{Name: b.name})
-		return group.GetDeadLetters() == uint64(b.count), err
+		return group.GetDeadLetters() > 0, err
+	})
+}
+
+// awaitDeadLetters looks at the queue, since describing the group would be a load of its own.
+func (b *backlog) awaitDeadLetters(ctx context.Context) error {
+	return await(ctx, func() (bool, error) {
+		queue, err := b.admin.DescribeTopic(ctx, &apipb.Name{Name: limits.DeadLetterPrefix + b.name})
+		return queue.GetNextOffset() == uint64(b.count), err
 	})
 }
 
