@@ -161,7 +161,7 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	bare := r.tables()
 
 	r.fill("a", 3, &apipb.Message{LiteTopic: "a"})
-	r.fill("unread", state.ExpireMessages+1, &apipb.Message{LiteTopic: "b"})
+	r.fill("unread", ExpireMessages+1, &apipb.Message{LiteTopic: "b"})
 	r.fill("urgent", 1, &apipb.Message{Priority: new(int32(9))})
 	half := r.do(produce("t", &apipb.Message{Id: "half", Transactional: true}))
 	r.do(&statepb.Command{Kind: &statepb.Command_EndTransaction{EndTransaction: &statepb.EndTransaction{TopicId: half.TopicId, MessageId: "half", Commit: true}}})

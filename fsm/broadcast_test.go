@@ -510,7 +510,7 @@ func TestASendWritesNothingForABroadcastClient(t *testing.T) {
 
 func TestASkipForManyClientsTakesSeveralCommands(t *testing.T) {
 	t.Parallel()
-	const clients = state.DeadLetterMessages + 1
+	const clients = DeadLetterMessages + 1
 	r := newBroadcastRig(t)
 	r.connect("all", clients)
 	r.do(produce("t", &apipb.Message{Id: "m"}))

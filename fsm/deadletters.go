@@ -15,8 +15,11 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// deadLetterBytes bounds what one command dead-letters. Replicas must agree on it.
-const deadLetterBytes = 8 << 20
+// One command dead-letters no more than this. Replicas must agree on these.
+const (
+	DeadLetterMessages = 1000
+	deadLetterBytes    = 8 << 20
+)
 
 // deadLetterHandler moves messages into a group's dead-letter queue, and out of it.
 type deadLetterHandler struct {
@@ -29,7 +32,7 @@ type deadLetterHandler struct {
 // deadLetter asks each cursor which last attempts have run out, message by message. So
 // neither the batch that a message came in nor a stale command can dead-letter an acked one.
 func (h *deadLetterHandler) deadLetter(command *statepb.DeadLetter, result *statepb.Result) error {
-	s, bytes, limit := h.state, 0, lowered(state.DeadLetterMessages, command.Limit)
+	s, bytes, limit := h.state, 0, lowered(DeadLetterMessages, command.Limit)
 	for _, source := range command.Sources {
 		cursor := s.Queues.Cursor(source.GroupId, source.TopicId)
 		if cursor == nil {
@@ -87,7 +90,7 @@ func (h *deadLetterHandler) skip(command *apipb.SkipRequest, result *statepb.Res
 		case apipb.GroupState_GROUP_STATE_ACKED, apipb.GroupState_GROUP_STATE_FILTERED, apipb.GroupState_GROUP_STATE_SKIPPED, apipb.GroupState_GROUP_STATE_NOT_LITE:
 		default:
 			// Each client of a broadcast group gets a copy of its own, so the work needs a bound.
-			if result.Unfinished = moved == state.DeadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
+			if result.Unfinished = moved == DeadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
 				return nil
 			}
 			if _, err := cursor.DeadLetter(offset, s.Root.Clock, h.mover(cursor)); err != nil {

@@ -10,8 +10,12 @@ import (
 	"github.com/ferrymq/ferry/lite"
 )
 
-// expireBytes bounds the messages that one retention command reads. Replicas must agree on it.
-const expireBytes = 64 << 20
+// These bound one retention command: its messages, and the bytes of those that it reads.
+// Replicas must agree on them.
+const (
+	ExpireMessages = 8192
+	expireBytes    = 64 << 20
+)
 
 // lowered applies a command's own limit, if it has one, to a bound.
 func lowered(bound, limit uint32) uint32 { return min(bound, cmp.Or(limit, bound)) }
@@ -29,7 +33,7 @@ type expiryHandler struct {
 
 // expire applies retention to some topics, which share the command's budget equally.
 func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) error {
-	s, read, limit := h.state, 0, lowered(state.ExpireMessages, command.Limit)
+	s, read, limit := h.state, 0, lowered(ExpireMessages, command.Limit)
 	for i, id := range command.TopicIds {
 		topic := s.Catalog.TopicsByID[id]
 		if topic == nil {

@@ -15,12 +15,6 @@ import (
 // CleanupRows bounds each kind of row that one cleanup command drops. Replicas must agree on it.
 const CleanupRows = 4096
 
-// These bound the messages of one command. Replicas must agree on them.
-const (
-	ExpireMessages     = 8192
-	DeadLetterMessages = 1000
-)
-
 // Retention is a topic's retention rules at one time. A pending timer is in no index, so
 // retention never deletes it, and its age counts from its firing.
 type Retention struct {

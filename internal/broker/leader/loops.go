@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"time"
 
-	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/fsm"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -65,7 +65,7 @@ func (l *loops) proposePaced(pace *pacer, command *statepb.Command, limit *uint3
 }
 
 func (l *loops) enforceRetention() {
-	pace := &pacer{foreground: l.foreground, least: leastExpired, most: state.ExpireMessages, feed: &l.foreground.sent}
+	pace := &pacer{foreground: l.foreground, least: leastExpired, most: fsm.ExpireMessages, feed: &l.foreground.sent}
 	for more := false; pace.await(l.active) && (more || l.sleep(retentionPeriod, nil)); {
 		more = false
 		if expire, _ := l.fsm.Plan().DueExpiry(l.shard.Now()); expire != nil {
@@ -93,7 +93,7 @@ func (l *loops) cleanUp() {
 		return
 	}
 	checkedAt := time.Now()
-	letters := &pacer{foreground: l.foreground, least: leastDeadLetters, most: state.DeadLetterMessages, feed: &l.foreground.leased}
+	letters := &pacer{foreground: l.foreground, least: leastDeadLetters, most: fsm.DeadLetterMessages, feed: &l.foreground.leased}
 	rows := &pacer{foreground: l.foreground}
 	for more := false; letters.await(l.active) && rows.await(l.active) && (more || l.sleep(cleanupPeriod, nil)); {
 		var (
