@@ -44,6 +44,7 @@ func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) 
 		until := result.Count + (limit-result.Count)/uint32(len(command.TopicIds)-i)
 		step := func() bool {
 			if result.Count == until || read >= expireBytes {
+				result.Unfinished = true
 				return false
 			}
 			result.Count++
@@ -72,7 +73,7 @@ func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) 
 		}
 		s.Changes.Add(Change{Topic: id})
 	}
-	result.Unfinished = read >= expireBytes
+	result.Unfinished = result.Unfinished || read >= expireBytes
 	return nil
 }
 

@@ -97,3 +97,18 @@ func BenchmarkCheckpointOfManyTopics(b *testing.B) {
 		})
 	}
 }
+
+func TestRetentionGoesOnAtOnceForATopicThatUsedUpItsShare(t *testing.T) {
+	r, sent := newRig(t, 1<<20), map[string][]string{}
+	touch(r, sent, 20, 1)
+	touch(r, sent, 1, 500)
+	r.now += year
+	for _, wantMore := range []bool{true, false} {
+		command, err := r.Plan().DueExpiry(r.now)
+		r.must(err)
+		slices.Sort(command.TopicIds)
+		if result := r.do(&statepb.Command{Term: r.term, Kind: &statepb.Command_Expire{Expire: command}}); result.Unfinished != wantMore {
+			t.Fatalf("%d messages of %d topics expired, and unfinished is %t", result.Count, len(command.TopicIds), result.Unfinished)
+		}
+	}
+}
