@@ -102,29 +102,47 @@ func (h *liteHandler) fill(batch *queue.Batch, cursor *queue.Cursor, poll *state
 		if !found {
 			return err
 		}
-		if head.Progress != head.LiteOffset {
-			s.LiteTopics.SetProgress(cursor.Group, head.Topic.Name, head.LiteOffset)
-		}
-		if err := h.extend(batch.Offer(head.Offset, head.Entry), cursor, head); err != nil {
+		end, err := h.extend(batch.Offer(head.Offset, head.Entry), cursor, head)
+		if err != nil {
 			return err
+		}
+		progress := lite.Progress{Offset: head.LiteOffset}
+		if end = max(end, head.Progress.RunEnd); end > head.LiteOffset+1 {
+			progress.RunEnd = end
+		}
+		if progress != head.Progress {
+			s.LiteTopics.SetProgress(cursor.Group, head.Topic.Name, progress)
 		}
 	}
 	return nil
 }
 
-// extend offers a run the messages that follow a lite topic's head.
-func (h *liteHandler) extend(run *queue.Run, cursor *queue.Cursor, head state.LiteHead) error {
-	for at := head.LiteOffset + 1; at < head.Topic.Next && run.Open(); at++ {
-		switch offset, entry, held, err := h.state.LiteMessage(head.Topic, at); {
+// extend offers a run the messages that follow a lite topic's head, and returns where it stopped.
+func (h *liteHandler) extend(run *queue.Run, cursor *queue.Cursor, head state.LiteHead) (end uint64, _ error) {
+	for end = head.LiteOffset + 1; end < head.Topic.Next && run.Open(); end++ {
+		switch offset, entry, held, err := h.state.LiteMessage(head.Topic, end); {
 		case err != nil:
-			return err
+			return 0, err
 		case held && !cursor.Finished(offset) && entry.IsFor(cursor.Group):
 			run.Offer(offset, entry)
 		default:
 			run.Pass()
 		}
 	}
-	return nil
+	return end, nil
+}
+
+// reopenRun makes new again what runs have taken or finished behind a lite topic's head, from an
+// offset on. It returns how many messages it looked at.
+func (h *liteHandler) reopenRun(cursor *queue.Cursor, head state.LiteHead, from uint64) (looked int, _ error) {
+	for at := max(from, head.LiteOffset+1); at < min(head.Progress.RunEnd, head.Topic.Next); at, looked = at+1, looked+1 {
+		if offset, entry, held, err := h.state.LiteMessage(head.Topic, at); err != nil {
+			return 0, err
+		} else if held && entry.IsFor(cursor.Group) {
+			cursor.Reopen(offset, entry)
+		}
+	}
+	return looked, nil
 }
 
 // seek moves a group towards a start in some lite topics, and reports whether it got there.
@@ -142,9 +160,16 @@ func (h *liteHandler) seek(cursor *queue.Cursor, names []string, start *apipb.Li
 		target, err := h.offsetOf(topic, start)
 		if err != nil {
 			return false, err
-		} else if at == target {
+		} else if at == target && head.Progress.RunEnd == 0 {
 			continue
+		} else if room <= 0 && head.Progress.RunEnd != 0 {
+			return false, nil
 		}
+		looked, err := h.reopenRun(cursor, head, target)
+		if err != nil {
+			return false, err
+		}
+		room -= looked
 		// Seeking back also reopens the head, whose lease is no longer next in order.
 		if target < at && head.Exists() && room > 0 {
 			cursor.Reopen(head.Offset, head.Entry)
@@ -167,7 +192,7 @@ func (h *liteHandler) seek(cursor *queue.Cursor, names []string, start *apipb.Li
 			cursor.PassOver(offset, entry, s.Root.Clock)
 			room--
 		}
-		if s.LiteTopics.SetProgress(cursor.Group, name, at); at != target {
+		if s.LiteTopics.SetProgress(cursor.Group, name, lite.Progress{Offset: at}); at != target {
 			return false, nil
 		}
 	}

@@ -15,7 +15,7 @@
 //	L parent name               a lite topic: first, next, last sent, filed, newest
 //	M parent name offset        any other message: its offset in the parent
 //	I parent filed name         the lite topics by age
-//	P group name                a group's progress: it has finished the offsets before this
+//	P group name                a group's Progress, without a RunEnd of 0
 //
 // And these are one or two big-endian integers of eight bytes:
 //

@@ -317,16 +317,28 @@ func progressKey(group uint64, name string) kv.Key {
 	return kv.TableLiteProgress.Key().Uint(group).Text(name)
 }
 
-// Progress returns what SetProgress last recorded.
-func (t *Topics) Progress(group uint64, name string) (offset uint64, known bool) {
-	value, known := t.kv.Get(progressKey(group, name))
-	kv.CutVarints(value, &offset)
-	return offset, known
+// Progress is a group's place in a lite topic.
+type Progress struct {
+	// The group has finished every lite offset before Offset.
+	Offset uint64
+	// Runs may also have finished some from there up to RunEnd, which is else 0.
+	RunEnd uint64
 }
 
-// SetProgress records that a group has finished every lite offset before one.
-func (t *Topics) SetProgress(group uint64, name string, offset uint64) {
-	t.kv.Set(progressKey(group, name), kv.Varints(offset))
+// Progress returns what SetProgress last recorded.
+func (t *Topics) Progress(group uint64, name string) (progress Progress, known bool) {
+	value, known := t.kv.Get(progressKey(group, name))
+	kv.CutVarints(value, &progress.Offset, &progress.RunEnd)
+	return progress, known
+}
+
+// SetProgress records a group's place.
+func (t *Topics) SetProgress(group uint64, name string, progress Progress) {
+	value := kv.Varints(progress.Offset)
+	if progress.RunEnd != 0 {
+		value = kv.Varints(progress.Offset, progress.RunEnd)
+	}
+	t.kv.Set(progressKey(group, name), value)
 }
 
 // ForgetProgress undoes SetProgress.

@@ -20,7 +20,7 @@ import (
 type LiteHead struct {
 	Topic *lite.Topic
 	// Progress is what is stored for the group, and may trail LiteOffset.
-	Progress   uint64
+	Progress   lite.Progress
 	LiteOffset uint64
 	// Offset is in the parent. It and Entry are valid only if the head exists.
 	Offset uint64
@@ -73,7 +73,7 @@ func (v *View) LiteHead(cursor *queue.Cursor, name string) (head LiteHead, err e
 	if !moved {
 		floor = max(floor, cursor.Start())
 	}
-	from := max(progress, topic.First)
+	from := max(progress.Offset, topic.First)
 	for head.LiteOffset = from; head.Exists() && v.kv.Err() == nil; head.LiteOffset++ {
 		head.Offset = v.LiteTopics.At(topic, head.LiteOffset)
 		if !cursor.Finished(head.Offset) {
