@@ -2,6 +2,7 @@ package members
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -49,20 +50,25 @@ type groupFilters struct {
 	topics map[string]versionedFilter
 }
 
-// versionedFilter is a hash of an expression, and the range of versions that it is known to have had.
+// keptVersions bounds a filter's versions. A pull for an older one is refused, and repeated.
+const keptVersions = 8
+
+// versionedFilter is a hash of an expression, and the last versions that it is known to have had.
+// It may have had another expression between them.
 type versionedFilter struct {
-	expression     uint64
-	oldest, newest int64
+	expression uint64
+	versions   []int64
 }
 
 func versioned(s subscriptionData) versionedFilter {
-	return versionedFilter{xxhash.Sum64String(s.Expression), s.Version, s.Version}
+	return versionedFilter{xxhash.Sum64String(s.Expression), []int64{s.Version}}
 }
 
-// extendedBy adds the versions of another filter, if it has the same expression.
-func (f versionedFilter) extendedBy(other versionedFilter) versionedFilter {
-	if f.expression == other.expression {
-		f.oldest, f.newest = min(f.oldest, other.oldest), max(f.newest, other.newest)
+// after adds the versions of an earlier filter, if that has the same expression.
+func (f versionedFilter) after(earlier versionedFilter) versionedFilter {
+	if f.expression == earlier.expression {
+		versions := slices.Compact(slices.Concat(earlier.versions, f.versions))
+		f.versions = versions[max(0, len(versions)-keptVersions):]
 	}
 	return f
 }
@@ -96,7 +102,7 @@ func (f *connFilters) set(groups map[string]groupFilters, arrived time.Time) {
 			group.since = old.since
 		}
 		for topic, filter := range group.topics {
-			group.topics[topic] = filter.extendedBy(old.topics[topic])
+			group.topics[topic] = filter.after(old.topics[topic])
 		}
 		groups[name] = group
 	}
@@ -152,7 +158,7 @@ func (f *connFilters) match(call *serve.Call, request *forwardpb.PullRequest, ve
 	case call.Arrived().Before(group.since):
 		return false, errOtherFilter
 	case own == nil: // Go gives the version 0.
-		return version == 0 || filter.oldest <= version && version <= filter.newest, nil
+		return version == 0 || slices.Contains(filter.versions, version), nil
 	case xxhash.Sum64String(own.Tags+own.GetSql()) != filter.expression:
 		return false, errOtherFilter
 	}
@@ -171,8 +177,8 @@ func (f *connFilters) askVersions(call *serve.Call, queue *forwardpb.Queue) {
 		topics := f.groups[queue.Group].topics
 		for _, subscription := range report.Subscriptions {
 			topic := call.Namespace.Topic(subscription.Topic)
-			if filter, subscribed := topics[topic]; subscribed {
-				topics[topic] = filter.extendedBy(versioned(subscription))
+			if filter, subscribed := topics[topic]; subscribed && filter.expression == versioned(subscription).expression {
+				topics[topic] = versioned(subscription).after(filter)
 			}
 		}
 		return nil, nil

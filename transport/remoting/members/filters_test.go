@@ -123,3 +123,13 @@ func TestAHeldPullOfAnUnknownCallerEndsWhenItsFilterChanges(t *testing.T) {
 		t.Fatalf("a pull from before the new subscription failed, or moved past a message that its client would drop: %v", reply)
 	}
 }
+
+func TestAPullOfAFilterThatCameAndWentUnseenIsNotServed(t *testing.T) {
+	t.Parallel()
+	_, n := startWithOneQueue(t)
+	sendTagged(n, "a")
+	java := startJava(t, n, "CLUSTERING", "a", 100)
+	java.subscribe("a", 300) // In between it had another, at version 200.
+	java.Expect(remoting.StaleSubscription, remoting.PullMessage, nil, pullingAs(200, 0)...)
+	want(t, "the next pull", pulled(java.Client, pullingAs(300, 0)), 1)
+}
