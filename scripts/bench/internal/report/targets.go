@@ -31,7 +31,7 @@ var lines = []line{
 	{row: "send-64", figure: Rate, title: "64 in flight, msg/s", times: times{NATSFsync: 1, RocketMQ: 3}},
 	{row: "send-256", figure: Rate, title: "256 in flight, msg/s", times: times{NATSFsync: 1, RocketMQ: 3}},
 	{row: "send-follower", figure: Kept, title: "256 in flight through a follower, rate to the leader's", bound: new(0.85)},
-	{row: "send-batch", figure: Rate, title: "16 batches of 100, msg/s", times: times{NATSFsync: 1.5, NATS: 1}},
+	{row: "send-batch", figure: Rate, title: "16 batches of 100, msg/s", times: times{NATSFsync: 2, NATS: 1}},
 	{row: "consume-batch", figure: Rate, title: "Consume, acks in batches, msg/s", times: times{NATSFsync: 1.5}},
 	{row: "consume-single", figure: Rate, title: "Consume, one ack a request, msg/s", times: times{RocketMQ: 3}},
 	{row: "go-send-64", figure: Rate, title: "Go client, 64 in flight, msg/s", times: times{NATSFsync: 1.5, NATS: 1}},
