@@ -52,16 +52,17 @@ const (
 )
 
 // admitted lists, for the users that may call them, every RPC of the client port.
+// A full name overrides the short one that two services share.
 var admitted = map[string]string{
 	anyone: "Check List Watch",
 	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
 	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListLiteTopics QueryRoute",
 	"sender team-admin topics-admin root": "Send CancelTimers RescheduleTimer EndTransaction ListTransactions " +
-		"SendMessage RecallMessage",
+		"AwaitChecks SendMessage RecallMessage",
 	"consumer other-group team-admin topics-admin root": "FindMessages",
 	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
-		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription",
+		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters",
 	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage ForgetTopic",
@@ -200,7 +201,10 @@ func TestLongEveryRPCChecksItsCaller(t *testing.T) {
 			}
 			for _, served := range info.Methods {
 				method := descriptor.(protoreflect.ServiceDescriptor).Methods().ByName(protoreflect.Name(served.Name))
-				users, listed := usersOf[served.Name]
+				users, listed := usersOf[string(method.FullName())]
+				if !listed {
+					users, listed = usersOf[served.Name]
+				}
 				if !listed {
 					t.Errorf("%s is not in the table", method.FullName())
 					continue
