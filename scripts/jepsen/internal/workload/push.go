@@ -57,7 +57,8 @@ func (p *push) Run(ctx context.Context) {
 		})
 	}
 	p.produce(ctx, 1, 200*time.Millisecond, func(sender *producer) {
-		messages := sender.newMessages(2+sender.IntN(3), call.Message{})
+		// A message follows the poison one, so that the crash leaves several held.
+		messages := sender.newMessages(3+sender.IntN(2), call.Message{})
 		if p.crashes && sender.batches%poisonEvery == 1 {
 			p.poison.Store(messages[1].ID, true)
 		}
