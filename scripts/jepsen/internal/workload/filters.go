@@ -54,13 +54,16 @@ func (f *filters) Run(ctx context.Context) {
 	for i, filter := range f.Filters {
 		f.tasks.Go(func() {
 			a := f.process("c", i)
+			polls := 0
 			a.pace(ctx, 150*time.Millisecond, func() {
 				from := f.work(a)
 				from.Filter = filter
 				f.consume(ctx, a, from, 8)
 				// Pause, so that the messages only this filter selects must wait while other consumers skip
-				// them.
-				if a.chance(5) {
+				// them. The first pause is certain, so that a short run has one.
+				if polls++; polls == 1+5*i {
+					sleep(ctx, 3*time.Second)
+				} else if a.chance(5) {
 					sleep(ctx, a.between(0, 3*time.Second))
 				}
 			})
