@@ -185,3 +185,34 @@ func TestAFailedFlushEndsTheStore(t *testing.T) {
 	k.Set(key("c"), []byte("1"))
 	must(t, k.Commit())
 }
+
+type rawValue []byte
+
+func (v *rawValue) MarshalVT() ([]byte, error)    { return *v, nil }
+func (v *rawValue) UnmarshalVT(data []byte) error { *v = data; return nil }
+
+func TestPiecesFollowAValueThatGrowsAndShrinks(t *testing.T) {
+	k := openKeyed(t)
+	var got rawValue
+	if k.ReadPieces(TableRoot.Key(), &got) {
+		t.Fatal("an empty store has a value")
+	}
+	for i, size := range []int{3 * pieceBytes, 5*pieceBytes + 1, 2 * pieceBytes, pieceBytes, 0, 100} {
+		want := make(rawValue, size)
+		_, _ = rand.Read(want)
+		if i == 0 {
+			k.Write(TableRoot.Key(), &want)
+		} else {
+			k.WritePieces(TableRoot.Key(), &want)
+			k.ScanPrefix(TableRoot.Key(), func(_ Key, piece []byte) bool {
+				if len(piece) > pieceBytes {
+					t.Errorf("a value of %d bytes has a row of %d", size, len(piece))
+				}
+				return true
+			})
+		}
+		if must(t, k.Commit()); !k.ReadPieces(TableRoot.Key(), &got) || !bytes.Equal(got, want) {
+			t.Fatalf("wrote %d bytes, and read %d others", size, len(got))
+		}
+	}
+}

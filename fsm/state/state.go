@@ -124,7 +124,7 @@ func millis(duration time.Duration) *int64 { return new(duration.Milliseconds())
 // the timer wheel.
 func (s *State) Load() error {
 	root := &statepb.Root{}
-	if !s.KV.Read(kv.TableRoot.Key(), root) {
+	if !s.KV.ReadPieces(kv.TableRoot.Key(), root) {
 		root = newRoot()
 	}
 	s.Root, s.Results = root, ResultCache{recent: newResultList(root.Memos), heldPolls: newResultList(root.HeldPolls)}
@@ -155,7 +155,11 @@ func (s *State) Load() error {
 // Flush writes to the KV store what has changed only in memory.
 func (s *State) Flush() {
 	s.Root.Memos, s.Root.HeldPolls = s.Results.recent.list, s.Results.heldPolls.list
-	s.KV.Write(kv.TableRoot.Key(), s.Root)
+	if s.Root.FeatureLevel < 3 {
+		s.KV.Write(kv.TableRoot.Key(), s.Root)
+	} else {
+		s.KV.WritePieces(kv.TableRoot.Key(), s.Root)
+	}
 	s.Root.Memos, s.Root.HeldPolls = nil, nil
 	s.Queues.Flush()
 	s.Timers.Flush()
