@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"math"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -252,9 +251,8 @@ func (c *Cursor) BacklogBefore(offset uint64) uint64 { return c.finished.lacksBe
 
 // InFlight counts the leases that are still running.
 func (c *Cursor) InFlight(clock int64) (count uint64) {
-	for kind, all := range c.leases.count[:parked] {
-		due, _ := c.leases.expired(class(kind), clock, math.MaxInt)
-		count += all - uint64(len(due))
+	for kind := range parked {
+		count += c.leases.running(kind, clock)
 	}
 	return count
 }

@@ -1,5 +1,7 @@
 package queue
 
+import "github.com/ferrymq/ferry/internal/pb/statepb"
+
 // Mover copies a message to the dead-letter topic. It may decline, for want of room in the command.
 type Mover func(offset uint64, entry Entry, attempts uint32) (moved bool, err error)
 
@@ -18,7 +20,7 @@ func (c *Cursor) DeadLetterExhausted(clock int64, maxAttempts uint32, limit int,
 		case lease.Attempt < maxAttempts && !lease.Rejected: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })
 		default:
-			if moved, err := c.DeadLetter(d.offset, clock, move); !moved {
+			if moved, err := c.deadLetter(d.offset, lease, clock, move); !moved {
 				return err
 			}
 		}
@@ -40,15 +42,26 @@ func (c *Cursor) Reject(offset, token uint64, clock int64, move Mover) (err erro
 // DeadLetter dead-letters an unfinished message, wherever it waits. A consumer may be stuck on the
 // head of a run, so the rest is then returned.
 func (c *Cursor) DeadLetter(offset uint64, clock int64, move Mover) (moved bool, _ error) {
+	return c.deadLetter(offset, c.leaseAt(offset), clock, move)
+}
+
+// deadLetter takes the message's lease, or nil, since reading a cold one costs more than the rest.
+func (c *Cursor) deadLetter(offset uint64, lease *statepb.LeaseState, clock int64, move Mover) (moved bool, _ error) {
 	entry, err := c.index.Get(offset)
 	if err == nil {
-		moved, err = move(offset, entry, c.leaseAt(offset).GetAttempt())
+		moved, err = move(offset, entry, lease.GetAttempt())
 	}
-	if moved {
-		if lease := c.leaseAt(offset); lease != nil && !isFollower(lease) && !lease.GoesOn {
+	if !moved {
+		return false, err
+	}
+	if lease == nil {
+		c.Drop(offset, entry, clock)
+	} else {
+		if !isFollower(lease) && !lease.GoesOn {
 			c.returnRest(offset, lease)
 		}
-		c.outcomes.set(offset, outcomeDead, c.Drop(offset, entry, clock))
+		c.discard(offset, lease, clock)
 	}
-	return moved, err
+	c.outcomes.set(offset, outcomeDead, lease.GetAttempt())
+	return true, err
 }

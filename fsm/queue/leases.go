@@ -222,6 +222,37 @@ func (l *leases) expired(kind class, clock int64, limit int) (found []deadline, 
 	return found, next
 }
 
+// running counts the leases of a class that have not run out. Its cost follows the fewer of
+// those and the others, since a group that is away may have millions of either.
+func (l *leases) running(kind class, clock int64) uint64 {
+	for limit := 256; ; limit *= 4 {
+		if due, _ := l.expired(kind, clock, limit); len(due) < limit {
+			return l.count[kind] - uint64(len(due))
+		}
+		cold := 0
+		l.shared.kv.Scan(l.orderKey(kind, deadline{until: clock + 1}), l.orderPrefix(kind).End(), func(kv.Key, []byte) bool {
+			cold++
+			return cold < limit
+		})
+		if cold < limit {
+			return uint64(cold) + l.hotRunning(kind, clock)
+		}
+	}
+}
+
+func (l *leases) hotRunning(kind class, clock int64) uint64 {
+	count := l.hotCount[kind]
+	if l.hotOrder[kind] != nil {
+		l.hotOrder[kind].Scan(func(d deadline) bool {
+			if d.until <= clock {
+				count--
+			}
+			return d.until <= clock
+		})
+	}
+	return count
+}
+
 func (l *leases) scanCold(kind class, visit func(deadline) bool) {
 	prefix, first := l.orderPrefix(kind), true
 	l.shared.kv.Scan(l.orderKey(kind, l.coldFloor[kind]), prefix.End(), func(key kv.Key, _ []byte) bool {

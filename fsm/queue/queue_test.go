@@ -213,3 +213,21 @@ func TestAnIdleTopicsManyUnfiledEntriesGoToItsFile(t *testing.T) {
 		t.Errorf("got %+v, %v", entry, err)
 	}
 }
+
+func TestInFlightCountsHotAndColdLeasesAtAnyTime(t *testing.T) {
+	const polls, each = 40, 100
+	q := newQueues(t, polls*each, unordered)
+	cursor := q.CreateCursor(group, topic, false)
+	for i := range int64(polls) {
+		// The ends of the first 30 polls, which go cold, are among those of the last 10.
+		cursor.Lease(Poll{MaxMessages: each, MaxBytes: 1 << 20, MaxAttempts: 5, Until: 1 + i*7%polls})
+		if i == 29 {
+			cursor.leases.spill()
+		}
+	}
+	for clock := range int64(polls + 1) {
+		if got, want := cursor.InFlight(clock), uint64(polls-clock)*each; got != want {
+			t.Fatalf("%d are in flight at %d, want %d", got, clock, want)
+		}
+	}
+}
