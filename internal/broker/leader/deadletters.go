@@ -105,7 +105,10 @@ func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.D
 		retried = retried || !selected
 	}
 	// The result may be of an earlier selection, even a shorter one, and the next page follows that.
-	if count := len(result.Letters); retried || count > 0 && count < len(command.Offsets) {
+	switch count := len(result.Letters); {
+	case count == 0 && len(command.Offsets) > 0: // Another call had taken all of that selection.
+		left.from = command.Offsets[0]
+	case retried || count < len(command.Offsets):
 		left.from = result.Letters[count-1].Offset + 1
 	}
 	if left.from < left.end {
