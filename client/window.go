@@ -70,7 +70,7 @@ type window struct {
 }
 
 func newWindow(workers int) *window {
-	w := &window{workers: workers}
+	w := &window{workers: workers, periodStart: time.Now()}
 	w.room.L, w.nonEmpty.L = &w.mu, &w.mu
 	return w
 }
