@@ -42,6 +42,8 @@ func (*sickNode) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	switch {
 	case request.After != 0:
 		return nil, refusal.SendOutOfOrder()
+	case request.Topic == "broken":
+		return nil, errors.New("the answer was lost to a bug")
 	case request.Topic == "hung":
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -84,6 +86,12 @@ func TestASendThatTimesOutBehindAnotherIsNotCalledInvalid(t *testing.T) {
 		_, err := pending.Wait(t.Context())
 		wantKind(t, err, client.ErrUnavailable)
 	}
+}
+
+func TestASendThatEndsInAnInternalErrorMayBeStored(t *testing.T) {
+	_, c := startSick(t)
+	_, err := c.Send(t.Context(), "broken", text("a"))
+	wantKind(t, err, client.ErrOutcomeUnknown)
 }
 
 func TestARejectionWithNoRoomForTheDeadLetterEndsTheLease(t *testing.T) {

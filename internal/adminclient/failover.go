@@ -92,7 +92,9 @@ func (c *failoverConn) invokeWithRetries(ctx context.Context, method string, req
 		} else {
 			last = s.invoke(ctx, method, request, reply)
 		}
-		outcomeUnknown = outcomeUnknown || fault.CodeOf(last) == apipb.Code_OUTCOME_UNKNOWN
+		// An internal error, such as a stream that a proxy reset, may come after the call took effect.
+		code := fault.CodeOf(last)
+		outcomeUnknown = outcomeUnknown || code == apipb.Code_OUTCOME_UNKNOWN || code == apipb.Code_INTERNAL && !errors.Is(last, context.Canceled)
 		if fault.Transient(last) && c.current.CompareAndSwap(s, nil) {
 			c.failed.Store(s)
 		}
