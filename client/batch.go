@@ -23,6 +23,8 @@ type batch struct {
 	messages  []queued
 	allOrNone bool
 	sealed    bool
+	// anonymous leaves out the client's id, so that a repeat from another client is a duplicate too.
+	anonymous bool
 	// token is how the next batch names this one.
 	token    uint64
 	weight   int64
@@ -49,6 +51,7 @@ func (b *batch) add(message *apipb.Message, detached bool) {
 	encoded = slices.Grow(encoded, size)[:len(encoded)+size]
 	_, _ = message.MarshalToSizedBufferVT(encoded) // It fails for no message that has room.
 	*b.encoded, b.messages = encoded, append(b.messages, queued{end: len(encoded), detached: detached})
+	b.anonymous = b.anonymous || adminclient.BoundToClient(message.Id)
 }
 
 // sender gives each message of one batch its outcome.
@@ -106,7 +109,10 @@ func (s *sender) try(ctx context.Context, from, to int, after uint64) error {
 	if from > 0 {
 		start = b.messages[from-1].end
 	}
-	request := &apipb.SendRequest{Topic: s.topic, ClientId: s.clientID, After: after}
+	request := &apipb.SendRequest{Topic: s.topic, After: after}
+	if !b.anonymous {
+		request.ClientId = s.clientID
+	}
 	if to-from == len(b.messages) { // A part must not let the next batch in.
 		request.Token = b.token
 	}

@@ -124,6 +124,16 @@ func TestABatchIsAllOrNone(t *testing.T) {
 	}
 }
 
+func TestARepeatFromAnotherClientIsStoredOnceWhateverItsID(t *testing.T) {
+	cluster, c := start(t, 1)
+	relayed := client.Message{ID: "01" + strings.Repeat("A", 32), Body: []byte("first sent by a RocketMQ client")}
+	send(t, c, relayed)
+	restarted := connect(t, client.Config{Servers: []string{cluster.Leader().Address}})
+	if again := send(t, restarted, relayed); !again.Duplicate || again.Offset != 0 {
+		t.Errorf("a repeat got %+v", again)
+	}
+}
+
 func TestTheBufferIsBoundedAndAnOutageEndsInErrors(t *testing.T) {
 	t.Parallel()
 	cluster := nodetest.Start(t, 1)

@@ -3,11 +3,12 @@ package adminclient
 import (
 	"crypto/rand"
 	"encoding/binary"
+	"strings"
 	"sync/atomic"
 )
 
-// IDs generates message ids in the format of RocketMQ's clients: 34 upper-case hex digits, here 11
-// random bytes and a 6-byte counter.
+// IDs generates message ids in the format of RocketMQ's clients: 34 upper-case hex digits, here 87
+// random bits and a 6-byte counter.
 type IDs struct {
 	prefix [11]byte
 	count  atomic.Uint64
@@ -17,8 +18,13 @@ type IDs struct {
 func NewIDs() *IDs {
 	ids := new(IDs)
 	rand.Read(ids.prefix[:])
+	ids.prefix[0] |= 0x80 // See BoundToClient.
 	return ids
 }
+
+// BoundToClient reports whether an id may be one that an official RocketMQ client generated. The broker
+// takes such an id from another client id for a collision, and stores the message again.
+func BoundToClient(id string) bool { return len(id) == 34 && strings.HasPrefix(id, "01") }
 
 // Next returns a new id.
 func (ids *IDs) Next() string {
