@@ -54,11 +54,33 @@ func (b *batch) add(message *apipb.Message, detached bool) {
 	b.anonymous = b.anonymous || adminclient.BoundToClient(message.Id)
 }
 
+func (b *batch) ended() bool {
+	select {
+	case <-b.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// err and receipts are for an allOrNone batch that has ended.
+func (b *batch) err() error { return b.messages[0].err }
+
+func (b *batch) receipts() []Receipt {
+	receipts := make([]Receipt, len(b.messages))
+	for i, message := range b.messages {
+		receipts[i] = receiptOf(message.receipt)
+	}
+	return receipts
+}
+
 // sender gives each message of one batch its outcome.
 type sender struct {
 	api             *adminclient.Client
 	topic, clientID string
 	batch           *batch
+	// needsPrevious fails the batch if the previous one fails.
+	needsPrevious bool
 
 	keepsOrder bool
 	// unknown says that some try may have been stored, whatever later ones say.
@@ -76,8 +98,8 @@ func (s *sender) send(previous *batch) {
 		if <-previous.done; err == nil {
 			return
 		}
-		if ctx.Err() != nil {
-			if fault.CodeOf(err) == apipb.Code_FAILED_PRECONDITION { // It was only out of order.
+		if ctx.Err() != nil || s.needsPrevious && previous.err() != nil {
+			if ctx.Err() != nil && fault.CodeOf(err) == apipb.Code_FAILED_PRECONDITION { // It was only out of order.
 				err = fault.New(apipb.Code_UNAVAILABLE, "the earlier sends to topic %q used up the timeout; send it again", s.topic)
 			}
 			s.fail(0, len(b.messages), err)

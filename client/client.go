@@ -57,6 +57,8 @@ type Client struct {
 func Connect(ctx context.Context, config Config) (*Client, error) {
 	timeout := cmp.Or(config.Timeout, defaultTimeout)
 	switch {
+	case adminclient.FromContext(ctx) != nil:
+		return newClient(adminclient.FromContext(ctx), timeout, config.Logger), nil
 	case len(config.Servers) == 0:
 		return nil, invalid("Config.Servers is empty; give a node's client address, such as 127.0.0.1:8081")
 	case timeout < 0 || timeout > longestTimeout:
@@ -74,9 +76,13 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 		api.Close()
 		return nil, public(err)
 	}
-	c := &Client{api: api, timeout: timeout, logger: cmp.Or(config.Logger, slog.Default()), producer: newProducer(api, timeout)}
+	return newClient(api, timeout, config.Logger), nil
+}
+
+func newClient(api *adminclient.Client, timeout time.Duration, logger *slog.Logger) *Client {
+	c := &Client{api: api, timeout: timeout, logger: cmp.Or(logger, slog.Default()), producer: newProducer(api, timeout)}
 	c.closing, c.beginClose = context.WithCancel(context.Background())
-	return c, nil
+	return c
 }
 
 // Close stops the consumers and waits for their handlers, waits for the sends that are under way, and

@@ -5,13 +5,14 @@ import (
 	"math"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/inflate"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
 const inflatedBytes = 64 << 20
 
-// Message is what is sent. It may have one of MessageGroup, LiteTopic, Priority and a due time.
+// Message is what is sent. It may have one of MessageGroup, LiteTopic, Priority, Transactional and a due time.
 type Message struct {
 	// ID is generated if it is empty. A message that is sent again with its ID within the
 	// cluster's dedup window is stored once.
@@ -28,9 +29,12 @@ type Message struct {
 	LiteTopic string
 	// Priority is from 0 to 9, and the highest is delivered first.
 	Priority *int
-	// Delay, counted on the cluster's clock, or else Due makes the message a timer.
+	// Delay, counted on the cluster's clock, or else Due makes the message a timer. With a negative
+	// Delay or a past Due, it is due at once.
 	Delay time.Duration
 	Due   time.Time
+	// Transactional hides the message until its transaction is committed, as Begin does.
+	Transactional bool
 	// TraceContext travels with the message, for OpenTelemetry.
 	TraceContext string
 }
@@ -44,6 +48,8 @@ type Receipt struct {
 	// Due and Handle are set for a timer. Handle cancels or reschedules it.
 	Due    time.Time
 	Handle string
+	// TransactionID is set for a Transactional message. Client.Transaction takes it.
+	TransactionID string
 	// Duplicate says that an earlier send, or an earlier try of this one, stored the message.
 	Duplicate bool
 }
@@ -62,9 +68,12 @@ type Delivery struct {
 	Compressed bool
 }
 
-func (m *Message) fill(wire *apipb.Message, now time.Time) {
+func (m *Message) fill(wire *apipb.Message, ids *adminclient.IDs, now time.Time) {
 	wire.Id, wire.Body, wire.Tag, wire.Keys, wire.Properties = m.ID, m.Body, m.Tag, m.Keys, m.Properties
 	wire.MessageGroup, wire.LiteTopic, wire.TraceContext, wire.BornMs = m.MessageGroup, m.LiteTopic, m.TraceContext, now.UnixMilli()
+	if wire.Transactional = m.Transactional; m.ID == "" {
+		wire.Id = ids.Next()
+	}
 	if m.Priority != nil {
 		wire.Priority = new(int32(max(min(*m.Priority, math.MaxInt32), math.MinInt32)))
 	}
@@ -94,7 +103,7 @@ func timeOf(ms *int64) time.Time {
 }
 
 func receiptOf(wire *apipb.Receipt) Receipt {
-	receipt := Receipt{ID: wire.MessageId, Offset: -1, Due: timeOf(wire.DueMs), Handle: wire.Handle, Duplicate: wire.Duplicate}
+	receipt := Receipt{ID: wire.MessageId, Offset: -1, Due: timeOf(wire.DueMs), Handle: wire.Handle, TransactionID: wire.TransactionId, Duplicate: wire.Duplicate}
 	if wire.Offset != nil {
 		receipt.Offset = int64(*wire.Offset)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -21,13 +22,16 @@ type sickNode struct {
 	apipb.UnimplementedAdminServer
 	deliveries chan *apipb.Delivery
 	ended      chan *apipb.ChangeInvisibleRequest
+	// release ends the sends with the tag "held".
+	release chan struct{}
 }
 
 func startSick(t *testing.T) (*sickNode, *client.Client) {
 	t.Parallel()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	node, server := &sickNode{deliveries: make(chan *apipb.Delivery), ended: make(chan *apipb.ChangeInvisibleRequest, 1)}, grpc.NewServer()
+	node := &sickNode{deliveries: make(chan *apipb.Delivery), ended: make(chan *apipb.ChangeInvisibleRequest, 1), release: make(chan struct{})}
+	server := grpc.NewServer()
 	admin.Register(server, admin.Config{Backend: node})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -38,17 +42,20 @@ func (*sickNode) Identify(context.Context, *apipb.Empty) (*apipb.Identity, error
 	return &apipb.Identity{ClusterId: "c"}, nil
 }
 
-func (*sickNode) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
-	switch {
+func (n *sickNode) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
+	switch tag := request.Messages[0].Tag; {
+	case tag == "held":
+		<-n.release
+		fallthrough
+	case tag == "lost":
+		return nil, errors.New("the answer was lost to a bug")
 	case request.After != 0:
 		return nil, refusal.SendOutOfOrder()
-	case request.Topic == "broken":
-		return nil, errors.New("the answer was lost to a bug")
 	case request.Topic == "hung":
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
-	return &apipb.SendResponse{Receipts: []*apipb.Receipt{{}}, KeepsOrder: true}, nil
+	return &apipb.SendResponse{Receipts: slices.Repeat([]*apipb.Receipt{{}}, len(request.Messages)), KeepsOrder: true}, nil
 }
 
 func (*sickNode) Heartbeat(context.Context, *apipb.HeartbeatRequest) (*apipb.Empty, error) {
@@ -90,7 +97,7 @@ func TestASendThatTimesOutBehindAnotherIsNotCalledInvalid(t *testing.T) {
 
 func TestASendThatEndsInAnInternalErrorMayBeStored(t *testing.T) {
 	_, c := startSick(t)
-	_, err := c.Send(t.Context(), "broken", text("a"))
+	_, err := c.Send(t.Context(), "t", client.Message{Body: []byte("a"), Tag: "lost"})
 	wantKind(t, err, client.ErrOutcomeUnknown)
 }
 

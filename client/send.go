@@ -26,10 +26,7 @@ func (c *Client) SendAsync(ctx context.Context, topic string, message Message) (
 
 func (c *Client) send(ctx context.Context, topic string, message *Message, how mode) (Pending, error) {
 	var wire apipb.Message
-	if message.fill(&wire, time.Now()); wire.Id == "" {
-		wire.Id = c.producer.ids.Next()
-	}
-	wire.Transactional = how == half
+	message.fill(&wire, c.producer.ids, time.Now())
 	return c.producer.enqueue(ctx, topic, []*apipb.Message{&wire}, how)
 }
 
@@ -41,9 +38,7 @@ func (c *Client) SendBatch(ctx context.Context, topic string, messages []Message
 	wire, now := make([]*apipb.Message, len(messages)), time.Now()
 	for i := range messages {
 		wire[i] = &apipb.Message{}
-		if messages[i].fill(wire[i], now); wire[i].Id == "" {
-			wire[i].Id = c.producer.ids.Next()
-		}
+		messages[i].fill(wire[i], c.producer.ids, now)
 	}
 	pending, err := c.producer.enqueue(ctx, topic, wire, allOrNone)
 	if err != nil {
@@ -52,11 +47,7 @@ func (c *Client) SendBatch(ctx context.Context, topic string, messages []Message
 	if _, err := pending.Wait(ctx); err != nil {
 		return nil, err
 	}
-	receipts := make([]Receipt, len(messages))
-	for i := range receipts {
-		receipts[i] = receiptOf(pending.batch.messages[i].receipt)
-	}
-	return receipts, nil
+	return pending.batch.receipts(), nil
 }
 
 // Flush waits for the sends that began before it. It fails if any message of SendAsync has failed
@@ -74,23 +65,16 @@ func (p Pending) Done() <-chan struct{} { return p.batch.done }
 
 // Wait returns the message's outcome. It may be called again.
 func (p Pending) Wait(ctx context.Context) (Receipt, error) {
-	receipt, err := p.wait(ctx)
-	if err != nil {
-		return Receipt{}, err
-	}
-	return receiptOf(receipt), nil
-}
-
-func (p Pending) wait(ctx context.Context) (*apipb.Receipt, error) {
-	select {
-	case <-p.batch.done:
-	default:
+	if !p.batch.ended() {
 		select {
 		case <-p.batch.done:
 		case <-ctx.Done():
-			return nil, unknownOutcome(ctx.Err())
+			return Receipt{}, unknownOutcome(ctx.Err())
 		}
 	}
 	outcome := &p.batch.messages[p.index]
-	return outcome.receipt, outcome.err
+	if outcome.err != nil {
+		return Receipt{}, outcome.err
+	}
+	return receiptOf(outcome.receipt), nil
 }

@@ -20,15 +20,21 @@ type Transaction struct {
 // Begin stores a message for a transaction. Run AnswerChecks too, so that the cluster can learn the
 // outcome if this process never says it.
 func (c *Client) Begin(ctx context.Context, topic string, message Message) (*Transaction, error) {
+	message.Transactional = true
 	pending, err := c.send(ctx, topic, &message, half)
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := pending.wait(ctx)
+	receipt, err := pending.Wait(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Transaction{ID: receipt.TransactionId, MessageID: receipt.MessageId, client: c, topic: topic}, nil
+	return &Transaction{ID: receipt.TransactionID, MessageID: receipt.ID, client: c, topic: topic}, nil
+}
+
+// Transaction returns the transaction with a Receipt's TransactionID, whoever began it. Its MessageID is empty.
+func (c *Client) Transaction(topic, id string) *Transaction {
+	return &Transaction{ID: id, client: c, topic: topic}
 }
 
 // Commit puts the message in its topic.
@@ -70,7 +76,7 @@ func (c *Client) AnswerChecks(ctx context.Context, topic string, check Checker) 
 			}
 			for _, question := range asked.Checks {
 				if ctx.Err() == nil {
-					c.answer(ctx, &Transaction{ID: question.TransactionId, client: c, topic: topic}, deliveryOf(question.Half), check)
+					c.answer(ctx, c.Transaction(topic, question.TransactionId), deliveryOf(question.Half), check)
 				}
 			}
 		}
