@@ -21,6 +21,14 @@ var rpcsWithoutACommand = map[string]string{
 	"DeadLetter":      "it takes the handle of a live lease too; `ferry message skip` dead-letters a message by its id",
 }
 
+// rpcsThroughTheClient are those that commands reach by a method of the public client.
+var rpcsThroughTheClient = map[string]string{
+	"Send":            "(*" + clientPackage + ".Client).Send",
+	"DeleteTopic":     "(" + clientPackage + ".Admin).DeleteTopic",
+	"DeleteGroup":     "(" + clientPackage + ".Admin).DeleteGroup",
+	"DeleteLiteTopic": "(" + clientPackage + ".Admin).DeleteLiteTopic",
+}
+
 // Only the packages under commands/ count. A call from shell completion or from the load generator
 // does not give users a command.
 func TestEveryAdminRPCHasACommand(t *testing.T) {
@@ -44,7 +52,7 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 	uncalled := map[string]bool{}
 	for _, method := range apipb.Admin_ServiceDesc.Methods {
 		name := method.MethodName
-		uncalled[name] = !used["("+apiPackage+".AdminClient)."+name]
+		uncalled[name] = !used["("+apiPackage+".AdminClient)."+name] && !used[rpcsThroughTheClient[name]]
 		if uncalled[name] && rpcsWithoutACommand[name] == "" {
 			t.Errorf("no command calls %s; add one under commands/, or give the reason in rpcsWithoutACommand", name)
 		}
@@ -57,8 +65,9 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 }
 
 const (
-	modulePrefix = "github.com/ferrymq/ferry/"
-	apiPackage   = modulePrefix + "internal/pb/apipb"
+	modulePrefix  = "github.com/ferrymq/ferry/"
+	apiPackage    = modulePrefix + "internal/pb/apipb"
+	clientPackage = modulePrefix + "client"
 )
 
 // sourceImporter type-checks just enough source to resolve the methods of the admin client. Other
@@ -74,7 +83,7 @@ func (s *sourceImporter) Import(path string) (*types.Package, error) {
 	case s.packages[path] != nil:
 	case path == apiPackage:
 		s.packages[path] = s.check(path, "*_grpc.pb.go", nil)
-	case strings.HasPrefix(path, modulePrefix+"internal/cli/"), path == modulePrefix+"internal/adminclient":
+	case strings.HasPrefix(path, modulePrefix+"internal/cli/"), path == modulePrefix+"internal/adminclient", path == clientPackage:
 		s.packages[path] = s.check(path, "*.go", nil)
 	default:
 		return nil, errors.New("not needed")

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
@@ -49,6 +50,12 @@ func (env *Env) Online(cmd *cobra.Command, act Action) *cobra.Command {
 		return act(cmd.Context(), cluster, args)
 	})
 	return cmd
+}
+
+// GoClient returns the public client on an Action's connection, with which it ends.
+func (env *Env) GoClient(ctx context.Context, cluster *adminclient.Client) *client.Client {
+	c, _ := client.Connect(adminclient.NewContext(ctx, cluster), client.Config{Timeout: env.Timeout}) // With no need to dial, it cannot fail.
+	return c
 }
 
 func (env *Env) connect(cmd *cobra.Command) (*adminclient.Client, error) {

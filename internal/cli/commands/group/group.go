@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
@@ -21,7 +22,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("group", "Create, inspect, reset and delete consumer groups",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env), resetCommand(env), forgetCommand(env),
-		env.DeleteCommand("group", "its progress and dead letters", cmdutil.GroupNames, (*adminclient.Client).DeleteGroup))
+		env.DeleteCommand("group", "its progress and dead letters", cmdutil.GroupNames, client.Admin.DeleteGroup))
 }
 
 func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRequest) {

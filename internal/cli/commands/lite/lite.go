@@ -69,7 +69,7 @@ func deleteCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	cmd.Flags().BoolP("yes", "y", false, "not needed; taken because the other deletes take it")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		_, err := cluster.DeleteLiteTopic(ctx, &apipb.LiteTopicName{Topic: args[0], Name: args[1]})
+		err := env.GoClient(ctx, cluster).Admin().DeleteLiteTopic(ctx, args[0], args[1])
 		if err == nil {
 			env.Report(map[string]any{"topic": args[0], "name": args[1], "deleted": true}, "deleted lite topic %s of %s", args[1], args[0])
 		}

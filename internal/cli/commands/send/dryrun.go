@@ -1,6 +1,7 @@
 package send
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -62,15 +64,17 @@ func (p plannedView) Cells() []any {
 // showEntries prints the messages of a validated file, for --dry-run.
 func showEntries(ctx context.Context, env *cmdutil.Env, topic string, entries fileEntries, total int) error {
 	table := env.Out.Table(append([]string{"LINE", "DELIVERY"}, views.ContentHeader...)...)
-	for batch, err := range batches(entries) {
-		if err == nil {
-			err = env.PrintRows(table, cmdutil.RowsOf(batch, viewPlanned))
-		}
+	var page []msgfile.Entry
+	shown := 0
+	for entry, err := range entries {
 		if err != nil {
 			return err
 		}
-		if ctx.Err() != nil {
-			return ctx.Err()
+		if page, shown = append(page, entry), shown+1; len(page) == limits.Batch || shown == total {
+			if err := cmp.Or(env.PrintRows(table, cmdutil.RowsOf(page, viewPlanned)), ctx.Err()); err != nil {
+				return err
+			}
+			page = page[:0]
 		}
 	}
 	env.Note("This would send %s to %s. Nothing was sent.", units.Count(total, "message"), topic)

@@ -9,12 +9,12 @@ import (
 	"iter"
 	"os"
 
+	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/cli/units"
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -44,7 +44,7 @@ func sendFile(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client
 	if options.dryRun {
 		return showEntries(ctx, env, topic, entries, total)
 	}
-	duplicates, err := sendEntries(ctx, env, cluster, topic, entries, total)
+	duplicates, err := sendEntries(ctx, env, env.GoClient(ctx, cluster), topic, entries, total)
 	switch {
 	case err != nil:
 		return err
@@ -67,31 +67,25 @@ func nothingSent(cause error) error {
 	return fmt.Errorf("%w\nNothing was sent", cause)
 }
 
-func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
+func sendEntries(ctx context.Context, env *cmdutil.Env, producer *client.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
 	bar := env.Progress("sending", units.FormatNumber)
 	defer bar.Close()
 	if env.JSON && output.Columns(os.Stdout) > 0 {
 		bar.Close() // The bar would garble the receipts on the same terminal.
 	}
-	sent, ids := 0, adminclient.NewIDs()
-	for batch, err := range batches(entries) {
-		if err != nil {
-			return 0, err
+	// lines has the line of each message that is read, and not yet stored.
+	var lines []int
+	var readErr error
+	messages := func(yield func(client.Message) bool) {
+		for entry, err := range entries {
+			if lines, readErr = append(lines, entry.Line), err; err != nil || !yield(messageOf(entry.Message)) {
+				return
+			}
 		}
-		// Ctrl-C takes effect only between requests, so the count of stored messages stays exact.
-		if ctx.Err() != nil {
-			return 0, stoppedAt(batch, sent, total, cmdutil.ErrInterrupted)
-		}
-		request := &apipb.SendRequest{Topic: topic}
-		for _, entry := range batch {
-			stamp(entry.Message, ids)
-			request.Messages = append(request.Messages, entry.Message)
-		}
-		reply, err := cluster.Send(context.WithoutCancel(ctx), request)
-		if err != nil {
-			return 0, stoppedAt(batch, sent, total, err)
-		}
-		for _, receipt := range reply.Receipts {
+	}
+	var shown int64
+	sent, unknown, err := producer.SendAll(ctx, topic, messages, func(receipts []client.Receipt) {
+		for _, receipt := range receipts {
 			if env.JSON {
 				env.Out.JSON(viewReceipt(topic, receipt))
 			}
@@ -99,10 +93,13 @@ func sendEntries(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Cli
 				duplicates++
 			}
 		}
-		sent += len(batch)
-		bar.Set(int64(sent), int64(total))
+		lines, shown = lines[len(receipts):], shown+int64(len(receipts))
+		bar.Set(shown, int64(total))
+	})
+	if err != nil {
+		return 0, stoppedAt(lines, sent, unknown, total, err)
 	}
-	return duplicates, nil
+	return duplicates, readErr
 }
 
 func withDefaults(entries fileEntries, defaults *apipb.Message) fileEntries {
@@ -141,44 +138,18 @@ func applyDefaults(message, defaults *apipb.Message) {
 	}
 }
 
-// batches groups entries into requests. Each request is atomic, so it is made as large as the
-// limits allow.
-func batches(entries fileEntries) iter.Seq2[[]msgfile.Entry, error] {
-	// These allow for the topic, and for each message's id, time and framing.
-	const maxBytes, stampBytes = limits.RequestBytes - 2*limits.TopicNameBytes, 64
-	return func(yield func([]msgfile.Entry, error) bool) {
-		var (
-			batch        []msgfile.Entry
-			bytes, items int
-		)
-		for entry, err := range entries {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			ownBytes, ownItems := entry.Message.SizeVT()+stampBytes, len(entry.Message.Keys)+len(entry.Message.Properties)
-			if len(batch) == limits.Batch || bytes+ownBytes > maxBytes || items+ownItems > limits.RequestItems {
-				if !yield(batch, nil) {
-					return
-				}
-				batch, bytes, items = nil, 0, 0
-			}
-			batch, bytes, items = append(batch, entry), bytes+ownBytes, items+ownItems
-		}
-		yield(batch, nil)
-	}
-}
-
 // stoppedAt returns an error that says which lines were stored, so that the user can send the
-// rest.
-func stoppedAt(batch []msgfile.Entry, sent, total int, cause error) error {
-	first, last := batch[0].Line, batch[len(batch)-1].Line
+// rest. The lines are those from the first message that is not known to be stored.
+func stoppedAt(lines []int, sent, unknown, total int, cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		cause = cmdutil.ErrInterrupted
+	}
 	switch {
-	case adminclient.MayHaveHappened(cause):
+	case unknown > 0:
 		return fmt.Errorf("%w\nSent %d of %d messages. Lines %d to %d may have been stored too, and no later one was",
-			cause, sent, total, first, last)
+			cause, sent, total, lines[0], lines[unknown-1])
 	case sent == 0:
 		return nothingSent(cause)
 	}
-	return fmt.Errorf("%w\nSent %d of %d messages: all before line %d, and none from there on", cause, sent, total, first)
+	return fmt.Errorf("%w\nSent %d of %d messages: all before line %d, and none from there on", cause, sent, total, lines[0])
 }

@@ -3,13 +3,11 @@ package send
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/fault"
@@ -26,43 +24,12 @@ func linesOf(count int, message func(line int) *apipb.Message) fileEntries {
 	}
 }
 
-func TestRequestsStayWithinTheLimits(t *testing.T) {
-	const keys = limits.PropertyBytes / 2
-	for want, like := range map[int]*apipb.Message{
-		limits.Batch:               {Body: []byte("x")},
-		999:                        {Body: make([]byte, limits.RequestBytes/limits.Batch-66)},
-		7:                          {Body: make([]byte, 1<<20)},
-		2:                          {Body: make([]byte, limits.RequestBytes/2-1000)},
-		limits.RequestItems / keys: {Body: []byte("x"), Keys: slices.Repeat([]string{"k"}, keys)},
-	} {
-		var sizes []int
-		ids := adminclient.NewIDs()
-		for batch, err := range batches(linesOf(want+1, func(int) *apipb.Message { return &apipb.Message{Body: like.Body, Keys: like.Keys} })) {
-			if err != nil {
-				t.Fatal(err)
-			}
-			request := &apipb.SendRequest{Topic: strings.Repeat("t", limits.TopicNameBytes)}
-			for _, entry := range batch {
-				stamp(entry.Message, ids)
-				request.Messages = append(request.Messages, entry.Message)
-			}
-			if err := limits.CheckSend(request); err != nil {
-				t.Error(err)
-			}
-			sizes = append(sizes, len(batch))
-		}
-		if !slices.Equal(sizes, []int{want, 1}) {
-			t.Errorf("bodies of %d bytes went in requests of %v, want %d and 1", len(like.Body), sizes, want)
-		}
-	}
-}
-
 func TestAFileThatStopsSaysWhere(t *testing.T) {
-	for cause, want := range map[error]string{
-		fault.New(apipb.Code_LIMIT_REACHED, "full"): "Sent 1 of 4 messages: all before line 4, and none from there on",
-		context.Canceled: "Sent 1 of 4 messages. Lines 4 to 5 may have been stored too",
+	for unknown, want := range map[int]string{
+		0: "full\nSent 1 of 4 messages: all before line 4, and none from there on",
+		2: "full\nSent 1 of 4 messages. Lines 4 to 5 may have been stored too",
 	} {
-		if err := stoppedAt([]msgfile.Entry{{Line: 4}, {Line: 5}}, 1, 4, cause); !strings.Contains(err.Error(), want) {
+		if err := stoppedAt([]int{4, 5, 6}, 1, unknown, 4, fault.New(apipb.Code_LIMIT_REACHED, "full")); !strings.Contains(err.Error(), want) {
 			t.Errorf("got %q, want %q", err, want)
 		}
 	}

@@ -2,7 +2,9 @@
 package send
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
@@ -97,7 +100,7 @@ sends nothing.`,
 		default:
 			message.Body = []byte(args[1])
 		}
-		return sendOne(ctx, env, cluster, args[0], &message)
+		return sendOne(ctx, env, env.GoClient(ctx, cluster), args[0], messageOf(&message))
 	})
 }
 
@@ -124,25 +127,33 @@ func readBody(file io.Reader) ([]byte, error) {
 	return body, err
 }
 
-// stamp sets a message's id, if it has none, and its born time. Retries reuse the id, which makes
-// a send idempotent.
-func stamp(message *apipb.Message, ids *adminclient.IDs) {
-	if message.Id == "" {
-		message.Id = ids.Next()
+// messageOf converts what the flags or a line of a file gave.
+func messageOf(given *apipb.Message) client.Message {
+	message := client.Message{
+		ID: given.Id, Body: given.Body, Tag: given.Tag, Keys: given.Keys, Properties: given.Properties,
+		MessageGroup: given.MessageGroup, LiteTopic: given.LiteTopic, Transactional: given.Transactional,
 	}
-	message.BornMs = time.Now().UnixMilli()
+	if given.Priority != nil {
+		message.Priority = new(int(*given.Priority))
+	}
+	if given.DelayMs != nil { // A delay of 0 is still a timer.
+		message.Delay = cmp.Or(time.Duration(*given.DelayMs)*time.Millisecond, -1)
+	}
+	if given.DueMs != nil {
+		message.Due = time.UnixMilli(max(*given.DueMs, 0))
+	}
+	return message
 }
 
-func sendOne(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client, topic string, message *apipb.Message) error {
+func sendOne(ctx context.Context, env *cmdutil.Env, producer *client.Client, topic string, message client.Message) error {
 	if err := limits.CheckOwnTopic(topic); err != nil {
 		return err
 	}
-	stamp(message, adminclient.NewIDs())
-	reply, err := cluster.Send(ctx, &apipb.SendRequest{Topic: topic, Messages: []*apipb.Message{message}})
-	if adminclient.MayHaveHappened(err) {
-		return fmt.Errorf("%w\nIt may have been stored. To repeat it without a double, add --id %s", err, message.Id)
-	}
-	for _, receipt := range reply.GetReceipts() {
+	message.ID = cmp.Or(message.ID, adminclient.NewIDs().Next())
+	receipt, err := producer.Send(ctx, topic, message)
+	if errors.Is(err, client.ErrOutcomeUnknown) {
+		return fmt.Errorf("%w\nIt may have been stored. To repeat it without a double, add --id %s", cmp.Or(context.Cause(ctx), err), message.ID)
+	} else if err == nil {
 		view := viewReceipt(topic, receipt)
 		env.Report(view, "%v", view)
 	}
@@ -150,22 +161,22 @@ func sendOne(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client,
 }
 
 type receiptView struct {
-	MessageID     string  `json:"message_id"`
-	Topic         string  `json:"topic"`
-	Offset        *uint64 `json:"offset,omitempty"`
-	Handle        string  `json:"handle,omitempty"`
-	Due           string  `json:"due,omitempty"`
-	TransactionID string  `json:"transaction_id,omitempty"`
-	Duplicate     bool    `json:"duplicate"`
+	MessageID     string `json:"message_id"`
+	Topic         string `json:"topic"`
+	Offset        *int64 `json:"offset,omitempty"`
+	Handle        string `json:"handle,omitempty"`
+	Due           string `json:"due,omitempty"`
+	TransactionID string `json:"transaction_id,omitempty"`
+	Duplicate     bool   `json:"duplicate"`
 }
 
-func viewReceipt(topic string, receipt *apipb.Receipt) receiptView {
-	view := receiptView{
-		MessageID: receipt.MessageId, Topic: topic, Offset: receipt.Offset, Handle: receipt.Handle,
-		TransactionID: receipt.TransactionId, Duplicate: receipt.Duplicate,
+func viewReceipt(topic string, receipt client.Receipt) receiptView {
+	view := receiptView{MessageID: receipt.ID, Topic: topic, Handle: receipt.Handle, TransactionID: receipt.TransactionID, Duplicate: receipt.Duplicate}
+	if receipt.Offset >= 0 {
+		view.Offset = &receipt.Offset
 	}
-	if receipt.DueMs != nil {
-		view.Due = units.FormatTime(*receipt.DueMs)
+	if !receipt.Due.IsZero() {
+		view.Due = units.FormatTime(receipt.Due.UnixMilli())
 	}
 	return view
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
@@ -20,7 +21,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("topic", "Create, inspect and delete topics",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env),
-		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, (*adminclient.Client).DeleteTopic))
+		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, client.Admin.DeleteTopic))
 }
 
 func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
