@@ -69,8 +69,7 @@ func (h *clusterHandler) setMembers(members []*apipb.Member) {
 // replica does so at the same entry.
 func (h *clusterHandler) raiseLevel(level uint32) {
 	s, before := h.state, h.state.Root.FeatureLevel
-	s.Root.FeatureLevel = max(before, level)
-	s.Queues.SetLevel(s.Root.FeatureLevel)
+	s.SetLevel(max(before, level))
 	if before < 3 && level >= 3 {
 		h.users.upgrade()
 		h.catalog.upgrade()

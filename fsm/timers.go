@@ -71,7 +71,7 @@ func (h *timerHandler) cancelNamed(topic uint64, name *statepb.TimerName, outcom
 	s := h.state
 	memory, before := s.CancelMemory(s.Root.Clock), *work
 	cancelled := func(t timer.Timer) {
-		if *work == before {
+		if work.timers == before.timers {
 			outcome.Position = t.Position
 		}
 		*work = cancelWork{work.timers + 1, work.weight + t.Weight()}
@@ -79,8 +79,11 @@ func (h *timerHandler) cancelNamed(topic uint64, name *statepb.TimerName, outcom
 		h.metrics.TimersCancelled.Inc()
 	}
 	if name.KeyToken != "" {
-		step := timer.KeyCancel{Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-before.weight, 0)}
-		if outcome.Count, outcome.Repeat, outcome.Unfinished = s.Timers.CancelKey(step, memory, cancelled); outcome.Count == 0 && !outcome.Unfinished {
+		step := timer.KeyCancel{
+			Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-before.weight, 0),
+			Cancelled: cancelled, Passed: func() { work.weight++ },
+		}
+		if outcome.Count, outcome.Repeat, outcome.Unfinished = s.Timers.CancelKey(step, memory); outcome.Count == 0 && !outcome.Unfinished {
 			return statepb.NotPending_NOT_PENDING_KEY_UNUSED
 		}
 		return 0
@@ -88,7 +91,7 @@ func (h *timerHandler) cancelNamed(topic uint64, name *statepb.TimerName, outcom
 	if name.TopicId != topic {
 		return statepb.NotPending_NOT_PENDING_TOPIC_DELETED
 	}
-	// Only timers with very many keys can reach this bound.
+	// Only timers with very many keys, or stale keys, can reach this bound.
 	if outcome.Unfinished = work.weight-work.timers >= cancelTimers; outcome.Unfinished {
 		return 0
 	}

@@ -82,16 +82,27 @@ type KeyCancel struct {
 	// Taken counts the timers of earlier steps, and Limit bounds the weight of this one's.
 	Taken uint64
 	Limit int
+	// Cancelled is called for each timer that the step removes, and Passed for each stale row,
+	// which weighs 1.
+	Cancelled func(Timer)
+	Passed    func()
 }
 
 // CancelKey removes timers with a key, oldest first, and returns how many all the steps have
 // removed. If that is none, it returns the count of a remembered cancel as a repeat, or 0.
-func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) (count uint64, repeat, unfinished bool) {
+func (s *Store) CancelKey(step KeyCancel, memory Memory) (count uint64, repeat, unfinished bool) {
 	key := topicKey{step.Topic, step.Token}
 	count, floor, weight := step.Taken, s.floors[key], 0
 	s.scanByKey(step.Topic, step.Token, floor, func(t Timer, hasOtherKeys bool) bool {
 		if unfinished = weight >= step.Limit; unfinished {
 			return false
+		}
+		if s.isStale(t) {
+			// The floor is local, so it may pass only rows that are gone on every replica.
+			s.kv.DeleteOnce(tokenPrefix(t.Topic, step.Token).Uint(t.Position))
+			step.Passed()
+			floor, weight = t.Position+1, weight+1
+			return true
 		}
 		if hasOtherKeys {
 			var pending bool
@@ -101,7 +112,7 @@ func (s *Store) CancelKey(step KeyCancel, memory Memory, cancelled func(Timer)) 
 			}
 		}
 		s.cancel(t, memory)
-		cancelled(t)
+		step.Cancelled(t)
 		count, floor, weight = count+1, t.Position+1, weight+t.Weight()
 		return true
 	})

@@ -11,6 +11,7 @@
 //
 //	m topic due position      | length | tag | token ...    a pending timer
 //	k topic token position    | due | length | tokens       the same, by key
+//	f number                  | topic | position token ...  k rows whose timers have fired
 //	p topic position          | due                         pending or fired
 //	n topic                   | pending | bytes | due | position | paused
 //	x era h position          | when                        cancelled by handle
@@ -21,7 +22,8 @@
 // it identifies the timer. A p row lasts until its timer is cancelled or retention deletes the
 // message, so it also tells compaction that the record is live. A lane is one topic's timers,
 // and its n row has the first that is pending. Paused is 1, or 2 if a restore holds the lane.
-// An era is a time bucket of remembered cancels.
+// An era is a time bucket of remembered cancels. A k row that an f row lists is stale: every
+// lookup by key passes over it, until DropStaleKeys deletes both.
 //
 // The local kind is the timing wheel: the next second's timers, bounded by count, and for each
 // lane a cursor for how far it has loaded and a cursor for how far it has fired. The wheel

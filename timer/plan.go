@@ -87,10 +87,10 @@ func (s *Store) load(l *lane) {
 		from = l.first
 	}
 	full := false
-	s.scan(l.topic, from, end, func(t Timer) bool {
-		l.loaded = t.dueKey().successor()
-		s.wheel.insert(l, t.dueKey())
-		full = !t.dueKey().before(l.loaded)
+	s.scanDue(l.topic, from, end, func(m dueKey) bool {
+		l.loaded = m.successor()
+		s.wheel.insert(l, m)
+		full = !m.before(l.loaded)
 		return !full
 	})
 	if !full {

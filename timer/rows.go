@@ -128,7 +128,16 @@ func (s *Store) scan(topic uint64, from, to dueKey, visit func(Timer) bool) {
 	})
 }
 
-// scanByKey visits the pending timers that have a key, from a position on. It
+// scanDue is scan for a caller that needs no timer's value.
+func (s *Store) scanDue(topic uint64, from, to dueKey, visit func(dueKey) bool) {
+	s.kv.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, _ []byte) bool {
+		due, rest := key[len(key)-16:].CutUint()
+		position, _ := rest.CutUint()
+		return visit(dueKey{int64(due), position})
+	})
+}
+
+// scanByKey visits the timers that have a key, from a position on, stale ones too. It
 // gives neither their tags nor their other tokens, only whether they have any.
 func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t Timer, hasOtherKeys bool) bool) {
 	prefix := tokenPrefix(topic, token)

@@ -29,7 +29,9 @@ type Store struct {
 	changed map[*lane]struct{}
 	pending uint64
 	eras    []era
-	// floors has, for some keys, a position below which none of their timers is pending. Otherwise
+	stale   staleLists
+	level   uint32
+	// floors has, for some keys, a position below which they have no row. Otherwise
 	// a key that is cancelled again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
 	wheel  wheel
@@ -89,7 +91,11 @@ func (s *Store) Load() {
 		return true
 	})
 	s.loadEras()
+	s.loadStaleLists()
 }
+
+// SetLevel gives the cluster's feature level.
+func (s *Store) SetLevel(level uint32) { s.level = level }
 
 // Flush writes what is kept in memory to the KV store.
 func (s *Store) Flush() {
@@ -153,7 +159,7 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 	if l == nil || l.Paused || l.Pending == 0 || l.first.due > until || limit == 0 {
 		return nil
 	}
-	extra := 0
+	fired, extra := make([]Timer, 0, min(limit, batchTimers)), 0
 	s.scan(topic, l.first, dueKey{due: until + 1}, func(t Timer) bool {
 		fired, extra = append(fired, t), extra+t.Weight()-1
 		return len(fired) < limit && extra < limit
@@ -170,9 +176,9 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 		if len(fired) < rangeDeleteFrom {
 			s.kv.DeleteOnce(timerKey(topic, t.dueKey()))
 		}
-		s.deleteKeyRows(t)
 		s.removed(l, t)
 	}
+	s.retireKeys(fired)
 	s.findFirst(l, end)
 	return fired
 }
@@ -296,10 +302,10 @@ func (s *Store) List(query Query) (page []Timer, next *Timer) {
 	looked := 0
 	visit := func(t Timer) bool {
 		t.Tag, t.Tokens = 0, nil
-		// A key's timers outside the times count too, which bounds the work.
+		// A key's timers that are stale or outside the times count too, which bounds the work.
 		if looked++; looked > query.Limit {
 			next = &t
-		} else if t.Due >= query.From && t.Due <= query.To {
+		} else if t.Due >= query.From && t.Due <= query.To && (query.Token == "" || !s.isStale(t)) {
 			page = append(page, t)
 		}
 		return next == nil

@@ -30,6 +30,7 @@ const (
 	TableTimers           Table = 'm' // timer
 	TableTimersByKey      Table = 'k' // timer
 	TableTimersByPosition Table = 'p' // timer
+	TableStaleTimerKeys   Table = 'f' // timer
 	TableCancels          Table = 'x' // timer
 	TableCancelEras       Table = 'e' // timer
 	TableLiteCounts       Table = 'N' // lite

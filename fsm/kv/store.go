@@ -241,7 +241,7 @@ func (k *Store) Delete(key Key) {
 
 // DeleteOnce is Pebble's SingleDelete, for a key that was set exactly once since it was last
 // deleted. The set and the delete cancel out when they meet, whereas Delete's tombstone sinks
-// through every level and slows scans on its way.
+// through every level and slows scans on its way. A repeat is harmless if the key is never set again.
 func (k *Store) DeleteOnce(key Key) {
 	if k.writable(len(key)) {
 		k.Fail(k.batch.SingleDelete(key, nil))

@@ -15,6 +15,8 @@ const (
 	// stepBackMillis is how far cluster time may fall behind the last stamp before an entry
 	// is needed to restart the lease clock.
 	stepBackMillis = 250
+	// burstLagMillis is how overdue a timer must be for stale keys to wait, so as not to slow a burst.
+	burstLagMillis = 250
 	// RecentSlackMillis lets a steady flow of recent rows expire in a few large batches.
 	RecentSlackMillis = 5000
 )
@@ -75,7 +77,8 @@ func (p *Planner) DueCleanup(now int64, silent func(group, clientID string) bool
 			})
 		}
 		if len(command.Lapsed) > 0 || s.Subscriptions.HasExpired(expiredBy) || s.Timers.CanForget(s.CancelMemory(clock)) ||
-			s.Recent.Has(s.RecentExpiredBy(clock)-RecentSlackMillis) || s.Dedup.Stale(clock) || now < s.Root.StampMs-stepBackMillis {
+			s.Recent.Has(s.RecentExpiredBy(clock)-RecentSlackMillis) || s.Dedup.Stale(clock) || now < s.Root.StampMs-stepBackMillis ||
+			s.Timers.HasStaleKeys() && s.Timers.Lag(now).OverdueMillis < burstLagMillis {
 			return command, nil
 		}
 		return nil, nil

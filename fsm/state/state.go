@@ -149,7 +149,15 @@ func (s *State) Load() error {
 	s.Roster = roster.Load(s.KV)
 	s.Imported = imports.Topics(s.KV)
 	s.Timers.Load()
+	s.SetLevel(root.FeatureLevel)
 	return s.KV.Err()
+}
+
+// SetLevel sets the feature level, and tells the parts whose rows depend on it.
+func (s *State) SetLevel(level uint32) {
+	s.Root.FeatureLevel = level
+	s.Queues.SetLevel(level)
+	s.Timers.SetLevel(level)
 }
 
 // Flush writes to the KV store what has changed only in memory.
