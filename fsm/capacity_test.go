@@ -82,6 +82,7 @@ func TestAParentHoldsOnlySoManyLiteTopics(t *testing.T) {
 	r := newRig(t, 4<<20)
 	to := func(id, name string) *apipb.Message { return &apipb.Message{Id: id, LiteTopic: name} }
 	parent := r.do(produce("t", to("m0", "first"))).TopicId
+	r.state.LiteTopics.Flush()
 	r.state.KV.Set(kv.TableLiteParents.Key().Uint(parent), kv.Key(nil).Uint(limits.LiteTopics-1))
 	*r.state.LiteTopics = *lite.LoadTopics(lite.Config{KV: r.state.KV})
 

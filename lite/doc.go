@@ -10,11 +10,13 @@
 // serialises every call. A failure of the KV store is left in the store's Err.
 //
 // All replicated state is in the KV store, so a lite topic costs no file and
-// a few bytes of memory. A group or a parent is its id. These values are varints:
+// a few bytes of memory. The latest rows reach the store by the next Flush.
+// A group or a parent is its id. These values are varints, but for a cohort's names:
 //
-//	L parent name               a lite topic: first, next, last sent, filed, newest
+//	L parent name               a lite topic: first, next, last sent, filed, newest, and any cohort
 //	M parent name offset        any other message: its offset in the parent
 //	I parent filed name         the lite topics by age
+//	I parent filed "" cohort    the same for several, whose names are the value
 //	P group name                a group's Progress, without a RunEnd of 0
 //
 // And these are one or two big-endian integers of eight bytes:

@@ -1,13 +1,11 @@
 package lite
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/ferrymq/ferry/fsm/kv"
-	"github.com/ferrymq/ferry/internal/filter"
 )
 
 // Topic is one lite topic. Its messages lie among the others of its parent.
@@ -20,12 +18,17 @@ type Topic struct {
 	sent, filed int64
 	// newest is the parent's offset of its last message, which has no row yet.
 	newest uint64
+	// cohort is 0 if its row by age is its own.
+	cohort uint64
 }
 
 // Topics holds the lite topics of every parent.
 type Topics struct {
 	kv      *kv.Store
 	parents map[uint64]*parent
+	rows    unsavedRows
+	cohort  openCohort
+	level   uint32
 }
 
 type parent struct {
@@ -40,31 +43,12 @@ type parent struct {
 	names *nameFilter
 }
 
-// A nameFilter has the hashes of a parent's lite topics, and of some deleted ones.
-// It is loaded a little with each send, so that no command waits for all of it.
-type nameFilter struct {
-	hashes roaring.Bitmap
-	// Until it is complete, it may lack the names that follow loadedTo.
-	loadedTo string
-	complete bool
-}
-
-const (
-	// staleNames is how many deleted lite topics a small parent's names may keep.
-	staleNames = 1 << 20
-	// namesPerSend is how many names one send loads.
-	namesPerSend = 32
-)
-
-// add reports whether the name's hash is new. That has 28 bits, since a bitmap
-// with more parts is slow to fill in random order.
-func (f *nameFilter) add(name string) bool {
-	return f.hashes.CheckedAdd(uint32(filter.Hash(name) >> 36))
-}
-
 // LoadTopics reads what the last Flush left in the KV store.
 func LoadTopics(config Config) *Topics {
-	t := &Topics{kv: config.KV, parents: make(map[uint64]*parent)}
+	t := &Topics{
+		kv: config.KV, parents: make(map[uint64]*parent),
+		rows: unsavedRows{config.KV, make(map[string][]byte)}, cohort: openCohort{kv: config.KV},
+	}
 	t.kv.ScanPrefix(kv.TableLiteParents.Key(), func(key kv.Key, value []byte) bool {
 		id, _ := key.CutUint()
 		count, _ := kv.Key(value).CutUint()
@@ -74,8 +58,13 @@ func LoadTopics(config Config) *Topics {
 	return t
 }
 
+// SetLevel gives the cluster's feature level.
+func (t *Topics) SetLevel(level uint32) { t.level = level }
+
 // Flush writes what is kept in memory to the KV store.
 func (t *Topics) Flush() {
+	t.rows.flush()
+	t.cohort.close()
 	for id, p := range t.parents {
 		switch key := kv.TableLiteParents.Key().Uint(id); {
 		case p.count == 0:
@@ -84,7 +73,7 @@ func (t *Topics) Flush() {
 		case p.changed:
 			t.kv.Set(key, kv.Key(nil).Uint(p.count))
 			p.changed = false
-			if p.names != nil && p.names.hashes.GetCardinality() > 2*p.count+staleNames {
+			if p.names != nil && p.names.count > 2*p.count+staleNames {
 				p.names = nil
 			}
 		}
@@ -114,26 +103,38 @@ func (t *Topics) Count(parent uint64) uint64 {
 // Get returns a lite topic, which is empty if it does not exist.
 func (t *Topics) Get(parent uint64, name string) (topic *Topic, exists bool) {
 	topic = &Topic{Parent: parent, Name: name}
-	value, exists := t.kv.Get(topic.key(kv.TableLiteTopics))
+	value, exists := t.rows.get(topic.key(kv.TableLiteTopics))
 	var sent, filed uint64
-	kv.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest)
+	kv.CutVarints(value, &topic.First, &topic.Next, &sent, &filed, &topic.newest, &topic.cohort)
 	topic.sent, topic.filed = int64(sent), int64(filed)
 	return topic, exists
 }
 
 func (t *Topics) save(topic *Topic) {
-	t.kv.Set(topic.key(kv.TableLiteTopics), kv.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest))
+	value := kv.Varints(topic.First, topic.Next, uint64(topic.sent), uint64(topic.filed), topic.newest)
+	if topic.cohort != 0 {
+		value = binary.AppendUvarint(value, topic.cohort)
+	}
+	t.rows.set(topic.key(kv.TableLiteTopics), value)
 }
 
 func (t *Topics) file(topic *Topic, clock int64) {
-	topic.filed = clock
-	t.kv.Set(filedKey(topic.Parent, clock).Text(topic.Name), nil)
+	if topic.filed = clock; topic.cohort != 0 {
+		t.cohort.add(topic)
+	} else {
+		t.kv.Set(filedKey(topic.Parent, clock).Text(topic.Name), nil)
+	}
 	p := t.parents[topic.Parent]
 	p.oldest, p.noneSpared = min(p.oldest, clock), p.noneSpared && clock != spared
 }
 
 func (t *Topics) unfile(topic *Topic) {
-	t.kv.DeleteOnce(filedKey(topic.Parent, topic.filed).Text(topic.Name))
+	if topic.cohort != 0 {
+		t.cohort.remove(topic)
+		topic.cohort = 0
+	} else {
+		t.kv.DeleteOnce(filedKey(topic.Parent, topic.filed).Text(topic.Name))
+	}
 }
 
 // Append adds the message at an offset of the parent to a lite topic, which it
@@ -156,6 +157,9 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 	}
 	if !exists {
 		p.count, p.changed = p.count+1, true
+		if t.level >= 3 {
+			topic.cohort, topic.newest = cohortOf(parentOffset), parentOffset
+		}
 		t.file(topic, clock)
 	} else if topic.First < topic.Next {
 		t.kv.Set(topic.messageKey(topic.Next-1), kv.Varints(topic.newest))
@@ -166,7 +170,8 @@ func (t *Topics) Append(parentID uint64, name string, parentOffset uint64, clock
 }
 
 func (t *Topics) loadNames(parent uint64, into *nameFilter) {
-	names := t.Names(parent, into.loadedTo, namesPerSend)
+	// A name that is new since the last Flush is in the filter already.
+	names := namesAfter(t.kv, kv.TableLiteTopics.Key().Uint(parent), into.loadedTo, namesPerSend)
 	for _, name := range names {
 		into.add(name)
 		into.loadedTo = name
@@ -202,7 +207,7 @@ func (t *Topics) Trim(topic *Topic, count uint64) {
 
 // Delete drops a lite topic that has been trimmed of every message.
 func (t *Topics) Delete(topic *Topic) {
-	t.kv.Delete(topic.key(kv.TableLiteTopics))
+	t.rows.delete(topic.key(kv.TableLiteTopics))
 	t.unfile(topic)
 	p := t.parents[topic.Parent]
 	p.count, p.changed = p.count-1, true
@@ -210,9 +215,11 @@ func (t *Topics) Delete(topic *Topic) {
 
 // DeleteParent drops all of a parent's lite topics.
 func (t *Topics) DeleteParent(id uint64) {
+	t.cohort.close()
 	if t.Count(id) == 0 {
 		return
 	}
+	t.rows.flush()
 	for _, table := range []kv.Table{kv.TableLiteTopics, kv.TableLiteMessages, kv.TableLiteByAge} {
 		t.kv.DeletePrefix(table.Key().Uint(id))
 	}
@@ -221,7 +228,7 @@ func (t *Topics) DeleteParent(id uint64) {
 
 // Names returns up to limit of a parent's lite topics that follow a name.
 func (t *Topics) Names(parent uint64, after string, limit int) []string {
-	return namesAfter(t.kv, kv.TableLiteTopics.Key().Uint(parent), after, limit)
+	return t.rows.namesAfter(kv.TableLiteTopics.Key().Uint(parent), after, limit)
 }
 
 func namesAfter(store *kv.Store, prefix kv.Key, after string, limit int) (names []string) {
@@ -287,13 +294,20 @@ func (t *Topics) scanIdle(idle Idleness, visit func(name string) bool) {
 		return
 	}
 	scan := func(from, to int64, seen func(filed int64) (visitIt bool)) {
-		t.kv.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key kv.Key, _ []byte) bool {
-			filed, rest := key[len(filedKey(0, 0))-8:].CutUint()
-			name, _ := rest.CutText()
+		t.cohort.close()
+		t.kv.Scan(filedKey(idle.Parent, from), filedKey(idle.Parent, to), func(key kv.Key, cohort []byte) bool {
+			filed, names := key[len(filedKey(0, 0))-8:].CutUint()
 			if !seen(int64(filed)) {
 				return false
 			}
-			goOn = visit(name)
+			if len(cohort) > 0 {
+				names = cohort
+			}
+			for goOn && len(names) > 0 {
+				var name string
+				name, names = names.CutText()
+				goOn = visit(name)
+			}
 			return goOn
 		})
 	}

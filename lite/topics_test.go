@@ -43,7 +43,7 @@ func TestASendAfterARestartLoadsOnlySoManyNames(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 7))
 	for sends := uint64(1); sends <= stored; sends++ {
 		send(random.IntN(2 * stored))
-		if loaded := topics.parents[parent].names.hashes.GetCardinality(); loaded > sends*(namesPerSend+1) {
+		if loaded := topics.parents[parent].names.count; loaded > sends*(namesPerSend+1) {
 			t.Fatalf("%d sends loaded %d names", sends, loaded)
 		}
 	}

@@ -158,6 +158,7 @@ func (s *State) SetLevel(level uint32) {
 	s.Root.FeatureLevel = level
 	s.Queues.SetLevel(level)
 	s.Timers.SetLevel(level)
+	s.LiteTopics.SetLevel(level)
 }
 
 // Flush writes to the KV store what has changed only in memory.
