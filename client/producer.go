@@ -32,7 +32,6 @@ type mode int
 const (
 	awaited mode = iota
 	detached
-	half
 	// allOrNone messages have a batch to themselves, which is never split.
 	allOrNone
 )

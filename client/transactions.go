@@ -21,7 +21,7 @@ type Transaction struct {
 // outcome if this process never says it.
 func (c *Client) Begin(ctx context.Context, topic string, message Message) (*Transaction, error) {
 	message.Transactional = true
-	pending, err := c.send(ctx, topic, &message, half)
+	pending, err := c.send(ctx, topic, &message, awaited)
 	if err != nil {
 		return nil, err
 	}
