@@ -74,7 +74,6 @@ var neverCached = map[protoreflect.Name]string{
 	"transaction": "the end of a transaction is idempotent",
 	"position":    "the end of a transaction is idempotent",
 	"locked":      "a lock is idempotent",
-	"next":        "a pull is idempotent",
 	"unfinished":  "the command goes on under the same request id",
 	"crowded":     "an empty poll goes on under the same request id",
 	"group":       "the leader describes it from feature level 3",

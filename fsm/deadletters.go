@@ -156,6 +156,7 @@ func (h *deadLetterHandler) take(command *statepb.TakeDeadLetters, result *state
 	if index == nil || group == nil {
 		return nil
 	}
+	result.Next = command.SweepEnd
 	for _, offset := range command.Offsets {
 		if !index.Holds(offset) {
 			continue

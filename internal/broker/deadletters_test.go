@@ -148,3 +148,16 @@ func TestTheRetryOfAPageThatAnotherCallEmptiedSkipsNothing(t *testing.T) {
 	expectIDs(t, "the taken letters", taken, ids[shortPage:])
 	expectEqual(t, "the count of redriven copies", n.Topic("t").NextOffset-letterCount, letterCount-shortPage)
 }
+
+func TestTheRetryOfAFirstPageLeavesTheLettersThatFailedAgainSince(t *testing.T) {
+	c, ids := withDeadLetters(t, 1)
+	n, id, l := c.Leader(), leader.NewRequestID(), newTerm(t, c, true, nil)
+	must(l.RedriveDeadLetters(leader.WithRequestID(c.Context(), id), &apipb.DeadLetterSelection{Group: "g"}))(t)
+	for _, failed := range n.Take("t", "g", shortPage, lease) {
+		must(n.Admin().DeadLetter(c.Context(), &apipb.DeadLetterRequest{Topic: "t", Group: "g", Handle: failed.Handle}))(t)
+	}
+
+	taken, _ := sweepFrom(t, c, l, (*leader.Leader).RedriveDeadLetters, id)
+	expectIDs(t, "the taken letters", taken, ids)
+	expectIDs(t, "the letters in the queue", nodetest.Bodies(n.DeadLetters("g")), ids[:shortPage])
+}

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -82,6 +83,9 @@ func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.D
 	}
 	// Propose even an empty selection: this may be a retry, whose first result is remembered.
 	command.Redrive = redrive
+	if t.fsm.ClusterLevel() >= 3 {
+		command.SweepEnd = left.end
+	}
 	var result *statepb.Result
 	pace.run(func(limit uint32) uint32 {
 		// A leader below feature level 3 would take a retry of the shorter page for the whole one.
@@ -94,6 +98,7 @@ func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.D
 	if err != nil {
 		return nil, err
 	}
+	left.end = cmp.Or(result.Next, left.end)
 	outcome, retried := &apipb.DeadLetterOutcome{}, false
 	for _, letter := range result.Letters {
 		if letter.Stranded {

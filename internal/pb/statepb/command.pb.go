@@ -2172,7 +2172,10 @@ type TakeDeadLetters struct {
 	TopicId uint64   `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	Offsets []uint64 `protobuf:"varint,3,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// Each goes back to the topic that it came from.
-	Redrive       bool `protobuf:"varint,4,opt,name=redrive,proto3" json:"redrive,omitempty"`
+	Redrive bool `protobuf:"varint,4,opt,name=redrive,proto3" json:"redrive,omitempty"`
+	// Where the caller's sweep ends. The result repeats it as next, so that a retry ends there too.
+	// From feature level 3.
+	SweepEnd      uint64 `protobuf:"varint,5,opt,name=sweep_end,json=sweepEnd,proto3" json:"sweep_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2233,6 +2236,13 @@ func (x *TakeDeadLetters) GetRedrive() bool {
 		return x.Redrive
 	}
 	return false
+}
+
+func (x *TakeDeadLetters) GetSweepEnd() uint64 {
+	if x != nil {
+		return x.SweepEnd
+	}
+	return 0
 }
 
 // Names one delivery of a message to a group.
@@ -2646,7 +2656,7 @@ type Result struct {
 	User        *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
 	// The poll stopped at a suspect, which its consumer holds too much to be given.
 	Crowded bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
-	// Where the next pull starts.
+	// Where the next pull starts, or where a sweep of dead letters ends.
 	Next uint64 `protobuf:"varint,31,opt,name=next,proto3" json:"next,omitempty"`
 	// The queues whose locks were granted or renewed.
 	Locked        []*QueueName          `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
@@ -3581,12 +3591,13 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
 	"message_id\x18\x04 \x01(\tR\tmessageId\"'\n" +
 	"\aChecked\x12\x1c\n" +
-	"\tpositions\x18\x01 \x03(\x04R\tpositions\"{\n" +
+	"\tpositions\x18\x01 \x03(\x04R\tpositions\"\x98\x01\n" +
 	"\x0fTakeDeadLetters\x12\x19\n" +
 	"\bgroup_id\x18\x01 \x01(\x04R\agroupId\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x18\n" +
 	"\aoffsets\x18\x03 \x03(\x04R\aoffsets\x12\x18\n" +
-	"\aredrive\x18\x04 \x01(\bR\aredrive\"k\n" +
+	"\aredrive\x18\x04 \x01(\bR\aredrive\x12\x1b\n" +
+	"\tsweep_end\x18\x05 \x01(\x04R\bsweepEnd\"k\n" +
 	"\x05Claim\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x19\n" +
 	"\bgroup_id\x18\x02 \x01(\x04R\agroupId\x12\x16\n" +

@@ -1095,6 +1095,7 @@ func (m *TakeDeadLetters) CloneVT() *TakeDeadLetters {
 	r.GroupId = m.GroupId
 	r.TopicId = m.TopicId
 	r.Redrive = m.Redrive
+	r.SweepEnd = m.SweepEnd
 	if rhs := m.Offsets; rhs != nil {
 		tmpContainer := make([]uint64, len(rhs))
 		copy(tmpContainer, rhs)
@@ -4354,6 +4355,11 @@ func (m *TakeDeadLetters) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SweepEnd != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SweepEnd))
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.Redrive {
 		i--
 		if m.Redrive {
@@ -6882,6 +6888,9 @@ func (m *TakeDeadLetters) SizeVT() (n int) {
 	}
 	if m.Redrive {
 		n += 2
+	}
+	if m.SweepEnd != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.SweepEnd))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -12832,6 +12841,25 @@ func (m *TakeDeadLetters) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Redrive = bool(v != 0)
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SweepEnd", wireType)
+			}
+			m.SweepEnd = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SweepEnd |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -20962,6 +20990,25 @@ func (m *TakeDeadLetters) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Redrive = bool(v != 0)
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SweepEnd", wireType)
+			}
+			m.SweepEnd = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SweepEnd |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
