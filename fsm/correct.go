@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/snapshot"
@@ -25,6 +26,9 @@ const (
 	// This node had applied entries that its leader lacks. Its history has been set aside too.
 	causeDivergence cause = "divergence"
 )
+
+// replayTime is about how long the Raft log since a checkpoint takes to apply.
+const replayTime = 3 * time.Second
 
 // correct is the one path that every truncation takes. It:
 //
@@ -113,6 +117,9 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 	if err := s.KV.Load(saved); err != nil {
 		return err
 	}
+	// Pebble would resume its compactions at once, and take half the processor from the start.
+	s.KV.DelayCompactions(time.Hour)
+	defer s.KV.DelayCompactions(replayTime)
 	if err := s.Load(); err != nil {
 		return err
 	}

@@ -103,8 +103,9 @@ func (w *Window) visitSends(key uint64, visit func(position uint64, sent *statep
 }
 
 func (w *Window) scanSends(from uint64, visit func(position uint64, sent *statepb.Record) error) error {
+	var sent statepb.Record
 	return w.log.Scan(from, w.log.End(), func(position uint64, payload []byte) error {
-		var sent statepb.Record
+		sent = statepb.Record{}
 		if err := sent.UnmarshalVTUnsafe(payload); err != nil || record.IsCopy(&sent) {
 			return err
 		}

@@ -32,6 +32,8 @@ type background struct {
 
 	failedAt atomic.Pointer[time.Time]
 	errorLog rate.Sometimes
+	// compactAt is when compactions may write again.
+	compactAt atomic.Pointer[time.Time]
 }
 
 func newBackground(logger hclog.Logger) *background {
@@ -58,5 +60,16 @@ func (b *background) failed(err error) {
 func (b *background) pauseAfterFailure() {
 	if at := b.failedAt.Load(); at != nil && time.Since(*at) < retryPause {
 		time.Sleep(retryPause)
+	}
+}
+
+// DelayCompactions keeps compactions from starting a table for a while. It replaces an earlier delay.
+func (k *Store) DelayCompactions(delay time.Duration) {
+	k.background.compactAt.Store(new(time.Now().Add(delay)))
+}
+
+func (b *background) awaitCompactionTime() {
+	for at := b.compactAt.Load(); at != nil && time.Now().Before(*at); at = b.compactAt.Load() {
+		time.Sleep(min(time.Until(*at), retryPause))
 	}
 }

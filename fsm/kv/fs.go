@@ -26,7 +26,11 @@ type storeFS struct {
 
 func (fs storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	fs.background.pauseAfterFailure()
-	file := &storeFile{name: name, checksums: fs.checksums, reserve: fs.reserve, before: fs.beforeWrite, vital: category != "pebble-compaction"}
+	compacting := category == "pebble-compaction"
+	if compacting {
+		fs.background.awaitCompactionTime()
+	}
+	file := &storeFile{name: name, checksums: fs.checksums, reserve: fs.reserve, before: fs.beforeWrite, vital: !compacting}
 	err := fs.reserve.WithRoom(func() (err error) {
 		file.File, err = fs.FS.Create(name, category)
 		return err

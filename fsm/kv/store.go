@@ -162,6 +162,7 @@ func (k *Store) Close() error {
 	if k.db == nil {
 		return nil
 	}
+	k.DelayCompactions(0) // Pebble waits for them.
 	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
 	k.db, k.batch, k.err = nil, nil, errClosed
 	k.fs.checksums.clear()

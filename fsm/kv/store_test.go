@@ -216,3 +216,18 @@ func TestPiecesFollowAValueThatGrowsAndShrinks(t *testing.T) {
 		}
 	}
 }
+
+func TestDelayedCompactionsHoldUpNeitherSaveNorClose(t *testing.T) {
+	k := openKeyed(t)
+	k.DelayCompactions(time.Hour)
+	for i := range 20 {
+		k.Set(key("a"), fmt.Append(nil, i))
+		must(t, k.Hold())
+		must(t, k.Save(filepath.Join(t.TempDir(), "saved")))
+		k.Release()
+	}
+	if compacted := k.db.Metrics().Compact.DefaultCount; compacted > 0 {
+		t.Fatalf("%d compactions have ended", compacted)
+	}
+	wantContent(t, k, "a=19 ")
+}
