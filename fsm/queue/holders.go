@@ -17,14 +17,20 @@ func (l *leases) addHolder(holder string, offset uint64) {
 	if l.holders == nil {
 		l.holders = make(map[string]*roaring64.Bitmap)
 	}
-	if l.holders[holder] == nil {
-		l.holders[holder] = roaring64.New()
+	offsets := l.holders[holder]
+	if offsets == nil {
+		offsets = roaring64.New()
+		l.holders[holder] = offsets
 	}
-	l.holders[holder].Add(offset)
+	// In an array, which the bitmap starts as, each ack would move all the later offsets.
+	if offsets.Add(offset); offset%512 == 0 {
+		offsets.RunOptimize()
+	}
 }
 
 func (l *leases) removeHolder(holder string, offset uint64) {
-	if l.holders[holder].Remove(offset); l.holders[holder].IsEmpty() {
+	offsets := l.holders[holder]
+	if offsets.Remove(offset); offsets.IsEmpty() {
 		delete(l.holders, holder)
 	}
 }

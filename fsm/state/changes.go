@@ -14,14 +14,21 @@ type Change struct {
 }
 
 // Changes collects the changes made under the lock, so that polls are woken after it.
-type Changes struct{ pending map[Change]struct{} }
+type Changes struct {
+	pending map[Change]struct{}
+	// last is in pending, unless that is empty. A command's messages mostly repeat it.
+	last Change
+}
 
 // Add notes a change.
 func (c *Changes) Add(change Change) {
+	if len(c.pending) > 0 && change == c.last {
+		return
+	}
 	if c.pending == nil {
 		c.pending = make(map[Change]struct{})
 	}
-	c.pending[change] = struct{}{}
+	c.pending[change], c.last = struct{}{}, change
 }
 
 // AddCursor notes a change for one group, or broadcast client, in one topic.
