@@ -20,6 +20,10 @@ const (
 	mostLists = 4096
 )
 
+// stalePerPage bounds the stale rows that one page of a list passes. It is apart from the page's
+// limit, or a small page would take a call for every few of them.
+const stalePerPage = 4096
+
 // staleLists numbers the lists of stale keys, which are a queue.
 type staleLists struct{ first, next uint64 }
 

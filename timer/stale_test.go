@@ -146,3 +146,24 @@ func TestFireLeavesKeysOnlyWhenLargeAndAllowed(t *testing.T) {
 		}
 	}
 }
+
+func TestASmallPageByKeyPassesManyStaleKeys(t *testing.T) {
+	const stale = 10_000
+	r := newRig(t, 0)
+	r.SetLevel(3)
+	for range stale {
+		r.addKeyed(1, start, "k")
+	}
+	pending := r.addKeyed(1, start+1, "k")
+	r.Fire(1, start, stale)
+	query := Query{Topic: 1, Token: "k", To: math.MaxInt64, Limit: 1}
+	page, next := r.List(query)
+	calls := 1
+	for ; len(page) == 0 && next != nil; calls++ {
+		query.StartPosition = next.Position
+		page, next = r.List(query)
+	}
+	if calls != 3 || len(page) != 1 || page[0].Position != pending.Position || next != nil {
+		t.Fatalf("%d calls ended with %v, and then %v", calls, page, next)
+	}
+}

@@ -299,13 +299,19 @@ func (s *Store) List(query Query) (page []Timer, next *Timer) {
 	if l == nil || l.Pending == 0 {
 		return nil, nil
 	}
-	looked := 0
+	looked, passed := 0, 0
 	visit := func(t Timer) bool {
 		t.Tag, t.Tokens = 0, nil
-		// A key's timers that are stale or outside the times count too, which bounds the work.
+		if query.Token != "" && s.isStale(t) {
+			if passed++; passed > stalePerPage {
+				next = &t
+			}
+			return next == nil
+		}
+		// A key's timers that are outside the times count too, which bounds the work.
 		if looked++; looked > query.Limit {
 			next = &t
-		} else if t.Due >= query.From && t.Due <= query.To && (query.Token == "" || !s.isStale(t)) {
+		} else if t.Due >= query.From && t.Due <= query.To {
 			page = append(page, t)
 		}
 		return next == nil
