@@ -1,7 +1,6 @@
 package queue
 
 import (
-
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/fsm/kv"

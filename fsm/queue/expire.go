@@ -67,7 +67,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 		x.removed.RemoveRange(before, x.First())
 	}
 	x.trimLists()
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 	if !x.HasGroups() && unclaimed > 0 {
 		return []Unread{{Count: unclaimed}}, nil
 	}
@@ -167,7 +167,7 @@ func (x *Index) vacate(offset uint64, entry Entry) {
 	}
 	x.removed.Add(offset)
 	x.state.Bytes -= uint64(entry.Length)
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 	if offset < x.state.KeptEnd {
 		x.dropEntry(offset, entry)
 	}

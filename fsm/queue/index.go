@@ -54,6 +54,8 @@ type Index struct {
 	// These cache reads of the index files, for CanSweep and the checks.
 	filedClock, releasedClock entryClock
 	checked                   checked
+	// unflushed says that the next Flush must write the state.
+	unflushed bool
 }
 
 // First is the oldest offset that the topic holds.
@@ -80,7 +82,7 @@ func (x *Index) Append(entry Entry) (offset uint64) {
 	}
 	x.state.Next++
 	x.state.Bytes += uint64(entry.Length)
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 	x.shared.dirtyBytes += entryBytes
 	if entry.Priority > 0 {
 		x.rank(entry.Priority, offset)

@@ -221,5 +221,5 @@ func (x *Index) passOver(offset uint64, entry Entry) {
 		x.dropEntry(offset, entry)
 	}
 	x.state.KeptEnd = offset + 1
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 }

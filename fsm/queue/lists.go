@@ -37,13 +37,13 @@ func (x *Index) SetQueues(count uint32) {
 	for len(lists.Extents) < int(count) {
 		lists.Extents = append(lists.Extents, &statepb.QueueLists_Extent{})
 	}
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 }
 
 // ListMore does one step of catching up, after SetQueues.
 func (x *Index) ListMore() error {
 	lists := x.state.Lists
-	x.shared.unflushed[x] = struct{}{}
+	x.unflushed = true
 	for range listEntries {
 		if lists.End = x.SkipSwept(max(lists.End, x.First())); lists.End == x.Next() {
 			break

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
@@ -33,6 +32,8 @@ type Config struct {
 type Queues struct {
 	*shared
 	indexes map[uint64]*Index
+	// ordered caches inOrder, and is nil once a topic has come or gone.
+	ordered []*Index
 	// groups maps a group and a topic to their cursor.
 	groups map[uint64]map[uint64]*Cursor
 	// ties has the topics of each broadcast group.
@@ -52,9 +53,8 @@ type shared struct {
 	tokenFloor   uint64
 	onLiteChange func(c *Cursor, order uint64)
 
-	// unflushed and changed have what the next Flush must write.
-	unflushed map[*Index]struct{}
-	changed   map[*Cursor]struct{}
+	// changed has the cursors that the next Flush must write.
+	changed map[*Cursor]struct{}
 	// onLastAttempt has every cursor with a last attempt, and maybe others.
 	onLastAttempt map[*Cursor]struct{}
 	// holding has every cursor with a lease that a push consumer holds, and maybe others.
@@ -74,7 +74,7 @@ func Load(config Config) *Queues {
 		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
 		shared: &shared{
 			dir: config.Dir, kv: store, level: config.Level, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
-			unflushed: make(map[*Index]struct{}), changed: make(map[*Cursor]struct{}),
+			changed:       make(map[*Cursor]struct{}),
 			onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
 			pulling: make(map[*Cursor]struct{}), chunks: chunkStore{kv: store, growing: make(map[chunkID][]uint64)},
 		},
@@ -117,7 +117,7 @@ func (q *Queues) addIndex(topic uint64, state *statepb.Index) *Index {
 		x.removed = q.decodeBitmap(&state.Removed)
 	}
 	x.loadKept()
-	q.indexes[topic] = x
+	q.indexes[topic], q.ordered = x, nil
 	return x
 }
 
@@ -165,7 +165,7 @@ func (q *Queues) SetLevel(level uint32) { q.level = level }
 
 // CreateTopic gives a new topic its empty index.
 func (q *Queues) CreateTopic(topic uint64) {
-	q.unflushed[q.addIndex(topic, &statepb.Index{})] = struct{}{}
+	q.addIndex(topic, &statepb.Index{}).unflushed = true
 }
 
 // Index returns a topic's index, or nil.
@@ -255,7 +255,7 @@ func (q *Queues) DeleteTopic(topic uint64, skipping []uint64) {
 		q.chunks.deleteTopic(topic)
 	}
 	delete(q.indexes, topic)
-	delete(q.unflushed, x)
+	q.ordered = nil
 	q.dirtyBytes -= int64(len(x.tail))
 }
 
@@ -283,7 +283,7 @@ func (q *Queues) DeleteClient(client uint64) {
 // ForgetCursor drops a group's progress in one topic, to which it may come back.
 func (q *Queues) ForgetCursor(c *Cursor) {
 	c.index.state.ForgottenToken = max(c.index.state.ForgottenToken, c.state.LastToken)
-	q.unflushed[c.index] = struct{}{}
+	c.index.unflushed = true
 	q.deleteCursor(c, q.kv.DeletePrefix)
 }
 
@@ -305,7 +305,7 @@ func (q *Queues) deleteCursor(c *Cursor, deleteRows func(prefix kv.Key)) {
 func (x *Index) readerLeft() {
 	if x.noneReleased = false; x.shared.level >= 3 && !x.HasGroups() {
 		x.state.ReleasedEnd = x.Next()
-		x.shared.unflushed[x] = struct{}{}
+		x.unflushed = true
 	}
 }
 
@@ -336,10 +336,13 @@ func (q *Queues) Trim() {
 func (q *Queues) Flush() {
 	q.chunks.flush()
 	// The KV store takes keys much faster in order.
-	for _, x := range sortedByTopic(maps.Keys(q.unflushed)) {
+	for _, x := range q.inOrder() {
+		if !x.unflushed {
+			continue
+		}
 		x.state.Removed = q.encodeBitmap(x.removed)
 		q.kv.Write(kv.TableIndexes.Key().Uint(x.topic), x.state)
-		x.state.Removed = nil
+		x.state.Removed, x.unflushed = nil, false
 	}
 	for c := range q.changed {
 		c.leases.spill()
@@ -351,19 +354,24 @@ func (q *Queues) Flush() {
 		q.kv.Write(kv.TableCursors.Key().Uint(c.Group, c.Topic), state)
 		state.Finished, state.Passed, state.Selectors, c.dirty = nil, nil, nil, false
 	}
-	clear(q.unflushed)
 	clear(q.changed)
 }
 
-func sortedByTopic(indexes iter.Seq[*Index]) []*Index {
-	return slices.SortedFunc(indexes, func(a, b *Index) int { return cmp.Compare(a.topic, b.topic) })
+// inOrder returns the indexes by topic id. A checkpoint walks them three times while apply waits.
+func (q *Queues) inOrder() []*Index {
+	if q.ordered == nil {
+		for _, topic := range slices.Sorted(maps.Keys(q.indexes)) {
+			q.ordered = append(q.ordered, q.indexes[topic])
+		}
+	}
+	return q.ordered
 }
 
-// Snapshots returns a Reader of each index, in no fixed order. One other
+// Snapshots returns a Reader of each index, by topic id. One other
 // goroutine may use them, with a cache of its own, while the indexes go on.
 func (q *Queues) Snapshots(blocks *BlockCache) []Reader {
 	readers := make([]Reader, 0, len(q.indexes))
-	for _, x := range q.indexes {
+	for _, x := range q.inOrder() {
 		readers = append(readers, x.Snapshot(blocks))
 	}
 	return readers

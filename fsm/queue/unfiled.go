@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/ferrymq/ferry/fsm/kv"
@@ -30,7 +29,7 @@ func (q *Queues) ChooseFiles() {
 	if q.level < 3 {
 		return
 	}
-	changed := slices.DeleteFunc(sortedByTopic(maps.Values(q.indexes)), func(x *Index) bool { return len(x.tail) == 0 && x.state.Unfiled < worthAFile })
+	changed := slices.DeleteFunc(slices.Clone(q.inOrder()), func(x *Index) bool { return len(x.tail) == 0 && x.state.Unfiled < worthAFile })
 	waiting := func(x *Index) uint64 { return x.Next() - x.filesEnd() }
 	var worthy []*Index
 	for _, x := range changed {
@@ -62,7 +61,7 @@ func (x *Index) moveTailToRows() {
 		x.shared.kv.Set(unfiledKey(x.topic, x.saved), x.tail[:count*entryBytes])
 		x.tail, x.saved, x.state.Unfiled = x.tail[count*entryBytes:], x.saved+count, x.state.Unfiled+count
 	}
-	x.tail, x.shared.unflushed[x] = nil, struct{}{}
+	x.tail, x.unflushed = nil, true
 }
 
 // takeBackRows puts the unfiled entries before those in memory.
@@ -86,7 +85,7 @@ func (x *Index) takeBackRows() (rows int) {
 	skipped := max(from, x.filed()-x.filed()%entriesPerFile) - from
 	tail = append(tail, x.tail...)[skipped*entryBytes:]
 	x.shared.dirtyBytes += int64(len(tail) - len(x.tail))
-	x.tail, x.saved, x.state.Unfiled, x.shared.unflushed[x] = tail, from+skipped, 0, struct{}{}
+	x.tail, x.saved, x.state.Unfiled, x.unflushed = tail, from+skipped, 0, true
 	return rows
 }
 

@@ -21,13 +21,11 @@
 package snapshot
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -172,7 +170,6 @@ func (s *Store) SaveLogs(manifest *statepb.Manifest, log *commitlog.Log, indexes
 	}
 	files := FilesIn(s.last, IndexDir)
 	var writes []disk.Write
-	slices.SortFunc(indexes, func(a, b queue.Reader) int { return cmp.Compare(a.Topic, b.Topic) })
 	for _, index := range indexes {
 		for _, write := range index.Unsaved() {
 			before := files[write.Name]

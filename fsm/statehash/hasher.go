@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -72,7 +71,6 @@ func (h *hasher) keys(ctx context.Context, view *kv.View) (err error) {
 }
 
 func (h *hasher) indexes(ctx context.Context, indexes []queue.Reader) error {
-	slices.SortFunc(indexes, func(a, b queue.Reader) int { return cmp.Compare(a.Topic, b.Topic) })
 	var encoded []byte
 	for _, index := range indexes {
 		for offset := index.Filed; offset < index.Next; offset++ {
