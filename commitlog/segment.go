@@ -39,7 +39,7 @@ func (SystemDisk) Allocate(file *os.File, size int64) error { return disk.Alloca
 // Sync implements Disk.
 func (SystemDisk) Sync(path string, mapping []byte) error {
 	// The Raft log's fsyncs wait for what the disk has queued, so it is given a step at a time.
-	const stepBytes = 2 << 20
+	const stepBytes = 256 << 10
 	for step := range slices.Chunk(mapping, stepBytes) {
 		if err := mmap.MMap(step).Flush(); err != nil {
 			return fmt.Errorf("flush %s: %w", path, err)
