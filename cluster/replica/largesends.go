@@ -5,12 +5,15 @@ import (
 	"time"
 )
 
-// maxLargePause bounds the pause after a large send.
-const maxLargePause = 250 * time.Millisecond
+// The pause after a large send is largePauseFactor times as long as the send took, up to maxLargePause.
+const (
+	largePauseFactor = 4
+	maxLargePause    = 250 * time.Millisecond
+)
 
 // largeSends shares the log between small sends and those that are larger than an entry. Nothing
 // passes a large entry once it is in the log. So when one has delayed a small send, the next waits
-// here until the small ones have had the log for as long. Without small sends, none waits.
+// here until the small ones have had the log for longer. Without small sends, none waits.
 // The proposer's lock guards it.
 type largeSends struct {
 	// waiting also has the requests that must follow one that waits.
@@ -59,6 +62,6 @@ func (l *largeSends) finish(took time.Duration) {
 		return
 	}
 	if l.delayed, l.delaying = l.delaying, false; l.delayed {
-		l.resumeAt = time.Now().Add(min(took, maxLargePause))
+		l.resumeAt = time.Now().Add(min(largePauseFactor*took, maxLargePause))
 	}
 }
