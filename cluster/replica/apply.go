@@ -25,11 +25,17 @@ type applier struct {
 	// current batch is applied.
 	position      atomic.Pointer[raftstore.Snapshot]
 	checkpointDue lifecycle.Signal
+	// checkpointBytes is how much brings on the next checkpoint.
+	checkpointBytes atomic.Int64
 }
 
 var errNotRaftsJob = errors.New("snapshots are taken and installed outside Raft")
 
-func newApplier(c *core) *applier { return &applier{core: c, checkpointDue: lifecycle.NewSignal()} }
+func newApplier(c *core) *applier {
+	a := &applier{core: c, checkpointDue: lifecycle.NewSignal()}
+	a.checkpointBytes.Store(c.sizes.nextCheckpoint())
+	return a
+}
 
 // resume moves to a snapshot that the state machine has loaded. Raft would trust the index
 // unchecked, and skip or repeat entries if the two disagreed.
@@ -91,13 +97,14 @@ func (a *applier) apply(batch []*raft.Log) error {
 
 func (a *applier) needsCheckpoint() bool {
 	toReplay := a.store.Log.Bytes(a.store.Snapshots.Newest().Index, a.machine.Applied())
-	return max(toReplay, a.machine.DirtyBytes()) >= a.disk.Share(a.sizes.checkpoint())
+	return max(toReplay, a.machine.DirtyBytes()) >= a.disk.Share(a.checkpointBytes.Load())
 }
 
 // capture returns a checkpoint of what has been applied, and its place in the log.
 func (a *applier) capture() (Checkpoint, raftstore.Snapshot, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.checkpointBytes.Store(a.sizes.nextCheckpoint())
 	checkpoint, err := a.machine.Checkpoint()
 	return checkpoint, *a.position.Load(), err
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"cmp"
 	"io"
+	"math/rand/v2"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -121,7 +122,11 @@ type Sizes struct {
 // count bytes, so this is what bounds the memory of a catch-up.
 const maxAppendEntries = 16
 
-func (s Sizes) checkpoint() int64 { return cmp.Or(s.Checkpoint, s.ofMemory(4, 8<<20, 64<<20)) }
+// nextCheckpoint varies by default. Replicas that all flushed at one moment would leave no quick quorum.
+func (s Sizes) nextCheckpoint() int64 {
+	most := s.ofMemory(4, 8<<20, 64<<20)
+	return cmp.Or(s.Checkpoint, most-rand.N(most/4))
+}
 
 func (s Sizes) trailing() int64 { return cmp.Or(s.Trailing, 64<<20) }
 
