@@ -43,7 +43,7 @@ func TestALargeSendPausesOnlyAfterOneThatDelayedASmallSend(t *testing.T) {
 		for _, c := range []struct {
 			beside Class
 			pause  time.Duration
-		}{{Ordinary, 0}, {Send, took}, {Ordinary, 0}} {
+		}{{Ordinary, 0}, {Send, 4 * took}, {Ordinary, 0}} {
 			lane.hold(queuedRequest{class: Send, bytes: 2 * entryBytes})
 			if _, released, wait := lane.release(); !released {
 				t.Fatalf("a large send must wait %v more", wait)
