@@ -90,8 +90,9 @@ func TestLongOnlyASureRetryIsDropped(t *testing.T) {
 			must(t, remotingtest.Dial(t, leader), message("other", "A node reports such a try before its next send."))
 
 			other := remotingtest.Dial(t, follower)
-			if offset := offsetsOf(t, must(t, other, with(message("t", "m"), "e", "5", "g", "1700000009999")))[0]; offset != 0 {
-				t.Errorf("the retry is at offset %d", offset)
+			reply := must(t, other, with(message("t", "m"), "e", "5", "g", "1700000009999"))
+			if offsetsOf(t, reply)[0] != 0 || reply.Fields.Get("queueId") != "0" {
+				t.Errorf("the retry's reply does not name the first try's place: %v", reply.Fields)
 			}
 			must(t, other, message("t", "m"))
 			expectBodies(t, c, "t", "m", "m")

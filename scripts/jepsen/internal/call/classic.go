@@ -19,8 +19,10 @@ type Placed struct {
 	// Topic is the message's own, even if it came from a retry queue.
 	Topic       string `json:"topic"`
 	TopicOffset int64  `json:"topic_offset"`
-	// QueueOffset counts in the queue that the call named.
+	// QueueOffset counts in the queue that the call named, or else in OtherQueue. A retry's receipt
+	// has that if an earlier try stored the message.
 	QueueOffset int64 `json:"queue_offset"`
+	OtherQueue  *int  `json:"other_queue,omitempty"`
 }
 
 // Try is one try of a send. It is answered by a []Placed, which is empty for timers and half messages.

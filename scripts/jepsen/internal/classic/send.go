@@ -68,14 +68,14 @@ func (c *Client) try(group string, out outgoing, queue remoting.Queue, timeout t
 			return nil, err
 		}
 		got = receipt{queue.Broker, reply.Fields}
-		return places(out, reply.Fields)
+		return places(out, int(queue.ID), reply.Fields)
 	}
 	err := c.do(e)
 	return got, err
 }
 
 // places reads from a reply where the messages are. A timer or a half message is nowhere yet.
-func places(out outgoing, reply remoting.Fields) (placed []call.Placed, _ error) {
+func places(out outgoing, chosen int, reply remoting.Fields) (placed []call.Placed, _ error) {
 	if first := out.messages[0]; first.Half || !first.Due.IsZero() {
 		return nil, nil
 	}
@@ -84,12 +84,16 @@ func places(out outgoing, reply remoting.Fields) (placed []call.Placed, _ error)
 	if len(ids) != len(out.messages) {
 		return nil, fmt.Errorf("%d ids for %d messages", len(ids), len(out.messages))
 	}
+	var other *int
+	if queue := int(fields.Int64("queueId")); queue != chosen {
+		other = &queue
+	}
 	for i, id := range ids {
 		_, offset, err := remoting.ParseOffsetID(id)
 		if err != nil {
 			return nil, err
 		}
-		placed = append(placed, call.Placed{Message: out.messages[i], Topic: out.topic, TopicOffset: offset, QueueOffset: first + int64(i)})
+		placed = append(placed, call.Placed{Message: out.messages[i], Topic: out.topic, TopicOffset: offset, QueueOffset: first + int64(i), OtherQueue: other})
 	}
 	return placed, fields.Err()
 }

@@ -154,6 +154,15 @@ var cases = map[string][]struct {
 			s.read(0, a)
 			s.read(20, with(b, func(m *call.Placed) { m.QueueOffset = 0 }))
 		}},
+		{bad, "a retry's receipt names its own queue for the first try's copy", func(s *script) {
+			s.read(0, a)
+			s.call(20, ok, call.Try{Queue: call.Queue{Topic: "t", ID: 1}, Messages: []call.Message{a.Message}}, []call.Placed{a})
+		}},
+		{good, "a retry's receipt names the first try's queue", func(s *script) {
+			s.read(0, a)
+			s.call(20, ok, call.Try{Queue: call.Queue{Topic: "t", ID: 1}, Messages: []call.Message{a.Message}},
+				[]call.Placed{with(a, func(m *call.Placed) { m.OtherQueue = new(queue.ID) })})
+		}},
 		{bad, "a copy moves in its queue", func(s *script) {
 			s.try(0, ok, a)
 			s.read(20, with(a, func(m *call.Placed) { m.QueueOffset = 1 }))
@@ -231,6 +240,21 @@ var cases = map[string][]struct {
 		{bad, "pulled after a gRPC ack", func(s *script) {
 			s.call(0, ok, call.Ack{Topic: "t", Group: "g", Leases: []call.Lease{{ID: "a"}}}, []call.AckResult{call.Acked})
 			s.pull(20, queue, 1, a)
+		}},
+		{bad, "pulled after a gRPC ack that followed its send-back", func(s *script) {
+			s.sendBack(0, ok, a)
+			s.call(20, ok, call.Ack{Topic: "t", Group: "g", Leases: []call.Lease{{ID: "a"}}}, []call.AckResult{call.Acked})
+			s.pull(40, retries, 1, a)
+		}},
+		{bad, "pulled after a gRPC ack, and sent back only then", func(s *script) {
+			s.call(0, ok, call.Ack{Topic: "t", Group: "g", Leases: []call.Lease{{ID: "a"}}}, []call.AckResult{call.Acked})
+			s.pull(20, queue, 1, a)
+			s.sendBack(40, ok, a)
+		}},
+		{good, "an earlier holder sent it back after a gRPC ack", func(s *script) {
+			s.call(0, ok, call.Ack{Topic: "t", Group: "g", Leases: []call.Lease{{ID: "a"}}}, []call.AckResult{call.Acked})
+			s.sendBack(20, ok, a)
+			s.pull(40, retries, 1, a)
 		}},
 		{bad, "retried after its retry was committed", func(s *script) {
 			s.sendBack(0, ok, a)

@@ -72,13 +72,23 @@ func ackedReturned(x *index, report checker.Report) {
 		for _, s := range x.copies {
 			p := s.in(group.Name)
 			for _, f := range x.finishes(s, p, commits) {
-				if again := find(p.deliveries, func(op *history.Op) bool { return op.Invoked.After(f.by.Completed) }); again != nil {
+				if again := find(p.deliveries, func(op *history.Op) bool {
+					return op.Invoked.After(f.by.Completed) && !p.sentBackBetween(f.by, op)
+				}); again != nil {
 					report(fmt.Sprintf("group %s finished %s, and got it again", group.Name, s), f.pull, f.by, again)
 					break
 				}
 			}
 		}
 	}
+}
+
+// sentBackBetween reports whether a send-back may have taken effect between two calls. It revives a
+// finished message, since its sender may be an earlier owner of the queue.
+func (p *progress) sentBackBetween(first, second *history.Op) bool {
+	return slices.ContainsFunc(p.sendBacks, func(back *history.Op) bool {
+		return back.Invoked.Before(second.Completed) && (back.Outcome == history.Unknown || succeeded(back) && back.Completed.After(first.Invoked))
+	})
 }
 
 // acknowledgedCommits is by assignment.

@@ -1,6 +1,7 @@
 package classiccheck
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -99,7 +100,7 @@ func (x *index) add(op *history.Op) {
 	case call.Try:
 		x.addTry(op, request.Topic, request.Messages)
 		for _, placed := range replyOf[[]call.Placed](op) {
-			x.addClaim(op, request.Queue, placed)
+			x.addClaim(op, call.Queue{Topic: request.Topic, ID: *cmp.Or(placed.OtherQueue, &request.ID)}, placed)
 		}
 	case call.Send:
 		x.addTry(op, request.Topic, request.Messages)
