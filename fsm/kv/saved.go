@@ -20,7 +20,7 @@ func ReadSaved(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the keyed store: %w", translate(err))
 	}
-	k.db, k.batch, k.err = db, db.NewIndexedBatch(), nil
+	k.db, k.batch, k.background, k.err = db, db.NewIndexedBatch(), newBackground(k.logger), nil
 	return k, nil
 }
 
