@@ -56,6 +56,15 @@ func checkReceive(request *apipb.ReceiveRequest) error {
 // stop. From now on a receive that finds nothing at once fails. EndPolls does not wait.
 func (b *Broker) EndPolls() { b.endPolls() }
 
+// ClockStepped passes a step of the wall clock on to the leaders on this node.
+func (b *Broker) ClockStepped() {
+	for _, d := range b.dispatchers {
+		if local := d.route.Load().local; local != nil {
+			local.ClockStepped()
+		}
+	}
+}
+
 // pollUntil has the leader serve a poll, and cancels it when polling ends. The cancelled poll may
 // have leased messages, which would stay invisible and have spent an attempt. So pollUntil then
 // polls once more with the same attempt id, which returns them.

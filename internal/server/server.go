@@ -232,6 +232,13 @@ func (n *Node) Ready() error {
 	return fmt.Errorf("the node is being repaired from its peers: %w", *n.repairCause.Load())
 }
 
+// ClockStepped says that Tuning.Clock has jumped, so that what is now due need not wait for a sleep to end.
+func (n *Node) ClockStepped() {
+	if current := n.current.Load(); current != nil {
+		current.broker.ClockStepped()
+	}
+}
+
 // Metrics is what /metrics serves.
 func (n *Node) Metrics() *metrics.Set { return n.metrics }
 

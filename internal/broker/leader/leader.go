@@ -103,7 +103,7 @@ func New(ctx context.Context, config Config) *Leader {
 	active, stop := context.WithCancel(ctx)
 	foreground := newForeground(config.Shard)
 	t := &term{
-		number: config.Term, startedMs: config.Shard.Now(), active: active,
+		number: config.Term, startedMs: config.Shard.Now(), active: active, clockSteps: &clockSteps{},
 		shard: foreground, fsm: config.Shard.FSM(), nodes: config.Nodes, logger: config.Logger,
 	}
 	sessions, queues, ready := newSessions(), newWaitQueues(), make(chan struct{})

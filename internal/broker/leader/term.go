@@ -25,6 +25,8 @@ type term struct {
 	startedMs int64
 	// active ends with the term.
 	active context.Context
+	// clockSteps interrupts every sleep.
+	clockSteps *clockSteps
 
 	shard  Shard
 	fsm    *fsm.FSM
@@ -66,6 +68,7 @@ func (t *term) sleep(duration time.Duration, signal <-chan struct{}) bool {
 	select {
 	case <-time.After(duration):
 	case <-signal:
+	case <-t.clockSteps.next():
 	case <-t.active.Done():
 	}
 	return t.active.Err() == nil
