@@ -74,6 +74,18 @@ func (a Admin) DeleteTopic(ctx context.Context, name string) error {
 	return public(err)
 }
 
+// PauseTimers stops a topic's timers from firing, until ResumeTimers.
+func (a Admin) PauseTimers(ctx context.Context, topic string) error {
+	_, err := a.api.PauseTimers(ctx, &apipb.PauseRequest{Topic: topic, Paused: true})
+	return public(err)
+}
+
+// ResumeTimers lets a topic's timers fire again, the overdue ones first.
+func (a Admin) ResumeTimers(ctx context.Context, topic string) error {
+	_, err := a.api.PauseTimers(ctx, &apipb.PauseRequest{Topic: topic})
+	return public(err)
+}
+
 // DeleteLiteTopic deletes a lite topic's messages and offsets.
 func (a Admin) DeleteLiteTopic(ctx context.Context, topic, liteTopic string) error {
 	_, err := a.api.DeleteLiteTopic(ctx, &apipb.LiteTopicName{Topic: topic, Name: liteTopic})
