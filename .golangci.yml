@@ -54,7 +54,7 @@ linters:
     # A package imports only from the rows below its own:
     #
     #   cmd/node
-    #   internal/cli
+    #   internal/cli, ferrytest
     #   internal/server                          (and internal/nodetest, for tests)
     #   transport/*                              (not each other)
     #   internal/broker, then its leader
@@ -98,7 +98,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server}/**"
+            - "!${base-path}/{cmd,ferrytest,internal/cli,internal/nodetest,internal/server}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/internal/server
               desc: it is in a higher row

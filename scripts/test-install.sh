@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs Ferry as a user would, from a git URL and from this machine's tarball, deletes the source, and
-# smoke-tests each copy on loopback.
+# smoke-tests each copy on loopback. It also tests an application that imports the public packages.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 unset MAKEFLAGS MAKELEVEL VERSION DESTDIR "${!FERRY_@}" "${!GIT_@}"
@@ -81,10 +81,20 @@ smoke_test() {
 	echo "ok: ${prefix##*/}"
 }
 
+# Tests an application in a module of its own, which imports the client and ferrytest from a clone.
+test_application() (
+	cp -R ferrytest/testdata/shop "$work/shop"
+	cd "$work/shop"
+	go mod init example.com/shop 2>/dev/null
+	go work init . "$1"
+	go test -count 1 .
+)
+
 publish
 git clone --quiet "file://$work/ferry.git" "$work/clone"
 make --silent -C "$work/clone" install dist PREFIX="$work/from git" PLATFORMS="$(go env GOOS)/$(go env GOARCH)" >/dev/null
 mv "$work/clone/dist" "$work/dist"
+test_application "$work/clone"
 rm -rf "$work/clone"
 
 (cd "$work/dist" && if command -v sha256sum >/dev/null; then sha256sum -c SHA256SUMS; else shasum -a 256 -c SHA256SUMS; fi)

@@ -1,0 +1,64 @@
+package ferrytest
+
+import (
+	"time"
+)
+
+const (
+	// handlerWait is the longest that Advance waits for handlers to return.
+	handlerWait = 2 * time.Second
+	// quietTime is how long a consumer is given to take its next message.
+	quietTime = 10 * time.Millisecond
+	pollEvery = time.Millisecond
+)
+
+// Now is the broker's time. It runs as real time does, ahead of it by all that Advance has added.
+// Code that sets an absolute due time should take this as its clock.
+func (b *Broker) Now() time.Time { return time.Now().Add(time.Duration(b.ahead.Load())).Round(0) }
+
+// Advance moves the broker's clock forward. When it returns, each timer that is then due has fired,
+// unless its topic is paused, and the back-offs and leases of that stretch are over.
+//
+// It first lets handlers finish the messages that they have, for up to 2 s. So a handler that
+// has just told the test about a message has its ack or failure counted before time passes.
+func (b *Broker) Advance(by time.Duration) {
+	b.t.Helper()
+	if by < 0 {
+		b.t.Fatalf("ferrytest: cannot advance by %s: the clock only moves forward", by)
+	}
+	b.awaitHandlers()
+	b.ahead.Add(int64(by))
+	b.awaitFiring()
+}
+
+// awaitHandlers reports whether the consumers came to rest in time.
+func (b *Broker) awaitHandlers() bool {
+	b.t.Helper()
+	state := b.node.Cluster().FSM()
+	for deadline := time.Now().Add(handlerWait); time.Now().Before(deadline); {
+		applied := state.Applied()
+		time.Sleep(quietTime)
+		holders, err := state.Plan().DueLeave(func(_, _ string) bool { return true })
+		b.check("read the leases", err)
+		if holders == nil && state.Applied() == applied {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *Broker) awaitFiring() {
+	b.t.Helper()
+	state, now := b.node.Cluster().FSM(), b.Now().UnixMilli()
+	for deadline := time.Now().Add(timeout); ; time.Sleep(pollEvery) {
+		// A sleeper may have read the clock just before it moved, so the news is repeated.
+		b.node.ClockStepped()
+		lag, err := state.Query().TimerLag(now + 1)
+		b.check("read the timers", err)
+		if lag.OverdueMillis == 0 {
+			return
+		} else if time.Now().After(deadline) {
+			b.t.Fatalf("ferrytest: the timers that are due have not fired in %s", timeout)
+		}
+	}
+}
