@@ -11,7 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // The default addresses of a node.

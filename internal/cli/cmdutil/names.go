@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // pageFrom returns a page that starts just before prefix. It relies on names having no byte above

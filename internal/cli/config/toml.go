@@ -11,8 +11,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/textfile"
 )
 
 // ApplyTOML sets each unset flag from the key of the same name. Keys ignore case, and may have

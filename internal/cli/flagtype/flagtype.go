@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // A Type is a parser of flag values, with the placeholder that help shows for them.

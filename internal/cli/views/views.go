@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // RepeatNote ends the output of an idempotent command that had nothing left to do.

@@ -15,7 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/draft"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // backupView describes an archive.

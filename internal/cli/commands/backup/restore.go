@@ -16,9 +16,9 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 type restoreOptions struct {

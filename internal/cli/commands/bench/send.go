@@ -15,9 +15,9 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/workload"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 func sendCommand(env *cmdutil.Env) *cobra.Command {

@@ -5,9 +5,9 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/workload"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // Command returns `ferry cert`.

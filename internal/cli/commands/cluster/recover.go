@@ -10,9 +10,9 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/server"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 type recoveryView struct {

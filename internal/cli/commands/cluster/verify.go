@@ -9,8 +9,8 @@ import (
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 type verifyView struct {

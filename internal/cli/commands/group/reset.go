@@ -10,8 +10,8 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // parsePosition parses --to as Unix milliseconds. Nil means the end of the topic.

@@ -13,12 +13,12 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/importer"
 	"github.com/ferrymq/ferry/internal/importer/source"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/remoting"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // followPause is the wait between two passes of --follow.

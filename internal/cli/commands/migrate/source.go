@@ -13,10 +13,10 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/importer/source"
 	"github.com/ferrymq/ferry/internal/remoting"
 	"github.com/ferrymq/ferry/internal/security/certs"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // secretVariable has no flag, because other users can read a process's command line.

@@ -12,10 +12,10 @@ import (
 	"github.com/ferrymq/ferry/client"
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/units"
+	"github.com/ferrymq/ferry/internal/msgfile"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // fileOptions are the flags of send that go with --file.

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/msgfile"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/msgfile"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 

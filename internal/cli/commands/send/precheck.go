@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/msgfile"
-	"github.com/ferrymq/ferry/internal/cli/textfile"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/msgfile"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/textfile"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // precheck validates a whole file and counts its messages. The broker sees one request at a time,

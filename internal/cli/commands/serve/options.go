@@ -15,8 +15,8 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // httpAddress is a listen address, or "off".

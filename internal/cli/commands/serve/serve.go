@@ -16,10 +16,10 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/server"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // Command returns `ferry serve`.

@@ -8,8 +8,8 @@ import (
 	"io"
 	"unicode"
 
-	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/textfile"
 )
 
 // readJSON parses a sequence of objects, each on one line or several, and optionally inside an

@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/text/encoding"
 
-	"github.com/ferrymq/ferry/internal/cli/textfile"
-	"github.com/ferrymq/ferry/internal/cli/units"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/textfile"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // Options supply what a file does not specify.

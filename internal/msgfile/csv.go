@@ -11,9 +11,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/ferrymq/ferry/internal/cli/textfile"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/textfile"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/cli/textfile"
+	"github.com/ferrymq/ferry/internal/textfile"
 )
 
 // maxTitleLines is the most non-blank lines that may precede a header.
