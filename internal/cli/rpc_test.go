@@ -42,6 +42,7 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 		sources.check(modulePrefix+"internal/cli/"+family, "*.go", info)
 	}
 	sources.check(modulePrefix+"internal/importer", "*.go", info) // It is the body of `ferry import`.
+	sources.check(modulePrefix+"internal/lookup", "*.go", info)   // It is the body of `ferry message`.
 	used := map[string]bool{}
 	for _, object := range info.Uses {
 		if method, ok := object.(*types.Func); ok {

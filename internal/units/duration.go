@@ -119,6 +119,18 @@ func ParsePositiveDuration(text string) (time.Duration, error) {
 	return duration, err
 }
 
+// ParseMillis is ParseDuration for a count of milliseconds.
+func ParseMillis(text string) (int64, error) {
+	duration, err := ParseDuration(text)
+	return Millis(duration), err
+}
+
+// ParsePositiveMillis is ParseMillis, except that it refuses zero.
+func ParsePositiveMillis(text string) (int64, error) {
+	duration, err := ParsePositiveDuration(text)
+	return Millis(duration), err
+}
+
 // Millis rounds up, so that a delay is never cut short and no positive duration
 // becomes zero.
 func Millis(duration time.Duration) int64 {

@@ -155,7 +155,7 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestTheDocsListFormsThatAreReadAndRefused(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/input.md")
+	page, err := os.ReadFile("../../docs/input.md")
 	if err != nil {
 		t.Fatal(err)
 	}

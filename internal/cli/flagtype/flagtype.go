@@ -5,8 +5,6 @@ package flagtype
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -25,8 +23,8 @@ type Type[T any] struct {
 var (
 	Duration         = New("DURATION", units.ParseDuration)
 	PositiveDuration = New("DURATION", units.ParsePositiveDuration)
-	Millis           = Convert(Duration, units.Millis)
-	PositiveMillis   = Convert(PositiveDuration, units.Millis)
+	Millis           = New("DURATION", units.ParseMillis)
+	PositiveMillis   = New("DURATION", units.ParsePositiveMillis)
 	Time             = New("TIME", units.ParseTime)
 	Size             = New("SIZE", units.ParseSize)
 	ListenAddress    = New("H:P", units.ParseListen)
@@ -35,7 +33,7 @@ var (
 	FilePath         = New("FILE", parsePath)
 	InputPath        = NonEmpty("FILE", "the name is empty; give a file, or - for stdin")
 	MessageKey       = NonEmpty("KEY", "the key is empty; give one that a message was sent with")
-	Bool             = New("bool", parseBool)
+	Bool             = New("bool", units.ParseBool)
 )
 
 // New returns a Type.
@@ -76,33 +74,14 @@ func parsePath(text string) (string, error) {
 	return text, nil
 }
 
-func parseBool(text string) (bool, error) {
-	value, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, fmt.Errorf("%s is neither true nor false", fault.Quote(text))
-	}
-	return value, nil
-}
-
 // Number takes a whole number within inclusive bounds.
 func Number[N int | int32 | int64 | uint32](atLeast, atMost N) Type[N] {
-	return New("N", func(text string) (N, error) {
-		value, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-		if err != nil || value < int64(atLeast) || value > int64(atMost) {
-			return 0, fmt.Errorf("%s is not a whole number from %d to %d", fault.Quote(text), atLeast, atMost)
-		}
-		return N(value), nil
-	})
+	return New("N", func(text string) (N, error) { return units.ParseNumber(text, atLeast, atMost) })
 }
 
 // OneOf takes one of some lower-case words, in any case.
 func OneOf(choices ...string) Type[string] {
-	return New("WORD", func(text string) (string, error) {
-		if choice := strings.ToLower(text); slices.Contains(choices, choice) {
-			return choice, nil
-		}
-		return "", fmt.Errorf("%s is not one of: %s", fault.Quote(text), strings.Join(choices, ", "))
-	})
+	return New("WORD", func(text string) (string, error) { return units.ParseChoice(text, choices...) })
 }
 
 // Var adds a flag. The default is in the form that a user would type, or "" for none.
@@ -147,7 +126,7 @@ func (v *flagValue[T]) Type() string   { return v.typ.placeholder }
 // strconv's error, which pflag's own booleans return, with that of Bool.
 func Explain(flag *pflag.Flag, text string, err error) error {
 	if flag.Value.Type() == Bool.placeholder {
-		_, err = parseBool(text)
+		_, err = units.ParseBool(text)
 	}
 	return err
 }

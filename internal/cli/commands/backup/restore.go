@@ -16,9 +16,9 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 type restoreOptions struct {
@@ -164,7 +164,7 @@ func reportRestore(env *cmdutil.Env, options restoreOptions, backup backupView, 
 	if restored.PausedTopics > 0 {
 		resumeFlag = "--held" // Topics that an operator paused stay paused.
 	}
-	views.PrintHeldTopics(env.Out, view.HeldTopics, resumeFlag)
+	cmdutil.PrintHeldTopics(env.Out, view.HeldTopics, resumeFlag)
 }
 
 func overdueNotice(options restoreOptions, restored clusterbackup.Restored) string {

@@ -5,38 +5,15 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/clients"
+	"github.com/ferrymq/ferry/internal/views"
 )
-
-type accessPointView struct {
-	Client        clients.Language `json:"client"`
-	AccessPoint   string           `json:"access_point"`
-	OutlivesANode bool             `json:"outlives_a_node"`
-}
 
 var clientTitles = map[clients.Language]string{
 	clients.Java: "Java, Spring", clients.Go: "Go from 5.1.3", clients.Python: "Python",
 	clients.Node: "Node", clients.Rust: "Rust", clients.Other: "any other",
 }
 
-func viewAccessPoints(nodes []nodeView, tls bool) []accessPointView {
-	var all []string
-	var up string
-	for _, node := range nodes {
-		if all = append(all, node.Address); up == "" && node.Role != "down" {
-			up = node.Address
-		}
-	}
-	views := []accessPointView{}
-	if up == "" {
-		return views
-	}
-	for _, point := range clients.AccessPoints(all, up, tls) {
-		views = append(views, accessPointView{point.Language, point.Address, point.OutlivesANode})
-	}
-	return views
-}
-
-func printAccessPoints(env *cmdutil.Env, points []accessPointView) {
+func printAccessPoints(env *cmdutil.Env, points []views.AccessPoint) {
 	titles, address := make(map[bool][]string), make(map[bool]string)
 	for _, point := range points {
 		titles[point.OutlivesANode] = append(titles[point.OutlivesANode], clientTitles[point.Client])

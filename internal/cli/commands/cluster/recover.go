@@ -10,9 +10,9 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/config"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/server"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 type recoveryView struct {
@@ -96,5 +96,5 @@ func reportRecovery(env *cmdutil.Env, result server.Recovered, dryRun bool) {
 	default:
 		env.Out.Linef("It is now a one-node cluster, in epoch %d. Start it with `ferry serve`, and join new nodes; old ones rejoin by themselves.", view.Epoch)
 	}
-	views.PrintHeldTopics(env.Out, view.HeldTopics, "--held")
+	cmdutil.PrintHeldTopics(env.Out, view.HeldTopics, "--held")
 }

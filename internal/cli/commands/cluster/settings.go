@@ -3,78 +3,17 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/settings"
 	"github.com/ferrymq/ferry/internal/units"
 )
-
-// A setting is one field of apipb.Settings. The set function parses whatever get returns.
-type setting struct {
-	name, meaning string
-	set           func(text string) error
-	get           func() any
-}
-
-func settingsOf(s *apipb.Settings) []setting {
-	duration := func(name string, field **int64, meaning string) setting {
-		return newSetting(name, meaning, field, flagtype.PositiveMillis, func(ms int64) any { return units.FormatMillis(ms) })
-	}
-	return []setting{
-		newSetting("auto-create", "make an unknown topic or group on first use", &s.AutoCreate, flagtype.Bool, func(on bool) any { return on }),
-		duration("max-delay", &s.MaxDelayMs, "the furthest ahead that a message may be due"),
-		duration("cancel-memory", &s.CancelMemoryMs, "how long a repeated cancel still gets OK"),
-		duration("dedup-window", &s.DedupWindowMs, "how long a repeated send is stored once"),
-		newSetting("disk-watermark", "how full the disks may get before sends are refused", &s.DiskWatermarkPercent,
-			flagtype.New("PERCENT", parsePercent), func(percent uint32) any { return fmt.Sprintf("%d%%", percent) }),
-		duration("lite-subscription-timeout", &s.LiteSubscriptionTimeoutMs, "how long a silent client keeps its lite topics"),
-		duration("txn-check-after", &s.TxnCheckAfterMs, "the age at which an open transaction is first checked"),
-		duration("txn-check-every", &s.TxnCheckEveryMs, "the time between later checks"),
-	}
-}
-
-func newSetting[T any](name, meaning string, field **T, values flagtype.Type[T], show func(T) any) setting {
-	return setting{
-		name: name, meaning: meaning,
-		set: func(text string) error {
-			value, err := values.Parse(text)
-			*field = &value
-			return err
-		},
-		get: func() any {
-			if *field == nil {
-				return nil
-			}
-			return show(**field)
-		},
-	}
-}
-
-func parsePercent(text string) (uint32, error) {
-	return flagtype.Number[uint32](1, 100).Parse(strings.TrimSuffix(text, "%"))
-}
-
-func settingNames() (names []string) {
-	for _, s := range settingsOf(&apipb.Settings{}) {
-		names = append(names, s.name)
-	}
-	return names
-}
-
-func findSetting(settings *apipb.Settings, name string) (setting, error) {
-	position := slices.Index(settingNames(), strings.ToLower(strings.ReplaceAll(name, "_", "-")))
-	if position < 0 {
-		return setting{}, cmdutil.Usagef("unknown setting %s; the settings are %s", fault.Quote(name), strings.Join(settingNames(), ", "))
-	}
-	return settingsOf(settings)[position], nil
-}
 
 func parseSettings(pairs []string) (*apipb.Settings, error) {
 	changes := new(apipb.Settings)
@@ -83,15 +22,15 @@ func parseSettings(pairs []string) (*apipb.Settings, error) {
 		if !found {
 			return nil, cmdutil.Usagef("%s is not KEY=VALUE, as in max-delay=30d", fault.Quote(pair))
 		}
-		target, err := findSetting(changes, name)
+		target, err := settings.Find(changes, name)
 		if err != nil {
-			return nil, err
+			return nil, cmdutil.Usage(err)
 		}
-		if target.get() != nil {
-			return nil, cmdutil.Usagef("%s is there twice; keep one", target.name)
+		if target.Get() != nil {
+			return nil, cmdutil.Usagef("%s is there twice; keep one", target.Name)
 		}
-		if err := target.set(text); err != nil {
-			return nil, cmdutil.Usagef("%s: %w", target.name, err)
+		if err := target.Set(text); err != nil {
+			return nil, cmdutil.Usagef("%s: %w", target.Name, err)
 		}
 	}
 	return changes, nil
@@ -99,8 +38,8 @@ func parseSettings(pairs []string) (*apipb.Settings, error) {
 
 func setCommand(env *cmdutil.Env) *cobra.Command {
 	long := "Change settings on the whole cluster, all or none, and print them. The keys:\n"
-	for _, s := range settingsOf(&apipb.Settings{}) {
-		long += fmt.Sprintf("\n  %-26s %s", s.name, s.meaning)
+	for _, s := range settings.Of(&apipb.Settings{}) {
+		long += fmt.Sprintf("\n  %-26s %s", s.Name, s.Meaning)
 	}
 	return env.Online(&cobra.Command{
 		Use: "set KEY=VALUE...", Short: "Change replicated settings",
@@ -110,7 +49,7 @@ func setCommand(env *cmdutil.Env) *cobra.Command {
 			if strings.HasPrefix(prefix, "auto-create=") {
 				return []string{"auto-create=true", "auto-create=false"}, cobra.ShellCompDirectiveNoFileComp
 			}
-			for _, name := range settingNames() {
+			for _, name := range settings.Names() {
 				keys = append(keys, name+"=")
 			}
 			return keys, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
@@ -120,9 +59,9 @@ func setCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		settings, err := cluster.SetSettings(ctx, changes)
+		current, err := cluster.SetSettings(ctx, changes)
 		if err == nil {
-			printSettings(env, settingsOf(settings))
+			printSettings(env, settings.Of(current))
 		}
 		return err
 	})
@@ -132,44 +71,39 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Online(&cobra.Command{
 		Use: "get [KEY]", Short: "Print the replicated settings, or one's value",
 		Example:           cmdutil.Examples("ferry cluster get", "ferry cluster get max-delay"),
-		ValidArgsFunction: cobra.FixedCompletions(settingNames(), cobra.ShellCompDirectiveNoFileComp),
+		ValidArgsFunction: cobra.FixedCompletions(settings.Names(), cobra.ShellCompDirectiveNoFileComp),
 	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
 		if len(args) > 0 {
-			if _, err := findSetting(&apipb.Settings{}, args[0]); err != nil {
-				return err
+			if _, err := settings.Find(&apipb.Settings{}, args[0]); err != nil {
+				return cmdutil.Usage(err)
 			}
 		}
-		settings, err := cluster.GetSettings(ctx, &apipb.Empty{})
+		current, err := cluster.GetSettings(ctx, &apipb.Empty{})
 		if err != nil {
 			return err
 		}
 		if len(args) == 0 {
-			shown := settingsOf(settings)
-			if settings.DedupHeldMs != nil {
-				shown = append(shown, setting{name: "dedup-held", meaning: "how much of dedup-window holds now", get: func() any { return units.FormatAge(*settings.DedupHeldMs) }})
-			}
-			printSettings(env, shown)
+			printSettings(env, settings.Shown(current))
 			return nil
 		}
-		one, err := findSetting(settings, args[0])
+		one, err := settings.Find(current, args[0])
 		if err == nil {
-			env.Report(map[string]any{one.name: one.get()}, "%v", one.get())
+			env.Report(map[string]any{one.Name: one.Get()}, "%v", one.Get())
 		}
-		if one.name == "dedup-window" && settings.DedupHeldMs != nil {
-			env.Note("At this rate of sends it holds for only %s.", units.FormatAge(*settings.DedupHeldMs))
+		if one.Name == "dedup-window" && current.DedupHeldMs != nil {
+			env.Note("At this rate of sends it holds for only %s.", units.FormatAge(*current.DedupHeldMs))
 		}
 		return err
 	})
 }
 
-func printSettings(env *cmdutil.Env, settings []setting) {
-	values, table := map[string]any{}, env.Out.Table("SETTING", "VALUE", "MEANING")
-	for _, s := range settings {
-		values[s.name] = s.get()
-		table.Row(s.name, s.get(), s.meaning)
+func printSettings(env *cmdutil.Env, shown []settings.Setting) {
+	table := env.Out.Table("SETTING", "VALUE", "MEANING")
+	for _, s := range shown {
+		table.Row(s.Name, s.Get(), s.Meaning)
 	}
 	if env.JSON {
-		env.Out.JSON(values)
+		env.Out.JSON(settings.Values(shown))
 	} else {
 		table.Print()
 	}

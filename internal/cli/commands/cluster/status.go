@@ -2,67 +2,16 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/stopcheck"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
-
-type statusView struct {
-	Leader       string            `json:"leader"`
-	ClusterID    string            `json:"cluster_id"`
-	Term         uint64            `json:"term"`
-	Nodes        []nodeView        `json:"nodes"`
-	AccessPoints []accessPointView `json:"access_points"`
-}
-
-type nodeView struct {
-	Name         string `json:"name"`
-	Address      string `json:"address"`
-	PeerAddress  string `json:"peer_address"`
-	Role         string `json:"role"`
-	AppliedIndex uint64 `json:"applied_index"`
-	DiskFree     uint64 `json:"disk_free"`
-	ClockSkewMs  int64  `json:"clock_skew_ms"`
-	Version      string `json:"version"`
-	Voter        bool   `json:"voter"`
-	Trouble      string `json:"trouble"`
-	SetAside     uint32 `json:"set_aside"`
-}
-
-func viewStatus(status *apipb.ClusterStatusResponse) statusView {
-	view := statusView{Leader: status.Leader, ClusterID: status.ClusterId, Term: status.Term, Nodes: []nodeView{}}
-	for _, node := range status.Nodes {
-		member := node.GetMember()
-		view.Nodes = append(view.Nodes, nodeView{
-			Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
-			Address: units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
-			Role:    views.EnumName(node.Role, "ROLE_"), Voter: node.Voter, Trouble: troubleName(node.Trouble),
-			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside,
-		})
-	}
-	return view
-}
-
-func troubleName(trouble apipb.Trouble) string {
-	if trouble == apipb.Trouble_TROUBLE_NONE {
-		return ""
-	}
-	return views.EnumName(trouble, "TROUBLE_")
-}
-
-func (n nodeView) Cells() []any {
-	if n.Role == "down" {
-		return []any{n.Name, n.Address, n.Role, "", "", "", n.Version}
-	}
-	return []any{n.Name, n.Address, n.Role, n.AppliedIndex, units.FormatSize(n.DiskFree), fmt.Sprintf("%dms", n.ClockSkewMs), n.Version}
-}
 
 func statusCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Online(&cobra.Command{
@@ -74,8 +23,7 @@ func statusCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		view := viewStatus(status)
-		view.AccessPoints = viewAccessPoints(view.Nodes, env.UsesTLS())
+		view := views.NewCluster(status, env.UsesTLS())
 		if env.JSON {
 			env.Out.JSON(view)
 			return nil

@@ -11,21 +11,8 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
-
-type verifyView struct {
-	OK       bool          `json:"ok"`
-	Index    uint64        `json:"index"`
-	Replicas []replicaView `json:"replicas"`
-}
-
-type replicaView struct {
-	Name      string `json:"name"`
-	Reachable bool   `json:"reachable"`
-	Hash      string `json:"hash"`
-	Error     string `json:"error"`
-	SetAside  uint32 `json:"set_aside"`
-}
 
 // verifyTimeout allows for hashing, which takes longer the more is stored.
 const verifyTimeout = 10 * time.Minute
@@ -54,17 +41,15 @@ func verifyCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		view := verifyView{OK: result.Ok, Index: result.Index, Replicas: []replicaView{}}
 		table, reached := env.Out.Table("NAME", "HASH", "PROBLEM"), 0
 		for _, replica := range result.Replicas {
-			view.Replicas = append(view.Replicas, replicaView{replica.Name, replica.Reachable, replica.Hash, replica.Error, replica.SetAside})
 			table.Row(replica.Name, replica.Hash, replica.Error)
 			if replica.Reachable {
 				reached++
 			}
 		}
 		if env.JSON {
-			env.Out.JSON(view)
+			env.Out.JSON(views.NewVerification(result))
 		} else if table.Print(); result.Ok {
 			env.Out.Linef("ok: %d of %d replicas answered, and they agree at index %d", reached, len(result.Replicas), result.Index)
 		}

@@ -3,41 +3,18 @@ package dlq
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry dlq`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("dlq", "List, redrive and purge a group's dead letters", listCommand(env), redriveCommand(env), purgeCommand(env))
-}
-
-type deadLetterView struct {
-	views.Message
-	OriginTopic  string `json:"origin_topic"`
-	OriginOffset uint64 `json:"origin_offset"`
-	Attempts     uint32 `json:"attempts"`
-	// ClientID is the broadcast client that failed the message.
-	ClientID string `json:"client_id,omitempty"`
-}
-
-func viewDeadLetter(delivery *apipb.Delivery) deadLetterView {
-	origin := delivery.GetOrigin()
-	return deadLetterView{views.NewMessage(delivery), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts(), origin.GetClientId()}
-}
-
-func (d deadLetterView) Cells() []any {
-	var attempts any = d.Attempts
-	if d.ClientID != "" {
-		attempts = fmt.Sprintf("%d by %s", d.Attempts, d.ClientID)
-	}
-	return append([]any{d.MessageID, d.OriginTopic, attempts}, d.ContentCells()...)
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
@@ -59,7 +36,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 				for _, delivery := range page.GetDeliveries() {
 					from = delivery.Offset + 1
 				}
-				return cmdutil.RowsOf(page.GetDeliveries(), viewDeadLetter), err
+				return cmdutil.RowsOf(page.GetDeliveries(), views.NewDeadLetter), err
 			},
 		})
 	})

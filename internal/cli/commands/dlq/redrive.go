@@ -13,10 +13,10 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 func addIDsFlag(env *cmdutil.Env, cmd *cobra.Command, ids *[]string) {

@@ -6,10 +6,11 @@ import (
 
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 func TestADescriptionShowsClassicConsumersAndTheirConflicts(t *testing.T) {
-	view := viewGroupInFull(&apipb.Group{Name: "g", Classic: &apipb.ClassicRoster{
+	view := views.NewGroupDetail(&apipb.Group{Name: "g", Classic: &apipb.ClassicRoster{
 		Count: 3,
 		Consumers: []*apipb.ClassicConsumer{{
 			ClientId: "a\x1b", Kind: apipb.ClassicKind_CLASSIC_KIND_PULL, Address: "10.0.0.1:5", Language: "JAVA", Locks: 2,
@@ -19,7 +20,7 @@ func TestADescriptionShowsClassicConsumersAndTheirConflicts(t *testing.T) {
 	}})
 	var printed strings.Builder
 	out := output.New(&printed)
-	view.describe(out)
+	describe(out, view)
 	out.JSON(view)
 	if err := out.Flush(); err != nil {
 		t.Fatal(err)

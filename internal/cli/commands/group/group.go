@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry group`.
@@ -32,7 +32,7 @@ func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRe
 	cmdutil.CompleteFlag(cmd, "topic", env.CompleteNames(cmdutil.TopicNames))
 	flagtype.PositiveMillis.OptionalVar(flags, &config.MaxHoldMs, "max-hold", "the longest that a push consumer keeps a message (at first 3h)")
 	flagtype.Number[uint32](1, limits.Attempts).OptionalVar(flags, &config.MaxAttempts, "max-attempts", "deliveries before a message is dead-lettered (at first 17)")
-	flagtype.New("DURATION,...", parseBackoff).Var(flags, &config.BackoffMs, "backoff", "", "a push consumer's wait after each failed attempt; the last repeats")
+	flagtype.New("DURATION,...", views.ParseBackoff).Var(flags, &config.BackoffMs, "backoff", "", "a push consumer's wait after each failed attempt; the last repeats")
 	flagtype.Convert(flagtype.OneOf("earliest", "latest"), func(start string) bool { return start == "latest" }).
 		OptionalVar(flags, &config.StartLatest, "start", "earliest, or latest to skip what was sent before the group (at first earliest)")
 	cmdutil.CompleteChoices(cmd, "start", "earliest", "latest")
@@ -45,18 +45,6 @@ func addConfigFlags(env *cmdutil.Env, cmd *cobra.Command, request *apipb.GroupRe
 	cmdutil.CompleteFlag(cmd, "lite-parent", env.CompleteNames(cmdutil.TopicNames))
 	flagtype.Bool.OptionalVar(flags, &config.Exclusive, "exclusive", "give each lite topic one consumer at a time")
 	flagtype.Number[uint32](1, limits.LiteQuota).OptionalVar(flags, &config.LiteQuota, "lite-quota", "the most lite topics for one consumer (at first 2000)")
-}
-
-func parseBackoff(text string) ([]int64, error) {
-	var steps []int64
-	for item := range strings.SplitSeq(text, ",") {
-		step, err := flagtype.PositiveMillis.Parse(item)
-		if err != nil {
-			return nil, err
-		}
-		steps = append(steps, step)
-	}
-	return steps, nil
 }
 
 // checkApplied detects a node at feature level 2, as during a rolling upgrade, which silently
@@ -85,7 +73,7 @@ func createCommand(env *cmdutil.Env) *cobra.Command {
 		request.Name = args[0]
 		group, err := cluster.CreateGroup(ctx, &request)
 		if err = cmp.Or(err, checkApplied(&request, group)); err == nil {
-			env.Report(viewGroup(group), "created group %s", group.Name)
+			env.Report(views.NewGroup(group), "created group %s", group.Name)
 		}
 		return err
 	})
@@ -106,7 +94,7 @@ func updateCommand(env *cmdutil.Env) *cobra.Command {
 		request.Name = args[0]
 		group, err := cluster.UpdateGroup(ctx, &request)
 		if err = cmp.Or(err, checkApplied(&request, group)); err == nil {
-			env.Report(viewGroup(group), "updated group %s", group.Name)
+			env.Report(views.NewGroup(group), "updated group %s", group.Name)
 			noteFaults(env, group)
 		}
 		return err
@@ -124,7 +112,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS"},
 			Empty:  "There are no groups. Make one with `ferry group create NAME`.",
-			Next: cmdutil.PagedByName(viewGroup, func(page *apipb.Page) ([]*apipb.Group, error) {
+			Next: cmdutil.PagedByName(views.NewGroup, func(page *apipb.Page) ([]*apipb.Group, error) {
 				reply, err := cluster.ListGroups(ctx, page)
 				noteFaults(env, reply.GetGroups()...)
 				return reply.GetGroups(), err
@@ -143,10 +131,10 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if view := viewGroupInFull(group); env.JSON {
+		if view := views.NewGroupDetail(group); env.JSON {
 			env.Out.JSON(view)
 		} else {
-			view.describe(env.Out)
+			describe(env.Out, view)
 		}
 		return fault.Decode(group.Fault)
 	})

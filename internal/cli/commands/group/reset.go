@@ -2,8 +2,6 @@ package group
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,28 +9,8 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
-
-// parsePosition parses --to as Unix milliseconds. Nil means the end of the topic.
-func parsePosition(text string) (*int64, error) {
-	switch strings.ToLower(text) {
-	case "earliest":
-		return new(int64(0)), nil
-	case "latest":
-		return nil, nil
-	}
-	from, err := units.ParseTime(text)
-	if err != nil {
-		return nil, fmt.Errorf("%w; or give earliest or latest", err)
-	}
-	return new(max(from, 0)), nil
-}
-
-type resetView struct {
-	Name string `json:"name"`
-	progressView
-}
 
 func resetCommand(env *cmdutil.Env) *cobra.Command {
 	var request apipb.ResetRequest
@@ -48,7 +26,7 @@ each client that reads the topic now, or only --client.`,
 		ValidArgsFunction: env.CompleteArgument(cmdutil.GroupNames),
 	}
 	env.AddTopicFlag(cmd, &request.Topic, "the topic to move in (required)")
-	flagtype.New("PLACE", parsePosition).Var(cmd.Flags(), &request.FromMs, "to", "", "earliest, latest, or a time such as 2030-01-31T09:00:00Z (required)")
+	flagtype.New("PLACE", views.ParsePosition).Var(cmd.Flags(), &request.FromMs, "to", "", "earliest, latest, or a time such as 2030-01-31T09:00:00Z (required)")
 	cmdutil.AddClientIDFlag(cmd, &request.ClientId, "move only this client of a broadcast group")
 	cmdutil.CompleteChoices(cmd, "to", "earliest", "latest")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
@@ -60,7 +38,7 @@ each client that reads the topic now, or only --client.`,
 		}
 		progress, err := cluster.ResetGroup(ctx, &request)
 		if err == nil {
-			env.Report(resetView{request.Group, viewProgress(progress)},
+			env.Report(views.Reset{Name: request.Group, Progress: views.NewProgress(progress)},
 				"reset group %s in %s; its backlog there is %d", request.Group, request.Topic, progress.Backlog)
 		}
 		return err

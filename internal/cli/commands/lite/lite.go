@@ -9,33 +9,12 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry lite`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("lite", "List and delete the lite topics within a topic", listCommand(env), deleteCommand(env))
-}
-
-type liteView struct {
-	Name        string `json:"name"`
-	Group       string `json:"group"`
-	Owner       string `json:"owner"`
-	Backlog     uint64 `json:"backlog"`
-	Subscribers uint64 `json:"subscribers"`
-	Messages    uint64 `json:"messages"`
-	FirstOffset uint64 `json:"first_offset"`
-	NextOffset  uint64 `json:"next_offset"`
-}
-
-func viewLite(lite *apipb.LiteTopic) liteView {
-	return liteView{
-		Name: lite.Name, Group: lite.Group, Owner: lite.Owner, Backlog: lite.Backlog, Subscribers: lite.Subscribers,
-		Messages: lite.NextOffset - lite.FirstOffset, FirstOffset: lite.FirstOffset, NextOffset: lite.NextOffset,
-	}
-}
-
-func (l liteView) Cells() []any {
-	return []any{l.Name, l.Group, l.Owner, l.Backlog, l.Subscribers, l.Messages}
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
@@ -54,7 +33,7 @@ exclusive group has owners.`,
 			Empty:  "The topic has no lite topics. The first `ferry send --lite-topic NAME` makes one.",
 			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
 				reply, err := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: args[0], Page: page, Limit: atMost})
-				return cmdutil.RowsOf(reply.GetLiteTopics(), viewLite), reply.GetNextPage(), err
+				return cmdutil.RowsOf(reply.GetLiteTopics(), views.NewLiteTopic), reply.GetNextPage(), err
 			}),
 		})
 	})

@@ -9,8 +9,9 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/views"
+	"github.com/ferrymq/ferry/internal/lookup"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry message`.
@@ -18,6 +19,8 @@ func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("message", "Find out what became of a message, or skip a stuck one",
 		getCommand(env), findCommand(env), skipCommand(env))
 }
+
+var errNoID = cmdutil.Usagef("ID is empty; give the id that the send printed")
 
 func getCommand(env *cmdutil.Env) *cobra.Command {
 	var topic string
@@ -28,7 +31,10 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 	}
 	env.AddTopicFlag(cmd, &topic, "look only in this topic")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		all, err := findByID(ctx, cluster, args[0], topic)
+		if args[0] == "" {
+			return errNoID
+		}
+		all, err := lookup.ByID(ctx, cluster, args[0], topic)
 		if err != nil {
 			return err
 		}
@@ -37,12 +43,12 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 		}
 		for i, message := range all {
 			if env.JSON {
-				env.Out.JSON(viewFound(message))
+				env.Out.JSON(message.View())
 				continue
 			} else if i > 0 {
 				env.Out.Linef("")
 			}
-			viewFound(message).describe(env.Out)
+			describe(env.Out, message.View())
 		}
 		return nil
 	})
@@ -65,7 +71,7 @@ func findCommand(env *cmdutil.Env) *cobra.Command {
 		if key == "" {
 			return cmdutil.Usagef("--key is required; to look by id, use `ferry message get`")
 		}
-		var messages copyCollector
+		var messages lookup.Collector
 		return env.List(limit, cmdutil.Lister{
 			Header: append([]string{"MESSAGE ID", "STORED", "STATE", "GROUPS"}, views.ContentHeader...),
 			Empty:  "No message in the topic has that key.",
@@ -74,7 +80,7 @@ func findCommand(env *cmdutil.Env) *cobra.Command {
 				if err != nil {
 					return nil, "", err
 				}
-				return cmdutil.RowsOf(messages.add(reply.Found, reply.NextPage == ""), viewFound), reply.NextPage, nil
+				return cmdutil.RowsOf(messages.Add(reply.Found, reply.NextPage == ""), lookup.Copies.View), reply.NextPage, nil
 			}),
 		})
 	})

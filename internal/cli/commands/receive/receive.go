@@ -18,11 +18,11 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/cli/output"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 type receiveOptions struct {
@@ -127,9 +127,7 @@ func receiveLite(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Cli
 }
 
 type receivedView struct {
-	views.Message
-	Attempt uint32 `json:"attempt"`
-
+	views.Received
 	columns receivedColumns
 }
 
@@ -154,7 +152,7 @@ func (c receivedColumns) header() []string {
 }
 
 func (c receivedColumns) view(delivery *apipb.Delivery) receivedView {
-	return receivedView{views.NewMessage(delivery), delivery.Attempt, c}
+	return receivedView{views.NewReceived(delivery), c}
 }
 
 func extraColumns[T any](columns receivedColumns, liteTopic, priority T) (shown []T) {

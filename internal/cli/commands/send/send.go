@@ -21,6 +21,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/textfile"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry send`.
@@ -160,18 +161,8 @@ func sendOne(ctx context.Context, env *cmdutil.Env, producer *client.Client, top
 	return err
 }
 
-type receiptView struct {
-	MessageID     string `json:"message_id"`
-	Topic         string `json:"topic"`
-	Offset        *int64 `json:"offset,omitempty"`
-	Handle        string `json:"handle,omitempty"`
-	Due           string `json:"due,omitempty"`
-	TransactionID string `json:"transaction_id,omitempty"`
-	Duplicate     bool   `json:"duplicate"`
-}
-
-func viewReceipt(topic string, receipt client.Receipt) receiptView {
-	view := receiptView{MessageID: receipt.ID, Topic: topic, Handle: receipt.Handle, TransactionID: receipt.TransactionID, Duplicate: receipt.Duplicate}
+func viewReceipt(topic string, receipt client.Receipt) views.Receipt {
+	view := views.Receipt{MessageID: receipt.ID, Topic: topic, Handle: receipt.Handle, TransactionID: receipt.TransactionID, Duplicate: receipt.Duplicate}
 	if receipt.Offset >= 0 {
 		view.Offset = &receipt.Offset
 	}
@@ -179,24 +170,4 @@ func viewReceipt(topic string, receipt client.Receipt) receiptView {
 		view.Due = units.FormatTime(receipt.Due.UnixMilli())
 	}
 	return view
-}
-
-func (r receiptView) String() string {
-	text := "sent " + r.MessageID + " to " + r.Topic
-	if r.Offset != nil {
-		text += fmt.Sprintf(" at offset %d", *r.Offset)
-	}
-	if r.Due != "" {
-		text += ", due " + r.Due
-	}
-	if r.Handle != "" {
-		text += ", handle " + r.Handle
-	}
-	if r.TransactionID != "" {
-		text += ", transaction " + r.TransactionID
-	}
-	if r.Duplicate {
-		text += " (a repeat: it was stored before)"
-	}
-	return text
 }

@@ -5,44 +5,22 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry timer`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("timer", "List, cancel, move and pause delayed messages",
 		listCommand(env), cancelCommand(env), rescheduleCommand(env), pauseCommand(env), resumeCommand(env))
-}
-
-type timerView struct {
-	MessageID string   `json:"message_id"`
-	Handle    string   `json:"handle"`
-	Due       string   `json:"due"`
-	Keys      []string `json:"keys"`
-	Tag       string   `json:"tag"`
-	StoredAt  string   `json:"stored_at,omitempty"`
-}
-
-func viewTimer(timer *apipb.Timer) timerView {
-	view := timerView{MessageID: timer.MessageId, Handle: timer.Handle, Due: units.FormatTime(timer.DueMs), Keys: views.OrEmpty(timer.Keys), Tag: timer.Tag}
-	if timer.StoredMs != 0 {
-		view.StoredAt = units.FormatTime(timer.StoredMs)
-	}
-	return view
-}
-
-func (t timerView) Cells() []any {
-	return []any{t.Due, t.MessageID, t.Tag, strings.Join(t.Keys, ","), t.Handle}
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
@@ -81,7 +59,7 @@ func timerPages(ctx context.Context, admin apipb.AdminClient, request *apipb.Tim
 	return cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
 		request.Page, request.Limit = page, atMost
 		reply, err := admin.ListTimers(ctx, request)
-		return cmdutil.RowsOf(reply.GetTimers(), viewTimer), reply.GetNextPage(), err
+		return cmdutil.RowsOf(reply.GetTimers(), views.NewTimer), reply.GetNextPage(), err
 	})
 }
 
@@ -108,7 +86,7 @@ nothing was pending.`,
 		}
 		result, err := cancelOne(ctx, cluster, request)
 		if err == nil {
-			view := cancelView{Topic: request.Topic, MessageID: result.MessageId, Cancelled: int64(result.Count), Repeat: result.Repeat}
+			view := views.NewCancelled(request.Topic, result)
 			env.Report(view, "%v", view)
 		}
 		return err
@@ -128,25 +106,6 @@ func cancelOne(ctx context.Context, cluster *adminclient.Client, request *apipb.
 	return reply.Results[0], fault.Decode(reply.Results[0].Fault)
 }
 
-type cancelView struct {
-	Topic     string `json:"topic"`
-	MessageID string `json:"message_id,omitempty"`
-	Cancelled int64  `json:"cancelled"`
-	Repeat    bool   `json:"repeat"`
-}
-
-func (c cancelView) String() string {
-	what := units.Count(c.Cancelled, "timer")
-	if c.Cancelled == 1 {
-		what = cmp.Or(c.MessageID, what)
-	}
-	text := "cancelled " + what + " in " + c.Topic
-	if c.Repeat {
-		text += views.RepeatNote
-	}
-	return text
-}
-
 func rescheduleCommand(env *cmdutil.Env) *cobra.Command {
 	var request apipb.RescheduleRequest
 	cmd := &cobra.Command{
@@ -164,7 +123,7 @@ func rescheduleCommand(env *cmdutil.Env) *cobra.Command {
 		request.Topic, request.Handle = args[0], args[1]
 		timer, err := cluster.RescheduleTimer(ctx, &request)
 		if err == nil {
-			view := viewTimer(timer)
+			view := views.NewTimer(timer)
 			env.Report(view, "rescheduled %s in %s, due %s", view.MessageID, request.Topic, view.Due)
 		}
 		return err

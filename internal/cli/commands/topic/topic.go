@@ -12,9 +12,9 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry topic`.
@@ -25,26 +25,16 @@ func Command(env *cmdutil.Env) *cobra.Command {
 }
 
 func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
-	types := []string{"mixed", "normal", "fifo", "delay", "transaction", "lite", "priority"}
 	flags := cmd.Flags()
-	flagtype.Convert(flagtype.OneOf(types...), func(name string) apipb.TopicType {
-		return apipb.TopicType(apipb.TopicType_value[views.TopicTypePrefix+strings.ToUpper(name)])
-	}).OptionalVar(flags, &config.Type, "type", "the messages it takes: "+strings.Join(types, ", ")+" (at first mixed)")
-	cmdutil.CompleteChoices(cmd, "type", types...)
-	flagtype.New("DURATION", parseRetention).OptionalVar(flags, &config.RetentionMs, "retention", "how long a message is kept once visible, or forever (at first 72h)")
+	flagtype.New("WORD", views.ParseTopicType).OptionalVar(flags, &config.Type, "type", "the messages it takes: "+strings.Join(views.TopicTypes, ", ")+" (at first mixed)")
+	cmdutil.CompleteChoices(cmd, "type", views.TopicTypes...)
+	flagtype.New("DURATION", views.ParseRetention).OptionalVar(flags, &config.RetentionMs, "retention", "how long a message is kept once visible, or forever (at first 72h)")
 	flagtype.Size.OptionalVar(flags, &config.MaxBytes, "max-bytes", "the most that is kept, or 0 for no limit (at first 0)")
 	flagtype.Bool.OptionalVar(flags, &config.KeepUnacked, "keep-unacked", "keep what any group has not finished past the retention (at first true)")
 	flagtype.Millis.OptionalVar(flags, &config.LiteIdleMs, "lite-idle", "delete a lite topic this long after its last send, or 0 for the retention (at first 0)")
 	flagtype.Number[uint32](1, limits.Queues).OptionalVar(flags, &config.Queues, "queues",
 		fmt.Sprintf("how many queues classic clients see; once they use the topic it can only grow (at first %d)", limits.DefaultQueues))
 	cmdutil.CompleteChoices(cmd, "queues", "1", "4", "8", "16", "32", "64")
-}
-
-func parseRetention(text string) (int64, error) {
-	if strings.EqualFold(text, views.Forever) {
-		return 0, nil
-	}
-	return flagtype.PositiveMillis.Parse(text)
 }
 
 func createCommand(env *cmdutil.Env) *cobra.Command {
@@ -112,7 +102,7 @@ func describeCommand(env *cmdutil.Env) *cobra.Command {
 		if view := views.NewTopic(topic); env.JSON {
 			env.Out.JSON(view)
 		} else {
-			view.Describe(env.Out)
+			describe(env.Out, view)
 		}
 		return nil
 	})

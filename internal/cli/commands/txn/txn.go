@@ -4,15 +4,13 @@ package txn
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/cli/views"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry txn`.
@@ -20,40 +18,6 @@ func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("txn", "List and settle undecided transactions", listCommand(env),
 		endCommand(env, "commit", "Commit a transaction, so that its message is delivered", true),
 		endCommand(env, "rollback", "Roll a transaction back, so that its message is never delivered", false))
-}
-
-// txnView has the fields of a transaction that outlive its commit or rollback.
-type txnView struct {
-	ID            string `json:"id"`
-	TransactionID string `json:"transaction_id"`
-	MessageID     string `json:"message_id"`
-	Topic         string `json:"topic"`
-	State         string `json:"state"`
-}
-
-func viewTxn(txn *apipb.Transaction) txnView {
-	return txnView{txn.TransactionId, txn.TransactionId, txn.MessageId, txn.Topic, views.EnumName(txn.State, "TRANSACTION_STATE_")}
-}
-
-type undecidedView struct {
-	txnView
-	Checks   uint32 `json:"checks"`
-	StoredAt string `json:"stored_at"`
-	Producer string `json:"producer"`
-	// ProducerGroup is set for a classic client.
-	ProducerGroup string `json:"producer_group,omitempty"`
-}
-
-func viewUndecided(txn *apipb.Transaction) undecidedView {
-	return undecidedView{viewTxn(txn), txn.Checks, units.FormatTime(txn.StoredMs), txn.Producer, txn.ProducerGroup}
-}
-
-func (u undecidedView) Cells() []any {
-	producer := u.Producer
-	if u.ProducerGroup != "" {
-		producer += " in group " + u.ProducerGroup
-	}
-	return []any{u.ID, u.MessageID, u.Topic, u.State, u.Checks, u.StoredAt, producer}
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
@@ -75,23 +39,10 @@ A parked one has had all its checks, and waits for a commit or a rollback.`,
 			Empty:  "No transaction is undecided.",
 			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
 				reply, err := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{Topic: topic, Page: page, Limit: atMost})
-				return cmdutil.RowsOf(reply.GetTransactions(), viewUndecided), reply.GetNextPage(), err
+				return cmdutil.RowsOf(reply.GetTransactions(), views.NewUndecided), reply.GetNextPage(), err
 			}),
 		})
 	})
-}
-
-type decisionView struct {
-	txnView
-	Repeat bool `json:"repeat"`
-}
-
-func (d decisionView) String() string {
-	text := fmt.Sprintf("%s transaction %s, of message %s in %s", strings.ReplaceAll(d.State, "_", " "), d.ID, d.MessageID, d.Topic)
-	if d.Repeat {
-		text += views.RepeatNote
-	}
-	return text
 }
 
 func endCommand(env *cmdutil.Env, verb, short string, commit bool) *cobra.Command {
@@ -114,7 +65,7 @@ and the opposite one fails.`,
 			return fmt.Errorf("%w\nIt may have been decided. Repeat the command to find out", err)
 		}
 		if err == nil {
-			view := decisionView{viewTxn(txn), txn.StoredMs == 0}
+			view := views.NewDecision(txn)
 			env.Report(view, "%v", view)
 		}
 		return err

@@ -10,6 +10,7 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 func addCommand(env *cmdutil.Env) *cobra.Command {
@@ -45,7 +46,7 @@ func rotateCommand(env *cmdutil.Env) *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		if until := viewUser(user).GraceUntil; until != "" {
+		if until := views.NewUser(user).GraceUntil; until != "" {
 			env.Note("%s has a new secret. The old one works until %s.", name, until)
 		} else {
 			env.Note("%s has a new secret. The old one no longer works.", name)
@@ -76,7 +77,7 @@ func secretCommand(env *cmdutil.Env, cmd *cobra.Command, set func(ctx context.Co
 		}
 		err = cmdutil.SaveSecret(user, out)
 		if env.JSON || user.Secret != "" {
-			env.Report(viewUser(user), "%s", user.Secret)
+			env.Report(views.NewUser(user), "%s", user.Secret)
 		}
 		return err
 	})

@@ -3,64 +3,20 @@ package user
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
-	"github.com/ferrymq/ferry/internal/units"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
 // Command returns `ferry user`.
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("user", "Manage users, their secrets and their grants",
 		addCommand(env), grantCommand(env, false), grantCommand(env, true), rotateCommand(env), listCommand(env), removeCommand(env))
-}
-
-type userView struct {
-	Name      string      `json:"name"`
-	AccessKey string      `json:"access_key"`
-	Grants    []grantView `json:"grants"`
-	Created   string      `json:"created"`
-	SecretSet string      `json:"secret_set"`
-	// GraceUntil is when the previous secret stops working.
-	GraceUntil string `json:"grace_until,omitempty"`
-	Secret     string `json:"secret,omitempty"`
-
-	grantsText string
-}
-
-type grantView struct {
-	Right  string `json:"right"`
-	Topics string `json:"topics"`
-	Groups string `json:"groups"`
-}
-
-func viewUser(user *apipb.User) userView {
-	view := userView{
-		Name: user.Name, AccessKey: user.Name, Grants: []grantView{}, Secret: user.Secret,
-		Created: units.FormatTime(user.CreatedMs), SecretSet: units.FormatTime(user.SecretMs), grantsText: "nothing",
-	}
-	if user.GraceUntilMs != nil {
-		view.GraceUntil = units.FormatTime(*user.GraceUntilMs)
-	}
-	var texts []string
-	for _, grant := range user.Grants {
-		view.Grants = append(view.Grants, grantView{access.Word(grant.Right), grant.Topics, grant.Groups})
-		texts = append(texts, access.Spell(grant))
-		view.grantsText = strings.Join(texts, ", ")
-	}
-	return view
-}
-
-func (u userView) Cells() []any { return []any{u.Name, u.SecretSet, u.grantsText} }
-
-var rights = map[string]apipb.Right{
-	"send": apipb.Right_RIGHT_SEND, "consume": apipb.Right_RIGHT_CONSUME, "admin": apipb.Right_RIGHT_ADMIN, "monitor": apipb.Right_RIGHT_MONITOR,
 }
 
 func grantCommand(env *cmdutil.Env, revoke bool) *cobra.Command {
@@ -97,9 +53,10 @@ admin on '*' also monitors, and manages the cluster, its users and its backups.`
 	grant := &apipb.Grant{}
 	cmd.Flags().StringVar(&grant.Groups, "group", "", "the groups that match this `PATTERN`, which may be '*'")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		switch grant.Right = rights[strings.ToLower(args[1])]; {
-		case grant.Right == apipb.Right_RIGHT_UNSPECIFIED:
-			return cmdutil.Usagef("%s is not a right; use send, consume, admin or monitor", fault.Quote(args[1]))
+		right, err := views.ParseRight(args[1])
+		switch grant.Right = right; {
+		case err != nil:
+			return cmdutil.Usage(err)
 		case len(args) > 2:
 			grant.Topics = args[2]
 		case grant.Right != apipb.Right_RIGHT_MONITOR:
@@ -114,8 +71,8 @@ admin on '*' also monitors, and manages the cluster, its users and its backups.`
 		}
 		user, err := cluster.ChangeGrant(ctx, request)
 		if err == nil {
-			view := viewUser(user)
-			env.Report(view, "%s may now: %s", view.Name, view.grantsText)
+			view := views.NewUser(user)
+			env.Report(view, "%s may now: %s", view.Name, view.GrantsText())
 		}
 		return err
 	})
@@ -132,7 +89,7 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "SECRET SET", "MAY"},
 			Empty:  "There are no users. Add one with `ferry user add NAME`.",
-			Next: cmdutil.PagedByName(viewUser, func(page *apipb.Page) ([]*apipb.User, error) {
+			Next: cmdutil.PagedByName(views.NewUser, func(page *apipb.Page) ([]*apipb.User, error) {
 				reply, err := cluster.ListUsers(ctx, page)
 				return reply.GetUsers(), err
 			}),

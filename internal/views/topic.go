@@ -1,22 +1,21 @@
 package views
 
 import (
-	"cmp"
-	"fmt"
+	"strings"
 
-	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
 )
 
-// TopicTypePrefix starts the name of each apipb.TopicType.
-const TopicTypePrefix = "TOPIC_TYPE_"
+// topicTypePrefix starts the name of each apipb.TopicType.
+const topicTypePrefix = "TOPIC_TYPE_"
 
 // Forever is how a retention of 0 is typed and shown.
 const Forever = "forever"
 
-func formatRetention(millis int64) string {
+// FormatRetention writes what ParseRetention reads.
+func FormatRetention(millis int64) string {
 	if millis == 0 {
 		return Forever
 	}
@@ -73,49 +72,27 @@ func NewTopic(topic *apipb.Topic) Topic {
 
 // TopicTypeName returns a type as --type takes it.
 func TopicTypeName(kind apipb.TopicType) string {
-	return EnumName(kind, TopicTypePrefix)
+	return EnumName(kind, topicTypePrefix)
 }
 
 // Cells returns the topic's row in `ferry topic list`.
 func (t Topic) Cells() []any {
-	return []any{t.Name, t.Type, t.Messages, units.FormatSize(t.Bytes), t.TimersPending, formatRetention(t.RetentionMs)}
+	return []any{t.Name, t.Type, t.Messages, units.FormatSize(t.Bytes), t.TimersPending, FormatRetention(t.RetentionMs)}
 }
 
-// Describe prints the topic for `ferry topic describe`.
-func (t Topic) Describe(out *output.Printer) {
-	maxBytes, liteIdle := "no limit", "the retention"
-	if t.MaxBytes > 0 {
-		maxBytes = units.FormatSize(uint64(t.MaxBytes))
+// ParseRetention returns milliseconds, or 0 for Forever.
+func ParseRetention(text string) (int64, error) {
+	if strings.EqualFold(text, Forever) {
+		return 0, nil
 	}
-	if t.LiteIdleMs > 0 {
-		liteIdle = units.FormatMillis(t.LiteIdleMs)
-	}
-	table := out.Table()
-	table.Row("Name", t.Name)
-	table.Row("Type", t.Type)
-	table.Row("Created", t.Created)
-	table.Row("Messages", t.Messages)
-	table.Row("Size", units.FormatSize(t.Bytes))
-	table.Row("First offset", t.FirstOffset)
-	table.Row("Next offset", t.NextOffset)
-	table.Row("Timers pending", t.TimersPending)
-	table.Row("Timer size", units.FormatSize(t.TimerBytes))
-	if t.TimersHeld {
-		table.Row("Timers paused", "true, by a restore or a recovery; see `ferry timer resume --help`")
-	} else {
-		table.Row("Timers paused", t.TimersPaused)
-	}
-	table.Row("Lite topics", t.LiteTopics)
-	table.Row("Retention", formatRetention(t.RetentionMs))
-	table.Row("Max bytes", maxBytes)
-	table.Row("Keep unacked", t.KeepUnacked)
-	table.Row("Lite idle", liteIdle)
-	table.Row("Queues", t.Queues)
-	if holder := t.Holder; holder != nil {
-		table.Row("Held most by", fmt.Sprintf("%s: %d unfinished, %d of them past the retention", cmp.Or(holder.Group, "(no group yet)"), holder.Messages, holder.Overdue))
-	}
-	if t.PartlyHidden {
-		table.Row("Hidden", "groups that you have no grant on")
-	}
-	table.Print()
+	return units.ParsePositiveMillis(text)
+}
+
+// TopicTypes lists the names of the types.
+var TopicTypes = []string{"mixed", "normal", "fifo", "delay", "transaction", "lite", "priority"}
+
+// ParseTopicType reads one of TopicTypes.
+func ParseTopicType(text string) (apipb.TopicType, error) {
+	name, err := units.ParseChoice(text, TopicTypes...)
+	return apipb.TopicType(apipb.TopicType_value[topicTypePrefix+strings.ToUpper(name)]), err
 }

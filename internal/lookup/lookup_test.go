@@ -1,4 +1,4 @@
-package message
+package lookup
 
 import (
 	"slices"
@@ -6,8 +6,6 @@ import (
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
-
-// A script cannot choose which copies retention has taken, or where a page ends.
 
 // storedCopy builds a search hit. These cases are not scripts, because a script cannot choose
 // which copies retention has deleted, or where a page ends.
@@ -23,12 +21,12 @@ func TestCopiesMergeIntoOneMessage(t *testing.T) {
 	forB, elsewhere := storedCopy("m", "t", "b", status("b", ready)), storedCopy("m", "other", "c", status("c", ready))
 	letter := storedCopy("m", "%DLQ%b", "", status("reader", ready))
 	letter.Delivery.Origin = &apipb.Origin{Topic: "t"}
-	for want, all := range map[string]copies{
+	for want, all := range map[string]Copies{
 		"t a=acked,b=dead_lettered,c=acked": {letter, elsewhere, secondForA, firstForA, original},
 		"t a=acked,b=ready":                 {letter, forB, secondForA, firstForA},
 		"%DLQ%b reader=ready":               {letter},
 	} {
-		view := viewFound(all)
+		view := all.View()
 		if got := view.Topic + " " + view.Cells()[3].(string); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -36,7 +34,7 @@ func TestCopiesMergeIntoOneMessage(t *testing.T) {
 }
 
 func TestASearchGathersCopiesAcrossPages(t *testing.T) {
-	var g copyCollector
+	var g Collector
 	for i, page := range []struct {
 		found []*apipb.Found
 		want  []int // each message's number of copies
@@ -46,7 +44,7 @@ func TestASearchGathersCopiesAcrossPages(t *testing.T) {
 		{[]*apipb.Found{storedCopy("orphan", "t", "g")}, []int{2}},
 	} {
 		var got []int
-		for _, all := range g.add(page.found, i == 2) {
+		for _, all := range g.Add(page.found, i == 2) {
 			got = append(got, len(all))
 		}
 		if !slices.Equal(got, page.want) {

@@ -1,42 +1,40 @@
-package message
+// Package lookup finds out what became of a message, and skips one that a group is stuck on, through
+// the admin API. A Collector is for one goroutine, and the rest has no state.
+package lookup
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/views"
 )
 
-// copies are the stored copies of one message, newest first: its dead letters,
+// Copies are the stored copies of one message, newest first: its dead letters,
 // its redriven copies and, unless it is gone, the original.
-type copies []*apipb.Found
+type Copies []*apipb.Found
 
 func isRedriven(found *apipb.Found) bool { return found.RedrivenTo != "" }
 func isOriginal(found *apipb.Found) bool {
 	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
 }
 
-// findByID returns every message with an id; clients may give one id to several. It fails if there
+// ByID returns every message with an id; clients may give one id to several. It fails if there
 // is none. An empty topic means all topics.
-func findByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]copies, error) {
-	if id == "" {
-		return nil, cmdutil.Usagef("ID is empty; give the id that the send printed")
-	}
+func ByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]Copies, error) {
 	var (
-		messages copyCollector
-		all      []copies
+		messages Collector
+		all      []Copies
 	)
 	for request := (&apipb.FindRequest{MessageId: id, Topic: topic}); ; {
 		reply, err := admin.FindMessages(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, messages.add(reply.Found, reply.NextPage == "")...)
+		all = append(all, messages.Add(reply.Found, reply.NextPage == "")...)
 		if request.Page = reply.NextPage; request.Page == "" {
 			break
 		}
@@ -48,12 +46,15 @@ func findByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([
 	if topic != "" {
 		where = "the topic " + fault.Quote(topic)
 	}
-	return nil, fmt.Errorf("message %s was not found in %s; check the id, or it may have expired, or been cancelled or rolled back", fault.Quote(id), where)
+	return nil, fault.New(apipb.Code_NOT_FOUND, "message %s was not found in %s; check the id, or it may have expired, or been cancelled or rolled back", fault.Quote(id), where)
 }
+
+// View returns the message with its latest status in each group.
+func (c Copies) View() views.Found { return views.NewFound(c.primary(), c.statuses()) }
 
 // primary returns the copy that represents the message: the original, else the newest redriven
 // copy, else the newest dead letter.
-func (c copies) primary() *apipb.Found {
+func (c Copies) primary() *apipb.Found {
 	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven} {
 		if i := slices.IndexFunc(c, is); i >= 0 {
 			return c[i]
@@ -71,7 +72,7 @@ func statusIn(found *apipb.Found, group string) *apipb.Fate {
 
 // statuses returns the latest delivery status for each group or broadcast client. A redriven
 // copy's status replaces that of the copy that was dead-lettered.
-func (c copies) statuses() []*apipb.Fate {
+func (c Copies) statuses() []*apipb.Fate {
 	primary := c.primary()
 	var statuses []*apipb.Fate
 	for _, found := range c {
@@ -86,10 +87,10 @@ func (c copies) statuses() []*apipb.Fate {
 	return slices.CompactFunc(statuses, func(a, b *apipb.Fate) bool { return a.Group == b.Group && a.ClientId == b.ClientId })
 }
 
-// A copyCollector groups search hits into messages. Hits arrive newest first and the original is
+// A Collector groups search hits into messages. Hits arrive newest first and the original is
 // the oldest copy, so a message is complete once its original arrives.
-type copyCollector struct {
-	open  map[messageKey]copies
+type Collector struct {
+	open  map[messageKey]Copies
 	order []messageKey
 }
 
@@ -98,10 +99,10 @@ type messageKey struct {
 	occurrence uint64
 }
 
-// add returns the messages that a page completes. The last page completes all.
-func (g *copyCollector) add(page []*apipb.Found, last bool) (complete []copies) {
+// Add returns the messages that a page completes. The last page completes all.
+func (g *Collector) Add(page []*apipb.Found, last bool) (complete []Copies) {
 	if g.open == nil {
-		g.open = map[messageKey]copies{}
+		g.open = map[messageKey]Copies{}
 	}
 	for _, found := range page {
 		id := messageKey{found.GetDelivery().GetMessage().GetId(), found.Twin}

@@ -93,3 +93,14 @@ func (m Message) ContentCells() []any {
 	}
 	return []any{m.Tag, strings.Join(m.Keys, ","), strings.Join(properties, ","), body}
 }
+
+// Received is a message that a group has leased.
+type Received struct {
+	Message
+	Attempt uint32 `json:"attempt"`
+}
+
+// NewReceived converts a delivery of Receive.
+func NewReceived(delivery *apipb.Delivery) Received {
+	return Received{NewMessage(delivery), delivery.Attempt}
+}

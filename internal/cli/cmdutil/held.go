@@ -1,5 +1,4 @@
-// Package views holds the table and JSON forms of API objects that several commands print.
-package views
+package cmdutil
 
 import (
 	"fmt"
@@ -8,23 +7,6 @@ import (
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/units"
 )
-
-// RepeatNote ends the output of an idempotent command that had nothing left to do.
-const RepeatNote = " (a repeat: it was done before)"
-
-// EnumName returns a value of the API as commands show it: in_flight for
-// GROUP_STATE_IN_FLIGHT.
-func EnumName(value fmt.Stringer, prefix string) string {
-	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
-}
-
-// OrEmpty replaces a nil slice with an empty one, so that JSON has [] and not null.
-func OrEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}
 
 // maxTopicsShown bounds the topics that a restore names.
 const maxTopicsShown = 10
