@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -25,6 +26,7 @@ type batch struct {
 	sealed    bool
 	// anonymous leaves out the client's id, so that a repeat from another client is a duplicate too.
 	anonymous bool
+	replaces  bool
 	// token is how the next batch names this one.
 	token    uint64
 	weight   int64
@@ -52,6 +54,7 @@ func (b *batch) add(message *apipb.Message, detached bool) {
 	_, _ = message.MarshalToSizedBufferVT(encoded) // It fails for no message that has room.
 	*b.encoded, b.messages = encoded, append(b.messages, queued{end: len(encoded), detached: detached})
 	b.anonymous = b.anonymous || adminclient.BoundToClient(message.Id)
+	b.replaces = b.replaces || limits.Replaces(message)
 }
 
 func (b *batch) ended() bool {
@@ -77,6 +80,7 @@ func (b *batch) receipts() []Receipt {
 // sender gives each message of one batch its outcome.
 type sender struct {
 	api             *adminclient.Client
+	replaceGate     *replaceGate
 	topic, clientID string
 	batch           *batch
 	// needsPrevious fails the batch if the previous one fails.
@@ -130,6 +134,11 @@ func (s *sender) try(ctx context.Context, from, to int, after uint64) error {
 	b, start := s.batch, 0
 	if from > 0 {
 		start = b.messages[from-1].end
+	}
+	if b.replaces {
+		if err := s.replaceGate.pass(ctx, s.api); err != nil {
+			return err
+		}
 	}
 	request := &apipb.SendRequest{Topic: s.topic, After: after}
 	if !b.anonymous {

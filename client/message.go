@@ -33,6 +33,10 @@ type Message struct {
 	// Delay or a past Due, it is due at once.
 	Delay time.Duration
 	Due   time.Time
+	// Replace makes the timer its key's one deadline: the step that stores it cancels the key's pending
+	// timers. A message with several keys names one in ReplaceKey instead. Neither is set in a Delivery.
+	Replace    bool
+	ReplaceKey string
 	// Transactional hides the message until its transaction is committed, as Begin does.
 	Transactional bool
 	// TraceContext travels with the message, for OpenTelemetry.
@@ -48,6 +52,8 @@ type Receipt struct {
 	// Due and Handle are set for a timer. Handle cancels or reschedules it.
 	Due    time.Time
 	Handle string
+	// Replaced counts the timers that a message with Replace cancelled.
+	Replaced int
 	// TransactionID is set for a Transactional message. Client.Transaction takes it.
 	TransactionID string
 	// Duplicate says that an earlier send, or an earlier try of this one, stored the message.
@@ -77,6 +83,7 @@ func (m *Message) fill(wire *apipb.Message, ids *adminclient.IDs, now time.Time)
 	if m.Priority != nil {
 		wire.Priority = new(int32(max(min(*m.Priority, math.MaxInt32), math.MinInt32)))
 	}
+	wire.Replace, wire.ReplaceKey = m.Replace, m.ReplaceKey
 	if m.Delay != 0 {
 		wire.DelayMs = new(millisUp(m.Delay))
 	}
@@ -103,7 +110,10 @@ func timeOf(ms *int64) time.Time {
 }
 
 func receiptOf(wire *apipb.Receipt) Receipt {
-	receipt := Receipt{ID: wire.MessageId, Offset: -1, Due: timeOf(wire.DueMs), Handle: wire.Handle, TransactionID: wire.TransactionId, Duplicate: wire.Duplicate}
+	receipt := Receipt{
+		ID: wire.MessageId, Offset: -1, Due: timeOf(wire.DueMs), Handle: wire.Handle, Replaced: int(wire.GetReplaced()),
+		TransactionID: wire.TransactionId, Duplicate: wire.Duplicate,
+	}
 	if wire.Offset != nil {
 		receipt.Offset = int64(*wire.Offset)
 	}

@@ -46,6 +46,8 @@ type producer struct {
 	room     *semaphore.Weighted
 	buffers  sync.Pool
 
+	replaceGate replaceGate
+
 	mu    sync.Mutex
 	lanes map[string]*lane
 	// pipelines is set once the cluster has said that it keeps pipelined sends in order.
@@ -96,7 +98,7 @@ func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.
 		l = &lane{topic: topic}
 		p.lanes[topic] = l
 	}
-	b := p.openBatch(l, size, how == allOrNone)
+	b := p.openBatch(l, size, how == allOrNone, limits.Replaces(messages[0]))
 	pending := Pending{b, len(b.messages)}
 	for _, message := range messages {
 		b.add(message, how == detached)
@@ -107,10 +109,12 @@ func (p *producer) enqueue(ctx context.Context, topic string, messages []*apipb.
 }
 
 // openBatch returns the batch that takes the next message. It needs the lock.
-func (p *producer) openBatch(l *lane, size int, alone bool) *batch {
+func (p *producer) openBatch(l *lane, size int, alone, replaces bool) *batch {
 	if count := len(l.batches); count > 0 {
 		last := l.batches[count-1]
-		if last.sealed = last.sealed || alone || len(*last.encoded)+size > batchBytes; !last.sealed {
+		// The gate may refuse a batch, and other messages must not fail with it.
+		apart := replaces != last.replaces && !p.replaceGate.open.Load()
+		if last.sealed = last.sealed || alone || apart || len(*last.encoded)+size > batchBytes; !last.sealed {
 			return last
 		}
 	}
@@ -154,7 +158,7 @@ func (p *producer) run(l *lane, b, previous *batch) {
 	b.sealed = true
 	p.mu.Unlock()
 	began := time.Now()
-	s := sender{api: p.api, topic: l.topic, clientID: p.clientID, batch: b}
+	s := sender{api: p.api, replaceGate: &p.replaceGate, topic: l.topic, clientID: p.clientID, batch: b}
 	s.send(previous)
 	p.buffers.Put(b.encoded)
 	p.room.Release(b.weight)

@@ -110,7 +110,8 @@ func (c *chain) start(b *batch) {
 		previous = c.inFlight[count-1].batch
 	}
 	b.deadline = time.Now().Add(c.client.timeout)
-	s := &sender{api: c.client.api, topic: c.topic, clientID: c.client.producer.clientID, batch: b, needsPrevious: true}
+	p := c.client.producer
+	s := &sender{api: p.api, replaceGate: &p.replaceGate, topic: c.topic, clientID: p.clientID, batch: b, needsPrevious: true}
 	c.inFlight, c.bytes = append(c.inFlight, s), c.bytes+len(*b.encoded)
 	go func() {
 		defer close(b.done)

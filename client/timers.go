@@ -44,6 +44,13 @@ func (c *Client) Reschedule(ctx context.Context, topic, handle string, due time.
 	return public(err)
 }
 
+// RescheduleKey gives every pending timer that has a key a new due time, and returns their number.
+// It fails with ErrNotPending if there is none.
+func (c *Client) RescheduleKey(ctx context.Context, topic, key string, due time.Time) (int, error) {
+	moved, err := c.api.RescheduleTimer(ctx, &apipb.RescheduleRequest{Topic: topic, Handle: "key:" + key, DueMs: new(unixMilliUp(due))})
+	return int(moved.GetMoved()), public(err)
+}
+
 // Timers lists a topic's pending timers by due time or, given a key, those that have it.
 func (c *Client) Timers(ctx context.Context, topic, key string) iter.Seq2[Timer, error] {
 	return paged(func(page string) ([]*apipb.Timer, string, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"reflect"
+	"slices"
 
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -27,7 +28,7 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Barrier](): {level(1), ordinary, nil, changeNothing},
 	reflect.TypeFor[*statepb.Command_Verify]():  {level(1), ordinary, nil, changeNothing},
 
-	reflect.TypeFor[*statepb.Command_Produce](): {level(1), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+	reflect.TypeFor[*statepb.Command_Produce](): {produceLevel, sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.send.produce(c.GetProduce(), r)
 	}},
 	reflect.TypeFor[*statepb.Command_Import](): {level(3), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
@@ -43,10 +44,10 @@ var commands = map[reflect.Type]*commandRow{
 	reflect.TypeFor[*statepb.Command_Fire](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.fire(c.GetFire(), r)
 	}},
-	reflect.TypeFor[*statepb.Command_Cancel](): {level(1), ordinary, replayCancel, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+	reflect.TypeFor[*statepb.Command_Cancel](): {cancelLevel, ordinary, replayCancel, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.cancel(c.GetCancel(), r)
 	}},
-	reflect.TypeFor[*statepb.Command_Reschedule](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+	reflect.TypeFor[*statepb.Command_Reschedule](): {rescheduleLevel, ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.timers.reschedule(c.GetReschedule(), r)
 	}},
 	reflect.TypeFor[*statepb.Command_Pause](): {
@@ -241,6 +242,30 @@ func LevelOf(command *statepb.Command) uint32 {
 // level is for a command whose fields all date from one feature level.
 func level(fixed uint32) func(*statepb.Command) uint32 {
 	return func(*statepb.Command) uint32 { return fixed }
+}
+
+// produceLevel: level 3 brought messages that replace timers.
+func produceLevel(command *statepb.Command) uint32 {
+	if slices.ContainsFunc(command.GetProduce().GetMessages(), func(m *statepb.Produced) bool { return m.ReplaceToken != "" }) {
+		return 3
+	}
+	return 1
+}
+
+// cancelLevel: level 3 brought the later steps of a replace.
+func cancelLevel(command *statepb.Command) uint32 {
+	if slices.ContainsFunc(command.GetCancel().GetNames(), func(name *statepb.TimerName) bool { return name.GetBefore() != 0 }) {
+		return 3
+	}
+	return 1
+}
+
+// rescheduleLevel: level 3 brought a reschedule by key.
+func rescheduleLevel(command *statepb.Command) uint32 {
+	if command.GetReschedule().GetName().GetKeyToken() != "" {
+		return 3
+	}
+	return 1
 }
 
 // topicLevel: level 3 brought unlimited retention, queues, and settings for dead-letter queues.

@@ -72,7 +72,6 @@ var neverCached = map[protoreflect.Name]string{
 	"acks":        "an ack is idempotent",
 	"imported":    "an import is idempotent by its expected position",
 	"transaction": "the end of a transaction is idempotent",
-	"position":    "the end of a transaction is idempotent",
 	"locked":      "a lock is idempotent",
 	"unfinished":  "the command goes on under the same request id",
 	"crowded":     "an empty poll goes on under the same request id",

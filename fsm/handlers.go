@@ -13,9 +13,9 @@ type handlers struct {
 
 	broadcast    *broadcastHandler
 	catalog      *catalogHandler
+	timers       *timerHandler
 	send         *sendHandler
 	imports      *importHandler
-	timers       *timerHandler
 	transactions *transactionHandler
 	lite         *liteHandler
 	consume      *consumeHandler
@@ -31,9 +31,9 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h, messages := &handlers{state: s}, &messageWriter{state: s, picker: picker}
 	h.broadcast = &broadcastHandler{state: s, metrics: set, events: events}
 	h.catalog = &catalogHandler{state: s, picker: picker, broadcast: h.broadcast}
-	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog}
-	h.imports = &importHandler{state: s, messages: messages, catalog: h.catalog, send: h.send}
 	h.timers = &timerHandler{state: s, metrics: set, messages: messages}
+	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog, timers: h.timers}
+	h.imports = &importHandler{state: s, messages: messages, catalog: h.catalog, send: h.send}
 	h.transactions = &transactionHandler{state: s, messages: messages}
 	h.lite = &liteHandler{state: s, messages: messages, catalog: h.catalog}
 	h.consume = &consumeHandler{state: s, metrics: set, events: events, catalog: h.catalog, broadcast: h.broadcast, lite: h.lite}

@@ -21,7 +21,7 @@ func cachedForm(result *statepb.Result, level uint32) *statepb.Result {
 	}
 	cached := &statepb.Result{
 		Index: result.Index, TopicId: result.TopicId, GroupId: result.GroupId, Count: result.Count, DueMs: result.DueMs,
-		Leased: result.Leased, Evictions: result.Evictions, Letters: result.Letters, Next: result.Next,
+		Leased: result.Leased, Evictions: result.Evictions, Letters: result.Letters, Next: result.Next, Position: result.Position,
 	}
 	for _, outcome := range result.Cancelled {
 		cached.Cancelled = append(cached.Cancelled, &statepb.Cancelled{

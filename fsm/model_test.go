@@ -39,6 +39,9 @@ type modelMessage struct {
 	keys           []string
 	visibleAt      int64
 	cancelledAt    *int64
+	// replaces is a key, and replaced counts its timers that the message cancelled.
+	replaces string
+	replaced int
 }
 
 type statusKind int
@@ -72,11 +75,15 @@ func (m *model) topic(name string) *modelTopic {
 	return m.topics[name]
 }
 
-func (m *model) send(topicName string, message *modelMessage) (duplicate bool) {
+// send returns the message, or the earlier one that it repeats.
+func (m *model) send(topicName string, message *modelMessage) *modelMessage {
 	topic := m.topic(topicName)
-	if slices.ContainsFunc(topic.sent, func(old *modelMessage) bool { return old.id == message.id && m.clock-old.sentAt <= m.window }) {
-		return true
+	for _, old := range topic.sent {
+		if old.id == message.id && m.clock-old.sentAt <= m.window {
+			return old
+		}
 	}
+	message.replaced = m.cancel(topic, func(old *modelMessage) bool { return slices.Contains(old.keys, message.replaces) })
 	m.sequence++
 	message.sentAt, message.sequence = m.clock, m.sequence
 	topic.sent = append(topic.sent, message)
@@ -88,7 +95,7 @@ func (m *model) send(topicName string, message *modelMessage) (duplicate bool) {
 	} else {
 		m.show(topic, message)
 	}
-	return false
+	return message
 }
 
 func (m *model) show(topic *modelTopic, message *modelMessage) {

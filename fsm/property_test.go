@@ -42,6 +42,7 @@ func TestLongAgainstAModel(t *testing.T) {
 	done.require(t,
 		"duplicate", "fired", "redelivered", "acked", "ack refused", "changed", "dead-lettered", "crash", "install", "fail-over",
 		"cancelled in the wheel", "cancelled beyond the wheel", "cancelled by key", "cancel repeated", "cancel refused",
+		"replaced", "replaced several", "replace repeated", "moved by key",
 		"moved", "move refused", "expired", "compacted", "deleted", "fire command lost", "install under a wheel",
 	)
 }
@@ -130,7 +131,7 @@ func (s *simulation) step() {
 	s.now += pick[int64](s, 0, 0, 1, 1, 20, 20, 150, 400, -300)
 	if s.random.IntN(100) < 88 {
 		pick(s, s.send, s.send, s.send, s.receive, s.receive, s.receive, s.ack, s.ack, s.change, s.drive, s.drive,
-			s.cancel, s.cancelByKey, s.reschedule)()
+			s.cancel, s.cancelByKey, s.reschedule, s.rescheduleByKey)()
 		return
 	}
 	pick(s, s.checkpointBusily, s.checkpointBusily, s.crashOne, s.installSnapshot, s.failOver, s.compare, s.compare, s.deleteTopic,
@@ -147,6 +148,9 @@ func (s *simulation) send() {
 		case 0: // In the past, in the wheel or beyond it.
 			message.DueMs = new(s.now + pick[int64](s, -5, 0, 1, 20, 700, 1500, 9000))
 			message.Keys = pick(s, nil, []string{s.key()}, []string{s.key(), s.key()})
+			if len(message.Keys) > 0 && s.random.IntN(3) == 0 {
+				message.ReplaceKey = pick(s, message.Keys...)
+			}
 		case 1:
 			message.MessageGroup = pick(s, "x", "y")
 		}
@@ -155,15 +159,19 @@ func (s *simulation) send() {
 	result := s.propose(produce(topic, messages...))
 	for i, stored := range result.Stored {
 		m := messages[i]
-		message := &modelMessage{id: m.Id, tag: m.Tag, order: m.MessageGroup, due: m.GetDueMs(), keys: m.Keys}
-		duplicate := s.model.send(topic, message)
+		message := &modelMessage{id: m.Id, tag: m.Tag, order: m.MessageGroup, due: m.GetDueMs(), keys: m.Keys, replaces: m.ReplaceKey}
+		first := s.model.send(topic, message)
+		duplicate := first != message
 		if !duplicate && m.DueMs != nil {
 			name := &statepb.TimerName{TopicId: result.TopicId, Position: stored.Position}
 			s.scheduled = append(s.scheduled[max(0, len(s.scheduled)-20):], scheduled{name, topic, s.model.topics[topic], message})
 		}
-		if stored.Duplicate != duplicate {
-			s.t.Fatalf("send %s: duplicate is %v", m.Id, stored.Duplicate)
+		if stored.Duplicate != duplicate || stored.Replaced != uint64(first.replaced) {
+			s.t.Fatalf("send %s gave %v; want duplicate %v, and %d replaced", m.Id, stored, duplicate, first.replaced)
 		}
+		s.count("replaced", message.replaced > 0)
+		s.count("replaced several", message.replaced > 1)
+		s.count("replace repeated", duplicate && m.ReplaceKey != "")
 		s.count("duplicate", duplicate)
 	}
 }

@@ -91,6 +91,24 @@ func (s *simulation) reschedule() {
 	s.count("move refused", !pending)
 }
 
+func (s *simulation) rescheduleByKey() {
+	name, key, due := pick(s, topicNames...), s.key(), s.now+pick[int64](s, -100, 1, 600, 3000, 20_000)
+	topic := s.model.topics[name]
+	if topic == nil {
+		return
+	}
+	var count uint32
+	for _, message := range topic.timers {
+		if slices.Contains(message.keys, key) {
+			message.due, count = due, count+1
+		}
+	}
+	if got := s.propose(rescheduleKey(name, key, 0, due)); got.Count != count || got.Next != 0 {
+		s.t.Fatalf("moving the key %s gave %v, want %d timers", key, got, count)
+	}
+	s.count("moved by key", count > 1)
+}
+
 func (s *simulation) configure() {
 	name := pick(s, topicNames...)
 	topic := s.model.topics[name]

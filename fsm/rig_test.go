@@ -353,6 +353,7 @@ func produced(message *apipb.Message) *statepb.Produced {
 		Id: message.Id, Type: limits.TypeOf(message), DueMs: message.DueMs, Message: encoded, KeyTokens: tokens,
 		TagHash: filter.TagHash(message.Tag), OrderHash: filter.Hash(cmp.Or(message.MessageGroup, message.LiteTopic)),
 		LiteTopic: message.LiteTopic, Priority: uint32(message.GetPriority()), CheckAfterMs: message.CheckAfterMs, Queue: message.Queue,
+		ReplaceToken: filter.KeyToken(limits.ReplacedKey(message)),
 	}
 }
 
@@ -362,6 +363,12 @@ func produce(topic string, messages ...*apipb.Message) *statepb.Command {
 		command.Messages = append(command.Messages, produced(message))
 	}
 	return &statepb.Command{Kind: &statepb.Command_Produce{Produce: command}}
+}
+
+func rescheduleKey(topic, key string, from uint64, due int64) *statepb.Command {
+	return &statepb.Command{Kind: &statepb.Command_Reschedule{Reschedule: &statepb.Reschedule{
+		Topic: topic, Name: &statepb.TimerName{KeyToken: filter.KeyToken(key), Position: from}, DueMs: due,
+	}}}
 }
 
 // fingerprinted completes a produce as a leader at the state's feature level does.

@@ -26,6 +26,10 @@ type sendHandler struct {
 	metrics  *metrics.Set
 	messages *messageWriter
 	catalog  *catalogHandler
+	timers   *timerHandler
+	// replaced is what the send that is being applied has cancelled, and mayReplace bounds it.
+	replaced   cancelWork
+	mayReplace int
 	// inSend is checkIDs' map from id to fingerprint, which is empty between calls.
 	inSend map[string]uint64
 }
@@ -53,6 +57,8 @@ func (h *sendHandler) produce(command *statepb.Produce, result *statepb.Result) 
 	if err := cmp.Or(state.StorageError(err), h.checkRoomForLiteTopics(topic, command.Messages), h.checkRoomForTransactions(command.Messages), err); err != nil {
 		return err
 	}
+	// Nothing is refused from here on, so a refused send cancels nothing.
+	h.replaced, h.mayReplace = cancelWork{}, cancelTimers+len(command.Messages)
 	result.TopicId = topic.Id
 	result.Stored = make([]*statepb.Stored, len(command.Messages))
 	for i, message := range command.Messages {
@@ -86,12 +92,20 @@ func (h *sendHandler) store(to *statepb.Topic, producer string, message *statepb
 	if !fresh {
 		first, _, err = s.Dedup.Find(topic, message)
 	}
-	if err = cmp.Or(err, s.KV.Err()); first != nil || err != nil {
-		return first, err
+	if err = cmp.Or(err, s.KV.Err()); err != nil {
+		return nil, err
+	} else if first != nil {
+		// A retry cancels only what its first try had to leave.
+		if first.Unfinished {
+			more, unfinished := h.replace(topic, message, first.Position)
+			first.Replaced, first.Unfinished = first.Replaced+more, unfinished
+		}
+		return first, nil
 	}
+	replaced, unfinished := h.replace(topic, message, s.Log().End())
 	stored := statepb.Record{
 		TopicId: topic, Id: message.Id, DueMs: message.DueMs, Message: message.Message, Fingerprint: message.Fingerprint,
-		LiteTopic: message.LiteTopic, Half: message.Type == apipb.TopicType_TOPIC_TYPE_TRANSACTION,
+		LiteTopic: message.LiteTopic, Half: message.Type == apipb.TopicType_TOPIC_TYPE_TRANSACTION, Replaced: replaced, Unfinished: unfinished,
 	}
 	if message.Queue != nil {
 		stored.Queue = new(*message.Queue % limits.QueuesOf(to.Name, to.Config))
@@ -130,6 +144,14 @@ func (h *sendHandler) store(to *statepb.Topic, producer string, message *statepb
 	s.Dedup.Add(position, &stored)
 	h.metrics.Sent.Inc()
 	return record.Receipt(position, &stored), nil
+}
+
+// replace cancels the timers that a message at a position replaces, if it asks for that.
+func (h *sendHandler) replace(topic uint64, message *statepb.Produced, position uint64) (count uint64, unfinished bool) {
+	if message.ReplaceToken == "" {
+		return 0, false
+	}
+	return h.timers.replace(topic, message.ReplaceToken, position, h.mayReplace, &h.replaced)
 }
 
 // place says where a visible message is in the queue that its sender chose. The list of a

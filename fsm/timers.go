@@ -14,11 +14,11 @@ import (
 	"github.com/ferrymq/ferry/timer"
 )
 
-// cancelTimers bounds what one command cancels by key, since a long apply looks like a hung
+// cancelTimers bounds what one command cancels or moves by key, since a long apply looks like a hung
 // disk, on every node and at every replay. Replicas must agree on it.
 const cancelTimers = 8192
 
-// timerHandler fires, cancels, reschedules and pauses delayed messages.
+// timerHandler fires, cancels, replaces, reschedules and pauses delayed messages.
 type timerHandler struct {
 	state    *state.State
 	metrics  *metrics.Set
@@ -74,16 +74,16 @@ func (h *timerHandler) cancelNamed(topic uint64, name *statepb.TimerName, outcom
 		if work.timers == before.timers {
 			outcome.Position = t.Position
 		}
-		*work = cancelWork{work.timers + 1, work.weight + t.Weight()}
-		h.messages.addGarbage(t.Position, t.Length)
-		h.metrics.TimersCancelled.Inc()
+		h.noteCancelled(t, work)
+	}
+	if name.Before != 0 {
+		outcome.Count, outcome.Unfinished = h.replace(topic, name.KeyToken, name.Before, cancelTimers, work)
+		outcome.Count += name.Taken
+		return 0
 	}
 	if name.KeyToken != "" {
-		step := timer.KeyCancel{
-			Topic: topic, Token: name.KeyToken, Taken: name.Taken, Limit: max(cancelTimers-before.weight, 0),
-			Cancelled: cancelled, Passed: func() { work.weight++ },
-		}
-		if outcome.Count, outcome.Repeat, outcome.Unfinished = s.Timers.CancelKey(step, memory); outcome.Count == 0 && !outcome.Unfinished {
+		step := timer.KeyStep{Topic: topic, Token: name.KeyToken, Limit: cancelTimers - before.weight, Done: cancelled, Passed: func() { work.weight++ }}
+		if outcome.Count, outcome.Repeat, outcome.Unfinished = s.Timers.CancelKey(step, name.Taken, memory); outcome.Count == 0 && !outcome.Unfinished {
 			return statepb.NotPending_NOT_PENDING_KEY_UNUSED
 		}
 		return 0
@@ -105,6 +105,22 @@ func (h *timerHandler) cancelNamed(topic uint64, name *statepb.TimerName, outcom
 	return 0
 }
 
+func (h *timerHandler) noteCancelled(t timer.Timer, work *cancelWork) {
+	*work = cancelWork{work.timers + 1, work.weight + t.Weight()}
+	h.messages.addGarbage(t.Position, t.Length)
+	h.metrics.TimersCancelled.Inc()
+}
+
+// replace cancels a key's timers that were stored before a position, until the command's work
+// reaches limit.
+func (h *timerHandler) replace(topic uint64, token string, before uint64, limit int, work *cancelWork) (count uint64, unfinished bool) {
+	step := timer.KeyStep{
+		Topic: topic, Token: token, Limit: limit - work.weight,
+		Done: func(t timer.Timer) { h.noteCancelled(t, work) }, Passed: func() { work.weight++ },
+	}
+	return h.state.Timers.Replace(step, before, h.state.CancelMemory(h.state.Root.Clock))
+}
+
 func whyNotPending(err error) statepb.NotPending {
 	switch {
 	case errors.Is(err, timer.ErrFired):
@@ -117,6 +133,9 @@ func whyNotPending(err error) statepb.NotPending {
 
 func (h *timerHandler) reschedule(command *statepb.Reschedule, result *statepb.Result) error {
 	s, name := h.state, command.GetName()
+	if name.GetKeyToken() != "" {
+		return h.rescheduleKey(command, result)
+	}
 	if s.Catalog.TopicsByID[name.GetTopicId()] == nil {
 		return refusal.TimerNotPending(statepb.NotPending_NOT_PENDING_TOPIC_DELETED)
 	}
@@ -124,6 +143,24 @@ func (h *timerHandler) reschedule(command *statepb.Reschedule, result *statepb.R
 	if err := s.Timers.Reschedule(name.TopicId, name.Position, result.DueMs, s.CancelMemory(s.Root.Clock)); err != nil {
 		return refusal.TimerNotPending(whyNotPending(err))
 	}
+	return nil
+}
+
+// rescheduleKey moves as many of a key's timers as a cancel would take.
+func (h *timerHandler) rescheduleKey(command *statepb.Reschedule, result *statepb.Result) error {
+	topic, err := h.state.Catalog.Topic(command.Topic)
+	if err != nil {
+		return err
+	}
+	name := command.Name
+	step := timer.KeyStep{Topic: topic.Id, Token: name.KeyToken, Limit: cancelTimers, Passed: func() {}, Done: func(t timer.Timer) {
+		if result.Count++; result.Count == 1 {
+			result.Position = t.Position
+		}
+	}}
+	// Finding none is a result and no refusal, so that it is cached: a retry must not move a later timer.
+	result.TopicId, result.DueMs = topic.Id, max(command.DueMs, 1)
+	result.Next = h.state.Timers.RescheduleKey(step, name.Position, result.DueMs)
 	return nil
 }
 

@@ -154,6 +154,10 @@ func (s *script) run(a args) (lines []string, err error) {
 	case "cancel":
 		return s.cancel(a)
 	case "reschedule":
+		if a.HasArg("key") {
+			result, err := s.propose(a, rescheduleKey(a.text("topic"), a.text("key"), 0, epoch+a.millis("due")))
+			return []string{fmt.Sprintf("moved %d to %s", result.GetCount(), since(result.GetDueMs()))}, err
+		}
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_Reschedule{
 			Reschedule: &statepb.Reschedule{Name: s.handles[a.text("id")], DueMs: epoch + a.millis("due")},
 		}})
@@ -270,6 +274,7 @@ func (s *script) send(a args) (lines []string, err error) {
 		messages = append(messages, &apipb.Message{
 			Id: id, Tag: a.text("tag"), MessageGroup: a.text("order"), Keys: a.list("keys"),
 			DueMs: a.stamp("due"), LiteTopic: a.text("lite"), Transactional: a.HasArg("half"),
+			Replace: a.HasArg("replace"), ReplaceKey: a.text("replace-key"),
 			Queue:    ifGiven(a, "queue", func() uint32 { return a.number("queue", 0) }),
 			Priority: ifGiven(a, "priority", func() int32 { return int32(a.number("priority", 0)) }),
 		})
@@ -291,6 +296,9 @@ func (s *script) send(a args) (lines []string, err error) {
 		}
 		if stored.DueMs != nil || stored.Half {
 			s.handles[messages[i].Id] = &statepb.TimerName{TopicId: result.TopicId, Position: stored.Position}
+		}
+		if stored.Replaced > 0 {
+			line += fmt.Sprintf(" replaced=%d", stored.Replaced)
 		}
 		if stored.Duplicate {
 			line += " duplicate"

@@ -2,7 +2,6 @@ package timer
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/ferrymq/ferry/fsm/kv"
 )
@@ -75,72 +74,20 @@ func (s *Store) Cancel(topic, position uint64, memory Memory) (Timer, error) {
 	return t, err
 }
 
-// KeyCancel is one step of cancelling every pending timer with a key.
-type KeyCancel struct {
-	Topic uint64
-	Token string
-	// Taken counts the timers of earlier steps, and Limit bounds the weight of this one's.
-	Taken uint64
-	Limit int
-	// Cancelled is called for each timer that the step removes, and Passed for each stale row,
-	// which weighs 1.
-	Cancelled func(Timer)
-	Passed    func()
-}
-
-// CancelKey removes timers with a key, oldest first, and returns how many all the steps have
-// removed. If that is none, it returns the count of a remembered cancel as a repeat, or 0.
-func (s *Store) CancelKey(step KeyCancel, memory Memory) (count uint64, repeat, unfinished bool) {
-	key := topicKey{step.Topic, step.Token}
-	count, floor, weight := step.Taken, s.floors[key], 0
-	s.scanByKey(step.Topic, step.Token, floor, func(t Timer, hasOtherKeys bool) bool {
-		if unfinished = weight >= step.Limit; unfinished {
-			return false
-		}
-		if s.isStale(t) {
-			// The floor is local, so it may pass only rows that are gone on every replica.
-			s.kv.DeleteOnce(tokenPrefix(t.Topic, step.Token).Uint(t.Position))
-			step.Passed()
-			floor, weight = t.Position+1, weight+1
-			return true
-		}
-		if hasOtherKeys {
-			var pending bool
-			if t, pending = s.pendingAt(step.Topic, t.dueKey()); !pending {
-				s.kv.Fail(fmt.Errorf("damaged state: a key of topic %d names a timer that is not pending", step.Topic))
-				return false
-			}
-		}
-		s.cancel(t, memory)
-		step.Cancelled(t)
-		count, floor, weight = count+1, t.Position+1, weight+t.Weight()
-		return true
-	})
-	if len(s.floors) == maxFloors {
-		clear(s.floors)
-	}
-	s.floors[key] = floor
-	switch {
-	case unfinished:
-	case count == 0:
-		count = s.recall(cancelByKey(step.Topic, step.Token), memory)
-		repeat = count > 0
-	default:
-		s.remember(cancelByKey(step.Topic, step.Token), count, memory)
-	}
-	return count, repeat, unfinished
-}
-
 // Reschedule gives the timer at a position a new due time, or says why it is
 // not pending.
 func (s *Store) Reschedule(topic, position uint64, due int64, memory Memory) error {
 	t, err := s.find(topic, position, memory)
 	if err == nil {
-		s.withdraw(t)
-		t.Due = due
-		s.Add(t)
+		s.move(t, due)
 	}
 	return err
+}
+
+func (s *Store) move(t Timer, due int64) {
+	s.withdraw(t)
+	t.Due = due
+	s.Add(t)
 }
 
 // era is a time bucket whose cancels share a key prefix. So they expire by one range deletion,

@@ -137,11 +137,11 @@ func (s *Store) scanDue(topic uint64, from, to dueKey, visit func(dueKey) bool) 
 	})
 }
 
-// scanByKey visits the timers that have a key, from a position on, stale ones too. It
+// scanByKey visits the timers that have a key, at positions in [from, to), stale ones too. It
 // gives neither their tags nor their other tokens, only whether they have any.
-func (s *Store) scanByKey(topic uint64, token string, from uint64, visit func(t Timer, hasOtherKeys bool) bool) {
+func (s *Store) scanByKey(topic uint64, token string, from, to uint64, visit func(t Timer, hasOtherKeys bool) bool) {
 	prefix := tokenPrefix(topic, token)
-	s.kv.Scan(prefix.Uint(from), prefix.End(), func(key kv.Key, value []byte) bool {
+	s.kv.Scan(prefix.Uint(from), prefix.Uint(to), func(key kv.Key, value []byte) bool {
 		var due, length, tokens uint64
 		kv.CutVarints(value, &due, &length, &tokens)
 		position, _ := key[len(prefix):].CutUint()

@@ -52,11 +52,11 @@ func (r *rig) listKey(topic uint64, token string) (positions []uint64) {
 func (r *rig) cancelKey(topic uint64, token string, limit int) (positions []uint64, weights []int) {
 	for unfinished := true; unfinished; {
 		weight := 0
-		_, _, unfinished = r.CancelKey(KeyCancel{
-			Topic: topic, Token: token, Taken: uint64(len(positions)), Limit: limit,
-			Cancelled: func(t Timer) { positions, weight = append(positions, t.Position), weight+1 },
-			Passed:    func() { weight++ },
-		}, Memory{Clock: 1, Millis: 1})
+		_, _, unfinished = r.CancelKey(KeyStep{
+			Topic: topic, Token: token, Limit: limit,
+			Done:   func(t Timer) { positions, weight = append(positions, t.Position), weight+1 },
+			Passed: func() { weight++ },
+		}, uint64(len(positions)), Memory{Clock: 1, Millis: 1})
 		weights = append(weights, weight)
 	}
 	return positions, weights

@@ -3,6 +3,7 @@ package timer
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -32,17 +33,10 @@ type Store struct {
 	stale   staleLists
 	level   uint32
 	// floors has, for some keys, a position below which they have no row. Otherwise
-	// a key that is cancelled again and again would pass all its tombstones each time.
+	// a key that is cancelled or replaced again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
 	wheel  wheel
 }
-
-type topicKey struct {
-	topic uint64
-	token string
-}
-
-const maxFloors = 8192
 
 // Lane sums up one topic's pending timers.
 type Lane struct {
@@ -317,7 +311,8 @@ func (s *Store) List(query Query) (page []Timer, next *Timer) {
 		return next == nil
 	}
 	if query.Token != "" {
-		s.scanByKey(query.Topic, query.Token, query.StartPosition, func(t Timer, _ bool) bool { return visit(t) })
+		from := max(query.StartPosition, s.floors[topicKey{query.Topic, query.Token}])
+		s.scanByKey(query.Topic, query.Token, from, math.MaxUint64, func(t Timer, _ bool) bool { return visit(t) })
 		return page, next
 	}
 	from := l.first

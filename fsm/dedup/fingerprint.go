@@ -7,6 +7,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -52,6 +53,9 @@ func sumOf(message *apipb.Message) uint64 {
 	}
 	for name, value := range message.Properties {
 		labels += mix(xxhash.Sum64String(name), xxhash.Sum64String(value))
+	}
+	if key := limits.ReplacedKey(message); key != "" {
+		labels += mix(xxhash.Sum64String(key), 0, 0)
 	}
 	return mix(
 		xxhash.Sum64(message.Body), bit(message.Gzip), labels, xxhash.Sum64String(message.Tag),

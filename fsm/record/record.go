@@ -74,7 +74,7 @@ func IsCopy(record *statepb.Record) bool { return record.Origin != nil || record
 
 // Receipt is the answer to the send that stored a record.
 func Receipt(position uint64, record *statepb.Record) *statepb.Stored {
-	stored := &statepb.Stored{Position: position, Offset: record.Offset, DueMs: record.DueMs, Half: record.Half}
+	stored := &statepb.Stored{Position: position, Offset: record.Offset, DueMs: record.DueMs, Half: record.Half, Replaced: record.Replaced, Unfinished: record.Unfinished}
 	if record.LiteTopic != "" {
 		stored.Offset = new(record.LiteOffset)
 	}

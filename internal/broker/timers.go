@@ -3,7 +3,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"strings"
 
+	"github.com/ferrymq/ferry/internal/broker/leader"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -25,7 +27,7 @@ func (b *Broker) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 	return cancelTimersCall.call(ctx, b.shardOf(request.Topic), request)
 }
 
-// RescheduleTimer gives a pending timer a new due time.
+// RescheduleTimer gives a pending timer, or all with a key, a new due time.
 func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleRequest) (*apipb.Timer, error) {
 	if (request.DueMs == nil) == (request.DelayMs == nil) {
 		return nil, fault.New(apipb.Code_ILLEGAL_DELIVERY_TIME, "a reschedule takes either a due time or a delay; give one")
@@ -33,7 +35,12 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 	if err := limits.CheckTopic(request.Topic); err != nil {
 		return nil, err
 	}
-	return rescheduleTimerCall.call(ctx, b.shardOf(request.Topic), request)
+	shard := b.shardOf(request.Topic)
+	// An older leader would call the handle forged.
+	if level := shard.fsm.ClusterLevel(); level < 3 && strings.HasPrefix(request.Handle, leader.KeyPrefix) {
+		return nil, limits.NeedsLevel3("a reschedule by key", level)
+	}
+	return rescheduleTimerCall.call(ctx, shard, request)
 }
 
 // ListTimers returns a page of a topic's pending timers.

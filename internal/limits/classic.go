@@ -25,17 +25,24 @@ const (
 // those than of a gRPC client's, so Ferry refuses only what some reader could not take.
 func IsClassic(message *apipb.Message) bool { return message.GetSendId() != 0 }
 
-// CheckSendLevel refuses what only classic clients send while the cluster is below feature level 3.
+// CheckSendLevel refuses what a send may have only from feature level 3.
 func CheckSendLevel(request *apipb.SendRequest, level uint32) error {
+	if level < 3 && slices.ContainsFunc(request.Messages, Replaces) {
+		return NeedsLevel3("replacing a key's timers", level)
+	}
 	if level < 3 && slices.ContainsFunc(request.Messages, func(m *apipb.Message) bool { return IsClassic(m) || m.Queue != nil || m.Flag != 0 }) {
-		return fault.New(apipb.Code_FAILED_PRECONDITION,
-			"a message with a queue, a flag or a send id needs feature level 3, and the cluster is at %d; upgrade every node, and see `ferry cluster status`", level)
+		return NeedsLevel3("a message with a queue, a flag or a send id", level)
 	}
 	if level < 3 && request.After != 0 {
-		return fault.New(apipb.Code_FAILED_PRECONDITION,
-			"a send that comes after another needs feature level 3, and the cluster is at %d; upgrade every node, and see `ferry cluster status`", level)
+		return NeedsLevel3("a send that comes after another", level)
 	}
 	return nil
+}
+
+// NeedsLevel3 refuses something in a cluster that is at a lower feature level.
+func NeedsLevel3(what string, level uint32) error {
+	return fault.New(apipb.Code_FAILED_PRECONDITION,
+		"%s needs feature level 3, and the cluster is at %d; upgrade every node, and see `ferry cluster status`", what, level)
 }
 
 func checkClassic(message *apipb.Message) error {
@@ -45,7 +52,8 @@ func checkClassic(message *apipb.Message) error {
 			return err
 		}
 	}
-	err := cmp.Or(CheckMessageID(message.Id), checkClassicProperties(message), checkTrace(message), checkPriority(message), checkKind(message, LongestDuration))
+	err := cmp.Or(CheckMessageID(message.Id), checkClassicProperties(message), checkTrace(message), checkPriority(message),
+		checkReplace(message), checkKind(message, LongestDuration))
 	if message.LiteTopic != "" {
 		err = cmp.Or(err, CheckLiteTopic(message.LiteTopic))
 	}

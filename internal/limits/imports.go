@@ -70,5 +70,8 @@ func checkImportItem(topic string, item *apipb.ImportItem) error {
 	if message.Transactional || message.LiteTopic != "" {
 		return fault.New(apipb.Code_TYPE_CONFLICT, "the message is transactional or lite, and an import takes neither; send it instead")
 	}
+	if Replaces(message) {
+		return fault.New(apipb.Code_BAD_REQUEST, "the message replaces a key's timers, which an import never does; send it instead")
+	}
 	return cmp.Or(checkLetter(topic, message), CheckMessage(message))
 }

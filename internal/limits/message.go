@@ -68,7 +68,7 @@ func CheckMessage(message *apipb.Message) error {
 		return err
 	}
 	return cmp.Or(CheckMessageID(message.Id), checkProperties(message), checkTrace(message), checkLabels(message), checkPriority(message),
-		checkKind(message, LongestCheckAfter))
+		checkReplace(message), checkKind(message, LongestCheckAfter))
 }
 
 func checkBody(message *apipb.Message) error {
@@ -119,6 +119,9 @@ func checkProperties(message *apipb.Message) error {
 }
 
 func checkReserved(name string) error {
+	if name == PropertyReplace || name == PropertyReplaceKey {
+		return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property %s is for RocketMQ's clients; use --replace, or the field replace", name)
+	}
 	if reservedProperties[name] {
 		return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property name %q is reserved; choose another", name)
 	}

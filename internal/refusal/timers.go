@@ -49,3 +49,8 @@ func (w TimerWording) Reason(worded *apipb.Fault) statepb.NotPending {
 
 // TimerNotPending refuses to reschedule a timer.
 func TimerNotPending(why statepb.NotPending) error { return fault.Decode(NotPending.Fault(why)) }
+
+// NoTimerToMove refuses to reschedule a key.
+func NoTimerToMove() error {
+	return fault.New(apipb.Code_NOT_PENDING, "no pending timer has the key: any that had it has fired or was cancelled; set one with `ferry send --replace`")
+}

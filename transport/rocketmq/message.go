@@ -56,7 +56,7 @@ func decodeMessage(sent *rmqpb.Message) (*apipb.Message, error) {
 	if message.GetPriority() > 0 && (message.Transactional || typeByFields(message) != rmqpb.MessageType_PRIORITY) {
 		message.Priority = nil
 	}
-	return message, nil
+	return message, limits.TakeReplace(message)
 }
 
 func typeByFields(message *apipb.Message) rmqpb.MessageType {

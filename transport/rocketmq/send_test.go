@@ -13,6 +13,23 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 )
 
+func TestPropertiesAskForAReplaceAndAreNotKept(t *testing.T) {
+	decode := func(name, value string) (*apipb.Message, error) {
+		return decodeMessage(&rmqpb.Message{SystemProperties: &rmqpb.SystemProperties{}, UserProperties: map[string]string{name: value}})
+	}
+	if got, err := decode(limits.PropertyReplace, "True"); err != nil || !got.Replace || len(got.Properties) > 0 {
+		t.Errorf("got %v, %v", got, err)
+	}
+	if got, err := decode(limits.PropertyReplaceKey, "k"); err != nil || got.ReplaceKey != "k" || len(got.Properties) > 0 {
+		t.Errorf("got %v, %v", got, err)
+	}
+	for _, name := range []string{limits.PropertyReplace, limits.PropertyReplaceKey} {
+		if _, err := decode(name, ""); fault.CodeOf(err) != apipb.Code_ILLEGAL_PROPERTY {
+			t.Errorf("an empty %s gave %v", name, err)
+		}
+	}
+}
+
 func TestDecodeMessage(t *testing.T) {
 	type system = rmqpb.SystemProperties
 	at := func(seconds int64, nanos int32) *timestamppb.Timestamp {

@@ -35,6 +35,10 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 	if err != nil {
 		return nil, l.topHolder.explain(err)
 	}
+	rest, err := l.finishReplaces(ctx, produce, result.Stored)
+	if err != nil {
+		return nil, err
+	}
 	response := &apipb.SendResponse{Receipts: make([]*apipb.Receipt, len(result.Stored)), KeepsOrder: keepsOrder}
 	var signer *handle.Signer
 	for i, stored := range result.Stored {
@@ -46,6 +50,9 @@ func (l *Leader) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 				signer = new(l.signer(request.Topic, ""))
 			}
 			receipt.Handle = signer.Timer(result.TopicId, stored.Position, receipt.MessageId)
+		}
+		if produce.Messages[i].ReplaceToken != "" {
+			receipt.Replaced = new(stored.Replaced + rest[i].GetCount())
 		}
 		if stored.Half {
 			receipt.TransactionId = l.signer("", "").Transaction(result.TopicId, stored.Position)
@@ -83,7 +90,7 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, mes
 		if err != nil {
 			return nil, nil, limits.InBatch(err, i, len(request.Messages))
 		}
-		produce.Messages[i].Fingerprint = uint64(fingerprint)
+		produce.Messages[i].Fingerprint, produce.Messages[i].ReplaceToken = uint64(fingerprint), filter.KeyToken(limits.ReplacedKey(message))
 	}
 	return produce, messages, nil
 }

@@ -12,10 +12,11 @@ import (
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// keyPrefix starts a recall handle that names timers by a message key.
-const keyPrefix = "key:"
+// KeyPrefix starts a recall handle that names timers by a message key.
+const KeyPrefix = "key:"
 
 // CancelTimers cancels timers by handle or by key. Each handle has its own result.
 func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest) (*apipb.CancelResponse, error) {
@@ -30,12 +31,9 @@ func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 			command.Names, proposed = append(command.Names, name), append(proposed, results[i])
 		}
 	}
-	// A key with very many timers takes several commands. Each has its own request id, which
-	// keeps a retry from cancelling a timer that was sent in between.
+	// A key with very many timers takes several commands.
 	for step := uint64(0); len(proposed) > 0; step++ {
-		result, err := l.shard.Propose(ctx, &statepb.Command{
-			RequestId: binary.AppendUvarint(slices.Clip(requestID(ctx)), step), Kind: &statepb.Command_Cancel{Cancel: command},
-		})
+		result, err := l.shard.Propose(ctx, &statepb.Command{RequestId: stepID(ctx, step), Kind: &statepb.Command_Cancel{Cancel: command}})
 		if step > 0 && err != nil && fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND {
 			err = fault.New(apipb.Code_OUTCOME_UNKNOWN, "only some of the timers may be cancelled (%v); it is safe to repeat", err)
 		}
@@ -54,6 +52,45 @@ func (l *Leader) CancelTimers(ctx context.Context, request *apipb.CancelRequest)
 	return &apipb.CancelResponse{Results: results}, nil
 }
 
+// stepID gives each command of a call its own request id, which keeps a retry from changing a
+// timer that was sent in between.
+func stepID(ctx context.Context, step uint64) []byte {
+	return binary.AppendUvarint(slices.Clip(requestID(ctx)), step)
+}
+
+// finishReplaces cancels the timers that were too many for a send's own command, and returns how
+// many by the index of their message. It needs no request id, since it names only older timers.
+func (l *Leader) finishReplaces(ctx context.Context, produce *statepb.Produce, stored []*statepb.Stored) (rest map[int]*statepb.Cancelled, _ error) {
+	var unfinished []int
+	for i, message := range stored {
+		if message.Unfinished {
+			unfinished = append(unfinished, i)
+		}
+	}
+	if len(unfinished) > 0 {
+		rest = make(map[int]*statepb.Cancelled)
+	}
+	for len(unfinished) > 0 {
+		command := &statepb.Cancel{Topic: produce.Topic}
+		for _, i := range unfinished {
+			command.Names = append(command.Names, &statepb.TimerName{
+				KeyToken: produce.Messages[i].ReplaceToken, Before: stored[i].Position, Taken: rest[i].GetCount(),
+			})
+		}
+		result, err := l.shard.Propose(ctx, &statepb.Command{Kind: &statepb.Command_Cancel{Cancel: command}})
+		if fault.CodeOf(err) == apipb.Code_TOPIC_NOT_FOUND { // Its timers went with it.
+			break
+		} else if err != nil {
+			return nil, fault.New(apipb.Code_OUTCOME_UNKNOWN, "the message is stored, and some of the timers that it replaces may be left (%v); it is safe to repeat", err)
+		}
+		for at, applied := range result.Cancelled {
+			rest[unfinished[at]] = applied
+		}
+		unfinished = slices.DeleteFunc(unfinished, func(i int) bool { return !rest[i].Unfinished })
+	}
+	return rest, nil
+}
+
 func noteCancelled(t *term, answer *apipb.Cancelled, applied *statepb.Cancelled) {
 	if answer.MessageId == "" && answer.Count == 0 && applied.Count > 0 && !applied.Repeat {
 		// The cancel has succeeded even if its message can no longer be read.
@@ -64,21 +101,24 @@ func noteCancelled(t *term, answer *apipb.Cancelled, applied *statepb.Cancelled)
 }
 
 func parseRecallHandle(signer handle.Signer, text string) (name *statepb.TimerName, messageID string, err error) {
-	if key, isKey := strings.CutPrefix(text, keyPrefix); isKey {
+	if key, isKey := strings.CutPrefix(text, KeyPrefix); isKey {
 		return &statepb.TimerName{KeyToken: filter.KeyToken(key)}, "", limits.CheckKey(key)
 	}
 	return signer.TimerName(text)
 }
 
-// RescheduleTimer gives a pending timer a new due time.
+// RescheduleTimer gives a pending timer, or all with a key, a new due time.
 func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleRequest) (*apipb.Timer, error) {
-	name, messageID, err := l.signer(request.Topic, "").TimerName(request.Handle)
+	name, messageID, err := parseRecallHandle(l.signer(request.Topic, ""), request.Handle)
 	if err != nil {
 		return nil, err
 	}
 	due, err := dueTime(l.term, &apipb.Message{DueMs: request.DueMs, DelayMs: request.DelayMs})
 	if err != nil {
 		return nil, err
+	}
+	if name.KeyToken != "" {
+		return l.rescheduleKey(ctx, &statepb.Reschedule{Topic: request.Topic, Name: name, DueMs: *due})
 	}
 	result, err := l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_Reschedule{
 		Reschedule: &statepb.Reschedule{Name: name, DueMs: *due},
@@ -92,6 +132,36 @@ func (l *Leader) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 		moved = &apipb.Timer{MessageId: messageID, DueMs: result.DueMs}
 	}
 	moved.Handle = request.Handle
+	return moved, nil
+}
+
+// rescheduleKey returns the oldest timer that it moved. A key with very many takes several commands.
+func (l *Leader) rescheduleKey(ctx context.Context, command *statepb.Reschedule) (*apipb.Timer, error) {
+	var oldest *statepb.Result
+	var count uint64
+	for step := uint64(0); step == 0 || command.Name.Position != 0; step++ {
+		result, err := l.shard.Propose(ctx, &statepb.Command{RequestId: stepID(ctx, step), Kind: &statepb.Command_Reschedule{Reschedule: command}})
+		if step > 0 && err != nil && fault.CodeOf(err) != apipb.Code_TOPIC_NOT_FOUND {
+			err = fault.New(apipb.Code_OUTCOME_UNKNOWN, "only some of the timers may be moved (%v); it is safe to repeat", err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if count == 0 {
+			oldest = result
+		}
+		// A retry keeps the due time of its first try.
+		count, command.DueMs, command.Name.Position = count+uint64(result.Count), result.DueMs, result.Next
+	}
+	if count == 0 {
+		return nil, refusal.NoTimerToMove()
+	}
+	// The timers have moved even if the message can no longer be read.
+	moved, _ := l.fsm.Query().ReadTimer(oldest.Position, oldest.DueMs)
+	if moved == nil {
+		return &apipb.Timer{DueMs: oldest.DueMs, Moved: count}, nil
+	}
+	moved.Handle, moved.Moved = l.signer(command.Topic, "").Timer(oldest.TopicId, oldest.Position, moved.MessageId), count
 	return moved, nil
 }
 

@@ -13,7 +13,7 @@ import (
 const shardingKey = "__SHARDINGKEY"
 
 // fitToTopic gives a classic client's message its topic's type, since such a client knows no
-// types. It refuses a message that would lose its delay, its transaction or its lite topic, or
+// types. It refuses a message that would lose its delay, replace, transaction or lite topic, or
 // gain one of the last two. It returns a copy if anything changes, because the call may be retried.
 func fitToTopic(message *apipb.Message, topic string, config *apipb.TopicConfig, now func() int64) (*apipb.Message, error) {
 	wanted, given := config.GetType(), limits.TypeOf(message)
@@ -28,7 +28,7 @@ func fitToTopic(message *apipb.Message, topic string, config *apipb.TopicConfig,
 	if message.GetDueMs() > now() {
 		fitted.DueMs = message.DueMs
 	}
-	if limits.TypeOf(fitted) != apipb.TopicType_TOPIC_TYPE_NORMAL {
+	if limits.TypeOf(fitted) != apipb.TopicType_TOPIC_TYPE_NORMAL || limits.Replaces(message) {
 		return nil, refusal.WrongMessageType(topic, wanted, message.Id, given)
 	}
 	if message.MessageGroup != "" {

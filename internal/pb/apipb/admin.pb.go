@@ -1803,7 +1803,9 @@ type Receipt struct {
 	Duplicate     bool   `protobuf:"varint,5,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	TransactionId string `protobuf:"bytes,6,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
 	// For a message that named a queue, if it is visible and its topic's queues are listed.
-	Placement     *Placement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
+	Placement *Placement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
+	// For a message that replaces: how many timers it cancelled.
+	Replaced      *uint64 `protobuf:"varint,8,opt,name=replaced,proto3,oneof" json:"replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1885,6 +1887,13 @@ func (x *Receipt) GetPlacement() *Placement {
 		return x.Placement
 	}
 	return nil
+}
+
+func (x *Receipt) GetReplaced() uint64 {
+	if x != nil && x.Replaced != nil {
+		return *x.Replaced
+	}
+	return 0
 }
 
 type SendResponse struct {
@@ -3491,9 +3500,10 @@ func (x *CancelResponse) GetResults() []*Cancelled {
 }
 
 type RescheduleRequest struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Handle string                 `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// From feature level 3, "key:" and a message key names every pending timer with it.
+	Handle string `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
 	// Exactly one of the two. A time in the past means now.
 	DueMs         *int64 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3,oneof" json:"due_ms,omitempty"`
 	DelayMs       *int64 `protobuf:"varint,4,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
@@ -3561,13 +3571,15 @@ func (x *RescheduleRequest) GetDelayMs() int64 {
 
 // A pending delayed message.
 type Timer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	MessageId     string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Handle        string                 `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
-	DueMs         int64                  `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	Keys          []string               `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty"`
-	Tag           string                 `protobuf:"bytes,5,opt,name=tag,proto3" json:"tag,omitempty"`
-	StoredMs      int64                  `protobuf:"varint,6,opt,name=stored_ms,json=storedMs,proto3" json:"stored_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MessageId string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Handle    string                 `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	DueMs     int64                  `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	Keys      []string               `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty"`
+	Tag       string                 `protobuf:"bytes,5,opt,name=tag,proto3" json:"tag,omitempty"`
+	StoredMs  int64                  `protobuf:"varint,6,opt,name=stored_ms,json=storedMs,proto3" json:"stored_ms,omitempty"`
+	// Set only by a reschedule by key: how many timers it moved. This is the oldest of them.
+	Moved         uint64 `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3640,6 +3652,13 @@ func (x *Timer) GetTag() string {
 func (x *Timer) GetStoredMs() int64 {
 	if x != nil {
 		return x.StoredMs
+	}
+	return 0
+}
+
+func (x *Timer) GetMoved() uint64 {
+	if x != nil {
+		return x.Moved
 	}
 	return 0
 }
@@ -5183,7 +5202,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\x06R\x05after\"\x87\x02\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\"\xb5\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x1b\n" +
@@ -5192,9 +5211,11 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06due_ms\x18\x04 \x01(\x03H\x01R\x05dueMs\x88\x01\x01\x12\x1c\n" +
 	"\tduplicate\x18\x05 \x01(\bR\tduplicate\x12%\n" +
 	"\x0etransaction_id\x18\x06 \x01(\tR\rtransactionId\x121\n" +
-	"\tplacement\x18\a \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
+	"\tplacement\x18\a \x01(\v2\x13.ferry.v1.PlacementR\tplacement\x12\x1f\n" +
+	"\breplaced\x18\b \x01(\x04H\x02R\breplaced\x88\x01\x01B\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_due_ms\"^\n" +
+	"\a_due_msB\v\n" +
+	"\t_replaced\"^\n" +
 	"\fSendResponse\x12-\n" +
 	"\breceipts\x18\x01 \x03(\v2\x11.ferry.v1.ReceiptR\breceipts\x12\x1f\n" +
 	"\vkeeps_order\x18\x02 \x01(\bR\n" +
@@ -5342,7 +5363,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06due_ms\x18\x03 \x01(\x03H\x00R\x05dueMs\x88\x01\x01\x12\x1e\n" +
 	"\bdelay_ms\x18\x04 \x01(\x03H\x01R\adelayMs\x88\x01\x01B\t\n" +
 	"\a_due_msB\v\n" +
-	"\t_delay_ms\"\x98\x01\n" +
+	"\t_delay_ms\"\xae\x01\n" +
 	"\x05Timer\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n" +
@@ -5350,7 +5371,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x12\n" +
 	"\x04keys\x18\x04 \x03(\tR\x04keys\x12\x10\n" +
 	"\x03tag\x18\x05 \x01(\tR\x03tag\x12\x1b\n" +
-	"\tstored_ms\x18\x06 \x01(\x03R\bstoredMs\"\xaf\x01\n" +
+	"\tstored_ms\x18\x06 \x01(\x03R\bstoredMs\x12\x14\n" +
+	"\x05moved\x18\a \x01(\x04R\x05moved\"\xaf\x01\n" +
 	"\rTimersRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\afrom_ms\x18\x02 \x01(\x03H\x00R\x06fromMs\x88\x01\x01\x12\x18\n" +

@@ -148,7 +148,7 @@ type AdminClient interface {
 	// Once a cancel has succeeded, what it named never fires. A repeat within
 	// cancel-memory succeeds again.
 	CancelTimers(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
-	// Gives a pending timer a new due time, in one step. Its handle stays valid.
+	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(ctx context.Context, in *RescheduleRequest, opts ...grpc.CallOption) (*Timer, error)
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
 	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
@@ -747,7 +747,7 @@ type AdminServer interface {
 	// Once a cancel has succeeded, what it named never fires. A repeat within
 	// cancel-memory succeeds again.
 	CancelTimers(context.Context, *CancelRequest) (*CancelResponse, error)
-	// Gives a pending timer a new due time, in one step. Its handle stays valid.
+	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(context.Context, *RescheduleRequest) (*Timer, error)
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
 	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.

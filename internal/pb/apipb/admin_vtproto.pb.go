@@ -533,6 +533,10 @@ func (m *Receipt) CloneVT() *Receipt {
 		tmpVal := *rhs
 		r.DueMs = &tmpVal
 	}
+	if rhs := m.Replaced; rhs != nil {
+		tmpVal := *rhs
+		r.Replaced = &tmpVal
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -1118,6 +1122,7 @@ func (m *Timer) CloneVT() *Timer {
 	r.DueMs = m.DueMs
 	r.Tag = m.Tag
 	r.StoredMs = m.StoredMs
+	r.Moved = m.Moved
 	if rhs := m.Keys; rhs != nil {
 		tmpContainer := make([]string, len(rhs))
 		copy(tmpContainer, rhs)
@@ -3020,6 +3025,11 @@ func (m *Receipt) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Replaced != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Replaced))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.Placement != nil {
 		size, err := m.Placement.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -4578,6 +4588,11 @@ func (m *Timer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Moved != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Moved))
+		i--
+		dAtA[i] = 0x38
 	}
 	if m.StoredMs != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.StoredMs))
@@ -6452,6 +6467,9 @@ func (m *Receipt) SizeVT() (n int) {
 		l = m.Placement.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.Replaced != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Replaced))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -7097,6 +7115,9 @@ func (m *Timer) SizeVT() (n int) {
 	}
 	if m.StoredMs != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.StoredMs))
+	}
+	if m.Moved != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Moved))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -11354,6 +11375,26 @@ func (m *Receipt) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Replaced", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Replaced = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -15428,6 +15469,25 @@ func (m *Timer) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.StoredMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Moved", wireType)
+			}
+			m.Moved = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Moved |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -22410,6 +22470,26 @@ func (m *Receipt) UnmarshalVTUnsafe(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Replaced", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Replaced = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -26716,6 +26796,25 @@ func (m *Timer) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.StoredMs |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Moved", wireType)
+			}
+			m.Moved = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Moved |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

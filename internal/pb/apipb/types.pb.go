@@ -603,6 +603,9 @@ type Message struct {
 	Gzip bool `protobuf:"varint,14,opt,name=gzip,proto3" json:"gzip,omitempty"`
 	// The message stays hidden until its transaction is committed.
 	Transactional bool `protobuf:"varint,15,opt,name=transactional,proto3" json:"transactional,omitempty"`
+	// From feature level 3: the step that stores this delayed message cancels the pending timers
+	// that have its key. It must have one key, or a replace_key. Neither field is stored.
+	Replace bool `protobuf:"varint,20,opt,name=replace,proto3" json:"replace,omitempty"`
 	// From feature level 3: a number that a classic client sends with the message, and that only
 	// such clients can read. It stands here to fill the generated struct's padding.
 	Flag int32 `protobuf:"varint,18,opt,name=flag,proto3" json:"flag,omitempty"`
@@ -614,7 +617,9 @@ type Message struct {
 	Queue *uint32 `protobuf:"varint,17,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	// From a sender that uses one id for several sends: a repeat is then only a message
 	// with the same id and send_id. It is not set in a Delivery.
-	SendId        uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
+	SendId uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
+	// Which of its keys the message replaces. It implies replace.
+	ReplaceKey    string `protobuf:"bytes,21,opt,name=replace_key,json=replaceKey,proto3" json:"replace_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +759,13 @@ func (x *Message) GetTransactional() bool {
 	return false
 }
 
+func (x *Message) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
 func (x *Message) GetFlag() int32 {
 	if x != nil {
 		return x.Flag
@@ -780,6 +792,13 @@ func (x *Message) GetSendId() uint64 {
 		return x.SendId
 	}
 	return 0
+}
+
+func (x *Message) GetReplaceKey() string {
+	if x != nil {
+		return x.ReplaceKey
+	}
+	return ""
 }
 
 // Where a dead letter came from.
@@ -1580,7 +1599,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x04R\bmessages\x12\x18\n" +
 	"\aoverdue\x18\x04 \x01(\x04R\aoverdue\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xc0\x05\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xfb\x05\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x10\n" +
@@ -1600,11 +1619,14 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\tborn_host\x18\f \x01(\tR\bbornHost\x12#\n" +
 	"\rtrace_context\x18\r \x01(\tR\ftraceContext\x12\x12\n" +
 	"\x04gzip\x18\x0e \x01(\bR\x04gzip\x12$\n" +
-	"\rtransactional\x18\x0f \x01(\bR\rtransactional\x12\x12\n" +
+	"\rtransactional\x18\x0f \x01(\bR\rtransactional\x12\x18\n" +
+	"\areplace\x18\x14 \x01(\bR\areplace\x12\x12\n" +
 	"\x04flag\x18\x12 \x01(\x05R\x04flag\x12)\n" +
 	"\x0echeck_after_ms\x18\x10 \x01(\x03H\x03R\fcheckAfterMs\x88\x01\x01\x12\x19\n" +
 	"\x05queue\x18\x11 \x01(\rH\x04R\x05queue\x88\x01\x01\x12\x17\n" +
-	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x1a=\n" +
+	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x12\x1f\n" +
+	"\vreplace_key\x18\x15 \x01(\tR\n" +
+	"replaceKey\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +

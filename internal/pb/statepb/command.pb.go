@@ -1224,7 +1224,9 @@ type Produced struct {
 	// From feature level 3: a dedup.Fingerprint.
 	Fingerprint uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// From feature level 3: the queue that its sender chose.
-	Queue         *uint32 `protobuf:"varint,12,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	Queue *uint32 `protobuf:"varint,12,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// From feature level 3: the one of key_tokens whose earlier timers it cancels.
+	ReplaceToken  string `protobuf:"bytes,13,opt,name=replace_token,json=replaceToken,proto3" json:"replace_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1343,6 +1345,13 @@ func (x *Produced) GetQueue() uint32 {
 	return 0
 }
 
+func (x *Produced) GetReplaceToken() string {
+	if x != nil {
+		return x.ReplaceToken
+	}
+	return ""
+}
+
 // Stores a stretch of another broker's queue.
 type Import struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1459,7 +1468,10 @@ type TimerName struct {
 	Position uint64                 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
 	KeyToken string                 `protobuf:"bytes,3,opt,name=key_token,json=keyToken,proto3" json:"key_token,omitempty"`
 	// How many timers earlier commands took for the same cancel of a key.
-	Taken         uint64 `protobuf:"varint,4,opt,name=taken,proto3" json:"taken,omitempty"`
+	Taken uint64 `protobuf:"varint,4,opt,name=taken,proto3" json:"taken,omitempty"`
+	// From feature level 3, to finish a replace: the position of the message that replaces. Only
+	// the key's timers before it are cancelled.
+	Before        uint64 `protobuf:"varint,5,opt,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,6 +1534,13 @@ func (x *TimerName) GetTaken() uint64 {
 	return 0
 }
 
+func (x *TimerName) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1575,9 +1594,12 @@ func (x *Cancel) GetNames() []*TimerName {
 }
 
 type Reschedule struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          *TimerName             `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	DueMs         int64                  `protobuf:"varint,2,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From feature level 3 it may have a key. Its position is then the first to look at.
+	Name  *TimerName `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	DueMs int64      `protobuf:"varint,2,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// With a key.
+	Topic         string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1624,6 +1646,13 @@ func (x *Reschedule) GetDueMs() int64 {
 		return x.DueMs
 	}
 	return 0
+}
+
+func (x *Reschedule) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
 }
 
 // Retention: drops these topics' oldest messages, as far as their age or size
@@ -2651,12 +2680,13 @@ type Result struct {
 	Progress   *apipb.Progress `protobuf:"bytes,16,opt,name=progress,proto3" json:"progress,omitempty"`
 	// Without its transaction id, which topic_id and position make.
 	Transaction *apipb.Transaction `protobuf:"bytes,17,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	Position    uint64             `protobuf:"varint,19,opt,name=position,proto3" json:"position,omitempty"`
-	Letters     []*Letter          `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
-	User        *apipb.User        `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
+	// Of that transaction, or of the oldest timer that a reschedule by key moved.
+	Position uint64      `protobuf:"varint,19,opt,name=position,proto3" json:"position,omitempty"`
+	Letters  []*Letter   `protobuf:"bytes,18,rep,name=letters,proto3" json:"letters,omitempty"`
+	User     *apipb.User `protobuf:"bytes,20,opt,name=user,proto3" json:"user,omitempty"`
 	// The poll stopped at a suspect, which its consumer holds too much to be given.
 	Crowded bool `protobuf:"varint,30,opt,name=crowded,proto3" json:"crowded,omitempty"`
-	// Where the next pull starts, or where a sweep of dead letters ends.
+	// Where the next pull or the next step of a reschedule starts, or where a sweep of dead letters ends.
 	Next uint64 `protobuf:"varint,31,opt,name=next,proto3" json:"next,omitempty"`
 	// The queues whose locks were granted or renewed.
 	Locked        []*QueueName          `protobuf:"bytes,50,rep,name=locked,proto3" json:"locked,omitempty"`
@@ -3020,7 +3050,10 @@ type Stored struct {
 	Duplicate bool                   `protobuf:"varint,4,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
 	Half      bool                   `protobuf:"varint,5,opt,name=half,proto3" json:"half,omitempty"`
 	// As in ferry.v1.Receipt.
-	Placement     *apipb.Placement `protobuf:"bytes,6,opt,name=placement,proto3" json:"placement,omitempty"`
+	Placement *apipb.Placement `protobuf:"bytes,6,opt,name=placement,proto3" json:"placement,omitempty"`
+	// How many timers it cancelled, and whether its key has more than one command may take.
+	Replaced      uint64 `protobuf:"varint,7,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	Unfinished    bool   `protobuf:"varint,8,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3095,6 +3128,20 @@ func (x *Stored) GetPlacement() *apipb.Placement {
 		return x.Placement
 	}
 	return nil
+}
+
+func (x *Stored) GetReplaced() uint64 {
+	if x != nil {
+		return x.Replaced
+	}
+	return 0
+}
+
+func (x *Stored) GetUnfinished() bool {
+	if x != nil {
+		return x.Unfinished
+	}
+	return false
 }
 
 type Leased struct {
@@ -3504,7 +3551,7 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\bmessages\x18\x02 \x03(\v2\x18.ferry.state.v1.ProducedR\bmessages\x12\x1a\n" +
 	"\bproducer\x18\x03 \x01(\tR\bproducer\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\x06R\x05after\"\x9d\x03\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\"\xc2\x03\n" +
 	"\bProduced\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.ferry.v1.TopicTypeR\x04type\x12\x1a\n" +
@@ -3521,7 +3568,8 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x0echeck_after_ms\x18\n" +
 	" \x01(\x03H\x01R\fcheckAfterMs\x88\x01\x01\x12 \n" +
 	"\vfingerprint\x18\v \x01(\x06R\vfingerprint\x12\x19\n" +
-	"\x05queue\x18\f \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
+	"\x05queue\x18\f \x01(\rH\x02R\x05queue\x88\x01\x01\x12#\n" +
+	"\rreplace_token\x18\r \x01(\tR\freplaceTokenB\t\n" +
 	"\a_due_msB\x11\n" +
 	"\x0f_check_after_msB\b\n" +
 	"\x06_queue\"q\n" +
@@ -3533,19 +3581,21 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06shares\x18\x02 \x03(\v2\x1a.ferry.state.v1.Fire.ShareR\x06shares\x1a8\n" +
 	"\x05Share\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count\"u\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\"\x8d\x01\n" +
 	"\tTimerName\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x1b\n" +
 	"\tkey_token\x18\x03 \x01(\tR\bkeyToken\x12\x14\n" +
-	"\x05taken\x18\x04 \x01(\x04R\x05taken\"O\n" +
+	"\x05taken\x18\x04 \x01(\x04R\x05taken\x12\x16\n" +
+	"\x06before\x18\x05 \x01(\x04R\x06before\"O\n" +
 	"\x06Cancel\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +
-	"\x05names\x18\x02 \x03(\v2\x19.ferry.state.v1.TimerNameR\x05names\"R\n" +
+	"\x05names\x18\x02 \x03(\v2\x19.ferry.state.v1.TimerNameR\x05names\"h\n" +
 	"\n" +
 	"Reschedule\x12-\n" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
-	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\";\n" +
+	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\";\n" +
 	"\x06Expire\x12\x1b\n" +
 	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\"\xe4\x02\n" +
@@ -3671,14 +3721,18 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"unfinished\x18\x05 \x01(\bR\n" +
 	"unfinished\x12;\n" +
 	"\vnot_pending\x18\x06 \x01(\x0e2\x1a.ferry.state.v1.NotPendingR\n" +
-	"notPending\"\xd8\x01\n" +
+	"notPending\"\x94\x02\n" +
 	"\x06Stored\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x1b\n" +
 	"\x06offset\x18\x02 \x01(\x04H\x00R\x06offset\x88\x01\x01\x12\x1a\n" +
 	"\x06due_ms\x18\x03 \x01(\x03H\x01R\x05dueMs\x88\x01\x01\x12\x1c\n" +
 	"\tduplicate\x18\x04 \x01(\bR\tduplicate\x12\x12\n" +
 	"\x04half\x18\x05 \x01(\bR\x04half\x121\n" +
-	"\tplacement\x18\x06 \x01(\v2\x13.ferry.v1.PlacementR\tplacementB\t\n" +
+	"\tplacement\x18\x06 \x01(\v2\x13.ferry.v1.PlacementR\tplacement\x12\x1a\n" +
+	"\breplaced\x18\a \x01(\x04R\breplaced\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\b \x01(\bR\n" +
+	"unfinishedB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_ms\"\xd7\x01\n" +
 	"\x06Leased\x12\x16\n" +

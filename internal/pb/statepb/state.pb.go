@@ -53,7 +53,10 @@ type Record struct {
 	// On a copy of a dead letter: the ids of the groups whose queues it came through.
 	DeadIn []uint64 `protobuf:"varint,15,rep,packed,name=dead_in,json=deadIn,proto3" json:"dead_in,omitempty"`
 	// As in Produced.
-	Queue         *uint32 `protobuf:"varint,16,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	Queue *uint32 `protobuf:"varint,16,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// From feature level 3: as in Stored, for a retry.
+	Replaced      uint64 `protobuf:"varint,17,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	Unfinished    bool   `protobuf:"varint,18,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +201,20 @@ func (x *Record) GetQueue() uint32 {
 		return *x.Queue
 	}
 	return 0
+}
+
+func (x *Record) GetReplaced() uint64 {
+	if x != nil {
+		return x.Replaced
+	}
+	return 0
+}
+
+func (x *Record) GetUnfinished() bool {
+	if x != nil {
+		return x.Unfinished
+	}
+	return false
 }
 
 // The state that belongs to no topic or group.
@@ -2158,7 +2175,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x14ferry/v1/types.proto\"\xec\x03\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x14ferry/v1/types.proto\"\xa8\x04\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -2179,7 +2196,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"redrivenTo\x12 \n" +
 	"\vfingerprint\x18\x0e \x01(\x06R\vfingerprint\x12\x17\n" +
 	"\adead_in\x18\x0f \x03(\x04R\x06deadIn\x12\x19\n" +
-	"\x05queue\x18\x10 \x01(\rH\x02R\x05queue\x88\x01\x01B\t\n" +
+	"\x05queue\x18\x10 \x01(\rH\x02R\x05queue\x88\x01\x01\x12\x1a\n" +
+	"\breplaced\x18\x11 \x01(\x04R\breplaced\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\x12 \x01(\bR\n" +
+	"unfinishedB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\b\n" +
 	"\x06_queue\"\xcb\x04\n" +

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/remoting"
 )
@@ -18,10 +19,11 @@ const (
 	transientPrefix   = "__RMQ.TRANSIENT."
 )
 
-// Content returns what an application put in a message, and ignores its delay and its
+// Content returns what an application put in a message, and ignores its delay, its replace and its
 // transaction. The result shares the memory of both arguments. body is not compressed.
 func Content(properties remoting.Properties, body []byte) *apipb.Message {
 	message, _ := read(properties, body)
+	limits.DropReplace(message)
 	settleType(message)
 	return message
 }

@@ -48,6 +48,8 @@ func TestSentMapsProperties(t *testing.T) {
 		},
 		"a consumed timer in a transaction": {properties{"TRAN_MSG": "true", "TIMER_DELIVER_MS": "99"}, &apipb.Message{Transactional: true}},
 		"a priority":                        {properties{"_SYS_MSG_PRIORITY_": "3"}, &apipb.Message{Priority: new(int32(3))}},
+		"a replace":                         {properties{"DELAY": "1", "__FERRY_REPLACE": "TRUE"}, &apipb.Message{DelayMs: new(int64(1000)), Replace: true}},
+		"a replace that is late":            {properties{"TIMER_DELAY_MS": "-5", "__FERRY_REPLACE_KEY": "k"}, &apipb.Message{DelayMs: new(int64(0)), ReplaceKey: "k"}},
 		"lite":                              {properties{"__LITE_TOPIC": "l"}, &apipb.Message{LiteTopic: "l"}},
 	} {
 		if got, _, err := Sent(remoting.PropertiesOf(test.sent), nil); err != nil || !proto.Equal(got, test.want) {
@@ -61,6 +63,7 @@ func TestSentRefusesWhatWouldArriveEarly(t *testing.T) {
 		remoting.NewProperties("DELAY", "soon"):                  apipb.Code_ILLEGAL_DELIVERY_TIME,
 		remoting.NewProperties("TIMER_DELIVER_MS", "1e12"):       apipb.Code_ILLEGAL_DELIVERY_TIME,
 		remoting.NewProperties("TRAN_MSG", "true", "DELAY", "2"): apipb.Code_TYPE_CONFLICT,
+		remoting.NewProperties("__FERRY_REPLACE", "order-42"):    apipb.Code_ILLEGAL_PROPERTY,
 		remoting.NewProperties("TIMER_DEL_UNIQKEY", "id"):        apipb.Code_ILLEGAL_PROPERTY,
 	} {
 		if _, _, err := Sent(sent, nil); fault.CodeOf(err) != want {
@@ -70,7 +73,7 @@ func TestSentRefusesWhatWouldArriveEarly(t *testing.T) {
 }
 
 func TestContentIgnoresWhatHasAlreadyHappened(t *testing.T) {
-	got := Content(remoting.NewProperties("DELAY", "3", "TRAN_MSG", "true", "__SHARDINGKEY", "s"), nil)
+	got := Content(remoting.NewProperties("DELAY", "3", "TRAN_MSG", "true", "__SHARDINGKEY", "s", "__FERRY_REPLACE", "true", "__FERRY_REPLACE_KEY", "k"), nil)
 	if !proto.Equal(got, &apipb.Message{MessageGroup: "s"}) {
 		t.Fatalf("got %v", got)
 	}
@@ -79,7 +82,7 @@ func TestContentIgnoresWhatHasAlreadyHappened(t *testing.T) {
 	}
 }
 
-// Whatever the properties, only their size, the id or a lite topic makes the broker refuse them.
+// Whatever the properties, only their size, the id, a lite topic or a replace makes the broker refuse them.
 func FuzzSent(f *testing.F) {
 	f.Add("UNIQ_KEY\x01id\x02TAGS\x01a\x01|\x02KEYS\x01 \t \x02__SHARDINGKEY\x01 \x02DELAY\x011\x02\xff\x01\x00")
 	f.Add("TRAN_MSG\x01TRUE\x02PGROUP\x01g\x02_SYS_MSG_PRIORITY_\x0112\x02MAX_OFFSET\x011")
@@ -89,6 +92,7 @@ func FuzzSent(f *testing.F) {
 			return
 		}
 		message.Id, message.SendId, message.LiteTopic = "id", 1, ""
+		message.Replace, message.ReplaceKey = false, ""
 		if err := limits.CheckMessage(message); err != nil {
 			t.Fatal(err)
 		}

@@ -48,7 +48,7 @@ func (i *instructions) note(name, value string) bool {
 	return true
 }
 
-// Sent is Content for a message that a producer is sending, with its delay and its transaction.
+// Sent is Content for a message that a producer is sending, with its delay, its replace and its transaction.
 // producerGroup is set only for a transaction that names one.
 func Sent(properties remoting.Properties, body []byte) (_ *apipb.Message, producerGroup string, _ error) {
 	message, asked := read(properties, body)
@@ -56,7 +56,7 @@ func Sent(properties remoting.Properties, body []byte) (_ *apipb.Message, produc
 		return nil, "", fault.New(apipb.Code_ILLEGAL_PROPERTY,
 			"property %s asks to delete a timer, which a send cannot do; use recallMessage, or `ferry timer cancel`", propertyDeleteTimer)
 	}
-	if err := asked.delay(message); err != nil {
+	if err := cmp.Or(limits.TakeReplace(message), asked.delay(message)); err != nil {
 		return nil, "", err
 	}
 	if message.Transactional = strings.EqualFold(asked.transaction, "true"); message.Transactional {
@@ -101,7 +101,8 @@ func (i *instructions) delay(message *apipb.Message) error {
 			message.DueMs = &due
 		}
 	}
-	if delay > 0 {
+	// A delay that has run down to nothing is still the key's deadline.
+	if delay > 0 || limits.Replaces(message) && message.DueMs == nil && cmp.Or(i.delaySec, i.delayMs, i.deliverMs) != "" {
 		message.DelayMs = new(delay)
 	}
 	return bad
