@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -178,7 +177,7 @@ func TestLiteStateIdlesOutCompletely(t *testing.T) {
 	r.wantLeased(r.do(pollOf("g", 1, nil)), "unread1")
 
 	for range 3 {
-		r.now += state.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
+		r.now += limits.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
 		r.expireDue()
 	}
 	cleanup, err := r.Plan().DueCleanup(r.now, func(string, string) bool { return true })
@@ -220,7 +219,7 @@ func TestALimitLowersTheBoundOfABackgroundCommand(t *testing.T) {
 	if first, rest := r.do(&statepb.Command{Kind: &statepb.Command_DeadLetter{DeadLetter: deadLetter}}).Count, r.deadLetterDue(); first != 3 || rest != 7 {
 		t.Fatalf("%d and then %d were dead-lettered, want 3 and 7", first, rest)
 	}
-	r.now += state.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
+	r.now += limits.DefaultTopicConfig("t", r.ClusterLevel()).GetRetentionMs()
 	expire, err := r.Plan().DueExpiry(r.now)
 	r.must(err)
 	expire.Limit = 4

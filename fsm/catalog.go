@@ -12,6 +12,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/roster"
 	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
@@ -25,26 +26,22 @@ type catalogHandler struct {
 }
 
 func (h *catalogHandler) createTopic(command *apipb.TopicRequest, result *statepb.Result) error {
-	s := h.state
-	if _, exists := s.Catalog.Topics.Get(command.Name); exists {
-		return refusal.TopicExists(command.Name)
+	err := h.checkCreateTopic(command)
+	if err == nil {
+		result.Topic = h.state.DescribeTopic(h.addTopic(command.Name, command.Config))
 	}
-	if err := s.Catalog.CheckRoomForTopic(); err != nil {
-		return err
-	}
-	result.Topic = s.DescribeTopic(h.addTopic(command.Name, command.Config))
-	return nil
+	return err
 }
 
 func (h *catalogHandler) updateTopic(command *apipb.TopicRequest, result *statepb.Result) error {
-	topic, err := h.state.Catalog.Topic(command.Name)
+	topic, err := h.checkUpdateTopic(command)
 	if err != nil {
 		return err
 	}
+	if topic == nil {
+		topic = h.addTopic(command.Name, nil)
+	}
 	if index, queues := h.state.Queues.Index(topic.Id), command.Config.GetQueues(); queues > 0 && index.Queues() > 0 {
-		if queues < index.Queues() && index.QueuesInUse() {
-			return refusal.FewerQueues(topic.Name, queues, index.Queues())
-		}
 		index.SetQueues(queues)
 	}
 	h.state.Catalog.ConfigureTopic(topic, command.Config)
@@ -63,7 +60,7 @@ func (h *catalogHandler) deleteTopic(name string) error {
 func (h *catalogHandler) addTopic(name string, config *apipb.TopicConfig) *statepb.Topic {
 	s := h.state
 	// The name may share the memory of a produce entry.
-	topic := &statepb.Topic{Id: s.NewID(), Name: strings.Clone(name), Config: state.DefaultTopicConfig(name, s.Root.FeatureLevel), CreatedMs: s.Root.StampMs}
+	topic := &statepb.Topic{Id: s.NewID(), Name: strings.Clone(name), Config: limits.DefaultTopicConfig(name, s.Root.FeatureLevel), CreatedMs: s.Root.StampMs}
 	s.Catalog.AddTopic(topic)
 	s.Queues.CreateTopic(topic.Id)
 	s.Catalog.ConfigureTopic(topic, config)
@@ -137,10 +134,7 @@ func (h *catalogHandler) pairOrCreate(topicName, groupName string) (*statepb.Top
 }
 
 func (h *catalogHandler) createGroup(command *apipb.GroupRequest, result *statepb.Result) error {
-	if _, exists := h.state.Catalog.Groups.Get(command.Name); exists {
-		return refusal.GroupExists(command.Name)
-	}
-	if err := cmp.Or(h.state.Catalog.CheckRoomForGroup(), h.broadcast.checkChange(nil, command, nil)); err != nil {
+	if err := h.checkCreateGroup(command); err != nil {
 		return err
 	}
 	topics, err := h.topicsToTie(command)
@@ -153,10 +147,7 @@ func (h *catalogHandler) createGroup(command *apipb.GroupRequest, result *statep
 // updateGroup takes the consumers that are connected, which become the first clients of a
 // group that turns to broadcast.
 func (h *catalogHandler) updateGroup(command *apipb.GroupRequest, connected []*statepb.Connected, result *statepb.Result) error {
-	group, err := h.state.Catalog.Group(command.Name)
-	if err == nil {
-		err = cmp.Or(h.state.CheckRosterAllows(group, command.Config), h.broadcast.checkChange(group, command, connected))
-	}
+	group, err := h.checkUpdateGroup(command, connected)
 	if err != nil {
 		return err
 	}
@@ -342,7 +333,7 @@ func (h *catalogHandler) upgrade() {
 	for _, topic := range s.Catalog.Topics.Values() {
 		change := &apipb.TopicConfig{KeepUnacked: new(true)}
 		if state.IsDeadLetterTopic(topic.Name) { // Its limits had no effect, and must not gain one unasked.
-			change = state.DefaultTopicConfig(topic.Name, s.Root.FeatureLevel)
+			change = limits.DefaultTopicConfig(topic.Name, s.Root.FeatureLevel)
 		}
 		s.Catalog.ConfigureTopic(topic, change)
 	}

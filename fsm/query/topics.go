@@ -52,7 +52,7 @@ func (r *Reader) TopicConfig(name string) (*apipb.TopicConfig, error) {
 	return state.Read(r.state, func(v *state.View) (*apipb.TopicConfig, error) {
 		topic, err := v.UsableTopic(name)
 		if topic == nil && err == nil {
-			return state.DefaultTopicConfig(name, v.Root.FeatureLevel), nil
+			return limits.DefaultTopicConfig(name, v.Root.FeatureLevel), nil
 		}
 		return topic.GetConfig(), err
 	})

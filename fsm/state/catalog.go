@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
@@ -161,17 +160,17 @@ func (c *Catalog) DeadLetterTopic(group string) *statepb.Topic {
 // IsDeadLetterTopic reports whether a topic's name is that of a dead-letter queue.
 func IsDeadLetterTopic(name string) bool { return strings.HasPrefix(name, limits.DeadLetterPrefix) }
 
-// CheckRoomForTopic refuses one more topic if the cluster is at its limit.
-func (c *Catalog) CheckRoomForTopic() error {
-	if count := c.Topics.Len(); count >= limits.Topics {
+// CheckRoomForTopics refuses some more topics if they would pass the cluster's limit.
+func (c *Catalog) CheckRoomForTopics(added int) error {
+	if count := c.Topics.Len(); added > 0 && count+added > limits.Topics {
 		return refusal.TooManyTopics(count)
 	}
 	return nil
 }
 
-// CheckRoomForGroup refuses one more group if the cluster is at its limit.
-func (c *Catalog) CheckRoomForGroup() error {
-	if count := c.Groups.Len(); count >= limits.Groups {
+// CheckRoomForGroups is CheckRoomForTopics for groups.
+func (c *Catalog) CheckRoomForGroups(added int) error {
+	if count := c.Groups.Len(); added > 0 && count+added > limits.Groups {
 		return refusal.TooManyGroups(count)
 	}
 	return nil
@@ -187,7 +186,7 @@ func (v *View) UsableTopic(name string) (*statepb.Topic, error) {
 	owner, isQueue := strings.CutPrefix(name, limits.DeadLetterPrefix)
 	_, ownerExists := v.Catalog.Groups.Get(owner)
 	if v.Root.Settings.GetAutoCreate() || isQueue && ownerExists || name == limits.TraceTopic && v.Root.FeatureLevel >= 3 {
-		err = v.Catalog.CheckRoomForTopic()
+		err = v.Catalog.CheckRoomForTopics(1)
 	}
 	return nil, err
 }
@@ -196,29 +195,12 @@ func (v *View) UsableTopic(name string) (*statepb.Topic, error) {
 func (v *View) UsableGroup(name string) (*statepb.Group, error) {
 	group, err := v.Catalog.Group(name)
 	if err != nil && v.Root.Settings.GetAutoCreate() {
-		err = v.Catalog.CheckRoomForGroup()
+		err = v.Catalog.CheckRoomForGroups(1)
 	}
 	return group, err
 }
 
-// DefaultTopicConfig is a new topic's config. Apply fills defaults in, so a change to one
-// needs a new feature level.
-func DefaultTopicConfig(name string, level uint32) *apipb.TopicConfig {
-	config := &apipb.TopicConfig{
-		Type: apipb.TopicType_TOPIC_TYPE_MIXED.Enum(), RetentionMs: millis(72 * time.Hour),
-		MaxBytes: new(int64), KeepUnacked: new(level >= 3), LiteIdleMs: new(int64),
-	}
-	if IsDeadLetterTopic(name) && level >= 3 {
-		config.RetentionMs = new(int64)
-	}
-	// Clients write traces whether or not anybody reads them.
-	if name == limits.TraceTopic && level >= 3 {
-		config.KeepUnacked, config.MaxBytes = new(false), new(int64(limits.TraceTopicBytes))
-	}
-	return config
-}
-
-// DefaultGroupConfig is DefaultTopicConfig for a group.
+// DefaultGroupConfig is limits.DefaultTopicConfig for a group.
 func DefaultGroupConfig(level uint32) *apipb.GroupConfig {
 	const second, minute = 1000, 60_000
 	config := &apipb.GroupConfig{

@@ -17,6 +17,7 @@ var idempotent = map[string]bool{
 	apipb.Admin_UpdateGroup_FullMethodName:     true,
 	apipb.Admin_DescribeGroup_FullMethodName:   true,
 	apipb.Admin_ListGroups_FullMethodName:      true,
+	apipb.Admin_DryRun_FullMethodName:          true,
 	apipb.Admin_ListDeadLetters_FullMethodName: true,
 	apipb.Admin_Send_FullMethodName:            true, // the broker deduplicates by message id
 	apipb.Admin_Receive_FullMethodName:         true, // what a lost reply leased is redelivered

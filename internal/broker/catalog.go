@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -16,37 +17,72 @@ const (
 	maxBroadcastTimeout = 7 * 24 * time.Hour
 )
 
+// commandFor checks a change's input, and returns its command. A call and its dry run both come here.
+func commandFor(change *apipb.Change) (*statepb.Command, error) {
+	var command statepb.Command
+	var err error
+	switch kind := change.Kind.(type) {
+	case *apipb.Change_SetSettings:
+		settings := kind.SetSettings.CloneVT()
+		settings.DedupHeldMs = nil // A caller may send back what it was told.
+		command.Kind, err = &statepb.Command_SetSettings{SetSettings: settings}, limits.CheckSettings(settings)
+	case *apipb.Change_CreateTopic:
+		request := kind.CreateTopic
+		command.Kind, err = &statepb.Command_CreateTopic{CreateTopic: request}, cmp.Or(limits.CheckOwnTopic(request.Name), limits.CheckTopicConfig(request.Config))
+	case *apipb.Change_UpdateTopic:
+		request := kind.UpdateTopic
+		command.Kind = &statepb.Command_UpdateTopic{UpdateTopic: request}
+		err = cmp.Or(limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config))
+	case *apipb.Change_DeleteTopic:
+		command.Kind, err = &statepb.Command_DeleteTopic{DeleteTopic: kind.DeleteTopic}, limits.CheckTopic(kind.DeleteTopic.Name)
+	case *apipb.Change_CreateGroup:
+		command.Kind, err = &statepb.Command_CreateGroup{CreateGroup: kind.CreateGroup}, checkGroupRequest(kind.CreateGroup)
+	case *apipb.Change_UpdateGroup:
+		command.Kind, err = &statepb.Command_UpdateGroup{UpdateGroup: kind.UpdateGroup}, checkGroupRequest(kind.UpdateGroup)
+	case *apipb.Change_DeleteGroup:
+		command.Kind, err = &statepb.Command_DeleteGroup{DeleteGroup: kind.DeleteGroup}, limits.CheckGroup(kind.DeleteGroup.Name)
+	case *apipb.Change_ForgetTopic:
+		request := kind.ForgetTopic
+		command.Kind = &statepb.Command_Forget{Forget: request}
+		err = cmp.Or(limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic), limits.CheckClientID(request.ClientId))
+	default:
+		err = fault.New(apipb.Code_UNSUPPORTED, "this node does not know that kind of change; upgrade it")
+	}
+	return &command, err
+}
+
+func (b *Broker) configure(ctx context.Context, change *apipb.Change) (*statepb.Result, error) {
+	command, err := commandFor(change)
+	return b.change(ctx, command, err)
+}
+
 // CreateTopic makes a topic.
 func (b *Broker) CreateTopic(ctx context.Context, request *apipb.TopicRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateTopic{CreateTopic: request}},
-		limits.CheckOwnTopic(request.Name), limits.CheckTopicConfig(request.Config))
+	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_CreateTopic{CreateTopic: request}})
 	return result.GetTopic(), err
 }
 
 // UpdateTopic changes the fields that are set.
 func (b *Broker) UpdateTopic(ctx context.Context, request *apipb.TopicRequest) (*apipb.Topic, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateTopic{UpdateTopic: request}},
-		limits.CheckTopic(request.Name), limits.CheckTopicConfig(request.Config), limits.CheckDeadLetterConfig(request.Name, request.Config))
+	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_UpdateTopic{UpdateTopic: request}})
 	return result.GetTopic(), err
 }
 
 // DeleteTopic drops a topic, its timers and every group's progress in it.
 func (b *Broker) DeleteTopic(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: name}}, limits.CheckTopic(name.Name))
+	_, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_DeleteTopic{DeleteTopic: name}})
 	return &apipb.Empty{}, err
 }
 
 // CreateGroup makes a group.
 func (b *Broker) CreateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_CreateGroup{CreateGroup: request}},
-		checkGroupRequest(request))
+	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_CreateGroup{CreateGroup: request}})
 	return result.GetGroup(), err
 }
 
 // UpdateGroup changes the fields that are set.
 func (b *Broker) UpdateGroup(ctx context.Context, request *apipb.GroupRequest) (*apipb.Group, error) {
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_UpdateGroup{UpdateGroup: request}},
-		checkGroupRequest(request))
+	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_UpdateGroup{UpdateGroup: request}})
 	return result.GetGroup(), err
 }
 
@@ -60,14 +96,13 @@ func checkGroupRequest(request *apipb.GroupRequest) error {
 
 // DeleteGroup drops a group, its progress and its dead letters.
 func (b *Broker) DeleteGroup(ctx context.Context, name *apipb.Name) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_DeleteGroup{DeleteGroup: name}}, limits.CheckGroup(name.Name))
+	_, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_DeleteGroup{DeleteGroup: name}})
 	return &apipb.Empty{}, err
 }
 
 // ForgetTopic drops a group's progress in one topic.
 func (b *Broker) ForgetTopic(ctx context.Context, request *apipb.ForgetRequest) (*apipb.Empty, error) {
-	_, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_Forget{Forget: request}},
-		limits.CheckGroup(request.Group), limits.CheckTopic(request.Topic), limits.CheckClientID(request.ClientId))
+	_, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_ForgetTopic{ForgetTopic: request}})
 	return &apipb.Empty{}, err
 }
 
@@ -87,8 +122,6 @@ func (b *Broker) SkipMessage(ctx context.Context, request *apipb.SkipRequest) (*
 
 // SetSettings changes the settings that are set.
 func (b *Broker) SetSettings(ctx context.Context, settings *apipb.Settings) (*apipb.Settings, error) {
-	settings = settings.CloneVT()
-	settings.DedupHeldMs = nil // A caller may send back what it was told.
-	result, err := b.change(ctx, &statepb.Command{Kind: &statepb.Command_SetSettings{SetSettings: settings}}, limits.CheckSettings(settings))
+	result, err := b.configure(ctx, &apipb.Change{Kind: &apipb.Change_SetSettings{SetSettings: settings}})
 	return result.GetSettings(), err
 }

@@ -17,6 +17,7 @@ Leader applied ReadIndex Empty Result linearizable
 Leader cancel CancelTimers CancelRequest CancelResponse
 Leader change Change Command Result
 Leader change-3 ChangeLevel3 Command Result
+Leader dry-run DryRun DryRunCommands DryRunResponse MEMORY_PAGE linearizable
 Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
 Leader change-user ChangeUser ChangeUser Result

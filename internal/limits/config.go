@@ -118,6 +118,23 @@ func Millis(millis int64) string {
 	return fmt.Sprintf("%dms", millis)
 }
 
+// DefaultTopicConfig is a new topic's config. Apply fills defaults in, so a change to one
+// needs a new feature level.
+func DefaultTopicConfig(name string, level uint32) *apipb.TopicConfig {
+	config := &apipb.TopicConfig{
+		Type: apipb.TopicType_TOPIC_TYPE_MIXED.Enum(), RetentionMs: new((72 * time.Hour).Milliseconds()),
+		MaxBytes: new(int64), KeepUnacked: new(level >= 3), LiteIdleMs: new(int64),
+	}
+	if strings.HasPrefix(name, DeadLetterPrefix) && level >= 3 {
+		config.RetentionMs = new(int64)
+	}
+	// Clients write traces whether or not anybody reads them.
+	if name == TraceTopic && level >= 3 {
+		config.KeepUnacked, config.MaxBytes = new(false), new(int64(TraceTopicBytes))
+	}
+	return config
+}
+
 // DefaultQueues is how many queues classic clients see in a topic. Replicas must agree on it.
 const DefaultQueues = 16
 

@@ -55,7 +55,7 @@ const (
 // A full name overrides the short one that two services share.
 var admitted = map[string]string{
 	anyone: "Check List Watch",
-	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups ServerReflectionInfo " +
+	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups DryRun ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
 	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListLiteTopics QueryRoute",
 	"sender team-admin topics-admin root": "Send CancelTimers RescheduleTimer EndTransaction ListTransactions " +

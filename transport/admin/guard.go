@@ -27,6 +27,9 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	if err != nil {
 		return nil, err
 	}
+	if dryRun, ok := request.(*apipb.DryRunRequest); ok {
+		return guardedDryRun(ctx, caller, dryRun, call)
+	}
 	nameUser(request, caller)
 	page, _ := request.(*apipb.Page)
 	limit := int(min(cmp.Or(page.GetLimit(), limits.Batch), limits.Batch))

@@ -24,7 +24,8 @@ func needsOf(method string, request any) []access.Need {
 	case apipb.Admin_InitCluster_FullMethodName, apipb.Admin_JoinCluster_FullMethodName:
 		need = access.Certificate
 	case apipb.Admin_Identify_FullMethodName, apipb.Admin_ClusterStatus_FullMethodName, apipb.Admin_GetSettings_FullMethodName,
-		apipb.Admin_ListTopics_FullMethodName, apipb.Admin_ListGroups_FullMethodName:
+		apipb.Admin_ListTopics_FullMethodName, apipb.Admin_ListGroups_FullMethodName,
+		apipb.Admin_DryRun_FullMethodName: // See guardedDryRun.
 		need = access.AnyUser
 
 	case apipb.Admin_CreateTopic_FullMethodName, apipb.Admin_UpdateTopic_FullMethodName, apipb.Admin_DeleteTopic_FullMethodName:

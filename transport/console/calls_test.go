@@ -10,7 +10,7 @@ import (
 
 // notInConsole is the RPCs that a browser is meant not to reach.
 var notInConsole = strings.Fields(`Identify InitCluster JoinCluster RemoveNode TransferLeader VerifyCluster GetSettings SetSettings
-	CreateTopic UpdateTopic DeleteTopic CreateGroup UpdateGroup DeleteGroup ResetGroup ForgetTopic LeaveGroup
+	CreateTopic UpdateTopic DeleteTopic CreateGroup UpdateGroup DeleteGroup ResetGroup ForgetTopic LeaveGroup DryRun
 	Send Receive Ack ChangeInvisible DeadLetter Heartbeat AwaitChecks SyncLite DeleteLiteTopic
 	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport`)
 

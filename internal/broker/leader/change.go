@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -21,11 +23,8 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 		}
 		command.FiltersInUse, command.KeepFilters = l.sessions.filtersInUse(reset.Group, reset.Topic)
 	}
-	if update := asked.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
-		var err error
-		if command.Connected, err = l.members.connectedTo(update.Name); err != nil {
-			return nil, err
-		}
+	if err := l.addConnected(command); err != nil {
+		return nil, err
 	}
 	result, err := l.proposeUntilFinished(ctx, command)
 	name := cmp.Or(asked.GetCreateGroup().GetName(), asked.GetUpdateGroup().GetName(), reset.GetGroup())
@@ -41,6 +40,31 @@ func (l *Leader) Change(ctx context.Context, asked *statepb.Command) (*statepb.R
 	}
 	group.BroadcastClients = nil
 	return &statepb.Result{Group: group}, nil
+}
+
+// addConnected names the consumers of a group that turns to broadcast.
+func (l *Leader) addConnected(command *statepb.Command) (err error) {
+	if update := command.GetUpdateGroup(); update.GetConfig().GetBroadcast() {
+		command.Connected, err = l.members.connectedTo(update.Name)
+	}
+	return err
+}
+
+// DryRun returns the refusals that Change would give now.
+func (l *Leader) DryRun(_ context.Context, asked *forwardpb.DryRunCommands) (*apipb.DryRunResponse, error) {
+	reply := &apipb.DryRunResponse{Refusals: map[uint32]*apipb.Fault{}}
+	for position, change := range asked.Commands {
+		command := &statepb.Command{Kind: change.GetKind()}
+		if err := cmp.Or(l.addConnected(command), l.fsm.DryRun(command)); err != nil {
+			reply.Refusals[position] = fault.Encode(err)
+		}
+	}
+	for position, growth := range asked.Growth {
+		if err := l.fsm.CheckRoom(growth); err != nil {
+			reply.Refusals[position] = fault.Encode(err)
+		}
+	}
+	return reply, nil
 }
 
 func progressAfter(reset *apipb.ResetRequest, group *apipb.Group) *apipb.Progress {

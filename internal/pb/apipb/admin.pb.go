@@ -1710,6 +1710,361 @@ func (x *GroupList) GetGroups() []*Group {
 	return nil
 }
 
+// The request of the RPC with the field's name.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Change_SetSettings
+	//	*Change_CreateTopic
+	//	*Change_UpdateTopic
+	//	*Change_DeleteTopic
+	//	*Change_CreateGroup
+	//	*Change_UpdateGroup
+	//	*Change_DeleteGroup
+	//	*Change_ForgetTopic
+	//	*Change_Growth
+	Kind          isChange_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Change) GetKind() isChange_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Change) GetSetSettings() *Settings {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_SetSettings); ok {
+			return x.SetSettings
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetCreateTopic() *TopicRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CreateTopic); ok {
+			return x.CreateTopic
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetUpdateTopic() *TopicRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_UpdateTopic); ok {
+			return x.UpdateTopic
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetDeleteTopic() *Name {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_DeleteTopic); ok {
+			return x.DeleteTopic
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetCreateGroup() *GroupRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CreateGroup); ok {
+			return x.CreateGroup
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetUpdateGroup() *GroupRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_UpdateGroup); ok {
+			return x.UpdateGroup
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetDeleteGroup() *Name {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_DeleteGroup); ok {
+			return x.DeleteGroup
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetForgetTopic() *ForgetRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ForgetTopic); ok {
+			return x.ForgetTopic
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetGrowth() *Growth {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Growth); ok {
+			return x.Growth
+		}
+	}
+	return nil
+}
+
+type isChange_Kind interface {
+	isChange_Kind()
+}
+
+type Change_SetSettings struct {
+	SetSettings *Settings `protobuf:"bytes,1,opt,name=set_settings,json=setSettings,proto3,oneof"`
+}
+
+type Change_CreateTopic struct {
+	CreateTopic *TopicRequest `protobuf:"bytes,2,opt,name=create_topic,json=createTopic,proto3,oneof"`
+}
+
+type Change_UpdateTopic struct {
+	UpdateTopic *TopicRequest `protobuf:"bytes,3,opt,name=update_topic,json=updateTopic,proto3,oneof"`
+}
+
+type Change_DeleteTopic struct {
+	DeleteTopic *Name `protobuf:"bytes,4,opt,name=delete_topic,json=deleteTopic,proto3,oneof"`
+}
+
+type Change_CreateGroup struct {
+	CreateGroup *GroupRequest `protobuf:"bytes,5,opt,name=create_group,json=createGroup,proto3,oneof"`
+}
+
+type Change_UpdateGroup struct {
+	UpdateGroup *GroupRequest `protobuf:"bytes,6,opt,name=update_group,json=updateGroup,proto3,oneof"`
+}
+
+type Change_DeleteGroup struct {
+	DeleteGroup *Name `protobuf:"bytes,7,opt,name=delete_group,json=deleteGroup,proto3,oneof"`
+}
+
+type Change_ForgetTopic struct {
+	ForgetTopic *ForgetRequest `protobuf:"bytes,8,opt,name=forget_topic,json=forgetTopic,proto3,oneof"`
+}
+
+type Change_Growth struct {
+	// No RPC: it asks whether what many changes add up to is within the cluster's limits.
+	Growth *Growth `protobuf:"bytes,9,opt,name=growth,proto3,oneof"`
+}
+
+func (*Change_SetSettings) isChange_Kind() {}
+
+func (*Change_CreateTopic) isChange_Kind() {}
+
+func (*Change_UpdateTopic) isChange_Kind() {}
+
+func (*Change_DeleteTopic) isChange_Kind() {}
+
+func (*Change_CreateGroup) isChange_Kind() {}
+
+func (*Change_UpdateGroup) isChange_Kind() {}
+
+func (*Change_DeleteGroup) isChange_Kind() {}
+
+func (*Change_ForgetTopic) isChange_Kind() {}
+
+func (*Change_Growth) isChange_Kind() {}
+
+type Growth struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topics uint32                 `protobuf:"varint,1,opt,name=topics,proto3" json:"topics,omitempty"`
+	Groups uint32                 `protobuf:"varint,2,opt,name=groups,proto3" json:"groups,omitempty"`
+	// Pairs of a group and a topic that it reads.
+	Subscriptions uint32 `protobuf:"varint,3,opt,name=subscriptions,proto3" json:"subscriptions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Growth) Reset() {
+	*x = Growth{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Growth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Growth) ProtoMessage() {}
+
+func (x *Growth) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Growth.ProtoReflect.Descriptor instead.
+func (*Growth) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Growth) GetTopics() uint32 {
+	if x != nil {
+		return x.Topics
+	}
+	return 0
+}
+
+func (x *Growth) GetGroups() uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return 0
+}
+
+func (x *Growth) GetSubscriptions() uint32 {
+	if x != nil {
+		return x.Subscriptions
+	}
+	return 0
+}
+
+type DryRunRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Changes       []*Change              `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunRequest) Reset() {
+	*x = DryRunRequest{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunRequest) ProtoMessage() {}
+
+func (x *DryRunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunRequest.ProtoReflect.Descriptor instead.
+func (*DryRunRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *DryRunRequest) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+type DryRunResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the change's position in the request.
+	Refusals map[uint32]*Fault `protobuf:"bytes,1,rep,name=refusals,proto3" json:"refusals,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The caller's grants may hide part of the cluster from it.
+	PartlyHidden  bool `protobuf:"varint,2,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunResponse) Reset() {
+	*x = DryRunResponse{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunResponse) ProtoMessage() {}
+
+func (x *DryRunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunResponse.ProtoReflect.Descriptor instead.
+func (*DryRunResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DryRunResponse) GetRefusals() map[uint32]*Fault {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *DryRunResponse) GetPartlyHidden() bool {
+	if x != nil {
+		return x.PartlyHidden
+	}
+	return false
+}
+
 type SendRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Topic    string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1727,7 +2082,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +2094,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[19]
+	mi := &file_ferry_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +2107,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -1812,7 +2167,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +2179,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[20]
+	mi := &file_ferry_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +2192,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Receipt) GetMessageId() string {
@@ -1908,7 +2263,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2275,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[21]
+	mi := &file_ferry_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2288,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -1993,7 +2348,7 @@ type ReceiveRequest struct {
 
 func (x *ReceiveRequest) Reset() {
 	*x = ReceiveRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2360,7 @@ func (x *ReceiveRequest) String() string {
 func (*ReceiveRequest) ProtoMessage() {}
 
 func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[22]
+	mi := &file_ferry_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2373,7 @@ func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReceiveRequest) GetTopic() string {
@@ -2145,7 +2500,7 @@ type ReceiveResponse struct {
 
 func (x *ReceiveResponse) Reset() {
 	*x = ReceiveResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2512,7 @@ func (x *ReceiveResponse) String() string {
 func (*ReceiveResponse) ProtoMessage() {}
 
 func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[23]
+	mi := &file_ferry_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2525,7 @@ func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReceiveResponse) GetDeliveries() []*Delivery {
@@ -2207,7 +2562,7 @@ type TooLarge struct {
 
 func (x *TooLarge) Reset() {
 	*x = TooLarge{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2574,7 @@ func (x *TooLarge) String() string {
 func (*TooLarge) ProtoMessage() {}
 
 func (x *TooLarge) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[24]
+	mi := &file_ferry_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2587,7 @@ func (x *TooLarge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TooLarge.ProtoReflect.Descriptor instead.
 func (*TooLarge) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TooLarge) GetMessageId() string {
@@ -2267,7 +2622,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2634,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[25]
+	mi := &file_ferry_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2647,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *AckRequest) GetTopic() string {
@@ -2326,7 +2681,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2693,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[26]
+	mi := &file_ferry_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2706,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *AckResponse) GetResults() []*Fault {
@@ -2376,7 +2731,7 @@ type ChangeInvisibleRequest struct {
 
 func (x *ChangeInvisibleRequest) Reset() {
 	*x = ChangeInvisibleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2743,7 @@ func (x *ChangeInvisibleRequest) String() string {
 func (*ChangeInvisibleRequest) ProtoMessage() {}
 
 func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[27]
+	mi := &file_ferry_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2756,7 @@ func (x *ChangeInvisibleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisibleRequest.ProtoReflect.Descriptor instead.
 func (*ChangeInvisibleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ChangeInvisibleRequest) GetTopic() string {
@@ -2456,7 +2811,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2823,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[28]
+	mi := &file_ferry_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2836,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *HeartbeatRequest) GetTopic() string {
@@ -2537,7 +2892,7 @@ type DeadLetterRequest struct {
 
 func (x *DeadLetterRequest) Reset() {
 	*x = DeadLetterRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2904,7 @@ func (x *DeadLetterRequest) String() string {
 func (*DeadLetterRequest) ProtoMessage() {}
 
 func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[29]
+	mi := &file_ferry_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2917,7 @@ func (x *DeadLetterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeadLetterRequest) GetTopic() string {
@@ -2604,7 +2959,7 @@ type DeadLetterSelection struct {
 
 func (x *DeadLetterSelection) Reset() {
 	*x = DeadLetterSelection{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2971,7 @@ func (x *DeadLetterSelection) String() string {
 func (*DeadLetterSelection) ProtoMessage() {}
 
 func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[30]
+	mi := &file_ferry_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2984,7 @@ func (x *DeadLetterSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterSelection.ProtoReflect.Descriptor instead.
 func (*DeadLetterSelection) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeadLetterSelection) GetGroup() string {
@@ -2686,7 +3041,7 @@ type DeadLetterOutcome struct {
 
 func (x *DeadLetterOutcome) Reset() {
 	*x = DeadLetterOutcome{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +3053,7 @@ func (x *DeadLetterOutcome) String() string {
 func (*DeadLetterOutcome) ProtoMessage() {}
 
 func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[31]
+	mi := &file_ferry_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +3066,7 @@ func (x *DeadLetterOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterOutcome.ProtoReflect.Descriptor instead.
 func (*DeadLetterOutcome) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeadLetterOutcome) GetTaken() []string {
@@ -2757,7 +3112,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +3124,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[32]
+	mi := &file_ferry_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +3137,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ResetRequest) GetGroup() string {
@@ -2827,7 +3182,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2839,7 +3194,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[33]
+	mi := &file_ferry_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2852,7 +3207,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *FindRequest) GetMessageId() string {
@@ -2904,7 +3259,7 @@ type Fate struct {
 
 func (x *Fate) Reset() {
 	*x = Fate{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3271,7 @@ func (x *Fate) String() string {
 func (*Fate) ProtoMessage() {}
 
 func (x *Fate) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[34]
+	mi := &file_ferry_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3284,7 @@ func (x *Fate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fate.ProtoReflect.Descriptor instead.
 func (*Fate) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Fate) GetGroup() string {
@@ -3007,7 +3362,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3374,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[35]
+	mi := &file_ferry_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3387,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Found) GetDelivery() *Delivery {
@@ -3104,7 +3459,7 @@ type FoundList struct {
 
 func (x *FoundList) Reset() {
 	*x = FoundList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3116,7 +3471,7 @@ func (x *FoundList) String() string {
 func (*FoundList) ProtoMessage() {}
 
 func (x *FoundList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[36]
+	mi := &file_ferry_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3129,7 +3484,7 @@ func (x *FoundList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundList.ProtoReflect.Descriptor instead.
 func (*FoundList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *FoundList) GetFound() []*Found {
@@ -3161,7 +3516,7 @@ type SkipRequest struct {
 
 func (x *SkipRequest) Reset() {
 	*x = SkipRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3173,7 +3528,7 @@ func (x *SkipRequest) String() string {
 func (*SkipRequest) ProtoMessage() {}
 
 func (x *SkipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[37]
+	mi := &file_ferry_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3186,7 +3541,7 @@ func (x *SkipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipRequest.ProtoReflect.Descriptor instead.
 func (*SkipRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SkipRequest) GetTopic() string {
@@ -3236,7 +3591,7 @@ type DeadLettersRequest struct {
 
 func (x *DeadLettersRequest) Reset() {
 	*x = DeadLettersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3248,7 +3603,7 @@ func (x *DeadLettersRequest) String() string {
 func (*DeadLettersRequest) ProtoMessage() {}
 
 func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[38]
+	mi := &file_ferry_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3261,7 +3616,7 @@ func (x *DeadLettersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLettersRequest.ProtoReflect.Descriptor instead.
 func (*DeadLettersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *DeadLettersRequest) GetGroup() string {
@@ -3295,7 +3650,7 @@ type DeadLetterList struct {
 
 func (x *DeadLetterList) Reset() {
 	*x = DeadLetterList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3307,7 +3662,7 @@ func (x *DeadLetterList) String() string {
 func (*DeadLetterList) ProtoMessage() {}
 
 func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[39]
+	mi := &file_ferry_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3320,7 +3675,7 @@ func (x *DeadLetterList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterList.ProtoReflect.Descriptor instead.
 func (*DeadLetterList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeadLetterList) GetDeliveries() []*Delivery {
@@ -3341,7 +3696,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3353,7 +3708,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[40]
+	mi := &file_ferry_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3366,7 +3721,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CancelRequest) GetTopic() string {
@@ -3398,7 +3753,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3410,7 +3765,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[41]
+	mi := &file_ferry_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3423,7 +3778,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Cancelled) GetFault() *Fault {
@@ -3464,7 +3819,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +3831,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[42]
+	mi := &file_ferry_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +3844,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CancelResponse) GetResults() []*Cancelled {
@@ -3513,7 +3868,7 @@ type RescheduleRequest struct {
 
 func (x *RescheduleRequest) Reset() {
 	*x = RescheduleRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3525,7 +3880,7 @@ func (x *RescheduleRequest) String() string {
 func (*RescheduleRequest) ProtoMessage() {}
 
 func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[43]
+	mi := &file_ferry_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3538,7 +3893,7 @@ func (x *RescheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RescheduleRequest.ProtoReflect.Descriptor instead.
 func (*RescheduleRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RescheduleRequest) GetTopic() string {
@@ -3586,7 +3941,7 @@ type Timer struct {
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3598,7 +3953,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[44]
+	mi := &file_ferry_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3611,7 +3966,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Timer) GetMessageId() string {
@@ -3681,7 +4036,7 @@ type TimersRequest struct {
 
 func (x *TimersRequest) Reset() {
 	*x = TimersRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +4048,7 @@ func (x *TimersRequest) String() string {
 func (*TimersRequest) ProtoMessage() {}
 
 func (x *TimersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[45]
+	mi := &file_ferry_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +4061,7 @@ func (x *TimersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersRequest.ProtoReflect.Descriptor instead.
 func (*TimersRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *TimersRequest) GetTopic() string {
@@ -3762,7 +4117,7 @@ type TimerList struct {
 
 func (x *TimerList) Reset() {
 	*x = TimerList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3774,7 +4129,7 @@ func (x *TimerList) String() string {
 func (*TimerList) ProtoMessage() {}
 
 func (x *TimerList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[46]
+	mi := &file_ferry_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3787,7 +4142,7 @@ func (x *TimerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerList.ProtoReflect.Descriptor instead.
 func (*TimerList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TimerList) GetTimers() []*Timer {
@@ -3814,7 +4169,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3826,7 +4181,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[47]
+	mi := &file_ferry_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3839,7 +4194,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *PauseRequest) GetTopic() string {
@@ -3871,7 +4226,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3883,7 +4238,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[48]
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3896,7 +4251,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -3956,7 +4311,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3968,7 +4323,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[49]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3981,7 +4336,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -4055,7 +4410,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4067,7 +4422,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[50]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4080,7 +4435,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4123,7 +4478,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4135,7 +4490,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[51]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4148,7 +4503,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4212,7 +4567,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4224,7 +4579,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4237,7 +4592,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4264,7 +4619,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4276,7 +4631,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4289,7 +4644,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4321,7 +4676,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4333,7 +4688,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4346,7 +4701,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4397,7 +4752,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4409,7 +4764,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4422,7 +4777,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4493,7 +4848,7 @@ type ChecksRequest struct {
 
 func (x *ChecksRequest) Reset() {
 	*x = ChecksRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4505,7 +4860,7 @@ func (x *ChecksRequest) String() string {
 func (*ChecksRequest) ProtoMessage() {}
 
 func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4518,7 +4873,7 @@ func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChecksRequest.ProtoReflect.Descriptor instead.
 func (*ChecksRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ChecksRequest) GetTopic() string {
@@ -4552,7 +4907,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4564,7 +4919,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4577,7 +4932,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Check) GetTransactionId() string {
@@ -4603,7 +4958,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4615,7 +4970,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4628,7 +4983,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -4652,7 +5007,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4664,7 +5019,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4677,7 +5032,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -4712,7 +5067,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4724,7 +5079,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4737,7 +5092,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -4772,7 +5127,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4784,7 +5139,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4797,7 +5152,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *User) GetName() string {
@@ -4851,7 +5206,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4863,7 +5218,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4876,7 +5231,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -4899,7 +5254,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4911,7 +5266,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4924,7 +5279,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4961,7 +5316,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4973,7 +5328,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4986,7 +5341,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -5023,7 +5378,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5035,7 +5390,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5048,7 +5403,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5196,7 +5551,30 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tsilent_ms\x18\x04 \x01(\x03R\bsilentMs\x12*\n" +
 	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"4\n" +
 	"\tGroupList\x12'\n" +
-	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\x9b\x01\n" +
+	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\x91\x04\n" +
+	"\x06Change\x127\n" +
+	"\fset_settings\x18\x01 \x01(\v2\x12.ferry.v1.SettingsH\x00R\vsetSettings\x12;\n" +
+	"\fcreate_topic\x18\x02 \x01(\v2\x16.ferry.v1.TopicRequestH\x00R\vcreateTopic\x12;\n" +
+	"\fupdate_topic\x18\x03 \x01(\v2\x16.ferry.v1.TopicRequestH\x00R\vupdateTopic\x123\n" +
+	"\fdelete_topic\x18\x04 \x01(\v2\x0e.ferry.v1.NameH\x00R\vdeleteTopic\x12;\n" +
+	"\fcreate_group\x18\x05 \x01(\v2\x16.ferry.v1.GroupRequestH\x00R\vcreateGroup\x12;\n" +
+	"\fupdate_group\x18\x06 \x01(\v2\x16.ferry.v1.GroupRequestH\x00R\vupdateGroup\x123\n" +
+	"\fdelete_group\x18\a \x01(\v2\x0e.ferry.v1.NameH\x00R\vdeleteGroup\x12<\n" +
+	"\fforget_topic\x18\b \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\vforgetTopic\x12*\n" +
+	"\x06growth\x18\t \x01(\v2\x10.ferry.v1.GrowthH\x00R\x06growthB\x06\n" +
+	"\x04kind\"^\n" +
+	"\x06Growth\x12\x16\n" +
+	"\x06topics\x18\x01 \x01(\rR\x06topics\x12\x16\n" +
+	"\x06groups\x18\x02 \x01(\rR\x06groups\x12$\n" +
+	"\rsubscriptions\x18\x03 \x01(\rR\rsubscriptions\";\n" +
+	"\rDryRunRequest\x12*\n" +
+	"\achanges\x18\x01 \x03(\v2\x10.ferry.v1.ChangeR\achanges\"\xc7\x01\n" +
+	"\x0eDryRunResponse\x12B\n" +
+	"\brefusals\x18\x01 \x03(\v2&.ferry.v1.DryRunResponse.RefusalsEntryR\brefusals\x12#\n" +
+	"\rpartly_hidden\x18\x02 \x01(\bR\fpartlyHidden\x1aL\n" +
+	"\rRefusalsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12%\n" +
+	"\x05value\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05value:\x028\x01\"\x9b\x01\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12-\n" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
@@ -5505,7 +5883,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xff\x16\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xbc\x17\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -5528,7 +5906,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vDeleteGroup\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Empty\x120\n" +
 	"\rDescribeGroup\x12\x0e.ferry.v1.Name\x1a\x0f.ferry.v1.Group\x121\n" +
 	"\n" +
-	"ListGroups\x12\x0e.ferry.v1.Page\x1a\x13.ferry.v1.GroupList\x125\n" +
+	"ListGroups\x12\x0e.ferry.v1.Page\x1a\x13.ferry.v1.GroupList\x12;\n" +
+	"\x06DryRun\x12\x17.ferry.v1.DryRunRequest\x1a\x18.ferry.v1.DryRunResponse\x125\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\x12>\n" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\x122\n" +
 	"\x03Ack\x12\x14.ferry.v1.AckRequest\x1a\x15.ferry.v1.AckResponse\x12D\n" +
@@ -5580,7 +5959,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -5605,225 +5984,244 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Group)(nil),                  // 20: ferry.v1.Group
 	(*BroadcastClient)(nil),        // 21: ferry.v1.BroadcastClient
 	(*GroupList)(nil),              // 22: ferry.v1.GroupList
-	(*SendRequest)(nil),            // 23: ferry.v1.SendRequest
-	(*Receipt)(nil),                // 24: ferry.v1.Receipt
-	(*SendResponse)(nil),           // 25: ferry.v1.SendResponse
-	(*ReceiveRequest)(nil),         // 26: ferry.v1.ReceiveRequest
-	(*ReceiveResponse)(nil),        // 27: ferry.v1.ReceiveResponse
-	(*TooLarge)(nil),               // 28: ferry.v1.TooLarge
-	(*AckRequest)(nil),             // 29: ferry.v1.AckRequest
-	(*AckResponse)(nil),            // 30: ferry.v1.AckResponse
-	(*ChangeInvisibleRequest)(nil), // 31: ferry.v1.ChangeInvisibleRequest
-	(*HeartbeatRequest)(nil),       // 32: ferry.v1.HeartbeatRequest
-	(*DeadLetterRequest)(nil),      // 33: ferry.v1.DeadLetterRequest
-	(*DeadLetterSelection)(nil),    // 34: ferry.v1.DeadLetterSelection
-	(*DeadLetterOutcome)(nil),      // 35: ferry.v1.DeadLetterOutcome
-	(*ResetRequest)(nil),           // 36: ferry.v1.ResetRequest
-	(*FindRequest)(nil),            // 37: ferry.v1.FindRequest
-	(*Fate)(nil),                   // 38: ferry.v1.Fate
-	(*Found)(nil),                  // 39: ferry.v1.Found
-	(*FoundList)(nil),              // 40: ferry.v1.FoundList
-	(*SkipRequest)(nil),            // 41: ferry.v1.SkipRequest
-	(*DeadLettersRequest)(nil),     // 42: ferry.v1.DeadLettersRequest
-	(*DeadLetterList)(nil),         // 43: ferry.v1.DeadLetterList
-	(*CancelRequest)(nil),          // 44: ferry.v1.CancelRequest
-	(*Cancelled)(nil),              // 45: ferry.v1.Cancelled
-	(*CancelResponse)(nil),         // 46: ferry.v1.CancelResponse
-	(*RescheduleRequest)(nil),      // 47: ferry.v1.RescheduleRequest
-	(*Timer)(nil),                  // 48: ferry.v1.Timer
-	(*TimersRequest)(nil),          // 49: ferry.v1.TimersRequest
-	(*TimerList)(nil),              // 50: ferry.v1.TimerList
-	(*PauseRequest)(nil),           // 51: ferry.v1.PauseRequest
-	(*SyncLiteRequest)(nil),        // 52: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 53: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 54: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 55: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 56: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 57: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 58: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 59: ferry.v1.Transaction
-	(*ChecksRequest)(nil),          // 60: ferry.v1.ChecksRequest
-	(*Check)(nil),                  // 61: ferry.v1.Check
-	(*CheckList)(nil),              // 62: ferry.v1.CheckList
-	(*TransactionsRequest)(nil),    // 63: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 64: ferry.v1.TransactionList
-	(*User)(nil),                   // 65: ferry.v1.User
-	(*UserList)(nil),               // 66: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 67: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 68: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 69: ferry.v1.GrantRequest
-	(*Grant)(nil),                  // 70: ferry.v1.Grant
-	(*Member)(nil),                 // 71: ferry.v1.Member
-	(Trouble)(0),                   // 72: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 73: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 74: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 75: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 76: ferry.v1.Fault
-	(*ClassicRoster)(nil),          // 77: ferry.v1.ClassicRoster
-	(*Message)(nil),                // 78: ferry.v1.Message
-	(*Placement)(nil),              // 79: ferry.v1.Placement
-	(*Delivery)(nil),               // 80: ferry.v1.Delivery
-	(LiteAction)(0),                // 81: ferry.v1.LiteAction
-	(*Settings)(nil),               // 82: ferry.v1.Settings
-	(*ImportRequest)(nil),          // 83: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 84: ferry.v1.ImportStatusRequest
-	(*ImportResponse)(nil),         // 85: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 86: ferry.v1.ImportStatus
+	(*Change)(nil),                 // 23: ferry.v1.Change
+	(*Growth)(nil),                 // 24: ferry.v1.Growth
+	(*DryRunRequest)(nil),          // 25: ferry.v1.DryRunRequest
+	(*DryRunResponse)(nil),         // 26: ferry.v1.DryRunResponse
+	(*SendRequest)(nil),            // 27: ferry.v1.SendRequest
+	(*Receipt)(nil),                // 28: ferry.v1.Receipt
+	(*SendResponse)(nil),           // 29: ferry.v1.SendResponse
+	(*ReceiveRequest)(nil),         // 30: ferry.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),        // 31: ferry.v1.ReceiveResponse
+	(*TooLarge)(nil),               // 32: ferry.v1.TooLarge
+	(*AckRequest)(nil),             // 33: ferry.v1.AckRequest
+	(*AckResponse)(nil),            // 34: ferry.v1.AckResponse
+	(*ChangeInvisibleRequest)(nil), // 35: ferry.v1.ChangeInvisibleRequest
+	(*HeartbeatRequest)(nil),       // 36: ferry.v1.HeartbeatRequest
+	(*DeadLetterRequest)(nil),      // 37: ferry.v1.DeadLetterRequest
+	(*DeadLetterSelection)(nil),    // 38: ferry.v1.DeadLetterSelection
+	(*DeadLetterOutcome)(nil),      // 39: ferry.v1.DeadLetterOutcome
+	(*ResetRequest)(nil),           // 40: ferry.v1.ResetRequest
+	(*FindRequest)(nil),            // 41: ferry.v1.FindRequest
+	(*Fate)(nil),                   // 42: ferry.v1.Fate
+	(*Found)(nil),                  // 43: ferry.v1.Found
+	(*FoundList)(nil),              // 44: ferry.v1.FoundList
+	(*SkipRequest)(nil),            // 45: ferry.v1.SkipRequest
+	(*DeadLettersRequest)(nil),     // 46: ferry.v1.DeadLettersRequest
+	(*DeadLetterList)(nil),         // 47: ferry.v1.DeadLetterList
+	(*CancelRequest)(nil),          // 48: ferry.v1.CancelRequest
+	(*Cancelled)(nil),              // 49: ferry.v1.Cancelled
+	(*CancelResponse)(nil),         // 50: ferry.v1.CancelResponse
+	(*RescheduleRequest)(nil),      // 51: ferry.v1.RescheduleRequest
+	(*Timer)(nil),                  // 52: ferry.v1.Timer
+	(*TimersRequest)(nil),          // 53: ferry.v1.TimersRequest
+	(*TimerList)(nil),              // 54: ferry.v1.TimerList
+	(*PauseRequest)(nil),           // 55: ferry.v1.PauseRequest
+	(*SyncLiteRequest)(nil),        // 56: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 57: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 58: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 59: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 60: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 61: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 62: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 63: ferry.v1.Transaction
+	(*ChecksRequest)(nil),          // 64: ferry.v1.ChecksRequest
+	(*Check)(nil),                  // 65: ferry.v1.Check
+	(*CheckList)(nil),              // 66: ferry.v1.CheckList
+	(*TransactionsRequest)(nil),    // 67: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 68: ferry.v1.TransactionList
+	(*User)(nil),                   // 69: ferry.v1.User
+	(*UserList)(nil),               // 70: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 71: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 72: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 73: ferry.v1.GrantRequest
+	nil,                            // 74: ferry.v1.DryRunResponse.RefusalsEntry
+	(*Grant)(nil),                  // 75: ferry.v1.Grant
+	(*Member)(nil),                 // 76: ferry.v1.Member
+	(Trouble)(0),                   // 77: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 78: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 79: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 80: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 81: ferry.v1.Fault
+	(*ClassicRoster)(nil),          // 82: ferry.v1.ClassicRoster
+	(*Settings)(nil),               // 83: ferry.v1.Settings
+	(*Message)(nil),                // 84: ferry.v1.Message
+	(*Placement)(nil),              // 85: ferry.v1.Placement
+	(*Delivery)(nil),               // 86: ferry.v1.Delivery
+	(LiteAction)(0),                // 87: ferry.v1.LiteAction
+	(*ImportRequest)(nil),          // 88: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 89: ferry.v1.ImportStatusRequest
+	(*ImportResponse)(nil),         // 90: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 91: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	70, // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	71, // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	71, // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
-	71, // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
-	0,  // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	72, // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
-	8,  // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
-	10, // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	73, // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	73, // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	19, // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	74, // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
-	13, // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	75, // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
-	18, // 14: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	76, // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	75, // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	19, // 17: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	76, // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
-	21, // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	77, // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	19, // 21: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20, // 22: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	78, // 23: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	79, // 24: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	24, // 25: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	80, // 26: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	28, // 27: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	76, // 28: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,  // 29: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	80, // 30: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,  // 31: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	38, // 32: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	39, // 33: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	80, // 34: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	76, // 35: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	45, // 36: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	48, // 37: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	81, // 38: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	53, // 39: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	55, // 40: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,  // 41: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	80, // 42: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	61, // 43: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	59, // 44: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	70, // 45: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	65, // 46: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	70, // 47: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	4,  // 48: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,  // 49: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	71, // 50: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,  // 51: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,  // 52: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,  // 53: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,  // 54: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,  // 55: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	82, // 56: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12, // 57: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12, // 58: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,  // 59: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,  // 60: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,  // 61: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15, // 62: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15, // 63: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,  // 64: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,  // 65: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,  // 66: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	23, // 67: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	26, // 68: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	29, // 69: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	31, // 70: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	32, // 71: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	42, // 72: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	33, // 73: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	34, // 74: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	34, // 75: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	36, // 76: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16, // 77: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17, // 78: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	37, // 79: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	41, // 80: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	52, // 81: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	54, // 82: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	57, // 83: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	58, // 84: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	60, // 85: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	63, // 86: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	44, // 87: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	47, // 88: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	49, // 89: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	51, // 90: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	83, // 91: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	84, // 92: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	67, // 93: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	68, // 94: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	69, // 95: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,  // 96: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,  // 97: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,  // 98: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,  // 99: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,  // 100: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,  // 101: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,  // 102: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,  // 103: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11, // 104: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	82, // 105: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	82, // 106: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13, // 107: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13, // 108: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,  // 109: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13, // 110: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14, // 111: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20, // 112: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20, // 113: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,  // 114: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20, // 115: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22, // 116: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	25, // 117: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	27, // 118: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	30, // 119: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,  // 120: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,  // 121: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	43, // 122: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,  // 123: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	35, // 124: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	35, // 125: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19, // 126: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,  // 127: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,  // 128: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	40, // 129: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,  // 130: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,  // 131: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	56, // 132: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,  // 133: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	59, // 134: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	62, // 135: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	64, // 136: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	46, // 137: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	48, // 138: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	50, // 139: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13, // 140: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	85, // 141: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	86, // 142: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	65, // 143: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	65, // 144: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	65, // 145: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,  // 146: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	66, // 147: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	98, // [98:148] is the sub-list for method output_type
-	48, // [48:98] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	75,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	76,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	76,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
+	76,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	0,   // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
+	77,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	8,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
+	10,  // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
+	78,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	78,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	19,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
+	79,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	13,  // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
+	80,  // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	18,  // 14: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
+	81,  // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	80,  // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	19,  // 17: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
+	81,  // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	21,  // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
+	82,  // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	19,  // 21: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20,  // 22: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	83,  // 23: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 24: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 25: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	5,   // 26: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	15,  // 27: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	15,  // 28: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	5,   // 29: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	16,  // 30: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	24,  // 31: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	23,  // 32: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	74,  // 33: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	84,  // 34: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	85,  // 35: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	28,  // 36: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	86,  // 37: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	32,  // 38: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	81,  // 39: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,   // 40: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	86,  // 41: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 42: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	42,  // 43: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	43,  // 44: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	86,  // 45: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	81,  // 46: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	49,  // 47: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	52,  // 48: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	87,  // 49: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	57,  // 50: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	59,  // 51: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 52: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	86,  // 53: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	65,  // 54: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	63,  // 55: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	75,  // 56: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	69,  // 57: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	75,  // 58: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	81,  // 59: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 60: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 61: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	76,  // 62: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 63: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 64: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 65: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 66: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 67: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	83,  // 68: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 69: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 70: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 71: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 72: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 73: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 74: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 75: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 76: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 77: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 78: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	25,  // 79: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 80: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 81: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 82: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 83: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 84: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	46,  // 85: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 86: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 87: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 88: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	40,  // 89: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 90: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 91: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 92: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	45,  // 93: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	56,  // 94: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	58,  // 95: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	61,  // 96: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	62,  // 97: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	64,  // 98: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	67,  // 99: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 100: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 101: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 102: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	55,  // 103: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	88,  // 104: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	89,  // 105: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	71,  // 106: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	72,  // 107: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	73,  // 108: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 109: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 110: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 111: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 112: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 113: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 114: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 115: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 116: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 117: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	83,  // 118: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	83,  // 119: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 120: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 121: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 122: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 123: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 124: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 125: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 126: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 127: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 128: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 129: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 130: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 131: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 132: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 133: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 134: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 135: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 136: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 137: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 138: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 139: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 140: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 141: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 142: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 143: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,   // 144: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 145: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	60,  // 146: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 147: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	63,  // 148: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	66,  // 149: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	68,  // 150: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 151: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 152: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 153: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13,  // 154: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	90,  // 155: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	91,  // 156: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	69,  // 157: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	69,  // 158: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	69,  // 159: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 160: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	70,  // 161: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	111, // [111:162] is the sub-list for method output_type
+	60,  // [60:111] is the sub-list for method input_type
+	60,  // [60:60] is the sub-list for extension type_name
+	60,  // [60:60] is the sub-list for extension extendee
+	0,   // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -5834,27 +6232,38 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_classic_proto_init()
 	file_ferry_v1_import_proto_init()
 	file_ferry_v1_types_proto_init()
-	file_ferry_v1_admin_proto_msgTypes[20].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[22].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[30].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[32].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{
+		(*Change_SetSettings)(nil),
+		(*Change_CreateTopic)(nil),
+		(*Change_UpdateTopic)(nil),
+		(*Change_DeleteTopic)(nil),
+		(*Change_CreateGroup)(nil),
+		(*Change_UpdateGroup)(nil),
+		(*Change_DeleteGroup)(nil),
+		(*Change_ForgetTopic)(nil),
+		(*Change_Growth)(nil),
+	}
+	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[35].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[43].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[45].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[36].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[38].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[47].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[53].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[61].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[65].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   66,
+			NumMessages:   71,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -41,6 +41,7 @@ const (
 	Admin_DeleteGroup_FullMethodName        = "/ferry.v1.Admin/DeleteGroup"
 	Admin_DescribeGroup_FullMethodName      = "/ferry.v1.Admin/DescribeGroup"
 	Admin_ListGroups_FullMethodName         = "/ferry.v1.Admin/ListGroups"
+	Admin_DryRun_FullMethodName             = "/ferry.v1.Admin/DryRun"
 	Admin_Send_FullMethodName               = "/ferry.v1.Admin/Send"
 	Admin_Receive_FullMethodName            = "/ferry.v1.Admin/Receive"
 	Admin_Ack_FullMethodName                = "/ferry.v1.Admin/Ack"
@@ -105,6 +106,9 @@ type AdminClient interface {
 	DeleteGroup(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Empty, error)
 	DescribeGroup(ctx context.Context, in *Name, opts ...grpc.CallOption) (*Group, error)
 	ListGroups(ctx context.Context, in *Page, opts ...grpc.CallOption) (*GroupList, error)
+	// Says which of up to 1,000 changes would be refused, and makes none. Each is
+	// judged alone, against the cluster as it is.
+	DryRun(ctx context.Context, in *DryRunRequest, opts ...grpc.CallOption) (*DryRunResponse, error)
 	// Stores all of the messages or none.
 	Send(ctx context.Context, in *SendRequest, opts ...grpc.CallOption) (*SendResponse, error)
 	// Leases messages, and returns as soon as there is one. In a broadcast group it
@@ -357,6 +361,16 @@ func (c *adminClient) ListGroups(ctx context.Context, in *Page, opts ...grpc.Cal
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GroupList)
 	err := c.cc.Invoke(ctx, Admin_ListGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DryRun(ctx context.Context, in *DryRunRequest, opts ...grpc.CallOption) (*DryRunResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DryRunResponse)
+	err := c.cc.Invoke(ctx, Admin_DryRun_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -704,6 +718,9 @@ type AdminServer interface {
 	DeleteGroup(context.Context, *Name) (*Empty, error)
 	DescribeGroup(context.Context, *Name) (*Group, error)
 	ListGroups(context.Context, *Page) (*GroupList, error)
+	// Says which of up to 1,000 changes would be refused, and makes none. Each is
+	// judged alone, against the cluster as it is.
+	DryRun(context.Context, *DryRunRequest) (*DryRunResponse, error)
 	// Stores all of the messages or none.
 	Send(context.Context, *SendRequest) (*SendResponse, error)
 	// Leases messages, and returns as soon as there is one. In a broadcast group it
@@ -827,6 +844,9 @@ func (UnimplementedAdminServer) DescribeGroup(context.Context, *Name) (*Group, e
 }
 func (UnimplementedAdminServer) ListGroups(context.Context, *Page) (*GroupList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListGroups not implemented")
+}
+func (UnimplementedAdminServer) DryRun(context.Context, *DryRunRequest) (*DryRunResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DryRun not implemented")
 }
 func (UnimplementedAdminServer) Send(context.Context, *SendRequest) (*SendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Send not implemented")
@@ -1279,6 +1299,24 @@ func _Admin_ListGroups_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListGroups(ctx, req.(*Page))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DryRun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DryRunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DryRun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DryRun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DryRun(ctx, req.(*DryRunRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1923,6 +1961,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListGroups",
 			Handler:    _Admin_ListGroups_Handler,
+		},
+		{
+			MethodName: "DryRun",
+			Handler:    _Admin_DryRun_Handler,
 		},
 		{
 			MethodName: "Send",

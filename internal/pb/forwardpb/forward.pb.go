@@ -154,6 +154,59 @@ func (x *Call) GetMemory() Memory {
 	return Memory_MEMORY_NONE
 }
 
+// The changes of a dry run whose input is sound, by their positions in its request.
+type DryRunCommands struct {
+	state         protoimpl.MessageState      `protogen:"open.v1"`
+	Commands      map[uint32]*statepb.Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Growth        map[uint32]*apipb.Growth    `protobuf:"bytes,2,rep,name=growth,proto3" json:"growth,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunCommands) Reset() {
+	*x = DryRunCommands{}
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunCommands) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunCommands) ProtoMessage() {}
+
+func (x *DryRunCommands) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunCommands.ProtoReflect.Descriptor instead.
+func (*DryRunCommands) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DryRunCommands) GetCommands() map[uint32]*statepb.Command {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+func (x *DryRunCommands) GetGrowth() map[uint32]*apipb.Growth {
+	if x != nil {
+		return x.Growth
+	}
+	return nil
+}
+
 var file_ferry_forward_v1_forward_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
@@ -179,13 +232,22 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
-	"\x06memory\x18\x03 \x01(\x0e2\x18.ferry.forward.v1.MemoryR\x06memory*j\n" +
+	"\x06memory\x18\x03 \x01(\x0e2\x18.ferry.forward.v1.MemoryR\x06memory\"\xc5\x02\n" +
+	"\x0eDryRunCommands\x12J\n" +
+	"\bcommands\x18\x01 \x03(\v2..ferry.forward.v1.DryRunCommands.CommandsEntryR\bcommands\x12D\n" +
+	"\x06growth\x18\x02 \x03(\v2,.ferry.forward.v1.DryRunCommands.GrowthEntryR\x06growth\x1aT\n" +
+	"\rCommandsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12-\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.ferry.state.v1.CommandR\x05value:\x028\x01\x1aK\n" +
+	"\vGrowthEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.ferry.v1.GrowthR\x05value:\x028\x01*j\n" +
 	"\x06Memory\x12\x0f\n" +
 	"\vMEMORY_NONE\x10\x00\x12\x13\n" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xe6!\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xbf\"\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -237,7 +299,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x06change\x12O\n" +
 	"\fChangeLevel3\x12\x17.ferry.state.v1.Command\x1a\x16.ferry.state.v1.Result\"\x0e\x8a\xb5\x18\n" +
 	"\n" +
-	"\bchange-3\x12S\n" +
+	"\bchange-3\x12W\n" +
+	"\x06DryRun\x12 .ferry.forward.v1.DryRunCommands\x1a\x18.ferry.v1.DryRunResponse\"\x11\x8a\xb5\x18\r\n" +
+	"\adry-run\x10\x01\x18\x03\x12S\n" +
 	"\n" +
 	"ChangeUser\x12\x1a.ferry.state.v1.ChangeUser\x1a\x16.ferry.state.v1.Result\"\x11\x8a\xb5\x18\r\n" +
 	"\vchange-user\x12Y\n" +
@@ -355,232 +419,243 @@ func file_ferry_forward_v1_forward_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_forward_v1_forward_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_forward_v1_forward_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_ferry_forward_v1_forward_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(Memory)(0),                          // 0: ferry.forward.v1.Memory
 	(*Call)(nil),                         // 1: ferry.forward.v1.Call
-	(*descriptorpb.MethodOptions)(nil),   // 2: google.protobuf.MethodOptions
-	(*apipb.SendRequest)(nil),            // 3: ferry.v1.SendRequest
-	(*UnansweredSends)(nil),              // 4: ferry.forward.v1.UnansweredSends
-	(*apipb.ReceiveRequest)(nil),         // 5: ferry.v1.ReceiveRequest
-	(*apipb.AckRequest)(nil),             // 6: ferry.v1.AckRequest
-	(*apipb.ChangeInvisibleRequest)(nil), // 7: ferry.v1.ChangeInvisibleRequest
-	(*apipb.Presence)(nil),               // 8: ferry.v1.Presence
-	(*apipb.LeaveRequest)(nil),           // 9: ferry.v1.LeaveRequest
-	(*PullRequest)(nil),                  // 10: ferry.forward.v1.PullRequest
-	(*CommitRequest)(nil),                // 11: ferry.forward.v1.CommitRequest
-	(*SendBackRequest)(nil),              // 12: ferry.forward.v1.SendBackRequest
-	(*Queue)(nil),                        // 13: ferry.forward.v1.Queue
-	(*QueuesRequest)(nil),                // 14: ferry.forward.v1.QueuesRequest
-	(*ReadRequest)(nil),                  // 15: ferry.forward.v1.ReadRequest
-	(*statepb.JoinRoster)(nil),           // 16: ferry.state.v1.JoinRoster
-	(*statepb.LeaveRoster_Member)(nil),   // 17: ferry.state.v1.LeaveRoster.Member
-	(*PeersRequest)(nil),                 // 18: ferry.forward.v1.PeersRequest
-	(*statepb.LockQueues)(nil),           // 19: ferry.state.v1.LockQueues
-	(*statepb.Command)(nil),              // 20: ferry.state.v1.Command
-	(*statepb.ChangeUser)(nil),           // 21: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 22: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 23: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 24: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 25: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 26: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 27: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 28: ferry.v1.RescheduleRequest
-	(*apipb.Member)(nil),                 // 29: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 30: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 31: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 32: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 33: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 34: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 35: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 36: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 37: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 38: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 39: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 40: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 41: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 42: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 43: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 44: ferry.forward.v1.Reposition
-	(*ProducerGroupQuery)(nil),           // 45: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 46: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 47: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 48: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 49: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 50: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 51: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 52: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 53: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 54: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 55: ferry.state.v1.Result
-	(*apipb.DeadLetterOutcome)(nil),      // 56: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 57: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 58: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 59: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 60: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 61: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 62: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 63: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 64: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 65: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 66: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 67: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 68: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 69: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 70: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 71: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 72: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 73: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 74: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 75: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 76: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 77: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 78: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 79: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 80: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 81: ferry.forward.v1.ConnectedConsumers
-	(*ConnectedProducers)(nil),           // 82: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 83: ferry.forward.v1.ClientReport
+	(*DryRunCommands)(nil),               // 2: ferry.forward.v1.DryRunCommands
+	nil,                                  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry
+	nil,                                  // 4: ferry.forward.v1.DryRunCommands.GrowthEntry
+	(*statepb.Command)(nil),              // 5: ferry.state.v1.Command
+	(*apipb.Growth)(nil),                 // 6: ferry.v1.Growth
+	(*descriptorpb.MethodOptions)(nil),   // 7: google.protobuf.MethodOptions
+	(*apipb.SendRequest)(nil),            // 8: ferry.v1.SendRequest
+	(*UnansweredSends)(nil),              // 9: ferry.forward.v1.UnansweredSends
+	(*apipb.ReceiveRequest)(nil),         // 10: ferry.v1.ReceiveRequest
+	(*apipb.AckRequest)(nil),             // 11: ferry.v1.AckRequest
+	(*apipb.ChangeInvisibleRequest)(nil), // 12: ferry.v1.ChangeInvisibleRequest
+	(*apipb.Presence)(nil),               // 13: ferry.v1.Presence
+	(*apipb.LeaveRequest)(nil),           // 14: ferry.v1.LeaveRequest
+	(*PullRequest)(nil),                  // 15: ferry.forward.v1.PullRequest
+	(*CommitRequest)(nil),                // 16: ferry.forward.v1.CommitRequest
+	(*SendBackRequest)(nil),              // 17: ferry.forward.v1.SendBackRequest
+	(*Queue)(nil),                        // 18: ferry.forward.v1.Queue
+	(*QueuesRequest)(nil),                // 19: ferry.forward.v1.QueuesRequest
+	(*ReadRequest)(nil),                  // 20: ferry.forward.v1.ReadRequest
+	(*statepb.JoinRoster)(nil),           // 21: ferry.state.v1.JoinRoster
+	(*statepb.LeaveRoster_Member)(nil),   // 22: ferry.state.v1.LeaveRoster.Member
+	(*PeersRequest)(nil),                 // 23: ferry.forward.v1.PeersRequest
+	(*statepb.LockQueues)(nil),           // 24: ferry.state.v1.LockQueues
+	(*statepb.ChangeUser)(nil),           // 25: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 26: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 27: ferry.v1.DeadLetterSelection
+	(*apipb.SyncLiteRequest)(nil),        // 28: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 29: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 30: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 31: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 32: ferry.v1.RescheduleRequest
+	(*apipb.Member)(nil),                 // 33: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 34: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 35: ferry.v1.Empty
+	(*apipb.ImportRequest)(nil),          // 36: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 37: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 38: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 39: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 40: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 41: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 42: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 43: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 44: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 45: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 46: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 47: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 48: ferry.forward.v1.Reposition
+	(*ProducerGroupQuery)(nil),           // 49: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 50: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 51: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 52: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 53: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 54: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 55: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 56: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 57: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 58: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 59: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 60: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 61: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 62: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 63: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 64: ferry.v1.Timer
+	(*apipb.VerifyResponse)(nil),         // 65: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 66: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 67: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 68: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 69: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 70: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 71: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 72: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 73: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 74: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 75: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 76: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 77: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 78: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 79: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 80: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 81: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 82: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 83: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 84: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 85: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 86: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 87: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 88: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
-	2,  // 1: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
-	1,  // 2: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
-	3,  // 3: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
-	4,  // 4: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
-	5,  // 5: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
-	5,  // 6: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
-	6,  // 7: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
-	7,  // 8: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	6,  // 9: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
-	6,  // 10: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
-	8,  // 11: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
-	9,  // 12: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	10, // 13: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	11, // 14: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	12, // 15: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	13, // 16: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	14, // 17: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	15, // 18: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	16, // 19: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	17, // 20: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	18, // 21: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	19, // 22: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	20, // 23: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	20, // 24: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	21, // 25: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	21, // 26: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	22, // 27: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	23, // 28: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	23, // 29: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	24, // 30: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	25, // 31: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	26, // 32: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	27, // 33: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	28, // 34: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	29, // 35: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	30, // 36: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	29, // 37: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	31, // 38: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	31, // 39: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	32, // 40: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	33, // 41: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	30, // 42: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	30, // 43: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	34, // 44: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	34, // 45: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	34, // 46: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	35, // 47: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	36, // 48: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	37, // 49: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	38, // 50: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	39, // 51: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	31, // 52: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	31, // 53: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	30, // 54: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	30, // 55: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	31, // 56: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	31, // 57: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	40, // 58: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	41, // 59: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	42, // 60: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	30, // 61: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	31, // 62: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	30, // 63: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	43, // 64: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	44, // 65: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	45, // 66: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	46, // 67: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	47, // 68: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	31, // 69: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	48, // 70: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	31, // 71: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	49, // 72: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	31, // 73: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	31, // 74: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	31, // 75: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	31, // 76: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	31, // 77: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	50, // 78: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	31, // 79: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	31, // 80: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	51, // 81: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	52, // 82: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	53, // 83: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	31, // 84: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	31, // 85: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	54, // 86: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	55, // 87: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	55, // 88: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	55, // 89: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	55, // 90: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	55, // 91: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	31, // 92: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	56, // 93: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	56, // 94: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	31, // 95: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	31, // 96: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	57, // 97: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	58, // 98: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	59, // 99: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	31, // 100: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	31, // 101: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	30, // 102: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	60, // 103: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	61, // 104: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	62, // 105: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	63, // 106: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	64, // 107: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	65, // 108: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	66, // 109: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	67, // 110: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	68, // 111: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	69, // 112: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	70, // 113: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	71, // 114: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	72, // 115: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	73, // 116: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	55, // 117: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	31, // 118: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	74, // 119: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	75, // 120: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	55, // 121: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	76, // 122: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	77, // 123: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	78, // 124: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	77, // 125: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	79, // 126: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	80, // 127: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	81, // 128: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	31, // 129: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	43, // 130: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	82, // 131: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	83, // 132: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	68, // [68:133] is the sub-list for method output_type
-	3,  // [3:68] is the sub-list for method input_type
-	2,  // [2:3] is the sub-list for extension type_name
-	1,  // [1:2] is the sub-list for extension extendee
-	0,  // [0:1] is the sub-list for field type_name
+	3,  // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
+	4,  // 2: ferry.forward.v1.DryRunCommands.growth:type_name -> ferry.forward.v1.DryRunCommands.GrowthEntry
+	5,  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
+	6,  // 4: ferry.forward.v1.DryRunCommands.GrowthEntry.value:type_name -> ferry.v1.Growth
+	7,  // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
+	1,  // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
+	8,  // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
+	9,  // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
+	10, // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
+	10, // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
+	11, // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
+	12, // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	11, // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
+	11, // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
+	13, // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
+	14, // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	15, // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	16, // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	17, // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	18, // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	19, // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	20, // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	21, // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	22, // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	23, // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	24, // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	5,  // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	5,  // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	2,  // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	25, // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	25, // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	26, // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	27, // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	27, // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	28, // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	29, // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	30, // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	31, // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	32, // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	33, // 40: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	34, // 41: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	33, // 42: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	35, // 43: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	35, // 44: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	36, // 45: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	37, // 46: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	34, // 47: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	34, // 48: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	38, // 49: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	38, // 50: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	38, // 51: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	39, // 52: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	40, // 53: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	41, // 54: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	42, // 55: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	43, // 56: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	35, // 57: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	35, // 58: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	34, // 59: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	34, // 60: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	35, // 61: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	35, // 62: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	44, // 63: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	45, // 64: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	46, // 65: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	34, // 66: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	35, // 67: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	34, // 68: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	47, // 69: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	48, // 70: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	49, // 71: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	50, // 72: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	51, // 73: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	35, // 74: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	52, // 75: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	35, // 76: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	53, // 77: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	35, // 78: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	35, // 79: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	35, // 80: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	35, // 81: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	35, // 82: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	54, // 83: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	35, // 84: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	35, // 85: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	55, // 86: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	56, // 87: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	57, // 88: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	35, // 89: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	35, // 90: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	58, // 91: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	59, // 92: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	59, // 93: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	59, // 94: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	60, // 95: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	59, // 96: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	59, // 97: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	35, // 98: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	61, // 99: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	61, // 100: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	35, // 101: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	35, // 102: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	62, // 103: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	63, // 104: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	64, // 105: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	35, // 106: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	35, // 107: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	34, // 108: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	65, // 109: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	66, // 110: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	67, // 111: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	68, // 112: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	69, // 113: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	70, // 114: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	71, // 115: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	72, // 116: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	73, // 117: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	74, // 118: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	75, // 119: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	76, // 120: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	77, // 121: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	78, // 122: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	59, // 123: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	35, // 124: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	79, // 125: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	80, // 126: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	59, // 127: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	81, // 128: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	82, // 129: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	83, // 130: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	82, // 131: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	84, // 132: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	85, // 133: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	86, // 134: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	35, // 135: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	47, // 136: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	87, // 137: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	88, // 138: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	73, // [73:139] is the sub-list for method output_type
+	7,  // [7:73] is the sub-list for method input_type
+	6,  // [6:7] is the sub-list for extension type_name
+	5,  // [5:6] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ferry_forward_v1_forward_proto_init() }
@@ -598,7 +673,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_forward_proto_rawDesc), len(file_ferry_forward_v1_forward_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   4,
 			NumExtensions: 1,
 			NumServices:   2,
 		},

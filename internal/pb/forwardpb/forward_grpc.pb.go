@@ -50,6 +50,7 @@ const (
 	Leader_LockQueues_FullMethodName         = "/ferry.forward.v1.Leader/LockQueues"
 	Leader_Change_FullMethodName             = "/ferry.forward.v1.Leader/Change"
 	Leader_ChangeLevel3_FullMethodName       = "/ferry.forward.v1.Leader/ChangeLevel3"
+	Leader_DryRun_FullMethodName             = "/ferry.forward.v1.Leader/DryRun"
 	Leader_ChangeUser_FullMethodName         = "/ferry.forward.v1.Leader/ChangeUser"
 	Leader_ChangeMonitor_FullMethodName      = "/ferry.forward.v1.Leader/ChangeMonitor"
 	Leader_DeadLetter_FullMethodName         = "/ferry.forward.v1.Leader/DeadLetter"
@@ -123,6 +124,7 @@ type LeaderClient interface {
 	// Change, for a command of feature level 3. An older leader refuses this name,
 	// where it would pass on fields that it does not know.
 	ChangeLevel3(ctx context.Context, in *statepb.Command, opts ...grpc.CallOption) (*statepb.Result, error)
+	DryRun(ctx context.Context, in *DryRunCommands, opts ...grpc.CallOption) (*apipb.DryRunResponse, error)
 	// Separate from Change, so that a leader from before users refuses it.
 	ChangeUser(ctx context.Context, in *statepb.ChangeUser, opts ...grpc.CallOption) (*statepb.Result, error)
 	// ChangeUser, for the monitor right. A leader below feature level 3 refuses this
@@ -391,6 +393,16 @@ func (c *leaderClient) ChangeLevel3(ctx context.Context, in *statepb.Command, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(statepb.Result)
 	err := c.cc.Invoke(ctx, Leader_ChangeLevel3_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) DryRun(ctx context.Context, in *DryRunCommands, opts ...grpc.CallOption) (*apipb.DryRunResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.DryRunResponse)
+	err := c.cc.Invoke(ctx, Leader_DryRun_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -765,6 +777,7 @@ type LeaderServer interface {
 	// Change, for a command of feature level 3. An older leader refuses this name,
 	// where it would pass on fields that it does not know.
 	ChangeLevel3(context.Context, *statepb.Command) (*statepb.Result, error)
+	DryRun(context.Context, *DryRunCommands) (*apipb.DryRunResponse, error)
 	// Separate from Change, so that a leader from before users refuses it.
 	ChangeUser(context.Context, *statepb.ChangeUser) (*statepb.Result, error)
 	// ChangeUser, for the monitor right. A leader below feature level 3 refuses this
@@ -883,6 +896,9 @@ func (UnimplementedLeaderServer) Change(context.Context, *statepb.Command) (*sta
 }
 func (UnimplementedLeaderServer) ChangeLevel3(context.Context, *statepb.Command) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChangeLevel3 not implemented")
+}
+func (UnimplementedLeaderServer) DryRun(context.Context, *DryRunCommands) (*apipb.DryRunResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DryRun not implemented")
 }
 func (UnimplementedLeaderServer) ChangeUser(context.Context, *statepb.ChangeUser) (*statepb.Result, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChangeUser not implemented")
@@ -1395,6 +1411,24 @@ func _Leader_ChangeLevel3_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).ChangeLevel3(ctx, req.(*statepb.Command))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_DryRun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DryRunCommands)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).DryRun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_DryRun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).DryRun(ctx, req.(*DryRunCommands))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2087,6 +2121,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ChangeLevel3",
 			Handler:    _Leader_ChangeLevel3_Handler,
+		},
+		{
+			MethodName: "DryRun",
+			Handler:    _Leader_DryRun_Handler,
 		},
 		{
 			MethodName: "ChangeUser",

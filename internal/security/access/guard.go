@@ -95,6 +95,16 @@ func (c Caller) May(need Need) bool {
 	return c.user == nil || need == AnyUser || !need.certificate && slices.ContainsFunc(c.user.Grants, need.metBy)
 }
 
+// Require is May, with the refusal for the first need that is not met.
+func (c Caller) Require(needs ...Need) error {
+	for _, need := range needs {
+		if !c.May(need) {
+			return need.refusal(c.Name())
+		}
+	}
+	return nil
+}
+
 // Admit returns the caller in ctx, if it meets every need. It checks against the leader's
 // current users, and waits for a leader if there is none.
 func (g *Guard) Admit(ctx context.Context, request Request, needs ...Need) (Caller, error) {
@@ -193,10 +203,8 @@ func (g *Guard) authorize(shown credential, needs []Need) (_ Caller, reason stri
 			"the access key is unknown, or its secret is wrong; an administrator can make a new secret with `ferry user rotate`")
 	}
 	caller := Caller{user}
-	for _, need := range needs {
-		if !caller.May(need) {
-			return nobody, forbidden, need.refusal(user.Name)
-		}
+	if err := caller.Require(needs...); err != nil {
+		return nobody, forbidden, err
 	}
 	return caller, "", nil
 }

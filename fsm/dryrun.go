@@ -1,0 +1,91 @@
+package fsm
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/refusal"
+)
+
+// DryRun returns the refusal that a change to the settings or the catalog would get now, and
+// changes nothing. It leaves out the topics that a group is to read, which may be made first.
+func (f *FSM) DryRun(command *statepb.Command) error {
+	if err := f.CheckLevel(command); err != nil {
+		return err
+	}
+	_, err := state.Read(f.guard.ReadOnly(), func(v *state.View) (_ struct{}, err error) {
+		switch catalog := f.handlers.catalog; kind := command.Kind.(type) {
+		case *statepb.Command_CreateTopic:
+			err = catalog.checkCreateTopic(kind.CreateTopic)
+		case *statepb.Command_UpdateTopic:
+			_, err = catalog.checkUpdateTopic(kind.UpdateTopic)
+		case *statepb.Command_DeleteTopic:
+			_, err = v.Catalog.Topic(kind.DeleteTopic.Name)
+		case *statepb.Command_CreateGroup:
+			err = catalog.checkCreateGroup(kind.CreateGroup)
+		case *statepb.Command_UpdateGroup:
+			_, err = catalog.checkUpdateGroup(kind.UpdateGroup, command.Connected)
+		case *statepb.Command_DeleteGroup:
+			_, err = v.Catalog.Group(kind.DeleteGroup.Name)
+		case *statepb.Command_Forget:
+			_, _, err = v.Catalog.Pair(kind.Forget.Topic, kind.Forget.Group)
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+// CheckRoom refuses growth that would pass one of the cluster's limits.
+func (f *FSM) CheckRoom(growth *apipb.Growth) error {
+	_, err := state.Read(f.guard.ReadOnly(), func(v *state.View) (struct{}, error) {
+		return struct{}{}, cmp.Or(v.Catalog.CheckRoomForTopics(int(growth.GetTopics())), v.Catalog.CheckRoomForGroups(int(growth.GetGroups())),
+			v.CheckRoomForCursors(int(growth.GetSubscriptions())))
+	})
+	return err
+}
+
+// The checks below change nothing, and serve both apply and a dry run.
+
+func (h *catalogHandler) checkCreateTopic(command *apipb.TopicRequest) error {
+	if _, exists := h.state.Catalog.Topics.Get(command.Name); exists {
+		return refusal.TopicExists(command.Name)
+	}
+	return h.state.Catalog.CheckRoomForTopics(1)
+}
+
+// checkUpdateTopic returns nil and no error for a group's dead-letter queue that the update is to
+// make, so that its limits can be set before its first dead letter.
+func (h *catalogHandler) checkUpdateTopic(command *apipb.TopicRequest) (*statepb.Topic, error) {
+	s := h.state
+	topic, err := s.Catalog.Topic(command.Name)
+	if err != nil {
+		owner, isQueue := strings.CutPrefix(command.Name, limits.DeadLetterPrefix)
+		if _, exists := s.Catalog.Groups.Get(owner); isQueue && exists && s.Root.FeatureLevel >= 3 {
+			err = s.Catalog.CheckRoomForTopics(1)
+		}
+		return nil, err
+	}
+	if index, queues := s.Queues.Index(topic.Id), command.Config.GetQueues(); queues > 0 && queues < index.Queues() && index.QueuesInUse() {
+		return nil, refusal.FewerQueues(topic.Name, queues, index.Queues())
+	}
+	return topic, nil
+}
+
+func (h *catalogHandler) checkCreateGroup(command *apipb.GroupRequest) error {
+	if _, exists := h.state.Catalog.Groups.Get(command.Name); exists {
+		return refusal.GroupExists(command.Name)
+	}
+	return cmp.Or(h.state.Catalog.CheckRoomForGroups(1), h.broadcast.checkChange(nil, command, nil))
+}
+
+func (h *catalogHandler) checkUpdateGroup(command *apipb.GroupRequest, connected []*statepb.Connected) (*statepb.Group, error) {
+	group, err := h.state.Catalog.Group(command.Name)
+	if err != nil {
+		return nil, err
+	}
+	return group, cmp.Or(h.state.CheckRosterAllows(group, command.Config), h.broadcast.checkChange(group, command, connected))
+}
