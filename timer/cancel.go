@@ -57,6 +57,8 @@ func (s *Store) withdraw(t Timer) {
 	s.removed(l, t)
 	if t.dueKey() == l.first {
 		s.findFirst(l, l.first.successor())
+	} else {
+		l.gaps.join(t.dueKey())
 	}
 }
 

@@ -141,7 +141,7 @@ func (s *Store) scanDue(topic uint64, from, to dueKey, visit func(dueKey) bool) 
 // gives neither their tags nor their other tokens, only whether they have any.
 func (s *Store) scanByKey(topic uint64, token string, from, to uint64, visit func(t Timer, hasOtherKeys bool) bool) {
 	prefix := tokenPrefix(topic, token)
-	s.kv.Scan(prefix.Uint(from), prefix.Uint(to), func(key kv.Key, value []byte) bool {
+	s.kv.ScanRewritten(prefix.Uint(from), prefix.Uint(to), func(key kv.Key, value []byte) bool {
 		var due, length, tokens uint64
 		kv.CutVarints(value, &due, &length, &tokens)
 		position, _ := key[len(prefix):].CutUint()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -51,7 +52,7 @@ type lane struct {
 	// first is the earliest pending timer. Fire starts there, so it never passes its own
 	// tombstones.
 	first dueKey
-	gap   gap
+	gaps  gaps
 	near
 }
 
@@ -69,7 +70,7 @@ func New(config Config) *Store {
 // wheel to Correct.
 func (s *Store) Load() {
 	for _, l := range s.lanes {
-		l.Lane, l.first, l.gap = Lane{}, endOfTime, gap{}
+		l.Lane, l.first, l.gaps = Lane{}, endOfTime, nil
 	}
 	s.pending = 0
 	clear(s.floors)
@@ -126,10 +127,11 @@ func (s *Store) Add(t Timer) {
 	l.Pending++
 	l.Bytes += uint64(t.Length)
 	s.pending++
-	l.gap.exclude(m)
 	if m.before(l.first) {
-		l.gap.learn(m.successor(), l.first)
+		l.gaps.prepend(m, l.first)
 		l.first = m
+	} else {
+		l.gaps.split(m)
 	}
 	s.changed[l] = struct{}{}
 	s.wheel.added(l, m)
@@ -181,50 +183,27 @@ func (s *Store) Fire(topic uint64, until int64, limit int) (fired []Timer) {
 func (s *Store) findFirst(l *lane, from dueKey) {
 	l.first = endOfTime
 	if l.Pending == 0 {
+		l.gaps = nil
 		return
 	}
-	search := func(from, to dueKey) {
-		s.scan(l.topic, from, to, func(t Timer) bool {
-			l.first = t.dueKey()
+	found := func(to dueKey) bool {
+		s.scanDue(l.topic, from, to, func(m dueKey) bool {
+			l.first = m
 			return false
 		})
+		return l.first != endOfTime
 	}
-	resume := from
-	if from.before(l.gap.to) {
-		search(from, l.gap.from)
-		resume = l.gap.to
+	for len(l.gaps) > 0 {
+		if found(l.gaps[0].from) {
+			return
+		}
+		if from.before(l.gaps[0].to) {
+			from = l.gaps[0].to
+		}
+		l.gaps = slices.Delete(l.gaps, 0, 1)
 	}
-	if l.first == endOfTime {
-		search(resume, endOfTime)
-	}
-	if l.first == endOfTime {
+	if !found(endOfTime) {
 		s.kv.Fail(fmt.Errorf("damaged state: topic %d counts %d timers that are not on disk", l.topic, l.Pending))
-	}
-	l.gap.learn(from, l.first)
-}
-
-// gap is a range of a lane that is known to hold no timer. Cancelled timers leave tombstones,
-// which a search has to pass. Without the gap, each short timer that fired would pass all the
-// tombstones between it and the next long timer.
-type gap struct{ from, to dueKey }
-
-func (g gap) width() int64 { return g.to.due - g.from.due }
-
-func (g *gap) learn(from, to dueKey) {
-	if empty := (gap{from, to}); to != endOfTime && (empty.width() >= g.width() || !from.before(g.to)) {
-		*g = empty
-	}
-}
-
-// exclude splits the gap at a new timer, and keeps the wider side.
-func (g *gap) exclude(m dueKey) {
-	if m.before(g.from) || !m.before(g.to) {
-		return
-	}
-	if below, above := (gap{g.from, m}), (gap{m.successor(), g.to}); below.width() > above.width() {
-		*g = below
-	} else {
-		*g = above
 	}
 }
 

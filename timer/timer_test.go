@@ -18,10 +18,13 @@ type rig struct {
 	t        testing.TB
 	position uint64
 	topics   map[uint64]uint64
+	// steps counts the work of the KV store's scans.
+	steps *int
 }
 
 func newRig(t testing.TB, wheelTimers int) *rig {
-	store, warnings := kv.New(kv.Config{Dir: t.TempDir()}), &strings.Builder{}
+	steps := new(int)
+	store, warnings := kv.New(kv.Config{Dir: t.TempDir(), OnScan: func(n int) { *steps += n }}), &strings.Builder{}
 	if err := store.Load(""); err != nil {
 		t.Fatal(err)
 	}
@@ -30,7 +33,7 @@ func newRig(t testing.TB, wheelTimers int) *rig {
 			t.Errorf("the store ended with %v, having logged:\n%s", err, warnings)
 		}
 	})
-	return &rig{t: t, topics: make(map[uint64]uint64), Store: New(Config{KV: store, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), wheelTimers: wheelTimers})}
+	return &rig{t: t, steps: steps, topics: make(map[uint64]uint64), Store: New(Config{KV: store, Logger: hclog.New(&hclog.LoggerOptions{Output: warnings}), wheelTimers: wheelTimers})}
 }
 
 func (r *rig) add(topic uint64, due int64) Timer {
@@ -165,7 +168,6 @@ func TestTimersInFlightAreNotPlannedTwice(t *testing.T) {
 }
 
 func TestClockStepsStrandNothing(t *testing.T) {
-	const hour = 3_600_000
 	r := newRig(t, 0)
 	far := r.add(1, 2*hour)
 	r.Plan(2*hour - 1)

@@ -67,6 +67,8 @@ type Config struct {
 	BeforeWrite func(path string) error
 	// OnDamage is called, on any goroutine, for each corrupt block that Pebble reads.
 	OnDamage func(error)
+	// OnScan is for tests. It is told how many rows, old values and tombstones a scan stepped through.
+	OnScan func(steps int)
 }
 
 // New returns a store that is closed until Load.
@@ -285,13 +287,23 @@ type Visitor func(key Key, value []byte) bool
 
 // Scan visits the keys in [from, to). The visitor may write, and the scan does not see those
 // writes.
-func (k *Store) Scan(from, to Key, visit Visitor) {
+func (k *Store) Scan(from, to Key, visit Visitor) { k.scan(from, to, (*pebble.Iterator).Next, visit) }
+
+// ScanRewritten is Scan for keys that may have been set very many times since the last flush. It
+// seeks past a key's old values, where Scan steps through them.
+func (k *Store) ScanRewritten(from, to Key, visit Visitor) {
+	k.scan(from, to, (*pebble.Iterator).NextPrefix, visit) // A key is its own prefix.
+}
+
+func (k *Store) scan(from, to Key, next func(*pebble.Iterator) bool, visit Visitor) {
 	if k.err != nil || bytes.Compare(from, to) >= 0 {
 		return
 	}
 	iterator, err := k.batch.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
 	if err == nil {
-		walk(iterator, from, to, visit)
+		if walk(iterator, from, to, next, visit); k.config.OnScan != nil {
+			k.config.OnScan(iterator.Stats().ForwardStepCount[pebble.InternalIterCall])
+		}
 		err = iterator.Close()
 	}
 	k.Fail(err)
@@ -317,10 +329,10 @@ func ScanValues[T any, P interface {
 	})
 }
 
-func walk(iterator *pebble.Iterator, from, to Key, visit Visitor) {
+func walk(iterator *pebble.Iterator, from, to Key, next func(*pebble.Iterator) bool, visit Visitor) {
 	iterator.SetBounds(from, to)
 	for valid := iterator.First(); valid && visit(iterator.Key(), iterator.Value()); {
-		valid = iterator.Next()
+		valid = next(iterator)
 	}
 }
 
@@ -414,7 +426,7 @@ func (v *View) Walk(visit Visitor) error { return v.Scan(nil, nil, visit) }
 
 // Scan visits the keys in [from, to).
 func (v *View) Scan(from, to Key, visit Visitor) error {
-	walk(v.iterator, from, to, visit)
+	walk(v.iterator, from, to, (*pebble.Iterator).Next, visit)
 	return translate(v.iterator.Error())
 }
 
