@@ -64,7 +64,7 @@ linters:
     #   the rest of cluster/                     fsm/query, fsm/plan
     #                                            fsm/state
     #                                            fsm/compact, fsm/snapshot, fsm/statehash
-    #                                            timer, lite, fsm/queue, fsm/txn, fsm/dedup (not each other)
+    #                                            timer, lite, fsm/queue, fsm/txn, fsm/schedule, fsm/dedup (not each other)
     #   commitlog
     #   every other package, a leaf
     #
@@ -189,7 +189,7 @@ linters:
               desc: it is in a higher row
         stores-stand-alone:
           files:
-            - "${base-path}/{timer,lite,fsm/queue,fsm/txn,fsm/dedup,fsm/kv,fsm/record}/**"
+            - "${base-path}/{timer,lite,fsm/queue,fsm/txn,fsm/schedule,fsm/dedup,fsm/kv,fsm/record}/**"
             - "!$test"
           deny:
             - pkg: github.com/ferrymq/ferry/timer
@@ -199,6 +199,8 @@ linters:
             - pkg: github.com/ferrymq/ferry/fsm/queue
               desc: a store imports no other store
             - pkg: github.com/ferrymq/ferry/fsm/txn
+              desc: a store imports no other store
+            - pkg: github.com/ferrymq/ferry/fsm/schedule
               desc: a store imports no other store
             - pkg: github.com/ferrymq/ferry/fsm/dedup
               desc: a store imports no other store

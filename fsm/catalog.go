@@ -103,6 +103,7 @@ func (h *catalogHandler) removeTopic(topic *statepb.Topic) {
 	s.LiteTopics.DeleteParent(topic.Id)
 	s.Queues.DeleteTopic(topic.Id, startLatest)
 	s.Timers.DeleteTopic(topic.Id)
+	s.Schedules.DeleteTopic(topic.Id)
 	if s.Imported[topic.Id] {
 		imports.Of(s.KV, topic.Id).Delete()
 		delete(s.Imported, topic.Id)

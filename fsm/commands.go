@@ -58,6 +58,19 @@ var commands = map[reflect.Type]*commandRow{
 		},
 	},
 
+	reflect.TypeFor[*statepb.Command_PutSchedule](): {level(3), sendsIfMessage, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.schedules.put(c.GetPutSchedule(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_DeleteSchedule](): {level(3), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.schedules.delete(c.GetDeleteSchedule(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_TriggerSchedule](): {level(3), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.schedules.trigger(c.GetTriggerSchedule(), r)
+	}},
+	reflect.TypeFor[*statepb.Command_FireSchedules](): {level(3), sends, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
+		return h.schedules.fire(c.GetFireSchedules(), r)
+	}},
+
 	reflect.TypeFor[*statepb.Command_Lease](): {level(1), ordinary, nil, func(h *handlers, c *statepb.Command, r *statepb.Result) error {
 		return h.consume.lease(c.GetLease(), r)
 	}},
@@ -213,6 +226,13 @@ func ClassOf(command *statepb.Command) Class {
 func ordinary(*statepb.Command) Class { return ClassOrdinary }
 func sends(*statepb.Command) Class    { return ClassSend }
 func copies(*statepb.Command) Class   { return ClassCopy }
+
+func sendsIfMessage(command *statepb.Command) Class {
+	if command.GetPutSchedule().GetMessage() != nil {
+		return ClassSend
+	}
+	return ClassOrdinary
+}
 
 func copiesIfRedrive(command *statepb.Command) Class {
 	if command.GetTakeDeadLetters().GetRedrive() {

@@ -46,7 +46,10 @@ func TestEveryCommandHasARow(t *testing.T) {
 }
 
 func TestOnlyCommandsThatStoreMessagesHaveAClass(t *testing.T) {
-	want := map[protoreflect.Name]Class{"produce": ClassSend, "import": ClassSend, "dead_letter": ClassCopy, "reject": ClassCopy, "skip": ClassCopy}
+	want := map[protoreflect.Name]Class{
+		"produce": ClassSend, "import": ClassSend, "trigger_schedule": ClassSend, "fire_schedules": ClassSend,
+		"dead_letter": ClassCopy, "reject": ClassCopy, "skip": ClassCopy,
+	}
 	kinds := (&statepb.Command{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
 	for i := range kinds.Len() {
 		kind, command := kinds.Get(i), &statepb.Command{}

@@ -112,8 +112,8 @@ func (h *expiryHandler) countUnread(topic *statepb.Topic, lost queue.Unread) {
 	h.events.unread[[2]string{topic.Name, h.state.GroupOf(lost.Group).GetName()}] += lost.Count
 }
 
-// cleanup drops silent clients, tombstones, fired timers' keys and what is remembered for retries.
-// The cluster's first cleanup also brings the key that signs handles.
+// cleanup drops silent clients, tombstones, fired timers' keys, deleted topics' schedules and what is
+// remembered for retries. The cluster's first cleanup also brings the key that signs handles.
 func (h *expiryHandler) cleanup(command *statepb.Cleanup, result *statepb.Result) error {
 	s, clock := h.state, h.state.Root.Clock
 	if len(s.Root.HandleKey) == 0 {
@@ -134,6 +134,7 @@ func (h *expiryHandler) cleanup(command *statepb.Cleanup, result *statepb.Result
 	result.Count += uint32(s.Subscriptions.Expire(s.LiteExpiredBy(clock), state.CleanupRows))
 	s.Timers.Forget(s.CancelMemory(clock))
 	s.Timers.DropStaleKeys(state.CleanupRows)
+	s.Schedules.Sweep(state.CleanupRows)
 	s.Recent.Forget(s.RecentExpiredBy(clock), state.CleanupRows)
 	s.Results.Expire(clock)
 	h.metrics.Cleanups.Inc()

@@ -16,6 +16,7 @@ type handlers struct {
 	timers       *timerHandler
 	send         *sendHandler
 	imports      *importHandler
+	schedules    *scheduleHandler
 	transactions *transactionHandler
 	lite         *liteHandler
 	consume      *consumeHandler
@@ -34,6 +35,7 @@ func newHandlers(s *state.State, picker *compact.Picker, set *metrics.Set, event
 	h.timers = &timerHandler{state: s, metrics: set, messages: messages}
 	h.send = &sendHandler{state: s, metrics: set, messages: messages, catalog: h.catalog, timers: h.timers}
 	h.imports = &importHandler{state: s, messages: messages, catalog: h.catalog, send: h.send}
+	h.schedules = &scheduleHandler{state: s, metrics: set, messages: messages, catalog: h.catalog, send: h.send}
 	h.transactions = &transactionHandler{state: s, messages: messages}
 	h.lite = &liteHandler{state: s, messages: messages, catalog: h.catalog}
 	h.consume = &consumeHandler{state: s, metrics: set, events: events, catalog: h.catalog, broadcast: h.broadcast, lite: h.lite}

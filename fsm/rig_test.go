@@ -311,10 +311,15 @@ func (r *rig) idAt(topic uint64, at *statepb.Leased) string {
 	if r.must(err); delivery == nil {
 		r.t.Fatalf("the message at offset %d is gone", at.Offset)
 	}
-	if body := string(delivery.Message.Body); body != bodyOf(delivery.Message.Id) {
-		r.t.Fatalf("message %s has the body %q", delivery.Message.Id, body)
+	message := delivery.Message
+	label, name := message.Id, message.Id
+	if isTick(message) {
+		label, name = message.Keys[0], tickName(message.Keys[0], message.GetDueMs())
 	}
-	return delivery.Message.Id
+	if body := string(message.Body); body != bodyOf(label) {
+		r.t.Fatalf("message %s has the body %q", name, body)
+	}
+	return name
 }
 
 // tables lists the first bytes of the keys in the KV store.

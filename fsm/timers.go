@@ -168,6 +168,7 @@ func (h *timerHandler) pause(command *apipb.PauseRequest, result *statepb.Result
 	topic, err := h.state.Catalog.Topic(command.Topic)
 	if err == nil {
 		h.state.Timers.Pause(topic.Id, command.Paused)
+		h.state.Schedules.Signal()
 		result.Topic = h.state.DescribeTopic(topic)
 	}
 	return err

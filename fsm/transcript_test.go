@@ -60,6 +60,8 @@ type script struct {
 	claims map[string]*statepb.Claim
 	// handles holds each timer and transaction under its id.
 	handles map[string]*statepb.TimerName
+	// planned is a command to fire schedules, which may be proposed late or twice.
+	planned *statepb.Command
 }
 
 type args struct {
@@ -135,6 +137,8 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.roster(a)
 	case "pull", "commit-offset", "send-back", "lapse", "position", "queues":
 		return s.pulls(a)
+	case "create-schedule", "update-schedule", "delete-schedule", "trigger", "plan-ticks", "fire-planned", "schedules":
+		return s.schedules(a)
 	case "lite-topics":
 		return s.liteTopics(a)
 	case "import":
@@ -392,6 +396,9 @@ func (s *script) drive() (lines []string) {
 	before := s.gauges().TimersPending
 	if s.fireDue() > 0 {
 		lines = append(lines, fmt.Sprintf("fired %d", before-s.gauges().TimersPending))
+	}
+	if ticked := s.tickDue(); ticked > 0 {
+		lines = append(lines, fmt.Sprintf("ticked %d", ticked))
 	}
 	if moved := s.deadLetterDue(); moved > 0 {
 		lines = append(lines, fmt.Sprintf("dead-lettered %d", moved))

@@ -24,6 +24,11 @@ const (
 	TableTransactions     Table = 'X' // fsm/txn
 	TableRoster           Table = 'J' // fsm/roster
 	TableImports          Table = 'E' // fsm/imports
+	TableSchedules        Table = 'h' // fsm/schedule
+	TableScheduleMessages Table = 'H' // fsm/schedule
+	TableSchedulesByTopic Table = 'd' // fsm/schedule
+	TableScheduleTicks    Table = 'w' // fsm/schedule
+	TableScheduleLanes    Table = 'v' // fsm/schedule
 	TableRecent           Table = 'R' // fsm/kv
 	TableRecentByAge      Table = 'Y' // fsm/kv
 	TableTimerLanes       Table = 'n' // timer

@@ -78,7 +78,7 @@ func (p *Planner) DueCleanup(now int64, silent func(group, clientID string) bool
 		}
 		if len(command.Lapsed) > 0 || s.Subscriptions.HasExpired(expiredBy) || s.Timers.CanForget(s.CancelMemory(clock)) ||
 			s.Recent.Has(s.RecentExpiredBy(clock)-RecentSlackMillis) || s.Dedup.Stale(clock) || now < s.Root.StampMs-stepBackMillis ||
-			s.Timers.HasStaleKeys() && s.Timers.Lag(now).OverdueMillis < burstLagMillis {
+			s.Schedules.NeedsSweep() || s.Timers.HasStaleKeys() && s.Timers.Lag(now).OverdueMillis < burstLagMillis {
 			return command, nil
 		}
 		return nil, nil

@@ -17,16 +17,16 @@ import (
 // Planner plans the leader's commands. Each now is a cluster time.
 type Planner struct {
 	guard *state.Guard
-	// These two are for the lock-free calls.
-	catalog *state.Catalog
-	wake    <-chan struct{}
+	// These three are for the lock-free calls.
+	catalog             *state.Catalog
+	wake, schedulesWake <-chan struct{}
 	// expiryAfter is the last topic that DueExpiry looked at. The guard covers it.
 	expiryAfter string
 }
 
 // New returns the planner of a guarded state.
 func New(s *state.State, guard *state.Guard) *Planner {
-	return &Planner{guard: guard, catalog: &s.Catalog, wake: s.Timers.Wake()}
+	return &Planner{guard: guard, catalog: &s.Catalog, wake: s.Timers.Wake(), schedulesWake: s.Schedules.Wake()}
 }
 
 // TimersWake is signalled when DueTimers should be called before the time that it gave.

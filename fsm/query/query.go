@@ -47,7 +47,7 @@ func New(config Config) *Reader {
 type Gauges struct {
 	Topics, Groups, BroadcastClients  int
 	ClassicConsumers, QueueLocks      int
-	TimersPending                     uint64
+	TimersPending, Schedules          uint64
 	LiteSubscriptions, LiteTombstones uint64
 	LiteTopics                        uint64
 	// Transactions counts the undecided ones, and Parked those that are no longer checked.
@@ -62,6 +62,7 @@ func (r *Reader) Gauges() (Gauges, error) {
 // Measure is Gauges for a state that no Reader serves.
 func Measure(v *state.View) Gauges {
 	gauges := Gauges{Topics: v.Catalog.Topics.Len(), Groups: v.Catalog.Groups.Len(), BroadcastClients: len(v.Clients.ByID), TimersPending: v.Timers.Pending()}
+	gauges.Schedules = v.Schedules.Total()
 	gauges.LiteSubscriptions, gauges.LiteTombstones = v.Subscriptions.Counts()
 	gauges.ClassicConsumers, gauges.QueueLocks = v.Roster.Counts()
 	gauges.Transactions, gauges.Parked = v.Transactions.Counts()

@@ -34,6 +34,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/record"
 	"github.com/ferrymq/ferry/fsm/roster"
+	"github.com/ferrymq/ferry/fsm/schedule"
 	"github.com/ferrymq/ferry/fsm/txn"
 	"github.com/ferrymq/ferry/internal/filter"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -54,6 +55,7 @@ type View struct {
 	Clients       BroadcastClients
 	Queues        *queue.Queues
 	Timers        *timer.Store
+	Schedules     *schedule.Store
 	Subscriptions *lite.Registry
 	LiteTopics    *lite.Topics
 	Transactions  *txn.Table
@@ -106,6 +108,7 @@ func New(config Config) *State {
 	s := &State{KV: config.KV, indexDir: config.IndexDir}
 	s.kv, s.Damage = config.KV, newDamageReporter(config.Logger, config.OnDamage)
 	s.Timers = timer.New(timer.Config{KV: config.KV, Logger: config.Logger})
+	s.Schedules = schedule.New(config.KV)
 	return s
 }
 
@@ -149,6 +152,7 @@ func (s *State) Load() error {
 	s.Roster = roster.Load(s.KV)
 	s.Imported = imports.Topics(s.KV)
 	s.Timers.Load()
+	s.Schedules.Load()
 	s.SetLevel(root.FeatureLevel)
 	return s.KV.Err()
 }
@@ -216,6 +220,9 @@ func (v *View) KVSnapshot() (*kv.View, error) { return v.kv.View() }
 
 // ClockAt is what the lease clock would read in an entry stamped with a cluster time.
 func (v *View) ClockAt(now int64) int64 { return v.Root.Clock + max(0, now-v.Root.StampMs) }
+
+// TimersPaused reports whether a topic's timers, and so its schedules, are paused or held.
+func (v *View) TimersPaused(topic uint64) bool { return v.Timers.Lane(topic).Paused }
 
 // Subject is what an SQL filter sees of a message.
 func (v *View) Subject(stored *statepb.Record, message *apipb.Message) filter.Subject {

@@ -42,6 +42,14 @@ var idempotent = map[string]bool{
 	apipb.Admin_Heartbeat_FullMethodName:          true,
 	apipb.Admin_AwaitChecks_FullMethodName:        true,
 
+	apipb.Admin_UpdateSchedule_FullMethodName:   true,
+	apipb.Admin_PauseSchedule_FullMethodName:    true,
+	apipb.Admin_DescribeSchedule_FullMethodName: true,
+	apipb.Admin_ListSchedules_FullMethodName:    true,
+	apipb.Admin_TriggerSchedule_FullMethodName:  true, // every caller gives a message id
+	apipb.Admin_CreateSchedule_FullMethodName:   false,
+	apipb.Admin_DeleteSchedule_FullMethodName:   false,
+
 	apipb.Admin_InitCluster_FullMethodName:     false,
 	apipb.Admin_RemoveNode_FullMethodName:      false,
 	apipb.Admin_TransferLeader_FullMethodName:  false,

@@ -38,6 +38,8 @@ type Set struct {
 
 	TimersCancelled, Expired, ExpiredUnread, Compactions prometheus.Counter
 
+	TicksFired, TicksMissed prometheus.Counter
+
 	Damaged, DiskUsed, DiskOutOfRoom, SendsRefused, ClockSkew prometheus.Gauge
 
 	// ClientProblems has the labels language, version and problem.
@@ -112,6 +114,9 @@ func New() *Set {
 		Expired:         counter("ferry_messages_expired_total", "Messages that retention took."),
 		ExpiredUnread:   counter("ferry_messages_expired_unread_total", "Messages that a topic's limits deleted unfinished: once for each such group, or once if the topic has no group."),
 		Compactions:     counter("ferry_compactions_total", "Rewrites of a mostly dead commit log segment."),
+
+		TicksFired:  counter("ferry_schedule_ticks_fired_total", "Ticks of schedules that sent a message."),
+		TicksMissed: counter("ferry_schedule_ticks_missed_total", "Ticks that sent no message of their own, since a later one was due before they could fire."),
 
 		DiskUsed:      gauge("ferry_disk_used_ratio", "How full the data folder's volume is, with the node's reserve counted as used."),
 		DiskOutOfRoom: gauge("ferry_disk_out_of_room", "1 while this node has no room for the entries or the snapshot that it needs."),

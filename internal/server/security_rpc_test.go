@@ -55,11 +55,13 @@ const (
 // A full name overrides the short one that two services share.
 var admitted = map[string]string{
 	anyone: "Check List Watch",
-	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups DryRun ServerReflectionInfo " +
+	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups DryRun DescribeSchedule ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
-	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListLiteTopics QueryRoute",
+	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListSchedules ListLiteTopics QueryRoute",
 	"sender team-admin topics-admin root": "Send CancelTimers RescheduleTimer EndTransaction ListTransactions " +
-		"AwaitChecks SendMessage RecallMessage",
+		"AwaitChecks SendMessage RecallMessage CreateSchedule UpdateSchedule",
+	// No such schedule exists. See TestASchedulesTopicDecidesWhoMayUseIt.
+	"sender team-admin other-admin topics-admin root":   "DeleteSchedule PauseSchedule TriggerSchedule",
 	"consumer other-group team-admin topics-admin root": "FindMessages",
 	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
@@ -130,7 +132,7 @@ func name(message protoreflect.Message, own string) {
 			message.Set(field, protoreflect.ValueOfString(text))
 		case field.Name() == "messages":
 			name(message.Mutable(field).List().AppendMutable().Message(), "")
-		case text != "", field.Name() == "message_queue", field.Name() == "settings", field.Name() == "subscription":
+		case text != "", field.Name() == "message_queue", field.Name() == "settings", field.Name() == "subscription", field.Name() == "config":
 			name(message.Mutable(field).Message(), text)
 		}
 	}

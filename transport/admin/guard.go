@@ -56,12 +56,22 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 }
 
-// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups.
+// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups and schedules.
 func nameUser(request any, caller access.Caller) {
 	switch request := request.(type) {
 	case *apipb.ReceiveRequest:
 		request.User = caller.Name()
 	case *apipb.HeartbeatRequest:
+		request.User = caller.Name()
+	case *apipb.ScheduleRequest:
+		request.User = caller.Name()
+	case *apipb.ScheduleName:
+		request.User = caller.Name()
+	case *apipb.PauseScheduleRequest:
+		request.User = caller.Name()
+	case *apipb.TriggerRequest:
+		request.User = caller.Name()
+	case *apipb.SchedulesRequest:
 		request.User = caller.Name()
 	case *apipb.LeaveRequest:
 		if request.User = caller.Name(); caller.May(access.Admin().Group(request.Group)) {

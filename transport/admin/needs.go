@@ -60,6 +60,18 @@ func needsOf(method string, request any) []access.Need {
 		apipb.Admin_DeadLetter_FullMethodName, apipb.Admin_SyncLite_FullMethodName, apipb.Admin_Heartbeat_FullMethodName:
 		need = access.Consume().Topic(topic).Group(group)
 
+	// The leader also checks the topic that a stored schedule has.
+	case apipb.Admin_CreateSchedule_FullMethodName, apipb.Admin_UpdateSchedule_FullMethodName, apipb.Admin_DeleteSchedule_FullMethodName,
+		apipb.Admin_PauseSchedule_FullMethodName, apipb.Admin_TriggerSchedule_FullMethodName:
+		change, _ := request.(*apipb.ScheduleRequest)
+		if need, topic = access.Send(), change.GetConfig().GetTopic(); topic != "" {
+			need = need.Topic(topic)
+		}
+	case apipb.Admin_DescribeSchedule_FullMethodName, apipb.Admin_ListSchedules_FullMethodName:
+		if need = access.AnyUser; topic != "" {
+			need = access.Any().Topic(topic)
+		}
+
 	// With no topic, these two calls return only what the caller may see.
 	case apipb.Admin_FindMessages_FullMethodName:
 		if need = access.Consume(); topic != "" {

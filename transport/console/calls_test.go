@@ -12,7 +12,8 @@ import (
 var notInConsole = strings.Fields(`Identify InitCluster JoinCluster RemoveNode TransferLeader VerifyCluster GetSettings SetSettings
 	CreateTopic UpdateTopic DeleteTopic CreateGroup UpdateGroup DeleteGroup ResetGroup ForgetTopic LeaveGroup DryRun
 	Send Receive Ack ChangeInvisible DeadLetter Heartbeat AwaitChecks SyncLite DeleteLiteTopic
-	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport`)
+	CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport
+	CreateSchedule UpdateSchedule DeleteSchedule DescribeSchedule ListSchedules PauseSchedule TriggerSchedule`)
 
 func TestEveryRPCIsEitherOfferedOrLeftOut(t *testing.T) {
 	for _, method := range apipb.Admin_ServiceDesc.Methods {

@@ -1,7 +1,7 @@
 // Package leader is what a shard's leader does during one Raft term. It turns checked
 // calls into commands, holds long polls in wait queues, tracks consumers' sessions, and
-// runs the loops that fire timers, enforce retention, dead-letter, release push leases,
-// check transactions and clean up.
+// runs the loops that fire timers and schedules, enforce retention, dead-letter, release push
+// leases, check transactions and clean up.
 //
 // None of its state is replicated: a Leader ends with its term, and the next one starts
 // empty. A Leader is safe for concurrent use.
@@ -131,6 +131,7 @@ func New(ctx context.Context, config Config) *Leader {
 func (l *Leader) Run() {
 	var running sync.WaitGroup
 	running.Go(l.loops.fireTimers)
+	running.Go(l.loops.fireSchedules)
 	running.Go(l.loops.cleanUp)
 	running.Go(l.loops.enforceRetention)
 	running.Go(l.loops.releaseLeases)

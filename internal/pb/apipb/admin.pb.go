@@ -873,7 +873,9 @@ type Topic struct {
 	// From DescribeTopic only: the group that has the most left to finish, if any has.
 	Holder *Holder `protobuf:"bytes,13,opt,name=holder,proto3" json:"holder,omitempty"`
 	// From DescribeTopic and ListTopics only: how many of those offsets have no message any more.
-	Gaps          uint64 `protobuf:"varint,14,opt,name=gaps,proto3" json:"gaps,omitempty"`
+	Gaps uint64 `protobuf:"varint,14,opt,name=gaps,proto3" json:"gaps,omitempty"`
+	// How many schedules send to it.
+	Schedules     uint64 `protobuf:"varint,15,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1009,6 +1011,13 @@ func (x *Topic) GetHolder() *Holder {
 func (x *Topic) GetGaps() uint64 {
 	if x != nil {
 		return x.Gaps
+	}
+	return 0
+}
+
+func (x *Topic) GetSchedules() uint64 {
+	if x != nil {
+		return x.Schedules
 	}
 	return 0
 }
@@ -4211,6 +4220,58 @@ func (x *PauseRequest) GetPaused() bool {
 	return false
 }
 
+type TriggerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Receipt       *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TriggerResponse) Reset() {
+	*x = TriggerResponse{}
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TriggerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TriggerResponse) ProtoMessage() {}
+
+func (x *TriggerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TriggerResponse.ProtoReflect.Descriptor instead.
+func (*TriggerResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *TriggerResponse) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *TriggerResponse) GetReceipt() *Receipt {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
 type SyncLiteRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Topic      string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -4226,7 +4287,7 @@ type SyncLiteRequest struct {
 
 func (x *SyncLiteRequest) Reset() {
 	*x = SyncLiteRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4238,7 +4299,7 @@ func (x *SyncLiteRequest) String() string {
 func (*SyncLiteRequest) ProtoMessage() {}
 
 func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[52]
+	mi := &file_ferry_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4251,7 +4312,7 @@ func (x *SyncLiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncLiteRequest.ProtoReflect.Descriptor instead.
 func (*SyncLiteRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SyncLiteRequest) GetTopic() string {
@@ -4311,7 +4372,7 @@ type LiteStart struct {
 
 func (x *LiteStart) Reset() {
 	*x = LiteStart{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4323,7 +4384,7 @@ func (x *LiteStart) String() string {
 func (*LiteStart) ProtoMessage() {}
 
 func (x *LiteStart) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[53]
+	mi := &file_ferry_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4336,7 +4397,7 @@ func (x *LiteStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteStart.ProtoReflect.Descriptor instead.
 func (*LiteStart) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LiteStart) GetPlace() isLiteStart_Place {
@@ -4410,7 +4471,7 @@ type LiteTopicsRequest struct {
 
 func (x *LiteTopicsRequest) Reset() {
 	*x = LiteTopicsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4422,7 +4483,7 @@ func (x *LiteTopicsRequest) String() string {
 func (*LiteTopicsRequest) ProtoMessage() {}
 
 func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[54]
+	mi := &file_ferry_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4435,7 +4496,7 @@ func (x *LiteTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicsRequest.ProtoReflect.Descriptor instead.
 func (*LiteTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LiteTopicsRequest) GetTopic() string {
@@ -4478,7 +4539,7 @@ type LiteTopic struct {
 
 func (x *LiteTopic) Reset() {
 	*x = LiteTopic{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4490,7 +4551,7 @@ func (x *LiteTopic) String() string {
 func (*LiteTopic) ProtoMessage() {}
 
 func (x *LiteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[55]
+	mi := &file_ferry_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4503,7 +4564,7 @@ func (x *LiteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopic.ProtoReflect.Descriptor instead.
 func (*LiteTopic) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LiteTopic) GetName() string {
@@ -4567,7 +4628,7 @@ type LiteTopicList struct {
 
 func (x *LiteTopicList) Reset() {
 	*x = LiteTopicList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4579,7 +4640,7 @@ func (x *LiteTopicList) String() string {
 func (*LiteTopicList) ProtoMessage() {}
 
 func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[56]
+	mi := &file_ferry_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4592,7 +4653,7 @@ func (x *LiteTopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicList.ProtoReflect.Descriptor instead.
 func (*LiteTopicList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LiteTopicList) GetLiteTopics() []*LiteTopic {
@@ -4619,7 +4680,7 @@ type LiteTopicName struct {
 
 func (x *LiteTopicName) Reset() {
 	*x = LiteTopicName{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4631,7 +4692,7 @@ func (x *LiteTopicName) String() string {
 func (*LiteTopicName) ProtoMessage() {}
 
 func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[57]
+	mi := &file_ferry_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4644,7 +4705,7 @@ func (x *LiteTopicName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiteTopicName.ProtoReflect.Descriptor instead.
 func (*LiteTopicName) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *LiteTopicName) GetTopic() string {
@@ -4676,7 +4737,7 @@ type EndTransactionRequest struct {
 
 func (x *EndTransactionRequest) Reset() {
 	*x = EndTransactionRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4688,7 +4749,7 @@ func (x *EndTransactionRequest) String() string {
 func (*EndTransactionRequest) ProtoMessage() {}
 
 func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[58]
+	mi := &file_ferry_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4701,7 +4762,7 @@ func (x *EndTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransactionRequest.ProtoReflect.Descriptor instead.
 func (*EndTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *EndTransactionRequest) GetTransactionId() string {
@@ -4752,7 +4813,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4764,7 +4825,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[59]
+	mi := &file_ferry_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4777,7 +4838,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Transaction) GetTransactionId() string {
@@ -4848,7 +4909,7 @@ type ChecksRequest struct {
 
 func (x *ChecksRequest) Reset() {
 	*x = ChecksRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4860,7 +4921,7 @@ func (x *ChecksRequest) String() string {
 func (*ChecksRequest) ProtoMessage() {}
 
 func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[60]
+	mi := &file_ferry_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4873,7 +4934,7 @@ func (x *ChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChecksRequest.ProtoReflect.Descriptor instead.
 func (*ChecksRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ChecksRequest) GetTopic() string {
@@ -4907,7 +4968,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4919,7 +4980,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[61]
+	mi := &file_ferry_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4932,7 +4993,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Check) GetTransactionId() string {
@@ -4958,7 +5019,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4970,7 +5031,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[62]
+	mi := &file_ferry_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4983,7 +5044,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -5007,7 +5068,7 @@ type TransactionsRequest struct {
 
 func (x *TransactionsRequest) Reset() {
 	*x = TransactionsRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5019,7 +5080,7 @@ func (x *TransactionsRequest) String() string {
 func (*TransactionsRequest) ProtoMessage() {}
 
 func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[63]
+	mi := &file_ferry_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5032,7 +5093,7 @@ func (x *TransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionsRequest.ProtoReflect.Descriptor instead.
 func (*TransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *TransactionsRequest) GetTopic() string {
@@ -5067,7 +5128,7 @@ type TransactionList struct {
 
 func (x *TransactionList) Reset() {
 	*x = TransactionList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5079,7 +5140,7 @@ func (x *TransactionList) String() string {
 func (*TransactionList) ProtoMessage() {}
 
 func (x *TransactionList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[64]
+	mi := &file_ferry_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5092,7 +5153,7 @@ func (x *TransactionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionList.ProtoReflect.Descriptor instead.
 func (*TransactionList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *TransactionList) GetTransactions() []*Transaction {
@@ -5127,7 +5188,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5139,7 +5200,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[65]
+	mi := &file_ferry_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5152,7 +5213,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *User) GetName() string {
@@ -5206,7 +5267,7 @@ type UserList struct {
 
 func (x *UserList) Reset() {
 	*x = UserList{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5218,7 +5279,7 @@ func (x *UserList) String() string {
 func (*UserList) ProtoMessage() {}
 
 func (x *UserList) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[66]
+	mi := &file_ferry_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5231,7 +5292,7 @@ func (x *UserList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserList.ProtoReflect.Descriptor instead.
 func (*UserList) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *UserList) GetUsers() []*User {
@@ -5254,7 +5315,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5266,7 +5327,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[67]
+	mi := &file_ferry_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5279,7 +5340,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -5316,7 +5377,7 @@ type RotateRequest struct {
 
 func (x *RotateRequest) Reset() {
 	*x = RotateRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5328,7 +5389,7 @@ func (x *RotateRequest) String() string {
 func (*RotateRequest) ProtoMessage() {}
 
 func (x *RotateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[68]
+	mi := &file_ferry_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5341,7 +5402,7 @@ func (x *RotateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
 func (*RotateRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *RotateRequest) GetName() string {
@@ -5378,7 +5439,7 @@ type GrantRequest struct {
 
 func (x *GrantRequest) Reset() {
 	*x = GrantRequest{}
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5390,7 +5451,7 @@ func (x *GrantRequest) String() string {
 func (*GrantRequest) ProtoMessage() {}
 
 func (x *GrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_v1_admin_proto_msgTypes[69]
+	mi := &file_ferry_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5403,7 +5464,7 @@ func (x *GrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantRequest.ProtoReflect.Descriptor instead.
 func (*GrantRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_ferry_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *GrantRequest) GetName() string {
@@ -5431,7 +5492,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5474,7 +5535,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x03 \x03(\v2\x15.ferry.v1.ReplicaHashR\breplicas\"Q\n" +
 	"\fTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\x83\x04\n" +
+	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\"\xa1\x04\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.TopicConfigR\x06config\x12\x1d\n" +
@@ -5496,7 +5557,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\areaders\x18\v \x03(\v2\x12.ferry.v1.ProgressR\areaders\x12#\n" +
 	"\rpartly_hidden\x18\f \x01(\bR\fpartlyHidden\x12(\n" +
 	"\x06holder\x18\r \x01(\v2\x10.ferry.v1.HolderR\x06holder\x12\x12\n" +
-	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\"4\n" +
+	"\x04gaps\x18\x0e \x01(\x04R\x04gaps\x12\x1c\n" +
+	"\tschedules\x18\x0f \x01(\x04R\tschedules\"4\n" +
 	"\tTopicList\x12'\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0f.ferry.v1.TopicR\x06topics\"i\n" +
 	"\fGroupRequest\x12\x12\n" +
@@ -5766,7 +5828,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused\"\xd4\x01\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\"T\n" +
+	"\x0fTriggerResponse\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12+\n" +
+	"\areceipt\x18\x02 \x01(\v2\x11.ferry.v1.ReceiptR\areceipt\"\xd4\x01\n" +
 	"\x0fSyncLiteRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
@@ -5883,7 +5948,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xbc\x17\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x8b\x1b\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -5935,7 +6000,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\x12:\n" +
 	"\n" +
 	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\x126\n" +
-	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x12;\n" +
+	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x12?\n" +
+	"\x0eCreateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\x12?\n" +
+	"\x0eUpdateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\x129\n" +
+	"\x0eDeleteSchedule\x12\x16.ferry.v1.ScheduleName\x1a\x0f.ferry.v1.Empty\x12>\n" +
+	"\x10DescribeSchedule\x12\x16.ferry.v1.ScheduleName\x1a\x12.ferry.v1.Schedule\x12C\n" +
+	"\rListSchedules\x12\x1a.ferry.v1.SchedulesRequest\x1a\x16.ferry.v1.ScheduleList\x12C\n" +
+	"\rPauseSchedule\x12\x1e.ferry.v1.PauseScheduleRequest\x1a\x12.ferry.v1.Schedule\x12F\n" +
+	"\x0fTriggerSchedule\x12\x18.ferry.v1.TriggerRequest\x1a\x19.ferry.v1.TriggerResponse\x12;\n" +
 	"\x06Import\x12\x17.ferry.v1.ImportRequest\x1a\x18.ferry.v1.ImportResponse\x12G\n" +
 	"\x0eDescribeImport\x12\x1d.ferry.v1.ImportStatusRequest\x1a\x16.ferry.v1.ImportStatus\x129\n" +
 	"\n" +
@@ -5959,7 +6031,7 @@ func file_ferry_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
+var file_ferry_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 72)
 var file_ferry_v1_admin_proto_goTypes = []any{
 	(Role)(0),                      // 0: ferry.v1.Role
 	(MessageState)(0),              // 1: ferry.v1.MessageState
@@ -6017,68 +6089,76 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*TimersRequest)(nil),          // 53: ferry.v1.TimersRequest
 	(*TimerList)(nil),              // 54: ferry.v1.TimerList
 	(*PauseRequest)(nil),           // 55: ferry.v1.PauseRequest
-	(*SyncLiteRequest)(nil),        // 56: ferry.v1.SyncLiteRequest
-	(*LiteStart)(nil),              // 57: ferry.v1.LiteStart
-	(*LiteTopicsRequest)(nil),      // 58: ferry.v1.LiteTopicsRequest
-	(*LiteTopic)(nil),              // 59: ferry.v1.LiteTopic
-	(*LiteTopicList)(nil),          // 60: ferry.v1.LiteTopicList
-	(*LiteTopicName)(nil),          // 61: ferry.v1.LiteTopicName
-	(*EndTransactionRequest)(nil),  // 62: ferry.v1.EndTransactionRequest
-	(*Transaction)(nil),            // 63: ferry.v1.Transaction
-	(*ChecksRequest)(nil),          // 64: ferry.v1.ChecksRequest
-	(*Check)(nil),                  // 65: ferry.v1.Check
-	(*CheckList)(nil),              // 66: ferry.v1.CheckList
-	(*TransactionsRequest)(nil),    // 67: ferry.v1.TransactionsRequest
-	(*TransactionList)(nil),        // 68: ferry.v1.TransactionList
-	(*User)(nil),                   // 69: ferry.v1.User
-	(*UserList)(nil),               // 70: ferry.v1.UserList
-	(*CreateUserRequest)(nil),      // 71: ferry.v1.CreateUserRequest
-	(*RotateRequest)(nil),          // 72: ferry.v1.RotateRequest
-	(*GrantRequest)(nil),           // 73: ferry.v1.GrantRequest
-	nil,                            // 74: ferry.v1.DryRunResponse.RefusalsEntry
-	(*Grant)(nil),                  // 75: ferry.v1.Grant
-	(*Member)(nil),                 // 76: ferry.v1.Member
-	(Trouble)(0),                   // 77: ferry.v1.Trouble
-	(*TopicConfig)(nil),            // 78: ferry.v1.TopicConfig
-	(*Holder)(nil),                 // 79: ferry.v1.Holder
-	(*GroupConfig)(nil),            // 80: ferry.v1.GroupConfig
-	(*Fault)(nil),                  // 81: ferry.v1.Fault
-	(*ClassicRoster)(nil),          // 82: ferry.v1.ClassicRoster
-	(*Settings)(nil),               // 83: ferry.v1.Settings
-	(*Message)(nil),                // 84: ferry.v1.Message
-	(*Placement)(nil),              // 85: ferry.v1.Placement
-	(*Delivery)(nil),               // 86: ferry.v1.Delivery
-	(LiteAction)(0),                // 87: ferry.v1.LiteAction
-	(*ImportRequest)(nil),          // 88: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 89: ferry.v1.ImportStatusRequest
-	(*ImportResponse)(nil),         // 90: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 91: ferry.v1.ImportStatus
+	(*TriggerResponse)(nil),        // 56: ferry.v1.TriggerResponse
+	(*SyncLiteRequest)(nil),        // 57: ferry.v1.SyncLiteRequest
+	(*LiteStart)(nil),              // 58: ferry.v1.LiteStart
+	(*LiteTopicsRequest)(nil),      // 59: ferry.v1.LiteTopicsRequest
+	(*LiteTopic)(nil),              // 60: ferry.v1.LiteTopic
+	(*LiteTopicList)(nil),          // 61: ferry.v1.LiteTopicList
+	(*LiteTopicName)(nil),          // 62: ferry.v1.LiteTopicName
+	(*EndTransactionRequest)(nil),  // 63: ferry.v1.EndTransactionRequest
+	(*Transaction)(nil),            // 64: ferry.v1.Transaction
+	(*ChecksRequest)(nil),          // 65: ferry.v1.ChecksRequest
+	(*Check)(nil),                  // 66: ferry.v1.Check
+	(*CheckList)(nil),              // 67: ferry.v1.CheckList
+	(*TransactionsRequest)(nil),    // 68: ferry.v1.TransactionsRequest
+	(*TransactionList)(nil),        // 69: ferry.v1.TransactionList
+	(*User)(nil),                   // 70: ferry.v1.User
+	(*UserList)(nil),               // 71: ferry.v1.UserList
+	(*CreateUserRequest)(nil),      // 72: ferry.v1.CreateUserRequest
+	(*RotateRequest)(nil),          // 73: ferry.v1.RotateRequest
+	(*GrantRequest)(nil),           // 74: ferry.v1.GrantRequest
+	nil,                            // 75: ferry.v1.DryRunResponse.RefusalsEntry
+	(*Grant)(nil),                  // 76: ferry.v1.Grant
+	(*Member)(nil),                 // 77: ferry.v1.Member
+	(Trouble)(0),                   // 78: ferry.v1.Trouble
+	(*TopicConfig)(nil),            // 79: ferry.v1.TopicConfig
+	(*Holder)(nil),                 // 80: ferry.v1.Holder
+	(*GroupConfig)(nil),            // 81: ferry.v1.GroupConfig
+	(*Fault)(nil),                  // 82: ferry.v1.Fault
+	(*ClassicRoster)(nil),          // 83: ferry.v1.ClassicRoster
+	(*Settings)(nil),               // 84: ferry.v1.Settings
+	(*Message)(nil),                // 85: ferry.v1.Message
+	(*Placement)(nil),              // 86: ferry.v1.Placement
+	(*Delivery)(nil),               // 87: ferry.v1.Delivery
+	(LiteAction)(0),                // 88: ferry.v1.LiteAction
+	(*ScheduleRequest)(nil),        // 89: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 90: ferry.v1.ScheduleName
+	(*SchedulesRequest)(nil),       // 91: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 92: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 93: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 94: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 95: ferry.v1.ImportStatusRequest
+	(*Schedule)(nil),               // 96: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 97: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 98: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 99: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
-	75,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
-	76,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
-	76,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
-	76,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
+	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
+	77,  // 1: ferry.v1.Identity.member:type_name -> ferry.v1.Member
+	77,  // 2: ferry.v1.Identity.members:type_name -> ferry.v1.Member
+	77,  // 3: ferry.v1.NodeStatus.member:type_name -> ferry.v1.Member
 	0,   // 4: ferry.v1.NodeStatus.role:type_name -> ferry.v1.Role
-	77,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
+	78,  // 5: ferry.v1.NodeStatus.trouble:type_name -> ferry.v1.Trouble
 	8,   // 6: ferry.v1.ClusterStatusResponse.nodes:type_name -> ferry.v1.NodeStatus
 	10,  // 7: ferry.v1.VerifyResponse.replicas:type_name -> ferry.v1.ReplicaHash
-	78,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
-	78,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	79,  // 8: ferry.v1.TopicRequest.config:type_name -> ferry.v1.TopicConfig
+	79,  // 9: ferry.v1.Topic.config:type_name -> ferry.v1.TopicConfig
 	19,  // 10: ferry.v1.Topic.readers:type_name -> ferry.v1.Progress
-	79,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
+	80,  // 11: ferry.v1.Topic.holder:type_name -> ferry.v1.Holder
 	13,  // 12: ferry.v1.TopicList.topics:type_name -> ferry.v1.Topic
-	80,  // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
+	81,  // 13: ferry.v1.GroupRequest.config:type_name -> ferry.v1.GroupConfig
 	18,  // 14: ferry.v1.Progress.filters:type_name -> ferry.v1.FilterUse
-	81,  // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
-	80,  // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	82,  // 15: ferry.v1.Progress.fault:type_name -> ferry.v1.Fault
+	81,  // 16: ferry.v1.Group.config:type_name -> ferry.v1.GroupConfig
 	19,  // 17: ferry.v1.Group.topics:type_name -> ferry.v1.Progress
-	81,  // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
+	82,  // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21,  // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
-	82,  // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
+	83,  // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
 	19,  // 21: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
 	20,  // 22: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	83,  // 23: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	84,  // 23: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
 	12,  // 24: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
 	12,  // 25: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
 	5,   // 26: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
@@ -6088,140 +6168,155 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	16,  // 30: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
 	24,  // 31: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
 	23,  // 32: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	74,  // 33: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	84,  // 34: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	85,  // 35: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	75,  // 33: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	85,  // 34: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	86,  // 35: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
 	28,  // 36: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	86,  // 37: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	87,  // 37: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
 	32,  // 38: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	81,  // 39: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	82,  // 39: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
 	2,   // 40: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	86,  // 41: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	87,  // 41: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
 	1,   // 42: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
 	42,  // 43: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
 	43,  // 44: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	86,  // 45: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	81,  // 46: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	87,  // 45: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	82,  // 46: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
 	49,  // 47: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
 	52,  // 48: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	87,  // 49: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	57,  // 50: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	59,  // 51: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 52: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	86,  // 53: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	65,  // 54: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	63,  // 55: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	75,  // 56: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	69,  // 57: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	75,  // 58: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	81,  // 59: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 60: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 61: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	76,  // 62: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 63: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 64: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 65: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 66: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 67: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	83,  // 68: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 69: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 70: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 71: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 72: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 73: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 74: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 75: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 76: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 77: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 78: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	25,  // 79: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 80: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 81: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 82: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 83: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 84: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	46,  // 85: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 86: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 87: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 88: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	40,  // 89: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 90: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 91: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 92: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	45,  // 93: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	56,  // 94: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	58,  // 95: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	61,  // 96: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	62,  // 97: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	64,  // 98: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	67,  // 99: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 100: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 101: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 102: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	55,  // 103: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	88,  // 104: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	89,  // 105: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	71,  // 106: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	72,  // 107: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	73,  // 108: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 109: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 110: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 111: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 112: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 113: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 114: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 115: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 116: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 117: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	83,  // 118: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	83,  // 119: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 120: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 121: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 122: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 123: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 124: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 125: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 126: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 127: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 128: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 129: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 130: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 131: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 132: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 133: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 134: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 135: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 136: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 137: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 138: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 139: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 140: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 141: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 142: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 143: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,   // 144: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 145: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	60,  // 146: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 147: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	63,  // 148: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	66,  // 149: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	68,  // 150: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 151: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 152: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 153: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13,  // 154: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	90,  // 155: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	91,  // 156: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	69,  // 157: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	69,  // 158: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	69,  // 159: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 160: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	70,  // 161: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	111, // [111:162] is the sub-list for method output_type
-	60,  // [60:111] is the sub-list for method input_type
-	60,  // [60:60] is the sub-list for extension type_name
-	60,  // [60:60] is the sub-list for extension extendee
-	0,   // [0:60] is the sub-list for field type_name
+	28,  // 49: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	88,  // 50: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	58,  // 51: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	60,  // 52: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 53: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	87,  // 54: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	66,  // 55: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	64,  // 56: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76,  // 57: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	70,  // 58: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	76,  // 59: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	82,  // 60: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 61: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 62: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	77,  // 63: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 64: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 65: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 66: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 67: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 68: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	84,  // 69: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 70: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 71: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 72: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 73: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 74: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 75: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 76: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 77: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 78: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 79: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	25,  // 80: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 81: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 82: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 83: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 84: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 85: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	46,  // 86: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 87: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 88: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 89: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	40,  // 90: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 91: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 92: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 93: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	45,  // 94: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 95: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 96: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 97: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 98: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 99: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 100: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 101: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 102: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 103: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	55,  // 104: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	89,  // 105: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	89,  // 106: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	90,  // 107: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	90,  // 108: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	91,  // 109: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	92,  // 110: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	93,  // 111: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	94,  // 112: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	95,  // 113: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 114: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 115: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 116: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 117: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 118: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 119: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 120: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 121: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 122: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 123: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 124: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 125: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	84,  // 126: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	84,  // 127: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 128: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 129: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 130: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 131: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 132: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 133: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 134: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 135: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 136: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 137: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 138: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 139: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 140: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 141: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 142: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 143: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 144: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 145: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 146: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 147: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 148: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 149: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 150: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 151: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,   // 152: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 153: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 154: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 155: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 156: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 157: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 158: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 159: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 160: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 161: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13,  // 162: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	96,  // 163: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	96,  // 164: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 165: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	96,  // 166: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	97,  // 167: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	96,  // 168: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 169: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	98,  // 170: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	99,  // 171: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 172: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 173: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 174: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 175: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 176: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	119, // [119:177] is the sub-list for method output_type
+	61,  // [61:119] is the sub-list for method input_type
+	61,  // [61:61] is the sub-list for extension type_name
+	61,  // [61:61] is the sub-list for extension extendee
+	0,   // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6231,6 +6326,7 @@ func file_ferry_v1_admin_proto_init() {
 	}
 	file_ferry_v1_classic_proto_init()
 	file_ferry_v1_import_proto_init()
+	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{
 		(*Change_SetSettings)(nil),
@@ -6251,19 +6347,19 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[47].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[49].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[53].OneofWrappers = []any{
+	file_ferry_v1_admin_proto_msgTypes[54].OneofWrappers = []any{
 		(*LiteStart_Offset)(nil),
 		(*LiteStart_Tail)(nil),
 		(*LiteStart_TimeMs)(nil),
 	}
-	file_ferry_v1_admin_proto_msgTypes[65].OneofWrappers = []any{}
+	file_ferry_v1_admin_proto_msgTypes[66].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_v1_admin_proto_rawDesc), len(file_ferry_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   71,
+			NumMessages:   72,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -66,6 +66,13 @@ const (
 	Admin_RescheduleTimer_FullMethodName    = "/ferry.v1.Admin/RescheduleTimer"
 	Admin_ListTimers_FullMethodName         = "/ferry.v1.Admin/ListTimers"
 	Admin_PauseTimers_FullMethodName        = "/ferry.v1.Admin/PauseTimers"
+	Admin_CreateSchedule_FullMethodName     = "/ferry.v1.Admin/CreateSchedule"
+	Admin_UpdateSchedule_FullMethodName     = "/ferry.v1.Admin/UpdateSchedule"
+	Admin_DeleteSchedule_FullMethodName     = "/ferry.v1.Admin/DeleteSchedule"
+	Admin_DescribeSchedule_FullMethodName   = "/ferry.v1.Admin/DescribeSchedule"
+	Admin_ListSchedules_FullMethodName      = "/ferry.v1.Admin/ListSchedules"
+	Admin_PauseSchedule_FullMethodName      = "/ferry.v1.Admin/PauseSchedule"
+	Admin_TriggerSchedule_FullMethodName    = "/ferry.v1.Admin/TriggerSchedule"
 	Admin_Import_FullMethodName             = "/ferry.v1.Admin/Import"
 	Admin_DescribeImport_FullMethodName     = "/ferry.v1.Admin/DescribeImport"
 	Admin_CreateUser_FullMethodName         = "/ferry.v1.Admin/CreateUser"
@@ -155,8 +162,18 @@ type AdminClient interface {
 	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(ctx context.Context, in *RescheduleRequest, opts ...grpc.CallOption) (*Timer, error)
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
-	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
+	// Pauses or resumes the firing of a topic's timers and schedules. Nothing else is paused.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
+	CreateSchedule(ctx context.Context, in *ScheduleRequest, opts ...grpc.CallOption) (*Schedule, error)
+	// The ticks stay as they are unless the expression, the zone or the interval changes.
+	UpdateSchedule(ctx context.Context, in *ScheduleRequest, opts ...grpc.CallOption) (*Schedule, error)
+	DeleteSchedule(ctx context.Context, in *ScheduleName, opts ...grpc.CallOption) (*Empty, error)
+	DescribeSchedule(ctx context.Context, in *ScheduleName, opts ...grpc.CallOption) (*Schedule, error)
+	ListSchedules(ctx context.Context, in *SchedulesRequest, opts ...grpc.CallOption) (*ScheduleList, error)
+	// Pauses or resumes a schedule. The ticks of a pause fire as one message at its end.
+	PauseSchedule(ctx context.Context, in *PauseScheduleRequest, opts ...grpc.CallOption) (*Schedule, error)
+	// Sends a schedule's message now, even if it is paused, and moves no tick.
+	TriggerSchedule(ctx context.Context, in *TriggerRequest, opts ...grpc.CallOption) (*TriggerResponse, error)
 	// Stores a stretch of another broker's queue, and the position after it, in one step. A
 	// repeat does nothing.
 	Import(ctx context.Context, in *ImportRequest, opts ...grpc.CallOption) (*ImportResponse, error)
@@ -617,6 +634,76 @@ func (c *adminClient) PauseTimers(ctx context.Context, in *PauseRequest, opts ..
 	return out, nil
 }
 
+func (c *adminClient) CreateSchedule(ctx context.Context, in *ScheduleRequest, opts ...grpc.CallOption) (*Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Schedule)
+	err := c.cc.Invoke(ctx, Admin_CreateSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) UpdateSchedule(ctx context.Context, in *ScheduleRequest, opts ...grpc.CallOption) (*Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Schedule)
+	err := c.cc.Invoke(ctx, Admin_UpdateSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DeleteSchedule(ctx context.Context, in *ScheduleName, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Admin_DeleteSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DescribeSchedule(ctx context.Context, in *ScheduleName, opts ...grpc.CallOption) (*Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Schedule)
+	err := c.cc.Invoke(ctx, Admin_DescribeSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListSchedules(ctx context.Context, in *SchedulesRequest, opts ...grpc.CallOption) (*ScheduleList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ScheduleList)
+	err := c.cc.Invoke(ctx, Admin_ListSchedules_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) PauseSchedule(ctx context.Context, in *PauseScheduleRequest, opts ...grpc.CallOption) (*Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Schedule)
+	err := c.cc.Invoke(ctx, Admin_PauseSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) TriggerSchedule(ctx context.Context, in *TriggerRequest, opts ...grpc.CallOption) (*TriggerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TriggerResponse)
+	err := c.cc.Invoke(ctx, Admin_TriggerSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) Import(ctx context.Context, in *ImportRequest, opts ...grpc.CallOption) (*ImportResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ImportResponse)
@@ -767,8 +854,18 @@ type AdminServer interface {
 	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(context.Context, *RescheduleRequest) (*Timer, error)
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
-	// Pauses or resumes the firing of a topic's timers. Nothing else is paused.
+	// Pauses or resumes the firing of a topic's timers and schedules. Nothing else is paused.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
+	CreateSchedule(context.Context, *ScheduleRequest) (*Schedule, error)
+	// The ticks stay as they are unless the expression, the zone or the interval changes.
+	UpdateSchedule(context.Context, *ScheduleRequest) (*Schedule, error)
+	DeleteSchedule(context.Context, *ScheduleName) (*Empty, error)
+	DescribeSchedule(context.Context, *ScheduleName) (*Schedule, error)
+	ListSchedules(context.Context, *SchedulesRequest) (*ScheduleList, error)
+	// Pauses or resumes a schedule. The ticks of a pause fire as one message at its end.
+	PauseSchedule(context.Context, *PauseScheduleRequest) (*Schedule, error)
+	// Sends a schedule's message now, even if it is paused, and moves no tick.
+	TriggerSchedule(context.Context, *TriggerRequest) (*TriggerResponse, error)
 	// Stores a stretch of another broker's queue, and the position after it, in one step. A
 	// repeat does nothing.
 	Import(context.Context, *ImportRequest) (*ImportResponse, error)
@@ -919,6 +1016,27 @@ func (UnimplementedAdminServer) ListTimers(context.Context, *TimersRequest) (*Ti
 }
 func (UnimplementedAdminServer) PauseTimers(context.Context, *PauseRequest) (*Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseTimers not implemented")
+}
+func (UnimplementedAdminServer) CreateSchedule(context.Context, *ScheduleRequest) (*Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSchedule not implemented")
+}
+func (UnimplementedAdminServer) UpdateSchedule(context.Context, *ScheduleRequest) (*Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateSchedule not implemented")
+}
+func (UnimplementedAdminServer) DeleteSchedule(context.Context, *ScheduleName) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSchedule not implemented")
+}
+func (UnimplementedAdminServer) DescribeSchedule(context.Context, *ScheduleName) (*Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeSchedule not implemented")
+}
+func (UnimplementedAdminServer) ListSchedules(context.Context, *SchedulesRequest) (*ScheduleList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSchedules not implemented")
+}
+func (UnimplementedAdminServer) PauseSchedule(context.Context, *PauseScheduleRequest) (*Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method PauseSchedule not implemented")
+}
+func (UnimplementedAdminServer) TriggerSchedule(context.Context, *TriggerRequest) (*TriggerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TriggerSchedule not implemented")
 }
 func (UnimplementedAdminServer) Import(context.Context, *ImportRequest) (*ImportResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Import not implemented")
@@ -1753,6 +1871,132 @@ func _Admin_PauseTimers_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_CreateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CreateSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CreateSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CreateSchedule(ctx, req.(*ScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_UpdateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).UpdateSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_UpdateSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).UpdateSchedule(ctx, req.(*ScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DeleteSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScheduleName)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DeleteSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DeleteSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DeleteSchedule(ctx, req.(*ScheduleName))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DescribeSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScheduleName)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DescribeSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DescribeSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DescribeSchedule(ctx, req.(*ScheduleName))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListSchedules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SchedulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListSchedules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListSchedules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListSchedules(ctx, req.(*SchedulesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_PauseSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).PauseSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_PauseSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).PauseSchedule(ctx, req.(*PauseScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_TriggerSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TriggerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).TriggerSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_TriggerSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).TriggerSchedule(ctx, req.(*TriggerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Import_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ImportRequest)
 	if err := dec(in); err != nil {
@@ -2061,6 +2305,34 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PauseTimers",
 			Handler:    _Admin_PauseTimers_Handler,
+		},
+		{
+			MethodName: "CreateSchedule",
+			Handler:    _Admin_CreateSchedule_Handler,
+		},
+		{
+			MethodName: "UpdateSchedule",
+			Handler:    _Admin_UpdateSchedule_Handler,
+		},
+		{
+			MethodName: "DeleteSchedule",
+			Handler:    _Admin_DeleteSchedule_Handler,
+		},
+		{
+			MethodName: "DescribeSchedule",
+			Handler:    _Admin_DescribeSchedule_Handler,
+		},
+		{
+			MethodName: "ListSchedules",
+			Handler:    _Admin_ListSchedules_Handler,
+		},
+		{
+			MethodName: "PauseSchedule",
+			Handler:    _Admin_PauseSchedule_Handler,
+		},
+		{
+			MethodName: "TriggerSchedule",
+			Handler:    _Admin_TriggerSchedule_Handler,
 		},
 		{
 			MethodName: "Import",

@@ -228,7 +228,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -247,7 +247,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xbf\"\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xd3&\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -324,7 +324,19 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x06cancel\x12Q\n" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\"\x10\x8a\xb5\x18\f\n" +
 	"\n" +
-	"reschedule\x12<\n" +
+	"reschedule\x12X\n" +
+	"\x0eCreateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\"\x17\x8a\xb5\x18\x13\n" +
+	"\x0fcreate-schedule\x18\x01\x12X\n" +
+	"\x0eUpdateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\"\x17\x8a\xb5\x18\x13\n" +
+	"\x0fupdate-schedule\x18\x03\x12P\n" +
+	"\x0eDeleteSchedule\x12\x16.ferry.v1.ScheduleName\x1a\x0f.ferry.v1.Empty\"\x15\x8a\xb5\x18\x11\n" +
+	"\x0fdelete-schedule\x12^\n" +
+	"\x0fTriggerSchedule\x12\x18.ferry.v1.TriggerRequest\x1a\x19.ferry.v1.TriggerResponse\"\x16\x8a\xb5\x18\x12\n" +
+	"\x10trigger-schedule\x12R\n" +
+	"\x10DescribeSchedule\x12\x16.ferry.v1.ScheduleName\x1a\x12.ferry.v1.Schedule\"\x12\x8a\xb5\x18\x0e\n" +
+	"\bschedule\x10\x01\x18\x03\x12X\n" +
+	"\rListSchedules\x12\x1a.ferry.v1.SchedulesRequest\x1a\x16.ferry.v1.ScheduleList\"\x13\x8a\xb5\x18\x0f\n" +
+	"\tschedules\x10\x01\x18\x04\x12<\n" +
 	"\vJoinCluster\x12\x10.ferry.v1.Member\x1a\x0f.ferry.v1.Empty\"\n" +
 	"\x8a\xb5\x18\x06\n" +
 	"\x04join\x12;\n" +
@@ -454,62 +466,69 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.EndTransactionRequest)(nil),  // 30: ferry.v1.EndTransactionRequest
 	(*apipb.CancelRequest)(nil),          // 31: ferry.v1.CancelRequest
 	(*apipb.RescheduleRequest)(nil),      // 32: ferry.v1.RescheduleRequest
-	(*apipb.Member)(nil),                 // 33: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 34: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 35: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 36: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 37: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 38: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 39: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 40: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 41: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 42: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 43: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 44: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 45: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 46: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 47: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 48: ferry.forward.v1.Reposition
-	(*ProducerGroupQuery)(nil),           // 49: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 50: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 51: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 52: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 53: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 54: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 55: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 56: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 57: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 58: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 59: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 60: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 61: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 62: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 63: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 64: ferry.v1.Timer
-	(*apipb.VerifyResponse)(nil),         // 65: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 66: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 67: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 68: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 69: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 70: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 71: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 72: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 73: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 74: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 75: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 76: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 77: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 78: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 79: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 80: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 81: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 82: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 83: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 84: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 85: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 86: ferry.forward.v1.ConnectedConsumers
-	(*ConnectedProducers)(nil),           // 87: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 88: ferry.forward.v1.ClientReport
+	(*apipb.ScheduleRequest)(nil),        // 33: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 34: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 35: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 36: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 37: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 38: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 39: ferry.v1.Empty
+	(*apipb.ImportRequest)(nil),          // 40: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 41: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 42: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 43: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 44: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 45: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 46: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 47: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 48: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 49: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 50: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 51: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 52: ferry.forward.v1.Reposition
+	(*ProducerGroupQuery)(nil),           // 53: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 54: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 55: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 56: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 57: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 58: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 59: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 60: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 61: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 62: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 63: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 64: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 65: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 66: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 67: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 68: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 69: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 70: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 71: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 72: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 73: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 74: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 75: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 76: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 77: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 78: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 79: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 80: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 81: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 82: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 83: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 84: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 85: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 86: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 87: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 88: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 89: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 90: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 91: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 92: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 93: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 94: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 95: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -552,107 +571,119 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	30, // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
 	31, // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
 	32, // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	33, // 40: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	34, // 41: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	33, // 42: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	35, // 43: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	35, // 44: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	36, // 45: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	37, // 46: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	34, // 47: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	34, // 48: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	38, // 49: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	38, // 50: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	38, // 51: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	39, // 52: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	40, // 53: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	41, // 54: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	42, // 55: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	43, // 56: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	35, // 57: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	35, // 58: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	34, // 59: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	34, // 60: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	35, // 61: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	35, // 62: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	44, // 63: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	45, // 64: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	46, // 65: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	34, // 66: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	35, // 67: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	34, // 68: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	47, // 69: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	48, // 70: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	49, // 71: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	50, // 72: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	51, // 73: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	35, // 74: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	52, // 75: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	35, // 76: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	53, // 77: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	35, // 78: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	35, // 79: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	35, // 80: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	35, // 81: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	35, // 82: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	54, // 83: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	35, // 84: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	35, // 85: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	55, // 86: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	56, // 87: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	57, // 88: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	35, // 89: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	35, // 90: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	58, // 91: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	59, // 92: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	59, // 93: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	59, // 94: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	60, // 95: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	59, // 96: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	59, // 97: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	35, // 98: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	61, // 99: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	61, // 100: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	35, // 101: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	35, // 102: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	62, // 103: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	63, // 104: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	64, // 105: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	35, // 106: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	35, // 107: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	34, // 108: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	65, // 109: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	66, // 110: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	67, // 111: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	68, // 112: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	69, // 113: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	70, // 114: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	71, // 115: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	72, // 116: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	73, // 117: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	74, // 118: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	75, // 119: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	76, // 120: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	77, // 121: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	78, // 122: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	59, // 123: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	35, // 124: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	79, // 125: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	80, // 126: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	59, // 127: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	81, // 128: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	82, // 129: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	83, // 130: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	82, // 131: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	84, // 132: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	85, // 133: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	86, // 134: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	35, // 135: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	47, // 136: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	87, // 137: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	88, // 138: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	73, // [73:139] is the sub-list for method output_type
-	7,  // [7:73] is the sub-list for method input_type
+	33, // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	33, // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	34, // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	35, // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	34, // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	36, // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	37, // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	38, // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	37, // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	39, // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	39, // 50: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	40, // 51: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	41, // 52: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	38, // 53: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	38, // 54: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	42, // 55: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	42, // 56: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	42, // 57: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	43, // 58: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	44, // 59: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	45, // 60: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	46, // 61: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	47, // 62: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	39, // 63: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	39, // 64: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	38, // 65: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	38, // 66: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	39, // 67: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	39, // 68: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	48, // 69: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	49, // 70: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	50, // 71: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	38, // 72: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	39, // 73: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	38, // 74: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	51, // 75: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	52, // 76: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	53, // 77: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	54, // 78: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	55, // 79: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	39, // 80: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	56, // 81: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	39, // 82: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	57, // 83: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	39, // 84: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	39, // 85: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	39, // 86: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	39, // 87: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	39, // 88: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	58, // 89: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	39, // 90: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	39, // 91: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	59, // 92: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	60, // 93: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	61, // 94: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	39, // 95: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	39, // 96: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	62, // 97: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	63, // 98: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	63, // 99: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	63, // 100: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	64, // 101: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	63, // 102: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	63, // 103: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	39, // 104: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	65, // 105: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	65, // 106: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39, // 107: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	39, // 108: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	66, // 109: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	67, // 110: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	68, // 111: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	69, // 112: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	69, // 113: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	39, // 114: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	70, // 115: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	69, // 116: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	71, // 117: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	39, // 118: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	39, // 119: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	38, // 120: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	72, // 121: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	73, // 122: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	74, // 123: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	75, // 124: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	76, // 125: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	77, // 126: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	78, // 127: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	79, // 128: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	80, // 129: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	81, // 130: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	82, // 131: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	83, // 132: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	84, // 133: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	85, // 134: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	63, // 135: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	39, // 136: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	86, // 137: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	87, // 138: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	63, // 139: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	88, // 140: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	89, // 141: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	90, // 142: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	89, // 143: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	91, // 144: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	92, // 145: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	93, // 146: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	39, // 147: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	51, // 148: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	94, // 149: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	95, // 150: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	79, // [79:151] is the sub-list for method output_type
+	7,  // [7:79] is the sub-list for method input_type
 	6,  // [6:7] is the sub-list for extension type_name
 	5,  // [5:6] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name

@@ -61,6 +61,12 @@ const (
 	Leader_EndTransaction_FullMethodName     = "/ferry.forward.v1.Leader/EndTransaction"
 	Leader_CancelTimers_FullMethodName       = "/ferry.forward.v1.Leader/CancelTimers"
 	Leader_RescheduleTimer_FullMethodName    = "/ferry.forward.v1.Leader/RescheduleTimer"
+	Leader_CreateSchedule_FullMethodName     = "/ferry.forward.v1.Leader/CreateSchedule"
+	Leader_UpdateSchedule_FullMethodName     = "/ferry.forward.v1.Leader/UpdateSchedule"
+	Leader_DeleteSchedule_FullMethodName     = "/ferry.forward.v1.Leader/DeleteSchedule"
+	Leader_TriggerSchedule_FullMethodName    = "/ferry.forward.v1.Leader/TriggerSchedule"
+	Leader_DescribeSchedule_FullMethodName   = "/ferry.forward.v1.Leader/DescribeSchedule"
+	Leader_ListSchedules_FullMethodName      = "/ferry.forward.v1.Leader/ListSchedules"
 	Leader_JoinCluster_FullMethodName        = "/ferry.forward.v1.Leader/JoinCluster"
 	Leader_RemoveNode_FullMethodName         = "/ferry.forward.v1.Leader/RemoveNode"
 	Leader_TransferLeader_FullMethodName     = "/ferry.forward.v1.Leader/TransferLeader"
@@ -138,6 +144,13 @@ type LeaderClient interface {
 	EndTransaction(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*apipb.Transaction, error)
 	CancelTimers(ctx context.Context, in *apipb.CancelRequest, opts ...grpc.CallOption) (*apipb.CancelResponse, error)
 	RescheduleTimer(ctx context.Context, in *apipb.RescheduleRequest, opts ...grpc.CallOption) (*apipb.Timer, error)
+	// The caller's grants on a stored schedule's topic are checked here, since only the leader knows that topic.
+	CreateSchedule(ctx context.Context, in *apipb.ScheduleRequest, opts ...grpc.CallOption) (*apipb.Schedule, error)
+	UpdateSchedule(ctx context.Context, in *apipb.ScheduleRequest, opts ...grpc.CallOption) (*apipb.Schedule, error)
+	DeleteSchedule(ctx context.Context, in *apipb.ScheduleName, opts ...grpc.CallOption) (*apipb.Empty, error)
+	TriggerSchedule(ctx context.Context, in *apipb.TriggerRequest, opts ...grpc.CallOption) (*apipb.TriggerResponse, error)
+	DescribeSchedule(ctx context.Context, in *apipb.ScheduleName, opts ...grpc.CallOption) (*apipb.Schedule, error)
+	ListSchedules(ctx context.Context, in *apipb.SchedulesRequest, opts ...grpc.CallOption) (*apipb.ScheduleList, error)
 	JoinCluster(ctx context.Context, in *apipb.Member, opts ...grpc.CallOption) (*apipb.Empty, error)
 	RemoveNode(ctx context.Context, in *apipb.Name, opts ...grpc.CallOption) (*apipb.Empty, error)
 	// The request's id is the leader that should step down, and its name the successor.
@@ -509,6 +522,66 @@ func (c *leaderClient) RescheduleTimer(ctx context.Context, in *apipb.Reschedule
 	return out, nil
 }
 
+func (c *leaderClient) CreateSchedule(ctx context.Context, in *apipb.ScheduleRequest, opts ...grpc.CallOption) (*apipb.Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Schedule)
+	err := c.cc.Invoke(ctx, Leader_CreateSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) UpdateSchedule(ctx context.Context, in *apipb.ScheduleRequest, opts ...grpc.CallOption) (*apipb.Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Schedule)
+	err := c.cc.Invoke(ctx, Leader_UpdateSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) DeleteSchedule(ctx context.Context, in *apipb.ScheduleName, opts ...grpc.CallOption) (*apipb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Empty)
+	err := c.cc.Invoke(ctx, Leader_DeleteSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) TriggerSchedule(ctx context.Context, in *apipb.TriggerRequest, opts ...grpc.CallOption) (*apipb.TriggerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.TriggerResponse)
+	err := c.cc.Invoke(ctx, Leader_TriggerSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) DescribeSchedule(ctx context.Context, in *apipb.ScheduleName, opts ...grpc.CallOption) (*apipb.Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.Schedule)
+	err := c.cc.Invoke(ctx, Leader_DescribeSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) ListSchedules(ctx context.Context, in *apipb.SchedulesRequest, opts ...grpc.CallOption) (*apipb.ScheduleList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.ScheduleList)
+	err := c.cc.Invoke(ctx, Leader_ListSchedules_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) JoinCluster(ctx context.Context, in *apipb.Member, opts ...grpc.CallOption) (*apipb.Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Empty)
@@ -791,6 +864,13 @@ type LeaderServer interface {
 	EndTransaction(context.Context, *apipb.EndTransactionRequest) (*apipb.Transaction, error)
 	CancelTimers(context.Context, *apipb.CancelRequest) (*apipb.CancelResponse, error)
 	RescheduleTimer(context.Context, *apipb.RescheduleRequest) (*apipb.Timer, error)
+	// The caller's grants on a stored schedule's topic are checked here, since only the leader knows that topic.
+	CreateSchedule(context.Context, *apipb.ScheduleRequest) (*apipb.Schedule, error)
+	UpdateSchedule(context.Context, *apipb.ScheduleRequest) (*apipb.Schedule, error)
+	DeleteSchedule(context.Context, *apipb.ScheduleName) (*apipb.Empty, error)
+	TriggerSchedule(context.Context, *apipb.TriggerRequest) (*apipb.TriggerResponse, error)
+	DescribeSchedule(context.Context, *apipb.ScheduleName) (*apipb.Schedule, error)
+	ListSchedules(context.Context, *apipb.SchedulesRequest) (*apipb.ScheduleList, error)
 	JoinCluster(context.Context, *apipb.Member) (*apipb.Empty, error)
 	RemoveNode(context.Context, *apipb.Name) (*apipb.Empty, error)
 	// The request's id is the leader that should step down, and its name the successor.
@@ -929,6 +1009,24 @@ func (UnimplementedLeaderServer) CancelTimers(context.Context, *apipb.CancelRequ
 }
 func (UnimplementedLeaderServer) RescheduleTimer(context.Context, *apipb.RescheduleRequest) (*apipb.Timer, error) {
 	return nil, status.Error(codes.Unimplemented, "method RescheduleTimer not implemented")
+}
+func (UnimplementedLeaderServer) CreateSchedule(context.Context, *apipb.ScheduleRequest) (*apipb.Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSchedule not implemented")
+}
+func (UnimplementedLeaderServer) UpdateSchedule(context.Context, *apipb.ScheduleRequest) (*apipb.Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateSchedule not implemented")
+}
+func (UnimplementedLeaderServer) DeleteSchedule(context.Context, *apipb.ScheduleName) (*apipb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSchedule not implemented")
+}
+func (UnimplementedLeaderServer) TriggerSchedule(context.Context, *apipb.TriggerRequest) (*apipb.TriggerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TriggerSchedule not implemented")
+}
+func (UnimplementedLeaderServer) DescribeSchedule(context.Context, *apipb.ScheduleName) (*apipb.Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeSchedule not implemented")
+}
+func (UnimplementedLeaderServer) ListSchedules(context.Context, *apipb.SchedulesRequest) (*apipb.ScheduleList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSchedules not implemented")
 }
 func (UnimplementedLeaderServer) JoinCluster(context.Context, *apipb.Member) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method JoinCluster not implemented")
@@ -1613,6 +1711,114 @@ func _Leader_RescheduleTimer_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_CreateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CreateSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CreateSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CreateSchedule(ctx, req.(*apipb.ScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_UpdateSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).UpdateSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_UpdateSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).UpdateSchedule(ctx, req.(*apipb.ScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_DeleteSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ScheduleName)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).DeleteSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_DeleteSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).DeleteSchedule(ctx, req.(*apipb.ScheduleName))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_TriggerSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.TriggerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).TriggerSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_TriggerSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).TriggerSchedule(ctx, req.(*apipb.TriggerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_DescribeSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.ScheduleName)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).DescribeSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_DescribeSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).DescribeSchedule(ctx, req.(*apipb.ScheduleName))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_ListSchedules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.SchedulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).ListSchedules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_ListSchedules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).ListSchedules(ctx, req.(*apipb.SchedulesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_JoinCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Member)
 	if err := dec(in); err != nil {
@@ -2165,6 +2371,30 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RescheduleTimer",
 			Handler:    _Leader_RescheduleTimer_Handler,
+		},
+		{
+			MethodName: "CreateSchedule",
+			Handler:    _Leader_CreateSchedule_Handler,
+		},
+		{
+			MethodName: "UpdateSchedule",
+			Handler:    _Leader_UpdateSchedule_Handler,
+		},
+		{
+			MethodName: "DeleteSchedule",
+			Handler:    _Leader_DeleteSchedule_Handler,
+		},
+		{
+			MethodName: "TriggerSchedule",
+			Handler:    _Leader_TriggerSchedule_Handler,
+		},
+		{
+			MethodName: "DescribeSchedule",
+			Handler:    _Leader_DescribeSchedule_Handler,
+		},
+		{
+			MethodName: "ListSchedules",
+			Handler:    _Leader_ListSchedules_Handler,
 		},
 		{
 			MethodName: "JoinCluster",

@@ -146,6 +146,10 @@ type Command struct {
 	//	*Command_LockQueues
 	//	*Command_ExpireLocks
 	//	*Command_Import
+	//	*Command_PutSchedule
+	//	*Command_DeleteSchedule
+	//	*Command_TriggerSchedule
+	//	*Command_FireSchedules
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -637,6 +641,42 @@ func (x *Command) GetImport() *Import {
 	return nil
 }
 
+func (x *Command) GetPutSchedule() *PutSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_PutSchedule); ok {
+			return x.PutSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDeleteSchedule() *ScheduleRevision {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_DeleteSchedule); ok {
+			return x.DeleteSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetTriggerSchedule() *TriggerSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_TriggerSchedule); ok {
+			return x.TriggerSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFireSchedules() *FireSchedules {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_FireSchedules); ok {
+			return x.FireSchedules
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -830,6 +870,22 @@ type Command_Import struct {
 	Import *Import `protobuf:"bytes,70,opt,name=import,proto3,oneof"`
 }
 
+type Command_PutSchedule struct {
+	PutSchedule *PutSchedule `protobuf:"bytes,80,opt,name=put_schedule,json=putSchedule,proto3,oneof"`
+}
+
+type Command_DeleteSchedule struct {
+	DeleteSchedule *ScheduleRevision `protobuf:"bytes,81,opt,name=delete_schedule,json=deleteSchedule,proto3,oneof"`
+}
+
+type Command_TriggerSchedule struct {
+	TriggerSchedule *TriggerSchedule `protobuf:"bytes,82,opt,name=trigger_schedule,json=triggerSchedule,proto3,oneof"`
+}
+
+type Command_FireSchedules struct {
+	FireSchedules *FireSchedules `protobuf:"bytes,83,opt,name=fire_schedules,json=fireSchedules,proto3,oneof"`
+}
+
 func (*Command_Barrier) isCommand_Kind() {}
 
 func (*Command_Produce) isCommand_Kind() {}
@@ -921,6 +977,14 @@ func (*Command_LockQueues) isCommand_Kind() {}
 func (*Command_ExpireLocks) isCommand_Kind() {}
 
 func (*Command_Import) isCommand_Kind() {}
+
+func (*Command_PutSchedule) isCommand_Kind() {}
+
+func (*Command_DeleteSchedule) isCommand_Kind() {}
+
+func (*Command_TriggerSchedule) isCommand_Kind() {}
+
+func (*Command_FireSchedules) isCommand_Kind() {}
 
 // A consumer of a group, as far as the leader has seen it.
 type Connected struct {
@@ -1655,6 +1719,426 @@ func (x *Reschedule) GetTopic() string {
 	return ""
 }
 
+// Names a schedule as the leader read it. If the schedule has changed since, the command does
+// nothing and is unfinished, and the leader reads it again.
+type ScheduleRevision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 if the leader found none.
+	Revision      uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleRevision) Reset() {
+	*x = ScheduleRevision{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleRevision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleRevision) ProtoMessage() {}
+
+func (x *ScheduleRevision) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleRevision.ProtoReflect.Descriptor instead.
+func (*ScheduleRevision) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ScheduleRevision) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ScheduleRevision) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// When a schedule ticks. Only the leader evaluates it.
+type Timing struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cron    string                 `protobuf:"bytes,1,opt,name=cron,proto3" json:"cron,omitempty"`
+	Zone    string                 `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	EveryMs int64                  `protobuf:"varint,3,opt,name=every_ms,json=everyMs,proto3" json:"every_ms,omitempty"`
+	// It has no tick until after this time, from which an interval counts.
+	SinceMs       int64 `protobuf:"varint,4,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timing) Reset() {
+	*x = Timing{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timing) ProtoMessage() {}
+
+func (x *Timing) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timing.ProtoReflect.Descriptor instead.
+func (*Timing) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Timing) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Timing) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Timing) GetEveryMs() int64 {
+	if x != nil {
+		return x.EveryMs
+	}
+	return 0
+}
+
+func (x *Timing) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+// Creates a schedule, or changes the parts of it that are set.
+type PutSchedule struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Schedule *ScheduleRevision      `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Create   bool                   `protobuf:"varint,2,opt,name=create,proto3" json:"create,omitempty"`
+	Topic    string                 `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	// It has no id and no due time.
+	Message *Produced `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	Paused  *bool     `protobuf:"varint,5,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
+	Timing  *Timing   `protobuf:"bytes,6,opt,name=timing,proto3" json:"timing,omitempty"`
+	// With timing: the stored next tick, the one that replaces it, and the ticks that this passes over.
+	ExpectedMs    int64  `protobuf:"varint,7,opt,name=expected_ms,json=expectedMs,proto3" json:"expected_ms,omitempty"`
+	NextMs        int64  `protobuf:"varint,8,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	Missed        uint64 `protobuf:"varint,9,opt,name=missed,proto3" json:"missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutSchedule) Reset() {
+	*x = PutSchedule{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutSchedule) ProtoMessage() {}
+
+func (x *PutSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutSchedule.ProtoReflect.Descriptor instead.
+func (*PutSchedule) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PutSchedule) GetSchedule() *ScheduleRevision {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *PutSchedule) GetCreate() bool {
+	if x != nil {
+		return x.Create
+	}
+	return false
+}
+
+func (x *PutSchedule) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *PutSchedule) GetMessage() *Produced {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *PutSchedule) GetPaused() bool {
+	if x != nil && x.Paused != nil {
+		return *x.Paused
+	}
+	return false
+}
+
+func (x *PutSchedule) GetTiming() *Timing {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+func (x *PutSchedule) GetExpectedMs() int64 {
+	if x != nil {
+		return x.ExpectedMs
+	}
+	return 0
+}
+
+func (x *PutSchedule) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
+func (x *PutSchedule) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+type TriggerSchedule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Schedule      *ScheduleRevision      `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	MessageId     string                 `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TriggerSchedule) Reset() {
+	*x = TriggerSchedule{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TriggerSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TriggerSchedule) ProtoMessage() {}
+
+func (x *TriggerSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TriggerSchedule.ProtoReflect.Descriptor instead.
+func (*TriggerSchedule) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *TriggerSchedule) GetSchedule() *ScheduleRevision {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *TriggerSchedule) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+// Sends a message for each tick that is still its schedule's next, and is due by the entry's stamp.
+type FireSchedules struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ticks         []*Tick                `protobuf:"bytes,1,rep,name=ticks,proto3" json:"ticks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FireSchedules) Reset() {
+	*x = FireSchedules{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FireSchedules) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FireSchedules) ProtoMessage() {}
+
+func (x *FireSchedules) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FireSchedules.ProtoReflect.Descriptor instead.
+func (*FireSchedules) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *FireSchedules) GetTicks() []*Tick {
+	if x != nil {
+		return x.Ticks
+	}
+	return nil
+}
+
+// A schedule's ticks from expected_ms to due_ms, which fire as one message.
+type Tick struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	TimingRevision uint64                 `protobuf:"varint,2,opt,name=timing_revision,json=timingRevision,proto3" json:"timing_revision,omitempty"`
+	ExpectedMs     int64                  `protobuf:"varint,3,opt,name=expected_ms,json=expectedMs,proto3" json:"expected_ms,omitempty"`
+	DueMs          int64                  `protobuf:"varint,4,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// How many of them are before due_ms.
+	Missed uint64 `protobuf:"varint,5,opt,name=missed,proto3" json:"missed,omitempty"`
+	// The tick after due_ms.
+	NextMs        int64 `protobuf:"varint,6,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tick) Reset() {
+	*x = Tick{}
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tick) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tick) ProtoMessage() {}
+
+func (x *Tick) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tick.ProtoReflect.Descriptor instead.
+func (*Tick) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Tick) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tick) GetTimingRevision() uint64 {
+	if x != nil {
+		return x.TimingRevision
+	}
+	return 0
+}
+
+func (x *Tick) GetExpectedMs() int64 {
+	if x != nil {
+		return x.ExpectedMs
+	}
+	return 0
+}
+
+func (x *Tick) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *Tick) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+func (x *Tick) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
 // Retention: drops these topics' oldest messages, as far as their age or size
 // calls for at the entry's stamp, and their idle lite topics.
 type Expire struct {
@@ -1668,7 +2152,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +2164,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +2177,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Expire) GetTopicIds() []uint64 {
@@ -1731,7 +2215,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +2227,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +2240,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Lease) GetTopic() string {
@@ -1854,7 +2338,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2350,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2363,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Renew) GetClaims() []*Claim {
@@ -1905,7 +2389,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2401,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2414,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Join) GetGroup() string {
@@ -1981,7 +2465,7 @@ type Moment struct {
 
 func (x *Moment) Reset() {
 	*x = Moment{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2477,7 @@ func (x *Moment) String() string {
 func (*Moment) ProtoMessage() {}
 
 func (x *Moment) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2490,7 @@ func (x *Moment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moment.ProtoReflect.Descriptor instead.
 func (*Moment) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Moment) GetClock() int64 {
@@ -2036,7 +2520,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +2532,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +2545,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Leave) GetConsumers() []*Leave_Consumer {
@@ -2092,7 +2576,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2588,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2601,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *EndTransaction) GetPosition() uint64 {
@@ -2158,7 +2642,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2654,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2667,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Checked) GetPositions() []uint64 {
@@ -2211,7 +2695,7 @@ type TakeDeadLetters struct {
 
 func (x *TakeDeadLetters) Reset() {
 	*x = TakeDeadLetters{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2707,7 @@ func (x *TakeDeadLetters) String() string {
 func (*TakeDeadLetters) ProtoMessage() {}
 
 func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2720,7 @@ func (x *TakeDeadLetters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeDeadLetters.ProtoReflect.Descriptor instead.
 func (*TakeDeadLetters) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TakeDeadLetters) GetGroupId() uint64 {
@@ -2288,7 +2772,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2784,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2797,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Claim) GetTopicId() uint64 {
@@ -2353,7 +2837,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2849,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2862,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Ack) GetClaims() []*Claim {
@@ -2399,7 +2883,7 @@ type ChangeInvisible struct {
 
 func (x *ChangeInvisible) Reset() {
 	*x = ChangeInvisible{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2411,7 +2895,7 @@ func (x *ChangeInvisible) String() string {
 func (*ChangeInvisible) ProtoMessage() {}
 
 func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[22]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2424,7 +2908,7 @@ func (x *ChangeInvisible) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeInvisible.ProtoReflect.Descriptor instead.
 func (*ChangeInvisible) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ChangeInvisible) GetClaim() *Claim {
@@ -2460,7 +2944,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2956,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[23]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2969,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeadLetter) GetSources() []*DeadLetter_Source {
@@ -2516,7 +3000,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +3012,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[24]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +3025,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Cleanup) GetLapsed() []*Cleanup_Lapsed {
@@ -2576,7 +3060,7 @@ type RemoveMember struct {
 
 func (x *RemoveMember) Reset() {
 	*x = RemoveMember{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +3072,7 @@ func (x *RemoveMember) String() string {
 func (*RemoveMember) ProtoMessage() {}
 
 func (x *RemoveMember) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[25]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +3085,7 @@ func (x *RemoveMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMember.ProtoReflect.Descriptor instead.
 func (*RemoveMember) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{25}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RemoveMember) GetId() string {
@@ -2627,7 +3111,7 @@ type Verify struct {
 
 func (x *Verify) Reset() {
 	*x = Verify{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2639,7 +3123,7 @@ func (x *Verify) String() string {
 func (*Verify) ProtoMessage() {}
 
 func (x *Verify) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[26]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2652,7 +3136,7 @@ func (x *Verify) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verify.ProtoReflect.Descriptor instead.
 func (*Verify) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{26}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{32}
 }
 
 type Result struct {
@@ -2697,7 +3181,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2709,7 +3193,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[27]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2722,7 +3206,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{27}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Result) GetIndex() uint64 {
@@ -2906,7 +3390,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +3402,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[28]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3415,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{28}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Letter) GetOffset() uint64 {
@@ -2972,7 +3456,7 @@ type Cancelled struct {
 
 func (x *Cancelled) Reset() {
 	*x = Cancelled{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3468,7 @@ func (x *Cancelled) String() string {
 func (*Cancelled) ProtoMessage() {}
 
 func (x *Cancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[29]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3481,7 @@ func (x *Cancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancelled.ProtoReflect.Descriptor instead.
 func (*Cancelled) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Cancelled) GetFault() *apipb.Fault {
@@ -3060,7 +3544,7 @@ type Stored struct {
 
 func (x *Stored) Reset() {
 	*x = Stored{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3072,7 +3556,7 @@ func (x *Stored) String() string {
 func (*Stored) ProtoMessage() {}
 
 func (x *Stored) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[30]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3085,7 +3569,7 @@ func (x *Stored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stored.ProtoReflect.Descriptor instead.
 func (*Stored) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Stored) GetPosition() uint64 {
@@ -3162,7 +3646,7 @@ type Leased struct {
 
 func (x *Leased) Reset() {
 	*x = Leased{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3174,7 +3658,7 @@ func (x *Leased) String() string {
 func (*Leased) ProtoMessage() {}
 
 func (x *Leased) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[31]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3187,7 +3671,7 @@ func (x *Leased) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leased.ProtoReflect.Descriptor instead.
 func (*Leased) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{31}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Leased) GetOffset() uint64 {
@@ -3256,7 +3740,7 @@ type Fire_Share struct {
 
 func (x *Fire_Share) Reset() {
 	*x = Fire_Share{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3268,7 +3752,7 @@ func (x *Fire_Share) String() string {
 func (*Fire_Share) ProtoMessage() {}
 
 func (x *Fire_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[32]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3309,7 +3793,7 @@ type Leave_Consumer struct {
 
 func (x *Leave_Consumer) Reset() {
 	*x = Leave_Consumer{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3805,7 @@ func (x *Leave_Consumer) String() string {
 func (*Leave_Consumer) ProtoMessage() {}
 
 func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[33]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3818,7 @@ func (x *Leave_Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave_Consumer.ProtoReflect.Descriptor instead.
 func (*Leave_Consumer) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{16, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *Leave_Consumer) GetGroupId() uint64 {
@@ -3361,7 +3845,7 @@ type DeadLetter_Source struct {
 
 func (x *DeadLetter_Source) Reset() {
 	*x = DeadLetter_Source{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3373,7 +3857,7 @@ func (x *DeadLetter_Source) String() string {
 func (*DeadLetter_Source) ProtoMessage() {}
 
 func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[34]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3386,7 +3870,7 @@ func (x *DeadLetter_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter_Source.ProtoReflect.Descriptor instead.
 func (*DeadLetter_Source) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{23, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *DeadLetter_Source) GetTopicId() uint64 {
@@ -3416,7 +3900,7 @@ type Cleanup_Lapsed struct {
 
 func (x *Cleanup_Lapsed) Reset() {
 	*x = Cleanup_Lapsed{}
-	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3428,7 +3912,7 @@ func (x *Cleanup_Lapsed) String() string {
 func (*Cleanup_Lapsed) ProtoMessage() {}
 
 func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_command_proto_msgTypes[35]
+	mi := &file_ferry_state_v1_command_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3441,7 +3925,7 @@ func (x *Cleanup_Lapsed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup_Lapsed.ProtoReflect.Descriptor instead.
 func (*Cleanup_Lapsed) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{24, 0}
+	return file_ferry_state_v1_command_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *Cleanup_Lapsed) GetGroupId() uint64 {
@@ -3469,7 +3953,7 @@ var File_ferry_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xda\x15\n" +
+	"\x1cferry/state/v1/command.proto\x12\x0eferry.state.v1\x1a\x1bferry/state/v1/filter.proto\x1a\x19ferry/state/v1/pull.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x14ferry/v1/types.proto\"\xff\x17\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\fR\trequestId\x12\x12\n" +
@@ -3533,7 +4017,11 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\vlock_queues\x184 \x01(\v2\x1a.ferry.state.v1.LockQueuesH\x00R\n" +
 	"lockQueues\x12@\n" +
 	"\fexpire_locks\x185 \x01(\v2\x1b.ferry.state.v1.ExpireLocksH\x00R\vexpireLocks\x120\n" +
-	"\x06import\x18F \x01(\v2\x16.ferry.state.v1.ImportH\x00R\x06importB\x06\n" +
+	"\x06import\x18F \x01(\v2\x16.ferry.state.v1.ImportH\x00R\x06import\x12@\n" +
+	"\fput_schedule\x18P \x01(\v2\x1b.ferry.state.v1.PutScheduleH\x00R\vputSchedule\x12K\n" +
+	"\x0fdelete_schedule\x18Q \x01(\v2 .ferry.state.v1.ScheduleRevisionH\x00R\x0edeleteSchedule\x12L\n" +
+	"\x10trigger_schedule\x18R \x01(\v2\x1f.ferry.state.v1.TriggerScheduleH\x00R\x0ftriggerSchedule\x12F\n" +
+	"\x0efire_schedules\x18S \x01(\v2\x1d.ferry.state.v1.FireSchedulesH\x00R\rfireSchedulesB\x06\n" +
 	"\x04kind\"@\n" +
 	"\tConnected\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x16\n" +
@@ -3595,7 +4083,41 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"Reschedule\x12-\n" +
 	"\x04name\x18\x01 \x01(\v2\x19.ferry.state.v1.TimerNameR\x04name\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\x12\x14\n" +
-	"\x05topic\x18\x03 \x01(\tR\x05topic\";\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\"B\n" +
+	"\x10ScheduleRevision\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"f\n" +
+	"\x06Timing\x12\x12\n" +
+	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x19\n" +
+	"\bevery_ms\x18\x03 \x01(\x03R\aeveryMs\x12\x19\n" +
+	"\bsince_ms\x18\x04 \x01(\x03R\asinceMs\"\xd7\x02\n" +
+	"\vPutSchedule\x12<\n" +
+	"\bschedule\x18\x01 \x01(\v2 .ferry.state.v1.ScheduleRevisionR\bschedule\x12\x16\n" +
+	"\x06create\x18\x02 \x01(\bR\x06create\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\x122\n" +
+	"\amessage\x18\x04 \x01(\v2\x18.ferry.state.v1.ProducedR\amessage\x12\x1b\n" +
+	"\x06paused\x18\x05 \x01(\bH\x00R\x06paused\x88\x01\x01\x12.\n" +
+	"\x06timing\x18\x06 \x01(\v2\x16.ferry.state.v1.TimingR\x06timing\x12\x1f\n" +
+	"\vexpected_ms\x18\a \x01(\x03R\n" +
+	"expectedMs\x12\x17\n" +
+	"\anext_ms\x18\b \x01(\x03R\x06nextMs\x12\x16\n" +
+	"\x06missed\x18\t \x01(\x04R\x06missedB\t\n" +
+	"\a_paused\"n\n" +
+	"\x0fTriggerSchedule\x12<\n" +
+	"\bschedule\x18\x01 \x01(\v2 .ferry.state.v1.ScheduleRevisionR\bschedule\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x02 \x01(\tR\tmessageId\";\n" +
+	"\rFireSchedules\x12*\n" +
+	"\x05ticks\x18\x01 \x03(\v2\x14.ferry.state.v1.TickR\x05ticks\"\xac\x01\n" +
+	"\x04Tick\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x0ftiming_revision\x18\x02 \x01(\x04R\x0etimingRevision\x12\x1f\n" +
+	"\vexpected_ms\x18\x03 \x01(\x03R\n" +
+	"expectedMs\x12\x15\n" +
+	"\x06due_ms\x18\x04 \x01(\x03R\x05dueMs\x12\x16\n" +
+	"\x06missed\x18\x05 \x01(\x04R\x06missed\x12\x17\n" +
+	"\anext_ms\x18\x06 \x01(\x03R\x06nextMs\";\n" +
 	"\x06Expire\x12\x1b\n" +
 	"\ttopic_ids\x18\x01 \x03(\x04R\btopicIds\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\"\xe4\x02\n" +
@@ -3767,7 +4289,7 @@ func file_ferry_state_v1_command_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_state_v1_command_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_ferry_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_ferry_state_v1_command_proto_goTypes = []any{
 	(NotPending)(0),                 // 0: ferry.state.v1.NotPending
 	(*Command)(nil),                 // 1: ferry.state.v1.Command
@@ -3781,159 +4303,174 @@ var file_ferry_state_v1_command_proto_goTypes = []any{
 	(*TimerName)(nil),               // 9: ferry.state.v1.TimerName
 	(*Cancel)(nil),                  // 10: ferry.state.v1.Cancel
 	(*Reschedule)(nil),              // 11: ferry.state.v1.Reschedule
-	(*Expire)(nil),                  // 12: ferry.state.v1.Expire
-	(*Lease)(nil),                   // 13: ferry.state.v1.Lease
-	(*Renew)(nil),                   // 14: ferry.state.v1.Renew
-	(*Join)(nil),                    // 15: ferry.state.v1.Join
-	(*Moment)(nil),                  // 16: ferry.state.v1.Moment
-	(*Leave)(nil),                   // 17: ferry.state.v1.Leave
-	(*EndTransaction)(nil),          // 18: ferry.state.v1.EndTransaction
-	(*Checked)(nil),                 // 19: ferry.state.v1.Checked
-	(*TakeDeadLetters)(nil),         // 20: ferry.state.v1.TakeDeadLetters
-	(*Claim)(nil),                   // 21: ferry.state.v1.Claim
-	(*Ack)(nil),                     // 22: ferry.state.v1.Ack
-	(*ChangeInvisible)(nil),         // 23: ferry.state.v1.ChangeInvisible
-	(*DeadLetter)(nil),              // 24: ferry.state.v1.DeadLetter
-	(*Cleanup)(nil),                 // 25: ferry.state.v1.Cleanup
-	(*RemoveMember)(nil),            // 26: ferry.state.v1.RemoveMember
-	(*Verify)(nil),                  // 27: ferry.state.v1.Verify
-	(*Result)(nil),                  // 28: ferry.state.v1.Result
-	(*Letter)(nil),                  // 29: ferry.state.v1.Letter
-	(*Cancelled)(nil),               // 30: ferry.state.v1.Cancelled
-	(*Stored)(nil),                  // 31: ferry.state.v1.Stored
-	(*Leased)(nil),                  // 32: ferry.state.v1.Leased
-	(*Fire_Share)(nil),              // 33: ferry.state.v1.Fire.Share
-	(*Leave_Consumer)(nil),          // 34: ferry.state.v1.Leave.Consumer
-	(*DeadLetter_Source)(nil),       // 35: ferry.state.v1.DeadLetter.Source
-	(*Cleanup_Lapsed)(nil),          // 36: ferry.state.v1.Cleanup.Lapsed
-	(*apipb.SyncLiteRequest)(nil),   // 37: ferry.v1.SyncLiteRequest
-	(*apipb.TopicRequest)(nil),      // 38: ferry.v1.TopicRequest
-	(*apipb.Name)(nil),              // 39: ferry.v1.Name
-	(*apipb.GroupRequest)(nil),      // 40: ferry.v1.GroupRequest
-	(*apipb.Settings)(nil),          // 41: ferry.v1.Settings
-	(*apipb.Member)(nil),            // 42: ferry.v1.Member
-	(*apipb.PauseRequest)(nil),      // 43: ferry.v1.PauseRequest
-	(*apipb.ResetRequest)(nil),      // 44: ferry.v1.ResetRequest
-	(*apipb.LiteTopicName)(nil),     // 45: ferry.v1.LiteTopicName
-	(*apipb.SkipRequest)(nil),       // 46: ferry.v1.SkipRequest
-	(*apipb.ForgetRequest)(nil),     // 47: ferry.v1.ForgetRequest
-	(*Pull)(nil),                    // 48: ferry.state.v1.Pull
-	(*Commit)(nil),                  // 49: ferry.state.v1.Commit
-	(*SendBack)(nil),                // 50: ferry.state.v1.SendBack
-	(*Lapse)(nil),                   // 51: ferry.state.v1.Lapse
-	(*CountReads)(nil),              // 52: ferry.state.v1.CountReads
-	(*JoinRoster)(nil),              // 53: ferry.state.v1.JoinRoster
-	(*LeaveRoster)(nil),             // 54: ferry.state.v1.LeaveRoster
-	(*LockQueues)(nil),              // 55: ferry.state.v1.LockQueues
-	(*ExpireLocks)(nil),             // 56: ferry.state.v1.ExpireLocks
-	(*apipb.CreateUserRequest)(nil), // 57: ferry.v1.CreateUserRequest
-	(*apipb.RotateRequest)(nil),     // 58: ferry.v1.RotateRequest
-	(*apipb.GrantRequest)(nil),      // 59: ferry.v1.GrantRequest
-	(apipb.TopicType)(0),            // 60: ferry.v1.TopicType
-	(*apipb.ImportRequest)(nil),     // 61: ferry.v1.ImportRequest
-	(*Filter)(nil),                  // 62: ferry.state.v1.Filter
-	(*apipb.Fault)(nil),             // 63: ferry.v1.Fault
-	(*apipb.Eviction)(nil),          // 64: ferry.v1.Eviction
-	(*apipb.Topic)(nil),             // 65: ferry.v1.Topic
-	(*apipb.Group)(nil),             // 66: ferry.v1.Group
-	(*apipb.Progress)(nil),          // 67: ferry.v1.Progress
-	(*apipb.Transaction)(nil),       // 68: ferry.v1.Transaction
-	(*apipb.User)(nil),              // 69: ferry.v1.User
-	(*QueueName)(nil),               // 70: ferry.state.v1.QueueName
-	(*apipb.ImportResponse)(nil),    // 71: ferry.v1.ImportResponse
-	(*apipb.Placement)(nil),         // 72: ferry.v1.Placement
+	(*ScheduleRevision)(nil),        // 12: ferry.state.v1.ScheduleRevision
+	(*Timing)(nil),                  // 13: ferry.state.v1.Timing
+	(*PutSchedule)(nil),             // 14: ferry.state.v1.PutSchedule
+	(*TriggerSchedule)(nil),         // 15: ferry.state.v1.TriggerSchedule
+	(*FireSchedules)(nil),           // 16: ferry.state.v1.FireSchedules
+	(*Tick)(nil),                    // 17: ferry.state.v1.Tick
+	(*Expire)(nil),                  // 18: ferry.state.v1.Expire
+	(*Lease)(nil),                   // 19: ferry.state.v1.Lease
+	(*Renew)(nil),                   // 20: ferry.state.v1.Renew
+	(*Join)(nil),                    // 21: ferry.state.v1.Join
+	(*Moment)(nil),                  // 22: ferry.state.v1.Moment
+	(*Leave)(nil),                   // 23: ferry.state.v1.Leave
+	(*EndTransaction)(nil),          // 24: ferry.state.v1.EndTransaction
+	(*Checked)(nil),                 // 25: ferry.state.v1.Checked
+	(*TakeDeadLetters)(nil),         // 26: ferry.state.v1.TakeDeadLetters
+	(*Claim)(nil),                   // 27: ferry.state.v1.Claim
+	(*Ack)(nil),                     // 28: ferry.state.v1.Ack
+	(*ChangeInvisible)(nil),         // 29: ferry.state.v1.ChangeInvisible
+	(*DeadLetter)(nil),              // 30: ferry.state.v1.DeadLetter
+	(*Cleanup)(nil),                 // 31: ferry.state.v1.Cleanup
+	(*RemoveMember)(nil),            // 32: ferry.state.v1.RemoveMember
+	(*Verify)(nil),                  // 33: ferry.state.v1.Verify
+	(*Result)(nil),                  // 34: ferry.state.v1.Result
+	(*Letter)(nil),                  // 35: ferry.state.v1.Letter
+	(*Cancelled)(nil),               // 36: ferry.state.v1.Cancelled
+	(*Stored)(nil),                  // 37: ferry.state.v1.Stored
+	(*Leased)(nil),                  // 38: ferry.state.v1.Leased
+	(*Fire_Share)(nil),              // 39: ferry.state.v1.Fire.Share
+	(*Leave_Consumer)(nil),          // 40: ferry.state.v1.Leave.Consumer
+	(*DeadLetter_Source)(nil),       // 41: ferry.state.v1.DeadLetter.Source
+	(*Cleanup_Lapsed)(nil),          // 42: ferry.state.v1.Cleanup.Lapsed
+	(*apipb.SyncLiteRequest)(nil),   // 43: ferry.v1.SyncLiteRequest
+	(*apipb.TopicRequest)(nil),      // 44: ferry.v1.TopicRequest
+	(*apipb.Name)(nil),              // 45: ferry.v1.Name
+	(*apipb.GroupRequest)(nil),      // 46: ferry.v1.GroupRequest
+	(*apipb.Settings)(nil),          // 47: ferry.v1.Settings
+	(*apipb.Member)(nil),            // 48: ferry.v1.Member
+	(*apipb.PauseRequest)(nil),      // 49: ferry.v1.PauseRequest
+	(*apipb.ResetRequest)(nil),      // 50: ferry.v1.ResetRequest
+	(*apipb.LiteTopicName)(nil),     // 51: ferry.v1.LiteTopicName
+	(*apipb.SkipRequest)(nil),       // 52: ferry.v1.SkipRequest
+	(*apipb.ForgetRequest)(nil),     // 53: ferry.v1.ForgetRequest
+	(*Pull)(nil),                    // 54: ferry.state.v1.Pull
+	(*Commit)(nil),                  // 55: ferry.state.v1.Commit
+	(*SendBack)(nil),                // 56: ferry.state.v1.SendBack
+	(*Lapse)(nil),                   // 57: ferry.state.v1.Lapse
+	(*CountReads)(nil),              // 58: ferry.state.v1.CountReads
+	(*JoinRoster)(nil),              // 59: ferry.state.v1.JoinRoster
+	(*LeaveRoster)(nil),             // 60: ferry.state.v1.LeaveRoster
+	(*LockQueues)(nil),              // 61: ferry.state.v1.LockQueues
+	(*ExpireLocks)(nil),             // 62: ferry.state.v1.ExpireLocks
+	(*apipb.CreateUserRequest)(nil), // 63: ferry.v1.CreateUserRequest
+	(*apipb.RotateRequest)(nil),     // 64: ferry.v1.RotateRequest
+	(*apipb.GrantRequest)(nil),      // 65: ferry.v1.GrantRequest
+	(apipb.TopicType)(0),            // 66: ferry.v1.TopicType
+	(*apipb.ImportRequest)(nil),     // 67: ferry.v1.ImportRequest
+	(*Filter)(nil),                  // 68: ferry.state.v1.Filter
+	(*apipb.Fault)(nil),             // 69: ferry.v1.Fault
+	(*apipb.Eviction)(nil),          // 70: ferry.v1.Eviction
+	(*apipb.Topic)(nil),             // 71: ferry.v1.Topic
+	(*apipb.Group)(nil),             // 72: ferry.v1.Group
+	(*apipb.Progress)(nil),          // 73: ferry.v1.Progress
+	(*apipb.Transaction)(nil),       // 74: ferry.v1.Transaction
+	(*apipb.User)(nil),              // 75: ferry.v1.User
+	(*QueueName)(nil),               // 76: ferry.state.v1.QueueName
+	(*apipb.ImportResponse)(nil),    // 77: ferry.v1.ImportResponse
+	(*apipb.Placement)(nil),         // 78: ferry.v1.Placement
 }
 var file_ferry_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: ferry.state.v1.Command.connected:type_name -> ferry.state.v1.Connected
 	3,  // 1: ferry.state.v1.Command.barrier:type_name -> ferry.state.v1.Barrier
 	5,  // 2: ferry.state.v1.Command.produce:type_name -> ferry.state.v1.Produce
 	8,  // 3: ferry.state.v1.Command.fire:type_name -> ferry.state.v1.Fire
-	13, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
-	22, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
-	23, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
-	24, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
-	25, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
-	37, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
-	38, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
-	38, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
-	39, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
-	40, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
-	40, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
-	39, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
-	41, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
-	42, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
-	26, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
-	27, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
+	19, // 4: ferry.state.v1.Command.lease:type_name -> ferry.state.v1.Lease
+	28, // 5: ferry.state.v1.Command.ack:type_name -> ferry.state.v1.Ack
+	29, // 6: ferry.state.v1.Command.change_invisible:type_name -> ferry.state.v1.ChangeInvisible
+	30, // 7: ferry.state.v1.Command.dead_letter:type_name -> ferry.state.v1.DeadLetter
+	31, // 8: ferry.state.v1.Command.cleanup:type_name -> ferry.state.v1.Cleanup
+	43, // 9: ferry.state.v1.Command.sync_lite:type_name -> ferry.v1.SyncLiteRequest
+	44, // 10: ferry.state.v1.Command.create_topic:type_name -> ferry.v1.TopicRequest
+	44, // 11: ferry.state.v1.Command.update_topic:type_name -> ferry.v1.TopicRequest
+	45, // 12: ferry.state.v1.Command.delete_topic:type_name -> ferry.v1.Name
+	46, // 13: ferry.state.v1.Command.create_group:type_name -> ferry.v1.GroupRequest
+	46, // 14: ferry.state.v1.Command.update_group:type_name -> ferry.v1.GroupRequest
+	45, // 15: ferry.state.v1.Command.delete_group:type_name -> ferry.v1.Name
+	47, // 16: ferry.state.v1.Command.set_settings:type_name -> ferry.v1.Settings
+	48, // 17: ferry.state.v1.Command.put_member:type_name -> ferry.v1.Member
+	32, // 18: ferry.state.v1.Command.remove_member:type_name -> ferry.state.v1.RemoveMember
+	33, // 19: ferry.state.v1.Command.verify:type_name -> ferry.state.v1.Verify
 	10, // 20: ferry.state.v1.Command.cancel:type_name -> ferry.state.v1.Cancel
 	11, // 21: ferry.state.v1.Command.reschedule:type_name -> ferry.state.v1.Reschedule
-	43, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
-	12, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
-	14, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
-	17, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
-	18, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
-	19, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
-	20, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
-	44, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
-	45, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
-	46, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
-	21, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
+	49, // 22: ferry.state.v1.Command.pause:type_name -> ferry.v1.PauseRequest
+	18, // 23: ferry.state.v1.Command.expire:type_name -> ferry.state.v1.Expire
+	20, // 24: ferry.state.v1.Command.renew:type_name -> ferry.state.v1.Renew
+	23, // 25: ferry.state.v1.Command.leave:type_name -> ferry.state.v1.Leave
+	24, // 26: ferry.state.v1.Command.end_transaction:type_name -> ferry.state.v1.EndTransaction
+	25, // 27: ferry.state.v1.Command.checked:type_name -> ferry.state.v1.Checked
+	26, // 28: ferry.state.v1.Command.take_dead_letters:type_name -> ferry.state.v1.TakeDeadLetters
+	50, // 29: ferry.state.v1.Command.reset_group:type_name -> ferry.v1.ResetRequest
+	51, // 30: ferry.state.v1.Command.delete_lite_topic:type_name -> ferry.v1.LiteTopicName
+	52, // 31: ferry.state.v1.Command.skip:type_name -> ferry.v1.SkipRequest
+	27, // 32: ferry.state.v1.Command.reject:type_name -> ferry.state.v1.Claim
 	4,  // 33: ferry.state.v1.Command.change_user:type_name -> ferry.state.v1.ChangeUser
-	47, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
-	15, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
-	39, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
-	48, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
-	49, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
-	50, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
-	51, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
-	52, // 41: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
-	53, // 42: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
-	54, // 43: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
-	55, // 44: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
-	56, // 45: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
+	53, // 34: ferry.state.v1.Command.forget:type_name -> ferry.v1.ForgetRequest
+	21, // 35: ferry.state.v1.Command.join:type_name -> ferry.state.v1.Join
+	45, // 36: ferry.state.v1.Command.list_queues:type_name -> ferry.v1.Name
+	54, // 37: ferry.state.v1.Command.pull:type_name -> ferry.state.v1.Pull
+	55, // 38: ferry.state.v1.Command.commit:type_name -> ferry.state.v1.Commit
+	56, // 39: ferry.state.v1.Command.send_back:type_name -> ferry.state.v1.SendBack
+	57, // 40: ferry.state.v1.Command.lapse:type_name -> ferry.state.v1.Lapse
+	58, // 41: ferry.state.v1.Command.count_reads:type_name -> ferry.state.v1.CountReads
+	59, // 42: ferry.state.v1.Command.join_roster:type_name -> ferry.state.v1.JoinRoster
+	60, // 43: ferry.state.v1.Command.leave_roster:type_name -> ferry.state.v1.LeaveRoster
+	61, // 44: ferry.state.v1.Command.lock_queues:type_name -> ferry.state.v1.LockQueues
+	62, // 45: ferry.state.v1.Command.expire_locks:type_name -> ferry.state.v1.ExpireLocks
 	7,  // 46: ferry.state.v1.Command.import:type_name -> ferry.state.v1.Import
-	57, // 47: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
-	58, // 48: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
-	59, // 49: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
-	39, // 50: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
-	6,  // 51: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
-	60, // 52: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
-	61, // 53: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
-	6,  // 54: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
-	33, // 55: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
-	9,  // 56: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
-	9,  // 57: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
-	62, // 58: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
-	21, // 59: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
-	16, // 60: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
-	34, // 61: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
-	21, // 62: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
-	21, // 63: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
-	35, // 64: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
-	36, // 65: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
-	42, // 66: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
-	63, // 67: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
-	31, // 68: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
-	32, // 69: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
-	63, // 70: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
-	64, // 71: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
-	65, // 72: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
-	66, // 73: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
-	41, // 74: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
-	30, // 75: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
-	67, // 76: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
-	68, // 77: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
-	29, // 78: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
-	69, // 79: ferry.state.v1.Result.user:type_name -> ferry.v1.User
-	70, // 80: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
-	71, // 81: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
-	63, // 82: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	0,  // 83: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
-	72, // 84: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
-	85, // [85:85] is the sub-list for method output_type
-	85, // [85:85] is the sub-list for method input_type
-	85, // [85:85] is the sub-list for extension type_name
-	85, // [85:85] is the sub-list for extension extendee
-	0,  // [0:85] is the sub-list for field type_name
+	14, // 47: ferry.state.v1.Command.put_schedule:type_name -> ferry.state.v1.PutSchedule
+	12, // 48: ferry.state.v1.Command.delete_schedule:type_name -> ferry.state.v1.ScheduleRevision
+	15, // 49: ferry.state.v1.Command.trigger_schedule:type_name -> ferry.state.v1.TriggerSchedule
+	16, // 50: ferry.state.v1.Command.fire_schedules:type_name -> ferry.state.v1.FireSchedules
+	63, // 51: ferry.state.v1.ChangeUser.create:type_name -> ferry.v1.CreateUserRequest
+	64, // 52: ferry.state.v1.ChangeUser.rotate:type_name -> ferry.v1.RotateRequest
+	65, // 53: ferry.state.v1.ChangeUser.grant:type_name -> ferry.v1.GrantRequest
+	45, // 54: ferry.state.v1.ChangeUser.delete:type_name -> ferry.v1.Name
+	6,  // 55: ferry.state.v1.Produce.messages:type_name -> ferry.state.v1.Produced
+	66, // 56: ferry.state.v1.Produced.type:type_name -> ferry.v1.TopicType
+	67, // 57: ferry.state.v1.Import.request:type_name -> ferry.v1.ImportRequest
+	6,  // 58: ferry.state.v1.Import.messages:type_name -> ferry.state.v1.Produced
+	39, // 59: ferry.state.v1.Fire.shares:type_name -> ferry.state.v1.Fire.Share
+	9,  // 60: ferry.state.v1.Cancel.names:type_name -> ferry.state.v1.TimerName
+	9,  // 61: ferry.state.v1.Reschedule.name:type_name -> ferry.state.v1.TimerName
+	12, // 62: ferry.state.v1.PutSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	6,  // 63: ferry.state.v1.PutSchedule.message:type_name -> ferry.state.v1.Produced
+	13, // 64: ferry.state.v1.PutSchedule.timing:type_name -> ferry.state.v1.Timing
+	12, // 65: ferry.state.v1.TriggerSchedule.schedule:type_name -> ferry.state.v1.ScheduleRevision
+	17, // 66: ferry.state.v1.FireSchedules.ticks:type_name -> ferry.state.v1.Tick
+	68, // 67: ferry.state.v1.Lease.filter:type_name -> ferry.state.v1.Filter
+	27, // 68: ferry.state.v1.Renew.claims:type_name -> ferry.state.v1.Claim
+	22, // 69: ferry.state.v1.Join.since:type_name -> ferry.state.v1.Moment
+	40, // 70: ferry.state.v1.Leave.consumers:type_name -> ferry.state.v1.Leave.Consumer
+	27, // 71: ferry.state.v1.Ack.claims:type_name -> ferry.state.v1.Claim
+	27, // 72: ferry.state.v1.ChangeInvisible.claim:type_name -> ferry.state.v1.Claim
+	41, // 73: ferry.state.v1.DeadLetter.sources:type_name -> ferry.state.v1.DeadLetter.Source
+	42, // 74: ferry.state.v1.Cleanup.lapsed:type_name -> ferry.state.v1.Cleanup.Lapsed
+	48, // 75: ferry.state.v1.RemoveMember.successor:type_name -> ferry.v1.Member
+	69, // 76: ferry.state.v1.Result.fault:type_name -> ferry.v1.Fault
+	37, // 77: ferry.state.v1.Result.stored:type_name -> ferry.state.v1.Stored
+	38, // 78: ferry.state.v1.Result.leased:type_name -> ferry.state.v1.Leased
+	69, // 79: ferry.state.v1.Result.acks:type_name -> ferry.v1.Fault
+	70, // 80: ferry.state.v1.Result.evictions:type_name -> ferry.v1.Eviction
+	71, // 81: ferry.state.v1.Result.topic:type_name -> ferry.v1.Topic
+	72, // 82: ferry.state.v1.Result.group:type_name -> ferry.v1.Group
+	47, // 83: ferry.state.v1.Result.settings:type_name -> ferry.v1.Settings
+	36, // 84: ferry.state.v1.Result.cancelled:type_name -> ferry.state.v1.Cancelled
+	73, // 85: ferry.state.v1.Result.progress:type_name -> ferry.v1.Progress
+	74, // 86: ferry.state.v1.Result.transaction:type_name -> ferry.v1.Transaction
+	35, // 87: ferry.state.v1.Result.letters:type_name -> ferry.state.v1.Letter
+	75, // 88: ferry.state.v1.Result.user:type_name -> ferry.v1.User
+	76, // 89: ferry.state.v1.Result.locked:type_name -> ferry.state.v1.QueueName
+	77, // 90: ferry.state.v1.Result.imported:type_name -> ferry.v1.ImportResponse
+	69, // 91: ferry.state.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	0,  // 92: ferry.state.v1.Cancelled.not_pending:type_name -> ferry.state.v1.NotPending
+	78, // 93: ferry.state.v1.Stored.placement:type_name -> ferry.v1.Placement
+	94, // [94:94] is the sub-list for method output_type
+	94, // [94:94] is the sub-list for method input_type
+	94, // [94:94] is the sub-list for extension type_name
+	94, // [94:94] is the sub-list for extension extendee
+	0,  // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_command_proto_init() }
@@ -3991,6 +4528,10 @@ func file_ferry_state_v1_command_proto_init() {
 		(*Command_LockQueues)(nil),
 		(*Command_ExpireLocks)(nil),
 		(*Command_Import)(nil),
+		(*Command_PutSchedule)(nil),
+		(*Command_DeleteSchedule)(nil),
+		(*Command_TriggerSchedule)(nil),
+		(*Command_FireSchedules)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[3].OneofWrappers = []any{
 		(*ChangeUser_Create)(nil),
@@ -3999,15 +4540,16 @@ func file_ferry_state_v1_command_proto_init() {
 		(*ChangeUser_Delete)(nil),
 	}
 	file_ferry_state_v1_command_proto_msgTypes[5].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
-	file_ferry_state_v1_command_proto_msgTypes[30].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[13].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[18].OneofWrappers = []any{}
+	file_ferry_state_v1_command_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_command_proto_rawDesc), len(file_ferry_state_v1_command_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   36,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

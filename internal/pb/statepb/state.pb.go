@@ -1849,6 +1849,159 @@ func (x *Transaction) GetCheckAfterMs() int64 {
 	return 0
 }
 
+// A recurring schedule, without its message.
+type Schedule struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	TopicId uint64                 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Each change draws a revision from Root.last_id. Firing is no change.
+	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The revision that set the timing. A tick names this one, so other changes cannot hold it up.
+	TimingRevision uint64  `protobuf:"varint,4,opt,name=timing_revision,json=timingRevision,proto3" json:"timing_revision,omitempty"`
+	Timing         *Timing `protobuf:"bytes,5,opt,name=timing,proto3" json:"timing,omitempty"`
+	// The first tick that has not fired. It may be left from the previous timing.
+	NextMs       int64  `protobuf:"varint,6,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	Paused       bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	MessageBytes uint32 `protobuf:"varint,8,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	// The rest is as in ferry.v1.Schedule.
+	LastMs        *int64 `protobuf:"varint,9,opt,name=last_ms,json=lastMs,proto3,oneof" json:"last_ms,omitempty"`
+	Fired         uint64 `protobuf:"varint,10,opt,name=fired,proto3" json:"fired,omitempty"`
+	Missed        uint64 `protobuf:"varint,11,opt,name=missed,proto3" json:"missed,omitempty"`
+	Triggered     uint64 `protobuf:"varint,12,opt,name=triggered,proto3" json:"triggered,omitempty"`
+	CreatedMs     int64  `protobuf:"varint,13,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	UpdatedMs     int64  `protobuf:"varint,14,opt,name=updated_ms,json=updatedMs,proto3" json:"updated_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Schedule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Schedule) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
+}
+
+func (x *Schedule) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Schedule) GetTimingRevision() uint64 {
+	if x != nil {
+		return x.TimingRevision
+	}
+	return 0
+}
+
+func (x *Schedule) GetTiming() *Timing {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+func (x *Schedule) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Schedule) GetMessageBytes() uint32 {
+	if x != nil {
+		return x.MessageBytes
+	}
+	return 0
+}
+
+func (x *Schedule) GetLastMs() int64 {
+	if x != nil && x.LastMs != nil {
+		return *x.LastMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetFired() uint64 {
+	if x != nil {
+		return x.Fired
+	}
+	return 0
+}
+
+func (x *Schedule) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+func (x *Schedule) GetTriggered() uint64 {
+	if x != nil {
+		return x.Triggered
+	}
+	return 0
+}
+
+func (x *Schedule) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetUpdatedMs() int64 {
+	if x != nil {
+		return x.UpdatedMs
+	}
+	return 0
+}
+
 // A checkpoint: the files that hold the state as of one log index.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1866,7 +2019,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1878,7 +2031,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1891,7 +2044,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -1944,7 +2097,7 @@ type Garbage struct {
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1956,7 +2109,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1969,7 +2122,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -2004,7 +2157,7 @@ type QueueLists_Spread struct {
 
 func (x *QueueLists_Spread) Reset() {
 	*x = QueueLists_Spread{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2169,7 @@ func (x *QueueLists_Spread) String() string {
 func (*QueueLists_Spread) ProtoMessage() {}
 
 func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2211,7 @@ type QueueLists_Extent struct {
 
 func (x *QueueLists_Extent) Reset() {
 	*x = QueueLists_Extent{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2223,7 @@ func (x *QueueLists_Extent) String() string {
 func (*QueueLists_Extent) ProtoMessage() {}
 
 func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2268,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2280,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2293,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -2384,7 +2537,27 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x05clock\x18\t \x01(\x03R\x05clock\x12)\n" +
 	"\x0echeck_after_ms\x18\n" +
 	" \x01(\x03H\x00R\fcheckAfterMs\x88\x01\x01B\x11\n" +
-	"\x0f_check_after_ms\"\xbb\x02\n" +
+	"\x0f_check_after_ms\"\xb8\x03\n" +
+	"\bSchedule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\x04R\atopicId\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12'\n" +
+	"\x0ftiming_revision\x18\x04 \x01(\x04R\x0etimingRevision\x12.\n" +
+	"\x06timing\x18\x05 \x01(\v2\x16.ferry.state.v1.TimingR\x06timing\x12\x17\n" +
+	"\anext_ms\x18\x06 \x01(\x03R\x06nextMs\x12\x16\n" +
+	"\x06paused\x18\a \x01(\bR\x06paused\x12#\n" +
+	"\rmessage_bytes\x18\b \x01(\rR\fmessageBytes\x12\x1c\n" +
+	"\alast_ms\x18\t \x01(\x03H\x00R\x06lastMs\x88\x01\x01\x12\x14\n" +
+	"\x05fired\x18\n" +
+	" \x01(\x04R\x05fired\x12\x16\n" +
+	"\x06missed\x18\v \x01(\x04R\x06missed\x12\x1c\n" +
+	"\ttriggered\x18\f \x01(\x04R\ttriggered\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\r \x01(\x03R\tcreatedMs\x12\x1d\n" +
+	"\n" +
+	"updated_ms\x18\x0e \x01(\x03R\tupdatedMsB\n" +
+	"\n" +
+	"\b_last_ms\"\xbb\x02\n" +
 	"\bManifest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x123\n" +
 	"\x05files\x18\x02 \x03(\v2\x1d.ferry.state.v1.Manifest.FileR\x05files\x12\x1b\n" +
@@ -2416,7 +2589,7 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
 	(*Root)(nil),              // 1: ferry.state.v1.Root
@@ -2434,48 +2607,51 @@ var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Selector)(nil),          // 13: ferry.state.v1.Selector
 	(*LeaseState)(nil),        // 14: ferry.state.v1.LeaseState
 	(*Transaction)(nil),       // 15: ferry.state.v1.Transaction
-	(*Manifest)(nil),          // 16: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 17: ferry.state.v1.Garbage
-	(*QueueLists_Spread)(nil), // 18: ferry.state.v1.QueueLists.Spread
-	(*QueueLists_Extent)(nil), // 19: ferry.state.v1.QueueLists.Extent
-	(*Manifest_File)(nil),     // 20: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 21: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 22: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 23: ferry.v1.Member
-	(*Result)(nil),            // 24: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 25: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 26: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 27: ferry.v1.GroupConfig
-	(*Moment)(nil),            // 28: ferry.state.v1.Moment
-	(*Filter)(nil),            // 29: ferry.state.v1.Filter
+	(*Schedule)(nil),          // 16: ferry.state.v1.Schedule
+	(*Manifest)(nil),          // 17: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 18: ferry.state.v1.Garbage
+	(*QueueLists_Spread)(nil), // 19: ferry.state.v1.QueueLists.Spread
+	(*QueueLists_Extent)(nil), // 20: ferry.state.v1.QueueLists.Extent
+	(*Manifest_File)(nil),     // 21: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 22: ferry.v1.Origin
+	(*apipb.Settings)(nil),    // 23: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 24: ferry.v1.Member
+	(*Result)(nil),            // 25: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 26: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 27: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 28: ferry.v1.GroupConfig
+	(*Moment)(nil),            // 29: ferry.state.v1.Moment
+	(*Filter)(nil),            // 30: ferry.state.v1.Filter
+	(*Timing)(nil),            // 31: ferry.state.v1.Timing
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	21, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	22, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	23, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	22, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	23, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	24, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
 	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
 	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
 	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
 	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	24, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	25, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	26, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	27, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	28, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	25, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	26, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	27, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	28, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	29, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
 	10, // 12: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
-	18, // 13: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
-	19, // 14: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
-	29, // 15: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	19, // 13: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
+	20, // 14: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
+	30, // 15: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
 	13, // 16: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
 	12, // 17: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
-	29, // 18: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	20, // 19: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	17, // 20: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	30, // 18: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	31, // 19: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
+	21, // 20: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	18, // 21: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -2488,13 +2664,14 @@ func file_ferry_state_v1_state_proto_init() {
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[14].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[15].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -105,6 +105,9 @@ func (c Caller) Require(needs ...Need) error {
 	return nil
 }
 
+// AsUser returns the Caller of a user that another node has authenticated.
+func AsUser(user *statepb.User) Caller { return Caller{user} }
+
 // Admit returns the caller in ctx, if it meets every need. It checks against the leader's
 // current users, and waits for a leader if there is none.
 func (g *Guard) Admit(ctx context.Context, request Request, needs ...Need) (Caller, error) {

@@ -1,0 +1,82 @@
+package recurrence
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+	_ "time/tzdata" // A container may have no zone database.
+
+	cron "github.com/netresearch/go-cron"
+
+	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// searchYears is more than the longest gap of any expression, which is 40 years: February has
+// five Mondays that seldom. So one that has no day within it never fires.
+const searchYears = 50
+
+// DowOrDom is crontab's rule, that a day may match either field if both are restricted.
+var parser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
+	cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(searchYears)
+
+func parseCalendar(expression, zoneName string) (*calendar, error) {
+	refuse := func(format string, args ...any) error {
+		return fault.New(apipb.Code_BAD_REQUEST, "cron expression %s "+format, append([]any{fault.Quote(expression)}, args...)...)
+	}
+	const advice = `give minute, hour, day of month, month and day of week, such as "30 2 * * MON-FRI", with an optional second before them`
+	if len(expression) > limits.CronBytes {
+		return nil, refuse("has %d bytes, and the limit is %d; use ranges and steps", len(expression), limits.CronBytes)
+	}
+	fields := strings.Fields(expression)
+	text := strings.Join(fields, " ")
+	switch {
+	case strings.Contains(text, "TZ="):
+		return nil, refuse("names a zone; give the zone by itself")
+	case strings.HasPrefix(text, "@every"):
+		return nil, refuse("is an interval; give it as the schedule's interval")
+	case !strings.HasPrefix(text, "@") && len(fields) != 5 && len(fields) != 6:
+		return nil, refuse("has %d fields; %s", len(fields), advice)
+	}
+	parsed, err := parser.Parse(text)
+	if err != nil {
+		return nil, refuse("is bad: %v; %s", err, advice)
+	}
+	spec, isSpec := parsed.(*cron.SpecSchedule)
+	if !isSpec {
+		return nil, refuse("never fires; %s", advice)
+	}
+	zone, err := loadZone(zoneName)
+	if err != nil {
+		return nil, err
+	}
+	c := newCalendar(spec, zone)
+	if c.times.rank(day) == 0 || c.days.Next(time.Unix(0, 0)).IsZero() {
+		return nil, refuse("never fires, since no date and time match it; check its days and months")
+	}
+	return c, nil
+}
+
+var (
+	// This leaves out "Local", abbreviations, and paths that only some machines have, such as posix/Europe/Berlin.
+	zoneName = regexp.MustCompile(`^[A-Z][A-Za-z]+(/[A-Z][\w+-]*){1,2}$`)
+	zones    sync.Map
+)
+
+func loadZone(name string) (*time.Location, error) {
+	if name == "" || strings.EqualFold(name, "UTC") {
+		return time.UTC, nil
+	}
+	if zone, known := zones.Load(name); known {
+		return zone.(*time.Location), nil
+	}
+	if name := strings.Clone(name); zoneName.MatchString(name) { // It may share a request's memory.
+		if zone, err := time.LoadLocation(name); err == nil {
+			zones.Store(name, zone)
+			return zone, nil
+		}
+	}
+	return nil, fault.New(apipb.Code_BAD_REQUEST, "time zone %s is unknown; give UTC, or a name such as Europe/Berlin or America/New_York", fault.Quote(name))
+}
