@@ -52,6 +52,11 @@ var stated = map[string]string{
 	"Long poll":                                           "LongestPoll",
 	"Addresses in an access point":                        "accessAddresses",
 
+	"Its body":                      "ScheduleBodyBytes",
+	"Its name; its cron expression": "ScheduleNameBytes CronBytes",
+	"Its interval":                  "ShortestInterval LongestDuration",
+	"Schedules":                     "Schedules",
+
 	"Tags":                              "FilterTags",
 	"SQL":                               "SQLBytes SQLDepth SQLSearches",
 	"Filters of one group on one topic": "Filters",

@@ -3,15 +3,14 @@ package recurrence
 import (
 	"regexp"
 	"strings"
-	"sync"
 	"time"
-	_ "time/tzdata" // A container may have no zone database.
 
 	cron "github.com/netresearch/go-cron"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // searchYears is more than the longest gap of any expression, which is 40 years: February has
@@ -59,24 +58,18 @@ func parseCalendar(expression, zoneName string) (*calendar, error) {
 	return c, nil
 }
 
-var (
-	// This leaves out "Local", abbreviations, and paths that only some machines have, such as posix/Europe/Berlin.
-	zoneName = regexp.MustCompile(`^[A-Z][A-Za-z]+(/[A-Z][\w+-]*){1,2}$`)
-	zones    sync.Map
-)
+// portableZone leaves out the paths that only some machines have, such as posix/Europe/Berlin.
+var portableZone = regexp.MustCompile(`^([^/]{1,16}|[A-Z][A-Za-z]+(/[A-Z][\w+-]*){1,2})$`)
 
 func loadZone(name string) (*time.Location, error) {
-	if name == "" || strings.EqualFold(name, "UTC") {
+	if name == "" {
 		return time.UTC, nil
 	}
-	if zone, known := zones.Load(name); known {
-		return zone.(*time.Location), nil
-	}
-	if name := strings.Clone(name); zoneName.MatchString(name) { // It may share a request's memory.
-		if zone, err := time.LoadLocation(name); err == nil {
-			zones.Store(name, zone)
+	if portableZone.MatchString(name) {
+		// The name is cached, and may share a request's memory.
+		if zone, err := units.ParseZone(strings.Clone(name)); err == nil && zone != time.Local {
 			return zone, nil
 		}
 	}
-	return nil, fault.New(apipb.Code_BAD_REQUEST, "time zone %s is unknown; give UTC, or a name such as Europe/Berlin or America/New_York", fault.Quote(name))
+	return nil, fault.New(apipb.Code_BAD_REQUEST, "time zone %s is unknown; give a name such as Europe/Berlin, an offset such as +02:00, or UTC", fault.Quote(name))
 }
