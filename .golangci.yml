@@ -147,7 +147,7 @@ linters:
               desc: only the host, repair and backup use the replica
         replica-knows-no-command:
           files:
-            - "${base-path}/{cluster/replica,cluster/raftstore,cluster/clock,cluster/diskguard,cluster/discovery,cluster/member,cluster/rpc}/**"
+            - "${base-path}/{cluster/replica,cluster/raftstore,cluster/clock,cluster/diskguard,cluster/discovery,cluster/forming,cluster/member,cluster/rpc}/**"
             - "!$test"
           deny:
             - pkg: github.com/ferrymq/ferry/fsm

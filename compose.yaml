@@ -18,16 +18,18 @@ x-node: &node
   stop_grace_period: 2m
   depends_on:
     certificates: {condition: service_completed_successfully}
-  # This asks only that the node answers. It cannot be ready before `form` has run.
+  # This passes once the cluster has formed, and the node reaches its leader.
   healthcheck:
-    test: [CMD, ferry, cluster, status]
+    test: [CMD, ferry, topic, list]
     interval: 5s
     timeout: 20s
     start_period: 5m
 
-# With these, `docker compose exec ferry1 ferry ...` acts with the node's certificate.
-x-trust: &trust
+x-cluster: &cluster
+  FERRY_JOIN: ferry1:8081,ferry2:8081,ferry3:8081
+  FERRY_ADMIN_SECRET_FILE: /etc/ferry/admin.secret
   FERRY_PEER_CA: /etc/ferry/ca.pem
+  # With this, `docker compose exec ferry1 ferry ...` acts with the node's certificate.
   FERRY_CA: /etc/ferry/ca.pem
 
 services:
@@ -41,13 +43,15 @@ services:
       - |
         cd /var/lib/ferry
         ferry cert init certs --host ferry1 --host ferry2 --host ferry3
-        cp -p certs/ca.pem certs/ferry1*.pem certs/ferry2*.pem certs/ferry3*.pem /etc/ferry/
+        umask 077
+        [ -s admin.secret ] || od -An -N16 -tx1 </dev/urandom | tr -d ' ' >admin.secret
+        cp -p admin.secret certs/ca.pem certs/ferry1*.pem certs/ferry2*.pem certs/ferry3*.pem /etc/ferry/
     volumes: ["admin:/var/lib/ferry", "tls:/etc/ferry"]
 
   ferry1:
     <<: *node
     environment:
-      <<: *trust
+      <<: *cluster
       FERRY_NAME: ferry1
       FERRY_SERVER: ferry1:8081
       FERRY_ADVERTISE: ferry1:8081
@@ -62,7 +66,7 @@ services:
   ferry2:
     <<: *node
     environment:
-      <<: *trust
+      <<: *cluster
       FERRY_NAME: ferry2
       FERRY_SERVER: ferry2:8081
       FERRY_ADVERTISE: ferry2:8081
@@ -76,7 +80,7 @@ services:
   ferry3:
     <<: *node
     environment:
-      <<: *trust
+      <<: *cluster
       FERRY_NAME: ferry3
       FERRY_SERVER: ferry3:8081
       FERRY_ADVERTISE: ferry3:8081
@@ -86,29 +90,6 @@ services:
       FERRY_TLS_KEY: /etc/ferry/ferry3-key.pem
     volumes: ["data3:/var/lib/ferry", "tls:/etc/ferry:ro"]
     ports: ["127.0.0.1:8101:8081", "127.0.0.1:8103:8083"]
-
-  # It waits for all three and asks all three, so a node that has lost its volume
-  # never starts a second cluster.
-  form:
-    <<: *container
-    depends_on:
-      ferry1: {condition: service_healthy}
-      ferry2: {condition: service_healthy}
-      ferry3: {condition: service_healthy}
-    environment:
-      <<: *trust
-      FERRY_SERVER: ferry1:8081,ferry2:8081,ferry3:8081
-      FERRY_TLS_CERT: /etc/ferry/ferry1.pem
-      FERRY_TLS_KEY: /etc/ferry/ferry1-key.pem
-    entrypoint: [sh, -ec]
-    command:
-      - |
-        ferry cluster init --wait 2m --secret-out /var/lib/ferry/admin.secret
-        ferry cluster join ferry1:8081 --wait 2m
-        ferry cluster join ferry2:8081 --wait 2m
-        ferry cluster join ferry3:8081 --wait 2m
-        ferry cluster status
-    volumes: ["admin:/var/lib/ferry", "tls:/etc/ferry:ro"]
 
 volumes:
   admin:

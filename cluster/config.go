@@ -39,8 +39,9 @@ type Config struct {
 	// Reopen, if set, is called in Fatal's place when repair.Needed is true of the cause.
 	// The caller should close the node, and pass the cause to Repair. Reopen must not wait
 	// for Close. Without Reopen, a node runs on with damage that it can live with.
-	Reopen func(cause error)
-	Tuning Tuning
+	Reopen  func(cause error)
+	Forming Forming
+	Tuning  Tuning
 }
 
 // Tuning holds what few need to change. Zero means the default. On a small or

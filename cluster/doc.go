@@ -8,6 +8,7 @@
 //	raftstore  Raft's files
 //	clock      cluster time, from the voters' clocks
 //	diskguard  the disk reserve, and the admission of writes
+//	forming    whether an empty node founds a cluster, enters one or waits
 //	discovery  where the members are, after they have moved
 //	repair     damage and divergence: finding them, and coming back from them
 //	backup     backups and restores

@@ -19,6 +19,7 @@ const skewPeriod = 250 * time.Millisecond
 type health struct {
 	*host
 	shard  *Shard
+	former *former
 	wall   func() time.Time
 	opened time.Time
 	// leaving is set ahead of a planned stop.
@@ -28,6 +29,9 @@ type health struct {
 func (h *health) ready() error {
 	if h.dir.Rejoining() {
 		return fault.New(apipb.Code_UNAVAILABLE, "node %q gave up its history, and is rejoining as a learner", h.self.Name)
+	}
+	if err := h.former.errWaiting(); err != nil {
+		return err
 	}
 	return h.shard.replica.Ready()
 }

@@ -15,12 +15,16 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/peerpb"
 )
 
-func (m *membership) join(ctx context.Context, joiner *apipb.Member) error {
+// join needs a record of a joiner that asks for itself, or it could undo a removal.
+func (m *membership) join(ctx context.Context, joiner *apipb.Member, asksItself bool) error {
 	if err := member.Check(joiner); err != nil {
 		return err
 	}
 	var adder *replica.Leader
 	err := m.change(ctx, func(ctx context.Context, leader *replica.Leader) error {
+		if asksItself && m.directory.Record(joiner.Id) == nil {
+			return m.errNoMember(ctx, joiner)
+		}
 		adder = leader
 		return m.addLearner(ctx, leader, joiner)
 	})

@@ -25,6 +25,7 @@ type Node struct {
 	host       *host
 	membership *membership
 	health     *health
+	former     *former
 	backups    *backup.Source
 	close      func() error
 }
@@ -79,16 +80,17 @@ func open(config Config, outcome repair.Outcome) (*Node, error) {
 	if err := shard.open(h, config, outcome); err != nil {
 		return nil, errors.Join(err, h.disk.Close())
 	}
+	former := newFormer(h, shard, config)
 	n := &Node{
-		Shard: shard, host: h,
+		Shard: shard, host: h, former: former,
 		membership: &membership{host: h, shard: shard, lock: lifecycle.NewLock("another change of members or leader")},
-		health:     &health{host: h, shard: shard, wall: config.Tuning.Clock, opened: time.Now()},
+		health:     &health{host: h, shard: shard, former: former, wall: config.Tuning.Clock, opened: time.Now()},
 		backups: &backup.Source{
 			Dir: h.dir, Self: h.self, Life: h.life, Replica: shard.replica, State: shard.fsm, Logger: h.logger, Suspect: h.suspects.Add,
 		},
 	}
 	n.close = sync.OnceValue(n.shutDown)
-	*local = service{Handler: shard.replica.Handler(), host: h, shard: shard, membership: n.membership, health: n.health}
+	*local = service{Handler: shard.replica.Handler(), host: h, shard: shard, membership: n.membership, health: n.health, former: former}
 
 	repairs := config.forRepair()
 	monitor := repair.NewMonitor(repairs, repair.Running{
@@ -105,6 +107,7 @@ func open(config Config, outcome repair.Outcome) (*Node, error) {
 		return nil, errors.Join(err, n.Close())
 	}
 	monitor.Start()
+	h.life.Go(former.run)
 	h.life.Go(shard.compactWhenDue)
 	h.life.Go(announcer{h, shard}.run)
 	h.life.Go(func() { h.disk.Run(shard.fsm, n.membership.transferIfShortOfSpace) })
@@ -127,7 +130,7 @@ func (n *Node) shutDown() error {
 
 // Identity describes the node, member or not.
 func (n *Node) Identity() *apipb.Identity {
-	return &apipb.Identity{Member: n.host.self.CloneVT(), ClusterId: n.host.clusterID()}
+	return &apipb.Identity{Member: n.host.self.CloneVT(), ClusterId: n.host.clusterID(), JoinsItself: n.former.hasList()}
 }
 
 // Ready returns nil while the node is a member that has caught up and knows a
@@ -136,12 +139,16 @@ func (n *Node) Ready() error { return n.health.ready() }
 
 // Init makes a waiting node a one-node cluster, and returns once the node serves. On a
 // node that has a cluster it changes nothing, and returns once that cluster has a leader.
+// A node with a join list may be counted on by the others, so it only says what it waits for.
 func (n *Node) Init(ctx context.Context) error {
+	if err := n.former.errWaiting(); err != nil {
+		return err
+	}
 	self, clusterID := n.host.self, datadir.NewID()
 	if err := member.Check(self); err != nil {
 		return err
 	}
-	if err := n.replica.Bootstrap(ctx, clusterID, func() error { return n.host.dir.Bind(clusterID, member.FirstEpoch) }); err != nil {
+	if err := n.replica.Bootstrap(ctx, clusterID, []*apipb.Member{self}, func() error { return n.host.dir.Bind(clusterID, member.FirstEpoch) }); err != nil {
 		return err
 	}
 	if _, led := n.replica.AwaitLeadership(ctx, func(l Leadership) bool { return l.Local || l.LeaderID != "" && l.LeaderID != self.Id }); !led {
@@ -154,7 +161,7 @@ func (n *Node) Init(ctx context.Context) error {
 // votes. Until it has caught up it is a learner, which no commit waits for. Only
 // the leader can do this. Repeating the call resumes it.
 func (n *Node) Join(ctx context.Context, joiner *apipb.Member) error {
-	return n.membership.join(ctx, joiner)
+	return n.membership.join(ctx, joiner, false)
 }
 
 // Remove takes a node out of the cluster and frees its name. Only the leader can do this; to

@@ -29,6 +29,19 @@ func (s *Shard) recordSelf(leader *replica.Leader) {
 	}
 }
 
+// recordOf describes a server as well as this node can, even before the cluster's first leader.
+func (s *Shard) recordOf(server member.Server) *apipb.Member {
+	if record := s.host.directory.Record(server.ID); record != nil {
+		return record
+	}
+	for _, founder := range s.host.dir.Founders() {
+		if founder.Id == server.ID {
+			return founder
+		}
+	}
+	return &apipb.Member{Id: server.ID, Name: server.ID, PeerAddress: server.Address}
+}
+
 // savePeers copies the members' addresses to the identity file.
 func (s *Shard) savePeers() {
 	s.host.directory.SaveAll(func() (discovery.Progress, bool) {

@@ -12,7 +12,7 @@ import (
 )
 
 // Rejoin is the leader's side of a repair. The caller first has its old identity replaced. It then
-// starts again empty, and calls again to be joined.
+// starts again empty, and calls again to be joined. A node that was admitted makes only the second call.
 func (s *service) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
 	h, m, caller := s.host, s.membership, request.Member
 	if err := member.Check(caller); err != nil {
@@ -35,10 +35,8 @@ func (s *service) Rejoin(ctx context.Context, request *peerpb.RejoinRequest) (*p
 		})
 	case request.Epoch < epoch:
 		// The answer's epoch tells the caller to start over.
-	case h.directory.Record(caller.Id) == nil:
-		err = m.errNoMember(ctx, caller)
 	default:
-		err = m.join(ctx, caller)
+		err = m.join(ctx, caller, true)
 	}
 	if err != nil {
 		return nil, err

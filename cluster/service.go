@@ -20,6 +20,7 @@ type service struct {
 	shard      *Shard
 	membership *membership
 	health     *health
+	former     *former
 }
 
 // Vote first makes sure that the candidate is not a copy of a running node.

@@ -15,7 +15,7 @@ import (
 // node that has no cluster yet lists no nodes.
 func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 	h := n.host
-	status := &apipb.ClusterStatusResponse{ClusterId: h.clusterID(), Term: n.replica.Store().Votes.Term()}
+	status := &apipb.ClusterStatusResponse{ClusterId: h.clusterID(), Term: n.replica.Store().Votes.Term(), WaitingFor: n.former.waitsFor()}
 	listed := n.members()
 	answers := h.peers.AskAll(ctx, listed, &peerpb.ProbeRequest{ForStatus: true})
 	var voterOffsets []int64
@@ -31,8 +31,7 @@ func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 	}
 	for i, answer := range answers {
 		server := listed[i]
-		record := cmp.Or(h.directory.Record(server.ID).CloneVT(), &apipb.Member{Id: server.ID, Name: server.ID, PeerAddress: server.Address})
-		node := &apipb.NodeStatus{Role: apipb.Role_ROLE_DOWN, Member: record, Voter: server.Voter}
+		node := &apipb.NodeStatus{Role: apipb.Role_ROLE_DOWN, Member: n.recordOf(server).CloneVT(), Voter: server.Voter}
 		status.Nodes = append(status.Nodes, node)
 		if answer.Err != nil {
 			continue

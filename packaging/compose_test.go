@@ -61,10 +61,6 @@ func TestComposeFormsOneSecuredClusterHoweverOftenItIsBroughtUp(t *testing.T) {
 	if err := os.RemoveAll(e.volume("data1")); err != nil {
 		t.Fatal(err)
 	}
-	if err := e.up(); !strings.Contains(fmt.Sprint(err), "ferry cluster remove") {
-		t.Fatalf("with a volume lost, got %v", err)
-	}
-	e.exec("ferry2", "ferry", "cluster", "remove", "ferry1")
 	e.mustUp()
 	if again := clusterOf(e, "ferry1"); again != cluster {
 		t.Fatalf("the replaced node is in cluster %s, not %s", again, cluster)

@@ -204,8 +204,8 @@ func (e *engine) exec(name string, args ...string) string {
 	return printed
 }
 
-// up starts every service that is not running, once its conditions are met, and waits for the one-shot services
-// to exit.
+// up is `docker compose up --wait`. It starts every service that is not running, once its conditions are met,
+// and waits for each to exit or be healthy.
 func (e *engine) up() error {
 	ended := map[string]bool{}
 	var start func(name string) error
@@ -218,9 +218,7 @@ func (e *engine) up() error {
 			e.must(start(other))
 		}
 		for other, dependency := range s.DependsOn {
-			if dependency.Condition == "service_healthy" {
-				e.awaitHealth(other)
-			} else if dependency.Condition != "service_completed_successfully" || !ended[other] {
+			if dependency.Condition != "service_completed_successfully" || !ended[other] {
 				e.t.Fatalf("%s waits for %s to be %s, which it cannot", name, other, dependency.Condition)
 			}
 		}
@@ -244,6 +242,9 @@ func (e *engine) up() error {
 	var failures error
 	for name := range e.services {
 		failures = errors.Join(failures, start(name))
+	}
+	for name := range e.running {
+		e.awaitHealth(name)
 	}
 	return failures
 }

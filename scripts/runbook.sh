@@ -82,16 +82,27 @@ expect_timer() {
 	ferry timer list orders --json | grep -F '"order-41"'
 }
 
+# await_voters waits until all three nodes vote, and are up.
+await_voters() {
+	ferry cluster init --wait 30s --server 10.0.0.3:8081
+	ferry cluster can-stop 10.0.0.1 --wait 1m
+}
+
 trap 'tail -n 20 ./*.log >&2' ERR
 run_here 'cert init'
 for host in "${hosts[@]}"; do start "$host"; done
 run_here 'cluster init'
+FERRY_TLS_CERT='' FERRY_TLS_KEY='' ferry user list --access-key admin --secret-file admin.secret
 run_here 'user add'
 run_here 'message find'
 
+# A wiped node replaces itself.
+await_voters
 destroy 10.0.0.3
 start 10.0.0.3
+await_voters
 run_here 'cluster remove'
+run_here 'cluster join'
 
 for HOST in "${hosts[@]}"; do
 	run_here 'can-stop'
@@ -129,7 +140,7 @@ start 10.0.0.1
 expect_timer
 run_here 'timer resume'
 start 10.0.0.2
-ferry cluster join 10.0.0.2:8081 --wait 30s
+ferry cluster init --wait 30s --server 10.0.0.2:8081
 # The users came back too.
 FERRY_TLS_CERT='' FERRY_TLS_KEY='' ferry timer cancel orders --key order-41 --access-key shop --secret-file shop.secret
 

@@ -22,7 +22,7 @@ func (r *run) replaceIdentity(ctx context.Context) (_ *Outcome, err error) {
 		return nil, err
 	}
 	// The leader first probes the old identity, and then the other voters.
-	answer, err := askToRejoin(ctx, r.Config, r.Timeouts.Stall()+2*r.Timeouts.RPC(), &peerpb.RejoinRequest{
+	answer, err := AskToRejoin(ctx, r.Config, r.Timeouts.Stall()+2*r.Timeouts.RPC(), &peerpb.RejoinRequest{
 		Member: successor, Replaces: old, Epoch: epoch, NewestEpoch: r.newestEpoch,
 	})
 	if removed := fault.CodeOf(err) == apipb.Code_NOT_FOUND; removed && IsDiverged(r.mustRejoin) {
@@ -77,7 +77,7 @@ func (m *Monitor) finishRejoin() {
 	c, life := m.config, m.node.Life
 	_, epoch := c.Dir.Cluster()
 	for pause := time.Duration(0); c.Dir.Rejoining() && life.Sleep(pause) && life.Failed() == nil; pause = c.Timeouts.Election {
-		answer, err := askToRejoin(life.Context(), c, c.Timeouts.Stall(), &peerpb.RejoinRequest{Member: c.Self, Epoch: epoch})
+		answer, err := AskToRejoin(life.Context(), c, c.Timeouts.Stall(), &peerpb.RejoinRequest{Member: c.Self, Epoch: epoch})
 		switch {
 		case err == nil && answer.Epoch != epoch:
 			m.node.Peers.OtherEpoch(answer.Epoch)
@@ -96,9 +96,9 @@ func (m *Monitor) finishRejoin() {
 	}
 }
 
-// askToRejoin calls every peer, and returns the first answer. Failing that, it prefers a
+// AskToRejoin calls every peer, and returns the first answer. Failing that, it prefers a
 // leader's refusal to the error of a peer that is down.
-func askToRejoin(ctx context.Context, config Config, timeout time.Duration, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
+func AskToRejoin(ctx context.Context, config Config, timeout time.Duration, request *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	type outcome struct {

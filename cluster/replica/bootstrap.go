@@ -11,13 +11,13 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Bootstrap makes a waiting replica the only voter of a new cluster, and leaves any other as
-// it is. Commit must make Config.HasCluster true, durably. That is the commit point: Raft never
-// runs before it, and a replica that opens without a cluster discards Raft's files.
-func (r *Replica) Bootstrap(ctx context.Context, clusterID string, commit func() error) error {
+// Bootstrap makes a waiting replica one of the first voters of a new cluster, and leaves any other as it
+// is. Each voter must be given the same list. Commit must make Config.HasCluster true, durably. That is
+// the commit point: Raft never runs before it, and a replica that opens without a cluster discards Raft's files.
+func (r *Replica) Bootstrap(ctx context.Context, clusterID string, voters []*apipb.Member, commit func() error) error {
 	c := r.core
 	return r.Enter(ctx, clusterID, func() error {
-		if err := raft.BootstrapCluster(r.runner.config(), c.store.Log, c.store.Votes, r.runner.snapshots, nil, soleVoter(c.self)); err != nil {
+		if err := raft.BootstrapCluster(r.runner.config(), c.store.Log, c.store.Votes, r.runner.snapshots, nil, configurationOf(voters...)); err != nil {
 			return err
 		}
 		return commit()
@@ -48,7 +48,7 @@ func (r *Replica) Enter(ctx context.Context, clusterID string, commit func() err
 // Seed makes Raft's files anew, for a sole voter whose history starts at a snapshot. It can be
 // repeated after a crash.
 func Seed(files raftstore.Layout, snapshot raftstore.Snapshot, self *apipb.Member) error {
-	snapshot.Configuration = soleVoter(self)
+	snapshot.Configuration = configurationOf(self)
 	return raftstore.Seed(files, &snapshot)
 }
 
@@ -58,13 +58,16 @@ func AppendSoleVoter(files raftstore.Layout, self *apipb.Member, now time.Time) 
 	return raftstore.With(files, func(store *raftstore.Store) error {
 		return store.Log.StoreLog(&raft.Log{
 			Index: store.End().Index + 1, Term: store.Votes.Term(), Type: raft.LogConfiguration, AppendedAt: now,
-			Data: raft.EncodeConfiguration(soleVoter(self)),
+			Data: raft.EncodeConfiguration(configurationOf(self)),
 		})
 	})
 }
 
-func soleVoter(self *apipb.Member) raft.Configuration {
-	return raft.Configuration{Servers: []raft.Server{
-		{Suffrage: raft.Voter, ID: raft.ServerID(self.Id), Address: raft.ServerAddress(encodePeer(self.Id, self.PeerAddress))},
-	}}
+func configurationOf(voters ...*apipb.Member) (configuration raft.Configuration) {
+	for _, voter := range voters {
+		configuration.Servers = append(configuration.Servers, raft.Server{
+			Suffrage: raft.Voter, ID: raft.ServerID(voter.Id), Address: raft.ServerAddress(encodePeer(voter.Id, voter.PeerAddress)),
+		})
+	}
+	return configuration
 }

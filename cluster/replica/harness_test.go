@@ -96,7 +96,7 @@ func newLoneRig(t testing.TB, size int, tuning options) *rig {
 	})
 	for i := range size {
 		if added := r.add(string(rune('a' + i))); i == 0 {
-			must(t, added.Bootstrap(ctx, "cluster", added.bind))
+			must(t, added.Bootstrap(ctx, "cluster", []*apipb.Member{added.self}, added.bind))
 			r.leader()
 		} else {
 			r.join(added)

@@ -56,6 +56,16 @@ func (r Refuser) Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResp
 	return nil, r.Err
 }
 
+// Survey implements Peer.
+func (r Refuser) Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
+	return nil, r.Err
+}
+
+// Admit implements Peer.
+func (r Refuser) Admit(context.Context, *peerpb.AdmitRequest) (*peerpb.AdmitResponse, error) {
+	return nil, r.Err
+}
+
 // Announce implements Peer.
 func (r Refuser) Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	return nil, r.Err

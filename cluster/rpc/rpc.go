@@ -17,7 +17,7 @@ import (
 type Transport interface {
 	// Attach gives the transport the node that it serves. Self returns the route
 	// that incoming calls must carry; outgoing ones get it with their target's id.
-	// Its cluster id is empty while the node waits, and only Adopt may then pass.
+	// Its cluster id is empty while the node waits, and only Adopt and Survey may then pass.
 	Attach(local Peer, self func() *peerpb.Route)
 	// Peer returns the node with this id at this address. It must not block. Announce
 	// and Rejoin go to whichever node of the cluster is there.
@@ -40,6 +40,8 @@ type Peer interface {
 
 	Hash(context.Context, *peerpb.HashRequest) (*peerpb.HashResponse, error)
 	Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error)
+	Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error)
+	Admit(context.Context, *peerpb.AdmitRequest) (*peerpb.AdmitResponse, error)
 	Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error)
 	Leave(context.Context, *peerpb.LeaveRequest) (*peerpb.Done, error)
 	Rejoin(context.Context, *peerpb.RejoinRequest) (*peerpb.RejoinResponse, error)

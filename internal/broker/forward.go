@@ -22,7 +22,7 @@ const (
 var (
 	errStopping  = fault.New(apipb.Code_UNAVAILABLE, "this node is stopping; try another")
 	errNoCluster = fault.New(apipb.Code_UNAVAILABLE,
-		"this node is in no cluster yet; run `ferry cluster init` on it, or `ferry cluster join` on a member")
+		"this node is in no cluster yet; unless it has --join, run `ferry cluster init` on it, or `ferry cluster join` on a member")
 )
 
 // leaderCall is an RPC of the Leader service.

@@ -47,6 +47,8 @@ type Node struct {
 	Address, HTTPAddress string
 	// Running is nil while the node is stopped.
 	Running *server.Node
+	// JoinList is the node's --join.
+	JoinList []string
 	// Configure, if set, sees the node's config before each start.
 	Configure func(*server.Config)
 
@@ -93,13 +95,18 @@ func (c *Cluster) start(size int) *Cluster {
 
 // newNode starts a node on a folder, or on a new one if dir is empty.
 func (c *Cluster) newNode(dir string) *Node {
+	n := c.stoppedNode(dir)
+	n.Start()
+	return n
+}
+
+func (c *Cluster) stoppedNode(dir string) *Node {
 	name := fmt.Sprintf("n%d", len(c.Nodes)+1)
 	n := &Node{
 		Name: name, Dir: cmp.Or(dir, filepath.Join(c.t.TempDir(), name)), cluster: c,
 		Address: freeAddress(c.t), HTTPAddress: freeAddress(c.t), peerAddress: freeAddress(c.t),
 	}
 	c.Nodes = append(c.Nodes, n)
-	n.Start()
 	return n
 }
 
@@ -264,7 +271,7 @@ func (n *Node) Start() {
 	config := server.Config{
 		Dir: n.Dir, Name: n.Name, Listen: n.Address, PeerListen: n.peerAddress, HTTPListen: n.HTTPAddress,
 		TLSCert: c.Certs.Cert, TLSKey: c.Certs.Key, PeerCA: c.Certs.CA,
-		Version: "test", Tuning: tuning,
+		Join: n.JoinList, Version: "test", Tuning: tuning,
 		Logger:   hclog.New(&hclog.LoggerOptions{Name: n.Name, Output: &c.log, Level: hclog.Info}),
 		Fatal:    func(err error) { n.failure.Store(&err) },
 		DialPeer: c.network.dialer(n.peerAddress),

@@ -37,6 +37,9 @@ type Config struct {
 	Listen, PeerListen, HTTPListen string
 	// These default to the addresses listened on.
 	Advertise, PeerAdvertise string
+	// Join and AdminSecret are as in cluster.Forming.
+	Join        []string
+	AdminSecret string
 	// ClassicAddress, if set, is the only address that routes give classic clients.
 	ClassicAddress string
 	// ClassicLinger bounds LeaveRoutes. Zero turns that off.
@@ -92,8 +95,8 @@ type Node struct {
 	close   func() error
 }
 
-// Start opens a node's folder and ports. The node then waits to be initialised
-// or joined, or rejoins the cluster that it has. If its files are damaged it is
+// Start opens a node's folder and ports. The node then forms or joins a cluster by Config.Join,
+// waits to be initialised or joined, or rejoins the cluster that it has. If its files are damaged it is
 // first repaired from its peers, which may go on after Start has returned.
 func Start(config Config) (*Node, error) {
 	n := &Node{config: config, logger: config.Logger, metrics: metrics.New(), repairNeeded: make(chan error, 1)}
@@ -142,7 +145,8 @@ func (n *Node) start(config Config) (err error) {
 	n.atStop(n.peers.Close)
 	n.replica = cluster.Config{
 		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
-		Reopen: func(cause error) { n.repairNeeded <- cause },
+		Reopen:  func(cause error) { n.repairNeeded <- cause },
+		Forming: cluster.Forming{Join: config.Join, AdminSecret: config.AdminSecret, Network: n.peers},
 		Self: &apipb.Member{
 			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
 		},

@@ -13,6 +13,7 @@ type Cluster struct {
 	Leader       string        `json:"leader"`
 	ClusterID    string        `json:"cluster_id"`
 	Term         uint64        `json:"term"`
+	WaitingFor   string        `json:"waiting_for,omitempty"`
 	Nodes        []Node        `json:"nodes"`
 	AccessPoints []AccessPoint `json:"access_points"`
 }
@@ -34,7 +35,7 @@ type Node struct {
 
 // NewCluster converts a status. The access points depend on whether clients use TLS.
 func NewCluster(status *apipb.ClusterStatusResponse, tls bool) Cluster {
-	view := Cluster{Leader: status.Leader, ClusterID: status.ClusterId, Term: status.Term, Nodes: []Node{}}
+	view := Cluster{Leader: status.Leader, ClusterID: status.ClusterId, Term: status.Term, WaitingFor: status.WaitingFor, Nodes: []Node{}}
 	for _, node := range status.Nodes {
 		member := node.GetMember()
 		view.Nodes = append(view.Nodes, Node{

@@ -86,6 +86,16 @@ func (c client) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerp
 	return call[peerpb.AdoptResponse](ctx, c, controlLane, peerpb.Peer_Adopt_FullMethodName, request)
 }
 
+func (c client) Survey(ctx context.Context, request *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
+	request.Route = c.route()
+	return call[peerpb.SurveyResponse](ctx, c, controlLane, peerpb.Peer_Survey_FullMethodName, request)
+}
+
+func (c client) Admit(ctx context.Context, request *peerpb.AdmitRequest) (*peerpb.AdmitResponse, error) {
+	request.Route = c.route()
+	return call[peerpb.AdmitResponse](ctx, c, controlLane, peerpb.Peer_Admit_FullMethodName, request)
+}
+
 func (c client) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	request.Route = c.route()
 	return call[peerpb.AnnounceResponse](ctx, c, controlLane, peerpb.Peer_Announce_FullMethodName, request)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ferrymq/ferry/cluster/rpc"
+	"github.com/ferrymq/ferry/internal/disk/datadir"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -30,6 +31,7 @@ type server struct {
 	stall      time.Duration
 	logger     hclog.Logger
 	refusalLog rate.Sometimes
+	lastCaller atomic.Pointer[caller]
 }
 
 // admit checks a call's route. It is the only check that keeps Raft from accepting entries
@@ -41,20 +43,27 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	// A node that has been offline may not know which node has an address now.
 	_, rejoining := request.(*peerpb.RejoinRequest)
 	_, announcing := request.(*peerpb.AnnounceRequest)
+	_, surveying := request.(*peerpb.SurveyRequest)
+	_, entering := request.(*peerpb.AdmitRequest)
 	node := s.node.Load()
 	if node == nil {
 		return nil, ErrStarting
 	}
-	var reason string
-	switch self := node.self(); {
+	self := node.self()
+	if self.ClusterId == "" && !surveying && datadir.IsID(route.GetClusterId()) {
+		s.lastCaller.Store(&caller{route.ClusterId, time.Now()})
+	}
+	reason, level := "", hclog.Warn
+	switch {
 	case route == nil || route.NodeId != self.NodeId && !rejoining && !announcing && (!probing || route.NodeId != ""):
 		reason = fmt.Sprintf("the call is for node %s, but this is node %s", fault.Quote(route.GetNodeId()), self.NodeId)
 	case route.Shard != self.Shard:
 		reason = fmt.Sprintf("the call is for shard %d, but this node has only shard %d", route.Shard, self.Shard)
-	case self.ClusterId == "" && adopting:
+	case surveying, self.ClusterId == "" && adopting, self.ClusterId != "" && entering && route.ClusterId == "":
 		return node.local, nil
 	case self.ClusterId == "":
-		reason = "this node is not part of a cluster yet"
+		// This is routine while a cluster forms.
+		reason, level = "this node is not part of a cluster yet", hclog.Info
 	case route.ClusterId != self.ClusterId:
 		reason = fmt.Sprintf("the call is from cluster %s, but this node belongs to cluster %s", fault.Quote(route.ClusterId), self.ClusterId)
 	// These three calls carry no log entries, and are how a node moves to a newer epoch.
@@ -63,16 +72,12 @@ func (s *server) admit(request routed) (rpc.Peer, error) {
 	default:
 		return node.local, nil
 	}
-	s.logRefusal(reason)
+	s.refusalLog.Do(func() { s.logger.Log(level, "refused a peer's call", "reason", reason) })
 	if adopting {
 		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "%s; check its peer address, or start it on an empty data folder", reason)
 	}
 	// UNAVAILABLE, because the node that the caller wants is not at this address.
 	return nil, fault.New(apipb.Code_UNAVAILABLE, "the peer refused: %s", reason)
-}
-
-func (s *server) logRefusal(reason string) {
-	s.refusalLog.Do(func() { s.logger.Warn("refused a peer's call", "reason", reason) })
 }
 
 type routed interface{ GetRoute() *peerpb.Route }
@@ -114,6 +119,14 @@ func (s *server) Hash(ctx context.Context, request *peerpb.HashRequest) (*peerpb
 
 func (s *server) Adopt(ctx context.Context, request *peerpb.AdoptRequest) (*peerpb.AdoptResponse, error) {
 	return serve(ctx, s, request, rpc.Peer.Adopt)
+}
+
+func (s *server) Survey(ctx context.Context, request *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
+	return serve(ctx, s, request, rpc.Peer.Survey)
+}
+
+func (s *server) Admit(ctx context.Context, request *peerpb.AdmitRequest) (*peerpb.AdmitResponse, error) {
+	return serve(ctx, s, request, rpc.Peer.Admit)
 }
 
 func (s *server) Announce(ctx context.Context, request *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {

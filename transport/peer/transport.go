@@ -1,7 +1,7 @@
 // Package peer carries calls between a cluster's nodes over gRPC: Raft's, the files
 // of a snapshot, and clients' calls on their way to the leader. Every call names
 // its cluster, epoch, shard and target, and any other node refuses it, except for the few
-// calls by which a node returns to its cluster. A Transport is safe for concurrent use.
+// calls by which a node finds its cluster or returns to it. A Transport is safe for concurrent use.
 //
 // A peer that can connect is fully trusted. So either both ends have TLS
 // configs that demand the cluster's certificate, or the port is open to its nodes only.

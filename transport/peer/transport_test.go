@@ -85,6 +85,14 @@ func (r *recorder) Adopt(context.Context, *peerpb.AdoptRequest) (*peerpb.AdoptRe
 	return nil, r.reach()
 }
 
+func (r *recorder) Survey(context.Context, *peerpb.SurveyRequest) (*peerpb.SurveyResponse, error) {
+	return nil, r.reach()
+}
+
+func (r *recorder) Admit(context.Context, *peerpb.AdmitRequest) (*peerpb.AdmitResponse, error) {
+	return nil, r.reach()
+}
+
 func (r *recorder) Announce(context.Context, *peerpb.AnnounceRequest) (*peerpb.AnnounceResponse, error) {
 	return nil, r.reach()
 }
@@ -159,7 +167,7 @@ func (p *pair) stage(rest io.Reader) error {
 	return p.caller.Peer("b", p.address).Stage(p.ctx, &peerpb.StageRequest{}, rest)
 }
 
-// callAll makes every call but the four by which a node enters or returns.
+// callAll makes every call but the six by which a node enters or returns.
 func (p *pair) callAll(id string) []error {
 	remote := p.caller.Peer(id, p.address)
 	return []error{
@@ -216,6 +224,14 @@ func TestMisroutedCallsAreRefused(t *testing.T) {
 			expect(failed(remote.Probe(p.ctx, &peerpb.ProbeRequest{})), otherEpoch, apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Announce(p.ctx, &peerpb.AnnounceRequest{})), self.NodeId == "z", apipb.Code_UNAVAILABLE)
 			expect(failed(remote.Rejoin(p.ctx, &peerpb.RejoinRequest{})), otherEpoch || self.NodeId == "z", apipb.Code_UNAVAILABLE)
+			addressed := self.NodeId == "b" && self.Shard == 0
+			expect(failed(remote.Survey(p.ctx, &peerpb.SurveyRequest{})), addressed, apipb.Code_UNAVAILABLE)
+			expect(failed(remote.Admit(p.ctx, &peerpb.AdmitRequest{})), false, apipb.Code_UNAVAILABLE)
+
+			attach(p.caller, nil, &peerpb.Route{NodeId: "a"})
+			if addressed {
+				expect(failed(remote.Admit(p.ctx, &peerpb.AdmitRequest{})), self.ClusterId != "", apipb.Code_UNAVAILABLE)
+			}
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
+	"github.com/ferrymq/ferry/internal/cli/flagtype"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/textfile"
 )
@@ -72,6 +73,13 @@ func syntaxError(err error) error {
 }
 
 func fillFromKey(flag *pflag.Flag, key string, value any) error {
+	if items, isList := value.([]any); isList && flag.Value.Type() == flagtype.AddressList {
+		var texts []string
+		for _, item := range items {
+			texts = append(texts, fmt.Sprint(item))
+		}
+		value = strings.Join(texts, ",")
+	}
 	switch value.(type) {
 	case string, int64, bool:
 		if err := fill(flag, fmt.Sprint(value)); err != nil {

@@ -19,6 +19,9 @@ type Type[T any] struct {
 	Parse       func(string) (T, error)
 }
 
+// AddressList is the placeholder of a list of addresses, which a config file may give as an array.
+const AddressList = "H:P,..."
+
 // The types that several commands use.
 var (
 	Duration         = New("DURATION", units.ParseDuration)

@@ -295,20 +295,6 @@ func (d *Dir) Cluster() (id string, epoch uint64) {
 	return current.clusterID, current.epoch
 }
 
-// Bind durably makes the node part of a cluster. It cannot be undone.
-func (d *Dir) Bind(clusterID string, epoch uint64) error {
-	if !IsID(clusterID) {
-		return fault.New(apipb.Code_BAD_REQUEST, "%s is not a cluster id", fault.Quote(clusterID))
-	}
-	return d.update(func(next *identity) error {
-		if next.clusterID != "" {
-			return fault.New(apipb.Code_FAILED_PRECONDITION, "node %q already belongs to cluster %s", next.name, next.clusterID)
-		}
-		next.clusterID, next.epoch = clusterID, epoch
-		return nil
-	})
-}
-
 // Peers returns the other members as last noted. The caller must not change them.
 func (d *Dir) Peers() []Peer { return d.current().peers }
 

@@ -45,6 +45,7 @@ func (d *Dir) Succeed(epoch uint64, peers []Peer) (movedTo string, err error) {
 			err = d.moveShard(movedTo)
 		}
 		next.nodeID, next.successor, next.epoch, next.rejoining, next.peers = next.successor, "", epoch, true, peers
+		next.joining, next.founders = false, nil
 		return err
 	})
 	return movedTo, err
@@ -86,6 +87,7 @@ func (d *Dir) Rejoined() error {
 func (d *Dir) BeginEpoch(epoch uint64, separate bool) error {
 	err := d.update(func(next *identity) error {
 		next.epoch, next.successor, next.rejoining = epoch, "", false
+		next.joining, next.founders = false, nil
 		if separate {
 			next.clusterID = NewID()
 		}

@@ -28,6 +28,8 @@ const magic = "ferry-data"
 //	successor 93d0c5e1f7a2b648
 //	rejoining true
 //	restored true
+//	joining true
+//	founder 7be2a90c41d6f853 broker-2 3 "10.0.0.2:8081" "10.0.0.2:8082" "1.4.0"
 //	peer 7be2a90c41d6f853 broker-2 "10.0.0.2:8082"
 //	crc32c 1a2b3c4d
 //
@@ -45,8 +47,13 @@ type identity struct {
 	rejoining bool
 	// restored says that a restore made the folder, and no node has run on it.
 	restored bool
+	joining  bool
+	founders []*apipb.Member
 	peers    []Peer
 }
+
+// founderLine has a founder's id, name, feature level, two addresses and version.
+const founderLine = "founder %s %s %d %q %q %q"
 
 // Peer is another member, as the node last knew it. A node that cannot read its
 // state finds help by these.
@@ -63,6 +70,12 @@ func (i identity) encode() []byte {
 	}
 	if i.restored {
 		text = append(text, "restored true\n"...)
+	}
+	if i.joining {
+		text = append(text, "joining true\n"...)
+	}
+	for _, f := range i.founders {
+		text = fmt.Appendf(text, founderLine+"\n", f.Id, f.Name, f.FeatureLevel, f.Address, f.PeerAddress, f.Version)
 	}
 	for _, peer := range i.peers {
 		text = fmt.Appendf(text, "peer %s %s %q\n", peer.ID, peer.Name, peer.Address)
@@ -84,12 +97,18 @@ func parseIdentity(text []byte) (identity, error) {
 	}
 	fields := map[string]string{}
 	var peers []Peer
+	var founders []*apipb.Member
 	for line := range strings.SplitSeq(string(text), "\n") {
 		key, value, _ := strings.Cut(line, " ")
 		fields[key] = value
 		if parts := strings.SplitN(value, " ", 3); key == "peer" && len(parts) == 3 {
 			address, _ := strconv.Unquote(parts[2]) // The comparison below finds a bad one.
 			peers = append(peers, Peer{ID: parts[0], Name: parts[1], Address: address})
+		}
+		if key == "founder" {
+			f := &apipb.Member{}
+			_, _ = fmt.Sscanf(line, founderLine, &f.Id, &f.Name, &f.FeatureLevel, &f.Address, &f.PeerAddress, &f.Version) // Likewise.
+			founders = append(founders, f)
 		}
 	}
 	if version, err := strconv.ParseUint(fields[magic], 10, 64); err == nil && version > formatVersion && isSummed(text) {
@@ -99,6 +118,7 @@ func parseIdentity(text []byte) (identity, error) {
 	parsed := identity{
 		nodeID: fields["node"], name: fields["name"], clusterID: fields["cluster"], epoch: epoch, raftLog: fields["raft-log"],
 		successor: fields["successor"], rejoining: fields["rejoining"] == "true", restored: fields["restored"] == "true", peers: peers,
+		joining: fields["joining"] == "true", founders: founders,
 	}
 	if err != nil || !bytes.Equal(parsed.encode(), text) {
 		return identity{}, fault.New(apipb.Code_DAMAGED,

@@ -414,8 +414,10 @@ type Identity struct {
 	// Whether this node asks for credentials.
 	Secured bool `protobuf:"varint,3,opt,name=secured,proto3" json:"secured,omitempty"`
 	// From Identify only: the members as this node knows them, and the id of the leader, if it knows one.
-	Members       []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
-	LeaderId      string    `protobuf:"bytes,5,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	Members  []*Member `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	LeaderId string    `protobuf:"bytes,5,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	// The node has a join list, so InitCluster starts no cluster on it.
+	JoinsItself   bool `protobuf:"varint,6,opt,name=joins_itself,json=joinsItself,proto3" json:"joins_itself,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -483,6 +485,13 @@ func (x *Identity) GetLeaderId() string {
 		return x.LeaderId
 	}
 	return ""
+}
+
+func (x *Identity) GetJoinsItself() bool {
+	if x != nil {
+		return x.JoinsItself
+	}
+	return false
 }
 
 type NodeStatus struct {
@@ -591,10 +600,12 @@ func (x *NodeStatus) GetSetAside() uint32 {
 type ClusterStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A name, or empty.
-	Leader        string        `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
-	Nodes         []*NodeStatus `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	ClusterId     string        `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Term          uint64        `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	Leader    string        `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	Nodes     []*NodeStatus `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	ClusterId string        `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Term      uint64        `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	// What the answering node waits for, while it forms or joins a cluster by itself.
+	WaitingFor    string `protobuf:"bytes,5,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -655,6 +666,13 @@ func (x *ClusterStatusResponse) GetTerm() uint64 {
 		return x.Term
 	}
 	return 0
+}
+
+func (x *ClusterStatusResponse) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
 }
 
 type ReplicaHash struct {
@@ -5499,14 +5517,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x04Page\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12'\n" +
-	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"\xb6\x01\n" +
+	"\x06grants\x18\x03 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\"\xd9\x01\n" +
 	"\bIdentity\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x18\n" +
 	"\asecured\x18\x03 \x01(\bR\asecured\x12*\n" +
 	"\amembers\x18\x04 \x03(\v2\x10.ferry.v1.MemberR\amembers\x12\x1b\n" +
-	"\tleader_id\x18\x05 \x01(\tR\bleaderId\"\xa0\x02\n" +
+	"\tleader_id\x18\x05 \x01(\tR\bleaderId\x12!\n" +
+	"\fjoins_itself\x18\x06 \x01(\bR\vjoinsItself\"\xa0\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
@@ -5516,13 +5535,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rclock_skew_ms\x18\x05 \x01(\x03R\vclockSkewMs\x12\x14\n" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12+\n" +
 	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\x12\x1b\n" +
-	"\tset_aside\x18\b \x01(\rR\bsetAside\"\x8e\x01\n" +
+	"\tset_aside\x18\b \x01(\rR\bsetAside\"\xaf\x01\n" +
 	"\x15ClusterStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.ferry.v1.NodeStatusR\x05nodes\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x12\n" +
-	"\x04term\x18\x04 \x01(\x04R\x04term\"\x86\x01\n" +
+	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1f\n" +
+	"\vwaiting_for\x18\x05 \x01(\tR\n" +
+	"waitingFor\"\x86\x01\n" +
 	"\vReplicaHash\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x14\n" +

@@ -88,7 +88,7 @@ const (
 type AdminClient interface {
 	// Describes the node that answers, member or not.
 	Identify(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Identity, error)
-	// Makes the node that answers a one-node cluster. Idempotent.
+	// Makes the node that answers a one-node cluster, unless it has a join list. Idempotent.
 	InitCluster(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Identity, error)
 	// Adds a waiting node, as Identify described it, and returns once it votes.
 	// Idempotent.
@@ -780,7 +780,7 @@ func (c *adminClient) ListUsers(ctx context.Context, in *Page, opts ...grpc.Call
 type AdminServer interface {
 	// Describes the node that answers, member or not.
 	Identify(context.Context, *Empty) (*Identity, error)
-	// Makes the node that answers a one-node cluster. Idempotent.
+	// Makes the node that answers a one-node cluster, unless it has a join list. Idempotent.
 	InitCluster(context.Context, *Empty) (*Identity, error)
 	// Adds a waiting node, as Identify described it, and returns once it votes.
 	// Idempotent.

@@ -2005,6 +2005,261 @@ func (x *AdoptResponse) GetMember() *apipb.Member {
 	return nil
 }
 
+type SurveyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyRequest) Reset() {
+	*x = SurveyRequest{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyRequest) ProtoMessage() {}
+
+func (x *SurveyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyRequest.ProtoReflect.Descriptor instead.
+func (*SurveyRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *SurveyRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+type SurveyResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Member *apipb.Member          `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	// The node's join list.
+	Join []string `protobuf:"bytes,2,rep,name=join,proto3" json:"join,omitempty"`
+	// The ids that it last found behind that list, in order, if all were empty.
+	View []string `protobuf:"bytes,3,rep,name=view,proto3" json:"view,omitempty"`
+	// Empty while the node has no cluster, and then so are the founders.
+	ClusterId string `protobuf:"bytes,4,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The cluster's first members, if it formed itself and this node is one of them.
+	Founders      []*apipb.Member `protobuf:"bytes,5,rep,name=founders,proto3" json:"founders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyResponse) Reset() {
+	*x = SurveyResponse{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyResponse) ProtoMessage() {}
+
+func (x *SurveyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyResponse.ProtoReflect.Descriptor instead.
+func (*SurveyResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *SurveyResponse) GetMember() *apipb.Member {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetJoin() []string {
+	if x != nil {
+		return x.Join
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetView() []string {
+	if x != nil {
+		return x.View
+	}
+	return nil
+}
+
+func (x *SurveyResponse) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *SurveyResponse) GetFounders() []*apipb.Member {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
+type AdmitRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Route  *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Member *apipb.Member          `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
+	// The member is in its own join list.
+	Listed bool `protobuf:"varint,3,opt,name=listed,proto3" json:"listed,omitempty"`
+	// A follower has passed the call to its leader.
+	Relayed bool `protobuf:"varint,4,opt,name=relayed,proto3" json:"relayed,omitempty"`
+	// If set, the member is refused if it would make the cluster larger than this.
+	MostNodes     uint32 `protobuf:"varint,5,opt,name=most_nodes,json=mostNodes,proto3" json:"most_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitRequest) Reset() {
+	*x = AdmitRequest{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitRequest) ProtoMessage() {}
+
+func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitRequest.ProtoReflect.Descriptor instead.
+func (*AdmitRequest) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *AdmitRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *AdmitRequest) GetMember() *apipb.Member {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *AdmitRequest) GetListed() bool {
+	if x != nil {
+		return x.Listed
+	}
+	return false
+}
+
+func (x *AdmitRequest) GetRelayed() bool {
+	if x != nil {
+		return x.Relayed
+	}
+	return false
+}
+
+func (x *AdmitRequest) GetMostNodes() uint32 {
+	if x != nil {
+		return x.MostNodes
+	}
+	return 0
+}
+
+type AdmitResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Members       []*apipb.Member        `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitResponse) Reset() {
+	*x = AdmitResponse{}
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitResponse) ProtoMessage() {}
+
+func (x *AdmitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitResponse.ProtoReflect.Descriptor instead.
+func (*AdmitResponse) Descriptor() ([]byte, []int) {
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *AdmitResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *AdmitResponse) GetMembers() []*apipb.Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
 type AnnounceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -2015,7 +2270,7 @@ type AnnounceRequest struct {
 
 func (x *AnnounceRequest) Reset() {
 	*x = AnnounceRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2282,7 @@ func (x *AnnounceRequest) String() string {
 func (*AnnounceRequest) ProtoMessage() {}
 
 func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2295,7 @@ func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceRequest.ProtoReflect.Descriptor instead.
 func (*AnnounceRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *AnnounceRequest) GetRoute() *Route {
@@ -2069,7 +2324,7 @@ type AnnounceResponse struct {
 
 func (x *AnnounceResponse) Reset() {
 	*x = AnnounceResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2336,7 @@ func (x *AnnounceResponse) String() string {
 func (*AnnounceResponse) ProtoMessage() {}
 
 func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2349,7 @@ func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
 func (*AnnounceResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AnnounceResponse) GetRecorded() bool {
@@ -2121,7 +2376,7 @@ type LeaveRequest struct {
 
 func (x *LeaveRequest) Reset() {
 	*x = LeaveRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +2388,7 @@ func (x *LeaveRequest) String() string {
 func (*LeaveRequest) ProtoMessage() {}
 
 func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2401,7 @@ func (x *LeaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveRequest.ProtoReflect.Descriptor instead.
 func (*LeaveRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LeaveRequest) GetRoute() *Route {
@@ -2182,7 +2437,7 @@ type RejoinRequest struct {
 
 func (x *RejoinRequest) Reset() {
 	*x = RejoinRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2449,7 @@ func (x *RejoinRequest) String() string {
 func (*RejoinRequest) ProtoMessage() {}
 
 func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2462,7 @@ func (x *RejoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinRequest.ProtoReflect.Descriptor instead.
 func (*RejoinRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RejoinRequest) GetRoute() *Route {
@@ -2263,7 +2518,7 @@ type RejoinResponse struct {
 
 func (x *RejoinResponse) Reset() {
 	*x = RejoinResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2530,7 @@ func (x *RejoinResponse) String() string {
 func (*RejoinResponse) ProtoMessage() {}
 
 func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2543,7 @@ func (x *RejoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejoinResponse.ProtoReflect.Descriptor instead.
 func (*RejoinResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RejoinResponse) GetEpoch() uint64 {
@@ -2326,7 +2581,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2593,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2606,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FetchRequest) GetRoute() *Route {
@@ -2391,7 +2646,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2658,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2671,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{32}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FetchResponse) GetData() []byte {
@@ -2437,7 +2692,7 @@ type ForwardRequest struct {
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2704,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[33]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2717,7 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{33}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ForwardRequest) GetRoute() *Route {
@@ -2496,7 +2751,7 @@ type ForwardResponse struct {
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2763,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[34]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2776,7 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{34}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForwardResponse) GetPayload() []byte {
@@ -2551,7 +2806,7 @@ type CallBatch struct {
 
 func (x *CallBatch) Reset() {
 	*x = CallBatch{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2818,7 @@ func (x *CallBatch) String() string {
 func (*CallBatch) ProtoMessage() {}
 
 func (x *CallBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2831,7 @@ func (x *CallBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallBatch.ProtoReflect.Descriptor instead.
 func (*CallBatch) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{35}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CallBatch) GetRoute() *Route {
@@ -2615,7 +2870,7 @@ type BatchedCall struct {
 
 func (x *BatchedCall) Reset() {
 	*x = BatchedCall{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2882,7 @@ func (x *BatchedCall) String() string {
 func (*BatchedCall) ProtoMessage() {}
 
 func (x *BatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[36]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2895,7 @@ func (x *BatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchedCall.ProtoReflect.Descriptor instead.
 func (*BatchedCall) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{36}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *BatchedCall) GetId() uint64 {
@@ -2680,7 +2935,7 @@ type ReplyBatch struct {
 
 func (x *ReplyBatch) Reset() {
 	*x = ReplyBatch{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2692,7 +2947,7 @@ func (x *ReplyBatch) String() string {
 func (*ReplyBatch) ProtoMessage() {}
 
 func (x *ReplyBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[37]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2705,7 +2960,7 @@ func (x *ReplyBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplyBatch.ProtoReflect.Descriptor instead.
 func (*ReplyBatch) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{37}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReplyBatch) GetReplies() []*BatchedReply {
@@ -2727,7 +2982,7 @@ type BatchedReply struct {
 
 func (x *BatchedReply) Reset() {
 	*x = BatchedReply{}
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2739,7 +2994,7 @@ func (x *BatchedReply) String() string {
 func (*BatchedReply) ProtoMessage() {}
 
 func (x *BatchedReply) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_peer_v1_peer_proto_msgTypes[38]
+	mi := &file_ferry_peer_v1_peer_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2752,7 +3007,7 @@ func (x *BatchedReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchedReply.ProtoReflect.Descriptor instead.
 func (*BatchedReply) Descriptor() ([]byte, []int) {
-	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{38}
+	return file_ferry_peer_v1_peer_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *BatchedReply) GetId() uint64 {
@@ -2936,7 +3191,26 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12-\n" +
 	"\x06leader\x18\x02 \x01(\v2\x15.ferry.peer.v1.SenderR\x06leader\"9\n" +
 	"\rAdoptResponse\x12(\n" +
-	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\"g\n" +
+	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\";\n" +
+	"\rSurveyRequest\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\"\xaf\x01\n" +
+	"\x0eSurveyResponse\x12(\n" +
+	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
+	"\x04join\x18\x02 \x03(\tR\x04join\x12\x12\n" +
+	"\x04view\x18\x03 \x03(\tR\x04view\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x04 \x01(\tR\tclusterId\x12,\n" +
+	"\bfounders\x18\x05 \x03(\v2\x10.ferry.v1.MemberR\bfounders\"\xb5\x01\n" +
+	"\fAdmitRequest\x12*\n" +
+	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
+	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x16\n" +
+	"\x06listed\x18\x03 \x01(\bR\x06listed\x12\x18\n" +
+	"\arelayed\x18\x04 \x01(\bR\arelayed\x12\x1d\n" +
+	"\n" +
+	"most_nodes\x18\x05 \x01(\rR\tmostNodes\"Q\n" +
+	"\rAdmitResponse\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12*\n" +
+	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\"g\n" +
 	"\x0fAnnounceRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
 	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"U\n" +
@@ -2991,7 +3265,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\bPressure\x12\x18\n" +
 	"\x14PRESSURE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10PRESSURE_CRAMPED\x10\x01\x12\x18\n" +
-	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\x9b\b\n" +
+	"\x14PRESSURE_OUT_OF_ROOM\x10\x022\xa6\t\n" +
 	"\x04Peer\x12N\n" +
 	"\tHeartbeat\x12\x1f.ferry.peer.v1.HeartbeatRequest\x1a .ferry.peer.v1.HeartbeatResponse\x12I\n" +
 	"\x06Append\x12\x1c.ferry.peer.v1.AppendRequest\x1a\x1d.ferry.peer.v1.AppendResponse(\x010\x01\x12?\n" +
@@ -3001,7 +3275,9 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05Stage\x12\x1b.ferry.peer.v1.StageRequest\x1a\x13.ferry.peer.v1.Done(\x01\x12B\n" +
 	"\x05Probe\x12\x1b.ferry.peer.v1.ProbeRequest\x1a\x1c.ferry.peer.v1.ProbeResponse\x12?\n" +
 	"\x04Hash\x12\x1a.ferry.peer.v1.HashRequest\x1a\x1b.ferry.peer.v1.HashResponse\x12B\n" +
-	"\x05Adopt\x12\x1b.ferry.peer.v1.AdoptRequest\x1a\x1c.ferry.peer.v1.AdoptResponse\x12K\n" +
+	"\x05Adopt\x12\x1b.ferry.peer.v1.AdoptRequest\x1a\x1c.ferry.peer.v1.AdoptResponse\x12E\n" +
+	"\x06Survey\x12\x1c.ferry.peer.v1.SurveyRequest\x1a\x1d.ferry.peer.v1.SurveyResponse\x12B\n" +
+	"\x05Admit\x12\x1b.ferry.peer.v1.AdmitRequest\x1a\x1c.ferry.peer.v1.AdmitResponse\x12K\n" +
 	"\bAnnounce\x12\x1e.ferry.peer.v1.AnnounceRequest\x1a\x1f.ferry.peer.v1.AnnounceResponse\x129\n" +
 	"\x05Leave\x12\x1b.ferry.peer.v1.LeaveRequest\x1a\x13.ferry.peer.v1.Done\x12E\n" +
 	"\x06Rejoin\x12\x1c.ferry.peer.v1.RejoinRequest\x1a\x1d.ferry.peer.v1.RejoinResponse\x12B\n" +
@@ -3022,7 +3298,7 @@ func file_ferry_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_ferry_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(Pressure)(0),             // 0: ferry.peer.v1.Pressure
 	(*Route)(nil),             // 1: ferry.peer.v1.Route
@@ -3051,22 +3327,26 @@ var file_ferry_peer_v1_peer_proto_goTypes = []any{
 	(*HashResponse)(nil),      // 24: ferry.peer.v1.HashResponse
 	(*AdoptRequest)(nil),      // 25: ferry.peer.v1.AdoptRequest
 	(*AdoptResponse)(nil),     // 26: ferry.peer.v1.AdoptResponse
-	(*AnnounceRequest)(nil),   // 27: ferry.peer.v1.AnnounceRequest
-	(*AnnounceResponse)(nil),  // 28: ferry.peer.v1.AnnounceResponse
-	(*LeaveRequest)(nil),      // 29: ferry.peer.v1.LeaveRequest
-	(*RejoinRequest)(nil),     // 30: ferry.peer.v1.RejoinRequest
-	(*RejoinResponse)(nil),    // 31: ferry.peer.v1.RejoinResponse
-	(*FetchRequest)(nil),      // 32: ferry.peer.v1.FetchRequest
-	(*FetchResponse)(nil),     // 33: ferry.peer.v1.FetchResponse
-	(*ForwardRequest)(nil),    // 34: ferry.peer.v1.ForwardRequest
-	(*ForwardResponse)(nil),   // 35: ferry.peer.v1.ForwardResponse
-	(*CallBatch)(nil),         // 36: ferry.peer.v1.CallBatch
-	(*BatchedCall)(nil),       // 37: ferry.peer.v1.BatchedCall
-	(*ReplyBatch)(nil),        // 38: ferry.peer.v1.ReplyBatch
-	(*BatchedReply)(nil),      // 39: ferry.peer.v1.BatchedReply
-	(*apipb.Member)(nil),      // 40: ferry.v1.Member
-	(apipb.Trouble)(0),        // 41: ferry.v1.Trouble
-	(*apipb.Fault)(nil),       // 42: ferry.v1.Fault
+	(*SurveyRequest)(nil),     // 27: ferry.peer.v1.SurveyRequest
+	(*SurveyResponse)(nil),    // 28: ferry.peer.v1.SurveyResponse
+	(*AdmitRequest)(nil),      // 29: ferry.peer.v1.AdmitRequest
+	(*AdmitResponse)(nil),     // 30: ferry.peer.v1.AdmitResponse
+	(*AnnounceRequest)(nil),   // 31: ferry.peer.v1.AnnounceRequest
+	(*AnnounceResponse)(nil),  // 32: ferry.peer.v1.AnnounceResponse
+	(*LeaveRequest)(nil),      // 33: ferry.peer.v1.LeaveRequest
+	(*RejoinRequest)(nil),     // 34: ferry.peer.v1.RejoinRequest
+	(*RejoinResponse)(nil),    // 35: ferry.peer.v1.RejoinResponse
+	(*FetchRequest)(nil),      // 36: ferry.peer.v1.FetchRequest
+	(*FetchResponse)(nil),     // 37: ferry.peer.v1.FetchResponse
+	(*ForwardRequest)(nil),    // 38: ferry.peer.v1.ForwardRequest
+	(*ForwardResponse)(nil),   // 39: ferry.peer.v1.ForwardResponse
+	(*CallBatch)(nil),         // 40: ferry.peer.v1.CallBatch
+	(*BatchedCall)(nil),       // 41: ferry.peer.v1.BatchedCall
+	(*ReplyBatch)(nil),        // 42: ferry.peer.v1.ReplyBatch
+	(*BatchedReply)(nil),      // 43: ferry.peer.v1.BatchedReply
+	(*apipb.Member)(nil),      // 44: ferry.v1.Member
+	(apipb.Trouble)(0),        // 45: ferry.v1.Trouble
+	(*apipb.Fault)(nil),       // 46: ferry.v1.Fault
 }
 var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	4,  // 0: ferry.peer.v1.History.lineage:type_name -> ferry.peer.v1.Span
@@ -3095,62 +3375,72 @@ var file_ferry_peer_v1_peer_proto_depIdxs = []int32{
 	1,  // 23: ferry.peer.v1.StageRequest.route:type_name -> ferry.peer.v1.Route
 	18, // 24: ferry.peer.v1.StageRequest.file:type_name -> ferry.peer.v1.FileRest
 	1,  // 25: ferry.peer.v1.ProbeRequest.route:type_name -> ferry.peer.v1.Route
-	40, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
-	41, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
+	44, // 26: ferry.peer.v1.ProbeResponse.member:type_name -> ferry.v1.Member
+	45, // 27: ferry.peer.v1.ProbeResponse.trouble:type_name -> ferry.v1.Trouble
 	6,  // 28: ferry.peer.v1.ProbeResponse.history:type_name -> ferry.peer.v1.History
 	1,  // 29: ferry.peer.v1.HashRequest.route:type_name -> ferry.peer.v1.Route
 	1,  // 30: ferry.peer.v1.AdoptRequest.route:type_name -> ferry.peer.v1.Route
 	2,  // 31: ferry.peer.v1.AdoptRequest.leader:type_name -> ferry.peer.v1.Sender
-	40, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
-	1,  // 33: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
-	40, // 34: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
-	1,  // 35: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 36: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
-	40, // 37: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
-	40, // 38: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
-	6,  // 39: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
-	1,  // 40: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
-	1,  // 41: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
-	42, // 42: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
-	1,  // 43: ferry.peer.v1.CallBatch.route:type_name -> ferry.peer.v1.Route
-	37, // 44: ferry.peer.v1.CallBatch.calls:type_name -> ferry.peer.v1.BatchedCall
-	39, // 45: ferry.peer.v1.ReplyBatch.replies:type_name -> ferry.peer.v1.BatchedReply
-	42, // 46: ferry.peer.v1.BatchedReply.fault:type_name -> ferry.v1.Fault
-	7,  // 47: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
-	11, // 48: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
-	13, // 49: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
-	15, // 50: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
-	17, // 51: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
-	20, // 52: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
-	21, // 53: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
-	23, // 54: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
-	25, // 55: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
-	27, // 56: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
-	29, // 57: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
-	30, // 58: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
-	32, // 59: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
-	34, // 60: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
-	36, // 61: ferry.peer.v1.Peer.ForwardBatches:input_type -> ferry.peer.v1.CallBatch
-	8,  // 62: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
-	12, // 63: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
-	14, // 64: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
-	3,  // 65: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
-	19, // 66: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
-	3,  // 67: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
-	22, // 68: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
-	24, // 69: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
-	26, // 70: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
-	28, // 71: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
-	3,  // 72: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
-	31, // 73: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
-	33, // 74: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
-	35, // 75: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
-	38, // 76: ferry.peer.v1.Peer.ForwardBatches:output_type -> ferry.peer.v1.ReplyBatch
-	62, // [62:77] is the sub-list for method output_type
-	47, // [47:62] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	44, // 32: ferry.peer.v1.AdoptResponse.member:type_name -> ferry.v1.Member
+	1,  // 33: ferry.peer.v1.SurveyRequest.route:type_name -> ferry.peer.v1.Route
+	44, // 34: ferry.peer.v1.SurveyResponse.member:type_name -> ferry.v1.Member
+	44, // 35: ferry.peer.v1.SurveyResponse.founders:type_name -> ferry.v1.Member
+	1,  // 36: ferry.peer.v1.AdmitRequest.route:type_name -> ferry.peer.v1.Route
+	44, // 37: ferry.peer.v1.AdmitRequest.member:type_name -> ferry.v1.Member
+	44, // 38: ferry.peer.v1.AdmitResponse.members:type_name -> ferry.v1.Member
+	1,  // 39: ferry.peer.v1.AnnounceRequest.route:type_name -> ferry.peer.v1.Route
+	44, // 40: ferry.peer.v1.AnnounceRequest.member:type_name -> ferry.v1.Member
+	1,  // 41: ferry.peer.v1.LeaveRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 42: ferry.peer.v1.RejoinRequest.route:type_name -> ferry.peer.v1.Route
+	44, // 43: ferry.peer.v1.RejoinRequest.member:type_name -> ferry.v1.Member
+	44, // 44: ferry.peer.v1.RejoinResponse.members:type_name -> ferry.v1.Member
+	6,  // 45: ferry.peer.v1.RejoinResponse.history:type_name -> ferry.peer.v1.History
+	1,  // 46: ferry.peer.v1.FetchRequest.route:type_name -> ferry.peer.v1.Route
+	1,  // 47: ferry.peer.v1.ForwardRequest.route:type_name -> ferry.peer.v1.Route
+	46, // 48: ferry.peer.v1.ForwardResponse.fault:type_name -> ferry.v1.Fault
+	1,  // 49: ferry.peer.v1.CallBatch.route:type_name -> ferry.peer.v1.Route
+	41, // 50: ferry.peer.v1.CallBatch.calls:type_name -> ferry.peer.v1.BatchedCall
+	43, // 51: ferry.peer.v1.ReplyBatch.replies:type_name -> ferry.peer.v1.BatchedReply
+	46, // 52: ferry.peer.v1.BatchedReply.fault:type_name -> ferry.v1.Fault
+	7,  // 53: ferry.peer.v1.Peer.Heartbeat:input_type -> ferry.peer.v1.HeartbeatRequest
+	11, // 54: ferry.peer.v1.Peer.Append:input_type -> ferry.peer.v1.AppendRequest
+	13, // 55: ferry.peer.v1.Peer.Vote:input_type -> ferry.peer.v1.VoteRequest
+	15, // 56: ferry.peer.v1.Peer.Campaign:input_type -> ferry.peer.v1.CampaignRequest
+	17, // 57: ferry.peer.v1.Peer.Install:input_type -> ferry.peer.v1.InstallRequest
+	20, // 58: ferry.peer.v1.Peer.Stage:input_type -> ferry.peer.v1.StageRequest
+	21, // 59: ferry.peer.v1.Peer.Probe:input_type -> ferry.peer.v1.ProbeRequest
+	23, // 60: ferry.peer.v1.Peer.Hash:input_type -> ferry.peer.v1.HashRequest
+	25, // 61: ferry.peer.v1.Peer.Adopt:input_type -> ferry.peer.v1.AdoptRequest
+	27, // 62: ferry.peer.v1.Peer.Survey:input_type -> ferry.peer.v1.SurveyRequest
+	29, // 63: ferry.peer.v1.Peer.Admit:input_type -> ferry.peer.v1.AdmitRequest
+	31, // 64: ferry.peer.v1.Peer.Announce:input_type -> ferry.peer.v1.AnnounceRequest
+	33, // 65: ferry.peer.v1.Peer.Leave:input_type -> ferry.peer.v1.LeaveRequest
+	34, // 66: ferry.peer.v1.Peer.Rejoin:input_type -> ferry.peer.v1.RejoinRequest
+	36, // 67: ferry.peer.v1.Peer.Fetch:input_type -> ferry.peer.v1.FetchRequest
+	38, // 68: ferry.peer.v1.Peer.Forward:input_type -> ferry.peer.v1.ForwardRequest
+	40, // 69: ferry.peer.v1.Peer.ForwardBatches:input_type -> ferry.peer.v1.CallBatch
+	8,  // 70: ferry.peer.v1.Peer.Heartbeat:output_type -> ferry.peer.v1.HeartbeatResponse
+	12, // 71: ferry.peer.v1.Peer.Append:output_type -> ferry.peer.v1.AppendResponse
+	14, // 72: ferry.peer.v1.Peer.Vote:output_type -> ferry.peer.v1.VoteResponse
+	3,  // 73: ferry.peer.v1.Peer.Campaign:output_type -> ferry.peer.v1.Done
+	19, // 74: ferry.peer.v1.Peer.Install:output_type -> ferry.peer.v1.InstallResponse
+	3,  // 75: ferry.peer.v1.Peer.Stage:output_type -> ferry.peer.v1.Done
+	22, // 76: ferry.peer.v1.Peer.Probe:output_type -> ferry.peer.v1.ProbeResponse
+	24, // 77: ferry.peer.v1.Peer.Hash:output_type -> ferry.peer.v1.HashResponse
+	26, // 78: ferry.peer.v1.Peer.Adopt:output_type -> ferry.peer.v1.AdoptResponse
+	28, // 79: ferry.peer.v1.Peer.Survey:output_type -> ferry.peer.v1.SurveyResponse
+	30, // 80: ferry.peer.v1.Peer.Admit:output_type -> ferry.peer.v1.AdmitResponse
+	32, // 81: ferry.peer.v1.Peer.Announce:output_type -> ferry.peer.v1.AnnounceResponse
+	3,  // 82: ferry.peer.v1.Peer.Leave:output_type -> ferry.peer.v1.Done
+	35, // 83: ferry.peer.v1.Peer.Rejoin:output_type -> ferry.peer.v1.RejoinResponse
+	37, // 84: ferry.peer.v1.Peer.Fetch:output_type -> ferry.peer.v1.FetchResponse
+	39, // 85: ferry.peer.v1.Peer.Forward:output_type -> ferry.peer.v1.ForwardResponse
+	42, // 86: ferry.peer.v1.Peer.ForwardBatches:output_type -> ferry.peer.v1.ReplyBatch
+	70, // [70:87] is the sub-list for method output_type
+	53, // [53:70] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_ferry_peer_v1_peer_proto_init() }
@@ -3164,7 +3454,7 @@ func file_ferry_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_peer_v1_peer_proto_rawDesc), len(file_ferry_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,8 @@ const (
 	Peer_Probe_FullMethodName          = "/ferry.peer.v1.Peer/Probe"
 	Peer_Hash_FullMethodName           = "/ferry.peer.v1.Peer/Hash"
 	Peer_Adopt_FullMethodName          = "/ferry.peer.v1.Peer/Adopt"
+	Peer_Survey_FullMethodName         = "/ferry.peer.v1.Peer/Survey"
+	Peer_Admit_FullMethodName          = "/ferry.peer.v1.Peer/Admit"
 	Peer_Announce_FullMethodName       = "/ferry.peer.v1.Peer/Announce"
 	Peer_Leave_FullMethodName          = "/ferry.peer.v1.Peer/Leave"
 	Peer_Rejoin_FullMethodName         = "/ferry.peer.v1.Peer/Rejoin"
@@ -57,9 +59,14 @@ type PeerClient interface {
 	// It is answered in any epoch of the cluster, so that a node learns of a newer one.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 	Hash(ctx context.Context, in *HashRequest, opts ...grpc.CallOption) (*HashResponse, error)
-	// Binds a waiting node to the caller's cluster. It is the only call that a
-	// node takes before it has a cluster.
+	// Binds a waiting node to the caller's cluster. This and Survey are the only calls
+	// that a node takes before it has a cluster.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
+	// Tells a node of any cluster, or of none, what it needs to form or find one.
+	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error)
+	// Records a caller that has no cluster as a member, in place of its earlier self if it was
+	// wiped. Any node of the cluster takes it.
+	Admit(ctx context.Context, in *AdmitRequest, opts ...grpc.CallOption) (*AdmitResponse, error)
 	// Says where the caller can be reached now. A leader replicates the address, and
 	// a follower returns other addresses to announce to. Any node of the cluster takes it.
 	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error)
@@ -181,6 +188,26 @@ func (c *peerClient) Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *peerClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SurveyResponse)
+	err := c.cc.Invoke(ctx, Peer_Survey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) Admit(ctx context.Context, in *AdmitRequest, opts ...grpc.CallOption) (*AdmitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdmitResponse)
+	err := c.cc.Invoke(ctx, Peer_Admit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AnnounceResponse)
@@ -262,9 +289,14 @@ type PeerServer interface {
 	// It is answered in any epoch of the cluster, so that a node learns of a newer one.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	Hash(context.Context, *HashRequest) (*HashResponse, error)
-	// Binds a waiting node to the caller's cluster. It is the only call that a
-	// node takes before it has a cluster.
+	// Binds a waiting node to the caller's cluster. This and Survey are the only calls
+	// that a node takes before it has a cluster.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
+	// Tells a node of any cluster, or of none, what it needs to form or find one.
+	Survey(context.Context, *SurveyRequest) (*SurveyResponse, error)
+	// Records a caller that has no cluster as a member, in place of its earlier self if it was
+	// wiped. Any node of the cluster takes it.
+	Admit(context.Context, *AdmitRequest) (*AdmitResponse, error)
 	// Says where the caller can be reached now. A leader replicates the address, and
 	// a follower returns other addresses to announce to. Any node of the cluster takes it.
 	Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error)
@@ -315,6 +347,12 @@ func (UnimplementedPeerServer) Hash(context.Context, *HashRequest) (*HashRespons
 }
 func (UnimplementedPeerServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
+}
+func (UnimplementedPeerServer) Survey(context.Context, *SurveyRequest) (*SurveyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Survey not implemented")
+}
+func (UnimplementedPeerServer) Admit(context.Context, *AdmitRequest) (*AdmitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Admit not implemented")
 }
 func (UnimplementedPeerServer) Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Announce not implemented")
@@ -494,6 +532,42 @@ func _Peer_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Survey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SurveyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Survey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Survey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Survey(ctx, req.(*SurveyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_Admit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdmitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Admit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Admit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Admit(ctx, req.(*AdmitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Announce_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AnnounceRequest)
 	if err := dec(in); err != nil {
@@ -625,6 +699,14 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Adopt",
 			Handler:    _Peer_Adopt_Handler,
+		},
+		{
+			MethodName: "Survey",
+			Handler:    _Peer_Survey_Handler,
+		},
+		{
+			MethodName: "Admit",
+			Handler:    _Peer_Admit_Handler,
 		},
 		{
 			MethodName: "Announce",

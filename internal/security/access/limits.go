@@ -48,6 +48,9 @@ func CheckSecret(secret string) error {
 	return nil
 }
 
+// FirstAdministrator is the name of a secured cluster's first user.
+const FirstAdministrator = "admin"
+
 // CheckGrant refuses a grant that could match nothing, or that does not state its scope.
 func CheckGrant(request *apipb.GrantRequest) error {
 	grant := request.Grant

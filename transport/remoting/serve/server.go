@@ -38,7 +38,7 @@ var (
 	errOldLevel = fault.New(apipb.Code_UNAVAILABLE,
 		"classic clients need every node to run this release of Ferry; finish the upgrade, and see `ferry cluster status`")
 	errNoCluster = fault.New(apipb.Code_UNAVAILABLE,
-		"this node is in no cluster yet; run `ferry cluster init` on it, or `ferry cluster join` on a member")
+		"this node is in no cluster yet; unless it has --join, run `ferry cluster init` on it, or `ferry cluster join` on a member")
 )
 
 // Host is this node as a member of its cluster. See cluster.Node.

@@ -7,9 +7,8 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
-
-const firstAdministrator = "admin"
 
 // firstUser creates a secured cluster's first administrator. Its state lasts across the retries of
 // one `cluster init`.
@@ -22,14 +21,14 @@ type firstUser struct {
 
 // create returns a nil user if the cluster already has users.
 func (f *firstUser) create(ctx context.Context, cluster *adminclient.Client) (*apipb.User, error) {
-	user, err := cluster.CreateUser(ctx, &apipb.CreateUserRequest{Name: firstAdministrator, First: true})
+	user, err := cluster.CreateUser(ctx, &apipb.CreateUserRequest{Name: access.FirstAdministrator, First: true})
 	f.outcomeUnknown = f.outcomeUnknown || adminclient.MayHaveHappened(err)
 	switch {
 	case fault.CodeOf(err) != apipb.Code_ALREADY_EXISTS:
 		return user, err
 	case f.outcomeUnknown: // Rotating the secret here could lock out an existing administrator.
 		return nil, fmt.Errorf("the cluster is ready and has users, but an answer was lost; if you lack the secret of %s, run `ferry user rotate %s`",
-			firstAdministrator, firstAdministrator)
+			access.FirstAdministrator, access.FirstAdministrator)
 	}
 	return nil, nil
 }

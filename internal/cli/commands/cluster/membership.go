@@ -35,6 +35,7 @@ func initCommand(env *cmdutil.Env) *cobra.Command {
 		Use: "init", Short: "Make the node at --server a one-node cluster",
 		Long: `Make the node at --server a one-node cluster. It is safe to repeat. Given several
 servers, it initialises the first, unless one of them is in a cluster already.
+On a node that runs with --join, it only waits for the cluster that forms itself.
 
 A secured node takes this only with --tls-cert. If its cluster has no users, this
 makes the user admin, and prints its secret once.`,
@@ -76,7 +77,7 @@ func initialise(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Clie
 	if identity, err = target.InitCluster(ctx, &apipb.Empty{}); err != nil {
 		return err
 	}
-	view := memberView{Name: identity.GetMember().GetName(), ClusterID: identity.ClusterId, Already: already}
+	view := memberView{Name: identity.GetMember().GetName(), ClusterID: identity.ClusterId, Already: already || identity.JoinsItself}
 	var saveErr error
 	if identity.Secured {
 		user, err := first.create(ctx, target)
@@ -88,7 +89,7 @@ func initialise(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Clie
 			view.AccessKey, view.Secret = user.Name, user.Secret
 		}
 	}
-	if already {
+	if view.Already {
 		env.Report(view, "%s is already in cluster %s", view.Name, view.ClusterID)
 	} else {
 		env.Report(view, "%s now leads the new cluster %s; add nodes with `ferry cluster join H:P%s`", view.Name, view.ClusterID, cmdutil.ServerFlag(address))

@@ -29,6 +29,10 @@ func statusCommand(env *cmdutil.Env) *cobra.Command {
 			return nil
 		}
 		switch {
+		case view.ClusterID == "" && view.WaitingFor != "":
+			env.Out.Linef("This node is in no cluster yet. It is waiting for %s.", view.WaitingFor)
+		case view.WaitingFor != "":
+			env.Out.Linef("This node is joining cluster %s. It is waiting for %s.", view.ClusterID, view.WaitingFor)
 		case view.ClusterID == "":
 			env.Out.Linef("This node is in no cluster yet. Run `ferry cluster init` on it, or `ferry cluster join` on a member.")
 		case view.Leader == "":

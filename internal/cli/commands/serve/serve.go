@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -28,11 +29,13 @@ func Command(env *cmdutil.Env) *cobra.Command {
 		settings   server.Config
 		options    nodeOptions
 		configFile string
+		secretFile string
 	)
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run one node of a cluster", Args: cmdutil.CheckArgs,
-		Long: `Run one node until SIGINT or SIGTERM. On an empty folder it waits for
-"ferry cluster init" or "ferry cluster join". On a used one it rejoins by itself.
+		Long: `Run one node until SIGINT or SIGTERM. On a used folder it rejoins its cluster.
+On an empty one it forms or joins a cluster with the nodes of --join, or else waits
+for "ferry cluster init" or "ferry cluster join".
 
 Each flag can also be a variable (--peer-listen is FERRY_PEER_LISTEN) or a key in
 the config file. A flag beats a variable, which beats the file.`,
@@ -40,6 +43,7 @@ the config file. A flag beats a variable, which beats the file.`,
 			"ferry serve --data /var/lib/ferry",
 			"ferry serve --data n2 --name n2 --listen 127.0.0.1:8091 --peer-listen 127.0.0.1:8092 --http-listen 127.0.0.1:8093",
 			"ferry serve --data /var/lib/ferry --listen 10.0.0.1:8081 --peer-listen 10.0.0.1:8082 --tls-cert 10.0.0.1.pem --tls-key 10.0.0.1-key.pem --peer-ca ca.pem",
+			"ferry serve --data n1 --join 127.0.0.1:8081,127.0.0.1:8091,127.0.0.1:8101",
 			"ferry serve --config ferry.toml"),
 		RunE: env.Run(func(cmd *cobra.Command, _ []string) error {
 			if err := fillFlags(cmd, &configFile); err != nil {
@@ -61,6 +65,9 @@ the config file. A flag beats a variable, which beats the file.`,
 			case options.insecure:
 				return cmdutil.Usagef("--peer-ca secures the node, and --insecure says that it is not; give one")
 			}
+			if err := readAdminSecret(&settings, secretFile); err != nil {
+				return err
+			}
 			settings.Listen, settings.HTTPListen = options.listen, options.httpListen
 			settings.Version, settings.Logger = env.Version, options.logger()
 			settings.Tuning.MemoryBytes = options.limitMemory()
@@ -76,11 +83,13 @@ the config file. A flag beats a variable, which beats the file.`,
 	flagtype.ListenAddress.Var(flags, &settings.PeerListen, "peer-listen", cmdutil.DefaultPeerListen, "address for the other nodes")
 	flagtype.RemoteAddress.Var(flags, &settings.Advertise, "advertise", "", "where clients reach this node, if not at --listen")
 	flagtype.RemoteAddress.Var(flags, &settings.PeerAdvertise, "peer-advertise", "", "where the other nodes reach it, if not at --peer-listen")
+	joinList.Var(flags, &settings.Join, "join", "", "the client addresses of the first nodes, the same on each; an empty node forms or joins their cluster")
 	flagtype.RemoteAddress.Var(flags, &settings.ClassicAddress, "classic-address", "", "the one address that routes give classic clients, such as a load balancer's (default: the nodes' own)")
 	flagtype.Duration.Var(flags, &settings.ClassicLinger, "classic-linger", server.DefaultClassicLinger.String(), "how long a stopping node serves on while its classic clients move to others")
 	flagtype.FilePath.Var(flags, &settings.TLSCert, "tls-cert", "", "a PEM `FILE` with this node's certificate; it is read again when it changes")
 	flagtype.FilePath.Var(flags, &settings.TLSKey, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	flagtype.FilePath.Var(flags, &settings.PeerCA, "peer-ca", "", "secure the node: peers need a certificate from the authority in this `FILE`, and callers a credential")
+	flagtype.FilePath.Var(flags, &secretFile, "admin-secret-file", "", "a `FILE` with the secret of the user admin, which a secured cluster makes as it forms by --join")
 	flags.BoolVar(&settings.PublicMetrics, "public-metrics", false, "serve /metrics with no credential, although the node is secured")
 	flagtype.Number(1, 1_000_000).Var(flags, &settings.MaxConnections, "max-connections", "", "the most connections that the client port holds (default: 10000, or one for each 256KiB of --memory if that is fewer)")
 	cmdutil.ChoiceFlag(cmd, &settings.RaftLog, "raft-log", "", "the store for Raft's log: segments or bolt (default: the folder's, else segments)", datadir.SegmentLog, datadir.BoltLog)
@@ -126,7 +135,9 @@ func runNode(ctx context.Context, env *cmdutil.Env, settings server.Config) erro
 	if identity, err := identify(ctx, env, running); err == nil {
 		env.Out.Linef("Node %s is running: clients %s, peers %s, HTTP %s", identity.GetMember().GetName(),
 			running.Address(), running.PeerAddress(), cmp.Or(running.HTTPAddress(), "off"))
-		if identity.ClusterId == "" {
+		if identity.ClusterId == "" && identity.JoinsItself {
+			env.Out.Linef("It is in no cluster yet, and will form or join one with %s.", strings.Join(settings.Join, ", "))
+		} else if identity.ClusterId == "" {
 			env.Out.Linef("It is in no cluster yet. Start one, or add the node to one:")
 			tlsFlags := ""
 			if settings.PeerCA != "" {
