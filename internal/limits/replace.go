@@ -18,7 +18,8 @@ const (
 
 // TakeReplace moves those properties into a message's fields.
 func TakeReplace(message *apipb.Message) error {
-	if value, given := message.Properties[PropertyReplace]; given {
+	value, decided := message.Properties[PropertyReplace]
+	if decided {
 		word := strings.ToLower(strings.TrimSpace(value))
 		if message.Replace = word == "true"; !message.Replace && word != "false" {
 			return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property %s is %s; give true or false, or name a key with %s",
@@ -28,6 +29,8 @@ func TakeReplace(message *apipb.Message) error {
 	if key, given := message.Properties[PropertyReplaceKey]; given {
 		if message.ReplaceKey = key; key == "" {
 			return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property %s is empty; give one of the message's keys", PropertyReplaceKey)
+		} else if decided && !message.Replace {
+			return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property %s is false, and %s asks for a replace; leave one out", PropertyReplace, PropertyReplaceKey)
 		}
 	}
 	DropReplace(message)

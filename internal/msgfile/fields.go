@@ -21,6 +21,7 @@ import (
 
 var fieldNames = []string{
 	"body", "tag", "key", "delay", "at", "message_group", "lite_topic", "priority", "id", "keys", "properties", "body_base64",
+	"replace", "replace_key",
 }
 
 var fieldsByNormalizedName = func() map[string]string {
@@ -72,7 +73,7 @@ func (f *File) fieldsFor(written []string) ([]string, error) {
 // build makes a message from field names and values. Values other than the body are trimmed, and
 // an empty value leaves its field unset.
 func (f *File) build(names, texts []string) (*apipb.Message, error) {
-	message := new(apipb.Message)
+	message, keeps := &apipb.Message{Replace: f.options.Replace}, false
 	for i, name := range names {
 		text := texts[i]
 		if name != "body" {
@@ -84,12 +85,15 @@ func (f *File) build(names, texts []string) (*apipb.Message, error) {
 		if err := f.set(message, name, text); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
+		keeps = keeps || name == "replace" && !message.Replace
 	}
 	switch {
 	case len(message.Body) == 0:
 		return nil, errors.New("the body is missing or empty; give it at least 1 byte, or delete the line")
 	case message.DelayMs != nil && message.DueMs != nil:
 		return nil, errors.New("give delay or at, not both")
+	case keeps && message.ReplaceKey != "":
+		return nil, errors.New("replace is false, and replace_key asks for a replace; leave one out")
 	}
 	return message, nil
 }
@@ -106,6 +110,17 @@ func (f *File) set(m *apipb.Message, name, text string) error {
 		m.MessageGroup = text
 	case "lite_topic":
 		m.LiteTopic = text
+	case "replace_key":
+		m.ReplaceKey = text
+	case "replace":
+		switch strings.ToLower(text) {
+		case "true", "yes", "y", "1", "1.0":
+			m.Replace = true
+		case "false", "no", "n", "0", "0.0":
+			m.Replace = false
+		default:
+			return fmt.Errorf("%s is neither true nor false", fault.Quote(text))
+		}
 	case "body":
 		return setBody(m, []byte(text))
 	case "body_base64":

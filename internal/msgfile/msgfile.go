@@ -27,6 +27,8 @@ type Options struct {
 	// Ignore lists columns or keys to skip. Any other unknown name is an error, since a mistyped
 	// "delay" must not send its message at once.
 	Ignore []string
+	// Replace is for the messages that leave that field empty.
+	Replace bool
 }
 
 // An Entry is a message and the line on which it starts.

@@ -2,6 +2,8 @@ package views
 
 import (
 	"fmt"
+
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // Receipt is the result of a send.
@@ -13,6 +15,7 @@ type Receipt struct {
 	Due           string `json:"due,omitempty"`
 	TransactionID string `json:"transaction_id,omitempty"`
 	Duplicate     bool   `json:"duplicate"`
+	Replaced      int64  `json:"replaced,omitempty"`
 }
 
 func (r Receipt) String() string {
@@ -25,6 +28,9 @@ func (r Receipt) String() string {
 	}
 	if r.Handle != "" {
 		text += ", handle " + r.Handle
+	}
+	if r.Replaced > 0 {
+		text += ", replacing " + units.Count(r.Replaced, "timer")
 	}
 	if r.TransactionID != "" {
 		text += ", transaction " + r.TransactionID

@@ -16,11 +16,14 @@ type Timer struct {
 	Keys      []string `json:"keys"`
 	Tag       string   `json:"tag"`
 	StoredAt  string   `json:"stored_at,omitempty"`
+	// Moved counts the timers of a reschedule by key, of which this is the oldest.
+	Moved int64 `json:"moved,omitempty"`
 }
 
 // NewTimer converts from the admin API.
 func NewTimer(timer *apipb.Timer) Timer {
 	view := Timer{MessageID: timer.MessageId, Handle: timer.Handle, Due: units.FormatTime(timer.DueMs), Keys: OrEmpty(timer.Keys), Tag: timer.Tag}
+	view.Moved = int64(timer.Moved)
 	if timer.StoredMs != 0 {
 		view.StoredAt = units.FormatTime(timer.StoredMs)
 	}

@@ -60,11 +60,12 @@ func TestSentMapsProperties(t *testing.T) {
 
 func TestSentRefusesWhatWouldArriveEarly(t *testing.T) {
 	for sent, want := range map[remoting.Properties]apipb.Code{
-		remoting.NewProperties("DELAY", "soon"):                  apipb.Code_ILLEGAL_DELIVERY_TIME,
-		remoting.NewProperties("TIMER_DELIVER_MS", "1e12"):       apipb.Code_ILLEGAL_DELIVERY_TIME,
-		remoting.NewProperties("TRAN_MSG", "true", "DELAY", "2"): apipb.Code_TYPE_CONFLICT,
-		remoting.NewProperties("__FERRY_REPLACE", "order-42"):    apipb.Code_ILLEGAL_PROPERTY,
-		remoting.NewProperties("TIMER_DEL_UNIQKEY", "id"):        apipb.Code_ILLEGAL_PROPERTY,
+		remoting.NewProperties("DELAY", "soon"):                                        apipb.Code_ILLEGAL_DELIVERY_TIME,
+		remoting.NewProperties("TIMER_DELIVER_MS", "1e12"):                             apipb.Code_ILLEGAL_DELIVERY_TIME,
+		remoting.NewProperties("TRAN_MSG", "true", "DELAY", "2"):                       apipb.Code_TYPE_CONFLICT,
+		remoting.NewProperties("__FERRY_REPLACE", "order-42"):                          apipb.Code_ILLEGAL_PROPERTY,
+		remoting.NewProperties("__FERRY_REPLACE", "false", "__FERRY_REPLACE_KEY", "k"): apipb.Code_ILLEGAL_PROPERTY,
+		remoting.NewProperties("TIMER_DEL_UNIQKEY", "id"):                              apipb.Code_ILLEGAL_PROPERTY,
 	} {
 		if _, _, err := Sent(sent, nil); fault.CodeOf(err) != want {
 			t.Errorf("%q gave %v, not %v", sent, err, want)

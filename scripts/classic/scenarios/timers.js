@@ -28,6 +28,20 @@ module.exports = (scenario, client, site) => {
     await check(f, consumer, dues, 0);
   });
 
+  if (site.isFerry) {
+    scenario('a property replaces the timers of a key, and no consumer sees it', async (f) => {
+      const [producer, consumer] = [await f.open('producer'), await f.open('push')];
+      await settled(producer, [consumer]);
+      const replacing = { keys: ['doc-7'], properties: { __FERRY_REPLACE: 'true' } };
+      await producer.send('other', { keys: ['doc-8'], delayLevel: 18 });
+      await producer.send('first', { ...replacing, delayLevel: 18 });
+      await producer.send('last', { ...replacing, delayLevel: 1 });
+      await heard([consumer], ['last']);
+      assert.equal(consumer.seen.find(({ body }) => body === 'last').properties.__FERRY_REPLACE, undefined);
+      assert.deepEqual((await f.ferry('timer', 'list', f.name)).map(({ keys }) => keys), [['doc-8']]);
+    });
+  }
+
   if (!client.v5) return;
 
   scenario('a timer holds a message back, given in seconds, in milliseconds or as a time', async (f) => {

@@ -57,6 +57,23 @@ describe('recall', () => {
     assert.deepEqual(listed.map(({ message_id: id, keys: [key], handle }) => ({ id, key, handle })), kept);
   });
 
+  test('a property replaces the timers of a key, and no consumer sees it', async (t) => {
+    const [timers, producer, consumer] = await open(t, 'replaced');
+    const send = (keys, delay, property) => producer.send({
+      topic: 'replaced', keys, body: Buffer.from('edit'), deliveryTimestamp: new Date(Date.now() + delay), properties: new Map([property]),
+    });
+    const other = await timers.schedule(producer, Date.now() + HOUR, 'user-1');
+    await timers.schedule(producer, Date.now() + HOUR, 'doc-7');
+    await send(['doc-7'], HOUR, ['__FERRY_REPLACE', 'true']);
+    await assert.rejects(send(['doc-7', 'user-1'], HOUR, ['__FERRY_REPLACE', 'true']), /has 2 keys/);
+    assert.equal((await cluster.describe('topic', 'replaced')).timers_pending, 2);
+
+    const last = await send(['doc-7', 'user-1'], 100, ['__FERRY_REPLACE_KEY', 'doc-7']);
+    const fired = await until('the last timer', async () => (await consumer.receive(1, 30_000))[0]);
+    assert.deepEqual([fired.messageId, fired.properties.size], [last.messageId, 0]);
+    assert.deepEqual((await cluster.ferry('timer', 'list', 'replaced')).map(({ message_id: id }) => id), [other.id]);
+  });
+
   test('after firing, for another topic or for nothing, it is an error', async (t) => {
     const [timers, producer, consumer] = await open(t, 'refused');
     const fired = [await timers.schedule(producer, Date.now() + 200), await timers.schedule(producer, Date.now() - HOUR)];

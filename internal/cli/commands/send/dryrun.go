@@ -28,6 +28,8 @@ type plannedView struct {
 	MessageGroup string            `json:"message_group,omitempty"`
 	LiteTopic    string            `json:"lite_topic,omitempty"`
 	Priority     *int32            `json:"priority,omitempty"`
+	Replace      bool              `json:"replace,omitempty"`
+	ReplaceKey   string            `json:"replace_key,omitempty"`
 
 	content views.Message
 }
@@ -37,6 +39,7 @@ func viewPlanned(entry msgfile.Entry) plannedView {
 	view := plannedView{
 		Line: entry.Line, ID: m.MessageID, Body: m.Body, BodyBase64: m.BodyBase64, Tag: m.Tag, Keys: m.Keys, Properties: m.Properties,
 		At: m.Due, MessageGroup: m.MessageGroup, LiteTopic: m.LiteTopic, Priority: m.Priority, content: m,
+		Replace: limits.Replaces(entry.Message), ReplaceKey: entry.Message.ReplaceKey,
 	}
 	if delay := entry.Message.DelayMs; delay != nil {
 		view.Delay = units.FormatMillis(*delay)
@@ -57,6 +60,9 @@ func (p plannedView) Cells() []any {
 		delivery = "lite topic " + p.LiteTopic
 	case p.Priority != nil:
 		delivery = "priority " + strconv.Itoa(int(*p.Priority))
+	}
+	if p.Replace {
+		delivery += ", replacing"
 	}
 	return append([]any{p.Line, delivery}, p.content.ContentCells()...)
 }

@@ -44,20 +44,30 @@ func sendFile(ctx context.Context, env *cmdutil.Env, cluster *adminclient.Client
 	if options.dryRun {
 		return showEntries(ctx, env, topic, entries, total)
 	}
-	duplicates, err := sendEntries(ctx, env, env.GoClient(ctx, cluster), topic, entries, total)
-	switch {
-	case err != nil:
+	counts, err := sendEntries(ctx, env, env.GoClient(ctx, cluster), topic, entries, total)
+	if err != nil {
 		return err
-	case env.JSON:
-	case duplicates > 0:
-		env.Out.Linef("sent %s to %s, of which %d had been stored before", units.Count(total, "message"), topic, duplicates)
-	default:
-		env.Out.Linef("sent %s to %s", units.Count(total, "message"), topic)
+	}
+	if !env.JSON {
+		env.Out.Linef("sent %s to %s%v", units.Count(total, "message"), topic, counts)
 	}
 	if defaults.Transactional {
 		env.Note("Each has a transaction of its own: see `ferry txn list --topic %s`.", topic)
 	}
 	return nil
+}
+
+// receiptCounts sums up a file's receipts.
+type receiptCounts struct{ duplicates, replaced int }
+
+func (c receiptCounts) String() (text string) {
+	if c.duplicates > 0 {
+		text += fmt.Sprintf(", of which %d had been stored before", c.duplicates)
+	}
+	if c.replaced > 0 {
+		text += ", replacing " + units.Count(c.replaced, "timer")
+	}
+	return text
 }
 
 func nothingSent(cause error) error {
@@ -67,7 +77,7 @@ func nothingSent(cause error) error {
 	return fmt.Errorf("%w\nNothing was sent", cause)
 }
 
-func sendEntries(ctx context.Context, env *cmdutil.Env, producer *client.Client, topic string, entries fileEntries, total int) (duplicates int, _ error) {
+func sendEntries(ctx context.Context, env *cmdutil.Env, producer *client.Client, topic string, entries fileEntries, total int) (counts receiptCounts, _ error) {
 	bar := env.Progress("sending", units.FormatNumber)
 	defer bar.Close()
 	if env.JSON && output.Columns(os.Stdout) > 0 {
@@ -90,16 +100,17 @@ func sendEntries(ctx context.Context, env *cmdutil.Env, producer *client.Client,
 				env.Out.JSON(viewReceipt(topic, receipt))
 			}
 			if receipt.Duplicate {
-				duplicates++
+				counts.duplicates++
 			}
+			counts.replaced += receipt.Replaced
 		}
 		lines, shown = lines[len(receipts):], shown+int64(len(receipts))
 		bar.Set(shown, int64(total))
 	})
 	if err != nil {
-		return 0, stoppedAt(lines, sent, unknown, total, err)
+		return counts, stoppedAt(lines, sent, unknown, total, err)
 	}
-	return duplicates, readErr
+	return counts, readErr
 }
 
 func withDefaults(entries fileEntries, defaults *apipb.Message) fileEntries {

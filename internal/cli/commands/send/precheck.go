@@ -1,6 +1,7 @@
 package send
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -47,6 +48,9 @@ func precheck(ctx context.Context, env *cmdutil.Env, admin apipb.AdminClient, to
 	if err := s.checkFit(room); err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
 	}
+	if s.superseded > 0 {
+		env.Note("%s: %s will be replaced by a later one with the same key; the first is line %d.", name, units.Count(s.superseded, "line"), s.firstSuperseded)
+	}
 	return s.total, nil
 }
 
@@ -59,9 +63,12 @@ type fileSummary struct {
 	// longestDelay is in milliseconds.
 	longestDelay     int64
 	longestDelayLine int
+	// superseded counts the lines that replace a key which a later line replaces too.
+	superseded, firstSuperseded int
 	// These maps are keyed by hash, to save memory.
-	idLines    map[uint64]int
-	liteTopics map[uint64]struct{}
+	replaceLines map[uint64]int
+	idLines      map[uint64]int
+	liteTopics   map[uint64]struct{}
 }
 
 type messageKind struct {
@@ -71,7 +78,10 @@ type messageKind struct {
 }
 
 func newFileSummary() *fileSummary {
-	return &fileSummary{now: time.Now().UnixMilli(), firstOfKind: map[messageKind]int{}, idLines: map[uint64]int{}, liteTopics: map[uint64]struct{}{}}
+	return &fileSummary{
+		now: time.Now().UnixMilli(), firstOfKind: map[messageKind]int{},
+		replaceLines: map[uint64]int{}, idLines: map[uint64]int{}, liteTopics: map[uint64]struct{}{},
+	}
 }
 
 // add records a message, and applies the checks that do not depend on the cluster.
@@ -100,6 +110,13 @@ func (s *fileSummary) add(entry msgfile.Entry) error {
 	}
 	if message.Transactional {
 		s.transactions++
+	}
+	if limits.Replaces(message) {
+		key := filter.Hash(limits.ReplacedKey(message))
+		if earlier, twice := s.replaceLines[key]; twice {
+			s.superseded, s.firstSuperseded = s.superseded+1, min(cmp.Or(s.firstSuperseded, earlier), earlier)
+		}
+		s.replaceLines[key] = entry.Line
 	}
 	return nil
 }

@@ -38,12 +38,13 @@ func Command(env *cmdutil.Env) *cobra.Command {
 has them on disk.
 
 A file is JSON Lines, or CSV with a header. Its fields are body, tag, key, delay, at,
-message_group, lite_topic and priority, and also id, keys, properties and body_base64.
-Flags fill in what a line leaves out. The whole file is checked first, so a bad one
-sends nothing.`,
+message_group, lite_topic and priority, and also id, keys, properties, body_base64,
+replace and replace_key. Flags fill in what a line leaves out. The whole file is checked
+first, so a bad one sends nothing.`,
 		Example: cmdutil.Examples(
 			`ferry send orders '{"id":42}' --tag paid --key order-42 --property region=eu`,
 			"ferry send reminders 'call back' --at 2030-01-31T09:00:00Z",
+			"ferry send reindex doc-7 --key doc-7 --delay 30s --replace",
 			"ferry send chats hello --lite-topic room-42",
 			"ferry send reminders --file reminders.csv --zone Europe/Berlin --dry-run",
 			`echo '{"body":"call back","delay":"2 days"}' | ferry send reminders --file -`),
@@ -66,6 +67,8 @@ sends nothing.`,
 	flags.StringArrayVar(&properties, "property", nil, "a property, as `K=V`; repeat for more")
 	flagtype.Millis.OptionalVar(flags, &message.DelayMs, "delay", "deliver it this long from now")
 	flagtype.Time.OptionalVar(flags, &message.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
+	flags.BoolVar(&message.Replace, "replace", false, "in the same step, cancel the pending timers that have its key")
+	flagtype.MessageKey.Var(flags, &message.ReplaceKey, "replace-key", "", "as --replace, for this one of several keys")
 	flags.StringVar(&message.MessageGroup, "message-group", "", "messages that share this `NAME` are delivered in order")
 	flags.StringVar(&message.LiteTopic, "lite-topic", "", "the lite topic's `NAME`, within TOPIC")
 	env.CompleteLiteTopicFlag(cmd)
@@ -74,7 +77,7 @@ sends nothing.`,
 	flags.StringVar(&message.Id, "id", "", "the message's `ID`; inside the dedup window a repeat is stored once, and another message refused (default: a new one)")
 
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) (err error) {
-		for _, pair := range [][2]string{{"delay", "at"}, {"file", "body-file"}, {"file", "id"}} {
+		for _, pair := range [][2]string{{"delay", "at"}, {"file", "body-file"}, {"file", "id"}, {"file", "replace-key"}} {
 			if err := cmdutil.NotBoth(cmd, pair[0], pair[1]); err != nil {
 				return err
 			}
@@ -93,6 +96,7 @@ sends nothing.`,
 		case !fromFile && len(args) < 2:
 			return cmdutil.Usagef("there is nothing to send: give BODY, --body-file or --file")
 		case file.path != "":
+			file.Replace = message.Replace
 			return sendFile(ctx, env, cluster, args[0], file, &message)
 		case bodyFile != "":
 			if message.Body, err = cmdutil.ReadInput(ctx, env, bodyFile, readBody); err != nil {
@@ -100,6 +104,9 @@ sends nothing.`,
 			}
 		default:
 			message.Body = []byte(args[1])
+		}
+		if limits.Replaces(&message) && (len(message.Keys) == 0 || message.DelayMs == nil && message.DueMs == nil) {
+			return cmdutil.Usagef("a replace sets a key's deadline; give --key, and --delay or --at")
 		}
 		return sendOne(ctx, env, env.GoClient(ctx, cluster), args[0], messageOf(&message))
 	})
@@ -133,6 +140,7 @@ func messageOf(given *apipb.Message) client.Message {
 	message := client.Message{
 		ID: given.Id, Body: given.Body, Tag: given.Tag, Keys: given.Keys, Properties: given.Properties,
 		MessageGroup: given.MessageGroup, LiteTopic: given.LiteTopic, Transactional: given.Transactional,
+		Replace: given.Replace, ReplaceKey: given.ReplaceKey,
 	}
 	if given.Priority != nil {
 		message.Priority = new(int(*given.Priority))
@@ -163,6 +171,7 @@ func sendOne(ctx context.Context, env *cmdutil.Env, producer *client.Client, top
 
 func viewReceipt(topic string, receipt client.Receipt) views.Receipt {
 	view := views.Receipt{MessageID: receipt.ID, Topic: topic, Handle: receipt.Handle, TransactionID: receipt.TransactionID, Duplicate: receipt.Duplicate}
+	view.Replaced = int64(receipt.Replaced)
 	if receipt.Offset >= 0 {
 		view.Offset = &receipt.Offset
 	}

@@ -75,15 +75,11 @@ nothing was pending.`,
 	}
 	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "cancel every pending timer with this key")
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		request := &apipb.CancelRequest{Topic: args[0], Handles: args[1:]}
-		switch {
-		case key != "" && len(args) > 1:
-			return cmdutil.Usagef("give HANDLE or --key, not both")
-		case key != "":
-			request.Handles = []string{"key:" + key}
-		case len(args) < 2:
-			return cmdutil.Usagef("say what to cancel: give HANDLE or --key")
+		handle, err := handleOrKey("cancel", args, key)
+		if err != nil {
+			return err
 		}
+		request := &apipb.CancelRequest{Topic: args[0], Handles: []string{handle}}
 		result, err := cancelOne(ctx, cluster, request)
 		if err == nil {
 			view := views.NewCancelled(request.Topic, result)
@@ -107,25 +103,52 @@ func cancelOne(ctx context.Context, cluster *adminclient.Client, request *apipb.
 }
 
 func rescheduleCommand(env *cmdutil.Env) *cobra.Command {
-	var request apipb.RescheduleRequest
+	var (
+		request apipb.RescheduleRequest
+		key     string
+	)
 	cmd := &cobra.Command{
-		Use: "reschedule TOPIC HANDLE", Short: "Give a pending timer a new due time",
-		Long:              "Move a pending timer in one step. Its handle stays valid. A time in the past means now.",
-		Example:           cmdutil.Examples(`ferry timer reschedule reminders "$handle" --delay 2h`),
+		Use: "reschedule TOPIC [HANDLE]", Short: "Give a timer, or every timer with a key, a new due time",
+		Long: `Move the timer with HANDLE, or all of the topic's pending timers with --key, in one step.
+Handles stay valid. A time in the past means now. Exit 1 if nothing was pending.`,
+		Example: cmdutil.Examples(
+			"ferry timer reschedule reminders --key order-42 --delay 2h", `ferry timer reschedule reminders "$handle" --at 2030-01-31T09:00:00Z`),
 		ValidArgsFunction: env.CompleteWithinTopic(cmdutil.TimerHandles),
 	}
+	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "move every pending timer with this key")
 	flagtype.Millis.OptionalVar(cmd.Flags(), &request.DelayMs, "delay", "deliver it this long from now")
 	flagtype.Time.OptionalVar(cmd.Flags(), &request.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
-	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		if err := cmp.Or(cmdutil.RequireChange(cmd), cmdutil.NotBoth(cmd, "delay", "at")); err != nil {
+	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) (err error) {
+		request.Topic = args[0]
+		request.Handle, err = handleOrKey("move", args, key)
+		if err := cmp.Or(err, cmdutil.NotBoth(cmd, "delay", "at")); err != nil {
 			return err
 		}
-		request.Topic, request.Handle = args[0], args[1]
-		timer, err := cluster.RescheduleTimer(ctx, &request)
-		if err == nil {
-			view := views.NewTimer(timer)
-			env.Report(view, "rescheduled %s in %s, due %s", view.MessageID, request.Topic, view.Due)
+		if request.DelayMs == nil && request.DueMs == nil {
+			return cmdutil.Usagef("say what to change: --delay, --at")
 		}
-		return err
+		timer, err := cluster.RescheduleTimer(ctx, &request)
+		if err != nil {
+			return err
+		}
+		view, what := views.NewTimer(timer), timer.MessageId
+		if view.Moved > 1 || what == "" {
+			what = units.Count(view.Moved, "timer")
+		}
+		env.Report(view, "rescheduled %s in %s, due %s", what, request.Topic, view.Due)
+		return nil
 	})
+}
+
+// handleOrKey returns the recall handle for the argument after the topic, or for --key.
+func handleOrKey(verb string, args []string, key string) (string, error) {
+	switch {
+	case key != "" && len(args) > 1:
+		return "", cmdutil.Usagef("give HANDLE or --key, not both")
+	case key != "":
+		return "key:" + key, nil
+	case len(args) < 2:
+		return "", cmdutil.Usagef("say what to %s: give HANDLE or --key", verb)
+	}
+	return args[1], nil
 }
