@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [fulldisk, memory, rocketmq, upgrade]
+  build-tags: [fulldisk, helm, memory, rocketmq, upgrade]
   allow-parallel-runners: true
   relative-path-mode: cfg
 

@@ -127,7 +127,7 @@ func (e *engine) published(address string) string {
 }
 
 var (
-	absolutePath = regexp.MustCompile(`(^|\s)/\S*`)
+	absolutePath = regexp.MustCompile(`(^|[\s=])/\S*`)
 	portSuffix   = regexp.MustCompile(`:\d+`)
 )
 
@@ -149,7 +149,7 @@ func (e *engine) translate(name, text string) string {
 	}
 	return absolutePath.ReplaceAllStringFunc(strings.ReplaceAll(text, "0.0.0.0", own), func(path string) string {
 		for _, mount := range e.services[name].Volumes {
-			if parts := strings.Split(mount, ":"); strings.HasPrefix(strings.TrimSpace(path), parts[1]) {
+			if parts := strings.Split(mount, ":"); strings.HasPrefix(path[strings.Index(path, "/"):], parts[1]) {
 				e.must(os.MkdirAll(e.volume(parts[0]), 0o700))
 				return strings.Replace(path, parts[1], e.volume(parts[0]), 1)
 			}
@@ -207,6 +207,15 @@ func (e *engine) exec(name string, args ...string) string {
 // up is `docker compose up --wait`. It starts every service that is not running, once its conditions are met,
 // and waits for each to exit or be healthy.
 func (e *engine) up() error {
+	failures := e.start()
+	for name := range e.running {
+		e.awaitHealth(name)
+	}
+	return failures
+}
+
+// start is up with no wait for health.
+func (e *engine) start() error {
 	ended := map[string]bool{}
 	var start func(name string) error
 	start = func(name string) error {
@@ -242,9 +251,6 @@ func (e *engine) up() error {
 	var failures error
 	for name := range e.services {
 		failures = errors.Join(failures, start(name))
-	}
-	for name := range e.running {
-		e.awaitHealth(name)
 	}
 	return failures
 }

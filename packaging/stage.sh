@@ -21,7 +21,7 @@ completion zsh zsh/site-functions _ferry
 completion fish fish/vendor_completions.d ferry.fish
 
 # The pages keep their relative paths, so that their links work.
-find README.md CHANGELOG.md docs packaging/alerts.yml packaging/ferry.service packaging/ferry.toml -type f | while read -r file; do
+find README.md CHANGELOG.md docs packaging/alerts.yml packaging/ferry.service packaging/ferry.toml packaging/helm -type f | while read -r file; do
 	mkdir -p "$prefix/share/doc/ferry/$(dirname "$file")"
 	install -m 644 "$file" "$prefix/share/doc/ferry/$file"
 done
