@@ -7,7 +7,7 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 )
 
-// Admin manages topics, groups and dead letters.
+// Admin manages topics, groups, schedules and dead letters.
 type Admin struct{ api *adminclient.Client }
 
 // Admin returns the client's administrative calls.

@@ -15,7 +15,7 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrNotFound is a topic, a group or the like that does not exist.
 	ErrNotFound = errors.New("not found")
-	// ErrExists is a topic or a group that exists already.
+	// ErrExists is a topic, a group or a schedule that exists already.
 	ErrExists = errors.New("already exists")
 	// ErrNotPending is a timer that has fired, or that never was.
 	ErrNotPending = errors.New("no such timer is pending")

@@ -3,6 +3,7 @@ package client_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -99,4 +100,28 @@ func ExampleClient_Begin() {
 	// Commit the database's transaction here.
 	check(transaction.Commit(ctx))
 	fmt.Println("committed")
+}
+
+// A report is made every night, by whichever worker gets its message.
+func ExampleAdmin_CreateSchedule() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	c := dial(ctx)
+	defer func() { check(c.Close()) }()
+
+	nightly := client.ScheduleConfig{Topic: "jobs", Cron: "30 2 * * *", Zone: "Europe/Berlin", Message: client.Message{Body: []byte("report")}}
+	err := c.Admin().CreateSchedule(ctx, "nightly-report", nightly)
+	if errors.Is(err, client.ErrExists) {
+		err = c.Admin().UpdateSchedule(ctx, "nightly-report", nightly)
+	}
+	check(err)
+	// It is triggered, so that the example need not wait.
+	_, err = c.Admin().TriggerSchedule(ctx, "nightly-report")
+	check(err)
+
+	check(c.Consume(ctx, client.Subscription{Topic: "jobs", Group: "workers"}, func(_ context.Context, d *client.Delivery) error {
+		fmt.Printf("make the %s\n", d.Body) // d.Due is the tick.
+		stop()
+		return nil
+	}))
 }

@@ -20,8 +20,9 @@ func TestTheExamplesRun(t *testing.T) {
 	ExampleClient_SendAsync()
 	ExampleClient_LiteConsumer()
 	ExampleClient_Begin()
+	ExampleAdmin_CreateSchedule()
 	must(t, pipe.Close())
-	if got, _ := io.ReadAll(printed); string(got) != "cancel order-2\n1000 clicks\nchat-42: hello\ncommitted\n" {
+	if got, _ := io.ReadAll(printed); string(got) != "cancel order-2\n1000 clicks\nchat-42: hello\ncommitted\nmake the report\n" {
 		t.Errorf("they printed:\n%s", got)
 	}
 }

@@ -62,7 +62,7 @@ type Receipt struct {
 
 // Delivery is a stored message.
 type Delivery struct {
-	// Its Due is set for a timer, and its Delay never is.
+	// Its Due is set for a timer and for a schedule's tick, and its Delay never is.
 	Message
 	Topic  string
 	Offset int64
@@ -81,7 +81,7 @@ func (m *Message) fill(wire *apipb.Message, ids *adminclient.IDs, now time.Time)
 		wire.Id = ids.Next()
 	}
 	if m.Priority != nil {
-		wire.Priority = new(int32(max(min(*m.Priority, math.MaxInt32), math.MinInt32)))
+		wire.Priority = new(wirePriority(*m.Priority))
 	}
 	wire.Replace, wire.ReplaceKey = m.Replace, m.ReplaceKey
 	if m.Delay != 0 {
@@ -91,6 +91,8 @@ func (m *Message) fill(wire *apipb.Message, ids *adminclient.IDs, now time.Time)
 		wire.DueMs = new(unixMilliUp(m.Due))
 	}
 }
+
+func wirePriority(priority int) int32 { return int32(max(min(priority, math.MaxInt32), math.MinInt32)) }
 
 // millisUp and unixMilliUp round up, so that no timer is early.
 func millisUp(d time.Duration) int64 {

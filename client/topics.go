@@ -46,8 +46,8 @@ type Topic struct {
 	Config  TopicConfig
 	Created time.Time
 	// The topic holds the offsets from FirstOffset up to NextOffset, in Bytes.
-	FirstOffset, NextOffset, Bytes int64
-	PendingTimers, LiteTopics      int64
+	FirstOffset, NextOffset, Bytes       int64
+	PendingTimers, Schedules, LiteTopics int64
 }
 
 // CreateTopic fails with ErrExists if there is one of that name.
@@ -68,13 +68,13 @@ func (a Admin) UpdateTopic(ctx context.Context, name string, config TopicConfig)
 	return public(err)
 }
 
-// DeleteTopic deletes a topic with its messages, timers and transactions.
+// DeleteTopic deletes a topic with its messages, timers, schedules and transactions.
 func (a Admin) DeleteTopic(ctx context.Context, name string) error {
 	_, err := a.api.DeleteTopic(ctx, &apipb.Name{Name: name})
 	return public(err)
 }
 
-// PauseTimers stops a topic's timers from firing, until ResumeTimers.
+// PauseTimers stops a topic's timers and schedules from firing, until ResumeTimers.
 func (a Admin) PauseTimers(ctx context.Context, topic string) error {
 	_, err := a.api.PauseTimers(ctx, &apipb.PauseRequest{Topic: topic, Paused: true})
 	return public(err)
@@ -131,6 +131,7 @@ func topicOf(t *apipb.Topic) Topic {
 			Type:      TopicType(strings.ToLower(strings.TrimPrefix(c.GetType().String(), typePrefix))),
 			Retention: optional(c.RetentionMs, duration), MaxBytes: c.MaxBytes, KeepUnacked: c.KeepUnacked, LiteIdle: optional(c.LiteIdleMs, duration), Queues: c.Queues,
 		},
-		FirstOffset: int64(t.FirstOffset), NextOffset: int64(t.NextOffset), Bytes: int64(t.Bytes), PendingTimers: int64(t.TimersPending), LiteTopics: int64(t.LiteTopics),
+		FirstOffset: int64(t.FirstOffset), NextOffset: int64(t.NextOffset), Bytes: int64(t.Bytes), PendingTimers: int64(t.TimersPending),
+		Schedules: int64(t.Schedules), LiteTopics: int64(t.LiteTopics),
 	}
 }

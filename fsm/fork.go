@@ -28,7 +28,7 @@ type ForkConfig struct {
 	Manifest []byte
 	// RestoredAt is set if the checkpoint is from a backup. Its members and classic consumers are then dropped.
 	RestoredAt time.Time
-	// HoldTimers pauses firing in each topic that has a pending timer.
+	// HoldTimers pauses firing in each topic that has a pending timer or a schedule.
 	HoldTimers bool
 	// Reserve, if set, gives space to a write that finds the disk full.
 	Reserve *disk.Reserve
@@ -57,7 +57,9 @@ func Fork(folder snapshot.Folder, config ForkConfig) (_ []byte, err error) {
 	}
 	if config.HoldTimers {
 		for id := range s.Catalog.TopicsByID {
-			s.Timers.Hold(id)
+			if s.WillFire(id) {
+				s.Timers.Hold(id)
+			}
 		}
 	}
 	// The gaps are random, since one backup may be restored twice.

@@ -22,8 +22,8 @@ type Summary struct {
 	// TimersOverdue are the pending timers that were due at the time given, and TimersPaused
 	// those of them in topics whose firing is paused.
 	TimersOverdue, TimersPaused uint64
-	// TimerTopics have pending timers that are free to fire, or that an earlier restore holds.
-	// They are in name order.
+	// TimerTopics have pending timers or schedules that are free to fire, or that an earlier restore
+	// holds. They are in name order.
 	TimerTopics []string
 	// PausedTopics counts the topics that an operator has paused.
 	PausedTopics int
@@ -54,7 +54,7 @@ func Summarize(folder snapshot.Folder, manifest []byte, nowMillis int64) (summar
 		}
 		if lane.Paused && !lane.Held {
 			summary.PausedTopics++
-		} else if lane.Pending > 0 {
+		} else if s.WillFire(topic.Id) {
 			summary.TimerTopics = append(summary.TimerTopics, topic.Name)
 		}
 	}

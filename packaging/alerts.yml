@@ -167,12 +167,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A timer on {{ $labels.job }} fell due {{ $value | humanizeDuration }} ago, and has not fired.
+      - alert: FerrySchedulesOverdue
+        expr: max by (job) (ferry_schedules_overdue_seconds and on (job, instance) ferry_is_leader == 1) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A schedule's tick on {{ $labels.job }} fell due {{ $value | humanizeDuration }} ago, and has not fired.
+          action: Ticks wait while the disks are full, and fall behind if schedules ask for more than the cluster can fire.
       - alert: FerryTimersPaused
         expr: max by (job) (ferry_topics_paused and on (job, instance) ferry_is_leader == 1) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: No timer fires in {{ $value }} topics of {{ $labels.job }}, which a restore or a recovery holds, or an operator has paused.
+          summary: No timer or schedule fires in {{ $value }} topics of {{ $labels.job }}, which a restore or a recovery holds, or an operator has paused.
           action: After a restore, cancel what must not fire, and run `ferry timer resume --held`. `--all` resumes the paused ones too.
       - alert: FerryTransactionUndecided
         expr: max by (job) (ferry_transactions_oldest_seconds and on (job, instance) ferry_is_leader == 1) > 120

@@ -216,9 +216,9 @@ func (s *Store) Pause(topic uint64, paused bool) {
 	s.wheel.signal()
 }
 
-// Hold pauses a topic for a restore, if it has timers that could fire.
+// Hold pauses a topic for a restore, unless it is paused already.
 func (s *Store) Hold(topic uint64) {
-	if l := s.lanes[topic]; l != nil && l.Pending > 0 && !l.Paused {
+	if l := s.lane(topic); !l.Paused {
 		s.Pause(topic, true)
 		l.Held = true
 	}

@@ -36,7 +36,7 @@ type RestoreConfig struct {
 	Backup *archive.Reader
 	// Dir is the path of the data folder to make.
 	Dir string
-	// HoldTimers pauses firing in each topic that has a pending timer.
+	// HoldTimers pauses firing in each topic that has a pending timer or a schedule.
 	HoldTimers bool
 	Now        time.Time
 }

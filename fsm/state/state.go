@@ -224,6 +224,11 @@ func (v *View) ClockAt(now int64) int64 { return v.Root.Clock + max(0, now-v.Roo
 // TimersPaused reports whether a topic's timers, and so its schedules, are paused or held.
 func (v *View) TimersPaused(topic uint64) bool { return v.Timers.Lane(topic).Paused }
 
+// WillFire reports whether a topic has a pending timer or a schedule.
+func (v *View) WillFire(topic uint64) bool {
+	return v.Timers.Lane(topic).Pending > 0 || v.Schedules.Count(topic) > 0
+}
+
 // Subject is what an SQL filter sees of a message.
 func (v *View) Subject(stored *statepb.Record, message *apipb.Message) filter.Subject {
 	subject := filter.Subject{Tag: message.Tag, Properties: message.Properties}

@@ -26,6 +26,7 @@ var rpcsThroughTheClient = map[string]string{
 	"Send":            "(*" + clientPackage + ".Client).Send",
 	"DeleteTopic":     "(" + clientPackage + ".Admin).DeleteTopic",
 	"DeleteGroup":     "(" + clientPackage + ".Admin).DeleteGroup",
+	"DeleteSchedule":  "(" + clientPackage + ".Admin).DeleteSchedule",
 	"DeleteLiteTopic": "(" + clientPackage + ".Admin).DeleteLiteTopic",
 }
 

@@ -38,6 +38,9 @@ var (
 	timersOverdue = gauge("ferry_timers_overdue_seconds", "How long ago the earliest pending timer of a topic that is not paused fell due, or 0.")
 	timersPaused  = gauge("ferry_timers_paused", "Pending timers of the topics whose firing is paused.")
 	topicsPaused  = gauge("ferry_topics_paused", "Topics whose firing is paused.")
+
+	scheduleCount    = gauge("ferry_schedules", "Schedules that exist.")
+	schedulesOverdue = gauge("ferry_schedules_overdue_seconds", "How long ago the earliest unfired tick of a schedule that is not paused fell due, or 0.")
 )
 
 // stateCollector measures the replicated state at each scrape, so its gauges
@@ -66,6 +69,7 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.sizes(replica)
 	out.transactions(replica)
 	out.timers(replica)
+	out.schedules(replica)
 	out.groups(replica)
 	out.retention(replica)
 	out.dedup(replica)
@@ -103,6 +107,7 @@ func (out scrape) sizes(replica *cluster.Node) {
 	out.emit(classicConsumers, float64(gauges.ClassicConsumers))
 	out.emit(queueLocks, float64(gauges.QueueLocks))
 	out.emit(timersPending, float64(gauges.TimersPending))
+	out.emit(scheduleCount, float64(gauges.Schedules))
 	out.emit(liteSubscriptions, float64(gauges.LiteSubscriptions))
 	out.emit(liteTombstones, float64(gauges.LiteTombstones))
 	out.emit(liteTopics, float64(gauges.LiteTopics))
@@ -130,6 +135,12 @@ func (out scrape) timers(replica *cluster.Node) {
 	out.emit(timersOverdue, seconds(lag.OverdueMillis))
 	out.emit(timersPaused, float64(lag.Paused))
 	out.emit(topicsPaused, float64(lag.PausedTopics))
+}
+
+func (out scrape) schedules(replica *cluster.Node) {
+	if next, err := replica.FSM().Query().NextTick(); err == nil {
+		out.emit(schedulesOverdue, seconds(max(replica.Now()-next, 0)))
+	}
 }
 
 func seconds(millis int64) float64 { return float64(millis) / 1000 }

@@ -18,7 +18,6 @@ type Schedule struct {
 	Zone    string `json:"zone,omitempty"`
 	EveryMs int64  `json:"every_ms,omitempty"`
 
-	// A list has no bodies.
 	Body         *string           `json:"body,omitempty"`
 	BodyBase64   string            `json:"body_base64,omitempty"`
 	BodyBytes    uint32            `json:"body_bytes"`

@@ -35,6 +35,7 @@ type Topic struct {
 	TimerBytes    uint64       `json:"timer_bytes"`
 	TimersPaused  bool         `json:"timers_paused"`
 	TimersHeld    bool         `json:"timers_held"`
+	Schedules     uint64       `json:"schedules"`
 	LiteTopics    uint64       `json:"lite_topics"`
 	RetentionMs   int64        `json:"retention_ms"`
 	MaxBytes      int64        `json:"max_bytes"`
@@ -60,7 +61,7 @@ func NewTopic(topic *apipb.Topic) Topic {
 		Name: topic.Name, Type: TopicTypeName(config.GetType()), Created: units.FormatTime(topic.CreatedMs),
 		FirstOffset: topic.FirstOffset, NextOffset: topic.NextOffset, Messages: topic.NextOffset - topic.FirstOffset - topic.Gaps,
 		Bytes: topic.Bytes, TimersPending: topic.TimersPending, TimerBytes: topic.TimerBytes, TimersPaused: topic.TimersPaused, TimersHeld: topic.TimersHeld,
-		LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
+		Schedules: topic.Schedules, LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
 		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), Queues: limits.QueuesOf(topic.Name, config),
 		PartlyHidden: topic.PartlyHidden,
 	}

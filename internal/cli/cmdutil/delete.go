@@ -10,10 +10,10 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 )
 
-// A DeleteCall is the client's DeleteTopic or DeleteGroup method.
+// A DeleteCall is a method of the client, such as DeleteTopic.
 type DeleteCall func(client.Admin, context.Context, string) error
 
-// DeleteCommand returns the delete subcommand for topics or groups. It takes --yes and never
+// DeleteCommand returns the delete subcommand of a noun. It takes --yes and never
 // prompts, so it behaves the same in a script and on a terminal.
 func (env *Env) DeleteCommand(noun, contents string, names NameSource, call DeleteCall) *cobra.Command {
 	var confirmed bool

@@ -21,7 +21,7 @@ func PrintHeldTopics(out *output.Printer, topics []string, resumeFlag string) {
 	if more := len(topics) - maxTopicsShown; more > 0 {
 		names += fmt.Sprintf(" and %d more", more)
 	}
-	out.Linef("Timers are held in %s: %s. None fires there, new ones included, until you resume them.", units.Count(len(topics), "topic"), names)
+	out.Linef("Timers are held in %s: %s. No timer or schedule fires there, new ones included, until you resume them.", units.Count(len(topics), "topic"), names)
 	out.Linef("Cancel what must not fire, and then run:")
 	out.Linef("  ferry timer resume %s", resumeFlag)
 }

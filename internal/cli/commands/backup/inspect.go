@@ -20,6 +20,7 @@ type contentView struct {
 	Messages      int64 `json:"messages"`
 	TimersPending int64 `json:"timers_pending"`
 	TimersOverdue int64 `json:"timers_overdue"`
+	Schedules     int64 `json:"schedules"`
 	Transactions  int   `json:"transactions"`
 	LiteTopics    int64 `json:"lite_topics"`
 	Users         int   `json:"users"`
@@ -28,7 +29,7 @@ type contentView struct {
 func viewContent(summary fsm.Summary) contentView {
 	return contentView{
 		Topics: summary.Topics, Groups: summary.Groups, Messages: int64(summary.Messages),
-		TimersPending: int64(summary.TimersPending), TimersOverdue: int64(summary.TimersOverdue),
+		TimersPending: int64(summary.TimersPending), TimersOverdue: int64(summary.TimersOverdue), Schedules: int64(summary.Schedules),
 		Transactions: summary.Transactions, LiteTopics: int64(summary.LiteTopics), Users: summary.Users,
 	}
 }
@@ -36,7 +37,7 @@ func viewContent(summary fsm.Summary) contentView {
 func (v contentView) String() string {
 	return strings.Join([]string{
 		units.Count(v.Topics, "topic"), units.Count(v.Groups, "group"), units.Count(v.Messages, "message"), units.Count(v.TimersPending, "pending timer"),
-		units.Count(v.Transactions, "open transaction"), units.Count(v.LiteTopics, "lite topic"), units.Count(v.Users, "user"),
+		units.Count(v.Schedules, "schedule"), units.Count(v.Transactions, "open transaction"), units.Count(v.LiteTopics, "lite topic"), units.Count(v.Users, "user"),
 	}, ", ")
 }
 

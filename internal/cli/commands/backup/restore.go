@@ -62,7 +62,7 @@ pending again. Timers are therefore held until "ferry timer resume".`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flagtype.DirPath.Var(flags, &options.dir, "data", "", "the new or empty `DIR` to restore into")
-	flags.BoolVar(&options.holdTimers, "hold-timers", true, "pause firing in each topic that has timers, until you resume it; =false lets them fire")
+	flags.BoolVar(&options.holdTimers, "hold-timers", true, "pause firing in each topic that has timers or schedules, until you resume it; =false lets them fire")
 	flags.BoolVar(&options.dryRun, "dry-run", false, "check the backup and say what it holds, but restore nothing")
 	return env.Offline(cmd)
 }

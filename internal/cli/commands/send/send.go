@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,7 +14,6 @@ import (
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/textfile"
@@ -87,7 +84,7 @@ first, so a bad one sends nothing.`,
 				return cmdutil.Usagef("--%s goes with --file; give that too, or leave it out", name)
 			}
 		}
-		if message.Properties, err = parseProperties(properties); err != nil {
+		if message.Properties, err = cmdutil.ParseProperties(properties); err != nil {
 			return err
 		}
 		switch fromFile := file.path != "" || bodyFile != ""; {
@@ -99,7 +96,7 @@ first, so a bad one sends nothing.`,
 			file.Replace = message.Replace
 			return sendFile(ctx, env, cluster, args[0], file, &message)
 		case bodyFile != "":
-			if message.Body, err = cmdutil.ReadInput(ctx, env, bodyFile, readBody); err != nil {
+			if message.Body, err = cmdutil.ReadBody(ctx, env, bodyFile, limits.BodyBytes); err != nil {
 				return err
 			}
 		default:
@@ -110,29 +107,6 @@ first, so a bad one sends nothing.`,
 		}
 		return sendOne(ctx, env, env.GoClient(ctx, cluster), args[0], messageOf(&message))
 	})
-}
-
-func parseProperties(pairs []string) (map[string]string, error) {
-	properties := map[string]string{}
-	for _, pair := range pairs {
-		key, value, found := strings.Cut(pair, "=")
-		if !found || key == "" {
-			return nil, cmdutil.Usagef("--property: %s is not K=V, as in region=eu", fault.Quote(pair))
-		}
-		if _, twice := properties[key]; twice {
-			return nil, cmdutil.Usagef("--property: %s is there twice; keep one", fault.Quote(key))
-		}
-		properties[key] = value
-	}
-	return properties, nil
-}
-
-func readBody(file io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(file, limits.BodyBytes+1))
-	if len(body) > limits.BodyBytes {
-		return nil, fmt.Errorf("it is over the limit of %d bytes for a body; send less, or send a reference to it", limits.BodyBytes)
-	}
-	return body, err
 }
 
 // messageOf converts what the flags or a line of a file gave.

@@ -14,7 +14,7 @@ import (
 
 func pauseCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Online(&cobra.Command{
-		Use: "pause TOPIC", Short: "Hold a topic's timers; all else goes on",
+		Use: "pause TOPIC", Short: "Hold a topic's timers and schedules; all else goes on",
 		Example:           cmdutil.Examples("ferry timer pause reminders"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
@@ -27,8 +27,8 @@ func resumeCommand(env *cmdutil.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume [TOPIC]", Short: "Let timers fire again, the overdue at once",
 		Long: `Resume one topic, or with --all each that is paused. A restore or a recovery holds
-every topic that has timers; --held resumes those, and not the ones that were paused
-before. Both are safe to repeat.`,
+every topic that has timers or schedules; --held resumes those, and not the ones that
+were paused before. Both are safe to repeat.`,
 		Example:           cmdutil.Examples("ferry timer resume reminders", "ferry timer resume --all"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}

@@ -32,6 +32,7 @@ func describe(out *output.Printer, t views.Topic) {
 	} else {
 		table.Row("Timers paused", t.TimersPaused)
 	}
+	table.Row("Schedules", t.Schedules)
 	table.Row("Lite topics", t.LiteTopics)
 	table.Row("Retention", views.FormatRetention(t.RetentionMs))
 	table.Row("Max bytes", maxBytes)

@@ -21,7 +21,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	return cmdutil.Parent("topic", "Create, inspect and delete topics",
 		createCommand(env), listCommand(env), describeCommand(env), updateCommand(env),
-		env.DeleteCommand("topic", "its messages and timers", cmdutil.TopicNames, client.Admin.DeleteTopic))
+		env.DeleteCommand("topic", "its messages, timers and schedules", cmdutil.TopicNames, client.Admin.DeleteTopic))
 }
 
 func addConfigFlags(cmd *cobra.Command, config *apipb.TopicConfig) {
