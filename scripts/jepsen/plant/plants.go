@@ -130,7 +130,7 @@ for appendFailed {
 }`},
 			{"fsm/apply.go", "", "var appendFailed, retrying bool"},
 			// Dedup would absorb the retry, so the retry runs below it.
-			{"fsm/send.go", "; first != nil ||", "; first != nil && !retrying ||"},
+			{"fsm/send.go", "else if first != nil {", "else if first != nil && !retrying {"},
 		},
 		workload: "timers", faults: "disk-failed-write", duration: 20 * time.Second,
 		expect: []string{"stored-twice", "cancel-final"},
@@ -221,6 +221,48 @@ var lastBatches = map[lastBatch][]uint64{}`},
 		},
 		workload: "ids", faults: "none", duration: 8 * time.Second,
 		expect: []string{"lost"},
+	},
+	{
+		name:  "tick-fired-again",
+		story: "A new leader cannot tell whether a schedule's last tick was sent, and sends it again.",
+		edits: []edit{
+			{"internal/broker/leader/ticks.go", "tick, err := recurrence.Tick(schedule, now)", `tick, err := recurrence.Tick(schedule, now)
+if _, seen := seenSchedules.LoadOrStore([2]any{l.number, schedule.Name}, true); !seen && err == nil && schedule.LastMs != nil {
+	tick.DueMs, tick.NextMs, tick.Missed = *schedule.LastMs, schedule.NextMs, 0
+}`},
+			{"internal/broker/leader/ticks.go", "import (", "import (\n\"sync\""},
+			{"internal/broker/leader/ticks.go", "", "var seenSchedules sync.Map"},
+		},
+		workload: "schedules", faults: "kill-leader", duration: 8 * time.Second,
+		expect: []string{"tick-once"},
+	},
+	{
+		name:  "missed-ticks-forgotten",
+		story: "The ticks of a pause fire as one message, and the others are counted nowhere.",
+		edits: []edit{
+			{"fsm/schedules.go", "h.countMissed(schedule, tick.Missed)", ""},
+		},
+		workload: "schedules", faults: "none", duration: 3 * time.Second,
+		expect: []string{"tick-count"},
+	},
+	{
+		name:  "retry-replaces-again",
+		story: "The retry of a send that replaces is not stored again, but cancels its key's timers again, newer ones too.",
+		edits: []edit{
+			{"fsm/send.go", "if first.Unfinished {", "if true {"},
+			{"fsm/send.go", "h.replace(topic, message, first.Position)", "h.replace(topic, message, s.Log().End())"},
+		},
+		workload: "replace", faults: "none", duration: 8 * time.Second,
+		expect: []string{"lost"},
+	},
+	{
+		name:  "replace-spares-the-wheel",
+		story: "A replace leaves the timers that are due within a second, as if those in the wheel had fired already.",
+		edits: []edit{
+			{"timer/bykey.go", "\t\ts.cancel(t, memory)\n", "if t.Due > memory.Clock+1000 {\ns.cancel(t, memory)\n}\n"},
+		},
+		workload: "replace", faults: "none", duration: 8 * time.Second,
+		expect: []string{"replace-final"},
 	},
 	{
 		name:  "one-filter-decides",

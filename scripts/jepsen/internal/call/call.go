@@ -27,6 +27,8 @@ type Message struct {
 	Tag      string `json:"tag,omitempty"`
 	Key      string `json:"key,omitempty"`
 	Priority int    `json:"priority,omitempty"`
+	// Replace cancels the pending timers that have its Key.
+	Replace bool `json:"replace,omitempty"`
 	// ContentID, if set, seeds the content in place of ID.
 	ContentID string `json:"like,omitempty"`
 }

@@ -43,6 +43,8 @@ type Spec struct {
 	Redrives bool
 	// Listeners are the clients that stay in Group to the end, if it is a broadcast group.
 	Listeners []string
+	// Schedules send to Topic.
+	Schedules []call.Schedule
 	// Unauthorized are the clients that have no right to the topic.
 	Unauthorized []string
 	Coverage     Coverage
@@ -70,6 +72,10 @@ var checks = []struct {
 	{"timer-order", timerOrder},
 	{"cancel-final", cancelFinal},
 	{"cancel-by-key", cancelByKey},
+	{"replace-final", replaceFinal},
+	{"tick-once", tickOnce},
+	{"tick-early", tickEarly},
+	{"tick-count", tickCount},
 	{"acked-returned", ackedReturned},
 	{"acked-and-dead", ackedAndDead},
 	{"unfinished", unfinished},

@@ -39,6 +39,10 @@ const (
 	IDRefusals        Event = "messages refused for their id"
 	KeyCancels        Event = "timers cancelled by key"
 	KeyReuses         Event = "timers that fired after a cancel of their key"
+	Replaced          Event = "timers replaced"
+	Replacements      Event = "timers that replaced and fired"
+	Ticks             Event = "ticks that fired"
+	CatchUps          Event = "ticks that fired after missed ones"
 	Crashes           Event = "crashes with several messages held"
 	Redrives          Event = "redriven copies acked"
 	Overtakes         Event = "messages handed out ahead of an earlier one"
@@ -92,6 +96,8 @@ func (x *index) tally() map[Event]int {
 		count(IDRefusals, findRefused(m.sends, call.IDTaken) != nil)
 		count(KeyCancels, len(m.receipts) > 0 && len(m.deliveries) == 0 && x.mayBeCancelledByKey(m))
 		count(KeyReuses, len(m.deliveries) > 0 && x.reusesKey(m))
+		count(Replaced, len(m.receipts) > 0 && x.replaced[m])
+		count(Replacements, m.sent.Replace && len(m.deliveries) > 0)
 		count(Redrives, slices.ContainsFunc(x.allWork(m)[1:], func(r *consumption) bool { return r.acked() != nil }))
 		count(OutlivedRetention, x.outlivedRetention(m))
 		count(Expiries, x.Retention > 0 && r.acked() != nil && len(m.consumption(x.Topic, x.Audit).deliveries) == 0)
@@ -105,6 +111,7 @@ func (x *index) tally() map[Event]int {
 		count(Crashes, len(crash.Request.(call.Crash).Held) > 1)
 	}
 	tally[Overtakes] = x.overtakes()
+	x.tallyTicks(tally)
 	for _, sequence := range x.keySequences() {
 		for _, m := range sequence[1:] {
 			count(OrderedDeliveries, len(x.work(m.message).deliveries) > 0)

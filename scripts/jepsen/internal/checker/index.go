@@ -22,6 +22,8 @@ type index struct {
 	// keyCancels is by key.
 	keyCancels        map[string][]*history.Op
 	crashes, redrives []*history.Op
+	// replaced has the timers that a replace can have cancelled.
+	replaced map[*message]bool
 	// auditBegun is the audit group's first successful poll of the topic.
 	auditBegun *history.Op
 	// In a broadcast group, listener is the client that this index is for, and connected is its first
@@ -85,6 +87,7 @@ func newIndex(spec Spec, ops []history.Op) *index {
 			x.add(&ops[i])
 		}
 	}
+	x.replaced = x.findReplaced()
 	return x
 }
 

@@ -32,13 +32,13 @@ func lost(x *index, report Report) {
 // mustExist returns why a message must be in the topic, and the operation that proves it, or nil.
 func (x *index) mustExist(m *message) (why string, proof *history.Op) {
 	switch sent := m.acknowledged(); {
-	case len(m.sends) == 0:
+	case len(m.sends) == 0 && !x.isTick(m):
 		return "", nil
 	case len(m.deliveries) > 0:
 		return "was delivered", m.deliveries[0].op
 	case m.sent.Half:
 		return "was committed", m.decided(true)
-	case m.mayBeCancelled(), x.mayBeCancelledByKey(m):
+	case m.mayBeCancelled(), x.mayBeCancelledByKey(m), x.replaced[m]:
 		return "", nil
 	case sent != nil:
 		return "was acknowledged", sent
@@ -71,7 +71,7 @@ func (m *message) observations() (seen []observed) {
 
 func invented(x *index, report Report) {
 	for _, m := range x.messages {
-		if seen := m.observations(); len(seen) > 0 && len(m.sends) == 0 {
+		if seen := m.observations(); len(seen) > 0 && len(m.sends) == 0 && !x.isTick(m) {
 			report(fmt.Sprintf("message %q was never sent", m.id), seen[0].op)
 		}
 	}

@@ -18,7 +18,10 @@ func (c *Client) Send(ctx context.Context, topic string, messages []call.Message
 	request, recorded := &rmqpb.SendMessageRequest{}, call.Send{Topic: topic}
 	for _, message := range messages {
 		encoded := encode(c.pool.config.Seed, topic, message)
-		message.Sum = sum(encoded)
+		// No consumer may see this property, so the checksum leaves it out.
+		if message.Sum = sum(encoded); message.Replace {
+			encoded.UserProperties["__FERRY_REPLACE"] = "true"
+		}
 		request.Messages, recorded.Messages = append(request.Messages, encoded), append(recorded.Messages, message)
 	}
 	result := c.do(ctx, "send", recorded, func(ctx context.Context, node *grpc.ClientConn) (any, error) {

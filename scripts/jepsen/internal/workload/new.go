@@ -6,7 +6,10 @@ import (
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "filters", "priority", "redrive", "retention", "push", "crash", "broadcast", "remoting", "go-client"}
+var Names = []string{
+	"queue", "timers", "fifo", "runs", "lite", "txn", "ids", "keys", "replace", "schedules", "filters", "priority", "redrive", "retention",
+	"push", "crash", "broadcast", "remoting", "go-client",
+}
 
 // New returns the named workload.
 func New(name string, env Env) (Workload, error) {
@@ -27,6 +30,10 @@ func New(name string, env Env) (Workload, error) {
 		return newIDs(env), nil
 	case "keys":
 		return newTimerKeys(env), nil
+	case "replace":
+		return newReplace(env), nil
+	case "schedules":
+		return newSchedules(env), nil
 	case "filters":
 		return newFilters(env), nil
 	case "priority":
