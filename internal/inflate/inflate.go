@@ -12,12 +12,20 @@ import (
 // Start returns no more than the first most bytes, however far the body would expand.
 // It takes zlib too, which some clients send under gzip's name.
 func Start(body []byte, most int64) ([]byte, error) {
+	var plain bytes.Buffer
+	err := Copy(&plain, body, most)
+	return plain.Bytes(), err
+}
+
+// Copy writes what Start returns.
+func Copy(to io.Writer, body []byte, most int64) error {
 	var plain io.Reader
 	plain, err := gzip.NewReader(bytes.NewReader(body))
 	if err != nil {
 		if plain, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return io.ReadAll(io.LimitReader(plain, most))
+	_, err = io.Copy(to, io.LimitReader(plain, most))
+	return err
 }

@@ -50,7 +50,12 @@ func ByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]Cop
 }
 
 // View returns the message with its latest status in each group.
-func (c Copies) View() views.Found { return views.NewFound(c.primary(), c.statuses()) }
+func (c Copies) View() views.Found { return c.Preview(0) }
+
+// Preview is View with the body cut to maxBody bytes, unless that is 0.
+func (c Copies) Preview(maxBody int) views.Found {
+	return views.NewFound(c.primary(), c.statuses(), maxBody)
+}
 
 // primary returns the copy that represents the message: the original, else the newest redriven
 // copy, else the newest dead letter.
@@ -123,3 +128,6 @@ func (g *Collector) Add(page []*apipb.Found, last bool) (complete []Copies) {
 	}
 	return complete
 }
+
+// Complete reports whether no message still waits for its original.
+func (g *Collector) Complete() bool { return len(g.open) == 0 }

@@ -59,8 +59,9 @@ func (f *File) fieldsFor(written []string) ([]string, error) {
 		switch name := fieldsByNormalizedName[normalized]; {
 		case isBlank(text) || slices.ContainsFunc(f.options.Ignore, func(ignored string) bool { return normalizeName(ignored) == normalized }):
 		case name == "":
-			return nil, fmt.Errorf("unknown field %s; the fields are %s. To pass over it, add --ignore %[1]s",
-				fault.Quote(strings.TrimSpace(text)), strings.Join(fieldNames, ", "))
+			quoted := fault.Quote(strings.TrimSpace(text))
+			return nil, fmt.Errorf("unknown field %s; the fields are %s%s",
+				quoted, strings.Join(fieldNames, ", "), f.advice(". To pass over it, add --ignore "+quoted))
 		case slices.Contains(names[:i], name):
 			return nil, fmt.Errorf("the field %s is there twice; keep one", name)
 		default:
@@ -89,7 +90,7 @@ func (f *File) build(names, texts []string) (*apipb.Message, error) {
 	}
 	switch {
 	case len(message.Body) == 0:
-		return nil, errors.New("the body is missing or empty; give it at least 1 byte, or delete the line")
+		return nil, errors.New("the body is missing or empty; give it at least 1 byte" + f.advice(", or delete the line"))
 	case message.DelayMs != nil && message.DueMs != nil:
 		return nil, errors.New("give delay or at, not both")
 	case keeps && message.ReplaceKey != "":
@@ -143,6 +144,7 @@ func (f *File) set(m *apipb.Message, name, text string) error {
 	case "at":
 		due, err := units.ParseTimeIn(text, f.options.Locale)
 		switch m.DueMs = &due; {
+		case f.request:
 		case errors.Is(err, units.ErrNoZone):
 			return fmt.Errorf("%w; or give the whole file's with --zone, as in --zone Europe/Berlin", err)
 		case errors.Is(err, units.ErrNoDateOrder):

@@ -44,6 +44,9 @@ func (f *File) readJSON(yield func(Entry) bool) error {
 	}
 }
 
+// maxKeys bounds the memory that one object takes, with the keys that are ignored.
+const maxKeys = 10_000
+
 // parseObject parses the object at the start of text. It reads token by token, since decoding into
 // a map would hide a duplicate key.
 func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) {
@@ -69,7 +72,9 @@ func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) 
 		} else if err != nil {
 			return nil, 0, fmt.Errorf("this object is not valid JSON: %w", err)
 		}
-		keys, values = append(keys, fmt.Sprint(key)), append(values, value)
+		if keys, values = append(keys, fmt.Sprint(key)), append(values, value); len(keys) > maxKeys {
+			return nil, 0, fmt.Errorf("this object has over %d keys; put your own inside body", maxKeys)
+		}
 	}
 	names, err := f.fieldsFor(keys)
 	if err != nil {

@@ -43,6 +43,8 @@ type File struct {
 	options Options
 	// header is nil for JSON.
 	header *header
+	// request is set for the body of an HTTP request, which has no lines and no flags.
+	request bool
 }
 
 // jsonStart allows for comments above the first object.

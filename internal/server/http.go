@@ -1,9 +1,13 @@
 package server
 
 import (
+	"context"
 	"io"
+	"net"
 	"net/http"
 	"net/http/pprof"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -13,10 +17,11 @@ import (
 	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/transport/httpapi"
 )
 
 func (n *Node) serveHTTP() {
-	port := (&listener.Limit{Max: MaxHTTPConnections}).Apply(n.ports.http)
+	port := httpapi.Listener((&listener.Limit{Max: MaxHTTPConnections}).Apply(n.ports.http), n.memory)
 	if n.config.TLSCert != "" {
 		port = listener.Either(port, n.keyring.ForBrowsers())
 	}
@@ -25,8 +30,38 @@ func (n *Node) serveHTTP() {
 		// The server reports each failed handshake, which anyone can cause.
 		ErrorLog: n.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
-	n.atStop(web.Close)
+	closeUnusedAtShutdown(web)
+	n.atStop(func() error { return n.drainHTTP(web) })
 	n.serve("HTTP", func() error { return web.Serve(port) })
+}
+
+// drainHTTP lets the requests in flight finish while the broker still runs.
+func (n *Node) drainHTTP(web *http.Server) error {
+	if current := n.current.Load(); current != nil {
+		current.broker.EndPolls()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	if web.Shutdown(ctx) == nil {
+		return nil
+	}
+	return web.Close()
+}
+
+// closeUnusedAtShutdown closes the connections that have sent no request, such as browsers open
+// ahead of need. Shutdown would wait 5 s for them.
+func closeUnusedAtShutdown(web *http.Server) {
+	var unused sync.Map
+	web.ConnState = func(conn net.Conn, state http.ConnState) {
+		if unused.Delete(conn); state == http.StateNew {
+			unused.Store(conn, nil)
+		}
+	}
+	web.RegisterOnShutdown(func() {
+		for conn := range unused.Range {
+			_ = conn.(net.Conn).Close() // Nothing was written.
+		}
+	})
 }
 
 func (n *Node) httpHandler() http.Handler {
@@ -42,7 +77,15 @@ func (n *Node) httpHandler() http.Handler {
 			mux.Handle("GET /debug/pprof/"+path, n.guarded(access.ClusterAdmin, handler))
 		}
 	}
-	return mux
+	api := n.api()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The mux would redirect a path with an empty name in it to another route.
+		if strings.HasPrefix(r.URL.Path, "/v1/") {
+			api.ServeHTTP(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
 }
 
 // guarded requires HTTP Basic authentication with an access key and secret, on a secured node.

@@ -46,13 +46,15 @@ func (n *Node) newGuard(replica *cluster.Node, users access.Directory) *access.G
 	})
 }
 
+var errRepairing = fault.New(apipb.Code_UNAVAILABLE, "this node is being repaired from its peers; use another")
+
 // adminAs returns an in-process admin client with the rights of the given access key and
 // secret. Its errors are those of package fault.
 func (n *Node) adminAs(key, secret string) apipb.AdminClient {
 	return admin.Local(func() (admin.Config, error) {
 		current := n.current.Load()
 		if current == nil {
-			return admin.Config{}, fault.New(apipb.Code_UNAVAILABLE, "this node is being repaired from its peers; use another")
+			return admin.Config{}, errRepairing
 		}
 		return admin.Config{Backend: current.broker, Guard: current.guard}, nil
 	}, key, secret)

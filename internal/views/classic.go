@@ -12,7 +12,7 @@ type Classic struct {
 	Consumers []ClassicConsumer `json:"classic_consumers"`
 	Conflicts []Conflict        `json:"conflicts"`
 	// Omitted counts the consumers that the list has no room for.
-	Omitted int `json:"-"`
+	Omitted int `json:"classic_consumers_omitted,omitempty"`
 }
 
 // ClassicConsumer is a consumer that uses the classic protocol.

@@ -20,6 +20,7 @@ type Cluster struct {
 
 // Node is a member of the cluster.
 type Node struct {
+	ID           string `json:"id"`
 	Name         string `json:"name"`
 	Address      string `json:"address"`
 	PeerAddress  string `json:"peer_address"`
@@ -39,7 +40,7 @@ func NewCluster(status *apipb.ClusterStatusResponse, tls bool) Cluster {
 	for _, node := range status.Nodes {
 		member := node.GetMember()
 		view.Nodes = append(view.Nodes, Node{
-			Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
+			ID: member.GetId(), Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
 			Address: units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
 			Role:    EnumName(node.Role, "ROLE_"), Voter: node.Voter, Trouble: troubleName(node.Trouble),
 			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside,

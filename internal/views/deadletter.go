@@ -17,9 +17,12 @@ type DeadLetter struct {
 }
 
 // NewDeadLetter converts from the admin API.
-func NewDeadLetter(delivery *apipb.Delivery) DeadLetter {
+func NewDeadLetter(delivery *apipb.Delivery) DeadLetter { return NewDeadLetterPreview(delivery, 0) }
+
+// NewDeadLetterPreview is NewDeadLetter with the body cut to maxBody bytes, unless that is 0.
+func NewDeadLetterPreview(delivery *apipb.Delivery, maxBody int) DeadLetter {
 	origin := delivery.GetOrigin()
-	return DeadLetter{NewMessage(delivery), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts(), origin.GetClientId()}
+	return DeadLetter{newPreview(delivery, maxBody), origin.GetTopic(), origin.GetOffset(), origin.GetAttempts(), origin.GetClientId()}
 }
 
 // Cells returns its row in a table.

@@ -43,8 +43,9 @@ type DeliveryStatus struct {
 }
 
 // NewFound returns the view of a message, from the copy that represents it and its latest statuses.
-func NewFound(found *apipb.Found, statuses []*apipb.Fate) Found {
-	message := NewMessage(found.Delivery)
+// The body is cut to maxBody bytes, unless that is 0.
+func NewFound(found *apipb.Found, statuses []*apipb.Fate, maxBody int) Found {
+	message := newPreview(found.Delivery, maxBody)
 	view := Found{
 		Message: message, State: EnumName(found.State, "MESSAGE_STATE_"), OriginTopic: found.Delivery.GetOrigin().GetTopic(),
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Flag: message.Flag, Groups: []DeliveryStatus{},

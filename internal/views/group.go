@@ -30,6 +30,7 @@ type Group struct {
 	Broadcast          bool   `json:"broadcast"`
 	BroadcastTimeoutMs int64  `json:"broadcast_timeout_ms"`
 	BroadcastClients   uint32 `json:"broadcast_clients"`
+	Finished           uint64 `json:"finished" doc:"How many messages of its topics are not backlog. Its rise is the rate of the group."`
 	// PartlyHidden is set if the totals leave out topics on which the user has no grant.
 	PartlyHidden bool   `json:"partly_hidden"`
 	Error        string `json:"error,omitempty"`
@@ -61,6 +62,7 @@ type Progress struct {
 	InFlight    uint64   `json:"in_flight"`
 	OldestAgeMs int64    `json:"oldest_age_ms"`
 	Filters     []Filter `json:"filters"`
+	Error       string   `json:"error,omitempty"`
 }
 
 // Filter is a filter that a group's consumers use.
@@ -80,7 +82,7 @@ func NewGroup(group *apipb.Group) Group {
 		Backlog: group.Backlog, InFlight: group.InFlight, DeadLetters: group.DeadLetters, OldestAgeMs: group.OldestAgeMs,
 		MaxAttempts: config.GetMaxAttempts(), BackoffMs: OrEmpty(config.GetBackoffMs()), Start: "earliest", Fifo: config.GetFifo(),
 		LiteParent: config.GetLiteParent(), Exclusive: config.GetExclusive(), LiteQuota: config.GetLiteQuota(),
-		MaxHoldMs: config.GetMaxHoldMs(), OrderBatch: config.GetOrderBatch(), PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
+		MaxHoldMs: config.GetMaxHoldMs(), OrderBatch: config.GetOrderBatch(), Finished: group.Finished, PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
 	}
 	if config.GetStartLatest() {
 		view.Start = "latest"
@@ -93,7 +95,7 @@ func NewGroup(group *apipb.Group) Group {
 
 // NewProgress converts from the admin API.
 func NewProgress(progress *apipb.Progress) Progress {
-	view := Progress{progress.Topic, progress.Backlog, progress.InFlight, progress.OldestAgeMs, []Filter{}}
+	view := Progress{progress.Topic, progress.Backlog, progress.InFlight, progress.OldestAgeMs, []Filter{}, progress.Fault.GetMessage()}
 	for _, use := range progress.Filters {
 		filter := Filter{"tag", cmp.Or(use.Tags, "*"), use.Waiting, use.AbsentMs}
 		if use.Sql != "" {

@@ -1,14 +1,11 @@
 package views
 
 import (
-	"encoding/base64"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/ferrymq/ferry/internal/inflate"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
 )
@@ -32,10 +29,18 @@ type Message struct {
 	StoredAt     string `json:"stored_at"`
 	Due          string `json:"due,omitempty"`
 	VisibleAt    string `json:"visible_at"`
+
+	// Only a preview has these.
+	BodyBytes int  `json:"body_bytes,omitempty" doc:"With max_body: the stored size of the body."`
+	BodyCut   bool `json:"body_cut,omitempty"`
+	Gzip      bool `json:"gzip,omitempty" doc:"With max_body: the body is stored compressed."`
 }
 
 // NewMessage returns the view of a delivery, and decompresses its body if it can.
-func NewMessage(delivery *apipb.Delivery) Message {
+func NewMessage(delivery *apipb.Delivery) Message { return newPreview(delivery, 0) }
+
+// newPreview is NewMessage with the body cut to maxBody bytes, unless that is 0.
+func newPreview(delivery *apipb.Delivery, maxBody int) Message {
 	message := delivery.GetMessage()
 	if message == nil {
 		message = new(apipb.Message)
@@ -50,24 +55,9 @@ func NewMessage(delivery *apipb.Delivery) Message {
 	if message.DueMs != nil {
 		view.Due = units.FormatTime(*message.DueMs)
 	}
-	body := message.Body
-	if message.Gzip {
-		if plain, err := inflate.Start(body, maxInflatedBytes+1); err == nil && len(plain) <= maxInflatedBytes {
-			body = plain
-		} else {
-			view.Compressed = true
-		}
-	}
-	if utf8.Valid(body) {
-		view.Body = new(string(body))
-	} else {
-		view.BodyBase64 = base64.StdEncoding.EncodeToString(body)
-	}
+	view.setBody(message, maxBody)
 	return view
 }
-
-// maxInflatedBytes bounds decompression, against a compression bomb.
-const maxInflatedBytes = 16 << 20
 
 // PriorityCell returns the priority, or "" for none.
 func (m Message) PriorityCell() string {

@@ -3,6 +3,7 @@ package views
 import (
 	"fmt"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/units"
 )
 
@@ -16,6 +17,19 @@ type Receipt struct {
 	TransactionID string `json:"transaction_id,omitempty"`
 	Duplicate     bool   `json:"duplicate"`
 	Replaced      int64  `json:"replaced,omitempty"`
+}
+
+// NewReceipt converts from the admin API.
+func NewReceipt(topic string, receipt *apipb.Receipt) Receipt {
+	view := Receipt{MessageID: receipt.MessageId, Topic: topic, Handle: receipt.Handle, TransactionID: receipt.TransactionId, Duplicate: receipt.Duplicate}
+	view.Replaced = int64(receipt.GetReplaced())
+	if receipt.Offset != nil {
+		view.Offset = new(int64(*receipt.Offset))
+	}
+	if receipt.DueMs != nil {
+		view.Due = units.FormatTime(*receipt.DueMs)
+	}
+	return view
 }
 
 func (r Receipt) String() string {

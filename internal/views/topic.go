@@ -43,8 +43,19 @@ type Topic struct {
 	LiteIdleMs    int64        `json:"lite_idle_ms"`
 	Queues        uint32       `json:"queues"`
 	Holder        *TopicHolder `json:"holder,omitempty"`
+	Readers       []Reader     `json:"readers,omitempty"`
 	// PartlyHidden is set if the topic has groups on which the user has no grant.
 	PartlyHidden bool `json:"partly_hidden,omitempty"`
+}
+
+// Reader is a group's progress in a topic that is described.
+type Reader struct {
+	Group       string `json:"group"`
+	Backlog     uint64 `json:"backlog"`
+	InFlight    uint64 `json:"in_flight"`
+	OldestAgeMs int64  `json:"oldest_age_ms"`
+	Finished    uint64 `json:"finished"`
+	Error       string `json:"error,omitempty"`
 }
 
 // TopicHolder is the group with the largest backlog in a topic.
@@ -64,6 +75,9 @@ func NewTopic(topic *apipb.Topic) Topic {
 		Schedules: topic.Schedules, LiteTopics: topic.LiteTopics, RetentionMs: config.GetRetentionMs(), MaxBytes: config.GetMaxBytes(),
 		KeepUnacked: config.GetKeepUnacked(), LiteIdleMs: config.GetLiteIdleMs(), Queues: limits.QueuesOf(topic.Name, config),
 		PartlyHidden: topic.PartlyHidden,
+	}
+	for _, reader := range topic.Readers {
+		view.Readers = append(view.Readers, Reader{reader.Group, reader.Backlog, reader.InFlight, reader.OldestAgeMs, reader.Finished, reader.Fault.GetMessage()})
 	}
 	if holder := topic.Holder; holder != nil {
 		view.Holder = &TopicHolder{holder.Group, holder.Messages, holder.Overdue}

@@ -1,0 +1,39 @@
+package httpapi
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
+
+// Paging is the parameters of a list. Huma sees only exported types that are embedded.
+type Paging struct {
+	Page  string `query:"page" doc:"The last reply's next_page. In a list by name, it is the name to start after."`
+	Limit uint32 `query:"limit" doc:"The most items. The default and the largest page is 1000."`
+}
+
+// More ends the reply of a list.
+type More struct {
+	NextPage string `json:"next_page" doc:"Empty at the end of the list. A page before the end may hold nothing."`
+}
+
+// byName fetches a page of a list in name order. The admin API ends such a list with an empty page,
+// so it looks one item further.
+func byName[Item interface {
+	proto.Message
+	GetName() string
+}](c *call, paging Paging, fetch func(*apipb.Page) ([]Item, error)) ([]Item, More, error) {
+	items, err := fetch(&apipb.Page{After: paging.Page, Limit: paging.Limit})
+	if err != nil || len(items) == 0 {
+		return nil, More{}, err
+	}
+	for _, item := range items {
+		c.hold(item)
+	}
+	last := items[len(items)-1].GetName()
+	further, err := fetch(&apipb.Page{After: last, Limit: 1})
+	if len(further) == 0 {
+		last = ""
+	}
+	return items, More{last}, err
+}
