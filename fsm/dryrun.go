@@ -11,9 +11,10 @@ import (
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// DryRun returns the refusal that a change to the settings or the catalog would get now, and
-// changes nothing. It leaves out the topics that a group is to read, which may be made first.
-func (f *FSM) DryRun(command *statepb.Command) error {
+// DryRun returns the refusal that a change to the settings, the catalog or a schedule would get now,
+// and changes nothing. It leaves out the topics that a group is to read, which may be made first.
+// For a schedule, topicType is nil or the type that its topic is about to have.
+func (f *FSM) DryRun(command *statepb.Command, topicType *apipb.TopicType) error {
 	if err := f.CheckLevel(command); err != nil {
 		return err
 	}
@@ -33,6 +34,8 @@ func (f *FSM) DryRun(command *statepb.Command) error {
 			_, err = v.Catalog.Group(kind.DeleteGroup.Name)
 		case *statepb.Command_Forget:
 			_, _, err = v.Catalog.Pair(kind.Forget.Topic, kind.Forget.Group)
+		case *statepb.Command_PutSchedule:
+			err = f.handlers.schedules.checkPut(kind.PutSchedule, topicType)
 		}
 		return struct{}{}, err
 	})
@@ -43,9 +46,24 @@ func (f *FSM) DryRun(command *statepb.Command) error {
 func (f *FSM) CheckRoom(growth *apipb.Growth) error {
 	_, err := state.Read(f.guard.ReadOnly(), func(v *state.View) (struct{}, error) {
 		return struct{}{}, cmp.Or(v.Catalog.CheckRoomForTopics(int(growth.GetTopics())), v.Catalog.CheckRoomForGroups(int(growth.GetGroups())),
-			v.CheckRoomForCursors(int(growth.GetSubscriptions())))
+			v.CheckRoomForCursors(int(growth.GetSubscriptions())), f.handlers.schedules.checkRoom(int(growth.GetSchedules())))
 	})
 	return err
+}
+
+func (h *scheduleHandler) checkPut(command *statepb.PutSchedule, topicType *apipb.TopicType) (err error) {
+	name := command.Schedule.GetName()
+	schedule := h.state.Schedules.Get(name)
+	if command.Create {
+		err = h.checkRoomFor(name)
+	} else if schedule == nil {
+		err = refusal.ScheduleNotFound(name)
+	}
+	if err != nil || command.Topic == "" && command.Message == nil {
+		return err
+	}
+	topic, message := h.afterPut(command, schedule)
+	return h.checkTopicTakes(topic, name, message, topicType)
 }
 
 // The checks below change nothing, and serve both apply and a dry run.

@@ -52,11 +52,8 @@ func (h *scheduleHandler) put(command *statepb.PutSchedule, result *statepb.Resu
 		return err
 	}
 	if command.Topic != "" || command.Message != nil {
-		topicName, message := cmp.Or(command.Topic, s.Catalog.TopicsByID[schedule.TopicId].GetName()), command.Message
-		if message == nil {
-			message = s.Schedules.Message(name)
-		}
-		if err := h.checkTopicTakes(topicName, name, message); err != nil {
+		topicName, message := h.afterPut(command, schedule)
+		if err := h.checkTopicTakes(topicName, name, message, nil); err != nil {
 			return err
 		}
 		topic, err := h.catalog.topicOrCreate(topicName)
@@ -78,27 +75,40 @@ func (h *scheduleHandler) put(command *statepb.PutSchedule, result *statepb.Resu
 	return nil
 }
 
+// afterPut returns the topic and the message that a command leaves a schedule with.
+func (h *scheduleHandler) afterPut(command *statepb.PutSchedule, schedule *statepb.Schedule) (topic string, message *statepb.Produced) {
+	if message = command.Message; message == nil {
+		message = h.state.Schedules.Message(command.Schedule.GetName())
+	}
+	return cmp.Or(command.Topic, h.state.Catalog.TopicsByID[schedule.GetTopicId()].GetName()), message
+}
+
 // checkRoomFor refuses a new schedule whose name is taken, or that is one too many.
 func (h *scheduleHandler) checkRoomFor(name string) error {
 	if h.state.Schedules.Get(name) != nil {
 		return refusal.ScheduleExists(name)
 	}
-	if count := h.state.Schedules.Total(); count >= limits.Schedules {
+	return h.checkRoom(1)
+}
+
+func (h *scheduleHandler) checkRoom(added int) error {
+	if count := h.state.Schedules.Total(); added > 0 && int(count)+added > limits.Schedules {
 		return refusal.TooManySchedules(count)
 	}
 	return nil
 }
 
 // checkTopicTakes is asked when a schedule is stored, and not at its ticks, as for a timer.
-func (h *scheduleHandler) checkTopicTakes(topicName, schedule string, message *statepb.Produced) error {
+// A dry run may give the type that the topic is about to have.
+func (h *scheduleHandler) checkTopicTakes(topicName, schedule string, message *statepb.Produced, planned *apipb.TopicType) error {
 	topic, err := h.state.UsableTopic(topicName)
+	// A plain tick has a due time, and the lowest priority.
+	kind, plain := *cmp.Or(planned, new(topic.GetConfig().GetType())), message.Type == apipb.TopicType_TOPIC_TYPE_NORMAL
+	if !accepts(kind, message) && (!plain || kind != apipb.TopicType_TOPIC_TYPE_DELAY && kind != apipb.TopicType_TOPIC_TYPE_PRIORITY) {
+		return refusal.WrongScheduleType(topicName, kind, schedule, message.Type)
+	}
 	if topic == nil {
 		return err
-	}
-	// A plain tick has a due time, and the lowest priority.
-	kind, plain := topic.Config.GetType(), message.Type == apipb.TopicType_TOPIC_TYPE_NORMAL
-	if !accepts(kind, message) && (!plain || kind != apipb.TopicType_TOPIC_TYPE_DELAY && kind != apipb.TopicType_TOPIC_TYPE_PRIORITY) {
-		return refusal.WrongScheduleType(topic.Name, kind, schedule, message.Type)
 	}
 	return h.send.checkRoomForLiteTopics(topic, []*statepb.Produced{message})
 }

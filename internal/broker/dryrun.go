@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -19,14 +20,15 @@ func (b *Broker) DryRun(ctx context.Context, request *apipb.DryRunRequest) (*api
 		return nil, limits.CheckBatch("changes", len(request.Changes))
 	}
 	refusals := map[uint32]*apipb.Fault{}
-	sound := &forwardpb.DryRunCommands{Commands: map[uint32]*statepb.Command{}, Growth: map[uint32]*apipb.Growth{}}
+	sound := &forwardpb.DryRunCommands{Commands: map[uint32]*statepb.Command{}, Others: map[uint32]*apipb.Change{}}
 	for i, change := range request.Changes {
-		if growth := change.GetGrowth(); growth != nil {
-			sound.Growth[uint32(i)] = growth
-		} else if command, err := commandFor(change); err != nil {
+		switch command, err := checkChange(change); {
+		case err != nil:
 			refusals[uint32(i)] = fault.Encode(err)
-		} else {
+		case command != nil:
 			sound.Commands[uint32(i)] = command
+		default:
+			sound.Others[uint32(i)] = change
 		}
 	}
 	reply, err := dryRunCall.call(ctx, b.meta, sound)
@@ -35,4 +37,17 @@ func (b *Broker) DryRun(ctx context.Context, request *apipb.DryRunRequest) (*api
 	}
 	maps.Copy(refusals, reply.Refusals)
 	return &apipb.DryRunResponse{Refusals: refusals}, nil
+}
+
+// checkChange checks a change's input. It returns no command if the leader makes that.
+func checkChange(change *apipb.Change) (*statepb.Command, error) {
+	switch kind := change.Kind.(type) {
+	case *apipb.Change_Growth:
+		return nil, nil
+	case *apipb.Change_CreateSchedule, *apipb.Change_UpdateSchedule:
+		return nil, checkScheduleRequest(cmp.Or(change.GetCreateSchedule(), change.GetUpdateSchedule()))
+	case *apipb.Change_DeleteSchedule:
+		return nil, limits.CheckScheduleName(kind.DeleteSchedule.Name)
+	}
+	return commandFor(change)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/cli/clusterfile"
@@ -17,7 +18,7 @@ func TestAClusterFileHasAKeyForEveryFlag(t *testing.T) {
 		}
 		var flags, keys []string
 		for _, flag := range cmdutil.OwnFlags(cmd) {
-			flags = append(flags, flag.Name)
+			flags = append(flags, strings.Replace(flag.Name, "body-file", "body-base64", 1))
 		}
 		for _, key := range clusterfile.NewTable(kind, "name").Keys() {
 			keys = append(keys, key.Name)

@@ -19,7 +19,9 @@ func guardedDryRun(ctx context.Context, caller access.Caller, request *apipb.Dry
 	changes, forbidden := slices.Clone(request.Changes), map[uint32]*apipb.Fault{}
 	// The backend refuses a longer list.
 	for i, change := range changes[:min(len(changes), limits.Batch)] {
-		if err := caller.Require(needsOfChange(change)...); err != nil {
+		method, asked := callOf(change)
+		nameUser(asked, caller)
+		if err := caller.Require(needsOf(method, asked)...); err != nil {
 			changes[i], forbidden[uint32(i)] = &apipb.Change{}, fault.Encode(err)
 		}
 	}
@@ -36,25 +38,34 @@ func guardedDryRun(ctx context.Context, caller access.Caller, request *apipb.Dry
 	return reply, nil
 }
 
-func needsOfChange(change *apipb.Change) []access.Need {
+// callOf returns the RPC that makes a change, and its request.
+func callOf(change *apipb.Change) (method string, request any) {
 	switch kind := change.Kind.(type) {
+	case *apipb.Change_SetSettings:
+		return apipb.Admin_SetSettings_FullMethodName, kind.SetSettings
 	case *apipb.Change_CreateTopic:
-		return needsOf(apipb.Admin_CreateTopic_FullMethodName, kind.CreateTopic)
+		return apipb.Admin_CreateTopic_FullMethodName, kind.CreateTopic
 	case *apipb.Change_UpdateTopic:
-		return needsOf(apipb.Admin_UpdateTopic_FullMethodName, kind.UpdateTopic)
+		return apipb.Admin_UpdateTopic_FullMethodName, kind.UpdateTopic
 	case *apipb.Change_DeleteTopic:
-		return needsOf(apipb.Admin_DeleteTopic_FullMethodName, kind.DeleteTopic)
+		return apipb.Admin_DeleteTopic_FullMethodName, kind.DeleteTopic
 	case *apipb.Change_CreateGroup:
-		return needsOf(apipb.Admin_CreateGroup_FullMethodName, kind.CreateGroup)
+		return apipb.Admin_CreateGroup_FullMethodName, kind.CreateGroup
 	case *apipb.Change_UpdateGroup:
-		return needsOf(apipb.Admin_UpdateGroup_FullMethodName, kind.UpdateGroup)
+		return apipb.Admin_UpdateGroup_FullMethodName, kind.UpdateGroup
 	case *apipb.Change_DeleteGroup:
-		return needsOf(apipb.Admin_DeleteGroup_FullMethodName, kind.DeleteGroup)
+		return apipb.Admin_DeleteGroup_FullMethodName, kind.DeleteGroup
 	case *apipb.Change_ForgetTopic:
-		return needsOf(apipb.Admin_ForgetTopic_FullMethodName, kind.ForgetTopic)
+		return apipb.Admin_ForgetTopic_FullMethodName, kind.ForgetTopic
+	case *apipb.Change_CreateSchedule:
+		return apipb.Admin_CreateSchedule_FullMethodName, kind.CreateSchedule
+	case *apipb.Change_UpdateSchedule:
+		return apipb.Admin_UpdateSchedule_FullMethodName, kind.UpdateSchedule
+	case *apipb.Change_DeleteSchedule:
+		return apipb.Admin_DeleteSchedule_FullMethodName, kind.DeleteSchedule
 	case *apipb.Change_Growth:
-		return []access.Need{access.Admin()}
-	default:
-		return []access.Need{access.ClusterAdmin}
+		// Whoever may add anything has the right that a schedule takes.
+		return apipb.Admin_CreateSchedule_FullMethodName, kind.Growth
 	}
+	return "", nil
 }

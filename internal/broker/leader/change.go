@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
-	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -48,23 +46,6 @@ func (l *Leader) addConnected(command *statepb.Command) (err error) {
 		command.Connected, err = l.members.connectedTo(update.Name)
 	}
 	return err
-}
-
-// DryRun returns the refusals that Change would give now.
-func (l *Leader) DryRun(_ context.Context, asked *forwardpb.DryRunCommands) (*apipb.DryRunResponse, error) {
-	reply := &apipb.DryRunResponse{Refusals: map[uint32]*apipb.Fault{}}
-	for position, change := range asked.Commands {
-		command := &statepb.Command{Kind: change.GetKind()}
-		if err := cmp.Or(l.addConnected(command), l.fsm.DryRun(command)); err != nil {
-			reply.Refusals[position] = fault.Encode(err)
-		}
-	}
-	for position, growth := range asked.Growth {
-		if err := l.fsm.CheckRoom(growth); err != nil {
-			reply.Refusals[position] = fault.Encode(err)
-		}
-	}
-	return reply, nil
 }
 
 func progressAfter(reset *apipb.ResetRequest, group *apipb.Group) *apipb.Progress {

@@ -34,9 +34,7 @@ func (l *Leader) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 	_, err := l.changeSchedule(ctx, request.Name, request.User, func(stored *query.Schedule, named *statepb.ScheduleRevision) (*statepb.Command, error) {
 		put, err := &statepb.PutSchedule{Schedule: named}, error(nil)
 		if stored != nil {
-			if put, err = putFor(l.term, request, stored); err == nil {
-				err = checkMove(callerOf(l.term, request.User), stored, request.Config)
-			}
+			put, err = updateFor(l.term, request, stored)
 		}
 		return &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_PutSchedule{PutSchedule: put}}, err
 	})
@@ -44,6 +42,12 @@ func (l *Leader) UpdateSchedule(ctx context.Context, request *apipb.ScheduleRequ
 		return nil, err
 	}
 	return l.DescribeSchedule(ctx, &apipb.ScheduleName{Name: request.Name, User: request.User})
+}
+
+// updateFor is putFor for a schedule that exists.
+func updateFor(t *term, request *apipb.ScheduleRequest, stored *query.Schedule) (*statepb.PutSchedule, error) {
+	put, err := putFor(t, request, stored)
+	return put, cmp.Or(err, checkMove(callerOf(t, request.User), stored, request.Config))
 }
 
 // checkMove keeps a caller from reading a hidden message by moving its schedule to another topic.

@@ -5,6 +5,7 @@
 //	[settings]
 //	[topics.NAME]
 //	[groups.NAME]
+//	[schedules.NAME]
 //	[end]                shows that the file was not cut short
 //
 // The keys of a table are the flags of the command that makes such a thing.
@@ -25,10 +26,11 @@ const (
 	Settings Kind = "settings"
 	Topic    Kind = "topic"
 	Group    Kind = "group"
+	Schedule Kind = "schedule"
 )
 
 // Kinds is in the order of a file.
-var Kinds = []Kind{Settings, Topic, Group}
+var Kinds = []Kind{Settings, Topic, Group, Schedule}
 
 // section is the first part of the kind's table headers.
 func (k Kind) section() string {
@@ -51,7 +53,9 @@ type Table struct {
 	Topic    *apipb.TopicConfig
 	Group    *apipb.GroupConfig
 	// Reads lists a group's topics, sorted.
-	Reads []string
+	Reads    []string
+	Schedule *apipb.ScheduleConfig
+	Paused   *bool
 }
 
 // NewTable returns a table with every key left out.
@@ -64,6 +68,8 @@ func NewTable(kind Kind, name string) *Table {
 		table.Topic = new(apipb.TopicConfig)
 	case Group:
 		table.Group = new(apipb.GroupConfig)
+	case Schedule:
+		table.Schedule = new(apipb.ScheduleConfig)
 	}
 	return table
 }

@@ -13,15 +13,15 @@ import (
 func textOfFile(file *File) string { return strings.Join(slices.Collect(file.Lines()), "\n") + "\n" }
 
 func TestEverySpellingOfAFileMeansTheSame(t *testing.T) {
-	const plain = "[topics.a]\nmax-bytes = 1024\nretention = \"36h\"\n[groups.g]\ntopic = [\"a\"]\nfifo = true\n[end]\n"
+	const plain = "[topics.a]\nmax-bytes = 1024\nretention = \"36h\"\n[groups.g]\ntopic = [\"a\"]\nfifo = true\n[schedules.s]\nproperty = {a = \"b=c\"}\n[end]\n"
 	want, err := Read("f", []byte(plain))
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, text := range []string{
 		"\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"),
-		"[Topics.'a']\nMAX_BYTES = 1_024 # small\nretention = '1.5 days'\n[groups.g]\ntopics = [\n'a',\n'a',\n]\nfifo = 'true'\n[end]",
-		"[groups]\ng = { topic = 'a', fifo = true }\n[topics]\na.max-bytes = '1KiB'\na.retention = 'PT36H'\n[end]",
+		"[Topics.'a']\nMAX_BYTES = 1_024 # small\nretention = '1.5 days'\n[groups.g]\ntopics = [\n'a',\n'a',\n]\nfifo = 'true'\n[schedules.s.properties]\na = 'b=c'\n[end]",
+		"[groups]\ng = { topic = 'a', fifo = true }\n[topics]\na.max-bytes = '1KiB'\na.retention = 'PT36H'\n[schedules.s]\nproperty = 'a=b=c'\n[end]",
 	} {
 		if got, err := Read("f", []byte(text)); err != nil || textOfFile(got) != textOfFile(want) {
 			t.Errorf("%q gave %v, %v", text, got.Values(), err)
@@ -48,8 +48,13 @@ func TestAMistakeIsReportedWithItsLine(t *testing.T) {
 		"[topics.a]\nqueues = 1.5":                                "line 2: key queues: give one string",
 		"[topics.a]\nqueues = [1]":                                "line 2: key queues: give one string",
 		"[topics.a]\nqueues = 0x10":                               `line 2: key queues: "0x10" is not a whole number`,
+		"[topics.a]\nqueues\u00a0= 1":                             `line 2: "queues\u00a0= 1" is not TOML`,
+		"[schedules.s]\nbody = 'a'\nbody-base64 = '/w=='":         "line 3: key body-base64: give body or body-base64, not both",
+		"[schedules.s]\nproperty = ['a']":                         `line 2: key property: "a" is not K=V`,
+		"[schedules.s.property]\na = '1'\na = '2'":                `line 3: key property: "a" is there twice`,
+		"[schedules.s]\ntag.a = '1'":                              `line 2: unknown key "tag.a"`,
 		"[groups.g]\nbackoff = []":                                "line 2: key backoff: the list is empty",
-		"[topics.a]\n[end]\nqueues = 2":                           `line 3: key "queues" belongs to no topic`,
+		"[topics.a]\n[end]\nqueues = 2":                           `line 3: key "queues" belongs to nothing`,
 		"[topics.a]\n\ntype = \"fi":                               "line 3: ",
 		"[topics.a]\n\ntype =":                                    "line 3: ",
 		"[topics.a]\n\xff":                                        "f: line 2: this is not UTF-8",

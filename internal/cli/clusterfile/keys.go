@@ -15,12 +15,14 @@ import (
 // A Key is one setting of a table.
 type Key struct {
 	Name string
-	// Get returns a string, a bool, a number or a []string, or nil if the key was left out.
+	// Get returns a string, a bool, a number, a []string or a map of strings, or nil if the key was left out.
 	Get func() any
 
 	// A key has set if it takes one value, and setList if it takes any number.
 	set     func(text string) error
 	setList func(texts []string) error
+	// setEntry is for a key that may also be a table.
+	setEntry func(name, text string) error
 	// plural is another name for a key whose flag may be repeated.
 	plural string
 }
@@ -36,6 +38,8 @@ func (t *Table) Keys() (keys []Key) {
 		keys = t.topicKeys()
 	case Group:
 		keys = t.groupKeys()
+	case Schedule:
+		keys = t.scheduleKeys()
 	}
 	return keys
 }
@@ -55,7 +59,7 @@ func (t *Table) topicKeys() []Key {
 func (t *Table) groupKeys() []Key {
 	config := t.Group
 	return []Key{
-		{Name: "topic", plural: "topics", Get: listOf(&t.Reads), setList: func(names []string) error {
+		{Name: "topic", plural: "topics", Get: func() any { return ifGiven(t.Reads != nil, t.Reads) }, setList: func(names []string) error {
 			slices.Sort(names)
 			t.Reads = slices.Compact(names)
 			return nil
@@ -95,13 +99,12 @@ func count(name string, field **uint32, atLeast, atMost uint32) Key {
 	return optional(name, field, func(text string) (uint32, error) { return units.ParseNumber(text, atLeast, atMost) }, same)
 }
 
-func listOf(field *[]string) func() any {
-	return func() any {
-		if *field == nil {
-			return nil
-		}
-		return *field
+// ifGiven is for a Key's Get.
+func ifGiven(given bool, value any) any {
+	if !given {
+		return nil
 	}
+	return value
 }
 
 func backoff(field *[]int64) Key {

@@ -39,7 +39,9 @@ func Read(name string, raw []byte) (*File, error) {
 	}
 	if syntax, failed := errors.AsType[*unstable.ParserError](r.parser.Error()); failed {
 		r.moveTo(r.parser.Range(syntax.Highlight).Offset)
-		r.note(fmt.Errorf(`%s; write a table as [topics.NAME], a name that has %% or | in quotes, and a value in straight quotes, as in retention = "7d"`, syntax.Message))
+		line, _, _ := bytes.Cut(text[bytes.LastIndexByte(text[:r.offset], '\n')+1:], []byte("\n"))
+		r.note(fmt.Errorf(`%s is not TOML: %s; put text, and a name that has %% or |, in straight quotes, as in retention = "7d"`,
+			fault.Quote(strings.TrimSuffix(string(line), "\r")), syntax.Message))
 	}
 	if len(r.file.tables) == 0 && !r.file.Ended && len(r.problems.list) == 0 {
 		r.problems.Add(0, errors.New("it describes nothing; `ferry export` writes a file to start from"))
@@ -125,7 +127,10 @@ func (r *reader) readHeader(path []string, doubled bool) error {
 	case table == nil:
 		return nil
 	case len(rest) > 0:
-		return fmt.Errorf(`%s has no table %s; put a name that has a dot in quotes, as in [topics."eu.prod%%orders"]`, table.Header(), fault.Quote(rest[0]))
+		if key, _ := table.key(rest[0]); key.setEntry != nil && len(rest) == 1 {
+			return key.setList(nil)
+		}
+		return fmt.Errorf(`%s has no table %s; put a name that has a dot in quotes, as in [topics."eu.prod%%orders"]`, table.Header(), fault.Quote(strings.Join(rest, ".")))
 	case r.headed[table]:
 		return fmt.Errorf("%s is on line %d too; keep one", table.Header(), table.Line)
 	}
@@ -143,7 +148,7 @@ func (r *reader) readPair(header []string, pair *unstable.Node) {
 			}
 		}
 	case normal(path[0]) == "end":
-		r.note(fmt.Errorf("key %s belongs to no topic or group; put it under its table, above [end]", fault.Quote(path[len(path)-1])))
+		r.note(fmt.Errorf("key %s belongs to nothing; put it under its table, above [end]", fault.Quote(path[len(path)-1])))
 	case len(path) == 1 && normal(path[0]) == "partial":
 		var err error
 		if r.file.Partial, err = units.ParseBool(string(value.Data)); err != nil {
@@ -162,23 +167,39 @@ func (r *reader) readKey(path []string, value *unstable.Node) error {
 	if len(rest) == 0 {
 		return fmt.Errorf("%s must be a table with keys under it, as in [topics.orders]", fault.Quote(strings.Join(path, ".")))
 	}
-	keys, name := table.Keys(), normal(strings.Join(rest, "."))
-	position := slices.IndexFunc(keys, func(key Key) bool { return name == key.Name || name != "" && name == key.plural })
-	if position < 0 {
-		names := make([]string, len(keys))
-		for i, key := range keys {
-			names[i] = key.Name
+	key, err := table.key(rest[0])
+	switch {
+	case len(rest) == 2 && key.setEntry != nil:
+		var text string
+		if text, err = textOf(value); err == nil {
+			err = key.setEntry(rest[1], text)
 		}
-		return fmt.Errorf("unknown key %s in %s; the keys are %s", fault.Quote(strings.Join(rest, ".")), table.Header(), strings.Join(names, ", "))
-	}
-	key := keys[position]
-	if key.Get() != nil {
+	case len(rest) > 1:
+		_, err = table.key(strings.Join(rest, "."))
+		return err
+	case err != nil:
+		return err
+	case key.Get() != nil:
 		return fmt.Errorf("key %s is in %s twice; keep one", key.Name, table.Header())
+	default:
+		err = setKey(key, value)
 	}
-	if err := setKey(key, value); err != nil {
+	if err != nil {
 		return fmt.Errorf("key %s: %w", key.Name, err)
 	}
 	return nil
+}
+
+func (t *Table) key(spelling string) (Key, error) {
+	var names []string
+	name := normal(spelling)
+	for _, key := range t.Keys() {
+		if name == key.Name || name == key.plural && name != "" {
+			return key, nil
+		}
+		names = append(names, key.Name)
+	}
+	return Key{}, fmt.Errorf("unknown key %s in %s; the keys are %s", fault.Quote(spelling), t.Header(), strings.Join(names, ", "))
 }
 
 func setKey(key Key, value *unstable.Node) error {

@@ -3,7 +3,9 @@ package clusterfile
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -71,6 +73,12 @@ func FormatValue(value any) string {
 			items[i] = quote(item)
 		}
 		return "[" + strings.Join(items, ", ") + "]"
+	case map[string]string:
+		var entries []string
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			entries = append(entries, formatKey(name)+" = "+quote(value[name]))
+		}
+		return "{" + strings.Join(entries, ", ") + "}"
 	default:
 		return fmt.Sprint(value)
 	}

@@ -1751,7 +1751,12 @@ type Change struct {
 	//	*Change_DeleteGroup
 	//	*Change_ForgetTopic
 	//	*Change_Growth
-	Kind          isChange_Kind `protobuf_oneof:"kind"`
+	//	*Change_CreateSchedule
+	//	*Change_UpdateSchedule
+	//	*Change_DeleteSchedule
+	Kind isChange_Kind `protobuf_oneof:"kind"`
+	// With a schedule: the type that its topic will have by then, if that is not its present one.
+	TopicType     *TopicType `protobuf:"varint,20,opt,name=topic_type,json=topicType,proto3,enum=ferry.v1.TopicType,oneof" json:"topic_type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1874,6 +1879,40 @@ func (x *Change) GetGrowth() *Growth {
 	return nil
 }
 
+func (x *Change) GetCreateSchedule() *ScheduleRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CreateSchedule); ok {
+			return x.CreateSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetUpdateSchedule() *ScheduleRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_UpdateSchedule); ok {
+			return x.UpdateSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetDeleteSchedule() *ScheduleName {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_DeleteSchedule); ok {
+			return x.DeleteSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetTopicType() TopicType {
+	if x != nil && x.TopicType != nil {
+		return *x.TopicType
+	}
+	return TopicType_TOPIC_TYPE_MIXED
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -1915,6 +1954,18 @@ type Change_Growth struct {
 	Growth *Growth `protobuf:"bytes,9,opt,name=growth,proto3,oneof"`
 }
 
+type Change_CreateSchedule struct {
+	CreateSchedule *ScheduleRequest `protobuf:"bytes,10,opt,name=create_schedule,json=createSchedule,proto3,oneof"`
+}
+
+type Change_UpdateSchedule struct {
+	UpdateSchedule *ScheduleRequest `protobuf:"bytes,11,opt,name=update_schedule,json=updateSchedule,proto3,oneof"`
+}
+
+type Change_DeleteSchedule struct {
+	DeleteSchedule *ScheduleName `protobuf:"bytes,12,opt,name=delete_schedule,json=deleteSchedule,proto3,oneof"`
+}
+
 func (*Change_SetSettings) isChange_Kind() {}
 
 func (*Change_CreateTopic) isChange_Kind() {}
@@ -1933,12 +1984,19 @@ func (*Change_ForgetTopic) isChange_Kind() {}
 
 func (*Change_Growth) isChange_Kind() {}
 
+func (*Change_CreateSchedule) isChange_Kind() {}
+
+func (*Change_UpdateSchedule) isChange_Kind() {}
+
+func (*Change_DeleteSchedule) isChange_Kind() {}
+
 type Growth struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Topics uint32                 `protobuf:"varint,1,opt,name=topics,proto3" json:"topics,omitempty"`
 	Groups uint32                 `protobuf:"varint,2,opt,name=groups,proto3" json:"groups,omitempty"`
 	// Pairs of a group and a topic that it reads.
 	Subscriptions uint32 `protobuf:"varint,3,opt,name=subscriptions,proto3" json:"subscriptions,omitempty"`
+	Schedules     uint32 `protobuf:"varint,4,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1990,6 +2048,13 @@ func (x *Growth) GetGroups() uint32 {
 func (x *Growth) GetSubscriptions() uint32 {
 	if x != nil {
 		return x.Subscriptions
+	}
+	return 0
+}
+
+func (x *Growth) GetSchedules() uint32 {
+	if x != nil {
+		return x.Schedules
 	}
 	return 0
 }
@@ -5634,7 +5699,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tsilent_ms\x18\x04 \x01(\x03R\bsilentMs\x12*\n" +
 	"\x06topics\x18\x05 \x03(\v2\x12.ferry.v1.ProgressR\x06topics\"4\n" +
 	"\tGroupList\x12'\n" +
-	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\x91\x04\n" +
+	"\x06groups\x18\x01 \x03(\v2\x0f.ferry.v1.GroupR\x06groups\"\xa8\x06\n" +
 	"\x06Change\x127\n" +
 	"\fset_settings\x18\x01 \x01(\v2\x12.ferry.v1.SettingsH\x00R\vsetSettings\x12;\n" +
 	"\fcreate_topic\x18\x02 \x01(\v2\x16.ferry.v1.TopicRequestH\x00R\vcreateTopic\x12;\n" +
@@ -5644,12 +5709,20 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fupdate_group\x18\x06 \x01(\v2\x16.ferry.v1.GroupRequestH\x00R\vupdateGroup\x123\n" +
 	"\fdelete_group\x18\a \x01(\v2\x0e.ferry.v1.NameH\x00R\vdeleteGroup\x12<\n" +
 	"\fforget_topic\x18\b \x01(\v2\x17.ferry.v1.ForgetRequestH\x00R\vforgetTopic\x12*\n" +
-	"\x06growth\x18\t \x01(\v2\x10.ferry.v1.GrowthH\x00R\x06growthB\x06\n" +
-	"\x04kind\"^\n" +
+	"\x06growth\x18\t \x01(\v2\x10.ferry.v1.GrowthH\x00R\x06growth\x12D\n" +
+	"\x0fcreate_schedule\x18\n" +
+	" \x01(\v2\x19.ferry.v1.ScheduleRequestH\x00R\x0ecreateSchedule\x12D\n" +
+	"\x0fupdate_schedule\x18\v \x01(\v2\x19.ferry.v1.ScheduleRequestH\x00R\x0eupdateSchedule\x12A\n" +
+	"\x0fdelete_schedule\x18\f \x01(\v2\x16.ferry.v1.ScheduleNameH\x00R\x0edeleteSchedule\x127\n" +
+	"\n" +
+	"topic_type\x18\x14 \x01(\x0e2\x13.ferry.v1.TopicTypeH\x01R\ttopicType\x88\x01\x01B\x06\n" +
+	"\x04kindB\r\n" +
+	"\v_topic_type\"|\n" +
 	"\x06Growth\x12\x16\n" +
 	"\x06topics\x18\x01 \x01(\rR\x06topics\x12\x16\n" +
 	"\x06groups\x18\x02 \x01(\rR\x06groups\x12$\n" +
-	"\rsubscriptions\x18\x03 \x01(\rR\rsubscriptions\";\n" +
+	"\rsubscriptions\x18\x03 \x01(\rR\rsubscriptions\x12\x1c\n" +
+	"\tschedules\x18\x04 \x01(\rR\tschedules\";\n" +
 	"\rDryRunRequest\x12*\n" +
 	"\achanges\x18\x01 \x03(\v2\x10.ferry.v1.ChangeR\achanges\"\xc7\x01\n" +
 	"\x0eDryRunResponse\x12B\n" +
@@ -6139,21 +6212,22 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Fault)(nil),                  // 82: ferry.v1.Fault
 	(*ClassicRoster)(nil),          // 83: ferry.v1.ClassicRoster
 	(*Settings)(nil),               // 84: ferry.v1.Settings
-	(*Message)(nil),                // 85: ferry.v1.Message
-	(*Placement)(nil),              // 86: ferry.v1.Placement
-	(*Delivery)(nil),               // 87: ferry.v1.Delivery
-	(LiteAction)(0),                // 88: ferry.v1.LiteAction
-	(*ScheduleRequest)(nil),        // 89: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 90: ferry.v1.ScheduleName
-	(*SchedulesRequest)(nil),       // 91: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 92: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 93: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 94: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 95: ferry.v1.ImportStatusRequest
-	(*Schedule)(nil),               // 96: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 97: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 98: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 99: ferry.v1.ImportStatus
+	(*ScheduleRequest)(nil),        // 85: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 86: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 87: ferry.v1.TopicType
+	(*Message)(nil),                // 88: ferry.v1.Message
+	(*Placement)(nil),              // 89: ferry.v1.Placement
+	(*Delivery)(nil),               // 90: ferry.v1.Delivery
+	(LiteAction)(0),                // 91: ferry.v1.LiteAction
+	(*SchedulesRequest)(nil),       // 92: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 93: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 94: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 95: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 96: ferry.v1.ImportStatusRequest
+	(*Schedule)(nil),               // 97: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 98: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 99: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 100: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6188,156 +6262,160 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	5,   // 29: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
 	16,  // 30: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
 	24,  // 31: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	23,  // 32: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	75,  // 33: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	85,  // 34: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	86,  // 35: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	28,  // 36: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	87,  // 37: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	32,  // 38: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	82,  // 39: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,   // 40: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	87,  // 41: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 42: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	42,  // 43: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	43,  // 44: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	87,  // 45: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	82,  // 46: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	49,  // 47: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	52,  // 48: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	28,  // 49: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	88,  // 50: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	58,  // 51: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	60,  // 52: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 53: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	87,  // 54: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	66,  // 55: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	64,  // 56: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76,  // 57: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	70,  // 58: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	76,  // 59: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	82,  // 60: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 61: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 62: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	77,  // 63: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 64: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 65: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 66: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 67: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 68: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	84,  // 69: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 70: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 71: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 72: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 73: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 74: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 75: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 76: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 77: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 78: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 79: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	25,  // 80: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 81: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 82: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 83: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 84: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 85: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	46,  // 86: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 87: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 88: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 89: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	40,  // 90: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 91: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 92: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 93: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	45,  // 94: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 95: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 96: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 97: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 98: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 99: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 100: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 101: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 102: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 103: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	55,  // 104: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	89,  // 105: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	89,  // 106: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	90,  // 107: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	90,  // 108: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	91,  // 109: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	92,  // 110: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	93,  // 111: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	94,  // 112: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	95,  // 113: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 114: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 115: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 116: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 117: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 118: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 119: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 120: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 121: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 122: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 123: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 124: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 125: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	84,  // 126: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	84,  // 127: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 128: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 129: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 130: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 131: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 132: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 133: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 134: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 135: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 136: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 137: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 138: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 139: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 140: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 141: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 142: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 143: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 144: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 145: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 146: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 147: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 148: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 149: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 150: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 151: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,   // 152: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 153: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 154: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 155: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 156: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 157: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 158: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 159: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 160: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 161: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13,  // 162: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	96,  // 163: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	96,  // 164: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 165: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	96,  // 166: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	97,  // 167: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	96,  // 168: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 169: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	98,  // 170: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	99,  // 171: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 172: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 173: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 174: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 175: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 176: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	119, // [119:177] is the sub-list for method output_type
-	61,  // [61:119] is the sub-list for method input_type
-	61,  // [61:61] is the sub-list for extension type_name
-	61,  // [61:61] is the sub-list for extension extendee
-	0,   // [0:61] is the sub-list for field type_name
+	85,  // 32: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	85,  // 33: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	86,  // 34: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	87,  // 35: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	23,  // 36: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	75,  // 37: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	88,  // 38: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	89,  // 39: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	28,  // 40: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	90,  // 41: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	32,  // 42: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	82,  // 43: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,   // 44: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	90,  // 45: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 46: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	42,  // 47: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	43,  // 48: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	90,  // 49: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	82,  // 50: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	49,  // 51: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	52,  // 52: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	28,  // 53: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	91,  // 54: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	58,  // 55: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	60,  // 56: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 57: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	90,  // 58: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	66,  // 59: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	64,  // 60: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76,  // 61: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	70,  // 62: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	76,  // 63: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	82,  // 64: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 65: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 66: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	77,  // 67: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 68: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 69: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 70: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 71: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 72: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	84,  // 73: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 74: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 75: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 76: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 77: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 78: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 79: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 80: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 81: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 82: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 83: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	25,  // 84: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 85: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 86: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 87: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 88: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 89: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	46,  // 90: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 91: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 92: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 93: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	40,  // 94: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 95: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 96: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 97: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	45,  // 98: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 99: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 100: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 101: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 102: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 103: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 104: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 105: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 106: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 107: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	55,  // 108: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	85,  // 109: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	85,  // 110: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	86,  // 111: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	86,  // 112: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	92,  // 113: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	93,  // 114: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	94,  // 115: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	95,  // 116: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	96,  // 117: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 118: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 119: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 120: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 121: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 122: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 123: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 124: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 125: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 126: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 127: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 128: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 129: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	84,  // 130: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	84,  // 131: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 132: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 133: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 134: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 135: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 136: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 137: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 138: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 139: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 140: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 141: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 142: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 143: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 144: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 145: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 146: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 147: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 148: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 149: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 150: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 151: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 152: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 153: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 154: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 155: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,   // 156: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 157: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 158: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 159: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 160: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 161: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 162: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 163: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 164: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 165: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13,  // 166: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	97,  // 167: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	97,  // 168: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 169: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	97,  // 170: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	98,  // 171: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	97,  // 172: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 173: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	99,  // 174: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	100, // 175: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 176: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 177: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 178: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 179: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 180: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	123, // [123:181] is the sub-list for method output_type
+	65,  // [65:123] is the sub-list for method input_type
+	65,  // [65:65] is the sub-list for extension type_name
+	65,  // [65:65] is the sub-list for extension extendee
+	0,   // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6359,6 +6437,9 @@ func file_ferry_v1_admin_proto_init() {
 		(*Change_DeleteGroup)(nil),
 		(*Change_ForgetTopic)(nil),
 		(*Change_Growth)(nil),
+		(*Change_CreateSchedule)(nil),
+		(*Change_UpdateSchedule)(nil),
+		(*Change_DeleteSchedule)(nil),
 	}
 	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}

@@ -156,9 +156,10 @@ func (x *Call) GetMemory() Memory {
 
 // The changes of a dry run whose input is sound, by their positions in its request.
 type DryRunCommands struct {
-	state         protoimpl.MessageState      `protogen:"open.v1"`
-	Commands      map[uint32]*statepb.Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Growth        map[uint32]*apipb.Growth    `protobuf:"bytes,2,rep,name=growth,proto3" json:"growth,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state    protoimpl.MessageState      `protogen:"open.v1"`
+	Commands map[uint32]*statepb.Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Those that have no command, or whose command the leader makes.
+	Others        map[uint32]*apipb.Change `protobuf:"bytes,2,rep,name=others,proto3" json:"others,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,9 +201,9 @@ func (x *DryRunCommands) GetCommands() map[uint32]*statepb.Command {
 	return nil
 }
 
-func (x *DryRunCommands) GetGrowth() map[uint32]*apipb.Growth {
+func (x *DryRunCommands) GetOthers() map[uint32]*apipb.Change {
 	if x != nil {
-		return x.Growth
+		return x.Others
 	}
 	return nil
 }
@@ -235,13 +236,13 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x06memory\x18\x03 \x01(\x0e2\x18.ferry.forward.v1.MemoryR\x06memory\"\xc5\x02\n" +
 	"\x0eDryRunCommands\x12J\n" +
 	"\bcommands\x18\x01 \x03(\v2..ferry.forward.v1.DryRunCommands.CommandsEntryR\bcommands\x12D\n" +
-	"\x06growth\x18\x02 \x03(\v2,.ferry.forward.v1.DryRunCommands.GrowthEntryR\x06growth\x1aT\n" +
+	"\x06others\x18\x02 \x03(\v2,.ferry.forward.v1.DryRunCommands.OthersEntryR\x06others\x1aT\n" +
 	"\rCommandsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12-\n" +
 	"\x05value\x18\x02 \x01(\v2\x17.ferry.state.v1.CommandR\x05value:\x028\x01\x1aK\n" +
-	"\vGrowthEntry\x12\x10\n" +
+	"\vOthersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.ferry.v1.GrowthR\x05value:\x028\x01*j\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.ferry.v1.ChangeR\x05value:\x028\x01*j\n" +
 	"\x06Memory\x12\x0f\n" +
 	"\vMEMORY_NONE\x10\x00\x12\x13\n" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
@@ -437,9 +438,9 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*Call)(nil),                         // 1: ferry.forward.v1.Call
 	(*DryRunCommands)(nil),               // 2: ferry.forward.v1.DryRunCommands
 	nil,                                  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry
-	nil,                                  // 4: ferry.forward.v1.DryRunCommands.GrowthEntry
+	nil,                                  // 4: ferry.forward.v1.DryRunCommands.OthersEntry
 	(*statepb.Command)(nil),              // 5: ferry.state.v1.Command
-	(*apipb.Growth)(nil),                 // 6: ferry.v1.Growth
+	(*apipb.Change)(nil),                 // 6: ferry.v1.Change
 	(*descriptorpb.MethodOptions)(nil),   // 7: google.protobuf.MethodOptions
 	(*apipb.SendRequest)(nil),            // 8: ferry.v1.SendRequest
 	(*UnansweredSends)(nil),              // 9: ferry.forward.v1.UnansweredSends
@@ -533,9 +534,9 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
 	3,  // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
-	4,  // 2: ferry.forward.v1.DryRunCommands.growth:type_name -> ferry.forward.v1.DryRunCommands.GrowthEntry
+	4,  // 2: ferry.forward.v1.DryRunCommands.others:type_name -> ferry.forward.v1.DryRunCommands.OthersEntry
 	5,  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
-	6,  // 4: ferry.forward.v1.DryRunCommands.GrowthEntry.value:type_name -> ferry.v1.Growth
+	6,  // 4: ferry.forward.v1.DryRunCommands.OthersEntry.value:type_name -> ferry.v1.Change
 	7,  // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
 	1,  // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
 	8,  // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest

@@ -57,16 +57,16 @@ func (m *DryRunCommands) CloneVT() *DryRunCommands {
 		}
 		r.Commands = tmpContainer
 	}
-	if rhs := m.Growth; rhs != nil {
-		tmpContainer := make(map[uint32]*apipb.Growth, len(rhs))
+	if rhs := m.Others; rhs != nil {
+		tmpContainer := make(map[uint32]*apipb.Change, len(rhs))
 		for k, v := range rhs {
-			if vtpb, ok := interface{}(v).(interface{ CloneVT() *apipb.Growth }); ok {
+			if vtpb, ok := interface{}(v).(interface{ CloneVT() *apipb.Change }); ok {
 				tmpContainer[k] = vtpb.CloneVT()
 			} else {
-				tmpContainer[k] = proto.Clone(v).(*apipb.Growth)
+				tmpContainer[k] = proto.Clone(v).(*apipb.Change)
 			}
 		}
-		r.Growth = tmpContainer
+		r.Others = tmpContainer
 	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
@@ -164,9 +164,9 @@ func (m *DryRunCommands) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Growth) > 0 {
-		for k := range m.Growth {
-			v := m.Growth[k]
+	if len(m.Others) > 0 {
+		for k := range m.Others {
+			v := m.Others[k]
 			baseI := i
 			if vtmsg, ok := interface{}(v).(interface {
 				MarshalToSizedBufferVT([]byte) (int, error)
@@ -276,8 +276,8 @@ func (m *DryRunCommands) SizeVT() (n int) {
 			n += mapEntrySize + 1 + protohelpers.SizeOfVarint(uint64(mapEntrySize))
 		}
 	}
-	if len(m.Growth) > 0 {
-		for k, v := range m.Growth {
+	if len(m.Others) > 0 {
+		for k, v := range m.Others {
 			_ = k
 			_ = v
 			l = 0
@@ -575,7 +575,7 @@ func (m *DryRunCommands) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Growth", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Others", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -602,11 +602,11 @@ func (m *DryRunCommands) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Growth == nil {
-				m.Growth = make(map[uint32]*apipb.Growth)
+			if m.Others == nil {
+				m.Others = make(map[uint32]*apipb.Change)
 			}
 			var mapkey uint32
-			var mapvalue *apipb.Growth
+			var mapvalue *apipb.Change
 			for iNdEx < postIndex {
 				entryPreIndex := iNdEx
 				var wire uint64
@@ -666,7 +666,7 @@ func (m *DryRunCommands) UnmarshalVT(dAtA []byte) error {
 					if postmsgIndex > l {
 						return io.ErrUnexpectedEOF
 					}
-					mapvalue = &apipb.Growth{}
+					mapvalue = &apipb.Change{}
 					if unmarshal, ok := interface{}(mapvalue).(interface {
 						UnmarshalVT([]byte) error
 					}); ok {
@@ -694,7 +694,7 @@ func (m *DryRunCommands) UnmarshalVT(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Growth[mapkey] = mapvalue
+			m.Others[mapkey] = mapvalue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -998,7 +998,7 @@ func (m *DryRunCommands) UnmarshalVTUnsafe(dAtA []byte) error {
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Growth", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Others", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -1025,11 +1025,11 @@ func (m *DryRunCommands) UnmarshalVTUnsafe(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Growth == nil {
-				m.Growth = make(map[uint32]*apipb.Growth)
+			if m.Others == nil {
+				m.Others = make(map[uint32]*apipb.Change)
 			}
 			var mapkey uint32
-			var mapvalue *apipb.Growth
+			var mapvalue *apipb.Change
 			for iNdEx < postIndex {
 				entryPreIndex := iNdEx
 				var wire uint64
@@ -1089,7 +1089,7 @@ func (m *DryRunCommands) UnmarshalVTUnsafe(dAtA []byte) error {
 					if postmsgIndex > l {
 						return io.ErrUnexpectedEOF
 					}
-					mapvalue = &apipb.Growth{}
+					mapvalue = &apipb.Change{}
 					if unmarshal, ok := interface{}(mapvalue).(interface {
 						UnmarshalVTUnsafe([]byte) error
 					}); ok {
@@ -1117,7 +1117,7 @@ func (m *DryRunCommands) UnmarshalVTUnsafe(dAtA []byte) error {
 					iNdEx += skippy
 				}
 			}
-			m.Growth[mapkey] = mapvalue
+			m.Others[mapkey] = mapvalue
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

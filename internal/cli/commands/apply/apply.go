@@ -23,7 +23,7 @@ import (
 func Command(env *cmdutil.Env) *cobra.Command {
 	var dryRun, prune, confirmed bool
 	cmd := &cobra.Command{
-		Use: "apply FILE", SuggestFor: []string{"sync"}, Short: "Make the settings, topics and groups match a file",
+		Use: "apply FILE", SuggestFor: []string{"sync"}, Short: "Make the settings, topics, groups and schedules match a file",
 		Long: `Create and update what a TOML file describes, and print the diff; - is stdin. "ferry export"
 writes such a file. A key that is left out keeps its value, or at first gets the default.
 

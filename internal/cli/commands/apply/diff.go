@@ -46,11 +46,27 @@ func compare(wanted, current *clusterfile.Table) difference {
 	}
 	before := current.Keys()
 	for i, key := range wanted.Keys() {
-		if from, to := before[i].Get(), key.Get(); to != nil && !reflect.DeepEqual(from, to) && (wanted.Kind != clusterfile.Group || key.Name != "topic") {
+		if wanted.Kind == clusterfile.Group && key.Name == "topic" {
+			continue
+		}
+		if from, to := before[i].Get(), key.Get(); (to != nil || replaces(wanted, key.Name)) && !reflect.DeepEqual(from, to) {
 			found.Keys = append(found.Keys, keyChange{key.Name, from, to})
 		}
 	}
 	return found
+}
+
+// replaces reports whether a table gives something that takes a key's place.
+func replaces(table *clusterfile.Table, key string) bool {
+	switch key {
+	case "cron", "zone":
+		return table.Schedule.EveryMs != nil
+	case "every":
+		return table.Schedule.Cron != nil
+	case "body", "body-base64":
+		return table.Schedule.Body != nil
+	}
+	return false
 }
 
 // print writes the lines of a diff of two exports.
@@ -76,7 +92,9 @@ func (d difference) print(out *output.Printer) {
 		if change.From != nil {
 			line("-", change.Key, change.From)
 		}
-		line("+", change.Key, change.To)
+		if change.To != nil {
+			line("+", change.Key, change.To)
+		}
 	}
 	out.Linef("")
 }

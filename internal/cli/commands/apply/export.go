@@ -17,9 +17,9 @@ import (
 // ExportCommand returns `ferry export`.
 func ExportCommand(env *cmdutil.Env) *cobra.Command {
 	return env.Online(&cobra.Command{
-		Use: "export", SuggestFor: []string{"dump"}, Short: "Print the settings, topics and groups as TOML",
-		Long: `Print the cluster's settings, topics and groups as a file for "ferry apply", in the order of
-their names. It has no messages, timers, progress or users: "ferry backup" saves those.`,
+		Use: "export", SuggestFor: []string{"dump"}, Short: "Print the settings, topics, groups and schedules as TOML",
+		Long: `Print the cluster's settings, topics, groups and schedules as a file for "ferry apply".
+It has no messages, timers, progress or users: "ferry backup" saves those.`,
 		Example: cmdutil.Examples("ferry export > cluster.toml"),
 	}, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
 		live, err := readCluster(ctx, cluster)

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,9 +21,12 @@ const (
 	// A dead-letter queue needs its group, and is needed by the groups that read it.
 	putQueues
 	subscribe
+	// The groups are ready for the first tick.
+	putSchedules
 	// After the topics are there, auto-create can go off without failing a client. Before
 	// the deletions, it keeps clients from undoing them.
 	putSettings
+	deleteSchedules
 	unsubscribe
 	deleteGroups
 	deleteTopics
@@ -44,7 +48,7 @@ type plan struct {
 	diff  []difference
 	steps [stages][]step
 	// The steps add this many topics, and so on.
-	topics, groups, subscriptions uint32
+	topics, groups, subscriptions, schedules uint32
 	// unlisted counts what only --prune would delete.
 	unlisted int
 	problems clusterfile.Problems
@@ -63,6 +67,8 @@ func newPlan(file *clusterfile.File, live *snapshot, prune bool) *plan {
 				p.planTopic(wanted, current)
 			case clusterfile.Group:
 				p.planGroup(wanted, current)
+			case clusterfile.Schedule:
+				p.planSchedule(wanted, current)
 			}
 		}
 		for _, current := range live.Tables(kind) {
@@ -184,6 +190,29 @@ func (p *plan) putGroup(wanted *clusterfile.Table, isNew bool, topics []string) 
 	}
 }
 
+func (p *plan) planSchedule(wanted, current *clusterfile.Table) {
+	topic := wanted.Schedule.GetTopic()
+	if topic == "" && current == nil {
+		p.refuse(wanted, errors.New(`a new schedule needs a topic; add topic = "NAME"`))
+		return
+	} else if topic == "" {
+		topic = current.Schedule.GetTopic()
+	}
+	if p.needTopic(wanted, topic); !p.differs(wanted, current) {
+		return
+	}
+	request := &apipb.ScheduleRequest{Name: wanted.Name, Config: wanted.Schedule, Paused: wanted.Paused}
+	change := &apipb.Change{Kind: &apipb.Change_UpdateSchedule{UpdateSchedule: request}}
+	if current == nil {
+		p.schedules++
+		change.Kind = &apipb.Change_CreateSchedule{CreateSchedule: request}
+	}
+	if listed := p.file.Get(clusterfile.Topic, topic); listed != nil {
+		change.TopicType = listed.Topic.Type
+	}
+	p.add(putSchedules, wanted, change)
+}
+
 // needTopic refuses a table that names a topic which would not be there. Auto-create does not
 // count, since the next --prune would delete what it had made.
 func (p *plan) needTopic(user *clusterfile.Table, topic string) {
@@ -195,7 +224,7 @@ func (p *plan) needTopic(user *clusterfile.Table, topic string) {
 	case p.isPruned(kind, name):
 		p.refuse(user, fmt.Errorf("it needs %s %s, which --prune would delete; add %s to the file", kind, fault.Quote(name), header))
 	case p.file.Get(kind, name) == nil && p.live.Get(kind, name) == nil && topic != limits.TraceTopic:
-		p.refuse(user, fmt.Errorf("it needs %s %s, which is neither in the file nor in the cluster; correct the name, or add %s", kind, fault.Quote(name), header))
+		p.refuse(user, fmt.Errorf("it needs %s %s, which is not in the file, and was not found in the cluster; correct the name, or add %s", kind, fault.Quote(name), header))
 	case p.file.Get(clusterfile.Topic, topic) == nil && p.live.Get(clusterfile.Topic, topic) == nil && !p.implied[topic]:
 		p.implied[topic] = true
 		p.topics++
@@ -227,5 +256,7 @@ func (p *plan) planDeletion(current *clusterfile.Table) {
 		p.add(deleteTopics, current, &apipb.Change{Kind: &apipb.Change_DeleteTopic{DeleteTopic: name}})
 	case clusterfile.Group:
 		p.add(deleteGroups, current, &apipb.Change{Kind: &apipb.Change_DeleteGroup{DeleteGroup: name}})
+	case clusterfile.Schedule:
+		p.add(deleteSchedules, current, &apipb.Change{Kind: &apipb.Change_DeleteSchedule{DeleteSchedule: &apipb.ScheduleName{Name: current.Name}}})
 	}
 }

@@ -42,7 +42,10 @@ func readCluster(ctx context.Context, cluster apipb.AdminClient) (*snapshot, err
 	if err := s.readGroups(ctx, cluster); err != nil {
 		return nil, err
 	}
-	// Topics come after groups, so that one that a consumer makes meanwhile is not missed.
+	if err := s.readSchedules(ctx, cluster); err != nil {
+		return nil, err
+	}
+	// Topics come last, so that one that is made meanwhile for a group or a schedule is not missed.
 	if err := s.readTopics(ctx, cluster); err != nil {
 		return nil, err
 	}
@@ -54,6 +57,11 @@ func readCluster(ctx context.Context, cluster apipb.AdminClient) (*snapshot, err
 			}
 		}
 		group.Reads = reads
+	}
+	for _, schedule := range s.Tables(clusterfile.Schedule) {
+		if s.Get(clusterfile.Topic, schedule.Schedule.GetTopic()) == nil { // It has just gone with its topic.
+			s.Remove(schedule)
+		}
 	}
 	return s, nil
 }
@@ -119,6 +127,27 @@ func (s *snapshot) readGroups(ctx context.Context, cluster apipb.AdminClient) er
 		}
 		return err
 	})
+}
+
+func (s *snapshot) readSchedules(ctx context.Context, cluster apipb.AdminClient) error {
+	for page, more := "", true; more; more = page != "" {
+		list, err := cluster.ListSchedules(ctx, &apipb.SchedulesRequest{Page: page, Bodies: true})
+		if err != nil {
+			return err
+		}
+		for _, schedule := range list.Schedules {
+			config := schedule.Config
+			if config.GetCron() == "" {
+				config.Cron, config.Zone = nil, nil
+			} else {
+				config.EveryMs = nil
+			}
+			s.Put(&clusterfile.Table{Kind: clusterfile.Schedule, Name: schedule.Name, Schedule: config, Paused: new(schedule.Paused)})
+			s.Partial = s.Partial || schedule.PartlyHidden
+		}
+		page = list.NextPage
+	}
+	return nil
 }
 
 func groupTable(group *apipb.Group) *clusterfile.Table {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ferrymq/ferry/internal/cli/clusterfile"
 	"github.com/ferrymq/ferry/internal/cli/output"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -31,8 +32,10 @@ func (p *plan) check(ctx context.Context, cluster apipb.AdminClient) error {
 			return err
 		}
 		for i, step := range steps[:len(request.Changes)] {
-			// The cluster judges each step alone. What is missing now, an earlier step makes.
-			if err := fault.Decode(reply.Refusals[uint32(i)]); err != nil && !isMissing(err) && !isThere(err) {
+			// The cluster judges each step alone. What is missing now, an earlier step makes. A topic
+			// or a group that a client has just made will be updated, but a schedule may be another user's.
+			err := fault.Decode(reply.Refusals[uint32(i)])
+			if err != nil && !isMissing(err) && (!isThere(err) || step.table.Kind == clusterfile.Schedule) {
 				p.refuse(step.table, err)
 			}
 		}
@@ -50,6 +53,7 @@ func (p *plan) checkRoom(ctx context.Context, cluster apipb.AdminClient) error {
 		{"topic", p.topics, &apipb.Growth{Topics: p.topics}},
 		{"group", p.groups, &apipb.Growth{Groups: p.groups}},
 		{"subscription", p.subscriptions, &apipb.Growth{Subscriptions: p.subscriptions}},
+		{"schedule", p.schedules, &apipb.Growth{Schedules: p.schedules}},
 	} {
 		if added.count == 0 {
 			continue
@@ -128,6 +132,14 @@ func take(ctx context.Context, cluster apipb.AdminClient, change *apipb.Change) 
 		err = unlessGone(cluster.DeleteGroup(ctx, kind.DeleteGroup))
 	case *apipb.Change_ForgetTopic:
 		err = unlessGone(cluster.ForgetTopic(ctx, kind.ForgetTopic))
+	case *apipb.Change_CreateSchedule:
+		if _, err = cluster.CreateSchedule(ctx, kind.CreateSchedule); isThere(err) {
+			_, err = cluster.UpdateSchedule(ctx, kind.CreateSchedule)
+		}
+	case *apipb.Change_UpdateSchedule:
+		_, err = cluster.UpdateSchedule(ctx, kind.UpdateSchedule)
+	case *apipb.Change_DeleteSchedule:
+		err = unlessGone(cluster.DeleteSchedule(ctx, kind.DeleteSchedule))
 	default:
 		err = fmt.Errorf("no call makes a %T", kind)
 	}
