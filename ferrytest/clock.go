@@ -10,6 +10,8 @@ const (
 	// quietTime is how long a consumer is given to take its next message.
 	quietTime = 10 * time.Millisecond
 	pollEvery = time.Millisecond
+	// maxStops keeps an Advance short beside a frequent schedule.
+	maxStops = 1000
 )
 
 // Now is the broker's time. It runs as real time does, ahead of it by all that Advance has added.
@@ -19,6 +21,9 @@ func (b *Broker) Now() time.Time { return time.Now().Add(time.Duration(b.ahead.L
 // Advance moves the broker's clock forward. When it returns, each timer that is then due has fired,
 // unless its topic is paused, and the back-offs and leases of that stretch are over.
 //
+// The clock stops at each schedule's ticks on the way, so each sends its own message. After 1,000
+// stops it goes straight on, and a schedule's further ticks fire as one, as after an outage.
+//
 // It first lets handlers finish the messages that they have, for up to 2 s. So a handler that
 // has just told the test about a message has its ack or failure counted before time passes.
 func (b *Broker) Advance(by time.Duration) {
@@ -26,9 +31,18 @@ func (b *Broker) Advance(by time.Duration) {
 	if by < 0 {
 		b.t.Fatalf("ferrytest: cannot advance by %s: the clock only moves forward", by)
 	}
-	b.awaitHandlers()
-	b.ahead.Add(int64(by))
-	b.awaitFiring()
+	// A consumer that keeps its messages is waited for once, and not at every stop.
+	patient := true
+	for stops := 0; stops == 0 || by > 0; stops++ {
+		patient = patient && b.awaitHandlers()
+		step := by
+		if tick := b.nextTick(); stops < maxStops && tick <= b.Now().Add(by).UnixMilli() {
+			step = min(by, max(0, time.UnixMilli(tick).Sub(b.Now())))
+		}
+		b.ahead.Add(int64(step))
+		by -= step
+		b.awaitFiring()
+	}
 }
 
 // awaitHandlers reports whether the consumers came to rest in time.
@@ -47,6 +61,13 @@ func (b *Broker) awaitHandlers() bool {
 	return false
 }
 
+func (b *Broker) nextTick() int64 {
+	b.t.Helper()
+	tick, err := b.node.Cluster().FSM().Query().NextTick()
+	b.check("read the schedules", err)
+	return tick
+}
+
 func (b *Broker) awaitFiring() {
 	b.t.Helper()
 	state, now := b.node.Cluster().FSM(), b.Now().UnixMilli()
@@ -55,10 +76,10 @@ func (b *Broker) awaitFiring() {
 		b.node.ClockStepped()
 		lag, err := state.Query().TimerLag(now + 1)
 		b.check("read the timers", err)
-		if lag.OverdueMillis == 0 {
+		if lag.OverdueMillis == 0 && b.nextTick() > now {
 			return
 		} else if time.Now().After(deadline) {
-			b.t.Fatalf("ferrytest: the timers that are due have not fired in %s", timeout)
+			b.t.Fatalf("ferrytest: the timers and ticks that are due have not fired in %s", timeout)
 		}
 	}
 }

@@ -138,3 +138,36 @@ func TestURLIsTheHTTPPort(t *testing.T) {
 		t.Errorf("a broker that has started answers %s", response.Status)
 	}
 }
+
+func TestAdvanceFiresEachTickOnTheWay(t *testing.T) {
+	t.Parallel()
+	broker := ferrytest.Start(t)
+	c := broker.Client()
+	config := client.ScheduleConfig{Topic: "jobs", Every: time.Hour, Message: client.Message{Body: []byte("report")}}
+	must(t, c.Admin().CreateSchedule(t.Context(), "hourly", config))
+	next := consume(t, c, "jobs", func(*client.Delivery) error { return nil })
+
+	broker.Advance(24*time.Hour + 30*time.Minute)
+	schedule, err := c.Admin().Schedule(t.Context(), "hourly")
+	if must(t, err); schedule.Fired != 24 || schedule.Missed != 0 {
+		t.Fatalf("%d ticks fired, and %d were missed", schedule.Fired, schedule.Missed)
+	}
+	for range 24 {
+		if d := next(); d.Attempt != 1 {
+			t.Errorf("the tick of %s came as attempt %d", d.Due, d.Attempt)
+		}
+	}
+}
+
+func TestLongAdvanceGoesStraightOnAfterAThousandTicks(t *testing.T) {
+	t.Parallel()
+	broker := ferrytest.Start(t)
+	admin := broker.Client().Admin()
+	config := client.ScheduleConfig{Topic: "jobs", Every: time.Hour, Message: client.Message{Body: []byte("report")}}
+	must(t, admin.CreateSchedule(t.Context(), "hourly", config))
+	broker.Advance(5000*time.Hour + time.Minute)
+	schedule, err := admin.Schedule(t.Context(), "hourly")
+	if must(t, err); schedule.Fired != 1001 || schedule.Missed != 3999 {
+		t.Errorf("%d ticks fired, and %d were missed", schedule.Fired, schedule.Missed)
+	}
+}
