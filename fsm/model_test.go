@@ -13,6 +13,7 @@ type model struct {
 	sequence             int
 	topics               map[string]*modelTopic
 	groups               map[string]modelGroup
+	schedules            map[string]*modelSchedule
 }
 
 type modelGroup struct {

@@ -44,6 +44,7 @@ func TestLongAgainstAModel(t *testing.T) {
 		"cancelled in the wheel", "cancelled beyond the wheel", "cancelled by key", "cancel repeated", "cancel refused",
 		"replaced", "replaced several", "replace repeated", "moved by key",
 		"moved", "move refused", "expired", "compacted", "deleted", "fire command lost", "install under a wheel",
+		"ticked", "ticked late", "tick repeated", "ticks missed", "retimed when overdue", "triggered", "deleted with schedules", "schedules swept",
 	)
 }
 
@@ -88,6 +89,7 @@ type simulation struct {
 	deadLetters map[string][]string
 	// scheduled is the latest delayed messages, whatever became of them.
 	scheduled []scheduled
+	planned   *plannedTicks
 }
 
 type handed struct {
@@ -104,7 +106,7 @@ func newSimulation(t testing.TB, seed uint64, done events) *simulation {
 	s := &simulation{
 		rig: newRig(t, 256<<random.IntN(8)), follower: newRig(t, 256<<random.IntN(8)),
 		random: random, done: done, deadLetters: make(map[string][]string),
-		model: &model{window: 3000, cancelMemory: 2000, topics: make(map[string]*modelTopic), groups: map[string]modelGroup{
+		model: &model{window: 3000, cancelMemory: 2000, topics: make(map[string]*modelTopic), schedules: make(map[string]*modelSchedule), groups: map[string]modelGroup{
 			"all": {maxAttempts: 3}, "red": {maxAttempts: 2, tag: "red"}, "once": {maxAttempts: 1},
 		}},
 	}
@@ -131,11 +133,11 @@ func (s *simulation) step() {
 	s.now += pick[int64](s, 0, 0, 1, 1, 20, 20, 150, 400, -300)
 	if s.random.IntN(100) < 88 {
 		pick(s, s.send, s.send, s.send, s.receive, s.receive, s.receive, s.ack, s.ack, s.change, s.drive, s.drive,
-			s.cancel, s.cancelByKey, s.reschedule, s.rescheduleByKey)()
+			s.cancel, s.cancelByKey, s.reschedule, s.rescheduleByKey, s.putSchedule, s.fireLate)()
 		return
 	}
 	pick(s, s.checkpointBusily, s.checkpointBusily, s.crashOne, s.installSnapshot, s.failOver, s.compare, s.compare, s.deleteTopic,
-		s.configure, s.configure, s.compactOne, s.compactOne, s.compactOne, s.loseFireCommand, s.depose)()
+		s.configure, s.configure, s.compactOne, s.compactOne, s.compactOne, s.loseFireCommand, s.depose, s.deleteSchedule, s.trigger)()
 }
 
 func (s *simulation) send() {
@@ -258,6 +260,7 @@ func (s *simulation) drive() {
 	s.count("fired", s.fireDue() > 0)
 	s.model.fire()
 	s.wantNothingHealed()
+	s.driveSchedules()
 	s.count("dead-lettered", s.deadLetterDue() > 0)
 	for _, group := range groupNames {
 		for _, topic := range s.model.topics {
@@ -275,6 +278,7 @@ func (s *simulation) deleteTopic() {
 		s.propose(&statepb.Command{Kind: &statepb.Command_DeleteTopic{DeleteTopic: &apipb.Name{Name: name}}})
 		delete(s.model.topics, name)
 		s.count("deleted", true)
+		s.count("deleted with schedules", s.model.deleteSchedulesOf(name))
 	}
 }
 
@@ -304,6 +308,7 @@ func (s *simulation) failOver() {
 
 func (s *simulation) compare() {
 	s.propose(barrier())
+	s.compareSchedules()
 	var pending uint64
 	for name, topic := range s.model.topics {
 		var want []string

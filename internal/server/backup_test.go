@@ -214,7 +214,7 @@ func TestLongEveryKindOfStateComesBackYearsLater(t *testing.T) {
 	made := makeSpecimen(t, c, "a")
 	// The follower has not yet heard that the last entry is committed.
 	restored, summary := restore(t, bytes.NewReader(backUp(t, c.Follower())), c.Now().Add(1000*day), true)
-	if summary.TimersPending != 5 || summary.TimersOverdue != 4 || summary.TimersPaused != 1 || fmt.Sprint(summary.TimerTopics) != "[a-timers]" || summary.PausedTopics != 1 {
+	if summary.TimersPending != 5 || summary.TimersOverdue != 4 || summary.TimersPaused != 1 || fmt.Sprint(summary.TimerTopics) != "[a-ticks a-timers]" || summary.PausedTopics != 1 {
 		t.Errorf("the summary is %+v", summary)
 	}
 	first := restored.Leader()

@@ -91,3 +91,57 @@ func (s sampler) checkLevelThree() {
 	s.want("the backlog of a group, with a topic that it has not polled", tied.Backlog, 4)
 	s.want("what is kept past its retention", s.poll("brief", "latecomers", ""), []string{"unfinished#1"})
 }
+
+func (s sampler) schedule(name string) *apipb.Schedule {
+	described, err := s.n.Admin().DescribeSchedule(s.c.Context(), &apipb.ScheduleName{Name: s.name(name)})
+	s.must(nil, err)
+	return described
+}
+
+// makeSchedules makes ticks that come only at the end of checkSpecimens, or never.
+func (s sampler) makeSchedules() {
+	ctx, rich := s.c.Context(), richMessage()
+	s.Ticks = map[string]int64{}
+	for name, request := range map[string]*apipb.ScheduleRequest{
+		"interval": {Config: &apipb.ScheduleConfig{
+			Topic: new(s.name("ticks")), EveryMs: new((1400 * day).Milliseconds()), Tag: &rich.Tag, MessageGroup: new("key"),
+			Keys: &apipb.ScheduleConfig_Keys{Keys: rich.Keys}, Properties: &apipb.ScheduleConfig_Properties{Properties: rich.Properties},
+		}},
+		"cron":   {Config: &apipb.ScheduleConfig{Topic: new(s.name("ticks")), Cron: new("30 2 29 2 *"), Zone: new("Europe/Berlin")}, Paused: new(true)},
+		"orphan": {Config: &apipb.ScheduleConfig{Topic: new(s.name("gone")), Cron: new("@daily")}},
+	} {
+		request.Name, request.Config.Body = s.name(name), []byte(name)
+		created, err := s.n.Admin().CreateSchedule(ctx, request)
+		s.must(nil, err)
+		s.Ticks[name] = created.NextMs[0]
+	}
+	s.must(s.n.Admin().DeleteTopic(ctx, &apipb.Name{Name: s.name("gone")}))
+	s.must(s.n.Admin().TriggerSchedule(ctx, &apipb.TriggerRequest{Name: s.name("cron"), MessageId: "triggered"}))
+}
+
+func (s sampler) checkSchedules() {
+	if s.Ticks == nil {
+		return
+	}
+	interval, cron := s.schedule("interval"), s.schedule("cron")
+	s.want("an interval", []int64{interval.Config.GetEveryMs(), interval.NextMs[0]}, []int64{(1400 * day).Milliseconds(), s.Ticks["interval"]})
+	s.want("a cron schedule", []any{cron.Config.GetCron(), cron.Config.GetZone(), cron.Paused, cron.Triggered}, []any{"30 2 29 2 *", "Europe/Berlin", true, 1})
+	again, err := s.n.Admin().TriggerSchedule(s.c.Context(), &apipb.TriggerRequest{Name: s.name("cron"), MessageId: "triggered"})
+	s.must(nil, err)
+	s.want("a repeated trigger is known", again.Receipt.Duplicate, true)
+	s.want("what was triggered", s.poll("ticks", "workers", ""), []string{"cron#1"})
+	_, err = s.n.Admin().DescribeSchedule(s.c.Context(), &apipb.ScheduleName{Name: s.name("orphan")})
+	s.want("the schedule of a deleted topic", fault.CodeOf(err), apipb.Code_NOT_FOUND)
+}
+
+func (s sampler) checkTicks() {
+	if s.Ticks == nil {
+		return
+	}
+	s.pause("ticks", false)
+	tick, rich := s.take("ticks", "latecomers", 2)[1].Message, richMessage()
+	s.want("a tick's message", []any{string(tick.Body), tick.Tag, tick.Keys, tick.Properties, tick.MessageGroup}, []any{"interval", rich.Tag, rich.Keys, rich.Properties, "key"})
+	interval := s.schedule("interval")
+	s.want("its due time", tick.GetDueMs(), s.Ticks["interval"]+int64(interval.Missed)*interval.Config.GetEveryMs())
+	s.want("what has fired", []any{interval.Fired, interval.Missed > 0, s.schedule("cron").Fired}, []any{1, true, 0})
+}

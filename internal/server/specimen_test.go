@@ -27,6 +27,8 @@ type specimen struct {
 	Transactions map[string]string
 	// CollidingID is that of two clients' messages. It marks the state of feature level 3.
 	CollidingID string `json:",omitempty"`
+	// Ticks has each schedule's first tick.
+	Ticks map[string]int64 `json:",omitempty"`
 }
 
 const (
@@ -118,6 +120,7 @@ func makeSpecimen(t *testing.T, c *nodetest.Cluster, prefix string) *specimen {
 	s.makeLite()
 	s.makeUser()
 	s.makeLevelThree()
+	s.makeSchedules()
 	return s.specimen
 }
 
@@ -197,6 +200,7 @@ func checkSpecimens(t *testing.T, c *nodetest.Cluster, specimens ...*specimen) {
 	c.AwaitMetric(tombstones, float64(len(specimens)))
 	each(sampler.checkAsLeft)
 	each(sampler.checkLevelThree)
+	each(sampler.checkSchedules)
 	c.Advance(2 * time.Hour)
 	each(func(s sampler) {
 		s.want("what was leased", s.poll("plain", "workers", ""), []string{"retried#3"})
@@ -209,6 +213,7 @@ func checkSpecimens(t *testing.T, c *nodetest.Cluster, specimens ...*specimen) {
 		s.want("the entries of their topic", s.n.Topic(s.name("timers")).NextOffset, 4)
 		s.want("the timers of a paused topic", s.n.Topic(s.name("paused")).TimersPending, 1)
 	})
+	each(sampler.checkTicks)
 	c.Verify()
 }
 
