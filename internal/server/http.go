@@ -17,6 +17,7 @@ import (
 	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
+	"github.com/ferrymq/ferry/transport/console"
 	"github.com/ferrymq/ferry/transport/httpapi"
 )
 
@@ -71,7 +72,7 @@ func (n *Node) httpHandler() http.Handler {
 	mux.Handle("GET /readyz", probe(n.Ready))
 	n.mountMetrics(mux)
 	n.mountStopCheck(mux)
-	n.mountConsole(mux)
+	console.Mount(mux, n.site().Page)
 	if n.config.Profiles {
 		for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
 			mux.Handle("GET /debug/pprof/"+path, n.guarded(access.ClusterAdmin, handler))

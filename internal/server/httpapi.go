@@ -3,7 +3,9 @@ package server
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -47,4 +49,21 @@ func (n *Node) admit(ctx context.Context, key, secret string, need access.Need) 
 	}
 	_, err := admit(access.WithPassword(ctx, key, secret), nil, need)
 	return err
+}
+
+// ownNames returns the host names that the operator has given this node.
+func (n *Node) ownNames() []string {
+	names := strings.FieldsFunc(n.config.ConsoleHosts, func(r rune) bool { return r == ',' || r == ' ' })
+	names = append(names, n.config.HTTPListen, n.config.Advertise, n.config.PeerAdvertise)
+	for i, name := range names {
+		if host, _, err := net.SplitHostPort(name); err == nil {
+			names[i] = host
+		}
+	}
+	// Any machine on the local network can answer for a bare host name, so a loopback-only
+	// node does not accept that name.
+	if host, _, _ := net.SplitHostPort(n.HTTPAddress()); !net.ParseIP(host).IsLoopback() {
+		names = append(names, hostName())
+	}
+	return names
 }

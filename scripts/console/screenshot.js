@@ -9,8 +9,9 @@ const { Cluster } = require('./lib/cluster');
 
 /** @import { Admin } from './lib/admin' */
 
-const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'dead-letters/billing',
-  'lite/chats', 'transactions', 'search', 'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
+const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
+  'schedules/nightly-report', 'dead-letters/billing', 'lite/chats', 'transactions', 'search',
+  'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
 
 /** @param {number} number */
 const idOf = (number) => `01F2C7A9${(number * 2654435761 % 2 ** 32).toString(16).toUpperCase().padStart(8, '0')}00${number}`;
@@ -22,6 +23,10 @@ async function stock(admin) {
     .filter(({ i, hours }) => i * 0.754877 % 1 < 0.08 + 0.6 * Math.exp(-(((hours - 5) / 2.5) ** 2)) + 0.4 * Math.exp(-(((hours - 16) / 3) ** 2)));
   await admin.send('reminders', due.map(({ i, hours }) => ({ id: idOf(i + 1000), keys: [`order-${i + 41000}`], tag: i % 3 ? 'unpaid' : 'review', delayMs: Math.round(hours * HOUR) })));
   await admin.send('renewals', times(20_000, (i) => ({ delayMs: Math.round((i / 20_000) ** 2 * 700 * HOUR) + HOUR })));
+  const job = { topic: 'jobs', tag: 'report', properties: { properties: { region: 'eu' } }, body: Buffer.from('{"job": "sales-report", "period": "day"}') };
+  await admin.call('CreateSchedule', { name: 'nightly-report', config: { ...job, cron: '30 2 * * *', zone: 'Europe/Berlin' } });
+  await admin.call('CreateSchedule', { name: 'heartbeat', config: { ...job, everyMs: 1000 } });
+  await admin.call('CreateSchedule', { name: 'weekly-digest', paused: true, config: { ...job, cron: '0 9 * * MON', zone: 'America/New_York' } });
   await admin.deadLetter('refunds', 'billing', times(4, (i) => ({ id: idOf(i + 100), body: `{"order": ${i + 4100}, "refund": "${i * 7 + 12}.50", "reason": "returned unopened"}` })));
   await admin.send('receipts', [{ id: 'receipt-1', body: Buffer.from(times(900, (i) => i * 37 % 256)) }]);
   await admin.send('payments', times(2, (i) => ({

@@ -1,52 +1,48 @@
-// Package console serves the web console: the files of web/, and the few calls of
-// the admin API that they make. It has no rights of its own, since each call is
-// made as the user who signed in, and it answers no other site's pages. Its
-// handlers are safe for concurrent use.
+// Package console serves the files of the web console. The page gets all that it shows from the
+// public HTTP API, so this package has no state and no rights.
 //
-//	GET  /                    the page; the view is in the fragment
-//	GET  /console/FILE        its scripts and styles
-//	POST /console/api/CALL    JSON in and out: Session, SignIn, SignOut, or one of calls
-//
-// The page and the node are one binary, so that JSON is no promise to anyone else.
+//	GET /                the page; the view is in the fragment
+//	GET /console/FILE    its scripts and styles
 package console
 
 import (
+	"cmp"
+	"embed"
 	"net/http"
-	"time"
-
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/ferrymq/ferry/internal/memory"
-	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"path"
 )
 
-// Config connects a console to its node.
-type Config struct {
-	// Admin returns the admin API with a user's rights, which it checks on each call.
-	Admin func(key, secret string) apipb.AdminClient
-	// Secured demands TLS and a sign-in.
-	Secured bool
-	// Hosts are the names by which an unsecured console may be opened, besides
-	// localhost and any IP address.
-	Hosts  []string
-	Logger hclog.Logger
-	// Now is the node's clock.
-	Now func() time.Time
-	// Memory counts each reply until it is written.
-	Memory *memory.Budget
+//go:embed web/*.html web/*.css web/*.svg web/*.js web/views/*.js
+var files embed.FS
+
+// contentTypes is fixed because package mime reads system files, which may map .js to text/plain.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".svg":  "image/svg+xml",
 }
 
-type console struct {
-	Config
-	sessions sessions
-	// calling holds a token for each call under way.
-	calling chan struct{}
+// With no trusted types, the browser refuses to parse any string as markup.
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// Mount adds the console's routes to mux, behind a guard that keeps other sites away.
+func Mount(mux *http.ServeMux, guard func(http.Handler) http.Handler) {
+	guarded := guard(http.HandlerFunc(serveFile))
+	mux.Handle("GET /{$}", guarded)
+	mux.Handle("GET /console/{file...}", guarded)
 }
 
-// Mount adds the console's routes to mux.
-func Mount(mux *http.ServeMux, config Config) {
-	c := &console{Config: config, calling: make(chan struct{}, maxCalls)}
-	mux.Handle("GET /{$}", c.guard(serveFile))
-	mux.Handle("GET /console/{file...}", c.guard(serveFile))
-	mux.Handle("POST /console/api/{call}", c.guard(c.serveAPI))
+func serveFile(w http.ResponseWriter, r *http.Request) {
+	name := cmp.Or(r.PathValue("file"), "index.html")
+	content, err := files.ReadFile("web/" + name)
+	// The page's links are relative, so it works at the root alone.
+	if err != nil || name == "index.html" && r.URL.Path != "/" {
+		http.NotFound(w, r)
+		return
+	}
+	w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
+	w.Header().Set("Content-Type", contentTypes[path.Ext(name)])
+	_, _ = w.Write(content) // The browser has gone.
 }

@@ -25,7 +25,7 @@ class Tab {
    */
   faults = [];
   /**
-   * The names of the calls that the page has made.
+   * The methods and paths of the calls that the page has made.
    * @type {string[]}
    */
   calls = [];
@@ -57,7 +57,7 @@ class Tab {
     page.on('request', (request) => {
       const { host, pathname } = new URL(request.url());
       if (host !== new URL(this.url).host) this.faults.push(`a request went to ${request.url()}`);
-      if (request.method() === 'POST') this.calls.push(pathname.replace('/console/api/', ''));
+      if (pathname.startsWith('/v1/')) this.calls.push(`${request.method()} ${pathname}`);
     });
   }
 

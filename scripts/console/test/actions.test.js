@@ -89,7 +89,8 @@ test('a reschedule takes a delay or a time in the browser\'s zone, and refuses t
   await tab.visit('timers/moves');
   await tab.press('Reschedule');
   for (const [delay, at, reason] of [
-    ['', '', 'either a delay or a time'], ['', '2001-01-01T00:00', 'has passed'], ['5', '2001-01-01T00:00', 'either a delay or a time'], ['99999999', '', 'max-delay'],
+    ['', '', 'either a delay or a time'], ['', '2001-01-01T00:00', 'has passed'], ['5', '2001-01-01T00:00', 'either a delay or a time'],
+    ['9999999', '', 'max-delay'], ['99999999', '', 'over the limit'],
   ]) {
     await fill(delay, at);
     await tab.press('Reschedule', tab.dialog);
@@ -177,7 +178,7 @@ test('a redrive goes on past a page, stops when closed, and tells what it had to
   await tab.visit('dead-letters/heavy');
   await tab.main.getByRole('link', { name: 'Next' }).waitFor();
 
-  await tab.page.route('**/RedriveDeadLetters', async (route) => {
+  await tab.page.route('**/dead-letters/redrive?*', async (route) => {
     await tab.press('Close', tab.dialog);
     await tab.loaded();
     await route.continue();

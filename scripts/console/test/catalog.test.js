@@ -98,9 +98,9 @@ test('a broadcast group shows each client, and a skip is for one of them', async
 
 test('a group that cannot be read in full says so', async (tab, admin) => {
   await admin.call('CreateGroup', { name: 'spoiled' });
-  await tab.page.route('**/DescribeGroup', async (route) => {
+  await tab.page.route('**/v1/groups/spoiled?*', async (route) => {
     const response = await route.fetch();
-    await route.fulfill({ response, json: { ...await response.json(), fault: { code: 'DAMAGED', message: 'this node\'s copy is damaged' } } });
+    await route.fulfill({ response, json: { ...await response.json(), error: 'this node\'s copy is damaged' } });
   });
   await tab.visit('groups/spoiled');
   await tab.shows('Part of this group cannot be read. This node\'s copy is damaged.');
@@ -222,7 +222,7 @@ test('with Live off, the page asks for nothing', async (tab) => {
   await tab.page.clock.runFor(60_000);
   // Any call that the refresh timer made would be recorded before this one.
   await tab.visit('transactions');
-  assert.deepEqual(tab.calls.slice(before), ['ListTransactions']);
+  assert.deepEqual(tab.calls.slice(before), ['GET /v1/transactions']);
 }, {});
 
 test('the page follows the system\'s colours, and fits a phone', async (tab) => {

@@ -25,12 +25,12 @@ async function fromOtherSites(tab, run) {
 }
 
 /** Cancels the timer with the key k, as the console's own page would. */
-const cancel = ([url, topic]) => fetch(`${url}console/api/CancelTimers`, {
-  method: 'POST', headers: { 'Content-Type': 'application/json' }, body: JSON.stringify({ topic, handles: ['key:k'] }),
+const cancel = ([url, topic]) => fetch(`${url}v1/topics/${topic}/timers/cancel`, {
+  method: 'POST', headers: { 'Content-Type': 'application/json' }, body: JSON.stringify({ key: 'k' }),
 }).then((response) => response.status, () => 'blocked');
 
 const pending = async (admin, name) => (await admin.call('DescribeTopic', { name })).timersPending;
-const schedule = (admin, topic) => admin.send(topic, [{ delayMs: HOUR, keys: ['k'] }]);
+const schedule = (admin, topic) => admin.send(topic, [{ delayMs: HOUR, keys: ['k', 'a=b'] }]);
 
 test('another site\'s script or form cannot act', async (tab, admin) => {
   await schedule(admin, 'orders');
@@ -39,12 +39,12 @@ test('another site\'s script or form cannot act', async (tab, admin) => {
   await fromOtherSites(tab, async (page) => {
     const site = page.url();
     for (const url of urls) {
-      const action = `${url}console/api/CancelTimers`;
+      const action = `${url}v1/topics/orders/timers/cancel`;
       assert.equal(await page.evaluate(cancel, [url, 'orders']), 'blocked');
-      await page.evaluate((to) => fetch(to, { method: 'POST', mode: 'no-cors', body: '{"topic":"orders","handles":["key:k"]}' }).catch(() => {}), action);
+      await page.evaluate((to) => fetch(to, { method: 'POST', mode: 'no-cors', body: '{"key":"k"}' }).catch(() => {}), action);
 
       // A text/plain form sends NAME=VALUE, which can be made to form valid JSON.
-      await page.setContent(`<form method=post enctype=text/plain action="${action}"><button name='{"topic":"orders","handles":["key:k","' value='"]}'>Win`);
+      await page.setContent(`<form method=post enctype=text/plain action="${action}"><button name='{"key":"a' value='b"}'>Win`);
       const [response] = await Promise.all([page.waitForResponse(action), page.getByRole('button').click()]);
       assert.equal(response.status(), 403);
       await page.goto(site);

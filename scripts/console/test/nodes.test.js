@@ -36,9 +36,9 @@ test('a follower shows each node with its role, progress and lag', async (tab, a
   assert.ok(Number((await tab.column('Applied entry'))[0]) >= nodes[0].appliedIndex);
 
   // A real follower is behind only for an instant, so this reply is altered on its way.
-  await tab.page.route('**/ClusterStatus', async (route) => {
+  await tab.page.route('**/v1/cluster?*', async (route) => {
     const json = await (await route.fetch()).json();
-    json.nodes.forEach((node, i) => Object.assign(node, { appliedIndex: [5000, 3800, 5000][i], trouble: i === 1 ? 'TROUBLE_DISK_HUNG' : 'TROUBLE_NONE' }));
+    json.nodes.forEach((node, i) => Object.assign(node, { applied_index: [5000, 3800, 5000][i], trouble: i === 1 ? 'disk_hung' : '' }));
     await route.fulfill({ json });
   });
   await tab.refresh();

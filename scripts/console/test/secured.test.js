@@ -39,7 +39,7 @@ test('a link in plaintext leads over TLS, through the form, to its view, and the
   const logs = cluster.nodes.map(({ log }) => fs.readFileSync(log, 'utf8'));
   for (const place of [...kept, ...addresses, ...logs]) assert.ok(!place.includes(secret), place);
   assert.deepEqual(await tab.page.context().storageState(), { cookies: [], origins: [] });
-  assert.match(logs[1], /call=CancelTimers user=operator/);
+  assert.match(logs[1], /call=cancel-timer .*user=operator/);
 
   await tab.press('Sign out', tab.page);
   await tab.shows('Sign in to Ferry');
@@ -86,6 +86,37 @@ test('totals leave out what a user has no grant on, and say so', async (tab, adm
   await tab.follow('team-orders');
   await tab.shows('Some groups are hidden by your grants');
   assert.doesNotMatch(await tab.main.textContent(), /auditors/);
+}, {});
+
+test('a user sees the schedules of their topics, and changes them only with the right to send', async (tab, admin) => {
+  const secret = await addUser(admin, 'jobs', 'RIGHT_SEND', 'jobs-own');
+  await admin.call('ChangeGrant', { name: 'jobs', grant: { right: 'RIGHT_CONSUME', topics: 'jobs-read', groups: 'g' } });
+  for (const name of ['own', 'read', 'other']) {
+    await admin.call('CreateSchedule', { name, config: { topic: `jobs-${name}`, everyMs: 1000 * HOUR, body: Buffer.from(`body of ${name}`) } });
+  }
+  await tab.page.goto(`${tab.url}#/schedules`);
+  await signIn(tab, 'jobs', secret);
+  await tab.settles(() => tab.column('Name'), ['own', 'read']);
+  await tab.visit('schedules/other');
+  await tab.shows('User "jobs" has no grant');
+  assert.doesNotMatch(await tab.main.textContent(), /jobs-other/);
+
+  await tab.visit('schedules/read');
+  await tab.shows('body of read');
+  for (const [action, verb] of [['Pause', 'Pause'], ['Trigger', 'Send it now'], ['Delete', 'Delete']]) {
+    await tab.press(action);
+    await tab.press(verb, tab.dialog);
+    await tab.shows('has no send grant on topic "jobs-read"', tab.dialog);
+    await tab.press('Go back', tab.dialog);
+  }
+
+  await tab.visit('schedules/own');
+  await tab.shows('The body and the properties are hidden');
+  await tab.press('Edit');
+  await tab.dialog.getByLabel('Or every').fill('2000h');
+  await tab.agree('Save', 'Saved own.');
+  const { config } = await admin.call('DescribeSchedule', { name: 'own' });
+  assert.deepEqual([config.everyMs, String(config.body)], [2000 * HOUR, 'body of own']);
 }, {});
 
 test('a user can sign in and see the nodes with no leader', async (tab, admin) => {

@@ -1,10 +1,10 @@
-// Calls to the node, the session that they belong to, and the node's clock.
+// Calls to the node's HTTP API, the session that they belong to, and the node's clock.
 
 /** The session's token stays with this tab and this origin. The secret is kept nowhere. */
 const TOKEN = 'ferry-session';
 let clockAheadMs = 0;
 
-/** A call that failed. Its code is one of the admin API's, or UNREACHABLE. */
+/** A call that failed. Its code is one of the API's, or UNREACHABLE. */
 export class Refusal extends Error {
   /** @param {{ code: string, message: string }} fault */
   constructor({ code, message }) {
@@ -16,23 +16,73 @@ export class Refusal extends Error {
 /** The node's time, in Unix milliseconds. */
 export const now = () => Date.now() + clockAheadMs;
 
+/** The routes under /v1 that the page uses, by their ids in the OpenAPI document. None leases a message. */
+const ROUTES = {
+  'get-session': 'GET session',
+  'sign-in': 'POST session',
+  'sign-out': 'DELETE session',
+  'get-cluster': 'GET cluster',
+  'list-topics': 'GET topics',
+  'get-topic': 'GET topics/{topic}',
+  'list-groups': 'GET groups',
+  'get-group': 'GET groups/{group}',
+  'list-timers': 'GET topics/{topic}/timers',
+  'cancel-timer': 'POST topics/{topic}/timers/cancel',
+  'reschedule-timer': 'POST topics/{topic}/timers/reschedule',
+  'pause-timers': 'POST topics/{topic}/timers/pause',
+  'resume-timers': 'POST topics/{topic}/timers/resume',
+  'list-schedules': 'GET schedules',
+  'create-schedule': 'POST schedules',
+  'get-schedule': 'GET schedules/{schedule}',
+  'update-schedule': 'PATCH schedules/{schedule}',
+  'delete-schedule': 'DELETE schedules/{schedule}',
+  'pause-schedule': 'POST schedules/{schedule}/pause',
+  'resume-schedule': 'POST schedules/{schedule}/resume',
+  'trigger-schedule': 'POST schedules/{schedule}/trigger',
+  'list-dead-letters': 'GET groups/{group}/dead-letters',
+  'redrive-dead-letters': 'POST groups/{group}/dead-letters/redrive',
+  'purge-dead-letters': 'POST groups/{group}/dead-letters/purge',
+  'list-lite-topics': 'GET topics/{topic}/lite-topics',
+  'list-transactions': 'GET transactions',
+  'commit': 'POST transactions/commit',
+  'rollback': 'POST transactions/rollback',
+  'find-copies': 'GET messages/copies',
+  'skip-message': 'POST groups/{group}/skip',
+};
+
+/** A view should soon say that there is no leader. A change should outlast an election, and a search scans the log. */
+const SHORT_TIMEOUT = '5s', LONG_TIMEOUT = '30s';
+
+/**
+ * Puts each of a request's fields in its route's path, or else in the query of a GET and the body of any other.
+ * @param {keyof Ferry.Replies} name
+ * @param {Record<string, unknown>} request
+ */
+function encode(name, request) {
+  const [method, pattern] = ROUTES[name].split(' '), reads = method === 'GET';
+  const path = pattern.replace(/{(\w+)}/g, (_, field) => encodeURIComponent(String(request[field])));
+  const fields = Object.entries(request).filter(([field, value]) => value !== undefined && !pattern.includes(`{${field}}`));
+  const query = new URLSearchParams(reads ? fields.filter(([, value]) => value !== '').map(([field, value]) => [field, String(value)]) : []);
+  query.set('timeout', reads && name !== 'find-copies' ? SHORT_TIMEOUT : LONG_TIMEOUT);
+  return { url: `v1/${path}?${query}`, method, body: reads ? undefined : JSON.stringify(Object.fromEntries(fields)) };
+}
+
 /**
  * @template {keyof Ferry.Replies} Name
  * @param {Name} name
- * @param {object} request
- * @param {{ signal?: AbortSignal, wholeBodies?: boolean }} options
+ * @param {Record<string, unknown>} request
+ * @param {{ signal?: AbortSignal, idempotencyKey?: string }} options
  * @returns {Promise<Ferry.Replies[Name]>}
  */
-export async function call(name, request = {}, { signal, wholeBodies } = {}) {
-  const token = sessionStorage.getItem(TOKEN);
+export async function call(name, request = {}, { signal, idempotencyKey } = {}) {
+  const { url, method, body } = encode(name, request), token = sessionStorage.getItem(TOKEN);
   // Longer than the node's own timeout, so this fires only if the node is frozen.
   const patience = AbortSignal.timeout(40_000);
   let response, reply;
   try {
-    response = await fetch(`console/api/${name}${wholeBodies ? '?bodies=whole' : ''}`, {
-      method: 'POST',
-      headers: { 'Content-Type': 'application/json', ...token && { Authorization: `Bearer ${token}` } },
-      body: JSON.stringify(request),
+    response = await fetch(url, {
+      method, body,
+      headers: { 'Content-Type': 'application/json', ...token && { Authorization: `Bearer ${token}` }, ...idempotencyKey && { 'Idempotency-Key': idempotencyKey } },
       signal: signal ? AbortSignal.any([signal, patience]) : patience,
     });
     reply = await response.json();
@@ -44,6 +94,15 @@ export async function call(name, request = {}, { signal, wholeBodies } = {}) {
   if (!response.ok) throw new Refusal(reply);
   return reply;
 }
+
+/** The last time that the API can be given. */
+const END_OF_TIME = Date.parse('9999-12-31T23:59:59Z');
+
+/**
+ * Writes a time as the API takes it.
+ * @param {number | undefined} ms
+ */
+export const instant = (ms) => (ms === undefined ? undefined : new Date(Math.min(ms, END_OF_TIME)).toISOString());
 
 /**
  * @param {unknown} error
@@ -66,11 +125,11 @@ export const ifAvailable = (reply) => reply.catch((error) => {
  * @param {string} secret
  */
 export async function signIn(key, secret) {
-  sessionStorage.setItem(TOKEN, (await call('SignIn', { key, secret })).token);
+  sessionStorage.setItem(TOKEN, (await call('sign-in', { key, secret })).token);
 }
 
 /** The tab forgets the token even if the node cannot be told. */
 export async function signOut() {
-  await call('SignOut').catch(() => {});
+  await call('sign-out').catch(() => {});
   sessionStorage.removeItem(TOKEN);
 }

@@ -1,14 +1,23 @@
 // Showing a message's body, which may be anything, and saving it.
-import { call } from './api.js';
 import { toast } from './dialog.js';
 import { h } from './dom.js';
 import { sentence, size } from './format.js';
-import { button } from './parts.js';
+import { button, chips } from './parts.js';
 
-const EXCERPT = 120, BYTES_A_LINE = 16;
+const EXCERPT = 120, BYTES_A_LINE = 16, BINARY_SHOWN = 512;
 
-/** @param {string} base64 */
-const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+/** How much of a body a view asks for: for a table's cell, and to show by itself. */
+export const EXCERPT_BYTES = 512, SHOWN_BYTES = 8 << 10;
+
+/** @param {Ferry.Body} message */
+const bytesOf = ({ body, body_base64: base64 = '' }) =>
+  (body === undefined ? Uint8Array.from(atob(base64), (character) => character.charCodeAt(0)) : new TextEncoder().encode(body));
+
+/**
+ * Returns nothing for a binary body, even one that happens to be UTF-8.
+ * @param {Ferry.Body} message
+ */
+export const textOf = ({ body }) => (body?.includes('\0') ? undefined : body);
 
 /** @param {Uint8Array} bytes */
 function hexDump(bytes) {
@@ -24,46 +33,47 @@ function hexDump(bytes) {
 
 /**
  * The start of a body, for a table's cell.
- * @param {Ferry.Body} body
+ * @param {Ferry.Body} message
  */
-export function excerpt({ text, size: bytes }) {
-  if (text === undefined) return h('span.muted', {}, `Binary, ${size(bytes)}`);
+export function excerpt(message) {
+  const text = textOf(message);
+  if (text === undefined) return h('span.muted', {}, `Binary, ${size(message.body_bytes ?? 0)}`);
   return h('bdi.code.excerpt', {}, text.length > EXCERPT ? `${text.slice(0, EXCERPT)}…` : text);
 }
 
 /**
- * @param {Ferry.Found} copy
- * @param {Ferry.FindRequest} request the search that found it
+ * What a message says of itself, beside its body.
+ * @param {Ferry.Labels} message
  */
-export function bodyView(copy, request) {
-  const { text, bytes = '', cut, inflated, size: stored } = copy.delivery.message.body;
-  const notes = [text === undefined ? 'Binary' : 'Text', size(stored), inflated && 'compressed, and shown unpacked', cut && 'only the start is shown'];
-  const save = () => download(copy, request).catch((error) => toast(`The body was not saved. ${sentence(error)}`));
+export const labelsOf = ({ keys, tag, message_group: group = '', lite_topic: lite = '', priority, properties }) => ({
+  'Keys': chips(keys), 'Tag': chips([tag]), 'Message group': chips([group]), 'Lite topic': chips([lite]), 'Priority': priority?.toString(),
+  'Properties': chips(Object.entries(properties).map(([name, value]) => `${name}=${value}`)),
+});
+
+/**
+ * @param {Ferry.Body} message
+ * @param {string} name for the file that it is saved in
+ * @param {() => Promise<Ferry.Body>} readWhole
+ */
+export function bodyView(message, name, readWhole) {
+  const text = textOf(message), bytes = bytesOf(message), cut = message.body_cut || (text === undefined ? bytes.length > BINARY_SHOWN : text.length > SHOWN_BYTES);
+  const notes = [text === undefined ? 'Binary' : 'Text', size(message.body_bytes ?? 0),
+    message.gzip && !message.compressed && 'compressed, and shown unpacked', cut && 'only the start is shown'];
+  const save = () => readWhole().then((whole) => download(whole, name), (error) => toast(`The body was not saved. ${sentence(error)}`));
   return h('div.body', {},
     h('div.body-head', {}, h('span.muted', {}, notes.filter(Boolean).join(' · ')), button('Save the body', save)),
-    h('pre', { tabindex: 0, role: 'group', 'aria-label': 'Body' }, text ?? hexDump(bytesOf(bytes))));
+    h('pre', { tabindex: 0, role: 'group', 'aria-label': 'Body' }, text?.slice(0, SHOWN_BYTES) ?? hexDump(bytes.subarray(0, BINARY_SHOWN))));
 }
 
 /**
- * Saves the bytes as they are stored, under a type and a name that nothing will run.
- * @param {Ferry.Found} copy
- * @param {Ferry.FindRequest} request
+ * Saves a body under a type and a name that nothing will run.
+ * @param {Ferry.Body} message
+ * @param {string} name
  */
-async function download({ delivery: { message, topic, storedMs }, twin }, request) {
-  let { page } = request;
-  do {
-    const { found, nextPage } = await call('FindMessages', { ...request, page }, { wholeBodies: true });
-    const same = found.find(({ delivery: other, twin: its }) =>
-      other.message.id === message.id && its === twin && other.topic === topic && other.storedMs === storedMs);
-    if (same) {
-      const anchor = document.createElement('a');
-      anchor.href = URL.createObjectURL(new Blob([bytesOf(same.delivery.message.body.whole ?? '')], { type: 'application/octet-stream' }));
-      anchor.download = `${message.id.replace(/[^\w-]/g, '_')}.${message.gzip ? 'gz' : 'bin'}`;
-      anchor.click();
-      URL.revokeObjectURL(anchor.href);
-      return;
-    }
-    page = nextPage;
-  } while (page);
-  throw new Error('the message is no longer stored');
+function download(message, name) {
+  const anchor = document.createElement('a');
+  anchor.href = URL.createObjectURL(new Blob([bytesOf(message)], { type: 'application/octet-stream' }));
+  anchor.download = `${name.replace(/[^\w-]/g, '_')}.${message.compressed ? 'gz' : 'bin'}`;
+  anchor.click();
+  URL.revokeObjectURL(anchor.href);
 }

@@ -10,23 +10,20 @@ import { PAGE, card, empty, filter, pager } from './parts.js';
 
 /**
  * @template Item
- * @typedef {{ noun: string, list(request: object, signal: AbortSignal): Promise<Item[]> }} Catalog
+ * @typedef {{ noun: string, list(request: Record<string, unknown>, signal: AbortSignal): Promise<[items: Item[], nextPage: string]> }} Catalog
  */
 
 /** @type {Catalog<Ferry.Topic>} */
-export const TOPICS = { noun: 'topic', list: async (request, signal) => (await call('ListTopics', request, { signal })).topics };
+export const TOPICS = { noun: 'topic', list: (request, signal) => call('list-topics', request, { signal }).then((reply) => [reply.topics, reply.next_page]) };
 
 /** @type {Catalog<Ferry.Group>} */
-export const GROUPS = { noun: 'group', list: async (request, signal) => (await call('ListGroups', request, { signal })).groups };
-
-/** @param {Ferry.Topic} topic */
-export const messagesIn = ({ firstOffset, nextOffset, gaps }) => nextOffset - firstOffset - gaps;
+export const GROUPS = { noun: 'group', list: (request, signal) => call('list-groups', request, { signal }).then((reply) => [reply.groups, reply.next_page]) };
 
 /** The most names that one call lists. */
 const BATCH = 1000;
 
 /** What a topic's or a group's name may be. The characters are in order. */
-const NAMES = { characters: '%-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz|', longest: 127 };
+const NAMES = { characters: '%-.0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz|', longest: 127 };
 
 /**
  * Returns the last possible name before all those with a prefix, for a list to start after.
@@ -50,13 +47,13 @@ async function readPage({ query: { prefix = '', page }, signal, report }, catalo
   /** @type {Item[]} */
   const items = [];
   for (let after = page || justBefore(prefix, NAMES), read = 0; ;) {
-    const batch = await catalog.list({ after, limit: wanted || read > 0 ? BATCH : PAGE + 1 }, signal);
+    const [batch, nextPage] = await catalog.list({ page: after, limit: wanted || read > 0 ? BATCH : PAGE + 1 }, signal);
     const named = batch.filter(({ name }) => name.startsWith(prefix));
     items.push(...named.filter(wanted ?? Boolean));
     read += named.length;
     if (items.length > PAGE) return { items: items.slice(0, PAGE), read, next: { page: items[PAGE - 1].name } };
-    if (batch.length === 0 || named.length < batch.length) return { items, read };
-    after = batch[batch.length - 1].name;
+    if (!nextPage || named.length < batch.length) return { items, read };
+    after = nextPage;
     if (read > BATCH) report(`Looked at ${plural(read, catalog.noun)}…`);
   }
 }

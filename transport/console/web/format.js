@@ -23,16 +23,25 @@ export function size(bytes) {
 }
 
 /**
+ * Splits a duration into its units, from the largest that it has.
+ * @param {number} ms at least 1
+ */
+function unitsOf(ms) {
+  const parts = [[ms / DAY, 'd'], [ms % DAY / HOUR, 'h'], [ms % HOUR / MINUTE, 'm'], [ms % MINUTE / SECOND, 's'], [ms % SECOND, 'ms']]
+    .map(([value, unit]) => (Number(value) >= 1 ? `${Math.floor(Number(value))}${unit}` : ''));
+  return parts.slice(parts.findIndex(Boolean));
+}
+
+/**
  * Gives the two largest units, as in "2h 5m".
  * @param {number} ms
  */
 export function duration(ms) {
-  if (ms < SECOND) return `${Math.max(Math.round(ms), 0)}ms`;
-  const parts = [[ms / DAY, 'd'], [ms % DAY / HOUR, 'h'], [ms % HOUR / MINUTE, 'm'], [ms % MINUTE / SECOND, 's']]
-    .map(([value, unit]) => ({ value: Math.floor(Number(value)), unit }));
-  const first = parts.findIndex(({ value }) => value > 0);
-  return parts.slice(first, first + 2).filter(({ value }) => value > 0).map(({ value, unit }) => `${value}${unit}`).join(' ');
+  return ms < SECOND ? `${Math.max(Math.round(ms), 0)}ms` : unitsOf(ms - ms % SECOND).slice(0, 2).filter(Boolean).join(' ');
 }
+
+/** @param {number} ms */
+export const exactDuration = (ms) => unitsOf(ms).filter(Boolean).join(' ');
 
 /** @param {number} ms */
 export function relative(ms) {
@@ -48,11 +57,10 @@ export function relative(ms) {
 export const moment = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * MINUTE).toISOString().slice(0, -5).replace('T', ' ');
 
 /**
- * Turns ROLE_LEADER into "leader".
+ * Turns disk_full into "disk full".
  * @param {string} value
- * @param {string} prefix
  */
-export const word = (value, prefix) => String(value).replace(prefix, '').replaceAll('_', ' ').toLowerCase();
+export const word = (value) => value.replaceAll('_', ' ');
 
 /**
  * Makes a sentence of an error, whose message starts in lower case.

@@ -85,7 +85,7 @@ export class Loader {
       if (signal.aborted) return;
       this.error = error;
       // Keep stale figures through an outage, but not for something that was deleted or is forbidden.
-      if (!this.#current || refused(error, 'TOPIC_NOT_FOUND', 'GROUP_NOT_FOUND', 'FORBIDDEN')) this.page = undefined;
+      if (!this.#current || refused(error, 'TOPIC_NOT_FOUND', 'GROUP_NOT_FOUND', 'NOT_FOUND', 'FORBIDDEN')) this.page = undefined;
     }
     this.busy = false;
     this.#draw();

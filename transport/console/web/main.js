@@ -9,6 +9,7 @@ import { groupList, groupView } from './views/groups.js';
 import { letterList, letterView } from './views/letters.js';
 import { liteList, liteView } from './views/lite.js';
 import { nodesView } from './views/nodes.js';
+import { scheduleList, scheduleView } from './views/schedules.js';
 import { searchView } from './views/search.js';
 import { askToSignIn } from './views/signin.js';
 import { timerList, timerView } from './views/timers.js';
@@ -18,7 +19,7 @@ import { transactionsView } from './views/transactions.js';
 /** @import { View } from './loader.js' */
 
 /**
- * A section's `one` is the view for an address that names a topic or a group.
+ * A section's `one` is the view for an address that names a topic, a group or a schedule.
  * @type {Map<string, { label: string, all: View, one?: View }>}
  */
 const SECTIONS = new Map([
@@ -26,6 +27,7 @@ const SECTIONS = new Map([
   ['topics', { label: 'Topics', all: topicList, one: topicView }],
   ['groups', { label: 'Groups', all: groupList, one: groupView }],
   ['timers', { label: 'Timers', all: timerList, one: timerView }],
+  ['schedules', { label: 'Schedules', all: scheduleList, one: scheduleView }],
   ['dead-letters', { label: 'Dead letters', all: letterList, one: letterView }],
   ['lite', { label: 'Lite topics', all: liteList, one: liteView }],
   ['transactions', { label: 'Transactions', all: transactionsView }],
@@ -111,10 +113,10 @@ function focusSearch(event) {
 }
 
 try {
-  session = await call('Session');
+  session = await call('get-session');
   if (session.secured && !session.user) {
     await askToSignIn(byId('app'));
-    session = await call('Session');
+    session = await call('get-session');
   }
   addEventListener('hashchange', show);
   addEventListener('reload', () => loader.refresh());

@@ -43,8 +43,8 @@ export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
 /** @param {number} value */
 export const figure = (value) => (value === 0 ? h('span.muted', {}, '0') : count(value));
 
-/** @param {number} ms */
-export const when = (ms) => h('time', { datetime: new Date(ms).toISOString() }, moment(ms), ' ', h('span.muted', {}, relative(ms)));
+/** @param {Ferry.Time} time */
+export const when = (time) => h('time', { datetime: time }, moment(Date.parse(time)), ' ', h('span.muted', {}, relative(Date.parse(time))));
 
 /**
  * @param {string} label

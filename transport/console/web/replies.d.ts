@@ -1,96 +1,111 @@
-// The replies of the console's calls, as far as the page reads them. They are the
-// messages of proto/ferry/v1, written by encode.go. This file is not served.
+// The replies of the HTTP API, as far as the page reads them. /v1/openapi.json describes them whole.
+// This file is not served.
 declare namespace Ferry {
-  interface NodeStatus {
-    member: { id: string; name: string; address: string; peerAddress: string; version: string };
-    role: 'ROLE_DOWN' | 'ROLE_LEADER' | 'ROLE_FOLLOWER' | 'ROLE_LEARNER';
-    appliedIndex: number; diskFree: number; clockSkewMs: number; trouble: string;
+  /** RFC 3339, in UTC. */
+  type Time = string;
+
+  interface Node {
+    id: string; name: string; address: string; version: string; role: 'down' | 'leader' | 'follower' | 'learner';
+    applied_index: number; disk_free: number; clock_skew_ms: number; trouble: string;
   }
 
-  interface Fault { code: string; message: string }
+  interface Filter { type: 'tag' | 'sql'; expression: string }
 
-  interface FilterUse { tags: string; sql: string; waiting: number; absentMs: number }
+  interface Progress { backlog: number; in_flight: number; oldest_age_ms: number; error?: string }
 
-  interface Progress { topic: string; group: string; backlog: number; inFlight: number; oldestAgeMs: number; finished: number; filters: FilterUse[]; fault?: Fault }
+  interface TopicProgress extends Progress { topic: string; filters: (Filter & { waiting: number; unused_ms: number })[] }
 
   interface Holder { group: string; messages: number; overdue: number }
 
   interface Topic {
-    name: string; createdMs: number; firstOffset: number; nextOffset: number; bytes: number;
-    timersPending: number; timersPaused: boolean; timersHeld: boolean; timerBytes: number; liteTopics: number; readers: Progress[];
-    gaps: number; holder?: Holder; partlyHidden: boolean;
-    config: { type: string; retentionMs: number; maxBytes: number; keepUnacked: boolean; queues?: number };
+    name: string; type: string; created: Time; next_offset: number; messages: number; bytes: number;
+    timers_pending: number; timers_paused: boolean; timers_held: boolean; timer_bytes: number; lite_topics: number; schedules: number;
+    retention_ms: number; max_bytes: number; keep_unacked: boolean; queues: number;
+    readers?: (Progress & { group: string; finished: number })[]; holder?: Holder; partly_hidden?: boolean;
   }
 
-  interface BroadcastClient { clientId: string; user: string; connectedMs: number; silentMs: number; topics: Progress[] }
+  interface Group extends Progress {
+    name: string; created: Time; dead_letters: number; finished: number; partly_hidden: boolean;
+    max_attempts: number; backoff_ms: number[]; max_hold_ms: number; start: string; fifo: boolean; order_batch: number; lite_parent: string; exclusive: boolean;
+    broadcast: boolean; broadcast_timeout_ms: number; broadcast_clients: number;
+  }
 
   interface ClassicConsumer {
-    clientId: string; kind: string; address: string; language: string; locks: number;
-    subscriptions: { topic: string; tags: string; sql: string }[];
+    client_id: string; kind: string; address: string; language: string; locks: number; subscriptions: (Filter & { topic: string })[];
   }
 
-  interface ClassicRoster { consumers: ClassicConsumer[]; count: number; conflicts: { message: string; clientIds: string[] }[] }
-
-  interface Group {
-    name: string; createdMs: number; backlog: number; inFlight: number; oldestAgeMs: number; deadLetters: number; finished: number;
-    topics: Progress[]; clientIds: string[]; partlyHidden: boolean; fault?: Fault;
-    broadcastClientCount: number; broadcastClients: BroadcastClient[]; classic?: ClassicRoster;
-    config: {
-      maxAttempts: number; backoffMs: number[]; maxHoldMs?: number; startLatest: boolean; fifo: boolean; liteParent?: string; exclusive: boolean;
-      broadcast?: boolean; broadcastTimeoutMs?: number; orderBatch?: number;
-    };
+  interface GroupDetail extends Group {
+    topics: TopicProgress[]; client_ids: string[]; places: { client_id: string; silent_ms: number; topics: TopicProgress[] }[];
+    classic_consumers: ClassicConsumer[]; classic_consumers_omitted?: number; conflicts: { message: string; client_ids: string[] }[];
   }
 
-  /** The start of a body: text, or else bytes. Bytes and whole are in base64. */
-  interface Body { size: number; text?: string; bytes?: string; cut: boolean; inflated: boolean; whole?: string }
+  /** It has body or body_base64, unless it is hidden. */
+  interface Body { body?: string; body_base64?: string; body_bytes?: number; body_cut?: boolean; gzip?: boolean; compressed?: boolean }
 
-  interface Message {
-    id: string; body: Body; tag: string; keys: string[]; properties: Record<string, string>;
-    messageGroup: string; liteTopic: string; priority?: number; dueMs?: number; bornHost: string; gzip: boolean; flag: number;
+  interface Labels { tag: string; keys: string[]; properties: Record<string, string>; message_group?: string; lite_topic?: string; priority?: number | null }
+
+  interface Message extends Body, Labels { message_id: string; topic: string; stored_at: Time }
+
+  interface DeadLetter extends Message { offset: number; visible_at: Time; origin_topic: string; attempts: number; client_id?: string }
+
+  interface Fate { group: string; client_id?: string; state: string; attempt: number; holder: string; next_visible: Time | null; blocked_by: string }
+
+  /** One stored copy of a message. Only a dead letter has an origin_topic. */
+  interface Copy extends Message {
+    state: 'visible' | 'scheduled' | 'half'; due: Time | null; visible_at: Time | null; flag: number; born_host: string;
+    groups: Fate[]; topic_offset: number | null; redriven_to: string; handle: string; transaction_id: string; twin: string;
+    origin_topic: string; attempts: number; client_id: string;
   }
 
-  interface Delivery {
-    message: Message; topic: string; offset: number; storedMs: number; visibleMs: number;
-    origin?: { topic: string; attempts: number; clientId: string };
+  type Search = { id?: string; key?: string; topic?: string; page?: string };
+
+  interface Timer { message_id: string; handle: string; due: Time; keys: string[]; tag: string }
+
+  interface Schedule extends Body, Labels {
+    name: string; topic: string; cron?: string; zone?: string; every_ms?: number; paused: boolean; topic_paused: boolean;
+    next: Time[]; last?: Time; overdue: number; fired: number; missed: number; triggered: number; created: Time; updated: Time; partly_hidden?: boolean;
   }
 
-  interface Fate { group: string; clientId: string; state: string; attempt: number; holder: string; nextVisibleMs?: number; blockedBy: string }
+  interface LiteTopic { name: string; group: string; owner: string; subscribers: number; backlog: number; messages: number }
 
-  interface Found {
-    delivery: Delivery; fates: Fate[]; topicOffset?: number; redrivenTo: string; handle: string; twin: number;
-    state: 'MESSAGE_STATE_VISIBLE' | 'MESSAGE_STATE_SCHEDULED' | 'MESSAGE_STATE_HALF';
+  interface Transaction {
+    transaction_id: string; message_id: string; topic: string; state: string; checks: number; stored_at: Time; producer: string; producer_group?: string;
   }
 
-  interface FindRequest { messageId?: string; key?: string; topic?: string; page?: string }
+  interface More { next_page: string }
 
-  interface Timer { messageId: string; handle: string; dueMs: number; keys: string[]; tag: string; storedMs: number }
-
-  interface LiteTopic { name: string; group: string; owner: string; subscribers: number; backlog: number; firstOffset: number; nextOffset: number }
-
-  interface Transaction { transactionId: string; messageId: string; topic: string; state: string; checks: number; storedMs: number; producer: string; producerGroup: string }
-
-  interface Outcome { taken: string[]; stranded: string[]; nextPage: string }
+  interface Swept extends More { taken_ids: string[]; stranded_ids: string[] }
 
   interface Replies {
-    Session: { secured: boolean; user: string };
-    SignIn: { token: string };
-    SignOut: object;
-    ClusterStatus: { leader: string; nodes: NodeStatus[]; clusterId: string; term: number };
-    ListTopics: { topics: Topic[] };
-    DescribeTopic: Topic;
-    ListGroups: { groups: Group[] };
-    DescribeGroup: Group;
-    ListTimers: { timers: Timer[]; nextPage: string };
-    ListDeadLetters: { deliveries: Delivery[] };
-    ListLiteTopics: { liteTopics: LiteTopic[]; nextPage: string };
-    ListTransactions: { transactions: Transaction[]; nextPage: string };
-    FindMessages: { found: Found[]; nextPage: string };
-    CancelTimers: { results: { fault?: Fault; count: number }[] };
-    RescheduleTimer: Timer;
-    PauseTimers: Topic;
-    RedriveDeadLetters: Outcome;
-    PurgeDeadLetters: Outcome;
-    SkipMessage: object;
-    EndTransaction: Transaction;
+    'get-session': { secured: boolean; user: string };
+    'sign-in': { token: string };
+    'sign-out': object;
+    'get-cluster': { leader: string; nodes: Node[]; cluster_id: string; term: number; waiting_for?: string };
+    'list-topics': More & { topics: Topic[] };
+    'get-topic': Topic;
+    'list-groups': More & { groups: Group[] };
+    'get-group': GroupDetail;
+    'list-timers': More & { timers: Timer[] };
+    'cancel-timer': object;
+    'reschedule-timer': Timer;
+    'pause-timers': object;
+    'resume-timers': object;
+    'list-schedules': More & { schedules: Schedule[] };
+    'create-schedule': Schedule;
+    'get-schedule': Schedule;
+    'update-schedule': Schedule;
+    'delete-schedule': object;
+    'pause-schedule': object;
+    'resume-schedule': object;
+    'trigger-schedule': { message_id: string };
+    'list-dead-letters': More & { dead_letters: DeadLetter[] };
+    'redrive-dead-letters': Swept;
+    'purge-dead-letters': Swept;
+    'list-lite-topics': More & { lite_topics: LiteTopic[] };
+    'list-transactions': More & { transactions: Transaction[] };
+    'commit': object;
+    'rollback': object;
+    'find-copies': More & { copies: Copy[] };
+    'skip-message': object;
   }
 }

@@ -1,6 +1,6 @@
 // A topic's pending timers, counted by when they are due. There may be millions, and the
 // cluster can only list them, so a full bar is sampled and is drawn as an estimate.
-import { call, now } from './api.js';
+import { call, instant, now } from './api.js';
 import { axisTop, plot } from './chart.js';
 import { h } from './dom.js';
 import { DAY, HOUR, MINUTE, SECOND, compact, count, moment, plural } from './format.js';
@@ -20,19 +20,29 @@ const BAR_WIDTHS = [1, 5, 25, 100, 250, SECOND, 5 * SECOND, 15 * SECOND, 30 * SE
   30 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 90 * DAY, 360 * DAY];
 
 /**
+ * Reads the due times of a topic's first timers in a span.
+ * @param {Visit} visit
+ * @param {Partial<Span>} span
+ * @param {number} limit
+ */
+async function sample({ name: topic, signal }, { from, to }, limit) {
+  const { timers, next_page: nextPage } = await call('list-timers', { topic, from: instant(from), to: instant(to), limit }, { signal });
+  return { times: timers.map(({ due }) => Date.parse(due)), more: nextPage !== '' };
+}
+
+/**
  * Returns a span from now, or from the first overdue timer, that holds every timer.
  * @param {Visit} visit
  * @param {number} limit
  * @returns {Promise<Span>}
  */
-async function spanOfAll({ name: topic, signal }, limit) {
-  const { timers, nextPage } = await call('ListTimers', { topic, limit }, { signal });
-  const from = Math.min(now(), timers[0]?.dueMs ?? Infinity);
-  let to = Math.max(now() + MINUTE, timers.at(-1)?.dueMs ?? 0);
+async function spanOfAll(visit, limit) {
+  const first = await sample(visit, {}, limit), from = Math.min(now(), first.times[0] ?? Infinity);
+  let to = Math.max(now() + MINUTE, first.times.at(-1) ?? 0);
   // The API cannot return the last timer, so double the range until no timer lies beyond it.
-  for (let more = nextPage !== ''; more;) {
-    const [beyond] = (await call('ListTimers', { topic, fromMs: to + 1, limit: 1 }, { signal })).timers;
-    if ((more = beyond !== undefined)) to = Math.max(beyond.dueMs, from + 2 * (to - from));
+  for (let { more } = first; more;) {
+    const [beyond] = (await sample(visit, { from: to + 1 }, 1)).times;
+    if ((more = beyond !== undefined)) to = Math.max(beyond, from + 2 * (to - from));
   }
   return { from, to };
 }
@@ -57,14 +67,14 @@ function emptyBars({ from, to }) {
  * @param {Span | undefined} chosen
  * @param {Ferry.Topic} totals
  */
-export async function countTimers(visit, chosen, { timersPending, timerBytes }) {
+export async function countTimers(visit, chosen, { timers_pending: timersPending, timer_bytes: timerBytes }) {
   const limit = Math.min(SAMPLE, Math.ceil(SAMPLE_BYTES * timersPending / timerBytes));
-  const { name: topic, signal } = visit, span = chosen ?? await spanOfAll(visit, limit), bars = emptyBars(span);
+  const span = chosen ?? await spanOfAll(visit, limit), bars = emptyBars(span);
   for (let i = 0; i < bars.length;) {
-    const { timers, nextPage } = await call('ListTimers', { topic, fromMs: bars[i].from, toMs: span.to, limit }, { signal });
-    for (const bar of bars.slice(i)) bar.seen = timers.filter(({ dueMs }) => dueMs >= bar.from && dueMs <= bar.to).length;
-    if (!nextPage) break;
-    const first = timers[0]?.dueMs ?? bars[i].from, last = timers.at(-1)?.dueMs ?? first;
+    const { times, more } = await sample(visit, { from: bars[i].from, to: span.to }, limit);
+    for (const bar of bars.slice(i)) bar.seen = times.filter((due) => due >= bar.from && due <= bar.to).length;
+    if (!more) break;
+    const first = times[0] ?? bars[i].from, last = times.at(-1) ?? first;
     const reached = bars.findIndex((bar) => last <= bar.to), bar = bars[reached];
     i = reached;
     if (first >= bar.from) {

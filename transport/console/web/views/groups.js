@@ -13,16 +13,19 @@ import { gauge, rate } from '../samples.js';
  * @import { View } from '../loader.js'
  */
 
-/** @param {{ backlog: number, oldestAgeMs: number, fault?: Ferry.Fault }} progress */
-function oldest({ backlog, oldestAgeMs, fault }) {
-  if (fault) return badge('bad', 'unreadable');
-  return backlog > 0 ? duration(oldestAgeMs) : h('span.muted', {}, '–');
+/** @param {Ferry.Progress} progress */
+function oldest({ backlog, oldest_age_ms: age, error }) {
+  if (error) return badge('bad', 'unreadable');
+  return backlog > 0 ? duration(age) : h('span.muted', {}, '–');
 }
+
+/** @param {Ferry.Filter} filter */
+const narrows = ({ expression }) => expression !== '*';
 
 /** @type {[string, (progress: Ferry.Progress) => Child, 'number'][]} */
 export const progressColumns = [
   ['Backlog', ({ backlog }) => figure(backlog), 'number'],
-  ['In flight', ({ inFlight }) => figure(inFlight), 'number'],
+  ['In flight', (progress) => figure(progress.in_flight), 'number'],
   ['Oldest', oldest, 'number'],
 ];
 
@@ -33,7 +36,7 @@ const backlogs = (group) => gauge(`group ${group.name} backlog`, group.backlog);
 const departures = (group) => rate(`group ${group.name} out`, group.finished);
 
 /** @param {Ferry.Group} group */
-const lettersCell = ({ name, deadLetters }) => (deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0));
+const lettersCell = ({ name, dead_letters: deadLetters }) => (deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0));
 
 /** @type {View} */
 export const groupList = (visit) => catalogPage(visit, GROUPS, {
@@ -41,11 +44,11 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
   rows: (groups) => table(groups, (group) => group.name, [
     ['Name', (group) => [link('groups', group.name),
-      group.config.broadcast && [' ', badge('plain', `broadcast to ${plural(group.broadcastClientCount, 'client')}`)],
-      group.partlyHidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
+      group.broadcast && [' ', badge('plain', `broadcast to ${plural(group.broadcast_clients, 'client')}`)],
+      group.partly_hidden && [' ', badge('plain', 'partly hidden')]], 'wide'],
     ['Backlog', (group) => trend(backlogs(group)), 'number'],
     ['Out/s', (group) => trend(departures(group)), 'number'],
-    ['In flight', (group) => figure(group.inFlight), 'number'],
+    ['In flight', (group) => figure(group.in_flight), 'number'],
     ['Oldest', oldest, 'number'],
     ['Dead letters', lettersCell, 'number'],
   ]),
@@ -53,52 +56,52 @@ export const groupList = (visit) => catalogPage(visit, GROUPS, {
 
 /**
  * This section is omitted for a group with no filter.
- * @param {Ferry.Progress[]} topics
+ * @param {Ferry.TopicProgress[]} topics
  */
 function filtersCard(topics) {
   const uses = topics
-    .filter(({ filters }) => filters.some(({ tags, sql }) => tags || sql))
+    .filter(({ filters }) => filters.some(narrows))
     .flatMap(({ topic, filters }) => filters.map((use) => ({ topic, ...use })));
   return uses.length > 0 && card('Filters', null,
     table(uses.map((use, key) => ({ ...use, key })), ({ key }) => String(key), [
       ['On', ({ topic }) => link('topics', topic)],
-      ['Filter', ({ tags, sql }) => code(sql || tags || '*'), 'wide'],
+      ['Filter', ({ expression }) => code(expression), 'wide'],
       ['Waiting', ({ waiting }) => figure(waiting), 'number'],
       // A filter counts as unused as soon as another filter polls, so short times mean nothing.
-      ['Unused for', ({ absentMs }) => (absentMs >= MINUTE ? duration(absentMs) : h('span.muted', {}, '–')), 'number'],
+      ['Unused for', ({ unused_ms: absentMs }) => (absentMs >= MINUTE ? duration(absentMs) : h('span.muted', {}, '–')), 'number'],
     ]),
     footnote('A message waits for a consumer whose filter matches it. A filter is forgotten once the group has polled for an hour without it.'));
 }
 
 /**
  * Has a row for each topic of each of a broadcast group's clients.
- * @param {Ferry.Group} group
+ * @param {Ferry.GroupDetail} group
  */
-function clientsCard({ broadcastClients, broadcastClientCount, config }) {
-  const shown = broadcastClients.slice(0, PAGE);
+function clientsCard({ places, broadcast_clients: all, broadcast_timeout_ms: timeout }) {
+  const shown = places.slice(0, PAGE);
   const rows = shown.flatMap((client) => (client.topics.length > 0 ? client.topics : [undefined]).map((progress) => ({ client, progress })));
   return card('Clients', null,
-    rows.length === 0 ? empty('No client is connected', 'The group keeps no message for one that connects later.') : table(rows, ({ client, progress }) => `${progress?.topic} ${client.clientId}`, [
-      ['Client', ({ client }) => code(client.clientId), 'wide'],
-      ['Silent for', ({ client }) => (client.silentMs >= SECOND ? duration(client.silentMs) : h('span.muted', {}, '–')), 'number'],
-      ['Reads', ({ progress }) => progress && [link('topics', progress.topic), progress.filters.map(({ tags, sql }) => (tags || sql) && [' ', code(sql || tags)])]],
+    rows.length === 0 ? empty('No client is connected', 'The group keeps no message for one that connects later.') : table(rows, ({ client, progress }) => `${progress?.topic} ${client.client_id}`, [
+      ['Client', ({ client }) => code(client.client_id), 'wide'],
+      ['Silent for', ({ client }) => (client.silent_ms >= SECOND ? duration(client.silent_ms) : h('span.muted', {}, '–')), 'number'],
+      ['Reads', ({ progress }) => progress && [link('topics', progress.topic), progress.filters.filter(narrows).map(({ expression }) => [' ', code(expression)])]],
       ['Unfinished', ({ progress }) => figure(progress?.backlog ?? 0), 'number'],
-      ['Leased', ({ progress }) => figure(progress?.inFlight ?? 0), 'number'],
+      ['Leased', ({ progress }) => figure(progress?.in_flight ?? 0), 'number'],
     ]),
-    footnote(`Each client gets every message, and loses its place once it has been silent for ${duration(config.broadcastTimeoutMs ?? 0)}. `,
+    footnote(`Each client gets every message, and loses its place once it has been silent for ${duration(timeout)}. `,
       'The group\'s backlog is that of the client that is furthest behind.',
-      broadcastClientCount > shown.length && ` These are the ${shown.length} of ${count(broadcastClientCount)} with the most left.`));
+      all > shown.length && ` These are the ${shown.length} of ${count(all)} with the most left.`));
 }
 
-/** @param {Ferry.ClassicRoster} roster */
-function classicCard({ consumers, count: all }) {
-  const shown = consumers.slice(0, PAGE);
+/** @param {Ferry.GroupDetail} group */
+function classicCard({ classic_consumers: consumers, classic_consumers_omitted: omitted = 0 }) {
+  const shown = consumers.slice(0, PAGE), all = consumers.length + omitted;
   return shown.length > 0 && card('Classic consumers', null,
-    table(shown, ({ clientId }) => clientId, [
-      ['Client', ({ clientId }) => code(clientId), 'wide'],
-      ['Kind', ({ kind }) => word(kind, 'CLASSIC_KIND_')],
+    table(shown, (consumer) => consumer.client_id, [
+      ['Client', (consumer) => code(consumer.client_id), 'wide'],
+      ['Kind', ({ kind }) => word(kind)],
       ['From', ({ address, language }) => (address ? `${address}, ${language}` : badge('warn', 'not connected'))],
-      ['Reads', ({ subscriptions }) => subscriptions.map(({ topic, tags, sql }) => h('div', {}, link('topics', topic), (tags || sql) && [' ', code(sql || tags)]))],
+      ['Reads', ({ subscriptions }) => subscriptions.map((read) => h('div', {}, link('topics', read.topic), narrows(read) && [' ', code(read.expression)]))],
       ['Locked queues', ({ locks }) => figure(locks), 'number'],
     ]),
     all > shown.length && footnote(`${shown.length} of ${count(all)}. `, code('ferry group describe'), ' lists more.'));
@@ -107,16 +110,16 @@ function classicCard({ consumers, count: all }) {
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
-  const group = await call('DescribeGroup', { name }, { signal }), { config, clientIds, topics } = group;
+  const group = await call('get-group', { group: name }, { signal }), { client_ids: clientIds, topics } = group;
   return { body: [
-    group.fault && notice('bad', 'Part of this group cannot be read.', sentence(group.fault.message)),
-    group.partlyHidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
-    group.classic?.conflicts.map(({ message, clientIds: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
+    group.error && notice('bad', 'Part of this group cannot be read.', sentence(group.error)),
+    group.partly_hidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
+    group.conflicts.map(({ message, client_ids: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
     group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.',
-      config.broadcast ? 'The backlog is that of silent clients, and goes with their places.' : 'The backlog waits until one polls.'),
-    stats({ 'Backlog': count(group.backlog), 'In flight': count(group.inFlight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
+      group.broadcast ? 'The backlog is that of silent clients, and goes with their places.' : 'The backlog waits until one polls.'),
+    stats({ 'Backlog': count(group.backlog), 'In flight': count(group.in_flight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
-      chart('Backlog', [{ label: 'Backlog', samples: backlogs(group) }, { label: 'In flight', samples: gauge(`group ${name} in flight`, group.inFlight) }]),
+      chart('Backlog', [{ label: 'Backlog', samples: backlogs(group) }, { label: 'In flight', samples: gauge(`group ${name} in flight`, group.in_flight) }]),
       chart('Messages a second', [{ label: 'In', samples: rate(`group ${name} in`, group.finished + group.backlog) }, { label: 'Out', samples: departures(group) }])),
     card('Topics', null,
       topics.length > 0
@@ -124,15 +127,15 @@ export async function groupView(visit) {
         : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
     filtersCard(topics.slice(skip, skip + PAGE)),
-    config.broadcast ? clientsCard(group) : clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
+    group.broadcast ? clientsCard(group) : clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
       clientIds.length > PAGE && footnote(`${PAGE} of ${count(clientIds.length)}. `, code('ferry group describe'), ' lists them all.')),
-    group.classic && classicCard(group.classic),
+    classicCard(group),
     card('Settings', null, facts({
-      'Attempts': count(config.maxAttempts), 'Starts at': config.startLatest ? 'latest' : 'earliest', 'FIFO': config.fifo ? 'Yes' : 'No',
-      'Order batch': config.orderBatch ? count(config.orderBatch) : undefined,
-      'Lite parent': config.liteParent && [link('lite', config.liteParent), config.exclusive ? ', exclusive' : ', shared'],
-      'Back-off': config.backoffMs.map(duration).join(', '), 'Longest hold': config.maxHoldMs !== undefined && duration(config.maxHoldMs),
-      'Created': when(group.createdMs),
+      'Attempts': count(group.max_attempts), 'Starts at': group.start, 'FIFO': group.fifo ? 'Yes' : 'No',
+      'Order batch': group.order_batch ? count(group.order_batch) : undefined,
+      'Lite parent': group.lite_parent && [link('lite', group.lite_parent), group.exclusive ? ', exclusive' : ', shared'],
+      'Back-off': group.backoff_ms.map(duration).join(', '), 'Longest hold': group.max_hold_ms > 0 && duration(group.max_hold_ms),
+      'Created': when(group.created),
     })),
   ] };
 }

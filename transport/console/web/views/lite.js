@@ -1,6 +1,6 @@
 // The parents of lite topics, and who owns each lite topic of one.
 import { call } from '../api.js';
-import { TOPICS, catalogPage, justBefore, messagesIn } from '../catalog.js';
+import { TOPICS, catalogPage, justBefore } from '../catalog.js';
 import { h } from '../dom.js';
 import { size } from '../format.js';
 import { PAGE, badge, card, code, empty, figure, filter, link, pager, table } from '../parts.js';
@@ -12,12 +12,12 @@ const NAMES = { characters: '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklm
 /** @type {View} */
 export const liteList = (visit) => catalogPage(visit, TOPICS, {
   title: 'Parent topics',
-  wanted: (topic) => topic.liteTopics > 0 || topic.config.type === 'TOPIC_TYPE_LITE',
+  wanted: (topic) => topic.lite_topics > 0 || topic.type === 'lite',
   none: empty('No lite topics', 'The first send makes one: ', code('ferry send chats hello --lite-topic chat-42')),
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Topic', (topic) => link('lite', topic.name), 'wide'],
-    ['Lite topics', (topic) => figure(topic.liteTopics), 'number'],
-    ['Messages', (topic) => figure(messagesIn(topic)), 'number'],
+    ['Lite topics', (topic) => figure(topic.lite_topics), 'number'],
+    ['Messages', (topic) => figure(topic.messages), 'number'],
     ['Size', (topic) => size(topic.bytes), 'number'],
   ]),
 });
@@ -33,7 +33,7 @@ function ownerCell({ owner, subscribers, backlog }) {
 export async function liteView(visit) {
   const { name: topic, signal, query: { prefix = '', page } } = visit;
   // This list's page token is the name that precedes the page.
-  const { liteTopics, nextPage } = await call('ListLiteTopics', { topic, page: page || justBefore(prefix, NAMES), limit: PAGE }, { signal });
+  const { lite_topics: liteTopics, next_page: nextPage } = await call('list-lite-topics', { topic, page: page || justBefore(prefix, NAMES), limit: PAGE }, { signal });
   const rows = liteTopics.filter(({ name }) => name.startsWith(prefix));
   const none = prefix || page ? empty('Nothing matches', 'Try a shorter start of a name.') : empty('No lite topics', 'Nothing has been sent or subscribed to in this topic.');
   return { body: card('Owners', filter(visit, 'prefix', 'Name starts with'),
@@ -43,7 +43,7 @@ export async function liteView(visit) {
       ['Owner', ownerCell],
       ['Subscribers', ({ subscribers }) => figure(subscribers), 'number'],
       ['Backlog', ({ backlog }) => figure(backlog), 'number'],
-      ['Messages', ({ firstOffset, nextOffset }) => figure(nextOffset - firstOffset), 'number'],
+      ['Messages', ({ messages }) => figure(messages), 'number'],
     ]),
     pager(visit, nextPage && rows.length === liteTopics.length ? { page: nextPage } : undefined, rows.length > 0 && 'By name. Only an exclusive group has owners.')) };
 }

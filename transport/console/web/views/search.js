@@ -1,6 +1,6 @@
 // Finding messages by id or key, and why each is where it is.
 import { Refusal, call, ifAvailable, refused } from '../api.js';
-import { bodyView } from '../body.js';
+import { SHOWN_BYTES, bodyView, labelsOf } from '../body.js';
 import { readerOf, storiesOf } from '../copies.js';
 import { h, submitted } from '../dom.js';
 import { explainFate, explainMessage } from '../explain.js';
@@ -37,7 +37,7 @@ async function results(visit) {
   const { by, q, topic } = visit.query, skip = wholeNumber(visit.query.skip) ?? 0;
   if (!q) return empty('Why is a message late?', 'Give its id, or its topic and a key, to see where it waits in each group. Looking changes nothing.');
   if (by === 'key' && !topic) return notice('bad', 'A search by key needs a topic.', 'Give the one that the message was sent to.');
-  const { found, request, nextPage } = await find(visit, by === 'key' ? { key: q, topic } : { messageId: q.trim(), topic });
+  const { found, request, nextPage } = await find(visit, by === 'key' ? { key: q, topic } : { id: q.trim(), topic });
   const all = storiesOf(found), stories = all.slice(skip, skip + STORIES);
   const next = all.length > skip + STORIES ? { page: request.page, skip: skip + STORIES } : nextPage ? { page: nextPage, skip: '' } : undefined;
   const context = await contextOf(stories, visit.signal);
@@ -51,16 +51,16 @@ async function results(visit) {
 /**
  * A search by id reads on to the original, and one by key to the first page that has a message.
  * @param {Visit} visit
- * @param {Ferry.FindRequest} sought
+ * @param {Ferry.Search} sought
  */
 async function find({ query, signal, report }, sought) {
-  /** @type {Ferry.Found[]} */
+  /** @type {Ferry.Copy[]} */
   const found = [];
   for (let request = { ...sought, page: query.page }, pages = 1; ; pages++) {
-    const reply = await call('FindMessages', request, { signal });
-    found.push(...reply.found);
-    if (!reply.nextPage || (sought.key && found.length > 0)) return { found, request: sought.key ? request : sought, nextPage: reply.nextPage };
-    request = { ...sought, page: reply.nextPage };
+    const reply = await call('find-copies', { ...request, max_body: SHOWN_BYTES }, { signal });
+    found.push(...reply.copies);
+    if (!reply.next_page || (sought.key && found.length > 0)) return { found, request: sought.key ? request : sought, nextPage: reply.next_page };
+    request = { ...sought, page: reply.next_page };
     report(`Searching the log, newest first: ${plural(pages, 'part')} read…`);
   }
 }
@@ -71,11 +71,11 @@ async function find({ query, signal, report }, sought) {
  * @param {AbortSignal} signal
  */
 async function contextOf(stories, signal) {
-  const timed = stories.filter(({ principal }) => principal.state === 'MESSAGE_STATE_SCHEDULED').map(({ principal }) => principal.delivery.topic);
-  const idle = stories.flatMap(({ standings }) => standings).filter(({ fate }) => fate.state === 'GROUP_STATE_READY').map(({ fate }) => fate.group);
+  const timed = stories.filter(({ principal }) => principal.state === 'scheduled').map(({ principal }) => principal.topic);
+  const idle = stories.flatMap(({ standings }) => standings).filter(({ fate }) => fate.state === 'ready').map(({ fate }) => fate.group);
   const [topics, groups] = await Promise.all([
-    Promise.all([...new Set(timed)].map((name) => ifAvailable(call('DescribeTopic', { name }, { signal })))),
-    Promise.all([...new Set(idle)].slice(0, MOST_GROUPS).map((name) => ifAvailable(call('DescribeGroup', { name }, { signal })))),
+    Promise.all([...new Set(timed)].map((name) => ifAvailable(call('get-topic', { topic: name }, { signal })))),
+    Promise.all([...new Set(idle)].slice(0, MOST_GROUPS).map((name) => ifAvailable(call('get-group', { group: name }, { signal })))),
   ]);
   return { topics, groups };
 }
@@ -83,28 +83,42 @@ async function contextOf(stories, signal) {
 /**
  * @param {Story} story
  * @param {Awaited<ReturnType<contextOf>>} context
- * @param {Ferry.FindRequest} request
+ * @param {Ferry.Search} request
  */
 function storyCard(story, { topics, groups }, request) {
-  const { delivery } = story.principal, { message } = delivery;
-  const { tone, state, why, remedies } = explainMessage(story, topics.find((topic) => topic?.name === delivery.topic));
+  const message = story.principal;
+  const { tone, state, why, remedies } = explainMessage(story, topics.find((topic) => topic?.name === message.topic));
   const fates = story.standings.map((standing) => ({ ...standing.fate, ...explainFate(standing, groups.find((group) => group?.name === standing.fate.group)) }));
-  return h('article.card', { key: `${delivery.storedMs} ${story.principal.twin} ${message.id}` },
-    h('div.card-head', {}, h('h2', {}, code(message.id), h('span.muted', {}, ' in '), link('topics', delivery.topic)), actions(remedies)),
+  return h('article.card', { key: `${message.stored_at} ${message.twin} ${message.message_id}` },
+    h('div.card-head', {}, h('h2', {}, code(message.message_id), h('span.muted', {}, ' in '), link('topics', message.topic)), actions(remedies)),
     notice(tone, state, why),
     fates.length > 0 && table(fates, readerOf, [
-      ['Group', (fate) => [link('groups', fate.group), fate.clientId && [' ', code(fate.clientId)]]],
+      ['Group', (fate) => [link('groups', fate.group), fate.client_id && [' ', code(fate.client_id)]]],
       ['State', (fate) => badge(fate.tone, fate.state)],
       ['Attempt', (fate) => (fate.attempt > 0 ? count(fate.attempt) : '–'), 'number'],
       ['Why', (fate) => fate.why, 'wide'],
       ['Actions', (fate) => actions(fate.remedies), 'tools'],
     ]),
     facts({
-      'Stored': when(delivery.storedMs), 'Due': message.dueMs !== undefined && when(message.dueMs),
-      'Keys': chips(message.keys), 'Tag': chips([message.tag]),
-      'Message group': chips([message.messageGroup]), 'Lite topic': chips([message.liteTopic]),
-      'Priority': message.priority?.toString(), 'Flag': message.flag !== 0 && message.flag.toString(), 'Sent from': chips([message.bornHost]),
-      'Properties': chips(Object.entries(message.properties).map(([name, value]) => `${name}=${value}`)),
+      'Stored': when(message.stored_at), 'Due': message.due && when(message.due), ...labelsOf(message),
+      'Flag': message.flag !== 0 && message.flag.toString(), 'Sent from': chips([message.born_host]),
     }),
-    bodyView(story.principal, request));
+    bodyView(message, message.message_id, () => findWhole(message, request)));
+}
+
+/**
+ * Repeats the search that found a copy, for its whole body.
+ * @param {Ferry.Copy} copy
+ * @param {Ferry.Search} request
+ */
+async function findWhole(copy, request) {
+  const same = /** @type {const} */ (['message_id', 'twin', 'topic', 'stored_at']);
+  let { page } = request;
+  do {
+    const { copies, next_page: nextPage } = await call('find-copies', { ...request, page });
+    const whole = copies.find((other) => same.every((name) => other[name] === copy[name]));
+    if (whole) return whole;
+    page = nextPage;
+  } while (page);
+  throw new Error('the message is no longer stored');
 }

@@ -1,6 +1,6 @@
 // The topics that have pending timers, and one topic's timers on a timeline.
 import { cancelButton, pauseButton, rescheduleButton } from '../actions.js';
-import { call, now } from '../api.js';
+import { call, instant, now } from '../api.js';
 import { TOPICS, catalogPage } from '../catalog.js';
 import { h } from '../dom.js';
 import { DAY, HOUR, count, plural, relative, size } from '../format.js';
@@ -15,19 +15,19 @@ import { countTimers, isSampled, timeline } from '../timeline.js';
 const RANGES = [['All', undefined], ['Next hour', HOUR], ['Next day', DAY], ['Next week', 7 * DAY], ['Next 30 days', 30 * DAY]];
 
 /** @param {Ferry.Topic} topic */
-const firing = (topic) => (topic.timersPaused ? pausedBadge(topic) : badge('good', 'on'));
+const firing = (topic) => (topic.timers_paused ? pausedBadge(topic) : badge('good', 'on'));
 
 /** @type {View} */
 export const timerList = (visit) => catalogPage(visit, TOPICS, {
   title: 'Topics with timers',
   above: heldNotice,
-  wanted: (topic) => topic.timersPending > 0 || topic.timersPaused,
+  wanted: (topic) => topic.timers_pending > 0 || topic.timers_paused,
   none: empty('No timer is pending', 'Schedule one with ', code('ferry send orders hello --delay 30m')),
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Topic', (topic) => link('timers', topic.name), 'wide'],
     ['Firing', firing],
-    ['Pending', (topic) => figure(topic.timersPending), 'number'],
-    ['Size', (topic) => size(topic.timerBytes), 'number'],
+    ['Pending', (topic) => figure(topic.timers_pending), 'number'],
+    ['Size', (topic) => size(topic.timer_bytes), 'number'],
   ]),
 });
 
@@ -44,11 +44,11 @@ function chosenSpan({ query }) {
 /** @type {View} */
 export async function timerView(visit) {
   const { name, signal, query: { key, page } } = visit, chosen = chosenSpan(visit);
-  const topic = await call('DescribeTopic', { name }, { signal });
-  const [bars, { timers, nextPage }, { timers: [first] }] = await Promise.all([
-    topic.timersPending > 0 ? countTimers(visit, chosen, topic) : [],
-    call('ListTimers', { topic: name, fromMs: chosen?.from, toMs: chosen?.to, key, page, limit: PAGE }, { signal }),
-    call('ListTimers', { topic: name, limit: 1 }, { signal }),
+  const topic = await call('get-topic', { topic: name }, { signal });
+  const [bars, { timers, next_page: nextPage }, { timers: [first] }] = await Promise.all([
+    topic.timers_pending > 0 ? countTimers(visit, chosen, topic) : [],
+    call('list-timers', { topic: name, from: instant(chosen?.from), to: instant(chosen?.to), key, page, limit: PAGE }, { signal }),
+    call('list-timers', { topic: name, limit: 1 }, { signal }),
   ]);
   const ranges = h('nav.segments', { 'aria-label': 'Range' }, RANGES.map(([label, ms]) => h('a', {
     href: amended(visit, { next: ms, from: '', to: '', page: '' }),
@@ -58,9 +58,9 @@ export async function timerView(visit) {
   return {
     still: bars.some(isSampled),
     body: [
-      heldNotice([topic]) || topic.timersPaused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
+      heldNotice([topic]) || topic.timers_paused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
       stats({
-        'Pending': count(topic.timersPending), 'First due': first ? relative(first.dueMs) : '–', 'Size': size(topic.timerBytes),
+        'Pending': count(topic.timers_pending), 'First due': first ? relative(Date.parse(first.due)) : '–', 'Size': size(topic.timer_bytes),
         'Firing': h('span.spread', {}, firing(topic), pauseButton(topic)),
       }),
       bars.length > 0 && card('Timeline', ranges, timeline(visit, bars)),
@@ -76,7 +76,7 @@ export async function timerView(visit) {
  * @param {boolean} more
  */
 function noTimers(topic, more) {
-  if (topic.timersPending === 0) return empty('No timer is pending', 'Those that have fired are in ', link('topics', topic.name), '.');
+  if (topic.timers_pending === 0) return empty('No timer is pending', 'Those that have fired are in ', link('topics', topic.name), '.');
   return more ? empty('None on this page', 'The list goes on.') : empty('No timer matches', 'Choose a wider range, or another key.');
 }
 
@@ -85,8 +85,8 @@ function noTimers(topic, more) {
  * @param {Ferry.Timer[]} timers
  */
 const timerTable = (topic, timers) => table(timers, (timer) => timer.handle, [
-  ['Due', (timer) => when(timer.dueMs)],
-  ['Message', (timer) => messageLink(timer.messageId, topic)],
+  ['Due', (timer) => when(timer.due)],
+  ['Message', (timer) => messageLink(timer.message_id, topic)],
   ['Keys', (timer) => chips(timer.keys)],
   ['Tag', (timer) => chips([timer.tag])],
   ['Actions', (timer) => actions(rescheduleButton(topic, timer), cancelButton(topic, timer)), 'tools'],

@@ -1,10 +1,12 @@
 // The topics, and one topic with the groups that read it.
 import { call } from '../api.js';
-import { TOPICS, catalogPage, messagesIn } from '../catalog.js';
+import { TOPICS, catalogPage } from '../catalog.js';
 import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
-import { count, duration, plural, size, word } from '../format.js';
+import { h } from '../dom.js';
+import { count, duration, plural, size } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
 import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
+import { href } from '../route.js';
 import { gauge, rate } from '../samples.js';
 import { progressColumns } from './groups.js';
 
@@ -14,11 +16,11 @@ import { progressColumns } from './groups.js';
 const MOST_READERS = 1000;
 
 /** @param {Ferry.Topic} topic */
-const arrivals = (topic) => rate(`topic ${topic.name} in`, topic.nextOffset);
+const arrivals = (topic) => rate(`topic ${topic.name} in`, topic.next_offset);
 
 /** @param {Ferry.Topic} topic */
 const timersCell = (topic) =>
-  [topic.timersPaused && [pausedBadge(topic), ' '], topic.timersPending > 0 ? link('timers', topic.name, count(topic.timersPending)) : figure(0)];
+  [topic.timers_paused && [pausedBadge(topic), ' '], topic.timers_pending > 0 ? link('timers', topic.name, count(topic.timers_pending)) : figure(0)];
 
 /** @type {View} */
 export const topicList = (visit) => catalogPage(visit, TOPICS, {
@@ -27,9 +29,9 @@ export const topicList = (visit) => catalogPage(visit, TOPICS, {
   none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Name', (topic) => link('topics', topic.name), 'wide'],
-    ['Type', (topic) => word(topic.config.type, 'TOPIC_TYPE_')],
+    ['Type', (topic) => topic.type],
     ['In/s', (topic) => trend(arrivals(topic)), 'number'],
-    ['Messages', (topic) => figure(messagesIn(topic)), 'number'],
+    ['Messages', (topic) => figure(topic.messages), 'number'],
     ['Size', (topic) => size(topic.bytes), 'number'],
     ['Timers', timersCell, 'number'],
   ]),
@@ -45,7 +47,7 @@ const holderNotice = (topic, { group, overdue }) => notice('warn', `Keeping ${pl
 
 /** @type {View} */
 export async function topicView({ name, signal }) {
-  const topic = await call('DescribeTopic', { name }, { signal }), { config, holder, readers } = topic;
+  const topic = await call('get-topic', { topic: name }, { signal }), { holder, readers = [] } = topic;
   // They keep their order by name, so that a line keeps its colour.
   const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
   const charted = readers.filter((reader) => furthest.includes(reader));
@@ -53,8 +55,9 @@ export async function topicView({ name, signal }) {
     heldNotice([topic]),
     holder && holder.overdue > 0 && holderNotice(name, holder),
     stats({
-      'Messages': count(messagesIn(topic)), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
-      'Lite topics': topic.liteTopics > 0 ? link('lite', name, count(topic.liteTopics)) : figure(0),
+      'Messages': count(topic.messages), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
+      'Schedules': topic.schedules > 0 ? h('a', { href: href('schedules', '', { topic: name }) }, count(topic.schedules)) : figure(0),
+      'Lite topics': topic.lite_topics > 0 ? link('lite', name, count(topic.lite_topics)) : figure(0),
     }),
     sideBySide(
       chart('Backlog', charted.map(({ group, backlog }) => ({ label: group, samples: gauge(`backlog ${name} ${group}`, backlog) }))),
@@ -66,15 +69,15 @@ export async function topicView({ name, signal }) {
       readers.length > 0
         ? table(readers, ({ group }) => group, [['Group', ({ group }) => link('groups', group), 'wide'], ...progressColumns])
         : empty('No groups to show', 'A group is listed once it is tied to this topic, as by a poll.'),
-      topic.partlyHidden && footnote('Some groups are hidden by your grants.'),
+      topic.partly_hidden && footnote('Some groups are hidden by your grants.'),
       charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
         readers.length === MOST_READERS && ` Only the first ${count(MOST_READERS)} groups by name are looked at.`)),
     card('Settings', null, facts({
-      'Type': word(config.type, 'TOPIC_TYPE_'), 'Retention': config.retentionMs > 0 ? duration(config.retentionMs) : 'Forever',
-      'Size limit': config.maxBytes > 0 ? size(config.maxBytes) : 'None', 'Keeps unacked': config.keepUnacked ? 'Yes' : 'No',
-      'Queues for classic clients': config.queues !== undefined && count(config.queues),
+      'Type': topic.type, 'Retention': topic.retention_ms > 0 ? duration(topic.retention_ms) : 'Forever',
+      'Size limit': topic.max_bytes > 0 ? size(topic.max_bytes) : 'None', 'Keeps unacked': topic.keep_unacked ? 'Yes' : 'No',
+      'Queues for classic clients': count(topic.queues),
       'Held most by': holder && [holder.group ? link('groups', holder.group) : 'No group yet', `, ${count(holder.messages)} unfinished`],
-      'Next offset': count(topic.nextOffset), 'Created': when(topic.createdMs),
+      'Next offset': count(topic.next_offset), 'Created': when(topic.created),
     })),
   ] };
 }

@@ -1,19 +1,19 @@
 // The transactions that their producers have not decided.
 import { decisionButtons } from '../actions.js';
 import { call } from '../api.js';
-import { relative, word } from '../format.js';
+import { relative } from '../format.js';
 import { PAGE, actions, badge, card, code, empty, figure, filter, link, messageLink, pager, table } from '../parts.js';
 
 /** @type {import('../loader.js').View} */
 export async function transactionsView(visit) {
   const { signal, query: { topic, page } } = visit;
-  const { transactions, nextPage } = await call('ListTransactions', { topic, page, limit: PAGE }, { signal });
-  const rows = table(transactions, (open) => open.transactionId, [
-    ['Message', (open) => messageLink(open.messageId, open.topic)],
+  const { transactions, next_page: nextPage } = await call('list-transactions', { topic, page, limit: PAGE }, { signal });
+  const rows = table(transactions, (open) => open.transaction_id, [
+    ['Message', (open) => messageLink(open.message_id, open.topic)],
     ['Topic', (open) => link('topics', open.topic)],
-    ['State', (open) => badge(open.state === 'TRANSACTION_STATE_PARKED' ? 'warn' : 'info', word(open.state, 'TRANSACTION_STATE_'))],
-    ['Sent', (open) => relative(open.storedMs)],
-    ['Producer', ({ producer, producerGroup }) => [code(producer), producerGroup && [' in group ', code(producerGroup)]]],
+    ['State', (open) => badge(open.state === 'parked' ? 'warn' : 'info', open.state)],
+    ['Sent', (open) => relative(Date.parse(open.stored_at))],
+    ['Producer', ({ producer, producer_group: producerGroup }) => [code(producer), producerGroup && [' in group ', code(producerGroup)]]],
     ['Checks', (open) => figure(open.checks), 'number'],
     ['Actions', (open) => actions(decisionButtons(open)), 'tools'],
   ]);
