@@ -29,5 +29,6 @@
 // lane a cursor for how far it has loaded and a cursor for how far it has fired. The wheel
 // only tells the leader when to propose a fire command, and for how many timers. After a
 // truncation, the correction hook, Correct, repairs it. If that were missed, Plan would find
-// the same inconsistency by checking the lane's first timer.
+// the same inconsistency by checking the lane's first timer. A key's floor and a lane's gaps are
+// local too. They only let a scan skip ranges that hold nothing but tombstones.
 package timer

@@ -46,6 +46,8 @@ func TestGrants(t *testing.T) {
 	// Recall and transactions.
 	handle := must(t, ann, message("t", "timer", "DELAY", "18")).Fields.Get("recallHandle")
 	eve.Expect(remoting.NoPermission, remoting.RecallMessage, nil, "topic", "t", "recallHandle", handle)
+	expect(t, bob, remoting.NoPermission, message("t", "replace", "KEYS", "k", "DELAY", "18", limits.PropertyReplace, "true"))
+	must(t, ann, message("t", "replace", "KEYS", "k", "DELAY", "18", limits.PropertyReplace, "true"))
 	must(t, eve, message("own", "x"))
 	sent := must(t, ann, half("t", "half", "CHECK_IMMUNITY_TIME_IN_SECONDS", "0"))
 	id, _, _ := strings.Cut(sent.Fields.Get("transactionId"), "@")
@@ -60,6 +62,7 @@ func TestGrants(t *testing.T) {
 	must(t, ann, message(limits.TraceTopic, "sent"))
 	must(t, bob, message(limits.TraceTopic, "consumed"))
 	expect(t, bob, remoting.NoPermission, message(limits.TraceTopic, "timer", "DELAY", "18"))
+	expect(t, bob, remoting.MessageIllegal, message(limits.TraceTopic, "replace", "KEYS", "k", limits.PropertyReplace, "true"))
 	expect(t, remotingtest.DialWith(t, n.Address, remotingtest.As(c, "idle")), remoting.NoPermission, message(limits.TraceTopic, "x"))
 	if config := n.Topic(limits.TraceTopic).Config; config.GetKeepUnacked() || config.GetMaxBytes() == 0 {
 		t.Errorf("the trace topic is unbounded: %v", config)
