@@ -200,15 +200,15 @@ groups:
     rules:
       - alert: FerrySendsFailing
         expr: |
-          sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage", code!="OK"}[5m]))
-            / sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage"}[5m])) > 0.01
+          sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage|send", code!="OK"}[5m]))
+            / sum by (job) (rate(ferry_calls_total{method=~"Send|SendMessage|send"}[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Cluster {{ $labels.job }} fails {{ $value | humanizePercentage }} of its sends.
           action: The label `code` of ferry_calls_total says why.
       - alert: FerrySendsSlow
-        expr: histogram_quantile(0.99, sum by (job, le) (rate(ferry_call_duration_seconds_bucket{method=~"Send|SendMessage"}[5m]))) > 0.5
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(ferry_call_duration_seconds_bucket{method=~"Send|SendMessage|send"}[5m]))) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:

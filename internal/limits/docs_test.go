@@ -108,6 +108,9 @@ var stated = map[string]string{
 	"Oneway or ordered calls, and unwritten replies, on a classic connection": "mostQueued",
 	"A classic connection with no frame; that takes no bytes":                 "serve.idleTimeout serve.writeTimeout",
 
+	"Connections that the [HTTP API](http-api.md) keeps open":             "LastingHTTPConnections",
+	"The body of an HTTP send; of another request; its `Idempotency-Key`": "FrameBytes MediumBytes IdempotencyKeyBytes",
+
 	"Unauthenticated calls to a [secured](security.md) node": "MaxUnauthenticatedCalls unauthenticatedTimeout",
 
 	"Concurrent [backups](backup.md#back-up)": "maxBackups",

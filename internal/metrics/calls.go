@@ -50,7 +50,7 @@ func newCalls(with promauto.Factory) *calls {
 	c := &calls{
 		origin: time.Now(),
 		total: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "ferry_calls_total", Help: "Calls that ended on this node's client port.",
+			Name: "ferry_calls_total", Help: "Calls that ended on this node's client port, or in its HTTP API.",
 		}, []string{"service", "method", "code"}),
 		duration: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "ferry_call_duration_seconds", Help: "Time to answer a call, with any wait that it asked for.",

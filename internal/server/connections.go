@@ -15,6 +15,8 @@ import (
 const (
 	DefaultMaxConnections = 10_000
 	MaxHTTPConnections    = 1000
+	// Past LastingHTTPConnections, the API keeps none open and starts no long poll.
+	LastingHTTPConnections = 900
 )
 
 func newClientLimit(with promauto.Factory, limit int, logger hclog.Logger) *listener.Limit {

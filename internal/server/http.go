@@ -22,12 +22,13 @@ import (
 )
 
 func (n *Node) serveHTTP() {
-	port := httpapi.Listener((&listener.Limit{Max: MaxHTTPConnections}).Apply(n.ports.http), n.memory)
+	connections := &listener.Limit{Max: MaxHTTPConnections}
+	port := httpapi.Listener(connections.Apply(n.ports.http), n.memory)
 	if n.config.TLSCert != "" {
 		port = listener.Either(port, n.keyring.ForBrowsers())
 	}
 	web := &http.Server{
-		Handler: n.httpHandler(), ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: n.httpHandler(n.api(connections)), ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		// The server reports each failed handshake, which anyone can cause.
 		ErrorLog: n.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
@@ -65,7 +66,7 @@ func closeUnusedAtShutdown(web *http.Server) {
 	})
 }
 
-func (n *Node) httpHandler() http.Handler {
+func (n *Node) httpHandler(api http.Handler) http.Handler {
 	n.metrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /livez", probe(func() error { return nil }))
@@ -78,7 +79,6 @@ func (n *Node) httpHandler() http.Handler {
 			mux.Handle("GET /debug/pprof/"+path, n.guarded(access.ClusterAdmin, handler))
 		}
 	}
-	api := n.api()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The mux would redirect a path with an empty name in it to another route.
 		if strings.HasPrefix(r.URL.Path, "/v1/") {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/httpapi"
@@ -15,13 +16,14 @@ import (
 
 func (n *Node) site() httpapi.Site { return httpapi.Site{Secured: n.secured(), Hosts: n.ownNames()} }
 
-func (n *Node) api() http.Handler {
+func (n *Node) api(connections *listener.Limit) http.Handler {
 	now := n.config.Tuning.Clock
 	if now == nil {
 		now = time.Now
 	}
 	return httpapi.New(httpapi.Config{
 		Site: n.site(), Admin: n.adminAs, Admit: n.admit, ClientsUseTLS: n.config.TLSCert != "", Logger: n.logger.Named("http"), Now: now, Memory: n.memory,
+		Metrics: n.metrics, Crowded: func() bool { return connections.Open() > LastingHTTPConnections },
 		Backup: func(ctx context.Context, request *apipb.BackupRequest) (io.ReadCloser, error) {
 			if current := n.current.Load(); current != nil {
 				return current.broker.Backup(ctx, request)

@@ -43,6 +43,8 @@ type call struct {
 	timeout time.Duration
 	// held is the size of the admin API's answers that the call has kept.
 	held int
+	// refusal is the code of the reply, unless that is a success.
+	refusal string
 	// undelivered, if set, runs when a reply did not reach the client.
 	undelivered func()
 }
@@ -62,11 +64,12 @@ func (s *server) run(w http.ResponseWriter, r *http.Request, def *route, op *hum
 	room, err := s.Memory.Begin(r.Context(), connectionOf(r), headerBytes(r))
 	defer room.End()
 	c := &call{Context: room, server: s, route: def, request: r, room: room, reply: &replyWriter{ResponseWriter: w, room: room}}
+	defer func(began time.Time) { s.Metrics.CountCall("HTTP", def.id, time.Since(began), c.refusal) }(time.Now())
 	if err == nil {
 		err = c.prepare(op, decodes)
 	}
 	if err != nil {
-		refuse(w, r, err)
+		refuse(w, r, c.failure(err))
 		return
 	}
 	var cancel context.CancelFunc

@@ -1,10 +1,13 @@
 package httpapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -79,18 +82,32 @@ func (e *Error) announce(w http.ResponseWriter, r *http.Request) *Error {
 	return e
 }
 
-// failure is a handler's error, as huma writes it.
-func (c *call) failure(err error) *Error { return newError(err).announce(c.reply, c.request) }
+// failure makes err the call's outcome.
+func (c *call) failure(err error) *Error {
+	refusal := newError(err).announce(c.reply, c.request)
+	c.refusal = refusal.Code
+	return refusal
+}
 
-// refuse answers a request that reaches no handler.
+// refuse answers a request that reaches no handler, and then discards its body. Many clients read no
+// answer until they have written all, and would see only a broken connection.
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	refusal := newError(err).announce(w, r)
+	var body bytes.Buffer
+	_ = encode(&body, refusal) // It has two strings.
 	w.Header().Set("Content-Type", jsonType)
-	// A client that neither sends its body nor reads the answer must not keep its connection.
+	w.Header().Set("Content-Length", strconv.Itoa(body.Len()))
+	if r.ContentLength != 0 { // Otherwise the server would read some of the body before it answers.
+		w.Header().Set("Connection", "close")
+	}
+	w.WriteHeader(refusal.status)
+
+	// Each of these fails only if the client has gone.
 	connection, deadline := http.NewResponseController(w), time.Now().Add(defaultTimeout)
 	_, _ = connection.SetReadDeadline(deadline), connection.SetWriteDeadline(deadline)
-	w.WriteHeader(refusal.status)
-	_ = encode(w, refusal) // The client has gone.
+	_, _ = body.WriteTo(w)
+	_ = connection.Flush()
+	_, _ = io.CopyN(io.Discard, r.Body, 4*MaxSendBytes)
 }
 
 // rewordValidation gives huma's complaints about a request the usual shape. Its own hook for that is
@@ -114,5 +131,5 @@ func rewordValidation(ctx huma.Context, _ string, body any) (any, error) {
 	}
 	ctx.SetHeader("Content-Type", jsonType)
 	ctx.SetStatus(http.StatusBadRequest)
-	return newError(badRequest("%s", message)), nil
+	return ctx.Context().Value(callKey{}).(*call).failure(badRequest("%s", message)), nil
 }

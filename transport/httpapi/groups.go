@@ -54,7 +54,7 @@ type groupList struct {
 type resetRequest struct {
 	GroupPath
 	Body struct {
-		Topic    string    `json:"topic"`
+		Topic    string    `json:"topic" example:"orders"`
 		To       position  `json:"to" doc:"earliest, latest, or the time from which messages are delivered."`
 		ClientID narrowing `json:"client_id,omitzero" doc:"Move only this client of a broadcast group."`
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/ferrymq/ferry/internal/memory"
+	"github.com/ferrymq/ferry/internal/metrics"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
 )
@@ -38,12 +39,15 @@ type Config struct {
 	Backup func(context.Context, *apipb.BackupRequest) (io.ReadCloser, error)
 	// Level is the cluster's feature level, or 0 if the node knows none.
 	Level func() uint32
+	// Crowded reports whether the port is nearly out of connections.
+	Crowded func() bool
 	// ClientsUseTLS is true if the client port has a certificate.
 	ClientsUseTLS bool
 	Logger        hclog.Logger
 	// Now is the node's clock.
-	Now    func() time.Time
-	Memory *memory.Budget
+	Now     func() time.Time
+	Memory  *memory.Budget
+	Metrics *metrics.Set
 }
 
 type server struct {
@@ -60,7 +64,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSafetyHeaders(w)
 	// The console uses this time, since the browser's clock may be wrong.
 	w.Header().Set("Ferry-Time", strconv.FormatInt(s.Now().UnixMilli(), 10))
-	if err := s.Site.admit(r, false); err != nil {
+	if s.Crowded() { // The last connections are for health checks and short calls, and not for idle pools.
+		w.Header().Set("Connection", "close")
+	}
+	if err := s.admit(r, false); err != nil {
 		refuse(w, r, err)
 		return
 	}

@@ -22,7 +22,7 @@ type liteTopicPath struct {
 
 // LiteSubscriptions are some of a client's subscriptions.
 type LiteSubscriptions struct {
-	Topic      string   `json:"topic"`
+	Topic      string   `json:"topic" example:"orders"`
 	ClientID   string   `json:"client_id"`
 	LiteTopics []string `json:"lite_topics" minItems:"1"`
 }

@@ -19,10 +19,13 @@ const (
 	defaultInvisible = 30 * time.Second
 )
 
+var errNoRoomToWait = fault.New(apipb.Code_OVERLOADED,
+	"there is no message, and this node has too few HTTP connections left to wait for one; try another node, or poll with fewer consumers and a larger count")
+
 type receiveRequest struct {
 	GroupPath
 	Body struct {
-		Topic     string           `json:"topic"`
+		Topic     string           `json:"topic" example:"orders"`
 		Count     *uint32          `json:"count,omitempty" minimum:"1" doc:"The most messages. The default is 1, and a reply holds up to 1000."`
 		Wait      duration         `json:"wait,omitzero" doc:"How long to wait for the first message, up to 60s. The default is 5s."`
 		Invisible positiveDuration `json:"invisible,omitzero" doc:"How long the messages are hidden from the rest of the group, from 100ms to 12h. The default is 30s."`
@@ -46,7 +49,7 @@ type leasedMessages struct {
 type ackRequest struct {
 	GroupPath
 	Body struct {
-		Topic   string   `json:"topic"`
+		Topic   string   `json:"topic" example:"orders"`
 		Handles []string `json:"handles" minItems:"1" maxItems:"1000"`
 	}
 }
@@ -63,7 +66,7 @@ type ackResults struct {
 
 // Lease names a message that a consumer holds.
 type Lease struct {
-	Topic  string `json:"topic"`
+	Topic  string `json:"topic" example:"orders"`
 	Handle string `json:"handle"`
 }
 
@@ -138,15 +141,21 @@ func receive(c *call, in *receiveRequest) (leasedMessages, error) {
 	case body.InOrder:
 		request.RunLength = min(request.MaxMessages, limits.Batch)
 	}
+	mayNotWait := request.WaitMs > 0 && c.server.Crowded()
+	if mayNotWait {
+		request.WaitMs = 0
+	}
 	var cancel context.CancelFunc
 	c.Context, cancel = context.WithTimeout(c.room, min(time.Duration(request.WaitMs)*time.Millisecond, limits.LongestPoll)+c.timeout)
 	defer cancel()
 	reply, err := c.admin.Receive(c, request)
-	if err != nil {
+	switch {
+	case err != nil:
 		return leasedMessages{}, err
-	}
-	if reply.NeedsOwnId {
+	case reply.NeedsOwnId:
 		return leasedMessages{}, badRequest("group %s is a broadcast group, which keeps a place for each client; give a client_id that only this consumer uses", fault.Quote(in.Group))
+	case mayNotWait && len(reply.Deliveries) == 0:
+		return leasedMessages{}, errNoRoomToWait
 	}
 	c.undelivered = func() { giveBack(c, request, reply.Deliveries) }
 	messages, err := lazily(c, reply.Deliveries, itself, func(delivery *apipb.Delivery) leasedMessage {

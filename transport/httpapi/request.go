@@ -32,10 +32,10 @@ import (
 )
 
 const (
-	// SendBytes bounds the body of a send. It leaves room for base64 over the largest request.
-	SendBytes = limits.FrameBytes
-	// RequestBytes bounds any other body, and holds a full list of handles or ids.
-	RequestBytes = memory.MediumBytes
+	// MaxSendBytes bounds the body of a send. It leaves room for base64 over the largest request.
+	MaxSendBytes = limits.FrameBytes
+	// MaxBodyBytes bounds any other body, and holds a full list of handles or ids.
+	MaxBodyBytes = memory.MediumBytes
 	// transferTimeout bounds the reading of a body, and each write of a reply.
 	transferTimeout = 2 * time.Minute
 )
@@ -93,12 +93,12 @@ func checkParameters(r *http.Request, op *huma.Operation, timeout time.Duration)
 
 // readBody returns valid JSON. An empty body is an empty object.
 func (c *call) readBody() ([]byte, error) {
-	limit := RequestBytes
+	limit := MaxBodyBytes
 	switch {
 	case c.route.open: // Anyone may call it, so it must take no memory from users.
 		limit = memory.SmallBytes
 	case c.route.rawBody != nil:
-		limit = SendBytes
+		limit = MaxSendBytes
 	}
 	raw, err := c.readUpTo(limit)
 	if err != nil {
@@ -120,7 +120,7 @@ func (c *call) readBody() ([]byte, error) {
 
 // readUpTo reserves memory before each read. A body of unknown length takes the size classes in turn.
 func (c *call) readUpTo(limit int) (body []byte, _ error) {
-	r, steps := c.request, []int{memory.SmallBytes, memory.MediumBytes, SendBytes}
+	r, steps := c.request, []int{memory.SmallBytes, memory.MediumBytes, MaxSendBytes}
 	switch {
 	case r.ContentLength == 0:
 		return nil, nil

@@ -2,6 +2,7 @@ package httpapi_test
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -78,12 +79,20 @@ func raw(t *testing.T, n *nodetest.Node, path string, length int) net.Conn {
 func TestABodyIsBoundedAndCountedBeforeItIsRead(t *testing.T) {
 	c, api := start(t)
 	n := c.Leader()
-	for path, limit := range map[string]int{"/topics/orders/messages": httpapi.SendBytes, "/topics": httpapi.RequestBytes} {
-		response, err := http.ReadResponse(bufio.NewReader(raw(t, n, path, limit+1)), nil)
+	for path, limit := range map[string]int{"/topics/orders/messages": httpapi.MaxSendBytes, "/topics": httpapi.MaxBodyBytes} {
+		conn := raw(t, n, path, limit+1)
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		must(t, err)
-		if must(t, response.Body.Close()); response.StatusCode != 413 {
+		if must(t, cmp.Or(response.Body.Close(), conn.Close())); response.StatusCode != 413 {
 			t.Errorf("%s: %s", path, response.Status)
 		}
+	}
+	// This client reads nothing until it has written all.
+	plain := raw(t, n, "/topics/orders/messages", 2*httpapi.MaxSendBytes)
+	_, err := plain.Write(make([]byte, 2*httpapi.MaxSendBytes))
+	must(t, err)
+	if reply, _ := io.ReadAll(plain); !bytes.Contains(reply, []byte("REQUEST_TOO_LARGE")) {
+		t.Errorf("got %q", reply)
 	}
 	inFlight := func(ok func(bytes float64) bool) {
 		t.Helper()

@@ -161,6 +161,9 @@ func TestTheCatalogAndTheClusterAreManaged(t *testing.T) {
 	api.ok("GET /cluster", "").has("leader=n1", "nodes.0.role=leader")
 	api.ok("GET /cluster/nodes/n1/can-stop", "").has("name=n1")
 	api.ok("POST /cluster/verify", "").has("ok=true")
+	if refused := c.Leader().Metric("ferry_calls_total", "TOPIC_NOT_FOUND"); refused != 1 {
+		t.Errorf("%v calls were counted as TOPIC_NOT_FOUND", refused)
+	}
 	if len(c.Logged("call=delete-topic")) != 1 || c.Logged("call=send") != nil {
 		t.Errorf("the log must have the changes of an administrator, and no sends: %q", c.Logged("carried out"))
 	}

@@ -47,7 +47,7 @@ type nodeOptions struct {
 func (o *nodeOptions) addFlags(cmd *cobra.Command, logLevel string) {
 	flags := cmd.Flags()
 	flagtype.ListenAddress.Var(flags, &o.listen, "listen", cmdutil.DefaultListen, "address for RocketMQ clients and for this command")
-	httpAddress.Var(flags, &o.httpListen, "http-listen", cmdutil.DefaultHTTPListen, "address for the console, health checks and metrics, or off")
+	httpAddress.Var(flags, &o.httpListen, "http-listen", cmdutil.DefaultHTTPListen, "address for the HTTP API, the console, health checks and metrics, or off")
 	flags.BoolVar(&o.insecure, "insecure", false, "listen beyond loopback, although the node is not secured")
 	memorySize.Var(flags, &o.memory, "memory", "", "the memory budget of this process (default: its container's limit, else half of the machine's memory)")
 	cmdutil.ChoiceFlag(cmd, &o.logLevel, "log-level", logLevel, "trace, debug, info, warn, error or off",

@@ -98,7 +98,7 @@ the config file. A flag beats a variable, which beats the file.`,
 	flagtype.Size.Var(flags, &settings.Tuning.TrailingBytes, "trailing-bytes", "", "Raft log kept behind a checkpoint, for slow followers (default 64MiB)")
 	flagtype.Size.Var(flags, &settings.Tuning.SegmentBytes, "segment-bytes", "", "size of each commit log file (default 64MiB)")
 	flagtype.PositiveDuration.Var(flags, &settings.Tuning.ScrubEvery, "scrub-every", "", "time between checks of all this node's files (default 24h)")
-	flags.StringVar(&settings.ConsoleHosts, "console-hosts", "", "more host `NAMES`, with commas between, by which a browser may open an unsecured node's console")
+	flags.StringVar(&settings.ConsoleHosts, "console-hosts", "", "more host `NAMES`, with commas between, by which an unsecured node's HTTP API and console may be reached")
 	flags.BoolVar(&settings.Profiles, "pprof", false, "serve Go's profiles under /debug/pprof/ on the HTTP port")
 	return cmdutil.RejectFlags(cmd, "server", "timeout", "json", "ca", "access-key", "secret-file")
 }
