@@ -219,18 +219,22 @@ func (f *former) askForVote() error {
 	return f.dir.Joined()
 }
 
-// checkList warns, once a start, of a list that would mislead the node if it were wiped.
+// checkList warns of a list that would mislead the node if it were wiped. It tries ever less
+// often, until every listed node has answered.
 func (f *former) checkList() {
-	if !f.hasList() || !f.life.Sleep(f.timeouts.Stall()) {
-		return
-	}
-	nodes := len(f.shard.replica.Servers())
-	for _, answer := range f.survey() {
-		if answer.GetMember().GetId() == f.self.Id && nodes > forming.MostNodes(len(f.config.Join)) {
-			f.logger.Warn("--join should list most of the cluster's nodes", "listed", len(f.config.Join), "nodes", nodes)
-		}
-		if other := answer.GetClusterId(); other != "" && other != f.clusterID() {
-			f.logger.Warn("--join lists a node of another cluster; correct the list, or start that node on an empty folder", "address", answer.Address, "its_cluster", other)
+	for pause, complete := f.timeouts.Stall(), !f.hasList(); !complete && f.life.Sleep(pause); pause *= 2 {
+		complete = true
+		nodes := len(f.shard.replica.Servers())
+		for _, answer := range f.survey() {
+			switch {
+			case answer.Err != nil:
+				complete = false
+			case answer.Member.Id == f.self.Id && nodes > forming.MostNodes(len(f.config.Join)):
+				f.logger.Warn("--join should list most of the cluster's nodes", "listed", len(f.config.Join), "nodes", nodes)
+			case answer.ClusterId != "" && answer.ClusterId != f.clusterID():
+				f.logger.Warn("--join lists a node of another cluster; correct the list, or start that node on an empty folder",
+					"address", answer.Address, "its_cluster", answer.ClusterId)
+			}
 		}
 	}
 }

@@ -264,6 +264,17 @@ func TestLongAnEmptyNodeTakesNoRunningMembersPlaceAndFormsNothingBesideACluster(
 	c.AwaitVoters(members...)
 }
 
+func TestLongAMemberWarnsOfAListThatWouldMisleadIt(t *testing.T) {
+	t.Parallel()
+	c, stranger := nodetest.Start(t, 2), nodetest.Start(t, 1).Nodes[0]
+	c.Nodes[0].JoinList, c.Nodes[1].JoinList = []string{c.Nodes[0].Address}, []string{stranger.Address}
+	for _, n := range c.Nodes {
+		restartWith(n, nil)
+	}
+	awaitLog(c, "n1: --join should list most of the cluster's nodes")
+	awaitLog(c, "n2: --join lists a node of another cluster")
+}
+
 func TestLongOnlyTheClustersCertificateFormsOrJoinsAndTheFirstSecretIsUsedOnce(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Unformed(t, 2, nodetest.NewCerts(t))
