@@ -11,9 +11,10 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// Bootstrap makes a waiting replica one of the first voters of a new cluster, and leaves any other as it
-// is. Each voter must be given the same list. Commit must make Config.HasCluster true, durably. That is
-// the commit point: Raft never runs before it, and a replica that opens without a cluster discards Raft's files.
+// Bootstrap makes a waiting replica one of the first voters of a new cluster, and leaves any
+// other as it is. Each voter must be given the same list. Commit must make Config.HasCluster
+// true, durably. That is the commit point: Raft never runs before it, and a replica that opens
+// without a cluster discards Raft's files.
 func (r *Replica) Bootstrap(ctx context.Context, clusterID string, voters []*apipb.Member, commit func() error) error {
 	c := r.core
 	return r.Enter(ctx, clusterID, func() error {

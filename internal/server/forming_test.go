@@ -117,7 +117,7 @@ func TestLongAWipedNodeNeitherFormsNorVotesWhileItsClusterLacksAQuorum(t *testin
 	wiped.Take("orders", "g", 1, time.Minute)
 }
 
-// Each of the founders in turn is the first to have the cluster, or the last, when it is wiped.
+// Each founder in turn is wiped as soon as the first has started the cluster.
 func TestLongAWipeInTheMiddleOfFormingLosesNothing(t *testing.T) {
 	t.Parallel()
 	for victim := range 3 {
@@ -129,13 +129,14 @@ func TestLongAWipeInTheMiddleOfFormingLosesNothing(t *testing.T) {
 				return strings.Compare(identityOf(a).Member.Id, identityOf(b).Member.Id)
 			})
 			founder := byID[0]
+			var status *apipb.ClusterStatusResponse
 			c.Eventually(func() error {
-				if identityOf(founder).ClusterId == "" {
-					return founder.Running.Ready()
+				if status = founder.Running.Cluster().Status(c.Context()); len(status.Nodes) == 0 {
+					return fmt.Errorf("the founder waits for %s", status.WaitingFor)
 				}
 				return nil
 			})
-			if status := founder.Running.Cluster().Status(c.Context()); len(status.Nodes) != 3 || slices.ContainsFunc(status.Nodes, func(n *apipb.NodeStatus) bool { return !n.Voter }) {
+			if len(status.Nodes) != 3 || slices.ContainsFunc(status.Nodes, func(n *apipb.NodeStatus) bool { return !n.Voter }) {
 				t.Fatalf("the founder could commit without a majority of the three: %v", status)
 			}
 			byID[victim].Wipe()
