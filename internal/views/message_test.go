@@ -2,6 +2,7 @@ package views
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"compress/zlib"
 	"io"
@@ -31,5 +32,32 @@ func TestCompressedBodiesAreShownPlain(t *testing.T) {
 	}
 	if got := view(asGzip, strings.Repeat("x", maxInflatedBytes+1)); !got.Compressed || got.BodyBase64 == "" {
 		t.Error("a body over the limit was inflated")
+	}
+}
+
+func TestAPreviewIsTheStartOfABody(t *testing.T) {
+	for _, test := range []struct {
+		body, text, binary string
+		cut                bool
+	}{
+		{body: "abcde", text: "abcde"},
+		{body: "abcdef", text: "abcde", cut: true},
+		{body: "ab😀", text: "ab", cut: true},
+		{body: strings.Repeat("\x80", 9), binary: "gICAgIA=", cut: true},
+	} {
+		got := newPreview(&apipb.Delivery{Message: &apipb.Message{Body: []byte(test.body)}}, 5)
+		if *cmp.Or(got.Body, new("")) != test.text || got.BodyBase64 != test.binary || got.BodyCut != test.cut || got.BodyBytes != len(test.body) {
+			t.Errorf("%q gave %+v", test.body, got)
+		}
+	}
+}
+
+func TestTheCostOfABodyCoversItsInflatedAndEscapedForm(t *testing.T) {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, _ = packer.Write(make([]byte, 1<<16))
+	_ = packer.Close()
+	if cost := BodyCost(&apipb.Message{Body: packed.Bytes(), Gzip: true}); cost < len(`\u0000`)<<16 {
+		t.Errorf("the cost is %d", cost)
 	}
 }

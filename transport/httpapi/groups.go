@@ -86,8 +86,7 @@ func groupRoutes(r *router) {
 		})
 	add(r, route{id: "create-group", pattern: "POST /v1/groups", summary: "Create a consumer group", status: http.StatusCreated},
 		func(c *call, in *struct{ Body newGroup }) (views.Group, error) {
-			request := in.Body.request(in.Body.Name)
-			return viewed(views.NewGroup)(c.admin.CreateGroup(c, request))
+			return viewed(views.NewGroup)(c.admin.CreateGroup(c, in.Body.request(in.Body.Name)))
 		})
 	add(r, route{id: "get-group", pattern: "GET /v1/groups/{group}", summary: "Show a group's settings, clients and progress in each topic"},
 		func(c *call, in *GroupPath) (views.GroupDetail, error) {
@@ -95,8 +94,7 @@ func groupRoutes(r *router) {
 		})
 	add(r, route{id: "update-group", pattern: "PATCH /v1/groups/{group}", summary: "Change the given settings of a group, and keep the rest"},
 		func(c *call, in *updateGroupRequest) (views.Group, error) {
-			request := in.Body.request(in.Group)
-			return viewed(views.NewGroup)(c.admin.UpdateGroup(c, request))
+			return viewed(views.NewGroup)(c.admin.UpdateGroup(c, in.Body.request(in.Group)))
 		})
 	add(r, route{id: "delete-group", pattern: "DELETE /v1/groups/{group}", summary: "Delete a group with its progress and dead letters"},
 		func(c *call, in *GroupPath) (deleted, error) {

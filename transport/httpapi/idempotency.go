@@ -5,30 +5,41 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
-// IdempotencyKeyBytes bounds an Idempotency-Key.
-const IdempotencyKeyBytes = 255
+const (
+	// IdempotencyKeyBytes bounds an Idempotency-Key.
+	IdempotencyKeyBytes = 255
+	// Below fingerprintLevel, another message with the same id would be dropped as a repeat.
+	fingerprintLevel = 3
+	levelPause       = 25 * time.Millisecond
+)
 
 // Repeatable is the parameter of a route that stores messages.
 type Repeatable struct {
-	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the call safe to repeat, through any node, inside the dedup window. Other messages under the same key are refused."`
+	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the call safe to repeat, through any node, inside the dedup window. A different message under the same key is refused."`
 }
 
 // key returns the caller's key, or else a random one.
 func (r Repeatable) key(c *call) (string, error) {
-	// fingerprintLevel brought the check that tells a repeat from another message with the same id.
-	const fingerprintLevel = 3
-	switch level := c.server.Level(); {
-	case len(c.request.Header.Values("Idempotency-Key")) == 0:
+	if len(c.request.Header.Values("Idempotency-Key")) == 0 {
 		return rand.Text(), nil
-	case r.IdempotencyKey == "" || len(r.IdempotencyKey) > IdempotencyKeyBytes:
-		return "", badRequest("the Idempotency-Key has %d bytes; use 1 to %d", len(r.IdempotencyKey), IdempotencyKeyBytes)
-	case level > 0 && level < fingerprintLevel:
-		return "", fault.New(apipb.Code_FAILED_PRECONDITION, "the cluster takes no Idempotency-Key until every node is upgraded; give each message an id")
+	}
+	if size := len(r.IdempotencyKey); size == 0 || size > IdempotencyKeyBytes {
+		return "", badRequest("the Idempotency-Key has %d bytes; use 1 to %d", size, IdempotencyKeyBytes)
+	}
+	// A node that has just started learns the level as it catches up.
+	for c.server.Level() < fingerprintLevel {
+		select {
+		case <-time.After(levelPause):
+		case <-c.Done():
+			return "", fault.New(apipb.Code_UNAVAILABLE,
+				"an Idempotency-Key needs a node that has caught up, in a cluster whose nodes are all upgraded; see `ferry cluster status`")
+		}
 	}
 	return r.IdempotencyKey, nil
 }

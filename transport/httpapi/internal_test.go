@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -93,10 +94,19 @@ func TestTheIDOfAnIdempotencyKeyNeverChanges(t *testing.T) {
 	}
 }
 
-func TestAnIdempotencyKeyIsRefusedWhileTheClusterCannotCompareContent(t *testing.T) {
-	c := &call{server: &server{Config: Config{Level: func() uint32 { return 2 }}}, request: &http.Request{Header: http.Header{"Idempotency-Key": {"k"}}}}
-	if _, err := (Repeatable{"k"}).key(c); fault.CodeOf(err) != apipb.Code_FAILED_PRECONDITION {
-		t.Errorf("got %v", err)
+func TestAnIdempotencyKeyWaitsForAClusterThatComparesContent(t *testing.T) {
+	key := func(ctx context.Context, levels ...uint32) (string, error) {
+		asked := 0
+		level := func() uint32 { asked++; return levels[min(asked, len(levels))-1] }
+		return Repeatable{"k"}.key(&call{Context: ctx, server: &server{Config: Config{Level: level}}, request: &http.Request{Header: http.Header{"Idempotency-Key": {"k"}}}})
+	}
+	if got, err := key(t.Context(), 0, 2, 3); got != "k" || err != nil {
+		t.Errorf("a node that catches up gave %q and %v", got, err)
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := key(ended, 2); fault.CodeOf(err) != apipb.Code_UNAVAILABLE {
+		t.Errorf("level 2 gave %v", err)
 	}
 }
 

@@ -157,7 +157,9 @@ func receive(c *call, in *receiveRequest) (leasedMessages, error) {
 	case mayNotWait && len(reply.Deliveries) == 0:
 		return leasedMessages{}, errNoRoomToWait
 	}
-	c.undelivered = func() { giveBack(c, request, reply.Deliveries) }
+	if len(reply.Deliveries) > 0 {
+		c.undelivered = func() { giveBack(c, request, reply.Deliveries) }
+	}
 	messages, err := lazily(c, reply.Deliveries, itself, func(delivery *apipb.Delivery) leasedMessage {
 		return leasedMessage{views.NewReceived(delivery), delivery.Handle}
 	})

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/ferrymq/ferry/cluster/backup"
+	"github.com/ferrymq/ferry/internal/archive"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -161,6 +164,9 @@ func TestTheCatalogAndTheClusterAreManaged(t *testing.T) {
 	api.ok("GET /cluster", "").has("leader=n1", "nodes.0.role=leader")
 	api.ok("GET /cluster/nodes/n1/can-stop", "").has("name=n1")
 	api.ok("POST /cluster/verify", "").has("ok=true")
+	taken, err := archive.NewReader(strings.NewReader(api.ok("POST /backup", "").text))
+	must(t, err)
+	must(t, backup.Check(taken))
 	if refused := c.Leader().Metric("ferry_calls_total", "TOPIC_NOT_FOUND"); refused != 1 {
 		t.Errorf("%v calls were counted as TOPIC_NOT_FOUND", refused)
 	}
