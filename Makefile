@@ -21,7 +21,7 @@ DESTINATION = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(patsubst ~%,%,$(PR
 TOOLS := $(CURDIR)/bin/tools
 SHELL_SCRIPTS = .ci/run $(shell find . \( -name '.?*' -o -name node_modules -o -name target -o -name '*venv' -o -path ./bin \) -prune -o -name '*.sh' -print)
 
-.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-classic test-console test-chart test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
+.PHONY: build build-faults run demo install uninstall dist test test-long test-install test-clients test-classic test-console test-http test-chart test-runbook test-upgrade test-full-disk test-memory test-faults jepsen jepsen-plant bench lint lint-go lint-proto lint-scripts has-release generate clean help
 
 build: ## build bin/ferry, a static binary
 	$(GO) build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/ferry ./cmd/node
@@ -68,6 +68,9 @@ test-classic: build ## run RocketMQ's classic clients against real nodes; needs 
 
 test-console: build ## drive the web console in headless Chromium
 	bash scripts/console/run.sh
+
+test-http: build ## call the HTTP API with curl, a generated client and generated requests; needs curl and Python
+	bash scripts/http/run.sh
 
 test-chart: ## lint the Helm chart, and run what it renders as plain processes; needs Linux and Helm
 	$(GO) test -tags helm -count 1 -timeout 10m -run '^TestChart' ./packaging
