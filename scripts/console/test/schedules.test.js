@@ -87,7 +87,7 @@ test('a schedule is created and edited, and a mistake stays in the form', async 
   await tab.shows('Give either a cron expression or an interval', tab.dialog);
   await fill(tab, { 'Or every': '' });
   await tab.press('Create', tab.dialog);
-  await tab.shows('never', tab.dialog);
+  await tab.shows(/That did not work.*never/, tab.dialog);
   await fill(tab, { 'Cron expression': '0 0 29 2 *' });
   await tab.agree('Create', 'Created made.');
   await tab.card('Next ticks').waitFor();

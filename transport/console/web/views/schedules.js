@@ -35,10 +35,10 @@ export async function scheduleList(visit) {
     return { schedules: [], next_page: '' };
   });
   const rows = table(schedules, ({ name }) => name, [
-    ['Name', ({ name }) => link('schedules', name)],
+    ['Name', ({ name }) => link('schedules', name), 'wide'],
     ['State', state],
     ['Next tick', (schedule) => (isFiring(schedule) && schedule.next.length > 0 ? soon(schedule.next[0]) : DASH)],
-    ['When', timing],
+    ['When', (schedule) => h('span.timing', {}, timing(schedule))],
     ['Topic', (schedule) => link('topics', schedule.topic)],
     ['Fired', ({ fired }) => figure(fired), 'number'],
     ['Missed', ({ missed }) => figure(missed), 'number'],
@@ -90,7 +90,7 @@ export async function scheduleView({ name, signal }) {
       'Fired': count(schedule.fired), 'Missed': count(schedule.missed), 'Triggered': count(schedule.triggered),
     }),
     ticksCard(schedule),
-    card('Message', actions(triggerButton(schedule), editButton(schedule), deleteButton(schedule)),
+    card('Definition', actions(triggerButton(schedule), editButton(schedule), deleteButton(schedule)),
       facts({ 'Topic': link('topics', topic), 'Last fired': last ? when(last) : 'Never', 'Created': when(schedule.created), 'Changed': when(schedule.updated), ...labelsOf(schedule) }),
       schedule.partly_hidden ? footnote('The body and the properties are hidden, since you may not consume from this topic.') : bodyView(schedule, name, async () => schedule)),
   ] };
