@@ -17,6 +17,7 @@ type modelSchedule struct {
 	name, topic, label, tag, order string
 	paused                         bool
 	fired, missed                  uint64
+	last                           int64
 	// ticks is replaced with the timing.
 	ticks *modelTicks
 }
@@ -66,7 +67,7 @@ func (m *model) fireTicks(plan []modelTick) (fired uint32) {
 		if due, missed := s.ticks.latestBy(tick.now); due <= m.stamp {
 			m.showScheduled(s, due)
 			s.ticks.next, s.fired, s.missed = s.ticks.after(due), s.fired+1, s.missed+missed
-			fired++
+			s.last, fired = due, fired+1
 		}
 	}
 	return fired
@@ -106,9 +107,9 @@ func (s *simulation) putSchedule() {
 		put.Message = scheduledMessage(model.label, &apipb.Message{Tag: model.tag, MessageGroup: model.order})
 	}
 	if changes() {
-		ticks := &modelTicks{every: pick[int64](s, 1000, 1300, 4000), since: s.now}
+		ticks := &modelTicks{every: pick[int64](s, 1000, 1300, 4000), since: max(s.now, model.last)}
 		s.retime(put, &statepb.Timing{EveryMs: ticks.every})
-		if ticks.next = s.now + ticks.every; !put.Create && model.ticks.next <= s.now {
+		if ticks.next = ticks.since + ticks.every; !put.Create && model.ticks.next <= s.now {
 			latest, missed := model.ticks.latestBy(s.now)
 			ticks.next, model.missed = latest, model.missed+missed
 			s.count("retimed when overdue", true)

@@ -78,10 +78,10 @@ func (b *Broker) DescribeSchedule(ctx context.Context, name *apipb.ScheduleName)
 
 // ListSchedules returns a page of schedules.
 func (b *Broker) ListSchedules(ctx context.Context, request *apipb.SchedulesRequest) (*apipb.ScheduleList, error) {
-	if request.Page != "" && limits.CheckScheduleName(request.Page) != nil {
+	if request.Page != "" && limits.CheckSchedulePrefix(request.Page) != nil {
 		return nil, fault.BadPage(request.Page, "a list of schedules")
 	}
-	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckScheduleName, request.Prefix)); err != nil {
+	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), unlessEmpty(limits.CheckSchedulePrefix, request.Prefix)); err != nil {
 		return nil, err
 	}
 	list, err := listSchedulesCall.call(ctx, b.meta, request)

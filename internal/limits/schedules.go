@@ -21,6 +21,14 @@ const (
 
 // CheckScheduleName refuses a name that no schedule may have.
 func CheckScheduleName(name string) error {
+	if name == "." || name == ".." {
+		return fault.New(apipb.Code_BAD_REQUEST, "schedule name %q cannot stand in a URL; choose another", name)
+	}
+	return CheckSchedulePrefix(name)
+}
+
+// CheckSchedulePrefix refuses a text that no schedule's name starts with.
+func CheckSchedulePrefix(name string) error {
 	return checkName(apipb.Code_BAD_REQUEST, "schedule", name, ScheduleNameBytes, "%_-|.:")
 }
 

@@ -19,7 +19,7 @@ const (
 // local date and time read as if it were UTC.
 //
 // The library parses, and finds days in UTC. It is given no zone, because it would fire twice in
-// a repeated hour, and not at all in a skipped half hour.
+// a repeated hour, and not at all in a skipped half hour or midnight.
 type calendar struct {
 	days  cron.SpecSchedule
 	times timesOfDay

@@ -16,7 +16,7 @@ func Tick(schedule *statepb.Schedule, now int64) (*statepb.Tick, error) {
 // Retime has a command start a timing from now, for a stored schedule or else a new one. What the
 // old timing has left overdue still fires, as one message.
 func Retime(put *statepb.PutSchedule, timing *statepb.Timing, stored *statepb.Schedule, now int64) error {
-	timing.SinceMs = now
+	timing.SinceMs = max(now, stored.GetLastMs()) // Cluster time may have stepped back.
 	rule, err := Parse(timing)
 	if err != nil {
 		return err

@@ -52,7 +52,7 @@ func parseCalendar(expression, zoneName string) (*calendar, error) {
 		return nil, err
 	}
 	c := newCalendar(spec, zone)
-	if c.times.rank(day) == 0 || c.days.Next(time.Unix(0, 0)).IsZero() {
+	if c.times.rank(day) == 0 || c.days.Next(time.Unix(-1, 0)).IsZero() {
 		return nil, refuse("never fires, since no date and time match it; check its days and months")
 	}
 	return c, nil

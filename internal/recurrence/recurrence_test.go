@@ -169,6 +169,14 @@ func TestAnIntervalKeepsItsPhase(t *testing.T) {
 	}
 }
 
+func TestANewTimingRepeatsNoTickAfterTheClockStepsBack(t *testing.T) {
+	midnight, put := at(t, "2027-01-01T00:00Z"), &statepb.PutSchedule{}
+	stored := &statepb.Schedule{Timing: &statepb.Timing{Cron: "@daily"}, LastMs: &midnight, NextMs: at(t, "2027-01-02T00:00Z")}
+	if err := Retime(put, &statepb.Timing{Cron: "@hourly"}, stored, midnight-200); err != nil || put.NextMs != at(t, "2027-01-01T01:00Z") {
+		t.Errorf("got %v, %v", put, err)
+	}
+}
+
 func TestABadTimingIsRefused(t *testing.T) {
 	refused := func(timing *statepb.Timing, want string) {
 		t.Helper()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/cluster"
+	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/nodetest"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -19,6 +20,7 @@ import (
 // instant, while another topic gets sends and timers. It reads /proc, and so needs Linux.
 func BenchmarkAMillionSchedules(b *testing.B) {
 	const schedules, loaders = 1_000_000, 128
+	memory.TuneCollector()
 	c := nodetest.Start(b, 1, func(_ string, tuning *cluster.Tuning) { tuning.SegmentBytes = 64 << 20 })
 	n, began := c.Leader(), time.Now()
 	// The tick is half a day away, so that it cannot come by itself.
@@ -43,7 +45,9 @@ func BenchmarkAMillionSchedules(b *testing.B) {
 		return
 	}
 	b.ReportMetric(schedules/time.Since(began).Seconds(), "creates/s")
-	b.ReportMetric(anonymousMiB(b), "loaded-MiB")
+	b.ReportMetric(anonymousMiB(b), "loading-MiB")
+	time.Sleep(15 * time.Second)
+	b.ReportMetric(anonymousMiB(b), "idle-MiB")
 
 	var (
 		sends, lateness []float64

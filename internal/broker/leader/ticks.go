@@ -25,7 +25,7 @@ func (l *loops) fireSchedules() {
 		case len(due) == 0:
 			l.sleep(time.Duration(min(next-now, tickPeriod.Milliseconds()))*time.Millisecond, l.fsm.Plan().SchedulesWake())
 		case l.proposeTicks(due, now):
-			l.yieldAfter(began)
+			l.yieldInBurst(began, now)
 		}
 	}
 }
@@ -54,9 +54,10 @@ func (l *loops) proposeTicks(due []*statepb.Schedule, now int64) bool {
 	return result.GetCount() > 0
 }
 
-// yieldAfter leaves sends, polls and timers as much of the state machine's time as a batch took.
-func (l *loops) yieldAfter(began time.Time) {
-	if work := time.Since(began) - time.Duration(l.foreground.quickest.Load()); work > minSlice && l.foreground.isActive() {
-		l.sleep(min(work, maxPause), nil)
+// yieldInBurst follows a batch that has left ticks due. It gives sends, polls and timers as much
+// of the state machine's time as the batch took.
+func (l *loops) yieldInBurst(began time.Time, plannedAt int64) {
+	if next, _ := l.fsm.Query().NextTick(); next <= plannedAt && l.foreground.isActive() {
+		l.sleep(min(time.Since(began)-time.Duration(l.foreground.quickest.Load()), maxPause), nil)
 	}
 }
