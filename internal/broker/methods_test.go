@@ -35,6 +35,7 @@ Leader join JoinCluster Member Empty
 Leader join-roster JoinRoster JoinRoster Empty
 Leader leave-group LeaveGroup LeaveRequest Empty
 Leader leave-roster LeaveRoster LeaveRoster_Member Empty
+Leader level FeatureLevel Empty Level
 Leader lite-topics ListLiteTopics LiteTopicsRequest LiteTopicList MEMORY_PAGE linearizable
 Leader lock-queues LockQueues LockQueues Result
 Leader moment Moment Empty Moment

@@ -29,9 +29,9 @@ func (b *Broker) Receive(ctx context.Context, request *apipb.ReceiveRequest) (*a
 	}
 	shard := b.shardOf(request.Topic)
 	err := checkReceive(request)
-	if err == nil && shard.fsm.ClusterLevel() < 3 {
+	if err == nil {
 		// An older leader would propose the filter unparsed, and only the newer replicas would serve the poll.
-		err = filter.CheckLevel2(request.GetSqlFilter())
+		err = shard.checkBelowLevel3(ctx, func(uint32) error { return filter.CheckLevel2(request.GetSqlFilter()) })
 	}
 	if err != nil {
 		return nil, err

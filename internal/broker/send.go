@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -19,14 +20,15 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 		return nil, err
 	}
 	shard := b.shardOf(request.Topic)
-	if level := shard.fsm.ClusterLevel(); level < 3 {
-		err := limits.CheckSendLevel(request, level)
-		if err != nil {
-			return nil, err
+	err := shard.checkBelowLevel3(ctx, func(level uint32) error {
+		fitted, err := fitLevel2(request)
+		if err = cmp.Or(limits.CheckSendLevel(request, level), err); err == nil {
+			request = fitted
 		}
-		if request, err = fitLevel2(request); err != nil {
-			return nil, err
-		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	return sendCall.call(ctx, shard, request)
 }
@@ -34,7 +36,7 @@ func (b *Broker) Send(ctx context.Context, request *apipb.SendRequest) (*apipb.S
 // SendClassic is Send for messages that have each passed limits.CheckSend, with send ids.
 func (b *Broker) SendClassic(ctx context.Context, request *apipb.SendRequest) (*apipb.SendResponse, error) {
 	shard := b.shardOf(request.Topic)
-	if err := limits.CheckSendLevel(request, shard.fsm.ClusterLevel()); err != nil {
+	if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.CheckSendLevel(request, level) }); err != nil {
 		return nil, err
 	}
 	// The send may be the retry of one that this node has yet to report.

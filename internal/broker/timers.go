@@ -37,8 +37,10 @@ func (b *Broker) RescheduleTimer(ctx context.Context, request *apipb.RescheduleR
 	}
 	shard := b.shardOf(request.Topic)
 	// An older leader would call the handle forged.
-	if level := shard.fsm.ClusterLevel(); level < 3 && strings.HasPrefix(request.Handle, leader.KeyPrefix) {
-		return nil, limits.NeedsLevel3("a reschedule by key", level)
+	if strings.HasPrefix(request.Handle, leader.KeyPrefix) {
+		if err := shard.checkBelowLevel3(ctx, func(level uint32) error { return limits.NeedsLevel3("a reschedule by key", level) }); err != nil {
+			return nil, err
+		}
 	}
 	return rescheduleTimerCall.call(ctx, shard, request)
 }

@@ -4,9 +4,15 @@ import (
 	"context"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/security/access"
 )
+
+// FeatureLevel returns the level that every member knows.
+func (l *Leader) FeatureLevel(context.Context, *apipb.Empty) (*forwardpb.Level, error) {
+	return &forwardpb.Level{Level: l.fsm.ClusterLevel()}, nil
+}
 
 // GetSettings returns the replicated settings.
 func (l *Leader) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {

@@ -91,6 +91,50 @@ func (Memory) EnumDescriptor() ([]byte, []int) {
 	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{0}
 }
 
+type Level struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Level         uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Level) Reset() {
+	*x = Level{}
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Level) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Level) ProtoMessage() {}
+
+func (x *Level) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Level.ProtoReflect.Descriptor instead.
+func (*Level) Descriptor() ([]byte, []int) {
+	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Level) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 // How a call is named and admitted.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -105,7 +149,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ferry_forward_v1_forward_proto_msgTypes[0]
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -117,7 +161,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_forward_proto_msgTypes[0]
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -130,7 +174,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{0}
+	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Call) GetName() string {
@@ -166,7 +210,7 @@ type DryRunCommands struct {
 
 func (x *DryRunCommands) Reset() {
 	*x = DryRunCommands{}
-	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -178,7 +222,7 @@ func (x *DryRunCommands) String() string {
 func (*DryRunCommands) ProtoMessage() {}
 
 func (x *DryRunCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_forward_v1_forward_proto_msgTypes[1]
+	mi := &file_ferry_forward_v1_forward_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -191,7 +235,7 @@ func (x *DryRunCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DryRunCommands.ProtoReflect.Descriptor instead.
 func (*DryRunCommands) Descriptor() ([]byte, []int) {
-	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{1}
+	return file_ferry_forward_v1_forward_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *DryRunCommands) GetCommands() map[uint32]*statepb.Command {
@@ -229,7 +273,9 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"p\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x05Level\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\flinearizable\x18\x02 \x01(\bR\flinearizable\x120\n" +
@@ -248,7 +294,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xd3&\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x9a'\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -348,7 +394,9 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
 	"\btransfer\x12H\n" +
 	"\rVerifyCluster\x12\x0f.ferry.v1.Empty\x1a\x18.ferry.v1.VerifyResponse\"\f\x8a\xb5\x18\b\n" +
-	"\x06verify\x12D\n" +
+	"\x06verify\x12E\n" +
+	"\fFeatureLevel\x12\x0f.ferry.v1.Empty\x1a\x17.ferry.forward.v1.Level\"\v\x8a\xb5\x18\a\n" +
+	"\x05level\x12D\n" +
 	"\vGetSettings\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Settings\"\x10\x8a\xb5\x18\f\n" +
 	"\bsettings\x10\x01\x12K\n" +
 	"\x06Import\x12\x17.ferry.v1.ImportRequest\x1a\x18.ferry.v1.ImportResponse\"\x0e\x8a\xb5\x18\n" +
@@ -432,259 +480,262 @@ func file_ferry_forward_v1_forward_proto_rawDescGZIP() []byte {
 }
 
 var file_ferry_forward_v1_forward_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ferry_forward_v1_forward_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_ferry_forward_v1_forward_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(Memory)(0),                          // 0: ferry.forward.v1.Memory
-	(*Call)(nil),                         // 1: ferry.forward.v1.Call
-	(*DryRunCommands)(nil),               // 2: ferry.forward.v1.DryRunCommands
-	nil,                                  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry
-	nil,                                  // 4: ferry.forward.v1.DryRunCommands.OthersEntry
-	(*statepb.Command)(nil),              // 5: ferry.state.v1.Command
-	(*apipb.Change)(nil),                 // 6: ferry.v1.Change
-	(*descriptorpb.MethodOptions)(nil),   // 7: google.protobuf.MethodOptions
-	(*apipb.SendRequest)(nil),            // 8: ferry.v1.SendRequest
-	(*UnansweredSends)(nil),              // 9: ferry.forward.v1.UnansweredSends
-	(*apipb.ReceiveRequest)(nil),         // 10: ferry.v1.ReceiveRequest
-	(*apipb.AckRequest)(nil),             // 11: ferry.v1.AckRequest
-	(*apipb.ChangeInvisibleRequest)(nil), // 12: ferry.v1.ChangeInvisibleRequest
-	(*apipb.Presence)(nil),               // 13: ferry.v1.Presence
-	(*apipb.LeaveRequest)(nil),           // 14: ferry.v1.LeaveRequest
-	(*PullRequest)(nil),                  // 15: ferry.forward.v1.PullRequest
-	(*CommitRequest)(nil),                // 16: ferry.forward.v1.CommitRequest
-	(*SendBackRequest)(nil),              // 17: ferry.forward.v1.SendBackRequest
-	(*Queue)(nil),                        // 18: ferry.forward.v1.Queue
-	(*QueuesRequest)(nil),                // 19: ferry.forward.v1.QueuesRequest
-	(*ReadRequest)(nil),                  // 20: ferry.forward.v1.ReadRequest
-	(*statepb.JoinRoster)(nil),           // 21: ferry.state.v1.JoinRoster
-	(*statepb.LeaveRoster_Member)(nil),   // 22: ferry.state.v1.LeaveRoster.Member
-	(*PeersRequest)(nil),                 // 23: ferry.forward.v1.PeersRequest
-	(*statepb.LockQueues)(nil),           // 24: ferry.state.v1.LockQueues
-	(*statepb.ChangeUser)(nil),           // 25: ferry.state.v1.ChangeUser
-	(*apipb.DeadLetterRequest)(nil),      // 26: ferry.v1.DeadLetterRequest
-	(*apipb.DeadLetterSelection)(nil),    // 27: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 28: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 29: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 30: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 31: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 32: ferry.v1.RescheduleRequest
-	(*apipb.ScheduleRequest)(nil),        // 33: ferry.v1.ScheduleRequest
-	(*apipb.ScheduleName)(nil),           // 34: ferry.v1.ScheduleName
-	(*apipb.TriggerRequest)(nil),         // 35: ferry.v1.TriggerRequest
-	(*apipb.SchedulesRequest)(nil),       // 36: ferry.v1.SchedulesRequest
-	(*apipb.Member)(nil),                 // 37: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 38: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 39: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 40: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 41: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 42: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 43: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 44: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 45: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 46: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 47: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 48: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 49: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 50: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 51: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 52: ferry.forward.v1.Reposition
-	(*ProducerGroupQuery)(nil),           // 53: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 54: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 55: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 56: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 57: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 58: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 59: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 60: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 61: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 62: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 63: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 64: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 65: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 66: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 67: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 68: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 69: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 70: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 71: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 72: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 73: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 74: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 75: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 76: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 77: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 78: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 79: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 80: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 81: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 82: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 83: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 84: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 85: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 86: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 87: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 88: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 89: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 90: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 91: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 92: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 93: ferry.forward.v1.ConnectedConsumers
-	(*ConnectedProducers)(nil),           // 94: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 95: ferry.forward.v1.ClientReport
+	(*Level)(nil),                        // 1: ferry.forward.v1.Level
+	(*Call)(nil),                         // 2: ferry.forward.v1.Call
+	(*DryRunCommands)(nil),               // 3: ferry.forward.v1.DryRunCommands
+	nil,                                  // 4: ferry.forward.v1.DryRunCommands.CommandsEntry
+	nil,                                  // 5: ferry.forward.v1.DryRunCommands.OthersEntry
+	(*statepb.Command)(nil),              // 6: ferry.state.v1.Command
+	(*apipb.Change)(nil),                 // 7: ferry.v1.Change
+	(*descriptorpb.MethodOptions)(nil),   // 8: google.protobuf.MethodOptions
+	(*apipb.SendRequest)(nil),            // 9: ferry.v1.SendRequest
+	(*UnansweredSends)(nil),              // 10: ferry.forward.v1.UnansweredSends
+	(*apipb.ReceiveRequest)(nil),         // 11: ferry.v1.ReceiveRequest
+	(*apipb.AckRequest)(nil),             // 12: ferry.v1.AckRequest
+	(*apipb.ChangeInvisibleRequest)(nil), // 13: ferry.v1.ChangeInvisibleRequest
+	(*apipb.Presence)(nil),               // 14: ferry.v1.Presence
+	(*apipb.LeaveRequest)(nil),           // 15: ferry.v1.LeaveRequest
+	(*PullRequest)(nil),                  // 16: ferry.forward.v1.PullRequest
+	(*CommitRequest)(nil),                // 17: ferry.forward.v1.CommitRequest
+	(*SendBackRequest)(nil),              // 18: ferry.forward.v1.SendBackRequest
+	(*Queue)(nil),                        // 19: ferry.forward.v1.Queue
+	(*QueuesRequest)(nil),                // 20: ferry.forward.v1.QueuesRequest
+	(*ReadRequest)(nil),                  // 21: ferry.forward.v1.ReadRequest
+	(*statepb.JoinRoster)(nil),           // 22: ferry.state.v1.JoinRoster
+	(*statepb.LeaveRoster_Member)(nil),   // 23: ferry.state.v1.LeaveRoster.Member
+	(*PeersRequest)(nil),                 // 24: ferry.forward.v1.PeersRequest
+	(*statepb.LockQueues)(nil),           // 25: ferry.state.v1.LockQueues
+	(*statepb.ChangeUser)(nil),           // 26: ferry.state.v1.ChangeUser
+	(*apipb.DeadLetterRequest)(nil),      // 27: ferry.v1.DeadLetterRequest
+	(*apipb.DeadLetterSelection)(nil),    // 28: ferry.v1.DeadLetterSelection
+	(*apipb.SyncLiteRequest)(nil),        // 29: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 30: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 31: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 32: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 33: ferry.v1.RescheduleRequest
+	(*apipb.ScheduleRequest)(nil),        // 34: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 35: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 36: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 37: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 38: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 39: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 40: ferry.v1.Empty
+	(*apipb.ImportRequest)(nil),          // 41: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 42: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 43: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 44: ferry.v1.TimersRequest
+	(*apipb.TransactionsRequest)(nil),    // 45: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 46: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 47: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 48: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 49: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 50: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 51: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 52: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 53: ferry.forward.v1.Reposition
+	(*ProducerGroupQuery)(nil),           // 54: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 55: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 56: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 57: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 58: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 59: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 60: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 61: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 62: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 63: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 64: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 65: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 66: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 67: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 68: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 69: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 70: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 71: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 72: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 73: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 74: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 75: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 76: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 77: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 78: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 79: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 80: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 81: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 82: ferry.v1.TimerList
+	(*apipb.TransactionList)(nil),        // 83: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 84: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 85: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 86: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 87: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 88: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 89: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 90: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 91: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 92: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 93: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 94: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 95: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 96: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
-	3,  // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
-	4,  // 2: ferry.forward.v1.DryRunCommands.others:type_name -> ferry.forward.v1.DryRunCommands.OthersEntry
-	5,  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
-	6,  // 4: ferry.forward.v1.DryRunCommands.OthersEntry.value:type_name -> ferry.v1.Change
-	7,  // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
-	1,  // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
-	8,  // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
-	9,  // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
-	10, // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
-	10, // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
-	11, // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
-	12, // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	11, // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
-	11, // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
-	13, // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
-	14, // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	15, // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	16, // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	17, // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	18, // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	19, // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	20, // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	21, // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	22, // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	23, // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	24, // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	5,  // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	5,  // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	2,  // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
-	25, // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	25, // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	26, // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	27, // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	27, // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	28, // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	29, // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	30, // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	31, // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	32, // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	33, // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	33, // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	34, // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	35, // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	34, // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	36, // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	37, // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	38, // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	37, // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	39, // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	39, // 50: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	40, // 51: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	41, // 52: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	38, // 53: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	38, // 54: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	42, // 55: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	42, // 56: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	42, // 57: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	43, // 58: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	44, // 59: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	45, // 60: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	46, // 61: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	47, // 62: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	39, // 63: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	39, // 64: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	38, // 65: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	38, // 66: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	39, // 67: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	39, // 68: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	48, // 69: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	49, // 70: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	50, // 71: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	38, // 72: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	39, // 73: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	38, // 74: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	51, // 75: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	52, // 76: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	53, // 77: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	54, // 78: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	55, // 79: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	39, // 80: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	56, // 81: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	39, // 82: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	57, // 83: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	39, // 84: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	39, // 85: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	39, // 86: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	39, // 87: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	39, // 88: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	58, // 89: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	39, // 90: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	39, // 91: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	59, // 92: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	60, // 93: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	61, // 94: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	39, // 95: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	39, // 96: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	62, // 97: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	63, // 98: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	63, // 99: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	63, // 100: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	64, // 101: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	63, // 102: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	63, // 103: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	39, // 104: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	65, // 105: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	65, // 106: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39, // 107: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	39, // 108: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	66, // 109: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	67, // 110: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	68, // 111: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	69, // 112: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	69, // 113: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	39, // 114: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	70, // 115: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	69, // 116: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	71, // 117: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	39, // 118: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	39, // 119: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	38, // 120: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	72, // 121: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	73, // 122: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	74, // 123: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	75, // 124: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	76, // 125: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	77, // 126: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	78, // 127: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	79, // 128: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	80, // 129: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	81, // 130: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	82, // 131: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	83, // 132: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	84, // 133: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	85, // 134: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	63, // 135: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	39, // 136: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	86, // 137: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	87, // 138: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	63, // 139: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	88, // 140: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	89, // 141: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	90, // 142: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	89, // 143: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	91, // 144: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	92, // 145: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	93, // 146: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	39, // 147: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	51, // 148: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	94, // 149: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	95, // 150: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	79, // [79:151] is the sub-list for method output_type
-	7,  // [7:79] is the sub-list for method input_type
+	4,  // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
+	5,  // 2: ferry.forward.v1.DryRunCommands.others:type_name -> ferry.forward.v1.DryRunCommands.OthersEntry
+	6,  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
+	7,  // 4: ferry.forward.v1.DryRunCommands.OthersEntry.value:type_name -> ferry.v1.Change
+	8,  // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
+	2,  // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
+	9,  // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
+	10, // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
+	11, // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
+	11, // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
+	12, // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
+	13, // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	12, // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
+	12, // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
+	14, // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
+	15, // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	16, // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	17, // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	18, // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	19, // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	20, // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	21, // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	22, // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	23, // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	24, // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	25, // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	6,  // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	6,  // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	3,  // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	26, // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	26, // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	27, // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	28, // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	28, // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	29, // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	30, // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	31, // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	32, // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	33, // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	34, // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	34, // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	35, // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	36, // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	35, // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	37, // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	38, // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	39, // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	38, // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	40, // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	40, // 50: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	40, // 51: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	41, // 52: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	42, // 53: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	39, // 54: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	39, // 55: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	43, // 56: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	43, // 57: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	43, // 58: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	44, // 59: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	45, // 60: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	46, // 61: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	47, // 62: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	48, // 63: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	40, // 64: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	40, // 65: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	39, // 66: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	39, // 67: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	40, // 68: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	40, // 69: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	49, // 70: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	50, // 71: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	51, // 72: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	39, // 73: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	40, // 74: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	39, // 75: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	52, // 76: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	53, // 77: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	54, // 78: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	55, // 79: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	56, // 80: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	40, // 81: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	57, // 82: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	40, // 83: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	58, // 84: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	40, // 85: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	40, // 86: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	40, // 87: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	40, // 88: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	40, // 89: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	59, // 90: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	40, // 91: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	40, // 92: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	60, // 93: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	61, // 94: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	62, // 95: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	40, // 96: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	40, // 97: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	63, // 98: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	64, // 99: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	64, // 100: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	64, // 101: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	65, // 102: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	64, // 103: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	64, // 104: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	40, // 105: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	66, // 106: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	66, // 107: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	40, // 108: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	40, // 109: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	67, // 110: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	68, // 111: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	69, // 112: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	70, // 113: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	70, // 114: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	40, // 115: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	71, // 116: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	70, // 117: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	72, // 118: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	40, // 119: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	40, // 120: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	39, // 121: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	73, // 122: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	1,  // 123: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	74, // 124: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	75, // 125: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	76, // 126: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	77, // 127: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	78, // 128: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	79, // 129: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	80, // 130: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	81, // 131: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	82, // 132: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	83, // 133: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	84, // 134: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	85, // 135: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	86, // 136: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	64, // 137: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	40, // 138: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	87, // 139: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	88, // 140: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	64, // 141: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	89, // 142: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	90, // 143: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	91, // 144: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	90, // 145: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	92, // 146: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	93, // 147: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	94, // 148: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	40, // 149: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	52, // 150: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	95, // 151: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	96, // 152: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	80, // [80:153] is the sub-list for method output_type
+	7,  // [7:80] is the sub-list for method input_type
 	6,  // [6:7] is the sub-list for extension type_name
 	5,  // [5:6] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name
@@ -705,7 +756,7 @@ func file_ferry_forward_v1_forward_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_forward_v1_forward_proto_rawDesc), len(file_ferry_forward_v1_forward_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 1,
 			NumServices:   2,
 		},

@@ -71,6 +71,7 @@ const (
 	Leader_RemoveNode_FullMethodName         = "/ferry.forward.v1.Leader/RemoveNode"
 	Leader_TransferLeader_FullMethodName     = "/ferry.forward.v1.Leader/TransferLeader"
 	Leader_VerifyCluster_FullMethodName      = "/ferry.forward.v1.Leader/VerifyCluster"
+	Leader_FeatureLevel_FullMethodName       = "/ferry.forward.v1.Leader/FeatureLevel"
 	Leader_GetSettings_FullMethodName        = "/ferry.forward.v1.Leader/GetSettings"
 	Leader_Import_FullMethodName             = "/ferry.forward.v1.Leader/Import"
 	Leader_DescribeImport_FullMethodName     = "/ferry.forward.v1.Leader/DescribeImport"
@@ -156,6 +157,8 @@ type LeaderClient interface {
 	// The request's id is the leader that should step down, and its name the successor.
 	TransferLeader(ctx context.Context, in *apipb.Member, opts ...grpc.CallOption) (*apipb.Name, error)
 	VerifyCluster(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.VerifyResponse, error)
+	// The cluster's, for a node whose own copy may lag. From feature level 3.
+	FeatureLevel(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Level, error)
 	GetSettings(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Settings, error)
 	Import(ctx context.Context, in *apipb.ImportRequest, opts ...grpc.CallOption) (*apipb.ImportResponse, error)
 	DescribeImport(ctx context.Context, in *apipb.ImportStatusRequest, opts ...grpc.CallOption) (*apipb.ImportStatus, error)
@@ -622,6 +625,16 @@ func (c *leaderClient) VerifyCluster(ctx context.Context, in *apipb.Empty, opts 
 	return out, nil
 }
 
+func (c *leaderClient) FeatureLevel(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*Level, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Level)
+	err := c.cc.Invoke(ctx, Leader_FeatureLevel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) GetSettings(ctx context.Context, in *apipb.Empty, opts ...grpc.CallOption) (*apipb.Settings, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.Settings)
@@ -876,6 +889,8 @@ type LeaderServer interface {
 	// The request's id is the leader that should step down, and its name the successor.
 	TransferLeader(context.Context, *apipb.Member) (*apipb.Name, error)
 	VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error)
+	// The cluster's, for a node whose own copy may lag. From feature level 3.
+	FeatureLevel(context.Context, *apipb.Empty) (*Level, error)
 	GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error)
 	Import(context.Context, *apipb.ImportRequest) (*apipb.ImportResponse, error)
 	DescribeImport(context.Context, *apipb.ImportStatusRequest) (*apipb.ImportStatus, error)
@@ -1039,6 +1054,9 @@ func (UnimplementedLeaderServer) TransferLeader(context.Context, *apipb.Member) 
 }
 func (UnimplementedLeaderServer) VerifyCluster(context.Context, *apipb.Empty) (*apipb.VerifyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method VerifyCluster not implemented")
+}
+func (UnimplementedLeaderServer) FeatureLevel(context.Context, *apipb.Empty) (*Level, error) {
+	return nil, status.Error(codes.Unimplemented, "method FeatureLevel not implemented")
 }
 func (UnimplementedLeaderServer) GetSettings(context.Context, *apipb.Empty) (*apipb.Settings, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSettings not implemented")
@@ -1891,6 +1909,24 @@ func _Leader_VerifyCluster_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_FeatureLevel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).FeatureLevel(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_FeatureLevel_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).FeatureLevel(ctx, req.(*apipb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_GetSettings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.Empty)
 	if err := dec(in); err != nil {
@@ -2411,6 +2447,10 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "VerifyCluster",
 			Handler:    _Leader_VerifyCluster_Handler,
+		},
+		{
+			MethodName: "FeatureLevel",
+			Handler:    _Leader_FeatureLevel_Handler,
 		},
 		{
 			MethodName: "GetSettings",
