@@ -22,8 +22,10 @@ Leader change-invisible ChangeInvisible ChangeInvisibleRequest Empty
 Leader change-monitor ChangeMonitor ChangeUser Result
 Leader change-user ChangeUser ChangeUser Result
 Leader commit Commit CommitRequest Empty
+Leader create-schedule CreateSchedule ScheduleRequest Schedule MEMORY_PROPOSAL
 Leader dead-letters ListDeadLetters DeadLettersRequest DeadLetterList MEMORY_MESSAGES linearizable
 Leader delete-lite-topic DeleteLiteTopic LiteTopicName Empty
+Leader delete-schedule DeleteSchedule ScheduleName Empty
 Leader end-transaction EndTransaction EndTransactionRequest Transaction
 Leader find FindMessages FindRequest FoundList MEMORY_MESSAGES linearizable
 Leader group DescribeGroup Name Group linearizable
@@ -52,6 +54,8 @@ Leader reject DeadLetter DeadLetterRequest Empty
 Leader remove RemoveNode Name Empty
 Leader renew Renew AckRequest Empty
 Leader reschedule RescheduleTimer RescheduleRequest Timer
+Leader schedule DescribeSchedule ScheduleName Schedule MEMORY_PAGE linearizable
+Leader schedules ListSchedules SchedulesRequest ScheduleList MEMORY_MESSAGES linearizable
 Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
 Leader send-back SendBack SendBackRequest Empty
 Leader settings GetSettings Empty Settings linearizable
@@ -65,7 +69,9 @@ Leader topic-config TopicConfig Name TopicConfig
 Leader topics ListTopics Page TopicList MEMORY_PAGE linearizable
 Leader transactions ListTransactions TransactionsRequest TransactionList MEMORY_PAGE linearizable
 Leader transfer TransferLeader Member Name
+Leader trigger-schedule TriggerSchedule TriggerRequest TriggerResponse
 Leader unanswered NoteUnanswered UnansweredSends Empty
+Leader update-schedule UpdateSchedule ScheduleRequest Schedule MEMORY_PAGE
 Leader users ListUsers Page UserList MEMORY_PAGE linearizable
 Leader users-index UsersIndex Empty Result
 Leader verify VerifyCluster Empty VerifyResponse
