@@ -20,7 +20,8 @@ import (
 // heartbeats and so knows no leader, which is why it tells every address that it has.
 type announcer struct {
 	*host
-	shard *Shard
+	shard  *Shard
+	former *former
 }
 
 func (a announcer) run() {
@@ -64,6 +65,8 @@ func (a announcer) tell(other rpc.Peer) (addresses []string) {
 	switch {
 	case answer.GetRecorded():
 		a.shard.replica.SetRemoved(false)
+	case answer.GetDisplaced():
+		a.former.reclaim()
 	case fault.CodeOf(err) == apipb.Code_NOT_FOUND:
 		if !a.shard.replica.SetRemoved(true) {
 			a.logger.Warn("this node has been removed from its cluster")
@@ -100,6 +103,8 @@ func (s *service) Announce(ctx context.Context, request *peerpb.AnnounceRequest)
 	switch {
 	case err == nil:
 		return &peerpb.AnnounceResponse{Recorded: true}, nil
+	case fault.CodeOf(err) == apipb.Code_NOT_FOUND && s.membership.standIn(ctx, caller) != nil:
+		return &peerpb.AnnounceResponse{Displaced: true}, nil
 	case fault.Transient(err):
 		return &peerpb.AnnounceResponse{PeerAddresses: s.shard.announceTargets()}, nil
 	}

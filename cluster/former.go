@@ -47,13 +47,18 @@ type former struct {
 
 	view   atomic.Pointer[[]string]
 	reason atomic.Pointer[string]
+	// displaced wakes run, once the node must ask for its vote again.
+	displaced chan struct{}
 	// Only run uses these.
 	logged   string
 	loggedAt time.Time
 }
 
 func newFormer(h *host, shard *Shard, config Config) *former {
-	f := &former{host: h, config: config.Forming, shard: shard, repairs: config.forRepair(), loggedAt: time.Now().Add(time.Second - logNewReasonAfter)}
+	f := &former{
+		host: h, config: config.Forming, shard: shard, repairs: config.forRepair(),
+		displaced: make(chan struct{}, 1), loggedAt: time.Now().Add(time.Second - logNewReasonAfter),
+	}
 	f.view.Store(new([]string))
 	f.reason.Store(new("the nodes of --join to answer"))
 	if h.dir.Joining() {
@@ -97,12 +102,32 @@ func (f *former) run() {
 			return
 		}
 	}
-	for f.dir.Joining() {
-		if err := f.askForVote(); err != nil && !f.pause(fmt.Sprintf("its vote (%v)", err), began) {
+	f.life.Go(f.checkList)
+	for {
+		for f.dir.Joining() {
+			if err := f.askForVote(); err != nil && !f.pause(fmt.Sprintf("its vote (%v)", err), began) {
+				return
+			}
+		}
+		select {
+		case <-f.displaced:
+		case <-f.life.Context().Done():
 			return
 		}
 	}
-	f.checkList()
+}
+
+// reclaim has a node whose place another folder took ask for it back. It notes that first, since
+// nothing would say so after a crash once the leader has swapped the two.
+func (f *former) reclaim() {
+	f.reason.Store(new("its vote"))
+	if err := f.dir.BeginJoining(); err != nil {
+		f.throttled.Error("cannot note that this node must join again", "error", err)
+	}
+	select {
+	case f.displaced <- struct{}{}:
+	default:
+	}
 }
 
 // pause reports false once the node has stopped.
@@ -187,7 +212,9 @@ func (f *former) bootstrap(step forming.Step) error {
 func (f *former) askToEnter(step forming.Step) (refusal error) {
 	for _, other := range step.Members {
 		ctx, cancel := context.WithTimeout(f.life.Context(), f.timeouts.Stall()+4*f.timeouts.RPC())
-		answer, err := f.peers.Transport.Peer(other.Id, other.PeerAddress).Admit(ctx, &peerpb.AdmitRequest{Member: f.self, Listed: step.Listed, MostNodes: uint32(step.MostNodes)})
+		answer, err := f.peers.Transport.Peer(other.Id, other.PeerAddress).Admit(ctx, &peerpb.AdmitRequest{
+			Member: f.self, Listed: step.Listed, MostNodes: uint32(step.MostNodes), ListLength: uint32(len(f.config.Join)), Found: step.Found,
+		})
 		cancel()
 		if err == nil {
 			f.reason.Store(new("its vote"))

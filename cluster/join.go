@@ -23,7 +23,9 @@ func (m *membership) join(ctx context.Context, joiner *apipb.Member, asksItself 
 	var adder *replica.Leader
 	err := m.change(ctx, func(ctx context.Context, leader *replica.Leader) error {
 		if asksItself && m.directory.Record(joiner.Id) == nil {
-			return m.errNoMember(ctx, joiner)
+			if err := m.reinstate(ctx, leader, joiner); err != nil {
+				return err
+			}
 		}
 		adder = leader
 		return m.addLearner(ctx, leader, joiner)

@@ -68,6 +68,11 @@ func (r Round) enter(clusters []sighting) Step {
 			step.MostNodes = min(cmp.Or(step.MostNodes, most), most)
 		}
 	}
+	for _, answer := range r.Answers {
+		if answer.Err == nil && cmp.Or(answer.ClusterId, best.id()) == best.id() && !slices.Contains(step.Found, answer.Member.Id) {
+			step.Found = append(step.Found, answer.Member.Id)
+		}
+	}
 	return step
 }
 

@@ -68,6 +68,8 @@ type Step struct {
 	// MostNodes, unless that is zero.
 	Listed    bool
 	MostNodes int
+	// Found is the ids of the listed nodes that are empty or in that cluster.
+	Found []string
 }
 
 // Decide returns the step that follows a round.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -147,6 +148,47 @@ func TestLongAWipeInTheMiddleOfFormingLosesNothing(t *testing.T) {
 	}
 }
 
+// A container that is made anew has a new host name, so its default name and peer address change.
+func TestLongAWipedNodeWithANewNameAndPeerAddressIsKnownByTheList(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Unformed(t, 3, certs.Files{})
+	startAll(c.Nodes...)
+	c.AwaitVoters(c.Nodes...)
+	for i, name := range []string{"renamed", c.Nodes[1].Name} {
+		n := c.Nodes[i]
+		n.Wipe()
+		n.Name, n.Configure = name, func(config *server.Config) { config.PeerListen = "127.0.0.1:0" }
+		n.Start()
+		c.AwaitVoters(c.Nodes...)
+	}
+}
+
+// The node's volume is not mounted at one start, and is at the next.
+func TestLongAFolderThatWasReplacedByAnEmptyOneTakesItsPlaceBack(t *testing.T) {
+	t.Parallel()
+	c := nodetest.Unformed(t, 3, certs.Files{})
+	startAll(c.Nodes...)
+	c.AwaitVoters(c.Nodes...)
+	n := c.Nodes[0]
+	n.Send("orders", nodetest.Messages("before", 1)...)
+	n.Crash()
+	must(t, os.Rename(n.Dir, n.Dir+".volume"))
+	n.Start()
+	c.AwaitVoters(c.Nodes...)
+	c.Elect(n)
+	n.Send("orders", nodetest.Messages("meanwhile", 1)...)
+
+	n.Wipe()
+	must(t, os.Rename(n.Dir+".volume", n.Dir))
+	n.Start()
+	c.AwaitVoters(c.Nodes...)
+	c.Elect(n)
+	if got := nodetest.Bodies(n.Take("orders", "g", 2, time.Minute)); !slices.Equal(got, []string{"before0", "meanwhile0"}) {
+		t.Errorf("received %v", got)
+	}
+	c.Verify()
+}
+
 func TestLongAnUnlistedNodeJoinsAndARemovedOneStaysOut(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Unformed(t, 2, certs.Files{})
@@ -247,7 +289,14 @@ func TestLongAnEmptyNodeTakesNoRunningMembersPlaceAndFormsNothingBesideACluster(
 	namesake.Name = members[1].Name
 	namesake.Start()
 	awaitReason(t, c, namesake, `a member named "n2" runs at`)
+	// Nor does it take that member's place during a restart, listed or not.
+	members[1].Stop()
+	awaitReason(t, c, namesake, "ferry cluster remove n2")
+	namesake.JoinList = []string{members[0].Address, members[1].Address, members[2].Address, namesake.Address}
+	restartWith(namesake, nil)
+	awaitReason(t, c, namesake, "ferry cluster remove n2")
 	namesake.Stop()
+	members[1].Start()
 	formed := c.AwaitVoters(members...)
 
 	// Its list hides the others, but they call it.

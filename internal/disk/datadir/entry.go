@@ -42,6 +42,14 @@ func (d *Dir) Founders() []*apipb.Member { return d.current().founders }
 // Joining reports whether the node has entered a cluster by itself, and does not vote yet.
 func (d *Dir) Joining() bool { return d.current().joining }
 
+// BeginJoining says that a node which has a cluster must ask for its vote again.
+func (d *Dir) BeginJoining() error {
+	return d.update(func(next *identity) error {
+		next.joining = true
+		return nil
+	})
+}
+
 // Joined ends joining.
 func (d *Dir) Joined() error {
 	return d.update(func(next *identity) error {

@@ -2138,7 +2138,11 @@ type AdmitRequest struct {
 	// A follower has passed the call to its leader.
 	Relayed bool `protobuf:"varint,4,opt,name=relayed,proto3" json:"relayed,omitempty"`
 	// If set, the member is refused if it would make the cluster larger than this.
-	MostNodes     uint32 `protobuf:"varint,5,opt,name=most_nodes,json=mostNodes,proto3" json:"most_nodes,omitempty"`
+	MostNodes uint32 `protobuf:"varint,5,opt,name=most_nodes,json=mostNodes,proto3" json:"most_nodes,omitempty"`
+	// How many addresses the member's join list has.
+	ListLength uint32 `protobuf:"varint,6,opt,name=list_length,json=listLength,proto3" json:"list_length,omitempty"`
+	// The ids of the nodes that answered at them, each once, other than those of another cluster.
+	Found         []string `protobuf:"bytes,7,rep,name=found,proto3" json:"found,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2206,6 +2210,20 @@ func (x *AdmitRequest) GetMostNodes() uint32 {
 		return x.MostNodes
 	}
 	return 0
+}
+
+func (x *AdmitRequest) GetListLength() uint32 {
+	if x != nil {
+		return x.ListLength
+	}
+	return 0
+}
+
+func (x *AdmitRequest) GetFound() []string {
+	if x != nil {
+		return x.Found
+	}
+	return nil
 }
 
 type AdmitResponse struct {
@@ -2318,6 +2336,8 @@ type AnnounceResponse struct {
 	Recorded bool `protobuf:"varint,1,opt,name=recorded,proto3" json:"recorded,omitempty"`
 	// Otherwise, each address that the receiver has for another node. Some may be stale.
 	PeerAddresses []string `protobuf:"bytes,2,rep,name=peer_addresses,json=peerAddresses,proto3" json:"peer_addresses,omitempty"`
+	// Another folder was started in the member's place, and has gone. Rejoin gives the place back.
+	Displaced     bool `protobuf:"varint,3,opt,name=displaced,proto3" json:"displaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2364,6 +2384,13 @@ func (x *AnnounceResponse) GetPeerAddresses() []string {
 		return x.PeerAddresses
 	}
 	return nil
+}
+
+func (x *AnnounceResponse) GetDisplaced() bool {
+	if x != nil {
+		return x.Displaced
+	}
+	return false
 }
 
 type LeaveRequest struct {
@@ -3200,23 +3227,27 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x04view\x18\x03 \x03(\tR\x04view\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x04 \x01(\tR\tclusterId\x12,\n" +
-	"\bfounders\x18\x05 \x03(\v2\x10.ferry.v1.MemberR\bfounders\"\xb5\x01\n" +
+	"\bfounders\x18\x05 \x03(\v2\x10.ferry.v1.MemberR\bfounders\"\xec\x01\n" +
 	"\fAdmitRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
 	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x16\n" +
 	"\x06listed\x18\x03 \x01(\bR\x06listed\x12\x18\n" +
 	"\arelayed\x18\x04 \x01(\bR\arelayed\x12\x1d\n" +
 	"\n" +
-	"most_nodes\x18\x05 \x01(\rR\tmostNodes\"Q\n" +
+	"most_nodes\x18\x05 \x01(\rR\tmostNodes\x12\x1f\n" +
+	"\vlist_length\x18\x06 \x01(\rR\n" +
+	"listLength\x12\x14\n" +
+	"\x05found\x18\a \x03(\tR\x05found\"Q\n" +
 	"\rAdmitResponse\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12*\n" +
 	"\amembers\x18\x02 \x03(\v2\x10.ferry.v1.MemberR\amembers\"g\n" +
 	"\x0fAnnounceRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12(\n" +
-	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"U\n" +
+	"\x06member\x18\x02 \x01(\v2\x10.ferry.v1.MemberR\x06member\"s\n" +
 	"\x10AnnounceResponse\x12\x1a\n" +
 	"\brecorded\x18\x01 \x01(\bR\brecorded\x12%\n" +
-	"\x0epeer_addresses\x18\x02 \x03(\tR\rpeerAddresses\"N\n" +
+	"\x0epeer_addresses\x18\x02 \x03(\tR\rpeerAddresses\x12\x1c\n" +
+	"\tdisplaced\x18\x03 \x01(\bR\tdisplaced\"N\n" +
 	"\fLeaveRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\xd4\x01\n" +

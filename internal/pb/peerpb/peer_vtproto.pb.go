@@ -689,12 +689,18 @@ func (m *AdmitRequest) CloneVT() *AdmitRequest {
 	r.Listed = m.Listed
 	r.Relayed = m.Relayed
 	r.MostNodes = m.MostNodes
+	r.ListLength = m.ListLength
 	if rhs := m.Member; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.Member }); ok {
 			r.Member = vtpb.CloneVT()
 		} else {
 			r.Member = proto.Clone(rhs).(*apipb.Member)
 		}
+	}
+	if rhs := m.Found; rhs != nil {
+		tmpContainer := make([]string, len(rhs))
+		copy(tmpContainer, rhs)
+		r.Found = tmpContainer
 	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
@@ -765,6 +771,7 @@ func (m *AnnounceResponse) CloneVT() *AnnounceResponse {
 	}
 	r := new(AnnounceResponse)
 	r.Recorded = m.Recorded
+	r.Displaced = m.Displaced
 	if rhs := m.PeerAddresses; rhs != nil {
 		tmpContainer := make([]string, len(rhs))
 		copy(tmpContainer, rhs)
@@ -2980,6 +2987,20 @@ func (m *AdmitRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.Found) > 0 {
+		for iNdEx := len(m.Found) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.Found[iNdEx])
+			copy(dAtA[i:], m.Found[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Found[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
+	}
+	if m.ListLength != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ListLength))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.MostNodes != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MostNodes))
 		i--
@@ -3196,6 +3217,16 @@ func (m *AnnounceResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Displaced {
+		i--
+		if m.Displaced {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x18
 	}
 	if len(m.PeerAddresses) > 0 {
 		for iNdEx := len(m.PeerAddresses) - 1; iNdEx >= 0; iNdEx-- {
@@ -4666,6 +4697,15 @@ func (m *AdmitRequest) SizeVT() (n int) {
 	if m.MostNodes != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.MostNodes))
 	}
+	if m.ListLength != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ListLength))
+	}
+	if len(m.Found) > 0 {
+		for _, s := range m.Found {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -4733,6 +4773,9 @@ func (m *AnnounceResponse) SizeVT() (n int) {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Displaced {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -9762,6 +9805,57 @@ func (m *AdmitRequest) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ListLength", wireType)
+			}
+			m.ListLength = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ListLength |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Found", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Found = append(m.Found, string(dAtA[iNdEx:postIndex]))
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -10108,6 +10202,26 @@ func (m *AnnounceResponse) UnmarshalVT(dAtA []byte) error {
 			}
 			m.PeerAddresses = append(m.PeerAddresses, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Displaced", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Displaced = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -16514,6 +16628,61 @@ func (m *AdmitRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ListLength", wireType)
+			}
+			m.ListLength = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ListLength |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Found", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			var stringValue string
+			if intStringLen > 0 {
+				stringValue = unsafe.String(&dAtA[iNdEx], intStringLen)
+			}
+			m.Found = append(m.Found, stringValue)
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -16864,6 +17033,26 @@ func (m *AnnounceResponse) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.PeerAddresses = append(m.PeerAddresses, stringValue)
 			iNdEx = postIndex
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Displaced", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Displaced = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
