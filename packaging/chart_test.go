@@ -83,6 +83,18 @@ func TestChartKeepsItsSecretsAndNamesEveryHost(t *testing.T) {
 	}
 }
 
+// Without a partition, Kubernetes gives a pod that is deleted ahead of its turn the old template,
+// whose certificate's Secret the upgrade has deleted.
+func TestChartStartsEveryNewPodFromTheNewTemplate(t *testing.T) {
+	r := &release{t: t}
+	r.mustUpgrade()
+	var set statefulSet
+	r.get("statefulsets/ferry", &set)
+	if update := set.Spec.UpdateStrategy.RollingUpdate; update == nil || update.Partition != 0 {
+		t.Errorf("the rolling update is %+v", update)
+	}
+}
+
 func roots(r *release) *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(r.secret("ferry-ca")["ca.crt"])

@@ -35,9 +35,10 @@ type container struct {
 
 type statefulSet struct {
 	Spec struct {
-		Replicas    int
-		ServiceName string
-		Template    struct {
+		Replicas       int
+		ServiceName    string
+		UpdateStrategy struct{ RollingUpdate *struct{ Partition int } }
+		Template       struct {
 			Spec struct {
 				Containers []container
 				Volumes    []struct {

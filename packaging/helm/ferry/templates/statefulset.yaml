@@ -12,7 +12,8 @@ spec:
   serviceName: {{ include "ferry.name" . }}-nodes
   # No node is ready until the others have started. Updates still go one pod at a time.
   podManagementPolicy: Parallel
-  updateStrategy: {type: RollingUpdate}
+  # With no partition, a pod deleted ahead of its turn would come back with a Secret that is gone.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {partition: 0}}
   selector:
     matchLabels: {{- include "ferry.selector" . | nindent 6 }}
   template:
