@@ -73,3 +73,14 @@ func TestDecide(t *testing.T) {
 		}
 	}
 }
+
+// A stale name may lead to a stranger, or to another listed node, and so hide a member that is only down.
+func TestAnAddressCountsAsFoundOnlyWithANodeOfItsOwn(t *testing.T) {
+	round := Round{Self: &apipb.Member{Id: "b"}}
+	for text := range strings.SplitSeq("a cluster=x; b; c down; d id=a cluster=x; e cluster=z join=", ";") {
+		round.Answers = append(round.Answers, parse(text))
+	}
+	if step := Decide(round); step.ClusterID != "x" || commas(step.Found) != "a,b" {
+		t.Errorf("%+v", step)
+	}
+}

@@ -31,6 +31,17 @@ func startAll(nodes ...*nodetest.Node) {
 	}
 }
 
+// startListed is for a test of what follows forming. Commands are quicker, since they wait out no caller.
+func startListed(t *testing.T, size int) *nodetest.Cluster {
+	c := nodetest.Start(t, size)
+	for _, n := range c.Nodes {
+		for _, listed := range c.Nodes {
+			n.JoinList = append(n.JoinList, listed.Address)
+		}
+	}
+	return c
+}
+
 // awaitReason waits until /readyz and the status say that a node with no cluster waits for something.
 func awaitReason(t *testing.T, c *nodetest.Cluster, n *nodetest.Node, reason string) {
 	t.Helper()
@@ -151,9 +162,7 @@ func TestLongAWipeInTheMiddleOfFormingLosesNothing(t *testing.T) {
 // A container that is made anew has a new host name, so its default name and peer address change.
 func TestLongAWipedNodeWithANewNameAndPeerAddressIsKnownByTheList(t *testing.T) {
 	t.Parallel()
-	c := nodetest.Unformed(t, 3, certs.Files{})
-	startAll(c.Nodes...)
-	c.AwaitVoters(c.Nodes...)
+	c := startListed(t, 3)
 	for i, name := range []string{"renamed", c.Nodes[1].Name} {
 		n := c.Nodes[i]
 		n.Wipe()
@@ -166,9 +175,7 @@ func TestLongAWipedNodeWithANewNameAndPeerAddressIsKnownByTheList(t *testing.T) 
 // The node's volume is not mounted at one start, and is at the next.
 func TestLongAFolderThatWasReplacedByAnEmptyOneTakesItsPlaceBack(t *testing.T) {
 	t.Parallel()
-	c := nodetest.Unformed(t, 3, certs.Files{})
-	startAll(c.Nodes...)
-	c.AwaitVoters(c.Nodes...)
+	c := startListed(t, 3)
 	n := c.Nodes[0]
 	n.Send("orders", nodetest.Messages("before", 1)...)
 	n.Crash()
@@ -319,7 +326,8 @@ func TestLongAMemberWarnsOfAListThatWouldMisleadIt(t *testing.T) {
 	c, stranger := nodetest.Start(t, 2), nodetest.Start(t, 1).Nodes[0]
 	c.Nodes[0].JoinList, c.Nodes[1].JoinList = []string{c.Nodes[0].Address}, []string{stranger.Address}
 	for _, n := range c.Nodes {
-		restartWith(n, nil)
+		// The first check comes after 20 of these, and needs no leader.
+		restartWith(n, func(config *server.Config) { config.Tuning.ElectionTimeout = 25 * time.Millisecond })
 	}
 	awaitLog(c, "n1: --join should list most of the cluster's nodes")
 	awaitLog(c, "n2: --join lists a node of another cluster")
