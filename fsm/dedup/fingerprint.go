@@ -36,6 +36,12 @@ func FingerprintOf(message *apipb.Message, clientID string) Fingerprint {
 	return Fingerprint(max(sum&^mayCollide, 2))
 }
 
+// Covering is for a message whose id names a whole send. It is called with each message of the send
+// in turn, so that a list with one more, one fewer or another order is no retry.
+func (f Fingerprint) Covering(id string, other Fingerprint) Fingerprint {
+	return max(Fingerprint(mix(uint64(f), xxhash.Sum64String(id), uint64(other)))&^mayCollide, 2)
+}
+
 // FingerprintOfSend is for a classic client, which keeps a message's id when its application
 // sends the message again. So only the send id tells Ferry's own retry from a new send.
 func FingerprintOfSend(content, sendID uint64) Fingerprint {

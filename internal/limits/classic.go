@@ -33,6 +33,9 @@ func CheckSendLevel(request *apipb.SendRequest, level uint32) error {
 	if level < 3 && slices.ContainsFunc(request.Messages, func(m *apipb.Message) bool { return IsClassic(m) || m.Queue != nil || m.Flag != 0 }) {
 		return NeedsLevel3("a message with a queue, a flag or a send id", level)
 	}
+	if level < 3 && request.NamedBy != nil {
+		return NeedsLevel3("a send that one of its messages names", level)
+	}
 	if level < 3 && request.After != 0 {
 		return NeedsLevel3("a send that comes after another", level)
 	}

@@ -32,6 +32,9 @@ func CheckSend(request *apipb.SendRequest) error {
 			return InBatch(err, i, len(request.Messages))
 		}
 	}
+	if index := request.GetNamedBy(); uint64(index) >= uint64(len(request.Messages)) {
+		return fault.New(apipb.Code_BAD_REQUEST, "named_by is %d; give the index of a message, from 0 to %d", index, len(request.Messages)-1)
+	}
 	if size := request.SizeVT(); size > RequestBytes {
 		return fault.New(apipb.Code_REQUEST_TOO_LARGE, "the send has %d bytes, and the limit is %d; send fewer messages at once", size, RequestBytes)
 	}

@@ -21,7 +21,7 @@ const (
 
 // Repeatable is the parameter of a route that stores messages.
 type Repeatable struct {
-	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the call safe to repeat, through any node, inside the dedup window. A different message under the same key is refused."`
+	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the call safe to repeat, through any node, inside the dedup window. A different request under the same key is refused."`
 }
 
 // key returns the caller's key, or else a random one.

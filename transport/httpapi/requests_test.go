@@ -224,6 +224,42 @@ func TestASessionEndsWithASignOutOrANewSecret(t *testing.T) {
 	root.ok("GET /users", "").has("users.len=1", "users.0.secret=<nil>")
 }
 
+func TestAnIdempotencyKeyTakesOnlyTheSameRequestAgain(t *testing.T) {
+	_, api := start(t)
+	const a, b, own = `{"body":"a"}`, `{"body":"b"}`, `{"body":"c","id":"own"}`
+	list := func(messages ...string) string { return "[" + strings.Join(messages, ",") + "]" }
+	for first, others := range map[string][]string{
+		a:            {list(a, b), list(a, own), b},
+		list(a, b):   {a, list(a), list(b, a), list(a, b, b)},
+		list(own, a): {a, list(a, own), list(`{"body":"c","id":"other"}`, a), list(own, a, b)},
+	} {
+		once := api.with("Idempotency-Key", first)
+		once.ok(sendOrders, "%s", first)
+		for _, other := range others {
+			once.ask(sendOrders, "%s", other).refused(409, "ALREADY_EXISTS", "Idempotency-Key")
+		}
+		if again := once.ok(sendOrders, "%s", first); strings.Contains(again.text, `"duplicate":false`) {
+			t.Errorf("the repeat got %s", again.text)
+		}
+	}
+	api.ok("GET /topics/orders", "").has("messages=5")
+
+	// A message's own id means the same in any list.
+	api.with("Idempotency-Key", "new").ok(sendOrders, "%s", list(b, own)).has("0.duplicate=false", "1.duplicate=true")
+	api.with("Idempotency-Key", "newer").ask(sendOrders, "%s", list(b, `{"body":"d","id":"own"}`)).refused(409, "ALREADY_EXISTS", `the id "own"`)
+}
+
+func TestARepeatedTimerGetsTheFirstReceiptAndReplacesNothing(t *testing.T) {
+	_, api := start(t)
+	const timer = `{"body":"a","key":"k","delay":"1h","replace":true}`
+	once := api.with("Idempotency-Key", "k")
+	api.ok(sendOrders, timer)
+	first := once.ok(sendOrders, timer).has("replaced=1")
+	later := api.ok(sendOrders, timer).has("replaced=1")
+	once.ok(sendOrders, timer).has("duplicate=true", "replaced=1", "due="+first.at("due"), "handle="+first.at("handle"))
+	api.ok("GET /topics/orders/timers", "").has("timers.len=1", "timers.0.message_id="+later.at("message_id"))
+}
+
 func TestAnIdempotencyKeyHoldsOnEveryNodeAndAcrossAFailover(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 3)

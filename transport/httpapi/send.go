@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -54,16 +55,22 @@ func send(c *call, in *sendRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	ownIDs, now := false, c.server.Now().UnixMilli()
+	request := &apipb.SendRequest{Topic: in.Topic, Messages: messages}
+	derived, now := 0, c.server.Now().UnixMilli()
 	for i, message := range messages {
-		if ownIDs = ownIDs || message.Id != ""; message.Id == "" {
-			message.Id = messageID(c.user.Key, key, i)
+		if message.Id == "" {
+			// Every use of a key has this first id, so any other request under the key conflicts.
+			if derived == 0 && in.IdempotencyKey != "" {
+				request.NamedBy = new(uint32(i))
+			}
+			message.Id = messageID(c.user.Key, key, derived)
+			derived++
 		}
 		message.Transactional, message.BornMs, message.BornHost = in.Transaction, now, c.remoteHost()
 	}
-	reply, err := c.admin.Send(c, &apipb.SendRequest{Topic: in.Topic, Messages: messages})
+	reply, err := c.admin.Send(c, request)
 	switch code := fault.CodeOf(err); {
-	case code == apipb.Code_ALREADY_EXISTS && !ownIDs:
+	case code == apipb.Code_ALREADY_EXISTS && strings.Contains(err.Error(), messageID(c.user.Key, key, 0)): // and not a message's own id
 		return nil, fault.New(code, "the Idempotency-Key %s came with other messages inside the dedup window, so nothing was stored; give these a key of their own", fault.Quote(key))
 	case code == apipb.Code_OUTCOME_UNKNOWN && in.IdempotencyKey == "":
 		return nil, fmt.Errorf("%w; it may have been stored, and only a send with an Idempotency-Key or with ids is safe to repeat", err)

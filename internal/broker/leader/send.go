@@ -92,6 +92,14 @@ func (l *Leader) produceFor(request *apipb.SendRequest) (_ *statepb.Produce, mes
 		}
 		produce.Messages[i].Fingerprint, produce.Messages[i].ReplaceToken = uint64(fingerprint), filter.KeyToken(limits.ReplacedKey(message))
 	}
+	if request.NamedBy != nil {
+		named := produce.Messages[*request.NamedBy]
+		var whole dedup.Fingerprint
+		for _, message := range produce.Messages {
+			whole = whole.Covering(message.Id, dedup.Fingerprint(message.Fingerprint))
+		}
+		named.Fingerprint = uint64(whole)
+	}
 	return produce, messages, nil
 }
 

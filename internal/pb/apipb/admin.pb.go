@@ -2166,8 +2166,11 @@ type SendRequest struct {
 	// These keep pipelined sends in order. A send with a token, which is random, may be named by the
 	// next one's after. That one is then stored only if the first has just been, and else fails with
 	// FAILED_PRECONDITION. It may fail so needlessly: repeat it without after once the first has ended.
-	Token         uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
-	After         uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
+	Token uint64 `protobuf:"fixed64,4,opt,name=token,proto3" json:"token,omitempty"`
+	After uint64 `protobuf:"fixed64,5,opt,name=after,proto3" json:"after,omitempty"`
+	// From feature level 3: the index of a message whose id names the whole send. Inside the dedup
+	// window, a send with that id is then refused unless it has the same messages, in the same order.
+	NamedBy       *uint32 `protobuf:"varint,6,opt,name=named_by,json=namedBy,proto3,oneof" json:"named_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2233,6 +2236,13 @@ func (x *SendRequest) GetToken() uint64 {
 func (x *SendRequest) GetAfter() uint64 {
 	if x != nil {
 		return x.After
+	}
+	return 0
+}
+
+func (x *SendRequest) GetNamedBy() uint32 {
+	if x != nil && x.NamedBy != nil {
+		return *x.NamedBy
 	}
 	return 0
 }
@@ -5730,13 +5740,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rpartly_hidden\x18\x02 \x01(\bR\fpartlyHidden\x1aL\n" +
 	"\rRefusalsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12%\n" +
-	"\x05value\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05value:\x028\x01\"\x9b\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x0f.ferry.v1.FaultR\x05value:\x028\x01\"\xc8\x01\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12-\n" +
 	"\bmessages\x18\x02 \x03(\v2\x11.ferry.v1.MessageR\bmessages\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x06R\x05token\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\x06R\x05after\"\xb5\x02\n" +
+	"\x05after\x18\x05 \x01(\x06R\x05after\x12\x1e\n" +
+	"\bnamed_by\x18\x06 \x01(\rH\x00R\anamedBy\x88\x01\x01B\v\n" +
+	"\t_named_by\"\xb5\x02\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x1b\n" +
@@ -6441,6 +6453,7 @@ func file_ferry_v1_admin_proto_init() {
 		(*Change_UpdateSchedule)(nil),
 		(*Change_DeleteSchedule)(nil),
 	}
+	file_ferry_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}

@@ -705,6 +705,10 @@ func (m *SendRequest) CloneVT() *SendRequest {
 		}
 		r.Messages = tmpContainer
 	}
+	if rhs := m.NamedBy; rhs != nil {
+		tmpVal := *rhs
+		r.NamedBy = &tmpVal
+	}
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -3680,6 +3684,11 @@ func (m *SendRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.NamedBy != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.NamedBy))
+		i--
+		dAtA[i] = 0x30
 	}
 	if m.After != 0 {
 		i -= 8
@@ -7466,6 +7475,9 @@ func (m *SendRequest) SizeVT() (n int) {
 	}
 	if m.After != 0 {
 		n += 9
+	}
+	if m.NamedBy != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.NamedBy))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -13217,6 +13229,26 @@ func (m *SendRequest) UnmarshalVT(dAtA []byte) error {
 			}
 			m.After = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NamedBy", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.NamedBy = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -25455,6 +25487,26 @@ func (m *SendRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 			}
 			m.After = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NamedBy", wireType)
+			}
+			var v uint32
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.NamedBy = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
