@@ -83,7 +83,8 @@ func (s *server) run(w http.ResponseWriter, r *http.Request, def *route, op *hum
 	inner.Header.Del("Accept")
 	defer c.reply.end()
 	next(humago.NewContext(op, inner, c.reply))
-	if c.undelivered != nil && (r.Context().Err() != nil || !c.reply.delivered()) {
+	// A hang-up by now proves nothing: a client may close as soon as it has read the whole value.
+	if c.undelivered != nil && !c.reply.delivered() {
 		c.undelivered()
 	}
 }

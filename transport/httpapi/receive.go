@@ -163,7 +163,8 @@ func receive(c *call, in *receiveRequest) (leasedMessages, error) {
 	messages, err := lazily(c, reply.Deliveries, itself, func(delivery *apipb.Delivery) leasedMessage {
 		return leasedMessage{views.NewReceived(delivery), delivery.Handle}
 	})
-	return leasedMessages{messages}, err
+	// A write to a client that has hung up may well succeed, so it gets an error in place of the messages.
+	return leasedMessages{messages}, cmp.Or(err, c.request.Context().Err())
 }
 
 // giveBack ends the leases of a reply that reached nobody, at no cost of an attempt. If it fails, they
