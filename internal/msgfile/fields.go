@@ -71,13 +71,17 @@ func (f *File) fieldsFor(written []string) ([]string, error) {
 	return names, nil
 }
 
-// build makes a message from field names and values. Values other than the body are trimmed, and
-// an empty value leaves its field unset.
+// labels are the fields that name something. A program means a space around one, and will give the
+// same text to cancel or find the message.
+var labels = []string{"key", "replace_key", "tag", "id", "message_group", "lite_topic"}
+
+// build makes a message from field names and values. Values are trimmed, except the body and a
+// request's labels. An empty value leaves its field unset.
 func (f *File) build(names, texts []string) (*apipb.Message, error) {
 	message, keeps := &apipb.Message{Replace: f.options.Replace}, false
 	for i, name := range names {
 		text := texts[i]
-		if name != "body" {
+		if name != "body" && (!f.request || !slices.Contains(labels, name)) {
 			text = strings.TrimSpace(text)
 		}
 		if name == "" || text == "" {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster/backup"
 	"github.com/ferrymq/ferry/internal/archive"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -58,6 +59,14 @@ func TestBodiesAndNamesComeBackAsTheyWent(t *testing.T) {
 	api.ok("PATCH "+topic, `{"max_bytes":9007199254740993}`).has("max_bytes=9007199254740993")
 }
 
+func TestAKeyKeepsItsSpaces(t *testing.T) {
+	_, api := start(t)
+	api.ok(sendOrders, `[{"body":"a","key":"Ann ","delay":" 1h ","id":" 1"}, {"body":"b","key":"Ann","delay":"1h"}]`).has("0.message_id= 1")
+	api.ok("POST /topics/orders/timers/cancel", `{"key":"Ann"}`).has("cancelled=1")
+	api.ok(sendOrders, `{"body":"c","keys":["x","Ann "],"replace_key":"Ann ","delay":"1h"}`).has("replaced=1")
+	api.ok("POST /topics/orders/timers/cancel", `{"key":"Ann "}`).has("cancelled=1")
+}
+
 func TestALeaseIsExtendedReleasedRejectedAndRedriven(t *testing.T) {
 	c, api := start(t)
 	id := api.ok(sendOrders, `{"body":"a","key":"k"}`).at("message_id")
@@ -84,6 +93,36 @@ func TestALeaseIsExtendedReleasedRejectedAndRedriven(t *testing.T) {
 	copies := api.ok("GET /messages/copies?topic=orders&key=k", "").has("copies.len=2", "copies.0.redriven_to=billing", "copies.1.groups.0.state=dead_lettered")
 	api.ok("POST /groups/billing/skip", `{"message_id":%q,"topic":"orders","topic_offset":%s}`, id, copies.at("copies.0.topic_offset"))
 	api.ok("POST /groups/billing/dead-letters/purge", `{"all":true}`).has("taken_ids.len=2", "next_page=")
+}
+
+func TestASearchListsEachMessageOnceAcrossPages(t *testing.T) {
+	_, api := start(t)
+	send := func(count int) answer {
+		return api.ok(sendOrders, `[%s{"body":"x","key":"k"}]`, strings.Repeat(`{"body":"x","key":"k"},`, count-1))
+	}
+	// A page ends between this message's redriven copy and its original, and another ends after both.
+	send(limits.Batch)
+	split := send(1).at("0.message_id")
+	send(limits.Batch)
+	api.ok("POST /groups", `{"name":"billing","topics":["orders"]}`)
+	api.ok("POST /groups/billing/skip", `{"message_id":%q}`, split)
+	api.ok("POST /groups/billing/dead-letters/redrive", `{"all":true}`)
+
+	states, pages := map[string]string{}, 0
+	for next := ""; pages == 0 || next != ""; pages++ {
+		page := api.ok("GET /messages?topic=orders&key=k&page="+url.QueryEscape(next), "")
+		for i := 0; fmt.Sprint(i) != page.at("messages.len"); i++ {
+			id := page.at(fmt.Sprintf("messages.%d.message_id", i))
+			if _, listed := states[id]; listed {
+				t.Errorf("%s is listed twice", id)
+			}
+			states[id] = page.at(fmt.Sprintf("messages.%d.groups.0.state", i))
+		}
+		next = page.at("next_page")
+	}
+	if len(states) != 2*limits.Batch+1 || pages != 2 || states[split] != "ready" {
+		t.Errorf("%d pages have %d messages, and the redriven one is %q", pages, len(states), states[split])
+	}
 }
 
 func TestFiltersOrderBroadcastLiteTopicsAndTransactions(t *testing.T) {
@@ -125,6 +164,9 @@ func TestSchedulesAreManaged(t *testing.T) {
 	api.ok("POST /schedules/nightly/resume", "").has("paused=false")
 	api.ok("POST /schedules/nightly/pause", "").has("paused=true")
 	api.ask("PATCH /schedules/nightly", `{"cron":"0 0 30 2 *"}`).refused(400, "BAD_REQUEST", "never")
+	for _, name := range []string{".", ".."} {
+		api.ask("POST /schedules", `{"name":%q,"topic":"orders","every":"1d","body":"x"}`, name).refused(400, "BAD_REQUEST", "URL")
+	}
 	once := api.with("Idempotency-Key", "k")
 	once.ok("POST /schedules/nightly/trigger", "").has("duplicate=false")
 	once.ok("POST /schedules/nightly/trigger", "").has("duplicate=true")
