@@ -125,3 +125,18 @@ func TestAReplaceAndARescheduleByKeyWaitForTheUpgrade(t *testing.T) {
 		}
 	}
 }
+
+// Only a classic client can send such a key, and a zero byte ends a key in the timers' rows.
+func TestAKeyWithAZeroByteIsNotTakenForItsPrefix(t *testing.T) {
+	t.Parallel()
+	c, n := alone(t)
+	odd := func(id string) *message {
+		sent := replacing(id, "k\x00l")
+		sent.SendId = 1
+		return sent
+	}
+	n.Send("t", odd("first"), replacing("plain", "k"))
+	moved := must(n.Admin().RescheduleTimer(c.Context(), moveKey("k")))(t)
+	expectEqual(t, "what the key has", fmt.Sprint(moved.Moved, " ", moved.MessageId), "1 plain")
+	expectEqual(t, "the timers replaced", n.Send("t", odd("second"))[0].GetReplaced(), 1)
+}
