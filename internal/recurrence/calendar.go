@@ -4,6 +4,7 @@ import (
 	"iter"
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 
 	cron "github.com/netresearch/go-cron"
@@ -21,15 +22,22 @@ const (
 // The library parses, and finds days in UTC. It is given no zone, because it would fire twice in
 // a repeated hour, and not at all in a skipped half hour or midnight.
 type calendar struct {
-	days  cron.SpecSchedule
+	days  cron.Schedule
 	times timesOfDay
 	zone  *time.Location
 }
 
 func newCalendar(spec *cron.SpecSchedule, zone *time.Location) *calendar {
-	c := &calendar{days: *spec, zone: zone, times: timesOfDay{spec.Hour & allHours, spec.Minute & allSixty, spec.Second & allSixty}}
-	c.days.Hour, c.days.Minute, c.days.Second, c.days.Location = 1, 1, 1, time.UTC
-	return c
+	days := *spec
+	days.Hour, days.Minute, days.Second, days.Location = 1, 1, 1, time.UTC
+	// The library works out each of these for each day that it passes, repeats too.
+	days.DomConstraints = nil
+	for _, constraint := range spec.DomConstraints {
+		if !slices.Contains(days.DomConstraints, constraint) {
+			days.DomConstraints = append(days.DomConstraints, constraint)
+		}
+	}
+	return &calendar{days: &days, zone: zone, times: timesOfDay{spec.Hour & allHours, spec.Minute & allSixty, spec.Second & allSixty}}
 }
 
 // first returns the first tick from a time on.
@@ -59,18 +67,19 @@ type span struct{ first, last, count int64 }
 func (c *calendar) spans(from, to int64) iter.Seq[span] {
 	namesHours := c.times.hours != allHours
 	return func(yield func(span) bool) {
+		days := &daySearch{days: c.days, found: math.MinInt64}
 		for from < to {
 			start, end, offset, previous := c.period(from)
 			end = min(end, to)
 			if namesHours && previous > offset {
 				from = max(from, start+previous-offset)
 			}
-			if namesHours && previous < offset && from == start && c.matchesAny(start+previous, start+offset) {
+			if namesHours && previous < offset && from == start && c.matchesAny(days, start+previous, start+offset) {
 				if from++; !yield(span{start, start, 1}) {
 					return
 				}
 			}
-			for wall := range c.wallSpans(from+offset, end+offset) {
+			for wall := range c.wallSpans(days, from+offset, end+offset) {
 				if !yield(span{wall.first - offset, wall.last - offset, wall.count}) {
 					return
 				}
@@ -98,18 +107,32 @@ func (c *calendar) period(at int64) (start, end, offset, previous int64) {
 	return began.Unix(), end, int64(now), int64(before)
 }
 
-func (c *calendar) matchesAny(from, to int64) bool {
-	for range c.wallSpans(from, to) {
+// daySearch keeps its last answer, or each of a zone's periods before a rare day would seek it again.
+type daySearch struct {
+	days        cron.Schedule
+	from, found int64
+}
+
+// first returns the first matching day from a midnight on.
+func (s *daySearch) first(midnight int64) int64 {
+	if midnight < s.from || midnight > s.found {
+		s.from, s.found = midnight, s.days.Next(time.Unix(midnight-1, 0)).Unix()
+	}
+	return s.found
+}
+
+func (c *calendar) matchesAny(days *daySearch, from, to int64) bool {
+	for range c.wallSpans(days, from, to) {
 		return true
 	}
 	return false
 }
 
 // wallSpans yields the wall times in [from, to) that match, a day at a time.
-func (c *calendar) wallSpans(from, to int64) iter.Seq[span] {
+func (c *calendar) wallSpans(days *daySearch, from, to int64) iter.Seq[span] {
 	return func(yield func(span) bool) {
 		for midnight := from - from%day; midnight < to; midnight += day {
-			midnight = c.days.Next(time.Unix(midnight-1, 0)).Unix()
+			midnight = days.first(midnight)
 			low, high := c.times.rank(from-midnight), c.times.rank(to-midnight)
 			if low < high && !yield(span{midnight + c.times.nth(low), midnight + c.times.nth(high-1), high - low}) {
 				return

@@ -2,6 +2,8 @@ package recurrence
 
 import (
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -38,8 +40,14 @@ func parseCalendar(expression, zoneName string) (*calendar, error) {
 		return nil, refuse("is an interval; give it as the schedule's interval")
 	case !strings.HasPrefix(text, "@") && len(fields) != 5 && len(fields) != 6:
 		return nil, refuse("has %d fields; %s", len(fields), advice)
+	case strings.Contains(text, "*-") || strings.Contains(text, "?-"): // The library would ignore the range's end.
+		return nil, refuse("is bad: a range starts with * or ?; give its first value, as in 0-5")
 	}
 	parsed, err := parser.Parse(text)
+	if last := len(fields) - 1; err == nil && strings.Contains(fields[last], "/") {
+		fields[last] = listWrappedWeekdays(fields[last])
+		parsed, err = parser.Parse(strings.Join(fields, " "))
+	}
 	if err != nil {
 		return nil, refuse("is bad: %v; %s", err, advice)
 	}
@@ -56,6 +64,32 @@ func parseCalendar(expression, zoneName string) (*calendar, error) {
 		return nil, refuse("never fires, since no date and time match it; check its days and months")
 	}
 	return c, nil
+}
+
+// listWrappedWeekdays takes a valid day-of-week field, and lists the days of each range that steps
+// past the week's end, such as TUE-SUN/2. The library would count Sunday twice, as 7 and as 0.
+func listWrappedWeekdays(field string) string {
+	var parts []string
+	for part := range strings.SplitSeq(field, ",") {
+		bounds, stepText, stepped := strings.Cut(part, "/")
+		low, high, ranged := strings.Cut(bounds, "-")
+		first, last := weekday(low), weekday(high)
+		if !stepped || !ranged || first <= last {
+			parts = append(parts, part)
+			continue
+		}
+		for step, _ := strconv.Atoi(stepText); first <= last+7; first += step {
+			parts = append(parts, strconv.Itoa(first%7))
+		}
+	}
+	return strings.Join(parts, ",")
+}
+
+func weekday(text string) int {
+	if number, err := strconv.Atoi(text); err == nil {
+		return number
+	}
+	return slices.Index([]string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}, strings.ToLower(text))
 }
 
 // portableZone leaves out the paths that only some machines have, such as posix/Europe/Berlin.

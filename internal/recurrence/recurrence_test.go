@@ -44,6 +44,8 @@ func TestTicks(t *testing.T) {
 		{"", "0 0 29 2 *", "2096-02-29T00:00Z 2104-02-29T00:00Z"},
 		{"", "0 0 * 2 MON#5", "2072-02-29T00:00Z 2112-02-29T00:00Z"},
 		{"", "0 23-1 * * *", "2027-01-01T01:00Z 2027-01-01T23:00Z 2027-01-02T00:00Z 2027-01-02T01:00Z"},
+		{"", "0 0 * * TUE-SUN/2", "2027-01-05T00:00Z 2027-01-07T00:00Z 2027-01-09T00:00Z 2027-01-12T00:00Z"},
+		{"", "0 0 0 * * 2,6-wed/2", "2027-01-02T00:00Z 2027-01-04T00:00Z 2027-01-05T00:00Z 2027-01-06T00:00Z 2027-01-09T00:00Z"},
 		{"+05:45", "@monthly", "2027-01-01T00:00+05:45 2027-02-01T00:00+05:45"},
 		// The last day of a leap year, beyond any listed transition.
 		{"Europe/Berlin", "0 12 * * *", "2040-12-30T12:00+01:00 2040-12-31T12:00+01:00 2041-01-01T12:00+01:00"},
@@ -154,6 +156,32 @@ func TestCatchingUpWithYearsOfSeconds(t *testing.T) {
 	}
 }
 
+type countedDays struct {
+	cron.Schedule
+	searches int
+}
+
+func (d *countedDays) Next(after time.Time) time.Time {
+	d.searches++
+	return d.Schedule.Next(after)
+}
+
+func TestARareDayIsNotSoughtAgainAtEachChangeOfTheClocks(t *testing.T) {
+	rule := mustParse(t, &statepb.Timing{Cron: "0 0 * 2 MON#5", Zone: "Europe/Berlin"})
+	days := &countedDays{Schedule: rule.calendar.days}
+	rule.calendar.days = days
+	if got := rule.After(at(t, "2073-01-01T00:00Z")); got != at(t, "2112-02-29T00:00+01:00") || days.searches != 1 {
+		t.Errorf("got %v after %d searches", time.UnixMilli(got).UTC(), days.searches)
+	}
+}
+
+func TestARepeatedDayIsWorkedOutOnce(t *testing.T) {
+	rule := mustParse(t, &statepb.Timing{Cron: "0 0 " + strings.Repeat("30W,", 100) + "L 2 *"})
+	if days := rule.calendar.days.(*cron.SpecSchedule).DomConstraints; len(days) != 2 {
+		t.Errorf("the search tries %v", days)
+	}
+}
+
 func TestAnIntervalKeepsItsPhase(t *testing.T) {
 	rule := mustParse(t, &statepb.Timing{EveryMs: 1500, SinceMs: 10_007})
 	for from, want := range map[int64]int64{0: 11_507, 10_007: 11_507, 11_506: 11_507, 11_507: 13_007, 100_000: 100_007} {
@@ -187,6 +215,7 @@ func TestABadTimingIsRefused(t *testing.T) {
 	for expression, want := range map[string]string{
 		" ": "has 0 fields", "* * * *": "has 4 fields", "0 0 0 * * * 2030": "has 7 fields",
 		"60 * * * *": "above maximum", "*/0 * * * *": "step", "0 0 * * someday": "someday", "@reboot": "is bad", "H * * * *": "is bad",
+		"0 *-5 * * *": "is bad", "0 0 ?-x * *": "is bad",
 		"0 0 30 2 *": "never fires", "0 0 31 4,6 *": "never fires", "0 0 L-30 2 *": "never fires", ", * * * *": "never fires", "0 0 * , *": "never fires", "@manual": "never fires",
 		"@every 5m": "is an interval", "CRON_TZ=UTC 0 0 * * *": "names a zone", strings.Repeat("1,", 300) + "1 * * * *": "the limit is 512",
 	} {
