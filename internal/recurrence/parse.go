@@ -20,7 +20,7 @@ import (
 const searchYears = 50
 
 // DowOrDom is crontab's rule, that a day may match either field if both are restricted.
-var parser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
+var parser = cron.MustNewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
 	cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(searchYears)
 
 func parseCalendar(expression, zoneName string) (*calendar, error) {
