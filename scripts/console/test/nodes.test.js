@@ -13,6 +13,17 @@ test('a node that is in no cluster says how to make one', async (tab) => {
   await tab.shows(/could not be loaded.*in no cluster yet/);
 });
 
+test('a node that is forming or joining a cluster says what it waits for', async (tab) => {
+  const member = { id: '1', name: 'n9', address: '127.0.0.1:1', role: 'down', applied_index: 0 };
+  for (const nodes of [[], [member]]) {
+    await tab.page.route('**/v1/cluster?*', (route) => route.fulfill({ json: { leader: '', cluster_id: '', term: 0, nodes, waiting_for: `${nodes.length + 1} more` } }));
+    await tab.visit('topics');
+    await tab.visit('nodes');
+    await tab.shows(`It waits for ${nodes.length + 1} more.`);
+    await tab.page.unrouteAll({ behavior: 'wait' });
+  }
+});
+
 test('every view of an empty cluster says what would fill it', async (tab) => {
   await cluster.grow(3);
   await tab.visit('nodes');

@@ -29,6 +29,7 @@ export async function nodesView({ signal }) {
   /** @param {Ferry.Node} node */
   const lag = (node) => newest - node.applied_index;
   return { body: [
+    waitingFor && notice('warn', 'This node is joining the cluster.', `It waits for ${waitingFor}.`),
     !leader && notice('bad', 'There is no leader.', `Nothing is sent or delivered until a majority of the nodes can reach one another. This node reaches ${up.length} of ${nodes.length}.`),
     leader && up.length < nodes.length && notice('warn', `${plural(nodes.length - up.length, 'node is', 'nodes are')} down.`, 'The cluster still has a leader.'),
     stats({ 'Leader': leader || 'None', 'Nodes up': `${up.length} of ${nodes.length}`, 'Greatest lag': plural(Math.max(0, ...up.map(lag)), 'entry', 'entries'), 'Term': count(term) }),
