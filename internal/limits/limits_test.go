@@ -120,3 +120,13 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestASendIsNamedOnlyByOneOfItsMessagesAndFromLevel3(t *testing.T) {
+	request := &apipb.SendRequest{Topic: "t", Messages: []*apipb.Message{{Id: "a", Body: []byte("x")}}, NamedBy: new(uint32(0))}
+	if CheckSend(request) != nil || CheckSendLevel(request, 3) != nil || CheckSendLevel(request, 2) == nil {
+		t.Error("a named send must pass at level 3, and not below")
+	}
+	if *request.NamedBy = 1; CheckSend(request) == nil {
+		t.Error("an index past the last message was taken")
+	}
+}
