@@ -38,6 +38,7 @@ const givenText = `
 	Record.id Record.lite_topic Origin.topic Transaction.message_id Transaction.producer
 	Eviction.client_id Eviction.lite_topic Letter.message_id
 	BroadcastClient.client_id BroadcastClient.user Origin.client_id
+	Schedule.name Timing.cron Timing.zone
 	Member.id Member.name Member.address Member.peer_address Member.version
 	User.name User.secret User.previous_secret Grant.topics Grant.groups
 `

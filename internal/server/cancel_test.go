@@ -137,9 +137,9 @@ func TestBadTimerCallsChangeNothing(t *testing.T) {
 	}
 	least, most := new(int64(-1<<63)), new(int64(1<<63-1))
 	for code, errs := range map[apipb.Code][]error{
-		apipb.Code_INVALID_HANDLE:        {cancel(timerTopic, foreign), cancel(timerTopic, own[:len(own)-1]), cancel(timerTopic, ""), move("key:k", least, nil)},
+		apipb.Code_INVALID_HANDLE:        {cancel(timerTopic, foreign), cancel(timerTopic, own[:len(own)-1]), cancel(timerTopic, ""), move(foreign, least, nil)},
 		apipb.Code_ILLEGAL_KEY:           {cancel(timerTopic, "key:"), cancel(timerTopic, "key:a\x00b"), list(&apipb.TimersRequest{Key: "\x00"})},
-		apipb.Code_NOT_PENDING:           {cancel(timerTopic, "key:unknown")},
+		apipb.Code_NOT_PENDING:           {cancel(timerTopic, "key:unknown"), move("key:unknown", least, nil)},
 		apipb.Code_TOPIC_NOT_FOUND:       {cancel("unknown", "key:k")},
 		apipb.Code_ILLEGAL_DELIVERY_TIME: {move(own, nil, nil), move(own, least, least), move(own, most, nil), move(own, nil, most)},
 		apipb.Code_BAD_REQUEST:           {list(&apipb.TimersRequest{Page: "x"})},
