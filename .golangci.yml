@@ -132,7 +132,7 @@ linters:
           files:
             - $all
             - "!$test"
-            - "!${base-path}/{cmd,internal/cli,internal/nodetest,internal/server,transport,internal/broker,cluster}/**"
+            - "!${base-path}/{cmd,ferrytest,internal/cli,internal/nodetest,internal/server,transport,internal/broker,cluster}/**"
           deny:
             - pkg: github.com/ferrymq/ferry/cluster
               desc: it is in a higher row
