@@ -2,9 +2,7 @@ package server_test
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,7 +15,7 @@ import (
 )
 
 // BenchmarkAMillionSchedules loads one node with them, and then has them all fall due at one
-// instant, while another topic gets sends and timers. It reads /proc, and so needs Linux.
+// instant, while another topic gets sends and timers.
 func BenchmarkAMillionSchedules(b *testing.B) {
 	const schedules, loaders = 1_000_000, 128
 	memory.TuneCollector()
@@ -45,16 +43,10 @@ func BenchmarkAMillionSchedules(b *testing.B) {
 		return
 	}
 	b.ReportMetric(schedules/time.Since(began).Seconds(), "creates/s")
-	b.ReportMetric(anonymousMiB(b), "loading-MiB")
-	time.Sleep(15 * time.Second)
-	b.ReportMetric(anonymousMiB(b), "idle-MiB")
 
-	var (
-		sends, lateness []float64
-		peak            float64
-	)
+	var sends, lateness []float64
 	c.Advance(24 * time.Hour)
-	for began = time.Now(); n.Topic("jobs").NextOffset < schedules; peak = max(peak, anonymousMiB(b)) {
+	for began = time.Now(); n.Topic("jobs").NextOffset < schedules; {
 		sent := time.Now()
 		n.Send("other", &apipb.Message{Id: fmt.Sprint(len(sends)), Body: []byte("x"), DelayMs: new(int64(50))})
 		sends = append(sends, float64(time.Since(sent).Milliseconds()))
@@ -63,7 +55,6 @@ func BenchmarkAMillionSchedules(b *testing.B) {
 		}
 	}
 	b.ReportMetric(time.Since(began).Seconds(), "burst-s")
-	b.ReportMetric(peak, "burst-MiB")
 	for unit, samples := range map[string][]float64{"send": sends, "timer-late": lateness} {
 		slices.Sort(samples)
 		b.ReportMetric(samples[len(samples)/2], unit+"-p50-ms")
@@ -72,17 +63,4 @@ func BenchmarkAMillionSchedules(b *testing.B) {
 	if stored := n.Topic("jobs").NextOffset; stored != schedules {
 		b.Errorf("%d ticks fired", stored)
 	}
-}
-
-func anonymousMiB(b *testing.B) float64 {
-	status, err := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "RssAnon:")
-	var kib float64
-	if err == nil {
-		_, err = fmt.Sscan(rest, &kib)
-	}
-	if err != nil {
-		b.Fatal(err)
-	}
-	return kib / 1024
 }
