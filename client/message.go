@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/inflate"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
 
@@ -83,7 +84,8 @@ func (m *Message) fill(wire *apipb.Message, ids *adminclient.IDs, now time.Time)
 	if m.Priority != nil {
 		wire.Priority = new(wirePriority(*m.Priority))
 	}
-	wire.Replace, wire.ReplaceKey = m.Replace, m.ReplaceKey
+	wire.Replace = m.Replace
+	limits.NameReplaceKey(wire, m.ReplaceKey)
 	if m.Delay != 0 {
 		wire.DelayMs = new(millisUp(m.Delay))
 	}

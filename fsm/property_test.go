@@ -151,7 +151,7 @@ func (s *simulation) send() {
 			message.DueMs = new(s.now + pick[int64](s, -5, 0, 1, 20, 700, 1500, 9000))
 			message.Keys = pick(s, nil, []string{s.key()}, []string{s.key(), s.key()})
 			if len(message.Keys) > 0 && s.random.IntN(3) == 0 {
-				message.ReplaceKey = pick(s, message.Keys...)
+				limits.NameReplaceKey(message, pick(s, message.Keys...))
 			}
 		case 1:
 			message.MessageGroup = pick(s, "x", "y")
@@ -161,7 +161,7 @@ func (s *simulation) send() {
 	result := s.propose(produce(topic, messages...))
 	for i, stored := range result.Stored {
 		m := messages[i]
-		message := &modelMessage{id: m.Id, tag: m.Tag, order: m.MessageGroup, due: m.GetDueMs(), keys: m.Keys, replaces: m.ReplaceKey}
+		message := &modelMessage{id: m.Id, tag: m.Tag, order: m.MessageGroup, due: m.GetDueMs(), keys: m.Keys, replaces: limits.NamedReplaceKey(m)}
 		first := s.model.send(topic, message)
 		duplicate := first != message
 		if !duplicate && m.DueMs != nil {
@@ -173,7 +173,7 @@ func (s *simulation) send() {
 		}
 		s.count("replaced", message.replaced > 0)
 		s.count("replaced several", message.replaced > 1)
-		s.count("replace repeated", duplicate && m.ReplaceKey != "")
+		s.count("replace repeated", duplicate && limits.Replaces(m))
 		s.count("duplicate", duplicate)
 	}
 }

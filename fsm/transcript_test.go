@@ -17,6 +17,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/filter"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/lite"
@@ -278,10 +279,11 @@ func (s *script) send(a args) (lines []string, err error) {
 		messages = append(messages, &apipb.Message{
 			Id: id, Tag: a.text("tag"), MessageGroup: a.text("order"), Keys: a.list("keys"),
 			DueMs: a.stamp("due"), LiteTopic: a.text("lite"), Transactional: a.HasArg("half"),
-			Replace: a.HasArg("replace"), ReplaceKey: a.text("replace-key"),
+			Replace:  a.HasArg("replace"),
 			Queue:    ifGiven(a, "queue", func() uint32 { return a.number("queue", 0) }),
 			Priority: ifGiven(a, "priority", func() int32 { return int32(a.number("priority", 0)) }),
 		})
+		limits.NameReplaceKey(messages[len(messages)-1], a.text("replace-key"))
 	}
 	result, err := s.propose(a, s.fingerprinted(a.text("client"), produce(a.text("topic"), messages...)))
 	for i, stored := range result.GetStored() {

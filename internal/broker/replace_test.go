@@ -33,7 +33,7 @@ func TestAReplaceThatIsRefusedCancelsNothing(t *testing.T) {
 	}{
 		{func(m *message) { m.Keys = nil }, apipb.Code_ILLEGAL_KEY, "has no key"},
 		{func(m *message) { m.Keys = []string{"k", "l"} }, apipb.Code_ILLEGAL_KEY, "has 2 keys"},
-		{func(m *message) { m.ReplaceKey = "l" }, apipb.Code_ILLEGAL_KEY, "not among its keys"},
+		{func(m *message) { limits.NameReplaceKey(m, "l") }, apipb.Code_ILLEGAL_KEY, "not among its keys"},
 		{func(m *message) { m.DelayMs = nil }, apipb.Code_ILLEGAL_DELIVERY_TIME, "no delay or due time"},
 		{func(m *message) { m.DelayMs = new(int64(1) << 50) }, apipb.Code_ILLEGAL_DELIVERY_TIME, "max-delay"},
 		{func(m *message) { m.DelayMs, m.Transactional = nil, true }, apipb.Code_TYPE_CONFLICT, "a transaction cannot replace"},
@@ -63,7 +63,7 @@ func TestAReplaceAndARescheduleByKeyThroughAFollower(t *testing.T) {
 	via, long := c.Follower(), strings.Repeat("long", 20)
 	first := via.Send("t", replacing("first", long, long))[0]
 	named := replacing("named", "other", long)
-	named.ReplaceKey = long
+	limits.NameReplaceKey(named, long)
 	second := via.Send("t", named, &message{Id: "plain", Body: []byte("plain"), Keys: []string{long}, DelayMs: inAnHour})
 	if first.Replaced == nil || *first.Replaced != 0 || second[0].GetReplaced() != 1 || second[1].Replaced != nil {
 		t.Fatalf("the receipts are %v and %v", first, second)

@@ -122,7 +122,7 @@ func checkProperties(message *apipb.Message) error {
 }
 
 func checkReserved(name string) error {
-	if name == PropertyReplace || name == PropertyReplaceKey {
+	if name == PropertyReplace {
 		return fault.New(apipb.Code_ILLEGAL_PROPERTY, "property %s is for RocketMQ's clients; use --replace, or the field replace", name)
 	}
 	if reservedProperties[name] {

@@ -58,5 +58,8 @@ func CheckScheduleMessage(message *apipb.Message) error {
 	if _, count := typesOf(message); count > 1 {
 		return fault.New(apipb.Code_TYPE_CONFLICT, "the message is of %d types; give at most one of a message group, a lite topic and a priority", count)
 	}
+	if Replaces(message) {
+		return fault.New(apipb.Code_ILLEGAL_PROPERTY, "a schedule's message cannot replace timers; leave out replace, and the property %s", PropertyReplaceKey)
+	}
 	return cmp.Or(CheckScheduleBody(message.Body), checkBody(message), checkProperties(message), checkLabels(message), checkPriority(message))
 }

@@ -78,7 +78,7 @@ var labels = []string{"key", "replace_key", "tag", "id", "message_group", "lite_
 // build makes a message from field names and values. Values are trimmed, except the body and a
 // request's labels. An empty value leaves its field unset.
 func (f *File) build(names, texts []string) (*apipb.Message, error) {
-	message, keeps := &apipb.Message{Replace: f.options.Replace}, false
+	message, keeps, replaceKey := &apipb.Message{Replace: f.options.Replace}, false, ""
 	for i, name := range names {
 		text := texts[i]
 		if name != "body" && (!f.request || !slices.Contains(labels, name)) {
@@ -87,17 +87,19 @@ func (f *File) build(names, texts []string) (*apipb.Message, error) {
 		if name == "" || text == "" {
 			continue
 		}
-		if err := f.set(message, name, text); err != nil {
+		if name == "replace_key" {
+			replaceKey = text
+		} else if err := f.set(message, name, text); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		keeps = keeps || name == "replace" && !message.Replace
 	}
-	switch {
+	switch limits.NameReplaceKey(message, replaceKey); {
 	case len(message.Body) == 0:
 		return nil, errors.New("the body is missing or empty; give it at least 1 byte" + f.advice(", or delete the line"))
 	case message.DelayMs != nil && message.DueMs != nil:
 		return nil, errors.New("give delay or at, not both")
-	case keeps && message.ReplaceKey != "":
+	case keeps && limits.Replaces(message):
 		return nil, errors.New("replace is false, and replace_key asks for a replace; leave one out")
 	}
 	return message, nil
@@ -115,8 +117,6 @@ func (f *File) set(m *apipb.Message, name, text string) error {
 		m.MessageGroup = text
 	case "lite_topic":
 		m.LiteTopic = text
-	case "replace_key":
-		m.ReplaceKey = text
 	case "replace":
 		switch strings.ToLower(text) {
 		case "true", "yes", "y", "1", "1.0":

@@ -20,7 +20,7 @@ func TestPropertiesAskForAReplaceAndAreNotKept(t *testing.T) {
 	if got, err := decode(limits.PropertyReplace, "True"); err != nil || !got.Replace || len(got.Properties) > 0 {
 		t.Errorf("got %v, %v", got, err)
 	}
-	if got, err := decode(limits.PropertyReplaceKey, "k"); err != nil || got.ReplaceKey != "k" || len(got.Properties) > 0 {
+	if got, err := decode(limits.PropertyReplaceKey, "k"); err != nil || limits.ReplacedKey(got) != "k" || len(limits.StoredProperties(got)) > 0 {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for _, name := range []string{limits.PropertyReplace, limits.PropertyReplaceKey} {

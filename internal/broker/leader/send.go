@@ -143,7 +143,7 @@ func splitMessage(t *term, message *apipb.Message) (produced *statepb.Produced, 
 	}
 	// The id and the due time are left out, because the record's header holds them.
 	return produced, &apipb.Message{
-		Body: message.Body, Tag: message.Tag, Keys: message.Keys, Properties: message.Properties,
+		Body: message.Body, Tag: message.Tag, Keys: message.Keys, Properties: limits.StoredProperties(message),
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: priority, Transactional: message.Transactional, Gzip: message.Gzip,
 		BornMs: message.BornMs, BornHost: message.BornHost, TraceContext: message.TraceContext, Flag: message.Flag,
 	}, nil

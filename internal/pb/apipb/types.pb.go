@@ -604,7 +604,8 @@ type Message struct {
 	// The message stays hidden until its transaction is committed.
 	Transactional bool `protobuf:"varint,15,opt,name=transactional,proto3" json:"transactional,omitempty"`
 	// From feature level 3: the step that stores this delayed message cancels the pending timers
-	// that have its key. It must have one key, or a replace_key. Neither field is stored.
+	// that have its key. A message with several keys names one in the property __FERRY_REPLACE_KEY
+	// instead, since one more string would make every message take a larger block. Neither is stored.
 	Replace bool `protobuf:"varint,20,opt,name=replace,proto3" json:"replace,omitempty"`
 	// From feature level 3: a number that a classic client sends with the message, and that only
 	// such clients can read. It stands here to fill the generated struct's padding.
@@ -617,9 +618,7 @@ type Message struct {
 	Queue *uint32 `protobuf:"varint,17,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	// From a sender that uses one id for several sends: a repeat is then only a message
 	// with the same id and send_id. It is not set in a Delivery.
-	SendId uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
-	// Which of its keys the message replaces. It implies replace.
-	ReplaceKey    string `protobuf:"bytes,21,opt,name=replace_key,json=replaceKey,proto3" json:"replace_key,omitempty"`
+	SendId        uint64 `protobuf:"fixed64,19,opt,name=send_id,json=sendId,proto3" json:"send_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -792,13 +791,6 @@ func (x *Message) GetSendId() uint64 {
 		return x.SendId
 	}
 	return 0
-}
-
-func (x *Message) GetReplaceKey() string {
-	if x != nil {
-		return x.ReplaceKey
-	}
-	return ""
 }
 
 // Where a dead letter came from.
@@ -1599,7 +1591,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x04R\bmessages\x12\x18\n" +
 	"\aoverdue\x18\x04 \x01(\x04R\aoverdue\x12\x14\n" +
-	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xfb\x05\n" +
+	"\x05bytes\x18\x05 \x01(\x04R\x05bytes\"\xda\x05\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x10\n" +
@@ -1624,9 +1616,7 @@ const file_ferry_v1_types_proto_rawDesc = "" +
 	"\x04flag\x18\x12 \x01(\x05R\x04flag\x12)\n" +
 	"\x0echeck_after_ms\x18\x10 \x01(\x03H\x03R\fcheckAfterMs\x88\x01\x01\x12\x19\n" +
 	"\x05queue\x18\x11 \x01(\rH\x04R\x05queue\x88\x01\x01\x12\x17\n" +
-	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x12\x1f\n" +
-	"\vreplace_key\x18\x15 \x01(\tR\n" +
-	"replaceKey\x1a=\n" +
+	"\asend_id\x18\x13 \x01(\x06R\x06sendId\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +

@@ -49,7 +49,7 @@ func TestSentMapsProperties(t *testing.T) {
 		"a consumed timer in a transaction": {properties{"TRAN_MSG": "true", "TIMER_DELIVER_MS": "99"}, &apipb.Message{Transactional: true}},
 		"a priority":                        {properties{"_SYS_MSG_PRIORITY_": "3"}, &apipb.Message{Priority: new(int32(3))}},
 		"a replace":                         {properties{"DELAY": "1", "__FERRY_REPLACE": "TRUE"}, &apipb.Message{DelayMs: new(int64(1000)), Replace: true}},
-		"a replace that is late":            {properties{"TIMER_DELAY_MS": "-5", "__FERRY_REPLACE_KEY": "k"}, &apipb.Message{DelayMs: new(int64(0)), ReplaceKey: "k"}},
+		"a replace that is late":            {properties{"TIMER_DELAY_MS": "-5", "__FERRY_REPLACE_KEY": "k"}, &apipb.Message{DelayMs: new(int64(0)), Properties: map[string]string{"__FERRY_REPLACE_KEY": "k"}}},
 		"lite":                              {properties{"__LITE_TOPIC": "l"}, &apipb.Message{LiteTopic: "l"}},
 	} {
 		if got, _, err := Sent(remoting.PropertiesOf(test.sent), nil); err != nil || !proto.Equal(got, test.want) {
@@ -93,7 +93,8 @@ func FuzzSent(f *testing.F) {
 			return
 		}
 		message.Id, message.SendId, message.LiteTopic = "id", 1, ""
-		message.Replace, message.ReplaceKey = false, ""
+		message.Replace = false
+		limits.DropReplace(message)
 		if err := limits.CheckMessage(message); err != nil {
 			t.Fatal(err)
 		}

@@ -28,6 +28,7 @@ func Command(env *cmdutil.Env) *cobra.Command {
 		properties []string
 		file       fileOptions
 		bodyFile   string
+		replaceKey string
 	)
 	cmd := &cobra.Command{
 		Use: "send TOPIC [BODY]", SuggestFor: []string{"produce", "publish"}, Short: "Send a message, or a file of them",
@@ -65,7 +66,7 @@ first, so a bad one sends nothing.`,
 	flagtype.Millis.OptionalVar(flags, &message.DelayMs, "delay", "deliver it this long from now")
 	flagtype.Time.OptionalVar(flags, &message.DueMs, "at", "deliver it at this time, as in 2030-01-31T09:00:00Z")
 	flags.BoolVar(&message.Replace, "replace", false, "in the same step, cancel the pending timers that have its key")
-	flagtype.MessageKey.Var(flags, &message.ReplaceKey, "replace-key", "", "as --replace, for this one of several keys")
+	flagtype.MessageKey.Var(flags, &replaceKey, "replace-key", "", "as --replace, for this one of several keys")
 	flags.StringVar(&message.MessageGroup, "message-group", "", "messages that share this `NAME` are delivered in order")
 	flags.StringVar(&message.LiteTopic, "lite-topic", "", "the lite topic's `NAME`, within TOPIC")
 	env.CompleteLiteTopicFlag(cmd)
@@ -87,6 +88,7 @@ first, so a bad one sends nothing.`,
 		if message.Properties, err = cmdutil.ParseProperties(properties); err != nil {
 			return err
 		}
+		limits.NameReplaceKey(&message, replaceKey)
 		switch fromFile := file.path != "" || bodyFile != ""; {
 		case fromFile && len(args) > 1:
 			return cmdutil.Usagef("give BODY or a file, not both")
@@ -114,7 +116,7 @@ func messageOf(given *apipb.Message) client.Message {
 	message := client.Message{
 		ID: given.Id, Body: given.Body, Tag: given.Tag, Keys: given.Keys, Properties: given.Properties,
 		MessageGroup: given.MessageGroup, LiteTopic: given.LiteTopic, Transactional: given.Transactional,
-		Replace: given.Replace, ReplaceKey: given.ReplaceKey,
+		Replace: given.Replace,
 	}
 	if given.Priority != nil {
 		message.Priority = new(int(*given.Priority))
