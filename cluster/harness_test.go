@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"path/filepath"
 	"slices"
@@ -318,14 +319,15 @@ func (r *rig) awaitApplied(nodes ...*node) {
 // is still at its offset: sending it again must return the first receipt.
 func (r *rig) audit(replicas ...*node) {
 	r.t.Helper()
-	var ids []string
-	for id := range r.offsets {
-		ids = append(ids, id)
-	}
+	// A send in the background may end meanwhile.
+	r.mu.Lock()
+	offsets := maps.Clone(r.offsets)
+	r.mu.Unlock()
+	ids := slices.Collect(maps.Keys(offsets))
 	if len(ids) > 0 {
 		for i, stored := range r.propose(produce(1, ids...)).Stored {
-			if !stored.Duplicate || stored.GetOffset() != r.offsets[ids[i]] {
-				r.t.Fatalf("message %s was acknowledged at offset %d, and now gives %v", ids[i], r.offsets[ids[i]], stored)
+			if !stored.Duplicate || stored.GetOffset() != offsets[ids[i]] {
+				r.t.Fatalf("message %s was acknowledged at offset %d, and now gives %v", ids[i], offsets[ids[i]], stored)
 			}
 		}
 	}
