@@ -91,3 +91,6 @@ ignore (
 	node_modules
 	target
 )
+
+// cockroachdb/errors asks for this, whose packages clash with genproto/googleapis/rpc in a Go workspace.
+exclude google.golang.org/genproto v0.0.0-20230410155749-daa745c078e1
