@@ -37,6 +37,8 @@ func TestLongAnIdleClusterWritesNothing(t *testing.T) {
 
 	// Each spell outlasts the longest period of any background work.
 	const spell = 4 * time.Second
+	// The KV store puts off its compactions for 3 s after a start, and the checkpoint has called for one.
+	time.Sleep(spell)
 	before := footprint()
 	time.Sleep(spell)
 	if after := footprint(); after != before {
