@@ -3,7 +3,6 @@ package send
 import (
 	"cmp"
 	"context"
-	"maps"
 	"strconv"
 
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
@@ -38,11 +37,11 @@ type plannedView struct {
 func viewPlanned(entry msgfile.Entry) plannedView {
 	m := views.NewMessage(&apipb.Delivery{Message: entry.Message})
 	view := plannedView{
-		Line: entry.Line, ID: m.MessageID, Body: m.Body, BodyBase64: m.BodyBase64, Tag: m.Tag, Keys: m.Keys, Properties: maps.Clone(m.Properties),
-		At: m.Due, MessageGroup: m.MessageGroup, LiteTopic: m.LiteTopic, Priority: m.Priority, content: m,
+		Line: entry.Line, ID: m.MessageID, Body: m.Body, BodyBase64: m.BodyBase64, Tag: m.Tag, Keys: m.Keys,
+		Properties: limits.StoredProperties(&apipb.Message{Properties: m.Properties}),
+		At:         m.Due, MessageGroup: m.MessageGroup, LiteTopic: m.LiteTopic, Priority: m.Priority, content: m,
 		Replace: limits.Replaces(entry.Message), ReplaceKey: limits.NamedReplaceKey(entry.Message),
 	}
-	delete(view.Properties, limits.PropertyReplaceKey)
 	if delay := entry.Message.DelayMs; delay != nil {
 		view.Delay = units.FormatMillis(*delay)
 	}
