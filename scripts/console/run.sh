@@ -2,7 +2,7 @@
 # Runs the web console in headless Chromium against real Ferry processes on loopback.
 #
 #   scripts/console/run.sh [test/NAME.test.js ...]
-#   scripts/console/run.sh --screenshot [DIR]    remakes docs/console.png; DIR gets every view
+#   scripts/console/run.sh --screenshot [DIR [REGEXP]]    remakes docs/console.png; DIR gets every view, or those that match
 #
 # FERRY names the binary (default: bin/ferry), and CHROMIUM the browser (default: the
 # one on PATH). After a failure the nodes' logs are kept.

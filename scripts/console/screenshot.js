@@ -1,5 +1,5 @@
 // Sends three nodes a shop's traffic, and takes screenshots of the console: docs/console.png, and every view in
-// light and dark if given a folder. Run it through run.sh --screenshot.
+// light and dark, on a desktop and a phone, if given a folder. Run it through run.sh --screenshot.
 const path = require('node:path');
 
 const { sleep } = require('../clients/lib/wait');
@@ -12,6 +12,8 @@ const { Cluster } = require('./lib/cluster');
 const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
   'schedules/nightly-report', 'dead-letters/billing', 'lite/chats', 'transactions', 'search',
   'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
+
+const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, height: 667 } };
 
 /** @param {number} number */
 const idOf = (number) => `01F2C7A9${(number * 2654435761 % 2 ** 32).toString(16).toUpperCase().padStart(8, '0')}00${number}`;
@@ -59,15 +61,19 @@ async function trade(admin, stop) {
  * @param {import('playwright-core').Browser} browser
  * @param {Cluster} cluster
  * @param {string} folder
+ * @param {RegExp} wanted
  */
-async function photographAll(browser, { nodes: [{ admin, url }] }, folder) {
+async function photographAll(browser, { nodes: [{ admin, url }] }, folder, wanted) {
   const stop = new AbortController(), trading = trade(admin, stop.signal), tab = await Tab.open(browser, url);
-  for (const view of VIEWS) {
+  for (const view of VIEWS.filter((address) => wanted.test(address))) {
     await tab.visit(view);
     if (await tab.main.locator('.line, .waiting, .trend').count() > 0) await sleep(6500);
-    for (const colorScheme of /** @type {const} */ (['dark', 'light'])) {
-      await tab.page.emulateMedia({ colorScheme });
-      await tab.page.screenshot({ path: path.join(folder, `${view.replace(/\W+/g, '-')}.${colorScheme}.png`) });
+    for (const [screen, size] of Object.entries(SCREENS)) {
+      await tab.page.setViewportSize(size);
+      for (const colorScheme of /** @type {const} */ (['dark', 'light'])) {
+        await tab.page.emulateMedia({ colorScheme });
+        await tab.page.screenshot({ fullPage: true, path: path.join(folder, `${view.replace(/\W+/g, '-')}.${screen}.${colorScheme}.png`) });
+      }
     }
   }
   stop.abort();
@@ -75,8 +81,11 @@ async function photographAll(browser, { nodes: [{ admin, url }] }, folder) {
   await tab.close();
 }
 
-/** @param {string | undefined} folder */
-async function main(folder) {
+/**
+ * @param {string | undefined} folder
+ * @param {string} pattern of the views' addresses
+ */
+async function main(folder, pattern = '') {
   const cluster = new Cluster(), browser = await launch();
   try {
     await cluster.grow(3);
@@ -85,10 +94,10 @@ async function main(folder) {
     await tab.visit('timers/reminders');
     await tab.page.screenshot({ path: path.join(__dirname, '../../docs/console.png') });
     await tab.close();
-    if (folder) await photographAll(browser, cluster, folder);
+    if (folder) await photographAll(browser, cluster, folder, new RegExp(pattern));
   } finally {
     await Promise.all([browser.close(), cluster.stop()]);
   }
 }
 
-main(process.argv[2]);
+main(process.argv[2], process.argv[3]);

@@ -52,6 +52,18 @@ class Admin {
   }
 
   /**
+   * Creates a user, and returns the secret.
+   * @param {string} name
+   * @param {{ right: string, topics: string, groups?: string }[]} grants
+   * @returns {Promise<string>}
+   */
+  async addUser(name, ...grants) {
+    const { secret } = await this.call('CreateUser', { name });
+    for (const grant of grants) await this.call('ChangeGrant', { name, grant });
+    return secret;
+  }
+
+  /**
    * Sends messages, and gives each an id and a body if it has none.
    * @param {string} topic
    * @param {{ body?: string | Buffer, [field: string]: unknown }[]} messages

@@ -70,6 +70,20 @@ class Tab {
     await this.loaded();
   }
 
+  /**
+   * Opens a view of a secured node, as a user.
+   * @param {string} view
+   * @param {string} key
+   * @param {string} secret
+   */
+  async visitAs(view, key, secret) {
+    await this.page.goto(`${this.url}#/${view}`);
+    await this.page.getByLabel('Access key').fill(key);
+    await this.page.getByLabel('Secret').fill(secret);
+    await this.press('Sign in');
+    await this.loaded();
+  }
+
   /** Waits until the page shows what was last asked of it. */
   async loaded() {
     // Let the page handle the address change event first.

@@ -83,7 +83,9 @@ function update(node, child) {
   render(element, child.children);
   for (const name of Object.keys({ ...before, ...child.props })) {
     const value = child.props[name];
-    if (value === before[name] || name === 'key') continue;
+    // The user changes this one too, so the last description does not tell what it is now.
+    if (name === 'checked') Object.assign(element, { checked: Boolean(value) });
+    if (value === before[name] || name === 'key' || name === 'checked') continue;
     if (name.startsWith('on') || name === 'value') Object.assign(element, { [name]: value ?? '' });
     else if (value === undefined || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? '' : String(value));

@@ -7,10 +7,14 @@ import { amended, go, href } from './route.js';
  * @import { Child, Props } from './dom.js'
  * @import { Query, Route } from './route.js'
  * @typedef {'good' | 'warn' | 'bad' | 'info' | 'plain'} Tone
+ * @typedef {{ label: string, control: Child, order?: 'ascending' | 'descending' }} Head A column's heading that can be pressed.
  */
 
 /** The rows of one page. */
 export const PAGE = 50;
+
+/** The attributes of a field for names and code, which a phone must not correct. */
+export const TYPED = { autocomplete: 'off', autocapitalize: 'none', spellcheck: 'false' };
 
 /**
  * @param {string} section
@@ -96,16 +100,45 @@ export const facts = (values) =>
 const definitions = (tag, entries) => h(tag, {}, entries.map(([name, value]) => h('div', { key: name }, h('dt', {}, name), h('dd', {}, value))));
 
 /**
+ * Where it is too narrow for columns, each row becomes a card, and each cell gets its heading as a label.
  * @template Row
  * @param {Row[]} rows
  * @param {(row: Row) => string} keyOf
- * @param {[heading: string, cell: (row: Row) => Child, kind?: 'number' | 'wide' | 'tools'][]} columns
+ * @param {[heading: string | Head, cell: (row: Row) => Child, kind?: 'number' | 'wide' | 'tools' | 'check'][]} columns
  */
 export function table(rows, keyOf, columns) {
+  /** @type {Head[]} */
+  const heads = columns.map(([heading]) => (typeof heading === 'string' ? { label: heading, control: undefined } : heading));
   return h('div.table', {}, h('table', {},
-    h('thead', {}, h('tr', {}, columns.map(([heading, , kind]) => h('th', { scope: 'col', class: kind }, heading)))),
-    h('tbody', {}, rows.map((row) => h('tr', { key: keyOf(row) }, columns.map(([, cell, kind]) => h('td', { class: kind }, cell(row))))))));
+    h('thead', {}, h('tr', {}, heads.map(({ label, control, order }, i) => h('th', { scope: 'col', class: columns[i][2], 'aria-sort': order }, control ?? label)))),
+    h('tbody', {}, rows.map((row) => h('tr', { key: keyOf(row) },
+      columns.map(([, cell, kind], i) => h('td', { class: kind, 'data-label': heads[i].label }, cell(row))))))));
 }
+
+/**
+ * A heading that links to its list, sorted by that column.
+ * @param {string} label
+ * @param {string} address
+ * @param {Head['order'] | false} [order] if the list is sorted by this column now
+ * @returns {Head}
+ */
+export const sortHead = (label, address, order) => ({ label, control: h('a.sort', { href: address }, label), order: order || undefined });
+
+/**
+ * @param {string} label for those who cannot see the row
+ * @param {boolean} checked
+ * @param {(checked: boolean) => unknown} change
+ */
+export const checkBox = (label, checked, change) =>
+  h('input', { type: 'checkbox', 'aria-label': label, checked, onchange: ({ target }) => change(target.checked) });
+
+/**
+ * Links that switch between a few forms of one view.
+ * @param {string} name
+ * @param {[label: string, address: string, current: boolean][]} choices
+ */
+export const segments = (name, choices) => h('nav.segments', { 'aria-label': name },
+  choices.map(([label, address, current]) => h('a', { key: label, href: address, 'aria-current': current && 'true' }, label)));
 
 /**
  * The cluster's lists page only forward, so earlier page tokens are remembered.
@@ -154,3 +187,11 @@ export const field = (label, props) => h('label.field', { key: label }, h('span'
  * @param {[value: string | number, label: string][]} options
  */
 export const select = (props, options) => h('select', props, options.map(([value, label]) => h('option', { value }, label)));
+
+/**
+ * A select with a label, to stand among fields.
+ * @param {string} label
+ * @param {Props} props
+ * @param {Parameters<typeof select>[1]} options
+ */
+export const choice = (label, props, options) => h('label.field', { key: label }, h('span', {}, label), select({ 'aria-label': label, ...props }, options));

@@ -4,7 +4,7 @@ import { textOf } from './body.js';
 import { ask } from './dialog.js';
 import { h } from './dom.js';
 import { exactDuration, plural } from './format.js';
-import { button, code, field } from './parts.js';
+import { TYPED, button, code, field } from './parts.js';
 import { go, href } from './route.js';
 
 /** @param {Ferry.Schedule} schedule */
@@ -43,8 +43,6 @@ export const deleteButton = ({ name }) => button('Delete', () => ask({
 
 /** @type {Definition} */
 const BLANK = { topic: '', cron: '', zone: '', every: '', tag: '', body: '' };
-
-const TYPED = { autocomplete: 'off', autocapitalize: 'none', spellcheck: 'false' };
 
 /**
  * @param {Definition} values
