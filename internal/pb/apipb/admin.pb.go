@@ -82,6 +82,11 @@ const (
 	MessageState_MESSAGE_STATE_VISIBLE   MessageState = 0
 	MessageState_MESSAGE_STATE_SCHEDULED MessageState = 1
 	MessageState_MESSAGE_STATE_HALF      MessageState = 2
+	// The rest are remembered for the cancel-memory setting, with only their ids, keys and times.
+	MessageState_MESSAGE_STATE_CANCELLED   MessageState = 3
+	MessageState_MESSAGE_STATE_ROLLED_BACK MessageState = 4
+	// A dead letter that was purged, or that expired.
+	MessageState_MESSAGE_STATE_DELETED MessageState = 5
 )
 
 // Enum value maps for MessageState.
@@ -90,11 +95,17 @@ var (
 		0: "MESSAGE_STATE_VISIBLE",
 		1: "MESSAGE_STATE_SCHEDULED",
 		2: "MESSAGE_STATE_HALF",
+		3: "MESSAGE_STATE_CANCELLED",
+		4: "MESSAGE_STATE_ROLLED_BACK",
+		5: "MESSAGE_STATE_DELETED",
 	}
 	MessageState_value = map[string]int32{
-		"MESSAGE_STATE_VISIBLE":   0,
-		"MESSAGE_STATE_SCHEDULED": 1,
-		"MESSAGE_STATE_HALF":      2,
+		"MESSAGE_STATE_VISIBLE":     0,
+		"MESSAGE_STATE_SCHEDULED":   1,
+		"MESSAGE_STATE_HALF":        2,
+		"MESSAGE_STATE_CANCELLED":   3,
+		"MESSAGE_STATE_ROLLED_BACK": 4,
+		"MESSAGE_STATE_DELETED":     5,
 	}
 )
 
@@ -148,6 +159,10 @@ const (
 	GroupState_GROUP_STATE_NOT_LITE GroupState = 10
 	// The group is a broadcast one, and none of its clients reads the topic now.
 	GroupState_GROUP_STATE_NO_CLIENT GroupState = 11
+	// The message was dead-lettered, and its dead letter has been deleted.
+	GroupState_GROUP_STATE_DELETED GroupState = 12
+	// This copy was dead-lettered, and a redrive has made another.
+	GroupState_GROUP_STATE_REDRIVEN GroupState = 13
 )
 
 // Enum value maps for GroupState.
@@ -165,6 +180,8 @@ var (
 		9:  "GROUP_STATE_AWAITING_FILTER",
 		10: "GROUP_STATE_NOT_LITE",
 		11: "GROUP_STATE_NO_CLIENT",
+		12: "GROUP_STATE_DELETED",
+		13: "GROUP_STATE_REDRIVEN",
 	}
 	GroupState_value = map[string]int32{
 		"GROUP_STATE_READY":           0,
@@ -179,6 +196,8 @@ var (
 		"GROUP_STATE_AWAITING_FILTER": 9,
 		"GROUP_STATE_NOT_LITE":        10,
 		"GROUP_STATE_NO_CLIENT":       11,
+		"GROUP_STATE_DELETED":         12,
+		"GROUP_STATE_REDRIVEN":        13,
 	}
 )
 
@@ -2826,7 +2845,9 @@ type ChangeInvisibleRequest struct {
 	// Counted from now. 0 makes the message visible at once.
 	InvisibleMs int64 `protobuf:"varint,4,opt,name=invisible_ms,json=invisibleMs,proto3" json:"invisible_ms,omitempty"`
 	// The next delivery has the same attempt number as this one.
-	Suspend       bool `protobuf:"varint,5,opt,name=suspend,proto3" json:"suspend,omitempty"`
+	Suspend bool `protobuf:"varint,5,opt,name=suspend,proto3" json:"suspend,omitempty"`
+	// The consumer has failed the message, and is not asking for more time. Only look-ups tell the difference.
+	Nack          bool `protobuf:"varint,6,opt,name=nack,proto3" json:"nack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2892,6 +2913,13 @@ func (x *ChangeInvisibleRequest) GetInvisibleMs() int64 {
 func (x *ChangeInvisibleRequest) GetSuspend() bool {
 	if x != nil {
 		return x.Suspend
+	}
+	return false
+}
+
+func (x *ChangeInvisibleRequest) GetNack() bool {
+	if x != nil {
+		return x.Nack
 	}
 	return false
 }
@@ -3354,7 +3382,12 @@ type Fate struct {
 	// A message id.
 	BlockedBy string `protobuf:"bytes,6,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
 	// In a broadcast group: the client whose status this is.
-	ClientId      string `protobuf:"bytes,7,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	ClientId string `protobuf:"bytes,7,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// From feature level 3. It includes the history of the copies that this one was made from.
+	History *History `protobuf:"bytes,8,opt,name=history,proto3" json:"history,omitempty"`
+	// With blocked_by: that message's offset in the topic, and its keys.
+	BlockerOffset *uint64  `protobuf:"varint,9,opt,name=blocker_offset,json=blockerOffset,proto3,oneof" json:"blocker_offset,omitempty"`
+	BlockerKeys   []string `protobuf:"bytes,10,rep,name=blocker_keys,json=blockerKeys,proto3" json:"blocker_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3438,6 +3471,27 @@ func (x *Fate) GetClientId() string {
 	return ""
 }
 
+func (x *Fate) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *Fate) GetBlockerOffset() uint64 {
+	if x != nil && x.BlockerOffset != nil {
+		return *x.BlockerOffset
+	}
+	return 0
+}
+
+func (x *Fate) GetBlockerKeys() []string {
+	if x != nil {
+		return x.BlockerKeys
+	}
+	return nil
+}
+
 // One stored copy of a message: the original, a dead letter, which has an
 // origin, or a redriven one.
 type Found struct {
@@ -3458,8 +3512,16 @@ type Found struct {
 	Twin uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
 	// With redriven_to, in a broadcast group: the one client.
 	RedrivenToClient string `protobuf:"bytes,8,opt,name=redriven_to_client,json=redrivenToClient,proto3" json:"redriven_to_client,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// For a dead letter: its delivery status in the group that gave up on it.
+	OriginFate *Fate `protobuf:"bytes,9,opt,name=origin_fate,json=originFate,proto3" json:"origin_fate,omitempty"`
+	// For a dead letter or a redriven copy: when the original was stored and became visible, or 0 if unknown.
+	OriginalStoredMs  int64 `protobuf:"varint,10,opt,name=original_stored_ms,json=originalStoredMs,proto3" json:"original_stored_ms,omitempty"`
+	OriginalVisibleMs int64 `protobuf:"varint,11,opt,name=original_visible_ms,json=originalVisibleMs,proto3" json:"original_visible_ms,omitempty"`
+	// Set if the state is cancelled, rolled back or deleted.
+	Removal       Removal `protobuf:"varint,12,opt,name=removal,proto3,enum=ferry.v1.Removal" json:"removal,omitempty"`
+	RemovedMs     int64   `protobuf:"varint,13,opt,name=removed_ms,json=removedMs,proto3" json:"removed_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Found) Reset() {
@@ -3548,13 +3610,50 @@ func (x *Found) GetRedrivenToClient() string {
 	return ""
 }
 
+func (x *Found) GetOriginFate() *Fate {
+	if x != nil {
+		return x.OriginFate
+	}
+	return nil
+}
+
+func (x *Found) GetOriginalStoredMs() int64 {
+	if x != nil {
+		return x.OriginalStoredMs
+	}
+	return 0
+}
+
+func (x *Found) GetOriginalVisibleMs() int64 {
+	if x != nil {
+		return x.OriginalVisibleMs
+	}
+	return 0
+}
+
+func (x *Found) GetRemoval() Removal {
+	if x != nil {
+		return x.Removal
+	}
+	return Removal_REMOVAL_UNSPECIFIED
+}
+
+func (x *Found) GetRemovedMs() int64 {
+	if x != nil {
+		return x.RemovedMs
+	}
+	return 0
+}
+
 type FoundList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first. A search by id ends at the first original, or a minute earlier
 	// if other messages may share the id.
 	Found []*Found `protobuf:"bytes,1,rep,name=found,proto3" json:"found,omitempty"`
 	// Empty at the end. A page before the end may hold nothing.
-	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	// For how long a removed message is still found. 0 below feature level 3.
+	MemoryMs      int64 `protobuf:"varint,3,opt,name=memory_ms,json=memoryMs,proto3" json:"memory_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3601,6 +3700,13 @@ func (x *FoundList) GetNextPage() string {
 		return x.NextPage
 	}
 	return ""
+}
+
+func (x *FoundList) GetMemoryMs() int64 {
+	if x != nil {
+		return x.MemoryMs
+	}
+	return 0
 }
 
 type SkipRequest struct {
@@ -5585,7 +5691,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5808,13 +5914,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
 	"\ahandles\x18\x03 \x03(\tR\ahandles\"8\n" +
 	"\vAckResponse\x12)\n" +
-	"\aresults\x18\x01 \x03(\v2\x0f.ferry.v1.FaultR\aresults\"\x99\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x0f.ferry.v1.FaultR\aresults\"\xad\x01\n" +
 	"\x16ChangeInvisibleRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
 	"\x06handle\x18\x03 \x01(\tR\x06handle\x12!\n" +
 	"\finvisible_ms\x18\x04 \x01(\x03R\vinvisibleMs\x12\x18\n" +
-	"\asuspend\x18\x05 \x01(\bR\asuspend\"\xa3\x01\n" +
+	"\asuspend\x18\x05 \x01(\bR\asuspend\x12\x12\n" +
+	"\x04nack\x18\x06 \x01(\bR\x04nack\"\xa3\x01\n" +
 	"\x10HeartbeatRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1b\n" +
@@ -5851,7 +5958,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x12\n" +
-	"\x04page\x18\x04 \x01(\tR\x04page\"\xf7\x01\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\"\x86\x03\n" +
 	"\x04Fate\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.ferry.v1.GroupStateR\x05state\x12\x18\n" +
@@ -5860,8 +5967,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0fnext_visible_ms\x18\x05 \x01(\x03H\x00R\rnextVisibleMs\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"blocked_by\x18\x06 \x01(\tR\tblockedBy\x12\x1b\n" +
-	"\tclient_id\x18\a \x01(\tR\bclientIdB\x12\n" +
-	"\x10_next_visible_ms\"\xbf\x02\n" +
+	"\tclient_id\x18\a \x01(\tR\bclientId\x12+\n" +
+	"\ahistory\x18\b \x01(\v2\x11.ferry.v1.HistoryR\ahistory\x12*\n" +
+	"\x0eblocker_offset\x18\t \x01(\x04H\x01R\rblockerOffset\x88\x01\x01\x12!\n" +
+	"\fblocker_keys\x18\n" +
+	" \x03(\tR\vblockerKeysB\x12\n" +
+	"\x10_next_visible_msB\x11\n" +
+	"\x0f_blocker_offset\"\x9a\x04\n" +
 	"\x05Found\x12.\n" +
 	"\bdelivery\x18\x01 \x01(\v2\x12.ferry.v1.DeliveryR\bdelivery\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ferry.v1.MessageStateR\x05state\x12$\n" +
@@ -5871,11 +5983,20 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"redrivenTo\x12\x16\n" +
 	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x12\n" +
 	"\x04twin\x18\a \x01(\x06R\x04twin\x12,\n" +
-	"\x12redriven_to_client\x18\b \x01(\tR\x10redrivenToClientB\x0f\n" +
-	"\r_topic_offset\"O\n" +
+	"\x12redriven_to_client\x18\b \x01(\tR\x10redrivenToClient\x12/\n" +
+	"\vorigin_fate\x18\t \x01(\v2\x0e.ferry.v1.FateR\n" +
+	"originFate\x12,\n" +
+	"\x12original_stored_ms\x18\n" +
+	" \x01(\x03R\x10originalStoredMs\x12.\n" +
+	"\x13original_visible_ms\x18\v \x01(\x03R\x11originalVisibleMs\x12+\n" +
+	"\aremoval\x18\f \x01(\x0e2\x11.ferry.v1.RemovalR\aremoval\x12\x1d\n" +
+	"\n" +
+	"removed_ms\x18\r \x01(\x03R\tremovedMsB\x0f\n" +
+	"\r_topic_offset\"l\n" +
 	"\tFoundList\x12%\n" +
 	"\x05found\x18\x01 \x03(\v2\x0f.ferry.v1.FoundR\x05found\x12\x1b\n" +
-	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\x98\x01\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12\x1b\n" +
+	"\tmemory_ms\x18\x03 \x01(\x03R\bmemoryMs\"\x98\x01\n" +
 	"\vSkipRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
@@ -6030,11 +6151,14 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\tROLE_DOWN\x10\x00\x12\x0f\n" +
 	"\vROLE_LEADER\x10\x01\x12\x11\n" +
 	"\rROLE_FOLLOWER\x10\x02\x12\x10\n" +
-	"\fROLE_LEARNER\x10\x03*^\n" +
+	"\fROLE_LEARNER\x10\x03*\xb5\x01\n" +
 	"\fMessageState\x12\x19\n" +
 	"\x15MESSAGE_STATE_VISIBLE\x10\x00\x12\x1b\n" +
 	"\x17MESSAGE_STATE_SCHEDULED\x10\x01\x12\x16\n" +
-	"\x12MESSAGE_STATE_HALF\x10\x02*\xcd\x02\n" +
+	"\x12MESSAGE_STATE_HALF\x10\x02\x12\x1b\n" +
+	"\x17MESSAGE_STATE_CANCELLED\x10\x03\x12\x1d\n" +
+	"\x19MESSAGE_STATE_ROLLED_BACK\x10\x04\x12\x19\n" +
+	"\x15MESSAGE_STATE_DELETED\x10\x05*\x80\x03\n" +
 	"\n" +
 	"GroupState\x12\x15\n" +
 	"\x11GROUP_STATE_READY\x10\x00\x12\x19\n" +
@@ -6049,7 +6173,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x1bGROUP_STATE_AWAITING_FILTER\x10\t\x12\x18\n" +
 	"\x14GROUP_STATE_NOT_LITE\x10\n" +
 	"\x12\x19\n" +
-	"\x15GROUP_STATE_NO_CLIENT\x10\v*\x90\x01\n" +
+	"\x15GROUP_STATE_NO_CLIENT\x10\v\x12\x17\n" +
+	"\x13GROUP_STATE_DELETED\x10\f\x12\x18\n" +
+	"\x14GROUP_STATE_REDRIVEN\x10\r*\x90\x01\n" +
 	"\x10TransactionState\x12\x1a\n" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
@@ -6230,16 +6356,18 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*Message)(nil),                // 88: ferry.v1.Message
 	(*Placement)(nil),              // 89: ferry.v1.Placement
 	(*Delivery)(nil),               // 90: ferry.v1.Delivery
-	(LiteAction)(0),                // 91: ferry.v1.LiteAction
-	(*SchedulesRequest)(nil),       // 92: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 93: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 94: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 95: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 96: ferry.v1.ImportStatusRequest
-	(*Schedule)(nil),               // 97: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 98: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 99: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 100: ferry.v1.ImportStatus
+	(*History)(nil),                // 91: ferry.v1.History
+	(Removal)(0),                   // 92: ferry.v1.Removal
+	(LiteAction)(0),                // 93: ferry.v1.LiteAction
+	(*SchedulesRequest)(nil),       // 94: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 95: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 96: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 97: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 98: ferry.v1.ImportStatusRequest
+	(*Schedule)(nil),               // 99: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 100: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 101: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 102: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6287,147 +6415,150 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	32,  // 42: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
 	82,  // 43: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
 	2,   // 44: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	90,  // 45: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 46: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	42,  // 47: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	43,  // 48: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	90,  // 49: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	82,  // 50: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	49,  // 51: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	52,  // 52: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	28,  // 53: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	91,  // 54: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	58,  // 55: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	60,  // 56: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 57: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	90,  // 58: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	66,  // 59: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	64,  // 60: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76,  // 61: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	70,  // 62: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	76,  // 63: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	82,  // 64: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 65: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 66: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	77,  // 67: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 68: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 69: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 70: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 71: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 72: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	84,  // 73: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 74: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 75: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 76: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 77: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 78: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 79: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 80: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 81: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 82: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 83: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	25,  // 84: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 85: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 86: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 87: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 88: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 89: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	46,  // 90: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 91: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 92: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 93: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	40,  // 94: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 95: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 96: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 97: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	45,  // 98: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 99: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 100: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 101: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 102: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 103: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 104: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 105: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 106: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 107: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	55,  // 108: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	85,  // 109: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	85,  // 110: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	86,  // 111: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	86,  // 112: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	92,  // 113: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	93,  // 114: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	94,  // 115: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	95,  // 116: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	96,  // 117: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 118: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 119: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 120: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 121: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 122: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 123: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 124: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 125: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 126: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 127: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 128: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 129: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	84,  // 130: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	84,  // 131: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 132: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 133: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 134: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 135: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 136: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 137: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 138: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 139: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 140: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 141: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 142: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 143: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 144: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 145: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 146: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 147: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 148: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 149: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 150: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 151: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 152: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 153: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 154: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 155: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,   // 156: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 157: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 158: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 159: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 160: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 161: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 162: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 163: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 164: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 165: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13,  // 166: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	97,  // 167: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	97,  // 168: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 169: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	97,  // 170: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	98,  // 171: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	97,  // 172: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 173: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	99,  // 174: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	100, // 175: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 176: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 177: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 178: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 179: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 180: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	123, // [123:181] is the sub-list for method output_type
-	65,  // [65:123] is the sub-list for method input_type
-	65,  // [65:65] is the sub-list for extension type_name
-	65,  // [65:65] is the sub-list for extension extendee
-	0,   // [0:65] is the sub-list for field type_name
+	91,  // 45: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	90,  // 46: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 47: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	42,  // 48: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	42,  // 49: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	92,  // 50: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	43,  // 51: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	90,  // 52: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	82,  // 53: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	49,  // 54: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	52,  // 55: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	28,  // 56: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	93,  // 57: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	58,  // 58: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	60,  // 59: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 60: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	90,  // 61: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	66,  // 62: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	64,  // 63: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76,  // 64: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	70,  // 65: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	76,  // 66: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	82,  // 67: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 68: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 69: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	77,  // 70: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 71: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 72: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 73: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 74: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 75: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	84,  // 76: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 77: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 78: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 79: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 80: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 81: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 82: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 83: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 84: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 85: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 86: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	25,  // 87: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 88: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 89: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 90: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 91: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 92: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	46,  // 93: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 94: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 95: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 96: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	40,  // 97: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 98: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 99: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 100: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	45,  // 101: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 102: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 103: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 104: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 105: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 106: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 107: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 108: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 109: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 110: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	55,  // 111: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	85,  // 112: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	85,  // 113: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	86,  // 114: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	86,  // 115: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	94,  // 116: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	95,  // 117: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	96,  // 118: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	97,  // 119: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	98,  // 120: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 121: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 122: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 123: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 124: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 125: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 126: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 127: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 128: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 129: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 130: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 131: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 132: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	84,  // 133: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	84,  // 134: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 135: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 136: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 137: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 138: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 139: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 140: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 141: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 142: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 143: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 144: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 145: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 146: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 147: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 148: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 149: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 150: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 151: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 152: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 153: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 154: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 155: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 156: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 157: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 158: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	4,   // 159: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 160: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 161: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 162: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 163: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 164: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 165: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 166: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 167: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 168: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	13,  // 169: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	99,  // 170: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	99,  // 171: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 172: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	99,  // 173: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	100, // 174: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	99,  // 175: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 176: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	101, // 177: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	102, // 178: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 179: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 180: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 181: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 182: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 183: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	126, // [126:184] is the sub-list for method output_type
+	68,  // [68:126] is the sub-list for method input_type
+	68,  // [68:68] is the sub-list for extension type_name
+	68,  // [68:68] is the sub-list for extension extendee
+	0,   // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6436,6 +6567,7 @@ func file_ferry_v1_admin_proto_init() {
 		return
 	}
 	file_ferry_v1_classic_proto_init()
+	file_ferry_v1_history_proto_init()
 	file_ferry_v1_import_proto_init()
 	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()

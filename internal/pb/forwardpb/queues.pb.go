@@ -591,7 +591,9 @@ type SendBackRequest struct {
 	// 0 leaves the limit to the group.
 	MaxAttempts uint32 `protobuf:"varint,5,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
 	// Dead-letter it now.
-	Dead          bool `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
+	Dead bool `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
+	// Empty if the connection has sent no heartbeat.
+	ClientId      string `protobuf:"bytes,7,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -666,6 +668,13 @@ func (x *SendBackRequest) GetDead() bool {
 		return x.Dead
 	}
 	return false
+}
+
+func (x *SendBackRequest) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
 }
 
 type QueuesRequest struct {
@@ -1044,14 +1053,15 @@ const file_ferry_forward_v1_queues_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\"2\n" +
 	"\bPosition\x12\x1b\n" +
 	"\x06offset\x18\x01 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
-	"\a_offset\"\xc4\x01\n" +
+	"\a_offset\"\xe1\x01\n" +
 	"\x0fSendBackRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12!\n" +
 	"\ftopic_offset\x18\x03 \x01(\x04R\vtopicOffset\x12\x1e\n" +
 	"\bdelay_ms\x18\x04 \x01(\x03H\x00R\adelayMs\x88\x01\x01\x12!\n" +
 	"\fmax_attempts\x18\x05 \x01(\rR\vmaxAttempts\x12\x12\n" +
-	"\x04dead\x18\x06 \x01(\bR\x04deadB\v\n" +
+	"\x04dead\x18\x06 \x01(\bR\x04dead\x12\x1b\n" +
+	"\tclient_id\x18\a \x01(\tR\bclientIdB\v\n" +
 	"\t_delay_ms\"\x8a\x01\n" +
 	"\rQueuesRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +

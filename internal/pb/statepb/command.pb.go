@@ -2873,10 +2873,12 @@ func (x *Ack) GetClaims() []*Claim {
 }
 
 type ChangeInvisible struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Claim         *Claim                 `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
-	InvisibleMs   int64                  `protobuf:"varint,2,opt,name=invisible_ms,json=invisibleMs,proto3" json:"invisible_ms,omitempty"`
-	Suspend       bool                   `protobuf:"varint,3,opt,name=suspend,proto3" json:"suspend,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Claim       *Claim                 `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
+	InvisibleMs int64                  `protobuf:"varint,2,opt,name=invisible_ms,json=invisibleMs,proto3" json:"invisible_ms,omitempty"`
+	Suspend     bool                   `protobuf:"varint,3,opt,name=suspend,proto3" json:"suspend,omitempty"`
+	// It has no effect below feature level 3.
+	Nack          bool `protobuf:"varint,4,opt,name=nack,proto3" json:"nack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2928,6 +2930,13 @@ func (x *ChangeInvisible) GetInvisibleMs() int64 {
 func (x *ChangeInvisible) GetSuspend() bool {
 	if x != nil {
 		return x.Suspend
+	}
+	return false
+}
+
+func (x *ChangeInvisible) GetNack() bool {
+	if x != nil {
+		return x.Nack
 	}
 	return false
 }
@@ -4176,11 +4185,12 @@ const file_ferry_state_v1_command_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\x04R\x05token\"4\n" +
 	"\x03Ack\x12-\n" +
-	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"{\n" +
+	"\x06claims\x18\x01 \x03(\v2\x15.ferry.state.v1.ClaimR\x06claims\"\x8f\x01\n" +
 	"\x0fChangeInvisible\x12+\n" +
 	"\x05claim\x18\x01 \x01(\v2\x15.ferry.state.v1.ClaimR\x05claim\x12!\n" +
 	"\finvisible_ms\x18\x02 \x01(\x03R\vinvisibleMs\x12\x18\n" +
-	"\asuspend\x18\x03 \x01(\bR\asuspend\"\x9f\x01\n" +
+	"\asuspend\x18\x03 \x01(\bR\asuspend\x12\x12\n" +
+	"\x04nack\x18\x04 \x01(\bR\x04nack\"\x9f\x01\n" +
 	"\n" +
 	"DeadLetter\x12;\n" +
 	"\asources\x18\x01 \x03(\v2!.ferry.state.v1.DeadLetter.SourceR\asources\x12\x14\n" +

@@ -1331,6 +1331,7 @@ func (m *ChangeInvisible) CloneVT() *ChangeInvisible {
 	r.Claim = m.Claim.CloneVT()
 	r.InvisibleMs = m.InvisibleMs
 	r.Suspend = m.Suspend
+	r.Nack = m.Nack
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = make([]byte, len(m.unknownFields))
 		copy(r.unknownFields, m.unknownFields)
@@ -5195,6 +5196,16 @@ func (m *ChangeInvisible) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Nack {
+		i--
+		if m.Nack {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x20
+	}
 	if m.Suspend {
 		i--
 		if m.Suspend {
@@ -7839,6 +7850,9 @@ func (m *ChangeInvisible) SizeVT() (n int) {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.InvisibleMs))
 	}
 	if m.Suspend {
+		n += 2
+	}
+	if m.Nack {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -15268,6 +15282,26 @@ func (m *ChangeInvisible) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Suspend = bool(v != 0)
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Nack", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Nack = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -24661,6 +24695,26 @@ func (m *ChangeInvisible) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			m.Suspend = bool(v != 0)
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Nack", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Nack = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -268,8 +268,10 @@ type SendBack struct {
 	// In the topic.
 	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Unset, or 0 attempts, leaves that to the group.
-	DelayMs       *int64 `protobuf:"varint,4,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
-	MaxAttempts   uint32 `protobuf:"varint,5,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
+	DelayMs     *int64 `protobuf:"varint,4,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
+	MaxAttempts uint32 `protobuf:"varint,5,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
+	// Empty if the connection has sent no heartbeat.
+	ClientId      string `protobuf:"bytes,6,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +339,13 @@ func (x *SendBack) GetMaxAttempts() uint32 {
 		return x.MaxAttempts
 	}
 	return 0
+}
+
+func (x *SendBack) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
 }
 
 // Ends the leases that pulls took from queues which are no longer read.
@@ -513,13 +522,14 @@ const file_ferry_state_v1_pull_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\v2\x1a.ferry.state.v1.GroupQueueR\x05queue\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
 	"\x05start\x18\x03 \x01(\bR\x05start\x12.\n" +
-	"\x06filter\x18\x04 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\"\x9e\x01\n" +
+	"\x06filter\x18\x04 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\"\xbb\x01\n" +
 	"\bSendBack\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x1e\n" +
 	"\bdelay_ms\x18\x04 \x01(\x03H\x00R\adelayMs\x88\x01\x01\x12!\n" +
-	"\fmax_attempts\x18\x05 \x01(\rR\vmaxAttemptsB\v\n" +
+	"\fmax_attempts\x18\x05 \x01(\rR\vmaxAttempts\x12\x1b\n" +
+	"\tclient_id\x18\x06 \x01(\tR\bclientIdB\v\n" +
 	"\t_delay_ms\"\x93\x01\n" +
 	"\x05Lapse\x126\n" +
 	"\aholders\x18\x01 \x03(\v2\x1c.ferry.state.v1.Lapse.HolderR\aholders\x1aR\n" +

@@ -55,8 +55,12 @@ type Record struct {
 	// As in Produced.
 	Queue *uint32 `protobuf:"varint,16,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
 	// From feature level 3: as in Stored, for a retry.
-	Replaced      uint64 `protobuf:"varint,17,opt,name=replaced,proto3" json:"replaced,omitempty"`
-	Unfinished    bool   `protobuf:"varint,18,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	Replaced   uint64 `protobuf:"varint,17,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	Unfinished bool   `protobuf:"varint,18,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// From feature level 3: set with origin, unless the dead letter was imported.
+	Past *Past `protobuf:"bytes,19,opt,name=past,proto3" json:"past,omitempty"`
+	// Compaction has left only the keys in message, for a look-up of a removed message.
+	KeysOnly      bool `protobuf:"varint,20,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +221,145 @@ func (x *Record) GetUnfinished() bool {
 	return false
 }
 
+func (x *Record) GetPast() *Past {
+	if x != nil {
+		return x.Past
+	}
+	return nil
+}
+
+func (x *Record) GetKeysOnly() bool {
+	if x != nil {
+		return x.KeysOnly
+	}
+	return false
+}
+
+// What a dead letter, and its redriven copy, keep of the copies before them.
+type Past struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the original.
+	StoredMs  int64 `protobuf:"varint,1,opt,name=stored_ms,json=storedMs,proto3" json:"stored_ms,omitempty"`
+	VisibleMs int64 `protobuf:"varint,2,opt,name=visible_ms,json=visibleMs,proto3" json:"visible_ms,omitempty"`
+	// In the group that dead-lettered it.
+	History       *apipb.History `protobuf:"bytes,3,opt,name=history,proto3" json:"history,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Past) Reset() {
+	*x = Past{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Past) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Past) ProtoMessage() {}
+
+func (x *Past) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Past.ProtoReflect.Descriptor instead.
+func (*Past) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Past) GetStoredMs() int64 {
+	if x != nil {
+		return x.StoredMs
+	}
+	return 0
+}
+
+func (x *Past) GetVisibleMs() int64 {
+	if x != nil {
+		return x.VisibleMs
+	}
+	return 0
+}
+
+func (x *Past) GetHistory() *apipb.History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+// A message's history in one cursor.
+type HistoryRow struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	History *apipb.History         `protobuf:"bytes,1,opt,name=history,proto3" json:"history,omitempty"`
+	// Its latest dead letter: the topic's id, or 0 for none, and the record's position.
+	LetterTopic    uint64 `protobuf:"varint,2,opt,name=letter_topic,json=letterTopic,proto3" json:"letter_topic,omitempty"`
+	LetterPosition uint64 `protobuf:"varint,3,opt,name=letter_position,json=letterPosition,proto3" json:"letter_position,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *HistoryRow) Reset() {
+	*x = HistoryRow{}
+	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryRow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryRow) ProtoMessage() {}
+
+func (x *HistoryRow) ProtoReflect() protoreflect.Message {
+	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryRow.ProtoReflect.Descriptor instead.
+func (*HistoryRow) Descriptor() ([]byte, []int) {
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HistoryRow) GetHistory() *apipb.History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *HistoryRow) GetLetterTopic() uint64 {
+	if x != nil {
+		return x.LetterTopic
+	}
+	return 0
+}
+
+func (x *HistoryRow) GetLetterPosition() uint64 {
+	if x != nil {
+		return x.LetterPosition
+	}
+	return 0
+}
+
 // The state that belongs to no topic or group.
 type Root struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -250,7 +393,7 @@ type Root struct {
 
 func (x *Root) Reset() {
 	*x = Root{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[1]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +405,7 @@ func (x *Root) String() string {
 func (*Root) ProtoMessage() {}
 
 func (x *Root) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[1]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +418,7 @@ func (x *Root) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Root.ProtoReflect.Descriptor instead.
 func (*Root) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Root) GetStampMs() int64 {
@@ -396,7 +539,7 @@ type SendMarks struct {
 
 func (x *SendMarks) Reset() {
 	*x = SendMarks{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -408,7 +551,7 @@ func (x *SendMarks) String() string {
 func (*SendMarks) ProtoMessage() {}
 
 func (x *SendMarks) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[2]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -421,7 +564,7 @@ func (x *SendMarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMarks.ProtoReflect.Descriptor instead.
 func (*SendMarks) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SendMarks) GetClocks() []int64 {
@@ -451,7 +594,7 @@ type Memo struct {
 
 func (x *Memo) Reset() {
 	*x = Memo{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +606,7 @@ func (x *Memo) String() string {
 func (*Memo) ProtoMessage() {}
 
 func (x *Memo) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[3]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +619,7 @@ func (x *Memo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Memo.ProtoReflect.Descriptor instead.
 func (*Memo) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Memo) GetRequestId() []byte {
@@ -513,7 +656,7 @@ type Fork struct {
 
 func (x *Fork) Reset() {
 	*x = Fork{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +668,7 @@ func (x *Fork) String() string {
 func (*Fork) ProtoMessage() {}
 
 func (x *Fork) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[4]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +681,7 @@ func (x *Fork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fork.ProtoReflect.Descriptor instead.
 func (*Fork) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fork) GetClock() int64 {
@@ -571,7 +714,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +726,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[5]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +739,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *User) GetName() string {
@@ -660,7 +803,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +815,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[6]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +828,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Topic) GetId() uint64 {
@@ -732,7 +875,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +887,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[7]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +900,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Group) GetId() uint64 {
@@ -821,7 +964,7 @@ type BroadcastClient struct {
 
 func (x *BroadcastClient) Reset() {
 	*x = BroadcastClient{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +976,7 @@ func (x *BroadcastClient) String() string {
 func (*BroadcastClient) ProtoMessage() {}
 
 func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[8]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +989,7 @@ func (x *BroadcastClient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BroadcastClient.ProtoReflect.Descriptor instead.
 func (*BroadcastClient) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BroadcastClient) GetId() uint64 {
@@ -929,7 +1072,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1084,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[9]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1097,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Index) GetFirst() uint64 {
@@ -1054,7 +1197,7 @@ type QueueLists struct {
 
 func (x *QueueLists) Reset() {
 	*x = QueueLists{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1209,7 @@ func (x *QueueLists) String() string {
 func (*QueueLists) ProtoMessage() {}
 
 func (x *QueueLists) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[10]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1222,7 @@ func (x *QueueLists) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists.ProtoReflect.Descriptor instead.
 func (*QueueLists) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *QueueLists) GetSpreads() []*QueueLists_Spread {
@@ -1157,14 +1300,16 @@ type Cursor struct {
 	// Where a plain commit goes on looking for parked messages that no filter wants, as in Selector.waiting.
 	ParkedNext uint64 `protobuf:"varint,26,opt,name=parked_next,json=parkedNext,proto3" json:"parked_next,omitempty"`
 	// How many leases follow another in a run.
-	Followers     uint64 `protobuf:"varint,27,opt,name=followers,proto3" json:"followers,omitempty"`
+	Followers uint64 `protobuf:"varint,27,opt,name=followers,proto3" json:"followers,omitempty"`
+	// One more than the lowest offset that may have a HistoryRow, or 0 if none has.
+	HistoryFrom   uint64 `protobuf:"varint,28,opt,name=history_from,json=historyFrom,proto3" json:"history_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1176,7 +1321,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[11]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1189,7 +1334,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cursor) GetFloor() uint64 {
@@ -1388,6 +1533,13 @@ func (x *Cursor) GetFollowers() uint64 {
 	return 0
 }
 
+func (x *Cursor) GetHistoryFrom() uint64 {
+	if x != nil {
+		return x.HistoryFrom
+	}
+	return 0
+}
+
 type QueueProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each message below this queue offset is finished, or has a lease.
@@ -1401,7 +1553,7 @@ type QueueProgress struct {
 
 func (x *QueueProgress) Reset() {
 	*x = QueueProgress{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1565,7 @@ func (x *QueueProgress) String() string {
 func (*QueueProgress) ProtoMessage() {}
 
 func (x *QueueProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[12]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1578,7 @@ func (x *QueueProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueProgress.ProtoReflect.Descriptor instead.
 func (*QueueProgress) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *QueueProgress) GetFrontier() uint64 {
@@ -1465,7 +1617,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1629,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[13]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1642,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Selector) GetFilter() *Filter {
@@ -1549,14 +1701,19 @@ type LeaseState struct {
 	// Its simple consumer has moved the end forward, so it has given up on the run.
 	CutShort bool `protobuf:"varint,20,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	// Its consumer goes on with the run if this message is dead-lettered.
-	GoesOn        bool `protobuf:"varint,21,opt,name=goes_on,json=goesOn,proto3" json:"goes_on,omitempty"`
+	GoesOn bool `protobuf:"varint,21,opt,name=goes_on,json=goesOn,proto3" json:"goes_on,omitempty"`
+	// How and when this delivery failed, if that is known before the lease has run out.
+	Failure  apipb.EventKind `protobuf:"varint,22,opt,name=failure,proto3,enum=ferry.v1.EventKind" json:"failure,omitempty"`
+	FailedMs int64           `protobuf:"varint,23,opt,name=failed_ms,json=failedMs,proto3" json:"failed_ms,omitempty"`
+	// The message has a history, to which its ack is added.
+	HasHistory    bool `protobuf:"varint,24,opt,name=has_history,json=hasHistory,proto3" json:"has_history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1725,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[14]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1738,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LeaseState) GetAttempt() uint32 {
@@ -1731,6 +1888,27 @@ func (x *LeaseState) GetGoesOn() bool {
 	return false
 }
 
+func (x *LeaseState) GetFailure() apipb.EventKind {
+	if x != nil {
+		return x.Failure
+	}
+	return apipb.EventKind(0)
+}
+
+func (x *LeaseState) GetFailedMs() int64 {
+	if x != nil {
+		return x.FailedMs
+	}
+	return 0
+}
+
+func (x *LeaseState) GetHasHistory() bool {
+	if x != nil {
+		return x.HasHistory
+	}
+	return false
+}
+
 // An undecided transaction.
 type Transaction struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1751,7 +1929,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +1941,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[15]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +1954,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Transaction) GetPosition() uint64 {
@@ -1876,7 +2054,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2066,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[16]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2079,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Schedule) GetName() string {
@@ -2019,7 +2197,7 @@ type Manifest struct {
 
 func (x *Manifest) Reset() {
 	*x = Manifest{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2209,7 @@ func (x *Manifest) String() string {
 func (*Manifest) ProtoMessage() {}
 
 func (x *Manifest) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[17]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2222,7 @@ func (x *Manifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest.ProtoReflect.Descriptor instead.
 func (*Manifest) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Manifest) GetIndex() uint64 {
@@ -2090,14 +2268,17 @@ type Garbage struct {
 	// Records that are dead once the segment has left the dedup window.
 	StubBytes int64 `protobuf:"varint,2,opt,name=stub_bytes,json=stubBytes,proto3" json:"stub_bytes,omitempty"`
 	// It may hold records of deleted topics.
-	Suspect       bool `protobuf:"varint,3,opt,name=suspect,proto3" json:"suspect,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Suspect bool `protobuf:"varint,3,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	// Records that are dead once every removal up to remembered_clock is forgotten.
+	RememberedBytes int64 `protobuf:"varint,4,opt,name=remembered_bytes,json=rememberedBytes,proto3" json:"remembered_bytes,omitempty"`
+	RememberedClock int64 `protobuf:"varint,5,opt,name=remembered_clock,json=rememberedClock,proto3" json:"remembered_clock,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Garbage) Reset() {
 	*x = Garbage{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2109,7 +2290,7 @@ func (x *Garbage) String() string {
 func (*Garbage) ProtoMessage() {}
 
 func (x *Garbage) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[18]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2122,7 +2303,7 @@ func (x *Garbage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
 func (*Garbage) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Garbage) GetDeadBytes() int64 {
@@ -2146,6 +2327,20 @@ func (x *Garbage) GetSuspect() bool {
 	return false
 }
 
+func (x *Garbage) GetRememberedBytes() int64 {
+	if x != nil {
+		return x.RememberedBytes
+	}
+	return 0
+}
+
+func (x *Garbage) GetRememberedClock() int64 {
+	if x != nil {
+		return x.RememberedClock
+	}
+	return 0
+}
+
 // From a topic offset on, messages are spread over so many queues.
 type QueueLists_Spread struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2157,7 +2352,7 @@ type QueueLists_Spread struct {
 
 func (x *QueueLists_Spread) Reset() {
 	*x = QueueLists_Spread{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2364,7 @@ func (x *QueueLists_Spread) String() string {
 func (*QueueLists_Spread) ProtoMessage() {}
 
 func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[19]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2377,7 @@ func (x *QueueLists_Spread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists_Spread.ProtoReflect.Descriptor instead.
 func (*QueueLists_Spread) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12, 0}
 }
 
 func (x *QueueLists_Spread) GetFrom() uint64 {
@@ -2211,7 +2406,7 @@ type QueueLists_Extent struct {
 
 func (x *QueueLists_Extent) Reset() {
 	*x = QueueLists_Extent{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2418,7 @@ func (x *QueueLists_Extent) String() string {
 func (*QueueLists_Extent) ProtoMessage() {}
 
 func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[20]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2431,7 @@ func (x *QueueLists_Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueLists_Extent.ProtoReflect.Descriptor instead.
 func (*QueueLists_Extent) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{10, 1}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{12, 1}
 }
 
 func (x *QueueLists_Extent) GetStored() uint64 {
@@ -2268,7 +2463,7 @@ type Manifest_File struct {
 
 func (x *Manifest_File) Reset() {
 	*x = Manifest_File{}
-	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2475,7 @@ func (x *Manifest_File) String() string {
 func (*Manifest_File) ProtoMessage() {}
 
 func (x *Manifest_File) ProtoReflect() protoreflect.Message {
-	mi := &file_ferry_state_v1_state_proto_msgTypes[21]
+	mi := &file_ferry_state_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2488,7 @@ func (x *Manifest_File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifest_File.ProtoReflect.Descriptor instead.
 func (*Manifest_File) Descriptor() ([]byte, []int) {
-	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{17, 0}
+	return file_ferry_state_v1_state_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Manifest_File) GetName() string {
@@ -2328,7 +2523,7 @@ var File_ferry_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x14ferry/v1/types.proto\"\xa8\x04\n" +
+	"\x1aferry/state/v1/state.proto\x12\x0eferry.state.v1\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/filter.proto\x1a\x16ferry/v1/history.proto\x1a\x14ferry/v1/types.proto\"\xef\x04\n" +
 	"\x06Record\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\x04R\atopicId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
@@ -2353,10 +2548,22 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\breplaced\x18\x11 \x01(\x04R\breplaced\x12\x1e\n" +
 	"\n" +
 	"unfinished\x18\x12 \x01(\bR\n" +
-	"unfinishedB\t\n" +
+	"unfinished\x12(\n" +
+	"\x04past\x18\x13 \x01(\v2\x14.ferry.state.v1.PastR\x04past\x12\x1b\n" +
+	"\tkeys_only\x18\x14 \x01(\bR\bkeysOnlyB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\b\n" +
-	"\x06_queue\"\xcb\x04\n" +
+	"\x06_queue\"o\n" +
+	"\x04Past\x12\x1b\n" +
+	"\tstored_ms\x18\x01 \x01(\x03R\bstoredMs\x12\x1d\n" +
+	"\n" +
+	"visible_ms\x18\x02 \x01(\x03R\tvisibleMs\x12+\n" +
+	"\ahistory\x18\x03 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\"\x85\x01\n" +
+	"\n" +
+	"HistoryRow\x12+\n" +
+	"\ahistory\x18\x01 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\x12!\n" +
+	"\fletter_topic\x18\x02 \x01(\x04R\vletterTopic\x12'\n" +
+	"\x0fletter_position\x18\x03 \x01(\x04R\x0eletterPosition\"\xcb\x04\n" +
 	"\x04Root\x12\x19\n" +
 	"\bstamp_ms\x18\x01 \x01(\x03R\astampMs\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x03R\x05clock\x12\x17\n" +
@@ -2451,7 +2658,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x06queues\x18\x02 \x01(\rR\x06queues\x1a2\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06stored\x18\x01 \x01(\x04R\x06stored\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x04R\x03end\"\xf0\x06\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\x93\a\n" +
 	"\x06Cursor\x12\x14\n" +
 	"\x05floor\x18\x01 \x01(\x04R\x05floor\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\fR\bfinished\x12\x12\n" +
@@ -2487,7 +2694,8 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"pullsLease\x12\x1f\n" +
 	"\vparked_next\x18\x1a \x01(\x04R\n" +
 	"parkedNext\x12\x1c\n" +
-	"\tfollowers\x18\x1b \x01(\x04R\tfollowers\"h\n" +
+	"\tfollowers\x18\x1b \x01(\x04R\tfollowers\x12!\n" +
+	"\fhistory_from\x18\x1c \x01(\x04R\vhistoryFrom\"h\n" +
 	"\rQueueProgress\x12\x1a\n" +
 	"\bfrontier\x18\x01 \x01(\x04R\bfrontier\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\bR\astarted\x12!\n" +
@@ -2495,7 +2703,7 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\bSelector\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.ferry.state.v1.FilterR\x06filter\x12\x1b\n" +
 	"\tabsent_ms\x18\x02 \x01(\x03R\babsentMs\x12\x18\n" +
-	"\awaiting\x18\x03 \x01(\fR\awaiting\"\xea\x04\n" +
+	"\awaiting\x18\x03 \x01(\fR\awaiting\"\xd7\x05\n" +
 	"\n" +
 	"LeaseState\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
@@ -2522,7 +2730,11 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"run_before\x18\x12 \x01(\x04R\trunBefore\x12\x1b\n" +
 	"\trun_after\x18\x13 \x01(\x04R\brunAfter\x12\x1b\n" +
 	"\tcut_short\x18\x14 \x01(\bR\bcutShort\x12\x17\n" +
-	"\agoes_on\x18\x15 \x01(\bR\x06goesOnB\x0f\n" +
+	"\agoes_on\x18\x15 \x01(\bR\x06goesOn\x12-\n" +
+	"\afailure\x18\x16 \x01(\x0e2\x13.ferry.v1.EventKindR\afailure\x12\x1b\n" +
+	"\tfailed_ms\x18\x17 \x01(\x03R\bfailedMs\x12\x1f\n" +
+	"\vhas_history\x18\x18 \x01(\bR\n" +
+	"hasHistoryB\x0f\n" +
 	"\r_queue_offset\"\xbb\x02\n" +
 	"\vTransaction\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x19\n" +
@@ -2569,13 +2781,15 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x16\n" +
 	"\x06crc32c\x18\x03 \x01(\aR\x06crc32c\x121\n" +
-	"\agarbage\x18\x04 \x01(\v2\x17.ferry.state.v1.GarbageR\agarbage\"a\n" +
+	"\agarbage\x18\x04 \x01(\v2\x17.ferry.state.v1.GarbageR\agarbage\"\xb7\x01\n" +
 	"\aGarbage\x12\x1d\n" +
 	"\n" +
 	"dead_bytes\x18\x01 \x01(\x03R\tdeadBytes\x12\x1d\n" +
 	"\n" +
 	"stub_bytes\x18\x02 \x01(\x03R\tstubBytes\x12\x18\n" +
-	"\asuspect\x18\x03 \x01(\bR\asuspectB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
+	"\asuspect\x18\x03 \x01(\bR\asuspect\x12)\n" +
+	"\x10remembered_bytes\x18\x04 \x01(\x03R\x0frememberedBytes\x12)\n" +
+	"\x10remembered_clock\x18\x05 \x01(\x03R\x0frememberedClockB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 
 var (
 	file_ferry_state_v1_state_proto_rawDescOnce sync.Once
@@ -2589,69 +2803,77 @@ func file_ferry_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_ferry_state_v1_state_proto_rawDescData
 }
 
-var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_ferry_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_ferry_state_v1_state_proto_goTypes = []any{
 	(*Record)(nil),            // 0: ferry.state.v1.Record
-	(*Root)(nil),              // 1: ferry.state.v1.Root
-	(*SendMarks)(nil),         // 2: ferry.state.v1.SendMarks
-	(*Memo)(nil),              // 3: ferry.state.v1.Memo
-	(*Fork)(nil),              // 4: ferry.state.v1.Fork
-	(*User)(nil),              // 5: ferry.state.v1.User
-	(*Topic)(nil),             // 6: ferry.state.v1.Topic
-	(*Group)(nil),             // 7: ferry.state.v1.Group
-	(*BroadcastClient)(nil),   // 8: ferry.state.v1.BroadcastClient
-	(*Index)(nil),             // 9: ferry.state.v1.Index
-	(*QueueLists)(nil),        // 10: ferry.state.v1.QueueLists
-	(*Cursor)(nil),            // 11: ferry.state.v1.Cursor
-	(*QueueProgress)(nil),     // 12: ferry.state.v1.QueueProgress
-	(*Selector)(nil),          // 13: ferry.state.v1.Selector
-	(*LeaseState)(nil),        // 14: ferry.state.v1.LeaseState
-	(*Transaction)(nil),       // 15: ferry.state.v1.Transaction
-	(*Schedule)(nil),          // 16: ferry.state.v1.Schedule
-	(*Manifest)(nil),          // 17: ferry.state.v1.Manifest
-	(*Garbage)(nil),           // 18: ferry.state.v1.Garbage
-	(*QueueLists_Spread)(nil), // 19: ferry.state.v1.QueueLists.Spread
-	(*QueueLists_Extent)(nil), // 20: ferry.state.v1.QueueLists.Extent
-	(*Manifest_File)(nil),     // 21: ferry.state.v1.Manifest.File
-	(*apipb.Origin)(nil),      // 22: ferry.v1.Origin
-	(*apipb.Settings)(nil),    // 23: ferry.v1.Settings
-	(*apipb.Member)(nil),      // 24: ferry.v1.Member
-	(*Result)(nil),            // 25: ferry.state.v1.Result
-	(*apipb.Grant)(nil),       // 26: ferry.v1.Grant
-	(*apipb.TopicConfig)(nil), // 27: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil), // 28: ferry.v1.GroupConfig
-	(*Moment)(nil),            // 29: ferry.state.v1.Moment
-	(*Filter)(nil),            // 30: ferry.state.v1.Filter
-	(*Timing)(nil),            // 31: ferry.state.v1.Timing
+	(*Past)(nil),              // 1: ferry.state.v1.Past
+	(*HistoryRow)(nil),        // 2: ferry.state.v1.HistoryRow
+	(*Root)(nil),              // 3: ferry.state.v1.Root
+	(*SendMarks)(nil),         // 4: ferry.state.v1.SendMarks
+	(*Memo)(nil),              // 5: ferry.state.v1.Memo
+	(*Fork)(nil),              // 6: ferry.state.v1.Fork
+	(*User)(nil),              // 7: ferry.state.v1.User
+	(*Topic)(nil),             // 8: ferry.state.v1.Topic
+	(*Group)(nil),             // 9: ferry.state.v1.Group
+	(*BroadcastClient)(nil),   // 10: ferry.state.v1.BroadcastClient
+	(*Index)(nil),             // 11: ferry.state.v1.Index
+	(*QueueLists)(nil),        // 12: ferry.state.v1.QueueLists
+	(*Cursor)(nil),            // 13: ferry.state.v1.Cursor
+	(*QueueProgress)(nil),     // 14: ferry.state.v1.QueueProgress
+	(*Selector)(nil),          // 15: ferry.state.v1.Selector
+	(*LeaseState)(nil),        // 16: ferry.state.v1.LeaseState
+	(*Transaction)(nil),       // 17: ferry.state.v1.Transaction
+	(*Schedule)(nil),          // 18: ferry.state.v1.Schedule
+	(*Manifest)(nil),          // 19: ferry.state.v1.Manifest
+	(*Garbage)(nil),           // 20: ferry.state.v1.Garbage
+	(*QueueLists_Spread)(nil), // 21: ferry.state.v1.QueueLists.Spread
+	(*QueueLists_Extent)(nil), // 22: ferry.state.v1.QueueLists.Extent
+	(*Manifest_File)(nil),     // 23: ferry.state.v1.Manifest.File
+	(*apipb.Origin)(nil),      // 24: ferry.v1.Origin
+	(*apipb.History)(nil),     // 25: ferry.v1.History
+	(*apipb.Settings)(nil),    // 26: ferry.v1.Settings
+	(*apipb.Member)(nil),      // 27: ferry.v1.Member
+	(*Result)(nil),            // 28: ferry.state.v1.Result
+	(*apipb.Grant)(nil),       // 29: ferry.v1.Grant
+	(*apipb.TopicConfig)(nil), // 30: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil), // 31: ferry.v1.GroupConfig
+	(*Moment)(nil),            // 32: ferry.state.v1.Moment
+	(*Filter)(nil),            // 33: ferry.state.v1.Filter
+	(apipb.EventKind)(0),      // 34: ferry.v1.EventKind
+	(*Timing)(nil),            // 35: ferry.state.v1.Timing
 }
 var file_ferry_state_v1_state_proto_depIdxs = []int32{
-	22, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
-	23, // 1: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
-	24, // 2: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
-	3,  // 3: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
-	3,  // 4: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
-	4,  // 5: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
-	2,  // 6: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
-	25, // 7: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
-	26, // 8: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
-	27, // 9: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
-	28, // 10: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
-	29, // 11: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
-	10, // 12: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
-	19, // 13: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
-	20, // 14: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
-	30, // 15: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
-	13, // 16: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
-	12, // 17: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
-	30, // 18: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
-	31, // 19: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
-	21, // 20: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
-	18, // 21: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	24, // 0: ferry.state.v1.Record.origin:type_name -> ferry.v1.Origin
+	1,  // 1: ferry.state.v1.Record.past:type_name -> ferry.state.v1.Past
+	25, // 2: ferry.state.v1.Past.history:type_name -> ferry.v1.History
+	25, // 3: ferry.state.v1.HistoryRow.history:type_name -> ferry.v1.History
+	26, // 4: ferry.state.v1.Root.settings:type_name -> ferry.v1.Settings
+	27, // 5: ferry.state.v1.Root.members:type_name -> ferry.v1.Member
+	5,  // 6: ferry.state.v1.Root.memos:type_name -> ferry.state.v1.Memo
+	5,  // 7: ferry.state.v1.Root.held_polls:type_name -> ferry.state.v1.Memo
+	6,  // 8: ferry.state.v1.Root.fork:type_name -> ferry.state.v1.Fork
+	4,  // 9: ferry.state.v1.Root.send_marks:type_name -> ferry.state.v1.SendMarks
+	28, // 10: ferry.state.v1.Memo.result:type_name -> ferry.state.v1.Result
+	29, // 11: ferry.state.v1.User.grants:type_name -> ferry.v1.Grant
+	30, // 12: ferry.state.v1.Topic.config:type_name -> ferry.v1.TopicConfig
+	31, // 13: ferry.state.v1.Group.config:type_name -> ferry.v1.GroupConfig
+	32, // 14: ferry.state.v1.BroadcastClient.since:type_name -> ferry.state.v1.Moment
+	12, // 15: ferry.state.v1.Index.lists:type_name -> ferry.state.v1.QueueLists
+	21, // 16: ferry.state.v1.QueueLists.spreads:type_name -> ferry.state.v1.QueueLists.Spread
+	22, // 17: ferry.state.v1.QueueLists.extents:type_name -> ferry.state.v1.QueueLists.Extent
+	33, // 18: ferry.state.v1.Cursor.filter:type_name -> ferry.state.v1.Filter
+	15, // 19: ferry.state.v1.Cursor.selectors:type_name -> ferry.state.v1.Selector
+	14, // 20: ferry.state.v1.Cursor.queues:type_name -> ferry.state.v1.QueueProgress
+	33, // 21: ferry.state.v1.Selector.filter:type_name -> ferry.state.v1.Filter
+	34, // 22: ferry.state.v1.LeaseState.failure:type_name -> ferry.v1.EventKind
+	35, // 23: ferry.state.v1.Schedule.timing:type_name -> ferry.state.v1.Timing
+	23, // 24: ferry.state.v1.Manifest.files:type_name -> ferry.state.v1.Manifest.File
+	20, // 25: ferry.state.v1.Manifest.File.garbage:type_name -> ferry.state.v1.Garbage
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_ferry_state_v1_state_proto_init() }
@@ -2662,16 +2884,16 @@ func file_ferry_state_v1_state_proto_init() {
 	file_ferry_state_v1_command_proto_init()
 	file_ferry_state_v1_filter_proto_init()
 	file_ferry_state_v1_state_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[14].OneofWrappers = []any{}
-	file_ferry_state_v1_state_proto_msgTypes[15].OneofWrappers = []any{}
 	file_ferry_state_v1_state_proto_msgTypes[16].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[17].OneofWrappers = []any{}
+	file_ferry_state_v1_state_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ferry_state_v1_state_proto_rawDesc), len(file_ferry_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
