@@ -134,6 +134,7 @@ func (s *simulation) compactOne() {
 }
 
 func (s *simulation) compareTimers(name string, topic *modelTopic) {
+	s.compareTimerCounts(name, topic)
 	topic.sortTimers()
 	key := pick(s, "", s.key())
 	var got, want []string

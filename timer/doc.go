@@ -31,4 +31,9 @@
 // truncation, the correction hook, Correct, repairs it. If that were missed, Plan would find
 // the same inconsistency by checking the lane's first timer. A key's floor and a lane's gaps are
 // local too. They only let a scan skip ranges that hold nothing but tombstones.
+//
+// A lane's chunks are local as well. Each counts a range of about a thousand timers, so that a Counter
+// need not read them all. They are stored so that a restart need not, and the state hash leaves them out:
+//
+//	o topic number            | first due | position | width | last position | count ...
 package timer

@@ -57,6 +57,24 @@ func earlier(a, b dueKey) dueKey {
 	return a
 }
 
+func later(a, b dueKey) dueKey {
+	if a.before(b) {
+		return b
+	}
+	return a
+}
+
+func errMissingTimers(topic uint64) error {
+	return fmt.Errorf("damaged state: topic %d counts timers that are not on disk", topic)
+}
+
+// dueKeyOf undoes timerKey.
+func dueKeyOf(key kv.Key) dueKey {
+	due, rest := key[len(key)-16:].CutUint()
+	position, _ := rest.CutUint()
+	return dueKey{int64(due), position}
+}
+
 func timerKey(topic uint64, m dueKey) kv.Key {
 	return kv.TableTimers.Key().Uint(topic, uint64(m.due), m.position)
 }
@@ -130,11 +148,7 @@ func (s *Store) scan(topic uint64, from, to dueKey, visit func(Timer) bool) {
 
 // scanDue is scan for a caller that needs no timer's value.
 func (s *Store) scanDue(topic uint64, from, to dueKey, visit func(dueKey) bool) {
-	s.kv.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, _ []byte) bool {
-		due, rest := key[len(key)-16:].CutUint()
-		position, _ := rest.CutUint()
-		return visit(dueKey{int64(due), position})
-	})
+	s.kv.Scan(timerKey(topic, from), timerKey(topic, to), func(key kv.Key, _ []byte) bool { return visit(dueKeyOf(key)) })
 }
 
 // scanByKey visits the timers that have a key, at positions in [from, to), stale ones too. It

@@ -21,6 +21,8 @@ type Config struct {
 	Logger hclog.Logger
 	// wheelTimers is about how many timers the wheel holds, 131,072 if zero.
 	wheelTimers int
+	// chunkTimers replaces the constant, unless it is zero.
+	chunkTimers uint64
 }
 
 // Store holds the pending timers of every topic.
@@ -37,6 +39,9 @@ type Store struct {
 	// a key that is cancelled or replaced again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
 	wheel  wheel
+	// oversized has the lanes that may have a chunk of over chunkTimers.
+	oversized   map[*lane]struct{}
+	chunkTimers uint64
 }
 
 // Lane sums up one topic's pending timers.
@@ -53,6 +58,9 @@ type lane struct {
 	// tombstones.
 	first dueKey
 	gaps  gaps
+	// chunkRows is how many rows the chunks took at the last Flush.
+	chunks    chunks
+	chunkRows int
 	near
 }
 
@@ -61,6 +69,7 @@ func New(config Config) *Store {
 	s := &Store{
 		kv: config.KV, logger: config.Logger,
 		lanes: make(map[uint64]*lane), changed: make(map[*lane]struct{}), floors: make(map[topicKey]uint64),
+		oversized: make(map[*lane]struct{}), chunkTimers: cmp.Or(config.chunkTimers, chunkTimers),
 	}
 	s.wheel.init(cmp.Or(config.wheelTimers, 128<<10))
 	return s
@@ -70,7 +79,7 @@ func New(config Config) *Store {
 // wheel to Correct.
 func (s *Store) Load() {
 	for _, l := range s.lanes {
-		l.Lane, l.first, l.gaps = Lane{}, endOfTime, nil
+		l.Lane, l.first, l.gaps, l.chunks, l.chunkRows = Lane{}, endOfTime, nil, nil, 0
 	}
 	s.pending = 0
 	clear(s.floors)
@@ -85,12 +94,22 @@ func (s *Store) Load() {
 		s.pending += l.Pending
 		return true
 	})
+	s.loadChunks()
 	s.loadEras()
 	s.loadStaleLists()
 }
 
 // SetLevel gives the cluster's feature level.
-func (s *Store) SetLevel(level uint32) { s.level = level }
+func (s *Store) SetLevel(level uint32) {
+	if s.level < 3 && level >= 3 {
+		for _, l := range s.lanes {
+			if len(l.chunks) > 1 && l.chunkRows == 0 {
+				s.changed[l] = struct{}{}
+			}
+		}
+	}
+	s.level = level
+}
 
 // Flush writes what is kept in memory to the KV store.
 func (s *Store) Flush() {
@@ -106,6 +125,7 @@ func (s *Store) Flush() {
 		} else {
 			s.kv.Set(laneKey(l.topic), kv.Varints(l.Pending, l.Bytes, uint64(l.first.due), l.first.position, paused))
 		}
+		s.flushChunks(l)
 	}
 	clear(s.changed)
 	s.flushEras()
@@ -133,6 +153,9 @@ func (s *Store) Add(t Timer) {
 	} else {
 		l.gaps.split(m)
 	}
+	if l.chunks.add(m, s.chunkTimers) {
+		s.oversized[l] = struct{}{}
+	}
 	s.changed[l] = struct{}{}
 	s.wheel.added(l, m)
 }
@@ -143,6 +166,7 @@ func (s *Store) removed(l *lane, t Timer) {
 	l.Pending--
 	l.Bytes -= uint64(t.Length)
 	s.pending--
+	l.chunks.remove(t.dueKey(), s.chunkTimers)
 	s.changed[l] = struct{}{}
 	s.wheel.remove(l, t.dueKey())
 	s.wheel.refill[l] = struct{}{}
@@ -203,7 +227,7 @@ func (s *Store) findFirst(l *lane, from dueKey) {
 		l.gaps = slices.Delete(l.gaps, 0, 1)
 	}
 	if !found(endOfTime) {
-		s.kv.Fail(fmt.Errorf("damaged state: topic %d counts %d timers that are not on disk", l.topic, l.Pending))
+		s.kv.Fail(errMissingTimers(l.topic))
 	}
 }
 
@@ -235,7 +259,10 @@ func (s *Store) DeleteTopic(topic uint64) {
 	}
 	if l := s.lanes[topic]; l != nil {
 		s.pending -= l.Pending
+		l.chunks = nil
+		s.flushChunks(l)
 		s.wheel.forget(l)
+		delete(s.oversized, l)
 		delete(s.changed, l)
 		delete(s.lanes, topic)
 	}
@@ -294,12 +321,7 @@ func (s *Store) List(query Query) (page []Timer, next *Timer) {
 		s.scanByKey(query.Topic, query.Token, from, math.MaxUint64, func(t Timer, _ bool) bool { return visit(t) })
 		return page, next
 	}
-	from := l.first
-	for _, later := range []dueKey{{due: query.From}, {query.StartDue, query.StartPosition}} {
-		if from.before(later) {
-			from = later
-		}
-	}
+	from := later(l.first, later(dueKey{due: query.From}, dueKey{query.StartDue, query.StartPosition}))
 	s.scan(query.Topic, from, dueKey{due: min(max(query.To, -1), endOfTime.due-1) + 1}, visit)
 	return page, next
 }

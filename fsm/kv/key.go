@@ -36,6 +36,7 @@ const (
 	TableTimersByKey      Table = 'k' // timer
 	TableTimersByPosition Table = 'p' // timer
 	TableStaleTimerKeys   Table = 'f' // timer
+	TableTimerChunks      Table = 'o' // timer
 	TableCancels          Table = 'x' // timer
 	TableCancelEras       Table = 'e' // timer
 	TableLiteCounts       Table = 'N' // lite

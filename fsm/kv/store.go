@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -40,6 +41,8 @@ type Store struct {
 	held  bool
 	dirty int64
 	err   error
+	// awaited counts the open views that Close waits for.
+	awaited sync.WaitGroup
 }
 
 // Value is an encoding that vtprotobuf generated.
@@ -159,11 +162,12 @@ func (k *Store) cloneSaved(from string) error {
 	return nil
 }
 
-// Close drops what was not saved. Every View must be closed first.
+// Close drops what was not saved. Every View must be closed first, unless it is awaited.
 func (k *Store) Close() error {
 	if k.db == nil {
 		return nil
 	}
+	k.awaited.Wait()
 	k.DelayCompactions(0) // Pebble waits for them.
 	err := errors.Join(k.batch.Close(), translate(k.db.Close()))
 	k.db, k.batch, k.err = nil, nil, errClosed
@@ -403,6 +407,7 @@ func (k *Store) Check() error { return k.fs.checksums.check(func(string) bool { 
 type View struct {
 	batch    *pebble.Batch
 	iterator *pebble.Iterator
+	awaited  *sync.WaitGroup
 }
 
 // View captures the present content.
@@ -421,6 +426,24 @@ func (k *Store) View() (*View, error) {
 	return &View{batch: batch, iterator: iterator}, nil
 }
 
+// AwaitedView is a View that the store's Close waits for, so its holder must wait for no caller of the store.
+func (k *Store) AwaitedView() (*View, error) {
+	view, err := k.View()
+	if err == nil {
+		view.awaited = &k.awaited
+		k.awaited.Add(1)
+	}
+	return view, err
+}
+
+// Last returns a copy of the last key in [from, to), or nil.
+func (v *View) Last(from, to Key) (Key, error) {
+	if v.iterator.SetBounds(from, to); v.iterator.Last() {
+		return bytes.Clone(v.iterator.Key()), nil
+	}
+	return nil, translate(v.iterator.Error())
+}
+
 // Walk visits every key in order.
 func (v *View) Walk(visit Visitor) error { return v.Scan(nil, nil, visit) }
 
@@ -431,7 +454,12 @@ func (v *View) Scan(from, to Key, visit Visitor) error {
 }
 
 // Close frees the files that the view pins.
-func (v *View) Close() error { return errors.Join(translate(v.iterator.Close()), v.batch.Close()) }
+func (v *View) Close() error {
+	if v.awaited != nil {
+		defer v.awaited.Done()
+	}
+	return errors.Join(translate(v.iterator.Close()), v.batch.Close())
+}
 
 type pebbleLogger struct{ hclog.Logger }
 

@@ -38,7 +38,7 @@ func (h *hasher) addRecord(position uint64) error {
 
 func (h *hasher) keys(ctx context.Context, view *kv.View) (err error) {
 	walkErr := view.Walk(func(key kv.Key, value []byte) bool {
-		if kv.Table(key[0]) == kv.TableUnfiled {
+		if table := kv.Table(key[0]); table == kv.TableUnfiled || table == kv.TableTimerChunks {
 			return ctx.Err() == nil
 		}
 		h.add(key)

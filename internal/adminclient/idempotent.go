@@ -24,6 +24,8 @@ var idempotent = map[string]bool{
 	apipb.Admin_Ack_FullMethodName:             true,
 	apipb.Admin_ChangeInvisible_FullMethodName: true,
 	apipb.Admin_CancelTimers_FullMethodName:    true, // the broker remembers cancels
+	apipb.Admin_CountTimers_FullMethodName:     true,
+	apipb.Admin_BrowseMessages_FullMethodName:  true,
 	apipb.Admin_ListTimers_FullMethodName:      true,
 	apipb.Admin_PauseTimers_FullMethodName:     true,
 

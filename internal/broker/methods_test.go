@@ -64,6 +64,8 @@ Leader sync-lite SyncLite SyncLiteRequest Empty
 Leader take-back TakeBack AckRequest Empty
 Leader tie Tie ReceiveRequest Empty
 Leader timers ListTimers TimersRequest TimerList MEMORY_PAGE linearizable
+Leader count-timers CountTimers CountTimersRequest TimerCounts MEMORY_PAGE linearizable
+Leader browse BrowseMessages BrowseRequest BrowsePage MEMORY_MESSAGES linearizable
 Leader topic DescribeTopic Name Topic linearizable
 Leader topic-config TopicConfig Name TopicConfig
 Leader topics ListTopics Page TopicList MEMORY_PAGE linearizable

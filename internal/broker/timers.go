@@ -17,6 +17,7 @@ var (
 	cancelTimersCall    = onLeader(forwardpb.LeaderServer.CancelTimers)
 	rescheduleTimerCall = onLeader(forwardpb.LeaderServer.RescheduleTimer)
 	listTimersCall      = onLeader(forwardpb.LeaderServer.ListTimers)
+	countTimersCall     = onLeader(forwardpb.LeaderServer.CountTimers)
 )
 
 // CancelTimers cancels timers by handle or by key. Each has its own result.
@@ -55,6 +56,14 @@ func (b *Broker) ListTimers(ctx context.Context, request *apipb.TimersRequest) (
 		return nil, err
 	}
 	return listTimersCall.call(ctx, b.shardOf(request.Topic), request)
+}
+
+// CountTimers counts a topic's pending timers by due time.
+func (b *Broker) CountTimers(ctx context.Context, request *apipb.CountTimersRequest) (*apipb.TimerCounts, error) {
+	if err := limits.CheckTimerCount(request); err != nil {
+		return nil, err
+	}
+	return countTimersCall.call(ctx, b.shardOf(request.Topic), request)
 }
 
 // PauseTimers holds or resumes a topic's firing.

@@ -33,5 +33,10 @@ func FiredTimerNotIndexed(cause error) error {
 // BadPage refuses a page token of a list of messages or transactions.
 func BadPage(page string) error { return fault.BadPage(page, "this list") }
 
+// PageOfAnotherTopic refuses a page token from another topic, or from a deleted one of the same name.
+func PageOfAnotherTopic(topic string) error {
+	return fault.New(apipb.Code_BAD_REQUEST, "the page is of another topic, or %s has been deleted and made again; start from the first page", fault.Quote(topic))
+}
+
 // BadTimerPage refuses a page token of a list of timers.
 func BadTimerPage(page string) error { return fault.BadPage(page, "a list of timers") }

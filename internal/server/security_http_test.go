@@ -20,7 +20,7 @@ var routeCalls = map[string]struct{ rpc, request string }{
 	"skip-message": {"SkipMessage", `{"topic":"orders","message_id":"m","topic_offset":0}`},
 
 	"list-timers": {"ListTimers", ""}, "cancel-timer": {"CancelTimers", `{"key":"k"}`}, "reschedule-timer": {"RescheduleTimer", `{"key":"k","delay":"1h"}`},
-	"pause-timers": {"PauseTimers", ""}, "resume-timers": {"PauseTimers", ""},
+	"pause-timers": {"PauseTimers", ""}, "resume-timers": {"PauseTimers", ""}, "count-timers": {"CountTimers", ""}, "list-messages": {"BrowseMessages", ""},
 
 	"list-schedules": {"ListSchedules", "?topic=orders"}, "create-schedule": {"CreateSchedule", `{"name":"nightly","topic":"orders"}`},
 	"get-schedule": {"DescribeSchedule", ""}, "update-schedule": {"UpdateSchedule", `{"topic":"orders"}`}, "delete-schedule": {"DeleteSchedule", ""},

@@ -57,12 +57,12 @@ var admitted = map[string]string{
 	anyone: "Check List Watch",
 	everyUser: "Identify ClusterStatus GetSettings ListTopics ListGroups DryRun DescribeSchedule ServerReflectionInfo " +
 		"PullMessage UpdateOffset GetOffset QueryOffset",
-	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers ListSchedules ListLiteTopics QueryRoute",
+	"sender consumer other-group team-admin topics-admin root": "DescribeTopic ListTimers CountTimers ListSchedules ListLiteTopics QueryRoute",
 	"sender team-admin topics-admin root": "Send CancelTimers RescheduleTimer EndTransaction ListTransactions " +
 		"AwaitChecks SendMessage RecallMessage CreateSchedule UpdateSchedule",
 	// No such schedule exists. See TestASchedulesTopicDecidesWhoMayUseIt.
 	"sender team-admin other-admin topics-admin root":   "DeleteSchedule PauseSchedule TriggerSchedule",
-	"consumer other-group team-admin topics-admin root": "FindMessages",
+	"consumer other-group team-admin topics-admin root": "BrowseMessages FindMessages",
 	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",

@@ -35,6 +35,33 @@ func (t Timer) Cells() []any {
 	return []any{t.Due, t.MessageID, t.Tag, strings.Join(t.Keys, ","), t.Handle}
 }
 
+// TimerCounts is how many of a topic's pending timers are due in a range.
+type TimerCounts struct {
+	Topic    string        `json:"topic"`
+	Count    uint64        `json:"count"`
+	Buckets  []TimerBucket `json:"buckets"`
+	FirstDue string        `json:"first_due,omitempty" doc:"Of all the topic's pending timers, as is last_due."`
+	LastDue  string        `json:"last_due,omitempty"`
+}
+
+// TimerBucket is a part of that range. Both its ends are included.
+type TimerBucket struct {
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Count uint64 `json:"count"`
+}
+
+// NewTimerCounts converts from the admin API.
+func NewTimerCounts(topic string, counts *apipb.TimerCounts) TimerCounts {
+	view := TimerCounts{Topic: topic, Count: counts.GetCount(), Buckets: Each(counts.GetBuckets(), func(bucket *apipb.TimerBucket) TimerBucket {
+		return TimerBucket{units.FormatTime(bucket.FromMs), units.FormatTime(bucket.ToMs), bucket.Count}
+	})}
+	if counts != nil && counts.FirstDueMs != nil {
+		view.FirstDue, view.LastDue = units.FormatTime(counts.GetFirstDueMs()), units.FormatTime(counts.GetLastDueMs())
+	}
+	return view
+}
+
 // Cancelled is the result of a cancel.
 type Cancelled struct {
 	Topic     string `json:"topic"`

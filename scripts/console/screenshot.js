@@ -10,6 +10,7 @@ const { Cluster } = require('./lib/cluster');
 /** @import { Admin } from './lib/admin' */
 
 const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
+  'messages', 'messages/payments', 'messages/payments?offset=0',
   'schedules/nightly-report', 'dead-letters/billing', 'lite/chats', 'transactions', 'search',
   'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
 

@@ -34,7 +34,7 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Admin().Topic(topic)
 	case apipb.Admin_DescribeTopic_FullMethodName:
 		need = access.Any().Topic(name)
-	case apipb.Admin_ListTimers_FullMethodName, apipb.Admin_ListLiteTopics_FullMethodName:
+	case apipb.Admin_ListTimers_FullMethodName, apipb.Admin_CountTimers_FullMethodName, apipb.Admin_ListLiteTopics_FullMethodName:
 		need = access.Any().Topic(topic)
 
 	case apipb.Admin_CreateGroup_FullMethodName, apipb.Admin_UpdateGroup_FullMethodName, apipb.Admin_DeleteGroup_FullMethodName:
@@ -46,6 +46,8 @@ func needsOf(method string, request any) []access.Need {
 		need = access.Admin().Group(group)
 	case apipb.Admin_ListDeadLetters_FullMethodName:
 		need = access.Consume().Topic(limits.DeadLetterPrefix + group)
+	case apipb.Admin_BrowseMessages_FullMethodName:
+		need = access.Consume().Topic(topic)
 	case apipb.Admin_LeaveGroup_FullMethodName:
 		need = access.Consume().Group(group)
 	case apipb.Admin_DescribeGroup_FullMethodName:

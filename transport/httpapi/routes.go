@@ -30,7 +30,7 @@ var routes = sync.OnceValue(func() *router {
 		tag string
 		add func(*router)
 	}{
-		{"messages", sendRoutes}, {"messages", lookupRoutes}, {"timers", timerRoutes}, {"consuming", receiveRoutes},
+		{"messages", sendRoutes}, {"messages", lookupRoutes}, {"messages", browseRoutes}, {"timers", timerRoutes}, {"consuming", receiveRoutes},
 		{"schedules", scheduleRoutes}, {"dead letters", deadLetterRoutes}, {"topics", topicRoutes}, {"groups", groupRoutes}, {"lite topics", liteRoutes},
 		{"transactions", transactionRoutes}, {"users", userRoutes}, {"cluster", clusterRoutes}, {"session", sessionRoutes},
 		{"session", documentRoute},

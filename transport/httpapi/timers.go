@@ -17,6 +17,14 @@ type timersRequest struct {
 	Paging
 }
 
+type countRequest struct {
+	TopicPath
+	From  instant          `query:"from" doc:"Only those due at this time or later."`
+	To    instant          `query:"to" doc:"Only those due at this time or earlier."`
+	Step  positiveDuration `query:"step" doc:"Also count them in buckets of this width, of which there may be 1000."`
+	Align instant          `query:"align" doc:"With step: a time at which a bucket starts. The default is from, or else the Unix epoch."`
+}
+
 type timerList struct {
 	Timers []views.Timer `json:"timers"`
 	More
@@ -55,6 +63,10 @@ type rescheduleRequest struct {
 func timerRoutes(r *router) {
 	add(r, route{id: "list-timers", pattern: "GET /v1/topics/{topic}/timers", summary: "List a topic's pending timers, by due time"}, listTimers)
 	add(r, route{
+		id: "count-timers", pattern: "GET /v1/topics/{topic}/timers/count", summary: "Count a topic's pending timers, by due time",
+		description: "The counts are exact, and their cost does not follow the number of timers.",
+	}, countTimers)
+	add(r, route{
 		id: "cancel-timer", pattern: "POST /v1/topics/{topic}/timers/cancel", summary: "Cancel a timer, or every timer with a key", traffic: true,
 		description: "Success means that they never fire, and a repeat within cancel-memory succeeds again. If nothing was pending, the code is NOT_PENDING.",
 	}, cancelTimer)
@@ -63,9 +75,24 @@ func timerRoutes(r *router) {
 	add(r, route{id: "resume-timers", pattern: "POST /v1/topics/{topic}/timers/resume", summary: "Let a topic's timers fire again, the overdue at once"}, setPaused(false))
 }
 
+func checkRange(from, to instant) error {
+	if from, to := from.or(math.MinInt64), to.or(math.MaxInt64); from > to {
+		return badRequest("from, %s, is after to, %s; swap them", units.FormatTime(from), units.FormatTime(to))
+	}
+	return nil
+}
+
+func countTimers(c *call, in *countRequest) (views.TimerCounts, error) {
+	if err := checkRange(in.From, in.To); err != nil {
+		return views.TimerCounts{}, err
+	}
+	counts, err := c.admin.CountTimers(c, &apipb.CountTimersRequest{Topic: in.Topic, FromMs: in.From.value, ToMs: in.To.value, StepMs: in.Step.or(0), AlignMs: in.Align.value})
+	return views.NewTimerCounts(in.Topic, counts), err
+}
+
 func listTimers(c *call, in *timersRequest) (timerList, error) {
-	if from, to := in.From.or(math.MinInt64), in.To.or(math.MaxInt64); from > to {
-		return timerList{}, badRequest("from, %s, is after to, %s; swap them", units.FormatTime(from), units.FormatTime(to))
+	if err := checkRange(in.From, in.To); err != nil {
+		return timerList{}, err
 	}
 	reply, err := c.admin.ListTimers(c, &apipb.TimersRequest{Topic: in.Topic, FromMs: in.From.value, ToMs: in.To.value, Key: in.Key, Page: in.Page, Limit: in.Limit})
 	return timerList{views.Each(reply.GetTimers(), views.NewTimer), More{reply.GetNextPage()}}, err

@@ -76,6 +76,16 @@ func (l *Leader) FindMessages(_ context.Context, request *apipb.FindRequest) (*a
 	return list, err
 }
 
+// BrowseMessages returns a page of a topic's messages.
+func (l *Leader) BrowseMessages(ctx context.Context, request *apipb.BrowseRequest) (*apipb.BrowsePage, error) {
+	return l.fsm.Query().Browse(ctx, request)
+}
+
+// CountTimers counts a topic's pending timers by due time.
+func (l *Leader) CountTimers(ctx context.Context, request *apipb.CountTimersRequest) (*apipb.TimerCounts, error) {
+	return l.fsm.Query().CountTimers(ctx, request)
+}
+
 // ListUsers returns a page of users, without their secrets.
 func (l *Leader) ListUsers(_ context.Context, page *apipb.Page) (*apipb.UserList, error) {
 	return &apipb.UserList{Users: l.fsm.Users(page)}, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // ChoiceFlag adds a flag that takes one of a few words, and completes them.
@@ -69,6 +70,14 @@ func AddYesFlag(cmd *cobra.Command, confirmed *bool) {
 // AddLimitFlag adds --limit to a list command.
 func AddLimitFlag(cmd *cobra.Command, limit *int) {
 	flagtype.Number(0, math.MaxInt32).Var(cmd.Flags(), limit, "limit", "", "print at most this many (default all)")
+}
+
+// CheckRange refuses a --from that is after --to.
+func CheckRange(from, to *int64) error {
+	if from != nil && to != nil && *from > *to {
+		return Usagef("--from %s is after --to %s; swap them", units.FormatTime(*from), units.FormatTime(*to))
+	}
+	return nil
 }
 
 // NotBoth refuses two flags that contradict each other.

@@ -5691,7 +5691,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -6180,7 +6180,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x8b\x1b\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x90\x1c\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -6220,7 +6220,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\vForgetTopic\x12\x17.ferry.v1.ForgetRequest\x1a\x0f.ferry.v1.Empty\x125\n" +
 	"\n" +
 	"LeaveGroup\x12\x16.ferry.v1.LeaveRequest\x1a\x0f.ferry.v1.Empty\x12:\n" +
-	"\fFindMessages\x12\x15.ferry.v1.FindRequest\x1a\x13.ferry.v1.FoundList\x125\n" +
+	"\fFindMessages\x12\x15.ferry.v1.FindRequest\x1a\x13.ferry.v1.FoundList\x12?\n" +
+	"\x0eBrowseMessages\x12\x17.ferry.v1.BrowseRequest\x1a\x14.ferry.v1.BrowsePage\x125\n" +
 	"\vSkipMessage\x12\x15.ferry.v1.SkipRequest\x1a\x0f.ferry.v1.Empty\x126\n" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\x12F\n" +
 	"\x0eListLiteTopics\x12\x1b.ferry.v1.LiteTopicsRequest\x1a\x17.ferry.v1.LiteTopicList\x12;\n" +
@@ -6231,7 +6232,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fCancelTimers\x12\x17.ferry.v1.CancelRequest\x1a\x18.ferry.v1.CancelResponse\x12?\n" +
 	"\x0fRescheduleTimer\x12\x1b.ferry.v1.RescheduleRequest\x1a\x0f.ferry.v1.Timer\x12:\n" +
 	"\n" +
-	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\x126\n" +
+	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\x12B\n" +
+	"\vCountTimers\x12\x1c.ferry.v1.CountTimersRequest\x1a\x15.ferry.v1.TimerCounts\x126\n" +
 	"\vPauseTimers\x12\x16.ferry.v1.PauseRequest\x1a\x0f.ferry.v1.Topic\x12?\n" +
 	"\x0eCreateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\x12?\n" +
 	"\x0eUpdateSchedule\x12\x19.ferry.v1.ScheduleRequest\x1a\x12.ferry.v1.Schedule\x129\n" +
@@ -6359,15 +6361,19 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*History)(nil),                // 91: ferry.v1.History
 	(Removal)(0),                   // 92: ferry.v1.Removal
 	(LiteAction)(0),                // 93: ferry.v1.LiteAction
-	(*SchedulesRequest)(nil),       // 94: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 95: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 96: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 97: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 98: ferry.v1.ImportStatusRequest
-	(*Schedule)(nil),               // 99: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 100: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 101: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 102: ferry.v1.ImportStatus
+	(*BrowseRequest)(nil),          // 94: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 95: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 96: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 97: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 98: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 99: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 100: ferry.v1.ImportStatusRequest
+	(*BrowsePage)(nil),             // 101: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 102: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 103: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 104: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 105: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 106: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6471,91 +6477,95 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	16,  // 98: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
 	17,  // 99: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
 	41,  // 100: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	45,  // 101: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 102: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 103: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 104: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 105: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 106: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 107: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 108: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 109: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 110: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	55,  // 111: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	85,  // 112: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	85,  // 113: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	86,  // 114: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	86,  // 115: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	94,  // 116: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	95,  // 117: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	96,  // 118: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	97,  // 119: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	98,  // 120: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 121: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 122: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 123: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 124: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 125: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 126: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 127: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 128: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 129: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 130: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 131: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 132: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	84,  // 133: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	84,  // 134: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 135: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 136: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 137: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 138: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 139: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 140: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 141: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 142: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 143: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 144: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 145: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 146: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 147: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 148: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 149: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 150: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 151: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 152: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 153: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 154: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 155: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 156: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 157: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 158: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	4,   // 159: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 160: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 161: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 162: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 163: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 164: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 165: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 166: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 167: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 168: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	13,  // 169: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	99,  // 170: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	99,  // 171: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 172: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	99,  // 173: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	100, // 174: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	99,  // 175: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 176: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	101, // 177: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	102, // 178: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 179: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 180: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 181: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 182: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 183: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	126, // [126:184] is the sub-list for method output_type
-	68,  // [68:126] is the sub-list for method input_type
+	94,  // 101: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	45,  // 102: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 103: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 104: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 105: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 106: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 107: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 108: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 109: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 110: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 111: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	95,  // 112: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	55,  // 113: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	85,  // 114: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	85,  // 115: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	86,  // 116: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	86,  // 117: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	96,  // 118: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	97,  // 119: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	98,  // 120: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	99,  // 121: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	100, // 122: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 123: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 124: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 125: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 126: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 127: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 128: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 129: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 130: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 131: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 132: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 133: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 134: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	84,  // 135: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	84,  // 136: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 137: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 138: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 139: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 140: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 141: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 142: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 143: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 144: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 145: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 146: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 147: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 148: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 149: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 150: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 151: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 152: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 153: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 154: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 155: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 156: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 157: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 158: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 159: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 160: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	101, // 161: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	4,   // 162: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 163: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 164: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 165: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 166: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 167: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 168: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 169: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 170: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 171: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	102, // 172: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 173: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	103, // 174: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	103, // 175: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 176: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	103, // 177: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	104, // 178: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	103, // 179: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 180: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	105, // 181: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	106, // 182: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 183: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 184: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 185: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 186: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 187: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	128, // [128:188] is the sub-list for method output_type
+	68,  // [68:128] is the sub-list for method input_type
 	68,  // [68:68] is the sub-list for extension type_name
 	68,  // [68:68] is the sub-list for extension extendee
 	0,   // [0:68] is the sub-list for field type_name
@@ -6566,6 +6576,7 @@ func file_ferry_v1_admin_proto_init() {
 	if File_ferry_v1_admin_proto != nil {
 		return
 	}
+	file_ferry_v1_browse_proto_init()
 	file_ferry_v1_classic_proto_init()
 	file_ferry_v1_history_proto_init()
 	file_ferry_v1_import_proto_init()

@@ -55,6 +55,7 @@ const (
 	Admin_ForgetTopic_FullMethodName        = "/ferry.v1.Admin/ForgetTopic"
 	Admin_LeaveGroup_FullMethodName         = "/ferry.v1.Admin/LeaveGroup"
 	Admin_FindMessages_FullMethodName       = "/ferry.v1.Admin/FindMessages"
+	Admin_BrowseMessages_FullMethodName     = "/ferry.v1.Admin/BrowseMessages"
 	Admin_SkipMessage_FullMethodName        = "/ferry.v1.Admin/SkipMessage"
 	Admin_SyncLite_FullMethodName           = "/ferry.v1.Admin/SyncLite"
 	Admin_ListLiteTopics_FullMethodName     = "/ferry.v1.Admin/ListLiteTopics"
@@ -65,6 +66,7 @@ const (
 	Admin_CancelTimers_FullMethodName       = "/ferry.v1.Admin/CancelTimers"
 	Admin_RescheduleTimer_FullMethodName    = "/ferry.v1.Admin/RescheduleTimer"
 	Admin_ListTimers_FullMethodName         = "/ferry.v1.Admin/ListTimers"
+	Admin_CountTimers_FullMethodName        = "/ferry.v1.Admin/CountTimers"
 	Admin_PauseTimers_FullMethodName        = "/ferry.v1.Admin/PauseTimers"
 	Admin_CreateSchedule_FullMethodName     = "/ferry.v1.Admin/CreateSchedule"
 	Admin_UpdateSchedule_FullMethodName     = "/ferry.v1.Admin/UpdateSchedule"
@@ -142,6 +144,8 @@ type AdminClient interface {
 	LeaveGroup(ctx context.Context, in *LeaveRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundList, error)
+	// Reads a topic's messages with no group, and changes nothing. It leaves out redriven copies.
+	BrowseMessages(ctx context.Context, in *BrowseRequest, opts ...grpc.CallOption) (*BrowsePage, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
 	SkipMessage(ctx context.Context, in *SkipRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Changes a client's subscriptions, and binds the group to the topic if it is
@@ -162,6 +166,8 @@ type AdminClient interface {
 	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(ctx context.Context, in *RescheduleRequest, opts ...grpc.CallOption) (*Timer, error)
 	ListTimers(ctx context.Context, in *TimersRequest, opts ...grpc.CallOption) (*TimerList, error)
+	// Counts pending timers by due time, at a cost that does not follow their number.
+	CountTimers(ctx context.Context, in *CountTimersRequest, opts ...grpc.CallOption) (*TimerCounts, error)
 	// Pauses or resumes the firing of a topic's timers and schedules. Nothing else is paused.
 	PauseTimers(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Topic, error)
 	CreateSchedule(ctx context.Context, in *ScheduleRequest, opts ...grpc.CallOption) (*Schedule, error)
@@ -524,6 +530,16 @@ func (c *adminClient) FindMessages(ctx context.Context, in *FindRequest, opts ..
 	return out, nil
 }
 
+func (c *adminClient) BrowseMessages(ctx context.Context, in *BrowseRequest, opts ...grpc.CallOption) (*BrowsePage, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BrowsePage)
+	err := c.cc.Invoke(ctx, Admin_BrowseMessages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminClient) SkipMessage(ctx context.Context, in *SkipRequest, opts ...grpc.CallOption) (*Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
@@ -618,6 +634,16 @@ func (c *adminClient) ListTimers(ctx context.Context, in *TimersRequest, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TimerList)
 	err := c.cc.Invoke(ctx, Admin_ListTimers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) CountTimers(ctx context.Context, in *CountTimersRequest, opts ...grpc.CallOption) (*TimerCounts, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TimerCounts)
+	err := c.cc.Invoke(ctx, Admin_CountTimers_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -834,6 +860,8 @@ type AdminServer interface {
 	LeaveGroup(context.Context, *LeaveRequest) (*Empty, error)
 	// Looks messages up by id or by key, and changes nothing.
 	FindMessages(context.Context, *FindRequest) (*FoundList, error)
+	// Reads a topic's messages with no group, and changes nothing. It leaves out redriven copies.
+	BrowseMessages(context.Context, *BrowseRequest) (*BrowsePage, error)
 	// Dead-letters a message that a group has not finished, wherever it waits.
 	SkipMessage(context.Context, *SkipRequest) (*Empty, error)
 	// Changes a client's subscriptions, and binds the group to the topic if it is
@@ -854,6 +882,8 @@ type AdminServer interface {
 	// Gives a pending timer, or all with a key, a new due time in one step. Handles stay valid.
 	RescheduleTimer(context.Context, *RescheduleRequest) (*Timer, error)
 	ListTimers(context.Context, *TimersRequest) (*TimerList, error)
+	// Counts pending timers by due time, at a cost that does not follow their number.
+	CountTimers(context.Context, *CountTimersRequest) (*TimerCounts, error)
 	// Pauses or resumes the firing of a topic's timers and schedules. Nothing else is paused.
 	PauseTimers(context.Context, *PauseRequest) (*Topic, error)
 	CreateSchedule(context.Context, *ScheduleRequest) (*Schedule, error)
@@ -984,6 +1014,9 @@ func (UnimplementedAdminServer) LeaveGroup(context.Context, *LeaveRequest) (*Emp
 func (UnimplementedAdminServer) FindMessages(context.Context, *FindRequest) (*FoundList, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindMessages not implemented")
 }
+func (UnimplementedAdminServer) BrowseMessages(context.Context, *BrowseRequest) (*BrowsePage, error) {
+	return nil, status.Error(codes.Unimplemented, "method BrowseMessages not implemented")
+}
 func (UnimplementedAdminServer) SkipMessage(context.Context, *SkipRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method SkipMessage not implemented")
 }
@@ -1013,6 +1046,9 @@ func (UnimplementedAdminServer) RescheduleTimer(context.Context, *RescheduleRequ
 }
 func (UnimplementedAdminServer) ListTimers(context.Context, *TimersRequest) (*TimerList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTimers not implemented")
+}
+func (UnimplementedAdminServer) CountTimers(context.Context, *CountTimersRequest) (*TimerCounts, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountTimers not implemented")
 }
 func (UnimplementedAdminServer) PauseTimers(context.Context, *PauseRequest) (*Topic, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseTimers not implemented")
@@ -1673,6 +1709,24 @@ func _Admin_FindMessages_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_BrowseMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BrowseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).BrowseMessages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_BrowseMessages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).BrowseMessages(ctx, req.(*BrowseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_SkipMessage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SkipRequest)
 	if err := dec(in); err != nil {
@@ -1849,6 +1903,24 @@ func _Admin_ListTimers_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListTimers(ctx, req.(*TimersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_CountTimers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CountTimersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CountTimers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CountTimers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CountTimers(ctx, req.(*CountTimersRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2263,6 +2335,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_FindMessages_Handler,
 		},
 		{
+			MethodName: "BrowseMessages",
+			Handler:    _Admin_BrowseMessages_Handler,
+		},
+		{
 			MethodName: "SkipMessage",
 			Handler:    _Admin_SkipMessage_Handler,
 		},
@@ -2301,6 +2377,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTimers",
 			Handler:    _Admin_ListTimers_Handler,
+		},
+		{
+			MethodName: "CountTimers",
+			Handler:    _Admin_CountTimers_Handler,
 		},
 		{
 			MethodName: "PauseTimers",

@@ -273,7 +273,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -294,7 +294,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\x9a'\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\xc9(\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -418,7 +418,11 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x05users\x10\x01\x18\x03\x12L\n" +
 	"\n" +
 	"ListTimers\x12\x17.ferry.v1.TimersRequest\x1a\x13.ferry.v1.TimerList\"\x10\x8a\xb5\x18\f\n" +
-	"\x06timers\x10\x01\x18\x03\x12d\n" +
+	"\x06timers\x10\x01\x18\x03\x12Z\n" +
+	"\vCountTimers\x12\x1c.ferry.v1.CountTimersRequest\x1a\x15.ferry.v1.TimerCounts\"\x16\x8a\xb5\x18\x12\n" +
+	"\fcount-timers\x10\x01\x18\x03\x12Q\n" +
+	"\x0eBrowseMessages\x12\x17.ferry.v1.BrowseRequest\x1a\x14.ferry.v1.BrowsePage\"\x10\x8a\xb5\x18\f\n" +
+	"\x06browse\x10\x01\x18\x04\x12d\n" +
 	"\x10ListTransactions\x12\x1d.ferry.v1.TransactionsRequest\x1a\x19.ferry.v1.TransactionList\"\x16\x8a\xb5\x18\x12\n" +
 	"\ftransactions\x10\x01\x18\x03\x12]\n" +
 	"\x0eListLiteTopics\x12\x1b.ferry.v1.LiteTopicsRequest\x1a\x17.ferry.v1.LiteTopicList\"\x15\x8a\xb5\x18\x11\n" +
@@ -527,218 +531,226 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*apipb.ImportStatusRequest)(nil),    // 42: ferry.v1.ImportStatusRequest
 	(*apipb.Page)(nil),                   // 43: ferry.v1.Page
 	(*apipb.TimersRequest)(nil),          // 44: ferry.v1.TimersRequest
-	(*apipb.TransactionsRequest)(nil),    // 45: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 46: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 47: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 48: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 49: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 50: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 51: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 52: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 53: ferry.forward.v1.Reposition
-	(*ProducerGroupQuery)(nil),           // 54: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 55: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 56: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 57: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 58: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 59: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 60: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 61: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 62: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 63: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 64: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 65: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 66: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 67: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 68: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 69: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 70: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 71: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 72: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 73: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 74: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 75: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 76: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 77: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 78: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 79: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 80: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 81: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 82: ferry.v1.TimerList
-	(*apipb.TransactionList)(nil),        // 83: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 84: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 85: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 86: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 87: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 88: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 89: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 90: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 91: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 92: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 93: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 94: ferry.forward.v1.ConnectedConsumers
-	(*ConnectedProducers)(nil),           // 95: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 96: ferry.forward.v1.ClientReport
+	(*apipb.CountTimersRequest)(nil),     // 45: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 46: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 47: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 48: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 49: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 50: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 51: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 52: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 53: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 54: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 55: ferry.forward.v1.Reposition
+	(*ProducerGroupQuery)(nil),           // 56: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 57: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 58: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 59: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 60: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 61: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 62: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 63: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 64: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 65: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 66: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 67: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 68: ferry.v1.DeadLetterOutcome
+	(*apipb.Transaction)(nil),            // 69: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 70: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 71: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 72: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 73: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 74: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 75: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 76: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 77: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 78: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 79: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 80: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 81: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 82: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 83: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 84: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 85: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 86: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 87: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 88: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 89: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 90: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 91: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 92: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 93: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 94: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 95: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 96: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 97: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 98: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 99: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 100: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
-	0,  // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
-	4,  // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
-	5,  // 2: ferry.forward.v1.DryRunCommands.others:type_name -> ferry.forward.v1.DryRunCommands.OthersEntry
-	6,  // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
-	7,  // 4: ferry.forward.v1.DryRunCommands.OthersEntry.value:type_name -> ferry.v1.Change
-	8,  // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
-	2,  // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
-	9,  // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
-	10, // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
-	11, // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
-	11, // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
-	12, // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
-	13, // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	12, // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
-	12, // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
-	14, // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
-	15, // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	16, // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
-	17, // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
-	18, // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
-	19, // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
-	20, // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
-	21, // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
-	22, // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
-	23, // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
-	24, // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
-	25, // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
-	6,  // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
-	6,  // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
-	3,  // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
-	26, // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
-	26, // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
-	27, // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	28, // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	28, // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	29, // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	30, // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	31, // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	32, // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	33, // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	34, // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	34, // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	35, // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	36, // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	35, // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	37, // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	38, // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	39, // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	38, // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	40, // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	40, // 50: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	40, // 51: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	41, // 52: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	42, // 53: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	39, // 54: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	39, // 55: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	43, // 56: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	43, // 57: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	43, // 58: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	44, // 59: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	45, // 60: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	46, // 61: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	47, // 62: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	48, // 63: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	40, // 64: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	40, // 65: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	39, // 66: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	39, // 67: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	40, // 68: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	40, // 69: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	49, // 70: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	50, // 71: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	51, // 72: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	39, // 73: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	40, // 74: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	39, // 75: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	52, // 76: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	53, // 77: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	54, // 78: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	55, // 79: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	56, // 80: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	40, // 81: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	57, // 82: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	40, // 83: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	58, // 84: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	40, // 85: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	40, // 86: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	40, // 87: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	40, // 88: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	40, // 89: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	59, // 90: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	40, // 91: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	40, // 92: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	60, // 93: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	61, // 94: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	62, // 95: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	40, // 96: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	40, // 97: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	63, // 98: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	64, // 99: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	64, // 100: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	64, // 101: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	65, // 102: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	64, // 103: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	64, // 104: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	40, // 105: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	66, // 106: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	66, // 107: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	40, // 108: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	40, // 109: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	67, // 110: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	68, // 111: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	69, // 112: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	70, // 113: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	70, // 114: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	40, // 115: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	71, // 116: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	70, // 117: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	72, // 118: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	40, // 119: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	40, // 120: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	39, // 121: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	73, // 122: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	1,  // 123: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	74, // 124: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	75, // 125: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	76, // 126: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	77, // 127: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	78, // 128: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	79, // 129: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	80, // 130: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	81, // 131: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	82, // 132: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	83, // 133: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	84, // 134: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	85, // 135: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	86, // 136: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	64, // 137: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	40, // 138: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	87, // 139: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	88, // 140: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	64, // 141: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	89, // 142: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	90, // 143: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	91, // 144: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	90, // 145: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	92, // 146: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	93, // 147: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	94, // 148: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	40, // 149: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	52, // 150: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	95, // 151: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	96, // 152: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	80, // [80:153] is the sub-list for method output_type
-	7,  // [7:80] is the sub-list for method input_type
-	6,  // [6:7] is the sub-list for extension type_name
-	5,  // [5:6] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
+	4,   // 1: ferry.forward.v1.DryRunCommands.commands:type_name -> ferry.forward.v1.DryRunCommands.CommandsEntry
+	5,   // 2: ferry.forward.v1.DryRunCommands.others:type_name -> ferry.forward.v1.DryRunCommands.OthersEntry
+	6,   // 3: ferry.forward.v1.DryRunCommands.CommandsEntry.value:type_name -> ferry.state.v1.Command
+	7,   // 4: ferry.forward.v1.DryRunCommands.OthersEntry.value:type_name -> ferry.v1.Change
+	8,   // 5: ferry.forward.v1.call:extendee -> google.protobuf.MethodOptions
+	2,   // 6: ferry.forward.v1.call:type_name -> ferry.forward.v1.Call
+	9,   // 7: ferry.forward.v1.Leader.Send:input_type -> ferry.v1.SendRequest
+	10,  // 8: ferry.forward.v1.Leader.NoteUnanswered:input_type -> ferry.forward.v1.UnansweredSends
+	11,  // 9: ferry.forward.v1.Leader.Receive:input_type -> ferry.v1.ReceiveRequest
+	11,  // 10: ferry.forward.v1.Leader.Tie:input_type -> ferry.v1.ReceiveRequest
+	12,  // 11: ferry.forward.v1.Leader.Ack:input_type -> ferry.v1.AckRequest
+	13,  // 12: ferry.forward.v1.Leader.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	12,  // 13: ferry.forward.v1.Leader.Renew:input_type -> ferry.v1.AckRequest
+	12,  // 14: ferry.forward.v1.Leader.TakeBack:input_type -> ferry.v1.AckRequest
+	14,  // 15: ferry.forward.v1.Leader.Presence:input_type -> ferry.v1.Presence
+	15,  // 16: ferry.forward.v1.Leader.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	16,  // 17: ferry.forward.v1.Leader.Pull:input_type -> ferry.forward.v1.PullRequest
+	17,  // 18: ferry.forward.v1.Leader.Commit:input_type -> ferry.forward.v1.CommitRequest
+	18,  // 19: ferry.forward.v1.Leader.SendBack:input_type -> ferry.forward.v1.SendBackRequest
+	19,  // 20: ferry.forward.v1.Leader.QueuePosition:input_type -> ferry.forward.v1.Queue
+	20,  // 21: ferry.forward.v1.Leader.DescribeQueues:input_type -> ferry.forward.v1.QueuesRequest
+	21,  // 22: ferry.forward.v1.Leader.ReadMessages:input_type -> ferry.forward.v1.ReadRequest
+	22,  // 23: ferry.forward.v1.Leader.JoinRoster:input_type -> ferry.state.v1.JoinRoster
+	23,  // 24: ferry.forward.v1.Leader.LeaveRoster:input_type -> ferry.state.v1.LeaveRoster.Member
+	24,  // 25: ferry.forward.v1.Leader.ListPeers:input_type -> ferry.forward.v1.PeersRequest
+	25,  // 26: ferry.forward.v1.Leader.LockQueues:input_type -> ferry.state.v1.LockQueues
+	6,   // 27: ferry.forward.v1.Leader.Change:input_type -> ferry.state.v1.Command
+	6,   // 28: ferry.forward.v1.Leader.ChangeLevel3:input_type -> ferry.state.v1.Command
+	3,   // 29: ferry.forward.v1.Leader.DryRun:input_type -> ferry.forward.v1.DryRunCommands
+	26,  // 30: ferry.forward.v1.Leader.ChangeUser:input_type -> ferry.state.v1.ChangeUser
+	26,  // 31: ferry.forward.v1.Leader.ChangeMonitor:input_type -> ferry.state.v1.ChangeUser
+	27,  // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	28,  // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	28,  // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	29,  // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	30,  // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	31,  // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	32,  // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	33,  // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	34,  // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	34,  // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	35,  // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	36,  // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	35,  // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	37,  // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	38,  // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	39,  // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	38,  // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	40,  // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	40,  // 50: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	40,  // 51: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	41,  // 52: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	42,  // 53: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	39,  // 54: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	39,  // 55: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	43,  // 56: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	43,  // 57: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	43,  // 58: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	44,  // 59: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	45,  // 60: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	46,  // 61: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	47,  // 62: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 63: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	49,  // 64: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	50,  // 65: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	40,  // 66: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	40,  // 67: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	39,  // 68: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	39,  // 69: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	40,  // 70: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	40,  // 71: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	51,  // 72: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	52,  // 73: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	53,  // 74: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	39,  // 75: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	40,  // 76: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	39,  // 77: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	54,  // 78: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	55,  // 79: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	56,  // 80: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	57,  // 81: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	58,  // 82: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	40,  // 83: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	59,  // 84: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	40,  // 85: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	60,  // 86: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	40,  // 87: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	40,  // 88: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	40,  // 89: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	40,  // 90: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	40,  // 91: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	61,  // 92: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	40,  // 93: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	40,  // 94: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	62,  // 95: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	63,  // 96: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	64,  // 97: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	40,  // 98: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	40,  // 99: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	65,  // 100: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	66,  // 101: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	66,  // 102: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	66,  // 103: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	67,  // 104: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	66,  // 105: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	66,  // 106: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	40,  // 107: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	68,  // 108: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	68,  // 109: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	40,  // 110: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	40,  // 111: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	69,  // 112: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	70,  // 113: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	71,  // 114: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	72,  // 115: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	72,  // 116: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	40,  // 117: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	73,  // 118: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	72,  // 119: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	74,  // 120: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	40,  // 121: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	40,  // 122: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	39,  // 123: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	75,  // 124: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	1,   // 125: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	76,  // 126: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	77,  // 127: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	78,  // 128: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	79,  // 129: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	80,  // 130: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	81,  // 131: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	82,  // 132: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	83,  // 133: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	84,  // 134: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	85,  // 135: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	86,  // 136: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	87,  // 137: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	88,  // 138: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	89,  // 139: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	90,  // 140: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	66,  // 141: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	40,  // 142: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	91,  // 143: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	92,  // 144: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	66,  // 145: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	93,  // 146: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	94,  // 147: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	95,  // 148: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	94,  // 149: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	96,  // 150: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	97,  // 151: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	98,  // 152: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	40,  // 153: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	54,  // 154: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	99,  // 155: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	100, // 156: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	82,  // [82:157] is the sub-list for method output_type
+	7,   // [7:82] is the sub-list for method input_type
+	6,   // [6:7] is the sub-list for extension type_name
+	5,   // [5:6] is the sub-list for extension extendee
+	0,   // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_ferry_forward_v1_forward_proto_init() }

@@ -81,6 +81,8 @@ const (
 	Leader_ListGroups_FullMethodName         = "/ferry.forward.v1.Leader/ListGroups"
 	Leader_ListUsers_FullMethodName          = "/ferry.forward.v1.Leader/ListUsers"
 	Leader_ListTimers_FullMethodName         = "/ferry.forward.v1.Leader/ListTimers"
+	Leader_CountTimers_FullMethodName        = "/ferry.forward.v1.Leader/CountTimers"
+	Leader_BrowseMessages_FullMethodName     = "/ferry.forward.v1.Leader/BrowseMessages"
 	Leader_ListTransactions_FullMethodName   = "/ferry.forward.v1.Leader/ListTransactions"
 	Leader_ListLiteTopics_FullMethodName     = "/ferry.forward.v1.Leader/ListLiteTopics"
 	Leader_ListDeadLetters_FullMethodName    = "/ferry.forward.v1.Leader/ListDeadLetters"
@@ -168,6 +170,8 @@ type LeaderClient interface {
 	ListGroups(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.GroupList, error)
 	ListUsers(ctx context.Context, in *apipb.Page, opts ...grpc.CallOption) (*apipb.UserList, error)
 	ListTimers(ctx context.Context, in *apipb.TimersRequest, opts ...grpc.CallOption) (*apipb.TimerList, error)
+	CountTimers(ctx context.Context, in *apipb.CountTimersRequest, opts ...grpc.CallOption) (*apipb.TimerCounts, error)
+	BrowseMessages(ctx context.Context, in *apipb.BrowseRequest, opts ...grpc.CallOption) (*apipb.BrowsePage, error)
 	ListTransactions(ctx context.Context, in *apipb.TransactionsRequest, opts ...grpc.CallOption) (*apipb.TransactionList, error)
 	ListLiteTopics(ctx context.Context, in *apipb.LiteTopicsRequest, opts ...grpc.CallOption) (*apipb.LiteTopicList, error)
 	ListDeadLetters(ctx context.Context, in *apipb.DeadLettersRequest, opts ...grpc.CallOption) (*apipb.DeadLetterList, error)
@@ -725,6 +729,26 @@ func (c *leaderClient) ListTimers(ctx context.Context, in *apipb.TimersRequest, 
 	return out, nil
 }
 
+func (c *leaderClient) CountTimers(ctx context.Context, in *apipb.CountTimersRequest, opts ...grpc.CallOption) (*apipb.TimerCounts, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.TimerCounts)
+	err := c.cc.Invoke(ctx, Leader_CountTimers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) BrowseMessages(ctx context.Context, in *apipb.BrowseRequest, opts ...grpc.CallOption) (*apipb.BrowsePage, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.BrowsePage)
+	err := c.cc.Invoke(ctx, Leader_BrowseMessages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) ListTransactions(ctx context.Context, in *apipb.TransactionsRequest, opts ...grpc.CallOption) (*apipb.TransactionList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.TransactionList)
@@ -900,6 +924,8 @@ type LeaderServer interface {
 	ListGroups(context.Context, *apipb.Page) (*apipb.GroupList, error)
 	ListUsers(context.Context, *apipb.Page) (*apipb.UserList, error)
 	ListTimers(context.Context, *apipb.TimersRequest) (*apipb.TimerList, error)
+	CountTimers(context.Context, *apipb.CountTimersRequest) (*apipb.TimerCounts, error)
+	BrowseMessages(context.Context, *apipb.BrowseRequest) (*apipb.BrowsePage, error)
 	ListTransactions(context.Context, *apipb.TransactionsRequest) (*apipb.TransactionList, error)
 	ListLiteTopics(context.Context, *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error)
 	ListDeadLetters(context.Context, *apipb.DeadLettersRequest) (*apipb.DeadLetterList, error)
@@ -1084,6 +1110,12 @@ func (UnimplementedLeaderServer) ListUsers(context.Context, *apipb.Page) (*apipb
 }
 func (UnimplementedLeaderServer) ListTimers(context.Context, *apipb.TimersRequest) (*apipb.TimerList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTimers not implemented")
+}
+func (UnimplementedLeaderServer) CountTimers(context.Context, *apipb.CountTimersRequest) (*apipb.TimerCounts, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountTimers not implemented")
+}
+func (UnimplementedLeaderServer) BrowseMessages(context.Context, *apipb.BrowseRequest) (*apipb.BrowsePage, error) {
+	return nil, status.Error(codes.Unimplemented, "method BrowseMessages not implemented")
 }
 func (UnimplementedLeaderServer) ListTransactions(context.Context, *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTransactions not implemented")
@@ -2089,6 +2121,42 @@ func _Leader_ListTimers_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_CountTimers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.CountTimersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CountTimers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CountTimers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CountTimers(ctx, req.(*apipb.CountTimersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_BrowseMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.BrowseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).BrowseMessages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_BrowseMessages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).BrowseMessages(ctx, req.(*apipb.BrowseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_ListTransactions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.TransactionsRequest)
 	if err := dec(in); err != nil {
@@ -2487,6 +2555,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTimers",
 			Handler:    _Leader_ListTimers_Handler,
+		},
+		{
+			MethodName: "CountTimers",
+			Handler:    _Leader_CountTimers_Handler,
+		},
+		{
+			MethodName: "BrowseMessages",
+			Handler:    _Leader_BrowseMessages_Handler,
 		},
 		{
 			MethodName: "ListTransactions",

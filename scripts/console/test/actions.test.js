@@ -36,29 +36,6 @@ test('the timeline counts timers by due time, and a bar or a range narrows the l
   assert.deepEqual(await tab.column('Message'), ['soon', 'far-0', 'far-1']);
 });
 
-test('a crowded timeline is sampled and says so, and still finds a lone far timer', async (tab, admin) => {
-  await admin.send('crowd', [
-    ...times(5000, (i) => ({ dueMs: midnight + Math.floor(i * DAY / 5000) })),
-    ...times(200, () => ({ dueMs: midnight + 5 * DAY })),
-    ...times(100, () => ({ dueMs: midnight + 6 * DAY })),
-  ]);
-  await tab.visit(`timers/crowd?from=${midnight}&to=${midnight + 40 * DAY}`);
-  const [sampled, ...counted] = await barsOf(tab);
-  assert.match(sampled, /^At least 250 timers, and perhaps 5(\.0\d)?K$/);
-  assert.deepEqual(counted, ['200 timers', '100 timers']);
-  await tab.shows('Pale bars are estimates');
-  assert.ok(tab.calls.length < 10, `${tab.calls}`);
-
-  // Here the sample is far denser than the rest of its bar, and the total holds the estimate down.
-  await admin.send('burst', [...times(1000, () => ({ dueMs: midnight })), { dueMs: midnight + 900 * DAY }]);
-  await tab.visit('timers/burst');
-  assert.deepEqual(await barsOf(tab), ['At least 250 timers, and perhaps 1K', '1 timer']);
-
-  for (let i = 0; i < 4; i++) await admin.send('bulky', [{ dueMs: midnight, body: Buffer.alloc(3 << 20) }]);
-  await tab.visit('timers/bulky');
-  await tab.shows('each from its first 3 timers');
-});
-
 test('a cancel asks first, and reports a timer that has fired meanwhile', async (tab, admin) => {
   const [, , raced] = await admin.send('cancels', ['kept', 'dropped', 'raced'].map((id) => ({ id, delayMs: HOUR })));
   await tab.visit('timers/cancels');

@@ -47,7 +47,7 @@ test('no view cuts a name or scrolls sideways, on a phone or a desktop', async (
   const sections = await tab.page.locator('aside nav a').evaluateAll((links) => links.map(({ hash }) => hash.slice(2)));
   assert.ok(sections.includes('dead-letters'), `${sections}`);
   const faults = [];
-  for (const view of [...sections, `topics/${topic}`, `groups/${group}`, `timers/${topic}`, `schedules/${long('schedule', 1)}`,
+  for (const view of [...sections, `topics/${topic}`, `messages/${topic}`, `groups/${group}`, `timers/${topic}`, `schedules/${long('schedule', 1)}`,
     `dead-letters/${group}`, `lite/${topic}`, `search?q=${long('letter', 1)}`, `search?q=${long('timer', 1)}`]) {
     await tab.visit(view);
     assert.doesNotMatch(await tab.main.textContent(), /could not be loaded/, view);

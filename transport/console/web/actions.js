@@ -4,6 +4,7 @@ import { ask } from './dialog.js';
 import { h } from './dom.js';
 import { DAY, HOUR, MINUTE, SECOND, count, moment, plural, relative } from './format.js';
 import { button, code, field, select } from './parts.js';
+import { exactMoment, readTime, timeField } from './times.js';
 
 /**
  * @import { Consent } from './dialog.js'
@@ -30,19 +31,20 @@ export const cancelButton = (topic, { message_id: messageId, handle, due }) => b
 export const rescheduleButton = (topic, { message_id: messageId, handle, due }) => button('Reschedule', () => ask({
   title: 'Reschedule this timer', verb: 'Reschedule',
   text: [
-    h('p', {}, 'Message ', code(messageId), ` is due at ${moment(Date.parse(due))}. Give a delay from now, or a time. A delay of 0 fires it at once.`),
+    h('p', {}, 'Message ', code(messageId), ` is due at ${exactMoment(Date.parse(due))}. Give a delay from now, or a time. A delay of 0 fires it at once.`),
     h('div.fields', {},
       field('Delay', { name: 'delay', type: 'number', min: 0, max: 1e9, step: 'any' }),
       select({ name: 'unit', 'aria-label': 'Unit', value: MINUTE }, [[SECOND, 'seconds'], [MINUTE, 'minutes'], [HOUR, 'hours'], [DAY, 'days']]),
-      field('Or at', { name: 'at', type: 'datetime-local', step: 1, max: '9999-12-31T23:59' })),
+      timeField('Or at', 'at')),
   ],
-}, async ({ fields: { delay, unit, at } }) => {
+}, async ({ fields }) => {
+  const { delay, unit, at } = fields;
   if (Boolean(delay) === Boolean(at)) throw new Error('give either a delay or a time');
-  const atMs = at ? new Date(at).getTime() : undefined;
+  const atMs = readTime(fields, 'at');
   // A typo in the date must not deliver the message at once.
   if (atMs !== undefined && atMs < now()) throw new Error(`${moment(atMs)} has passed; to fire the timer now, give a delay of 0`);
   const moved = await call('reschedule-timer', { topic, handle, at: instant(atMs), delay: delay ? `${Math.ceil(Number(delay) * Number(unit))}ms` : undefined });
-  return `${messageId} is now due at ${moment(Date.parse(moved.due))}.`;
+  return `${messageId} is now due at ${exactMoment(Date.parse(moved.due))}.`;
 }));
 
 /** @param {Ferry.Topic} topic */

@@ -27,6 +27,8 @@ const ROUTES = {
   'list-groups': 'GET groups',
   'get-group': 'GET groups/{group}',
   'list-timers': 'GET topics/{topic}/timers',
+  'count-timers': 'GET topics/{topic}/timers/count',
+  'list-messages': 'GET topics/{topic}/messages',
   'cancel-timer': 'POST topics/{topic}/timers/cancel',
   'reschedule-timer': 'POST topics/{topic}/timers/reschedule',
   'pause-timers': 'POST topics/{topic}/timers/pause',

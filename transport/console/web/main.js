@@ -5,6 +5,7 @@ import { moment, sentence } from './format.js';
 import { Loader } from './loader.js';
 import { empty, link, notice } from './parts.js';
 import { currentRoute, go, href, reload } from './route.js';
+import { browseList, browseView } from './views/browse.js';
 import { groupList, groupView } from './views/groups.js';
 import { letterList, letterView } from './views/letters.js';
 import { liteList, liteView } from './views/lite.js';
@@ -25,6 +26,7 @@ import { transactionsView } from './views/transactions.js';
 const SECTIONS = new Map([
   ['nodes', { label: 'Nodes', all: nodesView }],
   ['topics', { label: 'Topics', all: topicList, one: topicView }],
+  ['messages', { label: 'Messages', all: browseList, one: browseView }],
   ['groups', { label: 'Groups', all: groupList, one: groupView }],
   ['timers', { label: 'Timers', all: timerList, one: timerView }],
   ['schedules', { label: 'Schedules', all: scheduleList, one: scheduleView }],

@@ -61,6 +61,10 @@ declare namespace Ferry {
 
   interface Timer { message_id: string; handle: string; due: Time; keys: string[]; tag: string }
 
+  interface TimerCounts { count: number; buckets: { from: Time; to: Time; count: number }[]; first_due?: Time; last_due?: Time }
+
+  interface Browsed extends Message { offset: number; visible_at: Time; due?: Time }
+
   interface Schedule extends Body, Labels {
     name: string; topic: string; cron?: string; zone?: string; every_ms?: number; paused: boolean; topic_paused: boolean;
     next: Time[]; last?: Time; overdue: number; fired: number; missed: number; triggered: number; created: Time; updated: Time; partly_hidden?: boolean;
@@ -86,6 +90,8 @@ declare namespace Ferry {
     'list-groups': More & { groups: Group[] };
     'get-group': GroupDetail;
     'list-timers': More & { timers: Timer[] };
+    'count-timers': TimerCounts;
+    'list-messages': More & { messages: Browsed[]; previous_page: string };
     'cancel-timer': object;
     'reschedule-timer': Timer;
     'pause-timers': object;

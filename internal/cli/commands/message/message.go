@@ -16,8 +16,8 @@ import (
 
 // Command returns `ferry message`.
 func Command(env *cmdutil.Env) *cobra.Command {
-	return cmdutil.Parent("message", "Find out what became of a message, or skip a stuck one",
-		getCommand(env), findCommand(env), skipCommand(env))
+	return cmdutil.Parent("message", "Browse a topic, find out what became of a message, or skip a stuck one",
+		listCommand(env), getCommand(env), findCommand(env), skipCommand(env))
 }
 
 var errNoID = cmdutil.Usagef("ID is empty; give the id that the send printed")

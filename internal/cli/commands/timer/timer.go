@@ -19,8 +19,8 @@ import (
 
 // Command returns `ferry timer`.
 func Command(env *cmdutil.Env) *cobra.Command {
-	return cmdutil.Parent("timer", "List, cancel, move and pause delayed messages",
-		listCommand(env), cancelCommand(env), rescheduleCommand(env), pauseCommand(env), resumeCommand(env))
+	return cmdutil.Parent("timer", "List, count, cancel, move and pause delayed messages",
+		listCommand(env), countCommand(env), cancelCommand(env), rescheduleCommand(env), pauseCommand(env), resumeCommand(env))
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
@@ -39,8 +39,8 @@ func listCommand(env *cmdutil.Env) *cobra.Command {
 	flagtype.MessageKey.Var(cmd.Flags(), &request.Key, "key", "", "only those with this key")
 	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
-		if request.FromMs != nil && request.ToMs != nil && *request.FromMs > *request.ToMs {
-			return cmdutil.Usagef("--from %s is after --to %s; swap them", units.FormatTime(*request.FromMs), units.FormatTime(*request.ToMs))
+		if err := cmdutil.CheckRange(request.FromMs, request.ToMs); err != nil {
+			return err
 		}
 		request.Topic = args[0]
 		none := "The topic has no pending timers."

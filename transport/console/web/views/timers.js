@@ -7,7 +7,7 @@ import { DAY, HOUR, count, plural, relative, size } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
 import { PAGE, actions, badge, card, chips, code, empty, figure, filter, link, messageLink, notice, pager, stats, table, when } from '../parts.js';
 import { amended, wholeNumber } from '../route.js';
-import { countTimers, isSampled, timeline } from '../timeline.js';
+import { countTimers, timeline } from '../timeline.js';
 
 /** @import { View, Visit } from '../loader.js' */
 
@@ -45,10 +45,9 @@ function chosenSpan({ query }) {
 export async function timerView(visit) {
   const { name, signal, query: { key, page } } = visit, chosen = chosenSpan(visit);
   const topic = await call('get-topic', { topic: name }, { signal });
-  const [bars, { timers, next_page: nextPage }, { timers: [first] }] = await Promise.all([
-    topic.timers_pending > 0 ? countTimers(visit, chosen, topic) : [],
+  const [{ bars, firstDue }, { timers, next_page: nextPage }] = await Promise.all([
+    countTimers(visit, chosen),
     call('list-timers', { topic: name, from: instant(chosen?.from), to: instant(chosen?.to), key, page, limit: PAGE }, { signal }),
-    call('list-timers', { topic: name, limit: 1 }, { signal }),
   ]);
   const ranges = h('nav.segments', { 'aria-label': 'Range' }, RANGES.map(([label, ms]) => h('a', {
     href: amended(visit, { next: ms, from: '', to: '', page: '' }),
@@ -56,11 +55,10 @@ export async function timerView(visit) {
   }, label)));
   const summary = timers.length > 0 && `${nextPage || page ? `${timers.length} on this page` : plural(timers.length, 'timer')}, ${key ? 'in the order of sending' : 'by due time'}`;
   return {
-    still: bars.some(isSampled),
     body: [
       heldNotice([topic]) || topic.timers_paused && notice('warn', 'Firing is paused.', 'Timers that fall due wait here until it is resumed.'),
       stats({
-        'Pending': count(topic.timers_pending), 'First due': first ? relative(Date.parse(first.due)) : '–', 'Size': size(topic.timer_bytes),
+        'Pending': count(topic.timers_pending), 'First due': firstDue ? relative(Date.parse(firstDue)) : '–', 'Size': size(topic.timer_bytes),
         'Firing': h('span.spread', {}, firing(topic), pauseButton(topic)),
       }),
       bars.length > 0 && card('Timeline', ranges, timeline(visit, bars)),

@@ -55,7 +55,7 @@ export async function topicView({ name, signal }) {
     heldNotice([topic]),
     holder && holder.overdue > 0 && holderNotice(name, holder),
     stats({
-      'Messages': count(topic.messages), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
+      'Messages': link('messages', name, count(topic.messages)), 'Size': size(topic.bytes), 'Pending timers': timersCell(topic),
       'Schedules': topic.schedules > 0 ? h('a', { href: href('schedules', '', { topic: name }) }, count(topic.schedules)) : figure(0),
       'Lite topics': topic.lite_topics > 0 ? link('lite', name, count(topic.lite_topics)) : figure(0),
     }),
