@@ -189,7 +189,7 @@ linters:
               desc: it is in a higher row
         stores-stand-alone:
           files:
-            - "${base-path}/{timer,lite,fsm/queue,fsm/txn,fsm/schedule,fsm/dedup,fsm/kv,fsm/record}/**"
+            - "${base-path}/{timer,lite,fsm/queue,fsm/txn,fsm/schedule,fsm/dedup,fsm/keyindex,fsm/kv,fsm/record}/**"
             - "!$test"
           deny:
             - pkg: github.com/ferrymq/ferry/timer

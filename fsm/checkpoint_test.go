@@ -264,7 +264,7 @@ func TestAQueryThatMeetsDamageLeavesTheNodeRunning(t *testing.T) {
 	r.checkpoint()
 	files, _ := filepath.Glob(r.folder.Path(snapshot.IndexDir, "*"))
 	flipByte(t, files[0], 50)
-	if _, _, err := r.Query().Find(&apipb.FindRequest{MessageId: "m-000"}, r.now); fault.CodeOf(err) != apipb.Code_DAMAGED {
+	if _, _, err := r.find(&apipb.FindRequest{MessageId: "m-000"}); fault.CodeOf(err) != apipb.Code_DAMAGED {
 		t.Errorf("a search through a damaged index gave %v", err)
 	}
 	_, err := state.Read(r.guard.ReadOnly(), func(*state.View) (any, error) {

@@ -26,6 +26,7 @@ func (f *FSM) Compact() (again, wantsCheckpoint bool, err error) {
 	f.picker.Finish(job, err)
 	f.guard.Unlock()
 	if packed != nil {
+		f.KeyIndex().Compacted(packed.Start, packed.End)
 		f.config.Metrics.Compactions.Inc()
 		f.config.Logger.Debug("compacted the commit log", "from", packed.Start, "to", packed.End, "bytes_before", job.Bytes(), "bytes_after", packed.Length)
 	}

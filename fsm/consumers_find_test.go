@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -20,17 +21,30 @@ func (s *consumers) lookUp() {
 }
 
 func (s *consumers) compareFound(request *apipb.FindRequest) {
+	// The copies of a message come together, where the oldest is. No id is used twice.
 	var want []*messageCopy
-	for _, p := range slices.Backward(s.world.log) {
+	oldest, numbers := map[string]int{}, map[string]uint32{}
+	for i, p := range slices.Backward(s.world.log) {
 		orphan := p.only != nil && s.world.groups[p.only.name] != p.only
-		if s.stored(p) && !orphan && (p.Id == request.MessageId || p.topicModel.name == request.Topic) {
-			want = append(want, p)
+		inTopic := p.topicModel.name == request.Topic || p.origin != nil && p.origin.topicModel.name == request.Topic
+		if s.stored(p) && !orphan && (p.Id == request.MessageId || inTopic) {
+			want, oldest[p.Id] = append(want, p), i
 		}
+	}
+	slices.SortStableFunc(want, func(a, b *messageCopy) int { return oldest[b.Id] - oldest[a.Id] })
+	if request.Limit = uint32(s.Applied() % 20); s.Applied()%3 == 0 {
+		s.indexAll()
 	}
 	var got []query.Hit
 	for {
-		page, next, err := s.Query().Find(request, s.now)
+		page, next, err := s.rig.find(request)
 		s.must(err)
+		clear(numbers)
+		for _, hit := range page {
+			id := hit.Delivery.Message.Id
+			numbers[id] = cmp.Or(numbers[id], uint32(len(numbers)+1))
+			s.same("the number of "+id, hit.Message, numbers[id])
+		}
 		if got, request.Page = append(got, page...), next; next == "" {
 			break
 		}

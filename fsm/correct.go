@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/commitlog"
+	"github.com/ferrymq/ferry/fsm/keyindex"
 	"github.com/ferrymq/ferry/fsm/snapshot"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
@@ -108,6 +109,9 @@ func (f *FSM) rewind(to *statepb.Manifest) error {
 		return err
 	}
 	s.SetLog(log)
+	f.keyIndex.Store(keyindex.Open(keyindex.Config{
+		Dir: f.folder.Path(snapshot.LookupDir), Log: log, Logger: f.config.Logger, TailBytes: f.config.SegmentBytes / 128,
+	}))
 	f.picker.Load(log.Extents(), snapshot.FilesIn(to, snapshot.CommitLogDir), to.UnplacedGarbage)
 
 	saved := ""

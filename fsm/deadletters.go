@@ -138,6 +138,9 @@ func (h *deadLetterHandler) mover(cursor *queue.Cursor) queue.Mover {
 		}
 		if s.Root.FeatureLevel >= 3 {
 			letter.DeadIn = append(source.DeadIn, group.Id)
+			if letter.Past = source.Past; source.Origin == nil {
+				letter.Past = &statepb.Past{Original: entry.Position + 1}
+			}
 		}
 		if entry.Due != 0 {
 			letter.DueMs = new(entry.Due)

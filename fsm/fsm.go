@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferrymq/ferry/commitlog"
 	"github.com/ferrymq/ferry/fsm/compact"
+	"github.com/ferrymq/ferry/fsm/keyindex"
 	"github.com/ferrymq/ferry/fsm/kv"
 	"github.com/ferrymq/ferry/fsm/plan"
 	"github.com/ferrymq/ferry/fsm/query"
@@ -80,6 +81,7 @@ type FSM struct {
 	reader   *query.Reader
 	planner  *plan.Planner
 	watcher  atomic.Pointer[func([]Change)]
+	keyIndex atomic.Pointer[keyindex.Index]
 
 	// The lock of files is taken before that of guard.
 	files *snapshot.Store
@@ -112,11 +114,11 @@ func Open(config Config) (*FSM, error) {
 		guard: guard, state: s, events: events, picker: picker, correctTimers: s.Timers.Correct,
 		handlers: newHandlers(s, picker, config.Metrics, events),
 		planner:  plan.New(s, guard),
-		reader: query.New(query.Config{
-			State: guard.ReadOnly(), Logger: config.Logger, Metrics: config.Metrics,
-			OnDamagedRecord: func(position uint64) { config.Suspect(segmentAt(s.Log(), position)) },
-		}),
 	}
+	f.reader = query.New(query.Config{
+		State: guard.ReadOnly(), KeyIndex: f.KeyIndex, Logger: config.Logger, Metrics: config.Metrics,
+		OnDamagedRecord: func(position uint64) { config.Suspect(segmentAt(s.Log(), position)) },
+	})
 	if err := f.start(); err != nil {
 		return nil, errors.Join(err, f.closeFiles())
 	}
@@ -165,6 +167,9 @@ func (f *FSM) Close() error {
 
 func (f *FSM) closeFiles() error {
 	f.hashes.Stop()
+	if index := f.KeyIndex(); index != nil {
+		index.Close()
+	}
 	err := f.state.KV.Close()
 	if log := f.state.Log(); log != nil {
 		err = errors.Join(err, log.Close())
@@ -174,6 +179,9 @@ func (f *FSM) closeFiles() error {
 
 // Query returns the read model.
 func (f *FSM) Query() *query.Reader { return f.reader }
+
+// KeyIndex returns the index of ids and keys, which the caller keeps up to date. A snapshot replaces it.
+func (f *FSM) KeyIndex() *keyindex.Index { return f.keyIndex.Load() }
 
 // Plan returns the leader's planner.
 func (f *FSM) Plan() *plan.Planner { return f.planner }

@@ -113,14 +113,18 @@ func (s *script) liteTopics(a args) (lines []string, err error) {
 
 // find prints a line for each copy, and under it one for each group.
 func (s *script) find(a args) (lines []string, err error) {
-	page, _, err := s.Query().Find(&apipb.FindRequest{MessageId: a.text("id"), Topic: a.text("topic"), Key: a.text("key")}, s.now)
+	page, _, err := s.rig.find(&apipb.FindRequest{MessageId: a.text("id"), Topic: a.text("topic"), Key: a.text("key")})
 	detail := func(present bool, name string, value any) {
 		if present {
 			lines[len(lines)-1] += fmt.Sprintf(" %s=%v", name, value)
 		}
 	}
-	for _, found := range page {
-		lines = append(lines, fmt.Sprintf("%s %s in %s", found.Delivery.Message.Id, word(found.State), found.Delivery.Topic))
+	for i, found := range page {
+		name := found.Delivery.Message.Id
+		if i > 0 && found.Message == page[i-1].Message {
+			name = "and"
+		}
+		lines = append(lines, fmt.Sprintf("%s %s in %s", name, word(found.State), found.Delivery.Topic))
 		detail(found.TopicOffset != nil, "offset", found.GetTopicOffset())
 		detail(found.RedrivenTo != "", "redriven-to", found.RedrivenTo)
 		for _, status := range found.Fates {

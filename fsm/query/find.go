@@ -1,59 +1,45 @@
 package query
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/ferrymq/ferry/commitlog"
-	"github.com/ferrymq/ferry/fsm/kv"
-	"github.com/ferrymq/ferry/fsm/queue"
-	"github.com/ferrymq/ferry/fsm/record"
+	"github.com/ferrymq/ferry/fsm/keyindex"
 	"github.com/ferrymq/ferry/fsm/state"
+	"github.com/ferrymq/ferry/internal/disk"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
 
-// A search scans the commit log from its newest segment back, outside the lock. An index of
-// ids and keys would be faster, but every send would pay for it.
-
 const (
-	// findBytes is about how much of the log one page reads.
-	findBytes = 128 << 20
-	// collisionMillis is how far back a search goes on after it finds a message whose id a
-	// client generated. Such ids collide only within the same second.
-	collisionMillis = 60_000
+	// A page ends once it has read findBytes of records, counting each as recordCost at least.
+	findBytes  = 128 << 20
+	recordCost = 2 << 10
+	// maxCopies of one message are listed, beside its oldest. Each client of a broadcast group can make one.
+	maxCopies = 10_000
 )
 
-// Hit is a message that Find found, with what its handle is made from.
+// Hit is a copy of a message that Find found, with what its handle is made from.
 type Hit struct {
 	*apipb.Found
 	TopicID, Position uint64
 }
 
-// findPage is where a search resumes: below a position, and back to a time on the lease clock.
-type findPage struct {
-	before uint64
-	since  int64
-}
-
-const findPageFormat = "%d@%d"
-
-func (p findPage) String() string { return fmt.Sprintf(findPageFormat, p.before, p.since) }
-
-// Find returns a page of the messages with an id or a key, with their delivery status at a
-// cluster time, and the next page's token.
-func (r *Reader) Find(request *apipb.FindRequest, now int64) (page []Hit, nextPage string, err error) {
-	at := findPage{before: math.MaxUint64}
-	if request.Page != "" {
-		if _, err := fmt.Sscanf(request.Page, findPageFormat, &at.before, &at.since); err != nil {
-			return nil, "", refusal.BadPage(request.Page)
-		}
+// Find returns a page of the messages with an id or a key, with their delivery status at a cluster
+// time, and the next page's token. It leaves out the copies that are not visible.
+func (r *Reader) Find(ctx context.Context, request *apipb.FindRequest, visible func(*apipb.Found) bool, now int64) (page []Hit, nextPage string, err error) {
+	token := cmp.Or(request.Page, strconv.FormatUint(math.MaxUint64, 10))
+	before, err := strconv.ParseUint(token, 10, 64)
+	if err != nil {
+		return nil, "", refusal.BadPage(request.Page)
 	}
 	var topicID uint64
 	if request.Topic != "" {
@@ -61,73 +47,171 @@ func (r *Reader) Find(request *apipb.FindRequest, now int64) (page []Hit, nextPa
 			return nil, "", err
 		}
 	}
-	read, replyBytes := int64(0), 0
-	for _, extent := range slices.Backward(r.state.Log().Extents()) {
-		if extent.Start >= at.before {
+	term := keyindex.Term{Text: cmp.Or(request.MessageId, request.Key), IsID: request.MessageId != ""}
+	err = r.keyIndex().Search(ctx, term, func(search *keyindex.Search) (err error) {
+		f := finder{reader: r, request: request, topicID: topicID, visible: visible, now: now, search: search}
+		page, nextPage, err = f.page(ctx, before)
+		return err
+	})
+	switch {
+	case errors.Is(err, keyindex.ErrBuilding):
+		return nil, token, nil
+	case disk.IsDamage(err) || errors.Is(err, commitlog.ErrClosed):
+		return nil, "", r.unreadable(math.MaxUint64, err)
+	}
+	return page, nextPage, err
+}
+
+// finder makes one page of a search. It lists a message where its oldest copy is, so pages
+// neither split nor repeat one.
+type finder struct {
+	reader  *Reader
+	request *apipb.FindRequest
+	topicID uint64
+	visible func(*apipb.Found) bool
+	now     int64
+	search  *keyindex.Search
+
+	// copiesByID has nil for an id with no dead letter or redriven copy.
+	copiesByID map[string]copiesByOldest
+	read       int
+}
+
+// copiesByOldest has the positions of each message's copies, oldest first, under the first of them.
+type copiesByOldest map[uint64][]uint64
+
+func (f *finder) page(ctx context.Context, before uint64) (page []Hit, nextPage string, _ error) {
+	f.copiesByID = make(map[string]copiesByOldest)
+	messages, replyBytes := 0, 0
+	for entry, err := range f.search.Before(before) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return nil, "", err
+		}
+		if f.topicID != 0 && !entry.MayBeIn(f.topicID) {
 			continue
 		}
-		if read >= findBytes {
-			return page, at.String(), nil
+		if f.read >= findBytes {
+			return page, strconv.FormatUint(entry.Position+1, 10), nil
 		}
-		positions, firstClock, err := search(r.state.Log(), request, topicID, extent.Start, min(extent.End, at.before))
+		copies, err := f.messageAt(entry.Position)
 		if err != nil {
-			return nil, "", r.unreadable(extent.Start, err)
+			return nil, "", err
+		} else if len(copies) == 0 {
+			continue
 		}
-		for _, position := range slices.Backward(positions) {
-			hit, stored, err := r.hitAt(position, now)
-			if err != nil {
-				return nil, "", err
-			} else if hit.Found == nil {
-				continue
-			}
-			if replyBytes += hit.SizeVT(); len(page) == limits.Batch || replyBytes > limits.ReplyBytes && len(page) > 0 {
-				return page, findPage{position + 1, at.since}.String(), nil
-			}
-			switch page = append(page, hit); {
-			case stored.Origin != nil || request.MessageId == "":
-			case hit.Twin == 0:
-				return page, "", nil
-			default:
-				at.since = cmp.Or(at.since, stored.Clock-collisionMillis)
-			}
+		for _, hit := range copies {
+			hit.Message = uint32(messages + 1)
+			replyBytes += hit.SizeVT()
 		}
-		if firstClock < at.since {
-			break
+		if messages == limits.PageSize(f.request.Limit) || replyBytes > limits.ReplyBytes && messages > 0 {
+			return page, strconv.FormatUint(entry.Position+1, 10), nil
 		}
-		read, at.before = read+extent.Length, extent.Start
+		page, messages = append(page, copies...), messages+1
 	}
 	return page, "", nil
 }
 
-// search returns the positions of the matching records, and when the first record that it
-// read was written.
-func search(log *commitlog.Log, request *apipb.FindRequest, topicID, from, to uint64) (positions []uint64, firstClock int64, err error) {
-	sought, firstClock := []byte(cmp.Or(request.MessageId, request.Key)), int64(math.MaxInt64)
-	err = log.Scan(from, to, func(position uint64, payload []byte) error {
-		if firstClock != math.MaxInt64 && !bytes.Contains(payload, sought) {
-			return nil
+// messageAt returns, newest first, the copies of the message whose oldest copy is at a position.
+func (f *finder) messageAt(position uint64) ([]Hit, error) {
+	oldest, stored, err := f.hitAt(position)
+	if oldest.Found == nil || !f.wants(oldest, stored) {
+		return nil, err
+	}
+	messages, err := f.copiesOf(stored.Id)
+	if messages == nil || err != nil {
+		return []Hit{oldest}, err
+	}
+	positions := messages[position]
+	if len(positions) == 0 {
+		return nil, nil
+	}
+	var copies []Hit
+	// Only one copy keeps the content: the original, else the newest redriven copy, else the newest.
+	primary := oldest
+	for _, later := range slices.Backward(positions[max(1, len(positions)-maxCopies):]) {
+		hit, _, err := f.hitAt(later)
+		if err != nil {
+			return nil, err
+		} else if hit.Found == nil {
+			continue
 		}
-		stored := &statepb.Record{}
-		if err := stored.UnmarshalVTUnsafe(payload); err != nil {
-			return err
+		if copies = append(copies, hit); rank(hit) > rank(primary) || rank(hit) == rank(primary) && primary == oldest {
+			hit, primary = primary, hit
 		}
-		firstClock = min(firstClock, stored.Clock)
-		message, err := record.Message(stored)
-		if (topicID == 0 || stored.TopicId == topicID) && (stored.Id == request.MessageId || slices.Contains(message.Keys, request.Key)) {
-			positions = append(positions, position)
+		if err := dropContent(hit.Found); err != nil {
+			return nil, err
 		}
-		return err
-	})
-	return positions, firstClock, err
+	}
+	return append(copies, oldest), nil
 }
 
-// errJustFired says that a timer fired after its offset was looked for.
-var errJustFired = errors.New("the timer has just fired")
+// rank puts an original above a redriven copy, and that above a dead letter.
+func rank(hit Hit) int {
+	switch {
+	case hit.RedrivenTo != "":
+		return 1
+	case hit.Delivery.Origin != nil:
+		return 0
+	}
+	return 2
+}
 
-// hitAt describes the record at a position. Found is nil if the record is dead.
-func (r *Reader) hitAt(position uint64, now int64) (hit Hit, _ *statepb.Record, _ error) {
+// dropContent leaves only the id of a copy's message, and lets go of the record's memory.
+func dropContent(found *apipb.Found) error {
+	found.Delivery.Message = &apipb.Message{Id: found.Delivery.Message.GetId()}
+	encoded, err := found.MarshalVT()
+	found.Reset()
+	return cmp.Or(err, found.UnmarshalVT(encoded))
+}
+
+// wants reports whether a copy is in the topic that was asked for or came from it, and is visible.
+func (f *finder) wants(hit Hit, stored *statepb.Record) bool {
+	return f.visible(hit.Found) && (f.topicID == 0 || f.topicID == stored.TopicId || f.request.Topic == stored.Origin.GetTopic())
+}
+
+// copiesOf sorts the records with an id into messages. It returns nil if each is a message of its own.
+func (f *finder) copiesOf(id string) (copiesByOldest, error) {
+	if known, cached := f.copiesByID[id]; cached {
+		return known, nil
+	}
+	var (
+		positions []uint64
+		copied    bool
+	)
+	for entry, err := range f.search.WithID(id) {
+		if err != nil {
+			return nil, err
+		}
+		positions, copied = append(positions, entry.Position), copied || entry.IsCopy()
+	}
+	var messages copiesByOldest
+	if copied && len(positions) > 1 {
+		// Only live records count, so that the answer is the same whatever has been compacted.
+		messages = make(copiesByOldest)
+		seen, byOriginal := originals{newestIn: make(map[string]uint64)}, make(map[uint64][]uint64)
+		for _, position := range slices.Backward(positions) {
+			hit, stored, err := f.hitAt(position)
+			if err != nil {
+				return nil, err
+			} else if hit.Found == nil || stored.Id != id {
+				continue
+			}
+			if original := seen.of(position, hit.Delivery.Topic, stored); f.wants(hit, stored) {
+				copies := append(byOriginal[original], position)
+				byOriginal[original], messages[copies[0]] = copies, copies
+			}
+		}
+	}
+	f.copiesByID[strings.Clone(id)] = messages
+	return messages, nil
+}
+
+// hitAt describes the record at a position. Found is nil if the record is dead, or lacks the id or key.
+func (f *finder) hitAt(position uint64) (hit Hit, _ *statepb.Record, _ error) {
+	r := f.reader
 	stored, message, err := r.readUnlessCompacted(position)
-	if stored == nil {
+	f.read += max(len(stored.GetMessage()), recordCost)
+	if stored == nil || stored.Id != f.request.MessageId && !slices.Contains(message.Keys, f.request.Key) {
 		return hit, nil, err
 	}
 	hit = Hit{TopicID: stored.TopicId, Position: position}
@@ -139,7 +223,7 @@ func (r *Reader) hitAt(position uint64, now int64) (hit Hit, _ *statepb.Record, 
 			}
 		}
 		hit.Found, err = state.Read(r.state, func(v *state.View) (*apipb.Found, error) {
-			found, err := match.describe(v, v.ClockAt(now))
+			found, err := match.describe(v, v.ClockAt(f.now))
 			if retry = errors.Is(err, errJustFired); retry {
 				return nil, nil
 			}
@@ -147,33 +231,4 @@ func (r *Reader) hitAt(position uint64, now int64) (hit Hit, _ *statepb.Record, 
 		})
 	}
 	return hit, stored, err
-}
-
-// firedAt returns the offset of a timer's message, or nil if the message is not in its topic.
-func (r *Reader) firedAt(topic, position uint64) (*uint64, error) {
-	var (
-		index queue.Reader
-		near  uint64
-	)
-	rows, err := state.Read(r.state, func(v *state.View) (_ *kv.View, err error) {
-		due, pending, known := v.Timers.Due(topic, position)
-		if pending || !known {
-			return nil, nil
-		}
-		// The message became visible when it was due or later, and usually at once.
-		if near, err = v.Queues.Index(topic).Search(due); err != nil {
-			return nil, v.Damage.Report(err)
-		}
-		rows, err := v.KVSnapshot()
-		index = v.Queues.Index(topic).Snapshot(queue.NewBlockCache(rows))
-		return rows, err
-	})
-	if rows == nil {
-		return nil, err
-	}
-	offset, err := index.Find(rows, near, position)
-	if err = errors.Join(err, rows.Close()); offset == nil {
-		return nil, refusal.FiredTimerNotIndexed(err)
-	}
-	return offset, nil
 }

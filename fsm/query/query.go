@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/btree"
 	"golang.org/x/time/rate"
 
+	"github.com/ferrymq/ferry/fsm/keyindex"
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/metrics"
@@ -19,9 +20,11 @@ import (
 
 // Config is what a Reader needs.
 type Config struct {
-	State   state.ReadOnly
-	Logger  hclog.Logger
-	Metrics *metrics.Set
+	State state.ReadOnly
+	// KeyIndex returns the index of the state's present commit log.
+	KeyIndex func() *keyindex.Index
+	Logger   hclog.Logger
+	Metrics  *metrics.Set
 	// OnDamagedRecord is called with the position of a record that cannot be read. It must not block.
 	OnDamagedRecord func(position uint64)
 }
@@ -29,6 +32,7 @@ type Config struct {
 // Reader answers queries.
 type Reader struct {
 	state           state.ReadOnly
+	keyIndex        func() *keyindex.Index
 	logger          hclog.Logger
 	metrics         *metrics.Set
 	onDamagedRecord func(position uint64)
@@ -38,7 +42,7 @@ type Reader struct {
 // New returns a Reader.
 func New(config Config) *Reader {
 	return &Reader{
-		state: config.State, logger: config.Logger, metrics: config.Metrics, onDamagedRecord: config.OnDamagedRecord,
+		state: config.State, keyIndex: config.KeyIndex, logger: config.Logger, metrics: config.Metrics, onDamagedRecord: config.OnDamagedRecord,
 		unreadableLog: rate.Sometimes{Interval: state.LogPeriod},
 	}
 }

@@ -21,6 +21,7 @@ const (
 // The folders inside a Folder.
 const (
 	CommitLogDir   = "commitlog"
+	LookupDir      = "lookup"
 	IndexDir       = "index"
 	CheckpointsDir = "checkpoints"
 	KVDir          = "keyed"

@@ -15,6 +15,7 @@
 //	index/          topic indexes
 //	checkpoints/    the KV store as of a checkpoint, a folder for each
 //	keyed/          the KV store's working copy, made anew at each start
+//	lookup/         the index of ids and keys, which is local and in no checkpoint
 //	staging/        files of a snapshot that is being fetched
 //
 // Beside them is an empty file, "running", which only a clean stop removes.

@@ -59,7 +59,7 @@ func (b *Broker) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 	case request.Key == "":
 		err = cmp.Or(limits.CheckMessageID(request.MessageId), unlessEmpty(limits.CheckTopic, request.Topic))
 	case request.MessageId == "":
-		err = cmp.Or(limits.CheckKey(request.Key), limits.CheckTopic(request.Topic))
+		err = cmp.Or(limits.CheckKey(request.Key), unlessEmpty(limits.CheckTopic, request.Topic))
 	default:
 		err = fault.New(apipb.Code_BAD_REQUEST, "the look-up has both a message id and a key; give one")
 	}

@@ -39,6 +39,9 @@ var (
 	timersPaused  = gauge("ferry_timers_paused", "Pending timers of the topics whose firing is paused.")
 	topicsPaused  = gauge("ferry_topics_paused", "Topics whose firing is paused.")
 
+	lookupBytes     = gauge("ferry_lookup_index_bytes", "The size of the index of ids and keys.")
+	lookupUnindexed = gauge("ferry_lookup_unindexed_bytes", "How much of the commit log that index has yet to cover.")
+
 	scheduleCount    = gauge("ferry_schedules", "Schedules that exist.")
 	schedulesOverdue = gauge("ferry_schedules_overdue_seconds", "How long ago the earliest unfired tick of a schedule that is not paused fell due, or 0.")
 )
@@ -73,6 +76,9 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.groups(replica)
 	out.retention(replica)
 	out.dedup(replica)
+	indexBytes, unindexed := replica.FSM().KeyIndex().Usage()
+	out.emit(lookupBytes, float64(indexBytes))
+	out.emit(lookupUnindexed, float64(unindexed))
 }
 
 // scrape receives the gauges of one collection.

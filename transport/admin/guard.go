@@ -71,6 +71,8 @@ func nameUser(request any, caller access.Caller) {
 		request.User = caller.Name()
 	case *apipb.TriggerRequest:
 		request.User = caller.Name()
+	case *apipb.FindRequest:
+		request.User = caller.Name()
 	case *apipb.SchedulesRequest:
 		request.User = caller.Name()
 	case *apipb.LeaveRequest:

@@ -61,8 +61,12 @@ func (l *Leader) ListGroups(_ context.Context, page *apipb.Page) (*apipb.GroupLi
 }
 
 // FindMessages returns a page of the messages with an id or a key.
-func (l *Leader) FindMessages(_ context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
-	page, next, err := l.fsm.Query().Find(request, l.shard.Now())
+func (l *Leader) FindMessages(ctx context.Context, request *apipb.FindRequest) (*apipb.FoundList, error) {
+	caller := callerOf(l.term, request.User)
+	visible := func(found *apipb.Found) bool {
+		return caller.May(access.Consume().Topic(found.Delivery.Topic)) && (found.RedrivenTo == "" || caller.SeesGroup(found.RedrivenTo))
+	}
+	page, next, err := l.fsm.Query().Find(ctx, request, visible, l.shard.Now())
 	list := &apipb.FoundList{NextPage: next}
 	for _, hit := range page {
 		switch hit.State {

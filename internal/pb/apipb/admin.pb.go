@@ -3298,14 +3298,19 @@ func (x *ResetRequest) GetClientId() string {
 	return ""
 }
 
-// Either an id, with or without a topic, or a topic and a key.
+// Either an id or a key.
 type FindRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	MessageId string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Key       string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// If set: only the copies in this topic, and the dead letters that came from it.
+	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Key   string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// The last reply's next_page.
-	Page          string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
+	Page string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
+	// The most messages. 0, or more than 1,000, means 1,000. A page also ends at 4 MiB.
+	Limit uint32 `protobuf:"varint,20,opt,name=limit,proto3" json:"limit,omitempty"`
+	// As in ReceiveRequest.
+	User          string `protobuf:"bytes,21,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3364,6 +3369,20 @@ func (x *FindRequest) GetKey() string {
 func (x *FindRequest) GetPage() string {
 	if x != nil {
 		return x.Page
+	}
+	return ""
+}
+
+func (x *FindRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *FindRequest) GetUser() string {
+	if x != nil {
+		return x.User
 	}
 	return ""
 }
@@ -3512,6 +3531,9 @@ type Found struct {
 	Twin uint64 `protobuf:"fixed64,7,opt,name=twin,proto3" json:"twin,omitempty"`
 	// With redriven_to, in a broadcast group: the one client.
 	RedrivenToClient string `protobuf:"bytes,8,opt,name=redriven_to_client,json=redrivenToClient,proto3" json:"redriven_to_client,omitempty"`
+	// Numbers the messages of a page from 1. Only one copy of a message has more of its content than
+	// the id: the original, else the newest redriven copy, else the newest dead letter.
+	Message uint32 `protobuf:"varint,20,opt,name=message,proto3" json:"message,omitempty"`
 	// For a dead letter: its delivery status in the group that gave up on it.
 	OriginFate *Fate `protobuf:"bytes,9,opt,name=origin_fate,json=originFate,proto3" json:"origin_fate,omitempty"`
 	// For a dead letter or a redriven copy: when the original was stored and became visible, or 0 if unknown.
@@ -3610,6 +3632,13 @@ func (x *Found) GetRedrivenToClient() string {
 	return ""
 }
 
+func (x *Found) GetMessage() uint32 {
+	if x != nil {
+		return x.Message
+	}
+	return 0
+}
+
 func (x *Found) GetOriginFate() *Fate {
 	if x != nil {
 		return x.OriginFate
@@ -3647,8 +3676,7 @@ func (x *Found) GetRemovedMs() int64 {
 
 type FoundList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Newest first. A search by id ends at the first original, or a minute earlier
-	// if other messages may share the id.
+	// Messages come newest first, and so do the copies of each. No message is split over pages.
 	Found []*Found `protobuf:"bytes,1,rep,name=found,proto3" json:"found,omitempty"`
 	// Empty at the end. A page before the end may hold nothing.
 	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
@@ -5952,13 +5980,15 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\afrom_ms\x18\x03 \x01(\x03H\x00R\x06fromMs\x88\x01\x01\x12\x1b\n" +
 	"\tclient_id\x18\x04 \x01(\tR\bclientIdB\n" +
 	"\n" +
-	"\b_from_ms\"h\n" +
+	"\b_from_ms\"\x92\x01\n" +
 	"\vFindRequest\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x12\n" +
-	"\x04page\x18\x04 \x01(\tR\x04page\"\x86\x03\n" +
+	"\x04page\x18\x04 \x01(\tR\x04page\x12\x14\n" +
+	"\x05limit\x18\x14 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04user\x18\x15 \x01(\tR\x04user\"\x86\x03\n" +
 	"\x04Fate\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.ferry.v1.GroupStateR\x05state\x12\x18\n" +
@@ -5973,7 +6003,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\fblocker_keys\x18\n" +
 	" \x03(\tR\vblockerKeysB\x12\n" +
 	"\x10_next_visible_msB\x11\n" +
-	"\x0f_blocker_offset\"\x9a\x04\n" +
+	"\x0f_blocker_offset\"\xb4\x04\n" +
 	"\x05Found\x12.\n" +
 	"\bdelivery\x18\x01 \x01(\v2\x12.ferry.v1.DeliveryR\bdelivery\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.ferry.v1.MessageStateR\x05state\x12$\n" +
@@ -5983,7 +6013,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"redrivenTo\x12\x16\n" +
 	"\x06handle\x18\x06 \x01(\tR\x06handle\x12\x12\n" +
 	"\x04twin\x18\a \x01(\x06R\x04twin\x12,\n" +
-	"\x12redriven_to_client\x18\b \x01(\tR\x10redrivenToClient\x12/\n" +
+	"\x12redriven_to_client\x18\b \x01(\tR\x10redrivenToClient\x12\x18\n" +
+	"\amessage\x18\x14 \x01(\rR\amessage\x12/\n" +
 	"\vorigin_fate\x18\t \x01(\v2\x0e.ferry.v1.FateR\n" +
 	"originFate\x12,\n" +
 	"\x12original_stored_ms\x18\n" +

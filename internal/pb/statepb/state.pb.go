@@ -242,7 +242,9 @@ type Past struct {
 	StoredMs  int64 `protobuf:"varint,1,opt,name=stored_ms,json=storedMs,proto3" json:"stored_ms,omitempty"`
 	VisibleMs int64 `protobuf:"varint,2,opt,name=visible_ms,json=visibleMs,proto3" json:"visible_ms,omitempty"`
 	// In the group that dead-lettered it.
-	History       *apipb.History `protobuf:"bytes,3,opt,name=history,proto3" json:"history,omitempty"`
+	History *apipb.History `protobuf:"bytes,3,opt,name=history,proto3" json:"history,omitempty"`
+	// One more than the original's position, or 0 if that is not known.
+	Original      uint64 `protobuf:"varint,4,opt,name=original,proto3" json:"original,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +298,13 @@ func (x *Past) GetHistory() *apipb.History {
 		return x.History
 	}
 	return nil
+}
+
+func (x *Past) GetOriginal() uint64 {
+	if x != nil {
+		return x.Original
+	}
+	return 0
 }
 
 // A message's history in one cursor.
@@ -2553,12 +2562,13 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\tkeys_only\x18\x14 \x01(\bR\bkeysOnlyB\t\n" +
 	"\a_offsetB\t\n" +
 	"\a_due_msB\b\n" +
-	"\x06_queue\"o\n" +
+	"\x06_queue\"\x8b\x01\n" +
 	"\x04Past\x12\x1b\n" +
 	"\tstored_ms\x18\x01 \x01(\x03R\bstoredMs\x12\x1d\n" +
 	"\n" +
 	"visible_ms\x18\x02 \x01(\x03R\tvisibleMs\x12+\n" +
-	"\ahistory\x18\x03 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\"\x85\x01\n" +
+	"\ahistory\x18\x03 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\x12\x1a\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal\"\x85\x01\n" +
 	"\n" +
 	"HistoryRow\x12+\n" +
 	"\ahistory\x18\x01 \x01(\v2\x11.ferry.v1.HistoryR\ahistory\x12!\n" +

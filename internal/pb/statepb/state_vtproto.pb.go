@@ -88,6 +88,7 @@ func (m *Past) CloneVT() *Past {
 	r := new(Past)
 	r.StoredMs = m.StoredMs
 	r.VisibleMs = m.VisibleMs
+	r.Original = m.Original
 	if rhs := m.History; rhs != nil {
 		if vtpb, ok := interface{}(rhs).(interface{ CloneVT() *apipb.History }); ok {
 			r.History = vtpb.CloneVT()
@@ -994,6 +995,11 @@ func (m *Past) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Original != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Original))
+		i--
+		dAtA[i] = 0x20
 	}
 	if m.History != nil {
 		if vtmsg, ok := interface{}(m.History).(interface {
@@ -3124,6 +3130,9 @@ func (m *Past) SizeVT() (n int) {
 		}
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.Original != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Original))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -4630,6 +4639,25 @@ func (m *Past) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Original", wireType)
+			}
+			m.Original = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Original |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -10474,6 +10502,25 @@ func (m *Past) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 			}
 			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Original", wireType)
+			}
+			m.Original = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Original |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -22,6 +22,9 @@ import (
 // searchTime is when a search that has found something stops reading. Clients wait 15 s or more.
 const searchTime = 10 * time.Second
 
+// searchPage is the fewest messages that a search asks for at once, since it may pass over some.
+const searchPage = 64
+
 // messageCalls looks messages up.
 type messageCalls struct {
 	broker *broker.Broker
@@ -78,6 +81,7 @@ func (c messageCalls) isAt(address string, conn *serve.Conn) bool {
 // offsetsOf returns the newest matches. As in RocketMQ, a message that waits for its timer or its
 // transaction is in no queue yet, and is not found.
 func (c messageCalls) offsetsOf(ctx context.Context, wanted search) (offsets []uint64, _ error) {
+	wanted.find.Limit = uint32(max(wanted.most, searchPage))
 	for end := time.Now().Add(searchTime); ; {
 		page, err := c.broker.FindMessages(ctx, wanted.find)
 		if err != nil {
@@ -85,7 +89,7 @@ func (c messageCalls) offsetsOf(ctx context.Context, wanted search) (offsets []u
 		}
 		for _, found := range page.Found {
 			switch at := found.Delivery.VisibleMs; {
-			case found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE:
+			case found.State != apipb.MessageState_MESSAGE_STATE_VISIBLE || found.Delivery.Topic != wanted.find.Topic:
 			case wanted.after == strconv.FormatUint(found.GetTopicOffset(), 10):
 				wanted.after = ""
 			case wanted.after == "" && at >= wanted.fromMs && at <= wanted.toMs:

@@ -1,0 +1,75 @@
+package fsm
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+
+	"github.com/ferrymq/ferry/fsm/query"
+	"github.com/ferrymq/ferry/internal/limits"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+func (r *rig) find(request *apipb.FindRequest) ([]query.Hit, string, error) {
+	return r.Query().Find(r.t.Context(), request, func(*apipb.Found) bool { return true }, r.now)
+}
+
+func (r *rig) indexAll() {
+	for worked := true; worked; {
+		var err error
+		worked, err = r.KeyIndex().Step(r.t.Context())
+		r.must(err)
+	}
+}
+
+func TestAMessageWithManyLargeCopiesFitsOneReply(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.do(upgrade())
+	command, body := produce("t", &apipb.Message{Id: "m"}), make([]byte, 1<<20)
+	command.GetProduce().Messages[0].Message, _ = (&apipb.Message{Body: body}).MarshalVT()
+	r.do(command)
+	const groups = 6
+	for i := range groups {
+		group := fmt.Sprint("g", i)
+		leased := r.do(&statepb.Command{Kind: &statepb.Command_Lease{Lease: &statepb.Lease{Topic: "t", Group: group, MaxMessages: 1, InvisibleMs: 1000}}})
+		r.do(&statepb.Command{Kind: &statepb.Command_Reject{Reject: claimOf(leased, leased.Leased[0])}})
+	}
+	page, next, err := r.find(&apipb.FindRequest{MessageId: "m"})
+	if r.must(err); len(page) != groups+1 || next != "" || !bytes.Equal(page[groups].Delivery.Message.Body, body) {
+		t.Fatalf("found %d copies and the page %q, or an original without its body", len(page), next)
+	}
+	size := 0
+	for _, hit := range page {
+		size += hit.SizeVT()
+	}
+	if size > limits.ReplyBytes {
+		t.Errorf("the reply has %d bytes", size)
+	}
+}
+
+func TestEveryTimerOfABurstIsFoundAtItsOffset(t *testing.T) {
+	r := newRig(t, 1<<20)
+	const timers = 1500
+	var messages []*apipb.Message
+	for i := range timers {
+		messages = append(messages, &apipb.Message{Id: fmt.Sprint(i), Keys: []string{"k"}, DueMs: new(r.now + 1000 + int64(i%3))})
+	}
+	r.do(produce("t", messages...))
+	r.now += 2000
+	r.fireDue()
+	ids, found := r.ids("t"), 0
+	for request := (&apipb.FindRequest{Key: "k"}); found == 0 || request.Page != ""; {
+		page, next, err := r.find(request)
+		r.must(err)
+		for _, hit := range page {
+			if found++; ids[hit.GetTopicOffset()] != hit.Delivery.Message.Id {
+				t.Fatalf("%s is said to be at offset %d", hit.Delivery.Message.Id, hit.GetTopicOffset())
+			}
+		}
+		request.Page = next
+	}
+	if found != timers {
+		t.Errorf("found %d of %d", found, timers)
+	}
+}
