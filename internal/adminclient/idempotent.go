@@ -31,6 +31,8 @@ var idempotent = map[string]bool{
 
 	apipb.Admin_RedriveDeadLetters_FullMethodName: true, // what was taken has left the queue
 	apipb.Admin_PurgeDeadLetters_FullMethodName:   true,
+	apipb.Admin_SweepDeadLetters_FullMethodName:   true,
+	apipb.Admin_SearchDeadLetters_FullMethodName:  true,
 	apipb.Admin_FindMessages_FullMethodName:       true,
 	apipb.Admin_SkipMessage_FullMethodName:        true,
 	apipb.Admin_LeaveGroup_FullMethodName:         true,

@@ -3,7 +3,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"strings"
 
+	"github.com/ferrymq/ferry/internal/letters"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -14,6 +16,8 @@ var (
 	deadLetterCall         = onLeader(forwardpb.LeaderServer.DeadLetter)
 	redriveDeadLettersCall = onLeader(forwardpb.LeaderServer.RedriveDeadLetters)
 	purgeDeadLettersCall   = onLeader(forwardpb.LeaderServer.PurgeDeadLetters)
+	sweepDeadLettersCall   = onLeader(forwardpb.LeaderServer.SweepDeadLetters)
+	searchDeadLettersCall  = onLeader(forwardpb.LeaderServer.SearchDeadLetters)
 )
 
 // ListDeadLetters returns a page of a group's dead letters.
@@ -48,13 +52,28 @@ func (b *Broker) PurgeDeadLetters(ctx context.Context, request *apipb.DeadLetter
 	return purgeDeadLettersCall.call(ctx, b.meta, request)
 }
 
+// SweepDeadLetters redrives or deletes a page of the dead letters that match a filter.
+func (b *Broker) SweepDeadLetters(ctx context.Context, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
+	if err := cmp.Or(limits.CheckGroup(request.Group), letters.Check(request.Filter)); err != nil {
+		return nil, err
+	}
+	return sweepDeadLettersCall.call(ctx, b.meta, request)
+}
+
+// SearchDeadLetters lists or counts a page of the dead letters that match a filter.
+func (b *Broker) SearchDeadLetters(ctx context.Context, request *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error) {
+	if err := cmp.Or(limits.CheckGroup(request.Group), letters.Check(request.Filter)); err != nil {
+		return nil, err
+	}
+	// A pasted id may have space around it. A sweep takes ids exactly, and reports such a one as missing.
+	for _, id := range request.Filter.GetMessageIds() {
+		if trimmed := strings.TrimSpace(id); trimmed != id {
+			request.Filter.MessageIds = append(request.Filter.MessageIds, trimmed)
+		}
+	}
+	return searchDeadLettersCall.call(ctx, b.meta, request)
+}
+
 func checkSelection(request *apipb.DeadLetterSelection) error {
-	err := limits.CheckGroup(request.Group)
-	if len(request.MessageIds) > 0 {
-		err = cmp.Or(err, limits.CheckBatch("message ids", len(request.MessageIds)))
-	}
-	for _, id := range request.MessageIds {
-		err = cmp.Or(err, limits.CheckMessageID(id))
-	}
-	return err
+	return cmp.Or(limits.CheckGroup(request.Group), letters.Check(&apipb.DeadLetterFilter{MessageIds: request.MessageIds}))
 }

@@ -56,10 +56,12 @@ Leader renew Renew AckRequest Empty
 Leader reschedule RescheduleTimer RescheduleRequest Timer
 Leader schedule DescribeSchedule ScheduleName Schedule MEMORY_PAGE linearizable
 Leader schedules ListSchedules SchedulesRequest ScheduleList MEMORY_MESSAGES linearizable
+Leader search-dead-letters SearchDeadLetters DeadLetterSearch DeadLetterMatches MEMORY_MESSAGES linearizable
 Leader send Send SendRequest SendResponse MEMORY_PROPOSAL
 Leader send-back SendBack SendBackRequest Empty
 Leader settings GetSettings Empty Settings linearizable
 Leader settle Settle Empty Empty linearizable
+Leader sweep-dead-letters SweepDeadLetters DeadLetterSweep DeadLetterOutcome MEMORY_MESSAGES
 Leader sync-lite SyncLite SyncLiteRequest Empty
 Leader take-back TakeBack AckRequest Empty
 Leader tie Tie ReceiveRequest Empty

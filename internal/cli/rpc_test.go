@@ -44,6 +44,7 @@ func TestEveryAdminRPCHasACommand(t *testing.T) {
 	}
 	sources.check(modulePrefix+"internal/importer", "*.go", info) // It is the body of `ferry import`.
 	sources.check(modulePrefix+"internal/lookup", "*.go", info)   // It is the body of `ferry message`.
+	sources.check(modulePrefix+"internal/letters", "*.go", info)  // It makes the calls of `ferry dlq redrive` and `purge`.
 	used := map[string]bool{}
 	for _, object := range info.Uses {
 		if method, ok := object.(*types.Func); ok {

@@ -115,7 +115,7 @@ func (f *File) parseRow(cells []string) (*apipb.Message, error) {
 			return nil, fmt.Errorf("%s: %s is a long number that a spreadsheet has rounded; format the column as text, and enter it again", name, fault.Quote(cell))
 		}
 	}
-	return f.build(h.names[:len(cells)], cells)
+	return f.build(h.names[:len(cells)], cells, false)
 }
 
 // isRepeatedBy reports whether a row repeats the header. It is false for a one-column table, where

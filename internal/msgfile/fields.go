@@ -75,13 +75,13 @@ func (f *File) fieldsFor(written []string) ([]string, error) {
 // same text to cancel or find the message.
 var labels = []string{"key", "replace_key", "tag", "id", "message_group", "lite_topic"}
 
-// build makes a message from field names and values. Values are trimmed, except the body and a
-// request's labels. An empty value leaves its field unset.
-func (f *File) build(names, texts []string) (*apipb.Message, error) {
+// build makes a message from field names and values. Values are trimmed, except the body and
+// the labels that a program wrote. An empty value leaves its field unset.
+func (f *File) build(names, texts []string, byProgram bool) (*apipb.Message, error) {
 	message, keeps, replaceKey := &apipb.Message{Replace: f.options.Replace}, false, ""
 	for i, name := range names {
 		text := texts[i]
-		if name != "body" && (!f.request || !slices.Contains(labels, name)) {
+		if name != "body" && (!byProgram || !slices.Contains(labels, name)) {
 			text = strings.TrimSpace(text)
 		}
 		if name == "" || text == "" {

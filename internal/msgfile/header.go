@@ -92,7 +92,7 @@ func (f *File) completeHeader(h *header, above []byte) (err error) {
 	// Sorting a sheet can move its header down among the rows.
 	cells, _ := h.reader(above).Read()
 	if filled := slices.DeleteFunc(slices.Clone(cells), isBlank); len(cells) == len(h.names) && len(filled) > 1 {
-		if _, err := f.build(h.names, cells); err == nil {
+		if _, err := f.build(h.names, cells, false); err == nil {
 			return textfile.AtLine(h.line-1, fmt.Errorf(
 				"this could be a title or a message, above the header on line %d; put a blank line after a title, or move the header up", h.line))
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"unicode"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -44,6 +45,12 @@ func (f *File) readJSON(yield func(Entry) bool) error {
 	}
 }
 
+// letterSource is what a send keeps of the dead_letter field of an export. See views.LetterSource.
+type letterSource struct {
+	Flag int32 `json:"flag"`
+	Gzip bool  `json:"gzip"`
+}
+
 // maxKeys bounds the memory that one object takes, with the keys that are ignored.
 const maxKeys = 10_000
 
@@ -76,6 +83,14 @@ func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) 
 			return nil, 0, fmt.Errorf("this object has over %d keys; put your own inside body", maxKeys)
 		}
 	}
+	var source *letterSource
+	if i := slices.Index(keys, "dead_letter"); i >= 0 {
+		source = new(letterSource)
+		if err := unmarshal(values[i], source); err != nil {
+			return nil, 0, fmt.Errorf("dead_letter is not as an export wrote it: %w", err)
+		}
+		keys, values = slices.Delete(keys, i, i+1), slices.Delete(values, i, i+1)
+	}
 	names, err := f.fieldsFor(keys)
 	if err != nil {
 		return nil, 0, err
@@ -89,7 +104,10 @@ func (f *File) parseObject(text []byte) (_ *apipb.Message, length int, _ error) 
 			return nil, 0, err
 		}
 	}
-	message, err := f.build(names, texts)
+	message, err := f.build(names, texts, f.request || source != nil)
+	if err == nil && source != nil {
+		message.Flag, message.Gzip = source.Flag, source.Gzip
+	}
 	return message, int(decoder.InputOffset()), err
 }
 

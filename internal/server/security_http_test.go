@@ -28,7 +28,8 @@ var routeCalls = map[string]struct{ rpc, request string }{
 
 	"receive": {"Receive", `{"topic":"orders","wait":"0s"}`}, "ack": {"Ack", `{"topic":"orders","handles":["h"]}`},
 	"extend": {"ChangeInvisible", `{"topic":"orders","handle":"h","invisible":"1m"}`}, "release": {"ChangeInvisible", `{"topic":"orders","handle":"h"}`},
-	"reject": {"DeadLetter", `{"topic":"orders","handle":"h"}`}, "list-dead-letters": {"ListDeadLetters", ""},
+	"reject": {"DeadLetter", `{"topic":"orders","handle":"h"}`}, "list-dead-letters": {"SearchDeadLetters", ""},
+	"count-dead-letters": {"SearchDeadLetters", ""}, "export-dead-letters": {"SearchDeadLetters", ""},
 	"redrive-dead-letters": {"RedriveDeadLetters", `{"all":true}`}, "purge-dead-letters": {"PurgeDeadLetters", `{"all":true}`},
 
 	"list-topics": {"ListTopics", ""}, "create-topic": {"CreateTopic", `{"name":"orders"}`}, "get-topic": {"DescribeTopic", ""},

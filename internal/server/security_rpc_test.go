@@ -66,8 +66,8 @@ var admitted = map[string]string{
 	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
-	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters",
-	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters ResetGroup SkipMessage ForgetTopic",
+	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters SearchDeadLetters",
+	"team-admin root":                      "CreateGroup UpdateGroup DeleteGroup RedriveDeadLetters PurgeDeadLetters SweepDeadLetters ResetGroup SkipMessage ForgetTopic",
 	"root": "RemoveNode TransferLeader VerifyCluster SetSettings Take " +
 		"CreateUser RotateSecret ChangeGrant DeleteUser ListUsers Import DescribeImport",
 	"": "InitCluster JoinCluster",

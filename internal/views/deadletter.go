@@ -31,5 +31,5 @@ func (d DeadLetter) Cells() []any {
 	if d.ClientID != "" {
 		attempts = fmt.Sprintf("%d by %s", d.Attempts, d.ClientID)
 	}
-	return append([]any{d.MessageID, d.OriginTopic, attempts}, d.ContentCells()...)
+	return append([]any{d.MessageID, d.Offset, d.OriginTopic, attempts}, d.ContentCells()...)
 }

@@ -44,7 +44,9 @@ func needsOf(method string, request any) []access.Need {
 		}
 	case apipb.Admin_RedriveDeadLetters_FullMethodName, apipb.Admin_PurgeDeadLetters_FullMethodName:
 		need = access.Admin().Group(group)
-	case apipb.Admin_ListDeadLetters_FullMethodName:
+	case apipb.Admin_SweepDeadLetters_FullMethodName: // Its filter would tell what the letters hold.
+		return []access.Need{access.Admin().Group(group), access.Consume().Topic(limits.DeadLetterPrefix + group)}
+	case apipb.Admin_ListDeadLetters_FullMethodName, apipb.Admin_SearchDeadLetters_FullMethodName:
 		need = access.Consume().Topic(limits.DeadLetterPrefix + group)
 	case apipb.Admin_BrowseMessages_FullMethodName:
 		need = access.Consume().Topic(topic)

@@ -31,11 +31,13 @@ var rpcsWithoutARoute = map[string]string{
 	"Import":         "`ferry import` reads the other broker itself, and makes these calls as it goes",
 	"DescribeImport": "it is part of `ferry import` too",
 	"DryRun":         "it is part of `ferry apply`, whose changes each have a route",
+
+	"ListDeadLetters": "SearchDeadLetters does the same with an empty filter",
 }
 
 func TestEveryAdminRPCHasARoute(t *testing.T) {
 	var source []byte
-	for _, pattern := range []string{"*.go", "../../internal/lookup/*.go"} {
+	for _, pattern := range []string{"*.go", "../../internal/lookup/*.go", "../../internal/letters/*.go"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 			text, err := os.ReadFile(name)

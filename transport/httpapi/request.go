@@ -65,19 +65,20 @@ func checkParameters(r *http.Request, op *huma.Operation, timeout time.Duration)
 		return 0, badRequest("the path %s is not UTF-8; write %%25 for a %% in a name", fault.Quote(r.URL.Path))
 	}
 	var known []string
+	repeats := map[string]bool{}
 	for _, parameter := range op.Parameters {
 		if parameter.In == "query" {
-			known = append(known, parameter.Name)
+			known, repeats[parameter.Name] = append(known, parameter.Name), parameter.Schema.Type == huma.TypeArray
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		switch values := query[name]; {
 		case !slices.Contains(known, name):
 			return 0, badRequest("unknown query parameter %s; this route has %s", fault.Quote(name), strings.Join(known, ", "))
-		case len(values) > 1:
+		case len(values) > 1 && !repeats[name]:
 			return 0, badRequest("the query parameter %s is there twice; keep one", name)
-		case !utf8.ValidString(values[0]):
-			return 0, badRequest("%s: %s is not UTF-8; write %%25 for a %% in it", name, fault.Quote(values[0]))
+		case !utf8.ValidString(strings.Join(values, ",")):
+			return 0, badRequest("%s: %s is not UTF-8; write %%25 for a %% in it", name, fault.Quote(strings.Join(values, ",")))
 		}
 	}
 	if !query.Has("timeout") {

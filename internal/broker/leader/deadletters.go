@@ -7,7 +7,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ferrymq/ferry/fsm/query"
 	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/letters"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -47,16 +49,33 @@ func (l *Leader) DeadLetter(ctx context.Context, request *apipb.DeadLetterReques
 
 // RedriveDeadLetters moves a page of dead letters back to their topics.
 func (l *Leader) RedriveDeadLetters(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
-	return takeDeadLetters(ctx, l.term, l.sweeps, request, true)
+	return takeDeadLetters(ctx, l.term, l.sweeps, letters.SweepOf(request, false))
 }
 
 // PurgeDeadLetters deletes a page of dead letters.
 func (l *Leader) PurgeDeadLetters(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
-	return takeDeadLetters(ctx, l.term, l.sweeps, request, false)
+	return takeDeadLetters(ctx, l.term, l.sweeps, letters.SweepOf(request, true))
 }
 
-// offsetRange is the part of a dead-letter queue that a selection has yet to scan.
-type offsetRange struct{ from, end uint64 }
+// SweepDeadLetters redrives or deletes a page of the dead letters that match a filter.
+func (l *Leader) SweepDeadLetters(ctx context.Context, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
+	return takeDeadLetters(ctx, l.term, l.sweeps, request)
+}
+
+// SearchDeadLetters lists or counts a page of the dead letters that match a filter.
+func (l *Leader) SearchDeadLetters(_ context.Context, request *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error) {
+	scan, ok := resumeScan(l.term, request.Group, request.Filter, request.Page)
+	if !ok {
+		return nil, fault.BadPage(request.Page, "a list of dead letters")
+	}
+	if !request.CountOnly {
+		scan.Limit, scan.Read = limits.PageSize(request.Limit), true
+	}
+	if err := scan.Scan(l.fsm.Query()); err != nil {
+		return nil, err
+	}
+	return &apipb.DeadLetterMatches{Letters: scan.Letters, Count: scan.Count, NextPage: nextPage(l.term, scan), EndOffset: scan.End}, nil
+}
 
 // pageFormat ties a page token to the history that issued it, since a restore reuses offsets.
 func pageFormat(history uint64) string {
@@ -66,31 +85,48 @@ func pageFormat(history uint64) string {
 	return "%d-%d"
 }
 
-func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.DeadLetterSelection, redrive bool) (*apipb.DeadLetterOutcome, error) {
-	left := offsetRange{end: math.MaxUint64}
-	if request.Offset != nil {
-		left = offsetRange{from: *request.Offset, end: *request.Offset + 1}
-	}
-	if request.Page != "" {
-		if _, err := fmt.Sscanf(request.Page, pageFormat(t.fsm.History()), &left.from, &left.end); err != nil {
-			return nil, fault.BadPage(request.Page, "a redrive or a purge")
+// resumeScan returns the scan that a page token has left, unless the token is malformed.
+func resumeScan(t *term, group string, filter *apipb.DeadLetterFilter, page string) (_ *query.LetterScan, ok bool) {
+	scan := &query.LetterScan{Group: group, Matcher: letters.NewMatcher(filter), End: math.MaxUint64}
+	if page != "" {
+		if _, err := fmt.Sscanf(page, pageFormat(t.fsm.History()), &scan.From, &scan.End); err != nil {
+			return nil, false
 		}
 	}
+	if filter != nil && filter.EndOffset != nil {
+		scan.End = min(scan.End, *filter.EndOffset)
+	}
+	return scan, true
+}
+
+func nextPage(t *term, scan *query.LetterScan) string {
+	if scan.From >= scan.End {
+		return ""
+	}
+	return fmt.Sprintf(pageFormat(t.fsm.History()), scan.From, scan.End)
+}
+
+func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
+	left, ok := resumeScan(t, request.Group, request.Filter, request.Page)
+	if !ok {
+		return nil, fault.BadPage(request.Page, "a redrive or a purge")
+	}
 	pace.await(ctx) // If ctx has ended, Propose says so.
-	command, left, err := selectDeadLetters(t, request, left)
+	left.Limit = limits.PageSize(request.Limit)
+	err := left.Scan(t.fsm.Query())
 	if err != nil {
 		return nil, err
 	}
 	// Propose even an empty selection: this may be a retry, whose first result is remembered.
-	command.Redrive = redrive
+	command := &statepb.TakeDeadLetters{GroupId: left.GroupID, TopicId: left.TopicID, Offsets: left.Offsets, Redrive: !request.Purge}
 	if t.fsm.ClusterLevel() >= 3 {
-		command.SweepEnd = left.end
+		command.SweepEnd = left.End
 	}
 	var result *statepb.Result
 	pace.run(func(limit uint32) uint32 {
 		// A leader below feature level 3 would take a retry of the shorter page for the whole one.
 		if limit > 0 && int(limit) < len(command.Offsets) && t.fsm.ClusterLevel() >= 3 {
-			command.Offsets, left.from = command.Offsets[:limit], command.Offsets[limit]
+			command.Offsets, left.From = command.Offsets[:limit], command.Offsets[limit]
 		}
 		result, err = t.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_TakeDeadLetters{TakeDeadLetters: command}})
 		return uint32(len(result.GetLetters()))
@@ -98,7 +134,7 @@ func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.D
 	if err != nil {
 		return nil, err
 	}
-	left.end = cmp.Or(result.Next, left.end)
+	left.End = cmp.Or(result.Next, left.End)
 	outcome, retried := &apipb.DeadLetterOutcome{}, false
 	for _, letter := range result.Letters {
 		if letter.Stranded {
@@ -106,53 +142,19 @@ func takeDeadLetters(ctx context.Context, t *term, pace *pacer, request *apipb.D
 		} else {
 			outcome.Taken = append(outcome.Taken, letter.MessageId)
 		}
+		outcome.Offsets = append(outcome.Offsets, letter.Offset)
 		_, selected := slices.BinarySearch(command.Offsets, letter.Offset)
 		retried = retried || !selected
 	}
 	// The result may be of an earlier selection, even a shorter one, and the next page follows that.
 	switch count := len(result.Letters); {
 	case count == 0 && len(command.Offsets) > 0: // Another call had taken all of that selection.
-		left.from = command.Offsets[0]
+		left.From = command.Offsets[0]
 	case retried || count < len(command.Offsets):
-		left.from = result.Letters[count-1].Offset + 1
+		left.From = result.Letters[count-1].Offset + 1
 	}
-	if left.from < left.end {
-		outcome.NextPage = fmt.Sprintf(pageFormat(t.fsm.History()), left.from, left.end)
-	} else {
-		outcome.Redriven, err = t.fsm.Query().Redriven(command.GroupId, request.MessageIds)
+	if outcome.NextPage = nextPage(t, left); outcome.NextPage == "" && letters.HasOnlyIDs(request.Filter) {
+		outcome.Redriven, err = t.fsm.Query().Redriven(command.GroupId, request.Filter.GetMessageIds())
 	}
 	return outcome, err
-}
-
-// selectDeadLetters scans one page of the queue, and also returns the range that is left.
-func selectDeadLetters(t *term, request *apipb.DeadLetterSelection, left offsetRange) (*statepb.TakeDeadLetters, offsetRange, error) {
-	page, err := t.fsm.Query().DeadLetters(&apipb.DeadLettersRequest{Group: request.Group, FromOffset: left.from})
-	if err != nil {
-		return nil, left, err
-	}
-	command, wanted := &statepb.TakeDeadLetters{GroupId: page.GroupID, TopicId: page.TopicID}, make(map[string]bool)
-	for _, id := range request.MessageIds {
-		wanted[id] = true
-	}
-	if left.end = min(left.end, page.End); len(page.Letters) == 0 {
-		left.from = left.end
-	}
-	for _, at := range page.Letters {
-		if request.Limit > 0 && len(command.Offsets) == int(request.Limit) {
-			break
-		}
-		if left.from = at.Offset + 1; at.Offset >= left.end {
-			break
-		}
-		if len(wanted) > 0 {
-			letter, err := t.fsm.Query().Read(page.TopicID, at)
-			if err != nil {
-				return nil, left, err
-			} else if !wanted[letter.GetMessage().GetId()] {
-				continue
-			}
-		}
-		command.Offsets = append(command.Offsets, at.Offset)
-	}
-	return command, left, nil
 }

@@ -3080,9 +3080,7 @@ type DeadLetterSelection struct {
 	// The most to take. 0, or more than 1,000, means 1,000.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Up to 1,000, the same for each page. None means every dead letter.
-	MessageIds []string `protobuf:"bytes,4,rep,name=message_ids,json=messageIds,proto3" json:"message_ids,omitempty"`
-	// Only the letter at this offset of the queue, since several can share an id.
-	Offset        *uint64 `protobuf:"varint,5,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	MessageIds    []string `protobuf:"bytes,4,rep,name=message_ids,json=messageIds,proto3" json:"message_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3145,13 +3143,6 @@ func (x *DeadLetterSelection) GetMessageIds() []string {
 	return nil
 }
 
-func (x *DeadLetterSelection) GetOffset() uint64 {
-	if x != nil && x.Offset != nil {
-		return *x.Offset
-	}
-	return 0
-}
-
 type DeadLetterOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The ids of those that this page redrove or purged.
@@ -3163,8 +3154,11 @@ type DeadLetterOutcome struct {
 	// Empty at the end. A page before the end may take nothing.
 	NextPage string `protobuf:"bytes,3,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
 	// On the last page: which of message_ids were redriven within cancel-memory,
-	// by this request or another. Any that is in no list of any page is missing.
-	Redriven      []string `protobuf:"bytes,4,rep,name=redriven,proto3" json:"redriven,omitempty"`
+	// by this request or another. Any that is in no list of any page is missing. It is
+	// empty for a filter with more than ids, since the letter that was redriven may be another.
+	Redriven []string `protobuf:"bytes,4,rep,name=redriven,proto3" json:"redriven,omitempty"`
+	// The offsets of those in taken and stranded.
+	Offsets       []uint64 `protobuf:"varint,5,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3223,6 +3217,13 @@ func (x *DeadLetterOutcome) GetNextPage() string {
 func (x *DeadLetterOutcome) GetRedriven() []string {
 	if x != nil {
 		return x.Redriven
+	}
+	return nil
+}
+
+func (x *DeadLetterOutcome) GetOffsets() []uint64 {
+	if x != nil {
+		return x.Offsets
 	}
 	return nil
 }
@@ -5719,7 +5720,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5960,20 +5961,19 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x11DeadLetterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
-	"\x06handle\x18\x03 \x01(\tR\x06handle\"\x9e\x01\n" +
+	"\x06handle\x18\x03 \x01(\tR\x06handle\"|\n" +
 	"\x13DeadLetterSelection\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x1f\n" +
 	"\vmessage_ids\x18\x04 \x03(\tR\n" +
-	"messageIds\x12\x1b\n" +
-	"\x06offset\x18\x05 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
-	"\a_offset\"~\n" +
+	"messageIdsJ\x04\b\x05\x10\x06\"\x98\x01\n" +
 	"\x11DeadLetterOutcome\x12\x14\n" +
 	"\x05taken\x18\x01 \x03(\tR\x05taken\x12\x1a\n" +
 	"\bstranded\x18\x02 \x03(\tR\bstranded\x12\x1b\n" +
 	"\tnext_page\x18\x03 \x01(\tR\bnextPage\x12\x1a\n" +
-	"\bredriven\x18\x04 \x03(\tR\bredriven\"\x81\x01\n" +
+	"\bredriven\x18\x04 \x03(\tR\bredriven\x12\x18\n" +
+	"\aoffsets\x18\x05 \x03(\x04R\aoffsets\"\x81\x01\n" +
 	"\fResetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
@@ -6211,7 +6211,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\x90\x1c\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xaa\x1d\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -6245,7 +6245,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"DeadLetter\x12\x1b.ferry.v1.DeadLetterRequest\x1a\x0f.ferry.v1.Empty\x12P\n" +
 	"\x12RedriveDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x12N\n" +
-	"\x10PurgeDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x128\n" +
+	"\x10PurgeDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\x12L\n" +
+	"\x11SearchDeadLetters\x12\x1a.ferry.v1.DeadLetterSearch\x1a\x1b.ferry.v1.DeadLetterMatches\x12J\n" +
+	"\x10SweepDeadLetters\x12\x19.ferry.v1.DeadLetterSweep\x1a\x1b.ferry.v1.DeadLetterOutcome\x128\n" +
 	"\n" +
 	"ResetGroup\x12\x16.ferry.v1.ResetRequest\x1a\x12.ferry.v1.Progress\x127\n" +
 	"\vForgetTopic\x12\x17.ferry.v1.ForgetRequest\x1a\x0f.ferry.v1.Empty\x125\n" +
@@ -6392,19 +6394,22 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*History)(nil),                // 91: ferry.v1.History
 	(Removal)(0),                   // 92: ferry.v1.Removal
 	(LiteAction)(0),                // 93: ferry.v1.LiteAction
-	(*BrowseRequest)(nil),          // 94: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 95: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 96: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 97: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 98: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 99: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 100: ferry.v1.ImportStatusRequest
-	(*BrowsePage)(nil),             // 101: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 102: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 103: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 104: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 105: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 106: ferry.v1.ImportStatus
+	(*DeadLetterSearch)(nil),       // 94: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 95: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 96: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 97: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 98: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 99: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 100: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 101: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 102: ferry.v1.ImportStatusRequest
+	(*DeadLetterMatches)(nil),      // 103: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 104: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 105: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 106: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 107: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 108: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 109: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6504,99 +6509,103 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	37,  // 94: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
 	38,  // 95: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
 	38,  // 96: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	40,  // 97: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 98: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 99: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 100: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	94,  // 101: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	45,  // 102: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 103: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 104: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 105: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 106: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 107: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 108: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 109: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 110: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 111: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	95,  // 112: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	55,  // 113: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	85,  // 114: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	85,  // 115: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	86,  // 116: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	86,  // 117: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	96,  // 118: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	97,  // 119: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	98,  // 120: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	99,  // 121: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	100, // 122: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 123: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 124: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 125: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 126: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 127: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 128: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 129: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 130: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 131: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 132: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 133: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 134: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	84,  // 135: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	84,  // 136: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 137: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 138: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 139: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 140: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 141: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 142: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 143: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 144: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 145: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 146: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 147: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 148: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 149: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 150: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 151: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 152: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 153: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 154: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 155: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 156: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 157: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 158: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 159: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 160: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	101, // 161: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	4,   // 162: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 163: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 164: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 165: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 166: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 167: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 168: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 169: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 170: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 171: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	102, // 172: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 173: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	103, // 174: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	103, // 175: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 176: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	103, // 177: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	104, // 178: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	103, // 179: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 180: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	105, // 181: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	106, // 182: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 183: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 184: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 185: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 186: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 187: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	128, // [128:188] is the sub-list for method output_type
-	68,  // [68:128] is the sub-list for method input_type
+	94,  // 97: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	95,  // 98: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	40,  // 99: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 100: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 101: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 102: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	96,  // 103: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	45,  // 104: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 105: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 106: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 107: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 108: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 109: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 110: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 111: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 112: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 113: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	97,  // 114: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	55,  // 115: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	85,  // 116: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	85,  // 117: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	86,  // 118: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	86,  // 119: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	98,  // 120: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	99,  // 121: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	100, // 122: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	101, // 123: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	102, // 124: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 125: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 126: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 127: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 128: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 129: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 130: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 131: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 132: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 133: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 134: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 135: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 136: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	84,  // 137: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	84,  // 138: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 139: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 140: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 141: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 142: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 143: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 144: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 145: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 146: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 147: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 148: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 149: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 150: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 151: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 152: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 153: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 154: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	47,  // 155: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 156: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 157: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 158: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	103, // 159: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	39,  // 160: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 161: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 162: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 163: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 164: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	104, // 165: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	4,   // 166: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 167: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 168: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 169: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 170: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 171: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 172: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 173: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 174: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 175: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	105, // 176: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 177: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	106, // 178: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	106, // 179: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 180: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	106, // 181: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	107, // 182: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	106, // 183: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 184: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	108, // 185: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	109, // 186: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 187: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 188: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 189: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 190: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 191: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	130, // [130:192] is the sub-list for method output_type
+	68,  // [68:130] is the sub-list for method input_type
 	68,  // [68:68] is the sub-list for extension type_name
 	68,  // [68:68] is the sub-list for extension extendee
 	0,   // [0:68] is the sub-list for field type_name
@@ -6611,6 +6620,7 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_classic_proto_init()
 	file_ferry_v1_history_proto_init()
 	file_ferry_v1_import_proto_init()
+	file_ferry_v1_letters_proto_init()
 	file_ferry_v1_schedule_proto_init()
 	file_ferry_v1_types_proto_init()
 	file_ferry_v1_admin_proto_msgTypes[19].OneofWrappers = []any{
@@ -6630,7 +6640,6 @@ func file_ferry_v1_admin_proto_init() {
 	file_ferry_v1_admin_proto_msgTypes[23].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
-	file_ferry_v1_admin_proto_msgTypes[34].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[36].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[38].OneofWrappers = []any{}
 	file_ferry_v1_admin_proto_msgTypes[39].OneofWrappers = []any{}

@@ -51,6 +51,8 @@ const (
 	Admin_DeadLetter_FullMethodName         = "/ferry.v1.Admin/DeadLetter"
 	Admin_RedriveDeadLetters_FullMethodName = "/ferry.v1.Admin/RedriveDeadLetters"
 	Admin_PurgeDeadLetters_FullMethodName   = "/ferry.v1.Admin/PurgeDeadLetters"
+	Admin_SearchDeadLetters_FullMethodName  = "/ferry.v1.Admin/SearchDeadLetters"
+	Admin_SweepDeadLetters_FullMethodName   = "/ferry.v1.Admin/SweepDeadLetters"
 	Admin_ResetGroup_FullMethodName         = "/ferry.v1.Admin/ResetGroup"
 	Admin_ForgetTopic_FullMethodName        = "/ferry.v1.Admin/ForgetTopic"
 	Admin_LeaveGroup_FullMethodName         = "/ferry.v1.Admin/LeaveGroup"
@@ -136,6 +138,10 @@ type AdminClient interface {
 	RedriveDeadLetters(ctx context.Context, in *DeadLetterSelection, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
 	// Deletes a page of dead letters.
 	PurgeDeadLetters(ctx context.Context, in *DeadLetterSelection, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
+	// Lists or counts the dead letters that match a filter, oldest first, and changes nothing.
+	SearchDeadLetters(ctx context.Context, in *DeadLetterSearch, opts ...grpc.CallOption) (*DeadLetterMatches, error)
+	// Redrives or deletes a page of the dead letters that match a filter.
+	SweepDeadLetters(ctx context.Context, in *DeadLetterSweep, opts ...grpc.CallOption) (*DeadLetterOutcome, error)
 	// Moves a group's cursor in a topic, and ends its leases there.
 	ResetGroup(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*Progress, error)
 	// Drops a group's cursor in a topic, so that it holds no message there.
@@ -484,6 +490,26 @@ func (c *adminClient) PurgeDeadLetters(ctx context.Context, in *DeadLetterSelect
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeadLetterOutcome)
 	err := c.cc.Invoke(ctx, Admin_PurgeDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) SearchDeadLetters(ctx context.Context, in *DeadLetterSearch, opts ...grpc.CallOption) (*DeadLetterMatches, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeadLetterMatches)
+	err := c.cc.Invoke(ctx, Admin_SearchDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) SweepDeadLetters(ctx context.Context, in *DeadLetterSweep, opts ...grpc.CallOption) (*DeadLetterOutcome, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeadLetterOutcome)
+	err := c.cc.Invoke(ctx, Admin_SweepDeadLetters_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -852,6 +878,10 @@ type AdminServer interface {
 	RedriveDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error)
 	// Deletes a page of dead letters.
 	PurgeDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error)
+	// Lists or counts the dead letters that match a filter, oldest first, and changes nothing.
+	SearchDeadLetters(context.Context, *DeadLetterSearch) (*DeadLetterMatches, error)
+	// Redrives or deletes a page of the dead letters that match a filter.
+	SweepDeadLetters(context.Context, *DeadLetterSweep) (*DeadLetterOutcome, error)
 	// Moves a group's cursor in a topic, and ends its leases there.
 	ResetGroup(context.Context, *ResetRequest) (*Progress, error)
 	// Drops a group's cursor in a topic, so that it holds no message there.
@@ -1001,6 +1031,12 @@ func (UnimplementedAdminServer) RedriveDeadLetters(context.Context, *DeadLetterS
 }
 func (UnimplementedAdminServer) PurgeDeadLetters(context.Context, *DeadLetterSelection) (*DeadLetterOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method PurgeDeadLetters not implemented")
+}
+func (UnimplementedAdminServer) SearchDeadLetters(context.Context, *DeadLetterSearch) (*DeadLetterMatches, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchDeadLetters not implemented")
+}
+func (UnimplementedAdminServer) SweepDeadLetters(context.Context, *DeadLetterSweep) (*DeadLetterOutcome, error) {
+	return nil, status.Error(codes.Unimplemented, "method SweepDeadLetters not implemented")
 }
 func (UnimplementedAdminServer) ResetGroup(context.Context, *ResetRequest) (*Progress, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResetGroup not implemented")
@@ -1633,6 +1669,42 @@ func _Admin_PurgeDeadLetters_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).PurgeDeadLetters(ctx, req.(*DeadLetterSelection))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_SearchDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeadLetterSearch)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).SearchDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_SearchDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).SearchDeadLetters(ctx, req.(*DeadLetterSearch))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_SweepDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeadLetterSweep)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).SweepDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_SweepDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).SweepDeadLetters(ctx, req.(*DeadLetterSweep))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2317,6 +2389,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PurgeDeadLetters",
 			Handler:    _Admin_PurgeDeadLetters_Handler,
+		},
+		{
+			MethodName: "SearchDeadLetters",
+			Handler:    _Admin_SearchDeadLetters_Handler,
+		},
+		{
+			MethodName: "SweepDeadLetters",
+			Handler:    _Admin_SweepDeadLetters_Handler,
 		},
 		{
 			MethodName: "ResetGroup",

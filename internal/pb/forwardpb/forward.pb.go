@@ -273,7 +273,7 @@ var File_ferry_forward_v1_forward_proto protoreflect.FileDescriptor
 
 const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\n" +
-	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
+	"\x1eferry/forward/v1/forward.proto\x12\x10ferry.forward.v1\x1a\x1eferry/forward/v1/clients.proto\x1a ferry/forward/v1/consumers.proto\x1a ferry/forward/v1/producers.proto\x1a\x1dferry/forward/v1/queues.proto\x1a\x1cferry/state/v1/command.proto\x1a\x1bferry/state/v1/roster.proto\x1a\x14ferry/v1/admin.proto\x1a\x15ferry/v1/browse.proto\x1a\x15ferry/v1/import.proto\x1a\x17ferry/v1/internal.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\x1a google/protobuf/descriptor.proto\"\x1d\n" +
 	"\x05Level\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\"p\n" +
 	"\x04Call\x12\x12\n" +
@@ -294,7 +294,7 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x0fMEMORY_PROPOSAL\x10\x01\x12\x14\n" +
 	"\x10MEMORY_LONG_POLL\x10\x02\x12\x0f\n" +
 	"\vMEMORY_PAGE\x10\x03\x12\x13\n" +
-	"\x0fMEMORY_MESSAGES\x10\x042\xc9(\n" +
+	"\x0fMEMORY_MESSAGES\x10\x042\x9e*\n" +
 	"\x06Leader\x12C\n" +
 	"\x04Send\x12\x15.ferry.v1.SendRequest\x1a\x16.ferry.v1.SendResponse\"\f\x8a\xb5\x18\b\n" +
 	"\x04send\x18\x01\x12V\n" +
@@ -360,7 +360,11 @@ const file_ferry_forward_v1_forward_proto_rawDesc = "" +
 	"\x12RedriveDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\"\r\x8a\xb5\x18\t\n" +
 	"\aredrive\x12[\n" +
 	"\x10PurgeDeadLetters\x12\x1d.ferry.v1.DeadLetterSelection\x1a\x1b.ferry.v1.DeadLetterOutcome\"\v\x8a\xb5\x18\a\n" +
-	"\x05purge\x12G\n" +
+	"\x05purge\x12f\n" +
+	"\x10SweepDeadLetters\x12\x19.ferry.v1.DeadLetterSweep\x1a\x1b.ferry.v1.DeadLetterOutcome\"\x1a\x8a\xb5\x18\x16\n" +
+	"\x12sweep-dead-letters\x18\x04\x12k\n" +
+	"\x11SearchDeadLetters\x12\x1a.ferry.v1.DeadLetterSearch\x1a\x1b.ferry.v1.DeadLetterMatches\"\x1d\x8a\xb5\x18\x19\n" +
+	"\x13search-dead-letters\x10\x01\x18\x04\x12G\n" +
 	"\bSyncLite\x12\x19.ferry.v1.SyncLiteRequest\x1a\x0f.ferry.v1.Empty\"\x0f\x8a\xb5\x18\v\n" +
 	"\tsync-lite\x12T\n" +
 	"\x0fDeleteLiteTopic\x12\x17.ferry.v1.LiteTopicName\x1a\x0f.ferry.v1.Empty\"\x17\x8a\xb5\x18\x13\n" +
@@ -515,78 +519,81 @@ var file_ferry_forward_v1_forward_proto_goTypes = []any{
 	(*statepb.ChangeUser)(nil),           // 26: ferry.state.v1.ChangeUser
 	(*apipb.DeadLetterRequest)(nil),      // 27: ferry.v1.DeadLetterRequest
 	(*apipb.DeadLetterSelection)(nil),    // 28: ferry.v1.DeadLetterSelection
-	(*apipb.SyncLiteRequest)(nil),        // 29: ferry.v1.SyncLiteRequest
-	(*apipb.LiteTopicName)(nil),          // 30: ferry.v1.LiteTopicName
-	(*apipb.EndTransactionRequest)(nil),  // 31: ferry.v1.EndTransactionRequest
-	(*apipb.CancelRequest)(nil),          // 32: ferry.v1.CancelRequest
-	(*apipb.RescheduleRequest)(nil),      // 33: ferry.v1.RescheduleRequest
-	(*apipb.ScheduleRequest)(nil),        // 34: ferry.v1.ScheduleRequest
-	(*apipb.ScheduleName)(nil),           // 35: ferry.v1.ScheduleName
-	(*apipb.TriggerRequest)(nil),         // 36: ferry.v1.TriggerRequest
-	(*apipb.SchedulesRequest)(nil),       // 37: ferry.v1.SchedulesRequest
-	(*apipb.Member)(nil),                 // 38: ferry.v1.Member
-	(*apipb.Name)(nil),                   // 39: ferry.v1.Name
-	(*apipb.Empty)(nil),                  // 40: ferry.v1.Empty
-	(*apipb.ImportRequest)(nil),          // 41: ferry.v1.ImportRequest
-	(*apipb.ImportStatusRequest)(nil),    // 42: ferry.v1.ImportStatusRequest
-	(*apipb.Page)(nil),                   // 43: ferry.v1.Page
-	(*apipb.TimersRequest)(nil),          // 44: ferry.v1.TimersRequest
-	(*apipb.CountTimersRequest)(nil),     // 45: ferry.v1.CountTimersRequest
-	(*apipb.BrowseRequest)(nil),          // 46: ferry.v1.BrowseRequest
-	(*apipb.TransactionsRequest)(nil),    // 47: ferry.v1.TransactionsRequest
-	(*apipb.LiteTopicsRequest)(nil),      // 48: ferry.v1.LiteTopicsRequest
-	(*apipb.DeadLettersRequest)(nil),     // 49: ferry.v1.DeadLettersRequest
-	(*apipb.FindRequest)(nil),            // 50: ferry.v1.FindRequest
-	(*apipb.Notice)(nil),                 // 51: ferry.v1.Notice
-	(*apipb.ProducerQuery)(nil),          // 52: ferry.v1.ProducerQuery
-	(*Reply)(nil),                        // 53: ferry.forward.v1.Reply
-	(*Names)(nil),                        // 54: ferry.forward.v1.Names
-	(*Reposition)(nil),                   // 55: ferry.forward.v1.Reposition
-	(*ProducerGroupQuery)(nil),           // 56: ferry.forward.v1.ProducerGroupQuery
-	(*ReportRequest)(nil),                // 57: ferry.forward.v1.ReportRequest
-	(*apipb.SendResponse)(nil),           // 58: ferry.v1.SendResponse
-	(*apipb.ReceiveResponse)(nil),        // 59: ferry.v1.ReceiveResponse
-	(*apipb.AckResponse)(nil),            // 60: ferry.v1.AckResponse
-	(*PullResponse)(nil),                 // 61: ferry.forward.v1.PullResponse
-	(*Position)(nil),                     // 62: ferry.forward.v1.Position
-	(*QueueList)(nil),                    // 63: ferry.forward.v1.QueueList
-	(*ReadResponse)(nil),                 // 64: ferry.forward.v1.ReadResponse
-	(*Peers)(nil),                        // 65: ferry.forward.v1.Peers
-	(*statepb.Result)(nil),               // 66: ferry.state.v1.Result
-	(*apipb.DryRunResponse)(nil),         // 67: ferry.v1.DryRunResponse
-	(*apipb.DeadLetterOutcome)(nil),      // 68: ferry.v1.DeadLetterOutcome
-	(*apipb.Transaction)(nil),            // 69: ferry.v1.Transaction
-	(*apipb.CancelResponse)(nil),         // 70: ferry.v1.CancelResponse
-	(*apipb.Timer)(nil),                  // 71: ferry.v1.Timer
-	(*apipb.Schedule)(nil),               // 72: ferry.v1.Schedule
-	(*apipb.TriggerResponse)(nil),        // 73: ferry.v1.TriggerResponse
-	(*apipb.ScheduleList)(nil),           // 74: ferry.v1.ScheduleList
-	(*apipb.VerifyResponse)(nil),         // 75: ferry.v1.VerifyResponse
-	(*apipb.Settings)(nil),               // 76: ferry.v1.Settings
-	(*apipb.ImportResponse)(nil),         // 77: ferry.v1.ImportResponse
-	(*apipb.ImportStatus)(nil),           // 78: ferry.v1.ImportStatus
-	(*apipb.Topic)(nil),                  // 79: ferry.v1.Topic
-	(*apipb.Group)(nil),                  // 80: ferry.v1.Group
-	(*apipb.TopicList)(nil),              // 81: ferry.v1.TopicList
-	(*apipb.GroupList)(nil),              // 82: ferry.v1.GroupList
-	(*apipb.UserList)(nil),               // 83: ferry.v1.UserList
-	(*apipb.TimerList)(nil),              // 84: ferry.v1.TimerList
-	(*apipb.TimerCounts)(nil),            // 85: ferry.v1.TimerCounts
-	(*apipb.BrowsePage)(nil),             // 86: ferry.v1.BrowsePage
-	(*apipb.TransactionList)(nil),        // 87: ferry.v1.TransactionList
-	(*apipb.LiteTopicList)(nil),          // 88: ferry.v1.LiteTopicList
-	(*apipb.DeadLetterList)(nil),         // 89: ferry.v1.DeadLetterList
-	(*apipb.FoundList)(nil),              // 90: ferry.v1.FoundList
-	(*apipb.TopicConfig)(nil),            // 91: ferry.v1.TopicConfig
-	(*apipb.GroupConfig)(nil),            // 92: ferry.v1.GroupConfig
-	(*statepb.Moment)(nil),               // 93: ferry.state.v1.Moment
-	(*apipb.NoticeOutcome)(nil),          // 94: ferry.v1.NoticeOutcome
-	(*apipb.ProducerList)(nil),           // 95: ferry.v1.ProducerList
-	(*statepb.Join)(nil),                 // 96: ferry.state.v1.Join
-	(*Attendance)(nil),                   // 97: ferry.forward.v1.Attendance
-	(*ConnectedConsumers)(nil),           // 98: ferry.forward.v1.ConnectedConsumers
-	(*ConnectedProducers)(nil),           // 99: ferry.forward.v1.ConnectedProducers
-	(*ClientReport)(nil),                 // 100: ferry.forward.v1.ClientReport
+	(*apipb.DeadLetterSweep)(nil),        // 29: ferry.v1.DeadLetterSweep
+	(*apipb.DeadLetterSearch)(nil),       // 30: ferry.v1.DeadLetterSearch
+	(*apipb.SyncLiteRequest)(nil),        // 31: ferry.v1.SyncLiteRequest
+	(*apipb.LiteTopicName)(nil),          // 32: ferry.v1.LiteTopicName
+	(*apipb.EndTransactionRequest)(nil),  // 33: ferry.v1.EndTransactionRequest
+	(*apipb.CancelRequest)(nil),          // 34: ferry.v1.CancelRequest
+	(*apipb.RescheduleRequest)(nil),      // 35: ferry.v1.RescheduleRequest
+	(*apipb.ScheduleRequest)(nil),        // 36: ferry.v1.ScheduleRequest
+	(*apipb.ScheduleName)(nil),           // 37: ferry.v1.ScheduleName
+	(*apipb.TriggerRequest)(nil),         // 38: ferry.v1.TriggerRequest
+	(*apipb.SchedulesRequest)(nil),       // 39: ferry.v1.SchedulesRequest
+	(*apipb.Member)(nil),                 // 40: ferry.v1.Member
+	(*apipb.Name)(nil),                   // 41: ferry.v1.Name
+	(*apipb.Empty)(nil),                  // 42: ferry.v1.Empty
+	(*apipb.ImportRequest)(nil),          // 43: ferry.v1.ImportRequest
+	(*apipb.ImportStatusRequest)(nil),    // 44: ferry.v1.ImportStatusRequest
+	(*apipb.Page)(nil),                   // 45: ferry.v1.Page
+	(*apipb.TimersRequest)(nil),          // 46: ferry.v1.TimersRequest
+	(*apipb.CountTimersRequest)(nil),     // 47: ferry.v1.CountTimersRequest
+	(*apipb.BrowseRequest)(nil),          // 48: ferry.v1.BrowseRequest
+	(*apipb.TransactionsRequest)(nil),    // 49: ferry.v1.TransactionsRequest
+	(*apipb.LiteTopicsRequest)(nil),      // 50: ferry.v1.LiteTopicsRequest
+	(*apipb.DeadLettersRequest)(nil),     // 51: ferry.v1.DeadLettersRequest
+	(*apipb.FindRequest)(nil),            // 52: ferry.v1.FindRequest
+	(*apipb.Notice)(nil),                 // 53: ferry.v1.Notice
+	(*apipb.ProducerQuery)(nil),          // 54: ferry.v1.ProducerQuery
+	(*Reply)(nil),                        // 55: ferry.forward.v1.Reply
+	(*Names)(nil),                        // 56: ferry.forward.v1.Names
+	(*Reposition)(nil),                   // 57: ferry.forward.v1.Reposition
+	(*ProducerGroupQuery)(nil),           // 58: ferry.forward.v1.ProducerGroupQuery
+	(*ReportRequest)(nil),                // 59: ferry.forward.v1.ReportRequest
+	(*apipb.SendResponse)(nil),           // 60: ferry.v1.SendResponse
+	(*apipb.ReceiveResponse)(nil),        // 61: ferry.v1.ReceiveResponse
+	(*apipb.AckResponse)(nil),            // 62: ferry.v1.AckResponse
+	(*PullResponse)(nil),                 // 63: ferry.forward.v1.PullResponse
+	(*Position)(nil),                     // 64: ferry.forward.v1.Position
+	(*QueueList)(nil),                    // 65: ferry.forward.v1.QueueList
+	(*ReadResponse)(nil),                 // 66: ferry.forward.v1.ReadResponse
+	(*Peers)(nil),                        // 67: ferry.forward.v1.Peers
+	(*statepb.Result)(nil),               // 68: ferry.state.v1.Result
+	(*apipb.DryRunResponse)(nil),         // 69: ferry.v1.DryRunResponse
+	(*apipb.DeadLetterOutcome)(nil),      // 70: ferry.v1.DeadLetterOutcome
+	(*apipb.DeadLetterMatches)(nil),      // 71: ferry.v1.DeadLetterMatches
+	(*apipb.Transaction)(nil),            // 72: ferry.v1.Transaction
+	(*apipb.CancelResponse)(nil),         // 73: ferry.v1.CancelResponse
+	(*apipb.Timer)(nil),                  // 74: ferry.v1.Timer
+	(*apipb.Schedule)(nil),               // 75: ferry.v1.Schedule
+	(*apipb.TriggerResponse)(nil),        // 76: ferry.v1.TriggerResponse
+	(*apipb.ScheduleList)(nil),           // 77: ferry.v1.ScheduleList
+	(*apipb.VerifyResponse)(nil),         // 78: ferry.v1.VerifyResponse
+	(*apipb.Settings)(nil),               // 79: ferry.v1.Settings
+	(*apipb.ImportResponse)(nil),         // 80: ferry.v1.ImportResponse
+	(*apipb.ImportStatus)(nil),           // 81: ferry.v1.ImportStatus
+	(*apipb.Topic)(nil),                  // 82: ferry.v1.Topic
+	(*apipb.Group)(nil),                  // 83: ferry.v1.Group
+	(*apipb.TopicList)(nil),              // 84: ferry.v1.TopicList
+	(*apipb.GroupList)(nil),              // 85: ferry.v1.GroupList
+	(*apipb.UserList)(nil),               // 86: ferry.v1.UserList
+	(*apipb.TimerList)(nil),              // 87: ferry.v1.TimerList
+	(*apipb.TimerCounts)(nil),            // 88: ferry.v1.TimerCounts
+	(*apipb.BrowsePage)(nil),             // 89: ferry.v1.BrowsePage
+	(*apipb.TransactionList)(nil),        // 90: ferry.v1.TransactionList
+	(*apipb.LiteTopicList)(nil),          // 91: ferry.v1.LiteTopicList
+	(*apipb.DeadLetterList)(nil),         // 92: ferry.v1.DeadLetterList
+	(*apipb.FoundList)(nil),              // 93: ferry.v1.FoundList
+	(*apipb.TopicConfig)(nil),            // 94: ferry.v1.TopicConfig
+	(*apipb.GroupConfig)(nil),            // 95: ferry.v1.GroupConfig
+	(*statepb.Moment)(nil),               // 96: ferry.state.v1.Moment
+	(*apipb.NoticeOutcome)(nil),          // 97: ferry.v1.NoticeOutcome
+	(*apipb.ProducerList)(nil),           // 98: ferry.v1.ProducerList
+	(*statepb.Join)(nil),                 // 99: ferry.state.v1.Join
+	(*Attendance)(nil),                   // 100: ferry.forward.v1.Attendance
+	(*ConnectedConsumers)(nil),           // 101: ferry.forward.v1.ConnectedConsumers
+	(*ConnectedProducers)(nil),           // 102: ferry.forward.v1.ConnectedProducers
+	(*ClientReport)(nil),                 // 103: ferry.forward.v1.ClientReport
 }
 var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	0,   // 0: ferry.forward.v1.Call.memory:type_name -> ferry.forward.v1.Memory
@@ -624,130 +631,134 @@ var file_ferry_forward_v1_forward_proto_depIdxs = []int32{
 	27,  // 32: ferry.forward.v1.Leader.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
 	28,  // 33: ferry.forward.v1.Leader.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
 	28,  // 34: ferry.forward.v1.Leader.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	29,  // 35: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	30,  // 36: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	31,  // 37: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	32,  // 38: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
-	33,  // 39: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	34,  // 40: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	34,  // 41: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	35,  // 42: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	36,  // 43: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	35,  // 44: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	37,  // 45: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	38,  // 46: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
-	39,  // 47: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
-	38,  // 48: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
-	40,  // 49: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
-	40,  // 50: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
-	40,  // 51: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
-	41,  // 52: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
-	42,  // 53: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	39,  // 54: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
-	39,  // 55: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
-	43,  // 56: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
-	43,  // 57: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
-	43,  // 58: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
-	44,  // 59: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
-	45,  // 60: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	46,  // 61: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	47,  // 62: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 63: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	49,  // 64: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	50,  // 65: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
-	40,  // 66: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
-	40,  // 67: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
-	39,  // 68: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
-	39,  // 69: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
-	40,  // 70: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
-	40,  // 71: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
-	51,  // 72: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
-	52,  // 73: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
-	53,  // 74: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
-	39,  // 75: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
-	40,  // 76: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
-	39,  // 77: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
-	54,  // 78: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
-	55,  // 79: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
-	56,  // 80: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
-	57,  // 81: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
-	58,  // 82: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
-	40,  // 83: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
-	59,  // 84: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
-	40,  // 85: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
-	60,  // 86: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
-	40,  // 87: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
-	40,  // 88: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
-	40,  // 89: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
-	40,  // 90: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
-	40,  // 91: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
-	61,  // 92: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
-	40,  // 93: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
-	40,  // 94: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
-	62,  // 95: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
-	63,  // 96: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
-	64,  // 97: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
-	40,  // 98: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
-	40,  // 99: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
-	65,  // 100: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
-	66,  // 101: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
-	66,  // 102: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
-	66,  // 103: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
-	67,  // 104: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
-	66,  // 105: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
-	66,  // 106: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
-	40,  // 107: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
-	68,  // 108: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	68,  // 109: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	40,  // 110: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
-	40,  // 111: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	69,  // 112: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
-	70,  // 113: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
-	71,  // 114: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
-	72,  // 115: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
-	72,  // 116: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
-	40,  // 117: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
-	73,  // 118: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	72,  // 119: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
-	74,  // 120: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
-	40,  // 121: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
-	40,  // 122: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
-	39,  // 123: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
-	75,  // 124: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	1,   // 125: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
-	76,  // 126: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
-	77,  // 127: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
-	78,  // 128: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
-	79,  // 129: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
-	80,  // 130: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
-	81,  // 131: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
-	82,  // 132: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
-	83,  // 133: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
-	84,  // 134: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
-	85,  // 135: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
-	86,  // 136: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	87,  // 137: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
-	88,  // 138: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	89,  // 139: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	90,  // 140: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
-	66,  // 141: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
-	40,  // 142: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
-	91,  // 143: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
-	92,  // 144: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
-	66,  // 145: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
-	93,  // 146: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
-	94,  // 147: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
-	95,  // 148: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
-	94,  // 149: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
-	96,  // 150: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
-	97,  // 151: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
-	98,  // 152: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
-	40,  // 153: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
-	54,  // 154: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
-	99,  // 155: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
-	100, // 156: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
-	82,  // [82:157] is the sub-list for method output_type
-	7,   // [7:82] is the sub-list for method input_type
+	29,  // 35: ferry.forward.v1.Leader.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	30,  // 36: ferry.forward.v1.Leader.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	31,  // 37: ferry.forward.v1.Leader.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	32,  // 38: ferry.forward.v1.Leader.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	33,  // 39: ferry.forward.v1.Leader.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	34,  // 40: ferry.forward.v1.Leader.CancelTimers:input_type -> ferry.v1.CancelRequest
+	35,  // 41: ferry.forward.v1.Leader.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	36,  // 42: ferry.forward.v1.Leader.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	36,  // 43: ferry.forward.v1.Leader.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	37,  // 44: ferry.forward.v1.Leader.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	38,  // 45: ferry.forward.v1.Leader.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	37,  // 46: ferry.forward.v1.Leader.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	39,  // 47: ferry.forward.v1.Leader.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	40,  // 48: ferry.forward.v1.Leader.JoinCluster:input_type -> ferry.v1.Member
+	41,  // 49: ferry.forward.v1.Leader.RemoveNode:input_type -> ferry.v1.Name
+	40,  // 50: ferry.forward.v1.Leader.TransferLeader:input_type -> ferry.v1.Member
+	42,  // 51: ferry.forward.v1.Leader.VerifyCluster:input_type -> ferry.v1.Empty
+	42,  // 52: ferry.forward.v1.Leader.FeatureLevel:input_type -> ferry.v1.Empty
+	42,  // 53: ferry.forward.v1.Leader.GetSettings:input_type -> ferry.v1.Empty
+	43,  // 54: ferry.forward.v1.Leader.Import:input_type -> ferry.v1.ImportRequest
+	44,  // 55: ferry.forward.v1.Leader.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	41,  // 56: ferry.forward.v1.Leader.DescribeTopic:input_type -> ferry.v1.Name
+	41,  // 57: ferry.forward.v1.Leader.DescribeGroup:input_type -> ferry.v1.Name
+	45,  // 58: ferry.forward.v1.Leader.ListTopics:input_type -> ferry.v1.Page
+	45,  // 59: ferry.forward.v1.Leader.ListGroups:input_type -> ferry.v1.Page
+	45,  // 60: ferry.forward.v1.Leader.ListUsers:input_type -> ferry.v1.Page
+	46,  // 61: ferry.forward.v1.Leader.ListTimers:input_type -> ferry.v1.TimersRequest
+	47,  // 62: ferry.forward.v1.Leader.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	48,  // 63: ferry.forward.v1.Leader.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	49,  // 64: ferry.forward.v1.Leader.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	50,  // 65: ferry.forward.v1.Leader.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	51,  // 66: ferry.forward.v1.Leader.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	52,  // 67: ferry.forward.v1.Leader.FindMessages:input_type -> ferry.v1.FindRequest
+	42,  // 68: ferry.forward.v1.Leader.ReadIndex:input_type -> ferry.v1.Empty
+	42,  // 69: ferry.forward.v1.Leader.Settle:input_type -> ferry.v1.Empty
+	41,  // 70: ferry.forward.v1.Leader.TopicConfig:input_type -> ferry.v1.Name
+	41,  // 71: ferry.forward.v1.Leader.GroupConfig:input_type -> ferry.v1.Name
+	42,  // 72: ferry.forward.v1.Leader.UsersIndex:input_type -> ferry.v1.Empty
+	42,  // 73: ferry.forward.v1.Leader.Moment:input_type -> ferry.v1.Empty
+	53,  // 74: ferry.forward.v1.Node.Notify:input_type -> ferry.v1.Notice
+	54,  // 75: ferry.forward.v1.Node.Producers:input_type -> ferry.v1.ProducerQuery
+	55,  // 76: ferry.forward.v1.Node.PushReply:input_type -> ferry.forward.v1.Reply
+	41,  // 77: ferry.forward.v1.Node.Arrival:input_type -> ferry.v1.Name
+	42,  // 78: ferry.forward.v1.Node.ReportAttendance:input_type -> ferry.v1.Empty
+	41,  // 79: ferry.forward.v1.Node.ListConsumers:input_type -> ferry.v1.Name
+	56,  // 80: ferry.forward.v1.Node.Rebalance:input_type -> ferry.forward.v1.Names
+	57,  // 81: ferry.forward.v1.Node.MoveConsumers:input_type -> ferry.forward.v1.Reposition
+	58,  // 82: ferry.forward.v1.Node.ListProducers:input_type -> ferry.forward.v1.ProducerGroupQuery
+	59,  // 83: ferry.forward.v1.Node.AskConsumer:input_type -> ferry.forward.v1.ReportRequest
+	60,  // 84: ferry.forward.v1.Leader.Send:output_type -> ferry.v1.SendResponse
+	42,  // 85: ferry.forward.v1.Leader.NoteUnanswered:output_type -> ferry.v1.Empty
+	61,  // 86: ferry.forward.v1.Leader.Receive:output_type -> ferry.v1.ReceiveResponse
+	42,  // 87: ferry.forward.v1.Leader.Tie:output_type -> ferry.v1.Empty
+	62,  // 88: ferry.forward.v1.Leader.Ack:output_type -> ferry.v1.AckResponse
+	42,  // 89: ferry.forward.v1.Leader.ChangeInvisible:output_type -> ferry.v1.Empty
+	42,  // 90: ferry.forward.v1.Leader.Renew:output_type -> ferry.v1.Empty
+	42,  // 91: ferry.forward.v1.Leader.TakeBack:output_type -> ferry.v1.Empty
+	42,  // 92: ferry.forward.v1.Leader.Presence:output_type -> ferry.v1.Empty
+	42,  // 93: ferry.forward.v1.Leader.LeaveGroup:output_type -> ferry.v1.Empty
+	63,  // 94: ferry.forward.v1.Leader.Pull:output_type -> ferry.forward.v1.PullResponse
+	42,  // 95: ferry.forward.v1.Leader.Commit:output_type -> ferry.v1.Empty
+	42,  // 96: ferry.forward.v1.Leader.SendBack:output_type -> ferry.v1.Empty
+	64,  // 97: ferry.forward.v1.Leader.QueuePosition:output_type -> ferry.forward.v1.Position
+	65,  // 98: ferry.forward.v1.Leader.DescribeQueues:output_type -> ferry.forward.v1.QueueList
+	66,  // 99: ferry.forward.v1.Leader.ReadMessages:output_type -> ferry.forward.v1.ReadResponse
+	42,  // 100: ferry.forward.v1.Leader.JoinRoster:output_type -> ferry.v1.Empty
+	42,  // 101: ferry.forward.v1.Leader.LeaveRoster:output_type -> ferry.v1.Empty
+	67,  // 102: ferry.forward.v1.Leader.ListPeers:output_type -> ferry.forward.v1.Peers
+	68,  // 103: ferry.forward.v1.Leader.LockQueues:output_type -> ferry.state.v1.Result
+	68,  // 104: ferry.forward.v1.Leader.Change:output_type -> ferry.state.v1.Result
+	68,  // 105: ferry.forward.v1.Leader.ChangeLevel3:output_type -> ferry.state.v1.Result
+	69,  // 106: ferry.forward.v1.Leader.DryRun:output_type -> ferry.v1.DryRunResponse
+	68,  // 107: ferry.forward.v1.Leader.ChangeUser:output_type -> ferry.state.v1.Result
+	68,  // 108: ferry.forward.v1.Leader.ChangeMonitor:output_type -> ferry.state.v1.Result
+	42,  // 109: ferry.forward.v1.Leader.DeadLetter:output_type -> ferry.v1.Empty
+	70,  // 110: ferry.forward.v1.Leader.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	70,  // 111: ferry.forward.v1.Leader.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	70,  // 112: ferry.forward.v1.Leader.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	71,  // 113: ferry.forward.v1.Leader.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	42,  // 114: ferry.forward.v1.Leader.SyncLite:output_type -> ferry.v1.Empty
+	42,  // 115: ferry.forward.v1.Leader.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	72,  // 116: ferry.forward.v1.Leader.EndTransaction:output_type -> ferry.v1.Transaction
+	73,  // 117: ferry.forward.v1.Leader.CancelTimers:output_type -> ferry.v1.CancelResponse
+	74,  // 118: ferry.forward.v1.Leader.RescheduleTimer:output_type -> ferry.v1.Timer
+	75,  // 119: ferry.forward.v1.Leader.CreateSchedule:output_type -> ferry.v1.Schedule
+	75,  // 120: ferry.forward.v1.Leader.UpdateSchedule:output_type -> ferry.v1.Schedule
+	42,  // 121: ferry.forward.v1.Leader.DeleteSchedule:output_type -> ferry.v1.Empty
+	76,  // 122: ferry.forward.v1.Leader.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	75,  // 123: ferry.forward.v1.Leader.DescribeSchedule:output_type -> ferry.v1.Schedule
+	77,  // 124: ferry.forward.v1.Leader.ListSchedules:output_type -> ferry.v1.ScheduleList
+	42,  // 125: ferry.forward.v1.Leader.JoinCluster:output_type -> ferry.v1.Empty
+	42,  // 126: ferry.forward.v1.Leader.RemoveNode:output_type -> ferry.v1.Empty
+	41,  // 127: ferry.forward.v1.Leader.TransferLeader:output_type -> ferry.v1.Name
+	78,  // 128: ferry.forward.v1.Leader.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	1,   // 129: ferry.forward.v1.Leader.FeatureLevel:output_type -> ferry.forward.v1.Level
+	79,  // 130: ferry.forward.v1.Leader.GetSettings:output_type -> ferry.v1.Settings
+	80,  // 131: ferry.forward.v1.Leader.Import:output_type -> ferry.v1.ImportResponse
+	81,  // 132: ferry.forward.v1.Leader.DescribeImport:output_type -> ferry.v1.ImportStatus
+	82,  // 133: ferry.forward.v1.Leader.DescribeTopic:output_type -> ferry.v1.Topic
+	83,  // 134: ferry.forward.v1.Leader.DescribeGroup:output_type -> ferry.v1.Group
+	84,  // 135: ferry.forward.v1.Leader.ListTopics:output_type -> ferry.v1.TopicList
+	85,  // 136: ferry.forward.v1.Leader.ListGroups:output_type -> ferry.v1.GroupList
+	86,  // 137: ferry.forward.v1.Leader.ListUsers:output_type -> ferry.v1.UserList
+	87,  // 138: ferry.forward.v1.Leader.ListTimers:output_type -> ferry.v1.TimerList
+	88,  // 139: ferry.forward.v1.Leader.CountTimers:output_type -> ferry.v1.TimerCounts
+	89,  // 140: ferry.forward.v1.Leader.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	90,  // 141: ferry.forward.v1.Leader.ListTransactions:output_type -> ferry.v1.TransactionList
+	91,  // 142: ferry.forward.v1.Leader.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	92,  // 143: ferry.forward.v1.Leader.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	93,  // 144: ferry.forward.v1.Leader.FindMessages:output_type -> ferry.v1.FoundList
+	68,  // 145: ferry.forward.v1.Leader.ReadIndex:output_type -> ferry.state.v1.Result
+	42,  // 146: ferry.forward.v1.Leader.Settle:output_type -> ferry.v1.Empty
+	94,  // 147: ferry.forward.v1.Leader.TopicConfig:output_type -> ferry.v1.TopicConfig
+	95,  // 148: ferry.forward.v1.Leader.GroupConfig:output_type -> ferry.v1.GroupConfig
+	68,  // 149: ferry.forward.v1.Leader.UsersIndex:output_type -> ferry.state.v1.Result
+	96,  // 150: ferry.forward.v1.Leader.Moment:output_type -> ferry.state.v1.Moment
+	97,  // 151: ferry.forward.v1.Node.Notify:output_type -> ferry.v1.NoticeOutcome
+	98,  // 152: ferry.forward.v1.Node.Producers:output_type -> ferry.v1.ProducerList
+	97,  // 153: ferry.forward.v1.Node.PushReply:output_type -> ferry.v1.NoticeOutcome
+	99,  // 154: ferry.forward.v1.Node.Arrival:output_type -> ferry.state.v1.Join
+	100, // 155: ferry.forward.v1.Node.ReportAttendance:output_type -> ferry.forward.v1.Attendance
+	101, // 156: ferry.forward.v1.Node.ListConsumers:output_type -> ferry.forward.v1.ConnectedConsumers
+	42,  // 157: ferry.forward.v1.Node.Rebalance:output_type -> ferry.v1.Empty
+	56,  // 158: ferry.forward.v1.Node.MoveConsumers:output_type -> ferry.forward.v1.Names
+	102, // 159: ferry.forward.v1.Node.ListProducers:output_type -> ferry.forward.v1.ConnectedProducers
+	103, // 160: ferry.forward.v1.Node.AskConsumer:output_type -> ferry.forward.v1.ClientReport
+	84,  // [84:161] is the sub-list for method output_type
+	7,   // [7:84] is the sub-list for method input_type
 	6,   // [6:7] is the sub-list for extension type_name
 	5,   // [5:6] is the sub-list for extension extendee
 	0,   // [0:5] is the sub-list for field type_name

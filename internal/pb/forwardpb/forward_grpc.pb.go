@@ -56,6 +56,8 @@ const (
 	Leader_DeadLetter_FullMethodName         = "/ferry.forward.v1.Leader/DeadLetter"
 	Leader_RedriveDeadLetters_FullMethodName = "/ferry.forward.v1.Leader/RedriveDeadLetters"
 	Leader_PurgeDeadLetters_FullMethodName   = "/ferry.forward.v1.Leader/PurgeDeadLetters"
+	Leader_SweepDeadLetters_FullMethodName   = "/ferry.forward.v1.Leader/SweepDeadLetters"
+	Leader_SearchDeadLetters_FullMethodName  = "/ferry.forward.v1.Leader/SearchDeadLetters"
 	Leader_SyncLite_FullMethodName           = "/ferry.forward.v1.Leader/SyncLite"
 	Leader_DeleteLiteTopic_FullMethodName    = "/ferry.forward.v1.Leader/DeleteLiteTopic"
 	Leader_EndTransaction_FullMethodName     = "/ferry.forward.v1.Leader/EndTransaction"
@@ -142,6 +144,8 @@ type LeaderClient interface {
 	DeadLetter(ctx context.Context, in *apipb.DeadLetterRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
 	RedriveDeadLetters(ctx context.Context, in *apipb.DeadLetterSelection, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
 	PurgeDeadLetters(ctx context.Context, in *apipb.DeadLetterSelection, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
+	SweepDeadLetters(ctx context.Context, in *apipb.DeadLetterSweep, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
+	SearchDeadLetters(ctx context.Context, in *apipb.DeadLetterSearch, opts ...grpc.CallOption) (*apipb.DeadLetterMatches, error)
 	SyncLite(ctx context.Context, in *apipb.SyncLiteRequest, opts ...grpc.CallOption) (*apipb.Empty, error)
 	DeleteLiteTopic(ctx context.Context, in *apipb.LiteTopicName, opts ...grpc.CallOption) (*apipb.Empty, error)
 	EndTransaction(ctx context.Context, in *apipb.EndTransactionRequest, opts ...grpc.CallOption) (*apipb.Transaction, error)
@@ -473,6 +477,26 @@ func (c *leaderClient) PurgeDeadLetters(ctx context.Context, in *apipb.DeadLette
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.DeadLetterOutcome)
 	err := c.cc.Invoke(ctx, Leader_PurgeDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) SweepDeadLetters(ctx context.Context, in *apipb.DeadLetterSweep, opts ...grpc.CallOption) (*apipb.DeadLetterOutcome, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.DeadLetterOutcome)
+	err := c.cc.Invoke(ctx, Leader_SweepDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) SearchDeadLetters(ctx context.Context, in *apipb.DeadLetterSearch, opts ...grpc.CallOption) (*apipb.DeadLetterMatches, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.DeadLetterMatches)
+	err := c.cc.Invoke(ctx, Leader_SearchDeadLetters_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -896,6 +920,8 @@ type LeaderServer interface {
 	DeadLetter(context.Context, *apipb.DeadLetterRequest) (*apipb.Empty, error)
 	RedriveDeadLetters(context.Context, *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error)
 	PurgeDeadLetters(context.Context, *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error)
+	SweepDeadLetters(context.Context, *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error)
+	SearchDeadLetters(context.Context, *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error)
 	SyncLite(context.Context, *apipb.SyncLiteRequest) (*apipb.Empty, error)
 	DeleteLiteTopic(context.Context, *apipb.LiteTopicName) (*apipb.Empty, error)
 	EndTransaction(context.Context, *apipb.EndTransactionRequest) (*apipb.Transaction, error)
@@ -1035,6 +1061,12 @@ func (UnimplementedLeaderServer) RedriveDeadLetters(context.Context, *apipb.Dead
 }
 func (UnimplementedLeaderServer) PurgeDeadLetters(context.Context, *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method PurgeDeadLetters not implemented")
+}
+func (UnimplementedLeaderServer) SweepDeadLetters(context.Context, *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
+	return nil, status.Error(codes.Unimplemented, "method SweepDeadLetters not implemented")
+}
+func (UnimplementedLeaderServer) SearchDeadLetters(context.Context, *apipb.DeadLetterSearch) (*apipb.DeadLetterMatches, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchDeadLetters not implemented")
 }
 func (UnimplementedLeaderServer) SyncLite(context.Context, *apipb.SyncLiteRequest) (*apipb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method SyncLite not implemented")
@@ -1667,6 +1699,42 @@ func _Leader_PurgeDeadLetters_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaderServer).PurgeDeadLetters(ctx, req.(*apipb.DeadLetterSelection))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_SweepDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.DeadLetterSweep)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SweepDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SweepDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SweepDeadLetters(ctx, req.(*apipb.DeadLetterSweep))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_SearchDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.DeadLetterSearch)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SearchDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SearchDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SearchDeadLetters(ctx, req.(*apipb.DeadLetterSearch))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2455,6 +2523,14 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PurgeDeadLetters",
 			Handler:    _Leader_PurgeDeadLetters_Handler,
+		},
+		{
+			MethodName: "SweepDeadLetters",
+			Handler:    _Leader_SweepDeadLetters_Handler,
+		},
+		{
+			MethodName: "SearchDeadLetters",
+			Handler:    _Leader_SearchDeadLetters_Handler,
 		},
 		{
 			MethodName: "SyncLite",

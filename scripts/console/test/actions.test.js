@@ -1,4 +1,4 @@
-// Timers, dead letters and transactions: their views, and each change that they offer.
+// Timers and transactions: their views, and each change that they offer.
 const assert = require('node:assert/strict');
 
 const { HOUR, times } = require('../lib/admin');
@@ -114,60 +114,6 @@ test('times are counted from the node\'s clock, not the browser\'s', async (tab,
   assert.equal(await tab.value('First due'), 'in 5d 12h');
 }, {});
 
-test('dead letters are paged, and redriven or deleted one by one or all together', async (tab, admin) => {
-  const ids = times(53, (i) => `letter-${i}`);
-  await admin.deadLetter('refunds', 'billing', ids.map((id) => ({ id, body: `body of ${id}` })));
-  await tab.visit('dead-letters');
-  assert.deepEqual(await tab.columns('Group', 'Dead letters'), [['billing', '53']]);
-  await tab.follow('billing');
-  assert.deepEqual((await tab.columns('Message', 'From', 'Attempts', 'Body'))[0], ['letter-0', 'refunds', '1', 'body of letter-0']);
-  await tab.follow('Next');
-  assert.deepEqual(await tab.column('Message'), ids.slice(50));
-
-  await tab.press('Redrive', tab.row('letter-51'));
-  await tab.agree('Redrive', 'Redrove 1 dead letter.');
-  await tab.press('Delete', tab.row('letter-52'));
-  await tab.agree('Delete', 'Deleted 1 dead letter.');
-  assert.deepEqual(await tab.column('Message'), ['letter-50']);
-  assert.deepEqual(idsOf(await admin.take('refunds', 'billing', 99)), ['letter-51']);
-
-  await tab.press('Redrive all');
-  await tab.agree('Redrive', 'Redrove 51 dead letters.');
-  await tab.shows('No dead letters');
-  assert.deepEqual(idsOf(await admin.take('refunds', 'billing', 99)), ids.slice(0, 51));
-});
-
-test('an action takes one dead letter of those that share an id', async (tab, admin) => {
-  for (const topic of ['north', 'south', 'east']) await admin.deadLetter(topic, 'twins', [{ id: 'same' }]);
-  await tab.visit('dead-letters/twins');
-  await tab.press('Delete', tab.row('south'));
-  await tab.agree('Delete', 'Deleted 1 dead letter.');
-  await tab.press('Redrive', tab.row('east'));
-  await tab.agree('Redrive', 'Redrove 1 dead letter.');
-  assert.deepEqual(await tab.column('From'), ['north']);
-});
-
-test('a redrive goes on past a page, stops when closed, and tells what it had to leave', async (tab, admin) => {
-  // Each of these ends a page by its size.
-  for (let i = 0; i < 3; i++) await admin.deadLetter('large', 'heavy', [{ body: Buffer.alloc(3 << 20) }]);
-  await admin.deadLetter('gone', 'heavy', [{ id: 'stranded' }]);
-  await admin.call('DeleteTopic', { name: 'gone' });
-  await tab.visit('dead-letters/heavy');
-  await tab.main.getByRole('link', { name: 'Next' }).waitFor();
-
-  await tab.page.route('**/dead-letters/redrive?*', async (route) => {
-    await tab.press('Close', tab.dialog);
-    await tab.loaded();
-    await route.continue();
-  }, { times: 1 });
-  await tab.press('Redrive all');
-  await tab.agree('Redrive', 'Redrove 1 dead letter, and stopped before the end.');
-  await tab.press('Redrive all');
-  await tab.press('Redrive', tab.dialog);
-  await tab.shows('Redrove 2 dead letters, and left 1 in the queue', tab.dialog);
-  await tab.settles(() => tab.column('Message'), ['stranded']);
-});
-
 test('undecided transactions are listed, committed and rolled back', async (tab, admin) => {
   for (const [topic, id] of [['payments', 'yes'], ['payments', 'no'], ['other', 'open']]) {
     await admin.call('Send', { topic, clientId: 'checkout-1', messages: [{ id, body: Buffer.from(id), transactional: true }] });
@@ -181,4 +127,28 @@ test('undecided transactions are listed, committed and rolled back', async (tab,
   await tab.agree('Commit', 'Committed yes');
   await tab.shows('No transaction is undecided');
   assert.deepEqual(idsOf(await admin.take('payments', 'g', 9)), ['yes']);
+});
+
+test('an action that a colleague has already taken is not reported as this user\'s', async (tab, admin) => {
+  const [{ handle }] = await admin.send('shared', [{ id: 'timer', delayMs: HOUR }]);
+  const half = async (id) => (await admin.call('Send', { topic: 'shared', messages: [{ id, body: Buffer.from(id), transactional: true }] })).receipts[0];
+  const [yes, no] = [await half('yes'), await half('no')];
+  await admin.call('CreateSchedule', { name: 'job', config: { topic: 'shared', everyMs: DAY, body: Buffer.from('x') } });
+  const said = [];
+  for (const [view, row, action, verb, call, request] of [
+    ['timers/shared', '', 'Pause firing', 'Pause', 'PauseTimers', { topic: 'shared', paused: true }],
+    ['timers/shared', '', 'Resume firing', 'Resume', 'PauseTimers', { topic: 'shared', paused: false }],
+    ['timers/shared', 'timer', 'Cancel', 'Cancel the timer', 'CancelTimers', { topic: 'shared', handles: [handle] }],
+    ['transactions?topic=shared', 'yes', 'Commit', 'Commit', 'EndTransaction', { transactionId: yes.transactionId, commit: true }],
+    ['transactions?topic=shared', 'no', 'Roll back', 'Roll back', 'EndTransaction', { transactionId: no.transactionId }],
+    ['schedules/job', '', 'Pause', 'Pause', 'PauseSchedule', { name: 'job', paused: true }],
+  ]) {
+    await tab.visit(view);
+    await tab.press(action, row ? tab.row(row) : tab.main);
+    await admin.call(call, request);
+    await tab.agree(verb, /./);
+    said.push(await tab.page.locator('#toast').textContent());
+  }
+  assert.deepEqual(said, ['The timers of shared were already paused.', 'The timers of shared were already firing.', 'The timer of timer had already been cancelled.',
+    'yes had already been committed.', 'no had already been rolled back.', 'job was already paused.']);
 });

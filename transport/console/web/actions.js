@@ -2,13 +2,11 @@
 import { call, instant, now } from './api.js';
 import { ask } from './dialog.js';
 import { h } from './dom.js';
-import { DAY, HOUR, MINUTE, SECOND, count, moment, plural, relative } from './format.js';
+import { DAY, HOUR, MINUTE, SECOND, moment, relative } from './format.js';
 import { button, code, field, select } from './parts.js';
 import { exactMoment, readTime, timeField } from './times.js';
 
 /**
- * @import { Consent } from './dialog.js'
- * @typedef {{ id: string, offset?: number }} Letter Several can share an id, so its offset in the queue names it.
  * @typedef {{ message_id: string, handle: string, due: Ferry.Time }} Pending
  */
 
@@ -20,8 +18,8 @@ export const cancelButton = (topic, { message_id: messageId, handle, due }) => b
   title: 'Cancel this timer?', verb: 'Cancel the timer', final: true,
   text: h('p', {}, 'Message ', code(messageId), `, due ${relative(Date.parse(due))}, will never enter `, code(topic), '. This cannot be undone.'),
 }, async () => {
-  await call('cancel-timer', { topic, handle });
-  return `Cancelled the timer of ${messageId}.`;
+  const { repeat } = await call('cancel-timer', { topic, handle });
+  return repeat ? `The timer of ${messageId} had already been cancelled.` : `Cancelled the timer of ${messageId}.`;
 }));
 
 /**
@@ -55,48 +53,10 @@ export const pauseButton = ({ name, timers_paused: timersPaused }) => button(tim
   title: 'Pause firing?', verb: 'Pause',
   text: h('p', {}, 'No timer or schedule of ', code(name), ' fires until you resume. Sends, cancels and consumers go on.'),
 }, async () => {
+  if ((await call('get-topic', { topic: name })).timers_paused !== timersPaused) return `The timers of ${name} were already ${timersPaused ? 'firing' : 'paused'}.`;
   await call(timersPaused ? 'resume-timers' : 'pause-timers', { topic: name });
   return `${timersPaused ? 'Resumed' : 'Paused'} the timers of ${name}.`;
 }));
-
-/**
- * Goes through a dead-letter queue page by page, until its end or until the dialog is closed.
- * @param {'redrive-dead-letters' | 'purge-dead-letters'} name
- * @param {string} group
- * @param {Letter | undefined} letter
- * @param {Consent} consent
- */
-async function takeLetters(name, group, letter, { closed, report }) {
-  const verb = name === 'purge-dead-letters' ? 'Deleted' : 'Redrove';
-  let page = '', taken = 0, stranded = 0;
-  do {
-    const outcome = await call(name, { group, page, ...letter ? { ids: [letter.id], offset: letter.offset } : { all: true } });
-    [page, taken, stranded] = [outcome.next_page, taken + outcome.taken_ids.length, stranded + outcome.stranded_ids.length];
-    report(`${verb} ${count(taken)} so far. Closing this stops it.`);
-  } while (page && !closed.aborted);
-  const done = `${verb} ${plural(taken, 'dead letter')}`;
-  if (stranded > 0) throw new Error(`${done}, and left ${count(stranded)} in the queue: the topic or the broadcast client is gone, or the group now reads only its lite topics`);
-  return page ? `${done}, and stopped before the end.` : `${done}.`;
-}
-
-/**
- * @param {string} group
- * @param {Letter} [letter] the one to take, if not all
- */
-export const redriveButton = (group, letter) => button(letter ? 'Redrive' : 'Redrive all', () => ask({
-  title: letter ? 'Redrive this dead letter?' : 'Redrive every dead letter?', verb: 'Redrive',
-  text: h('p', {}, letter ? ['Message ', code(letter.id)] : 'Each one', ' leaves the queue and is delivered again, from attempt 1, to ', code(group), ' alone. ',
-    'In a broadcast group, only the client that failed it gets it.'),
-}, (consent) => takeLetters('redrive-dead-letters', group, letter, consent)));
-
-/**
- * @param {string} group
- * @param {Letter} letter
- */
-export const purgeButton = (group, letter) => button('Delete', () => ask({
-  title: 'Delete this dead letter?', verb: 'Delete', final: true,
-  text: h('p', {}, 'Message ', code(letter.id), ' leaves the dead letters of ', code(group), ', and is not delivered again. This cannot be undone.'),
-}, (consent) => takeLetters('purge-dead-letters', group, letter, consent)));
 
 /**
  * @param {Ferry.Copy} copy
@@ -118,7 +78,8 @@ export const decisionButtons = ({ transaction_id: id, message_id: messageId, top
     title: `${verb} this transaction?`, verb, final: true,
     text: h('p', {}, 'Message ', code(messageId), commit ? ' enters ' : ' will never enter ', code(topic), ', whatever its producer decides later.'),
   }, async () => {
-    await call(commit ? 'commit' : 'rollback', { id, topic });
+    const { repeat } = await call(commit ? 'commit' : 'rollback', { id, topic });
+    if (repeat) return `${messageId} had already been ${commit ? 'committed' : 'rolled back'}.`;
     return `${commit ? 'Committed' : 'Rolled back'} ${messageId}.`;
   }));
 });

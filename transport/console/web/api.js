@@ -24,6 +24,15 @@ const ROUTES = {
   'get-cluster': 'GET cluster',
   'list-topics': 'GET topics',
   'get-topic': 'GET topics/{topic}',
+  'create-topic': 'POST topics',
+  'update-topic': 'PATCH topics/{topic}',
+  'delete-topic': 'DELETE topics/{topic}',
+  'send': 'POST topics/{topic}/messages',
+  'create-group': 'POST groups',
+  'update-group': 'PATCH groups/{group}',
+  'delete-group': 'DELETE groups/{group}',
+  'reset-group': 'POST groups/{group}/reset',
+  'forget': 'POST groups/{group}/forget',
   'list-groups': 'GET groups',
   'get-group': 'GET groups/{group}',
   'list-timers': 'GET topics/{topic}/timers',
@@ -42,6 +51,8 @@ const ROUTES = {
   'resume-schedule': 'POST schedules/{schedule}/resume',
   'trigger-schedule': 'POST schedules/{schedule}/trigger',
   'list-dead-letters': 'GET groups/{group}/dead-letters',
+  'count-dead-letters': 'GET groups/{group}/dead-letters/count',
+  'export-dead-letters': 'GET groups/{group}/dead-letters/export',
   'redrive-dead-letters': 'POST groups/{group}/dead-letters/redrive',
   'purge-dead-letters': 'POST groups/{group}/dead-letters/purge',
   'list-lite-topics': 'GET topics/{topic}/lite-topics',
@@ -59,12 +70,14 @@ const SHORT_TIMEOUT = '5s', LONG_TIMEOUT = '30s';
  * Puts each of a request's fields in its route's path, or else in the query of a GET and the body of any other.
  * @param {keyof Ferry.Replies} name
  * @param {Record<string, unknown>} request
+ * @param {Record<string, unknown>} more for the query of any method
  */
-function encode(name, request) {
+function encode(name, request, more) {
   const [method, pattern] = ROUTES[name].split(' '), reads = method === 'GET';
   const path = pattern.replace(/{(\w+)}/g, (_, field) => encodeURIComponent(String(request[field])));
   const fields = Object.entries(request).filter(([field, value]) => value !== undefined && !pattern.includes(`{${field}}`));
-  const query = new URLSearchParams(reads ? fields.filter(([, value]) => value !== '').map(([field, value]) => [field, String(value)]) : []);
+  const given = [...reads ? fields.filter(([, value]) => value !== '') : [], ...Object.entries(more)];
+  const query = new URLSearchParams(given.flatMap(([field, value]) => [value].flat().map((item) => [field, String(item)])));
   query.set('timeout', reads && name !== 'find-copies' ? SHORT_TIMEOUT : LONG_TIMEOUT);
   return { url: `v1/${path}?${query}`, method, body: reads ? undefined : JSON.stringify(Object.fromEntries(fields)) };
 }
@@ -73,11 +86,11 @@ function encode(name, request) {
  * @template {keyof Ferry.Replies} Name
  * @param {Name} name
  * @param {Record<string, unknown>} request
- * @param {{ signal?: AbortSignal, idempotencyKey?: string }} options
+ * @param {{ signal?: AbortSignal, idempotencyKey?: string, query?: Record<string, unknown> }} options
  * @returns {Promise<Ferry.Replies[Name]>}
  */
-export async function call(name, request = {}, { signal, idempotencyKey } = {}) {
-  const { url, method, body } = encode(name, request), token = sessionStorage.getItem(TOKEN);
+export async function call(name, request = {}, { signal, idempotencyKey, query = {} } = {}) {
+  const { url, method, body } = encode(name, request, query), token = sessionStorage.getItem(TOKEN);
   // Longer than the node's own timeout, so this fires only if the node is frozen.
   const patience = AbortSignal.timeout(40_000);
   let response, reply;
@@ -96,6 +109,8 @@ export async function call(name, request = {}, { signal, idempotencyKey } = {}) 
   if (!response.ok) throw new Refusal(reply);
   return reply;
 }
+
+export const newIdempotencyKey = () => crypto.getRandomValues(new Uint32Array(4)).join('-');
 
 /** The last time that the API can be given. */
 const END_OF_TIME = Date.parse('9999-12-31T23:59:59Z');

@@ -1,13 +1,29 @@
 // Showing a message's body, which may be anything, and saving it.
 import { toast } from './dialog.js';
-import { h } from './dom.js';
+import { h, redraw, stateful } from './dom.js';
+import { download } from './download.js';
 import { sentence, size } from './format.js';
-import { button, chips } from './parts.js';
+import { formatJSON } from './json.js';
+import { actions, button, chips, notice, select } from './parts.js';
 
-const EXCERPT = 120, BYTES_A_LINE = 16, BINARY_SHOWN = 512;
+const EXCERPT = 120, BYTES_A_LINE = 16;
 
 /** How much of a body a view asks for: for a table's cell, and to show by itself. */
 export const EXCERPT_BYTES = 512, SHOWN_BYTES = 8 << 10;
+
+/** The bytes that are shown at first, and after "Show more". */
+const MOST_SHOWN = { text: [SHOWN_BYTES, 1 << 20], hex: [512, 64 << 10] };
+
+/**
+ * By their labels for TextDecoder. A body does not say which it is in, so the user chooses.
+ * @type {Record<string, string>}
+ */
+const CHARSETS = {
+  'utf-8': 'UTF-8', 'hex': 'Hex', 'gb18030': 'GBK or GB18030', 'big5': 'Big5', 'shift_jis': 'Shift_JIS', 'euc-jp': 'EUC-JP', 'euc-kr': 'EUC-KR',
+  'utf-16le': 'UTF-16LE', 'utf-16be': 'UTF-16BE', 'windows-1252': 'Latin-1 or Windows-1252', 'iso-8859-15': 'Latin-9', 'iso-8859-2': 'Latin-2',
+  'windows-1250': 'Windows-1250', 'windows-1251': 'Windows-1251', 'koi8-r': 'KOI8-R', 'windows-1253': 'Windows-1253', 'windows-1254': 'Windows-1254',
+  'windows-1255': 'Windows-1255', 'windows-1256': 'Windows-1256', 'windows-1258': 'Windows-1258', 'windows-874': 'Windows-874',
+};
 
 /** @param {Ferry.Body} message */
 const bytesOf = ({ body, body_base64: base64 = '' }) =>
@@ -51,29 +67,58 @@ export const labelsOf = ({ keys, tag, message_group: group = '', lite_topic: lit
 });
 
 /**
- * @param {Ferry.Body} message
+ * How the user has chosen to see bodies, by their names. Only the last that was read whole is kept.
+ * @type {Map<string, { charset?: string, raw?: boolean, whole?: Ferry.Body }>}
+ */
+const choices = new Map();
+
+/**
+ * Decodes bytes, and says whether they are valid in that character set.
+ * @param {Uint8Array} bytes
+ * @param {string} charset
+ * @param {boolean} cut it may end in half a character
+ */
+function decode(bytes, charset, cut) {
+  const attempt = (/** @type {boolean} */ fatal) => new TextDecoder(charset, { fatal }).decode(bytes, { stream: cut });
+  try {
+    return { text: attempt(true), valid: true };
+  } catch {
+    return { text: attempt(false), valid: false };
+  }
+}
+
+/**
+ * @param {Ferry.Body & { stored_at?: Ferry.Time, updated?: Ferry.Time }} message
  * @param {string} name for the file that it is saved in
  * @param {() => Promise<Ferry.Body>} readWhole
  */
 export function bodyView(message, name, readWhole) {
-  const text = textOf(message), bytes = bytesOf(message), cut = message.body_cut || (text === undefined ? bytes.length > BINARY_SHOWN : text.length > SHOWN_BYTES);
-  const notes = [text === undefined ? 'Binary' : 'Text', size(message.body_bytes ?? 0),
-    message.gzip && !message.compressed && 'compressed, and shown unpacked', cut && 'only the start is shown'];
-  const save = () => readWhole().then((whole) => download(whole, name), (error) => toast(`The body was not saved. ${sentence(error)}`));
-  return h('div.body', {},
-    h('div.body-head', {}, h('span.muted', {}, notes.filter(Boolean).join(' · ')), button('Save the body', save)),
-    h('pre', { tabindex: 0, role: 'group', 'aria-label': 'Body' }, text?.slice(0, SHOWN_BYTES) ?? hexDump(bytes.subarray(0, BINARY_SHOWN))));
-}
+  const key = `${name} ${message.stored_at ?? message.updated} ${message.body_bytes}`, binary = textOf(message) === undefined;
+  /** @param {NonNullable<ReturnType<typeof choices.get>>} change */
+  function choose(change) {
+    if (change.whole) for (const other of choices.values()) delete other.whole;
+    choices.set(key, { ...choices.get(key), ...change });
+    redraw();
+  }
+  const save = () => readWhole().then((whole) => download([bytesOf(whole)], name, whole.compressed ? 'gz' : 'bin'),
+    (error) => toast(`The body was not saved. ${sentence(error)}`));
+  // One that is too large to unpack comes back compressed, and then the start is the best that can be shown.
+  const more = () => readWhole().then((whole) => choose({ whole: whole.compressed ? message : whole }), (error) => toast(`The body was not read. ${sentence(error)}`));
 
-/**
- * Saves a body under a type and a name that nothing will run.
- * @param {Ferry.Body} message
- * @param {string} name
- */
-function download(message, name) {
-  const anchor = document.createElement('a');
-  anchor.href = URL.createObjectURL(new Blob([bytesOf(message)], { type: 'application/octet-stream' }));
-  anchor.download = `${name.replace(/[^\w-]/g, '_')}.${message.compressed ? 'gz' : 'bin'}`;
-  anchor.click();
-  URL.revokeObjectURL(anchor.href);
+  return stateful('div.body', () => {
+    const { charset = binary ? 'hex' : 'utf-8', raw, whole } = choices.get(key) ?? {}, hex = charset === 'hex';
+    const all = bytesOf(whole ?? message), bytes = all.subarray(0, MOST_SHOWN[hex ? 'hex' : 'text'][whole ? 1 : 0]);
+    const cut = Boolean((whole ?? message).body_cut) || bytes.length < all.length;
+    const { text, valid } = hex ? { text: hexDump(bytes), valid: true } : decode(bytes, charset, cut), json = hex || cut ? undefined : formatJSON(text);
+    const notes = [json ? 'JSON' : hex && binary ? 'Binary' : 'Text', size(message.body_bytes ?? 0),
+      message.gzip && !message.compressed && 'compressed, and shown unpacked', cut && 'only the start is shown'];
+    return [
+      h('div.body-head', {}, h('span.muted', {}, notes.filter(Boolean).join(' · ')), actions(
+        select({ 'aria-label': 'Character set', value: charset, onchange: ({ target }) => choose({ charset: target.value }) }, Object.entries(CHARSETS)),
+        json && h('button', { type: 'button', key: 'raw', 'aria-pressed': String(Boolean(raw)), onclick: () => choose({ raw: !raw }) }, 'Raw'),
+        cut && !whole && button('Show more', more), button('Save the body', save))),
+      !valid && notice('warn', `This is not ${CHARSETS[charset]}.`, 'Bytes that do not fit are shown as \ufffd.'),
+      h('pre', { tabindex: 0, role: 'group', 'aria-label': 'Body' }, raw ? text : json ?? text),
+    ];
+  });
 }

@@ -93,6 +93,24 @@ function update(node, child) {
   return element;
 }
 
+/**
+ * A part of a view that has state of its own, such as a selection. Its content is made anew at each
+ * render, and when it calls redraw.
+ * @param {string} name a tag and its classes
+ * @param {() => Child} content
+ * @returns {Tag}
+ */
+export const stateful = (name, content) => ({ ...h(name), get children() { return [content()]; } });
+
+/** Draws the view again, without loading it. */
+export function redraw() {
+  const app = byId('app');
+  for (const part of app.children) render(part, described.get(part)?.children);
+}
+
+/** @param {HTMLFormElement} form */
+export const fieldsOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
@@ -103,5 +121,5 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
  */
 export const submitted = (take) => (event) => {
   event.preventDefault();
-  take(Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, String(value)])));
+  take(fieldsOf(event.target));
 };

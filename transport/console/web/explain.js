@@ -1,7 +1,8 @@
 // Why a message has not been consumed yet, in words, and what can be done about it.
-import { cancelButton, decisionButtons, pauseButton, redriveButton, rescheduleButton, skipButton } from './actions.js';
+import { cancelButton, decisionButtons, pauseButton, rescheduleButton, skipButton } from './actions.js';
 import { now } from './api.js';
 import { SECOND, duration, moment, plural, relative, word } from './format.js';
+import { redriveButton } from './letters.js';
 import { code, link, messageLink } from './parts.js';
 
 /**
@@ -49,7 +50,7 @@ export function explainMessage({ principal, standings }, topic) {
     const group = principal.topic.slice(DEAD_LETTERS.length);
     const why = [link('dead-letters', group), principal.client_id && [' (', code(principal.client_id), ')'],
       ` gave up on it after ${plural(principal.attempts, 'attempt')}. It came from `, link('topics', principal.origin_topic), '.'];
-    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: principal.message_id, offset: principal.topic_offset ?? undefined }) };
+    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: principal.message_id, offset: Number(principal.topic_offset), keys: principal.keys, from: principal.origin_topic }) };
   }
   // A due time before the send is the sender's choice, and does not count as lateness.
   const late = visibleMs - Math.max(dueMs, millis(principal.stored_at));

@@ -195,3 +195,10 @@ export const select = (props, options) => h('select', props, options.map(([value
  * @param {Parameters<typeof select>[1]} options
  */
 export const choice = (label, props, options) => h('label.field', { key: label }, h('span', {}, label), select({ 'aria-label': label, ...props }, options));
+
+/**
+ * A field of several lines.
+ * @param {string} label
+ * @param {Props} props
+ */
+export const area = (label, props) => h('label.field.area', { key: label }, h('span', {}, label), h('textarea', { ...TYPED, ...props }));

@@ -20,13 +20,13 @@ declare namespace Ferry {
   interface Topic {
     name: string; type: string; created: Time; next_offset: number; messages: number; bytes: number;
     timers_pending: number; timers_paused: boolean; timers_held: boolean; timer_bytes: number; lite_topics: number; schedules: number;
-    retention_ms: number; max_bytes: number; keep_unacked: boolean; queues: number;
+    retention_ms: number; max_bytes: number; keep_unacked: boolean; lite_idle_ms: number; queues: number;
     readers?: (Progress & { group: string; finished: number })[]; holder?: Holder; partly_hidden?: boolean;
   }
 
   interface Group extends Progress {
     name: string; created: Time; dead_letters: number; finished: number; partly_hidden: boolean;
-    max_attempts: number; backoff_ms: number[]; max_hold_ms: number; start: string; fifo: boolean; order_batch: number; lite_parent: string; exclusive: boolean;
+    max_attempts: number; backoff_ms: number[]; max_hold_ms: number; start: string; fifo: boolean; order_batch: number; lite_parent: string; exclusive: boolean; lite_quota: number;
     broadcast: boolean; broadcast_timeout_ms: number; broadcast_clients: number;
   }
 
@@ -87,12 +87,21 @@ declare namespace Ferry {
     'get-cluster': { leader: string; nodes: Node[]; cluster_id: string; term: number; waiting_for?: string };
     'list-topics': More & { topics: Topic[] };
     'get-topic': Topic;
+    'create-topic': Topic;
+    'update-topic': Topic;
+    'delete-topic': object;
+    'send': { message_id: string; duplicate: boolean };
+    'create-group': Group;
+    'update-group': Group;
+    'delete-group': object;
+    'reset-group': Progress;
+    'forget': object;
     'list-groups': More & { groups: Group[] };
     'get-group': GroupDetail;
     'list-timers': More & { timers: Timer[] };
     'count-timers': TimerCounts;
     'list-messages': More & { messages: Browsed[]; previous_page: string };
-    'cancel-timer': object;
+    'cancel-timer': { repeat: boolean };
     'reschedule-timer': Timer;
     'pause-timers': object;
     'resume-timers': object;
@@ -105,12 +114,14 @@ declare namespace Ferry {
     'resume-schedule': object;
     'trigger-schedule': { message_id: string };
     'list-dead-letters': More & { dead_letters: DeadLetter[] };
+    'count-dead-letters': More & { count: number; end_offset: number };
+    'export-dead-letters': More & { messages: object[] };
     'redrive-dead-letters': Swept;
     'purge-dead-letters': Swept;
     'list-lite-topics': More & { lite_topics: LiteTopic[] };
     'list-transactions': More & { transactions: Transaction[] };
-    'commit': object;
-    'rollback': object;
+    'commit': { repeat: boolean };
+    'rollback': { repeat: boolean };
     'find-copies': More & { copies: Copy[] };
     'skip-message': object;
   }

@@ -1,10 +1,10 @@
 // The changes to schedules. Each is a button that asks first.
-import { call } from './api.js';
+import { call, newIdempotencyKey } from './api.js';
 import { textOf } from './body.js';
 import { ask } from './dialog.js';
 import { h } from './dom.js';
 import { exactDuration, plural } from './format.js';
-import { TYPED, button, code, field } from './parts.js';
+import { TYPED, area, button, code, field } from './parts.js';
 import { go, href } from './route.js';
 
 /** @param {Ferry.Schedule} schedule */
@@ -15,6 +15,7 @@ export const pauseButton = ({ name, paused, overdue }) => button(paused ? 'Resum
   title: 'Pause this schedule?', verb: 'Pause',
   text: h('p', {}, code(name), ' sends nothing until you resume it. The ticks in between then fire as one message.'),
 }, async () => {
+  if ((await call('get-schedule', { schedule: name })).paused !== paused) return `${name} was already ${paused ? 'running' : 'paused'}.`;
   await call(paused ? 'resume-schedule' : 'pause-schedule', { schedule: name });
   return `${paused ? 'Resumed' : 'Paused'} ${name}.`;
 }));
@@ -22,7 +23,7 @@ export const pauseButton = ({ name, paused, overdue }) => button(paused ? 'Resum
 /** @param {Ferry.Schedule} schedule */
 export const triggerButton = ({ name, topic }) => button('Trigger', () => {
   // One key for the dialog, so that another try after a lost answer sends no second message.
-  const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join('-');
+  const idempotencyKey = newIdempotencyKey();
   ask({
     title: 'Trigger this schedule?', verb: 'Send it now',
     text: h('p', {}, 'The message of ', code(name), ' enters ', code(topic), ' now, even if the schedule is paused. Its ticks stay as they are.'),
@@ -56,7 +57,7 @@ const definitionFields = ({ topic, cron, zone, every, tag, body }, bodyNote) => 
     field('Cron expression', { ...TYPED, name: 'cron', value: cron, placeholder: '30 2 * * *' }),
     field('Its time zone', { ...TYPED, name: 'zone', value: zone, placeholder: 'UTC' }),
     field('Or every', { ...TYPED, name: 'every', value: every, placeholder: '15m' })),
-  h('label.field', {}, h('span', {}, 'Body'), h('textarea', { ...TYPED, name: 'body', value: body, rows: 4, required: !bodyNote, placeholder: bodyNote })),
+  area('Body', { name: 'body', value: body, rows: 4, required: !bodyNote, placeholder: bodyNote }),
 ];
 
 /**

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
@@ -23,18 +23,21 @@ const (
 
 // A sweep redrives or purges a group's dead letters, a page at a time.
 type sweep struct {
-	call func(context.Context, *apipb.DeadLetterSelection, ...grpc.CallOption) (*apipb.DeadLetterOutcome, error)
+	call func(context.Context, *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error)
 	// retries returns how many retries the client has made inside call.
 	retries func() int64
 	group   string
-	ids     []string // none means all
-	rate    int64    // messages a second, or 0 for no limit
+	filter  *apipb.DeadLetterFilter
+	purge   bool
+	rate    int64 // messages a second, or 0 for no limit
 	// outageTimeout is how long a started sweep waits for a node to come back.
 	outageTimeout time.Duration
 	progress      func(taken int64)
 
 	taken, alreadyRedriven int64
 	missing, stranded      []string
+	// missingOffsets are those of the filter that no page has had so far.
+	missingOffsets []uint64
 	// resent counts the pages that were sent again. What their lost replies took is not in taken.
 	resent int64
 
@@ -46,10 +49,11 @@ type sweep struct {
 // run sweeps the queue. After a failure the counts still cover the work that was done.
 func (s *sweep) run(ctx context.Context) error {
 	s.nextAllowed = time.Now()
-	if len(s.ids) == 0 {
+	s.missingOffsets = slices.Clone(s.filter.Offsets)
+	if len(s.filter.MessageIds) == 0 {
 		return s.pass(ctx, nil)
 	}
-	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(s.ids))), limits.Batch) {
+	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(s.filter.MessageIds))), limits.Batch) {
 		if err := s.pass(ctx, ids); err != nil {
 			return err
 		}
@@ -59,7 +63,8 @@ func (s *sweep) run(ctx context.Context) error {
 
 // pass scans the queue once, for the given ids or for all.
 func (s *sweep) pass(ctx context.Context, ids []string) error {
-	request := &apipb.DeadLetterSelection{Group: s.group, MessageIds: ids, Limit: limits.Batch}
+	request := &apipb.DeadLetterSweep{Group: s.group, Filter: proto.CloneOf(s.filter), Limit: limits.Batch, Purge: s.purge}
+	request.Filter.MessageIds = ids
 	if s.rate > 0 {
 		request.Limit = uint32(min(max(s.rate/pagesPerSecond, 1), limits.Batch))
 	}
@@ -77,6 +82,7 @@ func (s *sweep) pass(ctx context.Context, ids []string) error {
 		for _, id := range slices.Concat(outcome.Taken, outcome.Stranded) {
 			delete(unseen, id)
 		}
+		s.missingOffsets = slices.DeleteFunc(s.missingOffsets, func(offset uint64) bool { return slices.Contains(outcome.Offsets, offset) })
 		for _, id := range outcome.Redriven {
 			if unseen[id] {
 				delete(unseen, id)
@@ -98,7 +104,7 @@ func (s *sweep) pass(ctx context.Context, ids []string) error {
 
 // page requests one page. It waits for a full page's share of the rate first, so that the average
 // never exceeds the rate. Time lost to a stall is not made up with a burst.
-func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSelection) (*apipb.DeadLetterOutcome, error) {
+func (s *sweep) page(ctx context.Context, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
 	limit := int64(request.Limit)
 	if s.charge(limit); s.nextAllowed.Before(time.Now()) {
 		s.nextAllowed = time.Now()
@@ -137,3 +143,6 @@ func (s *sweep) charge(messages int64) {
 		s.nextAllowed = s.nextAllowed.Add(time.Duration(messages)*time.Second/time.Duration(s.rate) + 1)
 	}
 }
+
+// missingCount counts a letter once if both an id and an offset named it.
+func (s *sweep) missingCount() int { return max(len(s.missing), len(s.missingOffsets)) }

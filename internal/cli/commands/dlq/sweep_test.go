@@ -8,8 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -34,10 +32,10 @@ func newFakeQueue(count int) *fakeQueue {
 	return queue
 }
 
-func (b *fakeQueue) take(request *apipb.DeadLetterSelection) *apipb.DeadLetterOutcome {
+func (b *fakeQueue) take(request *apipb.DeadLetterSweep) *apipb.DeadLetterOutcome {
 	outcome := new(apipb.DeadLetterOutcome)
 	b.ids = slices.DeleteFunc(b.ids, func(id string) bool {
-		if len(request.MessageIds) > 0 && !slices.Contains(request.MessageIds, id) {
+		if len(request.Filter.MessageIds) > 0 && !slices.Contains(request.Filter.MessageIds, id) {
 			return false
 		}
 		if len(outcome.Taken) == int(request.Limit) {
@@ -51,9 +49,9 @@ func (b *fakeQueue) take(request *apipb.DeadLetterSelection) *apipb.DeadLetterOu
 }
 
 func (b *fakeQueue) sweep(rate int64, ids ...string) *sweep {
-	call := func(_ context.Context, request *apipb.DeadLetterSelection, _ ...grpc.CallOption) (*apipb.DeadLetterOutcome, error) {
-		if len(request.MessageIds) > limits.Batch {
-			return nil, limits.CheckBatch("ids", len(request.MessageIds))
+	call := func(_ context.Context, request *apipb.DeadLetterSweep) (*apipb.DeadLetterOutcome, error) {
+		if len(request.Filter.MessageIds) > limits.Batch {
+			return nil, limits.CheckBatch("ids", len(request.Filter.MessageIds))
 		}
 		if b.pages++; b.beforePage != nil {
 			if err := b.beforePage(b.pages, func() { b.take(request) }); err != nil {
@@ -62,7 +60,7 @@ func (b *fakeQueue) sweep(rate int64, ids ...string) *sweep {
 		}
 		return b.take(request), nil
 	}
-	return &sweep{call: call, retries: func() int64 { return b.retries }, rate: rate, ids: ids, outageTimeout: time.Minute, progress: func(int64) {}}
+	return &sweep{call: call, retries: func() int64 { return b.retries }, rate: rate, filter: &apipb.DeadLetterFilter{MessageIds: ids}, outageTimeout: time.Minute, progress: func(int64) {}}
 }
 
 // The clock is synctest's, so nothing here depends on the machine's speed.

@@ -4,6 +4,7 @@ import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide, trend } from '../chart.js';
 import { h } from '../dom.js';
 import { MINUTE, SECOND, count, duration, plural, sentence, word } from '../format.js';
+import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, rate } from '../samples.js';
@@ -41,6 +42,7 @@ const lettersCell = ({ name, dead_letters: deadLetters }) => (deadLetters > 0 ? 
 /** @type {View} */
 export const groupList = (visit) => catalogPage(visit, GROUPS, {
   title: 'All groups',
+  above: groupListTools,
   none: empty('No groups to show', 'The first poll makes one: ', code('ferry receive orders --group billing')),
   rows: (groups) => table(groups, (group) => group.name, [
     ['Name', (group) => [link('groups', group.name),
@@ -112,6 +114,7 @@ export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
   const group = await call('get-group', { group: name }, { signal }), { client_ids: clientIds, topics } = group;
   return { body: [
+    groupTools(group),
     group.error && notice('bad', 'Part of this group cannot be read.', sentence(group.error)),
     group.partly_hidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
     group.conflicts.map(({ message, client_ids: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
@@ -123,7 +126,7 @@ export async function groupView(visit) {
       chart('Messages a second', [{ label: 'In', samples: rate(`group ${name} in`, group.finished + group.backlog) }, { label: 'Out', samples: departures(group) }])),
     card('Topics', null,
       topics.length > 0
-        ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns])
+        ? table(topics.slice(skip, skip + PAGE), ({ topic }) => topic, [['Topic', ({ topic }) => link('topics', topic), 'wide'], ...progressColumns, placeColumn(group)])
         : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
     filtersCard(topics.slice(skip, skip + PAGE)),

@@ -5,6 +5,7 @@ import { MOST_LINES, chart, sideBySide, trend } from '../chart.js';
 import { h } from '../dom.js';
 import { count, duration, plural, size } from '../format.js';
 import { heldNotice, pausedBadge } from '../held.js';
+import { topicListTools, topicTools } from '../manage.js';
 import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { href } from '../route.js';
 import { gauge, rate } from '../samples.js';
@@ -25,7 +26,7 @@ const timersCell = (topic) =>
 /** @type {View} */
 export const topicList = (visit) => catalogPage(visit, TOPICS, {
   title: 'All topics',
-  above: heldNotice,
+  above: (topics) => [topicListTools(), heldNotice(topics)],
   none: empty('No topics to show', 'The first send makes one: ', code('ferry send orders hello')),
   rows: (topics) => table(topics, (topic) => topic.name, [
     ['Name', (topic) => link('topics', topic.name), 'wide'],
@@ -52,6 +53,7 @@ export async function topicView({ name, signal }) {
   const furthest = readers.toSorted((a, b) => b.backlog - a.backlog).slice(0, MOST_LINES - 1);
   const charted = readers.filter((reader) => furthest.includes(reader));
   return { body: [
+    topicTools(topic),
     heldNotice([topic]),
     holder && holder.overdue > 0 && holderNotice(name, holder),
     stats({
