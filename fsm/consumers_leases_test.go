@@ -48,7 +48,7 @@ func (s *consumers) lease(poll *pastPoll) {
 	}
 	s.same(fmt.Sprint("the poll ", lease), got, want)
 	s.same("the poll is crowded", result.Crowded, crowded && len(given) == 0)
-	poll.receipts = nil
+	poll.receipts, poll.clock = nil, s.world.clock
 	for i, t := range given {
 		t.receipt = &receipt{claim: claimOf(result, result.Leased[i]), reader: r, offset: t.offset}
 		poll.receipts = append(poll.receipts, t.receipt)
@@ -80,10 +80,12 @@ func (s *consumers) current(t *receipt) bool {
 }
 
 func (s *consumers) repeatPoll() {
+	s.propose(barrier())
+	// The idempotency cache keeps a poll for two minutes, though its leases may have been renewed.
+	s.polls = slices.DeleteFunc(s.polls, func(poll *pastPoll) bool { return s.world.clock-poll.clock > 120_000 })
 	if len(s.polls) == 0 {
 		return
 	}
-	s.propose(barrier())
 	poll := pick(s, s.polls...)
 	var got, want []uint64
 	broken := make(map[string]bool)

@@ -103,6 +103,7 @@ type pastPoll struct {
 	pollModel pollModel
 	command   *statepb.Command
 	receipts  []*receipt
+	clock     int64
 }
 
 func latest[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }

@@ -110,6 +110,7 @@ func (w *world) bind(g *groupModel, parent string) {
 	for _, name := range []string{g.parent, parent} {
 		if r := w.existing(name, g.name); r != nil {
 			r.wasLite = r.wasLite || r.lite()
+			clear(r.runEnds)
 			for _, t := range r.deliveries {
 				if t.phase != ended || t.passed && !t.gone {
 					*t = deliveryState{messageCopy: t.messageCopy}
@@ -134,6 +135,14 @@ func (w *world) seek(r *reader, th *liteTopicModel, start *apipb.LiteStart) (mov
 		to, _ = firstSince(th.copies, th.first(), place.TimeMs)
 	}
 	to = max(to, th.first())
+	// What runs have taken or finished behind the head is new again.
+	for _, p := range th.copies {
+		if t := r.deliveries[p.offset]; p.liteOffset >= max(to, from+1) && p.liteOffset < r.runEnds[th] && r.mayHave(t) && !p.gone {
+			r.returnRest(cmp.Or(t.ahead(), t))
+			*t = deliveryState{messageCopy: p}
+		}
+	}
+	delete(r.runEnds, th)
 	for _, p := range th.copies {
 		switch t := r.deliveries[p.offset]; {
 		case p.liteOffset < to && p.liteOffset >= from && t.phase != ended:

@@ -86,6 +86,9 @@ const (
 func (w *world) extend(r *reader, a pollModel, run *runModel, given *[]*deliveryState) runEnd {
 	head := run.members[0]
 	for _, t := range r.deliveries[head.offset+1:] {
+		if th := head.liteTopicModel; r.lite() && t.liteTopicModel == th && run.hasRoom(a) && len(*given) < a.count {
+			r.runEnds[th] = max(r.runEnds[th], t.liteOffset+1)
+		}
 		if r.lite() && (t.liteTopicModel != head.liteTopicModel || t.phase == ended) || !r.lite() && (t.phase != lined || t.order() != head.order()) {
 			continue
 		}

@@ -89,6 +89,8 @@ type reader struct {
 	// absent has, for each filter that it remembers, for how long it has polled without.
 	absent map[string]int64
 	polled int64
+	// runEnds has how far runs have looked in each lite topic.
+	runEnds map[*liteTopicModel]int
 }
 
 func (r *reader) lite() bool { return r.groupModel.parent == r.topicModel.name }
@@ -187,6 +189,7 @@ func (w *world) existing(topic, group string) *reader {
 
 func (r *reader) startAt(offset int) {
 	r.deliveries, r.wasLite, r.absent = nil, false, make(map[string]int64)
+	r.runEnds = make(map[*liteTopicModel]int)
 	for _, p := range r.topicModel.copies {
 		t := &deliveryState{messageCopy: p}
 		if p.gone || p.offset < offset {
