@@ -56,6 +56,7 @@ services:
       FERRY_SERVER: ferry1:8081
       FERRY_ADVERTISE: ferry1:8081
       FERRY_PEER_ADVERTISE: ferry1:8082
+      FERRY_HTTP_ADVERTISE: 127.0.0.1:8083
       # For classic clients on the host. Delete it from each node if they run in this network instead.
       FERRY_CLASSIC_ADDRESS: 127.0.0.1:8081
       FERRY_TLS_CERT: /etc/ferry/ferry1.pem
@@ -71,6 +72,7 @@ services:
       FERRY_SERVER: ferry2:8081
       FERRY_ADVERTISE: ferry2:8081
       FERRY_PEER_ADVERTISE: ferry2:8082
+      FERRY_HTTP_ADVERTISE: 127.0.0.1:8093
       FERRY_CLASSIC_ADDRESS: 127.0.0.1:8091
       FERRY_TLS_CERT: /etc/ferry/ferry2.pem
       FERRY_TLS_KEY: /etc/ferry/ferry2-key.pem
@@ -85,6 +87,7 @@ services:
       FERRY_SERVER: ferry3:8081
       FERRY_ADVERTISE: ferry3:8081
       FERRY_PEER_ADVERTISE: ferry3:8082
+      FERRY_HTTP_ADVERTISE: 127.0.0.1:8103
       FERRY_CLASSIC_ADDRESS: 127.0.0.1:8101
       FERRY_TLS_CERT: /etc/ferry/ferry3.pem
       FERRY_TLS_KEY: /etc/ferry/ferry3-key.pem

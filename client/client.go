@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
@@ -68,6 +70,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	}
 	api, err := adminclient.New(adminclient.Config{
 		Servers: config.Servers, Timeout: timeout, TLS: config.TLS, AccessKey: config.AccessKey, Secret: config.Secret, Application: true,
+		UserAgent: "ferry-go/" + moduleVersion(),
 	})
 	if err != nil {
 		return nil, invalid("%v", err)
@@ -99,4 +102,16 @@ func (c *Client) Close() error {
 func newClientID() string {
 	host, _ := os.Hostname()
 	return fmt.Sprintf("%s@%d@%s", host, os.Getpid(), rand.Text()[:8])
+}
+
+// moduleVersion is this package's version in the application's go.mod, or "" if it has none.
+func moduleVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if module.Path == "github.com/ferrymq/ferry" {
+				return strings.TrimPrefix(module.Version, "v")
+			}
+		}
+	}
+	return ""
 }

@@ -28,7 +28,9 @@ import (
 type Config struct {
 	Dir *datadir.Dir
 	// Self gives the node's Address, PeerAddress and Version.
-	Self      *apipb.Member
+	Self *apipb.Member
+	// Console is the URL of the node's console, or empty.
+	Console   string
 	Transport rpc.Transport
 	Logger    hclog.Logger
 	Metrics   *metrics.Set

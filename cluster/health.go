@@ -75,7 +75,7 @@ func (h *health) probe(ctx context.Context, request *peerpb.ProbeRequest) (*peer
 	answer.Member, answer.Epoch, answer.UptimeMs = h.self.CloneVT(), h.epoch(), time.Since(h.opened).Milliseconds()
 	answer.DiskFree, answer.Trouble = free, h.trouble()
 	if request.ForStatus {
-		answer.SetAside = uint32(h.dir.CountSetAside())
+		answer.SetAside, answer.Console = uint32(h.dir.CountSetAside()), h.console
 	}
 	return answer, nil
 }

@@ -23,6 +23,7 @@ import (
 type host struct {
 	dir      *datadir.Dir
 	self     *apipb.Member
+	console  string
 	life     *lifecycle.State
 	timeouts timeouts.Set
 	metrics  *metrics.Set
@@ -41,7 +42,7 @@ type host struct {
 // itself. It uses neither yet.
 func openHost(config Config, records func() []*apipb.Member, local rpc.Peer) (h *host, err error) {
 	h = &host{
-		dir: config.Dir, self: config.record(), life: config.lifecycle(), timeouts: config.timeouts(), metrics: config.Metrics,
+		dir: config.Dir, self: config.record(), console: config.Console, life: config.lifecycle(), timeouts: config.timeouts(), metrics: config.Metrics,
 		logger: config.Logger, throttled: throttle.Logger(config.Logger), suspects: repair.NewSuspects(),
 	}
 	h.clock = clock.New(h.self.Id, config.Tuning.Clock)

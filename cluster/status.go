@@ -36,7 +36,7 @@ func (n *Node) Status(ctx context.Context) *apipb.ClusterStatusResponse {
 		if answer.Err != nil {
 			continue
 		}
-		node.Member, node.Trouble, node.SetAside = cmp.Or(answer.Member, node.Member), answer.Trouble, answer.SetAside
+		node.Member, node.Trouble, node.SetAside, node.Console = cmp.Or(answer.Member, node.Member), answer.Trouble, answer.SetAside, answer.Console
 		node.AppliedIndex, node.DiskFree, node.ClockSkewMs = answer.AppliedIndex, answer.DiskFree, answer.ClockOffset-agreedOffset
 		switch {
 		case answer.Leading && answer.Term == status.Term:

@@ -163,7 +163,7 @@ func (s *consumers) compareLite(topic *topicModel) {
 		}
 	}
 	for request := (&apipb.LiteTopicsRequest{Topic: topic.name, Limit: 3}); ; {
-		list, err := s.Query().LiteTopics(request)
+		list, err := s.Query().LiteTopics(request, func(string) bool { return true })
 		s.must(err)
 		if got, request.Page = append(got, list.LiteTopics...), list.NextPage; list.NextPage == "" {
 			break

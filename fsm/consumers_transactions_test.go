@@ -104,7 +104,7 @@ func (s *consumers) compareTransactions() {
 		}
 	}
 	for request := (&apipb.TransactionsRequest{Limit: 7}); ; {
-		page, next, err := s.Query().Transactions(request)
+		page, next, err := s.Query().Transactions(request, func(string) bool { return true })
 		s.must(err)
 		for _, open := range page {
 			got = append(got, fmt.Sprint(open.MessageId, " ", open.Checks, open.State == apipb.TransactionState_TRANSACTION_STATE_PARKED))

@@ -77,7 +77,7 @@ func (s *script) check(a args) (lines []string, err error) {
 		}
 		s.do(&statepb.Command{Term: s.term, Kind: &statepb.Command_Checked{Checked: checked}})
 	}
-	page, _, err := s.Query().Transactions(&apipb.TransactionsRequest{})
+	page, _, err := s.Query().Transactions(&apipb.TransactionsRequest{}, func(string) bool { return true })
 	for _, open := range page {
 		lines = append(lines, fmt.Sprintf("%s %s checks=%d", open.MessageId, word(open.State), open.Checks))
 	}
@@ -103,7 +103,7 @@ func (s *script) takeDeadLetters(a args) (lines []string, err error) {
 }
 
 func (s *script) liteTopics(a args) (lines []string, err error) {
-	list, err := s.Query().LiteTopics(&apipb.LiteTopicsRequest{Topic: a.text("topic")})
+	list, err := s.Query().LiteTopics(&apipb.LiteTopicsRequest{Topic: a.text("topic")}, func(string) bool { return true })
 	for _, row := range list.GetLiteTopics() {
 		lines = append(lines, fmt.Sprintf("%s offsets=[%d,%d) group=%s subscribers=%d owner=%s backlog=%d",
 			row.Name, row.FirstOffset, row.NextOffset, row.Group, row.Subscribers, cmp.Or(row.Owner, "-"), row.Backlog))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 
 	"github.com/ferrymq/ferry/fsm/state"
 	"github.com/ferrymq/ferry/fsm/txn"
@@ -46,8 +47,8 @@ func (r *Reader) Timers(request *apipb.TimersRequest) (page []timer.Timer, nextP
 	return page, nextPage, err
 }
 
-// Transactions returns a page of the undecided transactions, and the next page's token.
-func (r *Reader) Transactions(request *apipb.TransactionsRequest) (page []txn.Undecided, nextPage string, err error) {
+// Transactions returns a page of the undecided transactions in the topics that the caller sees, and the next page's token.
+func (r *Reader) Transactions(request *apipb.TransactionsRequest, sees func(topic string) bool) (page []txn.Undecided, nextPage string, err error) {
 	from, err := strconv.ParseUint(cmp.Or(request.Page, "0"), 10, 64)
 	if err != nil {
 		return nil, "", refusal.BadPage(request.Page)
@@ -57,10 +58,17 @@ func (r *Reader) Transactions(request *apipb.TransactionsRequest) (page []txn.Un
 		if err != nil && request.Topic != "" {
 			return nil, err
 		}
+		part, seen := strings.ToLower(request.Match), make(map[uint64]bool)
 		v.Transactions.Each(from, func(open *statepb.Transaction) bool {
-			if len(page) == limits.PageSize(request.Limit) {
+			name := v.Catalog.TopicsByID[open.TopicId].Name
+			if _, asked := seen[open.TopicId]; !asked {
+				seen[open.TopicId] = (topic == nil || topic.Id == open.TopicId) && sees(name)
+			}
+			switch {
+			case !seen[open.TopicId] || !mentions(part, name, open.MessageId, open.Producer):
+			case len(page) == limits.PageSize(request.Limit):
 				nextPage = strconv.FormatUint(open.Position, 10)
-			} else if topic == nil || topic.Id == open.TopicId {
+			default:
 				page = append(page, v.DescribeTransaction(open))
 			}
 			return nextPage == ""

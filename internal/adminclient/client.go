@@ -25,6 +25,8 @@ type Config struct {
 	// Application is for a client that lives long. It learns of the other nodes, calls the leader, waits
 	// out a time when no node answers, and names no flag in its errors.
 	Application bool
+	// UserAgent names the program and its version in lists of clients, as in ferry-cli/1.2.0.
+	UserAgent string
 }
 
 // Client is the admin API of a cluster.

@@ -43,6 +43,7 @@ var idempotent = map[string]bool{
 	apipb.Admin_Import_FullMethodName:             true, // a repeat finds the position moved
 	apipb.Admin_DescribeImport_FullMethodName:     true,
 	apipb.Admin_ListUsers_FullMethodName:          true,
+	apipb.Admin_ListClients_FullMethodName:        true,
 	apipb.Admin_Heartbeat_FullMethodName:          true,
 	apipb.Admin_AwaitChecks_FullMethodName:        true,
 

@@ -40,6 +40,7 @@ type server struct {
 func newServer(address string, config Config) (*server, error) {
 	conn, err := grpc.NewClient("passthrough:///"+url.PathEscape(address), append(securityOptions(address, config),
 		grpc.WithNoProxy(),
+		grpc.WithUserAgent(config.UserAgent),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: maxBackoff},
 			MinConnectTimeout: 20 * time.Second,

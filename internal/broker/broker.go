@@ -18,6 +18,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker/leader"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -76,6 +77,8 @@ type Config struct {
 	Producers ClassicProducers
 	Consumers ClassicConsumers
 	Clients   ClassicClients
+	// Seen has the clients of every protocol that call this node. It may be nil.
+	Seen *clienttable.Table
 	// Conflicts and LockClock are as in leader.Config.
 	Conflicts *prometheus.GaugeVec
 	LockClock func() time.Time
@@ -90,6 +93,7 @@ type Broker struct {
 	rosterCalls
 	queueCalls
 	clientCalls
+	clientLister
 
 	router      Router
 	dispatchers map[Shard]*dispatcher
@@ -115,7 +119,7 @@ func New(config Config) *Broker {
 	b := &Broker{router: config.Router, dispatchers: make(map[Shard]*dispatcher), arrivals: &arrivals{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.polling, b.endPolls = context.WithCancel(b.ctx)
-	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, clients: config.Clients, arrivals: b.arrivals}
+	b.node = &nodeService{streams: config.Streams, producers: config.Producers, consumers: config.Consumers, clients: config.Clients, seen: config.Seen, arrivals: b.arrivals}
 	nodes := &nodeClient{selfID: config.Host.Identity().Member.Id, local: b.node, forwarder: config.Forwarder}
 	for _, shard := range config.Router.Shards() {
 		d := newDispatcher(b.ctx, shard, config)
@@ -132,6 +136,7 @@ func New(config Config) *Broker {
 	b.queueCalls = queueCalls{shards: b.shardOf, stopping: b.polling}
 	b.rosterCalls = rosterCalls{meta: b.meta, granted: new(atomic.Uint64)}
 	b.clientCalls = clientCalls{nodes: nodes, meta: b.meta}
+	b.clientLister = clientLister{nodes: nodes, shards: b.shardOf}
 	b.directory = &directory{meta: b.meta}
 	b.unanswered = newUnansweredReporter(b.meta)
 	b.running.Go(b.unanswered.run)

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -118,6 +119,8 @@ func (d *dispatcher) reserveMemory(ctx context.Context, class forwardpb.Memory, 
 	return ctx, release, err
 }
 
+const noLeader = "no leader took the call in time"
+
 // timeoutError is the error of a call that no leader answered in time. last is the error of its
 // last try, and unknown that of a try which may still be applied. Either may be nil.
 func (d *dispatcher) timeoutError(unknown, last error) error {
@@ -128,7 +131,8 @@ func (d *dispatcher) timeoutError(unknown, last error) error {
 		return errStopping
 	case last == nil:
 		last = errors.New("none is elected")
+	case strings.HasPrefix(last.Error(), noLeader): // The try made a call of its own, maybe on another node.
+		return last
 	}
-	return fault.New(apipb.Code_UNAVAILABLE,
-		"no leader took the call in time (%v); a majority of the nodes must be up, see `ferry cluster status`", last)
+	return fault.New(apipb.Code_UNAVAILABLE, noLeader+" (%v); a majority of the nodes must be up, see `ferry cluster status`", last)
 }

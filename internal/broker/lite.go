@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -12,9 +13,10 @@ import (
 )
 
 var (
-	syncLiteCall        = onLeader(forwardpb.LeaderServer.SyncLite)
-	listLiteTopicsCall  = onLeader(forwardpb.LeaderServer.ListLiteTopics)
-	deleteLiteTopicCall = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
+	syncLiteCall         = onLeader(forwardpb.LeaderServer.SyncLite)
+	listLiteTopicsCall   = onLeader(forwardpb.LeaderServer.ListLiteTopics)
+	searchLiteTopicsCall = onLeader(forwardpb.LeaderServer.SearchLiteTopics)
+	deleteLiteTopicCall  = onLeader(forwardpb.LeaderServer.DeleteLiteTopic)
 )
 
 // SyncLite changes a client's subscriptions.
@@ -51,8 +53,11 @@ func (b *Broker) ListLiteTopics(ctx context.Context, request *apipb.LiteTopicsRe
 	if request.Page != "" && limits.CheckLiteTopic(request.Page) != nil {
 		return nil, fault.BadPage(request.Page, "a list of lite topics")
 	}
-	if err := limits.CheckTopic(request.Topic); err != nil {
+	request.Match = strings.TrimSpace(request.Match)
+	if err := cmp.Or(limits.CheckTopic(request.Topic), checkMatch(request.Match)); err != nil {
 		return nil, err
+	} else if request.Match != "" {
+		return searchLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)
 	}
 	return listLiteTopicsCall.call(ctx, b.shardOf(request.Topic), request)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
@@ -24,6 +25,7 @@ type nodeService struct {
 	producers ClassicProducers
 	consumers ClassicConsumers
 	clients   ClassicClients
+	seen      *clienttable.Table
 	arrivals  *arrivals
 	checks    checkPolls
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -10,8 +11,9 @@ import (
 )
 
 var (
-	endTransactionCall   = onLeader(forwardpb.LeaderServer.EndTransaction)
-	listTransactionsCall = onLeader(forwardpb.LeaderServer.ListTransactions)
+	endTransactionCall     = onLeader(forwardpb.LeaderServer.EndTransaction)
+	searchTransactionsCall = onLeader(forwardpb.LeaderServer.SearchTransactions)
+	listTransactionsCall   = onLeader(forwardpb.LeaderServer.ListTransactions)
 )
 
 // EndTransaction commits or rolls back.
@@ -24,8 +26,11 @@ func (b *Broker) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 
 // ListTransactions returns a page of the undecided transactions.
 func (b *Broker) ListTransactions(ctx context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
-	if err := unlessEmpty(limits.CheckTopic, request.Topic); err != nil {
+	request.Match = strings.TrimSpace(request.Match)
+	if err := cmp.Or(unlessEmpty(limits.CheckTopic, request.Topic), checkMatch(request.Match)); err != nil {
 		return nil, err
+	} else if request.Match != "" {
+		return searchTransactionsCall.call(ctx, b.shardOf(request.Topic), request)
 	}
 	return listTransactionsCall.call(ctx, b.shardOf(request.Topic), request)
 }

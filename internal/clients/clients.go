@@ -38,10 +38,13 @@ var spellings = map[string]Language{
 // longestVersion is ample for three numbers and a pre-release.
 const longestVersion = 32
 
+// UnknownVersion is the version of a library that gives none, or a malformed one.
+const UnknownVersion = "unknown"
+
 // Library is one version of one language's client.
 type Library struct {
 	Language Language
-	// Version is a semantic version without build metadata, or "unknown".
+	// Version is a semantic version without build metadata, or UnknownVersion.
 	Version string
 	*Traits
 }
@@ -49,7 +52,7 @@ type Library struct {
 // Identify takes a language and a version as a client gives them. A version that is
 // missing or malformed, as in a shaded jar, counts as the oldest.
 func Identify(language, version string) Library {
-	library := Library{Language: Other, Version: "unknown", Traits: &Traits{}}
+	library := Library{Language: Other, Version: UnknownVersion, Traits: &Traits{}}
 	if known, ok := spellings[strings.ToUpper(language)]; ok {
 		library.Language = known
 	}

@@ -122,7 +122,7 @@ func (out scrape) sizes(replica *cluster.Node) {
 }
 
 func (out scrape) transactions(replica *cluster.Node) {
-	oldest, _, err := replica.FSM().Query().Transactions(&apipb.TransactionsRequest{Limit: 1})
+	oldest, _, err := replica.FSM().Query().Transactions(&apipb.TransactionsRequest{Limit: 1}, func(string) bool { return true })
 	if err != nil {
 		return
 	}

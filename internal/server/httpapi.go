@@ -56,7 +56,7 @@ func (n *Node) admit(ctx context.Context, key, secret string, need access.Need) 
 // ownNames returns the host names that the operator has given this node.
 func (n *Node) ownNames() []string {
 	names := strings.FieldsFunc(n.config.ConsoleHosts, func(r rune) bool { return r == ',' || r == ' ' })
-	names = append(names, n.config.HTTPListen, n.config.Advertise, n.config.PeerAdvertise)
+	names = append(names, n.config.HTTPListen, n.config.Advertise, n.config.PeerAdvertise, n.config.HTTPAdvertise)
 	for i, name := range names {
 		if host, _, err := net.SplitHostPort(name); err == nil {
 			names[i] = host

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/security/access"
 	"github.com/ferrymq/ferry/transport/admin"
 	"github.com/ferrymq/ferry/transport/clientport"
@@ -35,6 +36,7 @@ type instance struct {
 	cluster  *cluster.Node
 	broker   *broker.Broker
 	guard    *access.Guard
+	seen     *clienttable.Table
 	server   *clientport.Server
 	protocol *rocketmq.Service
 	classic  *remoting.Service
@@ -45,15 +47,15 @@ type instance struct {
 // startInstance serves clients from a replica.
 func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 	streams, conns := rocketmq.NewStreams(), &serve.Registry{}
-	presence := members.NewPresence(time.Now)
+	presence, seen := members.NewPresence(time.Now), clienttable.New(time.Now)
 	calls := broker.New(broker.Config{
 		Host: replica, Router: broker.SingleShard{Only: replica.Shard}, Forwarder: n.peers, Streams: cmp.Or[broker.Streams](n.config.Streams, streams),
 		Producers: produce.Producers{Conns: conns}, Memory: n.memory, Logger: n.logger.Named("broker"), Consumers: presence, Conflicts: n.metrics.ClassicConflicts,
-		Clients: mqadmin.Clients{Conns: conns}, LockClock: n.config.LockClock,
+		Clients: mqadmin.Clients{Conns: conns}, Seen: seen, LockClock: n.config.LockClock,
 	})
 	guard := n.newGuard(replica, calls.Directory())
 	classic := remoting.New(remoting.Config{Presence: presence, Address: n.config.ClassicAddress, Env: serve.Env{
-		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns,
+		Broker: calls, Host: replica, Level: replica.FSM().ClusterLevel, Guard: guard, Conns: conns, Clients: seen,
 		Memory: n.memory, Metrics: n.metrics, Logger: n.logger.Named("remoting"),
 	}})
 	server := clientport.NewServer(clientport.Config{
@@ -61,15 +63,15 @@ func (n *Node) startInstance(replica *cluster.Node, listener net.Listener) {
 		Options: append(n.metrics.MeterCalls(rocketmq.Refusal), guardOtherServices(guard)...), Remoting: classic.Serve,
 		Shares: func(request any) bool { return rocketmq.KeepsNothingOf(request) || admin.KeepsNothingOf(request) },
 	})
-	admin.Register(server, admin.Config{Backend: calls, Guard: guard})
+	admin.Register(server, admin.Config{Backend: calls, Guard: guard, Clients: seen})
 	protocol := rocketmq.Register(server, rocketmq.Config{
-		Broker: calls, Streams: streams, Guard: guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
+		Broker: calls, Streams: streams, Clients: seen, Guard: guard, Logger: n.logger.Named("rocketmq"), Problems: n.metrics.ClientProblems,
 	})
 	admin.RegisterBackups(server, admin.BackupConfig{Open: calls.Backup})
 	running, cancel := context.WithCancel(context.Background())
 	n.serving.Go(registerHealth(running, server, replica.Ready).follow)
 
-	started := &instance{cluster: replica, broker: calls, guard: guard, server: server, protocol: protocol, classic: classic, cancel: cancel}
+	started := &instance{cluster: replica, broker: calls, guard: guard, seen: seen, server: server, protocol: protocol, classic: classic, cancel: cancel}
 	n.latest.Store(started)
 	n.serve("client", func() error { return server.Serve(n.clients.Apply(listener)) })
 	n.current.Store(started)

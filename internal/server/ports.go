@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/ferrymq/ferry/internal/units"
 )
 
 // ports holds the node's open listeners.
@@ -16,7 +19,8 @@ type ports struct {
 }
 
 func (p *ports) open(config Config) (err error) {
-	if err := errors.Join(checkAdvertised("--advertise", config.Advertise), checkAdvertised("--peer-advertise", config.PeerAdvertise)); err != nil {
+	if err := errors.Join(checkAdvertised("--advertise", config.Advertise), checkAdvertised("--peer-advertise", config.PeerAdvertise),
+		checkAdvertised("--http-advertise", config.HTTPAdvertise)); err != nil {
 		return err
 	}
 	if p.client, err = listen("--listen", config.Listen); err != nil {
@@ -71,6 +75,18 @@ func (p *ports) peerAdvertised(config Config) string {
 		return net.JoinHostPort(hostName(), strconv.Itoa(address.Port))
 	}
 	return cmp.Or(config.PeerAdvertise, address.String())
+}
+
+// consoleURL is where browsers reach the node, or empty. A wildcard is replaced by the host that clients or peers dial.
+func (p *ports) consoleURL(config Config) string {
+	if p.http == nil {
+		return ""
+	}
+	scheme, host := "http", units.Host(cmp.Or(config.Advertise, p.peerAdvertised(config)))
+	if config.PeerCA != "" {
+		scheme = "https"
+	}
+	return (&url.URL{Scheme: scheme, Host: cmp.Or(config.HTTPAdvertise, units.WithHost(p.http.Addr().String(), host)), Path: "/"}).String()
 }
 
 func (p *ports) defaultName(config Config) string {

@@ -56,7 +56,7 @@ func (n *Node) adminAs(key, secret string) apipb.AdminClient {
 		if current == nil {
 			return admin.Config{}, errRepairing
 		}
-		return admin.Config{Backend: current.broker, Guard: current.guard}, nil
+		return admin.Config{Backend: current.broker, Guard: current.guard, Clients: current.seen}, nil
 	}, key, secret)
 }
 

@@ -42,6 +42,8 @@ var routeCalls = map[string]struct{ rpc, request string }{
 	"subscribe":   {"SyncLite", `{"topic":"orders","client_id":"me","lite_topics":["?"]}`},
 	"unsubscribe": {"SyncLite", `{"topic":"orders","client_id":"me","lite_topics":["?"]}`},
 
+	"list-clients": {"ListClients", "?topic=orders&group=billing"},
+
 	"list-transactions": {"ListTransactions", "?topic=orders"},
 	"commit":            {"EndTransaction", `{"topic":"orders","id":"t"}`}, "rollback": {"EndTransaction", `{"topic":"orders","id":"t"}`},
 

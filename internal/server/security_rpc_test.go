@@ -63,7 +63,7 @@ var admitted = map[string]string{
 	// No such schedule exists. See TestASchedulesTopicDecidesWhoMayUseIt.
 	"sender team-admin other-admin topics-admin root":   "DeleteSchedule PauseSchedule TriggerSchedule",
 	"consumer other-group team-admin topics-admin root": "BrowseMessages FindMessages",
-	"consumer team-admin root": "Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
+	"consumer team-admin root": "ListClients Receive Ack ChangeInvisible DeadLetter SyncLite QueryAssignment ReceiveMessage AckMessage " +
 		"ChangeInvisibleDuration ForwardMessageToDeadLetterQueue SyncLiteSubscription ferry.v1.Admin.Heartbeat",
 	"consumer other-topic team-admin root": "DescribeGroup LeaveGroup Heartbeat NotifyClientTermination Telemetry",
 	"team-admin topics-admin root":         "CreateTopic UpdateTopic DeleteTopic PauseTimers DeleteLiteTopic ListDeadLetters SearchDeadLetters",

@@ -36,7 +36,7 @@ type Config struct {
 	// Port 0 picks a free one. An empty HTTPListen serves no HTTP.
 	Listen, PeerListen, HTTPListen string
 	// These default to the addresses listened on.
-	Advertise, PeerAdvertise string
+	Advertise, PeerAdvertise, HTTPAdvertise string
 	// Join and AdminSecret are as in cluster.Forming.
 	Join        []string
 	AdminSecret string
@@ -147,6 +147,7 @@ func (n *Node) start(config Config) (err error) {
 		Dir: dir, Transport: n.peers, Logger: n.logger, Metrics: n.metrics, Fatal: n.fatal, Tuning: config.Tuning,
 		Reopen:  func(cause error) { n.repairNeeded <- cause },
 		Forming: cluster.Forming{Join: config.Join, AdminSecret: config.AdminSecret, Network: n.peers},
+		Console: n.ports.consoleURL(config),
 		Self: &apipb.Member{
 			Address: cmp.Or(config.Advertise, n.Address()), PeerAddress: n.ports.peerAdvertised(config), Version: config.Version,
 		},

@@ -31,6 +31,7 @@ type Node struct {
 	Version      string `json:"version"`
 	Voter        bool   `json:"voter"`
 	Trouble      string `json:"trouble"`
+	Console      string `json:"console" doc:"The URL of its console. Empty if it has none, or is down."`
 	SetAside     uint32 `json:"set_aside"`
 }
 
@@ -43,7 +44,7 @@ func NewCluster(status *apipb.ClusterStatusResponse, tls bool) Cluster {
 			ID: member.GetId(), Name: member.GetName(), Version: member.GetVersion(), PeerAddress: member.GetPeerAddress(),
 			Address: units.WithHost(member.GetAddress(), units.Host(member.GetPeerAddress())),
 			Role:    EnumName(node.Role, "ROLE_"), Voter: node.Voter, Trouble: troubleName(node.Trouble),
-			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside,
+			AppliedIndex: node.AppliedIndex, DiskFree: node.DiskFree, ClockSkewMs: node.ClockSkewMs, SetAside: node.SetAside, Console: node.Console,
 		})
 	}
 	view.AccessPoints = newAccessPoints(view.Nodes, tls)

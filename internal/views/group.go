@@ -32,8 +32,10 @@ type Group struct {
 	BroadcastClients   uint32 `json:"broadcast_clients"`
 	Finished           uint64 `json:"finished" doc:"How many messages of its topics are not backlog. Its rise is the rate of the group."`
 	// PartlyHidden is set if the totals leave out topics on which the user has no grant.
-	PartlyHidden bool   `json:"partly_hidden"`
-	Error        string `json:"error,omitempty"`
+	PartlyHidden      bool   `json:"partly_hidden"`
+	DeadLettersHidden bool   `json:"dead_letters_hidden" doc:"The user's grants hide dead_letters, which is then 0."`
+	LiteParentHidden  bool   `json:"lite_parent_hidden" doc:"The user's grants hide lite_parent, which is then empty."`
+	Error             string `json:"error,omitempty"`
 }
 
 // GroupDetail is a group with its clients and its progress in each topic.
@@ -44,6 +46,7 @@ type GroupDetail struct {
 	Topics           []Progress        `json:"topics"`
 	BroadcastMembers []BroadcastClient `json:"places"`
 	Classic
+	ClientsUnheard string `json:"clients_unheard" doc:"Why there may be more consumers: new_leader, or busy if a silent one holds messages. Else empty."`
 }
 
 // BroadcastClient is one client of a broadcast group.
@@ -84,6 +87,7 @@ func NewGroup(group *apipb.Group) Group {
 		LiteParent: config.GetLiteParent(), Exclusive: config.GetExclusive(), LiteQuota: config.GetLiteQuota(),
 		MaxHoldMs: config.GetMaxHoldMs(), OrderBatch: config.GetOrderBatch(), Finished: group.Finished, PartlyHidden: group.PartlyHidden, Error: group.Fault.GetMessage(),
 	}
+	view.DeadLettersHidden, view.LiteParentHidden = group.DeadLettersHidden, group.LiteParentHidden
 	if config.GetStartLatest() {
 		view.Start = "latest"
 	}
@@ -108,7 +112,10 @@ func NewProgress(progress *apipb.Progress) Progress {
 
 // NewGroupDetail converts from the admin API.
 func NewGroupDetail(group *apipb.Group) GroupDetail {
-	view := GroupDetail{NewGroup(group), len(group.ClientIds), OrEmpty(group.ClientIds), Each(group.Topics, NewProgress), []BroadcastClient{}, newClassic(group.Classic)}
+	view := GroupDetail{NewGroup(group), len(group.ClientIds), OrEmpty(group.ClientIds), Each(group.Topics, NewProgress), []BroadcastClient{}, newClassic(group.Classic), ""}
+	if group.Unheard != apipb.Unheard_UNHEARD_UNSPECIFIED {
+		view.ClientsUnheard = EnumName(group.Unheard, "UNHEARD_")
+	}
 	for _, client := range group.BroadcastClients {
 		view.BroadcastMembers = append(view.BroadcastMembers, BroadcastClient{client.ClientId, client.User, units.FormatTime(client.ConnectedMs), client.SilentMs, Each(client.Topics, NewProgress)})
 	}
@@ -124,7 +131,15 @@ func (g Group) Cells() []any {
 	if g.PartlyHidden {
 		name += " (partly hidden)"
 	}
-	return []any{name, g.Backlog, g.InFlight, units.FormatAge(g.OldestAgeMs), g.DeadLetters}
+	return []any{name, g.Backlog, g.InFlight, units.FormatAge(g.OldestAgeMs), g.DeadLettersCell()}
+}
+
+// DeadLettersCell is the count of dead letters in a table.
+func (g Group) DeadLettersCell() any {
+	if g.DeadLettersHidden {
+		return Hidden
+	}
+	return g.DeadLetters
 }
 
 // Reset is a group's progress after a reset.

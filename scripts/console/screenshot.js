@@ -11,7 +11,7 @@ const { Cluster } = require('./lib/cluster');
 
 const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
   'messages', 'messages/payments', 'messages/payments?offset=0',
-  'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'lite/chats', 'transactions', 'search',
+  'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'lite/chats', 'transactions', 'clients', 'search',
   'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
 
 const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, height: 667 } };

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -21,6 +22,8 @@ type Config struct {
 	Backend apipb.AdminServer
 	// Guard is nil on a node that is not secured.
 	Guard *access.Guard
+	// Clients may be nil.
+	Clients *clienttable.Table
 }
 
 // Register adds the Admin service to server. Each failure reaches the caller as a

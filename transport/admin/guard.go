@@ -17,7 +17,7 @@ import (
 func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
 	if c.Guard == nil {
 		nameUser(request, access.Caller{})
-		return call(ctx, request)
+		return c.noted(ctx, "", request, call)
 	}
 	admit := c.Guard.Admit
 	if info.FullMethod == apipb.Admin_Identify_FullMethodName || info.FullMethod == apipb.Admin_ClusterStatus_FullMethodName {
@@ -37,7 +37,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		page.Grants = caller.Grants()
 	}
 	for {
-		reply, err := call(ctx, request)
+		reply, err := c.noted(ctx, caller.Name(), request, call)
 		if found, polled := reply.(*apipb.ReceiveResponse); polled && len(found.GetDeliveries()) > 0 {
 			err = c.readmit(ctx, request.(*apipb.ReceiveRequest), found.Deliveries)
 		}
@@ -46,6 +46,9 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 		}
 		if err != nil {
 			return nil, fault.HideHolder(err, caller.SeesHolder)
+		}
+		if open, listed := reply.(*apipb.TransactionList); listed {
+			open.PartlyHidden = !caller.May(access.Send().Topic(request.(*apipb.TransactionsRequest).Topic))
 		}
 		// An empty page ends a list, so fetch the next page if trimming emptied this one.
 		reply, emptiedAt := trim(reply, caller, limit)
@@ -56,7 +59,7 @@ func (c Config) guarded(ctx context.Context, request any, info *grpc.UnaryServer
 	}
 }
 
-// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups and schedules.
+// nameUser overwrites the request's user field with the authenticated caller, for broadcast groups, schedules and lists.
 func nameUser(request any, caller access.Caller) {
 	switch request := request.(type) {
 	case *apipb.ReceiveRequest:
@@ -74,6 +77,12 @@ func nameUser(request any, caller access.Caller) {
 	case *apipb.FindRequest:
 		request.User = caller.Name()
 	case *apipb.SchedulesRequest:
+		request.User = caller.Name()
+	case *apipb.ClientsRequest:
+		request.User = caller.Name()
+	case *apipb.LiteTopicsRequest:
+		request.User = caller.Name()
+	case *apipb.TransactionsRequest:
 		request.User = caller.Name()
 	case *apipb.LeaveRequest:
 		if request.User = caller.Name(); caller.May(access.Admin().Group(request.Group)) {
@@ -113,10 +122,10 @@ func trim(reply any, caller access.Caller, limit int) (trimmed any, emptiedAt st
 		reply = reply.CloneVT() // The state machine may remember it.
 		caller.NarrowGroup(reply)
 		return reply, ""
-	case *apipb.LiteTopicList:
+	case *apipb.LiteTopicList: // An older leader does not know who asks.
 		for _, lite := range reply.LiteTopics {
-			if hidesGroup(lite.Group) {
-				lite.Group, lite.Owner, lite.Subscribers, lite.Backlog = "", "", 0, 0
+			if lite.Group != "" && hidesGroup(lite.Group) {
+				lite.Group, lite.Owner, lite.Subscribers, lite.Backlog, lite.GroupHidden, lite.BacklogHidden = "", "", 0, 0, true, true
 			}
 		}
 		reply.LiteTopics = slices.CompactFunc(reply.LiteTopics, func(a, b *apipb.LiteTopic) bool { return a.Name == b.Name && a.Group == b.Group })

@@ -76,6 +76,16 @@ func needsOf(method string, request any) []access.Need {
 			need = access.Any().Topic(topic)
 		}
 
+	case apipb.Admin_ListClients_FullMethodName: // It returns only what the caller may see.
+		needs := []access.Need{access.AnyUser}
+		if topic != "" {
+			needs = append(needs, access.Any().Topic(topic))
+		}
+		if group != "" {
+			needs = append(needs, access.Any().Group(group))
+		}
+		return needs
+
 	// With no topic, these two calls return only what the caller may see.
 	case apipb.Admin_FindMessages_FullMethodName:
 		if need = access.Consume(); topic != "" {

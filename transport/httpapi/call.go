@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/memory"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -73,7 +74,7 @@ func (s *server) run(w http.ResponseWriter, r *http.Request, def *route, op *hum
 		return
 	}
 	var cancel context.CancelFunc
-	c.Context, cancel = context.WithTimeout(room, c.timeout)
+	c.Context, cancel = context.WithTimeout(clienttable.WithHTTPCaller(room, clienttable.HTTPCaller{Address: r.RemoteAddr, UserAgent: r.UserAgent()}), c.timeout)
 	defer cancel()
 
 	inner := r.WithContext(c)

@@ -7,6 +7,7 @@ import (
 
 type liteTopicsRequest struct {
 	TopicPath
+	Match string `query:"match" doc:"Only the names that contain this, in either case."`
 	Paging
 }
 
@@ -35,7 +36,7 @@ type subscribeRequest struct {
 func liteRoutes(r *router) {
 	add(r, route{id: "list-lite-topics", pattern: "GET /v1/topics/{topic}/lite-topics", summary: "List a topic's lite topics, with a row for each bound group"},
 		func(c *call, in *liteTopicsRequest) (liteTopicList, error) {
-			reply, err := c.admin.ListLiteTopics(c, &apipb.LiteTopicsRequest{Topic: in.Topic, Page: in.Page, Limit: in.Limit})
+			reply, err := c.admin.ListLiteTopics(c, &apipb.LiteTopicsRequest{Topic: in.Topic, Match: in.Match, Page: in.Page, Limit: in.Limit})
 			return liteTopicList{views.Each(reply.GetLiteTopics(), views.NewLiteTopic), More{reply.GetNextPage()}}, err
 		})
 	add(r, route{id: "delete-lite-topic", pattern: "DELETE /v1/topics/{topic}/lite-topics/{name}", summary: "Delete a lite topic with its messages and offsets", traffic: true},

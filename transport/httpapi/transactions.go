@@ -7,11 +7,13 @@ import (
 
 type transactionsRequest struct {
 	Topic string `query:"topic" doc:"Only those in this topic."`
+	Match string `query:"match" doc:"Only those with this text in their topic, message id or producer, in either case."`
 	Paging
 }
 
 type transactionList struct {
 	Transactions []views.Undecided `json:"transactions"`
+	PartlyHidden bool              `json:"partly_hidden" doc:"The user may not send to every topic that the request covers."`
 	More
 }
 
@@ -24,8 +26,8 @@ func transactionRoutes(r *router) {
 	const firstStands = "The first decision stands: a repeat succeeds, and the opposite one fails."
 	add(r, route{id: "list-transactions", pattern: "GET /v1/transactions", summary: "List the undecided transactions, oldest first"},
 		func(c *call, in *transactionsRequest) (transactionList, error) {
-			reply, err := c.admin.ListTransactions(c, &apipb.TransactionsRequest{Topic: in.Topic, Page: in.Page, Limit: in.Limit})
-			return transactionList{views.Each(reply.GetTransactions(), views.NewUndecided), More{reply.GetNextPage()}}, err
+			reply, err := c.admin.ListTransactions(c, &apipb.TransactionsRequest{Topic: in.Topic, Match: in.Match, Page: in.Page, Limit: in.Limit})
+			return transactionList{views.Each(reply.GetTransactions(), views.NewUndecided), reply.GetPartlyHidden(), More{reply.GetNextPage()}}, err
 		})
 	add(r, route{id: "commit", pattern: "POST /v1/transactions/commit", summary: "Commit a transaction, so that its message is delivered", description: firstStands, traffic: true},
 		endTransaction(true))

@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,7 +20,9 @@ const reportTimeout = 2 * time.Second
 func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest) (*rmqpb.HeartbeatResponse, error) {
 	of, err := h.presence(ctx, request.Group, false)
 	if err == nil {
-		h.streams.infer(h.auth.senderOf(ctx), role{request.ClientType, of.namespace, of.group}, "")
+		from := h.auth.senderOf(ctx)
+		h.streams.infer(from, role{request.ClientType, of.namespace, of.group}, "")
+		h.seen.Heartbeat(from.tableKey())
 		if request.ClientType == rmqpb.ClientType_PRODUCER {
 			err = h.promptByHeartbeat(ctx)
 		}
@@ -30,7 +33,9 @@ func (h *handler) Heartbeat(ctx context.Context, request *rmqpb.HeartbeatRequest
 func (h *handler) NotifyClientTermination(ctx context.Context, request *rmqpb.NotifyClientTerminationRequest) (*rmqpb.NotifyClientTerminationResponse, error) {
 	_, err := h.presence(ctx, request.Group, true)
 	if err == nil {
-		h.streams.unregister(h.auth.senderOf(ctx))
+		from := h.auth.senderOf(ctx)
+		h.streams.unregister(from)
+		h.seen.Leave(from.tableKey())
 	}
 	return &rmqpb.NotifyClientTerminationResponse{Status: h.status(err)}, nil
 }
@@ -72,7 +77,11 @@ func (h *handler) noteArrival(ctx context.Context) {
 // streamEnded unregisters a closed stream. If that was a consumer's last stream, the
 // broker starts a grace period, which is far shorter than the session timeout.
 func (h *handler) streamEnded(ended *clientStream, library *clients.Traits) {
+	listed := slices.Contains(h.streams.openedBy(ended.sender), ended)
 	id, group := ended.clientID, h.streams.close(ended).group
+	if listed && len(h.streams.openedBy(ended.sender)) == 0 {
+		h.seen.Lose(ended.tableKey(), library.Grace())
+	}
 	if group == "" || h.closing.Err() != nil || h.streams.consumes(id, group) {
 		return
 	}

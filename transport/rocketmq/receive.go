@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ferrymq/ferry/internal/clients"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/grpcx"
 	"github.com/ferrymq/ferry/internal/limits"
@@ -108,11 +109,14 @@ func (h *handler) receive(ctx context.Context, from target, request *rmqpb.Recei
 		h.pauseRefusal(ctx)
 		return nil, nil
 	}
-	poll.Lite, poll.User = h.streams.readsLite(h.auth.senderOf(ctx), from.group), h.auth.guard.KeyOf(ctx)
+	by := h.auth.senderOf(ctx)
+	poll.Lite, poll.User = h.streams.readsLite(by, from.group), by.key
 	if poll.Push {
 		poll.FifoPush, poll.RunLength = true, pushRunLength(libraryOf(ctx).FIFO, poll.MaxMessages)
 	}
+	seen := h.seen.Begin(by.caller(ctx, nil), clienttable.Polling(poll))
 	response, err := h.broker.Receive(ctx, poll)
+	seen.End(clienttable.LeaseOf(poll, response))
 	if err != nil {
 		if h.closing.Err() != nil {
 			return nil, nil // To the client, a poll that the node's stop cut short just found nothing.

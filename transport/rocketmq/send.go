@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -66,6 +67,7 @@ func (h *handler) send(ctx context.Context, sent *rmqpb.SendMessageRequest) ([]*
 	}
 	from := h.auth.senderOf(ctx)
 	request.ClientId = from.clientID
+	h.seen.Note(from.caller(ctx, nil), clienttable.Sending(request.Topic))
 	if request.Messages[0].Transactional {
 		h.noteTransacting(ctx)
 	}

@@ -6,7 +6,7 @@
 // No call depends on an earlier one or on a Telemetry stream, so a client may
 // take each to a different node. A stream is only a way back to its client, for
 // transaction checks and lite evictions, and an early sign that it has gone. The
-// node keeps only a registry of open streams, and the replies to push consumers
+// node keeps only its table of clients, a registry of open streams, and the replies to push consumers
 // that are not yet known to have arrived.
 //
 // A client in a namespace gives short names and is shown them. Only qualified names go on
@@ -26,6 +26,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/rmqpb"
 	"github.com/ferrymq/ferry/internal/security/access"
@@ -74,6 +75,8 @@ type Broker interface {
 type Config struct {
 	Broker  Broker
 	Streams *Streams
+	// Clients may be nil.
+	Clients *clienttable.Table
 	// Guard is nil on a node that is not secured.
 	Guard *access.Guard
 	// Logger may be nil.
@@ -115,6 +118,7 @@ type handler struct {
 	endpoints                            *endpointPicker
 	streams                              *Streams
 	replies                              *replyTracker
+	seen                                 *clienttable.Table
 	closing                              context.Context
 }
 
@@ -136,6 +140,7 @@ func newHandler(closing context.Context, config Config) *handler {
 		endpoints:     &endpointPicker{config.Broker, newNameCache(closing, net.DefaultResolver.LookupNetIP)},
 		streams:       config.Streams,
 		replies:       newReplyTracker(config.Broker),
+		seen:          config.Clients,
 		closing:       closing,
 	}
 }

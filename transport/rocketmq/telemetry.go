@@ -163,6 +163,7 @@ func (h *handler) answerSettings(ctx context.Context, self *clientStream, settin
 		}
 		return &rmqpb.TelemetryCommand{Status: h.status(err)}
 	}
+	h.declareUses(ctx, self.sender, within, settings)
 	if publishing := settings.GetPublishing(); publishing != nil {
 		h.streams.declare(self, role{clientType: rmqpb.ClientType_PRODUCER, namespace: within}, publishing.Topics)
 		if library.AnswersAtEachAddress {

@@ -19,12 +19,14 @@ const (
 type pullHolders struct {
 	mu sync.Mutex
 	// silent has the holders that had leases in the last round, and their rounds of silence.
-	silent map[holderKey]int
+	silent  map[holderKey]int
+	pullers pullers
 }
 
 type holderKey struct{ group, topic, holder string }
 
 func (h *pullHolders) heard(queue *statepb.GroupQueue, holder string) {
+	h.pullers.heard(queue, holder)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if key := (holderKey{queue.Group, queue.Topic, holder}); h.silent[key] > 0 {

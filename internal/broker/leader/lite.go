@@ -38,7 +38,12 @@ func (l *Leader) DeleteLiteTopic(ctx context.Context, name *apipb.LiteTopicName)
 
 // ListLiteTopics returns a page of a parent's lite topics.
 func (l *Leader) ListLiteTopics(_ context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
-	return l.fsm.Query().LiteTopics(request)
+	return l.fsm.Query().LiteTopics(request, callerOf(l.term, request.User).SeesGroup)
+}
+
+// SearchLiteTopics is ListLiteTopics.
+func (l *Leader) SearchLiteTopics(ctx context.Context, request *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
+	return l.ListLiteTopics(ctx, request)
 }
 
 // evictionNotifier tells clients that they have lost an exclusive lite topic.

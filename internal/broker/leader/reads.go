@@ -46,6 +46,9 @@ func (l *Leader) DescribeGroup(ctx context.Context, name *apipb.Name) (*apipb.Gr
 		l.members.describe(group)
 		err = l.rosters.describe(ctx, group)
 	}
+	if err == nil {
+		err = l.members.addUnheard(group)
+	}
 	return group, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
+	"github.com/ferrymq/ferry/internal/security/access"
 )
 
 // EndTransaction needs no request id: the state machine remembers the decision, and a retry agrees with it.
@@ -36,13 +37,19 @@ func (l *Leader) EndTransaction(ctx context.Context, request *apipb.EndTransacti
 
 // ListTransactions returns a page of the undecided transactions, with their signed ids.
 func (l *Leader) ListTransactions(_ context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
-	page, next, err := l.fsm.Query().Transactions(request)
+	caller := callerOf(l.term, request.User)
+	page, next, err := l.fsm.Query().Transactions(request, func(topic string) bool { return caller.May(access.Send().Topic(topic)) })
 	list, signer := &apipb.TransactionList{NextPage: next}, l.signer("", "")
 	for _, open := range page {
 		open.TransactionId = signer.Transaction(open.TopicID, open.Position)
 		list.Transactions = append(list.Transactions, withProducerGroup(open.Transaction))
 	}
 	return list, err
+}
+
+// SearchTransactions is ListTransactions.
+func (l *Leader) SearchTransactions(ctx context.Context, request *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
+	return l.ListTransactions(ctx, request)
 }
 
 // withProducerGroup splits the stored name of a classic sender.

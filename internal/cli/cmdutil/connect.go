@@ -90,7 +90,7 @@ func (env *Env) DialWithoutUser(servers ...string) (*adminclient.Client, error) 
 }
 
 func (env *Env) clientConfig(servers []string) (adminclient.Config, error) {
-	settings := adminclient.Config{Servers: servers, Timeout: env.Timeout}
+	settings := adminclient.Config{Servers: servers, Timeout: env.Timeout, UserAgent: "ferry-cli/" + env.Version}
 	err := env.credentials.apply(&settings)
 	return settings, err
 }

@@ -525,7 +525,9 @@ type NodeStatus struct {
 	Voter   bool    `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
 	Trouble Trouble `protobuf:"varint,7,opt,name=trouble,proto3,enum=ferry.v1.Trouble" json:"trouble,omitempty"`
 	// How many histories the node keeps in set-aside/.
-	SetAside      uint32 `protobuf:"varint,8,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	SetAside uint32 `protobuf:"varint,8,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// The URL of its console. Empty if it has none, or is down.
+	Console       string `protobuf:"bytes,20,opt,name=console,proto3" json:"console,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +616,13 @@ func (x *NodeStatus) GetSetAside() uint32 {
 		return x.SetAside
 	}
 	return 0
+}
+
+func (x *NodeStatus) GetConsole() string {
+	if x != nil {
+		return x.Console
+	}
+	return ""
 }
 
 type ClusterStatusResponse struct {
@@ -1493,9 +1502,14 @@ type Group struct {
 	// From DescribeGroup only: those clients, the greatest backlog first, up to 4 MiB.
 	BroadcastClients []*BroadcastClient `protobuf:"bytes,14,rep,name=broadcast_clients,json=broadcastClients,proto3" json:"broadcast_clients,omitempty"`
 	// From DescribeGroup only, and unset if it has no classic consumers. client_ids lists them too.
-	Classic       *ClassicRoster `protobuf:"bytes,20,opt,name=classic,proto3" json:"classic,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Classic *ClassicRoster `protobuf:"bytes,20,opt,name=classic,proto3" json:"classic,omitempty"`
+	// From DescribeGroup only: why client_ids may lack a consumer.
+	Unheard Unheard `protobuf:"varint,40,opt,name=unheard,proto3,enum=ferry.v1.Unheard" json:"unheard,omitempty"`
+	// The caller's grants hide dead_letters, or the config's lite_parent.
+	DeadLettersHidden bool `protobuf:"varint,41,opt,name=dead_letters_hidden,json=deadLettersHidden,proto3" json:"dead_letters_hidden,omitempty"`
+	LiteParentHidden  bool `protobuf:"varint,42,opt,name=lite_parent_hidden,json=liteParentHidden,proto3" json:"lite_parent_hidden,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
@@ -1631,6 +1645,27 @@ func (x *Group) GetClassic() *ClassicRoster {
 		return x.Classic
 	}
 	return nil
+}
+
+func (x *Group) GetUnheard() Unheard {
+	if x != nil {
+		return x.Unheard
+	}
+	return Unheard_UNHEARD_UNSPECIFIED
+}
+
+func (x *Group) GetDeadLettersHidden() bool {
+	if x != nil {
+		return x.DeadLettersHidden
+	}
+	return false
+}
+
+func (x *Group) GetLiteParentHidden() bool {
+	if x != nil {
+		return x.LiteParentHidden
+	}
+	return false
 }
 
 // A member of a broadcast group.
@@ -4692,7 +4727,11 @@ type LiteTopicsRequest struct {
 	// The last reply's next_page.
 	Page string `protobuf:"bytes,2,opt,name=page,proto3" json:"page,omitempty"`
 	// The most names. 0, or more than 1,000, means 1,000.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only the names that have this text in them, in any case. A page before the end may then hold nothing.
+	Match string `protobuf:"bytes,4,opt,name=match,proto3" json:"match,omitempty"`
+	// The authenticated caller, set by a secured node.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4748,6 +4787,20 @@ func (x *LiteTopicsRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *LiteTopicsRequest) GetMatch() string {
+	if x != nil {
+		return x.Match
+	}
+	return ""
+}
+
+func (x *LiteTopicsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 // A lite topic that has been sent or subscribed to, as one bound group sees it.
 type LiteTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4757,10 +4810,15 @@ type LiteTopic struct {
 	// The subscriber, in an exclusive group.
 	Owner       string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
 	Subscribers uint64 `protobuf:"varint,4,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
-	// From the first message that the group has not finished to the end.
-	Backlog       uint64 `protobuf:"varint,5,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	FirstOffset   uint64 `protobuf:"varint,6,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
-	NextOffset    uint64 `protobuf:"varint,7,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	// From the first message that the group has not finished to the end. With no bound group, it is
+	// the greatest among the groups that read the parent.
+	Backlog     uint64 `protobuf:"varint,5,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	FirstOffset uint64 `protobuf:"varint,6,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	NextOffset  uint64 `protobuf:"varint,7,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	// The row stands for the bound groups that the caller's grants hide, and has only a name and offsets.
+	GroupHidden bool `protobuf:"varint,8,opt,name=group_hidden,json=groupHidden,proto3" json:"group_hidden,omitempty"`
+	// The caller's grants hide the groups whose backlog this would be.
+	BacklogHidden bool `protobuf:"varint,9,opt,name=backlog_hidden,json=backlogHidden,proto3" json:"backlog_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4842,6 +4900,20 @@ func (x *LiteTopic) GetNextOffset() uint64 {
 		return x.NextOffset
 	}
 	return 0
+}
+
+func (x *LiteTopic) GetGroupHidden() bool {
+	if x != nil {
+		return x.GroupHidden
+	}
+	return false
+}
+
+func (x *LiteTopic) GetBacklogHidden() bool {
+	if x != nil {
+		return x.BacklogHidden
+	}
+	return false
 }
 
 type LiteTopicList struct {
@@ -5289,7 +5361,11 @@ type TransactionsRequest struct {
 	// The last reply's next_page.
 	Page string `protobuf:"bytes,2,opt,name=page,proto3" json:"page,omitempty"`
 	// 0, or more than 1,000, means 1,000.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only those that have this text in their topic, message id or producer, in any case.
+	Match string `protobuf:"bytes,4,opt,name=match,proto3" json:"match,omitempty"`
+	// The authenticated caller, set by a secured node.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5345,11 +5421,27 @@ func (x *TransactionsRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *TransactionsRequest) GetMatch() string {
+	if x != nil {
+		return x.Match
+	}
+	return ""
+}
+
+func (x *TransactionsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 type TransactionList struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Transactions []*Transaction         `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
 	// Empty at the end.
-	NextPage      string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	NextPage string `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	// The caller's grants do not cover every topic that the request asks for.
+	PartlyHidden  bool `protobuf:"varint,3,opt,name=partly_hidden,json=partlyHidden,proto3" json:"partly_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5396,6 +5488,13 @@ func (x *TransactionList) GetNextPage() string {
 		return x.NextPage
 	}
 	return ""
+}
+
+func (x *TransactionList) GetPartlyHidden() bool {
+	if x != nil {
+		return x.PartlyHidden
+	}
+	return false
 }
 
 type User struct {
@@ -5720,7 +5819,7 @@ var File_ferry_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
+	"\x14ferry/v1/admin.proto\x12\bferry.v1\x1a\x15ferry/v1/browse.proto\x1a\x16ferry/v1/classic.proto\x1a\x16ferry/v1/clients.proto\x1a\x16ferry/v1/history.proto\x1a\x15ferry/v1/import.proto\x1a\x16ferry/v1/letters.proto\x1a\x17ferry/v1/schedule.proto\x1a\x14ferry/v1/types.proto\"\a\n" +
 	"\x05Empty\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"[\n" +
@@ -5735,7 +5834,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\asecured\x18\x03 \x01(\bR\asecured\x12*\n" +
 	"\amembers\x18\x04 \x03(\v2\x10.ferry.v1.MemberR\amembers\x12\x1b\n" +
 	"\tleader_id\x18\x05 \x01(\tR\bleaderId\x12!\n" +
-	"\fjoins_itself\x18\x06 \x01(\bR\vjoinsItself\"\xa0\x02\n" +
+	"\fjoins_itself\x18\x06 \x01(\bR\vjoinsItself\"\xba\x02\n" +
 	"\n" +
 	"NodeStatus\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\"\n" +
@@ -5745,7 +5844,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\rclock_skew_ms\x18\x05 \x01(\x03R\vclockSkewMs\x12\x14\n" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12+\n" +
 	"\atrouble\x18\a \x01(\x0e2\x11.ferry.v1.TroubleR\atrouble\x12\x1b\n" +
-	"\tset_aside\x18\b \x01(\rR\bsetAside\"\xaf\x01\n" +
+	"\tset_aside\x18\b \x01(\rR\bsetAside\x12\x18\n" +
+	"\aconsole\x18\x14 \x01(\tR\aconsole\"\xaf\x01\n" +
 	"\x15ClusterStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.ferry.v1.NodeStatusR\x05nodes\x12\x1d\n" +
@@ -5817,7 +5917,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x05 \x01(\tR\x05group\x12\x1a\n" +
 	"\bfinished\x18\x06 \x01(\x04R\bfinished\x12-\n" +
 	"\afilters\x18\a \x03(\v2\x13.ferry.v1.FilterUseR\afilters\x12%\n" +
-	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xcb\x04\n" +
+	"\x05fault\x18\b \x01(\v2\x0f.ferry.v1.FaultR\x05fault\"\xd6\x05\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06config\x18\x02 \x01(\v2\x15.ferry.v1.GroupConfigR\x06config\x12\x1d\n" +
@@ -5836,7 +5936,10 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x05fault\x18\f \x01(\v2\x0f.ferry.v1.FaultR\x05fault\x124\n" +
 	"\x16broadcast_client_count\x18\r \x01(\rR\x14broadcastClientCount\x12F\n" +
 	"\x11broadcast_clients\x18\x0e \x03(\v2\x19.ferry.v1.BroadcastClientR\x10broadcastClients\x121\n" +
-	"\aclassic\x18\x14 \x01(\v2\x17.ferry.v1.ClassicRosterR\aclassic\"\xae\x01\n" +
+	"\aclassic\x18\x14 \x01(\v2\x17.ferry.v1.ClassicRosterR\aclassic\x12+\n" +
+	"\aunheard\x18( \x01(\x0e2\x11.ferry.v1.UnheardR\aunheard\x12.\n" +
+	"\x13dead_letters_hidden\x18) \x01(\bR\x11deadLettersHidden\x12,\n" +
+	"\x12lite_parent_hidden\x18* \x01(\bR\x10liteParentHidden\"\xae\x01\n" +
 	"\x0fBroadcastClient\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12!\n" +
@@ -6102,11 +6205,13 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04H\x00R\x06offset\x12\x14\n" +
 	"\x04tail\x18\x02 \x01(\x04H\x00R\x04tail\x12\x19\n" +
 	"\atime_ms\x18\x03 \x01(\x03H\x00R\x06timeMsB\a\n" +
-	"\x05place\"S\n" +
+	"\x05place\"}\n" +
 	"\x11LiteTopicsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"\xcb\x01\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x14\n" +
+	"\x05match\x18\x04 \x01(\tR\x05match\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\x95\x02\n" +
 	"\tLiteTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -6115,7 +6220,9 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\abacklog\x18\x05 \x01(\x04R\abacklog\x12!\n" +
 	"\ffirst_offset\x18\x06 \x01(\x04R\vfirstOffset\x12\x1f\n" +
 	"\vnext_offset\x18\a \x01(\x04R\n" +
-	"nextOffset\"b\n" +
+	"nextOffset\x12!\n" +
+	"\fgroup_hidden\x18\b \x01(\bR\vgroupHidden\x12%\n" +
+	"\x0ebacklog_hidden\x18\t \x01(\bR\rbacklogHidden\"b\n" +
 	"\rLiteTopicList\x124\n" +
 	"\vlite_topics\x18\x01 \x03(\v2\x13.ferry.v1.LiteTopicR\n" +
 	"liteTopics\x12\x1b\n" +
@@ -6147,14 +6254,17 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x0etransaction_id\x18\x01 \x01(\tR\rtransactionId\x12&\n" +
 	"\x04half\x18\x02 \x01(\v2\x12.ferry.v1.DeliveryR\x04half\"4\n" +
 	"\tCheckList\x12'\n" +
-	"\x06checks\x18\x01 \x03(\v2\x0f.ferry.v1.CheckR\x06checks\"U\n" +
+	"\x06checks\x18\x01 \x03(\v2\x0f.ferry.v1.CheckR\x06checks\"\x7f\n" +
 	"\x13TransactionsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\tR\x04page\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"i\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x14\n" +
+	"\x05match\x18\x04 \x01(\tR\x05match\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\x8e\x01\n" +
 	"\x0fTransactionList\x129\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x15.ferry.v1.TransactionR\ftransactions\x12\x1b\n" +
-	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\xd5\x01\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12#\n" +
+	"\rpartly_hidden\x18\x03 \x01(\bR\fpartlyHidden\"\xd5\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x06grants\x18\x02 \x03(\v2\x0f.ferry.v1.GrantR\x06grants\x12\x1d\n" +
@@ -6211,7 +6321,7 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x00\x12\x1c\n" +
 	"\x18TRANSACTION_STATE_PARKED\x10\x01\x12\x1f\n" +
 	"\x1bTRANSACTION_STATE_COMMITTED\x10\x02\x12!\n" +
-	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xaa\x1d\n" +
+	"\x1dTRANSACTION_STATE_ROLLED_BACK\x10\x032\xe9\x1d\n" +
 	"\x05Admin\x12/\n" +
 	"\bIdentify\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x122\n" +
 	"\vInitCluster\x12\x0f.ferry.v1.Empty\x1a\x12.ferry.v1.Identity\x120\n" +
@@ -6240,7 +6350,8 @@ const file_ferry_v1_admin_proto_rawDesc = "" +
 	"\aReceive\x12\x18.ferry.v1.ReceiveRequest\x1a\x19.ferry.v1.ReceiveResponse\x122\n" +
 	"\x03Ack\x12\x14.ferry.v1.AckRequest\x1a\x15.ferry.v1.AckResponse\x12D\n" +
 	"\x0fChangeInvisible\x12 .ferry.v1.ChangeInvisibleRequest\x1a\x0f.ferry.v1.Empty\x128\n" +
-	"\tHeartbeat\x12\x1a.ferry.v1.HeartbeatRequest\x1a\x0f.ferry.v1.Empty\x12I\n" +
+	"\tHeartbeat\x12\x1a.ferry.v1.HeartbeatRequest\x1a\x0f.ferry.v1.Empty\x12=\n" +
+	"\vListClients\x12\x18.ferry.v1.ClientsRequest\x1a\x14.ferry.v1.ClientList\x12I\n" +
 	"\x0fListDeadLetters\x12\x1c.ferry.v1.DeadLettersRequest\x1a\x18.ferry.v1.DeadLetterList\x12:\n" +
 	"\n" +
 	"DeadLetter\x12\x1b.ferry.v1.DeadLetterRequest\x1a\x0f.ferry.v1.Empty\x12P\n" +
@@ -6384,32 +6495,35 @@ var file_ferry_v1_admin_proto_goTypes = []any{
 	(*GroupConfig)(nil),            // 81: ferry.v1.GroupConfig
 	(*Fault)(nil),                  // 82: ferry.v1.Fault
 	(*ClassicRoster)(nil),          // 83: ferry.v1.ClassicRoster
-	(*Settings)(nil),               // 84: ferry.v1.Settings
-	(*ScheduleRequest)(nil),        // 85: ferry.v1.ScheduleRequest
-	(*ScheduleName)(nil),           // 86: ferry.v1.ScheduleName
-	(TopicType)(0),                 // 87: ferry.v1.TopicType
-	(*Message)(nil),                // 88: ferry.v1.Message
-	(*Placement)(nil),              // 89: ferry.v1.Placement
-	(*Delivery)(nil),               // 90: ferry.v1.Delivery
-	(*History)(nil),                // 91: ferry.v1.History
-	(Removal)(0),                   // 92: ferry.v1.Removal
-	(LiteAction)(0),                // 93: ferry.v1.LiteAction
-	(*DeadLetterSearch)(nil),       // 94: ferry.v1.DeadLetterSearch
-	(*DeadLetterSweep)(nil),        // 95: ferry.v1.DeadLetterSweep
-	(*BrowseRequest)(nil),          // 96: ferry.v1.BrowseRequest
-	(*CountTimersRequest)(nil),     // 97: ferry.v1.CountTimersRequest
-	(*SchedulesRequest)(nil),       // 98: ferry.v1.SchedulesRequest
-	(*PauseScheduleRequest)(nil),   // 99: ferry.v1.PauseScheduleRequest
-	(*TriggerRequest)(nil),         // 100: ferry.v1.TriggerRequest
-	(*ImportRequest)(nil),          // 101: ferry.v1.ImportRequest
-	(*ImportStatusRequest)(nil),    // 102: ferry.v1.ImportStatusRequest
-	(*DeadLetterMatches)(nil),      // 103: ferry.v1.DeadLetterMatches
-	(*BrowsePage)(nil),             // 104: ferry.v1.BrowsePage
-	(*TimerCounts)(nil),            // 105: ferry.v1.TimerCounts
-	(*Schedule)(nil),               // 106: ferry.v1.Schedule
-	(*ScheduleList)(nil),           // 107: ferry.v1.ScheduleList
-	(*ImportResponse)(nil),         // 108: ferry.v1.ImportResponse
-	(*ImportStatus)(nil),           // 109: ferry.v1.ImportStatus
+	(Unheard)(0),                   // 84: ferry.v1.Unheard
+	(*Settings)(nil),               // 85: ferry.v1.Settings
+	(*ScheduleRequest)(nil),        // 86: ferry.v1.ScheduleRequest
+	(*ScheduleName)(nil),           // 87: ferry.v1.ScheduleName
+	(TopicType)(0),                 // 88: ferry.v1.TopicType
+	(*Message)(nil),                // 89: ferry.v1.Message
+	(*Placement)(nil),              // 90: ferry.v1.Placement
+	(*Delivery)(nil),               // 91: ferry.v1.Delivery
+	(*History)(nil),                // 92: ferry.v1.History
+	(Removal)(0),                   // 93: ferry.v1.Removal
+	(LiteAction)(0),                // 94: ferry.v1.LiteAction
+	(*ClientsRequest)(nil),         // 95: ferry.v1.ClientsRequest
+	(*DeadLetterSearch)(nil),       // 96: ferry.v1.DeadLetterSearch
+	(*DeadLetterSweep)(nil),        // 97: ferry.v1.DeadLetterSweep
+	(*BrowseRequest)(nil),          // 98: ferry.v1.BrowseRequest
+	(*CountTimersRequest)(nil),     // 99: ferry.v1.CountTimersRequest
+	(*SchedulesRequest)(nil),       // 100: ferry.v1.SchedulesRequest
+	(*PauseScheduleRequest)(nil),   // 101: ferry.v1.PauseScheduleRequest
+	(*TriggerRequest)(nil),         // 102: ferry.v1.TriggerRequest
+	(*ImportRequest)(nil),          // 103: ferry.v1.ImportRequest
+	(*ImportStatusRequest)(nil),    // 104: ferry.v1.ImportStatusRequest
+	(*ClientList)(nil),             // 105: ferry.v1.ClientList
+	(*DeadLetterMatches)(nil),      // 106: ferry.v1.DeadLetterMatches
+	(*BrowsePage)(nil),             // 107: ferry.v1.BrowsePage
+	(*TimerCounts)(nil),            // 108: ferry.v1.TimerCounts
+	(*Schedule)(nil),               // 109: ferry.v1.Schedule
+	(*ScheduleList)(nil),           // 110: ferry.v1.ScheduleList
+	(*ImportResponse)(nil),         // 111: ferry.v1.ImportResponse
+	(*ImportStatus)(nil),           // 112: ferry.v1.ImportStatus
 }
 var file_ferry_v1_admin_proto_depIdxs = []int32{
 	76,  // 0: ferry.v1.Page.grants:type_name -> ferry.v1.Grant
@@ -6433,182 +6547,185 @@ var file_ferry_v1_admin_proto_depIdxs = []int32{
 	82,  // 18: ferry.v1.Group.fault:type_name -> ferry.v1.Fault
 	21,  // 19: ferry.v1.Group.broadcast_clients:type_name -> ferry.v1.BroadcastClient
 	83,  // 20: ferry.v1.Group.classic:type_name -> ferry.v1.ClassicRoster
-	19,  // 21: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
-	20,  // 22: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
-	84,  // 23: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
-	12,  // 24: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
-	12,  // 25: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
-	5,   // 26: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
-	15,  // 27: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
-	15,  // 28: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
-	5,   // 29: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
-	16,  // 30: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
-	24,  // 31: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
-	85,  // 32: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
-	85,  // 33: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
-	86,  // 34: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
-	87,  // 35: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
-	23,  // 36: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
-	75,  // 37: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
-	88,  // 38: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
-	89,  // 39: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
-	28,  // 40: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
-	90,  // 41: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
-	32,  // 42: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
-	82,  // 43: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
-	2,   // 44: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
-	91,  // 45: ferry.v1.Fate.history:type_name -> ferry.v1.History
-	90,  // 46: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
-	1,   // 47: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
-	42,  // 48: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
-	42,  // 49: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
-	92,  // 50: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
-	43,  // 51: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
-	90,  // 52: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
-	82,  // 53: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
-	49,  // 54: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
-	52,  // 55: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
-	28,  // 56: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
-	93,  // 57: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
-	58,  // 58: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
-	60,  // 59: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
-	3,   // 60: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
-	90,  // 61: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
-	66,  // 62: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
-	64,  // 63: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
-	76,  // 64: ferry.v1.User.grants:type_name -> ferry.v1.Grant
-	70,  // 65: ferry.v1.UserList.users:type_name -> ferry.v1.User
-	76,  // 66: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
-	82,  // 67: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
-	4,   // 68: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
-	4,   // 69: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
-	77,  // 70: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
-	5,   // 71: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
-	5,   // 72: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
-	4,   // 73: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
-	4,   // 74: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
-	4,   // 75: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
-	84,  // 76: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
-	12,  // 77: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
-	12,  // 78: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
-	5,   // 79: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
-	5,   // 80: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
-	6,   // 81: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
-	15,  // 82: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
-	15,  // 83: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
-	5,   // 84: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
-	5,   // 85: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
-	6,   // 86: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
-	25,  // 87: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
-	27,  // 88: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
-	30,  // 89: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
-	33,  // 90: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
-	35,  // 91: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
-	36,  // 92: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
-	46,  // 93: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
-	37,  // 94: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
-	38,  // 95: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	38,  // 96: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
-	94,  // 97: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
-	95,  // 98: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
-	40,  // 99: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
-	16,  // 100: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
-	17,  // 101: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
-	41,  // 102: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
-	96,  // 103: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
-	45,  // 104: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
-	57,  // 105: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
-	59,  // 106: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
-	62,  // 107: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
-	63,  // 108: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
-	65,  // 109: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
-	68,  // 110: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
-	48,  // 111: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
-	51,  // 112: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
-	53,  // 113: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
-	97,  // 114: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
-	55,  // 115: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
-	85,  // 116: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
-	85,  // 117: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
-	86,  // 118: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
-	86,  // 119: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
-	98,  // 120: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
-	99,  // 121: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
-	100, // 122: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
-	101, // 123: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
-	102, // 124: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
-	72,  // 125: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
-	73,  // 126: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
-	74,  // 127: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
-	5,   // 128: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
-	6,   // 129: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
-	7,   // 130: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
-	7,   // 131: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
-	4,   // 132: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
-	4,   // 133: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
-	5,   // 134: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
-	9,   // 135: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
-	11,  // 136: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
-	84,  // 137: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
-	84,  // 138: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
-	13,  // 139: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
-	13,  // 140: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
-	4,   // 141: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
-	13,  // 142: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
-	14,  // 143: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
-	20,  // 144: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
-	20,  // 145: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
-	4,   // 146: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
-	20,  // 147: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
-	22,  // 148: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
-	26,  // 149: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
-	29,  // 150: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
-	31,  // 151: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
-	34,  // 152: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
-	4,   // 153: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
-	4,   // 154: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
-	47,  // 155: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
-	4,   // 156: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
-	39,  // 157: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	39,  // 158: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	103, // 159: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
-	39,  // 160: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
-	19,  // 161: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
-	4,   // 162: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
-	4,   // 163: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
-	44,  // 164: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
-	104, // 165: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
-	4,   // 166: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
-	4,   // 167: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
-	61,  // 168: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
-	4,   // 169: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
-	64,  // 170: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
-	67,  // 171: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
-	69,  // 172: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
-	50,  // 173: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
-	52,  // 174: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
-	54,  // 175: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
-	105, // 176: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
-	13,  // 177: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
-	106, // 178: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
-	106, // 179: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
-	4,   // 180: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
-	106, // 181: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
-	107, // 182: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
-	106, // 183: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
-	56,  // 184: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
-	108, // 185: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
-	109, // 186: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
-	70,  // 187: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
-	70,  // 188: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
-	70,  // 189: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
-	4,   // 190: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
-	71,  // 191: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
-	130, // [130:192] is the sub-list for method output_type
-	68,  // [68:130] is the sub-list for method input_type
-	68,  // [68:68] is the sub-list for extension type_name
-	68,  // [68:68] is the sub-list for extension extendee
-	0,   // [0:68] is the sub-list for field type_name
+	84,  // 21: ferry.v1.Group.unheard:type_name -> ferry.v1.Unheard
+	19,  // 22: ferry.v1.BroadcastClient.topics:type_name -> ferry.v1.Progress
+	20,  // 23: ferry.v1.GroupList.groups:type_name -> ferry.v1.Group
+	85,  // 24: ferry.v1.Change.set_settings:type_name -> ferry.v1.Settings
+	12,  // 25: ferry.v1.Change.create_topic:type_name -> ferry.v1.TopicRequest
+	12,  // 26: ferry.v1.Change.update_topic:type_name -> ferry.v1.TopicRequest
+	5,   // 27: ferry.v1.Change.delete_topic:type_name -> ferry.v1.Name
+	15,  // 28: ferry.v1.Change.create_group:type_name -> ferry.v1.GroupRequest
+	15,  // 29: ferry.v1.Change.update_group:type_name -> ferry.v1.GroupRequest
+	5,   // 30: ferry.v1.Change.delete_group:type_name -> ferry.v1.Name
+	16,  // 31: ferry.v1.Change.forget_topic:type_name -> ferry.v1.ForgetRequest
+	24,  // 32: ferry.v1.Change.growth:type_name -> ferry.v1.Growth
+	86,  // 33: ferry.v1.Change.create_schedule:type_name -> ferry.v1.ScheduleRequest
+	86,  // 34: ferry.v1.Change.update_schedule:type_name -> ferry.v1.ScheduleRequest
+	87,  // 35: ferry.v1.Change.delete_schedule:type_name -> ferry.v1.ScheduleName
+	88,  // 36: ferry.v1.Change.topic_type:type_name -> ferry.v1.TopicType
+	23,  // 37: ferry.v1.DryRunRequest.changes:type_name -> ferry.v1.Change
+	75,  // 38: ferry.v1.DryRunResponse.refusals:type_name -> ferry.v1.DryRunResponse.RefusalsEntry
+	89,  // 39: ferry.v1.SendRequest.messages:type_name -> ferry.v1.Message
+	90,  // 40: ferry.v1.Receipt.placement:type_name -> ferry.v1.Placement
+	28,  // 41: ferry.v1.SendResponse.receipts:type_name -> ferry.v1.Receipt
+	91,  // 42: ferry.v1.ReceiveResponse.deliveries:type_name -> ferry.v1.Delivery
+	32,  // 43: ferry.v1.ReceiveResponse.too_large:type_name -> ferry.v1.TooLarge
+	82,  // 44: ferry.v1.AckResponse.results:type_name -> ferry.v1.Fault
+	2,   // 45: ferry.v1.Fate.state:type_name -> ferry.v1.GroupState
+	92,  // 46: ferry.v1.Fate.history:type_name -> ferry.v1.History
+	91,  // 47: ferry.v1.Found.delivery:type_name -> ferry.v1.Delivery
+	1,   // 48: ferry.v1.Found.state:type_name -> ferry.v1.MessageState
+	42,  // 49: ferry.v1.Found.fates:type_name -> ferry.v1.Fate
+	42,  // 50: ferry.v1.Found.origin_fate:type_name -> ferry.v1.Fate
+	93,  // 51: ferry.v1.Found.removal:type_name -> ferry.v1.Removal
+	43,  // 52: ferry.v1.FoundList.found:type_name -> ferry.v1.Found
+	91,  // 53: ferry.v1.DeadLetterList.deliveries:type_name -> ferry.v1.Delivery
+	82,  // 54: ferry.v1.Cancelled.fault:type_name -> ferry.v1.Fault
+	49,  // 55: ferry.v1.CancelResponse.results:type_name -> ferry.v1.Cancelled
+	52,  // 56: ferry.v1.TimerList.timers:type_name -> ferry.v1.Timer
+	28,  // 57: ferry.v1.TriggerResponse.receipt:type_name -> ferry.v1.Receipt
+	94,  // 58: ferry.v1.SyncLiteRequest.action:type_name -> ferry.v1.LiteAction
+	58,  // 59: ferry.v1.SyncLiteRequest.start:type_name -> ferry.v1.LiteStart
+	60,  // 60: ferry.v1.LiteTopicList.lite_topics:type_name -> ferry.v1.LiteTopic
+	3,   // 61: ferry.v1.Transaction.state:type_name -> ferry.v1.TransactionState
+	91,  // 62: ferry.v1.Check.half:type_name -> ferry.v1.Delivery
+	66,  // 63: ferry.v1.CheckList.checks:type_name -> ferry.v1.Check
+	64,  // 64: ferry.v1.TransactionList.transactions:type_name -> ferry.v1.Transaction
+	76,  // 65: ferry.v1.User.grants:type_name -> ferry.v1.Grant
+	70,  // 66: ferry.v1.UserList.users:type_name -> ferry.v1.User
+	76,  // 67: ferry.v1.GrantRequest.grant:type_name -> ferry.v1.Grant
+	82,  // 68: ferry.v1.DryRunResponse.RefusalsEntry.value:type_name -> ferry.v1.Fault
+	4,   // 69: ferry.v1.Admin.Identify:input_type -> ferry.v1.Empty
+	4,   // 70: ferry.v1.Admin.InitCluster:input_type -> ferry.v1.Empty
+	77,  // 71: ferry.v1.Admin.JoinCluster:input_type -> ferry.v1.Member
+	5,   // 72: ferry.v1.Admin.RemoveNode:input_type -> ferry.v1.Name
+	5,   // 73: ferry.v1.Admin.TransferLeader:input_type -> ferry.v1.Name
+	4,   // 74: ferry.v1.Admin.ClusterStatus:input_type -> ferry.v1.Empty
+	4,   // 75: ferry.v1.Admin.VerifyCluster:input_type -> ferry.v1.Empty
+	4,   // 76: ferry.v1.Admin.GetSettings:input_type -> ferry.v1.Empty
+	85,  // 77: ferry.v1.Admin.SetSettings:input_type -> ferry.v1.Settings
+	12,  // 78: ferry.v1.Admin.CreateTopic:input_type -> ferry.v1.TopicRequest
+	12,  // 79: ferry.v1.Admin.UpdateTopic:input_type -> ferry.v1.TopicRequest
+	5,   // 80: ferry.v1.Admin.DeleteTopic:input_type -> ferry.v1.Name
+	5,   // 81: ferry.v1.Admin.DescribeTopic:input_type -> ferry.v1.Name
+	6,   // 82: ferry.v1.Admin.ListTopics:input_type -> ferry.v1.Page
+	15,  // 83: ferry.v1.Admin.CreateGroup:input_type -> ferry.v1.GroupRequest
+	15,  // 84: ferry.v1.Admin.UpdateGroup:input_type -> ferry.v1.GroupRequest
+	5,   // 85: ferry.v1.Admin.DeleteGroup:input_type -> ferry.v1.Name
+	5,   // 86: ferry.v1.Admin.DescribeGroup:input_type -> ferry.v1.Name
+	6,   // 87: ferry.v1.Admin.ListGroups:input_type -> ferry.v1.Page
+	25,  // 88: ferry.v1.Admin.DryRun:input_type -> ferry.v1.DryRunRequest
+	27,  // 89: ferry.v1.Admin.Send:input_type -> ferry.v1.SendRequest
+	30,  // 90: ferry.v1.Admin.Receive:input_type -> ferry.v1.ReceiveRequest
+	33,  // 91: ferry.v1.Admin.Ack:input_type -> ferry.v1.AckRequest
+	35,  // 92: ferry.v1.Admin.ChangeInvisible:input_type -> ferry.v1.ChangeInvisibleRequest
+	36,  // 93: ferry.v1.Admin.Heartbeat:input_type -> ferry.v1.HeartbeatRequest
+	95,  // 94: ferry.v1.Admin.ListClients:input_type -> ferry.v1.ClientsRequest
+	46,  // 95: ferry.v1.Admin.ListDeadLetters:input_type -> ferry.v1.DeadLettersRequest
+	37,  // 96: ferry.v1.Admin.DeadLetter:input_type -> ferry.v1.DeadLetterRequest
+	38,  // 97: ferry.v1.Admin.RedriveDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	38,  // 98: ferry.v1.Admin.PurgeDeadLetters:input_type -> ferry.v1.DeadLetterSelection
+	96,  // 99: ferry.v1.Admin.SearchDeadLetters:input_type -> ferry.v1.DeadLetterSearch
+	97,  // 100: ferry.v1.Admin.SweepDeadLetters:input_type -> ferry.v1.DeadLetterSweep
+	40,  // 101: ferry.v1.Admin.ResetGroup:input_type -> ferry.v1.ResetRequest
+	16,  // 102: ferry.v1.Admin.ForgetTopic:input_type -> ferry.v1.ForgetRequest
+	17,  // 103: ferry.v1.Admin.LeaveGroup:input_type -> ferry.v1.LeaveRequest
+	41,  // 104: ferry.v1.Admin.FindMessages:input_type -> ferry.v1.FindRequest
+	98,  // 105: ferry.v1.Admin.BrowseMessages:input_type -> ferry.v1.BrowseRequest
+	45,  // 106: ferry.v1.Admin.SkipMessage:input_type -> ferry.v1.SkipRequest
+	57,  // 107: ferry.v1.Admin.SyncLite:input_type -> ferry.v1.SyncLiteRequest
+	59,  // 108: ferry.v1.Admin.ListLiteTopics:input_type -> ferry.v1.LiteTopicsRequest
+	62,  // 109: ferry.v1.Admin.DeleteLiteTopic:input_type -> ferry.v1.LiteTopicName
+	63,  // 110: ferry.v1.Admin.EndTransaction:input_type -> ferry.v1.EndTransactionRequest
+	65,  // 111: ferry.v1.Admin.AwaitChecks:input_type -> ferry.v1.ChecksRequest
+	68,  // 112: ferry.v1.Admin.ListTransactions:input_type -> ferry.v1.TransactionsRequest
+	48,  // 113: ferry.v1.Admin.CancelTimers:input_type -> ferry.v1.CancelRequest
+	51,  // 114: ferry.v1.Admin.RescheduleTimer:input_type -> ferry.v1.RescheduleRequest
+	53,  // 115: ferry.v1.Admin.ListTimers:input_type -> ferry.v1.TimersRequest
+	99,  // 116: ferry.v1.Admin.CountTimers:input_type -> ferry.v1.CountTimersRequest
+	55,  // 117: ferry.v1.Admin.PauseTimers:input_type -> ferry.v1.PauseRequest
+	86,  // 118: ferry.v1.Admin.CreateSchedule:input_type -> ferry.v1.ScheduleRequest
+	86,  // 119: ferry.v1.Admin.UpdateSchedule:input_type -> ferry.v1.ScheduleRequest
+	87,  // 120: ferry.v1.Admin.DeleteSchedule:input_type -> ferry.v1.ScheduleName
+	87,  // 121: ferry.v1.Admin.DescribeSchedule:input_type -> ferry.v1.ScheduleName
+	100, // 122: ferry.v1.Admin.ListSchedules:input_type -> ferry.v1.SchedulesRequest
+	101, // 123: ferry.v1.Admin.PauseSchedule:input_type -> ferry.v1.PauseScheduleRequest
+	102, // 124: ferry.v1.Admin.TriggerSchedule:input_type -> ferry.v1.TriggerRequest
+	103, // 125: ferry.v1.Admin.Import:input_type -> ferry.v1.ImportRequest
+	104, // 126: ferry.v1.Admin.DescribeImport:input_type -> ferry.v1.ImportStatusRequest
+	72,  // 127: ferry.v1.Admin.CreateUser:input_type -> ferry.v1.CreateUserRequest
+	73,  // 128: ferry.v1.Admin.RotateSecret:input_type -> ferry.v1.RotateRequest
+	74,  // 129: ferry.v1.Admin.ChangeGrant:input_type -> ferry.v1.GrantRequest
+	5,   // 130: ferry.v1.Admin.DeleteUser:input_type -> ferry.v1.Name
+	6,   // 131: ferry.v1.Admin.ListUsers:input_type -> ferry.v1.Page
+	7,   // 132: ferry.v1.Admin.Identify:output_type -> ferry.v1.Identity
+	7,   // 133: ferry.v1.Admin.InitCluster:output_type -> ferry.v1.Identity
+	4,   // 134: ferry.v1.Admin.JoinCluster:output_type -> ferry.v1.Empty
+	4,   // 135: ferry.v1.Admin.RemoveNode:output_type -> ferry.v1.Empty
+	5,   // 136: ferry.v1.Admin.TransferLeader:output_type -> ferry.v1.Name
+	9,   // 137: ferry.v1.Admin.ClusterStatus:output_type -> ferry.v1.ClusterStatusResponse
+	11,  // 138: ferry.v1.Admin.VerifyCluster:output_type -> ferry.v1.VerifyResponse
+	85,  // 139: ferry.v1.Admin.GetSettings:output_type -> ferry.v1.Settings
+	85,  // 140: ferry.v1.Admin.SetSettings:output_type -> ferry.v1.Settings
+	13,  // 141: ferry.v1.Admin.CreateTopic:output_type -> ferry.v1.Topic
+	13,  // 142: ferry.v1.Admin.UpdateTopic:output_type -> ferry.v1.Topic
+	4,   // 143: ferry.v1.Admin.DeleteTopic:output_type -> ferry.v1.Empty
+	13,  // 144: ferry.v1.Admin.DescribeTopic:output_type -> ferry.v1.Topic
+	14,  // 145: ferry.v1.Admin.ListTopics:output_type -> ferry.v1.TopicList
+	20,  // 146: ferry.v1.Admin.CreateGroup:output_type -> ferry.v1.Group
+	20,  // 147: ferry.v1.Admin.UpdateGroup:output_type -> ferry.v1.Group
+	4,   // 148: ferry.v1.Admin.DeleteGroup:output_type -> ferry.v1.Empty
+	20,  // 149: ferry.v1.Admin.DescribeGroup:output_type -> ferry.v1.Group
+	22,  // 150: ferry.v1.Admin.ListGroups:output_type -> ferry.v1.GroupList
+	26,  // 151: ferry.v1.Admin.DryRun:output_type -> ferry.v1.DryRunResponse
+	29,  // 152: ferry.v1.Admin.Send:output_type -> ferry.v1.SendResponse
+	31,  // 153: ferry.v1.Admin.Receive:output_type -> ferry.v1.ReceiveResponse
+	34,  // 154: ferry.v1.Admin.Ack:output_type -> ferry.v1.AckResponse
+	4,   // 155: ferry.v1.Admin.ChangeInvisible:output_type -> ferry.v1.Empty
+	4,   // 156: ferry.v1.Admin.Heartbeat:output_type -> ferry.v1.Empty
+	105, // 157: ferry.v1.Admin.ListClients:output_type -> ferry.v1.ClientList
+	47,  // 158: ferry.v1.Admin.ListDeadLetters:output_type -> ferry.v1.DeadLetterList
+	4,   // 159: ferry.v1.Admin.DeadLetter:output_type -> ferry.v1.Empty
+	39,  // 160: ferry.v1.Admin.RedriveDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	39,  // 161: ferry.v1.Admin.PurgeDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	106, // 162: ferry.v1.Admin.SearchDeadLetters:output_type -> ferry.v1.DeadLetterMatches
+	39,  // 163: ferry.v1.Admin.SweepDeadLetters:output_type -> ferry.v1.DeadLetterOutcome
+	19,  // 164: ferry.v1.Admin.ResetGroup:output_type -> ferry.v1.Progress
+	4,   // 165: ferry.v1.Admin.ForgetTopic:output_type -> ferry.v1.Empty
+	4,   // 166: ferry.v1.Admin.LeaveGroup:output_type -> ferry.v1.Empty
+	44,  // 167: ferry.v1.Admin.FindMessages:output_type -> ferry.v1.FoundList
+	107, // 168: ferry.v1.Admin.BrowseMessages:output_type -> ferry.v1.BrowsePage
+	4,   // 169: ferry.v1.Admin.SkipMessage:output_type -> ferry.v1.Empty
+	4,   // 170: ferry.v1.Admin.SyncLite:output_type -> ferry.v1.Empty
+	61,  // 171: ferry.v1.Admin.ListLiteTopics:output_type -> ferry.v1.LiteTopicList
+	4,   // 172: ferry.v1.Admin.DeleteLiteTopic:output_type -> ferry.v1.Empty
+	64,  // 173: ferry.v1.Admin.EndTransaction:output_type -> ferry.v1.Transaction
+	67,  // 174: ferry.v1.Admin.AwaitChecks:output_type -> ferry.v1.CheckList
+	69,  // 175: ferry.v1.Admin.ListTransactions:output_type -> ferry.v1.TransactionList
+	50,  // 176: ferry.v1.Admin.CancelTimers:output_type -> ferry.v1.CancelResponse
+	52,  // 177: ferry.v1.Admin.RescheduleTimer:output_type -> ferry.v1.Timer
+	54,  // 178: ferry.v1.Admin.ListTimers:output_type -> ferry.v1.TimerList
+	108, // 179: ferry.v1.Admin.CountTimers:output_type -> ferry.v1.TimerCounts
+	13,  // 180: ferry.v1.Admin.PauseTimers:output_type -> ferry.v1.Topic
+	109, // 181: ferry.v1.Admin.CreateSchedule:output_type -> ferry.v1.Schedule
+	109, // 182: ferry.v1.Admin.UpdateSchedule:output_type -> ferry.v1.Schedule
+	4,   // 183: ferry.v1.Admin.DeleteSchedule:output_type -> ferry.v1.Empty
+	109, // 184: ferry.v1.Admin.DescribeSchedule:output_type -> ferry.v1.Schedule
+	110, // 185: ferry.v1.Admin.ListSchedules:output_type -> ferry.v1.ScheduleList
+	109, // 186: ferry.v1.Admin.PauseSchedule:output_type -> ferry.v1.Schedule
+	56,  // 187: ferry.v1.Admin.TriggerSchedule:output_type -> ferry.v1.TriggerResponse
+	111, // 188: ferry.v1.Admin.Import:output_type -> ferry.v1.ImportResponse
+	112, // 189: ferry.v1.Admin.DescribeImport:output_type -> ferry.v1.ImportStatus
+	70,  // 190: ferry.v1.Admin.CreateUser:output_type -> ferry.v1.User
+	70,  // 191: ferry.v1.Admin.RotateSecret:output_type -> ferry.v1.User
+	70,  // 192: ferry.v1.Admin.ChangeGrant:output_type -> ferry.v1.User
+	4,   // 193: ferry.v1.Admin.DeleteUser:output_type -> ferry.v1.Empty
+	71,  // 194: ferry.v1.Admin.ListUsers:output_type -> ferry.v1.UserList
+	132, // [132:195] is the sub-list for method output_type
+	69,  // [69:132] is the sub-list for method input_type
+	69,  // [69:69] is the sub-list for extension type_name
+	69,  // [69:69] is the sub-list for extension extendee
+	0,   // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_ferry_v1_admin_proto_init() }
@@ -6618,6 +6735,7 @@ func file_ferry_v1_admin_proto_init() {
 	}
 	file_ferry_v1_browse_proto_init()
 	file_ferry_v1_classic_proto_init()
+	file_ferry_v1_clients_proto_init()
 	file_ferry_v1_history_proto_init()
 	file_ferry_v1_import_proto_init()
 	file_ferry_v1_letters_proto_init()

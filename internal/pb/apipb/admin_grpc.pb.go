@@ -47,6 +47,7 @@ const (
 	Admin_Ack_FullMethodName                = "/ferry.v1.Admin/Ack"
 	Admin_ChangeInvisible_FullMethodName    = "/ferry.v1.Admin/ChangeInvisible"
 	Admin_Heartbeat_FullMethodName          = "/ferry.v1.Admin/Heartbeat"
+	Admin_ListClients_FullMethodName        = "/ferry.v1.Admin/ListClients"
 	Admin_ListDeadLetters_FullMethodName    = "/ferry.v1.Admin/ListDeadLetters"
 	Admin_DeadLetter_FullMethodName         = "/ferry.v1.Admin/DeadLetter"
 	Admin_RedriveDeadLetters_FullMethodName = "/ferry.v1.Admin/RedriveDeadLetters"
@@ -130,6 +131,8 @@ type AdminClient interface {
 	ChangeInvisible(ctx context.Context, in *ChangeInvisibleRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Says that a push consumer is alive, or has stopped.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*Empty, error)
+	// Asks every node for its consumers and producers.
+	ListClients(ctx context.Context, in *ClientsRequest, opts ...grpc.CallOption) (*ClientList, error)
 	// Reads a group's dead letters, and changes nothing.
 	ListDeadLetters(ctx context.Context, in *DeadLettersRequest, opts ...grpc.CallOption) (*DeadLetterList, error)
 	// Dead-letters a leased message now. A stale or repeated call does nothing.
@@ -450,6 +453,16 @@ func (c *adminClient) Heartbeat(ctx context.Context, in *HeartbeatRequest, opts 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
 	err := c.cc.Invoke(ctx, Admin_Heartbeat_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListClients(ctx context.Context, in *ClientsRequest, opts ...grpc.CallOption) (*ClientList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClientList)
+	err := c.cc.Invoke(ctx, Admin_ListClients_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -870,6 +883,8 @@ type AdminServer interface {
 	ChangeInvisible(context.Context, *ChangeInvisibleRequest) (*Empty, error)
 	// Says that a push consumer is alive, or has stopped.
 	Heartbeat(context.Context, *HeartbeatRequest) (*Empty, error)
+	// Asks every node for its consumers and producers.
+	ListClients(context.Context, *ClientsRequest) (*ClientList, error)
 	// Reads a group's dead letters, and changes nothing.
 	ListDeadLetters(context.Context, *DeadLettersRequest) (*DeadLetterList, error)
 	// Dead-letters a leased message now. A stale or repeated call does nothing.
@@ -1019,6 +1034,9 @@ func (UnimplementedAdminServer) ChangeInvisible(context.Context, *ChangeInvisibl
 }
 func (UnimplementedAdminServer) Heartbeat(context.Context, *HeartbeatRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
+}
+func (UnimplementedAdminServer) ListClients(context.Context, *ClientsRequest) (*ClientList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListClients not implemented")
 }
 func (UnimplementedAdminServer) ListDeadLetters(context.Context, *DeadLettersRequest) (*DeadLetterList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDeadLetters not implemented")
@@ -1597,6 +1615,24 @@ func _Admin_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).Heartbeat(ctx, req.(*HeartbeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListClients_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClientsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListClients(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListClients_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListClients(ctx, req.(*ClientsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2373,6 +2409,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Heartbeat",
 			Handler:    _Admin_Heartbeat_Handler,
+		},
+		{
+			MethodName: "ListClients",
+			Handler:    _Admin_ListClients_Handler,
 		},
 		{
 			MethodName: "ListDeadLetters",

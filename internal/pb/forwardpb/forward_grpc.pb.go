@@ -87,6 +87,9 @@ const (
 	Leader_BrowseMessages_FullMethodName     = "/ferry.forward.v1.Leader/BrowseMessages"
 	Leader_ListTransactions_FullMethodName   = "/ferry.forward.v1.Leader/ListTransactions"
 	Leader_ListLiteTopics_FullMethodName     = "/ferry.forward.v1.Leader/ListLiteTopics"
+	Leader_SearchTransactions_FullMethodName = "/ferry.forward.v1.Leader/SearchTransactions"
+	Leader_SearchLiteTopics_FullMethodName   = "/ferry.forward.v1.Leader/SearchLiteTopics"
+	Leader_CountHeld_FullMethodName          = "/ferry.forward.v1.Leader/CountHeld"
 	Leader_ListDeadLetters_FullMethodName    = "/ferry.forward.v1.Leader/ListDeadLetters"
 	Leader_FindMessages_FullMethodName       = "/ferry.forward.v1.Leader/FindMessages"
 	Leader_ReadIndex_FullMethodName          = "/ferry.forward.v1.Leader/ReadIndex"
@@ -178,6 +181,10 @@ type LeaderClient interface {
 	BrowseMessages(ctx context.Context, in *apipb.BrowseRequest, opts ...grpc.CallOption) (*apipb.BrowsePage, error)
 	ListTransactions(ctx context.Context, in *apipb.TransactionsRequest, opts ...grpc.CallOption) (*apipb.TransactionList, error)
 	ListLiteTopics(ctx context.Context, in *apipb.LiteTopicsRequest, opts ...grpc.CallOption) (*apipb.LiteTopicList, error)
+	// These two are for a request with a match, which an older leader would ignore in the two above.
+	SearchTransactions(ctx context.Context, in *apipb.TransactionsRequest, opts ...grpc.CallOption) (*apipb.TransactionList, error)
+	SearchLiteTopics(ctx context.Context, in *apipb.LiteTopicsRequest, opts ...grpc.CallOption) (*apipb.LiteTopicList, error)
+	CountHeld(ctx context.Context, in *HeldRequest, opts ...grpc.CallOption) (*HeldCounts, error)
 	ListDeadLetters(ctx context.Context, in *apipb.DeadLettersRequest, opts ...grpc.CallOption) (*apipb.DeadLetterList, error)
 	FindMessages(ctx context.Context, in *apipb.FindRequest, opts ...grpc.CallOption) (*apipb.FoundList, error)
 	// Returns an index at or after that of everything acknowledged before the call.
@@ -793,6 +800,36 @@ func (c *leaderClient) ListLiteTopics(ctx context.Context, in *apipb.LiteTopicsR
 	return out, nil
 }
 
+func (c *leaderClient) SearchTransactions(ctx context.Context, in *apipb.TransactionsRequest, opts ...grpc.CallOption) (*apipb.TransactionList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.TransactionList)
+	err := c.cc.Invoke(ctx, Leader_SearchTransactions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) SearchLiteTopics(ctx context.Context, in *apipb.LiteTopicsRequest, opts ...grpc.CallOption) (*apipb.LiteTopicList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(apipb.LiteTopicList)
+	err := c.cc.Invoke(ctx, Leader_SearchLiteTopics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaderClient) CountHeld(ctx context.Context, in *HeldRequest, opts ...grpc.CallOption) (*HeldCounts, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HeldCounts)
+	err := c.cc.Invoke(ctx, Leader_CountHeld_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaderClient) ListDeadLetters(ctx context.Context, in *apipb.DeadLettersRequest, opts ...grpc.CallOption) (*apipb.DeadLetterList, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(apipb.DeadLetterList)
@@ -954,6 +991,10 @@ type LeaderServer interface {
 	BrowseMessages(context.Context, *apipb.BrowseRequest) (*apipb.BrowsePage, error)
 	ListTransactions(context.Context, *apipb.TransactionsRequest) (*apipb.TransactionList, error)
 	ListLiteTopics(context.Context, *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error)
+	// These two are for a request with a match, which an older leader would ignore in the two above.
+	SearchTransactions(context.Context, *apipb.TransactionsRequest) (*apipb.TransactionList, error)
+	SearchLiteTopics(context.Context, *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error)
+	CountHeld(context.Context, *HeldRequest) (*HeldCounts, error)
 	ListDeadLetters(context.Context, *apipb.DeadLettersRequest) (*apipb.DeadLetterList, error)
 	FindMessages(context.Context, *apipb.FindRequest) (*apipb.FoundList, error)
 	// Returns an index at or after that of everything acknowledged before the call.
@@ -1154,6 +1195,15 @@ func (UnimplementedLeaderServer) ListTransactions(context.Context, *apipb.Transa
 }
 func (UnimplementedLeaderServer) ListLiteTopics(context.Context, *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLiteTopics not implemented")
+}
+func (UnimplementedLeaderServer) SearchTransactions(context.Context, *apipb.TransactionsRequest) (*apipb.TransactionList, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchTransactions not implemented")
+}
+func (UnimplementedLeaderServer) SearchLiteTopics(context.Context, *apipb.LiteTopicsRequest) (*apipb.LiteTopicList, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchLiteTopics not implemented")
+}
+func (UnimplementedLeaderServer) CountHeld(context.Context, *HeldRequest) (*HeldCounts, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountHeld not implemented")
 }
 func (UnimplementedLeaderServer) ListDeadLetters(context.Context, *apipb.DeadLettersRequest) (*apipb.DeadLetterList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDeadLetters not implemented")
@@ -2261,6 +2311,60 @@ func _Leader_ListLiteTopics_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Leader_SearchTransactions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.TransactionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SearchTransactions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SearchTransactions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SearchTransactions(ctx, req.(*apipb.TransactionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_SearchLiteTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(apipb.LiteTopicsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).SearchLiteTopics(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_SearchLiteTopics_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).SearchLiteTopics(ctx, req.(*apipb.LiteTopicsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Leader_CountHeld_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HeldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaderServer).CountHeld(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Leader_CountHeld_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaderServer).CountHeld(ctx, req.(*HeldRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Leader_ListDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(apipb.DeadLettersRequest)
 	if err := dec(in); err != nil {
@@ -2649,6 +2753,18 @@ var Leader_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Leader_ListLiteTopics_Handler,
 		},
 		{
+			MethodName: "SearchTransactions",
+			Handler:    _Leader_SearchTransactions_Handler,
+		},
+		{
+			MethodName: "SearchLiteTopics",
+			Handler:    _Leader_SearchLiteTopics_Handler,
+		},
+		{
+			MethodName: "CountHeld",
+			Handler:    _Leader_CountHeld_Handler,
+		},
+		{
 			MethodName: "ListDeadLetters",
 			Handler:    _Leader_ListDeadLetters_Handler,
 		},
@@ -2694,6 +2810,7 @@ const (
 	Node_ListConsumers_FullMethodName    = "/ferry.forward.v1.Node/ListConsumers"
 	Node_Rebalance_FullMethodName        = "/ferry.forward.v1.Node/Rebalance"
 	Node_MoveConsumers_FullMethodName    = "/ferry.forward.v1.Node/MoveConsumers"
+	Node_ListSightings_FullMethodName    = "/ferry.forward.v1.Node/ListSightings"
 	Node_ListProducers_FullMethodName    = "/ferry.forward.v1.Node/ListProducers"
 	Node_AskConsumer_FullMethodName      = "/ferry.forward.v1.Node/AskConsumer"
 )
@@ -2718,6 +2835,8 @@ type NodeClient interface {
 	Rebalance(ctx context.Context, in *Names, opts ...grpc.CallOption) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(ctx context.Context, in *Reposition, opts ...grpc.CallOption) (*Names, error)
+	// Returns a page of the clients that have called this node. Any node may ask this.
+	ListSightings(ctx context.Context, in *SightingsRequest, opts ...grpc.CallOption) (*Sightings, error)
 	// These two are for RocketMQ's tools, and any node may call them.
 	ListProducers(ctx context.Context, in *ProducerGroupQuery, opts ...grpc.CallOption) (*ConnectedProducers, error)
 	AskConsumer(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ClientReport, error)
@@ -2811,6 +2930,16 @@ func (c *nodeClient) MoveConsumers(ctx context.Context, in *Reposition, opts ...
 	return out, nil
 }
 
+func (c *nodeClient) ListSightings(ctx context.Context, in *SightingsRequest, opts ...grpc.CallOption) (*Sightings, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Sightings)
+	err := c.cc.Invoke(ctx, Node_ListSightings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeClient) ListProducers(ctx context.Context, in *ProducerGroupQuery, opts ...grpc.CallOption) (*ConnectedProducers, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ConnectedProducers)
@@ -2851,6 +2980,8 @@ type NodeServer interface {
 	Rebalance(context.Context, *Names) (*apipb.Empty, error)
 	// Returns the ids of the clients that were told.
 	MoveConsumers(context.Context, *Reposition) (*Names, error)
+	// Returns a page of the clients that have called this node. Any node may ask this.
+	ListSightings(context.Context, *SightingsRequest) (*Sightings, error)
 	// These two are for RocketMQ's tools, and any node may call them.
 	ListProducers(context.Context, *ProducerGroupQuery) (*ConnectedProducers, error)
 	AskConsumer(context.Context, *ReportRequest) (*ClientReport, error)
@@ -2886,6 +3017,9 @@ func (UnimplementedNodeServer) Rebalance(context.Context, *Names) (*apipb.Empty,
 }
 func (UnimplementedNodeServer) MoveConsumers(context.Context, *Reposition) (*Names, error) {
 	return nil, status.Error(codes.Unimplemented, "method MoveConsumers not implemented")
+}
+func (UnimplementedNodeServer) ListSightings(context.Context, *SightingsRequest) (*Sightings, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSightings not implemented")
 }
 func (UnimplementedNodeServer) ListProducers(context.Context, *ProducerGroupQuery) (*ConnectedProducers, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListProducers not implemented")
@@ -3057,6 +3191,24 @@ func _Node_MoveConsumers_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ListSightings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SightingsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ListSightings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ListSightings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ListSightings(ctx, req.(*SightingsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_ListProducers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProducerGroupQuery)
 	if err := dec(in); err != nil {
@@ -3131,6 +3283,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MoveConsumers",
 			Handler:    _Node_MoveConsumers_Handler,
+		},
+		{
+			MethodName: "ListSightings",
+			Handler:    _Node_ListSightings_Handler,
 		},
 		{
 			MethodName: "ListProducers",

@@ -1644,7 +1644,9 @@ type ProbeResponse struct {
 	// How many histories the node keeps in set-aside/.
 	SetAside uint32 `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	// The node leads, or follows a leader that has not timed out.
-	NamesLeader   bool `protobuf:"varint,19,opt,name=names_leader,json=namesLeader,proto3" json:"names_leader,omitempty"`
+	NamesLeader bool `protobuf:"varint,19,opt,name=names_leader,json=namesLeader,proto3" json:"names_leader,omitempty"`
+	// The URL of the node's console, with for_status.
+	Console       string `protobuf:"bytes,30,opt,name=console,proto3" json:"console,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1810,6 +1812,13 @@ func (x *ProbeResponse) GetNamesLeader() bool {
 		return x.NamesLeader
 	}
 	return false
+}
+
+func (x *ProbeResponse) GetConsole() string {
+	if x != nil {
+		return x.Console
+	}
+	return ""
 }
 
 type HashRequest struct {
@@ -3184,7 +3193,7 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12!\n" +
 	"\fwith_history\x18\x02 \x01(\bR\vwithHistory\x12\x1d\n" +
 	"\n" +
-	"for_status\x18\x03 \x01(\bR\tforStatus\"\xd7\x04\n" +
+	"for_status\x18\x03 \x01(\bR\tforStatus\"\xf1\x04\n" +
 	"\rProbeResponse\x12(\n" +
 	"\x06member\x18\x01 \x01(\v2\x10.ferry.v1.MemberR\x06member\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
@@ -3208,7 +3217,8 @@ const file_ferry_peer_v1_peer_proto_rawDesc = "" +
 	"\ahistory\x18\x10 \x01(\v2\x16.ferry.peer.v1.HistoryR\ahistory\x12\x1b\n" +
 	"\twent_back\x18\x11 \x01(\bR\bwentBack\x12\x1b\n" +
 	"\tset_aside\x18\x12 \x01(\rR\bsetAside\x12!\n" +
-	"\fnames_leader\x18\x13 \x01(\bR\vnamesLeader\"O\n" +
+	"\fnames_leader\x18\x13 \x01(\bR\vnamesLeader\x12\x18\n" +
+	"\aconsole\x18\x1e \x01(\tR\aconsole\"O\n" +
 	"\vHashRequest\x12*\n" +
 	"\x05route\x18\x01 \x01(\v2\x14.ferry.peer.v1.RouteR\x05route\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"\"\n" +

@@ -52,7 +52,7 @@ func (c Caller) NarrowTopic(topic *apipb.Topic) {
 func (c Caller) NarrowGroup(group *apipb.Group) {
 	c.narrowClassic(group)
 	if parent := group.Config.GetLiteParent(); parent != "" && !c.SeesTopic(parent) {
-		group.Config, group.PartlyHidden = group.Config.CloneVT(), true
+		group.Config, group.PartlyHidden, group.LiteParentHidden = group.Config.CloneVT(), true, true
 		group.Config.LiteParent = new("")
 	}
 	hidden := func(read *apipb.Progress) bool { return !c.SeesTopic(read.Topic) }
@@ -76,6 +76,6 @@ func (c Caller) NarrowGroup(group *apipb.Group) {
 	// Dead letters are not counted per topic, so show the count only to a caller that can
 	// read them all.
 	if !c.SeesTopic(limits.DeadLetterPrefix + group.Name) {
-		group.DeadLetters = 0
+		group.DeadLetters, group.DeadLettersHidden = 0, true
 	}
 }

@@ -163,10 +163,10 @@ test('lite topics show their owners, and follow a take-over', async (tab, admin)
   await tab.follow('Next');
   assert.deepEqual(await tab.column('Lite topic'), names.slice(50));
   await subscribe('second');
-  await tab.enter('Name starts with', names[1]);
+  await tab.enter('Name contains', names[1]);
   assert.deepEqual(await tab.columns('Lite topic', 'Owner'), [[names[1], 'second']]);
   for (const [prefix, matches] of [['chat-', 50], ['chat-005', 10], ['no such', 0]]) {
-    await tab.enter('Name starts with', prefix);
+    await tab.enter('Name contains', prefix);
     await tab.shows(matches > 0 ? 'By name' : 'Nothing matches');
     assert.equal((await tab.column('Lite topic')).length, matches);
   }

@@ -2,7 +2,7 @@
 
 /** The session's token stays with this tab and this origin. The secret is kept nowhere. */
 const TOKEN = 'ferry-session';
-let clockAheadMs = 0;
+let clockAheadMs = 0, replies = 0;
 
 /** A call that failed. Its code is one of the API's, or UNREACHABLE. */
 export class Refusal extends Error {
@@ -15,6 +15,12 @@ export class Refusal extends Error {
 
 /** The node's time, in Unix milliseconds. */
 export const now = () => Date.now() + clockAheadMs;
+
+/** Counts the node's answers, refusals included. */
+export const repliesSeen = () => replies;
+
+export const unreachable = () =>
+  new Refusal({ code: 'UNREACHABLE', message: `the node at ${location.host} does not answer; check that it runs, or open another node's console` });
 
 /** The routes under /v1 that the page uses, by their ids in the OpenAPI document. None leases a message. */
 const ROUTES = {
@@ -56,6 +62,7 @@ const ROUTES = {
   'redrive-dead-letters': 'POST groups/{group}/dead-letters/redrive',
   'purge-dead-letters': 'POST groups/{group}/dead-letters/purge',
   'list-lite-topics': 'GET topics/{topic}/lite-topics',
+  'list-clients': 'GET clients',
   'list-transactions': 'GET transactions',
   'commit': 'POST transactions/commit',
   'rollback': 'POST transactions/rollback',
@@ -103,8 +110,9 @@ export async function call(name, request = {}, { signal, idempotencyKey, query =
     reply = await response.json();
   } catch {
     signal?.throwIfAborted();
-    throw new Refusal({ code: 'UNREACHABLE', message: `the node at ${location.host} does not answer; check that it runs, or open another node's console` });
+    throw unreachable();
   }
+  replies++;
   clockAheadMs = Number(response.headers.get('Ferry-Time') ?? Date.now()) - Date.now();
   if (!response.ok) throw new Refusal(reply);
   return reply;
@@ -145,8 +153,12 @@ export async function signIn(key, secret) {
   sessionStorage.setItem(TOKEN, (await call('sign-in', { key, secret })).token);
 }
 
-/** The tab forgets the token even if the node cannot be told. */
+/** Leaves the session open on the node, where a copy of the token would still work. */
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** The node needs no leader for this, so it answers at once or not at all. If it fails, the tab keeps the token for another try. */
 export async function signOut() {
-  await call('sign-out').catch(() => {});
-  sessionStorage.removeItem(TOKEN);
+  const signal = AbortSignal.timeout(5000);
+  await call('sign-out', {}, { signal }).catch((error) => Promise.reject(signal.aborted ? unreachable() : error));
+  forgetToken();
 }

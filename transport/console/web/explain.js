@@ -1,5 +1,6 @@
 // Why a message has not been consumed yet, in words, and what can be done about it.
 import { cancelButton, decisionButtons, pauseButton, rescheduleButton, skipButton } from './actions.js';
+import { whyNoConsumer } from './consumers.js';
 import { now } from './api.js';
 import { SECOND, duration, moment, plural, relative, word } from './format.js';
 import { redriveButton } from './letters.js';
@@ -145,6 +146,6 @@ function lineOf({ lite_topic: liteTopic, message_group: messageGroup }) {
 function whyNotPolled(topic, group) {
   const backlog = group?.topics.find((progress) => progress.topic === topic)?.backlog;
   if (!group || backlog === undefined) return 'It waits for a consumer to poll.';
-  if (group.client_ids.length === 0) return 'It waits for a poll, and the group has no consumer connected.';
+  if (group.client_ids.length === 0) return `It waits for a poll, and ${whyNoConsumer(group)}.`;
   return `It waits for a poll. The group has ${plural(group.client_ids.length, 'consumer')} for a backlog of ${plural(backlog, 'message')} in this topic.`;
 }

@@ -1,11 +1,13 @@
 // The page's frame, and which view goes in it.
-import { call, refused, signOut } from './api.js';
+import { call, forgetToken, refused, signOut, unreachable } from './api.js';
 import { byId, h, render, submitted } from './dom.js';
 import { moment, sentence } from './format.js';
 import { Loader } from './loader.js';
-import { empty, link, notice } from './parts.js';
+import { button, empty, link, notice } from './parts.js';
+import { Pulse } from './pulse.js';
 import { currentRoute, go, href, reload } from './route.js';
 import { browseList, browseView } from './views/browse.js';
+import { clientsView } from './views/clients.js';
 import { groupList, groupView } from './views/groups.js';
 import { letterList, letterView } from './views/letters.js';
 import { liteList, liteView } from './views/lite.js';
@@ -28,6 +30,7 @@ const SECTIONS = new Map([
   ['topics', { label: 'Topics', all: topicList, one: topicView }],
   ['messages', { label: 'Messages', all: browseList, one: browseView }],
   ['groups', { label: 'Groups', all: groupList, one: groupView }],
+  ['clients', { label: 'Clients', all: clientsView }],
   ['timers', { label: 'Timers', all: timerList, one: timerView }],
   ['schedules', { label: 'Schedules', all: scheduleList, one: scheduleView }],
   ['dead-letters', { label: 'Dead letters', all: letterList, one: letterView }],
@@ -39,7 +42,12 @@ const SECTIONS = new Map([
 /** @type {View} */
 const unknownView = async () => ({ body: empty('The console has no such page', link('nodes', '', 'Go to the nodes')), still: true });
 
-const loader = new Loader(draw);
+const loader = new Loader(draw), pulse = new Pulse(draw);
+/**
+ * Why the last try to sign out failed.
+ * @type {unknown}
+ */
+let signOutError;
 let session = { secured: false, user: '' };
 let route = currentRoute();
 
@@ -65,10 +73,29 @@ function draw() {
   render(byId('app'), [
     h('button.skip', { onclick: () => byId('title').focus() }, 'Skip to the content'),
     sidebar(),
-    h('main', { 'aria-busy': String(loader.busy) }, heading(), h('div.view', { key: href(route.section, route.name) }, content())),
+    h('main', { 'aria-busy': String(loader.busy) }, heading(), h('div.view', { class: isStale() && 'stale', key: href(route.section, route.name) }, content())),
   ]);
   if (focused && !focused.isConnected) byId('title').focus({ preventScroll: true });
 }
+
+async function leave() {
+  try {
+    await signOut();
+    location.reload();
+  } catch (error) {
+    signOutError = error;
+    draw();
+    scrollTo(0, 0);
+  }
+}
+
+function leaveOnlyHere() {
+  forgetToken();
+  location.reload();
+}
+
+/** The page shows figures that could not be brought up to date. */
+const isStale = () => loader.page !== undefined && (loader.error !== undefined || pulse.silent);
 
 function sidebar() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -80,7 +107,7 @@ function sidebar() {
       h('a', { href: href(name), 'aria-current': name === route.section && 'page' }, label))),
     h('footer', {},
       session.secured
-        ? h('p', {}, 'Signed in as ', h('b', {}, session.user), ' ', h('button', { onclick: () => signOut().then(() => location.reload()) }, 'Sign out'))
+        ? h('p', {}, 'Signed in as ', h('b', {}, session.user), ' ', h('button', { onclick: leave }, 'Sign out'))
         : h('p', {}, h('b', {}, 'Not secured'), ': whoever reaches this port can do all of this.'),
       h('p', {}, `Times are in ${zone}.`)));
 }
@@ -92,15 +119,18 @@ function heading() {
     h('div.titles', {}, route.name && h('p.crumb', {}, link(route.section, '', label)), h('h1', { id: 'title', tabindex: -1 }, route.name || label)),
     h('div.freshness', {},
       page && h('span.muted', {}, `As of ${moment(loadedAt).slice(-8)}`),
-      page && !page.still && h('button.live', { 'aria-pressed': String(live), onclick: () => loader.setLive(!live) }, 'Live'),
+      page && !page.still && h('button.live', { 'aria-pressed': String(live), onclick: () => loader.setLive(!live), class: isStale() && 'stale' }, isStale() ? 'Stale' : 'Live'),
       h('button', { key: 'refresh', onclick: reload }, 'Refresh')));
 }
 
 function content() {
-  const { page, error, busy, progress } = loader;
+  const { page, busy, progress } = loader, error = pulse.silent ? unreachable() : loader.error;
   const noLeader = refused(error, 'UNAVAILABLE', 'NOT_LEADER', 'OUTCOME_UNKNOWN');
-  const problem = error !== undefined && [sentence(error), noLeader && [' ', link('nodes', '', 'See the nodes')]];
+  const others = refused(error, 'UNREACHABLE') && pulse.otherConsoles.map(({ name, url }) => [' ', h('a', { key: name, href: `${url}${location.hash}` }, `Open ${name}`)]);
+  const problem = error !== undefined && [sentence(error), noLeader && [' ', link('nodes', '', 'See the nodes')], others];
   return [
+    signOutError !== undefined && notice('bad', 'You are still signed in.', sentence(signOutError),
+      ' The session works until the node ends it or restarts, for 12 hours at most. ', button('Try again', leave), ' ', button('Forget it in this tab only', leaveOnlyHere)),
     busy && (!page || progress) && h('p.loading', { role: 'status' }, progress || 'Loading…'),
     problem && notice('bad', page ? 'This page is out of date.' : 'This page could not be loaded.', problem),
     page?.body,
@@ -124,6 +154,7 @@ try {
   addEventListener('reload', () => loader.refresh());
   addEventListener('keydown', focusSearch);
   show();
+  pulse.start(() => loader.busy || (loader.live && !loader.page?.still));
 } catch (error) {
   render(byId('app'), h('main.alone', {}, notice('bad', 'The console could not start.', sentence(error))));
 }

@@ -6,7 +6,7 @@ declare namespace Ferry {
 
   interface Node {
     id: string; name: string; address: string; version: string; role: 'down' | 'leader' | 'follower' | 'learner';
-    applied_index: number; disk_free: number; clock_skew_ms: number; trouble: string;
+    applied_index: number; disk_free: number; clock_skew_ms: number; trouble: string; console: string;
   }
 
   interface Filter { type: 'tag' | 'sql'; expression: string }
@@ -25,7 +25,7 @@ declare namespace Ferry {
   }
 
   interface Group extends Progress {
-    name: string; created: Time; dead_letters: number; finished: number; partly_hidden: boolean;
+    name: string; created: Time; dead_letters: number; dead_letters_hidden: boolean; lite_parent_hidden: boolean; finished: number; partly_hidden: boolean;
     max_attempts: number; backoff_ms: number[]; max_hold_ms: number; start: string; fifo: boolean; order_batch: number; lite_parent: string; exclusive: boolean; lite_quota: number;
     broadcast: boolean; broadcast_timeout_ms: number; broadcast_clients: number;
   }
@@ -35,7 +35,7 @@ declare namespace Ferry {
   }
 
   interface GroupDetail extends Group {
-    topics: TopicProgress[]; client_ids: string[]; places: { client_id: string; silent_ms: number; topics: TopicProgress[] }[];
+    topics: TopicProgress[]; client_ids: string[]; clients_unheard: '' | 'new_leader' | 'busy'; places: { client_id: string; silent_ms: number; topics: TopicProgress[] }[];
     classic_consumers: ClassicConsumer[]; classic_consumers_omitted?: number; conflicts: { message: string; client_ids: string[] }[];
   }
 
@@ -70,7 +70,12 @@ declare namespace Ferry {
     next: Time[]; last?: Time; overdue: number; fired: number; missed: number; triggered: number; created: Time; updated: Time; partly_hidden?: boolean;
   }
 
-  interface LiteTopic { name: string; group: string; owner: string; subscribers: number; backlog: number; messages: number }
+  interface LiteTopic { name: string; group: string; group_hidden: boolean; owner: string; subscribers: number | null; backlog: number | null; messages: number }
+
+  interface Client {
+    client_id: string; kind: string; group: string; topic: string; protocol: 'grpc' | 'remoting' | 'ferry' | 'http'; language: string; version: string;
+    user: string; address: string; node: string; filter: string; silent_ms: number; held: number | null; held_at_least: boolean;
+  }
 
   interface Transaction {
     transaction_id: string; message_id: string; topic: string; state: string; checks: number; stored_at: Time; producer: string; producer_group?: string;
@@ -119,7 +124,8 @@ declare namespace Ferry {
     'redrive-dead-letters': Swept;
     'purge-dead-letters': Swept;
     'list-lite-topics': More & { lite_topics: LiteTopic[] };
-    'list-transactions': More & { transactions: Transaction[] };
+    'list-transactions': More & { transactions: Transaction[]; partly_hidden: boolean };
+    'list-clients': More & { clients: Client[]; unanswered_nodes: string[]; full_nodes: string[]; partly_hidden: boolean };
     'commit': { repeat: boolean };
     'rollback': { repeat: boolean };
     'find-copies': More & { copies: Copy[] };

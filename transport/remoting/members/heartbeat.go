@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -66,6 +67,7 @@ func (h handlers) heartbeat(call *serve.Call) (*remoting.Frame, error) {
 		}
 	})
 	if data.WithoutSubscriptions {
+		call.Conn.Seen().Heartbeat(call.Conn.Caller().Key)
 		// Ferry never offers this form, but RocketMQ may have, at the same address.
 		return serve.Reply(nil, "IS_SUB_CHANGE", "true"), nil
 	}
@@ -73,6 +75,7 @@ func (h handlers) heartbeat(call *serve.Call) (*remoting.Frame, error) {
 	var (
 		joins    []*statepb.JoinRoster
 		refusals []error
+		uses     []clienttable.Use
 		filters  = make(map[string]groupFilters)
 	)
 	for _, consumer := range data.Consumers {
@@ -80,12 +83,14 @@ func (h handlers) heartbeat(call *serve.Call) (*remoting.Frame, error) {
 			refusals = append(refusals, err)
 		} else {
 			joins, filters[join.Group] = append(joins, join), consumer.filters(join.Consumer, call.Namespace)
+			uses = append(uses, consumer.uses(join)...)
 		}
 	}
 	// The connection is listed first, so that it gets the notice of its own join.
 	if err := h.presence.set(call.Conn, call.Namespace, joins); err != nil {
 		return nil, err
 	}
+	call.Conn.Seen().Declare(call.Conn.Caller(), uses)
 	filtersOf(call.Conn).set(filters, call.Arrived())
 	for _, join := range joins {
 		if err := h.broker.JoinRoster(call, join); err != nil {
@@ -134,6 +139,8 @@ func (h handlers) unregister(call *serve.Call) (*remoting.Frame, error) {
 		call.Conn.ChangeClient(func(client *serve.Client) {
 			client.Producers = slices.DeleteFunc(client.Producers, func(other string) bool { return other == group })
 		})
+		// Sends are not listed by producer group. Another producer of the process is back with its next one.
+		call.Conn.Seen().Forget(call.Conn.Caller().Key, func(group string) bool { return group == "" })
 	}
 	group := call.Namespace.Group(call.Request.Fields.Get("consumerGroup"))
 	if group == "" {

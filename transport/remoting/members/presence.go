@@ -155,6 +155,7 @@ func (p *Presence) remove(conn *serve.Conn, group string) {
 	p.drop(conn, group, true)
 	p.publish(conn)
 	filtersOf(conn).remove(group)
+	conn.Seen().Forget(conn.Caller().Key, func(other string) bool { return other == group })
 }
 
 // closed counts no departure if this node closed the connection, since the client will be back.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -59,6 +60,9 @@ func (h *handlers) pop(call *serve.Call) (*remoting.Frame, error) {
 		return nil, err
 	}
 	poll.User = caller.Name()
+	use := clienttable.Polling(poll)
+	use.Kind = apipb.ClientKind_CLIENT_KIND_PUSH
+	defer call.Conn.Seen().Begin(call.Conn.Caller(), use).End(0)
 	found, err := h.broker.Receive(call, poll)
 	if err != nil {
 		return nil, err

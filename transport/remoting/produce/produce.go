@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferrymq/ferry/internal/broker"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/remoting"
@@ -76,6 +77,7 @@ func (h *handlers) prepare(call *serve.Call, header header, from *producer) (*se
 	if next.caller, err = admit(call, header.topic, messages); err != nil {
 		return nil, err
 	}
+	call.Conn.Seen().Note(call.Conn.Caller(), clienttable.Sending(header.topic))
 	if !header.batch {
 		first := messages[0]
 		if first.Body, err = h.inflater.inflate(call, header.sysFlag); err != nil {

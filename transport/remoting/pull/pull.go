@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/forwardpb"
@@ -75,6 +76,13 @@ func (h handlers) pull(call *serve.Call) (*remoting.Frame, error) {
 	request, err := decodePull(call)
 	if err != nil {
 		return nil, err
+	}
+	use := clienttable.Use{Group: request.Queue.Group, Topic: request.Queue.Topic}
+	if own := request.Filter; own != nil {
+		use.Filter = &clienttable.Filter{Tags: own.Tags, SQL: own.GetSql()}
+	}
+	if use.Topic != "" { // It is empty for the retry queue.
+		defer call.Conn.Seen().Begin(call.Conn.Caller(), use).End(0)
 	}
 	ctx, cancel := context.WithTimeout(call, time.Duration(request.WaitMs)*time.Millisecond+pullMargin)
 	defer cancel()

@@ -112,6 +112,7 @@ func (c *Conn) serve() {
 	for c.open.Load() > 0 {
 		<-c.idle
 	}
+	c.Seen().Forget(c.Caller().Key, func(string) bool { return true })
 }
 
 // heard sets up a call whose header has been read.

@@ -67,10 +67,9 @@ func (o *observer) unreadable(conn *Conn, err error) {
 
 // Report counts a client that cannot work in ferry_client_problems_total, and logs it once a minute for each library.
 func (c *Conn) Report(problem Problem, cause error) {
-	library := c.Library()
-	language, version := clients.Identify(library.Language, "").Language, "classic"
-	// Other libraries give the version of a Java release that they imitate.
-	if release := remoting.Release(library.Version); language == clients.Java && release != "" {
+	language, release := c.Library().identify()
+	version := "classic"
+	if release != "" {
 		version += "-" + release
 	}
 	c.server.observer.problems.Report(clients.Problem{

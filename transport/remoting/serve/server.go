@@ -13,6 +13,7 @@ import (
 	"github.com/ferrymq/ferry/cluster"
 	"github.com/ferrymq/ferry/internal/broker"
 	"github.com/ferrymq/ferry/internal/clients"
+	"github.com/ferrymq/ferry/internal/clienttable"
 	"github.com/ferrymq/ferry/internal/fault"
 	"github.com/ferrymq/ferry/internal/listener"
 	"github.com/ferrymq/ferry/internal/memory"
@@ -50,6 +51,8 @@ type Host interface {
 
 // Env is what handlers are built from.
 type Env struct {
+	// Clients may be nil.
+	Clients *clienttable.Table
 	// Context ends once the node has closed every connection.
 	Context context.Context
 	Broker  *broker.Broker

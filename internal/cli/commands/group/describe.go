@@ -8,6 +8,11 @@ import (
 	"github.com/ferrymq/ferry/internal/views"
 )
 
+var unheardNotes = map[string]string{
+	"new_leader": " (the leader is new, and may not have heard from every consumer yet)",
+	"busy":       " (none has called lately, but one holds messages and may be busy with them)",
+}
+
 func describe(out *output.Printer, g views.GroupDetail) {
 	var backoff []string
 	for _, step := range g.BackoffMs {
@@ -22,12 +27,12 @@ func describe(out *output.Printer, g views.GroupDetail) {
 	table.Row("Backlog", g.Backlog)
 	table.Row("In flight", g.InFlight)
 	table.Row("Oldest", units.FormatAge(g.OldestAgeMs))
-	table.Row("Dead letters", g.DeadLetters)
+	table.Row("Dead letters", g.DeadLettersCell())
 	if g.Broadcast {
 		table.Row("Clients", g.BroadcastClients)
 		table.Row("Broadcast", "a client keeps its place while silent for "+units.FormatMillis(g.BroadcastTimeoutMs))
 	} else {
-		table.Row("Clients", strings.Join(g.ClientIDs, ", "))
+		table.Row("Clients", strings.TrimSpace(strings.Join(g.ClientIDs, ", ")+unheardNotes[g.ClientsUnheard]))
 	}
 	table.Row("Max attempts", g.MaxAttempts)
 	table.Row("Backoff", strings.Join(backoff, ","))
@@ -36,6 +41,9 @@ func describe(out *output.Printer, g views.GroupDetail) {
 	table.Row("FIFO", g.Fifo)
 	if g.OrderBatch > 0 {
 		table.Row("Order batch", g.OrderBatch)
+	}
+	if g.LiteParentHidden {
+		g.LiteParent = "(hidden by your grants)"
 	}
 	table.Row("Lite parent", g.LiteParent)
 	table.Row("Exclusive", g.Exclusive)

@@ -18,21 +18,30 @@ func Command(env *cmdutil.Env) *cobra.Command {
 }
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
-	var limit int
+	var (
+		match string
+		limit int
+	)
 	cmd := &cobra.Command{
 		Use: "list TOPIC", Aliases: []string{"ls"}, Short: "List a topic's lite topics, with their owners and backlogs",
 		Long: `List lite topics by name, with a row for each group that is bound to TOPIC. Only an
-exclusive group has owners.`,
+exclusive group has owners. With no bound group, the backlog is the greatest among the
+groups that read TOPIC.`,
 		Example:           cmdutil.Examples("ferry lite list chats --limit 10"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
+	cmd.Flags().StringVar(&match, "match", "", "only the names that contain this `TEXT`, in either case")
 	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, args []string) error {
+		empty := "The topic has no lite topics. The first `ferry send --lite-topic NAME` makes one."
+		if match != "" {
+			empty = "No lite topic matches."
+		}
 		return env.List(limit, cmdutil.Lister{
 			Header: []string{"NAME", "GROUP", "OWNER", "BACKLOG", "SUBSCRIBERS", "MESSAGES"},
-			Empty:  "The topic has no lite topics. The first `ferry send --lite-topic NAME` makes one.",
+			Empty:  empty,
 			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
-				reply, err := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: args[0], Page: page, Limit: atMost})
+				reply, err := cluster.ListLiteTopics(ctx, &apipb.LiteTopicsRequest{Topic: args[0], Match: match, Page: page, Limit: atMost})
 				return cmdutil.RowsOf(reply.GetLiteTopics(), views.NewLiteTopic), reply.GetNextPage(), err
 			}),
 		})

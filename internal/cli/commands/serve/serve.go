@@ -83,6 +83,7 @@ the config file. A flag beats a variable, which beats the file.`,
 	flagtype.ListenAddress.Var(flags, &settings.PeerListen, "peer-listen", cmdutil.DefaultPeerListen, "address for the other nodes")
 	flagtype.RemoteAddress.Var(flags, &settings.Advertise, "advertise", "", "where clients reach this node, if not at --listen")
 	flagtype.RemoteAddress.Var(flags, &settings.PeerAdvertise, "peer-advertise", "", "where the other nodes reach it, if not at --peer-listen")
+	flagtype.RemoteAddress.Var(flags, &settings.HTTPAdvertise, "http-advertise", "", "where browsers reach its console, if not at --http-listen")
 	joinList.Var(flags, &settings.Join, "join", "", "the client addresses of the first nodes, the same on each; an empty node forms or joins their cluster")
 	flagtype.RemoteAddress.Var(flags, &settings.ClassicAddress, "classic-address", "", "the one address that routes give classic clients, such as a load balancer's (default: the nodes' own)")
 	flagtype.Duration.Var(flags, &settings.ClassicLinger, "classic-linger", server.DefaultClassicLinger.String(), "how long a stopping node serves on while its classic clients move to others")

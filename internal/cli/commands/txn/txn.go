@@ -22,8 +22,8 @@ func Command(env *cmdutil.Env) *cobra.Command {
 
 func listCommand(env *cmdutil.Env) *cobra.Command {
 	var (
-		topic string
-		limit int
+		topic, match string
+		limit        int
 	)
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List the transactions that are open or parked",
@@ -32,16 +32,23 @@ A parked one has had all its checks, and waits for a commit or a rollback.`,
 		Example: cmdutil.Examples("ferry txn list --topic payments"),
 	}
 	env.AddTopicFlag(cmd, &topic, "only those in this topic")
+	cmd.Flags().StringVar(&match, "match", "", "only those with this `TEXT` in their topic, message id or producer")
 	cmdutil.AddLimitFlag(cmd, &limit)
 	return env.Online(cmd, func(ctx context.Context, cluster *adminclient.Client, _ []string) error {
-		return env.List(limit, cmdutil.Lister{
+		hidden := false
+		err := env.List(limit, cmdutil.Lister{
 			Header: []string{"ID", "MESSAGE ID", "TOPIC", "STATE", "CHECKS", "STORED", "PRODUCER"},
-			Empty:  "No transaction is undecided.",
+			Empty:  "No undecided transactions to show.",
 			Next: cmdutil.PagedByToken(func(page string, atMost uint32) ([]cmdutil.Row, string, error) {
-				reply, err := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{Topic: topic, Page: page, Limit: atMost})
+				reply, err := cluster.ListTransactions(ctx, &apipb.TransactionsRequest{Topic: topic, Match: match, Page: page, Limit: atMost})
+				hidden = reply.GetPartlyHidden()
 				return cmdutil.RowsOf(reply.GetTransactions(), views.NewUndecided), reply.GetNextPage(), err
 			}),
 		})
+		if hidden {
+			env.Note("Any in topics that you may not send to are hidden by your grants.")
+		}
+		return err
 	})
 }
 

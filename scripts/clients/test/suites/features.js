@@ -6,7 +6,7 @@ const { Driver } = require('../../lib/driver');
 const { CLIENTS } = require('../../lib/languages');
 
 const FULL_DRIVERS = CLIENTS.filter(({ fullDriver }) => fullDriver);
-const FEATURES = ['sending', 'push', 'transactions', 'lite'];
+const FEATURES = ['sending', 'push', 'transactions', 'lite', 'listed'];
 // Some 250 clients start together, which a small machine cannot do within the default timeout of 3 s.
 const TIMEOUT_MS = 60_000;
 

@@ -2,12 +2,14 @@
 import { call } from '../api.js';
 import { GROUPS, catalogPage } from '../catalog.js';
 import { chart, sideBySide, trend } from '../chart.js';
+import { noConsumerNotice } from '../consumers.js';
 import { h } from '../dom.js';
 import { MINUTE, SECOND, count, duration, plural, sentence, word } from '../format.js';
 import { groupListTools, groupTools, placeColumn } from '../manage.js';
 import { PAGE, badge, card, chips, code, empty, facts, figure, footnote, link, notice, pager, stats, table, when } from '../parts.js';
 import { wholeNumber } from '../route.js';
 import { gauge, rate } from '../samples.js';
+import { clientsOf } from './clients.js';
 
 /**
  * @import { Child } from '../dom.js'
@@ -37,7 +39,10 @@ const backlogs = (group) => gauge(`group ${group.name} backlog`, group.backlog);
 const departures = (group) => rate(`group ${group.name} out`, group.finished);
 
 /** @param {Ferry.Group} group */
-const lettersCell = ({ name, dead_letters: deadLetters }) => (deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0));
+function lettersCell({ name, dead_letters: deadLetters, dead_letters_hidden: hidden }) {
+  if (hidden) return h('span.muted', {}, 'hidden');
+  return deadLetters > 0 ? link('dead-letters', name, count(deadLetters)) : figure(0);
+}
 
 /** @type {View} */
 export const groupList = (visit) => catalogPage(visit, GROUPS, {
@@ -112,14 +117,13 @@ function classicCard({ classic_consumers: consumers, classic_consumers_omitted: 
 /** @type {View} */
 export async function groupView(visit) {
   const { name, signal } = visit, skip = wholeNumber(visit.query.skip) ?? 0;
-  const group = await call('get-group', { group: name }, { signal }), { client_ids: clientIds, topics } = group;
+  const group = await call('get-group', { group: name }, { signal }), { topics } = group;
   return { body: [
     groupTools(group),
     group.error && notice('bad', 'Part of this group cannot be read.', sentence(group.error)),
     group.partly_hidden && notice('info', 'Some topics are hidden by your grants.', 'The totals leave them out.'),
     group.conflicts.map(({ message, client_ids: ids }) => notice('warn', 'Its classic consumers are set up wrongly.', [sentence(message), ' ', chips(ids)])),
-    group.backlog > 0 && clientIds.length === 0 && notice('warn', 'No consumer is connected.',
-      group.broadcast ? 'The backlog is that of silent clients, and goes with their places.' : 'The backlog waits until one polls.'),
+    noConsumerNotice(group),
     stats({ 'Backlog': count(group.backlog), 'In flight': count(group.in_flight), 'Oldest': oldest(group), 'Dead letters': lettersCell(group) }),
     sideBySide(
       chart('Backlog', [{ label: 'Backlog', samples: backlogs(group) }, { label: 'In flight', samples: gauge(`group ${name} in flight`, group.in_flight) }]),
@@ -130,13 +134,13 @@ export async function groupView(visit) {
         : empty('No topics to show', 'A topic counts in the backlog once a consumer subscribes to it, or from ', code(`ferry group update ${name} --topic TOPIC`), '.'),
       pager(visit, topics.length > skip + PAGE ? { skip: skip + PAGE } : undefined, topics.length > PAGE && plural(topics.length, 'topic'))),
     filtersCard(topics.slice(skip, skip + PAGE)),
-    group.broadcast ? clientsCard(group) : clientIds.length > 0 && card('Consumers', null, h('p.padded', {}, chips(clientIds.slice(0, PAGE))),
-      clientIds.length > PAGE && footnote(`${PAGE} of ${count(clientIds.length)}. `, code('ferry group describe'), ' lists them all.')),
+    await clientsOf({ group: name }, signal),
+    group.broadcast && clientsCard(group),
     classicCard(group),
     card('Settings', null, facts({
       'Attempts': count(group.max_attempts), 'Starts at': group.start, 'FIFO': group.fifo ? 'Yes' : 'No',
       'Order batch': group.order_batch ? count(group.order_batch) : undefined,
-      'Lite parent': group.lite_parent && [link('lite', group.lite_parent), group.exclusive ? ', exclusive' : ', shared'],
+      'Lite parent': group.lite_parent_hidden ? 'Hidden by your grants' : group.lite_parent && [link('lite', group.lite_parent), group.exclusive ? ', exclusive' : ', shared'],
       'Back-off': group.backoff_ms.map(duration).join(', '), 'Longest hold': group.max_hold_ms > 0 && duration(group.max_hold_ms),
       'Created': when(group.created),
     })),

@@ -1,13 +1,11 @@
 // The parents of lite topics, and who owns each lite topic of one.
 import { call } from '../api.js';
-import { TOPICS, catalogPage, justBefore } from '../catalog.js';
+import { TOPICS, catalogPage } from '../catalog.js';
 import { h } from '../dom.js';
 import { size } from '../format.js';
-import { PAGE, badge, card, code, empty, figure, filter, link, pager, table } from '../parts.js';
+import { PAGE, badge, card, code, empty, figure, filter, footnote, link, pager, table } from '../parts.js';
 
 /** @import { View } from '../loader.js' */
-
-const NAMES = { characters: '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz', longest: 64 };
 
 /** @type {View} */
 export const liteList = (visit) => catalogPage(visit, TOPICS, {
@@ -22,28 +20,45 @@ export const liteList = (visit) => catalogPage(visit, TOPICS, {
   ]),
 });
 
+const hidden = () => h('span.muted', {}, 'hidden');
+
 /** @param {Ferry.LiteTopic} lite */
-function ownerCell({ owner, subscribers, backlog }) {
+function groupCell({ group, group_hidden: groupHidden }) {
+  if (group) return link('groups', group);
+  return h('span.muted', {}, groupHidden ? 'Hidden by your grants' : 'none is bound');
+}
+
+/** @param {Ferry.LiteTopic} lite */
+function ownerCell({ group, owner, subscribers, backlog }) {
+  if (subscribers === null) return hidden();
   if (owner) return code(owner);
-  if (subscribers > 0) return h('span.muted', {}, 'shared');
-  return backlog > 0 ? badge('warn', 'nobody') : h('span.muted', {}, 'nobody');
+  if (!group || subscribers > 0) return h('span.muted', {}, group ? 'shared' : '–');
+  return backlog ? badge('warn', 'nobody') : h('span.muted', {}, 'nobody');
 }
 
 /** @type {View} */
 export async function liteView(visit) {
-  const { name: topic, signal, query: { prefix = '', page } } = visit;
-  // This list's page token is the name that precedes the page.
-  const { lite_topics: liteTopics, next_page: nextPage } = await call('list-lite-topics', { topic, page: page || justBefore(prefix, NAMES), limit: PAGE }, { signal });
-  const rows = liteTopics.filter(({ name }) => name.startsWith(prefix));
-  const none = prefix || page ? empty('Nothing matches', 'Try a shorter start of a name.') : empty('No lite topics', 'Nothing has been sent or subscribed to in this topic.');
-  return { body: card('Owners', filter(visit, 'prefix', 'Name starts with'),
+  const { name: topic, signal, report, query: { match = '', page } } = visit;
+  /** @param {string | undefined} from */
+  const fetchPage = (from) => call('list-lite-topics', { topic, match, page: from, limit: PAGE }, { signal });
+  // The broker searches a bounded stretch of names in one call.
+  let list = await fetchPage(page), still = false;
+  for (; list.lite_topics.length === 0 && list.next_page; still = true) {
+    report('Searching…');
+    list = await fetchPage(list.next_page);
+  }
+  const { lite_topics: rows, next_page: nextPage } = list;
+  const none = match.trim() || page ? empty('Nothing matches', 'Try a shorter part of a name.') : empty('No lite topics', 'Nothing has been sent or subscribed to in this topic.');
+  return { still, body: card('Owners', filter(visit, 'match', 'Name contains'),
     rows.length === 0 ? none : table(rows, ({ name, group }) => `${name} ${group}`, [
       ['Lite topic', ({ name }) => code(name)],
-      ['Group', ({ group }) => (group ? link('groups', group) : h('span.muted', {}, 'none is bound'))],
+      ['Group', groupCell],
       ['Owner', ownerCell],
-      ['Subscribers', ({ subscribers }) => figure(subscribers), 'number'],
-      ['Backlog', ({ backlog }) => figure(backlog), 'number'],
+      ['Subscribers', ({ subscribers }) => (subscribers === null ? hidden() : figure(subscribers)), 'number'],
+      ['Backlog', ({ backlog }) => (backlog === null ? hidden() : figure(backlog)), 'number'],
       ['Messages', ({ messages }) => figure(messages), 'number'],
     ]),
-    pager(visit, nextPage && rows.length === liteTopics.length ? { page: nextPage } : undefined, rows.length > 0 && 'By name. Only an exclusive group has owners.')) };
+    rows.some(({ group, group_hidden: groupHidden }) => !group && !groupHidden) &&
+      footnote('With no bound group, the backlog is the greatest among the groups that read the topic, unless they are hidden by your grants.'),
+    pager(visit, nextPage ? { page: nextPage } : undefined, rows.length > 0 && 'By name. Only an exclusive group has owners.')) };
 }

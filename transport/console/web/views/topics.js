@@ -9,6 +9,7 @@ import { topicListTools, topicTools } from '../manage.js';
 import { card, code, empty, facts, figure, footnote, link, notice, stats, table, when } from '../parts.js';
 import { href } from '../route.js';
 import { gauge, rate } from '../samples.js';
+import { clientsOf } from './clients.js';
 import { progressColumns } from './groups.js';
 
 /** @import { View } from '../loader.js' */
@@ -74,6 +75,7 @@ export async function topicView({ name, signal }) {
       topic.partly_hidden && footnote('Some groups are hidden by your grants.'),
       charted.length < readers.length && footnote(`The charts show the ${charted.length} groups with most backlog.`,
         readers.length === MOST_READERS && ` Only the first ${count(MOST_READERS)} groups by name are looked at.`)),
+    await clientsOf({ topic: name }, signal),
     card('Settings', null, facts({
       'Type': topic.type, 'Retention': topic.retention_ms > 0 ? duration(topic.retention_ms) : 'Forever',
       'Size limit': topic.max_bytes > 0 ? size(topic.max_bytes) : 'None', 'Keeps unacked': topic.keep_unacked ? 'Yes' : 'No',
