@@ -151,13 +151,15 @@ class Tab {
   }
 
   /**
-   * Returns the text in some columns of the view's table, row by row.
+   * Returns the text in some columns, row by row, of the view's first table that has them and of any like it.
    * @param {string[]} headings
    */
   columns(...headings) {
     return this.main.evaluate((main, wanted) => {
-      const all = [...main.querySelectorAll('th')].map((heading) => heading.textContent);
-      return [...main.querySelectorAll('tbody tr')].map((row) => wanted.map((heading) => row.children[all.indexOf(heading)].textContent));
+      const tables = [...main.querySelectorAll('table')].map((table) => ({ table, all: [...table.querySelectorAll('th')].map((heading) => heading.textContent) }));
+      const first = tables.find(({ all }) => wanted.every((heading) => all.includes(heading))) ?? tables[0];
+      return tables.filter(({ all }) => String(all) === String(first.all)).flatMap(({ table, all }) =>
+        [...table.querySelectorAll('tbody tr')].map((row) => wanted.map((heading) => row.children[all.indexOf(heading)].textContent)));
     }, headings);
   }
 
