@@ -27,6 +27,9 @@ func (c Config) noted(ctx context.Context, user string, request any, call grpc.U
 			c.Clients.Leave(from.Key)
 		}
 	case *apipb.ReceiveRequest:
+		if request.ClientId == "" { // It has no session, and its leases name nobody.
+			break
+		}
 		poll := c.Clients.Begin(origin{ctx, user}.caller(request.ClientId), clienttable.Polling(request))
 		reply, err := call(ctx, request)
 		found, _ := reply.(*apipb.ReceiveResponse)
