@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 )
@@ -99,5 +100,26 @@ func TestCountsOfManyTimersSurviveAnUpgradeCrashesAndSnapshots(t *testing.T) {
 	}
 	if !strings.Contains(r.tables(), "o") {
 		t.Fatal("no chunk is stored")
+	}
+}
+
+func TestARestoredBackupOfAnOlderLevelCountsItsTimers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 4<<20)
+	r.fill("early", 1500, &apipb.Message{DueMs: new(r.now + 10)})
+	r.fill("late", 1500, &apipb.Message{DueMs: new(r.now + 20)})
+	r.checkpoint()
+	r.must(r.Close())
+	var err error
+	r.snapshot, err = Fork(r.folder, ForkConfig{Manifest: r.snapshot, RestoredAt: time.UnixMilli(r.now), HoldTimers: true})
+	r.must(err)
+	r.open()
+	dues, steps := slices.Repeat([]int64{r.now + 10, r.now + 20}, 1500), 0
+	for again := true; again; steps++ {
+		r.wantTimerCounts(&apipb.CountTimersRequest{Topic: "t", StepMs: 5}, dues)
+		again = r.SplitTimerChunks()
+	}
+	if steps < 3 || !strings.Contains(r.tables(), "o") {
+		t.Fatalf("after %d steps the tables %q have rows", steps, r.tables())
 	}
 }

@@ -1,6 +1,9 @@
 package timer
 
 import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
 	"testing"
 )
 
@@ -14,6 +17,23 @@ func BenchmarkStore(b *testing.B) {
 		b.ReportAllocs()
 		for now := int64(start); b.Loop(); now++ {
 			r.addBatch(now + 3_600_000)
+		}
+	})
+	b.Run("add-spread", func(b *testing.B) {
+		r, random := newRig(b, 0), rand.New(rand.NewPCG(1, 1))
+		for b.Loop() {
+			r.addSpread(benchTimers, year, random)
+		}
+	})
+	b.Run("add-move-spread", func(b *testing.B) {
+		r, random := newRig(b, 0), rand.New(rand.NewPCG(1, 1))
+		for b.Loop() {
+			r.addSpread(benchTimers, year, random)
+			for range benchTimers {
+				if err := r.Reschedule(1, 1+random.Uint64N(r.position), start+random.Int64N(year), Memory{}); err != nil {
+					b.Fatal(err)
+				}
+			}
 		}
 	})
 	b.Run("add-plan-fire", func(b *testing.B) {
@@ -38,6 +58,53 @@ func BenchmarkStore(b *testing.B) {
 			}
 		}
 	})
+}
+
+const year = 365 * 24 * hour
+
+// addSpread adds timers at random times within a span, with the upkeep that they cause.
+func (r *rig) addSpread(count int, span int64, random *rand.Rand) {
+	for range count {
+		r.position++
+		r.Add(Timer{Topic: 1, Due: start + random.Int64N(span), Position: r.position, Length: 1})
+	}
+	if err := r.kv.Commit(); err != nil {
+		r.t.Fatal(err)
+	}
+	r.splitAll()
+}
+
+// BenchmarkTimeline reports the cost of counting a topic's timers in 48 buckets.
+func BenchmarkTimeline(b *testing.B) {
+	for _, spread := range []struct {
+		name string
+		span int64
+	}{{"year", year}, {"second", 1000}, {"instant", 1}} {
+		b.Run(spread.name, func(b *testing.B) {
+			r, random, edges := newRig(b, 0), rand.New(rand.NewPCG(1, 1)), make([]int64, 49)
+			for i := range edges {
+				edges[i] = start + spread.span*int64(i)/48
+			}
+			for _, timers := range []uint64{1_000_000, 10_000_000} {
+				b.Run(fmt.Sprint(timers), func(b *testing.B) {
+					for r.Pending() < timers {
+						r.addSpread(10_000, spread.span, random)
+					}
+					for b.Loop() {
+						counter, err := r.Counter(1)
+						r.must(err)
+						_, _, err = counter.Span()
+						r.must(err)
+						counts, err := counter.Before(b.Context(), edges)
+						if r.must(errors.Join(err, counter.Close())); counts[48] != timers {
+							b.Fatalf("counted %d", counts[48])
+						}
+					}
+					b.ReportMetric(float64(len(r.lanes[1].chunks)), "chunks")
+				})
+			}
+		})
+	}
 }
 
 func (r *rig) addBatch(due int64) {

@@ -26,8 +26,11 @@ func (r *Reader) CountTimers(ctx context.Context, request *apipb.CountTimersRequ
 		return nil, err
 	}
 	counts, err := countTimers(ctx, counter, request)
-	if closeErr := counter.Close(); closeErr != nil || state.StorageError(err) != nil && ctx.Err() == nil {
-		return nil, refusal.StateUnreadable(errors.Join(err, closeErr))
+	switch failure := errors.Join(state.StorageError(err), counter.Close()); {
+	case failure != nil && ctx.Err() != nil:
+		return nil, refusal.CountTimedOut()
+	case failure != nil:
+		return nil, refusal.StateUnreadable(failure)
 	}
 	return counts, err
 }

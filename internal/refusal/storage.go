@@ -38,5 +38,10 @@ func PageOfAnotherTopic(topic string) error {
 	return fault.New(apipb.Code_BAD_REQUEST, "the page is of another topic, or %s has been deleted and made again; start from the first page", fault.Quote(topic))
 }
 
+// CountTimedOut refuses a count that had to read many timers, as before their chunks are split.
+func CountTimedOut() error {
+	return fault.New(apipb.Code_UNAVAILABLE, "the timers were not counted in time; try again shortly, or with a longer timeout")
+}
+
 // BadTimerPage refuses a page token of a list of timers.
 func BadTimerPage(page string) error { return fault.BadPage(page, "a list of timers") }
