@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // benchTimers is how many timers one iteration handles, as one Raft entry might.
@@ -79,7 +82,7 @@ func BenchmarkTimeline(b *testing.B) {
 	for _, spread := range []struct {
 		name string
 		span int64
-	}{{"year", year}, {"second", 1000}, {"instant", 1}} {
+	}{{"year", year}, {"instant", 1}, {"second", 1000}} {
 		b.Run(spread.name, func(b *testing.B) {
 			r, random, edges := newRig(b, 0), rand.New(rand.NewPCG(1, 1)), make([]int64, 49)
 			for i := range edges {
@@ -90,6 +93,9 @@ func BenchmarkTimeline(b *testing.B) {
 					for r.Pending() < timers {
 						r.addSpread(10_000, spread.span, random)
 					}
+					runtime.LockOSThread()
+					defer runtime.UnlockOSThread()
+					started := r.threadTime()
 					for b.Loop() {
 						counter, err := r.Counter(1)
 						r.must(err)
@@ -100,11 +106,19 @@ func BenchmarkTimeline(b *testing.B) {
 							b.Fatalf("counted %d", counts[48])
 						}
 					}
+					b.ReportMetric(float64(r.threadTime()-started)/float64(b.N), "cpu-ns/op")
 					b.ReportMetric(float64(len(r.lanes[1].chunks)), "chunks")
 				})
 			}
 		})
 	}
+}
+
+// threadTime leaves out the compactions that a load leaves behind, and other programs.
+func (r *rig) threadTime() int64 {
+	var used unix.Timespec
+	r.must(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used))
+	return used.Nano()
 }
 
 func (r *rig) addBatch(due int64) {

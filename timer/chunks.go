@@ -21,6 +21,9 @@ type chunk struct {
 	count       uint64
 }
 
+// oversized is never true of timers that share a due time, since a count takes all of them or none.
+func (c chunk) oversized(most uint64) bool { return c.count > most && c.first.due != c.last.due }
+
 // chunks are in order and disjoint, and hold every timer of a lane. A count up to any time is then a
 // sum of whole chunks, and a scan of at most one. Changing a timer costs no read and no write.
 type chunks []chunk
@@ -38,22 +41,22 @@ func (c chunks) reaching(m dueKey) int {
 	return low
 }
 
-// add reports whether it has left a chunk with over most timers. Timers that come in order never do.
+// add reports whether it has left a chunk oversized. Timers that come in order never do.
 func (c *chunks) add(m dueKey, most uint64) (oversized bool) {
 	all, i := *c, c.reaching(m)
 	switch {
 	case i < len(all) && !m.before(all[i].first):
-	case i > 0 && all[i-1].count < most:
+	case i > 0 && (all[i-1].count < most || all[i-1].first.due == m.due):
 		i--
 		all[i].last = m
-	case i < len(all) && all[i].count < most:
+	case i < len(all) && (all[i].count < most || all[i].last.due == m.due):
 		all[i].first = m
 	default:
 		all = slices.Insert(all, i, chunk{first: m, last: m})
 	}
 	all[i].count++
 	*c = all
-	return all[i].count > most
+	return all[i].oversized(most)
 }
 
 func (c *chunks) remove(m dueKey, most uint64) {
@@ -86,7 +89,7 @@ func (c *chunks) drop(i int) {
 // is left. It changes nothing that is replicated, so each replica calls it when it likes.
 func (s *Store) SplitChunks() (more bool) {
 	for l := range s.oversized {
-		if i := slices.IndexFunc(l.chunks, func(c chunk) bool { return c.count > s.chunkTimers }); i >= 0 {
+		if i := slices.IndexFunc(l.chunks, func(c chunk) bool { return c.oversized(s.chunkTimers) }); i >= 0 {
 			s.split(l, i)
 		} else {
 			delete(s.oversized, l)
@@ -174,7 +177,7 @@ func (s *Store) loadChunks() {
 		}
 		var sum uint64
 		for _, c := range l.chunks {
-			if sum += c.count; c.count > s.chunkTimers {
+			if sum += c.count; c.oversized(s.chunkTimers) {
 				s.oversized[l] = struct{}{}
 			}
 		}

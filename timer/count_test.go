@@ -130,7 +130,7 @@ func TestChunksStayNeitherLargeNorMany(t *testing.T) {
 			check := func(when string) {
 				t.Helper()
 				all := r.lanes[1].chunks
-				if len(all) > 4*int(r.Pending())/most+2 || slices.ContainsFunc(all, func(c chunk) bool { return c.count > most }) {
+				if len(all) > 4*int(r.Pending())/most+2 || slices.ContainsFunc(all, func(c chunk) bool { return c.count > most && c.first.due < c.last.due }) {
 					t.Fatalf("%s, %d timers are in the chunks %v", when, r.Pending(), all)
 				}
 			}
@@ -139,7 +139,9 @@ func TestChunksStayNeitherLargeNorMany(t *testing.T) {
 					r.splitAll()
 				}
 			}
-			check("once sent")
+			if check("once sent"); name == "at one time" && len(r.lanes[1].chunks) > 1 {
+				t.Fatalf("one due time takes %d chunks", len(r.lanes[1].chunks))
+			}
 			r.reload(2)
 			r.splitAll()
 			check("from the last release's data")

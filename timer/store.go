@@ -39,7 +39,7 @@ type Store struct {
 	// a key that is cancelled or replaced again and again would pass all its tombstones each time.
 	floors map[topicKey]uint64
 	wheel  wheel
-	// oversized has the lanes that may have a chunk of over chunkTimers.
+	// oversized has the lanes that may have a chunk to split.
 	oversized   map[*lane]struct{}
 	chunkTimers uint64
 }

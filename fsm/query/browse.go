@@ -129,11 +129,12 @@ func (b *browser) step(walk *timeWalk, lite *liteWalk, first, next uint64) bool 
 	if first >= next {
 		return false
 	}
-	from, to, found := first, next-1, true
+	from, to := first, next-1
 	if b.at.backward {
 		from, to = to, from
 	}
 	if lite != nil {
+		var found bool
 		if from, found = lite.nearest(from, b.at.backward); !found || from < first || from >= next {
 			return false
 		}
