@@ -30,5 +30,6 @@ if [[ ${1:-} == --screenshot ]]; then
 else
 	cd "$here"
 	(($# > 0)) || set -- test/*.test.js
-	node --test --test-concurrency=2 --test-timeout=300000 --test-reporter=spec "$@"
+	# The tests spend about half their time waiting for a refresh or an election.
+	node --test --test-concurrency=3 --test-timeout=300000 --test-reporter=spec "$@"
 fi

@@ -11,8 +11,14 @@ const { Cluster } = require('./lib/cluster');
 
 const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', 'timers', 'timers/reminders', 'timers/renewals', 'schedules',
   'messages', 'messages/payments', 'messages/payments?offset=0',
-  'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'lite/chats', 'transactions', 'clients', 'search',
+  'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'search?by=key&topic=refunds&q=order-4101',
+  'lite/chats', 'transactions', 'clients', 'search',
   'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
+
+/** The buttons of a view whose dialogs are photographed too. */
+const DIALOGS = new Map([
+  ['topics/orders', ['Send a message', 'Delete topic']], ['groups/billing', ['Change settings', 'Reset']], ['dead-letters/billing', ['Delete', 'Redrive all']],
+]);
 
 const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, height: 667 } };
 
@@ -30,7 +36,7 @@ async function stock(admin) {
   await admin.call('CreateSchedule', { name: 'nightly-report', config: { ...job, cron: '30 2 * * *', zone: 'Europe/Berlin' } });
   await admin.call('CreateSchedule', { name: 'heartbeat', config: { ...job, everyMs: 1000 } });
   await admin.call('CreateSchedule', { name: 'weekly-digest', paused: true, config: { ...job, cron: '0 9 * * MON', zone: 'America/New_York' } });
-  await admin.deadLetter('refunds', 'billing', times(4, (i) => ({ id: idOf(i + 100), body: `{"order": ${i + 4100}, "refund": "${i * 7 + 12}.50", "reason": "returned unopened"}` })));
+  await admin.deadLetter('refunds', 'billing', times(4, (i) => ({ id: idOf(i + 100), keys: [`order-${i + 4100}`], body: `{"order": ${i + 4100}, "refund": "${i * 7 + 12}.50", "reason": "returned unopened"}` })));
   await admin.send('receipts', [{ id: 'receipt-1', body: Buffer.from(times(900, (i) => i * 37 % 256)) }]);
   await admin.send('payments', times(2, (i) => ({
     id: idOf(i + 200), keys: ['customer-7'], messageGroup: 'customer-7', tag: 'card', properties: { region: 'eu' }, body: `{"order": ${i + 4200}, "total": "19.90"}`,
@@ -59,6 +65,22 @@ async function trade(admin, stop) {
 }
 
 /**
+ * @param {Tab} tab
+ * @param {string} folder
+ * @param {string} name
+ * @param {boolean} fullPage
+ */
+async function photograph({ page }, folder, name, fullPage) {
+  for (const [screen, size] of Object.entries(SCREENS)) {
+    await page.setViewportSize(size);
+    for (const colorScheme of /** @type {const} */ (['dark', 'light'])) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ fullPage, path: path.join(folder, `${name.replace(/\W+/g, '-')}.${screen}.${colorScheme}.png`) });
+    }
+  }
+}
+
+/**
  * @param {import('playwright-core').Browser} browser
  * @param {Cluster} cluster
  * @param {string} folder
@@ -69,12 +91,12 @@ async function photographAll(browser, { nodes: [{ admin, url }] }, folder, wante
   for (const view of VIEWS.filter((address) => wanted.test(address))) {
     await tab.visit(view);
     if (await tab.main.locator('.line, .waiting, .trend').count() > 0) await sleep(6500);
-    for (const [screen, size] of Object.entries(SCREENS)) {
-      await tab.page.setViewportSize(size);
-      for (const colorScheme of /** @type {const} */ (['dark', 'light'])) {
-        await tab.page.emulateMedia({ colorScheme });
-        await tab.page.screenshot({ fullPage: true, path: path.join(folder, `${view.replace(/\W+/g, '-')}.${screen}.${colorScheme}.png`) });
-      }
+    await photograph(tab, folder, view, true);
+    for (const name of DIALOGS.get(view) ?? []) {
+      await tab.main.getByRole('button', { name, exact: true }).first().click();
+      await tab.dialog.locator('[aria-disabled=false]').waitFor();
+      await photograph(tab, folder, `${view} ${name}`, false);
+      await tab.page.keyboard.press('Escape');
     }
   }
   stop.abort();

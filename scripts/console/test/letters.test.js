@@ -82,6 +82,20 @@ test('a redrive goes on past a page, stops when closed, and tells what it had to
   await tab.settles(() => tab.column('Message'), ['stranded']);
 });
 
+test('a lost answer is not blamed on a colleague, and the count so far is kept', async (tab, admin) => {
+  await admin.deadLetter('lossy', 'losing', times(3, () => ({})));
+  await tab.visit('dead-letters/losing');
+  let calls = 0;
+  await tab.page.route('**/dead-letters/purge?*', async (route) => {
+    const response = await route.fetch({ postData: { ...route.request().postDataJSON(), limit: 1 } });
+    await (++calls === 2 ? route.abort() : route.fulfill({ response }));
+  }, { times: 2 });
+  await tab.press('Delete all');
+  await tab.press('Delete', tab.dialog);
+  await tab.shows(/may or may not have been done.*Deleted 1 of 3 before that/, tab.dialog);
+  await tab.agree('Delete', 'Deleted 2 dead letters. 1 more had already left the queue, probably by the try whose answer was lost.');
+});
+
 test('a search is trimmed, and an action on all its matches takes only those that it counted', async (tab, admin) => {
   await admin.deadLetter('cards', 'finding', [{ id: 'a', keys: ['order-4'], tag: 'visa', body: '10 EUR' }, { id: 'b', keys: ['order-42'], body: '20 USD' }]);
   await admin.deadLetter('wires', 'finding', [{ id: 'c', keys: ['order-42'], body: '30 EUR' }]);

@@ -44,7 +44,7 @@ test('a message is sent once, though its button is pressed twice and its answer 
   const [{ message }, ...more] = await admin.take('shop-sends', 'shop-g', 9);
   assert.deepEqual([String(message.body), message.tag, message.keys, message.properties, message.messageGroup, more],
     [' {"a": 1}\n', 'card', ['k1', 'k2'], { region: 'eu=1' }, 'g7', []]);
-  assert.equal((await admin.call('DescribeTopic', { name: 'shop-sends' })).messages, 1);
+  assert.equal((await admin.call('DescribeTopic', { name: 'shop-sends' })).nextOffset, 1);
   await tab.follow(message.id, tab.page.locator('#toast'));
   await tab.shows('region=eu=1');
 });

@@ -88,12 +88,12 @@ function decode(bytes, charset, cut) {
 }
 
 /**
- * @param {Ferry.Body & { stored_at?: Ferry.Time, updated?: Ferry.Time }} message
+ * @param {Ferry.Body & { topic?: string, stored_at?: Ferry.Time, updated?: Ferry.Time }} message
  * @param {string} name for the file that it is saved in
  * @param {() => Promise<Ferry.Body>} readWhole
  */
 export function bodyView(message, name, readWhole) {
-  const key = `${name} ${message.stored_at ?? message.updated} ${message.body_bytes}`, binary = textOf(message) === undefined;
+  const key = `${name} ${message.topic} ${message.stored_at ?? message.updated} ${message.body_bytes}`, binary = textOf(message) === undefined;
   /** @param {NonNullable<ReturnType<typeof choices.get>>} change */
   function choose(change) {
     if (change.whole) for (const other of choices.values()) delete other.whole;

@@ -1,5 +1,5 @@
 // What can be done with dead letters: one, some, or all that match a search. Each is a button that asks first.
-import { Refusal, call } from './api.js';
+import { Refusal, call, refused } from './api.js';
 import { Shortfall, ask } from './dialog.js';
 import { h } from './dom.js';
 import { download } from './download.js';
@@ -14,7 +14,7 @@ import { PAGE, button, chips, code, messageLink } from './parts.js';
  * @typedef {Omit<Search, 'id'> & { id?: string[], offset?: number[], end_offset?: number }} Filter The query of the routes that read.
  * @typedef {{ filters: Filter[], total: number, subject: Child, only?: Letter }} Selection
  * @typedef {{ verb: string, did: string, final?: boolean, effect(group: string): Child, start(job: Job): (consent: Consent) => Promise<Child> }} Action
- * @typedef {Selection & { group: string, did: string }} Job
+ * @typedef {Selection & { group: string, did: string, answerLost?: boolean }} Job
  */
 
 const LETTER = 'dead letter';
@@ -65,10 +65,10 @@ function pages({ filters, total, did }, step) {
  * @param {number} done
  * @param {number} stranded
  */
-function outcome({ total, did, only }, done, stranded) {
-  const gone = total - done - stranded, why = 'left the queue: redriven, deleted or expired.';
+function outcome({ total, did, only, answerLost }, done, stranded) {
+  const gone = total - done - stranded, why = answerLost ? 'left the queue, probably by the try whose answer was lost.' : 'left the queue: redriven, deleted or expired.';
   if (gone === total) {
-    throw new Shortfall('Nothing was done.', only ? [`It had already ${why} See what happened to `, messageLink(only.id, only.from ?? ''), '.'] : `They had all already ${why}`);
+    throw new Shortfall(answerLost ? 'Nothing was left to do.' : 'Nothing was done.', only ? [`It had already ${why} See what happened to `, messageLink(only.id, only.from ?? ''), '.'] : `They had all already ${why}`);
   }
   const said = `${did} ${plural(done, LETTER)}`, rest = gone > 0 ? ` ${count(gone)} more had already ${why}` : '';
   if (stranded === 0) return `${said}.${rest}`;
@@ -84,7 +84,10 @@ function sweep(route, job) {
   let stranded = 0;
   const run = pages(job, async ({ id: ids, offset: offsets, end_offset: end, ...search }, page) => {
     const all = !ids && Object.values(search).every((value) => value === undefined);
-    const swept = await call(route, { group: job.group, ...search, ids, offsets, end_offset: end, all, page });
+    const swept = await call(route, { group: job.group, ...search, ids, offsets, end_offset: end, all, page }).catch((error) => {
+      job.answerLost ||= refused(error, 'OUTCOME_UNKNOWN', 'UNREACHABLE');
+      throw error;
+    });
     stranded += swept.stranded_ids.length;
     return [swept.taken_ids.length, swept.next_page];
   });
@@ -171,14 +174,16 @@ function askAboutSome({ verb, did, final, effect, start }, group, letters, taken
 /**
  * @param {string} group
  * @param {Letter} letter
+ * @param {() => void} [taken] is called when it has left the queue
  */
-export const redriveButton = (group, letter) => button('Redrive', () => askAboutSome(REDRIVE, group, [letter]));
+export const redriveButton = (group, letter, taken) => button('Redrive', () => askAboutSome(REDRIVE, group, [letter], taken));
 
 /**
  * @param {string} group
  * @param {Letter} letter
+ * @param {() => void} [taken] is called when it has left the queue
  */
-export const purgeButton = (group, letter) => button('Delete', () => askAboutSome(PURGE, group, [letter]));
+export const purgeButton = (group, letter, taken) => button('Delete', () => askAboutSome(PURGE, group, [letter], taken));
 
 /**
  * @param {string} group

@@ -201,4 +201,4 @@ export const choice = (label, props, options) => h('label.field', { key: label }
  * @param {string} label
  * @param {Props} props
  */
-export const area = (label, props) => h('label.field.area', { key: label }, h('span', {}, label), h('textarea', { ...TYPED, ...props }));
+export const area = (label, props) => h('label.field.lines', { key: label }, h('span', {}, label), h('textarea', { ...TYPED, ...props }));

@@ -155,6 +155,9 @@ func reportLeftovers(env *cmdutil.Env, s *sweep, err error) error {
 			env.Out.Linef("stranded  %s", id)
 		}
 	}
+	if err == nil && !letters.HasOnlyIDs(s.filter) && s.taken+s.resent == 0 && len(s.stranded)+s.missingCount() == 0 {
+		env.Note("No dead letter matches.")
+	}
 	if s.resent > 0 {
 		env.Note("Some pages were sent again. What a lost answer took is done, but is not in the first count.")
 	}

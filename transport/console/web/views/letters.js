@@ -114,7 +114,7 @@ function letterTable(group, letters) {
     ['Attempts', ({ attempts }) => count(attempts), 'number'],
     ['Given up', ({ visible_at: time }) => h('time', { title: moment(Date.parse(time)) }, relative(Date.parse(time)))],
     ['Body', excerpt],
-    ['Actions', (letter) => actions(redriveButton(group, named(letter)), purgeButton(group, named(letter))), 'tools'],
+    ['Actions', (letter) => actions([redriveButton, purgeButton].map((action) => action(group, named(letter), () => tick([letter], false)))), 'tools'],
   ]);
 }
 
