@@ -55,6 +55,14 @@ func (r *bench) sends(due *int64) (commands []*statepb.Command) {
 	return commands
 }
 
+func (r *bench) timerBatch() (messages []*apipb.Message) {
+	for range benchBatch {
+		r.sent++
+		messages = append(messages, &apipb.Message{Id: strconv.Itoa(r.sent), Keys: []string{strconv.Itoa(r.sent)}, DueMs: new(r.now + year)})
+	}
+	return messages
+}
+
 // BenchmarkApply reports the cost of benchBatch messages or commands.
 func BenchmarkApply(b *testing.B) {
 	b.Run("barrier", func(b *testing.B) {
@@ -84,6 +92,18 @@ func BenchmarkApply(b *testing.B) {
 				acks = append(acks, &statepb.Command{Kind: &statepb.Command_Ack{Ack: &statepb.Ack{Claims: []*statepb.Claim{claimOf(leased, message)}}}})
 			}
 			r.apply(true, acks...)
+		}
+	})
+	b.Run("cancel", func(b *testing.B) {
+		r := newBench(b)
+		for range b.N {
+			sent, cancel := r.apply(false, produce("t", r.timerBatch()...)), &statepb.Cancel{Topic: "t"}
+			for _, stored := range sent.Stored {
+				cancel.Names = append(cancel.Names, &statepb.TimerName{TopicId: sent.TopicId, Position: stored.Position})
+			}
+			if cancelled := r.apply(true, &statepb.Command{Kind: &statepb.Command_Cancel{Cancel: cancel}}).Count; cancelled != benchBatch {
+				b.Fatalf("%d timers were cancelled, want %d", cancelled, benchBatch)
+			}
 		}
 	})
 	b.Run("schedule-fire", func(b *testing.B) {

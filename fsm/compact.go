@@ -45,6 +45,7 @@ func (f *FSM) pickCompaction() (job *compact.Job, live compact.Live, wantsCheckp
 	}
 	f.events.flush()
 	s.Dedup.Trim()
+	f.picker.Forgotten(s.Timers.Cancels().Oldest(), s.Recent.Oldest())
 	job, wantsCheckpoint = f.picker.Pick(s.Log().Extents(), snapshot.FilesIn(f.files.Last(), snapshot.CommitLogDir), s.Dedup.From())
 	// A running hash reads records that may have died since its index.
 	if job == nil || len(f.hashes.Reading()) > 0 {
@@ -57,5 +58,6 @@ func (f *FSM) pickCompaction() (job *compact.Job, live compact.Live, wantsCheckp
 	if live.Rows, err = s.KV.View(); err != nil {
 		return nil, live, false, err
 	}
+	live.Removed, live.Clock = s.Removed(live.Rows), s.Root.Clock
 	return job, live, wantsCheckpoint, nil
 }

@@ -216,7 +216,7 @@ func (h *consumeHandler) changeInvisible(command *statepb.ChangeInvisible) error
 	}
 	config := h.state.GroupOf(cursor.Group).Config
 	return cursor.Postpone(command.Claim.Offset, command.Claim.Token, queue.Delay{
-		Clock: h.state.Root.Clock, Millis: command.InvisibleMs, Suspend: command.Suspend,
+		Clock: h.state.Root.Clock, Millis: command.InvisibleMs, Suspend: command.Suspend, Nack: command.Nack,
 		MaxAttempts: config.GetMaxAttempts(), Backoff: config.BackoffMs,
 	})
 }

@@ -27,7 +27,7 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 	for i, p := range slices.Backward(s.world.log) {
 		orphan := p.only != nil && s.world.groups[p.only.name] != p.only
 		inTopic := p.topicModel.name == request.Topic || p.origin != nil && p.origin.topicModel.name == request.Topic
-		if s.stored(p) && !orphan && (p.Id == request.MessageId || inTopic) {
+		if (s.stored(p) || s.world.remembered(p)) && !orphan && (p.Id == request.MessageId || inTopic) {
 			want, oldest[p.Id] = append(want, p), i
 		}
 	}
@@ -52,6 +52,9 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 	s.same(fmt.Sprint("how many match ", request), len(got), len(want))
 	for i, p := range want {
 		found, only := got[i], ""
+		if s.compareStory(p, found.Found); p.gone {
+			continue
+		}
 		if p.only != nil {
 			only = p.only.name
 		}
@@ -60,6 +63,21 @@ func (s *consumers) compareFound(request *apipb.FindRequest) {
 			[]any{p.Id, p.topicModel.name, p.offset, only, p.half})
 		s.count("found a half message", p.half)
 		s.compareFates(p, found.Fates)
+	}
+}
+
+// compareStory checks what is said of a removal, and a dead letter's history.
+func (s *consumers) compareStory(p *messageCopy, found *apipb.Found) {
+	want, past := []any{p.Id, apipb.Removal_REMOVAL_UNSPECIFIED, 0}, p.past
+	if p.gone && p.half {
+		want = []any{p.Id, apipb.Removal_REMOVAL_ROLLED_BACK, p.removal.stamp}
+	} else if p.gone {
+		want, past = []any{p.Id, apipb.Removal_REMOVAL_PURGED, p.removal.stamp}, append(slices.Clone(past), &apipb.Event{Kind: purged, AtMs: p.removal.stamp})
+	}
+	s.same("the removal", []any{found.Delivery.Message.Id, found.Removal, found.RemovedMs}, want)
+	s.count(found.Removal.String(), true)
+	if p.origin != nil && p.only == nil {
+		s.same("the history in the dead letter of "+p.Id, found.OriginFate.History, shortened(past))
 	}
 }
 
@@ -80,6 +98,9 @@ func (s *consumers) compareFates(p *messageCopy, got []*apipb.Fate) {
 			s.t.Fatalf("at index %d, %s at offset %d of %s is {%v}, want {%v}", s.Applied(), p.Id, p.offset, p.topicModel.name, got[i], want)
 		}
 		s.count(want.State.String(), true)
+		for _, event := range want.History.GetEvents() {
+			s.count(event.Kind.String(), true)
+		}
 	}
 }
 

@@ -155,7 +155,15 @@ func (s *consumers) change() {
 	t := chosen.deliveryState()
 	if t.push || change.Suspend {
 		s.count("failed in mid-run", t.ahead() != nil && len(t.rest()) > 0)
-		chosen.reader.returnRest(t)
+		s.world.returnRest(chosen.reader, t)
+	}
+	switch t.failure = nil; {
+	case change.Suspend:
+		t.failure = s.world.event(wasSuspended, t, s.world.clock)
+	case t.push:
+		t.failure = s.world.event(nacked, t, s.world.clock)
+	case change.InvisibleMs == 0 || s.world.clock+change.InvisibleMs < t.until:
+		t.failure = s.world.event(released, t, s.world.clock)
 	}
 	s.count("run extended", len(t.rest()) > 0)
 	t.cutShort = !t.push && (t.ahead() != nil || len(t.rest()) > 0) && s.world.clock+change.InvisibleMs < t.until
@@ -216,7 +224,7 @@ func (s *consumers) leave() {
 		}
 		held = append(held, slices.DeleteFunc(slices.Clone(r.deliveries), func(t *deliveryState) bool { return t.phase != out || !t.held || t.holder != client })...)
 	}
-	released := len(held)
+	leases := len(held)
 	for _, t := range held {
 		if t.phase != out { // It followed another.
 			s.count("run released", true)
@@ -227,17 +235,17 @@ func (s *consumers) leave() {
 				returned++
 			}
 		}
-		readerOf[t].returnRest(t)
-		blamed := released == 1 && (!farewell || t.strikes >= 2)
+		s.world.returnRest(readerOf[t], t)
+		blamed := leases == 1 && (!farewell || t.strikes >= 2)
 		s.world.abandon(t, blamed)
 		s.count("released blamed", s.world.level3 && blamed)
 		s.count("released unblamed", s.world.level3 && !blamed)
 	}
 	known := len(g.member(client).holds)+len(g.member(client).tombstones) > 0
-	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{released + returned, released > 0, released > 0 || known})
+	s.same("released, due to leave, and due a farewell", []any{result.Count, due != nil, goodbye != nil}, []any{leases + returned, leases > 0, leases > 0 || known})
 	if farewell {
 		delete(g.members, client)
 	}
-	s.count("released", released > 0)
+	s.count("released", leases > 0)
 	s.count("farewell", farewell && known)
 }

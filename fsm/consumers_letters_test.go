@@ -26,7 +26,7 @@ func (s *consumers) deadLetters() {
 		r := s.world.existing(s.state.Catalog.TopicsByID[source.TopicId].Name, s.state.Catalog.GroupsByID[source.GroupId].Name)
 		for _, t := range s.world.runOut(r, true) {
 			if s.world.settleUnanswered(r, t); r.onLastAttempt(t) {
-				s.world.bury(r, t)
+				s.world.bury(r, t, s.world.failureOf(t)...)
 				s.count("dead-lettered", true)
 			}
 		}
@@ -47,8 +47,8 @@ func (s *consumers) reject() {
 	s.count("reject ignored", !s.current(chosen))
 	if s.current(chosen) {
 		s.count("rejected in mid-run", chosen.deliveryState().ahead() != nil && len(chosen.deliveryState().rest()) > 0)
-		chosen.reader.returnRest(chosen.deliveryState())
-		s.world.bury(chosen.reader, chosen.deliveryState())
+		s.world.returnRest(chosen.reader, chosen.deliveryState())
+		s.world.bury(chosen.reader, chosen.deliveryState(), s.world.event(rejected, chosen.deliveryState(), s.world.clock))
 		s.count("rejected", true)
 	}
 }
@@ -66,7 +66,11 @@ func (s *consumers) skip() {
 	read := !t.gone && r.mayHave(t) && (!r.lite() || t.liteTopicModel != nil)
 	s.same(fmt.Sprint("skipping ", t.Id, " gave ", err), err == nil, read && (t.phase != ended || t.ending == isDead))
 	if s.count("skip refused", err != nil); err == nil && t.phase != ended {
-		s.world.bury(r, t)
+		failure, ends := s.world.failureOf(t), t
+		if failure != nil || t.phase != out || t.attempt == 0 {
+			ends = nil
+		}
+		s.world.bury(r, t, append(failure, s.world.event(wasSkipped, ends, s.world.clock))...)
 		s.count("skipped", true)
 	}
 }
@@ -91,6 +95,9 @@ func (s *consumers) takeLetters() {
 			continue
 		} else if command.Redrive {
 			event = s.world.redrive(g, letter)
+		} else {
+			s.world.endLetter(g, letter, purged)
+			letter.removal = &removal{s.world.stamp, s.world.clock}
 		}
 		stranded := strings.HasPrefix(event, "stranded")
 		if want = append(want, &statepb.Letter{Offset: offset, MessageId: letter.Id, Stranded: stranded}); !stranded {

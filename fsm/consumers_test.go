@@ -70,6 +70,12 @@ func TestLongConsumersAgainstAModel(t *testing.T) {
 		"run extended", "run released",
 		"woken", "woken in a lite group", "slept through a change", "slept until a lease ran out", "found a half message",
 	)
+	for _, kind := range []fmt.Stringer{
+		timedOut, nacked, released, wasSuspended, consumerLeft, rejected, wasAcked, wasSkipped, deadLettered, redriven, purged,
+		apipb.Removal_REMOVAL_ROLLED_BACK, apipb.Removal_REMOVAL_PURGED,
+	} {
+		done.require(t, kind.String())
+	}
 	// Look-ups must have found a message in each state that a group without broadcast has.
 	states := maps.Clone(apipb.GroupState_name)
 	delete(states, int32(apipb.GroupState_GROUP_STATE_NO_CLIENT))

@@ -42,6 +42,8 @@ func (s *consumers) endTransaction() {
 		h.gone, h.committed, h.byID, h.since = true, command.Commit, byID, s.world.clock
 		if h.committed {
 			s.world.publish(h.topicModel, &messageCopy{Message: h.Message})
+		} else {
+			h.removal = &removal{s.world.stamp, s.world.clock}
 		}
 		s.count("committed", h.committed)
 		s.count("rolled back", !h.committed)

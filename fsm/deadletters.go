@@ -39,13 +39,13 @@ func (h *deadLetterHandler) deadLetter(command *statepb.DeadLetter, result *stat
 			continue
 		}
 		maxAttempts, move := s.GroupOf(cursor.Group).Config.GetMaxAttempts(), h.mover(cursor)
-		err := cursor.DeadLetterExhausted(s.Root.Clock, maxAttempts, int(limit-result.Count), func(offset uint64, entry queue.Entry, attempts uint32) (bool, error) {
+		err := cursor.DeadLetterExhausted(s.Root.Clock, maxAttempts, int(limit-result.Count), func(letter queue.Letter) (bool, error) {
 			if bytes >= deadLetterBytes {
 				return false, nil
 			}
-			bytes += int(entry.Length)
+			bytes += int(letter.Entry.Length)
 			result.Count++
-			return move(offset, entry, attempts)
+			return move(letter)
 		})
 		if err != nil {
 			return err
@@ -93,7 +93,7 @@ func (h *deadLetterHandler) skip(command *apipb.SkipRequest, result *statepb.Res
 			if result.Unfinished = moved == DeadLetterMessages || moved*int(entry.Length) >= deadLetterBytes; result.Unfinished {
 				return nil
 			}
-			if _, err := cursor.DeadLetter(offset, s.Root.Clock, h.mover(cursor)); err != nil {
+			if err := cursor.Skip(offset, s.Root.Clock, h.mover(cursor)); err != nil {
 				return err
 			}
 			s.Changes.AddCursor(cursor)
@@ -117,8 +117,8 @@ func (h *deadLetterHandler) messageAt(topic, offset uint64, id string) (_ queue.
 
 // mover copies the record, so that the dead letter outlives its source topic.
 func (h *deadLetterHandler) mover(cursor *queue.Cursor) queue.Mover {
-	return func(offset uint64, entry queue.Entry, attempts uint32) (bool, error) {
-		s := h.state
+	return func(dying queue.Letter) (bool, error) {
+		s, entry := h.state, dying.Entry
 		source, err := record.ReadLive(s.Log(), entry.Position)
 		if err != nil {
 			return false, err
@@ -134,18 +134,18 @@ func (h *deadLetterHandler) mover(cursor *queue.Cursor) queue.Mover {
 		}
 		letter := &statepb.Record{
 			TopicId: topic.Id, Id: source.Id, DueMs: source.DueMs, Message: source.Message, Fingerprint: source.Fingerprint, Queue: source.Queue,
-			Origin: &apipb.Origin{Topic: s.Catalog.TopicsByID[cursor.Topic].Name, Offset: offset, Attempts: attempts, ClientId: s.Clients.NameOf(cursor.Group)},
+			Origin: &apipb.Origin{Topic: s.Catalog.TopicsByID[cursor.Topic].Name, Offset: dying.Offset, Attempts: dying.Attempts, ClientId: s.Clients.NameOf(cursor.Group)},
 		}
 		if s.Root.FeatureLevel >= 3 {
-			letter.DeadIn = append(source.DeadIn, group.Id)
-			if letter.Past = source.Past; source.Origin == nil {
-				letter.Past = &statepb.Past{Original: entry.Position + 1}
-			}
+			letter.DeadIn, letter.Past = append(source.DeadIn, group.Id), pastOf(source, entry, dying.Row.History)
 		}
 		if entry.Due != 0 {
 			letter.DueMs = new(entry.Due)
 		}
-		_, err = h.messages.publish(letter, queue.Entry{Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
+		position, err := h.messages.publish(letter, queue.Entry{Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority})
+		if dying.Row != nil {
+			dying.Row.LetterTopic, dying.Row.LetterPosition = topic.Id, position
+		}
 		h.metrics.DeadLettered.Inc()
 		return err == nil, err
 	}
@@ -176,6 +176,8 @@ func (h *deadLetterHandler) take(command *statepb.TakeDeadLetters, result *state
 				return err
 			}
 			letter.Stranded = !redriven
+		} else if err := deleteLetter(s, entry.Position, stored, apipb.Removal_REMOVAL_PURGED); err != nil {
+			return err
 		}
 		if !letter.Stranded {
 			h.messages.remove(command.TopicId, offset, entry)
@@ -186,6 +188,7 @@ func (h *deadLetterHandler) take(command *statepb.TakeDeadLetters, result *state
 
 // redrive returns a dead letter to the group, and reports whether it had somewhere to go.
 func (h *deadLetterHandler) redrive(group *statepb.Group, letter *statepb.Record, entry queue.Entry) (bool, error) {
+	const redriven = apipb.EventKind_EVENT_KIND_REDRIVEN
 	s := h.state
 	topic, exists := s.Catalog.Topics.Get(letter.Origin.GetTopic()) // A message that was sent to the queue has no origin.
 	if !exists {
@@ -218,9 +221,17 @@ func (h *deadLetterHandler) redrive(group *statepb.Group, letter *statepb.Record
 		if _, found, err := h.messageAt(topic.Id, letter.Origin.Offset, letter.Id); !found {
 			return false, err
 		}
+		cursor.Story(letter.Origin.Offset).EndLetter(entry.Position, letter.Past == nil, redriven)
 		cursor.Revive(letter.Origin.Offset, s.Root.Clock)
 		s.Changes.AddCursor(cursor)
 	} else {
+		if err := endLetter(s, entry.Position, letter, redriven); err != nil {
+			return false, err
+		}
+		if s.Root.FeatureLevel >= 3 {
+			letter.Past = cmp.Or(letter.Past, &statepb.Past{})
+			letter.Past.History = queue.Extend(letter.Past.History, &apipb.Event{Kind: redriven, AtMs: s.Root.StampMs})
+		}
 		letter.TopicId, letter.RedrivenTo, letter.LiteTopic, letter.DeadIn = topic.Id, reader, message.LiteTopic, nil
 		if _, err := h.messages.publish(letter, queue.Entry{Only: reader, Tag: entry.Tag, Order: entry.Order, Priority: entry.Priority}); err != nil {
 			return false, err

@@ -50,9 +50,15 @@ func (h *expiryHandler) expire(command *statepb.Expire, result *statepb.Result) 
 			result.Count++
 			return true
 		}
+		letters := s.Root.FeatureLevel >= 3 && state.IsDeadLetterTopic(topic.Name)
 		expiring := func(offset uint64, entry queue.Entry) error {
-			if entry.Lite { // Only a lite message's record is read.
+			if entry.Lite || letters { // Only their records are read.
 				read += int(entry.Length)
+			}
+			if letters {
+				if err := expireLetter(s, entry.Position); err != nil {
+					return err
+				}
 			}
 			return h.expireMessage(id, offset, entry)
 		}

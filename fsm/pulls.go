@@ -244,7 +244,9 @@ func (h *pullHandler) sendBack(command *statepb.SendBack) error {
 	if err != nil {
 		return err
 	}
-	failure := queue.Failure{Clock: s.Root.Clock, Backoff: group.Config.BackoffMs, MaxAttempts: cmp.Or(command.MaxAttempts, group.Config.GetMaxAttempts())}
+	failure := queue.Failure{
+		Clock: s.Root.Clock, Backoff: group.Config.BackoffMs, MaxAttempts: cmp.Or(command.MaxAttempts, group.Config.GetMaxAttempts()), Consumer: command.ClientId,
+	}
 	if command.DelayMs != nil {
 		failure.Backoff = []int64{*command.DelayMs}
 	} else if slices.Equal(failure.Backoff, state.DefaultGroupConfig(s.Root.FeatureLevel).BackoffMs) {

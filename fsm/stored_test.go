@@ -37,7 +37,7 @@ const givenText = `
 	Topic.name Group.name GroupConfig.lite_parent Filter.sql Filter.tags LeaseState.holder
 	Record.id Record.lite_topic Origin.topic Transaction.message_id Transaction.producer
 	Eviction.client_id Eviction.lite_topic Letter.message_id
-	BroadcastClient.client_id BroadcastClient.user Origin.client_id
+	BroadcastClient.client_id BroadcastClient.user Origin.client_id Event.consumer
 	Schedule.name Timing.cron Timing.zone
 	Member.id Member.name Member.address Member.peer_address Member.version
 	User.name User.secret User.previous_secret Grant.topics Grant.groups

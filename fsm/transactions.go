@@ -85,6 +85,8 @@ func (h *transactionHandler) decide(open *statepb.Transaction, command *statepb.
 		if _, err := h.messages.publish(stored, queue.Entry{Tag: open.TagHash}); err != nil {
 			return err
 		}
+	} else {
+		s.NoteRemoval(open.Position, apipb.Removal_REMOVAL_ROLLED_BACK)
 	}
 	s.Transactions.Remove(open)
 	h.messages.addGarbage(open.Position, open.Length)

@@ -3,6 +3,8 @@ package fsm
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -30,9 +32,11 @@ func (a args) liteStart() *apipb.LiteStart {
 	return nil
 }
 
+var enumPrefix = regexp.MustCompile(`^(.*_STATE|EVENT_KIND|REMOVAL)_`)
+
 // word turns GROUP_STATE_IN_FLIGHT into in-flight.
 func word(state fmt.Stringer) string {
-	_, name, _ := strings.Cut(state.String(), "_STATE_")
+	name := enumPrefix.ReplaceAllString(state.String(), "")
 	return strings.ToLower(strings.ReplaceAll(name, "_", "-"))
 }
 
@@ -127,13 +131,22 @@ func (s *script) find(a args) (lines []string, err error) {
 		lines = append(lines, fmt.Sprintf("%s %s in %s", name, word(found.State), found.Delivery.Topic))
 		detail(found.TopicOffset != nil, "offset", found.GetTopicOffset())
 		detail(found.RedrivenTo != "", "redriven-to", found.RedrivenTo)
-		for _, status := range found.Fates {
+		detail(found.Removal != 0, "how", word(found.Removal))
+		detail(found.Removal != 0, "at", since(found.RemovedMs))
+		detail(found.State == apipb.MessageState_MESSAGE_STATE_CANCELLED, "due", since(found.Delivery.Message.GetDueMs()))
+		detail(found.OriginalStoredMs != 0, "sent", since(found.OriginalStoredMs))
+		for _, status := range slices.DeleteFunc(append(found.Fates, found.OriginFate), func(status *apipb.Fate) bool { return status == nil }) {
 			lines = append(lines, fmt.Sprintf("  %s: %s", status.Group, word(status.State)))
 			detail(status.ClientId != "", "client", status.ClientId)
 			detail(status.Attempt > 0, "attempt", status.Attempt)
 			detail(status.Holder != "", "holder", status.Holder)
 			detail(status.NextVisibleMs != nil, "until", since(status.GetNextVisibleMs()))
 			detail(status.BlockedBy != "", "by", status.BlockedBy)
+			for _, event := range status.History.GetEvents() {
+				lines = append(lines, fmt.Sprintf("    %s %s", since(event.AtMs), word(event.Kind)))
+				detail(event.Attempt > 0, "attempt", event.Attempt)
+				detail(event.Consumer != "", "consumer", event.Consumer)
+			}
 		}
 	}
 	if lines == nil {

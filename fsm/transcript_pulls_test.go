@@ -92,7 +92,7 @@ func (s *script) pulls(a args) (lines []string, err error) {
 	case "send-back":
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_SendBack{SendBack: &statepb.SendBack{
 			Topic: name.Topic, Group: name.Group, Offset: uint64(a.number("offset", 0)), MaxAttempts: a.number("max-attempts", 0),
-			DelayMs: ifGiven(a, "delay", func() int64 { return a.millis("delay") }),
+			ClientId: name.ClientId, DelayMs: ifGiven(a, "delay", func() int64 { return a.millis("delay") }),
 		}}})
 		return nil, err
 	case "lapse":

@@ -120,7 +120,9 @@ func (s *script) run(a args) (lines []string, err error) {
 		return s.ack(a)
 	case "change":
 		_, err = s.propose(a, &statepb.Command{Kind: &statepb.Command_ChangeInvisible{
-			ChangeInvisible: &statepb.ChangeInvisible{Claim: s.claims[a.text("delivery")], InvisibleMs: a.millis("invisible"), Suspend: a.HasArg("suspend")},
+			ChangeInvisible: &statepb.ChangeInvisible{
+				Claim: s.claims[a.text("delivery")], InvisibleMs: a.millis("invisible"), Suspend: a.HasArg("suspend"), Nack: a.HasArg("nack"),
+			},
 		}})
 	case "renew":
 		err = s.renew(a)

@@ -83,6 +83,9 @@ func (w *world) hasRoom(g *groupModel, client string, strikes uint32) bool {
 
 // abandon ends a lease that its push consumer has not answered.
 func (w *world) abandon(t *deliveryState, blamed bool) {
+	if t.failure = w.event(consumerLeft, t, w.clock); t.until <= w.clock {
+		t.failure = w.event(timedOut, t, t.until)
+	}
 	t.held, t.until = false, min(t.until, w.clock)
 	if w.level3 && blamed {
 		t.strikes = max(t.strikes, 2)
@@ -92,11 +95,11 @@ func (w *world) abandon(t *deliveryState, blamed bool) {
 }
 
 func (w *world) settleUnanswered(r *reader, t *deliveryState) {
-	r.returnRest(t)
+	w.returnRest(r, t)
 	switch {
 	case !w.level3 || t.phase != out || !t.held:
 	case t.renewed:
-		t.held, t.strikes = false, 0
+		t.held, t.strikes, t.failure = false, 0, w.event(timedOut, t, t.until)
 	default:
 		w.abandon(t, t.strikes >= 2)
 	}
@@ -137,7 +140,7 @@ func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 		case mine && a.push && !w.hasRoom(r.groupModel, a.client, t.strikes):
 			return given, true
 		case mine && t.phase == fresh && open[t.order()].hasRoom(a):
-			given = append(given, w.grant(a, t, open[t.order()]))
+			given = append(given, w.grant(r, a, t, open[t.order()]))
 		case t.phase == fresh && !r.lite() && r.underWay(t) != nil:
 			t.phase = lined
 			delete(open, t.order())
@@ -158,7 +161,7 @@ func (w *world) poll(a pollModel) (given []*deliveryState, crowded bool) {
 				}
 			}
 			run := &runModel{}
-			if given = append(given, w.grant(a, t, run)); !inRuns {
+			if given = append(given, w.grant(r, a, t, run)); !inRuns {
 				continue
 			}
 			switch w.extend(r, a, run, &given) {

@@ -138,7 +138,8 @@ func (w *world) seek(r *reader, th *liteTopicModel, start *apipb.LiteStart) (mov
 	// What runs have taken or finished behind the head is new again.
 	for _, p := range th.copies {
 		if t := r.deliveries[p.offset]; p.liteOffset >= max(to, from+1) && p.liteOffset < r.runEnds[th] && r.mayHave(t) && !p.gone {
-			r.returnRest(cmp.Or(t.ahead(), t))
+			w.returnRest(r, cmp.Or(t.ahead(), t))
+			w.retire(r, t)
 			*t = deliveryState{messageCopy: p}
 		}
 	}
@@ -148,7 +149,8 @@ func (w *world) seek(r *reader, th *liteTopicModel, start *apipb.LiteStart) (mov
 		case p.liteOffset < to && p.liteOffset >= from && t.phase != ended:
 			w.end(r, t, isSkipped)
 		case to < from && p.liteOffset >= to && p.liteOffset <= from && r.mayHave(t) && !p.gone:
-			r.returnRest(t)
+			w.returnRest(r, t)
+			w.retire(r, t)
 			*t = deliveryState{messageCopy: p}
 		}
 	}

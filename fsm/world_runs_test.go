@@ -31,7 +31,10 @@ func (t *deliveryState) rest() []*deliveryState {
 }
 
 // returnRest makes the messages behind one as if they had never been handed out.
-func (r *reader) returnRest(t *deliveryState) {
+func (w *world) returnRest(r *reader, t *deliveryState) {
+	for _, follower := range t.rest() {
+		w.retire(r, follower)
+	}
 	for _, follower := range t.rest() {
 		t.run.members = t.run.members[:len(t.run.members)-1]
 		if *follower = (deliveryState{messageCopy: follower.messageCopy}); !r.lite() {
@@ -47,7 +50,7 @@ func (w *world) leaveRun(r *reader, t *deliveryState, how apipb.GroupState) {
 	}
 	isHead := t.ahead() == nil
 	if how != isAcked && (t.cutShort || isHead && (how == isDead || t.until <= w.clock)) {
-		r.returnRest(t)
+		w.returnRest(r, t)
 	}
 	if rest := t.rest(); len(rest) > 0 {
 		switch next := rest[0]; {
@@ -63,8 +66,8 @@ func (w *world) leaveRun(r *reader, t *deliveryState, how apipb.GroupState) {
 	t.run = nil
 }
 
-func (w *world) grant(a pollModel, t *deliveryState, run *runModel) *deliveryState {
-	if !t.suspended {
+func (w *world) grant(r *reader, a pollModel, t *deliveryState, run *runModel) *deliveryState {
+	if w.retire(r, t); !t.suspended {
 		t.attempt++
 	}
 	t.phase, t.until, t.holder, t.granted, t.leftFor = out, w.clock+a.invisible, a.client, w.clock, nil
@@ -100,7 +103,7 @@ func (w *world) extend(r *reader, a pollModel, run *runModel, given *[]*delivery
 		case a.push && !w.hasRoom(r.groupModel, a.client, 0):
 			return stoppedByLoad
 		default:
-			*given = append(*given, w.grant(a, t, run))
+			*given = append(*given, w.grant(r, a, t, run))
 		}
 	}
 	if r.lite() {

@@ -75,6 +75,9 @@ type messageCopy struct {
 	// origin is what a dead letter, or its redriven copy, was made from.
 	origin *messageCopy
 	only   *groupModel
+	// past is their history in the group that dead-lettered them.
+	past    []*apipb.Event
+	removal *removal
 }
 
 func (p *messageCopy) order() string { return cmp.Or(p.MessageGroup, p.LiteTopic) }
@@ -84,6 +87,8 @@ type reader struct {
 	groupModel *groupModel
 	topicModel *topicModel
 	deliveries []*deliveryState
+	// stories is by offset.
+	stories map[int]*storyModel
 	// wasLite blurs the lookup of how a message ended: acked, or filtered.
 	wasLite bool
 	// absent has, for each filter that it remembers, for how long it has polled without.
@@ -126,6 +131,9 @@ type deliveryState struct {
 	// run is shared by the messages of one key that one poll took.
 	run      *runModel
 	cutShort bool
+	// failure is set if it is known how the delivery failed.
+	failure    *apipb.Event
+	ackIsNoted bool
 }
 
 func (r *reader) mayHave(t *deliveryState) bool { return t.only == nil || t.only == r.groupModel }
@@ -188,7 +196,7 @@ func (w *world) existing(topic, group string) *reader {
 }
 
 func (r *reader) startAt(offset int) {
-	r.deliveries, r.wasLite, r.absent = nil, false, make(map[string]int64)
+	r.deliveries, r.wasLite, r.absent, r.stories = nil, false, make(map[string]int64), make(map[int]*storyModel)
 	r.runEnds = make(map[*liteTopicModel]int)
 	for _, p := range r.topicModel.copies {
 		t := &deliveryState{messageCopy: p}
@@ -225,6 +233,11 @@ func (r *reader) underWay(t *deliveryState) *deliveryState {
 }
 
 func (w *world) end(r *reader, t *deliveryState, how apipb.GroupState) {
+	if how == isAcked && (t.ackIsNoted || t.only != nil) {
+		w.note(r, t, w.event(wasAcked, t, w.clock))
+	} else if how != isAcked && how != isDead {
+		w.retire(r, t)
+	}
 	w.leaveRun(r, t, how)
 	t.phase, t.ending, t.leftFor = ended, how, nil
 	for _, next := range r.deliveries {
@@ -271,8 +284,9 @@ func (r *reader) nextDelivery(client, filterName string) (at int64) {
 	return at
 }
 
-func (w *world) bury(r *reader, t *deliveryState) {
-	w.publish(w.topicModel(limits.DeadLetterPrefix+r.groupModel.name), &messageCopy{Message: t.Message, origin: t.messageCopy})
+func (w *world) bury(r *reader, t *deliveryState, causes ...*apipb.Event) {
+	w.note(r, t, append(causes, w.event(deadLettered, nil, w.clock))...)
+	r.story(t).letter = w.publish(w.topicModel(limits.DeadLetterPrefix+r.groupModel.name), &messageCopy{Message: t.Message, origin: t.messageCopy, past: historyOf(r, t)})
 	w.end(r, t, isDead)
 }
 
@@ -286,13 +300,18 @@ func (w *world) redrive(g *groupModel, letter *messageCopy) (event string) {
 		if g.parent == from.name && letter.LiteTopic == "" {
 			return "stranded by a binding"
 		}
-		w.publish(from, &messageCopy{Message: letter.Message, origin: letter.origin, only: g})
+		w.endLetter(g, letter, redriven)
+		again := w.publish(from, &messageCopy{Message: letter.Message, origin: letter.origin, only: g})
+		if w.level3 {
+			again.past = append(slices.Clone(letter.past), w.event(redriven, nil, w.clock))
+		}
 		return "redriven"
 	case r == nil || from != letter.origin.topicModel || letter.origin.gone:
 		return "stranded"
 	}
+	w.endLetter(g, letter, redriven)
 	if t := r.deliveries[letter.origin.offset]; t.phase == ended {
-		*t = deliveryState{messageCopy: t.messageCopy, phase: out, until: w.clock, outOfOrder: true}
+		*t = deliveryState{messageCopy: t.messageCopy, phase: out, until: w.clock, outOfOrder: true, ackIsNoted: len(r.story(t).events) > 0}
 	}
 	return "revived"
 }
@@ -335,6 +354,7 @@ func (w *world) retain(s *topicModel) (count int) {
 // status is what a lookup should say.
 func (w *world) status(r *reader, t *deliveryState) *apipb.Fate {
 	f := &apipb.Fate{Group: r.groupModel.name, Attempt: t.attempt}
+	var blocker *deliveryState
 	switch {
 	case r.lite() && t.liteTopicModel == nil:
 		f.State, f.Attempt = apipb.GroupState_GROUP_STATE_NOT_LITE, 0
@@ -349,13 +369,17 @@ func (w *world) status(r *reader, t *deliveryState) *apipb.Fate {
 			f.State, f.Holder = isInFlight, t.holder
 		}
 	case t.ahead() != nil:
-		f.State, f.BlockedBy = isBlocked, t.ahead().Id
+		blocker = t.ahead()
 	case r.lite() && len(r.groupModel.subscribers(t.LiteTopic)) == 0:
 		f.State = isUnsubscribed
 	case r.lite() && r.head(t.liteTopicModel) != t:
-		f.State, f.BlockedBy = isBlocked, r.head(t.liteTopicModel).Id
+		blocker = r.head(t.liteTopicModel)
 	case !r.lite() && t.phase != out && r.underWay(t) != nil:
-		f.State, f.BlockedBy = isBlocked, r.underWay(t).Id
+		blocker = r.underWay(t)
 	}
+	if blocker != nil {
+		f.State, f.BlockedBy, f.BlockerOffset, f.BlockerKeys = isBlocked, blocker.Id, new(uint64(blocker.offset)), blocker.Keys
+	}
+	w.addHistory(r, t, f)
 	return f
 }

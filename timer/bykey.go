@@ -21,7 +21,7 @@ type KeyStep struct {
 // CancelKey removes timers with a key, oldest first. Taken counts the timers of earlier steps, and
 // count includes them. If count is none, it is that of a remembered cancel, as a repeat, or 0.
 func (s *Store) CancelKey(step KeyStep, taken uint64, memory Memory) (count uint64, repeat, unfinished bool) {
-	count, next, unfinished := s.cancelBefore(step, math.MaxUint64, memory)
+	count, next, unfinished := s.cancelBefore(step, math.MaxUint64, ByKey, memory)
 	s.setFloor(step, next)
 	switch count += taken; {
 	case unfinished:
@@ -38,7 +38,7 @@ func (s *Store) CancelKey(step KeyStep, taken uint64, memory Memory) (count uint
 // below that position afterwards, so a repeat removes nothing new. The key is still in use, so it
 // is not remembered as cancelled.
 func (s *Store) Replace(step KeyStep, before uint64, memory Memory) (count uint64, unfinished bool) {
-	count, next, unfinished := s.cancelBefore(step, before, memory)
+	count, next, unfinished := s.cancelBefore(step, before, Replaced, memory)
 	if !unfinished {
 		next = max(next, before) // This passes the tombstones of timers that fired, too.
 	}
@@ -46,9 +46,9 @@ func (s *Store) Replace(step KeyStep, before uint64, memory Memory) (count uint6
 	return count, unfinished
 }
 
-func (s *Store) cancelBefore(step KeyStep, before uint64, memory Memory) (count, next uint64, unfinished bool) {
+func (s *Store) cancelBefore(step KeyStep, before uint64, cause Cause, memory Memory) (count, next uint64, unfinished bool) {
 	next, unfinished = s.walkKey(step, 0, before, false, func(t Timer) {
-		s.cancel(t, memory)
+		s.cancel(t, cause, memory)
 		count++
 	})
 	return count, next, unfinished

@@ -17,6 +17,8 @@ var (
 // cancel is remembered so that a retry succeeds.
 type Memory struct {
 	Clock, Millis int64
+	// StampMs is the same time in Unix milliseconds.
+	StampMs int64
 }
 
 // find returns the pending timer at a position, or why there is none.
@@ -62,16 +64,19 @@ func (s *Store) withdraw(t Timer) {
 	}
 }
 
-func (s *Store) cancel(t Timer, memory Memory) {
+func (s *Store) cancel(t Timer, cause Cause, memory Memory) {
 	s.withdraw(t)
 	s.remember(cancelByHandle(t.Position), 1, memory)
+	if s.level >= 3 {
+		s.cancels.add(t, cause, memory)
+	}
 }
 
 // Cancel removes and returns the timer at a position, or says why it is not pending.
 func (s *Store) Cancel(topic, position uint64, memory Memory) (Timer, error) {
 	t, err := s.find(topic, position, memory)
 	if err == nil {
-		s.cancel(t, memory)
+		s.cancel(t, ByHandle, memory)
 	}
 	return t, err
 }
@@ -149,19 +154,26 @@ func (s *Store) KeysUsed(topic uint64, tokens []string) {
 
 // CanForget reports whether Forget would drop anything.
 func (s *Store) CanForget(memory Memory) bool {
+	return s.hasOldEra(memory) || s.cancels.canForget(memory)
+}
+
+func (s *Store) hasOldEra(memory Memory) bool {
 	return len(s.eras) > 0 && memory.Clock-s.eras[0].last > memory.Millis
 }
 
-// Forget drops the eras whose cancels are all too old.
+// Forget drops the eras and chapters whose cancels are all too old.
 func (s *Store) Forget(memory Memory) {
-	for s.CanForget(memory) {
+	for s.cancels.canForget(memory) {
+		s.cancels.dropOldest()
+	}
+	for s.hasOldEra(memory) {
 		s.kv.DeletePrefix(s.eras[0].key(nil))
 		s.eras = s.eras[1:]
 	}
 }
 
 func (s *Store) loadEras() {
-	s.eras = nil
+	s.eras, s.cancels = nil, loadCancelLog(s.kv)
 	for rest, _ := s.kv.Get(kv.TableCancelEras.Key()); len(rest) > 0; {
 		var first, last uint64
 		rest = kv.CutVarints(rest, &first, &last)
@@ -175,4 +187,5 @@ func (s *Store) flushEras() {
 		value = append(value, kv.Varints(uint64(e.first), uint64(e.last))...)
 	}
 	s.kv.Set(kv.TableCancelEras.Key(), value)
+	s.cancels.flush()
 }

@@ -17,6 +17,8 @@
 //	x era h position          | when                        cancelled by handle
 //	x era k topic token       | when | count                cancelled by key
 //	e                         | first | last | ...          the eras
+//	e c                       | begun | cut | chapter ...   the cancel log, for look-ups
+//	e c chapter position      | when | cause | at | due     one of its cancels
 //
 // A token stands for a message key. A record's position never changes and is never reused, so
 // it identifies the timer. A p row lasts until its timer is cancelled or retention deletes the

@@ -33,6 +33,7 @@ type Store struct {
 	changed map[*lane]struct{}
 	pending uint64
 	eras    []era
+	cancels CancelLog
 	stale   staleLists
 	level   uint32
 	// floors has, for some keys, a position below which they have no row. Otherwise
@@ -67,7 +68,7 @@ type lane struct {
 // New returns an empty store. Load fills it.
 func New(config Config) *Store {
 	s := &Store{
-		kv: config.KV, logger: config.Logger,
+		kv: config.KV, logger: config.Logger, cancels: CancelLog{kv: config.KV},
 		lanes: make(map[uint64]*lane), changed: make(map[*lane]struct{}), floors: make(map[topicKey]uint64),
 		oversized: make(map[*lane]struct{}), chunkTimers: cmp.Or(config.chunkTimers, chunkTimers),
 	}

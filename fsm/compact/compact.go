@@ -77,6 +77,19 @@ func isSmallPack(extent commitlog.Extent) bool {
 	return extent.Packed && extent.Length <= smallPackBytes
 }
 
+// Forgotten makes garbage of the stubs of removed messages, in the segments that were measured before
+// the oldest cancel, or the oldest other removal, that is still remembered.
+func (p *Picker) Forgotten(oldestCancel, oldestOther int64) {
+	for _, estimate := range p.garbage {
+		if estimate.GetCancelledBytes() > 0 && estimate.RememberedClock < oldestCancel {
+			estimate.DeadBytes, estimate.CancelledBytes = estimate.DeadBytes+estimate.CancelledBytes, 0
+		}
+		if estimate.GetRememberedBytes() > 0 && estimate.RememberedClock < oldestOther {
+			estimate.DeadBytes, estimate.RememberedBytes = estimate.DeadBytes+estimate.RememberedBytes, 0
+		}
+	}
+}
+
 // Pick returns the next job, or nil, and whether a checkpoint would free disk. Saved has the
 // last checkpoint's segments by name, and dedupFrom is where the dedup window starts.
 func (p *Picker) Pick(extents []commitlog.Extent, saved map[string]*statepb.Manifest_File, dedupFrom uint64) (job *Job, wantsCheckpoint bool) {

@@ -8,6 +8,7 @@ import (
 	"github.com/ferrymq/ferry/fsm/queue"
 	"github.com/ferrymq/ferry/fsm/record"
 	"github.com/ferrymq/ferry/fsm/txn"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/timer"
 )
@@ -19,6 +20,9 @@ type Live struct {
 	Indexes map[uint64]queue.Reader
 	// Rows has the pending timers and the undecided transactions.
 	Rows *kv.View
+	// Removed lists the dead records in a range of positions that look-ups still find, as of Clock.
+	Removed func(from, to uint64) ([]uint64, error)
+	Clock   int64
 }
 
 // Job is one rewrite.
@@ -34,6 +38,8 @@ type Job struct {
 	live Live
 	// needed has the positions of the live timers by topic, and of the half messages under 0.
 	needed map[uint64][]uint64
+	// removed has the run's positions from live.Removed, in order.
+	removed []uint64
 
 	// Run sets these: the garbage that is left in some segments.
 	measured []commitlog.Extent
@@ -47,22 +53,22 @@ func (j *Job) Bytes() int64 { return j.chosen.Length }
 // that pays. It returns the new pack, or nil. An error leaves the log as it was.
 func (j *Job) Run(log *commitlog.Log, live Live) (*commitlog.Extent, error) {
 	j.live, j.needed = live, make(map[uint64][]uint64)
-	gain, stubBytes, err := j.gain(log)
+	from, to := j.run[0].Start, j.run[len(j.run)-1].End
+	removed, err := live.Removed(from, to)
 	if err != nil {
 		return nil, err
 	}
-	if merging := isSmallPack(j.chosen) && len(j.run) > 1; j.divisor*gain < j.chosen.Length && !merging {
-		j.measured, j.garbage = []commitlog.Extent{j.chosen}, &statepb.Garbage{DeadBytes: gain, StubBytes: stubBytes}
+	j.removed = slices.Sorted(slices.Values(removed))
+	found, err := j.measure(log)
+	if err != nil {
+		return nil, err
+	}
+	if merging := isSmallPack(j.chosen) && len(j.run) > 1; j.divisor*found.DeadBytes < j.chosen.Length && !merging {
+		j.measured, j.garbage = []commitlog.Extent{j.chosen}, found
 		return nil, nil
 	}
-	left := &statepb.Garbage{}
-	packed, err := log.Pack(j.run[0].Start, j.run[len(j.run)-1].End, func(position uint64, payload []byte) ([]byte, error) {
-		kept, stub, err := j.keep(position, payload)
-		if stub {
-			left.StubBytes += int64(commitlog.PackedBytes(len(kept)))
-		}
-		return kept, err
-	})
+	left := &statepb.Garbage{RememberedClock: live.Clock}
+	packed, err := log.Pack(from, to, func(position uint64, payload []byte) ([]byte, error) { return j.keep(position, payload, left) })
 	if err != nil {
 		return nil, err
 	}
@@ -70,49 +76,67 @@ func (j *Job) Run(log *commitlog.Log, live Live) (*commitlog.Extent, error) {
 	return &packed, nil
 }
 
-// gain measures what rewriting the chosen segment would save now, and what more once its
-// stubs have left the dedup window.
-func (j *Job) gain(log *commitlog.Log) (now, later int64, err error) {
-	err = log.Scan(j.chosen.Start, j.chosen.End, func(position uint64, payload []byte) error {
+// measure finds what rewriting the chosen segment would save now, and what more once its
+// stubs are no longer needed.
+func (j *Job) measure(log *commitlog.Log) (*statepb.Garbage, error) {
+	found := &statepb.Garbage{RememberedClock: j.live.Clock}
+	err := log.Scan(j.chosen.Start, j.chosen.End, func(position uint64, payload []byte) error {
 		if j.chosen.Packed {
-			now += int64(commitlog.PackedBytes(len(payload)))
+			found.DeadBytes += int64(commitlog.PackedBytes(len(payload)))
 		} else {
-			now += int64(commitlog.RecordBytes(len(payload)))
+			found.DeadBytes += int64(commitlog.RecordBytes(len(payload)))
 		}
-		kept, stub, err := j.keep(position, payload)
+		kept, err := j.keep(position, payload, found)
 		if kept != nil {
-			now -= int64(commitlog.PackedBytes(len(kept)))
-		}
-		if stub {
-			later += int64(commitlog.PackedBytes(len(kept)))
+			found.DeadBytes -= int64(commitlog.PackedBytes(len(kept)))
 		}
 		return err
 	})
-	return now, later, err
+	return found, err
 }
 
-// keep returns what must stay of a record: all of it, nil, or for a dead send inside the
-// dedup window a stub without the message.
-func (j *Job) keep(position uint64, payload []byte) (kept []byte, stub bool, err error) {
+// keep returns what must stay of a record: all of it, nil, or a stub, which it counts in stubs. The stub
+// of a removed message that is remembered has its keys. That of a send inside the dedup window has no message.
+func (j *Job) keep(position uint64, payload []byte, stubs *statepb.Garbage) (kept []byte, err error) {
 	var stored statepb.Record
 	if err := stored.UnmarshalVTUnsafe(payload); err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	index, live := j.live.Indexes[stored.TopicId]
+	index, hasTopic := j.live.Indexes[stored.TopicId]
+	live := hasTopic
 	if live && stored.Offset != nil {
 		live = index.Holds(*stored.Offset)
 	} else if live {
 		live, err = j.needs(&stored, position)
 	}
-	switch {
+	count := &stubs.StubBytes
+	switch _, remembered := slices.BinarySearch(j.removed, position); {
 	case live || err != nil:
-		return payload, false, err
+		return payload, err
+	case remembered && hasTopic:
+		if count = &stubs.RememberedBytes; stored.Offset == nil && !stored.Half {
+			count = &stubs.CancelledBytes
+		}
+		err = keepKeys(&stored)
 	case position < j.dedupFrom || record.IsCopy(&stored):
-		return nil, false, nil
+		return nil, nil
+	default:
+		stored.Message, stored.KeysOnly = nil, false
 	}
-	stored.Message = nil
-	kept, err = stored.MarshalVT()
-	return kept, true, err
+	if err == nil {
+		kept, err = stored.MarshalVT()
+	}
+	*count += int64(commitlog.PackedBytes(len(kept)))
+	return kept, err
+}
+
+func keepKeys(stored *statepb.Record) error {
+	message, err := record.Message(stored)
+	if err == nil {
+		stored.KeysOnly = true
+		stored.Message, err = (&apipb.Message{Keys: message.Keys}).MarshalVT()
+	}
+	return err
 }
 
 // needs reports whether a timer or a half message is live. It scans the rows of the whole

@@ -39,6 +39,24 @@ func (r *Recent) Get(key Key) (value []byte, found bool) {
 	return nil, false
 }
 
+// Drop forgets a value early. Its row by age goes in its time.
+func (r *Recent) Drop(key Key) {
+	if r.store.Has(recentKey(key)) {
+		r.store.Delete(recentKey(key))
+	}
+}
+
+// ScanRecent visits the keys of a Recent from one up to another, in a view of the KV store.
+func ScanRecent(view *View, from, to Key, visit func(Key)) error {
+	return view.Scan(recentKey(from), recentKey(to), func(key Key, _ []byte) bool {
+		visit(key[1:])
+		return true
+	})
+}
+
+// Oldest is a time before which nothing that is remembered was put.
+func (r *Recent) Oldest() int64 { return r.oldest }
+
 // Has reports whether anything was put at or before a time.
 func (r *Recent) Has(putBy int64) bool { return r.oldest <= putBy }
 

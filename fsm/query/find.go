@@ -145,9 +145,11 @@ func (f *finder) messageAt(position uint64) ([]Hit, error) {
 	return append(copies, oldest), nil
 }
 
-// rank puts an original above a redriven copy, and that above a dead letter.
+// rank puts an original above a redriven copy, that above a dead letter, and that above a deleted one.
 func rank(hit Hit) int {
 	switch {
+	case hit.State == apipb.MessageState_MESSAGE_STATE_DELETED:
+		return -1
 	case hit.RedrivenTo != "":
 		return 1
 	case hit.Delivery.Origin != nil:
@@ -209,7 +211,7 @@ func (f *finder) copiesOf(id string) (copiesByOldest, error) {
 // hitAt describes the record at a position. Found is nil if the record is dead, or lacks the id or key.
 func (f *finder) hitAt(position uint64) (hit Hit, _ *statepb.Record, _ error) {
 	r := f.reader
-	stored, message, err := r.readUnlessCompacted(position)
+	stored, message, err := r.readSearchable(position)
 	f.read += max(len(stored.GetMessage()), recordCost)
 	if stored == nil || stored.Id != f.request.MessageId && !slices.Contains(message.Keys, f.request.Key) {
 		return hit, nil, err

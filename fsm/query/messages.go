@@ -42,7 +42,18 @@ func (r *Reader) ReadTimer(position uint64, due int64) (*apipb.Timer, error) {
 
 // readUnlessCompacted returns no record and no error for a message that compaction has dropped.
 func (r *Reader) readUnlessCompacted(position uint64) (*statepb.Record, *apipb.Message, error) {
-	stored, message, err := record.ReadMessage(r.state.Log(), position)
+	return r.readWith(record.ReadMessage, position)
+}
+
+// readSearchable also returns a removed message of which only the keys are left.
+func (r *Reader) readSearchable(position uint64) (*statepb.Record, *apipb.Message, error) {
+	return r.readWith(record.ReadSearchable, position)
+}
+
+func (r *Reader) readWith(
+	read func(*commitlog.Log, uint64) (*statepb.Record, *apipb.Message, error), position uint64,
+) (*statepb.Record, *apipb.Message, error) {
+	stored, message, err := read(r.state.Log(), position)
 	if errors.Is(err, record.ErrCompacted) {
 		return nil, nil, nil
 	} else if err != nil {

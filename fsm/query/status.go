@@ -23,7 +23,7 @@ type candidate struct {
 	offset *uint64
 }
 
-// describe returns nil if the state no longer refers to the record.
+// describe returns nil if the state no longer refers to the record, and does not remember its removal.
 func (c candidate) describe(v *state.View, clock int64) (*apipb.Found, error) {
 	topic := v.Catalog.TopicsByID[c.stored.TopicId]
 	found, at := &apipb.Found{TopicOffset: c.offset}, &statepb.Leased{}
@@ -32,18 +32,18 @@ func (c candidate) describe(v *state.View, clock int64) (*apipb.Found, error) {
 		return nil, nil
 	case c.stored.Half:
 		if found.State = apipb.MessageState_MESSAGE_STATE_HALF; v.Transactions.Get(c.position) == nil {
-			return nil, nil
+			return c.describeRemoved(v, clock), nil
 		}
 	case c.offset == nil:
 		due, pending, known := v.Timers.Due(topic.Id, c.position)
 		if !known {
-			return nil, nil
+			return c.describeRemoved(v, clock), nil
 		} else if !pending {
 			return nil, errJustFired
 		}
 		found.State, at.DueMs = apipb.MessageState_MESSAGE_STATE_SCHEDULED, due
 	case !v.Queues.Index(topic.Id).Holds(*c.offset):
-		return nil, nil
+		return c.describeRemoved(v, clock), nil
 	default:
 		entry, err := v.Queues.Index(topic.Id).Get(*c.offset)
 		if err != nil {
@@ -58,12 +58,19 @@ func (c candidate) describe(v *state.View, clock int64) (*apipb.Found, error) {
 			return nil, err
 		}
 	}
+	return c.complete(v, found, at), nil
+}
+
+// complete adds what the record itself says.
+func (c candidate) complete(v *state.View, found *apipb.Found, at *statepb.Leased) *apipb.Found {
 	found.Delivery = delivery(c.stored, c.message, at)
-	found.Delivery.Topic = topic.Name
+	found.Delivery.Topic = v.Catalog.TopicsByID[c.stored.TopicId].Name
 	if dedup.Fingerprint(c.stored.Fingerprint).MayCollide() {
 		found.Twin = c.stored.Fingerprint
 	}
-	return found, nil
+	found.OriginalStoredMs, found.OriginalVisibleMs = c.stored.Past.GetStoredMs(), c.stored.Past.GetVisibleMs()
+	found.OriginFate = c.originStatus(found)
+	return found
 }
 
 // statuses returns the message's delivery status in each group and broadcast client.
@@ -110,6 +117,7 @@ func (c candidate) status(v *state.View, cursor *queue.Cursor, entry queue.Entry
 	described := &apipb.Fate{
 		Group: v.GroupOf(cursor.Group).Name, ClientId: v.Clients.NameOf(cursor.Group), State: status.State, Attempt: status.Attempt, Holder: status.Holder,
 	}
+	c.addHistory(v, described, cursor.Story(*c.offset).Read(clock))
 	if status.Until != 0 {
 		described.NextVisibleMs = new(v.Root.StampMs + status.Until - v.Root.Clock)
 	}
@@ -118,8 +126,11 @@ func (c candidate) status(v *state.View, cursor *queue.Cursor, entry queue.Entry
 		if err != nil {
 			return nil, err
 		}
-		blocker, _ := record.ReadLive(v.Log(), ahead.Position) // The status is still of use without the id.
-		described.BlockedBy = strings.Clone(blocker.GetId())
+		blocker, message, _ := record.ReadMessage(v.Log(), ahead.Position) // The status is still of use without the id.
+		described.BlockedBy, described.BlockerOffset = strings.Clone(blocker.GetId()), &status.Behind
+		for _, key := range message.GetKeys() {
+			described.BlockerKeys = append(described.BlockerKeys, strings.Clone(key))
+		}
 	}
 	return described, nil
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/ferrymq/ferry/fsm/kv"
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
@@ -22,12 +23,13 @@ type Cursor struct {
 	siblings map[uint64]*Cursor
 	prefix   kv.Key
 	// The bitmaps and the counts of leases are copied into state only by Flush.
-	state    *statepb.Cursor
-	finished ackSet
-	leases   leases
-	outcomes outcomes
-	lines    lines
-	filters  filterSet
+	state     *statepb.Cursor
+	finished  ackSet
+	leases    leases
+	outcomes  outcomes
+	histories histories
+	lines     lines
+	filters   filterSet
 	// passed is nil, or the messages that the group finished only because it is a lite one.
 	passed  *roaring64.Bitmap
 	checked checked
@@ -123,6 +125,7 @@ func (c *Cursor) Ack(offset, token uint64, clock int64) error {
 	}
 	lease, err := c.claim(offset, token)
 	if err == nil {
+		c.histories.acked(offset, lease)
 		c.finish(offset, lease, clock)
 	}
 	return err
@@ -132,9 +135,24 @@ func (c *Cursor) Ack(offset, token uint64, clock int64) error {
 type Delay struct {
 	Clock, Millis int64
 	// Suspend does not count the delivery as an attempt.
-	Suspend     bool
+	Suspend bool
+	// Nack says that a simple consumer has failed the message. A push consumer always has.
+	Nack        bool
 	MaxAttempts uint32
 	Backoff     []int64
+}
+
+// failure says how a delay ends a delivery, if it does.
+func (d Delay) failure(lease *statepb.LeaseState) apipb.EventKind {
+	switch {
+	case d.Suspend:
+		return apipb.EventKind_EVENT_KIND_SUSPENDED
+	case d.Nack || lease.Push:
+		return apipb.EventKind_EVENT_KIND_NACKED
+	case d.Millis == 0 || d.Clock+d.Millis < lease.UntilClock:
+		return apipb.EventKind_EVENT_KIND_RELEASED
+	}
+	return apipb.EventKind_EVENT_KIND_UNSPECIFIED
 }
 
 // Postpone moves the end of a lease. A failure or a suspension returns the rest of the message's run.
@@ -148,6 +166,7 @@ func (c *Cursor) Postpone(offset, token uint64, delay Delay) error {
 		c.returnRest(offset, lease)
 	}
 	c.amend(offset, lease, func() {
+		c.histories.mark(lease, delay.failure(lease), delay.Clock)
 		lease.Held, lease.Suspended = false, delay.Suspend
 		lease.CutShort = !lease.Push && inRun(lease) && delay.Clock+delay.Millis < lease.UntilClock
 		if !delay.Suspend { // Its consumer has lived through it.
@@ -212,6 +231,7 @@ func (c *Cursor) Drop(offset uint64, entry Entry, clock int64) (attempts uint32)
 		return 0
 	}
 	if lease := c.leaseAt(offset); lease != nil {
+		c.histories.retire(offset, lease)
 		c.discard(offset, lease, clock)
 		return lease.Attempt
 	}

@@ -1,9 +1,21 @@
 package queue
 
-import "github.com/ferrymq/ferry/internal/pb/statepb"
+import (
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
+
+// Letter is a message on its way to the dead letters.
+type Letter struct {
+	Offset   uint64
+	Entry    Entry
+	Attempts uint32
+	// Row is nil below feature level 3. It has the history, and the mover notes in it where the copy is.
+	Row *statepb.HistoryRow
+}
 
 // Mover copies a message to the dead-letter topic. It may decline, for want of room in the command.
-type Mover func(offset uint64, entry Entry, attempts uint32) (moved bool, err error)
+type Mover func(Letter) (moved bool, err error)
 
 // DeadLetterExhausted dead-letters up to limit messages whose last attempt has run out. It
 // stops at the first that is not moved, or once it has returned many of their followers.
@@ -20,7 +32,7 @@ func (c *Cursor) DeadLetterExhausted(clock int64, maxAttempts uint32, limit int,
 		case lease.Attempt < maxAttempts && !lease.Rejected: // The limit was raised.
 			c.amend(d.offset, lease, func() { lease.LastAttempt = false })
 		default:
-			if moved, err := c.deadLetter(d.offset, lease, clock, move); !moved {
+			if moved, err := c.deadLetter(d.offset, lease, clock, move, c.histories.failure(lease, clock)); !moved {
 				return err
 			}
 		}
@@ -34,22 +46,34 @@ func (c *Cursor) Reject(offset, token uint64, clock int64, move Mover) (err erro
 		if !lease.GoesOn {
 			c.returnRest(offset, lease)
 		}
-		_, err = c.DeadLetter(offset, clock, move)
+		_, err = c.deadLetter(offset, lease, clock, move, c.histories.event(apipb.EventKind_EVENT_KIND_REJECTED, lease))
 	}
 	return err
 }
 
-// DeadLetter dead-letters an unfinished message, wherever it waits. A consumer may be stuck on the
+// Skip dead-letters an unfinished message, wherever it waits. A consumer may be stuck on the
 // head of a run, so the rest is then returned.
-func (c *Cursor) DeadLetter(offset uint64, clock int64, move Mover) (moved bool, _ error) {
-	return c.deadLetter(offset, c.leaseAt(offset), clock, move)
+func (c *Cursor) Skip(offset uint64, clock int64, move Mover) error {
+	lease := c.leaseAt(offset)
+	failure, skipped := c.histories.failure(lease, clock), c.histories.event(apipb.EventKind_EVENT_KIND_SKIPPED, nil)
+	if failure == nil && lease.GetToken() != 0 && !waits(lease) { // The skip ends an attempt.
+		skipped = c.histories.event(skipped.Kind, lease)
+	}
+	_, err := c.deadLetter(offset, lease, clock, move, failure, skipped)
+	return err
 }
 
 // deadLetter takes the message's lease, or nil, since reading a cold one costs more than the rest.
-func (c *Cursor) deadLetter(offset uint64, lease *statepb.LeaseState, clock int64, move Mover) (moved bool, _ error) {
+// The causes, which may be nil, go in its history.
+func (c *Cursor) deadLetter(offset uint64, lease *statepb.LeaseState, clock int64, move Mover, causes ...*apipb.Event) (moved bool, _ error) {
 	entry, err := c.index.Get(offset)
+	letter := Letter{Offset: offset, Entry: entry, Attempts: lease.GetAttempt()}
+	if c.histories.kept(offset) {
+		causes = append(causes, c.histories.event(apipb.EventKind_EVENT_KIND_DEAD_LETTERED, nil))
+		letter.Row = &statepb.HistoryRow{History: Extend(c.histories.get(offset).History, causes...)}
+	}
 	if err == nil {
-		moved, err = move(offset, entry, lease.GetAttempt())
+		moved, err = move(letter)
 	}
 	if !moved {
 		return false, err
@@ -63,5 +87,8 @@ func (c *Cursor) deadLetter(offset uint64, lease *statepb.LeaseState, clock int6
 		c.discard(offset, lease, clock)
 	}
 	c.outcomes.set(offset, outcomeDead, lease.GetAttempt())
+	if letter.Row != nil {
+		c.histories.put(offset, letter.Row)
+	}
 	return true, err
 }

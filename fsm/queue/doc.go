@@ -40,5 +40,6 @@
 //	q group topic b order                the offset under way in a message group
 //	q group topic w order offset         a message waiting behind it
 //	q group topic d offset               finished but not acked, or reopened: the outcome, and attempts
+//	q group topic a offset               statepb.HistoryRow, unless it was acked at its first attempt
 //	q group topic f ^offset              the statepb.Filter that looked at messages from there on
 package queue

@@ -75,6 +75,7 @@ func (x *Index) Expire(clock int64, expires func(Entry) bool, leaving func(offse
 	lost.AddRange(before, x.First())
 	for _, c := range x.cursors {
 		c.dropPassed(lost)
+		c.histories.dropExpired()
 		if count := c.expire(x.First(), clock); count > 0 {
 			unread = append(unread, Unread{Group: c.Group, Count: count})
 		}
@@ -155,6 +156,7 @@ func (x *Index) Remove(offset uint64, entry Entry, clock int64) {
 		if c.passed != nil && c.passed.Contains(offset) { // A bitmap for each removal would be costly.
 			c.dropPassed(roaring64.BitmapOf(offset))
 		}
+		c.histories.drop(offset)
 		if attempts := c.Drop(offset, entry, clock); attempts > 0 {
 			c.outcomes.set(offset, outcomeRemoved, attempts)
 		}

@@ -1,6 +1,10 @@
 package queue
 
-import "math"
+import (
+	"math"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+)
 
 // Fork starts a new history, and returns its token floor. The floor is gap above every token
 // so far, which is further than the lost history can have got.
@@ -39,6 +43,9 @@ func spareLastAttempts(c *Cursor, clock int64) error {
 			if err := c.Postpone(end.offset, lease.Token, delay); err != nil {
 				return err
 			}
+			// Its consumer did not give it back.
+			lease = c.leaseAt(end.offset)
+			c.amend(end.offset, lease, func() { c.histories.mark(lease, apipb.EventKind_EVENT_KIND_UNSPECIFIED, clock) })
 		}
 	}
 	return nil

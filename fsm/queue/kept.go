@@ -182,6 +182,7 @@ func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uin
 		for _, c := range x.cursors {
 			c.dropPassed(taken)
 			c.outcomes.dropSwept(x, from, x.filed())
+			c.histories.dropLost(from, x.filed())
 		}
 	}()
 	for offsets := x.released().Iterator(); offsets.HasNext(); {
@@ -191,6 +192,9 @@ func (x *Index) Sweep(visibleBy int64, step func() bool, leaving func(offset uin
 			return err
 		}
 		take(offset, entry)
+		for _, c := range x.cursors {
+			c.histories.drop(offset)
+		}
 	}
 	end, finished := min(x.sweepEnd(), from+sweepEntries), roaring64.New()
 	finished.AddRange(from, end)

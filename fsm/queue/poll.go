@@ -284,6 +284,7 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 			b.park(offset, entry, lease, others)
 		} else {
 			c.outcomes.set(offset, outcomeFiltered, 0)
+			c.histories.retire(offset, lease)
 			c.finish(offset, lease, b.poll.Clock)
 		}
 	case !b.fits(entry, lease.Strikes):
@@ -295,6 +296,7 @@ func (b *Batch) retry(offset uint64, entry Entry, lease *statepb.LeaseState) {
 			next.Attempt++
 		}
 		if b.closed = b.goesAlone(next.Attempt) || b.isStray(entry, next); !b.closed || len(b.Leased) == 0 {
+			next.HasHistory = c.histories.retire(offset, lease)
 			c.release(offset, lease)
 			b.grant(offset, entry, next)
 			if b.started = b.startRun(offset, entry, next); b.started.Open() && !c.state.Lite {
@@ -313,6 +315,9 @@ func (b *Batch) grant(offset uint64, entry Entry, lease *statepb.LeaseState) {
 	lease.LastAttempt, lease.Push, lease.Held = lease.Attempt >= poll.MaxAttempts, poll.Push, poll.Push
 	if poll.Push && c.shared.level >= 3 {
 		lease.GrantedClock, lease.Renewed = poll.Clock, poll.Whole
+	}
+	if entry.Only != 0 && c.shared.level >= 3 { // A redriven copy has the history of its dead letter.
+		lease.HasHistory = true
 	}
 	if b.queueOffset != nil {
 		lease.QueueOffset, lease.Priority = new(*b.queueOffset), uint32(entry.Priority)

@@ -1,6 +1,9 @@
 package queue
 
-import "github.com/ferrymq/ferry/internal/pb/statepb"
+import (
+	"github.com/ferrymq/ferry/internal/pb/apipb"
+	"github.com/ferrymq/ferry/internal/pb/statepb"
+)
 
 // The ack set is a group's only progress. A queue's position follows from it, and moving the
 // position changes it.
@@ -163,7 +166,10 @@ func (b *Batch) pass(offset uint64) (finished bool) {
 	}
 	switch mine, others := b.wantedBy(entry, true); {
 	case mine:
-		c.Drop(offset, entry, b.poll.Clock)
+		hasHistory := lease.GetHasHistory() || c.histories.failure(lease, b.poll.Clock) != nil
+		if c.Drop(offset, entry, b.poll.Clock); hasHistory {
+			c.histories.add(offset, c.histories.event(apipb.EventKind_EVENT_KIND_ACKED, nil))
+		}
 		return true
 	case lease == nil:
 		b.leaveToOthers(offset, entry, others)
@@ -199,6 +205,7 @@ func (b *Batch) dropUnwanted() {
 		}
 		if mine, others := b.wantedBy(entry, lease.Attempt > 0 || entry.Only != 0); !mine && others == 0 {
 			c.outcomes.set(offset, outcomeFiltered, 0)
+			c.histories.retire(offset, lease)
 			c.finish(offset, lease, b.poll.Clock)
 		}
 	}

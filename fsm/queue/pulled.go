@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -68,6 +69,7 @@ func (h Holding) Ack(before uint64, clock int64) (acked int) {
 		if lease == nil {
 			return acked
 		}
+		c.histories.acked(offset, lease)
 		c.finish(offset, lease, clock)
 	}
 }
@@ -90,6 +92,7 @@ func (h Holding) Lapse(clock int64) (lapsed int) {
 			return lapsed
 		// Without a lease it is still in its line, or new to the polls, and so keeps its order.
 		case lease.InLine, fromQueue && lease.Attempt == 1 && lease.Priority == 0 && offset >= c.state.Next:
+			c.histories.add(offset, c.histories.event(apipb.EventKind_EVENT_KIND_CONSUMER_LEFT, lease))
 			c.release(offset, lease)
 			c.touch()
 		default:
@@ -103,6 +106,7 @@ func (c *Cursor) giveBack(offset uint64, lease *statepb.LeaseState, clock int64)
 	c.amend(offset, lease, func() {
 		c.leaveLine(offset, lease)
 		lease.QueueOffset, lease.UntilClock, lease.Suspended = nil, clock, true
+		c.histories.mark(lease, apipb.EventKind_EVENT_KIND_CONSUMER_LEFT, clock)
 	})
 }
 

@@ -23,6 +23,8 @@ type Config struct {
 	// Level is the state's feature level, and TokenFloor what the last Fork returned.
 	Level      uint32
 	TokenFloor uint64
+	// Root has the time of the entry being applied, which histories record.
+	Root *statepb.Root
 	// OnLiteChange is called when a lite group's lease or ack changes, with the hash of the
 	// lite topic's name.
 	OnLiteChange func(c *Cursor, order uint64)
@@ -49,6 +51,7 @@ type shared struct {
 	blocks BlockCache
 	chunks chunkStore
 	level  uint32
+	root   *statepb.Root
 	// A new cursor's tokens start above tokenFloor.
 	tokenFloor   uint64
 	onLiteChange func(c *Cursor, order uint64)
@@ -73,7 +76,7 @@ func Load(config Config) *Queues {
 	q := &Queues{
 		indexes: make(map[uint64]*Index), groups: make(map[uint64]map[uint64]*Cursor), ties: make(map[uint64]map[uint64]struct{}),
 		shared: &shared{
-			dir: config.Dir, kv: store, level: config.Level, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
+			dir: config.Dir, kv: store, level: config.Level, root: config.Root, tokenFloor: config.TokenFloor, onLiteChange: config.OnLiteChange,
 			changed:       make(map[*Cursor]struct{}),
 			onLastAttempt: make(map[*Cursor]struct{}), holding: make(map[*Cursor]struct{}), suspects: make(map[uint64]int),
 			pulling: make(map[*Cursor]struct{}), chunks: chunkStore{kv: store, growing: make(map[chunkID][]uint64)},
@@ -136,7 +139,7 @@ func (q *Queues) addCursor(group, topic uint64, state *statepb.Cursor) *Cursor {
 		retry:       state.Leases - state.LastAttempts - state.Followers - state.Parked,
 		lastAttempt: state.LastAttempts, follower: state.Followers, parked: state.Parked,
 	}}
-	state.Finished = nil
+	state.Finished, c.histories = nil, histories{c}
 	if len(state.Passed) > 0 {
 		c.passed = q.decodeBitmap(&state.Passed)
 	}

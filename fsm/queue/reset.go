@@ -6,7 +6,7 @@ import "github.com/ferrymq/ferry/internal/pb/statepb"
 func (c *Cursor) Reset(offset uint64) {
 	c.shared.kv.DeletePrefix(c.prefix)
 	c.finished = newAckSet(offset, c.index.removed)
-	c.state.Start, c.state.Filter, c.passed = offset, nil, nil
+	c.state.Start, c.state.Filter, c.state.HistoryFrom, c.passed = offset, nil, 0, nil
 	// The outcomes of the messages that retention deleted were in the rows.
 	c.state.Forgotten, c.state.ForgetNext = c.index.First(), c.index.First()
 	c.restart()
@@ -47,6 +47,7 @@ func (c *Cursor) restart() {
 func (c *Cursor) Reopen(offset uint64, entry Entry) {
 	c.endRunAt(offset)
 	if lease := c.leaseAt(offset); lease != nil {
+		c.histories.retire(offset, lease)
 		c.release(offset, lease)
 	}
 	c.finished.remove(offset)
@@ -75,5 +76,5 @@ func (c *Cursor) revive(offset uint64, clock int64) {
 	c.outcomes.set(offset, outcomeReopened, 0)
 	c.finished.remove(offset)
 	// The lease has no order hash, so finishing it does not pass on another message's turn.
-	c.hold(offset, &statepb.LeaseState{UntilClock: clock})
+	c.hold(offset, &statepb.LeaseState{UntilClock: clock, HasHistory: c.histories.get(offset).History != nil})
 }

@@ -128,6 +128,7 @@ func (c *Cursor) returnRest(offset uint64, lease *statepb.LeaseState) (returned 
 		if follower == nil {
 			break
 		}
+		c.histories.retire(offset, follower)
 		if c.release(offset, follower); !c.state.Lite {
 			c.lines.add(follower.OrderHash, offset)
 		}

@@ -1,6 +1,9 @@
 package queue
 
 import (
+	"cmp"
+
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 	"github.com/ferrymq/ferry/internal/refusal"
 )
@@ -12,6 +15,8 @@ type Failure struct {
 	Backoff []int64
 	// After so many attempts the message is dead-lettered.
 	MaxAttempts uint32
+	// Consumer is empty if its id is not known.
+	Consumer string
 }
 
 // SendBack fails a message's current attempt. It does nothing if that has failed already, or is
@@ -29,21 +34,27 @@ func (c *Cursor) SendBack(offset uint64, entry Entry, failure Failure) {
 		return
 	}
 	attempt := max(lease.GetAttempt(), 1)
+	sentBack := &statepb.LeaseState{Attempt: attempt, Holder: failure.Consumer}
+	if isPulled(lease) {
+		sentBack.Holder = cmp.Or(failure.Consumer, lease.Holder)
+	}
 	if attempt < failure.MaxAttempts {
 		c.Defer(offset, entry, attempt, failure.Clock+failure.Backoff[min(int(attempt), len(failure.Backoff))-1])
-		return
+	} else {
+		// The leader dead-letters it, once there is room for the copy.
+		c.Defer(offset, entry, attempt, failure.Clock)
+		lease = c.leaseAt(offset)
+		c.amend(offset, lease, func() { lease.LastAttempt, lease.Rejected = true, true })
 	}
-	// The leader dead-letters it, once there is room for the copy.
-	c.Defer(offset, entry, attempt, failure.Clock)
-	lease = c.leaseAt(offset)
-	c.amend(offset, lease, func() { lease.LastAttempt, lease.Rejected = true, true })
+	c.histories.add(offset, c.histories.event(apipb.EventKind_EVENT_KIND_SENT_BACK, sentBack))
 }
 
 // Defer makes an unfinished message a retry, which has had some attempts and is due at a time.
 func (c *Cursor) Defer(offset uint64, entry Entry, attempts uint32, until int64) {
-	waiting := &statepb.LeaseState{Attempt: attempts, UntilClock: until, Push: true}
+	waiting := &statepb.LeaseState{Attempt: attempts, UntilClock: until, Push: true, HasHistory: true}
 	c.endRunAt(offset)
 	if lease := c.leaseAt(offset); lease != nil {
+		c.histories.retire(offset, lease)
 		c.release(offset, lease)
 		c.leaveLine(offset, lease)
 		waiting.OrderHash = lease.OrderHash

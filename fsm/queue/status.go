@@ -149,7 +149,7 @@ func (c *Cursor) Status(offset uint64, entry Entry, clock int64) Status {
 	case lease.UntilClock <= clock && isFollower(lease):
 		status.State, status.Behind = apipb.GroupState_GROUP_STATE_BLOCKED, offset-lease.RunBefore
 	case lease.UntilClock <= clock:
-	case waits(lease):
+	case waits(lease) || lease.Failure == apipb.EventKind_EVENT_KIND_NACKED:
 		status.State, status.Until = apipb.GroupState_GROUP_STATE_BACKOFF, lease.UntilClock
 	default:
 		status.State, status.Until, status.Holder = apipb.GroupState_GROUP_STATE_IN_FLIGHT, lease.UntilClock, lease.Holder

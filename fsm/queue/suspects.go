@@ -3,6 +3,7 @@ package queue
 import (
 	"math"
 
+	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
@@ -40,7 +41,12 @@ func isolating(lease *statepb.LeaseState, clock int64) bool {
 // abandon ends a lease that its push consumer has not answered.
 func (c *Cursor) abandon(offset uint64, lease *statepb.LeaseState, blamed bool, clock int64) {
 	c.amend(offset, lease, func() {
+		how := apipb.EventKind_EVENT_KIND_CONSUMER_LEFT
+		if lease.UntilClock <= clock {
+			how = apipb.EventKind_EVENT_KIND_TIMED_OUT
+		}
 		lease.Held, lease.UntilClock = false, min(lease.UntilClock, clock)
+		c.histories.mark(lease, how, lease.UntilClock)
 		switch {
 		case c.shared.level < 3:
 		case blamed:
@@ -59,7 +65,10 @@ func (c *Cursor) resolveUnanswered(offset uint64, lease *statepb.LeaseState, clo
 	switch {
 	case c.shared.level < 3 || !lease.Held:
 	case lease.Renewed:
-		c.amend(offset, lease, func() { lease.Held, lease.Strikes = false, 0 })
+		c.amend(offset, lease, func() {
+			lease.Held, lease.Strikes = false, 0
+			c.histories.mark(lease, apipb.EventKind_EVENT_KIND_TIMED_OUT, lease.UntilClock)
+		})
 	default:
 		c.abandon(offset, lease, lease.Strikes >= aloneStrikes, clock)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/ferrymq/ferry/internal/pb/statepb"
 )
 
-// ErrCompacted says that compaction has dropped a record, or left only its dedup stub.
+// ErrCompacted says that compaction has dropped a record, or left only a stub.
 var ErrCompacted = errors.New("compaction has taken the message")
 
 func read(log *commitlog.Log, position uint64, buffer []byte, record *statepb.Record) error {
@@ -43,10 +43,23 @@ func ReadMessage(log *commitlog.Log, position uint64) (*statepb.Record, *apipb.M
 	return record, message, nil
 }
 
+// ReadSearchable is ReadMessage that also returns a removed message of which only the keys are left.
+func ReadSearchable(log *commitlog.Log, position uint64) (*statepb.Record, *apipb.Message, error) {
+	record, message := &statepb.Record{}, &apipb.Message{}
+	err := ReadInto(log, position, nil, record, message)
+	if record.KeysOnly {
+		err = message.UnmarshalVTUnsafe(record.Message)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return record, message, nil
+}
+
 // ReadInto is ReadMessage with the caller's memory. The record and the message share buffer, if that has room.
 func ReadInto(log *commitlog.Log, position uint64, buffer []byte, record *statepb.Record, message *apipb.Message) error {
 	err := read(log, position, buffer, record)
-	if errors.Is(err, commitlog.ErrRemoved) || err == nil && len(record.Message) == 0 {
+	if errors.Is(err, commitlog.ErrRemoved) || err == nil && (len(record.Message) == 0 || record.KeysOnly) {
 		return ErrCompacted
 	} else if err != nil {
 		return err

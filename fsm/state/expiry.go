@@ -94,5 +94,5 @@ func (v *View) RecentExpiredBy(clock int64) int64 {
 
 // CancelMemory says which cancels of timers are remembered at a time on the lease clock.
 func (v *View) CancelMemory(clock int64) timer.Memory {
-	return timer.Memory{Clock: clock, Millis: v.Root.Settings.GetCancelMemoryMs()}
+	return timer.Memory{Clock: clock, StampMs: v.Root.StampMs, Millis: v.Root.Settings.GetCancelMemoryMs()}
 }

@@ -17,6 +17,7 @@
 //	X position            a decided transaction: 1 if committed, and its message id
 //	x topic message-id    the same if it was named by its message: its topic and position
 //	D group message-id    a dead letter that was redriven
+//	G position            a removed record: its apipb.Removal, and when, as a stamp and on the lease clock
 //	B group client-hash   a broadcast client that lost its place
 package state
 
@@ -60,7 +61,7 @@ type View struct {
 	LiteTopics    *lite.Topics
 	Transactions  *txn.Table
 	Roster        *roster.Table
-	// Recent has the latest decisions of transactions, redrives and departures of broadcast clients.
+	// Recent has the latest decisions of transactions, redrives, removals and departures of broadcast clients.
 	Recent *kv.Recent
 
 	SQL    filter.Cache
@@ -142,7 +143,7 @@ func (s *State) Load() error {
 	subscriptions, changes := lite.Load(lite.Config{KV: s.KV, ForkClock: root.Fork.GetClock()}), &s.Changes
 	s.Subscriptions, s.LiteTopics = subscriptions, lite.LoadTopics(lite.Config{KV: s.KV})
 	s.Queues = queue.Load(queue.Config{
-		Dir: s.indexDir, KV: s.KV, Level: root.FeatureLevel, TokenFloor: root.Fork.GetTokenFloor(),
+		Dir: s.indexDir, KV: s.KV, Root: root, Level: root.FeatureLevel, TokenFloor: root.Fork.GetTokenFloor(),
 		OnLiteChange: func(cursor *queue.Cursor, hash uint64) {
 			subscriptions.Changed(cursor.Topic, cursor.Group, hash, changes.AddMailbox)
 		},

@@ -1,14 +1,14 @@
 // Package lookup finds out what became of a message, and skips one that a group is stuck on, through
-// the admin API. A Collector is for one goroutine, and the rest has no state.
+// the admin API. It has no state.
 package lookup
 
 import (
 	"cmp"
-	"context"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/ferrymq/ferry/internal/fault"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
@@ -21,46 +21,20 @@ func isRedriven(found *apipb.Found) bool { return found.RedrivenTo != "" }
 func isOriginal(found *apipb.Found) bool {
 	return !isRedriven(found) && found.GetDelivery().GetOrigin() == nil
 }
-
-// ByID returns every message with an id; clients may give one id to several. It fails if there
-// is none. An empty topic means all topics.
-func ByID(ctx context.Context, admin apipb.AdminClient, id, topic string) ([]Copies, error) {
-	var (
-		messages Collector
-		all      []Copies
-	)
-	for request := (&apipb.FindRequest{MessageId: id, Topic: topic}); ; {
-		reply, err := admin.FindMessages(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, messages.Add(reply.Found, reply.NextPage == "")...)
-		if request.Page = reply.NextPage; request.Page == "" {
-			break
-		}
-	}
-	if len(all) > 0 {
-		return all, nil
-	}
-	where := "any topic"
-	if topic != "" {
-		where = "the topic " + fault.Quote(topic)
-	}
-	return nil, fault.New(apipb.Code_NOT_FOUND, "message %s was not found in %s; check the id, or it may have expired, or been cancelled or rolled back", fault.Quote(id), where)
-}
+func isStored(found *apipb.Found) bool { return found.Removal == apipb.Removal_REMOVAL_UNSPECIFIED }
 
 // View returns the message with its latest status in each group.
 func (c Copies) View() views.Found { return c.Preview(0) }
 
 // Preview is View with the body cut to maxBody bytes, unless that is 0.
 func (c Copies) Preview(maxBody int) views.Found {
-	return views.NewFound(c.primary(), c.statuses(), maxBody)
+	return views.NewFound(c.Primary(), c.statuses(), maxBody)
 }
 
-// primary returns the copy that represents the message: the original, else the newest redriven
-// copy, else the newest dead letter.
-func (c Copies) primary() *apipb.Found {
-	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven} {
+// Primary returns the copy that represents the message: the original, else the newest redriven
+// copy, else the newest dead letter that has not been deleted, else the newest.
+func (c Copies) Primary() *apipb.Found {
+	for _, is := range []func(*apipb.Found) bool{isOriginal, isRedriven, isStored} {
 		if i := slices.IndexFunc(c, is); i >= 0 {
 			return c[i]
 		}
@@ -68,66 +42,60 @@ func (c Copies) primary() *apipb.Found {
 	return c[0]
 }
 
-func statusIn(found *apipb.Found, group string) *apipb.Fate {
-	if i := slices.IndexFunc(found.Fates, func(status *apipb.Fate) bool { return status.Group == group }); i >= 0 {
-		return found.Fates[i]
-	}
-	return nil
-}
-
-// statuses returns the latest delivery status for each group or broadcast client. A redriven
-// copy's status replaces that of the copy that was dead-lettered.
-func (c Copies) statuses() []*apipb.Fate {
-	primary := c.primary()
-	var statuses []*apipb.Fate
-	for _, found := range c {
-		if status := statusIn(found, found.RedrivenTo); status != nil && found.GetDelivery().GetTopic() == primary.GetDelivery().GetTopic() {
-			statuses = append(statuses, status)
-		}
-	}
-	statuses = append(statuses, primary.Fates...)
-	slices.SortStableFunc(statuses, func(a, b *apipb.Fate) int {
-		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.ClientId, b.ClientId))
+func (c Copies) wasRedrivenBy(group string) bool {
+	return slices.ContainsFunc(c, func(found *apipb.Found) bool {
+		return found.RedrivenTo == group || slices.ContainsFunc(found.Fates, func(status *apipb.Fate) bool {
+			return status.Group == group && status.State == apipb.GroupState_GROUP_STATE_REDRIVEN
+		})
 	})
-	return slices.CompactFunc(statuses, func(a, b *apipb.Fate) bool { return a.Group == b.Group && a.ClientId == b.ClientId })
 }
 
-// A Collector groups search hits into messages. Hits arrive newest first and the original is
-// the oldest copy, so a message is complete once its original arrives.
-type Collector struct {
-	open  map[messageKey]Copies
-	order []messageKey
-}
+// reader is a group, or a client of a broadcast group, in one topic.
+type reader struct{ topic, group, client string }
 
-type messageKey struct {
-	id         string
-	occurrence uint64
-}
-
-// Add returns the messages that a page completes. The last page completes all.
-func (g *Collector) Add(page []*apipb.Found, last bool) (complete []Copies) {
-	if g.open == nil {
-		g.open = map[messageKey]Copies{}
-	}
-	for _, found := range page {
-		id := messageKey{found.GetDelivery().GetMessage().GetId(), found.Twin}
-		if isOriginal(found) {
-			complete = append(complete, append(g.open[id], found))
-			delete(g.open, id)
-		} else {
-			g.open[id], g.order = append(g.open[id], found), append(g.order, id)
+// statuses returns the latest delivery status for each reader: those of the message's own topic, and then
+// those of dead-letter queues. A redriven copy's status replaces that of the copy that was dead-lettered.
+func (c Copies) statuses() []views.CopyStatus {
+	latest := make(map[reader]views.CopyStatus)
+	for _, found := range slices.Backward(c) {
+		topic := found.GetDelivery().GetTopic()
+		for _, status := range found.Fates {
+			latest[reader{topic, status.Group, status.ClientId}] = views.CopyStatus{Fate: status, Topic: topic, Offset: found.TopicOffset}
 		}
-	}
-	if last {
-		for _, id := range g.order {
-			if orphans := g.open[id]; orphans != nil {
-				complete = append(complete, orphans)
-				delete(g.open, id)
+		if status := found.OriginFate; status != nil {
+			// A dead letter speaks for the copy that it was made from, if that is gone.
+			from := reader{found.Delivery.GetOrigin().GetTopic(), status.Group, status.ClientId}
+			known := latest[from]
+			if known.Offset == nil || known.State == apipb.GroupState_GROUP_STATE_REDRIVEN {
+				known = views.CopyStatus{Fate: status, Topic: from.topic, LetterOffset: known.LetterOffset}
 			}
+			if isStored(found) {
+				known.LetterOffset = found.TopicOffset
+			}
+			latest[from] = known
 		}
 	}
-	return complete
+	rank := func(status views.CopyStatus) int { return strings.Count(status.Topic, limits.DeadLetterPrefix) }
+	return slices.SortedFunc(maps.Values(latest), func(a, b views.CopyStatus) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), strings.Compare(a.Topic, b.Topic), strings.Compare(a.Group, b.Group), strings.Compare(a.ClientId, b.ClientId))
+	})
 }
 
-// Complete reports whether no message still waits for its original.
-func (g *Collector) Complete() bool { return len(g.open) == 0 }
+// Split returns the messages of a page of a search.
+func Split(page []*apipb.Found) (messages []Copies) {
+	// A leader of the last release numbers no messages.
+	type identity struct {
+		number uint32
+		id     string
+		twin   uint64
+	}
+	places := make(map[identity]int)
+	for _, found := range page {
+		message := identity{found.Message, found.GetDelivery().GetMessage().GetId(), found.Twin}
+		if _, seen := places[message]; !seen {
+			places[message], messages = len(messages), append(messages, nil)
+		}
+		messages[places[message]] = append(messages[places[message]], found)
+	}
+	return messages
+}

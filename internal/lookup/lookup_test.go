@@ -1,7 +1,6 @@
 package lookup
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/ferrymq/ferry/internal/pb/apipb"
@@ -18,37 +17,33 @@ func TestCopiesMergeIntoOneMessage(t *testing.T) {
 	status := func(group string, state apipb.GroupState) *apipb.Fate { return &apipb.Fate{Group: group, State: state} }
 	original := storedCopy("m", "t", "", status("a", dead), status("b", dead), status("c", acked))
 	firstForA, secondForA := storedCopy("m", "t", "a", status("a", dead)), storedCopy("m", "t", "a", status("a", acked))
-	forB, elsewhere := storedCopy("m", "t", "b", status("b", ready)), storedCopy("m", "other", "c", status("c", ready))
+	forB := storedCopy("m", "t", "b", status("b", ready))
 	letter := storedCopy("m", "%DLQ%b", "", status("reader", ready))
 	letter.Delivery.Origin = &apipb.Origin{Topic: "t"}
 	for want, all := range map[string]Copies{
-		"t a=acked,b=dead_lettered,c=acked": {letter, elsewhere, secondForA, firstForA, original},
-		"t a=acked,b=ready":                 {letter, forB, secondForA, firstForA},
-		"%DLQ%b reader=ready":               {letter},
+		"t a=acked,b=dead_lettered,c=acked,reader=ready": {letter, secondForA, firstForA, original},
+		"t a=acked,b=ready,reader=ready":                 {letter, forB, secondForA, firstForA},
+		"%DLQ%b reader=ready":                            {letter},
 	} {
 		view := all.View()
-		if got := view.Topic + " " + view.Cells()[3].(string); got != want {
+		if got := view.Topic + " " + view.Cells()[4].(string); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
 
-func TestASearchGathersCopiesAcrossPages(t *testing.T) {
-	var g Collector
-	for i, page := range []struct {
-		found []*apipb.Found
-		want  []int // each message's number of copies
-	}{
-		{[]*apipb.Found{storedCopy("a", "t", "g"), storedCopy("orphan", "t", "g"), storedCopy("b", "t", "")}, []int{1}},
-		{[]*apipb.Found{storedCopy("a", "t", "h"), storedCopy("a", "t", ""), storedCopy("a", "t", "")}, []int{3, 1}},
-		{[]*apipb.Found{storedCopy("orphan", "t", "g")}, []int{2}},
+func TestAPageIsSplitByMessage(t *testing.T) {
+	numbered := func(number uint32, id string) *apipb.Found {
+		found := storedCopy(id, "t", "")
+		found.Message = number
+		return found
+	}
+	for name, page := range map[string][]*apipb.Found{
+		"numbered":              {numbered(1, "a"), numbered(1, "a"), numbered(2, "a")},
+		"from the last release": {numbered(0, "a"), numbered(0, "b"), numbered(0, "a")},
 	} {
-		var got []int
-		for _, all := range g.Add(page.found, i == 2) {
-			got = append(got, len(all))
-		}
-		if !slices.Equal(got, page.want) {
-			t.Errorf("page %d gave %v, want %v", i, got, page.want)
+		if messages := Split(page); len(messages) != 2 || len(messages[0]) != 2 {
+			t.Errorf("%s: got %v", name, messages)
 		}
 	}
 }

@@ -36,9 +36,10 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 	if err != nil {
 		return view, err
 	}
+	view.MessageID = all.Primary().GetDelivery().GetMessage().GetId()
 	for _, found := range all.unfinishedBy(stuck.Group, stuck.ClientID) {
 		view.Topic, view.Repeat = found.GetDelivery().GetTopic(), false
-		request := &apipb.SkipRequest{Topic: view.Topic, Group: stuck.Group, ClientId: stuck.ClientID, TopicOffset: found.GetTopicOffset(), MessageId: stuck.ID}
+		request := &apipb.SkipRequest{Topic: view.Topic, Group: stuck.Group, ClientId: stuck.ClientID, TopicOffset: found.GetTopicOffset(), MessageId: view.MessageID}
 		if _, err := admin.SkipMessage(ctx, request); err != nil {
 			return view, err
 		}
@@ -52,9 +53,14 @@ func Skip(ctx context.Context, admin apipb.AdminClient, stuck Stuck) (views.Skip
 // chooseByOffset selects one of the messages that share an id. It never guesses, because a
 // repeated skip would then take the next message.
 func chooseByOffset(matches []Copies, offset *int64) (Copies, error) {
+	newest := matches[0]
+	if matches = slices.DeleteFunc(matches, func(match Copies) bool { return !isStored(match.Primary()) }); len(matches) == 0 {
+		return nil, fault.New(apipb.Code_FAILED_PRECONDITION, "there is nothing to skip: message %s is no longer stored (%s)",
+			fault.Quote(newest.Primary().GetDelivery().GetMessage().GetId()), views.ExplainRemoval(newest.Primary()))
+	}
 	var offsets []uint64
 	for _, match := range matches {
-		at := match.primary().TopicOffset
+		at := match.Primary().TopicOffset
 		if offset == nil && len(matches) == 1 || offset != nil && at != nil && *at == uint64(*offset) {
 			return match, nil
 		} else if at != nil {
@@ -106,10 +112,11 @@ func (c Copies) unfinishedBy(group, clientID string) (unfinished Copies) {
 // deadLetteredBy returns the topic from which a group has dead-lettered the message. Otherwise its
 // error says why there is nothing to skip.
 func (c Copies) deadLetteredBy(group, clientID string) (topic string, err error) {
-	primary := c.primary()
+	primary := c.Primary()
 	id, topic := fault.Quote(primary.GetDelivery().GetMessage().GetId()), primary.GetDelivery().GetTopic()
 	for _, found := range c {
 		switch statuses, delivery := statusesFor(found, group, clientID), found.GetDelivery(); {
+		case !isStored(found):
 		case delivery.GetTopic() == limits.DeadLetterPrefix+group && (clientID == "" || delivery.GetOrigin().GetClientId() == clientID):
 			return delivery.GetOrigin().GetTopic(), nil
 		case len(statuses) == 0:

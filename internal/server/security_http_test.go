@@ -16,7 +16,7 @@ import (
 // routeCalls gives, for every route by its operation id, the RPC whose row of admitted it must obey,
 // and a query or a body that gets as far as the guard.
 var routeCalls = map[string]struct{ rpc, request string }{
-	"send": {"Send", `{"body":"x"}`}, "find-messages": {"FindMessages", "?topic=orders&key=k"}, "find-copies": {"FindMessages", "?topic=orders&id=m"},
+	"send": {"Send", `{"body":"x"}`}, "find-messages": {"FindMessages", "?topic=orders&key=k"},
 	"skip-message": {"SkipMessage", `{"topic":"orders","message_id":"m","topic_offset":0}`},
 
 	"list-timers": {"ListTimers", ""}, "cancel-timer": {"CancelTimers", `{"key":"k"}`}, "reschedule-timer": {"RescheduleTimer", `{"key":"k","delay":"1h"}`},

@@ -14,18 +14,26 @@ import (
 // fields of Message, so that the JSON always has them.
 type Found struct {
 	Message
-	State         string           `json:"state"`
-	Offset        *uint64          `json:"offset"`
-	Due           *string          `json:"due"`
-	VisibleAt     *string          `json:"visible_at"`
-	MessageGroup  string           `json:"message_group"`
-	LiteTopic     string           `json:"lite_topic"`
-	Priority      *int32           `json:"priority"`
-	Flag          int32            `json:"flag"`
-	Handle        string           `json:"handle"`
-	TransactionID string           `json:"transaction_id"`
-	OriginTopic   string           `json:"origin_topic"`
-	Groups        []DeliveryStatus `json:"groups"`
+	State          string           `json:"state"`
+	Offset         *uint64          `json:"offset"`
+	Due            *string          `json:"due"`
+	VisibleAt      *string          `json:"visible_at"`
+	MessageGroup   string           `json:"message_group"`
+	LiteTopic      string           `json:"lite_topic"`
+	Priority       *int32           `json:"priority"`
+	Flag           int32            `json:"flag"`
+	Handle         string           `json:"handle"`
+	TransactionID  string           `json:"transaction_id"`
+	OriginTopic    string           `json:"origin_topic"`
+	BornHost       string           `json:"born_host"`
+	SentAt         *string          `json:"sent_at" doc:"When the original was stored, even if this is a dead letter or a redriven copy. Null if that is not known."`
+	FirstVisibleAt *string          `json:"first_visible_at" doc:"When the original became visible."`
+	Removal        string           `json:"removal" doc:"If the state is cancelled, rolled_back or deleted: cancelled_by_handle, cancelled_by_key, replaced, rolled_back, purged or expired. Only the id, keys and times are then known."`
+	RemovedAt      *string          `json:"removed_at"`
+	Groups         []DeliveryStatus `json:"groups"`
+
+	// RemovalExplanation is the result of ExplainRemoval.
+	RemovalExplanation string `json:"-"`
 }
 
 // DeliveryStatus is what became of a message in one group.
@@ -38,28 +46,51 @@ type DeliveryStatus struct {
 	NextVisible *string `json:"next_visible"`
 	BlockedBy   string  `json:"blocked_by"`
 
+	BlockedByKeys    []string `json:"blocked_by_keys,omitempty"`
+	BlockedByOffset  *uint64  `json:"blocked_by_offset,omitempty" doc:"The topic_offset of blocked_by."`
+	Topic            string   `json:"topic" doc:"Where the group reads it: its own topic, or a dead-letter queue."`
+	TopicOffset      *uint64  `json:"topic_offset" doc:"Where the group's latest copy is in that topic, even if it is in a lite topic. Null if only its dead letter is left."`
+	DeadLetterOffset *uint64  `json:"dead_letter_offset,omitempty" doc:"Where it is in the group's dead letters."`
+	History          []Event  `json:"history" doc:"Oldest first. Empty for a message that was acked at its first attempt."`
+	HistoryOmitted   uint64   `json:"history_omitted,omitempty" doc:"How many events were not kept, after the first four."`
+
 	// Explanation is the result of ExplainStatus.
 	Explanation string `json:"-"`
 }
 
+// CopyStatus is a delivery status with the place of the copy that it describes.
+type CopyStatus struct {
+	*apipb.Fate
+	Topic string
+	// Offset is nil if the copy is gone, and LetterOffset unless it has a dead letter.
+	Offset, LetterOffset *uint64
+}
+
 // NewFound returns the view of a message, from the copy that represents it and its latest statuses.
 // The body is cut to maxBody bytes, unless that is 0.
-func NewFound(found *apipb.Found, statuses []*apipb.Fate, maxBody int) Found {
+func NewFound(found *apipb.Found, statuses []CopyStatus, maxBody int) Found {
 	message := newPreview(found.Delivery, maxBody)
 	view := Found{
 		Message: message, State: EnumName(found.State, "MESSAGE_STATE_"), OriginTopic: found.Delivery.GetOrigin().GetTopic(),
 		MessageGroup: message.MessageGroup, LiteTopic: message.LiteTopic, Priority: message.Priority, Flag: message.Flag, Groups: []DeliveryStatus{},
+		BornHost: found.Delivery.GetMessage().GetBornHost(), SentAt: &message.StoredAt,
 	}
 	if message.Due != "" {
 		view.Due = &message.Due
 	}
 	switch found.State {
 	case apipb.MessageState_MESSAGE_STATE_VISIBLE:
-		view.Offset, view.VisibleAt = &message.Offset, &message.VisibleAt
+		view.Offset, view.VisibleAt, view.FirstVisibleAt = &message.Offset, &message.VisibleAt, &message.VisibleAt
 	case apipb.MessageState_MESSAGE_STATE_SCHEDULED:
 		view.Handle = found.Handle
 	case apipb.MessageState_MESSAGE_STATE_HALF:
 		view.TransactionID = found.Handle
+	case apipb.MessageState_MESSAGE_STATE_CANCELLED, apipb.MessageState_MESSAGE_STATE_ROLLED_BACK, apipb.MessageState_MESSAGE_STATE_DELETED:
+		view.Removal, view.RemovedAt, view.RemovalExplanation = EnumName(found.Removal, "REMOVAL_"), timeIfKnown(found.RemovedMs), ExplainRemoval(found)
+		view.Body = nil
+	}
+	if view.OriginTopic != "" || found.RedrivenTo != "" {
+		view.SentAt, view.FirstVisibleAt = timeIfKnown(found.OriginalStoredMs), timeIfKnown(found.OriginalVisibleMs)
 	}
 	for _, status := range statuses {
 		view.Groups = append(view.Groups, newDeliveryStatus(status, message))
@@ -67,15 +98,20 @@ func NewFound(found *apipb.Found, statuses []*apipb.Fate, maxBody int) Found {
 	return view
 }
 
-func newDeliveryStatus(status *apipb.Fate, message Message) DeliveryStatus {
-	view := DeliveryStatus{
-		Group: status.Group, ClientID: status.ClientId, State: EnumName(status.State, "GROUP_STATE_"), Attempt: status.Attempt, Holder: status.Holder, BlockedBy: status.BlockedBy,
-		Explanation: ExplainStatus(status, message),
+func timeIfKnown(unixMillis int64) *string {
+	if unixMillis == 0 {
+		return nil
 	}
-	if status.NextVisibleMs != nil {
-		view.NextVisible = new(units.FormatTime(*status.NextVisibleMs))
+	return new(units.FormatTime(unixMillis))
+}
+
+func newDeliveryStatus(status CopyStatus, message Message) DeliveryStatus {
+	return DeliveryStatus{
+		Group: status.Group, ClientID: status.ClientId, State: EnumName(status.State, "GROUP_STATE_"), Attempt: status.Attempt, Holder: status.Holder,
+		NextVisible: timeIfKnown(status.GetNextVisibleMs()), BlockedBy: status.BlockedBy, BlockedByKeys: status.BlockerKeys, BlockedByOffset: status.BlockerOffset,
+		Topic: status.Topic, TopicOffset: status.Offset, DeadLetterOffset: status.LetterOffset,
+		History: newEvents(status.History), HistoryOmitted: status.History.GetOmitted(), Explanation: ExplainStatus(status.Fate, message),
 	}
-	return view
 }
 
 // ExplainStatus says why a message waits in a group, or how it ended there.
@@ -104,6 +140,10 @@ func ExplainStatus(status *apipb.Fate, message Message) string {
 		return "a consumer acked it"
 	case apipb.GroupState_GROUP_STATE_DEAD_LETTERED:
 		return "it went to the group's dead letters"
+	case apipb.GroupState_GROUP_STATE_DELETED:
+		return "it was dead-lettered, and its dead letter has been deleted"
+	case apipb.GroupState_GROUP_STATE_REDRIVEN:
+		return "its dead letter was redriven, and the redriven copy is no longer stored"
 	case apipb.GroupState_GROUP_STATE_FILTERED:
 		if status.ClientId != "" {
 			return "the client's filter did not match it"
@@ -124,6 +164,9 @@ func ExplainStatus(status *apipb.Fate, message Message) string {
 	return ""
 }
 
+// FoundHeader names the columns of Found.Cells.
+var FoundHeader = append([]string{"MESSAGE ID", "TOPIC", "STORED", "STATE", "GROUPS"}, ContentHeader...)
+
 // Cells returns its row in a table.
 func (f Found) Cells() []any {
 	var groups []string
@@ -132,7 +175,11 @@ func (f Found) Cells() []any {
 	}
 	// For a broadcast group, show each distinct state of its clients once.
 	groups = slices.Compact(slices.Sorted(slices.Values(groups)))
-	return append([]any{f.MessageID, f.StoredAt, f.State, strings.Join(groups, ",")}, f.ContentCells()...)
+	content := f.ContentCells()
+	if f.RemovedAt != nil {
+		content[len(content)-1] = "(" + f.RemovalExplanation + ")"
+	}
+	return append([]any{f.MessageID, f.Topic, f.StoredAt, f.State, strings.Join(groups, ",")}, content...)
 }
 
 // Skipped is the result of skipping a message.

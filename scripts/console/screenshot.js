@@ -13,7 +13,7 @@ const VIEWS = ['topics', 'topics/orders', 'groups', 'groups/billing', 'nodes', '
   'messages', 'messages/payments', 'messages/payments?offset=0',
   'schedules/nightly-report', 'dead-letters/billing', 'dead-letters/billing?text=4101', 'search?by=key&topic=refunds&q=order-4101',
   'lite/chats', 'transactions', 'clients', 'search',
-  'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'topics/missing'];
+  'search?by=key&topic=payments&q=customer-7', 'search?q=receipt-1', 'search?by=key&q=invoice-9', 'topics/missing'];
 
 /** The buttons of a view whose dialogs are photographed too. */
 const DIALOGS = new Map([
@@ -25,8 +25,23 @@ const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, he
 /** @param {number} number */
 const idOf = (number) => `01F2C7A9${(number * 2654435761 % 2 ** 32).toString(16).toUpperCase().padStart(8, '0')}00${number}`;
 
+/**
+ * Gives one key a cancelled timer, and a message that failed in several ways.
+ * @param {Admin} admin
+ */
+async function stockStory(admin) {
+  await admin.send('invoices', [{ id: idOf(400), keys: ['invoice-9'], delayMs: HOUR }, { id: idOf(401), keys: ['invoice-9'], body: '{"invoice": 9}' }]);
+  await admin.call('CancelTimers', { topic: 'invoices', handles: ['key:invoice-9'] });
+  for (const [i, answer] of [{ nack: true }, { suspend: true }, {}, undefined].entries()) {
+    const [{ handle }] = await admin.take('invoices', 'mailer', 1, { clientId: `mailer-${i % 2 + 1}@10.0.4.2${i % 2}` });
+    await admin.call(answer ? 'ChangeInvisible' : 'DeadLetter', { topic: 'invoices', group: 'mailer', handle, ...answer });
+  }
+  await admin.consume('invoices', 'audit', 1);
+}
+
 /** @param {Admin} admin */
 async function stock(admin) {
+  await stockStory(admin);
   // Two busy spells in the day. The golden ratio scatters them the same way each time.
   const due = times(6000, (i) => ({ i, hours: i * 0.618034 % 1 * 23 + 0.05 }))
     .filter(({ i, hours }) => i * 0.754877 % 1 < 0.08 + 0.6 * Math.exp(-(((hours - 5) / 2.5) ** 2)) + 0.4 * Math.exp(-(((hours - 16) / 3) ** 2)));

@@ -135,6 +135,9 @@ func trim(reply any, caller access.Caller, limit int) (trimmed any, emptiedAt st
 		})
 		for _, found := range reply.Found {
 			found.Fates = slices.DeleteFunc(found.Fates, func(status *apipb.Fate) bool { return hidesGroup(status.Group) })
+			if hidesGroup(found.OriginFate.GetGroup()) {
+				found.OriginFate = nil
+			}
 			if hidesGroup(found.RedrivenTo) {
 				found.RedrivenTo, found.RedrivenToClient = "", ""
 			}

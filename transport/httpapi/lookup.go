@@ -2,54 +2,25 @@ package httpapi
 
 import (
 	"context"
-	"strconv"
 
 	"google.golang.org/grpc"
 
-	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/lookup"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
 )
 
-// searchBytes is how much one search reads on to complete its messages.
-const searchBytes = 2 * limits.ReplyBytes
-
 type searchRequest struct {
-	ID    string `query:"id" doc:"A message id. Give this, or topic and key."`
-	Topic string `query:"topic"`
+	ID    string `query:"id" doc:"A message id. Give this, or key."`
 	Key   string `query:"key" doc:"A key that the messages were sent with."`
-	Page  string `query:"page" doc:"The last reply's next_page."`
+	Topic string `query:"topic" doc:"Look only in this topic, and at the dead letters that came from it."`
+	Paging
 	Preview
-}
-
-func (s *searchRequest) find() (*apipb.FindRequest, error) {
-	if (s.ID == "") == (s.Key == "") || s.Key != "" && s.Topic == "" {
-		return nil, badRequest("say what to look for: give id, or else topic and key")
-	}
-	return &apipb.FindRequest{MessageId: s.ID, Topic: s.Topic, Key: s.Key, Page: s.Page}, nil
 }
 
 type foundList struct {
 	Messages lazyList[views.Found] `json:"messages"`
-	More
-}
-
-// storedCopy is a message's original, one of its dead letters, or a copy that a redrive made.
-type storedCopy struct {
-	views.Found
-	TopicOffset      *uint64 `json:"topic_offset" doc:"Its offset in the topic, even if it is in a lite topic."`
-	Twin             string  `json:"twin" doc:"The same for all copies of one message. It tells apart messages that share an id."`
-	BornHost         string  `json:"born_host"`
-	RedrivenTo       string  `json:"redriven_to" doc:"The one group that a redriven copy is for."`
-	RedrivenToClient string  `json:"redriven_to_client"`
-	OriginOffset     uint64  `json:"origin_offset" doc:"For a dead letter, as are the next two."`
-	Attempts         uint32  `json:"attempts"`
-	ClientID         string  `json:"client_id"`
-}
-
-type copyList struct {
-	Copies lazyList[storedCopy] `json:"copies"`
+	MemoryMs int64                 `json:"memory_ms" doc:"For how long a cancelled timer, a rolled-back transaction or a deleted dead letter is still found."`
 	More
 }
 
@@ -60,69 +31,33 @@ type skipRequest struct {
 		Topic       narrowing `json:"topic,omitzero" doc:"Look only in this topic."`
 		ClientID    narrowing `json:"client_id,omitzero" doc:"Skip it only for this client of a broadcast group."`
 		Offset      *int64    `json:"offset,omitempty" doc:"Which message, if clients gave the id to several."`
-		TopicOffset *uint64   `json:"topic_offset,omitempty" doc:"With topic, in place of a search: the one copy that /v1/messages/copies showed."`
+		TopicOffset *uint64   `json:"topic_offset,omitempty" doc:"With topic, in place of a search: a topic_offset or a blocked_by_offset from /v1/messages."`
 	}
 }
 
 func lookupRoutes(r *router) {
 	add(r, route{
 		id: "find-messages", pattern: "GET /v1/messages", summary: "Find out what became of the messages with an id or a key", timeout: scanTimeout,
-		description: "Newest first, each with its state in every group that reads its topic. Looking changes nothing.",
+		description: "Newest first, each with its state and history in every group that reads it. If nothing matches, spaces around the id or key are ignored. Looking changes nothing.",
 	}, findMessages)
-	add(r, route{
-		id: "find-copies", pattern: "GET /v1/messages/copies", summary: "List each stored copy of the messages with an id or a key", timeout: scanTimeout,
-		description: "Newest first: dead letters, redriven copies and originals. One call searches one stretch of the log.",
-	}, findCopies)
 	add(r, route{
 		id: "skip-message", pattern: "POST /v1/groups/{group}/skip", summary: "Dead-letter a message that a group is stuck on", timeout: scanTimeout,
 		description: "Other groups keep the message. It is safe to repeat, and a redrive brings the message back.",
 	}, skipMessage)
 }
 
-// findMessages reads on until it has a message and lacks no original, since a page may end between
-// the copies of one.
 func findMessages(c *call, in *searchRequest) (list foundList, _ error) {
-	request, err := in.find()
+	if (in.ID == "") == (in.Key == "") {
+		return list, badRequest("say what to look for: give id or key")
+	}
+	page, err := lookup.Search(c, holdingAdmin{c.admin, c}, &apipb.FindRequest{MessageId: in.ID, Key: in.Key, Topic: in.Topic, Page: in.Page, Limit: in.Limit})
 	if err != nil {
 		return list, err
 	}
-	var (
-		collector lookup.Collector
-		found     []lookup.Copies
-	)
-	for last := false; !last; {
-		reply, err := (holdingAdmin{c.admin, c}).FindMessages(c, request)
-		if err != nil {
-			return list, err
-		}
-		request.Page, last = reply.NextPage, reply.NextPage == "" || c.held > searchBytes
-		found = append(found, collector.Add(reply.Found, last)...)
-		last = last || in.Key != "" && len(found) > 0 && collector.Complete()
-	}
-	list.NextPage = request.Page
-	list.Messages, err = lazily(c, found, func(all lookup.Copies) *apipb.Delivery { return all[0].Delivery },
+	list.NextPage, list.MemoryMs = page.Next, page.MemoryMs
+	list.Messages, err = lazily(c, page.Messages, func(all lookup.Copies) *apipb.Delivery { return all.Primary().Delivery },
 		func(all lookup.Copies) views.Found { return all.Preview(int(in.MaxBody)) })
 	return list, err
-}
-
-func findCopies(c *call, in *searchRequest) (copyList, error) {
-	request, err := in.find()
-	if err != nil {
-		return copyList{}, err
-	}
-	reply, err := c.admin.FindMessages(c, request)
-	if err != nil {
-		return copyList{}, err
-	}
-	copies, err := lazily(c, reply.Found, (*apipb.Found).GetDelivery, func(found *apipb.Found) storedCopy {
-		origin := found.Delivery.GetOrigin()
-		return storedCopy{
-			Found: views.NewFound(found, found.Fates, int(in.MaxBody)), TopicOffset: found.TopicOffset, Twin: strconv.FormatUint(found.Twin, 16),
-			BornHost: found.Delivery.GetMessage().GetBornHost(), RedrivenTo: found.RedrivenTo, RedrivenToClient: found.RedrivenToClient,
-			OriginOffset: origin.GetOffset(), Attempts: origin.GetAttempts(), ClientID: origin.GetClientId(),
-		}
-	})
-	return copyList{copies, More{reply.NextPage}}, err
 }
 
 func skipMessage(c *call, in *skipRequest) (views.Skipped, error) {

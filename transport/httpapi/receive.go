@@ -117,7 +117,7 @@ func receiveRoutes(r *router) {
 	add(r, route{id: "release", pattern: "POST /v1/groups/{group}/release", summary: "Give a message back", traffic: true},
 		func(c *call, in *releaseRequest) (done, error) {
 			return doneUnless(c.admin.ChangeInvisible(c, &apipb.ChangeInvisibleRequest{
-				Group: in.Group, Topic: in.Body.Topic, Handle: in.Body.Handle, InvisibleMs: in.Body.Delay.or(0), Suspend: in.Body.Suspend,
+				Group: in.Group, Topic: in.Body.Topic, Handle: in.Body.Handle, InvisibleMs: in.Body.Delay.or(0), Suspend: in.Body.Suspend, Nack: true,
 			}))
 		})
 	add(r, route{id: "reject", pattern: "POST /v1/groups/{group}/reject", summary: "Move a leased message to the dead letters now", traffic: true},

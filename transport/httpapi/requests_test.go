@@ -52,7 +52,7 @@ func TestABadRequestIsRefusedWithItsCauseAndChangesNothing(t *testing.T) {
 		{"GET /topics?timeout=2h", "", "the limit is 1h"},
 		{"GET /topics/%ff", "", "not UTF-8"},
 		{"GET /topics/orders/timers?from=today", "", `from: "today" is not a time`},
-		{"GET /messages?key=k", "", "topic and key"},
+		{"GET /messages?topic=orders", "", "give id or key"},
 	} {
 		api.ask(test.route, "%s", test.body).refused(400, "BAD_REQUEST", test.words)
 	}

@@ -96,10 +96,13 @@ func TestALeaseIsExtendedReleasedRejectedAndRedriven(t *testing.T) {
 	api.ok("GET /groups/billing/dead-letters/count?topic=orders", "").has("count=2", "end_offset=2", "next_page=")
 	api.ok("GET /groups/billing/dead-letters/export?text=b", "").has("messages.len=1", "messages.0.body=b", "messages.0.dead_letter.message_id="+other)
 	api.ok("POST /groups/billing/dead-letters/redrive", `{"ids":[%q]}`, id).has("taken_ids.len=1", "taken_ids.0="+id)
-	api.ok("GET /messages?topic=orders&key=k", "").has("messages.len=1", "messages.0.groups.0.state=ready", "next_page=")
-	copies := api.ok("GET /messages/copies?topic=orders&key=k", "").has("copies.len=2", "copies.0.redriven_to=billing", "copies.1.groups.0.state=dead_lettered")
-	api.ok("POST /groups/billing/skip", `{"message_id":%q,"topic":"orders","topic_offset":%s}`, id, copies.at("copies.0.topic_offset"))
+	found := api.ok("GET /messages?key=k%20", "").has("messages.len=1", "messages.0.groups.0.state=ready", "next_page=", "memory_ms=3600000")
+	for i, event := range []string{"suspended", "nacked", "rejected", "dead_lettered", "redriven"} {
+		found.has(fmt.Sprintf("messages.0.groups.0.history.%d.event=%s", i, event))
+	}
+	api.ok("POST /groups/billing/skip", `{"message_id":%q,"topic":"orders","topic_offset":%s}`, id, found.at("messages.0.groups.0.topic_offset"))
 	api.ok("POST /groups/billing/dead-letters/purge", `{"all":true}`).has("taken_ids.len=2", "next_page=")
+	api.ok("GET /messages?id="+id, "").has("messages.len=1", "messages.0.groups.0.state=deleted")
 }
 
 func TestASearchListsEachMessageOnceAcrossPages(t *testing.T) {
@@ -107,7 +110,7 @@ func TestASearchListsEachMessageOnceAcrossPages(t *testing.T) {
 	send := func(count int) answer {
 		return api.ok(sendOrders, `[%s{"body":"x","key":"k"}]`, strings.Repeat(`{"body":"x","key":"k"},`, count-1))
 	}
-	// A page ends between this message's redriven copy and its original, and another ends after both.
+	// More than a page lies between this message's redriven copy and its original.
 	send(limits.Batch)
 	split := send(1).at("0.message_id")
 	send(limits.Batch)
@@ -127,7 +130,7 @@ func TestASearchListsEachMessageOnceAcrossPages(t *testing.T) {
 		}
 		next = page.at("next_page")
 	}
-	if len(states) != 2*limits.Batch+1 || pages != 2 || states[split] != "ready" {
+	if len(states) != 2*limits.Batch+1 || pages != 3 || states[split] != "ready" {
 		t.Errorf("%d pages have %d messages, and the redriven one is %q", pages, len(states), states[split])
 	}
 }

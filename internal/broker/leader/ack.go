@@ -41,7 +41,7 @@ func (l *Leader) ChangeInvisible(ctx context.Context, request *apipb.ChangeInvis
 		return nil, err
 	}
 	_, err = l.shard.Propose(ctx, &statepb.Command{RequestId: requestID(ctx), Kind: &statepb.Command_ChangeInvisible{
-		ChangeInvisible: &statepb.ChangeInvisible{Claim: claim, InvisibleMs: request.InvisibleMs, Suspend: request.Suspend},
+		ChangeInvisible: &statepb.ChangeInvisible{Claim: claim, InvisibleMs: request.InvisibleMs, Suspend: request.Suspend, Nack: request.Nack},
 	}})
 	return &apipb.Empty{}, err
 }

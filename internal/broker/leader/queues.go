@@ -127,7 +127,9 @@ func (l *Leader) QueuePosition(ctx context.Context, queue *forwardpb.Queue) (*fo
 
 // SendBack fails a delivery once.
 func (l *Leader) SendBack(ctx context.Context, request *forwardpb.SendBackRequest) (*apipb.Empty, error) {
-	command := &statepb.SendBack{Topic: request.Topic, Group: request.Group, Offset: request.TopicOffset, DelayMs: request.DelayMs, MaxAttempts: request.MaxAttempts}
+	command := &statepb.SendBack{
+		Topic: request.Topic, Group: request.Group, Offset: request.TopicOffset, DelayMs: request.DelayMs, MaxAttempts: request.MaxAttempts, ClientId: request.ClientId,
+	}
 	if request.Dead {
 		command.MaxAttempts = 1
 	}

@@ -71,6 +71,9 @@ func (l *Leader) FindMessages(ctx context.Context, request *apipb.FindRequest) (
 	}
 	page, next, err := l.fsm.Query().Find(ctx, request, visible, l.shard.Now())
 	list := &apipb.FoundList{NextPage: next}
+	if err == nil {
+		list.MemoryMs, err = l.fsm.Query().RemovalMemory()
+	}
 	for _, hit := range page {
 		switch hit.State {
 		case apipb.MessageState_MESSAGE_STATE_SCHEDULED:

@@ -2278,7 +2278,8 @@ type Garbage struct {
 	StubBytes int64 `protobuf:"varint,2,opt,name=stub_bytes,json=stubBytes,proto3" json:"stub_bytes,omitempty"`
 	// It may hold records of deleted topics.
 	Suspect bool `protobuf:"varint,3,opt,name=suspect,proto3" json:"suspect,omitempty"`
-	// Records that are dead once every removal up to remembered_clock is forgotten.
+	// Stubs that are dead once every cancel, or every other removal, up to remembered_clock is forgotten.
+	CancelledBytes  int64 `protobuf:"varint,6,opt,name=cancelled_bytes,json=cancelledBytes,proto3" json:"cancelled_bytes,omitempty"`
 	RememberedBytes int64 `protobuf:"varint,4,opt,name=remembered_bytes,json=rememberedBytes,proto3" json:"remembered_bytes,omitempty"`
 	RememberedClock int64 `protobuf:"varint,5,opt,name=remembered_clock,json=rememberedClock,proto3" json:"remembered_clock,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -2334,6 +2335,13 @@ func (x *Garbage) GetSuspect() bool {
 		return x.Suspect
 	}
 	return false
+}
+
+func (x *Garbage) GetCancelledBytes() int64 {
+	if x != nil {
+		return x.CancelledBytes
+	}
+	return 0
 }
 
 func (x *Garbage) GetRememberedBytes() int64 {
@@ -2791,13 +2799,14 @@ const file_ferry_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x16\n" +
 	"\x06crc32c\x18\x03 \x01(\aR\x06crc32c\x121\n" +
-	"\agarbage\x18\x04 \x01(\v2\x17.ferry.state.v1.GarbageR\agarbage\"\xb7\x01\n" +
+	"\agarbage\x18\x04 \x01(\v2\x17.ferry.state.v1.GarbageR\agarbage\"\xe0\x01\n" +
 	"\aGarbage\x12\x1d\n" +
 	"\n" +
 	"dead_bytes\x18\x01 \x01(\x03R\tdeadBytes\x12\x1d\n" +
 	"\n" +
 	"stub_bytes\x18\x02 \x01(\x03R\tstubBytes\x12\x18\n" +
-	"\asuspect\x18\x03 \x01(\bR\asuspect\x12)\n" +
+	"\asuspect\x18\x03 \x01(\bR\asuspect\x12'\n" +
+	"\x0fcancelled_bytes\x18\x06 \x01(\x03R\x0ecancelledBytes\x12)\n" +
 	"\x10remembered_bytes\x18\x04 \x01(\x03R\x0frememberedBytes\x12)\n" +
 	"\x10remembered_clock\x18\x05 \x01(\x03R\x0frememberedClockB.Z,github.com/ferrymq/ferry/internal/pb/statepbb\x06proto3"
 

@@ -746,6 +746,7 @@ func (m *Garbage) CloneVT() *Garbage {
 	r.DeadBytes = m.DeadBytes
 	r.StubBytes = m.StubBytes
 	r.Suspect = m.Suspect
+	r.CancelledBytes = m.CancelledBytes
 	r.RememberedBytes = m.RememberedBytes
 	r.RememberedClock = m.RememberedClock
 	if len(m.unknownFields) > 0 {
@@ -2990,6 +2991,11 @@ func (m *Garbage) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.CancelledBytes != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CancelledBytes))
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.RememberedClock != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RememberedClock))
 		i--
@@ -3954,6 +3960,9 @@ func (m *Garbage) SizeVT() (n int) {
 	}
 	if m.RememberedClock != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.RememberedClock))
+	}
+	if m.CancelledBytes != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.CancelledBytes))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -9791,6 +9800,25 @@ func (m *Garbage) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.RememberedClock |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CancelledBytes", wireType)
+			}
+			m.CancelledBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CancelledBytes |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -15688,6 +15716,25 @@ func (m *Garbage) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.RememberedClock |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CancelledBytes", wireType)
+			}
+			m.CancelledBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CancelledBytes |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

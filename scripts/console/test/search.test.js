@@ -94,7 +94,7 @@ test('a scheduled, paused, undecided or unsubscribed message says so, and offers
   await tab.shows(/Paused\..*the timers of later are paused/);
   await tab.press('Cancel');
   await tab.agree('Cancel the timer', 'Cancelled');
-  await tab.shows('No message found');
+  await tab.shows('Its timer was cancelled by its handle');
 
   await admin.send('later', [{ id: 'half', transactional: true }]);
   await search(tab, 'half');
@@ -115,16 +115,15 @@ test('a scheduled, paused, undecided or unsubscribed message says so, and offers
   await tab.shows('It is in no lite topic, and the group reads only those');
 });
 
-test('a search by key needs a topic, and pages newest first', async (tab, admin) => {
+test('a search by key pages newest first', async (tab, admin) => {
   const ids = times(23, (i) => `keyed-${i}`), shown = () => tab.main.locator('article h2 .code').allTextContents();
   await admin.send('keyed', [...ids.map((id) => ({ id, keys: ['a&b=c #1'] })), { keys: ['other'] }]);
   await tab.visit('search');
   await tab.page.getByLabel('Search by').selectOption('key');
   await tab.enter('Id or key', 'a&b=c #1');
-  await tab.shows('needs a topic');
-  await tab.enter('Topic, which a key needs', 'misspelt');
+  await tab.enter('Topic', 'misspelt');
   await tab.shows(/The search failed.*does not exist/);
-  await tab.enter('Topic, which a key needs', 'keyed');
+  await tab.enter('Topic', 'keyed');
   assert.deepEqual(await shown(), ids.slice(3).reverse());
   await tab.follow('Next');
   assert.deepEqual(await shown(), ids.slice(0, 3).reverse());

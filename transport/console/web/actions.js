@@ -59,17 +59,23 @@ export const pauseButton = ({ name, timers_paused: timersPaused }) => button(tim
 }));
 
 /**
- * @param {Ferry.Copy} copy
+ * Skips a message or, if it is blocked, the one that it waits for.
+ * @param {Ferry.Found} message
  * @param {Ferry.Fate} fate
  */
-export const skipButton = ({ topic, message_id: messageId, topic_offset }, { group, client_id: clientId }) => button('Skip', () => ask({
-  title: 'Skip this message?', verb: 'Skip', final: true,
-  text: h('p', {}, 'Message ', code(messageId), ' goes to the dead letters of ', code(group), clientId && [' for ', code(clientId), ' alone'],
-    ', and any that wait behind it go ahead of it.'),
-}, async () => {
-  await call('skip-message', { topic, group, client_id: clientId, topic_offset, message_id: messageId });
-  return `Moved ${messageId} to the dead letters of ${group}.`;
-}));
+export function skipButton(message, fate) {
+  const { topic, group, client_id: clientId } = fate, blocked = fate.state === 'blocked';
+  const [id, keys, offset] = blocked ? [fate.blocked_by, fate.blocked_by_keys ?? [], fate.blocked_by_offset] : [message.message_id, message.keys, fate.topic_offset];
+  const named = keys.length > 0 && [`, with the ${keys.length > 1 ? 'keys' : 'key'} `, keys.map((key) => [code(key), ', '])];
+  return id && button(blocked ? 'Skip the blocker' : 'Skip', () => ask({
+    title: blocked ? 'Skip the message ahead?' : 'Skip this message?', verb: 'Skip', final: true,
+    text: h('p', {}, 'Message ', code(id), named || ' ', 'goes to the dead letters of ', code(group), clientId && [' for ', code(clientId), ' alone'],
+      ', and any that wait behind it go ahead of it.', blocked && [' Message ', code(message.message_id), ' is not skipped, and keeps its place in line.']),
+  }, async () => {
+    await call('skip-message', { topic, group, client_id: clientId, topic_offset: offset, message_id: id });
+    return `Moved ${id} to the dead letters of ${group}.`;
+  }));
+}
 
 /** @param {{ transaction_id: string, message_id: string, topic: string }} transaction */
 export const decisionButtons = ({ transaction_id: id, message_id: messageId, topic }) => [true, false].map((commit) => {

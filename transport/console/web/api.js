@@ -66,11 +66,11 @@ const ROUTES = {
   'list-transactions': 'GET transactions',
   'commit': 'POST transactions/commit',
   'rollback': 'POST transactions/rollback',
-  'find-copies': 'GET messages/copies',
+  'find-messages': 'GET messages',
   'skip-message': 'POST groups/{group}/skip',
 };
 
-/** A view should soon say that there is no leader. A change should outlast an election, and a search scans the log. */
+/** A view should soon say that there is no leader. A change should outlast an election, and a search may wait for its index. */
 const SHORT_TIMEOUT = '5s', LONG_TIMEOUT = '30s';
 
 /**
@@ -85,7 +85,7 @@ function encode(name, request, more) {
   const fields = Object.entries(request).filter(([field, value]) => value !== undefined && !pattern.includes(`{${field}}`));
   const given = [...reads ? fields.filter(([, value]) => value !== '') : [], ...Object.entries(more)];
   const query = new URLSearchParams(given.flatMap(([field, value]) => [value].flat().map((item) => [field, String(item)])));
-  query.set('timeout', reads && name !== 'find-copies' ? SHORT_TIMEOUT : LONG_TIMEOUT);
+  query.set('timeout', reads && name !== 'find-messages' ? SHORT_TIMEOUT : LONG_TIMEOUT);
   return { url: `v1/${path}?${query}`, method, body: reads ? undefined : JSON.stringify(Object.fromEntries(fields)) };
 }
 

@@ -7,7 +7,6 @@ import { redriveButton } from './letters.js';
 import { code, link, messageLink } from './parts.js';
 
 /**
- * @import { Standing, Story } from './copies.js'
  * @import { Child } from './dom.js'
  * @import { Tone } from './parts.js'
  * @typedef {{ tone: Tone, state: string, why: Child, remedies?: Child }} Explanation
@@ -15,6 +14,16 @@ import { code, link, messageLink } from './parts.js';
 
 const DEAD_LETTERS = '%DLQ%';
 const UNFINISHED = ['ready', 'in_flight', 'backoff', 'blocked', 'unsubscribed', 'awaiting_filter', 'not_lite'];
+
+/** @type {Record<string, [state: string, what: string] | undefined>} */
+const REMOVALS = {
+  cancelled_by_handle: ['Cancelled.', 'Its timer was cancelled by its handle'],
+  cancelled_by_key: ['Cancelled.', 'Its timer was cancelled by a key'],
+  replaced: ['Replaced.', 'A later message replaced its timer'],
+  rolled_back: ['Rolled back.', 'Its transaction was rolled back'],
+  purged: ['Deleted.', 'Its dead letter was purged'],
+  expired: ['Deleted.', 'Retention deleted its dead letter'],
+};
 
 /** @param {Ferry.Time | null} time */
 const millis = (time) => (time ? Date.parse(time) : 0);
@@ -24,20 +33,24 @@ const at = (ms) => `${moment(ms)} (${relative(ms)})`;
 
 /**
  * Explains where a message stands in its topic.
- * @param {Story} story
+ * @param {Ferry.Found} message
  * @param {Ferry.Topic | undefined} topic
  * @returns {Explanation}
  */
-export function explainMessage({ principal, standings }, topic) {
-  const dueMs = millis(principal.due), visibleMs = millis(principal.visible_at);
-  if (principal.state === 'half') {
+export function explainMessage(message, topic) {
+  const dueMs = millis(message.due), visibleMs = millis(message.first_visible_at ?? message.visible_at);
+  if (message.removal) {
+    const [state, what] = REMOVALS[message.removal] ?? ['Removed.', 'It was removed'];
+    return { tone: 'plain', state, why: `${what} at ${at(millis(message.removed_at))}. ${message.state === 'deleted' ? 'Its content is gone.' : 'No group gets it.'}` };
+  }
+  if (message.state === 'half') {
     return {
       tone: 'warn', state: 'Undecided.', why: 'No group sees it until its transaction is committed, and its producer has not done that.',
-      remedies: decisionButtons(principal),
+      remedies: decisionButtons(message),
     };
   }
-  if (principal.state === 'scheduled') {
-    const timer = { ...principal, due: principal.due ?? '' }, remedies = [rescheduleButton(principal.topic, timer), cancelButton(principal.topic, timer)];
+  if (message.state === 'scheduled') {
+    const timer = { ...message, due: message.due ?? '' }, remedies = [rescheduleButton(message.topic, timer), cancelButton(message.topic, timer)];
     if (topic?.timers_paused) {
       const cause = topic.timers_held ? 'are held since a restore or a recovery, and it may have fired or been cancelled in the history that was lost' : 'are paused';
       const why = [`It is due at ${at(dueMs)}, but the timers of `, link('timers', topic.name), ` ${cause}. It waits until they are resumed.`];
@@ -47,28 +60,29 @@ export function explainMessage({ principal, standings }, topic) {
       ? { tone: 'info', state: 'Scheduled.', why: `It is not late: no group sees it until its timer fires, at ${at(dueMs)}.`, remedies }
       : { tone: 'warn', state: 'Overdue.', why: `It was due at ${at(dueMs)}, and waits behind other timers that are due.`, remedies };
   }
-  if (principal.origin_topic) {
-    const group = principal.topic.slice(DEAD_LETTERS.length);
-    const why = [link('dead-letters', group), principal.client_id && [' (', code(principal.client_id), ')'],
-      ` gave up on it after ${plural(principal.attempts, 'attempt')}. It came from `, link('topics', principal.origin_topic), '.'];
-    return { tone: 'bad', state: 'Dead letter.', why, remedies: redriveButton(group, { id: principal.message_id, offset: Number(principal.topic_offset), keys: principal.keys, from: principal.origin_topic }) };
+  if (message.origin_topic) {
+    const group = message.topic.slice(DEAD_LETTERS.length);
+    const fate = message.groups.find((other) => other.group === group && other.dead_letter_offset === message.offset);
+    const why = [link('dead-letters', group), fate?.client_id && [' (', code(fate.client_id), ')'],
+      ` gave up on it${fate?.attempt ? ` after ${plural(fate.attempt, 'attempt')}` : ''}. It came from `, link('topics', message.origin_topic), '.'];
+    return { tone: 'bad', state: 'Dead letter.', why };
   }
   // A due time before the send is the sender's choice, and does not count as lateness.
-  const late = visibleMs - Math.max(dueMs, millis(principal.stored_at));
+  const late = visibleMs - Math.max(dueMs, millis(message.sent_at ?? message.stored_at));
   return {
-    ...headline(standings),
+    ...headline(message.groups.filter((fate) => fate.topic === message.topic)),
     why: [`It became visible at ${at(visibleMs)}`, dueMs > 0 && late >= SECOND && `, ${duration(late)} after it was due`, '.',
-      standings.length === 0 && ' No group that you can see reads this topic.'],
+      message.groups.length === 0 && ' No group that you can see reads this topic.'],
   };
 }
 
 /**
- * @param {Standing[]} standings
+ * @param {Ferry.Fate[]} fates
  * @returns {{ tone: Tone, state: string }}
  */
-function headline(standings) {
+function headline(fates) {
   /** @param {(state: string) => boolean} has A broadcast group counts once, if any of its clients has the state. */
-  const groups = (has) => new Set(standings.filter(({ fate }) => has(fate.state)).map(({ fate }) => fate.group)).size;
+  const groups = (has) => new Set(fates.filter(({ state }) => has(state)).map(({ group }) => group)).size;
   const all = plural(groups(() => true), 'group');
   const waiting = groups((state) => UNFINISHED.includes(state)), dead = groups((state) => state === 'dead_lettered');
   if (waiting > 0) return { tone: 'warn', state: `Unfinished in ${waiting} of ${all}.` };
@@ -77,13 +91,14 @@ function headline(standings) {
 
 /**
  * Explains where a message stands in one group.
- * @param {Standing} standing
+ * @param {Ferry.Found} message
+ * @param {Ferry.Fate} fate
  * @param {Ferry.GroupDetail | undefined} group
  * @returns {Explanation}
  */
-export function explainFate({ fate, copy }, group) {
-  const { topic } = copy, until = at(millis(fate.next_visible)), remedies = skipButton(copy, fate);
-  const redriven = copy.redriven_to && 'It was redriven. ';
+export function explainFate(message, fate, group) {
+  const { topic } = fate, until = at(millis(fate.next_visible)), remedies = skipButton(message, fate);
+  const redriven = fate.history.some(({ event }) => event === 'redriven') && 'It was redriven. ';
   switch (fate.state) {
     case 'ready':
       return { tone: 'info', state: 'ready', remedies, why: [redriven, fate.attempt > 0 && 'Its last attempt ended with no ack. ', fate.client_id ? 'It waits for this client to poll.' : whyNotPolled(topic, group)] };
@@ -104,10 +119,10 @@ export function explainFate({ fate, copy }, group) {
     case 'blocked':
       return {
         tone: 'warn', state: 'blocked', remedies,
-        why: [redriven, 'It must wait for ', messageLink(fate.blocked_by, topic), ', which is ahead of it in ', lineOf(copy), '.'],
+        why: [redriven, 'It must wait for ', messageLink(fate.blocked_by, topic), ', which is ahead of it in ', lineOf(message), '.'],
       };
     case 'unsubscribed':
-      return { tone: 'warn', state: 'unsubscribed', remedies, why: [redriven, 'No consumer of the group subscribes to the lite topic ', code(copy.lite_topic ?? ''), '.'] };
+      return { tone: 'warn', state: 'unsubscribed', remedies, why: [redriven, 'No consumer of the group subscribes to the lite topic ', code(message.lite_topic ?? ''), '.'] };
     case 'awaiting_filter':
       return {
         tone: 'warn', state: 'awaiting its filter', remedies,
@@ -121,7 +136,14 @@ export function explainFate({ fate, copy }, group) {
     case 'acked':
       return { tone: 'good', state: 'acked', why: [redriven, 'A consumer has finished with it.'] };
     case 'dead_lettered':
-      return { tone: 'bad', state: 'dead-lettered', why: [redriven, 'It ran out of attempts or was skipped, and went to the ', link('dead-letters', fate.group, 'dead letters'), '.'] };
+      return {
+        tone: 'bad', state: 'dead-lettered', why: [redriven, 'It went to the ', link('dead-letters', fate.group, 'dead letters'), '.'],
+        remedies: fate.dead_letter_offset !== undefined && redriveButton(fate.group, { id: message.message_id, offset: fate.dead_letter_offset, keys: message.keys, from: topic }),
+      };
+    case 'deleted':
+      return { tone: 'plain', state: 'deleted', why: 'It was dead-lettered, and its dead letter has been deleted.' };
+    case 'redriven':
+      return { tone: 'plain', state: 'redriven', why: 'Its dead letter was redriven, and the redriven copy is no longer stored.' };
     case 'filtered':
       return { tone: 'plain', state: 'filtered', why: fate.client_id ? 'This client\'s filter did not match it.' : 'None of the group\'s filters matched it, so the group will not get it.' };
     case 'skipped':
@@ -133,7 +155,7 @@ export function explainFate({ fate, copy }, group) {
   }
 }
 
-/** @param {Ferry.Copy} copy */
+/** @param {Ferry.Found} message */
 function lineOf({ lite_topic: liteTopic, message_group: messageGroup }) {
   if (liteTopic) return ['the lite topic ', code(liteTopic)];
   return messageGroup ? ['the message group ', code(messageGroup)] : 'a queue that the group reads in order';

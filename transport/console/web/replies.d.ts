@@ -48,16 +48,20 @@ declare namespace Ferry {
 
   interface DeadLetter extends Message { offset: number; visible_at: Time; origin_topic: string; attempts: number; client_id?: string }
 
-  interface Fate { group: string; client_id?: string; state: string; attempt: number; holder: string; next_visible: Time | null; blocked_by: string }
+  interface Event { event: string; at: Time; attempt: number; consumer: string }
 
-  /** One stored copy of a message. Only a dead letter has an origin_topic. */
-  interface Copy extends Message {
-    state: 'visible' | 'scheduled' | 'half'; due: Time | null; visible_at: Time | null; flag: number; born_host: string;
-    groups: Fate[]; topic_offset: number | null; redriven_to: string; handle: string; transaction_id: string; twin: string;
-    origin_topic: string; attempts: number; client_id: string;
+  interface Fate {
+    group: string; client_id?: string; state: string; attempt: number; holder: string; next_visible: Time | null;
+    blocked_by: string; blocked_by_keys?: string[]; blocked_by_offset?: number;
+    topic: string; topic_offset: number | null; dead_letter_offset?: number; history: Event[]; history_omitted?: number;
   }
 
-  type Search = { id?: string; key?: string; topic?: string; page?: string };
+  /** A message, over all its copies. It has an origin_topic if only a dead letter is left. */
+  interface Found extends Message {
+    state: 'visible' | 'scheduled' | 'half' | 'cancelled' | 'rolled_back' | 'deleted'; offset: number | null; flag: number; born_host: string;
+    sent_at: Time | null; due: Time | null; visible_at: Time | null; first_visible_at: Time | null; removal: string; removed_at: Time | null;
+    groups: Fate[]; handle: string; transaction_id: string; origin_topic: string;
+  }
 
   interface Timer { message_id: string; handle: string; due: Time; keys: string[]; tag: string }
 
@@ -128,7 +132,7 @@ declare namespace Ferry {
     'list-clients': More & { clients: Client[]; unanswered_nodes: string[]; full_nodes: string[]; partly_hidden: boolean };
     'commit': { repeat: boolean };
     'rollback': { repeat: boolean };
-    'find-copies': More & { copies: Copy[] };
+    'find-messages': More & { messages: Found[]; memory_ms: number };
     'skip-message': object;
   }
 }

@@ -89,7 +89,9 @@ func (h *handlers) postpone(call *serve.Call) (*remoting.Frame, error) {
 	case lease.last:
 		_, err = h.broker.DeadLetter(call, &apipb.DeadLetterRequest{Topic: from.topic, Group: from.group, Handle: lease.handle})
 	default:
-		_, err = h.broker.ChangeInvisible(call, &apipb.ChangeInvisibleRequest{Topic: from.topic, Group: from.group, Handle: lease.handle, InvisibleMs: lease.invisibleMs})
+		_, err = h.broker.ChangeInvisible(call, &apipb.ChangeInvisibleRequest{
+			Topic: from.topic, Group: from.group, Handle: lease.handle, InvisibleMs: lease.invisibleMs, Nack: true,
+		})
 	}
 	if err != nil {
 		return nil, err

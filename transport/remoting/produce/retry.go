@@ -53,6 +53,7 @@ func (h *handlers) sendBack(call *serve.Call, request *forwardpb.SendBackRequest
 		return fault.New(apipb.Code_BAD_REQUEST, "message %s is not at offset %d of topic %q; leave a consumed message's topic and properties as they are",
 			fault.Quote(messageID), request.TopicOffset, request.Topic)
 	}
+	request.ClientId = call.Conn.Client().ID
 	_, err = h.broker.SendBack(call, request)
 	return err
 }

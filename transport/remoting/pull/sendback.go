@@ -30,7 +30,7 @@ func decodeSendBack(call *serve.Call) (*forwardpb.SendBackRequest, error) {
 	level := fields.Int32Or("delayLevel", 0)
 	request := &forwardpb.SendBackRequest{
 		Topic: call.Namespace.Topic(fields.Text("originTopic")), Group: call.Namespace.Group(fields.Text("group")),
-		TopicOffset: fields.Uint64("offset"), Dead: level < 0,
+		TopicOffset: fields.Uint64("offset"), Dead: level < 0, ClientId: call.Conn.Client().ID,
 	}
 	if level > 0 {
 		request.DelayMs = new(remoting.DelayOf(int(level)).Milliseconds())

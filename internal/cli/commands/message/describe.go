@@ -1,18 +1,46 @@
 package message
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/ferrymq/ferry/internal/cli/output"
+	"github.com/ferrymq/ferry/internal/units"
 	"github.com/ferrymq/ferry/internal/views"
 )
 
 func describe(out *output.Printer, f views.Found) {
+	describeMessage(out, f)
+	if len(f.Groups) == 0 {
+		return
+	}
+	out.Linef("")
+	table := out.Table("GROUP", "STATE", "ATTEMPT", "WHY")
+	for _, status := range f.Groups {
+		table.Row(readerName(f, status), status.State, status.Attempt, status.Explanation)
+	}
+	table.Print()
+	for _, status := range f.Groups {
+		if len(status.History) > 0 {
+			out.Linef("")
+			out.Linef("History in %s:", readerName(f, status))
+			describeHistory(out, status)
+		}
+	}
+}
+
+func describeMessage(out *output.Printer, f views.Found) {
 	table := out.Table()
 	optional := func(name, value string) {
 		if value != "" {
 			table.Row(name, value)
+		}
+	}
+	// A dead letter or a redriven copy is younger than its original.
+	unlessSame := func(name string, original *string, own string) {
+		if original != nil && *original != own {
+			table.Row(name, *original)
 		}
 	}
 	table.Row("Message id", f.MessageID)
@@ -24,9 +52,16 @@ func describe(out *output.Printer, f views.Found) {
 	if f.Flag != 0 {
 		table.Row("Flag", f.Flag)
 	}
+	unlessSame("Sent", f.SentAt, f.StoredAt)
+	unlessSame("First visible", f.FirstVisibleAt, f.Message.VisibleAt)
 	table.Row("Stored", f.StoredAt)
 	optional("Due", f.Message.Due)
 	switch {
+	case f.RemovedAt != nil:
+		table.Row("State", f.State+": "+f.RemovalExplanation)
+		optional("Keys", strings.Join(f.Keys, ","))
+		table.Print()
+		return
 	case f.VisibleAt != nil:
 		table.Row("State", fmt.Sprintf("visible since %s, at offset %d", *f.VisibleAt, *f.Offset))
 	case f.TransactionID != "":
@@ -42,17 +77,31 @@ func describe(out *output.Printer, f views.Found) {
 		table.Row("Groups", "none has read this topic yet")
 	}
 	table.Print()
+}
 
-	if len(f.Groups) > 0 {
-		out.Linef("")
+// readerName names the topic too, for a group that reads a dead-letter queue.
+func readerName(f views.Found, status views.DeliveryStatus) string {
+	name := status.Group
+	if status.ClientID != "" {
+		name += " (" + status.ClientID + ")"
 	}
-	table = out.Table("GROUP", "STATE", "ATTEMPT", "WHY")
-	for _, status := range f.Groups {
-		name := status.Group
-		if status.ClientID != "" {
-			name += " (" + status.ClientID + ")"
+	if status.Topic != cmp.Or(f.OriginTopic, f.Topic) {
+		name += " in " + status.Topic
+	}
+	return name
+}
+
+func describeHistory(out *output.Printer, status views.DeliveryStatus) {
+	table := out.Table("TIME", "ATTEMPT", "CONSUMER", "EVENT", "WHAT HAPPENED")
+	for i, event := range status.History {
+		if i == views.EventsBeforeGap && status.HistoryOmitted > 0 {
+			table.Row("...", "", "", "", "not kept: "+units.Count(int64(status.HistoryOmitted), "event"))
 		}
-		table.Row(name, status.State, status.Attempt, status.Explanation)
+		var attempt any = ""
+		if event.Attempt > 0 {
+			attempt = event.Attempt
+		}
+		table.Row(event.At, attempt, event.Consumer, event.Event, event.Explanation)
 	}
 	table.Print()
 }

@@ -3,12 +3,15 @@ package message
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferrymq/ferry/internal/adminclient"
 	"github.com/ferrymq/ferry/internal/cli/cmdutil"
 	"github.com/ferrymq/ferry/internal/cli/flagtype"
+	"github.com/ferrymq/ferry/internal/limits"
 	"github.com/ferrymq/ferry/internal/lookup"
 	"github.com/ferrymq/ferry/internal/pb/apipb"
 	"github.com/ferrymq/ferry/internal/views"
@@ -26,7 +29,7 @@ func getCommand(env *cmdutil.Env) *cobra.Command {
 	var topic string
 	cmd := &cobra.Command{
 		Use: "get ID", Short: "Show a message, what became of it in each group, and why it waits",
-		Long:    "Show the message with this id, and its state in each group that reads its topic. Looking\nchanges nothing. Exit 1 if there is no such message.",
+		Long:    "Show the message with this id, its state in each group that reads its topic, and the attempts that\nfailed there. Looking changes nothing. Exit 1 if Ferry knows of no such message.",
 		Example: cmdutil.Examples(`ferry message get "$id"`, `ferry message get "$id" --topic orders --json`),
 	}
 	env.AddTopicFlag(cmd, &topic, "look only in this topic")
@@ -60,9 +63,9 @@ func findCommand(env *cmdutil.Env) *cobra.Command {
 		limit int
 	)
 	cmd := &cobra.Command{
-		Use: "find TOPIC", Short: "List the messages with a key, and what became of them",
-		Long:              "List a topic's messages that have --key, newest first. Looking changes nothing.",
-		Example:           cmdutil.Examples("ferry message find orders --key order-42"),
+		Use: "find [TOPIC]", Short: "List the messages with a key, and what became of them",
+		Long:              "List the messages that have --key, newest first: those of a topic and its dead letters, or those\nof every topic. Looking changes nothing.",
+		Example:           cmdutil.Examples("ferry message find orders --key order-42", "ferry message find --key order-42"),
 		ValidArgsFunction: env.CompleteArgument(cmdutil.TopicNames),
 	}
 	flagtype.MessageKey.Var(cmd.Flags(), &key, "key", "", "a key that they were sent with (required)")
@@ -71,16 +74,25 @@ func findCommand(env *cmdutil.Env) *cobra.Command {
 		if key == "" {
 			return cmdutil.Usagef("--key is required; to look by id, use `ferry message get`")
 		}
-		var messages lookup.Collector
+		request := &apipb.FindRequest{Key: key, Limit: uint32(min(limit, limits.Batch))}
+		if len(args) > 0 {
+			if request.Topic = args[0]; strings.TrimSpace(args[0]) == "" {
+				return cmdutil.Usagef("TOPIC is empty; leave it out to search every topic")
+			}
+		}
+		page, err := lookup.Search(ctx, cluster, request)
+		if err != nil {
+			return err
+		}
 		return env.List(limit, cmdutil.Lister{
-			Header: append([]string{"MESSAGE ID", "STORED", "STATE", "GROUPS"}, views.ContentHeader...),
-			Empty:  "No message in the topic has that key.",
-			Next: cmdutil.PagedByToken(func(page string, _ uint32) ([]cmdutil.Row, string, error) {
-				reply, err := cluster.FindMessages(ctx, &apipb.FindRequest{Topic: args[0], Key: key, Page: page})
-				if err != nil {
-					return nil, "", err
+			Header: views.FoundHeader,
+			Empty:  fmt.Sprintf("No message in %s has that key. %s.", lookup.Scope(request.Topic), page.WhatIsForgotten()),
+			Next: cmdutil.PagedByToken(func(token string, atMost uint32) (_ []cmdutil.Row, _ string, err error) {
+				if token != "" {
+					request.Page, request.Limit = token, atMost
+					page, err = lookup.Search(ctx, cluster, request)
 				}
-				return cmdutil.RowsOf(messages.Add(reply.Found, reply.NextPage == ""), lookup.Copies.View), reply.NextPage, nil
+				return cmdutil.RowsOf(page.Messages, lookup.Copies.View), page.Next, err
 			}),
 		})
 	})
