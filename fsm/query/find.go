@@ -56,6 +56,8 @@ func (r *Reader) Find(ctx context.Context, request *apipb.FindRequest, visible f
 	switch {
 	case errors.Is(err, keyindex.ErrBuilding):
 		return nil, token, nil
+	case err != nil && ctx.Err() != nil:
+		return nil, "", refusal.SearchTimedOut()
 	case disk.IsDamage(err) || errors.Is(err, commitlog.ErrClosed):
 		return nil, "", r.unreadable(math.MaxUint64, err)
 	}
@@ -188,6 +190,8 @@ func (f *finder) copiesOf(id string) (copiesByOldest, error) {
 	}
 	var messages copiesByOldest
 	if copied && len(positions) > 1 {
+		// This is not counted, or an id of very many messages would be sorted again for each of them.
+		defer func(read int) { f.read = read }(f.read)
 		// Only live records count, so that the answer is the same whatever has been compacted.
 		messages = make(copiesByOldest)
 		seen, byOriginal := originals{newestIn: make(map[string]uint64)}, make(map[uint64][]uint64)

@@ -30,6 +30,11 @@ func FiredTimerNotIndexed(cause error) error {
 	return fault.New(apipb.Code_UNAVAILABLE, "a timer that has fired is not in its topic's index (%v); try again", cause)
 }
 
+// SearchTimedOut ends a look-up whose caller has stopped waiting.
+func SearchTimedOut() error {
+	return fault.New(apipb.Code_OVERLOADED, "there was no time to finish the look-up; try again, with a longer timeout")
+}
+
 // BadPage refuses a page token of a list of messages or transactions.
 func BadPage(page string) error { return fault.BadPage(page, "this list") }
 
