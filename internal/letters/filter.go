@@ -125,9 +125,23 @@ func (m *Matcher) Matches(letter *apipb.Delivery) (_ bool, inflated int) {
 		return bytes.Contains(message.Body, m.text), 0
 	}
 	// A body that does not decompress is shown as it is stored, and so is searched that way.
-	plain, err := inflate.Start(message.Body, inflatedBytes)
-	if err != nil {
-		return bytes.Contains(message.Body, m.text), len(plain)
+	plain := finder{text: m.text}
+	if err := inflate.Copy(&plain, message.Body, inflatedBytes); err != nil {
+		return plain.found || bytes.Contains(message.Body, m.text), plain.written
 	}
-	return bytes.Contains(plain, m.text), len(plain)
+	return plain.found, plain.written
+}
+
+// finder looks for a text in a stream, and keeps only the tail in which a match may have begun.
+type finder struct {
+	text, window []byte
+	found        bool
+	written      int
+}
+
+func (f *finder) Write(data []byte) (int, error) {
+	f.window = append(f.window, data...)
+	f.found, f.written = f.found || bytes.Contains(f.window, f.text), f.written+len(data)
+	f.window = slices.Delete(f.window, 0, max(len(f.window)-len(f.text)+1, 0))
+	return len(data), nil
 }

@@ -11,6 +11,8 @@ const PHONE = { width: 375, height: 667 }, DESKTOP = { width: 1280, height: 800 
 const long = (kind, end) => `${kind}_of_the_european_checkout_service_in_production_region_${end}`;
 const [topic, group] = [long('topic', 1), long('group', 1)];
 
+const DIALOGS = { [`topics/${topic}`]: ['Send a message'], [`groups/${group}`]: ['Change settings', 'Reset'], [`dead-letters/${group}`]: ['Delete'] };
+
 async function stock(admin) {
   for (const end of [1, 2]) {
     const [name, labels] = [long('topic', end), { keys: [long('key', end)], tag: long('tag', end) }];
@@ -47,13 +49,22 @@ test('no view cuts a name or scrolls sideways, on a phone or a desktop', async (
   const sections = await tab.page.locator('aside nav a').evaluateAll((links) => links.map(({ hash }) => hash.slice(2)));
   assert.ok(sections.includes('dead-letters'), `${sections}`);
   const faults = [];
+  async function inspect(what) {
+    for (const size of [DESKTOP, PHONE]) {
+      await tab.page.setViewportSize(size);
+      faults.push(...(await illegible(tab)).map((fault) => `${what} at ${size.width} px: ${fault}`));
+    }
+  }
   for (const view of [...sections, `topics/${topic}`, `messages/${topic}`, `groups/${group}`, `timers/${topic}`, `schedules/${long('schedule', 1)}`,
     `dead-letters/${group}`, `lite/${topic}`, `search?q=${long('letter', 1)}`, `search?q=${long('timer', 1)}`]) {
     await tab.visit(view);
     assert.doesNotMatch(await tab.main.textContent(), /could not be loaded/, view);
-    for (const size of [DESKTOP, PHONE]) {
-      await tab.page.setViewportSize(size);
-      faults.push(...(await illegible(tab)).map((fault) => `${view} at ${size.width} px: ${fault}`));
+    await inspect(view);
+    for (const name of DIALOGS[view] ?? []) {
+      await tab.main.getByRole('button', { name, exact: true }).first().click();
+      await tab.dialog.locator('[aria-disabled=false]').waitFor();
+      await inspect(`${view}, ${name}`);
+      await tab.page.keyboard.press('Escape');
     }
   }
   assert.deepEqual(faults, []);
