@@ -61,6 +61,17 @@ test('a redrive or a delete of a letter that a colleague has taken is no success
   }
 });
 
+test('after a redrive on a letter\'s own page, that page says what happened', async (tab, admin) => {
+  await admin.deadLetter('pages', 'paging', [{ id: 'own', keys: ['order-7'] }]);
+  await tab.visit('dead-letters/paging');
+  await tab.follow('own');
+  await tab.press('Redrive');
+  const question = await tab.dialog.textContent();
+  await tab.agree('Redrive', 'Redrove 1 dead letter.');
+  assert.match(await tab.main.textContent(), /It was redriven/);
+  assert.match(question, /with the key order-7/);
+});
+
 test('a redrive goes on past a page, stops when closed, and tells what it had to leave', async (tab, admin) => {
   // Each of these ends a page by its size.
   for (let i = 0; i < 3; i++) await admin.deadLetter('large', 'heavy', [{ body: Buffer.alloc(3 << 20) }]);
